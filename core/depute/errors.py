@@ -1,0 +1,29 @@
+"""Every error that depute raises."""
+
+
+class Error(Exception):
+    """The base of them all."""
+
+
+class ExportError(Error):
+    """The model cannot be exported as asked."""
+
+
+class AccuracyError(ExportError):
+    """The exported program does not give PyTorch's answer."""
+
+
+class LoadError(Error):
+    """The file cannot be read, or cannot run here."""
+
+
+class InputError(Error):
+    """A call's arguments do not fit the program."""
+
+
+class BackendError(Error):
+    """A plugin is missing, broken or failed."""
+
+
+class Unsupported(Error):
+    """Raised by a backend to decline a node or a partition. The message is shown as the reason."""

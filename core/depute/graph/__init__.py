@@ -1,0 +1,42 @@
+"""Helpers for the graphs that partitioners and backends see.
+
+A graph is functional torch.fx, with a fake tensor in each `node.meta["val"]`. Every tensor is dense
+and row-major, so views are only values. Edit a graph in place; nothing re-traces it.
+"""
+
+from depute.graph.grouping import acyclic_groups
+from depute.graph.nodes import (
+    add_constant,
+    arguments,
+    call,
+    constant_of,
+    module_of,
+    op_name,
+    operators,
+    remove_unused,
+    replace,
+    source_of,
+    state_of,
+)
+from depute.graph.sizes import SymbolicSize, shape_of, upper_bound
+from depute.graph.views import RESHAPES, only_reshapes
+
+__all__ = [
+    "RESHAPES",
+    "SymbolicSize",
+    "acyclic_groups",
+    "add_constant",
+    "arguments",
+    "call",
+    "constant_of",
+    "module_of",
+    "only_reshapes",
+    "op_name",
+    "operators",
+    "remove_unused",
+    "replace",
+    "shape_of",
+    "source_of",
+    "state_of",
+    "upper_bound",
+]

@@ -1,0 +1,280 @@
+"""Reading and editing nodes.
+
+Besides "val", the core keeps these in `node.meta`: "constant" and "state" on the nodes that stand
+for weights and mutable buffers, "writes" on the output node, and the keys of PROVENANCE.
+"""
+
+import functools
+import operator
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx import Graph, Node
+from torch.fx.node import map_aggregate, map_arg
+
+# What a new node inherits from the one that it replaces. "origin" is the op that the user wrote.
+PROVENANCE = ("stack_trace", "nn_module_stack", "debug_handle", "origin")
+NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A mutable buffer. Methods that use the same name share it."""
+
+    name: str
+    initial: torch.Tensor
+
+
+def constant_of(argument: object) -> torch.Tensor | None:
+    """The value of a node that stands for a weight or a folded constant. Never write to it."""
+    return argument.meta.get("constant") if isinstance(argument, Node) else None
+
+
+def state_of(argument: object) -> State | None:
+    """The `name` and `initial` value of a node that stands for a mutable buffer."""
+    return argument.meta.get("state") if isinstance(argument, Node) else None
+
+
+def placeholders(graph: Graph) -> list[Node]:
+    return list(graph.find_nodes(op="placeholder"))
+
+
+def user_inputs(graph: Graph) -> list[Node]:
+    return [p for p in placeholders(graph) if "constant" not in p.meta and "state" not in p.meta]
+
+
+def writes(graph: Graph) -> dict[Node, Node]:
+    """The new value of each buffer or input that the graph mutates. These outputs come first."""
+    output = graph.output_node()
+    by_name = {node.name: node for node in placeholders(graph)}
+    names = output.meta.get("writes", ())
+    return {by_name[name]: value for name, value in zip(names, outputs(graph), strict=False)}
+
+
+def outputs(graph: Graph) -> list[Any]:
+    results: Any = graph.output_node().args[0]
+    return list(results)
+
+
+def user_outputs(graph: Graph) -> list[Any]:
+    return outputs(graph)[len(graph.output_node().meta.get("writes", ())) :]
+
+
+def leaves(value: Any) -> list[Any]:
+    """The items of a list or tuple, or else the one value."""
+    return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+def tensors_of(node: Node) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves(node.meta.get("val")) if isinstance(leaf, torch.Tensor)]
+
+
+def is_number(node: Node) -> bool:
+    return isinstance(node.meta.get("val"), NUMBERS)
+
+
+def is_getitem(node: Node) -> bool:
+    return node.target is operator.getitem
+
+
+def producer(getitem: Node) -> Node:
+    return getitem.all_input_nodes[0]
+
+
+def is_operator(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and bool(tensors_of(node))
+
+
+def operators(graph: Graph) -> list[Node]:
+    """The nodes that a backend may take: operators that give tensors."""
+    return [node for node in graph.nodes if is_operator(node)]
+
+
+def op_name(node: Node) -> str:
+    """Such as "aten.add.Tensor"."""
+    if isinstance(node.target, (torch._ops.OpOverload, str)):
+        return str(node.target)
+    return str(getattr(node.target, "__name__", node.target))
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    # In the schema's notation, such as "Tensor", "Optional[int]" or "List[int]".
+    type: str
+    default: Any
+    keyword_only: bool
+    is_out: bool
+
+
+_ENUM_DEFAULTS: dict[str, dict[int, Any]] = {
+    "dtype": {4: torch.int64},
+    "memory_format": {0: torch.contiguous_format},
+}
+
+
+@functools.cache
+def parameters(op: Any) -> tuple[Parameter, ...]:
+    found = []
+    for argument in op._schema.arguments:
+        default = argument.default_value
+        if isinstance(default, int):
+            default = _ENUM_DEFAULTS.get(argument.name, {}).get(default, default)
+        kind = str(argument.type)
+        found.append(Parameter(argument.name, kind, default, argument.kwarg_only, argument.is_out))
+    return tuple(found)
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """All of an operator's arguments, by name and in the schema's order, with defaults filled."""
+    return {
+        p.name: node.args[i] if i < len(node.args) else node.kwargs.get(p.name, p.default)
+        for i, p in enumerate(parameters(node.target))
+    }
+
+
+def values_of(arguments: Any) -> Any:
+    """The same nesting, with each node replaced by its fake value."""
+    return map_arg(arguments, lambda node: node.meta["val"])
+
+
+def fake_mode_of(graph: Graph) -> FakeTensorMode:
+    for node in graph.nodes:
+        for tensor in tensors_of(node):
+            if isinstance(tensor, FakeTensor):
+                return tensor.fake_mode
+    return FakeTensorMode()
+
+
+def dense(value: Any) -> Any:
+    """The same fake values, but row-major."""
+
+    def make_dense(leaf: Any) -> Any:
+        if not isinstance(leaf, FakeTensor) or _is_plain(leaf):
+            return leaf
+        return fake_tensor(leaf.fake_mode, leaf.shape, leaf.dtype)
+
+    return map_aggregate(value, make_dense)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    # Asking a symbolic tensor whether it is contiguous could add a guard.
+    if not all(isinstance(size, int) for size in (*tensor.shape, *tensor.stride())):
+        return False
+    marked = tensor.is_conj() or tensor.is_neg() or tensor.requires_grad
+    offset = tensor.storage_offset()
+    return isinstance(offset, int) and offset == 0 and tensor.is_contiguous() and not marked
+
+
+def fake_tensor(mode: FakeTensorMode, shape: Any, dtype: torch.dtype) -> FakeTensor:
+    if all(isinstance(size, int) for size in shape):
+        return FakeTensor(mode, torch.empty(shape, dtype=dtype, device="meta"), torch.device("cpu"))
+    with mode:
+        return torch.empty(shape, dtype=dtype)  # type: ignore[return-value]
+
+
+def inherit(node: Node, like: Node) -> None:
+    node.meta.update({key: like.meta[key] for key in PROVENANCE if key in like.meta})
+
+
+def call(before: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
+    """Insert a call before a node, whose source line and module it takes, and compute its value."""
+    graph = before.graph
+    with graph.inserting_before(before):
+        node = graph.call_function(op, args, kwargs)
+    with fake_mode_of(graph), torch.no_grad():
+        value = op(*values_of(args), **values_of(kwargs))
+    node.meta["val"] = dense(value)
+    inherit(node, before)
+    return node
+
+
+def add_constant(graph: Graph, tensor: torch.Tensor, name: str = "constant") -> Node:
+    """Add a node that stands for a tensor."""
+    module = graph.owning_module
+    value = fake_tensor(fake_mode_of(graph), tensor.shape, tensor.dtype)
+    name = "c_" + re.sub(r"\W", "_", name)
+    if module is not None and module.meta.get("is_body"):
+        # The inputs of a branch or a loop are fixed by its caller.
+        inputs = placeholders(graph)
+        with graph.inserting_after(inputs[-1]) if inputs else graph.inserting_before(None):
+            node = graph.create_node("get_attr", name, name=name)
+        node.target = node.name
+        module.register_buffer(node.name, tensor)
+    else:
+        with graph.inserting_before(None):
+            node = graph.placeholder(name)
+        node.target = node.name
+    node.meta.update(val=value, constant=tensor)
+    return node
+
+
+def replace(node: Node, new: Any) -> None:
+    """Put `new` in a node's place and erase the node. For several results, give a sequence."""
+    if isinstance(new, Node):
+        node.replace_all_uses_with(new, lambda user: user is not new)
+    elif isinstance(new, (list, tuple)):
+        for getitem in list(node.users):
+            index: Any = getitem.args[1]
+            replace(getitem, new[index])
+    else:
+        for user in list(node.users):
+            user.args = map_arg(user.args, lambda used: new if used is node else used)
+            user.kwargs = map_arg(user.kwargs, lambda used: new if used is node else used)
+    node.graph.erase_node(node)
+
+
+def has_effect(node: Node) -> bool:
+    """Whether it must run even if nothing reads it: a check, or control flow that holds one."""
+    if isinstance(node.target, torch._ops.OpOverload):
+        return not node.target._schema.returns
+    return any(has_effect(inner) for body in bodies_of(node) for inner in body.nodes)
+
+
+def remove_unused(graph: Graph) -> None:
+    """Erase the operators and constants that no output needs."""
+    for node in reversed(graph.nodes):
+        if node.users or node.op == "output":
+            continue
+        if "constant" in node.meta or (node.op != "placeholder" and not has_effect(node)):
+            graph.erase_node(node)
+
+
+def bodies_of(node: Node) -> list[Graph]:
+    """The graphs that a control-flow node runs."""
+    if not isinstance(node.target, torch._ops.HigherOrderOperator):
+        return []
+    return [used.meta["body"].graph for used in node.all_input_nodes if "body" in used.meta]
+
+
+def all_graphs(graph: Graph) -> Iterator[Graph]:
+    """A graph, and the bodies of its branches and loops."""
+    yield graph
+    for node in graph.find_nodes(op="get_attr"):
+        if "body" in node.meta:
+            yield from all_graphs(node.meta["body"].graph)
+
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+), in [^\n]*(?:\n {4}([^\n]*))?')
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+def source_of(node: Node) -> str:
+    """The innermost line outside PyTorch that made a node, as "file:line: code", or ""."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    own = [frame for frame in frames if not frame[0].startswith((_TORCH, "<eval_with_key"))]
+    if not frames:
+        return ""
+    file, line, code = (own or frames)[-1]
+    return f"{file}:{line}: {code.strip()}" if code.strip() else f"{file}:{line}"
+
+
+def module_of(node: Node) -> str:
+    """The name of the innermost submodule that made a node, or "" for the model itself."""
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    return str(stack[-1][0]) if stack else ""

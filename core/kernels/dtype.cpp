@@ -1,0 +1,47 @@
+#include "kernels/dtype.hpp"
+
+namespace depute {
+namespace {
+
+template <class To, class From>
+To cast(From value) {
+  if constexpr (std::is_same_v<From, Half> || std::is_same_v<From, BFloat16>) {
+    return cast<To>(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, bool>) {
+    return value != From{};
+  } else if constexpr (std::is_same_v<From, Complex>) {
+    return cast<To>(value.real());
+  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    // Out of range is undefined in C++. This gives what PyTorch gives on x86-64.
+    using Wide =
+        std::conditional_t<sizeof(To) == 8 || std::is_same_v<To, uint8_t>, int64_t, int32_t>;
+    constexpr Wide lowest = std::numeric_limits<Wide>::min();
+    const bool fits = value >= From(lowest) && value < -From(lowest);
+    return static_cast<To>(fits ? static_cast<Wide>(value) : lowest);
+  } else if constexpr (std::is_arithmetic_v<To>) {
+    return static_cast<To>(value);
+  } else {
+    return To(static_cast<float>(value));
+  }
+}
+
+}  // namespace
+
+void convert(const void* from, DType from_type, void* to, DType to_type, int64_t count) {
+  if (count <= 0) return;
+  if (from_type == to_type) {
+    if (from != to) std::memcpy(to, from, count * element_size(to_type));
+    return;
+  }
+  // A file's bools may be any byte, which a C++ bool may not.
+  if (from_type == DType::kBool) from_type = DType::kUInt8;
+  with_type(from_type, [&](auto from_zero) {
+    with_type(to_type, [&](auto to_zero) {
+      using To = decltype(to_zero);
+      const auto* source = static_cast<const decltype(from_zero)*>(from);
+      for (int64_t i = 0; i < count; ++i) static_cast<To*>(to)[i] = cast<To>(source[i]);
+    });
+  });
+}
+
+}  // namespace depute

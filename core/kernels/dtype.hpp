@@ -1,0 +1,101 @@
+// The C++ type of each dtype, and ways to choose one at run time.
+#pragma once
+
+#include <complex>
+#include <cstring>
+
+#include "runtime/kernel.hpp"
+
+namespace depute {
+
+template <class To, class From>
+To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof(to));
+  return to;
+}
+
+// IEEE binary16, for storage: arithmetic goes through float. Rounds to nearest, ties to even.
+struct Half {
+  uint16_t bits;
+
+  Half() = default;
+  Half(float value) {
+    const uint32_t raw = bit_cast<uint32_t>(value), magnitude = raw & 0x7fffffff;
+    uint32_t result;
+    if (magnitude >= 0x47800000) {
+      result = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
+    } else if (magnitude < 0x38800000) {
+      // Adding 0.5 makes the FPU round at the last bit of a subnormal half.
+      result = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0.5f) - 0x3f000000;
+    } else {
+      result = (magnitude - 0x38000000 + 0xfff + ((magnitude >> 13) & 1)) >> 13;
+    }
+    bits = static_cast<uint16_t>(result | ((raw >> 16) & 0x8000));
+  }
+  operator float() const {
+    const uint32_t magnitude = bits & 0x7fff;
+    uint32_t result = (magnitude << 13) + (magnitude >= 0x7c00 ? 0x70000000 : 0x38000000);
+    if (magnitude < 0x400) result = bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24f);
+    return bit_cast<float>(result | (uint32_t{bits} & 0x8000) << 16);
+  }
+};
+
+// The upper half of a float, rounded likewise.
+struct BFloat16 {
+  uint16_t bits;
+
+  BFloat16() = default;
+  BFloat16(float value) {
+    const uint32_t raw = bit_cast<uint32_t>(value);
+    bits =
+        static_cast<uint16_t>(value != value ? 0x7fc0 : (raw + 0x7fff + ((raw >> 16) & 1)) >> 16);
+  }
+  operator float() const { return bit_cast<float>(uint32_t{bits} << 16); }
+};
+
+using Complex = std::complex<float>;
+
+inline bool is_floating(DType dtype) {
+  return dtype == DType::kFloat32 || dtype == DType::kFloat64 || dtype == DType::kFloat16 ||
+         dtype == DType::kBFloat16;
+}
+
+// Calls `body` with a value of the dtype's C++ type, as `[&](auto zero) { using T = ...; }`.
+// Each use compiles the body twelve times, so keep the body small.
+template <class Body>
+auto with_type(DType dtype, const Body& body) {
+  switch (dtype) {
+    case DType::kBool:
+      return body(bool{});
+    case DType::kUInt8:
+      return body(uint8_t{});
+    case DType::kInt8:
+      return body(int8_t{});
+    case DType::kUInt16:
+      return body(uint16_t{});
+    case DType::kInt16:
+      return body(int16_t{});
+    case DType::kInt32:
+      return body(int32_t{});
+    case DType::kInt64:
+      return body(int64_t{});
+    case DType::kFloat16:
+      return body(Half{});
+    case DType::kBFloat16:
+      return body(BFloat16{});
+    case DType::kFloat64:
+      return body(double{});
+    case DType::kComplex64:
+      return body(Complex{});
+    case DType::kFloat32:
+      break;
+  }
+  return body(float{});  // the loader admits no other dtype
+}
+
+// Converts `count` elements as PyTorch's `to` does. The two ranges must not overlap in part.
+void convert(const void* from, DType from_type, void* to, DType to_type, int64_t count);
+
+}  // namespace depute

@@ -1,0 +1,101 @@
+#include "runtime/context.hpp"
+
+namespace depute {
+namespace {
+
+constexpr size_t kAlignment = 64;
+// A block starts with the address of the one before it, padded to keep the rest aligned.
+constexpr size_t kBlockHeader = kAlignment;
+constexpr size_t kSmallBlock = 4096;
+
+}  // namespace
+
+Context::~Context() {
+  release(lasting_);
+  release(scratch_);
+}
+
+Status Context::fail(depute_status code, Pieces why) {
+  message_.clear();
+  message_.append(why);
+  return {code};
+}
+
+Status Context::resize(Tensor& out, Sizes sizes) {
+  // The product skips empty dims, so that no part of a shape can overflow in a kernel.
+  uint64_t bytes = element_size(out.type());
+  bool valid = sizes.size() == static_cast<size_t>(out.rank), empty = false;
+  for (int64_t size : sizes) {
+    empty |= size == 0;
+    valid &= size == 0 || (size > 0 && !__builtin_mul_overflow(bytes, size, &bytes));
+  }
+  valid &= bytes <= INT64_MAX;
+  if (valid && (empty || bytes <= out.capacity) && (out.dynamic || sizes == out.shape())) {
+    for (size_t i = 0; i < sizes.size(); ++i) const_cast<int64_t*>(out.sizes)[i] = sizes[i];
+    return {};
+  }
+  if (!valid || !out.dynamic) {
+    return invalid("the result has the sizes ", sizes, ", but the file plans for ", out.shape());
+  }
+  return invalid("the result has the sizes ", sizes, ", but the file plans for at most ",
+                 out.capacity / element_size(out.type()), " elements; export with larger bounds");
+}
+
+Status Context::take(Pool& pool, size_t count, size_t item, size_t alignment, size_t least,
+                     void*& memory) {
+  size_t size;
+  if (__builtin_mul_overflow(count, item, &size) || size > SIZE_MAX / 4) {
+    return fail(DEPUTE_OUT_OF_MEMORY, {"cannot allocate ", count, " items of ", item, " bytes"});
+  }
+  size_t start = (pool.used + alignment - 1) / alignment * alignment;
+  if (!pool.newest || start + size > pool.size) {
+    const size_t block_size = (std::max(size, least) + kAlignment - 1) / kAlignment * kAlignment;
+    void* block = platform_.allocate(kBlockHeader + block_size + DEPUTE_OVERREAD);
+    if (!block) return fail(DEPUTE_OUT_OF_MEMORY, {"cannot allocate ", block_size, " bytes"});
+    *static_cast<void**>(block) = pool.newest;
+    pool = {block, 0, block_size, pool.total + block_size};
+    start = 0;
+  }
+  pool.used = start + size;
+  memory = static_cast<char*>(pool.newest) + kBlockHeader + start;
+  return {};
+}
+
+void Context::release(Pool& pool) {
+  while (void* block = pool.newest) {
+    pool.newest = *static_cast<void**>(block);
+    platform_.release(block);
+  }
+  pool = {};
+}
+
+Status Context::scratch_bytes(size_t count, size_t item, void*& memory) {
+  return take(scratch_, count, item, kAlignment, scratch_.newest ? 0 : scratch_wanted_, memory);
+}
+
+void Context::rewind_scratch() {
+  // Several blocks give way to one that holds them all, so a steady run allocates nothing.
+  if (scratch_.total > scratch_.size) {
+    scratch_wanted_ = scratch_.total;
+    release(scratch_);
+  }
+  scratch_.used = 0;
+}
+
+Status Context::allocate_bytes(size_t count, size_t item, size_t alignment, void*& memory) {
+  return take(lasting_, count, item, alignment, kSmallBlock, memory);
+}
+
+Status Context::allocate_data(size_t size, void*& memory) {
+  return allocate_bytes(size, 1, kAlignment, memory);
+}
+
+// SplitMix64.
+uint64_t Context::random_bits() {
+  uint64_t z = random_state_ += 0x9e3779b97f4a7c15;
+  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
+  z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
+  return z ^ (z >> 31);
+}
+
+}  // namespace depute

@@ -1,0 +1,65 @@
+"""The Partitioner and the Preprocess of a backend that has a rule table."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from depute.graph import operators
+from depute.partitioners.selection import Selection
+from depute.partitioners.rules import RuleTable
+from depute.plugins import (
+    CompileSpec,
+    Declined,
+    Partitioner,
+    PartitionResult,
+    Preprocess,
+    PreprocessResult,
+)
+
+
+class RulePartitioner(Partitioner):
+    """Takes the nodes whose rules accept them. A subclass sets `backend_id` and `rules`.
+
+    `only_ops` limits it to some ops, and `skip_ops` keeps it from some. An op is an overload, a
+    packet such as `torch.ops.aten.add`, or a name such as "aten.add.Tensor" or "add".
+    """
+
+    rules: RuleTable
+
+    def __init__(self, *, only_ops: Iterable[Any] | None = None, skip_ops: Iterable[Any] = ()):
+        self._selection = Selection(only_ops=only_ops, skip_ops=skip_ops)
+
+    def supports(self, node: Node) -> bool | Declined:
+        if not (allowed := self._allowed(node)):
+            return allowed
+        verdict = self.rules.supports(node, self.compile_specs)
+        if verdict:
+            return verdict
+        nearby = [other for other in self.rules.chain_from(node) if self._allowed(other)]
+        return any(node in m for m in self.rules.matches(nearby, self.compile_specs)) or verdict
+
+    def partition(self, exported_program: ExportedProgram) -> PartitionResult:
+        graph = exported_program.graph
+        verdicts = {node: self.supports(node) for node in operators(graph)}
+        accepted = [node for node, verdict in verdicts.items() if verdict]
+        chains = self.rules.matches(accepted, self.compile_specs)
+        leaders = {node: chain[-1] for chain in chains for node in chain[:-1]}
+        return self.group(graph, verdicts, leaders)
+
+    def _allowed(self, node: Node) -> bool | Declined:
+        if node.meta.get("updates_state") and not self.holds_state:
+            return Declined("it updates a buffer in place, which a backend would copy", False)
+        return self._selection.allows(node)
+
+
+class RulePreprocess(Preprocess):
+    """Lowers partitions with the rules. A subclass sets `rules`."""
+
+    rules: RuleTable
+
+    def preprocess(
+        self, exported_program: ExportedProgram, compile_specs: Sequence[CompileSpec]
+    ) -> PreprocessResult:
+        return self.rules.lower(exported_program, compile_specs)

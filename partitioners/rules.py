@@ -1,0 +1,280 @@
+"""One rule per op: the same function decides whether a backend takes a node, and lowers it."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+
+from depute.graph import arguments, op_name
+from depute.graph.nodes import (
+    is_getitem,
+    is_number,
+    is_operator,
+    parameters,
+    placeholders,
+    producer,
+    user_outputs,
+    writes,
+)
+from depute.graph.sizes import expression, size_of
+from depute.partitioners.builder import Builder, Operand
+from depute.plugins import CompileSpec, Declined, PreprocessResult, Unsupported
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Call:
+    """One node of a matched pattern. An argument that another matched node made is its Call."""
+
+    node: Node
+    args: dict[str, Any]
+    result: Any
+
+
+@dataclass(frozen=True)
+class _Match:
+    rule: Callable[..., Any]
+    # In the order of the pattern, the last being the one whose result is used.
+    nodes: tuple[Node, ...]
+
+
+class RuleTable:
+    """A backend's rules, and the Builder that they emit into."""
+
+    def __init__(self, builder: Callable[[Sequence[CompileSpec]], Builder]) -> None:
+        self._builder = builder
+        self._rules: dict[Any, Callable[..., Any]] = {}
+        self._patterns: list[tuple[list[set[Any]], Callable[..., Any]]] = []
+
+    @property
+    def ops(self) -> list[str]:
+        """The names of the ops that have a rule of their own."""
+        return sorted(str(op) for op in self._rules)
+
+    def op(self, *ops: Any) -> Callable[[Rule], Rule]:
+        """Register `rule(builder, *args, **kwargs)` for these overloads.
+
+        Tensors come as Operands, and sizes that vary as SymbolicSizes. The rule returns the
+        backend's value for the result, or a sequence for several, with None for those that it does
+        not compute. It raises Unsupported to decline. A parameter that the rule leaves out must be
+        at its default, or the node is declined: no argument is ever dropped unseen.
+        """
+
+        def register(rule: Rule) -> Rule:
+            for op in ops:
+                if not isinstance(op, torch._ops.OpOverload):
+                    raise TypeError(f"a rule needs an overload, such as aten.add.Tensor; got {op}")
+                if op in self._rules:
+                    raise ValueError(f"{op} already has a rule")
+                self._rules[op] = rule
+            return rule
+
+        return register
+
+    def pattern(self, *chain: Any) -> Callable[[Rule], Rule]:
+        """Register `rule(builder, *calls)` for a chain of ops, each the only user of the last.
+
+        A link is an overload or a collection of them. Longer patterns are tried first, and if the
+        rule raises Unsupported, the nodes go to their own rules.
+        """
+
+        def register(rule: Rule) -> Rule:
+            links = [{x} if isinstance(x, torch._ops.OpOverload) else set(x) for x in chain]
+            self._patterns.append((links, rule))
+            self._patterns.sort(key=lambda pattern: -len(pattern[0]))
+            return rule
+
+        return register
+
+    def supports(self, node: Node, compile_specs: Sequence[CompileSpec] = ()) -> bool | Declined:
+        """Try the node's own rule on a scratch builder."""
+        if node.target not in self._rules:
+            return Declined("there is no rule for it")
+        return self._try(_Match(self._rules[node.target], (node,)), compile_specs)
+
+    def matches(
+        self, nodes: Sequence[Node], compile_specs: Sequence[CompileSpec] = ()
+    ) -> list[tuple[Node, ...]]:
+        """The chains among these nodes, in graph order, that a pattern's rule accepts."""
+        return [match.nodes for match in self._matches(nodes, compile_specs)]
+
+    def chain_from(self, node: Node) -> list[Node]:
+        """The nodes around this one that could be in a pattern with it."""
+        reach = len(self._patterns[0][0]) - 1 if self._patterns else 0
+        found, edge = {node}, [node]
+        for _ in range(reach):
+            edge = [u for n in edge for u in n.all_input_nodes if len(u.users) == 1]
+            found.update(edge)
+        for _ in range(reach):
+            if len(node.users) != 1:
+                break
+            (node,) = node.users
+            found.add(node)
+        return sorted(filter(is_operator, found))
+
+    def lower(
+        self, exported_program: ExportedProgram, compile_specs: Sequence[CompileSpec] = ()
+    ) -> PreprocessResult:
+        """Run the rules over a partition, and return what the builder makes of it."""
+        graph: Graph = exported_program.graph
+        run = _Run(self._builder(compile_specs))
+        for node in placeholders(graph):
+            run.declare(node)
+        nodes = [node for node in graph.nodes if is_operator(node)]
+        matches = self._matches(nodes, compile_specs)
+        by_last = {match.nodes[-1]: match for match in matches}
+        inner = {node for match in matches for node in match.nodes[:-1]}
+        for node in nodes:
+            if node in inner:
+                continue
+            if node not in by_last and node.target not in self._rules:
+                raise Unsupported(f"there is no rule for {op_name(node)}")
+            run.apply(by_last.get(node) or _Match(self._rules[node.target], (node,)))
+        for node in user_outputs(graph):
+            run.builder.output(run.operand(node))
+        for buffer, value in writes(graph).items():
+            run.builder.write_state(run.operand(buffer), run.operand(value))
+        return run.builder.finish()
+
+    def _matches(self, nodes: Sequence[Node], specs: Sequence[CompileSpec]) -> list[_Match]:
+        free, found = set(nodes), []
+        for last in reversed(nodes) if self._patterns else ():
+            candidates = (
+                _Match(rule, chain)
+                for links, rule in self._patterns
+                for chain in _chains(last, links, free)
+            )
+            if match := next((m for m in candidates if self._try(m, specs)), None):
+                found.append(match)
+                free.difference_update(match.nodes)
+        return found[::-1]
+
+    def _try(self, match: _Match, compile_specs: Sequence[CompileSpec]) -> bool | Declined:
+        run = _Run(self._builder(compile_specs))
+        run.builder.trial = True
+        try:
+            for node in match.nodes:
+                for used in node.all_input_nodes:
+                    if used not in match.nodes and used not in run.operands:
+                        run.declare(used)
+            for result in run.apply(match):
+                run.builder.output(result)
+        except Unsupported as why:
+            return Declined(str(why))
+        return True
+
+
+def _chains(last: Node, links: list[set[Any]], free: set[Node]) -> Iterator[tuple[Node, ...]]:
+    if last not in free or last.target not in links[-1]:
+        return
+    if len(links) == 1:
+        yield (last,)
+        return
+    for used in last.all_input_nodes:
+        if len(used.users) == 1:
+            yield from ((*chain, last) for chain in _chains(used, links[:-1], free))
+
+
+class _Run:
+    """Feeds nodes to one builder."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.operands: dict[Node, Any] = {}
+        self.input_count = 0
+
+    def declare(self, node: Node) -> None:
+        if is_number(node):
+            self.builder.number(self.operand(node), self.input_count)
+            self.input_count += 1
+            return
+        operand = self.operands[node] = Operand(self.builder, node, node.meta["val"])
+        if "state" in node.meta and not self.builder.trial:
+            operand.value = self.builder.state(operand)
+        elif operand.constant is None:
+            operand.value = self.builder.input(operand)
+            self.input_count += 1
+
+    def operand(self, node: Node) -> Any:
+        if node in self.operands:
+            return self.operands[node]
+        if is_getitem(node):
+            return self.operands[producer(node)][node.args[1]]
+        value = expression(node.meta["val"])
+        if isinstance(value, (int, float)):
+            return value
+        if not isinstance(node.meta["val"], torch.SymInt) or not self.builder.dynamic_shapes:
+            raise Unsupported(f"its argument {value} is known only at run time")
+        return size_of(node.meta["val"])
+
+    def result(self, node: Node) -> Any:
+        value = node.meta["val"]
+        if isinstance(value, torch.Tensor):
+            return Operand(self.builder, node, value)
+        used = {user.args[1]: user for user in node.users}
+        return [
+            Operand(self.builder, used[i], item) if i in used else None
+            for i, item in enumerate(value)
+        ]
+
+    def apply(self, match: _Match) -> list[Operand]:
+        """Run a rule, and return the results that the graph uses."""
+        calls = []
+        for node in match.nodes:
+            given = dict(map_arg(arguments(node), self.operand))  # type: ignore[arg-type]
+            calls.append(Call(node, given, self.result(node)))
+            self.operands[node] = calls[-1]
+        last = calls[-1]
+        self.operands[last.node] = last.result
+        self.builder.node, self.builder.result = last.node, last.result
+        if len(calls) > 1:
+            values = match.rule(self.builder, *calls)
+        else:
+            values = _call_rule(match.rule, self.builder, last)
+        if isinstance(last.result, Operand):
+            last.result.value = values
+            return [last.result]
+        for index, result in enumerate(last.result):
+            if result is not None:
+                if index >= len(values) or values[index] is None:
+                    raise Unsupported(f"its result number {index} is used, and is not computed")
+                result.value = values[index]
+        return [result for result in last.result if result is not None]
+
+
+@functools.cache
+def _taken(rule: Callable[..., Any]) -> tuple[float, set[str] | None]:
+    """How many of an op's positional arguments a rule takes, and which keywords (None for all)."""
+    own = list(inspect.signature(rule).parameters.values())[1:]
+    kinds = [parameter.kind for parameter in own]
+    P = inspect.Parameter
+    count = kinds.count(P.POSITIONAL_ONLY) + kinds.count(P.POSITIONAL_OR_KEYWORD)
+    names = None if P.VAR_KEYWORD in kinds else {parameter.name for parameter in own}
+    return float("inf") if P.VAR_POSITIONAL in kinds else count, names
+
+
+def _call_rule(rule: Callable[..., Any], builder: Builder, call: Call) -> Any:
+    count, names = _taken(rule)
+    args: list[Any] = []
+    kwargs = {}
+    for parameter in parameters(call.node.target):
+        value = call.args[parameter.name]
+        if not parameter.keyword_only and len(args) < count:
+            args.append(value)
+        elif names is None or parameter.name in names:
+            kwargs[parameter.name] = value
+        elif value != parameter.default and parameter.name not in _PLACEMENT:
+            only = parameter.default
+            raise Unsupported(f"{parameter.name} is {value}; only {only} is supported")
+    return rule(builder, *args, **kwargs)
+
+
+# These say where a tensor lives, not what it holds.
+_PLACEMENT = {"layout", "device", "pin_memory", "memory_format", "non_blocking", "cudnn_enable"}

@@ -1,0 +1,91 @@
+"""The user's choice of ops and submodules."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from depute.errors import ExportError
+from depute.plugins import Declined
+
+# A name that users know from Core ATen, for ops that the graph keeps at a higher level.
+_FAMILIES = {
+    **{f"aten.conv{kind}{n}d": "aten.convolution" for kind in ("", "_transpose") for n in "123"},
+    "aten._native_batch_norm_legit_no_training": "aten.batch_norm",
+    "aten._softmax": "aten.softmax",
+    "aten.softmax": "aten._softmax",
+    "aten.max_pool2d": "aten.max_pool2d_with_indices",
+}
+
+
+def _many(items: Any) -> list[Any]:
+    single = isinstance(items, (str, type)) or callable(items)
+    return [items] if single else list(items)
+
+
+def _op_name(op: Any) -> str:
+    name = str(op).strip().removeprefix("torch.ops.").replace("::", ".")
+    for candidate in (name, f"aten.{name}"):
+        namespace, *path = candidate.split(".")
+        found = getattr(torch.ops, namespace, None) if path else None
+        for part in path:
+            found = getattr(found, part, None)
+        if isinstance(found, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+            return str(found)
+    close = difflib.get_close_matches(name.removeprefix("aten.").lower(), dir(torch.ops.aten), 1)
+    hint = f'Did you mean "{close[0]}"?' if close else 'Give one such as "aten.add.Tensor" or "add".'
+    raise ExportError(f"there is no op named {op!r}. {hint}")
+
+
+def _op_names(node: Node) -> set[str]:
+    names = set()
+    for op in (node.target, node.meta.get("origin", node.target)):
+        packet = str(getattr(op, "overloadpacket", op))
+        family = _FAMILIES.get(packet, packet)
+        names |= {str(op), packet, family}
+        if family != packet:
+            names.add(f"{family}.default")
+    return names
+
+
+def _module_name(module: str | type) -> str:
+    return module if isinstance(module, str) else f"{module.__module__}.{module.__qualname__}"
+
+
+def module_names(node: Node) -> set[str]:
+    """The names and the class names of every module that a node is inside."""
+    names = set()
+    for path, kind in (node.meta.get("nn_module_stack") or {}).values():
+        parts = path.split(".")
+        names |= {".".join(parts[: i + 1]) for i in range(len(parts))} | {_module_name(kind)}
+    return names
+
+
+class Selection:
+    def __init__(
+        self,
+        *,
+        only_ops: Iterable[Any] | None = None,
+        skip_ops: Iterable[Any] = (),
+        only_modules: Iterable[str | type] | None = None,
+        skip_modules: Iterable[str | type] = (),
+    ) -> None:
+        self.only_ops = None if only_ops is None else set(map(_op_name, _many(only_ops)))
+        self.skip_ops = set(map(_op_name, _many(skip_ops)))
+        self.only_modules = (
+            None if only_modules is None else set(map(_module_name, _many(only_modules)))
+        )
+        self.skip_modules = set(map(_module_name, _many(skip_modules)))
+
+    def allows(self, node: Node) -> bool | Declined:
+        if self.skip_ops and self.skip_ops & _op_names(node):
+            return Declined("it is in skip_ops", offer_pieces=False)
+        if self.skip_modules and self.skip_modules & module_names(node):
+            return Declined("its module is in skip_modules", offer_pieces=False)
+        if self.only_modules is not None and not self.only_modules & module_names(node):
+            return Declined("its module is not in only_modules", offer_pieces=False)
+        if self.only_ops is not None and not self.only_ops & _op_names(node):
+            return Declined("it is not in only_ops")
+        return True

@@ -1,0 +1,41 @@
+"""The contract between depute and its backends. Importing it does not import torch."""
+
+from depute._lazy import lazy_exports
+from depute.errors import Unsupported
+from depute.plugins.backend import Backend, Context
+from depute.plugins.contract import (
+    CompileSpec,
+    Declined,
+    DelegationSpec,
+    Partition,
+    Partitioner,
+    PartitionResult,
+    Preprocess,
+    PreprocessResult,
+    target_runtime,
+)
+from depute.plugins.discovery import broken, find, installed, register, unregister
+from depute.plugins.hookspecs import BackendInfo, hookimpl
+
+__all__ = [
+    "Backend",
+    "BackendInfo",
+    "CompileSpec",
+    "Context",
+    "Declined",
+    "DelegationSpec",
+    "Partition",
+    "PartitionResult",
+    "Partitioner",
+    "Preprocess",
+    "PreprocessResult",
+    "Unsupported",
+    "broken",
+    "find",
+    "hookimpl",
+    "installed",
+    "lazy_exports",
+    "register",
+    "target_runtime",
+    "unregister",
+]

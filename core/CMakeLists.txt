@@ -9,14 +9,19 @@ function(depute_target name)
                                          $<$<BOOL:${DEPUTE_WERROR}>:-Werror>)
 endfunction()
 
-file(GLOB executor_sources CONFIGURE_DEPENDS runtime/*.cpp)
-file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
-add_library(depute_core OBJECT ${executor_sources} ${kernel_sources})
+file(GLOB executor_sources CONFIGURE_DEPENDS runtime/*.cpp kernels/support/*.cpp)
+file(GLOB family_sources CONFIGURE_DEPENDS kernels/*.cpp)
+list(TRANSFORM family_sources REPLACE ".*/(.*)\\.cpp" "DEPUTE_FAMILY(\\1)" OUTPUT_VARIABLE families)
+list(JOIN families "\n" families)
+file(CONFIGURE OUTPUT generated/kernel_families.inc CONTENT "${families}\n")
+
+add_library(depute_core OBJECT ${executor_sources} ${family_sources})
 depute_target(depute_core)
+target_include_directories(depute_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 # Integers wrap, as in PyTorch. Neither errno nor traps are read, and both would stop vectorizing.
 target_compile_options(depute_core PRIVATE -fno-exceptions -fno-rtti -fwrapv -fno-math-errno
                                            -fno-trapping-math)
-include(kernels/simd/CMakeLists.txt OPTIONAL)
+include(kernels/simd/simd.cmake OPTIONAL)
 
 file(GLOB host_sources CONFIGURE_DEPENDS runtime/host/*.cpp)
 add_library(depute_host OBJECT ${host_sources})

@@ -32,7 +32,8 @@ struct Kernel {
 };
 
 // The built-in kernels, by family.
-Span<const Span<const Kernel>> portable_kernels();
+using KernelFamily = Span<const Kernel> (*)();
+Span<const KernelFamily> portable_kernels();
 
 // Up to kCapacity integers, held by value: a shape, or an `int[]` argument.
 class Ints {

@@ -1,4 +1,4 @@
-#include "kernels/dtype.hpp"
+#include "kernels/support/dtype.hpp"
 
 namespace depute {
 namespace {

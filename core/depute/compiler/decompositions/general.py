@@ -1,0 +1,1 @@
+"""Decompositions of elementwise ops, reductions, indexing and creation."""

@@ -1,0 +1,1 @@
+"""Decompositions of the layers of neural networks."""

@@ -1,0 +1,49 @@
+"""Ways to write an op in terms of others: ours first, then PyTorch's."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+import torch._decomp
+import torch._refs  # noqa: F401  (registers decompositions)
+
+Decomposition = TypeVar("Decomposition", bound=Callable[..., Any])
+
+_OWN: dict[Any, list[Callable[..., Any]]] = {}
+_DISTRUSTED: set[Any] = set()
+
+
+def decomposes(*ops: Any) -> Callable[[Decomposition], Decomposition]:
+    """Register a function that computes these overloads with other torch ops.
+
+    It is traced on fake tensors with all of the schema's arguments, and may return NotImplemented
+    to leave a case to the next candidate, or raise Unsupported to refuse it with a reason.
+    """
+
+    def register(function: Decomposition) -> Decomposition:
+        for op in ops:
+            _OWN.setdefault(op, []).append(function)
+        return function
+
+    return register
+
+
+def distrust(*ops: Any) -> None:
+    """Never use PyTorch's decomposition of these, because it differs from its eager kernel."""
+    _DISTRUSTED.update(ops)
+
+
+def own_decompositions(op: Any) -> list[Callable[..., Any]]:
+    return _OWN.get(op, [])
+
+
+@functools.cache
+def torch_decompositions(op: Any) -> list[Callable[..., Any]]:
+    """In order of preference."""
+    if op in _DISTRUSTED:
+        return []
+    found = [op.decompose] if op._can_decompose() else []
+    if op in torch._decomp.decomposition_table:
+        found.append(torch._decomp.decomposition_table[op])
+    return found

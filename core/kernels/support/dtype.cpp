@@ -1,5 +1,7 @@
 #include "kernels/support/dtype.hpp"
 
+#include <limits>
+
 namespace depute {
 namespace {
 
@@ -27,10 +29,23 @@ To cast(From value) {
 
 }  // namespace
 
+DType promote(DType a, DType b) {
+  if (a == b || b == DType::kBool) return a;
+  if (a == DType::kBool) return b;
+  if (a == DType::kComplex64 || b == DType::kComplex64) return DType::kComplex64;
+  if (is_floating(a) != is_floating(b)) return is_floating(a) ? a : b;
+  if (element_size(a) < element_size(b)) std::swap(a, b);
+  if (element_size(a) > element_size(b)) {
+    return a == DType::kUInt16 && b == DType::kInt8 ? DType::kInt32 : a;
+  }
+  if (is_floating(a)) return DType::kFloat32;
+  return element_size(a) == 1 ? DType::kInt16 : DType::kInt32;
+}
+
 void convert(const void* from, DType from_type, void* to, DType to_type, int64_t count) {
   if (count <= 0) return;
   if (from_type == to_type) {
-    if (from != to) std::memcpy(to, from, count * element_size(to_type));
+    if (from != to) std::memmove(to, from, count * element_size(to_type));
     return;
   }
   // A file's bools may be any byte, which a C++ bool may not.

@@ -62,6 +62,63 @@ inline bool is_floating(DType dtype) {
          dtype == DType::kBFloat16;
 }
 
+// Bool included.
+inline bool is_integral(DType dtype) { return !is_floating(dtype) && dtype != DType::kComplex64; }
+
+// The smallest dtype that PyTorch takes to hold both.
+DType promote(DType a, DType b);
+
+// Arithmetic is done in one of four types, so that few copies of a kernel are compiled.
+inline DType compute_type(DType dtype) {
+  if (is_integral(dtype)) return DType::kInt64;
+  return dtype == DType::kFloat16 || dtype == DType::kBFloat16 ? DType::kFloat32 : dtype;
+}
+
+template <class T>
+constexpr DType dtype_of() {
+  if constexpr (std::is_same_v<T, float>) return DType::kFloat32;
+  if constexpr (std::is_same_v<T, double>) return DType::kFloat64;
+  if constexpr (std::is_same_v<T, int64_t>) return DType::kInt64;
+  if constexpr (std::is_same_v<T, Complex>) return DType::kComplex64;
+  return DType::kBool;  // also as uint8_t, which may hold any byte of a file
+}
+
+// The kinds of numbers that an op is defined for.
+enum Domain {
+  kFloats = 1,
+  kIntegers = 2,
+  kComplexes = 4,
+  kReals = kFloats | kIntegers,
+  kInexact = kFloats | kComplexes,
+  kNumbers = kReals | kComplexes,
+};
+
+// Calls `body`, which returns a Status, with a value of the dtype's compute type.
+template <Domain domain, class Body>
+Status with_compute_type(Context& ctx, DType dtype, const Body& body) {
+  const DType type = compute_type(dtype);
+  if constexpr ((domain & kFloats) != 0) {
+    if (type == DType::kFloat32) return body(float{});
+    if (type == DType::kFloat64) return body(double{});
+  }
+  if constexpr ((domain & kIntegers) != 0) {
+    if (type == DType::kInt64) return body(int64_t{});
+  }
+  if constexpr ((domain & kComplexes) != 0) {
+    if (type == DType::kComplex64) return body(Complex{});
+  }
+  return ctx.invalid("this op is not defined for ", dtype);
+}
+
+// Calls `body` with an unsigned integer as wide as the dtype, for kernels that only move data.
+template <class Body>
+auto with_width(DType dtype, const Body& body) {
+  const size_t width = element_size(dtype);
+  if (width == 4) return body(uint32_t{});
+  if (width == 8) return body(uint64_t{});
+  return width == 2 ? body(uint16_t{}) : body(uint8_t{});
+}
+
 // Calls `body` with a value of the dtype's C++ type, as `[&](auto zero) { using T = ...; }`.
 // Each use compiles the body twelve times, so keep the body small.
 template <class Body>

@@ -1,0 +1,266 @@
+// Reductions. Floats are accumulated in double, so long sums lose nothing.
+#include <cmath>
+
+#include "kernels/support/elementwise.hpp"
+#include "kernels/support/lanes.hpp"
+
+namespace depute {
+namespace {
+
+using In = const Tensor&;
+using Dims = const std::optional<Ints>&;
+
+template <class T>
+using Wide = std::conditional_t<std::is_floating_point_v<T>, double,
+                                std::conditional_t<kIsComplex<T>, std::complex<double>, T>>;
+
+constexpr auto kPlus = [](auto a, auto b) { return a + b; };
+constexpr auto kTimes = [](auto a, auto b) { return a * b; };
+
+// Reduces `in` as a `dtype`, and resizes `out` for the result.
+Status prepare(Context& ctx, In in, Dims given, bool keepdim, DType dtype, Tensor& out,
+               Reduction& reduction) {
+  DimSet dims;
+  DEPUTE_TRY(reduced_dims(ctx, given, in.rank, dims));
+  DEPUTE_TRY(reduction.prepare(ctx, in, dims, keepdim, dtype, compute_type(dtype)));
+  return ctx.resize(out, reduction.result_shape);
+}
+
+// Writes finish(total) for each lane.
+template <class A, class Finish>
+Status store(Context& ctx, const A* totals, Finish finish, Tensor& out) {
+  using Result = decltype(finish(*totals));
+  const int64_t count = out.numel();
+  Result* results;
+  DEPUTE_TRY(ctx.scratch(count, results));
+  std::transform(totals, totals + count, results, finish);
+  convert(results, dtype_of<Result>(), out.data, out.type(), count);
+  return {};
+}
+
+// Folds term(x) with `merge`.
+template <class T, class A, class Term, class Merge, class Finish>
+Status reduce(Context& ctx, const Reduction& reduction, A start, Term term, Merge merge,
+              Finish finish, Tensor& out) {
+  A* totals;
+  const auto step = [=](A total, T x, int64_t, int64_t) { return merge(total, A(term(x))); };
+  DEPUTE_TRY(fold<T>(ctx, reduction, start, step, merge, totals));
+  return store(ctx, totals, finish, out);
+}
+
+constexpr auto kSame = [](auto x) { return x; };
+
+Status add_up(Context& ctx, In in, Dims dims, bool keepdim, bool average, Tensor& out) {
+  Reduction reduction;
+  DEPUTE_TRY(prepare(ctx, in, dims, keepdim, out.type(), out, reduction));
+  DEPUTE_CHECK(ctx, !average || !is_integral(out.type()), "a mean cannot be ", out.type());
+  const double count = average ? reduction.lanes.length : 1;
+  return with_compute_type<kNumbers>(ctx, out.type(), [&](auto zero) {
+    using T = decltype(zero);
+    const auto finish = [=](Wide<T> total) { return kIsInteger<T> ? T(total) : T(total / count); };
+    return reduce<T>(ctx, reduction, Wide<T>(0), kSame, kPlus, finish, out);
+  });
+}
+template <bool average>
+Status sum(Context& ctx, In in, Dims dims, bool keepdim, Ignored /*dtype*/, Tensor& out) {
+  return add_up(ctx, in, dims, keepdim, average, out);
+}
+template <bool average>
+Status sum_all(Context& ctx, In in, Ignored /*dtype*/, Tensor& out) {
+  return add_up(ctx, in, {}, false, average, out);
+}
+
+Status multiply_up(Context& ctx, In in, Dims dims, bool keepdim, Tensor& out) {
+  Reduction reduction;
+  DEPUTE_TRY(prepare(ctx, in, dims, keepdim, out.type(), out, reduction));
+  return with_compute_type<kNumbers>(ctx, out.type(), [&](auto zero) {
+    using T = decltype(zero);
+    return reduce<T>(ctx, reduction, Wide<T>(1), kSame, kTimes, [](auto x) { return T(x); }, out);
+  });
+}
+Status prod(Context& ctx, In in, int64_t dim, bool keepdim, Ignored /*dtype*/, Tensor& out) {
+  return multiply_up(ctx, in, Ints{dim}, keepdim, out);
+}
+Status prod_all(Context& ctx, In in, Ignored /*dtype*/, Tensor& out) {
+  return multiply_up(ctx, in, {}, false, out);
+}
+
+// The value that every other is at least as large as, or as small.
+template <class T, bool largest>
+constexpr T weakest() {
+  using Limits = std::numeric_limits<T>;
+  if (Limits::has_infinity) return largest ? -Limits::infinity() : Limits::infinity();
+  return largest ? Limits::lowest() : Limits::max();
+}
+
+Status check_not_empty(Context& ctx, In in, const Reduction& reduction) {
+  DEPUTE_CHECK(ctx, reduction.lanes.length > 0, "there is no extreme of an empty dim of ",
+               in.shape());
+  return {};
+}
+
+template <bool largest>
+Status extreme(Context& ctx, In in, Dims dims, bool keepdim, Tensor& out) {
+  Reduction reduction;
+  DEPUTE_TRY(prepare(ctx, in, dims, keepdim, in.type(), out, reduction));
+  DEPUTE_TRY(check_not_empty(ctx, in, reduction));
+  return with_compute_type<kReals>(ctx, in.type(), [&](auto zero) {
+    using T = decltype(zero);
+    const auto merge = [](T a, T b) { return largest ? kMaximum(a, b) : kMinimum(a, b); };
+    return reduce<T>(ctx, reduction, weakest<T, largest>(), kSame, merge, kSame, out);
+  });
+}
+template <bool largest>
+Status extreme_of_all(Context& ctx, In in, Tensor& out) {
+  return extreme<largest>(ctx, in, {}, false, out);
+}
+
+// The first of equal elements wins, and NaN wins over any number.
+template <bool largest>
+Status locate(Context& ctx, In in, Dims dims, bool keepdim, Tensor* values, Tensor& indices) {
+  Reduction reduction;
+  DEPUTE_TRY(prepare(ctx, in, dims, keepdim, in.type(), indices, reduction));
+  DEPUTE_TRY(check_not_empty(ctx, in, reduction));
+  if (values) DEPUTE_TRY(ctx.resize(*values, reduction.result_shape));
+  return with_compute_type<kReals>(ctx, in.type(), [&](auto zero) -> Status {
+    using T = decltype(zero);
+    struct Best {
+      T value;
+      int64_t index;
+    };
+    static constexpr auto kBeats = [](T a, T b) { return !(largest ? a <= b : a >= b) && b == b; };
+    const auto step = [](Best best, T x, int64_t, int64_t position) {
+      return kBeats(x, best.value) ? Best{x, position} : best;
+    };
+    const auto merge = [](Best a, Best b) {
+      return kBeats(b.value, a.value) || (!kBeats(a.value, b.value) && b.index < a.index) ? b : a;
+    };
+    Best* bests;
+    DEPUTE_TRY(fold<T>(ctx, reduction, Best{weakest<T, largest>(), 0}, step, merge, bests));
+    if (values) DEPUTE_TRY(store(ctx, bests, [](Best best) { return best.value; }, *values));
+    return store(ctx, bests, [](Best best) { return best.index; }, indices);
+  });
+}
+template <bool largest>
+Status arg_extreme(Context& ctx, In in, std::optional<int64_t> dim, bool keepdim, Tensor& out) {
+  return locate<largest>(ctx, in, dim ? Ints{*dim} : Ints(), keepdim, nullptr, out);
+}
+template <bool largest>
+Status extreme_and_index(Context& ctx, In in, int64_t dim, bool keepdim, Tensor& values,
+                         Tensor& indices) {
+  return locate<largest>(ctx, in, Ints{dim}, keepdim, &values, indices);
+}
+
+// `all` if `every`, else `any`. Here an empty list of dims means none.
+template <bool every>
+Status truth(Context& ctx, In in, Dims given, bool keepdim, Tensor& out) {
+  DimSet dims = given ? DimSet() : DimSet::all();
+  if (given) DEPUTE_TRY(dims.add(ctx, *given, in.rank));
+  Reduction reduction;
+  DEPUTE_TRY(reduction.prepare(ctx, in, dims, keepdim, DType::kBool, DType::kBool));
+  DEPUTE_TRY(ctx.resize(out, reduction.result_shape));
+  const auto merge = [](uint8_t a, uint8_t b) { return every ? std::min(a, b) : std::max(a, b); };
+  const auto finish = [](uint8_t x) { return x != 0; };
+  return reduce<uint8_t>(ctx, reduction, uint8_t{every}, kSame, merge, finish, out);
+}
+template <bool every>
+Status truth_along(Context& ctx, In in, int64_t dim, bool keepdim, Tensor& out) {
+  return truth<every>(ctx, in, Ints{dim}, keepdim, out);
+}
+template <bool every>
+Status truth_of_all(Context& ctx, In in, Tensor& out) {
+  return truth<every>(ctx, in, {}, false, out);
+}
+
+// In two passes, which stay accurate when the mean is far from zero.
+Status moments(Context& ctx, In in, Dims dims, std::optional<double> correction, bool keepdim,
+               bool root, Tensor& spread, Tensor* mean) {
+  Reduction reduction;
+  DEPUTE_TRY(prepare(ctx, in, dims, keepdim, in.type(), spread, reduction));
+  if (mean) DEPUTE_TRY(ctx.resize(*mean, reduction.result_shape));
+  const double count = reduction.lanes.length;
+  const double freedom = std::max(count - correction.value_or(1), 0.0);
+  return with_compute_type<kFloats>(ctx, in.type(), [&](auto zero) -> Status {
+    using T = decltype(zero);
+    double *means, *squares;
+    const auto add = [](double total, T x, int64_t, int64_t) { return total + x; };
+    DEPUTE_TRY(fold<T>(ctx, reduction, 0.0, add, kPlus, means));
+    for (int64_t lane = 0; lane < reduction.lanes.count(); ++lane) means[lane] /= count;
+    const auto add_square = [means](double total, T x, int64_t lane, int64_t) {
+      return total + (x - means[lane]) * (x - means[lane]);
+    };
+    DEPUTE_TRY(fold<T>(ctx, reduction, 0.0, add_square, kPlus, squares));
+    if (mean) DEPUTE_TRY(store(ctx, means, kSame, *mean));
+    const auto finish = [=](double x) { return root ? std::sqrt(x / freedom) : x / freedom; };
+    return store(ctx, squares, finish, spread);
+  });
+}
+template <bool root>
+Status spread(Context& ctx, In in, Dims dims, std::optional<double> correction, bool keepdim,
+              Tensor& out) {
+  return moments(ctx, in, dims, correction, keepdim, root, out, nullptr);
+}
+Status var(Context& ctx, In in, Dims dims, bool unbiased, bool keepdim, Tensor& out) {
+  return moments(ctx, in, dims, unbiased, keepdim, false, out, nullptr);
+}
+Status var_mean(Context& ctx, In in, Dims dims, std::optional<double> correction, bool keepdim,
+                Tensor& variance, Tensor& mean) {
+  return moments(ctx, in, dims, correction, keepdim, false, variance, &mean);
+}
+
+Status vector_norm(Context& ctx, In in, double order, Dims dims, bool keepdim, Ignored /*dtype*/,
+                   Tensor& out) {
+  Reduction reduction;
+  DEPUTE_TRY(prepare(ctx, in, dims, keepdim, out.type(), out, reduction));
+  return with_compute_type<kFloats>(ctx, out.type(), [&](auto zero) {
+    using T = decltype(zero);
+    if (order == 2) {
+      const auto root = [](double x) { return std::sqrt(x); };
+      return reduce<T>(ctx, reduction, 0.0, [](double x) { return x * x; }, kPlus, root, out);
+    }
+    const bool is_plain = order == 1 || std::isinf(order);
+    const auto term = [=](double x) {
+      return is_plain ? std::abs(x) : order == 0 ? x != 0 : std::pow(std::abs(x), order);
+    };
+    const auto merge = [=](double a, double b) {
+      return !std::isinf(order) ? a + b : order > 0 ? kMaximum(a, b) : kMinimum(a, b);
+    };
+    const auto root = [=](double x) { return is_plain || order == 0 ? x : std::pow(x, 1 / order); };
+    const double start = order == -INFINITY ? INFINITY : 0;
+    return reduce<T>(ctx, reduction, start, term, merge, root, out);
+  });
+}
+
+constexpr Kernel kKernels[] = {
+    kernel<sum<false>>("aten::sum.IntList_out", kComplex),
+    kernel<sum_all<false>>("aten::sum.out", kComplex),
+    kernel<sum<true>>("aten::mean.out", kComplex),
+    kernel<sum_all<true>>("aten::mean.dtype_out", kComplex),
+    kernel<prod>("aten::prod.int_out", kComplex),
+    kernel<prod_all>("aten::prod.out", kComplex),
+    kernel<extreme<true>>("aten::amax.out"),
+    kernel<extreme<false>>("aten::amin.out"),
+    kernel<extreme_of_all<true>>("aten::max.unary_out"),
+    kernel<extreme_of_all<false>>("aten::min.unary_out"),
+    kernel<arg_extreme<true>>("aten::argmax.out"),
+    kernel<arg_extreme<false>>("aten::argmin.out"),
+    kernel<extreme_and_index<true>>("aten::max.dim_max"),
+    kernel<extreme_and_index<false>>("aten::min.dim_min"),
+    kernel<truth<false>>("aten::any.dims_out", kComplex),
+    kernel<truth_along<false>>("aten::any.out", kComplex),
+    kernel<truth_of_all<false>>("aten::any.all_out", kComplex),
+    kernel<truth<true>>("aten::all.dims_out", kComplex),
+    kernel<truth_along<true>>("aten::all.out", kComplex),
+    kernel<truth_of_all<true>>("aten::all.all_out", kComplex),
+    kernel<spread<false>>("aten::var.correction_out"),
+    kernel<spread<true>>("aten::std.correction_out"),
+    kernel<var>("aten::var.out"),
+    kernel<var_mean>("aten::var_mean.correction_out"),
+    kernel<vector_norm>("aten::linalg_vector_norm.out"),
+};
+
+}  // namespace
+
+Span<const Kernel> reductions_kernels() { return kKernels; }
+
+}  // namespace depute

@@ -1,0 +1,144 @@
+#include "kernels/support/elementwise.hpp"
+
+#include "kernels/support/walk.hpp"
+
+namespace depute {
+namespace {
+
+constexpr int64_t kBlock = 1024;
+// A broadcast operand's rows are read in place if they are this long, and gathered otherwise.
+constexpr int64_t kLongRun = 64;
+
+Walk<1> broadcast_walk(Sizes own, Sizes shape) {
+  Walk<1> walk;
+  int64_t strides[Ints::kCapacity];
+  int64_t stride = 1;
+  for (size_t back = 1; back <= shape.size(); ++back) {
+    const int64_t size = back <= own.size() ? own[own.size() - back] : 1;
+    strides[shape.size() - back] = size == 1 ? 0 : stride;
+    stride *= size;
+  }
+  for (size_t d = 0; d < shape.size(); ++d) walk.add(shape[d], {strides[d]});
+  return walk;
+}
+
+// Hands out one operand, block by block, dense and in its loop type.
+class Reader {
+ public:
+  // `buffers` holds two blocks of `block` elements.
+  void start(const Operand& operand, Sizes shape, int64_t position, uint64_t* buffers,
+             int64_t block) {
+    operand_ = &operand;
+    walk_ = broadcast_walk(operand.shape(), shape);
+    cursor_.seek(walk_, position);
+    buffer_ = buffers;
+    spare_ = buffers + block;
+    uniform_ = nullptr;
+    if (product(operand.shape()) == 1) uniform_ = read(block);
+  }
+
+  // The length that suits this operand for the next block.
+  int64_t limit(int64_t count) const {
+    const bool in_place = walk_.inner().strides[0] == 1 && walk_.inner().size >= kLongRun;
+    return in_place ? std::min(count, cursor_.run()) : count;
+  }
+
+  const void* read(int64_t count) {
+    if (uniform_) return uniform_;
+    DType type = operand_->type();
+    const void* block = with_width(type, [&](auto zero) { return gather<decltype(zero)>(count); });
+    for (DType next : {operand_->common_type, operand_->loop_type}) {
+      if (next == type) continue;
+      void* converted = block == buffer_ ? spare_ : buffer_;
+      convert(block, type, converted, next, count);
+      block = converted;
+      type = next;
+    }
+    return block;
+  }
+
+ private:
+  template <class W>
+  const void* gather(int64_t count) {
+    const W* data = static_cast<const W*>(operand_->data());
+    const bool dense = walk_.inner().strides[0] == 1;
+    W* gathered = static_cast<W*>(buffer_);
+    for (int64_t done = 0; done < count;) {
+      const int64_t length = std::min(count - done, cursor_.run());
+      const W* from = data + cursor_.offsets[0];
+      cursor_.advance(length);
+      if (dense && length == count) return from;
+      if (dense) {
+        std::copy_n(from, length, gathered + done);
+      } else {
+        std::fill_n(gathered + done, length, W{*from});
+      }
+      done += length;
+    }
+    return gathered;
+  }
+
+  const Operand* operand_;
+  Walk<1> walk_;
+  Walk<1>::Cursor cursor_;
+  void *buffer_, *spare_;
+  const void* uniform_;
+};
+
+int kind_of(DType dtype) {
+  return dtype == DType::kBool ? 0 : is_integral(dtype) ? 1 : is_floating(dtype) ? 2 : 3;
+}
+int priority_of(const Operand& operand) {
+  return !operand.tensor ? 0 : operand.tensor->rank ? 2 : 1;
+}
+DType promotion_type(const Operand& operand) {
+  if (operand.tensor) return operand.type();
+  if (operand.number.is_real()) return DType::kFloat32;
+  return operand.number.kind == DEPUTE_BOOLEAN ? DType::kBool : DType::kInt64;
+}
+
+}  // namespace
+
+DType common_type(const Operand& a, const Operand& b) {
+  if (priority_of(a) < priority_of(b)) return common_type(b, a);
+  const DType first = promotion_type(a), second = promotion_type(b);
+  const bool counts = priority_of(a) == priority_of(b) || kind_of(second) > kind_of(first);
+  return counts ? promote(first, second) : first;
+}
+
+Status run_blocks(Context& ctx, Tensor& out, BlockLoop loop,
+                  std::initializer_list<Operand> operands) {
+  Ints shape = operands.begin()->shape();
+  for (const Operand& operand : operands) {
+    if (operand.shape() != shape) DEPUTE_TRY(broadcast_with(ctx, shape, operand.shape()));
+  }
+  DEPUTE_TRY(ctx.resize(out, shape));
+  const int64_t count = out.numel(), share = (2 * operands.size() + 1) * std::min(kBlock, count);
+  const size_t width = element_size(out.type());
+  uint64_t* buffers;
+  DEPUTE_TRY(ctx.scratch(share * ctx.threads(), buffers));
+
+  ctx.parallel_for(count, kGrain, [&](int64_t begin, int64_t end, size_t thread) {
+    const int64_t block = std::min(kBlock, end - begin);
+    uint64_t* results = buffers + thread * share;
+    Reader readers[BlockLoop::kMaxOperands];
+    const void* blocks[BlockLoop::kMaxOperands];
+    const size_t arity = operands.size();
+    for (size_t i = 0; i < arity; ++i) {
+      readers[i].start(operands.begin()[i], shape, begin, results + (2 * i + 1) * block, block);
+    }
+    while (begin < end) {
+      int64_t length = std::min(block, end - begin);
+      for (size_t i = 0; i < arity; ++i) length = readers[i].limit(length);
+      for (size_t i = 0; i < arity; ++i) blocks[i] = readers[i].read(length);
+      void* target = out.as<char>() + begin * width;
+      const bool direct = loop.result_type == out.type();
+      loop.run(loop.op, blocks, direct ? target : results, length);
+      if (!direct) convert(results, loop.result_type, target, out.type(), length);
+      begin += length;
+    }
+  });
+  return {};
+}
+
+}  // namespace depute

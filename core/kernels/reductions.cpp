@@ -10,10 +10,6 @@ namespace {
 using In = const Tensor&;
 using Dims = const std::optional<Ints>&;
 
-template <class T>
-using Wide = std::conditional_t<std::is_floating_point_v<T>, double,
-                                std::conditional_t<kIsComplex<T>, std::complex<double>, T>>;
-
 constexpr auto kPlus = [](auto a, auto b) { return a + b; };
 constexpr auto kTimes = [](auto a, auto b) { return a * b; };
 

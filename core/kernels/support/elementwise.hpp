@@ -149,6 +149,13 @@ constexpr bool kIsInteger = std::is_integral_v<T>;
 template <class T>
 constexpr bool kIsComplex = std::is_same_v<T, Complex>;
 
+// The type that totals of T are kept in.
+template <class T>
+using Wide = std::conditional_t<std::is_floating_point_v<T>, double,
+                                std::conditional_t<kIsComplex<T>, std::complex<double>, T>>;
+
+inline constexpr double kPi = 3.14159265358979323846;
+
 // These give NaN if either is.
 inline constexpr auto kMaximum = [](auto a, auto b) { return (a > b) | (a != a) ? a : b; };
 inline constexpr auto kMinimum = [](auto a, auto b) { return (a < b) | (a != a) ? a : b; };

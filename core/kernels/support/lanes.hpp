@@ -37,8 +37,6 @@ struct Reduction {
 // No dims, like an empty list of them, means all.
 Status reduced_dims(Context& ctx, const std::optional<Ints>& given, int64_t rank, DimSet& dims);
 
-namespace detail {
-
 constexpr int64_t kFoldPiece = 16384, kFoldWays = 8, kFoldColumns = 256;
 
 // Several accumulators, so that the loop is vectorized and no step waits for the one before.
@@ -59,14 +57,11 @@ A fold_run(const T* x, int64_t begin, int64_t end, int64_t lane, A start, Step s
   return total;
 }
 
-}  // namespace detail
-
 // One result for each lane, in scratch memory. step(total, x, lane, position) takes in an element
 // and merge(a, b) joins two totals, in an order that does not depend on the number of threads.
 template <class T, class A, class Step, class Merge>
 Status fold(Context& ctx, const Reduction& reduction, A start, Step step, Merge merge,
             A*& results) {
-  using namespace detail;
   const Lanes lanes = reduction.lanes;
   const int64_t length = lanes.length, inner = lanes.inner;
   const T* data = reduction.values.as<T>();

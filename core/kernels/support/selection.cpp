@@ -45,9 +45,9 @@ T combined(Combine combine, T a, T b) {
     return combine == Combine::kAdd ? a + b : a * b;
   } else {
     // Unsigned short would be multiplied as int.
-    using Wide = std::conditional_t<kIsInteger<T>, int64_t, T>;
+    using Factor = std::conditional_t<kIsInteger<T>, int64_t, T>;
     if (combine == Combine::kAdd) return a + b;
-    if (combine == Combine::kMultiply) return Wide{a} * b;
+    if (combine == Combine::kMultiply) return Factor{a} * b;
     return combine == Combine::kMax ? kMaximum(a, b) : kMinimum(a, b);
   }
 }

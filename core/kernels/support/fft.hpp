@@ -1,0 +1,29 @@
+// The discrete Fourier transform of any length, in O(n log n) and double precision.
+#pragma once
+
+#include "kernels/support/dtype.hpp"
+
+namespace depute {
+
+using Complex128 = std::complex<double>;
+
+class Fft {
+ public:
+  // Its tables are in scratch memory. `length` is at least 1.
+  Status plan(Context& ctx, int64_t length);
+
+  // How many elements `forward` needs at `data`.
+  int64_t workspace() const { return 2 * size_; }
+
+  // Replaces the first `length` elements with their unscaled transform.
+  void forward(Complex128* data) const;
+
+ private:
+  void transform(Complex128* data) const;
+
+  // A length with a large prime factor becomes a convolution of a larger size (Bluestein).
+  int64_t length_, size_;
+  Complex128 *roots_, *chirp_ = nullptr, *filter_;
+};
+
+}  // namespace depute

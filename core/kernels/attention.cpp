@@ -1,0 +1,125 @@
+// Scaled dot-product attention: this shares out heads and queries, and simd/attention.hpp computes.
+#include <cmath>
+
+#include "kernels/simd/routines.hpp"
+#include "kernels/support/batches.hpp"
+#include "kernels/support/staging.hpp"
+
+namespace depute {
+namespace {
+
+// The batch of keys or values, where each head may serve several consecutive heads of queries.
+struct Shared {
+  Shared(const Tensor& tensor, const Tensor& query, bool grouped)
+      : batch(leading(tensor.shape(), 2)) {
+    if (!grouped || tensor.rank < 3 || query.rank < 3 || tensor.size(-3) == 0) return;
+    if (query.size(-3) % tensor.size(-3) != 0) return;
+    repeats = query.size(-3) / tensor.size(-3);
+    batch[batch.size() - 1] = query.size(-3);
+  }
+  int64_t item(int64_t index, Sizes joint) const {
+    return source_item(index, batch, joint) / repeats;
+  }
+
+  Ints batch;
+  int64_t repeats = 1;
+};
+
+struct Arguments {
+  const Tensor &query, &key, &value, *mask;
+  bool causal;
+  std::optional<double> scale;
+  bool grouped;
+};
+
+// Gives a mask that is broadcast over the keys a row of its own for each query.
+template <class U>
+const U* widen(AnyStaging& io, const U* mask, int64_t rows, int64_t keys) {
+  U* wide = io.scratch_of<U>({rows, keys});
+  for (int64_t i = 0; io.status().ok() && i < rows; ++i)
+    std::fill_n(wide + i * keys, keys, mask[i]);
+  return wide;
+}
+
+template <class T>
+Status attend(Staging<T>& io, const Arguments& a, Tensor& out) {
+  Context& ctx = io.ctx;
+  const int64_t queries = a.query.size(-2), keys = a.key.size(-2);
+  const int64_t depth = a.query.size(-1), value_depth = a.value.size(-1);
+  const Sizes query_batch = leading(a.query.shape(), 2);
+  const Shared key(a.key, a.query, a.grouped), value(a.value, a.query, a.grouped);
+  const Ints batch = joint_batch(joint_batch(query_batch, key.batch), value.batch);
+  DEPUTE_CHECK(ctx,
+               a.key.size(-1) == depth && a.value.size(-2) == keys && expands(query_batch, batch) &&
+                   expands(key.batch, batch) && expands(value.batch, batch),
+               "the queries ", a.query.shape(), ", keys ", a.key.shape(), " and values ",
+               a.value.shape(), " do not fit each other");
+  Ints scores = batch;
+  scores.push_back(queries);
+  Ints sizes = scores;
+  scores.push_back(keys), sizes.push_back(value_depth);
+  const Sizes mask = a.mask ? a.mask->shape() : Sizes();
+  DEPUTE_CHECK(ctx, expands(mask, scores), "the mask is ", mask, ", but the scores are ",
+               Sizes(scores));
+
+  T* y = io.write(out, sizes);
+  if (!io.status().ok() || out.numel() == 0) return io.status();
+  const T *q = io.read(a.query), *k = io.read(a.key), *v = io.read(a.value);
+  const bool is_bool = a.mask && a.mask->type() == DType::kBool;
+  const uint8_t* keep = is_bool ? a.mask->as<uint8_t>() : nullptr;
+  const T* add = is_bool ? nullptr : io.read(a.mask);
+  const int64_t mask_rows = mask.size() < 2 ? 1 : mask[mask.size() - 2];
+  if (mask.empty() || mask.back() != keys) {
+    if (keep) keep = widen(io, keep, product(mask), keys);
+    if (add) add = widen(io, add, product(mask), keys);
+  }
+  const int64_t share = simd::kAttentionQueries * (depth + value_depth + simd::kAttentionSpare);
+  T* workspace = io.scratch(
+      {io.threads(), simd::kAttentionQueries, depth + value_depth + simd::kAttentionSpare});
+  DEPUTE_TRY(io.status());
+
+  const T scale = static_cast<T>(a.scale.value_or(1 / std::sqrt(std::max<double>(depth, 1))));
+  const int64_t blocks = ceil_div(queries, simd::kAttentionQueries);
+  const int64_t mask_step = mask_rows == 1 ? 0 : keys;
+  const double cost =
+      0.25 * std::min(queries + 4, simd::kAttentionQueries) * keys * (depth + value_depth);
+  ctx.parallel_for(
+      product(batch) * blocks, grain_for(cost), [&](int64_t begin, int64_t end, size_t thread) {
+        for (int64_t task = begin; task < end; ++task) {
+          const int64_t head = task / blocks, first = task % blocks * simd::kAttentionQueries;
+          const int64_t mask_at =
+              source_item(head, leading(mask, 2), batch) * mask_rows * keys + first * mask_step;
+          simd::layers<T>().attend(
+              {std::min(simd::kAttentionQueries, queries - first), keys, depth, value_depth,
+               q + (source_item(head, query_batch, batch) * queries + first) * depth,
+               k + key.item(head, batch) * keys * depth,
+               v + value.item(head, batch) * keys * value_depth,
+               y + (head * queries + first) * value_depth, scale, a.causal ? first + 1 : keys,
+               keep ? keep + mask_at : nullptr, add ? add + mask_at : nullptr, mask_step},
+              workspace + thread * share);
+        }
+      });
+  return {};
+}
+
+Status attention(Context& ctx, const Tensor& query, const Tensor& key, const Tensor& value,
+                 const Tensor* mask, double dropout, bool causal, std::optional<double> scale,
+                 bool grouped, Tensor& out) {
+  DEPUTE_CHECK(ctx, query.rank >= 2 && key.rank >= 2 && value.rank >= 2, "the queries ",
+               query.shape(), ", keys ", key.shape(), " and values ", value.shape(),
+               " must each have at least 2 dimensions");
+  if (dropout != 0)
+    return ctx.unsupported("dropout_p is ", dropout, "; export the model in eval mode");
+  const Arguments arguments{query, key, value, mask, causal, scale, grouped};
+  return in_floating(ctx, query.type(), [&](auto& io) { return attend(io, arguments, out); });
+}
+
+constexpr Kernel kKernels[] = {
+    kernel<attention>("depute::scaled_dot_product_attention.out", kFast),
+};
+
+}  // namespace
+
+Span<const Kernel> attention_kernels() { return kKernels; }
+
+}  // namespace depute

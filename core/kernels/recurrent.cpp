@@ -1,0 +1,190 @@
+// LSTM, GRU and plain recurrent networks over whole sequences.
+#include "kernels/support/gemm.hpp"
+
+namespace depute {
+namespace {
+
+enum Cell { kLstm, kGru, kTanh, kRelu };
+
+struct Network {
+  Cell cell;
+  const Tensor &in, &hidden, *memory;  // only an LSTM has the last
+  List<const Tensor&> parameters;
+  bool has_biases;
+  int64_t layers;
+  bool bidirectional, batch_first;
+
+  int64_t directions() const { return bidirectional ? 2 : 1; }
+  int64_t steps() const { return in.size(batch_first); }
+  int64_t batch() const { return in.size(!batch_first); }
+  int64_t units() const { return (memory ? *memory : hidden).size(2); }
+  int64_t gates() const { return units() * (cell == kLstm ? 4 : cell == kGru ? 3 : 1); }
+  // Of the output, which is less than `units` if an LSTM projects it.
+  int64_t width() const { return hidden.size(2); }
+  bool projects() const { return width() != units(); }
+  int64_t parameters_each() const { return 2 + 2 * has_biases + projects(); }
+  int64_t inputs(int64_t layer) const { return layer ? directions() * width() : in.size(2); }
+};
+
+Status check(Context& ctx, const Network& net) {
+  DEPUTE_CHECK(ctx,
+               net.in.rank == 3 && net.hidden.rank == 3 && (!net.memory || net.memory->rank == 3),
+               "the input is ", net.in.shape(), " and the state ", net.hidden.shape(),
+               "; they must have 3 dimensions");
+  const int64_t count = net.parameters.size();
+  DEPUTE_CHECK(ctx,
+               net.layers > 0 && net.layers <= count &&
+                   count == net.layers * net.directions() * net.parameters_each(),
+               "there are ", count, " parameters for ", net.layers, " layers");
+  for (const Tensor* state : {&net.hidden, net.memory}) {
+    DEPUTE_CHECK(ctx,
+                 !state || (state->size(0) == net.layers * net.directions() &&
+                            state->size(1) == net.batch() && state->size(2) > 0 &&
+                            state->size(2) <= INT32_MAX),
+                 "the state ", state->shape(), " does not fit the input ", net.in.shape(), " and ",
+                 net.layers, " layers");
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t role = i % net.parameters_each();
+    const int64_t layer = i / net.parameters_each() / net.directions();
+    Ints expected{net.gates()};
+    if (role < 2) expected.push_back(role == 0 ? net.inputs(layer) : net.width());
+    if (role == 2 + 2 * net.has_biases) expected = {net.width(), net.units()};
+    DEPUTE_CHECK(ctx, net.parameters[i].shape() == expected, "parameter ", i, " is ",
+                 net.parameters[i].shape(), "; it must be ", Sizes(expected));
+  }
+  return {};
+}
+
+// One item's step, from what the input and the state each add to its gates. Both are overwritten.
+template <class T>
+void step(Cell cell, int64_t n, T* gates, T* from_state, T* hidden, T* memory) {
+  const auto& activate = simd::layers<T>().activate;
+  const int64_t summed = cell == kLstm ? 4 * n : cell == kGru ? 2 * n : n;
+  for (int64_t i = 0; i < summed; ++i) gates[i] += from_state[i];
+  if (cell == kTanh) return activate[simd::kTanh](gates, hidden, n);
+  if (cell == kRelu) {
+    for (int64_t i = 0; i < n; ++i) hidden[i] = std::max<T>(gates[i], 0);
+    return;
+  }
+  activate[simd::kSigmoid](gates, gates, 2 * n);
+  T* candidate = gates + 2 * n;
+  if (cell == kGru) {
+    const T *reset = gates, *update = gates + n;
+    for (int64_t i = 0; i < n; ++i) candidate[i] += reset[i] * from_state[2 * n + i];
+    activate[simd::kTanh](candidate, candidate, n);
+    for (int64_t i = 0; i < n; ++i)
+      hidden[i] = (hidden[i] - candidate[i]) * update[i] + candidate[i];
+    return;
+  }
+  T *input = gates, *forget = gates + n, *output = gates + 3 * n;
+  activate[simd::kTanh](candidate, candidate, n);
+  activate[simd::kSigmoid](output, output, n);
+  for (int64_t i = 0; i < n; ++i) memory[i] = forget[i] * memory[i] + input[i] * candidate[i];
+  activate[simd::kTanh](memory, hidden, n);
+  for (int64_t i = 0; i < n; ++i) hidden[i] *= output[i];
+}
+
+template <class T>
+Status run_layers(Staging<T>& io, const Network& net, Tensor& out, Tensor& last_hidden,
+                  Tensor* last_memory) {
+  const int64_t steps = net.steps(), batch = net.batch(), units = net.units(), gates = net.gates();
+  const int64_t width = net.width(), joined = net.directions() * width, rows = steps * batch;
+  const T *x = io.read(net.in), *first_hidden = io.read(net.hidden),
+          *first_memory = io.read(net.memory);
+  T* y = io.write(out, Ints{net.in.size(0), net.in.size(1), joined});
+  T* hidden = io.write(last_hidden, net.hidden.shape());
+  T* memory = last_memory ? io.write(*last_memory, net.memory->shape()) : nullptr;
+  T *from_input = io.scratch({rows, gates}), *from_state = io.scratch({batch, gates});
+  T *other = io.scratch({net.layers > 1, rows, joined}), *unprojected = io.scratch({batch, units});
+  const Gemm<T> first(io, rows, gates, net.inputs(0)), later(io, rows, gates, joined);
+  const Gemm<T> recur(io, batch, gates, width), project(io, batch, width, units);
+  if (!io.status().ok() || batch == 0) return io.status();
+  std::copy_n(first_hidden, net.hidden.numel(), hidden);
+  if (memory) std::copy_n(first_memory, net.memory->numel(), memory);
+
+  const auto linear = [](const Gemm<T>& gemm, const T* in, int64_t depth, const T* weight,
+                         const T* bias, T* to, int64_t columns) {
+    gemm.run(1, [&](int64_t) {
+      return GemmOperands<T>{{in, depth, 1}, {weight, 1, depth}, to, columns, false, {}, bias};
+    });
+  };
+  for (int64_t layer = 0, index = 0; layer < net.layers; ++layer) {
+    // Layers alternate between two buffers, so that the last writes the output.
+    T* result = (net.layers - layer) % 2 ? y : other;
+    for (int64_t direction = 0; direction < net.directions(); ++direction) {
+      const auto next = [&](bool present) {
+        return present ? io.read(net.parameters[index++]) : nullptr;
+      };
+      const T *input_weight = next(true), *state_weight = next(true);
+      const T *input_bias = next(net.has_biases), *state_bias = next(net.has_biases);
+      const T* projection = next(net.projects());
+      DEPUTE_TRY(io.status());
+      linear(layer ? later : first, x, net.inputs(layer), input_weight, input_bias, from_input,
+             gates);
+      for (int64_t done = 0; done < steps; ++done) {
+        const int64_t t = direction ? steps - 1 - done : done;
+        const auto row = [&](int64_t item) {
+          return net.batch_first ? item * steps + t : t * batch + item;
+        };
+        linear(recur, hidden, width, state_weight, state_bias, from_state, gates);
+        for (int64_t i = 0; i < batch; ++i) {
+          step(net.cell, units, from_input + row(i) * gates, from_state + i * gates,
+               (projection ? unprojected : hidden) + i * units,
+               memory ? memory + i * units : nullptr);
+        }
+        if (projection) linear(project, unprojected, units, projection, nullptr, hidden, width);
+        for (int64_t i = 0; i < batch; ++i) {
+          std::copy_n(hidden + i * width, width, result + row(i) * joined + direction * width);
+        }
+      }
+      hidden += batch * width;
+      if (memory) memory += batch * units;
+    }
+    x = result;
+  }
+  return {};
+}
+
+Status run(Context& ctx, const Network& net, double dropout, bool train, Tensor& out,
+           Tensor& hidden, Tensor* memory) {
+  if (train && dropout != 0 && net.layers > 1) {
+    return ctx.unsupported("dropout is ", dropout, "; export the model in eval mode");
+  }
+  DEPUTE_TRY(check(ctx, net));
+  return in_floating(ctx, net.in.type(),
+                     [&](auto& io) { return run_layers(io, net, out, hidden, memory); });
+}
+
+Status lstm(Context& ctx, const Tensor& in, List<const Tensor&> state,
+            List<const Tensor&> parameters, bool has_biases, int64_t layers, double dropout,
+            bool train, bool bidirectional, bool batch_first, Tensor& out, Tensor& hidden,
+            Tensor& memory) {
+  DEPUTE_CHECK(ctx, state.size() == 2, "the state has ", state.size(), " tensors, not 2");
+  const Network net{kLstm,      in,     state[0],      &state[1],  parameters,
+                    has_biases, layers, bidirectional, batch_first};
+  return run(ctx, net, dropout, train, out, hidden, &memory);
+}
+
+template <Cell Kind>
+Status rnn(Context& ctx, const Tensor& in, const Tensor& state, List<const Tensor&> parameters,
+           bool has_biases, int64_t layers, double dropout, bool train, bool bidirectional,
+           bool batch_first, Tensor& out, Tensor& hidden) {
+  const Network net{Kind,       in,     state,         nullptr,    parameters,
+                    has_biases, layers, bidirectional, batch_first};
+  return run(ctx, net, dropout, train, out, hidden, nullptr);
+}
+
+// Fast, because their pieces are a copy of the cell for each step.
+constexpr Kernel kKernels[] = {
+    kernel<lstm>("depute::lstm.input_out", kFast),
+    kernel<rnn<kGru>>("depute::gru.input_out", kFast),
+    kernel<rnn<kTanh>>("depute::rnn_tanh.input_out", kFast),
+    kernel<rnn<kRelu>>("depute::rnn_relu.input_out", kFast),
+};
+
+}  // namespace
+
+Span<const Kernel> recurrent_kernels() { return kKernels; }
+
+}  // namespace depute

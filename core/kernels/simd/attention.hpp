@@ -1,0 +1,209 @@
+// Attention by tiles, with a running softmax, so that the matrix of scores never exists.
+//
+// Queries lie along the lanes: a tile of scores is keys * queries', and the result is built as
+// values' * scores. So keys and values are read in place, and softmax never crosses lanes.
+#pragma once
+
+#include "kernels/simd/multiply.hpp"
+#include "kernels/simd/rows.hpp"
+
+namespace depute::simd {
+namespace {
+
+// The keys of a tile that any of its queries sees.
+struct Seen {
+  int64_t begin, end;
+  bool masked;  // the mask changes some of their scores
+};
+
+template <class T>
+Seen find_seen(const Attention<T>& a, int64_t query, int64_t queries, int64_t key, int64_t most) {
+  const int64_t keys = min(min(a.keys, a.visible + query + queries - 1) - key, most);
+  if (keys <= 0 || !(a.keep || a.add)) return {key, key + keys, false};
+  uint8_t open[kAttentionKeys] = {}, changed[kAttentionKeys] = {};
+  for (int64_t i = 0; i < (a.mask_step ? queries : 1); ++i) {
+    const int64_t at = (query + i) * a.mask_step + key;
+    if (const uint8_t* keep = a.keep) {
+      for (int64_t j = 0; j < keys; ++j) open[j] |= keep[at + j], changed[j] |= !keep[at + j];
+    } else {
+      const T* add = a.add + at;
+      for (int64_t j = 0; j < keys; ++j) {
+        open[j] |= add[j] != -kInfinity<T>, changed[j] |= add[j] != 0;
+      }
+    }
+  }
+  int64_t begin = 0, end = keys;
+  while (begin < end && !open[begin]) ++begin;
+  while (begin < end && !open[end - 1]) --end;
+  uint8_t masked = 0;
+  for (int64_t j = begin; j < end; ++j) masked |= changed[j];
+  return {key + begin, key + end, masked != 0};
+}
+
+// One query's mask, as what to add to its scores.
+template <class T>
+const T* mask_row(const Attention<T>& a, int64_t query, Seen seen, T* spare) {
+  const int64_t at = query * a.mask_step + seen.begin;
+  if (a.add) return a.add + at;
+  const uint8_t* keep = a.keep + at;
+  for (int64_t j = 0; j < seen.end - seen.begin; ++j) spare[j] = keep[j] ? 0 : -kInfinity<T>;
+  return spare;
+}
+
+// Fills `scores` with the mask's tile, for the product to be added to.
+template <class T>
+void start_from_mask(const Attention<T>& a, int64_t query, int64_t queries, Seen seen, T* scores,
+                     T* spare) {
+  const T* first = mask_row(a, query, seen, spare);
+  int64_t step = a.mask_step;
+  if (a.keep && step) {
+    step = kAttentionKeys;
+    for (int64_t i = 1; i < queries; ++i) mask_row(a, query + i, seen, spare + i * step);
+  }
+  pack<T>({first, 1, step}, seen.end - seen.begin, queries, {scores, kPanelWidth<T>, 0});
+}
+
+// The running softmax of one panel of queries.
+template <class T>
+struct Running {
+  T *most, *total, *out;
+};
+
+// Turns scores into weights, relative to the largest score so far, and rescales what came before.
+template <class T>
+void weigh(T* scores, int64_t keys, int64_t columns, int64_t value_depth, Running<T> running) {
+  constexpr int64_t width = kPanelWidth<T>;
+  for (int64_t i = 0; i < columns; i += kLanes<T>) {
+    T* column = scores + i;
+    const Vector<T> before = load(running.most + i);
+    Vector<T> most = before, other = before, total = {};
+    for (int64_t j = 0; j < keys; j += 2) {
+      most = max(load(column + j * width), most);
+      other = max(load(column + min(j + 1, keys - 1) * width), other);
+    }
+    store(running.most + i, most = max(most, other));
+    const Vector<T> base = most == -kInfinity<T> ? Vector<T>{} : most;
+    for (int64_t j = 0; j < keys; ++j) {
+      const Vector<T> weight = exp_below_one(load(column + j * width) - base);
+      store(column + j * width, weight);
+      total += weight;
+    }
+    const Vector<T> shrink = exp_below_one(before - base);
+    store(running.total + i, load(running.total + i) * shrink + total);
+    T* out = running.out + i;
+    for (int64_t d = 0; d < value_depth; ++d, out += width) store(out, load(out) * shrink);
+  }
+}
+
+template <class T>
+void fill(T* to, int64_t count, T value) {
+  for (int64_t i = 0; i < count; ++i) to[i] = value;
+}
+
+template <class T>
+void attend_panels(const Attention<T>& a, T* workspace) {
+  constexpr int64_t width = kPanelWidth<T>;
+  static_assert(kAttentionQueries % width == 0);
+  const int64_t padded = (a.queries + width - 1) / width * width;
+  T *scores = workspace, *spare = scores + width * kAttentionKeys;
+  T *most = spare + width * kAttentionKeys, *total = most + padded;
+  T *out = total + padded, *packed = out + padded * a.value_depth;
+  fill(most, padded, -kInfinity<T>);
+  fill<T>(total, padded * (1 + a.value_depth + a.depth), 0);
+  pack<T>({a.query, 1, a.depth}, a.depth, a.queries, {packed, width, width * a.depth});
+  affine<T>(packed, packed, padded * a.depth, {0, a.scale, 0, {}, {}});
+
+  for (int64_t key = 0; key < a.keys; key += kAttentionKeys) {
+    for (int64_t query = 0; query < a.queries; query += width) {
+      const int64_t queries = min(width, a.queries - query);
+      const int64_t columns = (queries + kLanes<T> - 1) / kLanes<T> * kLanes<T>;
+      const Seen seen = find_seen(a, query, queries, key, kAttentionKeys);
+      const int64_t keys = seen.end - seen.begin;
+      if (keys <= 0) continue;
+      if (seen.masked) start_from_mask(a, query, queries, seen, scores, spare);
+      multiply<T>({keys,
+                   columns,
+                   a.depth,
+                   {a.key + seen.begin * a.depth, a.depth, 1},
+                   {packed + query * a.depth, width, 0},
+                   scores,
+                   width,
+                   seen.masked,
+                   {},
+                   {}});
+      for (int64_t j = max(seen.begin, a.visible + query); j < seen.end; ++j) {
+        fill(scores + (j - seen.begin) * width, j + 1 - a.visible - query, -kInfinity<T>);
+      }
+      T* sums = out + query * a.value_depth;
+      weigh<T>(scores, keys, columns, a.value_depth, {most + query, total + query, sums});
+      const Matrix<T> values{a.value + seen.begin * a.value_depth, 1, a.value_depth};
+      multiply<T>(
+          {a.value_depth, columns, keys, values, {scores, width, 0}, sums, width, true, {}, {}});
+    }
+  }
+
+  for (int64_t query = 0; query < a.queries; query += kLanes<T>) {
+    // A query that sees no key gives zeros, as in PyTorch.
+    const Vector<T> sum = load(total + query), scale = sum == 0 ? Vector<T>{} : 1 / sum;
+    const T* sums = out + query / width * width * a.value_depth + query % width;
+    each_vector<T>(
+        a.value_depth, DEPUTE_EACH(d, n) {
+          Vector<T> rows[kLanes<T>];
+          DEPUTE_UNROLL
+          for (int64_t j = 0; j < kLanes<T>; ++j) {
+            rows[j] = load(sums + (d + min(j, n - 1)) * width) * scale;
+          }
+          transpose<T>(rows);
+          for (int64_t i = 0; i < min(kLanes<T>, a.queries - query); ++i) {
+            store(a.out + (query + i) * a.value_depth + d, rows[i], n);
+          }
+        });
+  }
+}
+
+// A lone query, as when decoding, would leave the lanes empty. So here they hold the depth.
+template <class T>
+void attend_alone(const Attention<T>& a, int64_t query, T* workspace) {
+  T *scores = workspace, *spare = scores + kAttentionKeys, *out = a.out + query * a.value_depth;
+  T most = -kInfinity<T>, total = 0;
+  fill<T>(out, a.value_depth, 0);
+  for (int64_t key = 0; key < a.keys; key += kAttentionKeys) {
+    const Seen seen = find_seen(a, query, 1, key, kAttentionKeys);
+    const int64_t keys = seen.end - seen.begin;
+    if (keys <= 0) continue;
+    dots(a.query + query * a.depth, a.key + seen.begin * a.depth, a.depth, a.depth, keys, scores);
+    const T* mask = seen.masked ? mask_row(a, query, seen, spare) : nullptr;
+    affine<T>(scores, scores, keys, {0, a.scale, 0, {}, mask});
+    const T before = most;
+    most = max(largest(scores, keys), most);
+    const T base = most == -kInfinity<T> ? 0 : most;
+    const T shrink = exp_below_one(splat(before - base))[0];
+    total = total * shrink + sum_of_exps(scores, scores, keys, base);
+    affine<T>(out, out, a.value_depth, {0, shrink, 0, {}, {}});
+    const T* values = a.value + seen.begin * a.value_depth;
+    const int64_t whole = a.value_depth / kLanes<T> * kLanes<T>;
+    multiply<T>({1,
+                 whole,
+                 keys,
+                 {scores, 0, 1},
+                 {values, a.value_depth, kPanelWidth<T>},
+                 out,
+                 0,
+                 true,
+                 {},
+                 {}});
+    for (int64_t d = whole; d < a.value_depth; ++d) {
+      for (int64_t j = 0; j < keys; ++j) out[d] += scores[j] * values[j * a.value_depth + d];
+    }
+  }
+  affine<T>(out, out, a.value_depth, {0, total == 0 ? 0 : 1 / total, 0, {}, {}});
+}
+
+template <class T>
+void attend(const Attention<T>& a, T* workspace) {
+  if (a.queries * 4 > kLanes<T>) return attend_panels(a, workspace);
+  for (int64_t query = 0; query < a.queries; ++query) attend_alone(a, query, workspace);
+}
+
+}  // namespace
+}  // namespace depute::simd

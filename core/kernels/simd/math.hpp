@@ -1,0 +1,131 @@
+// Functions of each lane. Those of float are minimax polynomials, right to a few units in the last
+// place; those of double are the C library's.
+#pragma once
+
+#include "kernels/simd/vector.hpp"
+
+namespace depute::simd {
+namespace {
+
+using Floats = Vector<float>;
+using Doubles = Vector<double>;
+using Bits = Vector<uint32_t>;
+
+constexpr uint32_t kSignBit = 0x80000000;
+DEPUTE_INLINE Floats magnitude(Floats x) { return Floats(Bits(x) & ~kSignBit); }
+DEPUTE_INLINE Floats with_sign_of(Floats x, Floats positive) {
+  return Floats(Bits(positive) | (Bits(x) & kSignBit));
+}
+
+// The highest power comes first.
+template <class... C>
+DEPUTE_INLINE Floats polynomial(Floats x, float first, C... rest) {
+  Floats y = splat(first);
+  ((y = y * x + rest), ...);
+  return y;
+}
+
+// Writes exp(x + tail) as the result times 2 to the `power`, which is in two's complement.
+DEPUTE_INLINE Floats exp_parts(Floats x, Bits& power, Floats tail = -Floats{}) {
+  constexpr float kRounder = 0x1.8p23f;  // leaves the nearest integer in the low bits
+  constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
+  const Floats shifted = x * 1.44269504f + kRounder, n = shifted - kRounder;
+  const Floats r = x - n * kLn2High - n * kLn2Low + tail;
+  power = Bits(shifted) - Bits(splat(kRounder));
+  return polynomial(r, 0.0013820099f, 0.00836868f, 0.041668274f, 0.16666521f, 0.49999994f, 1.f,
+                    1.f);
+}
+DEPUTE_INLINE Floats two_to(Bits power) { return Floats((power + 127) << 23); }
+
+// In two steps, so that overflow and subnormal results round as they should.
+DEPUTE_INLINE Floats scale(Floats x, Bits power) {
+  const Bits half = Bits(Vector<int32_t>(power) >> 1);
+  return x * two_to(half) * two_to(power - half);
+}
+
+DEPUTE_INLINE Floats exp(Floats x) {
+  Bits power;
+  const Floats fraction = exp_parts(min(splat(89.f), max(splat(-104.f), x)), power);
+  return scale(fraction, power);
+}
+
+// For x <= 0. What would be subnormal, and slow down all that uses it, becomes 0.
+DEPUTE_INLINE Floats exp_below_one(Floats x) {
+  Bits power;
+  const Floats fraction = exp_parts(x, power);
+  return x < -87.f ? Floats{} : fraction * two_to(power);
+}
+
+DEPUTE_INLINE Floats tanh(Floats x) {
+  const Floats a = magnitude(x), square = a * a, e = exp_below_one(-2.f * a);
+  const Floats series =
+      polynomial(square, -0.005716203f, 0.020649709f, -0.053743172f, 0.13331486f, -0.33333284f);
+  return with_sign_of(x, a < 0.625f ? a * square * series + a : (1.f - e) / (1.f + e));
+}
+
+DEPUTE_INLINE Floats erf(Floats x) {
+  const Floats a = min(splat(4.f), magnitude(x));
+  const Floats series = polynomial(a * a, 7.920368e-05f, -0.00080307614f, 0.005190734f,
+                                   -0.026855126f, 0.11283618f, -0.3761263f, 0.12837917f);
+  const Floats log_erfc =
+      polynomial(a, -2.1688104e-05f, 0.00044135255f, -0.004204642f, 0.025208455f, -0.10841884f,
+                 -0.6332197f, -1.1295785f, 0.00018804023f);
+  return with_sign_of(x, a < 1.f ? a * series + a : 1.f - exp_below_one(log_erfc));
+}
+
+// The normal distribution's integral. It goes by the tail, as 1 + erf cancels below zero.
+DEPUTE_INLINE Floats normal_cdf(Floats x) {
+  const Floats a = min(splat(13.f), magnitude(x)), t = 1.f / (a * 0.25f + 1.f);
+  const Floats ratio =
+      polynomial(t, 0.024648864f, -0.14753582f, 0.28510606f, -0.19301872f, 0.19280505f,
+                 0.036811672f, 0.102731355f, 0.098662846f, 0.09978865f, -0.f);
+  // `high` has few enough bits for its square to be exact.
+  const Floats high = Floats(Bits(a) & 0xfffff000);
+  Bits power;
+  const Floats density = exp_parts(-0.5f * high * high, power, 0.5f * (high - a) * (high + a));
+  const Floats tail = (a < 12.9f ? density * ratio : Floats{}) * two_to(power);
+  return x < 0.f ? tail : 1.f - tail;
+}
+
+template <class V, class Function>
+DEPUTE_INLINE V each_lane(V x, const Function& function) {
+  for (size_t i = 0; i < sizeof(x) / sizeof(x[0]); ++i) x[i] = function(x[i]);
+  return x;
+}
+DEPUTE_INLINE Floats log(Floats x) {
+  return each_lane(x, [](float y) { return __builtin_logf(y); });
+}
+#define DEPUTE_FROM_LIBM(name, expression)                    \
+  DEPUTE_INLINE Doubles name(Doubles v) {                     \
+    return each_lane(v, [](double x) { return expression; }); \
+  }
+DEPUTE_FROM_LIBM(exp, __builtin_exp(x))
+DEPUTE_FROM_LIBM(exp_below_one, __builtin_exp(x))
+DEPUTE_FROM_LIBM(log, __builtin_log(x))
+DEPUTE_FROM_LIBM(tanh, __builtin_tanh(x))
+DEPUTE_FROM_LIBM(erf, __builtin_erf(x))
+DEPUTE_FROM_LIBM(normal_cdf, 0.5 * __builtin_erfc(x * -0.70710678118654752440))
+#undef DEPUTE_FROM_LIBM
+
+template <class V>
+DEPUTE_INLINE V sigmoid(V x) {
+  return 1 / (1 + exp(-x));
+}
+template <class V>
+DEPUTE_INLINE V silu(V x) {
+  return x / (1 + exp(-x));
+}
+template <class V>
+DEPUTE_INLINE V gelu(V x) {
+  return x * normal_cdf(x);
+}
+// (1 + tanh(u)) / 2 is sigmoid(2 * u).
+template <class V>
+DEPUTE_INLINE V gelu_tanh(V x) {
+  using T = decltype(+x[0]);
+  constexpr double kSlope = -2 * 0.79788456080286535588;
+  return x / (1 + exp(x * (x * x * T(kSlope * 0.044715) + T(kSlope))));
+}
+
+}  // namespace
+}  // namespace depute::simd

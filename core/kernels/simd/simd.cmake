@@ -1,0 +1,20 @@
+# routines.cpp is compiled once for each instruction set; dispatch.cpp picks one at run time.
+
+set(simd_dir ${CMAKE_CURRENT_LIST_DIR})
+target_sources(depute_core PRIVATE ${simd_dir}/dispatch.cpp)
+
+# Source flags are per file, so each level gets a file of its own that includes the shared one.
+function(depute_simd_level level)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/generated/routines_${level}.cpp)
+  file(CONFIGURE OUTPUT ${source}
+       CONTENT "#define DEPUTE_LEVEL ${level}\n#include \"kernels/simd/routines.cpp\"\n")
+  set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;${ARGN}")
+  target_sources(depute_core PRIVATE ${source})
+endfunction()
+
+depute_simd_level(baseline -DDEPUTE_ALL_TYPES)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm")
+  depute_simd_level(avx2 -mavx2 -mfma -mtune=haswell)
+  depute_simd_level(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mtune=skylake-avx512)
+  set_source_files_properties(${simd_dir}/dispatch.cpp PROPERTIES COMPILE_DEFINITIONS DEPUTE_X86_LEVELS)
+endif()

@@ -1,0 +1,136 @@
+// A vector of the width that this file is compiled for. Where the processor has none, the compiler
+// makes it of scalars.
+//
+// The code of this folder has internal linkage and calls nothing from the standard library's
+// headers, so that no function built for a wide instruction set can be shared with other code.
+#pragma once
+
+#include <utility>
+
+#include "kernels/simd/routines.hpp"
+
+#define DEPUTE_INLINE inline __attribute__((always_inline))
+#define DEPUTE_UNROLL _Pragma("GCC unroll 16")
+
+// Tests set this, to run the widest code on a narrower processor.
+#ifndef DEPUTE_VECTOR_BYTES
+#if defined(__AVX512F__)
+#define DEPUTE_VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define DEPUTE_VECTOR_BYTES 32
+#else
+#define DEPUTE_VECTOR_BYTES 16
+#endif
+#endif
+
+namespace depute::simd {
+namespace {
+
+#if DEPUTE_VECTOR_BYTES == 64 || defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = 16;
+#endif
+
+template <class T>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(DEPUTE_VECTOR_BYTES)));
+  typedef T Unaligned __attribute__((vector_size(DEPUTE_VECTOR_BYTES), aligned(1)));
+};
+template <class T>
+using Vector = typename VectorOf<T>::Type;
+template <class T>
+constexpr int64_t kLanes = DEPUTE_VECTOR_BYTES / sizeof(T);
+template <class T>
+constexpr T kInfinity = __builtin_inff();
+
+// The second if either is NaN.
+template <class V>
+DEPUTE_INLINE V min(V a, V b) {
+  return a < b ? a : b;
+}
+template <class V>
+DEPUTE_INLINE V max(V a, V b) {
+  return a > b ? a : b;
+}
+
+template <class T>
+DEPUTE_INLINE Vector<T> splat(T x) {
+  return x - Vector<T>{};
+}
+
+template <class T>
+DEPUTE_INLINE Vector<T> load(const T* from) {
+  return *reinterpret_cast<const typename VectorOf<T>::Unaligned*>(from);
+}
+template <class T>
+DEPUTE_INLINE void store(T* to, Vector<T> v) {
+  *reinterpret_cast<typename VectorOf<T>::Unaligned*>(to) = v;
+}
+
+// Copies fewer elements than a vector holds, without the call that a loop would become.
+template <class T>
+DEPUTE_INLINE void copy_few(const T* from, T* to, int64_t count) {
+  DEPUTE_UNROLL
+  for (int64_t run = kLanes<T> / 2; run > 0; run /= 2) {
+    if (!(count & run)) continue;
+    __builtin_memcpy(to, from, run * sizeof(T));
+    from += run, to += run;
+  }
+}
+
+// These touch at most `count` elements.
+template <class T>
+DEPUTE_INLINE Vector<T> load(const T* from, int64_t count, T fill = 0) {
+  if (__builtin_expect(count >= kLanes<T>, true)) return load(from);
+  T lanes[kLanes<T>];
+  store(lanes, splat(fill));
+  copy_few(from, lanes, count);
+  return load(lanes);
+}
+template <class T>
+DEPUTE_INLINE void store(T* to, Vector<T> v, int64_t count) {
+  if (__builtin_expect(count >= kLanes<T>, true)) return store(to, v);
+  T lanes[kLanes<T>];
+  store(lanes, v);
+  copy_few(lanes, to, count);
+}
+
+// Calls body(i, n) for each vector of a row: n is the constant kLanes, but for the last.
+template <class T, class Body>
+DEPUTE_INLINE void each_vector(int64_t count, const Body& body) {
+  int64_t i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) body(i, kLanes<T>);
+  if (i < count) body(i, count - i);
+}
+#define DEPUTE_EACH(i, n) [&](int64_t i, int64_t n) __attribute__((always_inline))
+
+// Swaps the odd runs of `Run` lanes of `a` with the even ones of `b`.
+template <size_t Run, class V, size_t... I>
+DEPUTE_INLINE void exchange(V& a, V& b, std::index_sequence<I...>) {
+  constexpr size_t n = sizeof...(I);
+  const V even = __builtin_shufflevector(a, b, (I & Run ? n + I - Run : I)...);
+  b = __builtin_shufflevector(a, b, (I & Run ? n + I : I + Run)...);
+  a = even;
+}
+
+template <class T, size_t Run = kLanes<T> / 2>
+DEPUTE_INLINE void transpose(Vector<T> (&rows)[kLanes<T>]) {
+  DEPUTE_UNROLL
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (!(i & Run)) exchange<Run>(rows[i], rows[i + Run], std::make_index_sequence<kLanes<T>>());
+  }
+  if constexpr (Run > 1) transpose<T, Run / 2>(rows);
+}
+
+template <class T, bool Largest = false, size_t Run = kLanes<T> / 2>
+DEPUTE_INLINE T reduce(Vector<T> v) {
+  Vector<T> other = v;
+  exchange<Run>(v, other, std::make_index_sequence<kLanes<T>>());
+  v = Largest ? max(v, other) : v + other;
+  if constexpr (Run > 1) return reduce<T, Largest, Run / 2>(v);
+  return v[0];
+}
+
+}  // namespace
+}  // namespace depute::simd

@@ -1,0 +1,92 @@
+// Lets a kernel be written for one compute type T: tensors of other dtypes pass through copies.
+//
+//   return in_floating(ctx, in.type(), [&](auto& io) -> Status {
+//     const auto* x = io.read(in);
+//     auto* y = io.write(out, in.shape());
+//     DEPUTE_TRY(io.status());
+//     ...
+#pragma once
+
+#include "kernels/support/dtype.hpp"
+
+namespace depute {
+
+template <class T>
+constexpr DType kComputeDType = std::is_same_v<T, float>    ? DType::kFloat32
+                                : std::is_same_v<T, double> ? DType::kFloat64
+                                                            : DType::kInt64;
+
+// The first failure is kept, so take all memory and then check `status` once, before using any.
+class AnyStaging {
+ public:
+  AnyStaging(Context& context, DType compute) : ctx(context), compute_(compute) {}
+  Status status() const { return status_; }
+
+  // Room for the product of `sizes`.
+  template <class U>
+  U* scratch_of(std::initializer_list<int64_t> sizes) {
+    return static_cast<U*>(take({sizes.begin(), sizes.size()}, sizeof(U)));
+  }
+  // An output of indices, which must be int64.
+  int64_t* write_indices(Tensor& out, Sizes sizes);
+  // Converts the outputs to their own dtypes.
+  Status finish();
+
+  Context& ctx;
+
+ protected:
+  const void* read_any(const Tensor& in);
+  void* write_any(Tensor& out, Sizes sizes);
+
+ private:
+  void* take(Sizes sizes, size_t item);
+
+  struct Pending {
+    Tensor* out;
+    const void* values;
+    Pending* next;
+  };
+  DType compute_;
+  Status status_;
+  Pending* pending_ = nullptr;
+};
+
+template <class T>
+class Staging : public AnyStaging {
+ public:
+  explicit Staging(Context& context) : AnyStaging(context, kComputeDType<T>) {}
+  const T* read(const Tensor& in) { return static_cast<const T*>(read_any(in)); }
+  const T* read(const Tensor* in) { return in ? read(*in) : nullptr; }
+  T* write(Tensor& out, Sizes sizes) { return static_cast<T*>(write_any(out, sizes)); }
+  T* scratch(std::initializer_list<int64_t> sizes) { return scratch_of<T>(sizes); }
+  int64_t threads() const { return ctx.threads(); }
+};
+
+template <class T, class Body>
+Status staged(Context& ctx, const Body& body) {
+  Staging<T> io(ctx);
+  DEPUTE_TRY(body(io));
+  return io.finish();
+}
+
+// Calls `body` with a Staging of double for float64, and of float for the other floating dtypes.
+template <class Body>
+Status in_floating(Context& ctx, DType dtype, const Body& body) {
+  DEPUTE_CHECK(ctx, is_floating(dtype), "the dtype is ", dtype, "; it must be a real floating one");
+  return dtype == DType::kFloat64 ? staged<double>(ctx, body) : staged<float>(ctx, body);
+}
+
+// Likewise, and of int64_t for integers, whose low bits are what narrower arithmetic would give.
+template <class Body>
+Status in_numeric(Context& ctx, DType dtype, const Body& body) {
+  if (is_floating(dtype) || dtype == DType::kComplex64) return in_floating(ctx, dtype, body);
+  return staged<int64_t>(ctx, body);
+}
+
+inline int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }
+inline int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
+
+// How many items of this cost, in arithmetic operations, are worth waking a thread for.
+inline int64_t grain_for(double cost) { return 1 + static_cast<int64_t>(32768 / (cost + 1)); }
+
+}  // namespace depute

@@ -1,0 +1,68 @@
+// The windows that convolutions and pools slide over their input.
+#pragma once
+
+#include "kernels/support/staging.hpp"
+
+namespace depute {
+
+// Tap t of window w lies at w * stride + t * dilation - padding.
+struct WindowAxis {
+  int64_t size = 1, windows = 1, taps = 1, stride = 1, padding = 0, dilation = 1;
+
+  int64_t span() const { return (taps - 1) * dilation + 1; }
+  int64_t position(int64_t window, int64_t tap) const {
+    return window * stride + tap * dilation - padding;
+  }
+  bool holds(int64_t position) const { return position >= 0 && position < size; }
+};
+
+// A list with one item applies to all dimensions, and an empty one leaves the default.
+struct WindowArguments {
+  Sizes taps, stride, padding, dilation;
+};
+
+// Always three axes: an op with fewer has trivial ones in front.
+struct Windows {
+  size_t dims = 0;
+  WindowAxis z, y, x;
+
+  // The op's own axes, from 0 to `dims`.
+  WindowAxis& operator[](size_t dim) { return dim + 1 == dims ? x : dim + 2 == dims ? y : z; }
+  int64_t size() const { return z.size * y.size * x.size; }
+  int64_t count() const { return z.windows * y.windows * x.windows; }
+  int64_t taps() const { return z.taps * y.taps * x.taps; }
+
+  // Checks the arguments, and bounds them so that no position overflows.
+  Status describe(Context& ctx, size_t spatial_dims, const WindowArguments& arguments);
+  // Counts the windows that fit in the last `dims` of `sizes`.
+  Status slide(Context& ctx, Sizes sizes, bool ceil_mode = false);
+  // `front`, followed by this field of each axis.
+  Ints shape(Ints front, int64_t WindowAxis::* field);
+};
+
+inline int64_t item_or(Sizes list, size_t dim, int64_t otherwise) {
+  return list.empty() ? otherwise : list[list.size() == 1 ? 0 : dim];
+}
+
+// Some consecutive windows. For each tap, this moves values between a plane and a line with one
+// element for each window: a piece of a row of the im2col matrix.
+class WindowRun {
+ public:
+  WindowRun(const Windows& windows, int64_t first, int64_t count);
+
+  // Fills `count` lines, `line_step` apart, from as many planes. Padding reads as zero.
+  template <class T>
+  void gather(int64_t tap, const T* planes, int64_t count, T* lines, int64_t line_step) const;
+  // The reverse, which adds to the planes.
+  template <class T>
+  void scatter(int64_t tap, const T* lines, int64_t line_step, int64_t count, T* planes) const;
+
+ private:
+  template <class Body>
+  void each_piece(int64_t tap, const Body& body) const;
+
+  const Windows& windows_;
+  int64_t first_, count_;
+};
+
+}  // namespace depute

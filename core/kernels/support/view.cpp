@@ -21,18 +21,18 @@ void copy_run(W* to, const W* from, int64_t length, int64_t to_stride, int64_t f
 }
 
 void transpose_4x4(uint32_t* to, int64_t to_stride, const uint32_t* from, int64_t from_stride) {
-  typedef uint32_t Four __attribute__((vector_size(16), aligned(4), may_alias));
-  const auto in = [&](int i) { return reinterpret_cast<const Four*>(from + i * from_stride); };
-  const Four low01 = __builtin_shufflevector(*in(0), *in(1), 0, 4, 1, 5);
-  const Four low23 = __builtin_shufflevector(*in(2), *in(3), 0, 4, 1, 5);
-  const Four high01 = __builtin_shufflevector(*in(0), *in(1), 2, 6, 3, 7);
-  const Four high23 = __builtin_shufflevector(*in(2), *in(3), 2, 6, 3, 7);
-  *reinterpret_cast<Four*>(to) = __builtin_shufflevector(low01, low23, 0, 1, 4, 5);
-  *reinterpret_cast<Four*>(to + to_stride) = __builtin_shufflevector(low01, low23, 2, 3, 6, 7);
-  *reinterpret_cast<Four*>(to + 2 * to_stride) =
-      __builtin_shufflevector(high01, high23, 0, 1, 4, 5);
-  *reinterpret_cast<Four*>(to + 3 * to_stride) =
-      __builtin_shufflevector(high01, high23, 2, 3, 6, 7);
+  typedef uint32_t Four __attribute__((vector_size(16)));
+  Four in[4];
+  for (int i = 0; i < 4; ++i) std::memcpy(&in[i], from + i * from_stride, sizeof(Four));
+  const Four low01 = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5);
+  const Four low23 = __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5);
+  const Four high01 = __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7);
+  const Four high23 = __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7);
+  const Four out[] = {__builtin_shufflevector(low01, low23, 0, 1, 4, 5),
+                      __builtin_shufflevector(low01, low23, 2, 3, 6, 7),
+                      __builtin_shufflevector(high01, high23, 0, 1, 4, 5),
+                      __builtin_shufflevector(high01, high23, 2, 3, 6, 7)};
+  for (int i = 0; i < 4; ++i) std::memcpy(to + i * to_stride, &out[i], sizeof(Four));
 }
 
 template <class W>

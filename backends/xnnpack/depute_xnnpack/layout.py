@@ -1,0 +1,136 @@
+"""Where a tensor's dims lie in memory.
+
+A permute only renames dims. Data moves when a node needs another order, so a tensor stays channels
+last from one convolution to the next, through any nodes that take every order.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from depute.plugins import Unsupported
+from depute_xnnpack import schema
+from depute_xnnpack.emitter import Buffer, Emitter
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor of the graph. Its dims may lie in memory in another order, such as channels last."""
+
+    buffer: Buffer
+    # The tensor's dim for each of the buffer's.
+    order: tuple[int, ...]
+
+    @classmethod
+    def of(cls, buffer: Buffer) -> "Value":
+        return cls(buffer, tuple(range(len(buffer.sizes))))
+
+    @property
+    def rank(self) -> int:
+        return len(self.order)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(self.buffer.sizes[self.order.index(dim)] for dim in range(self.rank))
+
+    def axis(self, dim: int) -> int:
+        """Where a dim of the tensor is in the buffer."""
+        return self.order.index(dim % self.rank)
+
+
+def is_static(sizes: Sequence[Any]) -> bool:
+    return all(isinstance(size, int) for size in sizes)
+
+
+def resized(g: Emitter, buffer: Buffer, sizes: Sequence[Any]) -> Buffer:
+    """The same memory, with other sizes."""
+    if tuple(sizes) == buffer.sizes:
+        return buffer
+    if buffer.data is not None:
+        return g.weights(buffer.data.reshape(tuple(sizes)))
+    varying = [size for size in sizes if not isinstance(size, int)]
+    if len(varying) <= 1:
+        dims = [size if isinstance(size, int) else 0 for size in sizes]
+        return g.emit("Reshape", sizes, num_dims=len(dims), dims=dims, input=buffer)
+    copied = {size: schema.COPY_DIM - axis for axis, size in enumerate(buffer.sizes)}
+    items = [size if isinstance(size, int) else copied.get(size, schema.INFER) for size in sizes]
+    if items.count(schema.INFER) > 1:
+        raise Unsupported(f"the shape {list(sizes)} does not follow from {list(buffer.sizes)}")
+    return g.emit("View", sizes, items=items, input=buffer)
+
+
+def in_order(g: Emitter, x: Value, order: Sequence[int] | None = None) -> Buffer:
+    """A tensor's data with its dims in this order, which by default is row-major."""
+    axes = tuple(x.axis(dim) for dim in (range(x.rank) if order is None else order))
+    if (x.buffer, axes) not in g.transposed:
+        sizes = [x.buffer.sizes[axis] for axis in axes]
+        moved = [axis for axis in axes if x.buffer.sizes[axis] != 1]
+        if moved == sorted(moved) and (list(axes) == sorted(axes) or not _needs_view(g, sizes)):
+            result = resized(g, x.buffer, sizes)
+        elif x.buffer.data is not None:
+            result = g.weights(x.buffer.data.permute(axes))
+        else:
+            result = g.emit("Transpose", sizes, num_dims=x.rank, dims=list(axes), input=x.buffer)
+        g.transposed[x.buffer, axes] = result
+    return g.transposed[x.buffer, axes]
+
+
+def _needs_view(g: Emitter, sizes: Sequence[Any]) -> bool:
+    return g.for_executorch and sum(not isinstance(size, int) for size in sizes) > 1
+
+
+def permuted(x: Value, dims: Sequence[int]) -> Value:
+    return Value(x.buffer, tuple(dims.index(dim) for dim in x.order))
+
+
+def reshaped(g: Emitter, x: Value, shape: Sequence[Any]) -> Value:
+    """Data moves only if more changes than dims of size 1."""
+    old = [dim for dim, size in enumerate(x.shape) if size != 1]
+    new = [dim for dim, size in enumerate(shape) if size != 1]
+    if tuple(shape) == x.shape:
+        return x
+    if [x.shape[dim] for dim in old] != [shape[dim] for dim in new]:
+        return Value.of(resized(g, in_order(g, x), shape))
+    placed = (new[old.index(dim)] for dim in x.order if dim in old)
+    order = tuple(next(placed) if dim in new else dim for dim in range(len(shape)))
+    return Value(resized(g, x.buffer, [shape[dim] for dim in order]), order)
+
+
+def aligned(g: Emitter, values: Sequence[Value]) -> tuple[list[Buffer], tuple[int, ...]]:
+    """Give tensors one rank and one order: that of the one that would cost most to move."""
+    rank = max(x.rank for x in values)
+
+    def cost(x: Value) -> tuple[bool, int, bool]:
+        return x.buffer.data is None, sum(size != 1 for size in x.shape), x != Value.of(x.buffer)
+
+    full = [reshaped(g, x, (1,) * (rank - x.rank) + x.shape) for x in values]
+    order = max(full, key=cost).order
+    return [in_order(g, x, order) for x in full], order
+
+
+CHANNELS_LAST = (0, 2, 3, 1)
+
+
+def as_images(g: Emitter, x: Value, dims: int) -> Buffer:
+    """NHWC data, from a tensor with channels, `dims` spatial dims and perhaps a batch."""
+    batch, height, width, channels = image_sizes(x.shape, dims)
+    return in_order(g, reshaped(g, x, (batch, channels, height, width)), CHANNELS_LAST)
+
+
+def image_sizes(shape: Sequence[Any], dims: int) -> tuple[Any, ...]:
+    """The sizes that `as_images` gives a tensor of this shape."""
+    batch = shape[0] if len(shape) == dims + 2 else 1
+    return (batch, *(1,) * (2 - dims), *shape[-dims:], shape[-dims - 1])
+
+
+def from_images(g: Emitter, images: Buffer) -> Value:
+    """The result of the running rule, from its NHWC data."""
+    return reshaped(g, Value(images, CHANNELS_LAST), result_shape(g))
+
+
+def result_shape(g: Emitter) -> tuple[Any, ...]:
+    """The shape of the running rule's first result."""
+    first = g.result[0] if isinstance(g.result, list) else g.result
+    if first is None:
+        raise Unsupported("only its first result is computed, and that is not used")
+    return tuple(first.shape)

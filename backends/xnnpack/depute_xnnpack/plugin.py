@@ -1,0 +1,28 @@
+"""The entry point."""
+
+import os
+
+import depute_xnnpack
+from depute.plugins import BackendInfo, hookimpl
+
+BACKEND_ID = "XnnpackBackend"
+
+
+def _library() -> str:
+    # An editable install keeps what was built apart from the sources.
+    paths = [os.path.join(folder, "libdepute_xnnpack.so") for folder in depute_xnnpack.__path__]
+    return next(filter(os.path.exists, paths), paths[0])
+
+
+@hookimpl
+def depute_backend() -> BackendInfo:
+    return BackendInfo(
+        name="xnnpack",
+        version="0.1.0",
+        ids=[BACKEND_ID],
+        executorch_ids=[BACKEND_ID],
+        default=True,
+        partitioner="depute_xnnpack.partitioner:XnnpackPartitioner",
+        preprocess="depute_xnnpack.partitioner:XnnpackPreprocess",
+        library=_library(),
+    )

@@ -1,0 +1,110 @@
+"""Ops that only move data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from depute.graph import RESHAPES, permutation
+from depute.partitioners import Operand
+from depute.plugins import Unsupported
+from depute_xnnpack.emitter import Buffer, Emitter
+from depute_xnnpack.layout import Value, aligned, is_static, permuted, reshaped
+from depute_xnnpack.rules.table import as_float32, aten, binary, rules
+
+_END = 2**63 - 1
+_MOST_JOINED = 5
+
+
+@rules.op(*RESHAPES, aten.clone.default, aten.alias.default)
+def reshape(g: Emitter, x: Operand, *_: Any) -> Value:
+    return reshaped(g, x.value, g.result.shape)
+
+
+@rules.op(aten.permute.default, aten.transpose.int, aten.t.default)
+def permute(g: Emitter, x: Operand, *_: Any) -> Value:
+    return permuted(x.value, permutation(g.node))
+
+
+@rules.op(aten.expand.default)
+def expand(g: Emitter, x: Operand, _: Any, *, implicit: bool) -> Value:
+    shape = (1,) * (g.result.rank - x.rank) + x.shape
+    repeats = [
+        1 if old == new else int(new) for old, new in zip(shape, g.result.shape, strict=True)
+    ]
+    value = reshaped(g, x.value, shape)
+    for dim in (dim for dim, count in enumerate(repeats) if count != 1):
+        ones = torch.ones([count if i == dim else 1 for i, count in enumerate(repeats)])
+        value = binary(g, "Multiply", value, ones)
+    return value
+
+
+def _narrowed(g: Emitter, x: Value, dim: int, start: int, end: int, size: Any) -> Value:
+    axis, old = x.axis(dim), x.buffer.sizes
+    if size == old[axis]:
+        return x
+
+    def on_axis(item: Any, others: Sequence[Any]) -> list[Any]:
+        return [*others[:axis], item, *others[axis + 1 :]]
+
+    sizes, zeros = on_axis(size, old), [0] * x.rank
+    if is_static(old):
+        offsets = on_axis(range(old[axis])[start:end].start, zeros)
+        part = g.emit("Slice", sizes, num_dims=x.rank, offsets=offsets, sizes=sizes, input=x.buffer)
+    else:
+        starts, ends = on_axis(start, zeros), on_axis(end, [_END] * x.rank)
+        part = g.emit("Narrow", sizes, starts=starts, ends=ends, input=x.buffer)
+    return Value(part, x.order)
+
+
+@rules.op(aten.slice.Tensor)
+def slice_(g: Emitter, x: Operand, dim: int, start: Any, end: Any) -> Value:
+    start, end = 0 if start is None else int(start), _END if end is None else int(end)
+    return _narrowed(g, x.value, dim, start, end, g.result.shape[dim])
+
+
+@rules.op(aten.select.int)
+def select(g: Emitter, x: Operand, dim: int, index: Any) -> Value:
+    part = _narrowed(g, x.value, dim, int(index), int(index) + 1 or _END, 1)
+    return reshaped(g, part, g.result.shape)
+
+
+def _joined(g: Emitter, parts: Sequence[Buffer], axis: int) -> Buffer:
+    while len(parts) > _MOST_JOINED:
+        starts = range(0, len(parts), _MOST_JOINED)
+        parts = [_joined(g, parts[i : i + _MOST_JOINED], axis) for i in starts]
+    if len(parts) == 1:
+        return parts[0]
+    sizes = list(parts[0].sizes)
+    sizes[axis] = sum(part.sizes[axis] for part in parts)
+    inputs: Any = {f"input{i}": part for i, part in enumerate(parts)}
+    return g.emit(f"Concat{len(parts)}", sizes, axis=axis, **inputs)
+
+
+@rules.op(aten.cat.default)
+def cat(g: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
+    parts, order = aligned(g, [x.value for x in tensors])
+    return Value(_joined(g, parts, order.index(dim % len(order))), order)
+
+
+@rules.op(aten.constant_pad_nd.default)
+def constant_pad(g: Emitter, x: Operand, amounts: Any, fill: Any) -> Value:
+    if any(amount < 0 for amount in amounts):
+        raise Unsupported(f"the padding {amounts} is negative")
+    if not any(amounts):
+        return x.value
+    # PyTorch lists them in pairs, from the last dim.
+    pairs, order = [*amounts, *[0] * 2 * x.rank], x.value.order
+    before, after = ([pairs[2 * (x.rank - 1 - dim) + side] for dim in order] for side in (0, 1))
+    sizes, fill = [g.result.shape[dim] for dim in order], as_float32(fill or 0)
+    buffer = x.value.buffer
+    return Value(
+        g.emit("ConstantPad", sizes, before=before, after=after, scalar=fill, input=buffer), order
+    )
+
+
+@rules.op(aten.pad.default)
+def pad(g: Emitter, x: Operand, amounts: Any, mode: str, fill: Any) -> Value:
+    if mode != "constant":
+        raise Unsupported(f'the mode is "{mode}"; XNNPACK pads only with a constant')
+    return constant_pad(g, x, amounts, fill)

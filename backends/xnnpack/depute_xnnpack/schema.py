@@ -1,0 +1,247 @@
+"""The blob: ExecuTorch's XNNPACK graph, and a few nodes of our own. runtime/parse.cpp reads it.
+
+A blob that uses anything of our own has an identifier that ExecuTorch refuses.
+"""
+
+import functools
+import operator
+import struct
+from dataclasses import dataclass, field
+from typing import Any
+
+from depute.format.flatbuffer import encode, f32, i16, i64, u32, u64
+
+NONE = 0xFFFFFFFF
+FP32, FP16 = 1, 2
+EXTERNAL_INPUT, EXTERNAL_OUTPUT = 1, 2
+TRANSPOSED, ALIGN_CORNERS, KEEP_DIMS = 0x1, 0x8, 0x40
+MAX_RANK = 6
+# In View.sizes: infer this size, or take that of the input's dim `COPY_DIM - size`.
+INFER, COPY_DIM = -1, -2
+
+
+@dataclass(kw_only=True)
+class Tensor:
+    datatype: i16
+    num_dims: u32
+    dims: list[u32]
+    constant_index: u32 = 0
+    external_id: u32 = 0
+    flags: u32 = 0
+    id: u32
+
+
+@dataclass(kw_only=True)
+class QuantizedTensor:
+    """Export writes none yet, but a union needs two members."""
+
+    tensor: Tensor
+
+
+@dataclass(kw_only=True)
+class OneInput:
+    input: u32
+    output: u32
+    flags: u32 = 0
+
+
+@dataclass(kw_only=True)
+class TwoInputs:
+    input: u32
+    other: u32
+    output: u32
+    flags: u32 = 0
+
+
+@dataclass(kw_only=True)
+class WithScalar:
+    scalar: f32
+    input: u32
+    output: u32
+    flags: u32 = 0
+
+
+@dataclass(kw_only=True)
+class Weighted:
+    input: u32
+    filter: u32
+    bias: u32
+    output: u32
+    flags: u32 = 0
+
+
+@dataclass(kw_only=True)
+class Window:
+    top: u32
+    right: u32
+    bottom: u32
+    left: u32
+    kernel_height: u32
+    kernel_width: u32
+    stride_height: u32
+    stride_width: u32
+    dilation_height: u32
+    dilation_width: u32
+
+
+@dataclass(kw_only=True)
+class Conv(Window):
+    group_inputs: u32
+    group_outputs: u32
+    groups: u32
+    adjustment_height: u32
+    adjustment_width: u32
+    input: u32
+    filter: u32
+    bias: u32
+    output: u32
+    flags: u32 = 0
+
+
+@dataclass(kw_only=True)
+class Pool(Window):
+    input: u32
+    output: u32
+    flags: u32 = 0
+
+
+@dataclass(kw_only=True)
+class WithDims:
+    num_dims: u32
+    dims: list[u32]
+    input: u32
+    output: u32
+    flags: u32 = 0
+
+
+@dataclass(kw_only=True)
+class Resize:
+    height: u32
+    width: u32
+    input: u32
+    output: u32
+    flags: u32 = 0
+
+
+@dataclass(kw_only=True)
+class Pad:
+    before: list[u32]
+    after: list[u32]
+    scalar: f32
+    input: u32
+    output: u32
+    flags: u32 = 0
+
+
+@dataclass(kw_only=True)
+class Concat:
+    axis: u32
+    input0: u32
+    input1: u32
+    input2: u32 = 0
+    input3: u32 = 0
+    output: u32
+    flags: u32 = 0
+    input4: u32 = 0
+
+
+@dataclass(kw_only=True)
+class Slice:
+    num_dims: u32
+    offsets: list[u32]
+    sizes: list[u32]
+    input: u32
+    output: u32
+    flags: u32 = 0
+
+
+@dataclass(kw_only=True)
+class WithList:
+    items: list[i64]
+    input: u32
+    output: u32
+    flags: u32 = 0
+
+
+@dataclass(kw_only=True)
+class Narrow:
+    """A slice of each dim, as in Python."""
+
+    starts: list[i64]
+    ends: list[i64]
+    input: u32
+    output: u32
+    flags: u32 = 0
+
+
+# Both are in the order of the tags. Export never writes those that have no table.
+_STANDARD = {
+    "Add": TwoInputs, "FullyConnected": Weighted, "Softmax": OneInput, "Sigmoid": OneInput,
+    "Transpose": WithDims, "Clamp": OneInput, "Conv2d": Conv, "Div": TwoInputs,
+    "ResizeBilinear": Resize, "ConstantPad": Pad, "AvgPool": Pool, "Minimum": TwoInputs,
+    "DepthwiseConv2d": Conv, "MaxPool": Pool, "Multiply": TwoInputs, "Subtract": TwoInputs,
+    "Floor": OneInput, "Convert": OneInput, "GlobalAvgPool": OneInput, "Reshape": WithDims,
+    "ArgMaxPool": object, "Sqrt": OneInput, "Ceil": OneInput, "Hardswish": OneInput,
+    "LeakyRelu": WithScalar, "Maximum": TwoInputs, "Negate": OneInput, "Square": OneInput,
+    "Elu": WithScalar, "Abs": OneInput, "Prelu": TwoInputs, "Concat2": Concat, "Concat3": Concat,
+    "Concat4": Concat, "Slice": Slice, "Attention": object, "BatchMatmul": TwoInputs,
+    "Concat5": Concat, "ConvTranspose2d": Conv, "Rsqrt": OneInput, "Log": OneInput,
+    "Gelu": OneInput, "Tanh": OneInput, "Exp": OneInput, "Sin": OneInput, "Copy": OneInput,
+    "Cos": OneInput,
+}  # fmt: skip
+EXTENSIONS = {
+    "Sum": WithList, "Mean": WithList, "View": WithList, "Narrow": Narrow, "Round": OneInput,
+}  # fmt: skip
+NODES: dict[str, Any] = {
+    name: dataclass(kw_only=True)(type(name, (base,), {}))
+    for name, base in (_STANDARD | EXTENSIONS).items()
+}
+Operation: Any = functools.reduce(operator.or_, NODES.values())
+
+
+@dataclass(kw_only=True)
+class Range:
+    low: f32
+    high: f32
+
+
+@dataclass(kw_only=True)
+class Node:
+    operation: Operation
+    handle: u32 = 0
+    clamp: Range | None = None
+
+
+@dataclass(kw_only=True)
+class Value:
+    tensor: Tensor | QuantizedTensor
+
+
+@dataclass(kw_only=True)
+class Constant:
+    offset: u64 = 0
+    size: u64 = 0
+    key: str | None = None
+
+
+@dataclass(kw_only=True)
+class Graph:
+    version: str = "0"
+    nodes: list[Node]
+    values: list[Value]
+    argument_count: u32
+    input_ids: list[u32]
+    output_ids: list[u32]
+    unused_buffers: bytes | None = None
+    unused_sizes: bytes | None = None
+    # Index 0 stands for no constant.
+    constants: list[Constant] = field(default_factory=list)
+
+
+def serialize(graph: Graph, extended: bool) -> bytes:
+    """A header that locates the graph and the inline constants, of which there are none."""
+    body = encode(graph, b"XND1" if extended else b"XN01")
+    start, size = 32, len(body)
+    end = start + size + -size % 16
+    header = struct.pack("<4x4sHIIIQ", b"XH00", 30, start, size, end, 0)
+    return (header.ljust(start, b"\0") + body).ljust(end, b"\0")

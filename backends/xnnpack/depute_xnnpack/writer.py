@@ -1,0 +1,80 @@
+"""Writes nodes as a blob and its named data."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from depute.graph import upper_bound
+from depute.plugins import Unsupported
+from depute_xnnpack import schema
+from depute_xnnpack.emitter import UNCLAMPED, Buffer, Node
+
+_BLOB_TYPES = {torch.float32: schema.FP32, torch.float16: schema.FP16}
+
+
+def largest(sizes: Sequence[Any]) -> list[int]:
+    bounds = [upper_bound(size) for size in sizes]
+    if any(bound is None or bound >= schema.NONE for bound in bounds):
+        raise Unsupported(f"the shape {list(sizes)} has no upper bound that fits in 32 bits")
+    return [bound or 0 for bound in bounds]
+
+
+class Writer:
+    """Numbers the buffers that nodes use, and names constants by their content."""
+
+    def __init__(self, inputs: Sequence[Buffer | None], outputs: Sequence[Buffer]) -> None:
+        self.named_data: dict[str, Any] = {}
+        self._input_count = len(inputs)
+        self._argument_count = len(inputs) + len(outputs)
+        self._places = {buffer: i for i, buffer in enumerate((*inputs, *outputs))}
+        self._tensors: dict[Buffer, schema.Tensor] = {}
+        self._constants = [schema.Constant()]
+
+    def _id(self, buffer: Buffer) -> int:
+        if buffer not in self._tensors:
+            tensor = self._tensors[buffer] = schema.Tensor(
+                datatype=_BLOB_TYPES[buffer.dtype],
+                num_dims=len(buffer.sizes),
+                dims=largest(buffer.sizes),
+                external_id=self._places.get(buffer, schema.NONE),
+                id=len(self._tensors),
+            )
+            if buffer.data is not None:
+                tensor.constant_index = self._store(buffer.data.to(buffer.dtype))
+            elif buffer in self._places:
+                is_input = tensor.external_id < self._input_count
+                tensor.flags = schema.EXTERNAL_INPUT if is_input else schema.EXTERNAL_OUTPUT
+        return self._tensors[buffer].id
+
+    def _store(self, data: torch.Tensor) -> int:
+        array = data.resolve_neg().contiguous().view(-1).numpy()
+        key = hashlib.sha256(array.data).hexdigest()
+        self.named_data.setdefault(key, array)
+        self._constants.append(schema.Constant(size=array.nbytes, key=key))
+        return len(self._constants) - 1
+
+    def _node(self, handle: int, node: Node) -> schema.Node:
+        fields = {
+            name: self._id(value) if isinstance(value, Buffer) else value
+            for name, value in (node.fields | {"output": node.output}).items()
+        }
+        low, high = node.clamp
+        clamp = None if node.clamp == UNCLAMPED else schema.Range(low=low, high=high)
+        return schema.Node(operation=schema.NODES[node.kind](**fields), handle=handle, clamp=clamp)
+
+    def blob(self, nodes: Sequence[Node]) -> bytes:
+        written = [self._node(handle, node) for handle, node in enumerate(nodes)]
+        tensors = self._tensors.values()
+        graph = schema.Graph(
+            nodes=written,
+            values=[schema.Value(tensor=tensor) for tensor in tensors],
+            argument_count=self._argument_count,
+            input_ids=[t.id for t in tensors if t.flags == schema.EXTERNAL_INPUT],
+            output_ids=[t.id for t in tensors if t.flags == schema.EXTERNAL_OUTPUT],
+            constants=self._constants,
+        )
+        half_weights = any(t.constant_index and t.datatype == schema.FP16 for t in tensors)
+        extended = half_weights or any(node.kind in schema.EXTENSIONS for node in nodes)
+        return schema.serialize(graph, extended)

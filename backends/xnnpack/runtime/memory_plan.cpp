@@ -1,0 +1,91 @@
+#include "memory_plan.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+namespace depute::xnnpack {
+namespace {
+
+constexpr size_t kAlignment = 64;
+
+// Hands out the lowest gap that fits, so that few bytes are touched and they stay in cache.
+class Arena {
+ public:
+  size_t take(size_t bytes) {
+    bytes = (bytes / kAlignment + 1) * kAlignment;
+    size_t at = 0;
+    for (const auto& [start, end] : taken_) {
+      if (start - at >= bytes) break;
+      at = end;
+    }
+    require(at <= SIZE_MAX / 2, "its tensors are too large");
+    taken_[at] = at + bytes;
+    size_ = std::max(size_, at + bytes);
+    return at;
+  }
+  void give_back(size_t offset) { taken_.erase(offset); }
+  size_t size() const { return size_; }
+
+ private:
+  std::map<size_t, size_t> taken_;
+  size_t size_ = 0;
+};
+
+}  // namespace
+
+MemoryPlan plan_memory(const Graph& graph) {
+  const size_t size = graph.values.size();
+  MemoryPlan plan;
+  auto& places = plan.places;
+  places.resize(size);
+  for (ValueId id = 0; id < size; ++id) {
+    const Value& value = graph.values[id];
+    if (value.is_constant() || value.is_input || value.is_output) places[id].host = id;
+  }
+
+  // Aliases are planned as the first value of their family.
+  std::vector<ValueId> root(size);
+  std::iota(root.begin(), root.end(), 0);
+  std::vector<const Node*> last_use(size);
+  for (const Node& node : graph.nodes) {
+    const ValueId from = root[node.inputs[0]], to = node.outputs[0];
+    const bool aliases = node.op == Op::kReshape || node.op == Op::kCopy;
+    if (aliases && (places[to].host == kNone || places[from].host == kNone)) {
+      if (places[to].host != kNone) places[from].host = to;
+      root[to] = from;
+    }
+    for (ValueId id : node.inputs) last_use[root[id]] = &node;
+    for (ValueId id : node.outputs) last_use[root[id]] = &node;
+  }
+
+  Arena arena;
+  for (const Node& node : graph.nodes) {
+    const auto dies_here = [&](ValueId id) {
+      return places[root[id]].host == kNone && last_use[root[id]] == &node;
+    };
+    for (ValueId id : node.outputs) {
+      if (root[id] != id || places[id].host != kNone) continue;
+      const auto reusable = std::find_if(node.inputs.begin(), node.inputs.end(), [&](ValueId in) {
+        return (node.op == Op::kUnary || node.op == Op::kBinary) && dies_here(in) &&
+               graph.values[in].bytes() == graph.values[id].bytes();
+      });
+      if (reusable == node.inputs.end()) {
+        places[id].offset = arena.take(graph.values[id].bytes());
+      } else {
+        places[id].offset = places[root[*reusable]].offset;
+        last_use[root[*reusable]] = nullptr;
+      }
+    }
+    for (const auto* ids : {&node.inputs, &node.outputs}) {
+      for (ValueId id : *ids) {
+        if (dies_here(id)) arena.give_back(places[root[id]].offset);
+      }
+    }
+  }
+  for (ValueId id = 0; id < size; ++id) places[id] = places[root[id]];
+  plan.scratch_bytes = arena.size() ? arena.size() + DEPUTE_OVERREAD : 0;
+  return plan;
+}
+
+}  // namespace depute::xnnpack

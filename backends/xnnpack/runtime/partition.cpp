@@ -1,0 +1,188 @@
+#include "partition.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "tuning.hpp"
+
+namespace depute::xnnpack {
+namespace {
+
+bool holds(const depute_tensor& tensor, const Value& value) {
+  switch (tensor.dtype) {
+    case DEPUTE_FLOAT32:
+      return value.type == xnn_datatype_fp32;
+    case DEPUTE_FLOAT16:
+      return value.type == xnn_datatype_fp16;
+    case DEPUTE_INT8:
+      return value.type == xnn_datatype_qint8;
+    case DEPUTE_UINT8:
+      return value.type == xnn_datatype_quint8;
+    case DEPUTE_INT64:
+      return value.is_output && value.element_size() == 4;
+    default:
+      return false;
+  }
+}
+
+// An argmax gives 32-bit indices, in a tensor that is planned for 64.
+void widen_indices(void* data, size_t size) {
+  for (char* bytes = static_cast<char*>(data); size-- > 0;) {
+    uint32_t narrow;
+    std::memcpy(&narrow, bytes + 4 * size, 4);
+    const int64_t wide = narrow;
+    std::memcpy(bytes + 8 * size, &wide, 8);
+  }
+}
+
+Shape shape_of(const depute_tensor& tensor) { return {tensor.sizes, tensor.sizes + tensor.rank}; }
+
+template <class Action>
+void at_node(const Node& node, Action action) {
+  try {
+    action();
+  } catch (Failure& failure) {
+    failure.message = node.name + (" (node " + text(node.handle) + "): ") + failure.message;
+    throw;
+  }
+}
+
+}  // namespace
+
+Partition::Partition(Session& session, const depute_init_args& args)
+    : session_(session), graph_(parse(session.host, args.blob)) {
+  normalize(graph_);
+  find_arguments(args);
+  for (const Node& node : graph_.nodes) {
+    auto step = make_own_step(session, graph_, node);
+    stages_.push_back({step ? std::move(step) : make_operator(session, graph_, node), {}});
+  }
+  for (const Value& value : graph_.values) data_.push_back(const_cast<void*>(value.data.data));
+
+  for (Argument& input : inputs_) read_input(input, *args.args[input.index]->as.tensor);
+  infer_all_shapes();
+  for (Argument& output : outputs_) {
+    const depute_tensor& planned = *args.args[input_count_ + output.index]->as.tensor;
+    size_output(output, planned);
+    require(count(graph_.values[output.id].shape) <= count(shape_of(planned)), "output ",
+            output.index, " would be ", output.sizes, ", but is planned as ", shape_of(planned));
+  }
+  prepare();
+}
+
+void Partition::find_arguments(const depute_init_args& args) {
+  size_t& outputs = *args.output_count;
+  const size_t written = std::count_if(graph_.values.begin(), graph_.values.end(),
+                                       [](const Value& value) { return value.is_output; });
+  if (outputs == DEPUTE_UNKNOWN_COUNT) outputs = written;
+  require(written > 0 && written == outputs && outputs <= args.arg_count, "it writes ", written,
+          " outputs, but the call has ", std::min(outputs, args.arg_count));
+  input_count_ = args.arg_count - outputs;
+  std::vector<bool> taken(args.arg_count);
+  for (ValueId id = 0; id < graph_.values.size(); ++id) {
+    const Value& value = graph_.values[id];
+    if (!value.is_input && !value.is_output) continue;
+    const size_t at = value.argument;
+    require(at < args.arg_count && value.is_input == (at < input_count_) &&
+                !(value.is_output && taken[at]),
+            "it misplaces argument ", at, " of a call with ", input_count_, " inputs and ", outputs,
+            " outputs");
+    taken[at] = true;
+    require(args.args[at]->kind == DEPUTE_TENSOR && holds(*args.args[at]->as.tensor, value),
+            "argument ", at, " is not a tensor of XNNPACK's type ", int(value.type));
+    (value.is_input ? inputs_ : outputs_)
+        .push_back({id, value.is_input ? at : at - input_count_, value.shape, {}});
+  }
+}
+
+void Partition::read_input(Argument& input, const depute_tensor& tensor) {
+  prepared_ = false;
+  input.sizes.assign(tensor.sizes, tensor.sizes + tensor.rank);
+  Shape shape = shape_of(tensor);
+  if (count(shape) == count(input.declared) && shape.size() != input.declared.size()) {
+    shape = input.declared;
+  }
+  require(shape.size() == input.declared.size(), "input ", input.index, " has the shape ", shape,
+          "; expected one like ", input.declared);
+  graph_.values[input.id].shape = shape;
+}
+
+void Partition::infer_all_shapes() {
+  for (const Node& node : graph_.nodes) at_node(node, [&] { infer_shapes(graph_, node); });
+}
+
+void Partition::size_output(Argument& output, const depute_tensor& tensor) {
+  Shape shape = graph_.values[output.id].shape;
+  const Shape given = shape_of(tensor);
+  if (shape.size() != given.size() && count(shape) == count(given)) shape = given;
+  require(shape.size() == given.size(), "output ", output.index, " would have the shape ", shape,
+          "; expected one like ", given);
+  output.sizes.assign(shape.begin(), shape.end());
+}
+
+void Partition::prepare() {
+  for (size_t i = 0; i < stages_.size(); ++i) {
+    const Node& node = graph_.nodes[i];
+    Stage& stage = stages_[i];
+    stage.empty = count(graph_.output(node).shape) == 0;
+    if (stage.empty) continue;
+    at_node(node, [&] { stage.step->reshape(); });
+    stage.hints = loop_hints(graph_, node);
+  }
+  plan_ = plan_memory(graph_);
+  prepared_ = true;
+}
+
+void Partition::execute(const depute_execute_args& args) {
+  const depute_host* host = session_.host;
+  for (Argument& input : inputs_) {
+    const depute_tensor& tensor = *args.inputs[input.index]->as.tensor;
+    const int64_t *sizes = tensor.sizes, *end = sizes + tensor.rank;
+    if (!prepared_ || !std::equal(sizes, end, input.sizes.begin(), input.sizes.end())) {
+      read_input(input, tensor);
+    }
+    data_[input.id] = tensor.data;
+  }
+  if (!prepared_) infer_all_shapes();
+  for (Argument& output : outputs_) {
+    depute_tensor* tensor = args.outputs[output.index]->as.tensor;
+    if (!prepared_) size_output(output, *tensor);
+    if (!std::equal(output.sizes.begin(), output.sizes.end(), tensor->sizes)) {
+      const depute_status status = host->resize(host, tensor, output.sizes.data(), tensor->rank);
+      if (status != DEPUTE_OK) throw Failure{status, ""};
+    }
+    data_[output.id] = tensor->data;
+  }
+  if (!prepared_) prepare();
+
+  const size_t bytes = plan_.scratch_bytes;
+  char* scratch = bytes ? static_cast<char*>(host->scratch(host, bytes)) : nullptr;
+  if (bytes && !scratch) fail(DEPUTE_OUT_OF_MEMORY, "cannot get ", bytes, " bytes for tensors");
+  for (size_t id = 0; id < data_.size(); ++id) {
+    const MemoryPlan::Place& place = plan_.places[id];
+    data_[id] = place.host == kNone ? scratch + place.offset : data_[place.host];
+  }
+  run_stages();
+  for (const Argument& output : outputs_) {
+    if (args.outputs[output.index]->as.tensor->dtype != DEPUTE_INT64) continue;
+    widen_indices(data_[output.id], count(graph_.values[output.id].shape));
+  }
+}
+
+void Partition::run_stages() {
+  const depute_host* host = session_.host;
+  const bool profiling = host->profiling(host);
+  for (size_t i = 0; i < stages_.size(); ++i) {
+    if (stages_[i].empty) continue;
+    const Node& node = graph_.nodes[i];
+    const uint64_t start = profiling ? host->now_ns(host) : 0;
+    session_.pool.hints = stages_[i].hints;
+    at_node(node, [&] { stages_[i].step->run(data_.data()); });
+    if (profiling) {
+      const depute_event event = {sizeof(event), node.name, node.handle, start, host->now_ns(host)};
+      host->event(host, &event);
+    }
+  }
+}
+
+}  // namespace depute::xnnpack

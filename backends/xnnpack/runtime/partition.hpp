@@ -1,0 +1,51 @@
+// One blob, ready to run.
+#pragma once
+
+#include "memory_plan.hpp"
+#include "step.hpp"
+
+namespace depute::xnnpack {
+
+class Partition {
+ public:
+  Partition(Session& session, const depute_init_args& args);
+  Partition(const Partition&) = delete;
+
+  void execute(const depute_execute_args& args);
+
+ private:
+  struct Argument {
+    ValueId id;
+    // Among the inputs, or among the outputs.
+    size_t index;
+    // The blob's own shape. ExecuTorch writes that of a 0-d tensor as [1].
+    Shape declared;
+    // The sizes that an input came with, or that an output gets.
+    std::vector<int64_t> sizes;
+  };
+  struct Stage {
+    std::unique_ptr<Step> step;
+    LoopHints hints;
+    bool empty = false;
+  };
+
+  void find_arguments(const depute_init_args& args);
+  void read_input(Argument& input, const depute_tensor& tensor);
+  void infer_all_shapes();
+  void size_output(Argument& output, const depute_tensor& tensor);
+  void prepare();
+  void run_stages();
+
+  Session& session_;
+  Graph graph_;
+  std::vector<Argument> inputs_, outputs_;
+  size_t input_count_ = 0;
+  std::vector<Stage> stages_;
+  MemoryPlan plan_;
+  // Whether the stages and the plan fit the sizes in `inputs_`.
+  bool prepared_ = false;
+  // Where each value is in this run.
+  std::vector<void*> data_;
+};
+
+}  // namespace depute::xnnpack

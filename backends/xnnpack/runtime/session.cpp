@@ -1,0 +1,91 @@
+#include "session.hpp"
+
+#include "tuning.hpp"
+
+namespace depute::xnnpack {
+namespace {
+
+template <class... Fields>
+void append(std::string& key, const Fields&... fields) {
+  (key.append(reinterpret_cast<const char*>(&fields), sizeof(fields)), ...);
+}
+
+}  // namespace
+
+void check(xnn_status status, const char* doing) {
+  switch (status) {
+    case xnn_status_success:
+      return;
+    case xnn_status_out_of_memory:
+      fail(DEPUTE_OUT_OF_MEMORY, "XNNPACK has no memory to ", doing);
+    case xnn_status_unsupported_hardware:
+      fail(DEPUTE_UNAVAILABLE, "XNNPACK cannot ", doing, " on this CPU");
+    case xnn_status_invalid_parameter:
+    case xnn_status_unsupported_parameter:
+      fail(DEPUTE_UNSUPPORTED, "XNNPACK refuses to ", doing, " with these parameters");
+    default:
+      fail(DEPUTE_BACKEND_FAILED, "XNNPACK failed to ", doing, ", with status ", int(status));
+  }
+}
+
+void initialize() {
+  check(xnn_initialize(nullptr), "start");
+  [[maybe_unused]] static const bool once = (install_kernels(), true);
+}
+
+PackedWeights::PackedWeights(const depute_host* host) : host_(host) {
+  using Key = const xnn_weights_cache_look_up_key*;
+  provider_.context = this;
+  provider_.look_up = [](void* self, Key) {
+    return static_cast<PackedWeights*>(self)->filled_ ? 0 : SIZE_MAX;
+  };
+  // Some operators do not look first. They pack the same bytes again, in the same place.
+  provider_.reserve_space = [](void* context, size_t size) {
+    auto& self = *static_cast<PackedWeights*>(context);
+    if (!self.data_) {
+      self.data_ = self.host_->allocate(self.host_, size + DEPUTE_OVERREAD);
+      self.size_ = size;
+    }
+    return size == self.size_ ? self.data_ : nullptr;
+  };
+  provider_.look_up_or_insert = [](void* self, Key, void*, size_t) {
+    static_cast<PackedWeights*>(self)->filled_ = true;
+    return size_t{0};
+  };
+  provider_.is_finalized = [](void*) { return true; };
+  provider_.offset_to_addr = [](void* self, size_t) {
+    return static_cast<PackedWeights*>(self)->data_;
+  };
+}
+
+PackedWeights::~PackedWeights() {
+  if (data_) host_->release(host_, data_);
+}
+
+Session::Session(const depute_host* host) : host(host), pool{host, {}} {
+  initialize();
+  check(xnn_create_workspace(&workspace), "create a workspace");
+}
+
+Session::~Session() { xnn_release_workspace(workspace); }
+
+std::shared_ptr<PackedWeights> Session::packed_weights(const Graph& graph, const Node& node) {
+  // XNNPACK's own key is a weak hash, which leaves out much that decides the packing.
+  std::string key;
+  append(key, node.op, node.flags, node.window, node.dynamic_dims);
+  // The clamp picks the kernel, whose layout may differ.
+  append(key, node.low, node.high, graph.output(node).quantization.scale);
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Value& value = graph.input(node, i);
+    const Quantization& q = value.quantization;
+    append(key, value.type, q.scale, q.zero_point);
+    if (i == 0) continue;
+    append(key, value.data.data, value.stored_as_half, q.scales.data, q.block_size);
+    for (size_t size : value.shape) append(key, size);
+  }
+  std::shared_ptr<PackedWeights> found = packed_[key].lock();
+  if (!found) packed_[key] = found = std::make_shared<PackedWeights>(host);
+  return found;
+}
+
+}  // namespace depute::xnnpack

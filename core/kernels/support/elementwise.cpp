@@ -33,18 +33,28 @@ class Reader {
     cursor_.seek(walk_, position);
     buffer_ = buffers;
     spare_ = buffers + block;
-    uniform_ = nullptr;
-    if (product(operand.shape()) == 1) uniform_ = read(block);
+    pattern_ = nullptr;
+    // A few values that repeat are laid out once.
+    period_ = product(operand.shape());
+    const bool repeats = period_ < kLongRun && walk_.rank() == 2 && walk_.inner().strides[0] == 1;
+    if (period_ == 1 || repeats) pattern_ = static_cast<const char*>(read(block));
+    block_ = block;
+    phase_ = 0;
   }
 
   // The length that suits this operand for the next block.
   int64_t limit(int64_t count) const {
+    if (pattern_) return std::min(count, block_ - phase_);
     const bool in_place = walk_.inner().strides[0] == 1 && walk_.inner().size >= kLongRun;
     return in_place ? std::min(count, cursor_.run()) : count;
   }
 
   const void* read(int64_t count) {
-    if (uniform_) return uniform_;
+    if (pattern_ && period_ == 1) return pattern_;
+    if (pattern_) {
+      const int64_t phase = std::exchange(phase_, (phase_ + count) % period_);
+      return pattern_ + phase * element_size(operand_->loop_type);
+    }
     DType type = operand_->type();
     const void* block = with_width(type, [&](auto zero) { return gather<decltype(zero)>(count); });
     for (DType next : {operand_->common_type, operand_->loop_type}) {
@@ -82,7 +92,8 @@ class Reader {
   Walk<1> walk_;
   Walk<1>::Cursor cursor_;
   void *buffer_, *spare_;
-  const void* uniform_;
+  const char* pattern_;
+  int64_t period_, block_, phase_;
 };
 
 int kind_of(DType dtype) {

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kLargestRadix = 23;
 
 // The library's product calls a function to recover infinities.
-Complex128 times(Complex128 a, Complex128 b) {
+inline Complex128 times(Complex128 a, Complex128 b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
 
@@ -50,14 +50,27 @@ void pass(const Complex128* x, Complex128* y, const Complex128* roots, int64_t s
         out[done] = times(a + turned, roots[p]);
         out[2 * done] = times(even - odd, roots[2 * p]);
         out[3 * done] = times(a - turned, roots[3 * p]);
+      } else if constexpr (fixed_radix == 2) {
+        out[0] = in[0] + in[gap];
+        out[done] = times(in[0] - in[gap], roots[p]);
       } else {
-        for (int64_t k = 0; k < radix; ++k) {
-          Complex128 total = in[0];
-          for (int64_t j = 1, turn = 0; j < radix; ++j) {
+        // An odd radix. Opposite inputs share a cosine and a sine, and so do opposite outputs.
+        Complex128 sums[fixed_radix ? fixed_radix : kLargestRadix], total = in[0];
+        for (int64_t j = 1; j <= radix / 2; ++j) {
+          total += sums[j] = in[j * gap] + in[(radix - j) * gap];
+          sums[radix - j] = in[j * gap] - in[(radix - j) * gap];
+        }
+        out[0] = total;
+        for (int64_t k = 1; k <= radix / 2; ++k) {
+          Complex128 even = in[0], odd = 0;
+          for (int64_t j = 1, turn = 0; j <= radix / 2; ++j) {
             turn += turn + k < radix ? k : k - radix;
-            total += k ? times(in[j * gap], roots[turn * gap]) : in[j * gap];
+            even += sums[j] * roots[turn * gap].real();
+            odd += sums[radix - j] * roots[turn * gap].imag();
           }
-          out[k * done] = k ? times(total, roots[k * p]) : total;
+          const Complex128 turned(-odd.imag(), odd.real());
+          out[k * done] = times(even + turned, roots[k * p]);
+          out[(radix - k) * done] = times(even - turned, roots[(radix - k) * p]);
         }
       }
     }
@@ -96,7 +109,11 @@ void Fft::transform(Complex128* data) const {
   Complex128 *x = data, *y = data + size_;
   for (int64_t done = 1; done < size_; std::swap(x, y)) {
     const int64_t radix = radix_of(size_ / done);
-    const auto run = radix == 4 ? pass<4> : radix == 2 ? pass<2> : radix == 5 ? pass<5> : pass<0>;
+    const auto run = radix == 4   ? pass<4>
+                     : radix == 2 ? pass<2>
+                     : radix == 3 ? pass<3>
+                     : radix == 5 ? pass<5>
+                                  : pass<0>;
     run(x, y, roots_, size_, done, radix);
     done *= radix;
   }

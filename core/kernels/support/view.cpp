@@ -92,6 +92,21 @@ void copy_tiled(Context& ctx, W* to, const W* from, const Walk<2>& walk, int par
   });
 }
 
+// Whole runs, in a loop that is cheaper than a cursor's step.
+template <class W>
+void copy_rows(Context& ctx, W* to, const W* from, const Walk<2>& walk) {
+  Walk<2> rows;
+  for (int d = 0; d < walk.rank() - 1; ++d) rows.add(walk.dim(d).size, walk.dim(d).strides);
+  const Dim row = walk.inner();
+  const auto step = rows.inner().strides;
+  rows.parallel_runs(ctx, 2 * grain_for(row.size), [=](Walk<2>::Offsets at, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      copy_run(to + at[kTo] + i * step[kTo], from + at[kFrom] + i * step[kFrom], row.size,
+               row.strides[kTo], row.strides[kFrom]);
+    }
+  });
+}
+
 // The dim to tile with the innermost, or -1 if plain runs will do.
 int tile_partner(const Walk<2>& walk) {
   if (walk.inner().strides[kFrom] > 1) {
@@ -138,6 +153,7 @@ void copy_view(Context& ctx, const View& to, const View& from) {
     W* target = to.first<W>();
     const W* source = from.first<W>();
     if (partner >= 0) return copy_tiled(ctx, target, source, walk, partner);
+    if (walk.rank() > 1 && walk.inner().size < kGrain) return copy_rows(ctx, target, source, walk);
     const auto strides = walk.inner().strides;
     if (walk.rank() == 1 && target == source && strides[kTo] == strides[kFrom]) return;
     walk.parallel_runs(ctx, 2 * kGrain, [&](Walk<2>::Offsets at, int64_t length) {

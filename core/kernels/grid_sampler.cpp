@@ -14,6 +14,7 @@ struct Sampling {
   Interpolation interpolation;
   Padding padding;
   bool align_corners;
+  bool is_volume;  // PyTorch treats coordinates that are NaN differently there
 };
 
 // Moves a position that is outside to the one that stands for it.
@@ -25,7 +26,8 @@ T pad(const Sampling& s, T position, int64_t size) {
     const T phase = std::fmod(std::abs(position - low), period);
     position = std::min(phase, period - phase) + low;
   }
-  return position > 0 ? std::min<T>(position, size - 1) : 0;
+  if (position != position) return s.is_volume ? size - 1 : 0;
+  return std::clamp<T>(position, 0, size - 1);
 }
 
 // The inputs that one point reads along one axis. An index of -1 reads zero.
@@ -83,8 +85,8 @@ Status sample(Staging<T>& io, const Sampling& s, const Tensor& in, const Tensor&
             weights[taps] = along[0].weights[i] * along[1].weights[j] * along[2].weights[k];
             if (w >= 0 && h >= 0 && d >= 0) {
               places[taps++] = (d * in.size(-2) + h) * in.size(-1) + w;
-            } else if (dims == 2) {
-              start += weights[taps] * 0;  // only in two dimensions does PyTorch pass on a NaN
+            } else if (!s.is_volume) {
+              start += weights[taps] * 0;  // passes on a NaN
             }
           }
         }
@@ -113,7 +115,7 @@ Status grid_sampler(Context& ctx, const Tensor& in, const Tensor& grid, int64_t 
                    padding >= kZeros && padding <= kReflection,
                "there is no interpolation mode ", interpolation, " with padding mode ", padding,
                " in ", Dims, " dimensions");
-  const Sampling s{Interpolation(interpolation), Padding(padding), align_corners};
+  const Sampling s{Interpolation(interpolation), Padding(padding), align_corners, Dims == 3};
   return in_floating(ctx, in.type(), [&](auto& io) { return sample(io, s, in, grid, out); });
 }
 

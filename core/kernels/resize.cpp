@@ -43,6 +43,19 @@ int64_t index_of(T position, int64_t most) {
                                           : 0;
 }
 
+// Ties fall as in PyTorch, which has a path of its own for small images.
+template <class T>
+int64_t nearest(const Resize& resize, size_t dim, int64_t from, T scale, int64_t i) {
+  const int64_t to = resize.sizes[dim];
+  const bool exact = resize.filter == kNearestExact;
+  if (resize.dims != 2 || resize.sizes[0] + resize.sizes[1] > 128) {
+    return index_of<float>(exact ? std::fma(scale, i + T(0.5), T(-0.5)) + 0.5 : scale * i,
+                           from - 1);
+  }
+  if (!exact && (to == from || to == 2 * from)) return i / (to / from);
+  return index_of<float>(static_cast<float>(scale) * (exact ? i + 0.5 : i), from - 1);
+}
+
 // Positions are computed in T and in PyTorch's order, because their rounding picks the inputs.
 template <class T>
 Taps<T> find_taps(AnyStaging& io, const Resize& resize, size_t dim, int64_t from) {
@@ -58,17 +71,12 @@ Taps<T> find_taps(AnyStaging& io, const Resize& resize, size_t dim, int64_t from
                                               : 1;
   const Taps<T> result{taps, io.scratch_of<int64_t>({to}), io.scratch_of<int64_t>({to}),
                        io.scratch_of<T>({to, taps})};
-  // PyTorch takes a path of its own for small images, which passes over the factor in these cases.
-  const bool whole_ratio = filter == kNearest && resize.dims == 2 &&
-                           resize.sizes[0] + resize.sizes[1] <= 128 &&
-                           (to == from || to == 2 * from);
   for (int64_t i = 0; io.status().ok() && i < to; ++i) {
     T* weights = result.weights + i * taps;
     int64_t &first = result.firsts[i], &count = result.counts[i] = taps;
     const T center = scale * (i + T(0.5));
     if (filter == kNearest || filter == kNearestExact) {
-      first = whole_ratio ? i / (to / from)
-                          : index_of(filter == kNearest ? scale * i : center, from - 1);
+      first = nearest(resize, dim, from, scale, i);
       weights[0] = 1;
     } else if (is_antialiased(filter)) {
       first = index_of(center - support + 0.5, from);
@@ -80,7 +88,7 @@ Taps<T> find_taps(AnyStaging& io, const Resize& resize, size_t dim, int64_t from
       for (int64_t t = 0; total != 0 && t < count; ++t) weights[t] /= total;
     } else {
       T position = resize.align_corners ? scale * i : center - T(0.5);
-      if (filter == kLinear) position = to == from ? i : std::max<T>(position, 0);
+      if (filter == kLinear) position = std::max<T>(position, 0);
       first = position < 0 ? -1 : index_of(position, from - 1);
       const T fraction = std::clamp<T>(position - first, 0, 1);
       if (filter == kLinear) {
@@ -156,7 +164,9 @@ Status resize_axes(Staging<T>& io, const Resize& resize, const Tensor& in, Tenso
   for (size_t dim = resize.dims; dim-- > 0; inner *= resize.sizes[dim]) {
     const int64_t outer = product(in.shape().first(2 + dim));
     const int64_t from = in.size(2 + dim), to = resize.sizes[dim];
-    if (from == to && (bytes || is_antialiased(resize.filter))) continue;
+    // Otherwise a scale factor near 1 moves the samples even where it keeps their number.
+    if (from == to && (bytes || resize.filter == kLinear || is_antialiased(resize.filter)))
+      continue;
     const Taps<T> taps = find_taps<T>(io, resize, dim, from);
     T* y = dim == 0 ? result : io.scratch({outer, to, inner});
     DEPUTE_TRY(io.status());

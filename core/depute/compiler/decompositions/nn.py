@@ -1,1 +1,233 @@
-"""Decompositions of the layers of neural networks."""
+"""Decompositions of the layers of neural networks.
+
+Most of these ops have a kernel. They are decomposed for a backend that wants their pieces, or for
+the stock ExecuTorch runtime. None of these functions branches on a symbolic size.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from depute.compiler.decompositions import recurrent  # noqa: F401
+from depute.compiler.decompositions.table import decomposes, distrust
+
+aten = torch.ops.aten
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+# Products
+
+
+@decomposes(aten.matmul.default)
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    if b.ndim == 1:
+        return torch.matmul(a, b.unsqueeze(1)).squeeze(-1)
+    if a.ndim == 1:
+        return torch.matmul(a.unsqueeze(0), b).squeeze(-2)
+    if b.ndim == 2:
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return torch.mm(rows, b).view(*a.shape[:-1], b.shape[-1])
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (x.expand(*batch, -1, -1).reshape(math.prod(batch), *x.shape[-2:]) for x in (a, b))
+    return torch.bmm(a, b).view(*batch, a.shape[1], b.shape[2])
+
+
+def _complex_product(op: Any, a: Tensor, b: Tensor) -> Any:
+    if not a.is_complex():
+        return NotImplemented
+    (ar, ai), (br, bi) = (torch.view_as_real(x).unbind(-1) for x in (a, b))
+    return torch.view_as_complex(
+        torch.stack([op(ar, br) - op(ai, bi), op(ar, bi) + op(ai, br)], -1)
+    )
+
+
+for _op in (aten.mm.default, aten.bmm.default):
+    decomposes(_op)(functools.partial(_complex_product, _op))
+
+
+@decomposes(aten.addbmm.default)
+def addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return torch.addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+@decomposes(aten._int_mm.default)
+def int_mm(a: Tensor, b: Tensor) -> Tensor:
+    return torch.mm(a.int(), b.int())
+
+
+@decomposes(aten.bilinear.default)
+def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    outer = (a.unsqueeze(-1) * b.unsqueeze(-2)).flatten(-2)
+    return aten.linear(outer, weight.flatten(1), bias)
+
+
+@decomposes(aten._convolution.default)
+def convolution(*arguments: Any) -> Tensor:
+    return aten.convolution(*arguments[:9])  # the rest are hints for cuDNN
+
+
+@decomposes(aten.conv_tbc.default)
+def conv_tbc(x: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
+    y = torch.conv1d(x.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad)
+    return y.permute(2, 0, 1)
+
+
+# Norms
+
+
+@decomposes(aten.batch_norm.default)
+def batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Any:
+    if mean is None:
+        return aten._native_batch_norm_legit.no_stats(x, weight, bias, True, momentum, eps)[0]
+    if training:
+        return NotImplemented
+    op = aten._native_batch_norm_legit_no_training
+    return op(x, weight, bias, mean, variance, momentum, eps)[0]
+
+
+@decomposes(aten.group_norm.default)
+def group_norm(
+    x: Tensor,
+    groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Tensor:
+    batch, channels, *rest = x.shape
+    x = x.contiguous()
+    return aten.native_group_norm(x, weight, bias, batch, channels, math.prod(rest), groups, eps)[0]
+
+
+@decomposes(aten.instance_norm.default)
+def instance_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Any:
+    if not use_input_stats:
+        return torch.batch_norm(x, weight, bias, mean, variance, False, momentum, eps, False)
+    if mean is not None or not isinstance(x.shape[1], int):
+        return NotImplemented
+    return torch.group_norm(x, x.shape[1], weight, bias, eps)
+
+
+@decomposes(aten.rms_norm.default)
+def rms_norm(
+    x: Tensor, shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    wide = _widened(x)
+    eps = torch.finfo(wide.dtype).eps if eps is None else eps
+    y = wide * torch.rsqrt((wide * wide).mean(tuple(range(-len(shape), 0)), keepdim=True) + eps)
+    return (y if weight is None else y * weight).to(x.dtype)
+
+
+# Attention and activations
+
+
+@decomposes(aten.scaled_dot_product_attention.default)
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    q, k, v = (_widened(x) for x in (query, key, value))
+    if enable_gqa:
+        k, v = (_repeat_heads(x, q.shape[-3]) for x in (k, v))
+    scale = torch.sym_max(q.shape[-1], 1) ** -0.5 if scale is None else scale
+    scores = (q * scale) @ k.transpose(-1, -2)
+    if is_causal:
+        ahead = torch.arange(k.shape[-2]) > torch.arange(q.shape[-2]).unsqueeze(1)
+        scores = scores.masked_fill(ahead, -math.inf)
+    if attn_mask is None:
+        weights = scores.softmax(-1)
+    else:
+        if attn_mask.dtype == torch.bool:
+            attn_mask = torch.where(attn_mask, 0.0, -math.inf)
+        # A query that sees no key gives zeros, not NaNs.
+        sees = (attn_mask != -math.inf).any(-1, keepdim=True)
+        if is_causal:
+            sees = ((attn_mask != -math.inf) & ~ahead).any(-1, keepdim=True)
+        weights = torch.where(sees, (scores + attn_mask.to(scores.dtype)).softmax(-1), 0.0)
+    if dropout_p:
+        weights = torch.dropout(weights, dropout_p, True)
+    return (weights @ v).to(query.dtype)
+
+
+def _repeat_heads(x: Tensor, heads: int) -> Tensor:
+    if statically_known_true(x.shape[-3] == heads):
+        return x
+    *batch, own, length, depth = x.shape
+    return x.unsqueeze(-3).expand(*batch, own, heads // own, length, depth).flatten(-4, -3)
+
+
+@decomposes(aten.silu.default)
+def silu(x: Tensor) -> Tensor:
+    return x * torch.sigmoid(x)
+
+
+@decomposes(aten.exp.default)
+def complex_exp(z: Tensor) -> Any:
+    if not z.is_complex():
+        return NotImplemented
+    real, imaginary = torch.view_as_real(z).unbind(-1)
+    size = real.exp()
+    sine = torch.where(imaginary == 0, imaginary, size * imaginary.sin())
+    return torch.view_as_complex(torch.stack([size * imaginary.cos(), sine], -1))
+
+
+# PyTorch's decompositions of these lead only to the same op under another name.
+distrust(aten.exp.default, aten.tanh.default, aten.erf.default)
+
+
+# Resizing. The stock runtime and most backends know only the `vec` forms in two dimensions.
+
+
+def _in_two_dimensions(op: Any, x: Tensor, size: Any, *rest: Any) -> Tensor:
+    *flags, factors = rest
+    return op(x.unsqueeze(2), size and [1, *size], *flags, factors and [1.0, *factors]).squeeze(2)
+
+
+def _by_size(op: Any, x: Tensor, size: Any, *rest: Any) -> Any:
+    *flags, height_factor, width_factor = rest
+    if height_factor is None and width_factor is None:
+        return op(x, size, *flags, None)
+    return NotImplemented
+
+
+for _line, _plane in (
+    (aten.upsample_nearest1d, aten.upsample_nearest2d),
+    (aten.upsample_linear1d, aten.upsample_bilinear2d),
+):
+    decomposes(_line.vec)(functools.partial(_in_two_dimensions, _plane.vec))
+    decomposes(_plane.default)(functools.partial(_by_size, _plane.vec))

@@ -11,4 +11,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
+if(SKBUILD)
+  # In a wheel, the headers and the library live inside the Python package.
+  set(DEPUTE_PREFIX depute/)
+  if(NOT EXISTS ${PROJECT_SOURCE_DIR}/core/depute/plugins/__init__.py)
+    message(FATAL_ERROR "core/depute/plugins is not a symbolic link to plugins/. "
+                        "Clone again with `git clone -c core.symlinks=true`.")
+  endif()
+endif()
+
 add_subdirectory(core)

@@ -33,3 +33,34 @@ add_library(depute_static STATIC $<TARGET_OBJECTS:depute_core> $<TARGET_OBJECTS:
 add_library(depute SHARED $<TARGET_OBJECTS:depute_core> $<TARGET_OBJECTS:depute_host>)
 target_link_libraries(depute_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(depute PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# Hidden visibility alone would still export the standard library's templates.
+if(NOT APPLE)
+  set(unused_sections -Wl,--gc-sections)
+  target_link_options(depute PRIVATE ${unused_sections}
+                      -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/runtime/host/exports.map)
+endif()
+target_include_directories(depute INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                                            $<INSTALL_INTERFACE:${DEPUTE_PREFIX}include>)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS runtime/cli/*.cpp)
+add_executable(depute-run ${cli_sources})
+depute_target(depute-run)
+target_link_libraries(depute-run PRIVATE depute_static ${unused_sections})
+
+install(TARGETS depute EXPORT depute LIBRARY DESTINATION ${DEPUTE_PREFIX}lib)
+install(DIRECTORY include/ DESTINATION ${DEPUTE_PREFIX}include)
+install(EXPORT depute NAMESPACE depute:: FILE depute-config.cmake
+        DESTINATION ${DEPUTE_PREFIX}lib/cmake/depute)
+
+if(SKBUILD)
+  set(PYBIND11_FINDPYTHON ON)
+  find_package(pybind11 CONFIG REQUIRED)
+  file(GLOB python_sources CONFIGURE_DEPENDS runtime/python/*.cpp)
+  pybind11_add_module(_native NO_EXTRAS ${python_sources})
+  depute_target(_native)
+  target_link_libraries(_native PRIVATE depute_static ${unused_sections})
+  install(TARGETS _native DESTINATION depute)
+  install(TARGETS depute-run DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS depute-run)
+endif()

@@ -7,8 +7,8 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from depute.graph import operators
-from depute.partitioners.selection import Selection
 from depute.partitioners.rules import RuleTable
+from depute.partitioners.selection import Selection
 from depute.plugins import (
     CompileSpec,
     Declined,

@@ -35,7 +35,9 @@ def _op_name(op: Any) -> str:
         if isinstance(found, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
             return str(found)
     close = difflib.get_close_matches(name.removeprefix("aten.").lower(), dir(torch.ops.aten), 1)
-    hint = f'Did you mean "{close[0]}"?' if close else 'Give one such as "aten.add.Tensor" or "add".'
+    hint = (
+        f'Did you mean "{close[0]}"?' if close else 'Give one such as "aten.add.Tensor" or "add".'
+    )
     raise ExportError(f"there is no op named {op!r}. {hint}")
 
 

@@ -28,7 +28,9 @@ def _describe(entry: metadata.EntryPoint) -> BackendInfo:
     manager.check_pending()
     results = manager.hook.depute_backend()
     if len(results) != 1 or not isinstance(results[0], BackendInfo):
-        raise TypeError("it needs a function depute_backend, marked @hookimpl, giving a BackendInfo")
+        raise TypeError(
+            "it needs a function depute_backend, marked @hookimpl, giving a BackendInfo"
+        )
     return results[0]
 
 

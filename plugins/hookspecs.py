@@ -30,6 +30,8 @@ class BackendInfo:
     level: Literal["native", "emulated", "stand-in"] = "native"
     # Too slow here for the accuracy check, which then lists it as unchecked.
     slow: bool = False
+    # The error, over the largest output, that the accuracy check allows it in fp32.
+    tolerance: float = 1e-4
     # Used when the user names no partitioner.
     default: bool = False
     # Returns why it cannot run on this machine, or None. Export still works.

@@ -15,11 +15,12 @@ from depute.graph.nodes import (
     operators,
     remove_unused,
     replace,
+    set_arguments,
     source_of,
     state_of,
 )
 from depute.graph.sizes import SymbolicSize, shape_of, upper_bound
-from depute.graph.views import RESHAPES, only_reshapes
+from depute.graph.views import RESHAPES, only_reshapes, permutation
 
 __all__ = [
     "RESHAPES",
@@ -33,8 +34,10 @@ __all__ = [
     "only_reshapes",
     "op_name",
     "operators",
+    "permutation",
     "remove_unused",
     "replace",
+    "set_arguments",
     "shape_of",
     "source_of",
     "state_of",

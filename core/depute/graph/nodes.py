@@ -1,7 +1,8 @@
 """Reading and editing nodes.
 
 Besides "val", the core keeps these in `node.meta`: "constant" and "state" on the nodes that stand
-for weights and mutable buffers, "writes" on the output node, and the keys of PROVENANCE.
+for weights and mutable buffers, "body" on those that stand for a branch's or a loop's graph,
+"writes" and "is_body" on the output node, and the keys of PROVENANCE.
 """
 
 import functools
@@ -17,8 +18,9 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate, map_arg
 
-# What a new node inherits from the one that it replaces. "origin" is the op that the user wrote.
-PROVENANCE = ("stack_trace", "nn_module_stack", "debug_handle", "origin")
+# What a new node inherits from the one that it replaces. "origin" is the op that the user wrote, and
+# "declined" the reasons that backends have given.
+PROVENANCE = ("stack_trace", "nn_module_stack", "debug_handle", "origin", "declined")
 NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -28,6 +30,8 @@ class State:
 
     name: str
     initial: torch.Tensor
+    # Which of the model's tensors it is.
+    identity: Any = None
 
 
 def constant_of(argument: object) -> torch.Tensor | None:
@@ -138,6 +142,16 @@ def arguments(node: Node) -> dict[str, Any]:
     }
 
 
+def set_arguments(node: Node, **changed: Any) -> None:
+    """Change some of an operator's arguments, by name."""
+    node.args, node.kwargs = split_arguments(node.target, arguments(node) | changed)
+
+
+def split_arguments(op: Any, named: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    args = tuple(named[p.name] for p in parameters(op) if not p.keyword_only)
+    return args, {p.name: named[p.name] for p in parameters(op) if p.keyword_only}
+
+
 def values_of(arguments: Any) -> Any:
     """The same nesting, with each node replaced by its fake value."""
     return map_arg(arguments, lambda node: node.meta["val"])
@@ -196,20 +210,17 @@ def call(before: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Nod
 
 def add_constant(graph: Graph, tensor: torch.Tensor, name: str = "constant") -> Node:
     """Add a node that stands for a tensor."""
-    module = graph.owning_module
     value = fake_tensor(fake_mode_of(graph), tensor.shape, tensor.dtype)
     name = "c_" + re.sub(r"\W", "_", name)
-    if module is not None and module.meta.get("is_body"):
+    if graph.output_node().meta.get("is_body"):
         # The inputs of a branch or a loop are fixed by its caller.
         inputs = placeholders(graph)
         with graph.inserting_after(inputs[-1]) if inputs else graph.inserting_before(None):
             node = graph.create_node("get_attr", name, name=name)
-        node.target = node.name
-        module.register_buffer(node.name, tensor)
     else:
         with graph.inserting_before(None):
             node = graph.placeholder(name)
-        node.target = node.name
+    node.target = node.name
     node.meta.update(val=value, constant=tensor)
     return node
 
@@ -249,7 +260,7 @@ def bodies_of(node: Node) -> list[Graph]:
     """The graphs that a control-flow node runs."""
     if not isinstance(node.target, torch._ops.HigherOrderOperator):
         return []
-    return [used.meta["body"].graph for used in node.all_input_nodes if "body" in used.meta]
+    return [used.meta["body"] for used in node.all_input_nodes if "body" in used.meta]
 
 
 def all_graphs(graph: Graph) -> Iterator[Graph]:
@@ -257,7 +268,7 @@ def all_graphs(graph: Graph) -> Iterator[Graph]:
     yield graph
     for node in graph.find_nodes(op="get_attr"):
         if "body" in node.meta:
-            yield from all_graphs(node.meta["body"].graph)
+            yield from all_graphs(node.meta["body"])
 
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in [^\n]*(?:\n {4}([^\n]*))?')

@@ -1,0 +1,70 @@
+"""Export a PyTorch model once, hand each part to a backend, and run it without PyTorch."""
+
+from typing import TYPE_CHECKING
+
+from depute._lazy import lazy_exports
+from depute.errors import (
+    AccuracyError,
+    BackendError,
+    Error,
+    ExportError,
+    InputError,
+    LoadError,
+)
+
+if TYPE_CHECKING:
+    from depute.compiler.api import export
+    from depute.compiler.staged import (
+        EdgeCompileConfig,
+        EdgeProgramManager,
+        ExecutorchBackendConfig,
+        to_edge,
+        to_edge_transform_and_lower,
+    )
+    from depute.program import Program, combine
+    from depute.report import Report
+    from depute.runtime.kernels import load_kernels, register_kernel
+    from depute.runtime.module import Module, load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AccuracyError",
+    "BackendError",
+    "EdgeCompileConfig",
+    "EdgeProgramManager",
+    "Error",
+    "ExecutorchBackendConfig",
+    "ExportError",
+    "InputError",
+    "LoadError",
+    "Module",
+    "Program",
+    "Report",
+    "combine",
+    "export",
+    "load",
+    "load_kernels",
+    "register_kernel",
+    "to_edge",
+    "to_edge_transform_and_lower",
+]
+
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "EdgeCompileConfig": ".compiler.staged",
+        "EdgeProgramManager": ".compiler.staged",
+        "ExecutorchBackendConfig": ".compiler.staged",
+        "Module": ".runtime.module",
+        "Program": ".program",
+        "Report": ".report",
+        "combine": ".program",
+        "export": ".compiler.api",
+        "load": ".runtime.module",
+        "load_kernels": ".runtime.kernels",
+        "register_kernel": ".runtime.kernels",
+        "to_edge": ".compiler.staged",
+        "to_edge_transform_and_lower": ".compiler.staged",
+    },
+)

@@ -1,0 +1,210 @@
+"""From the user's models to functional graphs whose weights and state are marked."""
+
+import itertools
+import traceback
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch._export.utils import _is_cia_op
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx import Graph, GraphModule, Node
+
+from depute.compiler.method import Method, OwnProgram
+from depute.compiler.normalize import normalize
+from depute.errors import ExportError
+from depute.graph.nodes import State, add_constant, all_graphs, placeholders, replace
+
+_WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+
+
+def trace(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
+    try:
+        return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+    except Exception as error:
+        raise ExportError(
+            f"torch.export cannot capture {type(model).__name__}: {type(error).__name__}: {error}"
+            f"{_raised_at(error)}"
+        ) from error
+
+
+def _raised_at(error: Exception) -> str:
+    ours = (*torch.__path__, __file__)
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
+    ]
+    return f"\n  at {frames[-1].filename}:{frames[-1].lineno}: {frames[-1].line}" if frames else ""
+
+
+def weights_of(program: ExportedProgram) -> dict[str, Any]:
+    return {**program.constants, **program.state_dict}
+
+
+def _is_functional(node: Node) -> bool:
+    op = node.target
+    if not isinstance(op, torch._ops.OpOverload):
+        return not isinstance(op, torch._ops.HigherOrderOperator) and node.op != "get_attr"
+    if op._schema.is_mutable or torch.Tag.maybe_aliasing_or_mutating in op.tags:
+        return False
+    return op.namespace == "aten" and not (op.is_view and _is_cia_op(op))
+
+
+def functionalize(program: ExportedProgram) -> ExportedProgram:
+    """Re-tracing is most of an export's time, so a graph that needs none is left as it is."""
+    if isinstance(program, OwnProgram):
+        return program
+    plain = (torch.Tensor, torch.nn.Parameter)
+    if all(type(weight) in plain for weight in weights_of(program).values()) and all(
+        map(_is_functional, program.graph.nodes)
+    ):
+        return program
+    try:
+        with warnings.catch_warnings():
+            # PyTorch trips its own deprecation when it copies the program's nesting.
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+            return program.run_decompositions({})
+    except Exception as error:
+        raise ExportError(
+            f"PyTorch cannot make the graph functional: {type(error).__name__}: {error}"
+        ) from error
+
+
+def identity(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """Equal for tensors that are the same memory, which is how eager methods share a buffer."""
+    place = tensor.untyped_storage()._cdata
+    return place, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.dtype
+
+
+def _find_state(programs: Mapping[str, ExportedProgram]) -> dict[tuple[Any, ...], State]:
+    """The buffers that any method writes."""
+    states: dict[tuple[Any, ...], State] = {}
+    for method, program in programs.items():
+        weights = weights_of(program)
+        for spec in program.graph_signature.output_specs:
+            if spec.kind in _STATE_WRITES and identity(weights[spec.target or ""]) not in states:
+                tensor, name = weights[spec.target or ""], str(spec.target)
+                if any(state.name == name for state in states.values()):
+                    name = f"{method}.{name}"
+                states[identity(tensor)] = State(name, tensor.detach().clone(), identity(tensor))
+    return states
+
+
+def import_programs(programs: Mapping[str, ExportedProgram]) -> dict[str, Method]:
+    functional = {name: functionalize(program) for name, program in programs.items()}
+    states = _find_state(functional)
+    handles = itertools.count(1)
+    methods = {}
+    for name, program in functional.items():
+        graph = import_graph(program.graph_module)
+        _mark_inputs(graph, program, states)
+        _mark_outputs(graph, program)
+        for inner in all_graphs(graph):
+            for node in inner.nodes:
+                if node.op == "call_function":
+                    node.meta.update(debug_handle=next(handles), origin=node.target)
+        normalize(graph)
+        methods[name] = Method(
+            graph,
+            program.call_spec.in_spec,
+            program.call_spec.out_spec,
+            _argument_names(programs[name]),
+            dict(program.range_constraints),
+            list(getattr(programs[name], "_guards_code", ())),
+        )
+    return methods
+
+
+def import_graph(module: GraphModule, is_body: bool = False) -> Graph:
+    """A copy that needs no module: what it read from one is in its nodes."""
+    graph = Graph()
+    copies: dict[Node, Node] = {}
+    for node in module.graph.nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    output = graph.output_node()
+    output.args = (tuple(torch.utils._pytree.tree_leaves(output.args[0])),)
+    output.meta["is_body"] = is_body
+    for node in placeholders(graph):
+        node.target, node.args = node.name, ()
+    for node in graph.find_nodes(op="get_attr"):
+        value = torch.fx.graph_module._get_attr(module, node.target)
+        if isinstance(value, torch.Tensor):
+            replace(node, add_constant(graph, value.detach(), node.name))
+        elif isinstance(value, GraphModule):
+            node.target = node.name
+            node.meta.update(body=import_graph(value, is_body=True), val=None)
+    return graph
+
+
+def _mark_inputs(graph: Graph, program: ExportedProgram, states: dict[Any, State]) -> None:
+    weights = weights_of(program)
+    written = {key[0]: state for key, state in states.items()}
+    seen: dict[State, Node] = {}
+    specs = program.graph_signature.input_specs
+    # The constants that import_graph has lifted stand before the program's own inputs.
+    nodes = placeholders(graph)
+    for node, spec in zip(nodes[len(nodes) - len(specs) :], specs, strict=True):
+        node.meta.pop("constant", None)
+        if spec.kind == InputKind.USER_INPUT:
+            if isinstance(spec.arg, ConstantArgument):
+                node.meta["val"] = spec.arg.value
+            continue
+        if spec.kind not in _WEIGHTS:
+            raise ExportError(
+                f'the model needs "{spec.target or node.name}", a {spec.kind.name.lower()}, which a '
+                "file cannot hold. Remove script objects and side effects, such as printing"
+            )
+        tensor = weights[spec.target or ""].detach()
+        if tensor.device.type != "cpu" or tensor.layout != torch.strided:
+            raise ExportError(
+                f'"{spec.target}" is a {tensor.layout} tensor on {tensor.device}, but weights must '
+                'be dense and on the CPU. Use `model.to("cpu")` or `to_dense()`'
+            )
+        if state := states.get(identity(tensor)):
+            node.meta["state"] = state
+            if seen.setdefault(state, node) is not node:
+                node.replace_all_uses_with(seen[state])
+        elif node.users and (state := written.get(identity(tensor)[0])):
+            raise ExportError(
+                f'"{spec.target}" shares memory with the mutable buffer "{state.name}". Register '
+                "one buffer, and take the view in `forward`"
+            )
+        else:
+            node.meta.update(constant=tensor, declared=(spec.kind, spec.target))
+
+
+def _mark_outputs(graph: Graph, program: ExportedProgram) -> None:
+    specs = program.graph_signature.input_specs
+    nodes = placeholders(graph)[::-1]
+    by_target = {
+        (spec.kind == InputKind.USER_INPUT, spec.target or spec.arg.name): node
+        for node, spec in zip(nodes, reversed(specs), strict=False)
+    }
+    first = {node.meta["state"]: node for node in nodes if "state" in node.meta}
+    output = graph.output_node()
+    written: dict[str, Any] = {}
+    results = []
+    values: Any = output.args[0]
+    for value, spec in zip(values, program.graph_signature.output_specs, strict=True):
+        if spec.kind in (*_STATE_WRITES, OutputKind.USER_INPUT_MUTATION):
+            node = by_target[spec.kind == OutputKind.USER_INPUT_MUTATION, str(spec.target)]
+            written[first.get(node.meta.get("state"), node).name] = value
+        elif spec.kind == OutputKind.USER_OUTPUT:
+            results.append(value)
+        else:
+            raise ExportError(
+                f"the program has a {spec.kind.name.lower()} output. Export the forward graph alone"
+            )
+    output.args = ((*written.values(), *results),)
+    output.meta["writes"] = tuple(written)
+
+
+def _argument_names(program: ExportedProgram) -> list[str]:
+    spec: Any = program.call_spec.in_spec
+    args, kwargs = spec.child(0), spec.child(1)
+    call = program.module_call_graph[0].signature
+    known = list(call.forward_arg_names or ()) if call else []
+    positional = [known[i] if i < len(known) else f"arg{i}" for i in range(args.num_children)]
+    return [*positional, *kwargs.context]

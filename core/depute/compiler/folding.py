@@ -1,0 +1,100 @@
+"""Computing at export what depends only on constants."""
+
+from collections.abc import Iterable
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+
+from depute.graph.nodes import (
+    add_constant,
+    arguments,
+    bodies_of,
+    constant_of,
+    is_operator,
+    leaves,
+    placeholders,
+    remove_unused,
+    replace,
+    tensors_of,
+)
+from depute.graph.sizes import is_static
+
+# A result may be this large, or as large as its inputs. A larger one would bloat the file.
+_SMALL = 1 << 20
+
+
+def is_random(node: Node) -> bool:
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    given = arguments(node)
+    switches = ("train", "training", "dropout_p", "dropout")
+    return all(given.get(name) is None or bool(given[name]) for name in switches)
+
+
+def _size(tensors: Iterable[torch.Tensor]) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+
+def fold(node: Node) -> bool:
+    """Replace a node with its value, if that is known."""
+    if not is_operator(node) or any("constant" not in used.meta for used in node.all_input_nodes):
+        return False
+    results = tensors_of(node)
+    # Backends must see quantized weights as they are, and a custom op may do anything.
+    if "dequantize" in str(node.target) or is_random(node) or not all(map(is_static, results)):
+        return False
+    if getattr(node.target, "namespace", "") not in _PURE:
+        return False
+    if _size(results) > max(_SMALL, _size(used.meta["val"] for used in node.all_input_nodes)):
+        return False
+    try:
+        values = _evaluate(node, contiguous=False)
+    except (RuntimeError, IndexError):
+        try:
+            values = _evaluate(node, contiguous=True)
+        except (RuntimeError, IndexError):
+            return False  # the run will say what is wrong, if it gets here
+    if [(v.shape, v.dtype) for v in values] != [(r.shape, r.dtype) for r in results]:
+        return False
+    if len(values) != len(leaves(node.meta["val"])):
+        return False
+    constants = [add_constant(node.graph, value, node.name) for value in values]
+    replace(node, constants[0] if isinstance(node.meta["val"], torch.Tensor) else constants)
+    return True
+
+
+_PURE = ("aten", "prims", "quantized_decomposed", "torchao")
+
+
+def _evaluate(node: Node, contiguous: bool) -> list[torch.Tensor]:
+    """A constant may have any strides, while the graph takes each to be row-major."""
+    contiguous |= "as_strided" in str(node.target)
+
+    def value(used: Node) -> torch.Tensor:
+        tensor: torch.Tensor = used.meta["constant"]
+        return tensor.clone(memory_format=torch.contiguous_format) if contiguous else tensor
+
+    args, kwargs = map_arg((node.args, node.kwargs), value)
+    with torch.no_grad():
+        results = leaves(node.target(*args, **kwargs))  # type: ignore[operator]
+    return [x for x in results if isinstance(x, torch.Tensor)]
+
+
+def fold_constants(graph: Graph) -> None:
+    for node in list(graph.nodes):
+        if node._erased:
+            continue
+        for body in bodies_of(node):
+            _bind_constants(node, body)
+            fold_constants(body)
+        fold(node)
+    remove_unused(graph)
+
+
+def _bind_constants(caller: Node, body: Graph) -> None:
+    """Weights reach a branch or a loop as its last inputs. A backend must see them as constants."""
+    operands = leaves(caller.args[-1])
+    for operand, node in zip(reversed(operands), reversed(placeholders(body)), strict=False):
+        if node.users and (constant := constant_of(operand)) is not None:
+            node.replace_all_uses_with(add_constant(body, constant, operand.name))

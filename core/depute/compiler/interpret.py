@@ -1,0 +1,86 @@
+"""Running a lowered graph in PyTorch, each partition as the ops that it was made from."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+
+from depute.compiler.delegate import Delegate
+from depute.graph.nodes import State, constant_of, outputs, state_of, user_inputs, writes
+
+_ops = torch.ops.higher_order
+
+
+class Interpreter:
+    """It keeps mutable buffers from run to run. Subclasses watch or change the steps."""
+
+    def __init__(self) -> None:
+        self.state: dict[State, Any] = {}
+
+    def value(self, tensor: Any) -> Any:
+        """An input, a weight or a buffer, as the ops should see it."""
+        return tensor.contiguous() if isinstance(tensor, torch.Tensor) else tensor
+
+    def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+        op: Any = node.target
+        result = op(*args, **kwargs)
+        return torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.contiguous, result)
+
+    def delegate(self, node: Node, delegate: Delegate, inputs: Sequence[Any]) -> list[Any]:
+        return self.run(delegate.graph, inputs)
+
+    @torch.no_grad()
+    def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+        """Returns the user outputs."""
+        values = dict(zip(user_inputs(graph), map(self.value, inputs), strict=True))
+        last_user = {used: node for node in graph.nodes for used in node.all_input_nodes}
+        for node in graph.nodes:
+            if state := state_of(node):
+                values[node] = self.value(self.state.get(state, state.initial))
+            elif node.op == "get_attr" and "body" in node.meta:
+                values[node] = node.meta["body"]
+            elif node.op == "call_function":
+                args, kwargs = map_arg((node.args, node.kwargs), lambda n: self._read(n, values))
+                values[node] = self._call(node, args, kwargs)
+                for used in node.all_input_nodes:
+                    if last_user[used] is node:
+                        values.pop(used, None)
+        results = list(map_arg(outputs(graph), lambda node: self._read(node, values)))
+        written = list(writes(graph))
+        for buffer, result in zip(written, results, strict=False):
+            if state := state_of(buffer):
+                self.state[state] = result
+        return results[len(written) :]
+
+    def _read(self, node: Node, values: dict[Node, Any]) -> Any:
+        constant = constant_of(node)
+        return values[node] if constant is None else self.value(constant)
+
+    def _call(self, node: Node, args: Any, kwargs: Any) -> Any:
+        if isinstance(node.target, Delegate):
+            return self.delegate(node, node.target, args)
+        flow: dict[Any, Callable[..., Any]] = {
+            _ops.cond: lambda test, yes, no, operands: self.run(yes if test else no, operands),
+            _ops.while_loop: self._while_loop,
+            _ops.scan: self._scan,
+            _ops.map_impl: lambda body, sequences, others: self._scan(body, (), sequences, others),
+        }
+        return (
+            flow[node.target](*args) if node.target in flow else self.operator(node, args, kwargs)
+        )
+
+    def _while_loop(self, test: Graph, body: Graph, carried: Any, others: Any) -> Any:
+        while self.run(test, [*carried, *others])[0]:
+            carried = self.run(body, [*carried, *others])
+        return carried
+
+    def _scan(self, body: Graph, carried: Any, sequences: Any, others: Any) -> Any:
+        rows = []
+        for items in zip(*sequences, strict=True):
+            results = self.run(body, [*carried, *items, *others])
+            carried, row = results[: len(carried)], results[len(carried) :]
+            rows.append(row)
+        columns = zip(*rows, strict=True)
+        return [*carried, *(None if c[0] is None else torch.stack(c) for c in columns)]

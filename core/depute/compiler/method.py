@@ -1,0 +1,126 @@
+"""One method on its way to the file, and its form as an ExportedProgram."""
+
+import copy
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
+from torch.export import graph_signature as signature
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec
+from torch.fx import Graph, GraphModule, Node
+
+from depute.graph.nodes import (
+    constant_of,
+    placeholders,
+    state_of,
+    user_inputs,
+    user_outputs,
+    writes,
+)
+
+
+@dataclass
+class Method:
+    graph: Graph
+    # How the model's (args, kwargs) and its results nest, and the name of each arg and kwarg.
+    in_spec: Any
+    out_spec: Any
+    names: list[str]
+    # The least and the greatest value of each symbol in the inputs' sizes.
+    ranges: dict[Any, Any] = field(default_factory=dict)
+    # Guards of a program that was loaded from a file, which has them only as Python source.
+    guard_sources: list[str] = field(default_factory=list)
+
+    def copy(self) -> "Method":
+        return dataclasses.replace(self, graph=copy_graph(self.graph))
+
+    def exported_program(self) -> ExportedProgram:
+        return as_exported_program(copy_graph(self.graph), self)
+
+
+def copy_graph(source: Graph) -> Graph:
+    """A copy that shares only tensors and compiled partitions with its source."""
+    graph = Graph()
+    copies: dict[Node, Node] = {}
+    for node in source.nodes:
+        copies[node] = new = graph.node_copy(node, copies.__getitem__)
+        if node.op == "placeholder":
+            new.target = new.name
+        if "body" in node.meta:
+            new.meta["body"] = copy_graph(node.meta["body"])
+    return graph
+
+
+class OwnProgram(ExportedProgram):
+    """One that we made, and so is functional."""
+
+    def validate(self) -> None:
+        """PyTorch's verifier would take longer than our whole export, and knows no delegates."""
+
+
+def _attributes(graph: Graph) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for node in graph.find_nodes(op="get_attr"):
+        body = node.meta.get("body")
+        found[node.target] = GraphModule(_attributes(body), body) if body else constant_of(node)
+    return found
+
+
+def _argument(value: Any) -> Any:
+    if not isinstance(value, Node):
+        return signature.ConstantArgument("", value)
+    kinds = {
+        torch.Tensor: signature.TensorArgument,
+        torch.SymInt: signature.SymIntArgument,
+        torch.SymFloat: signature.SymFloatArgument,
+        torch.SymBool: signature.SymBoolArgument,
+    }
+    for kind, argument in kinds.items():
+        if isinstance(value.meta["val"], kind):
+            return argument(value.name)
+    return signature.ConstantArgument(value.name, value.meta["val"])
+
+
+def as_exported_program(graph: Graph, method: Method | None = None) -> ExportedProgram:
+    """Wrap this very graph, not a copy."""
+    inputs, state_dict, constants = [], {}, {}
+    for node in placeholders(graph):
+        kind, target = node.meta.get("declared", (InputKind.CONSTANT_TENSOR, node.name))
+        if state := state_of(node):
+            kind, target = InputKind.BUFFER, state.name
+            state_dict[target] = state.initial.clone() if method else state.initial
+        elif (constant := constant_of(node)) is None:
+            kind, target = InputKind.USER_INPUT, None
+        elif kind == InputKind.CONSTANT_TENSOR:
+            constants[target] = constant
+        elif kind == InputKind.PARAMETER:
+            state_dict[target] = torch.nn.Parameter(constant, requires_grad=False)
+        else:
+            state_dict[target] = constant
+        inputs.append(InputSpec(kind, _argument(node), target, kind == InputKind.BUFFER or None))
+    outputs = [
+        OutputSpec(OutputKind.BUFFER_MUTATION, _argument(value), state.name)
+        if (state := state_of(written))
+        else OutputSpec(OutputKind.USER_INPUT_MUTATION, _argument(value), written.name)
+        for written, value in writes(graph).items()
+    ]
+    outputs += [OutputSpec(OutputKind.USER_OUTPUT, _argument(v), None) for v in user_outputs(graph)]
+    call = ModuleCallSignature(
+        [],
+        [],
+        method.in_spec if method else pytree.tree_structure((tuple(user_inputs(graph)), {})),
+        method.out_spec if method else pytree.tree_structure(tuple(user_outputs(graph))),
+        method.names if method else None,
+    )
+    return OwnProgram(
+        _attributes(graph),
+        graph,
+        signature.ExportGraphSignature(inputs, outputs),
+        state_dict,
+        copy.copy(method.ranges) if method else {},
+        [ModuleCallEntry("", call)],
+        constants=constants,  # type: ignore[arg-type]
+    )

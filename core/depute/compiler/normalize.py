@@ -1,0 +1,292 @@
+"""Rewrites a functional graph so that nothing in it depends on memory layout.
+
+Afterwards every tensor is a plain row-major value: copies that only changed a layout are gone, and
+each kind of view has one spelling.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from depute.compiler.diagnostics import refusal
+from depute.graph.nodes import (
+    arguments,
+    bodies_of,
+    call,
+    dense,
+    inherit,
+    is_getitem,
+    is_number,
+    producer,
+    remove_unused,
+    replace,
+)
+from depute.graph.sizes import InputSizes, expression, expressions, is_static
+from depute.graph.views import permutation
+
+aten = torch.ops.aten
+prims = torch.ops.prims
+
+# A rewrite returns what stands for the node, or None to keep it.
+Rewrite = Callable[[Node], Any]
+_REWRITES: dict[Any, Rewrite] = {}
+
+_HINTS = (
+    aten._assert_tensor_metadata.default,
+    aten.sym_constrain_range.default,
+    aten.sym_constrain_range_for_size.default,
+)
+
+
+def normalize(graph: Graph) -> None:
+    # These read the strides that PyTorch would have had, so they go first.
+    for op in (aten.as_strided.default, aten.as_strided_copy.default):
+        for node in graph.find_nodes(op="call_function", target=op):
+            _restride(node)
+    for node in graph.find_nodes(op="call_function", target=aten.as_strided_scatter.default):
+        _restride_scatter(node)
+    for op in (aten.sym_stride.int, aten.sym_storage_offset.default):
+        for node in graph.find_nodes(op="call_function", target=op):
+            replace(node, _size(node, node.meta["val"]))
+
+    for node in list(graph.nodes):
+        if node.target in _HINTS:
+            graph.erase_node(node)
+            continue
+        if "val" not in node.meta:
+            node.meta["val"] = None
+        if node.op == "placeholder" and _is_channels_last(node.meta["val"]):
+            node.meta["channels_last"] = True
+        node.meta["val"] = dense(node.meta["val"])
+        if node.op != "call_function":
+            continue
+        for body in bodies_of(node):
+            normalize(body)
+        node.target = _without_copy(node.target)
+        if is_number(node) and isinstance(value := expression(node.meta["val"]), int):
+            replace(node, value)
+        elif (rewrite := _REWRITES.get(node.target)) and (new := rewrite(node)) is not None:
+            replace(node, new)
+    remove_unused(graph)
+
+
+def _is_channels_last(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor) or value.dim() != 4:
+        return False
+    return statically_known_true(value.stride(1) < value.stride(3))
+
+
+def _without_copy(op: Any) -> Any:
+    """`permute` for `permute_copy`, and so on."""
+    if isinstance(op, torch._ops.OpOverload) and torch.Tag.view_copy in op.tags:
+        packet = getattr(aten, op.overloadpacket.__name__.removesuffix("_copy"), None)
+        return getattr(packet, op._overloadname, op)
+    return op
+
+
+def _rewrites(*ops: Any) -> Callable[[Rewrite], Rewrite]:
+    def register(rewrite: Rewrite) -> Rewrite:
+        _REWRITES.update(dict.fromkeys(ops, rewrite))
+        return rewrite
+
+    return register
+
+
+def _source(node: Node) -> Any:
+    return next(iter(arguments(node).values()))
+
+
+def _size(near: Node, size: Any) -> Any:
+    """A node or an int for a symbolic size that is known where `near` is."""
+    if (found := InputSizes(near.graph).node_for(size)) is not None:
+        return found
+    for used in near.all_input_nodes:
+        if isinstance(value := used.meta["val"], torch.Tensor):
+            if expression(size) in expressions(value):
+                dim = expressions(value).index(expression(size))
+                return call(near, aten.sym_size.int, used, dim)
+        elif is_number(used) and expression(value) == expression(size):
+            return used
+    raise refusal(
+        near, f"the size {size} cannot be computed here", "Use `view` with explicit sizes"
+    )
+
+
+def _same_form(node: Node, source: Node) -> bool:
+    new, old = node.meta["val"], source.meta["val"]
+    return bool(new.dtype == old.dtype and expressions(new) == expressions(old))
+
+
+@_rewrites(
+    *(aten.clone.default, aten.alias.default, aten.detach.default, aten.detach_.default),
+    *(aten.lift_fresh.default, aten.lift_fresh_copy.default, aten.contiguous.default),
+    *(aten.resolve_conj.default, aten.resolve_neg.default, aten._lazy_clone.default),
+    *(aten._to_copy.default, aten.expand.default, aten.slice.Tensor, aten.type_as.default),
+    *(aten.to.dtype, aten.to.dtype_layout, aten.to.device, aten.to.other),
+    *(prims.clone.default, prims.view_of.default, prims.convert_element_type.default),
+)
+def _unchanged(node: Node) -> Any:
+    source = _source(node)
+    if node.target is aten.slice.Tensor and not is_static(source.meta["val"]):
+        # Tracing takes a dynamic size to be at least 2, which a run need not keep to.
+        given = arguments(node)
+        if given["start"] not in (None, 0) or given["step"] != 1:
+            return None
+    return source if isinstance(source, Node) and _same_form(node, source) else None
+
+
+@_rewrites(aten.permute.default, aten.transpose.int, aten.t.default)
+def _unmoved(node: Node) -> Any:
+    order = permutation(node)
+    return _source(node) if order == sorted(order) else None
+
+
+@_rewrites(aten.dropout.default, aten.feature_dropout.default, aten.alpha_dropout.default)
+def _no_dropout(node: Node) -> Any:
+    given = arguments(node)
+    return given["input"] if not given["train"] or given["p"] == 0 else None
+
+
+@_rewrites(aten.copy.default)
+def _copy(node: Node) -> Any:
+    source = arguments(node)["src"]
+    return source if isinstance(source, Node) and _same_form(node, source) else None
+
+
+@_rewrites(aten.view.default, aten._unsafe_view.default, aten.reshape.default)
+@_rewrites(aten._reshape_alias.default, aten._reshape_copy.default)
+def _view(node: Node) -> Any:
+    source, sizes, *_ = arguments(node).values()
+    while source.target is aten.view.default:
+        source = source.args[0]
+    if _same_form(node, source):
+        return source
+    shape = expressions(node.meta["val"])
+    fixed = [size for size in shape if isinstance(size, int)]
+    # With -1 for the one size that varies, a backend needs no number besides the tensor.
+    if len(fixed) == len(shape) or (len(fixed) == len(shape) - 1 and all(fixed)):
+        sizes = [size if isinstance(size, int) else -1 for size in shape]
+    node.target, node.args, node.kwargs = aten.view.default, (source, sizes), {}
+    return None
+
+
+@_rewrites(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
+def _squeeze(node: Node) -> Any:
+    source, *rest = arguments(node).values()
+    shape = expressions(source.meta["val"])
+    asked = rest[0] if rest else list(range(len(shape)))
+    dims = [dim % len(shape) for dim in ([asked] if isinstance(asked, int) else asked) if shape]
+    for dim in dims:
+        if not isinstance(shape[dim], int):
+            size = call(node, aten.sym_size.int, source, dim)
+            why = f"dim {dim} has size 1, so squeeze would drop it, but the rank is fixed at export"
+            _require(node, operator.ne, (size, 1), why)
+    ones = [dim for dim in dims if shape[dim] == 1]
+    if ones and len(ones) < len(dims):
+        node.target, node.args, node.kwargs = aten.squeeze.dims, (source, ones), {}
+    return None if ones else source
+
+
+def _require(before: Node, test: Any, operands: tuple[Any, ...], message: str) -> None:
+    condition = call(before, test, *operands)
+    # Calling the op would teach the tracer that the condition holds, and it would drop others.
+    with before.graph.inserting_before(before):
+        check = before.graph.call_function(aten._assert_scalar.default, (condition, message))
+    check.meta["val"] = None
+    inherit(check, before)
+
+
+@_rewrites(aten._conj.default)
+def _conjugate(node: Node) -> Any:
+    return call(node, aten._conj_physical.default, _source(node))
+
+
+@_rewrites(aten._neg_view.default)
+def _negate(node: Node) -> Any:
+    return call(node, aten.neg.default, _source(node))
+
+
+@_rewrites(aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default)
+@_rewrites(aten.empty_like.default, aten.new_empty.default, aten.new_empty_strided.default)
+@_rewrites(prims.empty_strided.default, prims.empty_permuted.default)
+def _empty(node: Node) -> Any:
+    """Zeros, so that no run can show what an earlier one left in memory."""
+    value = node.meta["val"]
+    return call(
+        node, aten.full.default, [_size(node, n) for n in value.shape], 0, dtype=value.dtype
+    )
+
+
+@_rewrites(torch.ops.higher_order.cond)
+def _cond(node: Node) -> None:
+    test: Any = node.args[0]
+    value = test.meta["val"] if isinstance(test, Node) else test
+    if isinstance(value, torch.Tensor) and value.dtype != torch.bool:
+        node.update_arg(0, call(node, aten.ne.Scalar, test, 0))
+
+
+def _memory_order(node: Node, base: Node) -> list[int]:
+    """The dims of a dense tensor, from the outermost in memory."""
+    value = base.meta["val"]
+    hint = torch.fx.experimental.symbolic_shapes.optimization_hint
+    order = sorted(range(value.dim()), key=lambda dim: -hint(value.stride(dim)))
+    expected = 1
+    for dim in reversed(order):
+        if hint(value.shape[dim]) > 1 and hint(value.stride(dim)) != expected:
+            raise refusal(
+                node,
+                f"it reads the memory around a tensor with the strides {value.stride()}",
+                "Call `.contiguous()` on that tensor first",
+            )
+        expected *= max(hint(value.shape[dim]), 1)
+    return order
+
+
+def _is_view(node: Node) -> bool:
+    op = producer(node).target if is_getitem(node) else node.target
+    keeps_memory = op in (aten._unsafe_view.default, aten.unsafe_split.Tensor)
+    return isinstance(op, torch._ops.OpOverload) and (op.is_view or keeps_memory)
+
+
+def _offset_in(node: Node, base: Node, offset: Any) -> Any:
+    start = expression(base.meta["val"].storage_offset())
+    if offset is None:
+        offset = _size(node, _source(node).meta["val"].storage_offset())
+    if start != 0 and not (isinstance(start, int) and isinstance(offset, int) and offset >= start):
+        raise refusal(node, "it reads memory before its input", "Clone the input first")
+    return offset - start if start else offset
+
+
+def _restride(node: Node) -> None:
+    """Make `as_strided` read a row-major tensor that has the memory of its input's base."""
+    base, size, stride, offset = arguments(node).values()
+    dtype, storage = base.meta["val"].dtype, base.meta["val"].untyped_storage()._cdata
+    while _is_view(base):
+        source = _source(producer(base) if is_getitem(base) else base)
+        if source.meta["val"].untyped_storage()._cdata != storage:
+            break
+        base = source
+    if base.meta["val"].dtype != dtype or base.meta["val"].is_conj() != node.meta["val"].is_conj():
+        raise refusal(
+            node, "its input is a view of another dtype or sign", "Clone that input first"
+        )
+    offset = _offset_in(node, base, offset)
+    memory = call(node, aten.permute.default, base, _memory_order(node, base))
+    # Later `as_strided` nodes may walk back through this one.
+    memory.meta["val"] = base.meta["val"].permute(memory.args[1])
+    node.args, node.kwargs = (memory, size, stride, offset), {}
+
+
+def _restride_scatter(node: Node) -> None:
+    base, source, size, stride, offset = arguments(node).values()
+    order = _memory_order(node, base)
+    offset = _offset_in(node, base, offset)
+    memory = call(node, aten.permute.default, base, order)
+    result = call(node, aten.as_strided_scatter.default, memory, source, size, stride, offset)
+    restored = call(node, aten.permute.default, result, [*map(order.index, range(len(order)))])
+    restored.meta["val"] = node.meta["val"]
+    replace(node, restored)

@@ -1,0 +1,205 @@
+"""Export in stages, under ExecuTorch's names: to_edge, transform, to_backend, to_executorch."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch.export import ExportedProgram
+from torch.fx import Graph
+
+from depute.compiler import delegation
+from depute.compiler.bounds import check_bounds
+from depute.compiler.capture import import_programs
+from depute.compiler.choosing import partitioner_lists
+from depute.compiler.emit import emit
+from depute.compiler.folding import fold_constants
+from depute.compiler.method import Method
+from depute.compiler.portable import Kernels, legalize
+from depute.compiler.reporting import build_report
+from depute.compiler.transform import run_passes
+from depute.errors import ExportError
+from depute.format import metadata
+from depute.graph.nodes import add_constant, all_graphs, remove_unused
+from depute.graph.passes import fold_batch_norm
+from depute.plugins.contract import targeting
+from depute.program import Program
+
+Programs = ExportedProgram | Mapping[str, ExportedProgram]
+Passes = Iterable[Callable[..., Any]] | Mapping[str, Iterable[Callable[..., Any]]]
+
+_ASSERTS = (
+    torch.ops.aten._assert_scalar.default,
+    torch.ops.aten._assert_async.default,
+    torch.ops.aten._assert_async.msg,
+)
+
+
+@dataclass
+class EdgeCompileConfig:
+    """`runtime` is as in `depute.export`. The rest are ExecuTorch's, and are not needed here."""
+
+    _: KW_ONLY
+    runtime: str = "depute"
+    preserve_ops: Sequence[Any] = ()
+    _check_ir_validity: bool = True
+    _core_aten_ops_exception_list: Sequence[Any] = ()
+    _skip_dim_order: bool = False
+    _use_edge_ops: bool = True
+
+
+@dataclass
+class ExecutorchBackendConfig:
+    """`passes` run last. The rest are ExecuTorch's switches for what depute always does."""
+
+    _: KW_ONLY
+    passes: Sequence[Callable[..., Any]] = ()
+    do_quant_fusion_and_const_prop: bool = True
+    emit_mutable_buffer_names: bool = True
+    emit_stacktrace: bool = True
+    extract_delegate_segments: bool = True
+    remove_view_copy: bool = True
+    run_reinplace_pass: bool = True
+
+
+class EdgeProgramManager:
+    """Methods between capture and the file. Each step returns a new one, and leaves this alone."""
+
+    def __init__(
+        self, methods: dict[str, Method], constants: dict[str, Method], runtime: str
+    ) -> None:
+        self._methods = methods
+        self._constants = constants
+        self._runtime = runtime
+
+    @property
+    def methods(self) -> set[str]:
+        """The names of the methods, without the constant ones."""
+        return set(self._methods)
+
+    @property
+    def config_methods(self) -> set[str]:
+        """The names of the constant methods."""
+        return set(self._constants)
+
+    def exported_program(self, method_name: str = "forward") -> ExportedProgram:
+        """A copy of one method as it now stands."""
+        self._check_names([method_name], "exported_program")
+        return self._methods[method_name].exported_program()
+
+    def transform(
+        self, passes: Passes, compile_config: EdgeCompileConfig | None = None
+    ) -> "EdgeProgramManager":
+        """Run passes on every method, or those of a dict on the methods that it names.
+
+        A pass takes a GraphModule. It edits it in place, or returns another or a PassResult.
+        """
+        if not isinstance(passes, Mapping):
+            listed = [passes] if callable(passes) else list(passes)
+            passes = dict.fromkeys(self._methods, listed)
+        self._check_names(passes, "the passes")
+        methods = {n: run_passes(m, passes.get(n, ())) for n, m in self._methods.items()}
+        return EdgeProgramManager(methods, self._constants, self._runtime)
+
+    def to_backend(self, partitioner: Any) -> "EdgeProgramManager":
+        """Delegate to a partitioner, a backend's name, a list of those, or a dict by method."""
+        if isinstance(partitioner, Mapping):
+            self._check_names(partitioner, "the partitioners")
+        methods = {name: method.copy() for name, method in self._methods.items()}
+        with targeting(self._runtime):
+            delegation.lower(methods, partitioner_lists(partitioner, methods), self._kernels())
+        return EdgeProgramManager(methods, self._constants, self._runtime)
+
+    def to_executorch(self, config: ExecutorchBackendConfig | None = None) -> Program:
+        """Fit the rest to the portable kernels, plan memory, and write the file."""
+        lowered = self.transform(config.passes) if config and config.passes else self
+        methods = {name: m.copy() for name, m in (lowered._methods | self._constants).items()}
+        report = build_report(methods)
+        kernels = self._kernels()
+        for method in methods.values():
+            for graph in all_graphs(method.graph):
+                fold_batch_norm(graph)
+                if kernels.stock:
+                    _drop_asserts(graph)
+            legalize(method.graph, kernels)
+        contents, report.arena_bytes = emit(methods, kernels)
+        return Program(contents, [report])
+
+    def _kernels(self) -> Kernels:
+        return Kernels(self._runtime)
+
+    def _check_names(self, names: Iterable[str], what: str) -> None:
+        if unknown := [name for name in names if name not in self._methods]:
+            raise ExportError(f"{what}: there is no method {unknown[0]!r}, only {[*self._methods]}")
+
+
+def _drop_asserts(graph: Graph) -> None:
+    """The stock runtime has no kernel for them."""
+    for op in _ASSERTS:
+        for node in graph.find_nodes(op="call_function", target=op):
+            graph.erase_node(node)
+    remove_unused(graph)
+
+
+def _constant_method(value: Any) -> Method:
+    results, out_spec = pytree.tree_flatten(value)
+    graph = Graph()
+    output = graph.output(())
+    results = [add_constant(graph, x.detach()) if torch.is_tensor(x) else x for x in results]
+    output.args = (tuple(results),)
+    return Method(graph, pytree.tree_structure(((), {})), out_spec, [])
+
+
+def to_edge(
+    programs: Programs,
+    constant_methods: Mapping[str, Any] | None = None,
+    compile_config: EdgeCompileConfig | None = None,
+) -> EdgeProgramManager:
+    """Start from an ExportedProgram, or a dict of them by method name. They are left unchanged.
+
+    Each of `constant_methods` becomes a method that takes nothing and returns the given value.
+    """
+    runtime = compile_config.runtime if compile_config else "depute"
+    if runtime not in ("depute", "executorch"):
+        raise ExportError(f'runtime is {runtime!r}, but it must be "depute" or "executorch"')
+    named = dict(programs) if isinstance(programs, Mapping) else {"forward": programs}
+    constants = {name: _constant_method(value) for name, value in (constant_methods or {}).items()}
+    for name, program in named.items():
+        if not isinstance(program, ExportedProgram):
+            raise ExportError(
+                f"the method {name!r} is a {type(program).__name__}, not an ExportedProgram. "
+                "Capture it with torch.export.export, or use depute.export"
+            )
+    _check_method_names([*named, *constants])
+    methods = import_programs(named)
+    for method in methods.values():
+        check_bounds(method)
+        fold_constants(method.graph)
+    return EdgeProgramManager(methods, constants, runtime)
+
+
+def _check_method_names(names: list[Any]) -> None:
+    if not names:
+        raise ExportError("there is no method to export. Give at least one")
+    for name in names:
+        valid = isinstance(name, str) and name.isprintable() and names.count(name) == 1
+        if not valid or not name or metadata.ALTERNATIVE_MARK in name:
+            raise ExportError(
+                f"a method cannot be named {name!r}. Give each its own name, of printable text "
+                f'without "{metadata.ALTERNATIVE_MARK}"'
+            )
+
+
+def to_edge_transform_and_lower(
+    programs: Programs,
+    transform_passes: Passes | None = None,
+    partitioner: Any = None,
+    constant_methods: Mapping[str, Any] | None = None,
+    compile_config: EdgeCompileConfig | None = None,
+) -> EdgeProgramManager:
+    """`to_edge`, `transform` and `to_backend` in one. As in ExecuTorch, None delegates nothing."""
+    edge = to_edge(programs, constant_methods, compile_config)
+    if transform_passes is not None:
+        edge = edge.transform(transform_passes)
+    return edge if partitioner is None else edge.to_backend(partitioner)

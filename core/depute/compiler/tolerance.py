@@ -1,0 +1,135 @@
+"""When an answer counts as PyTorch's."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_aggregate
+
+from depute.compiler.delegate import Delegate
+from depute.compiler.diagnostics import show
+from depute.compiler.interpret import Interpreter
+from depute.graph.nodes import all_graphs, tensors_of
+
+FP32 = 1e-4
+_NARROW = (torch.float16, torch.bfloat16)
+# With fewer elements, a ratio of two errors is mostly chance.
+_FEW = 256
+
+
+def all_nodes(root: Graph) -> list[Node]:
+    """Those inside branches, loops and partitions too."""
+    nodes = [node for graph in all_graphs(root) for node in graph.nodes]
+    inside = (node.target.graph for node in nodes if isinstance(node.target, Delegate))
+    return nodes + [node for graph in inside for node in graph.nodes]
+
+
+def rounding_step(graph: Graph) -> float:
+    """The relative precision of the narrowest numbers in a graph, or 0 if they are all fp32."""
+    dtypes = {tensor.dtype for node in all_nodes(graph) for tensor in tensors_of(node)}
+    return max((torch.finfo(dtype).eps for dtype in dtypes if dtype in _NARROW), default=0.0)
+
+
+class Precise(Interpreter):
+    """Computes a narrow graph in fp32: the signal that its noise is measured against."""
+
+    def value(self, tensor: Any) -> Any:
+        narrow = isinstance(tensor, torch.Tensor) and tensor.dtype in _NARROW
+        return super().value(tensor.float() if narrow else tensor)
+
+    def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+        def widen(value: Any) -> Any:
+            return torch.float32 if isinstance(value, torch.dtype) and value in _NARROW else value
+
+        args, kwargs = map_aggregate((args, kwargs), widen)  # type: ignore[misc]
+        if node.target is torch.ops.aten._softmax.default:
+            args = (*args[:2], False)
+        return super().operator(node, args, kwargs)
+
+
+@dataclass
+class Difference:
+    # The largest error over the largest expected value.
+    error: float = 0.0
+    # What is wrong, if the answer does not count.
+    problem: str = ""
+
+
+def _as_tensor(value: Any) -> torch.Tensor:
+    tensor = torch.as_tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
+    return tensor.resolve_conj().resolve_neg()
+
+
+def _real(tensor: torch.Tensor) -> torch.Tensor:
+    parts = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    return parts.to(torch.promote_types(parts.dtype, torch.float32))
+
+
+def form_problem(got: Any, want: Any) -> str:
+    if not isinstance(want, torch.Tensor):
+        same = type(got) is type(want) or {type(got), type(want)} <= {int, float, bool}
+        return "" if same else f"it is {got!r}, but PyTorch gives {want!r}"
+    if isinstance(got, (np.ndarray, torch.Tensor)):
+        got = torch.as_tensor(got)
+        widened = (want.dtype, got.dtype) == (torch.bfloat16, torch.float32)
+        if got.shape == want.shape and (got.dtype == want.dtype or widened):
+            return ""
+    return f"it is {show(got)}, but PyTorch gives {show(want)}"
+
+
+def compare(
+    got: Any, want: Any, tolerance: float, step: float, precise: Callable[[], Any]
+) -> Difference:
+    """In fp32, within `tolerance` of the largest value.
+
+    With a rounding `step`, it is also enough to be at most 3 dB noisier than PyTorch, both measured
+    against `precise()`.
+    """
+    if problem := form_problem(got, want):
+        return Difference(math.inf, problem)
+    if want is None or isinstance(want, str):
+        return Difference(0.0, "" if got == want else f"it is {got!r}, but PyTorch gives {want!r}")
+    ours, theirs = _as_tensor(got), _as_tensor(want)
+    if not theirs.numel():
+        return Difference()
+    if theirs.is_floating_point() or theirs.is_complex():
+        ours, theirs = _real(ours), _real(theirs)
+        same = (ours == theirs) | (ours.isnan() & theirs.isnan())
+        errors = (ours - theirs).abs().nan_to_num(math.inf, math.inf).masked_fill(same, 0)
+        scale = float(theirs.nan_to_num(0, 0, 0).abs().max())
+    else:
+        errors, scale, tolerance = (ours != theirs).float(), 1.0, 0.0
+    worst = float(errors.max())
+    error = worst / scale if scale else math.inf if worst else 0.0
+    if error <= tolerance or (step and _is_as_quiet(ours, theirs, error, step, precise)):
+        return Difference(error)
+    index = np.unravel_index(int(errors.argmax()), errors.shape)
+    problem = f"at {[int(i) for i in index]} it is {ours[index].item():.7g}"
+    problem += f", but PyTorch gives {theirs[index].item():.7g}"
+    if theirs.is_floating_point() and math.isfinite(error):
+        allowed = "more than 3 dB above PyTorch's own noise" if step else f"over {tolerance:g}"
+        problem += f" (an error of {error:.2g} of the largest value, {allowed})"
+    return Difference(error, problem)
+
+
+def _is_as_quiet(
+    ours: torch.Tensor, theirs: torch.Tensor, error: float, step: float, precise: Callable[[], Any]
+) -> bool:
+    if theirs.numel() < _FEW and error <= 4 * step:
+        return True
+    signal = _as_tensor(precise())
+    signal = _real(signal) if theirs.is_floating_point() else signal
+    if signal.shape != theirs.shape:
+        return False
+
+    def noise(values: torch.Tensor) -> float:
+        if not values.is_floating_point():
+            return float((values != signal).sum())
+        counted = theirs.isfinite() & signal.isfinite()
+        return float((values.double() - signal)[counted].square().sum())
+
+    return noise(ours) <= 2 * noise(theirs)

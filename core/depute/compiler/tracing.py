@@ -1,0 +1,133 @@
+"""Tracing one op's decomposition into a small graph."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_aggregate
+
+from depute.compiler.capture import import_graph
+from depute.compiler.normalize import normalize
+from depute.graph.nodes import (
+    arguments,
+    fake_mode_of,
+    fake_tensor,
+    is_getitem,
+    is_number,
+    leaves,
+    outputs,
+    split_arguments,
+)
+from depute.graph.sizes import expression, expressions
+
+
+class NotApplicable(Exception):
+    """The decomposition leaves this case to another."""
+
+
+def form(value: Any) -> Any:
+    """All that tracing can know of a value, in a form that can be hashed."""
+    if isinstance(value, torch.Tensor):
+        return value.dtype, expressions(value)
+    if isinstance(value, (list, tuple)):
+        return tuple(map(form, value))
+    # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+    return repr(expression(value))
+
+
+def signature(node: Node) -> tuple[Any, ...]:
+    inputs = node.all_input_nodes
+
+    def leaf(value: Any) -> Any:
+        if isinstance(value, Node):
+            return inputs.index(value), form(value.meta["val"])
+        return form(value)
+
+    given = map_aggregate(tuple(arguments(node).values()), leaf)
+    return node.target, _hashable(given)
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, (list, tuple)) else value
+
+
+def trace(node: Node, decomposition: Callable[..., Any], own: bool, may_guard: bool) -> Graph:
+    """A graph that takes the node's input nodes, in order, and gives its results.
+
+    Unless `may_guard`, this fails where the decomposition holds for only some dynamic sizes.
+    """
+    inputs = node.all_input_nodes
+    mode = fake_mode_of(node.graph)
+
+    def function(*values: Any) -> Any:
+        lookup = dict(zip(inputs, values, strict=True))
+        given = split_arguments(node.target, arguments(node)) if own else (node.args, node.kwargs)
+        args, kwargs = _plain(given, lookup)
+        # The tracer's function mode would record PyTorch's own decomposition as the op itself.
+        with torch._C.DisableTorchFunction():
+            results = decomposition(*args, **kwargs)
+        if results is NotImplemented:
+            raise NotApplicable
+        return leaves(results)
+
+    def run(traced: Callable[..., Any], pre_dispatch: bool) -> GraphModule:
+        values = [
+            fake_tensor(mode, v.shape, v.dtype) if isinstance(v, torch.Tensor) else v
+            for v in (used.meta["val"] for used in inputs)
+        ]
+        return make_fx(traced, pre_dispatch=pre_dispatch, _allow_non_fake_inputs=True)(*values)
+
+    with contextlib.ExitStack() as stack:
+        for context in (mode, torch.no_grad(), enable_python_dispatcher()):
+            stack.enter_context(context)
+        if mode.shape_env and not may_guard:
+            stack.enter_context(mode.shape_env.error_on_new_guards())
+        # Before dispatch, the pieces stay high-level. But only after it can writes be removed.
+        module = run(function, pre_dispatch=True)
+        if not all(map(_is_pure, module.graph.nodes)):
+            module = run(dispatch_functionalize(function, FunctionalTensorMode()), False)
+    graph = import_graph(module)
+    normalize(graph)
+    _check_results(node, graph)
+    return graph
+
+
+def _plain(value: Any, lookup: dict[Node, Any]) -> Any:
+    """With values for nodes, and ordinary lists, which decompositions may change."""
+    if isinstance(value, Node):
+        return lookup[value]
+    if isinstance(value, dict):
+        return {key: _plain(item, lookup) for key, item in value.items()}
+    return [_plain(item, lookup) for item in value] if isinstance(value, (list, tuple)) else value
+
+
+def _is_pure(node: Node) -> bool:
+    if node.op != "call_function" or is_getitem(node) or is_number(node):
+        return True
+    op = node.target
+    if not isinstance(op, torch._ops.OpOverload):
+        return False
+    hidden = torch.Tag.maybe_aliasing_or_mutating in op.tags and "norm" in op.__name__
+    return not op._schema.is_mutable and not hidden
+
+
+def _check_results(node: Node, graph: Graph) -> None:
+    expected, found = leaves(node.meta["val"]), outputs(graph)
+    single = not isinstance(node.meta["val"], (list, tuple))
+    used: list[Any] = [0] if single else [user.args[1] for user in node.users]
+    for index in used:
+        want = expected[index]
+        if not isinstance(want, torch.Tensor):
+            continue
+        got = found[index].meta["val"] if isinstance(found[index], Node) else None
+        same = got is not None and (got.dtype, got.dim()) == (want.dtype, want.dim())
+        if not same or any(
+            isinstance(a, int) and isinstance(b, int) and a != b
+            for a, b in zip(expressions(got), expressions(want), strict=True)  # type: ignore[arg-type]
+        ):
+            raise NotApplicable

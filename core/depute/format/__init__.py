@@ -1,0 +1,1 @@
+"""The .pte and .ptd files."""

@@ -1,0 +1,211 @@
+"""A .pte file as an object, and its bytes: a FlatBuffer, then aligned segments of data."""
+
+import dataclasses
+import hashlib
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from depute.errors import LoadError
+from depute.format import flatbuffer, metadata, schema
+
+ALIGNMENT = 128
+# Backends may read this far past their data (DEPUTE_OVERREAD).
+_TAIL = 128
+_SAMPLE = 256
+_ITEM_SIZES = dict(schema.DTYPES.values())
+
+Chunks = list[bytes | memoryview]
+
+
+@dataclass
+class Pte:
+    """The plans refer to data by its place in these lists; tensors count from 1, blobs from 0."""
+
+    plans: list[schema.Plan] = field(default_factory=list)
+    constants: list[memoryview] = field(default_factory=list)
+    initial_values: list[memoryview] = field(default_factory=list)
+    blobs: list[memoryview] = field(default_factory=list)
+    named_data: dict[str, memoryview] = field(default_factory=dict)
+
+
+def tensors(plan: schema.Plan) -> Iterator[schema.Tensor]:
+    return (value.of for value in plan.values if isinstance(value.of, schema.Tensor))
+
+
+def byte_size(tensor: schema.Tensor) -> int:
+    return math.prod(tensor.sizes) * _ITEM_SIZES.get(tensor.dtype, 1)
+
+
+def same_bytes(a: memoryview, b: memoryview) -> bool:
+    step = 1 << 22  # so that comparing two weights needs no third
+    x, y = np.frombuffer(a, np.uint8), np.frombuffer(b, np.uint8)
+    return len(x) == len(y) and all(
+        np.array_equal(x[i : i + step], y[i : i + step]) for i in range(0, len(x), step)
+    )
+
+
+def _padding(size: int) -> bytes:
+    return bytes(-size % ALIGNMENT)
+
+
+class _Data:
+    """The bytes after the FlatBuffer. Equal data is stored once, whoever refers to it."""
+
+    def __init__(self) -> None:
+        self.chunks: Chunks = []
+        self.size = 0
+        self._similar: dict[Any, list[tuple[memoryview, int]]] = defaultdict(list)
+
+    def add(self, data: memoryview) -> schema.Segment:
+        sample = np.frombuffer(data, np.uint8)[:: max(1, len(data) // _SAMPLE) | 1].tobytes()
+        similar = self._similar[len(data), sample]
+        for other, offset in similar:
+            if same_bytes(data, other):
+                return schema.Segment(offset, len(data))
+        similar.append((data, self.size))
+        segment = schema.Segment(self.size, len(data))
+        self.chunks += [data, _padding(len(data))]
+        self.size += len(data) + len(self.chunks[-1])
+        return segment
+
+    def add_all(self, items: list[memoryview]) -> tuple[schema.Segment, list[int]]:
+        """One segment that holds all the items, and the table of where they are in it."""
+        placed = [self.add(item) for item in items]
+        start = min((segment.offset for segment in placed), default=0)
+        end = max((segment.offset + segment.size for segment in placed), default=0)
+        return schema.Segment(start, end - start), [0, *(s.offset - start for s in placed)]
+
+
+def _sorted(segments: list[schema.Segment]) -> tuple[list[schema.Segment], list[int]]:
+    """The format lists segments by offset. Returns them so, and the new index of each."""
+    unique = sorted({(segment.offset, segment.size) for segment in segments})
+    index = {place: i for i, place in enumerate(unique)}
+    return [schema.Segment(*p) for p in unique], [index[s.offset, s.size] for s in segments]
+
+
+def _join(buffer: bytes, header: bytes, data: _Data) -> Chunks:
+    # The header goes after the identifier. Only the root's offset spans it; all others are relative.
+    (root,) = struct.unpack_from("<I", buffer)
+    head = struct.pack("<I", root + len(header)) + buffer[4:8] + header + buffer[8:]
+    return [head, _padding(len(head)), *data.chunks, bytes(_TAIL)]
+
+
+def serialize(pte: Pte) -> Chunks:
+    """The file, in pieces that still point at the weights, so that none is copied."""
+    data = _Data()
+    constant_segment, constants = data.add_all(pte.constants)
+    initial_segment, initial_values = data.add_all(pte.initial_values)
+    rest = [data.add(item) for item in (*pte.blobs, *pte.named_data.values())]
+    segments, index = _sorted([constant_segment, initial_segment, *rest])
+
+    def relocated(delegate: schema.Delegate) -> schema.Delegate:
+        blob = schema.BlobReference(1, index[2 + delegate.blob.index])
+        return dataclasses.replace(delegate, blob=blob)
+
+    program = schema.Program(
+        version=0,
+        plans=[dataclasses.replace(p, delegates=[*map(relocated, p.delegates)]) for p in pte.plans],
+        segments=segments,
+        constants=schema.Offsets(index[0], constants),
+        mutable_data=[schema.Offsets(index[1], initial_values)] if pte.initial_values else [],
+        named_data=list(map(schema.NamedData, pte.named_data, index[2 + len(pte.blobs) :])),
+    )
+    buffer = flatbuffer.encode(program, b"ET12")
+    size = len(buffer) + 32
+    base = size + len(_padding(size))
+    return _join(buffer, struct.pack("<4sIQQQ", b"eh00", 32, size, base, data.size + _TAIL), data)
+
+
+def serialize_apart(pte: Pte) -> tuple[Chunks, Chunks]:
+    """The .pte file without its weights, and the .ptd file with them. It edits `pte`."""
+    own = {key: data for key, data in pte.named_data.items() if key.startswith("depute.")}
+    moved = {key: data for key, data in pte.named_data.items() if key not in own}
+    layouts: dict[str, schema.TensorLayout] = {}
+
+    def move(tensor: schema.Tensor, key: str, data: memoryview) -> None:
+        moved[key] = data
+        layouts[key] = schema.TensorLayout(tensor.dtype, tensor.sizes, tensor.dim_order)
+        tensor.data, tensor.extra = 0, schema.TensorExtra(name=key, is_external=1)
+
+    for plan in pte.plans:
+        for tensor in tensors(plan):
+            if tensor.data and not tensor.allocation:
+                key = f"constant.{tensor.data}.{tensor.dtype}.{'x'.join(map(str, tensor.sizes))}"
+                move(tensor, key, pte.constants[tensor.data - 1])
+    # Each plan also names a byte by the digest of it all, so another model's weights are refused.
+    digest = hashlib.sha256()
+    for key, data in moved.items():
+        digest.update(f"{key} {len(data)} ".encode())
+        digest.update(data)
+    for plan in pte.plans:
+        seal = schema.Tensor(schema.DTYPES["uint8"][0], 0, [1], [0])
+        move(seal, f"weights.{digest.hexdigest()[:32]}", memoryview(b"\0"))
+        plan.values.append(schema.Value(seal))
+
+    pool = _Data()
+    segments, index = _sorted([pool.add(data) for data in moved.values()])
+    named = [schema.NamedWeight(k, i, layouts.get(k)) for k, i in zip(moved, index, strict=True)]
+    buffer = flatbuffer.encode(schema.Weights(0, segments, named), b"FT01")
+    size = len(buffer) + 48
+    header = struct.pack(
+        "<4sIQQQQ8x", b"FH01", 40, 48, len(buffer), size + len(_padding(size)), pool.size + _TAIL
+    )
+    rest = dataclasses.replace(pte, constants=[], named_data=own)
+    return serialize(rest), _join(buffer, header, pool)
+
+
+def parse(file: memoryview) -> Pte:
+    """Read a file that the runtime has accepted. The data stays where it is."""
+    try:
+        return _parse(file)
+    except (ValueError, IndexError, AttributeError, struct.error) as error:
+        raise LoadError(f"the file is damaged: {error}. Copy or export it again") from error
+
+
+def _parse(file: memoryview) -> Pte:
+    program = flatbuffer.decode(schema.Program, file)
+    (base,) = struct.unpack_from("<Q", file, 24) if file[8:12] == b"eh00" else (0,)
+    segments = [file[base + s.offset : base + s.offset + s.size] for s in program.segments]
+    pte = Pte(program.plans, named_data={n.key: segments[n.segment] for n in program.named_data})
+    renumbered: dict[tuple[Any, ...], int] = {}
+    for plan in program.plans:
+        for tensor in tensors(plan):
+            if not tensor.data:
+                continue
+            target, table = pte.constants, program.constants
+            if tensor.allocation:
+                which = tensor.extra.mutable_segment if tensor.extra else 0
+                target, table = pte.initial_values, program.mutable_data[which]
+            place = (id(table), tensor.data, byte_size(tensor))
+            if place not in renumbered:
+                if table and table.offsets:
+                    data = segments[table.segment][table.offsets[tensor.data] :]
+                else:
+                    data = memoryview(program.inline_constants[tensor.data].data)
+                target.append(data[: byte_size(tensor)])
+                renumbered[place] = len(target)
+            tensor.data = renumbered[place]
+        for delegate in plan.delegates:
+            index, inline = delegate.blob.index, not delegate.blob.in_segment
+            blob = memoryview(program.inline_blobs[index].data) if inline else segments[index]
+            delegate.blob = schema.BlobReference(1, len(pte.blobs))
+            pte.blobs.append(blob)
+    return pte
+
+
+def read_metadata(pte: Pte) -> metadata.Metadata | None:
+    data = pte.named_data.get(metadata.KEY)
+    return None if data is None else flatbuffer.decode(metadata.Metadata, data)
+
+
+def write_metadata(pte: Pte, methods: list[metadata.Method]) -> None:
+    from depute import __version__
+
+    table = metadata.Metadata(f"depute {__version__}", methods)
+    pte.named_data[metadata.KEY] = memoryview(flatbuffer.encode(table, metadata.IDENTIFIER))

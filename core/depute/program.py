@@ -1,0 +1,197 @@
+"""An exported program: the bytes of a .pte file, and the report of how they came about."""
+
+import contextlib
+import dataclasses
+import json
+import mmap
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from depute.errors import ExportError
+from depute.format import metadata, pte, schema
+from depute.report import Report
+
+# Larger programs wait in a temporary file, where they take no memory.
+_LARGEST_IN_MEMORY = 256 << 20
+
+
+class Program:
+    """What `depute.export` returns. It holds its own copy of the weights."""
+
+    def __init__(self, contents: pte.Pte, reports: list[Report]) -> None:
+        self._reports = reports
+        saved = json.dumps([_for_file(report) for report in reports], separators=(",", ":"))
+        contents.named_data[metadata.REPORT_KEY] = memoryview(saved.encode())
+        self._bytes = _gather(pte.serialize(contents))
+
+    @property
+    def report(self) -> Report:
+        """What runs where, and why each op that fell back did. Of the first, after `combine`."""
+        return self._reports[0]
+
+    @property
+    def buffer(self) -> bytes:
+        """The file's bytes."""
+        return self._bytes if isinstance(self._bytes, bytes) else self._bytes[:]
+
+    def write_to_file(self, file: BinaryIO) -> None:
+        """Write to an open binary file."""
+        file.write(self._bytes)
+
+    def save(
+        self, path: str | os.PathLike[str], *, weights: str | os.PathLike[str] | None = None
+    ) -> None:
+        """Write the file. If that fails, what was there stays whole.
+
+        `weights` names a .ptd file to put the weights in, which `depute.load` then needs too.
+        """
+        if weights is None:
+            return _replace({Path(path): [memoryview(self._bytes)]})
+        if Path(weights).resolve() == Path(path).resolve():
+            raise ExportError(f"the program and its weights need two files, but both are {path}")
+        program, data = pte.serialize_apart(pte.parse(memoryview(self._bytes)))
+        _replace({Path(weights): data, Path(path): program})
+
+
+def view_of(program: Program) -> memoryview:
+    return memoryview(program._bytes)
+
+
+def _for_file(report: Report) -> dict[str, Any]:
+    # A file is shipped to others, and should be the same wherever it was exported.
+    fallbacks = [dataclasses.replace(f, source=short_source(f.source)) for f in report.fallbacks]
+    return Report(report.partitions, fallbacks, report.arena_bytes).to_dict()
+
+
+def short_source(source: str) -> str:
+    """A source line with neither its folders nor its code."""
+    return source.split(": ")[0].rpartition(os.sep)[2]
+
+
+def _gather(chunks: pte.Chunks) -> bytes | mmap.mmap:
+    if sum(map(len, chunks)) > _LARGEST_IN_MEMORY:
+        with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
+            file.writelines(chunks)
+            file.flush()
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return b"".join(chunks)
+
+
+def _replace(files: Mapping[Path, pte.Chunks]) -> None:
+    """Write every file beside its place first, and only then move them all in."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for path, chunks in files.items():
+            target = path.resolve()
+            if target.exists() and not target.is_file():
+                raise OSError(0, "it is a folder" if target.is_dir() else "it is no regular file")
+            draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
+            with open(draft, "xb") as file:
+                drafts[target] = draft
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+        for path, draft in drafts.items():
+            os.replace(draft, path)
+    except OSError as error:
+        raise ExportError(
+            f"cannot write {path}: {error.strerror or error}. What was there is unchanged; "
+            "check the folder and its free space, and save again"
+        ) from error
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
+def combine(programs: Iterable[Program]) -> Program:
+    """One program that holds these as alternatives, in order of preference.
+
+    They must have the same methods. `depute.load` takes the first whose backends can run on its
+    machine. Weights that are equal are stored once.
+    """
+    combined = pte.Pte()
+    methods: list[metadata.Method] = []
+    reports: list[Report] = []
+    expected = None
+    for program in programs:
+        if not isinstance(program, Program):
+            raise ExportError(f"combine takes what export returns, not {type(program).__name__}")
+        part = pte.parse(view_of(program))
+        found = {plan.name: _signature(plan) for plan in part.plans if _is_first(plan)}
+        if (expected := expected or found) != found:
+            raise ExportError(
+                f"alternatives must have the same methods, inputs and outputs, but the first has "
+                f"{expected} and another {found}. Export them from one model and one example"
+            )
+        own = pte.read_metadata(part)
+        for named in (*part.plans, *(own.methods if own else ())):
+            named.name = _renamed(named.name, len(reports))
+        methods += own.methods if own else ()
+        reports += program._reports
+        _append(combined, part)
+    if not 0 < len(reports) <= metadata.MAX_ALTERNATIVES:
+        most = metadata.MAX_ALTERNATIVES
+        raise ExportError(f"combine takes from 1 to {most} programs, but got {len(reports)}")
+    pte.write_metadata(combined, methods)
+    return Program(combined, reports)
+
+
+def split_name(name: str) -> tuple[str, int]:
+    """A plan's method, and the alternative that it belongs to."""
+    method, mark, number = name.rpartition(metadata.ALTERNATIVE_MARK)
+    return (method, int(number)) if mark and number.isdecimal() else (name, 0)
+
+
+def _is_first(plan: schema.Plan) -> bool:
+    return split_name(plan.name)[1] == 0
+
+
+def _renamed(name: str, before: int) -> str:
+    method, number = split_name(name)
+    return f"{method}{metadata.ALTERNATIVE_MARK}{number + before}" if number + before else method
+
+
+def _signature(plan: schema.Plan) -> str:
+    dtypes = {number: name for name, (number, _) in schema.DTYPES.items()}
+
+    def show(indices: list[int]) -> str:
+        values = [plan.values[index].of for index in indices]
+        return ", ".join(
+            f"{dtypes[v.dtype]}{v.sizes}" if isinstance(v, schema.Tensor) else type(v).__name__
+            for v in values
+        )
+
+    return f"({show(plan.inputs)}) -> ({show(plan.outputs)})"
+
+
+def _append(combined: pte.Pte, part: pte.Pte) -> None:
+    for plan in part.plans:
+        for tensor in pte.tensors(plan):
+            if tensor.data:
+                before = combined.initial_values if tensor.allocation else combined.constants
+                tensor.data += len(before)
+        for delegate in plan.delegates:
+            delegate.blob.index += len(combined.blobs)
+    combined.plans += part.plans
+    combined.constants += part.constants
+    combined.initial_values += part.initial_values
+    combined.blobs += part.blobs
+    for key, data in part.named_data.items():
+        if key not in (metadata.KEY, metadata.REPORT_KEY):
+            add_named_data(combined, key, data)
+
+
+def add_named_data(contents: pte.Pte, key: str, data: memoryview) -> None:
+    known = contents.named_data.setdefault(key, data)
+    if known is not data and not pte.same_bytes(known, data):
+        raise ExportError(
+            f'the named data "{key}" has two different contents. A backend must give each its own '
+            "key, such as a digest of the bytes"
+        )

@@ -1,0 +1,122 @@
+"""What runs where, and why."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One call of a backend."""
+
+    backend: str
+    ops: list[str]
+    method: str
+    # "native", "emulated" or "stand-in", on the machine that exported.
+    level: str
+    flops: int
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """An op that no backend took, and that the portable kernels run."""
+
+    op: str
+    reason: str
+    module: str
+    source: str
+    method: str
+    flops: int
+
+
+@dataclass
+class Report:
+    """It prints as a table."""
+
+    partitions: list[Partition] = field(default_factory=list)
+    fallbacks: list[Fallback] = field(default_factory=list)
+    # All the memory planned for the methods' tensors and the mutable buffers.
+    arena_bytes: int = 0
+    # The largest error that the accuracy check saw, over the largest output; None if it did not run.
+    error: float | None = None
+    # Why each of these backends kept the check from running.
+    unchecked: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def delegated_fraction(self) -> float:
+        """The backends' share of the estimated floating-point operations."""
+        delegated = sum(partition.flops for partition in self.partitions)
+        total = delegated + sum(fallback.flops for fallback in self.fallbacks)
+        return delegated / total if total else float(bool(self.partitions))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same, ready for JSON."""
+        return {**dataclasses.asdict(self), "delegated_fraction": self.delegated_fraction}
+
+    def __str__(self) -> str:
+        sections = [self._totals()]
+        if self.fallbacks and self.partitions:
+            sections.append(self._reasons())
+        elif self.fallbacks:
+            sections.append(self._reasons(most=8))
+        lines = [f"Planned memory: {readable_size(self.arena_bytes)}"]
+        if self.error is not None:
+            lines.append(f"Checked against PyTorch: error {self.error:.1e} of the largest output")
+        lines += [f"Unchecked: {backend} {why}" for backend, why in self.unchecked.items()]
+        return "\n\n".join([*sections, "\n".join(lines + self.notes)])
+
+    def _totals(self) -> str:
+        total = sum(p.flops for p in self.partitions) + sum(f.flops for f in self.fallbacks) or 1
+        rows: list[list[Any]] = [["runs on", "partitions", "ops", "FLOPs"]]
+        for backend, level in dict.fromkeys((p.backend, p.level) for p in self.partitions):
+            own = [partition for partition in self.partitions if partition.backend == backend]
+            share = sum(partition.flops for partition in own) / total
+            ops = sum(len(partition.ops) for partition in own)
+            rows.append([f"{backend} ({level})", len(own), ops, f"{share:.1%}"])
+        share = sum(fallback.flops for fallback in self.fallbacks) / total
+        return table([*rows, ["portable kernels", "-", len(self.fallbacks), f"{share:.1%}"]])
+
+    def _reasons(self, most: int | None = None) -> str:
+        counts = Counter((fallback.op, fallback.reason) for fallback in self.fallbacks)
+        first = {(f.op, f.reason): f for f in reversed(self.fallbacks)}
+        rows: list[list[Any]] = [["fell back", "count", "first in", "reason"]]
+        for (op, reason), count in counts.most_common(most):
+            fallback = first[op, reason]
+            line = fallback.source.split(": ")[0].rpartition("/")[2]
+            rows.append([op, count, fallback.module or line, reason])
+        more = len(counts) - (len(rows) - 1)
+        return table(rows) + (f"\n... and {more} more kinds" if more else "")
+
+
+def report_from_dict(saved: dict[str, Any]) -> Report:
+    def build(kind: Any, values: dict[str, Any]) -> Any:
+        return kind(
+            **{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in values}
+        )
+
+    report: Report = build(Report, saved)
+    report.partitions = [build(Partition, values) for values in saved["partitions"]]
+    report.fallbacks = [build(Fallback, values) for values in saved["fallbacks"]]
+    return report
+
+
+def printable(text: object) -> str:
+    """Names come from models and files, and must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def table(rows: Sequence[Sequence[Any]]) -> str:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def readable_size(size: float) -> str:
+    for unit in ("bytes", "KiB", "MiB"):
+        if size < 1024:
+            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.2f} GiB"

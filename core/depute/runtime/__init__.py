@@ -1,0 +1,1 @@
+"""Running files. Nothing here imports torch."""

@@ -1,0 +1,115 @@
+"""Between the native runtime's statuses and Python's errors, and its ABI and Python's backends."""
+
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn
+
+from depute import _native
+from depute.errors import BackendError, InputError, LoadError
+from depute.plugins import Backend, BackendInfo, CompileSpec
+
+# As in backend.h.
+INVALID_FILE, INVALID_ARGUMENT, UNAVAILABLE, BACKEND_FAILED = 1, 2, 4, 6
+_ERRORS = {INVALID_ARGUMENT: InputError, UNAVAILABLE: BackendError, BACKEND_FAILED: BackendError}
+
+# What a Python backend or kernel last raised, on its way through the native runtime.
+_raised: dict[int, BaseException] = {}
+
+
+def tell(error: BaseException) -> tuple[int, str]:
+    """The status and the message for what a Python backend raised."""
+    _raised[threading.get_ident()] = error
+    statuses = {InputError: INVALID_ARGUMENT, LoadError: INVALID_FILE, BackendError: BACKEND_FAILED}
+    if type(error) in statuses:
+        return statuses[type(error)], str(error)
+    return BACKEND_FAILED, f"{type(error).__name__}: {error}"
+
+
+def fail(status: int, message: str) -> NoReturn:
+    """Raise the error for a status."""
+    cause = _raised.pop(threading.get_ident(), None)
+    if cause is not None and not isinstance(cause, Exception):
+        raise cause
+    default = BackendError if 'the backend "' in message and status != INVALID_FILE else LoadError
+    error = _ERRORS.get(status, default)(message)
+    raise error from (cause if cause is not None and str(cause) in message else None)
+
+
+def native_plugin(info: BackendInfo) -> Any:
+    """A plugin's run-time half, in the form that the runtime takes."""
+    if info.unavailable and (why := unavailable(info)):
+        raise BackendError(f'the backend "{info.name}" cannot run here: {why}')
+    if info.library is None:
+        adapted = _Adapted(info.load("backend"))
+        return _native.python_plugin(info.name, dict.fromkeys(info.ids, adapted), {})
+    try:
+        return _native.open_library(os.fsencode(info.library))
+    except BackendError as error:
+        raise BackendError(f'the plugin "{info.name}" is broken: {error}') from None
+
+
+def unavailable(info: BackendInfo) -> str | None:
+    try:
+        return info.unavailable() if info.unavailable else None
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
+def why_not_runnable(info: BackendInfo) -> str | None:
+    """Loads the run-time half to find out."""
+    try:
+        native_plugin(info).check_available()
+    except BackendError as error:
+        return str(error)
+    return None
+
+
+class _Adapted:
+    def __init__(self, backend: type[Backend]) -> None:
+        self.backend = backend
+
+    def check(self) -> None:
+        if not self.backend.is_available():
+            raise BackendError("its is_available says so")
+
+    def open(self, options: Mapping[str, str], host: Any) -> "_Session":
+        return _Session(self.backend(options), host)
+
+
+class _Session:
+    def __init__(self, backend: Backend, host: Any) -> None:
+        self.backend, self.host = backend, host
+        self.execute, self.reset, self.destroy = backend.execute, backend.reset, backend.destroy
+
+    def init(self, blob: bytes, specs: list[tuple[str, bytes]], method: str) -> Any:
+        compile_specs = [CompileSpec(key, value) for key, value in specs]
+        return self.backend.init(blob, compile_specs, _Context(self.host, method))
+
+
+class _Context:
+    def __init__(self, host: Any, method: str) -> None:
+        self._host = host
+        self.method = method
+        self.threads: int = host.threads()
+
+    def named_data(self, key: str) -> bytes:
+        data: bytes | None = self._host.named_data(key)
+        if data is None:
+            raise LoadError(
+                f'the data "{key}" is not in the file; if its weights were saved apart, give '
+                "their .ptd file as `weights`"
+            )
+        return data
+
+    def log(self, message: str, level: int = logging.INFO) -> None:
+        logging.getLogger("depute").log(level, "%s", message)
+
+    @contextlib.contextmanager
+    def event(self, name: str, handle: int = -1) -> Iterator[None]:
+        start = self._host.now_ns() if self._host.profiling() else None
+        yield
+        if start is not None:
+            self._host.event(name, handle, start)

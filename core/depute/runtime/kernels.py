@@ -1,0 +1,70 @@
+"""Kernels for custom operators."""
+
+import contextlib
+import os
+from collections.abc import Callable, Collection
+from typing import Any
+
+from depute import _native, plugins
+from depute.errors import BackendError, InputError
+from depute.runtime.adapter import native_plugin
+
+# The plugin that holds each kernel that the user has registered.
+_registered: dict[str, Any] = {}
+
+
+def out_name(op: str) -> str:
+    """The name of an operator's kernel: "lib::scale" has "lib::scale.out"."""
+    name, _, overload = op.partition(".")
+    return f"{name}.out" if overload in ("", "default") else f"{name}.{overload}_out"
+
+
+def register_kernel(
+    op: Any, function: Callable[..., Any], *, arguments: int | None = None, outputs: int = 1
+) -> None:
+    """Run a custom operator with a Python function, to prototype.
+
+    `op` is a `torch.library` operator. In a process without torch, give its name, such as
+    "mylib::scale", with the number of its `arguments` and `outputs`. The function gets all the
+    arguments in order, tensors as NumPy arrays, and returns an array or a tuple of them.
+    """
+    if not isinstance(op, str):
+        overload = getattr(op, "_opoverload", None) or getattr(op, "default", op)
+        schema = overload._schema
+        op = f"{schema.name}.{schema.overload_name}"
+        arguments, outputs = len(schema.arguments), len(schema.returns)
+    if arguments is None or "::" not in op:
+        raise InputError(
+            f'got the name "{op}" and arguments={arguments}, but a name such as "mylib::scale" '
+            "and the number of its arguments were expected"
+        )
+
+    def run(values: list[Any]) -> list[Any]:
+        results = function(*values)
+        return list(results) if isinstance(results, (tuple, list)) else [results]
+
+    name = out_name(op)
+    _registered[name] = _native.python_plugin(name, {}, {name: (run, arguments, outputs)})
+
+
+def load_kernels(library: str | os.PathLike[str]) -> list[str]:
+    """Register the kernels of a shared library built on backend.h, and return their names."""
+    plugin = _native.open_library(os.fsencode(os.path.abspath(library)))
+    names: list[str] = plugin.kernels()
+    _registered.update(dict.fromkeys(names, plugin))
+    return names
+
+
+def extra_kernels() -> set[str]:
+    return {*_registered, *(name for p in plugins.installed().values() for name in p.kernels)}
+
+
+def plugins_with(kernels: Collection[str]) -> list[Any]:
+    """What provides these kernels. The runtime names any that are left."""
+    found = [_registered[name] for name in kernels if name in _registered]
+    if len(found) < len(kernels):
+        for info in plugins.installed().values():
+            if set(info.kernels).intersection(kernels):
+                with contextlib.suppress(BackendError):
+                    found.append(native_plugin(info))
+    return found

@@ -1,0 +1,230 @@
+"""Loading and running a .pte file."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from depute import _native, plugins
+from depute.errors import BackendError, Error, InputError, LoadError
+from depute.runtime import nesting
+from depute.runtime.adapter import native_plugin
+from depute.runtime.kernels import plugins_with
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+
+@dataclass(frozen=True)
+class ValueMeta:
+    """An input or an output."""
+
+    name: str
+    # Such as "float32". It and the shapes are None for what is not a tensor.
+    dtype: str | None
+    min_shape: tuple[int, ...] | None
+    # The largest, where sizes vary.
+    shape: tuple[int, ...] | None
+    # What a number or a string was exported as; `...` for an integer input that may vary.
+    value: Any
+
+    def __str__(self) -> str:
+        if self.shape is None or self.min_shape is None:
+            return "int" if self.value is ... else repr(self.value)
+        bounds = zip(self.min_shape, self.shape, strict=True)
+        return f"{self.dtype}[{', '.join(str(b) if a == b else f'{a}..{b}' for a, b in bounds)}]"
+
+
+@dataclass(frozen=True)
+class MethodMeta:
+    name: str
+    inputs: list[ValueMeta]
+    outputs: list[ValueMeta]
+
+    def __str__(self) -> str:
+        inputs = ", ".join(f"{v.name}: {v}" if v.name else str(v) for v in self.inputs)
+        return f"{self.name}({inputs}) -> {', '.join(map(str, self.outputs))}"
+
+
+class Module:
+    """A loaded program, from `depute.load`. Threads may share one; their runs take turns."""
+
+    def __init__(self, native: Any) -> None:
+        self._native = native
+        self._nestings: dict[str, Any] = {}
+
+    @property
+    def methods(self) -> list[str]:
+        """The names of its methods."""
+        return list(self._native.methods())
+
+    @property
+    def alternative(self) -> int:
+        """Which of the programs given to `depute.combine` was loaded, from 0."""
+        return int(self._native.alternative())
+
+    def meta(self, method: str = "forward") -> MethodMeta:
+        """The dtypes and shapes of a method's inputs and outputs."""
+        inputs, outputs, _ = self._native.describe(method)
+        return MethodMeta(method, *([ValueMeta(*v) for v in side] for side in (inputs, outputs)))
+
+    def run(
+        self, *inputs: Any, method: str = "forward", out: Sequence[Any] | None = None
+    ) -> list[Any]:
+        """Run on flat inputs, and return the flat list of outputs, which the caller owns.
+
+        A tensor may be NumPy's, torch's or any other with DLPack. Outputs are NumPy arrays; those
+        of bfloat16 are widened to float32. `out` gives an array, or None, for each output to fill.
+        """
+        if out is None:
+            return self._native.run(method, inputs)  # type: ignore[no-any-return]
+        return self._run_into(inputs, method, out)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward` as the model was called, and nest the outputs as the model does."""
+        return self.call("forward", *args, **kwargs)
+
+    def call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        """The same for any method."""
+        if method not in self._nestings:
+            self._nestings[method] = json.loads(self._native.describe(method)[2] or "null")
+        if tree := self._nestings[method]:
+            outputs = self.run(*nesting.flatten_call(tree, args, kwargs), method=method)
+            return nesting.unflatten(tree["outputs"], iter(outputs))
+        if kwargs:
+            raise InputError(f"the file has no names for {list(kwargs)}; give them by position")
+        outputs = self.run(*args, method=method)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def reset(self) -> None:
+        """Give every mutable buffer its initial value again."""
+        self._native.reset()
+
+    def seed(self, seed: int) -> None:
+        """Restart the model's random numbers, which otherwise differ from load to load."""
+        self._native.seed(seed % 2**64)
+
+    def _run_into(self, inputs: tuple[Any, ...], method: str, out: Sequence[Any]) -> list[Any]:
+        import numpy as np
+
+        expected = self.meta(method).outputs
+        out = [out] if hasattr(out, "shape") else out
+        if len(out) != len(expected):
+            raise InputError(
+                f"{method}: out has {len(out)} items, but there are {len(expected)} outputs. "
+                "Give an array, or None, for each"
+            )
+        # Checked before the run, which may change the state.
+        for index, (array, meta) in enumerate(zip(out, expected, strict=True)):
+            fits = (
+                isinstance(array, np.ndarray)
+                and array.flags.writeable
+                and array.dtype.name == ("float32" if meta.dtype == "bfloat16" else meta.dtype)
+                and array.ndim == len(meta.shape or ())
+                and (array.shape == meta.shape or meta.min_shape != meta.shape)
+            )
+            if array is not None and not fits:
+                raise _wrong_out(method, index, array, str(meta))
+        results: list[Any] = self._native.run(method, inputs)
+        for index, array in enumerate(out):
+            if array is not None:
+                if array.shape != results[index].shape:
+                    raise _wrong_out(method, index, array, f"shape {list(results[index].shape)}")
+                array[...] = results[index]
+                results[index] = array
+        return results
+
+
+def _wrong_out(method: str, index: int, array: Any, expected: str) -> InputError:
+    came = f"{array.dtype}{list(array.shape)}" if hasattr(array, "shape") else repr(array)
+    return InputError(
+        f"{method}: out[{index}] is {came}, but a writable NumPy array of {expected} was expected. "
+        "Give one, or None"
+    )
+
+
+def _native_source(source: Any, what: str) -> Any:
+    """A bytearray for a path, and a view that cannot change for contents."""
+    if isinstance(source, (str, os.PathLike)):
+        return bytearray(os.fsencode(source))
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        view = memoryview(source)
+        return view if view.readonly and view.c_contiguous else memoryview(bytes(view))
+    remedy = ". Give its `.buffer`" if hasattr(source, "buffer") else ""
+    raise LoadError(f"{what} is a {type(source).__name__}, not a path or bytes{remedy}")
+
+
+def _options(options: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, str, str]]:
+    flat = []
+    for backend, settings in options.items():
+        if not isinstance(settings, Mapping):
+            raise InputError(
+                f"options[{backend!r}] is {settings!r}, but options maps each backend's name to a "
+                "dict of its settings"
+            )
+        for key, value in settings.items():
+            flat.append(
+                (backend, key, str(value).lower() if isinstance(value, bool) else str(value))
+            )
+    return flat
+
+
+def load(
+    source: Source,
+    *,
+    threads: int | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    weights: Source | None = None,
+) -> Module:
+    """Load a .pte file from a path, which is mapped, or from bytes.
+
+    `threads` defaults to the cores that the process may use. `options` maps a backend's name to its
+    run-time options. `weights` is the .ptd file, if they were saved apart.
+    """
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise InputError(f"threads is {threads!r}, but a whole number from 1, or None, is needed")
+    files = (
+        _native_source(source, "the source"),
+        None if weights is None else _native_source(weights, "weights"),
+    )
+    native = _native.Module(*files)
+    try:
+        _load(native, threads or 0, options or {})
+    except Error as error:
+        if isinstance(source, (str, os.PathLike)):
+            error.args = (f"{os.fspath(source)}: {error}",)
+        raise
+    return Module(native)
+
+
+def _load(native: Any, threads: int, options: Mapping[str, Mapping[str, Any]]) -> None:
+    backend_ids, kernels = native.needs()
+    provided: dict[str, Any] = {}
+    missing: dict[str, Error] = {}
+    for backend_id in backend_ids:
+        try:
+            info = plugins.find(backend_id)
+            if info.name not in provided:
+                provided[info.name] = native_plugin(info)
+        except BackendError as error:
+            missing[backend_id] = error
+    settings = _options(options)
+    # Options for a backend that this file does not use are fine; a misspelt name is not.
+    for name in options:
+        if not missing and name not in plugins.installed():
+            raise InputError(
+                f'there are options for "{name}", but no plugin has that name '
+                f"(installed: {', '.join(plugins.installed()) or 'none'}). Correct or drop it"
+            )
+    try:
+        native.load([*plugins_with(kernels), *provided.values()], threads, settings)
+    except BackendError as error:
+        # The runtime knows only that a plugin is absent. We know why.
+        message = str(error)
+        for backend_id, why in missing.items():
+            absent = f'"{backend_id}", and no loaded plugin provides it. {_NATIVE_REMEDY}'
+            message = message.replace(absent, f'"{backend_id}", but {why}')
+        raise BackendError(message) from error.__cause__
+
+
+_NATIVE_REMEDY = "Load its plugin first, or export the model without that backend"

@@ -1,0 +1,83 @@
+"""The model's own nesting of inputs and outputs, without torch.
+
+A tree is None for one value, or a dict with a "kind" (tuple, list, dict, namedtuple or object), its
+"children", and for the last three their "keys".
+"""
+
+import collections
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from depute.errors import InputError
+
+Tree = dict[str, Any] | None
+
+
+class Fields(dict[str, Any]):
+    """Stands for a dataclass, whose class is not here: read its fields by key or by attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+def flatten_call(nesting: dict[str, Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """The inputs in the file's order. Those exported by position may be given by name too."""
+    names, trees, positional = nesting["names"], nesting["inputs"], nesting["positional"]
+    given = dict(zip(names[:positional], args, strict=False))
+    if len(args) > positional or given.keys() & kwargs or {*given, *kwargs} != set(names):
+        expected = [name if i < positional else f"{name}=" for i, name in enumerate(names)]
+        raise InputError(
+            f"got {len(args)} positional arguments and the keywords {list(kwargs)}, but the model "
+            f"was exported for ({', '.join(expected)}). Call it the same way"
+        )
+    given |= kwargs
+    flat: list[Any] = []
+    for name, tree in zip(names, trees, strict=True):
+        _flatten(tree, given[name], name, flat)
+    return flat
+
+
+def _flatten(tree: Tree, value: Any, path: str, flat: list[Any]) -> None:
+    if tree is None:
+        flat.append(value)
+        return
+    children, keys = tree["children"], tree.get("keys")
+    items: list[Any] | None = None
+    if isinstance(value, Mapping):
+        if keys is not None and set(value) == set(keys):
+            items = [value[key] for key in keys]
+    elif isinstance(value, (tuple, list)):
+        if tree["kind"] not in ("dict", "object") and len(value) == len(children):
+            items = list(value)
+    elif tree["kind"] == "object" and all(hasattr(value, key) for key in tree["keys"]):
+        items = [getattr(value, key) for key in tree["keys"]]
+    if items is None:
+        came = f" with the keys {list(value)}" if isinstance(value, Mapping) else ""
+        came = f" of {len(value)} items" if isinstance(value, (tuple, list)) else came
+        expected = f"{len(children)} items" if keys is None else f"the keys {keys}"
+        raise InputError(
+            f"{path} is a {type(value).__name__}{came}, but a {tree['kind']} with {expected} was "
+            "expected. Nest the inputs as at export, or give them flat to `run`"
+        )
+    for key, child, item in zip(keys or range(len(items)), children, items, strict=True):
+        _flatten(child, item, f"{path}[{key!r}]", flat)
+
+
+@functools.cache
+def _namedtuple(keys: tuple[str, ...]) -> Any:
+    return collections.namedtuple("Outputs", keys, rename=True)
+
+
+def unflatten(tree: Tree, values: Iterator[Any]) -> Any:
+    if tree is None:
+        return next(values)
+    items = [unflatten(child, values) for child in tree["children"]]
+    if tree["kind"] == "namedtuple":
+        return _namedtuple(tuple(tree["keys"]))(*items)
+    if "keys" in tree:
+        return (dict if tree["kind"] == "dict" else Fields)(zip(tree["keys"], items, strict=True))
+    return items if tree["kind"] == "list" else tuple(items)

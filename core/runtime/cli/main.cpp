@@ -1,0 +1,230 @@
+// depute-run: runs a .pte file with no Python.
+#include <glob.h>
+
+#include <chrono>
+#include <cstdio>
+#include <deque>
+#include <filesystem>
+#include <sstream>
+
+#include "kernels/support/dtype.hpp"
+#include "runtime/cli/npy.hpp"
+
+namespace depute {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kUsage[] = R"(usage: depute-run FILE [INPUT...] [options]
+
+Runs a .pte file. An INPUT is a .npy file, or the value of a number or a string.
+With no INPUT, tensors are filled with ones, at their largest sizes.
+
+  --method NAME               default: forward
+  --weights FILE              the .ptd file, if the weights were saved apart
+  --output FOLDER             writes output_0.npy, output_1.npy, ...
+  --plugin LIBRARY            loads a backend or kernels; may be repeated
+  --option BACKEND.KEY=VALUE  a backend's run-time option; may be repeated
+  --threads N                 default: the usable cores
+  --runs N                    runs N times, and reports the median time
+  --seed N                    seeds the model's random numbers
+
+It also loads libdepute_*.so from the folders in DEPUTE_PLUGIN_PATH, and from the plugins that pip
+installed beside it.
+)";
+
+struct Command {
+  std::string file, method = "forward", weights, output;
+  std::vector<std::string> inputs, plugins;
+  std::deque<std::string> option_text;
+  std::vector<depute_option> options;
+  int64_t threads = 0, runs = 1, seed = -1;
+};
+
+template <class Number>
+Number number(const std::string& text, const std::string& what, Number least) {
+  std::istringstream stream(text);
+  Number value;
+  if (stream >> value && stream.eof() && value >= least) return value;
+  throw std::runtime_error(what + " cannot be \"" + text + "\"");
+}
+
+depute_option parse_option(const std::string& text, std::deque<std::string>& kept) {
+  const size_t dot = text.find('.'), equals = text.find('=');
+  if (equals == text.npos || dot > equals) {
+    throw std::runtime_error("--option takes BACKEND.KEY=VALUE, not \"" + text + "\"");
+  }
+  return {kept.emplace_back(text, 0, dot).c_str(),
+          kept.emplace_back(text, dot + 1, equals - dot - 1).c_str(),
+          kept.emplace_back(text, equals + 1).c_str()};
+}
+
+void parse(const std::vector<std::string>& words, Command& command) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    const auto value = [&] {
+      if (++i == words.size()) throw std::runtime_error(word + " needs a value");
+      return words[i];
+    };
+    if (word == "--method") {
+      command.method = value();
+    } else if (word == "--weights") {
+      command.weights = value();
+    } else if (word == "--output") {
+      command.output = value();
+    } else if (word == "--plugin") {
+      command.plugins.push_back(fs::absolute(value()));
+    } else if (word == "--option") {
+      command.options.push_back(parse_option(value(), command.option_text));
+    } else if (word == "--threads") {
+      command.threads = number<int64_t>(value(), word, 1);
+    } else if (word == "--runs") {
+      command.runs = number<int64_t>(value(), word, 1);
+    } else if (word == "--seed") {
+      command.seed = number<int64_t>(value(), word, 0);
+    } else if (word.rfind("--", 0) == 0) {
+      throw std::runtime_error("there is no option " + word + "; see depute-run --help");
+    } else if (command.file.empty()) {
+      command.file = word;
+    } else {
+      command.inputs.push_back(word);
+    }
+  }
+}
+
+// Returns what went wrong. That matters only if the file then fails to load.
+std::string load_nearby_plugins() {
+  std::vector<std::string> folders;
+  std::error_code unknown;
+  const fs::path prefix = fs::read_symlink("/proc/self/exe", unknown).parent_path().parent_path();
+  if (!unknown) {
+    const std::string packages = prefix / "lib/python3*/*-packages/depute_*";
+    folders = {packages, packages + "/lib"};
+  }
+  const char* listed = std::getenv("DEPUTE_PLUGIN_PATH");
+  std::istringstream list(listed ? listed : "");
+  for (std::string folder; std::getline(list, folder, ':');) {
+    if (!folder.empty()) folders.push_back(folder);
+  }
+  std::string failures;
+  for (const std::string& folder : folders) {
+    glob_t found{};
+    glob((folder + "/libdepute_*.so").c_str(), 0, nullptr, &found);
+    for (const char* path : Span(found.gl_pathv, found.gl_pathc)) {
+      if (depute_load_plugin(path) != DEPUTE_OK) failures.append("\n").append(depute_last_error());
+    }
+    globfree(&found);
+  }
+  return failures;
+}
+
+Module load(const Command& command) {
+  const std::string failures = load_nearby_plugins();
+  for (const std::string& plugin : command.plugins) check(depute_load_plugin(plugin.c_str()));
+  depute_load_options options{};
+  options.struct_size = sizeof(options);
+  options.threads = command.threads;
+  options.options = command.options.data();
+  options.option_count = command.options.size();
+  if (!command.weights.empty()) options.weights_path = command.weights.c_str();
+  try {
+    return Module(command.file, &options);
+  } catch (const Error& error) {
+    const bool missing = error.status == DEPUTE_UNAVAILABLE;
+    throw Error(error.status, error.what() + (missing ? " (see --plugin)" + failures : ""));
+  }
+}
+
+Array ones(const depute_argument& like) {
+  Array array{like.dtype, {like.sizes, like.sizes + like.rank}, {}, {}};
+  const std::vector<uint8_t> bytes(element_count(like), 1);
+  array.data.resize(bytes.size() * depute_dtype_size(like.dtype));
+  convert(bytes.data(), DType::kUInt8, array.data.data(), static_cast<DType>(like.dtype),
+          bytes.size());
+  return array;
+}
+
+std::vector<depute_argument> read_inputs(const Command& command, const Module& module,
+                                         std::deque<Array>& kept) {
+  size_t count = 0;
+  check(depute_method_arity(module.handle(), command.method.c_str(), &count, nullptr));
+  const bool given = !command.inputs.empty();
+  // The runtime explains a wrong count.
+  std::vector<depute_argument> inputs(given ? command.inputs.size() : count);
+  for (size_t i = 0; i < count && inputs.size() == count; ++i) {
+    depute_argument& input = inputs[i];
+    check(depute_describe_input(module.handle(), command.method.c_str(), i, &input));
+    const std::string what = "input " + std::to_string(i), &word = given ? command.inputs[i] : what;
+    if (input.kind == DEPUTE_TENSOR) {
+      input = kept.emplace_back(given ? read_npy(word, input.dtype) : ones(input)).argument();
+    } else if (given && input.kind == DEPUTE_STRING) {
+      input.string = command.inputs[i].c_str();
+    } else if (given && input.kind == DEPUTE_REAL) {
+      input.real = number(word, what, -HUGE_VAL);
+    } else if (given && input.kind != DEPUTE_NONE) {
+      input.integer = word == "True" ? 1 : word == "False" ? 0 : number(word, what, INT64_MIN);
+    }
+  }
+  return inputs;
+}
+
+void print(size_t index, const Output& output) {
+  constexpr size_t kShown = 8;
+  Message line;
+  line.append({"output ", index, ": "});
+  if (output.kind == DEPUTE_TENSOR) {
+    const DType dtype = static_cast<DType>(output.dtype);
+    line.append({dtype, Sizes(output.sizes, output.rank)});
+    double first[kShown];
+    const size_t count = dtype == DType::kComplex64 ? 0 : std::min(kShown, output.size());
+    convert(output.data, dtype, first, DType::kFloat64, count);
+    for (size_t i = 0; i < count; ++i) line.append({" ", first[i]});
+    if (count < output.size()) line.append({" ..."});
+  } else if (output.kind == DEPUTE_STRING || output.kind == DEPUTE_NONE) {
+    line.append({output.string ? output.string : "None"});
+  } else {
+    line.append({Scalar{output.kind, output.integer, output.real}});
+  }
+  std::puts(line.text());
+}
+
+void run(const Command& command) {
+  Module module = load(command);
+  if (command.seed >= 0) module.seed(command.seed);
+  std::deque<Array> arrays;
+  const std::vector<depute_argument> inputs = read_inputs(command, module, arrays);
+  std::vector<Output> outputs;
+  std::vector<double> times;
+  for (int64_t i = 0; i < command.runs; ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    outputs = module.run(inputs, command.method);
+    const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+    times.push_back(time.count());
+  }
+  if (!command.output.empty()) fs::create_directories(command.output);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    print(i, outputs[i]);
+    if (command.output.empty() || outputs[i].kind != DEPUTE_TENSOR) continue;
+    write_npy(fs::path(command.output) / ("output_" + std::to_string(i) + ".npy"), outputs[i]);
+  }
+  std::sort(times.begin(), times.end());
+  std::printf("time: %.3f ms (median of %zu)\n", times[times.size() / 2], times.size());
+}
+
+}  // namespace
+}  // namespace depute
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  const auto has = [&](const char* word) { return std::count(words.begin(), words.end(), word); };
+  if (has("--help") || has("-h")) return std::fputs(depute::kUsage, stdout), 0;
+  try {
+    depute::Command command;
+    depute::parse(words, command);
+    if (command.file.empty()) return std::fputs(depute::kUsage, stderr), 2;
+    depute::run(command);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "depute-run: %s\n", error.what());
+    return 1;
+  }
+}

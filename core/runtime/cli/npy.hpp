@@ -1,0 +1,23 @@
+// NumPy's .npy files, in which depute-run takes and gives tensors.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "depute/module.hpp"
+
+namespace depute {
+
+struct Array {
+  depute_dtype dtype = DEPUTE_FLOAT32;
+  std::vector<int64_t> sizes, strides;  // no strides if row-major
+  std::vector<char> data;
+
+  depute_argument argument() const;
+};
+
+// These throw std::runtime_error. NumPy has no bfloat16, so float32 stands for it both ways.
+Array read_npy(const std::string& path, depute_dtype wanted);
+void write_npy(const std::string& path, const depute_argument& tensor);
+
+}  // namespace depute

@@ -1,0 +1,57 @@
+#include "runtime/conditions.hpp"
+
+namespace depute {
+namespace {
+
+// As Opcode in depute/format/metadata.py.
+enum Opcode { kConstant, kSize, kNumber, kAdd, kMul, kFloorDiv, kMin, kMax, kEqual, kLess };
+
+bool apply(int64_t opcode, int64_t& a, int64_t b) {
+  switch (opcode) {
+    case kAdd:
+      return !__builtin_add_overflow(a, b, &a);
+    case kMul:
+      return !__builtin_mul_overflow(a, b, &a);
+    case kFloorDiv:
+      if (b == 0 || a == INT64_MIN) return false;
+      a = a / b - (a % b != 0 && (a < 0) != (b < 0));
+      return true;
+    case kMin:
+      a = std::min(a, b);
+      return true;
+    case kMax:
+      a = std::max(a, b);
+      return true;
+    case kEqual:
+      a = a == b;
+      return true;
+    case kLess:
+      a = a < b;
+      return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+bool holds(flat::Vector<int64_t> code, Arguments inputs) {
+  constexpr size_t kDepth = 32;
+  int64_t stack[kDepth];
+  size_t depth = 0;
+  for (size_t i = 0; i + 1 < code.size(); i += 2) {
+    const int64_t opcode = code[i], operand = code[i + 1];
+    if (opcode < kConstant || opcode > kNumber) {
+      if (depth < 2 || !apply(opcode, stack[depth - 2], stack[depth - 1])) return false;
+      --depth;
+      continue;
+    }
+    const uint64_t input = opcode == kSize ? static_cast<uint64_t>(operand) / kMaxRank : operand;
+    if (depth == kDepth || (opcode != kConstant && input >= inputs.size())) return false;
+    stack[depth++] = opcode == kConstant ? operand
+                     : opcode == kSize   ? inputs[input].sizes[operand % kMaxRank]
+                                         : inputs[input].integer;
+  }
+  return depth == 1 && stack[0];
+}
+
+}  // namespace depute

@@ -1,0 +1,37 @@
+// One call of a backend.
+#pragma once
+
+#include "runtime/plugins.hpp"
+#include "runtime/values.hpp"
+
+namespace depute {
+
+class Delegate {
+ public:
+  Status init(Context& ctx, const Program& program, Plugins& plugins, flat::Table table,
+              const char* method, Values args);
+  Status execute(Context& ctx, Plugins& plugins);
+  Status reset(Plugins& plugins);
+  void destroy();
+
+ private:
+  // What the backend sees of a tensor that has a dim order: its memory in that order.
+  struct Reordered {
+    const Value* original;
+    Value value;
+    StoredTensor tensor;
+    int64_t sizes[kMaxRank];
+  };
+
+  Status reorder_arguments(Context& ctx, Values args);
+  void copy_inputs();
+  Status copy_outputs(Context& ctx);
+
+  const BackendSession* session_;  // null until `init` succeeds
+  void* handle_;
+  Span<Value*> args_;
+  Span<Reordered*> reordered_;
+  size_t input_count_;
+};
+
+}  // namespace depute

@@ -1,0 +1,109 @@
+#include "runtime/executor.hpp"
+
+#include <new>
+
+#include "runtime/schema.hpp"
+
+namespace depute {
+namespace {
+
+using flat::Table;
+
+struct PlanName {
+  std::string_view method;
+  size_t alternative;
+};
+
+// "forward#1" is the method "forward" of the second alternative.
+PlanName name_of(Table plan) {
+  const std::string_view name = plan.string(schema::plan::kName);
+  const size_t mark = name.rfind(schema::kAlternativeMark);
+  if (mark == name.npos || mark + 1 == name.size() || name.size() - mark > 3) return {name, 0};
+  size_t number = 0;
+  for (size_t i = mark + 1; i < name.size(); ++i) {
+    if (name[i] < '0' || name[i] > '9') return {name, 0};
+    number = number * 10 + (name[i] - '0');
+  }
+  return {{name.data(), mark}, number};
+}
+
+}  // namespace
+
+Executor::~Executor() {
+  for (Method& method : methods_) method.~Method();
+}
+
+Status Executor::available(size_t alternative) {
+  for (Table plan : program_.plans()) {
+    if (name_of(plan).alternative != alternative) continue;
+    std::string_view checked;
+    for (Table delegate : plan.vector<Table>(schema::plan::kDelegates)) {
+      const std::string_view id = delegate.string(schema::delegate::kId);
+      BackendSession session;
+      if (id != checked) DEPUTE_TRY(plugins_.available(checked = id, session));
+    }
+  }
+  return {};
+}
+
+Status Executor::choose_alternative() {
+  size_t last = 0;
+  for (Table plan : program_.plans()) last = std::max(last, name_of(plan).alternative);
+  DEPUTE_TRY(program_.check(ctx_));
+  Message reasons;
+  for (alternative_ = 0; alternative_ <= last; ++alternative_) {
+    const Status status = available(alternative_);
+    DEPUTE_TRY(program_.check(ctx_));
+    if (status.ok() || last == 0) return status;
+    reasons.append({"\n  ", alternative_, ": ", ctx_.message().text()});
+  }
+  return ctx_.fail(DEPUTE_UNAVAILABLE,
+                   {"none of the file's alternatives can run here:", reasons.text()});
+}
+
+Status Executor::load(depute_bytes file, depute_bytes weights) {
+  DEPUTE_TRY(program_.open(ctx_, file, weights));
+  DEPUTE_TRY(choose_alternative());
+  DEPUTE_TRY(ctx_.allocate(program_.plans().size(), methods_));
+  methods_ = methods_.first(0);
+  for (Table plan : program_.plans()) {
+    const PlanName name = name_of(plan);
+    if (name.alternative != alternative_) continue;
+    Span<char> text;
+    DEPUTE_TRY(ctx_.allocate(name.method.size() + 1, text));
+    std::copy(name.method.begin(), name.method.end(), text.data());
+    methods_ = {methods_.data(), methods_.size() + 1};
+    Method& method = *new (&methods_.back()) Method(ctx_, plugins_, text.data());
+    const Status status = method.load(program_, plan, state_);
+    // What was read from a damaged file is no explanation.
+    DEPUTE_TRY(program_.check(ctx_));
+    DEPUTE_TRY(status);
+  }
+  return methods_.empty() ? ctx_.damaged("the file has no method; export it again") : Status{};
+}
+
+Method* Executor::find(std::string_view name) const {
+  for (Method& method : methods_) {
+    if (name == method.name()) return &method;
+  }
+  return nullptr;
+}
+
+void Executor::explain_missing(std::string_view name, Message& message) const {
+  message.append({"there is no method \"", name, "\". Name one of these:"});
+  for (const Method& method : methods_) message.append({" \"", method.name(), "\""});
+}
+
+Status Executor::run(Method& method, Arguments inputs) {
+  const Status status = method.run(inputs);
+  if (!status.ok()) ctx_.message().prepend({method.name(), ": "});
+  return status;
+}
+
+Status Executor::reset() {
+  for (Method& method : methods_) method.clear_state();
+  for (Method& method : methods_) DEPUTE_TRY(method.restore_state());
+  return {};
+}
+
+}  // namespace depute

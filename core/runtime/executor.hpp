@@ -1,0 +1,41 @@
+// A loaded program: its methods, their shared state, and the backends that they use.
+#pragma once
+
+#include "runtime/method.hpp"
+
+namespace depute {
+
+class Executor {
+ public:
+  // `plugins` and `options` are read only until `load` returns.
+  Executor(Platform& platform, Span<const depute_plugin* const> plugins,
+           Span<const depute_option> options)
+      : ctx_(platform), plugins_(ctx_, program_, plugins, options) {}
+  ~Executor();
+
+  // Prepares every method of the first alternative whose backends can run here.
+  Status load(depute_bytes file, depute_bytes weights);
+
+  Context& context() { return ctx_; }
+  size_t alternative() const { return alternative_; }
+  Span<Method> methods() const { return methods_; }
+  Method* find(std::string_view name) const;
+  // Says that there is no such method, and which there are.
+  void explain_missing(std::string_view name, Message& message) const;
+
+  Status run(Method& method, Arguments inputs);
+  Status reset();
+
+ private:
+  Status choose_alternative();
+  Status available(size_t alternative);
+
+  Context ctx_;
+  Program program_;
+  Plugins plugins_;
+  Span<Method> methods_;
+  Arena state_;
+  size_t alternative_ = 0;
+};
+
+}  // namespace depute

@@ -1,0 +1,73 @@
+#include "runtime/host/host_module.hpp"
+
+#include <sys/mman.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <random>
+
+#include "runtime/host/thread_pool.hpp"
+
+namespace depute {
+
+// calloc leaves large blocks untouched, so memory that is planned but unused costs nothing.
+void* HostPlatform::allocate(size_t size) {
+  constexpr uintptr_t kAlignment = 64;
+  if (size > SIZE_MAX / 2) return nullptr;
+  void* block = std::calloc(1, size + kAlignment + sizeof(void*));
+  if (!block) return nullptr;
+  const uintptr_t start =
+      (reinterpret_cast<uintptr_t>(block) + sizeof(void*) + kAlignment - 1) & ~(kAlignment - 1);
+  reinterpret_cast<void**>(start)[-1] = block;
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t first = (start + kHugePage - 1) & ~(kHugePage - 1);
+  const uintptr_t end = (start + size) & ~(kHugePage - 1);
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+  return reinterpret_cast<void*>(start);
+}
+
+void HostPlatform::release(void* memory) {
+  if (memory) std::free(static_cast<void**>(memory)[-1]);
+}
+
+void HostPlatform::discard(depute_bytes data) {
+  file.discard(data);
+  weights.discard(data);
+}
+
+void HostPlatform::parallel_for(size_t count, depute_task task, void* closure) {
+  run_in_parallel(thread_count, count, task, closure);
+}
+
+uint64_t HostPlatform::now_ns() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+void HostPlatform::log(depute_log_level level, const char* message) {
+  if (logger) return logger(level, message);
+  if (level >= DEPUTE_LOG_WARNING) std::fprintf(stderr, "depute: %s\n", message);
+}
+
+void HostPlatform::event(const depute_event& event) {
+  if (listener) listener(event);
+}
+
+Status HostModule::load(size_t threads, const std::vector<const depute_plugin*>& plugins,
+                        Span<const depute_option> options, Message& message) {
+  platform.thread_count = threads ? std::min(threads, kMaxThreads) : usable_cores();
+  executor.emplace(platform, Span<const depute_plugin* const>(plugins.data(), plugins.size()),
+                   options);
+  Context& ctx = executor->context();
+  std::random_device entropy;
+  ctx.seed(uint64_t{entropy()} << 32 | entropy());
+  const Status status = threads > kMaxThreads
+                            ? ctx.invalid("got ", threads, " threads; the most is ", kMaxThreads)
+                            : executor->load(platform.file.bytes(), platform.weights.bytes());
+  message = ctx.message();
+  return status;
+}
+
+}  // namespace depute

@@ -1,0 +1,53 @@
+// An executor on an operating system: files, the heap, threads, a clock and a log.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "runtime/executor.hpp"
+#include "runtime/host/source.hpp"
+
+namespace depute {
+
+class HostPlatform : public Platform {
+ public:
+  virtual ~HostPlatform() = default;
+
+  Source file, weights;
+  size_t thread_count = 1;
+  std::function<void(depute_log_level, const char*)> logger;
+  std::function<void(const depute_event&)> listener;
+
+  void* allocate(size_t size) override;
+  void release(void* memory) override;
+  void discard(depute_bytes data) override;
+  size_t threads() const override { return thread_count; }
+  void parallel_for(size_t count, depute_task task, void* closure) override;
+  uint64_t now_ns() override;
+  void log(depute_log_level level, const char* message) override;
+  bool profiling() const override { return static_cast<bool>(listener); }
+  void event(const depute_event& event) override;
+};
+
+struct HostModule {
+  static constexpr size_t kMaxThreads = 1024;
+
+  // Fill `platform.file` first. 0 threads means the usable cores.
+  Status load(size_t threads, const std::vector<const depute_plugin*>& plugins,
+              Span<const depute_option> options, Message& message);
+
+  HostPlatform platform;
+  std::optional<Executor> executor;
+  // Held from a run's start until its outputs are copied.
+  std::mutex mutex;
+};
+
+// The plugins that the application has registered. A later one replaces an earlier of its name.
+Status register_plugin(const depute_plugin* plugin, Message& message);
+std::vector<const depute_plugin*> registered_plugins();
+// Loads a shared library for the rest of the process, and checks its ABI.
+Status open_plugin(const char* path, const depute_plugin*& plugin, Message& message);
+
+}  // namespace depute

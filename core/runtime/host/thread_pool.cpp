@@ -1,0 +1,154 @@
+#include "runtime/host/thread_pool.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
+#include <fstream>
+#include <mutex>
+#include <thread>
+
+namespace depute {
+namespace {
+
+// Longer than the gaps between a run's parallel loops, and short enough to leave an idle core idle.
+constexpr std::chrono::microseconds kSpinTime{500};
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+template <class Done>
+bool spin_until(const Done& done) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int i = 0; i < 64; ++i) {
+      if (done()) return true;
+      relax();
+    }
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+class Pool {
+ public:
+  bool try_run(size_t threads, size_t count, depute_task task, void* closure) {
+    if (busy_.exchange(true)) return false;
+    grow(threads - 1);
+    task_ = task;
+    closure_ = closure;
+    count_ = count;
+    threads_ = threads;
+    next_ = 0;
+    open_ = true;
+    ++generation_;
+    if (sleepers_) {
+      const std::lock_guard lock(mutex_);
+      wake_.notify_all();
+    }
+    drain(0);
+    // Only workers that joined are waited for. One that wakes late finds the job closed.
+    open_ = false;
+    while (!spin_until([&] { return inside_ == 0; })) std::this_thread::yield();
+    busy_ = false;
+    return true;
+  }
+
+ private:
+  void grow(size_t workers) {
+    if (workers_ >= workers) return;
+    // Signals are for the application's own threads.
+    sigset_t all, before;
+    sigfillset(&all);
+    for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, fault);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    try {
+      for (; workers_ < workers; ++workers_) std::thread(&Pool::work, this, workers_ + 1).detach();
+    } catch (const std::system_error&) {
+      // The threads that did start do all the work.
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+
+  void drain(size_t thread) {
+    for (size_t index; (index = next_.fetch_add(1, std::memory_order_relaxed)) < count_;) {
+      task_(closure_, index, thread);
+    }
+  }
+
+  void work(size_t thread) {
+    for (uint64_t seen = 0;;) {
+      const auto is_new = [&] { return generation_ != seen; };
+      if (!spin_until(is_new)) {
+        std::unique_lock lock(mutex_);
+        ++sleepers_;
+        wake_.wait(lock, is_new);
+        --sleepers_;
+      }
+      seen = generation_;
+      ++inside_;
+      if (open_ && thread < threads_) drain(thread);
+      --inside_;
+    }
+  }
+
+  // Written only while the job is closed and no worker is draining.
+  depute_task task_ = nullptr;
+  void* closure_ = nullptr;
+  size_t count_ = 0, threads_ = 0, workers_ = 0;
+
+  alignas(64) std::atomic<size_t> next_{0};
+  alignas(64) std::atomic<uint64_t> generation_{0};
+  std::atomic<bool> open_{false};
+  alignas(64) std::atomic<size_t> inside_{0};
+  alignas(64) std::atomic<bool> busy_{false};
+  std::atomic<size_t> sleepers_{0};
+  std::mutex mutex_;
+  std::condition_variable wake_;
+};
+
+// Never freed, as its threads outlive main. A forked child has none of them, and starts afresh.
+Pool& pool() {
+  static Pool* current = [] {
+    pthread_atfork(nullptr, nullptr, [] { new (&pool()) Pool; });
+    return new Pool;
+  }();
+  return *current;
+}
+
+// 0 if there is none.
+size_t cgroup_quota() {
+  double quota = 0, period = 0;
+  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? static_cast<size_t>((quota + period - 1) / period) : 0;
+}
+
+}  // namespace
+
+size_t usable_cores() {
+  size_t cores = std::thread::hardware_concurrency();
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) cores = CPU_COUNT(&allowed);
+#endif
+  static const size_t quota = cgroup_quota();
+  return std::max<size_t>(1, quota ? std::min(cores, quota) : cores);
+}
+
+void run_in_parallel(size_t threads, size_t count, depute_task task, void* closure) {
+  if (threads > 1 && count > 1 && pool().try_run(threads, count, task, closure)) return;
+  for (size_t index = 0; index < count; ++index) task(closure, index, 0);
+}
+
+}  // namespace depute

@@ -1,0 +1,251 @@
+#include "runtime/inputs.hpp"
+
+#include "runtime/conditions.hpp"
+#include "runtime/layout.hpp"
+#include "runtime/schema.hpp"
+
+namespace depute {
+namespace {
+
+using Input = Inputs::Input;
+
+Sizes shape_of(const depute_argument& tensor) {
+  return {tensor.sizes, static_cast<size_t>(std::clamp(tensor.rank, 0, kMaxRank))};
+}
+
+void append(Message& message, const depute_argument& value) {
+  switch (value.kind) {
+    case DEPUTE_TENSOR:
+      return message.append({"a tensor ", static_cast<DType>(value.dtype), shape_of(value)});
+    case DEPUTE_INT:
+      return message.append({value.integer});
+    case DEPUTE_BOOLEAN:
+      return message.append({value.integer ? "True" : "False"});
+    case DEPUTE_REAL:
+      return message.append({value.real});
+    case DEPUTE_STRING:
+      return message.append({"\"", value.string, "\""});
+  }
+  message.append({"None"});
+}
+
+// As "a tensor float32[1, 3, 8..64]".
+void append_expected(Message& message, const Input& input) {
+  if (input.declared.kind != DEPUTE_TENSOR) return append(message, describe(input.declared, true));
+  const StoredTensor& tensor = stored(input.declared);
+  message.append({"a tensor ", tensor.type(), "["});
+  for (int32_t dim = 0; dim < tensor.rank; ++dim) {
+    if (dim) message.append({", "});
+    if (min_size(tensor, input.info, dim) != tensor.max_sizes[dim])
+      message.append({min_size(tensor, input.info, dim), ".."});
+    message.append({tensor.max_sizes[dim]});
+  }
+  message.append({"]"});
+}
+
+bool same_number(const depute_argument& a, const depute_argument& b) {
+  if (a.kind != DEPUTE_REAL && b.kind != DEPUTE_REAL) return a.integer == b.integer;
+  const double x = a.kind == DEPUTE_REAL ? a.real : a.integer;
+  const double y = b.kind == DEPUTE_REAL ? b.real : b.integer;
+  return x == y || (x != x && y != y);
+}
+
+// Returns what to do about a mismatch, or null if there is none.
+const char* mismatch(const Input& input, const depute_argument& given) {
+  const char* const kFixed = "Its value was fixed at export: make it a tensor to let it vary";
+  const depute_kind kind = input.declared.kind;
+  if (kind != DEPUTE_TENSOR) {
+    if (input.info.get<uint8_t>(schema::input::kVaries)) {
+      return given.kind == kind ? nullptr : "Give an integer";
+    }
+    const depute_argument declared = describe(input.declared, true);
+    if (is_number(input.declared)) {
+      return is_number({given.kind, 0, {}}) && same_number(given, declared) ? nullptr : kFixed;
+    }
+    if (given.kind != kind) return kFixed;
+    const bool same = kind != DEPUTE_STRING ||
+                      (given.string && std::string_view(given.string) == declared.string);
+    return same ? nullptr : kFixed;
+  }
+  const StoredTensor& tensor = stored(input.declared);
+  if (given.kind != DEPUTE_TENSOR) return "Give an array of that dtype and shape";
+  if (given.dtype != tensor.dtype) return "Convert it to that dtype";
+  if (given.rank != tensor.rank) return "Give it that many dimensions";
+  for (int32_t dim = 0; dim < tensor.rank; ++dim) {
+    if (given.sizes[dim] < min_size(tensor, input.info, dim) ||
+        given.sizes[dim] > tensor.max_sizes[dim]) {
+      return "Resize it, or export with dynamic_shapes that allow these sizes";
+    }
+  }
+  return given.data || product(shape_of(given)) == 0 ? nullptr : "Its data pointer is null";
+}
+
+struct Extent {
+  uintptr_t begin, end;
+};
+
+Extent extent_of(const depute_argument& tensor) {
+  const uintptr_t start = reinterpret_cast<uintptr_t>(tensor.data);
+  if (tensor.kind != DEPUTE_TENSOR || product(shape_of(tensor)) == 0) return {0, 0};
+  const int64_t item = element_size(static_cast<DType>(tensor.dtype));
+  if (!tensor.strides)
+    return {start, start + static_cast<size_t>(product(shape_of(tensor)) * item)};
+  Extent extent{start, start + static_cast<size_t>(item)};
+  for (int32_t dim = 0; dim < tensor.rank; ++dim) {
+    const int64_t reach = (tensor.sizes[dim] - 1) * tensor.strides[dim] * item;
+    (reach < 0 ? extent.begin : extent.end) += reach;
+  }
+  return extent;
+}
+
+}  // namespace
+
+int64_t min_size(const StoredTensor& tensor, flat::Table info, int32_t dim) {
+  if (!tensor.dynamic) return tensor.max_sizes[dim];
+  return info ? info.vector<int64_t>(schema::input::kMinSizes)[dim] : 0;
+}
+
+void explain_input(Message& message, const Input& input, size_t index, std::string_view problem,
+                   const char* remedy) {
+  message.append({"input ", index});
+  if (*input.name) message.append({" (", input.name, ")"});
+  message.append({" ", problem, ", but "});
+  append_expected(message, input);
+  message.append({" was expected. ", remedy});
+}
+
+depute_argument describe(const Value& value, bool largest) {
+  depute_argument shown{};
+  shown.kind = value.kind;
+  if (is_number(value)) {
+    shown.integer = scalar_of(value).integer;
+    shown.real = scalar_of(value).real;
+  } else if (value.kind == DEPUTE_STRING) {
+    shown.string = value.as.string;
+  } else if (value.kind == DEPUTE_TENSOR) {
+    const StoredTensor& tensor = stored(value);
+    shown.dtype = tensor.dtype;
+    shown.rank = tensor.rank;
+    std::copy_n(largest ? tensor.max_sizes : tensor.sizes, tensor.rank, shown.sizes);
+    if (!largest) shown.data = tensor.data;
+  }
+  return shown;
+}
+
+Status Inputs::load(Context& ctx, const ValueTable& values, flat::Table plan,
+                    flat::Table metadata) {
+  const auto indices = plan.vector<int32_t>(schema::plan::kInputs);
+  const auto infos = metadata.vector<flat::Table>(schema::method::kInputs);
+  conditions_ = metadata.vector<flat::Table>(schema::method::kConditions);
+  DEPUTE_TRY(ctx.allocate(indices.size(), inputs_));
+  for (size_t i = 0; i < indices.size(); ++i) {
+    Input& input = inputs_[i];
+    DEPUTE_TRY(values.at(ctx, indices[i], input.value));
+    input.declared = *input.value;
+    input.info = metadata ? infos[i] : flat::Table();
+    input.name = input.info.string(schema::input::kName).data();
+    input.written = input.info.get<uint8_t>(schema::input::kWritten);
+    const depute_kind kind = input.declared.kind;
+    if (kind == DEPUTE_LIST ||
+        (kind == DEPUTE_TENSOR && stored(input.declared).home == StoredTensor::kConstant)) {
+      return ctx.damaged("input ", i, " is a list or a constant");
+    }
+  }
+  return {};
+}
+
+Status Inputs::check(Context& ctx, Arguments given) const {
+  Message& message = ctx.message();
+  if (given.size() != inputs_.size()) {
+    const Status status = ctx.invalid("got ", given.size(), " inputs, but it takes ",
+                                      inputs_.size(), inputs_.empty() ? "" : ". Give, in order: ");
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      message.append({i ? "; " : "", inputs_[i].name, *inputs_[i].name ? ", " : ""});
+      append_expected(message, inputs_[i]);
+    }
+    return status;
+  }
+  for (size_t i = 0; i < given.size(); ++i) {
+    const char* remedy = mismatch(inputs_[i], given[i]);
+    if (!remedy) continue;
+    Message came;
+    came.append({"is "});
+    append(came, given[i]);
+    const Status status = ctx.invalid();
+    explain_input(message, inputs_[i], i, came.text(), remedy);
+    return status;
+  }
+  for (flat::Table condition : conditions_) {
+    if (holds(condition.vector<int64_t>(schema::condition::kCode), given)) continue;
+    const Status status = ctx.invalid("it was exported for ",
+                                      condition.string(schema::condition::kText), ", but got");
+    for (size_t i = 0; i < given.size(); ++i) {
+      message.append({i ? ", " : " ", inputs_[i].name, " as "});
+      append(message, given[i]);
+    }
+    message.append({". Change the inputs, or export with other dynamic_shapes"});
+    return status;
+  }
+  for (size_t i = 0; i < given.size(); ++i) {
+    for (size_t j = 0; inputs_[i].written && j < given.size(); ++j) {
+      const Extent a = extent_of(given[i]), b = extent_of(given[j]);
+      DEPUTE_CHECK(ctx, i == j || a.end <= b.begin || b.end <= a.begin, "input ", i,
+                   ", which the model writes to, shares memory with input ", j,
+                   ". Copy one of them");
+    }
+  }
+  return {};
+}
+
+Status Inputs::bind(Context& ctx, const ValueTable& values, Arguments given) {
+  DEPUTE_TRY(check(ctx, given));
+  for (size_t i = 0; i < given.size(); ++i) {
+    Input& input = inputs_[i];
+    *input.value = input.declared;
+    if (input.declared.kind == DEPUTE_INT && given[i].kind == DEPUTE_INT) {
+      input.value->as.integer = given[i].integer;
+    }
+    if (input.declared.kind != DEPUTE_TENSOR) continue;
+    StoredTensor& tensor = stored(input.declared);
+    const Sizes shape = shape_of(given[i]);
+    std::copy(shape.begin(), shape.end(), const_cast<int64_t*>(tensor.sizes));
+    const size_t item = element_size(tensor.type()), size = tensor.nbytes();
+    const bool planned = tensor.home == StoredTensor::kPlanned;
+    // An earlier output, given back as an input, would be overwritten as the run goes.
+    const bool is_ours = values.owns(given[i].data);
+    const bool readable = is_row_major(shape, given[i].strides) &&
+                          reinterpret_cast<uintptr_t>(given[i].data) % item == 0 &&
+                          page_allows_overread(given[i].data, size);
+    void* data = given[i].data;
+    if (is_ours || (!planned && !readable)) {
+      if (!input.staging) DEPUTE_TRY(ctx.allocate_data(tensor.max_bytes(), input.staging));
+      gather(data, given[i].strides, shape, item, input.staging);
+      data = input.staging;
+    }
+    if (planned) continue;
+    tensor.data = data;
+    tensor.capacity = input.written || data == input.staging ? size : 0;
+  }
+  // ExecuTorch plans memory for inputs, where a later one's source could lie.
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (inputs_[i].declared.kind != DEPUTE_TENSOR) continue;
+    StoredTensor& tensor = stored(inputs_[i].declared);
+    if (tensor.home != StoredTensor::kPlanned) continue;
+    const bool staged = values.owns(given[i].data);
+    gather(staged ? inputs_[i].staging : given[i].data, staged ? nullptr : given[i].strides,
+           tensor.shape(), element_size(tensor.type()), tensor.data);
+  }
+  return {};
+}
+
+void Inputs::write_back(Arguments given) const {
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (!inputs_[i].written || inputs_[i].declared.kind != DEPUTE_TENSOR) continue;
+    const Tensor& tensor = tensor_of(inputs_[i].declared);
+    if (tensor.data == given[i].data || tensor.shape() != shape_of(given[i])) continue;
+    scatter(tensor.data, tensor.shape(), element_size(tensor.type()), given[i].data,
+            given[i].strides);
+  }
+}
+
+}  // namespace depute

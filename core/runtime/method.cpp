@@ -1,0 +1,247 @@
+#include "runtime/method.hpp"
+
+#include "runtime/schema.hpp"
+
+namespace depute {
+namespace {
+
+using flat::Table;
+namespace kinds = schema::instruction;
+
+constexpr std::string_view kView = "executorch_prim::et_view.default";
+
+Status truth(Context& ctx, const Value& value, bool& result) {
+  if (value.kind == DEPUTE_BOOLEAN) {
+    result = value.as.integer;
+    return {};
+  }
+  if (value.kind != DEPUTE_TENSOR || tensor_of(value).type() != DType::kBool) {
+    return ctx.damaged("a condition is neither a bool nor a tensor of them");
+  }
+  const uint8_t* first = tensor_of(value).as<uint8_t>();
+  result = std::all_of(first, first + tensor_of(value).numel(), [](uint8_t x) { return x; });
+  return {};
+}
+
+// A view that this run has not made must not point at the last run's inputs.
+void empty_view(StoredTensor& view) {
+  alignas(64) static const char kNothing[2 * DEPUTE_OVERREAD] = {};
+  view.data = const_cast<char*>(kNothing);
+  view.capacity = 0;
+  std::fill_n(const_cast<int64_t*>(view.sizes), view.rank, 0);
+}
+
+}  // namespace
+
+Status operator_name(Context& ctx, Table op, const char*& name) {
+  const std::string_view base = op.string(schema::op::kName);
+  const std::string_view overload = op.string(schema::op::kOverload);
+  Span<char> text;
+  DEPUTE_TRY(ctx.allocate(base.size() + overload.size() + 2, text));
+  char* end = std::copy(base.begin(), base.end(), text.data());
+  if (!overload.empty()) *end++ = '.';
+  std::copy(overload.begin(), overload.end(), end);
+  name = text.data();
+  return {};
+}
+
+const Kernel* find_portable_kernel(std::string_view name) {
+  for (KernelFamily family : portable_kernels()) {
+    for (const Kernel& kernel : family()) {
+      if (name == kernel.name) return &kernel;
+    }
+  }
+  return nullptr;
+}
+
+Method::~Method() {
+  for (const Instruction& instruction : instructions_) {
+    if (instruction.delegate) instruction.delegate->destroy();
+  }
+}
+
+Status Method::load(const Program& program, Table plan, Arena& state) {
+  metadata_ = program.method_metadata(plan.string(schema::plan::kName));
+  DEPUTE_TRY(load_operators(plan));
+  DEPUTE_TRY(values_.load(ctx_, program, plan, state));
+  DEPUTE_TRY(inputs_.load(ctx_, values_, plan, metadata_));
+  DEPUTE_TRY(values_.at(ctx_, plan.vector<int32_t>(schema::plan::kOutputs), outputs_));
+  DEPUTE_TRY(ctx_.allocate(outputs_.size(), declared_outputs_));
+  for (size_t i = 0; i < outputs_.size(); ++i) declared_outputs_[i] = *outputs_[i];
+  DEPUTE_TRY(load_instructions(program, plan));
+  DEPUTE_TRY(bind_the_rest());
+  values_.set_initial_values();
+  return program.check(ctx_);
+}
+
+Status Method::load_operators(Table plan) {
+  const auto entries = plan.vector<Table>(schema::plan::kOperators);
+  DEPUTE_TRY(ctx_.allocate(entries.size(), operators_));
+  for (size_t i = 0; i < entries.size(); ++i) {
+    Operator& op = operators_[i];
+    DEPUTE_TRY(operator_name(ctx_, entries[i], op.name));
+    if ((op.plugged = plugins_.kernel(op.name))) continue;
+    if ((op.portable = find_portable_kernel(op.name))) continue;
+    return ctx_.unsupported("the file needs a kernel for ", op.name, ". Register one, or load the ",
+                            "plugin that has it, before the file; or upgrade depute");
+  }
+  return {};
+}
+
+Status Method::load_instructions(const Program& program, Table plan) {
+  const auto chains = plan.vector<Table>(schema::plan::kChains);
+  size_t count = 0;
+  for (Table chain : chains) count += chain.vector<Table>(schema::chain::kInstructions).size();
+  DEPUTE_TRY(ctx_.allocate(count, instructions_));
+  size_t start = 0;
+  for (Table chain : chains) {
+    const auto entries = chain.vector<Table>(schema::chain::kInstructions);
+    for (size_t i = 0; i < entries.size(); ++i) {
+      const Status status = load_instruction(program, plan, entries[i], start, entries.size(),
+                                             instructions_[start + i]);
+      ctx_.rewind_scratch();
+      DEPUTE_TRY(status);
+    }
+    start += entries.size();
+  }
+  return {};
+}
+
+Status Method::load_instruction(const Program& program, Table plan, Table entry, size_t chain_start,
+                                size_t chain_size, Instruction& instruction) {
+  const Table body = entry.table(schema::choice::kValue);
+  instruction.kind = entry.get<uint8_t>(schema::choice::kTag);
+  // Every kind starts with an index, and the next field is its arguments or another index.
+  const uint32_t index = body.get<int32_t>(0);
+  switch (instruction.kind) {
+    case kinds::kKernel:
+      if (index >= operators_.size()) return ctx_.damaged("there is no operator ", index);
+      instruction.op = &operators_[index];
+      instruction.name = instruction.op->name;
+      return values_.at(ctx_, body.vector<int32_t>(1), instruction.args);
+    case kinds::kDelegate: {
+      const auto delegates = plan.vector<Table>(schema::plan::kDelegates);
+      if (index >= delegates.size()) return ctx_.damaged("there is no delegate ", index);
+      instruction.name = delegates[index].string(schema::delegate::kId).data();
+      DEPUTE_TRY(values_.at(ctx_, body.vector<int32_t>(1), instruction.args));
+      Span<Delegate> memory;
+      DEPUTE_TRY(ctx_.allocate(1, memory));
+      instruction.delegate = memory.data();
+      return memory[0].init(ctx_, program, plugins_, delegates[index], name_, instruction.args);
+    }
+    case kinds::kMove:
+    case kinds::kJumpFalse: {
+      Span<Value*> args;
+      DEPUTE_TRY(ctx_.allocate(2, args));
+      DEPUTE_TRY(values_.at(ctx_, index, args[0]));
+      instruction.args = args;
+      const uint32_t target = body.get<int32_t>(1);
+      instruction.name = instruction.kind == kinds::kMove ? "move" : "jump";
+      if (instruction.kind == kinds::kMove) return values_.at(ctx_, target, args[1]);
+      instruction.destination = chain_start + target;
+      return target <= chain_size ? Status{}
+                                  : ctx_.damaged("a jump goes past the last instruction");
+    }
+    case kinds::kFree:
+      instruction.name = "free";
+      return {};
+  }
+  return ctx_.damaged("an instruction has the unknown kind ", instruction.kind);
+}
+
+// A tensor that has no memory in the file is an input or a view, or else gets its own.
+Status Method::bind_the_rest() {
+  // Until the first run, any address marks a tensor as accounted for.
+  for (const Inputs::Input& input : inputs_.all()) {
+    if (input.declared.kind == DEPUTE_TENSOR && !tensor_of(input.declared).data) {
+      tensor_of(input.declared).data = this;
+    }
+  }
+  DEPUTE_TRY(ctx_.allocate(instructions_.size(), views_));
+  size_t view_count = 0;
+  for (const Instruction& instruction : instructions_) {
+    if (instruction.kind != kinds::kKernel || instruction.name != kView) continue;
+    if (instruction.args.size() != 3 || instruction.args[2]->kind != DEPUTE_TENSOR) {
+      return ctx_.damaged("a view has the wrong arguments");
+    }
+    StoredTensor& view = stored(*instruction.args[2]);
+    if (view.initial) return ctx_.damaged("a view has an initial value");
+    view.dynamic = true;
+    empty_view(view);
+    views_[view_count++] = &view;
+  }
+  views_ = views_.first(view_count);
+  for (StoredTensor& tensor : values_.tensors()) {
+    if (tensor.data) continue;
+    tensor.capacity = tensor.max_bytes();
+    DEPUTE_TRY(ctx_.allocate_data(tensor.capacity, tensor.data));
+  }
+  return {};
+}
+
+Status Method::execute(const Instruction& instruction, size_t& next) {
+  const Values args = instruction.args;
+  switch (instruction.kind) {
+    case kinds::kKernel: {
+      if (instruction.op->portable) return instruction.op->portable->run(ctx_, args);
+      const depute_kernel* kernel = instruction.op->plugged;
+      const depute_kernel_args call{sizeof(call), plugins_.host(), kernel->user_data, args.data(),
+                                    args.size()};
+      return plugins_.call([&] { return kernel->run(&call); });
+    }
+    case kinds::kDelegate:
+      return instruction.delegate->execute(ctx_, plugins_);
+    case kinds::kMove:
+      *args[1] = *args[0];
+      break;
+    case kinds::kJumpFalse: {
+      bool condition = false;
+      DEPUTE_TRY(truth(ctx_, *args[0], condition));
+      if (!condition) next = instruction.destination;
+    }
+  }
+  return {};
+}
+
+Status Method::locate(Status failure, size_t index) {
+  const Instruction& instruction = instructions_[index];
+  if (!instruction.delegate) ctx_.message().prepend({instruction.name, ": "});
+  const auto origins = metadata_.vector<std::string_view>(schema::method::kOrigins);
+  if (index < origins.size() && !origins[index].empty()) {
+    ctx_.message().append({"\n  at ", origins[index]});
+  }
+  return failure;
+}
+
+Status Method::run(Arguments inputs) {
+  for (StoredTensor* view : views_) empty_view(*view);
+  DEPUTE_TRY(inputs_.bind(ctx_, values_, inputs));
+  Platform& platform = ctx_.platform();
+  const bool profiling = platform.profiling();
+  for (size_t next = 0; next < instructions_.size();) {
+    const size_t index = next++;
+    const uint64_t start = profiling ? platform.now_ns() : 0;
+    const Status status = execute(instructions_[index], next);
+    ctx_.rewind_scratch();
+    if (!status.ok()) return locate(status, index);
+    if (profiling) {
+      platform.event({sizeof(depute_event), instructions_[index].name, static_cast<int64_t>(index),
+                      start, platform.now_ns()});
+    }
+  }
+  inputs_.write_back(inputs);
+  return {};
+}
+
+// ExecuTorch may plan a mutable buffer in any arena.
+void Method::clear_state() { values_.clear(metadata_ ? schema::kStateArena : 1); }
+
+Status Method::restore_state() {
+  values_.set_initial_values();
+  for (const Instruction& instruction : instructions_) {
+    if (instruction.delegate) DEPUTE_TRY(instruction.delegate->reset(plugins_));
+  }
+  return {};
+}
+
+}  // namespace depute

@@ -1,0 +1,144 @@
+#include "runtime/plugins.hpp"
+
+namespace depute {
+
+Span<const depute_backend* const> backends_of(const depute_plugin* plugin) {
+  return {plugin->backends, plugin->backend_count};
+}
+
+Span<const depute_kernel* const> kernels_of(const depute_plugin* plugin) {
+  if (!DEPUTE_HAS(plugin, kernel_count)) return {};
+  return {plugin->kernels, plugin->kernel_count};
+}
+
+Status check_plugin(Context& ctx, const depute_plugin* plugin) {
+  // Every version of the ABI keeps the fields up to the name where they are.
+  if (!plugin || !DEPUTE_HAS(plugin, name) || !plugin->name) {
+    return ctx.fail(DEPUTE_UNAVAILABLE, {"the plugin has no struct_size or no name"});
+  }
+  if (plugin->abi_major != DEPUTE_ABI_MAJOR) {
+    return ctx.fail(DEPUTE_UNAVAILABLE,
+                    {"the plugin \"", plugin->name, "\" was built for version ", plugin->abi_major,
+                     " of the ABI, and this runtime has version ", DEPUTE_ABI_MAJOR,
+                     "; install a matching release, or rebuild it with this backend.h"});
+  }
+  bool whole = DEPUTE_HAS(plugin, backend_count);
+  if (whole) {
+    for (const depute_backend* b : backends_of(plugin)) {
+      whole &= b && DEPUTE_HAS(b, destroy) && b->id && b->init && b->execute && b->destroy;
+    }
+    for (const depute_kernel* k : kernels_of(plugin)) {
+      whole &= k && DEPUTE_HAS(k, run) && k->name && k->run;
+    }
+  }
+  if (whole) return {};
+  return ctx.fail(
+      DEPUTE_UNAVAILABLE,
+      {"the plugin \"", plugin->name, "\" lacks a required field: a backend needs ",
+       "struct_size, id, init, execute and destroy; a kernel struct_size, name and run"});
+}
+
+Plugins::Plugins(Context& ctx, const Program& program, Span<const depute_plugin* const> plugins,
+                 Span<const depute_option> options)
+    : depute_host{}, ctx_(ctx), program_(program), plugins_(plugins), options_(options) {
+  using Host = const depute_host*;
+  struct_size = sizeof(depute_host);
+  abi_major = DEPUTE_ABI_MAJOR;
+  abi_minor = DEPUTE_ABI_MINOR;
+  threads = ctx.threads();
+  fail = [](Host h, depute_status status, const char* message) {
+    return of(h).ctx_.fail(status == DEPUTE_OK ? DEPUTE_BACKEND_FAILED : status, {message}).code;
+  };
+  log = [](Host h, depute_log_level level, const char* message) {
+    of(h).ctx_.platform().log(level, message);
+  };
+  allocate = [](Host h, size_t size) { return of(h).ctx_.platform().allocate(size); };
+  release = [](Host h, void* memory) { of(h).ctx_.platform().release(memory); };
+  scratch = [](Host h, size_t size) -> void* {
+    char* memory = nullptr;
+    return of(h).ctx_.scratch(size, memory).ok() ? memory : nullptr;
+  };
+  parallel_for = [](Host h, size_t count, depute_task task, void* closure) {
+    of(h).ctx_.platform().parallel_for(count, task, closure);
+  };
+  named_data = [](Host h, const char* key, depute_bytes* found) {
+    const Status status = of(h).program_.named_data(of(h).ctx_, key, *found);
+    return status.ok() ? of(h).program_.allow_overread(of(h).ctx_, *found).code : status.code;
+  };
+  discard = [](Host h, depute_bytes data) { of(h).ctx_.platform().discard(data); };
+  resize = [](Host h, depute_tensor* output, const int64_t* sizes, int32_t rank) {
+    const Sizes wanted(sizes, std::clamp(rank, 0, kMaxRank + 1));
+    return of(h).ctx_.resize(*static_cast<Tensor*>(output), wanted).code;
+  };
+  profiling = [](Host h) -> int { return of(h).ctx_.platform().profiling(); };
+  now_ns = [](Host h) { return of(h).ctx_.platform().now_ns(); };
+  event = [](Host h, const depute_event* event) { of(h).ctx_.platform().event(*event); };
+}
+
+const depute_kernel* Plugins::kernel(std::string_view name) const {
+  for (const depute_plugin* plugin : plugins_) {
+    for (const depute_kernel* kernel : kernels_of(plugin)) {
+      if (name == kernel->name) return kernel;
+    }
+  }
+  return nullptr;
+}
+
+Status Plugins::blame(const BackendSession& session, Status status) {
+  if (!status.ok()) ctx_.message().prepend({"the backend \"", session.plugin->name, "\": "});
+  return status;
+}
+
+Status Plugins::available(std::string_view id, BackendSession& found) {
+  for (const depute_plugin* plugin : plugins_) {
+    for (const depute_backend* backend : backends_of(plugin)) {
+      if (id != backend->id) continue;
+      found = {plugin, backend, backend->user_data, false, nullptr};
+      const auto is_available = DEPUTE_OPTIONAL(backend, is_available);
+      if (!is_available || call([&] { return is_available(this, backend->user_data); }).ok()) {
+        return {};
+      }
+      ctx_.message().prepend({"it cannot run here: "});
+      return blame(found, {DEPUTE_UNAVAILABLE});
+    }
+  }
+  return ctx_.fail(DEPUTE_UNAVAILABLE,
+                   {"the file needs the backend \"", id, "\", and no loaded plugin provides it. ",
+                    "Load its plugin first, or export the model without that backend"});
+}
+
+Status Plugins::session(std::string_view id, const BackendSession*& found) {
+  for (found = sessions_; found; found = found->next) {
+    if (id == found->backend->id) return {};
+  }
+  Span<BackendSession> memory;
+  DEPUTE_TRY(ctx_.allocate(1, memory));
+  BackendSession& session = memory[0];
+  DEPUTE_TRY(available(id, session));
+
+  depute_option* own;
+  size_t count = 0;
+  DEPUTE_TRY(ctx_.scratch(options_.size(), own));
+  for (const depute_option& option : options_) {
+    if (std::string_view(option.backend) == session.plugin->name) own[count++] = option;
+  }
+  if (const auto open = DEPUTE_OPTIONAL(session.backend, open)) {
+    const depute_open_args args{sizeof(args), this, session.backend->user_data, own, count};
+    DEPUTE_TRY(blame(session, call([&] { return open(&args, &session.state); })));
+    session.open = true;
+  } else if (count) {
+    return blame(session, ctx_.invalid("it has no options, but got ", own[0].key));
+  }
+  session.next = sessions_;
+  found = sessions_ = &session;
+  return {};
+}
+
+void Plugins::close() {
+  for (; sessions_; sessions_ = sessions_->next) {
+    const auto close = DEPUTE_OPTIONAL(sessions_->backend, close);
+    if (close && sessions_->open) close(sessions_->state);
+  }
+}
+
+}  // namespace depute

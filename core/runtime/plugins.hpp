@@ -1,0 +1,65 @@
+// One module's side of the plugin ABI: the services that it offers, and the sessions that it opens.
+#pragma once
+
+#include "runtime/program.hpp"
+
+namespace depute {
+
+Span<const depute_backend* const> backends_of(const depute_plugin* plugin);
+Span<const depute_kernel* const> kernels_of(const depute_plugin* plugin);
+
+// Fails, naming the plugin, unless this runtime can use it.
+Status check_plugin(Context& ctx, const depute_plugin* plugin);
+
+struct BackendSession {
+  const depute_plugin* plugin;
+  const depute_backend* backend;
+  void* state;
+  bool open;
+  BackendSession* next;
+};
+
+class Plugins : depute_host {
+ public:
+  // `plugins` have passed check_plugin. They and `options` are read only while the module loads.
+  Plugins(Context& ctx, const Program& program, Span<const depute_plugin* const> plugins,
+          Span<const depute_option> options);
+  ~Plugins() { close(); }
+
+  const depute_host* host() const { return this; }
+  const depute_kernel* kernel(std::string_view name) const;
+  // Fails if the backend is missing or cannot run here.
+  Status available(std::string_view id, BackendSession& found);
+  // Opens the backend on first use.
+  Status session(std::string_view id, const BackendSession*& found);
+  void close();
+
+  // Calls a plugin's function, and makes sure that its failure has a message.
+  template <class Call>
+  Status call(const Call& call) {
+    ctx_.message().clear();
+    const Status status{call()};
+    if (!status.ok() && ctx_.message().empty()) {
+      ctx_.message().append({"it failed with status ", status.code, " and gave no reason"});
+    }
+    return status;
+  }
+  // Names the backend in the message of a failure.
+  Status blame(const BackendSession& session, Status status);
+
+ private:
+  static Plugins& of(const depute_host* host) {
+    return *static_cast<Plugins*>(const_cast<depute_host*>(host));
+  }
+
+  Context& ctx_;
+  const Program& program_;
+  Span<const depute_plugin* const> plugins_;
+  Span<const depute_option> options_;
+  BackendSession* sessions_ = nullptr;
+};
+
+// A backend's optional function, or null if it was built before that one existed.
+#define DEPUTE_OPTIONAL(backend, field) (DEPUTE_HAS(backend, field) ? (backend)->field : nullptr)
+
+}  // namespace depute

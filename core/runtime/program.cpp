@@ -1,0 +1,211 @@
+#include "runtime/program.hpp"
+
+#include "runtime/schema.hpp"
+
+namespace depute {
+namespace {
+
+using flat::Table;
+
+constexpr char kCutShort[] = "; it is truncated. Copy or export it again";
+
+template <class T>
+T read(depute_bytes file, size_t at) {
+  T value{};
+  if (at + sizeof(T) <= file.size) {
+    std::memcpy(&value, static_cast<const char*>(file.data) + at, sizeof(T));
+  }
+  return value;
+}
+
+std::string_view magic(depute_bytes file, size_t at) {
+  return at + 4 <= file.size ? std::string_view(static_cast<const char*>(file.data) + at, 4) : "";
+}
+
+Status wrong_identifier(Context& ctx, depute_bytes file, const char* what, const char* wanted) {
+  const std::string_view came = magic(file, 4);
+  if (came.empty()) {
+    return ctx.damaged(what, " has only ", file.size, " bytes, less than its header", kCutShort);
+  }
+  char shown[5] = {};
+  for (size_t i = 0; i < 4; ++i) shown[i] = came[i] >= ' ' && came[i] <= '~' ? came[i] : '?';
+  const char* remedy = "Make one with `depute export` or Program.save";
+  if (magic(file, 0) == "PK\3\4") {
+    remedy = "This is a zip archive, such as a .pt or .pt2 file: convert it with `depute export`";
+  } else if (came == "FT01") {
+    remedy = "This is a .ptd file: load its .pte file, and give this one as the weights";
+  } else if (came == "ET12") {
+    remedy = "This is a .pte file: give the .ptd file that was saved with it";
+  } else if (came.compare(0, 2, wanted, 2) == 0) {
+    remedy = "This is another version of the format: export the model again";
+  }
+  return ctx.damaged(what, " has the identifier \"", shown, "\" where \"", wanted,
+                     "\" was expected. ", remedy);
+}
+
+Status check_length(Context& ctx, depute_bytes file, const char* what, uint64_t start,
+                    uint64_t size) {
+  if (start <= file.size && size <= file.size - start) return {};
+  return ctx.damaged(what, " has ", file.size, " bytes, but its header promises ", start + size,
+                     kCutShort);
+}
+
+}  // namespace
+
+Status Program::open(Context& ctx, depute_bytes file, depute_bytes weights) {
+  program_.bytes = file;
+  weights_.bytes = weights;
+  DEPUTE_TRY(open_program(ctx));
+  if (weights.data) DEPUTE_TRY(open_weights(ctx));
+  if (program_.find(schema::kMetadataKey)) {
+    depute_bytes bytes;
+    DEPUTE_TRY(named_data(ctx, schema::kMetadataKey, bytes));
+    metadata_ = {bytes.data, bytes.size};
+    if (metadata_.identifier() != "DM01") {
+      return ctx.damaged("the file's metadata is damaged or from a newer depute; upgrade depute");
+    }
+    method_metadata_ = metadata_.root().vector<Table>(schema::metadata::kMethods);
+  }
+  return check(ctx);
+}
+
+Status Program::open_program(Context& ctx) {
+  const depute_bytes file = program_.bytes;
+  if (magic(file, 4) != "ET12") return wrong_identifier(ctx, file, "the file", "ET12");
+  uint64_t size = file.size;
+  if (magic(file, 8) == "eh00") {
+    DEPUTE_TRY(check_length(ctx, file, "the file", 16, 16));
+    size = read<uint64_t>(file, 16);
+    program_.segment_base = read<uint64_t>(file, 24);
+    const uint64_t segments_size = read<uint32_t>(file, 12) >= 32 ? read<uint64_t>(file, 32) : 0;
+    DEPUTE_TRY(check_length(ctx, file, "the file", program_.segment_base, segments_size));
+    DEPUTE_TRY(check_length(ctx, file, "the file", 0, size));
+  }
+  program_.buffer = {file.data, static_cast<size_t>(size)};
+  const Table root = program_.buffer.root();
+  program_.segments = root.vector<Table>(schema::program::kSegments);
+  program_.named = root.vector<Table>(schema::program::kNamedData);
+  return {};
+}
+
+Status Program::open_weights(Context& ctx) {
+  const depute_bytes file = weights_.bytes;
+  const char* what = "the weights file";
+  if (magic(file, 4) != "FT01") return wrong_identifier(ctx, file, what, "FT01");
+  DEPUTE_TRY(check_length(ctx, file, what, 8, 40));
+  if (magic(file, 8) != "FH01") return ctx.damaged(what, " has a damaged header");
+  weights_.segment_base = read<uint64_t>(file, 32);
+  DEPUTE_TRY(check_length(ctx, file, what, weights_.segment_base, read<uint64_t>(file, 40)));
+  weights_.buffer = {file.data, file.size};
+  const Table root = weights_.buffer.root();
+  weights_.segments = root.vector<Table>(schema::weights::kSegments);
+  weights_.named = root.vector<Table>(schema::weights::kNamedData);
+  return {};
+}
+
+Status Program::check(Context& ctx) const {
+  if (!program_.buffer.damaged() && !weights_.buffer.damaged() && !metadata_.damaged()) return {};
+  return ctx.damaged(weights_.buffer.damaged() ? "the weights file" : "the file",
+                     " points outside itself; it is damaged or truncated. Copy or export it again");
+}
+
+flat::Vector<Table> Program::plans() const {
+  return program_.buffer.root().vector<Table>(schema::program::kPlans);
+}
+
+Table Program::method_metadata(std::string_view name) const {
+  for (Table method : method_metadata_) {
+    if (method.string(schema::method::kName) == name) return method;
+  }
+  return {};
+}
+
+Status Program::File::segment(Context& ctx, uint64_t index, depute_bytes& found) const {
+  if (index >= segments.size()) {
+    return ctx.damaged("segment ", index, " is named, but there are ", segments.size());
+  }
+  const uint64_t offset = segments[index].get<uint64_t>(schema::segment::kOffset);
+  const uint64_t size = segments[index].get<uint64_t>(schema::segment::kSize);
+  DEPUTE_TRY(check_length(ctx, bytes, "the file", segment_base, offset));
+  DEPUTE_TRY(check_length(ctx, bytes, "the file", segment_base + offset, size));
+  found = {static_cast<const char*>(bytes.data) + segment_base + offset, static_cast<size_t>(size)};
+  return {};
+}
+
+Table Program::File::find(std::string_view key) const {
+  for (Table entry : named) {
+    if (entry.string(schema::named::kKey) == key) return entry;
+  }
+  return {};
+}
+
+Status Program::in_segment(Context& ctx, Table offsets, uint32_t index, size_t size,
+                           const void*& data) const {
+  depute_bytes segment;
+  DEPUTE_TRY(program_.segment(ctx, offsets.get<uint32_t>(schema::offsets::kSegment), segment));
+  const auto starts = offsets.vector<uint64_t>(schema::offsets::kOffsets);
+  if (index >= starts.size() || starts[index] > segment.size ||
+      size > segment.size - starts[index]) {
+    return ctx.damaged("tensor data number ", index, ", of ", size,
+                       " bytes, is not in its segment");
+  }
+  data = static_cast<const char*>(segment.data) + starts[index];
+  return {};
+}
+
+Status Program::constant(Context& ctx, uint32_t index, size_t size, const void*& data) const {
+  const Table root = program_.buffer.root();
+  const auto inline_buffers = root.vector<Table>(schema::program::kConstantBuffers);
+  if (inline_buffers.empty()) {
+    return in_segment(ctx, root.table(schema::program::kConstants), index, size, data);
+  }
+  const auto bytes = inline_buffers[index].vector<uint8_t>(0);
+  if (bytes.size() < size) return ctx.damaged("constant ", index, " is shorter than its tensor");
+  data = bytes.bytes();
+  return {};
+}
+
+Status Program::initial_value(Context& ctx, uint64_t table, uint32_t index, size_t size,
+                              const void*& data) const {
+  const auto tables = program_.buffer.root().vector<Table>(schema::program::kMutableData);
+  return in_segment(ctx, tables[table], index, size, data);
+}
+
+Status Program::blob(Context& ctx, Table reference, depute_bytes& found) const {
+  const uint32_t index = reference.get<uint32_t>(schema::blob::kIndex);
+  if (reference.get<int8_t>(schema::blob::kInSegment)) return program_.segment(ctx, index, found);
+  const auto blobs = program_.buffer.root().vector<Table>(schema::program::kInlineBlobs);
+  const auto bytes = blobs[index].vector<uint8_t>(0);
+  found = {bytes.bytes(), bytes.size()};
+  return check(ctx);
+}
+
+Status Program::named_data(Context& ctx, std::string_view key, depute_bytes& found) const {
+  for (const File* file : {&program_, &weights_}) {
+    if (const Table entry = file->find(key)) {
+      return file->segment(ctx, entry.get<uint32_t>(schema::named::kSegment), found);
+    }
+  }
+  return ctx.damaged("the data \"", key,
+                     weights_.bytes.data
+                         ? "\" is not in the weights file; give the one saved with this program"
+                         : "\" is not in the file; if its weights were saved apart, give the .ptd "
+                           "file as `weights`");
+}
+
+Status Program::allow_overread(Context& ctx, depute_bytes& data) const {
+  const uintptr_t start = reinterpret_cast<uintptr_t>(data.data);
+  for (const File* file : {&program_, &weights_}) {
+    const uintptr_t first = reinterpret_cast<uintptr_t>(file->bytes.data);
+    if (start >= first && start - first + data.size + DEPUTE_OVERREAD <= file->bytes.size)
+      return {};
+  }
+  if (page_allows_overread(data.data, data.size)) return {};
+  void* copy;
+  DEPUTE_TRY(ctx.allocate_data(data.size, copy));
+  if (data.size) std::memcpy(copy, data.data, data.size);
+  data.data = copy;
+  return {};
+}
+
+}  // namespace depute

@@ -1,0 +1,61 @@
+// A .pte file, and the .ptd file with its weights: where everything is, checked.
+#pragma once
+
+#include "depute/flatbuffer.hpp"
+#include "runtime/context.hpp"
+
+namespace depute {
+
+class Program {
+ public:
+  Program() = default;
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+
+  // The bytes must outlive this, and be aligned to 16. `weights` may be empty.
+  Status open(Context& ctx, depute_bytes file, depute_bytes weights);
+
+  flat::Vector<flat::Table> plans() const;
+  // Absent in a file that ExecuTorch wrote.
+  flat::Table method_metadata(std::string_view name) const;
+  // Fails if anything read so far was out of bounds.
+  Status check(Context& ctx) const;
+
+  Status constant(Context& ctx, uint32_t index, size_t size, const void*& data) const;
+  Status initial_value(Context& ctx, uint64_t table, uint32_t index, size_t size,
+                       const void*& data) const;
+  Status blob(Context& ctx, flat::Table reference, depute_bytes& found) const;
+  Status named_data(Context& ctx, std::string_view key, depute_bytes& found) const;
+  // Copies data that lies too near the end of its file to be read past.
+  Status allow_overread(Context& ctx, depute_bytes& data) const;
+
+ private:
+  // The two kinds of file are laid out alike: a FlatBuffer, then the segments that it lists.
+  struct File {
+    depute_bytes bytes{};
+    flat::Buffer buffer;
+    uint64_t segment_base = 0;
+    flat::Vector<flat::Table> segments, named;
+
+    Status segment(Context& ctx, uint64_t index, depute_bytes& found) const;
+    flat::Table find(std::string_view key) const;
+  };
+
+  Status open_program(Context& ctx);
+  Status open_weights(Context& ctx);
+  Status in_segment(Context& ctx, flat::Table offsets, uint32_t index, size_t size,
+                    const void*& data) const;
+
+  File program_, weights_;
+  flat::Buffer metadata_;
+  flat::Vector<flat::Table> method_metadata_;
+};
+
+// Whether the DEPUTE_OVERREAD bytes after this range are on its last page, and so can be read.
+inline bool page_allows_overread(const void* data, size_t size) {
+  constexpr uintptr_t kSmallestPage = 4096;
+  const uintptr_t last = reinterpret_cast<uintptr_t>(data) + size - 1;
+  return size && last % kSmallestPage < kSmallestPage - DEPUTE_OVERREAD;
+}
+
+}  // namespace depute

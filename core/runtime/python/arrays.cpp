@@ -1,0 +1,226 @@
+#include "runtime/python/arrays.hpp"
+
+#include "kernels/support/dtype.hpp"
+#include "runtime/layout.hpp"
+
+namespace depute {
+namespace {
+
+struct Spelling {
+  depute_dtype dtype;
+  char numpy_kind;
+  int numpy_number;
+  int dlpack_code;
+};
+
+using Api = py::detail::npy_api;
+constexpr int kNumpyHalf = 23;
+constexpr Spelling kSpellings[] = {
+    {DEPUTE_FLOAT32, 'f', Api::NPY_FLOAT_, 2}, {DEPUTE_INT64, 'i', Api::NPY_INT64_, 0},
+    {DEPUTE_BOOL, 'b', Api::NPY_BOOL_, 6},     {DEPUTE_UINT8, 'u', Api::NPY_UINT8_, 1},
+    {DEPUTE_INT8, 'i', Api::NPY_INT8_, 0},     {DEPUTE_INT16, 'i', Api::NPY_INT16_, 0},
+    {DEPUTE_INT32, 'i', Api::NPY_INT32_, 0},   {DEPUTE_UINT16, 'u', Api::NPY_UINT16_, 1},
+    {DEPUTE_FLOAT16, 'f', kNumpyHalf, 2},      {DEPUTE_FLOAT64, 'f', Api::NPY_DOUBLE_, 2},
+    {DEPUTE_BFLOAT16, 0, Api::NPY_FLOAT_, 4},  {DEPUTE_COMPLEX64, 'c', Api::NPY_CFLOAT_, 5},
+};
+
+// -1 if none is spelled so.
+template <class Field>
+depute_dtype dtype_spelled(Field Spelling::* field, int spelling, size_t size) {
+  for (const Spelling& s : kSpellings) {
+    if (s.*field == spelling && element_size(static_cast<DType>(s.dtype)) == size) return s.dtype;
+  }
+  return -1;
+}
+
+// The start of DLPack's DLManagedTensor.
+struct DLTensor {
+  void* data;
+  int32_t device_type, device_id, rank;
+  uint8_t code, bits;
+  uint16_t lanes;
+  const int64_t *sizes, *strides;
+  uint64_t byte_offset;
+};
+
+std::string text_of(py::handle object) { return py::str(object); }
+
+}  // namespace
+
+py::str to_text(std::string_view text) {
+  return py::reinterpret_steal<py::str>(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
+}
+
+void raise_error(const char* error, const std::string& message) {
+  PyErr_SetObject(py::module_::import("depute.errors").attr(error).ptr(), to_text(message).ptr());
+  throw py::error_already_set();
+}
+
+py::object to_python(const Value& value) {
+  switch (value.kind) {
+    case DEPUTE_INT:
+      return py::int_(value.as.integer);
+    case DEPUTE_BOOLEAN:
+      return py::bool_(value.as.integer);
+    case DEPUTE_REAL:
+      return py::float_(value.as.real);
+    case DEPUTE_STRING:
+      return to_text({value.as.string, value.length});
+    case DEPUTE_LIST: {
+      py::list items;
+      for (const Value* item : Values(value.as.items, value.length)) {
+        // No operator nests lists, and a damaged file's could hold themselves.
+        items.append(item->kind == DEPUTE_LIST ? py::none() : to_python(*item));
+      }
+      return std::move(items);
+    }
+    case DEPUTE_TENSOR: {
+      const Tensor& tensor = tensor_of(value);
+      const Spelling* spelling = kSpellings;
+      while (spelling->dtype != tensor.dtype) ++spelling;
+      // py::array's constructor would allocate vectors for the shape and the strides.
+      Py_intptr_t sizes[kMaxRank];
+      std::copy_n(tensor.sizes, tensor.rank, sizes);
+      const Api& api = Api::get();
+      auto array = py::reinterpret_steal<py::array>(api.PyArray_NewFromDescr_(
+          api.PyArray_Type_, api.PyArray_DescrFromType_(spelling->numpy_number), tensor.rank, sizes,
+          nullptr, nullptr, 0, nullptr));
+      if (!array) throw py::error_already_set();
+      const DType shown = tensor.type() == DType::kBFloat16 ? DType::kFloat32 : tensor.type();
+      convert(tensor.data, tensor.type(), array.mutable_data(), shown, tensor.numel());
+      return std::move(array);
+    }
+  }
+  return py::none();
+}
+
+std::string Borrowed::read_array(py::array array, depute_dtype wanted, depute_argument& argument) {
+  const py::dtype dtype = array.dtype();
+  const py::ssize_t item = dtype.itemsize();
+  argument.dtype = dtype_spelled(&Spelling::numpy_kind, dtype.kind(), item);
+  if (argument.dtype < 0 && text_of(dtype) == "bfloat16") argument.dtype = DEPUTE_BFLOAT16;
+  if (argument.dtype < 0) return "has the dtype " + text_of(dtype);
+  if (array.ndim() > kMaxRank) return "has " + std::to_string(array.ndim()) + " dimensions";
+
+  rounded_ = wanted == DEPUTE_BFLOAT16 && argument.dtype == DEPUTE_FLOAT32;
+  bool readable = dtype.byteorder() != '>' && !rounded_;
+  for (py::ssize_t dim = 0; dim < array.ndim(); ++dim) readable &= array.strides(dim) % item == 0;
+  if (!readable) {
+    original_ = array;
+    array = array.attr("astype")(dtype.attr("newbyteorder")("="), "C");
+  }
+  if (rounded_) {
+    py::array bits = py::module_::import("numpy").attr("empty")(array.attr("shape"), "uint16");
+    convert(array.data(), DType::kFloat32, bits.mutable_data(), DType::kBFloat16, array.size());
+    array = bits;
+    argument.dtype = DEPUTE_BFLOAT16;
+  }
+  argument.rank = array.ndim();
+  for (int32_t dim = 0; dim < argument.rank; ++dim) {
+    argument.sizes[dim] = array.shape(dim);
+    strides_[dim] = array.strides(dim) / array.itemsize();
+  }
+  argument.strides = strides_;
+  argument.data = const_cast<void*>(array.data());
+  keep_ = std::move(array);
+  return {};
+}
+
+std::string Borrowed::read_dlpack(py::handle object, depute_argument& argument) {
+  auto source = py::reinterpret_borrow<py::object>(object);
+  // DLPack carries neither of torch's lazy signs, and torch hands out nothing that needs a
+  // gradient.
+  if (py::hasattr(source, "resolve_neg")) {
+    if (source.attr("requires_grad").cast<bool>()) source = source.attr("detach")();
+    source = source.attr("resolve_neg")().attr("resolve_conj")();
+  }
+  keep_ = source.attr("__dlpack__")();
+  const auto* tensor = static_cast<DLTensor*>(PyCapsule_GetPointer(keep_.ptr(), "dltensor"));
+  if (!tensor) throw py::error_already_set();
+  if (tensor->device_type != 1) return "is not in the CPU's memory";
+  argument.dtype = dtype_spelled(&Spelling::dlpack_code, tensor->code, tensor->bits / 8);
+  if (argument.dtype < 0 || tensor->lanes != 1) {
+    return "has the dtype " + text_of(py::getattr(source, "dtype", py::none()));
+  }
+  if (tensor->rank > kMaxRank) return "has " + std::to_string(tensor->rank) + " dimensions";
+  argument.rank = tensor->rank;
+  std::copy_n(tensor->sizes, tensor->rank, argument.sizes);
+  argument.strides = tensor->strides;
+  argument.data = static_cast<char*>(tensor->data) + tensor->byte_offset;
+  return {};
+}
+
+std::string Borrowed::read(py::handle object, depute_dtype wanted, bool written,
+                           depute_argument& argument) {
+  argument.kind = DEPUTE_TENSOR;
+  if (py::isinstance<py::array>(object)) {
+    const auto array = py::reinterpret_borrow<py::array>(object);
+    if (written && !array.writeable()) return "is read-only, though the model writes to it";
+    return read_array(array, wanted, argument);
+  }
+  if (py::hasattr(object, "__dlpack__")) {
+    try {
+      return read_dlpack(object, argument);
+    } catch (py::error_already_set& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      return "cannot be read through DLPack (" + text_of(error.value()) + ")";
+    }
+  }
+  if (py::hasattr(object, "__array_interface__") && py::hasattr(object, "item")) {
+    // A NumPy scalar serves as a 0-d tensor or as a number.
+    if (wanted < 0) return read(object.attr("item")(), wanted, written, argument);
+    return read_array(py::array::ensure(object), wanted, argument);
+  }
+  if (object.is_none()) {
+    argument.kind = DEPUTE_NONE;
+  } else if (py::isinstance<py::int_>(object)) {
+    int overflow = 0;
+    argument.kind = py::isinstance<py::bool_>(object) ? DEPUTE_BOOLEAN : DEPUTE_INT;
+    argument.integer = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+    if (overflow) return "does not fit 64 bits";
+  } else if (py::isinstance<py::float_>(object)) {
+    argument.kind = DEPUTE_REAL;
+    argument.real = object.cast<double>();
+  } else if (py::isinstance<py::str>(object)) {
+    argument.kind = DEPUTE_STRING;
+    keep_ = object.attr("encode")("utf-8", "replace");
+    argument.string = PyBytes_AsString(keep_.ptr());
+  } else {
+    return "is of the type " + text_of(py::type::handle_of(object).attr("__name__"));
+  }
+  return {};
+}
+
+void Borrowed::finish_write() const {
+  if (!original_) return;
+  py::object result = keep_;
+  if (rounded_) result = (keep_.attr("astype")("uint32") << py::int_(16)).attr("view")("float32");
+  original_[py::ellipsis()] = result;
+}
+
+Status fill_from_python(const depute_host* host, py::handle array, Value& output) {
+  Borrowed borrowed;
+  depute_argument given{};
+  const depute_dtype wanted = output.kind == DEPUTE_TENSOR ? output.as.tensor->dtype : -1;
+  std::string problem = borrowed.read(array, wanted, false, given);
+  if (problem.empty() && is_number(output) && is_number({given.kind, 0, {}})) {
+    output = value_of(given.kind == DEPUTE_REAL ? Scalar::of_real(given.real)
+                                                : Scalar{given.kind, given.integer, 0});
+    return {};
+  }
+  if (problem.empty() && given.kind != DEPUTE_TENSOR) problem = "is " + text_of(array);
+  if (problem.empty() && given.dtype != wanted) {
+    problem = std::string("has the dtype ") + dtype_name(static_cast<DType>(given.dtype));
+  }
+  if (!problem.empty()) {
+    problem = "an output " + problem + ", but an array of " +
+              dtype_name(static_cast<DType>(wanted)) + " was expected";
+    return {host->fail(host, DEPUTE_BACKEND_FAILED, problem.c_str())};
+  }
+  if (host->resize(host, output.as.tensor, given.sizes, given.rank)) return {DEPUTE_BACKEND_FAILED};
+  Tensor& tensor = tensor_of(output);
+  gather(given.data, given.strides, tensor.shape(), element_size(tensor.type()), tensor.data);
+  return {};
+}
+
+}  // namespace depute

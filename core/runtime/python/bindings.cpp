@@ -1,0 +1,255 @@
+// depute._native, which depute.runtime wraps.
+#include <pybind11/stl.h>
+
+#include <array>
+
+#include "runtime/host/host_module.hpp"
+#include "runtime/python/python_plugin.hpp"
+#include "runtime/schema.hpp"
+
+namespace depute {
+namespace {
+
+using Option = std::array<std::string, 3>;
+
+// Carries the status to Python, which knows better than we do which error to raise.
+void check(Status status, const Message& message) {
+  if (status.ok()) return;
+  py::module_::import("depute.runtime.adapter").attr("fail")(status.code, to_text(message.text()));
+}
+
+class Module {
+ public:
+  // Each source is a path as a bytearray, or a memoryview, or None.
+  Module(const py::object& file, const py::object& weights) {
+    open(file, host_.platform.file);
+    open(weights, host_.platform.weights);
+    host_.platform.logger = [](depute_log_level level, const char* message) {
+      const py::gil_scoped_acquire gil;
+      try {
+        const py::object logger = py::module_::import("logging").attr("getLogger")("depute");
+        logger.attr("log")(10 * (level + 1), "%s", to_text(message));
+      } catch (py::error_already_set& error) {
+        error.discard_as_unraisable("depute's log");
+      }
+    };
+  }
+
+  // The ids of the file's backends, and the names of its kernels that are not built in.
+  py::tuple needs() {
+    Context ctx(host_.platform);
+    Program program;
+    check(program.open(ctx, host_.platform.file.bytes(), {}), ctx.message());
+    py::dict backends, kernels;
+    for (flat::Table plan : program.plans()) {
+      for (flat::Table delegate : plan.vector<flat::Table>(schema::plan::kDelegates)) {
+        backends[to_text(delegate.string(schema::delegate::kId))] = true;
+      }
+      for (flat::Table op : plan.vector<flat::Table>(schema::plan::kOperators)) {
+        const char* name = "";
+        check(operator_name(ctx, op, name), ctx.message());
+        if (!find_portable_kernel(name)) kernels[to_text(name)] = true;
+      }
+      check(program.check(ctx), ctx.message());
+    }
+    return py::make_tuple(py::list(backends), py::list(kernels));
+  }
+
+  void load(std::vector<std::shared_ptr<Plugin>> plugins, size_t threads,
+            const std::vector<Option>& given) {
+    plugins_ = std::move(plugins);
+    std::vector<const depute_plugin*> described;
+    for (const auto& plugin : plugins_) described.push_back(plugin->described);
+    std::vector<depute_option> options;
+    for (const Option& o : given) options.push_back({o[0].c_str(), o[1].c_str(), o[2].c_str()});
+    Message message;
+    Status status;
+    {
+      const py::gil_scoped_release unlocked;
+      status = host_.load(threads, described, {options.data(), options.size()}, message);
+    }
+    check(status, message);
+  }
+
+  size_t alternative() const { return host_.executor->alternative(); }
+
+  py::list methods() const {
+    py::list names;
+    for (const Method& method : host_.executor->methods()) names.append(to_text(method.name()));
+    return names;
+  }
+
+  // The inputs and the outputs, each as (name, dtype, least sizes, largest sizes, value); and how
+  // they nest.
+  py::tuple describe(std::string_view name) const {
+    const Method& method = find(name);
+    py::list inputs, outputs;
+    for (const Inputs::Input& input : method.inputs()) {
+      inputs.append(describe_value(input.name, input.declared, input.info));
+    }
+    for (const Value& output : method.declared_outputs())
+      outputs.append(describe_value("", output));
+    return py::make_tuple(inputs, outputs,
+                          to_text(method.metadata().string(schema::method::kNesting)));
+  }
+
+  py::list run(std::string_view name, const py::tuple& given) {
+    Method& method = find(name);
+    const size_t count = given.size();
+    std::vector<Borrowed> borrowed(count);
+    std::vector<depute_argument> inputs(count);
+    for (size_t i = 0; i < count && count == method.inputs().size(); ++i) {
+      const Inputs::Input& input = method.inputs()[i];
+      const Value& declared = input.declared;
+      const depute_dtype wanted = declared.kind == DEPUTE_TENSOR ? declared.as.tensor->dtype : -1;
+      const std::string problem = borrowed[i].read(given[i], wanted, input.written, inputs[i]);
+      if (problem.empty()) continue;
+      Message message;
+      message.append({name, ": "});
+      explain_input(message, input, i, problem);
+      check({DEPUTE_INVALID_ARGUMENT}, message);
+    }
+    const auto lock = locked([&] { return host_.executor->run(method, {inputs.data(), count}); });
+    for (size_t i = 0; i < count; ++i) {
+      if (method.inputs()[i].written) borrowed[i].finish_write();
+    }
+    py::list outputs(method.outputs().size());
+    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = to_python(*method.outputs()[i]);
+    return outputs;
+  }
+
+  void reset() {
+    locked([&] { return host_.executor->reset(); });
+  }
+
+  void seed(uint64_t seed) {
+    locked([&] { return host_.executor->context().seed(seed), Status{}; });
+  }
+
+  // Starts to record events, or stops and returns them as (name, handle, start, end).
+  py::list record(bool on) {
+    const auto lock = locked([] { return Status{}; });
+    host_.platform.listener = nullptr;
+    if (on) {
+      host_.platform.listener = [this](const depute_event& e) {
+        events_.emplace_back(e.name, e.handle, e.start_ns, e.end_ns);
+      };
+    }
+    return py::cast(std::exchange(events_, {}));
+  }
+
+ private:
+  void open(const py::object& given, Source& source) {
+    if (given.is_none()) return;
+    if (py::isinstance<py::bytearray>(given)) {
+      Message message;
+      return check(source.map(std::string(py::bytearray(given)).c_str(), message), message);
+    }
+    const py::buffer_info& view = buffers_.emplace_back(py::buffer(given).request());
+    source.borrow(view.ptr, view.size * view.itemsize);
+  }
+
+  Method& find(std::string_view name) const {
+    if (Method* method = host_.executor->find(name)) return *method;
+    Message message;
+    host_.executor->explain_missing(name, message);
+    raise_error("InputError", message.text());
+  }
+
+  // Waits for the module and calls `work` without the GIL, which a Python backend may need.
+  template <class Work>
+  std::unique_lock<std::mutex> locked(const Work& work) {
+    std::unique_lock lock(host_.mutex, std::defer_lock);
+    Status status;
+    {
+      const py::gil_scoped_release unlocked;
+      lock.lock();
+      status = work();
+    }
+    check(status, host_.executor->context().message());
+    return lock;
+  }
+
+  static py::tuple describe_value(const char* name, const Value& value, flat::Table info = {}) {
+    if (value.kind != DEPUTE_TENSOR) {
+      const bool varies = info.get<uint8_t>(schema::input::kVaries);
+      return py::make_tuple(to_text(name), py::none(), py::none(), py::none(),
+                            varies ? py::ellipsis() : to_python(value));
+    }
+    const StoredTensor& tensor = stored(value);
+    py::list least, largest;
+    for (int32_t dim = 0; dim < tensor.rank; ++dim) {
+      least.append(min_size(tensor, info, dim));
+      largest.append(tensor.max_sizes[dim]);
+    }
+    return py::make_tuple(to_text(name), dtype_name(tensor.type()), py::tuple(least),
+                          py::tuple(largest), py::none());
+  }
+
+  // Declared first, so that they outlive the executor.
+  std::vector<py::buffer_info> buffers_;
+  std::vector<std::shared_ptr<Plugin>> plugins_;
+  HostModule host_;
+  std::vector<std::tuple<std::string, int64_t, uint64_t, uint64_t>> events_;
+};
+
+std::shared_ptr<Plugin> open_library(const std::string& path) {
+  auto plugin = std::make_shared<Plugin>();
+  Message message;
+  check(open_plugin(path.c_str(), plugin->described, message), message);
+  return plugin;
+}
+
+py::list kernel_names(const Plugin& plugin) {
+  py::list names;
+  for (const depute_kernel* kernel : kernels_of(plugin.described)) names.append(kernel->name);
+  return names;
+}
+
+// Raises the reason why one of the plugin's backends cannot run here, if there is one.
+void check_available(const Plugin& plugin) {
+  HostPlatform platform;
+  Context ctx(platform);
+  const Program none;
+  Plugins plugins(ctx, none, {&plugin.described, 1}, {});
+  for (const depute_backend* backend : backends_of(plugin.described)) {
+    BackendSession session;
+    check(plugins.available(backend->id, session), ctx.message());
+  }
+}
+
+py::dict kernel_traits() {
+  py::dict traits;
+  for (KernelFamily family : portable_kernels()) {
+    for (const Kernel& kernel : family()) traits[kernel.name] = kernel.traits;
+  }
+  return traits;
+}
+
+}  // namespace
+}  // namespace depute
+
+PYBIND11_MODULE(_native, module) {
+  using namespace depute;
+  module.attr("version") = depute_version();
+  module.def("kernels", kernel_traits);
+  module.def("open_library", open_library);
+  module.def("python_plugin", [](std::string name, py::dict backends, py::dict kernels) {
+    return std::shared_ptr<Plugin>(new PythonPlugin(std::move(name), backends, kernels));
+  });
+  py::class_<Plugin, std::shared_ptr<Plugin>>(module, "Plugin")
+      .def("kernels", kernel_names)
+      .def("check_available", check_available);
+  bind_host(module);
+  py::class_<Module>(module, "Module")
+      .def(py::init<const py::object&, const py::object&>())
+      .def("needs", &Module::needs)
+      .def("load", &Module::load)
+      .def("alternative", &Module::alternative)
+      .def("methods", &Module::methods)
+      .def("describe", &Module::describe)
+      .def("run", &Module::run)
+      .def("reset", &Module::reset)
+      .def("seed", &Module::seed)
+      .def("record", &Module::record);
+}

@@ -1,0 +1,190 @@
+#include "runtime/python/python_plugin.hpp"
+
+#include <thread>
+
+namespace depute {
+namespace {
+
+// Python may keep this past the module's end, so it works only during a call from the runtime.
+struct Host {
+  const depute_host* host = nullptr;
+  std::thread::id caller;
+
+  const depute_host* get() const {
+    if (host && caller == std::this_thread::get_id()) return host;
+    raise_error("BackendError", "a context works only while the runtime is calling the backend");
+  }
+};
+
+struct Session {
+  py::object object;
+  std::shared_ptr<Host> host;
+};
+
+struct Handle {
+  Session* session;
+  py::object object;
+};
+
+template <class Call>
+depute_status call_python(const depute_host* host, Host* lent, const Call& call) {
+  const py::gil_scoped_acquire gil;
+  if (lent) *lent = {host, std::this_thread::get_id()};
+  depute_status status;
+  try {
+    status = call();
+  } catch (py::error_already_set& error) {
+    const py::tuple told =
+        py::module_::import("depute.runtime.adapter").attr("tell")(error.value());
+    status = host->fail(host, told[0].cast<int>(), told[1].cast<std::string>().c_str());
+  } catch (const std::exception& error) {
+    status = host->fail(host, DEPUTE_BACKEND_FAILED, error.what());
+  }
+  if (lent) *lent = {};
+  return status;
+}
+
+py::object& target(void* entry) { return static_cast<PythonPlugin::Entry*>(entry)->target; }
+
+py::bytes copy(depute_bytes bytes) { return {static_cast<const char*>(bytes.data), bytes.size}; }
+
+depute_status fill(const depute_host* host, const py::list& results, Values outputs) {
+  if (results.size() != outputs.size()) {
+    const std::string why = "it gave " + std::to_string(results.size()) + " outputs, not " +
+                            std::to_string(outputs.size());
+    return host->fail(host, DEPUTE_BACKEND_FAILED, why.c_str());
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Status status = fill_from_python(host, results[i], *outputs[i]);
+    if (!status.ok()) return status.code;
+  }
+  return DEPUTE_OK;
+}
+
+depute_status is_available(const depute_host* host, void* entry) {
+  return call_python(host, nullptr, [&] { return target(entry).attr("check")(), DEPUTE_OK; });
+}
+
+depute_status open(const depute_open_args* args, void** session) {
+  const auto host = std::make_shared<Host>();
+  return call_python(args->host, host.get(), [&] {
+    py::dict options;
+    for (const depute_option& option : Span(args->options, args->option_count)) {
+      options[option.key] = option.value;
+    }
+    *session = new Session{target(args->user_data).attr("open")(options, host), host};
+    return DEPUTE_OK;
+  });
+}
+
+void close(void* session) {
+  const py::gil_scoped_acquire gil;
+  delete static_cast<Session*>(session);
+}
+
+depute_status init(const depute_init_args* args, void** handle) {
+  auto* session = static_cast<Session*>(args->session);
+  return call_python(args->host, session->host.get(), [&] {
+    py::list specs;
+    for (const depute_spec& spec : Span(args->specs, args->spec_count)) {
+      specs.append(py::make_tuple(to_text(spec.key), copy(spec.value)));
+    }
+    *handle = new Handle{
+        session, session->object.attr("init")(copy(args->blob), specs, to_text(args->method))};
+    return DEPUTE_OK;
+  });
+}
+
+// Python gets copies, since it could keep a view after the memory has gone.
+depute_status execute(void* opaque, const depute_execute_args* args) {
+  const Handle& handle = *static_cast<Handle*>(opaque);
+  return call_python(args->host, handle.session->host.get(), [&] {
+    py::list inputs, outputs;
+    for (const Value* input : Span(args->inputs, args->input_count))
+      inputs.append(to_python(*input));
+    for (const Value* output : Span(args->outputs, args->output_count)) {
+      const bool varies = output->kind != DEPUTE_TENSOR || tensor_of(*output).dynamic;
+      outputs.append(varies ? py::none() : to_python(*output));
+    }
+    handle.session->object.attr("execute")(handle.object, inputs, outputs);
+    return fill(args->host, outputs, {args->outputs, args->output_count});
+  });
+}
+
+depute_status reset(void* opaque, const depute_host* host) {
+  const Handle& handle = *static_cast<Handle*>(opaque);
+  return call_python(host, handle.session->host.get(), [&] {
+    return handle.session->object.attr("reset")(handle.object), DEPUTE_OK;
+  });
+}
+
+void destroy(void* opaque) {
+  const py::gil_scoped_acquire gil;
+  // The module may be going because of an exception that is still on its way up.
+  const py::error_scope pending;
+  const std::unique_ptr<Handle> handle(static_cast<Handle*>(opaque));
+  try {
+    handle->session->object.attr("destroy")(handle->object);
+  } catch (py::error_already_set& error) {
+    error.discard_as_unraisable("a depute backend's destroy");
+  }
+}
+
+depute_status run_kernel(const depute_kernel_args* args) {
+  return call_python(args->host, nullptr, [&] {
+    const py::tuple kernel = target(args->user_data);
+    const size_t inputs = kernel[1].cast<size_t>(), outputs = kernel[2].cast<size_t>();
+    if (args->arg_count < inputs + outputs) {
+      return args->host->fail(args->host, DEPUTE_INVALID_FILE,
+                              "the call has fewer arguments than the kernel takes");
+    }
+    py::list values;
+    for (const Value* value : Span(args->args, inputs)) values.append(to_python(*value));
+    return fill(args->host, kernel[0](values), {args->args + inputs, outputs});
+  });
+}
+
+}  // namespace
+
+PythonPlugin::PythonPlugin(std::string name, const py::dict& backends, const py::dict& kernels)
+    : name_(std::move(name)) {
+  const auto add = [&](auto item) -> Entry& {
+    return entries_.emplace_back(Entry{item.first.template cast<std::string>(),
+                                       py::reinterpret_borrow<py::object>(item.second),
+                                       {},
+                                       {}});
+  };
+  for (auto item : backends) {
+    Entry& e = add(item);
+    e.backend = {sizeof(depute_backend), e.name.c_str(), &e,    init, execute, destroy,
+                 is_available,           open,           close, reset};
+    backends_.push_back(&e.backend);
+  }
+  for (auto item : kernels) {
+    Entry& e = add(item);
+    e.kernel = {sizeof(depute_kernel), e.name.c_str(), &e, run_kernel};
+    kernels_.push_back(&e.kernel);
+  }
+  plugin_ = {sizeof(depute_plugin), DEPUTE_ABI_MAJOR, DEPUTE_ABI_MINOR, name_.c_str(),  "",
+             backends_.data(),      backends_.size(), kernels_.data(),  kernels_.size()};
+  described = &plugin_;
+}
+
+void bind_host(py::module_& module) {
+  py::class_<Host, std::shared_ptr<Host>>(module, "Host")
+      .def("threads", [](const Host& h) { return h.get()->threads; })
+      .def("profiling", [](const Host& h) { return h.get()->profiling(h.host) != 0; })
+      .def("now_ns", [](const Host& h) { return h.get()->now_ns(h.host); })
+      .def("named_data",
+           [](const Host& h, const char* key) -> py::object {
+             depute_bytes found;
+             if (h.get()->named_data(h.host, key, &found) != DEPUTE_OK) return py::none();
+             return copy(found);
+           })
+      .def("event", [](const Host& h, const char* name, int64_t handle, uint64_t start_ns) {
+        const depute_event event{sizeof(event), name, handle, start_ns, h.get()->now_ns(h.host)};
+        h.host->event(h.host, &event);
+      });
+}
+
+}  // namespace depute

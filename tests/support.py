@@ -1,0 +1,55 @@
+"""What many tests need."""
+
+import copy
+
+import numpy as np
+import torch
+import torch.utils._pytree as pytree
+
+import depute
+
+BOTH = [[], ["xnnpack"]]
+
+
+class Fn(torch.nn.Module):
+    """A function as a module. It gets the module first if there are buffers or submodules."""
+
+    def __init__(self, function, **members):
+        super().__init__()
+        self.function, self.takes_self = function, bool(members)
+        for name, member in members.items():
+            if isinstance(member, torch.Tensor) and not isinstance(member, torch.nn.Parameter):
+                self.register_buffer(name, member)
+            else:
+                setattr(self, name, member)
+
+    def forward(self, *args):
+        return self.function(self, *args) if self.takes_self else self.function(*args)
+
+
+def assert_close(got, want):
+    """Flat outputs against PyTorch's: floats within 1e-4 of the largest value, the rest exactly."""
+    want = pytree.tree_leaves(want)
+    assert len(got) == len(want)
+    for ours, theirs in zip(got, want, strict=True):
+        if not isinstance(theirs, torch.Tensor):
+            assert ours == theirs
+            continue
+        ours, theirs = np.asarray(ours), theirs.detach().resolve_conj().numpy()
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if theirs.dtype.kind in "fc":
+            largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * largest)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+def assert_runs(model, *runs, **settings):
+    """Export on the first inputs, and compare one loaded module with PyTorch on each in turn."""
+    settings.setdefault("partitioners", [])
+    program = depute.export(model, runs[0], **settings)
+    module, eager = depute.load(program.buffer), copy.deepcopy(model)
+    for inputs in runs:
+        with torch.no_grad():
+            assert_close(module.run(*inputs), eager(*inputs))
+    return program

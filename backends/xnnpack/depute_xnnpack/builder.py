@@ -71,7 +71,7 @@ class XnnpackBuilder(Emitter):
         writer = Writer(self._inputs, self._outputs)
         blob = writer.blob(nodes)
         arguments = [
-            buffer and (_ABI_TYPES[buffer.dtype], largest(buffer.sizes))
+            (_ABI_TYPES[buffer.dtype], largest(buffer.sizes)) if buffer else None
             for buffer in (*self._inputs, *self._outputs)
         ]
         if why := _native.why_refused(blob, writer.named_data, arguments, len(self._outputs)):

@@ -46,13 +46,14 @@ struct Host : depute_host {
     };
   }
 
-  // Backends may read past the end, which is safe unless it reaches another page.
+  // A backend needs alignment, and may read past the end, which is safe within the same page.
   depute_bytes lend(const py::buffer& buffer) {
     const py::buffer_info& info = views.emplace_back(buffer.request());
     const auto* begin = static_cast<const char*>(info.ptr);
     const size_t size = info.size * info.itemsize;
     const size_t end = reinterpret_cast<uintptr_t>(begin + size) % 4096;
-    if (end > 0 && end + DEPUTE_OVERREAD <= 4096) return {begin, size};
+    const bool aligned = reinterpret_cast<uintptr_t>(begin) % 4 == 0;
+    if (aligned && end > 0 && end + DEPUTE_OVERREAD <= 4096) return {begin, size};
     std::vector<char>& copy = copies.emplace_back(size + DEPUTE_OVERREAD);
     std::copy_n(begin, size, copy.begin());
     return {copy.data(), size};

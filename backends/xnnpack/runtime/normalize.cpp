@@ -194,7 +194,7 @@ uint32_t known_flags(Op op) {
     case Op::kBatchMatmul:
       return XNN_FLAG_TRANSPOSE_WEIGHTS;
     case Op::kResize:
-      return XNN_FLAG_ALIGN_CORNERS | XNN_FLAG_TENSORFLOW_LEGACY_MODE;
+      return XNN_FLAG_ALIGN_CORNERS;
     case Op::kReduce:
     case Op::kAveragePool:
     case Op::kMaxPool:

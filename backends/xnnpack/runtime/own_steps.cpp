@@ -1,4 +1,4 @@
-// Kernels for what XNNPACK lacks, or gets wrong for some inputs.
+// Kernels for what XNNPACK does not take, or gets wrong for some inputs.
 #include <algorithm>
 #include <cstring>
 
@@ -58,6 +58,61 @@ class Concat final : public Step {
   std::vector<size_t> widths_;
 };
 
+// XNNPACK's works on differences of pixels, which turns infinity into NaN.
+class Resize final : public Step {
+ public:
+  using Step::Step;
+
+  void reshape() override {
+    const Shape &from = graph_.input(node_).shape, &to = graph_.output(node_).shape;
+    rows_ = taps(from[1], to[1], from[2] * from[3]);
+    columns_ = taps(from[2], to[2], from[3]);
+  }
+
+  void run(void* const* data) override {
+    const Shape& shape = graph_.input(node_).shape;
+    const size_t channels = shape[3], image = shape[1] * shape[2] * channels;
+    in_parallel(session_, shape[0] * rows_.size(), 1, [&](size_t row, size_t) {
+      const Taps y = rows_[row % rows_.size()];
+      const float* in =
+          static_cast<const float*>(data[node_.inputs[0]]) + row / rows_.size() * image;
+      const float *above = in + y.first, *below = in + y.second;
+      float* __restrict out =
+          static_cast<float*>(data[node_.outputs[0]]) + row * columns_.size() * channels;
+      for (const Taps x : columns_) {
+        for (size_t c = 0; c < channels; ++c) {
+          *out++ = y.mix(x.mix(above[x.first + c], above[x.second + c]),
+                         x.mix(below[x.first + c], below[x.second + c]));
+        }
+      }
+    });
+  }
+
+ private:
+  // The offsets of the two pixels that a result lies between, and how far it is towards the second.
+  struct Taps {
+    size_t first, second;
+    float share;
+
+    float mix(float a, float b) const { return (1 - share) * a + share * b; }
+  };
+
+  std::vector<Taps> taps(size_t from, size_t to, size_t stride) const {
+    const bool corners = node_.flags & XNN_FLAG_ALIGN_CORNERS;
+    const float scale = corners ? (from - 1.0f) / std::max<size_t>(to - 1, 1) : float(from) / to;
+    std::vector<Taps> all;
+    for (size_t i = 0; i < to; ++i) {
+      const float at = corners ? scale * i : std::max(scale * (i + 0.5f) - 0.5f, 0.0f);
+      const size_t first = std::min<size_t>(at, from - 1);
+      const size_t second = first + (from != to && first + 1 < from);
+      all.push_back({first * stride, second * stride, std::min(at - first, 1.0f)});
+    }
+    return all;
+  }
+
+  std::vector<Taps> rows_, columns_;
+};
+
 template <class Function>
 class Map final : public Step {
  public:
@@ -84,11 +139,17 @@ std::unique_ptr<Step> make_own_step(Session& session, const Graph& graph, const 
   }
   if (node.op == Op::kConcat) return std::make_unique<Concat>(session, graph, node);
   if (graph.output(node).type != xnn_datatype_fp32) return nullptr;
+  if (node.op == Op::kConv || node.op == Op::kDepthwiseConv)
+    return make_depthwise(session, graph, node);
+  if (node.op == Op::kResize) return std::make_unique<Resize>(session, graph, node);
   const auto map = [&](auto function) -> std::unique_ptr<Step> {
     return std::make_unique<Map<decltype(function)>>(session, graph, node, function);
   };
-  if (node.is(xnn_unary_sine)) return map([](float x) { return std::sin(x); });
-  if (node.is(xnn_unary_cosine)) return map([](float x) { return std::cos(x); });
+  // XNNPACK's are wrong for infinity and subnormals, and its logarithm makes a number of NaN.
+  if (node.is(xnn_unary_log)) return map([](float x) { return std::log(x); });
+  if (node.is(xnn_unary_square_root)) return map([](float x) { return std::sqrt(x); });
+  if (node.is(xnn_unary_reciprocal_square_root))
+    return map([](float x) { return 1 / std::sqrt(x); });
   return nullptr;
 }
 

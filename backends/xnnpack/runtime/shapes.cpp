@@ -94,6 +94,9 @@ Shape slide(const Node& node, const Shape& input) {
       const size_t full = count({side - 1, w.stride[i]}) + span + w.adjustment[i];
       require(full > padding, "the padding ", padding, " leaves nothing of ", full);
       shape[1 + i] = full - padding;
+      // XNNPACK would write out of bounds.
+      require(shape[1 + i] + 1 >= w.stride[i], "a side of ", shape[1 + i],
+              " is too short for the stride ", w.stride[i]);
     } else {
       require(side && side + padding >= span, "a window of ", span, " does not fit in ", input);
       shape[1 + i] = (side + padding - span) / w.stride[i] + 1;

@@ -27,7 +27,8 @@ class Step {
 
 std::unique_ptr<Step> make_operator(Session& session, const Graph& graph, const Node& node);
 
-// Null for a node that is left to XNNPACK.
+// These give null for a node that is left to XNNPACK.
+std::unique_ptr<Step> make_depthwise(Session& session, const Graph& graph, const Node& node);
 std::unique_ptr<Step> make_own_step(Session& session, const Graph& graph, const Node& node);
 
 }  // namespace depute::xnnpack

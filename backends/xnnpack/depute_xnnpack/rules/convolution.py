@@ -48,14 +48,20 @@ def convolution(
     extra = per_side(output_padding if transposed else 0, dims, 0)
     if extra[0] >= stride[0] or extra[1] >= stride[1]:
         raise Unsupported(f"output_padding, {output_padding}, is not below the stride")
-    fields = {
+    images = as_images(g, x.value, dims)
+    for i, side in enumerate(images.sizes[1:3] if transposed else ()):
+        steps = side - 1 if isinstance(side, int) else 0
+        shortest = steps * stride[i] + dilation[i] * (kernel[i] - 1) + 1 + extra[i] - 2 * before[i]
+        if max(shortest, 1) < stride[i] - 1:
+            raise Unsupported(f"a side of its result can be shorter than the stride, {stride[i]}")
+    fields: dict[str, Any] = {
         **window(before, after, kernel, stride, dilation),
         "group_inputs": inputs,
         "group_outputs": outputs // groups,
         "groups": groups,
         "adjustment_height": extra[0],
         "adjustment_width": extra[1],
-        "input": as_images(g, x.value, dims),
+        "input": images,
         "filter": g.weights(weights),
         "bias": schema.NONE if bias is None else g.weights(constant(bias, "bias")),
     }

@@ -23,7 +23,7 @@ from depute_xnnpack.rules.table import (
     unary,
 )
 
-_UNARY = {
+_UNARY: dict[Any, str] = {
     aten.abs.default: "Abs",
     aten.ceil.default: "Ceil",
     aten.cos.default: "Cos",

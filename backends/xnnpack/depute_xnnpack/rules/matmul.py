@@ -63,7 +63,7 @@ def _product(
 @clamping(aten.linear.default)
 def linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | None) -> Value:
     transposed = permuted(weight.value, range(weight.rank)[::-1])
-    return fused_clamp(g, partial(_product, g, x.value, transposed, bias and bias.value))
+    return fused_clamp(g, partial(_product, g, x.value, transposed, bias.value if bias else None))
 
 
 @clamping(aten.matmul.default, aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)

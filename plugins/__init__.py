@@ -14,14 +14,15 @@ from depute.plugins.contract import (
     PreprocessResult,
     target_runtime,
 )
-from depute.plugins.discovery import broken, find, installed, register, unregister
-from depute.plugins.hookspecs import BackendInfo, hookimpl
+from depute.plugins.discovery import broken, find, installed, partitioner, register, unregister
+from depute.plugins.hookspecs import BackendInfo, Cost, hookimpl
 
 __all__ = [
     "Backend",
     "BackendInfo",
     "CompileSpec",
     "Context",
+    "Cost",
     "Declined",
     "DelegationSpec",
     "Partition",
@@ -35,6 +36,7 @@ __all__ = [
     "hookimpl",
     "installed",
     "lazy_exports",
+    "partitioner",
     "register",
     "target_runtime",
     "unregister",

@@ -74,6 +74,8 @@ class PartitionResult:
 
     partitions: list[Partition]
     declined: dict[Node, str] = field(default_factory=dict)
+    # Lines for the report.
+    notes: list[str] = field(default_factory=list)
 
 
 class Partitioner:

@@ -1,14 +1,17 @@
 """Finds plugins through the entry-point group "depute". A broken one harms no other."""
 
+import contextlib
 import functools
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import metadata
 
 import pluggy
 
-from depute.errors import BackendError
+from depute.errors import BackendError, Error, ExportError
 from depute.plugins import hookspecs
+from depute.plugins.contract import Partitioner
 from depute.plugins.hookspecs import BackendInfo
 
 
@@ -110,3 +113,31 @@ def find(name: str) -> BackendInfo:
         f"(installed: {', '.join(found.working) or 'none'}). Install the plugin that does; "
         f"`depute backends` lists them.{failures}"
     )
+
+
+@contextlib.contextmanager
+def blaming(name: str, step: str) -> Iterator[None]:
+    """Name the plugin in whatever its code raises."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        raise BackendError(
+            f'the plugin "{name}" failed in {step}: {type(error).__name__}: {error}. Export without '
+            "it, and report this to its authors"
+        ) from error
+
+
+def partitioner(given: Partitioner | str) -> Partitioner:
+    """A backend's partitioner with its default settings, given its name; or the one given."""
+    if isinstance(given, str):
+        plugin = find(given)
+        with blaming(plugin.name, "its partitioner's constructor"):
+            given = plugin.load("partitioner")()
+    if isinstance(given, Partitioner):
+        return given
+    remedy = "Give a depute partitioner or a backend's name"
+    if isinstance(given, type) and issubclass(given, Partitioner):
+        remedy = f"Give an instance: {given.__name__}()"
+    raise ExportError(f"{given!r} is not a partitioner. {remedy}")

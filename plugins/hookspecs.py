@@ -1,6 +1,7 @@
 """The hook that a plugin implements, and the description that it returns."""
 
 import importlib
+import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,17 @@ from depute.errors import BackendError
 
 hookspec = pluggy.HookspecMarker("depute")
 hookimpl = pluggy.HookimplMarker("depute")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """Rough figures for a backend on typical hardware, from which "auto" estimates times."""
+
+    gflops: float
+    memory_gbps: float
+    # What each call of a partition costs, and how fast its inputs and outputs cross over.
+    call_us: float = 0.0
+    transfer_gbps: float = math.inf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +44,8 @@ class BackendInfo:
     slow: bool = False
     # The error, over the largest output, that the accuracy check allows it in fp32.
     tolerance: float = 1e-4
+    # Without it, "auto" measures.
+    cost: Cost | None = None
     # Used when the user names no partitioner.
     default: bool = False
     # Returns why it cannot run on this machine, or None. Export still works.

@@ -13,7 +13,7 @@ from depute.errors import (
 )
 
 if TYPE_CHECKING:
-    from depute.compiler.api import export
+    from depute.compiler.api import export, lower_module
     from depute.compiler.staged import (
         EdgeCompileConfig,
         EdgeProgramManager,
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from depute.report import Report
     from depute.runtime.kernels import load_kernels, register_kernel
     from depute.runtime.module import Module, load
+    from depute.runtime.paths import cmake_dir, include_dir
 
 __version__ = "0.1.0"
 
@@ -41,10 +42,13 @@ __all__ = [
     "Module",
     "Program",
     "Report",
+    "cmake_dir",
     "combine",
     "export",
+    "include_dir",
     "load",
     "load_kernels",
+    "lower_module",
     "register_kernel",
     "to_edge",
     "to_edge_transform_and_lower",
@@ -59,10 +63,13 @@ __getattr__ = lazy_exports(
         "Module": ".runtime.module",
         "Program": ".program",
         "Report": ".report",
+        "cmake_dir": ".runtime.paths",
         "combine": ".program",
         "export": ".compiler.api",
+        "include_dir": ".runtime.paths",
         "load": ".runtime.module",
         "load_kernels": ".runtime.kernels",
+        "lower_module": ".compiler.api",
         "register_kernel": ".runtime.kernels",
         "to_edge": ".compiler.staged",
         "to_edge_transform_and_lower": ".compiler.staged",

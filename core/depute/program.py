@@ -65,7 +65,7 @@ def view_of(program: Program) -> memoryview:
 def _for_file(report: Report) -> dict[str, Any]:
     # A file is shipped to others, and should be the same wherever it was exported.
     fallbacks = [dataclasses.replace(f, source=short_source(f.source)) for f in report.fallbacks]
-    return Report(report.partitions, fallbacks, report.arena_bytes).to_dict()
+    return Report(report.partitions, fallbacks, report.arena_bytes, notes=report.notes).to_dict()
 
 
 def short_source(source: str) -> str:

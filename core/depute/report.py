@@ -66,7 +66,7 @@ class Report:
         if self.error is not None:
             lines.append(f"Checked against PyTorch: error {self.error:.1e} of the largest output")
         lines += [f"Unchecked: {backend} {why}" for backend, why in self.unchecked.items()]
-        return "\n\n".join([*sections, "\n".join(lines + self.notes)])
+        return "\n\n".join([*sections, "\n".join(map(printable, lines + self.notes))])
 
     def _totals(self) -> str:
         total = sum(p.flops for p in self.partitions) + sum(f.flops for f in self.fallbacks) or 1

@@ -58,8 +58,6 @@ def check_accuracy(
     for name, plugin in plugins.items():
         if plugin.slow:
             report.unchecked[name] = "runs only on a slow emulator here"
-        elif plugin.backend is None and plugin.library is None:
-            report.unchecked[name] = "has no run-time half here"
         elif why := why_not_runnable(plugin):
             report.unchecked[name] = f"cannot run here ({why})"
     if report.unchecked:

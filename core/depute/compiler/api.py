@@ -1,5 +1,6 @@
 """depute.export."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,11 +9,16 @@ from torch.export import ExportedProgram
 
 from depute.compiler.accuracy import check_accuracy
 from depute.compiler.capture import trace
-from depute.compiler.choosing import defaults
+from depute.compiler.lowered import LoweredModule
+from depute.compiler.method import Method
 from depute.compiler.reference import Reference
-from depute.compiler.staged import EdgeCompileConfig, to_edge
+from depute.compiler.staged import EdgeCompileConfig, EdgeProgramManager, to_edge
+from depute.compiler.tolerance import all_nodes
 from depute.errors import ExportError
+from depute.partitioners import NoFallback
 from depute.program import Program
+
+_log = logging.getLogger("depute")
 
 Model = torch.nn.Module | ExportedProgram
 
@@ -38,6 +44,31 @@ def export(
     `runtime="executorch"` uses only what the stock ExecuTorch runtime can run. `check` runs the
     result on the example inputs, and raises AccuracyError unless it gives PyTorch's answer.
     """
+    return _export(model, args, kwargs, partitioners, dynamic_shapes, runtime, check)[0]
+
+
+def lower_module(
+    model: Model, args: Any = (), kwargs: Any = None, *, partitioner: Any, check: bool = True
+) -> LoweredModule:
+    """Hand a whole module to a backend, or raise ExportError with the ops that it declines.
+
+    The result is an nn.Module that runs the compiled blob. Use it inside a larger model, and that
+    model's export holds the blob as it is. Its `program` is the module alone.
+    """
+    partitioners = [partitioner, NoFallback()]
+    program, edge = _export(model, args, kwargs, partitioners, None, "depute", check)
+    return LoweredModule(edge._methods["forward"], program)
+
+
+def _export(
+    model: Any,
+    args: Any,
+    kwargs: Any,
+    partitioners: Any,
+    dynamic_shapes: Any,
+    runtime: str,
+    check: bool,
+) -> tuple[Program, EdgeProgramManager]:
     models = dict(model) if isinstance(model, Mapping) else {"forward": model}
 
     def own(value: Any, name: str) -> Any:
@@ -45,13 +76,30 @@ def export(
         return value.get(name) if by_method and value.keys() <= models.keys() else value
 
     examples = {n: _example(m, own(args, n), own(kwargs, n)) for n, m in models.items()}
+    _log.info("capturing the graph")
     programs = {n: _captured(m, examples[n], own(dynamic_shapes, n)) for n, m in models.items()}
     edge = to_edge(programs, compile_config=EdgeCompileConfig(runtime=runtime))
-    lowered = edge.to_backend(defaults() if partitioners is None else partitioners)
-    program = lowered.to_executorch()
+    _log.info("partitioning and compiling")
+    edge = edge.to_backend(partitioners)
+    _log.info("planning memory and writing")
+    program = edge.to_executorch()
     if check:
-        check_accuracy(program, lowered._methods, Reference(models, programs), examples)
-    return program
+        _log.info("comparing with PyTorch")
+        check_accuracy(program, edge._methods, Reference(models, programs), examples)
+    if training := [
+        name for name, method in edge._methods.items() if _trains(models[name], method)
+    ]:
+        program.report.notes.append(
+            f"{training[0]} was exported in training mode, with dropout or batch statistics. Call "
+            "`model.eval()` first, unless that was meant"
+        )
+    return program, edge
+
+
+def _trains(model: Any, method: Method) -> bool:
+    names = (str(node.target) for node in all_nodes(method.graph))
+    marks = ("dropout", "batch_norm_legit_functional")
+    return getattr(model, "training", False) and any(m in name for name in names for m in marks)
 
 
 def _example(model: Any, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:

@@ -4,9 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from depute import plugins
-from depute.compiler.delegation import blaming
-from depute.compiler.method import Method
-from depute.errors import ExportError
+from depute.partitioners import auto
 from depute.plugins import Partitioner
 
 
@@ -14,28 +12,15 @@ def defaults() -> list[str]:
     return [plugin.name for plugin in plugins.installed().values() if plugin.default]
 
 
-def resolve(item: Any) -> Partitioner:
-    """A partitioner, or a backend's name."""
-    if isinstance(item, str):
-        plugin = plugins.find(item)
-        with blaming(plugin.name, "its partitioner's constructor"):
-            item = plugin.load("partitioner")()
-    if isinstance(item, Partitioner):
-        return item
-    remedy = "Give a depute partitioner or a backend's name"
-    if isinstance(item, type) and issubclass(item, Partitioner):
-        remedy = f"Give an instance: {item.__name__}()"
-    raise ExportError(f"{item!r} is not a partitioner. {remedy}")
-
-
-def _listed(given: Any) -> list[Partitioner]:
+def flat_list(given: Any) -> list[Partitioner]:
     if given is None:
-        given = defaults()
-    many = isinstance(given, Iterable) and not isinstance(given, str)
-    return [resolve(item) for item in (given if many else [given])]
+        return flat_list(defaults())
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return [partitioner for item in given for partitioner in flat_list(item)]
+    return auto() if given == "auto" else [plugins.partitioner(given)]
 
 
-def partitioner_lists(given: Any, methods: Mapping[str, Method]) -> dict[str, list[Partitioner]]:
+def partitioner_lists(given: Any, methods: Iterable[str]) -> dict[str, list[Partitioner]]:
     if isinstance(given, Mapping):
-        return {name: _listed(given.get(name, [])) for name in methods}
-    return dict.fromkeys(methods, _listed(given))
+        return {name: flat_list(given.get(name, [])) for name in methods}
+    return dict.fromkeys(methods, flat_list(given))

@@ -16,6 +16,7 @@ from depute.graph.nodes import (
     is_getitem,
     is_number,
     outputs,
+    with_getitems,
     writes,
 )
 from depute.graph.sizes import InputSizes
@@ -51,10 +52,6 @@ class Cut:
     inputs: list[Node]
     outputs: list[Node]
     held: list[Node]
-
-
-def with_getitems(nodes: Sequence[Node]) -> list[Node]:
-    return [n for node in nodes for n in (node, *filter(is_getitem, node.users))]
 
 
 def cut(nodes: Sequence[Node], held: Collection[Node] = ()) -> Cut:

@@ -11,10 +11,10 @@ from torch.fx import Graph, Node
 
 from depute import plugins
 from depute.compiler.decompose import Decomposer
-from depute.compiler.delegate import Cut, Delegate, cut, fuse, order_with, with_getitems
+from depute.compiler.delegate import Cut, Delegate, cut, fuse, order_with
 from depute.compiler.method import Method, as_exported_program, copy_graph
 from depute.compiler.portable import Kernels, Trait
-from depute.errors import BackendError, Error, ExportError, Unsupported
+from depute.errors import BackendError, Unsupported
 from depute.graph import acyclic_groups
 from depute.graph.nodes import (
     State,
@@ -25,12 +25,12 @@ from depute.graph.nodes import (
     placeholders,
     remove_unused,
     state_of,
+    with_getitems,
     writes,
 )
 from depute.graph.sizes import hoist_sizes
 from depute.graph.views import RESHAPES
 from depute.plugins import (
-    BackendInfo,
     Declined,
     DelegationSpec,
     Partition,
@@ -39,20 +39,7 @@ from depute.plugins import (
     Preprocess,
     PreprocessResult,
 )
-
-
-@contextlib.contextmanager
-def blaming(name: str, step: str) -> Iterator[None]:
-    """Name the plugin in whatever its code raises."""
-    try:
-        yield
-    except Error:
-        raise
-    except Exception as error:
-        raise BackendError(
-            f'the plugin "{name}" failed in {step}: {type(error).__name__}: {error}. Export without '
-            "it, and report this to its authors"
-        ) from error
+from depute.plugins.discovery import blaming
 
 
 def name_of(partitioner: Partitioner) -> str:
@@ -77,7 +64,7 @@ def lower(
             for graph in all_graphs(methods[name].graph)
             for partition in _partition(graph, partitioners[turn], kernels)
         ]
-        _Compiler(methods, kernels.stock).compile_and_fuse(groups)
+        _Compiler(methods).compile_and_fuse(groups)
     _preprocess_together(methods)
 
 
@@ -155,6 +142,8 @@ def _partition(graph: Graph, partitioner: Partitioner, kernels: Kernels) -> list
     with _read_only(graph, name, "partition"):
         result = partitioner.partition(program)
     partitions = _validated(graph, result, name)
+    output = graph.output_node()
+    output.meta["notes"] = (*output.meta.get("notes", ()), *result.notes)
     taken = {node for partition in partitions for node in partition.nodes}
     for node in operators(graph):
         if node not in taken:
@@ -198,9 +187,8 @@ class _Group:
 
 
 class _Compiler:
-    def __init__(self, methods: Mapping[str, Method], stock: bool) -> None:
+    def __init__(self, methods: Mapping[str, Method]) -> None:
         self.methods = methods
-        self.stock = stock
         self.attempts: dict[Any, tuple[Delegate, Cut] | Unsupported] = {}
 
     def compile_and_fuse(self, groups: list[_Group]) -> None:
@@ -249,22 +237,13 @@ class _Compiler:
         key = (tuple(group.nodes), tuple(group.held))
         if key not in self.attempts:
             piece = cut(group.nodes, group.held)
-            delegate = Delegate(self._plugin(group.spec), group.spec, piece.graph)
+            delegate = Delegate(plugins.find(group.spec.backend_id), group.spec, piece.graph)
             try:
                 preprocess({group.method: [delegate]})
                 self.attempts[key] = delegate, piece
             except Unsupported as why:
                 self.attempts[key] = why
         return self.attempts[key]
-
-    def _plugin(self, spec: DelegationSpec) -> BackendInfo:
-        plugin = plugins.find(spec.backend_id)
-        if self.stock and spec.backend_id not in plugin.executorch_ids:
-            raise ExportError(
-                f'the plugin "{plugin.name}" writes blobs for "{spec.backend_id}", which ExecuTorch '
-                'cannot run. Export without it, or with runtime="depute"'
-            )
-        return plugin
 
     def _salvage(self, group: _Group) -> list[_Group]:
         """What compiles of a group, in as few parts as bisection finds. They hold no state."""
@@ -277,7 +256,11 @@ class _Compiler:
         if not isinstance(attempt, Unsupported):
             return [group]
         if len(group.nodes) == 1:
-            decline(group.nodes[0], self._plugin(group.spec).name, f"its compiler says: {attempt}")
+            decline(
+                group.nodes[0],
+                plugins.find(group.spec.backend_id).name,
+                f"its compiler says: {attempt}",
+            )
             return []
         middle = len(group.nodes) // 2
         halves = group.nodes[:middle], group.nodes[middle:]

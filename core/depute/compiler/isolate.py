@@ -22,21 +22,25 @@ from depute.runtime.module import Module, load
 _loaded: "weakref.WeakKeyDictionary[Delegate, Module]" = weakref.WeakKeyDictionary()
 
 
-def load_graph(graph: Graph) -> Module:
-    """Emit and load a graph, which this edits. It takes any sizes up to their bounds."""
-    kernels = Kernels("depute")
-    legalize(graph, kernels)
+def method_of(graph: Graph) -> Method:
+    """A graph as a method that takes any sizes up to their bounds."""
     inputs = tuple(user_inputs(graph))
     shape_env = fake_mode_of(graph).shape_env
     known = shape_env.var_to_range if shape_env else {}
-    method = Method(
+    return Method(
         graph,
         pytree.tree_structure((inputs, {})),
         pytree.tree_structure(tuple(user_outputs(graph))),
         [node.name for node in inputs],
         {s: ValueRanges(min(r.lower, 0), r.upper) for s, r in known.items() if r.is_int},
     )
-    return load(b"".join(pte.serialize(emit({"forward": method}, kernels)[0])))
+
+
+def load_graph(graph: Graph) -> Module:
+    """Emit and load a graph, which this edits."""
+    kernels = Kernels("depute")
+    legalize(graph, kernels)
+    return load(b"".join(pte.serialize(emit({"forward": method_of(graph)}, kernels)[0])))
 
 
 def to_torch(results: Sequence[Any], like: Sequence[Any]) -> list[Any]:

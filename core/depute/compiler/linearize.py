@@ -141,6 +141,9 @@ class Linearizer:
         if is_getitem(node):
             return args[0][args[1]]
         if isinstance(op, Delegate):
+            if self.kernels.stock and op.spec.backend_id not in op.plugin.executorch_ids:
+                problem = f'ExecuTorch cannot run the blobs of the plugin "{op.plugin.name}"'
+                raise refusal(node, problem, 'Export without it, or with runtime="depute"')
             results = self.new_slot(node.meta["val"])
             self.emit(Instruction("delegate", op, [*args, *results], results))
             return results

@@ -2,24 +2,26 @@
 
 from collections.abc import Mapping
 
-from torch.fx import Node
-
 from depute.compiler.delegate import Delegate
 from depute.compiler.method import Method
 from depute.graph.costs import flops_of
-from depute.graph.nodes import all_graphs, is_operator, module_of, op_name, operators, source_of
+from depute.graph.nodes import (
+    all_graphs,
+    fallback_reason,
+    is_operator,
+    module_of,
+    op_name,
+    operators,
+    source_of,
+)
 from depute.report import Fallback, Partition, Report
-
-
-def fallback_reason(node: Node) -> str:
-    reasons = [f"{backend}: {why}" for backend, why in node.meta.get("declined", {}).items()]
-    return "; ".join(reasons) or "no partitioner was given"
 
 
 def build_report(methods: Mapping[str, Method]) -> Report:
     report = Report()
     for name, method in methods.items():
         for node in (node for graph in all_graphs(method.graph) for node in graph.nodes):
+            report.notes += node.meta.get("notes", ())
             if isinstance(node.target, Delegate):
                 plugin, inside = node.target.plugin, operators(node.target.graph)
                 ops, flops = list(map(op_name, inside)), sum(map(flops_of, inside))

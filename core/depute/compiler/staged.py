@@ -15,6 +15,7 @@ from depute.compiler.capture import import_programs
 from depute.compiler.choosing import partitioner_lists
 from depute.compiler.emit import emit
 from depute.compiler.folding import fold_constants
+from depute.compiler.lowered import inline_lowered
 from depute.compiler.method import Method
 from depute.compiler.portable import Kernels, legalize
 from depute.compiler.reporting import build_report
@@ -175,6 +176,8 @@ def to_edge(
     methods = import_programs(named)
     for method in methods.values():
         check_bounds(method)
+        for graph in all_graphs(method.graph):
+            inline_lowered(graph)
         fold_constants(method.graph)
     return EdgeProgramManager(methods, constants, runtime)
 

@@ -9,7 +9,7 @@ import functools
 import operator
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,6 +88,15 @@ def is_getitem(node: Node) -> bool:
 
 def producer(getitem: Node) -> Node:
     return getitem.all_input_nodes[0]
+
+
+def with_getitems(nodes: Iterable[Node]) -> list[Node]:
+    return [n for node in nodes for n in (node, *filter(is_getitem, node.users))]
+
+
+def fallback_reason(node: Node) -> str:
+    reasons = [f"{backend}: {why}" for backend, why in node.meta.get("declined", {}).items()]
+    return "; ".join(reasons) or "no backend was offered it"
 
 
 def is_operator(node: Node) -> bool:

@@ -1,5 +1,7 @@
 """Passes that most backends need. Each edits a graph in place; list them in `Preprocess.passes`."""
 
 from depute.graph.fusion import fold_batch_norm, fuse_activations
+from depute.graph.layout import choose_layout
+from depute.graph.rank import limit_rank
 
-__all__ = ["fold_batch_norm", "fuse_activations"]
+__all__ = ["choose_layout", "fold_batch_norm", "fuse_activations", "limit_rank"]

@@ -22,7 +22,7 @@ RESHAPES = frozenset(
         aten.squeeze.dims,
     }
 )
-_PERMUTES = (aten.permute.default, aten.transpose.int, aten.t.default)
+PERMUTES = (aten.permute.default, aten.transpose.int, aten.t.default)
 
 
 def permutation(node: Node) -> list[int]:
@@ -41,14 +41,14 @@ def alias_offset(node: Node) -> int | None:
     """Where the result starts in its input, in elements, if it lies there dense and in order."""
     if node.target in RESHAPES:
         return 0
-    if node.target not in (*_PERMUTES, aten.slice.Tensor, aten.select.int):
+    if node.target not in (*PERMUTES, aten.slice.Tensor, aten.select.int):
         return None
     given = arguments(node)
     source: Any = given["self"].meta["val"]
     if not is_static(source) or len(node.all_input_nodes) > 1:
         return None
     shape = list(source.shape)
-    if node.target in _PERMUTES:
+    if node.target in PERMUTES:
         moved = [dim for dim in permutation(node) if shape[dim] != 1]
         return 0 if moved == sorted(moved) else None
     dim = given["dim"] % len(shape)

@@ -60,6 +60,8 @@ def unavailable(info: BackendInfo) -> str | None:
 
 def why_not_runnable(info: BackendInfo) -> str | None:
     """Loads the run-time half to find out."""
+    if info.library is None and info.backend is None:
+        return "it has no run-time half"
     try:
         native_plugin(info).check_available()
     except BackendError as error:

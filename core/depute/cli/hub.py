@@ -1,0 +1,63 @@
+"""A transformers model as a module that takes and gives only tensors, with example inputs."""
+
+import inspect
+from typing import Any
+
+import torch
+
+from depute.cli.sources import Source
+from depute.errors import ExportError
+
+_LONGEST_TEXT = 512
+_ASK = "Give example inputs with --input, or export from a function of your own"
+
+
+class _TensorOutputs(torch.nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        takes = inspect.signature(model.forward).parameters
+        self.fixed = {"use_cache": False} if "use_cache" in takes else {}
+
+    def forward(self, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        results = self.model(**inputs, **self.fixed, return_dict=True)
+        return {name: value for name, value in results.items() if isinstance(value, torch.Tensor)}
+
+
+def load(repo: str, inputs: tuple[torch.Tensor, ...]) -> Source:
+    try:
+        import transformers
+    except ModuleNotFoundError:
+        raise ExportError("hf: needs the package transformers. Install it with pip") from None
+    try:
+        config = transformers.AutoConfig.from_pretrained(repo)
+        name = (config.architectures or ["AutoModel"])[0]
+        kind = getattr(transformers, name, transformers.AutoModel)
+        model = kind.from_pretrained(repo, dtype=torch.float32).eval()
+    except Exception as error:
+        first_line = str(error).strip().split("\n")[0]
+        raise ExportError(f"cannot load the model {repo}: {first_line}") from error
+    if inputs:
+        order = list(inspect.signature(model.forward).parameters)
+        example, shapes = dict(zip(order, inputs, strict=False)), None
+    else:
+        example, shapes = _example(model, config)
+    module = _TensorOutputs(model).eval()
+    return Source(module, (), example, shapes and {"inputs": shapes})
+
+
+def _example(model: Any, config: Any) -> tuple[dict[str, torch.Tensor], Any]:
+    generator = torch.Generator().manual_seed(0)
+    if getattr(config, "is_encoder_decoder", False):
+        raise ExportError(f"an encoder-decoder model has no one obvious input. {_ASK}")
+    if model.main_input_name == "pixel_values":
+        side = getattr(config, "image_size", 224)
+        size = (side, side) if isinstance(side, int) else tuple(side)
+        shape = (1, getattr(config, "num_channels", 3), *size)
+        return {"pixel_values": torch.randn(shape, generator=generator)}, None
+    if model.main_input_name == "input_ids":
+        longest = min(getattr(config, "max_position_embeddings", _LONGEST_TEXT), _LONGEST_TEXT)
+        ids = torch.randint(config.vocab_size, (1, min(16, longest)), generator=generator)
+        example = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        return example, dict.fromkeys(example, {1: torch.export.Dim("tokens", min=1, max=longest)})
+    raise ExportError(f"there is no standard example for its {model.main_input_name}. {_ASK}")

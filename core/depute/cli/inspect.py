@@ -1,0 +1,47 @@
+"""Show what a .pte file holds: its methods, what runs where, and its size. It needs no backend."""
+
+import argparse
+from typing import Any
+
+from depute.cli.common import add_json, print_json
+from depute.report import printable, readable_size, report_from_dict, table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file")
+    add_json(parser)
+
+
+def _method(method: dict[str, Any]) -> str:
+    rows = [["", "name", "type"]]
+    for side in ("inputs", "outputs"):
+        rows += [[f"{side[:-1]} {i}", v["name"], v["type"]] for i, v in enumerate(method[side])]
+    lines = [table(rows), *(f"needs {printable(text)}" for text in method["conditions"])]
+    lines += [f"state {printable(name)}" for name in method["state"]]
+    calls = {**method["delegates"], **method["kernels"]}
+    if calls:
+        lines += ["", table([["calls", "of"], *([count, name] for name, count in calls.items())])]
+    alternative = f" (alternative {method['alternative']})" * bool(method["alternative"])
+    title = f"method {printable(method['name'])}{alternative}"
+    title += f", {readable_size(method['planned_bytes'])} planned"
+    return "\n  ".join([title, *"\n".join(lines).split("\n")])
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from depute.devtools.contents import contents_of
+
+    contents = contents_of(arguments.file)
+    if arguments.json:
+        print_json(contents)
+        return 0
+    parts = ", ".join(f"{part} {readable_size(n)}" for part, n in contents["parts"].items() if n)
+    print(f"{arguments.file}: {readable_size(contents['bytes'])}{f' ({parts})' * bool(parts)}")
+    print(f"written by {printable(contents['writer'])}")
+    if contents["needs_weights"]:
+        print("its weights are in a separate .ptd file")
+    for method in contents["methods"]:
+        print(f"\n{_method(method)}")
+    for index, saved in enumerate(contents["reports"]):
+        title = f" of alternative {index}" * (len(contents["reports"]) > 1)
+        print(f"\nExport report{title}:\n{report_from_dict(saved)}")
+    return 0

@@ -1,0 +1,86 @@
+"""The models that `depute export` can be pointed at."""
+
+import importlib
+import logging
+import re
+import runpy
+import sys
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from depute.errors import ExportError
+
+_log = logging.getLogger("depute")
+
+
+@dataclass
+class Source:
+    model: Any
+    args: Any = ()
+    kwargs: dict[str, Any] | None = field(default_factory=dict)
+    dynamic_shapes: Any = None
+
+
+def short_name(source: str) -> str:
+    if Path(source).is_file():
+        return Path(source).stem
+    return re.split(r"[:/]", source.rstrip("/"))[-1] or "model"
+
+
+def load(source: str, arrays: list[Any]) -> Source:
+    _log.info("loading %s", source)
+    native = (np.array(array, array.dtype.newbyteorder("="), order="C") for array in arrays)
+    inputs = tuple(map(torch.from_numpy, native))
+    if source.startswith("hf:"):
+        from depute.cli import hub
+
+        return hub.load(source.removeprefix("hf:"), inputs)
+    is_file = Path(source).exists() or ":" not in source
+    found = _saved(source) if is_file else _called(*source.rpartition(":")[::2])
+    if inputs:
+        found.args, found.kwargs = inputs, {}
+    return found
+
+
+def _saved(path: str) -> Source:
+    if not Path(path).is_file():
+        raise ExportError(
+            f"there is no file {path}. Give a .pt2 file, MODULE:FUNCTION, FILE.py:FUNCTION or hf:REPO"
+        )
+    remedy = "Save one with torch.export.save(torch.export.export(model, inputs), path)"
+    if not zipfile.is_zipfile(path):
+        raise ExportError(f"{path} is not a .pt2 file. {remedy}")
+    logging.getLogger("torch.export").setLevel(logging.ERROR)  # it would log a traceback as well
+    try:
+        with open(path, "rb") as file:
+            return Source(torch.export.load(file))
+    except Exception as error:
+        raise ExportError(
+            f"{path} holds no ExportedProgram that PyTorch can read. {remedy}"
+        ) from error
+
+
+def _called(module: str, function: str) -> Source:
+    is_script = module.endswith(".py")
+    sys.path.insert(0, str(Path(module).parent.resolve() if is_script else Path.cwd()))
+    try:
+        names = runpy.run_path(module) if is_script else vars(importlib.import_module(module))
+        if function not in names:
+            raise ExportError(f"{module} has no function named {function}")
+        result = names[function]()
+    except ExportError:
+        raise
+    except Exception as error:
+        raise ExportError(f"{module}:{function} fails: {type(error).__name__}: {error}") from error
+    parts = result if isinstance(result, tuple) else (result,)
+    if not 1 <= len(parts) <= 4:
+        raise ExportError(
+            f"{module}:{function} returned {len(parts)} values, but (model, example_inputs) was "
+            "expected, with kwargs and dynamic_shapes after them if need be"
+        )
+    return Source(*parts)

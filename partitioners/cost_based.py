@@ -1,0 +1,127 @@
+"""Choosing among backends by what each partition would cost on each."""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from depute import plugins
+from depute.errors import BackendError
+from depute.graph import acyclic_groups, constant_of, op_name
+from depute.graph.costs import bytes_of, flops_of
+from depute.graph.nodes import with_getitems
+from depute.partitioners.wrappers import Wrapper
+from depute.plugins import Cost, Partitioner, PartitionResult
+
+_PORTABLE = "portable"
+# Round figures for two laptop cores, like those that CPU backends declare.
+_PORTABLE_COST = Cost(gflops=60, memory_gbps=10)
+
+
+def auto(
+    candidates: Iterable[Partitioner | str] | None = None, *, measure: bool = False
+) -> list[Partitioner]:
+    """A partitioner list in which a backend takes a partition only if nothing would be faster.
+
+    The candidates default to the installed backends that run natively here. Times are estimated
+    from each plugin's declared `Cost`. With `measure`, or if one declares none, each partition is
+    compiled and timed on this machine instead. The report's notes give the figures.
+    """
+    if candidates is None:
+        candidates = _native_backends()
+    found = [plugins.partitioner(candidate) for candidate in candidates]
+    costs = {partitioner: plugins.find(partitioner.backend_id).cost for partitioner in found}
+    found.sort(key=lambda partitioner: -(costs[partitioner] or _PORTABLE_COST).gflops)
+    return [_ByCost(partitioner, found[i + 1 :], measure) for i, partitioner in enumerate(found)]
+
+
+def _native_backends() -> list[str]:
+    from depute.runtime.adapter import why_not_runnable
+
+    def usable(info: plugins.BackendInfo) -> bool:
+        if plugins.target_runtime() == "executorch" and not info.executorch_ids:
+            return False
+        try:
+            return (
+                info.level == "native" and not why_not_runnable(info) and info.load("partitioner")
+            )
+        except BackendError:
+            return False
+
+    return [name for name, info in plugins.installed().items() if usable(info)]
+
+
+class _ByCost(Wrapper):
+    def __init__(self, inner: Partitioner, rivals: Sequence[Partitioner], measure: bool) -> None:
+        super().__init__(inner)
+        self.options = {plugins.find(p.backend_id).name: p for p in (inner, *rivals)}
+        self.costs = {name: plugins.find(name).cost for name in self.options}
+        self.measure = measure or None in self.costs.values()
+
+    def partition(self, exported_program: ExportedProgram) -> PartitionResult:
+        result = self.inner.partition(exported_program)
+        own, kept = next(iter(self.options)), []
+        for partition in result.partitions:
+            nodes = sorted(partition.nodes)
+            how, figures = self._figures(nodes)
+            best = min(figures, key=lambda name: sum(figures[name]))
+            shown = ", ".join(f"{name} {_shown(*figure)}" for name, figure in figures.items())
+            verdict = f"{how}: {shown}"
+            what = f"{len(nodes)} ops from {op_name(nodes[0])}"
+            result.notes.append(f"auto: {what}, {verdict}; {best} is fastest")
+            if best == own:
+                kept.append(partition)
+            else:
+                result.declined |= dict.fromkeys(nodes, f"{best} is faster ({verdict})")
+        return PartitionResult(kept, result.declined, result.notes)
+
+    def _figures(self, nodes: list[Node]) -> tuple[str, dict[str, tuple[float, float]]]:
+        """For each choice, the seconds of work and of crossings."""
+        if self.measure:
+            from depute.compiler.timing import time_nodes
+
+            lists = {name: [p] for name, p in self.options.items()} | {_PORTABLE: []}
+            times = {name: time_nodes(nodes, choice) for name, choice in lists.items()}
+            if any(map(math.isfinite, times.values())):
+                return "measured with crossings", {name: (t, 0.0) for name, t in times.items()}
+        figures = {
+            name: _estimate(nodes, p, self.costs[name] or _PORTABLE_COST, p is self.inner)
+            for name, p in self.options.items()
+        }
+        return "estimated", figures | {_PORTABLE: (_work(nodes, _PORTABLE_COST), 0.0)}
+
+
+def _shown(work: float, crossings: float) -> str:
+    if not math.isfinite(work):
+        return "fails"
+    return f"{1e3 * (work + crossings):.3g} ms" + f" ({1e3 * crossings:.2g} crossing)" * bool(
+        crossings
+    )
+
+
+def _estimate(
+    nodes: list[Node], partitioner: Partitioner, cost: Cost, takes_all: bool
+) -> tuple[float, float]:
+    taken = {node for node in nodes if takes_all or partitioner.supports(node)}
+    groups = acyclic_groups(with_getitems(nodes), taken)
+    work = _work(taken, cost) + _work(set(nodes) - taken, _PORTABLE_COST)
+    return work, sum(map(functools.partial(_crossing, cost), groups))
+
+
+def _work(nodes: Iterable[Node], cost: Cost) -> float:
+    """Each op is bound by its arithmetic or by its memory traffic."""
+    return math.fsum(
+        max(flops / cost.gflops, sum(map(bytes_of, (n, *n.all_input_nodes))) / cost.memory_gbps)
+        for n in nodes
+        if (flops := flops_of(n))
+    ) / 1e9  # fmt: skip
+
+
+def _crossing(cost: Cost, nodes: list[Node]) -> float:
+    inside = set(with_getitems(nodes))
+    entering = {u for n in inside for u in n.all_input_nodes if constant_of(u) is None} - inside
+    leaving = [node for node in inside if not inside.issuperset(node.users)]
+    moved = sum(map(bytes_of, (*entering, *leaving)))
+    return cost.call_us / 1e6 + moved / cost.transfer_gbps / 1e9

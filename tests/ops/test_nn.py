@@ -55,6 +55,7 @@ def test_halves_compute_in_float_and_round_once(dtype):
     outputs = loaded(table.values(), (x, w)).run(x, w)
     for actual, (name, function) in zip(outputs, table.items(), strict=True):
         expected = function(x.float(), w.float()).to(dtype)
+        actual = as_torch(actual).to(dtype)  # NumPy has no bfloat16
         assert not mismatch(actual, expected, tolerance=torch.finfo(dtype).eps), name
 
 

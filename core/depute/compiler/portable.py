@@ -12,6 +12,7 @@ from torch.fx import Graph, Node
 
 from depute import _native
 from depute.compiler.decompose import Decomposer
+from depute.compiler.decompositions.nn import applied_factors
 from depute.compiler.diagnostics import dtype_name, refusal
 from depute.format import schema
 from depute.graph.nodes import (
@@ -29,7 +30,7 @@ from depute.graph.nodes import (
     tensors_of,
     values_of,
 )
-from depute.graph.sizes import hoist_sizes
+from depute.graph.sizes import expressions, hoist_sizes
 from depute.graph.views import RESHAPES
 from depute.plugins import Declined
 from depute.runtime.kernels import extra_kernels, out_name
@@ -132,6 +133,8 @@ class Kernels:
         given = arguments(node)
         if any(isinstance(value, complex) for value in given.values()):
             return Declined("a file cannot hold a complex number as an argument")
+        if kernel.name.startswith("depute::") and _drops_out(given):
+            return Declined("its kernel has no dropout")
         if self.stock and (problem := _stock_problem(node, tensors)):
             return Declined(f"ExecuTorch's kernel {problem}")
         if op is not node.target:
@@ -167,9 +170,33 @@ def storage_problem(tensor: torch.Tensor) -> str | None:
     return None
 
 
+def _drops_out(given: dict[str, Any]) -> bool:
+    return bool(given.get("dropout_p") or (given.get("train") and given.get("dropout")))
+
+
 def _stock_problem(node: Node, tensors: list[torch.Tensor]) -> str | None:
     if node.target is aten.convolution.default and tensors[0].dim() > 4:
         return "has no 3-D convolution"
+    op, given = node.target, values_of(arguments(node))
+    if op is aten.convolution_backward.default and (
+        given["transposed"] or given["input"].dim() != 4
+    ):
+        return "takes only plain 2-D convolutions"
+    if op is aten.linear.default and min(given["input"].dim(), given["weight"].dim()) < 2:
+        return "takes no vectors"
+    products = aten.mm.default, aten.bmm.default, aten.addmm.default, aten.linear.default
+    if op in products and expressions(given.get("mat1", next(iter(given.values()))))[-1] == 0:
+        return "writes nothing for an empty sum"
+    if op is aten.constant_pad_nd.default and any(
+        isinstance(n, int) and n < 0 for n in given["pad"]
+    ):
+        return "takes no negative padding"
+    if op is aten.max_pool2d_with_indices_backward.default:
+        return "adds to an output that it has not cleared"
+    if op is aten.upsample_nearest2d.vec:
+        factors = given["scale_factors"]
+        if applied_factors(op, given["input"], factors) != factors:
+            return f"applies the scale factors {factors} unlike PyTorch"
     return None
 
 

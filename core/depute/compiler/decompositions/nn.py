@@ -40,6 +40,13 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return torch.bmm(a, b).view(*batch, a.shape[1], b.shape[2])
 
 
+@decomposes(aten.mm.default, aten.bmm.default)
+def empty_product(a: Tensor, b: Tensor) -> Any:
+    if not statically_known_true(a.shape[-1] == 0):
+        return NotImplemented
+    return torch.zeros(*a.shape[:-1], b.shape[-1], dtype=a.dtype)
+
+
 def _complex_product(op: Any, a: Tensor, b: Tensor) -> Any:
     if not a.is_complex():
         return NotImplemented
@@ -213,8 +220,39 @@ distrust(aten.exp.default, aten.tanh.default, aten.erf.default)
 # Resizing. The stock runtime and most backends know only the `vec` forms in two dimensions.
 
 
-def _in_two_dimensions(op: Any, x: Tensor, size: Any, *rest: Any) -> Tensor:
+def applied_factors(op: Any, x: Tensor, factors: Sequence[float] | None) -> Any:
+    """Eager PyTorch passes over some scale factors, and takes the ratio of the sizes instead."""
+    if not factors or not all(isinstance(size, int) for size in x.shape[2:]):
+        return factors
+    axes = [
+        (size, int(size * factor), factor)
+        for size, factor in zip(x.shape[2:], factors, strict=True)
+    ]
+    ratios: tuple[int, ...] = (1,)
+    if op is aten.upsample_nearest2d.vec:
+        ratios = (1, 2) if sum(new for _, new, _ in axes) <= 128 else ()
+    return [new / old if new / old in ratios else factor for old, new, factor in axes]
+
+
+def _with_applied_factors(op: Any, x: Tensor, *rest: Any) -> Any:
+    *others, factors = rest
+    applied = applied_factors(op, x, factors)
+    return NotImplemented if applied == factors else op(x, *others, applied)
+
+
+for _op in (
+    aten.upsample_nearest2d.vec,
+    aten.upsample_trilinear3d.vec,
+    aten.upsample_bilinear2d.vec,
+    aten._upsample_bilinear2d_aa.vec,
+):
+    decomposes(_op)(functools.partial(_with_applied_factors, _op))
+
+
+def _in_two_dimensions(op: Any, x: Tensor, size: Any, *rest: Any) -> Any:
     *flags, factors = rest
+    if op is aten.upsample_nearest2d.vec and factors and factors[0] % 1:
+        return NotImplemented  # the form in two dimensions might pass over this factor
     return op(x.unsqueeze(2), size and [1, *size], *flags, factors and [1.0, *factors]).squeeze(2)
 
 

@@ -2,19 +2,11 @@
 
 import numpy as np
 import torch
+from support import Fn
 from torch import nn
 
 import depute
 from depute_xnnpack import XnnpackPartitioner
-
-
-class Fn(nn.Module):
-    def __init__(self, fn):
-        super().__init__()
-        self.fn = fn
-
-    def forward(self, *args):
-        return self.fn(*args)
 
 
 def as_module(model):

@@ -3,12 +3,13 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from support import Fn
 from torch import nn
 from torch.export import Dim
 
 import depute
 from xnnpack.cases import Both, after_conv, each
-from xnnpack.support import Fn, assert_delegated, assert_matches, eager, export
+from xnnpack.support import assert_delegated, assert_matches, eager, export
 
 torch.manual_seed(0)
 IMAGE_MODELS = {
@@ -36,12 +37,12 @@ SIZES = [(2, 9, 11), (1, 6, 6), (4, 20, 20), (3, 6, 6), (1, 20, 7), (1, 7, 20), 
 def test_batch_height_and_width_vary(name):
     runs = [[torch.randn(batch, 6, height, width)] for batch, height, width in SIZES]
     dims = {
-        0: Dim.DYNAMIC(min=1, max=4),
+        0: Dim("batch", min=1, max=4),
         2: Dim.DYNAMIC(min=6, max=20),
         3: Dim.DYNAMIC(min=6, max=20),
     }
-    model = Fn(IMAGE_MODELS[name])
-    program = export(model, runs[0], dynamic_shapes=((dims,),))
+    model = IMAGE_MODELS[name]
+    program = export(Fn(model), runs[0], dynamic_shapes=((dims,),))
     assert_delegated(program)
     module = depute.load(program.buffer, threads=2)
     for inputs in runs:

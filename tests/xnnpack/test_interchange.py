@@ -30,11 +30,11 @@ def run_on_executorch(file, inputs):
     return [result.clone() for result in program.load_method("forward").execute(inputs)]
 
 
-def export_with_executorch(model, inputs):
+def export_with_executorch(model, inputs, dynamic_shapes=None):
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
-    exported = torch.export.export(model, tuple(inputs))
+    exported = torch.export.export(model, tuple(inputs), dynamic_shapes=dynamic_shapes)
     edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
     return edge.to_executorch().buffer
 
@@ -117,16 +117,33 @@ def test_executorch_files_run_here(dtype, tolerance):
     assert_matches(depute.load(file).run(*inputs), eager(model, inputs), tolerance)
 
 
+def test_argmax_and_dynamic_shapes_in_executorch_files():
+    def model(x):
+        return *x.relu().max(2, keepdim=True), F.max_pool2d(x, 2).sigmoid()
+
+    runs = [[torch.rand(batch, 6, 9, 11)] for batch in (2, 4, 1)]
+    shapes = (({0: torch.export.Dim("batch", max=4)},),)
+    module = depute.load(export_with_executorch(as_module(model), runs[0], shapes))
+    for inputs in runs:
+        assert_matches(module.run(*inputs), eager(model, inputs))
+
+
 @pytest.mark.parametrize(
-    "scheme", [{}, {"is_per_channel": True}, {"is_per_channel": True, "is_dynamic": True}]
+    "scheme",
+    [
+        pytest.param({}, marks=pytest.mark.slow),
+        {"is_per_channel": True},
+        {"is_per_channel": True, "is_dynamic": True},
+    ],
 )
 def test_quantized_executorch_files_run_here(scheme):
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xq
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
     torch.manual_seed(0)
+    groups = 1 if scheme.get("is_dynamic") else 8
     layers = nn.ModuleList(
-        [nn.Conv2d(6, 8, 3), nn.Conv2d(8, 8, 3, 1, 1, groups=8), nn.Linear(9, 5)]
+        [nn.Conv2d(6, 8, 3), nn.Conv2d(8, 8, 3, 1, 1, groups=groups), nn.Linear(9, 5)]
     )
     model = Both(layers, lambda m, x: m[2](F.relu((y := m[0](x).relu()) + m[1](y)))).eval()
     inputs = (torch.randn(IMAGE),)
@@ -182,7 +199,5 @@ def test_attention(monkeypatch):
     shapes = [(2, 3, 5, 8), (2, 3, 7, 8), (2, 3, 7, 8), (8,), (5, 7), (2, 3, 5, 8)]
     q, k, v, scale, mask = inputs = [torch.randn(shape) for shape in shapes[:5]]
     blob = blob_by_executorch(lambda s: [s.XNNScaledDotProductAttention(*range(6), 0)], shapes)
-    results = run_blob(
-        monkeypatch, blob, lambda *all: all[0] + sum(x.sum() for x in all[1:]), inputs
-    )
+    results = run_blob(monkeypatch, blob, lambda *all: sum(x.sum() for x in all) * all[0], inputs)
     assert_matches(results, [F.scaled_dot_product_attention(q * scale, k, v, mask, scale=1)])

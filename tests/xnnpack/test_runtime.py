@@ -13,6 +13,7 @@ from torch import nn
 
 import depute
 import depute.plugins
+from depute_xnnpack import schema
 from xnnpack.cases import IMAGE, Both, norm
 from xnnpack.support import assert_delegated, assert_matches, eager, export
 
@@ -74,7 +75,9 @@ def test_norms_activations_and_layouts_cost_no_nodes():
     block = [nn.Conv2d(6, 6, 3, padding=1), norm(nn.BatchNorm2d, 6), nn.ReLU6(), nn.Sigmoid()]
     inputs = [torch.randn(IMAGE)]
     module = depute.load(export(nn.Sequential(*block, *block), inputs).buffer)
-    names = [event.name for event in module.profile(*inputs, runs=1).events if event.backend]
+    module._native.record(True)
+    module.run(*inputs)
+    names = [name for name, *_ in module._native.record(False) if name in schema.NODES]
     assert names == ["Transpose", "Conv2d", "Sigmoid", "Conv2d", "Sigmoid", "Transpose"]
 
 

@@ -34,6 +34,8 @@ struct Value {
   xnn_datatype type = xnn_datatype_invalid;
   // The blob's, and then that of the latest run.
   Shape shape;
+  // The number of elements in the blob's shape.
+  size_t declared_count = 0;
   Quantization quantization;
   // Of a constant.
   depute_bytes data = {};

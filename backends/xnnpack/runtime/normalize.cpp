@@ -64,6 +64,7 @@ Node unary_node(const char* name, xnn_unary_operator function, ValueId input, Va
 ValueId add_temporary(Graph& graph, ValueId like, xnn_datatype type) {
   Value value;
   value.type = type;
+  value.declared_count = graph.values[like].declared_count;
   value.quantization = graph.values[like].quantization;
   graph.values.push_back(std::move(value));
   return graph.values.size() - 1;

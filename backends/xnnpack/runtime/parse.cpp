@@ -219,6 +219,7 @@ class Parser {
       fail(DEPUTE_UNSUPPORTED, "a value has the unsupported type ", type);
     }
     value.shape = per_dim<size_t, uint32_t>(tensor, 2);
+    value.declared_count = count(value.shape);
     const uint32_t flags = tensor.get<uint32_t>(5), data = tensor.get<uint32_t>(3);
     require(flags <= 2 && !(flags && data), "a value has the wrong flags, ", flags);
     value.is_input = flags == XNN_VALUE_FLAG_EXTERNAL_INPUT;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "tuning.hpp"
 
@@ -108,7 +109,20 @@ void Partition::read_input(Argument& input, const depute_tensor& tensor) {
 }
 
 void Partition::infer_all_shapes() {
-  for (const Node& node : graph_.nodes) at_node(node, [&] { infer_shapes(graph_, node); });
+  // A damaged size could cost minutes and gigabytes, so results must be no larger than declared.
+  // ExecuTorch may declare the example's sizes in place of the bounds, which inputs can then pass.
+  const bool bounded = std::all_of(inputs_.begin(), inputs_.end(), [&](const Argument& input) {
+    const Shape& shape = graph_.values[input.id].shape;
+    return std::equal(shape.begin(), shape.end(), input.declared.begin(), std::less_equal());
+  });
+  for (const Node& node : graph_.nodes) {
+    at_node(node, [&] {
+      infer_shapes(graph_, node);
+      const Value& result = graph_.output(node);
+      require(!bounded || count(result.shape) <= result.declared_count, "its result, ",
+              result.shape, ", is declared with ", result.declared_count, " elements");
+    });
+  }
 }
 
 void Partition::size_output(Argument& output, const depute_tensor& tensor) {

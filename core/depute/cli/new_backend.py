@@ -1,0 +1,18 @@
+"""Start a backend: write a project that installs, runs a model and passes conformance."""
+
+import argparse
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="the project is depute-NAME, in this folder")
+    parser.add_argument("--native", action="store_true", help="write the run-time half in C")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from depute.plugins.scaffold import create
+
+    project = create(arguments.name, Path(), native=arguments.native)
+    print(f"Wrote {project}. To install and check it:\n")
+    print(f'  pip install -e "./{project}[test]"\n  depute conformance {arguments.name}')
+    return 0

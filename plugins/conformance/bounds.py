@@ -1,0 +1,124 @@
+"""When a backend's answer counts as PyTorch's."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch.fx import GraphModule, Node
+
+from depute.compiler.tolerance import compare, form_problem
+from depute.graph import op_name
+
+_NARROW = (torch.float16, torch.bfloat16)
+
+
+def is_quantization(node: Node) -> bool:
+    return op_name(node).startswith(("quantized_decomposed.", "torchao."))
+
+
+class _Eager:
+    """A copy of a model, in one floating dtype if given. It keeps its buffers from run to run."""
+
+    def __init__(self, model: torch.nn.Module, dtype: torch.dtype | None = None) -> None:
+        self.model, self.dtype = copy.deepcopy(model), dtype
+        if dtype:
+            self.model.to(dtype)
+
+    @torch.no_grad()
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs, and then the inputs as the run leaves them."""
+        own = pytree.tree_map_only(torch.Tensor, self._copy, list(inputs))
+        return [*copy.deepcopy(pytree.tree_leaves(self.model(*own))), *own]
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(self.dtype if tensor.is_floating_point() else None, copy=True)
+
+
+class Bound:
+    """Follows the runs of one loaded module. `fp16` says that it computes fp32 graphs in fp16."""
+
+    def __init__(
+        self, model: torch.nn.Module, quantized: GraphModule | None, tolerance: float, fp16: bool
+    ) -> None:
+        self.expected = _Eager(quantized or model)
+        self.precise = _Eager(model, torch.float32)
+        self.halved = _Eager(model, torch.float16) if fp16 and not quantized else None
+        self.steps = _steps(quantized) if quantized else None
+        self.tolerance = tolerance
+
+    def problem(self, inputs: Sequence[Any], results: list[Any], after: list[Any]) -> str:
+        """What is wrong with a run's results, or with the inputs `after` it."""
+        expected = self.expected(inputs)
+        count = len(expected) - len(inputs)
+        if len(results) != count:
+            return f"there are {len(results)} outputs, but PyTorch gives {count}"
+        inexact = self.steps or self.halved or any(map(_rounding, expected))
+        signals = self.precise(inputs) if inexact else expected
+        try:
+            halves = self.halved(inputs) if self.halved else None
+        except RuntimeError:  # PyTorch cannot run it in fp16, so rounding is the only noise.
+            halves = [x.half() if torch.is_tensor(x) else x for x in expected]
+        for i, (got, want) in enumerate(zip([*results, *after], expected, strict=True)):
+            if i >= count and not _differs(want, inputs[i - count]):
+                if _differs(got, want):
+                    return f"input {i - count} was written to"
+                continue
+            signal, step = signals[i], _rounding(want)
+            problem = compare(got, want, self.tolerance, step, lambda s=signal: s).problem
+            if problem and not form_problem(got, want) and torch.is_tensor(want):
+                if self.steps and i < count and want.is_floating_point():
+                    problem = _quantized_problem(torch.as_tensor(got), want, signal, self.steps[i])
+                elif halves:
+                    half, eps = halves[i].to(want.dtype), torch.finfo(torch.float16).eps
+                    problem = compare(got, half, self.tolerance, eps, lambda s=signal: s).problem
+            if problem:
+                what = f"output {i}" if i < count else f"the mutated input {i - count}"
+                return f"{what} is wrong: {problem}"
+        return ""
+
+
+def _rounding(value: Any) -> float:
+    return torch.finfo(value.dtype).eps if getattr(value, "dtype", None) in _NARROW else 0.0
+
+
+def _differs(a: Any, b: Any) -> bool:
+    return bool(compare(a, b, 0.0, 0.0, lambda: None).problem)
+
+
+def _steps(quantized: GraphModule) -> list[float | None]:
+    """For each output that one quantized op makes from the inputs, its quantization step."""
+    # How often a value has been rounded since the inputs and the weights were.
+    roundings: dict[Node, int] = {}
+    computed: set[Node] = set()
+    for node in quantized.graph.nodes:
+        sources = node.all_input_nodes
+        rounds = ".quantize" in op_name(node) and not computed.isdisjoint(sources)
+        roundings[node] = max((roundings[used] for used in sources), default=0) + rounds
+        if sources and (not is_quantization(node) or not computed.isdisjoint(sources)):
+            computed.add(node)
+    return [
+        node.args[1]
+        if op_name(node) == "quantized_decomposed.dequantize_per_tensor.default"
+        and roundings[node] == 1
+        else None
+        for node in pytree.tree_leaves(quantized.graph.output_node().args)
+    ]
+
+
+def _quantized_problem(
+    got: torch.Tensor, want: torch.Tensor, signal: torch.Tensor, step: float | None
+) -> str:
+    if step:
+        worst = float((got - want).abs().max()) / step
+        # Results are whole steps apart, but for the rounding of their product with the scale.
+        if worst <= 1.05:
+            return ""
+        return f"it is {worst:.3g} quantization steps from PyTorch's quantized graph, over 1"
+    ours, theirs = (float((x.double() - signal).square().sum()) for x in (got, want))
+    if ours <= 2 * theirs:
+        return ""
+    lost = 10 * math.log10(ours / theirs) if theirs else math.inf
+    return f"it is {lost:.1f} dB noisier than PyTorch's quantized graph, over 3"

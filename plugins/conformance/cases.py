@@ -1,0 +1,143 @@
+"""The cases. Each is source text, so the script for a failure is the very code that ran."""
+
+import ast
+import dataclasses
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_MAKERS = {
+    "f": "def f(*shape): return torch.randn(shape)",
+    "p": "def p(*shape): return torch.rand(shape) * 2.5 + 0.25",
+    "u": "def u(*shape): return torch.rand(shape) * 1.9 - 0.95",
+    "i": "def i(*shape): return torch.randint(-4, 5, shape)",
+    "k": "def k(*shape): return torch.randint(1, 5, shape)",
+    "b": "def b(*shape): return torch.rand(shape) < 0.5",
+    "index": "def index(limit, *shape): return torch.randint(limit, shape)",
+    "special": "def special(): return torch.tensor("
+    "[torch.nan, torch.inf, -torch.inf, 0.0, -0.0, 1, -1, 0.5, -2.5, 3])",
+}
+# The sizes of successive runs. The example comes first, and the others reach both bounds.
+_SIZES = {"n": (3, 9, 1, 4), "m": (6, 4, 16, 7)}
+_FLOATS = re.compile(r"\b[fpu]\(|/")
+_NOT_PLAIN_FP32 = re.compile(r"special|inf|\.(half|double|bfloat16)\(")
+_NO_FP16_IN_PYTORCH = ("aten.avg_pool3d",)
+
+
+@dataclass(frozen=True)
+class Case:
+    # Such as "add/2/fp16" or "model/mlp".
+    name: str
+    # Such as "aten.add"; empty for a model.
+    op: str
+    body: str
+    tensors: str
+    # "", "dynamic", "fp16" or "quantized".
+    form: str = ""
+
+    @property
+    def description(self) -> str:
+        return f"{self.body} with {self.tensors}"
+
+    def source(self, seed: int = 0) -> str:
+        """Code that defines `model`, `runs` (tuples of inputs) and `settings` for `check`."""
+        call: Any = ast.parse(f"dict({self.tensors})", mode="eval").body
+        made = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
+        weights = {name: code for name, code in made.items() if name.isupper()}
+        inputs = {name: code for name, code in made.items() if name not in weights}
+        body = self.body
+        if weights:
+            body = re.sub(rf"(?<![\w.])({'|'.join(weights)})\b", r"self.\1", body)
+        *statements, result = map(str.strip, body.split(";"))
+        lines = ["import torch", "import torch.nn.functional as F", "from torch import nn", ""]
+        lines += [code for name, code in _MAKERS.items() if re.search(rf"\b{name}\(", self.tensors)]
+        lines += ["", "class Model(nn.Module):"]
+        if weights:
+            lines += ["    def __init__(self):", "        super().__init__()"]
+        for name, code in weights.items():
+            lines.append(f"        self.{name} = {_member(name, code, self.body)}")
+        lines.append(f"    def forward(self, {', '.join(inputs)}):")
+        lines += [f"        {statement}" for statement in (*statements, f"return {result}")]
+        lines += ["", f"torch.manual_seed({seed})", "model = Model().eval()"]
+        sizes = list(zip(*_SIZES.values(), strict=True))
+        sizes = sizes if self.form == "dynamic" else sizes[:1] * 2
+        lines.append(f"runs = [({', '.join(inputs.values())},) for n, m in {sizes}]")
+        return "\n".join([*lines, *self._settings(inputs), ""])
+
+    def build(self, seed: int = 0) -> tuple[Any, list[tuple[Any, ...]], dict[str, Any]]:
+        names: dict[str, Any] = {"__name__": "case"}
+        exec(compile(self.source(seed), f"<{self.name}>", "exec"), names)
+        return names["model"], names["runs"], names["settings"]
+
+    def _settings(self, inputs: dict[str, str]) -> list[str]:
+        lines, settings = [], []
+        if self.form == "fp16":
+            lines.append("model = model.half()")
+            lines.append(
+                "runs = [tuple(x.half() if x.is_floating_point() else x for x in r) for r in runs]"
+            )
+        elif self.form == "quantized":
+            settings.append("quantized=True")
+        elif self.form == "dynamic":
+            for name, sizes in _SIZES.items():
+                lines.append(
+                    f'{name} = torch.export.Dim("{name}", min={min(sizes)}, max={max(sizes)})'
+                )
+            settings.append(f"dynamic_shapes=[{', '.join(map(_dynamic_dims, inputs.values()))}]")
+        return [*lines, f"settings = dict({', '.join(settings)})"]
+
+
+def _member(name: str, code: str, body: str) -> str:
+    if code.startswith("nn."):
+        return code
+    mutated = re.search(rf"\b{name}\.\w+_\(", body)
+    if mutated or not _FLOATS.search(code):
+        return f"nn.Buffer({code})"
+    return f"nn.Parameter({code}, requires_grad=False)"
+
+
+def _dynamic_dims(code: str) -> str:
+    maker, sizes = re.findall(r"(\w+)\(([^()]*)\)", code)[0]
+    shape = sizes.split(", ")[maker == "index" :]
+    return "{" + ", ".join(f"{dim}: {n}" for dim, n in enumerate(shape) if n in _SIZES) + "}"
+
+
+def _rows(file: str) -> Iterator[list[str]]:
+    text = re.sub(r"\n +", " ", Path(__file__).with_name(file).read_text())
+    for line in text.splitlines():
+        if line and not line.startswith("#"):
+            yield [cell.strip() for cell in line.split(" | ")]
+
+
+def _with_forms(case: Case, fp16: bool, quantized: bool) -> Iterator[Case]:
+    plain = bool(_FLOATS.search(case.tensors)) and not _NOT_PLAIN_FP32.search(case.tensors)
+    forms = {
+        "dynamic": bool(re.search(r"[(,][nm][,)]", case.tensors)),
+        "fp16": fp16 and plain and case.op not in _NO_FP16_IN_PYTORCH,
+        "quantized": quantized and plain,
+    }
+    yield case
+    for form in filter(forms.get, forms):
+        yield dataclasses.replace(case, name=f"{case.name}/{form}", form=form)
+
+
+@functools.cache
+def all_cases() -> dict[str, Case]:
+    """The op cases, op by op, and then the models."""
+    cases: list[Case] = []
+    counts: Counter[str] = Counter()
+    for ops, body, alternatives in _rows("ops.txt"):
+        for op in ops.split():
+            for position, tensors in enumerate(alternatives.split(" ; ")):
+                counts[op] += 1
+                case = Case(f"{op}/{counts[op]}", f"aten.{op}", body.replace("{op}", op), tensors)
+                cases += _with_forms(case, fp16=counts[op] == 1, quantized=position == 0)
+    cases.sort(key=lambda case: case.op)
+    for name, body, tensors in _rows("models.txt"):
+        mutates = bool(re.search(r"\w_\(", body))
+        cases += _with_forms(Case(f"model/{name}", "", body, tensors), True, not mutates)
+    return {case.name: case for case in cases}

@@ -1,0 +1,99 @@
+"""Other processes, in which a backend may crash or hang without ending the run."""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from depute.plugins.conformance.target import Failure
+
+# The child must find what this process can, so it gets our path before it unpickles anything.
+_BOOT = """
+import pickle, sys
+sys.path[:] = pickle.load(sys.stdin.buffer)
+function, arguments = pickle.load(sys.stdin.buffer)
+function(*arguments)
+"""
+_SHOWN_OUTPUT = 300
+
+
+class Lost(Failure):
+    """The process crashed or hung."""
+
+
+class Child:
+    """A new interpreter that calls `function(connection, *arguments)`."""
+
+    def __init__(self, function: Callable[..., None], *arguments: Any, **environment: str) -> None:
+        self.connection, theirs = Pipe()
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT],
+                stdin=subprocess.PIPE,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | environment,
+            )
+            call = _connected, (function, theirs.fileno(), *arguments)
+        assert self.process.stdin
+        with self.process.stdin as stream:
+            stream.write(pickle.dumps(sys.path) + pickle.dumps(call))
+
+    def receive(self, timeout: float | None = None) -> Any:
+        """The next message. Raises TimeoutError, or Lost if the process has ended."""
+        if not self.connection.poll(timeout):
+            raise TimeoutError
+        try:
+            return self.connection.recv()
+        except (EOFError, ConnectionError):
+            raise self.lost(ending(self.process.wait())) from None
+
+    def lost(self, how: str) -> Lost:
+        self._output.seek(max(self._output.seek(0, os.SEEK_END) - _SHOWN_OUTPUT, 0))
+        last = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return Lost(f"the process {how}" + (f"; it last printed: {last}" if last else ""))
+
+    def forget_output(self) -> None:
+        self._output.truncate(0)
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.connection.close()
+        self._output.close()
+
+
+def _connected(function: Callable[..., None], descriptor: int, *arguments: Any) -> None:
+    os.set_inheritable(descriptor, False)
+    function(Connection(descriptor), *arguments)
+
+
+def ending(code: int) -> str:
+    if code < 0:
+        return f"crashed with signal {-code} ({signal.strsignal(-code)})"
+    return f"exited with status {code}"
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in an interpreter that has another seed for the hashes of strings."""
+    seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+    with contextlib.closing(Child(_reply, function, *arguments, PYTHONHASHSEED=seed)) as child:
+        result, error = child.receive()
+    if error:
+        raise Failure(f"in a new process, {error}")
+    return result
+
+
+def _reply(connection: Connection, function: Callable[..., Any], *arguments: Any) -> None:
+    try:
+        connection.send((function(*arguments), None))
+    except Exception as error:
+        connection.send((None, f"{type(error).__name__}: {error}"))

@@ -1,0 +1,122 @@
+"""What a conformance run found."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from depute.report import table
+
+Outcome = Literal["passed", "declined", "failed"]
+_OUTCOMES = ("passed", "declined", "failed")
+_MOST_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Result:
+    """How one case ended."""
+
+    # Such as "add/2/fp16", "model/mlp" or "rule/no-leak".
+    name: str
+    outcome: Outcome
+    # Why it was declined, or what went wrong.
+    reason: str = ""
+    # Such as "aten.add"; empty for a model or a rule.
+    op: str = ""
+    description: str = ""
+    # For a failure, a Python script that reproduces it.
+    script: str = ""
+
+
+@dataclass
+class Results:
+    """It prints as a table."""
+
+    backend: str
+    level: str
+    cases: list[Result] = field(default_factory=list)
+    # Why the backend cannot run on this machine. Then there are no cases.
+    absent: str | None = None
+
+    @property
+    def passed(self) -> list[Result]:
+        """The cases that were wholly delegated and right."""
+        return [case for case in self.cases if case.outcome == "passed"]
+
+    @property
+    def declined(self) -> list[Result]:
+        return [case for case in self.cases if case.outcome == "declined"]
+
+    @property
+    def failed(self) -> list[Result]:
+        return [case for case in self.cases if case.outcome == "failed"]
+
+    @property
+    def ok(self) -> bool:
+        """Nothing failed and something passed: declining everything is no pass."""
+        return bool(self.passed) and not self.failed
+
+    @property
+    def ops(self) -> list[str]:
+        """The ATen ops that have a case that passed, and none that failed."""
+        return sorted({c.op for c in self.passed if c.op} - {c.op for c in self.failed})
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same, ready for JSON, with `passed`, `declined` and `failed` as totals."""
+        totals = {outcome: len(getattr(self, outcome)) for outcome in _OUTCOMES}
+        return {"ok": self.ok, **totals, "ops": self.ops, **dataclasses.asdict(self)}
+
+    def op_table(self) -> str:
+        """`ops` in Markdown, for a backend's docs."""
+        by_op = defaultdict(list)
+        for case in self.cases:
+            by_op[case.op].append(case)
+        lines = ["| Op | Cases passed | Forms | Declined because |", "|---|---|---|---|"]
+        for op in self.ops:
+            cases = by_op[op]
+            passed = [case for case in cases if case.outcome == "passed"]
+            forms = dict.fromkeys(_form(case) or "static" for case in passed)
+            # A form that is missing from the list needs no reason besides.
+            reasons = dict.fromkeys(
+                _without_op(case.reason)
+                for case in cases
+                if case.outcome == "declined" and (_form(case) or "static") in forms
+            )
+            limits = " ".join("; ".join(reasons).replace("|", "\\|").split())
+            count = f"{len(passed)} of {len(cases)}"
+            lines.append(f"| `{op}` | {count} | {', '.join(forms)} | {limits} |")
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        if self.absent is not None:
+            return f"{self.backend} is absent, so nothing was checked: {self.absent}"
+        counts = Counter((_group(case), case.outcome) for case in self.cases)
+        groups = dict.fromkeys(group for group, _ in counts)
+        rows = [[group, *(counts[group, outcome] for outcome in _OUTCOMES)] for group in groups]
+        sections = [table([[f"{self.backend} ({self.level})", *_OUTCOMES], *rows])]
+        if self.declined:
+            reasons = Counter(_without_op(case.reason) for case in self.declined)
+            first = {_without_op(case.reason): case.name for case in reversed(self.declined)}
+            common = [[n, first[why], why] for why, n in reasons.most_common(_MOST_SHOWN)]
+            sections.append(table([["declined", "first", "commonest reasons"], *common]))
+        if self.failed:
+            failures = [[case.name, " ".join(case.reason.split())] for case in self.failed]
+            sections.append(table([["failed", "reason"], *failures]))
+        totals = ", ".join(f"{len(getattr(self, outcome))} {outcome}" for outcome in _OUTCOMES)
+        verdict = "" if self.passed else " Nothing passed, so the backend does not conform."
+        return "\n\n".join([*sections, f"{totals}; {len(self.ops)} ATen ops.{verdict}"])
+
+
+def _form(case: Result) -> str:
+    return "".join(case.name.split("/")[2:])
+
+
+def _group(case: Result) -> str:
+    if not case.op:
+        return case.name.partition("/")[0] + "s"
+    return f"ops, {_form(case) or 'static'}"
+
+
+def _without_op(reason: str) -> str:
+    op, colon, rest = reason.partition(": ")
+    return rest if colon and " " not in op else reason

@@ -1,0 +1,65 @@
+"""The backend under test, and the ways in which a case can end badly."""
+
+import contextlib
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+from depute import plugins
+from depute.errors import InputError
+from depute.plugins import BackendInfo, Partitioner
+
+# The widest bound that the design allows in fp32, which is a GPU's.
+_LOOSEST = 1e-3
+
+
+class Failure(AssertionError):
+    """The backend gave a wrong answer, or broke a rule of the contract."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A backend's name or a partitioner, and a quantizer to use instead of the backend's own."""
+
+    backend: str | Partitioner
+    quantizer: Any = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.backend, (str, Partitioner)):
+            raise InputError(
+                f"got {self.backend!r}, but a backend's name or a partitioner is needed"
+            )
+
+    @property
+    def info(self) -> BackendInfo:
+        given = self.backend
+        return plugins.find(given if isinstance(given, str) else given.backend_id)
+
+    @property
+    def tolerance(self) -> float:
+        return min(self.info.tolerance, _LOOSEST)
+
+    def partitioner(self) -> Partitioner:
+        given = self.backend
+        return self.info.load("partitioner")() if isinstance(given, str) else given
+
+    def pack(self) -> bytes:
+        """For `unpack` in another process, which also needs a plugin that was only registered."""
+        info = None
+        with contextlib.suppress(Exception):
+            info = pickle.dumps(self.info)
+        try:
+            return pickle.dumps((self, self.info.name, info))
+        except Exception as error:
+            raise InputError(
+                f"cases run in another process, but the partitioner or the quantizer cannot be "
+                f"pickled: {error}. Define its class in a module, or give the backend's name"
+            ) from error
+
+
+def unpack(packed: bytes) -> Target:
+    target: Target
+    target, name, info = pickle.loads(packed)
+    if info and name not in plugins.installed():
+        plugins.register(pickle.loads(info))
+    return target

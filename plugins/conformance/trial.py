@@ -1,0 +1,156 @@
+"""One model's way through a backend: quantize, export, run, and compare with PyTorch."""
+
+import contextlib
+import copy
+import importlib.util
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Graph, Node
+
+import depute
+from depute.compiler.capture import trace
+from depute.errors import Unsupported
+from depute.graph import op_name, operators
+from depute.graph.nodes import writes
+from depute.plugins.conformance.bounds import Bound, is_quantization
+from depute.plugins.conformance.target import Failure, Target
+
+Runs = Sequence[Sequence[Any]]
+# How the core words the reason for a node that was accepted and then did not compile.
+_REJECTED = "its compiler says: "
+
+
+@dataclass
+class Trial:
+    """A model that the backend takes, at least in part."""
+
+    target: Target
+    model: torch.nn.Module
+    runs: Runs
+    captured: ExportedProgram
+    # PyTorch's quantized graph, for a quantized form.
+    quantized: torch.fx.GraphModule | None
+    buffer: bytes
+    # Why some of it is left to the portable kernels, or "".
+    left: str
+    holds_state: bool
+
+    def verify(self) -> None:
+        """Raise Failure unless each run is right, and the first is again after a reset."""
+        module = depute.load(self.buffer)
+        fp16 = getattr(self.target.partitioner(), "fp16", False)
+        for runs in (self.runs, self.runs[:1]) if self.holds_state else (self.runs,):
+            bound = Bound(self.model, self.quantized, self.target.tolerance, fp16)
+            for number, inputs in enumerate(runs, 1):
+                given = [_placed(x, offset=1 - number % 2) for x in inputs]
+                results = module.run(*given)
+                if problem := bound.problem(inputs, results, given):
+                    when = f"run {number}" if runs is self.runs else "the run after a reset"
+                    raise Failure(f"in {when}, {problem}")
+            module.reset()
+
+
+def _placed(value: Any, offset: int) -> Any:
+    """A copy, `offset` elements past an aligned address: an input may be aligned that little."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    memory = torch.empty(value.numel() + offset, dtype=value.dtype)
+    return memory[offset:].view(value.shape).copy_(value)
+
+
+def prepare(
+    target: Target,
+    model: torch.nn.Module,
+    runs: Runs,
+    dynamic_shapes: Any = None,
+    quantized: bool = False,
+) -> Trial:
+    """Export a model. Raises Unsupported if the backend takes none of it."""
+    converted = _quantize(target, model, runs, dynamic_shapes) if quantized else None
+    captured = trace(converted or model, tuple(runs[0]), None, dynamic_shapes)
+    edge = depute.to_edge(captured)
+    lowered = edge.to_backend([target.partitioner()])
+    graph = lowered.exported_program().graph
+    left = why_left(graph)
+    if not any(op_name(node) == "call_delegate" for node in graph.nodes):
+        raise Unsupported(left or "the core leaves no op to delegate")
+    try:
+        buffer = lowered.to_executorch().buffer
+    except depute.ExportError:
+        if left:  # The portable kernels lack an op, which is not the backend's fault.
+            raise Unsupported(left) from None
+        raise
+    holds_state = len(writes(graph)) < len(writes(edge.exported_program().graph))
+    return Trial(target, model, runs, captured, converted, buffer, left, holds_state)
+
+
+def why_left(graph: Graph) -> str:
+    """The reason for the first op that a lowered graph leaves to the portable kernels."""
+    reasons = {n: "; ".join(n.meta.get("declined", {}).values()) for n in operators(graph)}
+    for node, reason in reasons.items():
+        if reason.startswith(_REJECTED):
+            raise Failure(f"the partitioner accepted {op_name(node)}, but {reason}")
+    # The op itself says more than the quantization around it.
+    for node in sorted(reasons, key=is_quantization):
+        if not _converts_at_the_edge(node):
+            return f"{op_name(node)}: {reasons[node] or 'it was not offered'}"
+    return ""
+
+
+def _converts_at_the_edge(node: Node) -> bool:
+    """An integer-only device leaves the CPU to quantize inputs and to dequantize outputs."""
+    if not is_quantization(node):
+        return False
+    if ".dequantize" in op_name(node):
+        return all(user.op == "output" for user in node.users)
+    return all(used.op == "placeholder" for used in node.all_input_nodes)
+
+
+def _quantize(
+    target: Target, model: torch.nn.Module, runs: Runs, dynamic_shapes: Any
+) -> torch.fx.GraphModule:
+    if target.quantizer is None and target.info.quantizer is None:
+        raise Unsupported("the backend has no quantizer")
+    if importlib.util.find_spec("torchao") is None:
+        raise Unsupported("quantizing needs torchao, which is not installed")
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    quantizer = target.quantizer or target.info.load("quantizer")()
+    captured = trace(copy.deepcopy(model), tuple(runs[0]), None, dynamic_shapes)
+    observed = prepare_pt2e(captured.module(check_guards=False), quantizer)
+    if not any(node.op == "call_module" for node in observed.graph.nodes):
+        raise Unsupported("the backend's quantizer leaves it in floating point")
+    with torch.no_grad():
+        for inputs in runs:
+            observed(*copy.deepcopy(inputs))
+    converted: torch.fx.GraphModule = convert_pt2e(observed)
+    return converted
+
+
+def arrays(inputs: Sequence[torch.Tensor]) -> list[np.ndarray]:
+    return [tensor.numpy().copy() for tensor in inputs]
+
+
+@contextlib.contextmanager
+def failing_on_error() -> Iterator[None]:
+    """Whatever else is raised on a valid model is a failure too."""
+    try:
+        yield
+    except (Failure, Unsupported):
+        raise
+    except Exception as error:
+        raise Failure(f"{type(error).__name__}: {error}") from error
+
+
+def check(target: Target, model: torch.nn.Module, runs: Runs, **settings: Any) -> None:
+    """The part that a backend takes must be right, even if it declines the rest."""
+    with failing_on_error():
+        trial = prepare(target, model, runs, **settings)
+        trial.verify()
+    if trial.left:
+        raise Unsupported(trial.left)

@@ -1,0 +1,92 @@
+"""Writes the project that `depute new-backend` starts a vendor with."""
+
+import importlib.util
+import keyword
+import re
+import shutil
+from pathlib import Path
+
+import depute
+from depute import plugins
+from depute.errors import BackendError, InputError
+
+__all__ = ["create"]
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_NAME = re.compile(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*")
+_LONGEST = 32
+# These would give partitioners="auto", depute-run, depute_load_plugin and depute_register_plugin.
+_RESERVED = ("auto", "run", "load", "register")
+
+
+def create(name: str, folder: Path, *, native: bool = False) -> Path:
+    """Write the project `depute-NAME` in a folder, and return its path. Nothing is overwritten."""
+    _check_name(name)
+    files = _render(name, native)
+    project = folder / f"depute-{name}"
+    try:
+        project.mkdir()
+    except FileExistsError:
+        raise InputError(f"{project} already exists. Move it, or choose another name") from None
+    except OSError as error:
+        raise InputError(f"cannot make {project}: {error.strerror}. Try another folder") from error
+    try:
+        for path, text in files.items():
+            (project / path).parent.mkdir(parents=True, exist_ok=True)
+            (project / path).write_text(text)
+    except OSError as error:
+        shutil.rmtree(project, ignore_errors=True)
+        raise InputError(f"cannot write {project}: {error.strerror}. Try another folder") from error
+    return project
+
+
+def _identifier(name: str) -> str:
+    return name.replace("-", "_")
+
+
+def _backend_id(name: str) -> str:
+    return _class_prefix(name) + "Backend"
+
+
+def _class_prefix(name: str) -> str:
+    return "".join(word.capitalize() for word in re.split("[-_]", name))
+
+
+def _check_name(name: str) -> None:
+    if not _NAME.fullmatch(name) or len(name) > _LONGEST:
+        raise InputError(
+            f"{name!r} cannot name a backend. Give up to {_LONGEST} lowercase letters and digits, "
+            'starting with a letter, with single "-" or "_" between words, such as "my-npu"'
+        )
+    if keyword.iskeyword(name) or name in _RESERVED:
+        raise InputError(f'"{name}" is a reserved word. Choose another name')
+    if name.startswith(("depute-", "depute_")):
+        raise InputError(f'the project\'s name gets "depute-" by itself. Give "{name[7:]}"')
+    taken = {_identifier(other): other for other in (*plugins.installed(), *plugins.broken())}
+    taken |= {id: info.name for info in plugins.installed().values() for id in info.ids}
+    if owner := taken.get(_identifier(name)) or taken.get(_backend_id(name)):
+        raise InputError(f'the installed plugin "{owner}" has that name. Choose another')
+    if importlib.util.find_spec(package := f"depute_{_identifier(name)}"):
+        raise InputError(f"a package named {package} is installed already. Choose another name")
+
+
+def _render(name: str, native: bool) -> dict[str, str]:
+    """The text of each file, by its path in the project."""
+    words = {"@name@": name, "@id@": _identifier(name), "@Name@": _class_prefix(name)}
+    files = {}
+    for root in (_TEMPLATES / "common", _TEMPLATES / ("native" if native else "python")):
+        for template in root.rglob("*.in"):
+            path = template.relative_to(root).with_suffix("").as_posix()
+            path = path.replace("package/", f"depute_{_identifier(name)}/")
+            files[path] = re.sub(r"@\w+@", lambda word: words[word[0]], template.read_text())
+    if native:
+        files["include/depute/backend.h"] = _header().read_text()
+    return files
+
+
+def _header() -> Path:
+    # An editable install keeps what was built apart from the sources.
+    for folder in depute.__path__:
+        if (header := Path(folder, "include/depute/backend.h")).exists():
+            return header
+    raise BackendError("this installation of depute has no include/depute/backend.h. Reinstall it")

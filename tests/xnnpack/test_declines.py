@@ -37,6 +37,7 @@ DECLINED = {
     "the exponent is 1.5": (lambda x: x**1.5, image),
     "step is 2": (lambda x: x[..., ::2], image),
     "is negative": (lambda x: F.pad(x, (-1, 2)), image),
+    "one at a time": (torch.amax, torch.rand(5000)),
     "loses accuracy": (torch.sum, torch.rand(1 << 19)),
 }
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import depute
-from depute.plugins import PreprocessResult
+from depute.plugins import Partitioner, PreprocessResult
 from depute_xnnpack.partitioner import XnnpackPreprocess
 from xnnpack.cases import CASES, IMAGE, Both, inputs_for, norm
 from xnnpack.support import as_module, assert_matches, eager, export
@@ -53,13 +53,8 @@ class Together(nn.Module):
         return results
 
 
-# Those whose NaN ExecuTorch's own XNNPACK would lose, or that need what it does not have.
-NOT_FOR_EXECUTORCH = {"log", "sqrt", "rsqrt", "pow", "zero_dims", "matmul_vectors", "amax"}
-
-
 def test_our_files_run_on_executorch():
-    names = [name for name in CASES if name not in NOT_FOR_EXECUTORCH]
-    model, inputs = Together(names), [x for name in names for x in inputs_for(name)]
+    model, inputs = Together(CASES), [x for name in CASES for x in inputs_for(name)]
     program = export(model, inputs, runtime="executorch")
     assert b"XND1" not in bytes(program.buffer)
     assert all("ExecuTorch" in fallback.reason for fallback in program.report.fallbacks)
@@ -117,13 +112,11 @@ def test_executorch_files_run_here(dtype, tolerance):
     assert_matches(depute.load(file).run(*inputs), eager(model, inputs), tolerance)
 
 
-def test_argmax_and_dynamic_shapes_in_executorch_files():
-    def model(x):
-        return *x.relu().max(2, keepdim=True), F.max_pool2d(x, 2).sigmoid()
-
+def test_dynamic_shapes_in_executorch_files():
+    model = nn.Sequential(nn.Conv2d(6, 2, 3), nn.Flatten(), nn.Linear(126, 3))
     runs = [[torch.rand(batch, 6, 9, 11)] for batch in (2, 4, 1)]
-    shapes = (({0: torch.export.Dim("batch", max=4)},),)
-    module = depute.load(export_with_executorch(as_module(model), runs[0], shapes))
+    shapes = ({0: torch.export.Dim("batch", max=4)},)
+    module = depute.load(export_with_executorch(model, runs[0], shapes))
     for inputs in runs:
         assert_matches(module.run(*inputs), eager(model, inputs))
 
@@ -141,11 +134,11 @@ def test_quantized_executorch_files_run_here(scheme):
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
     torch.manual_seed(0)
-    groups = 1 if scheme.get("is_dynamic") else 8
-    layers = nn.ModuleList(
-        [nn.Conv2d(6, 8, 3), nn.Conv2d(8, 8, 3, 1, 1, groups=groups), nn.Linear(9, 5)]
-    )
-    model = Both(layers, lambda m, x: m[2](F.relu((y := m[0](x).relu()) + m[1](y)))).eval()
+    if scheme.get("is_dynamic"):
+        model = nn.Sequential(nn.Conv2d(6, 8, 3), nn.Flatten(), nn.Linear(504, 5))
+    else:
+        inner = Both(nn.Conv2d(8, 8, 3, 1, 1, groups=8), lambda conv, x: F.relu(x + conv(x)))
+        model = nn.Sequential(nn.Conv2d(6, 8, 3), nn.ReLU(), inner, nn.Linear(9, 5))
     inputs = (torch.randn(IMAGE),)
     quantizer = xq.XNNPACKQuantizer().set_global(xq.get_symmetric_quantization_config(**scheme))
     prepared = prepare_pt2e(torch.export.export(model, inputs).module(), quantizer)
@@ -155,49 +148,60 @@ def test_quantized_executorch_files_run_here(scheme):
     assert run_damaged(file, inputs, 500) > 100
 
 
-def blob_by_executorch(nodes, shapes, constant=None):
-    """Values are numbered as `shapes`: the inputs, the output, then perhaps an inline constant."""
+def blob_by_executorch(node, inputs, outputs, constant=None):
+    """One node, whose values are numbered in turn: inputs, outputs, then an inline constant."""
     from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as s
     from executorch.backends.xnnpack.serialization.xnnpack_graph_serialize import (
         serialize_xnnpack_binary,
     )
 
-    output = len(shapes) - 1 - (constant is not None)
+    roles = [(x, 1) for x in inputs] + [(y, 2) for y in outputs]
+    roles += [] if constant is None else [(constant, 0)]
+    fp32, count = s.XNNDatatype.xnn_datatype_fp32, len(inputs) + len(outputs)
     values = [
-        s.XNNTensorValue(s.XNNDatatype.xnn_datatype_fp32, len(shape), list(shape), int(i > output),
-                         i if i <= output else 2**32 - 1, 1 if i < output else 2 * (i == output), i)
-        for i, shape in enumerate(shapes)
-    ]  # fmt: skip
+        s.XValue(s.XNNTensorValue(fp32, x.dim(), list(x.shape), int(not flags), i, flags, i))
+        for i, (x, flags) in enumerate(roles)
+    ]
     data = b"" if constant is None else constant.numpy().tobytes()
-    graph = s.XNNGraph(
-        "0",
-        [s.XNode(node, 0) for node in nodes(s)],
-        [s.XValue(value) for value in values],
-        output + 1,
-        list(range(output)),
-        [output],
-        [s.ConstantDataOffset(0, 0), s.ConstantDataOffset(0, len(data))],
-    )
+    places = [s.ConstantDataOffset(0, 0), s.ConstantDataOffset(0, len(data))]
+    ids = list(range(len(inputs))), list(range(len(inputs), count))
+    graph = s.XNNGraph("0", [s.XNode(node(s), 0)], values, count, *ids, places)
     return serialize_xnnpack_binary(graph, bytearray(data))
+
+
+class TakesAll(Partitioner):
+    backend_id = "XnnpackBackend"
+
+    def supports(self, node):
+        return True
 
 
 def run_blob(monkeypatch, blob, stand_in, inputs):
     """Put a blob in the place of a model with the same arguments."""
     monkeypatch.setattr(XnnpackPreprocess, "preprocess", lambda *_: PreprocessResult(blob))
-    return depute.load(export(stand_in, inputs).buffer).run(*inputs)
+    return depute.load(export(stand_in, inputs, TakesAll()).buffer).run(*inputs)
 
 
 @pytest.mark.parametrize("identifier", [b"XN00", b"XN01"])
 def test_inline_constants(monkeypatch, identifier):
     x, constant = torch.randn(2, 8), torch.randn(8)
-    blob = blob_by_executorch(lambda s: [s.XNNAdd(0, 2, 1, 0)], [(2, 8), (2, 8), (8,)], constant)
+    blob = blob_by_executorch(lambda s: s.XNNAdd(0, 2, 1, 0), [x], [x], constant)
     results = run_blob(monkeypatch, blob.replace(b"XN01", identifier), torch.relu, [x])
     assert_matches(results, [x + constant])
 
 
+def test_argmax(monkeypatch):
+    x = torch.randn(2, 11, 3, 5)
+    expected = list(x.max(1, keepdim=True))
+    blob = blob_by_executorch(
+        lambda s: s.XNNArgMaxPooling2d(0, 0, 0, 0, 11, 1, 0, 1, 2, 0), [x], expected
+    )
+    assert_matches(run_blob(monkeypatch, blob, lambda x: tuple(x.min(1, True)), [x]), expected)
+
+
 def test_attention(monkeypatch):
-    shapes = [(2, 3, 5, 8), (2, 3, 7, 8), (2, 3, 7, 8), (8,), (5, 7), (2, 3, 5, 8)]
-    q, k, v, scale, mask = inputs = [torch.randn(shape) for shape in shapes[:5]]
-    blob = blob_by_executorch(lambda s: [s.XNNScaledDotProductAttention(*range(6), 0)], shapes)
-    results = run_blob(monkeypatch, blob, lambda *all: sum(x.sum() for x in all) * all[0], inputs)
+    shapes = [(2, 3, 5, 8), (2, 3, 7, 8), (2, 3, 7, 8), (8,), (5, 7)]
+    q, k, v, scale, mask = inputs = [torch.randn(shape) for shape in shapes]
+    blob = blob_by_executorch(lambda s: s.XNNScaledDotProductAttention(*range(6), 0), inputs, [q])
+    results = run_blob(monkeypatch, blob, lambda *xs: sum(x.sum() for x in xs) * xs[0], inputs)
     assert_matches(results, [F.scaled_dot_product_attention(q * scale, k, v, mask, scale=1)])

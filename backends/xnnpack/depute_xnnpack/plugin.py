@@ -3,7 +3,7 @@
 import os
 
 import depute_xnnpack
-from depute.plugins import BackendInfo, hookimpl
+from depute.plugins import BackendInfo, Cost, hookimpl
 
 BACKEND_ID = "XnnpackBackend"
 
@@ -22,6 +22,7 @@ def depute_backend() -> BackendInfo:
         ids=[BACKEND_ID],
         executorch_ids=[BACKEND_ID],
         default=True,
+        cost=Cost(gflops=100, memory_gbps=15, call_us=1),
         partitioner="depute_xnnpack.partitioner:XnnpackPartitioner",
         preprocess="depute_xnnpack.partitioner:XnnpackPreprocess",
         library=_library(),

@@ -15,6 +15,7 @@ from depute_xnnpack.rules.table import aten, rules, unary, window
 
 # XNNPACK adds in sequence, so rounding errors grow with the count.
 _LONGEST_SUM = 1 << 18
+_LONGEST_COLUMN = 1 << 12
 
 
 def _dims(x: Operand, dims: Sequence[int] | None) -> list[int]:
@@ -62,6 +63,8 @@ def _largest(g: Emitter, x: Value, dims: Sequence[int]) -> Value:
     if height == 1:
         return reshaped(g, x, g.result.shape)
     channels = int(math.prod(x.shape[dim] for dim in kept))
+    if channels < 4 and height > _LONGEST_COLUMN:
+        raise Unsupported(f"XNNPACK would compare {height} items one at a time")
     order = (*dims, *kept)
     column = resized(g, in_order(g, x, order), (1, height, 1, channels))
     fields: Any = window((0, 0), (0, 0), (height, 1), (1, 1), (1, 1))

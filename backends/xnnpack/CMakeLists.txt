@@ -26,6 +26,7 @@ set(warnings -Wall -Wextra $<$<BOOL:${DEPUTE_WERROR}>:-Werror>)
 
 file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp)
 add_library(depute_xnnpack SHARED ${sources})
+set_target_properties(depute_xnnpack PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
 target_include_directories(depute_xnnpack PRIVATE ${depute_headers})
 target_compile_definitions(depute_xnnpack PRIVATE DEPUTE_XNNPACK_VERSION="${PROJECT_VERSION}")
 target_compile_options(depute_xnnpack PRIVATE ${warnings} -fno-math-errno -fno-trapping-math)

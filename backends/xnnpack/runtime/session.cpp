@@ -1,6 +1,11 @@
 #include "session.hpp"
 
+#include <xnnpack/config.h>
+
 #include "tuning.hpp"
+
+extern "C" void xnn_f32_vsigmoid_ukernel__avx2_rr1_p5_div_u40(size_t, const float*, float*,
+                                                              const xnn_f32_default_params*);
 
 namespace depute::xnnpack {
 namespace {
@@ -8,6 +13,15 @@ namespace {
 template <class... Fields>
 void append(std::string& key, const Fields&... fields) {
   (key.append(reinterpret_cast<const char*>(&fields), sizeof(fields)), ...);
+}
+
+// The AVX-512 kernel does not bound its argument, so its polynomial overflows to NaN near 1e27.
+void avoid_unbounded_sigmoid() {
+#if defined(__x86_64__)
+  if (!xnn_init_hardware_config()->use_x86_avx2) return;
+  const_cast<xnn_unary_elementwise_config*>(xnn_init_f32_sigmoid_config())->ukernel =
+      reinterpret_cast<xnn_vunary_ukernel_fn>(xnn_f32_vsigmoid_ukernel__avx2_rr1_p5_div_u40);
+#endif
 }
 
 }  // namespace
@@ -30,7 +44,7 @@ void check(xnn_status status, const char* doing) {
 
 void initialize() {
   check(xnn_initialize(nullptr), "start");
-  [[maybe_unused]] static const bool once = (install_kernels(), true);
+  [[maybe_unused]] static const bool once = (install_kernels(), avoid_unbounded_sigmoid(), true);
 }
 
 PackedWeights::PackedWeights(const depute_host* host) : host_(host) {

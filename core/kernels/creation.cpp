@@ -26,9 +26,7 @@ Status fill_tensor(Context& ctx, In self, In source, Tensor& out) {
 Status copy(Context& ctx, In self, In source, Ignored /*non_blocking*/, Tensor& out) {
   return fill_tensor(ctx, self, source, out);
 }
-// A dynamic `self` takes the source's sizes: this is how a file writes back a loop's values.
 Status copy_in_place(Context& ctx, Tensor& self, In source) {
-  if (self.dynamic && self.rank == source.rank) return copy_tensor(ctx, source, self);
   return fill_tensor(ctx, self, source, self);
 }
 

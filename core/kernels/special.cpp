@@ -71,7 +71,7 @@ double i0(double x) {
 // The regularized incomplete gamma function: a series on one side of the peak, and a continued
 // fraction on the other. Both take about the root of `a` steps.
 double incomplete_gamma(double a, double x, bool upper) {
-  if (!(a >= 0 && x >= 0) || (a == x && (a == 0 || std::isinf(a)))) return NAN;
+  if (a < 0 || x < 0 || (a == 0 && !(x > 0)) || (a == x && std::isinf(a))) return NAN;
   if (a == 0 || std::isinf(x)) return !upper;
   if (x == 0 || std::isinf(a)) return upper;
   if (a > 1e8) {

@@ -2,6 +2,10 @@
 
 #include <limits>
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
 namespace depute {
 namespace {
 
@@ -27,6 +31,38 @@ To cast(From value) {
   }
 }
 
+#if defined(__x86_64__)
+// Converts between float16 and float32, eight at a time, and says how many it did.
+__attribute__((target("avx,f16c"))) int64_t convert_by_f16c(const void* from, void* to, bool widen,
+                                                            int64_t count) {
+  int64_t i = 0;
+  for (; widen && i + 8 <= count; i += 8) {
+    const __m128i halves = _mm_loadu_si128(static_cast<const __m128i*>(from) + i / 8);
+    _mm256_storeu_ps(static_cast<float*>(to) + i, _mm256_cvtph_ps(halves));
+  }
+  for (; i + 8 <= count; i += 8) {
+    const __m256 floats = _mm256_loadu_ps(static_cast<const float*>(from) + i);
+    _mm_storeu_si128(static_cast<__m128i*>(to) + i / 8,
+                     _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
+  }
+  return i;
+}
+#endif
+
+// How many elements, from the first, the processor's own instructions have converted.
+int64_t convert_natively([[maybe_unused]] const void* from, [[maybe_unused]] DType from_type,
+                         [[maybe_unused]] void* to, [[maybe_unused]] DType to_type,
+                         [[maybe_unused]] int64_t count) {
+#if defined(__x86_64__)
+  const bool widen = from_type == DType::kFloat16 && to_type == DType::kFloat32;
+  const bool narrow = from_type == DType::kFloat32 && to_type == DType::kFloat16;
+  if ((widen || narrow) && __builtin_cpu_supports("avx") && __builtin_cpu_supports("f16c")) {
+    return convert_by_f16c(from, to, widen, count);
+  }
+#endif
+  return 0;
+}
+
 }  // namespace
 
 DType promote(DType a, DType b) {
@@ -50,11 +86,12 @@ void convert(const void* from, DType from_type, void* to, DType to_type, int64_t
   }
   // A file's bools may be any byte, which a C++ bool may not.
   if (from_type == DType::kBool) from_type = DType::kUInt8;
+  const int64_t done = convert_natively(from, from_type, to, to_type, count);
   with_type(from_type, [&](auto from_zero) {
     with_type(to_type, [&](auto to_zero) {
       using To = decltype(to_zero);
       const auto* source = static_cast<const decltype(from_zero)*>(from);
-      for (int64_t i = 0; i < count; ++i) static_cast<To*>(to)[i] = cast<To>(source[i]);
+      for (int64_t i = done; i < count; ++i) static_cast<To*>(to)[i] = cast<To>(source[i]);
     });
   });
 }

@@ -41,6 +41,20 @@ def arange(start: Any, end: Any, *, dtype: DType = None, **_: Any) -> Tensor:
     return aten.arange.start_step(start, end, 1, dtype=dtype)
 
 
+@decomposes(aten.linspace.default, aten.linspace.Tensor_Tensor)
+@decomposes(aten.linspace.Tensor_Scalar, aten.linspace.Scalar_Tensor)
+def integer_linspace(start: Any, end: Any, steps: int, *, dtype: DType = None, **_: Any) -> Any:
+    """PyTorch's kernel truncates the ends first, which its decomposition does not."""
+    if dtype is None or dtype.is_floating_point or dtype.is_complex:
+        return NotImplemented
+    first, last = ((torch.zeros((), dtype=torch.float64) + x).trunc() for x in (start, end))
+    index, step = torch.arange(steps), (last - first) / torch.sym_max(steps - 1, 1)
+    from_start = index < torch.sym_max(steps // 2, 1)
+    return torch.where(from_start, first + step * index, last - step * (steps - 1 - index)).to(
+        dtype
+    )
+
+
 @decomposes(aten.resize.default)
 def resize(x: Tensor, size: list[int], **_: Any) -> Tensor:
     return aten.constant_pad_nd(x.reshape(-1), [0, math.prod(size) - x.numel()]).view(size)
@@ -83,6 +97,16 @@ def normal_like(x: Tensor, mean: float = 0, std: float = 1, *, generator: Any = 
 def bernoulli(x: Tensor, p: Tensor | float | None = None, *, generator: Any = None) -> Tensor:
     _seeded_by_module(generator)
     return (_fine_uniform(x.shape) < (x if p is None else p)).to(x.dtype)
+
+
+@decomposes(aten.rrelu_with_noise_functional.default)
+def rrelu(
+    x: Tensor, noise: Tensor, low: float, high: float, training: bool, generator: Any = None
+) -> tuple[Tensor, Tensor]:
+    if not training:
+        return aten.leaky_relu(x, (low + high) / 2), noise.clone()
+    slopes = torch.where(x <= 0, uniform(x, low, high, generator=generator), 1)
+    return x * slopes, slopes
 
 
 @decomposes(aten.multinomial.default)

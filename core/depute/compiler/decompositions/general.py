@@ -30,6 +30,41 @@ for _name in ("and", "or", "xor", "left_shift", "right_shift"):
 _with_number_first(aten.remainder)
 
 
+@decomposes(aten.remainder.Tensor, aten.remainder.Scalar)
+def integer_remainder(x: Tensor, y: Any) -> Any:
+    """For ExecuTorch, whose kernel gives the sign of the dividend."""
+    rest = x.fmod(y)
+    if rest.is_floating_point():
+        return NotImplemented
+    y = torch.zeros_like(rest) + y
+    return torch.where(rest.sign() * y.sign() < 0, rest + y, rest)
+
+
+@decomposes(aten.add.Tensor, aten.add.Scalar)
+def integer_plus_real(x: Any, y: Any, alpha: Any = 1) -> Any:
+    """For ExecuTorch, whose kernel does not promote."""
+    if not isinstance(y, (float, torch.SymFloat)) or x.is_floating_point() or x.is_complex():
+        return NotImplemented
+    return torch.add(x.to(torch.result_type(x, 1.0)), y, alpha=alpha)
+
+
+def _with_complex_numbers(*ops: Any) -> None:
+    """A file has no complex Scalar, so each becomes a tensor."""
+    for op in ops:
+
+        @decomposes(op)
+        def as_tensors(*args: Any, op: Any = op, **options: Any) -> Any:
+            if not any(isinstance(x, complex) for x in args):
+                return NotImplemented
+            tensors = [torch.tensor(x) if isinstance(x, complex) else x for x in args]
+            return op.overloadpacket(*tensors, **options)
+
+
+for _name in ("add", "sub", "rsub", "mul", "div", "eq", "ne", "fill", "masked_fill"):
+    _with_complex_numbers(getattr(aten, _name).Tensor, getattr(aten, _name).Scalar)
+_with_complex_numbers(aten.pow.Tensor_Scalar, aten.pow.Scalar)
+
+
 @decomposes(aten.count_nonzero.default, aten.count_nonzero.dim_IntList)
 def count_nonzero(x: Tensor, dim: Any = None) -> Tensor:
     return (x != 0).sum(dim)

@@ -49,6 +49,60 @@ def scatter(x: Tensor, dim: int, index: Tensor, source: Any, *, reduce: str) -> 
     return x.scatter_reduce(dim, index, source, {"add": "sum", "multiply": "prod"}[reduce])
 
 
+@decomposes(aten.embedding_renorm.default)
+def embedding_renorm(weight: Tensor, indices: Tensor, limit: float, order: float) -> Tensor:
+    rows = aten.index(weight, [indices])
+    norms = aten.linalg_vector_norm(rows, order, [-1], True)
+    return weight.index_put(
+        (indices,), rows * torch.where(norms > limit, limit / (norms + 1e-7), 1)
+    )
+
+
+@decomposes(aten.fractional_max_pool2d.default, aten.fractional_max_pool3d.default)
+def fractional_max_pool(
+    x: Tensor, kernel: list[int], sizes: list[int], samples: Tensor
+) -> tuple[Tensor, Tensor]:
+    rank = len(kernel)
+    # Each plane has its own windows. PyTorch reads the samples of two dims in reverse.
+    samples = (samples.flip(-1) if rank == 2 else samples).reshape(-1, rank)
+    planes = x.reshape(-1, math.prod(x.shape[-rank:]))
+    flat = torch.zeros((), dtype=torch.int64)
+    for dim, (length, width, count) in enumerate(zip(x.shape[-rank:], kernel, sizes, strict=True)):
+        steps, shift = torch.arange(count), samples[:, dim, None]
+        stride = (length - width) / max(count - 1, 1)
+        starts = ((steps + shift) * stride).long() - (shift * stride).long()
+        starts = torch.where(steps == count - 1, length - width, starts)
+        shape = [-1] + [1] * 2 * rank
+        shape[1 + dim], shape[1 + rank + dim] = count, width
+        flat = flat * length + (starts[..., None] + torch.arange(width)).view(shape)
+    windows = flat.reshape(*x.shape[:-rank], *sizes, math.prod(kernel))
+    values, chosen = planes.gather(1, flat.flatten(1)).view(windows.shape).max(-1)
+    return values, windows.gather(-1, chosen[..., None]).squeeze(-1)
+
+
+@decomposes(aten.histogram.bins_tensor)
+def histogram(
+    x: Tensor, edges: Tensor, *, weight: Tensor | None = None, density: bool = False
+) -> tuple[Tensor, Tensor]:
+    x, bins = x.reshape(-1), edges.shape[0] - 1
+    places = (torch.searchsorted(edges, x, right=True) - 1).clamp(0, bins - 1)
+    inside = (x >= edges[0]) & (x <= edges[-1])
+    amounts = torch.where(inside, torch.ones_like(x) if weight is None else weight.reshape(-1), 0)
+    counts = x.new_zeros(bins).index_add(0, places, amounts)
+    return counts / counts.sum() / edges.diff() if density else counts, edges.clone()
+
+
+@decomposes(aten.histogram.bin_ct)
+def even_histogram(x: Tensor, bins: int, *, range: Any = None, **options: Any) -> Any:
+    limits = range or ((x.min(), x.max()) if x.numel() else (0, 1))
+    low, high = (x.new_zeros(()) + limit for limit in limits)
+    margin = (low == high) * 0.5
+    low, high = low - margin, high + margin
+    steps, step = torch.arange(bins + 1), (high - low) / bins
+    edges = torch.where(steps < (bins + 1) // 2, low + step * steps, high - step * (bins - steps))
+    return histogram(x, edges, **options)
+
+
 def _promoted(number: Any, other: Tensor) -> Tensor:
     return torch.scalar_tensor(number, dtype=torch.result_type(other, number))
 

@@ -1,8 +1,8 @@
 """The run-time half of a backend whose SDK is Python. The core adapts it to the C ABI."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from depute.errors import InputError
 from depute.plugins.contract import CompileSpec
@@ -34,6 +34,10 @@ class Backend:
 
     Calls to an instance never overlap. An exception becomes a BackendError that keeps its message.
     """
+
+    # Extra kernels, by names such as "mylib::scale.out", which BackendInfo.kernels must list too:
+    # a function as for `depute.register_kernel`, and the numbers of its arguments and outputs.
+    kernels: ClassVar[Mapping[str, tuple[Callable[..., Any], int, int]]] = {}
 
     def __init__(self, options: Mapping[str, str]) -> None:
         """Take the options that `depute.load` was given for this backend."""

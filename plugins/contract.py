@@ -43,6 +43,8 @@ class DelegationSpec:
 
     backend_id: str
     compile_specs: Sequence[CompileSpec] = ()
+    # The backend computes fp32 ops in fp16, so the accuracy check holds it to PyTorch in fp16.
+    fp16: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ class Partitioner:
     compile_specs: Sequence[CompileSpec] = ()
     # A backend on the CPU is not offered the pieces of ops that the core has tuned kernels for.
     runs_on_cpu: bool = False
-    # See Partition.holds_state.
+    # See DelegationSpec.fp16 and Partition.holds_state.
+    fp16: bool = False
     holds_state: bool = False
 
     def supports(self, node: Node) -> bool | Declined:
@@ -120,7 +123,7 @@ class Partitioner:
             if not verdict
         }
         accepted = {node for node in verdicts if node not in declined}
-        spec = DelegationSpec(self.backend_id, tuple(self.compile_specs))
+        spec = DelegationSpec(self.backend_id, tuple(self.compile_specs), self.fp16)
         partitions = []
         for nodes in acyclic_groups(graph.nodes, accepted, leaders):
             if len(nodes) < len(verdicts) and only_reshapes(nodes):

@@ -1,6 +1,6 @@
 """The hook that a plugin implements, and the description that it returns."""
 
-import importlib
+import importlib.util
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -55,11 +55,22 @@ class BackendInfo:
     partitioner: Any = None
     preprocess: Any = None
     quantizer: Any = None
-    # The run-time half: a subclass of Backend, or a shared library built on backend.h.
+    # The run-time half: a subclass of Backend, or a shared library built on backend.h, given
+    # as a path or as "package:file".
     backend: Any = None
     library: str | os.PathLike[str] | None = None
     # The names of the extra kernels in that library, so that it is loaded only when needed.
     kernels: Sequence[str] = ()
+
+    def library_path(self) -> str:
+        """Where the shared library is, as `depute-run --plugin` and C programs need it."""
+        package, colon, file = os.fspath(self.library or "").partition(":")
+        if not colon or not all(map(str.isidentifier, package.split("."))):
+            return os.fspath(self.library or "")
+        spec = importlib.util.find_spec(package)
+        # An editable install keeps what was built apart from the sources.
+        paths = [os.path.join(f, file) for f in (spec and spec.submodule_search_locations) or [""]]
+        return next(filter(os.path.exists, paths), paths[0])
 
     def load(self, part: Literal["partitioner", "preprocess", "quantizer", "backend"]) -> Any:
         """Import one part."""

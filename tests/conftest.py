@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from pathlib import Path
@@ -6,6 +7,8 @@ import pytest
 
 # For depute-run, and for the flatc that ExecuTorch's exporter calls.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+# Given one of pytest's handlers, torch would serialize every graph that it traces.
+logging.getLogger("torch.__trace").addHandler = lambda handler: None
 
 
 @pytest.fixture(autouse=True)

@@ -1,14 +1,14 @@
 """depute.export."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
 from depute.compiler.accuracy import check_accuracy
-from depute.compiler.capture import trace
+from depute.compiler.capture import repeats_a_tensor, trace
 from depute.compiler.lowered import LoweredModule
 from depute.compiler.method import Method
 from depute.compiler.reference import Reference
@@ -86,20 +86,25 @@ def _export(
     if check:
         _log.info("comparing with PyTorch")
         check_accuracy(program, edge._methods, Reference(models, programs), examples)
-    if training := [
-        name for name, method in edge._methods.items() if _trains(models[name], method)
-    ]:
-        program.report.notes.append(
-            f"{training[0]} was exported in training mode, with dropout or batch statistics. Call "
-            "`model.eval()` first, unless that was meant"
-        )
+    for name, method in edge._methods.items():
+        program.report.notes += _cautions(name, models[name], method)
     return program, edge
 
 
-def _trains(model: Any, method: Method) -> bool:
-    names = (str(node.target) for node in all_nodes(method.graph))
-    marks = ("dropout", "batch_norm_legit_functional")
-    return getattr(model, "training", False) and any(m in name for name in names for m in marks)
+def _cautions(name: str, model: Model, method: Method) -> Iterator[str]:
+    """Likely mistakes that the accuracy check cannot see."""
+    ops = " ".join(str(node.target) for node in all_nodes(method.graph))
+    if getattr(model, "training", False) and ("dropout" in ops or "norm_legit_functional" in ops):
+        yield (
+            f"{name} was exported in training mode, with dropout or batch statistics. Call "
+            "`model.eval()` first, unless that was meant"
+        )
+    unused = [own for node, own in method.input_names().items() if not node.users]
+    if unused and isinstance(model, ExportedProgram) and repeats_a_tensor(model.example_inputs):
+        yield (
+            f"{name} ignores its input {unused[0]}, as torch.export does when one tensor is given "
+            "for two inputs. Capture it with a separate tensor for each"
+        )
 
 
 def _example(model: Any, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:

@@ -1,5 +1,6 @@
 """From the user's models to functional graphs whose weights and state are marked."""
 
+import copy
 import itertools
 import traceback
 import warnings
@@ -7,28 +8,47 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+import torch.utils._pytree as pytree
 from torch._export.utils import _is_cia_op
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
 
+from depute.compiler.bounds import check_still_dynamic, dynamic_sizes
+from depute.compiler.decompositions.recurrent import whole_sequences
 from depute.compiler.method import Method, OwnProgram
 from depute.compiler.normalize import normalize
 from depute.errors import ExportError
 from depute.graph.nodes import State, add_constant, all_graphs, placeholders, replace
+
+aten = torch.ops.aten
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
 def trace(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
+    # Given one tensor twice, torch.export would read both inputs from one of them in every run.
+    if repeats_a_tensor((args, kwargs)):
+        seen: dict[int, torch.Tensor] = {}
+        args, kwargs = pytree.tree_map_only(
+            torch.Tensor,
+            lambda x: x.clone() if id(x) in seen else seen.setdefault(id(x), x),
+            (args, kwargs),
+        )
     try:
-        return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+        with whole_sequences():
+            return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception as error:
         raise ExportError(
             f"torch.export cannot capture {type(model).__name__}: {type(error).__name__}: {error}"
             f"{_raised_at(error)}"
         ) from error
+
+
+def repeats_a_tensor(inputs: Any) -> bool:
+    tensors = [id(x) for x in pytree.tree_leaves(inputs) if isinstance(x, torch.Tensor)]
+    return len(set(tensors)) < len(tensors)
 
 
 def _raised_at(error: Exception) -> str:
@@ -49,7 +69,7 @@ def _is_functional(node: Node) -> bool:
         return not isinstance(op, torch._ops.HigherOrderOperator) and node.op != "get_attr"
     if op._schema.is_mutable or torch.Tag.maybe_aliasing_or_mutating in op.tags:
         return False
-    return op.namespace == "aten" and not (op.is_view and _is_cia_op(op))
+    return op.namespace in ("aten", "quantized_decomposed") and not (op.is_view and _is_cia_op(op))
 
 
 def functionalize(program: ExportedProgram) -> ExportedProgram:
@@ -61,15 +81,51 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
         map(_is_functional, program.graph.nodes)
     ):
         return program
+    varying = dynamic_sizes(program.graph)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), whole_sequences():
             # PyTorch trips its own deprecation when it copies the program's nesting.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
-            return program.run_decompositions({})
+            functional = _with_own_copies(program).run_decompositions({})
     except Exception as error:
+        _refuse_overlap(weights_of(program))
         raise ExportError(
             f"PyTorch cannot make the graph functional: {type(error).__name__}: {error}"
         ) from error
+    check_still_dynamic(varying, "in PyTorch's removal of in-place ops")
+    return functional
+
+
+def _with_own_copies(program: ExportedProgram) -> ExportedProgram:
+    """PyTorch loses a write if one value ends up in two buffers, so each `copy_` gets a clone."""
+    if not program.graph.find_nodes(op="call_function", target=aten.copy_.default):
+        return program
+    graph = copy.deepcopy(program.graph)
+    for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        if isinstance(source := node.args[1], Node) and torch.is_tensor(source.meta.get("val")):
+            with graph.inserting_before(node):
+                node.update_arg(1, clone := graph.call_function(aten.clone.default, (source,)))
+            clone.meta = {**node.meta, "val": source.meta["val"]}
+    patched = copy.copy(program)
+    patched._graph_module = GraphModule(program.graph_module, graph)
+    patched._graph_module.meta.update(program.graph_module.meta)
+    return patched
+
+
+def _refuse_overlap(weights: dict[str, Any]) -> None:
+    first: dict[Any, str] = {}
+    for name, weight in weights.items():
+        if type(weight) is torch.Tensor and weight.layout == torch.strided and weight.numel():
+            other = first.setdefault(identity(weight)[0], name)
+            if identity(weights[other]) != identity(weight):
+                raise _overlap(name, other)
+
+
+def _overlap(name: Any, other: str) -> ExportError:
+    return ExportError(
+        f'"{name}" shares memory with the buffer "{other}", and the model writes to it. Register '
+        "one buffer, and take the view in `forward`"
+    )
 
 
 def identity(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -124,7 +180,7 @@ def import_graph(module: GraphModule, is_body: bool = False) -> Graph:
     for node in module.graph.nodes:
         copies[node] = graph.node_copy(node, copies.__getitem__)
     output = graph.output_node()
-    output.args = (tuple(torch.utils._pytree.tree_leaves(output.args[0])),)
+    output.args = (tuple(pytree.tree_leaves(output.args[0])),)
     output.meta["is_body"] = is_body
     for node in placeholders(graph):
         node.target, node.args = node.name, ()
@@ -167,10 +223,7 @@ def _mark_inputs(graph: Graph, program: ExportedProgram, states: dict[Any, State
             if seen.setdefault(state, node) is not node:
                 node.replace_all_uses_with(seen[state])
         elif node.users and (state := written.get(identity(tensor)[0])):
-            raise ExportError(
-                f'"{spec.target}" shares memory with the mutable buffer "{state.name}". Register '
-                "one buffer, and take the view in `forward`"
-            )
+            raise _overlap(spec.target, state.name)
         else:
             node.meta.update(constant=tensor, declared=(spec.kind, spec.target))
 

@@ -17,7 +17,7 @@ from depute.compiler.method import Method
 from depute.errors import ExportError
 from depute.format import metadata, schema
 from depute.format.metadata import Opcode
-from depute.graph.nodes import fake_mode_of, user_inputs
+from depute.graph.nodes import fake_mode_of
 from depute.graph.sizes import expression, expressions, linear_in
 
 Code = list[int]
@@ -66,18 +66,18 @@ class InputRules:
     def __init__(self, method: Method) -> None:
         self.method = method
         self.shape_env = fake_mode_of(method.graph).shape_env
-        self.inputs = user_inputs(method.graph)
+        self.inputs = method.input_names()
         # A stand-in symbol for each size or number that varies, named as the user would write it.
         self.reads: dict[Any, Code] = {}
         self.traced: dict[Any, Any] = {}
-        for index, node in enumerate(self.inputs):
+        for index, (node, name) in enumerate(self.inputs.items()):
             value = node.meta["val"]
             if isinstance(value, torch.Tensor):
                 for dim, size in enumerate(expressions(value)):
                     place = index * schema.MAX_RANK + dim
-                    self._add(f"{node.name}.shape[{dim}]", size, [Opcode.SIZE, place])
+                    self._add(f"{name}.shape[{dim}]", size, [Opcode.SIZE, place])
             elif isinstance(value, torch.SymInt):
-                self._add(node.name, expression(value), [Opcode.NUMBER, index])
+                self._add(name, expression(value), [Opcode.NUMBER, index])
         self.symbols: dict[Any, Any] = {}
         for read, size in sorted(self.traced.items(), key=lambda item: not item[1].is_Symbol):
             if (line := linear_in(size)) and line[0] not in self.symbols:

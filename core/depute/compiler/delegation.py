@@ -19,7 +19,7 @@ from depute.graph import acyclic_groups
 from depute.graph.nodes import (
     State,
     all_graphs,
-    arguments,
+    first_argument,
     is_getitem,
     operators,
     placeholders,
@@ -74,7 +74,7 @@ def _mark_state_updates(graph: Graph, kernels: Kernels) -> None:
         chain = []
         while kernels.has(node.target, Trait.IN_PLACE) or node.target in RESHAPES:
             chain.append(node)
-            node = next(iter(arguments(node).values()))
+            node = first_argument(node)
             if not isinstance(node, Node):
                 break
         if node is buffer and state_of(buffer):

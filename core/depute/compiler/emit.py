@@ -232,10 +232,10 @@ def _metadata(name: str, method: Method, listing: Listing) -> metadata.Method:
     rules = InputRules(method)
     written = writes(method.graph)
     inputs = [
-        metadata.Input(node.name, rules.min_sizes(node), written=node in written)
+        metadata.Input(own_name, rules.min_sizes(node), written=node in written)
         if isinstance(node.meta["val"], torch.Tensor)
-        else metadata.Input(node.name, varies=not isinstance(expression(node.meta["val"]), _FIXED))
-        for node in rules.inputs
+        else metadata.Input(own_name, varies=not isinstance(expression(node.meta["val"]), _FIXED))
+        for node, own_name in rules.inputs.items()
     ]
     origins = [instruction.source for instruction in listing.instructions]
     return metadata.Method(name, inputs, rules.conditions(), origins, describe_nesting(method))

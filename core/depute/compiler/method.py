@@ -37,6 +37,16 @@ class Method:
     def copy(self) -> "Method":
         return dataclasses.replace(self, graph=copy_graph(self.graph))
 
+    def input_names(self) -> dict[Node, str]:
+        """The argument's own name for each input, or the graph's for one inside a container."""
+        specs = [spec for side in self.in_spec.children() for spec in side.children()]
+        own = [
+            name if spec.is_leaf() else None
+            for name, spec in zip(self.names, specs, strict=True)
+            for _ in range(spec.num_leaves)
+        ]
+        return {n: name or n.name for n, name in zip(user_inputs(self.graph), own, strict=True)}
+
     def exported_program(self) -> ExportedProgram:
         return as_exported_program(copy_graph(self.graph), self)
 

@@ -13,19 +13,19 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from depute.compiler.diagnostics import refusal
+from depute.compiler.strides import resolve_strides, size_near
 from depute.graph.nodes import (
     arguments,
     bodies_of,
     call,
     dense,
+    first_argument,
     inherit,
-    is_getitem,
     is_number,
-    producer,
     remove_unused,
     replace,
 )
-from depute.graph.sizes import InputSizes, expression, expressions, is_static
+from depute.graph.sizes import expression, expressions, is_static
 from depute.graph.views import permutation
 
 aten = torch.ops.aten
@@ -43,16 +43,7 @@ _HINTS = (
 
 
 def normalize(graph: Graph) -> None:
-    # These read the strides that PyTorch would have had, so they go first.
-    for op in (aten.as_strided.default, aten.as_strided_copy.default):
-        for node in graph.find_nodes(op="call_function", target=op):
-            _restride(node)
-    for node in graph.find_nodes(op="call_function", target=aten.as_strided_scatter.default):
-        _restride_scatter(node)
-    for op in (aten.sym_stride.int, aten.sym_storage_offset.default):
-        for node in graph.find_nodes(op="call_function", target=op):
-            replace(node, _size(node, node.meta["val"]))
-
+    resolve_strides(graph)
     for node in list(graph.nodes):
         if node.target in _HINTS:
             graph.erase_node(node)
@@ -96,26 +87,6 @@ def _rewrites(*ops: Any) -> Callable[[Rewrite], Rewrite]:
     return register
 
 
-def _source(node: Node) -> Any:
-    return next(iter(arguments(node).values()))
-
-
-def _size(near: Node, size: Any) -> Any:
-    """A node or an int for a symbolic size that is known where `near` is."""
-    if (found := InputSizes(near.graph).node_for(size)) is not None:
-        return found
-    for used in near.all_input_nodes:
-        if isinstance(value := used.meta["val"], torch.Tensor):
-            if expression(size) in expressions(value):
-                dim = expressions(value).index(expression(size))
-                return call(near, aten.sym_size.int, used, dim)
-        elif is_number(used) and expression(value) == expression(size):
-            return used
-    raise refusal(
-        near, f"the size {size} cannot be computed here", "Use `view` with explicit sizes"
-    )
-
-
 def _same_form(node: Node, source: Node) -> bool:
     new, old = node.meta["val"], source.meta["val"]
     return bool(new.dtype == old.dtype and expressions(new) == expressions(old))
@@ -130,7 +101,7 @@ def _same_form(node: Node, source: Node) -> bool:
     *(prims.clone.default, prims.view_of.default, prims.convert_element_type.default),
 )
 def _unchanged(node: Node) -> Any:
-    source = _source(node)
+    source = first_argument(node)
     if node.target is aten.slice.Tensor and not is_static(source.meta["val"]):
         # Tracing takes a dynamic size to be at least 2, which a run need not keep to.
         given = arguments(node)
@@ -142,7 +113,7 @@ def _unchanged(node: Node) -> Any:
 @_rewrites(aten.permute.default, aten.transpose.int, aten.t.default)
 def _unmoved(node: Node) -> Any:
     order = permutation(node)
-    return _source(node) if order == sorted(order) else None
+    return first_argument(node) if order == sorted(order) else None
 
 
 @_rewrites(aten.dropout.default, aten.feature_dropout.default, aten.alpha_dropout.default)
@@ -202,12 +173,12 @@ def _require(before: Node, test: Any, operands: tuple[Any, ...], message: str) -
 
 @_rewrites(aten._conj.default)
 def _conjugate(node: Node) -> Any:
-    return call(node, aten._conj_physical.default, _source(node))
+    return call(node, aten._conj_physical.default, first_argument(node))
 
 
 @_rewrites(aten._neg_view.default)
 def _negate(node: Node) -> Any:
-    return call(node, aten.neg.default, _source(node))
+    return call(node, aten.neg.default, first_argument(node))
 
 
 @_rewrites(aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default)
@@ -217,8 +188,26 @@ def _empty(node: Node) -> Any:
     """Zeros, so that no run can show what an earlier one left in memory."""
     value = node.meta["val"]
     return call(
-        node, aten.full.default, [_size(node, n) for n in value.shape], 0, dtype=value.dtype
+        node, aten.full.default, [size_near(node, n) for n in value.shape], 0, dtype=value.dtype
     )
+
+
+@_rewrites(aten.masked_select.default)
+def _masked_select(node: Node) -> None:
+    values, mask = (used.meta["val"] for used in arguments(node).values())
+    sizes = zip(
+        expressions(values)[::-1] + (1,) * mask.dim(), expressions(mask)[::-1], strict=False
+    )
+    if any(own == 1 and other != 1 for own, other in sizes):
+        problem = "torch.export gives too small a bound when the mask is larger than the input"
+        raise refusal(node, problem, "Expand the input to the mask's sizes first")
+
+
+@_rewrites(aten.unique_consecutive.default)
+def _unique_consecutive(node: Node) -> None:
+    rank = first_argument(node).meta["val"].dim()
+    if arguments(node)["dim"] is not None and node.meta["val"][0].dim() != rank:
+        raise refusal(node, "torch.export gives it the wrong rank", "Count the dim from the front")
 
 
 @_rewrites(torch.ops.higher_order.cond)
@@ -227,66 +216,3 @@ def _cond(node: Node) -> None:
     value = test.meta["val"] if isinstance(test, Node) else test
     if isinstance(value, torch.Tensor) and value.dtype != torch.bool:
         node.update_arg(0, call(node, aten.ne.Scalar, test, 0))
-
-
-def _memory_order(node: Node, base: Node) -> list[int]:
-    """The dims of a dense tensor, from the outermost in memory."""
-    value = base.meta["val"]
-    hint = torch.fx.experimental.symbolic_shapes.optimization_hint
-    order = sorted(range(value.dim()), key=lambda dim: -hint(value.stride(dim)))
-    expected = 1
-    for dim in reversed(order):
-        if hint(value.shape[dim]) > 1 and hint(value.stride(dim)) != expected:
-            raise refusal(
-                node,
-                f"it reads the memory around a tensor with the strides {value.stride()}",
-                "Call `.contiguous()` on that tensor first",
-            )
-        expected *= max(hint(value.shape[dim]), 1)
-    return order
-
-
-def _is_view(node: Node) -> bool:
-    op = producer(node).target if is_getitem(node) else node.target
-    keeps_memory = op in (aten._unsafe_view.default, aten.unsafe_split.Tensor)
-    return isinstance(op, torch._ops.OpOverload) and (op.is_view or keeps_memory)
-
-
-def _offset_in(node: Node, base: Node, offset: Any) -> Any:
-    start = expression(base.meta["val"].storage_offset())
-    if offset is None:
-        offset = _size(node, _source(node).meta["val"].storage_offset())
-    if start != 0 and not (isinstance(start, int) and isinstance(offset, int) and offset >= start):
-        raise refusal(node, "it reads memory before its input", "Clone the input first")
-    return offset - start if start else offset
-
-
-def _restride(node: Node) -> None:
-    """Make `as_strided` read a row-major tensor that has the memory of its input's base."""
-    base, size, stride, offset = arguments(node).values()
-    dtype, storage = base.meta["val"].dtype, base.meta["val"].untyped_storage()._cdata
-    while _is_view(base):
-        source = _source(producer(base) if is_getitem(base) else base)
-        if source.meta["val"].untyped_storage()._cdata != storage:
-            break
-        base = source
-    if base.meta["val"].dtype != dtype or base.meta["val"].is_conj() != node.meta["val"].is_conj():
-        raise refusal(
-            node, "its input is a view of another dtype or sign", "Clone that input first"
-        )
-    offset = _offset_in(node, base, offset)
-    memory = call(node, aten.permute.default, base, _memory_order(node, base))
-    # Later `as_strided` nodes may walk back through this one.
-    memory.meta["val"] = base.meta["val"].permute(memory.args[1])
-    node.args, node.kwargs = (memory, size, stride, offset), {}
-
-
-def _restride_scatter(node: Node) -> None:
-    base, source, size, stride, offset = arguments(node).values()
-    order = _memory_order(node, base)
-    offset = _offset_in(node, base, offset)
-    memory = call(node, aten.permute.default, base, order)
-    result = call(node, aten.as_strided_scatter.default, memory, source, size, stride, offset)
-    restored = call(node, aten.permute.default, result, [*map(order.index, range(len(order)))])
-    restored.meta["val"] = node.meta["val"]
-    replace(node, restored)

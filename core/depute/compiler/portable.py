@@ -4,16 +4,16 @@ import enum
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import resources
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
 from depute import _native
+from depute.compiler import stock
+from depute.compiler.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.decompose import Decomposer
-from depute.compiler.decompositions.nn import applied_factors
-from depute.compiler.diagnostics import dtype_name, refusal
+from depute.compiler.diagnostics import describe, dtype_name, refusal, where
 from depute.format import schema
 from depute.graph.nodes import (
     NUMBERS,
@@ -30,7 +30,7 @@ from depute.graph.nodes import (
     tensors_of,
     values_of,
 )
-from depute.graph.sizes import expressions, hoist_sizes
+from depute.graph.sizes import hoist_sizes
 from depute.graph.views import RESHAPES
 from depute.plugins import Declined
 from depute.runtime.kernels import extra_kernels, out_name
@@ -85,12 +85,6 @@ def _variants(op: Any) -> list[tuple[str, tuple[Parameter, ...]]]:
     return found
 
 
-@functools.cache
-def _stock_kernels() -> frozenset[str]:
-    lines = resources.files(__package__).joinpath("executorch_kernels.txt").read_text().split("\n")
-    return frozenset(line for line in lines if line and not line.startswith("#"))
-
-
 class Kernels:
     """The kernels of the runtime that a file is for."""
 
@@ -98,7 +92,7 @@ class Kernels:
         self.stock = runtime == "executorch"
         self.traits: Mapping[str, int] = _native.kernels()
         if self.stock:
-            self.traits = {name: self.traits.get(name, 0) for name in _stock_kernels()}
+            self.traits = {name: self.traits.get(name, 0) for name in stock.kernel_names()}
         else:
             self.traits |= dict.fromkeys(extra_kernels(), Trait.COMPLEX)
 
@@ -135,7 +129,7 @@ class Kernels:
             return Declined("a file cannot hold a complex number as an argument")
         if kernel.name.startswith("depute::") and _drops_out(given):
             return Declined("its kernel has no dropout")
-        if self.stock and (problem := _stock_problem(node, tensors)):
+        if self.stock and (problem := stock.kernel_problem(node)):
             return Declined(f"ExecuTorch's kernel {problem}")
         if op is not node.target:
             node.target = op
@@ -174,32 +168,6 @@ def _drops_out(given: dict[str, Any]) -> bool:
     return bool(given.get("dropout_p") or (given.get("train") and given.get("dropout")))
 
 
-def _stock_problem(node: Node, tensors: list[torch.Tensor]) -> str | None:
-    if node.target is aten.convolution.default and tensors[0].dim() > 4:
-        return "has no 3-D convolution"
-    op, given = node.target, values_of(arguments(node))
-    if op is aten.convolution_backward.default and (
-        given["transposed"] or given["input"].dim() != 4
-    ):
-        return "takes only plain 2-D convolutions"
-    if op is aten.linear.default and min(given["input"].dim(), given["weight"].dim()) < 2:
-        return "takes no vectors"
-    products = aten.mm.default, aten.bmm.default, aten.addmm.default, aten.linear.default
-    if op in products and expressions(given.get("mat1", next(iter(given.values()))))[-1] == 0:
-        return "writes nothing for an empty sum"
-    if op is aten.constant_pad_nd.default and any(
-        isinstance(n, int) and n < 0 for n in given["pad"]
-    ):
-        return "takes no negative padding"
-    if op is aten.max_pool2d_with_indices_backward.default:
-        return "adds to an output that it has not cleared"
-    if op is aten.upsample_nearest2d.vec:
-        factors = given["scale_factors"]
-        if applied_factors(op, given["input"], factors) != factors:
-            return f"applies the scale factors {factors} unlike PyTorch"
-    return None
-
-
 def _numbers_for_tensors(node: Node) -> dict[str, Any]:
     given = arguments(node)
     return {
@@ -228,6 +196,7 @@ def _numbers_to_tensors(node: Node) -> None:
 def legalize(root: Graph, kernels: Kernels) -> None:
     """Leave only ops that have kernels, or refuse."""
     decomposer = Decomposer(kernels.accept, thorough=True)
+    varying = dynamic_sizes(root)
     for graph in all_graphs(root):
         for node in list(graph.nodes):
             if node._erased or not isinstance(node.target, torch._ops.OpOverload):
@@ -238,8 +207,12 @@ def legalize(root: Graph, kernels: Kernels) -> None:
                     decomposer.replace(node)
                 continue
             verdict = kernels.accept(node)
-            if isinstance(verdict, Declined) and not decomposer.replace(node):
+            if not isinstance(verdict, Declined):
+                continue
+            described = describe(node) + where(node) if varying else ""
+            if not decomposer.replace(node):
                 raise _no_kernel(node, verdict.reason, decomposer.obstacles, kernels.stock)
+            check_still_dynamic(varying, described)
         hoist_sizes(graph)
         remove_unused(graph)
 
@@ -247,9 +220,9 @@ def legalize(root: Graph, kernels: Kernels) -> None:
 _SIZES = (aten.sym_size.int, aten.sym_numel.default)
 
 
-def _no_kernel(node: Node, reason: str, obstacles: list[str], stock: bool) -> Exception:
+def _no_kernel(node: Node, reason: str, obstacles: list[str], for_stock: bool) -> Exception:
     remedy = "Write this step with other ops, or use a backend that has it"
-    if stock:
+    if for_stock:
         remedy = 'Write this step with other ops, or export with runtime="depute"'
     elif getattr(node.target, "namespace", "") not in ("aten", "prims"):
         remedy = (

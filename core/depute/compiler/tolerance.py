@@ -1,7 +1,7 @@
 """When an answer counts as PyTorch's."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,33 @@ def all_nodes(root: Graph) -> list[Node]:
 def rounding_step(graph: Graph) -> float:
     """The relative precision of the narrowest numbers in a graph, or 0 if they are all fp32."""
     dtypes = {tensor.dtype for node in all_nodes(graph) for tensor in tensors_of(node)}
+    if uses_fp16(graph):
+        dtypes.add(torch.float16)
     return max((torch.finfo(dtype).eps for dtype in dtypes if dtype in _NARROW), default=0.0)
+
+
+def uses_fp16(graph: Graph) -> bool:
+    """Whether a backend computes some of its fp32 ops in fp16."""
+    return any(isinstance(n.target, Delegate) and n.target.spec.fp16 for n in all_nodes(graph))
+
+
+class Rounded(Interpreter):
+    """Computes as PyTorch would in fp16 inside the partitions that do."""
+
+    rounding = False
+
+    def value(self, tensor: Any) -> Any:
+        wide = self.rounding and isinstance(tensor, torch.Tensor) and tensor.dtype == torch.float32
+        return super().value(tensor.half().float() if wide else tensor)
+
+    def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+        return torch.utils._pytree.tree_map(self.value, super().operator(node, args, kwargs))
+
+    def delegate(self, node: Node, delegate: Delegate, inputs: Sequence[Any]) -> list[Any]:
+        self.rounding = delegate.spec.fp16
+        results = super().delegate(node, delegate, inputs)
+        self.rounding = False
+        return results
 
 
 class Precise(Interpreter):
@@ -105,7 +131,8 @@ def compare(
         errors, scale, tolerance = (ours != theirs).float(), 1.0, 0.0
     worst = float(errors.max())
     error = worst / scale if scale else math.inf if worst else 0.0
-    if error <= tolerance or (step and _is_as_quiet(ours, theirs, error, step, precise)):
+    noisy = step and math.isfinite(error)
+    if error <= tolerance or (noisy and _is_as_quiet(ours, theirs, error, step, precise)):
         return Difference(error)
     index = np.unravel_index(int(errors.argmax()), errors.shape)
     problem = f"at {[int(i) for i in index]} it is {ours[index].item():.7g}"

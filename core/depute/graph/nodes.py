@@ -151,6 +151,10 @@ def arguments(node: Node) -> dict[str, Any]:
     }
 
 
+def first_argument(node: Node) -> Any:
+    return next(iter(arguments(node).values()))
+
+
 def set_arguments(node: Node, **changed: Any) -> None:
     """Change some of an operator's arguments, by name."""
     node.args, node.kwargs = split_arguments(node.target, arguments(node) | changed)

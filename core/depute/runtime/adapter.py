@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from depute import _native
@@ -43,12 +43,21 @@ def native_plugin(info: BackendInfo) -> Any:
     if info.unavailable and (why := unavailable(info)):
         raise BackendError(f'the backend "{info.name}" cannot run here: {why}')
     if info.library is None:
-        adapted = _Adapted(info.load("backend"))
-        return _native.python_plugin(info.name, dict.fromkeys(info.ids, adapted), {})
+        backend = info.load("backend")
+        kernels = {name: python_kernel(*kernel) for name, kernel in backend.kernels.items()}
+        return _native.python_plugin(info.name, dict.fromkeys(info.ids, _Adapted(backend)), kernels)
     try:
-        return _native.open_library(os.fsencode(info.library))
+        return _native.open_library(os.fsencode(info.library_path()))
     except BackendError as error:
         raise BackendError(f'the plugin "{info.name}" is broken: {error}') from None
+
+
+def python_kernel(function: Callable[..., Any], arguments: int, outputs: int) -> tuple[Any, ...]:
+    def run(values: list[Any]) -> list[Any]:
+        results = function(*values)
+        return list(results) if isinstance(results, (tuple, list)) else [results]
+
+    return run, arguments, outputs
 
 
 def unavailable(info: BackendInfo) -> str | None:

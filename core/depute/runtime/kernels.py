@@ -7,7 +7,7 @@ from typing import Any
 
 from depute import _native, plugins
 from depute.errors import BackendError, InputError
-from depute.runtime.adapter import native_plugin
+from depute.runtime.adapter import native_plugin, python_kernel
 
 # The plugin that holds each kernel that the user has registered.
 _registered: dict[str, Any] = {}
@@ -39,12 +39,10 @@ def register_kernel(
             "and the number of its arguments were expected"
         )
 
-    def run(values: list[Any]) -> list[Any]:
-        results = function(*values)
-        return list(results) if isinstance(results, (tuple, list)) else [results]
-
     name = out_name(op)
-    _registered[name] = _native.python_plugin(name, {}, {name: (run, arguments, outputs)})
+    _registered[name] = _native.python_plugin(
+        name, {}, {name: python_kernel(function, arguments, outputs)}
+    )
 
 
 def load_kernels(library: str | os.PathLike[str]) -> list[str]:

@@ -155,6 +155,8 @@ def t5():
 
 def gpt2():
     config = hf.GPT2Config(**SPECIAL_TOKENS, vocab_size=VOCABULARY, n_embd=48, n_layer=2, n_head=4)
+    # Attention spelled out in small ops, which is also the form that ExecuTorch can export.
+    config._attn_implementation = "eager"
     return Named(hf.GPT2LMHeadModel(config), "input_ids"), (tokens(),)
 
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from ops.direct import assert_agree, defined, expressions, loaded
 from ops.nn_tables import RESIZES, TABLES, source
-from ops.opinfo import as_torch, mismatch
+from ops.opinfo import mismatch
 from torch import nn
 from torch.export import Dim
 
@@ -55,7 +55,6 @@ def test_halves_compute_in_float_and_round_once(dtype):
     outputs = loaded(table.values(), (x, w)).run(x, w)
     for actual, (name, function) in zip(outputs, table.items(), strict=True):
         expected = function(x.float(), w.float()).to(dtype)
-        actual = as_torch(actual).to(dtype)  # NumPy has no bfloat16
         assert not mismatch(actual, expected, tolerance=torch.finfo(dtype).eps), name
 
 
@@ -92,7 +91,7 @@ def test_nan_and_infinity():
 def test_activations_are_right_to_a_few_ulps(function, exact, ulps):
     magnitudes = torch.cat([torch.linspace(0, 12, 400_001), torch.logspace(-30, 1.9, 100_000)])
     x = torch.cat([magnitudes, -magnitudes])
-    actual, expected = as_torch(loaded([function], (x,)).run(x)[0]), exact(x.double())
+    actual, expected = torch.from_numpy(loaded([function], (x,)).run(x)[0]), exact(x.double())
     ulp = 2.0 ** (expected.abs().log2().floor() - 23)
     normal = expected.abs() > 1e-35
     assert ((actual - expected).abs() / ulp)[normal].max() <= ulps
@@ -101,7 +100,7 @@ def test_activations_are_right_to_a_few_ulps(function, exact, ulps):
 
 def test_exp_overflows_and_underflows_where_it_should():
     x = torch.tensor([88.72, 88.73, -87.4, -100.0, -103.9, -104.1, -1e30, 1e30])
-    actual = as_torch(loaded([torch.exp], (x,)).run(x)[0])
+    actual = torch.from_numpy(loaded([torch.exp], (x,)).run(x)[0])
     torch.testing.assert_close(actual, x.double().exp().float(), rtol=3e-7, atol=0)
 
 
@@ -118,6 +117,16 @@ def test_attention_runs_where_its_scores_would_not_fit():
     (attend,) = expressions("x, m", "F.scaled_dot_product_attention(x, x, x, m)").values()
     expected = F.scaled_dot_product_attention(x, x[:, :, :5], x[:, :, :5])
     assert not mismatch(loaded([attend], (x, keep)).run(x, keep)[0], expected)
+
+
+def test_attention_with_dropout():
+    """With even scores and the identity for values, the output is the weights themselves."""
+    x = torch.eye(64)[None]
+    table = expressions("x", "F.scaled_dot_product_attention(0 * x, x, x, dropout_p=0.25)")
+    weights = torch.from_numpy(loaded(table.values(), (x,)).run(x)[0])
+    kept = weights[weights != 0]
+    torch.testing.assert_close(kept, torch.full_like(kept, 1 / 64 / 0.75))
+    assert 0.7 < kept.numel() / weights.numel() < 0.8
 
 
 def test_dynamic_sizes():

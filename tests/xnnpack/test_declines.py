@@ -17,7 +17,7 @@ DECLINED = {
     "neither float32 nor float16": (torch.add, image, image.int()),
     "float64": (torch.relu, image.double()),
     "more than 6 dims": (torch.relu, torch.randn(2, 1, 2, 1, 2, 1, 2)),
-    "is empty": (torch.mm, torch.randn(3, 0), torch.randn(0, 4)),
+    "is empty": (torch.addmm, torch.randn(4), torch.randn(3, 0), torch.randn(0, 4)),
     "weight is computed at run time": (F.conv2d, image, torch.randn(2, 6, 3, 3)),
     "convolves over 3 dims": (
         lambda x: torch.convolution(

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import depute
-from xnnpack.cases import CASES, IMAGE, after_conv, each, inputs_for, norm
+from xnnpack.cases import CASES, IMAGE, Both, after_conv, each, inputs_for, norm
 from xnnpack.support import (
     as_module,
     assert_delegated,
@@ -30,6 +30,24 @@ def test_case(name):
     for i, x in enumerate(inputs):
         special = [*inputs[:i], with_specials(x), *inputs[i + 1 :]]
         assert_matches(module.run(*special), eager(model, special))
+
+
+def test_threads_do_not_change_results():
+    torch.manual_seed(0)
+    layers = [
+        nn.Conv2d(32, 64, 3),
+        nn.Conv2d(64, 64, 7, groups=64),
+        nn.Upsample((40, 40), mode="bilinear"),
+    ]
+    model = Both(
+        nn.Sequential(*layers), lambda body, x: torch.cat([y := body(x), (y.abs() + 1).sqrt()], 1)
+    )
+    inputs = [torch.randn(2, 32, 33, 35)]
+    file = export(model, inputs).buffer
+    alone = depute.load(file, threads=1).run(*inputs)
+    assert_matches(alone, eager(model, inputs))
+    for threads in (2, 5, 40):
+        assert (depute.load(file, threads=threads).run(*inputs)[0] == alone[0]).all()
 
 
 FUNCTIONS = [

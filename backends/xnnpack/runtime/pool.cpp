@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
 
 #if defined(__SSE__)
@@ -13,7 +14,8 @@
 namespace {
 
 // Enough to even out threads that run at different speeds.
-constexpr size_t kChunksPerThread = 8;
+constexpr size_t kRunsPerPart = 24;
+constexpr size_t kMostParts = 32;
 
 size_t tiles(size_t range, size_t tile) { return (range + tile - 1) / tile; }
 
@@ -37,18 +39,45 @@ class FlushSubnormals {
 #endif
 };
 
-// Calls `body(index, thread)` for each point of a grid. A thread takes a run of points at a time.
+// Calls `run(begin, end, thread)` on runs that together cover `total` points.
+//
+// Each thread starts on its own part, which is much the same in the next loop, so it finds what it
+// wrote still in its cache. Then it helps with the others.
+template <class Run>
+void share_out(const depute_host* host, size_t total, Run run) {
+  struct alignas(64) Part {
+    std::atomic<size_t> next;
+    size_t end;
+  };
+  Part parts[kMostParts];
+  const size_t count = std::min({host->threads, total, kMostParts});
+  const size_t length = tiles(total, count * kRunsPerPart);
+  for (size_t i = 0; i < count; ++i) {
+    parts[i].next.store(uint64_t{total} * i / count, std::memory_order_relaxed);
+    parts[i].end = uint64_t{total} * (i + 1) / count;
+  }
+  auto work = [&](size_t thread) {
+    for (size_t i = 0; i < count; ++i) {
+      Part& part = parts[(thread + i) % count];
+      for (size_t at; (at = part.next.fetch_add(length, std::memory_order_relaxed)) < part.end;) {
+        run(at, std::min(at + length, part.end), thread);
+      }
+    }
+  };
+  const depute_task task = [](void* closure, size_t, size_t thread) {
+    (*static_cast<decltype(work)*>(closure))(thread);
+  };
+  host->parallel_for(host, std::min(host->threads, total), task, &work);
+}
+
+// Calls `body(index, thread)` for each point of a grid.
 template <size_t N, class Body>
 void for_each(pthreadpool_t pool, const std::array<size_t, N>& grid, Body body) {
   size_t total = 1;
   for (size_t size : grid) total *= size;
   if (total == 0) return;
-  const bool serial = pthreadpool_get_threads_count(pool) == 1 || pool->hints.serial;
-  const size_t chunks = serial ? 1 : std::min(total, pool->host->threads * kChunksPerThread);
-  auto run_chunk = [&](size_t chunk, size_t thread) {
+  const auto run = [&](size_t begin, size_t end, size_t thread) {
     [[maybe_unused]] const FlushSubnormals flush(pool && pool->hints.flush_subnormals);
-    const size_t begin = uint64_t{total} * chunk / chunks;
-    const size_t end = uint64_t{total} * (chunk + 1) / chunks;
     std::array<size_t, N> index;
     for (size_t d = N, rest = begin; d-- > 0; rest /= grid[d]) index[d] = rest % grid[d];
     for (size_t point = begin; point < end; ++point) {
@@ -56,11 +85,10 @@ void for_each(pthreadpool_t pool, const std::array<size_t, N>& grid, Body body) 
       for (size_t d = N; d-- > 0 && ++index[d] == grid[d];) index[d] = 0;
     }
   };
-  if (chunks == 1) return run_chunk(0, 0);
-  const depute_task task = [](void* closure, size_t chunk, size_t thread) {
-    (*static_cast<decltype(run_chunk)*>(closure))(chunk, thread);
-  };
-  pool->host->parallel_for(pool->host, chunks, task, &run_chunk);
+  if (total == 1 || pthreadpool_get_threads_count(pool) == 1 || pool->hints.serial) {
+    return run(0, total, 0);
+  }
+  share_out(pool->host, total, run);
 }
 
 // Calls `body(index, thread, start, size)`, with the last dim in tiles.

@@ -1,0 +1,112 @@
+"""How each engine exports a workload, and how it loads and runs the result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Run = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Each function does its imports and returns the step to time, so that imports do not count."""
+
+    # Given an ExportedProgram, the example inputs and a path. The step may return bytes for it.
+    exporter: Callable[[Any, tuple[Any, ...], Path], Callable[[], bytes | None]] | None
+    # Given the workload's name, that path, NumPy inputs and a thread count. The step returns a
+    # function that runs once and gives the first output.
+    loader: Callable[[str, Path, list[Any], int], Callable[[], Run]]
+
+
+def export_depute(program: Any, inputs: tuple[Any, ...], path: Path) -> Callable[[], bytes]:
+    from depute import export
+    from depute_xnnpack import XnnpackPartitioner
+
+    return lambda: export(program, partitioners=[XnnpackPartitioner()], check=False).buffer
+
+
+def load_depute(name: str, path: Path, inputs: list[Any], threads: int) -> Callable[[], Run]:
+    from depute import load
+
+    def step() -> Run:
+        run = load(path, threads=threads).run
+        return lambda: run(*inputs)[0]
+
+    return step
+
+
+def export_executorch(program: Any, inputs: tuple[Any, ...], path: Path) -> Callable[[], bytes]:
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    def step() -> bytes:
+        edge = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
+        return bytes(edge.to_executorch().buffer)
+
+    return step
+
+
+def load_executorch(name: str, path: Path, inputs: list[Any], threads: int) -> Callable[[], Run]:
+    import torch
+    from executorch.extension.pybindings import portable_lib
+    from executorch.runtime import Runtime, Verification
+
+    portable_lib._unsafe_reset_threadpool(threads)
+    runtime, tensors = Runtime.get(), [torch.from_numpy(array) for array in inputs]
+
+    def step() -> Run:
+        program = runtime.load_program(path, verification=Verification.Minimal)
+        method = program.load_method("forward")
+        return lambda program=program: method.execute(tensors)[0]
+
+    return step
+
+
+def export_onnx(program: Any, inputs: tuple[Any, ...], path: Path) -> Callable[[], None]:
+    import onnxscript  # noqa: F401
+    import torch.onnx
+
+    buffers = program.graph_signature.inputs_to_buffers
+    users = [user for node in program.graph.nodes if node.name in buffers for user in node.users]
+    if any(str(user.target).split(".")[1].endswith("_") for user in users):
+        raise NotImplementedError("ONNX has no mutable state")
+    return lambda: torch.onnx.export(program, verbose=False).save(path, external_data=False)
+
+
+def load_onnx(name: str, path: Path, inputs: list[Any], threads: int) -> Callable[[], Run]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+
+    def step() -> Run:
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        feed = {given.name: x for given, x in zip(session.get_inputs(), inputs, strict=True)}
+        return lambda: session.run(None, feed)[0]
+
+    return step
+
+
+def load_eager(name: str, path: Path, inputs: list[Any], threads: int) -> Callable[[], Run]:
+    import torch
+
+    from benchmarks.workloads import WORKLOADS
+
+    torch.set_num_threads(threads)
+    tensors = [torch.from_numpy(array) for array in inputs]
+
+    def step() -> Run:
+        model, _ = WORKLOADS[name]()
+        torch.set_grad_enabled(False)
+        return lambda: model(*tensors)
+
+    return step
+
+
+ENGINES = {
+    "depute": Engine(export_depute, load_depute),
+    "executorch": Engine(export_executorch, load_executorch),
+    "onnxruntime": Engine(export_onnx, load_onnx),
+    "eager": Engine(None, load_eager),
+}

@@ -1,0 +1,132 @@
+"""Compare depute with its peers: each engine in its own process, taking turns on the same cores."""
+
+import argparse
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import IO, Any
+
+from benchmarks.engines import ENGINES
+from benchmarks.workloads import WORKLOADS
+
+Results = dict[str, dict[str, Any]]
+
+MEASURES = {
+    "latency_ms": "Median latency, ms",
+    "load_ms": "Load, ms",
+    "first_run_ms": "First run, ms",
+    "peak_mib": "Peak memory above that after imports, MiB",
+    "export_s": "Export from an ExportedProgram, s",
+    "error": "Largest error over eager PyTorch's largest output",
+}
+
+
+class Worker:
+    """It is stopped between its turns, so that its idle threads cannot spin on another's time."""
+
+    def __init__(self, words: list[str], log: IO[str]) -> None:
+        command = [sys.executable, "-m", "benchmarks.worker", *words]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True)
+
+    def ask(self, line: str | None = None) -> dict[str, Any]:
+        assert self.process.stdin and self.process.stdout
+        self.process.send_signal(signal.SIGCONT)
+        if line and self.process.poll() is None:
+            print(line, file=self.process.stdin, flush=True)
+        reply = self.process.stdout.readline()
+        self.process.send_signal(signal.SIGSTOP)
+        return dict(json.loads(reply)) if reply else {"failed": "it stopped; see the log"}
+
+
+def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str]) -> Results:
+    prepare = [sys.executable, "-m", "benchmarks.prepare", str(folder), name, *settings.engines]
+    subprocess.run(prepare, stdout=log, stderr=log, check=True)
+    results: Results = {}
+    workers: dict[str, Worker] = {}
+    times: dict[str, list[float]] = {}
+    try:
+        for engine in settings.engines:
+            noted = folder / f"{engine}.json"
+            results[engine] = (
+                json.loads(noted.read_text()) if noted.exists() else {"failed": "died"}
+            )
+            if "failed" not in results[engine]:
+                workers[engine] = Worker([str(folder), name, engine, str(settings.threads)], log)
+                results[engine] |= workers[engine].ask()
+        for turn in range(settings.rounds):
+            order = list(workers)[:: 1 if turn % 2 else -1]
+            for engine in (engine for engine in order if "failed" not in results[engine]):
+                results[engine] |= workers[engine].ask(str(settings.seconds))
+                times.setdefault(engine, []).extend(results[engine].pop("times", ()))
+    finally:
+        for worker in workers.values():
+            worker.process.kill()
+            worker.process.wait()
+    for engine, samples in times.items():
+        if samples:
+            results[engine]["latency_ms"] = statistics.median(samples)
+        if ENGINES[engine].exporter is None:
+            results[engine].pop("load_ms", None)  # that was building the model
+    return results
+
+
+def table(results: dict[str, Results], measure: str) -> str:
+    """In Markdown, with our figure over each peer's."""
+    engines = list(dict.fromkeys(e for row in results.values() for e in row if measure in row[e]))
+    peers = [e for e in engines if e != "depute" and "depute" in engines and measure != "error"]
+    rows = [["workload", *engines, *(f"over {peer}" for peer in peers)]]
+    rows.append(["---"] * len(rows[0]))
+    for name, row in results.items():
+        values = {engine: row.get(engine, {}).get(measure) for engine in engines}
+        ratios = [
+            values["depute"] / values[p] if values["depute"] and values[p] else None for p in peers
+        ]
+        shown = [f"{v:.3g}" if v < 1000 else f"{v:.0f}" for v in (x or 0 for x in values.values())]
+        shown = ["-" if x is None else text for x, text in zip(values.values(), shown, strict=True)]
+        rows.append([name, *shown, *("-" if r is None else f"{r:.2f}" for r in ratios)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--seconds", type=float, default=0.3, help="of each engine in each round")
+    parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
+    settings = parser.parse_args()
+    if unknown := set(settings.workloads) - set(WORKLOADS):
+        parser.error(
+            f"there is no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}"
+        )
+    # ExecuTorch's exporter calls the flatc beside Python.
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    settings.output.parent.mkdir(parents=True, exist_ok=True)
+
+    results = {}
+    with settings.output.with_suffix(".log").open("w") as log:
+        for name in settings.workloads or WORKLOADS:
+            print(f"{name} ...", file=sys.stderr)
+            with tempfile.TemporaryDirectory() as folder:
+                results[name] = measure(name, Path(folder), settings, log)
+            settings.output.write_text(json.dumps(results, indent=1))
+    print(f"{settings.threads} threads. Details are in {settings.output} and the log beside it.")
+    for key, title in MEASURES.items():
+        print(f"\n{title}\n\n{table(results, key)}")
+    failures = [
+        (n, e, r["failed"]) for n in results for e, r in results[n].items() if "failed" in r
+    ]
+    for name, engine, why in failures:
+        print(f"\n{name} on {engine}: {why}")
+    return any(engine == "depute" for _, engine, _ in failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,35 @@
+"""Export ResNet-50 with XNNPACK, and note how PyTorch does on the same photograph."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from photograph import load_photograph, median_ms
+from transformers import AutoModelForImageClassification
+
+import depute
+from depute_xnnpack import XnnpackPartitioner
+
+
+def main(folder: Path) -> None:
+    model = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50").eval()
+    image = torch.from_numpy(load_photograph())
+
+    program = depute.export(model, (image,), partitioners=[XnnpackPartitioner()])
+    folder.mkdir(parents=True, exist_ok=True)
+    program.save(folder / "resnet50.pte")
+    print(f"\n{program.report}\n")
+
+    with torch.inference_mode():
+        notes = {
+            "labels": [model.config.id2label[index] for index in range(model.config.num_labels)],
+            "logits": model(image).logits[0].tolist(),
+            "ms": median_ms(lambda: model(image)),
+            "threads": torch.get_num_threads(),
+        }
+    (folder / "pytorch.json").write_text(json.dumps(notes))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,4 +1,4 @@
-"""One engine with one model, which runs when told to. Usage: worker FOLDER WORKLOAD ENGINE THREADS"""
+"""One engine and one model, run on request. Usage: worker FOLDER WORKLOAD ENGINE THREADS"""
 
 import json
 import os

@@ -82,7 +82,8 @@ class _ByCost(Wrapper):
         if self.measure:
             from depute.compiler.timing import time_nodes
 
-            lists = {name: [p] for name, p in self.options.items()} | {_PORTABLE: []}
+            lists = {name: [p] for name, p in self.options.items()}
+            lists[_PORTABLE] = []
             times = {name: time_nodes(nodes, choice) for name, choice in lists.items()}
             if any(map(math.isfinite, times.values())):
                 return "measured with crossings", {name: (t, 0.0) for name, t in times.items()}

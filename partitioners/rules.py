@@ -229,7 +229,7 @@ class _Run:
         """Run a rule, and return the results that the graph uses."""
         calls = []
         for node in match.nodes:
-            given = dict(map_arg(arguments(node), self.operand))  # type: ignore[arg-type]
+            given = dict(map_arg(arguments(node), self.operand))
             calls.append(Call(node, given, self.result(node)))
             self.operands[node] = calls[-1]
         last = calls[-1]

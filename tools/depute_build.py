@@ -27,11 +27,13 @@ def _git(*words: str) -> str:
 
 def _location(name: str) -> str:
     # pip deletes its own clone, and may cache a wheel whose metadata would then name nothing.
-    if ROOT.parent.name.startswith("pip-install-") or ROOT.name.startswith("pip-req-build-"):
-        if (ROOT / ".git").exists():
-            origin = _git("remote", "get-url", "origin")
-            origin = Path(origin).as_uri() if origin.startswith("/") else origin
-            return f"git+{origin}@{_git('rev-parse', 'HEAD')}#subdirectory=backends/{name}"
+    temporary = ROOT.parent.name.startswith("pip-install-") or ROOT.name.startswith(
+        "pip-req-build-"
+    )
+    if temporary and (ROOT / ".git").exists():
+        origin = _git("remote", "get-url", "origin")
+        origin = Path(origin).as_uri() if origin.startswith("/") else origin
+        return f"git+{origin}@{_git('rev-parse', 'HEAD')}#subdirectory=backends/{name}"
     return (ROOT / "backends" / name).as_uri()
 
 

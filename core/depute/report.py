@@ -39,7 +39,7 @@ class Report:
     fallbacks: list[Fallback] = field(default_factory=list)
     # All the memory planned for the methods' tensors and the mutable buffers.
     arena_bytes: int = 0
-    # The largest error that the accuracy check saw, over the largest output; None if it did not run.
+    # The largest error that the check saw, over the largest output; None if it did not run.
     error: float | None = None
     # Why each of these backends kept the check from running.
     unchecked: dict[str, str] = field(default_factory=dict)

@@ -77,7 +77,8 @@ def test_damage_gives_an_error_or_a_result_but_no_crash(tmp_path):
         for _ in range(6000):
             damaged = bytearray(whole)
             for _ in range(random.choice([1, 1, 3])):
-                damaged[random.randrange(len(whole))] = random.choice([0, 1, 255, random.randrange(256)])
+                byte = random.choice([0, 1, 255, random.randrange(256)])
+                damaged[random.randrange(len(whole))] = byte
             try:
                 module = depute.load(damaged, threads=1)
                 module.run(numpy.ones((1, 2, 4, 4), "f"))

@@ -29,7 +29,13 @@ def run(arguments: argparse.Namespace) -> int:
                 "problem": why,
             }
         )
-    unknown = {"version": None, "ids": [], "level": None, "default": False, "available": False}
+    unknown: dict[str, Any] = {
+        "version": None,
+        "ids": [],
+        "level": None,
+        "default": False,
+        "available": False,
+    }
     found += [{"name": name, **unknown, "problem": why} for name, why in plugins.broken().items()]
     if arguments.json:
         print_json(found)

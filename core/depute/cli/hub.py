@@ -59,5 +59,6 @@ def _example(model: Any, config: Any) -> tuple[dict[str, torch.Tensor], Any]:
         longest = min(getattr(config, "max_position_embeddings", _LONGEST_TEXT), _LONGEST_TEXT)
         ids = torch.randint(config.vocab_size, (1, min(16, longest)), generator=generator)
         example = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        return example, dict.fromkeys(example, {1: torch.export.Dim("tokens", min=1, max=longest)})
+        tokens = torch.export.Dim("tokens", min=1, max=longest)
+        return example, {name: {1: tokens} for name in example}
     raise ExportError(f"there is no standard example for its {model.main_input_name}. {_ASK}")

@@ -49,9 +49,7 @@ def load(source: str, arrays: list[Any]) -> Source:
 
 def _saved(path: str) -> Source:
     if not Path(path).is_file():
-        raise ExportError(
-            f"there is no file {path}. Give a .pt2 file, MODULE:FUNCTION, FILE.py:FUNCTION or hf:REPO"
-        )
+        raise ExportError(f"there is no file {path}. Give a .pt2 file, MODULE:FUNCTION or hf:REPO")
     remedy = "Save one with torch.export.save(torch.export.export(model, inputs), path)"
     if not zipfile.is_zipfile(path):
         raise ExportError(f"{path} is not a .pt2 file. {remedy}")

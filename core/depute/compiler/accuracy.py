@@ -23,6 +23,7 @@ from depute.compiler.tolerance import (
     all_nodes,
     compare,
     form_problem,
+    item_of,
     rounding_step,
     uses_fp16,
 )
@@ -118,8 +119,8 @@ class _Check:
             if invented:
                 raise _Unusable(f"{type(error).__name__}: {error}".split("\n")[0]) from error
             raise ExportError(
-                f"{name}: PyTorch fails on the example inputs with {type(error).__name__}: {error}. "
-                f"Give inputs that the model can run; {REMEDY}"
+                f"{name}: PyTorch fails on the example inputs with {type(error).__name__}: "
+                f"{error}. Give inputs that the model can run; {REMEDY}"
             ) from error
         self.history.append((name, inputs))
         try:
@@ -135,15 +136,15 @@ class _Check:
         graph = self.methods[name].graph
         if len(results) != len(expected):
             raise AccuracyError(
-                f"{name} has {len(results)} outputs, but PyTorch gives {len(expected)}: torch.export "
-                f"captured something other than the model. {REMEDY}"
+                f"{name} has {len(results)} outputs, but PyTorch gives {len(expected)}: "
+                f"torch.export captured something other than the model. {REMEDY}"
             )
         step = max(rounding_step(method.graph) for method in self.methods.values())
         if any(uses_fp16(method.graph) for method in self.methods.values()):
             expected = self._replay(Rounded())
         precise = functools.cache(lambda: self._replay(Precise()))
         cases = [
-            (f"output {i}", node, results[i], expected[i], lambda i=i: precise()[i])
+            (f"output {i}", node, results[i], expected[i], item_of(precise, i))
             for i, node in enumerate(user_outputs(graph))
         ]
         written = writes(graph)
@@ -153,7 +154,7 @@ class _Check:
                 written[node],
                 ours[i],
                 theirs[i],
-                lambda i=i: theirs[i],
+                item_of(lambda: theirs, i),
             )
             for i, node in enumerate(user_inputs(graph))
             if node in written

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.export import ExportedProgram
@@ -20,7 +20,7 @@ from depute.program import Program
 
 _log = logging.getLogger("depute")
 
-Model = torch.nn.Module | ExportedProgram
+Model: TypeAlias = torch.nn.Module | ExportedProgram
 
 
 def export(
@@ -126,7 +126,7 @@ def _example(model: Any, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[
 
 def _captured(model: Model, example: Any, dynamic_shapes: Any) -> ExportedProgram:
     if not isinstance(model, ExportedProgram):
-        return trace(model, *example, dynamic_shapes)
+        return trace(model, example[0], example[1], dynamic_shapes)
     if dynamic_shapes is not None:
         raise ExportError(
             "an ExportedProgram's shapes are settled. Give dynamic_shapes to torch.export.export, "

@@ -209,8 +209,8 @@ def _mark_inputs(graph: Graph, program: ExportedProgram, states: dict[Any, State
             continue
         if spec.kind not in _WEIGHTS:
             raise ExportError(
-                f'the model needs "{spec.target or node.name}", a {spec.kind.name.lower()}, which a '
-                "file cannot hold. Remove script objects and side effects, such as printing"
+                f'the model needs "{spec.target or node.name}", a {spec.kind.name.lower()}, which '
+                "a file cannot hold. Remove script objects and side effects, such as printing"
             )
         tensor = weights[spec.target or ""].detach()
         if tensor.device.type != "cpu" or tensor.layout != torch.strided:

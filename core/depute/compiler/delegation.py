@@ -301,7 +301,7 @@ def _preprocess_together(methods: Mapping[str, Method]) -> None:
     by_plugin: dict[str, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
     for name, method in methods.items():
         for node in delegate_nodes(method.graph):
-            by_plugin[node.target.plugin.name][name].append(node)  # type: ignore[union-attr]
+            by_plugin[node.target.plugin.name][name].append(node)
     for name, nodes in by_plugin.items():
         compiler = plugins.find(name).load("preprocess")
         overridden = getattr(compiler, "preprocess_all", None) is not Preprocess.preprocess_all
@@ -310,7 +310,7 @@ def _preprocess_together(methods: Mapping[str, Method]) -> None:
         # Earlier stages keep their own results, and so does this one if the whole is refused.
         fresh = {m: [copy.copy(node.target) for node in own] for m, own in nodes.items()}
         with contextlib.suppress(Unsupported):
-            preprocess(fresh)  # type: ignore[arg-type]
+            preprocess(fresh)
             for method_name, own in nodes.items():
                 for node, delegate in zip(own, fresh[method_name], strict=True):
                     node.target = delegate

@@ -20,6 +20,7 @@ from depute.compiler.tolerance import (
     Precise,
     Rounded,
     compare,
+    item_of,
     rounding_step,
 )
 from depute.graph.nodes import (
@@ -54,7 +55,7 @@ class _Diverges(Exception):
 
 
 class _Watcher(Rounded):
-    """Gives each partition and each portable op PyTorch's inputs, and stops at one that is wrong."""
+    """Gives each partition and portable op PyTorch's inputs, and stops at one that is wrong."""
 
     def __init__(self, order: list[Node], tolerance: float) -> None:
         super().__init__()
@@ -74,7 +75,7 @@ class _Watcher(Rounded):
         signal = functools.cache(lambda: precise.run(delegate.graph, inputs))
         step = max(rounding_step(delegate.graph), delegate.spec.fp16 * torch.finfo(torch.half).eps)
         for i, (got, want) in enumerate(zip(results, expected, strict=True)):
-            problem = compare(got, want, self.tolerance, step, lambda i=i: signal()[i]).problem
+            problem = compare(got, want, self.tolerance, step, item_of(signal, i)).problem
             if problem and not any(map(is_random, delegate.graph.nodes)):
                 ops = list(dict.fromkeys(map(op_name, operators(delegate.graph))))
                 raise _Diverges(
@@ -99,7 +100,7 @@ class _Watcher(Rounded):
             tolerance = 4 * torch.finfo(want.dtype).eps if narrow else FP32
             if problem := compare(got, want, tolerance, 0, lambda: None).problem:
                 raise _Diverges(
-                    f"The first to diverge is {describe(node)}, on the portable kernels: {problem}. "
-                    f"Please report it; {REMEDY}.{where(node)}"
+                    f"The first to diverge is {describe(node)}, on the portable kernels: "
+                    f"{problem}. Please report it; {REMEDY}.{where(node)}"
                 )
         return expected

@@ -77,7 +77,7 @@ def _evaluate(node: Node, contiguous: bool) -> list[torch.Tensor]:
 
     args, kwargs = map_arg((node.args, node.kwargs), value)
     with torch.no_grad():
-        results = leaves(node.target(*args, **kwargs))  # type: ignore[operator]
+        results = leaves(node.target(*args, **kwargs))
     return [x for x in results if isinstance(x, torch.Tensor)]
 
 

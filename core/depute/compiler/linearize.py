@@ -67,7 +67,7 @@ _NUMBER_KERNELS = {
             *(math.floor, math.sqrt),
         )
     },
-    torch._sym_sqrt: "depute::sqrt.Scalar",  # type: ignore[attr-defined]
+    torch._sym_sqrt: "depute::sqrt.Scalar",
 }
 
 
@@ -109,7 +109,7 @@ class Linearizer:
         self.listing.inputs.append(slot)
         if isinstance(slot, TensorSlot):
             slot.storage.kind = "input"
-            # The stock runtime does not convert inputs, so the file must expect the example's order.
+            # The stock runtime does not convert inputs, so the file expects the example's order.
             if self.kernels.stock and node.meta.get("channels_last"):
                 if node in writes(node.graph):
                     raise refusal(node, "it is channels-last and mutated", "Make it contiguous")
@@ -136,7 +136,7 @@ class Linearizer:
     def _call(self, node: Node, slots: dict[Node, Any]) -> Any:
         op = node.target
         if is_operator(node):
-            return self._operator(node, map_arg(arguments(node), slots.__getitem__))  # type: ignore[arg-type]
+            return self._operator(node, map_arg(arguments(node), slots.__getitem__))
         args: Any = map_arg(node.args, slots.__getitem__)
         if is_getitem(node):
             return args[0][args[1]]
@@ -184,7 +184,7 @@ class Linearizer:
         # As ExecuTorch writes a call: the outputs, and then once more what the op returns.
         if isinstance(result, TensorSlot):
             args += [result, result]
-        elif len(node.target._schema.returns) == 1:  # type: ignore[union-attr]
+        elif len(node.target._schema.returns) == 1:
             args += [listed, listed]
         else:
             args += [*results, listed]

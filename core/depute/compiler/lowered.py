@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.utils._pytree as pytree
@@ -31,7 +31,7 @@ from depute.runtime.module import Module, load
 
 class _Lowered:
     _keys = itertools.count()
-    by_key: "weakref.WeakValueDictionary[int, _Lowered]" = weakref.WeakValueDictionary()
+    by_key: "ClassVar[weakref.WeakValueDictionary[int, _Lowered]]" = weakref.WeakValueDictionary()
 
     def __init__(self, method: Method, program: Program) -> None:
         self.method, self.program = method, program
@@ -42,15 +42,16 @@ class _Lowered:
     def __deepcopy__(self, memo: Any) -> "_Lowered":
         return self
 
-    def values(self, nodes: list[Node]) -> list[torch.Tensor]:
-        return [node.meta["val"] for node in nodes]
+
+def _values(nodes: list[Node]) -> list[torch.Tensor]:
+    return [node.meta["val"] for node in nodes]
 
 
 @torch.library.custom_op("depute::call_lowered", mutates_args=())
 def _call_lowered(inputs: list[torch.Tensor], key: int) -> list[torch.Tensor]:
     lowered = _Lowered.by_key[key]
     lowered.module = lowered.module or load(view_of(lowered.program))
-    like = lowered.values(user_outputs(lowered.method.graph))
+    like = _values(user_outputs(lowered.method.graph))
     results = zip(lowered.module.run(*inputs), like, strict=True)
     return [torch.from_numpy(result).to(value.dtype) for result, value in results]
 
@@ -58,13 +59,13 @@ def _call_lowered(inputs: list[torch.Tensor], key: int) -> list[torch.Tensor]:
 @_call_lowered.register_fake
 def _(inputs: list[torch.Tensor], key: int) -> list[torch.Tensor]:
     lowered = _Lowered.by_key[key]
-    expected = lowered.values(user_inputs(lowered.method.graph))
+    expected = _values(user_inputs(lowered.method.graph))
     if [(x.dtype, expressions(x)) for x in inputs] != [(x.dtype, expressions(x)) for x in expected]:
         raise InputError(
             f"a lowered module got {show(inputs)}, but was lowered for {show(expected)}. Lower it "
             "with the inputs that it gets in this model"
         )
-    like = lowered.values(user_outputs(lowered.method.graph))
+    like = _values(user_outputs(lowered.method.graph))
     return [torch.empty(expressions(value), dtype=value.dtype) for value in like]
 
 
@@ -84,7 +85,7 @@ class LoweredModule(torch.nn.Module):
         self._lowered = _Lowered(method, program)
         # An ExportedProgram names us only by key. It does keep our buffers, and so keeps us.
         self.register_buffer("anchor", torch.empty(0), persistent=False)
-        self.anchor.lowered = self._lowered  # type: ignore[union-attr, assignment]
+        self.anchor.lowered = self._lowered
 
     @property
     def program(self) -> Program:

@@ -132,5 +132,5 @@ def as_exported_program(graph: Graph, method: Method | None = None) -> ExportedP
         state_dict,
         copy.copy(method.ranges) if method else {},
         [ModuleCallEntry("", call)],
-        constants=constants,  # type: ignore[arg-type]
+        constants=constants,
     )

@@ -145,7 +145,7 @@ class Kernels:
         wanted = [
             (p.name, "number" if p.name in numbers else p.type) for p in parameters(node.target)
         ]
-        packet = node.target.overloadpacket  # type: ignore[union-attr]
+        packet = node.target.overloadpacket
         for name in packet.overloads():
             if "Scalar" in name or name == "scalar":
                 op = getattr(packet, name)

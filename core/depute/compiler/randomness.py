@@ -36,7 +36,7 @@ def _spread(graph: Graph, tainted: set[Node], states: set[State]) -> None:
             tainted.update(inner for inner, outer in inputs if outer in tainted)
             _spread(node.target.graph, tainted, states)
         elif is_getitem(node) and isinstance(delegate := producer(node).target, Delegate):
-            if user_outputs(delegate.graph)[node.args[1]] in tainted:  # type: ignore[index]
+            if user_outputs(delegate.graph)[node.args[1]] in tainted:
                 tainted.add(node)
         elif (
             state_of(node) in states

@@ -55,7 +55,7 @@ class Reference:
     def run(self, name: str, inputs: list[Any]) -> list[Any]:
         """Takes and gives flat lists. It may write to the inputs."""
         program = self._programs[name]
-        args, kwargs = pytree.tree_unflatten(inputs, program.call_spec.in_spec)  # type: ignore[arg-type]
+        args, kwargs = pytree.tree_unflatten(inputs, program.call_spec.in_spec)
         has_empty = any(_makes_empty(node.target) for node in program.graph.nodes)
         filling = _ZeroEmpty() if has_empty else contextlib.nullcontext()
         with torch.no_grad(), torch.random.fork_rng(devices=[]), filling:

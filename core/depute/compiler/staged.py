@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch.utils._pytree as pytree
@@ -27,7 +27,7 @@ from depute.graph.passes import fold_batch_norm
 from depute.plugins.contract import targeting
 from depute.program import Program
 
-Programs = ExportedProgram | Mapping[str, ExportedProgram]
+Programs: TypeAlias = ExportedProgram | Mapping[str, ExportedProgram]
 Passes = Iterable[Callable[..., Any]] | Mapping[str, Iterable[Callable[..., Any]]]
 
 _ASSERTS = (

@@ -46,7 +46,8 @@ def kernel_problem(node: Node) -> str | None:
     packet = getattr(op, "overloadpacket", None)
     if packet is aten.remainder and not node.meta["val"].is_floating_point():
         return "gives the sign of the dividend"
-    if packet is aten.add and not isinstance(given["other"], torch.Tensor):
-        if given["self"].dtype != node.meta["val"].dtype and node.meta["val"].is_floating_point():
-            return "does not promote a number"
+    adds_number = packet is aten.add and not isinstance(given["other"], torch.Tensor)
+    result = node.meta["val"]
+    if adds_number and given["self"].dtype != result.dtype and result.is_floating_point():
+        return "does not promote a number"
     return None

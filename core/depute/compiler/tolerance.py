@@ -71,7 +71,7 @@ class Precise(Interpreter):
         def widen(value: Any) -> Any:
             return torch.float32 if isinstance(value, torch.dtype) and value in _NARROW else value
 
-        args, kwargs = map_aggregate((args, kwargs), widen)  # type: ignore[misc]
+        args, kwargs = map_aggregate((args, kwargs), widen)
         if node.target is torch.ops.aten._softmax.default:
             args = (*args[:2], False)
         return super().operator(node, args, kwargs)
@@ -105,6 +105,10 @@ def form_problem(got: Any, want: Any) -> str:
         if got.shape == want.shape and (got.dtype == want.dtype or widened):
             return ""
     return f"it is {show(got)}, but PyTorch gives {show(want)}"
+
+
+def item_of(values: Callable[[], Any], index: int) -> Callable[[], Any]:
+    return lambda: values()[index]
 
 
 def compare(

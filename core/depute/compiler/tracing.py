@@ -128,6 +128,6 @@ def _check_results(node: Node, graph: Graph) -> None:
         same = got is not None and (got.dtype, got.dim()) == (want.dtype, want.dim())
         if not same or any(
             isinstance(a, int) and isinstance(b, int) and a != b
-            for a, b in zip(expressions(got), expressions(want), strict=True)  # type: ignore[arg-type]
+            for a, b in zip(expressions(got), expressions(want), strict=True)
         ):
             raise NotApplicable

@@ -83,7 +83,7 @@ def _restore_interface(graph: Graph, old_inputs: list[Any], old: Graph, name: st
 
 def _refresh_values(graph: Graph, name: str) -> None:
     """Compute the values of new and edited nodes, and of those whose inputs changed form."""
-    changed = set()
+    changed: set[Any] = set()
     mode = fake_mode_of(graph)
     for node in graph.nodes:
         edited = node.meta.pop("edited", False) or not changed.isdisjoint(node.all_input_nodes)

@@ -93,7 +93,8 @@ class _Writer:
         self.vectors: dict[tuple[str, bytes], int] = {}
 
     def table(self, table: Any) -> int:
-        fields, slots = _fields(type(table))
+        kind: type = type(table)
+        fields, slots = _fields(kind)
         scalars, offsets = [], []
         for field in fields:
             value = getattr(table, field.name)

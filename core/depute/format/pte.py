@@ -90,7 +90,7 @@ def _sorted(segments: list[schema.Segment]) -> tuple[list[schema.Segment], list[
 
 
 def _join(buffer: bytes, header: bytes, data: _Data) -> Chunks:
-    # The header goes after the identifier. Only the root's offset spans it; all others are relative.
+    # The header goes after the identifier. Of all offsets, only the root's spans it.
     (root,) = struct.unpack_from("<I", buffer)
     head = struct.pack("<I", root + len(header)) + buffer[4:8] + header + buffer[8:]
     return [head, _padding(len(head)), *data.chunks, bytes(_TAIL)]

@@ -32,7 +32,7 @@ def flops_of(node: Node) -> int:
     """Two for each multiply-add, and one for each element that any other op reads or writes."""
     if alias_offset(node) is not None:
         return 0
-    name = node.target.overloadpacket.__name__  # type: ignore[union-attr]
+    name = node.target.overloadpacket.__name__
     given = values_of(arguments(node))
     results = sum(_count(tensor.shape) for tensor in tensors_of(node))
     if isinstance(left := given.get(_PRODUCTS.get(name)), torch.Tensor):

@@ -18,8 +18,8 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate, map_arg
 
-# What a new node inherits from the one that it replaces. "origin" is the op that the user wrote, and
-# "declined" the reasons that backends have given.
+# What a new node inherits from the one that it replaces. "origin" is the op that the user wrote,
+# and "declined" the reasons that backends have given.
 PROVENANCE = ("stack_trace", "nn_module_stack", "debug_handle", "origin", "declined")
 NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -202,7 +202,7 @@ def fake_tensor(mode: FakeTensorMode, shape: Any, dtype: torch.dtype) -> FakeTen
     if all(isinstance(size, int) for size in shape):
         return FakeTensor(mode, torch.empty(shape, dtype=dtype, device="meta"), torch.device("cpu"))
     with mode:
-        return torch.empty(shape, dtype=dtype)  # type: ignore[return-value]
+        return torch.empty(shape, dtype=dtype)
 
 
 def inherit(node: Node, like: Node) -> None:

@@ -99,9 +99,9 @@ def _merged(node: Node, most: int) -> Node | None:
             return source  # a 0-d tensor promotes dtypes differently
         return _view(node, source, [math.prod(shape(source)[d] for d in run) for run in runs])
 
-    merged: Any = map_arg(given, merge)  # type: ignore[type-var]
+    merged: Any = map_arg(given, merge)
     args, kwargs = split_arguments(node.target, merged)
-    return call(node, node.target, *args, **kwargs)  # type: ignore[arg-type]
+    return call(node, node.target, *args, **kwargs)
 
 
 def _permute(node: Node, most: int) -> Node | None:

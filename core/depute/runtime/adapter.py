@@ -22,7 +22,11 @@ _raised: dict[int, BaseException] = {}
 def tell(error: BaseException) -> tuple[int, str]:
     """The status and the message for what a Python backend raised."""
     _raised[threading.get_ident()] = error
-    statuses = {InputError: INVALID_ARGUMENT, LoadError: INVALID_FILE, BackendError: BACKEND_FAILED}
+    statuses: dict[type, int] = {
+        InputError: INVALID_ARGUMENT,
+        LoadError: INVALID_FILE,
+        BackendError: BACKEND_FAILED,
+    }
     if type(error) in statuses:
         return statuses[type(error)], str(error)
     return BACKEND_FAILED, f"{type(error).__name__}: {error}"

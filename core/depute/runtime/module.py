@@ -77,7 +77,7 @@ class Module:
         of bfloat16 are widened to float32. `out` gives an array, or None, for each output to fill.
         """
         if out is None:
-            return self._native.run(method, inputs)  # type: ignore[no-any-return]
+            return self._native.run(method, inputs)
         return self._run_into(inputs, method, out)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -81,10 +81,21 @@ def _joined(g: Emitter, parts: Sequence[Buffer], axis: int) -> Buffer:
     return g.emit(f"Concat{len(parts)}", sizes, axis=axis, **inputs)
 
 
+def _cat(g: Emitter, values: Sequence[Value], dim: int) -> Value:
+    parts, order = aligned(g, values)
+    return Value(_joined(g, parts, order.index(dim % len(order))), order)
+
+
 @rules.op(aten.cat.default)
 def cat(g: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
-    parts, order = aligned(g, [x.value for x in tensors])
-    return Value(_joined(g, parts, order.index(dim % len(order))), order)
+    return _cat(g, [x.value for x in tensors], dim)
+
+
+@rules.op(aten.stack.default)
+def stack(g: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
+    shape = list(g.result.shape)
+    shape[dim] = 1
+    return _cat(g, [reshaped(g, x.value, shape) for x in tensors], dim)
 
 
 @rules.op(aten.constant_pad_nd.default)

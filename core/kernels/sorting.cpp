@@ -69,17 +69,22 @@ Status pick(Context& ctx, In in, Request request, Arrange arrange, Tensor& value
   return {};
 }
 
-Status sort(Context& ctx, In in, int64_t dim, bool descending, Tensor& values, Tensor& indices) {
-  const auto arrange = [](Entries e, const Keys&) { std::sort(e.begin(), e.end(), kStably); };
+// Unless `stable`, ties may come in any order. Here and in `topk` the algorithms are those that
+// PyTorch chooses, so that with the same C++ library they come in its order.
+Status sort_stable(Context& ctx, In in, std::optional<bool> stable, int64_t dim, bool descending,
+                   Tensor& values, Tensor& indices) {
+  // PyTorch sorts long vectors of integers by radix, which is stable.
+  const bool by_radix =
+      in.rank == 1 && in.size(0) >= 32768 && is_integral(in.type()) && !descending;
+  const auto arrange = [is_stable = by_radix || stable.value_or(false)](Entries e, const Keys&) {
+    is_stable ? std::sort(e.begin(), e.end(), kStably) : std::sort(e.begin(), e.end(), kByKey);
+  };
   return pick(ctx, in, {dim, descending, {}}, arrange, values, indices);
 }
-Status sort_stable(Context& ctx, In in, Ignored /*stable*/, int64_t dim, bool descending,
-                   Tensor& values, Tensor& indices) {
-  return sort(ctx, in, dim, descending, values, indices);
+Status sort(Context& ctx, In in, int64_t dim, bool descending, Tensor& values, Tensor& indices) {
+  return sort_stable(ctx, in, false, dim, descending, values, indices);
 }
 
-// Ties may come in any order. These are PyTorch's choices of algorithm, so that with the same C++
-// library they come in its order.
 Status topk(Context& ctx, In in, int64_t k, int64_t dim, bool largest, bool sorted, Tensor& values,
             Tensor& indices) {
   const auto arrange = [=](Entries e, const Keys&) {

@@ -26,7 +26,7 @@ every `aten::` kernel of ExecuTorch's registry. Export refuses any other that it
 | As in PyTorch | Broadcasting, type promotion, empty and 0-d tensors, NaN and infinity. Integers wrap. |
 | Errors at run time | An index out of range, and integer division by zero. |
 | Sums | Accumulated in fp64, in an order that does not depend on the number of threads. |
-| Ties | `sort` is stable. As in PyTorch, `topk`, `kthvalue` and `mode` may give the index of any equal element. |
+| Ties | As in PyTorch, `topk`, `kthvalue`, `mode` and a `sort` without `stable=True` may give the index of any equal element. |
 | Random numbers | PyTorch's distributions, from the module's own seeded stream: the numbers are not PyTorch's. |
 | `empty` | Gives zeros. |
 

@@ -76,7 +76,8 @@ def test_nan_and_infinity():
         "x, y",
         """
         x**y; x.hypot(y); x.xlogy(y); x.igamma(y); x.acos(); x.acosh(); x.asinh(); x.atanh()
-        x.cosh(); x.digamma(); x.erfinv(); x.erfc(); x.lgamma(); x.log2(); x.frac(); x.sinc(); x.tan()
+        x.cosh(); x.digamma(); x.erfinv(); x.erfc(); x.lgamma(); x.log2(); x.frac(); x.sinc()
+        x.tan()
         """,
     )
     table = ELEMENTWISE | ORDERED | MOVES | others

@@ -43,6 +43,8 @@ def _mallinfo() -> Any:
 
 def _usage() -> dict[str, int]:
     gc.collect()
+    # Python's cache of attributes keeps the names that C code looks up, thousands of them.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     usage = {"Python objects": sys.getallocatedblocks(), "open files": len(os.listdir("/dev/fd"))}
     if mallinfo := _mallinfo():
         heap = mallinfo()

@@ -28,9 +28,15 @@ class Lost(Failure):
 
 
 class Child:
-    """A new interpreter that calls `function(connection, *arguments)`."""
+    """A new interpreter that calls `function(connection, *arguments)`.
 
-    def __init__(self, function: Callable[..., None], *arguments: Any, **environment: str) -> None:
+    Closing a `leader` also ends the processes that it has started.
+    """
+
+    def __init__(
+        self, function: Callable[..., None], *arguments: Any, leader: bool, **environment: str
+    ) -> None:
+        self._leader = leader
         self.connection, theirs = Pipe()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with theirs:
@@ -41,6 +47,7 @@ class Child:
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
                 env=os.environ | environment,
+                start_new_session=leader,
             )
             call = _connected, (function, theirs.fileno(), *arguments)
         assert self.process.stdin
@@ -48,9 +55,9 @@ class Child:
             stream.write(pickle.dumps(sys.path) + pickle.dumps(call))
 
     def receive(self, timeout: float | None = None) -> Any:
-        """The next message. Raises TimeoutError, or Lost if the process has ended."""
+        """The next message. Raises Lost if none comes in time, or the process has ended."""
         if not self.connection.poll(timeout):
-            raise TimeoutError
+            raise self.lost(f"hung: it gave no answer in {timeout:g} s")
         try:
             return self.connection.recv()
         except (EOFError, ConnectionError):
@@ -65,6 +72,9 @@ class Child:
         self._output.truncate(0)
 
     def close(self) -> None:
+        if self._leader and self.process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
         self.process.kill()
         self.process.wait()
         self.connection.close()
@@ -85,7 +95,8 @@ def ending(code: int) -> str:
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function in an interpreter that has another seed for the hashes of strings."""
     seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
-    with contextlib.closing(Child(_reply, function, *arguments, PYTHONHASHSEED=seed)) as child:
+    child = Child(_reply, function, *arguments, leader=False, PYTHONHASHSEED=seed)
+    with contextlib.closing(child):
         result, error = child.receive()
     if error:
         raise Failure(f"in a new process, {error}")

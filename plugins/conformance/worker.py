@@ -4,7 +4,6 @@ import contextlib
 import functools
 import gc
 import os
-import signal
 import sys
 import traceback
 from multiprocessing.connection import Connection
@@ -22,47 +21,41 @@ _START_SECONDS = 600
 
 
 class Worker:
-    """The kit's end. The other end answers ("ready", pid), ("answer", value) or ("died", code)."""
+    """The kit's end. The other end sends ("ready", None), ("answer", value) or ("died", code)."""
 
     def __init__(self, target: Target) -> None:
         self._packed = target.pack()
         self._child: Child | None = None
-        self._pid: int | None = None
+        self._ready = False
 
     def ask(self, question: str, timeout: float) -> Any:
         """Raises Lost if the process crashes or hangs. The next question starts another."""
-        if self._child is None or self._child.process.poll() is not None:
-            self.close()
+        if self._child is None:
             # The hash seed is fixed so that a run repeats.
-            self._child = Child(_serve, self._packed, OMP_NUM_THREADS="1", PYTHONHASHSEED="1")
-        if self._pid is None:
-            self._pid = self._receive(self._child, _START_SECONDS)
+            settings = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "1"}
+            self._child = Child(_serve, self._packed, leader=True, **settings)
+        if not self._ready:
+            self._receive(self._child, _START_SECONDS)
         self._child.forget_output()
-        self._child.connection.send(question)
+        with contextlib.suppress(ConnectionError):  # Receiving then tells how it ended.
+            self._child.connection.send(question)
         return self._receive(self._child, timeout)
 
     def _receive(self, child: Child, timeout: float) -> Any:
         try:
             kind, value = child.receive(timeout)
-        except TimeoutError:
-            lost = child.lost(f"hung: it gave no answer in {timeout:g} s")
-            self.close()
-            raise lost from None
         except Lost:
-            self._pid = None
+            self.close()
             raise
+        self._ready = kind != "died"
         if kind == "died":
-            self._pid = None
             raise child.lost(ending(value))
         return value
 
     def close(self) -> None:
-        child, pid, self._child, self._pid = self._child, self._pid, None, None
-        if child and pid:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        if child:
-            child.close()
+        if self._child:
+            self._child.close()
+        self._child, self._ready = None, False
 
 
 def _serve(connection: Connection, packed: bytes) -> None:
@@ -75,7 +68,7 @@ def _serve(connection: Connection, packed: bytes) -> None:
     # Apple's frameworks do not survive a fork.
     while sys.platform == "linux" and (pid := os.fork()):
         connection.send(("died", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
-    connection.send(("ready", os.getpid()))
+    connection.send(("ready", None))
     session = functools.cache(lambda: Session(unpack(packed)))
     while True:
         try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import depute
 from depute import plugins
-from depute.errors import BackendError, InputError
+from depute.errors import InputError
 
 __all__ = ["create"]
 
@@ -80,13 +80,7 @@ def _render(name: str, native: bool) -> dict[str, str]:
             path = path.replace("package/", f"depute_{_identifier(name)}/")
             files[path] = re.sub(r"@\w+@", lambda word: words[word[0]], template.read_text())
     if native:
-        files["include/depute/backend.h"] = _header().read_text()
+        files["include/depute/backend.h"] = Path(
+            depute.include_dir(), "depute/backend.h"
+        ).read_text()
     return files
-
-
-def _header() -> Path:
-    # An editable install keeps what was built apart from the sources.
-    for folder in depute.__path__:
-        if (header := Path(folder, "include/depute/backend.h")).exists():
-            return header
-    raise BackendError("this installation of depute has no include/depute/backend.h. Reinstall it")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from depute.graph import SymbolicSize, constant_of, state_of, upper_bound
+from depute.graph import Quantization, SymbolicSize, constant_of, state_of, upper_bound
 from depute.graph.sizes import size_of
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported
 
@@ -26,6 +26,8 @@ class Operand:
         # The value of a weight, in any strides; None for a tensor that is computed.
         self.constant = constant_of(node)
         self.state = state_of(node)
+        # What its integers stand for, if it is quantized. See `RuleTable.quantized`.
+        self.quantization: Quantization | None = None
         if not self.is_static and not builder.dynamic_shapes:
             raise Unsupported(f"the shape {list(self.shape)} is dynamic; only static ones work")
 

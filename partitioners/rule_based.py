@@ -7,6 +7,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from depute.graph import operators
+from depute.graph.quantization import is_conversion, ops_around
 from depute.partitioners.rules import RuleTable
 from depute.partitioners.selection import Selection
 from depute.plugins import (
@@ -32,11 +33,20 @@ class RulePartitioner(Partitioner):
         self._selection = Selection(only_ops=only_ops, skip_ops=skip_ops)
 
     def supports(self, node: Node) -> bool | Declined:
-        if not (allowed := self._allowed(node)):
-            return allowed
-        verdict = self.rules.supports(node, self.compile_specs)
-        if verdict:
+        wholes = {
+            op: self.rules.quantized_nodes(op, self.compile_specs) if self._allowed(op) else ()
+            for op in ops_around(node)
+        }
+        if any(whole and node in whole for whole in wholes.values()):
+            return True
+        verdict = self._allowed(node) and self.rules.supports(node, self.compile_specs)
+        if verdict or not self._allowed(node):
             return verdict
+        if isinstance(refused := wholes[node], Declined):
+            verdict = refused
+        elif is_conversion(node) and isinstance(verdict, Declined):
+            # Its pieces would be folded into float weights.
+            verdict = Declined(verdict.reason, offer_pieces=False)
         nearby = [other for other in self.rules.chain_from(node) if self._allowed(other)]
         return any(node in m for m in self.rules.matches(nearby, self.compile_specs)) or verdict
 

@@ -1,5 +1,6 @@
 """One rule per op: the same function decides whether a backend takes a node, and lowers it."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +24,13 @@ from depute.graph.nodes import (
     user_outputs,
     writes,
 )
+from depute.graph.quantization import (
+    QuantizedOp,
+    is_dequantize,
+    is_quantize,
+    quantization_of,
+    quantized_forms,
+)
 from depute.graph.sizes import expression, size_of
 from depute.partitioners.builder import Builder, Operand
 from depute.plugins import CompileSpec, Declined, PreprocessResult, Unsupported
@@ -44,6 +52,7 @@ class _Match:
     rule: Callable[..., Any]
     # In the order of the pattern, the last being the one whose result is used.
     nodes: tuple[Node, ...]
+    quantized: QuantizedOp | None = None
 
 
 class RuleTable:
@@ -52,12 +61,13 @@ class RuleTable:
     def __init__(self, builder: Callable[[Sequence[CompileSpec]], Builder]) -> None:
         self._builder = builder
         self._rules: dict[Any, Callable[..., Any]] = {}
+        self._quantized: dict[Any, Callable[..., Any]] = {}
         self._patterns: list[tuple[list[set[Any]], Callable[..., Any]]] = []
 
     @property
     def ops(self) -> list[str]:
         """The names of the ops that have a rule of their own."""
-        return sorted(str(op) for op in self._rules)
+        return sorted(str(op) for op in self._rules | self._quantized)
 
     def op(self, *ops: Any) -> Callable[[Rule], Rule]:
         """Register `rule(builder, *args, **kwargs)` for these overloads.
@@ -67,14 +77,27 @@ class RuleTable:
         not compute. It raises Unsupported to decline. A parameter that the rule leaves out must be
         at its default, or the node is declined: no argument is ever dropped unseen.
         """
+        return self._register(self._rules, ops)
 
+    def quantized(self, *ops: Any) -> Callable[[Rule], Rule]:
+        """Like `op`, for these ops together with the dequantize and quantize nodes around them.
+
+        An input that was dequantized comes as the integers, with their `quantization`; if that is
+        dynamic, it comes as the floats. `builder.result` is likewise the quantized result, and the
+        rule must clamp it to the `low` and `high` of its quantization, which hold any ReLU. Other
+        tensors, such as a bias, have no quantization. If the rule declines, it is tried with the
+        result in floating point, and then each node goes to its own rule.
+        """
+        return self._register(self._quantized, ops)
+
+    def _register(self, table: dict[Any, Any], ops: Sequence[Any]) -> Callable[[Rule], Rule]:
         def register(rule: Rule) -> Rule:
             for op in ops:
                 if not isinstance(op, torch._ops.OpOverload):
                     raise TypeError(f"a rule needs an overload, such as aten.add.Tensor; got {op}")
-                if op in self._rules:
+                if op in table:
                     raise ValueError(f"{op} already has a rule")
-                self._rules[op] = rule
+                table[op] = rule
             return rule
 
         return register
@@ -99,6 +122,13 @@ class RuleTable:
         if node.target not in self._rules:
             return Declined("there is no rule for it")
         return self._try(_Match(self._rules[node.target], (node,)), compile_specs)
+
+    def quantized_nodes(
+        self, op: Node, compile_specs: Sequence[CompileSpec] = ()
+    ) -> tuple[Node, ...] | Declined:
+        """The op with its conversions, if a quantized rule takes them. Empty if none is asked."""
+        match = self._quantized_match(op, compile_specs)
+        return match.nodes if isinstance(match, _Match) else () if match is None else match
 
     def matches(
         self, nodes: Sequence[Node], compile_specs: Sequence[CompileSpec] = ()
@@ -127,7 +157,7 @@ class RuleTable:
         graph: Graph = exported_program.graph
         run = _Run(self._builder(compile_specs))
         for node in placeholders(graph):
-            run.declare(node)
+            run.declare(node, list(node.users))
         nodes = [node for node in graph.nodes if is_operator(node)]
         matches = self._matches(nodes, compile_specs)
         by_last = {match.nodes[-1]: match for match in matches}
@@ -146,6 +176,10 @@ class RuleTable:
 
     def _matches(self, nodes: Sequence[Node], specs: Sequence[CompileSpec]) -> list[_Match]:
         free, found = set(nodes), []
+        for op in nodes if self._quantized else ():
+            if isinstance(whole := self._quantized_match(op, specs, free), _Match):
+                found.append(whole)
+                free.difference_update(whole.nodes)
         for last in reversed(nodes) if self._patterns else ():
             candidates = (
                 _Match(rule, chain)
@@ -157,6 +191,18 @@ class RuleTable:
                 free.difference_update(match.nodes)
         return found[::-1]
 
+    def _quantized_match(
+        self, op: Node, specs: Sequence[CompileSpec], free: set[Node] | None = None
+    ) -> _Match | Declined | None:
+        reasons = []
+        for form in quantized_forms(op) if op.target in self._quantized else ():
+            if free is None or all(node in free or is_getitem(node) for node in form.nodes):
+                match = _Match(self._quantized[op.target], form.nodes, form)
+                if not isinstance(verdict := self._try(match, specs), Declined):
+                    return match
+                reasons.append(verdict)
+        return reasons[0] if reasons else None
+
     def _try(self, match: _Match, compile_specs: Sequence[CompileSpec]) -> bool | Declined:
         run = _Run(self._builder(compile_specs))
         run.builder.trial = True
@@ -164,7 +210,7 @@ class RuleTable:
             for node in match.nodes:
                 for used in node.all_input_nodes:
                     if used not in match.nodes and used not in run.operands:
-                        run.declare(used)
+                        run.declare(used, [node])
             for result in run.apply(match):
                 run.builder.output(result)
         except Unsupported as why:
@@ -191,12 +237,15 @@ class _Run:
         self.operands: dict[Node, Any] = {}
         self.input_count = 0
 
-    def declare(self, node: Node) -> None:
+    def declare(self, node: Node, readers: Sequence[Node]) -> None:
         if is_number(node):
             self.builder.number(self.operand(node), self.input_count)
             self.input_count += 1
             return
         operand = self.operands[node] = Operand(self.builder, node, node.meta["val"])
+        for reader in filter(is_dequantize, readers):
+            if reader.args[0] is node and operand.constant is None:
+                operand.quantization = quantization_of(reader)
         if "state" in node.meta and not self.builder.trial:
             operand.value = self.builder.state(operand)
         elif operand.constant is None:
@@ -218,7 +267,9 @@ class _Run:
     def result(self, node: Node) -> Any:
         value = node.meta["val"]
         if isinstance(value, torch.Tensor):
-            return Operand(self.builder, node, value)
+            operand = Operand(self.builder, node, value)
+            operand.quantization = quantization_of(node) if is_quantize(node) else None
+            return operand
         used = {user.args[1]: user for user in node.users}
         return [
             Operand(self.builder, used[i], item) if i in used else None
@@ -227,6 +278,8 @@ class _Run:
 
     def apply(self, match: _Match) -> list[Operand]:
         """Run a rule, and return the results that the graph uses."""
+        if match.quantized:
+            return self._apply_quantized(match.rule, match.quantized)
         calls = []
         for node in match.nodes:
             given = dict(map_arg(arguments(node), self.operand))
@@ -248,6 +301,21 @@ class _Run:
                     raise Unsupported(f"its result number {index} is used, and is not computed")
                 result.value = values[index]
         return [result for result in last.result if result is not None]
+
+    def _apply_quantized(self, rule: Callable[..., Any], form: QuantizedOp) -> list[Operand]:
+        for used, (source, quantization) in form.inputs.items():
+            operand = self.operands[used] = copy.copy(self.operand(source))
+            stored, operand.quantization = operand.quantization, quantization
+            if stored and stored.is_per_tensor and not stored.same_steps(quantization):
+                raise Unsupported(f"it reads {operand} with another scale than it was made with")
+        result = self.operands[form.nodes[-1]] = self.result(form.nodes[-1])
+        if not isinstance(result, Operand):
+            raise Unsupported("it has several results")
+        result.quantization = form.output
+        given = dict(map_arg(arguments(form.op), self.operand))  # type: ignore[arg-type]
+        self.builder.node, self.builder.result = form.op, result
+        result.value = _call_rule(rule, self.builder, Call(form.op, given, result))
+        return [result]
 
 
 @functools.cache

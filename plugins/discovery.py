@@ -124,8 +124,8 @@ def blaming(name: str, step: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise BackendError(
-            f'the plugin "{name}" failed in {step}: {type(error).__name__}: {error}. Export without '
-            "it, and report this to its authors"
+            f'the plugin "{name}" failed in {step}: {type(error).__name__}: {error}. Export '
+            "without it, and report this to its authors"
         ) from error
 
 

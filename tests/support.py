@@ -35,7 +35,7 @@ def assert_close(got, want):
         if not isinstance(theirs, torch.Tensor):
             assert ours == theirs
             continue
-        ours, theirs = np.asarray(ours), theirs.detach().resolve_conj().numpy()
+        ours, theirs = np.asarray(ours), theirs.detach().resolve_conj().resolve_neg().numpy()
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if theirs.dtype.kind in "fc":
             largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)

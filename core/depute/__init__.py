@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         to_edge_transform_and_lower,
     )
     from depute.program import Program, combine
+    from depute.quantizers.flow import quantize
     from depute.report import Report
     from depute.runtime.kernels import load_kernels, register_kernel
     from depute.runtime.module import Module, load
@@ -49,6 +50,7 @@ __all__ = [
     "load",
     "load_kernels",
     "lower_module",
+    "quantize",
     "register_kernel",
     "to_edge",
     "to_edge_transform_and_lower",
@@ -70,6 +72,7 @@ __getattr__ = lazy_exports(
         "load": ".runtime.module",
         "load_kernels": ".runtime.kernels",
         "lower_module": ".compiler.api",
+        "quantize": ".quantizers.flow",
         "register_kernel": ".runtime.kernels",
         "to_edge": ".compiler.staged",
         "to_edge_transform_and_lower": ".compiler.staged",

@@ -1,18 +1,23 @@
 """Export ResNet-50 with XNNPACK, and note how PyTorch does on the same photograph."""
 
 import json
+import logging
 import sys
 from pathlib import Path
 
 import torch
 from photograph import load_photograph, median_ms
-from transformers import AutoModelForImageClassification
 
 import depute
 from depute_xnnpack import XnnpackPartitioner
 
 
 def main(folder: Path) -> None:
+    # transformers imports torchao, which warns about its GPU libraries.
+    for name in ("torchao", "torch.utils._pytree"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    from transformers import AutoModelForImageClassification
+
     model = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50").eval()
     image = torch.from_numpy(load_photograph())
 

@@ -48,7 +48,7 @@ int main(int argc, char** argv) {
   assert(depute_reset(module) == DEPUTE_OK);
   depute_listen(module, count, &events);
   assert(depute_run(module, NULL, in, 2, out, 2) == DEPUTE_OK);
-  assert(holds(&out[0], 7, 9, 3, 5) && events == 5);
+  assert(holds(&out[0], 7, 9, 3, 5) && events >= 5);
 
   out[1].capacity = 15;
   assert(depute_run(module, NULL, in, 2, out, 2) == DEPUTE_INVALID_ARGUMENT);

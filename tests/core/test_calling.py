@@ -195,7 +195,7 @@ def test_a_failed_run_names_the_op_and_the_line_and_leaves_the_module_usable():
     model = Fn(lambda table, index: table[index] + 1)
     table = torch.randn(4, 2)
     module = depute.load(depute.export(model, (table, torch.tensor([1]))).buffer)
-    with pytest.raises(depute.InputError, match=r"(?s)aten::index.*4.*at \w+\.py:\d+"):
+    with pytest.raises(depute.InputError, match=r"(?s)aten::index.*4.*at test_calling.py:\d+"):
         module.run(table, torch.tensor([4]))
     assert_close(module.run(table, torch.tensor([-1])), table[[-1]] + 1)
 

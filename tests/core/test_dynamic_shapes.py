@@ -195,3 +195,13 @@ def test_the_check_tries_a_second_size():
 
     with pytest.raises(depute.AccuracyError, match=r"run 2.*\[5, 6\]"):
         depute.export(Cheat(), (torch.randn(4, 6),), dynamic_shapes=({0: Dim("n", max=9)},))
+
+
+def test_a_size_of_one_is_taken_unless_ruled_out_and_is_checked():
+    assert_runs(nn.Linear(6, 2), *rows(3, 1), dynamic_shapes=({0: Dim.DYNAMIC(max=4)},))
+    model = Fn(lambda x: x * 2 if x.shape[0] == 1 else x * 3)
+    with pytest.raises(depute.AccuracyError, match=r"(?s)\[1, 6\].*min=2"):
+        depute.export(model, *rows(3), dynamic_shapes=(({0: Dim("n", max=4)},),))
+    program = assert_runs(model, *rows(3, 2), dynamic_shapes=(({0: Dim("n", min=2, max=4)},),))
+    with pytest.raises(depute.InputError, match=r"float32\[2..4, 6\]"):
+        depute.load(program.buffer).run(torch.randn(1, 6))

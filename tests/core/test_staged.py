@@ -87,7 +87,7 @@ def test_mistakes_in_a_call_of_export():
         depute.export(nn.ReLU(), X, runtime="onnx")
     with pytest.raises(depute.ExportError, match=r"(?s)cannot capture Fn.*test_staged.py:\d+"):
         depute.export(Fn(lambda x: x if x.sum() > 0 else -x), X)
-    with pytest.raises(depute.ExportError, match=r"(?s)no uint32.*test_staged|support.py"):
+    with pytest.raises(depute.ExportError, match=r"(?s)no uint32.*test_staged.py:\d+"):
         depute.export(Fn(lambda x: x.abs().to(torch.uint32)), X)
     with pytest.raises(depute.ExportError, match="cannot be named 'a#1'"):
         depute.export({"a#1": nn.ReLU()}, X)

@@ -1,6 +1,7 @@
 """A transformers model as a module that takes and gives only tensors, with example inputs."""
 
 import inspect
+import logging
 from typing import Any
 
 import torch
@@ -12,19 +13,31 @@ _LONGEST_TEXT = 512
 _ASK = "Give example inputs with --input, or export from a function of your own"
 
 
-class _TensorOutputs(torch.nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-        takes = inspect.signature(model.forward).parameters
-        self.fixed = {"use_cache": False} if "use_cache" in takes else {}
+def _wrapped(model: Any, names: list[str]) -> Any:
+    fixed = (
+        {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
+    )
 
-    def forward(self, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
-        results = self.model(**inputs, **self.fixed, return_dict=True)
-        return {name: value for name, value in results.items() if isinstance(value, torch.Tensor)}
+    class Tensors(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+            results = self.model(**dict(zip(names, inputs, strict=True)), **fixed, return_dict=True)
+            return {name: x for name, x in results.items() if isinstance(x, torch.Tensor)}
+
+    # The file takes its inputs' names from the signature.
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature([inspect.Parameter(name, kind) for name in ("self", *names)])
+    Tensors.forward.__signature__ = signature  # type: ignore[attr-defined]
+    return Tensors().eval()
 
 
 def load(repo: str, inputs: tuple[torch.Tensor, ...]) -> Source:
+    # transformers imports torchao, which warns about its GPU libraries.
+    for name in ("torchao", "torch.utils._pytree"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     try:
         import transformers
     except ModuleNotFoundError:
@@ -42,8 +55,7 @@ def load(repo: str, inputs: tuple[torch.Tensor, ...]) -> Source:
         example, shapes = dict(zip(order, inputs, strict=False)), None
     else:
         example, shapes = _example(model, config)
-    module = _TensorOutputs(model).eval()
-    return Source(module, (), example, shapes and {"inputs": shapes})
+    return Source(_wrapped(model, list(example)), tuple(example.values()), {}, shapes)
 
 
 def _example(model: Any, config: Any) -> tuple[dict[str, torch.Tensor], Any]:

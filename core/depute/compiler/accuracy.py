@@ -67,8 +67,10 @@ def check_accuracy(
     try:
         for name, inputs in given.items():
             check.another_run(name, inputs)
+        for name, inputs in given.items():
+            check.run_at_size_one(name, inputs)
     except _Unusable as why:
-        report.notes.append(f"Only the example was checked: on another run, PyTorch gave {why}")
+        report.notes.append(f"The check stopped early: {why}")
 
 
 def _flatten(name: str, method: Method, example: Any) -> list[Any]:
@@ -111,13 +113,30 @@ class _Check:
         if inputs or self.states:
             self.run(name, inputs or example, invented=True)
 
+    def run_at_size_one(self, name: str, example: list[Any]) -> None:
+        """Tracing takes a dynamic size to be above 1, and records nothing of where that mattered."""
+        inputs = next(other_sizes(self.methods[name], example, ones=True), None)
+        try:
+            if inputs:
+                self.run(name, inputs, invented=True)
+        except AccuracyError as error:
+            raise AccuracyError(
+                f"{error}\nThis run had dynamic sizes of 1, for which the model may take a path that "
+                'tracing did not see. Rule them out with torch.export.Dim("name", min=2, max=...).'
+            ) from None
+        except ExportError as error:
+            # A run that fails with a message misleads nobody.
+            raise _Unusable(str(error).split("\n")[0]) from error
+
     def run(self, name: str, inputs: list[Any], invented: bool = False) -> None:
         theirs, ours = _copies(inputs), _copies(inputs)
         try:
             expected = self.reference.run(name, theirs)
         except Exception as error:
             if invented:
-                raise _Unusable(f"{type(error).__name__}: {error}".split("\n")[0]) from error
+                raise _Unusable(
+                    f"on {_shown(inputs)}, PyTorch fails with {error!r:.200}"
+                ) from error
             raise ExportError(
                 f"{name}: PyTorch fails on the example inputs with {type(error).__name__}: "
                 f"{error}. Give inputs that the model can run; {REMEDY}"
@@ -179,7 +198,7 @@ class _Check:
 
 
 class _Unusable(Exception):
-    """PyTorch refused a run that we made up, and may have changed its buffers halfway."""
+    """A run that we made up failed, and may have changed the buffers halfway."""
 
 
 def _shown(inputs: Sequence[Any]) -> str:

@@ -8,7 +8,7 @@ import torch
 from torch.export import ExportedProgram
 
 from depute.compiler.accuracy import check_accuracy
-from depute.compiler.capture import repeats_a_tensor, trace
+from depute.compiler.exporting import repeats_a_tensor, trace
 from depute.compiler.lowered import LoweredModule
 from depute.compiler.method import Method
 from depute.compiler.reference import Reference

@@ -1,8 +1,7 @@
-"""From the user's models to functional graphs whose weights and state are marked."""
+"""From ExportedPrograms to functional graphs whose weights and state are marked."""
 
 import copy
 import itertools
-import traceback
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -19,44 +18,22 @@ from depute.compiler.decompositions.recurrent import whole_sequences
 from depute.compiler.method import Method, OwnProgram
 from depute.compiler.normalize import normalize
 from depute.errors import ExportError
-from depute.graph.nodes import State, add_constant, all_graphs, placeholders, replace
+from depute.graph.nodes import (
+    State,
+    add_constant,
+    all_graphs,
+    fake_mode_of,
+    is_getitem,
+    is_number,
+    placeholders,
+    replace,
+)
 
 aten = torch.ops.aten
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_PURE = ("aten", "quantized_decomposed", "torchao")
 _STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
-
-
-def trace(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
-    # Given one tensor twice, torch.export would read both inputs from one of them in every run.
-    if repeats_a_tensor((args, kwargs)):
-        seen: dict[int, torch.Tensor] = {}
-        args, kwargs = pytree.tree_map_only(
-            torch.Tensor,
-            lambda x: x.clone() if id(x) in seen else seen.setdefault(id(x), x),
-            (args, kwargs),
-        )
-    try:
-        with whole_sequences():
-            return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
-    except Exception as error:
-        raise ExportError(
-            f"torch.export cannot capture {type(model).__name__}: {type(error).__name__}: {error}"
-            f"{_raised_at(error)}"
-        ) from error
-
-
-def repeats_a_tensor(inputs: Any) -> bool:
-    tensors = [id(x) for x in pytree.tree_leaves(inputs) if isinstance(x, torch.Tensor)]
-    return len(set(tensors)) < len(tensors)
-
-
-def _raised_at(error: Exception) -> str:
-    ours = (*torch.__path__, __file__)
-    frames = [
-        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
-    ]
-    return f"\n  at {frames[-1].filename}:{frames[-1].lineno}: {frames[-1].line}" if frames else ""
 
 
 def weights_of(program: ExportedProgram) -> dict[str, Any]:
@@ -66,10 +43,10 @@ def weights_of(program: ExportedProgram) -> dict[str, Any]:
 def _is_functional(node: Node) -> bool:
     op = node.target
     if not isinstance(op, torch._ops.OpOverload):
-        return not isinstance(op, torch._ops.HigherOrderOperator) and node.op != "get_attr"
+        return node.op in ("placeholder", "output") or is_getitem(node) or is_number(node)
     if op._schema.is_mutable or torch.Tag.maybe_aliasing_or_mutating in op.tags:
         return False
-    return op.namespace in ("aten", "quantized_decomposed") and not (op.is_view and _is_cia_op(op))
+    return op.namespace in _PURE and not (op.is_view and _is_cia_op(op))
 
 
 def functionalize(program: ExportedProgram) -> ExportedProgram:
@@ -167,10 +144,22 @@ def import_programs(programs: Mapping[str, ExportedProgram]) -> dict[str, Method
             program.call_spec.in_spec,
             program.call_spec.out_spec,
             _argument_names(programs[name]),
-            dict(program.range_constraints),
+            _ranges(program, fake_mode_of(graph).shape_env),
             list(getattr(programs[name], "_guards_code", ())),
         )
     return methods
+
+
+def _ranges(program: ExportedProgram, shape_env: Any) -> dict[Any, Any]:
+    """PyTorch records a least size of 2 for `Dim.DYNAMIC` and `Dim.AUTO`, and then accepts 1."""
+    ranges = dict(program.range_constraints)
+    sizes = dynamic_sizes(program.graph).values()
+    for symbol in {s for size in sizes for s in size.node.expr.free_symbols} & ranges.keys():
+        sources = shape_env.var_to_sources.get(symbol, ())
+        named = any(source.name in shape_env.source_name_to_debug_name for source in sources)
+        if ranges[symbol].lower == 2 and not named:
+            ranges[symbol] = type(ranges[symbol])(1, ranges[symbol].upper)
+    return ranges
 
 
 def import_graph(module: GraphModule, is_body: bool = False) -> Graph:

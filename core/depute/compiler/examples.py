@@ -15,8 +15,11 @@ _STEPS = (1, -1, 2, -2, 4, -4, 8, -8, 16, -16, 32, -32)
 _MOST_TRIES = 400
 
 
-def other_sizes(method: Method, example: list[Any]) -> Iterator[list[Any]]:
-    """Inputs that the program should take. They repeat the example's values, so ids stay valid."""
+def other_sizes(method: Method, example: list[Any], ones: bool = False) -> Iterator[list[Any]]:
+    """Inputs that the program should take: a little larger or smaller, or of size 1 where allowed.
+
+    They repeat the example's values, so ids stay valid.
+    """
     rules = InputRules(method)
     traced = [node.meta["val"] for node in rules.inputs]
     now = {}
@@ -31,6 +34,8 @@ def other_sizes(method: Method, example: list[Any]) -> Iterator[list[Any]]:
         [n + step for step in _STEPS if n + step >= 2 and n + step in rules.range_of(symbol)] + [n]
         for symbol, n in now.items()
     ]
+    if ones:
+        options = [[1, n] if 1 in rules.range_of(symbol) else [n] for symbol, n in now.items()]
     # Alike steps first, which keeps most relations; then every mixture.
     mixtures = itertools.chain(zip(*options, strict=False), itertools.product(*options))
     for choice in itertools.islice(mixtures, _MOST_TRIES):

@@ -18,6 +18,7 @@ from depute.graph.nodes import (
     replace,
     tensors_of,
 )
+from depute.graph.quantization import tidy_conversions
 from depute.graph.sizes import is_static
 
 # A result may be this large, or as large as its inputs. A larger one would bloat the file.
@@ -89,6 +90,7 @@ def fold_constants(graph: Graph) -> None:
             _bind_constants(node, body)
             fold_constants(body)
         fold(node)
+    tidy_conversions(graph)
     remove_unused(graph)
 
 

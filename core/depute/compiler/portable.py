@@ -13,6 +13,7 @@ from depute import _native
 from depute.compiler import stock
 from depute.compiler.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.decompose import Decomposer
+from depute.compiler.decompositions import quantized
 from depute.compiler.diagnostics import describe, dtype_name, refusal, where
 from depute.format import schema
 from depute.graph.nodes import (
@@ -63,6 +64,10 @@ def _variants(op: Any) -> list[tuple[str, tuple[Parameter, ...]]]:
     """The names that an op's kernel may have, each with what it takes."""
     own = {p.name: p for p in parameters(op)}
     namespace, name = op._schema.name.split("::")
+    if namespace in ("quantized_decomposed", quantized.NAMESPACE):
+        # Their out variants exist only once ExecuTorch is imported, and under these names.
+        overload = op._overloadname.replace("tensor", "Tensor")
+        return [(out_name(f"quantized_decomposed::{name}.{overload}"), parameters(op))]
     found = []
     for base in (f"{name}_copy", name) if op.is_view else (name,):
         packet = getattr(getattr(torch.ops, namespace), base, None)
@@ -198,6 +203,8 @@ def legalize(root: Graph, kernels: Kernels) -> None:
     decomposer = Decomposer(kernels.accept, thorough=True)
     varying = dynamic_sizes(root)
     for graph in all_graphs(root):
+        quantized.pack_embeddings(graph)
+        remove_unused(graph)
         for node in list(graph.nodes):
             if node._erased or not isinstance(node.target, torch._ops.OpOverload):
                 continue

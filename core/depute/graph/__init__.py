@@ -19,11 +19,13 @@ from depute.graph.nodes import (
     source_of,
     state_of,
 )
+from depute.graph.quantization import Quantization, quantization_of, quantize_bias
 from depute.graph.sizes import SymbolicSize, shape_of, upper_bound
 from depute.graph.views import RESHAPES, only_reshapes, permutation
 
 __all__ = [
     "RESHAPES",
+    "Quantization",
     "SymbolicSize",
     "acyclic_groups",
     "add_constant",
@@ -35,6 +37,8 @@ __all__ = [
     "op_name",
     "operators",
     "permutation",
+    "quantization_of",
+    "quantize_bias",
     "remove_unused",
     "replace",
     "set_arguments",

@@ -17,6 +17,9 @@ namespace {
 
 // Longer than the gaps between a run's parallel loops, and short enough to leave an idle core idle.
 constexpr std::chrono::microseconds kSpinTime{500};
+// After this, a spinning thread gives way: on a busy machine, the one that it waits for may need
+// its core.
+constexpr std::chrono::microseconds kHoldTime{20};
 
 void relax() {
 #if defined(__x86_64__)
@@ -28,14 +31,15 @@ void relax() {
 
 template <class Done>
 bool spin_until(const Done& done) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  do {
+  for (const auto start = std::chrono::steady_clock::now();;) {
     for (int i = 0; i < 64; ++i) {
       if (done()) return true;
       relax();
     }
-  } while (std::chrono::steady_clock::now() < deadline);
-  return false;
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > kSpinTime) return false;
+    if (waited > kHoldTime) std::this_thread::yield();
+  }
 }
 
 class Pool {
@@ -57,7 +61,7 @@ class Pool {
     drain(0);
     // Only workers that joined are waited for. One that wakes late finds the job closed.
     open_ = false;
-    while (!spin_until([&] { return inside_ == 0; })) std::this_thread::yield();
+    while (!spin_until([&] { return inside_ == 0; })) continue;
     busy_ = false;
     return true;
   }

@@ -1,0 +1,255 @@
+"""Reading quantized graphs.
+
+PyTorch writes a quantized op as the float op, between a dequantize of each input and a quantize of
+its result. Here the many spellings of those become one description.
+"""
+
+import dataclasses
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+
+from depute.errors import Unsupported
+from depute.graph.fusion import clamp_range
+from depute.graph.nodes import (
+    arguments,
+    constant_of,
+    first_argument,
+    is_getitem,
+    operators,
+    producer,
+    remove_unused,
+    replace,
+)
+from depute.graph.sizes import expressions
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """Integers from `low` to `high` stand for `(integer - zero_point) * scale`."""
+
+    dtype: torch.dtype
+    low: int
+    high: int
+    # Numbers for a whole tensor, or tensors of its rank with an item for each block. None if they
+    # are found at run time, from the values.
+    scale: Any
+    zero_point: Any
+    # The sizes of the blocks that share a scale, or None for the whole tensor.
+    block: tuple[int, ...] | None = None
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self.scale is None
+
+    @property
+    def is_per_tensor(self) -> bool:
+        """Whether it has one scale, which is known."""
+        return isinstance(self.scale, float)
+
+    @property
+    def is_symmetric(self) -> bool:
+        return not self.is_dynamic and not torch.as_tensor(self.zero_point).any()
+
+    def channel_scales(self, axis: int, count: int) -> torch.Tensor:
+        """A scale for each of `count` channels. Unsupported if they vary along another axis."""
+        if self.is_per_tensor:
+            return torch.full((count,), self.scale)
+        if self.is_dynamic or not self.scale.shape[axis] == self.scale.numel() == count:
+            raise Unsupported(f"its scales are for blocks of {self.block}, not for channels")
+        return self.scale.flatten().float()
+
+    def same_steps(self, other: "Quantization") -> bool:
+        """Whether both are per tensor, and an integer means the same in each."""
+        own, others = ((q.dtype, q.scale, q.zero_point) for q in (self, other))
+        return self.is_per_tensor and other.is_per_tensor and own == others
+
+    def integer(self, value: float) -> int:
+        """What a number becomes, under a quantization per tensor."""
+        steps = (torch.tensor(float(value)) * (1 / self.scale)).round().double()
+        return int((steps + self.zero_point).clamp(self.low, self.high))
+
+
+def quantize_bias(bias: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
+    """A bias as int32, given the input's scale times the weight's. It stays float in the graph."""
+    steps = (bias.double() / scales.double()).round()
+    # The products are added to it, so half of the range is left to them.
+    if not steps.abs().max() <= 2**30:
+        raise Unsupported(f"its bias is {steps.abs().max():.3g} steps, too many for 32 bits")
+    return steps.to(torch.int32)
+
+
+def _kind(node: Node) -> str:
+    if getattr(node.target, "namespace", "") not in ("quantized_decomposed", "torchao"):
+        return ""
+    name: str = node.target.__name__  # type: ignore[union-attr]
+    kind = name.partition("_")[0]
+    return kind if kind in ("quantize", "dequantize", "choose") else ""
+
+
+def is_quantize(node: Node) -> bool:
+    return _kind(node) == "quantize"
+
+
+def is_dequantize(node: Node) -> bool:
+    return _kind(node) == "dequantize"
+
+
+def is_conversion(node: Node) -> bool:
+    """Whether a node quantizes, dequantizes, or finds the parameters for that."""
+    return bool(_kind(node))
+
+
+def quantization_of(node: Node) -> Quantization | None:
+    """What a quantize or a dequantize node applies. None for any other."""
+    if not (is_quantize(node) or is_dequantize(node)):
+        return None
+    given = arguments(node)
+    integers = (node if is_quantize(node) else given["input"]).meta["val"]
+    shape = expressions(integers)
+    scale, zero = (given.get(name, given.get(f"{name}s")) for name in ("scale", "zero_point"))
+    low, high = given["quant_min"], given["quant_max"]
+    if isinstance(low, Node) or integers.is_floating_point():
+        return None
+    limits = torch.iinfo(integers.dtype)
+    low, high = int(limits.min if low is None else low), int(limits.max if high is None else high)
+    block = given.get("block_size", shape)
+    if "axis" in given:
+        block = [1 if dim == given["axis"] % len(shape) else n for dim, n in enumerate(shape)]
+    elif "group_size" in given:
+        block = (1, min(given["group_size"], shape[-1]))
+    elif "token" in str(node.target):
+        block = (*(1,) * (len(shape) - 1), shape[-1])
+    block = None if tuple(block) == shape else tuple(block)
+    scale, zero = (constant_of(x) if isinstance(x, Node) else x or 0 for x in (scale, zero))
+    if scale is None or zero is None:
+        return Quantization(integers.dtype, low, high, None, None, block)
+    if block is None:
+        whole = float(zero).is_integer()
+        return Quantization(integers.dtype, low, high, float(scale), int(zero)) if whole else None
+    grid = [1 if n == size else n // size for n, size in zip(shape, block, strict=True)]
+    if not all(isinstance(count, int) for count in grid):
+        return None
+    zero = zero.reshape(grid) if torch.is_tensor(zero) else torch.zeros(grid, dtype=torch.int8)
+    return Quantization(integers.dtype, low, high, scale.reshape(grid), zero, block)
+
+
+def _chain(dequantize: Node) -> list[Node]:
+    """The nodes behind a dequantized value: for a dynamic one, all from the float tensor on."""
+    source, *rest = dequantize.all_input_nodes
+    if len(rest) == 2 and all(map(is_getitem, rest)) and is_quantize(source):
+        chooser = producer(rest[0])
+        picks = [(producer(item), item.args[1]) for item in rest]
+        if (
+            _kind(chooser) == "choose"
+            and picks == [(chooser, 0), (chooser, 1)]
+            and source.all_input_nodes == [first_argument(chooser), *rest]
+        ):
+            return [chooser, *rest, source, dequantize]
+    return [dequantize]
+
+
+@dataclass(frozen=True)
+class QuantizedOp:
+    """An op with the conversions around it, which nothing else uses."""
+
+    op: Node
+    # For each of its inputs that is dequantized: the integers, or if they are made at run time the
+    # floats that they are made from, and their quantization.
+    inputs: dict[Node, tuple[Node, Quantization]]
+    # None for a result in floating point. A ReLU or a clamp after the op narrows its range.
+    output: Quantization | None
+    # In an order that they can run in. The last gives the result.
+    nodes: tuple[Node, ...]
+
+
+def quantized_forms(op: Node) -> Iterator[QuantizedOp]:
+    """The ways to see a node as a quantized op: with its result quantized, and then in float."""
+    inputs: dict[Node, tuple[Node, Quantization]] = {}
+    before: list[Node] = []
+    for used in filter(is_dequantize, () if is_conversion(op) else op.all_input_nodes):
+        chain, quantization = _chain(used), quantization_of(used)
+        private = all(set(node.users) <= {op, *chain} for node in chain)
+        if quantization and private and quantization.is_dynamic == (len(chain) > 1):
+            inputs[used] = first_argument(chain[0]), quantization
+            before += chain
+    if not inputs:
+        return
+    after, bounds = [op], [op.meta["clamp"]] if "clamp" in op.meta else []
+    while len(after[-1].users) == 1:
+        after.append(user := next(iter(after[-1].users)))
+        if is_quantize(user) and (output := quantization_of(user)) and output.is_per_tensor:
+            for low, high in bounds[::-1]:
+                low, high = output.integer(low), output.integer(high)
+                output = dataclasses.replace(output, low=low, high=high)
+            yield QuantizedOp(op, inputs, output, (*before, *after))
+        if len(after) > 2 or not (clamp := clamp_range(user)):
+            break
+        bounds.append(clamp)
+    yield QuantizedOp(op, inputs, None, (*before, op))
+
+
+def ops_around(node: Node) -> list[Node]:
+    """The ops whose quantized forms could hold this node."""
+    found = [node]
+    while len(found) < 3 and (is_quantize(found[-1]) or clamp_range(found[-1])):
+        found.append(first_argument(found[-1]))
+    while (is_conversion(node) or is_getitem(node)) and node.users:
+        node = next(iter(node.users))
+    return list(dict.fromkeys([*found[::-1], node]))
+
+
+def tidy_conversions(graph: Graph) -> None:
+    """Drop each quantize that only undoes a dequantize, and give each user a dequantize of its own.
+
+    Then any op can go to a backend together with its conversions.
+    """
+    for node in [node for node in graph.nodes if is_quantize(node)]:
+        source = first_argument(node)
+        if is_dequantize(source) and source.meta["val"].dtype == torch.float32:
+            old, new = quantization_of(source), quantization_of(node)
+            if old and new and old.same_steps(new) and new.low <= old.low <= old.high <= new.high:
+                replace(node, first_argument(source))
+    dequantizes = [node for node in graph.nodes if is_dequantize(node)]
+    for node in dequantizes:
+        chain = _chain(node)
+        for user in list(node.users):
+            copies: dict[Node, Node] = {}
+            with graph.inserting_before(user):
+                for old_node in chain:
+                    copies[old_node] = graph.node_copy(old_node, lambda n, c=copies: c.get(n, n))
+            user.replace_input_with(node, copies[node])
+    if dequantizes:
+        remove_unused(graph)
+
+
+def fold_quantize_pairs(graph: Graph, ops: Collection[Any] | None = None) -> None:
+    """Make each op, or each of `ops`, that stands between dequantize and quantize work on integers.
+
+    Its `meta["quantization"]` is then its result's, whose range holds any fused ReLU or clamp, and
+    `meta["input_quantizations"]` has the Quantization of each argument by name, in the argument's
+    nesting, with None for a tensor that has none. PyTorch can no longer run the graph. A rule table
+    needs no such pass: see `RuleTable.quantized`.
+    """
+    tidy_conversions(graph)
+    for node in operators(graph):
+        if node._erased or (ops is not None and node.target not in ops):
+            continue
+        form = next(quantized_forms(node), None)
+        if form is None or form.output is None:
+            continue
+        known = {used: quantization for used, (_, quantization) in form.inputs.items()}
+        node.meta["input_quantizations"] = dict(map_arg(arguments(node), known.get))
+        node.meta.update(quantization=form.output, val=form.nodes[-1].meta["val"])
+        node.meta.pop("clamp", None)
+        for used, (source, _) in form.inputs.items():
+            node.replace_input_with(used, source)
+        form.nodes[-1].replace_all_uses_with(node)
+        for gone in reversed(form.nodes):
+            if gone is not node:
+                graph.erase_node(gone)
+    remove_unused(graph)

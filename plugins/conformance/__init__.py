@@ -1,9 +1,4 @@
-"""The conformance kit: checks any backend against PyTorch and the contract's rules.
-
-def test_conformance():
-    results = conformance.run("mine")
-    assert results.ok, results
-"""
+"""The conformance kit: checks any backend against PyTorch and the contract's rules."""
 
 import contextlib
 import fnmatch
@@ -54,10 +49,9 @@ def run(
         for name in names if absent is None else ():
             try:
                 # A rule does the work of many cases.
-                answer = worker.ask(name, timeout * (5 if name in rules else 1))
-            except Lost as why:
-                answer = why
-            outcome, reason = ("failed", str(answer)) if isinstance(answer, Exception) else answer
+                outcome, reason = worker.ask(name, timeout * (5 if name in rules else 1))
+            except (Lost, BackendError) as why:
+                outcome, reason = "failed", str(why)
             case = all_cases().get(name)
             op, description = (case.op, case.description) if case else ("", rules[name])
             script = _script(target, name, reason) if outcome == "failed" else ""
@@ -100,12 +94,9 @@ def check_rule(backend: str | Partitioner, rule: str, *, quantizer: Any = None) 
 
 def _survey(worker: Worker, name: str) -> tuple[str | None, dict[str, str]]:
     try:
-        answer = worker.ask("survey", _SLOW_CASE_SECONDS)
-    except Lost as why:
-        answer = why
-    if isinstance(answer, Exception):
-        raise BackendError(f'the backend "{name}" does not start in a worker process: {answer}')
-    return answer  # type: ignore[no-any-return]
+        return worker.ask("survey", _SLOW_CASE_SECONDS)
+    except (Lost, BackendError) as why:
+        raise BackendError(f'the backend "{name}" does not start in a worker: {why}') from None
 
 
 def _select(names: list[str], patterns: list[str]) -> list[str]:

@@ -67,17 +67,20 @@ class Bound:
                     return f"input {i - count} was written to"
                 continue
             signal, step = signals[i], _rounding(want)
-            problem = compare(got, want, self.tolerance, step, lambda s=signal: s).problem
+            problem = self._problem(got, want, step, signal)
             if problem and not form_problem(got, want) and torch.is_tensor(want):
                 if self.steps and i < count and want.is_floating_point():
                     problem = _quantized_problem(torch.as_tensor(got), want, signal, self.steps[i])
                 elif halves:
                     half, eps = halves[i].to(want.dtype), torch.finfo(torch.float16).eps
-                    problem = compare(got, half, self.tolerance, eps, lambda s=signal: s).problem
+                    problem = self._problem(got, half, eps, signal)
             if problem:
                 what = f"output {i}" if i < count else f"the mutated input {i - count}"
                 return f"{what} is wrong: {problem}"
         return ""
+
+    def _problem(self, got: Any, want: Any, step: float, signal: Any) -> str:
+        return compare(got, want, self.tolerance, step, lambda: signal).problem
 
 
 def _rounding(value: Any) -> float:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from depute.report import table
 
 Outcome = Literal["passed", "declined", "failed"]
-_OUTCOMES = ("passed", "declined", "failed")
+_OUTCOMES: tuple[Outcome, ...] = ("passed", "declined", "failed")
 _MOST_SHOWN = 10
 
 
@@ -34,7 +34,7 @@ class Results:
 
     backend: str
     level: str
-    cases: list[Result] = field(default_factory=list)
+    cases: list[Result] = field(default_factory=list, repr=False)
     # Why the backend cannot run on this machine. Then there are no cases.
     absent: str | None = None
 
@@ -63,7 +63,7 @@ class Results:
 
     def to_dict(self) -> dict[str, Any]:
         """The same, ready for JSON, with `passed`, `declined` and `failed` as totals."""
-        totals = {outcome: len(getattr(self, outcome)) for outcome in _OUTCOMES}
+        totals = {str(outcome): len(getattr(self, outcome)) for outcome in _OUTCOMES}
         return {"ok": self.ok, **totals, "ops": self.ops, **dataclasses.asdict(self)}
 
     def op_table(self) -> str:

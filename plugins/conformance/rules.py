@@ -230,19 +230,23 @@ def _race(trial: Trial, repeats: int) -> None:
 @rule
 def state_resets(subjects: Subjects) -> None:
     """A buffer that the backend holds is shared by methods, kept apart by modules, and reset."""
-    trial = _export(subjects.target, all_cases()["model/accumulator"])
-    if not trial.holds_state:
+    trials = []
+    for name in ("accumulator", "kv-cache", "accumulator/fp16", "kv-cache/fp16"):
+        with contextlib.suppress(Unsupported):
+            trials.append(_export(subjects.target, all_cases()[f"model/{name}"]))
+    trial = next((trial for trial in trials if trial.holds_state), None)
+    if trial is None:
         raise Unsupported("the backend holds no state")
     trial.verify()
     edge = depute.to_edge({"forward": trial.captured, "again": trial.captured})
     lowered = edge.to_backend([subjects.target.partitioner()])
     buffer = lowered.to_executorch().buffer
     single, module = depute.load(trial.buffer), depute.load(buffer)
-    first, second = _answer(trial, single), _answer(trial, single)
+    first, second = _answer(trial, single), _answer(trial, single, run=1)
     for _ in range(2):
         _require_same(trial, _answer(trial, module), first, "after a reset")
         _require_same(trial, _answer(trial), first, "in a new module, after another has run")
-        again = module.run(*arrays(trial.runs[0]), method="again")
+        again = module.run(*arrays(trial.runs[1]), method="again")
         _require_same(trial, again, second, "when a second method uses the buffer")
         module.reset()
 

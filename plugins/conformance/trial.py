@@ -43,7 +43,7 @@ class Trial:
     def verify(self) -> None:
         """Raise Failure unless each run is right, and the first is again after a reset."""
         module = depute.load(self.buffer)
-        fp16 = getattr(self.target.partitioner(), "fp16", False)
+        fp16 = self.target.partitioner().fp16
         for runs in (self.runs, self.runs[:1]) if self.holds_state else (self.runs,):
             bound = Bound(self.model, self.quantized, self.target.tolerance, fp16)
             for number, inputs in enumerate(runs, 1):

@@ -5,7 +5,6 @@ import functools
 import gc
 import os
 import sys
-import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -21,7 +20,7 @@ _START_SECONDS = 600
 
 
 class Worker:
-    """The kit's end. The other end sends ("ready", None), ("answer", value) or ("died", code)."""
+    """The kit's end. The other sends a kind, "ready", "answer", "error" or "died", and a value."""
 
     def __init__(self, target: Target) -> None:
         self._packed = target.pack()
@@ -50,6 +49,8 @@ class Worker:
         self._ready = kind != "died"
         if kind == "died":
             raise child.lost(ending(value))
+        if kind == "error":
+            raise depute.BackendError(value)
         return value
 
     def close(self) -> None:
@@ -78,9 +79,9 @@ def _serve(connection: Connection, packed: bytes) -> None:
         try:
             answer = session().survey() if question == "survey" else session().outcome(question)
         except Exception as error:
-            traceback.print_exc()
-            answer = depute.BackendError(f"{type(error).__name__}: {error}")
-        connection.send(("answer", answer))
+            connection.send(("error", f"{type(error).__name__}: {error}"))
+        else:
+            connection.send(("answer", answer))
 
 
 class Session:

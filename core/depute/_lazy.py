@@ -6,13 +6,13 @@ from typing import Any
 
 
 def lazy_exports(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
-    """Make a package's `__getattr__`, given the relative module that defines each name."""
+    """Make a package's `__getattr__`, given the relative module that defines or is each name."""
 
     def load(name: str) -> Any:
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         try:
-            return getattr(importlib.import_module(modules[name], package), name)
+            module = importlib.import_module(modules[name], package)
         except ModuleNotFoundError as missing:
             if missing.name not in ("torch", "flatbuffers", "sympy"):
                 raise
@@ -21,5 +21,10 @@ def lazy_exports(package: str, modules: Mapping[str, str]) -> Callable[[str], An
                 'Install depute with its extra "export".',
                 name=missing.name,
             ) from None
+        return (
+            module
+            if modules[name] == f".{name}" and not hasattr(module, name)
+            else getattr(module, name)
+        )
 
     return load

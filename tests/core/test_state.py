@@ -108,7 +108,7 @@ class Accumulator(nn.Module):
     def __init__(self):
         super().__init__()
         self.linear = nn.Linear(256, 256)
-        self.register_buffer("total", torch.randn(256))
+        self.register_buffer("total", torch.randn(256), persistent=False)
 
     def add(self, x):
         return self.total.add_(self.linear(x)).sum()
@@ -148,7 +148,9 @@ def test_methods_share_buffers_and_weights_and_reset_restores_them(partitioners)
 
 def test_separate_buffers_of_one_name_stay_separate():
     models = {name: Fn(add_step, total=torch.zeros(2, 4)) for name in ("first", "second")}
-    module = depute.load(depute.export(models, (torch.ones(1),), partitioners=[]).buffer)
+    program = depute.export(models, (torch.ones(1),), partitioners=[])
+    assert "second.total is not shared" in str(program.report)
+    module = depute.load(program.buffer)
     module.run(torch.ones(1), method="first")
     assert_close(module.run(torch.ones(1), method="second"), torch.ones(4))
 

@@ -24,6 +24,8 @@ from depute.compiler.tolerance import (
     compare,
     form_problem,
     item_of,
+    other_roundings,
+    quantization_step,
     rounding_step,
     uses_fp16,
 )
@@ -178,13 +180,16 @@ class _Check:
             for i, node in enumerate(user_inputs(graph))
             if node in written
         ]
-        for what, node, got, want, signal in cases:
+        is_quantized = any(quantization_step(method.graph) for method in self.methods.values())
+        for i, (what, node, got, want, signal) in enumerate(cases):
             if node in self.random:
                 # Even a size may depend on the random numbers.
                 sized_by_data = free_unbacked_symbols(node.meta["val"])
                 problem = "" if sized_by_data else form_problem(got, want)
             else:
-                difference = compare(got, want, self.tolerance, step, signal)
+                varies = is_quantized and i < len(results)
+                others = other_roundings(self._replay, i) if varies else None
+                difference = compare(got, want, self.tolerance, step, signal, others)
                 problem = difference.problem
                 self.report.error = max(self.report.error or 0.0, difference.error)
             if problem:

@@ -15,6 +15,7 @@ from depute.compiler.reference import Reference
 from depute.compiler.staged import EdgeCompileConfig, EdgeProgramManager, to_edge
 from depute.compiler.tolerance import all_nodes
 from depute.errors import ExportError
+from depute.graph import state_of
 from depute.partitioners import NoFallback
 from depute.program import Program
 
@@ -99,6 +100,12 @@ def _cautions(name: str, model: Model, method: Method) -> Iterator[str]:
             f"{name} was exported in training mode, with dropout or batch statistics. Call "
             "`model.eval()` first, unless that was meant"
         )
+    for state in filter(None, map(state_of, method.graph.nodes)):
+        if state.renamed:
+            yield (
+                f"{state.name} is not shared with the buffer of its name in another method, as they "
+                "are two tensors. To share it, capture both methods from one module"
+            )
     unused = [own for node, own in method.input_names().items() if not node.users]
     if unused and isinstance(model, ExportedProgram) and repeats_a_tensor(model.example_inputs):
         yield (

@@ -119,9 +119,9 @@ def _find_state(programs: Mapping[str, ExportedProgram]) -> dict[tuple[Any, ...]
         for spec in program.graph_signature.output_specs:
             if spec.kind in _STATE_WRITES and identity(weights[spec.target or ""]) not in states:
                 tensor, name = weights[spec.target or ""], str(spec.target)
-                if any(state.name == name for state in states.values()):
-                    name = f"{method}.{name}"
-                states[identity(tensor)] = State(name, tensor.detach().clone(), identity(tensor))
+                taken = any(state.name == name for state in states.values())
+                name, key = f"{method}.{name}" if taken else name, identity(tensor)
+                states[key] = State(name, tensor.detach().clone(), key, renamed=taken)
     return states
 
 

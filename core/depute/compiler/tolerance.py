@@ -1,7 +1,8 @@
 """When an answer counts as PyTorch's."""
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +15,14 @@ from depute.compiler.delegate import Delegate
 from depute.compiler.diagnostics import show
 from depute.compiler.interpret import Interpreter
 from depute.graph.nodes import all_graphs, tensors_of
+from depute.graph.quantization import is_dequantize, is_quantize, quantization_of
 
 FP32 = 1e-4
 _NARROW = (torch.float16, torch.bfloat16)
 # With fewer elements, a ratio of two errors is mostly chance.
 _FEW = 256
+_QUANTIZED = (torch.int8, torch.uint8, torch.int16, torch.uint16)
+_RETRIES = 8
 
 
 def all_nodes(root: Graph) -> list[Node]:
@@ -33,7 +37,14 @@ def rounding_step(graph: Graph) -> float:
     dtypes = {tensor.dtype for node in all_nodes(graph) for tensor in tensors_of(node)}
     if uses_fp16(graph):
         dtypes.add(torch.float16)
-    return max((torch.finfo(dtype).eps for dtype in dtypes if dtype in _NARROW), default=0.0)
+    steps = [torch.finfo(dtype).eps for dtype in dtypes if dtype in _NARROW]
+    return max([*steps, quantization_step(graph)])
+
+
+def quantization_step(graph: Graph) -> float:
+    """Half the coarsest step, as a part of its range, to which a graph rounds as it runs; or 0."""
+    found = (quantization_of(node) for node in all_nodes(graph) if is_quantize(node))
+    return max((0.5 / max(q.high - q.low, 1) for q in found if q), default=0.0)
 
 
 def uses_fp16(graph: Graph) -> bool:
@@ -61,7 +72,10 @@ class Rounded(Interpreter):
 
 
 class Precise(Interpreter):
-    """Computes a narrow graph in fp32: the signal that its noise is measured against."""
+    """Computes a narrow or quantized graph in fp32: the signal that its noise is measured against.
+
+    Quantized weights stay as they are. Their noise is left out, so the bound is only the stricter.
+    """
 
     def value(self, tensor: Any) -> Any:
         narrow = isinstance(tensor, torch.Tensor) and tensor.dtype in _NARROW
@@ -74,7 +88,30 @@ class Precise(Interpreter):
         args, kwargs = map_aggregate((args, kwargs), widen)
         if node.target is torch.ops.aten._softmax.default:
             args = (*args[:2], False)
+        result = super().operator(node, args, kwargs)
+        if is_quantize(node):
+            result.unrounded = args[0]
+        return getattr(args[0], "unrounded", result) if is_dequantize(node) else result
+
+
+class Nudged(Rounded):
+    """Another right answer for a quantized graph: values near a tie may round the other way."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+        if is_quantize(node) and (q := quantization_of(node)):
+            reach = 0.1 / max(q.high - q.low, 1)
+            factors = torch.empty(args[0].shape).uniform_(-reach, reach, generator=self.generator)
+            args = ((args[0] * (1 + factors)).to(args[0].dtype), *args[1:])
         return super().operator(node, args, kwargs)
+
+
+def other_roundings(replay: Callable[[Interpreter], Any], index: int) -> Iterable[Any]:
+    """One flipped rounding spreads, so PyTorch's noise in a single run is partly chance."""
+    return (replay(Nudged(seed))[index] for seed in range(_RETRIES))
 
 
 @dataclass
@@ -112,12 +149,17 @@ def item_of(values: Callable[[], Any], index: int) -> Callable[[], Any]:
 
 
 def compare(
-    got: Any, want: Any, tolerance: float, step: float, precise: Callable[[], Any]
+    got: Any,
+    want: Any,
+    tolerance: float,
+    step: float,
+    precise: Callable[[], Any],
+    others: Iterable[Any] | None = None,
 ) -> Difference:
     """In fp32, within `tolerance` of the largest value.
 
     With a rounding `step`, it is also enough to be at most 3 dB noisier than PyTorch, both measured
-    against `precise()`.
+    against `precise()`. For a quantized graph, `others` are more answers that PyTorch could give.
     """
     if problem := form_problem(got, want):
         return Difference(math.inf, problem)
@@ -126,6 +168,10 @@ def compare(
     ours, theirs = _as_tensor(got), _as_tensor(want)
     if not theirs.numel():
         return Difference()
+    if others is not None and theirs.dtype in _QUANTIZED:
+        ours, theirs = ours.float(), theirs.float()
+        if (ours - theirs).abs().max() <= 1:
+            return Difference()
     if theirs.is_floating_point() or theirs.is_complex():
         ours, theirs = _real(ours), _real(theirs)
         same = (ours == theirs) | (ours.isnan() & theirs.isnan())
@@ -136,7 +182,9 @@ def compare(
     worst = float(errors.max())
     error = worst / scale if scale else math.inf if worst else 0.0
     noisy = step and math.isfinite(error)
-    if error <= tolerance or (noisy and _is_as_quiet(ours, theirs, error, step, precise)):
+    if error <= tolerance or (
+        noisy and _is_as_quiet(ours, theirs, error, step, precise, others or ())
+    ):
         return Difference(error)
     index = np.unravel_index(int(errors.argmax()), errors.shape)
     problem = f"at {[int(i) for i in index]} it is {ours[index].item():.7g}"
@@ -148,7 +196,12 @@ def compare(
 
 
 def _is_as_quiet(
-    ours: torch.Tensor, theirs: torch.Tensor, error: float, step: float, precise: Callable[[], Any]
+    ours: torch.Tensor,
+    theirs: torch.Tensor,
+    error: float,
+    step: float,
+    precise: Callable[[], Any],
+    others: Iterable[Any],
 ) -> bool:
     if theirs.numel() < _FEW and error <= 4 * step:
         return True
@@ -163,4 +216,8 @@ def _is_as_quiet(
         counted = theirs.isfinite() & signal.isfinite()
         return float((values.double() - signal)[counted].square().sum())
 
-    return noise(ours) <= 2 * noise(theirs)
+    answers = (
+        _real(_as_tensor(x)) if theirs.is_floating_point() else _as_tensor(x) for x in others
+    )
+    alike = (answer for answer in answers if answer.shape == theirs.shape)
+    return any(noise(ours) <= 2 * noise(answer) for answer in itertools.chain([theirs], alike))

@@ -32,6 +32,8 @@ class State:
     initial: torch.Tensor
     # Which of the model's tensors it is.
     identity: Any = None
+    # Another method has another buffer of the same name, so this one has its method's before it.
+    renamed: bool = False
 
 
 def constant_of(argument: object) -> torch.Tensor | None:

@@ -70,7 +70,7 @@ class Case:
 
     def build(self, seed: int = 0) -> tuple[Any, list[tuple[Any, ...]], dict[str, Any]]:
         names: dict[str, Any] = {"__name__": "case"}
-        exec(compile(self.source(seed), f"<{self.name}>", "exec"), names)
+        exec(compile(self.source(seed), "<case>", "exec"), names)
         return names["model"], names["runs"], names["settings"]
 
     def _settings(self, inputs: dict[str, str]) -> list[str]:

@@ -73,11 +73,15 @@ def _check_name(name: str) -> None:
 def _render(name: str, native: bool) -> dict[str, str]:
     """The text of each file, by its path in the project."""
     words = {"@name@": name, "@id@": _identifier(name), "@Name@": _class_prefix(name)}
+    # In `src`, the sources cannot hide the installed package, which alone has the library.
+    package = f"{'src/' if native else ''}depute_{_identifier(name)}"
+    # A template's folder is not called `tests`, which packaging would leave out.
+    folders = {"package": package, "checks": "tests"}
     files = {}
     for root in (_TEMPLATES / "common", _TEMPLATES / ("native" if native else "python")):
         for template in root.rglob("*.in"):
-            path = template.relative_to(root).with_suffix("").as_posix()
-            path = path.replace("package/", f"depute_{_identifier(name)}/")
+            parts = template.relative_to(root).with_suffix("").parts
+            path = "/".join(folders.get(part, part) for part in parts)
             files[path] = re.sub(r"@\w+@", lambda word: words[word[0]], template.read_text())
     if native:
         files["include/depute/backend.h"] = Path(

@@ -37,7 +37,8 @@ supports them on the CPU. It exports up to {samples} samples, spread evenly over
 tensor as an input. It runs them with `partitioners=[]` and `["xnnpack"]`, and compares with eager
 PyTorch. Dtypes, shapes, integers, NaNs and infinities must be equal, and floats within {tolerance:g} of
 the largest output. Random and uninitialized results are compared in dtype and shape only, and
-the indices of `kthvalue` by the elements that they point at.
+the indices of `kthvalue` by the elements that they point at. A sample with no tensor input is
+computed at export, so direct tests with dynamic sizes check the kernels that create tensors.
 
 An entry passes if all its samples that `torch.export` accepts do. The totals leave out matrix
 factorizations and solvers, `special.*` and sparse ops, which must also pass or be refused. CI runs a

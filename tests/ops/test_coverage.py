@@ -63,7 +63,9 @@ ARGUMENTS = {
     ),
     "native_dropout": "m, 0.5, False",
     "native_group_norm": "x, v, v, 2, 4, 36, 2, 1e-5",
-    "native_group_norm_backward": "x * x, x, m[:2, :2], m[2:, 2:], v, 2, 4, 36, 2, [True] * 3",
+    "native_group_norm_backward": (
+        "x * x, x, v.view(2, 2), m[0].view(2, 2), v, 2, 4, 36, 2, [True] * 3"
+    ),
     "native_layer_norm": "m, [4], v, v, 1e-5",
     "native_layer_norm_backward": "m * m, m, [4], v[:, None], v[:, None], v, v, [True] * 3",
     "permute": "m, [1, 0]",

@@ -37,7 +37,8 @@ def test_large_tensors():
         """
         x.argmax(); x.max(0); x.min(2); x.cumsum(0); x.cumsum(2); x.cummax(1); x.sort(1); x.topk(2)
         x.topk(40); x.relu().topk(200)
-        x.round().sort(); x.long().flatten().sort(); x.flatten().sort(stable=True); x.median(); x.norm(dim=1)
+        x.round().sort(); x.long().flatten().sort()
+        x.flatten().sort(stable=True); x.median(); x.norm(dim=1)
         x[:, i]; x[i % 3, :, i]; x.index_select(2, i); x.index_add(1, i, x[:, :50], alpha=2)
         x[x > 1]; (x > 1).nonzero(); torch.cat([x, x.half()], 2); x.roll((1, -7), (0, 2)); x.triu(3)
         F.pad(x, (5, -3, 2, 9), 'replicate'); F.pixel_unshuffle(x, 5); x.unfold(2, 9, 4); F.glu(x)

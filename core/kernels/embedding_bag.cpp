@@ -57,7 +57,7 @@ Status embedding_bag(Context& ctx, const Tensor& weight, const Tensor& indices,
           if (rows[i] == padding) continue;
           // Row by row, as converting the whole table would cost more than the op.
           convert(weight.as<char>() + rows[i] * width * element_size(weight.type()), weight.type(),
-                  line, kComputeDType<T>, width);
+                  line, dtype_of<T>(), width);
           const bool first = sizes[bag]++ == 0;
           const T times = factor ? factor[i] : 1;
           for (int64_t j = 0; mode != kMax && j < width; ++j) total[j] += times * line[j];

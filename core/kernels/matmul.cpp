@@ -17,7 +17,7 @@ template <class T>
 T number(Scalar scalar) {
   if (!scalar.is_real()) return static_cast<T>(scalar.integer);
   T value;
-  convert(&scalar.real, DType::kFloat64, &value, kComputeDType<T>, 1);
+  convert(&scalar.real, DType::kFloat64, &value, dtype_of<T>(), 1);
   return value;
 }
 

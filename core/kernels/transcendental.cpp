@@ -8,7 +8,7 @@ namespace {
 template <class T>
 Status activate_as(Context& ctx, simd::Activation activation, const Tensor& in, Tensor& out) {
   const auto function = simd::layers<T>().activate[activation];
-  constexpr DType kType = kComputeDType<T>;
+  constexpr DType kType = dtype_of<T>();
   ctx.parallel_for(in.numel(), grain_for(4), [&](int64_t begin, int64_t end, size_t) {
     if (in.type() == kType && out.type() == kType) {
       return function(in.as<T>() + begin, out.as<T>() + begin, end - begin);

@@ -9,7 +9,7 @@ namespace depute {
 constexpr int64_t kGrain = 32768;
 
 // The grain for items that are each worth `cost` elements.
-inline int64_t grain_for(int64_t cost) { return kGrain / std::max<int64_t>(cost, 1) + 1; }
+inline int64_t grain_for(double cost) { return 1 + static_cast<int64_t>(kGrain / (cost + 1)); }
 
 // Makes a negative dim count from the end. As in PyTorch, a 0-d tensor admits 0 and -1.
 inline Status wrap_dim(Context& ctx, int64_t& dim, int64_t rank) {

@@ -7,14 +7,10 @@
 //     ...
 #pragma once
 
+#include "kernels/support/dims.hpp"
 #include "kernels/support/dtype.hpp"
 
 namespace depute {
-
-template <class T>
-constexpr DType kComputeDType = std::is_same_v<T, float>    ? DType::kFloat32
-                                : std::is_same_v<T, double> ? DType::kFloat64
-                                                            : DType::kInt64;
 
 // The first failure is kept, so take all memory and then check `status` once, before using any.
 class AnyStaging {
@@ -54,7 +50,7 @@ class AnyStaging {
 template <class T>
 class Staging : public AnyStaging {
  public:
-  explicit Staging(Context& context) : AnyStaging(context, kComputeDType<T>) {}
+  explicit Staging(Context& context) : AnyStaging(context, dtype_of<T>()) {}
   const T* read(const Tensor& in) { return static_cast<const T*>(read_any(in)); }
   const T* read(const Tensor* in) { return in ? read(*in) : nullptr; }
   T* write(Tensor& out, Sizes sizes) { return static_cast<T*>(write_any(out, sizes)); }
@@ -85,8 +81,5 @@ Status in_numeric(Context& ctx, DType dtype, const Body& body) {
 
 inline int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }
 inline int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
-
-// How many items of this cost, in arithmetic operations, are worth waking a thread for.
-inline int64_t grain_for(double cost) { return 1 + static_cast<int64_t>(32768 / (cost + 1)); }
 
 }  // namespace depute

@@ -1,1 +1,39 @@
-"""Quantization."""
+"""Quantization on torchao's PT2E flow: schemes, the annotator that backends fill, the report."""
+
+from typing import TYPE_CHECKING
+
+from depute._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from depute.quantizers.annotator import FixedRange, Role, TableQuantizer
+    from depute.quantizers.calibration import ImageFolder
+    from depute.quantizers.flow import Calibrated, calibrate
+    from depute.quantizers.schemes import SCHEMES, Scheme
+    from depute.quantizers.sensitivity import AccuracyReport
+
+__all__ = [
+    "SCHEMES",
+    "AccuracyReport",
+    "Calibrated",
+    "FixedRange",
+    "ImageFolder",
+    "Role",
+    "Scheme",
+    "TableQuantizer",
+    "calibrate",
+]
+
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "SCHEMES": ".schemes",
+        "AccuracyReport": ".sensitivity",
+        "Calibrated": ".flow",
+        "FixedRange": ".annotator",
+        "ImageFolder": ".calibration",
+        "Role": ".annotator",
+        "Scheme": ".schemes",
+        "TableQuantizer": ".annotator",
+        "calibrate": ".flow",
+    },
+)

@@ -8,16 +8,16 @@ import torch
 from depute.partitioners import Operand
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported
 from depute_xnnpack import _native, schema
-from depute_xnnpack.emitter import Buffer, Emitter
+from depute_xnnpack.emitter import Buffer, Emitter, check_int8
 from depute_xnnpack.layout import Value, in_order
 from depute_xnnpack.writer import Writer, largest
 
 # The dtypes that a call's tensors may have, with their numbers in the C ABI.
-_ABI_TYPES = {torch.float32: 6, torch.float16: 5}
+_ABI_TYPES = {torch.float32: 6, torch.float16: 5, torch.int8: 1}
 
 
 class XnnpackBuilder(Emitter):
-    """All is computed in fp32. An fp16 tensor is converted where it enters or leaves."""
+    """Floats are computed in fp32. An fp16 tensor is converted where it enters or leaves."""
 
     dynamic_shapes = True
 
@@ -34,7 +34,9 @@ class XnnpackBuilder(Emitter):
             raise Unsupported(f"{operand} is empty")
 
     def _check_argument(self, operand: Operand) -> None:
-        if operand.dtype not in _ABI_TYPES:
+        if operand.quantization:
+            check_int8(operand.quantization)
+        elif operand.dtype not in (torch.float32, torch.float16):
             raise Unsupported(f"{operand} is neither float32 nor float16")
         if operand.rank == 0 and self.for_executorch:
             raise Unsupported("ExecuTorch's XNNPACK backend does not keep the rank of 0-d tensors")
@@ -42,7 +44,7 @@ class XnnpackBuilder(Emitter):
 
     def input(self, operand: Operand) -> Value:
         self._check_argument(operand)
-        buffer = Buffer(operand.shape, operand.dtype)
+        buffer = Buffer(operand.shape, operand.dtype, quantization=operand.quantization)
         self._inputs.append(buffer)
         is_half = operand.dtype == torch.float16
         return Value.of(self.convert(buffer, torch.float32) if is_half else buffer)
@@ -55,7 +57,7 @@ class XnnpackBuilder(Emitter):
         if operand.dtype.is_complex:
             raise Unsupported(f"{operand} is complex")
         self._check(operand)
-        return Value.of(self.weights(operand.constant))
+        return Value.of(self.weights(operand.constant, operand.quantization))
 
     def output(self, operand: Operand) -> None:
         self._check_argument(operand)

@@ -1,5 +1,6 @@
 """The buffers and nodes of a blob, before they are numbered."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +8,27 @@ from typing import Any
 
 import torch
 
+from depute.graph import Quantization
 from depute.partitioners import Builder
 from depute.plugins import CompileSpec, Unsupported, target_runtime
 from depute_xnnpack import schema
 
 UNCLAMPED = (-math.inf, math.inf)
+
+# The nodes that take int8: those that keep its scale, those that apply a clamp, and the rest.
+_MOVES = (
+    "Concat",
+    "ConstantPad",
+    "Copy",
+    "MaxPool",
+    "Narrow",
+    "Reshape",
+    "Slice",
+    "Transpose",
+    "View",
+)
+_CLAMPS = ("Add", "Clamp", "Conv2d", "ConvTranspose2d", "FullyConnected", "Multiply", "Subtract")
+_OTHERS = ("GlobalAvgPool", "Hardswish", "Mean", "Sigmoid", "Tanh")
 
 
 @dataclass(eq=False)
@@ -22,6 +39,10 @@ class Buffer:
     dtype: torch.dtype = torch.float32
     # Of a constant, in any strides.
     data: torch.Tensor | None = None
+    # A filter's scales are a vector by channel, or a matrix by group.
+    quantization: Quantization | None = None
+    # Whether a filter is stored in 4 bits.
+    is_packed: bool = False
 
 
 @dataclass
@@ -35,6 +56,49 @@ class Node:
 
     def inputs(self) -> list[Buffer]:
         return [field for field in self.fields.values() if isinstance(field, Buffer)]
+
+
+def check_int8(q: Quantization | None) -> Quantization:
+    if q is None or q.dtype != torch.int8 or not q.is_per_tensor:
+        raise Unsupported("a tensor is not quantized to int8 with one fixed scale")
+    if not torch.finfo(torch.float32).tiny <= q.scale < math.inf or not -128 <= q.zero_point <= 127:
+        raise Unsupported(f"the scale is {q.scale} and the zero point {q.zero_point}")
+    return q
+
+
+def check_ratio(ratio: float, least_power: int) -> None:
+    """XNNPACK only asserts these limits, and would give wrong answers beyond them."""
+    if not 2.0**least_power <= ratio < 255:
+        raise Unsupported(f"it rescales by {ratio:.3g}, outside 2^{least_power} to 255")
+
+
+def _int8_result(kind: str, inputs: list[Buffer], wanted: Quantization | None) -> Quantization:
+    if kind.startswith(_MOVES):
+        ends = [
+            end for x in inputs for q in [check_int8(x.quantization)] for end in (q.low, q.high)
+        ]
+        if kind == "ConstantPad":
+            ends = [-128, 127]
+        return dataclasses.replace(
+            check_int8(inputs[0].quantization), low=min(ends), high=max(ends)
+        )
+    if kind not in (*_CLAMPS, *_OTHERS):
+        raise Unsupported(f"XNNPACK has no {kind} for int8")
+    result = check_int8(wanted)
+    if kind in ("Add", "Subtract", "Multiply"):
+        first, second = (check_int8(x.quantization).scale for x in inputs)
+        for scale in (first * second,) if kind == "Multiply" else (first, second):
+            check_ratio(scale / result.scale, -16 if kind == "Multiply" else -10)
+    return result
+
+
+def _int8_clamp(q: Quantization, clamp: tuple[float, float]) -> tuple[float, float]:
+    """Saturation often does all of a ReLU's work."""
+    low, high = map(q.integer, clamp)
+    return (
+        -math.inf if low == -128 else (low - q.zero_point) * q.scale,
+        math.inf if high == 127 else (high - q.zero_point) * q.scale,
+    )
 
 
 class Emitter(Builder):
@@ -55,20 +119,41 @@ class Emitter(Builder):
         *,
         clamp: tuple[float, float] = UNCLAMPED,
         dtype: torch.dtype = torch.float32,
+        quantization: Quantization | None = None,
         **fields: Any,
     ) -> Buffer:
-        """Add a node whose result has this shape in memory."""
+        """Add a node whose result has this shape in memory. From int8 inputs it makes int8."""
         if self.for_executorch and kind in schema.EXTENSIONS:
             raise Unsupported(f"it needs the node {kind}, which ExecuTorch's XNNPACK backend lacks")
         if len(shape) > schema.MAX_RANK:
             raise Unsupported(f"it needs {len(shape)} dims; XNNPACK has at most {schema.MAX_RANK}")
-        output = Buffer(tuple(shape), dtype)
+        inputs = [field for field in fields.values() if isinstance(field, Buffer)]
+        read = [fields["input"]] if "filter" in fields else inputs
+        if kind != "Convert" and any(
+            x.quantization and not x.quantization.is_dynamic for x in read
+        ):
+            dtype, quantization = torch.int8, _int8_result(kind, read, self._wanted(kind))
+        if quantization and not quantization.is_dynamic and not kind.startswith(_MOVES):
+            clamp = _int8_clamp(quantization, clamp)
+            if clamp[0] == clamp[1]:
+                raise Unsupported("its result is clamped to one step")
+            if kind not in _CLAMPS:
+                clamp, quantization = (
+                    UNCLAMPED,
+                    dataclasses.replace(quantization, low=-128, high=127),
+                )
+        output = Buffer(tuple(shape), dtype, quantization=quantization)
         handle = self.node.meta.get("debug_handle") if hasattr(self, "node") else None
         self._nodes.append(Node(kind, fields, output, clamp, handle))
         return output
 
-    def weights(self, data: torch.Tensor) -> Buffer:
+    def _wanted(self, kind: str) -> Quantization | None:
+        return None if kind.startswith(_MOVES) else self.result.quantization
+
+    def weights(self, data: torch.Tensor, quantization: Quantization | None = None) -> Buffer:
         """A constant. Our runtime widens fp16 as it loads; ExecuTorch's would compute in fp16."""
+        if quantization and not quantization.is_dynamic:
+            return Buffer(tuple(data.shape), data.dtype, data, check_int8(quantization))
         half = data.dtype == torch.float16 and not self.for_executorch
         return Buffer(tuple(data.shape), torch.float16 if half else torch.float32, data.detach())
 

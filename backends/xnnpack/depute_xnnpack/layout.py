@@ -47,7 +47,7 @@ def resized(g: Emitter, buffer: Buffer, sizes: Sequence[Any]) -> Buffer:
     if tuple(sizes) == buffer.sizes:
         return buffer
     if buffer.data is not None:
-        return g.weights(buffer.data.reshape(tuple(sizes)))
+        return g.weights(buffer.data.reshape(tuple(sizes)), buffer.quantization)
     varying = [size for size in sizes if not isinstance(size, int)]
     if len(varying) <= 1:
         dims = [size if isinstance(size, int) else 0 for size in sizes]
@@ -68,7 +68,7 @@ def in_order(g: Emitter, x: Value, order: Sequence[int] | None = None) -> Buffer
         if moved == sorted(moved) and (list(axes) == sorted(axes) or not _needs_view(g, sizes)):
             result = resized(g, x.buffer, sizes)
         elif x.buffer.data is not None:
-            result = g.weights(x.buffer.data.permute(axes))
+            result = g.weights(x.buffer.data.permute(axes), x.buffer.quantization)
         else:
             result = g.emit("Transpose", sizes, num_dims=x.rank, dims=list(axes), input=x.buffer)
         g.transposed[x.buffer, axes] = result

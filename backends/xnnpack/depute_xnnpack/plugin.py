@@ -25,5 +25,6 @@ def depute_backend() -> BackendInfo:
         cost=Cost(gflops=100, memory_gbps=15, call_us=1),
         partitioner="depute_xnnpack.partitioner:XnnpackPartitioner",
         preprocess="depute_xnnpack.partitioner:XnnpackPreprocess",
+        quantizer="depute_xnnpack.quantizer:XnnpackQuantizer",
         library=_library(),
     )

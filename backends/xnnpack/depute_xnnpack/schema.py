@@ -9,10 +9,19 @@ import struct
 from dataclasses import dataclass, field
 from typing import Any
 
-from depute.format.flatbuffer import encode, f32, i16, i64, u32, u64
+from depute.format.flatbuffer import encode, f32, i16, i32, i64, u32, u64
 
 NONE = 0xFFFFFFFF
 FP32, FP16 = 1, 2
+INT8, INT32, CHANNEL_INT8, CHANNEL_INT32, CHANNEL_INT4, DYNAMIC_INT8, GROUP_INT4 = (
+    3,
+    5,
+    6,
+    7,
+    8,
+    9,
+    10,
+)
 EXTERNAL_INPUT, EXTERNAL_OUTPUT = 1, 2
 TRANSPOSED, ALIGN_CORNERS, KEEP_DIMS = 0x1, 0x8, 0x40
 MAX_RANK = 6
@@ -32,10 +41,41 @@ class Tensor:
 
 
 @dataclass(kw_only=True)
-class QuantizedTensor:
-    """Export writes none yet, but a union needs two members."""
+class PerChannel:
+    unused_scales: list[f32] = field(default_factory=list)
+    channel_dim: i32 = 0
+    scales_index: u32
+    scale_count: u32
 
+
+@dataclass(kw_only=True)
+class PerTensor:
+    scale: f32
+    zero_point: i32
+
+
+@dataclass(kw_only=True)
+class PerRow:
+    """Found at run time."""
+
+    row_dims: i32
+
+
+@dataclass(kw_only=True)
+class PerGroup:
+    unused_scales: list[f32] = field(default_factory=list)
+    channel_dim: i32 = 0
+    group_size: i32
+    unused_halves: bytes | None = None
+    # In bfloat16.
+    scales_index: u32
+    scale_count: u32
+
+
+@dataclass(kw_only=True)
+class QuantizedTensor:
     tensor: Tensor
+    parameters: PerChannel | PerTensor | PerRow | PerGroup
 
 
 @dataclass(kw_only=True)

@@ -21,6 +21,13 @@ def largest(sizes: Sequence[Any]) -> list[int]:
     return [bound or 0 for bound in bounds]
 
 
+def _stored(data: torch.Tensor, is_packed: bool) -> torch.Tensor:
+    if not is_packed:
+        return data
+    nibbles = (data + 8).to(torch.uint8)
+    return nibbles[:, ::2] | nibbles[:, 1::2] << 4
+
+
 class Writer:
     """Numbers the buffers that nodes use, and names constants by their content."""
 
@@ -30,23 +37,46 @@ class Writer:
         self._argument_count = len(inputs) + len(outputs)
         self._places = {buffer: i for i, buffer in enumerate((*inputs, *outputs))}
         self._tensors: dict[Buffer, schema.Tensor] = {}
+        self._values: list[schema.Value] = []
         self._constants = [schema.Constant()]
 
     def _id(self, buffer: Buffer) -> int:
         if buffer not in self._tensors:
+            datatype, parameters = self._type(buffer)
             tensor = self._tensors[buffer] = schema.Tensor(
-                datatype=_BLOB_TYPES[buffer.dtype],
+                datatype=datatype,
                 num_dims=len(buffer.sizes),
                 dims=largest(buffer.sizes),
                 external_id=self._places.get(buffer, schema.NONE),
                 id=len(self._tensors),
             )
             if buffer.data is not None:
-                tensor.constant_index = self._store(buffer.data.to(buffer.dtype))
+                tensor.constant_index = self._store(
+                    _stored(buffer.data.to(buffer.dtype), buffer.is_packed)
+                )
             elif buffer in self._places:
                 is_input = tensor.external_id < self._input_count
                 tensor.flags = schema.EXTERNAL_INPUT if is_input else schema.EXTERNAL_OUTPUT
+            value = parameters and schema.QuantizedTensor(tensor=tensor, parameters=parameters)
+            self._values.append(schema.Value(tensor=value or tensor))
         return self._tensors[buffer].id
+
+    def _type(self, buffer: Buffer) -> tuple[int, Any]:
+        q, is_bias = buffer.quantization, buffer.dtype == torch.int32
+        if q is None:
+            return _BLOB_TYPES[buffer.dtype], None
+        if q.is_dynamic:
+            return schema.DYNAMIC_INT8, schema.PerRow(row_dims=1)
+        if q.is_per_tensor:
+            parameters = schema.PerTensor(scale=q.scale, zero_point=q.zero_point)
+            return schema.INT32 if is_bias else schema.INT8, parameters
+        index = self._store(q.scale.contiguous().view(torch.uint8))
+        scales = {"scales_index": index, "scale_count": q.scale.numel()}
+        if q.scale.dim() == 2:
+            size = buffer.sizes[1] // q.scale.shape[1]
+            return schema.GROUP_INT4, schema.PerGroup(group_size=size, **scales)
+        narrow = schema.CHANNEL_INT4 if buffer.is_packed else schema.CHANNEL_INT8
+        return schema.CHANNEL_INT32 if is_bias else narrow, schema.PerChannel(**scales)
 
     def _store(self, data: torch.Tensor) -> int:
         array = data.resolve_neg().contiguous().view(-1).numpy()
@@ -69,7 +99,7 @@ class Writer:
         tensors = self._tensors.values()
         graph = schema.Graph(
             nodes=written,
-            values=[schema.Value(tensor=tensor) for tensor in tensors],
+            values=self._values,
             argument_count=self._argument_count,
             input_ids=[t.id for t in tensors if t.flags == schema.EXTERNAL_INPUT],
             output_ids=[t.id for t in tensors if t.flags == schema.EXTERNAL_OUTPUT],

@@ -36,6 +36,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a .npy or .npz file of example inputs, to use instead; may be repeated",
     )
+    group = parser.add_argument_group("quantization")
+    group.add_argument(
+        "--quantize",
+        metavar="SCHEME",
+        help="such as int8, int8-dynamic or 8da4w; or several with commas, as in 8da4w,embedding4",
+    )
+    group.add_argument(
+        "--calibration", metavar="PATH", help="an .npz file of inputs, or a folder of images"
+    )
+    for name in ("mean", "std"):
+        group.add_argument(
+            f"--image-{name}",
+            type=float,
+            nargs=3,
+            metavar=("R", "G", "B"),
+            help="to normalize those images, from 0 to 1. Default: ImageNet's",
+        )
+    group.add_argument(
+        "--min-snr",
+        type=float,
+        metavar="DB",
+        help="keep the fewest layers in floating point that give the output this signal to noise",
+    )
+    group.add_argument(
+        "--accuracy-report", action="store_true", help="show the signal to noise of each layer"
+    )
     parser.add_argument("--no-check", action="store_true", help="skip the comparison with PyTorch")
     add_json(parser)
 
@@ -53,6 +79,43 @@ def _partitioners(arguments: argparse.Namespace) -> list[Any]:
     return [*names, NoFallback()] if arguments.strict else list(names)
 
 
+def _quantizers(schemes: str, partitioners: list[Any]) -> list[str]:
+    """The first backend must have each scheme. Later ones quantize what it leaves, if they can."""
+    names = [name for name in partitioners if isinstance(name, str)]
+    if "auto" in names:
+        raise depute.ExportError("--quantize needs a backend: name it in --partitioners")
+    first, *later = names or ["portable"]
+    known = [plugins.find(name) for name in later]
+    offered = {p.name: getattr(p.load("quantizer"), "schemes", ()) for p in known if p.quantizer}
+    return [
+        f"{name}:{scheme}"
+        for scheme in map(str.strip, schemes.split(","))
+        for name in (first, *(name for name in offered if scheme in offered[name]))
+    ]
+
+
+def _quantized(source: Any, arguments: argparse.Namespace, partitioners: list[Any]) -> Any:
+    """The source as a quantized program, and its accuracy report if that is wanted."""
+    from depute.quantizers import ImageFolder, calibrate
+
+    data = arguments.calibration
+    if data and Path(data).is_dir():
+        given = {name: getattr(arguments, f"image_{name}") for name in ("mean", "std")}
+        data = ImageFolder(data, **{name: value for name, value in given.items() if value})
+    calibrated = calibrate(
+        source.model,
+        source.args,
+        source.kwargs,
+        quantizer=_quantizers(arguments.quantize, partitioners),
+        calibration=data,
+        dynamic_shapes=source.dynamic_shapes,
+    )
+    if arguments.min_snr is not None:
+        calibrated.meet(arguments.min_snr)
+    wanted = arguments.accuracy_report or arguments.min_snr is not None
+    return type(source)(calibrated.exported_program()), calibrated.report() if wanted else None
+
+
 def run(arguments: argparse.Namespace) -> int:
     export = depute.export  # says what to install, if torch is missing
     from depute.cli import sources
@@ -63,10 +126,15 @@ def run(arguments: argparse.Namespace) -> int:
             raise depute.ExportError(f"cannot write {path}: there is no folder {path.parent}")
         if path.resolve() == Path(arguments.source).resolve():
             raise depute.ExportError(f"{path} is the source. Name another file to write")
-    partitioners = _partitioners(arguments)
+    for option in ("calibration", "min_snr", "accuracy_report"):
+        if getattr(arguments, option) and not arguments.quantize:
+            raise depute.ExportError(f"--{option.replace('_', '-')} needs --quantize SCHEME")
+    partitioners, accuracy = _partitioners(arguments), None
     # What the user's code prints must not end up inside the JSON.
     with progress(), contextlib.redirect_stdout(sys.stderr):
         source = sources.load(arguments.source, all_arrays(arguments.input))
+        if arguments.quantize:
+            source, accuracy = _quantized(source, arguments, partitioners)
         program = export(
             source.model,
             source.args,
@@ -79,7 +147,10 @@ def run(arguments: argparse.Namespace) -> int:
         program.save(output, weights=arguments.weights)
     size = output.stat().st_size
     if arguments.json:
-        print_json({"file": str(output), "bytes": size, **program.report.to_dict()})
+        measured = {"quantization": accuracy.to_dict()} if accuracy else {}
+        print_json({"file": str(output), "bytes": size, **program.report.to_dict(), **measured})
     else:
+        if accuracy:
+            print(f"{accuracy}\n")
         print(f"{program.report}\n\nWrote {output} ({readable_size(size)})")
     return 0

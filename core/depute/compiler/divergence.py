@@ -21,6 +21,8 @@ from depute.compiler.tolerance import (
     Rounded,
     compare,
     item_of,
+    other_roundings,
+    quantization_step,
     rounding_step,
 )
 from depute.graph.nodes import (
@@ -75,7 +77,10 @@ class _Watcher(Rounded):
         signal = functools.cache(lambda: precise.run(delegate.graph, inputs))
         step = max(rounding_step(delegate.graph), delegate.spec.fp16 * torch.finfo(torch.half).eps)
         for i, (got, want) in enumerate(zip(results, expected, strict=True)):
-            problem = compare(got, want, self.tolerance, step, item_of(signal, i)).problem
+            others = None
+            if quantization_step(delegate.graph):
+                others = other_roundings(lambda way: way.run(delegate.graph, inputs), i)
+            problem = compare(got, want, self.tolerance, step, item_of(signal, i), others).problem
             if problem and not any(map(is_random, delegate.graph.nodes)):
                 ops = list(dict.fromkeys(map(op_name, operators(delegate.graph))))
                 raise _Diverges(

@@ -217,7 +217,8 @@ def tidy_conversions(graph: Graph) -> None:
     dequantizes = [node for node in graph.nodes if is_dequantize(node)]
     for node in dequantizes:
         chain = _chain(node)
-        for user in list(node.users):
+        # The nodes that quantize it anew, at run time, must go on reading one tensor.
+        for user in [user for user in node.users if not is_conversion(user)]:
             copies: dict[Node, Node] = {}
             with graph.inserting_before(user):
                 for old_node in chain:

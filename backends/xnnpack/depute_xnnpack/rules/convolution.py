@@ -6,10 +6,10 @@ import torch
 
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
-from depute_xnnpack import schema
 from depute_xnnpack.emitter import Emitter
 from depute_xnnpack.layout import Value, as_images, from_images, image_sizes
 from depute_xnnpack.rules.table import aten, clamping, constant, fused_clamp, per_side, window
+from depute_xnnpack.rules.weights import filter_and_bias
 
 
 def _filter(g: Emitter, weight: torch.Tensor, transposed: bool, groups: int) -> torch.Tensor:
@@ -62,8 +62,7 @@ def convolution(
         "adjustment_height": extra[0],
         "adjustment_width": extra[1],
         "input": images,
-        "filter": g.weights(weights),
-        "bias": schema.NONE if bias is None else g.weights(constant(bias, "bias")),
+        **filter_and_bias(g, x, weight, weights, bias, axis=int(transposed)),
     }
     kind, sizes = "ConvTranspose2d" if transposed else "Conv2d", image_sizes(g.result.shape, dims)
     return fused_clamp(g, lambda clamp: from_images(g, g.emit(kind, sizes, clamp=clamp, **fields)))

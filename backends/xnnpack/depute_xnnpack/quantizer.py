@@ -1,0 +1,21 @@
+"""What XNNPACK has integer kernels for."""
+
+from typing import Any, ClassVar
+
+from depute.quantizers import SCHEMES, Role, TableQuantizer
+
+
+class XnnpackQuantizer(TableQuantizer):
+    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+
+    schemes: ClassVar[Any] = {
+        name: SCHEMES[name]
+        for name in ("int8", "int8-per-tensor", "int8-dynamic", "int8-weights", "8da4w")
+    }
+    table: ClassVar[Any] = {
+        Role.WEIGHTED: "linear conv1d conv2d conv_transpose1d conv_transpose2d",
+        Role.COMPUTES: "add sub mul mean adaptive_avg_pool1d adaptive_avg_pool2d "
+        "hardswish sigmoid tanh",
+        Role.KEEPS: "cat clamp hardtanh max_pool1d max_pool2d pad permute relu relu6 "
+        "select slice t transpose",
+    }

@@ -1,0 +1,129 @@
+"""Quantized ops. Most are the float rule, which the emitter gives int8 buffers."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+
+from depute.graph import RESHAPES, quantization_of
+from depute.partitioners import Operand
+from depute.plugins import Unsupported
+from depute_xnnpack.emitter import UNCLAMPED, Buffer, Emitter, check_int8
+from depute_xnnpack.layout import Value, in_order, reshaped
+from depute_xnnpack.rules import convolution, elementwise, movement, pooling, reduction
+from depute_xnnpack.rules.table import aten, binary, constant, fused_clamp, rules, unary
+from depute_xnnpack.rules.weights import filter_and_bias, for_float_result
+
+quantized = torch.ops.quantized_decomposed
+
+
+@rules.op(quantized.quantize_per_tensor.default)
+def quantize(g: Emitter, x: Operand, *_: Any) -> Value:
+    q = check_int8(g.result.quantization)
+    return _in_range(g, unary(g, "Convert", x, dtype=torch.int8, quantization=q))
+
+
+def _in_range(g: Emitter, value: Value) -> Value:
+    made, wanted = check_int8(value.buffer.quantization), g.result.quantization
+    fits = wanted.low <= made.low and made.high <= wanted.high
+    return value if fits else unary(g, "Clamp", value)
+
+
+@rules.op(quantized.dequantize_per_tensor.default)
+def dequantize(g: Emitter, x: Operand, *_: Any, out_dtype: Any) -> Value:
+    if x.constant is not None:
+        raise Unsupported("it dequantizes a weight for an op that runs in floating point")
+    if not check_int8(quantization_of(g.node)).same_steps(x.value.buffer.quantization):
+        raise Unsupported(f"it reads {x} with another scale than it was made with")
+    return unary(g, "Convert", x)
+
+
+@rules.quantized(aten.linear.default)
+def linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | None) -> Value:
+    if weight.rank != 2:
+        raise Unsupported(f"its weight, {weight}, is not a matrix")
+    value = reshaped(g, x.value, (1, *x.shape)) if x.rank == 1 else x.value
+    order = value.order if value.axis(-1) == value.rank - 1 else tuple(range(value.rank))
+    rows, added = in_order(g, value, order), None
+    if g.result.quantization:
+        fields = filter_and_bias(g, x, weight, constant(weight, "weight"), bias)
+    else:
+        if x.quantization and x.quantization.is_dynamic:
+            rows = _quantized_by_row(g, x, rows)
+        elif x.quantization:
+            raise Unsupported("its input is quantized statically, but its result is not")
+        else:
+            # XNNPACK's kernels for float inputs would multiply the bias by the weight's scale.
+            bias, added = None, bias
+        if added and added.quantization:
+            raise Unsupported("its bias is quantized, but its input is not")
+        fields = for_float_result(g, x, weight, bias)
+    sizes = (*rows.sizes[:-1], weight.shape[0])
+
+    def product(clamp: tuple[float, float]) -> Value:
+        result = g.emit("FullyConnected", sizes, clamp=clamp, input=rows, **fields)
+        return reshaped(g, Value(result, order), g.result.shape)
+
+    if added:
+        return fused_clamp(g, functools.partial(binary, g, "Add", product(UNCLAMPED), added))
+    return fused_clamp(g, product)
+
+
+def _quantized_by_row(g: Emitter, x: Operand, rows: Buffer) -> Buffer:
+    """XNNPACK gives each row a range of its own, which is never coarser than the graph's."""
+    q: Any = x.quantization
+    if q.high - q.low not in (254, 255) or (q.block and q.block[-1] != x.shape[-1]):
+        raise Unsupported("its input is not quantized to 8 bits in whole rows")
+    return g.emit("Convert", rows.sizes, dtype=torch.int8, quantization=q, input=rows)
+
+
+rules.quantized(aten.convolution.default)(convolution.convolution)
+rules.quantized(aten.conv1d.default, aten.conv2d.default)(convolution.conv)
+rules.quantized(aten.conv1d.padding, aten.conv2d.padding)(convolution.conv)
+rules.quantized(aten.conv_transpose1d.default, aten.conv_transpose2d.input)(
+    convolution.conv_transpose
+)
+
+
+def _on_int8(rule: Callable[..., Value], *ops: Any, keeps: bool = False) -> None:
+    """`keeps` is for ops that cannot change the scale."""
+
+    @functools.wraps(rule)
+    def checked(g: Emitter, *args: Any, **kwargs: Any) -> Value:
+        result = check_int8(g.result.quantization)
+        for x in pytree.tree_leaves(args):
+            same = not isinstance(x, Operand) or check_int8(x.quantization).same_steps(result)
+            if keeps and not same:
+                raise Unsupported("its input and its result have different scales")
+        value = rule(g, *args, **kwargs)
+        if not check_int8(value.buffer.quantization).same_steps(result):
+            raise Unsupported("it only changes the scale")
+        return _in_range(g, value)
+
+    rules.quantized(*ops)(checked)
+
+
+_on_int8(elementwise.add, aten.add.Tensor)
+_on_int8(elementwise.sub, aten.sub.Tensor)
+_on_int8(elementwise.mul, aten.mul.Tensor)
+_on_int8(elementwise.plain_unary, aten.sigmoid.default, aten.tanh.default, aten.hardswish.default)
+_on_int8(reduction.mean, aten.mean.dim)
+_on_int8(
+    pooling.adaptive_avg_pool,
+    aten.adaptive_avg_pool1d.default,
+    aten.adaptive_avg_pool2d.default,
+    aten._adaptive_avg_pool2d.default,
+)
+_on_int8(elementwise.relu, aten.relu.default, keeps=True)
+_on_int8(elementwise.relu6, aten.relu6.default, keeps=True)
+_on_int8(elementwise.clamp, aten.hardtanh.default, aten.clamp.default, keeps=True)
+_on_int8(pooling.max_pool, aten.max_pool1d.default, aten.max_pool2d.default, keeps=True)
+_on_int8(movement.reshape, *RESHAPES, keeps=True)
+_on_int8(movement.permute, aten.permute.default, aten.transpose.int, aten.t.default, keeps=True)
+_on_int8(movement.slice_, aten.slice.Tensor, keeps=True)
+_on_int8(movement.select, aten.select.int, keeps=True)
+_on_int8(movement.cat, aten.cat.default, keeps=True)
+_on_int8(movement.pad, aten.pad.default, keeps=True)
+_on_int8(movement.constant_pad, aten.constant_pad_nd.default, keeps=True)

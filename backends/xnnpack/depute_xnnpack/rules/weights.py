@@ -1,0 +1,86 @@
+"""The filter and the bias of a convolution or a linear, in floating point or quantized."""
+
+import dataclasses
+from typing import Any
+
+import torch
+
+from depute.graph import Quantization, quantize_bias
+from depute.partitioners import Operand
+from depute.plugins import Unsupported
+from depute_xnnpack import schema
+from depute_xnnpack.emitter import Buffer, Emitter, check_ratio
+from depute_xnnpack.rules.table import constant
+
+# XNNPACK's kernels take groups whose size is a multiple of this.
+_GROUP = 32
+
+
+def _quantization(weight: Operand) -> Quantization:
+    q = weight.quantization
+    if q is None or q.dtype != torch.int8 or not q.is_symmetric:
+        raise Unsupported("its weight is not quantized to int8 with a zero point of 0")
+    if not (torch.as_tensor(q.scale) >= torch.finfo(torch.float32).tiny).all():
+        raise Unsupported("a scale of its weight is not a positive number")
+    return q
+
+
+def _float_bias(g: Emitter, bias: Operand | None) -> Any:
+    if bias is None:
+        return schema.NONE
+    return g.weights(_bias_values(bias))
+
+
+def _bias_values(bias: Operand) -> torch.Tensor:
+    values, q = constant(bias, "bias"), bias.quantization
+    return values if q is None else ((values - q.zero_point) * q.scale).float()
+
+
+def filter_and_bias(
+    g: Emitter, x: Operand, weight: Operand, data: torch.Tensor, bias: Operand | None, axis: int = 0
+) -> dict[str, Any]:
+    """`data` is the weight as XNNPACK lays it out. In PyTorch's, output channels are on `axis`."""
+    if not (x.quantization or weight.quantization or g.result.quantization):
+        return {"filter": g.weights(data), "bias": _float_bias(g, bias)}
+    q = _quantization(weight)
+    if not (x.quantization and x.quantization.is_per_tensor and g.result.quantization):
+        raise Unsupported("its weight is quantized, but not statically its input and its result")
+    # A transposed convolution's groups have the same scales.
+    scales = q.channel_scales(axis, weight.shape[axis]).repeat(len(data) // weight.shape[axis])
+    products = scales * x.quantization.scale
+    for product in (products.min(), products.max()):
+        check_ratio(float(product) / g.result.quantization.scale, -32)
+
+    def buffer(values: torch.Tensor, scale: torch.Tensor) -> Buffer:
+        own = float(scale[0]) if q.is_per_tensor else scale
+        stored = dataclasses.replace(q, dtype=values.dtype, scale=own, zero_point=0)
+        return Buffer(tuple(values.shape), values.dtype, values, stored)
+
+    if bias is not None and bias.shape != (len(data),):
+        raise Unsupported(f"its bias, {bias}, is not one number for each channel")
+    steps = None if bias is None else quantize_bias(_bias_values(bias), products)
+    return {
+        "filter": buffer(data, scales),
+        "bias": schema.NONE if steps is None else buffer(steps, products),
+    }
+
+
+def for_float_result(g: Emitter, x: Operand, weight: Operand, bias: Any) -> dict[str, Any]:
+    """Of a linear whose input is in floating point, or is quantized as it runs."""
+    q, data = _quantization(weight), constant(weight, "weight")
+    rows, columns = data.shape
+    four_bit = q.low >= -8 and q.high <= 7 and columns % 2 == 0
+    if q.block and q.block[0] == 1 and q.block[1] != columns:
+        if not (four_bit and q.block[1] % _GROUP == 0 and x.quantization):
+            raise Unsupported(
+                f"weights in groups need 4 bits, groups of a multiple of {_GROUP}, and an input "
+                "that is quantized dynamically"
+            )
+        scales = q.scale.bfloat16()
+    else:
+        scales = q.channel_scales(0, rows)
+    if bias is not None and bias.shape != (rows,):
+        raise Unsupported(f"its bias, {bias}, is not one number for each channel")
+    stored = dataclasses.replace(q, scale=scales, zero_point=0)
+    filter_ = Buffer((rows, columns), torch.int8, data, stored, is_packed=four_bit)
+    return {"filter": filter_, "bias": _float_bias(g, bias)}

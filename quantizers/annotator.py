@@ -1,0 +1,284 @@
+"""The annotator. A backend's quantizer is a subclass that lists what its hardware accepts."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch.fx import GraphModule, Node
+
+from depute.errors import ExportError
+from depute.graph.fusion import clamp_range
+from depute.quantizers import observers
+from depute.quantizers._torchao import (
+    FixedQParamsQuantizationSpec,
+    QuantizationAnnotation,
+    QuantizationSpec,
+    Quantizer,
+    SharedQuantizationSpec,
+)
+from depute.quantizers.mutation import remove_in_place_ops, written_memory
+from depute.quantizers.schemes import EMBEDDINGS, SCHEMES, Scheme
+
+ANNOTATION = "quantization_annotation"
+# In `node.meta`: the name of the first node of the layer that this one belongs to.
+LAYER = "quantized_layer"
+
+
+class Role(enum.Enum):
+    """How an op is quantized."""
+
+    # An input, a constant weight and perhaps a bias. A ReLU or a clamp after it is fused.
+    WEIGHTED = enum.auto()
+    # Each input and the result has its own scale. A ReLU or a clamp after it is fused.
+    COMPUTES = enum.auto()
+    # The inputs and the result share one scale.
+    KEEPS = enum.auto()
+
+
+@dataclass(frozen=True)
+class FixedRange:
+    """Like Role.COMPUTES, where hardware fixes the result's range: (0, 1) for a sigmoid."""
+
+    low: float
+    high: float
+
+
+Setting = Scheme | str | None
+
+# Export removes these or makes views of them, so every backend has them.
+_RESHAPES = """alias clone contiguous detach dropout flatten reshape squeeze unflatten unsqueeze
+view _unsafe_view"""
+# A larger constant is a mask, which would leave no steps for the values that it is added to.
+_LARGEST_CONSTANT = 1e3
+
+
+class TableQuantizer(Quantizer):
+    """A torchao Quantizer. As it stands it suits the portable kernels; a backend sets the tables.
+
+    `scheme` is a Scheme or a name in `schemes`. `modules` gives other schemes to submodules, by
+    name or by class, and `ops` to ops, by names such as "linear". None leaves them in floating
+    point. A name counts before a class, and that before an op; an inner module before an outer.
+    `qat` is for `prepare_qat_pt2e`.
+    """
+
+    # The first is the default. Those for embeddings go without saying.
+    schemes: ClassVar[Mapping[str, Scheme]] = SCHEMES
+    # For each role, the names of its ATen ops, with spaces between.
+    table: ClassVar[Mapping[Role | FixedRange, str]] = {
+        Role.WEIGHTED: "linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d",
+        Role.COMPUTES: "add sub mul mean adaptive_avg_pool2d avg_pool2d matmul bmm",
+        Role.KEEPS: "cat max_pool2d permute transpose slice select relu hardtanh",
+    }
+    # Unless set, an op without weights is quantized only where its inputs already are, since the
+    # backend can as well run it in floating point.
+    integer_only: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        scheme: Setting = "default",
+        *,
+        modules: Mapping[str | type, Setting] | None = None,
+        ops: Mapping[Any, Setting] | None = None,
+        qat: bool = False,
+    ) -> None:
+        super().__init__()
+        self.qat = qat
+        self.scheme = self._resolve(scheme)
+        self.modules = {key: self._resolve(value) for key, value in (modules or {}).items()}
+        self.ops = {_op_name(op): self._resolve(value) for op, value in (ops or {}).items()}
+        self.roles = dict.fromkeys(_RESHAPES.split(), Role.KEEPS) | {
+            name: role for role, names in self.table.items() for name in names.split()
+        }
+        for name in (*self.ops, *self.roles):
+            if not hasattr(torch.ops.aten, name):
+                raise ExportError(f'there is no op named "{name}". Give one such as "linear"')
+
+    def _resolve(self, setting: Setting) -> Scheme | None:
+        known = {**self.schemes, **EMBEDDINGS}
+        if setting is None or isinstance(setting, Scheme):
+            return setting
+        if setting != "default" and setting not in known:
+            raise ExportError(
+                f"{type(self).__name__} has no scheme {setting!r}. It has {', '.join(known)}"
+            )
+        return known.get(setting) or next(iter(known.values()))
+
+    def scheme_for(self, node: Node) -> Scheme | None:
+        """A subclass may override this, to leave out the nodes that its hardware refuses."""
+        stack = list((node.meta.get("nn_module_stack") or {}).values())[::-1]
+        names = {key: value for key, value in self.modules.items() if isinstance(key, str)}
+        kinds = {_class_name(k): v for k, v in self.modules.items() if isinstance(k, type)}
+        inner = stack[0][0].split(".") if stack else []
+        paths = [".".join(inner[:end]) for end in range(len(inner), 0, -1)]
+        found = [names[path] for path in (*paths, *(path for path, _ in stack)) if path in names]
+        found += [kinds[name] for _, kind in stack if (name := _class_name(kind)) in kinds]
+        return found[0] if found else self.ops.get(_op_name(node.target), self.scheme)
+
+    def transform_for_annotation(self, model: GraphModule) -> GraphModule:
+        remove_in_place_ops(model.graph)
+        model.recompile()
+        return model
+
+    def annotate(self, model: GraphModule) -> GraphModule:
+        _Annotator(self, model).run()
+        return model
+
+    def validate(self, model: GraphModule) -> None:
+        """Only what the tables allow is annotated, so there is nothing to refuse."""
+
+
+def _op_name(op: Any) -> str:
+    name = str(op).removeprefix("aten.")
+    return name.partition(".")[0]
+
+
+def _class_name(kind: Any) -> str:
+    return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _is_float(node: Any) -> bool:
+    value = node.meta.get("val") if isinstance(node, Node) else None
+    return isinstance(value, torch.Tensor) and value.dtype == torch.float32
+
+
+def _spec(observer: Any, dtype: torch.dtype, qscheme: Any, bits: int = 0, **settings: Any) -> Any:
+    low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    if bits:
+        # Hardware for 8 bits and more wants a range that negation keeps.
+        low, high = -(2 ** (bits - 1)) + (bits >= 8), 2 ** (bits - 1) - 1
+    axis = settings.get("axis")
+    return QuantizationSpec(dtype, observer.with_args(**settings), low, high, qscheme, axis)
+
+
+class _Annotator:
+    def __init__(self, quantizer: TableQuantizer, model: GraphModule) -> None:
+        self.quantizer, self.model = quantizer, model
+        self.written = written_memory(model.graph)
+        self.constants: set[Node] = set()
+        for node in model.graph.nodes:
+            known = node.op != "placeholder" and self.constants.issuperset(node.all_input_nodes)
+            if known and node not in self.written:
+                self.constants.add(node)
+
+    def run(self) -> None:
+        for node in self.model.graph.nodes:
+            if getattr(node.target, "namespace", "") != "aten" or not _is_float(node):
+                continue
+            name, scheme = _op_name(node.target), self.quantizer.scheme_for(node)
+            if _is_annotated(node) or scheme is None or node in self.constants:
+                continue
+            if scheme.only is not None and name not in scheme.only:
+                continue
+            role = self.quantizer.roles.get(name)
+            if name == "embedding" and scheme.only and node.args[0] in self.constants:
+                self._mark(node, {node.args[0]: self._weights(scheme, 0)}, node.name)
+            elif role is Role.WEIGHTED:
+                self._weighted(node, scheme)
+            elif role and scheme.is_static:
+                self._unweighted(node, scheme, role)
+
+    def _activations(self, scheme: Scheme) -> Any:
+        settings: Any = {"scheme": scheme, "qat": self.quantizer.qat}
+        if scheme.dynamic:
+            return _spec(observers.Tokens, torch.int8, torch.per_channel_affine, **settings)
+        qscheme = torch.per_tensor_symmetric if scheme.symmetric else torch.per_tensor_affine
+        return _spec(observers.Activations, scheme.activations, qscheme, **settings)
+
+    def _weights(self, scheme: Scheme, axis: int) -> Any:
+        dtype = torch.int8 if scheme.weight_bits <= 8 else torch.int16
+        whole = scheme.granularity == "tensor"
+        qscheme = torch.per_tensor_symmetric if whole else torch.per_channel_symmetric
+        settings: Any = {"scheme": scheme, "qat": self.quantizer.qat, "axis": axis}
+        return _spec(observers.Weights, dtype, qscheme, scheme.weight_bits, **settings)
+
+    def _input(self, source: Node, scheme: Scheme) -> Any:
+        made = getattr(source.meta.get(ANNOTATION), "output_qspec", None)
+        fixed = isinstance(made, FixedQParamsQuantizationSpec) and made.dtype == scheme.activations
+        keeps = fixed and scheme.is_static
+        return SharedQuantizationSpec(source) if keeps else self._activations(scheme)
+
+    def _weighted(self, node: Node, scheme: Scheme) -> None:
+        x, weight = node.args[:2]
+        if weight not in self.constants or not _is_float(weight) or weight.meta["val"].dim() < 2:
+            return
+        if scheme.activations and (
+            x in self.written or (scheme.is_static and node in self.written)
+        ):
+            return
+        # PyTorch's fusion of batch norm for training relies on this order.
+        inputs = {x: self._input(x, scheme)} if scheme.activations else {}
+        inputs[weight] = self._weights(scheme, int("transpose" in str(node.target)))
+        self._mark(node, inputs, node.name)
+        if scheme.is_static:
+            self._mark_result(node, self._activations(scheme), fuses=True)
+
+    def _unweighted(self, node: Node, scheme: Scheme, role: Role | FixedRange) -> None:
+        tensors = [n for n in node.all_input_nodes if torch.is_tensor(n.meta.get("val"))]
+        floats = [n for n in tensors if _is_float(n)]
+        by_keyword: list[Node] = []
+        torch.fx.node.map_arg(node.kwargs, by_keyword.append)
+        if not floats or by_keyword or not self.written.isdisjoint((node, *floats)):
+            return
+        if not self.quantizer.integer_only:
+            has_number = _op_name(node.target) in _BINARY and not isinstance(node.args[1], Node)
+            if has_number or floats != tensors or not all(map(self._is_quantized, floats)):
+                return
+        inputs = {source: self._activations(scheme) for source in floats}
+        if role is Role.KEEPS:
+            if len(floats) == 1:
+                inputs = {floats[0]: self._input(floats[0], scheme)}
+            shared = SharedQuantizationSpec((floats[0], node))
+            inputs |= dict.fromkeys(floats[1:], shared)
+            layer = floats[0].meta.get(LAYER, node.name) if len(floats) == 1 else node.name
+            self._mark(node, inputs, layer)
+            self._mark_result(node, shared, fuses=False)
+            return
+        self._mark(node, {source: self._input(source, scheme) for source in floats}, node.name)
+        result = self._activations(scheme)
+        if isinstance(role, FixedRange):
+            low, high = result.quant_min, result.quant_max
+            scale = (role.high - role.low) / (high - low + 1)
+            zero = low - round(role.low / scale)
+            result = FixedQParamsQuantizationSpec(
+                result.dtype, scale, zero, low, high, torch.per_tensor_affine
+            )
+        self._mark_result(node, result, fuses=role is Role.COMPUTES)
+
+    def _is_quantized(self, source: Node) -> bool:
+        if source.op == "get_attr":
+            value = observers.attribute(self.model, source)
+            return bool(value.numel() and value.abs().max() <= _LARGEST_CONSTANT)
+        specs = [getattr(source.meta.get(ANNOTATION), "output_qspec", None)]
+        specs += [
+            u.meta[ANNOTATION].input_qspec_map.get(source) for u in source.users if _is_annotated(u)
+        ]
+        return any(
+            spec and getattr(spec, "qscheme", None) != torch.per_channel_affine for spec in specs
+        )
+
+    def _mark(self, node: Node, inputs: dict[Any, Any], layer: str) -> None:
+        node.meta[ANNOTATION] = QuantizationAnnotation(inputs, _annotated=True)
+        node.meta[LAYER] = layer
+
+    def _mark_result(self, node: Node, spec: Any, fuses: bool) -> None:
+        # In training, batch norm is still there. PyTorch folds it when it converts.
+        folds = fuses and self.quantizer.qat and "conv" in str(node.target)
+        for wanted in [_is_batch_norm] * folds + [clamp_range] * fuses:
+            user = next(iter(node.users), None)
+            if len(node.users) == 1 and wanted(user) and user not in self.written:
+                self._mark(user, {}, node.meta[LAYER])
+                node = user
+        node.meta[ANNOTATION].output_qspec = spec
+
+
+_BINARY = ("add", "sub", "mul", "div")
+
+
+def _is_batch_norm(node: Node) -> bool:
+    return node.target is torch.ops.aten.batch_norm.default
+
+
+def _is_annotated(node: Node) -> bool:
+    return bool(getattr(node.meta.get(ANNOTATION), "_annotated", False))

@@ -1,0 +1,243 @@
+"""The modules that PT2E puts on a graph's edges. Each finds scales, and then writes its own nodes.
+
+For quantization-aware training they also round what passes through them.
+"""
+
+import operator
+from typing import Any
+
+import torch
+import torch.ao.quantization.fx._decomposed  # defines torch.ops.quantized_decomposed
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from depute.errors import ExportError
+from depute.quantizers._torchao import FakeQuantizeBase
+from depute.quantizers.schemes import Scheme
+
+quantized = torch.ops.quantized_decomposed
+
+_BINS = 2048
+_MOST_HISTOGRAMS = 16
+_SMALLEST_SCALE = 1e-12
+# How far a range moves toward each batch's, in training.
+_MOMENTUM = 0.01
+
+
+class _Observer(FakeQuantizeBase):
+    def __init__(self, scheme: Scheme, qat: bool, **spec: Any) -> None:
+        super().__init__()
+        self.scheme, self.qat = scheme, qat
+        self.dtype, self.low, self.high = spec["dtype"], spec["quant_min"], spec["quant_max"]
+        self.enable_fake_quant(qat)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.observer_enabled[0]:
+            self.observe(x.detach())
+        if not self.fake_quant_enabled[0]:
+            return x
+        scale, zero = self.parameters_for(x.detach())
+        clipped = torch.clamp(x, (self.low - zero) * scale, (self.high - zero) * scale)
+        # The gradient passes straight through the rounding.
+        return clipped + ((clipped / scale).round() * scale - clipped).detach()
+
+    def observe(self, x: Tensor) -> None:
+        pass
+
+    def parameters_for(self, x: Tensor) -> tuple[Any, Any]:
+        """The scale and the zero point, in shapes that broadcast with `x`."""
+        return self.calculate_qparams()
+
+    def calculate_qparams(self) -> tuple[Any, Any]:
+        raise NotImplementedError(f"the scales of {type(self).__name__} depend on the tensor")
+
+    def write(self, model: GraphModule, node: Node) -> Node:
+        raise NotImplementedError
+
+    def convert(self, model: GraphModule, node: Node) -> None:
+        """Called by `convert_pt2e`."""
+        with model.graph.inserting_before(node):
+            node.replace_all_uses_with(self.write(model, node))
+        model.graph.erase_node(node)
+
+    def pair(self, node: Node, kind: str, *before: Any, after: Any = (), last: Any = ()) -> Node:
+        """A quantize and a dequantize of the observed value."""
+        shared = (*before, self.low, self.high, self.dtype, *after)
+        first, second = (getattr(quantized, f"{p}quantize_per_{kind}").default for p in ("", "de"))
+        integers = node.graph.call_function(first, (node.args[0], *shared))
+        return node.graph.call_function(second, (integers, *shared, *last))
+
+
+class Activations(_Observer):
+    """One range for a tensor: that of least squared error, or in training a moving average."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.register_buffer("range", torch.full((2,), torch.nan))
+        # Each is the bins' centres and their counts.
+        self.histograms: list[tuple[Tensor, Tensor]] = []
+
+    def observe(self, x: Tensor) -> None:
+        if x.numel() and not (x.max() - x.min()).isfinite():
+            x = x[x.abs() < 1e37]  # masks hold infinities and the largest floats
+        if not x.numel():
+            return
+        ends = torch.stack([x.min().clamp(max=0), x.max().clamp(min=0)])
+        seen = self.range.where(self.range.isfinite(), ends)
+        if self.qat:
+            self.range.copy_(seen.lerp(ends, _MOMENTUM))
+            return
+        self.range.copy_(torch.stack([seen[0].minimum(ends[0]), seen[1].maximum(ends[1])]))
+        low, high = ends.tolist()
+        counts = torch.histc(x, _BINS, low, high).double()
+        # Zero is exact under any scale, and is half of what a ReLU gives.
+        zero_bin = torch.histc(x.new_zeros(1), _BINS, low, high).argmax()
+        counts[zero_bin] = (counts[zero_bin] - (x.numel() - x.count_nonzero())).clamp(min=0)
+        self.histograms.append((_centres(low, high), counts))
+        if len(self.histograms) > _MOST_HISTOGRAMS:
+            self.histograms = [self._merged()]
+
+    def _merged(self) -> tuple[Tensor, Tensor]:
+        values, counts = map(torch.cat, zip(*self.histograms, strict=True))
+        low, high = self.range.tolist()
+        merged = torch.histogram(values.clamp(low, high), _BINS, range=(low, high), weight=counts)
+        return _centres(low, high), merged.hist
+
+    def _best_range(self) -> tuple[float, float]:
+        if self.range.isnan().any():
+            raise ExportError(
+                "a tensor has no range, because calibration gave it no finite value. Run the "
+                "prepared model on typical inputs before converting it"
+            )
+        low, high = self.range.tolist()
+        if not self.histograms:
+            return low, high
+        values, counts = self._merged()
+        fractions = torch.linspace(1, 0.1, 46, dtype=torch.float64)[:, None]
+        lows, highs = low * fractions, high * fractions
+        below = (lows - values).clamp(min=0).square() @ counts
+        above = (values - highs).clamp(min=0).square() @ counts
+        spans = 2 * (-lows).maximum(highs.T) if self.scheme.symmetric else highs.T - lows
+        rounding = (spans / (self.high - self.low)).square() / 12 * counts.sum()
+        i, j = divmod(int((below[:, None] + above + rounding).argmin()), len(fractions))
+        return float(lows[i]), float(highs[j])
+
+    def calculate_qparams(self) -> tuple[float, int]:
+        low, high = self._best_range()
+        middle = (self.low + self.high + 1) // 2
+        scale = (high - low) / (self.high - self.low)
+        if self.scheme.symmetric:
+            scale = max(-low, high) / (self.high - middle)
+        # Nothing but zeros came, so any scale would do.
+        scale = float(torch.tensor(max(scale, _SMALLEST_SCALE) if scale else 2.0**-12))
+        return scale, middle if self.scheme.symmetric else self.low - round(low / scale)
+
+    def write(self, model: GraphModule, node: Node) -> Node:
+        return self.pair(node, "tensor", *self.calculate_qparams())
+
+
+def _centres(low: float, high: float) -> Tensor:
+    return low + (torch.arange(_BINS, dtype=torch.float64) + 0.5) * (high - low) / _BINS
+
+
+class Tokens(_Observer):
+    """A range for each row, found at run time."""
+
+    def parameters_for(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        scale, zero = quantized.choose_qparams_per_token_asymmetric(x, self.dtype)
+        return scale.float(), zero.float()
+
+    def write(self, model: GraphModule, node: Node) -> Node:
+        choose = quantized.choose_qparams_per_token_asymmetric.default
+        both = model.graph.call_function(choose, (node.args[0], self.dtype))
+        chosen = [model.graph.call_function(operator.getitem, (both, i)) for i in range(2)]
+        return self.pair(node, "token", *chosen, last=(torch.float32,))
+
+
+class Weights(_Observer):
+    """Symmetric scales for a weight whose output channels lie along `axis`."""
+
+    def __init__(self, axis: int, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.axis = axis
+        self.seen: Tensor | None = None
+
+    def observe(self, x: Tensor) -> None:
+        self.seen = x
+
+    def _group(self, weight: Tensor) -> int | None:
+        size = self.scheme.granularity
+        fits = isinstance(size, int) and weight.dim() == 2 and weight.shape[1] % size == 0
+        return int(size) if fits else None
+
+    def _scales(self, weight: Tensor) -> Tensor:
+        """One for each block."""
+        group = self._group(weight)
+        blocks = weight.reshape(-1, group) if group else weight.movedim(self.axis, 0).flatten(1)
+        if self.scheme.granularity == "tensor":
+            blocks = blocks.reshape(1, -1)
+        largest = blocks.abs().amax(1, keepdim=True)
+        if not largest.isfinite().all():
+            raise ExportError(f"a weight of sizes {list(weight.shape)} holds NaN or infinity")
+        # Zeros take any scale, and a typical one keeps the ratios that hardware limits.
+        best = (largest.where(largest > 0, largest.max()) / self.high).clamp(min=_SMALLEST_SCALE)
+        least = torch.full_like(best, torch.inf)
+        # With few bits, it pays to clip the largest weights.
+        for scale in [best * f for f in _CLIPPINGS] if self.scheme.weight_bits < 8 else ():
+            # Kernels for groups keep their scales in bfloat16.
+            scale = scale.bfloat16().float()
+            steps = (blocks / scale).round_().clamp_(self.low, self.high)
+            error = steps.mul_(scale).sub_(blocks).square_().sum(1, keepdim=True)
+            best, least = scale.where(error < least, best), error.minimum(least)
+        return best.flatten()
+
+    def parameters_for(self, x: Tensor) -> tuple[Tensor, int]:
+        scales = self._scales(x)
+        if group := self._group(x):
+            return scales.repeat_interleave(group).view(x.shape), 0
+        return scales.view([-1 if dim == self.axis else 1 for dim in range(x.dim())]), 0
+
+    def write(self, model: GraphModule, node: Node) -> Node:
+        source = node.all_input_nodes[0]
+        weight = attribute(model, source).detach() if source.op == "get_attr" else self.seen
+        if weight is None:
+            raise ExportError("a weight is computed. Run the prepared model once before converting")
+        scales = self._scales(weight)
+        if group := self._group(weight):
+            scales = scales.view(len(weight), -1)
+            both = [add_buffer(model, x) for x in (scales, torch.zeros_like(scales).char())]
+            return self.pair(node, "channel_group", *both, after=(group,), last=(torch.float32,))
+        for layer in node.users:
+            scales = scales.maximum(_least_scales(model, layer, len(scales)))
+        if self.scheme.granularity == "tensor":
+            return self.pair(node, "tensor", float(scales), 0)
+        both = [add_buffer(model, x) for x in (scales, torch.zeros_like(scales).long())]
+        return self.pair(node, "channel", *both, self.axis)
+
+
+_CLIPPINGS = (1.0, 0.9, 0.8, 0.65, 0.5)
+
+
+def _least_scales(model: GraphModule, layer: Node, count: int) -> Tensor:
+    """The weight's smallest scales at which the layer's bias fits a 32-bit accumulator."""
+    x, _, bias, *_ = (*layer.args, None, None)
+    scale = None
+    if x.target is quantized.dequantize_per_tensor.default:
+        scale = x.args[1]
+    elif x.op == "call_module" and isinstance(observer := attribute(model, x), Activations):
+        scale = observer.calculate_qparams()[0]
+    if scale is None or not isinstance(bias, Node) or bias.op != "get_attr":
+        return torch.zeros(())
+    return attribute(model, bias).detach().abs().view(-1, count).amax(0) / (scale * 2**29)
+
+
+def attribute(model: GraphModule, node: Node) -> Any:
+    return operator.attrgetter(node.target)(model)
+
+
+def add_buffer(model: GraphModule, tensor: Tensor) -> Node:
+    index = len(model._buffers)
+    while hasattr(model, name := f"_quantization{index}"):
+        index += 1
+    model.register_buffer(name, tensor)
+    return model.graph.get_attr(name)

@@ -1,0 +1,70 @@
+"""The ways to quantize a layer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from depute.errors import ExportError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheme:
+    """Weights are symmetric. Vary a scheme with `dataclasses.replace`."""
+
+    # None leaves them in floating point.
+    activations: torch.dtype | None = torch.int8
+    # Whether their zero point is the middle of the dtype's range.
+    symmetric: bool = False
+    # Whether each row's range is found at run time, so that no calibration is needed.
+    dynamic: bool = False
+    weight_bits: int = 8
+    # What shares a scale: the tensor, an output channel, or a group of so many inputs of one.
+    # A layer whose inputs do not divide into such groups has a scale for each channel.
+    granularity: Literal["tensor", "channel"] | int = "channel"
+    # The names of the ops that it is for, or None for all in the backend's table.
+    only: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        grouped = isinstance(self.granularity, int) and self.granularity > 1
+        if not 2 <= self.weight_bits <= 16:
+            raise ExportError(f"weight_bits is {self.weight_bits}; it must be from 2 to 16")
+        if not grouped and self.granularity not in ("tensor", "channel"):
+            raise ExportError(
+                f'granularity is {self.granularity!r}; give "tensor", "channel" or a group\'s size'
+            )
+        allowed = [torch.int8] if self.dynamic else [None, torch.int8, torch.uint8, *_WIDE]
+        if self.activations not in allowed:
+            raise ExportError(f"activations is {self.activations}; it must be one of {allowed}")
+
+    @property
+    def is_static(self) -> bool:
+        """Whether it needs calibration."""
+        return self.activations is not None and not self.dynamic
+
+
+_WIDE = (torch.int16, torch.uint16)
+_LINEAR = ("linear",)
+
+# The portable kernels look these up, so they go with every backend.
+EMBEDDINGS: Mapping[str, Scheme] = {
+    f"embedding{bits}": Scheme(
+        activations=None, weight_bits=bits, granularity=granularity, only=("embedding",)
+    )
+    for bits, granularity in ((8, "channel"), (4, 32), (2, 32))
+}
+
+SCHEMES: Mapping[str, Scheme] = {
+    "int8": Scheme(),
+    "int8-per-tensor": Scheme(granularity="tensor"),
+    "int8-dynamic": Scheme(dynamic=True, only=_LINEAR),
+    "int8-weights": Scheme(activations=None, only=_LINEAR),
+    "int4-weights": Scheme(activations=None, weight_bits=4, granularity=32, only=_LINEAR),
+    "8da4w": Scheme(dynamic=True, weight_bits=4, granularity=32, only=_LINEAR),
+    "8a4w": Scheme(weight_bits=4),
+    "16a8w": Scheme(activations=torch.int16, symmetric=True),
+    "16a4w": Scheme(activations=torch.int16, symmetric=True, weight_bits=4),
+    "16a16w": Scheme(activations=torch.int16, symmetric=True, weight_bits=16),
+    **EMBEDDINGS,
+}

@@ -52,6 +52,8 @@ def load_executorch(name: str, path: Path, inputs: list[Any], threads: int) -> C
     from executorch.extension.pybindings import portable_lib
     from executorch.runtime import Runtime, Verification
 
+    if name.endswith("_int8"):
+        import executorch.kernels.quantized  # noqa: F401
     portable_lib._unsafe_reset_threadpool(threads)
     runtime, tensors = Runtime.get(), [torch.from_numpy(array) for array in inputs]
 

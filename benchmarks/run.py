@@ -11,11 +11,13 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
+from benchmarks import int8
 from benchmarks.engines import ENGINES
 from benchmarks.workloads import WORKLOADS
 
 Results = dict[str, dict[str, Any]]
 
+ROWS = [*WORKLOADS, *int8.ROWS]
 MEASURES = {
     "latency_ms": "Median latency, ms",
     "load_ms": "Load, ms",
@@ -45,13 +47,14 @@ class Worker:
 
 
 def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str]) -> Results:
-    prepare = [sys.executable, "-m", "benchmarks.prepare", str(folder), name, *settings.engines]
+    engines = [e for e in settings.engines if name not in int8.ROWS or e in int8.EXPORTERS]
+    prepare = [sys.executable, "-m", "benchmarks.prepare", str(folder), name, *engines]
     subprocess.run(prepare, stdout=log, stderr=log, check=True)
     results: Results = {}
     workers: dict[str, Worker] = {}
     times: dict[str, list[float]] = {}
     try:
-        for engine in settings.engines:
+        for engine in engines:
             noted = folder / f"{engine}.json"
             results[engine] = (
                 json.loads(noted.read_text()) if noted.exists() else {"failed": "died"}
@@ -95,24 +98,22 @@ def table(results: dict[str, Results], measure: str) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(ROWS))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--seconds", type=float, default=0.3, help="of each engine in each round")
     parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
     settings = parser.parse_args()
-    if unknown := set(settings.workloads) - set(WORKLOADS):
-        parser.error(
-            f"there is no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}"
-        )
+    if unknown := set(settings.workloads) - set(ROWS):
+        parser.error(f"there is no workload {', '.join(unknown)}; choose from {', '.join(ROWS)}")
     # ExecuTorch's exporter calls the flatc beside Python.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     settings.output.parent.mkdir(parents=True, exist_ok=True)
 
     results = {}
     with settings.output.with_suffix(".log").open("w") as log:
-        for name in settings.workloads or WORKLOADS:
+        for name in settings.workloads or ROWS:
             print(f"{name} ...", file=sys.stderr)
             with tempfile.TemporaryDirectory() as folder:
                 results[name] = measure(name, Path(folder), settings, log)

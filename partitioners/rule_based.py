@@ -37,7 +37,7 @@ class RulePartitioner(Partitioner):
             op: self.rules.quantized_nodes(op, self.compile_specs) if self._allowed(op) else ()
             for op in ops_around(node)
         }
-        if any(whole and node in whole for whole in wholes.values()):
+        if any(isinstance(whole, tuple) and node in whole for whole in wholes.values()):
             return True
         verdict = self._allowed(node) and self.rules.supports(node, self.compile_specs)
         if verdict or not self._allowed(node):

@@ -312,7 +312,7 @@ class _Run:
         if not isinstance(result, Operand):
             raise Unsupported("it has several results")
         result.quantization = form.output
-        given = dict(map_arg(arguments(form.op), self.operand))  # type: ignore[arg-type]
+        given = dict(map_arg(arguments(form.op), self.operand))
         self.builder.node, self.builder.result = form.op, result
         result.value = _call_rule(rule, self.builder, Call(form.op, given, result))
         return [result]

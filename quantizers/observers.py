@@ -220,7 +220,7 @@ _CLIPPINGS = (1.0, 0.9, 0.8, 0.65, 0.5)
 
 def _least_scales(model: GraphModule, layer: Node, count: int) -> Tensor:
     """The weight's smallest scales at which the layer's bias fits a 32-bit accumulator."""
-    x, _, bias, *_ = (*layer.args, None, None)
+    x, bias = layer.args[0], layer.args[2] if len(layer.args) > 2 else None
     scale = None
     if x.target is quantized.dequantize_per_tensor.default:
         scale = x.args[1]

@@ -50,9 +50,12 @@ _LINEAR = ("linear",)
 # The portable kernels look these up, so they go with every backend.
 EMBEDDINGS: Mapping[str, Scheme] = {
     f"embedding{bits}": Scheme(
-        activations=None, weight_bits=bits, granularity=granularity, only=("embedding",)
+        activations=None,
+        weight_bits=bits,
+        granularity="channel" if bits == 8 else 32,
+        only=("embedding",),
     )
-    for bits, granularity in ((8, "channel"), (4, 32), (2, 32))
+    for bits in (8, 4, 2)
 }
 
 SCHEMES: Mapping[str, Scheme] = {

@@ -8,6 +8,7 @@ from support import Fn
 from torch import nn
 
 import depute
+from depute.partitioners import Restrict
 from depute_xnnpack import XnnpackPartitioner, XnnpackQuantizer
 
 from .support import Residual, assert_all_int8, blob_types, mlp, quantized, samples, snr_db
@@ -141,8 +142,11 @@ def torchao_configs():
 @pytest.mark.parametrize(
     ("name", "on_integers"),
     [
-        *((name, 2) for name in ("8da4w", "8da8w", "int8 weights", "int4 weights")),
-        *((name, 0) for name in ("int4 groups", "Int8WeightOnly", "Int8Dynamic")),
+        *(
+            (name, 2)
+            for name in ("8da4w", "8da8w", "int8 weights", "int4 weights", "Int8WeightOnly")
+        ),
+        *((name, 0) for name in ("int4 groups", "Int8Dynamic")),
     ],
 )
 def test_models_that_torchao_quantized(name, on_integers):
@@ -163,6 +167,14 @@ def test_an_op_may_fall_back(skipped):
     exported = depute.export(quantized(model, data), partitioners=[partitioner])
     assert any(skipped in f.op for f in exported.report.fallbacks)
     assert snr_db(depute.load(exported.buffer).run(*data[0])[0], model(*data[0])) > 30
+
+
+def test_a_choice_of_modules_takes_their_conversions():
+    program = quantized(Residual(), samples(2, 3, 12, 12))
+    report = depute.export(
+        program, partitioners=[Restrict("xnnpack", only_modules=["block"])]
+    ).report
+    assert [sum("conv2d" in op for op in p.ops) for p in report.partitions] == [1]
 
 
 def test_scales_beyond_the_kernels_reach_run_in_float():

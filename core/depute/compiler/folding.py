@@ -6,6 +6,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
+from depute.compiler.decompositions.quantized import keep_integer_weights
 from depute.graph.nodes import (
     add_constant,
     arguments,
@@ -83,6 +84,7 @@ def _evaluate(node: Node, contiguous: bool) -> list[torch.Tensor]:
 
 
 def fold_constants(graph: Graph) -> None:
+    keep_integer_weights(graph)
     for node in list(graph.nodes):
         if node._erased:
             continue

@@ -86,7 +86,7 @@ def quantize_bias(bias: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
 def _kind(node: Node) -> str:
     if getattr(node.target, "namespace", "") not in ("quantized_decomposed", "torchao"):
         return ""
-    name: str = node.target.__name__  # type: ignore[union-attr]
+    name: str = node.target.__name__
     kind = name.partition("_")[0]
     return kind if kind in ("quantize", "dequantize", "choose") else ""
 
@@ -111,7 +111,8 @@ def quantization_of(node: Node) -> Quantization | None:
     given = arguments(node)
     integers = (node if is_quantize(node) else given["input"]).meta["val"]
     shape = expressions(integers)
-    scale, zero = (given.get(name, given.get(f"{name}s")) for name in ("scale", "zero_point"))
+    scale: Any = given.get("scale", given.get("scales"))
+    zero: Any = given.get("zero_point", given.get("zero_points"))
     low, high = given["quant_min"], given["quant_max"]
     if isinstance(low, Node) or integers.is_floating_point():
         return None
@@ -125,7 +126,8 @@ def quantization_of(node: Node) -> Quantization | None:
     elif "token" in str(node.target):
         block = (*(1,) * (len(shape) - 1), shape[-1])
     block = None if tuple(block) == shape else tuple(block)
-    scale, zero = (constant_of(x) if isinstance(x, Node) else x or 0 for x in (scale, zero))
+    known: list[Any] = [constant_of(x) if isinstance(x, Node) else x or 0 for x in (scale, zero)]
+    scale, zero = known
     if scale is None or zero is None:
         return Quantization(integers.dtype, low, high, None, None, block)
     if block is None:
@@ -209,7 +211,7 @@ def tidy_conversions(graph: Graph) -> None:
     Then any op can go to a backend together with its conversions.
     """
     for node in [node for node in graph.nodes if is_quantize(node)]:
-        source = first_argument(node)
+        _place_like(node, source := first_argument(node))
         if is_dequantize(source) and source.meta["val"].dtype == torch.float32:
             old, new = quantization_of(source), quantization_of(node)
             if old and new and old.same_steps(new) and new.low <= old.low <= old.high <= new.high:
@@ -223,9 +225,16 @@ def tidy_conversions(graph: Graph) -> None:
             with graph.inserting_before(user):
                 for old_node in chain:
                     copies[old_node] = graph.node_copy(old_node, lambda n, c=copies: c.get(n, n))
+                    _place_like(copies[old_node], user)
             user.replace_input_with(node, copies[node])
     if dequantizes:
         remove_unused(graph)
+
+
+def _place_like(conversion: Node, op: Node) -> None:
+    """So that a report, or a choice of modules, counts a conversion with its op."""
+    keys = ("nn_module_stack", "stack_trace") if op.op == "call_function" else ()
+    conversion.meta.update({key: op.meta[key] for key in keys if key in op.meta})
 
 
 def fold_quantize_pairs(graph: Graph, ops: Collection[Any] | None = None) -> None:

@@ -62,7 +62,7 @@ class Report:
             sections.append(self._reasons())
         elif self.fallbacks:
             sections.append(self._reasons(most=8))
-        lines = [f"Planned memory: {readable_size(self.arena_bytes)}"]
+        lines = [f"Planned memory, besides backends' own: {readable_size(self.arena_bytes)}"]
         if self.error is not None:
             lines.append(f"Checked against PyTorch: error {self.error:.1e} of the largest output")
         lines += [f"Unchecked: {backend} {why}" for backend, why in self.unchecked.items()]

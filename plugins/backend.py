@@ -16,6 +16,14 @@ class Context(Protocol):
         """The name of the method that the partition belongs to."""
 
     @property
+    def inputs(self) -> list[tuple[str, tuple[int, ...]] | None]:
+        """The dtype and the largest sizes of each of the call's inputs; None for a number."""
+
+    @property
+    def outputs(self) -> list[tuple[str, tuple[int, ...]] | None]:
+        """The same for its outputs."""
+
+    @property
     def threads(self) -> int:
         """How many threads the application allows."""
 

@@ -27,10 +27,10 @@ def run(*words, cwd):
 
 def new_environment(folder):
     """It sees this environment's packages, to save installing torch, but not depute."""
-    venv.create(folder / "venv", with_pip=True)
+    venv.create(folder / "venv", symlinks=True)
     (shared := folder / "shared").mkdir()
     for package in Path(sysconfig.get_path("purelib")).iterdir():
-        if "depute" not in package.name and not package.name.startswith("pip"):
+        if "depute" not in package.name:
             (shared / package.name).symlink_to(package)
     packages = next((folder / "venv").glob("lib/python*/site-packages"))
     (packages / "shared.pth").write_text(str(shared))

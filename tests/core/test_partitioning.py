@@ -357,3 +357,19 @@ def test_a_backend_that_says_it_computes_in_fp16_is_held_to_that():
             depute.export(model, x, partitioners=["toy"])
     with toy.installed(backend=Worse), pytest.raises(depute.AccuracyError, match='(?s)3 dB.*"toy"'):
         depute.export(model, x, partitioners=[Declared()])
+
+
+def test_a_python_backend_learns_its_largest_sizes_at_load():
+    seen = []
+
+    class Curious(toy.ToyBackend):
+        def init(self, blob, compile_specs, context):
+            seen.append((context.inputs, context.outputs))
+            return super().init(blob, compile_specs, context)
+
+    shapes = (({0: torch.export.Dim("n", max=9)},),)
+    with toy.installed(backend=Curious):
+        depute.export(
+            Fn(lambda x: (x.sin(), x.exp())), X, dynamic_shapes=shapes, partitioners="toy"
+        )
+    assert seen == [([("float32", (9, 4))], [("float32", (9, 4))] * 2)]

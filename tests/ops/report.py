@@ -24,6 +24,7 @@ every `aten::` kernel of ExecuTorch's registry. Export refuses any other that it
 | Dtypes | bool, int8, int16, int32, int64, uint8, uint16, fp16, bf16, fp32 and fp64. Halves are computed in fp32. |
 | complex64 | FFTs, arithmetic, `abs`, `angle`, `conj`, `exp`, `log`, `sqrt`, `polar`, sums, data movement and indexing. There is no complex128, so no FFT of fp64. |
 | As in PyTorch | Broadcasting, type promotion, empty and 0-d tensors, NaN and infinity. Integers wrap. |
+| Exceptions | Attention skips masked keys, so a NaN in one does not reach the result. An infinity may give NaN in one engine and not the other in group norm's returned mean, in a linear resize to the same size, and as a convolution weight over padding. |
 | Errors at run time | An index out of range, and integer division by zero. |
 | Sums | Accumulated in fp64, in an order that does not depend on the number of threads. |
 | Ties | As in PyTorch, `topk`, `kthvalue`, `mode` and a `sort` without `stable=True` may give the index of any equal element. |

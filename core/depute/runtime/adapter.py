@@ -99,15 +99,15 @@ class _Session:
         self.backend, self.host = backend, host
         self.execute, self.reset, self.destroy = backend.execute, backend.reset, backend.destroy
 
-    def init(self, blob: bytes, specs: list[tuple[str, bytes]], method: str) -> Any:
+    def init(self, blob: bytes, specs: list[tuple[str, bytes]], method: str, *forms: Any) -> Any:
         compile_specs = [CompileSpec(key, value) for key, value in specs]
-        return self.backend.init(blob, compile_specs, _Context(self.host, method))
+        return self.backend.init(blob, compile_specs, _Context(self.host, method, *forms))
 
 
 class _Context:
-    def __init__(self, host: Any, method: str) -> None:
+    def __init__(self, host: Any, method: str, inputs: list[Any], outputs: list[Any]) -> None:
         self._host = host
-        self.method = method
+        self.method, self.inputs, self.outputs = method, inputs, outputs
         self.threads: int = host.threads()
 
     def named_data(self, key: str) -> bytes:

@@ -48,6 +48,13 @@ py::object& target(void* entry) { return static_cast<PythonPlugin::Entry*>(entry
 
 py::bytes copy(depute_bytes bytes) { return {static_cast<const char*>(bytes.data), bytes.size}; }
 
+py::object form_of(const Value& value) {
+  if (value.kind != DEPUTE_TENSOR) return py::none();
+  py::list sizes;
+  for (int64_t size : tensor_of(value).shape()) sizes.append(size);
+  return py::make_tuple(dtype_name(tensor_of(value).type()), py::tuple(sizes));
+}
+
 depute_status fill(const depute_host* host, const py::list& results, Values outputs) {
   if (results.size() != outputs.size()) {
     const std::string why = "it gave " + std::to_string(results.size()) + " outputs, not " +
@@ -89,8 +96,14 @@ depute_status init(const depute_init_args* args, void** handle) {
     for (const depute_spec& spec : Span(args->specs, args->spec_count)) {
       specs.append(py::make_tuple(to_text(spec.key), copy(spec.value)));
     }
-    *handle = new Handle{
-        session, session->object.attr("init")(copy(args->blob), specs, to_text(args->method))};
+    py::list inputs, outputs;
+    const size_t input_count = args->arg_count - std::min(*args->output_count, args->arg_count);
+    for (size_t i = 0; i < args->arg_count; ++i) {
+      (i < input_count ? inputs : outputs).append(form_of(*args->args[i]));
+    }
+    const py::object init = session->object.attr("init");
+    *handle =
+        new Handle{session, init(copy(args->blob), specs, to_text(args->method), inputs, outputs)};
     return DEPUTE_OK;
   });
 }

@@ -161,6 +161,12 @@ class _Annotator:
             known = node.op != "placeholder" and self.constants.issuperset(node.all_input_nodes)
             if known and node not in self.written:
                 self.constants.add(node)
+        # The nodes whose scale an output of the model will have.
+        self.outputs = {model.graph.output_node()}
+        for node in reversed(model.graph.nodes):
+            role = quantizer.roles.get(_op_name(node.target))
+            if node in self.outputs and (node.op == "output" or role is Role.KEEPS):
+                self.outputs.update(node.all_input_nodes)
 
     def run(self) -> None:
         for node in self.model.graph.nodes:
@@ -179,11 +185,12 @@ class _Annotator:
             elif role and scheme.is_static:
                 self._unweighted(node, scheme, role)
 
-    def _activations(self, scheme: Scheme) -> Any:
+    def _activations(self, scheme: Scheme, node: Node) -> Any:
         settings: Any = {"scheme": scheme, "qat": self.quantizer.qat}
         if scheme.dynamic:
             return _spec(observers.Tokens, torch.int8, torch.per_channel_affine, **settings)
         qscheme = torch.per_tensor_symmetric if scheme.symmetric else torch.per_tensor_affine
+        settings["is_output"] = node in self.outputs
         return _spec(observers.Activations, scheme.activations, qscheme, **settings)
 
     def _weights(self, scheme: Scheme, axis: int) -> Any:
@@ -197,7 +204,7 @@ class _Annotator:
         made = getattr(source.meta.get(ANNOTATION), "output_qspec", None)
         fixed = isinstance(made, FixedQParamsQuantizationSpec) and made.dtype == scheme.activations
         keeps = fixed and scheme.is_static
-        return SharedQuantizationSpec(source) if keeps else self._activations(scheme)
+        return SharedQuantizationSpec(source) if keeps else self._activations(scheme, source)
 
     def _weighted(self, node: Node, scheme: Scheme) -> None:
         x, weight = node.args[:2]
@@ -212,7 +219,7 @@ class _Annotator:
         inputs[weight] = self._weights(scheme, int("transpose" in str(node.target)))
         self._mark(node, inputs, node.name)
         if scheme.is_static:
-            self._mark_result(node, self._activations(scheme), fuses=True)
+            self._mark_result(node, self._activations(scheme, node), fuses=True)
 
     def _unweighted(self, node: Node, scheme: Scheme, role: Role | FixedRange) -> None:
         tensors = [n for n in node.all_input_nodes if torch.is_tensor(n.meta.get("val"))]
@@ -225,7 +232,7 @@ class _Annotator:
             has_number = _op_name(node.target) in _BINARY and not isinstance(node.args[1], Node)
             if has_number or floats != tensors or not all(map(self._is_quantized, floats)):
                 return
-        inputs = {source: self._activations(scheme) for source in floats}
+        inputs = {source: self._activations(scheme, source) for source in floats}
         if role is Role.KEEPS:
             if len(floats) == 1:
                 inputs = {floats[0]: self._input(floats[0], scheme)}
@@ -236,7 +243,7 @@ class _Annotator:
             self._mark_result(node, shared, fuses=False)
             return
         self._mark(node, {source: self._input(source, scheme) for source in floats}, node.name)
-        result = self._activations(scheme)
+        result = self._activations(scheme, node)
         if isinstance(role, FixedRange):
             low, high = result.quant_min, result.quant_max
             scale = (role.high - role.low) / (high - low + 1)

@@ -24,6 +24,7 @@ from depute.quantizers import observers
 from depute.quantizers._torchao import ComposableQuantizer, Quantizer, convert_pt2e, prepare_pt2e
 from depute.quantizers.annotator import TableQuantizer
 from depute.quantizers.calibration import Inputs
+from depute.quantizers.correction import correct_biases, mean_inputs
 from depute.quantizers.mutation import remove_in_place_ops, writes_to_results, written_memory
 from depute.quantizers.sensitivity import AccuracyReport, Sensitivity, with_only
 
@@ -111,13 +112,15 @@ def calibrate(
     samples = []
     _log.info("calibrating")
     data = [inputs.example] if calibration is None else inputs.samples(calibration)
-    for index, sample in enumerate(data):
-        if index < _MEASURED_SAMPLES:
-            samples.append(sample)
-        _observe(prepared, pytree.tree_unflatten(copy.deepcopy(sample), inputs.spec), index)
+    with mean_inputs(prepared) as means:
+        for index, sample in enumerate(data):
+            if index < _MEASURED_SAMPLES:
+                samples.append(sample)
+            _observe(prepared, pytree.tree_unflatten(copy.deepcopy(sample), inputs.spec), index)
     state.reset()
     with _quiet():
         converted = convert_pt2e(prepared, fold_quantize=False)
+    correct_biases(converted, means)
     return Calibrated(converted, (args, kwargs, dynamic_shapes), samples, state)
 
 

@@ -19,7 +19,10 @@ quantized = torch.ops.quantized_decomposed
 
 _BINS = 2048
 _MOST_HISTOGRAMS = 16
+_HEADROOM = 0.1
 _SMALLEST_SCALE = 1e-12
+# Larger values come from a mask. They saturate at a size that still hides an item from softmax.
+_MASKED, _MASK_REACH = 1e9, 100
 # How far a range moves toward each batch's, in training.
 _MOMENTUM = 0.01
 
@@ -69,17 +72,22 @@ class _Observer(FakeQuantizeBase):
 
 
 class Activations(_Observer):
-    """One range for a tensor: that of least squared error, or in training a moving average."""
+    """One range for a tensor: that of least squared error, or in training a moving average.
 
-    def __init__(self, **settings: Any) -> None:
+    A model's output gets all that was seen and some more, since its largest scores are the ones
+    that count, and clipping would tie them.
+    """
+
+    def __init__(self, is_output: bool = False, **settings: Any) -> None:
         super().__init__(**settings)
+        self.is_output = is_output
         self.register_buffer("range", torch.full((2,), torch.nan))
         # Each is the bins' centres and their counts.
         self.histograms: list[tuple[Tensor, Tensor]] = []
 
     def observe(self, x: Tensor) -> None:
-        if x.numel() and not (x.max() - x.min()).isfinite():
-            x = x[x.abs() < 1e37]  # masks hold infinities and the largest floats
+        if x.numel() and not -_MASKED < x.min() <= x.max() < _MASKED:
+            x = x.where(x.abs() < _MASKED, _MASK_REACH * x.sign())[~x.isnan()]
         if not x.numel():
             return
         ends = torch.stack([x.min().clamp(max=0), x.max().clamp(min=0)])
@@ -110,6 +118,9 @@ class Activations(_Observer):
                 "prepared model on typical inputs before converting it"
             )
         low, high = self.range.tolist()
+        if self.is_output:
+            spare = _HEADROOM * (high - low)
+            return low and low - spare, high and high + spare
         if not self.histograms:
             return low, high
         values, counts = self._merged()

@@ -15,6 +15,7 @@ from depute.graph.nodes import module_of
 from depute.graph.quantization import is_conversion, is_dequantize
 from depute.quantizers.annotator import ANNOTATION, LAYER
 from depute.quantizers.calibration import show_progress
+from depute.quantizers.correction import EXACT_BIAS
 
 _MOST_SHOWN = 20
 
@@ -82,6 +83,9 @@ def with_only(graph: Graph, layers: Collection[str]) -> Graph:
     """A copy of a converted graph, in which a value is rounded only for these layers."""
     graph = copy.deepcopy(graph)
     for node in graph.nodes:
+        if EXACT_BIAS in node.meta and _layer(node) not in layers:
+            with graph.inserting_before(node):
+                node.update_arg(2, graph.create_node("get_attr", node.meta[EXACT_BIAS]))
         for used in () if is_conversion(node) else node.all_input_nodes:
             source = _unquantized(used)
             if source is used or _layer(node) in layers:

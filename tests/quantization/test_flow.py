@@ -125,6 +125,15 @@ def test_indices_and_masks_are_never_quantized():
     np.testing.assert_array_equal(doubled, data[0][0] * 2)
 
 
+def test_an_integer_device_still_masks():
+    class Npu(TableQuantizer):
+        integer_only = True
+
+    model, mask = Fn(lambda x, mask: (x + mask).softmax(-1)), torch.full((8, 8), -torch.inf).triu(1)
+    data = [(x, mask) for (x,) in samples(8, 8)]
+    assert snr_db(run(quantized(model, data, Npu("16a8w")), *data[0]), model(*data[0])) > 50
+
+
 def test_writes_through_views_and_to_buffers_are_kept():
     def forward(m, x):
         y = m.first(x)
@@ -141,8 +150,9 @@ def test_writes_through_views_and_to_buffers_are_kept():
     prepared = prepare_pt2e(
         torch.export.export(copy.deepcopy(model), data[0]).module(), XnnpackQuantizer()
     )
-    for inputs in data:
-        prepared(*inputs)
+    with torch.no_grad():
+        for inputs in data:
+            prepared(*inputs)
     prepared.total.zero_()
     programs = depute.export(program), depute.export(convert_pt2e(prepared), data[0])
     modules = [depute.load(each.buffer) for each in programs]
@@ -166,6 +176,12 @@ def test_an_outlier_does_not_set_the_range():
     data[3][0][0, 0] = 100
     (scale, _), *_ = scales_of(quantized(mlp(), data))
     assert scale < 0.4 * 100 / 255
+
+
+def test_biases_take_back_the_shift_of_rounded_weights():
+    model, data = nn.Conv1d(32, 8, 3), [(x / 100 + 1,) for (x,) in samples(4, 32, 20)]
+    program = quantized(model, data, "portable:16a4w")
+    assert snr_db(run(program, *data[0]), model(*data[0])) > 50
 
 
 def test_calibration_from_a_file(tmp_path):
@@ -248,7 +264,9 @@ def test_the_report_and_the_search_find_the_fragile_layers():
     program = quantized(model, data, min_snr_db=30)
     assert [weight for _, weight in inputs_of(program, "linear")].count("channel") == 3
     assert snr_db(run(program, *data[0]), model(*data[0])) > 30
-    assert not any("quantize" in op for op in ops_of(quantized(model, data, min_snr_db=200)))
+    untouched = quantized(model, data, min_snr_db=200)
+    assert not any("quantize" in op for op in ops_of(untouched))
+    assert torch.equal(untouched.module()(*data[0]), model(*data[0]))
 
 
 @pytest.mark.parametrize("scheme", ["int8", "8da4w"])

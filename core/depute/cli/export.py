@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source",
         help="a .pt2 file from torch.export.save; MODULE:FUNCTION or FILE.py:FUNCTION, which "
-        "returns (model, example_inputs); or hf:REPO, a transformers model on the hub or in a folder",
+        "returns (model, example_inputs); or hf:REPO, a transformers model or its folder",
     )
     parser.add_argument("-o", "--output", help="the .pte file; by default named after the source")
     parser.add_argument("--weights", metavar="FILE", help="put the weights in this .ptd file")

@@ -116,15 +116,15 @@ class _Check:
             self.run(name, inputs or example, invented=True)
 
     def run_at_size_one(self, name: str, example: list[Any]) -> None:
-        """Tracing takes a dynamic size to be above 1, and records nothing of where that mattered."""
+        """Tracing takes a dynamic size to be above 1, and does not record where that mattered."""
         inputs = next(other_sizes(self.methods[name], example, ones=True), None)
         try:
             if inputs:
                 self.run(name, inputs, invented=True)
         except AccuracyError as error:
             raise AccuracyError(
-                f"{error}\nThis run had dynamic sizes of 1, for which the model may take a path that "
-                'tracing did not see. Rule them out with torch.export.Dim("name", min=2, max=...).'
+                f"{error}\nThis run had dynamic sizes of 1, for which the model may take a path "
+                'that tracing did not see. Rule them out with Dim("name", min=2, max=...).'
             ) from None
         except ExportError as error:
             # A run that fails with a message misleads nobody.

@@ -103,8 +103,8 @@ def _cautions(name: str, model: Model, method: Method) -> Iterator[str]:
     for state in filter(None, map(state_of, method.graph.nodes)):
         if state.renamed:
             yield (
-                f"{state.name} is not shared with the buffer of its name in another method, as they "
-                "are two tensors. To share it, capture both methods from one module"
+                f"{state.name} is not shared with the buffer of its name in another method, as "
+                "they are two tensors. To share it, capture both methods from one module"
             )
     unused = [own for node, own in method.input_names().items() if not node.users]
     if unused and isinstance(model, ExportedProgram) and repeats_a_tensor(model.example_inputs):

@@ -31,7 +31,7 @@ from depute.runtime.module import Module, load
 
 class _Lowered:
     _keys = itertools.count()
-    by_key: "ClassVar[weakref.WeakValueDictionary[int, _Lowered]]" = weakref.WeakValueDictionary()
+    by_key: ClassVar["weakref.WeakValueDictionary[int, _Lowered]"] = weakref.WeakValueDictionary()
 
     def __init__(self, method: Method, program: Program) -> None:
         self.method, self.program = method, program

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from depute.errors import Unsupported
 
 aten = torch.ops.aten
 
-DType = torch.dtype | None
+DType: TypeAlias = torch.dtype | None
 
 
 def _like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch._decomp
-import torch._refs  # noqa: F401  (registers decompositions)
+import torch._refs  # registers decompositions
 
 Decomposition = TypeVar("Decomposition", bound=Callable[..., Any])
 

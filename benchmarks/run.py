@@ -101,8 +101,8 @@ def main() -> int:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(ROWS))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=6)
-    parser.add_argument("--seconds", type=float, default=0.3, help="of each engine in each round")
+    parser.add_argument("--rounds", type=int, default=16)
+    parser.add_argument("--seconds", type=float, default=0.2, help="of each engine in each round")
     parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
     settings = parser.parse_args()
     if unknown := set(settings.workloads) - set(ROWS):

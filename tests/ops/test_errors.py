@@ -48,7 +48,7 @@ def test_integer_division_by_zero(expression):
 
 
 def test_a_class_out_of_range():
-    assert_refuses("F.one_hot(i, 4)", [3, 0], [4, -1], "")
+    assert_refuses("F.one_hot(i, 4)", [3, 0], [4, -1], "Class values must be")
 
 
 def test_a_target_out_of_range():

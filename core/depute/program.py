@@ -159,12 +159,12 @@ def _renamed(name: str, before: int) -> str:
 
 
 def _signature(plan: schema.Plan) -> str:
-    dtypes = {number: name for name, (number, _) in schema.DTYPES.items()}
-
     def show(indices: list[int]) -> str:
         values = [plan.values[index].of for index in indices]
         return ", ".join(
-            f"{dtypes[v.dtype]}{v.sizes}" if isinstance(v, schema.Tensor) else type(v).__name__
+            f"{schema.DTYPE_NAMES[v.dtype]}{v.sizes}"
+            if isinstance(v, schema.Tensor)
+            else type(v).__name__
             for v in values
         )
 

@@ -55,7 +55,7 @@ def test_describing_the_plugin_loads_neither_torch_nor_the_library():
 
 
 def test_the_library_exports_only_its_entry_points():
-    library = ctypes.CDLL(str(depute.plugins.find("xnnpack").library))
+    library = ctypes.CDLL(depute.plugins.find("xnnpack").library_path())
     assert hasattr(library, "depute_plugin_entry") and hasattr(library, "depute_xnnpack_plugin")
     for name in ("xnn_initialize", "pthreadpool_parallelize_1d", "cpuinfo_initialize", "Py_IncRef"):
         assert not hasattr(library, name)

@@ -1,17 +1,8 @@
 """The entry point."""
 
-import os
-
-import depute_xnnpack
 from depute.plugins import BackendInfo, Cost, hookimpl
 
 BACKEND_ID = "XnnpackBackend"
-
-
-def _library() -> str:
-    # An editable install keeps what was built apart from the sources.
-    paths = [os.path.join(folder, "libdepute_xnnpack.so") for folder in depute_xnnpack.__path__]
-    return next(filter(os.path.exists, paths), paths[0])
 
 
 @hookimpl
@@ -26,5 +17,5 @@ def depute_backend() -> BackendInfo:
         partitioner="depute_xnnpack.partitioner:XnnpackPartitioner",
         preprocess="depute_xnnpack.partitioner:XnnpackPreprocess",
         quantizer="depute_xnnpack.quantizer:XnnpackQuantizer",
-        library=_library(),
+        library="depute_xnnpack:libdepute_xnnpack.so",
     )

@@ -13,8 +13,6 @@ from depute.program import split_name
 from depute.report import report_from_dict
 from depute.runtime.module import ValueMeta
 
-_DTYPE_NAMES = {number: name for name, (number, _) in schema.DTYPES.items()}
-
 
 def contents_of(path: str) -> dict[str, Any]:
     try:
@@ -80,7 +78,7 @@ def _value(value: Any, info: metadata.Input | None) -> dict[str, Any]:
         least = (
             info.min_sizes if info else [0] * len(value.sizes) if value.dynamism else value.sizes
         )
-        dtype = _DTYPE_NAMES.get(value.dtype, f"dtype{value.dtype}")
+        dtype = schema.DTYPE_NAMES.get(value.dtype, f"dtype{value.dtype}")
         meta = ValueMeta(name, dtype, tuple(least), tuple(value.sizes), None)
     else:
         literal = ... if info and info.varies else getattr(value, "value", None)

@@ -22,6 +22,7 @@ DTYPES = {
     "bfloat16": (15, 2),
     "uint16": (27, 2),
 }
+DTYPE_NAMES = {number: name for name, (number, _) in DTYPES.items()}
 MAX_RANK = 16
 MAX_SIZE = 2**31 - 1
 # Arena 0 is reserved. Methods share the state arena.

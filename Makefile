@@ -2,19 +2,19 @@ PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip
-BACKENDS := $(patsubst %/pyproject.toml,%,$(wildcard backends/*/pyproject.toml))
+BACKENDS := $(patsubst backends/%/pyproject.toml,%,$(wildcard backends/*/pyproject.toml))
 EDITABLE := $(PIP) install -q --no-deps --no-build-isolation -Ccmake.define.DEPUTE_WERROR=ON -e
 NATIVE_SOURCES = $(shell git ls-files -co --exclude-standard '*.c' '*.h' '*.cpp' '*.hpp' ':!plugins/scaffold')
 # Test processes share the cores, so each keeps PyTorch to one thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
-# Where the build has a lock, several shells can share one checkout.
-LOCK := $(if $(shell command -v flock),flock build/lock)
+# Where the build has locks, several shells can share one checkout.
+lock = $(if $(shell command -v flock),mkdir -p build && flock build/$(1).lock)
 export PATH := $(VENV)/bin:$(PATH)
 
 .PHONY: demo test test-all bench lint setup build wheels clean
 .NOTPARALLEL:
 
-demo: setup
+demo: build backend-xnnpack
 	$(BIN)/python examples/classify/export_model.py build/demo
 	$(BIN)/python examples/classify/classify.py build/demo
 
@@ -24,7 +24,7 @@ test: .venv/dev.stamp setup
 test-all: .venv/dev.stamp setup
 	$(PYTEST) -m "" $(ARGS)
 
-bench: .venv/dev.stamp setup
+bench: .venv/dev.stamp build backend-xnnpack
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
 lint: .venv/dev.stamp setup
@@ -35,25 +35,35 @@ lint: .venv/dev.stamp setup
 	@$(BIN)/clang-format --dry-run -Werror $(NATIVE_SOURCES)
 
 # Installs the core and every backend in place. After a change, only that is compiled again.
-setup: .venv/base.stamp build
-	@set -e; for backend in $(BACKENDS); do \
-		echo "Building $$backend"; $(LOCK) $(EDITABLE) $$backend; done
+setup: build $(addprefix backend-,$(BACKENDS))
 
-build:
-	@mkdir -p build
+build: .venv/base.stamp
 	@echo "Building the core"
-	@$(LOCK) $(EDITABLE) .
+	@$(call lock,core) $(EDITABLE) .
+
+backend-%: .venv/needs-%.stamp
+	@echo "Building $*"
+	@$(call lock,$*) $(EDITABLE) backends/$*
 
 wheels: setup
-	$(PIP) wheel -q --no-deps --no-build-isolation -w dist . $(addprefix ./,$(BACKENDS))
+	$(PIP) wheel -q --no-deps --no-build-isolation -w dist . $(addprefix ./backends/,$(BACKENDS))
 
 $(BIN)/python:
-	sh tools/system_packages.sh $(PYTHON)
+	PYTHON=$(PYTHON) sh tools/system_packages.sh requirements/system.txt
 	$(PYTHON) -m venv .venv
 	$(PIP) install -q 'pip>=23.1'
 
 .venv/%.stamp: requirements/%.txt requirements/base.txt requirements/constraints.txt | $(BIN)/python
-	$(PIP) install -q -r $<
+	$(call lock,install) $(PIP) install -q -r $<
+	touch $@
+
+# What building and testing a backend takes is in its requirements.txt and system.txt, if it has them.
+.SECONDEXPANSION:
+.PRECIOUS: .venv/needs-%.stamp
+.venv/needs-%.stamp: $$(wildcard backends/$$*/requirements.txt backends/$$*/system.txt) .venv/base.stamp
+	$(foreach list,$(filter %/system.txt,$^),$(call lock,install) sh tools/system_packages.sh $(list))
+	$(foreach list,$(filter %/requirements.txt,$^),\
+		$(call lock,install) $(PIP) install -q -c requirements/constraints.txt -r $(list))
 	touch $@
 
 clean:

@@ -1,18 +1,13 @@
 #!/bin/sh
-# Installs the system packages that the build needs, or names them if it may not.
+# Installs the system packages that a list names, or names them if it may not.
+# Each line of the list is a Debian package, then a command that succeeds if it is not needed.
 set -eu
-python=${1:-python3}
+export PYTHON="${PYTHON:-python3}"
 missing=
-need() { "$@" >/dev/null 2>&1 || missing="$missing $package"; }
-
-package=g++ && need "${CXX:-c++}" --version
-package=cmake && need cmake --version
-package=ninja-build && need ninja --version
-package=git && need git --version
-package=python3-venv && need "$python" -c 'import ensurepip, venv'
-package=python3-dev && need "$python" -c '
-import os, sysconfig
-assert os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h"))'
+while read -r package probe; do
+  case $package in '' | '#'*) continue ;; esac
+  sh -c "$probe" </dev/null >/dev/null 2>&1 || missing="$missing $package"
+done <"$1"
 [ -n "$missing" ] || exit 0
 
 as_root=
@@ -21,6 +16,6 @@ if ! command -v apt-get >/dev/null || ! $as_root true 2>/dev/null; then
   echo "Install these (as Debian names them), then run make again:$missing" >&2
   exit 1
 fi
-$as_root apt-get update
+$as_root apt-get update -qq
 # shellcheck disable=SC2086
-$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $missing
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $missing

@@ -143,6 +143,8 @@ class PreprocessResult:
     named_data: Mapping[str, Any] = field(default_factory=dict)
     # For each handle that the backend puts in its events, the `node.meta["debug_handle"]`s behind.
     debug_handle_map: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    # Lines for the report, such as a compiler's estimates. The file holds them too.
+    notes: Sequence[str] = ()
 
 
 class Preprocess:

@@ -26,6 +26,7 @@ def build_report(methods: Mapping[str, Method]) -> Report:
                 plugin, inside = node.target.plugin, operators(node.target.graph)
                 ops, flops = list(map(op_name, inside)), sum(map(flops_of, inside))
                 report.partitions.append(Partition(plugin.name, ops, name, plugin.level, flops))
+                report.notes += node.target.result.notes
             elif is_operator(node):
                 where = module_of(node), source_of(node), name
                 fallback = Fallback(op_name(node), fallback_reason(node), *where, flops_of(node))

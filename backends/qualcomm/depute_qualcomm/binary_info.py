@@ -1,0 +1,56 @@
+"""What a context binary says of itself, as Qualcomm's libQnnSystem reads it.
+
+The wheel has no headers. The numbers here are offsets in the structs of QnnSystemContext.h and
+QnnTypes.h, which have versions and do not change within one.
+"""
+
+import ctypes
+from pathlib import Path
+from typing import Any
+
+_GRAPH_SIZE, _TENSOR_SIZE = 88, 144
+
+
+def _number(address: int) -> int:
+    return ctypes.c_uint32.from_address(address).value
+
+
+def _pointer(address: int) -> int:
+    return ctypes.c_uint64.from_address(address).value
+
+
+def _text(address: int) -> str:
+    return ctypes.string_at(_pointer(address)).decode()
+
+
+def _items(address: int, size: int) -> list[int]:
+    """The addresses of the items of a count that is followed by a pointer."""
+    return [_pointer(address + 8) + size * index for index in range(_number(address))]
+
+
+def _tensor(address: int) -> tuple[str, int, list[int]]:
+    return _text(address + 16), _number(address + 32), list(map(_number, _items(address + 80, 4)))
+
+
+def describe(folder: str) -> tuple[int, dict[str, Any]]:
+    """For context.bin: its Qnn_SocModel_t or 0, and the inputs and outputs of each graph."""
+    import onnxruntime_qnn as qnn
+
+    library = ctypes.CDLL(str(Path(qnn.get_qnn_htp_path()).with_name("libQnnSystem.so")))
+    providers, handle, info, unused = (ctypes.pointer(ctypes.c_uint64()) for _ in range(4))
+    library.QnnSystemInterface_getProviders(providers, unused)
+
+    def call(place: int, *arguments: Any) -> int:
+        kind = ctypes.CFUNCTYPE(ctypes.c_uint64, *[ctypes.c_void_p] * len(arguments))
+        return int(kind(_pointer(_pointer(providers[0]) + 32 + 8 * place))(*arguments))
+
+    binary = Path(folder, "context.bin").read_bytes()
+    if call(0, handle) or call(1, handle[0], binary, len(binary), info, unused):
+        raise ValueError("Qualcomm's library does not know it as a context binary")
+    if (version := _number(info[0])) > 3:
+        raise ValueError(f"its description has version {version}, and only 1 to 3 are known")
+    graphs = {
+        _text(graph + 8): [list(map(_tensor, _items(graph + at, _TENSOR_SIZE))) for at in (16, 32)]
+        for graph in _items(info[0] + (96 if version == 3 else 120), _GRAPH_SIZE)
+    }
+    return _number(info[0] + 136) if version == 3 else 0, graphs

@@ -1,0 +1,233 @@
+"""Writes a partition as ONNX, the form in which Qualcomm's compiler takes it.
+
+Floating point is fp16. A quantized op is the fp32 op between DequantizeLinear and QuantizeLinear
+nodes, which together become one integer op. Activations are unsigned, as the HTP prefers them.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+
+from depute.graph import Quantization, quantization_of
+from depute.partitioners import Builder, Operand
+from depute.plugins import CompileSpec, PreprocessResult, Unsupported
+from depute_qualcomm.blob import Blob, Port
+from depute_qualcomm.chips import find_chip
+
+BOOL, FP16, FP32, INT32 = (
+    TensorProto.BOOL,
+    TensorProto.FLOAT16,
+    TensorProto.FLOAT,
+    TensorProto.INT32,
+)
+LARGEST = 65504.0
+_MAX_RANK = 5
+# The HTP has 32-bit addresses, and ONNX's files end at this size too.
+_MAX_BYTES = 2**31
+# Numbers below this are masks. Any that hides an item from softmax does as well.
+_MASKED = -1e8
+_DTYPES = {
+    torch.float32: FP16,
+    torch.float16: FP16,
+    torch.bool: BOOL,
+    **dict.fromkeys((torch.int32, torch.int64), INT32),
+    **dict.fromkeys((torch.int8, torch.uint8), TensorProto.UINT8),
+    **dict.fromkeys((torch.int16, torch.uint16), TensorProto.UINT16),
+}
+
+
+@dataclass(frozen=True)
+class Value:
+    name: str
+    dtype: int
+    quantization: Quantization | None = None
+
+
+def check(x: Operand) -> Operand:
+    """The limits on any tensor."""
+    if x.dtype not in _DTYPES:
+        raise Unsupported(f"it has {x}, and the HTP has no such dtype")
+    if x.rank > _MAX_RANK:
+        raise Unsupported(f"{x} has rank {x.rank}, past the HTP's limit of {_MAX_RANK}")
+    size = math.prod(x.shape) * helper.tensor_dtype_to_np_dtype(_DTYPES[x.dtype]).itemsize
+    if not size:
+        raise Unsupported(f"{x} is empty")
+    if size >= _MAX_BYTES:
+        raise Unsupported(f"{x} would take {size / 2**30:.1f} GiB, past the HTP's limit of 2")
+    return x
+
+
+def sizes(shape: Sequence[int]) -> list[int]:
+    """The HTP has no rank 0."""
+    return list(shape) or [1]
+
+
+class OnnxBuilder(Builder):
+    def __init__(self, compile_specs: Sequence[CompileSpec]) -> None:
+        super().__init__(compile_specs)
+        self.chip = find_chip(self.compile_specs["soc"].decode())
+        self.nodes: list[onnx.NodeProto] = []
+        self.weights: list[TensorProto] = []
+        self.inputs: dict[str, Port] = {}
+        self.outputs: dict[str, Port] = {}
+        self.handles: dict[int, list[int]] = {}
+        self._casts: dict[tuple[str, int], Value] = {}
+
+    def input(self, operand: Operand) -> Value:
+        dtype = _DTYPES[check(operand).dtype]
+        # Rounding to fp16 first would cost a 16-bit quantization most of its bits.
+        if operand.dtype == torch.float32 and any(map(quantization_of, operand.node.users)):
+            dtype = FP32
+        name = f"input{len(self.inputs)}"
+        self.inputs[name] = Port(name, dtype, sizes(operand.shape))
+        return Value(name, dtype)
+
+    def constant(self, operand: Operand) -> Value:
+        tensor: Any = check(operand).constant
+        tensor = tensor.reshape(sizes(operand.shape))
+        if tensor.is_floating_point():
+            return self.floats(tensor)
+        if _DTYPES[operand.dtype] in (BOOL, INT32):
+            return self.array(tensor.bool() if operand.dtype == torch.bool else tensor.int())
+        unsigned = tensor.int() - torch.iinfo(operand.dtype).min
+        return self.array(unsigned.numpy().astype(f"u{operand.dtype.itemsize}"))
+
+    def output(self, operand: Operand) -> None:
+        value, shape = operand.value, sizes(check(operand).shape)
+        if value.name in self.outputs or not value.name.startswith("value"):
+            value = self.reshape(self.read(operand), shape)
+        self.outputs[value.name] = Port(value.name, value.dtype, shape)
+
+    def finish(self) -> PreprocessResult:
+        size = sum(len(weight.raw_data) for weight in self.weights)
+        if size >= _MAX_BYTES * 0.99:
+            raise Unsupported(
+                f"its weights take {size / 2**30:.1f} GiB, past the limit of 2 for one context. "
+                "Split it with QnnPartitioner(shards=...)"
+            )
+        ends = [
+            [helper.make_tensor_value_info(port.name, port.dtype, port.shape) for port in ports]
+            for ports in (self.inputs.values(), self.outputs.values())
+        ]
+        graph = helper.make_graph(self.nodes, "partition", ends[0], ends[1], self.weights)
+        model = helper.make_model(graph, ir_version=11, opset_imports=[helper.make_opsetid("", 23)])
+        blob = Blob(
+            soc=self.chip.name,
+            soc_model=self.chip.model,
+            inputs=list(self.inputs.values()),
+            outputs=list(self.outputs.values()),
+            graph=model.SerializeToString(),
+        )
+        return PreprocessResult(bytes(blob), debug_handle_map=self.handles)
+
+    def array(self, data: Any, dtype: int = 0) -> Value:
+        array = np.asarray(data.detach() if torch.is_tensor(data) else data)
+        dtype = dtype or helper.np_dtype_to_tensor_dtype(array.dtype)
+        name = f"weight{len(self.weights)}"
+        if not self.trial:
+            stored = array.astype(helper.tensor_dtype_to_np_dtype(dtype), copy=False)
+            self.weights.append(numpy_helper.from_array(stored, name))
+        return Value(name, dtype)
+
+    def ints(self, numbers: Sequence[int]) -> Value:
+        return self.array(list(numbers), TensorProto.INT64)
+
+    def floats(self, data: Any) -> Value:
+        tensor = torch.as_tensor(data).detach().float()
+        low, high = tensor.aminmax()
+        if not -LARGEST <= low <= high <= LARGEST:
+            beyond = tensor[~((tensor.abs() <= LARGEST) | (tensor < _MASKED))]
+            if len(beyond):
+                raise Unsupported(f"it has the constant {beyond[0]:g}, which fp16 cannot hold")
+        return self.array([], FP16) if self.trial else self.array(tensor.half())
+
+    def number_like(self, number: float, shape: Sequence[int] = (1,)) -> Value:
+        """A constant operand for the running op, which is exact if that is quantized."""
+        q = getattr(self.result, "quantization", None)
+        if q is None:
+            return self.floats(torch.full(tuple(shape), float(number)))
+        if not abs(number) <= LARGEST:
+            raise Unsupported(f"it has the constant {number:g}, which cannot be quantized")
+        low, high = torch.iinfo(q.dtype).min, torch.iinfo(q.dtype).max
+        scale = abs(number) / (high - low) or q.scale
+        own = Quantization(q.dtype, low, high, float(scale), high if number < 0 else low)
+        stored = self.array(np.full(shape, high - low if number > 0 else 0), _DTYPES[q.dtype])
+        return dataclasses.replace(stored, quantization=own)
+
+    def read(self, x: Operand | Value | float) -> Value:
+        """What an op computes on: quantized integers, fp16 or booleans."""
+        if isinstance(x, Operand):
+            if x.quantization:
+                return dataclasses.replace(x.value, quantization=x.quantization)
+            if not x.dtype.is_floating_point and x.dtype != torch.bool:
+                raise Unsupported(f"it computes on {x}; the HTP gets integers only as indices")
+            return self.cast(x.value, FP16) if x.value.dtype == FP32 else x.value
+        return x if isinstance(x, Value) else self.number_like(x)
+
+    def indices(self, x: Operand, limit: int) -> Value:
+        if _DTYPES.get(x.dtype) != INT32:
+            raise Unsupported(f"its indices are {x}")
+        if x.constant is not None and not 0 <= x.constant.min() <= x.constant.max() < limit:
+            raise Unsupported(f"its indices are not all from 0 to {limit - 1}")
+        if port := self.inputs.get(x.value.name):
+            least = min(port.limit or limit, limit)
+            self.inputs[port.name] = dataclasses.replace(port, limit=least)
+        return self.cast(x.value, INT32)
+
+    def cast(self, x: Value, dtype: int) -> Value:
+        if x.dtype != dtype and (x.name, dtype) not in self._casts:
+            self._casts[x.name, dtype] = Value(self.raw("Cast", x.name, to=dtype), dtype)
+        return self._casts.get((x.name, dtype), x)
+
+    def raw(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        """Add one node. Its name tells the profile which op it stands for."""
+        number, handle = len(self.nodes), self.node.meta.get("debug_handle", 0)
+        self.handles[handle] = [handle]
+        name = f"{self.node.name}_handle{handle}_{number}"
+        self.nodes.append(helper.make_node(kind, inputs, [f"value{number}"], name, **attributes))
+        return f"value{number}"
+
+    def _steps(self, q: Quantization) -> tuple[str, str]:
+        if not q.is_per_tensor or _DTYPES.get(q.dtype, INT32) == INT32:
+            raise Unsupported(
+                "the HTP's activations have 8 or 16 bits, and one scale that is fixed"
+            )
+        zero = self.array(q.zero_point - torch.iinfo(q.dtype).min, _DTYPES[q.dtype])
+        return self.array(q.scale, FP32).name, zero.name
+
+    def dequantize(self, x: Value) -> Value:
+        if x.quantization is None:
+            return x
+        return Value(self.raw("DequantizeLinear", x.name, *self._steps(x.quantization)), FP32)
+
+    def quantize(self, x: Value, q: Quantization) -> Value:
+        """It clamps only to the range of the dtype."""
+        whole = dataclasses.replace(q, low=torch.iinfo(q.dtype).min, high=torch.iinfo(q.dtype).max)
+        steps = self._steps(q)
+        return Value(self.raw("QuantizeLinear", x.name, *steps), _DTYPES[q.dtype], whole)
+
+    def _emit(self, kind: str, inputs: list[Value], q: Quantization | None, given: Any) -> Value:
+        name = self.raw(kind, *(self.dequantize(x).name for x in inputs), **given)
+        return self.quantize(Value(name, FP32), q) if q else Value(name, inputs[0].dtype)
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
+        """An op that computes. If it is quantized, it has the scale of the node's result."""
+        q = getattr(self.result, "quantization", None)
+        return self._emit(kind, list(map(self.read, inputs)), q, attributes)
+
+    def move(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
+        """An op that only picks values, so that it keeps the scale of its first input."""
+        values = list(map(self.read, inputs))
+        return self._emit(kind, values, values[0].quantization, attributes)
+
+    def reshape(self, x: Operand | Value, shape: Sequence[int]) -> Value:
+        if isinstance(x, Operand) and sizes(x.shape) == sizes(shape):
+            return self.read(x)
+        return self.move("Reshape", x, self.ints(sizes(shape)))

@@ -1,0 +1,131 @@
+"""Calling Qualcomm's compiler, which runs in worker.py."""
+
+import atexit
+import contextlib
+import importlib.util
+import json
+import os
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from depute import BackendError
+from depute.plugins import Unsupported
+from depute_qualcomm.chips import Chip
+from depute_qualcomm.drawing import to_dot
+
+
+@dataclass(frozen=True)
+class Compiled:
+    context: bytes
+    # For each graph that was given.
+    graph_names: list[str]
+    drawings: list[str]
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("onnxruntime_qnn") is not None
+
+
+class _Worker:
+    """Started once, since that takes longer than compiling a small graph."""
+
+    def __init__(self) -> None:
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+        atexit.register(self._stop)
+
+    def _forget(self) -> None:
+        self._process: Any = None
+        self._lock = threading.Lock()
+
+    def _start(self) -> None:
+        # Unless told not to, ONNX Runtime reports its use to Microsoft.
+        quiet = {"ORT_DISABLE_TELEMETRY": "1", **os.environ}
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "depute_qualcomm.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=quiet | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,
+        )
+
+    def _stop(self) -> None:
+        if self._process:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, 9)
+            self._process.communicate()
+        self._process = None
+
+    def ask(self, *request: Any) -> int:
+        with self._lock:
+            if self._process is None:
+                self._start()
+            try:
+                pickle.dump(request, self._process.stdin)
+                self._process.stdin.flush()
+                return int(pickle.load(self._process.stdout))
+            except BaseException as error:
+                # After an interrupt, its answer would be taken for that of the next request.
+                self._stop()
+                if isinstance(error, (EOFError, OSError)):
+                    raise BackendError("the process of Qualcomm's compiler has ended") from None
+                raise
+
+
+_worker = _Worker()
+
+
+def _run(task: str, folder: Path, *request: Any) -> Any:
+    if not is_installed():
+        raise BackendError(
+            "Qualcomm's compiler is not installed. It comes with onnxruntime-qnn, for Linux and "
+            "Python 3.11 or later. Elsewhere, use QnnPartitioner(precompile=False)"
+        )
+    if code := _worker.ask(task, str(folder), *request):
+        log = (folder / "log").read_text(errors="replace")
+        raise Unsupported(f"it crashed with signal {-code}" if code < 0 else _reason(log))
+    return pickle.loads((folder / "answer").read_bytes())
+
+
+def describe(context: bytes) -> Any:
+    """See binary_info.py."""
+    with tempfile.TemporaryDirectory(prefix="depute-qnn-") as name:
+        Path(name, "context.bin").write_bytes(context)
+        return _run("describe", Path(name))
+
+
+def compile_graphs(graphs: Sequence[bytes], chip: Chip, draw: bool = False) -> Compiled:
+    """One context binary for some ONNX models, which share the weights that are equal."""
+    with tempfile.TemporaryDirectory(prefix="depute-qnn-") as name:
+        folder = Path(name)
+        for index, graph in enumerate(graphs):
+            (folder / f"{index}.onnx").write_bytes(graph)
+        _run("compile", folder, len(graphs), chip.model, draw)
+        names = [_graph_name(folder / f"context{index}.onnx") for index in range(len(graphs))]
+        dumps = [(folder / f"{graph}.json").read_text() if draw else "" for graph in names]
+        drawings = [dump and to_dot(json.loads(dump)) for dump in dumps]
+        return Compiled((folder / "context0_qnn.bin").read_bytes(), names, drawings)
+
+
+def _graph_name(path: Path) -> str:
+    nodes = onnx.load(path).graph.node
+    if [node.op_type for node in nodes] != ["EPContext"]:
+        raise Unsupported(f"it makes {len(nodes)} graphs of the partition, not one")
+    return str(nodes[0].name)
+
+
+def _reason(log: str) -> str:
+    """The first complaints are the cause. The last only says that the CPU may not step in."""
+    plain = re.sub(r"\x1b\[\d*;?\d*m|\d{4}-\d\d-\d\d [\d:.]+ \[[^\]]*\]", "", log)
+    lines = [line.strip() for line in plain.splitlines() if "LIBNATIVE" not in line]
+    return " ".join(list(dict.fromkeys(filter(None, lines)))[:3])[:600]

@@ -1,0 +1,38 @@
+"""A QNN graph in Graphviz's language."""
+
+import json
+from typing import Any
+
+# A Qnn_DataType_t is a kind in its high byte, and in its low byte a width written in hex digits.
+_KINDS = ("int", "uint", "float", "sfixed", "ufixed", "bool")
+
+
+def dtype_name(code: int) -> str:
+    return f"{_KINDS[code >> 8]}{code & 0xFF:x}" if code >> 8 < len(_KINDS) else hex(code)
+
+
+def to_dot(dump: dict[str, Any]) -> str:
+    """`dump` is the JSON in which ONNX Runtime describes what it gave Qualcomm's compiler."""
+    tensors, nodes = dump["graph"]["tensors"], dump["graph"]["nodes"]
+    makers = {tensor: name for name, node in nodes.items() for tensor in node["output_names"]}
+    lines = []
+
+    def add(*ends: str, label: str, shape: str = "") -> None:
+        attributes = f"label={json.dumps(label)}" + (f" shape={shape}" if shape else "")
+        lines.append(f"  {' -> '.join(map(json.dumps, ends))} [{attributes}]")
+
+    def form(name: str) -> str:
+        return f"{dtype_name(tensors[name]['data_type'])}{tensors[name]['dims']}"
+
+    for name, tensor in tensors.items():
+        # Of Qnn_TensorType_t, 0 is an input, 1 an output and 4 a weight.
+        if tensor["type"] in (0, 1, 4):
+            add(name, label=name, shape="plain" if tensor["type"] == 4 else "oval")
+        if tensor["type"] == 1:
+            add(makers[name], name, label=form(name))
+    for name, node in nodes.items():
+        add(name, label=f"{node['type']}\n{name}", shape="box")
+        for used in node["input_names"]:
+            if used in tensors:
+                add(makers.get(used, used), name, label=form(used))
+    return "\n".join(["digraph QNN {", *lines, "}", ""])

@@ -1,0 +1,66 @@
+"""Chooses what the HTP runs."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from depute import ExportError
+from depute.partitioners import RulePartitioner
+from depute.plugins import CompileSpec, PartitionResult
+from depute_qualcomm.chips import find_chip
+from depute_qualcomm.plugin import BACKEND_ID
+from depute_qualcomm.rules import rules
+from depute_qualcomm.sharding import shard
+
+
+class QnnPartitioner(RulePartitioner):
+    """Hands the HTP of the chip `soc` every op that it compiles. What is not quantized is fp16.
+
+    Without `precompile`, the file holds graphs that the device compiles as it loads them. `shards`
+    splits each partition into so many contexts. With `share_weights`, all partitions go into one
+    context binary, which holds equal weights once. `draw` keeps a drawing of each QNN graph.
+    """
+
+    backend_id = BACKEND_ID
+    rules = rules
+    fp16 = True
+
+    def __init__(
+        self,
+        soc: str = "SM8650",
+        *,
+        precompile: bool = True,
+        shards: int = 1,
+        share_weights: bool = False,
+        draw: bool = False,
+        only_ops: Iterable[Any] | None = None,
+        skip_ops: Iterable[Any] = (),
+    ) -> None:
+        super().__init__(only_ops=only_ops, skip_ops=skip_ops)
+        if not isinstance(shards, int) or shards < 1:
+            raise ExportError(f"shards is {shards!r}; it must be a whole number from 1")
+        if share_weights and (shards > 1 or not precompile):
+            raise ExportError(
+                "share_weights makes one context binary of the whole file, so it needs "
+                "precompile=True and shards=1"
+            )
+        self._shards = shards
+        flags = {"precompile": precompile, "share_weights": share_weights, "draw": draw}
+        self.compile_specs = (
+            CompileSpec("soc", find_chip(soc).name.encode()),
+            *(CompileSpec(key, b"1") for key, wanted in flags.items() if wanted),
+        )
+
+    def partition(self, exported_program: ExportedProgram) -> PartitionResult:
+        result = super().partition(exported_program)
+        if self._shards > 1:
+            result.partitions = [
+                dataclasses.replace(whole, nodes=nodes)
+                for whole in result.partitions
+                for nodes in shard(
+                    whole.nodes, rules.matches(whole.nodes, self.compile_specs), self._shards
+                )
+            ]
+        return result

@@ -1,0 +1,30 @@
+"""What the HTP runs on integers. The rest stays in floating point, and runs there in fp16."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+from depute.quantizers import SCHEMES, FixedRange, Role, TableQuantizer
+
+
+class QnnQuantizer(TableQuantizer):
+    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+
+    schemes: ClassVar[Any] = {
+        "8a8w": SCHEMES["int8"],
+        "int8": SCHEMES["int8"],
+        **{
+            name: dataclasses.replace(SCHEMES[name], symmetric=False)
+            for name in ("16a8w", "16a16w", "16a4w")
+        },
+    }
+    table: ClassVar[Any] = {
+        Role.WEIGHTED: "linear conv1d conv2d conv_transpose1d conv_transpose2d",
+        Role.COMPUTES: "abs adaptive_avg_pool1d adaptive_avg_pool2d add avg_pool1d avg_pool2d bmm "
+        "gelu hardsigmoid hardswish leaky_relu matmul maximum mean minimum mm mul neg rsub sub sum",
+        Role.KEEPS: "amax amin cat channel_shuffle clamp expand flip hardtanh max_pool1d "
+        "max_pool2d pad permute pixel_shuffle pixel_unshuffle relu relu6 repeat select slice stack "
+        "t transpose upsample_bilinear2d upsample_nearest2d",
+        FixedRange(0, 1): "sigmoid softmax",
+        FixedRange(-1, 1): "tanh",
+    }
+    integer_only = True

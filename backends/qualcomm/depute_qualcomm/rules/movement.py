@@ -1,0 +1,159 @@
+"""Ops that only pick and place values."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from depute.graph import RESHAPES, permutation
+from depute.partitioners import Operand
+from depute.plugins import Unsupported
+from depute_qualcomm.builder import FP32, OnnxBuilder, Value, sizes
+from depute_qualcomm.rules.table import as_result, aten, axis_of, rule
+
+
+@rule(*RESHAPES, quantized=True, booleans=True)
+def reshape(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
+    return g.reshape(x, g.result.shape)
+
+
+@rule(aten.permute.default, aten.transpose.int, aten.t.default, quantized=True)
+def permute(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
+    return g.move("Transpose", x, perm=permutation(g.node))
+
+
+def sliced(g: OnnxBuilder, x: Any, axis: int, start: int, end: int, step: int = 1) -> Value:
+    return g.move("Slice", x, *(g.ints([n]) for n in (start, end, axis, step)))
+
+
+@rule(aten.slice.Tensor, quantized=True)
+def slice_(g: OnnxBuilder, x: Operand, dim: int, start: Any, end: Any, step: int) -> Value:
+    return sliced(g, x, axis_of(x, dim), *slice(start, end, step).indices(x.shape[dim]))
+
+
+@rule(aten.select.int, quantized=True)
+def select(g: OnnxBuilder, x: Operand, dim: int, index: int) -> Value:
+    index %= x.shape[dim]
+    return g.reshape(sliced(g, x, axis_of(x, dim), index, index + 1), g.result.shape)
+
+
+@rule(aten.split.Tensor, aten.split_with_sizes.default)
+def split(g: OnnxBuilder, x: Operand, size: Any, dim: int) -> list[Value | None]:
+    lengths = [size] * len(g.result) if isinstance(size, int) else size
+    spans = itertools.pairwise([0, *itertools.accumulate(lengths)])
+    return [
+        used and sliced(g, x, axis_of(x, dim), start, min(end, x.shape[dim]))
+        for used, (start, end) in zip(g.result, spans, strict=True)
+    ]
+
+
+@rule(aten.unbind.int)
+def unbind(g: OnnxBuilder, x: Operand, dim: int) -> list[Value | None]:
+    return [
+        used and g.reshape(sliced(g, x, axis_of(x, dim), index, index + 1), used.shape)
+        for index, used in enumerate(g.result)
+    ]
+
+
+def _joined(g: OnnxBuilder, values: list[Value], dim: int) -> Value:
+    if g.result.quantization:
+        values = [as_result(g, value) for value in values]
+    return g.move("Concat", *values, axis=axis_of(g.result, dim))
+
+
+@rule(aten.cat.default, quantized=True)
+def cat(g: OnnxBuilder, tensors: list[Operand], dim: int) -> Value:
+    return _joined(g, list(map(g.read, tensors)), dim)
+
+
+@rule(aten.stack.default, quantized=True)
+def stack(g: OnnxBuilder, tensors: list[Operand], dim: int) -> Value:
+    shape = list(g.result.shape)
+    shape[dim] = 1
+    return _joined(g, [g.reshape(x, shape) for x in tensors], dim)
+
+
+@rule(aten.expand.default, aten.repeat.default, quantized=True)
+def tile(g: OnnxBuilder, x: Operand, _: Any) -> Value:
+    whole = sizes(g.result.shape)
+    shape = [1] * (len(whole) - x.rank) + list(x.shape)
+    counts = [new // old for new, old in zip(whole, shape, strict=True)]
+    return g.move("Tile", g.reshape(x, shape), g.ints(counts))
+
+
+def _gathered(g: OnnxBuilder, x: Any, axis: int, order: Sequence[int]) -> Value:
+    return g.move("Gather", x, g.array(torch.tensor(order, dtype=torch.int32)), axis=axis)
+
+
+@rule(aten.flip.default, quantized=True)
+def flip(g: OnnxBuilder, x: Operand, dims: list[int]) -> Value:
+    value = g.read(x)
+    for dim in dims:
+        value = _gathered(g, value, axis_of(x, dim), range(sizes(x.shape)[dim])[::-1])
+    return value
+
+
+@rule(aten.constant_pad_nd.default, quantized=True)
+def constant_pad(g: OnnxBuilder, x: Operand, amounts: list[int], value: float | None) -> Value:
+    if min(amounts, default=0) < 0 or x.rank > 4:
+        raise Unsupported("the HTP pads by no negative amount, and at most 4 dims")
+    pairs = [*amounts, *[0] * (2 * x.rank - len(amounts))]
+    filler = g.array(value or 0, FP32) if x.quantization else g.floats(value or 0)
+    if x.quantization and value:
+        raise Unsupported("quantized, it pads only with zeros")
+    return g.move("Pad", x, g.ints([*pairs[-2::-2], *pairs[::-2]]), filler)
+
+
+@rule(aten.pad.default, quantized=True)
+def pad(g: OnnxBuilder, x: Operand, amounts: list[int], mode: str, value: Any) -> Value:
+    if mode == "constant":
+        return constant_pad(g, x, amounts, value)
+    padded = g.read(x)
+    for back, pair in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
+        places = torch.arange(x.shape[-back], dtype=torch.float64)[None]
+        order = torch.nn.functional.pad(places, pair, mode)[0].long().tolist()
+        padded = _gathered(g, padded, x.rank - back, order)
+    return padded
+
+
+def _image(x: Operand) -> list[int]:
+    return [math.prod(x.shape[:-3]), *x.shape[-3:]]
+
+
+@rule(aten.pixel_shuffle.default, quantized=True)
+def pixel_shuffle(g: OnnxBuilder, x: Operand, factor: int) -> Value:
+    spread = g.move("DepthToSpace", g.reshape(x, _image(x)), blocksize=factor, mode="CRD")
+    return g.reshape(spread, g.result.shape)
+
+
+@rule(aten.pixel_unshuffle.default, quantized=True)
+def pixel_unshuffle(g: OnnxBuilder, x: Operand, factor: int) -> Value:
+    height, width = g.result.shape[-2:]
+    blocks = g.reshape(x, [math.prod(x.shape[:-2]), height, factor, width, factor])
+    return g.reshape(g.move("Transpose", blocks, perm=[0, 2, 4, 1, 3]), g.result.shape)
+
+
+@rule(aten.channel_shuffle.default, quantized=True)
+def channel_shuffle(g: OnnxBuilder, x: Operand, groups: int) -> Value:
+    return _gathered(g, x, 1, torch.arange(x.shape[1]).view(groups, -1).T.flatten().tolist())
+
+
+@rule(aten.embedding.default)
+def embedding(g: OnnxBuilder, table: Operand, indices: Operand, *_: Any) -> Value:
+    return index_select(g, table, 0, indices)
+
+
+@rule(aten.index_select.default)
+def index_select(g: OnnxBuilder, x: Operand, dim: int, indices: Operand) -> Value:
+    places = g.indices(indices, sizes(x.shape)[dim])
+    return g.reshape(g.move("Gather", x, places, axis=axis_of(x, dim)), g.result.shape)
+
+
+@rule(aten.gather.default)
+def gather(g: OnnxBuilder, x: Operand, dim: int, indices: Operand) -> Value:
+    axis = axis_of(x, dim)
+    if x.rank > 4 or any(x.shape[i] != indices.shape[i] for i in range(x.rank) if i != axis):
+        raise Unsupported(f"{x} and its indices, {indices}, differ in other dims, or have over 4")
+    return g.move("GatherElements", x, g.indices(indices, sizes(x.shape)[dim]), axis=axis)

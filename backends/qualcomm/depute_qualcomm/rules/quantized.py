@@ -1,0 +1,67 @@
+"""Conversions to and from integers, and quantized weights."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from onnx import TensorProto
+
+from depute.graph import quantization_of, quantize_bias
+from depute.partitioners import Operand
+from depute.plugins import Unsupported
+from depute_qualcomm.builder import FP32, INT32, OnnxBuilder, Value, check
+from depute_qualcomm.rules.table import as_result, check_quantized, constant, rules
+
+quantized = torch.ops.quantized_decomposed
+
+
+@rules.op(quantized.quantize_per_tensor.default)
+def quantize(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
+    return as_result(g, x.value)
+
+
+@rules.op(quantized.dequantize_per_tensor.default, quantized.dequantize_per_channel.default)
+def dequantize(g: OnnxBuilder, x: Operand, *_: Any, out_dtype: Any) -> Value:
+    q = quantization_of(g.node)
+    if q is None or q.is_dynamic:
+        raise Unsupported("its scale is found at run time")
+    if x.constant is not None:
+        # Its user runs in fp16.
+        return g.floats((x.constant.float() - q.zero_point) * q.scale)
+    return g.dequantize(dataclasses.replace(x.value, quantization=q))
+
+
+def weight_and_bias(
+    g: OnnxBuilder, x: Operand, weight: Operand, bias: Operand | None, shape: Any, axis: int = 0
+) -> list[Value]:
+    """A layer's parameters. The weight gets `shape`, and has output channels along `axis`."""
+    q = check(weight).quantization
+    if not q and not x.quantization:
+        if weight.constant is None:
+            return [g.reshape(weight, shape), *([g.read(bias)] if bias else [])]
+        return [g.floats(weight.constant.reshape(shape)), *([g.read(bias)] if bias else [])]
+    check_quantized(g, x)
+    if not q or not q.is_symmetric or weight.dtype not in (torch.int8, torch.int16):
+        raise Unsupported("its weight is not quantized symmetrically")
+    if weight.dtype == torch.int16 and (g.chip.arch < 73 or x.dtype.itemsize == 1):
+        raise Unsupported("16-bit weights need 16-bit activations, and the SM8550 or a later chip")
+    dtype = TensorProto.INT16 if weight.dtype == torch.int16 else TensorProto.INT8
+    if q.low >= -8 and q.high <= 7:
+        dtype = TensorProto.INT4
+    scales = q.channel_scales(axis, weight.shape[axis])
+    values = [_scaled(g, constant(weight, "weight").reshape(shape), dtype, scales, axis)]
+    if bias:
+        floats, inputs = constant(bias, "bias"), x.quantization
+        assert inputs
+        if stored := bias.quantization:
+            floats = (floats.double() - stored.zero_point) * stored.scale
+        products = scales * inputs.scale
+        values.append(_scaled(g, quantize_bias(floats, products), INT32, products, 0))
+    return values
+
+
+def _scaled(g: OnnxBuilder, data: Any, dtype: int, scales: torch.Tensor, axis: int) -> Value:
+    steps = scales[0] if (scales == scales[0]).all() else scales
+    zeros = g.array(torch.zeros_like(steps, dtype=torch.int8), dtype)
+    names = g.array(data, dtype).name, g.array(steps, FP32).name, zeros.name
+    return Value(g.raw("DequantizeLinear", *names, axis=axis), FP32)

@@ -1,0 +1,81 @@
+"""The program that Qualcomm's compiler runs in. It takes pickled requests on its standard input.
+
+Each is served by a new fork. The compiler numbers tensors by counters of the process, so only then
+does a model give the same bytes each time. And a crash takes nothing else with it.
+"""
+
+import ctypes
+import os
+import pickle
+import sys
+from pathlib import Path
+from typing import Any
+
+from depute_qualcomm.binary_info import describe
+
+_PROVIDER = "QNNExecutionProvider"
+
+
+def compile_graphs(folder: str, count: int, soc_model: int, draw: bool) -> None:
+    """Compile 0.onnx, 1.onnx and so on to one context binary, context0_qnn.bin."""
+    import onnxruntime as ort
+    import onnxruntime_qnn as qnn
+
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == _PROVIDER]
+    sessions = []
+    for index in range(count):
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        # Its rewrites of QDQ graphs change their results.
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        for key, value in {
+            "session.disable_cpu_ep_fallback": 1,
+            "ep.context_enable": 1,
+            "ep.context_embed_mode": 0,
+            "ep.context_file_path": f"{folder}/context{index}.onnx",
+            "ep.share_ep_contexts": int(count > 1),
+            "ep.stop_share_ep_contexts": int(index == count - 1 > 0),
+        }.items():
+            options.add_session_config_entry(key, str(value))
+        settings = {
+            "backend_path": qnn.get_qnn_htp_path(),
+            "soc_model": str(soc_model),
+            "offload_graph_io_quantization": "0",
+        }
+        if draw:
+            settings |= {"dump_json_qnn_graph": "1", "json_qnn_graph_dir": folder}
+        options.add_provider_for_devices(devices, settings)
+        model = Path(folder, f"{index}.onnx").read_bytes()
+        sessions.append(ort.InferenceSession(model, options, enable_fallback=False))
+
+
+def _serve_in_fork(task: str, folder: str, *request: Any) -> int:
+    if pid := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    log = os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT)
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    tasks: dict[str, Any] = {"compile": compile_graphs, "describe": describe}
+    try:
+        answer = tasks[task](folder, *request)
+        Path(folder, "answer").write_bytes(pickle.dumps(answer))
+    except BaseException as error:
+        print(error, flush=True)
+        os._exit(1)
+    os._exit(0)
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)
+    import onnxruntime as ort
+    import onnxruntime_qnn as qnn
+
+    ort.register_execution_provider_library(_PROVIDER, qnn.get_library_path())
+    ctypes.CDLL(qnn.get_qnn_htp_path())
+    while sys.stdin.buffer.peek(1):
+        pickle.dump(_serve_in_fork(*pickle.load(sys.stdin.buffer)), replies)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,193 @@
+#include "ort.hpp"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+namespace depute::qualcomm {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The wheels have no headers. OrtApi is a table of functions that only ever grows, and these are
+// the places of those that are used, with void for each opaque type.
+constexpr uint32_t kApiVersion = 24;
+template <class Signature>
+struct Function {
+  size_t place;
+};
+using Text = const char*;
+constexpr Function<Text(void*)> kGetErrorMessage{2};
+constexpr Function<void*(int, Text, void**)> kCreateEnv{3};
+constexpr Function<void*(void*, const void*, size_t, void*, void**)> kCreateSessionFromArray{8};
+constexpr Function<void*(void*, void*, Text*, void**, size_t, Text*, size_t, void**)> kRun{9};
+constexpr Function<void*(void**)> kCreateSessionOptions{10};
+constexpr Function<void*(void*, int)> kSetSessionGraphOptimizationLevel{23};
+constexpr Function<void*(void*, int)> kSetIntraOpNumThreads{24};
+constexpr Function<void*(void*, void*, size_t, const int64_t*, size_t, int, void**)>
+    kCreateTensorWithDataAsOrtValue{49};
+constexpr Function<void*(int, int, void**)> kCreateCpuMemoryInfo{69};
+constexpr Function<void(void*)> kReleaseStatus{93}, kReleaseSession{95}, kReleaseValue{96},
+    kReleaseSessionOptions{100};
+constexpr Function<void*(void*, Text, Text)> kAddSessionConfigEntry{130};
+constexpr Function<void*(void*, Text, Text)> kRegisterExecutionProviderLibrary{301};
+constexpr Function<void*(void*, void* const**, size_t*)> kGetEpDevices{303};
+constexpr Function<void*(void*, void*, void* const*, size_t, Text*, Text*, size_t)>
+    kSessionOptionsAppendExecutionProvider_V2{304};
+constexpr Function<int(void*)> kHardwareDevice_Type{307};
+constexpr Function<Text(void*)> kEpDevice_EpName{312};
+constexpr Function<void*(void*)> kEpDevice_Device{316};
+
+constexpr Text kProvider = "QNNExecutionProvider";
+constexpr int kNpu = 2, kLogErrors = 3;
+
+// The first file whose name starts so, in the folders that the user names or else in the wheels
+// beside this plugin. Failing that, the system's loader looks for it, as it does in an Android app.
+std::string find_library(const std::string& name) {
+  std::vector<fs::path> folders;
+  Dl_info self;
+  if (Text named = std::getenv("DEPUTE_QNN_PATH")) {
+    std::istringstream list(named);
+    for (std::string folder; std::getline(list, folder, ':');) folders.push_back(folder);
+  } else if (dladdr(reinterpret_cast<void*>(&require_htp), &self)) {
+    const fs::path own = fs::absolute(self.dli_fname).parent_path();
+    folders = {own, own / "../onnxruntime/capi", own / "../onnxruntime_qnn"};
+  }
+  for (const fs::path& folder : folders) {
+    std::error_code missing;
+    for (const auto& file : fs::directory_iterator(folder, missing)) {
+      if (file.path().filename().string().rfind(name, 0) == 0) return fs::canonical(file.path());
+    }
+  }
+  return name;
+}
+
+void* open_library(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library) {
+    fail(DEPUTE_UNAVAILABLE, dlerror(),
+         ". Install onnxruntime-qnn, or name the libraries' folders in DEPUTE_QNN_PATH");
+  }
+  return library;
+}
+
+class Ort {
+ public:
+  Ort() : htp(find_library("libQnnHtp.so")) {
+    // Otherwise it reports its use to Microsoft.
+    setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);
+    struct Base {
+      void* const* (*get_api)(uint32_t);
+    };
+    void* entry = dlsym(open_library(find_library("libonnxruntime.so")), "OrtGetApiBase");
+    table_ = entry ? reinterpret_cast<const Base* (*)()>(entry)()->get_api(kApiVersion) : nullptr;
+    if (!table_) fail(DEPUTE_UNAVAILABLE, "ONNX Runtime 1.", kApiVersion, " or later is needed");
+    if (!kEmulated && !dlopen("libcdsprpc.so", RTLD_NOW | RTLD_LOCAL)) {
+      fail(DEPUTE_UNAVAILABLE, "this machine has no HTP (", dlerror(),
+           "), and its emulator runs only on x86-64");
+    }
+    const std::string provider = find_library("libonnxruntime_providers_qnn.so");
+    Dl_info loaded;
+    // ONNX Runtime takes a bare name to be beside itself, so it is given the whole path.
+    if (!dladdr(dlsym(open_library(provider), "CreateEpFactories"), &loaded)) {
+      fail(DEPUTE_UNAVAILABLE, provider, " is not that of onnxruntime-qnn 2");
+    }
+    call(kCreateEnv, kLogErrors, "depute", &env);
+    if (!find_device()) call(kRegisterExecutionProviderLibrary, env, kProvider, loaded.dli_fname);
+    if (!find_device()) fail(DEPUTE_UNAVAILABLE, "ONNX Runtime finds no HTP on this machine");
+    call(kCreateCpuMemoryInfo, 0, 0, &memory);
+  }
+
+  template <class Signature>
+  Signature* operator[](Function<Signature> function) const {
+    return reinterpret_cast<Signature*>(table_[function.place]);
+  }
+
+  template <class Signature, class... Arguments>
+  void call(Function<Signature> function, Arguments... arguments) const {
+    const Owned status((*this)[function](arguments...), (*this)[kReleaseStatus]);
+    if (status) fail(DEPUTE_BACKEND_FAILED, (*this)[kGetErrorMessage](status.get()));
+  }
+
+  // For a function whose last argument receives a new object.
+  template <class Signature, class... Arguments>
+  Owned make(Function<void(void*)> release, Function<Signature> create, Arguments... given) const {
+    void* made = nullptr;
+    call(create, given..., &made);
+    return Owned(made, (*this)[release]);
+  }
+
+  const std::string htp;
+  void *env = nullptr, *device = nullptr, *memory = nullptr;
+
+ private:
+  bool find_device() {
+    void* const* all;
+    size_t count;
+    call(kGetEpDevices, env, &all, &count);
+    for (size_t i = 0; i < count; ++i) {
+      if (std::string_view((*this)[kEpDevice_EpName](all[i])) != kProvider) continue;
+      const int type = (*this)[kHardwareDevice_Type]((*this)[kEpDevice_Device](all[i]));
+      if (!device || type == kNpu) device = all[i];
+    }
+    return device;
+  }
+
+  void* const* table_;
+};
+
+// It is never freed, because modules may outlive static objects.
+const Ort& ort() {
+  static const Ort* loaded = new Ort;
+  return *loaded;
+}
+
+Owned create_session(std::string_view model, Settings settings) {
+  const Owned options = ort().make(kReleaseSessionOptions, kCreateSessionOptions);
+  ort().call(kSetIntraOpNumThreads, options.get(), 1);
+  ort().call(kSetSessionGraphOptimizationLevel, options.get(), 0);
+  ort().call(kAddSessionConfigEntry, options.get(), "session.disable_cpu_ep_fallback", "1");
+  settings["backend_path"] = ort().htp;
+  settings["offload_graph_io_quantization"] = "0";
+  std::vector<Text> keys, values;
+  for (const auto& [key, value] : settings) {
+    keys.push_back(key.c_str()), values.push_back(value.c_str());
+  }
+  ort().call(kSessionOptionsAppendExecutionProvider_V2, options.get(), ort().env, &ort().device, 1,
+             keys.data(), values.data(), keys.size());
+  return ort().make(kReleaseSession, kCreateSessionFromArray, ort().env, model.data(), model.size(),
+                    options.get());
+}
+
+}  // namespace
+
+void require_htp() { ort(); }
+
+size_t item_size(uint32_t onnx_dtype) {
+  constexpr uint8_t kSizes[] = {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2};
+  return onnx_dtype < sizeof kSizes ? kSizes[onnx_dtype] : 0;
+}
+
+Graph::Graph(std::string_view model, Settings settings)
+    : session_(create_session(model, std::move(settings))) {}
+
+void Graph::run(const Blob& blob, const std::vector<void*>& data) {
+  std::vector<Owned> owned;
+  std::vector<void*> values;
+  std::vector<Text> names;
+  for (const auto* ports : {&blob.inputs, &blob.outputs}) {
+    for (const Port& port : *ports) {
+      owned.push_back(ort().make(kReleaseValue, kCreateTensorWithDataAsOrtValue, ort().memory,
+                                 data[owned.size()], port.count * item_size(port.dtype),
+                                 port.shape.data(), port.shape.size(), port.dtype));
+      values.push_back(owned.back().get());
+      names.push_back(port.name.c_str());
+    }
+  }
+  const size_t inputs = blob.inputs.size();
+  ort().call(kRun, session_.get(), nullptr, names.data(), values.data(), inputs,
+             names.data() + inputs, blob.outputs.size(), values.data() + inputs);
+}
+
+}  // namespace depute::qualcomm

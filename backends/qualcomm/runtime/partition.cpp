@@ -1,0 +1,99 @@
+#include "partition.hpp"
+
+#include <mutex>
+#include <set>
+
+namespace depute::qualcomm {
+namespace {
+
+// Qualcomm's library has one state for the process, and the HTP runs one graph at a time anyway.
+struct Device {
+  std::mutex lock;
+  std::set<Partition*> loaded;
+};
+
+Device& device() {
+  static Device* one = new Device;
+  return *one;
+}
+
+}  // namespace
+
+Partition::Partition(const Session& session, const depute_init_args& args)
+    : session_(session), blob_(args.blob, args.host) {
+  // Android may add a letter or a variant to the name.
+  if (!blob_.context.empty() && !session.soc.empty() && session.soc.rfind(blob_.soc, 0) != 0) {
+    fail(DEPUTE_UNSUPPORTED, "the file was compiled for the ", blob_.soc, ", but this chip is the ",
+         session.soc, ". Export it with QnnPartitioner(soc=\"", session.soc,
+         "\"), or with precompile=False");
+  }
+  if (args.arg_count != blob_.inputs.size() + blob_.outputs.size()) {
+    fail(DEPUTE_INVALID_FILE, "the Qualcomm blob does not fit its call");
+  }
+  for (const auto* ports : {&blob_.inputs, &blob_.outputs}) {
+    for (const Port& port : *ports) {
+      const depute_value& argument = *args.args[buffers_.size()];
+      conversions_.push_back(&conversion_for(argument, port, ports == &blob_.outputs));
+      addresses_.push_back(buffers_.emplace_back(port.count * item_size(port.dtype)).data());
+    }
+  }
+  const std::lock_guard guard(device().lock);
+  load(false);
+  args.host->discard(args.host, args.blob);
+}
+
+Partition::~Partition() {
+  const std::lock_guard guard(device().lock);
+  graph_.reset();
+  device().loaded.erase(this);
+}
+
+void Partition::load(bool profiling) {
+  if (graph_ && profiling == profile_.has_value()) return;
+  graph_.reset();
+  profile_.reset();
+  Settings settings = session_.settings;
+  if (kEmulated) {
+    // The emulator is one chip at a time. The others' partitions load again when they next run.
+    for (Partition* other : device().loaded) {
+      if (other->blob_.soc_model != blob_.soc_model) other->graph_.reset();
+    }
+    settings["soc_model"] = std::to_string(blob_.soc_model);
+  }
+  if (profiling) {
+    settings["profiling_level"] = "detailed";
+    settings["profiling_file_path"] = profile_.emplace().path();
+  }
+  try {
+    if (blob_.context.empty()) {
+      graph_.emplace(blob_.graph, settings);
+    } else {
+      graph_.emplace(blob_.context_model(), settings);
+    }
+  } catch (const Failure& why) {
+    fail(why.status, "the HTP does not load a partition made for the ", blob_.soc,
+         ". Is this another chip, or an older QNN? ", why.message);
+  }
+  device().loaded.insert(this);
+}
+
+void Partition::execute(const depute_execute_args& args) {
+  const size_t inputs = blob_.inputs.size();
+  if (args.input_count != inputs) fail(DEPUTE_INVALID_FILE, "the blob does not fit its call");
+  for (size_t i = 0; i < inputs; ++i) {
+    conversions_[i]->to_device(blob_.inputs[i], args.inputs[i]->as.tensor->data, addresses_[i]);
+  }
+  {
+    const std::lock_guard guard(device().lock);
+    load(args.host->profiling(args.host));
+    const uint64_t start = args.host->now_ns(args.host);
+    graph_->run(blob_, addresses_);
+    if (profile_) profile_->report(args.host, start, args.host->now_ns(args.host));
+  }
+  for (size_t i = 0; i < args.output_count; ++i) {
+    void* to = args.outputs[i]->as.tensor->data;
+    conversions_[inputs + i]->to_host(blob_.outputs[i], addresses_[inputs + i], to);
+  }
+}
+
+}  // namespace depute::qualcomm

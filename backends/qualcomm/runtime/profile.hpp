@@ -1,0 +1,25 @@
+// Qualcomm's per-op profile, which ONNX Runtime gives only as a file.
+#pragma once
+
+#include <filesystem>
+
+#include "failure.hpp"
+
+namespace depute::qualcomm {
+
+class Profile {
+ public:
+  Profile();
+  Profile(const Profile&) = delete;
+  ~Profile();
+
+  std::string path() const { return folder_ / "profile.csv"; }
+  // Sends an event for each op of the last run, whose time is divided among them by their cycles.
+  void report(const depute_host* host, uint64_t start_ns, uint64_t end_ns);
+
+ private:
+  std::filesystem::path folder_;
+  std::streamoff read_ = 0;
+};
+
+}  // namespace depute::qualcomm

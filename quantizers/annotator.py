@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 
 from depute.errors import ExportError
 from depute.graph.fusion import clamp_range
-from depute.quantizers import observers
+from depute.quantizers import observers, rewrites
 from depute.quantizers._torchao import (
     FixedQParamsQuantizationSpec,
     QuantizationAnnotation,
@@ -33,8 +33,12 @@ class Role(enum.Enum):
     WEIGHTED = enum.auto()
     # Each input and the result has its own scale. A ReLU or a clamp after it is fused.
     COMPUTES = enum.auto()
+    # The same, but only for the first input: a norm's weight and bias stay in floating point.
+    NORMALIZES = enum.auto()
     # The inputs and the result share one scale.
     KEEPS = enum.auto()
+    # Like COMPUTES, but constants after the first input stay in floating point.
+    NORMALIZES = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -118,8 +122,15 @@ class TableQuantizer(Quantizer):
 
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
         remove_in_place_ops(model.graph)
+        if "split" in self.roles:
+            rewrites.splits_to_slices(model, self._is_static)
+        if "batch_norm" in self.roles and not self.qat:
+            rewrites.batch_norms_to_convolutions(model, self._is_static)
         model.recompile()
         return model
+
+    def _is_static(self, node: Node) -> bool:
+        return bool((scheme := self.scheme_for(node)) and scheme.is_static)
 
     def annotate(self, model: GraphModule) -> GraphModule:
         _Annotator(self, model).run()
@@ -223,7 +234,10 @@ class _Annotator:
 
     def _unweighted(self, node: Node, scheme: Scheme, role: Role | FixedRange) -> None:
         tensors = [n for n in node.all_input_nodes if torch.is_tensor(n.meta.get("val"))]
+        tensors = tensors[:1] if role is Role.NORMALIZES else tensors
         floats = [n for n in tensors if _is_float(n)]
+        if role is Role.NORMALIZES:
+            floats = tensors = [n for n in floats if n not in self.constants]
         by_keyword: list[Node] = []
         torch.fx.node.map_arg(node.kwargs, by_keyword.append)
         if not floats or by_keyword or not self.written.isdisjoint((node, *floats)):
@@ -251,7 +265,7 @@ class _Annotator:
             result = FixedQParamsQuantizationSpec(
                 result.dtype, scale, zero, low, high, torch.per_tensor_affine
             )
-        self._mark_result(node, result, fuses=role is Role.COMPUTES)
+        self._mark_result(node, result, fuses=not isinstance(role, FixedRange))
 
     def _is_quantized(self, source: Node) -> bool:
         if source.op == "get_attr":

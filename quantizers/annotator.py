@@ -33,8 +33,6 @@ class Role(enum.Enum):
     WEIGHTED = enum.auto()
     # Each input and the result has its own scale. A ReLU or a clamp after it is fused.
     COMPUTES = enum.auto()
-    # The same, but only for the first input: a norm's weight and bias stay in floating point.
-    NORMALIZES = enum.auto()
     # The inputs and the result share one scale.
     KEEPS = enum.auto()
     # Like COMPUTES, but constants after the first input stay in floating point.
@@ -234,7 +232,6 @@ class _Annotator:
 
     def _unweighted(self, node: Node, scheme: Scheme, role: Role | FixedRange) -> None:
         tensors = [n for n in node.all_input_nodes if torch.is_tensor(n.meta.get("val"))]
-        tensors = tensors[:1] if role is Role.NORMALIZES else tensors
         floats = [n for n in tensors if _is_float(n)]
         if role is Role.NORMALIZES:
             floats = tensors = [n for n in floats if n not in self.constants]

@@ -16,10 +16,12 @@ from depute.plugins.contract import (
 )
 from depute.plugins.discovery import broken, find, installed, partitioner, register, unregister
 from depute.plugins.hookspecs import BackendInfo, Cost, hookimpl
+from depute.plugins.stored import Blob, blobs
 
 __all__ = [
     "Backend",
     "BackendInfo",
+    "Blob",
     "CompileSpec",
     "Context",
     "Cost",
@@ -31,6 +33,7 @@ __all__ = [
     "Preprocess",
     "PreprocessResult",
     "Unsupported",
+    "blobs",
     "broken",
     "find",
     "hookimpl",

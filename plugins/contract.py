@@ -45,6 +45,9 @@ class DelegationSpec:
     compile_specs: Sequence[CompileSpec] = ()
     # The backend computes fp32 ops in fp16, so the accuracy check holds it to PyTorch in fp16.
     fp16: bool = False
+    # If the blob takes only some dynamic sizes: each case, as a value for each symbol's name. The
+    # accuracy check then tries no others.
+    sizes: Sequence[Mapping[str, int]] = ()
 
 
 @dataclass(frozen=True)

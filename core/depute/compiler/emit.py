@@ -25,7 +25,7 @@ from depute.compiler.nesting import describe_nesting
 from depute.compiler.portable import Kernels
 from depute.errors import ExportError
 from depute.format import metadata, pte, schema
-from depute.graph.nodes import State, writes
+from depute.graph.nodes import State, state_of, writes
 from depute.graph.sizes import expression
 from depute.program import add_named_data
 
@@ -63,6 +63,20 @@ def _states(listing: Listing) -> dict[State, None]:
     return {state: None for slot in slots if (state := slot.storage.root.state)}
 
 
+def _refuse_sharing(listings: Mapping[str, Listing]) -> None:
+    """Buffers that a backend holds count too."""
+    seen: dict[State, Listing] = {}
+    for listing in listings.values():
+        graphs = [x.target.graph for x in listing.instructions if isinstance(x.target, Delegate)]
+        held = [state for graph in graphs for state in map(state_of, graph.nodes) if state]
+        for state in (*_states(listing), *held):
+            if seen.setdefault(state, listing) is not listing:
+                raise ExportError(
+                    f'several methods use the mutable buffer "{state.name}", but ExecuTorch '
+                    'would give each its own. Export with runtime="depute"'
+                )
+
+
 class _File:
     """What methods share."""
 
@@ -73,15 +87,12 @@ class _File:
         # The number of each buffer's initial value. Our runtime starts buffers at zero without one.
         self.initial: dict[State, int] = {}
         self.shared: set[State] = set()
+        if stock:
+            _refuse_sharing(listings)
         for listing in listings.values():
             for state in _states(listing):
                 if state not in self.state_offsets:
                     self._add_state(state, stock)
-                elif stock:
-                    raise ExportError(
-                        f'several methods use the mutable buffer "{state.name}", but ExecuTorch '
-                        'would give each its own. Export with runtime="depute"'
-                    )
                 else:
                     self.shared.add(state)
 

@@ -8,6 +8,7 @@ import sympy
 import torch
 
 from depute.compiler.conditions import InputRules
+from depute.compiler.delegation import delegate_nodes
 from depute.compiler.method import Method
 from depute.graph.sizes import expression, expressions, linear_in
 
@@ -38,6 +39,10 @@ def other_sizes(method: Method, example: list[Any], ones: bool = False) -> Itera
         options = [[1, n] if 1 in rules.range_of(symbol) else [n] for symbol, n in now.items()]
     # Alike steps first, which keeps most relations; then every mixture.
     mixtures = itertools.chain(zip(*options, strict=False), itertools.product(*options))
+    delegates: list[Any] = [node.target for node in delegate_nodes(method.graph)]
+    if listed := next((own.spec.sizes for own in delegates if own.spec.sizes), ()):
+        cases = (tuple(case.get(str(symbol), n) for symbol, n in now.items()) for case in listed)
+        mixtures = itertools.chain(case for case in cases if (1 in case) == ones)
     for choice in itertools.islice(mixtures, _MOST_TRIES):
         sizes = dict(zip(now, map(sympy.Integer, choice), strict=True))
         if list(choice) != list(now.values()) and all(

@@ -1,7 +1,6 @@
 # depute_core is the executor and its kernels: no exceptions, RTTI, threads or files.
 # depute_host adds what an operating system gives. libdepute exports the C API over both.
-
-find_package(Threads REQUIRED)
+# On bare metal, runtime/board takes the place of depute_host, and the library is static.
 
 function(depute_target name)
   target_include_directories(${name} PRIVATE . include)
@@ -11,6 +10,7 @@ endfunction()
 
 file(GLOB executor_sources CONFIGURE_DEPENDS runtime/*.cpp kernels/support/*.cpp)
 file(GLOB family_sources CONFIGURE_DEPENDS kernels/*.cpp)
+include(selective.cmake)
 list(TRANSFORM family_sources REPLACE ".*/(.*)\\.cpp" "DEPUTE_FAMILY(\\1)" OUTPUT_VARIABLE families)
 list(JOIN families "\n" families)
 file(CONFIGURE OUTPUT generated/kernel_families.inc CONTENT "${families}\n")
@@ -23,7 +23,23 @@ target_compile_options(depute_core PRIVATE -fno-exceptions -fno-rtti -fwrapv -fn
                                            -fno-trapping-math)
 include(kernels/simd/simd.cmake OPTIONAL)
 
-file(GLOB host_sources CONFIGURE_DEPENDS runtime/host/*.cpp)
+if(DEPUTE_BARE_METAL)
+  file(GLOB board_sources CONFIGURE_DEPENDS runtime/api/*.cpp runtime/board/*.cpp)
+  target_sources(depute_core PRIVATE ${board_sources})
+  target_compile_definitions(depute_core PRIVATE DEPUTE_BARE_METAL
+                                                 DEPUTE_VERSION="${PROJECT_VERSION}")
+  # GCC for Arm notes each place where its version 7 changed the ABI.
+  target_compile_options(depute_core PRIVATE -fno-threadsafe-statics
+                                             $<$<CXX_COMPILER_ID:GNU>:-Wno-psabi>)
+  add_library(depute STATIC $<TARGET_OBJECTS:depute_core>)
+  add_library(depute::depute ALIAS depute)
+  target_include_directories(depute INTERFACE include)
+  target_link_options(depute INTERFACE "LINKER:$<IF:$<PLATFORM_ID:Darwin>,-dead_strip,--gc-sections>")
+  return()
+endif()
+
+find_package(Threads REQUIRED)
+file(GLOB host_sources CONFIGURE_DEPENDS runtime/api/*.cpp runtime/host/*.cpp)
 add_library(depute_host OBJECT ${host_sources})
 depute_target(depute_host)
 target_compile_options(depute_host PRIVATE -fno-rtti)
@@ -31,6 +47,7 @@ target_compile_definitions(depute_host PRIVATE DEPUTE_VERSION="${PROJECT_VERSION
 
 add_library(depute_static STATIC $<TARGET_OBJECTS:depute_core> $<TARGET_OBJECTS:depute_host>)
 add_library(depute SHARED $<TARGET_OBJECTS:depute_core> $<TARGET_OBJECTS:depute_host>)
+add_library(depute::depute ALIAS depute)
 target_link_libraries(depute_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(depute PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Hidden visibility alone would still export the standard library's templates.

@@ -190,7 +190,7 @@ Status run(Context& ctx, const Resize& resize, const Tensor& in, Tensor& out) {
                "; that takes a batch, channels and ", resize.dims, " sizes above 0");
   const auto body = [&](auto& io) { return resize_axes(io, resize, in, out); };
   if (in.type() != DType::kUInt8) return in_floating(ctx, in.type(), body);
-  return in_floating(ctx, resize.filter >= kLinear ? DType::kFloat64 : DType::kFloat32, body);
+  return resize.filter >= kLinear ? staged<double>(ctx, body) : staged<float>(ctx, body);
 }
 
 using Factor = std::optional<double>;

@@ -72,7 +72,7 @@ Status softmax_along(Staging<T>& io, const Tensor& in, int64_t dim, bool log, Te
 // The output's dtype stands for both `dtype` and `half_to_float`.
 template <bool Log>
 Status softmax(Context& ctx, const Tensor& in, int64_t dim, Ignored, Tensor& out) {
-  const int64_t rank = std::max(in.rank, 1);
+  const int64_t rank = std::max<int32_t>(in.rank, 1);
   DEPUTE_CHECK(ctx, dim >= -rank && dim < rank, "dim is ", dim, ", but the input is ", in.shape());
   const bool cast_first = in.type() != out.type();
   if (cast_first) {

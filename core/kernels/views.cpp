@@ -195,7 +195,7 @@ Status view_as_real(Context& ctx, In in, Tensor& out) {
   return reinterpret(ctx, in, spliced(in.shape(), in.rank, 0, Ints{2}), out);
 }
 Status view_as_complex(Context& ctx, In in, Tensor& out) {
-  return reinterpret(ctx, in, in.shape().first(std::max(in.rank - 1, 0)), out);
+  return reinterpret(ctx, in, in.shape().first(std::max<int32_t>(in.rank - 1, 0)), out);
 }
 
 Status split_with_sizes(Context& ctx, In in, List<int64_t> lengths, int64_t dim,

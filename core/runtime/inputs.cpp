@@ -10,7 +10,7 @@ namespace {
 using Input = Inputs::Input;
 
 Sizes shape_of(const depute_argument& tensor) {
-  return {tensor.sizes, static_cast<size_t>(std::clamp(tensor.rank, 0, kMaxRank))};
+  return {tensor.sizes, static_cast<size_t>(std::clamp<int32_t>(tensor.rank, 0, kMaxRank))};
 }
 
 void append(Message& message, const depute_argument& value) {

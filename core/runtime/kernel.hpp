@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "runtime/context.hpp"
+#include "runtime/selected.hpp"
 
 namespace depute {
 
@@ -177,9 +178,10 @@ Status boxed(Context& ctx, Values args) {
 
 }  // namespace detail
 
+// A kernel that the build leaves out is an empty entry, so that nothing refers to its code.
 template <auto function>
 constexpr Kernel kernel(const char* name, uint32_t traits = 0) {
-  return {name, detail::boxed<function>, traits};
+  return has_kernel(name) ? Kernel{name, detail::boxed<function>, traits} : Kernel{};
 }
 
 }  // namespace depute

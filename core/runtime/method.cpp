@@ -48,7 +48,7 @@ Status operator_name(Context& ctx, Table op, const char*& name) {
 const Kernel* find_portable_kernel(std::string_view name) {
   for (KernelFamily family : portable_kernels()) {
     for (const Kernel& kernel : family()) {
-      if (name == kernel.name) return &kernel;
+      if (kernel.name && name == kernel.name) return &kernel;
     }
   }
   return nullptr;
@@ -83,7 +83,7 @@ Status Method::load_operators(Table plan) {
     if ((op.plugged = plugins_.kernel(op.name))) continue;
     if ((op.portable = find_portable_kernel(op.name))) continue;
     return ctx_.unsupported("the file needs a kernel for ", op.name, ". Register one, or load the ",
-                            "plugin that has it, before the file; or upgrade depute");
+                            "plugin that has it, before the file; ", kIfKernelIsMissing);
   }
   return {};
 }

@@ -47,7 +47,9 @@ Plugins::Plugins(Context& ctx, const Program& program, Span<const depute_plugin*
   abi_minor = DEPUTE_ABI_MINOR;
   threads = ctx.threads();
   fail = [](Host h, depute_status status, const char* message) {
-    return of(h).ctx_.fail(status == DEPUTE_OK ? DEPUTE_BACKEND_FAILED : status, {message}).code;
+    return of(h)
+        .ctx_.fail(status == DEPUTE_OK ? depute_status{DEPUTE_BACKEND_FAILED} : status, {message})
+        .code;
   };
   log = [](Host h, depute_log_level level, const char* message) {
     of(h).ctx_.platform().log(level, message);
@@ -67,7 +69,7 @@ Plugins::Plugins(Context& ctx, const Program& program, Span<const depute_plugin*
   };
   discard = [](Host h, depute_bytes data) { of(h).ctx_.platform().discard(data); };
   resize = [](Host h, depute_tensor* output, const int64_t* sizes, int32_t rank) {
-    const Sizes wanted(sizes, std::clamp(rank, 0, kMaxRank + 1));
+    const Sizes wanted(sizes, std::clamp<int32_t>(rank, 0, kMaxRank + 1));
     return of(h).ctx_.resize(*static_cast<Tensor*>(output), wanted).code;
   };
   profiling = [](Host h) -> int { return of(h).ctx_.platform().profiling(); };

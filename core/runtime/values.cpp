@@ -4,6 +4,7 @@
 
 #include "runtime/layout.hpp"
 #include "runtime/schema.hpp"
+#include "runtime/selected.hpp"
 
 namespace depute {
 namespace {
@@ -19,6 +20,10 @@ Status load_shape(Context& ctx, Table table, StoredTensor& tensor) {
   tensor.dtype = table.get<int8_t>(schema::tensor::kType);
   uint64_t bytes = element_size(tensor.type());
   if (!bytes) return ctx.unsupported("the file uses dtype number ", tensor.dtype, ", unknown here");
+  if (!has_dtype(tensor.type())) {
+    return ctx.unsupported("the file uses ", tensor.type(), ", which this build leaves out. Add ",
+                           "the file to DEPUTE_SELECT_MODELS");
+  }
   const auto sizes = table.vector<int32_t>(schema::tensor::kSizes);
   const auto order = table.vector<uint8_t>(schema::tensor::kDimOrder);
   const size_t rank = sizes.size();
@@ -32,7 +37,7 @@ Status load_shape(Context& ctx, Table table, StoredTensor& tensor) {
   uint32_t seen = 0;
   for (size_t dim = 0; dim < rank; ++dim) {
     const int32_t size = sizes[dim];
-    if (size < 0 || __builtin_mul_overflow(bytes, std::max(size, 1), &bytes) ||
+    if (size < 0 || __builtin_mul_overflow(bytes, std::max<int32_t>(size, 1), &bytes) ||
         bytes > SIZE_MAX / 4) {
       return ctx.damaged("a tensor has the impossible size ", size);
     }

@@ -65,11 +65,16 @@ def _method(plan: schema.Plan, info: metadata.Method | None) -> dict[str, Any]:
         "conditions": [condition.text for condition in info.conditions] if info else [],
         "state": [t.extra.name for t in pte.tensors(plan) if t.allocation and t.extra],
         "planned_bytes": sum(plan.arena_sizes[1:]),
+        "dtypes": sorted({_dtype_name(tensor) for tensor in pte.tensors(plan)}),
         "delegates": dict(Counter(delegate.id for delegate in delegates)),
         "kernels": dict(
             Counter(f"{o.name}.{o.overload}".rstrip(".") for o in operators).most_common()
         ),
     }
+
+
+def _dtype_name(tensor: schema.Tensor) -> str:
+    return schema.DTYPE_NAMES.get(tensor.dtype, f"dtype{tensor.dtype}")
 
 
 def _value(value: Any, info: metadata.Input | None) -> dict[str, Any]:
@@ -78,8 +83,7 @@ def _value(value: Any, info: metadata.Input | None) -> dict[str, Any]:
         least = (
             info.min_sizes if info else [0] * len(value.sizes) if value.dynamism else value.sizes
         )
-        dtype = schema.DTYPE_NAMES.get(value.dtype, f"dtype{value.dtype}")
-        meta = ValueMeta(name, dtype, tuple(least), tuple(value.sizes), None)
+        meta = ValueMeta(name, _dtype_name(value), tuple(least), tuple(value.sizes), None)
     else:
         literal = ... if info and info.varies else getattr(value, "value", None)
         meta = ValueMeta(name, None, None, None, literal)

@@ -123,6 +123,12 @@ typedef struct depute_event {
   int64_t handle; /* a key of the blob's debug-handle map, or -1 */
   uint64_t start_ns;
   uint64_t end_ns;
+  /* What a hardware counter read over this span, or 0. */
+#ifdef __cplusplus
+  uint64_t count = 0;
+#else
+  uint64_t count;
+#endif
 } depute_event;
 
 /* One of the `count` calls of a parallel loop. `thread` is below `depute_host.threads`. */

@@ -1,6 +1,8 @@
 /* Runs .pte files from C. Link libdepute, or use CMake's `find_package(depute)`.
  *
  * A call that fails returns a status other than DEPUTE_OK, and `depute_last_error` says why.
+ *
+ * A bare-metal build has neither `depute_load` nor `depute_load_plugin`, and takes no locks.
  */
 #ifndef DEPUTE_DEPUTE_H_
 #define DEPUTE_DEPUTE_H_
@@ -38,9 +40,15 @@ typedef struct depute_load_options {
   size_t option_count;
   /* The .ptd file, if the weights were saved apart. */
   const char* weights_path;
-  /* Receives backends' messages. Without it, warnings and errors go to stderr. */
+  /* Receives backends' messages. Without it, warnings and errors go to stderr, if there is one. */
   void (*log)(void* user_data, depute_log_level level, const char* message);
   void* user_data;
+  /* The clock of events. Without it, that is the system's, or 0 on bare metal. */
+  uint64_t (*now_ns)(void* user_data);
+  /* Required on bare metal: all the memory that the module may use, until `depute_free`. With an
+   * operating system, the heap is used instead. */
+  void* memory;
+  size_t memory_size;
 } depute_load_options;
 
 DEPUTE_API const char* depute_version(void);
@@ -62,6 +70,8 @@ DEPUTE_API depute_status depute_load_bytes(const void* data, size_t size,
                                            const depute_load_options* options,
                                            depute_module** module);
 DEPUTE_API void depute_free(depute_module* module);
+/* Bare metal only: the most of its `memory` that the module has needed. Ask after two runs. */
+DEPUTE_API size_t depute_memory_used(const depute_module* module);
 
 DEPUTE_API size_t depute_method_count(const depute_module* module);
 /* NULL past the last. */

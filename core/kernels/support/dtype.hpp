@@ -83,6 +83,34 @@ constexpr DType dtype_of() {
   return DType::kBool;  // also as uint8_t, which may hold any byte of a file
 }
 
+// Whether a selective build needs its kernels in this compute type.
+constexpr bool computes_in(DType type) {
+  if (type == DType::kInt64) {
+    return has_dtype(DType::kBool) || has_dtype(DType::kUInt8) || has_dtype(DType::kInt8) ||
+           has_dtype(DType::kUInt16) || has_dtype(DType::kInt16) || has_dtype(DType::kInt32) ||
+           has_dtype(DType::kInt64);
+  }
+  return type == DType::kFloat32 || has_dtype(type);
+}
+
+// Whether a kernel can meet this dtype: in a tensor, as a promotion of two, or in a number.
+constexpr bool converts(DType dtype) {
+  switch (dtype) {
+    case DType::kBool:
+    case DType::kUInt8:
+    case DType::kInt64:
+    case DType::kFloat32:
+    case DType::kFloat64:
+      return true;
+    case DType::kInt16:
+      return has_dtype(dtype) || (has_dtype(DType::kInt8) && has_dtype(DType::kUInt8));
+    case DType::kInt32:
+      return has_dtype(dtype) || has_dtype(DType::kUInt16);
+    default:
+      return has_dtype(dtype);
+  }
+}
+
 // The kinds of numbers that an op is defined for.
 enum Domain {
   kFloats = 1,
@@ -99,12 +127,14 @@ Status with_compute_type(Context& ctx, DType dtype, const Body& body) {
   const DType type = compute_type(dtype);
   if constexpr ((domain & kFloats) != 0) {
     if (type == DType::kFloat32) return body(float{});
+  }
+  if constexpr ((domain & kFloats) != 0 && computes_in(DType::kFloat64)) {
     if (type == DType::kFloat64) return body(double{});
   }
-  if constexpr ((domain & kIntegers) != 0) {
+  if constexpr ((domain & kIntegers) != 0 && computes_in(DType::kInt64)) {
     if (type == DType::kInt64) return body(int64_t{});
   }
-  if constexpr ((domain & kComplexes) != 0) {
+  if constexpr ((domain & kComplexes) != 0 && computes_in(DType::kComplex64)) {
     if (type == DType::kComplex64) return body(Complex{});
   }
   return ctx.invalid("this op is not defined for ", dtype);
@@ -123,33 +153,26 @@ auto with_width(DType dtype, const Body& body) {
 // Each use compiles the body twelve times, so keep the body small.
 template <class Body>
 auto with_type(DType dtype, const Body& body) {
+#define DEPUTE_CASE(name, Type)                               \
+  case DType::name:                                           \
+    if constexpr (converts(DType::name)) return body(Type{}); \
+    break
   switch (dtype) {
-    case DType::kBool:
-      return body(bool{});
-    case DType::kUInt8:
-      return body(uint8_t{});
-    case DType::kInt8:
-      return body(int8_t{});
-    case DType::kUInt16:
-      return body(uint16_t{});
-    case DType::kInt16:
-      return body(int16_t{});
-    case DType::kInt32:
-      return body(int32_t{});
-    case DType::kInt64:
-      return body(int64_t{});
-    case DType::kFloat16:
-      return body(Half{});
-    case DType::kBFloat16:
-      return body(BFloat16{});
-    case DType::kFloat64:
-      return body(double{});
-    case DType::kComplex64:
-      return body(Complex{});
-    case DType::kFloat32:
-      break;
+    DEPUTE_CASE(kFloat32, float);
+    DEPUTE_CASE(kInt64, int64_t);
+    DEPUTE_CASE(kBool, bool);
+    DEPUTE_CASE(kUInt8, uint8_t);
+    DEPUTE_CASE(kInt8, int8_t);
+    DEPUTE_CASE(kUInt16, uint16_t);
+    DEPUTE_CASE(kInt16, int16_t);
+    DEPUTE_CASE(kInt32, int32_t);
+    DEPUTE_CASE(kFloat16, Half);
+    DEPUTE_CASE(kBFloat16, BFloat16);
+    DEPUTE_CASE(kFloat64, double);
+    DEPUTE_CASE(kComplex64, Complex);
   }
-  return body(float{});  // the loader admits no other dtype
+#undef DEPUTE_CASE
+  __builtin_trap();  // the loader admits no other dtype
 }
 
 // Converts `count` elements as PyTorch's `to` does. The two ranges must not overlap in part.

@@ -11,6 +11,7 @@ Span<const KernelFamily> portable_kernels() {
 #define DEPUTE_FAMILY(name) name##_kernels,
   static constexpr KernelFamily kFamilies[] = {
 #include "kernel_families.inc"
+      [] { return Span<const Kernel>(); },  // a selective build may have no other
   };
   return kFamilies;
 }

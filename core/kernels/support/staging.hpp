@@ -69,14 +69,19 @@ Status staged(Context& ctx, const Body& body) {
 template <class Body>
 Status in_floating(Context& ctx, DType dtype, const Body& body) {
   DEPUTE_CHECK(ctx, is_floating(dtype), "the dtype is ", dtype, "; it must be a real floating one");
-  return dtype == DType::kFloat64 ? staged<double>(ctx, body) : staged<float>(ctx, body);
+  if constexpr (computes_in(DType::kFloat64)) {
+    if (dtype == DType::kFloat64) return staged<double>(ctx, body);
+  }
+  return staged<float>(ctx, body);
 }
 
 // Likewise, and of int64_t for integers, whose low bits are what narrower arithmetic would give.
 template <class Body>
 Status in_numeric(Context& ctx, DType dtype, const Body& body) {
-  if (is_floating(dtype) || dtype == DType::kComplex64) return in_floating(ctx, dtype, body);
-  return staged<int64_t>(ctx, body);
+  if constexpr (computes_in(DType::kInt64)) {
+    if (is_integral(dtype)) return staged<int64_t>(ctx, body);
+  }
+  return in_floating(ctx, dtype, body);
 }
 
 inline int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }

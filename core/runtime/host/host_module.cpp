@@ -43,6 +43,7 @@ void HostPlatform::parallel_for(size_t count, depute_task task, void* closure) {
 }
 
 uint64_t HostPlatform::now_ns() {
+  if (clock) return clock();
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 

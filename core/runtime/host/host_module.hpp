@@ -18,6 +18,7 @@ class HostPlatform : public Platform {
   Source file, weights;
   size_t thread_count = 1;
   std::function<void(depute_log_level, const char*)> logger;
+  std::function<uint64_t()> clock;
   std::function<void(const depute_event&)> listener;
 
   void* allocate(size_t size) override;

@@ -1,0 +1,32 @@
+// What the C API's files share.
+#pragma once
+
+#include <cstring>
+
+// Each defines `depute_module`, `last_error`, `Turn` and `guarded`.
+#ifdef DEPUTE_BARE_METAL
+#include "runtime/board/module.hpp"
+#else
+#include "runtime/host/module.hpp"
+#endif
+
+namespace depute {
+
+inline Status refuse(Pieces why) {
+  last_error.clear();
+  last_error.append(why);
+  return {DEPUTE_INVALID_ARGUMENT};
+}
+
+// Starts a load: clears its result, and reads as much of the options as the caller knows.
+inline Status read_options(const depute_load_options* given, depute_module** result,
+                           depute_load_options& options) {
+  if (!result) return refuse({"there is nowhere to put the module"});
+  *result = nullptr;
+  options = {};
+  if (given && !DEPUTE_HAS(given, struct_size)) return refuse({"set the options' struct_size"});
+  if (given) std::memcpy(&options, given, std::min(given->struct_size, sizeof(options)));
+  return {};
+}
+
+}  // namespace depute

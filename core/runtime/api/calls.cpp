@@ -1,0 +1,118 @@
+// The part of the C API that is the same with and without an operating system.
+#include <cstring>
+
+#include "runtime/api/api.hpp"
+
+namespace depute {
+namespace {
+
+Status find(const depute_module* module, const char* name, Method*& method) {
+  if (!module) return refuse({"the module is null"});
+  if (!name) name = "forward";
+  if ((method = module->executor->find(name))) return {};
+  const Status status = refuse({});
+  module->executor->explain_missing(name, last_error);
+  return status;
+}
+
+Status keep_error(depute_module* module, Status status) {
+  if (!status.ok()) last_error = module->executor->context().message();
+  return status;
+}
+
+Status hand_out(const Value& value, size_t index, depute_argument& output) {
+  void* const memory = output.data;
+  const size_t capacity = output.capacity;
+  output = describe(value, false);
+  if (!capacity || value.kind != DEPUTE_TENSOR) return {};
+  const size_t size = tensor_of(value).nbytes();
+  output.data = memory;
+  output.capacity = capacity;
+  if (size > capacity || !memory) {
+    return refuse({"output ", index, " needs ", size, " bytes, but its capacity is ", capacity});
+  }
+  std::memmove(memory, tensor_of(value).data, size);
+  return {};
+}
+
+Status run(depute_module* module, const char* name, Arguments inputs,
+           Span<depute_argument> outputs) {
+  Method* method;
+  DEPUTE_TRY(find(module, name, method));
+  if (outputs.size() != method->outputs().size()) {
+    return refuse({method->name(), ": got room for ", outputs.size(), " outputs, but it gives ",
+                   method->outputs().size()});
+  }
+  const Turn turn(*module);
+  DEPUTE_TRY(keep_error(module, module->executor->run(*method, inputs)));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    DEPUTE_TRY(hand_out(*method->outputs()[i], i, outputs[i]));
+  }
+  return {};
+}
+
+Status describe_one(const depute_module* module, const char* name, bool input, size_t index,
+                    depute_argument& description) {
+  Method* method;
+  DEPUTE_TRY(find(module, name, method));
+  const size_t count = input ? method->inputs().size() : method->outputs().size();
+  if (index >= count) return refuse({"got the index ", index, ", but there are ", count});
+  description =
+      describe(input ? method->inputs()[index].declared : method->declared_outputs()[index], true);
+  return {};
+}
+
+}  // namespace
+}  // namespace depute
+
+using namespace depute;
+
+const char* depute_version() { return DEPUTE_VERSION; }
+const char* depute_last_error() { return last_error.text(); }
+size_t depute_dtype_size(depute_dtype dtype) { return element_size(static_cast<DType>(dtype)); }
+const char* depute_dtype_name(depute_dtype dtype) { return dtype_name(static_cast<DType>(dtype)); }
+
+size_t depute_method_count(const depute_module* module) {
+  return module->executor->methods().size();
+}
+
+const char* depute_method_name(const depute_module* module, size_t index) {
+  return index < depute_method_count(module) ? module->executor->methods()[index].name() : nullptr;
+}
+
+size_t depute_alternative(const depute_module* module) { return module->executor->alternative(); }
+
+depute_status depute_method_arity(const depute_module* module, const char* name,
+                                  size_t* input_count, size_t* output_count) {
+  Method* method;
+  if (const Status status = find(module, name, method); !status.ok()) return status.code;
+  if (input_count) *input_count = method->inputs().size();
+  if (output_count) *output_count = method->outputs().size();
+  return DEPUTE_OK;
+}
+
+depute_status depute_describe_input(const depute_module* module, const char* method, size_t index,
+                                    depute_argument* description) {
+  return describe_one(module, method, true, index, *description).code;
+}
+
+depute_status depute_describe_output(const depute_module* module, const char* method, size_t index,
+                                     depute_argument* description) {
+  return describe_one(module, method, false, index, *description).code;
+}
+
+depute_status depute_run(depute_module* module, const char* method, const depute_argument* inputs,
+                         size_t input_count, depute_argument* outputs, size_t output_count) {
+  return guarded(
+      [&] { return run(module, method, {inputs, input_count}, {outputs, output_count}); });
+}
+
+depute_status depute_reset(depute_module* module) {
+  const Turn turn(*module);
+  return keep_error(module, module->executor->reset()).code;
+}
+
+void depute_seed(depute_module* module, uint64_t seed) {
+  const Turn turn(*module);
+  module->executor->context().seed(seed);
+}

@@ -1,0 +1,44 @@
+// A platform with no operating system: the application gives the memory, the clock and the log.
+#pragma once
+
+#include "depute/depute.h"
+#include "runtime/platform.hpp"
+
+namespace depute {
+
+class BoardPlatform final : public Platform {
+ public:
+  // The first `taken` bytes of the options' memory are in use.
+  BoardPlatform(const depute_load_options& options, size_t taken)
+      : options_(options), top_(taken), peak_(taken) {}
+
+  void (*listener)(void* user_data, const depute_event*) = nullptr;
+  void* listener_data = nullptr;
+
+  size_t peak() const { return peak_; }
+
+  void* allocate(size_t size) override;
+  void release(void* memory) override;
+  uint64_t now_ns() override { return options_.now_ns ? options_.now_ns(options_.user_data) : 0; }
+  void log(depute_log_level level, const char* message) override {
+    if (options_.log) options_.log(options_.user_data, level, message);
+  }
+  bool profiling() const override { return listener; }
+  void event(const depute_event& event) override {
+    if (listener) listener(listener_data, &event);
+  }
+
+ private:
+  // Blocks form a stack. A released one is reused once all above it are released too.
+  struct Block {
+    Block* below;
+    size_t start;
+    bool released;
+  };
+
+  depute_load_options options_;
+  size_t top_, peak_;
+  Block* newest_ = nullptr;
+};
+
+}  // namespace depute

@@ -1,0 +1,181 @@
+"""What rules call: it keeps values as formulas and views, and emits a dispatch when it must."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from depute.graph import SymbolicSize
+from depute.partitioners import Builder
+from depute.plugins import CompileSpec, Unsupported
+from depute_vulkan import schema
+from depute_vulkan.chains import Chain, Kernel, Term, converted, real
+from depute_vulkan.sizes import Shape, Sizes, largest
+from depute_vulkan.views import Storage, View
+
+# Shaders address elements with signed 32-bit integers.
+_MOST_ELEMENTS = 2**31 - 1
+
+
+@dataclass(eq=False)
+class Value:
+    term: Term
+    shape: tuple[Any, ...]
+    dtype: torch.dtype
+    # The debug handles of the ops whose work is still in the formula.
+    handles: frozenset[int] = frozenset()
+    # The tensor, if it is a weight.
+    constant: torch.Tensor | None = None
+
+    @staticmethod
+    def of(view: View, dtype: torch.dtype) -> "Value":
+        return Value(Term(view), view.shape, dtype)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_uniform(self) -> bool:
+        return not self.term.leaves((View, Kernel))
+
+    def reshaped(self, shape: Shape) -> "Value":
+        return Value(self.term, tuple(shape), self.dtype, self.handles)
+
+    def __repr__(self) -> str:
+        return f"{str(self.dtype).removeprefix('torch.')}{list(self.shape)}"
+
+
+@dataclass(eq=False)
+class Step:
+    kernel: Kernel
+    chain: Chain
+    result: View
+    handles: frozenset[int]
+    # Where it also writes the result.
+    texture: Storage | None = None
+
+
+def broadcast_shape(*shapes: Shape) -> tuple[Any, ...]:
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True)
+    return tuple(next((size for size in sizes if size != 1), 1) for sizes in columns)
+
+
+def scalar(number: Any, dtype: torch.dtype) -> Value:
+    if dtype.is_floating_point:
+        return Value(real(number), (), dtype)
+    if isinstance(number, SymbolicSize) and dtype != torch.bool:
+        return Value(Term(number), (), dtype)
+    if isinstance(number, complex) or not -(2**63) <= number < 2**63:
+        raise Unsupported(f"{number} is not a 64-bit integer")
+    return Value(Term(int(bool(number) if dtype == torch.bool else number)), (), dtype)
+
+
+class Emitter(Builder):
+    dynamic_shapes = True
+
+    def __init__(self, compile_specs: Sequence[CompileSpec]) -> None:
+        super().__init__(compile_specs)
+        self.fp16, self.textures, self.binding_bytes = (
+            int(self.compile_specs[key]) for key in ("fp16", "textures", "binding")
+        )
+        self.sizes = Sizes()
+        self.steps: list[Step] = []
+        # That of the op whose rule is running.
+        self.handles: frozenset[int] = frozenset()
+
+    def stored_dtype(self, dtype: torch.dtype, data: torch.Tensor | None = None) -> torch.dtype:
+        if not self.fp16 or dtype != torch.float32:
+            return dtype
+        # A mask of very negative numbers stays finite.
+        overflows = (
+            data is not None and not self.trial and (data.half().isinf() != data.isinf()).any()
+        )
+        return dtype if overflows else torch.float16
+
+    def allocate(self, shape: Shape, dtype: torch.dtype, data: Any = None) -> View:
+        return View.dense(Storage(dtype, math.prod(map(largest, shape)), data), shape)
+
+    def weights(self, data: torch.Tensor, stored: torch.dtype | None = None) -> Value:
+        view = self.allocate(data.shape, stored or self.stored_dtype(data.dtype, data), data)
+        return Value(Term(view), view.shape, data.dtype, constant=data)
+
+    def check(self, view: View) -> View:
+        """Decline what a device could not bind, or the runtime could not size."""
+        if view.storage and (size := view.storage.size_in_bytes) > self.binding_bytes:
+            raise Unsupported(
+                f"a tensor of {size} bytes is over the {self.binding_bytes} of one binding. If "
+                "your devices allow more, raise max_binding_bytes"
+            )
+        if math.prod(map(largest, view.shape)) > _MOST_ELEMENTS:
+            raise Unsupported(f"the shape {list(view.shape)} has 2**31 elements or more")
+        if len(walk := view.walk()) > 2 * schema.RANK:
+            raise Unsupported(f"it steps through {list(view.shape)} in over {schema.RANK} dims")
+        for number in walk:
+            self.sizes.index(number)
+        return view
+
+    def write(self, value: Value, target: View, kernel: Kernel | None = None) -> None:
+        """Emit the dispatch that evaluates a value into a view, or hands it to a scatter."""
+        if (chain := Chain.of(value.term, kernel)) is None:
+            self.view(value)
+            return self.write(value, target, kernel)
+        for view in (*chain.operands, target):
+            self.check(view)
+        kernel = chain.kernel or Kernel("elementwise", [], [], [], math.prod(value.shape))
+        while kernel:
+            for number in (*chain.constants, *kernel.own, kernel.count):
+                self.sizes.index(number)
+            own = dataclasses.replace(chain, operands=list(chain.operands))
+            self.steps.append(Step(kernel, own, target, value.handles | self.handles))
+            kernel = kernel.alternative
+
+    def copy(self, value: Value, dtype: torch.dtype | None = None) -> View:
+        """Evaluate a value into dense memory of its own."""
+        view = self.allocate(value.shape, dtype or self.stored_dtype(value.dtype))
+        self.write(value, view)
+        return view
+
+    def view(self, value: Value, dtype: torch.dtype | None = None) -> View:
+        """The value in memory, in its shape. `dtype` is what it is stored as if it is not yet."""
+        source = value.term.source
+        view = source.reshaped(value.shape) if isinstance(source, View) else None
+        view = view or self.copy(value, dtype)
+        value.term, value.handles = Term(view), frozenset()
+        return view
+
+    def reals(self, value: Value, dtype: torch.dtype | None = None) -> View:
+        """The same, for a kernel that reads only floats."""
+        if not value.dtype.is_floating_point:
+            raise Unsupported(f"{value} is not in floating point")
+        return self.view(value, dtype)
+
+    def expanded(self, value: Value, shape: Shape) -> Value:
+        pairs = zip(reversed(shape), (*reversed(value.shape), *[1] * len(shape)), strict=False)
+        if value.is_uniform or not any(old == 1 and new != 1 for new, old in pairs):
+            return value.reshaped(shape)
+        return Value.of(self.view(value).expanded(shape), value.dtype)
+
+    def cast(self, x: Any, dtype: torch.dtype) -> Value:
+        """A value or a number, in another dtype."""
+        if not isinstance(x, Value):
+            return scalar(x, dtype)
+        if x.dtype == dtype:
+            return x
+        return self.map(lambda term: converted(term, x.dtype, dtype), x, dtype=dtype)
+
+    def map(self, formula: Callable[..., Term], *values: Value, dtype: Any = None) -> Value:
+        """Apply a formula to broadcast values. The dtype is the last one's, unless it is given."""
+        shape = broadcast_shape(*(value.shape for value in values))
+        while True:
+            wide = [self.expanded(value, shape) for value in values]
+            term = formula(*(value.term for value in wide))
+            if Chain.of(term):
+                handles = frozenset().union(*(value.handles for value in wide))
+                return Value(term, shape, dtype or values[-1].dtype, handles)
+            pending = [v for v in values if v.term.args or isinstance(v.term.source, Kernel)]
+            self.view(max(reversed(pending), key=lambda value: len(value.term.parts())))

@@ -1,0 +1,47 @@
+"""The export half of the backend."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from depute import ExportError
+from depute.graph.passes import fold_batch_norm
+from depute.partitioners import RulePartitioner, RulePreprocess
+from depute.plugins import CompileSpec
+from depute_vulkan.plugin import BACKEND_ID
+from depute_vulkan.rules import rules
+
+
+class VulkanPartitioner(RulePartitioner):
+    """Hands a GPU every op that the shaders run, or those that `only_ops` and `skip_ops` allow.
+
+    `fp16` stores float32 weights and intermediates as float16. `textures` keeps the images between
+    convolutions in textures. `max_binding_bytes` is the `maxStorageBufferRange` of the devices that
+    the file is for; every device has the default.
+    """
+
+    backend_id = BACKEND_ID
+    holds_state = True
+    rules = rules
+
+    def __init__(
+        self,
+        *,
+        fp16: bool = False,
+        textures: bool = False,
+        max_binding_bytes: int = 1 << 27,
+        only_ops: Iterable[Any] | None = None,
+        skip_ops: Iterable[Any] = (),
+    ) -> None:
+        super().__init__(only_ops=only_ops, skip_ops=skip_ops)
+        if not isinstance(max_binding_bytes, int) or not 16 <= max_binding_bytes < 1 << 32:
+            raise ExportError(
+                f"max_binding_bytes is {max_binding_bytes!r}; give an int from 16 to 2**32 - 1"
+            )
+        self.fp16 = bool(fp16)
+        settings = {"fp16": self.fp16, "textures": bool(textures), "binding": max_binding_bytes}
+        self.compile_specs = [CompileSpec(key, b"%d" % value) for key, value in settings.items()]
+
+
+class VulkanPreprocess(RulePreprocess):
+    rules = rules
+    passes = (fold_batch_norm,)

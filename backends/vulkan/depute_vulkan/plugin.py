@@ -1,0 +1,19 @@
+"""The entry point."""
+
+from depute.plugins import BackendInfo, hookimpl
+
+BACKEND_ID = "DeputeVulkan"
+
+
+@hookimpl
+def depute_backend() -> BackendInfo:
+    return BackendInfo(
+        name="vulkan",
+        version="0.1.0",
+        ids=[BACKEND_ID],
+        tolerance=1e-3,
+        partitioner="depute_vulkan.partitioner:VulkanPartitioner",
+        preprocess="depute_vulkan.partitioner:VulkanPreprocess",
+        quantizer="depute_vulkan.quantizer:VulkanQuantizer",
+        library="depute_vulkan:libdepute_vulkan.so",
+    )

@@ -1,0 +1,86 @@
+"""Convolutions, as products of the weights with the windows of the input."""
+
+import math
+from typing import Any
+
+from depute_vulkan.emitter import Emitter, Value
+from depute_vulkan.rules import textures
+from depute_vulkan.rules.elementwise import binary
+from depute_vulkan.rules.matmul import product
+from depute_vulkan.rules.table import given, rule
+from depute_vulkan.rules.window import Window
+
+
+def _filters(g: Emitter, weight: Value, groups: int, transposed: bool) -> Value:
+    """As [group, output channel, input channel and tap]."""
+    outer, inner, *kernel = weight.shape
+    shape = (groups, outer // groups, inner, math.prod(kernel))
+    if transposed and weight.constant is not None:
+        weight = g.weights(weight.constant.reshape(shape).transpose(1, 2))
+    elif transposed:
+        weight = Value.of(g.reals(weight.reshaped(shape)).picked([0, 2, 1, 3]), weight.dtype)
+    rows, channels = shape[2:0:-1] if transposed else shape[1:3]
+    return weight.reshaped((groups, rows, channels * shape[3]))
+
+
+def _on_buffers(g: Emitter, x: Value, weight: Value, groups: int, window: Window) -> Value:
+    filters = g.reals(_filters(g, weight, groups, window.transposed))
+    batch, channels, *sides = x.shape
+    split: Any = g.reals(x).reshaped((batch, groups, channels // groups, *sides))
+    filters = filters.expanded((batch, *filters.shape))
+    shape = (batch, groups, filters.shape[-1], math.prod(window.result))
+    is_pointwise = {*window.kernel, *window.stride} == {1} and not any(window.padding)
+    if is_pointwise and tuple(window.result) == tuple(sides) and (matrix := split.reshaped(shape)):
+        return product(filters, matrix)
+    windows = split.strided(shape, (*split.strides[:2], 0, 0))
+    own = window.parameters(split, start=7)
+    return product(filters, windows, window_options=window.options(), own=own)
+
+
+@rule("convolution")
+def convolution(
+    g: Emitter,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    output_padding: Any,
+    groups: int,
+) -> Value:
+    dims = weight.rank - 2
+    kernel, dilation = weight.shape[2:], given(dilation, dims)
+    if isinstance(padding, str):
+        same = padding == "same"
+        padding = [
+            same * step * (size - 1) // 2 for size, step in zip(kernel, dilation, strict=True)
+        ]
+    sides = g.result.shape[-dims:]
+    window = Window(sides, kernel, given(stride, dims), given(padding, dims), dilation, transposed)
+    x = x.reshaped((1, *x.shape)) if x.rank < weight.rank else x
+    shape = (x.shape[0], g.result.shape[-dims - 1], *sides)
+    on_textures = g.textures and textures.convolution(g, x, weight, groups, window, shape)
+    result = (on_textures or _on_buffers(g, x, weight, groups, window)).reshaped(shape)
+    return binary(g, "add", result, bias.reshaped((*bias.shape, *[1] * dims))) if bias else result
+
+
+@rule("conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding")
+def conv(
+    g: Emitter,
+    x: Value,
+    weight: Value,
+    bias: Any,
+    stride: Any,
+    pad: Any,
+    dilation: Any,
+    groups: int,
+) -> Value:
+    return convolution(g, x, weight, bias, stride, pad, dilation, False, 0, groups)
+
+
+@rule("conv_transpose1d conv_transpose2d.input conv_transpose3d.input")
+def conv_transpose(g: Emitter, x: Value, weight: Value, bias: Any, *settings: Any) -> Value:
+    stride, padding, extra, groups, dilation = settings
+    return convolution(g, x, weight, bias, stride, padding, dilation, True, extra, groups)

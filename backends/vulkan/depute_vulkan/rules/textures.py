@@ -1,0 +1,72 @@
+"""Convolutions that read textures, and the steps that put their inputs there."""
+
+import math
+from typing import Any
+
+import torch
+
+from depute_vulkan.chains import Kernel, Term
+from depute_vulkan.emitter import Emitter, Value
+from depute_vulkan.rules.window import Window
+from depute_vulkan.sizes import Shape, largest
+from depute_vulkan.views import Storage, View
+
+# What current GPUs allow for each side of a 3-D image.
+_LONGEST_SIDE = 2048
+# An invocation's loop must stay short.
+_MOST_FETCHES = 1 << 13
+
+
+def _layers(channels: Any) -> Any:
+    return (channels + 3) // 4
+
+
+def _extent(shape: Shape) -> tuple[int, ...]:
+    batch, channels, height, width = shape
+    return tuple(map(largest, (width, height, batch * _layers(channels))))
+
+
+def _texture_of(g: Emitter, x: Value) -> Storage:
+    """The convolution that made the value writes it as a texture too, or else a step converts it."""
+    view: Any = g.reals(x)
+    step = next((s for s in reversed(g.steps) if s.result.storage is view.storage), None)
+    if not (step and step.result == view and step.kernel.shape == x.shape):
+        copies = (s for s in g.steps if s.kernel.shader == "to_texture")
+        step = next((s for s in copies if s.chain.operands == [view]), None)
+    if step is None:
+        texels = (x.shape[0] * _layers(x.shape[1]), *x.shape[2:])
+        own = Window(texels).parameters(view, [x.shape[1]])
+        kernel = Kernel("to_texture", [], [0, 1], own, math.prod(texels), shape=x.shape)
+        g.write(x, g.allocate((), g.stored_dtype(x.dtype)), kernel)
+        step = g.steps[-1]
+    result: Any = step.result.storage
+    step.texture = step.texture or Storage(result.dtype, 0, extent=_extent(x.shape))
+    return step.texture
+
+
+def convolution(
+    g: Emitter, x: Value, weight: Value, groups: int, window: Window, shape: tuple[Any, ...]
+) -> Value | None:
+    """None for what is left to buffers."""
+    data = weight.constant
+    if data is None or weight.rank != 4 or window.transposed or not x.dtype.is_floating_point:
+        return None
+    outputs, inputs, taps = len(data), data.shape[1], math.prod(window.kernel)
+    depthwise = groups == outputs and inputs == 1
+    sides = (*_extent(x.shape), *_extent(shape))
+    fits = (
+        0 < min(sides) and max(sides) <= _LONGEST_SIDE and _layers(inputs) * taps <= _MOST_FETCHES
+    )
+    if not fits or not (depthwise or groups == 1):
+        return None
+    padding = (0, 0, 0, 0 if depthwise else -inputs % 4, 0, -outputs % 4)
+    padded = torch.nn.functional.pad(data.flatten(2), padding)
+    filters = g.weights(padded.unflatten(0, (-1, 4)).permute(0, 3, 2, 1))
+    if padded.nbytes > g.binding_bytes:
+        return None
+    own = window.parameters(View.dense(None, x.shape), [outputs, _layers(inputs)])
+    count = shape[0] * _layers(outputs) * shape[2] * _layers(shape[3])
+    options = [0, 0, depthwise, 0, *window.options()]
+    kernel = Kernel("texture_conv", [g.view(filters)], options, own, count, shape=shape)
+    kernel.texture = _texture_of(g, x)
+    return Value(Term(kernel), shape, x.dtype)

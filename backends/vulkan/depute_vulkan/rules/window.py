@@ -1,0 +1,45 @@
+"""The geometry that convolutions, pools and resizes give to shaders/window.glsl."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from depute_vulkan.views import View
+
+# Where in a shader's own parameters it starts.
+FIRST_PARAMETER = 12
+
+
+def _in_three(values: Sequence[Any], absent: int) -> list[Any]:
+    return [absent] * (3 - len(values)) + list(values)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Each sequence has an item for each spatial dim, or none for the default."""
+
+    result: Sequence[Any]
+    kernel: Sequence[int] = ()
+    stride: Sequence[int] = ()
+    padding: Sequence[int] = ()
+    dilation: Sequence[int] = ()
+    transposed: bool = False
+
+    def options(self) -> list[int]:
+        """The options from the fifth on."""
+        return [self.transposed, *map(int, _in_three(self.kernel, 1))]
+
+    def parameters(self, x: View, before: Sequence[Any] = (), start: int = 0) -> list[Any]:
+        """Those from `start` on, of which the first are `before`."""
+        dims = len(self.result)
+        return [
+            *before,
+            *[0] * (FIRST_PARAMETER - start - len(before)),
+            *_in_three(x.shape[-dims:], 1),
+            *_in_three(x.strides[-dims:], 0),
+            *_in_three(self.result, 1),
+            *_in_three(self.stride, 1),
+            *_in_three(self.padding, 0),
+            *_in_three(self.dilation, 1),
+            x.strides[-dims - 1],
+        ]

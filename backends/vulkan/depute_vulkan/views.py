@@ -1,0 +1,102 @@
+"""Memory on the device, and strided views of it. Shaders read and write any view in place."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from depute_vulkan.sizes import Shape
+
+
+@dataclass(eq=False)
+class Storage:
+    dtype: torch.dtype
+    # Elements, at the most.
+    count: int
+    # A weight, or a mutable buffer's initial value, in any dtype and strides.
+    data: torch.Tensor | None = None
+    # A mutable buffer's name.
+    state: str = ""
+    # A texture's width, height and depth.
+    extent: tuple[int, ...] = ()
+
+    @property
+    def size_in_bytes(self) -> int:
+        return self.count * (4 if self.dtype == torch.bool else self.dtype.itemsize)
+
+
+def _strides(shape: Shape, innermost: Any = 1) -> list[Any]:
+    strides = [innermost]
+    for size in reversed(shape[1:]):
+        strides.append(strides[-1] * size)
+    return strides[::-1] if shape else []
+
+
+@dataclass(frozen=True)
+class View:
+    """With no storage, each element's value is its address: an `arange` that costs nothing."""
+
+    storage: Storage | None
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    offset: Any = 0
+
+    @staticmethod
+    def dense(storage: Storage | None, shape: Shape) -> "View":
+        return View(storage, tuple(shape), tuple(_strides(shape)))
+
+    def strided(self, shape: Shape, strides: Shape) -> "View":
+        return View(self.storage, tuple(shape), tuple(strides), self.offset)
+
+    def picked(self, dims: Sequence[int]) -> "View":
+        """These dims, in this order. Those left out are at their first index."""
+        return self.strided([self.shape[d] for d in dims], [self.strides[d] for d in dims])
+
+    def narrowed(self, dim: int, start: Any, size: Any, step: int = 1) -> "View":
+        shape, strides = list(self.shape), list(self.strides)
+        shape[dim], strides[dim] = size, strides[dim] * step
+        offset = self.offset + start * self.strides[dim]
+        return dataclasses.replace(self.strided(shape, strides), offset=offset)
+
+    def expanded(self, shape: Shape) -> "View":
+        strides = [0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True)]
+        return self.strided(shape, [0] * (len(shape) - len(strides)) + strides)
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """None if that needs a copy."""
+        if tuple(shape) == self.shape:
+            return self
+        left, strides = list(shape), []
+        for size, stride in reversed(self._runs()[1:]):
+            taken: list[Any] = []
+            while math.prod(taken) != size:
+                if not left:
+                    return None
+                taken.insert(0, left.pop())
+            strides[:0] = _strides(taken, stride)
+        return self.strided(shape, _strides(left, self._runs()[0][1]) + strides)
+
+    def _runs(self) -> list[tuple[Any, Any]]:
+        """Sizes and strides, with neighbouring dims merged where they can be."""
+        runs: list[tuple[Any, Any]] = []
+        for size, stride in (
+            zip(self.shape, self.strides, strict=True) if 0 not in self.shape else ()
+        ):
+            if runs and size != 1 and runs[-1][1] == size * stride:
+                runs[-1] = runs[-1][0] * size, stride
+            elif size != 1:
+                runs.append((size, stride))
+        return runs or [(1, 1)]
+
+    def walk(self) -> list[Any]:
+        """As shaders/operands.glsl defines it."""
+        (_, stride), *inner = self._runs()
+        return [self.offset, stride, *(number for run in inner for number in run)]
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is the start of its storage, in order."""
+        return self.storage is not None and self.walk() == [0, 1]

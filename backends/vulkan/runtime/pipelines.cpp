@@ -1,0 +1,186 @@
+#include "pipelines.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <tuple>
+
+#include "spirv.h"
+
+namespace depute::vulkan {
+namespace {
+
+#define DEPUTE_CODE(words) {words, sizeof(words)}
+#define DEPUTE_SHADER(name, traits) \
+  {#name, {DEPUTE_CODE(name##_WORD), DEPUTE_CODE(name##_HALF)}, traits}
+const Shader kShaders[] = {
+    DEPUTE_SHADER(elementwise, 0),
+    DEPUTE_SHADER(index, Shader::kChecksIndices),
+    DEPUTE_SHADER(matmul, Shader::kTiled),
+    DEPUTE_SHADER(matvec, 0),
+    DEPUTE_SHADER(normalize, 0),
+    DEPUTE_SHADER(pool, 0),
+    DEPUTE_SHADER(reduce, 0),
+    DEPUTE_SHADER(resize, 0),
+    DEPUTE_SHADER(scan, 0),
+    DEPUTE_SHADER(texture_conv, Shader::kReadsTexture | Shader::kWritesTexture),
+    DEPUTE_SHADER(to_texture, Shader::kWritesTexture),
+};
+
+const Shader& shader_of(const Step& step) {
+  const auto named = [&](const Shader& shader) { return step.shader == shader.name; };
+  const Shader* shader = std::find_if(std::begin(kShaders), std::end(kShaders), named);
+  require(shader != std::end(kShaders), "a step has an unknown shader");
+  require(!(shader->traits & Shader::kReadsTexture) == (step.input_texture == kNone) &&
+              !(shader->traits & Shader::kWritesTexture) == (step.result_texture == kNone),
+          "a step's textures are not those of its shader");
+  return *shader;
+}
+
+// In the order of their ids.
+std::vector<uint32_t> specialization(const Device& device, const Blob& blob, const Step& step) {
+  uint32_t types = 0, ranks = 0;
+  for (size_t slot = 0; slot < step.operands.size(); ++slot) {
+    types |= uint32_t{blob.type_of(step.operands[slot])} << 4 * slot;
+    ranks |= step.operands[slot].numbers.size() / 2 << 4 * slot;
+  }
+  const uint32_t rank = step.result.numbers.size() / 2, length = step.code.size();
+  std::vector<uint32_t> constants = {
+      device.group_size,   types, ranks, blob.type_of(step.result), rank, step.first_slot, length,
+      step.result_register};
+  for (const auto& [list, size] : {std::pair{step.code, kCodes}, {step.options, kOptions}}) {
+    constants.insert(constants.end(), list.begin(), list.end());
+    constants.insert(constants.end(), size - list.size(), 0);
+  }
+  return constants;
+}
+
+}  // namespace
+
+Pipelines::Pipelines(std::shared_ptr<Device> device, const std::string& folder)
+    : device_(std::move(device)) {
+  if (folder.empty()) return;
+  mkdir(folder.c_str(), 0777);
+  // A driver is only ever given what the same driver wrote, undamaged, since some would crash.
+  const VkPhysicalDeviceProperties& about = device_->properties;
+  std::ostringstream path;
+  path << folder << "/vulkan" << std::hex;
+  for (const uint32_t id : {about.vendorID, about.deviceID, about.driverVersion,
+                            crc32(about.pipelineCacheUUID, VK_UUID_SIZE)}) {
+    path << '-' << id;
+  }
+  path_ = path.str() + ".cache";
+  std::ostringstream contents;
+  contents << std::ifstream(path_, std::ios::binary).rdbuf();
+  const std::string file = contents.str();
+  auto info = blank<VkPipelineCacheCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO);
+  if (file.size() > 4) {
+    const uint32_t checksum = crc32(file.data(), file.size() - 4);
+    if (std::memcmp(&checksum, &file[file.size() - 4], 4) == 0) saved_size_ = file.size() - 4;
+  }
+  info.initialDataSize = saved_size_;
+  info.pInitialData = file.data();
+  const Instance& vk = device_->vk;
+  cache_ = device_->make(cleanup_, vk.CreatePipelineCache, vk.DestroyPipelineCache, info,
+                         "reading the pipeline cache");
+}
+
+void Pipelines::save(const depute_host* host) {
+  const auto fetch = device_->vk.GetPipelineCacheData;
+  size_t size = 0;
+  if (!cache_ || fetch(device_->handle, cache_, &size, nullptr) || size == saved_size_) return;
+  std::string data(size, 0), temporary = path_ + ".XXXXXX";
+  if (fetch(device_->handle, cache_, &size, data.data()) != VK_SUCCESS) return;
+  const uint32_t checksum = crc32(data.data(), saved_size_ = size);
+  data.replace(size, data.npos, reinterpret_cast<const char*>(&checksum), 4);
+  const int file = mkstemp(temporary.data());
+  const bool whole = file >= 0 && write(file, data.data(), size + 4) == ssize_t(size + 4);
+  if (file >= 0 && close(file) == 0 && whole && rename(temporary.c_str(), path_.c_str()) == 0)
+    return;
+  const std::string why = "cannot write the pipeline cache " + path_ + ": " + std::strerror(errno);
+  if (file >= 0) unlink(temporary.c_str());
+  host->log(host, DEPUTE_LOG_WARNING, why.c_str());
+}
+
+std::shared_ptr<const Pipeline> Pipelines::get(const Blob& blob, const Step& step) {
+  using Key = std::tuple<const Device*, const Shader*, std::vector<uint32_t>, std::string>;
+  static std::mutex mutex;
+  static std::map<Key, std::weak_ptr<Pipeline>> alive;
+  const Shader& shader = shader_of(step);
+  const auto constants = specialization(*device_, blob, step);
+  const Key key{device_.get(), &shader, constants, path_};
+  const std::lock_guard lock(mutex);
+  if (auto known = alive[key].lock()) return known;
+  for (auto entry = alive.begin(); entry != alive.end();) {
+    entry = entry->second.expired() ? alive.erase(entry) : std::next(entry);
+  }
+  const auto made = compile(shader, constants, blob.type_of(step.result) == kF16);
+  alive[key] = made;
+  return made;
+}
+
+std::shared_ptr<Pipeline> Pipelines::compile(const Shader& shader,
+                                             const std::vector<uint32_t>& constants, bool halves) {
+  const Device& device = *device_;
+  if (halves && !device.stores_halves) {
+    fail(DEPUTE_UNAVAILABLE, "the model stores fp16, but ", device.properties.deviceName,
+         " lacks the feature storageBuffer16BitAccess. Export it in fp32, with fp16=False");
+  }
+  const Instance& vk = device.vk;
+  const char* doing = "compiling a shader";
+  auto made = std::make_shared<Pipeline>();
+  Cleanup &owner = made->cleanup, temporaries;
+  made->device = device_;
+  made->shader = &shader;
+
+  std::vector<VkDescriptorSetLayoutBinding> bindings;
+  const auto bind = [&](Binding binding, VkDescriptorType type, uint32_t count) {
+    if (count) bindings.push_back({binding, type, count, VK_SHADER_STAGE_COMPUTE_BIT, nullptr});
+  };
+  const auto has = [&](uint32_t trait) { return (shader.traits & trait) != 0; };
+  bind(kParameters, VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, 1);
+  bind(kOperands, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, kSlots);
+  bind(kResult, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1);
+  bind(kFault, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, has(Shader::kChecksIndices));
+  bind(kInputTexture, VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, has(Shader::kReadsTexture));
+  bind(kResultTexture, VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, has(Shader::kWritesTexture));
+  auto set =
+      blank<VkDescriptorSetLayoutCreateInfo>(VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO);
+  set.bindingCount = bindings.size();
+  set.pBindings = bindings.data();
+  made->set_layout =
+      device.make(owner, vk.CreateDescriptorSetLayout, vk.DestroyDescriptorSetLayout, set, doing);
+  auto layout = blank<VkPipelineLayoutCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO);
+  layout.setLayoutCount = 1;
+  layout.pSetLayouts = &made->set_layout;
+  made->layout =
+      device.make(owner, vk.CreatePipelineLayout, vk.DestroyPipelineLayout, layout, doing);
+
+  auto module = blank<VkShaderModuleCreateInfo>(VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
+  module.codeSize = shader.code[halves].size;
+  module.pCode = static_cast<const uint32_t*>(shader.code[halves].data);
+  std::vector<VkSpecializationMapEntry> entries;
+  for (uint32_t id = 0; id < constants.size(); ++id) entries.push_back({id, 4 * id, 4});
+  const VkSpecializationInfo values{static_cast<uint32_t>(entries.size()), entries.data(),
+                                    4 * constants.size(), constants.data()};
+  auto info = blank<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
+  info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
+  info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
+  info.stage.module =
+      device.make(temporaries, vk.CreateShaderModule, vk.DestroyShaderModule, module, doing);
+  info.stage.pName = "main";
+  info.stage.pSpecializationInfo = &values;
+  info.layout = made->layout;
+  const auto create = [&](VkDevice on, auto described, auto allocator, VkPipeline* pipeline) {
+    return vk.CreateComputePipelines(on, cache_, 1, described, allocator, pipeline);
+  };
+  made->handle = device.make(owner, create, vk.DestroyPipeline, info, doing);
+  return made;
+}
+
+}  // namespace depute::vulkan

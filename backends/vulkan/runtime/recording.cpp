@@ -1,0 +1,259 @@
+#include "recording.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace depute::vulkan {
+namespace {
+
+// A multiple of every alignment that a device may ask of uniform buffers.
+constexpr uint64_t kParameterBytes = 1024;
+static_assert(sizeof(Parameters) <= kParameterBytes);
+
+uint64_t ceil_div(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
+
+}  // namespace
+
+uint64_t element_count(const Blob& blob, const Use& argument, const std::vector<int64_t>& sizes) {
+  uint64_t count = 1;
+  for (const uint32_t size : argument.numbers) {
+    count = std::min<uint64_t>(count, UINT32_MAX) * std::min<uint64_t>(sizes[size], UINT32_MAX);
+  }
+  require(count <= blob.storages[argument.storage].count, "an argument is too large for it");
+  return count;
+}
+
+Recording::Recording(Session& session, const Blob& blob)
+    : session_(session),
+      device_(*session.device),
+      blob_(blob),
+      plan_(blob),
+      textures_(device_, blob, plan_),
+      parameters_(device_, kParameterBytes * blob.steps.size(), Access::kHostWrites),
+      sets_(blob.steps.size()),
+      offsets_(blob.storages.size()),
+      commands_(device_) {
+  std::vector<uint64_t> sizes;
+  for (const Storage& storage : blob.storages) {
+    device_.need(storage.bytes(), device_.properties.limits.maxStorageBufferRange,
+                 "bytes in one binding", "Export it with that as max_binding_bytes");
+    sizes.push_back(storage.role == Role::kScratch ? device_.align(storage.bytes()) : 0);
+  }
+  uint64_t staging = 0;
+  for (const auto* arguments : {&blob.inputs, &blob.outputs}) {
+    for (const Use& argument : *arguments) {
+      staged_.push_back(staging);
+      if (argument.storage != kNone)
+        staging += device_.align(blob.storages[argument.storage].bytes());
+    }
+  }
+  std::vector<VkDescriptorSetLayout> layouts;
+  for (const Step& step : blob.steps) {
+    pipelines_.push_back(session.pipelines.get(blob, step));
+    if (pipelines_.back()->shader->traits & Shader::kChecksIndices) {
+      faults_[layouts.size()] = staging;
+      staging += device_.align(sizeof(Fault));
+    }
+    layouts.push_back(pipelines_.back()->set_layout);
+  }
+  session.pipelines.save(session.host);
+  session.reserve(plan_.pack(sizes, offsets_), staging);
+  session.load(blob);
+  if (layouts.empty()) return;
+
+  const Instance& vk = device_.vk;
+  const uint32_t count = layouts.size();
+  const VkDescriptorPoolSize amounts[] = {{VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, count},
+                                          {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count * (kSlots + 2)},
+                                          {VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, count},
+                                          {VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, count}};
+  auto pool = blank<VkDescriptorPoolCreateInfo>(VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO);
+  pool.maxSets = count;
+  pool.poolSizeCount = std::size(amounts);
+  pool.pPoolSizes = amounts;
+  auto info = blank<VkDescriptorSetAllocateInfo>(VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO);
+  const char* doing = "making descriptors";
+  info.descriptorPool =
+      device_.make(cleanup_, vk.CreateDescriptorPool, vk.DestroyDescriptorPool, pool, doing);
+  info.descriptorSetCount = count;
+  info.pSetLayouts = layouts.data();
+  check(vk.AllocateDescriptorSets(device_.handle, &info, sets_.data()), doing);
+}
+
+Region Recording::region_of(int32_t index) const {
+  // A slot with no storage is never read, but must be bound to something.
+  if (index == kNone) return {parameters_.handle, 0, 4};
+  const Storage& storage = blob_.storages[index];
+  if (storage.role != Role::kScratch) return session_.region_of(storage);
+  return {session_.arena->handle, offsets_[index], storage.bytes()};
+}
+
+void Recording::write_descriptors() {
+  for (size_t i = 0; i < sets_.size(); ++i) {
+    const Step& step = blob_.steps[i];
+    auto write = blank<VkWriteDescriptorSet>(VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET);
+    write.dstSet = sets_[i];
+    const auto bind = [&](Binding binding, VkDescriptorType type,
+                          const std::vector<Region>& regions,
+                          const VkDescriptorImageInfo& image = {}) {
+      write.dstBinding = binding;
+      write.descriptorType = type;
+      write.descriptorCount = std::max<size_t>(regions.size(), 1);
+      write.pBufferInfo = regions.data();
+      write.pImageInfo = &image;
+      device_.vk.UpdateDescriptorSets(device_.handle, 1, &write, 0, nullptr);
+    };
+    std::vector<Region> operands;
+    for (const Use& operand : step.operands) operands.push_back(region_of(operand.storage));
+    operands.resize(kSlots, region_of(kNone));
+    constexpr auto kStorage = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER;
+    bind(kParameters, VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER,
+         {{parameters_.handle, i * kParameterBytes, kParameterBytes}});
+    bind(kOperands, kStorage, operands);
+    bind(kResult, kStorage, {region_of(step.result.storage)});
+    if (faults_.count(i)) {
+      bind(kFault, kStorage, {{session_.staging->handle, faults_[i], sizeof(Fault)}});
+    }
+    if (step.input_texture != kNone) {
+      bind(kInputTexture, VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, {},
+           textures_.descriptor(step.input_texture, false));
+    }
+    if (step.result_texture != kNone) {
+      bind(kResultTexture, VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, {},
+           textures_.descriptor(step.result_texture, true));
+    }
+  }
+}
+
+uint64_t Recording::write_parameters(size_t index, const std::vector<int64_t>& sizes) {
+  const Step& step = blob_.steps[index];
+  Parameters parameters{};
+  const auto fill = [&](auto* words, const Numbers& numbers) {
+    for (const uint32_t number : numbers) *words++ = sizes[number];
+  };
+  for (size_t slot = 0; slot < step.operands.size(); ++slot) {
+    fill(parameters.walks[slot], step.operands[slot].numbers);
+  }
+  fill(parameters.walks[kSlots], step.result.numbers);
+  fill(parameters.constants, step.constants);
+  fill(parameters.own, step.own);
+  const uint64_t count = parameters.count = sizes[step.count];
+  std::memcpy(parameters_.mapped + index * kParameterBytes, &parameters, sizeof(parameters));
+  if (!(pipelines_[index]->shader->traits & Shader::kTiled))
+    return ceil_div(count, device_.group_size);
+  const uint64_t tile = device_.group_size == 256 ? 64 : 32;
+  return count * ceil_div(parameters.own[0], tile) * ceil_div(parameters.own[1], tile);
+}
+
+void Recording::copy_arguments(const std::vector<int64_t>& sizes, bool outputs) {
+  size_t index = outputs ? blob_.inputs.size() : 0;
+  for (const Use& argument : outputs ? blob_.outputs : blob_.inputs) {
+    Region from{session_.staging->handle, staged_[index++], 0}, to = region_of(argument.storage);
+    if (argument.storage == kNone) continue;
+    if (outputs) std::swap(from, to);
+    const uint64_t item = blob_.storages[argument.storage].item_bytes();
+    const VkBufferCopy copy{from.offset, to.offset, item * element_count(blob_, argument, sizes)};
+    if (copy.size) device_.vk.CmdCopyBuffer(commands_.handle, from.buffer, to.buffer, 1, &copy);
+  }
+}
+
+void Recording::barrier(const std::vector<VkImageMemoryBarrier>& transitions) {
+  constexpr VkFlags kCompute = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
+  auto memory = blank<VkMemoryBarrier>(VK_STRUCTURE_TYPE_MEMORY_BARRIER);
+  memory.srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT;
+  memory.dstAccessMask = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT;
+  device_.vk.CmdPipelineBarrier(commands_.handle, kCompute, kCompute, 0, 1, &memory, 0, nullptr,
+                                transitions.size(), transitions.data());
+}
+
+void Recording::record(const std::vector<int64_t>& sizes) {
+  const Instance& vk = device_.vk;
+  const VkCommandBuffer commands = commands_.handle;
+  const auto stamp = [&] {
+    if (!timed_) return;
+    vk.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries_,
+                         dispatched_.size());
+  };
+  dispatched_.clear();
+  commands_.begin();
+  if (timed_) vk.CmdResetQueryPool(commands, queries_, 0, sets_.size() + 1);
+  copy_arguments(sizes, false);
+  commands_.full_barrier();
+  stamp();
+  for (size_t i = 0; i < sets_.size(); ++i) {
+    const bool new_phase = i == 0 || plan_.phases[i] != plan_.phases[i - 1];
+    std::vector<VkImageMemoryBarrier> transitions;
+    if (new_phase) transitions = textures_.transitions(plan_.phases[i]);
+    // Dispatches that overlapped could not be timed apart.
+    if (!transitions.empty() || (i > 0 && (new_phase || timed_))) barrier(transitions);
+    const uint64_t groups = write_parameters(i, sizes);
+    if (groups == 0) continue;
+    const uint32_t* most = device_.properties.limits.maxComputeWorkGroupCount;
+    const uint64_t rows = ceil_div(groups, most[0]);
+    require(rows > 0 && rows <= most[1], "a step is too large");
+    const Pipeline& pipeline = *pipelines_[i];
+    vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
+    vk.CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout, 0, 1,
+                             &sets_[i], 0, nullptr);
+    vk.CmdDispatch(commands, ceil_div(groups, rows), rows, 1);
+    dispatched_.push_back(i);
+    stamp();
+  }
+  if (!sets_.empty()) commands_.full_barrier();
+  copy_arguments(sizes, true);
+  commands_.end();
+}
+
+void Recording::prepare(const std::vector<int64_t>& sizes, bool sizes_changed, bool timed) {
+  timed = timed && device_.timestamp_bits > 0;
+  const bool moved = generation_ != session_.generation;
+  if (recorded_ && !sizes_changed && !moved && timed == timed_) return;
+  recorded_ = false;
+  if (moved) write_descriptors();
+  generation_ = session_.generation;
+  if (timed && !queries_) {
+    auto info = blank<VkQueryPoolCreateInfo>(VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO);
+    info.queryType = VK_QUERY_TYPE_TIMESTAMP;
+    info.queryCount = sets_.size() + 1;
+    queries_ = device_.make(cleanup_, device_.vk.CreateQueryPool, device_.vk.DestroyQueryPool, info,
+                            "making timestamps");
+  }
+  timed_ = timed;
+  record(sizes);
+  recorded_ = true;
+}
+
+void Recording::run() {
+  uint8_t* staging = session_.staging->mapped;
+  for (const auto& [step, offset] : faults_) std::memset(staging + offset, 0, sizeof(Fault));
+  commands_.run();
+  for (const auto& [step, offset] : faults_) {
+    Fault fault;
+    std::memcpy(&fault, staging + offset, sizeof(fault));
+    if (!fault.happened) continue;
+    fail(DEPUTE_INVALID_ARGUMENT, blob_.steps[step].origin, ": index ", fault.index,
+         " is out of range for a dim of size ", fault.size);
+  }
+}
+
+void Recording::report_times(uint64_t start_ns) {
+  if (!timed_) return;
+  std::vector<uint64_t> ticks(dispatched_.size() + 1);
+  check(device_.vk.GetQueryPoolResults(device_.handle, queries_, 0, ticks.size(), 8 * ticks.size(),
+                                       ticks.data(), 8,
+                                       VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
+        "reading timestamps");
+  const uint64_t mask = ~uint64_t{0} >> (64 - device_.timestamp_bits);
+  const double period = device_.properties.limits.timestampPeriod;
+  const auto time = [&](size_t i) {
+    return start_ns + uint64_t(((ticks[i] - ticks[0]) & mask) * period);
+  };
+  for (size_t i = 0; i < dispatched_.size(); ++i) {
+    const size_t step = dispatched_[i];
+    const depute_event event{sizeof(event), pipelines_[step]->shader->name,
+                             static_cast<int64_t>(step), time(i), time(i + 1)};
+    session_.host->event(session_.host, &event);
+  }
+}
+
+}  // namespace depute::vulkan

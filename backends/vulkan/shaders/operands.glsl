@@ -1,0 +1,98 @@
+// What every shader is given. runtime/pipelines.hpp and depute_vulkan/schema.py are the other side.
+#extension GL_EXT_control_flow_attributes : require
+#ifdef HALF_RESULT
+#extension GL_EXT_shader_16bit_storage : require
+#endif
+
+layout(local_size_x_id = 0) in;
+const int GROUP = int(gl_WorkGroupSize.x);
+const int LARGEST_GROUP = 256;
+
+// A step reads up to 8 operands, in slots. These have four bits for each.
+layout(constant_id = 1) const int TYPES = 0;
+layout(constant_id = 2) const int RANKS = 0;
+layout(constant_id = 3) const int RESULT_TYPE = 0;
+layout(constant_id = 4) const int RESULT_RANK = 1;
+// Ids from 5 are the chain's, and those from 32 each shader's own options.
+#define OPTION(number, name) layout(constant_id = 32 + number) const int name = 0
+
+// An INDEX has no memory: its value is its address.
+const int F32 = 0, F16 = 1, I32 = 2, I64 = 3, BOOL = 4, INDEX = 5;
+
+layout(binding = 0, std140) uniform Parameters {
+  ivec4 walks[9 * 4];
+  ivec4 constants[6];
+  ivec4 own[10];
+  uint count;
+}
+parameters;
+layout(binding = 1, std430) readonly buffer Operand { uint words[]; }
+operands[8];
+#ifdef HALF_RESULT
+layout(binding = 2, std430) writeonly buffer Result { uint16_t halves[]; }
+#else
+layout(binding = 2, std430) writeonly buffer Result { uint words[]; }
+#endif
+result;
+
+#define OWN(at) parameters.own[(at) / 4][(at) % 4]
+#define OWN3(at) ivec3(OWN(at), OWN(at + 1), OWN(at + 2))
+#define PAIR(table, at) ((at) % 2 == 0 ? table[(at) / 2].xy : table[(at) / 2].zw)
+#define INF uintBitsToFloat(0x7f800000u)
+#define NAN uintBitsToFloat(0x7fc00000u)
+
+// A device limits each side of a dispatch, so a long one is folded into two.
+uint group_index() { return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x; }
+uint item_index() { return group_index() * GROUP + gl_LocalInvocationID.x; }
+
+// A walk takes a row-major index to an address. It is the offset and the outermost stride, and then
+// the size and the stride of each inner dim.
+int walk(int slot, int rank, uint index) {
+  ivec2 outer = parameters.walks[slot * 4].xy;
+  [[unroll]] for (int dim = 7; dim > 0; --dim) {
+    if (dim < rank) {
+      ivec2 inner = PAIR(parameters.walks, slot * 8 + dim);
+      uint rest = index / uint(inner.x);
+      outer.x += (int(index) - int(rest) * inner.x) * inner.y;
+      index = rest;
+    }
+  }
+  return outer.x + int(index) * outer.y;
+}
+
+int address(int slot, uint index) { return walk(slot, (RANKS >> 4 * slot) & 15, index); }
+int result_address(uint index) { return walk(8, RESULT_RANK, index); }
+
+// A value is two words: a float's bits and 0, or a 64-bit integer, which few phones have natively.
+uvec2 from_real(float x) { return uvec2(floatBitsToUint(x), 0); }
+uvec2 from_int(int x) { return uvec2(x, x >> 31); }
+
+float load_real(int slot, int at) {
+  if (((TYPES >> 4 * slot) & 15) != F16) return uintBitsToFloat(operands[slot].words[at]);
+  return unpackHalf2x16(operands[slot].words[at >> 1] >> 16 * (at & 1)).x;
+}
+
+uvec2 load(int slot, int at) {
+  int type = (TYPES >> 4 * slot) & 15;
+  if (type == INDEX) return from_int(at);
+  if (type == I64) return uvec2(operands[slot].words[2 * at], operands[slot].words[2 * at + 1]);
+  return type <= F16 ? from_real(load_real(slot, at)) : from_int(int(operands[slot].words[at]));
+}
+
+// Rounds to nearest even. Vulkan lets a device's own conversion round toward zero.
+uint half_bits(uint bits) {
+  uint size = bits & 0x7fffffffu;
+  uint rounded = (size - 0x38000000u + 0xfffu + ((size >> 13) & 1)) >> 13;
+  if (size < 0x38800000u) rounded = uint(roundEven(uintBitsToFloat(size) * 16777216.0));
+  if (size >= 0x47800000u) rounded = size > 0x7f800000u ? 0x7e00u : 0x7c00u;
+  return rounded | ((bits >> 16) & 0x8000u);
+}
+
+void store(int at, uvec2 value) {
+#ifdef HALF_RESULT
+  result.halves[at] = uint16_t(half_bits(value.x));
+#else
+  result.words[RESULT_TYPE == I64 ? 2 * at : at] = value.x;
+  if (RESULT_TYPE == I64) result.words[2 * at + 1] = value.y;
+#endif
+}

@@ -1,0 +1,202 @@
+"""Real arithmetic in int32.
+
+Each result has a scale and a bound that are known at export, and is shifted down just enough that
+nothing overflows. So an op keeps over 20 bits until its result is rounded, once.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from depute.plugins import Unsupported
+from depute_arm.tosa import Tensor, constant
+from depute_arm.values import Value, apply, literal
+
+# RESCALE is defined for results below this.
+_RESCALABLE = 2**29 - 1
+_ROOM = 2**30
+
+
+def scaled(x: Value, scale: Any, reach: float) -> Value:
+    """Say what the integers of an operator's result stand for."""
+    return replace(x, scale=scale, zero=0, low=-reach, high=reach)
+
+
+def from_floats(values: Any) -> Value:
+    if not np.isfinite(largest := float(np.abs(values).max())):
+        raise Unsupported(f"it has the constant {largest}, which no integer stands for")
+    scale = largest / 2**24 or 1.0
+    return scaled(literal(np.rint(np.float64(values) / scale), "int32"), scale, largest / scale)
+
+
+def rescale(x: Value, scale: float, dtype: str = "int32", zero: int = 0) -> Value:
+    """The same reals in other steps. What does not fit saturates."""
+    if (x.dtype, x.zero) == (dtype, zero) and np.all(x.scale == scale):
+        return replace(x, scale=scale)
+    factors = np.minimum(np.atleast_1d(x.scale / scale), _RESCALABLE // 2)
+    ends = np.iinfo(dtype)
+    most = _RESCALABLE if dtype == "int32" else 2 * ends.max + 2
+    reach = min(x.reach * factors.max(), most)
+    limits = {"low": max(zero - reach, ends.min), "high": min(zero + reach, ends.max)}
+    if x.tensor.data is not None:
+        steps = np.rint((x.tensor.data.astype(float) - x.zero) * factors).clip(-most, most) + zero
+        tensor = constant(steps.clip(ends.min, ends.max), dtype)
+        return Value(tensor, x.order, scale, zero, **limits)
+    if x.reach * factors.max() > _RESCALABLE:
+        if x.dtype == "int48":
+            raise Unsupported(f"its result's scale, {scale:.3g}, is too fine for its inputs'")
+        bound = Value.of(constant(np.minimum(_RESCALABLE // factors, _ROOM), "int32"))
+        bound = replace(bound.with_rank(x.rank), order=x.order)
+        opposite = replace(bound, tensor=constant(-bound.tensor.data, "int32"))
+        x = apply("MAXIMUM", apply("MINIMUM", widen(x), bound), opposite)
+    bits = 15 if x.dtype == "int48" else 31
+    shifts = np.minimum(bits - np.frexp(factors)[1], 62)
+    multipliers = np.minimum(np.rint(np.ldexp(factors, shifts)), 2**bits - 1)
+    if shifts.min() < 2:
+        raise Unsupported(f"its result's scale, {scale:.3g}, is too fine for its inputs'")
+    inputs = [
+        *(x.tensor, constant(multipliers, f"int{bits + 1}"), constant(shifts, "int8")),
+        *(constant(x.zero, x.dtype), constant(zero, dtype)),
+    ]
+    attributes = {"scale32": bits == 31, "per_channel": len(factors) > 1}
+    tensor = Tensor("RESCALE", dtype, x.tensor.shape, inputs, attributes)
+    return Value(tensor, x.order, scale, zero, **limits)
+
+
+def widen(x: Value) -> Value:
+    """As int32 with no zero point."""
+    if x.dtype == "int48":
+        return rescale(x, x.scale * 2 ** _excess(2 * x.reach, _RESCALABLE))
+    return rescale(x, x.scale) if x.dtype != "int32" else x
+
+
+def _excess(reach: float, room: float = _ROOM) -> int:
+    return max(math.ceil(math.log2(max(reach, 1) / room)), 0)
+
+
+def _shift_down(x: Value, bits: Any) -> Value:
+    return apply("ARITHMETIC_RIGHT_SHIFT", x, bits, round=True)
+
+
+def _shift_up(x: Any, bits: Any) -> Value:
+    return apply("LOGICAL_LEFT_SHIFT", x, bits)
+
+
+def aligned(op: str, x: Value, y: Value) -> Value:
+    """ADD, SUB, MAXIMUM or MINIMUM, once both are in the same steps."""
+    largest = max(x.reach * x.scale, y.reach * y.scale)
+    # Where one factor is a power of two, Vela makes a single operator of it all.
+    scale = max((v for v in (x, y)), key=lambda v: (v.tensor.data is None, v.scale)).scale
+    fine = all(v.scale == scale or v.tensor.data is not None for v in (x, y))
+    if largest and not (fine and 2**20 * (x.scale != y.scale) <= largest / scale <= _RESCALABLE):
+        scale *= 2.0 ** math.ceil(math.log2(largest / scale) - 27)
+    x, y = rescale(x, scale), rescale(y, scale)
+    reach = x.reach + y.reach if op in ("ADD", "SUB") else max(x.reach, y.reach)
+    return scaled(apply(op, x, y), scale, reach)
+
+
+def times(x: Value, factor: float) -> Value:
+    if not factor or not math.isfinite(factor):
+        return multiply(x, from_floats(factor))
+    if factor < 0:
+        x = scaled(apply("SUB", 0, wide := widen(x)), wide.scale, wide.reach)
+    return replace(x, scale=x.scale * abs(factor))
+
+
+def multiply(x: Value, y: Value) -> Value:
+    x, y = widen(x), widen(y)
+    shift = _excess(reach := x.reach * y.reach)
+    return scaled(apply("MUL", x, y, shift=shift), x.scale * y.scale * 2**shift, reach / 2**shift)
+
+
+def absolute(x: Value) -> Value:
+    return scaled(apply("ABS", x := widen(x)), x.scale, x.reach)
+
+
+def total(x: Value, dims: Sequence[int]) -> Value:
+    x, count = widen(x), math.prod(x.shape[dim] for dim in dims)
+    shift = _excess(x.reach * count)
+    coarse = _shift_down(x, shift) if shift else x
+    result = coarse.reduce("SUM", dims)
+    if shift and count > 32:
+        # Many small terms, each rounded away, may be most of a sum.
+        fine = apply("SUB", x, _shift_up(coarse, shift))
+        if spill := _excess(count * 2 ** (shift - 1)):
+            fine = _shift_down(fine, spill)
+        result = apply("ADD", result, _shift_down(fine.reduce("SUM", dims), max(shift - spill, 0)))
+    return scaled(result, x.scale * 2**shift, x.reach * count / 2**shift)
+
+
+def rough_maximum(x: Value, dims: Sequence[int]) -> Value:
+    """Within half of its own step. The U55 finds no maximum of int32."""
+    if x.dtype not in ("int8", "int16"):
+        x = rescale(x, x.reach * x.scale / 2**14, "int16")
+    return x.reduce("MAX", dims)
+
+
+@functools.cache
+def _fit(function: Callable[[Any], Any], bits: int) -> list[float]:
+    """The shortest polynomial that is so many bits from a function on [-1, 1]."""
+    points = np.linspace(-1, 1, 200)
+    fits = (Chebyshev.interpolate(function, degree) for degree in range(2, 12))
+    best = next(fit for fit in fits if np.abs(fit(points) - function(points)).max() < 2.0**-bits)
+    return list(best.convert(kind=Polynomial).coef)
+
+
+def _polynomial(x: Value, fraction: int, coefficients: list[float], result_fraction: int) -> Value:
+    highest, *rest = (round(c * 2**result_fraction) for c in reversed(coefficients))
+    result: Any = highest
+    for coefficient in rest:
+        result = apply("ADD", apply("MUL", x, result, shift=fraction), coefficient)
+    return result
+
+
+def _half_octave(u: Any) -> Any:
+    return 2 ** (-u / 2)
+
+
+def _mantissa_log(u: Any) -> Any:
+    return np.log2(1.5 + u / 2)
+
+
+def exp_of_minus(x: Value, bits: int) -> Value:
+    """exp(-x) for an x that is not negative, as a power of two and a polynomial for the rest."""
+    octaves = apply("MINIMUM", rescale(x, math.log(2) / 2**24), 31 << 24)
+    whole = _shift_down(octaves, 24)
+    rest = apply("SUB", octaves, _shift_up(whole, 24))
+    result = _shift_down(_polynomial(rest, 23, _fit(_half_octave, bits), 28), whole)
+    return scaled(result, 2.0**-28, 1.01 * 2**28)
+
+
+def log(x: Value, bits: int) -> Value:
+    """Zero counts as one step."""
+    steps = apply("MAXIMUM", x := widen(x), 1)
+    zeros = apply("SUB", apply("CLZ", steps), 1)
+    mantissa = apply("SUB", _shift_up(steps, zeros), 3 << 29)
+    octaves = _polynomial(mantissa, 29, _fit(_mantissa_log, bits), 22)
+    offset = 30 + math.log2(x.scale)
+    octaves = apply("SUB", apply("ADD", octaves, round(offset * 2**22)), _shift_up(zeros, 22))
+    return scaled(octaves, math.log(2) / 2**22, max(abs(offset + 1), abs(offset - 30)) * 2**22)
+
+
+def inverse_power(x: Value, power: float, least: float, bits: int) -> Value:
+    """x ** -power, where an x below `least` counts as that."""
+    above = aligned("SUB", log(x, bits), from_floats(math.log(least)))
+    above = scaled(apply("MAXIMUM", above, 0), above.scale * power, above.reach)
+    return times(exp_of_minus(above, bits), least**-power)
+
+
+def floated(x: Value, dims: Sequence[int], floor: float) -> tuple[Value, Value]:
+    """x and `floor`, each slice over a power of two that brings the largest of them just under 1."""
+    unit = max(x.reach * x.scale, floor)
+    x = scaled(rescale(x, unit / 2**28), unit / 2**28, 2**28)
+    largest = apply("ADD", widen(rough_maximum(absolute(x), dims)), 1)
+    largest = apply("MAXIMUM", largest, math.ceil(floor / unit * 2**14))
+    shift = apply("SUB", apply("CLZ", largest), 16)
+    shifted = _shift_up(x, shift), _shift_up(round(floor / x.scale), shift)
+    return scaled(shifted[0], 2.0**-30, 2**30), scaled(shifted[1], 2.0**-30, 2**30)

@@ -1,0 +1,99 @@
+"""The export half of the backend."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from depute.graph import quantization_of
+from depute.graph.passes import fold_batch_norm
+from depute.partitioners import RulePartitioner, RulePreprocess
+from depute.plugins import PartitionResult
+from depute_arm.plugin import ETHOS_U_ID, TOSA_ID
+from depute_arm.rules import rules
+from depute_arm.targets import ETHOS_U, EVERYTHING, QUANTIZE_FIRST, Target, features_of
+from depute_arm.vela import Vela
+
+AnyPath = str | os.PathLike[str]
+
+
+class _ArmPartitioner(RulePartitioner):
+    rules = rules
+
+    def __init__(self, target: Target, only_ops: Any, skip_ops: Any) -> None:
+        super().__init__(only_ops=only_ops, skip_ops=skip_ops)
+        self._target = target
+        self.compile_specs = (target,)
+
+    def partition(self, exported_program: ExportedProgram) -> PartitionResult:
+        result = super().partition(exported_program)
+        floats = any(QUANTIZE_FIRST in reason for reason in result.declined.values())
+        if floats and not any(map(quantization_of, exported_program.graph.nodes)):
+            note = f"{self._target.name} has only integers, but the model is in floating point. "
+            result.notes.append(note + QUANTIZE_FIRST)
+            warnings.warn(result.notes[-1], stacklevel=1)
+        return result
+
+
+class TosaPartitioner(_ArmPartitioner):
+    """Lowers to TOSA what a specification, such as "TOSA-1.0+INT+int16", allows.
+
+    Each partition's graph is also saved in the folder `intermediates`, if that is given.
+    """
+
+    backend_id = TOSA_ID
+
+    def __init__(
+        self,
+        specification: str = EVERYTHING,
+        *,
+        intermediates: AnyPath | None = None,
+        only_ops: Iterable[Any] | None = None,
+        skip_ops: Iterable[Any] = (),
+    ) -> None:
+        features = features_of(specification)
+        name = "+".join(["TOSA-1.0", *features]).encode()
+        target = Target("tosa_spec", name, features, _path(intermediates))
+        super().__init__(target, only_ops, skip_ops)
+
+
+class EthosUPartitioner(_ArmPartitioner):
+    """Takes the quantized ops that Vela compiles for a chip, such as "ethos-u55-128".
+
+    `system_config` and `memory_mode` name sections of `config`, by default Arm's vela.ini.
+    Without `host_copy`, the file is smaller and runs only on the device.
+    """
+
+    backend_id = ETHOS_U_ID
+
+    def __init__(
+        self,
+        chip: str = "ethos-u55-128",
+        *,
+        system_config: str | None = None,
+        memory_mode: str | None = None,
+        config: AnyPath | None = None,
+        optimize: str = "performance",
+        arena_cache_size: int | None = None,
+        host_copy: bool = True,
+        intermediates: AnyPath | None = None,
+        only_ops: Iterable[Any] | None = None,
+        skip_ops: Iterable[Any] = (),
+    ) -> None:
+        settings = system_config, memory_mode, _path(config), optimize, arena_cache_size
+        vela = Vela.configured(chip, *settings)
+        features, folder = features_of(ETHOS_U), _path(intermediates)
+        target = Target("target", vela.chip.encode(), features, folder, vela, host_copy)
+        super().__init__(target, only_ops, skip_ops)
+
+
+def _path(given: AnyPath | None) -> Path | None:
+    return None if given is None else Path(given).absolute()
+
+
+class ArmPreprocess(RulePreprocess):
+    rules = rules
+    passes = (fold_batch_norm,)

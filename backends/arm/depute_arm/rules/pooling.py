@@ -1,0 +1,158 @@
+"""Pooling and resizing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import torch
+
+from depute.plugins import Unsupported
+from depute_arm import fixed, maths
+from depute_arm.builder import TosaBuilder
+from depute_arm.rules.products import channels_last, convolve, fit_windows
+from depute_arm.rules.table import rule
+from depute_arm.tosa import Tensor, constant
+from depute_arm.values import Value, literal, take
+
+Sizes = Sequence[int]
+# A kernel with a longer side is more than an Ethos-U convolves with.
+_LONGEST_KERNEL = 64
+
+
+def _as_image(g: TosaBuilder, x: Value) -> tuple[Value, list[int], int]:
+    """x with rank 4, the result's height and width, and how many of those the op has."""
+    if "1d" in str(g.node.target):
+        return x.reshape(-1, x.shape[-2], 1, x.shape[-1]), [1, g.shape[-1]], 1
+    return x.with_rank(4), list(g.shape[-2:]), 2
+
+
+def _pair(sizes: Sizes, dims: int, neutral: int) -> list[int]:
+    return [neutral] * (2 - dims) + list(sizes) * (dims // len(sizes))
+
+
+@rule("max_pool1d max_pool2d")
+def max_pool(
+    g: TosaBuilder, x: Value, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, _: bool
+) -> Value:
+    if max(dilation) > 1 or x.dtype == "int32":
+        raise Unsupported("TOSA's MAX_POOL2D has no dilation and no int32")
+    x, counts, dims = _as_image(g, x)
+    kernel, stride = _pair(kernel, dims, 1), _pair(stride or kernel, dims, 1)
+    x, pad = fit_windows(x, kernel, stride, _pair(padding, dims, 0), counts)
+    x = x.with_order(channels_last(4))
+    return x.then("MAX_POOL2D", [*x.shape[:2], *counts], kernel=kernel, stride=stride, pad=pad)
+
+
+@rule("avg_pool1d avg_pool2d")
+def avg_pool(
+    g: TosaBuilder,
+    x: Value,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None = None,
+) -> Value:
+    x, counts, dims = _as_image(g, x)
+    kernel, stride = _pair(kernel, dims, 1), _pair(stride or kernel, dims, 1)
+    padding = _pair(padding, dims, 0)
+    settings = kernel, stride, padding, ceil_mode, count_include_pad, divisor
+    # What PyTorch divides each window's sum by.
+    ones, pool = torch.ones(1, *x.shape[2:], dtype=torch.float64), torch.nn.functional.avg_pool2d
+    factors = (pool(ones, *settings) / pool(ones, *settings[:-1], 1)).numpy()
+    return _window_means(x, kernel, stride, padding, counts, factors)
+
+
+@rule("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d")
+def adaptive_avg_pool(g: TosaBuilder, x: Value, size: Any) -> Value:
+    x, counts, _ = _as_image(g, x)
+    if any(size % count for size, count in zip(x.shape[2:], counts, strict=True)):
+        raise Unsupported(f"its windows differ, as {counts} does not divide {list(x.shape[2:])}")
+    kernel = [size // count for size, count in zip(x.shape[2:], counts, strict=True)]
+    if counts == [1, 1] and max(kernel) > _LONGEST_KERNEL:
+        return maths.mean(x, [2, 3])
+    return _window_means(x, kernel, kernel, [0, 0], counts, np.array(1 / math.prod(kernel)))
+
+
+def _window_means(
+    x: Value, kernel: Sizes, stride: Sizes, padding: Sizes, counts: Sizes, factors: np.ndarray
+) -> Value:
+    stride = [step if count > 1 else 1 for step, count in zip(stride, counts, strict=True)]
+    x, pad = fit_windows(x, kernel, stride, padding, counts)
+    shape, area = [*x.shape[:2], *counts], math.prod(kernel)
+    if x.is_quantized:
+        # AVG_POOL2D would round to the input's steps, which may be far coarser than the result's.
+        ones, zeros = constant(np.ones((*kernel, shape[1], 1)), "int8"), np.zeros(shape[1])
+        settings: Any = {"pad": pad, "stride": stride, "dilation": [1, 1]}
+        sums = convolve("DEPTHWISE_CONV2D", x, ones, zeros, shape, **settings)
+        x = maths.summed(sums, x.scale, x.reach * area)
+        x = fixed.widen(x) if x.dtype == "int48" else x
+    elif x.tensor.is_float:
+        x = x.with_order(channels_last(4)).pad([(0, 0), (0, 0), pad[:2], pad[2:]], 0)
+        zero, factors = constant(0, x.dtype), factors * area
+        settings = {"kernel": kernel, "stride": stride, "pad": [0] * 4, "acc_type": "float32"}
+        x = x.then("AVG_POOL2D", shape, zero, zero, **settings)
+    else:
+        raise Unsupported(f"it is on {x.dtype}; floats or quantized tensors work")
+    same = np.allclose(factors, first := float(factors.flat[0]), atol=0)
+    return maths.mul(x, first if same else literal(factors, "float32"))
+
+
+@rule("upsample_nearest1d.vec upsample_nearest2d.vec")
+def nearest(g: TosaBuilder, x: Value, size: Any, factors: Any) -> Value:
+    x, counts, dims = _as_image(g, x)
+    # PyTorch says which element each comes from.
+    places = torch.arange(math.prod(x.shape[2:]), dtype=torch.float64).view(1, 1, *x.shape[-dims:])
+    picks = g.node.target(places, size, factors).view(counts).long().numpy()
+    rows, columns = picks[:, 0] // x.shape[3], picks[0] % x.shape[3]
+    times = counts[0] // x.shape[2]
+    doubles = all(
+        np.array_equal(own, np.arange(length).repeat(times))
+        for own, length in zip((rows, columns), x.shape[2:], strict=True)
+    )
+    if doubles and times in (2, 4, 8) and x.dtype not in ("bool", "int32"):
+        return _resize(x, counts, [Fraction(times)] * 2, "NEAREST", corners=False)
+    return take(take(x, 2, rows.tolist()), 3, columns.tolist())
+
+
+@rule("upsample_linear1d.vec upsample_bilinear2d.vec")
+def bilinear(g: TosaBuilder, x: Value, size: Any, corners: bool, factors: Any) -> Value:
+    x, counts, dims = _as_image(g, x)
+    ratios = []
+    for old, new, factor in zip(x.shape[2:], counts, _pair(factors or [0], dims, 0), strict=True):
+        if corners and min(old, new) == 1 and old != new:
+            raise Unsupported("it aligns corners, and a side is 1")
+        ratio = Fraction(new - corners, old - corners) if old != new else Fraction(1)
+        ratios.append(Fraction(str(factor)) if factor and not corners and old != new else ratio)
+    sums = _resize(maths.wide(x), counts, ratios, "BILINEAR", corners)
+    if not x.is_quantized:
+        return sums
+    # The weights add up to `whole`, so the zero point comes through as it was.
+    whole = math.prod(sums.tensor.inputs[1].data[::2].tolist())
+    sums = maths.summed(sums, 1 / whole, np.iinfo(x.dtype).max * whole)
+    steps = g.result.quantization
+    if (steps.scale, steps.zero_point) == (x.scale, x.zero):
+        return replace(x, tensor=fixed.rescale(sums, 1.0, x.dtype).tensor, order=sums.order)
+    return maths.mul(maths.sub(fixed.widen(sums), x.zero), x.scale)
+
+
+def _resize(x: Value, counts: Sizes, ratios: list[Fraction], mode: str, corners: bool) -> Value:
+    scale, offset, border = [], [], []
+    for old, new, ratio in zip(x.shape[2:], counts, ratios, strict=True):
+        # Between the centres of pixels, positions come in halves.
+        halves = 1 if corners or (ratio.denominator - ratio.numerator) % 2 == 0 else 2
+        top, bottom = halves * ratio.numerator, halves * ratio.denominator
+        scale += [top, bottom]
+        offset.append(0 if corners else (bottom - top) // 2)
+        border.append((new - 1) * bottom - (old - 1) * top + offset[-1])
+        if top > 2048 or not 1 / 16 < ratio <= 256 or max(old, new) >= 16384 or border[-1] >= top:
+            raise Unsupported(f"TOSA's RESIZE cannot scale {old} by {ratio}")
+    order, settings = channels_last(4), (constant(v, "shape") for v in (scale, offset, border))
+    dtype = x.dtype if mode == "NEAREST" else maths.sum_dtype(x)
+    shape = (x.shape[0], *counts, x.shape[1])
+    resized = Tensor("RESIZE", dtype, shape, [x.stored(order), *settings], {"mode": mode})
+    return replace(x, tensor=resized, order=tuple(order))

@@ -1,0 +1,252 @@
+"""Convolutions, matrix products and attention."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from depute.plugins import Unsupported
+from depute_arm import fixed, maths
+from depute_arm.builder import TosaBuilder
+from depute_arm.maths import add, matmul, mul, select, sub, wide
+from depute_arm.rules.table import rule
+from depute_arm.tosa import MAX_KERNEL, Tensor, constant
+from depute_arm.values import Value, apply, concatenate, literal
+
+Sizes = Sequence[int]
+
+
+def channels_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
+def fit_windows(x: Value, spans: Sizes, stride: Sizes, before: Sizes, counts: Sizes) -> Any:
+    """TOSA wants the last window to end with the padding. Returns x, cropped, and that padding."""
+    if max(*spans, *stride, *before) > MAX_KERNEL:
+        raise Unsupported(f"its kernel, stride or padding is over TOSA's limit of {MAX_KERNEL}")
+    pads = []
+    for dim, (span, step, first, count) in enumerate(
+        zip(spans, stride, before, counts, strict=True), 2
+    ):
+        needed = (count - 1) * step + span - first
+        if needed < 1:
+            raise Unsupported("it reads only padding")
+        x = x.narrow(dim, 0, min(needed, x.shape[dim]))
+        pads += [first, needed - x.shape[dim]]
+    return x, pads
+
+
+def convolve(
+    op: str, x: Value, weight: Tensor, bias: Any, shape: Sizes, **attributes: Any
+) -> Value:
+    """The sums, with no scale yet. `weight` is in TOSA's order, and `shape` in PyTorch's."""
+    order, sums = channels_last(x.rank), maths.sum_dtype(x)
+    bias = bias if isinstance(bias, Tensor) else constant(bias, sums)
+    inputs = [x.stored(order), weight, bias, constant(x.zero, x.dtype), constant(0, weight.dtype)]
+    sizes = tuple(shape[dim] for dim in order)
+    return Value(Tensor(op, sums, sizes, inputs, {**attributes, "acc_type": sums}), tuple(order))
+
+
+def _layer(g: TosaBuilder, x: Value, weight: Value, bias: Any, op: str, **settings: Any) -> Value:
+    """One group, rounded at once so that Vela can fuse that. `weight` has its outputs first."""
+    channels = weight.shape[0]
+    if op == "DEPTHWISE_CONV2D":
+        kernel = weight.reshape(x.shape[1], -1, *weight.shape[2:]).stored([2, 3, 0, 1])
+    else:
+        kernel = weight.stored(channels_last(weight.rank))
+    if not maths.is_quantized(x, weight):
+        if not x.tensor.is_float:
+            raise Unsupported(f"it is on {x.dtype}; floats or quantized tensors work")
+        # TOSA would round an fp16 sum before it adds the bias, and again after.
+        if kernel.dtype == "float16":
+            kernel = Tensor("CAST", "float32", kernel.shape, [kernel])
+        sums = wide(bias).stored() if bias else np.zeros(channels)
+        return g.store(convolve(op, wide(x), kernel, sums, **settings))
+    if not x.is_quantized or weight.dtype != "int8" or weight.zero or kernel.data is None:
+        raise Unsupported("it needs a quantized input, and constant symmetric weights of 8 bits")
+    if bias and bias.data is None:
+        raise Unsupported("its bias is not a constant")
+    if x.dtype == "int8" and "int4" in g.target.features and weight.reach <= 8:
+        # TOSA's int4 has no -8.
+        kernel = constant(kernel.data, "int4") if kernel.data.min() >= -7 else kernel
+    scale = x.scale * np.broadcast_to(weight.scale, channels)
+    reals = (bias.data - bias.zero) * (1.0 if bias.scale is None else bias.scale) if bias else 0
+    steps = np.rint(reals / scale)
+    if not (largest := np.abs(steps).max()) < (2**30 if x.dtype == "int8" else 2**39):
+        raise Unsupported(f"its bias is {largest:.3g} steps, too many for its sums")
+    reach = x.reach * weight.reach * math.prod(weight.shape[1:]) + largest
+    return g.store(maths.summed(convolve(op, x, kernel, steps, **settings), scale, reach))
+
+
+def _channels(x: Value, start: int, count: int) -> Value:
+    """Some of a weight's or a bias's output channels, with their scales in a row."""
+    scale = x.scale
+    if isinstance(scale, np.ndarray):
+        if not scale.size == len(scale) == x.shape[0]:
+            raise Unsupported("its weights need one scale, or one for each output channel")
+        scale = scale.ravel()[start : start + count]
+    return replace(x.narrow(0, start, count), scale=scale)
+
+
+def _each(sizes: Sizes, count: int) -> list[int]:
+    return list(sizes) * (count // len(sizes))
+
+
+@rule("convolution", weighted=True)
+def convolution(
+    g: TosaBuilder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    transposed: bool,
+    output_padding: Sizes,
+    groups: int,
+) -> Value:
+    dims = weight.rank - 2
+    stride, dilation = _each(stride, dims), _each(dilation, dims)
+    spans = [(size - 1) * gap + 1 for size, gap in zip(weight.shape[2:], dilation, strict=True)]
+    if isinstance(padding, str):
+        padding = [(span - 1) // 2 * (padding == "same") for span in spans]
+    x, before, counts = x.with_rank(weight.rank), _each(padding, dims), list(g.shape[-dims:])
+    if dims == 1:
+        x, weight = (v.reshape(*v.shape[:2], 1, -1) for v in (x, weight))
+        stride, dilation, spans, counts = ([1, *v] for v in (stride, dilation, spans, counts))
+        before = [0, *before]
+    channels = g.shape[-dims - 1]
+    settings: dict[str, Any] = {"stride": stride}
+    if transposed:
+        op, weight = "TRANSPOSE_CONV2D", _transposed_weight(weight, groups, dilation, spans)
+        full = (np.array(x.shape[2:]) - 1) * stride + spans
+        sides = np.stack([np.negative(before), counts - full + before], 1)
+        if (sides <= -np.array(spans)[:, None]).any():
+            raise Unsupported("its padding is as large as its kernel")
+        settings["out_pad"] = sides.ravel().tolist()
+    else:
+        x, settings["pad"] = fit_windows(x, spans, stride, before, counts)
+        op, settings["dilation"] = f"CONV{x.rank - 2}D", dilation
+        if op == "CONV2D" and groups == x.shape[1] > 1:
+            op, groups = "DEPTHWISE_CONV2D", 1
+    inputs, outputs = x.shape[1] // groups, channels // groups
+    parts = [
+        _layer(
+            *(g, x.narrow(1, group * inputs, inputs), _channels(weight, group * outputs, outputs)),
+            *(bias and _channels(bias, group * outputs, outputs), op),
+            shape=(x.shape[0], outputs, *counts),
+            **settings,
+        )
+        for group in range(groups)
+    ]
+    return g.as_result(concatenate(parts, 1))
+
+
+def _transposed_weight(weight: Value, groups: int, dilation: Sizes, spans: Sizes) -> Value:
+    """With its outputs first, and zeros in place of a dilation."""
+    if weight.rank != 4 or weight.data is None:
+        raise Unsupported("a transposed convolution needs constant weights, and 1 or 2 dims")
+    inputs, outputs, *_ = weight.shape
+    spread = np.zeros((inputs, outputs, *spans), weight.data.dtype)
+    spread[..., :: dilation[0], :: dilation[1]] = weight.data
+    turned = spread.reshape(groups, -1, outputs, *spans).swapaxes(1, 2)
+    turned = literal(turned.reshape(groups * outputs, -1, *spans), weight.dtype)
+    scale = weight.scale
+    if isinstance(scale, np.ndarray):
+        scale = np.concatenate([scale.swapaxes(0, 1)] * groups)
+    return replace(weight, tensor=turned.tensor, order=turned.order, scale=scale)
+
+
+@rule("conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding", weighted=True)
+def conv(g: TosaBuilder, *args: Any) -> Value:
+    return convolution(g, *args[:6], False, (), args[6])
+
+
+@rule("conv_transpose1d conv_transpose2d.input", weighted=True)
+def conv_transpose(g: TosaBuilder, *args: Any) -> Value:
+    *first, output_padding, groups, dilation = args
+    return convolution(g, *first, dilation, True, output_padding, groups)
+
+
+@rule("linear", weighted=True)
+def linear(g: TosaBuilder, x: Value, weight: Value, bias: Value | None) -> Value:
+    channels = weight.shape[0]
+    if weight.rank != 2 or (bias and bias.shape != (channels,)):
+        raise Unsupported("it needs a matrix of weights, and a bias for each output")
+    rows = x.reshape(1, 1, -1, x.shape[-1]).permute([0, 3, 1, 2])
+    weight = _channels(weight, 0, channels).reshape(*weight.shape, 1, 1)
+    settings = {"pad": [0] * 4, "stride": [1, 1], "dilation": [1, 1]}
+    shape = (1, channels, 1, rows.shape[3])
+    bias = bias and _channels(bias, 0, channels)
+    return _layer(g, rows, weight, bias, "CONV2D", shape=shape, **settings).permute([0, 2, 3, 1])
+
+
+@rule("matmul mm bmm mv dot")
+def product(g: TosaBuilder, x: Value, y: Value) -> Value:
+    return matmul(x.with_rank(max(x.rank, 2)), y if y.rank > 1 else y.reshape(-1, 1))
+
+
+@rule("addmm baddbmm")
+def addmm(g: TosaBuilder, z: Value, x: Value, y: Value, *, beta: Any, alpha: Any) -> Value:
+    return add(mul(matmul(x, y), alpha), mul(z, beta) if beta else None)
+
+
+@rule("scaled_dot_product_attention")
+def attention(
+    g: TosaBuilder,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None,
+    dropout_p: float,
+    is_causal: bool,
+    *,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Value:
+    if dropout_p:
+        raise Unsupported("it has dropout")
+    if enable_gqa:
+        k, v = (_for_each_head(x, q.shape[-3]) for x in (k, v))
+    scores = matmul(q, k.permute([*range(k.rank - 2), -1, -2]))
+    scores = mul(scores, q.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        mask = literal(np.tri(*scores.shape[-2:]), "bool")
+    if mask and mask.dtype != "bool":
+        scores = add(scores, mask)
+    hides = mask if mask and mask.dtype == "bool" else None
+    if scores.is_quantized:
+        return _weighted_sum(_integer_weights(scores, hides, g.bits), v)
+    scores = select(hides, scores, -math.inf) if hides else scores
+    weights = maths.softmax(scores, -1, g.bits)
+    if mask and not is_causal:
+        # PyTorch gives zeros where a row is wholly hidden.
+        weights = select(apply("EQUAL", scores.reduce("MAX", [-1]), -math.inf), 0, weights)
+    return matmul(weights, wide(v))
+
+
+def _for_each_head(x: Value, heads: int) -> Value:
+    *batch, own, length, width = x.shape
+    rows = x.reshape(-1, 1, length, width).tile([1, heads // own, 1, 1])
+    return rows.reshape(*batch, heads, length, width)
+
+
+def _integer_weights(scores: Value, mask: Value | None, bits: int) -> Value:
+    if mask is None:
+        return maths.softmax(scores, -1, bits)
+    keep = fixed.scaled(mask.cast("int32"), 1.0, 1)
+    hidden = fixed.scaled(apply("SUB", 1, keep), 2 * scores.reach * scores.scale + 30, 1)
+    return mul(maths.softmax(sub(scores, hidden), -1, bits), keep)
+
+
+def _weighted_sum(weights: Value, v: Value) -> Value:
+    """MATMUL wants the weights as narrow as v, so they go in as two digits."""
+    digit = np.iinfo(v.dtype).max
+    coarse = fixed.rescale(weights, 1 / digit, v.dtype)
+    fine = fixed.rescale(sub(weights, coarse), 0.5 / digit**2, v.dtype)
+    first = matmul(coarse, v)
+    # Weights add up to 1, and rounding at most doubles one.
+    first = fixed.scaled(first, first.scale, min(2.1 * v.reach * v.scale / first.scale, first.reach))
+    return add(first, matmul(fine, v))

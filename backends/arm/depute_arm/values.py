@@ -1,0 +1,217 @@
+"""What rules compute with: a TOSA tensor, the order that its dims are in, and what it stands for.
+
+TOSA's convolutions are channels-last. A transpose is put off until some operator needs it, so
+those between layers never come about.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from depute_arm import tosa
+from depute_arm.tosa import Shape, Tensor, constant
+
+_COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL")
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A PyTorch scalar has the shape (1,)."""
+
+    tensor: Tensor
+    # For each dim of the tensor, which of PyTorch's it is.
+    order: Shape
+    # If quantized, an integer from `low` to `high` stands for `(integer - zero) * scale`. Only a
+    # weight and a convolution's sum have an array of scales.
+    scale: Any = None
+    zero: int = 0
+    low: float = 0
+    high: float = 0
+
+    @staticmethod
+    def of(tensor: Tensor) -> "Value":
+        return Value(tensor, tuple(range(len(tensor.shape))))
+
+    @property
+    def dtype(self) -> str:
+        return self.tensor.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.order)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.tensor.shape[self.axis(dim)] for dim in range(self.rank))
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.scale is not None
+
+    @property
+    def reach(self) -> float:
+        """The most steps that it can be from zero."""
+        return max(self.high - self.zero, self.zero - self.low)
+
+    @property
+    def data(self) -> Any:
+        """A constant's elements, or None."""
+        return self.stored().data if self.tensor.data is not None else None
+
+    def bare(self) -> "Value":
+        """Only the elements. Between ops, the graph says what they stand for."""
+        return Value(self.tensor, self.order)
+
+    def axis(self, dim: int) -> int:
+        return self.order.index(dim % self.rank)
+
+    def stored(self, order: Sequence[int] | None = None) -> Tensor:
+        """The tensor with its dims in this order, by default PyTorch's."""
+        return tosa.transpose(self.tensor, list(map(self.axis, order or range(self.rank))))
+
+    def with_order(self, order: Sequence[int]) -> "Value":
+        return replace(self, tensor=self.stored(order), order=tuple(order))
+
+    def permute(self, dims: Sequence[int]) -> "Value":
+        dims = [dim % self.rank for dim in dims]
+        return replace(self, order=tuple(map(dims.index, self.order)))
+
+    def reshape(self, *shape: int) -> "Value":
+        if -1 in shape:
+            rest = math.prod(self.shape) // -math.prod(shape)
+            shape = tuple(rest if size == -1 else size for size in shape)
+        old, new = ([d for d, n in enumerate(sizes) if n != 1] for sizes in (self.shape, shape))
+        if shape == self.shape:
+            return self
+        if [self.shape[dim] for dim in old] != [shape[dim] for dim in new]:
+            tensor = tosa.reshape(self.stored(), shape)
+            return replace(self, tensor=tensor, order=tuple(range(len(shape))))
+        # Only sizes of 1 come and go, so the elements can stay where they are.
+        moved = (new[old.index(dim)] for dim in self.order if dim in old)
+        order = tuple(dim if size == 1 else next(moved) for dim, size in enumerate(shape))
+        tensor = tosa.reshape(self.tensor, [shape[dim] for dim in order])
+        return replace(self, tensor=tensor, order=order)
+
+    def with_rank(self, rank: int) -> "Value":
+        return self.reshape(*(1,) * (rank - self.rank), *self.shape)
+
+    def then(self, op: str, shape: Sequence[int], *inputs: Tensor, **attributes: Any) -> "Value":
+        """An operator that keeps the dtype and what the elements stand for."""
+        sizes = self.in_order(shape)
+        return replace(
+            self, tensor=Tensor(op, self.dtype, sizes, [self.tensor, *inputs], attributes)
+        )
+
+    def in_order(self, per_dim: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(per_dim[dim] for dim in self.order)
+
+    def sized(self, dim: int, size: int) -> list[int]:
+        return [size if own == dim % self.rank else n for own, n in enumerate(self.shape)]
+
+    def narrow(self, dim: int, start: int, size: int) -> "Value":
+        if size == self.shape[dim]:
+            return self
+        starts = [start * (own == dim % self.rank) for own in self.order]
+        sizes = self.in_order(shape := self.sized(dim, size))
+        if self.tensor.data is not None:
+            part = tuple(slice(a, a + n) for a, n in zip(starts, sizes, strict=True))
+            return replace(self, tensor=constant(self.tensor.data[part], self.dtype))
+        return self.then("SLICE", shape, constant(starts, "shape"), constant(sizes, "shape"))
+
+    def pad(self, sides: Sequence[Sequence[int]], element: float) -> "Value":
+        """`sides` has what goes before and after each dim. Less than 0 crops."""
+        x = self
+        for dim, (before, after) in enumerate(sides):
+            x = x.narrow(dim, -min(before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
+        added = np.maximum(sides, 0)
+        if not added.any():
+            return x
+        padding = constant(np.ravel(x.in_order(added)), "shape")
+        return x.then("PAD", (x.shape + added.sum(1)).tolist(), padding, constant(element, x.dtype))
+
+    def tile(self, multiples: Sequence[int]) -> "Value":
+        if max(multiples) == 1:
+            return self
+        shape = [size * times for size, times in zip(self.shape, multiples, strict=True)]
+        return self.then("TILE", shape, constant(self.in_order(multiples), "shape"))
+
+    def expand(self, shape: Sequence[int]) -> "Value":
+        x = self.with_rank(len(shape))
+        return x.tile([new // old for new, old in zip(shape, x.shape, strict=True)])
+
+    def reduce(self, op: str, dims: Sequence[int]) -> "Value":
+        x = self
+        for dim in sorted(dims, key=self.axis, reverse=True):
+            if x.shape[dim] != 1:
+                x = x.then(f"REDUCE_{op}", x.sized(dim, 1), axis=x.axis(dim))
+        return x
+
+    def cast(self, dtype: str) -> "Value":
+        if dtype == self.dtype:
+            return self
+        if self.tensor.data is not None:
+            return replace(self, tensor=constant(self.tensor.data, dtype))
+        through_int8 = self.dtype == "bool" and dtype.startswith("float")
+        source = (self.cast("int8") if through_int8 else self).tensor
+        return replace(self, tensor=Tensor("CAST", dtype, source.shape, [source]))
+
+
+def literal(values: Any, dtype: str) -> Value:
+    return Value.of(constant(values, dtype))
+
+
+def _shared_order(values: Sequence[Value]) -> Shape:
+    """That of the largest computed one, or of such a one that is already transposed."""
+    return max(
+        values,
+        key=lambda x: (x.tensor.data is None, math.prod(x.shape), list(x.order) != sorted(x.order)),
+    ).order
+
+
+def apply(op: str, *operands: Any, shift: int = 0, **attributes: Any) -> Value:
+    """An elementwise operator, on the elements as they are. A number takes the others' dtype."""
+    dtype = [x.dtype for x in operands[op == "SELECT" :] if isinstance(x, Value)][-1]
+    values = [x if isinstance(x, Value) else literal(x, dtype) for x in operands]
+    values = [x.with_rank(max(other.rank for other in values)) for x in values]
+    order = _shared_order(values)
+    inputs = [x.stored(order) for x in values]
+    shape = np.broadcast_shapes(*(x.shape for x in inputs))
+    if op == "MUL":
+        inputs.append(constant(shift, "int8"))
+    if op == "NEGATE":
+        inputs += [constant(0, dtype)] * 2
+    dtype = "bool" if op in _COMPARISONS else dtype
+    return Value(Tensor(op, dtype, shape, inputs, attributes), order)
+
+
+def concatenate(values: Sequence[Value], dim: int) -> Value:
+    """They all stand for what the first does."""
+    if len(values) > tosa.MAX_LIST:
+        values = [concatenate(values[: tosa.MAX_LIST], dim), *values[tosa.MAX_LIST :]]
+        return concatenate(values, dim)
+    first, *rest = (x.with_order(_shared_order(values)) for x in values)
+    if not rest:
+        return first
+    shape = first.sized(dim, sum(x.shape[dim] for x in values))
+    return first.then("CONCAT", shape, *(x.tensor for x in rest), axis=first.axis(dim))
+
+
+def gather(x: Value, dim: int, indices: Value) -> Value:
+    """The slices along `dim` at int32 indices of rank 1."""
+    order = [dim % x.rank, *(own for own in range(x.rank) if own != dim % x.rank)]
+    rows = x.permute(order).reshape(1, x.shape[dim], -1).stored()
+    shape = (1, *indices.shape, rows.shape[2])
+    found = Tensor("GATHER", x.dtype, shape, [rows, indices.reshape(1, -1).stored()])
+    sizes = [x.sized(dim, *indices.shape)[own] for own in order]
+    return replace(x, tensor=tosa.reshape(found, sizes), order=tuple(order))
+
+
+def take(x: Value, dim: int, indices: Sequence[int]) -> Value:
+    """The same for known indices. Slices serve where they can, since the U55 has no GATHER."""
+    runs = np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) != 1) + 1)
+    if len(runs) > tosa.MAX_LIST and x.dtype != "bool":
+        return gather(x, dim, literal(indices, "int32"))
+    return concatenate([x.narrow(dim, int(run[0]), len(run)) for run in runs], dim)

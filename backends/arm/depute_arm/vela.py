@@ -1,0 +1,154 @@
+"""Arm's compiler for Ethos-U: its settings, and running it."""
+
+import configparser
+import csv
+import functools
+import hashlib
+import importlib.util
+import re
+import shutil
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from depute import ExportError
+from depute.plugins import Unsupported
+from depute.report import readable_size
+from depute_arm import worker
+
+# For each family: its multiply-accumulates per cycle, and the default system and memory mode.
+_FAMILIES = {
+    "ethos-u55": ((32, 64, 128, 256), "Ethos_U55_High_End_Embedded", "Shared_Sram"),
+    "ethos-u65": ((256, 512), "Ethos_U65_High_End", "Shared_Sram"),
+    "ethos-u85": ((128, 256, 512, 1024, 2048), "Ethos_U85_SYS_DRAM_Mid", "Shared_Sram"),
+}
+CHIPS = [f"{family}-{macs}" for family, (sizes, *_) in _FAMILIES.items() for macs in sizes]
+
+
+def _choose(what: str, given: Any, choices: Collection[str]) -> str:
+    if not isinstance(given, str) or given not in choices:
+        raise ExportError(f"there is no {what} {given!r}. Give one of {', '.join(choices)}")
+    return given
+
+
+@dataclass(frozen=True)
+class Vela:
+    chip: str
+    system_config: str
+    memory_mode: str
+    flags: tuple[str, ...]
+
+    @staticmethod
+    def configured(
+        chip: str,
+        system_config: str | None,
+        memory_mode: str | None,
+        config: Path | None,
+        optimize: str,
+        arena_cache_size: int | None,
+    ) -> "Vela":
+        chip = _choose("Ethos-U chip", chip.lower() if isinstance(chip, str) else chip, CHIPS)
+        family = chip.rpartition("-")[0]
+        _, usual_system, usual_mode = _FAMILIES[family]
+        path = config.absolute() if config else _arms_config()
+        systems, modes = _sections(path)
+        if config is None:
+            systems = [name for name in systems if family[-3:].upper() in name]
+        system = _choose(f"system_config for {chip} named", system_config or usual_system, systems)
+        mode = _choose("memory_mode", memory_mode or usual_mode, modes)
+        strategy = _choose("way to optimize named", optimize, ("performance", "size"))
+        flags = [f"--config={path if config else 'Arm/vela.ini'}", f"--optimise={strategy.title()}"]
+        if arena_cache_size is not None:
+            if not isinstance(arena_cache_size, int) or arena_cache_size < 0:
+                raise ExportError(f"arena_cache_size is {arena_cache_size!r}; give bytes, as an int")
+            flags.append(f"--arena-cache-size={arena_cache_size}")
+        return Vela(chip, system, mode, tuple(flags))
+
+    def compile(self, tosa: bytes, keep: Path | None = None) -> tuple[dict[str, Any], str]:
+        """Vela's raw output, and its estimates in words. `keep` is where its files go, as a stem."""
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (source := folder / "graph.tosa").write_bytes(tosa)
+            words = [
+                *(str(source), f"--output-dir={folder}", "--output-format=raw", *self.flags),
+                f"--accelerator-config={self.chip}",
+                f"--system-config={self.system_config}",
+                f"--memory-mode={self.memory_mode}",
+            ]
+            try:
+                _, printed = worker.call(_main, words + ["--verbose-performance"] * bool(keep))
+            except worker.ToolFailed as why:
+                raise Unsupported(f"Vela refuses it for {self.chip}: {_reason(why)}") from None
+            with np.load(folder / "graph_vela.npz") as arrays:
+                compiled = {key: arrays[key] for key in arrays if "quantization" not in key}
+            (summary,) = csv.DictReader(next(folder.glob("*summary*")).read_text().splitlines())
+            if keep:
+                (folder / "graph_vela.log").write_text(printed)
+                for made in folder.glob("graph_*"):
+                    shutil.copy(made, f"{keep}{made.name.removeprefix('graph')}")
+        return compiled, self._estimates(summary, compiled)
+
+    def require(self, tosa: bytes) -> None:
+        """Raise Unsupported unless it compiles. A partitioner asks about each op many times."""
+        key = hashlib.sha256(tosa).digest()
+        if key not in self._refusals:
+            try:
+                self.compile(tosa)
+                self._refusals[key] = ""
+            except Unsupported as why:
+                self._refusals[key] = str(why)
+        if self._refusals[key]:
+            raise Unsupported(self._refusals[key])
+
+    @functools.cached_property
+    def _refusals(self) -> dict[bytes, str]:
+        return {}
+
+    def _estimates(self, summary: dict[str, str], compiled: dict[str, Any]) -> str:
+        def used(*memories: str) -> float:
+            return sum(float(summary[f"{memory}_memory_used"]) * 1024 for memory in memories)
+
+        cycles, clock = float(summary["cycles_total"]), float(summary["core_clock"])
+        sizes = {
+            "SRAM": used("sram"),
+            "flash": used("on_chip_flash", "off_chip_flash"),
+            "DRAM": used("dram"),
+            "commands": compiled["cmd_data"].nbytes,
+        }
+        return (
+            f"Vela estimates for {self.chip} ({self.system_config}, {self.memory_mode}): "
+            f"{cycles:,.0f} cycles ({cycles / clock * 1e3:.3g} ms at {clock / 1e6:g} MHz), "
+            + ", ".join(f"{name} {readable_size(size)}" for name, size in sizes.items())
+        )
+
+
+def _arms_config() -> Path:
+    package: Any = importlib.util.find_spec("ethosu")
+    return Path(next(iter(package.submodule_search_locations)), "config_files", "Arm", "vela.ini")
+
+
+def _sections(path: Path) -> tuple[list[str], list[str]]:
+    parser = configparser.ConfigParser()
+    try:
+        parser.read_string(path.read_text(), str(path))
+    except (OSError, ValueError, configparser.Error) as error:
+        raise ExportError(f"cannot read Vela's configuration: {error}") from None
+    names = [section.partition(".") for section in parser.sections()]
+    systems = [name for kind, _, name in names if kind == "System_Config"]
+    return systems, [name for kind, _, name in names if kind == "Memory_Mode"]
+
+
+def _reason(failure: worker.ToolFailed) -> str:
+    said = re.sub(r"[\s-]*\n[\s-]*", "; ", f"{failure.printed}\n{failure.cause}".strip())
+    return said[:400]
+
+
+def _main(words: Sequence[str]) -> None:
+    from ethosu.vela import vela
+
+    if vela.main(list(words)):
+        raise ValueError("it failed")

@@ -1,0 +1,22 @@
+"""The entry point."""
+
+from depute.plugins import BackendInfo, hookimpl
+
+# For each chip, the id of a blob that holds TFLite. runtime/plugin.cpp lists the same.
+TFLITE_IDS = {chip: f"DeputeMediaTek.{chip}" for chip in ("mt6989", "mt6991", "mt6993")}
+DLA_ID = "NeuropilotBackend"
+
+
+@hookimpl
+def depute_backend() -> BackendInfo:
+    return BackendInfo(
+        name="mediatek",
+        version="0.1.0",
+        ids=[*TFLITE_IDS.values(), DLA_ID],
+        executorch_ids=[DLA_ID],
+        level="stand-in",
+        partitioner="depute_mediatek.partitioner:NeuroPilotPartitioner",
+        preprocess="depute_mediatek.partitioner:NeuroPilotPreprocess",
+        quantizer="depute_mediatek.quantizer:NeuroPilotQuantizer",
+        library="depute_mediatek:libdepute_mediatek.so",
+    )

@@ -1,0 +1,36 @@
+"""What the MDLA computes on integers."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch.fx import Node
+
+from depute.quantizers import SCHEMES, FixedRange, Role, Scheme, TableQuantizer
+
+_NAMES = {"A8W8": "int8", "A16W8": "16a8w", "A8W4": "8a4w", "A16W4": "16a4w"}
+# In 16 bits, TFLite interpolates these from tables that are many steps off.
+_CURVES = ("gelu", "hardswish", "sigmoid", "tanh")
+
+
+class NeuroPilotQuantizer(TableQuantizer):
+    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+
+    # MediaTek's names, and depute's for the same.
+    schemes: ClassVar[Any] = {
+        name: SCHEMES[common] for own, common in _NAMES.items() for name in (own, common)
+    }
+    table: ClassVar[Any] = {
+        Role.WEIGHTED: "linear conv1d conv2d conv_transpose1d conv_transpose2d batch_norm",
+        Role.COMPUTES: "add sub mul mean adaptive_avg_pool1d adaptive_avg_pool2d matmul mm bmm "
+        "gelu hardswish",
+        Role.KEEPS: "avg_pool1d avg_pool2d cat channel_shuffle clamp hardtanh max_pool1d "
+        "max_pool2d pad permute pixel_shuffle pixel_unshuffle relu relu6 select slice split t "
+        "transpose upsample_nearest2d",
+        FixedRange(0, 1): "sigmoid",
+        FixedRange(-1, 1): "tanh",
+    }
+
+    def scheme_for(self, node: Node) -> Scheme | None:
+        scheme = super().scheme_for(node)
+        is_curve = getattr(node.target, "__name__", "").partition(".")[0] in _CURVES
+        return None if scheme and is_curve and scheme.activations != torch.int8 else scheme

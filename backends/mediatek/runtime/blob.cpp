@@ -1,0 +1,66 @@
+#include "blob.hpp"
+
+#include <array>
+#include <cstring>
+
+#include "failure.hpp"
+
+namespace depute::mediatek {
+namespace {
+
+struct Header {
+  char magic[4];
+  uint32_t version, size, checksum;
+};
+constexpr size_t kDlaHeaderSize = 13;
+
+uint32_t crc32(depute_bytes bytes) {
+  static const auto table = [] {
+    std::array<uint32_t, 256> entries{};
+    for (uint32_t i = 0; i < entries.size(); ++i) {
+      entries[i] = i;
+      for (int bit = 0; bit < 8; ++bit)
+        entries[i] = entries[i] >> 1 ^ (entries[i] & 1) * 0xEDB88320;
+    }
+    return entries;
+  }();
+  uint32_t sum = ~0u;
+  const auto* data = static_cast<const uint8_t*>(bytes.data);
+  for (size_t i = 0; i < bytes.size; ++i) sum = table[(sum ^ data[i]) & 0xFF] ^ sum >> 8;
+  return ~sum;
+}
+
+[[noreturn]] void damaged(const std::string& why) {
+  throw Failure{DEPUTE_INVALID_FILE, "the blob is damaged: " + why};
+}
+
+}  // namespace
+
+depute_bytes tflite_in(depute_bytes blob) {
+  Header header;
+  if (blob.size < sizeof(header)) damaged("it has no header");
+  std::memcpy(&header, blob.data, sizeof(header));
+  if (std::memcmp(header.magic, "DMTK", 4)) damaged("it does not start with DMTK");
+  if (header.version != 1) {
+    throw Failure{DEPUTE_INVALID_FILE, "the blob has version " + std::to_string(header.version) +
+                                           ", and this plugin reads 1. Update depute-mediatek"};
+  }
+  if (header.size > blob.size - sizeof(header)) damaged("it is cut short");
+  const depute_bytes model{static_cast<const char*>(blob.data) + sizeof(header), header.size};
+  // LiteRT checks a model's structure, but its kernels abort on some values.
+  if (crc32(model) != header.checksum) damaged("its checksum is wrong");
+  return model;
+}
+
+depute_bytes tflite_behind(depute_bytes blob, const depute_host* host) {
+  if (blob.size <= kDlaHeaderSize) damaged("it holds no DLA");
+  const std::string key = "mediatek/" + std::to_string(crc32(blob));
+  depute_bytes found;
+  if (host->named_data(host, key.c_str(), &found) == DEPUTE_OK) return tflite_in(found);
+  throw Failure{
+      DEPUTE_UNSUPPORTED,
+      "the file has a DLA, which only ExecuTorch's runtime runs, and no TFLite model that matches "
+      "it. To load or check it with depute, export it with keep_tflite=True"};
+}
+
+}  // namespace depute::mediatek

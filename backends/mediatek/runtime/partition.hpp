@@ -1,0 +1,37 @@
+// One TFLite model, compiled by LiteRT.
+#pragma once
+
+#include <vector>
+
+#include "session.hpp"
+
+namespace depute::mediatek {
+
+class Partition {
+ public:
+  Partition(const Session& session, depute_bytes tflite, const depute_init_args& args);
+  void execute(const depute_execute_args& args);
+
+ private:
+  // An input or an output.
+  struct Port {
+    TensorType type;
+    Owned buffer;
+
+    // The size of the value's data, which must have the port's type.
+    size_t bytes(const depute_value& value) const;
+  };
+
+  void compile(const Session& session, const depute_host* host);
+
+  // LiteRT needs them freed in the reverse of this order.
+  Owned model_{nullptr, litert().DestroyModel};
+  Owned options_{nullptr, litert().DestroyOptions};
+  Owned compiled_{nullptr, litert().DestroyCompiledModel};
+  std::vector<Port> ports_;
+  // The ports' buffers, inputs first.
+  std::vector<Handle> buffers_;
+  size_t input_count_ = 0;
+};
+
+}  // namespace depute::mediatek

@@ -57,6 +57,10 @@ class Backend:
         """Whether it can run here. Raise an exception to say why not."""
         return True
 
+    def output_count(self, blob: bytes) -> int | None:
+        """How many outputs a blob has. Asked only for ExecuTorch's files, which do not say."""
+        return None
+
     def init(self, blob: bytes, compile_specs: Sequence[CompileSpec], context: Context) -> Any:
         """Prepare one partition, and return a handle to it. The blob may be damaged."""
         raise NotImplementedError(f"{type(self).__name__} has no init method")

@@ -98,6 +98,7 @@ class _Session:
     def __init__(self, backend: Backend, host: Any) -> None:
         self.backend, self.host = backend, host
         self.execute, self.reset, self.destroy = backend.execute, backend.reset, backend.destroy
+        self.output_count = backend.output_count
 
     def init(self, blob: bytes, specs: list[tuple[str, bytes]], method: str, *forms: Any) -> Any:
         compile_specs = [CompileSpec(key, value) for key, value in specs]

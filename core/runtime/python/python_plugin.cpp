@@ -96,6 +96,10 @@ depute_status init(const depute_init_args* args, void** handle) {
     for (const depute_spec& spec : Span(args->specs, args->spec_count)) {
       specs.append(py::make_tuple(to_text(spec.key), copy(spec.value)));
     }
+    if (*args->output_count == DEPUTE_UNKNOWN_COUNT) {
+      const py::object count = session->object.attr("output_count")(copy(args->blob));
+      if (!count.is_none()) *args->output_count = count.cast<size_t>();
+    }
     py::list inputs, outputs;
     const size_t input_count = args->arg_count - std::min(*args->output_count, args->arg_count);
     for (size_t i = 0; i < args->arg_count; ++i) {

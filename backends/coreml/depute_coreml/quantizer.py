@@ -1,0 +1,22 @@
+"""What Core ML can quantize."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+from depute.quantizers import SCHEMES, Role, TableQuantizer
+
+
+class CoreMLQuantizer(TableQuantizer):
+    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+
+    schemes: ClassVar[Any] = {
+        "int8": SCHEMES["int8"],
+        "int8-weights": dataclasses.replace(SCHEMES["int8-weights"], only=None),
+        "int4-weights": SCHEMES["int4-weights"],
+    }
+    table: ClassVar[Any] = {
+        Role.WEIGHTED: "linear conv1d conv2d conv_transpose1d conv_transpose2d",
+        Role.COMPUTES: "add mul mean adaptive_avg_pool2d avg_pool2d "
+        "hardsigmoid hardswish leaky_relu silu",
+        Role.KEEPS: "cat max_pool2d permute transpose relu relu6 hardtanh",
+    }

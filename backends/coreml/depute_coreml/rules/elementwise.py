@@ -1,0 +1,245 @@
+"""Activations, arithmetic, comparisons and casts."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from depute.partitioners import Operand
+from depute.plugins import Unsupported
+from depute_coreml.builder import BOOL, FP16, FP32, INT32, MilBuilder
+from depute_coreml.rules.table import rule
+
+
+def own(g: MilBuilder, x: Any) -> Any:
+    """A tensor or a number, in the type of the result."""
+    return g.get(x, g.type_for(g.result.dtype))
+
+
+def _each(function: Any, table: dict[str, str], **settings: Any) -> None:
+    """Register `function(op, g, ...)` for each op of Core ML and the ATen ops that it serves."""
+    for op, names in table.items():
+        rule(names, **settings)(functools.partial(function, op))
+
+
+def _unary(op: str, g: MilBuilder, x: Operand) -> Any:
+    # By default, Core ML adds a little to what these take.
+    return g.emit(op, x=own(g, x), **{"epsilon": 0.0} if op in ("log", "rsqrt") else {})
+
+
+_SAME_NAME = """abs ceil floor exp exp2 log sqrt rsqrt square sin cos tan asin acos atan sinh cosh
+tanh atanh erf relu relu6 sigmoid silu"""
+_each(_unary, {name: name for name in _SAME_NAME.split()})
+
+
+def scaled(g: MilBuilder, var: Any, factor: float) -> Any:
+    """A floating value times a number, which PyTorch would not round to fp16."""
+    factors = [factor]
+    if g.real is FP16 and 0 < abs(factor) < math.inf:
+        if not 2**-13 < abs(factor) < 2**15:
+            return g.emit("mul", x=g.cast(var, FP32), y=g.get(factor, FP32))
+        if abs(float(FP16(factor)) / factor - 1) > 2**-12.5:
+            # Two steps in fp16 stay on the Neural Engine, and some pair of factors is nearly exact.
+            firsts = np.arange(1024, 2048) / 2048
+            best = firsts[np.abs((factor / firsts).astype(FP16) * firsts - factor).argmin()]
+            factors = [best, factor / best]
+    return functools.reduce(
+        lambda x, y: x if y == 1 else g.emit("mul", x=x, y=float(y)), factors, var
+    )
+
+
+def _times(g: MilBuilder, x: Any, factor: Any) -> Any:
+    if isinstance(factor, (int, float)) and g.result.dtype.is_floating_point:
+        if isinstance(x, (int, float)):
+            return own(g, x * factor)
+        return scaled(g, own(g, x), factor)
+    return own(g, x) if factor == 1 else g.emit("mul", x=own(g, x), y=own(g, factor))
+
+
+@rule("mul.Tensor mul.Scalar")
+def mul(g: MilBuilder, x: Any, y: Any) -> Any:
+    if g.result.dtype == torch.bool:
+        return g.emit("logical_and", x=own(g, x), y=own(g, y))
+    return _times(g, x, y) if isinstance(x, Operand) else _times(g, y, x)
+
+
+@rule("neg")
+def neg(g: MilBuilder, x: Operand) -> Any:
+    return _times(g, x, -1)
+
+
+def _sum(op: str, g: MilBuilder, x: Any, y: Any, alpha: Any = 1) -> Any:
+    x, y = (y, x) if op == "rsub" else (x, y)
+    if any(isinstance(n, (int, float)) and 2**15 < abs(n) < math.inf for n in (x, y)):
+        g.real = FP32
+    y = _times(g, y, alpha)
+    y = g.cast(y, g.type_for(g.result.dtype)) if hasattr(y, "sym_type") else y
+    return g.emit(op.removeprefix("r"), x=own(g, x), y=y)
+
+
+_each(_sum, {op: f"{op}.Tensor {op}.Scalar" for op in ("add", "sub", "rsub")})
+
+
+@rule("div.Tensor div.Scalar div.Tensor_mode")
+def div(g: MilBuilder, x: Any, y: Any) -> Any:
+    if isinstance(y, (int, float)) and y and isinstance(x, Operand):
+        return _times(g, x, 1 / y)
+    return g.emit("real_div", x=own(g, x), y=own(g, y))
+
+
+@rule("reciprocal")
+def reciprocal(g: MilBuilder, x: Operand) -> Any:
+    return div(g, 1.0, x)
+
+
+@rule("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
+def power(g: MilBuilder, x: Any, y: Any) -> Any:
+    if isinstance(y, (int, float)) and (op := {2: "square", 0.5: "sqrt", -0.5: "rsqrt"}.get(y)):
+        return _unary(op, g, x)
+    if not g.result.dtype.is_floating_point:
+        raise Unsupported("Core ML does not say how it rounds a power of integers")
+    if any(isinstance(n, float) and float(g.get(n)) != n for n in (x, y)):
+        g.real = FP32
+    return g.emit("pow", x=own(g, x), y=own(g, y))
+
+
+def _binary(op: str, g: MilBuilder, x: Any, y: Any) -> Any:
+    return g.emit(op, x=own(g, x), y=own(g, y))
+
+
+_each(_binary, {"maximum": "maximum max.other", "minimum": "minimum min.other"})
+_each(_binary, {"maximum": "clamp_min clamp_min.Tensor", "minimum": "clamp_max clamp_max.Tensor"})
+# coremltools refuses these for integers, whose bits Core ML cannot reach.
+_each(
+    _binary,
+    {f"logical_{op}": f"logical_{op} bitwise_{op}.Tensor" for op in ("and", "or", "xor")}
+    | {"logical_and": "logical_and bitwise_and.Tensor __and__.Tensor"},
+)
+_each(_unary, {"logical_not": "logical_not bitwise_not"})
+
+
+def _compare(op: str, g: MilBuilder, x: Operand, y: Any) -> Any:
+    kinds = [n.dtype.is_floating_point if isinstance(n, Operand) else None for n in (x, y)]
+    dtype = g.real if any(kinds) else FP32 if isinstance(y, float) else INT32
+    dtype = FP32 if dtype is FP16 and False in kinds else dtype
+    return g.emit(op, x=g.get(x, dtype), y=g.get(y, dtype))
+
+
+_COMPARISONS = {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
+_COMPARISONS |= {"greater": "gt", "greater_equal": "ge"}
+_each(_compare, {op: f"{name}.Tensor {name}.Scalar" for op, name in _COMPARISONS.items()})
+
+
+@rule("isnan")
+def isnan(g: MilBuilder, x: Operand) -> Any:
+    return _compare("not_equal", g, x, x)
+
+
+@rule("isinf")
+def isinf(g: MilBuilder, x: Operand) -> Any:
+    return g.emit("equal", x=g.emit("abs", x=g.get(x, FP32)), y=FP32(math.inf))
+
+
+@rule("where.self where.ScalarSelf where.ScalarOther where.Scalar")
+def where(g: MilBuilder, condition: Operand, x: Any, y: Any) -> Any:
+    """Core ML takes the result's shape from the two values alone."""
+    var, shape = own(g, x), g.result.shape
+    own_shape, other = ((*(1,) * len(shape), *getattr(n, "shape", ())) for n in (x, y))
+    ranks = [getattr(n, "rank", 0) for n in (x, y)]
+    if max(ranks) < len(shape) or any(
+        shape[-i] not in (own_shape[-i], other[-i]) for i in range(1, len(shape) + 1)
+    ):
+        var = var if isinstance(x, Operand) else g.emit("const", val=np.reshape(var, 1))
+        var = g.broadcast(var, getattr(x, "shape", ()), shape)
+    return g.emit("select", cond=g.get(condition, BOOL), a=var, b=own(g, y))
+
+
+@rule("masked_fill.Scalar masked_fill.Tensor")
+def masked_fill(g: MilBuilder, x: Operand, mask: Operand, value: Any) -> Any:
+    return where(g, mask, value, x)
+
+
+@rule("_to_copy to.dtype")
+def convert(g: MilBuilder, x: Operand, dtype: Any = None) -> Any:
+    if not x.dtype.is_floating_point or not g.result.dtype.is_floating_point:
+        g.real = FP32
+    return own(g, x)
+
+
+@rule("sign")
+def sign(g: MilBuilder, x: Operand) -> Any:
+    """Core ML's own leaves NaN open, where PyTorch gives 0."""
+    above, below = (g.emit(op, x=x, y=own(g, 0)) for op in ("greater", "less"))
+    return g.emit("sub", x=g.cast(above, dtype := g.type_for(x.dtype)), y=g.cast(below, dtype))
+
+
+@rule("trunc")
+def trunc(g: MilBuilder, x: Operand) -> Any:
+    up, down = g.emit("ceil", x=x), g.emit("floor", x=x)
+    return g.emit("select", cond=g.emit("less", x=x, y=0.0), a=up, b=down)
+
+
+def _log_to_base(base: str, g: MilBuilder, x: Operand) -> Any:
+    return scaled(g, _unary("log", g, x), 1 / math.log(int(base)))
+
+
+_each(_log_to_base, {"2": "log2", "10": "log10"}, precise=True)
+
+
+def _near_zero(op: str, g: MilBuilder, x: Operand) -> Any:
+    """Adding or taking 1 loses a small value's digits, so two terms of the series stand in."""
+    var = own(g, x)
+    if op == "exp":
+        far = g.emit("sub", x=g.emit("exp", x=var), y=1.0)
+    else:
+        far = g.emit("log", x=g.emit("add", x=var, y=1.0), epsilon=0.0)
+    near = g.emit("add", x=var, y=scaled(g, g.emit("square", x=var), 0.5 if op == "exp" else -0.5))
+    return g.emit("select", cond=g.emit("less", x=g.emit("abs", x=var), y=0.005), a=near, b=far)
+
+
+_each(_near_zero, {"exp": "expm1", "log": "log1p"}, precise=True)
+
+
+@rule("clamp clamp.Tensor hardtanh")
+def clamp(g: MilBuilder, x: Operand, low: Any, high: Any) -> Any:
+    numbers = all(isinstance(bound, (int, float)) for bound in (low, high))
+    if numbers and low < high and g.result.dtype.is_floating_point and g.get(low) < g.get(high):
+        return g.emit("clip", x=own(g, x), alpha=float(low), beta=float(high))
+    var = own(g, x) if low is None else _binary("maximum", g, x, low)
+    return var if high is None else g.emit("minimum", x=var, y=own(g, high))
+
+
+@rule("hardsigmoid")
+def hardsigmoid(g: MilBuilder, x: Operand) -> Any:
+    return g.emit("sigmoid_hard", x=x, alpha=1 / 6, beta=0.5)
+
+
+@rule("hardswish")
+def hardswish(g: MilBuilder, x: Operand) -> Any:
+    return g.emit("mul", x=x, y=hardsigmoid(g, x))
+
+
+@rule("gelu")
+def gelu(g: MilBuilder, x: Operand, *, approximate: str) -> Any:
+    return g.emit("gelu", x=x, mode="TANH_APPROXIMATION" if approximate == "tanh" else "EXACT")
+
+
+def _with_slope(op: str, g: MilBuilder, x: Operand, alpha: Any) -> Any:
+    return g.emit(op, x=x, alpha=float(alpha))
+
+
+_each(_with_slope, {"leaky_relu": "leaky_relu", "elu": "elu"})
+
+
+@rule("softplus")
+def softplus(g: MilBuilder, x: Operand) -> Any:
+    return g.emit("softplus", x=x)
+
+
+@rule("prelu")
+def prelu(g: MilBuilder, x: Operand, weight: Operand) -> Any:
+    if x.rank < 3 or weight.constant is None:
+        raise Unsupported("Core ML's prelu needs rank 3 or more, and constant slopes")
+    return g.emit("prelu", x=x, alpha=g.const(weight.constant.flatten().expand(int(x.shape[1]))))

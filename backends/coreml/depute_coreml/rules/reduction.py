@@ -1,0 +1,122 @@
+"""Reductions, scans and sorting."""
+
+import functools
+import math
+from typing import Any
+
+import torch
+
+from depute.partitioners import Call, Operand
+from depute.plugins import Unsupported
+from depute_coreml.builder import BOOL, MilBuilder
+from depute_coreml.rules.elementwise import own
+from depute_coreml.rules.table import fit, overloads, rule, rules, start
+
+
+def reduce(g: MilBuilder, op: str, var: Any, dims: Any, keep: bool = True) -> Any:
+    dims = [dims] if isinstance(dims, int) else dims or range(var.rank)
+    axes = sorted(dim % var.rank for dim in dims)
+    return g.emit(f"reduce_{op}", x=var, axes=axes, keep_dims=bool(keep))
+
+
+def _plain(
+    op: str, g: MilBuilder, x: Operand, dims: Any = None, keep: bool = False, dtype: Any = None
+) -> Any:
+    return reduce(g, op, own(g, x), dims, keep)
+
+
+for _op, _names in {
+    "sum": "sum sum.dim_IntList",
+    "mean": "mean mean.dim",
+    "prod": "prod prod.dim_int",
+    "max": "max amax",
+    "min": "min amin",
+}.items():
+    rule(_names)(functools.partial(_plain, _op))
+
+
+def _truth(op: str, g: MilBuilder, x: Operand, dims: Any = None, keep: bool = False) -> Any:
+    if dims in ([], ()):
+        return g.get(x, BOOL)
+    return g.cast(reduce(g, op, g.cast(g.get(x, BOOL), g.real), dims, keep), BOOL)
+
+
+def _position(op: str, g: MilBuilder, x: Operand, dim: int | None, keep: bool) -> Any:
+    var = g.get(x) if dim is not None else g.reshape(g.get(x), [-1])
+    found = g.emit(f"reduce_arg{op}", x=var, axis=(dim or 0) % var.rank, keep_dims=keep)
+    return found if dim is not None else g.reshape(found, g.result.shape)
+
+
+def _extreme(op: str, g: MilBuilder, x: Operand, dim: int, keep: bool) -> Any:
+    return reduce(g, op, g.get(x), dim, keep), _position(op, g, x, dim, keep)
+
+
+for _op, _name in (("max", "any"), ("min", "all")):
+    rule(f"{_name} {_name}.dim {_name}.dims")(functools.partial(_truth, _op))
+    rule(f"arg{_op}", gives_indices=True)(functools.partial(_position, _op))
+    rule(f"{_op}.dim", gives_indices=True)(functools.partial(_extreme, _op))
+
+
+@rule("topk", gives_indices=True)
+def topk(g: MilBuilder, x: Operand, k: int, dim: int, largest: bool, sorted: bool) -> Any:
+    return g.emit("topk", x=x, k=int(k), axis=dim % (x.rank or 1), ascending=not largest)
+
+
+@rule("sort", gives_indices=True)
+def sort(g: MilBuilder, x: Operand, dim: int, descending: bool) -> Any:
+    return topk(g, x, (x.shape or (1,))[dim], dim, descending, True)
+
+
+@rule("cumsum")
+def cumsum(g: MilBuilder, x: Operand, dim: int, *, dtype: Any) -> Any:
+    return g.emit("cumsum", x=own(g, x), axis=dim % (x.rank or 1))
+
+
+@rule("linalg_vector_norm", precise=True)
+def norm(g: MilBuilder, x: Operand, order: Any, dims: Any, keep: bool, *, dtype: Any) -> Any:
+    if order not in (1, 2):
+        raise Unsupported(f"its order is {order}; Core ML has 1 and 2")
+    return reduce(g, f"l{int(order)}_norm", g.get(x), dims, keep)
+
+
+@rule("var.correction", precise=True)
+def variance(g: MilBuilder, x: Operand, dims: Any, *, correction: Any, keepdim: bool) -> Any:
+    count = math.prod(int((x.shape or (1,))[dim]) for dim in dims or range(x.rank))
+    if (free := count - (1 if correction is None else correction)) <= 0:
+        raise Unsupported(f"its {count} values leave no degree of freedom")
+    centred = g.emit("sub", x=x, y=reduce(g, "mean", g.get(x), dims))
+    squares = reduce(g, "sum", g.emit("square", x=centred), dims, keepdim)
+    return g.emit("real_div", x=squares, y=float(free))
+
+
+@rule("var.dim", precise=True)
+def variance_along(g: MilBuilder, x: Operand, dims: Any, unbiased: bool, keepdim: bool) -> Any:
+    return variance(g, x, dims, correction=int(unbiased), keepdim=keepdim)
+
+
+@rule("softmax.int _softmax")
+def softmax(g: MilBuilder, x: Operand, dim: int, dtype: Any) -> Any:
+    return g.emit("softmax", x=own(g, x), axis=dim % (x.rank or 1))
+
+
+@rule("log_softmax.int _log_softmax", precise=True)
+def log_softmax(g: MilBuilder, x: Operand, dim: int, dtype: Any) -> Any:
+    shifted = g.emit("sub", x=own(g, x), y=reduce(g, "max", own(g, x), dim))
+    total = reduce(g, "sum", g.emit("exp", x=shifted), dim)
+    return g.emit("sub", x=shifted, y=g.emit("log", x=total, epsilon=0.0))
+
+
+def inverse_rms(g: MilBuilder, x: Operand, dims: Any, keep: bool, eps: float) -> Any:
+    mean = reduce(g, "mean", g.emit("square", x=x), dims, keep)
+    return g.emit("rsqrt", x=mean, epsilon=float(eps))
+
+
+@rules.pattern(*overloads("pow.Tensor_Scalar mean.dim add.Tensor rsqrt"))
+def spelt_out_rms(g: MilBuilder, power: Call, mean: Call, add: Call, rsqrt: Call) -> Any:
+    """Language models write their RMS norm so, and its squares overflow fp16."""
+    x, eps = power.args["self"], add.args["other"]
+    plain = power.args["exponent"] == 2 and add.args["alpha"] == 1 and mean.args["dtype"] is None
+    if not plain or not isinstance(eps, float) or x.dtype != torch.float32:
+        raise Unsupported("it is no RMS norm")
+    start(g, [x], [rsqrt.result], precise=True, indices=False)
+    return fit(g, rsqrt.result, inverse_rms(g, x, mean.args["dim"], mean.args["keepdim"], eps))

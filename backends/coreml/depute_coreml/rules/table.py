@@ -1,0 +1,133 @@
+"""The rule table, and what happens around every rule."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+
+from depute.graph import constant_of, quantization_of
+from depute.partitioners import Operand, RuleTable
+from depute.plugins import Unsupported
+from depute_coreml import compression
+from depute_coreml.builder import FP16, FP32, WIDE_INTEGERS, MilBuilder, check
+
+rules = RuleTable(MilBuilder)
+
+Rule = Callable[..., Any]
+
+
+def overloads(names: str) -> list[Any]:
+    """The ATen ops "add.Tensor relu", where a bare name is the default overload."""
+    parts = (name.partition(".") for name in names.split())
+    return [
+        getattr(getattr(torch.ops.aten, op), overload or "default") for op, _, overload in parts
+    ]
+
+
+def rule(
+    names: str, *, precise: bool = False, gives_indices: bool = False
+) -> Callable[[Rule], Rule]:
+    """Register a rule, for the ops in floating point and between quantized tensors alike.
+
+    A `precise` one computes in fp32, as its steps in fp16 would overflow or add up their noise.
+    """
+
+    def register(function: Rule) -> Rule:
+        @functools.wraps(function)
+        def apply(g: MilBuilder, *args: Any, **kwargs: Any) -> Any:
+            operands = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Operand)]
+            results = [x for x in pytree.tree_leaves(g.result) if x is not None]
+            start(g, operands, results, precise, gives_indices)
+            quantizations = [x.quantization for x in (*operands, *results) if x.quantization]
+            compression.widen_for_small_scales(g, quantizations)
+            dequantized = functools.partial(_dequantized, g)
+            args, kwargs = pytree.tree_map_only(Operand, dequantized, (args, kwargs))
+            if isinstance(result := g.result, list):
+                made = zip(result, function(g, *args, **kwargs), strict=False)
+                return [own and fit(g, own, var) for own, var in made]
+            g.result = _as_floats(result) if result.quantization else result
+            var = fit(g, g.result, function(g, *args, **kwargs))
+            return compression.quantize(g, var, result.quantization) if result.quantization else var
+
+        rules.op(*overloads(names))(apply)
+        rules.quantized(*overloads(names))(apply)
+        return function
+
+    return register
+
+
+def start(
+    g: MilBuilder, operands: list[Operand], results: list[Operand], precise: bool, indices: bool
+) -> None:
+    """Decline types that Core ML lacks, and choose the floating type to compute in."""
+    for x in (*operands, *results):
+        check(x)
+    if all(constant_of(x) is not None for x in g.node.all_input_nodes):
+        raise Unsupported("it is a constant, too large to store")
+    for x in results:
+        if x.dtype == torch.int64 and not (
+            indices and x is results[-1] and x.dtype != operands[0].dtype
+        ):
+            raise Unsupported(WIDE_INTEGERS)
+        if x.dtype in (torch.int8, torch.uint8, torch.int16) and not x.quantization:
+            raise Unsupported(f"Core ML does not compute in {x.dtype}")
+    floats = [x.dtype for x in results if x.dtype.is_floating_point]
+    floats = floats or [x.dtype for x in operands if x.dtype.is_floating_point]
+    g.real = FP16 if not precise and (g.fp16 or set(floats) == {torch.float16}) else FP32
+
+
+def _as_floats(x: Operand) -> Operand:
+    floats = copy.copy(x)
+    floats.dtype, floats.constant, floats.quantization = torch.float32, None, None
+    return floats
+
+
+def _dequantized(g: MilBuilder, x: Operand) -> Operand:
+    # Integers that another op dequantizes come with their quantization too.
+    if not x.quantization or x.node in g.node.all_input_nodes:
+        return x
+    floats = _as_floats(x)
+    floats.value = compression.dequantize(g, x, x.quantization)
+    return floats
+
+
+def fit(g: MilBuilder, result: Operand, var: Any) -> Any:
+    """Check a rule's value against PyTorch's shape."""
+    var = var if var.rank else g.emit("expand_dims", x=var, axes=[0])
+    shape = result.shape or (1,)
+    pairs = zip(var.shape, shape, strict=False)
+    if var.rank != len(shape) or any(isinstance(n, int) and n != own for n, own in pairs):
+        raise Unsupported(f"coremltools gives it the shape {list(var.shape)}, but PyTorch {result}")
+    g.sizes.note(var, shape)
+    return g.cast(var, FP16) if result.dtype == torch.float16 else var
+
+
+def _conversions(kind: str) -> list[Any]:
+    op = getattr(torch.ops.quantized_decomposed, f"{kind}_per_tensor")
+    return [op.default, op.tensor]
+
+
+def _own_quantization(g: MilBuilder, x: Operand) -> Any:
+    check(x)
+    if x.constant is not None or not (quantization := quantization_of(g.node)):
+        raise Unsupported("Core ML takes a quantized weight only together with its op")
+    return quantization
+
+
+@rules.op(*_conversions("quantize"))
+def quantize(g: MilBuilder, x: Operand, *_: Any) -> Any:
+    quantization = _own_quantization(g, x)
+    # Rounding an fp32 input to fp16 first would move some values by a step.
+    g.real = FP32 if x.value.dtype == compression.types.fp32 or not g.fp16 else FP16
+    compression.widen_for_small_scales(g, [quantization])
+    return compression.quantize(g, g.get(x), quantization)
+
+
+@rules.op(*_conversions("dequantize"))
+def dequantize(g: MilBuilder, x: Operand, *_: Any, out_dtype: Any = None) -> Any:
+    check(g.result)
+    g.real = FP32
+    return fit(g, g.result, compression.dequantize(g, x, _own_quantization(g, x)))

@@ -1,0 +1,105 @@
+"""The run-time half: Core ML on a Mac, and the stand-in elsewhere."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from depute import InputError, LoadError
+from depute.plugins import Backend, CompileSpec, Context
+from depute_coreml import plugin
+from depute_coreml.device import Device
+from depute_coreml.package import Package
+from depute_coreml.stand_in import StandIn
+
+_INT32_ARRAY = 0x20020  # ArrayFeatureType.INT32
+
+
+def compute_units_of(compile_specs: Sequence[CompileSpec]) -> str:
+    units = next((s.value for s in compile_specs if s.key == "compute_units"), b"all")
+    if (name := units.decode(errors="replace")) not in plugin.COMPUTE_UNITS:
+        raise LoadError(f"the file asks for the compute units {name!r}, which Core ML lacks")
+    return name
+
+
+@dataclass(eq=False)
+class _Partition:
+    package: Package
+    engine: Device | StandIn
+    context: Context
+
+    def buffer(self, state: str) -> Any:
+        """ExecuTorch's files name no buffers, and share none."""
+        return self.package.buffers.get(state, (self, state))
+
+
+class CoreMLBackend(Backend):
+    def __init__(self, options: Mapping[str, str]) -> None:
+        if unknown := sorted(options.keys() - {"compute_units", "cache"}):
+            raise InputError(f"it has no option {unknown[0]!r}, only compute_units and cache")
+        self.units, self.cache = options.get("compute_units"), options.get("cache")
+        if self.units not in (None, *plugin.COMPUTE_UNITS):
+            raise InputError(f"compute_units is {self.units!r}; give one of {plugin.COMPUTE_UNITS}")
+        # A Core ML state belongs to one model. So a buffer lives in the one that used it last.
+        self.holders: dict[Any, tuple[_Partition, str]] = {}
+
+    def output_count(self, blob: bytes) -> int:
+        return len(Package(blob).outputs)
+
+    def init(self, blob: bytes, compile_specs: Sequence[CompileSpec], context: Context) -> Any:
+        package, units = Package(blob), self.units or compute_units_of(compile_specs)
+        has = len(package.inputs), len(package.outputs)
+        if has != (needed := (len(context.inputs), len(context.outputs))):
+            raise LoadError(f"the package has {has} inputs and outputs, but its call has {needed}")
+        engine: Device | StandIn = (
+            Device(package, units, self.cache)
+            if plugin.has_core_ml()
+            else StandIn(package, context)
+        )
+        return _Partition(package, engine, context)
+
+    def execute(self, handle: _Partition, inputs: list[Any], outputs: list[Any]) -> None:
+        package, engine = handle.package, handle.engine
+        given = {
+            name: _as_feature(name, feature, x)
+            for (name, feature), x in zip(package.inputs.items(), inputs, strict=True)
+        }
+        for state in package.states:
+            holder, there = self.holders.get(handle.buffer(state), (None, state))
+            if holder is not handle:
+                value = holder.engine.read_state(there) if holder else package.initial(state)
+                engine.write_state(state, value)
+                self.holders[handle.buffer(state)] = handle, state
+        results = engine.predict(given)
+        for index, name in enumerate(package.outputs):
+            dtype, shape = handle.context.outputs[index] or ("", ())
+            result = results[name].astype(dtype, copy=False)
+            outputs[index] = result if shape else result.reshape(())
+
+    def reset(self, handle: _Partition) -> None:
+        for state in handle.package.states:
+            self.holders.pop(handle.buffer(state), None)
+
+    destroy = reset
+
+
+def _as_feature(name: str, feature: Any, value: Any) -> np.ndarray:
+    """coremltools takes int32 and float32 arrays, of rank 1 or more."""
+    array = np.atleast_1d(value)
+    listed = [tuple(item.shape) for item in feature.enumeratedShapes.shapes]
+    ranges = [range(r.lowerBound, r.upperBound + 1) for r in feature.shapeRange.sizeRanges]
+    ranges = ranges or [range(size, size + 1) for size in feature.shape]
+    if listed and array.shape not in listed:
+        raise InputError(f"{name} has the shape {array.shape}, but enumerated_shapes gave {listed}")
+    fits = len(ranges) == array.ndim and all(map(range.__contains__, ranges, array.shape))
+    if not listed and not fits:
+        sizes = [(sizes.start, sizes.stop - 1) for sizes in ranges]
+        raise InputError(f"{name} has the shape {array.shape}, but Core ML takes sizes in {sizes}")
+    if feature.dataType != _INT32_ARRAY:
+        return array.astype(np.float32, copy=False)
+    if ((narrow := array.astype(np.int32)) != array).any():
+        raise InputError(
+            f"{name} holds {array[narrow != array][0]}; Core ML's integers have 32 bits"
+        )
+    return narrow

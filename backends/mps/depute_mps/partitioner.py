@@ -1,0 +1,45 @@
+"""The export half of the backend."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from depute import ExportError
+from depute.graph.passes import fold_batch_norm
+from depute.partitioners import RulePartitioner, RulePreprocess
+from depute.plugins import CompileSpec
+from depute_mps.builder import PRECISIONS
+from depute_mps.plugin import BACKEND_ID
+from depute_mps.rotary import fuse_rotary
+from depute_mps.rules import rules
+
+
+class MPSPartitioner(RulePartitioner):
+    """Hands MLX every op that it runs, or those that `only_ops` and `skip_ops` allow.
+
+    `precision` is what fp32 tensors are stored and computed in. Others keep their own dtype.
+    """
+
+    backend_id = BACKEND_ID
+    holds_state = True
+    rules = rules
+
+    def __init__(
+        self,
+        *,
+        precision: Literal["fp32", "fp16"] = "fp32",
+        only_ops: Iterable[Any] | None = None,
+        skip_ops: Iterable[Any] = (),
+    ) -> None:
+        super().__init__(only_ops=only_ops, skip_ops=skip_ops)
+        if precision not in PRECISIONS:
+            raise ExportError(
+                f'precision is {precision!r}; give "fp32" or "fp16". For bf16, export '
+                "model.to(torch.bfloat16)"
+            )
+        self.fp16 = precision == "fp16"
+        self.compile_specs = (CompileSpec("precision", precision.encode()),)
+
+
+class MPSPreprocess(RulePreprocess):
+    rules = rules
+    passes = (fold_batch_norm, fuse_rotary)

@@ -1,0 +1,26 @@
+"""The entry point."""
+
+import sys
+
+from depute.plugins import BackendInfo, Cost, hookimpl
+
+# Not ExecuTorch's "MPSBackend" or "MLXBackend", which read other blobs.
+BACKEND_ID = "DeputeMpsBackend"
+
+
+@hookimpl
+def depute_backend() -> BackendInfo:
+    on_metal = sys.platform == "darwin"
+    return BackendInfo(
+        name="mps",
+        version="0.1.0",
+        ids=[BACKEND_ID],
+        level="native" if on_metal else "stand-in",
+        tolerance=1e-3 if on_metal else 1e-4,
+        # A guess at an M1, not a measurement.
+        cost=Cost(gflops=1500, memory_gbps=60, call_us=300, transfer_gbps=20),
+        partitioner="depute_mps.partitioner:MPSPartitioner",
+        preprocess="depute_mps.partitioner:MPSPreprocess",
+        quantizer="depute_mps.quantizer:MPSQuantizer",
+        library="depute_mps:libdepute_mps.so",
+    )

@@ -1,0 +1,141 @@
+"""Ops along dims."""
+
+import math
+from typing import Any
+
+import torch
+
+from depute.plugins import Unsupported
+from depute_mps.builder import MlxBuilder
+from depute_mps.rules.elementwise import exp, log, sqrt
+from depute_mps.rules.table import axis_of, op_of, replaced, rule
+from depute_mps.values import Value, as_value, mean, where
+
+
+def _axes(x: Value, dims: Any) -> list[int]:
+    dims = [dims] if isinstance(dims, int) else dims
+    return sorted(dim % x.rank for dim in dims or range(x.rank)) if x.rank else []
+
+
+def _summand(g: MlxBuilder, x: Value) -> Value:
+    return x.to(g.dtype).wide()
+
+
+@rule("sum sum.dim_IntList prod prod.dim_int")
+def sum_or_prod(
+    g: MlxBuilder, x: Value, dims: Any = None, keep: bool = False, *, dtype: Any
+) -> Value:
+    return _summand(g, x).reduce(op_of(g), _axes(x, dims), keep)
+
+
+@rule("mean mean.dim")
+def mean_(g: MlxBuilder, x: Value, dims: Any = None, keep: bool = False, *, dtype: Any) -> Value:
+    return mean(_summand(g, x), _axes(x, dims), x.shape, keep)
+
+
+@rule("amax amin max min any any.dim all all.dim")
+def extreme(g: MlxBuilder, x: Value, dims: Any = None, keep: bool = False) -> Value:
+    return x.reduce(op_of(g).replace("am", "m"), _axes(x, dims), keep)
+
+
+@rule("any.dims all.dims")
+def any_or_all(g: MlxBuilder, x: Value, dims: Any, keep: bool) -> Value:
+    return x.reduce(op_of(g), [] if dims == [] else _axes(x, dims), keep)
+
+
+@rule("var.correction std.correction")
+def variance(g: MlxBuilder, x: Value, dims: Any, *, correction: Any, keepdim: bool) -> Any:
+    axes = _axes(x, dims)
+    centred = x.wide() - mean(x.wide(), axes, x.shape)
+    count = as_value(math.prod(x.shape[axis] for axis in axes), torch.float32)
+    freedom = (count - (1 if correction is None else correction)).max(0)
+    result = (centred * centred).reduce("sum", axes, keepdim) / freedom
+    return sqrt(result) if op_of(g) == "std" else result
+
+
+@rule("var.dim std.dim")
+def variance_along(g: MlxBuilder, x: Value, dims: Any, unbiased: bool, keep: bool) -> Any:
+    return variance(g, x, dims, correction=int(unbiased), keepdim=keep)
+
+
+@rule("var std")
+def variance_of_all(g: MlxBuilder, x: Value, unbiased: bool) -> Any:
+    return variance_along(g, x, None, unbiased, False)
+
+
+@rule("logsumexp")
+def logsumexp(g: MlxBuilder, x: Value, dims: Any, keep: bool) -> Value:
+    axes, x = _axes(x, dims), _summand(g, x)
+    top = x.reduce("max", axes)
+    top = where(abs(top).eq(math.inf), 0, top)
+    result = log(exp(x - top).reduce("sum", axes)) + top
+    return result if keep else result.reshape([n for i, n in enumerate(x.shape) if i not in axes])
+
+
+@rule("softmax.int _softmax")
+def softmax(g: MlxBuilder, x: Value, dim: int, _dtype: Any) -> Value:
+    return Value("softmax", [_summand(g, x)], [axis_of(x, dim)])
+
+
+@rule("log_softmax.int _log_softmax")
+def log_softmax(g: MlxBuilder, x: Value, dim: int, _dtype: Any) -> Any:
+    axes, x = [axis_of(x, dim)], _summand(g, x)
+    shifted = x - x.reduce("max", axes)
+    return shifted - log(exp(shifted).reduce("sum", axes))
+
+
+@rule("cumsum cumprod")
+def scan(g: MlxBuilder, x: Value, dim: int, *, dtype: Any) -> Value:
+    if g.dtype == torch.bool:
+        raise Unsupported("it accumulates in booleans")
+    return Value(op_of(g), [_summand(g, x)], [axis_of(x, dim)])
+
+
+def _ordered(x: Value) -> Value:
+    return x.to(torch.uint8) if x.dtype == torch.bool else x
+
+
+def _position(op: str, x: Value, axis: int, keep: bool) -> Value:
+    def first(op: str, values: Value) -> Value:
+        return Value(op, [_ordered(values)], [axis], dtype=torch.uint32).to(torch.int64)
+
+    at = first(op, x)
+    if x.dtype.is_floating_point:
+        # For PyTorch, a NaN is both the largest and the smallest.
+        at = where(x.ne(x).reduce("any", [axis]), first("argmax", x.ne(x)), at)
+    return at if keep else at.reshape(replaced(x.shape, axis))
+
+
+@rule("argmax argmin")
+def position(g: MlxBuilder, x: Value, dim: int | None, keep: bool) -> Value:
+    if dim is None:
+        flat = x.reshape([math.prod(x.shape)])
+        return _position(op_of(g), flat, 0, True).reshape(g.result.shape)
+    return _position(op_of(g), x, axis_of(x, dim), keep)
+
+
+@rule("max.dim min.dim")
+def extreme_and_position(g: MlxBuilder, x: Value, dim: int, keep: bool) -> list[Value]:
+    axis = axis_of(x, dim)
+    return [x.reduce(op_of(g), [axis], keep), _position(f"arg{op_of(g)}", x, axis, keep)]
+
+
+def _sorted(x: Value, axis: int, descending: bool, count: Any) -> list[Value]:
+    def flipped(values: Value) -> Value:
+        return Value("flip", [values], [axis]) if descending else values
+
+    # MLX's sort is stable, and flipping twice keeps it so.
+    at = flipped(Value("argsort", [flipped(_ordered(x))], [axis], dtype=torch.uint32))
+    at = at.slice(axis, 0, count).to(torch.int64)
+    at = -at + (x.shape[axis] - 1) if descending else at
+    return [Value("take_along", [x, at], (False, axis)), at]
+
+
+@rule("sort sort.stable")
+def sort(g: MlxBuilder, x: Value, dim: int, descending: bool, *, stable: Any = None) -> Any:
+    return _sorted(x, axis_of(x, dim), descending, x.shape[axis_of(x, dim)])
+
+
+@rule("topk")
+def topk(g: MlxBuilder, x: Value, count: Any, dim: int, largest: bool, _sorts: bool) -> Any:
+    return _sorted(x, axis_of(x, dim), largest, count)

@@ -1,0 +1,32 @@
+// The blob, which depute_mps/blob.py describes and writes.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "depute/backend.h"
+
+namespace depute::mps {
+
+struct Step {
+  std::string op;
+  std::vector<uint32_t> tensors;
+  std::vector<int64_t> numbers;
+  std::vector<uint32_t> varying;
+  std::vector<double> reals;
+  std::string dtype;
+  std::string name;
+  depute_bytes data;
+  int64_t handle;
+};
+
+struct Blob {
+  std::vector<Step> steps;
+  std::vector<uint32_t> outputs;
+};
+
+// Every reference in the result is to an earlier step.
+Blob parse(depute_bytes bytes);
+
+}  // namespace depute::mps

@@ -1,0 +1,36 @@
+"""Helpers for the tests of the MPS backend."""
+
+from collections import Counter
+
+from support import Fn
+from torch import nn
+
+import depute
+from depute.format import flatbuffer, pte
+from depute_mps import blob
+
+
+def export(model, *inputs, partitioner="mps", **settings):
+    model = model if isinstance(model, nn.Module) else Fn(model)
+    return depute.export(model.eval(), inputs, partitioners=[partitioner], **settings)
+
+
+def assert_whole(program):
+    assert [(f.op, f.reason) for f in program.report.fallbacks] == []
+    assert [p.backend for p in program.report.partitions] == ["mps"]
+
+
+def blob_of(buffer):
+    (only,) = pte.parse(memoryview(buffer)).blobs
+    return flatbuffer.decode(blob.Blob, bytes(only[:-4]))
+
+
+def with_blob(buffer, edited):
+    contents = pte.parse(memoryview(buffer))
+    contents.blobs[0] = memoryview(blob.encode(edited))
+    return b"".join(pte.serialize(contents))
+
+
+def steps(program):
+    """How often the one blob holds each op."""
+    return Counter(step.op for step in blob_of(program.buffer).steps)

@@ -11,11 +11,11 @@ hardswish hardtanh layer_norm leaky_relu linear masked_fill matmul max max_pool1
 mean min minimum mm mul neg pad permute pixel_shuffle pixel_unshuffle pow prelu reciprocal relu
 relu6 repeat rms_norm rsqrt rsub scaled_dot_product_attention select sigmoid silu slice softmax
 split split_with_sizes sqrt square squeeze stack sub sum t tanh transpose unbind unsqueeze
-upsample_bilinear2d upsample_nearest2d view where""".split()
+upsample_bilinear2d upsample_nearest2d view where""".split()  # noqa: SIM905
 MODELS = ["mlp", "convnet", "inverted-residual", "squeeze-excite", "unet", "transformer"]
 # These fail: LiteRT's float kernels saturate infinity and drop NaN. The README says so.
 NOT_FINITE = """add/4 amax/3 amin/3 avg_pool2d/3 div/6 max_pool2d/3 maximum/3 minimum/3 mul/4 neg/2
-reciprocal/2 silu/2 square/2 sub/4 where/3""".split()
+reciprocal/2 silu/2 square/2 sub/4 where/3""".split()  # noqa: SIM905
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
+from support import Fn, assert_close
 from torch import nn
 
 import depute
 from depute_mediatek import NeuroPilotPartitioner
 from mediatek.support import quantize, small_net
-from support import Fn, assert_close
 
 
 def test_an_unknown_chip():

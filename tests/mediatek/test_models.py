@@ -1,10 +1,10 @@
 """Whole models: one partition, at most 3 dB noisier than PyTorch's quantized graph."""
 
+import llama
 import pytest
 import torch
 
 import depute
-import llama
 from mediatek.support import snr, tflite_ops
 
 

@@ -6,13 +6,13 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+from support import Fn, assert_runs
 from torch import nn
 
 import depute
 from depute.plugins import Unsupported, conformance
 from depute.plugins.conformance.cases import all_cases
 from mediatek.support import SCHEMES, Everywhere, quantize, small_net, tflite_ops
-from support import Fn, assert_runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -93,11 +93,15 @@ def test_attention_gives_zeros_to_a_query_that_sees_no_key(constant, boolean):
 
 def test_attention_written_out_as_transformers_does():
     def attend(m, q, k):
-        k = k[:, :, None].expand(2, 2, 3, 5, 8).reshape(2, 6, 5, 8)
-        return (q @ k.transpose(2, 3)).masked_fill(m.ahead, -torch.inf).softmax(-1) @ k
+        k = m.key(k)[:, :, None].expand(2, 2, 3, 5, 8).reshape(2, 6, 5, 8)
+        scores = (q @ k.transpose(2, 3)).masked_fill(m.ahead, -torch.inf)
+        return scores.softmax(-1, torch.float32) @ k
 
-    model = Fn(attend, ahead=torch.ones(5, 5).triu(1) > 0)
-    assert_whole(model, torch.randn(2, 6, 5, 8), torch.randn(2, 2, 5, 8))
+    model = Fn(attend, ahead=torch.ones(5, 5).triu(1) > 0, key=nn.Linear(8, 8))
+    inputs = torch.randn(2, 6, 5, 8), torch.randn(2, 2, 5, 8)
+    assert_whole(model, *inputs)
+    report = depute.export(quantize(model, inputs, "A16W4"), partitioners=["mediatek"]).report
+    assert (len(report.partitions), report.fallbacks) == (1, [])
 
 
 @pytest.mark.parametrize(
@@ -128,7 +132,7 @@ def test_schemes_mix_by_module():
 
 
 _INTEGER_CASES = """add/1 sub/1 mul/1 add/17 mean/1 matmul/1 cat/1 pad/2 hardtanh/4 conv1d/1
-conv2d/6 adaptive_avg_pool2d/1 upsample_nearest2d/1 sigmoid/1 tanh/1 gelu/1 hardswish/1""".split()
+conv2d/6 adaptive_avg_pool2d/1 upsample_nearest2d/1 sigmoid/1 tanh/1 gelu/1 hardswish/1""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("scheme", ["A8W8", "A16W4"])

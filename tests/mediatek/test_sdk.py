@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from support import Fn, assert_close
 from torch import nn
 
 import depute
 from depute_mediatek import NeuroPilotPartitioner
 from mediatek.support import HEADER, blobs, small_net
-from support import Fn, assert_close
 
 _RECORDER = """#!{python} -S
 import json, os, subprocess, sys, time

@@ -6,6 +6,7 @@ import torch
 from torch.fx import Node
 
 from depute.quantizers import SCHEMES, FixedRange, Role, Scheme, TableQuantizer
+from depute_mediatek.model import MAX_RANK
 
 _NAMES = {"A8W8": "int8", "A16W8": "16a8w", "A8W4": "8a4w", "A16W4": "16a4w"}
 # In 16 bits, TFLite interpolates these from tables that are many steps off.
@@ -31,6 +32,8 @@ class NeuroPilotQuantizer(TableQuantizer):
     }
 
     def scheme_for(self, node: Node) -> Scheme | None:
+        if getattr(node.meta.get("val"), "ndim", 0) > MAX_RANK:
+            return None
         scheme = super().scheme_for(node)
         is_curve = getattr(node.target, "__name__", "").partition(".")[0] in _CURVES
         return None if scheme and is_curve and scheme.activations != torch.int8 else scheme

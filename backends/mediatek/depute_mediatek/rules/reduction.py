@@ -53,7 +53,10 @@ def softmax(g: TfliteBuilder, x: Value, dim: int) -> Value:
     return unary(g, "SOFTMAX", Value(g.in_order(x, order), order), beta=1.0)
 
 
-op(aten.softmax.int, aten._softmax.default)(lambda g, x, dim: softmax(g, x.value, dim))
+@op(aten.softmax.int, aten._softmax.default)
+def softmax_in(g: TfliteBuilder, x: Operand, dim: int, dtype: Any) -> Value:
+    """The builder declines a result that is not float32."""
+    return softmax(g, x.value, dim)
 
 
 def _normalized(g: TfliteBuilder, x: Value, dims: Any, eps: float, centres: bool = True) -> Value:

@@ -1,0 +1,78 @@
+"""Writes the blob that runtime/blob.h describes."""
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from depute.plugins import Unsupported
+from depute_cadence.memory import ALIGNMENT, Plan
+from depute_cadence.steps import MAX_RANK, Step, Value
+
+VERSION = 1
+MAX_BANKS = 8
+KINDS = """copy relu lookup add mul linear matmul conv depthwise max_pool avg_pool softmax
+log_softmax layer_norm rms_norm"""
+_HEADER = struct.Struct("<4s5I")
+_SPACE = struct.Struct("<I12s")
+_SHAPE_WORDS = 4 * MAX_RANK
+_STEP = struct.Struct(f"<11I5i{_SHAPE_WORDS}i")
+
+
+def write(steps: Sequence[Step], plan: Plan, inputs: list[int], outputs: list[int]) -> bytes:
+    spaces = [(size, name.encode()) for name, size in plan.sizes.items()]
+    spaces += [(size, b"") for size in (*inputs, *outputs)]
+    start = _HEADER.size + _SPACE.size * (1 + len(spaces)) + _STEP.size * len(steps)
+    constants = bytearray()
+    known: dict[bytes, int] = {}
+
+    def store(array: np.ndarray) -> int:
+        data = array.tobytes()
+        if data not in known:
+            constants.extend(bytes(-(start + len(constants)) % ALIGNMENT))
+            known[data] = start + len(constants)
+            constants.extend(data)
+        return known[data]
+
+    def place(value: Value | None) -> tuple[int, int]:
+        if value is None:
+            return 0, 0
+        buffer, offset = value.buffer, int(value.view.storage_offset())
+        if buffer.data is not None:
+            return 0, store(buffer.data) + offset
+        if buffer.port is not None:
+            return 1 + len(plan.sizes) + buffer.port, offset
+        bank, base = plan.places[buffer]
+        return 1 + bank, base + offset
+
+    records = []
+    for step in steps:
+        table = 0, 0 if step.table is None else store(step.table)
+        places = *place(step.out), *place(step.x), *place(step.y), *table, *place(step.work)
+        numbers = step.x_zero, step.y_zero, step.out_zero, step.low, step.high
+        shape = [*(step.shape or _walk(step)), *[0] * _SHAPE_WORDS][:_SHAPE_WORDS]
+        records.append(_STEP.pack(KINDS.split().index(step.kind), *places, *numbers, *shape))
+    spaces.insert(0, (start + len(constants), b""))
+    if max(spaces)[0] >= 2**30:
+        raise Unsupported("its constants or a bank of its memory would be 1 GiB or more")
+    head = _HEADER.pack(b"DCAD", VERSION, len(plan.sizes), len(inputs), len(outputs), len(steps))
+    return b"".join([head, *(_SPACE.pack(*space) for space in spaces), *records, constants])
+
+
+def _walk(step: Step) -> list[int]:
+    """Sizes and strides in the order of the result's memory, with dims merged where all allow."""
+    sizes: list[int] = []
+    strides: list[list[int]] = []
+    for dim in step.out.order:
+        size = step.out.view.shape[dim]
+        own = [value.view.stride(dim) if value else 0 for value in (step.out, step.x, step.y)]
+        if size == 1:
+            continue
+        if strides and strides[-1] == [size * stride for stride in own]:
+            size *= sizes.pop()
+            strides.pop()
+        sizes.append(size)
+        strides.append(own)
+    unused = MAX_RANK - len(sizes)
+    by_operand = zip(*[[0, 0, 0]] * unused, *strides, strict=True)
+    return [*[1] * unused, *sizes, *(stride for own in by_operand for stride in own)]

@@ -1,0 +1,19 @@
+"""The entry point."""
+
+from depute.plugins import BackendInfo, hookimpl
+
+BACKEND_ID = "DeputeCadence"
+
+
+@hookimpl
+def depute_backend() -> BackendInfo:
+    return BackendInfo(
+        name="cadence",
+        version="0.1.0",
+        ids=[BACKEND_ID],
+        level="emulated",
+        partitioner="depute_cadence.partitioner:CadencePartitioner",
+        preprocess="depute_cadence.partitioner:CadencePreprocess",
+        quantizer="depute_cadence.quantizer:CadenceQuantizer",
+        library="depute_cadence:libdepute_cadence.so",
+    )

@@ -1,0 +1,31 @@
+"""What the Cadence kernels compute in int8."""
+
+from typing import Any, ClassVar
+
+from torch.fx import Node
+
+from depute.quantizers import SCHEMES, Role, Scheme, TableQuantizer
+from depute_cadence.rules.elementwise import CLAMPS, FUNCTIONS
+
+
+class CadenceQuantizer(TableQuantizer):
+    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+
+    schemes: ClassVar[Any] = {name: SCHEMES[name] for name in ("int8", "int8-per-tensor")}
+    table: ClassVar[Any] = {
+        Role.WEIGHTED: "linear conv1d conv2d batch_norm",
+        Role.COMPUTES: f"{FUNCTIONS} add sub rsub mul div pow matmul mm bmm mean sum avg_pool1d "
+        "avg_pool2d adaptive_avg_pool1d adaptive_avg_pool2d softmax log_softmax",
+        Role.NORMALIZES: "layer_norm rms_norm",
+        Role.KEEPS: f"{CLAMPS} amax cat constant_pad_nd expand max_pool1d max_pool2d pad permute "
+        "select slice split t transpose",
+    }
+    integer_only = True
+
+    def scheme_for(self, node: Node) -> Scheme | None:
+        # These have a kernel only as a function of one tensor.
+        name = str(node.target).split(".")[1]
+        is_binary = len(node.all_input_nodes) > 1 or "mode" in str(node.target)
+        if name in ("div", "pow", "rsub", *CLAMPS.split()) and is_binary:
+            return None
+        return super().scheme_for(node)

@@ -1,0 +1,72 @@
+"""Ops that only move elements. Most of them are views, and need no step."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from depute.graph import RESHAPES
+from depute.partitioners import Operand
+from depute.plugins import Unsupported
+from depute_cadence.emitter import Emitter
+from depute_cadence.fixed_point import int8_steps
+from depute_cadence.rules.table import aten, rules
+from depute_cadence.steps import Value
+
+
+def _rescaled(g: Emitter, x: Operand) -> Value:
+    return g.map(x.value, int8_steps(x))
+
+
+@rules.quantized(aten.permute.default, aten.transpose.int, aten.t.default)
+@rules.quantized(aten.slice.Tensor, aten.select.int, aten.expand.default)
+def view(g: Emitter, x: Operand, *others: Any) -> Value:
+    if any(isinstance(other, Operand) for other in others):
+        raise Unsupported("where it reads is known only at run time")
+    op: Any = g.node.target
+    value = _rescaled(g, x)
+    return value.seen_as(op(value.view, *others))
+
+
+@rules.quantized(*RESHAPES)
+def reshape(g: Emitter, x: Operand, *_: Any) -> Value:
+    value = _rescaled(g, x)
+    try:
+        return value.seen_as(value.view.view(g.result.shape))
+    except (RuntimeError, ValueError):  # No strides give this shape.
+        value = g.dense(value)
+        return value.seen_as(value.view.view(g.result.shape))
+
+
+@rules.quantized(aten.cat.default)
+def cat(g: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
+    result, start = g.new(tensors[0].value.order), 0
+    for x in tensors:
+        g.copy(_rescaled(g, x), result.seen_as(result.view.narrow(dim, start, x.shape[dim])))
+        start += x.shape[dim]
+    return result
+
+
+@rules.quantized(aten.constant_pad_nd.default)
+def constant_pad(g: Emitter, x: Operand, pad: Sequence[int], value: float) -> Value:
+    if min(pad, default=0) < 0:
+        raise Unsupported(f"its padding, {list(pad)}, is negative")
+    q, source = int8_steps(g.result), _rescaled(g, x)
+    filler = g.stored(torch.tensor([q.integer(value)], dtype=torch.int8))
+    result = g.new(source.order)
+    g.copy(filler.seen_as(filler.view[0].expand(g.result.shape)), result)
+    before = [*[0] * (x.rank - len(pad) // 2), *pad[-2::-2]]
+    inside = result.view
+    for dim, (start, size) in enumerate(zip(before, x.shape, strict=True)):
+        inside = inside.narrow(dim, start, size)
+    g.copy(source, result.seen_as(inside))
+    is_zero = q.integer(value) == q.zero_point
+    return dataclasses.replace(result, unpadded=(source, before)) if is_zero else result
+
+
+@rules.quantized(aten.pad.default)
+def pad(g: Emitter, x: Operand, sides: Sequence[int], mode: str, value: float | None) -> Value:
+    if mode != "constant":
+        raise Unsupported(f'its mode is "{mode}"; only "constant" works')
+    return constant_pad(g, x, sides, value or 0)

@@ -1,0 +1,123 @@
+"""Linear layers, convolutions and matrix products."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from depute.graph import quantize_bias
+from depute.partitioners import Operand
+from depute.plugins import Unsupported
+from depute_cadence.emitter import Emitter
+from depute_cadence.fixed_point import factors, int8_steps
+from depute_cadence.rules.table import aten, channels_last, floats_of, pair, rules, window
+from depute_cadence.steps import Matrix, Value
+
+# With more, a sum could overflow 32 bits.
+_MOST_TERMS = 2**15
+
+
+def _check_terms(count: int) -> None:
+    if count > _MOST_TERMS:
+        raise Unsupported(f"it sums {count} products; 32 bits hold {_MOST_TERMS}")
+
+
+def _channel_table(
+    g: Emitter, x: Operand, weight: Operand, bias: Operand | None, folds_zero: bool = True
+) -> np.ndarray:
+    q, channels = weight.quantization, weight.shape[0]
+    if weight.constant is None or q is None or weight.dtype != torch.int8 or not q.is_symmetric:
+        raise Unsupported(f"its weight, {weight}, is not a constant in symmetric int8")
+    _check_terms(math.prod(weight.shape[1:]))
+    scales = q.channel_scales(0, channels).double() * int8_steps(x).scale
+    reals = floats_of(bias, "bias", 0, channels)
+    if len(reals) != channels:
+        raise Unsupported(f"its bias, {bias}, does not have one item for each channel")
+    offsets = quantize_bias(reals, scales).long()
+    if folds_zero and not g.trial:
+        offsets -= int8_steps(x).zero_point * weight.constant.flatten(1).sum(1)
+    by_channel = factors(scales / int8_steps(g.result).scale)
+    return np.concatenate([offsets.numpy(), *by_channel.T]).astype("<i4")
+
+
+@rules.quantized(aten.linear.default)
+def linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | None) -> Value:
+    if weight.rank != 2:
+        raise Unsupported(f"its weight, {weight}, is not a matrix")
+    table = _channel_table(g, x, weight, bias)
+    # The rows may come in any order.
+    order = [*(dim for dim in x.value.order if dim != x.rank - 1), x.rank - 1]
+    shape = Matrix(1, math.prod(x.shape[:-1]), x.shape[-1], weight.shape[0])
+    rows = g.dense(x.value, order)
+    return g.emit("linear", g.new(order), rows, weight.value, table=table, shape=shape)
+
+
+@rules.quantized(aten.conv1d.default, aten.conv2d.default, aten.conv1d.padding, aten.conv2d.padding)
+def conv(
+    g: Emitter,
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+) -> Value:
+    dims, kernel = weight.rank - 2, weight.shape[2:]
+    if dims > 2:
+        raise Unsupported(f"it convolves over {dims} dims; the kernels do 1 or 2")
+    if padding == "same":
+        steps = pair(dilation, dims, 1)[-dims:]
+        padding = [step * (size - 1) // 2 for step, size in zip(steps, kernel, strict=True)]
+    padding = pair(0 if padding == "valid" else padding, dims, 0)[-dims:]
+    source, order = x.value, channels_last(x, dims)
+    if source.unpadded and source.unpadded[0].view.shape[:-dims] == x.shape[:-dims]:
+        source, before = source.unpadded
+        padding = [a + b for a, b in zip(padding, before[-dims:], strict=True)]
+    w = window(source.view.shape, g.result, dims, kernel, stride, dilation, padding, groups)
+    is_depthwise = 1 < groups == w.in_channels == w.out_channels
+    table = _channel_table(g, x, weight, bias, folds_zero=not is_depthwise)
+    taps = range(2, weight.rank)
+    return g.emit(
+        "depthwise" if is_depthwise else "conv",
+        g.new(order),
+        g.dense(source, order),
+        g.dense(weight.value, [1, *taps, 0] if is_depthwise else [0, *taps, 1]),
+        table=table,
+        work=None if is_depthwise else g.new(shape=[math.prod(weight.shape[1:])]),
+        shape=w,
+        x_zero=int8_steps(x).zero_point,
+    )
+
+
+@rules.quantized(aten.convolution.default)
+def convolution(g: Emitter, *arguments: Any) -> Value:
+    *others, is_transposed, _, groups = arguments
+    if is_transposed:
+        raise Unsupported("it is transposed")
+    return conv(g, *others, groups)  # type: ignore[call-arg]
+
+
+@rules.quantized(aten.matmul.default, aten.mm.default, aten.bmm.default)
+def matmul(g: Emitter, x: Operand, y: Operand) -> Value:
+    qx, qy = int8_steps(x), int8_steps(y)
+    _check_terms(x.shape[-1])
+    left = x.value.view if x.rank > 1 else x.value.view[None]
+    right = y.value.view.mT if y.rank > 1 else y.value.view[None]
+    batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    shape = Matrix(math.prod(batch), left.shape[-2], x.shape[-1], right.shape[-2])
+    if right.dim() == 2:
+        shape = Matrix(1, shape.batch * shape.rows, shape.depth, shape.columns)
+    else:
+        left, right = left.expand(*batch, -1, -1), right.expand(*batch, -1, -1)
+    return g.emit(
+        "matmul",
+        g.new(),
+        g.dense(x.value.seen_as(left)),
+        g.dense(y.value.seen_as(right)),
+        table=factors(qx.scale * qy.scale / int8_steps(g.result).scale),
+        shape=shape,
+        x_zero=qx.zero_point,
+        y_zero=qy.zero_point,
+    )

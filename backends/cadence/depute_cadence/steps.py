@@ -1,0 +1,106 @@
+"""A partition as a list of kernel calls on int8 buffers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+MAX_RANK = 6
+
+
+@dataclass(eq=False)
+class Buffer:
+    size: int
+    # The bytes of a constant.
+    data: np.ndarray | None = None
+    # Its place among the call's inputs and then outputs, if it is one.
+    port: int | None = None
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.data is None and self.port is None
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A strided view of a buffer: a transpose or a slice is free until a kernel needs a copy."""
+
+    buffer: Buffer
+    # A tensor with no data, for its sizes, strides and offset.
+    view: torch.Tensor
+    # If this is another value padded with zeros: that one, and the padding before each dim.
+    unpadded: "tuple[Value, Sequence[int]] | None" = None
+
+    @classmethod
+    def of(cls, buffer: Buffer, shape: Sequence[int], order: Sequence[int] = ()) -> "Value":
+        """All of a buffer, with its dims stored in `order`, outermost first."""
+        order = order or range(len(shape))
+        return cls(buffer, torch.empty_permuted(shape, tuple(order), device="meta"))
+
+    def seen_as(self, view: torch.Tensor) -> "Value":
+        return Value(self.buffer, view)
+
+    @property
+    def order(self) -> list[int]:
+        return sorted(range(self.view.dim()), key=lambda dim: -self.view.stride(dim))
+
+    def is_dense(self, order: Sequence[int]) -> bool:
+        return self.view.permute(tuple(order)).is_contiguous()
+
+    @property
+    def is_whole(self) -> bool:
+        return self.view.numel() == self.buffer.size and self.is_dense(self.order)
+
+
+class Window(NamedTuple):
+    batch: int
+    in_height: int
+    in_width: int
+    in_channels: int
+    out_height: int
+    out_width: int
+    out_channels: int
+    height: int
+    width: int
+    stride_y: int = 1
+    stride_x: int = 1
+    dilation_y: int = 1
+    dilation_x: int = 1
+    groups: int = 1
+    pad_top: int = 0
+    pad_left: int = 0
+    divisor: int = 0
+
+
+class Matrix(NamedTuple):
+    batch: int
+    rows: int
+    depth: int
+    columns: int = 1
+
+
+@dataclass(eq=False)
+class Step:
+    """runtime/blob.h says what each kind of step reads."""
+
+    kind: str
+    out: Value
+    x: Value
+    y: Value | None = None
+    table: np.ndarray | None = None
+    work: Value | None = None
+    # None for a step that follows its operands' strides. The others need them dense.
+    shape: Window | Matrix | None = None
+    x_zero: int = 0
+    y_zero: int = 0
+    out_zero: int = 0
+    low: int = -128
+    high: int = 127
+    # Of the graph's nodes that it stands for.
+    handles: list[int] = field(default_factory=list)
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [value.buffer for value in (self.x, self.y) if value]

@@ -1,0 +1,31 @@
+"""The backend conforms. Only quantized cases can reach its kernels."""
+
+import pytest
+
+from depute.plugins import conformance
+
+OPS = """
+abs adaptive_avg_pool1d adaptive_avg_pool2d add amax avg_pool1d avg_pool2d batch_norm bmm cat
+celu clamp clamp_max clamp_min constant_pad_nd conv1d conv2d cos div elu erf exp expand gelu
+hardsigmoid hardswish hardtanh layer_norm leaky_relu linear log log1p log_sigmoid log_softmax
+matmul max_pool1d max_pool2d mean mish mm mul neg pad permute pow relu relu6 rms_norm rsqrt rsub
+select selu sigmoid silu sin slice softmax softplus split split_with_sizes sqrt square squeeze
+sub sum t tanh transpose unbind unsqueeze view
+"""
+
+
+def check(results):
+    assert results.ok, str(results)
+    assert results.ops == [f"aten.{op}" for op in OPS.split()]
+    declined = [case.name for case in results.declined if case.name.startswith("rule/")]
+    assert declined == ["rule/state-resets"]
+
+
+def test_its_quantized_cases_and_the_rules():
+    cases = [f"{op}/*/quantized" for op in OPS.split()]
+    check(conformance.run("cadence", only=[*cases, "model/*/quantized", "model/mlp", "rule"]))
+
+
+@pytest.mark.slow
+def test_every_case():
+    check(conformance.run("cadence"))

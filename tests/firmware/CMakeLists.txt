@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.22)
+project(board_api C CXX)
+add_subdirectory(../.. depute)
+add_executable(board_api board_api.c)
+target_compile_options(board_api PRIVATE -Wall -Wextra -Werror)
+target_link_libraries(board_api PRIVATE depute::depute)

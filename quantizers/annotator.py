@@ -156,7 +156,8 @@ def _spec(observer: Any, dtype: torch.dtype, qscheme: Any, bits: int = 0, **sett
     low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
     if bits:
         # Hardware for 8 bits and more wants a range that negation keeps.
-        low, high = -(2 ** (bits - 1)) + (bits >= 8), 2 ** (bits - 1) - 1
+        high = 2 ** (bits - 1) - 1
+        low = -high if bits >= 8 or settings["scheme"].balanced else -high - 1
     axis = settings.get("axis")
     return QuantizationSpec(dtype, observer.with_args(**settings), low, high, qscheme, axis)
 

@@ -25,6 +25,8 @@ class Scheme:
     granularity: Literal["tensor", "channel"] | int = "channel"
     # The names of the ops that it is for, or None for all in the backend's table.
     only: tuple[str, ...] | None = None
+    # Whether weights of under 8 bits leave out their lowest integer, as wider ones do.
+    balanced: bool = False
 
     def __post_init__(self) -> None:
         grouped = isinstance(self.granularity, int) and self.granularity > 1

@@ -78,7 +78,9 @@ class TosaBuilder(Builder):
             return x.cast(dtype)
         if dtype != "int8" and (dtype != "int16" or steps.zero_point):
             raise Unsupported(f"its result is {dtype}; int8, or int16 with no zero point, works")
-        return clamped(fixed.rescale(x, steps.scale, dtype, steps.zero_point), steps.low, steps.high)
+        return clamped(
+            fixed.rescale(x, steps.scale, dtype, steps.zero_point), steps.low, steps.high
+        )
 
     def as_result(self, x: Value) -> Value:
         """For integers that are already in the result's steps."""

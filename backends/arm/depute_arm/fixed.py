@@ -192,7 +192,7 @@ def inverse_power(x: Value, power: float, least: float, bits: int) -> Value:
 
 
 def floated(x: Value, dims: Sequence[int], floor: float) -> tuple[Value, Value]:
-    """x and `floor`, each slice over a power of two that brings the largest of them just under 1."""
+    """x and `floor`, each slice over the power of two that brings their largest just under 1."""
     unit = max(x.reach * x.scale, floor)
     x = scaled(rescale(x, unit / 2**28), unit / 2**28, 2**28)
     largest = apply("ADD", widen(rough_maximum(absolute(x), dims)), 1)

@@ -8,10 +8,12 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
+from depute import ExportError
 from depute.graph import quantization_of
 from depute.graph.passes import fold_batch_norm
 from depute.partitioners import RulePartitioner, RulePreprocess
-from depute.plugins import PartitionResult
+from depute.plugins import PartitionResult, Unsupported
+from depute_arm import tosa
 from depute_arm.plugin import ETHOS_U_ID, TOSA_ID
 from depute_arm.rules import rules
 from depute_arm.targets import ETHOS_U, EVERYTHING, QUANTIZE_FIRST, Target, features_of
@@ -85,6 +87,12 @@ class EthosUPartitioner(_ArmPartitioner):
     ) -> None:
         settings = system_config, memory_mode, _path(config), optimize, arena_cache_size
         vela = Vela.configured(chip, *settings)
+        try:
+            # Otherwise settings that do not go together would look like a refusal of every op.
+            vela.require(tosa.serialize(*[[tosa.Tensor("", "int8", (1,))]] * 2))
+        except Unsupported as why:
+            named = f"{vela.system_config} and {vela.memory_mode}"
+            raise ExportError(f"the settings {named} do not work. {why}") from None
         features, folder = features_of(ETHOS_U), _path(intermediates)
         target = Target("target", vela.chip.encode(), features, folder, vela, host_copy)
         super().__init__(target, only_ops, skip_ops)

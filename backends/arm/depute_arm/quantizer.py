@@ -1,5 +1,6 @@
 """What TOSA's integer profile, and so an Ethos-U, computes."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 from depute.quantizers import SCHEMES, Role, TableQuantizer
@@ -10,7 +11,8 @@ class ArmQuantizer(TableQuantizer):
     """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
 
     schemes: ClassVar[Any] = {
-        name: SCHEMES[name] for name in ("int8", "int8-per-tensor", "8a4w", "16a8w", "16a4w")
+        # TOSA's int4 has no -8.
+        name: dataclasses.replace(SCHEMES[name], balanced=True) for name in ("int8", "int8-per-tensor", "8a4w", "16a8w", "16a4w")
     }
     table: ClassVar[Any] = {
         Role.WEIGHTED: "batch_norm conv1d conv2d conv3d conv_transpose1d conv_transpose2d linear",
@@ -22,7 +24,7 @@ class ArmQuantizer(TableQuantizer):
         Role.NORMALIZES: "group_norm instance_norm layer_norm prelu rms_norm",
         Role.KEEPS: """amax amin cat channel_shuffle constant_pad_nd expand flip index_select max
         max_pool1d max_pool2d min pad permute pixel_shuffle pixel_unshuffle repeat repeat_interleave
-        roll select slice split stack t transpose tril triu upsample_bilinear2d upsample_linear1d upsample_nearest1d
-        upsample_nearest2d""",
+        roll select slice split stack t transpose tril triu upsample_bilinear2d
+        upsample_linear1d upsample_nearest1d upsample_nearest2d""",
     }
     integer_only = True

@@ -77,7 +77,9 @@ def _run(tosa: bytes, inputs: list[np.ndarray]) -> list[np.ndarray]:
 
     outputs, status = run(tosa, inputs, tosa_level="EIGHTK")
     if status == GraphStatus.TOSA_UNPREDICTABLE:
-        raise ValueError("TOSA leaves the result open, as for an index out of range or an overflow.")
+        raise ValueError(
+            "TOSA leaves the result open, as for an index out of range or an overflow."
+        )
     if status != GraphStatus.TOSA_VALID:
         raise ValueError("the graph is not valid.")
     return list(outputs)

@@ -64,12 +64,14 @@ class Vela:
         flags = [f"--config={path if config else 'Arm/vela.ini'}", f"--optimise={strategy.title()}"]
         if arena_cache_size is not None:
             if not isinstance(arena_cache_size, int) or arena_cache_size < 0:
-                raise ExportError(f"arena_cache_size is {arena_cache_size!r}; give bytes, as an int")
+                raise ExportError(
+                    f"arena_cache_size is {arena_cache_size!r}; give bytes, as an int"
+                )
             flags.append(f"--arena-cache-size={arena_cache_size}")
         return Vela(chip, system, mode, tuple(flags))
 
     def compile(self, tosa: bytes, keep: Path | None = None) -> tuple[dict[str, Any], str]:
-        """Vela's raw output, and its estimates in words. `keep` is where its files go, as a stem."""
+        """Vela's raw output, and its estimates in words. `keep` starts the kept files' names."""
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             (source := folder / "graph.tosa").write_bytes(tosa)
@@ -117,12 +119,14 @@ class Vela:
             "SRAM": used("sram"),
             "flash": used("on_chip_flash", "off_chip_flash"),
             "DRAM": used("dram"),
-            "commands": compiled["cmd_data"].nbytes,
         }
+        weights, commands = (compiled[f"{part}_data"].nbytes for part in ("weight", "cmd"))
         return (
             f"Vela estimates for {self.chip} ({self.system_config}, {self.memory_mode}): "
             f"{cycles:,.0f} cycles ({cycles / clock * 1e3:.3g} ms at {clock / 1e6:g} MHz), "
             + ", ".join(f"{name} {readable_size(size)}" for name, size in sizes.items())
+            + f". Its blob has {readable_size(weights)} of weights, "
+            f"and {readable_size(commands)} of commands"
         )
 
 

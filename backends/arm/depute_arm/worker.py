@@ -23,7 +23,7 @@ class ToolFailed(Exception):
 
 class _Worker:
     def __init__(self) -> None:
-        self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.process: Any = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
@@ -34,7 +34,8 @@ class _Worker:
 
     def ask(self, request: bytes) -> tuple[Any, str, str]:
         """The result, why there is none, and what was printed."""
-        self.log.truncate(0)
+        self.log.seek(0)
+        self.log.truncate()
         try:
             self.process.stdin.write(request)
             self.process.stdin.flush()

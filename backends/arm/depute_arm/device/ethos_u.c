@@ -86,8 +86,8 @@ static port port_at(const partition* p, int block, size_t index) {
 static bool fills(const depute_value* value, port place) {
   if (value->kind != DEPUTE_TENSOR || !place.size) return false;
   const depute_tensor* tensor = value->as.tensor;
-  size_t size = tensor->dtype == DEPUTE_INT32                                 ? 4
-                : tensor->dtype == DEPUTE_INT16                               ? 2
+  size_t size = tensor->dtype == DEPUTE_INT32                                  ? 4
+                : tensor->dtype == DEPUTE_INT16                                ? 2
                 : tensor->dtype <= DEPUTE_INT8 || tensor->dtype == DEPUTE_BOOL ? 1
                                                                                : 0;
   for (int32_t i = 0; i < tensor->rank; ++i) size *= (size_t)tensor->sizes[i];
@@ -121,7 +121,8 @@ static depute_status init(const depute_init_args* args, void** handle) {
                     i < inputs ? port_at(&p, INPUTS, i) : port_at(&p, OUTPUTS, i - inputs));
   }
   if (!matches) {
-    return host->fail(host, DEPUTE_INVALID_FILE, "the blob's inputs and outputs are not the call's");
+    return host->fail(host, DEPUTE_INVALID_FILE,
+                      "the blob's inputs and outputs are not the call's");
   }
   *handle = host->allocate(host, sizeof p);
   if (!*handle) return host->fail(host, DEPUTE_OUT_OF_MEMORY, "no memory for an Ethos-U partition");

@@ -145,7 +145,12 @@ def element(g: TosaBuilder, x: Any) -> Value:
 
 @rule("where.self where.ScalarOther where.ScalarSelf")
 def where(g: TosaBuilder, condition: Value, x: Any, y: Any) -> Value:
-    return g.as_result(select(truth(condition), element(g, x), element(g, y)))
+    x, y = g.as_result(element(g, x)), g.as_result(element(g, y))
+    if x.is_quantized and condition.data is not None:
+        # The U55 has no SELECT.
+        first, second = (literal(condition.data == side, "int32") for side in (True, False))
+        return add(mul(x, fixed.scaled(first, 1.0, 1)), mul(y, fixed.scaled(second, 1.0, 1)))
+    return g.as_result(select(truth(condition), x, y))
 
 
 @rule("masked_fill.Scalar masked_fill.Tensor")

@@ -36,7 +36,9 @@ def repeat(g: TosaBuilder, x: Value, repeats: Sequence[int]) -> Value:
 
 
 @rule("repeat_interleave.self_int")
-def interleave(g: TosaBuilder, x: Value, repeats: int, dim: int | None, *, output_size: Any) -> Value:
+def interleave(
+    g: TosaBuilder, x: Value, repeats: int, dim: int | None, *, output_size: Any
+) -> Value:
     inner = 1 if dim is None else math.prod(x.shape[dim % x.rank + 1 :])
     return x.reshape(-1, 1, inner).tile([1, repeats, 1])
 

@@ -109,14 +109,19 @@ def nearest(g: TosaBuilder, x: Value, size: Any, factors: Any) -> Value:
     places = torch.arange(math.prod(x.shape[2:]), dtype=torch.float64).view(1, 1, *x.shape[-dims:])
     picks = g.node.target(places, size, factors).view(counts).long().numpy()
     rows, columns = picks[:, 0] // x.shape[3], picks[0] % x.shape[3]
-    times = counts[0] // x.shape[2]
-    doubles = all(
-        np.array_equal(own, np.arange(length).repeat(times))
-        for own, length in zip((rows, columns), x.shape[2:], strict=True)
+    times = [new // old for new, old in zip(counts, x.shape[2:], strict=True)]
+    repeats = all(
+        np.array_equal(own, np.arange(length).repeat(count))
+        for own, length, count in zip((rows, columns), x.shape[2:], times, strict=True)
     )
-    if doubles and times in (2, 4, 8) and x.dtype not in ("bool", "int32"):
-        return _resize(x, counts, [Fraction(times)] * 2, "NEAREST", corners=False)
-    return take(take(x, 2, rows.tolist()), 3, columns.tolist())
+    if not repeats:
+        return take(take(x, 2, rows.tolist()), 3, columns.tolist())
+    # These are what the U55 resizes.
+    if times in ([2, 2], [4, 4], [8, 8]) and x.shape[0] == 1 and x.dtype not in ("bool", "int32"):
+        return _resize(x, counts, [Fraction(times[0])] * 2, "NEAREST", corners=False)
+    batch, channels, _, width = x.shape
+    x = x.permute(channels_last(4)).reshape(-1, 1, width, 1, channels)
+    return x.tile([1, times[0], 1, times[1], 1]).reshape(batch, *counts, -1).permute([0, 3, 1, 2])
 
 
 @rule("upsample_linear1d.vec upsample_bilinear2d.vec")

@@ -68,9 +68,8 @@ def _layer(g: TosaBuilder, x: Value, weight: Value, bias: Any, op: str, **settin
         raise Unsupported("it needs a quantized input, and constant symmetric weights of 8 bits")
     if bias and bias.data is None:
         raise Unsupported("its bias is not a constant")
-    if x.dtype == "int8" and "int4" in g.target.features and weight.reach <= 8:
-        # TOSA's int4 has no -8.
-        kernel = constant(kernel.data, "int4") if kernel.data.min() >= -7 else kernel
+    if x.dtype == "int8" and "int4" in g.target.features and weight.reach <= 7:
+        kernel = constant(kernel.data, "int4")
     scale = x.scale * np.broadcast_to(weight.scale, channels)
     reals = (bias.data - bias.zero) * (1.0 if bias.scale is None else bias.scale) if bias else 0
     steps = np.rint(reals / scale)
@@ -248,5 +247,7 @@ def _weighted_sum(weights: Value, v: Value) -> Value:
     fine = fixed.rescale(sub(weights, coarse), 0.5 / digit**2, v.dtype)
     first = matmul(coarse, v)
     # Weights add up to 1, and rounding at most doubles one.
-    first = fixed.scaled(first, first.scale, min(2.1 * v.reach * v.scale / first.scale, first.reach))
+    first = fixed.scaled(
+        first, first.scale, min(2.1 * v.reach * v.scale / first.scale, first.reach)
+    )
     return add(first, matmul(fine, v))

@@ -1,0 +1,51 @@
+"""Each kind of target conforms. By default a share of the cases runs."""
+
+import pytest
+
+from depute.plugins import conformance
+from depute.plugins.conformance.cases import all_cases
+from depute_arm import ArmQuantizer, EthosUPartitioner, TosaPartitioner
+
+U55, U85 = EthosUPartitioner("ethos-u55-128"), EthosUPartitioner("ethos-u85-256")
+STATIC = [name for name, case in all_cases().items() if case.form != "dynamic"]
+QUANTIZED = [name for name in STATIC if name.endswith("/quantized")]
+
+
+def passed(backend, only=(), scheme="int8"):
+    results = conformance.run(backend, quantizer=ArmQuantizer(scheme), only=only)
+    print(*str(results).splitlines()[-3:], len(results.ops), "ops")
+    assert results.ok, str(results)
+    return results
+
+
+def test_a_share_of_tosa():
+    assert len(passed("arm", [*STATIC[::11], "rule/damaged-blob", "rule/threads"]).ops) >= 80
+
+
+def test_a_share_of_the_u55():
+    assert len(passed(U55, [*QUANTIZED[::7], "rule/damaged-blob"]).passed) >= 25
+
+
+@pytest.mark.slow
+def test_all_of_tosa():
+    results = passed("arm")
+    assert len(results.ops) >= 150
+    assert [c.name for c in results.declined if "rule/" in c.name] == ["rule/state-resets"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("backend", "scheme"),
+    [
+        (TosaPartitioner("TOSA-1.0+INT"), "int8"),
+        (U55, "int8"),
+        (U55, "16a8w"),
+        (EthosUPartitioner("ethos-u65-256"), "8a4w"),
+        (U85, "int8"),
+        (U85, "16a8w"),
+    ],
+    ids=lambda x: x if isinstance(x, str) else x.compile_specs[0].name,
+)
+def test_all_quantized_cases(backend, scheme):
+    rules = ["rule"] if (backend, scheme) == (U55, "int8") else []
+    assert len(passed(backend, [*QUANTIZED, *rules], scheme).ops) >= 100

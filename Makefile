@@ -22,9 +22,10 @@ test: .venv/dev.stamp setup
 	$(PYTEST) $(ARGS)
 
 test-all: .venv/dev.stamp setup
+	sh tools/system_packages.sh requirements/cross.txt
 	$(PYTEST) -m "" $(ARGS)
 
-bench: .venv/dev.stamp build backend-xnnpack
+bench: .venv/dev.stamp .venv/bench.stamp build backend-xnnpack
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
 lint: .venv/dev.stamp setup

@@ -4,9 +4,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from cross import aarch64_runner  # noqa: F401
 
 # For depute-run, and for the flatc that ExecuTorch's exporter calls.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Given one of pytest's handlers, torch would serialize every graph that it traces.
 logging.getLogger("torch.__trace").addHandler = lambda handler: None
 

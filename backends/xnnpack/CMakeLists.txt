@@ -17,10 +17,11 @@ else()
 endif()
 include(third_party/xnnpack.cmake)
 
-# A source distribution carries depute's two headers. A checkout has them in the core.
+# A source distribution carries the headers that it needs of depute. A checkout has them in the core.
 set(depute_headers ${CMAKE_CURRENT_SOURCE_DIR}/include)
 if(NOT EXISTS ${depute_headers}/depute/backend.h)
-  set(depute_headers ${CMAKE_CURRENT_SOURCE_DIR}/../../core/include)
+  set(core ${CMAKE_CURRENT_SOURCE_DIR}/../../core)
+  set(depute_headers ${core}/include ${core})
 endif()
 set(warnings -Wall -Wextra $<$<BOOL:${DEPUTE_WERROR}>:-Werror>)
 
@@ -28,6 +29,23 @@ file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp)
 add_library(depute_xnnpack SHARED ${sources})
 set_target_properties(depute_xnnpack PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
 target_include_directories(depute_xnnpack PRIVATE ${depute_headers})
+
+# Our own kernels are compiled once for each instruction set; isa.cpp picks one at run time.
+function(add_level level)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/routines_${level}.cpp)
+  file(CONFIGURE OUTPUT ${source} CONTENT
+       "#define DEPUTE_LEVEL ${level}\n#include \"${PROJECT_SOURCE_DIR}/runtime/vector/routines.cpp\"\n")
+  set_source_files_properties(
+    ${source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                         COMPILE_OPTIONS "-O2;-ffp-contract=fast;-fno-strict-aliasing;${ARGN}")
+  target_sources(depute_xnnpack PRIVATE ${source})
+endfunction()
+add_level(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm")
+  add_level(avx2 -mavx2 -mfma -mtune=haswell)
+  add_level(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vnni -mfma -mtune=skylake-avx512)
+endif()
+
 target_compile_definitions(depute_xnnpack PRIVATE DEPUTE_XNNPACK_VERSION="${PROJECT_VERSION}")
 target_compile_options(depute_xnnpack PRIVATE ${warnings} -fno-math-errno -fno-trapping-math)
 target_link_libraries(depute_xnnpack PRIVATE xnnpack)

@@ -30,12 +30,18 @@ numpy.savez(sys.argv[3], *depute.load(sys.argv[1]).run(numpy.load(sys.argv[2])))
 
 
 @pytest.fixture(scope="module")
-def run_at(tmp_path_factory):
+def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("isa")
     names = "products", "convolutions", "norms", "attention", "activations"
     model, x = Functions(*(f for name in names for f in TABLES[name].values())), source()
     depute.export(model, (x,), partitioners=[], check=False).save(folder / "model.pte")
     np.save(folder / "x.npy", x.numpy())
+    return folder, model(x)
+
+
+@pytest.fixture(scope="module")
+def run_at(saved):
+    folder, expected = saved
 
     def run(level):
         cpuinfo = Path("/proc/cpuinfo")
@@ -44,7 +50,7 @@ def run_at(tmp_path_factory):
         command = [sys.executable, "-c", RUN, "model.pte", "x.npy", "y.npz"]
         subprocess.run(command, cwd=folder, env={**os.environ, "DEPUTE_ISA": level}, check=True)
         with np.load(folder / "y.npz") as outputs:
-            return list(outputs.values()), model(x)
+            return list(outputs.values()), expected
 
     return run
 
@@ -52,6 +58,14 @@ def run_at(tmp_path_factory):
 @pytest.mark.parametrize("level", NEEDS)
 def test_each_level(run_at, level):
     assert not any(mismatch(*pair) for pair in zip(*run_at(level), strict=True))
+
+
+@pytest.mark.slow
+def test_neon(saved, aarch64_runner):
+    folder, expected = saved
+    subprocess.run([*aarch64_runner, "model.pte", "x.npy", "--output", "y"], cwd=folder, check=True)
+    for index, want in enumerate(expected):
+        assert not mismatch(np.load(folder / "y" / f"output_{index}.npy"), want)
 
 
 @on_x86

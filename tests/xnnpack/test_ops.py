@@ -29,7 +29,9 @@ def test_case(name):
     assert_matches(module.run(*inputs), eager(model, inputs))
     for i, x in enumerate(inputs):
         special = [*inputs[:i], with_specials(x), *inputs[i + 1 :]]
-        assert_matches(module.run(*special), eager(model, special))
+        # With AVX-512, oneDNN makes NaN of gelu(inf); PyTorch's own kernels do not.
+        with torch.backends.mkldnn.flags(enabled=False):
+            assert_matches(module.run(*special), eager(model, special))
 
 
 def test_threads_do_not_change_results():

@@ -19,6 +19,9 @@ inline constexpr uint32_t kNone = UINT32_MAX;
 // The product of the sizes. Fails long before it, or its size in bytes, could overflow.
 size_t count(const Shape& shape);
 
+constexpr int64_t ceil_div(int64_t x, int64_t unit) { return (x + unit - 1) / unit; }
+constexpr int64_t round_up(int64_t x, int64_t unit) { return ceil_div(x, unit) * unit; }
+
 struct Quantization {
   float scale = 1;
   int32_t zero_point = 0;

@@ -34,7 +34,13 @@ class Arena {
 
 }  // namespace
 
-MemoryPlan plan_memory(const Graph& graph) {
+Access access_of(const Node& node) {
+  const bool elementwise = node.op == Op::kUnary || node.op == Op::kBinary;
+  return {node.inputs, node.outputs, elementwise ? node.inputs : std::vector<ValueId>(),
+          node.op == Op::kReshape || node.op == Op::kCopy};
+}
+
+MemoryPlan plan_memory(const Graph& graph, const std::vector<Access>& steps) {
   const size_t size = graph.values.size();
   MemoryPlan plan;
   auto& places = plan.places;
@@ -47,37 +53,40 @@ MemoryPlan plan_memory(const Graph& graph) {
   // Aliases are planned as the first value of their family.
   std::vector<ValueId> root(size);
   std::iota(root.begin(), root.end(), 0);
-  std::vector<const Node*> last_use(size);
-  for (const Node& node : graph.nodes) {
-    const ValueId from = root[node.inputs[0]], to = node.outputs[0];
-    const bool aliases = node.op == Op::kReshape || node.op == Op::kCopy;
-    if (aliases && (places[to].host == kNone || places[from].host == kNone)) {
+  std::vector<const Access*> last_use(size);
+  for (const Access& step : steps) {
+    const ValueId from = root[step.reads[0]], to = step.writes[0];
+    if (step.aliases && (places[to].host == kNone || places[from].host == kNone)) {
       if (places[to].host != kNone) places[from].host = to;
       root[to] = from;
     }
-    for (ValueId id : node.inputs) last_use[root[id]] = &node;
-    for (ValueId id : node.outputs) last_use[root[id]] = &node;
+    for (ValueId id : step.reads) last_use[root[id]] = &step;
+    for (ValueId id : step.writes) last_use[root[id]] = &step;
   }
 
   Arena arena;
-  for (const Node& node : graph.nodes) {
+  for (const Access& step : steps) {
     const auto dies_here = [&](ValueId id) {
-      return places[root[id]].host == kNone && last_use[root[id]] == &node;
+      return places[root[id]].host == kNone && last_use[root[id]] == &step;
     };
-    for (ValueId id : node.outputs) {
+    for (ValueId id : step.writes) {
       if (root[id] != id || places[id].host != kNone) continue;
-      const auto reusable = std::find_if(node.inputs.begin(), node.inputs.end(), [&](ValueId in) {
-        return (node.op == Op::kUnary || node.op == Op::kBinary) && dies_here(in) &&
-               graph.values[in].bytes() == graph.values[id].bytes();
+      const auto& replaceable = step.replaceable;
+      const auto reusable = std::find_if(replaceable.begin(), replaceable.end(), [&](ValueId in) {
+        // The step may also read the same memory in another way.
+        const auto is_same = [&](ValueId other) { return root[other] == root[in]; };
+        return dies_here(in) && graph.values[in].bytes() == graph.values[id].bytes() &&
+               std::count_if(step.reads.begin(), step.reads.end(), is_same) ==
+                   std::count_if(replaceable.begin(), replaceable.end(), is_same);
       });
-      if (reusable == node.inputs.end()) {
+      if (reusable == replaceable.end()) {
         places[id].offset = arena.take(graph.values[id].bytes());
       } else {
         places[id].offset = places[root[*reusable]].offset;
         last_use[root[*reusable]] = nullptr;
       }
     }
-    for (const auto* ids : {&node.inputs, &node.outputs}) {
+    for (const auto* ids : {&step.reads, &step.writes}) {
       for (ValueId id : *ids) {
         if (dies_here(id)) arena.give_back(places[root[id]].offset);
       }

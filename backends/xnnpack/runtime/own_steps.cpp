@@ -113,6 +113,39 @@ class Resize final : public Step {
   std::vector<Taps> rows_, columns_;
 };
 
+// From planes of colour to channels-last, which is too narrow for XNNPACK's square tiles.
+template <class T>
+class Interleave final : public Step {
+ public:
+  using Step::Step;
+
+  void run(void* const* data) override {
+    const Shape& shape = graph_.input(node_).shape;
+    const size_t channels = shape[1], height = shape[2], width = shape[3], plane = height * width;
+    session_.in_parallel(shape[0] * height, [&](size_t row, size_t) {
+      const T* in = static_cast<const T*>(data[node_.inputs[0]]) + row / height * channels * plane +
+                    row % height * width;
+      T* out = static_cast<T*>(data[node_.outputs[0]]) + row * width * channels;
+      // A count that the compiler knows makes it several times faster.
+      channels == 3 ? copy(in, out, 3, width, plane) : copy(in, out, channels, width, plane);
+    });
+  }
+
+ private:
+  __attribute__((always_inline)) static void copy(const T* __restrict in, T* __restrict out,
+                                                  size_t channels, size_t width, size_t plane) {
+    for (size_t x = 0; x < width; ++x) {
+      for (size_t c = 0; c < channels; ++c) out[x * channels + c] = in[c * plane + x];
+    }
+  }
+};
+
+bool interleaves_colours(const Graph& graph, const Node& node) {
+  const Shape& shape = graph.input(node).shape;
+  return node.op == Op::kTranspose && node.first == std::vector<int64_t>{0, 2, 3, 1} &&
+         shape.size() == 4 && shape[1] == 3;
+}
+
 template <class Function>
 class Map final : public Step {
  public:
@@ -138,9 +171,19 @@ std::unique_ptr<Step> make_own_step(Session& session, const Graph& graph, const 
     return std::make_unique<Copy>(session, graph, node);
   }
   if (node.op == Op::kConcat) return std::make_unique<Concat>(session, graph, node);
+  if (interleaves_colours(graph, node)) {
+    if (graph.input(node).element_size() == 1) {
+      return std::make_unique<Interleave<uint8_t>>(session, graph, node);
+    }
+    return std::make_unique<Interleave<float>>(session, graph, node);
+  }
+  for (const auto make : {make_depthwise, make_float_product, make_integer_product}) {
+    if (auto step = make(session, graph, node)) return step;
+  }
   if (graph.output(node).type != xnn_datatype_fp32) return nullptr;
-  if (node.op == Op::kConv || node.op == Op::kDepthwiseConv)
-    return make_depthwise(session, graph, node);
+  if (node.op == Op::kConv || node.op == Op::kDepthwiseConv) {
+    return make_odd_depthwise(session, graph, node);
+  }
   if (node.op == Op::kResize) return std::make_unique<Resize>(session, graph, node);
   const auto map = [&](auto function) -> std::unique_ptr<Step> {
     return std::make_unique<Map<decltype(function)>>(session, graph, node, function);

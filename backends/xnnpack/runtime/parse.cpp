@@ -275,7 +275,7 @@ class Parser {
 
   depute_bytes to_bfloat16(depute_bytes floats) {
     const size_t size = floats.size / 4;
-    auto* out = reinterpret_cast<char*>(graph_.owned.emplace_back(size + 1).data());
+    auto* out = reinterpret_cast<char*>(graph_.owned.emplace_back(size + DEPUTE_OVERREAD).data());
     for (size_t i = 0; i < size; ++i) {
       const uint16_t rounded = (read<uint32_t>(floats, 4 * i) + 0x8000) >> 16;
       std::memcpy(out + 2 * i, &rounded, 2);

@@ -4,8 +4,6 @@
 #include <cstring>
 #include <functional>
 
-#include "tuning.hpp"
-
 namespace depute::xnnpack {
 namespace {
 
@@ -56,7 +54,7 @@ Partition::Partition(Session& session, const depute_init_args& args)
   find_arguments(args);
   for (const Node& node : graph_.nodes) {
     auto step = make_own_step(session, graph_, node);
-    stages_.push_back({step ? std::move(step) : make_operator(session, graph_, node), {}});
+    steps_.push_back(step ? std::move(step) : make_operator(session, graph_, node));
   }
   for (const Value& value : graph_.values) data_.push_back(const_cast<void*>(value.data.data));
 
@@ -135,15 +133,19 @@ void Partition::size_output(Argument& output, const depute_tensor& tensor) {
 }
 
 void Partition::prepare() {
-  for (size_t i = 0; i < stages_.size(); ++i) {
+  for (size_t i = 0; i < steps_.size(); ++i) {
     const Node& node = graph_.nodes[i];
-    Stage& stage = stages_[i];
-    stage.empty = count(graph_.output(node).shape) == 0;
-    if (stage.empty) continue;
-    at_node(node, [&] { stage.step->reshape(); });
-    stage.hints = loop_hints(graph_, node);
+    if (count(graph_.output(node).shape) > 0) at_node(node, [&] { steps_[i]->reshape(); });
   }
-  plan_ = plan_memory(graph_);
+  stages_ = schedule(session_, graph_, steps_);
+  std::vector<Access> accesses;
+  room_ = {};
+  for (const Stage& stage : stages_) {
+    accesses.push_back(stage.step ? stage.step->access() : access_of(*stage.node));
+    if (stage.step) room_ = room_.at_least(stage.step->room());
+  }
+  session_.room_step = std::max<size_t>(session_.room_step, round_up(room_.per_thread, 64));
+  plan_ = plan_memory(graph_, accesses);
   prepared_ = true;
 }
 
@@ -169,9 +171,12 @@ void Partition::execute(const depute_execute_args& args) {
   }
   if (!prepared_) prepare();
 
-  const size_t bytes = plan_.scratch_bytes;
+  const size_t rooms = count({host->threads, session_.room_step}) + round_up(room_.shared, 64);
+  const size_t bytes = rooms + plan_.scratch_bytes;
   char* scratch = bytes ? static_cast<char*>(host->scratch(host, bytes)) : nullptr;
   if (bytes && !scratch) fail(DEPUTE_OUT_OF_MEMORY, "cannot get ", bytes, " bytes for tensors");
+  session_.rooms = scratch;
+  scratch += rooms;
   for (size_t id = 0; id < data_.size(); ++id) {
     const MemoryPlan::Place& place = plan_.places[id];
     data_[id] = place.host == kNone ? scratch + place.offset : data_[place.host];
@@ -186,12 +191,12 @@ void Partition::execute(const depute_execute_args& args) {
 void Partition::run_stages() {
   const depute_host* host = session_.host;
   const bool profiling = host->profiling(host);
-  for (size_t i = 0; i < stages_.size(); ++i) {
-    if (stages_[i].empty) continue;
-    const Node& node = graph_.nodes[i];
+  for (const Stage& stage : stages_) {
+    if (!stage.step) continue;
+    const Node& node = *stage.node;
     const uint64_t start = profiling ? host->now_ns(host) : 0;
-    session_.pool.hints = stages_[i].hints;
-    at_node(node, [&] { stages_[i].step->run(data_.data()); });
+    session_.pool.hints = stage.hints;
+    at_node(node, [&] { stage.step->run(data_.data()); });
     if (profiling) {
       const depute_event event = {sizeof(event), node.name, node.handle, start, host->now_ns(host)};
       host->event(host, &event);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "memory_plan.hpp"
-#include "step.hpp"
+#include "schedule.hpp"
 
 namespace depute::xnnpack {
 
@@ -23,11 +23,6 @@ class Partition {
     // The sizes that an input came with, or that an output gets.
     std::vector<int64_t> sizes;
   };
-  struct Stage {
-    std::unique_ptr<Step> step;
-    LoopHints hints;
-    bool empty = false;
-  };
 
   void find_arguments(const depute_init_args& args);
   void read_input(Argument& input, const depute_tensor& tensor);
@@ -40,7 +35,10 @@ class Partition {
   Graph graph_;
   std::vector<Argument> inputs_, outputs_;
   size_t input_count_ = 0;
+  // One for each node.
+  std::vector<std::unique_ptr<Step>> steps_;
   std::vector<Stage> stages_;
+  Room room_;
   MemoryPlan plan_;
   // Whether the stages and the plan fit the sizes in `inputs_`.
   bool prepared_ = false;

@@ -39,11 +39,16 @@ depute_status is_available(const depute_host* host, void*) { return guarded(host
 
 depute_status open(const depute_open_args* args, void** session) {
   return guarded(args->host, "", [&] {
-    if (args->option_count > 0) {
-      fail(DEPUTE_INVALID_ARGUMENT, "xnnpack has no option \"", args->options[0].key,
-           "\"; it takes none");
+    auto opened = std::make_unique<Session>(args->host);
+    for (size_t i = 0; i < args->option_count; ++i) {
+      const std::string_view key = args->options[i].key, value = args->options[i].value;
+      if (key != "winograd" || (value != "on" && value != "off")) {
+        fail(DEPUTE_INVALID_ARGUMENT, "xnnpack has no option \"", key, "\" with the value \"",
+             value, "\"; it takes only winograd, which is on or off");
+      }
+      opened->allows_winograd = value == "on";
     }
-    *session = new Session(args->host);
+    *session = opened.release();
   });
 }
 

@@ -3,9 +3,11 @@
 #include <xnnpack/config.h>
 
 #include "tuning.hpp"
+#include "vector/routines.hpp"
 
 extern "C" void xnn_f32_vsigmoid_ukernel__avx2_rr1_p5_div_u40(size_t, const float*, float*,
                                                               const xnn_f32_default_params*);
+extern "C" void xnn_qd8_f32_qb4w_gemm_minmax_ukernel_1x4__scalar();
 
 namespace depute::xnnpack {
 namespace {
@@ -21,6 +23,17 @@ void avoid_unbounded_sigmoid() {
   if (!xnn_init_hardware_config()->use_x86_avx2) return;
   const_cast<xnn_unary_elementwise_config*>(xnn_init_f32_sigmoid_config())->ukernel =
       reinterpret_cast<xnn_vunary_ukernel_fn>(xnn_f32_vsigmoid_ukernel__avx2_rr1_p5_div_u40);
+#endif
+}
+
+// The SSE kernels for 4-bit groups crash on a misaligned load if the number of groups is odd.
+void avoid_misaligned_groups() {
+#if defined(__x86_64__)
+  auto& config = const_cast<xnn_gemm_config&>(*xnn_init_qd8_f32_qb4w_gemm_config());
+  config.minmax = {};
+  config.minmax.dqgemm[0] = xnn_init_hmp_dqgemm_ukernel(
+      reinterpret_cast<xnn_dqgemm_ukernel_fn>(xnn_qd8_f32_qb4w_gemm_minmax_ukernel_1x4__scalar));
+  config.mr = 1, config.nr = 4, config.log2_kr = 0, config.planes = 2;
 #endif
 }
 
@@ -44,7 +57,14 @@ void check(xnn_status status, const char* doing) {
 
 void initialize() {
   check(xnn_initialize(nullptr), "start");
-  [[maybe_unused]] static const bool once = (install_kernels(), avoid_unbounded_sigmoid(), true);
+  [[maybe_unused]] static const bool once = [] {
+    // This comes first, since it caps the instruction set that the others see.
+    routines();
+    install_kernels();
+    avoid_unbounded_sigmoid();
+    avoid_misaligned_groups();
+    return true;
+  }();
 }
 
 PackedWeights::PackedWeights(const depute_host* host) : host_(host) {
@@ -82,6 +102,12 @@ Session::Session(const depute_host* host) : host(host), pool{host, {}} {
 }
 
 Session::~Session() { xnn_release_workspace(workspace); }
+
+HostMemory Session::allocate(size_t bytes) const {
+  void* memory = host->allocate(host, bytes);
+  if (!memory) fail(DEPUTE_OUT_OF_MEMORY, "cannot get ", bytes, " bytes for packed weights");
+  return {memory, {host}};
+}
 
 std::shared_ptr<PackedWeights> Session::packed_weights(const Graph& graph, const Node& node) {
   // XNNPACK's own key is a weak hash, which leaves out much that decides the packing.

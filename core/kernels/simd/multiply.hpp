@@ -1,6 +1,7 @@
 // Sums of products: the matrix microkernel and its packing, dot products and stencils.
 #pragma once
 
+#include "kernels/simd/routines.hpp"
 #include "kernels/simd/vector.hpp"
 
 namespace depute::simd {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/simd/math.hpp"
+#include "kernels/simd/routines.hpp"
 
 namespace depute::simd {
 namespace {

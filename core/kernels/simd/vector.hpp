@@ -1,13 +1,19 @@
 // A vector of the width that this file is compiled for. Where the processor has none, the compiler
 // makes it of scalars.
 //
+// The XNNPACK backend's own kernels include this file too.
+//
 // The code of this folder has internal linkage and calls nothing from the standard library's
 // headers, so that no function built for a wide instruction set can be shared with other code.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <utility>
 
-#include "kernels/simd/routines.hpp"
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#endif
 
 #define DEPUTE_INLINE inline __attribute__((always_inline))
 #define DEPUTE_UNROLL _Pragma("GCC unroll 16")
@@ -95,6 +101,18 @@ DEPUTE_INLINE void store(T* to, Vector<T> v, int64_t count) {
   store(lanes, v);
   copy_few(lanes, to, count);
 }
+
+#if defined(__AVX512F__) && DEPUTE_VECTOR_BYTES == 64
+DEPUTE_INLINE __mmask16 first_lanes(int64_t count) { return (1u << min<int64_t>(count, 16)) - 1; }
+template <>
+DEPUTE_INLINE Vector<float> load(const float* from, int64_t count, float fill) {
+  return _mm512_mask_loadu_ps(splat(fill), first_lanes(count), from);
+}
+template <>
+DEPUTE_INLINE void store(float* to, Vector<float> v, int64_t count) {
+  _mm512_mask_storeu_ps(to, first_lanes(count), v);
+}
+#endif
 
 // Calls body(i, n) for each vector of a row: n is the constant kLanes, but for the last.
 template <class T, class Body>

@@ -1,0 +1,235 @@
+#include "blocked.hpp"
+
+#include <algorithm>
+
+namespace depute::xnnpack {
+namespace {
+
+// In words, to suit a second-level cache of 512 KiB or more.
+constexpr int64_t kMostKept = 64 << 10, kMostGathered = 128 << 10;
+// Fewer words are gathered in less time than it takes to wake another thread.
+constexpr int64_t kSerialGather = 2 << 10;
+// Routines may write this far past a gathered row.
+constexpr int64_t kOverwrite = 16;
+
+// The start of the `i`th of `parts` nearly equal parts, each a multiple of `unit` but for the last.
+int64_t cut(int64_t total, int64_t unit, int64_t i, int64_t parts) {
+  return std::min(total, ceil_div(total, unit) * i / parts * unit);
+}
+
+}  // namespace
+
+bool is_plain_product(const Graph& graph, const Node& node) {
+  const bool linear = node.op == Op::kFullyConnected && !(node.flags & XNN_FLAG_TRANSPOSE_WEIGHTS);
+  if (!linear && !(node.op == Op::kConv && node.window.groups == 1)) return false;
+  return graph.packs_weights(node) && count(graph.input(node, 1).shape) > 0 &&
+         std::none_of(node.inputs.begin(), node.inputs.end(),
+                      [&](ValueId id) { return graph.values[id].stored_as_half; });
+}
+
+Windows windows_of(const Graph& graph, const Node& node, const void* data) {
+  const Shape &in = graph.input(node).shape, &out = graph.output(node).shape;
+  const int64_t channels = in.back();
+  if (node.op == Op::kFullyConnected) {
+    const int64_t rows = count(in) / channels;
+    return {data, channels, {1, rows}, {1, rows}, {1, 1}, {1, 1}, {1, 1}, {0, 0}};
+  }
+  Windows windows = {};
+  windows.data = data, windows.channels = channels;
+  const Window& w = node.window;
+  for (int i = 0; i < 2; ++i) {
+    windows.in[i] = in[1 + i], windows.out[i] = out[1 + i];
+    windows.kernel[i] = w.kernel[i], windows.stride[i] = w.stride[i];
+    windows.dilation[i] = w.dilation[i], windows.before[i] = w.before[i];
+  }
+  return windows;
+}
+
+Windows Blocked::windows(const void* data) const { return windows_of(graph_, node_, data); }
+
+bool Blocked::is_pointwise() const {
+  const Window &w = node_.window, plain;
+  return w.kernel == plain.kernel && w.stride == plain.stride && w.before == plain.before &&
+         w.after == plain.after;
+}
+
+Blocked::Layout Blocked::pixel_layout(int64_t depth, int64_t most_depth, int64_t row_words) const {
+  const Shape& shape = graph_.output(node_).shape;
+  const int64_t columns = shape.back(), rows = count(shape) / columns;
+  // Rows that are quantized as they come are often few, and then nothing is packed at all.
+  const int64_t most_kept = node_.dynamic_dims ? kMostKept / 16 : kMostKept;
+  const bool keeps = round_up(columns, kLeastColumns) * depth <= most_kept;
+  const int64_t block_rows =
+      keeps ? 48 : std::clamp<int64_t>(kMostGathered / (row_words + 1), 96, 768);
+  if (rows <= kMostDotRows && !keeps) most_depth = depth;
+  const int64_t block_depth = round_up(ceil_div(depth, ceil_div(depth, most_depth)), 16);
+  // An odd number of lines spreads the rows over the sets of the cache.
+  const int64_t step = row_words ? round_up(row_words + kOverwrite, 16) | 16 : 0;
+  return {rows, columns, depth, block_rows, block_depth, keeps, step};
+}
+
+void Blocked::reshape() {
+  result_ = node_.outputs[0], addend_ = kNone;
+  low_ = node_.low, high_ = node_.high;
+  const Layout& l = layout_ = lay_out();
+  const int64_t threads = session_.host->threads;
+  // Whoever has some rows reads all the weights, and whoever has some columns reads all the rows.
+  const int64_t enough_rows =
+      l.keeps_weights ? 4 * kTileRows : std::min<int64_t>(l.block_rows, 192);
+  by_columns_ = threads > 1 && l.rows < threads * enough_rows && l.columns >= 2 * kLeastColumns;
+  int64_t groups = ceil_div(l.columns, kGroupColumns);
+  if (by_columns_) groups = std::min(round_up(groups, threads), ceil_div(l.columns, kLeastColumns));
+  if (groups != groups_ || l.block_depth != block_depth_) cut_weights(groups);
+
+  tasks_.clear();
+  const int64_t blocks = ceil_div(l.rows, l.block_rows);
+  const size_t per_group = pieces_.size() / groups;
+  for (size_t i = 0; by_columns_ && i < pieces_.size(); i += per_group) {
+    add_tasks(std::max(blocks, ceil_div(threads, groups)), i, i + per_group);
+  }
+  if (!by_columns_) add_tasks(round_up(blocks, threads), 0, pieces_.size());
+
+  const size_t most_rows = std::min(l.rows, l.block_rows + kTileRows);
+  sums_at_ = packs_in_each_run() ? l.planes * kGroupColumns * (l.block_depth + l.spare_lines) : 0;
+  gathered_at_ = sums_at_ + count({most_rows, size_t(l.sums_step)});
+  thread_words_ = gathered_at_ + count({most_rows, size_t(l.gathered_step)});
+}
+
+bool Blocked::packs_in_each_run() const {
+  return !layout_.keeps_weights && (layout_.planes > 1 || layout_.rows > kMostDotRows);
+}
+
+void Blocked::cut_weights(int64_t groups) {
+  const Layout& l = layout_;
+  pieces_.clear();
+  size_t words = 0;
+  for (int64_t i = 0; i < groups; ++i) {
+    const int64_t column = cut(l.columns, kLeastColumns, i, groups);
+    const int64_t columns = cut(l.columns, kLeastColumns, i + 1, groups) - column;
+    for (int64_t k = 0; k < l.depth; k += l.block_depth) {
+      const int64_t depth = std::min(l.block_depth, l.depth - k);
+      const int64_t size = round_up(columns, kLeastColumns) * (depth + l.spare_lines);
+      pieces_.push_back({column, columns, k, depth, size, words});
+      words += l.planes * size;
+    }
+  }
+  groups_ = 0;
+  if (l.keeps_weights) {
+    kept_ = session_.allocate(words * sizeof(Word));
+    session_.pool.hints = {};
+    session_.pool.hints.serial = int64_t(words) < kMostKept;
+    session_.in_parallel(pieces_.size(), [&](size_t i, size_t) {
+      pack(pieces_[i], static_cast<Word*>(kept_.get()) + pieces_[i].kept_at);
+    });
+    session_.host->discard(session_.host, graph_.input(node_, 1).data);
+  }
+  groups_ = groups, block_depth_ = l.block_depth;
+}
+
+void Blocked::add_tasks(int64_t blocks, size_t first_piece, size_t end_piece) {
+  const int64_t unit = layout_.rows >= 8 * kTileRows * blocks ? kTileRows : 1;
+  for (int64_t i = 0; i < blocks; ++i) {
+    const int64_t row = cut(layout_.rows, unit, i, blocks);
+    const int64_t rows = cut(layout_.rows, unit, i + 1, blocks) - row;
+    if (rows) tasks_.push_back({row, rows, first_piece, end_piece});
+  }
+}
+
+bool Blocked::absorb_addition(const Node& node) {
+  if (node.op != Op::kBinary || node.function != xnn_binary_add || addend_ != kNone ||
+      low_ != -INFINITY || high_ != INFINITY || graph_.output(node).type != xnn_datatype_fp32) {
+    return false;
+  }
+  const ValueId other = node.inputs[node.inputs[0] == result_];
+  const size_t size = count(graph_.output(node).shape);
+  if (size != count(graph_.values[other].shape) || size != count(graph_.values[result_].shape)) {
+    return false;
+  }
+  addend_ = other, result_ = node.outputs[0];
+  return true;
+}
+
+bool Blocked::absorb_clamp(const Node& node) {
+  if (!node.is(xnn_unary_clamp) || low_ != -INFINITY || high_ != INFINITY ||
+      graph_.output(node).type != xnn_datatype_fp32) {
+    return false;
+  }
+  low_ = node.low, high_ = node.high, result_ = node.outputs[0];
+  return true;
+}
+
+Access Blocked::access() const {
+  Access access = {{node_.inputs[0]}, {result_}, {}};
+  if (addend_ == kNone) return access;
+  access.reads.push_back(addend_);
+  // A step in planes may have to start again.
+  if (layout_.planes == 1) access.replaceable = {addend_};
+  return access;
+}
+
+Room Blocked::room() const {
+  const size_t shared =
+      by_columns_ ? count({size_t(layout_.rows), size_t(layout_.gathered_step)}) : 0;
+  return {thread_words_ * sizeof(Word), shared * sizeof(Word)};
+}
+
+Operands Blocked::operands(void* const* data) const {
+  const void* addend = addend_ == kNone ? nullptr : data[addend_];
+  return {data[node_.inputs[0]], data[result_], static_cast<const float*>(addend)};
+}
+
+void Blocked::run_all(const Operands& operands) {
+  const Layout& l = layout_;
+  const int64_t threads = session_.host->threads;
+  const auto room = [&](size_t thread) { return reinterpret_cast<Word*>(session_.room(thread)); };
+  Word* const shared = by_columns_ && l.gathered_step ? room(threads) : nullptr;
+  if (shared && l.rows * l.gathered_step <= kSerialGather) {
+    gather(operands, 0, l.rows, shared);
+  } else if (shared) {
+    session_.in_parallel(threads, [&](size_t i, size_t) {
+      const int64_t row = cut(l.rows, 1, i, threads), end = cut(l.rows, 1, i + 1, threads);
+      gather(operands, row, end - row, shared + row * l.gathered_step);
+    });
+  }
+  session_.in_parallel(tasks_.size(), [&](size_t i, size_t thread) {
+    const Word* gathered = shared ? shared + tasks_[i].row * l.gathered_step : nullptr;
+    run_task(operands, tasks_[i], gathered, room(thread));
+  });
+}
+
+void Blocked::run_pixels(const Operands& operands, int64_t first, int64_t count, char* room) {
+  const int64_t blocks = ceil_div(count, layout_.block_rows);
+  for (int64_t i = 0; i < blocks; ++i) {
+    const int64_t row = cut(count, kTileRows, i, blocks),
+                  end = cut(count, kTileRows, i + 1, blocks);
+    run_task(operands, {first + row, end - row, 0, pieces_.size()}, nullptr,
+             reinterpret_cast<Word*>(room));
+  }
+}
+
+void Blocked::run_task(const Operands& operands, const Task& task, const Word* gathered,
+                       Word* room) {
+  const Layout& l = layout_;
+  if (!gathered && l.gathered_step) {
+    gather(operands, task.row, task.rows, room + gathered_at_);
+    gathered = room + gathered_at_;
+  }
+  const auto* kept = static_cast<const Word*>(kept_.get());
+  for (size_t i = task.first_piece; i < task.end_piece; ++i) {
+    const Piece &piece = pieces_[i], &next = pieces_[i + 1 < pieces_.size() ? i + 1 : 0];
+    Ahead ahead = {};
+    const Word* packed = kept ? kept + piece.kept_at : nullptr;
+    if (packs_in_each_run()) {
+      pack(piece, room);
+      packed = room, ahead = source(next);
+    } else if (kept && (by_columns_ || task.row == 0)) {
+      ahead = {reinterpret_cast<const char*>(kept + next.kept_at),
+               l.planes * round_up(next.columns, kLeastColumns),
+               next.depth * int64_t(sizeof(Word))};
+    }
+    multiply(operands, {task.row, task.rows, piece, gathered, packed,
+                        reinterpret_cast<float*>(room + sums_at_), ahead});
+  }
+}
+
+}  // namespace depute::xnnpack

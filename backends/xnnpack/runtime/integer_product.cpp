@@ -1,0 +1,131 @@
+// Linears and convolutions with integer weights, whose input is int8 or is quantized row by row.
+#include "blocked.hpp"
+#include "requantize.hpp"
+
+namespace depute::xnnpack {
+namespace {
+
+class IntegerProduct final : public Blocked {
+ public:
+  IntegerProduct(Session& session, const Graph& graph, const Node& node)
+      : Blocked(session, graph, node),
+        block_(graph.input(node, 1).quantization.block_size),
+        integers_(block_ ? routines().nibbles : routines().integers) {}
+
+ private:
+  Layout lay_out() override {
+    const size_t columns = graph_.output(node_).shape.back();
+    length_ = count(graph_.input(node_, 1).shape) / columns;
+    if (block_ && !block_scales_) find_block_scales();
+    if (!block_ && scales_.empty()) {
+      scales_.resize(columns + kLeastColumns);
+      for (size_t i = 0; i < columns; ++i) scales_[i] = sum_scale(graph_, node_, i);
+      if (node_.inputs.size() < 3) no_bias_.resize(scales_.size());
+    }
+    const int64_t depth = ceil_div(length_, integers_.products.per_word);
+    // A gathered row starts with its scale.
+    Layout layout = pixel_layout(depth, depth, depth + (node_.dynamic_dims ? kHeader : 0));
+    if (block_) layout.spare_lines += length_ / kNibbleBlock;
+    return layout;
+  }
+
+  void find_block_scales() {
+    const depute_bytes given = graph_.input(node_, 1).quantization.scales;
+    block_scales_ = static_cast<const uint16_t*>(given.data);
+    if (block_ == kNibbleBlock) return;
+    for (size_t i = 0; i < given.size / sizeof(uint16_t); ++i) {
+      repeated_.insert(repeated_.end(), block_ / kNibbleBlock, block_scales_[i]);
+    }
+    repeated_.resize(repeated_.size() + DEPUTE_OVERREAD);
+    block_scales_ = repeated_.data();
+  }
+
+  void gather(const Operands& operands, int64_t row, int64_t rows, Word* to) override {
+    const int64_t step = layout_.gathered_step;
+    if (!node_.dynamic_dims) {
+      return integers_.products.gather(windows(operands.in), row, rows, in_zero(), to, step);
+    }
+    const float* in = static_cast<const float*>(operands.in) + row * length_;
+    for (; rows > 0; --rows, in += length_, to += step) {
+      const RowScale scale = integers_.quantize_row(in, length_, to + kHeader);
+      std::memcpy(to, &scale, sizeof(scale));
+    }
+  }
+
+  Weights weights(const Piece& piece) const {
+    const int64_t step = block_ ? length_ / 2 : length_;
+    return {constant<int8_t>(1) + piece.column * step, piece.columns, length_, step,
+            block_ ? block_scales_ + piece.column * length_ / kNibbleBlock : nullptr};
+  }
+  void pack(const Piece& piece, Word* to) const override {
+    integers_.products.pack(weights(piece), to);
+  }
+  Ahead source(const Piece& piece) const override {
+    return {static_cast<const char*>(weights(piece).data), piece.columns, weights(piece).step};
+  }
+
+  void multiply(const Operands& operands, const Block& block) override {
+    const Piece& piece = block.piece;
+    const int64_t columns = layout_.columns, at = block.row * columns + piece.column;
+    Product p = {block.rows,
+                 piece.columns,
+                 piece.depth,
+                 block.gathered,
+                 layout_.gathered_step,
+                 block.packed,
+                 nullptr,
+                 columns,
+                 {},
+                 {},
+                 block.ahead};
+    if (!block_) p.rescaling.scales = &scales_[piece.column];
+    if (node_.dynamic_dims) {
+      const auto offset = [](const float* data, int64_t by) { return data ? data + by : nullptr; };
+      p.rescaling.rows = p.in;
+      p.in += kHeader;
+      p.out = static_cast<float*>(operands.out) + at;
+      p.ending = {offset(constant<float>(2), piece.column), offset(operands.addend, at), low_,
+                  high_};
+    } else {
+      const Quantization& result = graph_.output(node_).quantization;
+      p.rescaling.bias = (no_bias_.empty() ? constant<int32_t>(2) : no_bias_.data()) + piece.column;
+      p.rescaling.in_zero = in_zero(), p.rescaling.out_zero = result.zero_point;
+      p.out = static_cast<int8_t*>(operands.out) + at;
+      p.ending.low = steps_from_zero(low_, result), p.ending.high = steps_from_zero(high_, result);
+    }
+    block.packed ? integers_.products.multiply(p) : integers_.products.dots(p, weights(piece));
+  }
+
+  // Once unsigned.
+  int32_t in_zero() const { return uint8_t(graph_.input(node_).quantization.zero_point) ^ 0x80; }
+
+  static constexpr int64_t kHeader = 16;
+
+  // Of 4-bit weights; otherwise 0.
+  const int64_t block_;
+  const IntegerRoutines& integers_;
+  // The number of weights in a column.
+  int64_t length_ = 0;
+  std::vector<float> scales_;
+  std::vector<int32_t> no_bias_;
+  // One for each kNibbleBlock weights: the file's, or those of larger blocks repeated.
+  const uint16_t* block_scales_ = nullptr;
+  std::vector<uint16_t> repeated_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> make_integer_product(Session& session, const Graph& graph, const Node& node) {
+  if (!routines().integers.quantize_row || !is_plain_product(graph, node)) return nullptr;
+  const Value& weights = graph.input(node, 1);
+  const bool by_rows = node.op == Op::kFullyConnected && node.dynamic_dims == 1;
+  const bool int8 =
+      is_symmetric_int8(weights) && (by_rows || graph.input(node).type == xnn_datatype_qint8);
+  // XNNPACK's AVX-512 kernel for these gives a wrong last row when there are three.
+  const bool int4 = by_rows && weights.type == xnn_datatype_qbint4 &&
+                    weights.quantization.block_size % kNibbleBlock == 0;
+  if (!int8 && !int4) return nullptr;
+  return std::make_unique<IntegerProduct>(session, graph, node);
+}
+
+}  // namespace depute::xnnpack

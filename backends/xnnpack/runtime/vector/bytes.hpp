@@ -1,0 +1,68 @@
+// Between int8 in memory and floats in registers.
+#pragma once
+
+#include "products.hpp"
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+namespace depute::xnnpack {
+namespace {
+
+typedef int8_t FewBytes __attribute__((vector_size(kWidth), aligned(1)));
+
+// To the nearest, and halves to even. It must be well below 2 to the 22nd.
+DEPUTE_INLINE Ints rounded_plus(Floats x, int32_t offset) {
+  constexpr float kRounder = 0x1.8p23f;
+  return Ints(x + kRounder) - (Ints(splat(kRounder)) - offset);
+}
+
+// GCC would widen and narrow through scalars.
+DEPUTE_INLINE Ints widen(const int8_t* from) {
+#if defined(__AVX512F__)
+  return Ints(_mm512_maskz_cvtepi8_epi32(0xffff, _mm_loadu_epi8(from)));
+#elif defined(__AVX2__)
+  return Ints(_mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+#else
+  return __builtin_convertvector(*reinterpret_cast<const FewBytes*>(from), Ints);
+#endif
+}
+
+// Each lane must fit.
+DEPUTE_INLINE void narrow(int8_t* to, Ints x, int64_t lanes) {
+#if defined(__AVX512F__)
+  _mm_mask_storeu_epi8(to, first_lanes(lanes), _mm512_maskz_cvtepi32_epi8(0xffff, __m512i(x)));
+#else
+#if defined(__AVX2__)
+  const __m128i halves =
+      _mm_packs_epi32(_mm256_castsi256_si128(__m256i(x)), _mm256_extracti128_si256(__m256i(x), 1));
+  const int64_t bytes = _mm_cvtsi128_si64(_mm_packs_epi16(halves, halves));
+#else
+  const FewBytes bytes = __builtin_convertvector(x, FewBytes);
+#endif
+  if (__builtin_expect(lanes >= kWidth, true)) return void(__builtin_memcpy(to, &bytes, kWidth));
+  for (int64_t i = 0; i < lanes; ++i) to[i] = reinterpret_cast<const int8_t*>(&bytes)[i];
+#endif
+}
+
+// A few adjacent vectors.
+template <int Count>
+DEPUTE_INLINE void narrow(int8_t* to, const Ints (&x)[Count], int64_t lanes) {
+#if defined(__AVX512F__)
+  // Packing works within quarters of a vector, so the words are then put back in order.
+  const auto pair = [&](int i) {
+    return _mm512_packs_epi32(__m512i(x[min(i, Count - 1)]), __m512i(x[min(i + 1, Count - 1)]));
+  };
+  const Ints mixed = Ints(_mm512_packs_epi16(pair(0), pair(2)));
+  const Ints bytes =
+      __builtin_shufflevector(mixed, mixed, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  _mm512_mask_storeu_epi8(to, lanes >= 64 ? ~0ull : (1ull << lanes) - 1, __m512i(bytes));
+#else
+  DEPUTE_UNROLL
+  for (int j = 0; j < Count; ++j) narrow(to + j * kWidth, x[j], lanes - j * kWidth);
+#endif
+}
+
+}  // namespace
+}  // namespace depute::xnnpack

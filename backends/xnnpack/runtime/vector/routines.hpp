@@ -1,0 +1,140 @@
+// Our own vectorized inner loops, as tables of functions. They run on one thread and check nothing.
+//
+// Each instruction set's build includes this file, so it must define no function: the linker keeps
+// one copy of an inline function, and might keep the one that needs AVX-512.
+//
+// Products work on words of four bytes: one float, or a few integers that one instruction
+// multiplies and adds up. Steps count words, unless they say otherwise.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace depute::xnnpack {
+
+using Word = uint32_t;
+
+// Weights are packed in groups of at most this many columns, that start at a multiple of the least.
+inline constexpr int64_t kGroupColumns = 64, kLeastColumns = 16;
+inline constexpr int64_t kTileRows = 6, kMostDotRows = 3;
+inline constexpr int64_t kNibbleBlock = 32;
+// Winograd's F(4x4, 3x3) turns a tile of 6x6 pixels into this many planes, and those into 4x4.
+inline constexpr int64_t kPlanes = 36, kTileSide = 4;
+
+// Weights as the file has them: for each column, `length` items that are `step` items apart.
+struct Weights {
+  const void* data;
+  int64_t columns, length, step;
+  // Of 4-bit weights, whose step is in bytes: a bfloat16 for each kNibbleBlock of them.
+  const uint16_t* scales = nullptr;
+};
+
+// Rows of memory, `step` bytes apart, that a product brings into cache as it goes, for the next.
+struct Ahead {
+  const char* data;
+  int64_t rows, step;
+};
+
+// What becomes of fp32 sums: they are added to whichever are not null, and clamped. The addend is
+// laid out as the result is.
+struct Ending {
+  const float *bias, *addend;
+  float low, high;
+};
+
+// How one row was quantized. The integers are unsigned.
+struct RowScale {
+  float scale;
+  int32_t zero;
+};
+
+// What becomes of integer sums. With `rows` they become floats, for an Ending. Without, they
+// become int8, and the Ending's clamp is relative to `out_zero`.
+struct Rescaling {
+  const float* scales;
+  // The first row's RowScale. The others are `in_step` apart.
+  const Word* rows;
+  const int32_t* bias;
+  int32_t in_zero, out_zero;
+};
+
+// `rows` rows times one packed group.
+struct Product {
+  int64_t rows, columns, depth;
+  const Word* in;
+  int64_t in_step;
+  const Word* packed;
+  void* out;
+  // In elements.
+  int64_t out_step;
+  Ending ending;
+  Rescaling rescaling;
+  Ahead ahead;
+};
+
+// A batch of channels-last images and the windows on it. Pairs are height, then width.
+struct Windows {
+  const void* data;
+  int64_t channels, in[2], out[2], kernel[2], stride[2], dilation[2], before[2];
+};
+
+// One row of a depthwise convolution's result.
+struct DepthwiseRow {
+  // A row of the input for each of the kernel's, or null in the padding.
+  const void* in[5];
+  void* out;
+  // For each channel, padded to kLeastColumns: the bias, the scale, then the weight of each tap.
+  const float* packed;
+  float low, high;
+  // Of int8.
+  int32_t in_zero, out_zero;
+};
+using DepthwiseRoutine = void (*)(const Windows&, const DepthwiseRow&);
+
+struct ProductRoutines {
+  int64_t per_word;
+  // A column takes its depth, one more word, and one for each of its scales.
+  void (*pack)(const Weights&, Word* to);
+  void (*multiply)(const Product&);
+  // The same for up to kMostDotRows rows, with no packing.
+  void (*dots)(const Product&, const Weights&);
+  // Copies `count` windows, each as one row. It may write a vector past each row's end.
+  void (*gather)(const Windows&, int64_t first, int64_t count, int32_t zero, Word* to,
+                 int64_t step);
+};
+
+struct FloatRoutines {
+  ProductRoutines products;
+
+  // A tile's planes are `plane_step` apart, and tiles `step` apart.
+  void (*tiles_to_planes)(const Windows&, int64_t first, int64_t count, float* to, int64_t step,
+                          int64_t plane_step);
+  // Packs a group for each plane. The taps of a column are `step` / 9 apart.
+  void (*weights_to_planes)(const Weights&, float* to, int64_t plane_step);
+  // Writes `columns` channels of the images at `out`, whose pixels are `out_step` apart. Sums have
+  // kGroupColumns for each plane. Returns whether all were finite.
+  bool (*planes_to_tiles)(const Windows&, int64_t first, int64_t count, const float* sums,
+                          int64_t step, int64_t columns, const Ending&, float* out,
+                          int64_t out_step);
+
+  // By whether the kernel is 5 wide rather than 3, and by the stride less one.
+  DepthwiseRoutine depthwise[2][2], int8_depthwise[2][2];
+};
+
+struct IntegerRoutines {
+  ProductRoutines products;
+  // It may write a vector past the row's end.
+  RowScale (*quantize_row)(const float* in, int64_t count, Word* to);
+};
+
+struct Level {
+  FloatRoutines floats;
+  // All null where XNNPACK's kernels are the better.
+  IntegerRoutines integers, nibbles;
+};
+extern const Level baseline, avx2, avx512;
+
+// Those of the best instruction set that this processor has, and that DEPUTE_ISA allows.
+const Level& routines();
+
+}  // namespace depute::xnnpack

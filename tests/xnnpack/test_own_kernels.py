@@ -1,0 +1,238 @@
+"""The backend's own products and depthwise kernels, on each instruction set and thread count."""
+
+import dataclasses
+import os
+import platform
+import random
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import depute
+from depute.quantizers import SCHEMES
+from depute_xnnpack import XnnpackQuantizer
+from xnnpack.support import assert_delegated, assert_matches, eager, export, with_specials
+
+
+class Each(nn.Module):
+    """A layer for each input."""
+
+    def __init__(self, layers):
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+
+    def forward(self, *inputs):
+        return [layer(x) for layer, x in zip(self.layers, inputs, strict=True)]
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return (super().forward(x) + x).relu()
+
+
+class OfATemporary(Residual):
+    """The sum may overwrite the addend, unless the last layer reads that too."""
+
+    def forward(self, x):
+        return super().forward(x.sin()).cos()
+
+
+def bottleneck(channels, wide, out, kernel=3, stride=1, dilation=1):
+    padding = dilation * (kernel // 2)
+    return [
+        *(nn.Conv2d(channels, wide, 1), nn.ReLU6()),
+        *(nn.Conv2d(wide, wide, kernel, stride, padding, dilation, groups=wide), nn.ReLU6()),
+        nn.Conv2d(wide, out, 1),
+    ]
+
+
+def linears():
+    """Ragged tiles; weights that are kept, packed in each run, or read as they lie."""
+    sizes = [(1, 1, 1), (5, 17, 33), (50, 70, 130), (1, 1101, 203), (3, 650, 150), (4, 1101, 70)]
+    sizes += [(13, 530, 200), (800, 300, 230), (7, 4, 20000)]
+    return [(nn.Linear(k, n, bias=n != 70), (m, k)) for m, k, n in sizes]
+
+
+def blocked_linears():
+    sizes = [(m, 192, 50) for m in (1, 3, 7)] + [(m, 1216, 150) for m in (1, 2, 3, 4, 50)]
+    return [(nn.Linear(k, n), (m, k)) for m, k, n in [*sizes, (2, 96, 900), (20, 32, 3000)]]
+
+
+def convolutions():
+    pick = random.Random(0).choice
+    cases = []
+    for _ in range(8):
+        channels, out = pick([1, 3, 10, 16, 35]), pick([2, 16, 24, 70])
+        kernel, stride, padding, dilation = (
+            (pick(options), pick(options))
+            for options in ([1, 2, 3, 5], [1, 2, 3], [0, 1, 2], [1, 2])
+        )
+        layer = nn.Conv2d(channels, out, kernel, stride, padding, dilation, bias=pick([0, 1]))
+        cases.append((layer, (pick([1, 2]), channels, pick([9, 14]), pick([10, 23]))))
+    for kernel, stride, dilation in [(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 3)]:
+        for channels, padding, width in [(19, 0, 12), (40, 3, 2)]:
+            layer = nn.Conv2d(channels, channels, kernel, stride, padding, dilation, channels)
+            cases.append((layer, (2, channels, 9, width)))
+    return [
+        *cases,
+        (nn.Conv2d(100, 150, 3, 2, 1), (1, 100, 9, 9)),
+        (nn.Conv2d(100, 150, 3, 2), (2, 100, 3, 3)),
+        (nn.Sequential(*bottleneck(8, 100, 20, stride=2)), (2, 8, 61, 70)),
+        (nn.Sequential(*bottleneck(8, 100, 20, kernel=5)[:4]), (1, 8, 64, 64)),
+    ]
+
+
+def float_only():
+    return [
+        # Winograd: weights kept, or transformed in each run; shared out by tiles, or by channels.
+        (nn.Conv2d(17, 19, 3, padding=(0, 2)), (2, 17, 23, 30)),
+        (nn.Conv2d(16, 70, 3, padding=1, bias=False), (1, 16, 8, 8)),
+        (nn.Conv2d(90, 83, 3, padding=1), (1, 90, 15, 18)),
+        (nn.Conv2d(90, 83, 3, padding=1), (3, 90, 32, 35)),
+        (OfATemporary(nn.Conv2d(32, 32, 3, padding=1)), (1, 32, 16, 16)),
+        (OfATemporary(nn.Linear(600, 600)), (20, 600)),
+        (OfATemporary(nn.Linear(40, 1100), nn.Linear(1100, 40)), (20, 40)),
+        (OfATemporary(*bottleneck(24, 144, 24, dilation=2)), (1, 24, 60, 40)),
+    ]
+
+
+def build(cases):
+    torch.manual_seed(0)
+    layers, shapes = zip(*cases(), strict=True)
+    return Each(layers).eval(), tuple(torch.randn(shape) + 0.5 for shape in shapes)
+
+
+def float_case():
+    model, inputs = build(lambda: [*linears(), *convolutions(), *float_only()])
+    expected = eager(model, inputs)
+    return export(model, inputs), inputs, lambda actual: assert_matches(actual, expected)
+
+
+def quantized_case(scheme, cases):
+    model, inputs = build(cases)
+    quantizer = XnnpackQuantizer(scheme)
+    quantized = depute.quantize(model, inputs, quantizer=quantizer, calibration=[inputs])
+    runnable = quantized if isinstance(quantized, nn.Module) else quantized.module()
+    with torch.no_grad():
+        expected = runnable(*inputs)
+
+    def check(actual):
+        """A rounding may fall the other way, but seldom, and then by one step."""
+        for got, want in zip(actual, expected, strict=True):
+            step = want.unique().diff().min() if scheme == "int8" else want.abs().max() / 255
+            error = (torch.from_numpy(got) - want).abs()
+            assert error.max() <= 1.01 * step and error.mean() <= 0.03 * step
+
+    return depute.export(quantized, partitioners=["xnnpack"], check=False), inputs, check
+
+
+CASES = {
+    "fp32": float_case,
+    "int8": lambda: quantized_case("int8", lambda: [*linears()[1:], *convolutions()]),
+    "int8-dynamic": lambda: quantized_case("int8-dynamic", linears),
+    "8da4w": lambda: quantized_case("8da4w", blocked_linears),
+}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def run_with(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kernels")
+    program, inputs, check = CASES[request.param]()
+    assert program.report.fallbacks == []
+    program.save(folder / "model.pte")
+    names = [f"{i}.npy" for i in range(len(inputs))]
+    for name, x in zip(names, inputs, strict=True):
+        np.save(folder / name, x.numpy())
+
+    def run(runner, *options, **environment):
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        command = [*runner, "model.pte", *names, "--output", "out", "--runs", "2", *options]
+        subprocess.run(command, cwd=folder, env=os.environ | environment, check=True)
+        outputs = [np.load(folder / "out" / f"output_{name}") for name in names]
+        check(outputs)
+        return outputs
+
+    return run
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("cap", ["baseline", "avx2", "avx512"])
+def test_each_instruction_set(run_with, cap, threads):
+    needs = {"avx2": "avx2", "avx512": "avx512vl"}.get(cap)
+    if needs and not (
+        platform.machine() == "x86_64" and needs in Path("/proc/cpuinfo").read_text()
+    ):
+        pytest.skip(f"this processor lacks {needs}")
+    run_with(["depute-run"], "--threads", str(threads), DEPUTE_ISA=cap)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has several levels")
+@pytest.mark.parametrize("run_with", ["fp32"], indirect=True)
+def test_the_cap_takes_effect(run_with):
+    """Only the baseline rounds products before it adds them."""
+    narrow, wide = (run_with(["depute-run"], DEPUTE_ISA=cap)[2] for cap in ("baseline", "avx2"))
+    assert not np.array_equal(narrow, wide)
+
+
+@pytest.mark.slow
+def test_neon(run_with, aarch64_runner):
+    run_with(aarch64_runner, "--threads", "2")
+
+
+@pytest.mark.parametrize(
+    ("scheme", "changes"),
+    [
+        ("8da4w", {"granularity": 64}),
+        ("8da4w", {"granularity": "channel"}),
+        ("int8-weights", {}),
+        ("int8-weights", {"weight_bits": 4}),
+    ],
+)
+def test_every_count_of_rows(scheme, changes):
+    """Kernels have a branch for each, and those of XNNPACK have had faults in them."""
+    quantizer = XnnpackQuantizer(dataclasses.replace(SCHEMES[scheme], **changes))
+    x, rows = torch.randn(30, 128), [{0: torch.export.Dim("rows", max=30)}]
+    model = nn.Sequential(nn.Linear(128, 100))
+    quantized = depute.quantize(model, (x,), quantizer=quantizer, dynamic_shapes=rows)
+    program = depute.export(quantized, partitioners=["xnnpack"], check=False)
+    assert_delegated(program)
+    module, expected = depute.load(program.buffer), quantized.module()(x).detach()
+    for count in range(1, 31):
+        assert_matches(module.run(x[:count]), [expected[:count]], tolerance=1 / 255)
+
+
+@pytest.mark.parametrize("spoil", [with_specials, lambda x: x * 3e37], ids=["specials", "huge"])
+def test_winograd_neither_spreads_nan_nor_overflows(spoil):
+    model = Residual(nn.Conv2d(16, 16, 3, padding=1))
+    x = spoil(torch.randn(1, 16, 24, 24))
+    expected = eager(model, [x])
+    assert expected[0].isfinite().float().mean() > 0.9
+    assert_matches(depute.load(export(model, [x]).buffer).run(x), expected)
+
+
+def test_winograd_can_be_turned_off():
+    """Small whole numbers are multiplied exactly, unless they are transformed."""
+    model, x = nn.Conv2d(16, 16, 3, bias=False), torch.randint(-9, 9, (1, 16, 18, 18)).float()
+    model.weight.data = torch.randint(-9, 9, model.weight.shape).float()
+    file, [expected] = export(model, [x]).buffer, eager(model, [x])
+    for setting, exact in (("on", False), ("off", True)):
+        [y] = depute.load(file, options={"xnnpack": {"winograd": setting}}).run(x)
+        assert np.array_equal(y, expected) == exact
+
+
+def test_the_plan_follows_the_shapes():
+    """Each size takes another route: by rows or columns, merged or not, Winograd or direct."""
+    layers = [nn.Conv2d(16, 24, 3, padding=1), Residual(*bottleneck(24, 144, 24))]
+    model = nn.Sequential(*layers, nn.Conv2d(24, 700, 1), nn.Conv2d(700, 130, 1))
+    sides = {axis: torch.export.Dim(f"side{axis}", min=1, max=64) for axis in (2, 3)}
+    program = export(model, [torch.randn(1, 16, 9, 8)], dynamic_shapes=[sides])
+    assert_delegated(program)
+    module = depute.load(program.buffer, threads=2)
+    for size in [(64, 64), (1, 2), (12, 9), (50, 61), (1, 1), (3, 64)]:
+        x = torch.randn(1, 16, *size)
+        assert_matches(module.run(x), eager(model, [x]))

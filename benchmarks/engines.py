@@ -1,5 +1,6 @@
 """How each engine exports a workload, and how it loads and runs the result."""
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,10 @@ def export_depute(program: Any, inputs: tuple[Any, ...], path: Path) -> Callable
 
 
 def load_depute(name: str, path: Path, inputs: list[Any], threads: int) -> Callable[[], Run]:
-    from depute import load
+    from depute import load, plugins
+
+    # The peers' kernels come with their imports. Ours are in a plugin.
+    ctypes.CDLL(plugins.find("xnnpack").library_path())
 
     def step() -> Run:
         run = load(path, threads=threads).run
@@ -93,13 +97,13 @@ def load_onnx(name: str, path: Path, inputs: list[Any], threads: int) -> Callabl
 def load_eager(name: str, path: Path, inputs: list[Any], threads: int) -> Callable[[], Run]:
     import torch
 
-    from benchmarks.workloads import WORKLOADS
+    from benchmarks.variants import build
 
     torch.set_num_threads(threads)
     tensors = [torch.from_numpy(array) for array in inputs]
 
     def step() -> Run:
-        model, _ = WORKLOADS[name]()
+        model, *_ = build(name)
         torch.set_grad_enabled(False)
         return lambda: model(*tensors)
 

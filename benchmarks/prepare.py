@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from benchmarks import int8
 from benchmarks.engines import ENGINES
-from benchmarks.workloads import WORKLOADS
+from benchmarks.variants import build
 
 
 def export(exporter: Any, program: Any, inputs: tuple[Any, ...], path: Path) -> None:
@@ -34,10 +35,15 @@ def main(folder: Path, name: str, engines: list[str]) -> None:
     # A child forked after OpenMP has started its threads would hang.
     torch.set_num_threads(1)
     workload, dynamic = int8.ROWS.get(name, (name, False))
-    model, inputs = WORKLOADS[workload]()
-    program = torch.export.export(model, inputs)
+    model, inputs, dynamic_shapes = build(workload)
+    program = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
+    attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    counted = {attention: lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v)}
     with torch.no_grad():
         expected = copy.deepcopy(model)(*inputs)
+        with FlopCounterMode(display=False, custom_mapping=counted) as counter:
+            copy.deepcopy(model)(*inputs)
+    (folder / "flop").write_text(str(counter.get_total_flops()))
     np.savez(folder / "inputs.npz", *inputs)
     np.save(folder / "expected.npy", expected)
     for engine in engines:

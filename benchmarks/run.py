@@ -11,21 +11,13 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
-from benchmarks import int8
+from benchmarks import int8, peak, report
 from benchmarks.engines import ENGINES
+from benchmarks.report import Results
+from benchmarks.variants import VARIANTS
 from benchmarks.workloads import WORKLOADS
 
-Results = dict[str, dict[str, Any]]
-
 ROWS = [*WORKLOADS, *int8.ROWS]
-MEASURES = {
-    "latency_ms": "Median latency, ms",
-    "load_ms": "Load, ms",
-    "first_run_ms": "First run, ms",
-    "peak_mib": "Peak memory above that after imports, MiB",
-    "export_s": "Export from an ExportedProgram, s",
-    "error": "Largest error over eager PyTorch's largest output",
-}
 
 
 class Worker:
@@ -76,51 +68,40 @@ def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str])
             results[engine]["latency_ms"] = statistics.median(samples)
         if ENGINES[engine].exporter is None:
             results[engine].pop("load_ms", None)  # that was building the model
+    if "latency_ms" in (ours := results.get("depute", {})) and name not in int8.ROWS:
+        ours["gflops"] = int((folder / "flop").read_text()) / ours["latency_ms"] / 1e6
+        ours["peak_gflops"] = peak.gflops(settings.threads)
     return results
 
 
-def table(results: dict[str, Results], measure: str) -> str:
-    """In Markdown, with our figure over each peer's."""
-    engines = list(dict.fromkeys(e for row in results.values() for e in row if measure in row[e]))
-    peers = [e for e in engines if e != "depute" and "depute" in engines and measure != "error"]
-    rows = [["workload", *engines, *(f"over {peer}" for peer in peers)]]
-    rows.append(["---"] * len(rows[0]))
-    for name, row in results.items():
-        values = {engine: row.get(engine, {}).get(measure) for engine in engines}
-        ratios = [
-            values["depute"] / values[p] if values["depute"] and values[p] else None for p in peers
-        ]
-        shown = [f"{v:.3g}" if v < 1000 else f"{v:.0f}" for v in (x or 0 for x in values.values())]
-        shown = ["-" if x is None else text for x, text in zip(values.values(), shown, strict=True)]
-        rows.append([name, *shown, *("-" if r is None else f"{r:.2f}" for r in ratios)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
 def main() -> int:
+    known = [*ROWS, *VARIANTS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(ROWS))
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(known))
+    parser.add_argument("--variants", action="store_true", help="other batches and sizes instead")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=16)
     parser.add_argument("--seconds", type=float, default=0.2, help="of each engine in each round")
     parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
     settings = parser.parse_args()
-    if unknown := set(settings.workloads) - set(ROWS):
-        parser.error(f"there is no workload {', '.join(unknown)}; choose from {', '.join(ROWS)}")
+    if unknown := set(settings.workloads) - set(known):
+        parser.error(f"there is no workload {', '.join(unknown)}; choose from {', '.join(known)}")
     # ExecuTorch's exporter calls the flatc beside Python.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     settings.output.parent.mkdir(parents=True, exist_ok=True)
 
     results = {}
     with settings.output.with_suffix(".log").open("w") as log:
-        for name in settings.workloads or ROWS:
+        for name in settings.workloads or (VARIANTS if settings.variants else ROWS):
             print(f"{name} ...", file=sys.stderr)
             with tempfile.TemporaryDirectory() as folder:
                 results[name] = measure(name, Path(folder), settings, log)
             settings.output.write_text(json.dumps(results, indent=1))
     print(f"{settings.threads} threads. Details are in {settings.output} and the log beside it.")
-    for key, title in MEASURES.items():
-        print(f"\n{title}\n\n{table(results, key)}")
+    print(report.text(results))
+    report.plot(results, settings.output.with_suffix(".svg"))
     failures = [
         (n, e, r["failed"]) for n in results for e, r in results[n].items() if "failed" in r
     ]

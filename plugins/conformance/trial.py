@@ -48,11 +48,21 @@ class Trial:
             bound = Bound(self.model, self.quantized, self.target.tolerance, fp16)
             for number, inputs in enumerate(runs, 1):
                 given = [_placed(x, offset=1 - number % 2) for x in inputs]
-                results = module.run(*given)
+                results = _run(module, given)
                 if problem := bound.problem(inputs, results, given):
                     when = f"run {number}" if runs is self.runs else "the run after a reset"
                     raise Failure(f"in {when}, {problem}")
             module.reset()
+
+
+def _run(module: depute.Module, inputs: list[Any]) -> list[Any]:
+    """A device that has no NaN may refuse an input that holds one, but not answer it wrongly."""
+    try:
+        return module.run(*inputs)
+    except depute.InputError as why:
+        if any(torch.is_tensor(x) and x.isnan().any() for x in inputs):
+            raise Unsupported(f"it refuses NaN: {why}") from None
+        raise
 
 
 def _placed(value: Any, offset: int) -> Any:

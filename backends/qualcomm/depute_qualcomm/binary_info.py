@@ -5,6 +5,7 @@ QnnTypes.h, which have versions and do not change within one.
 """
 
 import ctypes
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,12 @@ def _items(address: int, size: int) -> list[int]:
     return [_pointer(address + 8) + size * index for index in range(_number(address))]
 
 
-def _tensor(address: int) -> tuple[str, int, list[int]]:
-    return _text(address + 16), _number(address + 32), list(map(_number, _items(address + 80, 4)))
+def _tensor(address: int) -> tuple[str, int, list[int], float, int]:
+    """Its name, Qnn_DataType_t, sizes, scale and zero point."""
+    defined, encoding, scale, offset = struct.unpack("IIfi", ctypes.string_at(address + 40, 16))
+    steps = (scale, -offset) if (defined, encoding) == (1, 0) and offset <= 0 else (0.0, 0)
+    sizes = list(map(_number, _items(address + 80, 4)))
+    return _text(address + 16), _number(address + 32), sizes, *steps
 
 
 def describe(folder: str) -> tuple[int, dict[str, Any]]:

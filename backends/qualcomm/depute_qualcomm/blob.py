@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from depute import LoadError
+from depute import LoadError, Program
 from depute.format import pte
-from depute.plugins import PreprocessResult
+from depute.plugins import PreprocessResult, blobs
+from depute_qualcomm.plugin import BACKEND_ID
 
 _START = b"DQNN" + struct.pack("<I", 1)
 
@@ -32,6 +33,9 @@ class Port:
     shape: list[int]
     # For indices: the size of what they index, which the HTP does not check. Otherwise 0.
     limit: int = 0
+    # For quantized integers. If the file has floats here, the runtime converts them.
+    scale: float = 0.0
+    zero_point: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +48,9 @@ class Blob:
     outputs: list[Port]
     graph: bytes = dataclasses.field(default=b"", repr=False)
     context: bytes = dataclasses.field(default=b"", repr=False)
-    # Which of the context binary's graphs to run.
+    # Which of the context binary's graphs to run, and how many it has.
     graph_name: str = ""
+    graph_count: int = 1
     # For a context binary that partitions share: its key in the named data, and its CRC-32.
     shared_key: str = ""
     shared_crc: int = 0
@@ -58,8 +63,8 @@ class Blob:
 
 
 def _pack(value: Any) -> bytes:
-    if isinstance(value, int):
-        return struct.pack("<I", value)
+    if isinstance(value, (int, float)):
+        return struct.pack("<I" if isinstance(value, int) else "<f", value)
     if isinstance(value, str):
         return _pack(value.encode())
     if isinstance(value, bytes):
@@ -73,10 +78,10 @@ def _unpack(kind: Any, stream: io.BytesIO) -> Any:
     if dataclasses.is_dataclass(kind):
         values = {field.name: _unpack(field.type, stream) for field in dataclasses.fields(kind)}
         return typing.cast(Any, kind)(**values)
-    (number,) = struct.unpack("<I", stream.read(4))
+    (number,) = struct.unpack("<f" if kind is float else "<I", stream.read(4))
     if typing.get_origin(kind) is list:
         return [_unpack(typing.get_args(kind)[0], stream) for _ in range(number)]
-    if kind is int:
+    if kind in (int, float):
         return number
     return stream.read(number).decode() if kind is str else stream.read(number)
 
@@ -97,12 +102,13 @@ def with_context(blob: Blob, context: bytes, name: str, shared: bool) -> Preproc
     return PreprocessResult(bytes(blob), {key: context})
 
 
-def read_partitions(source: str | os.PathLike[str] | bytes) -> list[Blob]:
+def read_partitions(source: Program | str | os.PathLike[str] | bytes) -> list[Blob]:
     """A file's partitions for the HTP, each with its `soc`, `context` or `graph`, and `drawing`."""
-    data = source if isinstance(source, bytes) else Path(source).read_bytes()
-    contents, found = pte.parse(memoryview(data)), []
-    for blob in (parse(stored) for stored in contents.blobs if stored[:4] == _START[:4]):
-        if blob.shared_key in contents.named_data:
-            blob = dataclasses.replace(blob, context=bytes(contents.named_data[blob.shared_key]))
-        found.append(blob)
-    return found
+    found = [parse(stored.data) for stored in blobs(source, [BACKEND_ID])]
+    if not any(blob.shared_key for blob in found):
+        return found
+    data: Any = Path(source).read_bytes() if isinstance(source, (str, os.PathLike)) else source
+    named = pte.parse(memoryview(getattr(data, "buffer", data))).named_data
+    return [
+        dataclasses.replace(b, context=bytes(named.get(b.shared_key, b.context))) for b in found
+    ]

@@ -5,6 +5,7 @@ nodes, which together become one integer op. Activations are unsigned, as the HT
 """
 
 import dataclasses
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,6 +48,7 @@ _DTYPES = {
 class Value:
     name: str
     dtype: int
+    # If set, it holds integers, even where PyTorch's tensor is the floats that they stand for.
     quantization: Quantization | None = None
 
 
@@ -69,6 +71,23 @@ def sizes(shape: Sequence[int]) -> list[int]:
     return list(shape) or [1]
 
 
+def _integers(name: str, q: Quantization) -> Value:
+    """It may hold any integer of its dtype."""
+    if not q.is_per_tensor or _DTYPES.get(q.dtype, INT32) == INT32:
+        raise Unsupported("the HTP's activations have 8 or 16 bits, and one scale that is fixed")
+    whole = dataclasses.replace(q, low=torch.iinfo(q.dtype).min, high=torch.iinfo(q.dtype).max)
+    return Value(name, _DTYPES[q.dtype], whole)
+
+
+def _zero_point(q: Quantization) -> int:
+    return int(q.zero_point - torch.iinfo(q.dtype).min)
+
+
+def _port(value: Value, operand: Operand) -> Port:
+    port, q = Port(value.name, value.dtype, sizes(operand.shape)), value.quantization
+    return dataclasses.replace(port, scale=q.scale, zero_point=_zero_point(q)) if q else port
+
+
 class OnnxBuilder(Builder):
     def __init__(self, compile_specs: Sequence[CompileSpec]) -> None:
         super().__init__(compile_specs)
@@ -78,16 +97,19 @@ class OnnxBuilder(Builder):
         self.inputs: dict[str, Port] = {}
         self.outputs: dict[str, Port] = {}
         self.handles: dict[int, list[int]] = {}
-        self._casts: dict[tuple[str, int], Value] = {}
+        self._names: dict[Any, str] = {}
+        self._casts: dict[tuple[Value, int], Value] = {}
 
     def input(self, operand: Operand) -> Value:
-        dtype = _DTYPES[check(operand).dtype]
-        # Rounding to fp16 first would cost a 16-bit quantization most of its bits.
-        if operand.dtype == torch.float32 and any(map(quantization_of, operand.node.users)):
-            dtype = FP32
-        name = f"input{len(self.inputs)}"
-        self.inputs[name] = Port(name, dtype, sizes(operand.shape))
-        return Value(name, dtype)
+        value = Value(f"input{len(self.inputs)}", _DTYPES[check(operand).dtype])
+        wanted = list(map(quantization_of, operand.node.users))
+        if operand.dtype == torch.float32 and any(wanted):
+            # Rounding to fp16 first would cost a 16-bit quantization most of its bits.
+            value = Value(value.name, FP32)
+            if (first := wanted[0]) and all(q and q.same_steps(first) for q in wanted):
+                value = _integers(value.name, first)
+        self.inputs[value.name] = _port(value, operand)
+        return value
 
     def constant(self, operand: Operand) -> Value:
         tensor: Any = check(operand).constant
@@ -100,10 +122,13 @@ class OnnxBuilder(Builder):
         return self.array(unsigned.numpy().astype(f"u{operand.dtype.itemsize}"))
 
     def output(self, operand: Operand) -> None:
-        value, shape = operand.value, sizes(check(operand).shape)
+        value = check(operand).value
+        if not value.quantization or operand.dtype == torch.float16:
+            value = self.read(operand)
+        # Each output needs a tensor of its own.
         if value.name in self.outputs or not value.name.startswith("value"):
-            value = self.reshape(self.read(operand), shape)
-        self.outputs[value.name] = Port(value.name, value.dtype, shape)
+            value = self.reshape(value, operand.shape)
+        self.outputs[value.name] = _port(value, operand)
 
     def finish(self) -> PreprocessResult:
         size = sum(len(weight.raw_data) for weight in self.weights)
@@ -133,7 +158,10 @@ class OnnxBuilder(Builder):
         name = f"weight{len(self.weights)}"
         if not self.trial:
             stored = array.astype(helper.tensor_dtype_to_np_dtype(dtype), copy=False)
-            self.weights.append(numpy_helper.from_array(stored, name))
+            key = dtype, stored.shape, hashlib.sha256(stored.tobytes()).digest()
+            if self._names.setdefault(key, name) == name:
+                self.weights.append(numpy_helper.from_array(stored, name))
+            name = self._names[key]
         return Value(name, dtype)
 
     def ints(self, numbers: Sequence[int]) -> Value:
@@ -168,7 +196,7 @@ class OnnxBuilder(Builder):
                 return dataclasses.replace(x.value, quantization=x.quantization)
             if not x.dtype.is_floating_point and x.dtype != torch.bool:
                 raise Unsupported(f"it computes on {x}; the HTP gets integers only as indices")
-            return self.cast(x.value, FP16) if x.value.dtype == FP32 else x.value
+            return x.value if x.dtype == torch.bool else self.cast(x.value, FP16)
         return x if isinstance(x, Value) else self.number_like(x)
 
     def indices(self, x: Operand, limit: int) -> Value:
@@ -182,9 +210,11 @@ class OnnxBuilder(Builder):
         return self.cast(x.value, INT32)
 
     def cast(self, x: Value, dtype: int) -> Value:
-        if x.dtype != dtype and (x.name, dtype) not in self._casts:
-            self._casts[x.name, dtype] = Value(self.raw("Cast", x.name, to=dtype), dtype)
-        return self._casts.get((x.name, dtype), x)
+        if (x, dtype) not in self._casts:
+            real = self.dequantize(x)
+            name = real.name if real.dtype == dtype else self.raw("Cast", real.name, to=dtype)
+            self._casts[x, dtype] = Value(name, dtype)
+        return self._casts[x, dtype]
 
     def raw(self, kind: str, *inputs: str, **attributes: Any) -> str:
         """Add one node. Its name tells the profile which op it stands for."""
@@ -195,11 +225,7 @@ class OnnxBuilder(Builder):
         return f"value{number}"
 
     def _steps(self, q: Quantization) -> tuple[str, str]:
-        if not q.is_per_tensor or _DTYPES.get(q.dtype, INT32) == INT32:
-            raise Unsupported(
-                "the HTP's activations have 8 or 16 bits, and one scale that is fixed"
-            )
-        zero = self.array(q.zero_point - torch.iinfo(q.dtype).min, _DTYPES[q.dtype])
+        zero = self.array(_zero_point(q), _integers("", q).dtype)
         return self.array(q.scale, FP32).name, zero.name
 
     def dequantize(self, x: Value) -> Value:
@@ -208,10 +234,7 @@ class OnnxBuilder(Builder):
         return Value(self.raw("DequantizeLinear", x.name, *self._steps(x.quantization)), FP32)
 
     def quantize(self, x: Value, q: Quantization) -> Value:
-        """It clamps only to the range of the dtype."""
-        whole = dataclasses.replace(q, low=torch.iinfo(q.dtype).min, high=torch.iinfo(q.dtype).max)
-        steps = self._steps(q)
-        return Value(self.raw("QuantizeLinear", x.name, *steps), _DTYPES[q.dtype], whole)
+        return _integers(self.raw("QuantizeLinear", x.name, *self._steps(q)), q)
 
     def _emit(self, kind: str, inputs: list[Value], q: Quantization | None, given: Any) -> Value:
         name = self.raw(kind, *(self.dequantize(x).name for x in inputs), **given)

@@ -23,6 +23,8 @@ from depute.plugins import Unsupported
 from depute_qualcomm.chips import Chip
 from depute_qualcomm.drawing import to_dot
 
+_CHATTER = re.compile("LIBNATIVE|File mapped weights|encryption config")
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -127,5 +129,5 @@ def _graph_name(path: Path) -> str:
 def _reason(log: str) -> str:
     """The first complaints are the cause. The last only says that the CPU may not step in."""
     plain = re.sub(r"\x1b\[\d*;?\d*m|\d{4}-\d\d-\d\d [\d:.]+ \[[^\]]*\]", "", log)
-    lines = [line.strip() for line in plain.splitlines() if "LIBNATIVE" not in line]
+    lines = [line.strip() for line in plain.splitlines() if not _CHATTER.search(line)]
     return " ".join(list(dict.fromkeys(filter(None, lines)))[:3])[:600]

@@ -5,14 +5,22 @@ from collections.abc import Iterable
 from typing import Any
 
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 from depute import ExportError
+from depute.graph import op_name, quantization_of
 from depute.partitioners import RulePartitioner
-from depute.plugins import CompileSpec, PartitionResult
+from depute.plugins import CompileSpec, Declined, PartitionResult
 from depute_qualcomm.chips import find_chip
 from depute_qualcomm.plugin import BACKEND_ID
 from depute_qualcomm.rules import rules
 from depute_qualcomm.sharding import shard
+
+_SOFTMAX = ("aten.softmax.int", "aten._softmax.default")
+
+
+def _only_converts(node: Node) -> bool:
+    return quantization_of(node) is not None
 
 
 class QnnPartitioner(RulePartitioner):
@@ -53,8 +61,17 @@ class QnnPartitioner(RulePartitioner):
             *(CompileSpec(key, b"1") for key, wanted in flags.items() if wanted),
         )
 
+    def supports(self, node: Node) -> bool | Declined:
+        if op_name(node) in _SOFTMAX and any(user.op == "output" for user in node.users):
+            why = "the HTP's is 5 dB noisier than PyTorch's in fp16, which a model's output shows"
+            return Declined(why, offer_pieces=False)
+        return super().supports(node)
+
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         result = super().partition(exported_program)
+        for idle in [part for part in result.partitions if all(map(_only_converts, part.nodes))]:
+            result.partitions.remove(idle)
+            result.declined |= dict.fromkeys(idle.nodes, "it only converts for ops on the CPU")
         if self._shards > 1:
             result.partitions = [
                 dataclasses.replace(whole, nodes=nodes)

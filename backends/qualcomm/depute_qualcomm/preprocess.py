@@ -4,13 +4,15 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+import onnx
 from torch.export import ExportedProgram
 
+from depute import ExportError
 from depute.graph.passes import fold_batch_norm
 from depute.partitioners import RulePreprocess
-from depute.plugins import CompileSpec, PreprocessResult
+from depute.plugins import CompileSpec, PreprocessResult, Unsupported
 from depute_qualcomm import compiler
-from depute_qualcomm.blob import parse, with_context
+from depute_qualcomm.blob import Blob, parse, with_context
 from depute_qualcomm.chips import find_chip
 from depute_qualcomm.rules import rules
 from depute_qualcomm.wrapping import WRAPPED, unwrap
@@ -32,6 +34,9 @@ class QnnPreprocess(RulePreprocess):
         exported_programs: Mapping[str, Sequence[ExportedProgram]],
         compile_specs: Mapping[str, Sequence[Sequence[CompileSpec]]],
     ) -> dict[str, list[PreprocessResult]]:
+        given = [specs for own in compile_specs.values() for specs in own]
+        if len(given) > 1 and not any(s.key == "share_weights" for specs in given for s in specs):
+            raise Unsupported("they share nothing, so what each gave alone stands")
         results = super().preprocess_all(exported_programs, compile_specs)
         alike = defaultdict(list)
         for method, own in results.items():
@@ -45,16 +50,35 @@ class QnnPreprocess(RulePreprocess):
         return results
 
 
+def _renamed(blob: Blob, prefix: str) -> Blob:
+    """The graphs of one context may have no name in common."""
+    model = onnx.compose.add_prefix(onnx.load_from_string(blob.graph), prefix, inplace=True)
+    inputs, outputs = (
+        [dataclasses.replace(port, name=prefix + port.name) for port in ports]
+        for ports in (blob.inputs, blob.outputs)
+    )
+    return dataclasses.replace(
+        blob, graph=model.SerializeToString(), inputs=inputs, outputs=outputs
+    )
+
+
 def _compile(results: list[PreprocessResult], precompile: bool, draw: bool) -> None:
     """A graph for the device is compiled too where that can be done, to be sure that it will."""
     blobs = [parse(result.blob) for result in results]
     if not (precompile or draw or compiler.is_installed()):
         return
-    made = compiler.compile_graphs([blob.graph for blob in blobs], find_chip(blobs[0].soc), draw)
+    if len(blobs) > 1:
+        blobs = [_renamed(blob, f"graph{index}_") for index, blob in enumerate(blobs)]
+    try:
+        made = compiler.compile_graphs([b.graph for b in blobs], find_chip(blobs[0].soc), draw)
+    except Unsupported as why:
+        if len(blobs) == 1:
+            raise
+        raise ExportError(f"share_weights fails, and Qualcomm's compiler says: {why}") from None
     for result, blob, name, drawing in zip(
         results, blobs, made.graph_names, made.drawings, strict=True
     ):
-        blob = dataclasses.replace(blob, drawing=drawing)
+        blob = dataclasses.replace(blob, drawing=drawing, graph_count=len(blobs))
         result.blob = bytes(blob)
         if precompile:
             filled = with_context(blob, made.context, name, shared=len(results) > 1)

@@ -3,7 +3,12 @@
 import dataclasses
 from typing import Any, ClassVar
 
-from depute.quantizers import SCHEMES, FixedRange, Role, TableQuantizer
+from torch.fx import Node
+
+from depute.quantizers import SCHEMES, FixedRange, Role, Scheme, TableQuantizer
+
+# On 16-bit integers, the HTP's results for these are off by 5 steps or more.
+_NOT_TO_16_BITS = ("bmm", "gelu", "hardsigmoid", "matmul", "mm", "softmax")
 
 
 class QnnQuantizer(TableQuantizer):
@@ -28,3 +33,8 @@ class QnnQuantizer(TableQuantizer):
         FixedRange(-1, 1): "tanh",
     }
     integer_only = True
+
+    def scheme_for(self, node: Node) -> Scheme | None:
+        scheme = super().scheme_for(node)
+        wide = scheme and scheme.activations and scheme.activations.itemsize == 2
+        return None if wide and str(node.target).split(".")[1] in _NOT_TO_16_BITS else scheme

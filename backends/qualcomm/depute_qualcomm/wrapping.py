@@ -81,7 +81,12 @@ def wrap_context(source: str | os.PathLike[str] | bytes, soc: str | None = None)
     for name, ends in graphs.items():
         inputs, outputs = ([_port(*tensor) for tensor in tensors] for tensors in ends)
         blob = Blob(
-            soc=chip.name, soc_model=chip.model, inputs=inputs, outputs=outputs, graph_name=name
+            soc=chip.name,
+            soc_model=chip.model,
+            inputs=inputs,
+            outputs=outputs,
+            graph_name=name,
+            graph_count=len(graphs),
         )
         captured = torch.export.export(_Graph(context, blob), tuple(map(_zeros, inputs)))
         methods[name if len(graphs) > 1 else "forward"] = captured
@@ -100,8 +105,9 @@ def _chip(model: int, soc: str | None) -> Chip:
     return find_chip(soc)
 
 
-def _port(name: str, code: int, shape: list[int]) -> Port:
+def _port(name: str, code: int, shape: list[int], scale: float, zero_point: int) -> Port:
     dtype = _DTYPES.get(dtype_name(code), dtype_name(code))
     if dtype not in _TAKEN.split():
         raise depute.ExportError(f"the context binary's {name} is {dtype}; these work: {_TAKEN}")
-    return Port(name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+    number = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return Port(name, number, shape, scale=scale, zero_point=zero_point)

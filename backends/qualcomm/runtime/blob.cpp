@@ -54,12 +54,14 @@ struct Reader {
   std::vector<Port> ports() {
     std::vector<Port> found;
     for (uint32_t left = number(); left > 0; --left) {
-      Port port{std::string(bytes()), number(), {}, 0, 1};
+      Port port{std::string(bytes()), number(), {}, 0, 0, 0, 1};
       for (uint32_t rank = number(); rank > 0; --rank) {
         port.shape.push_back(number());
         if (__builtin_mul_overflow(port.count, port.shape.back(), &port.count)) damaged();
       }
       port.limit = number();
+      std::memcpy(&port.scale, take(4).data(), 4);
+      port.zero_point = number();
       found.push_back(std::move(port));
     }
     return found;
@@ -105,9 +107,8 @@ Blob::Blob(depute_bytes data, const depute_host* host) {
   graph = reader.bytes();
   context = reader.bytes();
   graph_name = reader.bytes();
-  const std::string key(reader.bytes());
-  shares_context = !key.empty();
-  if (shares_context) {
+  graph_count = reader.number();
+  if (const std::string key(reader.bytes()); !key.empty()) {
     depute_bytes shared;
     if (depute_status status = host->named_data(host, key.c_str(), &shared))
       throw Failure{status, ""};

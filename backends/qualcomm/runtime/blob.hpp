@@ -13,6 +13,8 @@ struct Port {
   uint32_t dtype;  // numbered as in ONNX
   std::vector<int64_t> shape;
   uint32_t limit;
+  float scale;
+  uint32_t zero_point;
   size_t count;
 };
 
@@ -27,7 +29,7 @@ struct Blob {
   uint32_t soc_model;
   std::vector<Port> inputs, outputs;
   std::string_view graph, context, graph_name;
-  bool shares_context;
+  uint32_t graph_count;
 };
 
 }  // namespace depute::qualcomm

@@ -50,8 +50,14 @@ T checked(const Port& port, float value, float end, T converted) {
   return converted;
 }
 
-uint16_t narrow(const Port& port, float x) { return checked(port, x, 65520, half_of(x)); }
-uint16_t check_half(const Port& port, uint16_t x) { return checked(port, float_of(x), 65520, x); }
+uint16_t check_half(const Port& port, uint16_t x) {
+  // The HTP's lowest number stays below those of fp16 when a score is added to it.
+  return checked<uint16_t>(port, float_of(x), 65520, x == (kSign | kInfinity) ? 0xFFFF : x);
+}
+uint16_t narrow(const Port& port, float x) {
+  return check_half(port, checked(port, x, 65520, half_of(x)));
+}
+
 float check_float(const Port& port, float x) { return checked(port, x, INFINITY, x); }
 float widen(const Port&, uint16_t x) { return float_of(ieee(x)); }
 uint16_t to_ieee(const Port&, uint16_t x) { return ieee(x); }
@@ -62,6 +68,18 @@ int32_t to_index(const Port& port, T x) {
     fail(DEPUTE_INVALID_ARGUMENT, "the index ", x, " is out of range for a size of ", port.limit);
   }
   return static_cast<int32_t>(x);
+}
+
+// The HTP's own rounding differs from PyTorch's for one value in twenty.
+template <class T>
+T quantize(const Port& port, float x) {
+  const float steps = std::nearbyint(check_float(port, x) * static_cast<float>(1.0 / port.scale));
+  return static_cast<T>(std::fmin(std::fmax(steps + port.zero_point, 0.f), T(~0)));
+}
+
+template <class T>
+float dequantize(const Port& port, T x) {
+  return (static_cast<float>(x) - port.zero_point) * port.scale;
 }
 
 template <class T>
@@ -88,6 +106,8 @@ constexpr Conversion kConversions[] = {
     {DEPUTE_FLOAT32, kHalf, each<narrow>, each<widen>},
     {DEPUTE_FLOAT16, kHalf, each<check_half>, each<to_ieee>},
     {DEPUTE_FLOAT32, kFloat, each<check_float>, each<same<float>>},
+    {DEPUTE_FLOAT32, kUint8, each<quantize<uint8_t>>, each<dequantize<uint8_t>>},
+    {DEPUTE_FLOAT32, kUint16, each<quantize<uint16_t>>, each<dequantize<uint16_t>>},
     {DEPUTE_INT64, kInt32, each<to_index<int64_t>>, nullptr},
     {DEPUTE_INT32, kInt32, each<to_index<int32_t>>, each<same<int32_t>>},
     {DEPUTE_INT64, kInt64, each<same<int64_t>>, each<same<int64_t>>},

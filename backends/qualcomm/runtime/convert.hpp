@@ -8,7 +8,7 @@ namespace depute::qualcomm {
 struct Conversion {
   depute_dtype host;
   uint32_t device;
-  // It fails on a value that the HTP would misread. Either is null if it is never needed.
+  // It fails on a value that the HTP would misread.
   void (*to_device)(const Port& port, const void* from, void* to);
   void (*to_host)(const Port& port, const void* from, void* to);
 };

@@ -27,6 +27,12 @@ Partition::Partition(const Session& session, const depute_init_args& args)
          session.soc, ". Export it with QnnPartitioner(soc=\"", session.soc,
          "\"), or with precompile=False");
   }
+  if (kEmulated && blob_.graph_count > 1) {
+    fail(DEPUTE_UNSUPPORTED,
+         "Qualcomm's emulator crashes on a context whose graphs share weights, so only a device "
+         "runs this file. Check the model without share_weights, and then export it with "
+         "check=False");
+  }
   if (args.arg_count != blob_.inputs.size() + blob_.outputs.size()) {
     fail(DEPUTE_INVALID_FILE, "the Qualcomm blob does not fit its call");
   }

@@ -7,10 +7,12 @@ import torch
 
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
-from depute_qualcomm.builder import BOOL, FP16, FP32, LARGEST, OnnxBuilder, Value
-from depute_qualcomm.rules.table import aten, constant, rule
+from depute_qualcomm.builder import BOOL, FP16, LARGEST, OnnxBuilder, Value
+from depute_qualcomm.rules.table import aten, between, constant, rule
 
 _SMALLEST_NORMAL = 2.0**-14
+# Past these, exp is 0 or overflows. Far past them, the HTP's wraps around to any number.
+_EXPONENTS = (-20.0, 11.5)
 
 
 def _plain(kind: str, *ops: Any, **settings: bool) -> None:
@@ -20,9 +22,9 @@ def _plain(kind: str, *ops: Any, **settings: bool) -> None:
     rule(*ops, **settings)(lower)
 
 
-for _kind in ("Abs", "Neg", "Tanh"):
+for _kind in ("Abs", "Neg"):
     _plain(_kind, getattr(aten, _kind.lower()).default, quantized=True)
-for _kind in ("Ceil", "Exp", "Floor", "Log", "Round", "Sign", "Sqrt"):
+for _kind in ("Ceil", "Floor", "Log", "Round", "Sign", "Sqrt"):
     _plain(_kind, getattr(aten, _kind.lower()).default)
 _plain("Max", aten.maximum.default, quantized=True)
 _plain("Min", aten.minimum.default, quantized=True)
@@ -68,13 +70,18 @@ def mul(g: OnnxBuilder, x: Operand, y: Any) -> Value:
 
 
 @rule(aten.div.Tensor, aten.div.Scalar)
-def div(g: OnnxBuilder, x: Operand, y: Any) -> Value:
-    return g.op("Div", x, _factor(y))
+def div(g: OnnxBuilder, x: Any, y: Any) -> Value:
+    """The HTP multiplies by the reciprocal, and takes that for 0 once it is subnormal."""
+    known = y.constant if isinstance(y, Operand) else torch.tensor(_factor(y))
+    if known is not None and known.abs().max() < 1 / _SMALLEST_NORMAL:
+        return g.op("Div", x, y)
+    factor = where(g, compare(g, "Greater", g.op("Abs", y), 4096), 1 / 16, 1)
+    return g.op("Div", g.op("Mul", x, factor), g.op("Mul", y, factor))
 
 
 @rule(aten.reciprocal.default)
 def reciprocal(g: OnnxBuilder, x: Operand) -> Value:
-    return g.op("Div", 1, x)
+    return div(g, 1, x)
 
 
 @rule(aten.rsqrt.default)
@@ -87,16 +94,28 @@ def square(g: OnnxBuilder, x: Operand) -> Value:
     return g.op("Mul", x, x)
 
 
-@rule(aten.pow.Tensor_Scalar, aten.pow.Scalar)
-def power(g: OnnxBuilder, x: Any, y: Any) -> Value:
-    if isinstance(y, Operand) and not x > 0:
-        raise Unsupported(f"its base, {x}, is not positive")
+@rule(aten.exp.default)
+def exp(g: OnnxBuilder, x: Any) -> Value:
+    return g.op("Exp", clamp(g, x, *_EXPONENTS))
+
+
+@rule(aten.pow.Tensor_Scalar)
+def power(g: OnnxBuilder, x: Operand, y: float) -> Value:
+    if not 0 < abs(y) <= 4:
+        raise Unsupported(f"its exponent is {y}, and the HTP is right only for small ones")
     return square(g, x) if y == 2 else g.op("Pow", x, y)
+
+
+@rule(aten.pow.Scalar)
+def exponential(g: OnnxBuilder, base: float, x: Operand) -> Value:
+    if not base > 0 or base == 1 or float(torch.tensor(base).half()) != base:
+        raise Unsupported(f"its base, {base}, is 1, is not positive, or is not exact in fp16")
+    return g.op("Pow", base, clamp(g, x, *sorted(end / math.log(base) for end in _EXPONENTS)))
 
 
 @rule(aten.exp2.default)
 def exp2(g: OnnxBuilder, x: Operand) -> Value:
-    return g.op("Pow", 2, x)
+    return exponential(g, 2, x)
 
 
 @rule(aten.log2.default, aten.log10.default)
@@ -119,8 +138,7 @@ def relu6(g: OnnxBuilder, x: Operand) -> Value:
 def clamp(g: OnnxBuilder, x: Any, low: float | None, high: float | None) -> Value:
     low, high = -math.inf if low is None else low, math.inf if high is None else high
     if q := g.read(x).quantization:
-        low, high = ((q.integer(end) - q.zero_point) * q.scale for end in (low, high))
-        return g.move("Clip", x, g.array(min(low, high), FP32), g.array(high, FP32))
+        return between(g, g.read(x), q.integer(min(low, high)), q.integer(high))
     if low < -LARGEST or high > LARGEST or not low < high:
         x = g.op("Max", x, low) if not low < -LARGEST else x
         return g.op("Min", x, high) if not high > LARGEST else g.read(x)
@@ -146,6 +164,12 @@ def leaky_relu(g: OnnxBuilder, x: Operand, slope: float) -> Value:
 def prelu(g: OnnxBuilder, x: Operand, weight: Operand) -> Value:
     slopes = constant(weight, "slope").reshape(-1, *[1] * (x.rank - 2))
     return g.op("Add", g.op("Relu", x), g.op("Mul", g.op("Min", x, 0), g.floats(slopes)))
+
+
+@rule(aten.tanh.default, quantized=True)
+def tanh(g: OnnxBuilder, x: Operand) -> Value:
+    # Straight after a sum or a product, the compiler would use a table 20 times as coarse.
+    return g.op("Tanh", x if x.quantization else clamp(g, x, -10, 10))
 
 
 # In fp16, the HTP's own Sigmoid, Gelu, HardSwish and Elu are 6 to 9 dB noisier than PyTorch's. Its
@@ -183,6 +207,8 @@ def gelu(g: OnnxBuilder, x: Operand, *, approximate: str) -> Value:
 
 @rule(aten.hardsigmoid.default, quantized=True)
 def hardsigmoid(g: OnnxBuilder, x: Operand) -> Value:
+    if x.quantization and x.dtype.itemsize == 2:
+        raise Unsupported("the HTP's is wrong on 16-bit integers")
     return g.op("HardSigmoid", x, alpha=1 / 6, beta=0.5)
 
 
@@ -196,13 +222,13 @@ def hardswish(g: OnnxBuilder, x: Operand) -> Value:
 
 @rule(aten.elu.default)
 def elu(g: OnnxBuilder, x: Operand, alpha: float) -> Value:
-    below = g.op("Sub", g.op("Exp", g.op("Min", x, 0)), 1)
+    below = g.op("Sub", g.op("Exp", clamp(g, x, _EXPONENTS[0], 0)), 1)
     return g.op("Add", g.op("Relu", x), below if alpha == 1 else g.op("Mul", below, alpha))
 
 
 @rule(aten.softplus.default)
 def softplus(g: OnnxBuilder, x: Operand) -> Value:
-    tail = g.op("Log", g.op("Add", g.op("Exp", g.op("Neg", g.op("Abs", x))), 1))
+    tail = g.op("Log", g.op("Add", exp(g, g.op("Neg", g.op("Abs", x))), 1))
     return g.op("Add", g.op("Relu", x), tail)
 
 

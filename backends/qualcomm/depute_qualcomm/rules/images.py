@@ -45,6 +45,8 @@ def convolution(g: OnnxBuilder, x: Operand, weight: Operand, bias: Any, *_: Any)
     else:
         pads = _pair(given["padding"], dims, 0) * 2
     settings = {"strides": _pair(given["stride"], dims), "pads": pads, "group": given["groups"]}
+    if given["groups"] > 1 and max(dilations) > 1 and max(settings["strides"]) > 1:
+        raise Unsupported("with groups, the HTP takes a stride or a dilation, but not both")
     if transposed:
         if given["groups"] > 1 or max(dilations) > 1:
             raise Unsupported("the HTP's transposed convolution has no groups and no dilation")

@@ -147,6 +147,8 @@ def embedding(g: OnnxBuilder, table: Operand, indices: Operand, *_: Any) -> Valu
 
 @rule(aten.index_select.default)
 def index_select(g: OnnxBuilder, x: Operand, dim: int, indices: Operand) -> Value:
+    if indices.constant is None and 0 < axis_of(x, dim) < x.rank - 1:
+        raise Unsupported("with computed indices, the HTP is right only on the first or last dim")
     places = g.indices(indices, sizes(x.shape)[dim])
     return g.reshape(g.move("Gather", x, places, axis=axis_of(x, dim)), g.result.shape)
 

@@ -31,8 +31,8 @@ def quantized_linear(g: OnnxBuilder, x: Operand, weight: Operand, bias: Operand 
 def matmul(g: OnnxBuilder, x: Operand, y: Operand) -> Value:
     if g.result.rank > 4:
         raise Unsupported(f"{g.result} has rank 5, past the HTP's limit of 4 for products")
-    if x.quantization and x.dtype.itemsize == 2 and g.chip.arch < 73:
-        raise Unsupported("a product of 16-bit integers needs the SM8550 or a later chip")
+    if x.quantization and x.dtype.itemsize == 2:
+        raise Unsupported("ONNX Runtime would round its second input to 8 bits")
     left = (1, *x.shape) if x.rank == 1 else x.shape
     right = (*y.shape, 1) if y.rank == 1 else y.shape
     product = g.op("MatMul", g.reshape(x, left), g.reshape(y, right))
@@ -74,8 +74,8 @@ def attention(
     if not hides or _sees_a_key(mask):
         return result
     # PyTorch gives zeros for a row that is wholly hidden.
-    most = g.op("ReduceMax", hides, g.ints([-1]))
-    return g.op("Mul", result, g.cast(compare(g, "GreaterOrEqual", most, -LARGEST), FP16))
+    seen = g.cast(compare(g, "GreaterOrEqual", hides, -LARGEST), FP16)
+    return g.op("Mul", result, g.op("ReduceMax", seen, g.ints([-1])))
 
 
 def _additive(g: OnnxBuilder, mask: Operand) -> Value:

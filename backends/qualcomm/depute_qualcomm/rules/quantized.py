@@ -13,6 +13,8 @@ from depute_qualcomm.builder import FP32, INT32, OnnxBuilder, Value, check
 from depute_qualcomm.rules.table import as_result, check_quantized, constant, rules
 
 quantized = torch.ops.quantized_decomposed
+# The HTP multiplies by 16 bits as two signed bytes, so a larger integer would be clipped to this.
+_LARGEST_FACTOR = 0x7F7F
 
 
 @rules.op(quantized.quantize_per_tensor.default)
@@ -28,7 +30,9 @@ def dequantize(g: OnnxBuilder, x: Operand, *_: Any, out_dtype: Any) -> Value:
     if x.constant is not None:
         # Its user runs in fp16.
         return g.floats((x.constant.float() - q.zero_point) * q.scale)
-    return g.dequantize(dataclasses.replace(x.value, quantization=q))
+    if not q.is_per_tensor or x.value.dtype == INT32:
+        raise Unsupported("the HTP's activations have 8 or 16 bits, and one scale")
+    return dataclasses.replace(x.value, quantization=q)
 
 
 def weight_and_bias(
@@ -49,7 +53,11 @@ def weight_and_bias(
     if q.low >= -8 and q.high <= 7:
         dtype = TensorProto.INT4
     scales = q.channel_scales(axis, weight.shape[axis])
-    values = [_scaled(g, constant(weight, "weight").reshape(shape), dtype, scales, axis)]
+    integers = constant(weight, "weight").reshape(shape)
+    if dtype == TensorProto.INT16 and integers.max() > _LARGEST_FACTOR:
+        ratio = _LARGEST_FACTOR / int(integers.max())
+        integers, scales = (integers * ratio).round(), scales / ratio
+    values = [_scaled(g, integers, dtype, scales, axis)]
     if bias:
         floats, inputs = constant(bias, "bias"), x.quantization
         assert inputs

@@ -8,6 +8,7 @@ import torch
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import OnnxBuilder, Value, sizes
+from depute_qualcomm.rules.elementwise import exp
 from depute_qualcomm.rules.table import aten, axis_of, constant, rule
 
 
@@ -35,15 +36,19 @@ def _around(x: Operand, dim: int) -> list[int]:
 
 
 @rule(aten.softmax.int, aten._softmax.default, quantized=True)
-def softmax(g: OnnxBuilder, x: Operand, dim: int, _: Any, kind: str = "Softmax") -> Value:
+def softmax(g: OnnxBuilder, x: Operand, dim: int, _: Any) -> Value:
     if x.rank <= 4:
-        return g.op(kind, x, axis=axis_of(x, dim))
-    return g.reshape(g.op(kind, g.reshape(x, _around(x, dim)), axis=1), x.shape)
+        return g.op("Softmax", x, axis=axis_of(x, dim))
+    return g.reshape(g.op("Softmax", g.reshape(x, _around(x, dim)), axis=1), x.shape)
 
 
 @rule(aten.log_softmax.int, aten._log_softmax.default)
 def log_softmax(g: OnnxBuilder, x: Operand, dim: int, _: Any) -> Value:
-    return softmax(g, x, dim, None, "LogSoftmax")
+    """The HTP's own is wrong for scores that are far apart."""
+    scores, middle = g.reshape(x, _around(x, dim)), g.ints([1])
+    below = g.op("Sub", scores, g.op("ReduceMax", scores, middle))
+    total = g.op("ReduceSum", exp(g, below), middle)
+    return g.reshape(g.op("Sub", below, g.op("Log", total)), x.shape)
 
 
 @rule(aten.cumsum.default)
@@ -83,7 +88,8 @@ def _per_channel(g: OnnxBuilder, value: Any, x: Operand, gain: Any, shift: Any) 
 
 
 @rule(aten.group_norm.default)
-def group_norm(g: OnnxBuilder, x: Operand, groups: int, weight: Any, bias: Any, eps: Any) -> Value:
+def group_norm(g: OnnxBuilder, x: Operand, groups: int, *rest: Any) -> Value:
+    weight, bias, eps, _ = rest
     count = math.prod(x.shape[1:]) // groups
     normal = layer_norm(g, x, [count], None, None, eps)
     return _per_channel(g, normal, x, *(p and constant(p, "weight") for p in (weight, bias)))

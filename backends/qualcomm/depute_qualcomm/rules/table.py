@@ -1,5 +1,6 @@
 """The rule table, and what its rules share."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -54,12 +55,26 @@ def as_result(g: OnnxBuilder, value: Value) -> Value:
     """Give a value the scale of the node's result, and its range, which holds any fused ReLU."""
     wanted: Quantization = g.result.quantization
     if not value.quantization or not value.quantization.same_steps(wanted):
-        value = g.quantize(g.cast(g.dequantize(value), FP32), wanted)
-    made: Any = value.quantization
-    if wanted.low <= made.low and made.high <= wanted.high:
-        return value
-    ends = [(end - wanted.zero_point) * wanted.scale for end in (wanted.low, wanted.high)]
-    return g.move("Clip", value, *(g.array(end, FP32) for end in ends))
+        value = g.quantize(g.cast(value, FP32), wanted)
+    return between(g, value, wanted.low, wanted.high)
+
+
+def between(g: OnnxBuilder, value: Value, low: int, high: int) -> Value:
+    """Clamp quantized integers. ONNX Runtime would drop a Clip that has only one end in range."""
+    q: Any = value.quantization
+
+    def bound(integer: int) -> Value:
+        stored = g.array([integer - torch.iinfo(q.dtype).min], value.dtype)
+        return dataclasses.replace(stored, quantization=q)
+
+    if low > q.low:
+        value = g.move("Relu", value) if low == q.zero_point else g.move("Max", value, bound(low))
+    if high < max(q.high, low):
+        value = g.move("Min", value, bound(high))
+    narrowed = dataclasses.replace(
+        q, low=min(max(low, q.low), high), high=min(high, max(q.high, low))
+    )
+    return dataclasses.replace(value, quantization=narrowed)
 
 
 def constant(x: Operand, what: str) -> torch.Tensor:

@@ -158,6 +158,11 @@ def test_an_index_out_of_range_is_an_error():
     np.testing.assert_array_equal(module.run(indices)[0], weight[indices])
 
 
+def test_nan_quantizes_to_some_integer(int8):
+    (got,) = depute.load(export(int8, "arm").buffer).run(torch.full_like(*INPUTS, torch.nan))
+    assert np.isfinite(got).all()
+
+
 def test_a_tool_that_ends_its_process_is_an_error_and_is_started_again():
     import os
 

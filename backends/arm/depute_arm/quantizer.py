@@ -12,7 +12,8 @@ class ArmQuantizer(TableQuantizer):
 
     schemes: ClassVar[Any] = {
         # TOSA's int4 has no -8.
-        name: dataclasses.replace(SCHEMES[name], balanced=True) for name in ("int8", "int8-per-tensor", "8a4w", "16a8w", "16a4w")
+        name: dataclasses.replace(SCHEMES[name], balanced=True)
+        for name in ("int8", "int8-per-tensor", "8a4w", "16a8w", "16a4w")
     }
     table: ClassVar[Any] = {
         Role.WEIGHTED: "batch_norm conv1d conv2d conv3d conv_transpose1d conv_transpose2d linear",

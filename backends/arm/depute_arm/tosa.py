@@ -145,11 +145,12 @@ def serialize(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
 def _attributes(x: Tensor) -> Any:
     given = {key: _ENUMS[key][v] if key in _ENUMS else v for key, v in x.attributes.items()}
     if x.op in _WITH_NAN:
-        given["nan_mode"] = ts.NanPropagationMode.PROPAGATE
+        given["nan_mode"] = getattr(ts.NanPropagationMode, given.get("nan_mode", "PROPAGATE"))
     if "CONV" in x.op:
         given["local_bound"] = False
     if x.op == "CLAMP":
-        given |= {end: list(constant(given[end], x.dtype).data.tobytes()) for end in x.attributes}
+        for end in ("min_val", "max_val"):
+            given[end] = list(constant(given[end], x.dtype).data.tobytes())
     if x.op == "RESCALE":
         given |= {"input_unsigned": False, "output_unsigned": False}
         given["rounding_mode"] = ts.RoundingMode.SINGLE_ROUND

@@ -179,8 +179,10 @@ def _steps(g: TosaBuilder) -> Any:
 def quantize(g: TosaBuilder, x: Operand, *_: Any) -> Value:
     steps = _steps(g)
     scaled = mul(x.value.cast("float32"), 1 / steps.scale)
-    rounded = between(scaled, steps.low - steps.zero_point, steps.high - steps.zero_point)
-    return add(rounded.cast("int32"), steps.zero_point or None).cast(dtype_of(g.result))
+    low, high = steps.low - steps.zero_point, steps.high - steps.zero_point
+    # CAST is not defined for NaN.
+    bounded = scaled.then("CLAMP", scaled.shape, min_val=low, max_val=high, nan_mode="IGNORE")
+    return add(bounded.cast("int32"), steps.zero_point or None).cast(dtype_of(g.result))
 
 
 @rules.op(conversions.dequantize_per_tensor.default, conversions.dequantize_per_channel.default)

@@ -63,7 +63,7 @@ def needed(steps: list[Step], outputs: list[View]) -> list[Step]:
 
 
 def in_phases(steps: list[Step]) -> list[Step]:
-    """Each as late as it can be, which puts independent steps together and keeps lifetimes short."""
+    """Each as late as it can be, which groups independent steps and keeps lifetimes short."""
     # The most phases that follow a later step that reads, or writes, each storage.
     read: dict[Any, int] = defaultdict(int)
     written: dict[Any, int] = defaultdict(int)

@@ -180,12 +180,17 @@ void Recording::record(const std::vector<int64_t>& sizes) {
   copy_arguments(sizes, false);
   commands_.full_barrier();
   stamp();
+  // How many dispatches came before the last barrier.
+  size_t finished = 0;
   for (size_t i = 0; i < sets_.size(); ++i) {
     const bool new_phase = i == 0 || plan_.phases[i] != plan_.phases[i - 1];
     std::vector<VkImageMemoryBarrier> transitions;
     if (new_phase) transitions = textures_.transitions(plan_.phases[i]);
     // Dispatches that overlapped could not be timed apart.
-    if (!transitions.empty() || (i > 0 && (new_phase || timed_))) barrier(transitions);
+    if (!transitions.empty() || (finished < dispatched_.size() && (new_phase || timed_))) {
+      barrier(transitions);
+      finished = dispatched_.size();
+    }
     const uint64_t groups = write_parameters(i, sizes);
     if (groups == 0) continue;
     const uint32_t* most = device_.properties.limits.maxComputeWorkGroupCount;

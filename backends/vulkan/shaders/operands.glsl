@@ -49,9 +49,10 @@ uint item_index() { return group_index() * GROUP + gl_LocalInvocationID.x; }
 // the size and the stride of each inner dim.
 int walk(int slot, int rank, uint index) {
   ivec2 outer = parameters.walks[slot * 4].xy;
-  [[unroll]] for (int dim = 7; dim > 0; --dim) {
-    if (dim < rank) {
-      ivec2 inner = PAIR(parameters.walks, slot * 8 + dim);
+  // Mesa does not unroll a loop that counts down.
+  [[unroll]] for (int i = 0; i < 7; ++i) {
+    if (7 - i < rank) {
+      ivec2 inner = PAIR(parameters.walks, slot * 8 + 7 - i);
       uint rest = index / uint(inner.x);
       outer.x += (int(index) - int(rest) * inner.x) * inner.y;
       index = rest;

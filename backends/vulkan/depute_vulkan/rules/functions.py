@@ -70,6 +70,7 @@ _UNARY: dict[str, Callable[..., Term]] = {
     "elu": _elu,
     "erf": lambda x: op("erf", x),
     "exp": exp,
+    "exp2": lambda x: exp(x * _LN2),
     "expm1": expm1,
     "floor": floor,
     "frac": lambda x: x - _trunc(x),

@@ -138,6 +138,11 @@ def var(g: Emitter, x: Value, dims: Any, *, correction: Any, keepdim: bool) -> V
     return g.map(lambda total: total / freedom, squares)
 
 
+@rule("var.dim")
+def var_by_bias(g: Emitter, x: Value, dims: Any, unbiased: bool, keepdim: bool) -> Value:
+    return var(g, x, dims, correction=int(unbiased), keepdim=keepdim)
+
+
 def _scan(name: str, how: int) -> None:
     @rule(name)
     def scan(g: Emitter, x: Value, dim: int, *, dtype: Any) -> Value:

@@ -27,7 +27,7 @@ def _extent(shape: Shape) -> tuple[int, ...]:
 
 
 def _texture_of(g: Emitter, x: Value) -> Storage:
-    """The convolution that made the value writes it as a texture too, or else a step converts it."""
+    """The convolution that made the value writes a texture too, or else a step converts it."""
     view: Any = g.reals(x)
     step = next((s for s in reversed(g.steps) if s.result.storage is view.storage), None)
     if not (step and step.result == view and step.kernel.shape == x.shape):
@@ -55,7 +55,7 @@ def convolution(
     depthwise = groups == outputs and inputs == 1
     sides = (*_extent(x.shape), *_extent(shape))
     fits = (
-        0 < min(sides) and max(sides) <= _LONGEST_SIDE and _layers(inputs) * taps <= _MOST_FETCHES
+        min(sides) > 0 and max(sides) <= _LONGEST_SIDE and _layers(inputs) * taps <= _MOST_FETCHES
     )
     if not fits or not (depthwise or groups == 1):
         return None

@@ -140,7 +140,7 @@ def test_a_size_that_comes_from_data():
         n = count.item()
         torch._check(n >= 0)
         torch._check(n <= 6)
-        return x[:n].exp() * 2, x[:n].sum(0)
+        return x[:n].log_softmax(0), x[:n].sum(0)
 
     runs = [(torch.randn(6, 3), torch.tensor(n)) for n in (4, 0, 6)]
     program = assert_runs(Fn(ops), *runs, partitioners=["mps"])

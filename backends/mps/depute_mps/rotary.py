@@ -63,9 +63,9 @@ def _dtype(node: Node) -> Any:
 
 
 def _factors(node: Any) -> Iterator[Any]:
-    if _is(node, aten.mul.Tensor) and all(isinstance(x, Node) for x in node.args):
-        if all(torch.is_tensor(x.meta["val"]) for x in node.args):
-            yield from itertools.permutations(node.args)
+    factors = node.args if _is(node, aten.mul.Tensor) else ()
+    if factors and all(isinstance(x, Node) and torch.is_tensor(x.meta["val"]) for x in factors):
+        yield from itertools.permutations(factors)
 
 
 def _rotations(add: Node) -> Iterator[tuple[Node, Node, Node]]:
@@ -98,11 +98,11 @@ def _is_half(part: Any, x: Node, which: int) -> bool:
         source, _, start, _, step = arguments(part).values()
         starts = (width // 2, -width // 2) if which else (None, 0)
         return source is x and step == 1 and start in starts
-    split = part.args[0] if part.args else None
+    split: Any = part.args[0] if part.args else None
     splits = aten.split.Tensor, aten.split_with_sizes.default, aten.chunk.default
-    if not _is(split, *splits) or len(split.meta["val"]) != 2:  # type: ignore[union-attr]
+    if not _is(split, *splits) or len(split.meta["val"]) != 2:
         return False
-    return split.args[0] is x and part.args[1] == which  # type: ignore[union-attr]
+    return split.args[0] is x and part.args[1] == which
 
 
 def _varying_axes(x: Node, cos: Node) -> list[int] | None:
@@ -145,7 +145,7 @@ def _from_angles(cos: Node, sin: Node) -> Any:
     return None
 
 
-def _from_tables(before: Node, cos: Node, sin: Node) -> Any:
+def _from_tables(before: Node, cos: Any, sin: Any) -> Any:
     """For constant tables with a row for each position, or the same rows of two such tables."""
     tables: Any = cos, sin
     if looked_up := _is(cos, *_LOOKUPS):
@@ -163,7 +163,7 @@ def _from_tables(before: Node, cos: Node, sin: Node) -> Any:
         return None
     positions = add_constant(before.graph, torch.arange(len(cosines)).int()[:, None], "positions")
     if looked_up:
-        positions = call(before, cos.target, positions, *cos.args[1:], **cos.kwargs)  # type: ignore[arg-type]
+        positions = call(before, cos.target, positions, *cos.args[1:], **cos.kwargs)
     return positions, periods
 
 

@@ -81,7 +81,7 @@ class Value(Expression):
 
     def __init__(self, *args: Any, dtype: torch.dtype | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.dtype = dtype or self.tensors[0].dtype
+        self.dtype: torch.dtype = dtype or self.tensors[0].dtype
 
     def __repr__(self) -> str:
         sizes = ", ".join("dynamic" if isinstance(n, Size) else str(n) for n in self.shape or ())

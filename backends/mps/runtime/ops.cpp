@@ -218,6 +218,7 @@ const std::unordered_map<std::string, TensorOp> kTensorOps = {
     NAMED(reduction, any), NAMED(reduction, all),
     // clang-format on
     {"quotient", quotient},
+    OP(max_or_zero, (c[0].size() ? reduction(mx::max) : reduction(mx::sum))(c)),
     OP(where, mx::where(c[0], c[1], c[2], c.stream)),
     OP(cast, mx::astype(c[0], c.dtype(), c.stream)),
     OP(scalar, array(c.wide(0), mx::int64)),

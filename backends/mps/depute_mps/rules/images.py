@@ -25,7 +25,7 @@ def _channels_last(x: Value, dims: int) -> Value:
 
 
 def _like(x: Value, y: Value, sizes: Sequence[Any]) -> Value:
-    """A result back in the layout of its input. `sizes` are those after the batch, channels first."""
+    """A result in the layout of its input. `sizes` are its channels, and then its sides."""
     y = y.permute((0, len(sizes), *range(1, len(sizes))))
     return y if x.rank > len(sizes) else y.reshape(sizes)
 
@@ -130,7 +130,8 @@ def max_pool_with_indices(g: MlxBuilder, *args: Any) -> list[Value]:
 
 @rule("avg_pool1d avg_pool2d avg_pool3d")
 def avg_pool(g: MlxBuilder, x: Value, *rest: Any) -> Value:
-    kernel, stride, padding, ceil_mode, counts_padding, divisor = (*rest, None)[:6]
+    kernel, stride, padding, ceil_mode, counts_padding = rest[:5]
+    divisor = rest[5] if len(rest) > 5 else None
     pool = _Pool(g, x, ceil_mode, kernel, stride, padding, 1)
     if divisor is None and (ceil_mode or not counts_padding):
         ones = as_value(1, torch.float32).broadcast((1, *x.shape[-pool.dims :], 1))

@@ -19,7 +19,7 @@ def _writable(x: Value) -> Value:
 
 
 class _Selection:
-    """`x[indices]`. MLX puts the indices' axes first, and keeps a 1 for each axis that they index."""
+    """`x[indices]`. MLX puts the indices' axes first, and keeps a 1 for each indexed axis."""
 
     def __init__(self, x: Value, indices: Sequence[Value | None], wraps: bool) -> None:
         axes = [axis for axis, at in enumerate(indices) if at]

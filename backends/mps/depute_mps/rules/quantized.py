@@ -41,11 +41,8 @@ class _Packed:
             return grid.repeat_interleave(block // group, 1)
 
         # A power of two keeps the bias of symmetric weights exact in 16 bits.
-        lowest = (
-            -(2 ** (bits - 1))
-            if -(2 ** (bits - 1)) <= q.low < 0 <= q.high < 2 ** (bits - 1)
-            else q.low
-        )
+        half = 2 ** (bits - 1)
+        lowest = -half if -half <= q.low and q.high < half else q.low
         scales = by_group(q.scale)
         biases = scales * (lowest - by_group(q.zero_point))
         if g.trial:

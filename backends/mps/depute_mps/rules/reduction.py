@@ -66,7 +66,7 @@ def variance_of_all(g: MlxBuilder, x: Value, unbiased: bool) -> Any:
 @rule("logsumexp")
 def logsumexp(g: MlxBuilder, x: Value, dims: Any, keep: bool) -> Value:
     axes, x = _axes(x, dims), _summand(g, x)
-    top = x.reduce("max", axes)
+    top = x.reduce("max_or_zero", axes)
     top = where(abs(top).eq(math.inf), 0, top)
     result = log(exp(x - top).reduce("sum", axes)) + top
     return result if keep else result.reshape([n for i, n in enumerate(x.shape) if i not in axes])
@@ -80,7 +80,7 @@ def softmax(g: MlxBuilder, x: Value, dim: int, _dtype: Any) -> Value:
 @rule("log_softmax.int _log_softmax")
 def log_softmax(g: MlxBuilder, x: Value, dim: int, _dtype: Any) -> Any:
     axes, x = [axis_of(x, dim)], _summand(g, x)
-    shifted = x - x.reduce("max", axes)
+    shifted = x - x.reduce("max_or_zero", axes)
     return shifted - log(exp(shifted).reduce("sum", axes))
 
 
@@ -138,4 +138,6 @@ def sort(g: MlxBuilder, x: Value, dim: int, descending: bool, *, stable: Any = N
 
 @rule("topk")
 def topk(g: MlxBuilder, x: Value, count: Any, dim: int, largest: bool, _sorts: bool) -> Any:
+    if g.result[1] and not x.dtype.is_floating_point:
+        raise Unsupported("integers often tie, and it would pick other indices than PyTorch")
     return _sorted(x, axis_of(x, dim), largest, count)

@@ -76,7 +76,7 @@ class MilBuilder(Builder):
         self.sizes = Sizes(self)
         self._placeholders: dict[str, Any] = {}
         self._shapes: dict[str, Sequence[Any]] = {}
-        self._symbols: dict[SymbolicSize, Any] = {}
+        self._symbols: dict[Any, Any] = {}
         self._states: dict[str, tuple[str, np.ndarray]] = {}
         self._outputs: list[Any] = []
         self._made: dict[Any, Any] = {}

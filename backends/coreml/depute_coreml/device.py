@@ -51,7 +51,7 @@ class Device:
 
     def predict(self, inputs: dict[str, np.ndarray]) -> Any:
         # coremltools asks for writable memory.
-        writable = {name: np.require(x, requirements="CW") for name, x in inputs.items()}
+        writable = {name: np.require(x, requirements=["C", "W"]) for name, x in inputs.items()}
         return self._model.predict(writable, self._state)
 
     def read_state(self, name: str) -> Any:

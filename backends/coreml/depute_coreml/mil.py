@@ -11,15 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from depute.plugins import Unsupported
+from depute_coreml.plugin import MISSING
 
 # Its import warns about each of Apple's libraries that Linux lacks.
 _muted = logging.root.manager.disable
 logging.disable(logging.WARNING)
 try:
     import coremltools as ct
+    import coremltools.libmilstoragepython  # A build from the source package lacks it.
     from coremltools.converters.mil import mil
     from coremltools.converters.mil.backend.mil.load import load as _to_spec
     from coremltools.converters.mil.mil.passes.pass_registry import PASS_REGISTRY
+except ImportError as error:
+    raise ImportError(f"{MISSING} ({error})") from error
 finally:
     logging.disable(_muted)
 

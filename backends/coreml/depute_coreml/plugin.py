@@ -10,7 +10,7 @@ EXECUTORCH_ID = "CoreMLBackend"
 DEPUTE_ID = "DeputeCoreMLBackend"
 # As ExecuTorch spells them. In capitals, they are the members of `coremltools.ComputeUnit`.
 COMPUTE_UNITS = ("all", "cpu_only", "cpu_and_gpu", "cpu_and_ne")
-MISSING = "coremltools is not installed. Apple builds it for macOS, and for Linux on x86-64"
+MISSING = "it needs Apple's wheel of coremltools, which exists for macOS and for x86-64 Linux"
 
 
 def has_core_ml() -> bool:

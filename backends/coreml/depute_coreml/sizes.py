@@ -44,7 +44,7 @@ def choices_of(graph: Graph, shapes: Mapping[str, Sequence[Sequence[int]]]) -> l
             f"enumerated_shapes names {unknown}, but the inputs with dynamic sizes are "
             f"{list(varying)}. Say which sizes vary in dynamic_shapes"
         )
-    choices = []
+    choices: list[Choice] = []
     for case in zip(*shapes.values(), strict=True):
         given = [(varying[name], shape) for name, shape in zip(shapes, case, strict=True)]
         pairs = [pair for both in given for pair in zip(*both, strict=False)]

@@ -23,7 +23,8 @@ _DTYPES |= {33: "u4"} | dict.fromkeys((31, 35, 36, 37, 38, 39), "u1")
 _RECORD, _MARKER = struct.Struct("<IIQQ"), 0xDEADBEEF
 
 
-def _form(tensor: Any) -> tuple[str, tuple[int | None, ...]]:
+def _form(tensor: Any) -> tuple[str, tuple[Any, ...]]:
+    """A dtype, and a shape with None for each size that varies."""
     sizes = (d.constant.size if d.HasField("constant") else None for d in tensor.dimensions)
     return _DTYPES[tensor.dataType], tuple(sizes)
 
@@ -42,7 +43,7 @@ def _read(value: Any, weights: memoryview) -> Any:
             return data[0] if dtype == "U" else np.array(data, dtype).reshape(shape)
     array = np.frombuffer(data, dtype)
     if bits := _BITS.get(value.type.tensorType.dataType):
-        count = math.prod(filter(None, shape))
+        count = math.prod(shape)
         rows = np.unpackbits(array.view("u1"), bitorder="little")[: count * bits].reshape(-1, bits)
         array = np.packbits(rows, 1, bitorder="little").view(dtype) << 8 - bits >> 8 - bits
     return array.reshape(shape)

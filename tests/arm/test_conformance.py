@@ -13,7 +13,7 @@ QUANTIZED = [name for name in STATIC if name.endswith("/quantized")]
 
 def passed(backend, only=(), scheme="int8"):
     results = conformance.run(backend, quantizer=ArmQuantizer(scheme), only=only)
-    print(*str(results).splitlines()[-3:], len(results.ops), "ops")
+    print(f"{len(results.passed)} passed, {len(results.declined)} declined, {len(results.ops)} ops")
     assert results.ok, str(results)
     return results
 

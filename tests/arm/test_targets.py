@@ -1,5 +1,6 @@
 """Specifications, chips, their settings, and what the user is told."""
 
+import os
 import re
 import warnings
 
@@ -164,8 +165,6 @@ def test_nan_quantizes_to_some_integer(int8):
 
 
 def test_a_tool_that_ends_its_process_is_an_error_and_is_started_again():
-    import os
-
     with pytest.raises(worker.ToolFailed, match="ended with status 3"):
         worker.call(os._exit, 3)
     assert worker.call(print, "again") == (None, "again\n")

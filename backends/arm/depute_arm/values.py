@@ -129,7 +129,7 @@ class Value:
         added = np.maximum(sides, 0)
         if not added.any():
             return x
-        padding = constant(np.ravel(x.in_order(added)), "shape")
+        padding = constant(np.ravel(x.in_order(added.tolist())), "shape")
         return x.then("PAD", (x.shape + added.sum(1)).tolist(), padding, constant(element, x.dtype))
 
     def tile(self, multiples: Sequence[int]) -> "Value":

@@ -151,11 +151,11 @@ def _transposed_weight(weight: Value, groups: int, dilation: Sizes, spans: Sizes
     spread = np.zeros((inputs, outputs, *spans), weight.data.dtype)
     spread[..., :: dilation[0], :: dilation[1]] = weight.data
     turned = spread.reshape(groups, -1, outputs, *spans).swapaxes(1, 2)
-    turned = literal(turned.reshape(groups * outputs, -1, *spans), weight.dtype)
+    kernel = literal(turned.reshape(groups * outputs, -1, *spans), weight.dtype)
     scale = weight.scale
     if isinstance(scale, np.ndarray):
         scale = np.concatenate([scale.swapaxes(0, 1)] * groups)
-    return replace(weight, tensor=turned.tensor, order=turned.order, scale=scale)
+    return replace(weight, tensor=kernel.tensor, order=kernel.order, scale=scale)
 
 
 @rule("conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding", weighted=True)

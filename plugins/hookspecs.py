@@ -61,6 +61,8 @@ class BackendInfo:
     library: str | os.PathLike[str] | None = None
     # The names of the extra kernels in that library, so that it is loaded only when needed.
     kernels: Sequence[str] = ()
+    # False if it needs static shapes. A language model then gets methods of fixed sizes.
+    dynamic_shapes: bool = True
 
     def library_path(self) -> str:
         """Where the shared library is, as `depute-run --plugin` and C programs need it."""

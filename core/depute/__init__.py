@@ -69,6 +69,7 @@ __getattr__ = lazy_exports(
         "combine": ".program",
         "export": ".compiler.api",
         "include_dir": ".runtime.paths",
+        "llm": ".llm",
         "load": ".runtime.module",
         "load_kernels": ".runtime.kernels",
         "lower_module": ".compiler.api",

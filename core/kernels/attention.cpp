@@ -41,6 +41,24 @@ const U* widen(AnyStaging& io, const U* mask, int64_t rows, int64_t keys) {
   return wide;
 }
 
+// How many keys there are up to the last that a mask keeps. A cache is mostly empty after that.
+int64_t keys_in_use(const uint8_t* keep, int64_t rows, int64_t keys) {
+  constexpr int64_t kRun = 64;
+  int64_t used = 0;
+  for (const uint8_t* row = keep + rows * keys; row != keep;) {
+    row -= keys;
+    int64_t end = keys;
+    for (; end - kRun >= used; end -= kRun) {
+      uint8_t any = 0;
+      for (int64_t j = 0; j < kRun; ++j) any |= row[end - kRun + j];
+      if (any) break;
+    }
+    while (end > used && !row[end - 1]) --end;
+    used = end;
+  }
+  return used;
+}
+
 template <class T>
 Status attend(Staging<T>& io, const Arguments& a, Tensor& out) {
   Context& ctx = io.ctx;
@@ -81,8 +99,9 @@ Status attend(Staging<T>& io, const Arguments& a, Tensor& out) {
   const T scale = static_cast<T>(a.scale.value_or(1 / std::sqrt(std::max<double>(depth, 1))));
   const int64_t blocks = ceil_div(queries, simd::kAttentionQueries);
   const int64_t mask_step = mask_rows == 1 ? 0 : keys;
+  const int64_t used = keep && keys ? keys_in_use(keep, product(leading(mask, 1)), keys) : keys;
   const double cost =
-      0.25 * std::min(queries + 4, simd::kAttentionQueries) * keys * (depth + value_depth);
+      0.25 * std::min(queries + 4, simd::kAttentionQueries) * used * (depth + value_depth);
   ctx.parallel_for(
       product(batch) * blocks, grain_for(cost), [&](int64_t begin, int64_t end, size_t thread) {
         for (int64_t task = begin; task < end; ++task) {
@@ -90,7 +109,7 @@ Status attend(Staging<T>& io, const Arguments& a, Tensor& out) {
           const int64_t mask_at =
               source_item(head, leading(mask, 2), batch) * mask_rows * keys + first * mask_step;
           simd::layers<T>().attend(
-              {std::min(simd::kAttentionQueries, queries - first), keys, depth, value_depth,
+              {std::min(simd::kAttentionQueries, queries - first), used, depth, value_depth,
                q + (source_item(head, query_batch, batch) * queries + first) * depth,
                k + key.item(head, batch) * keys * depth,
                v + value.item(head, batch) * keys * value_depth,

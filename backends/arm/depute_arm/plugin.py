@@ -16,6 +16,7 @@ def depute_backend() -> BackendInfo:
         executorch_ids=[ETHOS_U_ID],
         level="emulated",
         slow=True,
+        dynamic_shapes=False,
         partitioner="depute_arm.partitioner:TosaPartitioner",
         preprocess="depute_arm.partitioner:ArmPreprocess",
         quantizer="depute_arm.quantizer:ArmQuantizer",

@@ -12,6 +12,7 @@ def depute_backend() -> BackendInfo:
         version="0.1.0",
         ids=[BACKEND_ID],
         level="emulated",
+        dynamic_shapes=False,
         partitioner="depute_cadence.partitioner:CadencePartitioner",
         preprocess="depute_cadence.partitioner:CadencePreprocess",
         quantizer="depute_cadence.quantizer:CadenceQuantizer",

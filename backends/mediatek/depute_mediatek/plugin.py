@@ -15,6 +15,7 @@ def depute_backend() -> BackendInfo:
         ids=[*TFLITE_IDS.values(), DLA_ID],
         executorch_ids=[DLA_ID],
         level="stand-in",
+        dynamic_shapes=False,
         partitioner="depute_mediatek.partitioner:NeuroPilotPartitioner",
         preprocess="depute_mediatek.partitioner:NeuroPilotPreprocess",
         quantizer="depute_mediatek.quantizer:NeuroPilotQuantizer",

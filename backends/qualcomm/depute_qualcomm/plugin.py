@@ -16,6 +16,7 @@ def depute_backend() -> BackendInfo:
         ids=[BACKEND_ID],
         level="emulated" if platform.machine() == "x86_64" else "native",
         cost=Cost(gflops=4000, memory_gbps=40, call_us=300, transfer_gbps=5),
+        dynamic_shapes=False,
         partitioner="depute_qualcomm.partitioner:QnnPartitioner",
         preprocess="depute_qualcomm.preprocess:QnnPreprocess",
         quantizer="depute_qualcomm.quantizer:QnnQuantizer",

@@ -8,6 +8,7 @@ import math
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from depute.errors import InputError
@@ -50,6 +51,16 @@ def read_arrays(path: str) -> dict[str, Any]:
         raise InputError(
             f"{path} is not a whole .npy or .npz file of numbers. Save each input with numpy.save"
         ) from error
+
+
+def read_text(path: str) -> str:
+    """With any line ends, and with or without a byte order mark."""
+    data = Path(path).read_bytes()
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not text in UTF-8. Save it in that encoding") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def all_arrays(paths: Sequence[str]) -> list[Any]:

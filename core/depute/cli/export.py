@@ -3,13 +3,16 @@
 import argparse
 import contextlib
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import depute
 from depute import plugins
-from depute.cli.common import add_json, all_arrays, print_json, progress
+from depute.cli.common import add_json, all_arrays, positive, print_json, progress, read_text
 from depute.report import readable_size
+
+_FOR_LANGUAGE_MODELS = ("context", "chunk", "int8_cache", "adapter", "hadamard")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="such as int8, int8-dynamic or 8da4w; or several with commas, as in 8da4w,embedding4",
     )
     group.add_argument(
-        "--calibration", metavar="PATH", help="an .npz file of inputs, or a folder of images"
+        "--calibration",
+        metavar="PATH",
+        help="an .npz file of inputs, a folder of images, or text for a language model",
     )
     for name in ("mean", "std"):
         group.add_argument(
@@ -61,6 +66,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--accuracy-report", action="store_true", help="show the signal to noise of each layer"
+    )
+    group = parser.add_argument_group("causal language models from hf:")
+    group.add_argument("--context", type=positive, metavar="N", help="default: at most 2048 tokens")
+    group.add_argument("--chunk", type=positive, metavar="N", help="the most tokens in one run")
+    group.add_argument("--int8-cache", action="store_true", help="keep keys and values in int8")
+    group.add_argument("--adapter", metavar="REPO", help="a LoRA adapter, or its folder")
+    group.add_argument(
+        "--hadamard",
+        action="append",
+        default=[],
+        metavar="LAYER",
+        help="rotate the input of layers with this name, as SpinQuant's down_proj needs",
+    )
+    group.add_argument(
+        "--no-cache", action="store_true", help="export one plain forward pass, as of any model"
     )
     parser.add_argument("--no-check", action="store_true", help="skip the comparison with PyTorch")
     add_json(parser)
@@ -116,8 +136,58 @@ def _quantized(source: Any, arguments: argparse.Namespace, partitioners: list[An
     return type(source)(calibrated.exported_program()), calibrated.report() if wanted else None
 
 
+def _refuse(arguments: argparse.Namespace, options: Iterable[str], why: str) -> None:
+    for option in options:
+        if getattr(arguments, option):
+            raise depute.ExportError(f"--{option.replace('_', '-')} {why}")
+
+
+def _is_language_model(arguments: argparse.Namespace) -> bool:
+    from depute.cli import hub
+
+    repo = arguments.source.removeprefix("hf:")
+    plain = repo == arguments.source or arguments.no_cache or arguments.input
+    return not plain and hub.is_language_model(repo)
+
+
+def _language_model(arguments: argparse.Namespace, partitioners: list[Any]) -> Any:
+    _refuse(arguments, ("min_snr", "accuracy_report"), "needs --no-cache for a language model")
+    if arguments.runtime != "depute":
+        raise depute.ExportError(
+            "only depute generates from the file. Add --no-cache for ExecuTorch"
+        )
+    return depute.llm.export(
+        arguments.source.removeprefix("hf:"),
+        quantize=arguments.quantize,
+        calibration=arguments.calibration and read_text(arguments.calibration),
+        partitioners=partitioners,
+        check=not arguments.no_check,
+        **{name: getattr(arguments, name) for name in _FOR_LANGUAGE_MODELS},
+    )
+
+
+def _any_model(arguments: argparse.Namespace, partitioners: list[Any]) -> tuple[Any, Any]:
+    """The program, and its accuracy report if that is wanted."""
+    from depute.cli import sources
+
+    _refuse(arguments, _FOR_LANGUAGE_MODELS, "is only for a causal language model with a cache")
+    source, accuracy = sources.load(arguments.source, all_arrays(arguments.input)), None
+    if arguments.quantize:
+        source, accuracy = _quantized(source, arguments, partitioners)
+    program = depute.export(
+        source.model,
+        source.args,
+        source.kwargs,
+        dynamic_shapes=source.dynamic_shapes,
+        partitioners=partitioners,
+        runtime=arguments.runtime,
+        check=not arguments.no_check,
+    )
+    return program, accuracy
+
+
 def run(arguments: argparse.Namespace) -> int:
-    export = depute.export  # says what to install, if torch is missing
+    _ = depute.export  # says what to install, if torch is missing
     from depute.cli import sources
 
     output = Path(arguments.output or f"{sources.short_name(arguments.source)}.pte")
@@ -126,24 +196,15 @@ def run(arguments: argparse.Namespace) -> int:
             raise depute.ExportError(f"cannot write {path}: there is no folder {path.parent}")
         if path.resolve() == Path(arguments.source).resolve():
             raise depute.ExportError(f"{path} is the source. Name another file to write")
-    for option in ("calibration", "min_snr", "accuracy_report"):
-        if getattr(arguments, option) and not arguments.quantize:
-            raise depute.ExportError(f"--{option.replace('_', '-')} needs --quantize SCHEME")
+    if not arguments.quantize:
+        _refuse(arguments, ("calibration", "min_snr", "accuracy_report"), "needs --quantize SCHEME")
     partitioners, accuracy = _partitioners(arguments), None
     # What the user's code prints must not end up inside the JSON.
     with progress(), contextlib.redirect_stdout(sys.stderr):
-        source = sources.load(arguments.source, all_arrays(arguments.input))
-        if arguments.quantize:
-            source, accuracy = _quantized(source, arguments, partitioners)
-        program = export(
-            source.model,
-            source.args,
-            source.kwargs,
-            dynamic_shapes=source.dynamic_shapes,
-            partitioners=partitioners,
-            runtime=arguments.runtime,
-            check=not arguments.no_check,
-        )
+        if _is_language_model(arguments):
+            program = _language_model(arguments, partitioners)
+        else:
+            program, accuracy = _any_model(arguments, partitioners)
         program.save(output, weights=arguments.weights)
     size = output.stat().st_size
     if arguments.json:

@@ -1,13 +1,13 @@
 """A transformers model as a module that takes and gives only tensors, with example inputs."""
 
 import inspect
-import logging
 from typing import Any
 
 import torch
 
 from depute.cli.sources import Source
 from depute.errors import ExportError
+from depute.llm.checkpoints import fetched, import_transformers
 
 _LONGEST_TEXT = 512
 _ASK = "Give example inputs with --input, or export from a function of your own"
@@ -34,27 +34,24 @@ def _wrapped(model: Any, names: list[str]) -> Any:
     return Tensors().eval()
 
 
+def _architecture(repo: str) -> str:
+    return (fetched(import_transformers().AutoConfig, repo, "model").architectures or [""])[0]
+
+
+def is_language_model(repo: str) -> bool:
+    return _architecture(repo).endswith(("ForCausalLM", "LMHeadModel"))
+
+
 def load(repo: str, inputs: tuple[torch.Tensor, ...]) -> Source:
-    # transformers imports torchao, which warns about its GPU libraries.
-    for name in ("torchao", "torch.utils._pytree"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    try:
-        import transformers
-    except ModuleNotFoundError:
-        raise ExportError("hf: needs the package transformers. Install it with pip") from None
-    try:
-        config = transformers.AutoConfig.from_pretrained(repo)
-        name = (config.architectures or ["AutoModel"])[0]
-        kind = getattr(transformers, name, transformers.AutoModel)
-        model = kind.from_pretrained(repo, dtype=torch.float32).eval()
-    except Exception as error:
-        first_line = str(error).strip().split("\n")[0]
-        raise ExportError(f"cannot load the model {repo}: {first_line}") from error
+    transformers = import_transformers()
+    name = _architecture(repo) or "AutoModel"
+    kind = getattr(transformers, name, transformers.AutoModel)
+    model = fetched(kind, repo, "model", dtype=torch.float32).eval()
     if inputs:
         order = list(inspect.signature(model.forward).parameters)
         example, shapes = dict(zip(order, inputs, strict=False)), None
     else:
-        example, shapes = _example(model, config)
+        example, shapes = _example(model, model.config)
     return Source(_wrapped(model, list(example)), tuple(example.values()), {}, shapes)
 
 

@@ -48,6 +48,13 @@ def export(
     return _export(model, args, kwargs, partitioners, dynamic_shapes, runtime, check)[0]
 
 
+def export_with_constants(
+    model: Any, args: Any, *, partitioners: Any, dynamic_shapes: Any, check: bool, constants: Any
+) -> Program:
+    """`export`, with a method for each of `constants` that returns it."""
+    return _export(model, args, None, partitioners, dynamic_shapes, "depute", check, constants)[0]
+
+
 def lower_module(
     model: Model, args: Any = (), kwargs: Any = None, *, partitioner: Any, check: bool = True
 ) -> LoweredModule:
@@ -69,6 +76,7 @@ def _export(
     dynamic_shapes: Any,
     runtime: str,
     check: bool,
+    constants: Any = None,
 ) -> tuple[Program, EdgeProgramManager]:
     models = dict(model) if isinstance(model, Mapping) else {"forward": model}
 
@@ -79,7 +87,7 @@ def _export(
     examples = {n: _example(m, own(args, n), own(kwargs, n)) for n, m in models.items()}
     _log.info("capturing the graph")
     programs = {n: _captured(m, examples[n], own(dynamic_shapes, n)) for n, m in models.items()}
-    edge = to_edge(programs, compile_config=EdgeCompileConfig(runtime=runtime))
+    edge = to_edge(programs, constants, EdgeCompileConfig(runtime=runtime))
     _log.info("partitioning and compiling")
     edge = edge.to_backend(partitioners)
     _log.info("planning memory and writing")

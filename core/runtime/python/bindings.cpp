@@ -3,7 +3,8 @@
 
 #include <array>
 
-#include "runtime/host/host_module.hpp"
+#include "runtime/host/module.hpp"
+#include "runtime/python/generator.hpp"
 #include "runtime/python/python_plugin.hpp"
 #include "runtime/schema.hpp"
 
@@ -72,6 +73,8 @@ class Module {
   }
 
   size_t alternative() const { return host_.executor->alternative(); }
+
+  py::capsule handle() { return py::capsule(&host_); }
 
   py::list methods() const {
     py::list names;
@@ -189,7 +192,7 @@ class Module {
   // Declared first, so that they outlive the executor.
   std::vector<py::buffer_info> buffers_;
   std::vector<std::shared_ptr<Plugin>> plugins_;
-  HostModule host_;
+  depute_module host_;
   std::vector<std::tuple<std::string, int64_t, uint64_t, uint64_t>> events_;
 };
 
@@ -241,11 +244,13 @@ PYBIND11_MODULE(_native, module) {
       .def("kernels", kernel_names)
       .def("check_available", check_available);
   bind_host(module);
+  bind_generator(module);
   py::class_<Module>(module, "Module")
       .def(py::init<const py::object&, const py::object&>())
       .def("needs", &Module::needs)
       .def("load", &Module::load)
       .def("alternative", &Module::alternative)
+      .def("handle", &Module::handle)
       .def("methods", &Module::methods)
       .def("describe", &Module::describe)
       .def("run", &Module::run)

@@ -1,0 +1,21 @@
+"""Language models: export one from transformers, and generate text from the file without torch."""
+
+from typing import TYPE_CHECKING
+
+from depute._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from depute.llm.decoder import Decoder
+    from depute.llm.exporting import export
+    from depute.llm.generation import Chat, LanguageModel, Stats, Stream, load
+
+__all__ = ["Chat", "Decoder", "LanguageModel", "Stats", "Stream", "export", "load"]
+
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "Decoder": ".decoder",
+        "export": ".exporting",
+        **dict.fromkeys(("Chat", "LanguageModel", "Stats", "Stream", "load"), ".generation"),
+    },
+)

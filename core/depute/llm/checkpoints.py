@@ -1,0 +1,92 @@
+"""Getting a transformers model ready: loading it, its adapter, and the rotations that it needs."""
+
+import logging
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from depute.errors import ExportError
+
+
+def import_transformers() -> Any:
+    # transformers imports torchao, which warns about its GPU libraries.
+    for name in ("torchao", "torch.utils._pytree"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    try:
+        import transformers
+    except ModuleNotFoundError:
+        raise ExportError("this needs the package transformers. Install it with pip") from None
+    return transformers
+
+
+def fetched(kind: Any, name: str | os.PathLike[str], what: str, **settings: Any) -> Any:
+    try:
+        return kind.from_pretrained(name, **settings)
+    except Exception as error:
+        first_line = str(error).strip().split("\n")[0]
+        raise ExportError(f"cannot load the {what} {name}: {first_line}") from error
+
+
+def with_adapter(model: Any, adapter: str | os.PathLike[str]) -> Any:
+    """A LoRA adapter is merged into float weights, in place. Beside quantized ones, it stays as layers."""
+    try:
+        import peft
+    except ModuleNotFoundError:
+        raise ExportError("an adapter needs the package peft. Install it with pip") from None
+    is_float = all(type(weight) is nn.Parameter for weight in model.parameters())
+    try:
+        adapted = peft.PeftModel.from_pretrained(model, adapter)
+    except Exception as error:
+        raise ExportError(f"cannot load the adapter {adapter}: {error}") from error
+    return adapted.merge_and_unload() if is_float else adapted.get_base_model()
+
+
+def use_linears(model: nn.Module) -> None:
+    """GPT-2 keeps its weights transposed, in a layer that no quantizer knows."""
+    from transformers.pytorch_utils import Conv1D
+
+    for name, layer in list(model.named_modules()):
+        if type(layer) is Conv1D:
+            linear = nn.Linear(*layer.weight.shape, device="meta")
+            linear.weight, linear.bias = nn.Parameter(layer.weight.T.contiguous()), layer.bias
+            model.set_submodule(name, linear)
+
+
+class Hadamard(nn.Module):
+    """The orthonormal Walsh-Hadamard transform, as two small products that any backend takes."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        bits = int(math.log2(size))
+        for name, order in (("rows", bits // 2), ("columns", bits - bits // 2)):
+            matrix = torch.ones(1, 1)
+            for _ in range(order):
+                matrix = torch.kron(matrix, torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
+            self.register_buffer(name, matrix / math.sqrt(len(matrix)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        square = x.unflatten(-1, (len(self.rows), len(self.columns)))
+        return ((square @ self.columns).mT @ self.rows).mT.flatten(-2)
+
+
+def rotate_inputs(model: nn.Module, names: Sequence[str]) -> None:
+    for wanted in names:
+        layers = [
+            (name, layer)
+            for name, layer in model.named_modules()
+            if f".{name}".endswith(f".{wanted}") and hasattr(layer, "in_features")
+        ]
+        if not layers:
+            raise ExportError(f'no linear layer is named "{wanted}". Use a name such as down_proj')
+        for name, layer in layers:
+            if layer.in_features.bit_count() != 1:
+                raise ExportError(
+                    f"{name} has {layer.in_features} inputs, but the Hadamard transform is for a "
+                    "power of two. Add the checkpoint's own rotation to the model instead"
+                )
+            layer.rotation = Hadamard(layer.in_features)
+            layer.register_forward_pre_hook(lambda layer, x: layer.rotation(x[0]))

@@ -1,0 +1,166 @@
+"""depute.llm.export."""
+
+import copy
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from depute import plugins
+from depute.compiler.api import export_with_constants
+from depute.compiler.choosing import defaults
+from depute.errors import ExportError
+from depute.llm import checkpoints, text, weights
+from depute.llm.decoder import Decoder, longest_context, sharing_weights
+from depute.program import Program
+from depute.quantizers import SCHEMES, Scheme
+from depute.quantizers.flow import quantize as quantize_graph
+
+_log = logging.getLogger("depute")
+
+_CONTEXT, _CHUNK, _STATIC_CHUNK = 2048, 256, 32
+_MOST_CALIBRATION = 8192
+
+
+def export(
+    model: Any,
+    *,
+    tokenizer: Any = None,
+    context: int | None = None,
+    chunk: int | None = None,
+    quantize: str | None = None,
+    calibration: str | None = None,
+    int8_cache: bool = False,
+    adapter: str | os.PathLike[str] | None = None,
+    hadamard: Sequence[str] = (),
+    partitioners: Any = None,
+    static: bool | None = None,
+    check: bool = True,
+) -> Program:
+    """Export one of transformers' causal language models, with its cache and its tokenizer.
+
+    `model` is a name on the hub, a folder, or the model itself, which is left unchanged.
+    docs/language-models.md explains the rest.
+    """
+    transformers = checkpoints.import_transformers()
+    if isinstance(model, (str, os.PathLike)):
+        _log.info("loading %s", model)
+        kind = transformers.AutoModelForCausalLM
+        loaded = checkpoints.fetched(kind, model, "model", dtype=torch.float32)
+        tokenizer = tokenizer or checkpoints.fetched(transformers.AutoTokenizer, model, "tokenizer")
+        model = loaded
+        del loaded
+    elif adapter:
+        model = copy.deepcopy(model)
+    if not isinstance(model, transformers.GenerationMixin) or model.config.is_encoder_decoder:
+        raise ExportError(
+            f"{type(model).__name__} is no causal language model of transformers. Use depute.export"
+        )
+    if model.dtype != torch.float32:
+        raise ExportError(f"the model is in {model.dtype}. Load it with dtype=torch.float32")
+    backends = _backends(partitioners)
+    scheme = _scheme(quantize, backends) if quantize else None
+    if static is None:
+        static = not all(backend.dynamic_shapes for backend in backends)
+    if context is None:
+        context = min(longest_context(model.config.get_text_config()) or _CONTEXT, _CONTEXT)
+    chunk = min(context, (_STATIC_CHUNK if static else _CHUNK) if chunk is None else chunk)
+    if chunk < 2:
+        raise ExportError(f"the context is {context} and the chunk {chunk}; each must be from 2")
+
+    model = sharing_weights(model).eval()
+    model = checkpoints.with_adapter(model, adapter) if adapter else model
+    checkpoints.use_linears(model)
+    checkpoints.rotate_inputs(model, [hadamard] if isinstance(hadamard, str) else hadamard)
+    constants = _constants(model, tokenizer, context)
+    decoder: Any = Decoder(model, context, int8_cache=int8_cache)
+    decoder.reads_all |= static
+    size = model.get_input_embeddings().num_embeddings
+    typical = None
+    if scheme and (scheme.is_static or scheme.weight_bits < 8):
+        _log.info("preparing text to calibrate on")
+        typical = _typical_text(model, tokenizer, calibration, context)
+    elif calibration is not None:
+        raise ExportError("only 4-bit and static schemes take a calibration text. Leave it out")
+    del model
+
+    def example(count: int) -> tuple[Tensor, Tensor]:
+        return torch.arange(1, count + 1)[None] * 11 % size, torch.arange(count)
+
+    count = torch.export.Dim("tokens", min=1, max=chunk)
+    varied, shapes = example(min(chunk, 4)), ({1: count}, {0: count})
+    if scheme and not scheme.is_static:
+        _log.info("quantizing")
+        weights.quantize_layers(decoder.model, scheme, typical)
+    elif typical is not None:
+        samples = [
+            (part[None], torch.arange(i * chunk, i * chunk + len(part)))
+            for row in typical
+            for i, part in enumerate(row.split(chunk))
+        ]
+        quantizer = f"{backends[0].name if backends else 'portable'}:{quantize}"
+        decoder = quantize_graph(
+            decoder, varied, quantizer=quantizer, calibration=samples, dynamic_shapes=shapes
+        ).module(check_guards=False)
+    examples = {"forward": example(1), "prefill": example(chunk)} if static else {"forward": varied}
+    return export_with_constants(
+        dict.fromkeys(examples, decoder),
+        examples,
+        partitioners=partitioners,
+        dynamic_shapes=None if static else {"forward": shapes},
+        check=check,
+        constants=constants,
+    )
+
+
+def _backends(partitioners: Any) -> list[plugins.BackendInfo]:
+    given = defaults() if partitioners is None else partitioners
+    listed = given if isinstance(given, (list, tuple)) else [given]
+    names = [p if isinstance(p, str) else getattr(p, "backend_id", None) for p in listed]
+    return [plugins.find(name) for name in names if name and name != "auto"]
+
+
+def _scheme(name: str, backends: list[plugins.BackendInfo]) -> Scheme:
+    known = getattr(backends[0].load("quantizer"), "schemes", {}) if backends else SCHEMES
+    known = {key: scheme for key, scheme in known.items() if scheme.only != ("embedding",)}
+    if name not in known:
+        owner = f'the backend "{backends[0].name}"' if backends else "the portable quantizer"
+        raise ExportError(
+            f'{owner} has no scheme "{name}" for a language model. Choose one of {", ".join(known)}'
+        )
+    return known[name]
+
+
+def _typical_text(model: Any, tokenizer: Any, given: str | None, context: int) -> Tensor:
+    if given is None:
+        return weights.own_text(model, context)
+    if tokenizer is None:
+        raise ExportError("a calibration text needs the model's tokenizer. Give it as `tokenizer`")
+    ids = tokenizer(given, truncation=True, max_length=_MOST_CALIBRATION).input_ids
+    length = min(context, 256)
+    if len(ids) < length:
+        raise ExportError(f"the calibration text has {len(ids)} tokens. Give at least {length}")
+    return torch.tensor(ids[: len(ids) // length * length]).view(-1, length)
+
+
+def _constants(model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
+    stops = model.generation_config.eos_token_id
+    stops = [
+        *(stops if isinstance(stops, list) else [stops]),
+        getattr(tokenizer, "eos_token_id", None),
+    ]
+    constants = {
+        "get_max_context_len": context,
+        "get_eos_ids": torch.tensor(sorted(set(stops) - {None}), dtype=torch.int64),
+    }
+    if tokenizer is not None:
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise ExportError(
+                f"{type(tokenizer).__name__} is not built on the tokenizers library. Give the "
+                "model itself with no tokenizer, and generate from token ids"
+            )
+        constants[text.METHOD] = text.describe(tokenizer)
+    return constants

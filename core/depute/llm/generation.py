@@ -1,0 +1,183 @@
+"""Streaming text from a file. The loop over tokens is native, in generate.h."""
+
+import operator
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from depute import _native
+from depute.errors import InputError
+from depute.llm import text
+from depute.runtime import module as modules
+
+# As in generate.h.
+_ENDINGS = {-1: "stop", -2: "context"}
+
+
+@dataclass
+class Stats:
+    """Times are the model's own, without those of whoever reads the stream."""
+
+    prompt_tokens: int
+    # Those of the prompt that were already in the cache.
+    reused_tokens: int
+    generated_tokens: int = 0
+    first_token_ms: float = 0.0
+    prompt_tokens_per_second: float = 0.0
+    # After the first.
+    tokens_per_second: float = 0.0
+    # "stop" for a stop token, "length" for `max_tokens`, or "context". None until then.
+    ending: str | None = None
+
+
+class Stream:
+    """Iterate over it for pieces of text as they are made; `str` gives the whole."""
+
+    def __init__(self, model: "LanguageModel", prompt: list[int], pending: int, most: int | None):
+        self._model, self._most = model, most
+        self._decode = model._text.decoder(prompt) if model._text else lambda token: f"{token} "
+        self._later_seconds = 0.0
+        self.tokens: list[int] = []
+        self.text = ""
+        self.stats = Stats(len(prompt), len(prompt) - pending)
+
+    def __iter__(self) -> Iterator[str]:
+        stats = self.stats
+        while stats.ending is None:
+            if len(self.tokens) == self._most:
+                stats.ending = "length"
+            elif (token := self._step()) < 0:
+                stats.ending = _ENDINGS[token]
+            else:
+                self.tokens.append(token)
+                stats.generated_tokens += 1
+                if piece := self._decode(token):
+                    self.text += piece
+                    yield piece
+
+    def __str__(self) -> str:
+        for _ in self:
+            pass
+        return self.text
+
+    def _step(self) -> int:
+        with self._model._lock:
+            if self._model._current is not self.stats:
+                raise InputError(
+                    "the model has started on another prompt. Finish one stream before the next, "
+                    "or load the file twice"
+                )
+            start = time.perf_counter()
+            token: int = self._model._generator.next()
+        seconds, stats = time.perf_counter() - start, self.stats
+        if not self.tokens:
+            stats.first_token_ms = 1e3 * seconds
+            stats.prompt_tokens_per_second = (stats.prompt_tokens - stats.reused_tokens) / seconds
+        elif token >= 0:
+            self._later_seconds += seconds
+            stats.tokens_per_second = len(self.tokens) / self._later_seconds
+        return token
+
+
+class LanguageModel:
+    """From `depute.llm.load`. It has one cache, and so makes one stream at a time."""
+
+    def __init__(self, module: modules.Module) -> None:
+        self._generator = _native.Generator(module._native)
+        self._lock = threading.Lock()
+        self._current: Stats | None = None
+        has_text = text.METHOD in module.methods
+        self._text = text.Text(module.call(text.METHOD)) if has_text else None
+        self.context: int = module.call("get_max_context_len")
+
+    @property
+    def can_chat(self) -> bool:
+        """Whether it has a chat template."""
+        return bool(self._text and self._text.template)
+
+    def generate(
+        self,
+        prompt: str | Sequence[int] | Sequence[Mapping[str, str]],
+        *,
+        max_tokens: int | None = 256,
+        temperature: float = 0.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        repetition_penalty: float = 1.0,
+        seed: int | None = None,
+        sinks: int = 0,
+        ignore_stop: bool = False,
+    ) -> Stream:
+        """Go on from text or token ids, or reply to messages, which have a role and a content.
+
+        A temperature of 0 is greedy. With `sinks`, it goes on past the context's length: that many
+        of the first tokens stay, with the latest ones. Whatever starts like the last text is not
+        run again.
+        """
+        for name, count in (("max_tokens", max_tokens or 0), ("top_k", top_k), ("sinks", sinks)):
+            if not isinstance(count, int) or not 0 <= count < 2**63:
+                raise InputError(f"{name} is {count!r}, but a whole number from 0 is needed")
+        if not (top_p > 0 and repetition_penalty > 0):
+            raise InputError(
+                f"top_p is {top_p} and repetition_penalty {repetition_penalty}, but both must be "
+                "above 0. 1 turns either off"
+            )
+        seed = secrets.randbits(64) if seed is None else seed % 2**64
+        penalty = 0 if repetition_penalty == 1 else repetition_penalty
+        with self._lock:
+            ids = self._ids(prompt)
+            pending = self._generator.feed(
+                ids, temperature, top_k, top_p, penalty, seed, sinks, ignore_stop
+            )
+            stream = Stream(self, ids, pending, max_tokens)
+            self._current = stream.stats
+        return stream
+
+    def chat(self, system: str | None = None) -> "Chat":
+        """Start a conversation."""
+        return Chat(self, system)
+
+    def _ids(self, prompt: Any) -> list[int]:
+        is_chat = not isinstance(prompt, str) and len(prompt) and isinstance(prompt[0], Mapping)
+        if is_chat and not all(
+            isinstance(m.get(k), str) for m in prompt for k in ("role", "content")
+        ):
+            raise InputError('each message needs a "role" and a "content", which are text')
+        if not len(prompt[-1]["content"].strip() if is_chat else prompt):
+            raise InputError("the prompt is empty. Give some text")
+        if not is_chat and not isinstance(prompt, str):
+            return [operator.index(token) for token in prompt]
+        if self._text is None:
+            raise InputError("the file has no tokenizer. Give token ids, or export it with one")
+        return self._text.encode_chat(prompt) if is_chat else self._text.encode(prompt)
+
+
+class Chat:
+    """A conversation. Each turn runs only what the cache does not hold."""
+
+    def __init__(self, model: LanguageModel, system: str | None = None) -> None:
+        self._model = model
+        self._earlier = [{"role": "system", "content": system}] if system else []
+        self._reply: Stream | None = None
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        """All so far, with as much of the last reply as has been read."""
+        reply = [{"role": "assistant", "content": self._reply.text}] if self._reply else []
+        return [*self._earlier, *reply]
+
+    def send(self, message: str, **settings: Any) -> Stream:
+        """The reply. `settings` are those of `LanguageModel.generate`."""
+        messages = [*self.messages, {"role": "user", "content": message}]
+        self._reply = self._model.generate(messages, **settings)
+        self._earlier = messages
+        return self._reply
+
+
+def load(source: modules.Source | modules.Module, **settings: Any) -> LanguageModel:
+    """Load a language model's file. `settings` are those of `depute.load`."""
+    loaded = isinstance(source, modules.Module)
+    return LanguageModel(source if loaded else modules.load(source, **settings))  # type: ignore[arg-type]

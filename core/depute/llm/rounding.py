@@ -1,0 +1,58 @@
+"""Rounding weights to few bits so that a layer's results change least, on typical inputs.
+
+This is GPTQ (Frantar et al., 2022): each input's weights are rounded in turn, and those still to
+come make up for the error, as far as the inputs are correlated.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Added to the covariance's diagonal, as a share of its mean, since the inputs seen are few.
+_DAMPING = 0.05
+_CLIPPINGS = (1.0, 0.94, 0.88, 0.8)
+_BATCH = 64
+
+
+def covariance_of(inputs: Tensor) -> Tensor:
+    """Each token counts alike: a few have values hundreds of times the others'."""
+    rows = torch.nn.functional.normalize(inputs.flatten(0, -2), dim=1)
+    covariance = rows.T @ rows
+    covariance.diagonal().add_(_DAMPING * covariance.diagonal().mean() + 1e-12)
+    return covariance
+
+
+def group_scales(weight: Tensor, group: int, high: int, importance: Tensor) -> Tensor:
+    """For each group, the scale with the least error. Kernels keep them in bfloat16."""
+    blocks, importance = weight.unflatten(1, (-1, group)), importance.view(-1, group)
+    widest = torch.maximum(blocks.amax(2, True) / high, blocks.amin(2, True) / (-high - 1))
+    best, least = widest, torch.full_like(widest, torch.inf)
+    for clipping in _CLIPPINGS:
+        scales = (widest * clipping).clamp(min=1e-12).bfloat16().float()
+        error = (blocks / scales).round_().clamp_(-high - 1, high).mul_(scales).sub_(blocks)
+        error = error.square_().mul_(importance).sum(2, True)
+        best, least = scales.where(error < least, best), error.minimum(least)
+    return best.squeeze(2)
+
+
+def round_weights(weight: Tensor, scales: Tensor, high: int, covariance: Tensor) -> Tensor:
+    """The integers for a weight, given a scale for each group of its columns."""
+    # The inputs that vary most are last here, and are rounded first.
+    order = covariance.diagonal().argsort()
+    factor = torch.linalg.cholesky(covariance[order][:, order], upper=True)
+    factor = (factor / factor.diagonal()[:, None]).contiguous()
+    exact = weight.T[order].contiguous()
+    steps = scales.T.contiguous().numpy()
+    groups = (order // (len(order) // len(steps))).tolist()
+    errors, integers = torch.zeros_like(exact), np.empty(exact.shape, np.int8)
+    # NumPy's calls cost less than torch's.
+    exact_rows, error_rows, shares = exact.numpy(), errors.numpy(), factor.numpy()
+    for end in range(len(order), 0, -_BATCH):
+        start = max(end - _BATCH, 0)
+        wanted = torch.addmm(exact[start:end], factor[start:end, end:], errors[end:]).numpy()
+        for i in range(end - 1, start - 1, -1):
+            target = wanted[i - start] + shares[i, i + 1 : end] @ error_rows[i + 1 : end]
+            step = steps[groups[i]]
+            integers[i] = rounded = np.rint(target / step).clip(-high - 1, high)
+            error_rows[i] = exact_rows[i] - rounded * step
+    return torch.from_numpy(integers)[order.argsort()].T.contiguous()

@@ -1,0 +1,115 @@
+"""Quantizing a language model's layers in place, for schemes whose activations need no ranges.
+
+Unlike `depute.quantize`, this traces nothing and holds no second copy of the weights.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from depute.errors import ExportError
+from depute.llm import rounding
+from depute.quantizers import Scheme
+
+quantized = torch.ops.quantized_decomposed
+
+_SAMPLES, _SAMPLE_LENGTH, _LIKELIEST = 32, 64, 50
+
+
+class _Integers:
+    """Mixed into a layer's class, so that its own `forward` reads a dequantized weight."""
+
+    integers: Tensor
+    scales: Tensor
+    zeros: Tensor
+    high: int
+
+    @property
+    def weight(self) -> Tensor:
+        given, bounds = (self.integers, self.scales, self.zeros), (-self.high - 1, self.high)
+        if self.scales.dim() == 1:
+            return quantized.dequantize_per_channel(*given, 0, *bounds, torch.int8)
+        group = self.integers.shape[1] // self.scales.shape[1]
+        return quantized.dequantize_per_channel_group(
+            *given, *bounds, torch.int8, group, torch.float32
+        )
+
+
+@functools.cache
+def _with_integers(kind: type) -> type:
+    return type(kind.__name__, (_Integers, kind), {"__module__": kind.__module__})
+
+
+def _store(layer: Any, integers: Tensor, scales: Tensor, high: int) -> None:
+    del layer.weight
+    layer.__class__, layer.high = _with_integers(type(layer)), high
+    zeros = torch.zeros_like(scales, dtype=torch.int64 if scales.dim() == 1 else torch.int8)
+    for name, tensor in (("integers", integers), ("scales", scales), ("zeros", zeros)):
+        layer.register_buffer(name, tensor)
+
+
+def _by_rows(weight: Tensor, high: int = 127) -> tuple[Tensor, Tensor, int]:
+    scales = (torch.linalg.vector_norm(weight, torch.inf, dim=1) / high).clamp(min=1e-12)
+    parts = zip(weight.split(4096), scales[:, None].split(4096), strict=True)
+    return torch.cat([(rows / by).round_().to(torch.int8) for rows, by in parts]), scales, high
+
+
+def _round_tokens(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    both = quantized.choose_qparams_per_token_asymmetric(inputs[0], torch.int8)
+    integers = quantized.quantize_per_token(inputs[0], *both, -128, 127, torch.int8)
+    return quantized.dequantize_per_token(integers, *both, -128, 127, torch.int8, torch.float32)
+
+
+@torch.no_grad()
+def own_text(model: Any, context: int) -> Tensor:
+    """Rows of token ids that the model makes up, which suit it as no one text would suit all."""
+    random = torch.Generator().manual_seed(0)
+    size = model.get_input_embeddings().num_embeddings
+    # Tokenizers number the common tokens first.
+    text, cache = [torch.randint(size // 100, size // 8 + 1, (_SAMPLES, 1), generator=random)], None
+    while len(text) < min(_SAMPLE_LENGTH, context):
+        result = model(text[-1], past_key_values=cache, use_cache=True)
+        scores, tokens = result.logits[:, -1].topk(min(_LIKELIEST, size))
+        cache = getattr(result, "past_key_values", None)
+        text.append(tokens.gather(1, scores.softmax(1).multinomial(1, generator=random)))
+    return torch.cat(text, 1)
+
+
+@torch.no_grad()
+def quantize_layers(model: Any, scheme: Scheme, text: Tensor | None) -> None:
+    """Weights of under 8 bits need `text`. The embedding and the head get 8, and stay tied."""
+    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    layers = [m for m in model.modules() if isinstance(m, nn.Linear) and m is not head]
+    for layer in (embedding, head, *layers):
+        if type(layer.weight) is not nn.Parameter:
+            raise ExportError("the model is already quantized. Export it without a scheme")
+        if not layer.weight.sum().isfinite():
+            raise ExportError(f"a weight of sizes {list(layer.weight.shape)} holds NaN or infinity")
+    high = 2 ** (scheme.weight_bits - 1) - 1
+
+    def round_layer(layer: Any, inputs: tuple[Tensor]) -> None:
+        if isinstance(layer, _Integers):
+            return
+        weight, covariance = layer.weight.detach(), rounding.covariance_of(inputs[0])
+        grouped = isinstance(scheme.granularity, int) and weight.shape[1] % scheme.granularity == 0
+        group = int(scheme.granularity) if grouped else weight.shape[1]
+        scales = rounding.group_scales(weight, group, high, covariance.diagonal())
+        integers = rounding.round_weights(weight, scales, high, covariance)
+        _store(layer, integers, scales if grouped else scales[:, 0], high)
+
+    if text is not None:
+        # Each layer is rounded as the text reaches it, so it sees the errors of those before.
+        hooks = [layer.register_forward_pre_hook(round_layer) for layer in layers]
+        model.base_model(text, use_cache=False)
+        for hook in hooks:
+            hook.remove()
+    for layer in layers:
+        if not isinstance(layer, _Integers):
+            _store(layer, *_by_rows(layer.weight, high))
+    rows, is_tied = _by_rows(embedding.weight), head.weight is embedding.weight
+    _store(head, *(rows if is_tied else _by_rows(head.weight)))
+    _store(embedding, *rows)
+    for layer in (head, *layers) if scheme.dynamic else ():
+        layer.register_forward_pre_hook(_round_tokens)

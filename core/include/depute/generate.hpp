@@ -1,0 +1,36 @@
+// Generates token ids from C++17: a thin layer over generate.h that throws.
+#pragma once
+
+#include "depute/generate.h"
+#include "depute/module.hpp"
+
+namespace depute {
+inline namespace v1 {
+
+// The module must outlive it.
+class Generator {
+ public:
+  explicit Generator(Module& module) {
+    depute_generator* generator = nullptr;
+    check(depute_generator_create(module.handle(), &generator));
+    generator_.reset(generator);
+  }
+
+  // Gives each token to `use`, until that returns false, the model stops, or the context is full.
+  template <class Use>
+  void generate(const std::vector<int64_t>& text, Use use, depute_sampling sampling = {}) {
+    sampling.struct_size = sizeof(sampling);
+    check(depute_generator_feed(generator_.get(), text.data(), text.size(), &sampling));
+    int64_t token = 0;
+    do {
+      check(depute_generator_next(generator_.get(), &token));
+    } while (token >= 0 && use(token));
+  }
+
+ private:
+  std::unique_ptr<depute_generator, void (*)(depute_generator*)> generator_{nullptr,
+                                                                            depute_generator_free};
+};
+
+}  // namespace v1
+}  // namespace depute

@@ -1,0 +1,74 @@
+#include "runtime/host/sampler.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace depute {
+
+void Sampler::start(const depute_sampling& settings) {
+  settings_ = settings;
+  random_.seed(settings.seed);
+}
+
+std::optional<int64_t> Sampler::pick(std::vector<float>& scores, const std::vector<int64_t>& text) {
+  if (settings_.repetition_penalty > 0) penalize(scores, text);
+  size_t token = 0;
+  float best = -INFINITY;
+  for (size_t i = 0; i < scores.size(); ++i) {
+    if (__builtin_expect(scores[i] <= best, true)) continue;
+    best = scores[i], token = i;
+    if (std::isnan(best)) break;
+  }
+  if (!std::isfinite(best)) return std::nullopt;
+  return settings_.temperature > 0 ? draw(scores, best) : token;
+}
+
+void Sampler::penalize(std::vector<float>& scores, const std::vector<int64_t>& text) {
+  seen_.assign(scores.size(), false);
+  const float penalty = settings_.repetition_penalty;
+  for (int64_t token : text) {
+    if (seen_[token]) continue;
+    seen_[token] = true;
+    scores[token] = scores[token] < 0 ? scores[token] * penalty : scores[token] / penalty;
+  }
+}
+
+int64_t Sampler::draw(const std::vector<float>& scores, float best) {
+  // Together, the tokens that are this far below the best are never drawn.
+  constexpr double kNegligible = -30;
+  candidates_.clear();
+  for (size_t i = 0; i < scores.size(); ++i) {
+    const double below = (double{scores[i]} - best) / settings_.temperature;
+    if (below > kNegligible) candidates_.push_back({below, static_cast<int64_t>(i)});
+  }
+  const auto likelier = [](const Candidate& a, const Candidate& b) {
+    return a.weight != b.weight ? a.weight > b.weight : a.token < b.token;
+  };
+  if (settings_.top_k && settings_.top_k < candidates_.size()) {
+    std::partial_sort(candidates_.begin(), candidates_.begin() + settings_.top_k, candidates_.end(),
+                      likelier);
+    candidates_.resize(settings_.top_k);
+  }
+  double total = 0;
+  for (Candidate& c : candidates_) total += c.weight = std::exp(static_cast<float>(c.weight));
+  if (settings_.top_p > 0 && settings_.top_p < 1) {
+    // Those below this cannot add up to what is left out, so they need no sorting.
+    const double least = total * (1 - settings_.top_p) / candidates_.size();
+    const auto is_small = [&](const Candidate& c) { return c.weight < least; };
+    candidates_.erase(std::remove_if(candidates_.begin(), candidates_.end(), is_small),
+                      candidates_.end());
+    std::sort(candidates_.begin(), candidates_.end(), likelier);
+    const double wanted = total * settings_.top_p;
+    size_t kept = 0;
+    for (total = 0; kept < candidates_.size() && total < wanted;)
+      total += candidates_[kept++].weight;
+    candidates_.resize(kept);
+  }
+  double left = (random_() >> 11) * 0x1p-53 * total;
+  for (const Candidate& c : candidates_) {
+    if ((left -= c.weight) < 0) return c.token;
+  }
+  return candidates_.back().token;
+}
+
+}  // namespace depute

@@ -1,0 +1,183 @@
+"""Each family and each way to export it gives transformers' own answers."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from llm import tiny
+
+import depute
+from depute import llm, plugins
+
+PROMPT = list(range(5, 100, 5))
+
+
+def scores(program, tokens=PROMPT):
+    """After a run of several tokens, and then one at a time."""
+    module, split = depute.load(program.buffer), len(tokens) - 4
+    several = "prefill" if "prefill" in module.methods else "forward"
+    size = module.meta(several).inputs[0].shape[1]
+    spans = [(at, at + size, several) for at in range(0, split - size + 1, size)]
+    spans += [(at, at + 1, "forward") for at in range(len(spans) * size, len(tokens))]
+    for start, end, method in spans:
+        [result] = module.run(np.array([tokens[start:end]]), np.arange(start, end), method=method)
+    return torch.from_numpy(result)
+
+
+def snr_db(actual, expected):
+    return float(20 * (expected.norm() / (actual - expected).norm()).log10())
+
+
+def generated(program, prompt=PROMPT, count=20):
+    stream = llm.load(program.buffer).generate(prompt, max_tokens=count, ignore_stop=True)
+    str(stream)
+    return stream.tokens
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_each_family(family):
+    model = tiny.model(family)
+    expected = tiny.greedy(model, PROMPT, 20)
+    program = llm.export(model, chunk=7, check=family == "llama3")
+    assert generated(program) == expected
+    assert snr_db(scores(program), tiny.scores(model, PROMPT)) > 80
+    assert tiny.greedy(model, PROMPT, 20) == expected, "the model was changed"
+
+
+def test_static_methods_share_the_weights_and_the_cache():
+    model = tiny.model(hidden_size=256, intermediate_size=512)
+    program = llm.export(model, context=30, chunk=8, static=True)
+    assert len(program.buffer) < 1.1 * 4 * model.num_parameters()
+    # A padded prefill; whole ones; and a tail where the padding would pass the context's end.
+    for length in (4, 17, 28):
+        prompt = list(range(9, 9 + length))
+        assert generated(program, prompt, 2) == tiny.greedy(model, prompt, 2)
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_an_int8_cache(static):
+    model = tiny.model()
+    program = llm.export(model, chunk=7, int8_cache=True, static=static)
+    assert 25 < snr_db(scores(program), tiny.scores(model, PROMPT)) < 60
+
+
+@pytest.mark.parametrize(
+    ("family", "scheme", "least_db"),
+    [("gemma3", "int8-dynamic", 20), ("gpt2", "int8-weights", 25), ("llama3", "8da4w", 6)],
+)
+def test_quantized_weights_with_a_tied_embedding_stored_once(family, scheme, least_db):
+    model = tiny.model(family, vocab_size=20_000)
+    program = llm.export(model, chunk=7, quantize=scheme)
+    assert snr_db(scores(program), tiny.scores(model, PROMPT)) > least_db
+    assert len(program.buffer) < 1.4 * model.num_parameters()
+    assert not [f for f in program.report.fallbacks if "linear" in f.op or "mm" in f.op]
+
+
+def test_rounding_on_text_beats_rounding_to_the_nearest():
+    from depute.llm import rounding
+
+    inputs, weight = torch.randn(2000, 12) @ torch.randn(12, 96), torch.randn(40, 96)
+    covariance = rounding.covariance_of(inputs)
+    scales = rounding.group_scales(weight, 32, 7, covariance.diagonal())
+    steps = scales.repeat_interleave(32, 1)
+    nearest = (weight / steps).round().clamp(-8, 7)
+    rounded = rounding.round_weights(weight, scales, 7, covariance)
+    ours, plain = (snr_db(inputs @ (q * steps).T, inputs @ weight.T) for q in (rounded, nearest))
+    assert ours > plain + 6 and rounded.min() == -8 and rounded.max() == 7
+
+
+def test_a_checkpoint_from_torchao_with_an_adapter(tmp_path):
+    import peft
+    from torchao.quantization import Int8WeightOnlyConfig
+
+    base = tiny.model("llama2")
+    base.save_pretrained(tmp_path / "float")
+    settings = peft.LoraConfig(r=4, target_modules=["q_proj", "down_proj"], init_lora_weights=False)
+    tuned = peft.get_peft_model(copy.deepcopy(base), settings).eval()
+    tuned.save_pretrained(tmp_path / "adapter")
+    before, expected = tiny.scores(base, PROMPT), tiny.scores(tuned, PROMPT)
+    assert snr_db(before, expected) < 10
+    assert snr_db(scores(llm.export(base, chunk=7, adapter=tmp_path / "adapter")), expected) > 80
+    assert torch.equal(tiny.scores(base, PROMPT), before)
+
+    how = hf.TorchAoConfig(Int8WeightOnlyConfig(version=2))
+    quantized = hf.AutoModelForCausalLM.from_pretrained(tmp_path / "float", quantization_config=how)
+    quantized.save_pretrained(tmp_path / "int8")
+    tiny.tokenizer().save_pretrained(tmp_path / "int8")
+    program = llm.export(tmp_path / "int8", chunk=7, adapter=tmp_path / "adapter")
+    assert 25 < snr_db(scores(program), expected) < 60
+    assert len(program.buffer) < 0.7 * 4 * base.num_parameters()
+    with pytest.raises(depute.ExportError, match="already quantized"):
+        llm.export(tmp_path / "int8", quantize="int8-dynamic")
+
+
+def test_a_checkpoint_whose_weights_are_rotated():
+    from scipy.linalg import hadamard
+
+    model = tiny.model()
+    expected = tiny.scores(model, PROMPT)
+    for layer in model.model.layers:
+        layer.mlp.down_proj.weight.data @= torch.tensor(hadamard(128) / 128**0.5).float()
+    assert snr_db(tiny.scores(model, PROMPT), expected) < 10
+    assert snr_db(scores(llm.export(model, chunk=7, hadamard=["down_proj"])), expected) > 80
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"context": 129}, "the context is 129, but this model's is from 2 to 128"),
+        ({"quantize": "int3"}, 'no scheme "int3".*8da4w'),
+        ({"hadamard": ["up"]}, 'no linear layer is named "up"'),
+        ({"quantize": "8da4w", "calibration": "Hi", "tokenizer": tiny.tokenizer()}, "has 2 tokens"),
+    ],
+)
+def test_wrong_settings(settings, message):
+    with pytest.raises(depute.ExportError, match=message):
+        llm.export(tiny.model(), **settings)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        hf.BloomConfig(vocab_size=99, hidden_size=32, n_layer=1, n_head=2, initializer_range=0.3),
+        hf.Lfm2Config(
+            vocab_size=99,
+            hidden_size=32,
+            num_hidden_layers=2,
+            num_attention_heads=2,
+            num_key_value_heads=2,
+            intermediate_size=64,
+            layer_types=["conv", "full_attention"],
+            initializer_range=0.3,
+        ),
+    ],
+    ids=["attention of its own", "convolution over tokens"],
+)
+def test_a_model_that_the_cache_would_change_is_refused(config):
+    with pytest.raises(depute.ExportError, match="--no-cache"):
+        llm.export(hf.AutoModelForCausalLM.from_config(config))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("backend", "scheme", "least_db"),
+    [
+        ("vulkan", None, 55),
+        ("mps", None, 55),
+        ("coreml", None, 30),
+        ("qualcomm", None, 30),
+        ("mediatek", "16a8w", 20),
+    ],
+)
+def test_other_backends(backend, scheme, least_db):
+    if backend not in plugins.installed() or (plugins.find(backend).unavailable or str)():
+        pytest.skip(f"{backend} does not exist for this platform")
+    model = tiny.model()
+    program = llm.export(model, context=32, chunk=7, partitioners=[backend], quantize=scheme)
+    assert program.report.delegated_fraction > 0.5
+    assert ("prefill" in depute.load(program.buffer).methods) != plugins.find(
+        backend
+    ).dynamic_shapes
+    assert snr_db(scores(program), tiny.scores(model, PROMPT)) > least_db

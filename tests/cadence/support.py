@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import depute
-from depute.format import pte
+from depute import plugins
 from depute_cadence import CadencePartitioner, blob
 
 XTENSA = {"cadence": {"engine": "xtensa"}}
@@ -43,8 +43,8 @@ def steps_off(quantized, program, *inputs):
 
 
 def blob_of(program):
-    (data,) = pte.parse(memoryview(program.buffer)).blobs
-    return bytes(data)
+    (found,) = plugins.blobs(program, ["DeputeCadence"])
+    return bytes(found.data)
 
 
 def kinds_of(program):

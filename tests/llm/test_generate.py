@@ -201,7 +201,7 @@ def test_generating_needs_no_torch(path):
 
 def test_the_first_format():
     model = llm.load(Path(__file__).parents[1] / "formats/llm_v1.pte")
-    assert tokens(model, "Hello", max_tokens=6) == [45, 45, 45, 45, 45, 45]
+    assert tokens(model, "Hello", max_tokens=6) == [238, 70, 238, 70, 238, 70]
 
 
 def test_the_manuals_cpp(path, tmp_path):

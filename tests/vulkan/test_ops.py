@@ -248,3 +248,17 @@ def test_random_graphs(seed):
     runs = [tuple(torch.randn(2, n if batch else 2, 3, 5, 6)) for n in (2, 4, 3)]
     partitioner = VulkanPartitioner(textures=seed % 2 == 0)
     assert_runs(model, *runs, dynamic_shapes=batch, partitioners=[partitioner], check=False)
+
+
+def test_a_resize_by_a_factor_too_small_to_change_the_size():
+    runs = [(torch.randn(1, 2, 4, width),) for width in (12, 9)]
+    dynamic = [{3: Dim.DYNAMIC(min=4, max=16)}]
+    check(lambda x: F.interpolate(x, scale_factor=1.1, mode="bilinear"), *runs, dynamic=dynamic)
+
+
+def test_grouped_attention_on_transposed_heads():
+    def attend(*inputs):
+        heads = (x.transpose(1, 2) for x in inputs)
+        return F.scaled_dot_product_attention(*heads, is_causal=True, enable_gqa=True)
+
+    check(attend, (torch.randn(2, 3, 6, 8), *torch.randn(2, 2, 3, 2, 8)))

@@ -69,7 +69,8 @@ class View:
         """None if that needs a copy."""
         if tuple(shape) == self.shape:
             return self
-        left, strides = list(shape), []
+        left = list(shape)
+        strides: list[Any] = []
         for size, stride in reversed(self._runs()[1:]):
             taken: list[Any] = []
             while math.prod(taken) != size:

@@ -25,7 +25,7 @@ class Writer:
         self, inputs: list[View | None], outputs: list[View], steps: list[Step]
     ) -> PreprocessResult:
         arguments = [
-            [self._use(view and view.storage, view.shape if view else ()) for view in side]
+            [self._use(v.storage, v.shape) if v else self._use(None, ()) for v in side]
             for side in (inputs, outputs)
         ]
         written = list(map(self._step, steps))

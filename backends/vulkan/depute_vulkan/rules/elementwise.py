@@ -118,6 +118,11 @@ def _compare(g: Emitter, name: str, x: Any, y: Any) -> Value:
     return g.map(formula, *(_rounded(g, g.cast(z, dtype)) for z in (x, y)), dtype=torch.bool)
 
 
+@rule("logical_not")
+def logical_not(g: Emitter, x: Value) -> Value:
+    return g.map(lambda a: ~a, g.cast(x, torch.bool))
+
+
 def _comparison(name: str, test: Callable[[Emitter, Any, Any], Value]) -> None:
     rule(f"{name}.Tensor {name}.Scalar")(test)
 
@@ -138,11 +143,6 @@ def _logic(name: str) -> None:
 
 for _name in ("and", "or", "xor"):
     _logic(_name)
-
-
-@rule("logical_not")
-def logical_not(g: Emitter, x: Value) -> Value:
-    return g.map(lambda a: ~a, g.cast(x, torch.bool))
 
 
 @rule("bitwise_not")

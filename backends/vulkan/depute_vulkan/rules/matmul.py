@@ -190,13 +190,13 @@ def attention(
             return _broadcast_product(left, right)
         *outer, heads, rows, terms = left.shape
         shared = right.shape[-3]
-        split: Any = left.reshaped((*outer, shared, heads // int(shared), rows, terms))
-        if merged := left.reshaped((*outer, shared, heads // shared * rows, terms)):
+        group = heads // int(shared)
+        if merged := left.reshaped((*outer, shared, group * rows, terms)):
             made = _broadcast_product(merged, right)
         else:
-            made = _broadcast_product(
-                split, right.reshaped((*right.shape[:-2], 1, *right.shape[-2:]))
-            )
+            shapes = (*outer, shared, group, rows, terms), (*right.shape[:-2], 1, *right.shape[-2:])
+            sides: Any = map(View.reshaped, (left, right), shapes)
+            made = _broadcast_product(*sides)
         batch = broadcast_shape(outer, right.shape[:-3])
         return made.reshaped((*batch, heads, rows, right.shape[-1]))
 

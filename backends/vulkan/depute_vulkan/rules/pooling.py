@@ -37,8 +37,8 @@ def _pool(g: Emitter, x: Value, how: int, dims: int, *settings: Any) -> Value:
     """`settings` are the kernel, the stride, the padding and the dilation, or none if adaptive."""
     sides = next(filter(None, given(g.result, 1))).shape[-dims:]
     if settings:
-        kernel, stride, *rest = (given(setting, dims) for setting in settings)
-        window, taps = Window(sides, kernel, stride or kernel, *rest), math.prod(kernel)
+        kernel, stride, padding, dilation = (given(setting, dims) for setting in settings)
+        window, taps = Window(sides, kernel, stride or kernel, padding, dilation), math.prod(kernel)
     else:
         pairs = zip(x.shape[-dims:], sides, strict=True)
         window, taps = Window(sides), math.prod(largest(a) // max(int(b), 1) + 2 for a, b in pairs)
@@ -72,7 +72,7 @@ def _pools(dims: int) -> None:
     def avg_pool(g: Emitter, x: Value, *settings: Any) -> Value:
         kernel, stride, padding, _, counts_padding, divisor = (*settings, None)[:6]
         how = Pool.SUM if divisor else Pool.MEAN_WITH_PADDING if counts_padding else Pool.MEAN
-        pooled = _pool(g, x, how, dims, kernel, stride, padding)
+        pooled = _pool(g, x, how, dims, kernel, stride, padding, 1)
         return g.map(lambda total: total / divisor, pooled) if divisor else pooled
 
     @rule(f"adaptive_avg_pool{dims}d" + f" _adaptive_avg_pool{dims}d" * (dims > 1))
@@ -80,20 +80,27 @@ def _pools(dims: int) -> None:
         return mean(g, x, last) if set(sides) == {1} else _pool(g, x, Pool.MEAN, dims)
 
 
+def _scale(how: int, old: Any, new: Any, factor: float | None) -> Any:
+    """The bits of the distance in the input between two pixels of the result."""
+    if how == Resize.LINEAR_ALIGNED:
+        return Formula(SizeOp.RATIO, old - 1, new - 1)
+    if not factor:
+        return Formula(SizeOp.RATIO, old, new)
+    bits, one = float_bits(1 / factor), float_bits(1)
+    if how == Resize.LINEAR and factor > 1:
+        # PyTorch ignores a factor that is too small to change the size.
+        grows = Formula(SizeOp.MIN, new - old, 1)
+        return Formula(SizeOp.ADD, one, Formula(SizeOp.MUL, grows, bits - one))
+    may_be_whole = not isinstance(old, int) or new in (old, old * 2)
+    if how == Resize.NEAREST and 1 < factor < 3 and factor != 2 and may_be_whole:
+        raise Unsupported(f"PyTorch's kernels disagree on a factor of {factor} for {old} pixels")
+    return bits
+
+
 def _resize(g: Emitter, x: Value, how: int, factors: Any) -> Value:
-    sides, scales = g.result.shape[2:], []
-    for old, new, factor in zip(x.shape[2:], sides, factors or [None] * len(sides), strict=True):
-        if how == Resize.LINEAR_ALIGNED:
-            scales.append(Formula(SizeOp.RATIO, old - 1, new - 1))
-        elif not factor:
-            scales.append(Formula(SizeOp.RATIO, old, new))
-        elif factor > 1 and factor % 1 and how == Resize.NEAREST and new in (old, old * 2):
-            raise Unsupported(
-                f"PyTorch's kernels disagree on a factor of {factor} for {old} pixels"
-            )
-        else:
-            scales.append(float_bits(1 if how == Resize.LINEAR and new == old else 1 / factor))
-    scales = [0] * (3 - len(sides)) + scales
+    sides = g.result.shape[2:]
+    axes = zip(x.shape[2:], sides, factors or [None] * len(sides), strict=True)
+    scales = [0] * (3 - len(sides)) + [_scale(how, *axis) for axis in axes]
     return _by_plane(g, "resize", x, Window(sides), [how, len(sides)], *scales)
 
 

@@ -27,7 +27,8 @@ def failures(results):
 
 
 def test_the_table_has_80_ops():
-    assert len({op.rpartition(".")[0] for op in rules.ops if op.startswith("aten.")}) >= 80
+    """Each of these has a rule of its own, and passes in test_a_case."""
+    assert len({op.split(".")[1] for op in rules.ops} & set(FIRST.split())) >= 80
 
 
 @pytest.mark.parametrize("name", [*(f"{op}/1" for op in FIRST.split()), *HARD.split()])

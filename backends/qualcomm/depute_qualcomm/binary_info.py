@@ -32,9 +32,10 @@ def _items(address: int, size: int) -> list[int]:
 def _tensor(address: int) -> tuple[str, int, list[int], float, int]:
     """Its name, Qnn_DataType_t, sizes, scale and zero point."""
     defined, encoding, scale, offset = struct.unpack("IIfi", ctypes.string_at(address + 40, 16))
-    steps = (scale, -offset) if (defined, encoding) == (1, 0) and offset <= 0 else (0.0, 0)
+    if (defined, encoding) != (1, 0) or offset > 0:
+        scale, offset = 0.0, 0
     sizes = list(map(_number, _items(address + 80, 4)))
-    return _text(address + 16), _number(address + 32), sizes, *steps
+    return _text(address + 16), _number(address + 32), sizes, scale, -offset
 
 
 def describe(folder: str) -> tuple[int, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Turns partitions into blobs."""
 
 import dataclasses
+import platform
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -65,7 +66,7 @@ def _renamed(blob: Blob, prefix: str) -> Blob:
 def _compile(results: list[PreprocessResult], precompile: bool, draw: bool) -> None:
     """A graph for the device is compiled too where that can be done, to be sure that it will."""
     blobs = [parse(result.blob) for result in results]
-    if not (precompile or draw or compiler.is_installed()):
+    if not (precompile or draw or (compiler.is_installed() and platform.machine() == "x86_64")):
         return
     if len(blobs) > 1:
         blobs = [_renamed(blob, f"graph{index}_") for index, blob in enumerate(blobs)]

@@ -4,6 +4,7 @@ Each is served by a new fork. The compiler numbers tensors by counters of the pr
 does a model give the same bytes each time. And a crash takes nothing else with it.
 """
 
+import contextlib
 import ctypes
 import os
 import pickle
@@ -73,8 +74,9 @@ def main() -> None:
 
     ort.register_execution_provider_library(_PROVIDER, qnn.get_library_path())
     ctypes.CDLL(qnn.get_qnn_htp_path())
-    while sys.stdin.buffer.peek(1):
-        pickle.dump(_serve_in_fork(*pickle.load(sys.stdin.buffer)), replies)
+    with contextlib.suppress(EOFError):
+        while True:
+            pickle.dump(_serve_in_fork(*pickle.load(sys.stdin.buffer)), replies)
 
 
 if __name__ == "__main__":

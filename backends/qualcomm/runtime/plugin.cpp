@@ -1,5 +1,6 @@
 // The C ABI, and the run-time options.
 #include <algorithm>
+#include <cctype>
 #include <new>
 
 #ifdef __ANDROID__

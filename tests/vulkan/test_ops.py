@@ -253,7 +253,9 @@ def test_random_graphs(seed):
 def test_a_resize_by_a_factor_too_small_to_change_the_size():
     runs = [(torch.randn(1, 2, 4, width),) for width in (12, 9)]
     dynamic = [{3: Dim.DYNAMIC(min=4, max=16)}]
-    check(lambda x: F.interpolate(x, scale_factor=1.1, mode="bilinear"), *runs, dynamic=dynamic)
+    check(
+        lambda x: F.interpolate(x, scale_factor=(1.1, 2), mode="bilinear"), *runs, dynamic=dynamic
+    )
 
 
 def test_grouped_attention_on_transposed_heads():

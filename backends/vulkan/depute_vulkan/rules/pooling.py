@@ -86,15 +86,10 @@ def _scale(how: int, old: Any, new: Any, factor: float | None) -> Any:
         return Formula(SizeOp.RATIO, old - 1, new - 1)
     if not factor:
         return Formula(SizeOp.RATIO, old, new)
-    bits, one = float_bits(1 / factor), float_bits(1)
-    if how == Resize.LINEAR and factor > 1:
-        # PyTorch ignores a factor that is too small to change the size.
-        grows = Formula(SizeOp.MIN, new - old, 1)
-        return Formula(SizeOp.ADD, one, Formula(SizeOp.MUL, grows, bits - one))
-    may_be_whole = not isinstance(old, int) or new in (old, old * 2)
-    if how == Resize.NEAREST and 1 < factor < 3 and factor != 2 and may_be_whole:
+    if how == Resize.NEAREST and factor not in (1, 2) and new in (old, old * 2):
         raise Unsupported(f"PyTorch's kernels disagree on a factor of {factor} for {old} pixels")
-    return bits
+    # PyTorch ignores a factor that is too near 1 to change the size.
+    return float_bits(1 if how == Resize.LINEAR and new == old else 1 / factor)
 
 
 def _resize(g: Emitter, x: Value, how: int, factors: Any) -> Value:

@@ -1,36 +1,27 @@
-"""depute-run and the XNNPACK plugin, built for aarch64 and run under QEMU."""
+"""The SDK built for aarch64, and its programs run under QEMU."""
 
 import platform
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 
 
-def build_for_aarch64(source, target):
-    folder = ROOT / "build" / "aarch64" / target
-    settings = {
-        "CMAKE_SYSTEM_NAME": "Linux",
-        "CMAKE_SYSTEM_PROCESSOR": "aarch64",
-        "CMAKE_C_COMPILER": "aarch64-linux-gnu-gcc",
-        "CMAKE_CXX_COMPILER": "aarch64-linux-gnu-g++",
-        "Python_EXECUTABLE": sys.executable,
-        "DEPUTE_WERROR": "ON",
-    }
-    defines = [f"-D{name}={value}" for name, value in settings.items()]
-    subprocess.run(["cmake", "-GNinja", "-S", source, "-B", folder, *defines], check=True)
-    subprocess.run(["cmake", "--build", folder], check=True)
-    return next(folder.rglob(target))
+def make_sdk(folder, preset, *variables):
+    """Unpacks the archive of `make sdk` in the folder, and returns its top."""
+    if preset == "linux-aarch64" and platform.machine() != "x86_64":
+        pytest.skip("the cross compiler is for x86-64; on aarch64 every test runs NEON")
+    arguments = f"ARGS=-DDEPUTE_WERROR=ON -DDEPUTE_DIST={folder}"
+    subprocess.run(["make", "sdk", f"PRESET={preset}", arguments, *variables], cwd=ROOT, check=True)
+    (archive,) = folder.glob("depute-sdk-*.tar.gz")
+    subprocess.run(["tar", "-xf", archive], cwd=folder, check=True)
+    return folder / archive.name.removesuffix(".tar.gz")
 
 
 @pytest.fixture(scope="session")
-def aarch64_runner():
-    """The start of a command line. `make test-all` installs the compiler and the emulator."""
-    if platform.machine() != "x86_64":
-        pytest.skip("the cross compiler is for x86-64; on aarch64 every test runs NEON")
-    runner = build_for_aarch64(ROOT, "depute-run")
-    plugin = build_for_aarch64(ROOT / "backends/xnnpack", "libdepute_xnnpack.so")
-    return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", runner, "--plugin", plugin]
+def aarch64_runner(tmp_path_factory):
+    """The start of a command line, with XNNPACK linked in."""
+    return [*QEMU, make_sdk(tmp_path_factory.mktemp("sdk"), "linux-aarch64") / "bin/depute-run"]

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 
 #include "runtime/platform.hpp"
 #include "runtime/status.hpp"
@@ -85,6 +86,9 @@ class Context {
   // The module's stream of random bits, which restarts at `seed`.
   uint64_t random_bits();
   void seed(uint64_t seed) { random_state_ = seed; }
+
+  // Any thread may set it. A run clears it as it starts, and reads it before each instruction.
+  std::atomic<bool> cancelled{false};
 
  private:
   static constexpr int64_t kPiecesPerThread = 8;

@@ -13,6 +13,7 @@ class Delegate {
   Status execute(Context& ctx, Plugins& plugins);
   Status reset(Plugins& plugins);
   void destroy();
+  size_t input_count() const { return input_count_; }
 
  private:
   // What the backend sees of a tensor that has a dim order: its memory in that order.

@@ -95,7 +95,9 @@ void Executor::explain_missing(std::string_view name, Message& message) const {
 }
 
 Status Executor::run(Method& method, Arguments inputs) {
-  const Status status = method.run(inputs);
+  ctx_.cancelled = false;
+  Status status = method.run(inputs);
+  if (status.code == DEPUTE_CANCELLED) status = ctx_.fail(status.code, {"the run was cancelled"});
   if (!status.ok()) ctx_.message().prepend({method.name(), ": "});
   return status;
 }

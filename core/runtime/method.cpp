@@ -127,7 +127,11 @@ Status Method::load_instruction(const Program& program, Table plan, Table entry,
       Span<Delegate> memory;
       DEPUTE_TRY(ctx_.allocate(1, memory));
       instruction.delegate = memory.data();
-      return memory[0].init(ctx_, program, plugins_, delegates[index], name_, instruction.args);
+      const uint64_t start = ctx_.platform().now_ns();
+      DEPUTE_TRY(
+          memory[0].init(ctx_, program, plugins_, delegates[index], name_, instruction.args));
+      backends_ns_ += ctx_.platform().now_ns() - start;
+      return {};
     }
     case kinds::kMove:
     case kinds::kJumpFalse: {
@@ -203,6 +207,20 @@ Status Method::execute(const Instruction& instruction, size_t& next) {
   return {};
 }
 
+// A kernel's last argument is what it returns.
+void Method::show_results(const Instruction& instruction) {
+  const Values args = instruction.args;
+  if (args.empty() || !(instruction.op || instruction.delegate)) return;
+  Values results =
+      args.from(instruction.op ? args.size() - 1 : instruction.delegate->input_count());
+  if (instruction.op && results[0]->kind == DEPUTE_LIST) {
+    results = {results[0]->as.items, results[0]->length};
+  }
+  for (const Value* result : results) {
+    if (result->kind == DEPUTE_TENSOR) ctx_.platform().value(-1, tensor_of(*result));
+  }
+}
+
 Status Method::locate(Status failure, size_t index) {
   const Instruction& instruction = instructions_[index];
   if (!instruction.delegate) ctx_.message().prepend({instruction.name, ": "});
@@ -219,12 +237,14 @@ Status Method::run(Arguments inputs) {
   Platform& platform = ctx_.platform();
   const bool profiling = platform.profiling();
   for (size_t next = 0; next < instructions_.size();) {
+    if (ctx_.cancelled) return {DEPUTE_CANCELLED};
     const size_t index = next++;
     const uint64_t start = profiling ? platform.now_ns() : 0;
     const Status status = execute(instructions_[index], next);
     ctx_.rewind_scratch();
     if (!status.ok()) return locate(status, index);
     if (profiling) {
+      if (platform.watching()) show_results(instructions_[index]);
       platform.event({sizeof(depute_event), instructions_[index].name, static_cast<int64_t>(index),
                       start, platform.now_ns()});
     }

@@ -28,6 +28,8 @@ class Method {
   Span<const Inputs::Input> inputs() const { return inputs_.all(); }
   Values outputs() const { return outputs_; }
   Span<const Value> declared_outputs() const { return declared_outputs_; }
+  // How much of `load` the backends took.
+  uint64_t backends_ns() const { return backends_ns_; }
 
  private:
   struct Operator {
@@ -50,6 +52,7 @@ class Method {
                           size_t chain_start, size_t chain_size, Instruction& instruction);
   Status bind_the_rest();
   Status execute(const Instruction& instruction, size_t& next);
+  void show_results(const Instruction& instruction);
   Status locate(Status failure, size_t index);
 
   Context& ctx_;
@@ -64,6 +67,7 @@ class Method {
   Span<Instruction> instructions_;
   // Tensors that an instruction points at another's memory.
   Span<StoredTensor*> views_;
+  uint64_t backends_ns_ = 0;
 };
 
 }  // namespace depute

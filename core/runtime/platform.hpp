@@ -23,6 +23,9 @@ class Platform {
   virtual void log(depute_log_level /*level*/, const char* /*message*/) {}
   virtual bool profiling() const { return false; }
   virtual void event(const depute_event& /*event*/) {}
+  virtual bool watching() const { return false; }
+  // An instruction's results have the handle -1, and come just before its event.
+  virtual void value(int64_t /*handle*/, const depute_tensor& /*value*/) {}
 
  protected:
   ~Platform() = default;

@@ -75,6 +75,11 @@ Plugins::Plugins(Context& ctx, const Program& program, Span<const depute_plugin*
   profiling = [](Host h) -> int { return of(h).ctx_.platform().profiling(); };
   now_ns = [](Host h) { return of(h).ctx_.platform().now_ns(); };
   event = [](Host h, const depute_event* event) { of(h).ctx_.platform().event(*event); };
+  cancelled = [](Host h) -> int { return of(h).ctx_.cancelled; };
+  watching = [](Host h) -> int { return of(h).ctx_.platform().watching(); };
+  value = [](Host h, int64_t handle, const depute_tensor* shown) {
+    if (handle >= 0) of(h).ctx_.platform().value(handle, *shown);
+  };
 }
 
 const depute_kernel* Plugins::kernel(std::string_view name) const {

@@ -193,6 +193,7 @@ void Partition::run_stages() {
   const bool profiling = host->profiling(host);
   for (const Stage& stage : stages_) {
     if (!stage.step) continue;
+    if (DEPUTE_HAS(host, cancelled) && host->cancelled(host)) throw Failure{DEPUTE_CANCELLED, ""};
     const Node& node = *stage.node;
     const uint64_t start = profiling ? host->now_ns(host) : 0;
     session_.pool.hints = stage.hints;
@@ -200,7 +201,18 @@ void Partition::run_stages() {
     if (profiling) {
       const depute_event event = {sizeof(event), node.name, node.handle, start, host->now_ns(host)};
       host->event(host, &event);
+      if (DEPUTE_HAS(host, value) && host->watching(host)) show_result(*stage.last);
     }
+  }
+}
+
+void Partition::show_result(const Node& node) const {
+  const Value& value = graph_.output(node);
+  const std::vector<int64_t> sizes(value.shape.begin(), value.shape.end());
+  for (depute_dtype dtype : {DEPUTE_FLOAT32, DEPUTE_FLOAT16, DEPUTE_INT8, DEPUTE_UINT8}) {
+    const depute_tensor tensor = {data_[node.outputs[0]], sizes.data(), int32_t(sizes.size()),
+                                  dtype};
+    if (holds(tensor, value)) session_.host->value(session_.host, node.handle, &tensor);
   }
 }
 

@@ -30,6 +30,7 @@ class Partition {
   void size_output(Argument& output, const depute_tensor& tensor);
   void prepare();
   void run_stages();
+  void show_result(const Node& node) const;
 
   Session& session_;
   Graph graph_;

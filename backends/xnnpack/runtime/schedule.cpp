@@ -29,6 +29,7 @@ class Scheduler {
       if (!product) continue;
       absorb_into(*product);
       if ((stage.owned = bottleneck_from(*product))) stage.step = stage.owned.get();
+      stage.last = &graph_.nodes[at_];
     }
     return stages;
   }

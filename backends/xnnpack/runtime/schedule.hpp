@@ -13,6 +13,8 @@ struct Stage {
   LoopHints hints;
   // If `step` was made by merging.
   std::unique_ptr<Step> owned;
+  // The node whose result the stage gives.
+  const Node* last = node;
 };
 
 // `steps` has one for each node, which has been given the graph's current shapes.

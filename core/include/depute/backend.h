@@ -43,7 +43,8 @@ enum {
   DEPUTE_UNAVAILABLE = 4,      /* a backend, device or library is missing */
   DEPUTE_OUT_OF_MEMORY = 5,
   DEPUTE_BACKEND_FAILED = 6,
-  DEPUTE_IO_FAILED = 7
+  DEPUTE_IO_FAILED = 7,
+  DEPUTE_CANCELLED = 8
 };
 
 /* Numbered as in the file format and in PyTorch. */
@@ -171,6 +172,16 @@ struct depute_host {
   int (*profiling)(const depute_host*);
   uint64_t (*now_ns)(const depute_host*);
   void (*event)(const depute_host*, const depute_event* event);
+
+  /* Nonzero once the application has cancelled this run. It is cheap: ask between the steps of a
+   * long `execute`, and return DEPUTE_CANCELLED. */
+  int (*cancelled)(const depute_host*);
+
+  /* Nonzero while somebody compares intermediate values with PyTorch's. */
+  int (*watching)(const depute_host*);
+  /* Shows them a value, which is copied. `handle` is a key of the blob's debug-handle map. The dims
+   * may be in another order than PyTorch's. */
+  void (*value)(const depute_host*, int64_t handle, const depute_tensor* value);
 };
 
 typedef struct depute_open_args {

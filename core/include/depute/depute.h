@@ -2,7 +2,7 @@
  *
  * A call that fails returns a status other than DEPUTE_OK, and `depute_last_error` says why.
  *
- * A bare-metal build has neither `depute_load` nor `depute_load_plugin`, and takes no locks.
+ * A bare-metal build loads neither files nor shared libraries, and takes no locks.
  */
 #ifndef DEPUTE_DEPUTE_H_
 #define DEPUTE_DEPUTE_H_
@@ -34,7 +34,7 @@ typedef struct depute_argument {
 /* Zero it and set `struct_size`; all other fields are optional. */
 typedef struct depute_load_options {
   size_t struct_size;
-  /* 0 means the cores that this process may use. */
+  /* 0 means the cores that this process may use, less the slow ones of a big.LITTLE chip. */
   size_t threads;
   const depute_option* options;
   size_t option_count;
@@ -65,6 +65,10 @@ DEPUTE_API depute_status depute_load_plugin(const char* path);
 /* Maps a file and prepares all its methods. `options` may be NULL. */
 DEPUTE_API depute_status depute_load(const char* path, const depute_load_options* options,
                                      depute_module** module);
+/* The same from part of an open file, such as an asset in an APK. A `length` of -1 means the rest.
+ * `fd` may be closed afterwards. Unless `offset` is a multiple of 16, the bytes are copied. */
+DEPUTE_API depute_status depute_load_fd(int fd, int64_t offset, int64_t length,
+                                        const depute_load_options* options, depute_module** module);
 /* The same from memory, which must not change or go away before `depute_free`. */
 DEPUTE_API depute_status depute_load_bytes(const void* data, size_t size,
                                            const depute_load_options* options,
@@ -87,11 +91,18 @@ DEPUTE_API depute_status depute_describe_input(const depute_module* module, cons
                                                size_t index, depute_argument* description);
 DEPUTE_API depute_status depute_describe_output(const depute_module* module, const char* method,
                                                 size_t index, depute_argument* description);
+/* An input's name, which is empty if the file has none, and the smallest sizes of a tensor. */
+DEPUTE_API depute_status depute_input_details(const depute_module* module, const char* method,
+                                              size_t index, const char** name,
+                                              int64_t min_sizes[DEPUTE_MAX_RANK]);
 
 /* Runs of one module take turns. Threads that share one must give their outputs a `capacity`. */
 DEPUTE_API depute_status depute_run(depute_module* module, const char* method,
                                     const depute_argument* inputs, size_t input_count,
                                     depute_argument* outputs, size_t output_count);
+/* From any thread: makes the run in progress, if there is one, stop before its next operator with
+ * DEPUTE_CANCELLED. Later runs are unaffected, but mutable buffers may be left half updated. */
+DEPUTE_API void depute_cancel(depute_module* module);
 
 /* Gives every mutable buffer its initial value again. */
 DEPUTE_API depute_status depute_reset(depute_module* module);

@@ -93,6 +93,8 @@ class Module {
     check(depute_load(path.c_str(), options, &module));
     module_.reset(module);
   }
+  // Takes over a module from `depute_load_fd` or `depute_load_bytes`.
+  explicit Module(depute_module* module) { module_.reset(module); }
 
   depute_module* handle() const { return module_.get(); }
 
@@ -122,6 +124,7 @@ class Module {
     return outputs;
   }
 
+  void cancel() { depute_cancel(handle()); }
   void reset() { check(depute_reset(handle())); }
   void seed(uint64_t seed) { depute_seed(handle(), seed); }
 

@@ -101,11 +101,28 @@ depute_status depute_describe_output(const depute_module* module, const char* me
   return describe_one(module, method, false, index, *description).code;
 }
 
+depute_status depute_input_details(const depute_module* module, const char* method_name,
+                                   size_t index, const char** name, int64_t* min_sizes) {
+  Method* method;
+  depute_argument largest;
+  Status status = find(module, method_name, method);
+  if (status.ok()) status = describe_one(module, method_name, true, index, largest);
+  if (!status.ok()) return status.code;
+  const Inputs::Input& input = method->inputs()[index];
+  if (name) *name = input.name;
+  for (int32_t dim = 0; min_sizes && dim < largest.rank; ++dim) {
+    min_sizes[dim] = min_size(stored(input.declared), input.info, dim);
+  }
+  return DEPUTE_OK;
+}
+
 depute_status depute_run(depute_module* module, const char* method, const depute_argument* inputs,
                          size_t input_count, depute_argument* outputs, size_t output_count) {
   return guarded(
       [&] { return run(module, method, {inputs, input_count}, {outputs, output_count}); });
 }
+
+void depute_cancel(depute_module* module) { module->executor->context().cancelled = true; }
 
 depute_status depute_reset(depute_module* module) {
   const Turn turn(*module);

@@ -45,6 +45,12 @@ depute_status depute_load(const char* path, const depute_load_options* options,
   return guarded([&] { return load(options, module, open); });
 }
 
+depute_status depute_load_fd(int fd, int64_t offset, int64_t length,
+                             const depute_load_options* options, depute_module** module) {
+  const auto open = [&](Source& file) { return file.map(fd, offset, length, last_error); };
+  return guarded([&] { return load(options, module, open); });
+}
+
 depute_status depute_load_bytes(const void* data, size_t size, const depute_load_options* options,
                                 depute_module** module) {
   const auto open = [&](Source& file) { return file.borrow(data, size), Status{}; };

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <random>
 
+#include "runtime/host/cores.hpp"
 #include "runtime/host/thread_pool.hpp"
 
 namespace depute {
@@ -58,7 +59,7 @@ void HostPlatform::event(const depute_event& event) {
 
 Status HostModule::load(size_t threads, const std::vector<const depute_plugin*>& plugins,
                         Span<const depute_option> options, Message& message) {
-  platform.thread_count = threads ? std::min(threads, kMaxThreads) : usable_cores();
+  platform.thread_count = threads ? std::min(threads, kMaxThreads) : default_threads();
   executor.emplace(platform, Span<const depute_plugin* const>(plugins.data(), plugins.size()),
                    options);
   Context& ctx = executor->context();

@@ -20,6 +20,7 @@ class HostPlatform : public Platform {
   std::function<void(depute_log_level, const char*)> logger;
   std::function<uint64_t()> clock;
   std::function<void(const depute_event&)> listener;
+  std::function<void(int64_t, const depute_tensor&)> watcher;
 
   void* allocate(size_t size) override;
   void release(void* memory) override;
@@ -30,6 +31,10 @@ class HostPlatform : public Platform {
   void log(depute_log_level level, const char* message) override;
   bool profiling() const override { return static_cast<bool>(listener); }
   void event(const depute_event& event) override;
+  bool watching() const override { return static_cast<bool>(watcher); }
+  void value(int64_t handle, const depute_tensor& value) override {
+    if (watcher) watcher(handle, value);
+  }
 };
 
 struct HostModule {

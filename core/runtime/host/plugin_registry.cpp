@@ -2,12 +2,23 @@
 
 #include "runtime/host/host_module.hpp"
 
+// The backends that this build links in. sdk/backends.cmake names them.
+#if __has_include("built_in.inc")
+#include "built_in.inc"
+#else
+#define DEPUTE_BUILT_IN
+#endif
+#define DEPUTE_BACKEND(name) extern "C" const depute_plugin* depute_##name##_plugin();
+DEPUTE_BUILT_IN
+#undef DEPUTE_BACKEND
+
 namespace depute {
 namespace {
 
 struct Registry {
   std::mutex mutex;
-  std::vector<const depute_plugin*> plugins;
+#define DEPUTE_BACKEND(name) depute_##name##_plugin(),
+  std::vector<const depute_plugin*> plugins{DEPUTE_BUILT_IN};
 };
 
 Registry& registry() {

@@ -1,4 +1,4 @@
-// The bytes of a file: mapped from a path, or borrowed from the caller.
+// The bytes of a file: mapped from a path or a descriptor, or borrowed from the caller.
 #pragma once
 
 #include <memory>
@@ -15,6 +15,8 @@ class Source {
   ~Source();
 
   Status map(const char* path, Message& message);
+  // A `length` of -1 means the rest of the file.
+  Status map(int fd, int64_t offset, int64_t length, Message& message);
   // Copies the bytes only if they are not aligned.
   void borrow(const void* data, size_t size);
 
@@ -24,8 +26,13 @@ class Source {
   void discard(depute_bytes range) const;
 
  private:
+  // Returns what went wrong, or null.
+  const char* map_range(int fd, int64_t offset, int64_t length);
+  void unmap();
+
   depute_bytes bytes_{};
-  bool mapped_ = false;
+  // Starts at a page, so it may start before `bytes_`.
+  depute_bytes mapping_{};
   std::unique_ptr<std::max_align_t[]> copy_;
 };
 

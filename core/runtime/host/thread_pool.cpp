@@ -1,14 +1,12 @@
 #include "runtime/host/thread_pool.hpp"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
-#include <fstream>
 #include <mutex>
 #include <thread>
 
@@ -128,27 +126,7 @@ Pool& pool() {
   return *current;
 }
 
-// 0 if there is none.
-size_t cgroup_quota() {
-  double quota = 0, period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? static_cast<size_t>((quota + period - 1) / period) : 0;
-}
-
 }  // namespace
-
-size_t usable_cores() {
-  size_t cores = std::thread::hardware_concurrency();
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) cores = CPU_COUNT(&allowed);
-#endif
-  static const size_t quota = cgroup_quota();
-  return std::max<size_t>(1, quota ? std::min(cores, quota) : cores);
-}
 
 void run_in_parallel(size_t threads, size_t count, depute_task task, void* closure) {
   if (threads > 1 && count > 1 && pool().try_run(threads, count, task, closure)) return;

@@ -5,9 +5,6 @@
 
 namespace depute {
 
-// The cores that this process may use, given its affinity and its cgroup's quota.
-size_t usable_cores();
-
 // Runs the tasks on up to `threads` threads, the caller's among them. While the pool serves another
 // caller they all run on this one, so that modules running in parallel do not fight over cores.
 void run_in_parallel(size_t threads, size_t count, depute_task task, void* closure);

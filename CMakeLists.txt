@@ -25,3 +25,7 @@ if(SKBUILD)
 endif()
 
 add_subdirectory(core)
+if(NOT SKBUILD AND NOT DEPUTE_BARE_METAL)
+  enable_language(C)
+  add_subdirectory(sdk)
+endif()

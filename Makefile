@@ -11,7 +11,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --d
 lock = $(if $(shell command -v flock),mkdir -p build && flock build/$(1).lock)
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: demo test test-all bench lint setup build wheels clean
+.PHONY: demo test test-all bench lint setup build wheels sdk jar xcframework clean
 .NOTPARALLEL:
 
 demo: build backend-xnnpack
@@ -19,9 +19,13 @@ demo: build backend-xnnpack
 	$(BIN)/python examples/classify/classify.py build/demo
 
 test: .venv/dev.stamp setup
+	sh tools/system_packages.sh requirements/java.txt
+	sh tools/system_packages.sh requirements/test.txt
 	$(PYTEST) $(ARGS)
 
 test-all: .venv/dev.stamp setup
+	sh tools/system_packages.sh requirements/java.txt
+	sh tools/system_packages.sh requirements/test.txt
 	sh tools/system_packages.sh requirements/cross.txt
 	$(PYTEST) -m "" $(ARGS)
 
@@ -48,6 +52,32 @@ backend-%: .venv/needs-%.stamp
 
 wheels: setup
 	$(PIP) wheel -q --no-deps --no-build-isolation -w dist . $(addprefix ./backends/,$(BACKENDS))
+
+# PRESET is one of CMakePresets.json. WITH names the backends to link in. With MODELS, only the
+# kernels that those files need are kept.
+PRESET ?= host
+WITH ?= xnnpack
+sdk:
+	PYTHON=$(PYTHON) sh tools/system_packages.sh requirements/system.txt
+	$(if $(filter linux-aarch64,$(PRESET)),sh tools/system_packages.sh requirements/cross.txt)
+	$(call lock,$(PRESET)) sh -c 'cmake --preset $(PRESET) -B "$$0" "$$@" && cmake --build "$$0" -t package' \
+		build/$(PRESET)$(if $(MODELS),-selective) -DDEPUTE_BACKENDS="$(WITH)" \
+		-DDEPUTE_SELECT_MODELS="$(subst $() ,;,$(strip $(MODELS)))" -DDEPUTE_DIST="$(CURDIR)/dist" $(ARGS)
+
+jar:
+	sh tools/system_packages.sh requirements/java.txt
+	sh tools/system_packages.sh requirements/test.txt
+	sh tools/maven.sh -q -DskipTests package
+	mkdir -p dist && cp build/java/depute-*.jar dist
+
+xcframework:
+	$(MAKE) sdk PRESET=ios-arm64
+	$(MAKE) sdk PRESET=ios-simulator-arm64
+	rm -rf dist/Depute && mkdir dist/Depute && cp sdk/Package.swift dist/Depute
+	for p in ios-arm64 ios-simulator-arm64; do tar -xf dist/depute-sdk-$$p.tar.gz -C build; done
+	xcodebuild -create-xcframework -output dist/Depute/Depute.xcframework \
+		$(foreach p,ios-arm64 ios-simulator-arm64,\
+			-library build/depute-sdk-$(p)/lib/libdepute.a -headers build/depute-sdk-$(p)/include)
 
 $(BIN)/python:
 	PYTHON=$(PYTHON) sh tools/system_packages.sh requirements/system.txt

@@ -51,10 +51,14 @@ add_library(depute::depute ALIAS depute)
 target_link_libraries(depute_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(depute PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Hidden visibility alone would still export the standard library's templates.
-if(NOT APPLE)
+if(APPLE)
+  target_link_options(depute PRIVATE "LINKER:-exported_symbol,_depute_*,-dead_strip")
+else()
   set(unused_sections -Wl,--gc-sections)
-  target_link_options(depute PRIVATE ${unused_sections}
-                      -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/runtime/host/exports.map)
+  set_target_properties(depute PROPERTIES DEPUTE_EXPORTS
+                                          ${CMAKE_CURRENT_SOURCE_DIR}/runtime/host/exports.map)
+  target_link_options(depute PRIVATE ${unused_sections} -Wl,--no-undefined
+                      -Wl,--version-script=$<TARGET_PROPERTY:depute,DEPUTE_EXPORTS>)
 endif()
 target_include_directories(depute INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:${DEPUTE_PREFIX}include>)
@@ -63,13 +67,14 @@ file(GLOB cli_sources CONFIGURE_DEPENDS runtime/cli/*.cpp)
 add_executable(depute-run ${cli_sources})
 depute_target(depute-run)
 target_link_libraries(depute-run PRIVATE depute_static ${unused_sections})
+set_target_properties(depute-run PROPERTIES EXCLUDE_FROM_ALL $<PLATFORM_ID:iOS>)
 
 install(TARGETS depute EXPORT depute LIBRARY DESTINATION ${DEPUTE_PREFIX}lib)
 install(DIRECTORY include/ DESTINATION ${DEPUTE_PREFIX}include)
-install(EXPORT depute NAMESPACE depute:: FILE depute-config.cmake
-        DESTINATION ${DEPUTE_PREFIX}lib/cmake/depute)
 
 if(SKBUILD)
+  install(EXPORT depute NAMESPACE depute:: FILE depute-config.cmake
+          DESTINATION depute/lib/cmake/depute)
   set(PYBIND11_FINDPYTHON ON)
   find_package(pybind11 CONFIG REQUIRED)
   file(GLOB python_sources CONFIGURE_DEPENDS runtime/python/*.cpp)
@@ -78,6 +83,6 @@ if(SKBUILD)
   target_link_libraries(_native PRIVATE depute_static ${unused_sections})
   install(TARGETS _native DESTINATION depute)
   install(TARGETS depute-run DESTINATION ${SKBUILD_SCRIPTS_DIR})
-else()
+elseif(NOT IOS)
   install(TARGETS depute-run)
 endif()

@@ -47,7 +47,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT CMAKE_OSX_ARC
 endif()
 
 target_compile_definitions(depute_xnnpack PRIVATE DEPUTE_XNNPACK_VERSION="${PROJECT_VERSION}")
-target_compile_options(depute_xnnpack PRIVATE ${warnings} -fno-math-errno -fno-trapping-math)
+target_compile_options(depute_xnnpack PRIVATE ${warnings} -fno-math-errno -fno-trapping-math
+                                              -ffunction-sections -fdata-sections)
 target_link_libraries(depute_xnnpack PRIVATE xnnpack)
 # PyTorch has its own XNNPACK and pthreadpool, so ours must neither show nor be replaced.
 if(APPLE)
@@ -58,6 +59,8 @@ else()
   target_link_options(depute_xnnpack PRIVATE "LINKER:--gc-sections,--no-undefined"
                       "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map")
 endif()
+
+set_target_properties(depute_xnnpack PROPERTIES DEPUTE_LICENSES ${XNNPACK_PREFIX}/licenses)
 
 if(SKBUILD)
   find_package(pybind11 CONFIG REQUIRED)

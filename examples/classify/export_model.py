@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import torch
-from photograph import load_photograph, median_ms
+from photograph import cropped, load_photograph, median_ms
 
 import depute
 from depute_xnnpack import XnnpackPartitioner
@@ -34,6 +34,10 @@ def main(folder: Path) -> None:
             "threads": torch.get_num_threads(),
         }
     (folder / "pytorch.json").write_text(json.dumps(notes))
+    # For the programs in native/.
+    (folder / "labels.txt").write_text("\n".join(notes["labels"]) + "\n")
+    for name in ("cat.ppm", "cat.png"):
+        cropped().save(folder / name)
 
 
 if __name__ == "__main__":

@@ -13,10 +13,15 @@ from skimage import data
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def load_photograph() -> Any:
-    """The middle 224 pixels after scaling to 256, as the model was trained; float32, NCHW."""
+def cropped() -> Image.Image:
+    """The middle 224 pixels after scaling to 256, as the model was trained."""
     photograph = ImageOps.fit(Image.fromarray(data.chelsea()), (256, 256), Image.Resampling.BICUBIC)
-    pixels = np.asarray(photograph)[16:240, 16:240] / 255
+    return photograph.crop((16, 16, 240, 240))
+
+
+def load_photograph() -> Any:
+    """Normalized, as float32 in NCHW."""
+    pixels = np.asarray(cropped()) / 255
     return np.ascontiguousarray(((pixels - MEAN) / DEVIATION).transpose(2, 0, 1)[None], np.float32)
 
 

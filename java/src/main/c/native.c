@@ -1,0 +1,255 @@
+/* The natives of depute.Native. Java checks lifetimes and buffers; this only carries calls over. */
+#include <depute/generate.h>
+#include <jni.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NATIVE(type, name, ...) \
+  JNIEXPORT type JNICALL Java_depute_Native_##name(JNIEnv* env, jclass self, __VA_ARGS__)
+
+/* An argument crosses as a slot of longs, laid out as in Slots.java. */
+enum { KIND, DTYPE, RANK, VALUE, SIZES, SLOT = SIZES + DEPUTE_MAX_RANK };
+
+typedef struct {
+  depute_module* module;
+  depute_generator* generator;
+  JavaVM* vm;
+  jobject logger;
+  jmethodID log;
+} Handle;
+
+static void* pointer(jlong address) { return (void*)(uintptr_t)address; }
+static depute_module* module_of(jlong handle) { return ((Handle*)pointer(handle))->module; }
+
+/* Text crosses as UTF-8 bytes, since JNI's own strings abort on any that are not its dialect. */
+static jbyteArray bytes_of(JNIEnv* env, const char* text) {
+  const jsize size = (jsize)strlen(text);
+  const jbyteArray bytes = (*env)->NewByteArray(env, size);
+  if (bytes) (*env)->SetByteArrayRegion(env, bytes, 0, size, (const jbyte*)text);
+  return bytes;
+}
+
+static void fail(JNIEnv* env, jclass self, depute_status status, const char* why) {
+  const jbyteArray message = bytes_of(env, why);
+  const jmethodID method = message ? (*env)->GetStaticMethodID(env, self, "fail", "(I[B)V") : NULL;
+  if (method) (*env)->CallStaticVoidMethod(env, self, method, status, message);
+}
+
+/* After a failure an exception is pending, and the caller must return. */
+static int ok(JNIEnv* env, jclass self, depute_status status) {
+  if (status != DEPUTE_OK) fail(env, self, status, depute_last_error());
+  return status == DEPUTE_OK;
+}
+
+static void* allocate(JNIEnv* env, jclass self, size_t count, size_t size) {
+  void* memory = calloc(count + 1, size);
+  if (!memory) fail(env, self, DEPUTE_OUT_OF_MEMORY, "there is no memory for the call");
+  return memory;
+}
+
+static char* text_of(JNIEnv* env, jclass self, jbyteArray bytes) {
+  const jsize size = (*env)->GetArrayLength(env, bytes);
+  char* text = allocate(env, self, size, 1);
+  if (text) (*env)->GetByteArrayRegion(env, bytes, 0, size, (jbyte*)text);
+  return text;
+}
+
+static void read_slot(JNIEnv* env, jlongArray slots, jsize index, depute_argument* argument) {
+  jlong slot[SLOT];
+  (*env)->GetLongArrayRegion(env, slots, index * SLOT, SLOT, slot);
+  argument->kind = (depute_kind)slot[KIND];
+  argument->dtype = (depute_dtype)slot[DTYPE];
+  argument->rank = (int32_t)slot[RANK];
+  memcpy(argument->sizes, slot + SIZES, sizeof(argument->sizes));
+  argument->string = argument->data = pointer(slot[VALUE]);
+  argument->integer = slot[VALUE];
+  memcpy(&argument->real, slot + VALUE, sizeof(double));
+}
+
+static void write_slot(JNIEnv* env, jlongArray slots, jsize index, const depute_argument* value) {
+  jlong slot[SLOT] = {value->kind, value->dtype, value->rank, value->integer};
+  memcpy(slot + SIZES, value->sizes, sizeof(value->sizes));
+  if (value->kind == DEPUTE_TENSOR) slot[VALUE] = (jlong)(uintptr_t)value->data;
+  if (value->kind == DEPUTE_REAL) memcpy(slot + VALUE, &value->real, sizeof(double));
+  if (value->kind == DEPUTE_STRING) {
+    slot[VALUE] = (jlong)(uintptr_t)value->string;
+    slot[RANK] = 1;
+    slot[SIZES] = (jlong)strlen(value->string);
+  }
+  (*env)->SetLongArrayRegion(env, slots, index * SLOT, SLOT, slot);
+}
+
+/* Backends log only on the thread that called them, which is Java's. */
+static void forward_log(void* user_data, depute_log_level level, const char* message) {
+  const Handle* handle = user_data;
+  JNIEnv* env;
+  if ((*handle->vm)->GetEnv(handle->vm, (void**)&env, JNI_VERSION_1_6) != JNI_OK) return;
+  const jbyteArray bytes = bytes_of(env, message);
+  if (bytes) (*env)->CallVoidMethod(env, handle->logger, handle->log, level, bytes);
+  /* An exception cannot pass through a backend, so it is printed and dropped. */
+  if ((*env)->ExceptionCheck(env)) (*env)->ExceptionDescribe(env);
+  if (bytes) (*env)->DeleteLocalRef(env, bytes);
+}
+
+static void free_handle(JNIEnv* env, Handle* handle) {
+  depute_generator_free(handle->generator);
+  depute_free(handle->module);
+  if (handle->logger) (*env)->DeleteGlobalRef(env, handle->logger);
+  free(handle);
+}
+
+static const char* take(const char** texts) {
+  const char* text = *texts;
+  *texts += strlen(text) + 1;
+  return text;
+}
+
+/* The source is the address, or else the descriptor, or else the path. `packed` holds the path, the
+ * weights' path, and three texts for each option, all ended by NUL. */
+NATIVE(jlong, load, jlong address, jboolean by_fd, jint fd, jlong offset, jlong length,
+       jbyteArray packed, jint option_count, jint threads, jobject logger) {
+  jmethodID log = NULL;
+  if (logger) {
+    log = (*env)->GetMethodID(env, (*env)->GetObjectClass(env, logger), "log", "(I[B)V");
+    if (!log) return 0;
+  }
+  char* texts = text_of(env, self, packed);
+  depute_option* entries = texts ? allocate(env, self, option_count, sizeof(*entries)) : NULL;
+  Handle* handle = entries ? allocate(env, self, 0, sizeof(*handle)) : NULL;
+  if (handle) {
+    const char* rest = texts;
+    const char *path = take(&rest), *weights = take(&rest);
+    for (jint i = 0; i < option_count; ++i) {
+      entries[i].backend = take(&rest);
+      entries[i].key = take(&rest);
+      entries[i].value = take(&rest);
+    }
+    (*env)->GetJavaVM(env, &handle->vm);
+    handle->logger = logger ? (*env)->NewGlobalRef(env, logger) : NULL;
+    handle->log = log;
+    const depute_load_options options = {.struct_size = sizeof(options),
+                                         .threads = threads,
+                                         .options = entries,
+                                         .option_count = option_count,
+                                         .weights_path = *weights ? weights : NULL,
+                                         .log = handle->logger ? forward_log : NULL,
+                                         .user_data = handle};
+    depute_module** module = &handle->module;
+    const depute_status status = address
+                                     ? depute_load_bytes(pointer(address), length, &options, module)
+                                 : by_fd ? depute_load_fd(fd, offset, length, &options, module)
+                                         : depute_load(path, &options, module);
+    if (status != DEPUTE_OK) {
+      free_handle(env, handle);
+      handle = NULL;
+      ok(env, self, status);
+    }
+  }
+  free(entries);
+  free(texts);
+  return (jlong)(uintptr_t)handle;
+}
+
+NATIVE(void, loadPlugin, jbyteArray bytes) {
+  char* path = text_of(env, self, bytes);
+  if (path) ok(env, self, depute_load_plugin(path));
+  free(path);
+}
+
+NATIVE(void, free, jlong handle) { free_handle(env, pointer(handle)); }
+NATIVE(void, cancel, jlong handle) { depute_cancel(module_of(handle)); }
+NATIVE(void, seed, jlong handle, jlong seed) { depute_seed(module_of(handle), seed); }
+NATIVE(jint, alternative, jlong handle) { return (jint)depute_alternative(module_of(handle)); }
+
+/* A generator takes the cache for its own, so whatever else may write to that ends it. */
+static depute_module* without_generator(jlong address) {
+  Handle* handle = pointer(address);
+  depute_generator_free(handle->generator);
+  handle->generator = NULL;
+  return handle->module;
+}
+
+NATIVE(void, reset, jlong handle) { ok(env, self, depute_reset(without_generator(handle))); }
+
+NATIVE(jbyteArray, methodName, jlong handle, jint method) {
+  const char* name = depute_method_name(module_of(handle), method);
+  return name ? bytes_of(env, name) : NULL;
+}
+
+NATIVE(jint, arity, jlong handle, jint method, jboolean of_inputs) {
+  depute_module* module = module_of(handle);
+  size_t inputs = 0, outputs = 0;
+  ok(env, self, depute_method_arity(module, depute_method_name(module, method), &inputs, &outputs));
+  return (jint)(of_inputs ? inputs : outputs);
+}
+
+/* Fills one slot with the largest sizes and one with the smallest, and returns the name. */
+NATIVE(jbyteArray, describe, jlong handle, jint method, jboolean input, jint index,
+       jlongArray slots) {
+  depute_module* module = module_of(handle);
+  const char *of = depute_method_name(module, method), *name = "";
+  depute_argument value;
+  const depute_status status =
+      (input ? depute_describe_input : depute_describe_output)(module, of, index, &value);
+  if (!ok(env, self, status)) return NULL;
+  write_slot(env, slots, 0, &value);
+  if (input && !ok(env, self, depute_input_details(module, of, index, &name, value.sizes))) {
+    return NULL;
+  }
+  write_slot(env, slots, 1, &value);
+  return bytes_of(env, name);
+}
+
+/* The inputs' slots come first. The outputs' then point into the module, until its next run.
+ * `owners` is passed so that the inputs' buffers are not collected meanwhile. */
+NATIVE(void, run, jlong handle, jint method, jlongArray slots, jint input_count,
+       jobjectArray owners) {
+  depute_module* module = without_generator(handle);
+  const jsize count = (*env)->GetArrayLength(env, slots) / SLOT;
+  depute_argument* arguments = allocate(env, self, count, sizeof(*arguments));
+  if (!arguments) return;
+  for (jsize i = 0; i < input_count; ++i) read_slot(env, slots, i, &arguments[i]);
+  if (ok(env, self,
+         depute_run(module, depute_method_name(module, method), arguments, input_count,
+                    arguments + input_count, count - input_count))) {
+    for (jsize i = input_count; i < count; ++i) write_slot(env, slots, i, &arguments[i]);
+  }
+  free(arguments);
+}
+
+NATIVE(jlong, address, jobject buffer) {
+  return (jlong)(uintptr_t)(*env)->GetDirectBufferAddress(env, buffer);
+}
+
+NATIVE(void, copy, jlong from, jlong to, jint size, jobjectArray owners) {
+  if (size) memmove(pointer(to), pointer(from), size);
+}
+
+NATIVE(void, feed, jlong address, jlongArray prompt, jdouble temperature, jint top_k, jdouble top_p,
+       jdouble penalty, jlong seed, jint sinks, jboolean ignore_stop) {
+  Handle* handle = pointer(address);
+  if (!handle->generator &&
+      !ok(env, self, depute_generator_create(handle->module, &handle->generator))) {
+    return;
+  }
+  const jsize count = (*env)->GetArrayLength(env, prompt);
+  int64_t* tokens = allocate(env, self, count, sizeof(*tokens));
+  if (!tokens) return;
+  (*env)->GetLongArrayRegion(env, prompt, 0, count, (jlong*)tokens);
+  const depute_sampling sampling = {.struct_size = sizeof(sampling),
+                                    .temperature = temperature,
+                                    .top_k = top_k,
+                                    .top_p = top_p,
+                                    .repetition_penalty = penalty,
+                                    .seed = seed,
+                                    .sinks = sinks,
+                                    .ignore_stop = ignore_stop};
+  ok(env, self, depute_generator_feed(handle->generator, tokens, count, &sampling));
+  free(tokens);
+}
+
+NATIVE(jlong, next, jlong handle) {
+  int64_t token = 0;
+  ok(env, self, depute_generator_next(((Handle*)pointer(handle))->generator, &token));
+  return token;
+}

@@ -1,0 +1,3 @@
+# The native library finds these by name.
+-keep class depute.Native { *; }
+-keep class depute.Native$LogBridge { *; }

@@ -1,0 +1,37 @@
+# What an app links: libdepute with the chosen backends inside, and the archive that carries it.
+
+include(backends.cmake)
+include(static.cmake)
+add_subdirectory(../java java)
+
+install(EXPORT depute NAMESPACE depute:: FILE depute-shared.cmake DESTINATION lib/cmake/depute)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(depute-config-version.cmake COMPATIBILITY SameMinorVersion)
+# A C program must be told the C++ library. On Android, the app's ANDROID_STL chooses it.
+foreach(library stdc++ c++)
+  if(library IN_LIST CMAKE_CXX_IMPLICIT_LINK_LIBRARIES AND NOT ANDROID)
+    list(PREPEND system_libraries -l${library})
+  endif()
+endforeach()
+list(JOIN system_libraries " " system_flags)
+configure_file(depute-config.cmake.in depute-config.cmake @ONLY)
+configure_file(depute.pc.in depute.pc @ONLY)
+set(here ${CMAKE_CURRENT_BINARY_DIR})
+install(FILES ${here}/depute-config.cmake ${here}/depute-config-version.cmake
+        DESTINATION lib/cmake/depute)
+install(FILES ${here}/depute.pc DESTINATION lib/pkgconfig)
+if(APPLE)
+  install(FILES module.modulemap DESTINATION include)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT DEPUTE_PLATFORM)
+    string(TOLOWER ${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR} DEPUTE_PLATFORM)
+  endif()
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_PACKAGE_FILE_NAME depute-sdk-${DEPUTE_PLATFORM})
+  set(DEPUTE_DIST ${PROJECT_SOURCE_DIR}/dist CACHE PATH "Where the archive goes")
+  set(CPACK_OUTPUT_FILE_PREFIX ${DEPUTE_DIST})
+  include(CPack)
+endif()

@@ -18,6 +18,7 @@ from depute.graph.nodes import (
     is_getitem,
     is_number,
     is_operator,
+    note_fused,
     parameters,
     placeholders,
     producer,
@@ -162,6 +163,8 @@ class RuleTable:
         matches = self._matches(nodes, compile_specs)
         by_last = {match.nodes[-1]: match for match in matches}
         inner = {node for match in matches for node in match.nodes[:-1]}
+        for match in matches:
+            note_fused(match.quantized.op if match.quantized else match.nodes[-1], match.nodes)
         for node in nodes:
             if node in inner:
                 continue

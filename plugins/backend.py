@@ -36,6 +36,9 @@ class Context(Protocol):
     def event(self, name: str, handle: int = -1) -> AbstractContextManager[None]:
         """Time a `with` block for the profiler. `handle` is a key of the debug-handle map."""
 
+    def value(self, handle: int, array: Any) -> None:
+        """Show `depute.compare` an intermediate value. At other times it does nothing."""
+
 
 class Backend:
     """Runs blobs. Each loaded module makes one instance, which all its partitions share.

@@ -14,6 +14,7 @@ from depute.errors import (
 
 if TYPE_CHECKING:
     from depute.compiler.api import export, lower_module
+    from depute.compiler.comparing import compare
     from depute.compiler.staged import (
         EdgeCompileConfig,
         EdgeProgramManager,
@@ -45,6 +46,7 @@ __all__ = [
     "Report",
     "cmake_dir",
     "combine",
+    "compare",
     "export",
     "include_dir",
     "load",
@@ -67,6 +69,8 @@ __getattr__ = lazy_exports(
         "Report": ".report",
         "cmake_dir": ".runtime.paths",
         "combine": ".program",
+        "compare": ".compiler.comparing",
+        "devtools": ".devtools",
         "export": ".compiler.api",
         "include_dir": ".runtime.paths",
         "llm": ".llm",

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from depute.errors import ExportError
-from depute.format import metadata, pte, schema
+from depute.format import bundle, debug, metadata, pte, schema
 from depute.report import Report
 
 # Larger programs wait in a temporary file, where they take no memory.
@@ -23,11 +23,16 @@ _LARGEST_IN_MEMORY = 256 << 20
 class Program:
     """What `depute.export` returns. It holds its own copy of the weights."""
 
-    def __init__(self, contents: pte.Pte, reports: list[Report]) -> None:
+    def __init__(self, contents: pte.Pte, reports: list[Report], lowered: list[Any]) -> None:
         self._reports = reports
+        # For `depute.compare`: the graphs of each alternative, which share the model's weights.
+        self._lowered = lowered
         saved = json.dumps([_for_file(report) for report in reports], separators=(",", ":"))
         contents.named_data[metadata.REPORT_KEY] = memoryview(saved.encode())
         self._bytes = _gather(pte.serialize(contents))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_lowered": [{} for _ in self._lowered]}
 
     @property
     def report(self) -> Report:
@@ -43,19 +48,75 @@ class Program:
         """Write to an open binary file."""
         file.write(self._bytes)
 
+    def with_test(
+        self,
+        inputs: Any,
+        expected: Any,
+        *,
+        method: str = "forward",
+        rtol: float = 0.0,
+        atol: float | None = None,
+    ) -> "Program":
+        """A copy that also holds this test, for `depute run --verify` and `depute-run --verify`.
+
+        `inputs` are flat, as for `Module.run`. Each element of an output may be off by
+        `atol + rtol * abs(expected)`; by default, by 1e-4 of that output's largest value.
+        """
+        from depute.devtools.bundled import add_test
+
+        contents = pte.parse(view_of(self))
+        add_test(contents, method, inputs, expected, rtol, atol)
+        return Program(contents, self._reports, self._lowered)
+
     def save(
-        self, path: str | os.PathLike[str], *, weights: str | os.PathLike[str] | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        weights: str | os.PathLike[str] | None = None,
+        debug: str | os.PathLike[str] | None = None,
     ) -> None:
         """Write the file. If that fails, what was there stays whole.
 
         `weights` names a .ptd file to put the weights in, which `depute.load` then needs too.
+        `debug` names a file to put modules' names and source lines in, which only profiles need.
         """
-        if weights is None:
+        if weights is None and debug is None:
             return _replace({Path(path): [memoryview(self._bytes)]})
-        if Path(weights).resolve() == Path(path).resolve():
-            raise ExportError(f"the program and its weights need two files, but both are {path}")
-        program, data = pte.serialize_apart(pte.parse(memoryview(self._bytes)))
-        _replace({Path(weights): data, Path(path): program})
+        save_apart(pte.parse(view_of(self)), path, weights, debug)
+
+
+def save_apart(contents: pte.Pte, path: Any, weights: Any, debug_path: Any) -> None:
+    """It edits `contents`."""
+    for what, other in (("weights", weights), ("debug information", debug_path)):
+        if other is not None and Path(other).resolve() == Path(path).resolve():
+            raise ExportError(f"the program and its {what} need two files, but both are {path}")
+    if weights and debug_path and Path(weights).resolve() == Path(debug_path).resolve():
+        raise ExportError(f"weights and debug information need two files, but both are {weights}")
+    files: dict[Path, pte.Chunks] = {}
+    if debug_path is not None:
+        files[Path(debug_path)] = [_strip(contents)]
+    if weights is None:
+        files[Path(path)] = pte.serialize(contents)
+    else:
+        files[Path(path)], files[Path(weights)] = pte.serialize_apart(contents)
+    # The program moves in last.
+    files[Path(path)] = files.pop(Path(path))
+    _replace(files)
+
+
+def _strip(contents: pte.Pte) -> memoryview:
+    """Take out the debug information, and every other name of a module or a source file."""
+    data, own = contents.named_data.pop(debug.KEY, None), pte.read_metadata(contents)
+    if data is None or own is None:
+        raise ExportError("the file has no debug information to strip")
+    contents.named_data[debug.DIGEST_KEY] = memoryview(debug.digest(data))
+    pte.write_metadata(contents, [dataclasses.replace(m, origins=[]) for m in own.methods])
+    reports = json.loads(bytes(contents.named_data[metadata.REPORT_KEY]))
+    for fallback in (fallback for report in reports for fallback in report["fallbacks"]):
+        fallback.update(module="", source="")
+    saved = json.dumps(reports, separators=(",", ":"))
+    contents.named_data[metadata.REPORT_KEY] = memoryview(saved.encode())
+    return data
 
 
 def view_of(program: Program) -> memoryview:
@@ -114,11 +175,13 @@ def combine(programs: Iterable[Program]) -> Program:
     """One program that holds these as alternatives, in order of preference.
 
     They must have the same methods. `depute.load` takes the first whose backends can run on its
-    machine. Weights that are equal are stored once.
+    machine. Weights that are equal are stored once. It keeps the tests of the first that has any.
     """
     combined = pte.Pte()
     methods: list[metadata.Method] = []
     reports: list[Report] = []
+    lowered: list[Any] = []
+    described: dict[str, debug.Method] = {}
     expected = None
     for program in programs:
         if not isinstance(program, Program):
@@ -134,13 +197,17 @@ def combine(programs: Iterable[Program]) -> Program:
         for named in (*part.plans, *(own.methods if own else ())):
             named.name = _renamed(named.name, len(reports))
         methods += own.methods if own else ()
+        for name, method in debug.decode(part.named_data[debug.KEY]).items():
+            described[_renamed(name, len(reports))] = method
         reports += program._reports
+        lowered += program._lowered
         _append(combined, part)
     if not 0 < len(reports) <= metadata.MAX_ALTERNATIVES:
         most = metadata.MAX_ALTERNATIVES
         raise ExportError(f"combine takes from 1 to {most} programs, but got {len(reports)}")
     pte.write_metadata(combined, methods)
-    return Program(combined, reports)
+    combined.named_data[debug.KEY] = memoryview(debug.encode(described))
+    return Program(combined, reports, lowered)
 
 
 def split_name(name: str) -> tuple[str, int]:
@@ -184,7 +251,9 @@ def _append(combined: pte.Pte, part: pte.Pte) -> None:
     combined.initial_values += part.initial_values
     combined.blobs += part.blobs
     for key, data in part.named_data.items():
-        if key not in (metadata.KEY, metadata.REPORT_KEY):
+        if key == bundle.KEY:
+            combined.named_data.setdefault(key, data)
+        elif key not in (metadata.KEY, metadata.REPORT_KEY, debug.KEY):
             add_named_data(combined, key, data)
 
 

@@ -1,6 +1,7 @@
 """What runs where, and why."""
 
 import dataclasses
+import html
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -57,18 +58,27 @@ class Report:
         return {**dataclasses.asdict(self), "delegated_fraction": self.delegated_fraction}
 
     def __str__(self) -> str:
-        sections = [self._totals()]
-        if self.fallbacks and self.partitions:
-            sections.append(self._reasons())
-        elif self.fallbacks:
-            sections.append(self._reasons(most=8))
+        sections = [table(self._totals())]
+        if self.fallbacks:
+            rows = self._reasons()
+            shown = rows if self.partitions else rows[:9]
+            more = len(rows) - len(shown)
+            sections.append(table(shown) + f"\n... and {more} more kinds" * bool(more))
+        return "\n\n".join([*sections, "\n".join(map(printable, self._remarks()))])
+
+    def _repr_html_(self) -> str:
+        remarks = [[line] for line in ("", *self._remarks())]
+        tables = [self._totals(), *([self._reasons()] if self.fallbacks else []), remarks]
+        return "".join(map(html_table, tables))
+
+    def _remarks(self) -> list[str]:
         lines = [f"Planned memory, besides backends' own: {readable_size(self.arena_bytes)}"]
         if self.error is not None:
             lines.append(f"Checked against PyTorch: error {self.error:.1e} of the largest output")
         lines += [f"Unchecked: {backend} {why}" for backend, why in self.unchecked.items()]
-        return "\n\n".join([*sections, "\n".join(map(printable, lines + self.notes))])
+        return lines + self.notes
 
-    def _totals(self) -> str:
+    def _totals(self) -> list[list[Any]]:
         total = sum(p.flops for p in self.partitions) + sum(f.flops for f in self.fallbacks) or 1
         rows: list[list[Any]] = [["runs on", "partitions", "ops", "FLOPs"]]
         for backend, level in dict.fromkeys((p.backend, p.level) for p in self.partitions):
@@ -77,18 +87,17 @@ class Report:
             ops = sum(len(partition.ops) for partition in own)
             rows.append([f"{backend} ({level})", len(own), ops, f"{share:.1%}"])
         share = sum(fallback.flops for fallback in self.fallbacks) / total
-        return table([*rows, ["portable kernels", "-", len(self.fallbacks), f"{share:.1%}"]])
+        return [*rows, ["portable kernels", "-", len(self.fallbacks), f"{share:.1%}"]]
 
-    def _reasons(self, most: int | None = None) -> str:
+    def _reasons(self) -> list[list[Any]]:
         counts = Counter((fallback.op, fallback.reason) for fallback in self.fallbacks)
         first = {(f.op, f.reason): f for f in reversed(self.fallbacks)}
         rows: list[list[Any]] = [["fell back", "count", "first in", "reason"]]
-        for (op, reason), count in counts.most_common(most):
+        for (op, reason), count in counts.most_common():
             fallback = first[op, reason]
             line = fallback.source.split(": ")[0].rpartition("/")[2]
             rows.append([op, count, fallback.module or line, reason])
-        more = len(counts) - (len(rows) - 1)
-        return table(rows) + (f"\n... and {more} more kinds" if more else "")
+        return rows
 
 
 def report_from_dict(saved: dict[str, Any]) -> Report:
@@ -112,6 +121,17 @@ def table(rows: Sequence[Sequence[Any]]) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def html_table(rows: Sequence[Sequence[Any]]) -> str:
+    """For a notebook. The first row is the head."""
+
+    def line(row: Sequence[Any], tag: str) -> str:
+        cells = (html.escape(printable(cell)) for cell in row)
+        return "".join(f'<{tag} style="text-align:left">{cell}</{tag}>' for cell in cells)
+
+    lines = (line(row, "td" if index else "th") for index, row in enumerate(rows))
+    return f"<table>{''.join(f'<tr>{cells}</tr>' for cells in lines)}</table>"
 
 
 def readable_size(size: float) -> str:

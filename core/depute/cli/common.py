@@ -24,6 +24,19 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def not_negative(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0")
+
+
+def refuse_overwriting(source: str, *outputs: str | None) -> None:
+    for path in outputs:
+        if path and Path(path).resolve() == Path(source).resolve():
+            raise InputError(f"{path} is the file to read. Name another to write")
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(_for_json(value), indent=2))
 

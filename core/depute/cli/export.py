@@ -9,6 +9,7 @@ from typing import Any
 
 import depute
 from depute import plugins
+from depute.cli import bench
 from depute.cli.common import add_json, all_arrays, positive, print_json, progress, read_text
 from depute.report import readable_size
 
@@ -29,6 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAMES",
         help='backends in order of preference, with commas; or "auto"; or "none" for the portable '
         "kernels alone. Default: the installed backends that are defaults",
+    )
+    parser.add_argument(
+        "--versus",
+        action="append",
+        metavar="NAMES",
+        help="also export with this list, to OUTPUT.NAMES.pte, and time each file; may be repeated",
     )
     parser.add_argument("--strict", action="store_true", help="fail if any op falls back")
     parser.add_argument("--runtime", choices=("depute", "executorch"), default="depute")
@@ -198,6 +205,8 @@ def run(arguments: argparse.Namespace) -> int:
             raise depute.ExportError(f"{path} is the source. Name another file to write")
     if not arguments.quantize:
         _refuse(arguments, ("calibration", "min_snr", "accuracy_report"), "needs --quantize SCHEME")
+    if arguments.versus:
+        return bench.versus(arguments, output, run)
     partitioners, accuracy = _partitioners(arguments), None
     # What the user's code prints must not end up inside the JSON.
     with progress(), contextlib.redirect_stdout(sys.stderr):

@@ -1,14 +1,17 @@
 """Show what a .pte file holds: its methods, what runs where, and its size. It needs no backend."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
-from depute.cli.common import add_json, print_json
+from depute.cli.common import add_json, print_json, refuse_overwriting
 from depute.report import printable, readable_size, report_from_dict, table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file")
+    parser.add_argument("--html", metavar="OUT", help="write it as a page, with the graph")
+    parser.add_argument("--debug", metavar="FILE", help="its debug information, if it is stripped")
     add_json(parser)
 
 
@@ -27,9 +30,26 @@ def _method(method: dict[str, Any]) -> str:
     return "\n  ".join([title, *"\n".join(lines).split("\n")])
 
 
+def _write_page(arguments: argparse.Namespace) -> int:
+    from depute.devtools import contents, page, subject
+
+    refuse_overwriting(arguments.file, arguments.html)
+    found = subject.subjects_of(contents.mapped(arguments.file), arguments.file, arguments.debug)
+    for (_, alternative), one in found.items():
+        one.method += f" (alternative {alternative})" * bool(alternative)
+    Path(arguments.html).write_text(page.render(list(found.values())), encoding="utf-8")
+    if arguments.json:
+        print_json(contents.contents_of(arguments.file))
+    else:
+        print(f"Wrote {arguments.html}")
+    return 0
+
+
 def run(arguments: argparse.Namespace) -> int:
     from depute.devtools.contents import contents_of
 
+    if arguments.html:
+        return _write_page(arguments)
     contents = contents_of(arguments.file)
     if arguments.json:
         print_json(contents)

@@ -9,7 +9,18 @@ from collections.abc import Sequence
 import depute
 
 # Each is a module here, with `add_arguments` and `run`, whose docstring is its help.
-COMMANDS = ("export", "run", "generate", "inspect", "backends", "conformance", "new-backend")
+COMMANDS = (
+    "export",
+    "run",
+    "generate",
+    "inspect",
+    "profile",
+    "bench",
+    "strip",
+    "backends",
+    "conformance",
+    "new-backend",
+)
 
 
 def main(words: Sequence[str] | None = None) -> int:

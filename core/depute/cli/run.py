@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import depute
-from depute.cli.common import add_json, positive, print_json, read_arrays
+from depute.cli.common import add_json, not_negative, positive, print_json, read_arrays
 from depute.report import printable
 
 _SHOWN = 8
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file")
     parser.add_argument(
         "inputs",
@@ -25,15 +25,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--method", default="forward")
     parser.add_argument("--weights", metavar="FILE", help="the .ptd file, if saved apart")
-    parser.add_argument(
-        "-o", "--output", metavar="PATH", help="a .npz file, or a folder for output_0.npy, ..."
-    )
     parser.add_argument("--threads", type=positive)
-    parser.add_argument("--runs", type=positive, default=1, help="reports their median time")
-    parser.add_argument("--seed", type=int, help="seeds the model's random numbers")
     parser.add_argument(
         "--option", action="append", default=[], metavar="BACKEND.KEY=VALUE", help="may be repeated"
     )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_loading_arguments(parser)
+    parser.add_argument(
+        "-o", "--output", metavar="PATH", help="a .npz file, or a folder for output_0.npy, ..."
+    )
+    parser.add_argument("--runs", type=positive, default=1, help="reports their median time")
+    parser.add_argument("--seed", type=int, help="seeds the model's random numbers")
+    parser.add_argument("--verify", action="store_true", help="run the file's own tests instead")
+    for name in ("--rtol", "--atol"):
+        parser.add_argument(name, type=not_negative, metavar="X", help="replaces the tests' own")
     add_json(parser)
 
 
@@ -58,7 +65,7 @@ def _ones(meta: Any) -> Any:
     return meta.value
 
 
-def _inputs(words: list[str], expected: list[Any]) -> list[Any]:
+def read_inputs(words: list[str], expected: list[Any]) -> list[Any]:
     if not words:
         return [_ones(meta) for meta in expected]
     inputs: list[Any] = []
@@ -116,16 +123,46 @@ def _line(output: Any) -> str:
     return f"{output.dtype.name}{list(output.shape)} {first}{' ...' * (output.size > _SHOWN)}"
 
 
-def run(arguments: argparse.Namespace) -> int:
-    module = depute.load(
+def loaded(arguments: argparse.Namespace) -> Any:
+    return depute.load(
         arguments.file,
         threads=arguments.threads,
         options=_options(arguments.option),
         weights=arguments.weights,
     )
+
+
+def likely_inputs(module: Any, method: str, words: list[str]) -> list[Any]:
+    """Those given, or else those of the method's first bundled test, or else ones."""
+    from depute.devtools.bundled import first_inputs
+
+    bundled = None if words else first_inputs(module, method)
+    return read_inputs(words, module.meta(method).inputs) if bundled is None else bundled
+
+
+def _verify(module: Any, arguments: argparse.Namespace) -> int:
+    from depute.devtools.bundled import verify
+
+    if arguments.inputs or arguments.output:
+        raise depute.InputError(
+            "--verify runs the file's own inputs; give it none, and no --output"
+        )
+    problems = verify(module, arguments.rtol, arguments.atol)
+    if arguments.json:
+        print_json({"tests": [{"passed": not text, "problem": text} for text in problems]})
+    else:
+        for index, problem in enumerate(problems):
+            print(f"test {index}: {f'FAILED: {problem}' if problem else 'passed'}")
+    return int(any(problems))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    module = loaded(arguments)
     if arguments.seed is not None:
         module.seed(arguments.seed)
-    inputs = _inputs(arguments.inputs, module.meta(arguments.method).inputs)
+    if arguments.verify:
+        return _verify(module, arguments)
+    inputs = read_inputs(arguments.inputs, module.meta(arguments.method).inputs)
     times = []
     for _ in range(arguments.runs):
         start = time.perf_counter()

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 import torch.utils._pytree as pytree
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
@@ -29,6 +28,7 @@ from depute.compiler.tolerance import (
     rounding_step,
     uses_fp16,
 )
+from depute.compiler.watching import copies
 from depute.errors import AccuracyError, Error, ExportError, InputError
 from depute.graph.nodes import (
     state_of,
@@ -60,7 +60,9 @@ def check_accuracy(
     tolerance = max([FP32, *(plugin.tolerance for plugin in plugins.values())])
     check = _Check(program, methods, reference, tolerance)
     given = {
-        name: _flatten(name, methods[name], x) for name, x in examples.items() if x is not None
+        name: flatten_example(name, methods[name], x)
+        for name, x in examples.items()
+        if x is not None
     }
     for name in examples.keys() - given.keys():
         report.unchecked[f"the method {name}"] = "has no example inputs"
@@ -75,7 +77,7 @@ def check_accuracy(
         report.notes.append(f"The check stopped early: {why}")
 
 
-def _flatten(name: str, method: Method, example: Any) -> list[Any]:
+def flatten_example(name: str, method: Method, example: Any) -> list[Any]:
     args, kwargs = example
     order = method.in_spec.child(1).context
     if set(order) == set(kwargs):
@@ -87,10 +89,6 @@ def _flatten(name: str, method: Method, example: Any) -> list[Any]:
             f"{len(user_inputs(method.graph))}. Give those that it was captured with, or none"
         )
     return inputs
-
-
-def _copies(inputs: Sequence[Any]) -> list[Any]:
-    return [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in inputs]
 
 
 class _Check:
@@ -131,7 +129,7 @@ class _Check:
             raise _Unusable(str(error).split("\n")[0]) from error
 
     def run(self, name: str, inputs: list[Any], invented: bool = False) -> None:
-        theirs, ours = _copies(inputs), _copies(inputs)
+        theirs, ours = copies(inputs), copies(inputs)
         try:
             expected = self.reference.run(name, theirs)
         except Exception as error:
@@ -199,7 +197,7 @@ class _Check:
                 )
 
     def _replay(self, interpreter: Interpreter) -> list[Any]:
-        return [interpreter.run(self.methods[n].graph, _copies(x)) for n, x in self.history][-1]
+        return [interpreter.run(self.methods[n].graph, copies(x)) for n, x in self.history][-1]
 
 
 class _Unusable(Exception):

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ from depute.graph.nodes import (
     fake_mode_of,
     is_getitem,
     is_number,
+    module_of,
     placeholders,
     replace,
 )
@@ -134,10 +136,12 @@ def import_programs(programs: Mapping[str, ExportedProgram]) -> dict[str, Method
         graph = import_graph(program.graph_module)
         _mark_inputs(graph, program, states)
         _mark_outputs(graph, program)
+        turns: dict[Any, Any] = defaultdict(itertools.count)
         for inner in all_graphs(graph):
             for node in inner.nodes:
                 if node.op == "call_function":
-                    node.meta.update(debug_handle=next(handles), origin=node.target)
+                    turn = next(turns[module_of(node), node.target])
+                    node.meta.update(debug_handle=next(handles), origin=node.target, turn=turn)
         normalize(graph)
         methods[name] = Method(
             graph,

@@ -33,6 +33,8 @@ class Delegate:
     # in the blob's place.
     graph: Graph
     result: PreprocessResult = field(init=False)
+    # For a debug handle, those of the ops that the backend's passes and rules merged into its op.
+    fused: dict[int, list[int]] = field(default_factory=dict)
 
     __name__ = "call_delegate"
 

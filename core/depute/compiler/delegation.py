@@ -273,8 +273,10 @@ def preprocess(delegates: Mapping[str, Sequence[Delegate]]) -> None:
     with blaming(plugin.name, "preprocess"):
         compiler: Preprocess = plugin.load("preprocess")()
 
+        graphs: dict[Delegate, Graph] = {}
+
         def prepared(delegate: Delegate) -> Any:
-            graph = copy_graph(delegate.graph)
+            graph = graphs[delegate] = copy_graph(delegate.graph)
             for edit in compiler.passes:
                 edit(graph)
             return as_exported_program(graph)
@@ -290,7 +292,15 @@ def preprocess(delegates: Mapping[str, Sequence[Delegate]]) -> None:
                         f"it returned a {type(result).__name__}, not a PreprocessResult"
                     )
                 memoryview(result.blob)
-                delegate.result = result
+                delegate.result, delegate.fused = result, _fused_handles(graphs[delegate])
+
+
+def _fused_handles(graph: Graph) -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {}
+    for node in graph.nodes:
+        for handle, _ in node.meta.get("fused", ()):
+            found.setdefault(node.meta.get("debug_handle", 0), []).append(handle)
+    return found
 
 
 def delegate_nodes(root: Graph) -> list[Node]:

@@ -41,8 +41,10 @@ def as_bytes(data: Any) -> memoryview:
     return memoryview(data).cast("B") if len(data) else memoryview(b"")
 
 
-def emit(methods: Mapping[str, Method], kernels: Kernels) -> tuple[pte.Pte, int]:
-    """The file's contents, and the bytes of memory that it plans."""
+def emit(
+    methods: Mapping[str, Method], kernels: Kernels
+) -> tuple[pte.Pte, int, dict[str, Listing]]:
+    """The file's contents, the bytes of memory that it plans, and each method's instructions."""
     listings = {name: Linearizer(kernels).method(method.graph) for name, method in methods.items()}
     arenas = {name: memory.plan(listing) for name, listing in listings.items()}
     file = _File(listings, kernels.stock)
@@ -54,7 +56,7 @@ def emit(methods: Mapping[str, Method], kernels: Kernels) -> tuple[pte.Pte, int]
         file.contents.plans.append(_Plan(file).build(name, listing, arenas[name]))
         infos.append(_metadata(name, methods[name], listing))
     pte.write_metadata(file.contents, infos)
-    return file.contents, sum(arenas.values()) + file.state_size
+    return file.contents, sum(arenas.values()) + file.state_size, listings
 
 
 def _states(listing: Listing) -> dict[State, None]:

@@ -71,6 +71,8 @@ class Instruction:
     fills: list[TensorSlot] = field(default_factory=list)
     in_place: bool = False
     source: str = ""
+    # The graph's node that it is for.
+    node: Any = None
 
     def tensors(self) -> list[TensorSlot]:
         flat = (item for arg in self.args for item in (arg if isinstance(arg, list) else [arg]))

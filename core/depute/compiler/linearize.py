@@ -223,7 +223,7 @@ class Linearizer:
         return TensorSlot(slot.dtype, slot.sizes, slot.shape, storage, dynamic=slot.dynamic)
 
     def emit(self, instruction: Instruction) -> Instruction:
-        instruction.source = short_source(source_of(self.node))
+        instruction.source, instruction.node = short_source(source_of(self.node)), self.node
         self.listing.instructions.append(instruction)
         return instruction
 

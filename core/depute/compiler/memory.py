@@ -15,14 +15,14 @@ def aligned(size: int) -> int:
 
 def plan(listing: Listing) -> int:
     """Give each working storage its offset, and return the arena's size."""
-    lifetimes = _lifetimes(listing)
+    lifetimes = lifetimes_of(listing)
     _reuse_inputs(listing, lifetimes)
     _update_state_in_place(listing)
-    lifetimes = _lifetimes(listing)
+    lifetimes = lifetimes_of(listing)
     return _place({storage: span for storage, span in lifetimes.items() if storage.kind == "work"})
 
 
-def _lifetimes(listing: Listing, ignored: frozenset[Instruction] = frozenset()) -> "Lifetimes":
+def lifetimes_of(listing: Listing, ignored: frozenset[Instruction] = frozenset()) -> "Lifetimes":
     """The first and the last instruction for which each storage must hold its contents."""
     spans: Lifetimes = {}
     for index, instruction in enumerate(listing.instructions):
@@ -73,7 +73,7 @@ def _update_state_in_place(listing: Listing) -> None:
     """Compute a buffer's new value in the buffer, where nothing needs the old one by then."""
     if not listing.write_backs:
         return
-    lifetimes = _lifetimes(listing, frozenset(listing.write_backs))
+    lifetimes = lifetimes_of(listing, frozenset(listing.write_backs))
     writers: dict[Storage, list[int]] = defaultdict(list)
     for index, instruction in enumerate(listing.instructions):
         for slot in instruction.fills:

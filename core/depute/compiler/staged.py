@@ -13,6 +13,7 @@ from depute.compiler import delegation
 from depute.compiler.bounds import check_bounds
 from depute.compiler.capture import import_programs
 from depute.compiler.choosing import partitioner_lists
+from depute.compiler.debugging import describe_method, without_blobs
 from depute.compiler.emit import emit
 from depute.compiler.folding import fold_constants
 from depute.compiler.lowered import inline_lowered
@@ -21,7 +22,7 @@ from depute.compiler.portable import Kernels, legalize
 from depute.compiler.reporting import build_report
 from depute.compiler.transform import run_passes
 from depute.errors import ExportError
-from depute.format import metadata
+from depute.format import debug, metadata
 from depute.graph.nodes import add_constant, all_graphs, remove_unused
 from depute.graph.passes import fold_batch_norm
 from depute.plugins.contract import targeting
@@ -124,8 +125,10 @@ class EdgeProgramManager:
                 if kernels.stock:
                     _drop_asserts(graph)
             legalize(method.graph, kernels)
-        contents, report.arena_bytes = emit(methods, kernels)
-        return Program(contents, [report])
+        contents, report.arena_bytes, listings = emit(methods, kernels)
+        described = {name: describe_method(m.graph, listings[name]) for name, m in methods.items()}
+        contents.named_data[debug.KEY] = memoryview(debug.encode(described))
+        return Program(contents, [report], [without_blobs(methods, listings)])
 
     def _kernels(self) -> Kernels:
         return Kernels(self._runtime)

@@ -1,1 +1,23 @@
-"""Looking inside files and runs."""
+"""Looking inside files and runs: profiles, comparisons with PyTorch, and benchmarks."""
+
+from typing import TYPE_CHECKING
+
+from depute._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from depute.devtools.comparison import Comparison, Layer
+    from depute.devtools.profile import Op, Profile
+    from depute.devtools.traces import read_profile
+
+__all__ = ["Comparison", "Layer", "Op", "Profile", "read_profile"]
+
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "Comparison": ".comparison",
+        "Layer": ".comparison",
+        "Op": ".profile",
+        "Profile": ".profile",
+        "read_profile": ".traces",
+    },
+)

@@ -8,18 +8,38 @@ from typing import Any
 
 from depute import _native
 from depute.errors import LoadError
-from depute.format import metadata, pte, schema
+from depute.format import bundle, debug, metadata, pte, schema
 from depute.program import split_name
 from depute.report import report_from_dict
 from depute.runtime.module import ValueMeta
 
 
-def contents_of(path: str) -> dict[str, Any]:
+def mapped(path: str) -> memoryview:
     try:
         # The runtime's own reader says best why a file is no program.
         _native.Module(bytearray(os.fsencode(path)), None).needs()
         with open(path, "rb") as file:
-            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except LoadError as error:
+        raise LoadError(f"{path}: {error}") from None
+
+
+def parts_of(file: pte.Pte) -> dict[str, int]:
+    """Data that several parts share is stored once, and counted in each."""
+    named = {key: len(data) for key, data in file.named_data.items()}
+    return {
+        "constants": sum(map(len, file.constants)),
+        "initial state": sum(map(len, file.initial_values)),
+        "blobs": sum(map(len, file.blobs)),
+        "backends' weights": sum(n for key, n in named.items() if not key.startswith("depute.")),
+        "debug information": named.get(debug.KEY, 0),
+        "tests": named.get(bundle.KEY, 0),
+    }
+
+
+def contents_of(path: str) -> dict[str, Any]:
+    data = mapped(path)
+    try:
         return _contents(pte.parse(data), len(data))
     except LoadError as error:
         raise LoadError(f"{path}: {error}") from None
@@ -32,19 +52,10 @@ def _contents(file: pte.Pte, size: int) -> dict[str, Any]:
     infos = {method.name: method for method in own.methods} if own else {}
     reports = json.loads(bytes(file.named_data.get(metadata.REPORT_KEY, b"[]")))
     tensors = [tensor for plan in file.plans for tensor in pte.tensors(plan)]
-    named = {key: len(data) for key, data in file.named_data.items()}
     return {
         "bytes": size,
         "writer": own.writer if own else "another exporter, such as ExecuTorch",
-        # Data that several parts share is stored once, and counted in each.
-        "parts": {
-            "constants": sum(map(len, file.constants)),
-            "initial state": sum(map(len, file.initial_values)),
-            "blobs": sum(map(len, file.blobs)),
-            "backends' weights": sum(
-                n for key, n in named.items() if not key.startswith("depute.")
-            ),
-        },
+        "parts": parts_of(file),
         "needs_weights": any(tensor.extra and tensor.extra.is_external for tensor in tensors),
         "methods": [_method(plan, infos.get(plan.name)) for plan in file.plans],
         "reports": [report_from_dict(saved).to_dict() for saved in reports],

@@ -11,6 +11,7 @@ from depute.graph.nodes import (
     add_constant,
     arguments,
     constant_of,
+    note_fused,
     remove_unused,
     replace,
     set_arguments,
@@ -80,6 +81,7 @@ def fold_batch_norm(graph: Graph) -> None:
             weight=add_constant(graph, weight, f"{layer.name}_weight"),
             bias=add_constant(graph, bias, f"{layer.name}_bias"),
         )
+        note_fused(layer, [norm])
         replace(norm, [layer])
     remove_unused(graph)
 
@@ -122,4 +124,5 @@ def fuse_activations(graph: Graph, ops: Collection[Any]) -> None:
             and source.meta["val"].dtype == node.meta["val"].dtype
         ):
             source.meta["clamp"] = bounds
+            note_fused(source, [node])
             replace(node, source)

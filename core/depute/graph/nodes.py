@@ -19,8 +19,12 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate, map_arg
 
 # What a new node inherits from the one that it replaces. "origin" is the op that the user wrote,
-# and "declined" the reasons that backends have given.
-PROVENANCE = ("stack_trace", "nn_module_stack", "debug_handle", "origin", "declined")
+# "turn" how often its module had called that op before, "fused" the handle and the name of each op
+# that was merged into it, and "declined" the reasons that backends have given.
+PROVENANCE = (
+    *("stack_trace", "nn_module_stack", "debug_handle"),
+    *("origin", "turn", "fused", "declined"),
+)
 NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -209,6 +213,18 @@ def fake_tensor(mode: FakeTensorMode, shape: Any, dtype: torch.dtype) -> FakeTen
 
 def inherit(node: Node, like: Node) -> None:
     node.meta.update({key: like.meta[key] for key in PROVENANCE if key in like.meta})
+
+
+def note_fused(node: Node, merged: Iterable[Node]) -> None:
+    """Record that a node now does the work of others too, so that profiles show them with it."""
+    found = list(node.meta.get("fused", ()))
+    for other in merged:
+        if other is not node and is_operator(other):
+            found += [
+                (other.meta.get("debug_handle"), op_name(other)),
+                *other.meta.get("fused", ()),
+            ]
+    node.meta["fused"] = tuple(dict.fromkeys(found))
 
 
 def call(before: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:

@@ -123,6 +123,12 @@ class _Context:
     def log(self, message: str, level: int = logging.INFO) -> None:
         logging.getLogger("depute").log(level, "%s", message)
 
+    def value(self, handle: int, array: Any) -> None:
+        if self._host.watching():
+            import numpy as np
+
+            self._host.value(handle, np.array(array, order="C"))
+
     @contextlib.contextmanager
     def event(self, name: str, handle: int = -1) -> Iterator[None]:
         start = self._host.now_ns() if self._host.profiling() else None

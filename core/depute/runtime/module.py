@@ -2,15 +2,19 @@
 
 import json
 import os
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from depute import _native, plugins
 from depute.errors import BackendError, Error, InputError, LoadError
 from depute.runtime import nesting
 from depute.runtime.adapter import native_plugin
 from depute.runtime.kernels import plugins_with
+
+if TYPE_CHECKING:
+    from depute.devtools.profile import Profile
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -49,8 +53,8 @@ class MethodMeta:
 class Module:
     """A loaded program, from `depute.load`. Threads may share one; their runs take turns."""
 
-    def __init__(self, native: Any) -> None:
-        self._native = native
+    def __init__(self, native: Any, path: str, load_ms: dict[str, float]) -> None:
+        self._native, self._path, self._load_ms = native, path, load_ms
         self._nestings: dict[str, Any] = {}
 
     @property
@@ -95,6 +99,22 @@ class Module:
             raise InputError(f"the file has no names for {list(kwargs)}; give them by position")
         outputs = self.run(*args, method=method)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def profile(
+        self,
+        *inputs: Any,
+        method: str = "forward",
+        runs: int = 20,
+        debug: str | os.PathLike[str] | None = None,
+    ) -> "Profile":
+        """Time each op over `runs` runs, after one to warm up. No other thread may run meanwhile.
+
+        The runs change mutable buffers, as any do. `debug` is the file of debug information, if it
+        was saved apart and is not beside the program with the suffix .debug.
+        """
+        from depute.devtools.traces import record
+
+        return record(self, inputs, method, runs, debug)
 
     def reset(self) -> None:
         """Give every mutable buffer its initial value again."""
@@ -187,18 +207,28 @@ def load(
         _native_source(source, "the source"),
         None if weights is None else _native_source(weights, "weights"),
     )
+    marks = [time.perf_counter()]
     native = _native.Module(*files)
     try:
-        _load(native, threads or 0, options or {})
+        _load(native, threads or 0, options or {}, marks)
     except Error as error:
         if isinstance(source, (str, os.PathLike)):
             error.args = (f"{os.fspath(source)}: {error}",)
         raise
-    return Module(native)
+    marks.append(time.perf_counter())
+    phases = zip(_PHASES, marks, marks[1:], strict=False)
+    path = os.fspath(source) if isinstance(source, (str, os.PathLike)) else ""
+    return Module(native, path, {name: 1e3 * (end - start) for name, start, end in phases})
 
 
-def _load(native: Any, threads: int, options: Mapping[str, Mapping[str, Any]]) -> None:
+_PHASES = ("open the file", "load plugins", "prepare methods")
+
+
+def _load(
+    native: Any, threads: int, options: Mapping[str, Mapping[str, Any]], marks: list[float]
+) -> None:
     backend_ids, kernels = native.needs()
+    marks.append(time.perf_counter())
     provided: dict[str, Any] = {}
     missing: dict[str, Error] = {}
     for backend_id in backend_ids:
@@ -216,6 +246,7 @@ def _load(native: Any, threads: int, options: Mapping[str, Mapping[str, Any]]) -
                 f'there are options for "{name}", but no plugin has that name '
                 f"(installed: {', '.join(plugins.installed()) or 'none'}). Correct or drop it"
             )
+    marks.append(time.perf_counter())
     try:
         native.load([*plugins_with(kernels), *provided.values()], threads, settings)
     except BackendError as error:

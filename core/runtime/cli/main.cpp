@@ -9,6 +9,8 @@
 
 #include "kernels/support/dtype.hpp"
 #include "runtime/cli/npy.hpp"
+#include "runtime/cli/trace.hpp"
+#include "runtime/cli/verify.hpp"
 
 namespace depute {
 namespace {
@@ -28,17 +30,22 @@ With no INPUT, tensors are filled with ones, at their largest sizes.
   --threads N                 default: the usable cores
   --runs N                    runs N times, and reports the median time
   --seed N                    seeds the model's random numbers
+  --trace FILE                writes a Chrome trace of the runs, for `depute profile --read`
+  --verify                    runs the tests that are bundled in the file instead
+  --rtol X, --atol X          replace their tolerances
 
 It also loads libdepute_*.so from the folders in DEPUTE_PLUGIN_PATH, and from the plugins that pip
 installed beside it.
 )";
 
 struct Command {
-  std::string file, method = "forward", weights, output;
+  std::string file, method = "forward", weights, output, trace;
   std::vector<std::string> inputs, plugins;
   std::deque<std::string> option_text;
   std::vector<depute_option> options;
   int64_t threads = 0, runs = 1, seed = -1;
+  bool verify = false;
+  Tolerance tolerance;
 };
 
 template <class Number>
@@ -80,6 +87,14 @@ void parse(const std::vector<std::string>& words, Command& command) {
       command.threads = number<int64_t>(value(), word, 1);
     } else if (word == "--runs") {
       command.runs = number<int64_t>(value(), word, 1);
+    } else if (word == "--trace") {
+      command.trace = value();
+    } else if (word == "--verify") {
+      command.verify = true;
+    } else if (word == "--rtol") {
+      command.tolerance.relative = number(value(), word, 0.0);
+    } else if (word == "--atol") {
+      command.tolerance.absolute = number(value(), word, 0.0);
     } else if (word == "--seed") {
       command.seed = number<int64_t>(value(), word, 0);
     } else if (word.rfind("--", 0) == 0) {
@@ -189,18 +204,30 @@ void print(size_t index, const Output& output) {
 }
 
 void run(const Command& command) {
-  Module module = load(command);
+  Trace trace;
+  Module module = trace.span("load", "load", [&] { return load(command); });
   if (command.seed >= 0) module.seed(command.seed);
+  if (command.verify && !(command.inputs.empty() && command.trace.empty())) {
+    throw std::runtime_error("--verify runs the file's own inputs; give it no INPUT or --trace");
+  }
+  if (command.verify) return verify(module, command.file, command.tolerance);
   std::deque<Array> arrays;
   const std::vector<depute_argument> inputs = read_inputs(command, module, arrays);
   std::vector<Output> outputs;
   std::vector<double> times;
+  if (!command.trace.empty()) {
+    trace.span("load", "first run", [&] { return module.run(inputs, command.method); });
+    module.reset();
+    if (command.seed >= 0) module.seed(command.seed);
+    trace.listen(module);
+  }
   for (int64_t i = 0; i < command.runs; ++i) {
     const auto start = std::chrono::steady_clock::now();
-    outputs = module.run(inputs, command.method);
+    outputs = trace.span("run", command.method, [&] { return module.run(inputs, command.method); });
     const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
     times.push_back(time.count());
   }
+  if (!command.trace.empty()) trace.write(command.trace, depute_alternative(module.handle()));
   if (!command.output.empty()) fs::create_directories(command.output);
   for (size_t i = 0; i < outputs.size(); ++i) {
     print(i, outputs[i]);

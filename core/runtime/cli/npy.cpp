@@ -40,12 +40,15 @@ depute_argument Array::argument() const {
 }
 
 Array read_npy(const std::string& path, depute_dtype wanted) {
-  const auto fail = [&](const std::string& why) { throw std::runtime_error(path + ": " + why); };
   std::ifstream stream(path, std::ios::binary);
-  if (!stream) fail(std::strerror(errno));
+  if (!stream) throw std::runtime_error(path + ": " + std::strerror(errno));
   std::stringstream whole;
   whole << stream.rdbuf();
-  const std::string file = whole.str();
+  return parse_npy(whole.str(), path, wanted);
+}
+
+Array parse_npy(const std::string& file, const std::string& name, depute_dtype wanted) {
+  const auto fail = [&](const std::string& why) { throw std::runtime_error(name + ": " + why); };
   if (file.size() < 12 || file.compare(0, kMagic.size(), kMagic) != 0) {
     fail("it is not a .npy file; save each input with numpy.save");
   }

@@ -18,6 +18,8 @@ struct Array {
 
 // These throw std::runtime_error. NumPy has no bfloat16, so float32 stands for it both ways.
 Array read_npy(const std::string& path, depute_dtype wanted);
+// `name` is for errors.
+Array parse_npy(const std::string& file, const std::string& name, depute_dtype wanted);
 void write_npy(const std::string& path, const depute_argument& tensor);
 
 }  // namespace depute

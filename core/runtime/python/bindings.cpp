@@ -141,6 +141,33 @@ class Module {
     return py::cast(std::exchange(events_, {}));
   }
 
+  // While recording, appends (events so far, handle, array) to a list for each value. None stops.
+  void watch(const py::object& values) {
+    const auto lock = locked([] { return Status{}; });
+    host_.platform.watcher = nullptr;
+    if (values.is_none()) return;
+    host_.platform.watcher = [this, values](int64_t handle, const depute_tensor& shown) {
+      if (!depute_dtype_size(shown.dtype) || shown.rank < 0 || shown.rank > kMaxRank) return;
+      const py::gil_scoped_acquire gil;
+      Tensor tensor{shown};
+      Value value{DEPUTE_TENSOR, 0, {}};
+      value.as.tensor = &tensor;
+      values.attr("append")(py::make_tuple(events_.size(), handle, to_python(value)));
+    };
+  }
+
+  // It lasts only as long as the module.
+  py::memoryview file() const {
+    const depute_bytes bytes = host_.platform.file.bytes();
+    return py::memoryview::from_memory(bytes.data, bytes.size);
+  }
+
+  uint64_t backends_ns() const {
+    uint64_t total = 0;
+    for (const Method& method : host_.executor->methods()) total += method.backends_ns();
+    return total;
+  }
+
  private:
   void open(const py::object& given, Source& source) {
     if (given.is_none()) return;
@@ -256,5 +283,8 @@ PYBIND11_MODULE(_native, module) {
       .def("run", &Module::run)
       .def("reset", &Module::reset)
       .def("seed", &Module::seed)
+      .def("watch", &Module::watch)
+      .def("file", &Module::file)
+      .def("backends_ns", &Module::backends_ns)
       .def("record", &Module::record);
 }

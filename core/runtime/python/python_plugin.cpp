@@ -191,6 +191,16 @@ void bind_host(py::module_& module) {
   py::class_<Host, std::shared_ptr<Host>>(module, "Host")
       .def("threads", [](const Host& h) { return h.get()->threads; })
       .def("profiling", [](const Host& h) { return h.get()->profiling(h.host) != 0; })
+      .def("watching", [](const Host& h) { return h.get()->watching(h.host) != 0; })
+      .def("value",
+           [](const Host& h, int64_t handle, const py::object& array) {
+             Borrowed borrowed;
+             depute_argument given{};
+             const std::string problem = borrowed.read(array, -1, false, given);
+             if (!problem.empty()) raise_error("BackendError", "cannot log a value: " + problem);
+             const depute_tensor tensor{given.data, given.sizes, given.rank, given.dtype};
+             h.get()->value(h.host, handle, &tensor);
+           })
       .def("now_ns", [](const Host& h) { return h.get()->now_ns(h.host); })
       .def("named_data",
            [](const Host& h, const char* key) -> py::object {

@@ -1,0 +1,27 @@
+"""Move modules' names and source lines out of a .pte file, into a file that profiles can use."""
+
+import argparse
+from pathlib import Path
+
+from depute.cli.common import refuse_overwriting
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file")
+    parser.add_argument("-o", "--output", help="the stripped file; by default it replaces FILE")
+    parser.add_argument(
+        "--debug", metavar="OUT", help="by default beside the stripped file, with the suffix .debug"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from depute.devtools.contents import mapped
+    from depute.format import pte
+    from depute.program import save_apart
+
+    output = arguments.output or arguments.file
+    debug = arguments.debug or str(Path(output).with_suffix(".debug"))
+    refuse_overwriting(arguments.file, debug)
+    save_apart(pte.parse(mapped(arguments.file)), output, None, debug)
+    print(f"Wrote {output} and {debug}")
+    return 0

@@ -1,0 +1,67 @@
+"""Finding the op at fault inside a partition, by compiling and running its first ops alone."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch.fx import Node
+
+from depute.compiler import isolate
+from depute.compiler.delegate import Delegate, cut
+from depute.compiler.delegation import preprocess
+from depute.errors import Error, Unsupported
+from depute.graph.costs import flops_of
+from depute.graph.nodes import operators
+from depute.graph.quantization import is_conversion
+
+# A result, and what the backend gave for it.
+Evidence = tuple[Node, Any]
+
+
+def leading(nodes: list[Node]) -> Node:
+    """The one to name, of ops that can only be run together."""
+    return max(nodes, key=lambda node: (not is_conversion(node), flops_of(node)))
+
+
+class Bisection:
+    """`values` are PyTorch's, and `is_wrong` judges what the backend gives for a node."""
+
+    def __init__(
+        self, delegate: Delegate, values: Mapping[Node, Any], is_wrong: Callable[[Node, Any], Any]
+    ) -> None:
+        self.delegate, self.values, self.is_wrong = delegate, values, is_wrong
+        self.nodes = operators(delegate.graph)
+        self.faults = functools.cache(self._faults)
+
+    def _faults(self, count: int) -> list[Evidence] | None:
+        """The wrong results of the first `count` ops. None if the backend refuses them."""
+        if not count:
+            return []
+        piece = cut(self.nodes[:count])
+        part = Delegate(self.delegate.plugin, self.delegate.spec, piece.graph)
+        try:
+            preprocess({"forward": [part]})
+            results = isolate.load_delegate(part).run(*(self.values[x] for x in piece.inputs))
+        except (Unsupported, Error):
+            return None
+        return [pair for pair in zip(piece.outputs, results, strict=True) if self.is_wrong(*pair)]
+
+    def culprit(self, wrong: int, guess: int = 0) -> tuple[Node, Evidence] | None:
+        """The op at fault among the first `wrong`, if those do go wrong alone.
+
+        The first `guess` are likely to be right.
+        """
+        if not (faults := self.faults(wrong)):
+            return None
+        right = 0
+        while True:
+            middle = guess if right < guess < wrong else (right + wrong) // 2
+            nearest = sorted(range(right + 1, wrong), key=lambda count: abs(count - middle))
+            count = next((count for count in nearest if self.faults(count) is not None), None)
+            if count is None:
+                return leading(self.nodes[right:wrong]), faults[-1]
+            if found := self.faults(count):
+                wrong, faults = count, found
+            else:
+                right = count
+            guess = 0

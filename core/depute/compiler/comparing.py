@@ -1,0 +1,288 @@
+"""depute.compare."""
+
+import copy
+import dataclasses
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from depute.compiler import tolerance as bounds
+from depute.compiler.accuracy import flatten_example
+from depute.compiler.bisection import Bisection, leading
+from depute.compiler.capture import import_programs
+from depute.compiler.debugging import nodes_by_event
+from depute.compiler.delegate import Delegate
+from depute.compiler.exporting import trace
+from depute.compiler.interpret import Interpreter
+from depute.compiler.method import Method
+from depute.compiler.randomness import random_nodes
+from depute.compiler.watching import (
+    Shown,
+    arrangements,
+    copies,
+    values_in_pytorch,
+    values_on_runtime,
+)
+from depute.devtools.comparison import Comparison, Layer
+from depute.errors import InputError
+from depute.graph.nodes import (
+    is_getitem,
+    is_operator,
+    module_of,
+    op_name,
+    producer,
+    source_of,
+    user_outputs,
+    with_getitems,
+)
+from depute.program import Program, view_of
+from depute.runtime.module import load
+
+_PORTABLE = "portable"
+
+
+def compare(
+    model: torch.nn.Module | ExportedProgram,
+    program: Program,
+    inputs: Any = (),
+    kwargs: Any = None,
+    *,
+    method: str = "forward",
+    tolerance: float | None = None,
+) -> Comparison:
+    """Run a program once, and compare each value that can be seen with PyTorch's.
+
+    The result's `first` is the first op that diverges or makes a NaN. Inside a partition, that is
+    found from the values that the backend logs, and by compiling parts of the partition.
+    `tolerance` is a part of each value's largest element; by default, that of the export's check.
+    """
+    if not isinstance(model, (torch.nn.Module, ExportedProgram)):
+        raise InputError(f"the model is a {type(model).__name__}, not a Module or ExportedProgram")
+    if not isinstance(program, Program) or not all(program._lowered):
+        raise InputError(
+            "compare needs the Program that export returned, as a file does not hold the graph. "
+            "Export again, with check=False if the check refuses it"
+        )
+    module = load(view_of(program))
+    module.meta(method)
+    lowered, fillers = program._lowered[module.alternative][method]
+    args = (inputs,) if isinstance(inputs, torch.Tensor) else tuple(inputs)
+    flat = flatten_example(method, lowered, (args, dict(kwargs or {})))
+    shown, outputs = values_on_runtime(module, method, flat)
+    comparer = _Comparer(lowered, flat, tolerance)
+    for index, seen in shown.items():
+        if fillers[index] is not None:
+            comparer.instruction(fillers[index], seen)
+    expected = _eager(model, lowered, flat)
+    faults = [comparer.fault, comparer.departure(model, expected)]
+    if any(map(_has_nan, outputs)):
+        faults.append(comparer.first_nan())
+    first = min(filter(None, faults), key=lambda x: comparer.order[x[0]], default=(None, None))[1]
+    return Comparison(comparer.layers, first, list(map(_snr_db, outputs, expected)))
+
+
+def _eager(model: Any, method: Method, flat: list[Any]) -> list[Any]:
+    """The outputs of a copy, since a run may change buffers."""
+    args, kwargs = pytree.tree_unflatten(copies(flat), method.in_spec)
+    model = model.module() if isinstance(model, ExportedProgram) else model
+    own = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        return list(pytree.tree_leaves(own(*args, **kwargs)))
+
+
+def _has_nan(value: Any) -> bool:
+    return any(bool((x != x).any()) for x in pytree.tree_leaves(value) if hasattr(x, "shape"))
+
+
+def _snr_db(got: Any, want: Any) -> float:
+    if not isinstance(want, torch.Tensor) or bounds.form_problem(got, want):
+        return math.inf if not hasattr(got, "shape") and got == want else -math.inf
+    wide = torch.promote_types(want.dtype, torch.float32)
+    ours, theirs = torch.as_tensor(got).to(wide), want.to(wide)
+    same = (ours == theirs) | (ours.isnan() & theirs.isnan())
+    noise = float(torch.linalg.vector_norm((ours - theirs).masked_fill(same, 0)))
+    signal = float(torch.linalg.vector_norm(theirs.masked_fill(~theirs.isfinite(), 0)))
+    if not noise:
+        return math.inf
+    return 20 * math.log10(signal / noise) if signal and math.isfinite(noise) else -math.inf
+
+
+def _maker(node: Node) -> Node:
+    return producer(node) if is_getitem(node) else node
+
+
+def _named(node: Node) -> dict[str, Any]:
+    return {"op": op_name(node), "module": module_of(node), "source": source_of(node)}
+
+
+def _key(node: Node) -> tuple[Any, ...]:
+    """The same for an op of the model in every capture of it."""
+    return module_of(node), node.meta.get("origin"), node.meta.get("turn")
+
+
+class _Comparer:
+    """Holds the runtime's values against those of the lowered graph, run in PyTorch."""
+
+    def __init__(self, method: Method, inputs: list[Any], tolerance: float | None) -> None:
+        self.method, self.inputs, graph = method, inputs, method.graph
+        delegates = [n.target for n in bounds.all_nodes(graph) if isinstance(n.target, Delegate)]
+        self.backends = {n: d.plugin.name for d in delegates for n in d.graph.nodes}
+        self.step = bounds.rounding_step(graph)
+        self.is_quantized = bool(bounds.quantization_step(graph))
+        allowed = [bounds.FP32, 4 * self.step, *(d.plugin.tolerance for d in delegates)]
+        self.tolerance = max(allowed) if tolerance is None else tolerance
+        self.values, self.outputs = values_in_pytorch(bounds.Rounded, graph, inputs)
+        self.order = {node: position for position, node in enumerate(self.values)}
+        self.precise = functools.cache(lambda: values_in_pytorch(bounds.Precise, graph, inputs)[0])
+        self.random = random_nodes([graph])
+        self.layers: list[Layer] = []
+        self.fault: tuple[Node, Layer] | None = None
+
+    def _layer(self, node: Node, got: Any, want: Any = None) -> Layer:
+        want = self.values[node] if want is None else want
+        others = () if self.is_quantized else None
+        found = bounds.compare(
+            got, want, self.tolerance, self.step, lambda: self.precise().get(node, want), others
+        )
+        return Layer(
+            **_named(_maker(node)),
+            backend=self.backends.get(node, _PORTABLE),
+            error=found.error,
+            snr_db=_snr_db(got, want),
+            problem=found.problem,
+        )
+
+    def _can_judge(self, node: Node) -> bool:
+        return node in self.values and node not in self.random
+
+    def instruction(self, node: Node, shown: Shown) -> None:
+        if isinstance(node.target, Delegate):
+            return self._partition(node, node.target, shown) if node not in self.random else None
+        if not is_operator(node):
+            return
+        several = not isinstance(node.meta["val"], torch.Tensor)
+        for result in filter(self._can_judge, node.users if several else [node]):
+            layer = self._layer(result, shown.results[result.args[1] if several else 0])
+            self.layers.append(layer)
+            if layer.problem and not self.fault:
+                self.fault = node, layer
+
+    def _partition(self, call: Node, delegate: Delegate, shown: Shown) -> None:
+        results = zip(user_outputs(delegate.graph), shown.results, strict=False)
+        ends = {node: self._layer(node, got) for node, got in results if self._can_judge(node)}
+        logged = list(self._logged(delegate, shown))
+        wrong_end = next((layer for layer in ends.values() if layer.problem), None)
+        if not self.fault:
+            self.fault = self._locate(delegate, logged, wrong_end)
+        # A backend also logs steps of its own, which match nothing and are no fault.
+        start = self.order[self.fault[0]] if self.fault else math.inf
+        inner = {n: x for _, n, x in logged if not x.problem or self.order[n] >= start}
+        every = inner | ends
+        if self.fault and self.fault[0].graph is delegate.graph:
+            every.setdefault(*self.fault)
+        self.layers += [every[node] for node in sorted(every, key=self.order.__getitem__)]
+
+    def _logged(self, delegate: Delegate, shown: Shown) -> Iterator[tuple[list[Node], Node, Layer]]:
+        """For each group of ops that run as one, the logged value that is likeliest its result."""
+        behind, arrays = nodes_by_event(delegate), defaultdict(list)
+        for handle, array in shown.inner:
+            arrays[tuple(behind.get(handle, ()))].append(array)
+        for group, own in arrays.items():
+            members = with_getitems(group)
+            results = [n for n in members if self._can_judge(n) and n.users.keys() - members]
+            readings = [
+                (_snr_db(got, self.values[node]), node, got)
+                for node in results
+                for array in own
+                for got in arrangements(array, self.values[node])
+            ]
+            if readings:
+                _, node, got = max(readings, key=lambda reading: reading[0])
+                yield list(group), node, self._layer(node, got)
+
+    def _locate(
+        self, delegate: Delegate, logged: list[Any], wrong_end: Layer | None
+    ) -> tuple[Node, Layer] | None:
+        def is_wrong(node: Node, got: Any) -> bool:
+            return self._can_judge(node) and bool(self._layer(node, got).problem)
+
+        search = Bisection(delegate, self.values, is_wrong)
+        counts = {node: position + 1 for position, node in enumerate(search.nodes)}
+        marks = sorted((counts[_maker(node)], bool(x.problem)) for _, node, x in logged)
+        suspects = [count for count, is_suspect in marks if is_suspect][:1]
+        for count in suspects + [len(search.nodes)] * bool(wrong_end):
+            guess = max((c for c, is_suspect in marks if c < count and not is_suspect), default=0)
+            if found := search.culprit(count, guess):
+                node, evidence = found
+                return node, dataclasses.replace(self._layer(*evidence), **_named(node))
+        if not wrong_end:
+            return None
+        # No part goes wrong alone, as when the backend merges ops only in the whole.
+        for group, _, layer in logged:
+            if layer.problem:
+                return leading(group), dataclasses.replace(layer, **_named(leading(group)))
+        whole = f"a partition of {len(search.nodes)} ops, no part of which is wrong alone"
+        return search.nodes[0], dataclasses.replace(wrong_end, op=whole)
+
+    def first_nan(self) -> tuple[Node, Layer] | None:
+        """One that PyTorch makes too."""
+        for node, value in self.values.items():
+            if is_operator(node) and _has_nan(value):
+                given = any(_has_nan(self.values.get(used)) for used in node.all_input_nodes)
+                problem = "it is given a NaN" if given else "it makes a NaN, as it does in PyTorch"
+                backend = self.backends.get(node, _PORTABLE)
+                where = op_name(node), module_of(node), source_of(node), backend
+                return node, Layer(*where, 0.0, math.inf, problem)
+        return None
+
+    def departure(self, model: Any, expected: list[Any]) -> tuple[Node, Layer] | None:
+        """Where the lowered graph itself leaves the model, as after a wrong pass."""
+        graph = self.method.graph
+        if isinstance(model, torch.nn.Module) and any("quant" in op_name(n) for n in self.values):
+            return None  # it is meant to
+        values, outputs = self.values, self.outputs
+        if bounds.uses_fp16(graph):
+            values, outputs = values_in_pytorch(Interpreter, graph, self.inputs)
+        if len(outputs) != len(expected):
+            raise InputError(
+                f"the model gives {len(expected)} outputs, but the program {len(outputs)}. Give "
+                "the model that it was exported from"
+            )
+        problems = (
+            bounds.compare(got, want, self.tolerance, 0, lambda: None).problem
+            for node, got, want in zip(user_outputs(graph), outputs, expected, strict=True)
+            if node not in self.random
+        )
+        if not (problem := next(filter(None, problems), "")):
+            return None
+        if not isinstance(model, ExportedProgram):
+            model = trace(model, *pytree.tree_unflatten(self.inputs, self.method.in_spec), None)
+        captured = import_programs({"forward": model})["forward"].graph
+        theirs = values_in_pytorch(Interpreter, captured, self.inputs)[0]
+        wanted = {_key(node): value for node, value in theirs.items() if is_operator(node)}
+        # Of the pieces of a decomposed op, the last gives its result.
+        last = {_key(node): node for node in values if is_operator(node)}
+        why = "the exported graph is not the model"
+        for key, node in last.items():
+            got, want = values[node], wanted.get(key)
+            if "fused" in node.meta or node in self.random or not torch.is_tensor(want):
+                continue
+            if not bounds.form_problem(got, want) and (x := self._layer(node, got, want)).problem:
+                # An op that a pass put in has no counterpart to differ from.
+                while new := [
+                    u for u in node.all_input_nodes if is_operator(u) and _key(u) not in wanted
+                ]:
+                    node = new[0]
+                return node, dataclasses.replace(x, **_named(node), problem=f"{why}: {x.problem}")
+        end = [*self.order][-1] if self.order else graph.output_node()
+        self.order.setdefault(end, 0)
+        return end, Layer(
+            "an output", "", "", "any backend", math.inf, -math.inf, f"{why}: {problem}"
+        )

@@ -1,0 +1,91 @@
+"""The intermediate values of a run: in PyTorch, and on the runtime."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch.fx import Graph, Node
+
+from depute.compiler.interpret import Interpreter
+from depute.runtime.module import Module
+
+_MOST_ORDERS = 24
+
+
+def copies(inputs: Sequence[Any]) -> list[Any]:
+    return [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in inputs]
+
+
+def values_in_pytorch(
+    way: type[Interpreter], graph: Graph, inputs: Sequence[Any]
+) -> tuple[dict[Node, Any], list[Any]]:
+    """Each node's first value, in the order of execution; and the outputs."""
+    values: dict[Node, Any] = {}
+
+    class Recorder(way):  # type: ignore[valid-type, misc]
+        def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+            flat = map(pytree.tree_leaves, ((node.args, node.kwargs), (args, kwargs)))
+            for used, value in zip(*flat, strict=False):
+                if isinstance(used, Node) and used.op != "call_function":
+                    values.setdefault(used, value)
+            result = super().operator(node, args, kwargs)
+            values.setdefault(node, result)
+            return result
+
+    with torch.random.fork_rng(devices=[]):
+        return values, Recorder().run(graph, copies(inputs))
+
+
+@dataclass
+class Shown:
+    """What an instruction showed the first time that it ran."""
+
+    results: list[Any] = field(default_factory=list)
+    # What its backend logged, each with a handle.
+    inner: list[tuple[int, Any]] = field(default_factory=list)
+
+
+def values_on_runtime(
+    module: Module, method: str, inputs: Sequence[Any]
+) -> tuple[dict[int, Shown], list[Any]]:
+    """By instruction, in the order of execution; and the outputs."""
+    native, logged = module._native, list[tuple[int, int, Any]]()
+    native.watch(logged)
+    native.record(True)
+    try:
+        outputs = module.run(*copies(inputs), method=method)
+    finally:
+        events = native.record(False)
+        native.watch(None)
+    found: dict[int, Shown] = {}
+    inner = []
+    # An instruction's results come just before its event.
+    for (position, is_result), group in itertools.groupby(logged, lambda x: (x[0], x[1] < 0)):
+        if is_result:
+            found.setdefault(events[position][1], Shown([array for *_, array in group], inner))
+            inner = []
+        else:
+            inner += [(handle, array) for _, handle, array in group]
+    return found, outputs
+
+
+def arrangements(array: Any, like: Any) -> Iterator[torch.Tensor]:
+    """The ways to read a backend's own tensor as one of this shape, given that it may move dims."""
+    got = torch.from_numpy(array).squeeze()
+    if not isinstance(like, torch.Tensor) or got.numel() != like.numel():
+        return
+    if got.is_floating_point() and like.is_floating_point():
+        got = got.to(like.dtype)
+    if got.dtype != like.dtype:
+        return
+    yield got.reshape(like.shape)
+    sizes = like.squeeze().shape
+    if sorted(sizes) == sorted(got.shape):
+        choices = [[dim for dim, own in enumerate(got.shape) if own == size] for size in sizes]
+        orders = (order for order in itertools.product(*choices) if len(set(order)) == len(order))
+        for order in itertools.islice(orders, _MOST_ORDERS):
+            if list(order) != sorted(order):
+                yield got.permute(order).reshape(like.shape)

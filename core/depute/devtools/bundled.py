@@ -1,0 +1,137 @@
+"""Adding tests to a file, and running them."""
+
+import io
+from typing import Any
+
+import numpy as np
+
+from depute.errors import ExportError, LoadError
+from depute.format import bundle, flatbuffer, pte
+
+# Of an output's largest value.
+_DEFAULT_TOLERANCE = 1e-4
+
+
+def add_test(
+    file: pte.Pte, method: str, inputs: Any, expected: Any, rtol: float, atol: float | None
+) -> None:
+    plan = next((plan for plan in file.plans if plan.name == method), None)
+    if plan is None:
+        raise ExportError(f"there is no method {method!r}, only {[p.name for p in file.plans]}")
+    if not (rtol >= 0 and (atol is None or atol >= 0)):
+        raise ExportError(f"rtol is {rtol} and atol is {atol}, but neither may be negative")
+    given, wanted = ([_array(value) for value in _leaves(x)] for x in (inputs, expected))
+    for what, values, places in (("inputs", given, plan.inputs), ("outputs", wanted, plan.outputs)):
+        if len(values) != len(places):
+            raise ExportError(f"the test has {len(values)} {what}, but {method} has {len(places)}")
+    outputs = [bundle.Item(_npy(x), rtol, _allowance(x) if atol is None else atol) for x in wanted]
+    case = bundle.Case(method, [bundle.Item(_npy(x)) for x in given], outputs)
+    tests = bundle.Bundle([*cases_of(file), case])
+    file.named_data[bundle.KEY] = memoryview(flatbuffer.encode(tests, bundle.IDENTIFIER))
+
+
+def _leaves(value: Any) -> list[Any]:
+    if not isinstance(value, (dict, list, tuple)):
+        return [value]
+    items = value.values() if isinstance(value, dict) else value
+    return [leaf for item in items for leaf in _leaves(item)]
+
+
+def _array(value: Any) -> Any:
+    if value is None or isinstance(value, str):
+        return None
+    if hasattr(value, "detach"):
+        value = value.detach().resolve_conj().resolve_neg()
+        value = (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
+    array = np.asarray(value)
+    if array.dtype.kind not in "biufc":
+        raise ExportError(f"a test holds tensors and numbers, not a {type(value).__name__}")
+    return array
+
+
+def _allowance(array: Any) -> float:
+    if array is None or array.dtype.kind not in "fc":
+        return 0.0
+    return _DEFAULT_TOLERANCE * float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def _npy(array: Any) -> bytes:
+    file = io.BytesIO()
+    if array is not None:
+        np.save(file, np.array(array, order="C"))
+    return file.getvalue()
+
+
+def cases_of(file: pte.Pte) -> list[bundle.Case]:
+    data = file.named_data.get(bundle.KEY)
+    try:
+        if data is not None and data[4:8] != bundle.IDENTIFIER:
+            raise ValueError
+        return [] if data is None else flatbuffer.decode(bundle.Bundle, data).cases
+    except ValueError as error:
+        raise _damaged() from error
+
+
+def _damaged() -> LoadError:
+    return LoadError("the bundled tests are damaged, or from a newer depute")
+
+
+def _read(item: bundle.Item) -> Any:
+    try:
+        return np.load(io.BytesIO(item.npy), allow_pickle=False)
+    except Exception as error:
+        raise _damaged() from error
+
+
+def inputs_of(case: bundle.Case, module: Any) -> list[Any]:
+    expected = module.meta(case.method).inputs
+    if len(expected) != len(case.inputs):
+        raise _damaged()
+    return list(map(_input, case.inputs, expected))
+
+
+def _input(item: bundle.Item, meta: Any) -> Any:
+    if meta.dtype is None and (meta.value is None or isinstance(meta.value, str)):
+        return meta.value
+    array = _read(item)
+    return array.item() if meta.dtype is None and not array.ndim else array
+
+
+def first_inputs(module: Any, method: str) -> list[Any] | None:
+    """Those of the method's first test, if it has one."""
+    cases = cases_of(pte.parse(module._native.file()))
+    return next((inputs_of(case, module) for case in cases if case.method == method), None)
+
+
+def verify(module: Any, rtol: float | None, atol: float | None) -> list[str]:
+    """For each test, what is wrong, or "". The module must not have run yet."""
+    cases = cases_of(pte.parse(module._native.file()))
+    if not cases:
+        raise LoadError("the file has no tests. Add some with Program.with_test")
+    problems = []
+    for case in cases:
+        outputs = module.run(*inputs_of(case, module), method=case.method)
+        if len(outputs) != len(case.outputs):
+            raise _damaged()
+        found = (_problem(*pair, rtol, atol) for pair in zip(outputs, case.outputs, strict=True))
+        problems.append(next((f"output {i}: {text}" for i, text in enumerate(found) if text), ""))
+    return problems
+
+
+def _problem(output: Any, item: bundle.Item, rtol: float | None, atol: float | None) -> str:
+    if output is None or isinstance(output, str):
+        return ""
+    got, want = np.asarray(output), _read(item)
+    if got.shape != want.shape:
+        return f"its shape is {list(got.shape)}, but {list(want.shape)} was expected"
+    got, want = got.ravel(), want.ravel()
+    close = got == want
+    if want.dtype.kind in "fc":
+        rtol = item.relative if rtol is None else rtol
+        atol = item.absolute if atol is None else atol
+        wide = want.astype(np.promote_types(want.dtype, np.float64))
+        close = np.isclose(got, wide, rtol, atol, equal_nan=True)
+    if close.all():
+        return ""
+    index = int(close.argmin())
+    return f"element {index} is {got[index]}, but {want[index]} was expected"

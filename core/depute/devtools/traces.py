@@ -1,0 +1,96 @@
+"""Where a profile's events come from: a module here, a Chrome trace, or ExecuTorch's ETDump."""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from depute.devtools import etdump
+from depute.devtools.attribution import Event, Run
+from depute.devtools.contents import mapped
+from depute.devtools.profile import Profile
+from depute.devtools.subject import choose, subjects_of
+from depute.errors import InputError, LoadError
+
+FilePath = str | os.PathLike[str]
+
+
+def record(module: Any, inputs: Sequence[Any], method: str, runs: int, debug: Any) -> Profile:
+    if not isinstance(runs, int) or runs < 1:
+        raise InputError(f"runs is {runs!r}, but a whole number from 1 is needed")
+    native = module._native
+    subject = choose(subjects_of(native.file(), module._path, debug), method, module.alternative)
+    timed = []
+    try:
+        for _ in range(runs + 1):
+            native.record(True)
+            start = time.perf_counter_ns()
+            module.run(*inputs, method=method)
+            timed.append((start, time.perf_counter_ns(), native.record(False)))
+    finally:
+        native.record(False)
+    first, *rest = (_run(*one) for one in timed)
+    backends = native.backends_ns() / 1e6
+    load_ms = {**module._load_ms, "prepare backends": backends}
+    load_ms["prepare methods"] -= backends
+    load_ms["first run"] = (first.end - first.start) / 1e6
+    return Profile(subject, rest, load_ms, module.alternative)
+
+
+def _run(start: int, end: int, recorded: list[Any]) -> Run:
+    events = [Event(*event) for event in recorded]
+    # On some systems, Python's clock starts elsewhere than the runtime's.
+    if events and not start <= events[-1].end <= end:
+        start, end = events[-1].end - (end - start), events[-1].end
+    return Run(start, end, events)
+
+
+def read_profile(
+    trace: FilePath, file: FilePath, *, method: str = "forward", debug: FilePath | None = None
+) -> Profile:
+    """Read what `depute-run --trace` wrote for a .pte file, or an ETDump. It needs no backend.
+
+    A trace names its own method. An ETDump's times are taken to be nanoseconds.
+    """
+    subjects = subjects_of(mapped(os.fspath(file)), os.fspath(file), debug)
+    try:
+        data = Path(trace).read_bytes()
+    except OSError as error:
+        raise LoadError(f"cannot read {trace}: {error.strerror}") from error
+    try:
+        if etdump.is_one(data):
+            subject, alternative = choose(subjects, method, 0), 0
+            runs, load_ms = etdump.read(data, subject)
+        else:
+            method, alternative, runs, load_ms = _read_chrome(json.loads(data))
+            subject = choose(subjects, method, alternative)
+    except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError) as error:
+        raise LoadError(
+            f"{trace} is damaged, or is neither a trace from `depute-run --trace` nor an ETDump"
+        ) from error
+    if not runs:
+        raise LoadError(f"{trace} holds no run. An ETDump needs a runtime with the event tracer")
+    # Every run ends with an instruction, which must be one of this method's.
+    names = list(enumerate(subject.names))
+    if any(run.events and run.events[-1][1::-1] not in names for run in runs):
+        raise LoadError(f'{trace} is not of "{subject.method}" in {file}. Give the file that ran')
+    return Profile(subject, runs, load_ms, alternative)
+
+
+def _read_chrome(trace: Any) -> tuple[str, int, list[Run], dict[str, float]]:
+    if trace["otherData"]["depute"] != 1:
+        raise ValueError
+    method, runs, events, load_ms = "forward", [], [], {}
+    for entry in trace["traceEvents"]:
+        name, start = str(entry["name"]), round(1e3 * entry["ts"])
+        end = start + round(1e3 * entry["dur"])
+        if entry["cat"] == "load":
+            load_ms[name] = (end - start) / 1e6
+        elif entry["cat"] == "event":
+            events.append(Event(name, int(entry["args"]["handle"]), start, end))
+        elif entry["cat"] == "run":
+            runs.append(Run(start, end, events))
+            method, events = name, []
+    return method, int(trace["otherData"]["alternative"]), runs, load_ms

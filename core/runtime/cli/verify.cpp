@@ -1,0 +1,136 @@
+#include "runtime/cli/verify.hpp"
+
+#include <cmath>
+#include <cstdio>
+#include <deque>
+
+#include "kernels/support/dtype.hpp"
+#include "runtime/cli/npy.hpp"
+#include "runtime/host/host_module.hpp"
+
+namespace depute {
+namespace {
+
+using flat::Table;
+
+enum { kCases };
+enum { kMethod, kInputs, kOutputs };
+enum { kNpy, kRelative, kAbsolute };
+
+constexpr char kDamaged[] = "the bundled tests are damaged, or from a newer depute";
+
+Array array_of(Table item, depute_dtype wanted) {
+  const auto npy = item.vector<uint8_t>(kNpy);
+  if (npy.empty()) throw std::runtime_error(kDamaged);
+  return parse_npy({static_cast<const char*>(npy.bytes()), npy.size()}, "a bundled test", wanted);
+}
+
+template <class T>
+std::vector<T> elements(const depute_argument& value) {
+  if (value.kind != DEPUTE_TENSOR) {
+    return {value.kind == DEPUTE_REAL ? static_cast<T>(value.real) : static_cast<T>(value.integer)};
+  }
+  const bool complex = value.dtype == DEPUTE_COMPLEX64;
+  std::vector<T> result(element_count(value) * (1 + complex));
+  convert(value.data, complex ? DType::kFloat32 : static_cast<DType>(value.dtype), result.data(),
+          static_cast<DType>(v1::dtype_of<T>), result.size());
+  return result;
+}
+
+// A string or a None keeps the value that it was exported with.
+void set_input(Table item, depute_argument& input, std::deque<Array>& kept) {
+  if (input.kind == DEPUTE_STRING || input.kind == DEPUTE_NONE) return;
+  const depute_argument given = kept.emplace_back(array_of(item, input.dtype)).argument();
+  if (input.kind == DEPUTE_TENSOR) {
+    input = given;
+    return;
+  }
+  if (given.rank) throw std::runtime_error(kDamaged);
+  input.real = elements<double>(given)[0];
+  if (input.kind != DEPUTE_REAL) input.integer = elements<int64_t>(given)[0];
+}
+
+template <class T, class Close>
+std::string first_difference(const Output& got, const depute_argument& want, const Close& close) {
+  const std::vector<T> ours = elements<T>(got), theirs = elements<T>(want);
+  if (ours.size() != theirs.size()) return "it has another dtype than was expected";
+  for (size_t i = 0; i < ours.size(); ++i) {
+    if (ours[i] == theirs[i] || close(ours[i], theirs[i])) continue;
+    Message text;
+    text.append({"element ", i, " is ", ours[i], ", but ", theirs[i], " was expected"});
+    return text.text();
+  }
+  return "";
+}
+
+std::string problem_with(const Output& got, Table item, const Tolerance& tolerance) {
+  if (got.kind == DEPUTE_STRING || got.kind == DEPUTE_NONE) return "";
+  const Array expected = array_of(item, -1);
+  const depute_argument want = expected.argument();
+  if (got.shape() != expected.sizes) {
+    Message text;
+    text.append({"its shape is ", Sizes(got.sizes, got.rank), ", but ",
+                 Sizes(want.sizes, want.rank), " was expected"});
+    return text.text();
+  }
+  const depute_dtype dtype = want.dtype;
+  if (dtype != DEPUTE_FLOAT16 && dtype != DEPUTE_FLOAT32 && dtype != DEPUTE_FLOAT64 &&
+      dtype != DEPUTE_COMPLEX64) {
+    return first_difference<int64_t>(got, want, [](int64_t, int64_t) { return false; });
+  }
+  const double relative = tolerance.relative.value_or(item.get<double>(kRelative));
+  const double absolute = tolerance.absolute.value_or(item.get<double>(kAbsolute));
+  return first_difference<double>(got, want, [&](double ours, double theirs) {
+    if (!std::isfinite(theirs)) return std::isnan(ours) && std::isnan(theirs);
+    return std::abs(ours - theirs) <= absolute + relative * std::abs(theirs);
+  });
+}
+
+std::string problem_with(Module& module, Table test, const Tolerance& tolerance) {
+  const std::string method(test.string(kMethod));
+  const auto given = test.vector<Table>(kInputs), expected = test.vector<Table>(kOutputs);
+  std::deque<Array> kept;
+  std::vector<depute_argument> inputs(given.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    check(depute_describe_input(module.handle(), method.c_str(), i, &inputs[i]));
+    set_input(given[i], inputs[i], kept);
+  }
+  const std::vector<Output> outputs = module.run(inputs, method);
+  if (outputs.size() != expected.size()) throw std::runtime_error(kDamaged);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::string problem = problem_with(outputs[i], expected[i], tolerance);
+    if (!problem.empty()) return "output " + std::to_string(i) + ": " + problem;
+  }
+  return "";
+}
+
+}  // namespace
+
+void verify(Module& module, const std::string& path, const Tolerance& tolerance) {
+  HostPlatform platform;
+  Context ctx(platform);
+  Program program;
+  if (!platform.file.map(path.c_str(), ctx.message()).ok() ||
+      !program.open(ctx, platform.file.bytes(), {}).ok()) {
+    throw std::runtime_error(ctx.message().text());
+  }
+  depute_bytes bytes;
+  if (!program.named_data(ctx, "depute.tests", bytes).ok()) {
+    throw std::runtime_error("the file has no tests. Add some with Program.with_test");
+  }
+  const flat::Buffer buffer(bytes.data, bytes.size);
+  const auto tests = buffer.root().vector<Table>(kCases);
+  if (buffer.identifier() != "DT01" || tests.empty()) throw std::runtime_error(kDamaged);
+  size_t failed = 0;
+  for (size_t i = 0; i < tests.size(); ++i) {
+    const std::string problem = problem_with(module, tests[i], tolerance);
+    if (buffer.damaged()) throw std::runtime_error(kDamaged);
+    std::printf("test %zu: %s%s\n", i, problem.empty() ? "passed" : "FAILED: ", problem.c_str());
+    failed += !problem.empty();
+  }
+  if (!failed) return;
+  throw std::runtime_error(std::to_string(failed) + " of " + std::to_string(tests.size()) +
+                           " tests failed");
+}
+
+}  // namespace depute

@@ -1,0 +1,133 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from support import Fn
+
+import depute
+from depute import plugins
+
+from .support import Block, Chain, Middle, aten, line_of, net, numpy_backend
+
+
+@pytest.mark.parametrize("logs", [True, False])
+@pytest.mark.parametrize("wrong", [lambda x: np.tanh(x) * 1.01, lambda x: x * np.nan])
+def test_the_wrong_op_in_the_middle_of_a_partition_is_named(logs, wrong):
+    model, inputs = Chain(), (torch.randn(3, 5),)
+    with numpy_backend(logs, tanh=wrong) as compiled:
+        program = depute.export(model, inputs, partitioners=["steps"], check=False)
+        assert [len(partition.ops) for partition in program.report.partitions] == [22]
+        found = depute.compare(model, program, inputs)
+    first = found.first
+    assert (first.op, first.module, first.backend) == ("aten.tanh.default", "middle", "steps")
+    assert line_of(Middle.forward, "tanh") + ": y = torch.tanh(y)" in first.source
+    assert "but PyTorch gives" in first.problem and first.source in str(found)
+    # Logged values leave only the suspect and the op before it to confirm.
+    assert len(compiled) == 3 if logs else 4 < len(compiled) < 9
+    assert len(found.layers) == (22 if logs else 2)
+
+
+@pytest.mark.parametrize("logs", [True, False])
+def test_a_right_backend_is_not_blamed(logs):
+    model, inputs = Chain(), (torch.randn(4, 4),)
+    with numpy_backend(logs) as compiled:
+        found = depute.compare(model, depute.export(model, inputs, partitioners=["steps"]), inputs)
+    assert found.first is None and len(compiled) == 1 and found.output_snr_db[0] > 100
+
+
+def test_logged_values_show_a_fault_that_the_output_hides():
+    model, inputs = Fn(lambda x: torch.tanh(torch.sin(x) + x)), (torch.full((4,), 20.0),)
+    with numpy_backend(True, sin=np.cos):
+        program = depute.export(model, inputs, partitioners=["steps"])
+        assert depute.compare(model, program, inputs).first.op == "aten.sin.default"
+
+
+def test_xnnpack_logs_its_values_in_its_own_layout():
+    model, inputs, program = net()
+    found = depute.compare(model, program, inputs)
+    assert found.first is None and min(layer.snr_db for layer in found.layers) > 100
+    assert [(x.op.split(".")[1], x.module, x.backend) for x in found.layers] == [
+        ("relu", "blocks.0", "xnnpack"),
+        ("relu", "blocks.1", "xnnpack"),
+        ("mean", "", "xnnpack"),
+        ("cumsum", "", "portable"),
+        ("linear", "head", "xnnpack"),
+    ]
+    assert "All 5 values agree" in found._repr_html_()
+
+
+def test_a_wrong_op_that_xnnpack_merges_with_others(monkeypatch):
+    def spoil(graph):
+        for node in graph.find_nodes(op="call_function", target=aten.add.Tensor):
+            if depute.graph.module_of(node) == "blocks.1":
+                node.target = aten.sub.Tensor
+
+    model, inputs, _ = net()
+    preprocess = plugins.find("xnnpack").load("preprocess")
+    monkeypatch.setattr(preprocess, "passes", (spoil, *preprocess.passes))
+    program = depute.export(model, inputs, partitioners=["xnnpack"], check=False)
+    first = depute.compare(model, program, inputs).first
+    assert (first.op, first.module) == ("aten.add.Tensor", "blocks.1")
+    assert line_of(Block.forward, "x + y") in first.source
+
+
+def test_a_quantized_program_is_held_to_its_quantized_graph():
+    model, inputs, _ = net()
+    quantized = depute.quantize(model, inputs, quantizer="xnnpack", calibration=[inputs])
+    found = depute.compare(model, depute.export(quantized, partitioners=["xnnpack"]), inputs)
+    assert found.first is None and 15 < found.output_snr_db[0] < 70
+    assert sum(layer.module.startswith("blocks") for layer in found.layers) >= 4
+
+
+@pytest.mark.parametrize("partitioners", [[], ["xnnpack"]])
+def test_the_op_that_makes_a_nan_in_pytorch_too(partitioners):
+    model = Fn(lambda x: (x + 1).log() * 2)
+    program = depute.export(model, (torch.ones(3),), partitioners=partitioners)
+    assert depute.compare(model, program, torch.ones(3)).first is None
+    first = depute.compare(model, program, -3 * torch.ones(3)).first
+    assert first.op == "aten.log.default" and "makes a NaN" in first.problem
+
+
+def test_a_graph_that_is_not_the_model():
+    def wrong_pass(module):
+        (node,) = module.graph.find_nodes(op="call_function", target=aten.tanh.default)
+        node.target = aten.sigmoid.default
+
+    model, inputs = Chain(), (torch.randn(3),)
+    edge = depute.to_edge(torch.export.export(model, inputs)).transform([wrong_pass])
+    first = depute.compare(model, edge.to_executorch(), inputs).first
+    assert first.op == "aten.sigmoid.default" and line_of(Middle.forward, "tanh") in first.source
+
+    model, inputs, program = net()
+    other = copy.deepcopy(model)
+    other.blocks[1].conv.weight.data *= 2
+    first = depute.compare(other, program, inputs).first
+    assert first.module == "blocks.1.conv" and "is not the model" in first.problem
+
+
+def test_state_branches_several_results_and_other_sizes():
+    def step(self, x):
+        self.total.add_(x.sum())
+        top, where = x.topk(2)
+        return torch.cond(top.sum() > 0, torch.sin, torch.cos, (x + self.total,)), where
+
+    model = Fn(step, total=torch.zeros(1))
+    sizes = {"args": ({0: torch.export.Dim("n", min=3, max=9)},)}
+    program = depute.export(model, (torch.rand(4),), dynamic_shapes=sizes, partitioners=[])
+    found = depute.compare(model, program, torch.rand(7))
+    ops = [layer.op for layer in found.layers]
+    assert found.first is None and model.total == 0
+    assert ops.count("aten.topk.default") == 2 and "aten.sin.default" in ops
+
+
+def test_mistakes():
+    model, inputs, program = net()
+    for other in ("model.pte", pickle.loads(pickle.dumps(program))):
+        with pytest.raises(depute.InputError, match="the Program that export returned"):
+            depute.compare(model, other, inputs)
+    with pytest.raises(depute.InputError, match="there is no method"):
+        depute.compare(model, program, inputs, method="other")
+    with pytest.raises(depute.InputError, match="8, 8, 8"):
+        depute.compare(model, program, torch.ones(2))

@@ -155,7 +155,7 @@ class Chain(nn.Module):
 
     def forward(self, x):
         for _ in range(5):
-            x = torch.sin(x) + x
+            x = torch.sin(x + x)
         x = self.middle(x)
         for _ in range(4):
             x = torch.sin(x + x)

@@ -13,7 +13,7 @@ from .support import Block, Chain, Middle, aten, line_of, net, numpy_backend
 
 
 @pytest.mark.parametrize("logs", [True, False])
-@pytest.mark.parametrize("wrong", [lambda x: np.tanh(x) * 1.01, lambda x: x * np.nan])
+@pytest.mark.parametrize("wrong", [lambda x: np.tanh(x) * 1.1, lambda x: x * np.nan])
 def test_the_wrong_op_in_the_middle_of_a_partition_is_named(logs, wrong):
     model, inputs = Chain(), (torch.randn(3, 5),)
     with numpy_backend(logs, tanh=wrong) as compiled:

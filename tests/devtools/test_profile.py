@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -223,6 +224,14 @@ def test_the_saved_file(capsys):
     saved = Path(__file__).parent.parent / "formats" / "debug_and_tests_v1.pte"
     assert "passed" in command(capsys, "run", saved, "--verify")
     assert command(capsys, "profile", saved, "--json")["ops"][0]["module"] == "0"
+
+
+def test_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    manual = (Path(__file__).parents[2] / "docs" / "profiling.md").read_text()
+    exec("\n".join(re.findall(r"^```python\n(.*?)^```", manual, re.S | re.M)), {})
+    assert depute.load("shipped.pte").profile(torch.ones(1, 3, 32, 32)).ops[0].module == "0"
+    assert read_profile("model.trace.json", "tested.pte").ops[0].module == "0"
 
 
 @pytest.mark.slow

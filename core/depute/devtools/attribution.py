@@ -70,7 +70,10 @@ class Attribution:
                 # A lone step with no handle says no more than the call does.
                 if not nodes and all(other[2:] == step[2:] for other in inner):
                     break
-                yield step, self._add(number, index, nodes or [], step.name, step.end - start), True
+                work = self._add(
+                    number, index, nodes or [], step.name, step.end - start, step.handle
+                )
+                yield step, work, True
                 left, reached = left - (step.end - start), step.end
             if reached is None:
                 yield event, self._add(number, index, self._members[index], event.name, left), False
@@ -79,8 +82,10 @@ class Attribution:
                 yield event, None, False
             inner = []
 
-    def _add(self, run: int, instruction: int, nodes: list[int], kernel: str, time: int) -> Work:
-        key = (instruction, tuple(nodes) or kernel)
+    def _add(
+        self, run: int, instruction: int, nodes: list[int], kernel: str, time: int, handle: int = -1
+    ) -> Work:
+        key = (instruction, tuple(nodes) or (kernel, handle))
         if key not in self._works:
             self._works[key] = Work(instruction, list(nodes), [0] * self._count)
         work = self._works[key]

@@ -122,6 +122,8 @@ function layOut() {
     }
   }
   edges = [...pairs.values()];
+  // The old drawing would keep the view from scrolling back, if there are fewer rows now.
+  $("rows").replaceChildren();
   $("rows").style.height = `${rows.length * ROW}px`;
   $("count").textContent = `${query ? `${nodes.filter(matches).length} of ` : ""}${nodes.length} ops`;
   drawGraph();
@@ -150,8 +152,9 @@ function drawGraph() {
   const largest = rows.reduce((most, item) => Math.max(most, item.shownOpen ? 0 : item.cost), 0);
   const shown = rows.slice(first, end).map((item, i) => {
     const members = item.members || [item];
-    const heaviest = members.reduce((a, b) => (cost(b) > cost(a) ? b : a));
-    const dot = { cx: x, cy: y(first + i), r: item.children ? 6 : 4, fill: colourOf(heaviest.backend) };
+    const weight = (backend) => sum(members, (n) => (n.backend === backend ? cost(n) + 1e-9 : 0));
+    const main = backends.reduce((a, b) => (weight(b) > weight(a) ? b : a));
+    const dot = { cx: x, cy: y(first + i), r: item.children ? 6 : 4, fill: colourOf(main) };
     if (!item.shownOpen) drawing.append(svg("circle", dot));
     return makeRow(item, members, first + i, item.shownOpen ? 0 : item.cost / (largest || 1));
   });
@@ -337,6 +340,7 @@ function showMethod(index) {
   }));
   showFallbacks();
   redraw();
+  if (nodes.length) choose(nodes.reduce((a, b) => (cost(b) > cost(a) ? b : a)));
 }
 
 function redraw() {

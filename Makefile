@@ -66,7 +66,6 @@ sdk:
 
 jar:
 	sh tools/system_packages.sh requirements/java.txt
-	sh tools/system_packages.sh requirements/test.txt
 	sh tools/maven.sh -q -DskipTests package
 	mkdir -p dist && cp build/java/depute-*.jar dist
 

@@ -1,5 +1,5 @@
 # Links the backends of DEPUTE_BACKENDS into libdepute and depute-run, where they register
-# themselves. Each is compiled by its own CMake file, whose library is not itself built.
+# themselves. Each is compiled by its own CMake file, and its objects are taken from there.
 # Sets backend_objects, backend_archives and system_libraries.
 
 set(DEPUTE_BACKENDS "" CACHE STRING "The folders of backends/ to link in")

@@ -7,10 +7,8 @@ set(parts $<TARGET_OBJECTS:depute_core> $<TARGET_OBJECTS:depute_host> ${backend_
 if(APPLE)
   set(localize -exported_symbol _depute_*)
 else()
-  # A local symbol must not stay in a group, which the app's linker could drop for one of its own.
-  list(TRANSFORM hidden PREPEND --localize-symbol= OUTPUT_VARIABLE entries)
-  set(localize COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --strip-debug --wildcard
-                       --keep-global-symbol=depute_* ${entries} ${whole})
+  set(localize COMMAND sh ${CMAKE_CURRENT_LIST_DIR}/localize.sh ${CMAKE_NM} ${CMAKE_OBJCOPY} ${whole}
+               ${hidden})
 endif()
 add_custom_command(OUTPUT ${whole} DEPENDS depute_static ${parts} VERBATIM COMMAND_EXPAND_LISTS
                    COMMAND ${CMAKE_LINKER} -r -o ${whole} ${parts} ${localize})

@@ -58,6 +58,16 @@ def test_the_manual_with_pkg_config(sdk, app):
     assert [float(word) for word in printed] == pytest.approx([logits[0, 0]] * 3, abs=1e-4)
 
 
+def test_beside_an_app_with_the_same_symbols(sdk, app):
+    """Both have instances of the standard library's templates, and a function of XNNPACK's name."""
+    (app / "own.cpp").write_text('extern "C" int xnn_initialize(void*) { return 5; }')
+    files = ["classify.cpp", "own.cpp", sdk / "lib/libdepute.a"]
+    subprocess.run(
+        ["c++", "-std=c++17", f"-I{sdk}/include", *files, "-o", "both"], cwd=app, check=True
+    )
+    assert_classifies(app, ["./both"])
+
+
 def test_with_java(sdk, app):
     subprocess.run(["make", "jar"], cwd=ROOT, check=True)
     options = ["-Xcheck:jni", "-Djava.awt.headless=true", f"-Djava.library.path={sdk}/lib"]
@@ -83,3 +93,12 @@ def test_mobilenet_on_aarch64_in_a_small_library(tmp_path):
     command = [*QEMU, sdk / "bin/depute-run", file, "image.npy", "--output", "."]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert_close([np.load(tmp_path / "output_0.npy")], model(image))
+
+
+def test_every_backend_that_can_be_linked_in(tmp_path):
+    """Each is asked whether it can run, with no plugin loaded."""
+    sdk = make_sdk(tmp_path, "host", "WITH=xnnpack vulkan qualcomm mediatek cadence")
+    for file in ("cadence_v1", "mediatek_v1", "qualcomm_v1_graph"):
+        command = [sdk / "bin/depute-run", ROOT / f"tests/formats/{file}.pte"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert "output 0" in done.stdout or "it cannot run here" in done.stderr

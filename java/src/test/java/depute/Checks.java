@@ -6,6 +6,7 @@ import static org.junit.Assert.assertThrows;
 import static org.junit.Assert.assertTrue;
 
 import java.io.IOException;
+import java.lang.management.ManagementFactory;
 import java.nio.file.Files;
 import java.nio.file.Paths;
 import java.util.Arrays;
@@ -16,6 +17,7 @@ final class Checks {
   private Checks() {}
 
   static void loadPlugins() {
+    assertTrue(ManagementFactory.getRuntimeMXBean().getInputArguments().contains("-Xcheck:jni"));
     Module.loadPlugin(Paths.get("libdepute_xnnpack.so").toAbsolutePath().toString());
     Module.loadPlugin(Paths.get("libdepute_probe.so").toAbsolutePath().toString());
   }

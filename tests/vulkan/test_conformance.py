@@ -4,6 +4,7 @@ import pytest
 
 from depute.plugins import conformance
 from depute.plugins.conformance.cases import all_cases
+from depute.plugins.conformance.rules import RULES
 from depute_vulkan import VulkanPartitioner
 
 
@@ -15,11 +16,16 @@ def test_a_share_of_the_cases():
     assert results.ok and len(results.passed) > 80, str(results)
 
 
+def test_no_leak(monkeypatch):
+    """Without the validation layers, which themselves keep some memory for each load."""
+    monkeypatch.delenv("DEPUTE_VULKAN_LOADER")
+    conformance.check_rule("vulkan", "rule/no-leak")
+
+
 @pytest.mark.slow
-def test_every_case_and_rule():
-    results = conformance.run("vulkan")
-    print(results, results.ops)
-    assert results.ok and len(results.ops) >= 185
+def test_every_other_case_and_rule():
+    results = conformance.run("vulkan", only={*all_cases(), *RULES} - {"rule/no-leak"})
+    assert results.ok and len(results.ops) >= 189, str(results)
     assert not [case for case in results.declined if case.name.startswith("rule/")]
 
 
@@ -27,12 +33,11 @@ def test_every_case_and_rule():
 @pytest.mark.parametrize(
     ("settings", "only"),
     [
-        ({"fp16": True}, []),
-        ({"textures": True}, ["conv*", "model"]),
+        ({"fp16": True}, ["[!r]*", "r[!u]*", "rule/state-resets"]),
+        ({"textures": True}, ["conv*", "model/convnet", "model/inverted-residual", "model/unet"]),
         ({"fp16": True, "textures": True}, ["conv2d", "model/convnet", "model/unet"]),
     ],
 )
 def test_other_settings(settings, only):
     results = conformance.run(VulkanPartitioner(**settings), only=only)
-    print(results)
-    assert results.ok
+    assert results.ok, str(results)

@@ -27,10 +27,13 @@ test-all: .venv/dev.stamp setup
 	sh tools/system_packages.sh requirements/java.txt
 	sh tools/system_packages.sh requirements/test.txt
 	sh tools/system_packages.sh requirements/cross.txt
+	sh tools/system_packages.sh requirements/text.txt
 	$(PYTEST) -m "" $(ARGS)
 
 bench: .venv/dev.stamp .venv/bench.stamp build backend-xnnpack
+	sh tools/system_packages.sh requirements/text.txt
 	$(BIN)/python -m benchmarks.run $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.language)
 
 lint: .venv/dev.stamp setup
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
-// Prints the GFLOP/s of multiply-adds on the widest vectors, on as many threads as its argument.
+// Prints the GFLOP/s of multiply-adds on the widest vectors, and the GB/s of reading memory.
+// Its argument is the number of threads.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -13,6 +14,8 @@ using namespace depute::simd;
 // Enough independent sums to hide the latency of each.
 constexpr int kSums = 12;
 constexpr long kTurns = 10'000'000;
+// Far more than any cache holds.
+constexpr long kFloats = 128 << 20;
 volatile float seed = 0.5f, sink;
 
 void multiply_and_add() {
@@ -29,15 +32,39 @@ void multiply_and_add() {
   sink = reduce<float>(total);
 }
 
-int main(int, char** words) {
-  std::vector<std::thread> threads(std::atoi(words[1]));
-  double best = 0;
+// Several streams at once are faster than one.
+void read_all(const float* data, long count) {
+  constexpr long kStreams = 4;
+  Vector<float> total = {};
+  const long length = count / kStreams;
+  for (long i = 0; i + kLanes<float> <= length; i += kLanes<float>) {
+    const float* at = data + i;
+    total += (load(at) + load(at + length)) + (load(at + 2 * length) + load(at + 3 * length));
+  }
+  sink = reduce<float>(total);
+}
+
+template <class Work>
+double least_nanoseconds(int count, Work work) {
+  std::vector<std::thread> threads(count);
+  double least = 1e18;
   for (int attempt = 0; attempt < 10; ++attempt) {
     const auto start = std::chrono::steady_clock::now();
-    for (std::thread& thread : threads) thread = std::thread(multiply_and_add);
+    for (int i = 0; i < count; ++i) threads[i] = std::thread(work, i);
     for (std::thread& thread : threads) thread.join();
     const std::chrono::duration<double, std::nano> took = std::chrono::steady_clock::now() - start;
-    best = std::max(best, 2.0 * kLanes<float> * kSums * kTurns * threads.size() / took.count());
+    least = std::min(least, took.count());
   }
-  std::printf("%f\n", best);
+  return least;
+}
+
+int main(int, char** words) {
+  const int threads = std::atoi(words[1]);
+  const std::vector<float> memory(kFloats, 1);
+  const long share = kFloats / threads;
+  const double arithmetic = least_nanoseconds(threads, [](int) { multiply_and_add(); });
+  const double reading =
+      least_nanoseconds(threads, [&](int i) { read_all(&memory[i * share], share); });
+  std::printf("%f %f\n", 2.0 * kLanes<float> * kSums * kTurns * threads / arithmetic,
+              kFloats * sizeof(float) / reading);
 }

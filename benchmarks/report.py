@@ -22,7 +22,7 @@ PEERS = ("executorch", "onnxruntime")
 TOYS = ("running_sum", "tiny_linear")
 
 
-def _markdown(rows: list[list[str]]) -> str:
+def markdown(rows: list[list[str]]) -> str:
     rows = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
@@ -41,7 +41,7 @@ def table(results: dict[str, Results], measure: str) -> str:
             "-" if x is None else f"{x:.3g}" if x < 1000 else f"{x:.0f}" for x in values.values()
         ]
         rows.append([name, *shown, *("-" if r is None else f"{r:.2f}" for r in ratios)])
-    return _markdown(rows)
+    return markdown(rows)
 
 
 def over_faster_peer(results: dict[str, Results]) -> dict[str, float]:
@@ -63,7 +63,7 @@ def text(results: dict[str, Results]) -> str:
         rate, peak = (results[name]["depute"].get(key) for key in ("gflops", "peak_gflops"))
         rates = [f"{rate:.0f}", f"{peak:.0f}", f"{rate / peak:.0%}"] if rate else ["-"] * 3
         rows.append([name, f"{ratio:.2f}", *rates])
-    parts.append(_markdown(rows))
+    parts.append(markdown(rows))
     if floats := [ratio for name, ratio in ratios.items() if name not in int8.ROWS]:
         parts.append(f"Geometric mean of the fp32 rows: {statistics.geometric_mean(floats):.2f}")
     return "\n\n".join(parts)

@@ -70,7 +70,7 @@ def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str])
             results[engine].pop("load_ms", None)  # that was building the model
     if "latency_ms" in (ours := results.get("depute", {})) and name not in int8.ROWS:
         ours["gflops"] = int((folder / "flop").read_text()) / ours["latency_ms"] / 1e6
-        ours["peak_gflops"] = peak.gflops(settings.threads)
+        ours["peak_gflops"] = peak.measure(settings.threads).gflops
     return results
 
 

@@ -33,6 +33,7 @@ def export(
     dynamic_shapes: Any = None,
     runtime: str = "depute",
     check: bool = True,
+    constant_methods: Mapping[str, Any] | None = None,
 ) -> Program:
     """Export a model, which is left unchanged.
 
@@ -43,16 +44,11 @@ def export(
     portable kernels only, None the default backends, and "auto" a choice by cost.
 
     `runtime="executorch"` uses only what the stock ExecuTorch runtime can run. `check` runs the
-    result on the example inputs, and raises AccuracyError unless it gives PyTorch's answer.
+    result on the example inputs, and raises AccuracyError unless it gives PyTorch's answer. Each
+    of `constant_methods` becomes a method that takes nothing and returns the given value.
     """
-    return _export(model, args, kwargs, partitioners, dynamic_shapes, runtime, check)[0]
-
-
-def export_with_constants(
-    model: Any, args: Any, *, partitioners: Any, dynamic_shapes: Any, check: bool, constants: Any
-) -> Program:
-    """`export`, with a method for each of `constants` that returns it."""
-    return _export(model, args, None, partitioners, dynamic_shapes, "depute", check, constants)[0]
+    settings = partitioners, dynamic_shapes, runtime, check, constant_methods
+    return _export(model, args, kwargs, *settings)[0]
 
 
 def lower_module(

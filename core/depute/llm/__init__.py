@@ -6,16 +6,17 @@ from depute._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from depute.llm.decoder import Decoder
-    from depute.llm.exporting import export
+    from depute.llm.exporting import export, metadata
     from depute.llm.generation import Chat, LanguageModel, Stats, Stream, load
 
-__all__ = ["Chat", "Decoder", "LanguageModel", "Stats", "Stream", "export", "load"]
+__all__ = ["Chat", "Decoder", "LanguageModel", "Stats", "Stream", "export", "load", "metadata"]
 
 __getattr__ = lazy_exports(
     __name__,
     {
         "Decoder": ".decoder",
         "export": ".exporting",
+        "metadata": ".exporting",
         **dict.fromkeys(("Chat", "LanguageModel", "Stats", "Stream", "load"), ".generation"),
     },
 )

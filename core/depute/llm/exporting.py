@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from depute import plugins
-from depute.compiler.api import export_with_constants
+from depute.compiler import api
 from depute.compiler.choosing import defaults
 from depute.errors import ExportError
 from depute.llm import checkpoints, text, weights
@@ -75,7 +75,7 @@ def export(
     model = checkpoints.with_adapter(model, adapter) if adapter else model
     checkpoints.use_linears(model)
     checkpoints.rotate_inputs(model, [hadamard] if isinstance(hadamard, str) else hadamard)
-    constants = _constants(model, tokenizer, context)
+    constants = metadata(model, tokenizer, context)
     decoder: Any = Decoder(model, context, int8_cache=int8_cache)
     decoder.reads_all |= static
     size = model.get_input_embeddings().num_embeddings
@@ -106,13 +106,13 @@ def export(
             decoder, varied, quantizer=quantizer, calibration=samples, dynamic_shapes=shapes
         ).module(check_guards=False)
     examples = {"forward": example(1), "prefill": example(chunk)} if static else {"forward": varied}
-    return export_with_constants(
+    return api.export(
         dict.fromkeys(examples, decoder),
         examples,
         partitioners=partitioners,
         dynamic_shapes=None if static else {"forward": shapes},
         check=check,
-        constants=constants,
+        constant_methods=constants,
     )
 
 
@@ -146,7 +146,8 @@ def _typical_text(model: Any, tokenizer: Any, given: str | None, context: int) -
     return torch.tensor(ids[: len(ids) // length * length]).view(-1, length)
 
 
-def _constants(model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
+def metadata(model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
+    """The `constant_methods` that generating needs. The tokenizer may be None."""
     stops = model.generation_config.eos_token_id
     stops = [
         *(stops if isinstance(stops, list) else [stops]),

@@ -6,6 +6,7 @@ come make up for the error, as far as the inputs are correlated.
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 # Added to the covariance's diagonal, as a share of its mean, since the inputs seen are few.
@@ -14,12 +15,21 @@ _CLIPPINGS = (1.0, 0.94, 0.88, 0.8)
 _BATCH = 64
 
 
-def covariance_of(inputs: Tensor) -> Tensor:
-    """Each token counts alike: a few have values hundreds of times the others'."""
-    rows = torch.nn.functional.normalize(inputs.flatten(0, -2), dim=1)
-    covariance = rows.T @ rows
-    covariance.diagonal().add_(_DAMPING * covariance.diagonal().mean() + 1e-12)
-    return covariance
+class Covariance:
+    """Of a layer's inputs. Each token counts alike: a few have values hundreds of times the rest."""
+
+    def __init__(self, inputs: Tensor) -> None:
+        columns = F.normalize(inputs.flatten(0, -2), dim=1).T
+        variances = columns.square().sum(1)
+        self.variances = variances + (_DAMPING * variances.mean() + 1e-12)
+        # The inputs that vary most are last here, and are rounded first.
+        self.order = self.variances.argsort()
+        columns = columns[self.order].contiguous()
+        matrix = F.linear(columns, columns, None)
+        matrix.diagonal().copy_(self.variances[self.order])
+        factor = torch.linalg.cholesky(matrix, upper=True)
+        # What share of each later input's error a weight takes on.
+        self.shares = (factor / factor.diagonal()[:, None]).contiguous()
 
 
 def group_scales(weight: Tensor, group: int, high: int, importance: Tensor) -> Tensor:
@@ -35,12 +45,9 @@ def group_scales(weight: Tensor, group: int, high: int, importance: Tensor) -> T
     return best.squeeze(2)
 
 
-def round_weights(weight: Tensor, scales: Tensor, high: int, covariance: Tensor) -> Tensor:
+def round_weights(weight: Tensor, scales: Tensor, high: int, covariance: Covariance) -> Tensor:
     """The integers for a weight, given a scale for each group of its columns."""
-    # The inputs that vary most are last here, and are rounded first.
-    order = covariance.diagonal().argsort()
-    factor = torch.linalg.cholesky(covariance[order][:, order], upper=True)
-    factor = (factor / factor.diagonal()[:, None]).contiguous()
+    order, factor = covariance.order, covariance.shares
     exact = weight.T[order].contiguous()
     steps = scales.T.contiguous().numpy()
     groups = (order // (len(order) // len(steps))).tolist()

@@ -4,10 +4,13 @@ Unlike `depute.quantize`, this traces nothing and holds no second copy of the we
 """
 
 import functools
+import inspect
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from depute.errors import ExportError
 from depute.llm import rounding
@@ -62,6 +65,16 @@ def _round_tokens(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     return quantized.dequantize_per_token(integers, *both, -128, 127, torch.int8, torch.float32)
 
 
+class _OneDnn(TorchFunctionMode):
+    """Runs linears on oneDNN. MKL, the default, has half its speed on AMD's processors."""
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_plain = op is F.linear and len(args) == 3 and args[1].dtype == torch.float32
+        if is_plain and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
+            return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
+        return op(*args, **kwargs or {})
+
+
 @torch.no_grad()
 def own_text(model: Any, context: int) -> Tensor:
     """Rows of token ids that the model makes up, which suit it as no one text would suit all."""
@@ -69,10 +82,14 @@ def own_text(model: Any, context: int) -> Tensor:
     size = model.get_input_embeddings().num_embeddings
     # Tokenizers number the common tokens first.
     text, cache = [torch.randint(size // 100, size // 8 + 1, (_SAMPLES, 1), generator=random)], None
+    argument = (
+        "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    )
     while len(text) < min(_SAMPLE_LENGTH, context):
-        result = model(text[-1], past_key_values=cache, use_cache=True)
+        with _OneDnn():
+            result = model(text[-1], **{argument: cache}, use_cache=True)
         scores, tokens = result.logits[:, -1].topk(min(_LIKELIEST, size))
-        cache = getattr(result, "past_key_values", None)
+        cache = result.get("cache", result.get("past_key_values"))
         text.append(tokens.gather(1, scores.softmax(1).multinomial(1, generator=random)))
     return torch.cat(text, 1)
 
@@ -88,21 +105,26 @@ def quantize_layers(model: Any, scheme: Scheme, text: Tensor | None) -> None:
         if not layer.weight.sum().isfinite():
             raise ExportError(f"a weight of sizes {list(layer.weight.shape)} holds NaN or infinity")
     high = 2 ** (scheme.weight_bits - 1) - 1
+    latest: list[Any] = []
 
     def round_layer(layer: Any, inputs: tuple[Tensor]) -> None:
         if isinstance(layer, _Integers):
             return
-        weight, covariance = layer.weight.detach(), rounding.covariance_of(inputs[0])
+        # Queries, keys and values have one input.
+        if not latest or latest[0] is not inputs[0]:
+            latest[:] = inputs[0], rounding.Covariance(inputs[0])
+        weight, covariance = layer.weight.detach(), latest[1]
         grouped = isinstance(scheme.granularity, int) and weight.shape[1] % scheme.granularity == 0
         group = int(scheme.granularity) if grouped else weight.shape[1]
-        scales = rounding.group_scales(weight, group, high, covariance.diagonal())
+        scales = rounding.group_scales(weight, group, high, covariance.variances)
         integers = rounding.round_weights(weight, scales, high, covariance)
         _store(layer, integers, scales if grouped else scales[:, 0], high)
 
     if text is not None:
         # Each layer is rounded as the text reaches it, so it sees the errors of those before.
         hooks = [layer.register_forward_pre_hook(round_layer) for layer in layers]
-        model.base_model(text, use_cache=False)
+        with _OneDnn():
+            model.base_model(text, use_cache=False)
         for hook in hooks:
             hook.remove()
     for layer in layers:

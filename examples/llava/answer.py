@@ -1,0 +1,18 @@
+"""Go on from an image and some tokens, without torch. Usage: answer.py FILE IMAGE.npy TOKEN..."""
+
+import sys
+
+import numpy as np
+
+import depute
+
+
+def main(path: str, image_path: str, *question: str) -> None:
+    module = depute.load(path)
+    patches = module.call("see", np.load(image_path))
+    prompt = [module.call("get_image_token")] * len(patches) + [int(token) for token in question]
+    print(depute.llm.load(module).generate(prompt, max_tokens=12))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,30 @@
+"""Transcribe English speech, without torch. Usage: transcribe.py FILE SOUND.wav"""
+
+import json
+import sys
+import wave
+
+import numpy as np
+
+import depute
+
+RATE = 16_000
+
+
+def main(path: str, sound_path: str) -> None:
+    with wave.open(sound_path) as file:
+        if (file.getframerate(), file.getnchannels(), file.getsampwidth()) != (RATE, 1, 2):
+            sys.exit(f"{sound_path} must be mono, with 16 bits at {RATE} Hz")
+        sound = np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(2**15)
+    module = depute.load(path)
+    [length] = module.meta("listen").inputs[0].shape or ()
+    for start in range(0, len(sound), length):
+        part = sound[start : start + length]
+        module.call("listen", np.pad(part, (0, length - len(part))))
+        # A new one for each part, since the cache of the last was made from other sound.
+        print(depute.llm.load(module).generate(json.loads(module.call("get_prompt"))), end="")
+    print()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

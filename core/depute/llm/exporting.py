@@ -163,5 +163,5 @@ def metadata(model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
                 f"{type(tokenizer).__name__} is not built on the tokenizers library. Give the "
                 "model itself with no tokenizer, and generate from token ids"
             )
-        constants[text.METHOD] = text.describe(tokenizer)
+        constants |= text.describe(tokenizer)
     return constants

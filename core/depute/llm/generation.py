@@ -89,8 +89,7 @@ class LanguageModel:
         self._generator = _native.Generator(module._native)
         self._lock = threading.Lock()
         self._current: Stats | None = None
-        has_text = text.METHOD in module.methods
-        self._text = text.Text(module.call(text.METHOD)) if has_text else None
+        self._text = text.Text(module) if text.TOKENIZER in module.methods else None
         self.context: int = module.call("get_max_context_len")
 
     @property

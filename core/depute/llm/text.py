@@ -8,24 +8,23 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from depute.errors import InputError, LoadError
+from depute.runtime.module import Module
 
-METHOD = "get_tokenizer"
+TOKENIZER, CHAT = "get_tokenizer", "get_chat_template"
 
 
-def describe(tokenizer: Any) -> str:
-    """What the file stores of one of transformers' tokenizers."""
+def describe(tokenizer: Any) -> dict[str, str]:
+    """What the file stores of one of transformers' tokenizers, by method."""
     template = tokenizer.chat_template
-    names = {k: v for k, v in tokenizer.special_tokens_map.items() if isinstance(v, str)}
-    saved = {
-        "tokenizer": json.loads(tokenizer.backend_tokenizer.to_str()),
-        "chat_template": template.get("default") if isinstance(template, dict) else template,
-        "special_tokens": names,
+    chat = {
+        "template": template.get("default") if isinstance(template, dict) else template,
+        "variables": {k: v for k, v in tokenizer.special_tokens_map.items() if isinstance(v, str)},
     }
-    return json.dumps(saved, separators=(",", ":"), ensure_ascii=False)
+    return {TOKENIZER: tokenizer.backend_tokenizer.to_str(), CHAT: json.dumps(chat)}
 
 
 class Text:
-    def __init__(self, description: str) -> None:
+    def __init__(self, module: Module) -> None:
         try:
             import tokenizers
         except ModuleNotFoundError:
@@ -33,10 +32,10 @@ class Text:
                 'text needs the package tokenizers. Install depute\'s extra "llm"'
             ) from None
         try:
-            saved = json.loads(description)
-            self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(saved["tokenizer"]))
-            self.template: str | None = saved["chat_template"]
-            self._names = dict(saved["special_tokens"])
+            self._tokenizer = tokenizers.Tokenizer.from_str(module.call(TOKENIZER))
+            chat = json.loads(module.call(CHAT))
+            self.template: str | None = chat["template"]
+            self._names = dict(chat["variables"])
         except Exception as error:
             raise LoadError(f"the file's tokenizer cannot be read: {error}") from error
         self._tokenizer.no_truncation()

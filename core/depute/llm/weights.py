@@ -59,10 +59,16 @@ def _by_rows(weight: Tensor, high: int = 127) -> tuple[Tensor, Tensor, int]:
     return torch.cat([(rows / by).round_().to(torch.int8) for rows, by in parts]), scales, high
 
 
-def _round_tokens(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    both = quantized.choose_qparams_per_token_asymmetric(inputs[0], torch.int8)
-    integers = quantized.quantize_per_token(inputs[0], *both, -128, 127, torch.int8)
-    return quantized.dequantize_per_token(integers, *both, -128, 127, torch.int8, torch.float32)
+def _round_tokens(_: nn.Module, inputs: tuple[Any]) -> Tensor:
+    """Layers with one input share its rounding, which makes the graph quicker to trace."""
+    [x] = inputs
+    if getattr(x, "rounded_at", None) != x._version:
+        both = quantized.choose_qparams_per_token_asymmetric(x, torch.int8)
+        settings = (*both, -128, 127, torch.int8)
+        integers = quantized.quantize_per_token(x, *settings)
+        x.rounded = quantized.dequantize_per_token(integers, *settings, torch.float32)
+        x.rounded_at = x._version
+    return x.rounded
 
 
 class _OneDnn(TorchFunctionMode):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support import Fn
 from torch import nn
 
 import depute
@@ -87,6 +88,29 @@ def convolutions():
     ]
 
 
+def spelled_norm(x):
+    centred = x - x.mean(-1, keepdim=True)
+    return centred / (centred.square().mean(-1, keepdim=True) + 1e-5).sqrt() * x[:1, :1].abs()
+
+
+def rotary(x):
+    angles, half = x[:1, :1].sin(), x.shape[-1] // 2
+    return x * angles + torch.cat([-x[..., half:], x[..., :half]], -1) * angles.cos()
+
+
+def used_outside_its_chain(x):
+    gated = x * x.sigmoid()
+    scaled = gated * ((gated.exp().tanh().sum(-1, keepdim=True) + 1).rsqrt() - x[..., :1, :1].abs())
+    return scaled.clamp(-1, 1).abs() + gated
+
+
+CHAINS = [
+    (Fn(function), shape)
+    for function in (spelled_norm, rotary, used_outside_its_chain)
+    for shape in [(1, 1, 17), (2, 3, 1, 70, 38), (3, 5, 3001)]
+]
+
+
 def float_only():
     return [
         # Winograd: weights kept, or transformed in each run; shared out by tiles, or by channels.
@@ -108,7 +132,7 @@ def build(cases):
 
 
 def float_case():
-    model, inputs = build(lambda: [*linears(), *convolutions(), *float_only()])
+    model, inputs = build(lambda: [*linears(), *convolutions(), *float_only(), *CHAINS])
     expected = eager(model, inputs)
     return export(model, inputs), inputs, lambda actual: assert_matches(actual, expected)
 
@@ -213,6 +237,14 @@ def test_winograd_neither_spreads_nan_nor_overflows(spoil):
     expected = eager(model, [x])
     assert expected[0].isfinite().float().mean() > 0.9
     assert_matches(depute.load(export(model, [x]).buffer).run(x), expected)
+
+
+def test_a_chain_is_one_step_and_keeps_nan_in_its_row():
+    x = with_specials(torch.randn(4, 9, 50))
+    module = depute.load(export(spelled_norm, [x]).buffer)
+    module._native.record(True)
+    assert_matches(module.run(x), eager(spelled_norm, [x]))
+    assert not {"Square", "Divide"} & {event[0] for event in module._native.record(False)}
 
 
 def test_winograd_can_be_turned_off():

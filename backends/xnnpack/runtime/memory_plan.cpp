@@ -36,8 +36,7 @@ class Arena {
 
 Access access_of(const Node& node) {
   const bool elementwise = node.op == Op::kUnary || node.op == Op::kBinary;
-  return {node.inputs, node.outputs, elementwise ? node.inputs : std::vector<ValueId>(),
-          node.op == Op::kReshape || node.op == Op::kCopy};
+  return {node.inputs, node.outputs, elementwise ? node.inputs : std::vector<ValueId>()};
 }
 
 MemoryPlan plan_memory(const Graph& graph, const std::vector<Access>& steps) {

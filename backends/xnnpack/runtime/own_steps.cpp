@@ -21,6 +21,8 @@ class Copy final : public Step {
  public:
   using Step::Step;
 
+  Access access() const override { return {node_.inputs, node_.outputs, {}, true}; }
+
   void run(void* const* data) override {
     void *from = data[node_.inputs[0]], *to = data[node_.outputs[0]];
     if (from != to) std::memcpy(to, from, graph_.output(node_).bytes());
@@ -166,10 +168,12 @@ class Map final : public Step {
 
 }  // namespace
 
+std::unique_ptr<Step> make_alias(Session& session, const Graph& graph, const Node& node) {
+  return std::make_unique<Copy>(session, graph, node);
+}
+
 std::unique_ptr<Step> make_own_step(Session& session, const Graph& graph, const Node& node) {
-  if (node.op == Op::kReshape || node.op == Op::kCopy) {
-    return std::make_unique<Copy>(session, graph, node);
-  }
+  if (node.op == Op::kReshape || node.op == Op::kCopy) return make_alias(session, graph, node);
   if (node.op == Op::kConcat) return std::make_unique<Concat>(session, graph, node);
   if (interleaves_colours(graph, node)) {
     if (graph.input(node).element_size() == 1) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bottleneck.hpp"
+#include "row_chain.hpp"
 #include "tuning.hpp"
 
 namespace depute::xnnpack {
@@ -25,6 +26,13 @@ class Scheduler {
       if (count(graph_.output(node).shape) == 0) continue;
       stage.step = steps_[at_].get();
       stage.hints = loop_hints(graph_, node);
+      if (const size_t length = RowChain::length(graph_, at_)) {
+        stage.owned = std::make_unique<RowChain>(session_, graph_, at_, length, readers_);
+        at_ += length - 1;
+      } else if (moves_nothing(node)) {
+        stage.owned = make_alias(session_, graph_, node);
+      }
+      if (stage.owned) stage.step = stage.owned.get();
       auto* product = dynamic_cast<Blocked*>(stage.step);
       if (!product) continue;
       absorb_into(*product);
@@ -35,6 +43,14 @@ class Scheduler {
   }
 
  private:
+  // A transpose does not, if the dims of other sizes than 1 keep their order.
+  bool moves_nothing(const Node& node) const {
+    if (node.op != Op::kTranspose) return false;
+    std::vector<int64_t> order = node.first;
+    const auto is_unit = [&](int64_t dim) { return graph_.input(node).shape[dim] == 1; };
+    return std::is_sorted(order.begin(), std::remove_if(order.begin(), order.end(), is_unit));
+  }
+
   // The next node, if nothing else needs this one's result.
   const Node* only_reader() const {
     const ValueId result = graph_.nodes[at_].outputs[0];

@@ -40,6 +40,8 @@ class Step {
 };
 
 std::unique_ptr<Step> make_operator(Session& session, const Graph& graph, const Node& node);
+// For a node whose result has the bytes of its input.
+std::unique_ptr<Step> make_alias(Session& session, const Graph& graph, const Node& node);
 
 // These give null for a node that is left to XNNPACK.
 std::unique_ptr<Step> make_depthwise(Session& session, const Graph& graph, const Node& node);

@@ -3,6 +3,7 @@
 
 #include "depthwise.hpp"
 #include "gather.hpp"
+#include "rows.hpp"
 #include "winograd.hpp"
 #if defined(__AVX2__)
 #include "nibbles.hpp"
@@ -26,7 +27,7 @@ constexpr ProductRoutines kProducts = {Kind::kPerWord, pack<Kind>, multiply<Tile
 
 const Level DEPUTE_LEVEL = {
     {kProducts<FloatKind>, tiles_to_planes, weights_to_planes, planes_to_tiles,
-     DEPUTE_DEPTHWISE(float), DEPUTE_DEPTHWISE(int8_t)},
+     DEPUTE_DEPTHWISE(float), DEPUTE_DEPTHWISE(int8_t), work_on_rows},
 #if defined(__AVX2__)
     {kProducts<IntegerKind>, quantize_row},
     {{4, pack_nibbles, multiply<NibbleKind>, nibble_dots, nullptr}, quantize_split_row},

@@ -91,6 +91,40 @@ struct DepthwiseRow {
 };
 using DepthwiseRoutine = void (*)(const Windows&, const DepthwiseRow&);
 
+enum class RowFunction {
+  kCopy,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kNegate,
+  kSquare,
+  kRoot,
+  kInverseRoot,
+  kClamp,
+  kExp,
+  kSigmoid,
+  kTanh,
+  kSum,
+  kMean
+};
+
+// A function of each item of some rows, or the sum of each row. With one input, `b` is `a`.
+struct RowWork {
+  struct Input {
+    const float* data;
+    int64_t step;
+    // Whether a row is one item, for all columns.
+    bool repeats;
+  };
+  RowFunction function;
+  int64_t rows, width;
+  Input a, b;
+  float* out;
+  int64_t out_step;
+  float low, high;
+};
+
 struct ProductRoutines {
   int64_t per_word;
   // A column takes its depth, one more word, and one for each of its scales.
@@ -119,6 +153,8 @@ struct FloatRoutines {
 
   // By whether the kernel is 5 wide rather than 3, and by the stride less one.
   DepthwiseRoutine depthwise[2][2], int8_depthwise[2][2];
+
+  void (*work_on_rows)(const RowWork&);
 };
 
 struct IntegerRoutines {

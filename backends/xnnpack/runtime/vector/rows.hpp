@@ -1,0 +1,77 @@
+// The steps of a chain of nodes that work row by row.
+#pragma once
+
+#include "kernels/simd/math.hpp"
+#include "products.hpp"
+
+namespace depute::xnnpack {
+namespace {
+
+template <class Function>
+DEPUTE_INLINE void each_item(const RowWork& work, const Function& function) {
+  RowWork w = work;
+  const bool dense = w.a.step == w.width && w.b.step == w.width && w.out_step == w.width;
+  if (dense && !w.a.repeats && !w.b.repeats) w.width *= w.rows, w.rows = 1;
+  const float *a = w.a.data, *b = w.b.data;
+  for (float* out = w.out; w.rows > 0; --w.rows, a += w.a.step, b += w.b.step, out += w.out_step) {
+    each_vector<float>(
+        w.width, DEPUTE_EACH(i, n) {
+          const Floats x = w.a.repeats ? splat(*a) : load(a + i, n);
+          store(out + i, function(x, w.b.repeats ? splat(*b) : load(b + i, n)), n);
+        });
+  }
+}
+
+void sum_rows(const RowWork& w, float divisor) {
+  for (int64_t row = 0; row < w.rows; ++row) {
+    const float* in = w.a.data + row * w.a.step;
+    Floats sums[2] = {};
+    int64_t i = 0;
+    for (; i + 2 * kWidth <= w.width; i += 2 * kWidth) {
+      sums[0] += load(in + i), sums[1] += load(in + i + kWidth);
+    }
+    for (; i < w.width; i += kWidth) sums[0] += load(in + i, w.width - i);
+    w.out[row * w.out_step] = reduce<float>(sums[0] + sums[1]) / divisor;
+  }
+}
+
+DEPUTE_INLINE Floats square_root(Floats x) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(0xffff, x);
+#else
+  DEPUTE_UNROLL
+  for (int i = 0; i < kWidth; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+#endif
+}
+
+void work_on_rows(const RowWork& w) {
+#define DEPUTE_CASE(function, expression)                        \
+  case RowFunction::function:                                    \
+    return each_item(w, [=](Floats x, [[maybe_unused]] Floats y) \
+                            __attribute__((always_inline)) { return expression; })
+  const Floats low = splat(w.low), high = splat(w.high);
+  switch (w.function) {
+    DEPUTE_CASE(kCopy, x);
+    DEPUTE_CASE(kAdd, x + y);
+    DEPUTE_CASE(kSubtract, x - y);
+    DEPUTE_CASE(kMultiply, x * y);
+    DEPUTE_CASE(kDivide, x / y);
+    DEPUTE_CASE(kNegate, -x);
+    DEPUTE_CASE(kSquare, x * x);
+    DEPUTE_CASE(kRoot, square_root(x));
+    DEPUTE_CASE(kInverseRoot, 1 / square_root(x));
+    DEPUTE_CASE(kClamp, clamp(x, low, high));
+    DEPUTE_CASE(kExp, simd::exp(x));
+    DEPUTE_CASE(kSigmoid, sigmoid(x));
+    DEPUTE_CASE(kTanh, simd::tanh(x));
+    case RowFunction::kSum:
+      return sum_rows(w, 1);
+    case RowFunction::kMean:
+      return sum_rows(w, w.width);
+  }
+#undef DEPUTE_CASE
+}
+
+}  // namespace
+}  // namespace depute::xnnpack

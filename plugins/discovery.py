@@ -44,27 +44,26 @@ def _origin(entry: metadata.EntryPoint) -> str:
 @functools.cache
 def _found() -> _Found:
     found = _Found()
-    described: list[tuple[BackendInfo, str]] = []
+    described: list[tuple[BackendInfo, metadata.EntryPoint]] = []
     for entry in sorted(metadata.entry_points(group="depute"), key=lambda e: (e.name, e.value)):
         try:
-            described.append((_describe(entry), _origin(entry)))
+            described.append((_describe(entry), entry))
         except (Exception, SystemExit) as error:
             found.broken[entry.name] = (
                 f"{entry.value}, from {_origin(entry)}, failed to load: "
                 f"{type(error).__name__}: {error}. Repair or uninstall it."
             )
-    claims: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for info, origin in described:
+    claims: dict[tuple[str, str], list[metadata.EntryPoint]] = defaultdict(list)
+    for info, entry in described:
         for claim in _claims(info):
-            claims[claim].append(origin)
+            claims[claim].append(entry)
     for info, _ in described:
         clash = next((claim for claim in _claims(info) if len(claims[claim]) > 1), None)
         if clash is None:
             found.working[info.name] = info
             continue
-        found.broken[info.name] = (
-            f'{" and ".join(claims[clash])} both use the {clash[0]} "{clash[1]}". Uninstall one.'
-        )
+        both = " and ".join(map(_origin, claims[clash]))
+        found.broken[info.name] = f'{both} both use the {clash[0]} "{clash[1]}". Uninstall one.'
         found.broken_ids |= dict.fromkeys(info.ids, info.name)
     return found
 

@@ -41,13 +41,13 @@ class _Integers:
 
 
 @functools.cache
-def _with_integers(kind: type) -> type:
+def _with_integers(kind: Any) -> type:
     return type(kind.__name__, (_Integers, kind), {"__module__": kind.__module__})
 
 
 def _store(layer: Any, integers: Tensor, scales: Tensor, high: int) -> None:
     del layer.weight
-    layer.__class__, layer.high = _with_integers(type(layer)), high
+    layer.__class__, layer.high = _with_integers(layer.__class__), high
     zeros = torch.zeros_like(scales, dtype=torch.int64 if scales.dim() == 1 else torch.int8)
     for name, tensor in (("integers", integers), ("scales", scales), ("zeros", zeros)):
         layer.register_buffer(name, tensor)

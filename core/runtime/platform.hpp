@@ -21,6 +21,8 @@ class Platform {
 
   virtual uint64_t now_ns() { return 0; }
   virtual void log(depute_log_level /*level*/, const char* /*message*/) {}
+  // Says that much of some memory may never be touched.
+  virtual void expect_sparse(void* /*memory*/, size_t /*size*/) {}
   virtual bool profiling() const { return false; }
   virtual void event(const depute_event& /*event*/) {}
   virtual bool watching() const { return false; }

@@ -114,7 +114,9 @@ Status ValueTable::load_arenas(Context& ctx, Table plan, Arena& state) {
     void* memory;
     DEPUTE_TRY(ctx.allocate_data(size, memory));
     arenas_[id] = {static_cast<char*>(memory), size};
-    if (shared) state = arenas_[id];
+    if (!shared) continue;
+    state = arenas_[id];
+    ctx.platform().expect_sparse(memory, size);
   }
   return {};
 }

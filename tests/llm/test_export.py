@@ -79,11 +79,11 @@ def test_rounding_on_text_beats_rounding_to_the_nearest():
     from depute.llm import rounding
 
     inputs, weight = torch.randn(2000, 12) @ torch.randn(12, 96), torch.randn(40, 96)
-    covariance = rounding.Covariance(inputs)
-    scales = rounding.group_scales(weight, 32, 7, covariance.variances)
+    seen = rounding.Inputs(inputs)
+    scales = rounding.group_scales(weight, 32, 7, seen.variances)
     steps = scales.repeat_interleave(32, 1)
     nearest = (weight / steps).round().clamp(-8, 7)
-    rounded = rounding.round_weights(weight, scales, 7, covariance)
+    rounded = rounding.round_weights(weight, scales, 7, seen)
     ours, plain = (snr_db(inputs @ (q * steps).T, inputs @ weight.T) for q in (rounded, nearest))
     assert ours > plain + 6 and rounded.min() == -8 and rounded.max() == 7
 

@@ -31,12 +31,11 @@ class Scheduler {
         at_ += length - 1;
       } else if (moves_nothing(node)) {
         stage.owned = make_alias(session_, graph_, node);
+      } else if (auto* product = dynamic_cast<Blocked*>(stage.step)) {
+        absorb_into(*product);
+        stage.owned = bottleneck_from(*product);
       }
       if (stage.owned) stage.step = stage.owned.get();
-      auto* product = dynamic_cast<Blocked*>(stage.step);
-      if (!product) continue;
-      absorb_into(*product);
-      if ((stage.owned = bottleneck_from(*product))) stage.step = stage.owned.get();
       stage.last = &graph_.nodes[at_];
     }
     return stages;

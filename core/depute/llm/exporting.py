@@ -80,11 +80,11 @@ def export(
     decoder.reads_all |= static
     size = model.get_input_embeddings().num_embeddings
     typical = None
-    if scheme and (scheme.is_static or scheme.weight_bits < 8):
+    if scheme and (scheme.activations or scheme.weight_bits < 8):
         _log.info("preparing text to calibrate on")
         typical = _typical_text(model, tokenizer, calibration, context)
     elif calibration is not None:
-        raise ExportError("only 4-bit and static schemes take a calibration text. Leave it out")
+        raise ExportError("this scheme takes no calibration text. Leave it out")
     del model
 
     def example(count: int) -> tuple[Tensor, Tensor]:

@@ -4,32 +4,44 @@ This is GPTQ (Frantar et al., 2022): each input's weights are rounded in turn, a
 come make up for the error, as far as the inputs are correlated.
 """
 
+import functools
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 # Added to the covariance's diagonal, as a share of its mean, since the inputs seen are few.
-_DAMPING = 0.05
+_RIDGE = 0.05
 _CLIPPINGS = (1.0, 0.94, 0.88, 0.8)
 _BATCH = 64
 
 
-class Covariance:
-    """Of a layer's inputs. Each token counts alike: a few have values hundreds of times the rest."""
+class Inputs:
+    """What a layer was given. Each token counts alike, though a few are far larger than the rest."""
 
-    def __init__(self, inputs: Tensor) -> None:
-        columns = F.normalize(inputs.flatten(0, -2), dim=1).T
-        variances = columns.square().sum(1)
-        self.variances = variances + (_DAMPING * variances.mean() + 1e-12)
+    def __init__(self, given: Tensor, damp: bool = False) -> None:
+        self.rows = F.normalize(given.flatten(0, -2), dim=1)
+        # Factors for the inputs, which the weights undo. Without them, a few outsized inputs would
+        # set the range that all are rounded in (SmoothQuant, Xiao et al., 2022).
+        self.damping = None
+        if damp:
+            largest = self.rows.abs().amax(0).clamp(min=1e-6)
+            self.damping = (largest.median() / largest).clamp(1e-3, 1).sqrt()
+            self.rows *= self.damping
+        variances = self.rows.square().sum(0)
+        self.variances = variances + (_RIDGE * variances.mean() + 1e-12)
         # The inputs that vary most are last here, and are rounded first.
         self.order = self.variances.argsort()
-        columns = columns[self.order].contiguous()
-        matrix = F.linear(columns, columns, None)
-        matrix.diagonal().copy_(self.variances[self.order])
-        factor = torch.linalg.cholesky(matrix, upper=True)
-        # What share of each later input's error a weight takes on.
-        self.shares = (factor / factor.diagonal()[:, None]).contiguous()
+
+    @functools.cached_property
+    def shares(self) -> Tensor:
+        """What share of each later input's error a weight takes on."""
+        columns = self.rows.T[self.order].contiguous()
+        covariance = F.linear(columns, columns, None)
+        covariance.diagonal().copy_(self.variances[self.order])
+        factor = torch.linalg.cholesky(covariance, upper=True)
+        return (factor / factor.diagonal()[:, None]).contiguous()
 
 
 def group_scales(weight: Tensor, group: int, high: int, importance: Tensor) -> Tensor:
@@ -45,9 +57,9 @@ def group_scales(weight: Tensor, group: int, high: int, importance: Tensor) -> T
     return best.squeeze(2)
 
 
-def round_weights(weight: Tensor, scales: Tensor, high: int, covariance: Covariance) -> Tensor:
+def round_weights(weight: Tensor, scales: Tensor, high: int, seen: Inputs) -> Tensor:
     """The integers for a weight, given a scale for each group of its columns."""
-    order, factor = covariance.order, covariance.shares
+    order, factor = seen.order, seen.shares
     exact = weight.T[order].contiguous()
     steps = scales.T.contiguous().numpy()
     groups = (order // (len(order) // len(steps))).tolist()

@@ -59,16 +59,24 @@ def _by_rows(weight: Tensor, high: int = 127) -> tuple[Tensor, Tensor, int]:
     return torch.cat([(rows / by).round_().to(torch.int8) for rows, by in parts]), scales, high
 
 
-def _round_tokens(_: nn.Module, inputs: tuple[Any]) -> Tensor:
-    """Layers with one input share its rounding, which makes the graph quicker to trace."""
-    [x] = inputs
-    if getattr(x, "rounded_at", None) != x._version:
+def _prepare_input(layer: Any, inputs: tuple[Any]) -> Tensor:
+    """Layers with one input share the result, which makes the graph quicker to trace."""
+    [given] = inputs
+    key = given._version, layer.input_group
+    if getattr(given, "prepared_for", None) != key:
+        x = given if layer.damping is None else given * layer.damping
         both = quantized.choose_qparams_per_token_asymmetric(x, torch.int8)
         settings = (*both, -128, 127, torch.int8)
         integers = quantized.quantize_per_token(x, *settings)
-        x.rounded = quantized.dequantize_per_token(integers, *settings, torch.float32)
-        x.rounded_at = x._version
-    return x.rounded
+        given.prepared = quantized.dequantize_per_token(integers, *settings, torch.float32)
+        given.prepared_for = key
+    return given.prepared
+
+
+def _round_input(layer: Any, damping: Tensor | None) -> None:
+    layer.register_buffer("damping", damping)
+    layer.input_group = id(damping)
+    layer.register_forward_pre_hook(_prepare_input)
 
 
 class _OneDnn(TorchFunctionMode):
@@ -102,7 +110,10 @@ def own_text(model: Any, context: int) -> Tensor:
 
 @torch.no_grad()
 def quantize_layers(model: Any, scheme: Scheme, text: Tensor | None) -> None:
-    """Weights of under 8 bits need `text`. The embedding and the head get 8, and stay tied."""
+    """Weights of under 8 bits, and rounded inputs, need `text`.
+
+    The embedding and the head get 8 bits, and stay tied.
+    """
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
     layers = [m for m in model.modules() if isinstance(m, nn.Linear) and m is not head]
     for layer in (embedding, head, *layers):
@@ -111,21 +122,20 @@ def quantize_layers(model: Any, scheme: Scheme, text: Tensor | None) -> None:
         if not layer.weight.sum().isfinite():
             raise ExportError(f"a weight of sizes {list(layer.weight.shape)} holds NaN or infinity")
     high = 2 ** (scheme.weight_bits - 1) - 1
-    latest: list[Any] = []
+    latest: list[Any] = [None]
 
-    def round_layer(layer: Any, inputs: tuple[Tensor]) -> None:
-        if isinstance(layer, _Integers):
-            return
+    def round_layer(layer: Any, inputs: tuple[Tensor]) -> Tensor:
         # Queries, keys and values have one input.
-        if not latest or latest[0] is not inputs[0]:
-            latest[:] = inputs[0], rounding.Covariance(inputs[0])
-        weight, covariance = layer.weight.detach(), latest[1]
-        grouped = isinstance(scheme.granularity, int) and weight.shape[1] % scheme.granularity == 0
-        group = int(scheme.granularity) if grouped else weight.shape[1]
-        scales = rounding.group_scales(weight, group, high, covariance.variances)
-        integers = rounding.round_weights(weight, scales, high, covariance)
-        _store(layer, integers, scales if grouped else scales[:, 0], high)
+        if latest[0] is not inputs[0]:
+            latest[:] = inputs[0], rounding.Inputs(inputs[0], damp=scheme.dynamic)
+        seen = latest[1]
+        if not isinstance(layer, _Integers):
+            weight = layer.weight.detach() if seen.damping is None else layer.weight / seen.damping
+            _store(layer, *_rounded(weight, scheme, high, seen))
+            dampings[layer] = seen.damping
+        return inputs[0] if dampings[layer] is None else inputs[0] * dampings[layer]
 
+    dampings: dict[nn.Module, Tensor | None] = {}
     if text is not None:
         # Each layer is rounded as the text reaches it, so it sees the errors of those before.
         hooks = [layer.register_forward_pre_hook(round_layer) for layer in layers]
@@ -140,4 +150,19 @@ def quantize_layers(model: Any, scheme: Scheme, text: Tensor | None) -> None:
     _store(head, *(rows if is_tied else _by_rows(head.weight)))
     _store(embedding, *rows)
     for layer in (head, *layers) if scheme.dynamic else ():
-        layer.register_forward_pre_hook(_round_tokens)
+        _round_input(layer, dampings.get(layer))
+
+
+def _rounded(
+    weight: Tensor, scheme: Scheme, high: int, seen: rounding.Inputs
+) -> tuple[Tensor, Tensor, int]:
+    if scheme.weight_bits >= 8:
+        return _by_rows(weight, high)
+    grouped = isinstance(scheme.granularity, int) and weight.shape[1] % scheme.granularity == 0
+    group = int(scheme.granularity) if grouped else weight.shape[1]
+    scales = rounding.group_scales(weight, group, high, seen.variances)
+    return (
+        rounding.round_weights(weight, scales, high, seen),
+        scales if grouped else scales[:, 0],
+        high,
+    )

@@ -11,6 +11,20 @@
 #include "runtime/host/thread_pool.hpp"
 
 namespace depute {
+namespace {
+
+void use_huge_pages([[maybe_unused]] uintptr_t start, [[maybe_unused]] size_t size,
+                    [[maybe_unused]] bool on) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t first = (start + kHugePage - 1) & ~(kHugePage - 1);
+  const uintptr_t end = (start + size) & ~(kHugePage - 1);
+  if (first >= end) return;
+  madvise(reinterpret_cast<void*>(first), end - first, on ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+#endif
+}
+
+}  // namespace
 
 // calloc leaves large blocks untouched, so memory that is planned but unused costs nothing.
 void* HostPlatform::allocate(size_t size) {
@@ -21,13 +35,13 @@ void* HostPlatform::allocate(size_t size) {
   const uintptr_t start =
       (reinterpret_cast<uintptr_t>(block) + sizeof(void*) + kAlignment - 1) & ~(kAlignment - 1);
   reinterpret_cast<void**>(start)[-1] = block;
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  const uintptr_t first = (start + kHugePage - 1) & ~(kHugePage - 1);
-  const uintptr_t end = (start + size) & ~(kHugePage - 1);
-  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
-#endif
+  use_huge_pages(start, size, true);
   return reinterpret_cast<void*>(start);
+}
+
+// With huge pages, the first token in a cache would take the memory of all.
+void HostPlatform::expect_sparse(void* memory, size_t size) {
+  use_huge_pages(reinterpret_cast<uintptr_t>(memory), size, false);
 }
 
 void HostPlatform::release(void* memory) {

@@ -24,6 +24,7 @@ class HostPlatform : public Platform {
 
   void* allocate(size_t size) override;
   void release(void* memory) override;
+  void expect_sparse(void* memory, size_t size) override;
   void discard(depute_bytes data) override;
   size_t threads() const override { return thread_count; }
   void parallel_for(size_t count, depute_task task, void* closure) override;

@@ -40,8 +40,10 @@ class Worker:
 
 def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str]) -> Results:
     engines = [e for e in settings.engines if name not in int8.ROWS or e in int8.EXPORTERS]
-    prepare = [sys.executable, "-m", "benchmarks.prepare", str(folder), name, *engines]
-    subprocess.run(prepare, stdout=log, stderr=log, check=True)
+    if missing := [engine for engine in engines if not (folder / f"{engine}.json").exists()]:
+        folder.mkdir(parents=True, exist_ok=True)
+        prepare = [sys.executable, "-m", "benchmarks.prepare", str(folder), name, *missing]
+        subprocess.run(prepare, stdout=log, stderr=log, check=True)
     results: Results = {}
     workers: dict[str, Worker] = {}
     times: dict[str, list[float]] = {}
@@ -84,6 +86,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=16)
     parser.add_argument("--seconds", type=float, default=0.2, help="of each engine in each round")
     parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keeps exports, or reuses them")
     settings = parser.parse_args()
     if unknown := set(settings.workloads) - set(known):
         parser.error(f"there is no workload {', '.join(unknown)}; choose from {', '.join(known)}")
@@ -96,8 +99,9 @@ def main() -> int:
     with settings.output.with_suffix(".log").open("w") as log:
         for name in settings.workloads or (VARIANTS if settings.variants else ROWS):
             print(f"{name} ...", file=sys.stderr)
-            with tempfile.TemporaryDirectory() as folder:
-                results[name] = measure(name, Path(folder), settings, log)
+            with tempfile.TemporaryDirectory() as temporary:
+                folder = (settings.keep or Path(temporary)) / name
+                results[name] = measure(name, folder, settings, log)
             settings.output.write_text(json.dumps(results, indent=1))
     print(f"{settings.threads} threads. Details are in {settings.output} and the log beside it.")
     print(report.text(results))

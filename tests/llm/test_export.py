@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from llm import tiny
 
 import depute
 from depute import llm, plugins
+from llm import tiny
 
 PROMPT = list(range(5, 100, 5))
 

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from llm import tiny
 from test_docs import ROOT, blocks
 
 import depute
 from depute import llm, plugins
 from depute.cli.main import main
+from llm import tiny
 
 PROMPT = list(range(5, 60, 5))
 MODEL = tiny.model()

@@ -32,7 +32,7 @@ def fetched(kind: Any, name: str | os.PathLike[str], what: str, **settings: Any)
 
 
 def with_adapter(model: Any, adapter: str | os.PathLike[str]) -> Any:
-    """A LoRA adapter is merged into float weights, in place. Beside quantized ones, it stays as layers."""
+    """A LoRA adapter is merged into float weights, in place. Beside quantized ones, it stays."""
     try:
         import peft
     except ModuleNotFoundError:

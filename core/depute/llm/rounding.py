@@ -18,7 +18,7 @@ _BATCH = 64
 
 
 class Inputs:
-    """What a layer was given. Each token counts alike, though a few are far larger than the rest."""
+    """What a layer was given. Each token counts alike, though a few are far larger."""
 
     def __init__(self, given: Tensor, damp: bool = False) -> None:
         self.rows = F.normalize(given.flatten(0, -2), dim=1)

@@ -19,7 +19,10 @@ def passed(backend, only=(), scheme="int8"):
 
 
 def test_a_share_of_tosa():
-    assert len(passed("arm", [*STATIC[::11], "rule/damaged-blob", "rule/threads"]).ops) >= 80
+    """Most ops once, in fp16 or quantized, and a few in every form."""
+    once = [name for name in STATIC if "/1/" in name][::3]
+    more = ["softmax", "model/convnet", "rule/damaged-blob", "rule/threads"]
+    assert len(passed("arm", [*once, *more]).ops) >= 80
 
 
 def test_a_share_of_the_u55():
@@ -48,4 +51,6 @@ def test_all_of_tosa():
 )
 def test_all_quantized_cases(backend, scheme):
     rules = ["rule"] if (backend, scheme) == (U55, "int8") else []
-    assert len(passed(backend, [*QUANTIZED, *rules], scheme).ops) >= 100
+    # In 16 bits, the U55 has no tables and no matrix product.
+    least = 85 if (backend, scheme) == (U55, "16a8w") else 120
+    assert len(passed(backend, [*QUANTIZED, *rules], scheme).ops) >= least

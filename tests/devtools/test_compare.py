@@ -58,7 +58,8 @@ def test_xnnpack_logs_its_values_in_its_own_layout():
     assert "All 5 values agree" in found._repr_html_()
 
 
-def test_a_wrong_op_that_xnnpack_merges_with_others(monkeypatch):
+@pytest.mark.parametrize("quantized", [False, True])
+def test_a_wrong_op_that_xnnpack_merges_with_others(quantized, monkeypatch):
     def spoil(graph):
         for node in graph.find_nodes(op="call_function", target=aten.add.Tensor):
             if depute.graph.module_of(node) == "blocks.1":
@@ -67,7 +68,9 @@ def test_a_wrong_op_that_xnnpack_merges_with_others(monkeypatch):
     model, inputs, _ = net()
     preprocess = plugins.find("xnnpack").load("preprocess")
     monkeypatch.setattr(preprocess, "passes", (spoil, *preprocess.passes))
-    program = depute.export(model, inputs, partitioners=["xnnpack"], check=False)
+    settings = {"quantizer": "xnnpack", "calibration": [inputs]}
+    source = depute.quantize(model, inputs, **settings) if quantized else model
+    program = depute.export(source, inputs, partitioners=["xnnpack"], check=False)
     first = depute.compare(model, program, inputs).first
     assert (first.op, first.module) == ("aten.add.Tensor", "blocks.1")
     assert line_of(Block.forward, "x + y") in first.source
@@ -78,7 +81,7 @@ def test_a_quantized_program_is_held_to_its_quantized_graph():
     quantized = depute.quantize(model, inputs, quantizer="xnnpack", calibration=[inputs])
     found = depute.compare(model, depute.export(quantized, partitioners=["xnnpack"]), inputs)
     assert found.first is None and 15 < found.output_snr_db[0] < 70
-    assert sum(layer.module.startswith("blocks") for layer in found.layers) >= 4
+    assert ("aten.conv2d.default", "blocks.1.conv") in [(x.op, x.module) for x in found.layers]
 
 
 @pytest.mark.parametrize("partitioners", [[], ["xnnpack"]])

@@ -127,7 +127,8 @@ def _measured(row: dict[str, Any], timeout: int = 600, **settings: Any) -> dict[
     if sys.stderr.isatty():
         print(f"measuring {printable(row['name'])}", file=sys.stderr)
     row = dict(row)
-    job = {"file": row.pop("file"), "method": "forward", "runs": None, "threads": None} | settings
+    file = row.pop("file")
+    job = {"file": file, "method": "forward", "runs": None, "threads": None} | settings
     command = [sys.executable, "-m", "depute.cli.bench_worker", json.dumps(job)]
     try:
         done = subprocess.run(command, capture_output=True, timeout=timeout)
@@ -138,7 +139,7 @@ def _measured(row: dict[str, Any], timeout: int = 600, **settings: Any) -> dict[
     if done.returncode or not done.stdout:
         return row | {"error": done.stderr.decode(errors="replace").strip().rpartition("\n")[2]}
     found = json.loads(done.stdout)
-    return row | found | ({} if "error" in found else {"bytes": Path(job["file"]).stat().st_size})
+    return row | found | ({} if "error" in found else {"bytes": Path(file).stat().st_size})
 
 
 def _read_baseline(path: str) -> dict[str, dict[str, float]]:

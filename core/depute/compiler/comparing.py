@@ -42,6 +42,7 @@ from depute.graph.nodes import (
     user_outputs,
     with_getitems,
 )
+from depute.graph.quantization import is_conversion
 from depute.program import Program, view_of
 from depute.runtime.module import load
 
@@ -118,6 +119,14 @@ def _maker(node: Node) -> Node:
     return producer(node) if is_getitem(node) else node
 
 
+def _author(node: Node) -> Node:
+    """The op whose result a value is, though it may have been quantized since."""
+    start = node = _maker(node)
+    while is_conversion(node) and is_operator(before := _maker(node.all_input_nodes[0])):
+        node = before
+    return start if is_conversion(node) else node
+
+
 def _named(node: Node) -> dict[str, Any]:
     return {"op": op_name(node), "module": module_of(node), "source": source_of(node)}
 
@@ -152,7 +161,7 @@ class _Comparer:
             got, want, self.tolerance, self.step, lambda: self.precise().get(node, want), others
         )
         return Layer(
-            **_named(_maker(node)),
+            **_named(_author(node)),
             backend=self.backends.get(node, _PORTABLE),
             error=found.error,
             snr_db=_snr_db(got, want),
@@ -263,7 +272,8 @@ class _Comparer:
         if not (problem := next(filter(None, problems), "")):
             return None
         if not isinstance(model, ExportedProgram):
-            model = trace(model, *pytree.tree_unflatten(self.inputs, self.method.in_spec), None)
+            args, kwargs = pytree.tree_unflatten(self.inputs, self.method.in_spec)
+            model = trace(model, args, kwargs, None)
         captured = import_programs({"forward": model})["forward"].graph
         theirs = values_in_pytorch(Interpreter, captured, self.inputs)[0]
         wanted = {_key(node): value for node, value in theirs.items() if is_operator(node)}

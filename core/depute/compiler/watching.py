@@ -61,7 +61,7 @@ def values_on_runtime(
         events = native.record(False)
         native.watch(None)
     found: dict[int, Shown] = {}
-    inner = []
+    inner: list[tuple[int, Any]] = []
     # An instruction's results come just before its event.
     for (position, is_result), group in itertools.groupby(logged, lambda x: (x[0], x[1] < 0)):
         if is_result:

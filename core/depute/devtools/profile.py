@@ -90,7 +90,7 @@ class Profile:
             lead = max(nodes, key=lambda node: ("quantize" not in node.op, node.flops))
             op, module, source = lead.op, lead.module, lead.source
             fused = [node.op for node in nodes if node is not lead and node.flops] + lead.folded
-        times = percentiles(np.array(work.times) / 1e6)
+        times: dict[str, Any] = percentiles(np.array(work.times) / 1e6)
         per_second = 1e-6 / times["p50_ms"] if times["p50_ms"] else 0.0
         return Op(
             *(op, fused, module, source, backend or "portable", work.kernels),

@@ -157,7 +157,7 @@ using Wide = std::conditional_t<std::is_floating_point_v<T>, double,
 inline constexpr double kPi = 3.14159265358979323846;
 
 // These give NaN if either is.
-inline constexpr auto kMaximum = [](auto a, auto b) { return (a > b) | (a != a) ? a : b; };
-inline constexpr auto kMinimum = [](auto a, auto b) { return (a < b) | (a != a) ? a : b; };
+inline constexpr auto kMaximum = [](auto a, auto b) { return ((a > b) | (a != a)) ? a : b; };
+inline constexpr auto kMinimum = [](auto a, auto b) { return ((a < b) | (a != a)) ? a : b; };
 
 }  // namespace depute

@@ -39,7 +39,8 @@ class Gemm {
   template <class Body>
   void each_block(int64_t count, const Body& body) const {
     if (count == 0 || rows_ == 0 || columns_ == 0) return;
-    const auto [height, width] = block_size(count);
+    const auto block = block_size(count);
+    const int64_t height = block.first, width = block.second;
     const int64_t down = ceil_div(rows_, height), across = ceil_div(columns_, width);
     // A multiply-add here is cheap, unless few rows share each element of b.
     const int64_t grain = grain_for((0.125 * height + 0.5) * width * depth_);

@@ -41,5 +41,6 @@ def test_the_cpp_example(tmp_path):
 
 def test_links():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("backends/*/README.md")):
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+        prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
             assert (page.parent / link).exists(), f"{page.name} links to {link}"

@@ -206,7 +206,7 @@ def test_auto_counts_the_crossings():
     inputs = (torch.randn(4), torch.randn(512, 512))
     npu = plugins.Cost(gflops=5000, memory_gbps=200, call_us=100, transfer_gbps=10)
     with toy.installed(cost=npu):
-        program = assert_runs(Fn(forward), inputs, partitioners="auto")
+        program = assert_runs(Fn(forward), inputs, partitioners=auto(["toy", "xnnpack"]))
     assert [part for part in placed(program)[0] if part[0] == "toy"] == [("toy", *["tanh"] * 20)]
     note = next(note for note in program.report.notes if "1 ops from aten.exp" in note)
     assert "estimated: toy 0.1 ms (0.1 crossing)" in note and "toy is fastest" not in note

@@ -1,5 +1,6 @@
 import pytest
 
+import depute
 from depute.plugins import conformance
 from depute.plugins.conformance.cases import all_cases
 from depute_mediatek import NeuroPilotPartitioner
@@ -13,7 +14,7 @@ relu6 repeat rms_norm rsqrt rsub scaled_dot_product_attention select sigmoid sil
 split split_with_sizes sqrt square squeeze stack sub sum t tanh transpose unbind unsqueeze
 upsample_bilinear2d upsample_nearest2d view where""".split()  # noqa: SIM905
 MODELS = ["mlp", "convnet", "inverted-residual", "squeeze-excite", "unet", "transformer"]
-# These fail: LiteRT's float kernels saturate infinity and drop NaN. The README says so.
+# These hold NaN and infinity, which LiteRT's float kernels would turn into numbers.
 NOT_FINITE = """add/4 amax/3 amin/3 avg_pool2d/3 div/6 max_pool2d/3 maximum/3 minimum/3 mul/4 neg/2
 reciprocal/2 silu/2 square/2 sub/4 where/3""".split()  # noqa: SIM905
 
@@ -31,6 +32,14 @@ def test_a_case(name):
     conformance.check("mediatek", model, runs, **settings)
 
 
+@pytest.mark.parametrize("name", NOT_FINITE)
+def test_nan_and_infinity_are_refused(name):
+    model, runs, _ = all_cases()[name].build()
+    program = depute.export(model, runs[0], partitioners=["mediatek"], check=False)
+    with pytest.raises(depute.InputError, match="holds NaN or infinity"):
+        depute.load(program.buffer).run(*runs[0])
+
+
 @pytest.mark.parametrize("rule", ["damaged-blob", "no-leak", "threads", "light-entry-point"])
 def test_a_rule(rule):
     conformance.check_rule(NeuroPilotPartitioner("mt6993"), f"rule/{rule}")
@@ -39,5 +48,5 @@ def test_a_rule(rule):
 @pytest.mark.slow
 def test_everything():
     results = conformance.run("mediatek")
-    assert [case.name for case in results.failed] == NOT_FINITE
-    assert len(results.ops) >= 83
+    assert not results.failed
+    assert len(results.ops) >= 98

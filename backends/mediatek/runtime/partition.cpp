@@ -1,6 +1,7 @@
 #include "partition.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "failure.hpp"
@@ -113,7 +114,20 @@ void Partition::execute(const depute_execute_args& args) {
     mode == kWrite ? std::memcpy(theirs, own, size) : std::memcpy(own, theirs, size);
     check(api.UnlockTensorBuffer(buffers_[index]), "unlock a buffer");
   };
-  for (size_t i = 0; i < input_count_; ++i) copy(i, *args.inputs[i], kWrite);
+  for (size_t i = 0; i < input_count_; ++i) {
+    const depute_tensor& input = *args.inputs[i]->as.tensor;
+    const auto* floats = static_cast<const float*>(input.data);
+    const size_t size = input.dtype == DEPUTE_FLOAT32 ? ports_[i].bytes(*args.inputs[i]) / 4 : 0;
+    // They would come out as numbers. Minus infinity is let through, since masks hold it.
+    if (!std::all_of(floats, floats + size, [](float x) { return x < INFINITY; })) {
+      throw Failure{
+          DEPUTE_INVALID_ARGUMENT,
+          "the partition's input " + std::to_string(i) +
+              " holds NaN or infinity, which LiteRT's kernels do not keep. Leave the ops that "
+              "may meet them to another backend, with skip_ops"};
+    }
+    copy(i, *args.inputs[i], kWrite);
+  }
   check(api.RunCompiledModel(compiled_.get(), 0, input_count_, buffers_.data(), args.output_count,
                              buffers_.data() + input_count_),
         "run the model");

@@ -104,14 +104,16 @@ def test_a_residual_network_with_a_dynamic_batch():
         ("8da4w", "int8", 19, 0.26),
     ],
 )
-def test_schemes_that_need_no_calibration(scheme, rows, least_db, most_bytes):
+def test_schemes_that_need_no_calibration(scheme, rows, least_db, most_bytes, tmp_path):
     model, x = mlp(), torch.randn(2, 5, 64)
     shapes = ({1: torch.export.Dim("length", max=20)},)
     program = depute.quantize(model, (x,), quantizer=f"xnnpack:{scheme}", dynamic_shapes=shapes)
     exported, nodes = blob_types(program)
     assert not exported.report.fallbacks
     assert nodes.count(("FullyConnected", rows, "int8")) == 2
-    assert len(exported.buffer) < most_bytes * len(depute.export(model, (x,)).buffer)
+    for name, each in (("small", exported), ("large", depute.export(model, (x,)))):
+        each.save(tmp_path / name, debug=tmp_path / "debug")
+    assert (tmp_path / "small").stat().st_size < most_bytes * (tmp_path / "large").stat().st_size
     x = torch.randn(2, 17, 64)
     for each in (exported, depute.export(program, partitioners=[])):
         assert snr_db(depute.load(each.buffer).run(x)[0], model(x)) > least_db

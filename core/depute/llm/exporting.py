@@ -63,6 +63,8 @@ def export(
         raise ExportError(f"the model is in {model.dtype}. Load it with dtype=torch.float32")
     backends = _backends(partitioners)
     scheme = _scheme(quantize, backends) if quantize else None
+    if scheme and any(type(weight) is not torch.nn.Parameter for weight in model.parameters()):
+        raise ExportError("the model is already quantized. Export it without a scheme")
     if static is None:
         static = not all(backend.dynamic_shapes for backend in backends)
     if context is None:

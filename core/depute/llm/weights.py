@@ -117,8 +117,6 @@ def quantize_layers(model: Any, scheme: Scheme, text: Tensor | None) -> None:
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
     layers = [m for m in model.modules() if isinstance(m, nn.Linear) and m is not head]
     for layer in (embedding, head, *layers):
-        if type(layer.weight) is not nn.Parameter:
-            raise ExportError("the model is already quantized. Export it without a scheme")
         if not layer.weight.sum().isfinite():
             raise ExportError(f"a weight of sizes {list(layer.weight.shape)} holds NaN or infinity")
     high = 2 ** (scheme.weight_bits - 1) - 1

@@ -99,9 +99,9 @@ def test_a_residual_network_with_a_dynamic_batch():
 @pytest.mark.parametrize(
     ("scheme", "rows", "least_db", "most_bytes"),
     [
-        ("int8-dynamic", "int8", 38, 0.36),
-        ("int8-weights", "float32", 42, 0.36),
-        ("8da4w", "int8", 19, 0.26),
+        ("int8-dynamic", "int8", 38, 0.32),
+        ("int8-weights", "float32", 42, 0.32),
+        ("8da4w", "int8", 19, 0.22),
     ],
 )
 def test_schemes_that_need_no_calibration(scheme, rows, least_db, most_bytes, tmp_path):
@@ -112,7 +112,7 @@ def test_schemes_that_need_no_calibration(scheme, rows, least_db, most_bytes, tm
     assert not exported.report.fallbacks
     assert nodes.count(("FullyConnected", rows, "int8")) == 2
     for name, each in (("small", exported), ("large", depute.export(model, (x,)))):
-        each.save(tmp_path / name, debug=tmp_path / "debug")
+        each.save(tmp_path / "model.pte", weights=tmp_path / name)
     assert (tmp_path / "small").stat().st_size < most_bytes * (tmp_path / "large").stat().st_size
     x = torch.randn(2, 17, 64)
     for each in (exported, depute.export(program, partitioners=[])):

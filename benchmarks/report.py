@@ -58,14 +58,16 @@ def over_faster_peer(results: dict[str, Results]) -> dict[str, float]:
 def text(results: dict[str, Results]) -> str:
     parts = [f"{title}\n\n{table(results, key)}" for key, title in MEASURES.items()]
     ratios = over_faster_peer(results)
+    # It is measured after each workload, and a busy neighbour can only lower it.
+    peak = max(row.get("depute", {}).get("peak_gflops", 0) for row in results.values())
     rows = [["workload", "over the faster peer", "GFLOP/s", "peak", "share"]]
     for name, ratio in ratios.items():
-        rate, peak = (results[name]["depute"].get(key) for key in ("gflops", "peak_gflops"))
+        rate = results[name]["depute"].get("gflops")
         rates = [f"{rate:.0f}", f"{peak:.0f}", f"{rate / peak:.0%}"] if rate else ["-"] * 3
         rows.append([name, f"{ratio:.2f}", *rates])
     parts.append(markdown(rows))
     if floats := [ratio for name, ratio in ratios.items() if name not in int8.ROWS]:
-        parts.append(f"Geometric mean of the fp32 rows: {statistics.geometric_mean(floats):.2f}")
+        parts.append(f"Geometric mean of the fp32 rows: {statistics.geometric_mean(floats):.3f}")
     return "\n\n".join(parts)
 
 

@@ -1,5 +1,7 @@
 """depute.export."""
 
+import contextlib
+import gc
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
@@ -82,8 +84,9 @@ def _export(
 
     examples = {n: _example(m, own(args, n), own(kwargs, n)) for n, m in models.items()}
     _log.info("capturing the graph")
-    programs = {n: _captured(m, examples[n], own(dynamic_shapes, n)) for n, m in models.items()}
-    edge = to_edge(programs, constants, EdgeCompileConfig(runtime=runtime))
+    with _collector_paused():
+        programs = {n: _captured(m, examples[n], own(dynamic_shapes, n)) for n, m in models.items()}
+        edge = to_edge(programs, constants, EdgeCompileConfig(runtime=runtime))
     _log.info("partitioning and compiling")
     edge = edge.to_backend(partitioners)
     _log.info("planning memory and writing")
@@ -94,6 +97,18 @@ def _export(
     for name, method in edge._methods.items():
         program.report.notes += _cautions(name, models[name], method)
     return program, edge
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tracing makes millions of objects that last, and searching them takes a tenth of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _cautions(name: str, model: Model, method: Method) -> Iterator[str]:

@@ -120,12 +120,14 @@ def quantize_layers(model: Any, scheme: Scheme, text: Tensor | None) -> None:
         if not layer.weight.sum().isfinite():
             raise ExportError(f"a weight of sizes {list(layer.weight.shape)} holds NaN or infinity")
     high = 2 ** (scheme.weight_bits - 1) - 1
+    # Weights of few bits lose more by it than the inputs gain.
+    damps = scheme.dynamic and scheme.weight_bits >= 8
     latest: list[Any] = [None]
 
     def round_layer(layer: Any, inputs: tuple[Tensor]) -> Tensor:
         # Queries, keys and values have one input.
         if latest[0] is not inputs[0]:
-            latest[:] = inputs[0], rounding.Inputs(inputs[0], damp=scheme.dynamic)
+            latest[:] = inputs[0], rounding.Inputs(inputs[0], damp=damps)
         seen = latest[1]
         if not isinstance(layer, _Integers):
             weight = layer.weight.detach() if seen.damping is None else layer.weight / seen.damping

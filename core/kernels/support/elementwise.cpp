@@ -5,7 +5,7 @@
 namespace depute {
 namespace {
 
-constexpr int64_t kBlock = 1024;
+constexpr int64_t kBlock = 1024, kOutOfCache = 1 << 20;
 // A broadcast operand's rows are read in place if they are this long, and gathered otherwise.
 constexpr int64_t kLongRun = 64;
 
@@ -143,6 +143,12 @@ Status run_blocks(Context& ctx, Tensor& out, BlockLoop loop,
       for (size_t i = 0; i < arity; ++i) length = readers[i].limit(length);
       for (size_t i = 0; i < arity; ++i) blocks[i] = readers[i].read(length);
       void* target = out.as<char>() + begin * width;
+      // The loop's vectors are too narrow to ask memory for enough lines at once.
+      if (count >= kOutOfCache && begin + 2 * length <= end) {
+        for (size_t at = 0; at < length * width; at += 64) {
+          __builtin_prefetch(static_cast<char*>(target) + length * width + at);
+        }
+      }
       const bool direct = loop.result_type == out.type();
       loop.run(loop.op, blocks, direct ? target : results, length);
       if (!direct) convert(results, loop.result_type, target, out.type(), length);

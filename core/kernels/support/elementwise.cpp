@@ -129,7 +129,9 @@ Status run_blocks(Context& ctx, Tensor& out, BlockLoop loop,
   uint64_t* buffers;
   DEPUTE_TRY(ctx.scratch(share * ctx.threads(), buffers));
 
-  ctx.parallel_for(count, kGrain, [&](int64_t begin, int64_t end, size_t thread) {
+  // With one piece each, a thread finds much of a large tensor in its cache from the last time.
+  const int64_t grain = count >= kOutOfCache ? count / ctx.threads() : kGrain;
+  ctx.parallel_for(count, grain, [&](int64_t begin, int64_t end, size_t thread) {
     const int64_t block = std::min(kBlock, end - begin);
     uint64_t* results = buffers + thread * share;
     Reader readers[BlockLoop::kMaxOperands];

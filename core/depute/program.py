@@ -8,7 +8,7 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -81,7 +81,7 @@ class Program:
         `debug` names a file to put modules' names and source lines in, which only profiles need.
         """
         if weights is None and debug is None:
-            return _replace({Path(path): [memoryview(self._bytes)]})
+            return _replace({Path(path): _in_pieces(self._bytes)})
         save_apart(pte.parse(view_of(self)), path, weights, debug)
 
 
@@ -143,7 +143,15 @@ def _gather(chunks: pte.Chunks) -> bytes | mmap.mmap:
     return b"".join(chunks)
 
 
-def _replace(files: Mapping[Path, pte.Chunks]) -> None:
+def _in_pieces(data: bytes | mmap.mmap) -> Iterator[memoryview]:
+    """Pages that have been read leave memory again, or saving would hold a second copy."""
+    for start in range(0, len(data), _LARGEST_IN_MEMORY):
+        yield memoryview(data)[start : start + _LARGEST_IN_MEMORY]
+        if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            data.madvise(mmap.MADV_DONTNEED)
+
+
+def _replace(files: Mapping[Path, Iterable[Any]]) -> None:
     """Write every file beside its place first, and only then move them all in."""
     drafts: dict[Path, Path] = {}
     try:

@@ -116,7 +116,13 @@ Status ValueTable::load_arenas(Context& ctx, Table plan, Arena& state) {
     arenas_[id] = {static_cast<char*>(memory), size};
     if (!shared) continue;
     state = arenas_[id];
-    ctx.platform().expect_sparse(memory, size);
+#ifndef DEPUTE_BARE_METAL
+    // State that is written at indices, as a cache is, may be mostly untouched.
+    for (flat::Table op : plan.vector<flat::Table>(schema::plan::kOperators)) {
+      const std::string_view name = op.string(schema::op::kName);
+      if (name.rfind("aten::index_", 0) == 0) ctx.platform().expect_sparse(memory, size);
+    }
+#endif
   }
   return {};
 }

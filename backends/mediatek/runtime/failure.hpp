@@ -1,15 +1,10 @@
 // Errors are thrown inside the plugin, and become a status where they reach the C ABI.
 #pragma once
 
-#include <string>
-
-#include "depute/backend.h"
+#include "depute/detail/failure.hpp"
 
 namespace depute::mediatek {
 
-struct Failure {
-  depute_status status;
-  std::string message;
-};
+using failures::Failure;
 
 }  // namespace depute::mediatek

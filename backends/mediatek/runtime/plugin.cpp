@@ -1,7 +1,5 @@
 // The C ABI.
 #include <cstring>
-#include <exception>
-#include <new>
 
 #include "blob.hpp"
 #include "failure.hpp"
@@ -12,16 +10,7 @@ namespace {
 
 template <class Action>
 depute_status guarded(const depute_host* host, Action action) noexcept {
-  try {
-    action();
-    return DEPUTE_OK;
-  } catch (const Failure& failure) {
-    return host->fail(host, failure.status, failure.message.c_str());
-  } catch (const std::bad_alloc&) {
-    return host->fail(host, DEPUTE_OUT_OF_MEMORY, "the MediaTek backend ran out of memory");
-  } catch (const std::exception& error) {
-    return host->fail(host, DEPUTE_BACKEND_FAILED, error.what());
-  }
+  return failures::status_of(host, "the MediaTek backend ran out of memory", action);
 }
 
 std::string platform_of(const depute_init_args& args) {

@@ -1,25 +1,12 @@
 // Errors are thrown inside the plugin, and become a status where they reach the C ABI.
 #pragma once
 
-#include <sstream>
-#include <string>
-
-#include "depute/backend.h"
+#include "depute/detail/failure.hpp"
 
 namespace depute::mps {
 
-struct Failure {
-  depute_status status;
-  // Empty if the host has recorded its own.
-  std::string message;
-};
-
-template <class... Parts>
-[[noreturn]] void fail(depute_status status, const Parts&... parts) {
-  std::ostringstream message;
-  (message << ... << parts);
-  throw Failure{status, message.str()};
-}
+using failures::fail;
+using failures::Failure;
 
 // For what a well-formed blob always satisfies.
 inline void require(bool condition, const char* otherwise) {

@@ -1,6 +1,5 @@
 // The C ABI.
 #include <mutex>
-#include <new>
 #include <string_view>
 
 #include "failure.hpp"
@@ -21,18 +20,10 @@ mx::Stream stream_of(mx::Device::DeviceType device) {
 
 template <class Action>
 depute_status guarded(const depute_host* host, Action action) noexcept {
-  try {
+  return failures::status_of(host, "the MPS backend ran out of memory", [&] {
     const std::lock_guard lock(turn);
     action();
-    return DEPUTE_OK;
-  } catch (const Failure& failure) {
-    if (failure.message.empty()) return failure.status;
-    return host->fail(host, failure.status, failure.message.c_str());
-  } catch (const std::bad_alloc&) {
-    return host->fail(host, DEPUTE_OUT_OF_MEMORY, "the MPS backend ran out of memory");
-  } catch (const std::exception& error) {
-    return host->fail(host, DEPUTE_BACKEND_FAILED, error.what());
-  }
+  });
 }
 
 mx::Device::DeviceType chosen_device(const depute_open_args& args) {

@@ -1,7 +1,6 @@
 // The C ABI, and the run-time options.
 #include <algorithm>
 #include <cctype>
-#include <new>
 
 #ifdef __ANDROID__
 #include <sys/system_properties.h>
@@ -14,18 +13,7 @@ namespace {
 
 template <class Action>
 depute_status guarded(const depute_host* host, Action action) noexcept {
-  try {
-    action();
-    return DEPUTE_OK;
-  } catch (const Failure& failure) {
-    // An empty message means that the host has recorded its own.
-    if (failure.message.empty()) return failure.status;
-    return host->fail(host, failure.status, failure.message.c_str());
-  } catch (const std::bad_alloc&) {
-    return host->fail(host, DEPUTE_OUT_OF_MEMORY, "the Qualcomm backend ran out of memory");
-  } catch (const std::exception& error) {
-    return host->fail(host, DEPUTE_BACKEND_FAILED, error.what());
-  }
+  return failures::status_of(host, "the Qualcomm backend ran out of memory", action);
 }
 
 std::string this_chip() {

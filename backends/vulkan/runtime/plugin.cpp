@@ -1,6 +1,4 @@
 // The C ABI.
-#include <exception>
-#include <new>
 
 #include "partition.hpp"
 
@@ -9,17 +7,7 @@ namespace {
 
 template <class Action>
 depute_status guarded(const depute_host* host, Action action) noexcept {
-  try {
-    action();
-    return DEPUTE_OK;
-  } catch (const Failure& failure) {
-    if (failure.message.empty()) return failure.status;
-    return host->fail(host, failure.status, failure.message.c_str());
-  } catch (const std::bad_alloc&) {
-    return host->fail(host, DEPUTE_OUT_OF_MEMORY, "the Vulkan backend ran out of host memory");
-  } catch (const std::exception& error) {
-    return host->fail(host, DEPUTE_BACKEND_FAILED, error.what());
-  }
+  return failures::status_of(host, "the Vulkan backend ran out of host memory", action);
 }
 
 depute_status init(const depute_init_args* args, void** handle) {

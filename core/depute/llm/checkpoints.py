@@ -31,13 +31,18 @@ def fetched(kind: Any, name: str | os.PathLike[str], what: str, **settings: Any)
         raise ExportError(f"cannot load the {what} {name}: {first_line}") from error
 
 
+def is_quantized(model: nn.Module) -> bool:
+    """torchao keeps quantized weights in subclasses of Tensor."""
+    return any(type(weight) is not nn.Parameter for weight in model.parameters())
+
+
 def with_adapter(model: Any, adapter: str | os.PathLike[str]) -> Any:
     """A LoRA adapter is merged into float weights, in place. Beside quantized ones, it stays."""
     try:
         import peft
     except ModuleNotFoundError:
         raise ExportError("an adapter needs the package peft. Install it with pip") from None
-    is_float = all(type(weight) is nn.Parameter for weight in model.parameters())
+    is_float = not is_quantized(model)
     try:
         adapted = peft.PeftModel.from_pretrained(model, adapter)
     except Exception as error:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from depute.errors import ExportError
 from depute.llm import attention
+from depute.llm.checkpoints import is_quantized
 
 _UNCACHED = "Export it without a cache, with depute.export or --no-cache"
 # How many tokens show whether the cache gives the model's own answer.
@@ -75,8 +76,7 @@ class Decoder(nn.Module):
         except (TypeError, ValueError) as error:
             raise ExportError(f"{kind} does not run with a cache: {error}. {_UNCACHED}") from error
         # In a model that is already quantized, a rounding may fall the other way.
-        exact = all(type(weight) is nn.Parameter for weight in self.model.parameters())
-        allowed = (1e-3 if exact else 0.1) * expected.abs().max()
+        allowed = (0.1 if is_quantized(self.model) else 1e-3) * expected.abs().max()
         if not self.stores or not (scores - expected).abs().max() <= allowed:
             raise ExportError(
                 f"{kind} keeps more than keys and values between tokens, or has attention of its "

@@ -49,10 +49,8 @@ def export(
     if isinstance(model, (str, os.PathLike)):
         _log.info("loading %s", model)
         kind = transformers.AutoModelForCausalLM
-        loaded = checkpoints.fetched(kind, model, "model", dtype=torch.float32)
-        tokenizer = tokenizer or checkpoints.fetched(transformers.AutoTokenizer, model, "tokenizer")
-        model = loaded
-        del loaded
+        name, model = model, checkpoints.fetched(kind, model, "model", dtype=torch.float32)
+        tokenizer = tokenizer or checkpoints.fetched(transformers.AutoTokenizer, name, "tokenizer")
     elif adapter:
         model = copy.deepcopy(model)
     if not isinstance(model, transformers.GenerationMixin) or model.config.is_encoder_decoder:
@@ -63,7 +61,7 @@ def export(
         raise ExportError(f"the model is in {model.dtype}. Load it with dtype=torch.float32")
     backends = _backends(partitioners)
     scheme = _scheme(quantize, backends) if quantize else None
-    if scheme and any(type(weight) is not torch.nn.Parameter for weight in model.parameters()):
+    if scheme and checkpoints.is_quantized(model):
         raise ExportError("the model is already quantized. Export it without a scheme")
     if static is None:
         static = not all(backend.dynamic_shapes for backend in backends)

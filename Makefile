@@ -10,6 +10,11 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --d
 # Where the build has locks, several shells can share one checkout.
 lock = $(if $(shell command -v flock),mkdir -p build && flock build/$(1).lock)
 export PATH := $(VENV)/bin:$(PATH)
+ifneq ($(shell command -v ccache),)
+export CMAKE_C_COMPILER_LAUNCHER ?= ccache
+export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
+export CCACHE_BASEDIR ?= $(CURDIR)
+endif
 
 .PHONY: demo test test-all bench lint setup build wheels sdk jar xcframework clean
 .NOTPARALLEL:

@@ -6,7 +6,9 @@ from depute._lazy import lazy_exports
 from depute.errors import (
     AccuracyError,
     BackendError,
+    DeprecatedWarning,
     Error,
+    ExperimentalWarning,
     ExportError,
     InputError,
     LoadError,
@@ -34,10 +36,12 @@ __version__ = "0.1.0"
 __all__ = [
     "AccuracyError",
     "BackendError",
+    "DeprecatedWarning",
     "EdgeCompileConfig",
     "EdgeProgramManager",
     "Error",
     "ExecutorchBackendConfig",
+    "ExperimentalWarning",
     "ExportError",
     "InputError",
     "LoadError",

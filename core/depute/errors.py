@@ -1,4 +1,4 @@
-"""Every error that depute raises."""
+"""Every error and warning that depute raises."""
 
 
 class Error(Exception):
@@ -27,3 +27,11 @@ class BackendError(Error):
 
 class Unsupported(Error):
     """Raised by a backend to decline a node or a partition. The message is shown as the reason."""
+
+
+class DeprecatedWarning(FutureWarning):
+    """A later release will remove this. Unlike a DeprecationWarning, it shows by default."""
+
+
+class ExperimentalWarning(UserWarning):
+    """Any release may change this."""

@@ -5,13 +5,12 @@ import dataclasses
 import json
 import mmap
 import os
-import secrets
-import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from depute._files import replace_files
 from depute.errors import ExportError
 from depute.format import bundle, debug, metadata, pte, schema
 from depute.report import Report
@@ -81,7 +80,7 @@ class Program:
         `debug` names a file to put modules' names and source lines in, which only profiles need.
         """
         if weights is None and debug is None:
-            return _replace({Path(path): _in_pieces(self._bytes)})
+            return replace_files({Path(path): _in_pieces(self._bytes)}, ExportError)
         save_apart(pte.parse(view_of(self)), path, weights, debug)
 
 
@@ -101,7 +100,7 @@ def save_apart(contents: pte.Pte, path: Any, weights: Any, debug_path: Any) -> N
         files[Path(path)], files[Path(weights)] = pte.serialize_apart(contents)
     # The program moves in last.
     files[Path(path)] = files.pop(Path(path))
-    _replace(files)
+    replace_files(files, ExportError)
 
 
 def _strip(contents: pte.Pte) -> memoryview:
@@ -149,34 +148,6 @@ def _in_pieces(data: bytes | mmap.mmap) -> Iterator[memoryview]:
         yield memoryview(data)[start : start + _LARGEST_IN_MEMORY]
         if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
             data.madvise(mmap.MADV_DONTNEED)
-
-
-def _replace(files: Mapping[Path, Iterable[Any]]) -> None:
-    """Write every file beside its place first, and only then move them all in."""
-    drafts: dict[Path, Path] = {}
-    try:
-        for path, chunks in files.items():
-            target = path.resolve()
-            if target.exists() and not target.is_file():
-                raise OSError(0, "it is a folder" if target.is_dir() else "it is no regular file")
-            draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
-            with open(draft, "xb") as file:
-                drafts[target] = draft
-                file.writelines(chunks)
-                file.flush()
-                os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-        for path, draft in drafts.items():
-            os.replace(draft, path)
-    except OSError as error:
-        raise ExportError(
-            f"cannot write {path}: {error.strerror or error}. What was there is unchanged; "
-            "check the folder and its free space, and save again"
-        ) from error
-    finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
 
 
 def combine(programs: Iterable[Program]) -> Program:

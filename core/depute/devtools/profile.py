@@ -9,11 +9,11 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from depute._files import write_text
 from depute.devtools import page
 from depute.devtools.attribution import BETWEEN, Attribution, Run, Work, shifted
 from depute.devtools.subject import Subject
@@ -191,7 +191,7 @@ class Profile:
             text = self.to_csv() if name.endswith(".csv") else self.to_html()
         else:
             raise InputError(f"the name {name} must end in one of {', '.join(_SUFFIXES)}")
-        Path(path).write_text(text, encoding="utf-8", newline="")
+        write_text(path, text)
 
     def table(self, most: int = 20, *, depth: int | None = None) -> str:
         """As text, with the `most` slowest of each kind."""

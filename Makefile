@@ -16,7 +16,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 export CCACHE_BASEDIR ?= $(CURDIR)
 endif
 
-.PHONY: demo test test-all bench lint setup build wheels sdk jar xcframework clean
+.PHONY: demo test test-all bench lint setup build dist docs sdk jar xcframework clean
 .NOTPARALLEL:
 
 demo: build backend-xnnpack
@@ -58,8 +58,16 @@ backend-%: .venv/needs-%.stamp
 	@echo "Building $*"
 	@$(call lock,$*) $(EDITABLE) backends/$*
 
-wheels: setup
-	$(PIP) wheel -q --no-deps --no-build-isolation -w dist . $(addprefix ./backends/,$(BACKENDS))
+# Each wheel is built from its sdist, unpacked in a temporary folder, which proves the sdist whole.
+DIST ?= dist
+dist: .venv/release.stamp $(BACKENDS:%=.venv/needs-%.stamp)
+	for package in . $(addprefix backends/,$(BACKENDS)); do \
+		CCACHE_BASEDIR="$${TMPDIR:-/tmp}" $(BIN)/python -m build --no-isolation \
+			-Ccmake.define.DEPUTE_WERROR=ON -o "$(DIST)" $$package || exit; \
+	done
+
+docs: .venv/release.stamp
+	$(BIN)/mkdocs build
 
 # PRESET is one of CMakePresets.json. WITH names the backends to link in. With MODELS, only the
 # kernels that those files need are kept.

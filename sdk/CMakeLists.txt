@@ -20,6 +20,7 @@ set(here ${CMAKE_CURRENT_BINARY_DIR})
 install(FILES ${here}/depute-config.cmake ${here}/depute-config-version.cmake
         DESTINATION lib/cmake/depute)
 install(FILES ${here}/depute.pc DESTINATION lib/pkgconfig)
+install(FILES ../LICENSE ../NOTICE DESTINATION share/depute)
 if(APPLE)
   install(FILES module.modulemap DESTINATION include)
 endif()

@@ -1,67 +1,174 @@
 """Installing outside the checkout, as a user would."""
 
+import json
+import platform
+import re
 import shutil
-import subprocess
 import sys
-import sysconfig
-import venv
-from pathlib import Path
+import tarfile
+import zipfile
 
 import pytest
+from release.environments import BACKENDS, ROOT, Environment, declared, project, run
 
-ROOT = Path(__file__).parent.parent
-SMALL_JOB = """if True:
-    import subprocess, sys, torch, depute
-    assert depute.__file__.startswith(sys.prefix), depute.__file__
-    program = depute.export(torch.nn.Conv2d(3, 4, 3), (torch.ones(1, 3, 8, 8),))
-    assert [partition.backend for partition in program.report.partitions] == ["xnnpack"]
-    program.save("model.pte")
-    for command in (["depute", "run"], ["depute-run"]):
-        subprocess.run([f"{sys.prefix}/bin/{command[0]}", *command[1:], "model.pte"], check=True)
+FIRST_MODEL = ROOT / "tests/release/first_model.py"
+FILES = {
+    "arm": "formats/arm_tosa_v1.pte",
+    "cadence": "formats/cadence_v1.pte",
+    "coreml": "coreml/state_v1.pte",
+    "mediatek": "formats/mediatek_v1.pte",
+    "mps": "formats/mps_v1.pte",
+    "qualcomm": "formats/qualcomm_v1_graph.pte",
+    "vulkan": "vulkan/v1.pte",
+    "xnnpack": "formats/v1.pte",
+}
+# Others' code inside each wheel, whose licence must be there too.
+INSIDE = {
+    "depute": {"pybind11"},
+    "depute_mps": {"mlx"},
+    "depute_xnnpack": {"cpuinfo", "fxdiv", "pthreadpool", "pybind11", "xnnpack"},
+}
+ONLY_ON_X86 = () if platform.machine() == "x86_64" else ("coreml", "qualcomm")
+EXTRAS = [
+    pytest.param(name, marks=pytest.mark.skipif(name in ONLY_ON_X86, reason="needs x86-64"))
+    for name in BACKENDS
+]
+SIZES = """if True:
+    import importlib.metadata, json
+    size = lambda package: sum(f.locate().stat().st_size for f in package.files)
+    print(json.dumps({p.name: size(p) for p in importlib.metadata.distributions()}))
+"""
+RUN_EACH = """if True:
+    import sys
+    from depute.cli.main import main
+    print(*(main(["run", file]) for file in sys.argv[1:]))
 """
 
 
-def run(*words, cwd):
-    return subprocess.run(list(map(str, words)), cwd=cwd, check=True, stdout=subprocess.PIPE).stdout
+def wheels_of(folder, *backends):
+    names = ["depute", *(f"depute_{name}" for name in backends)]
+    return [next(folder.glob(f"{name}-*.whl")) for name in names]
 
 
-def new_environment(folder):
-    """It sees this environment's packages, to save installing torch, but not depute."""
-    venv.create(folder / "venv", symlinks=True)
-    (shared := folder / "shared").mkdir()
-    for package in Path(sysconfig.get_path("purelib")).iterdir():
-        if "depute" not in package.name:
-            (shared / package.name).symlink_to(package)
-    packages = next((folder / "venv").glob("lib/python*/site-packages"))
-    (packages / "shared.pth").write_text(str(shared))
-    return folder / "venv" / "bin" / "python"
+def check_wheel(path):
+    package, wheel = path.name.partition("-")[0], zipfile.ZipFile(path)
+    names = wheel.namelist()
+    (info,) = {name.partition("/")[0] for name in names if ".dist-info/" in name}
+    assert f"{package}/py.typed" in names
+    assert not [name for name in names if "__pycache__" in name]
+    assert wheel.read(f"{info}/licenses/LICENSE") == (ROOT / "LICENSE").read_bytes()
+    assert " @ " not in wheel.read(f"{info}/METADATA").decode(), "it names this checkout"
+    notice = wheel.read(f"{info}/licenses/NOTICE").decode().lower()
+    inside = set(re.findall(rf"^{package}/licenses/(.+)", "\n".join(names), re.M))
+    assert inside == INSIDE.get(package, set())
+    assert all(name in notice for name in inside)
 
 
-def install_wheels(folder):
-    python = new_environment(folder)
-    build = ["wheel", "-q", "--no-deps", "--no-build-isolation", "-w", "wheels"]
-    run(sys.executable, "-m", "pip", *build, ROOT, ROOT / "backends" / "xnnpack", cwd=folder)
-    only_wheels = ["--no-index", "--find-links", "wheels"]
-    run(python, "-m", "pip", "install", "-q", *only_wheels, "depute[xnnpack]", cwd=folder)
-    return python
+def check_runtime_only(environment):
+    sizes = json.loads(environment.run("python", "-c", SIZES))
+    assert set(sizes) == {"depute", "depute-xnnpack", "numpy", "pluggy"}
+    print(added := sum(sizes.values()) - sizes["numpy"], "bytes besides NumPy")
+    assert added < 15e6
+    for runner in (["depute", "run"], ["depute-run"]):
+        environment.run(*runner, ROOT / "tests" / FILES["xnnpack"])
 
 
-def install_from_git(folder):
-    python = new_environment(folder)
-    requirement = f"depute[xnnpack] @ git+file://localhost{ROOT}"
-    run(python, "-m", "pip", "install", "-q", requirement, cwd=folder)
-    return python
+def test_the_wheels_of_this_build(tmp_path):
+    """They are packed from the checkout's build folders, so nothing is compiled again."""
+    build = ["wheel", "--no-deps", "--no-build-isolation", "-Ccmake.define.DEPUTE_WERROR=ON"]
+    run(sys.executable, "-m", "pip", *build, ROOT, ROOT / "backends/xnnpack", cwd=tmp_path)
+    for wheel in (wheels := wheels_of(tmp_path, "xnnpack")):
+        check_wheel(wheel)
+    environment = Environment(tmp_path, declared("xnnpack"))
+    environment.pip("install", *wheels)
+    check_runtime_only(environment)
+    environment.borrow(declared("xnnpack", "export"))
+    environment.run("python", FIRST_MODEL, "xnnpack")
 
 
-def test_wheels_install_with_no_index(tmp_path):
-    run(install_wheels(tmp_path), "-c", SMALL_JOB, cwd=tmp_path)
+@pytest.mark.parametrize("backend", [None, *BACKENDS])
+def test_the_notice_names_every_dependency(backend):
+    ours = project(backend)["project"]
+    needs = ours["dependencies"] + sum(ours.get("optional-dependencies", {}).values(), [])  # noqa: RUF017
+    notice = (ROOT / "backends" / backend / "NOTICE" if backend else ROOT / "NOTICE").read_text()
+    for name in {re.match(r"[\w-]+", need)[0] for need in needs}:
+        assert name in notice or name.startswith("depute-")
+    assert ours["version"] == project()["project"]["version"]
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    run("make", "dist", f"DIST={(folder := tmp_path_factory.mktemp('dist'))}", cwd=ROOT)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def install(tmp_path_factory):
+    """Installs with no index but a folder of what the packages declare, in its newest versions."""
+    folder = tmp_path_factory.mktemp("others")
+    for name in BACKENDS:
+        needs = [need for need in declared(name, "export") if not need.startswith("torch=")]
+        needs += project()["build-system"]["requires"] + project(name)["build-system"]["requires"]
+        run(sys.executable, "-m", "pip", "wheel", *needs, cwd=folder)
+
+    def install(environment, *words):
+        return environment.pip("install", "-f", folder, *words, PIP_CACHE_DIR=str(folder / "cache"))
+
+    return install
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("install", [install_wheels, install_from_git])
-def test_the_demo_outside_the_checkout(tmp_path, install):
-    python = install(tmp_path)
-    shutil.copytree(ROOT / "examples" / "classify", tmp_path / "classify")
-    run(python, "-c", SMALL_JOB, cwd=tmp_path)
-    run(python, "classify/export_model.py", "out", cwd=tmp_path)
-    assert b"cat" in run(python, "classify/classify.py", "out", cwd=tmp_path).split(b"\n")[1]
+def test_each_package_has_an_sdist_and_a_wheel(dist):
+    for wheel in wheels_of(dist, *BACKENDS):
+        check_wheel(wheel)
+        (sdist,) = dist.glob(f"{wheel.name.partition('-')[0]}-*.tar.gz")
+        with tarfile.open(sdist) as archive:
+            assert all(member.isfile() for member in archive)
+
+
+@pytest.mark.slow
+def test_running_alone_is_small(tmp_path, dist, install):
+    install(environment := Environment(tmp_path), *wheels_of(dist, "xnnpack"))
+    check_runtime_only(environment)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_an_extra_from_wheels(tmp_path, dist, install, extra):
+    environment = Environment(tmp_path, ["torch"])
+    core, plugin = wheels_of(dist, extra)
+    install(environment, "--no-compile", f"{core}[{extra}]", plugin)
+    environment.run("python", FIRST_MODEL, extra)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_an_extra_from_git(tmp_path, install, extra):
+    """All but the first find the core's wheel in pip's cache, and must still find their plugin."""
+    environment = Environment(tmp_path, ["torch"])
+    commit = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
+    install(environment, "--no-compile", f"depute[{extra}] @ git+file://localhost{ROOT}@{commit}")
+    environment.run("python", FIRST_MODEL, extra)
+
+
+@pytest.mark.slow
+def test_uninstalling_a_plugin_leaves_the_others(tmp_path, dist, install):
+    """With no torch, so this also shows that each backend runs on what it declares itself."""
+    names = [name for name in BACKENDS if name not in ONLY_ON_X86]
+    install(environment := Environment(tmp_path), "--no-compile", *wheels_of(dist, *names))
+    files = [ROOT / "tests" / FILES[name] for name in names]
+    for gone, name in enumerate(names):
+        statuses = environment.run("python", "-c", RUN_EACH, *files).splitlines()[-1].split()
+        assert statuses == ["1"] * gone + ["0"] * (len(names) - gone), names
+        environment.pip("uninstall", "-y", f"depute-{name}")
+    assert json.loads(environment.run("depute", "backends", "--json")) == []
+
+
+@pytest.mark.slow
+def test_the_demo_outside_the_checkout(tmp_path, dist, install):
+    environment = Environment(tmp_path, ["torch", "transformers", "scikit-image"])
+    core, plugin = wheels_of(dist, "xnnpack")
+    install(environment, "--no-compile", f"{core}[xnnpack]", plugin)
+    shutil.copytree(ROOT / "examples/classify", tmp_path / "classify")
+    environment.run("python", "classify/export_model.py", "out")
+    assert "cat" in environment.run("python", "classify/classify.py", "out").split("\n")[1]

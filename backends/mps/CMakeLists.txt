@@ -39,4 +39,6 @@ target_link_libraries(depute_mps PRIVATE mlx)
 
 if(SKBUILD)
   install(TARGETS depute_mps LIBRARY DESTINATION depute_mps)
+  file(GLOB license ${MLX_DIR}/../../../../mlx-*.dist-info/licenses/LICENSE)
+  install(FILES ${license} DESTINATION depute_mps/licenses RENAME mlx)
 endif()

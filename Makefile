@@ -67,7 +67,7 @@ dist: .venv/release.stamp $(BACKENDS:%=.venv/needs-%.stamp)
 	done
 
 docs: .venv/release.stamp
-	$(BIN)/mkdocs build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 # PRESET is one of CMakePresets.json. WITH names the backends to link in. With MODELS, only the
 # kernels that those files need are kept.

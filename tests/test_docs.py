@@ -1,7 +1,10 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, and it builds as a site."""
 
+import importlib
+import platform
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -39,8 +42,32 @@ def test_the_cpp_example(tmp_path):
     assert printed == pytest.approx(model(image)[0, 0, 0, 0].item(), abs=1e-5)
 
 
-def test_links():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("backends/*/README.md")):
-        prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
-            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+def test_the_site_builds_and_stands_alone(tmp_path):
+    """It is strict: a link to no file or heading fails, as does a page that is not listed."""
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "-d", tmp_path], cwd=ROOT, check=True)
+    for page in tmp_path.rglob("*.html"):
+        assert not re.search(r'<(script|link|img)\b[^>]*="(https?:)?//', page.read_text()), page
+    assert (
+        "depute_load_bytes" in (tmp_path / "source/core/include/depute/depute.h.html").read_text()
+    )
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("backends/*")))
+def test_the_table_of_backends(name):
+    (row,) = re.findall(rf"^\| \[`{name}`.*", (ROOT / "docs/backends.md").read_text(), re.M)
+    ops, takes, schemes, tested = (cell.strip() for cell in row.split("|")[3:7])
+    info = plugins.find(name)
+    assert ("dynamic shapes" in takes) == info.dynamic_shapes
+    # The ops that must pass, where a test lists them all; else the figure in the backend's README.
+    if test := {"xnnpack": "vendor.test_xnnpack", "cadence": "cadence.test_conformance"}.get(name):
+        assert int(ops) == len(importlib.import_module(test).OPS.split())
+    else:
+        readme = (ROOT / "backends" / name / "README.md").read_text()
+        assert re.search(rf"\b{ops}( ATen)? ops|\| {ops} \|\n", readme)
+    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        assert tested.lower().startswith(info.level)
+    elif name == "coreml" and info.unavailable():
+        pytest.skip(info.unavailable())
+    assert ("state" in takes) == info.load("partitioner").holds_state
+    listed, real = re.findall(r"`(.+?)`", schemes), list(info.load("quantizer").schemes)
+    assert listed[0] == real[0] and sorted(listed) == sorted(real)

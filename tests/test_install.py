@@ -10,6 +10,7 @@ import zipfile
 
 import pytest
 from release.environments import BACKENDS, ROOT, Environment, declared, project, run
+from test_docs import blocks
 
 FIRST_MODEL = ROOT / "tests/release/first_model.py"
 FILES = {
@@ -83,7 +84,10 @@ def test_the_wheels_of_this_build(tmp_path):
     environment.pip("install", *wheels)
     check_runtime_only(environment)
     environment.borrow(declared("xnnpack", "export"))
-    environment.run("python", FIRST_MODEL, "xnnpack")
+    model, app = blocks("docs/getting-started.md", "python")
+    (tmp_path / "model.py").write_text(model)
+    assert "xnnpack" in environment.run("sh", "-ec", *blocks("docs/getting-started.md", "sh"))
+    environment.run("python", "-c", app)
 
 
 @pytest.mark.parametrize("backend", [None, *BACKENDS])

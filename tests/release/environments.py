@@ -5,11 +5,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import tomllib
 import venv
 from importlib import metadata
 from pathlib import Path
 
+import tomllib
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[2]

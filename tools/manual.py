@@ -1,0 +1,75 @@
+"""MkDocs hooks that let one relative link work both in the repository and on the site.
+
+A page may link to any file or folder of the repository. What is outside docs/ gets a page too.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from mkdocs.exceptions import PluginError
+from mkdocs.structure.files import File, Files
+
+ROOT = Path(__file__).resolve().parent.parent
+DOCS = ROOT / "docs"
+# Code comes first, so that what looks like a link inside it is passed over.
+CODE_OR_LINK = re.compile(r"^```.*?^```|`[^`\n]*`|(?<=\]\()(?!\w+:)([^)#\s]+)", re.S | re.M)
+LANGUAGES = {
+    ".h": "c",
+    ".hpp": "cpp",
+    ".py": "python",
+    ".txt": "cmake",
+    ".S": "text",
+    ".ld": "text",
+}
+
+
+def _place(path: Path) -> Path:
+    """Where the site has a file of the repository."""
+    if path.is_relative_to(DOCS):
+        return path.relative_to(DOCS)
+    if path.name == "README.md":
+        return path.relative_to(ROOT).with_name("index.md")
+    return Path("source", f"{path.relative_to(ROOT)}.md")
+
+
+def _relinked(page: Path, found: Callable[[Path], None]) -> str:
+    def rewrite(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0]
+        target = (page.parent / match[1]).resolve()
+        if not target.exists() or not target.is_relative_to(ROOT):
+            raise PluginError(f"{page.relative_to(ROOT)} links to {match[1]}, which does not exist")
+        found(target)
+        return os.path.relpath(_place(target), _place(page).parent)
+
+    return CODE_OR_LINK.sub(rewrite, page.read_text("utf-8"))
+
+
+def _listing(path: Path) -> str:
+    text = f"# `{path.relative_to(ROOT)}`\n"
+    for file in sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]:
+        try:
+            code = file.read_text("utf-8")
+        except UnicodeDecodeError:
+            continue
+        text += f"\n## `{file.name}`\n" if path.is_dir() else ""
+        text += f"\n`````{LANGUAGES.get(file.suffix, file.suffix[1:])}\n{code}`````\n"
+    return text
+
+
+def on_files(files: Files, config: Any) -> Files:
+    pending, done = [ROOT / "README.md", *DOCS.glob("*.md")], set()
+    while pending:
+        path = pending.pop()
+        place = _place(path).as_posix()
+        if path in done or not place.endswith(".md"):
+            continue
+        done.add(path)
+        text = _relinked(path, pending.append) if path.suffix == ".md" else _listing(path)
+        if original := files.get_file_from_path(place):
+            files.remove(original)
+        files.append(File.generated(config, place, content=text))
+    return files

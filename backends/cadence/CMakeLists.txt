@@ -1,37 +1,23 @@
 cmake_minimum_required(VERSION 3.22)
 project(depute_cadence VERSION 0.1.0 LANGUAGES C)
 
-option(DEPUTE_WERROR "Treat warnings as errors" OFF)
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release)
-endif()
-set(CMAKE_C_STANDARD 11)
-set(CMAKE_C_VISIBILITY_PRESET hidden)
-
-# A source distribution carries depute's header. A checkout has it in the core.
-set(headers ${CMAKE_CURRENT_SOURCE_DIR}/include)
-if(NOT EXISTS ${headers}/depute/backend.h)
-  list(APPEND headers ${CMAKE_CURRENT_SOURCE_DIR}/../../core/include)
-endif()
-set(flags -Wall -Wextra -fwrapv -ffunction-sections -fdata-sections)
-if(DEPUTE_WERROR)
-  list(APPEND flags -Werror)
-endif()
+# A source distribution carries what it needs of depute. A checkout has it in the core.
+set(CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/include/depute/detail
+                      ${PROJECT_SOURCE_DIR}/../../core/include/depute/detail)
+include(DeputePlugin)
 
 # The Python package loads a shared library. An application links a static one.
-file(GLOB sources CONFIGURE_DEPENDS runtime/*.c)
 if(SKBUILD)
-  add_library(depute_cadence MODULE ${sources})
+  depute_add_plugin(MODULE)
 else()
-  add_library(depute_cadence STATIC ${sources})
+  depute_add_plugin(STATIC)
 endif()
-target_include_directories(depute_cadence PUBLIC ${headers})
-target_compile_definitions(depute_cadence PRIVATE DEPUTE_CADENCE_VERSION="${PROJECT_VERSION}")
+set(flags -fwrapv -ffunction-sections -fdata-sections)
+target_include_directories(depute_cadence PUBLIC include)
 target_compile_options(depute_cadence PRIVATE ${flags})
 if(NOT SKBUILD)
   return()
 endif()
-install(TARGETS depute_cadence LIBRARY DESTINATION depute_cadence)
 
 find_program(XTENSA_COMPILER xtensa-lx106-elf-gcc)
 if(XTENSA_COMPILER AND CMAKE_SYSTEM_NAME STREQUAL Linux)
@@ -41,8 +27,8 @@ if(XTENSA_COMPILER AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   list(FILTER sources EXCLUDE REGEX "(/plugin\\.c|/emulator\\.c|\\.h)$")
   add_custom_command(
     OUTPUT ${program} DEPENDS ${files} VERBATIM
-    COMMAND ${XTENSA_COMPILER} -std=gnu11 -O2 ${flags} -ffreestanding -nostdlib -static
-            -fno-tree-loop-distribute-patterns -Wl,--gc-sections ${sources} -lgcc -o ${program})
+    COMMAND ${XTENSA_COMPILER} -std=gnu11 -O2 ${depute_warnings} ${flags} -ffreestanding -nostdlib
+            -static -fno-tree-loop-distribute-patterns -Wl,--gc-sections ${sources} -lgcc -o ${program})
   add_custom_target(xtensa ALL DEPENDS ${program})
   target_compile_definitions(depute_cadence PRIVATE CADENCE_XTENSA_PROGRAM="${program}")
   target_link_libraries(depute_cadence PRIVATE ${CMAKE_DL_LIBS})

@@ -1,26 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
 project(depute_qualcomm VERSION 0.1.0 LANGUAGES CXX)
 
-option(DEPUTE_WERROR "Treat warnings as errors" OFF)
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release)
-endif()
-set(CMAKE_CXX_STANDARD 17)
-set(CMAKE_CXX_STANDARD_REQUIRED ON)
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
-set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# A source distribution carries what it needs of depute. A checkout has it in the core.
+set(CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/include/depute/detail
+                      ${PROJECT_SOURCE_DIR}/../../core/include/depute/detail)
+include(DeputePlugin)
 
-# A source distribution carries depute's header. A checkout has it in the core.
-set(depute_headers ${CMAKE_CURRENT_SOURCE_DIR}/include)
-if(NOT EXISTS ${depute_headers}/depute/backend.h)
-  set(depute_headers ${CMAKE_CURRENT_SOURCE_DIR}/../../core/include)
-endif()
-
-file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp)
-add_library(depute_qualcomm SHARED ${sources})
-set_target_properties(depute_qualcomm PROPERTIES UNITY_BUILD ON SUFFIX .so)
-target_include_directories(depute_qualcomm PRIVATE ${depute_headers})
-target_compile_definitions(depute_qualcomm PRIVATE DEPUTE_QUALCOMM_VERSION="${PROJECT_VERSION}")
-target_compile_options(depute_qualcomm PRIVATE -Wall -Wextra $<$<BOOL:${DEPUTE_WERROR}>:-Werror>)
+depute_add_plugin(SHARED)
 target_link_libraries(depute_qualcomm PRIVATE ${CMAKE_DL_LIBS})
-install(TARGETS depute_qualcomm LIBRARY DESTINATION depute_qualcomm)

@@ -1,14 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
 project(depute_vulkan VERSION 0.1.0 LANGUAGES CXX)
 
-option(DEPUTE_WERROR "Treat warnings as errors" OFF)
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE MinSizeRel)
-endif()
-set(CMAKE_CXX_STANDARD 17)
-set(CMAKE_CXX_STANDARD_REQUIRED ON)
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
-set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# A source distribution carries what it needs of depute. A checkout has it in the core.
+set(CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/include/depute/detail
+                      ${PROJECT_SOURCE_DIR}/../../core/include/depute/detail)
+include(DeputePlugin)
 
 find_path(VULKAN_HEADERS vulkan/vulkan.h HINTS $ENV{VULKAN_SDK}/include)
 find_program(GLSLANG NAMES glslangValidator glslang HINTS $ENV{VULKAN_SDK}/bin)
@@ -33,18 +29,8 @@ foreach(shader ${shaders})
 endforeach()
 file(CONFIGURE OUTPUT spirv.h CONTENT "#include <stdint.h>\n${includes}")
 
-# A source distribution carries depute's two headers. A checkout has them in the core.
-set(depute_headers ${CMAKE_CURRENT_SOURCE_DIR}/include)
-if(NOT EXISTS ${depute_headers}/depute/backend.h)
-  set(depute_headers ${CMAKE_CURRENT_SOURCE_DIR}/../../core/include)
-endif()
-
-file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp)
-add_library(depute_vulkan SHARED ${sources} ${compiled})
-set_target_properties(depute_vulkan PROPERTIES SUFFIX .so UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_include_directories(depute_vulkan PRIVATE ${depute_headers} ${VULKAN_HEADERS}
-                           ${CMAKE_CURRENT_BINARY_DIR})
-target_compile_definitions(depute_vulkan PRIVATE DEPUTE_VULKAN_VERSION="${PROJECT_VERSION}")
-target_compile_options(depute_vulkan PRIVATE -Os -Wall -Wextra $<$<BOOL:${DEPUTE_WERROR}>:-Werror>)
+depute_add_plugin(SHARED)
+target_sources(depute_vulkan PRIVATE ${compiled})
+target_include_directories(depute_vulkan PRIVATE ${VULKAN_HEADERS} ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_options(depute_vulkan PRIVATE -Os)
 target_link_libraries(depute_vulkan PRIVATE ${CMAKE_DL_LIBS})
-install(TARGETS depute_vulkan LIBRARY DESTINATION depute_vulkan)

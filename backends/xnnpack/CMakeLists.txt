@@ -1,14 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
 project(depute_xnnpack VERSION 0.1.0 LANGUAGES C CXX)
 
-option(DEPUTE_WERROR "Treat warnings as errors" OFF)
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release)
-endif()
-set(CMAKE_CXX_STANDARD 17)
-set(CMAKE_CXX_STANDARD_REQUIRED ON)
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
-set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# A source distribution carries what it needs of depute. A checkout has it in the core.
+set(CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/include/depute/detail
+                      ${PROJECT_SOURCE_DIR}/../../core/include/depute/detail)
+include(DeputePlugin)
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
@@ -17,18 +13,10 @@ else()
 endif()
 include(third_party/xnnpack.cmake)
 
-# A source distribution carries the headers that it needs of depute. A checkout has them in the core.
-set(depute_headers ${CMAKE_CURRENT_SOURCE_DIR}/include)
-if(NOT EXISTS ${depute_headers}/depute/backend.h)
-  set(core ${CMAKE_CURRENT_SOURCE_DIR}/../../core)
-  set(depute_headers ${core}/include ${core})
-endif()
-set(warnings -Wall -Wextra $<$<BOOL:${DEPUTE_WERROR}>:-Werror>)
-
-file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp)
-add_library(depute_xnnpack SHARED ${sources})
-set_target_properties(depute_xnnpack PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
-target_include_directories(depute_xnnpack PRIVATE ${depute_headers})
+depute_add_plugin(SHARED)
+set_target_properties(depute_xnnpack PROPERTIES UNITY_BUILD_BATCH_SIZE 7)
+# For kernels/simd, which a source distribution has among the headers.
+target_include_directories(depute_xnnpack PRIVATE ${depute_headers}/..)
 
 # Our own kernels are compiled once for each instruction set; isa.cpp picks one at run time.
 function(add_level level)
@@ -46,13 +34,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT CMAKE_OSX_ARC
   add_level(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vnni -mfma -mtune=skylake-avx512)
 endif()
 
-target_compile_definitions(depute_xnnpack PRIVATE DEPUTE_XNNPACK_VERSION="${PROJECT_VERSION}")
-target_compile_options(depute_xnnpack PRIVATE ${warnings} -fno-math-errno -fno-trapping-math
+target_compile_options(depute_xnnpack PRIVATE -fno-math-errno -fno-trapping-math
                                               -ffunction-sections -fdata-sections)
 target_link_libraries(depute_xnnpack PRIVATE xnnpack)
 # PyTorch has its own XNNPACK and pthreadpool, so ours must neither show nor be replaced.
 if(APPLE)
-  set_target_properties(depute_xnnpack PROPERTIES SUFFIX .so)
   target_link_options(depute_xnnpack PRIVATE "LINKER:-exported_symbol,_depute_*,-dead_strip")
 else()
   file(CONFIGURE OUTPUT exports.map CONTENT "{ global: depute_*; local: *; };\n")
@@ -66,10 +52,10 @@ if(SKBUILD)
   find_package(pybind11 CONFIG REQUIRED)
   pybind11_add_module(_native NO_EXTRAS python/module.cpp)
   target_include_directories(_native PRIVATE ${depute_headers})
-  target_compile_options(_native PRIVATE ${warnings} -O1)
+  target_compile_options(_native PRIVATE ${depute_warnings} -O1)
   target_link_libraries(_native PRIVATE depute_xnnpack)
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
-  install(TARGETS depute_xnnpack _native LIBRARY DESTINATION depute_xnnpack)
+  install(TARGETS _native LIBRARY DESTINATION depute_xnnpack)
   install(DIRECTORY ${XNNPACK_PREFIX}/licenses DESTINATION depute_xnnpack)
   file(GLOB license ${pybind11_DIR}/../../../../pybind11-*.dist-info/licenses/LICENSE)
   install(FILES ${license} DESTINATION depute_xnnpack/licenses RENAME pybind11)

@@ -7,6 +7,8 @@
 #define TOO_LARGE (1 << 30)
 /* Keeps the arithmetic on a window's coordinates within 32 bits. */
 #define LONGEST_SIDE (1 << 24)
+/* No weights bound a pool's window, and each tap outside the image takes time. */
+#define MOST_OVERHANG 1024
 
 static uint32_t times(uint32_t a, uint32_t b) {
   const uint64_t product = (uint64_t)a * b;
@@ -49,7 +51,8 @@ static bool window_needs(const Step* step, uint32_t* needs) {
   if (step->kind == MAX_POOL || step->kind == AVG_POOL) {
     const uint32_t factors = w->divisor == DIVISOR_FIXED ? 1 : taps;
     needs[TABLE] = step->kind == AVG_POOL ? times(factors, sizeof(Factor)) : 0;
-    return w->in_channels == w->out_channels;
+    return w->in_channels == w->out_channels && w->height - MOST_OVERHANG <= w->in_height &&
+           w->width - MOST_OVERHANG <= w->in_width;
   }
   if (w->in_channels % w->groups || w->out_channels % w->groups) return false;
   const uint32_t depth = times(taps, w->in_channels / w->groups);

@@ -132,6 +132,7 @@ static depute_status execute(void* handle, const depute_execute_args* args) {
   }
   const int profiling = host->profiling(host);
   for (uint32_t i = 0; i < p->blob->step_count; ++i) {
+    if (DEPUTE_HAS(host, cancelled) && host->cancelled(host)) return DEPUTE_CANCELLED;
     const Step* step = &steps_of(p->blob)[i];
     const uint64_t start = profiling ? host->now_ns(host) : 0;
     cadence_run_step(step, p->spaces);
@@ -162,7 +163,7 @@ static const depute_plugin kPlugin = {
     .abi_major = DEPUTE_ABI_MAJOR,
     .abi_minor = DEPUTE_ABI_MINOR,
     .name = "cadence",
-    .version = DEPUTE_CADENCE_VERSION,
+    .version = DEPUTE_PLUGIN_VERSION,
     .backends = kBackends,
     .backend_count = 1,
 };

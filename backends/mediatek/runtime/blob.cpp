@@ -1,9 +1,9 @@
 #include "blob.hpp"
 
-#include <array>
 #include <cstring>
 
-#include "failure.hpp"
+#include "depute/detail/crc32.hpp"
+#include "depute/detail/failure.hpp"
 
 namespace depute::mediatek {
 namespace {
@@ -13,22 +13,6 @@ struct Header {
   uint32_t version, size, checksum;
 };
 constexpr size_t kDlaHeaderSize = 13;
-
-uint32_t crc32(depute_bytes bytes) {
-  static const auto table = [] {
-    std::array<uint32_t, 256> entries{};
-    for (uint32_t i = 0; i < entries.size(); ++i) {
-      entries[i] = i;
-      for (int bit = 0; bit < 8; ++bit)
-        entries[i] = entries[i] >> 1 ^ (entries[i] & 1) * 0xEDB88320;
-    }
-    return entries;
-  }();
-  uint32_t sum = ~0u;
-  const auto* data = static_cast<const uint8_t*>(bytes.data);
-  for (size_t i = 0; i < bytes.size; ++i) sum = table[(sum ^ data[i]) & 0xFF] ^ sum >> 8;
-  return ~sum;
-}
 
 [[noreturn]] void damaged(const std::string& why) {
   throw Failure{DEPUTE_INVALID_FILE, "the blob is damaged: " + why};
@@ -48,13 +32,13 @@ depute_bytes tflite_in(depute_bytes blob) {
   if (header.size > blob.size - sizeof(header)) damaged("it is cut short");
   const depute_bytes model{static_cast<const char*>(blob.data) + sizeof(header), header.size};
   // LiteRT checks a model's structure, but its kernels abort on some values.
-  if (crc32(model) != header.checksum) damaged("its checksum is wrong");
+  if (crc32(model.data, model.size) != header.checksum) damaged("its checksum is wrong");
   return model;
 }
 
 depute_bytes tflite_behind(depute_bytes blob, const depute_host* host) {
   if (blob.size <= kDlaHeaderSize) damaged("it holds no DLA");
-  const std::string key = "mediatek/" + std::to_string(crc32(blob));
+  const std::string key = "mediatek/" + std::to_string(crc32(blob.data, blob.size));
   depute_bytes found;
   if (host->named_data(host, key.c_str(), &found) == DEPUTE_OK) return tflite_in(found);
   throw Failure{

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "failure.hpp"
+#include "depute/detail/failure.hpp"
 
 namespace depute::mediatek {
 namespace {

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "failure.hpp"
+#include "blob.hpp"
+#include "depute/detail/failure.hpp"
+#include "tflite.hpp"
 
 namespace depute::mediatek {
 namespace {
@@ -29,6 +31,16 @@ size_t element_size(depute_dtype dtype, int32_t element) {
   return dtype == DEPUTE_BOOL && element == TensorType::kBool;
 }
 
+std::string platform_of(const depute_init_args& args) {
+  for (size_t i = 0; i < args.spec_count; ++i) {
+    const depute_spec& spec = args.specs[i];
+    if (spec.value.size && !std::strcmp(spec.key, "platform-config")) {
+      return {static_cast<const char*>(spec.value.data), spec.value.size};
+    }
+  }
+  throw Failure{DEPUTE_INVALID_FILE, "the file does not say which chip it was built for"};
+}
+
 }  // namespace
 
 size_t Partition::Port::bytes(const depute_value& value) const {
@@ -45,7 +57,14 @@ size_t Partition::Port::bytes(const depute_value& value) const {
   return size;
 }
 
-Partition::Partition(const Session& session, depute_bytes tflite, const depute_init_args& args) {
+Partition::Partition(Session& session, const depute_init_args& args) {
+  require_chip(platform_of(args), device_chip(), "this device");
+  require_chip(platform_of(args), session.platform, "the option platform");
+  const auto tflite = session.has_dla ? tflite_behind(args.blob, args.host) : tflite_in(args.blob);
+  const uint64_t bytes = session.tensor_bytes + check_tflite(tflite);
+  check_memory(args.host, bytes, "the partitions' tensors");
+  session.tensor_bytes = bytes;
+
   const LiteRt& api = litert();
   const Handle environment = session.environment.get();
   const char* read = "read the model";
@@ -115,9 +134,10 @@ void Partition::execute(const depute_execute_args& args) {
     check(api.UnlockTensorBuffer(buffers_[index]), "unlock a buffer");
   };
   for (size_t i = 0; i < input_count_; ++i) {
+    const size_t bytes = ports_[i].bytes(*args.inputs[i]);
     const depute_tensor& input = *args.inputs[i]->as.tensor;
     const auto* floats = static_cast<const float*>(input.data);
-    const size_t size = input.dtype == DEPUTE_FLOAT32 ? ports_[i].bytes(*args.inputs[i]) / 4 : 0;
+    const size_t size = input.dtype == DEPUTE_FLOAT32 ? bytes / 4 : 0;
     // They would come out as numbers. Minus infinity is let through, since masks hold it.
     if (!std::all_of(floats, floats + size, [](float x) { return x < INFINITY; })) {
       throw Failure{

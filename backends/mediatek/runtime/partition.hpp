@@ -9,7 +9,7 @@ namespace depute::mediatek {
 
 class Partition {
  public:
-  Partition(const Session& session, depute_bytes tflite, const depute_init_args& args);
+  Partition(Session& session, const depute_init_args& args);
   void execute(const depute_execute_args& args);
 
  private:

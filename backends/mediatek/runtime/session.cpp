@@ -6,7 +6,7 @@
 #include <cctype>
 #include <vector>
 
-#include "failure.hpp"
+#include "depute/detail/failure.hpp"
 
 namespace depute::mediatek {
 namespace {
@@ -35,7 +35,8 @@ void require_chip(const std::string& built_for, const std::string& chip, const c
                                         " is " + chip + ". Export the model for that chip"};
 }
 
-Session::Session(const depute_open_args& args) : npu_libraries(litert().folder) {
+Session::Session(const depute_open_args& args)
+    : has_dla(!args.user_data), npu_libraries(litert().folder) {
   std::string accelerator = "auto";
   for (size_t i = 0; i < args.option_count; ++i) {
     const std::string key = args.options[i].key, value = args.options[i].value;

@@ -17,6 +17,10 @@ void require_chip(const std::string& built_for, const std::string& chip, const c
 struct Session {
   explicit Session(const depute_open_args& args);
 
+  // Whether its blobs are ExecuTorch's, whose id names no chip.
+  const bool has_dla;
+  // What the tensors of its partitions take.
+  uint64_t tensor_bytes = 0;
   // The chip to stand in for, if the application named one.
   std::string platform;
   // A set of Hardware.

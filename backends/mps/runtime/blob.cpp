@@ -2,8 +2,8 @@
 
 #include <cstring>
 
+#include "depute/detail/crc32.hpp"
 #include "depute/flatbuffer.hpp"
-#include "failure.hpp"
 
 namespace depute::mps {
 namespace {
@@ -12,14 +12,8 @@ constexpr uint32_t kVersion = 1;
 enum BlobField { kVersionField, kSteps, kOutputs };
 enum StepField { kOp, kTensors, kNumbers, kVarying, kReals, kDtype, kName, kData, kHandle };
 
-uint32_t crc32(const uint8_t* bytes, size_t size) {
-  uint32_t crc = ~0u;
-  for (size_t i = 0; i < size; ++i) {
-    crc ^= bytes[i];
-    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320 : 0);
-  }
-  return ~crc;
-}
+// Steps may share their lists, so a small blob could unfold to any size.
+constexpr size_t kMostBytes = 256 << 20;
 
 template <class T>
 std::vector<T> items(flat::Table table, int field) {
@@ -43,6 +37,12 @@ Step parse_step(flat::Table table, size_t index) {
   return step;
 }
 
+size_t bytes_of(const Step& step) {
+  return sizeof(step) + step.op.size() + step.dtype.size() + step.name.size() +
+         4 * (step.tensors.size() + step.varying.size()) +
+         8 * (step.numbers.size() + step.reals.size());
+}
+
 }  // namespace
 
 Blob parse(depute_bytes bytes) {
@@ -60,8 +60,10 @@ Blob parse(depute_bytes bytes) {
          kVersion, "; upgrade depute-mps");
   }
   Blob blob{{}, items<uint32_t>(root, kOutputs)};
+  size_t unfolded = 0;
   for (flat::Table table : root.vector<flat::Table>(kSteps)) {
     blob.steps.push_back(parse_step(table, blob.steps.size()));
+    require((unfolded += bytes_of(blob.steps.back())) <= kMostBytes, "its steps take over 256 MiB");
   }
   for (uint32_t output : blob.outputs) require(output < blob.steps.size(), "an output is missing");
   require(!buffer.damaged(), "an offset leads outside it");

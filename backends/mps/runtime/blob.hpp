@@ -5,9 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "depute/backend.h"
+#include "depute/detail/failure.hpp"
 
 namespace depute::mps {
+
+// For what a well-formed blob always satisfies.
+inline void require(bool condition, const char* otherwise) {
+  if (!condition) fail(DEPUTE_INVALID_FILE, "the MPS blob is damaged: ", otherwise);
+}
 
 struct Step {
   std::string op;

@@ -1,5 +1,4 @@
 // Reading a step's arguments, which come from a file that may be damaged.
-#include "failure.hpp"
 #include "ops.hpp"
 
 namespace depute::mps {

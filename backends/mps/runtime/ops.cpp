@@ -4,8 +4,6 @@
 #include <optional>
 #include <unordered_map>
 
-#include "failure.hpp"
-
 namespace depute::mps {
 namespace {
 

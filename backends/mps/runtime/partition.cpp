@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include "failure.hpp"
-
 namespace depute::mps {
 namespace {
 
@@ -35,6 +33,8 @@ struct Partition::Run {
   std::vector<std::optional<mx::array>> tensors;
   std::vector<int64_t> sizes;
   std::map<std::string, mx::array> written;
+  // Of the results that are still needed, as if none were a view.
+  uint64_t bytes = 0;
 
   const mx::array& tensor(size_t index) const {
     require(tensors[index].has_value(), "a size is read as a tensor");
@@ -66,16 +66,25 @@ Partition::Plan Partition::plan(const Step& step, const depute_host* host) {
   const Call call{step, session_.stream, {}, step.numbers};
   const auto load = [&](depute_bytes data) {
     require(data.size == byte_count(call.shape(), call.dtype()), "a weight has the wrong size");
+    afford(host, data.size);
+    session_.constant_bytes += data.size;
     return copied(data.data, call.shape(), call.dtype());
   };
   if (step.name.empty()) return {Kind::kConstant, nullptr, nullptr, load(step.data)};
   if (!session_.weights.contains(step.name)) {
     depute_bytes data;
-    check(host->named_data(host, step.name.c_str(), &data));
+    check_host(host->named_data(host, step.name.c_str(), &data));
     session_.weights.emplace(step.name, load(data));
     host->discard(host, data);
   }
   return {Kind::kConstant, nullptr, nullptr, session_.weights.at(step.name)};
+}
+
+void Partition::afford(const depute_host* host, uint64_t bytes) {
+  bytes += session_.constant_bytes;
+  if (bytes <= session_.allowed_bytes) return;
+  check_memory(host, bytes, "its tensors");
+  session_.allowed_bytes = bytes;
 }
 
 void Partition::perform(size_t index, Run& run) {
@@ -85,16 +94,17 @@ void Partition::perform(size_t index, Run& run) {
   for (uint32_t used : step.tensors) call.tensors.push_back(run.tensor(used));
   for (uint32_t at : step.varying) call.numbers[at] = run.sizes[step.numbers[at]];
   for (uint32_t used : step.tensors) {
-    if (plans_[used].needed_until == index) run.tensors[used].reset();
+    if (plans_[used].needed_until != index || !run.tensors[used]) continue;
+    if (plans_[used].kind == Kind::kTensorOp) run.bytes -= run.tensors[used]->nbytes();
+    run.tensors[used].reset();
   }
   std::optional<mx::array>& result = run.tensors[index];
   switch (plan.kind) {
     case Kind::kTensorOp:
       result = (*plan.tensor_op)(call);
+      afford(run.args.host, run.bytes += byte_count(result->shape(), result->dtype()));
       // No kernel is launched for an empty result.
-      if (byte_count(result->shape(), result->dtype()) == 0) {
-        result = copied(nullptr, result->shape(), result->dtype());
-      }
+      if (result->size() == 0) result = copied(nullptr, result->shape(), result->dtype());
       break;
     case Kind::kSizeOp:
       run.sizes[index] = plan.size_op(call);
@@ -128,6 +138,7 @@ void Partition::execute(const depute_execute_args& args) {
   const bool profiling = host->profiling(host);
   for (size_t i = 0; i < count; ++i) {
     const uint64_t start = profiling ? host->now_ns(host) : 0;
+    check_cancelled(host);
     perform(i, run);
     if (profiling && plans_[i].kind == Kind::kTensorOp) {
       run.tensors[i]->eval();
@@ -145,7 +156,7 @@ void Partition::execute(const depute_execute_args& args) {
     require(output.kind == DEPUTE_TENSOR && dtype_of(output.as.tensor->dtype) == made.dtype(),
             "an output has another dtype");
     const std::vector<int64_t> sizes(made.shape().begin(), made.shape().end());
-    check(host->resize(host, output.as.tensor, sizes.data(), sizes.size()));
+    check_host(host->resize(host, output.as.tensor, sizes.data(), sizes.size()));
     results.push_back(mx::contiguous(made, false, session_.stream));
   }
   // Every check has passed. With its old value let go first, MLX updates a buffer in place.

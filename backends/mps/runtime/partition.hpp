@@ -1,23 +1,12 @@
 // Runs a blob: each call replays its steps into a lazy MLX graph, and evaluates that.
 #pragma once
 
-#include <map>
 #include <optional>
-#include <string>
 #include <vector>
 
-#include "blob.hpp"
-#include "ops.hpp"
+#include "session.hpp"
 
 namespace depute::mps {
-
-struct Session {
-  mx::Stream stream;
-  // By the key of their named data.
-  std::map<std::string, mx::array> weights;
-  // By name. A buffer that is not here has its initial value.
-  std::map<std::string, mx::array> buffers;
-};
 
 class Partition {
  public:
@@ -38,6 +27,8 @@ class Partition {
   struct Run;
 
   Plan plan(const Step& step, const depute_host* host);
+  // Fails unless the host allows these bytes besides the constants.
+  void afford(const depute_host* host, uint64_t bytes);
   void perform(size_t index, Run& run);
 
   Session& session_;

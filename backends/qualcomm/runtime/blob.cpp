@@ -1,7 +1,9 @@
 #include "blob.hpp"
 
-#include <array>
 #include <cstring>
+
+#include "depute/detail/crc32.hpp"
+#include "onnx.hpp"
 
 namespace depute::qualcomm {
 namespace {
@@ -9,29 +11,7 @@ namespace {
 constexpr uint32_t kVersion = 1;
 
 // Qualcomm's loader trusts a context binary, so damage must be found before it is called.
-uint32_t crc32(std::string_view data) {
-  static const auto tables = [] {
-    std::array<std::array<uint32_t, 256>, 8> made{};
-    for (uint32_t byte = 0; byte < 256; ++byte) {
-      uint32_t crc = byte;
-      for (auto& table : made) {
-        for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc & 1) * 0xEDB88320u;
-        table[byte] = crc;
-      }
-    }
-    return made;
-  }();
-  uint32_t crc = ~0u;
-  for (; data.size() >= 8; data.remove_prefix(8)) {
-    uint64_t word;
-    std::memcpy(&word, data.data(), 8);
-    word ^= crc;
-    crc = 0;
-    for (int i = 0; i < 8; ++i) crc ^= tables[7 - i][word >> 8 * i & 0xFF];
-  }
-  for (char byte : data) crc = crc >> 8 ^ tables[0][(crc ^ byte) & 0xFF];
-  return ~crc;
-}
+uint32_t checksum(std::string_view data) { return crc32(data.data(), data.size()); }
 
 [[noreturn]] void damaged() { fail(DEPUTE_INVALID_FILE, "the Qualcomm blob is damaged"); }
 
@@ -99,7 +79,7 @@ Blob::Blob(depute_bytes data, const depute_host* host) {
     fail(DEPUTE_UNSUPPORTED, "the Qualcomm blob has version ", version, ", and this plugin reads ",
          kVersion, ". Update depute-qualcomm");
   }
-  if (uint32_t crc = reader.number(); crc != crc32(reader.rest)) damaged();
+  if (uint32_t crc = reader.number(); crc != checksum(reader.rest)) damaged();
   soc = reader.bytes();
   soc_model = reader.number();
   inputs = reader.ports();
@@ -110,11 +90,11 @@ Blob::Blob(depute_bytes data, const depute_host* host) {
   graph_count = reader.number();
   if (const std::string key(reader.bytes()); !key.empty()) {
     depute_bytes shared;
-    if (depute_status status = host->named_data(host, key.c_str(), &shared))
-      throw Failure{status, ""};
+    check_host(host->named_data(host, key.c_str(), &shared));
     context = view_of(shared);
-    if (reader.number() != crc32(context)) damaged();
+    if (reader.number() != checksum(context)) damaged();
   }
+  if (context.empty()) check_onnx(graph);
 }
 
 std::string Blob::context_model() const {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "failure.hpp"
+#include "depute/detail/failure.hpp"
 
 namespace depute::qualcomm {
 

@@ -122,6 +122,11 @@ constexpr Conversion kConversions[] = {
 
 }  // namespace
 
+size_t item_size(uint32_t onnx_dtype) {
+  constexpr uint8_t kSizes[] = {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2};
+  return onnx_dtype < sizeof kSizes ? kSizes[onnx_dtype] : 0;
+}
+
 const Conversion& conversion_for(const depute_value& argument, const Port& port, bool is_output) {
   if (argument.kind == DEPUTE_TENSOR) {
     const depute_tensor& tensor = *argument.as.tensor;

@@ -13,6 +13,8 @@ struct Conversion {
   void (*to_host)(const Port& port, const void* from, void* to);
 };
 
+size_t item_size(uint32_t onnx_dtype);
+
 // Fails unless the argument can be that port.
 const Conversion& conversion_for(const depute_value& argument, const Port& port, bool is_output);
 

@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "convert.hpp"
+
 namespace depute::qualcomm {
 namespace {
 
@@ -163,11 +165,6 @@ Owned create_session(std::string_view model, Settings settings) {
 }  // namespace
 
 void require_htp() { ort(); }
-
-size_t item_size(uint32_t onnx_dtype) {
-  constexpr uint8_t kSizes[] = {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2};
-  return onnx_dtype < sizeof kSizes ? kSizes[onnx_dtype] : 0;
-}
 
 Graph::Graph(std::string_view model, Settings settings)
     : session_(create_session(model, std::move(settings))) {}

@@ -31,6 +31,4 @@ class Graph {
   Owned session_;
 };
 
-size_t item_size(uint32_t onnx_dtype);
-
 }  // namespace depute::qualcomm

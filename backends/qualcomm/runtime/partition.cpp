@@ -19,7 +19,7 @@ Device& device() {
 
 }  // namespace
 
-Partition::Partition(const Session& session, const depute_init_args& args)
+Partition::Partition(Session& session, const depute_init_args& args)
     : session_(session), blob_(args.blob, args.host) {
   // Android may add a letter or a variant to the name.
   if (!blob_.context.empty() && !session.soc.empty() && session.soc.rfind(blob_.soc, 0) != 0) {
@@ -33,14 +33,18 @@ Partition::Partition(const Session& session, const depute_init_args& args)
          "runs this file. Check the model without share_weights, and then export it with "
          "check=False");
   }
-  if (args.arg_count != blob_.inputs.size() + blob_.outputs.size()) {
+  if (args.arg_count != blob_.inputs.size() + blob_.outputs.size() ||
+      *args.output_count != blob_.outputs.size()) {
     fail(DEPUTE_INVALID_FILE, "the Qualcomm blob does not fit its call");
   }
   for (const auto* ports : {&blob_.inputs, &blob_.outputs}) {
     for (const Port& port : *ports) {
       const depute_value& argument = *args.args[buffers_.size()];
-      conversions_.push_back(&conversion_for(argument, port, ports == &blob_.outputs));
-      addresses_.push_back(buffers_.emplace_back(port.count * item_size(port.dtype)).data());
+      conversion_for(argument, port, ports == &blob_.outputs);
+      const size_t bytes = port.count * item_size(port.dtype);
+      check_memory(args.host, session.port_bytes + bytes, "the partitions' inputs and outputs");
+      session.port_bytes += bytes;
+      addresses_.push_back(buffers_.emplace_back(bytes).data());
     }
   }
   const std::lock_guard guard(device().lock);
@@ -85,9 +89,11 @@ void Partition::load(bool profiling) {
 
 void Partition::execute(const depute_execute_args& args) {
   const size_t inputs = blob_.inputs.size();
-  if (args.input_count != inputs) fail(DEPUTE_INVALID_FILE, "the blob does not fit its call");
+  // A file's instructions may put any value in an argument's place, so each run checks them again.
   for (size_t i = 0; i < inputs; ++i) {
-    conversions_[i]->to_device(blob_.inputs[i], args.inputs[i]->as.tensor->data, addresses_[i]);
+    const Port& port = blob_.inputs[i];
+    const Conversion& conversion = conversion_for(*args.inputs[i], port, false);
+    conversion.to_device(port, args.inputs[i]->as.tensor->data, addresses_[i]);
   }
   {
     const std::lock_guard guard(device().lock);
@@ -97,8 +103,9 @@ void Partition::execute(const depute_execute_args& args) {
     if (profile_) profile_->report(args.host, start, args.host->now_ns(args.host));
   }
   for (size_t i = 0; i < args.output_count; ++i) {
-    void* to = args.outputs[i]->as.tensor->data;
-    conversions_[inputs + i]->to_host(blob_.outputs[i], addresses_[inputs + i], to);
+    const Port& port = blob_.outputs[i];
+    const Conversion& conversion = conversion_for(*args.outputs[i], port, true);
+    conversion.to_host(port, addresses_[inputs + i], args.outputs[i]->as.tensor->data);
   }
 }
 

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "failure.hpp"
+#include "depute/detail/failure.hpp"
 
 namespace depute::qualcomm {
 

@@ -1,13 +1,30 @@
 #include "blob.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
+#include "depute/detail/crc32.hpp"
 #include "depute/flatbuffer.hpp"
 
 namespace depute::vulkan {
 namespace {
+
+// Tables and text may be shared, so a small blob could unfold to any size.
+constexpr size_t kMostTables = 1 << 16, kLongestText = 1024;
+
+flat::Vector<flat::Table> tables(flat::Table root, int field) {
+  const auto found = root.vector<flat::Table>(field);
+  if (found.size() > kMostTables) {
+    fail(DEPUTE_UNSUPPORTED, "the Vulkan blob has ", found.size(),
+         " steps or tensors; the most is ", kMostTables, ". Split the model into methods");
+  }
+  return found;
+}
+
+std::string text(flat::Table table, int field) {
+  require(table.string(field).size() <= kLongestText, "a name is too long");
+  return std::string(table.string(field));
+}
 
 std::vector<uint32_t> words(flat::Table table, int field, size_t most) {
   const auto stored = table.vector<uint32_t>(field);
@@ -41,9 +58,12 @@ Use parse_operand(const Blob& blob, flat::Table table) {
 }
 
 Storage parse_storage(flat::Table table) {
-  Storage storage{Type{table.get<uint8_t>(0)},  Role{table.get<uint8_t>(1)},
-                  table.get<uint64_t>(2),       std::string(table.string(3)),
-                  std::string(table.string(4)), words(table, 5, 3)};
+  Storage storage{Type{table.get<uint8_t>(0)},
+                  Role{table.get<uint8_t>(1)},
+                  table.get<uint64_t>(2),
+                  text(table, 3),
+                  text(table, 4),
+                  words(table, 5, 3)};
   require(storage.type < kIndex && storage.role <= Role::kTexture && storage.count <= INT32_MAX,
           "a storage has an unknown type, role or size");
   const auto& extent = storage.extent;
@@ -55,8 +75,8 @@ Storage parse_storage(flat::Table table) {
 
 Step parse_step(const Blob& blob, flat::Table table) {
   Step step;
-  step.shader = table.string(0);
-  step.origin = table.string(1);
+  step.shader = text(table, 0);
+  step.origin = text(table, 1);
   const auto operands = table.vector<flat::Table>(2);
   require(operands.size() <= kSlots, "a step has too many operands");
   for (flat::Table operand : operands) step.operands.push_back(parse_operand(blob, operand));
@@ -114,21 +134,6 @@ int64_t compute(Size::Op op, int64_t a, int64_t b) {
 
 }  // namespace
 
-uint32_t crc32(const void* data, size_t size) {
-  static const auto table = [] {
-    std::array<uint32_t, 256> made;
-    for (uint32_t byte = 0; byte < 256; ++byte) {
-      uint32_t& crc = made[byte] = byte;
-      for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320 : 0);
-    }
-    return made;
-  }();
-  const auto* bytes = static_cast<const uint8_t*>(data);
-  uint32_t crc = ~0u;
-  for (size_t i = 0; i < size; ++i) crc = crc >> 8 ^ table[(crc ^ bytes[i]) & 255];
-  return ~crc;
-}
-
 Blob::Blob(depute_bytes bytes) {
   require(bytes.size >= 12, "it is too short");
   const size_t length = bytes.size - 4;
@@ -148,10 +153,10 @@ Blob::Blob(depute_bytes bytes) {
   for (size_t i = 0; i < triples.size(); i += 3) {
     sizes.push_back({Size::Op{triples[i]}, triples[i + 1], triples[i + 2]});
   }
-  for (flat::Table table : root.vector<flat::Table>(1)) storages.push_back(parse_storage(table));
-  for (flat::Table table : root.vector<flat::Table>(2)) inputs.push_back(parse_use(*this, table));
-  for (flat::Table table : root.vector<flat::Table>(3)) outputs.push_back(parse_use(*this, table));
-  for (flat::Table table : root.vector<flat::Table>(4)) steps.push_back(parse_step(*this, table));
+  for (flat::Table table : tables(root, 1)) storages.push_back(parse_storage(table));
+  for (flat::Table table : tables(root, 2)) inputs.push_back(parse_use(*this, table));
+  for (flat::Table table : tables(root, 3)) outputs.push_back(parse_use(*this, table));
+  for (flat::Table table : tables(root, 4)) steps.push_back(parse_step(*this, table));
   require(!buffer.damaged(), "an offset is out of range");
   for (size_t i = 0; i < sizes.size(); ++i) require(is_sound(*this, i), "a size has no source");
   for (const Use& output : outputs) require(output.storage != kNone, "an output has no storage");

@@ -5,9 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "failure.hpp"
+#include "depute/detail/failure.hpp"
 
 namespace depute::vulkan {
+
+// For what a well-formed blob always satisfies.
+inline void require(bool condition, const char* otherwise) {
+  if (!condition) fail(DEPUTE_INVALID_FILE, "the Vulkan blob is damaged: ", otherwise);
+}
 
 constexpr uint32_t kSlots = 8, kWalkWords = 16, kConstants = 12, kCodes = 24, kOptions = 8,
                    kOwnWords = 40;
@@ -67,7 +72,5 @@ struct Blob {
   std::vector<Use> inputs, outputs;
   std::vector<Step> steps;
 };
-
-uint32_t crc32(const void* data, size_t size);
 
 }  // namespace depute::vulkan

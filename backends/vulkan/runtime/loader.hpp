@@ -7,7 +7,7 @@
 #include <functional>
 #include <vector>
 
-#include "failure.hpp"
+#include "depute/detail/failure.hpp"
 
 namespace depute::vulkan {
 

@@ -10,6 +10,8 @@
 #include <map>
 #include <tuple>
 
+#include "depute/detail/crc32.hpp"
+#include "settings.hpp"
 #include "spirv.h"
 
 namespace depute::vulkan {
@@ -112,6 +114,7 @@ std::shared_ptr<const Pipeline> Pipelines::get(const Blob& blob, const Step& ste
   static std::mutex mutex;
   static std::map<Key, std::weak_ptr<Pipeline>> alive;
   const Shader& shader = shader_of(step);
+  check_options(step);
   const auto constants = specialization(*device_, blob, step);
   const Key key{device_.get(), &shader, constants, path_};
   const std::lock_guard lock(mutex);

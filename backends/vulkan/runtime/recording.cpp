@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "settings.hpp"
+
 namespace depute::vulkan {
 namespace {
 
@@ -28,8 +30,9 @@ Recording::Recording(Session& session, const Blob& blob)
       device_(*session.device),
       blob_(blob),
       plan_(blob),
-      textures_(device_, blob, plan_),
-      parameters_(device_, kParameterBytes * blob.steps.size(), Access::kHostWrites),
+      textures_(session, blob, plan_),
+      parameters_(device_, session.afford(kParameterBytes * blob.steps.size()),
+                  Access::kHostWrites),
       sets_(blob.steps.size()),
       offsets_(blob.storages.size()),
       commands_(device_) {
@@ -137,7 +140,9 @@ uint64_t Recording::write_parameters(size_t index, const std::vector<int64_t>& s
   fill(parameters.walks[kSlots], step.result.numbers);
   fill(parameters.constants, step.constants);
   fill(parameters.own, step.own);
+  require(uint64_t(sizes[step.count]) <= UINT32_MAX, "a step is too large");
   const uint64_t count = parameters.count = sizes[step.count];
+  check_parameters(blob_, step, parameters);
   std::memcpy(parameters_.mapped + index * kParameterBytes, &parameters, sizeof(parameters));
   if (!(pipelines_[index]->shader->traits & Shader::kTiled))
     return ceil_div(count, device_.group_size);

@@ -10,12 +10,33 @@ namespace {
 constexpr uint64_t kBlockBytes = 256 << 20;
 constexpr uint64_t kUploadBytes = 16 << 20;
 
+std::string given(const depute_open_args& args, std::string_view wanted) {
+  std::string value;
+  for (size_t i = 0; i < args.option_count; ++i) {
+    const std::string_view key = args.options[i].key;
+    if (key != "device" && key != "pipeline_cache") {
+      fail(DEPUTE_INVALID_ARGUMENT, "vulkan has no option \"", key,
+           "\"; it takes device and pipeline_cache");
+    }
+    if (key == wanted) value = args.options[i].value;
+  }
+  return value;
+}
+
 }  // namespace
 
-Session::Session(const depute_host* host, const std::string& wanted, const std::string& cache)
-    : host(host), device(Device::open(wanted)), pipelines(device, cache) {
+Session::Session(const depute_open_args& args)
+    : host(args.host),
+      device(Device::open(given(args, "device"))),
+      pipelines(device, given(args, "pipeline_cache")) {
   const std::string chosen = std::string("Vulkan runs on ") + device->properties.deviceName;
   host->log(host, DEPUTE_LOG_INFO, chosen.c_str());
+}
+
+uint64_t Session::afford(uint64_t bytes) {
+  check_memory(host, taken_bytes_ + bytes, "its tensors on the device");
+  taken_bytes_ += bytes;
+  return bytes;
 }
 
 Session::Identity Session::identity(const Storage& storage) {
@@ -46,7 +67,7 @@ void Session::load(const Blob& blob) {
       targets.push_back({next->second, {VK_NULL_HANDLE, size, next->second->bytes()}});
       size += device->align(next->second->bytes());
     }
-    blocks_.push_back(std::make_unique<Buffer>(*device, size, Access::kDevice));
+    blocks_.push_back(std::make_unique<Buffer>(*device, afford(size), Access::kDevice));
     for (size_t i = first; i < targets.size(); ++i)
       targets[i].second.buffer = blocks_.back()->handle;
   }
@@ -100,6 +121,7 @@ void Session::upload(const std::vector<std::pair<const Storage*, Region>>& targe
 void Session::reserve(uint64_t arena_bytes, uint64_t staging_bytes) {
   const auto grow = [&](std::unique_ptr<Buffer>& buffer, uint64_t size, Access access) {
     if (buffer && buffer->size >= size) return;
+    afford(size - (buffer ? buffer->size : 0));
     buffer = std::make_unique<Buffer>(*device, size, access);
     ++generation;
   };

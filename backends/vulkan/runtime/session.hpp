@@ -11,8 +11,10 @@ using Region = VkDescriptorBufferInfo;
 
 class Session {
  public:
-  Session(const depute_host* host, const std::string& wanted_device, const std::string& cache);
+  explicit Session(const depute_open_args& args);
 
+  // Counts device memory against the host's limit, before it is taken. Returns `bytes`.
+  uint64_t afford(uint64_t bytes);
   // Uploads the blob's weights and mutable buffers that are not on the device yet.
   void load(const Blob& blob);
   const Region& region_of(const Storage& resident) const;
@@ -34,6 +36,7 @@ class Session {
   static Identity identity(const Storage& storage);
   void upload(const std::vector<std::pair<const Storage*, Region>>& targets);
 
+  uint64_t taken_bytes_ = 0;
   std::vector<std::unique_ptr<Buffer>> blocks_;
   std::map<Identity, Region> residents_;
 };

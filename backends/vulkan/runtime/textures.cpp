@@ -14,8 +14,9 @@ VkFormat format_of(const Storage& storage) {
 
 }  // namespace
 
-Textures::Textures(const Device& device, const Blob& blob, const Plan& plan)
+Textures::Textures(Session& session, const Blob& blob, const Plan& plan)
     : plan_(plan), images_(blob.storages.size()), views_(images_.size()) {
+  const Device& device = *session.device;
   const Instance& vk = device.vk;
   const char* doing = "making a texture";
   VkMemoryRequirements all{0, 1, ~0u};
@@ -43,6 +44,7 @@ Textures::Textures(const Device& device, const Blob& blob, const Plan& plan)
   }
   for (uint64_t& size : sizes) size = (size + all.alignment - 1) / all.alignment * all.alignment;
   if ((all.size = plan.pack(sizes, offsets)) == 0) return;
+  session.afford(all.size);
 
   const VkDeviceMemory memory = device.allocate(cleanup_, all, Access::kDevice);
   for (size_t i = 0; i < images_.size(); ++i) {

@@ -1,14 +1,14 @@
 // A partition's textures. Those whose lifetimes do not meet share memory.
 #pragma once
 
-#include "device.hpp"
 #include "plan.hpp"
+#include "session.hpp"
 
 namespace depute::vulkan {
 
 class Textures {
  public:
-  Textures(const Device& device, const Blob& blob, const Plan& plan);
+  Textures(Session& session, const Blob& blob, const Plan& plan);
   VkDescriptorImageInfo descriptor(int32_t storage, bool written) const;
   // The changes of image layout that must come before a phase.
   std::vector<VkImageMemoryBarrier> transitions(uint32_t phase) const;

@@ -101,8 +101,8 @@ class Blocked : public Step {
   void add_tasks(int64_t blocks, size_t first_piece, size_t end_piece);
   void run_task(const Operands&, const Task&, const Word* gathered, Word* room);
 
-  std::vector<Piece> pieces_;
-  std::vector<Task> tasks_;
+  HostVector<Piece> pieces_;
+  HostVector<Task> tasks_;
   // Threads share out the columns, and all read the same gathered rows.
   bool by_columns_ = false;
   // What `pieces_` was cut for.

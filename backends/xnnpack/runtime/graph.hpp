@@ -8,9 +8,16 @@
 #include <cstdint>
 #include <vector>
 
-#include "failure.hpp"
+#include "depute/detail/failure.hpp"
+#include "host_memory.hpp"
 
 namespace depute::xnnpack {
+
+// For what a well-formed blob always satisfies.
+template <class... Parts>
+void require(bool condition, const Parts&... parts) {
+  if (!condition) fail(DEPUTE_INVALID_FILE, parts...);
+}
 
 using Shape = std::vector<size_t>;
 using ValueId = uint32_t;
@@ -115,7 +122,7 @@ struct Graph {
   std::vector<Value> values;
   std::vector<Node> nodes;
   // Constants that are not in the file as XNNPACK wants them.
-  std::vector<std::vector<uint32_t>> owned;
+  std::vector<HostVector<uint32_t>> owned;
 
   const Value& input(const Node& node, size_t i = 0) const { return values[node.inputs[i]]; }
   const Value& output(const Node& node) const { return values[node.outputs[0]]; }
@@ -131,7 +138,7 @@ Graph parse(const depute_host* host, depute_bytes blob);
 void normalize(Graph& graph);
 
 // The values of a constant that is `stored_as_half`, as fp32, with room to read past the end.
-std::vector<uint32_t> widened(const Value& value);
+HostVector<uint32_t> widened(const Value& value);
 
 // Sets the shapes of a node's outputs. XNNPACK trusts its caller, so all sizes are checked here.
 void infer_shapes(Graph& graph, const Node& node);

@@ -106,11 +106,11 @@ class IntegerProduct final : public Blocked {
   const IntegerRoutines& integers_;
   // The number of weights in a column.
   int64_t length_ = 0;
-  std::vector<float> scales_;
-  std::vector<int32_t> no_bias_;
+  HostVector<float> scales_;
+  HostVector<int32_t> no_bias_;
   // One for each kNibbleBlock weights: the file's, or those of larger blocks repeated.
   const uint16_t* block_scales_ = nullptr;
-  std::vector<uint16_t> repeated_;
+  HostVector<uint16_t> repeated_;
 };
 
 }  // namespace

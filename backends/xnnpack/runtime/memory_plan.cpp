@@ -8,6 +8,8 @@ namespace depute::xnnpack {
 namespace {
 
 constexpr size_t kAlignment = 64;
+// Placing a tensor takes time for each that is alive.
+constexpr size_t kMostAlive = 1 << 14;
 
 // Hands out the lowest gap that fits, so that few bytes are touched and they stay in cache.
 class Arena {
@@ -20,6 +22,7 @@ class Arena {
       at = end;
     }
     require(at <= SIZE_MAX / 2, "its tensors are too large");
+    require(taken_.size() < kMostAlive, "it keeps over ", kMostAlive, " tensors at once");
     taken_[at] = at + bytes;
     size_ = std::max(size_, at + bytes);
     return at;

@@ -237,10 +237,10 @@ bool Graph::packs_weights(const Node& node) const {
                      [&](ValueId id) { return values[id].is_constant(); });
 }
 
-std::vector<uint32_t> widened(const Value& value) {
+HostVector<uint32_t> widened(const Value& value) {
   const size_t size = count(value.shape);
   const auto* halves = static_cast<const uint16_t*>(value.data.data);
-  std::vector<uint32_t> result(size + DEPUTE_OVERREAD / 4);
+  HostVector<uint32_t> result(size + DEPUTE_OVERREAD / 4);
   for (size_t i = 0; i < size; ++i) {
     const uint32_t magnitude = halves[i] & 0x7FFF;
     uint32_t bits = (magnitude << 13) + (magnitude >= 0x7C00 ? 224u << 23 : 112u << 23);

@@ -63,16 +63,16 @@ class OddDepthwise final : public Step {
   using Step::Step;
 
   void reshape() override {
-    if (!packed_.empty()) return;
+    if (!taps_.empty()) return;
     const size_t channels = node_.window.groups;
     const size_t taps = count(graph_.input(node_, 1).shape) / channels;
     packed_.resize((taps + 1) * channels);
-    taps_.resize(session_.host->threads * (taps + kApart));
     read(1, [&](size_t i, float weight) {
       const bool by_tap = node_.op == Op::kDepthwiseConv;
       packed_[channels + (by_tap ? i : i % taps * channels + i / taps)] = weight;
     });
     if (node_.inputs.size() > 2) read(2, [&](size_t i, float bias) { packed_[i] = bias; });
+    taps_.resize(session_.host->threads * (taps + kApart));
   }
 
   void run(void* const* data) override {
@@ -93,8 +93,8 @@ class OddDepthwise final : public Step {
   template <class Use>
   void read(size_t input, Use use) const {
     const Value& value = graph_.input(node_, input);
-    const std::vector<uint32_t> wide =
-        value.stored_as_half ? widened(value) : std::vector<uint32_t>();
+    const HostVector<uint32_t> wide =
+        value.stored_as_half ? widened(value) : HostVector<uint32_t>();
     const auto* bytes = static_cast<const char*>(wide.empty() ? value.data.data : wide.data());
     for (size_t i = 0, size = count(value.shape); i < size; ++i) {
       float item;
@@ -126,8 +126,8 @@ class OddDepthwise final : public Step {
   }
 
   // The bias, then the weights of each tap.
-  std::vector<float> packed_;
-  std::vector<Tap> taps_;
+  HostVector<float> packed_;
+  HostVector<Tap> taps_;
   const float* in_ = nullptr;
   float* out_ = nullptr;
 };

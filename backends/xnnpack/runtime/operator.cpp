@@ -187,7 +187,7 @@ class Operator final : public Step {
     check(xnn_create_subgraph(read_in_place + node_.outputs.size(), 0, &subgraph), "start a graph");
     const std::unique_ptr<xnn_subgraph, decltype(&xnn_delete_subgraph)> owner(subgraph,
                                                                               xnn_delete_subgraph);
-    std::vector<std::vector<uint32_t>> temporaries;
+    std::vector<HostVector<uint32_t>> temporaries;
     std::vector<uint32_t> inputs, outputs;
     for (ValueId id : node_.inputs) {
       if (inputs.size() < read_in_place) {

@@ -99,10 +99,10 @@ class Resize final : public Step {
     float mix(float a, float b) const { return (1 - share) * a + share * b; }
   };
 
-  std::vector<Taps> taps(size_t from, size_t to, size_t stride) const {
+  HostVector<Taps> taps(size_t from, size_t to, size_t stride) const {
     const bool corners = node_.flags & XNN_FLAG_ALIGN_CORNERS;
     const float scale = corners ? (from - 1.0f) / std::max<size_t>(to - 1, 1) : float(from) / to;
-    std::vector<Taps> all;
+    HostVector<Taps> all;
     for (size_t i = 0; i < to; ++i) {
       const float at = corners ? scale * i : std::max(scale * (i + 0.5f) - 0.5f, 0.0f);
       const size_t first = std::min<size_t>(at, from - 1);
@@ -112,7 +112,7 @@ class Resize final : public Step {
     return all;
   }
 
-  std::vector<Taps> rows_, columns_;
+  HostVector<Taps> rows_, columns_;
 };
 
 // From planes of colour to channels-last, which is too narrow for XNNPACK's square tiles.

@@ -194,10 +194,7 @@ class Parser {
       return part(inline_, entry.get<uint64_t>(0), entry.get<uint64_t>(1), "a constant");
     }
     depute_bytes found = {};
-    if (const depute_status status = host_->named_data(host_, key.data(), &found)) {
-      // The host has said why, and what to do.
-      throw Failure{status, ""};
-    }
+    check_host(host_->named_data(host_, key.data(), &found));
     return found;
   }
 
@@ -250,6 +247,10 @@ class Parser {
     if (scheme == kPerTensor) {
       q.scale = table.get<float>(0);
       q.zero_point = table.get<int32_t>(1);
+      const int32_t lowest = value.type == xnn_datatype_quint8 ? 0 : -128;
+      require(q.scale > 0 && q.scale < INFINITY && lowest <= q.zero_point &&
+                  q.zero_point < lowest + 256,
+              "a value has the scale ", q.scale, " and the zero point ", q.zero_point);
     } else if (scheme == kDynamic) {
       q.dynamic_dims = table.get<uint32_t>(0);
       require(q.dynamic_dims > 0, "dynamic quantization covers no dim");

@@ -34,22 +34,29 @@ void widen_indices(void* data, size_t size) {
   }
 }
 
+// It is checked in each run too, since a file's instructions may put any value in its place.
+depute_tensor& tensor_for(const Value& value, const depute_value& argument) {
+  require(argument.kind == DEPUTE_TENSOR && holds(*argument.as.tensor, value), "argument ",
+          value.argument, " is not a tensor of XNNPACK's type ", int(value.type));
+  return *argument.as.tensor;
+}
+
 Shape shape_of(const depute_tensor& tensor) { return {tensor.sizes, tensor.sizes + tensor.rank}; }
 
 template <class Action>
 void at_node(const Node& node, Action action) {
   try {
     action();
-  } catch (Failure& failure) {
-    failure.message = node.name + (" (node " + text(node.handle) + "): ") + failure.message;
-    throw;
+  } catch (const Failure& failure) {
+    fail(failure.status, node.name, " (node ", node.handle, "): ", failure.message);
   }
 }
 
 }  // namespace
 
-Partition::Partition(Session& session, const depute_init_args& args)
-    : session_(session), graph_(parse(session.host, args.blob)) {
+Partition::Partition(Session& session, const depute_init_args& args) try : session_(session) {
+  take_memory_from(session.host);
+  graph_ = parse(session.host, args.blob);
   normalize(graph_);
   find_arguments(args);
   for (const Node& node : graph_.nodes) {
@@ -67,6 +74,8 @@ Partition::Partition(Session& session, const depute_init_args& args)
             output.index, " would be ", output.sizes, ", but is planned as ", shape_of(planned));
   }
   prepare();
+} catch (Failure& failure) {
+  if (!failure.message.empty()) failure.message.insert(0, "cannot load the XNNPACK blob: ");
 }
 
 void Partition::find_arguments(const depute_init_args& args) {
@@ -87,8 +96,7 @@ void Partition::find_arguments(const depute_init_args& args) {
             "it misplaces argument ", at, " of a call with ", input_count_, " inputs and ", outputs,
             " outputs");
     taken[at] = true;
-    require(args.args[at]->kind == DEPUTE_TENSOR && holds(*args.args[at]->as.tensor, value),
-            "argument ", at, " is not a tensor of XNNPACK's type ", int(value.type));
+    tensor_for(value, *args.args[at]);
     (value.is_input ? inputs_ : outputs_)
         .push_back({id, value.is_input ? at : at - input_count_, value.shape, {}});
   }
@@ -133,6 +141,11 @@ void Partition::size_output(Argument& output, const depute_tensor& tensor) {
 }
 
 void Partition::prepare() {
+  // Steps take time to size their work, so a tensor that could never be made is refused first.
+  size_t largest = 0;
+  for (const Node& node : graph_.nodes) largest = std::max(largest, graph_.output(node).bytes());
+  if (largest > largest_allowed_) check_memory(session_.host, largest, "one of its tensors");
+  largest_allowed_ = std::max(largest_allowed_, largest);
   for (size_t i = 0; i < steps_.size(); ++i) {
     const Node& node = graph_.nodes[i];
     if (count(graph_.output(node).shape) > 0) at_node(node, [&] { steps_[i]->reshape(); });
@@ -151,8 +164,9 @@ void Partition::prepare() {
 
 void Partition::execute(const depute_execute_args& args) {
   const depute_host* host = session_.host;
+  take_memory_from(host);
   for (Argument& input : inputs_) {
-    const depute_tensor& tensor = *args.inputs[input.index]->as.tensor;
+    const depute_tensor& tensor = tensor_for(graph_.values[input.id], *args.inputs[input.index]);
     const int64_t *sizes = tensor.sizes, *end = sizes + tensor.rank;
     if (!prepared_ || !std::equal(sizes, end, input.sizes.begin(), input.sizes.end())) {
       read_input(input, tensor);
@@ -161,11 +175,11 @@ void Partition::execute(const depute_execute_args& args) {
   }
   if (!prepared_) infer_all_shapes();
   for (Argument& output : outputs_) {
-    depute_tensor* tensor = args.outputs[output.index]->as.tensor;
+    depute_tensor* tensor = &tensor_for(graph_.values[output.id], *args.outputs[output.index]);
     if (!prepared_) size_output(output, *tensor);
-    if (!std::equal(output.sizes.begin(), output.sizes.end(), tensor->sizes)) {
-      const depute_status status = host->resize(host, tensor, output.sizes.data(), tensor->rank);
-      if (status != DEPUTE_OK) throw Failure{status, ""};
+    const std::vector<int64_t>& sizes = output.sizes;
+    if (!std::equal(sizes.begin(), sizes.end(), tensor->sizes, tensor->sizes + tensor->rank)) {
+      check_host(host->resize(host, tensor, sizes.data(), sizes.size()));
     }
     data_[output.id] = tensor->data;
   }
@@ -193,7 +207,7 @@ void Partition::run_stages() {
   const bool profiling = host->profiling(host);
   for (const Stage& stage : stages_) {
     if (!stage.step) continue;
-    if (DEPUTE_HAS(host, cancelled) && host->cancelled(host)) throw Failure{DEPUTE_CANCELLED, ""};
+    check_cancelled(host);
     const Node& node = *stage.node;
     const uint64_t start = profiling ? host->now_ns(host) : 0;
     session_.pool.hints = stage.hints;

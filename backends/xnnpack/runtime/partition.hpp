@@ -43,6 +43,8 @@ class Partition {
   MemoryPlan plan_;
   // Whether the stages and the plan fit the sizes in `inputs_`.
   bool prepared_ = false;
+  // The bytes of the largest tensor that the host has agreed to.
+  size_t largest_allowed_ = 0;
   // Where each value is in this run.
   std::vector<void*> data_;
 };

@@ -44,7 +44,8 @@ void check(xnn_status status, const char* doing) {
     case xnn_status_success:
       return;
     case xnn_status_out_of_memory:
-      fail(DEPUTE_OUT_OF_MEMORY, "XNNPACK has no memory to ", doing);
+      fail(DEPUTE_OUT_OF_MEMORY, "XNNPACK cannot ", doing,
+           " in the memory that this machine and the limit on memory allow");
     case xnn_status_unsupported_hardware:
       fail(DEPUTE_UNAVAILABLE, "XNNPACK cannot ", doing, " on this CPU");
     case xnn_status_invalid_parameter:
@@ -56,7 +57,7 @@ void check(xnn_status status, const char* doing) {
 }
 
 void initialize() {
-  check(xnn_initialize(nullptr), "start");
+  check(xnn_initialize(&kHostAllocator), "start");
   [[maybe_unused]] static const bool once = [] {
     // This comes first, since it caps the instruction set that the others see.
     routines();
@@ -96,7 +97,16 @@ PackedWeights::~PackedWeights() {
   if (data_) host_->release(host_, data_);
 }
 
-Session::Session(const depute_host* host) : host(host), pool{host, {}} {
+Session::Session(const depute_open_args& args) : host(args.host), pool{host, {}} {
+  for (size_t i = 0; i < args.option_count; ++i) {
+    const std::string_view key = args.options[i].key, value = args.options[i].value;
+    if (key != "winograd" || (value != "on" && value != "off")) {
+      fail(DEPUTE_INVALID_ARGUMENT, "xnnpack has no option \"", key, "\" with the value \"", value,
+           "\"; it takes only winograd, which is on or off");
+    }
+    allows_winograd = value == "on";
+  }
+  take_memory_from(host);
   initialize();
   check(xnn_create_workspace(&workspace), "create a workspace");
 }
@@ -120,7 +130,8 @@ std::shared_ptr<PackedWeights> Session::packed_weights(const Graph& graph, const
     const Quantization& q = value.quantization;
     append(key, value.type, q.scale, q.zero_point);
     if (i == 0) continue;
-    append(key, value.data.data, value.stored_as_half, q.scales.data, q.block_size);
+    append(key, value.data.data, value.stored_as_half, q.scales.data, q.block_size, q.channel_dim,
+           value.shape.size());
     for (size_t size : value.shape) append(key, size);
   }
   std::shared_ptr<PackedWeights> found = packed_[key].lock();

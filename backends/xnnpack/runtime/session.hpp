@@ -38,7 +38,7 @@ using HostMemory = std::unique_ptr<void, Releaser>;
 
 class Session {
  public:
-  explicit Session(const depute_host* host);
+  explicit Session(const depute_open_args& args);
   Session(const Session&) = delete;
   ~Session();
 

@@ -90,6 +90,9 @@ Shape slide(const Node& node, const Shape& input) {
                 std::max({span, padding, size_t{w.stride[i]}}) <= kLargestSide,
             "the kernel is ", w.kernel[i], " with stride ", w.stride[i], ", dilation ",
             w.dilation[i], ", padding ", padding, " and adjustment ", w.adjustment[i]);
+    // No weights bound a pool's work. PyTorch pads each side by half a window at the most.
+    require(node.inputs.size() > 1 || padding <= span + w.stride[i], "a window of ", span,
+            " has the padding ", padding);
     if (node.op == Op::kTransposedConv) {
       const size_t full = count({side - 1, w.stride[i]}) + span + w.adjustment[i];
       require(full > padding, "the padding ", padding, " leaves nothing of ", full);

@@ -94,6 +94,13 @@ static bool fills(const depute_value* value, port place) {
   return size == place.size;
 }
 
+static bool all_fill(const partition* p, int block, const depute_value* const* values) {
+  for (size_t i = 0; i < word(p->blocks[block].data, 0); ++i) {
+    if (!fills(values[i], port_at(p, block, i))) return false;
+  }
+  return true;
+}
+
 static depute_status init(const depute_init_args* args, void** handle) {
   const depute_host* host = args->host;
   partition p = {.host = host};
@@ -115,12 +122,8 @@ static depute_status init(const depute_init_args* args, void** handle) {
 
   const size_t inputs = word(b[INPUTS].data, 0), outputs = word(b[OUTPUTS].data, 0);
   if (*args->output_count == DEPUTE_UNKNOWN_COUNT) *args->output_count = outputs;
-  bool matches = args->arg_count == inputs + outputs && *args->output_count == outputs;
-  for (size_t i = 0; matches && i < args->arg_count; ++i) {
-    matches = fills(args->args[i],
-                    i < inputs ? port_at(&p, INPUTS, i) : port_at(&p, OUTPUTS, i - inputs));
-  }
-  if (!matches) {
+  if (args->arg_count != inputs + outputs || *args->output_count != outputs ||
+      !all_fill(&p, INPUTS, args->args) || !all_fill(&p, OUTPUTS, args->args + inputs)) {
     return host->fail(host, DEPUTE_INVALID_FILE,
                       "the blob's inputs and outputs are not the call's");
   }
@@ -183,11 +186,12 @@ static depute_status execute(void* handle, const depute_execute_args* args) {
   const depute_host* host = p->host;
   char* scratch = host->scratch(host, p->scratch_size);
   if (!scratch) return host->fail(host, DEPUTE_OUT_OF_MEMORY, "no memory for the NPU's scratch");
+  if (!all_fill(p, INPUTS, args->inputs) ||
+      !all_fill(p, OUTPUTS, (const depute_value* const*)args->outputs)) {
+    return host->fail(host, DEPUTE_INVALID_ARGUMENT, "a tensor's size is not the compiled one");
+  }
   for (size_t i = 0; i < args->input_count; ++i) {
     const port place = port_at(p, INPUTS, i);
-    if (!fills(args->inputs[i], place)) {
-      return host->fail(host, DEPUTE_INVALID_ARGUMENT, "an input's size is not the compiled one");
-    }
     memcpy(scratch + place.offset, args->inputs[i]->as.tensor->data, place.size);
   }
   struct ethosu_driver* driver = ethosu_reserve_driver();

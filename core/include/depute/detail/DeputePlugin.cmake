@@ -1,0 +1,35 @@
+# What the builds of depute's own backends share. Include it after project(depute_NAME).
+
+option(DEPUTE_WERROR "Treat warnings as errors" OFF)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+get_filename_component(depute_headers ${CMAKE_CURRENT_LIST_DIR}/../.. ABSOLUTE)
+set(depute_warnings -Wall -Wextra)
+if(DEPUTE_WERROR)
+  list(APPEND depute_warnings -Werror)
+endif()
+
+# Makes the library that has the project's name from the files in runtime/, for the package of the
+# same name. `kind` is as for add_library.
+function(depute_add_plugin kind)
+  file(GLOB sources CONFIGURE_DEPENDS runtime/*.c runtime/*.cpp)
+  add_library(${PROJECT_NAME} ${kind} ${sources})
+  target_include_directories(${PROJECT_NAME} PUBLIC ${depute_headers})
+  target_compile_definitions(${PROJECT_NAME} PRIVATE DEPUTE_PLUGIN_VERSION="${PROJECT_VERSION}")
+  target_compile_options(${PROJECT_NAME} PRIVATE ${depute_warnings})
+  if(NOT kind STREQUAL STATIC)
+    set_target_properties(${PROJECT_NAME} PROPERTIES SUFFIX .so)
+    install(TARGETS ${PROJECT_NAME} LIBRARY DESTINATION ${PROJECT_NAME})
+  endif()
+  if(sources MATCHES "\\.cpp$")
+    set_target_properties(${PROJECT_NAME} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endfunction()

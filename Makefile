@@ -16,7 +16,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 export CCACHE_BASEDIR ?= $(CURDIR)
 endif
 
-.PHONY: demo test test-all bench lint setup build dist docs sdk jar xcframework clean
+.PHONY: demo test test-all fuzz bench lint setup build dist docs sdk jar xcframework clean
 .NOTPARALLEL:
 
 demo: build backend-xnnpack
@@ -26,14 +26,23 @@ demo: build backend-xnnpack
 test: .venv/dev.stamp setup
 	sh tools/system_packages.sh requirements/java.txt
 	sh tools/system_packages.sh requirements/test.txt
+	sh tools/system_packages.sh requirements/sanitizers.txt
 	$(PYTEST) $(ARGS)
 
 test-all: .venv/dev.stamp setup
 	sh tools/system_packages.sh requirements/java.txt
 	sh tools/system_packages.sh requirements/test.txt
+	sh tools/system_packages.sh requirements/sanitizers.txt
 	sh tools/system_packages.sh requirements/cross.txt
 	sh tools/system_packages.sh requirements/text.txt
 	$(PYTEST) -m "" $(ARGS)
+
+# FUZZ_SECONDS is for all the core's fuzz targets together.
+FUZZ_SECONDS ?= 1800
+fuzz: .venv/dev.stamp setup
+	sh tools/system_packages.sh requirements/sanitizers.txt
+	sh tests/fuzz/run.sh $(FUZZ_SECONDS)
+	PYTHONPATH=tests $(BIN)/python -m fuzz.backends $(FUZZ_BACKENDS)
 
 bench: .venv/dev.stamp .venv/bench.stamp build backend-xnnpack
 	sh tools/system_packages.sh requirements/text.txt

@@ -120,7 +120,7 @@ Status depthwise(Staging<T>& io, const Convolution& conv, const T* images, const
       }
     }
   };
-  io.ctx.parallel_for(conv.batch * conv.groups, grain_for(0.25 * w.count() * w.taps()), run);
+  io.ctx.cancellable_for(conv.batch * conv.groups, grain_for(0.25 * w.count() * w.taps()), run);
   return {};
 }
 
@@ -209,8 +209,8 @@ Status to_images(Staging<T>& io, const Convolution& conv, const T* features, con
       }
     }
   };
-  io.ctx.parallel_for(conv.batch * conv.groups * parts,
-                      grain_for(0.25 * share * taps * w.count() * (conv.filters + 4)), run);
+  io.ctx.cancellable_for(conv.batch * conv.groups * parts,
+                         grain_for(0.25 * share * taps * w.count() * (conv.filters + 4)), run);
   return {};
 }
 
@@ -287,7 +287,7 @@ Status convolution_backward(Context& ctx, const Tensor& gradient, const Tensor& 
                             const Tensor& weight, Ignored /*bias_sizes*/, const Ints& stride,
                             const Ints& padding, const Ints& dilation, bool transposed,
                             const Ints& output_padding, int64_t groups, List<bool> wanted,
-                            const Tensor* of_in, const Tensor* of_weight, const Tensor* of_bias) {
+                            Tensor* of_in, Tensor* of_weight, Tensor* of_bias) {
   Convolution conv;
   DEPUTE_TRY(describe(ctx, in, weight, stride, padding, dilation, transposed, output_padding,
                       groups, conv));
@@ -296,9 +296,8 @@ Status convolution_backward(Context& ctx, const Tensor& gradient, const Tensor& 
                ", but the output was ", Sizes(expected));
   DEPUTE_CHECK(ctx, wanted.size() == 3, "the mask has ", wanted.size(), " items, not 3");
   // An output that is not wanted may be None.
-  const Tensor* given[] = {of_in, of_weight, of_bias};
-  Tensor* outs[3];
-  for (size_t i = 0; i < 3; ++i) outs[i] = wanted[i] ? const_cast<Tensor*>(given[i]) : nullptr;
+  Tensor* outs[] = {of_in, of_weight, of_bias};
+  for (size_t i = 0; i < 3; ++i) outs[i] = wanted[i] ? outs[i] : nullptr;
   return in_floating(ctx, in.type(), [&](auto& io) -> Status {
     const auto *x = io.read(in), *dy = io.read(gradient);
     if (outs[0])

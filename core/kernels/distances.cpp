@@ -42,15 +42,16 @@ Status measure(Context& ctx, Tensor a, Tensor b, double p, Pair pair, Tensor& ou
   const int64_t length = a.size(-1), rows = product(a.shape().first(a.rank - 1));
   DEPUTE_TRY(with_compute_type<kFloats>(ctx, out.type(), [&](auto zero) {
     using T = decltype(zero);
-    ctx.parallel_for(rows, grain_for(b.size(-2) * length), [&](int64_t begin, int64_t end, size_t) {
-      for (int64_t row = begin; row < end; ++row) {
-        const Pairing others = pair(row);
-        for (int64_t j = 0; j < others.count; ++j) {
-          results.as<T>()[others.first_result + j] = distance(
-              a.as<T>() + row * length, b.as<T>() + (others.first_row + j) * length, length, p);
-        }
-      }
-    });
+    ctx.cancellable_for(
+        rows, grain_for(b.size(-2) * length), [&](int64_t begin, int64_t end, size_t) {
+          for (int64_t row = begin; row < end; ++row) {
+            const Pairing others = pair(row);
+            for (int64_t j = 0; j < others.count; ++j) {
+              results.as<T>()[others.first_result + j] = distance(
+                  a.as<T>() + row * length, b.as<T>() + (others.first_row + j) * length, length, p);
+            }
+          }
+        });
     return Status{};
   }));
   return copy_tensor(ctx, results, out);

@@ -203,7 +203,7 @@ constexpr Kernel kKernels[] = {
     kernel<to_integer<to_zero>>("executorch_prim::trunc.Scalar"),
     kernel<to_integer<up>>("executorch_prim::ceil.Scalar"),
     kernel<to_integer<to_even>>("executorch_prim::round.Scalar"),
-    kernel<view>("executorch_prim::et_view.default", kComplex),
+    kernel<view>("executorch_prim::et_view.default", kComplex | kView),
     kernel<append_row>("executorch_prim::et_copy_index.tensor", kComplex),
     kernel<to_integer<down>>("depute::floor.Scalar"),
     kernel<compare<std::not_equal_to<>>>("depute::ne.Scalar"),

@@ -123,6 +123,7 @@ Status run_layers(Staging<T>& io, const Network& net, Tensor& out, Tensor& last_
       linear(layer ? later : first, x, net.inputs(layer), input_weight, input_bias, from_input,
              gates);
       for (int64_t done = 0; done < steps; ++done) {
+        if (io.ctx.stopping()) return {DEPUTE_CANCELLED};
         const int64_t t = direction ? steps - 1 - done : done;
         const auto row = [&](int64_t item) {
           return net.batch_first ? item * steps + t : t * batch + item;

@@ -12,6 +12,16 @@ constexpr double kEpsilon = 1e-16;
 constexpr double kBernoulli[] = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
                                  5.0 / 66, -691.0 / 2730, 7.0 / 6};
 
+double log_gamma(double x) {
+#ifdef __linux__
+  // There std::lgamma writes the sign to a global, which threads would race for.
+  int sign;
+  return lgamma_r(x, &sign);
+#else
+  return std::lgamma(x);
+#endif
+}
+
 double digamma(double x) {
   if (x == 0) return std::copysign(INFINITY, -x);
   if (x < 0) {
@@ -80,7 +90,7 @@ double incomplete_gamma(double a, double x, bool upper) {
     return std::erfc(upper ? z : -z) / 2;
   }
   constexpr int kMostSteps = 200000;
-  const double factor = std::exp(a * std::log(x) - x - std::lgamma(a));
+  const double factor = std::exp(a * std::log(x) - x - log_gamma(a));
   if (x < a + 1) {
     double term = 1 / a, total = term;
     for (int k = 1; k < kMostSteps && term > kEpsilon * total; ++k) total += term *= x / (a + k);
@@ -97,8 +107,6 @@ double incomplete_gamma(double a, double x, bool upper) {
   }
   return upper ? factor * total : 1 - factor * total;
 }
-
-double lgamma(double x) { return std::lgamma(x); }
 
 template <double (*function)(double)>
 Status in_double(Context& ctx, const Tensor& in, Tensor& out) {
@@ -122,7 +130,7 @@ constexpr Kernel kKernels[] = {
     kernel<in_double<digamma>>("aten::digamma.out", kInPlace),
     kernel<in_double<erfinv>>("aten::erfinv.out", kInPlace),
     kernel<in_double<i0>>("aten::i0.out", kInPlace),
-    kernel<in_double<lgamma>>("aten::lgamma.out", kInPlace),
+    kernel<in_double<log_gamma>>("aten::lgamma.out", kInPlace),
     kernel<polygamma>("aten::polygamma.out"),
     kernel<igamma<false>>("aten::igamma.out", kInPlace),
     kernel<igamma<true>>("aten::igammac.out", kInPlace),

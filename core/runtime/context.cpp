@@ -1,5 +1,9 @@
 #include "runtime/context.hpp"
 
+#ifdef DEPUTE_SANITIZE_ADDRESS
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace depute {
 namespace {
 
@@ -7,6 +11,18 @@ constexpr size_t kAlignment = 64;
 // A block starts with the address of the one before it, padded to keep the rest aligned.
 constexpr size_t kBlockHeader = kAlignment;
 constexpr size_t kSmallBlock = 4096;
+
+// For the sanitizer to see the ends of each piece of memory, that is a block of its own.
+#ifdef DEPUTE_SANITIZE_ADDRESS
+constexpr bool kSharesBlocks = false;
+void fence(char* piece, size_t size, size_t room) {
+  ASAN_POISON_MEMORY_REGION(piece - kBlockHeader + sizeof(void*), kBlockHeader - sizeof(void*));
+  ASAN_POISON_MEMORY_REGION(piece + size, room + DEPUTE_OVERREAD - size);
+}
+#else
+constexpr bool kSharesBlocks = true;
+void fence(char*, size_t, size_t) {}
+#endif
 
 }  // namespace
 
@@ -21,6 +37,16 @@ Status Context::fail(depute_status code, Pieces why) {
   return {code};
 }
 
+Status Context::beyond(const char* name, uint64_t limit, uint64_t amount, const char* what) {
+  return unsupported("the file asks for ", amount, " ", what, " or more, but the limit \"", name,
+                     "\" is ", limit, ". It may be damaged; if you trust it, raise that limit");
+}
+
+Status Context::check_memory(uint64_t bytes) {
+  if (bytes <= limits.memory) return {};
+  return beyond("memory", limits.memory, bytes, "bytes");
+}
+
 Status Context::resize(Tensor& out, Sizes sizes) {
   // The product skips empty dims, so that no part of a shape can overflow in a kernel.
   uint64_t bytes = element_size(out.type());
@@ -30,6 +56,8 @@ Status Context::resize(Tensor& out, Sizes sizes) {
     valid &= size == 0 || (size > 0 && !__builtin_mul_overflow(bytes, size, &bytes));
   }
   valid &= bytes <= INT64_MAX;
+  // Kernels may loop over the other dims of an empty tensor.
+  if (valid && empty) DEPUTE_TRY(check_memory(bytes));
   if (valid && (empty || bytes <= out.capacity) && (out.dynamic || sizes == out.shape())) {
     for (size_t i = 0; i < sizes.size(); ++i) const_cast<int64_t*>(out.sizes)[i] = sizes[i];
     return {};
@@ -48,12 +76,15 @@ Status Context::take(Pool& pool, size_t count, size_t item, size_t alignment, si
     return fail(DEPUTE_OUT_OF_MEMORY, {"cannot allocate ", count, " items of ", item, " bytes"});
   }
   size_t start = (pool.used + alignment - 1) / alignment * alignment;
-  if (!pool.newest || start + size > pool.size) {
+  if (!pool.newest || start + size > pool.size || !kSharesBlocks) {
+    DEPUTE_TRY(check_memory(held() + size));
+    if (!kSharesBlocks || held() + least > limits.memory) least = 0;
     const size_t block_size = (std::max(size, least) + kAlignment - 1) / kAlignment * kAlignment;
     void* block = platform_.allocate(kBlockHeader + block_size + DEPUTE_OVERREAD);
     if (!block) return fail(DEPUTE_OUT_OF_MEMORY, {"cannot allocate ", block_size, " bytes"});
     *static_cast<void**>(block) = pool.newest;
     pool = {block, 0, block_size, pool.total + block_size};
+    fence(static_cast<char*>(block) + kBlockHeader, size, block_size);
     start = 0;
   }
   pool.used = start + size;
@@ -75,7 +106,7 @@ Status Context::scratch_bytes(size_t count, size_t item, void*& memory) {
 
 void Context::rewind_scratch() {
   // Several blocks give way to one that holds them all, so a steady run allocates nothing.
-  if (scratch_.total > scratch_.size) {
+  if (scratch_.total > scratch_.size || !kSharesBlocks) {
     scratch_wanted_ = scratch_.total;
     release(scratch_);
   }
@@ -88,6 +119,22 @@ Status Context::allocate_bytes(size_t count, size_t item, size_t alignment, void
 
 Status Context::allocate_data(size_t size, void*& memory) {
   return allocate_bytes(size, 1, kAlignment, memory);
+}
+
+void* Context::lend(size_t size) {
+  if (size > SIZE_MAX / 4 || held() + size > limits.memory) return nullptr;
+  char* block = static_cast<char*>(platform_.allocate(kBlockHeader + size + DEPUTE_OVERREAD));
+  if (!block) return nullptr;
+  lent_ += *reinterpret_cast<size_t*>(block) = size;
+  fence(block + kBlockHeader, size, size);
+  return block + kBlockHeader;
+}
+
+void Context::take_back(void* memory) {
+  if (!memory) return;
+  char* block = static_cast<char*>(memory) - kBlockHeader;
+  lent_ -= *reinterpret_cast<size_t*>(block);
+  platform_.release(block);
 }
 
 // SplitMix64.

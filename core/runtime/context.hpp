@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "runtime/limits.hpp"
 #include "runtime/platform.hpp"
 #include "runtime/status.hpp"
 
@@ -34,6 +35,11 @@ class Context {
     return fail(DEPUTE_INVALID_FILE, {Piece(why)...});
   }
 
+  // Refuses a file that asks for `amount` of `what`, which is more than the limit `name` allows.
+  Status beyond(const char* name, uint64_t limit, uint64_t amount, const char* what);
+  // Refuses `bytes` if they alone are past the limit on memory.
+  Status check_memory(uint64_t bytes);
+
   // Gives `out` its sizes for this run. Call it before writing: it is also the check that `out`
   // can hold the result.
   Status resize(Tensor& out, Sizes sizes);
@@ -61,6 +67,10 @@ class Context {
   // The same, aligned to 64 bytes and followed by DEPUTE_OVERREAD readable ones.
   Status allocate_data(size_t size, void*& memory);
 
+  // Zeroed, aligned memory for a backend, or null. It counts toward the limit until it comes back.
+  void* lend(size_t size);
+  void take_back(void* memory);
+
   size_t threads() const { return platform_.threads(); }
 
   // Calls body(begin, end, thread) on pieces of [0, count), none shorter than `grain` but the
@@ -83,15 +93,36 @@ class Context {
     platform_.parallel_for((count + step - 1) / step, task, &loop);
   }
 
+  // The same for long work, which is left undone once the run is cancelled. So what it writes must
+  // be plain data, never indices that the kernel goes on to use.
+  template <class Body>
+  void cancellable_for(int64_t count, int64_t grain, const Body& body) {
+    const int64_t step = kGrainsPerCheck * grain;
+    parallel_for(count, grain, [&](int64_t begin, int64_t end, size_t thread) {
+      do body(begin, std::min(begin + step, end), thread);
+      while ((begin += step) < end && !(thread ? cancelled.load() : stopping()));
+    });
+  }
+
+  // Whether the run should stop. Only the thread that runs the module may ask.
+  bool stopping() {
+    if (!cancelled && platform_.interrupted()) cancelled = true;
+    return cancelled;
+  }
+
+  // Forgets all memory without freeing it, as a thread that was taking some has gone.
+  void abandon() { lasting_ = {nullptr, 0, 0, lasting_.total}, scratch_ = {}, lent_ = 0; }
+
   // The module's stream of random bits, which restarts at `seed`.
   uint64_t random_bits();
   void seed(uint64_t seed) { random_state_ = seed; }
 
-  // Any thread may set it. A run clears it as it starts, and reads it before each instruction.
+  // Any thread may set it. A run clears it as it starts, and reads it after each instruction.
   std::atomic<bool> cancelled{false};
+  Limits limits;
 
  private:
-  static constexpr int64_t kPiecesPerThread = 8;
+  static constexpr int64_t kPiecesPerThread = 8, kGrainsPerCheck = 16;
 
   // A chain of blocks, handed out from the newest.
   struct Pool {
@@ -100,12 +131,13 @@ class Context {
   };
   Status take(Pool& pool, size_t count, size_t item, size_t alignment, size_t least, void*& memory);
   void release(Pool& pool);
+  uint64_t held() const { return uint64_t{lasting_.total} + scratch_.total + lent_; }
   Status scratch_bytes(size_t count, size_t item, void*& memory);
   Status allocate_bytes(size_t count, size_t item, size_t alignment, void*& memory);
 
   Platform& platform_;
   Pool lasting_, scratch_;
-  size_t scratch_wanted_ = 0;
+  size_t scratch_wanted_ = 0, lent_ = 0;
   uint64_t random_state_ = 0;
   Message message_;
 };

@@ -7,6 +7,7 @@ namespace depute {
 
 Status Delegate::init(Context& ctx, const Program& program, Plugins& plugins, flat::Table table,
                       const char* method, Values args) {
+  table_ = table;
   const BackendSession* session;
   DEPUTE_TRY(plugins.session(table.string(schema::delegate::kId), session));
   depute_bytes blob;

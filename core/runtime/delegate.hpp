@@ -13,6 +13,8 @@ class Delegate {
   Status execute(Context& ctx, Plugins& plugins);
   Status reset(Plugins& plugins);
   void destroy();
+  void abandon() { session_ = nullptr; }
+  flat::Table table() const { return table_; }
   size_t input_count() const { return input_count_; }
 
  private:
@@ -30,6 +32,7 @@ class Delegate {
 
   const BackendSession* session_;  // null until `init` succeeds
   void* handle_;
+  flat::Table table_;
   Span<Value*> args_;
   Span<Reordered*> reordered_;
   size_t input_count_;

@@ -61,8 +61,9 @@ Status Executor::choose_alternative() {
                    {"none of the file's alternatives can run here:", reasons.text()});
 }
 
-Status Executor::load(depute_bytes file, depute_bytes weights) {
+Status Executor::load(depute_bytes file, depute_bytes weights, bool verify) {
   DEPUTE_TRY(program_.open(ctx_, file, weights));
+  if (verify) DEPUTE_TRY(program_.verify(ctx_));
   DEPUTE_TRY(choose_alternative());
   DEPUTE_TRY(ctx_.allocate(program_.plans().size(), methods_));
   methods_ = methods_.first(0);
@@ -96,13 +97,28 @@ void Executor::explain_missing(std::string_view name, Message& message) const {
 
 Status Executor::run(Method& method, Arguments inputs) {
   ctx_.cancelled = false;
+  if (abandoned_) DEPUTE_TRY(restart_backends());
   Status status = method.run(inputs);
   if (status.code == DEPUTE_CANCELLED) status = ctx_.fail(status.code, {"the run was cancelled"});
   if (!status.ok()) ctx_.message().prepend({method.name(), ": "});
   return status;
 }
 
+void Executor::abandon_run() {
+  abandoned_ = true;
+  ctx_.abandon();
+  plugins_.abandon();
+  for (Method& method : methods_) method.abandon_backends();
+}
+
+Status Executor::restart_backends() {
+  for (Method& method : methods_) DEPUTE_TRY(method.restart_backends(program_));
+  abandoned_ = false;
+  return {};
+}
+
 Status Executor::reset() {
+  if (abandoned_) DEPUTE_TRY(restart_backends());
   for (Method& method : methods_) method.clear_state();
   for (Method& method : methods_) DEPUTE_TRY(method.restore_state());
   return {};

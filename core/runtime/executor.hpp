@@ -7,14 +7,14 @@ namespace depute {
 
 class Executor {
  public:
-  // `plugins` and `options` are read only until `load` returns.
+  // `plugins` and `options` are read until `load` returns, and after `abandon_run`.
   Executor(Platform& platform, Span<const depute_plugin* const> plugins,
            Span<const depute_option> options)
       : ctx_(platform), plugins_(ctx_, program_, plugins, options) {}
   ~Executor();
 
   // Prepares every method of the first alternative whose backends can run here.
-  Status load(depute_bytes file, depute_bytes weights);
+  Status load(depute_bytes file, depute_bytes weights, bool verify = false);
 
   Context& context() { return ctx_; }
   size_t alternative() const { return alternative_; }
@@ -25,8 +25,12 @@ class Executor {
 
   Status run(Method& method, Arguments inputs);
   Status reset();
+  // For a forked child, which lacks the thread that was running this. That may have been anywhere
+  // inside a backend, so their state is left as it is, and they start afresh when next needed.
+  void abandon_run();
 
  private:
+  Status restart_backends();
   Status choose_alternative();
   Status available(size_t alternative);
 
@@ -36,6 +40,7 @@ class Executor {
   Span<Method> methods_;
   Arena state_;
   size_t alternative_ = 0;
+  bool abandoned_ = false;
 };
 
 }  // namespace depute

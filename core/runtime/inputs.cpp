@@ -1,5 +1,7 @@
 #include "runtime/inputs.hpp"
 
+#include <utility>
+
 #include "runtime/conditions.hpp"
 #include "runtime/layout.hpp"
 #include "runtime/schema.hpp"
@@ -149,6 +151,9 @@ Status Inputs::load(Context& ctx, const ValueTable& values, flat::Table plan,
     if (kind == DEPUTE_LIST ||
         (kind == DEPUTE_TENSOR && stored(input.declared).home == StoredTensor::kConstant)) {
       return ctx.damaged("input ", i, " is a list or a constant");
+    }
+    if (kind == DEPUTE_TENSOR && std::exchange(stored(input.declared).is_input, true)) {
+      return ctx.damaged("input ", i, " is also an earlier input");
     }
   }
   return {};

@@ -24,13 +24,21 @@ enum KernelTrait : uint32_t {
   kComplex = 2,
   // Tuned, so a CPU backend should leave the op whole instead of taking its pieces.
   kFast = 4,
+  // The output is pointed at the input's memory.
+  kView = 8,
 };
 
 struct Kernel {
   const char* name;
   Status (*run)(Context&, Values);
-  uint32_t traits;
+  uint16_t traits;
+  // Where the outputs start and end among the arguments.
+  uint8_t first_output, end;
 };
+
+// A kernel may check an index and use it later, or read sizes after `resize`. So unless it is
+// written to work in place, its outputs must share nothing with its other arguments.
+Status check_overlaps(Context& ctx, const Kernel& kernel, Values args);
 
 // The built-in kernels, by family.
 using KernelFamily = Span<const Kernel> (*)();
@@ -106,6 +114,9 @@ DEPUTE_UNBOX(Tensor&, v.kind == DEPUTE_TENSOR, tensor_of(v));
 // `Tensor?`
 DEPUTE_UNBOX(const Tensor*, v.kind == DEPUTE_TENSOR || v.kind == DEPUTE_NONE,
              v.kind == DEPUTE_NONE ? nullptr : &tensor_of(v));
+// An output that may be left out.
+DEPUTE_UNBOX(Tensor*, v.kind == DEPUTE_TENSOR || v.kind == DEPUTE_NONE,
+             v.kind == DEPUTE_NONE ? nullptr : &tensor_of(v));
 DEPUTE_UNBOX(Scalar, is_number(v), scalar_of(v));
 DEPUTE_UNBOX(double, is_number(v), scalar_of(v).real);
 DEPUTE_UNBOX(int64_t, v.kind == DEPUTE_INT || v.kind == DEPUTE_BOOLEAN, v.as.integer);
@@ -171,6 +182,18 @@ constexpr auto parameter_indices(Status (*)(Context&, P...)) {
   return std::index_sequence_for<P...>();
 }
 
+template <class P>
+constexpr bool kIsOutput =
+    std::is_same_v<P, Tensor&> || std::is_same_v<P, Tensor*> || std::is_same_v<P, List<Tensor&>>;
+
+template <class... P>
+constexpr uint8_t first_output(Status (*)(Context&, P...)) {
+  constexpr bool is_output[] = {false, kIsOutput<P>...};
+  uint8_t first = sizeof...(P);
+  while (is_output[first]) --first;
+  return first;
+}
+
 template <auto function>
 Status boxed(Context& ctx, Values args) {
   return call(function, ctx, args, parameter_indices(function));
@@ -181,7 +204,10 @@ Status boxed(Context& ctx, Values args) {
 // A kernel that the build leaves out is an empty entry, so that nothing refers to its code.
 template <auto function>
 constexpr Kernel kernel(const char* name, uint32_t traits = 0) {
-  return has_kernel(name) ? Kernel{name, detail::boxed<function>, traits} : Kernel{};
+  if (!has_kernel(name)) return {};
+  return {name, detail::boxed<function>, static_cast<uint16_t>(traits),
+          detail::first_output(function),
+          static_cast<uint8_t>(detail::parameter_indices(function).size())};
 }
 
 }  // namespace depute

@@ -8,7 +8,7 @@ namespace {
 using flat::Table;
 namespace kinds = schema::instruction;
 
-constexpr std::string_view kView = "executorch_prim::et_view.default";
+constexpr std::string_view kViewName = "executorch_prim::et_view.default";
 
 Status truth(Context& ctx, const Value& value, bool& result) {
   if (value.kind == DEPUTE_BOOLEAN) {
@@ -67,7 +67,13 @@ Status Method::load(const Program& program, Table plan, Arena& state) {
   DEPUTE_TRY(inputs_.load(ctx_, values_, plan, metadata_));
   DEPUTE_TRY(values_.at(ctx_, plan.vector<int32_t>(schema::plan::kOutputs), outputs_));
   DEPUTE_TRY(ctx_.allocate(outputs_.size(), declared_outputs_));
-  for (size_t i = 0; i < outputs_.size(); ++i) declared_outputs_[i] = *outputs_[i];
+  // The caller copies the outputs, however many of them are one tensor.
+  uint64_t output_bytes = 0;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Value& output = declared_outputs_[i] = *outputs_[i];
+    if (output.kind == DEPUTE_TENSOR) output_bytes += stored(output).max_bytes();
+    DEPUTE_TRY(ctx_.check_memory(output_bytes));
+  }
   DEPUTE_TRY(load_instructions(program, plan));
   DEPUTE_TRY(bind_the_rest());
   values_.set_initial_values();
@@ -164,17 +170,29 @@ Status Method::bind_the_rest() {
   DEPUTE_TRY(ctx_.allocate(instructions_.size(), views_));
   size_t view_count = 0;
   for (const Instruction& instruction : instructions_) {
-    if (instruction.kind != kinds::kKernel || instruction.name != kView) continue;
+    if (instruction.kind != kinds::kKernel || instruction.name != kViewName) continue;
     if (instruction.args.size() != 3 || instruction.args[2]->kind != DEPUTE_TENSOR) {
       return ctx_.damaged("a view has the wrong arguments");
     }
     StoredTensor& view = stored(*instruction.args[2]);
-    if (view.initial) return ctx_.damaged("a view has an initial value");
+    if (view.initial || view.is_input) return ctx_.damaged("a view is a buffer or an input");
+    view.home = StoredTensor::kView;
     view.dynamic = true;
     empty_view(view);
     views_[view_count++] = &view;
   }
   views_ = views_.first(view_count);
+  bool jumps = false;
+  for (const Instruction& instruction : instructions_) {
+    jumps |= instruction.kind == kinds::kJumpFalse;
+    if (instruction.kind != kinds::kMove) continue;
+    // That would let the view's instruction point any tensor elsewhere, for good.
+    const Value& target = *instruction.args[1];
+    if (target.kind == DEPUTE_TENSOR && stored(target).home == StoredTensor::kView) {
+      return ctx_.damaged("a move replaces a view");
+    }
+  }
+  if (jumps) DEPUTE_TRY(values_.remember(ctx_));
   for (StoredTensor& tensor : values_.tensors()) {
     if (tensor.data) continue;
     tensor.capacity = tensor.max_bytes();
@@ -187,7 +205,10 @@ Status Method::execute(const Instruction& instruction, size_t& next) {
   const Values args = instruction.args;
   switch (instruction.kind) {
     case kinds::kKernel: {
-      if (instruction.op->portable) return instruction.op->portable->run(ctx_, args);
+      if (const Kernel* portable = instruction.op->portable) {
+        DEPUTE_TRY(check_overlaps(ctx_, *portable, args));
+        return portable->run(ctx_, args);
+      }
       const depute_kernel* kernel = instruction.op->plugged;
       const depute_kernel_args call{sizeof(call), plugins_.host(), kernel->user_data, args.data(),
                                     args.size()};
@@ -234,10 +255,16 @@ Status Method::locate(Status failure, size_t index) {
 Status Method::run(Arguments inputs) {
   for (StoredTensor* view : views_) empty_view(*view);
   DEPUTE_TRY(inputs_.bind(ctx_, values_, inputs));
+  const Status status = execute_all();
+  status.ok() ? inputs_.write_back(inputs) : values_.roll_back();
+  return status;
+}
+
+Status Method::execute_all() {
   Platform& platform = ctx_.platform();
   const bool profiling = platform.profiling();
+  uint64_t turns = 0;
   for (size_t next = 0; next < instructions_.size();) {
-    if (ctx_.cancelled) return {DEPUTE_CANCELLED};
     const size_t index = next++;
     const uint64_t start = profiling ? platform.now_ns() : 0;
     const Status status = execute(instructions_[index], next);
@@ -248,8 +275,36 @@ Status Method::run(Arguments inputs) {
       platform.event({sizeof(depute_event), instructions_[index].name, static_cast<int64_t>(index),
                       start, platform.now_ns()});
     }
+    // Even the last instruction may have been cut short.
+    if (next < instructions_.size() ? ctx_.stopping() : ctx_.cancelled.load()) {
+      return {DEPUTE_CANCELLED};
+    }
+    if (next <= index && ++turns > ctx_.limits.iterations) {
+      return locate(ctx_.beyond("iterations", ctx_.limits.iterations, turns, "turns of loops"),
+                    index);
+    }
   }
-  inputs_.write_back(inputs);
+  return {};
+}
+
+void Method::abandon_backends() {
+  for (const Instruction& instruction : instructions_) {
+    if (instruction.delegate) instruction.delegate->abandon();
+  }
+}
+
+Status Method::restart_backends(const Program& program) {
+  values_.roll_back();
+  for (StoredTensor& tensor : values_.tensors()) {
+    std::copy_n(tensor.max_sizes, tensor.rank, const_cast<int64_t*>(tensor.sizes));
+  }
+  for (const Instruction& instruction : instructions_) {
+    if (Delegate* delegate = instruction.delegate) {
+      delegate->destroy();
+      DEPUTE_TRY(
+          delegate->init(ctx_, program, plugins_, delegate->table(), name_, instruction.args));
+    }
+  }
   return {};
 }
 

@@ -22,11 +22,15 @@ class Method {
   Status run(Arguments inputs);
   void clear_state();
   Status restore_state();
+  // See Executor::abandon_run.
+  void abandon_backends();
+  Status restart_backends(const Program& program);
 
   const char* name() const { return name_; }
   flat::Table metadata() const { return metadata_; }
   Span<const Inputs::Input> inputs() const { return inputs_.all(); }
   Values outputs() const { return outputs_; }
+  Span<StoredTensor> tensors() const { return values_.tensors(); }
   Span<const Value> declared_outputs() const { return declared_outputs_; }
   // How much of `load` the backends took.
   uint64_t backends_ns() const { return backends_ns_; }
@@ -51,6 +55,7 @@ class Method {
   Status load_instruction(const Program& program, flat::Table plan, flat::Table entry,
                           size_t chain_start, size_t chain_size, Instruction& instruction);
   Status bind_the_rest();
+  Status execute_all();
   Status execute(const Instruction& instruction, size_t& next);
   void show_results(const Instruction& instruction);
   Status locate(Status failure, size_t index);

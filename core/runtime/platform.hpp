@@ -28,6 +28,8 @@ class Platform {
   virtual bool watching() const { return false; }
   // An instruction's results have the handle -1, and come just before its event.
   virtual void value(int64_t /*handle*/, const depute_tensor& /*value*/) {}
+  // Whether the user wants the run to stop. It is asked often.
+  virtual bool interrupted() { return false; }
 
  protected:
   ~Platform() = default;

@@ -54,8 +54,8 @@ Plugins::Plugins(Context& ctx, const Program& program, Span<const depute_plugin*
   log = [](Host h, depute_log_level level, const char* message) {
     of(h).ctx_.platform().log(level, message);
   };
-  allocate = [](Host h, size_t size) { return of(h).ctx_.platform().allocate(size); };
-  release = [](Host h, void* memory) { of(h).ctx_.platform().release(memory); };
+  allocate = [](Host h, size_t size) { return of(h).ctx_.lend(size); };
+  release = [](Host h, void* memory) { of(h).ctx_.take_back(memory); };
   scratch = [](Host h, size_t size) -> void* {
     char* memory = nullptr;
     return of(h).ctx_.scratch(size, memory).ok() ? memory : nullptr;
@@ -75,7 +75,7 @@ Plugins::Plugins(Context& ctx, const Program& program, Span<const depute_plugin*
   profiling = [](Host h) -> int { return of(h).ctx_.platform().profiling(); };
   now_ns = [](Host h) { return of(h).ctx_.platform().now_ns(); };
   event = [](Host h, const depute_event* event) { of(h).ctx_.platform().event(*event); };
-  cancelled = [](Host h) -> int { return of(h).ctx_.cancelled; };
+  cancelled = [](Host h) -> int { return of(h).ctx_.stopping(); };
   watching = [](Host h) -> int { return of(h).ctx_.platform().watching(); };
   value = [](Host h, int64_t handle, const depute_tensor* shown) {
     if (handle >= 0) of(h).ctx_.platform().value(handle, *shown);

@@ -21,7 +21,7 @@ struct BackendSession {
 
 class Plugins : depute_host {
  public:
-  // `plugins` have passed check_plugin. They and `options` are read only while the module loads.
+  // `plugins` have passed check_plugin. They and `options` are read only as backends open.
   Plugins(Context& ctx, const Program& program, Span<const depute_plugin* const> plugins,
           Span<const depute_option> options);
   ~Plugins() { close(); }
@@ -33,6 +33,8 @@ class Plugins : depute_host {
   // Opens the backend on first use.
   Status session(std::string_view id, const BackendSession*& found);
   void close();
+  // Forgets the sessions without closing them.
+  void abandon() { sessions_ = nullptr; }
 
   // Calls a plugin's function, and makes sure that its failure has a message.
   template <class Call>

@@ -1,5 +1,7 @@
 #include "runtime/program.hpp"
 
+#include "runtime/counts.hpp"
+#include "runtime/crc32.hpp"
 #include "runtime/schema.hpp"
 
 namespace depute {
@@ -57,6 +59,11 @@ Status Program::open(Context& ctx, depute_bytes file, depute_bytes weights) {
   weights_.bytes = weights;
   DEPUTE_TRY(open_program(ctx));
   if (weights.data) DEPUTE_TRY(open_weights(ctx));
+  Counts counts(ctx);
+  for (File* one : {&program_, &weights_}) {
+    DEPUTE_TRY(counts.named_data(one->named));
+    DEPUTE_TRY(one->sort_keys(ctx));
+  }
   if (program_.find(schema::kMetadataKey)) {
     depute_bytes bytes;
     DEPUTE_TRY(named_data(ctx, schema::kMetadataKey, bytes));
@@ -66,7 +73,35 @@ Status Program::open(Context& ctx, depute_bytes file, depute_bytes weights) {
     }
     method_metadata_ = metadata_.root().vector<Table>(schema::metadata::kMethods);
   }
-  return check(ctx);
+  Status status = counts.plans(plans());
+  if (status.ok()) status = counts.metadata(method_metadata_);
+  DEPUTE_TRY(check(ctx));
+  return status;
+}
+
+Status Program::verify(Context& ctx) const {
+  DEPUTE_TRY(program_.verify(ctx, schema::kChecksumKey, "the file"));
+  if (!weights_.bytes.data) return {};
+  return weights_.verify(ctx, schema::kWeightsChecksumKey, "the weights file");
+}
+
+Status Program::File::verify(Context& ctx, std::string_view key, const char* what) const {
+  const Table entry = find(key);
+  if (!entry) {
+    return ctx.unsupported(what, " has no checksum to verify: another tool wrote it, or it is ",
+                           "damaged. Export it with depute, or load it unverified");
+  }
+  depute_bytes stored;
+  DEPUTE_TRY(segment(ctx, entry.get<uint32_t>(schema::named::kSegment), stored));
+  const char *first = static_cast<const char*>(bytes.data),
+             *at = static_cast<const char*>(stored.data);
+  const size_t before = at - first;
+  if (stored.size == sizeof(uint32_t) &&
+      read<uint32_t>(stored, 0) ==
+          crc32({at + stored.size, bytes.size - before - stored.size}, crc32({first, before}))) {
+    return {};
+  }
+  return ctx.damaged(what, " does not match its checksum; it is damaged. Copy or export it again");
 }
 
 Status Program::open_program(Context& ctx) {
@@ -132,11 +167,24 @@ Status Program::File::segment(Context& ctx, uint64_t index, depute_bytes& found)
   return {};
 }
 
-Table Program::File::find(std::string_view key) const {
-  for (Table entry : named) {
-    if (entry.string(schema::named::kKey) == key) return entry;
-  }
+std::string_view Program::File::key(uint32_t index) const {
+  return named[index].string(schema::named::kKey);
+}
+
+Status Program::File::sort_keys(Context& ctx) {
+  DEPUTE_TRY(ctx.allocate(named.size(), by_key));
+  for (uint32_t i = 0; i < by_key.size(); ++i) by_key[i] = i;
+  // A heap sort is less code than std::sort.
+  const auto before = [this](uint32_t a, uint32_t b) { return key(a) < key(b); };
+  std::make_heap(by_key.begin(), by_key.end(), before);
+  std::sort_heap(by_key.begin(), by_key.end(), before);
   return {};
+}
+
+Table Program::File::find(std::string_view wanted) const {
+  const uint32_t* found = std::partition_point(by_key.begin(), by_key.end(),
+                                               [&](uint32_t i) { return key(i) < wanted; });
+  return found != by_key.end() && key(*found) == wanted ? named[*found] : Table();
 }
 
 Status Program::in_segment(Context& ctx, Table offsets, uint32_t index, size_t size,

@@ -15,6 +15,9 @@ class Program {
   // The bytes must outlive this, and be aligned to 16. `weights` may be empty.
   Status open(Context& ctx, depute_bytes file, depute_bytes weights);
 
+  // Reads both files whole, and compares them with their checksums.
+  Status verify(Context& ctx) const;
+
   flat::Vector<flat::Table> plans() const;
   // Absent in a file that ExecuTorch wrote.
   flat::Table method_metadata(std::string_view name) const;
@@ -36,7 +39,12 @@ class Program {
     flat::Buffer buffer;
     uint64_t segment_base = 0;
     flat::Vector<flat::Table> segments, named;
+    // Indices of `named`, in the order of their keys.
+    Span<uint32_t> by_key;
 
+    std::string_view key(uint32_t index) const;
+    Status sort_keys(Context& ctx);
+    Status verify(Context& ctx, std::string_view key, const char* what) const;
     Status segment(Context& ctx, uint64_t index, depute_bytes& found) const;
     flat::Table find(std::string_view key) const;
   };

@@ -32,6 +32,9 @@ namespace condition { enum { kText, kCode }; }
 // clang-format on
 
 constexpr char kMetadataKey[] = "depute.metadata";
+// Each is a little-endian uint32: the CRC-32 of all the other bytes of the .pte, or the .ptd, file.
+constexpr char kChecksumKey[] = "depute.checksum";
+constexpr char kWeightsChecksumKey[] = "depute.weights_checksum";
 constexpr char kOutputCountKey[] = "depute.output_count";
 // Between a method's name and the number of the alternative that it belongs to.
 constexpr char kAlternativeMark = '#';

@@ -29,6 +29,7 @@ Status load_shape(Context& ctx, Table table, StoredTensor& tensor) {
   const size_t rank = sizes.size();
   if (rank > kMaxRank)
     return ctx.unsupported("a tensor has ", rank, " dims; the most is ", kMaxRank);
+  if (rank > ctx.limits.rank) return ctx.beyond("rank", ctx.limits.rank, rank, "dims in a tensor");
   if (order.size() != rank || table.get<int32_t>(schema::tensor::kStorageOffset)) {
     return ctx.damaged("a tensor has a storage offset, or a dim order of the wrong length");
   }
@@ -46,6 +47,8 @@ Status load_shape(Context& ctx, Table table, StoredTensor& tensor) {
     if (order[dim] != dim) tensor.dim_order = static_cast<const uint8_t*>(order.bytes());
   }
   if (seen != (1u << rank) - 1) return ctx.damaged("a tensor's dim order is no permutation");
+  // Kernels may loop over the other dims of an empty tensor.
+  if (product(both.first(rank)) == 0) DEPUTE_TRY(ctx.check_memory(bytes));
   tensor.rank = static_cast<int32_t>(rank);
   tensor.sizes = both.data();
   tensor.max_sizes = both.data() + rank;
@@ -85,6 +88,14 @@ Status ValueTable::load(Context& ctx, const Program& program, Table plan, Arena&
   tensors_ = tensors_.first(0);
   for (size_t i = 0; i < entries.size(); ++i) {
     DEPUTE_TRY(load_value(ctx, program, entries[i], values_[i]));
+  }
+  // Each is copied in, so many that lie in one place would take a time out of all proportion.
+  uint64_t room = 0;
+  for (Arena arena : arenas_) room += arena.size();
+  for (const StoredTensor& tensor : tensors_) {
+    if (tensor.initial && __builtin_sub_overflow(room, tensor.max_bytes(), &room)) {
+      return ctx.damaged("the mutable buffers' initial values are larger than their arenas");
+    }
   }
   return program.check(ctx);
 }
@@ -218,7 +229,7 @@ Status ValueTable::load_tensor(Context& ctx, const Program& program, Table table
   } else if (index && size) {
     DEPUTE_TRY(program.constant(ctx, index, size, source));
   }
-  if (!place) return source ? bind_constant(ctx, program, source, tensor) : Status{};
+  if (!place) return source ? bind_constant(ctx, program, source, tensor) : ctx.check_memory(size);
 
   const uint32_t id = place.get<uint32_t>(schema::allocation::kArena);
   const uint64_t offset = place.get<uint32_t>(schema::allocation::kOffsetLow) |
@@ -263,6 +274,14 @@ void ValueTable::clear(size_t first) {
     std::memset(arenas_[id].data(), 0, arenas_[id].size());
   }
 }
+
+Status ValueTable::remember(Context& ctx) {
+  DEPUTE_TRY(ctx.allocate(values_.size(), remembered_));
+  std::copy(values_.begin(), values_.end(), remembered_.begin());
+  return {};
+}
+
+void ValueTable::roll_back() { std::copy(remembered_.begin(), remembered_.end(), values_.begin()); }
 
 void ValueTable::set_initial_values() {
   for (StoredTensor& tensor : tensors_) {

@@ -7,9 +7,10 @@ namespace depute {
 
 // A tensor with what the file says of it. Every Tensor in a method is one.
 struct StoredTensor : Tensor {
-  enum Home : uint8_t { kConstant, kPlanned, kUnbound };
+  enum Home : uint8_t { kConstant, kPlanned, kUnbound, kView };
 
   Home home = kUnbound;
+  bool is_input = false;
   const int64_t* max_sizes = nullptr;
   // Null if row-major. The data is row-major anyway, but delegates were compiled for this order.
   const uint8_t* dim_order = nullptr;
@@ -40,6 +41,10 @@ class ValueTable {
   void clear(size_t first);
   void set_initial_values();
 
+  // ExecuTorch's loops set their counters back only as they end, which a failed run never reaches.
+  Status remember(Context& ctx);
+  void roll_back();
+
  private:
   Status load_arenas(Context& ctx, flat::Table plan, Arena& state);
   Status load_value(Context& ctx, const Program& program, flat::Table entry, Value& value);
@@ -50,7 +55,7 @@ class ValueTable {
   Status load_references(Context& ctx, flat::Vector<Index> indices, Value& list);
 
   Span<Arena> arenas_;
-  Span<Value> values_;
+  Span<Value> values_, remembered_;
   Span<StoredTensor> tensors_;
   Value none_{};
 };

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import math
 import struct
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ ALIGNMENT = 128
 # Backends may read this far past their data (DEPUTE_OVERREAD).
 _TAIL = 128
 _SAMPLE = 256
+# Each is a little-endian uint32: the CRC-32 of all the other bytes of its file.
+CHECKSUM_KEY, WEIGHTS_CHECKSUM_KEY = "depute.checksum", "depute.weights_checksum"
 _ITEM_SIZES = dict(schema.DTYPES.values())
 
 Chunks = list[bytes | memoryview]
@@ -74,6 +77,11 @@ class _Data:
         self.size += len(data) + len(self.chunks[-1])
         return segment
 
+    def add_checksum(self) -> schema.Segment:
+        """Room at the end, which `_join` fills. Add nothing after it."""
+        self.size += 4
+        return schema.Segment(self.size - 4, 4)
+
     def add_all(self, items: list[memoryview]) -> tuple[schema.Segment, list[int]]:
         """One segment that holds all the items, and the table of where they are in it."""
         placed = [self.add(item) for item in items]
@@ -93,7 +101,10 @@ def _join(buffer: bytes, header: bytes, data: _Data) -> Chunks:
     # The header goes after the identifier. Of all offsets, only the root's spans it.
     (root,) = struct.unpack_from("<I", buffer)
     head = struct.pack("<I", root + len(header)) + buffer[4:8] + header + buffer[8:]
-    return [head, _padding(len(head)), *data.chunks, bytes(_TAIL)]
+    chunks, checksum = [head, _padding(len(head)), *data.chunks, bytes(_TAIL)], 0
+    for chunk in chunks:
+        checksum = zlib.crc32(chunk, checksum)
+    return [*chunks[:-1], struct.pack("<I", checksum), chunks[-1]]
 
 
 def serialize(pte: Pte) -> Chunks:
@@ -102,7 +113,8 @@ def serialize(pte: Pte) -> Chunks:
     constant_segment, constants = data.add_all(pte.constants)
     initial_segment, initial_values = data.add_all(pte.initial_values)
     rest = [data.add(item) for item in (*pte.blobs, *pte.named_data.values())]
-    segments, index = _sorted([constant_segment, initial_segment, *rest])
+    segments, index = _sorted([constant_segment, initial_segment, *rest, data.add_checksum()])
+    keys = [*pte.named_data, CHECKSUM_KEY]
 
     def relocated(delegate: schema.Delegate) -> schema.Delegate:
         blob = schema.BlobReference(1, index[2 + delegate.blob.index])
@@ -114,7 +126,7 @@ def serialize(pte: Pte) -> Chunks:
         segments=segments,
         constants=schema.Offsets(index[0], constants),
         mutable_data=[schema.Offsets(index[1], initial_values)] if pte.initial_values else [],
-        named_data=list(map(schema.NamedData, pte.named_data, index[2 + len(pte.blobs) :])),
+        named_data=list(map(schema.NamedData, keys, index[2 + len(pte.blobs) :])),
     )
     buffer = flatbuffer.encode(program, b"ET12")
     size = len(buffer) + 32
@@ -149,8 +161,9 @@ def serialize_apart(pte: Pte) -> tuple[Chunks, Chunks]:
         plan.values.append(schema.Value(seal))
 
     pool = _Data()
-    segments, index = _sorted([pool.add(data) for data in moved.values()])
-    named = [schema.NamedWeight(k, i, layouts.get(k)) for k, i in zip(moved, index, strict=True)]
+    segments, index = _sorted([*map(pool.add, moved.values()), pool.add_checksum()])
+    keys = [*moved, WEIGHTS_CHECKSUM_KEY]
+    named = [schema.NamedWeight(k, i, layouts.get(k)) for k, i in zip(keys, index, strict=True)]
     buffer = flatbuffer.encode(schema.Weights(0, segments, named), b"FT01")
     size = len(buffer) + 48
     header = struct.pack(
@@ -173,6 +186,7 @@ def _parse(file: memoryview) -> Pte:
     (base,) = struct.unpack_from("<Q", file, 24) if file[8:12] == b"eh00" else (0,)
     segments = [file[base + s.offset : base + s.offset + s.size] for s in program.segments]
     pte = Pte(program.plans, named_data={n.key: segments[n.segment] for n in program.named_data})
+    pte.named_data.pop(CHECKSUM_KEY, None)
     renumbered: dict[tuple[Any, ...], int] = {}
     for plan in program.plans:
         for tensor in tensors(plan):

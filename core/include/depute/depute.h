@@ -31,6 +31,18 @@ typedef struct depute_argument {
   const char* string;
 } depute_argument;
 
+/* The most that a file may ask for. Zero it and set `struct_size`: each 0 means the default. */
+typedef struct depute_limits {
+  size_t struct_size;
+  uint64_t memory;     /* bytes of planned memory, tables, scratch and backends': 64 GiB */
+  uint64_t rank;       /* dims of a tensor: DEPUTE_MAX_RANK, which cannot be raised */
+  uint64_t nesting;    /* depth of the tuples, lists and dicts of inputs and outputs: 64 */
+  uint64_t methods;    /* in the file: 4,096 */
+  uint64_t inputs;     /* of one method: 4,096 */
+  uint64_t items;      /* values, instructions, arguments, bytes of names and so on: 10 million */
+  uint64_t iterations; /* turns of all loops in one run: 100 million */
+} depute_limits;
+
 /* Zero it and set `struct_size`; all other fields are optional. */
 typedef struct depute_load_options {
   size_t struct_size;
@@ -49,6 +61,11 @@ typedef struct depute_load_options {
    * operating system, the heap is used instead. */
   void* memory;
   size_t memory_size;
+  /* The .ptd file's bytes, in place of `weights_path`. They must last until `depute_free`. */
+  depute_bytes weights;
+  const depute_limits* limits;
+  /* Nonzero reads both files whole, and refuses one that lacks its checksum or differs from it. */
+  int verify;
 } depute_load_options;
 
 DEPUTE_API const char* depute_version(void);
@@ -100,8 +117,8 @@ DEPUTE_API depute_status depute_input_details(const depute_module* module, const
 DEPUTE_API depute_status depute_run(depute_module* module, const char* method,
                                     const depute_argument* inputs, size_t input_count,
                                     depute_argument* outputs, size_t output_count);
-/* From any thread: makes the run in progress, if there is one, stop before its next operator with
- * DEPUTE_CANCELLED. Later runs are unaffected, but mutable buffers may be left half updated. */
+/* From any thread: makes the run in progress, if there is one, stop soon with DEPUTE_CANCELLED.
+ * Later runs are unaffected, but mutable buffers may be left half updated. */
 DEPUTE_API void depute_cancel(depute_module* module);
 
 /* Gives every mutable buffer its initial value again. */

@@ -56,7 +56,8 @@ int64_t convert_natively([[maybe_unused]] const void* from, [[maybe_unused]] DTy
 #if defined(__x86_64__)
   const bool widen = from_type == DType::kFloat16 && to_type == DType::kFloat32;
   const bool narrow = from_type == DType::kFloat32 && to_type == DType::kFloat16;
-  if ((widen || narrow) && __builtin_cpu_supports("avx") && __builtin_cpu_supports("f16c")) {
+  // Every processor with AVX2 has F16C, which clang 14 cannot ask about.
+  if ((widen || narrow) && __builtin_cpu_supports("avx2")) {
     return convert_by_f16c(from, to, widen, count);
   }
 #endif

@@ -29,4 +29,17 @@ inline Status read_options(const depute_load_options* given, depute_module** res
   return {};
 }
 
+inline Status read_limits(const depute_limits* given, Limits& limits) {
+  if (!given) return {};
+  if (!DEPUTE_HAS(given, struct_size)) return refuse({"set the limits' struct_size"});
+  depute_limits set{};
+  std::memcpy(&set, given, std::min(given->struct_size, sizeof(set)));
+  const auto either = [](uint64_t value, uint64_t otherwise) { return value ? value : otherwise; };
+  limits = {either(set.memory, limits.memory),        either(set.rank, limits.rank),
+            either(set.nesting, limits.nesting),      either(set.methods, limits.methods),
+            either(set.inputs, limits.inputs),        either(set.items, limits.items),
+            either(set.iterations, limits.iterations)};
+  return {};
+}
+
 }  // namespace depute

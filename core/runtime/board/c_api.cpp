@@ -38,9 +38,12 @@ Status load(depute_bytes file, const depute_load_options* given, depute_module**
   if (options.weights_path || options.threads > 1) {
     return refuse({"there are no files or threads here; set neither weights_path nor threads"});
   }
-  if (reinterpret_cast<uintptr_t>(file.data) % 16) {
+  if (reinterpret_cast<uintptr_t>(file.data) % 16 ||
+      reinterpret_cast<uintptr_t>(options.weights.data) % 16) {
     return refuse({"the file's bytes must be aligned to 16"});
   }
+  Limits limits;
+  DEPUTE_TRY(read_limits(options.limits, limits));
   last_error.clear();
   const size_t start = -reinterpret_cast<uintptr_t>(options.memory) % alignof(depute_module);
   const size_t taken = start + sizeof(depute_module);
@@ -51,7 +54,8 @@ Status load(depute_bytes file, const depute_load_options* given, depute_module**
   module->executor.emplace(module->platform,
                            Span<const depute_plugin* const>(plugins, plugin_count),
                            Span<const depute_option>(options.options, options.option_count));
-  const Status status = module->executor->load(file, {});
+  module->executor->context().limits = limits;
+  const Status status = module->executor->load(file, options.weights, options.verify);
   if (status.ok()) {
     *result = module;
     return {};

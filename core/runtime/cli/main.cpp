@@ -2,15 +2,18 @@
 #include <glob.h>
 
 #include <chrono>
+#include <csignal>
 #include <cstdio>
 #include <deque>
 #include <filesystem>
+#include <map>
 #include <sstream>
 
 #include "kernels/support/dtype.hpp"
 #include "runtime/cli/npy.hpp"
 #include "runtime/cli/trace.hpp"
 #include "runtime/cli/verify.hpp"
+#include "runtime/host/replace_file.hpp"
 
 namespace depute {
 namespace {
@@ -33,6 +36,9 @@ With no INPUT, tensors are filled with ones, at their largest sizes.
   --trace FILE                writes a Chrome trace of the runs, for `depute profile --read`
   --verify                    runs the tests that are bundled in the file instead
   --rtol X, --atol X          replace their tolerances
+  --checksum                  first compares the file and its weights with their checksums
+  --limit NAME=N              sets one of the limits: memory (in bytes), rank, nesting, methods,
+                              inputs, items, iterations; may be repeated
 
 It also loads libdepute_*.so from the folders in DEPUTE_PLUGIN_PATH, and from the plugins that pip
 installed beside it.
@@ -44,7 +50,8 @@ struct Command {
   std::deque<std::string> option_text;
   std::vector<depute_option> options;
   int64_t threads = 0, runs = 1, seed = -1;
-  bool verify = false;
+  bool verify = false, checksum = false;
+  depute_limits limits{};
   Tolerance tolerance;
 };
 
@@ -66,7 +73,23 @@ depute_option parse_option(const std::string& text, std::deque<std::string>& kep
           kept.emplace_back(text, equals + 1).c_str()};
 }
 
+void parse_limit(const std::string& text, depute_limits& limits) {
+  const std::pair<std::string, uint64_t*> known[] = {
+      {"memory=", &limits.memory},        {"rank=", &limits.rank},
+      {"nesting=", &limits.nesting},      {"methods=", &limits.methods},
+      {"inputs=", &limits.inputs},        {"items=", &limits.items},
+      {"iterations=", &limits.iterations}};
+  for (const auto& [start, limit] : known) {
+    if (text.rfind(start, 0) != 0) continue;
+    *limit = number<int64_t>(text.substr(start.size()), "--limit " + start + "N: N", 1);
+    return;
+  }
+  throw std::runtime_error("--limit takes NAME=N, not \"" + text +
+                           "\"; depute-run --help has the names");
+}
+
 void parse(const std::vector<std::string>& words, Command& command) {
+  command.limits.struct_size = sizeof(command.limits);
   for (size_t i = 0; i < words.size(); ++i) {
     const std::string& word = words[i];
     const auto value = [&] {
@@ -91,6 +114,10 @@ void parse(const std::vector<std::string>& words, Command& command) {
       command.trace = value();
     } else if (word == "--verify") {
       command.verify = true;
+    } else if (word == "--checksum") {
+      command.checksum = true;
+    } else if (word == "--limit") {
+      parse_limit(value(), command.limits);
     } else if (word == "--rtol") {
       command.tolerance.relative = number(value(), word, 0.0);
     } else if (word == "--atol") {
@@ -139,6 +166,8 @@ Module load(const Command& command) {
   depute_load_options options{};
   options.struct_size = sizeof(options);
   options.threads = command.threads;
+  options.limits = &command.limits;
+  options.verify = command.checksum;
   options.options = command.options.data();
   options.option_count = command.options.size();
   if (!command.weights.empty()) options.weights_path = command.weights.c_str();
@@ -203,6 +232,15 @@ void print(size_t index, const Output& output) {
   std::puts(line.text());
 }
 
+void write(const std::map<std::string, std::string>& contents) {
+  // Dying here would leave a draft behind.
+  for (const int number : {SIGINT, SIGXFSZ}) std::signal(number, SIG_IGN);
+  std::vector<NewFile> files;
+  for (const auto& [path, data] : contents) files.push_back({path, {{data.data(), data.size()}}});
+  Message message;
+  if (!replace_files(files, message).ok()) throw std::runtime_error(message.text());
+}
+
 void run(const Command& command) {
   Trace trace;
   Module module = trace.span("load", "load", [&] { return load(command); });
@@ -210,7 +248,7 @@ void run(const Command& command) {
   if (command.verify && !(command.inputs.empty() && command.trace.empty())) {
     throw std::runtime_error("--verify runs the file's own inputs; give it no INPUT or --trace");
   }
-  if (command.verify) return verify(module, command.file, command.tolerance);
+  if (command.verify) return verify(module, command.file, command.tolerance, &command.limits);
   std::deque<Array> arrays;
   const std::vector<depute_argument> inputs = read_inputs(command, module, arrays);
   std::vector<Output> outputs;
@@ -227,13 +265,16 @@ void run(const Command& command) {
     const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
     times.push_back(time.count());
   }
-  if (!command.trace.empty()) trace.write(command.trace, depute_alternative(module.handle()));
+  std::map<std::string, std::string> files;
+  if (!command.trace.empty())
+    files[command.trace] = trace.json(depute_alternative(module.handle()));
   if (!command.output.empty()) fs::create_directories(command.output);
   for (size_t i = 0; i < outputs.size(); ++i) {
     print(i, outputs[i]);
     if (command.output.empty() || outputs[i].kind != DEPUTE_TENSOR) continue;
-    write_npy(fs::path(command.output) / ("output_" + std::to_string(i) + ".npy"), outputs[i]);
+    files[fs::path(command.output) / ("output_" + std::to_string(i) + ".npy")] = to_npy(outputs[i]);
   }
+  write(files);
   std::sort(times.begin(), times.end());
   std::printf("time: %.3f ms (median of %zu)\n", times[times.size() / 2], times.size());
 }
@@ -250,6 +291,7 @@ int main(int argc, char** argv) {
     depute::parse(words, command);
     if (command.file.empty()) return std::fputs(depute::kUsage, stderr), 2;
     depute::run(command);
+    if (std::fflush(stdout) != 0) return std::perror("depute-run: cannot print"), 1;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "depute-run: %s\n", error.what());
     return 1;

@@ -49,6 +49,7 @@ Array read_npy(const std::string& path, depute_dtype wanted) {
 
 Array parse_npy(const std::string& file, const std::string& name, depute_dtype wanted) {
   const auto fail = [&](const std::string& why) { throw std::runtime_error(name + ": " + why); };
+  if (file.compare(0, 2, "PK") == 0) fail("it is a zip archive, such as .npz; give its .npy files");
   if (file.size() < 12 || file.compare(0, kMagic.size(), kMagic) != 0) {
     fail("it is not a .npy file; save each input with numpy.save");
   }
@@ -59,6 +60,8 @@ Array parse_npy(const std::string& file, const std::string& name, depute_dtype w
 
   Array array;
   const std::string code = field(header, "descr", '\'', '\'');
+  if (code == "|O") fail("it holds Python objects; save an array of numbers");
+  if (header.find('[') != header.npos) fail("it holds records; save an array of numbers");
   const auto known = std::find_if(std::begin(kCodes), std::end(kCodes), [&](const auto& entry) {
     return !code.empty() && entry.second == code.substr(1);
   });
@@ -81,7 +84,8 @@ Array parse_npy(const std::string& file, const std::string& name, depute_dtype w
   for (size_t at = 0; code[0] == '>' && at < size; at += word) {
     std::reverse(array.data.data() + at, array.data.data() + at + word);
   }
-  if (header.find("'fortran_order': True") != header.npos && size) {
+  // Other writers space it differently, but fortran_order is the only boolean.
+  if (header.find("True") != header.npos && size) {
     int64_t stride = 1;
     for (int64_t n : array.sizes) array.strides.push_back(std::exchange(stride, stride * n));
   }
@@ -92,7 +96,7 @@ Array parse_npy(const std::string& file, const std::string& name, depute_dtype w
   return array;
 }
 
-void write_npy(const std::string& path, const depute_argument& tensor) {
+std::string to_npy(const depute_argument& tensor) {
   const DType from = static_cast<DType>(tensor.dtype);
   const DType to = from == DType::kBFloat16 ? DType::kFloat32 : from;
   std::string header = "{'descr': '<";
@@ -107,10 +111,9 @@ void write_npy(const std::string& path, const depute_argument& tensor) {
   const char prefix[] = {1, 0, static_cast<char>(header.size()),
                          static_cast<char>(header.size() >> 8)};
   const std::vector<char> data = converted(tensor.data, element_count(tensor), from, to);
-  std::ofstream stream(path, std::ios::binary);
-  stream << kMagic << std::string_view(prefix, sizeof(prefix)) << header;
-  stream.write(data.data(), data.size()).flush();
-  if (!stream) throw std::runtime_error("cannot write " + path + ": " + std::strerror(errno));
+  std::string file(kMagic);
+  file.append(prefix, sizeof(prefix)).append(header).append(data.begin(), data.end());
+  return file;
 }
 
 }  // namespace depute

@@ -20,6 +20,6 @@ struct Array {
 Array read_npy(const std::string& path, depute_dtype wanted);
 // `name` is for errors.
 Array parse_npy(const std::string& file, const std::string& name, depute_dtype wanted);
-void write_npy(const std::string& path, const depute_argument& tensor);
+std::string to_npy(const depute_argument& tensor);
 
 }  // namespace depute

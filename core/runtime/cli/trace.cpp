@@ -1,10 +1,8 @@
 #include "runtime/cli/trace.hpp"
 
-#include <cerrno>
 #include <chrono>
-#include <cstring>
-#include <fstream>
 #include <iomanip>
+#include <sstream>
 
 namespace depute {
 namespace {
@@ -39,8 +37,8 @@ void Trace::listen(const Module& module) {
   depute_listen(module.handle(), add, this);
 }
 
-void Trace::write(const std::string& path, size_t alternative) const {
-  std::ofstream out(path);
+std::string Trace::json(size_t alternative) const {
+  std::ostringstream out;
   out << std::fixed << std::setprecision(3) << R"({"otherData":{"depute":1,"alternative":)"
       << alternative << R"(},"traceEvents":[)";
   for (const Entry& e : entries_) {
@@ -51,8 +49,7 @@ void Trace::write(const std::string& path, size_t alternative) const {
     if (e.count) out << R"(,"count":)" << e.count;
     out << "}}";
   }
-  out << "\n]}\n" << std::flush;
-  if (!out) throw std::runtime_error("cannot write " + path + ": " + std::strerror(errno));
+  return out.str() + "\n]}\n";
 }
 
 }  // namespace depute

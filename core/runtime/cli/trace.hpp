@@ -22,7 +22,7 @@ class Trace {
   // The trace must outlast the module's runs.
   void listen(const Module& module);
   // Throws std::runtime_error.
-  void write(const std::string& path, size_t alternative) const;
+  std::string json(size_t alternative) const;
 
  private:
   struct Entry {

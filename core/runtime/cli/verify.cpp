@@ -5,8 +5,8 @@
 #include <deque>
 
 #include "kernels/support/dtype.hpp"
+#include "runtime/api/api.hpp"
 #include "runtime/cli/npy.hpp"
-#include "runtime/host/host_module.hpp"
 
 namespace depute {
 namespace {
@@ -90,7 +90,10 @@ std::string problem_with(Module& module, Table test, const Tolerance& tolerance)
   const std::string method(test.string(kMethod));
   const auto given = test.vector<Table>(kInputs), expected = test.vector<Table>(kOutputs);
   std::deque<Array> kept;
-  std::vector<depute_argument> inputs(given.size());
+  size_t count = 0;
+  check(depute_method_arity(module.handle(), method.c_str(), &count, nullptr));
+  if (given.size() != count) throw std::runtime_error(kDamaged);
+  std::vector<depute_argument> inputs(count);
   for (size_t i = 0; i < inputs.size(); ++i) {
     check(depute_describe_input(module.handle(), method.c_str(), i, &inputs[i]));
     set_input(given[i], inputs[i], kept);
@@ -106,9 +109,11 @@ std::string problem_with(Module& module, Table test, const Tolerance& tolerance)
 
 }  // namespace
 
-void verify(Module& module, const std::string& path, const Tolerance& tolerance) {
+void verify(Module& module, const std::string& path, const Tolerance& tolerance,
+            const depute_limits* limits) {
   HostPlatform platform;
   Context ctx(platform);
+  check(read_limits(limits, ctx.limits).code);
   Program program;
   if (!platform.file.map(path.c_str(), ctx.message()).ok() ||
       !program.open(ctx, platform.file.bytes(), {}).ok()) {

@@ -13,6 +13,7 @@ struct Tolerance {
 };
 
 // Prints a line for each test, and throws std::runtime_error unless there are some and all pass.
-void verify(Module& module, const std::string& path, const Tolerance& tolerance);
+void verify(Module& module, const std::string& path, const Tolerance& tolerance,
+            const depute_limits* limits);
 
 }  // namespace depute

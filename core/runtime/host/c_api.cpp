@@ -12,6 +12,12 @@ Status load(const depute_load_options* given, depute_module** result, const Open
   HostPlatform& platform = module->platform;
   DEPUTE_TRY(open(platform.file));
   if (options.weights_path) DEPUTE_TRY(platform.weights.map(options.weights_path, last_error));
+  if (options.weights.data) {
+    if (options.weights_path) return refuse({"set the options' weights or weights_path, not both"});
+    platform.weights.borrow(options.weights.data, options.weights.size);
+  }
+  DEPUTE_TRY(read_limits(options.limits, module->limits));
+  module->verify = options.verify;
   if (options.log) {
     platform.logger = [options](depute_log_level level, const char* message) {
       options.log(options.user_data, level, message);

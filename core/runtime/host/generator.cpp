@@ -11,9 +11,8 @@ namespace {
 
 // A second generator would write over the cache of the first, which could not tell.
 bool set_claimed(const depute_module* module, bool claimed) {
-  static auto& mutex = *new std::mutex;
   static auto& modules = *new std::set<const depute_module*>;
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(process_mutex());
   return claimed ? modules.insert(module).second : modules.erase(module);
 }
 

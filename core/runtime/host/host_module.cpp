@@ -5,10 +5,12 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <random>
 
 #include "runtime/host/cores.hpp"
 #include "runtime/host/thread_pool.hpp"
+#include "runtime/host/trained_weights.hpp"
 
 namespace depute {
 namespace {
@@ -71,18 +73,42 @@ void HostPlatform::event(const depute_event& event) {
   if (listener) listener(event);
 }
 
+bool HostPlatform::interrupted() {
+  if (!interrupter) return false;
+  timespec now;
+#ifdef CLOCK_MONOTONIC_COARSE
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+#else
+  clock_gettime(CLOCK_MONOTONIC, &now);
+#endif
+  const int64_t now_ms = int64_t{now.tv_sec} * 1000 + now.tv_nsec / 1000000;
+  if (now_ms < next_check_ms_) return false;
+  next_check_ms_ = now_ms + 100;
+  return interrupter();
+}
+
 Status HostModule::load(size_t threads, const std::vector<const depute_plugin*>& plugins,
                         Span<const depute_option> options, Message& message) {
   platform.thread_count = threads ? std::min(threads, kMaxThreads) : default_threads();
-  executor.emplace(platform, Span<const depute_plugin* const>(plugins.data(), plugins.size()),
-                   options);
+  kept_plugins = plugins;
+  const auto keep = [&](const char* text) {
+    return kept_text.emplace_back(text ? text : "").c_str();
+  };
+  for (const depute_option& option : options) {
+    kept_options.push_back({keep(option.backend), keep(option.key), keep(option.value)});
+  }
+  executor.emplace(platform, Span<const depute_plugin* const>(kept_plugins.data(), plugins.size()),
+                   Span<const depute_option>(kept_options.data(), options.size()));
   Context& ctx = executor->context();
+  ctx.limits = limits;
   std::random_device entropy;
   ctx.seed(uint64_t{entropy()} << 32 | entropy());
-  const Status status = threads > kMaxThreads
-                            ? ctx.invalid("got ", threads, " threads; the most is ", kMaxThreads)
-                            : executor->load(platform.file.bytes(), platform.weights.bytes());
+  Status status = threads > kMaxThreads
+                      ? ctx.invalid("got ", threads, " threads; the most is ", kMaxThreads)
+                      : executor->load(platform.file.bytes(), platform.weights.bytes(), verify);
+  if (status.ok()) status = adopt_trained_weights(*executor, platform.weights.bytes());
   message = ctx.message();
+  if (status.ok()) mutex.guard(*executor);
   return status;
 }
 

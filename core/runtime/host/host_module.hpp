@@ -1,12 +1,13 @@
 // An executor on an operating system: files, the heap, threads, a clock and a log.
 #pragma once
 
+#include <deque>
 #include <functional>
-#include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
-#include "runtime/executor.hpp"
+#include "runtime/host/locks.hpp"
 #include "runtime/host/source.hpp"
 
 namespace depute {
@@ -21,6 +22,8 @@ class HostPlatform : public Platform {
   std::function<uint64_t()> clock;
   std::function<void(const depute_event&)> listener;
   std::function<void(int64_t, const depute_tensor&)> watcher;
+  // Says whether to stop a run. It is asked at most ten times a second, so it may be slow.
+  bool (*interrupter)() = nullptr;
 
   void* allocate(size_t size) override;
   void release(void* memory) override;
@@ -36,19 +39,29 @@ class HostPlatform : public Platform {
   void value(int64_t handle, const depute_tensor& value) override {
     if (watcher) watcher(handle, value);
   }
+  bool interrupted() override;
+
+ private:
+  int64_t next_check_ms_ = 0;
 };
 
 struct HostModule {
   static constexpr size_t kMaxThreads = 1024;
 
-  // Fill `platform.file` first. 0 threads means the usable cores.
+  // Set `platform.file`, `limits` and `verify` first. 0 threads means the usable cores.
   Status load(size_t threads, const std::vector<const depute_plugin*>& plugins,
               Span<const depute_option> options, Message& message);
 
   HostPlatform platform;
+  Limits limits;
+  bool verify = false;
+  // Kept for a forked child, which may open the backends again.
+  std::vector<const depute_plugin*> kept_plugins;
+  std::vector<depute_option> kept_options;
+  std::deque<std::string> kept_text;
   std::optional<Executor> executor;
   // Held from a run's start until its outputs are copied.
-  std::mutex mutex;
+  RunMutex mutex;
 };
 
 // The plugins that the application has registered. A later one replaces an earlier of its name.

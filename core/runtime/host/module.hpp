@@ -9,7 +9,7 @@ namespace depute {
 
 inline thread_local Message last_error;
 
-struct Turn : std::lock_guard<std::mutex> {
+struct Turn : std::lock_guard<RunMutex> {
   explicit Turn(depute_module& module) : lock_guard(module.mutex) {}
 };
 

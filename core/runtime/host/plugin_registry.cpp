@@ -16,7 +16,6 @@ namespace depute {
 namespace {
 
 struct Registry {
-  std::mutex mutex;
 #define DEPUTE_BACKEND(name) depute_##name##_plugin(),
   std::vector<const depute_plugin*> plugins{DEPUTE_BUILT_IN};
 };
@@ -38,7 +37,7 @@ Status check(const depute_plugin* plugin, Message& message) {
 
 Status register_plugin(const depute_plugin* plugin, Message& message) {
   DEPUTE_TRY(check(plugin, message));
-  const std::lock_guard lock(registry().mutex);
+  const std::lock_guard lock(process_mutex());
   for (const depute_plugin*& known : registry().plugins) {
     if (std::string_view(known->name) != plugin->name) continue;
     known = plugin;
@@ -49,7 +48,7 @@ Status register_plugin(const depute_plugin* plugin, Message& message) {
 }
 
 std::vector<const depute_plugin*> registered_plugins() {
-  const std::lock_guard lock(registry().mutex);
+  const std::lock_guard lock(process_mutex());
   return registry().plugins;
 }
 

@@ -6,6 +6,8 @@
 #include "runtime/host/module.hpp"
 #include "runtime/python/generator.hpp"
 #include "runtime/python/python_plugin.hpp"
+#include "runtime/python/signals.hpp"
+#include "runtime/python/trainer.hpp"
 #include "runtime/schema.hpp"
 
 namespace depute {
@@ -17,6 +19,17 @@ using Option = std::array<std::string, 3>;
 void check(Status status, const Message& message) {
   if (status.ok()) return;
   py::module_::import("depute.runtime.adapter").attr("fail")(status.code, to_text(message.text()));
+}
+
+constexpr std::pair<const char*, uint64_t Limits::*> kLimits[] = {
+    {"memory", &Limits::memory},        {"rank", &Limits::rank},     {"nesting", &Limits::nesting},
+    {"methods", &Limits::methods},      {"inputs", &Limits::inputs}, {"items", &Limits::items},
+    {"iterations", &Limits::iterations}};
+
+py::dict default_limits() {
+  py::dict limits;
+  for (const auto& [name, field] : kLimits) limits[name] = Limits().*field;
+  return limits;
 }
 
 class Module {
@@ -36,9 +49,26 @@ class Module {
     };
   }
 
+  void limit(const py::dict& limits) {
+    for (const auto& [name, field] : kLimits) host_.limits.*field = limits[name].cast<uint64_t>();
+  }
+
+  void verify() {
+    Context ctx(host_.platform);
+    ctx.limits = host_.limits;
+    Program program;
+    Status status = program.open(ctx, host_.platform.file.bytes(), host_.platform.weights.bytes());
+    if (status.ok()) {
+      const py::gil_scoped_release unlocked;
+      status = program.verify(ctx);
+    }
+    check(status, ctx.message());
+  }
+
   // The ids of the file's backends, and the names of its kernels that are not built in.
   py::tuple needs() {
     Context ctx(host_.platform);
+    ctx.limits = host_.limits;
     Program program;
     check(program.open(ctx, host_.platform.file.bytes(), {}), ctx.message());
     py::dict backends, kernels;
@@ -70,6 +100,7 @@ class Module {
       status = host_.load(threads, described, {options.data(), options.size()}, message);
     }
     check(status, message);
+    host_.platform.interrupter = handler_raised;
   }
 
   size_t alternative() const { return host_.executor->alternative(); }
@@ -188,14 +219,21 @@ class Module {
 
   // Waits for the module and calls `work` without the GIL, which a Python backend may need.
   template <class Work>
-  std::unique_lock<std::mutex> locked(const Work& work) {
+  std::unique_lock<RunMutex> locked(const Work& work) {
+    if (host_.mutex.is_mine()) {
+      raise_error("InputError",
+                  "a signal handler or a kernel called the module that it interrupts");
+    }
     std::unique_lock lock(host_.mutex, std::defer_lock);
     Status status;
     {
       const py::gil_scoped_release unlocked;
-      lock.lock();
-      status = work();
+      if (!lock.try_lock()) {
+        while (!lock.try_lock_for(std::chrono::milliseconds(100)) && !handler_raised()) continue;
+      }
+      if (lock) status = work();
     }
+    if (!lock) check({DEPUTE_CANCELLED}, {});
     check(status, host_.executor->context().message());
     return lock;
   }
@@ -262,6 +300,8 @@ py::dict kernel_traits() {
 PYBIND11_MODULE(_native, module) {
   using namespace depute;
   module.attr("version") = depute_version();
+  module.attr("default_limits") = default_limits();
+  find_main_thread();
   module.def("kernels", kernel_traits);
   module.def("open_library", open_library);
   module.def("python_plugin", [](std::string name, py::dict backends, py::dict kernels) {
@@ -272,8 +312,11 @@ PYBIND11_MODULE(_native, module) {
       .def("check_available", check_available);
   bind_host(module);
   bind_generator(module);
+  bind_trainer(module);
   py::class_<Module>(module, "Module")
       .def(py::init<const py::object&, const py::object&>())
+      .def("limit", &Module::limit)
+      .def("verify", &Module::verify)
       .def("needs", &Module::needs)
       .def("load", &Module::load)
       .def("alternative", &Module::alternative)

@@ -1,0 +1,15 @@
+// The input is a .pte file, and perhaps a .ptd file straight after it.
+#include <cstdio>
+#include <cstdlib>
+
+#include "harness.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const std::string_view both(reinterpret_cast<const char*>(data), size);
+  const size_t mark = both.find("FT01FH01", 4), end = mark == both.npos ? size : mark - 4;
+  const int ran = fuzz::load_and_run(both.substr(0, end), both.substr(end));
+  // Seeds that do not run would test little.
+  static const bool must_run = std::getenv("DEPUTE_FUZZ_MUST_RUN");
+  if (must_run && !ran) std::printf("no run succeeded: %s\n", depute_last_error());
+  return 0;
+}

@@ -1,0 +1,32 @@
+"""Writes the fuzzers' seeds: `python -m fuzz.seeds FOLDER`, with tests/ on the path."""
+
+import sys
+from pathlib import Path
+
+from fuzz import kernel_seeds, model_seeds
+
+
+def write(folder):
+    """FOLDER/program and FOLDER/cli are for those targets; FOLDER/python has whole files."""
+    whole = {name: program.buffer for name, program in model_seeds.programs()}
+    kernels = enumerate(kernel_seeds.seeds())
+    groups = {
+        "program": {
+            **{f"{i}-{name.replace('::', '-')}": file for i, (name, file) in kernels},
+            **{name: model_seeds.lean(file) for name, file in whole.items()},
+            "apart": model_seeds.with_weights(whole["dense"]),
+        },
+        "cli": {
+            **{f"{i}.npy": file for i, file in enumerate(model_seeds.arrays())},
+            "tested": model_seeds.lean(whole["tested"]),
+        },
+        "python": whole,
+    }
+    for group, files in groups.items():
+        (folder / group).mkdir(parents=True, exist_ok=True)
+        for name, file in files.items():
+            (folder / group / name).write_bytes(file)
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))

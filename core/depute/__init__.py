@@ -88,5 +88,6 @@ __getattr__ = lazy_exports(
         "register_kernel": ".runtime.kernels",
         "to_edge": ".compiler.staged",
         "to_edge_transform_and_lower": ".compiler.staged",
+        "training": ".training",
     },
 )

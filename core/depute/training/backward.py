@@ -1,0 +1,135 @@
+"""From a program that gives a loss to one that gives its gradients too."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch.export import ExportedProgram, ExportGraphSignature
+from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
+from torch.fx import Graph, GraphModule, Interpreter, Node, traceback
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from depute.compiler.bounds import check_still_dynamic, dynamic_sizes
+from depute.compiler.capture import identity, weights_of
+from depute.compiler.diagnostics import refusal, show
+from depute.errors import ExportError
+from depute.graph.nodes import fake_mode_of, leaves, outputs, placeholders, values_of
+
+
+class _Autograd(Interpreter):
+    """Gives each op of the backward pass the module and the source line of its forward op."""
+
+    def __init__(self, module: GraphModule) -> None:
+        super().__init__(module)
+        self.extra_traceback = False
+        self.varying = dynamic_sizes(module.graph)
+        self.seen: set[Any] = {None}
+        self.current: Node
+
+    def run_node(self, node: Node) -> Any:
+        self.current = node
+        result = super().run_node(node)
+        pending = [x.grad_fn for x in leaves(result) if isinstance(x, Tensor)]
+        while pending:
+            if (step := pending.pop()) not in self.seen:
+                self.seen.add(step)
+                step.register_prehook(lambda _: self._enter_backward(node))
+                pending += [earlier for earlier, _ in step.next_functions]
+        return result
+
+    def _enter_backward(self, node: Node) -> None:
+        self.check_sizes()
+        self.current = node
+        origin = {key: node.meta.get(key) for key in ("stack_trace", "nn_module_stack")}
+        traceback.get_current_meta().update(origin)
+
+    def check_sizes(self) -> None:
+        check_still_dynamic(self.varying, f"the gradient of {self.current.target}")
+
+
+def differentiate(
+    program: ExportedProgram, chosen: Mapping[str, Tensor]
+) -> tuple[ExportedProgram, list[str]]:
+    """A program of (loss, {name: gradient}), and those names: the chosen that the loss uses."""
+    _check_loss(values_of(outputs(program.graph)))
+    weights, specs = weights_of(program), program.graph_signature.input_specs
+    names = {identity(parameter): name for name, parameter in chosen.items()}
+    own = [names.get(identity(weights[s.target])) if s.target in weights else None for s in specs]
+    interpreter, used = _Autograd(program.graph_module), []
+
+    def joint(*given: Any) -> list[Tensor]:
+        inputs = [x.detach() if isinstance(x, Tensor) else x for x in given]
+        # A tied parameter has an input for each of its names, but is one leaf.
+        leaf = {name: inputs[own.index(name)].requires_grad_() for name in chosen}
+        (loss,) = interpreter.run(*(leaf[n] if n else x for n, x in zip(own, inputs, strict=True)))
+        if not loss.requires_grad:
+            raise ExportError(
+                f"the loss has no gradient for any of {list(chosen)[:5]}. Train others, or remove "
+                "the detach, no_grad or argmax between them and the loss"
+            )
+        found = torch.autograd.grad(loss, list(leaf.values()), allow_unused=True)
+        interpreter.check_sizes()
+        used.extend(name for name, x in zip(chosen, found, strict=True) if x is not None)
+        return [loss.reshape(()).float(), *(x for x in found if x is not None)]
+
+    try:
+        with (
+            fake_mode_of(program.graph),
+            enable_python_dispatcher(),
+            torch.enable_grad(),
+            traceback.preserve_node_meta(),
+            # The fused kernels' gradients cannot be written in other ops.
+            sdpa_kernel(SDPBackend.MATH),
+            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None),
+        ):
+            tracer = make_fx(joint, _allow_non_fake_inputs=True)
+            module = tracer(*(node.meta["val"] for node in placeholders(program.graph)))
+    except ExportError:
+        raise
+    except Exception as error:
+        problem = f"PyTorch cannot trace its gradient: {type(error).__name__}: {error}"
+        raise refusal(interpreter.current, problem.split("\n")[0], REMEDY) from error
+    return _in_place_of(program, module, used), used
+
+
+REMEDY = "Write this step with other ops, or train only parameters that come after it"
+
+
+def _check_loss(results: Any) -> None:
+    loss = results[0] if len(results) == 1 else results
+    is_real = isinstance(loss, Tensor) and loss.is_floating_point()
+    if not is_real or not statically_known_true(loss.numel() == 1):
+        raise ExportError(
+            f"the loss is {show(loss)}, but it must be one floating-point number. Reduce it with "
+            "`.mean()`; or, if that is the model's prediction, give a function as `loss`"
+        )
+
+
+def _in_place_of(program: ExportedProgram, module: GraphModule, used: list[str]) -> ExportedProgram:
+    graph: Graph = module.graph
+    for new, old in zip(placeholders(graph), placeholders(program.graph), strict=True):
+        new.name = new.target = old.name
+        new.meta = dict(old.meta)
+    graph.eliminate_dead_code()
+    graph.set_codegen(torch.fx.graph.CodeGen())
+    module.recompile()
+    module.meta.update(program.graph_module.meta)
+    results = [
+        OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(node.name), None)
+        for node in outputs(graph)
+    ]
+    root = program.module_call_graph[0]
+    nesting = pytree.tree_structure((0, dict.fromkeys(used, 0)))
+    call = dataclasses.replace(root.signature, out_spec=nesting)
+    joint = copy.copy(program)
+    joint._graph_module = module
+    joint._graph_signature = ExportGraphSignature(program.graph_signature.input_specs, results)
+    joint._module_call_graph = [dataclasses.replace(root, signature=call)]
+    return joint

@@ -1,0 +1,89 @@
+"""The check of a training program's loss, gradients and buffers against eager autograd."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch import Tensor, nn
+
+from depute.compiler.divergence import REMEDY
+from depute.compiler.examples import other_sizes
+from depute.compiler.method import Method
+from depute.compiler.tolerance import FP32, compare
+from depute.compiler.watching import copies
+from depute.errors import AccuracyError, Error, ExportError
+from depute.program import Program, view_of
+from depute.runtime.module import load
+from depute.training.objective import stand_in
+
+# Of a gradient's norm. Rounding may put an activation on the other side of a ReLU's kink, and
+# that one whole term moves a gradient by far more than the rounding did.
+_GRADIENTS = 1e-2
+# Of the largest gradient's norm. Some, as that of a bias before a batch norm, are only noise.
+_NOISE = 1e-6
+
+
+def check_gradients(
+    program: Program,
+    method: Method,
+    model: nn.Module,
+    objective: Callable[..., Tensor],
+    example: list[Any],
+    tolerance: float,
+) -> None:
+    """At the example's sizes, at others, and at size 1."""
+    module = load(view_of(program))
+    invented = (next(other_sizes(method, example, ones), None) for ones in (False, True))
+    for inputs in (example, *filter(None, invented)):
+        args, _ = pytree.tree_unflatten(copies(inputs), method.in_spec)
+        eager = stand_in(model, trained=method.out_spec.child(1).context)
+        try:
+            with torch.enable_grad():
+                expected = objective(eager, *args)
+                expected.backward()
+        except Exception as error:
+            if inputs is not example:
+                continue
+            raise ExportError(
+                f"PyTorch cannot train on the example inputs: {type(error).__name__}: {error}"
+            ) from error
+        module.reset()
+        try:
+            loss, gradients = module.call("gradients", *_nested(inputs, method))
+        except Error as error:
+            raise ExportError(f"the exported program fails: {error}") from error
+        got = {"the loss": loss} | module.call("weights")
+        want = {"the loss": expected.reshape(()).float()} | dict(eager.named_buffers())
+        for name in filter(want.__contains__, got):
+            _compare(name, got[name], want[name].detach(), max(tolerance, FP32))
+        _compare_gradients(gradients, eager)
+
+
+def _nested(inputs: list[Any], method: Method) -> Any:
+    return pytree.tree_unflatten(copies(inputs), method.in_spec)[0]
+
+
+def _compare(name: str, got: Any, want: Tensor, tolerance: float) -> None:
+    if problem := compare(got, want, tolerance, 0.0, lambda: want).problem:
+        raise AccuracyError(f"{name} is wrong after a training pass: {problem}. {REMEDY}")
+
+
+def _compare_gradients(gradients: dict[str, Any], eager: nn.Module) -> None:
+    expected = {name: eager.get_parameter(name).grad for name in gradients}
+    for name, want in expected.items():
+        if want is None or not want.to_dense().isfinite().all():
+            raise AccuracyError(
+                f"PyTorch gives {name} no finite gradient on the example inputs. Give typical "
+                "inputs, or leave it out of `trainable`"
+            )
+    norms = {name: float(want.to_dense().double().norm()) for name, want in expected.items()}
+    # The last is nearest to the loss, and so to the cause.
+    for name, want in reversed(expected.items()):
+        error = float((torch.from_numpy(gradients[name]).double() - want.to_dense()).norm())
+        if not error <= _GRADIENTS * norms[name] + _NOISE * max(norms.values()):
+            raise AccuracyError(
+                f"the gradient of {name} is off by {error:.3g}, where PyTorch's has the norm "
+                f"{norms[name]:.3g}. torch.export keeps neither hooks on gradients nor the "
+                "backward of an autograd.Function: write those with ordinary ops and `detach`"
+            )

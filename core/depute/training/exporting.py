@@ -1,0 +1,181 @@
+"""depute.training.export."""
+
+import functools
+import hashlib
+import logging
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch import nn
+from torch.fx import Graph, Node
+
+from depute._markers import experimental
+from depute.compiler import api
+from depute.compiler.accuracy import check_accuracy
+from depute.compiler.bounds import check_bounds
+from depute.compiler.capture import identity, import_programs
+from depute.compiler.delegation import delegate_nodes
+from depute.compiler.emit import as_bytes
+from depute.compiler.exporting import trace
+from depute.compiler.folding import fold_constants, is_random
+from depute.compiler.method import Method
+from depute.compiler.normalize import _require
+from depute.compiler.reference import Reference
+from depute.compiler.staged import EdgeProgramManager, _constant_method
+from depute.compiler.tolerance import all_nodes
+from depute.errors import ExportError
+from depute.graph.nodes import State, call, constant_of, fake_mode_of, placeholders, state_of
+from depute.graph.sizes import expressions
+from depute.program import Program
+from depute.training.backward import differentiate
+from depute.training.checking import check_gradients
+from depute.training.objective import Loss, choose, input_names, loss_of, stand_in, wrapped
+from depute.training.ptd import head_for
+
+aten = torch.ops.aten
+_log = logging.getLogger("depute")
+
+
+@experimental
+def export(
+    model: nn.Module,
+    args: Any,
+    *,
+    loss: Loss | None = None,
+    trainable: str | Iterable[str] | None = None,
+    partitioners: Any = None,
+    dynamic_shapes: Any = None,
+    check: bool = True,
+) -> Program:
+    """Export a model for a `Trainer`, with a `forward` in eval mode over the same weights.
+
+    With `loss`, the last of `args` is the target, and `loss(model(*args[:-1]), args[-1])` is
+    minimized. Without it, the model gives its own loss. `trainable` names parameters or modules,
+    or has patterns such as "*.bias"; by default it is those that require gradients. The rest is
+    as in `depute.export`.
+    """
+    if not isinstance(model, nn.Module):
+        raise ExportError(f"got a {type(model).__name__} to train, but an nn.Module was expected")
+    args, _ = api._example(model, args, None) or ((), {})
+    if loss and len(args) < 2:
+        raise ExportError("with `loss`, args is the model's inputs and then the target: (x, y)")
+    chosen, count = choose(model, trainable), len(args) - bool(loss)
+    names = input_names(model, count)
+    names += ["target" + "_" * ("target" in names)] * bool(loss)
+    shapes = _by_position(dynamic_shapes, names)
+    objective = functools.partial(loss_of, loss)
+    evaluating = wrapped(stand_in(model).eval(), names[:count], lambda model, *x: model(*x))
+
+    _log.info("capturing the graph")
+    forward = trace(evaluating, args[:count], {}, shapes and shapes[:count])
+
+    def lowered(training: nn.Module) -> tuple[Program, dict[str, Method]]:
+        joint, used = differentiate(
+            trace(wrapped(training, names, objective), args, {}, shapes), chosen
+        )
+        methods = import_programs({"gradients": joint, "forward": forward})
+        edge = _with_weights(methods, model, {name: chosen[name] for name in used})
+        _log.info("partitioning and compiling")
+        edge = edge.to_backend(partitioners)
+        program = edge.to_executorch()
+        if unused := [name for name in chosen if name not in used]:
+            program.report.notes.append(f"The loss has no gradient for {', '.join(unused)}")
+        return program, edge._methods
+
+    program, methods = lowered(model)
+    if not check:
+        return program
+    _log.info("comparing with PyTorch")
+    reference = Reference({"forward": evaluating}, {"forward": forward})
+    check_accuracy(program, methods, reference, {"forward": (args[:count], {})})
+    if program.report.unchecked:
+        return program
+    checked, twin = program, model
+    if _is_random(methods):
+        twin = _without_dropout(model)
+        checked, methods = lowered(twin)
+    if _is_random(methods):
+        program.report.unchecked["the method gradients"] = "draws random numbers even in eval mode"
+        return program
+    method = methods["gradients"]
+    tolerance = max((n.target.plugin.tolerance for n in delegate_nodes(method.graph)), default=0)
+    check_gradients(checked, method, twin, objective, pytree.tree_leaves(args), tolerance)
+    return program
+
+
+def _by_position(shapes: Any, names: list[str]) -> tuple[Any, ...] | None:
+    if not isinstance(shapes, Mapping):
+        return None if shapes is None else tuple(shapes)
+    if unknown := [name for name in shapes if name not in names]:
+        raise ExportError(f'dynamic_shapes names "{unknown[0]}", but the inputs are {names}')
+    return tuple(map(shapes.get, names))
+
+
+def _is_random(methods: Mapping[str, Method]) -> bool:
+    return any(map(is_random, all_nodes(methods["gradients"].graph)))
+
+
+def _without_dropout(model: nn.Module) -> nn.Module:
+    """Our random numbers are not PyTorch's, so the check is of this twin."""
+    twin = stand_in(model)
+    for module in twin.modules():
+        module.training &= isinstance(module, nn.modules.batchnorm._NormBase)
+    return twin
+
+
+def _with_weights(
+    methods: dict[str, Method], model: nn.Module, trained: Mapping[str, nn.Parameter]
+) -> EdgeProgramManager:
+    """Make the trained parameters state, and add the methods by which a trainer finds all state."""
+    states = {
+        identity(p): State(name, p.detach().clone(), identity(p)) for name, p in trained.items()
+    }
+    _refuse_batches_of_one(methods["gradients"].graph)
+    for method in methods.values():
+        first: dict[State, Node] = {}
+        for node in placeholders(method.graph):
+            constant = constant_of(node)
+            if state := state_of(node):
+                states.setdefault(state.identity, state)
+            elif constant is not None and (state := states.get(identity(constant))):
+                node.meta = {"val": node.meta["val"], "state": state}
+                if first.setdefault(state, node) is not node:
+                    node.replace_all_uses_with(first[state])
+        check_bounds(method)
+        fold_constants(method.graph)
+    tensors = dict((*model.named_parameters(), *model.named_buffers()))
+    names = {identity(tensor): name for name, tensor in tensors.items()}
+    saved = {names.get(key, state.name): state for key, state in states.items()}
+    # Trained weights are of use only beside the frozen ones that they were trained with.
+    digest = hashlib.sha256()
+    for name, tensor in tensors.items():
+        digest.update(f"{name} {name in trained} ".encode())
+        digest.update(b"" if name in saved else as_bytes(tensor))
+    head = head_for({name: state.initial for name, state in saved.items()}, digest.hexdigest())
+    extra = {"ptd_head": _constant_method(head), "weights": _giving(saved, methods["gradients"])}
+    return EdgeProgramManager(methods | {"weights": extra.pop("weights")}, extra, "depute")
+
+
+def _giving(states: Mapping[str, State], like: Method) -> Method:
+    """Its outputs are the buffers themselves, which also keeps backends from taking them over."""
+    graph, mode = Graph(), fake_mode_of(like.graph)
+    nodes = [graph.placeholder(f"weight_{index}") for index in range(len(states))]
+    for node, state in zip(nodes, states.values(), strict=True):
+        value = mode.from_tensor(state.initial.contiguous(), static_shapes=True)
+        node.meta.update(val=value, state=state)
+    graph.output(tuple(nodes))
+    nesting = pytree.tree_structure(dict.fromkeys(states, 0))
+    return Method(graph, pytree.tree_structure(((), {})), nesting, [])
+
+
+def _refuse_batches_of_one(graph: Graph) -> None:
+    """As PyTorch does: the running variance would become NaN."""
+    why = "batch norm needs more than one value for each channel to train. Drop a last batch of 1"
+    op = aten._native_batch_norm_legit_functional.default
+    for node in graph.find_nodes(op="call_function", target=op):
+        batch, _, *rest = expressions(node.args[0].meta["val"])
+        if not isinstance(batch, int) and all(size == 1 for size in rest):
+            _require(node, operator.ne, (call(node, aten.sym_size.int, node.args[0], 0), 1), why)

@@ -1,0 +1,94 @@
+"""What is trained: the chosen parameters, and the model with its loss as one module."""
+
+import copy
+import difflib
+import fnmatch
+import inspect
+from collections.abc import Callable, Container, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from depute.compiler.diagnostics import show
+from depute.errors import ExportError
+
+Loss = Callable[[Any, Any], Tensor]
+
+
+def choose(model: nn.Module, patterns: str | Iterable[str] | None) -> dict[str, nn.Parameter]:
+    """In the model's order. A tied parameter matches by any of its names, and has its first."""
+    aliases = dict(model.named_parameters(remove_duplicate=False))
+    wanted = {id(p) for p in aliases.values() if patterns is None and p.requires_grad}
+    for pattern in [patterns] if isinstance(patterns, str) else patterns or ():
+        if not isinstance(pattern, str):
+            raise ExportError(
+                f'trainable holds a {type(pattern).__name__}, not a name such as "fc"'
+            )
+        matches = fnmatch.filter(aliases, pattern) + fnmatch.filter(aliases, f"{pattern}.*")
+        if not matches:
+            closest = difflib.get_close_matches(pattern, aliases, 5, cutoff=0)
+            raise ExportError(
+                f'"{pattern}" matches no parameter. Give the name of a parameter or a module, or '
+                f'a pattern such as "*.bias". The closest are: {", ".join(closest) or "none"}'
+            )
+        wanted |= {id(aliases[name]) for name in matches}
+    chosen = {name: p for name, p in model.named_parameters() if id(p) in wanted}
+    if not chosen:
+        raise ExportError("no parameter is trainable. Name some in `trainable`")
+    for name, parameter in chosen.items():
+        if parameter.dtype != torch.float32 or type(parameter) is not nn.Parameter:
+            raise ExportError(
+                f'"{name}" is {show(parameter)}, but only plain float32 parameters can be trained. '
+                "Convert it, or leave it out of `trainable`"
+            )
+    return chosen
+
+
+def stand_in(model: nn.Module, trained: Container[str] | None = None) -> nn.Module:
+    """A copy over the same weights. With `trained`, it is for autograd, with its own buffers."""
+    memo: dict[int, Any] = {
+        id(p): p if trained is None else nn.Parameter(p.detach(), name in trained)
+        for name, p in model.named_parameters()
+    }
+    if trained is None:
+        memo |= {id(buffer): buffer for buffer in model.buffers()}
+    try:
+        return copy.deepcopy(model, memo)
+    except Exception as error:
+        raise ExportError(
+            f"training needs a copy of the model, but copy.deepcopy fails: {error}"
+        ) from error
+
+
+def input_names(model: nn.Module, count: int) -> list[str]:
+    given = inspect.signature(model.forward).parameters.values()
+    own = [p.name for p in given if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [own[i] if i < len(own) else f"input_{i}" for i in range(count)]
+
+
+def wrapped(model: nn.Module, names: list[str], call: Callable[..., Any]) -> nn.Module:
+    """A module that gives `call(model, *inputs)`."""
+
+    class Objective(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *inputs: Any) -> Any:
+            return call(self.model, *inputs)
+
+    # The file takes its inputs' names from the signature.
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature([inspect.Parameter(name, kind) for name in ("self", *names)])
+    Objective.forward.__signature__ = signature  # type: ignore[attr-defined]
+    return Objective()
+
+
+def loss_of(loss: Loss | None, model: nn.Module, *inputs: Any) -> Any:
+    if loss:
+        return loss(model(*inputs[:-1]), inputs[-1])
+    result = model(*inputs)
+    if isinstance(result, Mapping):
+        return result.get("loss")
+    return result[0] if isinstance(result, (tuple, list)) else result

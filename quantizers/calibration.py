@@ -2,7 +2,6 @@
 
 import os
 import sys
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +11,8 @@ import numpy as np
 import torch
 import torch.utils._pytree as pytree
 
-from depute.errors import ExportError
-
-_IMAGES = (".bmp", ".jpeg", ".jpg", ".png", ".webp")
+from depute import _reading
+from depute.errors import ExportError, InputError
 
 
 @dataclass(frozen=True)
@@ -25,8 +23,8 @@ class ImageFolder:
     """
 
     path: str | os.PathLike[str]
-    mean: Sequence[float] = (0.485, 0.456, 0.406)
-    std: Sequence[float] = (0.229, 0.224, 0.225)
+    mean: Sequence[float] = _reading.IMAGENET_MEAN
+    std: Sequence[float] = _reading.IMAGENET_STD
 
 
 class Inputs:
@@ -87,12 +85,9 @@ class Inputs:
     def _arrays(self, path: Path) -> list[Any]:
         """An array for each input, by name or in order, with the samples along its first dim."""
         try:
-            with np.load(path) as file:
-                arrays = dict(file)
-        except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            raise ExportError(
-                f"cannot read calibration data from {path}: {error}. Give an .npz file or a folder"
-            ) from error
+            arrays = _reading.read_arrays(path)
+        except InputError as error:
+            raise ExportError(f"cannot read calibration data from {path}: {error}") from error
         names = [n for n, x in zip(self.names, self.example, strict=True) if torch.is_tensor(x)]
         if not arrays.keys() >= set(names):
             if len(arrays) != len(names):
@@ -129,9 +124,12 @@ class _Images:
                 f"this one takes {shapes}. Give an .npz file or an iterable"
             )
         self.folder, self.shape = folder, shapes[0]
-        self.files = sorted(p for p in Path(folder.path).rglob("*") if p.suffix.lower() in _IMAGES)
+        suffixes = _reading.IMAGE_SUFFIXES
+        # macOS leaves a hidden "._name.jpg" beside each file in an archive.
+        visible = Path(folder.path).rglob("[!.]*")
+        self.files = sorted(p for p in visible if p.suffix.lower() in suffixes and p.is_file())
         if not self.files:
-            raise ExportError(f"there is no image ({', '.join(_IMAGES)}) under {folder.path}")
+            raise ExportError(f"there is no image ({', '.join(suffixes)}) under {folder.path}")
 
     def __len__(self) -> int:
         return -(-len(self.files) // self.shape[0])
@@ -143,19 +141,13 @@ class _Images:
             yield torch.stack([self._read(path) for path in chosen])
 
     def _read(self, path: Path) -> torch.Tensor:
+        _, channels, *sizes = self.shape
         try:
-            from PIL import Image, ImageOps
-        except ImportError as error:
-            raise ExportError("reading images needs Pillow: pip install pillow") from error
-        _, channels, height, width = self.shape
-        try:
-            with Image.open(path) as file:
-                image = ImageOps.exif_transpose(file).convert("RGB" if channels == 3 else "L")
-        except OSError as error:
-            raise ExportError(f"cannot read the image {path}: {error}") from error
-        pixels = np.atleast_3d(np.array(ImageOps.fit(image, (width, height)), np.float32)) / 255
-        mean, std = (torch.tensor(x[:channels]) for x in (self.folder.mean, self.folder.std))
-        return ((torch.from_numpy(pixels) - mean) / std).permute(2, 0, 1).contiguous()
+            pixels = _reading.read_image(path, channels, *(range(n, n + 1) for n in sizes))
+            pixels = _reading.normalized(pixels, self.folder.mean, self.folder.std)
+        except InputError as error:
+            raise ExportError(str(error)) from error
+        return torch.from_numpy(pixels).permute(2, 0, 1).contiguous()
 
 
 def show_progress(what: str, done: int, total: int) -> None:

@@ -17,7 +17,9 @@ from pathlib import Path
 from typing import Any
 
 import depute
-from depute.cli.common import add_json, not_negative, positive, print_json
+from depute._files import replace_files, write_text
+from depute.cli.common import add_json, not_negative, positive, print_json, saved_by
+from depute.cli.interrupts import import_exporter
 from depute.report import printable, table
 
 # Each figure's heading, and its unit.
@@ -102,12 +104,13 @@ def _exported(source: Any, name: str, lists: list[str], folder: Path) -> Iterato
         if example and all(
             hasattr(x, "detach") and "bfloat16" not in str(x.dtype) for x in example
         ):
-            np.savez(path.with_suffix(".npz"), *(x.detach().numpy() for x in example))
+            arrays = saved_by(np.savez, *(x.detach().numpy() for x in example))
+            replace_files({path.with_suffix(".npz"): arrays})
         yield row | {"file": str(path), "delegated_fraction": program.report.delegated_fraction}
 
 
 def _sources(paths: list[str], lists: list[str], folder: Path) -> Iterator[dict[str, Any]]:
-    _ = depute.export  # says what to install, if torch is missing
+    import_exporter()
     from depute.cli import sources
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -225,5 +228,5 @@ def run(arguments: argparse.Namespace) -> int:
         rows = [_measured(row, **settings) for row in found]
     regressions = sorted(_regressions(rows, baseline, arguments.tolerance))
     if arguments.save:
-        Path(arguments.save).write_text(json.dumps({"files": rows}, indent=2))
+        write_text(arguments.save, json.dumps({"files": rows}, indent=2))
     return _finish(rows, regressions, arguments.json)

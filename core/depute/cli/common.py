@@ -2,12 +2,13 @@
 
 import argparse
 import contextlib
+import io
 import json
 import logging
 import math
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,33 +52,10 @@ def _for_json(value: Any) -> Any:
     return str(value) if odd or value is ... else value
 
 
-def read_arrays(path: str) -> dict[str, Any]:
-    """The arrays of a .npz file by name, or that of a .npy file under ""."""
-    import numpy as np
-
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except Exception as error:
-        raise InputError(
-            f"{path} is not a whole .npy or .npz file of numbers. Save each input with numpy.save"
-        ) from error
-
-
-def read_text(path: str) -> str:
-    """With any line ends, and with or without a byte order mark."""
-    data = Path(path).read_bytes()
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not text in UTF-8. Save it in that encoding") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def all_arrays(paths: Sequence[str]) -> list[Any]:
-    return [array for path in paths for array in read_arrays(path).values()]
+def saved_by(save: Callable[..., None], *args: Any, **kwargs: Any) -> Iterator[memoryview]:
+    """What a function such as numpy.save writes, as chunks for `replace_files`."""
+    save(file := io.BytesIO(), *args, **kwargs)
+    yield file.getbuffer()
 
 
 @contextlib.contextmanager

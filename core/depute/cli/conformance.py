@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from depute._files import write_text
 from depute.errors import InputError
 
 # Apart from 1, a backend that does not conform, and 2, a wrong command line.
@@ -77,7 +78,7 @@ def _write_scripts(failures: list[Any], folder: Path | None) -> Path:
         folder = folder or Path(tempfile.mkdtemp(prefix="depute-conformance-"))
         folder.mkdir(parents=True, exist_ok=True)
         for failure in failures:
-            (folder / f"{failure.name.replace('/', '-')}.py").write_text(failure.script)
+            write_text(folder / f"{failure.name.replace('/', '-')}.py", failure.script)
     except OSError as error:
         raise InputError(f"cannot write the scripts: {error}. Give --scripts another") from error
     return folder

@@ -9,8 +9,11 @@ from typing import Any
 
 import depute
 from depute import plugins
+from depute._reading import read_text
 from depute.cli import bench
-from depute.cli.common import add_json, all_arrays, positive, print_json, progress, read_text
+from depute.cli.common import add_json, positive, print_json, progress
+from depute.cli.inputs import add_image_arguments, image_settings
+from depute.cli.interrupts import import_exporter
 from depute.report import readable_size
 
 _FOR_LANGUAGE_MODELS = ("context", "chunk", "int8_cache", "adapter", "hadamard")
@@ -57,14 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="an .npz file of inputs, a folder of images, or text for a language model",
     )
-    for name in ("mean", "std"):
-        group.add_argument(
-            f"--image-{name}",
-            type=float,
-            nargs=3,
-            metavar=("R", "G", "B"),
-            help="to normalize those images, from 0 to 1. Default: ImageNet's",
-        )
+    add_image_arguments(group)
     group.add_argument(
         "--min-snr",
         type=float,
@@ -127,8 +123,7 @@ def _quantized(source: Any, arguments: argparse.Namespace, partitioners: list[An
 
     data = arguments.calibration
     if data and Path(data).is_dir():
-        given = {name: getattr(arguments, f"image_{name}") for name in ("mean", "std")}
-        data = ImageFolder(data, **{name: value for name, value in given.items() if value})
+        data = ImageFolder(data, **image_settings(arguments))
     calibrated = calibrate(
         source.model,
         source.args,
@@ -149,12 +144,15 @@ def _refuse(arguments: argparse.Namespace, options: Iterable[str], why: str) -> 
             raise depute.ExportError(f"--{option.replace('_', '-')} {why}")
 
 
-def _is_language_model(arguments: argparse.Namespace) -> bool:
+def _exported(arguments: argparse.Namespace, partitioners: list[Any]) -> tuple[Any, Any]:
+    """The program, and its accuracy report if that is wanted."""
     from depute.cli import hub
 
     repo = arguments.source.removeprefix("hf:")
-    plain = repo == arguments.source or arguments.no_cache or arguments.input
-    return not plain and hub.is_language_model(repo)
+    config = None if repo == arguments.source else hub.config_of(repo)
+    if config is None or arguments.no_cache or arguments.input or not hub.is_language_model(config):
+        return _any_model(arguments, partitioners, config)
+    return _language_model(arguments, partitioners), None
 
 
 def _language_model(arguments: argparse.Namespace, partitioners: list[Any]) -> Any:
@@ -173,12 +171,11 @@ def _language_model(arguments: argparse.Namespace, partitioners: list[Any]) -> A
     )
 
 
-def _any_model(arguments: argparse.Namespace, partitioners: list[Any]) -> tuple[Any, Any]:
-    """The program, and its accuracy report if that is wanted."""
+def _any_model(arguments: argparse.Namespace, partitioners: list[Any], config: Any) -> Any:
     from depute.cli import sources
 
     _refuse(arguments, _FOR_LANGUAGE_MODELS, "is only for a causal language model with a cache")
-    source, accuracy = sources.load(arguments.source, all_arrays(arguments.input)), None
+    source, accuracy = sources.load(arguments.source, arguments.input, config), None
     if arguments.quantize:
         source, accuracy = _quantized(source, arguments, partitioners)
     program = depute.export(
@@ -194,7 +191,7 @@ def _any_model(arguments: argparse.Namespace, partitioners: list[Any]) -> tuple[
 
 
 def run(arguments: argparse.Namespace) -> int:
-    _ = depute.export  # says what to install, if torch is missing
+    import_exporter()
     from depute.cli import sources
 
     output = Path(arguments.output or f"{sources.short_name(arguments.source)}.pte")
@@ -207,13 +204,10 @@ def run(arguments: argparse.Namespace) -> int:
         _refuse(arguments, ("calibration", "min_snr", "accuracy_report"), "needs --quantize SCHEME")
     if arguments.versus:
         return bench.versus(arguments, output, run)
-    partitioners, accuracy = _partitioners(arguments), None
+    partitioners = _partitioners(arguments)
     # What the user's code prints must not end up inside the JSON.
     with progress(), contextlib.redirect_stdout(sys.stderr):
-        if _is_language_model(arguments):
-            program = _language_model(arguments, partitioners)
-        else:
-            program, accuracy = _any_model(arguments, partitioners)
+        program, accuracy = _exported(arguments, partitioners)
         program.save(output, weights=arguments.weights)
     size = output.stat().st_size
     if arguments.json:

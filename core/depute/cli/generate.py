@@ -5,12 +5,15 @@ With no prompt, it holds a conversation: each line of the standard input is a tu
 
 import argparse
 import dataclasses
+import io
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import depute
-from depute.cli.common import add_json, positive, print_json, read_text
+from depute._reading import not_utf8, read_text
+from depute.cli.common import add_json, positive, print_json
 
 _ENDINGS = {
     "length": " It stopped at --max-tokens.",
@@ -48,19 +51,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
+def _checked(text: str, source: str) -> str:
+    """Python keeps bytes that it could not decode as surrogates, which no tokenizer takes."""
+    if re.search("[\0\ud800-\udfff]", text):
+        raise not_utf8(source)
+    return text
+
+
 def _turns(arguments: argparse.Namespace) -> Iterator[str]:
     if arguments.prompt is not None or arguments.prompt_file:
         yield read_text(arguments.prompt_file) if arguments.prompt_file else arguments.prompt
         return
     turns = 0
+    if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
     while True:
         if sys.stdin.isatty():
             print("> ", end="", file=sys.stderr, flush=True)
         if not (line := sys.stdin.readline()):
             break
-        if line := line.removeprefix("\ufeff").strip():
+        if line := line.strip():
             turns += 1
-            yield line
+            yield _checked(line, "the standard input")
     if not turns and not sys.stdin.isatty():
         raise depute.InputError(
             "the prompt is empty. Give --prompt, or lines on the standard input"
@@ -83,6 +95,8 @@ def _show(stream: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    for option in ("prompt", "system"):
+        _checked(getattr(arguments, option) or "", f"--{option}")
     model = depute.llm.load(arguments.file, threads=arguments.threads, weights=arguments.weights)
     chats = arguments.system or (model.can_chat and not arguments.raw)
     send: Any = model.chat(arguments.system).send if chats else model.generate

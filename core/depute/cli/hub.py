@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from depute.cli.sources import Source
+from depute.cli.sources import Inputs, Source, by_name
 from depute.errors import ExportError
 from depute.llm.checkpoints import fetched, import_transformers
 
@@ -34,22 +34,27 @@ def _wrapped(model: Any, names: list[str]) -> Any:
     return Tensors().eval()
 
 
-def _architecture(repo: str) -> str:
-    return (fetched(import_transformers().AutoConfig, repo, "model").architectures or [""])[0]
+def config_of(repo: str) -> Any:
+    return fetched(import_transformers().AutoConfig, repo, "model")
 
 
-def is_language_model(repo: str) -> bool:
-    return _architecture(repo).endswith(("ForCausalLM", "LMHeadModel"))
+def _architecture(config: Any) -> str:
+    return str((config.architectures or ["AutoModel"])[0])
 
 
-def load(repo: str, inputs: tuple[torch.Tensor, ...]) -> Source:
+def is_language_model(config: Any) -> bool:
+    return _architecture(config).endswith(("ForCausalLM", "LMHeadModel"))
+
+
+def load(repo: str, inputs: Inputs, config: Any = None) -> Source:
     transformers = import_transformers()
-    name = _architecture(repo) or "AutoModel"
-    kind = getattr(transformers, name, transformers.AutoModel)
-    model = fetched(kind, repo, "model", dtype=torch.float32).eval()
+    config = config_of(repo) if config is None else config
+    kind = getattr(transformers, _architecture(config), transformers.AutoModel)
+    model = fetched(kind, repo, "model", config=config, dtype=torch.float32).eval()
     if inputs:
         order = list(inspect.signature(model.forward).parameters)
-        example, shapes = dict(zip(order, inputs, strict=False)), None
+        positional = dict(zip(order, (tensor for _, tensor in inputs), strict=False))
+        example, shapes = by_name(inputs, order) or positional, None
     else:
         example, shapes = _example(model, model.config)
     return Source(_wrapped(model, list(example)), tuple(example.values()), {}, shapes)

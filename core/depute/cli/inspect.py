@@ -1,11 +1,13 @@
 """Show what a .pte file holds: its methods, what runs where, and its size. It needs no backend."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
+from depute._files import write_text
 from depute.cli.common import add_json, print_json, refuse_overwriting
 from depute.report import printable, readable_size, report_from_dict, table
+
+_MOST_STATE, _WIDEST = 4, 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,12 +17,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
+def _short(text: str) -> str:
+    """A constant method may hold a whole tokenizer."""
+    return f"{text[:_WIDEST]}... ({len(text):,} characters)" if len(text) > 2 * _WIDEST else text
+
+
 def _method(method: dict[str, Any]) -> str:
     rows = [["", "name", "type"]]
     for side in ("inputs", "outputs"):
-        rows += [[f"{side[:-1]} {i}", v["name"], v["type"]] for i, v in enumerate(method[side])]
+        for index, value in enumerate(method[side]):
+            rows.append([f"{side[:-1]} {index}", value["name"], _short(value["type"])])
     lines = [table(rows), *(f"needs {printable(text)}" for text in method["conditions"])]
-    lines += [f"state {printable(name)}" for name in method["state"]]
+    lines += [f"state {printable(name)}" for name in method["state"][:_MOST_STATE]]
+    if (more := len(method["state"]) - _MOST_STATE) > 0:
+        lines.append(f"and {more} more of state; --json lists all")
     calls = {**method["delegates"], **method["kernels"]}
     if calls:
         lines += ["", table([["calls", "of"], *([count, name] for name, count in calls.items())])]
@@ -37,7 +47,7 @@ def _write_page(arguments: argparse.Namespace) -> int:
     found = subject.subjects_of(contents.mapped(arguments.file), arguments.file, arguments.debug)
     for (_, alternative), one in found.items():
         one.method += f" (alternative {alternative})" * bool(alternative)
-    Path(arguments.html).write_text(page.render(list(found.values())), encoding="utf-8")
+    write_text(arguments.html, page.render(list(found.values())))
     if arguments.json:
         print_json(contents.contents_of(arguments.file))
     else:

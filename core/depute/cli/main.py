@@ -2,11 +2,13 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
 
 import depute
+from depute.cli.interrupts import interruptible
 
 # Each is a module here, with `add_arguments` and `run`, whose docstring is its help.
 COMMANDS = (
@@ -24,6 +26,16 @@ COMMANDS = (
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    # A name that the terminal's encoding lacks must not end the command.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _run(_parse(words))
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parse(words: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="depute", description=__doc__)
     parser.add_argument("--version", action="version", version=f"depute {depute.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -33,15 +45,22 @@ def main(words: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    arguments = parser.parse_args(words)
+    return parser.parse_args(words)
+
+
+def _run(arguments: argparse.Namespace) -> int:
     try:
-        return int(arguments.run(arguments))
-    except BrokenPipeError:
-        # As under `| head`. Python would complain again when it flushes at exit.
+        with interruptible():
+            status = int(arguments.run(arguments))
+            sys.stdout.flush()
+            return status
+    except (depute.Error, OSError, ModuleNotFoundError, MemoryError) as error:
+        # A broken pipe is as under `| head`.
+        if not isinstance(error, BrokenPipeError):
+            print(f"depute {arguments.command}: {str(error) or 'out of memory'}", file=sys.stderr)
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (depute.Error, OSError, ModuleNotFoundError) as error:
-        print(f"depute {arguments.command}: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    return 1

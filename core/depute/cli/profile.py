@@ -3,7 +3,9 @@
 import argparse
 
 import depute
+from depute._files import write_text
 from depute.cli.common import add_json, positive, print_json, refuse_overwriting
+from depute.cli.inputs import image_settings
 from depute.cli.run import add_loading_arguments, likely_inputs, loaded
 
 
@@ -38,7 +40,9 @@ def run(arguments: argparse.Namespace) -> int:
         profile = read_profile(arguments.read, arguments.file, **settings)
     else:
         module = loaded(arguments)
-        inputs = likely_inputs(module, arguments.method, arguments.inputs)
+        inputs = likely_inputs(
+            module, arguments.method, arguments.inputs, **image_settings(arguments)
+        )
         profile = module.profile(*inputs, runs=arguments.runs, **settings)
     for path, text in (
         (arguments.csv, profile.to_csv),
@@ -46,8 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
         (arguments.html, profile.to_html),
     ):
         if path:
-            with open(path, "w", encoding="utf-8", newline="") as file:
-                file.write(text())
+            write_text(path, text())
     if arguments.json:
         print_json(profile.to_dict())
     else:

@@ -1,7 +1,6 @@
 """Run a .pte file, without PyTorch."""
 
 import argparse
-import ast
 import statistics
 import time
 from collections import defaultdict
@@ -9,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import depute
-from depute.cli.common import add_json, not_negative, positive, print_json, read_arrays
+from depute._files import replace_files
+from depute._reading import read_text
+from depute.cli.common import add_json, not_negative, positive, print_json, saved_by
+from depute.cli.inputs import add_image_arguments, image_settings, read_inputs
 from depute.report import printable
 
-_SHOWN = 8
+_SHOWN, _BEST = 8, 5
 
 
 def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +22,10 @@ def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "inputs",
         nargs="*",
-        help="a .npy file or a number for each input in order, or a .npz file with them by name or "
-        "in order. With none, tensors are ones at their largest sizes",
+        help="a .npy file, an image or a number for each input in order, or a .npz file with them "
+        "by name or in order. With none, tensors are ones at their largest sizes",
     )
+    add_image_arguments(parser)
     parser.add_argument("--method", default="forward")
     parser.add_argument("--weights", metavar="FILE", help="the .ptd file, if saved apart")
     parser.add_argument("--threads", type=positive)
@@ -36,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="PATH", help="a .npz file, or a folder for output_0.npy, ..."
     )
+    parser.add_argument("--labels", metavar="FILE", help="a line for each class; shows the best")
     parser.add_argument("--runs", type=positive, default=1, help="reports their median time")
     parser.add_argument("--seed", type=int, help="seeds the model's random numbers")
     parser.add_argument("--verify", action="store_true", help="run the file's own tests instead")
@@ -55,57 +59,35 @@ def _options(given: list[str]) -> dict[str, dict[str, str]]:
     return options
 
 
-def _ones(meta: Any) -> Any:
-    import numpy as np
-
-    if meta.shape is not None:
-        return np.ones(meta.shape, "float32" if meta.dtype == "bfloat16" else meta.dtype)
-    if meta.value is ...:
-        raise depute.InputError(f'the integer input "{meta.name}" needs a value. Give every input')
-    return meta.value
-
-
-def read_inputs(words: list[str], expected: list[Any]) -> list[Any]:
-    if not words:
-        return [_ones(meta) for meta in expected]
-    inputs: list[Any] = []
-    for word in words:
-        meta = expected[len(inputs)] if len(inputs) < len(expected) else None
-        if meta and meta.shape is None:
-            inputs.append(word if isinstance(meta.value, str) else _literal(word))
-            continue
-        arrays = read_arrays(word)
-        names = [meta.name for meta in expected[len(inputs) :][: len(arrays)]]
-        if set(names) == set(arrays):
-            inputs += [arrays[name] for name in names]
-        elif len(arrays) == 1 or all(name.startswith("arr_") for name in arrays) or not any(names):
-            inputs += arrays.values()
-        else:
-            raise depute.InputError(
-                f"{word} holds {list(arrays)}, but the inputs are named {names}. Save them under "
-                "those names, or in order with no names"
-            )
-    return inputs
-
-
-def _literal(word: str) -> Any:
-    try:
-        return ast.literal_eval(word)
-    except (ValueError, SyntaxError):
-        raise depute.InputError(f"got {word!r} for an input that is a number") from None
-
-
 def _save(path: Path, outputs: list[Any]) -> None:
     import numpy as np
 
     named = {f"output_{i}": value for i, value in enumerate(outputs) if value is not None}
     if path.suffix == ".npz":
-        return np.savez(path, **named)
+        return replace_files({path: saved_by(np.savez, **named)})
     if path.suffix == ".npy" and len(named) == 1:
-        return np.save(path, *named.values())
+        return replace_files({path: saved_by(np.save, *named.values())})
     path.mkdir(parents=True, exist_ok=True)
-    for name, value in named.items():
-        np.save(path / f"{name}.npy", value)
+    replace_files({path / f"{name}.npy": saved_by(np.save, x) for name, x in named.items()})
+
+
+def _best(path: str, outputs: list[Any]) -> list[list[dict[str, Any]]]:
+    """For each row of the first output that has a score for each label."""
+    labels = [line for line in map(str.strip, read_text(path).split("\n")) if line]
+    tensors = [x for x in outputs if getattr(x, "size", 0) and x.ndim and x.dtype.kind in "fiu"]
+    scores = next((x for x in tensors if x.shape[-1] == len(labels)), None)
+    if scores is None:
+        raise depute.InputError(
+            f"{path} has {len(labels)} labels, but the outputs have the sizes "
+            f"{[list(x.shape) for x in tensors]}. Give one line for each class, and no heading"
+        )
+    return [
+        [
+            {"index": index, "label": labels[index], "score": row[index].item()}
+            for index in (-row.astype(float)).argsort(kind="stable")[:_BEST].tolist()
+        ]
+        for row in scores.reshape(-1, len(labels))
+    ]
 
 
 def _summary(output: Any) -> dict[str, Any]:
@@ -132,12 +114,14 @@ def loaded(arguments: argparse.Namespace) -> Any:
     )
 
 
-def likely_inputs(module: Any, method: str, words: list[str]) -> list[Any]:
+def likely_inputs(module: Any, method: str, words: list[str], **settings: Any) -> list[Any]:
     """Those given, or else those of the method's first bundled test, or else ones."""
     from depute.devtools.bundled import first_inputs
 
     bundled = None if words else first_inputs(module, method)
-    return read_inputs(words, module.meta(method).inputs) if bundled is None else bundled
+    if bundled is not None:
+        return bundled
+    return read_inputs(words, module.meta(method).inputs, **settings)
 
 
 def _verify(module: Any, arguments: argparse.Namespace) -> int:
@@ -162,20 +146,27 @@ def run(arguments: argparse.Namespace) -> int:
         module.seed(arguments.seed)
     if arguments.verify:
         return _verify(module, arguments)
-    inputs = read_inputs(arguments.inputs, module.meta(arguments.method).inputs)
+    expected = module.meta(arguments.method).inputs
+    inputs = read_inputs(arguments.inputs, expected, **image_settings(arguments))
     times = []
     for _ in range(arguments.runs):
         start = time.perf_counter()
         outputs = module.run(*inputs, method=arguments.method)
         times.append(1e3 * (time.perf_counter() - start))
+    best = _best(arguments.labels, outputs) if arguments.labels else []
     if arguments.output:
         _save(Path(arguments.output), outputs)
     median = statistics.median(times)
     if arguments.json:
         summaries = [_summary(output) for output in outputs]
-        print_json({"outputs": summaries, "median_ms": median, "alternative": module.alternative})
+        found = {"outputs": summaries, "median_ms": median, "alternative": module.alternative}
+        print_json(found | ({"labels": best} if best else {}))
         return 0
     for index, output in enumerate(outputs):
         print(f"output {index}: {_line(output)}")
+    for index, row in enumerate(best):
+        print(f"best of row {index}:")
+        for entry in row:
+            print(f"  {entry['score']:10.6g}  {printable(entry['label'])}")
     print(f"time: {median:.3f} ms (median of {len(times)})")
     return 0

@@ -1,6 +1,7 @@
 """The models that `depute export` can be pointed at."""
 
 import importlib
+import inspect
 import logging
 import re
 import runpy
@@ -13,9 +14,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from depute._reading import read_arrays
 from depute.errors import ExportError
 
 _log = logging.getLogger("depute")
+
+# Each with its name in a .npz file, or "".
+Inputs = list[tuple[str, torch.Tensor]]
 
 
 @dataclass
@@ -32,19 +37,37 @@ def short_name(source: str) -> str:
     return re.split(r"[:/]", source.rstrip("/"))[-1] or "model"
 
 
-def load(source: str, arrays: list[Any]) -> Source:
+def by_name(inputs: Inputs, order: list[str]) -> dict[str, torch.Tensor]:
+    """In the model's order, if its arguments name them all. Otherwise empty."""
+    given = dict(inputs)
+    named = {name: given[name] for name in order if name in given}
+    return named if len(named) == len(inputs) else {}
+
+
+def load(source: str, input_files: list[str], config: Any = None) -> Source:
+    """`config` is that of an hf: source, if it has been read."""
     _log.info("loading %s", source)
-    native = (np.array(array, array.dtype.newbyteorder("="), order="C") for array in arrays)
-    inputs = tuple(map(torch.from_numpy, native))
+    arrays = (item for path in input_files for item in read_arrays(path).items())
+    inputs = [(name, torch.from_numpy(np.array(array, order="C"))) for name, array in arrays]
     if source.startswith("hf:"):
         from depute.cli import hub
 
-        return hub.load(source.removeprefix("hf:"), inputs)
+        return hub.load(source.removeprefix("hf:"), inputs, config)
     is_file = Path(source).exists() or ":" not in source
     found = _saved(source) if is_file else _called(*source.rpartition(":")[::2])
     if inputs:
-        found.args, found.kwargs = inputs, {}
+        order = _argument_names(found.model)
+        named = by_name(inputs, order)
+        found.args, found.kwargs = tuple(named.values() or (x for _, x in inputs)), {}
+        if named and list(named) != order[: len(named)]:
+            found.args, found.kwargs = (), named
     return found
+
+
+def _argument_names(model: Any) -> list[str]:
+    if isinstance(model, torch.export.ExportedProgram):
+        return list(model.graph_signature.user_inputs)
+    return list(inspect.signature(model.forward).parameters) if hasattr(model, "forward") else []
 
 
 def _saved(path: str) -> Source:

@@ -2,6 +2,7 @@
 
 from depute.partitioners.builder import Builder, Operand
 from depute.partitioners.cost_based import auto
+from depute.partitioners.reordered import Reordered
 from depute.partitioners.rule_based import RulePartitioner, RulePreprocess
 from depute.partitioners.rules import Call, RuleTable
 from depute.partitioners.wrappers import NoFallback, Restrict
@@ -11,6 +12,7 @@ __all__ = [
     "Call",
     "NoFallback",
     "Operand",
+    "Reordered",
     "Restrict",
     "RulePartitioner",
     "RulePreprocess",

@@ -39,6 +39,19 @@ class Operand:
             raise Unsupported(f"the shape {list(self.shape)} has no upper bound")
         return tuple(bound or 0 for bound in bounds)
 
+    def require_constant(self, what: str) -> torch.Tensor:
+        """Its `constant`, or Unsupported. `what` names it in the reason, as "weight" does."""
+        if self.constant is None:
+            raise Unsupported(f"its {what} is computed at run time, and must be a constant")
+        return self.constant
+
+    def reals(self, what: str) -> torch.Tensor:
+        """The same, but dequantized if it has a quantization."""
+        data, q = self.require_constant(what), self.quantization
+        if q and q.is_dynamic:
+            raise Unsupported(f"its {what} is quantized at run time")
+        return q.reals(data) if q else data
+
     @functools.cached_property
     def value(self) -> Any:
         """The backend's own value: what the builder or the producing rule returned for it."""
@@ -61,6 +74,8 @@ class Builder:
     # The node whose rule is running, and its result: an Operand, or a list with None for unused.
     node: Node
     result: Any
+    # The tensors among that node's arguments, in order.
+    operands: list[Operand]
 
     def __init__(self, compile_specs: Sequence[CompileSpec]) -> None:
         self.compile_specs = {spec.key: spec.value for spec in compile_specs}

@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from depute.graph.nodes import (
     is_getitem,
     is_number,
     is_operator,
+    leaves,
     note_fused,
     parameters,
     placeholders,
@@ -73,6 +74,7 @@ class RuleTable:
     def op(self, *ops: Any) -> Callable[[Rule], Rule]:
         """Register `rule(builder, *args, **kwargs)` for these overloads.
 
+        A string names ATen's, as in "add.Tensor relu", where a bare name is the default overload.
         Tensors come as Operands, and sizes that vary as SymbolicSizes. The rule returns the
         backend's value for the result, or a sequence for several, with None for those that it does
         not compute. It raises Unsupported to decline. A parameter that the rule leaves out must be
@@ -93,7 +95,7 @@ class RuleTable:
 
     def _register(self, table: dict[Any, Any], ops: Sequence[Any]) -> Callable[[Rule], Rule]:
         def register(rule: Rule) -> Rule:
-            for op in ops:
+            for op in _overloads(ops):
                 if not isinstance(op, torch._ops.OpOverload):
                     raise TypeError(f"a rule needs an overload, such as aten.add.Tensor; got {op}")
                 if op in table:
@@ -106,12 +108,13 @@ class RuleTable:
     def pattern(self, *chain: Any) -> Callable[[Rule], Rule]:
         """Register `rule(builder, *calls)` for a chain of ops, each the only user of the last.
 
-        A link is an overload or a collection of them. Longer patterns are tried first, and if the
-        rule raises Unsupported, the nodes go to their own rules.
+        A link is an overload, a collection of them, or their names. Longer patterns are tried
+        first, and if the rule raises Unsupported, the nodes go to their own rules.
         """
 
         def register(rule: Rule) -> Rule:
-            links = [{x} if isinstance(x, torch._ops.OpOverload) else set(x) for x in chain]
+            single = str, torch._ops.OpOverload
+            links = [set(_overloads([x] if isinstance(x, single) else x)) for x in chain]
             self._patterns.append((links, rule))
             self._patterns.sort(key=lambda pattern: -len(pattern[0]))
             return rule
@@ -221,6 +224,15 @@ class RuleTable:
         return True
 
 
+def _overloads(ops: Iterable[Any]) -> Iterator[Any]:
+    for op in ops:
+        if not isinstance(op, str):
+            yield op
+            continue
+        for name, _, overload in (word.partition(".") for word in op.split()):
+            yield getattr(getattr(torch.ops.aten, name), overload or "default")
+
+
 def _chains(last: Node, links: list[set[Any]], free: set[Node]) -> Iterator[tuple[Node, ...]]:
     if last not in free or last.target not in links[-1]:
         return
@@ -290,7 +302,7 @@ class _Run:
             self.operands[node] = calls[-1]
         last = calls[-1]
         self.operands[last.node] = last.result
-        self.builder.node, self.builder.result = last.node, last.result
+        self._begin(last)
         if len(calls) > 1:
             values = match.rule(self.builder, *calls)
         else:
@@ -316,9 +328,14 @@ class _Run:
             raise Unsupported("it has several results")
         result.quantization = form.output
         given = dict(map_arg(arguments(form.op), self.operand))
-        self.builder.node, self.builder.result = form.op, result
-        result.value = _call_rule(rule, self.builder, Call(form.op, given, result))
+        self._begin(call := Call(form.op, given, result))
+        result.value = _call_rule(rule, self.builder, call)
         return [result]
+
+    def _begin(self, call: Call) -> None:
+        self.builder.node, self.builder.result = call.node, call.result
+        given = (x for argument in call.args.values() for x in leaves(argument))
+        self.builder.operands = [x for x in given if isinstance(x, Operand)]
 
 
 @functools.cache

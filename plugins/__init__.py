@@ -1,5 +1,7 @@
 """The contract between depute and its backends. Importing it does not import torch."""
 
+from typing import TYPE_CHECKING
+
 from depute._lazy import lazy_exports
 from depute.errors import Unsupported
 from depute.plugins.backend import Backend, Context
@@ -17,6 +19,10 @@ from depute.plugins.contract import (
 from depute.plugins.discovery import broken, find, installed, partitioner, register, unregister
 from depute.plugins.hookspecs import BackendInfo, Cost, hookimpl
 from depute.plugins.stored import Blob, blobs
+from depute.report import readable_size
+
+if TYPE_CHECKING:
+    from depute.plugins.worker import ToolFailed, Worker
 
 __all__ = [
     "Backend",
@@ -32,7 +38,9 @@ __all__ = [
     "Partitioner",
     "Preprocess",
     "PreprocessResult",
+    "ToolFailed",
     "Unsupported",
+    "Worker",
     "blobs",
     "broken",
     "find",
@@ -40,7 +48,11 @@ __all__ = [
     "installed",
     "lazy_exports",
     "partitioner",
+    "readable_size",
     "register",
     "target_runtime",
     "unregister",
 ]
+
+# Running a model needs neither, nor what they import.
+__getattr__ = lazy_exports(__name__, {"ToolFailed": ".worker", "Worker": ".worker"})

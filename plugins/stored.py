@@ -1,8 +1,8 @@
 """Reading a backend's blobs back out of a file, for the vendor's own tools."""
 
 import os
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ class Blob:
     method: str
     data: memoryview
     compile_specs: list[CompileSpec]
+    # All that the file holds of it. Weights that were saved apart are not here.
+    named_data: Mapping[str, memoryview] = field(default_factory=dict, repr=False, compare=False)
 
 
 def blobs(source: Any, ids: Collection[str]) -> list[Blob]:
@@ -36,6 +38,7 @@ def blobs(source: Any, ids: Collection[str]) -> list[Blob]:
             plan.name,
             contents.blobs[delegate.blob.index],
             [CompileSpec(spec.key, bytes(spec.value)) for spec in delegate.compile_specs],
+            contents.named_data,
         )
         for plan in contents.plans
         for delegate in plan.delegates

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+# Marks a note that holds times. Those differ at each export, so the file leaves it out.
+MEASURED = "measured with crossings"
+
 
 @dataclass(frozen=True)
 class Partition:
@@ -135,6 +138,7 @@ def html_table(rows: Sequence[Sequence[Any]]) -> str:
 
 
 def readable_size(size: float) -> str:
+    """A number of bytes, as reports write it."""
     for unit in ("bytes", "KiB", "MiB"):
         if size < 1024:
             return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"

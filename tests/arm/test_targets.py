@@ -1,6 +1,5 @@
 """Specifications, chips, their settings, and what the user is told."""
 
-import os
 import re
 import warnings
 
@@ -13,7 +12,7 @@ from test_docs import blocks
 from torch import nn
 
 import depute
-from depute_arm import ArmQuantizer, EthosUPartitioner, TosaPartitioner, worker
+from depute_arm import ArmQuantizer, EthosUPartitioner, TosaPartitioner
 from depute_arm.vela import CHIPS
 
 from .support import assert_only_conversions_are_left, blobs, convnet, quantized
@@ -162,12 +161,6 @@ def test_an_index_out_of_range_is_an_error():
 def test_nan_quantizes_to_some_integer(int8):
     (got,) = depute.load(export(int8, "arm").buffer).run(torch.full_like(*INPUTS, torch.nan))
     assert np.isfinite(got).all()
-
-
-def test_a_tool_that_ends_its_process_is_an_error_and_is_started_again():
-    with pytest.raises(worker.ToolFailed, match="ended with status 3"):
-        worker.call(os._exit, 3)
-    assert worker.call(print, "again") == (None, "again\n")
 
 
 def test_the_manual(tmp_path, monkeypatch):

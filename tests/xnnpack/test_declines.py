@@ -19,7 +19,7 @@ DECLINED = {
     "more than 6 dims": (torch.relu, torch.randn(2, 1, 2, 1, 2, 1, 2)),
     "is empty": (torch.addmm, torch.randn(4), torch.randn(3, 0), torch.randn(0, 4)),
     "weight is computed at run time": (F.conv2d, image, torch.randn(2, 6, 3, 3)),
-    "convolves over 3 dims": (
+    "has 3 spatial dims": (
         lambda x: torch.convolution(
             x, torch.ones(1, 2, 1, 1, 1), None, [1], [0], [1], False, [0], 1
         ),

@@ -68,7 +68,7 @@ class TosaBuilder(Builder):
         if known.dtype == torch.int64 and known.numel() and torch.equal(known, known.int()):
             return literal(known.numpy(), "int32")
         dtype = dtype_of(operand)
-        return literal(known.detach().resolve_neg().numpy(), dtype)
+        return literal(known.detach().numpy(), dtype)
 
     def store(self, x: Value, result: Operand | None = None) -> Value:
         """Round or cast to what the result is."""

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from depute import BackendError, LoadError
-from depute.plugins import Backend, CompileSpec, Context
-from depute_arm import blobs, worker
+from depute.plugins import Backend, CompileSpec, Context, ToolFailed, Worker
+from depute_arm import blobs
 
 _DTYPES = {"FP32": "float32", "FP16": "float16"}
+# Vela runs there too.
+worker = Worker()
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class ReferenceModel(Backend):
         tosa = blobs.unseal(blob)
         try:
             found, _ = worker.call(_signature, tosa)
-        except worker.ToolFailed as why:
+        except ToolFailed as why:
             raise LoadError(f"the blob is not valid TOSA: {why}") from None
         given = [
             [form and (form[0], tuple(form[1]) or (1,)) for form in forms]
@@ -48,7 +50,7 @@ class ReferenceModel(Backend):
         try:
             with handle.context.event("TOSA reference model"):
                 results, _ = worker.call(_run, handle.tosa, arrays)
-        except worker.ToolFailed as why:
+        except ToolFailed as why:
             said = [line for line in why.printed.splitlines() if "TOSA spec in" not in line]
             message = " ".join([why.cause, *filter(None, said[:3])])
             raise BackendError(f"the TOSA reference model failed: {message}") from None

@@ -1,8 +1,4 @@
-"""What rules compute with: a TOSA tensor, the order that its dims are in, and what it stands for.
-
-TOSA's convolutions are channels-last. A transpose is put off until some operator needs it, so
-those between layers never come about.
-"""
+"""What rules compute with: a TOSA tensor, the order of its dims, and what it stands for."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from depute.partitioners import Reordered
 from depute_arm import tosa
 from depute_arm.tosa import Shape, Tensor, constant
 
@@ -18,11 +15,10 @@ _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL")
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Value(Reordered):
     """A PyTorch scalar has the shape (1,)."""
 
     tensor: Tensor
-    # For each dim of the tensor, which of PyTorch's it is.
     order: Shape
     # If quantized, an integer from `low` to `high` stands for `(integer - zero) * scale`. Only a
     # weight and a convolution's sum have an array of scales.
@@ -40,12 +36,8 @@ class Value:
         return self.tensor.dtype
 
     @property
-    def rank(self) -> int:
-        return len(self.order)
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(self.tensor.shape[self.axis(dim)] for dim in range(self.rank))
+    def stored_shape(self) -> Shape:
+        return self.tensor.shape
 
     @property
     def is_quantized(self) -> bool:
@@ -65,9 +57,6 @@ class Value:
         """Only the elements. Between ops, the graph says what they stand for."""
         return Value(self.tensor, self.order)
 
-    def axis(self, dim: int) -> int:
-        return self.order.index(dim % self.rank)
-
     def stored(self, order: Sequence[int] | None = None) -> Tensor:
         """The tensor with its dims in this order, by default PyTorch's."""
         return tosa.transpose(self.tensor, list(map(self.axis, order or range(self.rank))))
@@ -75,23 +64,15 @@ class Value:
     def with_order(self, order: Sequence[int]) -> "Value":
         return replace(self, tensor=self.stored(order), order=tuple(order))
 
-    def permute(self, dims: Sequence[int]) -> "Value":
-        dims = [dim % self.rank for dim in dims]
-        return replace(self, order=tuple(map(dims.index, self.order)))
-
     def reshape(self, *shape: int) -> "Value":
         if -1 in shape:
             rest = math.prod(self.shape) // -math.prod(shape)
             shape = tuple(rest if size == -1 else size for size in shape)
-        old, new = ([d for d, n in enumerate(sizes) if n != 1] for sizes in (self.shape, shape))
         if shape == self.shape:
             return self
-        if [self.shape[dim] for dim in old] != [shape[dim] for dim in new]:
+        if (order := self.order_as(shape)) is None:
             tensor = tosa.reshape(self.stored(), shape)
             return replace(self, tensor=tensor, order=tuple(range(len(shape))))
-        # Only sizes of 1 come and go, so the elements can stay where they are.
-        moved = (new[old.index(dim)] for dim in self.order if dim in old)
-        order = tuple(dim if size == 1 else next(moved) for dim, size in enumerate(shape))
         tensor = tosa.reshape(self.tensor, [shape[dim] for dim in order])
         return replace(self, tensor=tensor, order=order)
 
@@ -202,7 +183,7 @@ def concatenate(values: Sequence[Value], dim: int) -> Value:
 def gather(x: Value, dim: int, indices: Value) -> Value:
     """The slices along `dim` at int32 indices of rank 1."""
     order = [dim % x.rank, *(own for own in range(x.rank) if own != dim % x.rank)]
-    rows = x.permute(order).reshape(1, x.shape[dim], -1).stored()
+    rows = x.permuted(order).reshape(1, x.shape[dim], -1).stored()
     shape = (1, *indices.shape, rows.shape[2])
     found = Tensor("GATHER", x.dtype, shape, [rows, indices.reshape(1, -1).stored()])
     sizes = [x.sized(dim, *indices.shape)[own] for own in order]

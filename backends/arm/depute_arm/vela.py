@@ -16,9 +16,8 @@ from typing import Any
 import numpy as np
 
 from depute import ExportError
-from depute.plugins import Unsupported
-from depute.report import readable_size
-from depute_arm import worker
+from depute.plugins import ToolFailed, Unsupported, readable_size
+from depute_arm.runtime import worker
 
 # For each family: its multiply-accumulates per cycle, and the default system and memory mode.
 _FAMILIES = {
@@ -83,8 +82,9 @@ class Vela:
             ]
             try:
                 _, printed = worker.call(_main, words + ["--verbose-performance"] * bool(keep))
-            except worker.ToolFailed as why:
-                raise Unsupported(f"Vela refuses it for {self.chip}: {_reason(why)}") from None
+            except ToolFailed as why:
+                said = _reason(why, folder)
+                raise Unsupported(f"Vela refuses it for {self.chip}: {said}") from None
             with np.load(folder / "graph_vela.npz") as arrays:
                 compiled = {key: arrays[key] for key in arrays if "quantization" not in key}
             (summary,) = csv.DictReader(next(folder.glob("*summary*")).read_text().splitlines())
@@ -146,13 +146,18 @@ def _sections(path: Path) -> tuple[list[str], list[str]]:
     return systems, [name for kind, _, name in names if kind == "Memory_Mode"]
 
 
-def _reason(failure: worker.ToolFailed) -> str:
+def _reason(failure: ToolFailed, folder: Path) -> str:
+    """It goes into the file, which must not depend on a temporary name."""
     said = re.sub(r"[\s-]*\n[\s-]*", "; ", f"{failure.printed}\n{failure.cause}".strip())
-    return said[:400]
+    return said.replace(str(folder), ".")[:400]
 
 
 def _main(words: Sequence[str]) -> None:
-    from ethosu.vela import vela
+    from ethosu.vela import errors, vela
 
-    if vela.main(list(words)):
+    try:
+        status = vela.main(list(words))
+    except errors.VelaError as error:
+        raise ValueError(error.data) from None
+    if status:
         raise ValueError("it failed")

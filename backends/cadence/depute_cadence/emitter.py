@@ -10,8 +10,7 @@ import torch
 
 from depute.graph import Quantization
 from depute.partitioners import Builder, Operand
-from depute.plugins import CompileSpec, PreprocessResult, Unsupported
-from depute.report import readable_size
+from depute.plugins import CompileSpec, PreprocessResult, Unsupported, readable_size
 from depute_cadence import blob, memory, passes
 from depute_cadence.counting import describe_instructions
 from depute_cadence.fixed_point import NEEDS_INT8, int8_steps

@@ -8,7 +8,7 @@ import sympy
 from torch.fx import Graph
 
 from depute import ExportError
-from depute.graph import SymbolicSize, shape_of, upper_bound
+from depute.graph import SymbolicSize, arithmetic_of, shape_of, upper_bound
 from depute.plugins import Unsupported
 from depute_coreml.mil import ct
 
@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 # The value of each symbol, by name, in one of the enumerated cases.
 Choice = Mapping[str, int]
 
-_OPS = {"Add": "add", "Mul": "mul", "Max": "maximum", "Min": "minimum", "Mod": "mod"}
-_OPS |= {"FloorDiv": "floor_div", "CleanDiv": "floor_div", "PythonMod": "mod"}
+_RENAMED = {"max": "maximum", "min": "minimum"}
 
 
 def expression(size: int | SymbolicSize) -> Any:
@@ -114,14 +113,12 @@ class Sizes:
         if value in self._dims:
             var, dim = self._dims[value]
             return emit("slice_by_index", x=emit("shape", x=var), begin=[dim], end=[dim + 1])
-        op, terms = _OPS.get(type(value).__name__), value.args
-        if value.is_Pow and value.exp.is_Integer and value.exp > 0:
-            op, terms = "mul", [value.base] * int(value.exp)
         for size in self._dims if value.is_Symbol else ():
             offset, rest = size.as_coeff_Add()
             if (scale := rest / value).is_Integer:
                 shifted = emit("sub", x=self.of(size), y=int(offset))
                 return emit("floor_div", x=shifted, y=int(scale))
-        if op is None:
+        if not (step := arithmetic_of(value)):
             raise Unsupported(f"Core ML cannot compute the size {value}")
-        return functools.reduce(lambda x, y: emit(op, x=x, y=y), map(self.of, terms))
+        op = _RENAMED.get(step[0], step[0])
+        return functools.reduce(lambda x, y: emit(op, x=x, y=y), map(self.of, step[1]))

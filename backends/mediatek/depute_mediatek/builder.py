@@ -1,8 +1,4 @@
-"""What the rules write to, and where a tensor's dims lie in memory.
-
-A permute only renames dims. Data moves when an op needs another order, so a tensor stays channels
-last from one convolution to the next.
-"""
+"""What the rules write to. It moves data only when an op needs its dims in another order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,18 +6,16 @@ from typing import Any
 
 import torch
 
-from depute.graph import Quantization, constant_of, quantization_of
-from depute.graph.quantization import is_dequantize
-from depute.partitioners import Builder, Operand
+from depute.graph import Quantization, constant_of, is_dequantize, quantization_of
+from depute.partitioners import Builder, Operand, Reordered
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported
 from depute_mediatek import tflite
 from depute_mediatek.model import Model, Tensor, check_shape
 
 
 @dataclass(frozen=True)
-class Value:
+class Value(Reordered):
     tensor: Tensor
-    # PyTorch's dim for each of the tensor's axes.
     order: tuple[int, ...]
 
     @classmethod
@@ -29,20 +23,8 @@ class Value:
         return cls(tensor, tuple(range(len(tensor.shape))))
 
     @property
-    def rank(self) -> int:
-        return len(self.order)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.tensor.shape[self.axis(dim)] for dim in range(self.rank))
-
-    def axis(self, dim: int) -> int:
-        if not self.rank:
-            raise Unsupported("the tensor has no dims")
-        return self.order.index(dim % self.rank)
-
-    def permuted(self, dims: Sequence[int]) -> "Value":
-        return Value(self.tensor, tuple(dims.index(dim) for dim in self.order))
+    def stored_shape(self) -> tuple[int, ...]:
+        return self.tensor.shape
 
 
 def check_type(dtype: torch.dtype, quantization: Quantization | None) -> None:
@@ -112,12 +94,8 @@ class TfliteBuilder(Builder):
         """Data moves only if more changes than dims of size 1."""
         if tuple(shape) == x.shape:
             return x
-        old = [dim for dim, size in enumerate(x.shape) if size != 1]
-        new = [dim for dim, size in enumerate(shape) if size != 1]
-        if [x.shape[dim] for dim in old] != [shape[dim] for dim in new]:
+        if (order := x.order_as(shape)) is None:
             return Value.of(self.model.reshape(self.in_order(x), shape))
-        placed = (new[old.index(dim)] for dim in x.order if dim in old)
-        order = tuple(next(placed) if dim in new else dim for dim in range(len(shape)))
         return Value(self.model.reshape(x.tensor, [shape[dim] for dim in order]), order)
 
     def aligned(self, values: Sequence[Value]) -> tuple[list[Tensor], tuple[int, ...]]:

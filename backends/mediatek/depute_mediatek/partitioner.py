@@ -9,9 +9,8 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
 from depute import ExportError
-from depute.graph import only_reshapes
+from depute.graph import is_dequantize, is_quantize, only_reshapes
 from depute.graph.passes import fold_batch_norm, fuse_activations
-from depute.graph.quantization import is_conversion, is_dequantize, is_quantize
 from depute.partitioners import RulePartitioner, RulePreprocess
 from depute.plugins import (
     CompileSpec,
@@ -90,7 +89,7 @@ class NeuroPilotPartitioner(RulePartitioner):
                     kept[node] = Declined("it converts for an op that was declined")
         result = super().group(graph, kept, leaders)
         for partition in list(result.partitions):
-            work = [node for node in partition.nodes if not is_conversion(node)]
+            work = [n for n in partition.nodes if not (is_quantize(n) or is_dequantize(n))]
             if len(partition.nodes) < len(verdicts) and only_reshapes(work):
                 result.partitions.remove(partition)
                 result.declined |= dict.fromkeys(partition.nodes, "it only converts or reshapes")

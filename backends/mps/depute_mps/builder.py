@@ -144,7 +144,7 @@ def _name(dtype: torch.dtype) -> str:
 
 
 def _bytes_of(data: torch.Tensor) -> Any:
-    flat = data.detach().resolve_neg().contiguous().flatten()
+    flat = data.detach().contiguous().flatten()
     # A tensor of one item may have any stride, which `view` refuses.
     return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy()
 

@@ -12,11 +12,9 @@ import struct
 import typing
 import zlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from depute import LoadError, Program
-from depute.format import pte
 from depute.plugins import PreprocessResult, blobs
 from depute_qualcomm.plugin import BACKEND_ID
 
@@ -104,11 +102,8 @@ def with_context(blob: Blob, context: bytes, name: str, shared: bool) -> Preproc
 
 def read_partitions(source: Program | str | os.PathLike[str] | bytes) -> list[Blob]:
     """A file's partitions for the HTP, each with its `soc`, `context` or `graph`, and `drawing`."""
-    found = [parse(stored.data) for stored in blobs(source, [BACKEND_ID])]
-    if not any(blob.shared_key for blob in found):
-        return found
-    data: Any = Path(source).read_bytes() if isinstance(source, (str, os.PathLike)) else source
-    named = pte.parse(memoryview(getattr(data, "buffer", data))).named_data
+    found = [(parse(stored.data), stored.named_data) for stored in blobs(source, [BACKEND_ID])]
     return [
-        dataclasses.replace(b, context=bytes(named.get(b.shared_key, b.context))) for b in found
+        dataclasses.replace(blob, context=bytes(named.get(blob.shared_key, blob.context)))
+        for blob, named in found
     ]

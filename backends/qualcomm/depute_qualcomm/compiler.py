@@ -1,17 +1,12 @@
 """Calling Qualcomm's compiler, which runs in worker.py."""
 
-import atexit
-import contextlib
 import importlib.util
 import json
 import os
 import pickle
 import re
-import subprocess
-import sys
 import tempfile
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +14,8 @@ from typing import Any
 import onnx
 
 from depute import BackendError
-from depute.plugins import Unsupported
+from depute.plugins import ToolFailed, Unsupported, Worker
+from depute_qualcomm import binary_info, worker
 from depute_qualcomm.chips import Chip
 from depute_qualcomm.drawing import to_dot
 
@@ -38,63 +34,25 @@ def is_installed() -> bool:
     return importlib.util.find_spec("onnxruntime_qnn") is not None
 
 
-class _Worker:
-    """Started once, since that takes longer than compiling a small graph."""
-
-    def __init__(self) -> None:
-        self._forget()
-        os.register_at_fork(after_in_child=self._forget)
-        atexit.register(self._stop)
-
-    def _forget(self) -> None:
-        self._process: Any = None
-        self._lock = threading.Lock()
-
-    def _start(self) -> None:
-        # Unless told not to, ONNX Runtime reports its use to Microsoft.
-        quiet = {"ORT_DISABLE_TELEMETRY": "1", **os.environ}
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "depute_qualcomm.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=quiet | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,
-        )
-
-    def _stop(self) -> None:
-        if self._process:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, 9)
-            self._process.communicate()
-        self._process = None
-
-    def ask(self, *request: Any) -> int:
-        with self._lock:
-            if self._process is None:
-                self._start()
-            try:
-                pickle.dump(request, self._process.stdin)
-                self._process.stdin.flush()
-                return int(pickle.load(self._process.stdout))
-            except BaseException as error:
-                # After an interrupt, its answer would be taken for that of the next request.
-                self._stop()
-                if isinstance(error, (EOFError, OSError)):
-                    raise BackendError("the process of Qualcomm's compiler has ended") from None
-                raise
+# Unless told not to, ONNX Runtime reports its use to Microsoft.
+_worker = Worker(
+    ORT_DISABLE_TELEMETRY=os.environ.get("ORT_DISABLE_TELEMETRY", "1"), OPENBLAS_NUM_THREADS="1"
+)
 
 
-_worker = _Worker()
-
-
-def _run(task: str, folder: Path, *request: Any) -> Any:
+def _run(task: Callable[..., Any], folder: Path, *request: Any) -> Any:
     if not is_installed():
         raise BackendError(
             "Qualcomm's compiler is not installed. It comes with onnxruntime-qnn, for Linux and "
             "Python 3.11 or later. Elsewhere, use QnnPartitioner(precompile=False)"
         )
-    if code := _worker.ask(task, str(folder), *request):
-        log = (folder / "log").read_text(errors="replace")
+    try:
+        code, _ = _worker.call(worker.in_fork, task, str(folder), *request)
+    except ToolFailed as why:
+        raise BackendError(f"the process of Qualcomm's compiler failed: {why}") from None
+    if code:
+        # The reason goes into the file, which must not depend on a temporary name.
+        log = (folder / "log").read_text(errors="replace").replace(str(folder), ".")
         raise Unsupported(f"it crashed with signal {-code}" if code < 0 else _reason(log))
     return pickle.loads((folder / "answer").read_bytes())
 
@@ -103,7 +61,7 @@ def describe(context: bytes) -> Any:
     """See binary_info.py."""
     with tempfile.TemporaryDirectory(prefix="depute-qnn-") as name:
         Path(name, "context.bin").write_bytes(context)
-        return _run("describe", Path(name))
+        return _run(binary_info.describe, Path(name))
 
 
 def compile_graphs(graphs: Sequence[bytes], chip: Chip, draw: bool = False) -> Compiled:
@@ -112,7 +70,7 @@ def compile_graphs(graphs: Sequence[bytes], chip: Chip, draw: bool = False) -> C
         folder = Path(name)
         for index, graph in enumerate(graphs):
             (folder / f"{index}.onnx").write_bytes(graph)
-        _run("compile", folder, len(graphs), chip.model, draw)
+        _run(worker.compile_graphs, folder, len(graphs), chip.model, draw)
         names = [_graph_name(folder / f"context{index}.onnx") for index in range(len(graphs))]
         dumps = [(folder / f"{graph}.json").read_text() if draw else "" for graph in names]
         drawings = [dump and to_dot(json.loads(dump)) for dump in dumps]

@@ -1,20 +1,20 @@
-"""The program that Qualcomm's compiler runs in. It takes pickled requests on its standard input.
+"""What runs in the process of Qualcomm's compiler.
 
-Each is served by a new fork. The compiler numbers tensors by counters of the process, so only then
+Each task gets a new fork. The compiler numbers tensors by counters of the process, so only then
 does a model give the same bytes each time. And a crash takes nothing else with it.
 """
 
-import contextlib
 import ctypes
+import functools
 import os
 import pickle
-import sys
+import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from depute_qualcomm.binary_info import describe
-
 _PROVIDER = "QNNExecutionProvider"
+_PR_SET_PDEATHSIG = 1
 
 
 def compile_graphs(folder: str, count: int, soc_model: int, draw: bool) -> None:
@@ -50,34 +50,28 @@ def compile_graphs(folder: str, count: int, soc_model: int, draw: bool) -> None:
         sessions.append(ort.InferenceSession(model, options, enable_fallback=False))
 
 
-def _serve_in_fork(task: str, folder: str, *request: Any) -> int:
-    if pid := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    log = os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT)
-    for stream in (1, 2):
-        os.dup2(log, stream)
-    tasks: dict[str, Any] = {"compile": compile_graphs, "describe": describe}
-    try:
-        answer = tasks[task](folder, *request)
-        Path(folder, "answer").write_bytes(pickle.dumps(answer))
-    except BaseException as error:
-        print(error, flush=True)
-        os._exit(1)
-    os._exit(0)
-
-
-def main() -> None:
-    replies = os.fdopen(os.dup(1), "wb", buffering=0)
-    os.dup2(2, 1)
+@functools.cache
+def _load() -> None:
     import onnxruntime as ort
     import onnxruntime_qnn as qnn
 
     ort.register_execution_provider_library(_PROVIDER, qnn.get_library_path())
     ctypes.CDLL(qnn.get_qnn_htp_path())
-    with contextlib.suppress(EOFError):
-        while True:
-            pickle.dump(_serve_in_fork(*pickle.load(sys.stdin.buffer)), replies)
 
 
-if __name__ == "__main__":
-    main()
+def in_fork(task: Callable[..., Any], folder: str, *request: Any) -> int:
+    """Returns the fork's exit status. It leaves the files `answer` and `log` in the folder."""
+    _load()
+    if pid := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    try:
+        # An interrupt ends the parent, and must end the compiler too.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+        log = os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT)
+        for stream in (1, 2):
+            os.dup2(log, stream)
+        Path(folder, "answer").write_bytes(pickle.dumps(task(folder, *request)))
+    except BaseException as error:
+        print(error, flush=True)
+        os._exit(1)
+    os._exit(0)

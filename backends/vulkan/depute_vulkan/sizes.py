@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from depute.graph import SymbolicSize, upper_bound
+from depute.graph import SymbolicSize, arithmetic_of, upper_bound
 from depute.plugins import Unsupported
 from depute_vulkan.schema import SizeOp
 
@@ -33,18 +33,6 @@ def largest(size: Any) -> int:
     if (bound := upper_bound(size)) is None:
         raise Unsupported(f"the size {size} has no upper bound")
     return bound
-
-
-_OPS = {
-    "Add": SizeOp.ADD,
-    "Mul": SizeOp.MUL,
-    "FloorDiv": SizeOp.FLOOR_DIV,
-    "CleanDiv": SizeOp.FLOOR_DIV,
-    "Mod": SizeOp.MOD,
-    "PythonMod": SizeOp.MOD,
-    "Max": SizeOp.MAX,
-    "Min": SizeOp.MIN,
-}
 
 
 class Sizes:
@@ -77,12 +65,9 @@ class Sizes:
         return functools.reduce(functools.partial(self._entry, op), indices)
 
     def _compute(self, expr: Any) -> int:
-        op, terms = _OPS.get(type(expr).__name__), expr.args
-        if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
-            op, terms = SizeOp.MUL, [expr.base] * int(expr.exp)
-        if op is None:
+        if not (step := arithmetic_of(expr)):
             raise Unsupported(f"the size {expr} is not made by integer arithmetic")
-        return self._fold(op, [self.index(term) for term in terms])
+        return self._fold(SizeOp[step[0].upper()], [self.index(term) for term in step[1]])
 
     def _solve(self, symbol: Any) -> int:
         """The least value that gives the inputs their sizes, which are all that results depend on.
@@ -106,13 +91,14 @@ class Sizes:
         if expr.is_Symbol:
             return value
         symbol = symbol or next(iter(expr.free_symbols))
-        inner, *more = [term for term in expr.args if symbol in term.free_symbols]
-        rest, op = [term for term in expr.args if term is not inner], _OPS.get(type(expr).__name__)
-        if not more and op is SizeOp.ADD:
-            value = self._fold(op, [value, *(self.index(-term) for term in rest)])
-        elif not more and op is SizeOp.MUL:
+        op, terms = arithmetic_of(expr) or ("", expr.args)
+        inner, *more = [term for term in terms if symbol in term.free_symbols]
+        rest = [term for term in terms if term is not inner]
+        if not more and op == "add":
+            value = self._fold(SizeOp.ADD, [value, *(self.index(-term) for term in rest)])
+        elif not more and op == "mul":
             value = self._fold(SizeOp.FLOOR_DIV, [value, *map(self.index, rest)])
-        elif not more and op is SizeOp.FLOOR_DIV and inner is expr.args[0]:
+        elif not more and op == "floor_div" and inner is terms[0]:
             value = self._entry(SizeOp.MUL, value, self.index(rest[0]))
         else:
             raise Unsupported(f"the size {symbol} cannot be found from an input's size {expr}")

@@ -1,24 +1,20 @@
-"""Where a tensor's dims lie in memory.
-
-A permute only renames dims. Data moves when a node needs another order, so a tensor stays channels
-last from one convolution to the next, through any nodes that take every order.
-"""
+"""Moving data only when a node needs its dims in another order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from depute.partitioners import Reordered
 from depute.plugins import Unsupported
 from depute_xnnpack import schema
 from depute_xnnpack.emitter import Buffer, Emitter
 
 
 @dataclass(frozen=True)
-class Value:
+class Value(Reordered):
     """A tensor of the graph. Its dims may lie in memory in another order, such as channels last."""
 
     buffer: Buffer
-    # The tensor's dim for each of the buffer's.
     order: tuple[int, ...]
 
     @classmethod
@@ -26,16 +22,8 @@ class Value:
         return cls(buffer, tuple(range(len(buffer.sizes))))
 
     @property
-    def rank(self) -> int:
-        return len(self.order)
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return tuple(self.buffer.sizes[self.order.index(dim)] for dim in range(self.rank))
-
-    def axis(self, dim: int) -> int:
-        """Where a dim of the tensor is in the buffer."""
-        return self.order.index(dim % self.rank)
+    def stored_shape(self) -> tuple[Any, ...]:
+        return self.buffer.sizes
 
 
 def is_static(sizes: Sequence[Any]) -> bool:
@@ -79,20 +67,12 @@ def _needs_view(g: Emitter, sizes: Sequence[Any]) -> bool:
     return g.for_executorch and sum(not isinstance(size, int) for size in sizes) > 1
 
 
-def permuted(x: Value, dims: Sequence[int]) -> Value:
-    return Value(x.buffer, tuple(dims.index(dim) for dim in x.order))
-
-
 def reshaped(g: Emitter, x: Value, shape: Sequence[Any]) -> Value:
     """Data moves only if more changes than dims of size 1."""
-    old = [dim for dim, size in enumerate(x.shape) if size != 1]
-    new = [dim for dim, size in enumerate(shape) if size != 1]
     if tuple(shape) == x.shape:
         return x
-    if [x.shape[dim] for dim in old] != [shape[dim] for dim in new]:
+    if (order := x.order_as(shape)) is None:
         return Value.of(resized(g, in_order(g, x), shape))
-    placed = (new[old.index(dim)] for dim in x.order if dim in old)
-    order = tuple(next(placed) if dim in new else dim for dim in range(len(shape)))
     return Value(resized(g, x.buffer, [shape[dim] for dim in order]), order)
 
 

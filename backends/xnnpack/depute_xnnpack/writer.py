@@ -79,7 +79,7 @@ class Writer:
         return schema.CHANNEL_INT32 if is_bias else narrow, schema.PerChannel(**scales)
 
     def _store(self, data: torch.Tensor) -> int:
-        array = data.resolve_neg().contiguous().view(-1).numpy()
+        array = data.contiguous().view(-1).numpy()
         key = hashlib.sha256(array.data).hexdigest()
         self.named_data.setdefault(key, array)
         self._constants.append(schema.Constant(size=array.nbytes, key=key))

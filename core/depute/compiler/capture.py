@@ -218,7 +218,8 @@ def _mark_inputs(graph: Graph, program: ExportedProgram, states: dict[Any, State
         elif node.users and (state := written.get(identity(tensor)[0])):
             raise _overlap(spec.target, state.name)
         else:
-            node.meta.update(constant=tensor, declared=(spec.kind, spec.target))
+            # NumPy, which most backends write their weights with, refuses a lazy sign.
+            node.meta.update(constant=tensor.resolve_neg(), declared=(spec.kind, spec.target))
 
 
 def _mark_outputs(graph: Graph, program: ExportedProgram) -> None:

@@ -24,6 +24,7 @@ from depute.graph.nodes import (
     is_number,
     remove_unused,
     replace,
+    set_arguments,
 )
 from depute.graph.sizes import expression, expressions, is_static
 from depute.graph.views import permutation
@@ -122,6 +123,14 @@ def _no_dropout(node: Node) -> Any:
     return given["input"] if not given["train"] or given["p"] == 0 else None
 
 
+@_rewrites(aten.rms_norm.default)
+def _default_eps(node: Node) -> None:
+    """It is that of the dtype that PyTorch computes in, which is not float16."""
+    if arguments(node)["eps"] is None:
+        dtype = torch.promote_types(first_argument(node).meta["val"].dtype, torch.float32)
+        set_arguments(node, eps=torch.finfo(dtype).eps)
+
+
 @_rewrites(aten.copy.default)
 def _copy(node: Node) -> Any:
     source = arguments(node)["src"]
@@ -143,6 +152,13 @@ def _view(node: Node) -> Any:
         sizes = [size if isinstance(size, int) else -1 for size in shape]
     node.target, node.args, node.kwargs = aten.view.default, (source, sizes), {}
     return None
+
+
+@_rewrites(aten.unsqueeze.default)
+def _repeated(node: Node) -> Any:
+    """Each layer of a transformer may add the same dim to one table, and each would be a copy."""
+    twins = (n for n in first_argument(node).users if n.target is node.target and n < node)
+    return next((twin for twin in twins if arguments(twin) == arguments(node)), None)
 
 
 @_rewrites(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)

@@ -68,6 +68,15 @@ class Quantization:
         own, others = ((q.dtype, q.scale, q.zero_point) for q in (self, other))
         return self.is_per_tensor and other.is_per_tensor and own == others
 
+    def reals(self, integers: torch.Tensor) -> torch.Tensor:
+        """What a constant stands for: in float32, or in float64 for integers that need it."""
+        dtype = torch.float64 if integers.dtype.itemsize > 2 else torch.float32
+        scale, zero = (torch.as_tensor(x, dtype=dtype) for x in (self.scale, self.zero_point))
+        for dim, size in enumerate(self.block or ()):
+            if 1 < size < integers.shape[dim]:
+                scale, zero = (x.repeat_interleave(size, dim) for x in (scale, zero))
+        return (integers.to(dtype) - zero) * scale
+
     def integer(self, value: float) -> int:
         """What a number becomes, under a quantization per tensor."""
         steps = (torch.tensor(float(value)) * (1 / self.scale)).round().double()
@@ -92,10 +101,12 @@ def _kind(node: Node) -> str:
 
 
 def is_quantize(node: Node) -> bool:
+    """Whether a node turns floats into integers, in any of PyTorch's spellings."""
     return _kind(node) == "quantize"
 
 
 def is_dequantize(node: Node) -> bool:
+    """Whether a node turns quantized integers back into floats."""
     return _kind(node) == "dequantize"
 
 
@@ -229,6 +240,16 @@ def tidy_conversions(graph: Graph) -> None:
             user.replace_input_with(node, copies[node])
     if dequantizes:
         remove_unused(graph)
+        _place_edges(graph)
+
+
+def _place_edges(graph: Graph) -> None:
+    """An input's conversion goes with the first op that reads it, an output's with its maker."""
+    for node in reversed(graph.nodes):
+        if is_conversion(node) and first_argument(node).op == "placeholder" and node.users:
+            _place_like(node, min(node.users))
+    for node in filter(is_dequantize, graph.output_node().all_input_nodes):
+        _place_like(node, first_argument(node))
 
 
 def _place_like(conversion: Node, op: Node) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import sympy
@@ -99,15 +99,28 @@ def linear_in(value: Any) -> tuple[Any, int, int] | None:
     return None
 
 
+_ARITHMETIC = {"Add": "add", "Mul": "mul", "Max": "max", "Min": "min"}
+_ARITHMETIC |= {"FloorDiv": "floor_div", "CleanDiv": "floor_div", "Mod": "mod", "PythonMod": "mod"}
+
+
+def arithmetic_of(value: Any) -> tuple[str, Sequence[Any]] | None:
+    """The outermost step of a size's sympy expression, and the terms to fold with it.
+
+    The step is "add", "mul", "floor_div", "mod", "max" or "min". None for any other expression.
+    """
+    if value.is_Pow and value.exp.is_Integer and value.exp > 0:
+        return "mul", [value.base] * int(value.exp)
+    name = _ARITHMETIC.get(type(value).__name__)
+    return (name, value.args) if name else None
+
+
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    "Add": operator.add,
-    "Mul": operator.mul,
-    "FloorDiv": operator.floordiv,
-    "CleanDiv": operator.floordiv,
-    "Mod": operator.mod,
-    "PythonMod": operator.mod,
-    "Max": torch.sym_max,
-    "Min": torch.sym_min,
+    "add": operator.add,
+    "mul": operator.mul,
+    "floor_div": operator.floordiv,
+    "mod": operator.mod,
+    "max": torch.sym_max,
+    "min": torch.sym_min,
 }
 
 
@@ -148,11 +161,9 @@ class InputSizes:
                     shifted = self._emit(operator.sub, self.node_for(size), line[2])
                     return self._emit(operator.floordiv, shifted, line[1])
             return None
-        op, terms = _OPERATORS.get(type(value).__name__), value.args
-        if value.is_Pow and value.exp.is_Integer and value.exp > 0:
-            op, terms = operator.mul, [value.base] * int(value.exp)
-        if op is None:
+        if not (step := arithmetic_of(value)):
             return None
+        op, terms = _OPERATORS[step[0]], step[1]
         operands = [self.node_for(term) for term in terms]
         if any(operand is None for operand in operands):
             return None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from depute.graph import permutation
+from depute.graph import pad_sides, permutation
 from depute.plugins import Unsupported
 from depute_arm.builder import TosaBuilder
 from depute_arm.rules.arithmetic import element, where
@@ -22,7 +22,7 @@ def reshape(g: TosaBuilder, x: Value, *_: Any) -> Value:
 
 @rule("permute transpose.int t")
 def permute(g: TosaBuilder, x: Value, *_: Any) -> Value:
-    return x.permute(permutation(g.node) or [0])
+    return x.permuted(permutation(g.node) or [0])
 
 
 @rule("expand")
@@ -103,7 +103,7 @@ _BORDERS: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular
 
 @rule("pad")
 def pad(g: TosaBuilder, x: Value, sizes: Sequence[int], mode: str, value: Any) -> Value:
-    sides = np.reshape([*sizes, *(0,) * (2 * x.rank - len(sizes))], (-1, 2))[::-1].tolist()
+    sides = pad_sides(sizes, x.rank)
     if mode == "constant":
         return g.as_result(element(g, x).pad(sides, element(g, value or 0).data))
     if min(sizes) < 0:
@@ -118,17 +118,17 @@ rule("constant_pad_nd")(lambda g, x, sizes, value: pad(g, x, sizes, "constant", 
 
 @rule("pixel_shuffle")
 def pixel_shuffle(g: TosaBuilder, x: Value, factor: int) -> Value:
-    return x.reshape(-1, factor, factor, *x.shape[-2:]).permute([0, 3, 1, 4, 2])
+    return x.reshape(-1, factor, factor, *x.shape[-2:]).permuted([0, 3, 1, 4, 2])
 
 
 @rule("pixel_unshuffle")
 def pixel_unshuffle(g: TosaBuilder, x: Value, factor: int) -> Value:
-    return x.reshape(-1, g.shape[-2], factor, g.shape[-1], factor).permute([0, 2, 4, 1, 3])
+    return x.reshape(-1, g.shape[-2], factor, g.shape[-1], factor).permuted([0, 2, 4, 1, 3])
 
 
 @rule("channel_shuffle")
 def channel_shuffle(g: TosaBuilder, x: Value, groups: int) -> Value:
-    return x.reshape(x.shape[0], groups, x.shape[1] // groups, -1).permute([0, 2, 1, 3])
+    return x.reshape(x.shape[0], groups, x.shape[1] // groups, -1).permuted([0, 2, 1, 3])
 
 
 @rule("tril triu")

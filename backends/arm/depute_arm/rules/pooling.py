@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from depute.graph import Window, window_of
 from depute.plugins import Unsupported
 from depute_arm import fixed, maths
 from depute_arm.builder import TosaBuilder
@@ -29,61 +30,40 @@ def _as_image(g: TosaBuilder, x: Value) -> tuple[Value, list[int], int]:
     return x.with_rank(4), list(g.shape[-2:]), 2
 
 
-def _pair(sizes: Sizes, dims: int, neutral: int) -> list[int]:
-    return [neutral] * (2 - dims) + list(sizes) * (dims // len(sizes))
-
-
 @rule("max_pool1d max_pool2d")
-def max_pool(
-    g: TosaBuilder, x: Value, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, _: bool
-) -> Value:
-    if max(dilation) > 1 or x.dtype == "int32":
-        raise Unsupported("TOSA's MAX_POOL2D has no dilation and no int32")
-    x, counts, dims = _as_image(g, x)
-    kernel, stride = _pair(kernel, dims, 1), _pair(stride or kernel, dims, 1)
-    x, pad = fit_windows(x, kernel, stride, _pair(padding, dims, 0), counts)
-    x = x.with_order(channels_last(4))
-    return x.then("MAX_POOL2D", [*x.shape[:2], *counts], kernel=kernel, stride=stride, pad=pad)
+def max_pool(g: TosaBuilder, x: Value, *_: Any) -> Value:
+    if x.dtype == "int32":
+        raise Unsupported("TOSA's MAX_POOL2D has no int32")
+    w = window_of(g.node).without("dilation").as_2d()
+    x, pad = fit_windows(x.reshape(*w.input_shape), w)
+    settings: Any = {"kernel": list(w.kernel), "stride": list(w.stride), "pad": pad}
+    return x.with_order(channels_last(4)).then("MAX_POOL2D", w.result_shape, **settings)
 
 
 @rule("avg_pool1d avg_pool2d")
-def avg_pool(
-    g: TosaBuilder,
-    x: Value,
-    kernel: Sizes,
-    stride: Sizes,
-    padding: Sizes,
-    ceil_mode: bool,
-    count_include_pad: bool,
-    divisor: int | None = None,
-) -> Value:
-    x, counts, dims = _as_image(g, x)
-    kernel, stride = _pair(kernel, dims, 1), _pair(stride or kernel, dims, 1)
-    padding = _pair(padding, dims, 0)
-    settings = kernel, stride, padding, ceil_mode, count_include_pad, divisor
+def avg_pool(g: TosaBuilder, x: Value, *_: Any) -> Value:
+    w = window_of(g.node).as_2d()
+    settings = w.kernel, w.stride, w.before, w.ceil_mode, w.count_include_pad
     # What PyTorch divides each window's sum by.
-    ones, pool = torch.ones(1, *x.shape[2:], dtype=torch.float64), torch.nn.functional.avg_pool2d
-    factors = (pool(ones, *settings) / pool(ones, *settings[:-1], 1)).numpy()
-    return _window_means(x, kernel, stride, padding, counts, factors)
+    ones = torch.ones(1, *w.input_shape[2:], dtype=torch.float64)
+    means, sums = (
+        torch.nn.functional.avg_pool2d(ones, *settings, n) for n in (w.divisor_override, 1)
+    )
+    return _window_means(x, w, (means / sums).numpy())
 
 
 @rule("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d")
 def adaptive_avg_pool(g: TosaBuilder, x: Value, size: Any) -> Value:
-    x, counts, _ = _as_image(g, x)
-    if any(size % count for size, count in zip(x.shape[2:], counts, strict=True)):
-        raise Unsupported(f"its windows differ, as {counts} does not divide {list(x.shape[2:])}")
-    kernel = [size // count for size, count in zip(x.shape[2:], counts, strict=True)]
-    if counts == [1, 1] and max(kernel) > _LONGEST_KERNEL:
-        return maths.mean(x, [2, 3])
-    return _window_means(x, kernel, kernel, [0, 0], counts, np.array(1 / math.prod(kernel)))
+    w = window_of(g.node).as_2d()
+    if w.result_shape[2:] == (1, 1) and max(w.kernel) > _LONGEST_KERNEL:
+        return maths.mean(x.reshape(*w.input_shape), [2, 3])
+    return _window_means(x, w, np.array(1 / math.prod(w.kernel)))
 
 
-def _window_means(
-    x: Value, kernel: Sizes, stride: Sizes, padding: Sizes, counts: Sizes, factors: np.ndarray
-) -> Value:
-    stride = [step if count > 1 else 1 for step, count in zip(stride, counts, strict=True)]
-    x, pad = fit_windows(x, kernel, stride, padding, counts)
-    shape, area = [*x.shape[:2], *counts], math.prod(kernel)
+def _window_means(x: Value, w: Window, factors: np.ndarray) -> Value:
+    kernel, shape, area = list(w.kernel), w.result_shape, math.prod(w.kernel)
+    stride = [step if count > 1 else 1 for step, count in zip(w.stride, shape[2:], strict=True)]
+    x, pad = fit_windows(x.reshape(*w.input_shape), replace(w, stride=tuple(stride)))
     if x.is_quantized:
         # AVG_POOL2D would round to the input's steps, which may be far coarser than the result's.
         ones, zeros = constant(np.ones((*kernel, shape[1], 1)), "int8"), np.zeros(shape[1])
@@ -120,15 +100,15 @@ def nearest(g: TosaBuilder, x: Value, size: Any, factors: Any) -> Value:
     if times in ([2, 2], [4, 4], [8, 8]) and x.shape[0] == 1 and x.dtype not in ("bool", "int32"):
         return _resize(x, counts, [Fraction(times[0])] * 2, "NEAREST", corners=False)
     batch, channels, _, width = x.shape
-    x = x.permute(channels_last(4)).reshape(-1, 1, width, 1, channels)
-    return x.tile([1, times[0], 1, times[1], 1]).reshape(batch, *counts, -1).permute([0, 3, 1, 2])
+    x = x.permuted(channels_last(4)).reshape(-1, 1, width, 1, channels)
+    return x.tile([1, times[0], 1, times[1], 1]).reshape(batch, *counts, -1).permuted([0, 3, 1, 2])
 
 
 @rule("upsample_linear1d.vec upsample_bilinear2d.vec")
 def bilinear(g: TosaBuilder, x: Value, size: Any, corners: bool, factors: Any) -> Value:
-    x, counts, dims = _as_image(g, x)
+    x, counts, _ = _as_image(g, x)
     ratios = []
-    for old, new, factor in zip(x.shape[2:], counts, _pair(factors or [0], dims, 0), strict=True):
+    for old, new, factor in zip(x.shape[2:], counts, [0, 0, *(factors or ())][-2:], strict=True):
         if corners and min(old, new) == 1 and old != new:
             raise Unsupported("it aligns corners, and a side is 1")
         ratio = Fraction(new - corners, old - corners) if old != new else Fraction(1)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from depute.graph import Window, window_of
 from depute.plugins import Unsupported
 from depute_arm import fixed, maths
 from depute_arm.builder import TosaBuilder
@@ -22,19 +23,17 @@ def channels_last(rank: int) -> list[int]:
     return [0, *range(2, rank), 1]
 
 
-def fit_windows(x: Value, spans: Sizes, stride: Sizes, before: Sizes, counts: Sizes) -> Any:
+def fit_windows(x: Value, w: Window) -> tuple[Value, list[int]]:
     """TOSA wants the last window to end with the padding. Returns x, cropped, and that padding."""
-    if max(*spans, *stride, *before) > MAX_KERNEL:
+    if max(*w.spans, *w.stride, *w.before) > MAX_KERNEL:
         raise Unsupported(f"its kernel, stride or padding is over TOSA's limit of {MAX_KERNEL}")
     pads = []
-    for dim, (span, step, first, count) in enumerate(
-        zip(spans, stride, before, counts, strict=True), 2
-    ):
-        needed = (count - 1) * step + span - first
-        if needed < 1:
+    for dim, before in enumerate(w.before):
+        size = x.shape[2 + dim] + min(w.overhang(dim), 0)
+        if size < 1:
             raise Unsupported("it reads only padding")
-        x = x.narrow(dim, 0, min(needed, x.shape[dim]))
-        pads += [first, needed - x.shape[dim]]
+        x = x.narrow(2 + dim, 0, size)
+        pads += [before, max(w.overhang(dim), 0)]
     return x, pads
 
 
@@ -71,7 +70,8 @@ def _layer(g: TosaBuilder, x: Value, weight: Value, bias: Any, op: str, **settin
     if x.dtype == "int8" and "int4" in g.target.features and weight.reach <= 7:
         kernel = constant(kernel.data, "int4")
     scale = x.scale * np.broadcast_to(weight.scale, channels)
-    reals = (bias.data - bias.zero) * (1.0 if bias.scale is None else bias.scale) if bias else 0
+    step = 1.0 if not bias or bias.scale is None else bias.scale
+    reals = (bias.data.astype(float) - bias.zero) * step if bias else 0
     steps = np.rint(reals / scale)
     if not (largest := np.abs(steps).max()) < (2**30 if x.dtype == "int8" else 2**39):
         raise Unsupported(f"its bias is {largest:.3g} steps, too many for its sums")
@@ -89,36 +89,18 @@ def _channels(x: Value, start: int, count: int) -> Value:
     return replace(x.narrow(0, start, count), scale=scale)
 
 
-def _each(sizes: Sizes, count: int) -> list[int]:
-    return list(sizes) * (count // len(sizes))
-
-
-@rule("convolution", weighted=True)
-def convolution(
-    g: TosaBuilder,
-    x: Value,
-    weight: Value,
-    bias: Value | None,
-    stride: Sizes,
-    padding: Sizes | str,
-    dilation: Sizes,
-    transposed: bool,
-    output_padding: Sizes,
-    groups: int,
-) -> Value:
-    dims = weight.rank - 2
-    stride, dilation = _each(stride, dims), _each(dilation, dims)
-    spans = [(size - 1) * gap + 1 for size, gap in zip(weight.shape[2:], dilation, strict=True)]
-    if isinstance(padding, str):
-        padding = [(span - 1) // 2 * (padding == "same") for span in spans]
-    x, before, counts = x.with_rank(weight.rank), _each(padding, dims), list(g.shape[-dims:])
-    if dims == 1:
+@rule("convolution conv1d conv2d conv3d conv1d.padding conv2d.padding", weighted=True)
+@rule("conv3d.padding conv_transpose1d conv_transpose2d.input", weighted=True)
+def convolution(g: TosaBuilder, x: Value, weight: Value, bias: Value | None, *_: Any) -> Value:
+    w = window_of(g.node)
+    x = x.with_rank(weight.rank)
+    if w.dims == 1:
+        w = w.as_2d()
         x, weight = (v.reshape(*v.shape[:2], 1, -1) for v in (x, weight))
-        stride, dilation, spans, counts = ([1, *v] for v in (stride, dilation, spans, counts))
-        before = [0, *before]
-    channels = g.shape[-dims - 1]
+    stride, dilation, spans, before = map(list, (w.stride, w.dilation, w.spans, w.before))
+    groups, channels, counts = w.groups, w.result_shape[1], list(w.result_shape[2:])
     settings: dict[str, Any] = {"stride": stride}
-    if transposed:
+    if w.transposed:
         op, weight = "TRANSPOSE_CONV2D", _transposed_weight(weight, groups, dilation, spans)
         full = (np.array(x.shape[2:]) - 1) * stride + spans
         sides = np.stack([np.negative(before), counts - full + before], 1)
@@ -126,7 +108,7 @@ def convolution(
             raise Unsupported("its padding is as large as its kernel")
         settings["out_pad"] = sides.ravel().tolist()
     else:
-        x, settings["pad"] = fit_windows(x, spans, stride, before, counts)
+        x, settings["pad"] = fit_windows(x, w)
         op, settings["dilation"] = f"CONV{x.rank - 2}D", dilation
         if op == "CONV2D" and groups == x.shape[1] > 1:
             op, groups = "DEPTHWISE_CONV2D", 1
@@ -158,28 +140,17 @@ def _transposed_weight(weight: Value, groups: int, dilation: Sizes, spans: Sizes
     return replace(weight, tensor=kernel.tensor, order=kernel.order, scale=scale)
 
 
-@rule("conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding", weighted=True)
-def conv(g: TosaBuilder, *args: Any) -> Value:
-    return convolution(g, *args[:6], False, (), args[6])
-
-
-@rule("conv_transpose1d conv_transpose2d.input", weighted=True)
-def conv_transpose(g: TosaBuilder, *args: Any) -> Value:
-    *first, output_padding, groups, dilation = args
-    return convolution(g, *first, dilation, True, output_padding, groups)
-
-
 @rule("linear", weighted=True)
 def linear(g: TosaBuilder, x: Value, weight: Value, bias: Value | None) -> Value:
     channels = weight.shape[0]
     if weight.rank != 2 or (bias and bias.shape != (channels,)):
         raise Unsupported("it needs a matrix of weights, and a bias for each output")
-    rows = x.reshape(1, 1, -1, x.shape[-1]).permute([0, 3, 1, 2])
+    rows = x.reshape(1, 1, -1, x.shape[-1]).permuted([0, 3, 1, 2])
     weight = _channels(weight, 0, channels).reshape(*weight.shape, 1, 1)
     settings = {"pad": [0] * 4, "stride": [1, 1], "dilation": [1, 1]}
     shape = (1, channels, 1, rows.shape[3])
     bias = bias and _channels(bias, 0, channels)
-    return _layer(g, rows, weight, bias, "CONV2D", shape=shape, **settings).permute([0, 2, 3, 1])
+    return _layer(g, rows, weight, bias, "CONV2D", shape=shape, **settings).permuted([0, 2, 3, 1])
 
 
 @rule("matmul mm bmm mv dot")
@@ -207,9 +178,11 @@ def attention(
 ) -> Value:
     if dropout_p:
         raise Unsupported("it has dropout")
+    if mask and is_causal:
+        raise Unsupported("it is both masked and causal")
     if enable_gqa:
         k, v = (_for_each_head(x, q.shape[-3]) for x in (k, v))
-    scores = matmul(q, k.permute([*range(k.rank - 2), -1, -2]))
+    scores = matmul(q, k.permuted([*range(k.rank - 2), -1, -2]))
     scores = mul(scores, q.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
         mask = literal(np.tri(*scores.shape[-2:]), "bool")

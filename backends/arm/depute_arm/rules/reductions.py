@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
+from depute.graph import named_dims
 from depute.plugins import Unsupported
 from depute_arm import maths
 from depute_arm.builder import TosaBuilder, dtype_of
@@ -13,11 +12,6 @@ from depute_arm.maths import add, mean, mul, over_rms, sub, wide
 from depute_arm.rules.arithmetic import truth
 from depute_arm.rules.table import rule
 from depute_arm.values import Value, apply
-
-
-def _dims(x: Value, dims: Any) -> list[int]:
-    dims = [dims] if isinstance(dims, int) else dims or range(x.rank)
-    return [dim % x.rank for dim in dims]
 
 
 def _as_result(g: TosaBuilder, x: Value) -> Value:
@@ -29,30 +23,32 @@ def _as_result(g: TosaBuilder, x: Value) -> Value:
 
 @rule("sum sum.dim_IntList")
 def total(g: TosaBuilder, x: Value, dims: Any = None, *_: Any, dtype: Any) -> Value:
-    return maths.total(_as_result(g, x), _dims(x, dims))
+    return maths.total(_as_result(g, x), named_dims(dims, x.rank))
 
 
 @rule("mean mean.dim")
 def average(g: TosaBuilder, x: Value, dims: Any = None, *_: Any, dtype: Any) -> Value:
-    return mean(_as_result(g, x), _dims(x, dims))
+    return mean(_as_result(g, x), named_dims(dims, x.rank))
 
 
 @rule("amax amin max min")
 def extreme(g: TosaBuilder, x: Value, dims: Any = None, *_: Any) -> Value:
     x = x.cast("int8") if x.dtype == "bool" else x
-    return x.reduce("MAX" if "max" in str(g.node.target) else "MIN", _dims(x, dims))
+    return x.reduce("MAX" if "max" in str(g.node.target) else "MIN", named_dims(dims, x.rank))
 
 
 @rule("any any.dim all all.dim", quantized=False)
 def any_or_all(g: TosaBuilder, x: Value, dims: Any = None, *_: Any) -> Value:
-    return truth(x).reduce("ANY" if "any" in str(g.node.target) else "ALL", _dims(x, dims))
+    return truth(x).reduce(
+        "ANY" if "any" in str(g.node.target) else "ALL", named_dims(dims, x.rank)
+    )
 
 
 @rule("prod prod.dim_int", quantized=False)
 def product(g: TosaBuilder, x: Value, dims: Any = None, *_: Any, dtype: Any) -> Value:
     if not x.tensor.is_float:
         raise Unsupported(f"it is for floats, not {x.dtype}")
-    return _as_result(g, x).reduce("PRODUCT", _dims(x, dims))
+    return _as_result(g, x).reduce("PRODUCT", named_dims(dims, x.rank))
 
 
 @rule("cumsum")
@@ -66,7 +62,7 @@ def cumsum(g: TosaBuilder, x: Value, dim: int, *, dtype: Any) -> Value:
 
 @rule("var.correction", quantized=False)
 def variance(g: TosaBuilder, x: Value, dims: Any, *, correction: Any, keepdim: bool) -> Value:
-    dims = _dims(x, dims)
+    dims = named_dims(dims, x.rank)
     count = math.prod(x.shape[dim] for dim in dims) - (1 if correction is None else correction)
     centred = _centred(x, dims)
     return mul(maths.total(mul(centred, centred), dims), 1 / count if count > 0 else math.inf)
@@ -106,8 +102,7 @@ def layer_norm(g: TosaBuilder, x: Value, shape: Any, weight: Any, bias: Any, eps
 
 
 @rule("rms_norm")
-def rms_norm(g: TosaBuilder, x: Value, shape: Any, weight: Any, eps: float | None) -> Value:
-    eps = torch.finfo(torch.float32).eps if eps is None else eps
+def rms_norm(g: TosaBuilder, x: Value, shape: Any, weight: Any, eps: float) -> Value:
     return mul(over_rms(wide(x), range(-len(shape), 0), eps, g.bits), weight)
 
 

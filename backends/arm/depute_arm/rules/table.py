@@ -12,15 +12,8 @@ from depute.plugins import Unsupported
 from depute_arm.builder import TosaBuilder, standing_for
 from depute_arm.targets import QUANTIZE_FIRST
 
-aten = torch.ops.aten
 rules = RuleTable(TosaBuilder)
 Rule = Callable[..., Any]
-
-
-def overloads(names: str) -> list[Any]:
-    """For "abs add.Tensor": aten.abs.default and aten.add.Tensor."""
-    parts = (name.partition(".") for name in names.split())
-    return [getattr(getattr(aten, name), overload or "default") for name, _, overload in parts]
 
 
 def rule(
@@ -33,22 +26,22 @@ def rule(
 
     def register(function: Rule) -> Rule:
         if plain:
-            rules.op(*overloads(names))(_plain(function))
+            rules.op(names)(_plain(function))
         if quantized:
-            rules.quantized(*overloads(names))(_quantized(function, weighted))
+            rules.quantized(names)(_quantized(function, weighted))
         return function
 
     return register
 
 
-def _operands(*trees: Any) -> list[Operand]:
-    return [x for x in pytree.tree_leaves(trees) if isinstance(x, Operand)]
+def _tensors(g: TosaBuilder) -> list[Operand]:
+    return [*g.operands, *filter(None, pytree.tree_leaves(g.result))]
 
 
 def _plain(function: Rule) -> Rule:
     @functools.wraps(function)
     def lower(g: TosaBuilder, *args: Any, **kwargs: Any) -> Any:
-        floats = any(x.dtype.is_floating_point for x in _operands(args, kwargs, g.result))
+        floats = any(x.dtype.is_floating_point for x in _tensors(g))
         if floats and "FP" not in g.target.features:
             raise Unsupported(f"{g.target.name} has no floating point. {QUANTIZE_FIRST}")
         args, kwargs = pytree.tree_map_only(Operand, lambda x: x.value, (args, kwargs))
@@ -84,7 +77,7 @@ def _quantized(function: Rule, weighted: bool) -> Rule:
             raise Unsupported(f"it is quantized, and {g.target.name} lacks +INT")
         if g.result.quantization is None and g.result.dtype != torch.bool:
             raise Unsupported("its result is not quantized")
-        sides = _operands(args, kwargs, g.result)
+        sides = _tensors(g)
         is_16_bit = any(x.quantization and x.dtype == torch.int16 for x in sides)
         if is_16_bit and "int16" not in g.target.features:
             raise Unsupported(f"it has 16 bits, and {g.target.name} lacks +int16")

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from depute.graph import RESHAPES
+from depute.graph import RESHAPES, pad_sides
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_cadence.emitter import Emitter
@@ -56,7 +56,7 @@ def constant_pad(g: Emitter, x: Operand, pad: Sequence[int], value: float) -> Va
     filler = g.stored(torch.tensor([q.integer(value)], dtype=torch.int8))
     result = g.new(source.order)
     g.copy(filler.seen_as(filler.view[0].expand(g.result.shape)), result)
-    before = [*[0] * (x.rank - len(pad) // 2), *pad[-2::-2]]
+    before = [start for start, _ in pad_sides(pad, x.rank)]
     inside = result.view
     for dim, (start, size) in enumerate(zip(before, x.shape, strict=True)):
         inside = inside.narrow(dim, start, size)

@@ -1,17 +1,18 @@
 """Linear layers, convolutions and matrix products."""
 
+import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 import torch
 
-from depute.graph import quantize_bias
+from depute.graph import quantize_bias, window_of
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_cadence.emitter import Emitter
 from depute_cadence.fixed_point import factors, int8_steps
-from depute_cadence.rules.table import aten, channels_last, floats_of, pair, rules, window
+from depute_cadence.rules.table import aten, channels_last, floats_of, rules, window
 from depute_cadence.steps import Matrix, Value
 
 # With more, a sum could overflow 32 bits.
@@ -53,30 +54,17 @@ def linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | None) -> Val
     return g.emit("linear", g.new(order), rows, weight.value, table=table, shape=shape)
 
 
-@rules.quantized(aten.conv1d.default, aten.conv2d.default, aten.conv1d.padding, aten.conv2d.padding)
-def conv(
-    g: Emitter,
-    x: Operand,
-    weight: Operand,
-    bias: Operand | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-) -> Value:
-    dims, kernel = weight.rank - 2, weight.shape[2:]
-    if dims > 2:
-        raise Unsupported(f"it convolves over {dims} dims; the kernels do 1 or 2")
-    if padding == "same":
-        steps = pair(dilation, dims, 1)[-dims:]
-        padding = [step * (size - 1) // 2 for step, size in zip(steps, kernel, strict=True)]
-    padding = pair(0 if padding == "valid" else padding, dims, 0)[-dims:]
-    source, order = x.value, channels_last(x, dims)
+@rules.quantized("convolution conv1d conv2d conv1d.padding conv2d.padding")
+def conv(g: Emitter, x: Operand, weight: Operand, bias: Operand | None, *_: Any) -> Value:
+    given = window_of(g.node).without("transposed")
+    source, dims, order = x.value, given.dims, channels_last(x, given.dims)
     if source.unpadded and source.unpadded[0].view.shape[:-dims] == x.shape[:-dims]:
-        source, before = source.unpadded
-        padding = [a + b for a, b in zip(padding, before[-dims:], strict=True)]
-    w = window(source.view.shape, g.result, dims, kernel, stride, dilation, padding, groups)
-    is_depthwise = 1 < groups == w.in_channels == w.out_channels
+        source, more = source.unpadded
+        shape = (*given.input_shape[:2], *source.view.shape[-dims:])
+        before = tuple(a + b for a, b in zip(given.before, more[-dims:], strict=True))
+        given = dataclasses.replace(given, input_shape=shape, before=before)
+    w = window(given)
+    is_depthwise = 1 < w.groups == w.in_channels == w.out_channels
     table = _channel_table(g, x, weight, bias, folds_zero=not is_depthwise)
     taps = range(2, weight.rank)
     return g.emit(
@@ -89,14 +77,6 @@ def conv(
         shape=w,
         x_zero=int8_steps(x).zero_point,
     )
-
-
-@rules.quantized(aten.convolution.default)
-def convolution(g: Emitter, *arguments: Any) -> Value:
-    *others, is_transposed, _, groups = arguments
-    if is_transposed:
-        raise Unsupported("it is transposed")
-    return conv(g, *others, groups)  # type: ignore[call-arg]
 
 
 @rules.quantized(aten.matmul.default, aten.mm.default, aten.bmm.default)

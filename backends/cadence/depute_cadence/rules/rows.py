@@ -67,7 +67,6 @@ def layer_norm(
 
 @rules.quantized(aten.rms_norm.default)
 def rms_norm(
-    g: Emitter, x: Operand, shape: Sequence[int], weight: Operand | None, eps: float | None
+    g: Emitter, x: Operand, shape: Sequence[int], weight: Operand | None, eps: float
 ) -> Value:
-    eps = torch.finfo(torch.float32).eps if eps is None else eps
     return layer_norm(g, x, shape, weight, None, eps)

@@ -69,6 +69,8 @@ def attention(
     enable_gqa: bool,
 ) -> Any:
     g.needs(18, "fused attention")
+    if mask and is_causal:
+        raise Unsupported("it is both masked and causal")
     query, key, value = g.get(q), _for_heads(g, k, q, enable_gqa), _for_heads(g, v, q, enable_gqa)
     # Core ML's scale is always PyTorch's default.
     if scale is not None and not math.isclose(factor := scale * int(q.shape[-1]) ** 0.5, 1):
@@ -149,8 +151,7 @@ def instance_norm(g: MilBuilder, x: Operand, weight: Any, bias: Any, *rest: Any)
 
 
 @rule("rms_norm", precise=True)
-def rms_norm(g: MilBuilder, x: Operand, shape: Any, weight: Any, eps: float | None) -> Any:
-    eps = torch.finfo(torch.float32).eps if eps is None else eps
+def rms_norm(g: MilBuilder, x: Operand, shape: Any, weight: Any, eps: float) -> Any:
     var = g.emit("mul", x=x, y=inverse_rms(g, x, range(-len(shape), 0), True, eps))
     return _affine(g, var, weight, None)
 
@@ -158,9 +159,7 @@ def rms_norm(g: MilBuilder, x: Operand, shape: Any, weight: Any, eps: float | No
 @rule("_native_batch_norm_legit_no_training")
 def batch_norm(g: MilBuilder, x: Operand, *rest: Any) -> Any:
     *terms, _, eps = rest
-    if any(term is not None and term.constant is None for term in terms):
-        raise Unsupported("its weights or statistics are not constants")
-    gain, shift, mean, variance = (term and term.constant.float() for term in terms)
+    gain, shift, mean, variance = (x and x.require_constant("statistic").float() for x in terms)
     # A variance may lie outside fp16's range, so it goes into the gain.
     gain = (variance + eps).rsqrt() * (1 if gain is None else gain)
     var = g.emit(

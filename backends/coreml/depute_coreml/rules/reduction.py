@@ -6,17 +6,16 @@ from typing import Any
 
 import torch
 
+from depute.graph import named_dims
 from depute.partitioners import Call, Operand
 from depute.plugins import Unsupported
 from depute_coreml.builder import BOOL, MilBuilder
 from depute_coreml.rules.elementwise import own
-from depute_coreml.rules.table import fit, overloads, rule, rules, start
+from depute_coreml.rules.table import fit, rule, rules, start
 
 
 def reduce(g: MilBuilder, op: str, var: Any, dims: Any, keep: bool = True) -> Any:
-    dims = [dims] if isinstance(dims, int) else dims or range(var.rank)
-    axes = sorted(dim % var.rank for dim in dims)
-    return g.emit(f"reduce_{op}", x=var, axes=axes, keep_dims=bool(keep))
+    return g.emit(f"reduce_{op}", x=var, axes=named_dims(dims, var.rank), keep_dims=bool(keep))
 
 
 def _plain(
@@ -111,7 +110,7 @@ def inverse_rms(g: MilBuilder, x: Operand, dims: Any, keep: bool, eps: float) ->
     return g.emit("rsqrt", x=mean, epsilon=float(eps))
 
 
-@rules.pattern(*overloads("pow.Tensor_Scalar mean.dim add.Tensor rsqrt"))
+@rules.pattern("pow.Tensor_Scalar", "mean.dim", "add.Tensor", "rsqrt")
 def spelt_out_rms(g: MilBuilder, power: Call, mean: Call, add: Call, rsqrt: Call) -> Any:
     """Language models write their RMS norm so, and its squares overflow fp16."""
     x, eps = power.args["self"], add.args["other"]

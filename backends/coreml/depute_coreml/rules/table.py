@@ -19,14 +19,6 @@ rules = RuleTable(MilBuilder)
 Rule = Callable[..., Any]
 
 
-def overloads(names: str) -> list[Any]:
-    """The ATen ops "add.Tensor relu", where a bare name is the default overload."""
-    parts = (name.partition(".") for name in names.split())
-    return [
-        getattr(getattr(torch.ops.aten, op), overload or "default") for op, _, overload in parts
-    ]
-
-
 def rule(
     names: str, *, precise: bool = False, gives_indices: bool = False
 ) -> Callable[[Rule], Rule]:
@@ -38,10 +30,9 @@ def rule(
     def register(function: Rule) -> Rule:
         @functools.wraps(function)
         def apply(g: MilBuilder, *args: Any, **kwargs: Any) -> Any:
-            operands = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Operand)]
             results = [x for x in pytree.tree_leaves(g.result) if x is not None]
-            start(g, operands, results, precise, gives_indices)
-            quantizations = [x.quantization for x in (*operands, *results) if x.quantization]
+            start(g, g.operands, results, precise, gives_indices)
+            quantizations = [x.quantization for x in (*g.operands, *results) if x.quantization]
             compression.widen_for_small_scales(g, quantizations)
             dequantized = functools.partial(_dequantized, g)
             args, kwargs = pytree.tree_map_only(Operand, dequantized, (args, kwargs))
@@ -52,8 +43,8 @@ def rule(
             var = fit(g, g.result, function(g, *args, **kwargs))
             return compression.quantize(g, var, result.quantization) if result.quantization else var
 
-        rules.op(*overloads(names))(apply)
-        rules.quantized(*overloads(names))(apply)
+        rules.op(names)(apply)
+        rules.quantized(names)(apply)
         return function
 
     return register

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from depute.graph import RESHAPES, permutation
+from depute.graph import RESHAPES, pad_sides, permutation
 from depute.partitioners import Call, Operand
 from depute.plugins import Unsupported
 from depute_mediatek.builder import TfliteBuilder, Value
@@ -102,9 +102,9 @@ def stack(g: TfliteBuilder, tensors: Sequence[Operand], dim: int) -> Value:
 
 @op(aten.constant_pad_nd.default, integers=INTEGERS)
 def constant_pad(g: TfliteBuilder, x: Operand, pad: Sequence[int], number: float) -> Value:
-    pairs = {x.rank - 1 - i: pad[2 * i : 2 * i + 2] for i in range(len(pad) // 2)}
-    cuts = {dim: slice(max(-a, 0), min(b, 0) or None) for dim, (a, b) in pairs.items()}
-    amounts = [[max(n, 0) for n in pairs.get(dim, (0, 0))] for dim in x.value.order]
+    sides = pad_sides(pad, x.rank)
+    cuts = {dim: slice(max(-a, 0), min(b, 0) or None) for dim, (a, b) in enumerate(sides)}
+    amounts = [[max(n, 0) for n in sides[dim]] for dim in x.value.order]
     return Value(padded(g, sliced(g, x.value, cuts).tensor, amounts, number), x.value.order)
 
 

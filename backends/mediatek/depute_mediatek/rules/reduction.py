@@ -82,8 +82,7 @@ def layer_norm(g: TfliteBuilder, x: Operand, shape: Any, weight: Any, bias: Any,
 
 
 @op(aten.rms_norm.default)
-def rms_norm(g: TfliteBuilder, x: Operand, shape: Any, weight: Any, eps: float | None) -> Value:
-    eps = torch.finfo(torch.float32).eps if eps is None else eps
+def rms_norm(g: TfliteBuilder, x: Operand, shape: Any, weight: Any, eps: float) -> Value:
     normal = _normalized(g, x.value, range(-len(shape), 0), eps, centres=False)
     return _affine(g, normal, weight, None)
 
@@ -101,9 +100,7 @@ def group_norm(g: TfliteBuilder, x: Operand, groups: int, *terms: Any) -> Any:
 @op(aten._native_batch_norm_legit_no_training.default)
 def batch_norm(g: TfliteBuilder, x: Operand, *terms: Any) -> list[Value]:
     *tensors, _, eps = terms
-    if any(term is not None and term.constant is None for term in tensors):
-        raise Unsupported("its statistics or its weights are computed, not constants")
-    weight, bias, mean, variance = (term and term.constant.float() for term in tensors)
+    weight, bias, mean, variance = (t and t.require_constant("statistic").float() for t in tensors)
     scale = (1 if weight is None else weight) / torch.sqrt(variance + eps)
     shift = (0 if bias is None else bias) - mean * scale
     scale, shift = (Value.of(Tensor.of(term)) for term in (scale, shift))

@@ -36,10 +36,9 @@ def op(*ops: Any, integers: tuple[torch.dtype, ...] = (), fuses: bool = False) -
     def register(rule: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(rule)
         def lower(g: TfliteBuilder, *args: Any, **kwargs: Any) -> Any:
-            operands = [x for x in torch.utils._pytree.tree_leaves(args) if isinstance(x, Operand)]
-            if not any(x.quantization for x in operands):
+            if not any(x.quantization for x in g.operands):
                 return _with_bounds(g, g.node.meta.get("clamp"), rule, *args, **kwargs)
-            steps = _check_integers(g, operands, integers)
+            steps = _check_integers(g, integers)
             return _with_bounds(g, (steps.low, steps.high), rule, *args, **kwargs)
 
         rules.op(*ops)(lower)
@@ -52,7 +51,7 @@ def op(*ops: Any, integers: tuple[torch.dtype, ...] = (), fuses: bool = False) -
     return register
 
 
-def _check_integers(g: TfliteBuilder, operands: list[Operand], dtypes: Any) -> Quantization:
+def _check_integers(g: TfliteBuilder, dtypes: Any) -> Quantization:
     steps: Quantization | None = getattr(g.result, "quantization", None)
     if steps is None:
         raise Unsupported(
@@ -62,7 +61,7 @@ def _check_integers(g: TfliteBuilder, operands: list[Operand], dtypes: Any) -> Q
     check_type(steps.dtype, steps)
     if steps.dtype not in dtypes:
         raise Unsupported(f"it has no kernel for {steps.dtype}")
-    for x in operands:
+    for x in g.operands:
         if x.constant is None and (x.dtype != steps.dtype or not x.quantization):
             raise Unsupported(f"it takes {x} to {g.result}, and the MDLA needs one type for both")
     return steps
@@ -142,16 +141,12 @@ class Weights:
 
     @classmethod
     def of(cls, g: TfliteBuilder, x: Operand, weight: Operand, bias: Any, axis: int) -> "Weights":
-        if weight.constant is None or (bias is not None and bias.constant is None):
-            raise Unsupported("its weights are computed, and the MDLA needs constants")
         count, steps = weight.shape[axis], weight.quantization
-        data = weight.constant.movedim(axis, 0)
-        shift = torch.zeros(count) if bias is None else bias.constant.expand(count)
-        if bias is not None and bias.quantization:
-            shift = (shift - bias.quantization.zero_point) * bias.quantization.scale
+        data = weight.require_constant("weight").movedim(axis, 0)
+        shift = torch.zeros(count) if bias is None else bias.reals("bias").expand(count)
         if not x.quantization and not steps:
             check_type(data.dtype, None)
-            return cls(data, shift)
+            return cls(data, shift.float())
         if not (x.quantization and steps and steps.dtype == torch.int8 and steps.is_symmetric):
             raise Unsupported(
                 "the MDLA needs quantized inputs, and symmetric weights of 8 or 4 bits"
@@ -191,7 +186,7 @@ def dequantize(g: TfliteBuilder, x: Operand, *parameters: Any) -> Value:
     check_type(x.dtype, steps)
     assert steps
     if x.constant is not None:
-        return Value.of(Tensor.of((x.constant.float() - steps.zero_point) * steps.scale))
+        return Value.of(Tensor.of(steps.reals(x.constant)))
     if not steps.same_steps(x.value.tensor.quantization):
         raise Unsupported(f"it reads {x} with another scale than it was made with")
     return Value(g.model.dequantize(x.value.tensor), x.value.order)

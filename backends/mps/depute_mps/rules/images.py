@@ -7,16 +7,12 @@ from typing import Any
 
 import torch
 
+from depute.graph import window_of
 from depute.plugins import Unsupported
 from depute_mps.builder import MlxBuilder
 from depute_mps.rules.movement import padded, repeated, taken
 from depute_mps.rules.table import floating, op_of, replaced, rule, static
 from depute_mps.values import Value, as_value, constant, larger, mean, smaller
-
-
-def _for_each(values: Any, dims: int) -> list[int]:
-    values = static([values] if isinstance(values, int) else values, "its strides and paddings")
-    return values * dims if len(values) == 1 else values
 
 
 def _channels_last(x: Value, dims: int) -> Value:
@@ -43,30 +39,26 @@ def _moved(x: Value, order: Sequence[int]) -> Value:
     return x.permute(order) if x.data is None else constant(x.data.permute(order), x.dtype)
 
 
-@rule("convolution")
-def convolution(g: MlxBuilder, x: Value, weight: Value, bias: Value | None, *rest: Any) -> Value:
-    stride, padding, dilation, transposed, extra, groups = rest
-    dims, kernel = weight.rank - 2, static(weight.shape, "the sizes of its weight")[2:]
-    if dims == 3 and groups != 1:
-        raise Unsupported(f"it has {groups} groups, and MLX has them only in 1-D and 2-D")
-    stride, dilation, extra = (_for_each(v, dims) for v in (stride, dilation, extra))
-    reach = [(k - 1) * d for k, d in zip(kernel, dilation, strict=True)]
-    if isinstance(padding, str):
-        widths = [(r // 2, r - r // 2) if padding == "same" else (0, 0) for r in reach]
-    else:
-        widths = [(p, p) for p in _for_each(padding, dims)]
-    spread = [1] * dims
-    if transposed:
-        widths = [(r - p, r - p + e) for r, (p, _), e in zip(reach, widths, extra, strict=True)]
-        stride, spread = spread, stride
-    numbers, sizes = [groups, transposed], []
+@rule("convolution", *(f"conv{n}d conv{n}d.padding" for n in "123"))
+@rule("conv_transpose1d conv_transpose2d.input conv_transpose3d.input")
+def convolution(g: MlxBuilder, x: Value, weight: Value, bias: Value | None, *_: Any) -> Value:
+    w = window_of(g.node)
+    dims, reach = w.dims, [span - 1 for span in w.spans]
+    static(weight.shape, "the sizes of its weight")
+    if dims == 3 and w.groups != 1:
+        raise Unsupported(f"it has {w.groups} groups, and MLX has them only in 1-D and 2-D")
+    widths, stride, spread = list(zip(w.before, w.after, strict=True)), w.stride, (1,) * dims
+    if w.transposed:
+        sides = zip(reach, w.before, w.output_padding, strict=True)
+        widths, stride, spread = [(r - p, r - p + e) for r, p, e in sides], spread, stride
+    numbers, sizes = [w.groups, w.transposed], []
     for i, (before, after) in enumerate(widths):
-        numbers += stride[i], max(before, 0), max(after, 0), dilation[i], spread[i]
+        numbers += stride[i], max(before, 0), max(after, 0), w.dilation[i], spread[i]
         spanned = (x.shape[i - dims] - 1) * spread[i] + before + after - reach[i]
         sizes.append(spanned // stride[i] + 1)
     # MLX adds no bias before it rounds, and rounding twice would cost 3 dB.
     image = _channels_last(x, dims).wide() if bias else _channels_last(x, dims)
-    weight = _filter(weight, groups, transposed).to(image.dtype)
+    weight = _filter(weight, w.groups, w.transposed).to(image.dtype)
     y = Value("convolution", [image, weight], numbers)
     for i, (before, after) in enumerate(widths):
         # MLX would cut a negative padding off before it spreads the input.
@@ -75,36 +67,21 @@ def convolution(g: MlxBuilder, x: Value, weight: Value, bias: Value | None, *res
     return _like(x, y + bias.to(y.dtype) if bias else y, (weight.shape[0], *sizes))
 
 
-@rule(*(f"conv{n}d conv{n}d.padding" for n in "123"))
-def conv(g: MlxBuilder, x: Value, weight: Value, bias: Any, *rest: Any) -> Any:
-    stride, padding, dilation, groups = rest
-    return convolution(g, x, weight, bias, stride, padding, dilation, False, 0, groups)
-
-
-@rule("conv_transpose1d conv_transpose2d.input conv_transpose3d.input")
-def conv_transpose(g: MlxBuilder, x: Value, weight: Value, bias: Any, *rest: Any) -> Any:
-    stride, padding, extra, groups, dilation = rest
-    return convolution(g, x, weight, bias, stride, padding, dilation, True, extra, groups)
-
-
 class _Pool:
-    def __init__(self, g: MlxBuilder, x: Value, ceil_mode: bool, kernel: Any, *rest: Any) -> None:
-        self.dims = dims = next(n for n in (1, 2, 3) if f"{n}d" in op_of(g))
-        stride, padding, dilation = rest
-        kernel, stride, padding, dilation = (
-            _for_each(v, dims) for v in (kernel, stride or kernel, padding, dilation)
-        )
-        self.x, self.area = x, math.prod(kernel)
-        self.numbers = [1, 1, 1, *itertools.chain(*zip(kernel, stride, dilation, strict=True))]
-        self.padding = [(p, p) for p in padding]
+    def __init__(self, g: MlxBuilder, x: Value) -> None:
+        self.x, self.window = x, (w := window_of(g.node))
+        self.dims = w.dims
+        steps = zip(w.kernel, w.stride, w.dilation, strict=True)
+        self.numbers = [1, 1, 1, *itertools.chain(*steps)]
+        self.padding = list(zip(w.before, w.after, strict=True))
         self.sizes: list[Any] = []
         # What the last window reaches beyond the padding.
         self.overhang: list[tuple[int, Any]] = []
-        for n, k, s, p, d in zip(x.shape[-dims:], kernel, stride, padding, dilation, strict=True):
-            room = n + 2 * p - (k - 1) * d - 1
-            steps = smaller((room + s - 1) // s, (n + p - 1) // s) if ceil_mode else room // s
+        for n, span, s, p in zip(x.shape[-w.dims :], w.spans, w.stride, w.before, strict=True):
+            room = n + 2 * p - (span - 1) - 1
+            steps = smaller((room + s - 1) // s, (n + p - 1) // s) if w.ceil_mode else room // s
             self.sizes.append(steps + 1)
-            self.overhang.append((0, larger(steps * s - room, 0) if ceil_mode else 0))
+            self.overhang.append((0, larger(steps * s - room, 0) if w.ceil_mode else 0))
 
     def reduce(self, op: str, values: Value, padding: float, overhang: float) -> Value:
         values = padded(values, [(0, 0), *self.padding, (0, 0)], padding)
@@ -117,9 +94,8 @@ class _Pool:
 
 
 @rule("max_pool1d max_pool2d max_pool3d")
-def max_pool(g: MlxBuilder, x: Value, *rest: Any) -> Value:
-    *window, ceil_mode = rest
-    pool = _Pool(g, x, ceil_mode, *window)
+def max_pool(g: MlxBuilder, x: Value, *_: Any) -> Value:
+    pool = _Pool(g, x)
     return pool.result(pool.reduce("max", _channels_last(x, pool.dims), -math.inf, -math.inf))
 
 
@@ -129,15 +105,15 @@ def max_pool_with_indices(g: MlxBuilder, *args: Any) -> list[Value]:
 
 
 @rule("avg_pool1d avg_pool2d avg_pool3d")
-def avg_pool(g: MlxBuilder, x: Value, *rest: Any) -> Value:
-    kernel, stride, padding, ceil_mode, counts_padding = rest[:5]
-    divisor = rest[5] if len(rest) > 5 else None
-    pool = _Pool(g, x, ceil_mode, kernel, stride, padding, 1)
-    if divisor is None and (ceil_mode or not counts_padding):
+def avg_pool(g: MlxBuilder, x: Value, *_: Any) -> Value:
+    pool = _Pool(g, x)
+    w = pool.window
+    divisor: Any = w.divisor_override
+    if divisor is None and (w.ceil_mode or (any(w.before) and not w.count_include_pad)):
         ones = as_value(1, torch.float32).broadcast((1, *x.shape[-pool.dims :], 1))
-        divisor = pool.reduce("sum", ones, counts_padding, 0)
+        divisor = pool.reduce("sum", ones, w.count_include_pad, 0)
     total = pool.reduce("sum", _channels_last(x, pool.dims).wide(), 0, 0)
-    return pool.result(total / (divisor or pool.area))
+    return pool.result(total / (divisor or math.prod(w.kernel)))
 
 
 @rule("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d")
@@ -145,11 +121,7 @@ def avg_pool(g: MlxBuilder, x: Value, *rest: Any) -> Value:
 def adaptive_avg_pool(g: MlxBuilder, x: Value, sizes: Sequence[Any]) -> Any:
     if all(n == 1 for n in sizes):
         return mean(x.wide(), range(x.rank - len(sizes), x.rank), x.shape)
-    old = static(x.shape[-len(sizes) :], "the sizes that it pools")
-    pairs = list(zip(old, static(sizes, "the sizes of its result"), strict=True))
-    if any(not new or n % new for n, new in pairs):
-        raise Unsupported(f"the windows that take {old} to {list(sizes)} differ in size")
-    return avg_pool(g, x, [n // new for n, new in pairs], [], 0, False, True)
+    return avg_pool(g, x)
 
 
 @rule(*(f"upsample_nearest{n}d.vec" for n in "123"))

@@ -114,8 +114,7 @@ def native_layer_norm(g: MlxBuilder, *args: Any) -> list[Value]:
 
 
 @rule("rms_norm")
-def rms_norm(g: MlxBuilder, x: Value, shape: Any, weight: Any, eps: float | None) -> Value:
-    eps = torch.finfo(torch.float32).eps if eps is None else eps
+def rms_norm(g: MlxBuilder, x: Value, shape: Any, weight: Any, eps: float) -> Value:
     return _fused_norm("rms_norm", x, len(shape), eps, weight)
 
 

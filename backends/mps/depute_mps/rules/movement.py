@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from depute.graph import permutation
+from depute.graph import pad_sides, permutation
 from depute_mps.builder import MlxBuilder
 from depute_mps.rules.table import axis_of, op_of, replaced, rule, static
 from depute_mps.values import Size, Value, arange, as_value, larger, smaller, where
@@ -138,8 +138,7 @@ def padded(x: Value, widths: Sequence[tuple[Any, Any]], fill: Any) -> Value:
 
 @rule("constant_pad_nd")
 def constant_pad(g: MlxBuilder, x: Value, sizes: Sequence[Any], fill: Any) -> Value:
-    widths = list(zip(sizes[::2], sizes[1::2], strict=True))
-    widths = [(0, 0)] * (x.rank - len(widths)) + widths[::-1]
+    widths = pad_sides(sizes, x.rank)
     shape, x = x.shape, padded(x, [(larger(a, 0), larger(b, 0)) for a, b in widths], fill)
     for axis, (before, after) in enumerate(widths):
         if smaller(before, 0) or smaller(after, 0):

@@ -5,16 +5,12 @@ from typing import Any
 
 import torch
 
+from depute.graph import named_dims
 from depute.plugins import Unsupported
 from depute_mps.builder import MlxBuilder
 from depute_mps.rules.elementwise import exp, log, sqrt
 from depute_mps.rules.table import axis_of, op_of, replaced, rule
 from depute_mps.values import Value, as_value, mean, where
-
-
-def _axes(x: Value, dims: Any) -> list[int]:
-    dims = [dims] if isinstance(dims, int) else dims
-    return sorted(dim % x.rank for dim in dims or range(x.rank)) if x.rank else []
 
 
 def _summand(g: MlxBuilder, x: Value) -> Value:
@@ -25,27 +21,27 @@ def _summand(g: MlxBuilder, x: Value) -> Value:
 def sum_or_prod(
     g: MlxBuilder, x: Value, dims: Any = None, keep: bool = False, *, dtype: Any
 ) -> Value:
-    return _summand(g, x).reduce(op_of(g), _axes(x, dims), keep)
+    return _summand(g, x).reduce(op_of(g), named_dims(dims, x.rank), keep)
 
 
 @rule("mean mean.dim")
 def mean_(g: MlxBuilder, x: Value, dims: Any = None, keep: bool = False, *, dtype: Any) -> Value:
-    return mean(_summand(g, x), _axes(x, dims), x.shape, keep)
+    return mean(_summand(g, x), named_dims(dims, x.rank), x.shape, keep)
 
 
 @rule("amax amin max min any any.dim all all.dim")
 def extreme(g: MlxBuilder, x: Value, dims: Any = None, keep: bool = False) -> Value:
-    return x.reduce(op_of(g).replace("am", "m"), _axes(x, dims), keep)
+    return x.reduce(op_of(g).replace("am", "m"), named_dims(dims, x.rank), keep)
 
 
 @rule("any.dims all.dims")
 def any_or_all(g: MlxBuilder, x: Value, dims: Any, keep: bool) -> Value:
-    return x.reduce(op_of(g), [] if dims == [] else _axes(x, dims), keep)
+    return x.reduce(op_of(g), [] if dims == [] else named_dims(dims, x.rank), keep)
 
 
 @rule("var.correction std.correction")
 def variance(g: MlxBuilder, x: Value, dims: Any, *, correction: Any, keepdim: bool) -> Any:
-    axes = _axes(x, dims)
+    axes = named_dims(dims, x.rank)
     centred = x.wide() - mean(x.wide(), axes, x.shape)
     count = as_value(math.prod(x.shape[axis] for axis in axes), torch.float32)
     freedom = (count - (1 if correction is None else correction)).max(0)
@@ -65,7 +61,7 @@ def variance_of_all(g: MlxBuilder, x: Value, unbiased: bool) -> Any:
 
 @rule("logsumexp")
 def logsumexp(g: MlxBuilder, x: Value, dims: Any, keep: bool) -> Value:
-    axes, x = _axes(x, dims), _summand(g, x)
+    axes, x = named_dims(dims, x.rank), _summand(g, x)
     top = x.reduce("max_or_zero", axes)
     top = where(abs(top).eq(math.inf), 0, top)
     result = log(exp(x - top).reduce("sum", axes)) + top

@@ -15,12 +15,6 @@ aten = torch.ops.aten
 rules = RuleTable(MlxBuilder)
 
 
-def overloads(names: str) -> list[Any]:
-    """For "abs add.Tensor", aten.abs.default and aten.add.Tensor."""
-    parts = (name.partition(".") for name in names.split())
-    return [getattr(getattr(aten, packet), overload or "default") for packet, _, overload in parts]
-
-
 def finished(g: MlxBuilder, made: Any) -> Any:
     """A rule's results in the dtypes that the graph wants."""
     if isinstance(made, Value):
@@ -40,9 +34,7 @@ def rule(*ops: Any) -> Callable[[Any], Any]:
         def lower(g: MlxBuilder, *args: Any, **kwargs: Any) -> Any:
             return finished(g, function(g, *g.lowered(args), **g.lowered(kwargs)))
 
-        rules.op(*(x for op in ops for x in (overloads(op) if isinstance(op, str) else [op])))(
-            lower
-        )
+        rules.op(*ops)(lower)
         return function
 
     return register

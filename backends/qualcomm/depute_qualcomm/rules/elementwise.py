@@ -8,7 +8,7 @@ import torch
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import BOOL, FP16, LARGEST, OnnxBuilder, Value
-from depute_qualcomm.rules.table import aten, between, constant, rule
+from depute_qualcomm.rules.table import aten, between, rule
 
 _SMALLEST_NORMAL = 2.0**-14
 # Past these, exp is 0 or overflows. Far past them, the HTP's wraps around to any number.
@@ -162,7 +162,7 @@ def leaky_relu(g: OnnxBuilder, x: Operand, slope: float) -> Value:
 
 @rule(aten.prelu.default)
 def prelu(g: OnnxBuilder, x: Operand, weight: Operand) -> Value:
-    slopes = constant(weight, "slope").reshape(-1, *[1] * (x.rank - 2))
+    slopes = weight.require_constant("slope").reshape(-1, *[1] * (x.rank - 2))
     return g.op("Add", g.op("Relu", x), g.op("Mul", g.op("Min", x, 0), g.floats(slopes)))
 
 

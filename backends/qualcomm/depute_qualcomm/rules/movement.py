@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from depute.graph import RESHAPES, permutation
+from depute.graph import RESHAPES, pad_sides, permutation
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import FP32, OnnxBuilder, Value, sizes
@@ -99,11 +99,11 @@ def flip(g: OnnxBuilder, x: Operand, dims: list[int]) -> Value:
 def constant_pad(g: OnnxBuilder, x: Operand, amounts: list[int], value: float | None) -> Value:
     if min(amounts, default=0) < 0 or x.rank > 4:
         raise Unsupported("the HTP pads by no negative amount, and at most 4 dims")
-    pairs = [*amounts, *[0] * (2 * x.rank - len(amounts))]
+    before, after = zip(*pad_sides(amounts, len(sizes(x.shape))), strict=True)
     filler = g.array(value or 0, FP32) if x.quantization else g.floats(value or 0)
     if x.quantization and value:
         raise Unsupported("quantized, it pads only with zeros")
-    return g.move("Pad", x, g.ints([*pairs[-2::-2], *pairs[::-2]]), filler)
+    return g.move("Pad", x, g.ints([*before, *after]), filler)
 
 
 @rule(aten.pad.default, quantized=True)

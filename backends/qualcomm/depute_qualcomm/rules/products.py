@@ -8,7 +8,7 @@ import torch
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import FP16, LARGEST, OnnxBuilder, Value
-from depute_qualcomm.rules.elementwise import compare, where
+from depute_qualcomm.rules.elementwise import compare, exp, where
 from depute_qualcomm.rules.quantized import weight_and_bias
 from depute_qualcomm.rules.table import as_result, aten, rule, rules
 
@@ -64,18 +64,29 @@ def attention(
     queries = g.reshape(g.op("Mul", q, scale), [*rows, q.shape[-1]])
     keys = g.move("Transpose", k, perm=[*range(k.rank - 2), k.rank - 1, k.rank - 2])
     scores = g.reshape(g.op("MatMul", queries, keys), shape)
-    if causal:
-        scores = g.op("Add", scores, g.floats(torch.full(shape[-2:], -math.inf).triu(1)))
     hides = _additive(g, mask) if mask else None
+    if causal:
+        ahead = g.floats(torch.full(shape[-2:], -math.inf).triu(1))
+        hides = g.op("Add", hides, ahead) if hides else ahead
     if hides:
         scores = g.op("Add", scores, hides)
-    weights = g.reshape(g.op("Softmax", scores, axis=-1), [*rows, k.shape[-2]])
+    weights = g.reshape(_softmax(g, scores, k.shape[-2]), [*rows, k.shape[-2]])
     result = g.reshape(g.op("MatMul", weights, v), g.result.shape)
-    if not hides or _sees_a_key(mask):
+    if not mask or (_sees_a_key(mask) and not causal):
         return result
     # PyTorch gives zeros for a row that is wholly hidden.
     seen = g.cast(compare(g, "GreaterOrEqual", hides, -LARGEST), FP16)
     return g.op("Mul", result, g.op("ReduceMax", seen, g.ints([-1])))
+
+
+def _softmax(g: OnnxBuilder, scores: Value, keys: int) -> Value:
+    """The HTP's own is 6 to 10 dB noisier, and its weights add up to less than 1."""
+    # With more, the reciprocal of their sum could be subnormal.
+    if keys > 2**13:
+        return g.op("Softmax", scores, axis=-1)
+    last = g.ints([-1])
+    weights = exp(g, g.op("Sub", scores, g.op("ReduceMax", scores, last)))
+    return g.op("Mul", weights, g.op("Pow", g.op("ReduceSum", weights, last), -1))
 
 
 def _additive(g: OnnxBuilder, mask: Operand) -> Value:

@@ -10,7 +10,7 @@ from depute.graph import quantization_of, quantize_bias
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import FP32, INT32, OnnxBuilder, Value, check
-from depute_qualcomm.rules.table import as_result, check_quantized, constant, rules
+from depute_qualcomm.rules.table import as_result, check_quantized, rules
 
 quantized = torch.ops.quantized_decomposed
 # The HTP multiplies by 16 bits as two signed bytes, so a larger integer would be clipped to this.
@@ -29,7 +29,7 @@ def dequantize(g: OnnxBuilder, x: Operand, *_: Any, out_dtype: Any) -> Value:
         raise Unsupported("its scale is found at run time")
     if x.constant is not None:
         # Its user runs in fp16.
-        return g.floats((x.constant.float() - q.zero_point) * q.scale)
+        return g.floats(q.reals(x.constant))
     if not q.is_per_tensor or x.value.dtype == INT32:
         raise Unsupported("the HTP's activations have 8 or 16 bits, and one scale")
     return dataclasses.replace(x.value, quantization=q)
@@ -53,18 +53,15 @@ def weight_and_bias(
     if q.low >= -8 and q.high <= 7:
         dtype = TensorProto.INT4
     scales = q.channel_scales(axis, weight.shape[axis])
-    integers = constant(weight, "weight").reshape(shape)
+    integers = weight.require_constant("weight").reshape(shape)
     if dtype == TensorProto.INT16 and integers.max() > _LARGEST_FACTOR:
         ratio = _LARGEST_FACTOR / int(integers.max())
         integers, scales = (integers * ratio).round(), scales / ratio
     values = [_scaled(g, integers, dtype, scales, axis)]
     if bias:
-        floats, inputs = constant(bias, "bias"), x.quantization
-        assert inputs
-        if stored := bias.quantization:
-            floats = (floats.double() - stored.zero_point) * stored.scale
-        products = scales * inputs.scale
-        values.append(_scaled(g, quantize_bias(floats, products), INT32, products, 0))
+        assert x.quantization
+        products = scales * x.quantization.scale
+        values.append(_scaled(g, quantize_bias(bias.reals("bias"), products), INT32, products, 0))
     return values
 
 

@@ -5,18 +5,19 @@ from typing import Any
 
 import torch
 
+from depute.graph import named_dims
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import OnnxBuilder, Value, sizes
 from depute_qualcomm.rules.elementwise import exp
-from depute_qualcomm.rules.table import aten, axis_of, constant, rule
+from depute_qualcomm.rules.table import aten, axis_of, rule
 
 
 def _reduction(kind: str, *ops: Any, quantized: bool = True) -> None:
     def lower(g: OnnxBuilder, x: Operand, dims: Any = None, keepdim: bool = False) -> Value:
         if x.rank > 4:
             raise Unsupported(f"{x} has rank {x.rank}, past the HTP's limit of 4 for reductions")
-        axes = sorted(axis_of(x, dim) for dim in dims or range(len(sizes(x.shape))))
+        axes = named_dims(dims, len(sizes(x.shape)))
         emit = g.move if kind in ("ReduceMax", "ReduceMin") else g.op
         return g.reshape(emit(kind, x, g.ints(axes)), g.result.shape)
 
@@ -58,7 +59,7 @@ def cumsum(g: OnnxBuilder, x: Operand, dim: int) -> Value:
 
 
 def _parameter(g: OnnxBuilder, x: Operand | None, absent: float, count: int) -> Value:
-    return g.floats(constant(x, "weight").flatten() if x else torch.full((count,), absent))
+    return g.floats(x.require_constant("weight").flatten() if x else torch.full((count,), absent))
 
 
 def _rows(x: Operand, normalized: list[int]) -> list[int]:
@@ -74,8 +75,8 @@ def layer_norm(g: OnnxBuilder, x: Operand, shape: Any, weight: Any, bias: Any, e
 
 
 @rule(aten.rms_norm.default)
-def rms_norm(g: OnnxBuilder, x: Operand, shape: Any, weight: Any, eps: float | None) -> Value:
-    rows, eps = _rows(x, shape), torch.finfo(torch.float32).eps if eps is None else eps
+def rms_norm(g: OnnxBuilder, x: Operand, shape: Any, weight: Any, eps: float) -> Value:
+    rows = _rows(x, shape)
     gain = _parameter(g, weight, 1, rows[-1])
     return g.reshape(g.op("RMSNormalization", g.reshape(x, rows), gain, epsilon=eps), x.shape)
 
@@ -92,14 +93,14 @@ def group_norm(g: OnnxBuilder, x: Operand, groups: int, *rest: Any) -> Value:
     weight, bias, eps, _ = rest
     count = math.prod(x.shape[1:]) // groups
     normal = layer_norm(g, x, [count], None, None, eps)
-    return _per_channel(g, normal, x, *(p and constant(p, "weight") for p in (weight, bias)))
+    return _per_channel(g, normal, x, *(p and p.require_constant("weight") for p in (weight, bias)))
 
 
 @rule(aten._native_batch_norm_legit_no_training.default)
 def batch_norm(g: OnnxBuilder, x: Operand, *rest: Any) -> list[Value]:
     *terms, _, eps = rest
     gain, shift, mean, variance = (
-        constant(term, "statistic").float() if term else absent
+        term.require_constant("statistic").float() if term else absent
         for term, absent in zip(terms, (1, 0, 0, 1), strict=True)
     )
     scale = gain / (variance + eps) ** 0.5

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 
 from depute.graph import Quantization
 from depute.partitioners import Operand, RuleTable
@@ -24,13 +23,13 @@ def rule(*ops: Any, quantized: bool = False, booleans: bool = False) -> Callable
     def register(lower: Rule) -> Rule:
         @functools.wraps(lower)
         def in_floats(g: OnnxBuilder, *args: Any, **kwargs: Any) -> Any:
-            if not booleans and any(x.dtype == torch.bool for x in _tensors(args)):
+            if not booleans and any(x.dtype == torch.bool for x in g.operands):
                 raise Unsupported("it has booleans, which the HTP does not take for this op")
             return lower(g, *args, **kwargs)
 
         @functools.wraps(lower)
         def in_integers(g: OnnxBuilder, *args: Any, **kwargs: Any) -> Value:
-            check_quantized(g, *_tensors(args))
+            check_quantized(g, *g.operands)
             return as_result(g, lower(g, *args, **kwargs))
 
         rules.op(*ops)(in_floats)
@@ -39,10 +38,6 @@ def rule(*ops: Any, quantized: bool = False, booleans: bool = False) -> Callable
         return lower
 
     return register
-
-
-def _tensors(args: Any) -> list[Operand]:
-    return [x for x in pytree.tree_leaves(args) if isinstance(x, Operand)]
 
 
 def check_quantized(g: OnnxBuilder, *inputs: Operand) -> None:
@@ -75,12 +70,6 @@ def between(g: OnnxBuilder, value: Value, low: int, high: int) -> Value:
         q, low=min(max(low, q.low), high), high=min(high, max(q.high, low))
     )
     return dataclasses.replace(value, quantization=narrowed)
-
-
-def constant(x: Operand, what: str) -> torch.Tensor:
-    if x.constant is None:
-        raise Unsupported(f"its {what} is computed, and the HTP needs a constant")
-    return x.constant.detach()
 
 
 def axis_of(x: Operand, dim: int) -> int:

@@ -3,12 +3,13 @@
 import math
 from typing import Any
 
+from depute.graph import window_of
 from depute_vulkan.emitter import Emitter, Value
 from depute_vulkan.rules import textures
 from depute_vulkan.rules.elementwise import binary
 from depute_vulkan.rules.matmul import product
-from depute_vulkan.rules.table import given, rule
-from depute_vulkan.rules.window import Window
+from depute_vulkan.rules.table import rule
+from depute_vulkan.rules.window import Geometry
 
 
 def _filters(g: Emitter, weight: Value, groups: int, transposed: bool) -> Value:
@@ -23,7 +24,7 @@ def _filters(g: Emitter, weight: Value, groups: int, transposed: bool) -> Value:
     return weight.reshaped((groups, rows, channels * shape[3]))
 
 
-def _on_buffers(g: Emitter, x: Value, weight: Value, groups: int, window: Window) -> Value:
+def _on_buffers(g: Emitter, x: Value, weight: Value, groups: int, window: Geometry) -> Value:
     filters = g.reals(_filters(g, weight, groups, window.transposed))
     batch, channels, *sides = x.shape
     split: Any = g.reals(x).reshaped((batch, groups, channels // groups, *sides))
@@ -37,50 +38,12 @@ def _on_buffers(g: Emitter, x: Value, weight: Value, groups: int, window: Window
     return product(filters, windows, window_options=window.options(), own=own)
 
 
-@rule("convolution")
-def convolution(
-    g: Emitter,
-    x: Value,
-    weight: Value,
-    bias: Value | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    transposed: bool,
-    output_padding: Any,
-    groups: int,
-) -> Value:
-    dims = weight.rank - 2
-    kernel, dilation = weight.shape[2:], given(dilation, dims)
-    if isinstance(padding, str):
-        same = padding == "same"
-        padding = [
-            same * step * (size - 1) // 2 for size, step in zip(kernel, dilation, strict=True)
-        ]
-    sides = g.result.shape[-dims:]
-    window = Window(sides, kernel, given(stride, dims), given(padding, dims), dilation, transposed)
-    x = x.reshaped((1, *x.shape)) if x.rank < weight.rank else x
-    shape = (x.shape[0], g.result.shape[-dims - 1], *sides)
-    on_textures = g.textures and textures.convolution(g, x, weight, groups, window, shape)
-    result = (on_textures or _on_buffers(g, x, weight, groups, window)).reshaped(shape)
-    return binary(g, "add", result, bias.reshaped((*bias.shape, *[1] * dims))) if bias else result
-
-
-@rule("conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding")
-def conv(
-    g: Emitter,
-    x: Value,
-    weight: Value,
-    bias: Any,
-    stride: Any,
-    pad: Any,
-    dilation: Any,
-    groups: int,
-) -> Value:
-    return convolution(g, x, weight, bias, stride, pad, dilation, False, 0, groups)
-
-
+@rule("convolution conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding")
 @rule("conv_transpose1d conv_transpose2d.input conv_transpose3d.input")
-def conv_transpose(g: Emitter, x: Value, weight: Value, bias: Any, *settings: Any) -> Value:
-    stride, padding, extra, groups, dilation = settings
-    return convolution(g, x, weight, bias, stride, padding, dilation, True, extra, groups)
+def convolution(g: Emitter, x: Value, weight: Value, bias: Value | None, *_: Any) -> Value:
+    w = window_of(g.node)
+    x = x.reshaped((1, *x.shape)) if x.rank < weight.rank else x
+    window, shape = Geometry.of(w), w.result_shape
+    on_textures = g.textures and textures.convolution(g, x, weight, w.groups, window, shape)
+    result = (on_textures or _on_buffers(g, x, weight, w.groups, window)).reshaped(shape)
+    return binary(g, "add", result, bias.reshaped((*bias.shape, *[1] * w.dims))) if bias else result

@@ -204,12 +204,11 @@ def attention(
     if scale is None and isinstance(query.shape[-1], int) and query.shape[-1]:
         factor = query.shape[-1] ** -0.5
     scores = g.map(lambda s: s * factor, by_heads(g.reals(query), _swapped(g.reals(key))))
-    if is_causal:
-        mask = where(g, above_diagonal(g, scores.shape, 0), -math.inf, 0)
-    elif mask is not None and mask.dtype == torch.bool:
+    if mask is not None and mask.dtype == torch.bool:
         shape = broadcast_shape(mask.shape, scores.shape)
         mask = where(g, g.expanded(mask, shape), 0, -math.inf)
-    if mask is not None:
-        scores = binary(g, "add", scores, mask, torch.float32)
+    causal = where(g, above_diagonal(g, scores.shape, 0), -math.inf, 0) if is_causal else None
+    for term in filter(None, (mask, causal)):
+        scores = binary(g, "add", scores, term, torch.float32)
     weights = g.reals(normalized(g, scores, -1, Norm.ATTENTION), torch.float32)
     return by_heads(weights, g.reals(value))

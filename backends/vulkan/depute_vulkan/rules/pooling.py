@@ -5,12 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from depute.graph import window_of
 from depute.plugins import Unsupported
 from depute_vulkan.chains import Kernel, Term
 from depute_vulkan.emitter import Emitter, Value
 from depute_vulkan.rules.reduction import How, mean, reduced
-from depute_vulkan.rules.table import given, rule
-from depute_vulkan.rules.window import Window
+from depute_vulkan.rules.table import rule
+from depute_vulkan.rules.window import Geometry
 from depute_vulkan.schema import SizeOp
 from depute_vulkan.sizes import Formula, float_bits, largest
 
@@ -23,7 +24,7 @@ _LARGEST_WINDOW = 1 << 14
 
 
 def _by_plane(
-    g: Emitter, shader: str, x: Value, window: Window, options: Sequence[int], *own: Any
+    g: Emitter, shader: str, x: Value, window: Geometry, options: Sequence[int], *own: Any
 ) -> Value:
     view = g.reals(x)
     planes = view.picked(range(x.rank - len(window.result)))
@@ -33,51 +34,54 @@ def _by_plane(
     return Value(Term(kernel), shape, x.dtype)
 
 
-def _pool(g: Emitter, x: Value, how: int, dims: int, *settings: Any) -> Value:
-    """`settings` are the kernel, the stride, the padding and the dilation, or none if adaptive."""
-    sides = next(filter(None, given(g.result, 1))).shape[-dims:]
-    if settings:
-        kernel, stride, padding, dilation = (given(setting, dims) for setting in settings)
-        window, taps = Window(sides, kernel, stride or kernel, padding, dilation), math.prod(kernel)
+def _pool(g: Emitter, x: Value, how: int, sides: Sequence[Any] = ()) -> Value:
+    """`sides` are those of an adaptive pool's result."""
+    if sides:
+        pairs = zip(x.shape[-len(sides) :], sides, strict=True)
+        window = Geometry(sides)
+        taps = math.prod(largest(old) // max(int(new), 1) + 2 for old, new in pairs)
     else:
-        pairs = zip(x.shape[-dims:], sides, strict=True)
-        window, taps = Window(sides), math.prod(largest(a) // max(int(b), 1) + 2 for a, b in pairs)
+        window = Geometry.of(window_of(g.node))
+        taps = math.prod(window.kernel)
     if taps > _LARGEST_WINDOW:
         raise Unsupported(f"a window may hold {taps} elements, over {_LARGEST_WINDOW}")
-    return _by_plane(g, "pool", x, window, [how, not settings])
+    return _by_plane(g, "pool", x, window, [how, bool(sides)])
 
 
-def _pools(dims: int) -> None:
-    last = list(range(-dims, 0))
+def _with_indices(g: Emitter, x: Value, sides: Sequence[Any] = ()) -> list[Any]:
+    pairs = zip(g.result, (Pool.MAX, Pool.MAX_INDEX), strict=True)
+    return [wanted and _pool(g, x, how, sides) for wanted, how in pairs]
 
-    def with_indices(g: Emitter, x: Value, *settings: Any) -> list[Any]:
-        pairs = zip(g.result, (Pool.MAX, Pool.MAX_INDEX), strict=True)
-        return [wanted and _pool(g, x, how, dims, *settings) for wanted, how in pairs]
 
-    @rule(f"max_pool{dims}d")
-    def max_pool(g: Emitter, x: Value, *settings: Any) -> Value:
-        return _pool(g, x, Pool.MAX, dims, *settings[:4])
+@rule("max_pool1d max_pool2d max_pool3d")
+def max_pool(g: Emitter, x: Value, *_: Any) -> Value:
+    return _pool(g, x, Pool.MAX)
 
-    @rule(f"max_pool{dims}d_with_indices")
-    def max_pool_with_indices(g: Emitter, x: Value, *settings: Any) -> list[Any]:
-        return with_indices(g, x, *settings[:4])
 
-    @rule(f"adaptive_max_pool{dims}d")
-    def adaptive_max_pool(g: Emitter, x: Value, sides: Any) -> list[Any]:
-        if set(sides) == {1} and g.result[1] is None:
-            return [reduced(g, x, last, How.MAX)]
-        return with_indices(g, x)
+@rule("max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices")
+def max_pool_with_indices(g: Emitter, x: Value, *_: Any) -> list[Any]:
+    return _with_indices(g, x)
 
-    @rule(f"avg_pool{dims}d")
-    def avg_pool(g: Emitter, x: Value, *settings: Any) -> Value:
-        kernel, stride, padding, _, counts_padding, divisor = (*settings, None)[:6]
-        how = Pool.SUM if divisor else Pool.MEAN_WITH_PADDING if counts_padding else Pool.MEAN
-        pooled = _pool(g, x, how, dims, kernel, stride, padding, 1)
-        return g.map(lambda total: total / divisor, pooled) if divisor else pooled
 
-    @rule(f"adaptive_avg_pool{dims}d" + f" _adaptive_avg_pool{dims}d" * (dims > 1))
-    def adaptive_avg_pool(g: Emitter, x: Value, sides: Any) -> Value:
-        return mean(g, x, last) if set(sides) == {1} else _pool(g, x, Pool.MEAN, dims)
+@rule("adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d")
+def adaptive_max_pool(g: Emitter, x: Value, sides: Any) -> list[Any]:
+    if set(sides) == {1} and g.result[1] is None:
+        return [reduced(g, x, range(-len(sides), 0), How.MAX)]
+    return _with_indices(g, x, sides)
+
+
+@rule("avg_pool1d avg_pool2d avg_pool3d")
+def avg_pool(g: Emitter, x: Value, *_: Any) -> Value:
+    w = window_of(g.node)
+    if w.divisor_override:
+        return g.map(lambda total: total / w.divisor_override, _pool(g, x, Pool.SUM))
+    return _pool(g, x, Pool.MEAN_WITH_PADDING if w.count_include_pad else Pool.MEAN)
+
+
+@rule("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d")
+@rule("_adaptive_avg_pool2d _adaptive_avg_pool3d")
+def adaptive_avg_pool(g: Emitter, x: Value, sides: Any) -> Value:
+    return mean(g, x, range(-len(sides), 0)) if set(sides) == {1} else _pool(g, x, Pool.MEAN, sides)
 
 
 def _scale(how: int, old: Any, new: Any, factor: float | None) -> Any:
@@ -96,23 +100,19 @@ def _resize(g: Emitter, x: Value, how: int, factors: Any) -> Value:
     sides = g.result.shape[2:]
     axes = zip(x.shape[2:], sides, factors or [None] * len(sides), strict=True)
     scales = [0] * (3 - len(sides)) + [_scale(how, *axis) for axis in axes]
-    return _by_plane(g, "resize", x, Window(sides), [how, len(sides)], *scales)
+    return _by_plane(g, "resize", x, Geometry(sides), [how, len(sides)], *scales)
 
 
-def _resizes(dims: int, linear_name: str) -> None:
-    @rule(f"upsample_nearest{dims}d.vec")
-    def nearest(g: Emitter, x: Value, sides: Any, factors: Any) -> Value:
-        return _resize(g, x, Resize.NEAREST, factors)
-
-    @rule(f"_upsample_nearest_exact{dims}d.vec")
-    def nearest_exact(g: Emitter, x: Value, sides: Any, factors: Any) -> Value:
-        return _resize(g, x, Resize.NEAREST_EXACT, factors)
-
-    @rule(f"upsample_{linear_name}{dims}d.vec")
-    def linear(g: Emitter, x: Value, sides: Any, align_corners: bool, factors: Any) -> Value:
-        return _resize(g, x, Resize.LINEAR_ALIGNED if align_corners else Resize.LINEAR, factors)
+@rule("upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec")
+def nearest(g: Emitter, x: Value, sides: Any, factors: Any) -> Value:
+    return _resize(g, x, Resize.NEAREST, factors)
 
 
-for _dims, _name in enumerate(("linear", "bilinear", "trilinear"), 1):
-    _pools(_dims)
-    _resizes(_dims, _name)
+@rule(" ".join(f"_upsample_nearest_exact{n}d.vec" for n in "123"))
+def nearest_exact(g: Emitter, x: Value, sides: Any, factors: Any) -> Value:
+    return _resize(g, x, Resize.NEAREST_EXACT, factors)
+
+
+@rule("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec")
+def linear(g: Emitter, x: Value, sides: Any, align_corners: bool, factors: Any) -> Value:
+    return _resize(g, x, Resize.LINEAR_ALIGNED if align_corners else Resize.LINEAR, factors)

@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
+from depute.graph import named_dims
 from depute.plugins import Unsupported
 from depute_vulkan.chains import Kernel, Term, op
 from depute_vulkan.emitter import Emitter, Value
 from depute_vulkan.rules.elementwise import binary
 from depute_vulkan.rules.movement import permuted
-from depute_vulkan.rules.table import given, lanes_for, rule
+from depute_vulkan.rules.table import lanes_for, rule
 from depute_vulkan.sizes import float_bits, largest
 
 # As in shaders/lanes.glsl and shaders/normalize.comp.
@@ -24,11 +25,6 @@ Norm = enum.IntEnum("Norm", "SOFTMAX ATTENTION LOG_SOFTMAX STANDARDIZE RMS", sta
 _CHUNK = 1 << 14
 # The longest row for the shaders that cannot split one.
 _LONGEST = 1 << 18
-
-
-def _dims(x: Value, dims: Any) -> list[int]:
-    chosen = [] if dims is None or x.rank == 0 else given(dims, 1)
-    return sorted(dim % x.rank for dim in chosen) or list(range(x.rank))
 
 
 class _Rows:
@@ -52,7 +48,7 @@ class _Rows:
 
 def reduced(g: Emitter, x: Value, dims: Any, how: int) -> Value:
     """The reduced dims are kept, with a size of 1."""
-    dims = _dims(x, dims)
+    dims = named_dims(dims, x.rank)
     rows, chunk, chunks = _Rows(g, x, dims), _CHUNK, 1
     if how >= How.ARGMAX:
         chunk = 4 * _LONGEST
@@ -86,7 +82,7 @@ def prod(g: Emitter, x: Value, dims: Any = None, keepdim: bool = False, *, dtype
 def mean(
     g: Emitter, x: Value, dims: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Value:
-    count = math.prod(x.shape[dim] for dim in _dims(x, dims))
+    count = math.prod(x.shape[dim] for dim in named_dims(dims, x.rank))
     return g.map(lambda total: total / count, reduced(g, _in_result_dtype(g, x), dims, How.SUM))
 
 
@@ -132,7 +128,7 @@ def _centred(g: Emitter, x: Value, dims: Any) -> Value:
 
 @rule("var.correction")
 def var(g: Emitter, x: Value, dims: Any, *, correction: Any, keepdim: bool) -> Value:
-    count = math.prod(x.shape[dim] for dim in _dims(x, dims))
+    count = math.prod(x.shape[dim] for dim in named_dims(dims, x.rank))
     freedom = op("max", op("sub", count, 1 if correction is None else correction), 0)
     squares = reduced(g, g.map(lambda a: a * a, _centred(g, x, dims)), dims, How.SUM)
     return g.map(lambda total: total / freedom, squares)
@@ -146,7 +142,7 @@ def var_by_bias(g: Emitter, x: Value, dims: Any, unbiased: bool, keepdim: bool) 
 def _scan(name: str, how: int) -> None:
     @rule(name)
     def scan(g: Emitter, x: Value, dim: int, *, dtype: Any) -> Value:
-        rows = _Rows(g, _in_result_dtype(g, x), _dims(x, dim))
+        rows = _Rows(g, _in_result_dtype(g, x), named_dims(dim, x.rank))
         if largest(rows.width) > _LONGEST:
             raise Unsupported(f"it runs over {largest(rows.width)} elements, over {_LONGEST}")
         return rows.mapped(g, "scan", how, g.result.dtype)
@@ -157,7 +153,7 @@ _scan("cumprod", How.PRODUCT)
 
 
 def normalized(g: Emitter, x: Value, dims: Any, how: int, eps: float = 0) -> Value:
-    rows = _Rows(g, x, _dims(x, dims))
+    rows = _Rows(g, x, named_dims(dims, x.rank))
     if largest(rows.width) <= _LONGEST:
         return rows.mapped(g, "normalize", how, x.dtype, float_bits(eps))
 
@@ -205,8 +201,7 @@ def layer_norm(g: Emitter, x: Value, shape: Any, weight: Any, bias: Any, eps: fl
 
 
 @rule("rms_norm")
-def rms_norm(g: Emitter, x: Value, shape: Any, weight: Any, eps: float | None) -> Value:
-    eps = torch.finfo(torch.float32).eps if eps is None else eps
+def rms_norm(g: Emitter, x: Value, shape: Any, weight: Any, eps: float) -> Value:
     return _affine(g, normalized(g, x, list(range(-len(shape), 0)), Norm.RMS, eps), weight, None)
 
 

@@ -4,22 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import torch
-
 from depute.partitioners import Operand, RuleTable
 from depute_vulkan.builder import VulkanBuilder, check_form
 from depute_vulkan.emitter import Emitter, Value
 from depute_vulkan.sizes import largest
 
-aten = torch.ops.aten
 rules = RuleTable(VulkanBuilder)
 Rule = TypeVar("Rule", bound=Callable[..., Any])
-
-
-def overloads(names: str) -> list[Any]:
-    """ATen's, from names such as "add.Tensor relu"."""
-    pairs = (name.partition(".") for name in names.split())
-    return [getattr(getattr(aten, name), overload or "default") for name, _, overload in pairs]
 
 
 def rule(names: str, quantized: bool = False) -> Callable[[Rule], Rule]:
@@ -41,7 +32,7 @@ def rule(names: str, quantized: bool = False) -> Callable[[Rule], Rule]:
             values = [value and result and _as_result(g, value, result) for value, result in pairs]
             return values if several else values[0]
 
-        (rules.quantized if quantized else rules.op)(*overloads(names))(on_operands)
+        (rules.quantized if quantized else rules.op)(names)(on_operands)
         return lower
 
     return register
@@ -65,9 +56,3 @@ def lanes_for(length: Any, neighbours: bool) -> int:
     """How many invocations share a row. Those of strided rows do best with a row each."""
     share = largest(length) // (4 if neighbours else 128)
     return 64 if share >= 64 else 8 if share >= 8 else 1
-
-
-def given(values: Any, count: int) -> list[Any]:
-    """A list of ints as PyTorch reads it, where one stands for all."""
-    values = list(values) if isinstance(values, (list, tuple)) else [values]
-    return values * count if len(values) == 1 else values

@@ -7,7 +7,7 @@ import torch
 
 from depute_vulkan.chains import Kernel, Term
 from depute_vulkan.emitter import Emitter, Value
-from depute_vulkan.rules.window import Window
+from depute_vulkan.rules.window import Geometry
 from depute_vulkan.sizes import Shape, largest
 from depute_vulkan.views import Storage, View
 
@@ -35,7 +35,7 @@ def _texture_of(g: Emitter, x: Value) -> Storage:
         step = next((s for s in copies if s.chain.operands == [view]), None)
     if step is None:
         texels = (x.shape[0] * _layers(x.shape[1]), *x.shape[2:])
-        own = Window(texels).parameters(view, [x.shape[1]])
+        own = Geometry(texels).parameters(view, [x.shape[1]])
         kernel = Kernel("to_texture", [], [0, 1], own, math.prod(texels), shape=x.shape)
         g.write(x, g.allocate((), g.stored_dtype(x.dtype)), kernel)
         step = g.steps[-1]
@@ -45,7 +45,7 @@ def _texture_of(g: Emitter, x: Value) -> Storage:
 
 
 def convolution(
-    g: Emitter, x: Value, weight: Value, groups: int, window: Window, shape: tuple[Any, ...]
+    g: Emitter, x: Value, weight: Value, groups: int, window: Geometry, shape: tuple[Any, ...]
 ) -> Value | None:
     """None for what is left to buffers."""
     data = weight.constant

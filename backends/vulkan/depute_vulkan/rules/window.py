@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from depute.graph import Window
 from depute_vulkan.views import View
 
 # Where in a shader's own parameters it starts.
@@ -15,7 +16,7 @@ def _in_three(values: Sequence[Any], absent: int) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Window:
+class Geometry:
     """Each sequence has an item for each spatial dim, or none for the default."""
 
     result: Sequence[Any]
@@ -24,6 +25,10 @@ class Window:
     padding: Sequence[int] = ()
     dilation: Sequence[int] = ()
     transposed: bool = False
+
+    @staticmethod
+    def of(w: Window) -> "Geometry":
+        return Geometry(w.result_shape[2:], w.kernel, w.stride, w.before, w.dilation, w.transposed)
 
     def options(self) -> list[int]:
         """The options from the fifth on."""

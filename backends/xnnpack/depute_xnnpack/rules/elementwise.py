@@ -16,7 +16,6 @@ from depute_xnnpack.rules.table import (
     binary,
     clamped,
     clamping,
-    constant,
     fused_clamp,
     rules,
     scaled,
@@ -177,12 +176,12 @@ def prelu_kernel(g: Emitter, x: Operand, slopes: Operand) -> Value:
 def batch_norm(
     g: Emitter, x: Operand, weight: Any, bias: Any, mean: Any, var: Any, _: float, eps: float
 ) -> list[Value]:
-    scale = (constant(var, "variance").double() + eps).rsqrt()
+    scale = (var.require_constant("variance").double() + eps).rsqrt()
     if weight is not None:
-        scale = scale * constant(weight, "weight")
-    shift = -scale * constant(mean, "mean")
+        scale = scale * weight.require_constant("weight")
+    shift = -scale * mean.require_constant("mean")
     if bias is not None:
-        shift = shift + constant(bias, "bias")
+        shift = shift + bias.require_constant("bias")
     product = binary(g, "Multiply", x, scale.view(_by_channel(x)))
     return [binary(g, "Add", product, shift.view(_by_channel(x)))]
 

@@ -7,7 +7,7 @@ from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_xnnpack import schema
 from depute_xnnpack.emitter import UNCLAMPED, Emitter
-from depute_xnnpack.layout import Value, in_order, permuted, reshaped
+from depute_xnnpack.layout import Value, in_order, reshaped
 from depute_xnnpack.rules.table import (
     aten,
     binary,
@@ -62,7 +62,7 @@ def _product(
 
 @clamping(aten.linear.default)
 def linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | None) -> Value:
-    transposed = permuted(weight.value, range(weight.rank)[::-1])
+    transposed = weight.value.permuted(range(weight.rank)[::-1])
     return fused_clamp(g, partial(_product, g, x.value, transposed, bias.value if bias else None))
 
 

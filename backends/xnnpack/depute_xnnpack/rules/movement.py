@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from depute.graph import RESHAPES, permutation
+from depute.graph import RESHAPES, pad_sides, permutation
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_xnnpack.emitter import Buffer, Emitter
-from depute_xnnpack.layout import Value, aligned, is_static, permuted, reshaped
+from depute_xnnpack.layout import Value, aligned, is_static, reshaped
 from depute_xnnpack.rules.table import as_float32, aten, binary, rules
 
 _END = 2**63 - 1
@@ -23,7 +23,7 @@ def reshape(g: Emitter, x: Operand, *_: Any) -> Value:
 
 @rules.op(aten.permute.default, aten.transpose.int, aten.t.default)
 def permute(g: Emitter, x: Operand, *_: Any) -> Value:
-    return permuted(x.value, permutation(g.node))
+    return x.value.permuted(permutation(g.node))
 
 
 @rules.op(aten.expand.default)
@@ -104,9 +104,8 @@ def constant_pad(g: Emitter, x: Operand, amounts: Any, fill: Any) -> Value:
         raise Unsupported(f"the padding {amounts} is negative")
     if not any(amounts):
         return x.value
-    # PyTorch lists them in pairs, from the last dim.
-    pairs, order = [*amounts, *[0] * 2 * x.rank], x.value.order
-    before, after = ([pairs[2 * (x.rank - 1 - dim) + side] for dim in order] for side in (0, 1))
+    sides, order = pad_sides(amounts, x.rank), x.value.order
+    before, after = ([sides[dim][end] for dim in order] for end in (0, 1))
     sizes, fill = [g.result.shape[dim] for dim in order], as_float32(fill or 0)
     buffer = x.value.buffer
     return Value(

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 
 from depute.graph import RESHAPES, quantization_of
 from depute.partitioners import Operand
@@ -13,7 +12,7 @@ from depute.plugins import Unsupported
 from depute_xnnpack.emitter import UNCLAMPED, Buffer, Emitter, check_int8
 from depute_xnnpack.layout import Value, in_order, reshaped
 from depute_xnnpack.rules import convolution, elementwise, movement, pooling, reduction
-from depute_xnnpack.rules.table import aten, binary, constant, fused_clamp, rules, unary
+from depute_xnnpack.rules.table import aten, binary, fused_clamp, rules, unary
 from depute_xnnpack.rules.weights import filter_and_bias, for_float_result
 
 quantized = torch.ops.quantized_decomposed
@@ -48,7 +47,7 @@ def linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | None) -> Val
     order = value.order if value.axis(-1) == value.rank - 1 else tuple(range(value.rank))
     rows, added = in_order(g, value, order), None
     if g.result.quantization:
-        fields = filter_and_bias(g, x, weight, constant(weight, "weight"), bias)
+        fields = filter_and_bias(g, x, weight, weight.require_constant("weight"), bias)
     else:
         if x.quantization and x.quantization.is_dynamic:
             rows = _quantized_by_row(g, x, rows)
@@ -79,12 +78,7 @@ def _quantized_by_row(g: Emitter, x: Operand, rows: Buffer) -> Buffer:
     return g.emit("Convert", rows.sizes, dtype=torch.int8, quantization=q, input=rows)
 
 
-rules.quantized(aten.convolution.default)(convolution.convolution)
-rules.quantized(aten.conv1d.default, aten.conv2d.default)(convolution.conv)
-rules.quantized(aten.conv1d.padding, aten.conv2d.padding)(convolution.conv)
-rules.quantized(aten.conv_transpose1d.default, aten.conv_transpose2d.input)(
-    convolution.conv_transpose
-)
+rules.quantized(*convolution.CONVOLUTIONS)(convolution.convolution)
 
 
 def _on_int8(rule: Callable[..., Value], *ops: Any, keeps: bool = False) -> None:
@@ -93,9 +87,8 @@ def _on_int8(rule: Callable[..., Value], *ops: Any, keeps: bool = False) -> None
     @functools.wraps(rule)
     def checked(g: Emitter, *args: Any, **kwargs: Any) -> Value:
         result = check_int8(g.result.quantization)
-        for x in pytree.tree_leaves(args):
-            same = not isinstance(x, Operand) or check_int8(x.quantization).same_steps(result)
-            if keeps and not same:
+        for x in g.operands:
+            if not check_int8(x.quantization).same_steps(result) and keeps:
                 raise Unsupported("its input and its result have different scales")
         value = rule(g, *args, **kwargs)
         if not check_int8(value.buffer.quantization).same_steps(result):
@@ -105,25 +98,20 @@ def _on_int8(rule: Callable[..., Value], *ops: Any, keeps: bool = False) -> None
     rules.quantized(*ops)(checked)
 
 
-_on_int8(elementwise.add, aten.add.Tensor)
-_on_int8(elementwise.sub, aten.sub.Tensor)
-_on_int8(elementwise.mul, aten.mul.Tensor)
-_on_int8(elementwise.plain_unary, aten.sigmoid.default, aten.tanh.default, aten.hardswish.default)
-_on_int8(reduction.mean, aten.mean.dim)
-_on_int8(
-    pooling.adaptive_avg_pool,
-    aten.adaptive_avg_pool1d.default,
-    aten.adaptive_avg_pool2d.default,
-    aten._adaptive_avg_pool2d.default,
-)
-_on_int8(elementwise.relu, aten.relu.default, keeps=True)
-_on_int8(elementwise.relu6, aten.relu6.default, keeps=True)
-_on_int8(elementwise.clamp, aten.hardtanh.default, aten.clamp.default, keeps=True)
-_on_int8(pooling.max_pool, aten.max_pool1d.default, aten.max_pool2d.default, keeps=True)
+_on_int8(elementwise.add, "add.Tensor")
+_on_int8(elementwise.sub, "sub.Tensor")
+_on_int8(elementwise.mul, "mul.Tensor")
+_on_int8(elementwise.plain_unary, "sigmoid tanh hardswish")
+_on_int8(reduction.mean, "mean.dim")
+_on_int8(pooling.adaptive_avg_pool, "adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d")
+_on_int8(elementwise.relu, "relu", keeps=True)
+_on_int8(elementwise.relu6, "relu6", keeps=True)
+_on_int8(elementwise.clamp, "hardtanh clamp", keeps=True)
+_on_int8(pooling.max_pool, "max_pool1d max_pool2d", keeps=True)
 _on_int8(movement.reshape, *RESHAPES, keeps=True)
-_on_int8(movement.permute, aten.permute.default, aten.transpose.int, aten.t.default, keeps=True)
-_on_int8(movement.slice_, aten.slice.Tensor, keeps=True)
-_on_int8(movement.select, aten.select.int, keeps=True)
-_on_int8(movement.cat, aten.cat.default, keeps=True)
-_on_int8(movement.pad, aten.pad.default, keeps=True)
-_on_int8(movement.constant_pad, aten.constant_pad_nd.default, keeps=True)
+_on_int8(movement.permute, "permute transpose.int t", keeps=True)
+_on_int8(movement.slice_, "slice.Tensor", keeps=True)
+_on_int8(movement.select, "select.int", keeps=True)
+_on_int8(movement.cat, "cat", keeps=True)
+_on_int8(movement.pad, "pad", keeps=True)
+_on_int8(movement.constant_pad, "constant_pad_nd", keeps=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from depute.graph import named_dims
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_xnnpack import schema
@@ -21,7 +22,7 @@ _LONGEST_COLUMN = 1 << 12
 def _dims(x: Operand, dims: Sequence[int] | None) -> list[int]:
     if x.rank == 0:
         raise Unsupported("it reduces a 0-d tensor")
-    return sorted({dim % x.rank for dim in dims or range(x.rank)})
+    return named_dims(dims, x.rank)
 
 
 def _check_dtype(x: Operand, dtype: torch.dtype | None) -> None:

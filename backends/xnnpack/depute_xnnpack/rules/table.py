@@ -40,12 +40,6 @@ def value_of(g: Emitter, x: Any) -> Value:
     return Value.of(g.weights(x if isinstance(x, torch.Tensor) else torch.tensor(as_float32(x))))
 
 
-def constant(x: Operand, what: str) -> torch.Tensor:
-    if x.constant is None:
-        raise Unsupported(f"its {what} is computed at run time; XNNPACK needs a constant")
-    return x.constant
-
-
 def unary(g: Emitter, kind: str, x: Any, **fields: Any) -> Value:
     x = value_of(g, x)
     return Value(g.emit(kind, x.buffer.sizes, input=x.buffer, **fields), x.order)
@@ -77,12 +71,6 @@ def clamped(g: Emitter, make: Callable[..., Value], low: Any, high: Any) -> Valu
 def fused_clamp(g: Emitter, make: Callable[..., Value]) -> Value:
     """Apply the activation that was fused into the running rule's node, if any."""
     return clamped(g, make, *g.node.meta.get("clamp", UNCLAMPED))
-
-
-def per_side(sizes: Sequence[Any] | int, dims: int, fill: int) -> tuple[int, int]:
-    """An argument of a 1-D or 2-D window, as a height and a width."""
-    given = [int(size) for size in ([sizes] if isinstance(sizes, int) else sizes)]
-    return (given[0] if dims == 2 else fill), given[-1]
 
 
 def window(*pairs: Sequence[int]) -> dict[str, int]:

@@ -10,7 +10,6 @@ from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_xnnpack import schema
 from depute_xnnpack.emitter import Buffer, Emitter, check_ratio
-from depute_xnnpack.rules.table import constant
 
 # XNNPACK's kernels take groups whose size is a multiple of this.
 _GROUP = 32
@@ -26,14 +25,7 @@ def _quantization(weight: Operand) -> Quantization:
 
 
 def _float_bias(g: Emitter, bias: Operand | None) -> Any:
-    if bias is None:
-        return schema.NONE
-    return g.weights(_bias_values(bias))
-
-
-def _bias_values(bias: Operand) -> torch.Tensor:
-    values, q = constant(bias, "bias"), bias.quantization
-    return values if q is None else ((values - q.zero_point) * q.scale).float()
+    return schema.NONE if bias is None else g.weights(bias.reals("bias"))
 
 
 def filter_and_bias(
@@ -58,7 +50,7 @@ def filter_and_bias(
 
     if bias is not None and bias.shape != (len(data),):
         raise Unsupported(f"its bias, {bias}, is not one number for each channel")
-    steps = None if bias is None else quantize_bias(_bias_values(bias), products)
+    steps = None if bias is None else quantize_bias(bias.reals("bias"), products)
     return {
         "filter": buffer(data, scales),
         "bias": schema.NONE if steps is None else buffer(steps, products),
@@ -67,7 +59,7 @@ def filter_and_bias(
 
 def for_float_result(g: Emitter, x: Operand, weight: Operand, bias: Any) -> dict[str, Any]:
     """Of a linear whose input is in floating point, or is quantized as it runs."""
-    q, data = _quantization(weight), constant(weight, "weight")
+    q, data = _quantization(weight), weight.require_constant("weight")
     rows, columns = data.shape
     four_bit = q.low >= -8 and q.high <= 7 and columns % 2 == 0
     if q.block and q.block[0] == 1 and q.block[1] != columns:

@@ -70,8 +70,12 @@ def check_runtime_only(environment):
     assert set(sizes) == {"depute", "depute-xnnpack", "numpy", "pluggy"}
     print(added := sum(sizes.values()) - sizes["numpy"], "bytes besides NumPy")
     assert added < 15e6
+    file = ROOT / "tests" / FILES["xnnpack"]
     for runner in (["depute", "run"], ["depute-run"]):
-        environment.run(*runner, ROOT / "tests" / FILES["xnnpack"])
+        environment.run(*runner, file)
+    for words in (["export", "model.pt2"], ["strip", file.with_name("debug_and_tests_v1.pte")]):
+        with pytest.raises(AssertionError, match='its extra "export"'):
+            environment.run("depute", *words, "-o", "out.pte")
 
 
 def test_the_wheels_of_this_build(tmp_path):

@@ -76,7 +76,11 @@ def _fields(table: type) -> tuple[list[_Field], int]:
 
 def encode(root: object, identifier: bytes) -> bytes:
     """Serialize a table, with a four-byte file identifier."""
-    import flatbuffers  # only exporting needs it
+    try:
+        import flatbuffers
+    except ModuleNotFoundError:
+        remedy = 'Install it, or depute with its extra "export"'
+        raise ModuleNotFoundError(f"writing a file needs flatbuffers. {remedy}") from None
 
     writer = _Writer(flatbuffers.Builder(1 << 16))
     writer.builder.Finish(writer.table(root), file_identifier=identifier)

@@ -31,7 +31,9 @@ endfunction()
 add_level(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm")
   add_level(avx2 -mavx2 -mfma -mtune=haswell)
-  add_level(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vnni -mfma -mtune=skylake-avx512)
+  set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mtune=skylake-avx512)
+  add_level(avx512 ${avx512})
+  add_level(vnni ${avx512} -mavx512vnni)
 endif()
 
 target_compile_options(depute_xnnpack PRIVATE -fno-math-errno -fno-trapping-math

@@ -1,4 +1,5 @@
-// Chooses the instruction set. DEPUTE_ISA=baseline|avx2|avx512 caps the choice, XNNPACK's too.
+// Chooses the instruction set. DEPUTE_ISA=baseline|avx2|avx512bw|avx512 caps the choice, XNNPACK's
+// too. avx512bw is AVX-512 without VNNI.
 #include <xnnpack/config.h>
 
 #include <cstdlib>
@@ -14,11 +15,12 @@ namespace {
 void apply_cap(xnn_hardware_config& cpu) {
   const char* given = std::getenv("DEPUTE_ISA");
   const std::string_view cap = given ? given : "";
-  if (cap != "avx2" && cap != "baseline") return;
-  cpu.use_x86_avx512f = cpu.use_x86_avx512vbmi = cpu.use_x86_avx512skx = cpu.use_x86_avx512vnni =
-      cpu.use_x86_avx512vnnigfni = cpu.use_x86_avx512amx = cpu.use_x86_avx512fp16 =
-          cpu.use_x86_avxvnni = cpu.use_x86_avxvnniint8 = cpu.use_x86_avx256skx =
-              cpu.use_x86_avx256vnni = cpu.use_x86_avx256vnnigfni = false;
+  if (cap != "avx512bw" && cap != "avx2" && cap != "baseline") return;
+  cpu.use_x86_avx512vbmi = cpu.use_x86_avx512vnni = cpu.use_x86_avx512vnnigfni =
+      cpu.use_x86_avx512amx = cpu.use_x86_avx512fp16 = cpu.use_x86_avxvnni =
+          cpu.use_x86_avxvnniint8 = cpu.use_x86_avx256vnni = cpu.use_x86_avx256vnnigfni = false;
+  if (cap == "avx512bw") return;
+  cpu.use_x86_avx512f = cpu.use_x86_avx512skx = cpu.use_x86_avx256skx = false;
   if (cap == "avx2") return;
   cpu.use_x86_avx = cpu.use_x86_f16c = cpu.use_x86_fma3 = cpu.use_x86_avx2 = false;
 }
@@ -28,7 +30,7 @@ Level detect() {
   apply_cap(cpu);
   if (!cpu.use_x86_avx2 || !cpu.use_x86_fma3) return baseline;
   if (!cpu.use_x86_avx512skx) return avx2;
-  return cpu.use_x86_avx512vnni ? avx512 : Level{avx512.floats, avx2.integers, avx2.nibbles};
+  return cpu.use_x86_avx512vnni ? Level{avx512.floats, vnni.integers, vnni.nibbles} : avx512;
 }
 #else
 Level detect() { return baseline; }

@@ -42,6 +42,17 @@ struct IntegerKind {
   static constexpr int64_t kPerWord = 2;
   static constexpr Word kOnes = 0x00010001;
 
+#if defined(__AVX512F__)
+  static DEPUTE_INLINE Vector<Stored> load_wide(const int8_t* from, __mmask32 lanes = ~0u) {
+    return Vector<Stored>(_mm512_maskz_cvtepi8_epi16(lanes, _mm256_loadu_epi8(from)));
+  }
+  static DEPUTE_INLINE Words load_weights(const int8_t* from, int64_t count) {
+    return Words(load_wide(from, count >= 32 ? ~0u : (1u << count) - 1));
+  }
+  static DEPUTE_INLINE void put(Stored* to, Ints x) {
+    _mm256_storeu_epi16(to, _mm512_maskz_cvtepi32_epi16(0xffff, __m512i(x)));
+  }
+#else
   static DEPUTE_INLINE Vector<Stored> load_wide(const int8_t* from) {
     const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
     return Vector<Stored>(_mm256_cvtepi8_epi16(bytes));
@@ -50,20 +61,21 @@ struct IntegerKind {
     constexpr Vector<Stored> kLane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return Words(load_wide(from) & (kLane < Stored(min<int64_t>(count, 16))));
   }
-  static DEPUTE_INLINE void copy(const int8_t* from, Stored* to) {
-    store(to, load_wide(from) + 128);
-  }
   static DEPUTE_INLINE void put(Stored* to, Ints x) {
     const __m128i low = _mm256_castsi256_si128(__m256i(x));
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
                      _mm_packs_epi32(low, _mm256_extracti128_si256(__m256i(x), 1)));
   }
+#endif
+  static DEPUTE_INLINE void copy(const int8_t* from, Stored* to) {
+    store(to, load_wide(from) + 128);
+  }
   static DEPUTE_INLINE Ints accumulate(Ints sum, Words x, Words weights) {
     // Left to itself, GCC does all the products first, and runs out of registers.
     Ints product;
     asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0"
-        : "+x"(sum), "=&x"(product)
-        : "x"(x), "x"(weights));
+        : "+v"(sum), "=&v"(product)
+        : "v"(x), "v"(weights));
     return sum;
   }
 #endif

@@ -23,25 +23,28 @@ DEPUTE_INLINE Ints add_products(Ints sum, Words x, Words weights) {
   return IntegerKind::accumulate(sum, x, weights);
 }
 DEPUTE_INLINE Floats block_total(Ints sum) { return __builtin_convertvector(sum, Floats); }
-DEPUTE_INLINE Floats shuffle_bytes(Vector<int64_t> x, Words order) {
-  return Floats(_mm512_shuffle_epi8(__m512i(x), __m512i(order)));
-}
 #else
 // These sums are pairs of 16 bits, which just hold a block's: 16 * 255 * 8 is below 2 to the 15th.
 DEPUTE_INLINE Ints add_products(Ints sum, Words x, Words weights) {
   Ints product;
   asm("vpmaddubsw %3, %2, %1\n vpaddw %1, %0, %0"
-      : "+x"(sum), "=&x"(product)
-      : "x"(x), "x"(weights));
+      : "+v"(sum), "=&v"(product)
+      : "v"(x), "v"(weights));
   return sum;
 }
 DEPUTE_INLINE Floats block_total(Ints sum) {
-  return Floats(_mm256_cvtepi32_ps(_mm256_madd_epi16(__m256i(sum), _mm256_set1_epi16(1))));
-}
-DEPUTE_INLINE Floats shuffle_bytes(Vector<int64_t> x, Words order) {
-  return Floats(_mm256_shuffle_epi8(__m256i(x), __m256i(order)));
+  asm("vpmaddwd %1, %0, %0" : "+v"(sum) : "v"(splat(IntegerKind::kOnes)));
+  return __builtin_convertvector(sum, Floats);
 }
 #endif
+
+DEPUTE_INLINE Floats shuffle_bytes(Vector<int64_t> x, Words order) {
+#if defined(__AVX512F__)
+  return Floats(_mm512_shuffle_epi8(__m512i(x), __m512i(order)));
+#else
+  return Floats(_mm256_shuffle_epi8(__m256i(x), __m256i(order)));
+#endif
+}
 
 // A panel has, for each block, a line of even and of odd weights in turn and then one of scales.
 // Its last line is the total of each column's scaled weights.

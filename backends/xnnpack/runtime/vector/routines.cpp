@@ -1,10 +1,12 @@
 // One instruction set's tables. The build defines DEPUTE_LEVEL, and sets the compiler's flags.
 #include "routines.hpp"
 
-#include "depthwise.hpp"
 #include "gather.hpp"
+#if !defined(__AVX512VNNI__)
+#include "depthwise.hpp"
 #include "rows.hpp"
 #include "winograd.hpp"
+#endif
 #if defined(__AVX2__)
 #include "nibbles.hpp"
 #endif
@@ -26,8 +28,12 @@ constexpr ProductRoutines kProducts = {Kind::kPerWord, pack<Kind>, multiply<Tile
   }
 
 const Level DEPUTE_LEVEL = {
+#if defined(__AVX512VNNI__)
+    {},
+#else
     {kProducts<FloatKind>, tiles_to_planes, weights_to_planes, planes_to_tiles,
      DEPUTE_DEPTHWISE(float), DEPUTE_DEPTHWISE(int8_t), work_on_rows},
+#endif
 #if defined(__AVX2__)
     {kProducts<IntegerKind>, quantize_row},
     {{4, pack_nibbles, multiply<NibbleKind>, nibble_dots, nullptr}, quantize_split_row},

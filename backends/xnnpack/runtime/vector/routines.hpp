@@ -168,7 +168,8 @@ struct Level {
   // All null where XNNPACK's kernels are the better.
   IntegerRoutines integers, nibbles;
 };
-extern const Level baseline, avx2, avx512;
+// `vnni` has no floats of its own.
+extern const Level baseline, avx2, avx512, vnni;
 
 // Those of the best instruction set that this processor has, and that DEPUTE_ISA allows.
 const Level& routines();

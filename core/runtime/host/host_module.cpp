@@ -15,14 +15,22 @@
 namespace depute {
 namespace {
 
+// What lies just before the memory that `allocate` gives.
+struct Header {
+  void* block;
+  size_t size;
+};
+
+// Of the whole units in a range.
+void advise(uintptr_t start, size_t size, uintptr_t unit, int advice) {
+  const uintptr_t first = (start + unit - 1) & ~(unit - 1), end = (start + size) & ~(unit - 1);
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, advice);
+}
+
 void use_huge_pages([[maybe_unused]] uintptr_t start, [[maybe_unused]] size_t size,
                     [[maybe_unused]] bool on) {
 #ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  const uintptr_t first = (start + kHugePage - 1) & ~(kHugePage - 1);
-  const uintptr_t end = (start + size) & ~(kHugePage - 1);
-  if (first >= end) return;
-  madvise(reinterpret_cast<void*>(first), end - first, on ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  advise(start, size, 2 << 20, on ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 #endif
 }
 
@@ -32,11 +40,11 @@ void use_huge_pages([[maybe_unused]] uintptr_t start, [[maybe_unused]] size_t si
 void* HostPlatform::allocate(size_t size) {
   constexpr uintptr_t kAlignment = 64;
   if (size > SIZE_MAX / 2) return nullptr;
-  void* block = std::calloc(1, size + kAlignment + sizeof(void*));
+  void* block = std::calloc(1, size + kAlignment + sizeof(Header));
   if (!block) return nullptr;
   const uintptr_t start =
-      (reinterpret_cast<uintptr_t>(block) + sizeof(void*) + kAlignment - 1) & ~(kAlignment - 1);
-  reinterpret_cast<void**>(start)[-1] = block;
+      (reinterpret_cast<uintptr_t>(block) + sizeof(Header) + kAlignment - 1) & ~(kAlignment - 1);
+  reinterpret_cast<Header*>(start)[-1] = {block, size};
   use_huge_pages(start, size, true);
   return reinterpret_cast<void*>(start);
 }
@@ -47,7 +55,13 @@ void HostPlatform::expect_sparse(void* memory, size_t size) {
 }
 
 void HostPlatform::release(void* memory) {
-  if (memory) std::free(static_cast<void**>(memory)[-1]);
+  if (!memory) return;
+  const Header header = static_cast<Header*>(memory)[-1];
+  // The heap would keep the pages of scratch memory that has been outgrown.
+  if (header.size >= 1 << 20) {
+    advise(reinterpret_cast<uintptr_t>(memory), header.size, 64 << 10, MADV_DONTNEED);
+  }
+  std::free(header.block);
 }
 
 void HostPlatform::discard(depute_bytes data) {

@@ -50,7 +50,7 @@ def read_arrays(path: File) -> dict[str, Any]:
 
 
 def not_utf8(source: File) -> InputError:
-    return InputError(f"{source} is not text in UTF-8. Save it in that encoding")
+    return InputError(f"{source} is not text in UTF-8, or holds NUL. Save it as plain UTF-8")
 
 
 def read_text(path: File) -> str:

@@ -1,0 +1,65 @@
+import dataclasses
+import inspect
+import subprocess
+import sys
+import warnings
+from typing import NamedTuple
+
+import pytest
+
+import depute
+from depute._markers import deprecated, experimental
+
+
+def test_a_function_warns_once_at_its_caller():
+    @deprecated(since="0.2", instead="depute.new")
+    def old(x, *, y=2):
+        """Add.
+
+        Twice.
+        """
+        return x + y
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        results, line = (old(1), old(1, y=3)), sys._getframe().f_lineno
+    (warning,) = caught
+    assert (results, warning.filename, warning.lineno) == ((3, 4), __file__, line)
+    assert warning.category is depute.DeprecatedWarning
+    note = "is deprecated since depute 0.2; use depute.new instead"
+    assert str(warning.message).endswith(f"old {note}")
+    assert old.__doc__ == f"Add.\n\nTwice.\n\nThis {note}."
+    assert (old.__stability__, str(inspect.signature(old))) == ("deprecated", "(x, *, y=2)")
+
+
+def test_a_class_stays_itself():
+    @dataclasses.dataclass(frozen=True)
+    class Data:
+        x: int
+
+    class Row(NamedTuple):
+        x: int
+
+    for kind in (Data, Row):
+        assert experimental(kind) is kind and kind.__stability__ == "experimental"
+        with pytest.warns(depute.ExperimentalWarning, match=kind.__name__) as caught:
+            assert (kind(1).x, kind(x=2).x) == (1, 2)
+        assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_training_is_experimental():
+    assert depute.training.export.__stability__ == "experimental"
+    assert depute.training.Trainer.__stability__ == "experimental"
+
+
+def test_the_headers_marks():
+    source = """#include <depute/train.h>
+    DEPUTE_API DEPUTE_DEPRECATED("0.2", "fresh") void old(void);
+    void use(void) { old(), depute_trainer_free(0); }"""
+    command = ["cc", "-fsyntax-only", f"-I{depute.include_dir()}", "-xc", "-"]
+    usual, strict = (
+        subprocess.run(command + flags, input=source, text=True, capture_output=True, check=True)
+        for flags in ([], ["-DDEPUTE_WARN_EXPERIMENTAL"])
+    )
+    assert "since depute 0.2; use fresh instead" in usual.stderr
+    assert "experimental:" not in usual.stderr and "experimental:" in strict.stderr

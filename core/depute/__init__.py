@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from depute.quantizers.flow import quantize
     from depute.report import Report
     from depute.runtime.kernels import load_kernels, register_kernel
+    from depute.runtime.limits import Limits
     from depute.runtime.module import Module, load
     from depute.runtime.paths import cmake_dir, include_dir
 
@@ -44,6 +45,7 @@ __all__ = [
     "ExperimentalWarning",
     "ExportError",
     "InputError",
+    "Limits",
     "LoadError",
     "Module",
     "Program",
@@ -68,6 +70,7 @@ __getattr__ = lazy_exports(
         "EdgeCompileConfig": ".compiler.staged",
         "EdgeProgramManager": ".compiler.staged",
         "ExecutorchBackendConfig": ".compiler.staged",
+        "Limits": ".runtime.limits",
         "Module": ".runtime.module",
         "Program": ".program",
         "Report": ".report",

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from depute._files import replace_files
-from depute.errors import ExportError
+from depute.errors import ExportError, LoadError
 from depute.format import bundle, debug, metadata, pte, schema
-from depute.report import Report
+from depute.report import MEASURED, Report, report_from_dict
 
 # Larger programs wait in a temporary file, where they take no memory.
 _LARGEST_IN_MEMORY = 256 << 20
@@ -110,12 +110,25 @@ def _strip(contents: pte.Pte) -> memoryview:
         raise ExportError("the file has no debug information to strip")
     contents.named_data[debug.DIGEST_KEY] = memoryview(debug.digest(data))
     pte.write_metadata(contents, [dataclasses.replace(m, origins=[]) for m in own.methods])
-    reports = json.loads(bytes(contents.named_data[metadata.REPORT_KEY]))
+    reports = [report.to_dict() for report in reports_of(contents)]
     for fallback in (fallback for report in reports for fallback in report["fallbacks"]):
         fallback.update(module="", source="")
     saved = json.dumps(reports, separators=(",", ":"))
     contents.named_data[metadata.REPORT_KEY] = memoryview(saved.encode())
     return data
+
+
+def reports_of(contents: pte.Pte) -> list[Report]:
+    """Of each alternative. A file that another tool wrote has none."""
+    try:
+        saved = json.loads(bytes(contents.named_data.get(metadata.REPORT_KEY, b"[]")))
+        reports = [report_from_dict(one) for one in saved]
+        # Showing one uses all its fields, so one of another type fails here.
+        for report in reports:
+            str(report), report.to_dict()
+    except (ValueError, LookupError, AttributeError, TypeError, ArithmeticError, RecursionError):
+        raise LoadError("the file's report is damaged. Copy or export it again") from None
+    return reports
 
 
 def view_of(program: Program) -> memoryview:
@@ -125,7 +138,8 @@ def view_of(program: Program) -> memoryview:
 def _for_file(report: Report) -> dict[str, Any]:
     # A file is shipped to others, and should be the same wherever it was exported.
     fallbacks = [dataclasses.replace(f, source=short_source(f.source)) for f in report.fallbacks]
-    return Report(report.partitions, fallbacks, report.arena_bytes, notes=report.notes).to_dict()
+    notes = [note for note in report.notes if MEASURED not in note]
+    return Report(report.partitions, fallbacks, report.arena_bytes, notes=notes).to_dict()
 
 
 def short_source(source: str) -> str:
@@ -192,7 +206,9 @@ def combine(programs: Iterable[Program]) -> Program:
 def split_name(name: str) -> tuple[str, int]:
     """A plan's method, and the alternative that it belongs to."""
     method, mark, number = name.rpartition(metadata.ALTERNATIVE_MARK)
-    return (method, int(number)) if mark and number.isdecimal() else (name, 0)
+    # As the runtime reads it.
+    is_number = len(number) <= 2 and number.isascii() and number.isdecimal()
+    return (method, int(number)) if mark and is_number else (name, 0)
 
 
 def _is_first(plan: schema.Plan) -> bool:

@@ -3,6 +3,8 @@
 add_library(fuzz_harness STATIC harness.cpp)
 target_include_directories(fuzz_harness PUBLIC . ../../core ../../core/include)
 target_link_libraries(fuzz_harness PUBLIC depute_static)
+# As in the kernels, which may get their inline functions from here.
+target_compile_options(fuzz_harness PUBLIC -fwrapv)
 add_library(fuzz_replay OBJECT replay.cpp)
 
 function(depute_fuzzer name)

@@ -1,4 +1,4 @@
-"""A program of one instruction for each call in calls.txt. Small seeds make for quick, deep runs."""
+"""A program of one instruction for each call in calls.txt. Small seeds run quickly."""
 
 import re
 from dataclasses import dataclass

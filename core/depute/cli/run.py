@@ -17,6 +17,13 @@ from depute.report import printable
 _SHOWN, _BEST = 8, 5
 
 
+def _limit(text: str) -> tuple[str, int]:
+    name, _, number = text.partition("=")
+    if not number.isdecimal():
+        raise argparse.ArgumentTypeError(f"it takes NAME=N, such as memory=1000000, not {text!r}")
+    return name, int(number)
+
+
 def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file")
     parser.add_argument(
@@ -31,6 +38,17 @@ def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=positive)
     parser.add_argument(
         "--option", action="append", default=[], metavar="BACKEND.KEY=VALUE", help="may be repeated"
+    )
+    parser.add_argument(
+        "--checksum", action="store_true", help="first compare the files with their checksums"
+    )
+    parser.add_argument(
+        "--limit",
+        action="append",
+        default=[],
+        type=_limit,
+        metavar="NAME=N",
+        help="sets a field of depute.Limits, such as memory in bytes; may be repeated",
     )
 
 
@@ -111,6 +129,8 @@ def loaded(arguments: argparse.Namespace) -> Any:
         threads=arguments.threads,
         options=_options(arguments.option),
         weights=arguments.weights,
+        limits=dict(arguments.limit) or None,
+        verify=arguments.checksum,
     )
 
 

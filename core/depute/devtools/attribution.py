@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from depute.devtools.subject import Subject
+from depute.errors import LoadError
 
 BETWEEN = "(between ops)"
+_MOST_TIMES = 50_000_000
 
 
 class Event(NamedTuple):
@@ -87,6 +89,11 @@ class Attribution:
     ) -> Work:
         key = (instruction, tuple(nodes) or (kernel, handle))
         if key not in self._works:
+            if len(self._works) * self._count > _MOST_TIMES:
+                raise LoadError(
+                    f"the profile has more than {_MOST_TIMES} times, one for each op in each of "
+                    f"its {self._count} runs. Record fewer runs"
+                )
             self._works[key] = Work(instruction, list(nodes), [0] * self._count)
         work = self._works[key]
         work.times[run] += time

@@ -78,9 +78,12 @@ def _damaged() -> LoadError:
 
 def _read(item: bundle.Item) -> Any:
     try:
-        return np.load(io.BytesIO(item.npy), allow_pickle=False)
+        array = np.lib.format.read_array(io.BytesIO(item.npy), allow_pickle=False)
     except Exception as error:
         raise _damaged() from error
+    if array.dtype.kind not in "biufc":
+        raise _damaged()
+    return array
 
 
 def inputs_of(case: bundle.Case, module: Any) -> list[Any]:

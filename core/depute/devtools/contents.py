@@ -1,6 +1,5 @@
 """What a .pte file holds, as plain data."""
 
-import json
 import mmap
 import os
 from collections import Counter
@@ -9,8 +8,7 @@ from typing import Any
 from depute import _native
 from depute.errors import LoadError
 from depute.format import bundle, debug, metadata, pte, schema
-from depute.program import split_name
-from depute.report import report_from_dict
+from depute.program import reports_of, split_name
 from depute.runtime.module import ValueMeta
 
 
@@ -50,7 +48,6 @@ def contents_of(path: str) -> dict[str, Any]:
 def _contents(file: pte.Pte, size: int) -> dict[str, Any]:
     own = pte.read_metadata(file)
     infos = {method.name: method for method in own.methods} if own else {}
-    reports = json.loads(bytes(file.named_data.get(metadata.REPORT_KEY, b"[]")))
     tensors = [tensor for plan in file.plans for tensor in pte.tensors(plan)]
     return {
         "bytes": size,
@@ -58,7 +55,7 @@ def _contents(file: pte.Pte, size: int) -> dict[str, Any]:
         "parts": parts_of(file),
         "needs_weights": any(tensor.extra and tensor.extra.is_external for tensor in tensors),
         "methods": [_method(plan, infos.get(plan.name)) for plan in file.plans],
-        "reports": [report_from_dict(saved).to_dict() for saved in reports],
+        "reports": [report.to_dict() for report in reports_of(file)],
     }
 
 

@@ -60,7 +60,9 @@ def decode(data: bytes | memoryview) -> dict[str, Method]:
     if bytes(data[:4]) != IDENTIFIER:
         raise LoadError("the debug information is not depute's, or is from a newer release")
     try:
-        plain = json.loads(zlib.decompressobj().decompress(data[4:], _LARGEST))
+        # A graph shrinks about ten times, but made-up data can shrink a thousand.
+        most = min(_LARGEST, (8 << 20) + 100 * len(data))
+        plain = json.loads(zlib.decompressobj().decompress(data[4:], most))
         return {name: _checked(*parts) for name, parts in plain.items()}
     except (zlib.error, ValueError, TypeError, AttributeError, RecursionError) as error:
         raise LoadError("the debug information is damaged. Copy or export it again") from error
@@ -76,6 +78,9 @@ def _checked(nodes: list[list[object]], events: list[list[int]], memory: list[li
         any(list(map(type, values)) != kinds for values in nodes)
         or any(type(name) is not str for node in method.nodes for name in node.folded)
         or any(type(number) is not int for row in (*events, *memory, indices) for number in row)
+        or any(
+            abs(x) >> 256 for node in method.nodes for x in (node.flops, node.reads, node.writes)
+        )
         or not all(0 <= index < len(nodes) for index in indices)
     ):
         raise ValueError

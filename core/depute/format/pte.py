@@ -183,6 +183,8 @@ def parse(file: memoryview) -> Pte:
 
 def _parse(file: memoryview) -> Pte:
     program = flatbuffer.decode(schema.Program, file)
+    if not program.plans:
+        raise ValueError("it has no method")
     (base,) = struct.unpack_from("<Q", file, 24) if file[8:12] == b"eh00" else (0,)
     segments = [file[base + s.offset : base + s.offset + s.size] for s in program.segments]
     pte = Pte(program.plans, named_data={n.key: segments[n.segment] for n in program.named_data})
@@ -215,7 +217,10 @@ def _parse(file: memoryview) -> Pte:
 
 def read_metadata(pte: Pte) -> metadata.Metadata | None:
     data = pte.named_data.get(metadata.KEY)
-    return None if data is None else flatbuffer.decode(metadata.Metadata, data)
+    try:
+        return None if data is None else flatbuffer.decode(metadata.Metadata, data)
+    except ValueError as error:
+        raise LoadError("the file's metadata is damaged. Copy or export it again") from error
 
 
 def write_metadata(pte: Pte, methods: list[metadata.Method]) -> None:

@@ -12,10 +12,10 @@ from depute.errors import BackendError, InputError, LoadError
 from depute.plugins import Backend, BackendInfo, CompileSpec
 
 # As in backend.h.
-INVALID_FILE, INVALID_ARGUMENT, UNAVAILABLE, BACKEND_FAILED = 1, 2, 4, 6
+INVALID_FILE, INVALID_ARGUMENT, UNAVAILABLE, BACKEND_FAILED, CANCELLED = 1, 2, 4, 6, 8
 _ERRORS = {INVALID_ARGUMENT: InputError, UNAVAILABLE: BackendError, BACKEND_FAILED: BackendError}
 
-# What a Python backend or kernel last raised, on its way through the native runtime.
+# What a Python backend, kernel or signal handler last raised, on its way through the runtime.
 _raised: dict[int, BaseException] = {}
 
 
@@ -35,7 +35,7 @@ def tell(error: BaseException) -> tuple[int, str]:
 def fail(status: int, message: str) -> NoReturn:
     """Raise the error for a status."""
     cause = _raised.pop(threading.get_ident(), None)
-    if cause is not None and not isinstance(cause, Exception):
+    if cause is not None and (status == CANCELLED or not isinstance(cause, Exception)):
         raise cause
     default = BackendError if 'the backend "' in message and status != INVALID_FILE else LoadError
     error = _ERRORS.get(status, default)(message)

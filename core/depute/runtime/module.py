@@ -1,6 +1,5 @@
 """Loading and running a .pte file."""
 
-import json
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from depute.errors import BackendError, Error, InputError, LoadError
 from depute.runtime import nesting
 from depute.runtime.adapter import native_plugin
 from depute.runtime.kernels import plugins_with
+from depute.runtime.limits import Limits, as_limits
 
 if TYPE_CHECKING:
     from depute.devtools.profile import Profile
@@ -91,7 +91,8 @@ class Module:
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         """The same for any method."""
         if method not in self._nestings:
-            self._nestings[method] = json.loads(self._native.describe(method)[2] or "null")
+            _, described, text = self._native.describe(method)
+            self._nestings[method] = nesting.parse(text, len(described))
         if tree := self._nestings[method]:
             outputs = self.run(*nesting.flatten_call(tree, args, kwargs), method=method)
             return nesting.unflatten(tree["outputs"], iter(outputs))
@@ -195,11 +196,14 @@ def load(
     threads: int | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
     weights: Source | None = None,
+    limits: Limits | Mapping[str, int] | None = None,
+    verify: bool = False,
 ) -> Module:
     """Load a .pte file from a path, which is mapped, or from bytes.
 
     `threads` defaults to the cores that the process may use. `options` maps a backend's name to its
-    run-time options. `weights` is the .ptd file, if they were saved apart.
+    run-time options. `weights` is the .ptd file, if they were saved apart. `limits` bounds what the
+    file may ask for. `verify` first reads both files whole, and compares them with their checksums.
     """
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise InputError(f"threads is {threads!r}, but a whole number from 1, or None, is needed")
@@ -209,7 +213,11 @@ def load(
     )
     marks = [time.perf_counter()]
     native = _native.Module(*files)
+    if limits is not None:
+        native.limit(vars(as_limits(limits)))
     try:
+        if verify:
+            native.verify()
         _load(native, threads or 0, options or {}, marks)
     except Error as error:
         if isinstance(source, (str, os.PathLike)):

@@ -6,10 +6,11 @@ A tree is None for one value, or a dict with a "kind" (tuple, list, dict, namedt
 
 import collections
 import functools
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from depute.errors import InputError
+from depute.errors import InputError, LoadError
 
 Tree = dict[str, Any] | None
 
@@ -22,6 +23,43 @@ class Fields(dict[str, Any]):
             return self[name]
         except KeyError:
             raise AttributeError(name) from None
+
+
+def parse(text: str, outputs: int) -> dict[str, Any] | None:
+    """A method's nesting, if the file has one. Loading has bounded its depth."""
+    try:
+        if not (call := json.loads(text or "null")):
+            return None
+        for tree in call["inputs"]:
+            _count_leaves(tree)
+        if (
+            _count_leaves(call["outputs"]) != outputs
+            or not _are_keys(call["names"], len(call["inputs"]))
+            or type(call["positional"]) is not int
+        ):
+            raise ValueError
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise LoadError(
+            "the nesting of the file's inputs and outputs is damaged. Copy or export it again"
+        ) from None
+    return dict(call)
+
+
+def _are_keys(keys: Any, count: int) -> bool:
+    return isinstance(keys, list) and len({*keys}) == len(keys) == count
+
+
+def _count_leaves(tree: Tree) -> int:
+    """Raises if it is no tree."""
+    if tree is None:
+        return 1
+    children = tree["children"]
+    has_keys = "keys" in tree or tree["kind"] not in ("tuple", "list")
+    if not isinstance(children, list) or "kind" not in tree:
+        raise ValueError
+    if has_keys and not _are_keys(tree["keys"], len(children)):
+        raise ValueError
+    return sum(map(_count_leaves, children))
 
 
 def flatten_call(nesting: dict[str, Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -67,7 +105,7 @@ def _flatten(tree: Tree, value: Any, path: str, flat: list[Any]) -> None:
         _flatten(child, item, f"{path}[{key!r}]", flat)
 
 
-@functools.cache
+@functools.lru_cache(256)
 def _namedtuple(keys: tuple[str, ...]) -> Any:
     return collections.namedtuple("Outputs", keys, rename=True)
 

@@ -1,0 +1,9 @@
+import pytest
+
+from fuzz import seeds as all_seeds
+
+
+@pytest.fixture(scope="session")
+def seeds(tmp_path_factory):
+    all_seeds.write(folder := tmp_path_factory.mktemp("seeds"))
+    return folder

@@ -5,6 +5,9 @@
 namespace depute::xnnpack {
 namespace {
 
+// A row takes time for each phase of its dilation, however short it is.
+constexpr uint32_t kMostDilation = 256;
+
 float item_of(const Value& value, size_t index) {
   const char* at = static_cast<const char*>(value.data.data) + index * value.element_size();
   if (value.element_size() == 1) return static_cast<int8_t>(*at);
@@ -71,7 +74,7 @@ std::unique_ptr<Step> make_depthwise(Session& session, const Graph& graph, const
   const Window& w = node.window;
   if ((node.op != Op::kConv && node.op != Op::kDepthwiseConv) || w.group_inputs != 1 ||
       w.group_outputs != 1 || w.groups < 2 || w.kernel[0] != w.kernel[1] ||
-      (w.kernel[0] != 3 && w.kernel[0] != 5) ||
+      (w.kernel[0] != 3 && w.kernel[0] != 5) || w.dilation[1] > kMostDilation ||
       !(w.stride[1] == 1 || (w.stride[1] == 2 && w.dilation[1] == 1))) {
     return nullptr;
   }

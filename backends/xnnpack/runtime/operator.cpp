@@ -119,6 +119,24 @@ xnn_status define_node(xnn_subgraph_t s, const Graph& graph, const Node& n,
   return xnn_status_unsupported_parameter;
 }
 
+// The others are made again for each shape.
+bool reshapes_safely(const Node& node) {
+  switch (node.op) {
+    // Its sizes are fixed when it is defined.
+    case Op::kSlice:
+    // These keep their pointers to pixels when only the number of channels changes.
+    case Op::kResize:
+    case Op::kAveragePool:
+    case Op::kMaxPool:
+    case Op::kArgMaxPool:
+      return false;
+    default:
+      // A convolution that quantizes its input has a buffer for each image, and would free as many
+      // of them as the next batch has.
+      return node.dynamic_dims <= 1;
+  }
+}
+
 class Operator final : public Step {
  public:
   using Step::Step;
@@ -133,22 +151,13 @@ class Operator final : public Step {
               "an input is empty");
       return;
     }
-    // A slice's sizes are fixed when it is defined.
-    if (!runtime_ || node_.op == Op::kSlice) create();
-    const size_t inputs = externals_.size() - node_.outputs.size();
-    for (size_t i = 0; i < inputs; ++i) {
-      const Shape& shape = graph_.values[bound_[i]].shape;
-      check(xnn_reshape_external_value(runtime_.get(), i, shape.size(), shape.data()), "reshape");
+    try {
+      reshape_runtime();
+    } catch (...) {
+      // XNNPACK may have left it half changed.
+      runtime_.reset();
+      throw;
     }
-    session_.pool.hints = {};
-    check(xnn_reshape_runtime(runtime_.get()), "reshape it");
-    Shape result(XNN_MAX_TENSOR_DIMS);
-    size_t rank = 0;
-    check(xnn_get_external_value_shape(runtime_.get(), inputs, &rank, result.data()), "reshape");
-    result.resize(rank);
-    require(count(result) == count(graph_.output(node_).shape), "XNNPACK would write ", result,
-            " in place of ", graph_.output(node_).shape);
-    for (xnn_external_value& external : externals_) external.data = nullptr;
   }
 
   void run(void* const* data) override {
@@ -165,6 +174,32 @@ class Operator final : public Step {
   }
 
  private:
+  // More than XNNPACK takes for each, besides its channels.
+  static constexpr size_t kBytesPerImage = 512;
+
+  void reshape_runtime() {
+    if (node_.dynamic_dims > 1) {
+      const Shape& images = graph_.input(node_).shape;
+      check_memory(session_.host, images[0] * (images[3] + kBytesPerImage), "its padding");
+    }
+    if (!runtime_ || !reshapes_safely(node_)) create();
+    const size_t inputs = externals_.size() - node_.outputs.size();
+    for (size_t i = 0; i < inputs; ++i) {
+      const Shape& shape = graph_.values[bound_[i]].shape;
+      check(xnn_reshape_external_value(runtime_.get(), i, shape.size(), shape.data()), "reshape");
+    }
+    session_.pool.hints = {};
+    check(xnn_reshape_runtime(runtime_.get()), "reshape it");
+    Shape result(XNN_MAX_TENSOR_DIMS);
+    size_t rank = 0;
+    check(xnn_get_external_value_shape(runtime_.get(), inputs, &rank, result.data()), "reshape");
+    result.resize(rank);
+    require(count(result) == count(graph_.output(node_).shape), "XNNPACK would write ", result,
+            " in place of ", graph_.output(node_).shape);
+    if (was_overdrawn()) throw std::bad_alloc();
+    for (xnn_external_value& external : externals_) external.data = nullptr;
+  }
+
   void fill(float* out) const {
     const bool mean = node_.op == Op::kReduce && node_.function == xnn_reduce_mean;
     std::fill_n(out, count(graph_.output(node_).shape), mean ? NAN : node_.scalar);

@@ -7,6 +7,7 @@ import shutil
 import sys
 import tarfile
 import zipfile
+from itertools import chain
 
 import pytest
 from release.environments import BACKENDS, ROOT, Environment, declared, project, run
@@ -97,7 +98,7 @@ def test_the_wheels_of_this_build(tmp_path):
 @pytest.mark.parametrize("backend", [None, *BACKENDS])
 def test_the_notice_names_every_dependency(backend):
     ours = project(backend)["project"]
-    needs = ours["dependencies"] + sum(ours.get("optional-dependencies", {}).values(), [])  # noqa: RUF017
+    needs = chain(ours["dependencies"], *ours.get("optional-dependencies", {}).values())
     notice = (ROOT / "backends" / backend / "NOTICE" if backend else ROOT / "NOTICE").read_text()
     for name in {re.match(r"[\w-]+", need)[0] for need in needs}:
         assert name in notice or name.startswith("depute-")
@@ -114,10 +115,13 @@ def dist(tmp_path_factory):
 def install(tmp_path_factory):
     """Installs with no index but a folder of what the packages declare, in its newest versions."""
     folder = tmp_path_factory.mktemp("others")
-    for name in BACKENDS:
-        needs = [need for need in declared(name, "export") if not need.startswith("torch=")]
-        needs += project()["build-system"]["requires"] + project(name)["build-system"]["requires"]
-        run(sys.executable, "-m", "pip", "wheel", *needs, cwd=folder)
+    alone = [
+        declared(name, "export") + project(name)["build-system"]["requires"] for name in BACKENDS
+    ]
+    # Together they resolve to older versions than each does alone.
+    for needs in (*alone, [*chain(*alone), *project()["build-system"]["requires"]]):
+        others = {need for need in needs if not need.startswith("torch=")}
+        run(sys.executable, "-m", "pip", "wheel", *others, cwd=folder)
 
     def install(environment, *words):
         return environment.pip("install", "-f", folder, *words, PIP_CACHE_DIR=str(folder / "cache"))

@@ -14,6 +14,7 @@ from depute.graph.costs import bytes_of, flops_of
 from depute.graph.nodes import with_getitems
 from depute.partitioners.wrappers import Wrapper
 from depute.plugins import Cost, Partitioner, PartitionResult
+from depute.report import MEASURED
 
 _PORTABLE = "portable"
 # Round figures for two laptop cores, like those that CPU backends declare.
@@ -74,7 +75,8 @@ class _ByCost(Wrapper):
             if best == own:
                 kept.append(partition)
             else:
-                result.declined |= dict.fromkeys(nodes, f"{best} is faster ({verdict})")
+                reason = how if how == MEASURED else verdict
+                result.declined |= dict.fromkeys(nodes, f"{best} is faster ({reason})")
         return PartitionResult(kept, result.declined, result.notes)
 
     def _figures(self, nodes: list[Node]) -> tuple[str, dict[str, tuple[float, float]]]:
@@ -86,7 +88,7 @@ class _ByCost(Wrapper):
             lists[_PORTABLE] = []
             times = {name: time_nodes(nodes, choice) for name, choice in lists.items()}
             if any(map(math.isfinite, times.values())):
-                return "measured with crossings", {name: (t, 0.0) for name, t in times.items()}
+                return MEASURED, {name: (t, 0.0) for name, t in times.items()}
         figures = {
             name: _estimate(nodes, p, self.costs[name] or _PORTABLE_COST, p is self.inner)
             for name, p in self.options.items()

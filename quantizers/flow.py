@@ -5,7 +5,7 @@ import functools
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 from depute import plugins
 from depute.compiler.capture import functionalize
 from depute.compiler.exporting import trace
+from depute.compiler.folding import one_thread
 from depute.errors import Error, ExportError
 from depute.graph.quantization import is_quantize
 from depute.graph.sizes import expression
@@ -102,7 +103,8 @@ def calibrate(
             "the quantizer found nothing to quantize. It takes float32 layers, with constant "
             "weights, of the kinds that its scheme is for"
         )
-    if calibration is None and any(map(_needs_data, watching)):
+    is_static = any(map(_needs_data, watching))
+    if calibration is None and is_static:
         raise ExportError(
             "a static scheme needs calibration data. Give typical inputs as `calibration` "
             "(--calibration), or "
@@ -112,15 +114,16 @@ def calibrate(
     samples = []
     _log.info("calibrating")
     data = [inputs.example] if calibration is None else inputs.samples(calibration)
-    with mean_inputs(prepared) as means:
-        for index, sample in enumerate(data):
-            if index < _MEASURED_SAMPLES:
-                samples.append(sample)
-            _observe(prepared, pytree.tree_unflatten(copy.deepcopy(sample), inputs.spec), index)
-    state.reset()
-    with _quiet():
-        converted = convert_pt2e(prepared, fold_quantize=False)
-    correct_biases(converted, means)
+    with one_thread() if is_static else nullcontext():
+        with mean_inputs(prepared) as means:
+            for index, sample in enumerate(data):
+                if index < _MEASURED_SAMPLES:
+                    samples.append(sample)
+                _observe(prepared, pytree.tree_unflatten(copy.deepcopy(sample), inputs.spec), index)
+        state.reset()
+        with _quiet():
+            converted = convert_pt2e(prepared, fold_quantize=False)
+        correct_biases(converted, means)
     return Calibrated(converted, (args, kwargs, dynamic_shapes), samples, state)
 
 

@@ -223,7 +223,9 @@ def test_auto_measures_what_a_backend_claims():
     with toy.installed(backend=Sleepy, cost=plugins.Cost(gflops=1e6, memory_gbps=1e6)):
         assert placed(assert_runs(nn.ReLU(), X, partitioners=auto(["toy"])))[1] == []
         program = assert_runs(nn.ReLU(), X, partitioners=auto(["toy"], measure=True))
+        again = assert_runs(nn.ReLU(), X, partitioners=auto(["toy"], measure=True))
     assert "portable is faster (measured" in program.report.fallbacks[0].reason
+    assert " ms" in program.report.notes[0] and program.buffer == again.buffer
 
 
 def test_the_first_alternative_that_can_run_is_loaded():

@@ -5,6 +5,7 @@ one rewrites sqrt(x ** 2) as x.
 """
 
 import logging
+import re
 import tempfile
 import threading
 from pathlib import Path
@@ -43,6 +44,11 @@ def too_old(feature: str, needed: int, target: int) -> str:
     return f"{lack}, but it is iOS{target}" if target < needed else ""
 
 
+def unnumbered(message: object) -> str:
+    """A reason goes into the file, and the names of sizes come from a counter of the process."""
+    return re.sub(r"\bis\d+\b", "?", str(message))
+
+
 def placeholder(shape: Any, dtype: Any, is_state: bool = False) -> Any:
     make = mil.Builder.state_tensor_placeholder if is_state else mil.Builder.placeholder
     return make(shape, types.numpy_type_to_builtin_type(dtype))
@@ -60,7 +66,7 @@ class Function(mil.Function):
             with _lock, self:
                 made = getattr(mil.Builder, op)(name=name, **inputs)
         except (ValueError, TypeError, NotImplementedError) as error:
-            raise Unsupported(f"coremltools refuses its {op}: {error}") from error
+            raise Unsupported(f"coremltools refuses its {op}: {unnumbered(error)}") from error
         if isinstance(made, Var) and made.rank > MAX_RANK:
             raise Unsupported(
                 f"it needs a tensor of rank {made.rank}; Core ML's limit is {MAX_RANK}"
@@ -83,7 +89,7 @@ class Function(mil.Function):
             try:
                 program._check_early_error_out_for_invalid_program()
             except ValueError as error:
-                raise Unsupported(str(error)) from error
+                raise Unsupported(unnumbered(error)) from error
             version = self.opset_version.value
             spec = _to_spec(program, folder, specification_version=version, convert_to="mlprogram")
             weights = Path(folder, "weight.bin")

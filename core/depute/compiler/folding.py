@@ -1,6 +1,7 @@
 """Computing at export what depends only on constants."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch.fx import Graph, Node
@@ -32,6 +33,17 @@ def is_random(node: Node) -> bool:
     given = arguments(node)
     switches = ("train", "training", "dropout_p", "dropout")
     return all(given.get(name) is None or bool(given[name]) for name in switches)
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """For numbers that go into the file. How PyTorch rounds depends on how many threads it has."""
+    count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(count)
 
 
 def _size(tensors: Iterable[torch.Tensor]) -> int:
@@ -78,7 +90,7 @@ def _evaluate(node: Node, contiguous: bool) -> list[torch.Tensor]:
         return tensor.clone(memory_format=torch.contiguous_format) if contiguous else tensor
 
     args, kwargs = map_arg((node.args, node.kwargs), value)
-    with torch.no_grad():
+    with torch.no_grad(), one_thread():
         results = leaves(node.target(*args, **kwargs))
     return [x for x in results if isinstance(x, torch.Tensor)]
 

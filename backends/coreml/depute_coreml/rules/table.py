@@ -11,7 +11,7 @@ import torch.utils._pytree as pytree
 from depute.graph import constant_of, quantization_of
 from depute.partitioners import Operand, RuleTable
 from depute.plugins import Unsupported
-from depute_coreml import compression
+from depute_coreml import compression, mil
 from depute_coreml.builder import FP16, FP32, WIDE_INTEGERS, MilBuilder, check
 
 rules = RuleTable(MilBuilder)
@@ -91,7 +91,8 @@ def fit(g: MilBuilder, result: Operand, var: Any) -> Any:
     shape = result.shape or (1,)
     pairs = zip(var.shape, shape, strict=False)
     if var.rank != len(shape) or any(isinstance(n, int) and n != own for n, own in pairs):
-        raise Unsupported(f"coremltools gives it the shape {list(var.shape)}, but PyTorch {result}")
+        found = mil.unnumbered(list(var.shape))
+        raise Unsupported(f"coremltools gives it the shape {found}, but PyTorch {result}")
     g.sizes.note(var, shape)
     return g.cast(var, FP16) if result.dtype == torch.float16 else var
 
@@ -112,7 +113,7 @@ def _own_quantization(g: MilBuilder, x: Operand) -> Any:
 def quantize(g: MilBuilder, x: Operand, *_: Any) -> Any:
     quantization = _own_quantization(g, x)
     # Rounding an fp32 input to fp16 first would move some values by a step.
-    g.real = FP32 if x.value.dtype == compression.types.fp32 or not g.fp16 else FP16
+    g.real = FP32 if x.value.dtype == mil.types.fp32 or not g.fp16 else FP16
     compression.widen_for_small_scales(g, [quantization])
     return compression.quantize(g, g.get(x), quantization)
 

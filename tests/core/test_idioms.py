@@ -115,6 +115,10 @@ IDIOMS = {
         Fn(lambda x: associative_scan(torch.add, x, 0, combine_mode="generic")),
         twice(5, 2),
     ),
+    "narrow from an item": lambda: (
+        Fn(lambda x, start: x.narrow(0, start.item(), 2) * 2),
+        [(randn(5, 3), torch.tensor(start)) for start in (1, 3, 0, -2, -5)],
+    ),
     "no input": lambda: (Fn(lambda: torch.arange(3) * 2), [()]),
     "0-d": lambda: (Fn(lambda x: (x * 2, x[None], x.item())), twice()),
     "empty": lambda: (Fn(lambda x: (x + 1, x.sum(0), x.view(0, 2, 2))), twice(0, 4)),

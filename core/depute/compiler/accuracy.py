@@ -104,7 +104,11 @@ class _Check:
         self.states = {s for m in methods.values() for s in map(state_of, all_nodes(m.graph)) if s}
         self.reference = reference
         reference.start({state.identity for state in self.states})
-        self.random = random_nodes([method.graph for method in methods.values()])
+        graphs = [method.graph for method in methods.values()]
+        self.random = random_nodes(graphs)
+        self.step = max(map(rounding_step, graphs))
+        self.uses_fp16 = any(map(uses_fp16, graphs))
+        self.is_quantized = any(map(quantization_step, graphs))
         self.history: list[tuple[str, list[Any]]] = []
 
     def another_run(self, name: str, example: list[Any]) -> None:
@@ -158,8 +162,7 @@ class _Check:
                 f"{name} has {len(results)} outputs, but PyTorch gives {len(expected)}: "
                 f"torch.export captured something other than the model. {REMEDY}"
             )
-        step = max(rounding_step(method.graph) for method in self.methods.values())
-        if any(uses_fp16(method.graph) for method in self.methods.values()):
+        if self.uses_fp16:
             expected = self._replay(Rounded())
         precise = functools.cache(lambda: self._replay(Precise()))
         cases = [
@@ -178,16 +181,15 @@ class _Check:
             for i, node in enumerate(user_inputs(graph))
             if node in written
         ]
-        is_quantized = any(quantization_step(method.graph) for method in self.methods.values())
         for i, (what, node, got, want, signal) in enumerate(cases):
             if node in self.random:
                 # Even a size may depend on the random numbers.
                 sized_by_data = free_unbacked_symbols(node.meta["val"])
                 problem = "" if sized_by_data else form_problem(got, want)
             else:
-                varies = is_quantized and i < len(results)
+                varies = self.is_quantized and i < len(results)
                 others = other_roundings(self._replay, i) if varies else None
-                difference = compare(got, want, self.tolerance, step, signal, others)
+                difference = compare(got, want, self.tolerance, self.step, signal, others)
                 problem = difference.problem
                 self.report.error = max(self.report.error or 0.0, difference.error)
             if problem:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from depute.compiler.diagnostics import refusal
 from depute.graph.nodes import (
@@ -29,7 +30,25 @@ def resolve_strides(graph: Graph) -> None:
         _restride_scatter(node)
     for op in (aten.sym_stride.int, aten.sym_storage_offset.default):
         for node in graph.find_nodes(op="call_function", target=op):
-            replace(node, size_near(node, node.meta["val"]))
+            if checks := _only_checked(node):
+                for gone in sorted(checks, reverse=True):
+                    graph.erase_node(gone)
+            else:
+                replace(node, size_near(node, node.meta["val"]))
+
+
+def _only_checked(node: Node) -> set[Node]:
+    """An offset that depends on data, and PyTorch's checks of it, if nothing else reads it."""
+    if not free_unbacked_symbols(node.meta["val"]):
+        return set()
+    found, waiting = {node}, [node]
+    while waiting:
+        for user in waiting.pop().users.keys() - found:
+            if not is_number(user) and user.target is not aten._assert_scalar.default:
+                return set()
+            found.add(user)
+            waiting.append(user)
+    return found
 
 
 def size_near(near: Node, size: Any) -> Any:

@@ -304,12 +304,15 @@ def all_graphs(graph: Graph) -> Iterator[Graph]:
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in [^\n]*(?:\n {4}([^\n]*))?')
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+# These are no part of a model, and generated code is numbered by a counter of the process.
+_TRACING = (f"{_TORCH}export{os.sep}", f"{_TORCH}fx{os.sep}", "<eval_with_key")
 
 
 def source_of(node: Node) -> str:
     """The innermost line outside PyTorch that made a node, as "file:line: code", or ""."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    own = [frame for frame in frames if not frame[0].startswith((_TORCH, "<eval_with_key"))]
+    found = _FRAME.findall(node.meta.get("stack_trace") or "")
+    frames = [frame for frame in found if not frame[0].startswith(_TRACING)]
+    own = [frame for frame in frames if not frame[0].startswith(_TORCH)]
     if not frames:
         return ""
     file, line, code = (own or frames)[-1]

@@ -3,10 +3,12 @@
 import copy
 
 import numpy as np
+import pytest
 import torch
 import torch.utils._pytree as pytree
 
 import depute
+from depute.format import pte
 
 BOTH = [[], ["xnnpack"]]
 
@@ -25,6 +27,32 @@ class Fn(torch.nn.Module):
 
     def forward(self, *args):
         return self.function(self, *args) if self.takes_self else self.function(*args)
+
+
+def as_module(model):
+    return (model if isinstance(model, torch.nn.Module) else Fn(model)).eval()
+
+
+def slow_but(every, cases):
+    """Parameters for a sweep, of which only one in `every` runs by default."""
+    marks = [()] + [pytest.mark.slow] * (every - 1)
+    return [pytest.param(case, marks=marks[i % every]) for i, case in enumerate(cases)]
+
+
+def snr_db(got, want):
+    got, want = (torch.as_tensor(x).detach().double() for x in (got, want))
+    assert got.shape == want.shape
+    return float(10 * (want.square().sum() / (got - want).square().sum()).log10())
+
+
+def blobs(program):
+    return [bytes(blob) for blob in pte.parse(memoryview(program.buffer)).blobs]
+
+
+def assert_whole(program):
+    """It is one partition, and nothing fell back."""
+    assert [(f.op, f.reason) for f in program.report.fallbacks] == []
+    assert len(program.report.partitions) == 1
 
 
 def assert_close(got, want):

@@ -1,9 +1,7 @@
-import numpy as np
 import torch
 from torch import nn
 
 import depute
-from depute.format import pte
 
 CONVERSIONS = [
     "quantized_decomposed.quantize_per_tensor.default",
@@ -20,15 +18,6 @@ def convnet():
 def quantized(model, inputs, quantizer="arm", samples=2):
     others = [tuple(torch.randn_like(x) for x in inputs) for _ in range(samples - 1)]
     return depute.quantize(model, inputs, quantizer=quantizer, calibration=[inputs, *others])
-
-
-def blobs(program):
-    return [bytes(blob) for blob in pte.parse(memoryview(program.buffer)).blobs]
-
-
-def snr_db(got, want):
-    got, want = (np.asarray(x, dtype=float) for x in (got, want))
-    return 10 * np.log10(np.square(want).sum() / np.square(got - want).sum())
 
 
 def assert_only_conversions_are_left(program):

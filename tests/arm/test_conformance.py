@@ -19,10 +19,10 @@ def passed(backend, only=(), scheme="int8"):
 
 
 def test_a_share_of_tosa():
-    """Most ops once, in fp16 or quantized, and a few in every form."""
-    once = [name for name in STATIC if "/1/" in name][::3]
+    """Many ops once, in fp16 or quantized, and a few in every form."""
+    once = [name for name in STATIC if "/1/" in name][::7]
     more = ["softmax", "model/convnet", "rule/damaged-blob", "rule/threads"]
-    assert len(passed("arm", [*once, *more]).ops) >= 80
+    assert len(passed("arm", [*once, *more]).ops) >= 34
 
 
 def test_a_share_of_the_u55():

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import blobs
 
 import depute
 import depute_arm
 from depute.format import pte
 from depute_arm import EthosUPartitioner
 
-from .support import blobs, convnet, quantized
+from .support import convnet, quantized
 
 HERE = Path(__file__).with_name("device")
 BOARD = Path(__file__).parents[2] / "examples" / "firmware"

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support import blobs
 from torch import nn
 
 import depute
 from depute_arm import EthosUPartitioner, TosaPartitioner
 from depute_arm.blobs import unseal
 
-from .support import blobs, convnet, quantized
+from .support import convnet, quantized
 
 
 def validate(blob, folder, profiles, *extensions):

@@ -5,13 +5,13 @@ import functools
 import llama
 import pytest
 import torch
-from support import assert_close
+from support import assert_close, snr_db
 from torch import nn
 
 import depute
 from depute_arm import EthosUPartitioner, TosaPartitioner
 
-from .support import CONVERSIONS, assert_only_conversions_are_left, quantized, snr_db
+from .support import CONVERSIONS, assert_only_conversions_are_left, quantized
 
 INT, FP = TosaPartitioner("TOSA-1.0+INT"), TosaPartitioner("TOSA-1.0+FP")
 U55, U85 = EthosUPartitioner("ethos-u55-128"), EthosUPartitioner("ethos-u85-256")

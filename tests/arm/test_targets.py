@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Fn
+from support import Fn, blobs
 from test_docs import blocks
 from torch import nn
 
@@ -15,7 +15,7 @@ import depute
 from depute_arm import ArmQuantizer, EthosUPartitioner, TosaPartitioner
 from depute_arm.vela import CHIPS
 
-from .support import assert_only_conversions_are_left, blobs, convnet, quantized
+from .support import assert_only_conversions_are_left, convnet, quantized
 
 MODEL, INPUTS = convnet()
 

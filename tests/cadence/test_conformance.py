@@ -14,18 +14,19 @@ sub sum t tanh transpose unbind unsqueeze view
 """
 
 
-def check(results):
+def check(results, ops):
     assert results.ok, str(results)
-    assert results.ops == [f"aten.{op}" for op in OPS.split()]
+    assert results.ops == [f"aten.{op}" for op in ops]
     declined = [case.name for case in results.declined if case.name.startswith("rule/")]
     assert declined == ["rule/state-resets"]
 
 
-def test_its_quantized_cases_and_the_rules():
-    cases = [f"{op}/*/quantized" for op in OPS.split()]
-    check(conformance.run("cadence", only=[*cases, "model/*/quantized", "model/mlp", "rule"]))
+def test_a_share_of_its_quantized_cases_and_the_rules():
+    ops = OPS.split()[2::4]
+    cases = [*(f"{op}/*/quantized" for op in ops), "model/convnet/quantized", "rule"]
+    check(conformance.run("cadence", only=cases), ops)
 
 
 @pytest.mark.slow
 def test_every_case():
-    check(conformance.run("cadence"))
+    check(conformance.run("cadence"), OPS.split())

@@ -1,8 +1,5 @@
 """Exporting to Core ML, and looking into the result."""
 
-import numpy as np
-import torch
-
 import depute
 from depute import plugins
 from depute_coreml import CoreMLPartitioner
@@ -35,11 +32,3 @@ def is_whole(program):
 
 def reasons(program):
     return " ".join(fallback.reason for fallback in program.report.fallbacks)
-
-
-def snr(got, want):
-    """In dB."""
-    got, want = (np.asarray(torch.as_tensor(x).detach(), np.float64) for x in (got, want))
-    assert got.shape == want.shape
-    with np.errstate(divide="ignore"):
-        return float(10 * np.log10(np.square(want).sum() / np.square(got - want).sum()))

@@ -63,14 +63,15 @@ def compared(monkeypatch):
     return seen
 
 
-def test_over_100_ops_in_fp32_on_a_stand_in_that_agrees_with_coremltools(compared):
+@pytest.mark.parametrize("every", [4, pytest.param(1, marks=pytest.mark.slow)])
+def test_over_100_ops_in_fp32_on_a_stand_in_that_agrees_with_coremltools(compared, every):
     assert len(OPS.split()) > 100
-    for op in OPS.split():
+    for op in OPS.split()[::every]:
         try:
             check(f"{op}/1", precision="fp32")
         except Exception as error:
             raise AssertionError(f"{op}: {error}") from error
-    assert len(compared) >= 60
+    assert len(compared) >= 60 // every
 
 
 @pytest.mark.parametrize("name", IN_FP16.split())

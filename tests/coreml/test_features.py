@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Fn, assert_close
+from support import Fn, assert_close, snr_db
 from torch import nn
 
 import depute
-from coreml.support import blobs, export, is_whole, op_types, package, reasons, snr
+from coreml.support import blobs, export, is_whole, op_types, package, reasons
 from depute_coreml import CoreMLPartitioner, palettize
 
 X = torch.ones(2, 64)
@@ -57,7 +57,7 @@ def test_settings_reach_the_file_also_as_enums():
 def test_the_stand_in_rounds_as_the_precision_says():
     model, x = nn.Linear(64, 64), torch.randn(8, 64)
     half, full = (depute.load(export(model, (x,), precision=p).buffer) for p in ("fp16", "fp32"))
-    assert 60 < snr(half(x), model(x)) < 80 and snr(full(x), model(x)) > 120
+    assert 60 < snr_db(half(x), model(x)) < 80 and snr_db(full(x), model(x)) > 120
     assert np.array_equal(half(x), half(x).astype(np.float16))
 
 
@@ -192,7 +192,7 @@ def test_quantized_weights_stay_small(scheme, bits, least):
     model, x = nn.Linear(64, 256, bias=False), torch.randn(2, 64)
     program = export(quantized(scheme, model), (x,))
     assert len(package(program).weights) < model.weight.numel() * (bits + 1.1) / 8
-    assert snr(depute.load(program.buffer)(x), model(x)) > least
+    assert snr_db(depute.load(program.buffer)(x), model(x)) > least
 
 
 @pytest.mark.parametrize(
@@ -206,7 +206,7 @@ def test_palettized_weights(bits, target):
     small = palettize(model, bits)
     assert torch.equal(model[0].weight, before[0].weight)
     # The best that any palette does for a normal distribution, less 1 dB.
-    assert snr(small[0].weight, model[0].weight) > {1: 4.4, 4: 20.2, 6: 31.9, 8: 43.8}[bits] - 1
+    assert snr_db(small[0].weight, model[0].weight) > {1: 4.4, 4: 20.2, 6: 31.9, 8: 43.8}[bits] - 1
     program = export(small, (x,), minimum_deployment_target=target, precision="fp32")
     assert len(package(program).weights) < model[0].weight.numel() * bits / 8 + 3500
     assert_close(depute.load(program.buffer).run(x), small(x))

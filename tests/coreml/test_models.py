@@ -5,11 +5,11 @@ import copy
 import llama
 import pytest
 import torch
-from support import assert_close
+from support import assert_close, snr_db
 
 import depute
 from benchmarks.workloads import WORKLOADS
-from coreml.support import export, op_types, package, snr
+from coreml.support import export, op_types, package
 from depute_coreml import CoreMLPartitioner
 
 NAMES = [
@@ -26,7 +26,7 @@ def test_a_workload_is_one_partition_and_within_its_bounds(name):
         inputs[1][:, 100:] = 0
     edge, expected = depute.to_edge(torch.export.export(model, inputs)), model(*inputs)
     halves = [x.half() if x.is_floating_point() else x for x in inputs]
-    eager_fp16 = snr(copy.deepcopy(model).half()(*halves), expected)
+    eager_fp16 = snr_db(copy.deepcopy(model).half()(*halves), expected)
     for precision in ("fp32", "fp16"):
         program = edge.to_backend([CoreMLPartitioner(precision=precision)]).to_executorch()
         assert len(program.report.partitions) == 1
@@ -35,7 +35,7 @@ def test_a_workload_is_one_partition_and_within_its_bounds(name):
         if precision == "fp32":
             assert_close(results, expected)
             error = abs(results[0] - expected.numpy()).max() / expected.abs().max()
-    ours = snr(results[0], expected)
+    ours = snr_db(results[0], expected)
     left = [fallback.op for fallback in program.report.fallbacks]
     print(f"{name}: fp32 error {error:.1e}; fp16 {ours:.1f} dB, eager {eager_fp16:.1f}; {left}")
     assert ours >= eager_fp16 - 3
@@ -59,9 +59,11 @@ def test_a_llama_decodes_with_its_cache_as_state(update, four_bits):
     module, expected = depute.load(program.buffer), torch.cat([peer(*step) for step in steps])
     for _ in range(2):
         logits = torch.cat([torch.as_tensor(module(*step)) for step in steps])
-        assert snr(logits, exact) >= snr(expected, exact) - 3 and snr(logits, expected) > 55
+        assert (
+            snr_db(logits, exact) >= snr_db(expected, exact) - 3 and snr_db(logits, expected) > 55
+        )
         module.reset()
-    print(f"llama {update}: {snr(logits, exact):.1f} dB, PyTorch {snr(expected, exact):.1f}")
+    print(f"llama {update}: {snr_db(logits, exact):.1f} dB, PyTorch {snr_db(expected, exact):.1f}")
 
 
 def test_a_llama_takes_a_prompt_and_then_single_tokens():
@@ -71,4 +73,4 @@ def test_a_llama_takes_a_prompt_and_then_single_tokens():
     module = depute.load(program.buffer)
     assert len(package(program).states) == 4
     for step, expected in zip(steps, llama.eager_logits(model, steps), strict=True):
-        assert snr(module(*step), expected) > 55
+        assert snr_db(module(*step), expected) > 55

@@ -1,9 +1,8 @@
-import numpy as np
 import torch
 from ai_edge_litert import schema_py_generated as schema
+from support import blobs
 
 import depute
-from depute.format import pte
 from depute_mediatek import NeuroPilotQuantizer
 
 SCHEMES = ["A8W8", "A16W8", "A8W4", "A16W4"]
@@ -14,10 +13,6 @@ class Everywhere(NeuroPilotQuantizer):
     """Also quantizes an op whose inputs are not yet, so that it can be tested alone."""
 
     integer_only = True
-
-
-def blobs(program):
-    return [bytes(blob) for blob in pte.parse(memoryview(program.buffer)).blobs]
 
 
 def tflite_ops(program):
@@ -47,8 +42,3 @@ def small_net():
 
 def quantize(model, inputs, scheme="A8W8"):
     return depute.quantize(model, inputs, quantizer=f"mediatek:{scheme}", calibration=[inputs])
-
-
-def snr(got, want):
-    got, want = np.asarray(got, np.float64), want.detach().double().numpy()
-    return 10 * np.log10(np.square(want).sum() / np.square(got - want).sum())

@@ -8,10 +8,11 @@ import subprocess
 import numpy as np
 import pytest
 import torch
+from support import snr_db
 
 import depute
 from depute import plugins
-from mediatek.support import small_net, snr
+from mediatek.support import small_net
 
 BACKENDS = ["qualcomm", "mediatek", "xnnpack"]
 pytestmark = pytest.mark.skipif(
@@ -33,7 +34,7 @@ def built(tmp_path_factory):
     def check(backend, result):
         want = model(*inputs)
         theirs = models[BACKENDS.index(backend)].module()(*inputs).detach()
-        assert snr(result, want) >= snr(theirs, want) - 3
+        assert snr_db(result, want) >= snr_db(theirs, want) - 3
 
     return file, inputs[0], check
 

@@ -1,4 +1,5 @@
 import pytest
+from support import slow_but
 
 import depute
 from depute.plugins import conformance
@@ -23,7 +24,7 @@ reciprocal/2 silu/2 square/2 sub/4 where/3""".split()  # noqa: SIM905
 @pytest.mark.parametrize(
     "name",
     [
-        *(f"{op}/{2 if op == '_to_copy' else 1}" for op in OPS),
+        *slow_but(3, [f"{op}/{2 if op == '_to_copy' else 1}" for op in OPS]),
         *(f"model/{model}/quantized" for model in MODELS),
     ],
 )

@@ -3,9 +3,10 @@
 import llama
 import pytest
 import torch
+from support import snr_db
 
 import depute
-from mediatek.support import snr, tflite_ops
+from mediatek.support import tflite_ops
 
 
 def export_and_compare(model, samples, scheme):
@@ -16,8 +17,8 @@ def export_and_compare(model, samples, scheme):
     program = depute.export(quantized, partitioners=["mediatek"])
     with torch.no_grad():
         want = model(*fresh)
-        theirs = snr(quantized.module()(*fresh), want)
-    ours = snr(depute.load(program.buffer).run(*fresh)[0], want)
+        theirs = snr_db(quantized.module()(*fresh), want)
+    ours = snr_db(depute.load(program.buffer).run(*fresh)[0], want)
     print(f"{ours:.1f} dB, and PyTorch's quantized graph {theirs:.1f} dB")
     assert ours >= theirs - 3
     assert len(program.report.partitions) == 1
@@ -40,7 +41,7 @@ def test_a_llama_that_decodes_with_its_cache_on_the_cpu():
     module, theirs = depute.load(program.buffer), quantized.module()
     want = torch.cat(llama.eager_logits(model, steps))
     ours = torch.cat([torch.as_tensor(module.run(*step)[0]) for step in steps])
-    assert snr(ours, want) >= snr(torch.cat([theirs(*step) for step in steps]), want) - 3
+    assert snr_db(ours, want) >= snr_db(torch.cat([theirs(*step) for step in steps]), want) - 3
     assert program.report.delegated_fraction > 0.99
 
 

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 import torch
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from support import Fn, assert_close
+from support import Fn, assert_close, blobs
 
 import depute
 from depute.format import pte
 from depute_mediatek import NeuroPilotPartitioner
-from mediatek.support import HEADER, blobs, small_net
+from mediatek.support import HEADER, small_net
 
 
 @pytest.fixture(scope="module")

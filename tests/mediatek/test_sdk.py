@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import Fn, assert_close
+from support import Fn, assert_close, blobs
 from torch import nn
 
 import depute
 from depute_mediatek import NeuroPilotPartitioner
-from mediatek.support import HEADER, blobs, small_net
+from mediatek.support import HEADER, small_net
 
 _RECORDER = """#!{python} -S
 import json, os, subprocess, sys, time

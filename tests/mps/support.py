@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from support import Fn
-from torch import nn
+from support import as_module
 
 import depute
 from depute.format import flatbuffer, pte
@@ -11,13 +10,7 @@ from depute_mps import blob
 
 
 def export(model, *inputs, partitioner="mps", **settings):
-    model = model if isinstance(model, nn.Module) else Fn(model)
-    return depute.export(model.eval(), inputs, partitioners=[partitioner], **settings)
-
-
-def assert_whole(program):
-    assert [(f.op, f.reason) for f in program.report.fallbacks] == []
-    assert [p.backend for p in program.report.partitions] == ["mps"]
+    return depute.export(as_module(model), inputs, partitioners=[partitioner], **settings)
 
 
 def blob_of(buffer):

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from support import Fn, assert_close
+from support import Fn, assert_close, assert_whole
 from torch import nn
 from torch.export import Dim
 
 import depute
 from depute.plugins import conformance
 from depute_mps import MPSPartitioner, MPSQuantizer
-from mps.support import assert_whole, blob_of, export, steps
+from mps.support import blob_of, export, steps
 
 
 def decode(module, inputs):

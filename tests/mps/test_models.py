@@ -1,21 +1,15 @@
 """Whole models."""
 
 import copy
-import math
 
 import pytest
 import torch
-from support import assert_close
+from support import assert_close, assert_whole, snr_db
 
 import depute
 from benchmarks.workloads import WORKLOADS
 from depute_mps import MPSPartitioner
-from mps.support import assert_whole, export
-
-
-def decibels(got, signal):
-    noise = (torch.as_tensor(got).double() - signal).square().sum()
-    return 10 * math.log10(signal.double().square().sum() / noise)
+from mps.support import export
 
 
 @pytest.mark.slow
@@ -33,7 +27,7 @@ def test_a_workload_is_one_partition_and_right(name):
     want, got = model(*inputs), run(model, inputs)
     half = copy.deepcopy(model).half(), [x.half() if x.is_floating_point() else x for x in inputs]
     results = half[0](*half[1]), run(model, inputs, "fp16"), run(*half)
-    theirs, *ours = (decibels(result, want) for result in results)
+    theirs, *ours = (snr_db(result, want) for result in results)
     error = (torch.as_tensor(got) - want).abs().max() / want.abs().max()
     print(f"{name}: {error:.1e} in fp32; {ours[0]:.1f} and {ours[1]:.1f} dB against {theirs:.1f}")
     assert_close([got], want)

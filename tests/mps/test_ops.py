@@ -3,13 +3,13 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Fn, assert_close, assert_runs
+from support import Fn, assert_close, assert_runs, assert_whole
 from torch import nn
 from torch.export import Dim
 
 import depute
 from depute_mps import MPSPartitioner
-from mps.support import assert_whole, export, steps
+from mps.support import export, steps
 
 aten = torch.ops.aten
 

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from support import slow_but
 
 from depute.plugins import Unsupported, conformance
 from depute.plugins.conformance.cases import all_cases
@@ -31,7 +32,7 @@ def test_the_table_has_80_ops():
     assert len({op.split(".")[1] for op in rules.ops} & set(FIRST.split())) >= 80
 
 
-@pytest.mark.parametrize("name", [*(f"{op}/1" for op in FIRST.split()), *HARD.split()])
+@pytest.mark.parametrize("name", [*slow_but(4, [f"{op}/1" for op in FIRST.split()]), *HARD.split()])
 def test_a_case(name):
     model, runs, settings = all_cases()[name].build()
     conformance.check("qualcomm", model, runs, **settings)

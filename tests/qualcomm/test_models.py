@@ -3,16 +3,11 @@
 import llama
 import pytest
 import torch
-from support import Fn
+from support import Fn, snr_db
 
 import depute
 from depute.partitioners import NoFallback
 from depute_qualcomm import QnnPartitioner, QnnQuantizer, read_partitions
-
-
-def snr(signal, answer):
-    noise = torch.as_tensor(answer).double() - signal
-    return float(10 * (signal.double().square().sum() / noise.square().sum()).log10())
 
 
 @torch.no_grad()
@@ -25,8 +20,8 @@ def assert_within_bound(model, make_inputs, scheme, soc="SM8650", runs=2):
     module, theirs = depute.load(program.buffer), quantized.module()
     tests = [make_inputs() for _ in range(runs)]
     signal = torch.cat([model(*inputs) for inputs in tests])
-    ours = snr(signal, torch.cat([torch.as_tensor(module.run(*inputs)[0]) for inputs in tests]))
-    pytorch = snr(signal, torch.cat([theirs(*inputs) for inputs in tests]))
+    ours = snr_db(torch.cat([torch.as_tensor(module.run(*inputs)[0]) for inputs in tests]), signal)
+    pytorch = snr_db(torch.cat([theirs(*inputs) for inputs in tests]), signal)
     print(f"{scheme} on the {soc}: {ours:.1f} dB, and {pytorch:.1f} dB in PyTorch")
     assert ours >= pytorch - 3
     return program
@@ -75,5 +70,5 @@ def test_a_llama_decodes_in_fp16_with_its_cache_on_the_cpu():
     signal = torch.cat(llama.eager_logits(model, steps))
     halves = torch.cat(llama.eager_logits(model.half(), steps))
     ours = torch.cat([torch.as_tensor(module.run(*step)[0]) for step in steps])
-    print(f"{snr(signal, ours):.1f} dB, and {snr(signal, halves):.1f} dB in PyTorch")
-    assert snr(signal, ours) >= snr(signal, halves) - 3
+    print(f"{snr_db(ours, signal):.1f} dB, and {snr_db(halves, signal):.1f} dB in PyTorch")
+    assert snr_db(ours, signal) >= snr_db(halves, signal) - 3

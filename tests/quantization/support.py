@@ -1,7 +1,5 @@
 """What the tests of quantization share."""
 
-import math
-
 import torch
 from torch import nn
 
@@ -10,11 +8,6 @@ import depute
 
 def samples(*sizes, count=8):
     return [(torch.randn(*sizes),) for _ in range(count)]
-
-
-def snr_db(got, want):
-    noise = float((torch.as_tensor(got) - want).square().sum().detach())
-    return 10 * math.log10(float(want.detach().square().sum()) / noise) if noise else math.inf
 
 
 def quantized(model, data, quantizer="xnnpack", **settings):

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from support import Fn
+from support import Fn, snr_db
 from torch import nn
 
 import depute
 
-from .support import Residual, mlp, quantized, samples, snr_db
+from .support import Residual, mlp, quantized, samples
 
 runtime = pytest.importorskip("executorch.runtime", reason="it is the oracle")
 pytest.importorskip("executorch.kernels.quantized", reason="it has the quantized kernels")

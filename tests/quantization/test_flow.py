@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import BOTH, Fn
+from support import BOTH, Fn, snr_db
 from torch import nn
 from torchao.quantization.pt2e import move_exported_model_to_eval
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
@@ -20,7 +20,7 @@ from depute.cli.main import main
 from depute.quantizers import SCHEMES, FixedRange, Role, TableQuantizer, calibrate
 from depute_xnnpack import XnnpackQuantizer
 
-from .support import Residual, assert_all_int8, mlp, ops_of, quantized, samples, snr_db
+from .support import Residual, assert_all_int8, mlp, ops_of, quantized, samples
 
 
 def run(program, *inputs, partitioners=None):

@@ -4,14 +4,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 from cases import CASES
-from support import Fn
+from support import Fn, snr_db
 from torch import nn
 
 import depute
 from depute.partitioners import Restrict
 from depute_xnnpack import XnnpackPartitioner, XnnpackQuantizer
 
-from .support import Residual, assert_all_int8, blob_types, mlp, quantized, samples, snr_db
+from .support import Residual, assert_all_int8, blob_types, mlp, quantized, samples
 
 IMAGE = (2, 4, 9, 8)
 

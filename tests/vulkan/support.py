@@ -3,7 +3,7 @@ import subprocess
 from pathlib import Path
 
 import torch
-from support import Fn
+from support import as_module
 
 import depute
 from depute.plugins import conformance
@@ -17,10 +17,6 @@ def compiled(source, folder):
     flags = ["-std=c++17", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror"]
     subprocess.run([os.getenv("CXX", "c++"), *flags, HERE / source, "-o", library], check=True)
     return library
-
-
-def as_module(model):
-    return (model if isinstance(model, torch.nn.Module) else Fn(model)).eval()
 
 
 def export(model, *inputs, dynamic_shapes=None, **settings):

@@ -178,3 +178,19 @@ with torch.random.fork_rng():
 def inputs_for(name):
     generator = torch.Generator().manual_seed(0)
     return [2 * torch.randn(shape, generator=generator) for shape in CASES[name][1]]
+
+
+def layers():
+    """One of each kind that has weights or a window, for an IMAGE."""
+    return nn.Sequential(
+        nn.Conv2d(6, 4, 3),
+        norm(nn.BatchNorm2d, 4),
+        nn.ReLU(),
+        nn.ConvTranspose2d(4, 4, 2, 2),
+        nn.MaxPool2d(2),
+        nn.PReLU(4),
+        nn.AvgPool2d(2, 1, count_include_pad=False),
+        nn.Conv2d(4, 4, 3, padding=1, groups=4),
+        nn.Upsample((5, 6), mode="bilinear"),
+        nn.Linear(6, 4),
+    )

@@ -2,15 +2,11 @@
 
 import numpy as np
 import torch
-from support import Fn
+from support import as_module
 from torch import nn
 
 import depute
 from depute_xnnpack import XnnpackPartitioner
-
-
-def as_module(model):
-    return (model if isinstance(model, nn.Module) else Fn(model)).eval()
 
 
 def export(model, inputs, partitioner=None, **options):
@@ -34,11 +30,6 @@ def assert_matches(actual, expected, tolerance=1e-5):
         finite = want[want.isfinite()]
         largest = finite.abs().max().item() if finite.numel() else 0
         torch.testing.assert_close(got, want, rtol=0, atol=tolerance * largest, equal_nan=True)
-
-
-def assert_delegated(program):
-    assert [(f.op, f.reason) for f in program.report.fallbacks] == []
-    assert len(program.report.partitions) == 1
 
 
 def with_statistics(norm):

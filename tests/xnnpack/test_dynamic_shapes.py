@@ -3,13 +3,13 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Fn
+from support import Fn, assert_whole
 from torch import nn
 from torch.export import Dim
 
 import depute
 from xnnpack.cases import Both, after_conv, each
-from xnnpack.support import assert_delegated, assert_matches, eager, export
+from xnnpack.support import assert_matches, eager, export
 
 torch.manual_seed(0)
 IMAGE_MODELS = {
@@ -43,7 +43,7 @@ def test_batch_height_and_width_vary(name):
     }
     model = IMAGE_MODELS[name]
     program = export(Fn(model), runs[0], dynamic_shapes=((dims,),))
-    assert_delegated(program)
+    assert_whole(program)
     module = depute.load(program.buffer, threads=2)
     for inputs in runs:
         assert_matches(module.run(*inputs), eager(model, inputs))
@@ -61,7 +61,7 @@ def test_a_size_may_be_zero():
 
     runs = [[torch.randn(rows, 3), torch.randn(2, 3)] for rows in (4, 0, 8, 1, 0)]
     program = export(model, runs[0], dynamic_shapes=(({0: Dim("rows", min=0, max=8)}, None),))
-    assert_delegated(program)
+    assert_whole(program)
     module = depute.load(program.buffer)
     for inputs in runs:
         assert_matches(module.run(*inputs), eager(model, inputs))

@@ -6,13 +6,14 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
+from support import as_module
 from torch import nn
 
 import depute
 from depute.plugins import Partitioner, PreprocessResult
 from depute_xnnpack.partitioner import XnnpackPreprocess
-from xnnpack.cases import CASES, IMAGE, Both, inputs_for, norm
-from xnnpack.support import as_module, assert_matches, eager, export
+from xnnpack.cases import CASES, IMAGE, Both, inputs_for, layers
+from xnnpack.support import assert_matches, eager, export
 from xnnpack.test_runtime import run_damaged
 
 pytest.importorskip("executorch", reason="ExecuTorch is the other side of these tests")
@@ -93,19 +94,7 @@ def every_node(layers, x):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 3e-3)])
 def test_executorch_files_run_here(dtype, tolerance):
     torch.manual_seed(0)
-    layers = [
-        nn.Conv2d(6, 4, 3),
-        norm(nn.BatchNorm2d, 4),
-        nn.ReLU(),
-        nn.ConvTranspose2d(4, 4, 2, 2),
-        nn.MaxPool2d(2),
-        nn.PReLU(4),
-        nn.AvgPool2d(2, 1, count_include_pad=False),
-        nn.Conv2d(4, 4, 3, padding=1, groups=4),
-        nn.Upsample((5, 6), mode="bilinear"),
-        nn.Linear(6, 4),
-    ]
-    model = Both(nn.Sequential(*layers), every_node).eval().to(dtype)
+    model = Both(layers(), every_node).eval().to(dtype)
     inputs = [torch.randn(IMAGE).to(dtype)]
     file = export_with_executorch(model, inputs)
     assert b"XnnpackBackend" in file

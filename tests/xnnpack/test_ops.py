@@ -6,25 +6,19 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from support import as_module, assert_whole
 from torch import nn
 
 import depute
 from xnnpack.cases import CASES, IMAGE, Both, after_conv, each, inputs_for, norm
-from xnnpack.support import (
-    as_module,
-    assert_delegated,
-    assert_matches,
-    eager,
-    export,
-    with_specials,
-)
+from xnnpack.support import assert_matches, eager, export, with_specials
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_case(name):
     model, inputs = CASES[name][0], inputs_for(name)
     program = export(model, inputs)
-    assert_delegated(program)
+    assert_whole(program)
     module = depute.load(program.buffer, threads=2)
     assert_matches(module.run(*inputs), eager(model, inputs))
     for i, x in enumerate(inputs):
@@ -93,7 +87,7 @@ def test_half_is_as_accurate_as_eager(build, shape):
     half, x = as_module(build()).half(), torch.randn(shape).half()
     (exact,) = eager(copy.deepcopy(half).float(), [x.float()])
     program = export(half, [x])
-    assert_delegated(program)
+    assert_whole(program)
     (got,) = depute.load(program.buffer).run(x)
     assert got.dtype == "float16"
     assert decibels(exact, got) >= decibels(exact, eager(half, [x])[0]) - 3
@@ -102,5 +96,5 @@ def test_half_is_as_accurate_as_eager(build, shape):
 def test_half_promotes_with_float():
     inputs = [torch.randn(4, 5).half(), torch.randn(5)]
     program = export(torch.mul, inputs)
-    assert_delegated(program)
+    assert_whole(program)
     assert_matches(depute.load(program.buffer).run(*inputs), eager(torch.mul, inputs))

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import Fn
+from support import Fn, assert_whole
 from torch import nn
 
 import depute
 from depute.quantizers import SCHEMES
 from depute_xnnpack import XnnpackQuantizer
-from xnnpack.support import assert_delegated, assert_matches, eager, export, with_specials
+from xnnpack.support import assert_matches, eager, export, with_specials
 
 
 class Each(nn.Module):
@@ -185,9 +185,9 @@ def run_with(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])
-@pytest.mark.parametrize("cap", ["baseline", "avx2", "avx512"])
+@pytest.mark.parametrize("cap", ["baseline", "avx2", "avx512bw", "avx512"])
 def test_each_instruction_set(run_with, cap, threads):
-    needs = {"avx2": "avx2", "avx512": "avx512vl"}.get(cap)
+    needs = {"avx2": "avx2", "avx512bw": "avx512bw", "avx512": "avx512_vnni"}.get(cap)
     if needs and not (
         platform.machine() == "x86_64" and needs in Path("/proc/cpuinfo").read_text()
     ):
@@ -224,7 +224,7 @@ def test_every_count_of_rows(scheme, changes):
     model = nn.Sequential(nn.Linear(128, 100))
     quantized = depute.quantize(model, (x,), quantizer=quantizer, dynamic_shapes=rows)
     program = depute.export(quantized, partitioners=["xnnpack"], check=False)
-    assert_delegated(program)
+    assert_whole(program)
     module, expected = depute.load(program.buffer), quantized.module()(x).detach()
     for count in range(1, 31):
         assert_matches(module.run(x[:count]), [expected[:count]], tolerance=1 / 255)
@@ -263,7 +263,7 @@ def test_the_plan_follows_the_shapes():
     model = nn.Sequential(*layers, nn.Conv2d(24, 700, 1), nn.Conv2d(700, 130, 1))
     sides = {axis: torch.export.Dim(f"side{axis}", min=1, max=64) for axis in (2, 3)}
     program = export(model, [torch.randn(1, 16, 9, 8)], dynamic_shapes=[sides])
-    assert_delegated(program)
+    assert_whole(program)
     module = depute.load(program.buffer, threads=2)
     for size in [(64, 64), (1, 2), (12, 9), (50, 61), (1, 1), (3, 64)]:
         x = torch.randn(1, 16, *size)

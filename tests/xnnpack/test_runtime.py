@@ -9,35 +9,24 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
+from support import assert_whole
 from torch import nn
 
 import depute
 import depute.plugins
 from depute_xnnpack import schema
-from xnnpack.cases import IMAGE, Both, norm
-from xnnpack.support import assert_delegated, assert_matches, eager, export
+from xnnpack.cases import IMAGE, Both, layers, norm
+from xnnpack.support import assert_matches, eager, export
 
 
 def network():
     torch.manual_seed(0)
-    layers = [
-        nn.Conv2d(6, 4, 3),
-        norm(nn.BatchNorm2d, 4),
-        nn.ReLU(),
-        nn.ConvTranspose2d(4, 4, 2, 2),
-        nn.MaxPool2d(2),
-        nn.PReLU(4),
-        nn.AvgPool2d(3, 1, 1),
-        nn.Upsample((4, 5), mode="bilinear"),
-        nn.Conv2d(4, 4, 3, padding=1, groups=4),
-        nn.Linear(5, 3),
-    ]
 
     def rest(body, x):
         y = torch.cat([F.pad(y := body(x), (1, 0)), y[..., 1:]], -1).flatten(1, 2)
         return (y @ y.mT).softmax(-1), y.sum(1)
 
-    return Both(nn.Sequential(*layers), rest), [torch.randn(IMAGE)]
+    return Both(layers(), rest), [torch.randn(IMAGE)]
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +51,7 @@ def test_the_library_exports_only_its_entry_points():
 
 
 def test_export_is_reproducible(program):
-    assert_delegated(program)
+    assert_whole(program)
     assert bytes(export(*network()).buffer) == bytes(program.buffer)
 
 

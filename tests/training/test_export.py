@@ -80,11 +80,15 @@ LAYERS = {
     "grouped conv": lambda: nn.Conv2d(4, 4, 3, 2, 1, groups=2),
     "average pool": lambda: nn.AvgPool2d(2),
     "adaptive pool": lambda: nn.AdaptiveAvgPool2d(3),
+    "adaptive max pool": lambda: nn.AdaptiveMaxPool2d(3),
     "frozen batch norm": lambda: nn.BatchNorm2d(4).eval(),
 }
 RARER_LAYERS = {
     "transposed conv": lambda: nn.ConvTranspose2d(4, 2, 3, 2),
     "conv1d": lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 2, 3), nn.MaxPool1d(2)),
+    "pools in 3d": lambda: nn.Sequential(
+        nn.MaxPool3d(2, 1), nn.AvgPool3d(2, 1), nn.AdaptiveMaxPool3d((1, 2, 1))
+    ),
     "global pool": lambda: nn.AdaptiveAvgPool2d(1),
     "group norm": lambda: nn.GroupNorm(2, 4),
     "instance norm": lambda: nn.InstanceNorm2d(4, affine=True),
@@ -169,6 +173,14 @@ class Reversed(torch.autograd.Function):
     backward = staticmethod(lambda _, gradient: -gradient)
 
 
+class Step(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: (x > 0).float())
+    backward = staticmethod(lambda _, gradient: gradient)
+
+
+BINARY = nn.Sequential(nn.Linear(2, 2), Fn(Step.apply), nn.Linear(2, 1), Fn(torch.sum))
+
+
 def through(function):
     return Fn(lambda self, x: function(self.fc(x)), fc=nn.Linear(2, 2))
 
@@ -196,6 +208,7 @@ def with_no_kernel(x):
         (through(with_no_derivative), {}, r"aten.igamma.*gradient.*\n  at .*: return torch.igamma"),
         (through(with_no_kernel), {}, r"aten._pdist_backward.*\n  at .*: return torch.pdist"),
         (through(lambda x: Reversed.apply(x).sum()), {}, "the gradient of fc.bias is off"),
+        (BINARY, {}, "the gradient of 0.bias is off"),
     ],
 )
 def test_a_mistake_is_named(model, settings, message):

@@ -112,7 +112,7 @@ def test_the_losses_follow_pytorchs(path, name):
         if step == 50:
             trainer.lr /= 2
         losses.append(trainer.step(*BATCHES[step % 5]))
-    np.testing.assert_allclose(losses, expected, rtol=2e-5)
+    np.testing.assert_allclose(losses, expected, rtol=1e-5, atol=5e-7)
     state = {name: x for name, x in model.state_dict().items() if name.startswith("tuned")}
     assert_close([trainer.weights()[name] for name in state], list(state.values()))
     assert_close(module.run(IMAGES[:1]), model(IMAGES[:1]))
@@ -125,7 +125,7 @@ def test_the_losses_follow_pytorchs_in_cpp(path, app, name, tmp_path):
     LABELS.numpy().tofile(tmp_path / "labels.bin")
     command = [app, path, plugins.find("xnnpack").library_path(), name]
     printed = subprocess.check_output(command, cwd=tmp_path)
-    np.testing.assert_allclose(list(map(float, printed.split())), expected, rtol=2e-5)
+    np.testing.assert_allclose(list(map(float, printed.split())), expected, rtol=1e-5, atol=5e-7)
     np.save(tmp_path / "x.npy", IMAGES[:3])
     options = ["--weights", "trained.ptd", "--checksum", "--output", "."]
     subprocess.run(["depute-run", path, "x.npy", *options], cwd=tmp_path, check=True)
@@ -134,6 +134,7 @@ def test_the_losses_follow_pytorchs_in_cpp(path, app, name, tmp_path):
 
 def test_xnnpack_runs_the_frozen_part(program):
     assert not [f for f in program.report.fallbacks if "frozen" in f.module]
+    assert not [f for f in program.report.fallbacks if "objective.py" in f.source]
     delegated = " ".join(op for p in program.report.partitions for op in p.ops)
     assert "aten.convolution" in delegated and "aten.conv2d" in delegated
 

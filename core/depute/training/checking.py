@@ -1,6 +1,6 @@
 """The check of a training program's loss, gradients and buffers against eager autograd."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
@@ -28,6 +28,7 @@ def check_gradients(
     program: Program,
     method: Method,
     model: nn.Module,
+    chosen: Container[str],
     objective: Callable[..., Tensor],
     example: list[Any],
     tolerance: float,
@@ -36,11 +37,10 @@ def check_gradients(
     module = load(view_of(program))
     invented = (next(other_sizes(method, example, ones), None) for ones in (False, True))
     for inputs in (example, *filter(None, invented)):
-        args, _ = pytree.tree_unflatten(copies(inputs), method.in_spec)
-        eager = stand_in(model, trained=method.out_spec.child(1).context)
+        eager = stand_in(model, trained=chosen)
         try:
             with torch.enable_grad():
-                expected = objective(eager, *args)
+                expected = objective(eager, *_nested(inputs, method))
                 expected.backward()
         except Exception as error:
             if inputs is not example:
@@ -70,17 +70,20 @@ def _compare(name: str, got: Any, want: Tensor, tolerance: float) -> None:
 
 
 def _compare_gradients(gradients: dict[str, Any], eager: nn.Module) -> None:
-    expected = {name: eager.get_parameter(name).grad for name in gradients}
+    found = dict(eager.named_parameters())
+    expected = {
+        name: p.grad for name, p in found.items() if name in gradients or p.grad is not None
+    }
     for name, want in expected.items():
-        if want is None or not want.to_dense().isfinite().all():
+        if want is None or not want.isfinite().all():
             raise AccuracyError(
                 f"PyTorch gives {name} no finite gradient on the example inputs. Give typical "
                 "inputs, or leave it out of `trainable`"
             )
-    norms = {name: float(want.to_dense().double().norm()) for name, want in expected.items()}
+    norms = {name: float(want.double().norm()) for name, want in expected.items()}
     # The last is nearest to the loss, and so to the cause.
     for name, want in reversed(expected.items()):
-        error = float((torch.from_numpy(gradients[name]).double() - want.to_dense()).norm())
+        error = float((torch.as_tensor(gradients.get(name, 0)).double() - want).norm())
         if not error <= _GRADIENTS * norms[name] + _NOISE * max(norms.values()):
             raise AccuracyError(
                 f"the gradient of {name} is off by {error:.3g}, where PyTorch's has the norm "

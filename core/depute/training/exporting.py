@@ -19,7 +19,6 @@ from depute.compiler.bounds import check_bounds
 from depute.compiler.capture import identity, import_programs
 from depute.compiler.delegation import delegate_nodes
 from depute.compiler.emit import as_bytes
-from depute.compiler.exporting import trace
 from depute.compiler.folding import fold_constants, is_random
 from depute.compiler.method import Method
 from depute.compiler.normalize import _require
@@ -32,7 +31,7 @@ from depute.graph.sizes import expressions
 from depute.program import Program
 from depute.training.backward import differentiate
 from depute.training.checking import check_gradients
-from depute.training.objective import Loss, choose, input_names, loss_of, stand_in, wrapped
+from depute.training.objective import Loss, choose, input_names, loss_of, stand_in, traced, wrapped
 from depute.training.ptd import head_for
 
 aten = torch.ops.aten
@@ -67,15 +66,14 @@ def export(
     names += ["target" + "_" * ("target" in names)] * bool(loss)
     shapes = _by_position(dynamic_shapes, names)
     objective = functools.partial(loss_of, loss)
-    evaluating = wrapped(stand_in(model).eval(), names[:count], lambda model, *x: model(*x))
+    evaluating = wrapped(stand_in(model).eval(), names[:count], None)
 
     _log.info("capturing the graph")
-    forward = trace(evaluating, args[:count], {}, shapes and shapes[:count])
+    forward = traced(evaluating, args[:count], shapes and shapes[:count])
 
     def lowered(training: nn.Module) -> tuple[Program, dict[str, Method]]:
-        joint, used = differentiate(
-            trace(wrapped(training, names, objective), args, {}, shapes), chosen
-        )
+        captured = traced(wrapped(training, names, objective), args, shapes)
+        joint, used = differentiate(captured, chosen)
         methods = import_programs({"gradients": joint, "forward": forward})
         edge = _with_weights(methods, model, {name: chosen[name] for name in used})
         _log.info("partitioning and compiling")
@@ -102,7 +100,7 @@ def export(
         return program
     method = methods["gradients"]
     tolerance = max((n.target.plugin.tolerance for n in delegate_nodes(method.graph)), default=0)
-    check_gradients(checked, method, twin, objective, pytree.tree_leaves(args), tolerance)
+    check_gradients(checked, method, twin, chosen, objective, pytree.tree_leaves(args), tolerance)
     return program
 
 
@@ -155,8 +153,9 @@ def _with_weights(
         digest.update(f"{name} {name in trained} ".encode())
         digest.update(b"" if name in saved else as_bytes(tensor))
     head = head_for({name: state.initial for name, state in saved.items()}, digest.hexdigest())
-    extra = {"ptd_head": _constant_method(head), "weights": _giving(saved, methods["gradients"])}
-    return EdgeProgramManager(methods | {"weights": extra.pop("weights")}, extra, "depute")
+    # The runtime needs this to be the last method with state.
+    methods["weights"] = _giving(saved, methods["gradients"])
+    return EdgeProgramManager(methods, {"ptd_head": _constant_method(head)}, "depute")
 
 
 def _giving(states: Mapping[str, State], like: Method) -> Method:

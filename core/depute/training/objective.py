@@ -4,13 +4,16 @@ import copy
 import difflib
 import fnmatch
 import inspect
+import re
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 
 from depute.compiler.diagnostics import show
+from depute.compiler.exporting import trace
 from depute.errors import ExportError
 
 Loss = Callable[[Any, Any], Tensor]
@@ -67,8 +70,8 @@ def input_names(model: nn.Module, count: int) -> list[str]:
     return [own[i] if i < len(own) else f"input_{i}" for i in range(count)]
 
 
-def wrapped(model: nn.Module, names: list[str], call: Callable[..., Any]) -> nn.Module:
-    """A module that gives `call(model, *inputs)`."""
+def wrapped(model: nn.Module, names: list[str], call: Callable[..., Any] | None) -> nn.Module:
+    """A module that gives `call(model, *inputs)`, or else what the model does."""
 
     class Objective(nn.Module):
         def __init__(self) -> None:
@@ -76,13 +79,23 @@ def wrapped(model: nn.Module, names: list[str], call: Callable[..., Any]) -> nn.
             self.model = model
 
         def forward(self, *inputs: Any) -> Any:
-            return call(self.model, *inputs)
+            return call(self.model, *inputs) if call else self.model(*inputs)
 
     # The file takes its inputs' names from the signature.
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     signature = inspect.Signature([inspect.Parameter(name, kind) for name in ("self", *names)])
     Objective.forward.__signature__ = signature  # type: ignore[attr-defined]
     return Objective()
+
+
+def traced(wrapper: nn.Module, args: Any, dynamic_shapes: Any) -> ExportedProgram:
+    """Without the lines of this file, which errors and reports would take for the user's."""
+    program = trace(wrapper, args, {}, dynamic_shapes)
+    own = re.compile(rf' *File "{re.escape(__file__)}".*\n.*\n?')
+    for node in program.graph.nodes:
+        if node.meta.get("stack_trace"):
+            node.meta["stack_trace"] = own.sub("", node.meta["stack_trace"])
+    return program
 
 
 def loss_of(loss: Loss | None, model: nn.Module, *inputs: Any) -> Any:

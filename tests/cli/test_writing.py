@@ -1,0 +1,181 @@
+"""A full disk or Ctrl-C loses nothing, and leaves nothing behind."""
+
+import contextlib
+import resource
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import depute
+from depute._files import replace_files
+from depute.cli import inspect
+
+MODEL = "le modèle.pte"
+SCRIPT = """
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        while {endless}:
+            print("tracing", flush=True)
+            x = x + 1
+        return x.sin()
+
+def build():
+    return Model(), (torch.ones(2),)
+"""
+
+
+@contextlib.contextmanager
+def full_disk(room=200):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def files():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("words", "written"),
+    [
+        (["export", "m.py:build", "-o", "à.pte"], ["à.pte"]),
+        (["export", "m.py:build", "-o", "à.pte", "--weights", "à.ptd"], ["à.pte", "à.ptd"]),
+        (["run", MODEL, "-o", "à.npz"], ["à.npz"]),
+        (["run", MODEL, "--method", "any", "-o", "à.npy"], ["à.npy"]),
+        # The first of these fits.
+        (["run", MODEL, "-o", "."], ["output_0.npy", "output_1.npy"]),
+        (["inspect", MODEL, "--html", "à.html"], ["à.html"]),
+        (["profile", MODEL, "--csv", "à.csv"], ["à.csv"]),
+        (["profile", MODEL, "--trace", "à.json"], ["à.json"]),
+        (["profile", MODEL, "--html", "à.html"], ["à.html"]),
+        (["bench", MODEL, "--runs", "1", "--save", "à.json"], ["à.json"]),
+        (["strip", MODEL], ["le modèle.debug"]),
+        (["new-backend", "acme"], []),
+    ],
+)
+def test_a_command_on_a_full_disk(command, words, written):
+    Path("m.py").write_text(SCRIPT.format(endless=False))
+    for name in written:
+        Path(name).write_text("old")
+    before = files()
+    with full_disk():
+        message = command(*words, status=1)
+    assert "cannot write" in message and "File too large" in message
+    assert files() == before
+    command(*words)
+    assert all(Path(name).read_bytes() != b"old" for name in written)
+
+
+@pytest.mark.parametrize("words", [["--output", "."], ["--trace", "output_0.npy"]])
+def test_depute_run_on_a_full_disk(words):
+    Path("output_0.npy").write_text("old")
+    before = files()
+    with full_disk():
+        result = subprocess.run(["depute-run", MODEL, *words], capture_output=True, text=True)
+    assert result.returncode == 1 and "File too large" in result.stderr
+    assert files() == before
+
+
+def test_a_profile_on_a_full_disk(program):
+    module = depute.load(program.buffer)
+    profile = module.profile(np.ones((1, 3, 2, 4), "f4"), method="rgb", runs=1)
+    Path("a.json").write_text("old")
+    before = files()
+    with full_disk(), pytest.raises(depute.Error, match="cannot write a.json: File too large"):
+        profile.save("a.json")
+    assert files() == before
+
+
+@pytest.mark.parametrize("program_name", [["depute", "run"], ["depute-run"]])
+def test_printing_to_a_full_disk(program_name):
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([*program_name, MODEL], stdout=full, stderr=subprocess.PIPE)
+    assert result.returncode == 1
+    assert result.stderr.endswith(b"No space left on device\n") and result.stderr.count(b"\n") == 1
+
+
+def test_a_device_is_written_to(command):
+    assert "No space left" in command("profile", MODEL, "--csv", "/dev/full", status=1)
+    printed = subprocess.check_output(["depute-run", MODEL, "--trace", "/dev/stdout"])
+    assert b"traceEvents" in printed
+
+
+def test_a_link_and_a_mode_are_kept(command):
+    (real := Path("real")).touch(0o600)
+    Path("link.npz").symlink_to(real)
+    for write in (
+        lambda: command("run", MODEL, "-o", "link.npz"),
+        lambda: subprocess.run(["depute-run", MODEL, "--trace", "link.npz"], check=True),
+    ):
+        real.write_text("")
+        write()
+        assert real.stat().st_size and real.stat().st_mode & 0o777 == 0o600
+
+
+def test_ctrl_c_while_writing():
+    def chunks():
+        yield b"new"
+        raise KeyboardInterrupt
+
+    before = files()
+    with pytest.raises(KeyboardInterrupt):
+        replace_files({Path("first"): [b"new"], Path(MODEL): chunks()})
+    assert files() == before
+
+
+def test_ctrl_c_stops_an_export():
+    Path("m.py").write_text(SCRIPT.format(endless=True))
+    before, words = files(), ["depute", "export", "m.py:build", "-o", MODEL]
+    # The tests may have been started with SIGINT ignored, which a child would inherit.
+    with handling_ctrl_c(), subprocess.Popen(words, stderr=subprocess.PIPE) as process:
+        try:
+            assert b"tracing\n" in iter(process.stderr.readline, b"")
+            process.send_signal(signal.SIGINT)
+            printed = process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert (process.returncode, files()) == (130, before)
+    assert not printed.replace(b"tracing", b"").strip()
+
+
+@contextlib.contextmanager
+def handling_ctrl_c():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def disguised(_):
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        raise RuntimeError("as a native library would") from None
+
+
+def lost(_):
+    class Finalized:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    Finalized()
+    for _ in range(3000):
+        time.sleep(0.01)
+    return 0
+
+
+@pytest.mark.parametrize("work", [disguised, lost])
+def test_ctrl_c_that_a_library_hides(command, monkeypatch, work):
+    monkeypatch.setattr(inspect, "run", work)
+    with handling_ctrl_c():
+        assert command("inspect", MODEL, status=130) == ""

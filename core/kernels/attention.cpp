@@ -3,6 +3,7 @@
 
 #include "kernels/simd/routines.hpp"
 #include "kernels/support/batches.hpp"
+#include "kernels/support/cancellable.hpp"
 #include "kernels/support/staging.hpp"
 
 namespace depute {
@@ -102,8 +103,9 @@ Status attend(Staging<T>& io, const Arguments& a, Tensor& out) {
   const int64_t used = keep && keys ? keys_in_use(keep, product(leading(mask, 1)), keys) : keys;
   const double cost =
       0.25 * std::min(queries + 4, simd::kAttentionQueries) * used * (depth + value_depth);
-  ctx.cancellable_for(
-      product(batch) * blocks, grain_for(cost), [&](int64_t begin, int64_t end, size_t thread) {
+  cancellable_for(
+      ctx, product(batch) * blocks, grain_for(cost),
+      [&](int64_t begin, int64_t end, size_t thread) {
         for (int64_t task = begin; task < end; ++task) {
           const int64_t head = task / blocks, first = task % blocks * simd::kAttentionQueries;
           const int64_t mask_at =

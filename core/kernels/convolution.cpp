@@ -120,7 +120,7 @@ Status depthwise(Staging<T>& io, const Convolution& conv, const T* images, const
       }
     }
   };
-  io.ctx.cancellable_for(conv.batch * conv.groups, grain_for(0.25 * w.count() * w.taps()), run);
+  cancellable_for(io.ctx, conv.batch * conv.groups, grain_for(0.25 * w.count() * w.taps()), run);
   return {};
 }
 
@@ -209,8 +209,8 @@ Status to_images(Staging<T>& io, const Convolution& conv, const T* features, con
       }
     }
   };
-  io.ctx.cancellable_for(conv.batch * conv.groups * parts,
-                         grain_for(0.25 * share * taps * w.count() * (conv.filters + 4)), run);
+  cancellable_for(io.ctx, conv.batch * conv.groups * parts,
+                  grain_for(0.25 * share * taps * w.count() * (conv.filters + 4)), run);
   return {};
 }
 

@@ -1,6 +1,7 @@
 // The p-norm distances between rows.
 #include <cmath>
 
+#include "kernels/support/cancellable.hpp"
 #include "kernels/support/elementwise.hpp"
 #include "kernels/support/lanes.hpp"
 
@@ -42,8 +43,8 @@ Status measure(Context& ctx, Tensor a, Tensor b, double p, Pair pair, Tensor& ou
   const int64_t length = a.size(-1), rows = product(a.shape().first(a.rank - 1));
   DEPUTE_TRY(with_compute_type<kFloats>(ctx, out.type(), [&](auto zero) {
     using T = decltype(zero);
-    ctx.cancellable_for(
-        rows, grain_for(b.size(-2) * length), [&](int64_t begin, int64_t end, size_t) {
+    cancellable_for(
+        ctx, rows, grain_for(b.size(-2) * length), [&](int64_t begin, int64_t end, size_t) {
           for (int64_t row = begin; row < end; ++row) {
             const Pairing others = pair(row);
             for (int64_t j = 0; j < others.count; ++j) {

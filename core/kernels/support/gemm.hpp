@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/simd/routines.hpp"
+#include "kernels/support/cancellable.hpp"
 #include "kernels/support/staging.hpp"
 
 namespace depute {
@@ -44,8 +45,8 @@ class Gemm {
     const int64_t down = ceil_div(rows_, height), across = ceil_div(columns_, width);
     // A multiply-add here is cheap, unless few rows share each element of b.
     const int64_t grain = grain_for((0.125 * height + 0.5) * width * depth_);
-    ctx_.cancellable_for(
-        count * down * across, grain, [&](int64_t begin, int64_t end, size_t thread) {
+    cancellable_for(
+        ctx_, count * down * across, grain, [&](int64_t begin, int64_t end, size_t thread) {
           for (int64_t task = begin; task < end; ++task) {
             const int64_t column = task % across * width, row = task / across % down * height;
             body(task / across / down, Band{row, std::min(height, rows_ - row)},

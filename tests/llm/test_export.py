@@ -56,6 +56,22 @@ def test_static_methods_share_the_weights_and_the_cache():
         assert generated(program, prompt, 2) == tiny.greedy(model, prompt, 2)
 
 
+def test_a_backend_in_a_nested_list_gets_static_methods():
+    program = llm.export(
+        tiny.model(num_hidden_layers=1), context=8, chunk=4, partitioners=[["cadence"]], check=False
+    )
+    assert "prefill" in depute.load(program.buffer).methods
+
+
+def test_more_layers_take_no_more_working_memory():
+    def besides_the_cache(layers):
+        model = tiny.model(num_hidden_layers=layers)
+        cache = layers * 2 * 2 * 128 * 16 * 4
+        return llm.export(model, check=False).report.arena_bytes - cache
+
+    assert 0 < besides_the_cache(4) <= besides_the_cache(2)
+
+
 @pytest.mark.parametrize("static", [False, True])
 def test_an_int8_cache(static):
     model = tiny.model()
@@ -167,16 +183,9 @@ def test_a_model_that_the_cache_would_change_is_refused(config):
         ("vulkan", None, 55),
         ("mps", None, 55),
         ("coreml", None, 30),
-        pytest.param(
-            "qualcomm",
-            None,
-            30,
-            marks=pytest.mark.xfail(
-                reason="the HTP's fp16 is over 3 dB noisier than PyTorch's on this model",
-                raises=depute.AccuracyError,
-                strict=True,
-            ),
-        ),
+        ("qualcomm", None, 45),
+        ("arm", "int8", 15),
+        ("cadence", "int8", 15),
         ("mediatek", "16a8w", 20),
     ],
 )

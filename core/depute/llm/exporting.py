@@ -11,7 +11,7 @@ from torch import Tensor
 
 from depute import plugins
 from depute.compiler import api
-from depute.compiler.choosing import defaults
+from depute.compiler.choosing import partitioner_lists
 from depute.errors import ExportError
 from depute.llm import checkpoints, text, weights
 from depute.llm.decoder import Decoder, longest_context, sharing_weights
@@ -117,10 +117,9 @@ def export(
 
 
 def _backends(partitioners: Any) -> list[plugins.BackendInfo]:
-    given = defaults() if partitioners is None else partitioners
-    listed = given if isinstance(given, (list, tuple)) else [given]
-    names = [p if isinstance(p, str) else getattr(p, "backend_id", None) for p in listed]
-    return [plugins.find(name) for name in names if name and name != "auto"]
+    lists = partitioner_lists(partitioners, ["forward", "prefill"]).values()
+    ids = dict.fromkeys(partitioner.backend_id for listed in lists for partitioner in listed)
+    return [plugins.find(backend_id) for backend_id in ids if backend_id]
 
 
 def _scheme(name: str, backends: list[plugins.BackendInfo]) -> Scheme:

@@ -31,7 +31,10 @@ CHUNK, CHUNKS = 512, 12
 
 def rates(path: Path, threads: int) -> dict[str, Any]:
     """As llama-bench does: each from an empty cache, after a warm-up, the best of two."""
+    import tokenizers  # noqa: F401
+
     load = depute.llm.load
+    depute.plugins.installed()
     before = memory_mib("VmRSS")
     model, random = load(path, threads=threads), np.random.default_rng(0)
 
@@ -41,7 +44,7 @@ def rates(path: Path, threads: int) -> dict[str, Any]:
         str(stream)
         return stream.stats
 
-    stats(max(PROMPTS), 2)
+    stats(model.context - 2, 2)  # It fills the cache, too.
     found = [max(stats(n, 1).prompt_tokens_per_second for _ in range(2)) for n in PROMPTS]
     found.append(max(stats(1, GENERATED + 1).tokens_per_second for _ in range(2)))
     return {"rates": found, "mib": memory_mib("VmHWM") - before}

@@ -1,5 +1,6 @@
 """Between text and token ids, with the tokenizer and the chat template that a file carries."""
 
+import ctypes
 import datetime
 import json
 import re
@@ -23,6 +24,12 @@ def describe(tokenizer: Any) -> dict[str, str]:
     return {TOKENIZER: tokenizer.backend_tokenizer.to_str(), CHAT: json.dumps(chat)}
 
 
+def _return_freed_memory() -> None:
+    """Parsing a tokenizer takes four times the memory that it keeps, and glibc holds on to it."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))
+
+
 class Text:
     def __init__(self, module: Module) -> None:
         try:
@@ -38,6 +45,7 @@ class Text:
             self._names = dict(chat["variables"])
         except Exception as error:
             raise LoadError(f"the file's tokenizer cannot be read: {error}") from error
+        _return_freed_memory()
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         added = self._tokenizer.get_added_tokens_decoder().items()

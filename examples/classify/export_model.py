@@ -35,7 +35,7 @@ def main(folder: Path) -> None:
         }
     (folder / "pytorch.json").write_text(json.dumps(notes))
     # For the programs in native/.
-    (folder / "labels.txt").write_text("\n".join(notes["labels"]) + "\n")
+    (folder / "labels.txt").write_text("\n".join(notes["labels"]) + "\n", "utf-8")
     for name in ("cat.ppm", "cat.png"):
         cropped().save(folder / name)
 

@@ -15,4 +15,7 @@ def main(path: str, image_path: str, *question: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except (depute.Error, OSError, ValueError, EOFError) as error:
+        sys.exit(f"answer.py: {error}")

@@ -27,4 +27,9 @@ def main(path: str, sound_path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except (wave.Error, EOFError) as error:
+        sys.exit(f"{sys.argv[2]} is not a whole WAV file of 16-bit samples: {error!r}")
+    except (depute.Error, OSError) as error:
+        sys.exit(f"transcribe.py: {error}")

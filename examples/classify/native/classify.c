@@ -1,6 +1,7 @@
 /* Usage: classify_c resnet50.pte cat.ppm labels.txt */
 #include <depute/depute.h>
 
+#include "labels.h"
 #include "photograph.h"
 
 int main(int argc, char** argv) {
@@ -24,10 +25,9 @@ int main(int argc, char** argv) {
   int best = 0;
   for (int i = 1; i < output.sizes[1]; ++i) best = logits[i] > logits[best] ? i : best;
 
-  char label[256] = "\n";
-  FILE* labels = fopen(argv[3], "r");
-  for (int i = 0; labels && i <= best && fgets(label, sizeof(label), labels); ++i) continue;
-  if (labels) fclose(labels);
-  printf("%d %.5f %s", best, logits[best], label);
+  char label[LABEL_SIZE];
+  const int named = read_label(argv[3], best, (int)output.sizes[1], label);
+  if (named) printf("%d %.5f %s\n", best, logits[best], label);
   depute_free(module);
+  return !named;
 }

@@ -1,8 +1,8 @@
 // Usage: classify_cpp resnet50.pte cat.ppm labels.txt
 #include <algorithm>
 #include <depute/module.hpp>
-#include <fstream>
 
+#include "labels.h"
 #include "photograph.h"
 
 int main(int argc, char** argv) try {
@@ -15,10 +15,9 @@ int main(int argc, char** argv) try {
   const float* logits = outputs[0].as<float>();
   const int best = std::max_element(logits, logits + outputs[0].size()) - logits;
 
-  std::ifstream labels(argv[3]);
-  std::string label;
-  for (int i = 0; i <= best; ++i) std::getline(labels, label);
-  printf("%d %.5f %s\n", best, logits[best], label.c_str());
+  char label[LABEL_SIZE];
+  if (!read_label(argv[3], best, outputs[0].size(), label)) return 1;
+  printf("%d %.5f %s\n", best, logits[best], label);
 } catch (const depute::Error& error) {
   fprintf(stderr, "%s\n", error.what());
   return 1;

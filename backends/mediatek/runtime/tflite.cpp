@@ -16,7 +16,7 @@ using flat::Table;
 constexpr int32_t kOps[] = {0,  1,  2,  3,  4,  6,  9,  14,  17,  18,  19,  22, 23,
                             25, 28, 34, 39, 40, 41, 42, 45,  53,  54,  55,  57, 60,
                             61, 67, 74, 75, 76, 82, 97, 101, 114, 117, 126, 150};
-constexpr uint64_t kMostElements = INT32_MAX, kMostRank = 4, kMostOperands = 1 << 12;
+constexpr uint64_t kMostElements = INT32_MAX, kMostRank = 4;
 
 void require(bool condition, const char* otherwise) {
   if (!condition) fail(DEPUTE_INVALID_FILE, "the blob's TFLite model ", otherwise);
@@ -58,7 +58,7 @@ Tensor check_tensor(Table tensor, Table buffer) {
 }
 
 // Each tensor must be written once, before it is read. Returns the peak of their bytes.
-uint64_t check_order(Table graph, size_t code_count, std::vector<Tensor>& tensors) {
+uint64_t check_order(Table graph, size_t code_count, size_t words, std::vector<Tensor>& tensors) {
   const auto ops = graph.vector<Table>(3);
   uint64_t live = 0, peak = 0;
   const auto each = [&](Table table, int field, auto visit) {
@@ -74,9 +74,12 @@ uint64_t check_order(Table graph, size_t code_count, std::vector<Tensor>& tensor
   for (size_t i = 0; i < ops.size(); ++i) {
     const Table op = ops[i];
     require(op.get<uint32_t>(0) < code_count && lacks(op, {5, 7, 8, 9, 10, 11, 12}) &&
-                op.vector<int32_t>(1).size() <= kMostOperands && op.vector<int32_t>(2).size() == 1,
+                op.vector<int32_t>(2).size() == 1,
             "has an op of an unknown form");
-    each(op, 1, [&](Tensor& tensor) { tensor.last_use = i; });
+    each(op, 1, [&](Tensor& tensor) {
+      require(words-- > 0, "has ops that share their operands' lists");
+      tensor.last_use = i;
+    });
   }
   each(graph, 2, [&](Tensor& tensor) { tensor.last_use = ops.size(); });
   each(graph, 1, write);
@@ -112,7 +115,7 @@ uint64_t check_tflite(depute_bytes model) {
   for (const Table tensor : graphs[0].vector<Table>(0)) {
     tensors.push_back(check_tensor(tensor, root.vector<Table>(4)[tensor.get<uint32_t>(2)]));
   }
-  const uint64_t peak = check_order(graphs[0], codes.size(), tensors);
+  const uint64_t peak = check_order(graphs[0], codes.size(), model.size / 4, tensors);
   require(!buffer.damaged(), "has an offset that leads outside it");
   return peak;
 }

@@ -141,6 +141,8 @@ class Operator final : public Step {
  public:
   using Step::Step;
 
+  bool waits() const override { return true; }
+
   void reshape() override {
     // XNNPACK skips a node with an empty input, even where the result is not empty.
     starved_ = std::any_of(node_.inputs.begin(), node_.inputs.end(),

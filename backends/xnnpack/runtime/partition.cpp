@@ -148,12 +148,14 @@ void Partition::prepare() {
   largest_allowed_ = std::max(largest_allowed_, largest);
   for (size_t i = 0; i < steps_.size(); ++i) {
     const Node& node = graph_.nodes[i];
-    if (count(graph_.output(node).shape) > 0) at_node(node, [&] { steps_[i]->reshape(); });
+    if (steps_[i]->waits() || count(graph_.output(node).shape) == 0) continue;
+    at_node(node, [&] { steps_[i]->reshape(); });
   }
   stages_ = schedule(session_, graph_, steps_);
   std::vector<Access> accesses;
   room_ = {};
   for (const Stage& stage : stages_) {
+    if (stage.step && stage.step->waits()) at_node(*stage.node, [&] { stage.step->reshape(); });
     accesses.push_back(stage.step ? stage.step->access() : access_of(*stage.node));
     if (stage.step) room_ = room_.at_least(stage.step->room());
   }

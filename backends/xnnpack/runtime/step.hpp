@@ -28,6 +28,8 @@ class Step {
   // Called when the graph's shapes have changed, unless the node's result is empty. A constructor
   // must not trust them.
   virtual void reshape() {}
+  // Whether it is reshaped only once it is known to run alone, since merging needs nothing of it.
+  virtual bool waits() const { return false; }
   virtual Access access() const { return access_of(node_); }
   virtual Room room() const { return {}; }
   // `data` is where each of the graph's values is in this run.

@@ -214,3 +214,14 @@ def test_the_manuals_cpp(path, tmp_path):
         [tmp_path / "app", path, plugins.find("xnnpack").library_path()]
     )
     assert list(map(int, printed.split())) == tiny.greedy(MODEL, [5, 10, 15], 8)
+
+
+@pytest.mark.parametrize("pair", [("a", "b"), ("a", " b"), ("#version", "b")])
+def test_a_stored_tokenizer_keeps_its_merges(pair):
+    import tokenizers
+
+    from depute.llm import text
+
+    vocabulary = {token: i for i, token in enumerate([*pair, "".join(pair)])}
+    given = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [pair])).to_str()
+    assert tokenizers.Tokenizer.from_str(text._compact(given)).to_str() == given

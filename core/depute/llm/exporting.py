@@ -21,7 +21,7 @@ from depute.quantizers.flow import quantize as quantize_graph
 
 _log = logging.getLogger("depute")
 
-_CONTEXT, _CHUNK, _STATIC_CHUNK = 2048, 256, 32
+_CONTEXT, _CHUNK, _STATIC_CHUNK = 2048, 128, 32
 _MOST_CALIBRATION = 8192
 
 

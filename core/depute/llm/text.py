@@ -21,7 +21,17 @@ def describe(tokenizer: Any) -> dict[str, str]:
         "template": template.get("default") if isinstance(template, dict) else template,
         "variables": {k: v for k, v in tokenizer.special_tokens_map.items() if isinstance(v, str)},
     }
-    return {TOKENIZER: tokenizer.backend_tokenizer.to_str(), CHAT: json.dumps(chat)}
+    return {TOKENIZER: _compact(tokenizer.backend_tokenizer.to_str()), CHAT: json.dumps(chat)}
+
+
+def _compact(stored: str) -> str:
+    """The library also reads each merge as one string, and then keeps a sixth less memory."""
+    whole = json.loads(stored)
+    lines = [" ".join(pair) for pair in whole["model"].get("merges", ())]
+    if not lines or any(line.count(" ") != 1 or line.startswith("#version") for line in lines):
+        return stored
+    whole["model"]["merges"] = lines
+    return json.dumps(whole, ensure_ascii=False, separators=(",", ":"))
 
 
 def _return_freed_memory() -> None:

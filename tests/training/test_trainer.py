@@ -137,6 +137,8 @@ def test_xnnpack_runs_the_frozen_part(program):
     assert not [f for f in program.report.fallbacks if "objective.py" in f.source]
     delegated = " ".join(op for p in program.report.partitions for op in p.ops)
     assert "aten.convolution" in delegated and "aten.conv2d" in delegated
+    # The frozen convolution's 32 units run in two methods, and the trained one's 11 three times.
+    assert program.report.delegated_fraction == pytest.approx(64 / 97, abs=0.05)
 
 
 def test_saving_and_loading(path, program, tmp_path):

@@ -38,6 +38,9 @@ def flops_of(node: Node) -> int:
     if isinstance(left := given.get(_PRODUCTS.get(name)), torch.Tensor):
         return 2 * results * _count(left.shape[-1:])
     if name.startswith("conv") and isinstance(given.get("weight"), torch.Tensor):
+        if name == "convolution_backward":
+            positions = _count(given["input" if given["transposed"] else "grad_output"].shape)
+            return 2 * positions * _count(given["weight"].shape[1:]) * sum(given["output_mask"][:2])
         transposed = "transpose" in name or given.get("transposed")
         positions = _count(given["input"].shape) if transposed else results
         return 2 * positions * _count(given["weight"].shape[1:])

@@ -37,8 +37,8 @@ EXTRAS = [
 ]
 SIZES = """if True:
     import importlib.metadata, json
-    size = lambda package: sum(f.locate().stat().st_size for f in package.files)
-    print(json.dumps({p.name: size(p) for p in importlib.metadata.distributions()}))
+    added = [p for p in importlib.metadata.distributions() if p.name != "numpy"]
+    print(json.dumps({p.name: sum(f.locate().stat().st_size for f in p.files) for p in added}))
 """
 RUN_EACH = """if True:
     import sys
@@ -68,8 +68,8 @@ def check_wheel(path):
 
 def check_runtime_only(environment):
     sizes = json.loads(environment.run("python", "-c", SIZES))
-    assert set(sizes) == {"depute", "depute-xnnpack", "numpy", "pluggy"}
-    print(added := sum(sizes.values()) - sizes["numpy"], "bytes besides NumPy")
+    assert set(sizes) == {"depute", "depute-xnnpack", "pluggy"}
+    print(added := sum(sizes.values()), "bytes besides NumPy")
     assert added < 15e6
     file = ROOT / "tests" / FILES["xnnpack"]
     for runner in (["depute", "run"], ["depute-run"]):

@@ -1,7 +1,9 @@
 """A small CNN, half frozen, trained beside PyTorch."""
 
+import contextlib
 import copy
 import os
+import random
 import resource
 import subprocess
 import sys
@@ -272,3 +274,17 @@ def test_the_first_files_train_without_torch():
         "print(trainer.step(x, x[:, :1] * 2), module(x).item(), 'torch' in sys.modules)\n"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=HERE) == b"16.0 3.0 False\n"
+
+
+def test_damaged_programs_train_or_are_refused():
+    whole, x = (HERE / "v1.pte").read_bytes(), np.ones((1, 2), "f4")
+    graphs, chance, survived = int.from_bytes(whole[16:24], "little"), random.Random(0), 0
+    for _ in range(2000):
+        (damaged := bytearray(whole))[chance.randrange(graphs)] = chance.choice([0, 1, 2, 7, 255])
+        with contextlib.suppress(depute.Error):
+            module = depute.load(damaged, threads=1, limits=depute.Limits(memory=1 << 24))
+            trainer = Trainer(module, Adam())
+            trainer.step(x, x[:, :1])
+            trainer.load(HERE / "v1.ptd")
+            survived += 1
+    assert 0 < survived < 2000

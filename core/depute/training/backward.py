@@ -62,7 +62,8 @@ def differentiate(
     weights, specs = weights_of(program), program.graph_signature.input_specs
     names = {identity(parameter): name for name, parameter in chosen.items()}
     own = [names.get(identity(weights[s.target])) if s.target in weights else None for s in specs]
-    interpreter, used = _Autograd(program.graph_module), []
+    interpreter = _Autograd(program.graph_module)
+    used: list[str] = []
 
     def joint(*given: Any) -> list[Tensor]:
         inputs = [x.detach() if isinstance(x, Tensor) else x for x in given]

@@ -7,7 +7,7 @@ from typing import Any
 
 from depute import _native
 from depute._markers import experimental
-from depute.errors import InputError
+from depute.errors import InputError, LoadError
 from depute.runtime.module import Module
 
 
@@ -81,7 +81,9 @@ class Trainer:
 
     def weights(self) -> dict[str, Any]:
         """Copies of the trained parameters and of the buffers that change, named as in PyTorch."""
-        return dict(self._module.call("weights"))
+        if not isinstance(weights := self._module.call("weights"), dict):
+            raise LoadError("the names of the file's weights are damaged. Copy or export it again")
+        return weights
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write those to a .ptd file. If that fails, what was there stays whole."""

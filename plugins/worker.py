@@ -39,6 +39,10 @@ class Worker:
         os.register_at_fork(after_in_child=self._forget)
         atexit.register(self._stop)
 
+    def _forget(self) -> None:
+        self._process: _Process | None = None
+        self._lock = threading.Lock()
+
     def call(self, function: Callable[..., Any], *args: Any) -> tuple[Any, str]:
         """Run a module's function there. Returns its result and what it printed."""
         request = pickle.dumps((function, args))
@@ -55,10 +59,6 @@ class Worker:
         if failure:
             raise ToolFailed(failure, printed)
         return result, printed
-
-    def _forget(self) -> None:
-        self._process: _Process | None = None
-        self._lock = threading.Lock()
 
     def _stop(self) -> None:
         process, self._process = self._process, None

@@ -65,7 +65,7 @@ def test_a_constant_in_blocks_is_dequantized_as_pytorch_does():
     integers, zeros = (torch.randint(-128, 128, (3, n), dtype=torch.int8) for n in (8, 2))
     scales = torch.rand(3, 2)
     want = torch.ops.quantized_decomposed.dequantize_per_channel_group(
-        integers, scales, zeros, -128, 127, torch.int8, 4, torch.float32
+        integers, scales, zeros.int(), -128, 127, torch.int8, 4, torch.float32
     )
     assert torch.equal(
         Quantization(torch.int8, -128, 127, scales, zeros, (1, 4)).reals(integers), want

@@ -66,7 +66,7 @@ def read_profile(
         else:
             method, alternative, runs, load_ms = _read_chrome(json.loads(data))
             subject = choose(subjects, method, alternative)
-        spans = [*runs, *(event for run in runs for event in run.events)]
+        spans: list[Any] = [*runs, *(event for run in runs for event in run.events)]
         times = [*load_ms.values(), *(time for span in spans for time in (span.start, span.end))]
         if any(abs(time) >= 2**64 for time in times):
             raise ValueError

@@ -32,7 +32,9 @@ void cadence_softmax(const Step* step, const Operands* o) {
     const uint64_t scaled = (uint64_t)(uint32_t)table->output.multiplier << 30;
     const Factor share = {(int32_t)(scaled / total.mantissa), table->output.exponent - 30};
     for (int32_t i = 0; i < count; ++i) {
-      const int32_t exponential = table->exponentials[total.largest - x[i]] >> (total.shift & 31);
+      /* It wraps only if a damaged step writes over inputs that it has yet to read. */
+      const uint8_t distance = (uint8_t)(total.largest - x[i]);
+      const int32_t exponential = table->exponentials[distance] >> (total.shift & 31);
       o->out[row * count + i] = requantize(step, exponential, share);
     }
   }

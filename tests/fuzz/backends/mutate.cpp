@@ -40,10 +40,28 @@ void mutate(uint8_t* data, size_t size, uint32_t seed) {
     const auto& sizes = parsed.forms[below(parsed.forms.size())].sizes;
     return sizes.empty() ? otherwise : sizes[below(sizes.size())];
   };
+  // Where a word would lead as an offset, if a short list or a name is there, or else 0.
+  const auto target = [&](size_t at) -> size_t {
+    const uint64_t to = uint64_t{at} + get(at);
+    return to > at && to % 4 == 0 && to + 8 <= size && get(to) - 1 < 24 ? to : 0;
+  };
+  const auto some_offset = [&] {
+    size_t at = 0;
+    for (int tries = 64; tries-- && !target(at = 4 * below(size / 4));) continue;
+    return at;
+  };
+  const auto is_name = [&](size_t at) { return data[at + 4] >= 'a' && data[at + 5] >= 'a'; };
   for (int left = below(3) ? 1 : 2 + below(3); left > 0; --left) {
     const size_t at = somewhere();
-    const uint32_t old = get(at), wanted = near(old), kind = below(16);
-    if (kind < 6) {
+    const uint32_t old = get(at), wanted = near(old), kind = below(20);
+    if (kind >= 16) {
+      // A field gets the list or the name of another.
+      const size_t field = some_offset();
+      for (int tries = 16; tries-- && target(field);) {
+        const size_t to = target(some_offset());
+        if (to > field && is_name(to) == is_name(target(field))) set(field, to - field);
+      }
+    } else if (kind < 6) {
       set(at, wanted);
     } else if (kind < 8) {
       uint8_t& byte = data[below(size)];

@@ -9,6 +9,13 @@ namespace {
 
 using flat::Table;
 
+// A board's little memory already bounds what a file can describe, and its flash is dear.
+#ifdef DEPUTE_BARE_METAL
+constexpr bool kFilesMayBeVast = false;
+#else
+constexpr bool kFilesMayBeVast = true;
+#endif
+
 constexpr char kCutShort[] = "; it is truncated. Copy or export it again";
 
 template <class T>
@@ -61,6 +68,7 @@ Status Program::open(Context& ctx, depute_bytes file, depute_bytes weights) {
   if (weights.data) DEPUTE_TRY(open_weights(ctx));
   Counts counts(ctx);
   for (File* one : {&program_, &weights_}) {
+    if (!kFilesMayBeVast) break;
     DEPUTE_TRY(counts.named_data(one->named));
     DEPUTE_TRY(one->sort_keys(ctx));
   }
@@ -73,6 +81,7 @@ Status Program::open(Context& ctx, depute_bytes file, depute_bytes weights) {
     }
     method_metadata_ = metadata_.root().vector<Table>(schema::metadata::kMethods);
   }
+  if (!kFilesMayBeVast) return check(ctx);
   Status status = counts.plans(plans());
   if (status.ok()) status = counts.metadata(method_metadata_);
   DEPUTE_TRY(check(ctx));
@@ -182,6 +191,12 @@ Status Program::File::sort_keys(Context& ctx) {
 }
 
 Table Program::File::find(std::string_view wanted) const {
+  if (!kFilesMayBeVast) {
+    for (uint32_t i = 0; i < named.size(); ++i) {
+      if (key(i) == wanted) return named[i];
+    }
+    return {};
+  }
   const uint32_t* found = std::partition_point(by_key.begin(), by_key.end(),
                                                [&](uint32_t i) { return key(i) < wanted; });
   return found != by_key.end() && key(*found) == wanted ? named[*found] : Table();

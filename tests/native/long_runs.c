@@ -135,7 +135,7 @@ static void run_and_load(size_t runs, size_t loads) {
     depute_module *module = load(2), *refused;
     assert(run(module, i) == DEPUTE_OK);
     depute_free(module);
-    const depute_limits limits = {.struct_size = sizeof(limits), .memory = 5000};
+    const depute_limits limits = {.struct_size = sizeof(limits), .rank = 1};
     const depute_load_options options = {.struct_size = sizeof(options), .limits = &limits};
     assert(depute_load(path, &options, &refused) != DEPUTE_OK);
   }

@@ -107,7 +107,12 @@ static const char* take(const char** texts) {
 /* The source is the address, or else the descriptor, or else the path. `packed` holds the path, the
  * weights' path, and three texts for each option, all ended by NUL. */
 NATIVE(jlong, load, jlong address, jboolean by_fd, jint fd, jlong offset, jlong length,
-       jbyteArray packed, jint option_count, jint threads, jobject logger) {
+       jbyteArray packed, jint option_count, jint threads, jlongArray most, jboolean verify,
+       jobject logger) {
+  jlong n[7];
+  (*env)->GetLongArrayRegion(env, most, 0, 7, n);
+  if ((*env)->ExceptionCheck(env)) return 0;
+  const depute_limits limits = {sizeof(limits), n[0], n[1], n[2], n[3], n[4], n[5], n[6]};
   jmethodID log = NULL;
   if (logger) {
     log = (*env)->GetMethodID(env, (*env)->GetObjectClass(env, logger), "log", "(I[B)V");
@@ -133,7 +138,9 @@ NATIVE(jlong, load, jlong address, jboolean by_fd, jint fd, jlong offset, jlong 
                                          .option_count = option_count,
                                          .weights_path = *weights ? weights : NULL,
                                          .log = handle->logger ? forward_log : NULL,
-                                         .user_data = handle};
+                                         .user_data = handle,
+                                         .limits = &limits,
+                                         .verify = verify};
     depute_module** module = &handle->module;
     const depute_status status = address
                                      ? depute_load_bytes(pointer(address), length, &options, module)

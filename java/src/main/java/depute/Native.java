@@ -48,7 +48,8 @@ final class Native {
   }
 
   static native long load(long address, boolean byFd, int fd, long offset, long length,
-      byte[] texts, int optionCount, int threads, LogBridge logger);
+      byte[] texts, int optionCount, int threads, long[] limits, boolean verify,
+      LogBridge logger);
 
   static native void loadPlugin(byte[] path);
 

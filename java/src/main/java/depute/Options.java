@@ -1,12 +1,19 @@
 package depute;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Objects;
 
 /** How to load a module. Each setter returns this. */
 public final class Options {
+  // In the order of depute_limits.
+  private static final List<String> LIMITS =
+      Arrays.asList("memory", "rank", "nesting", "methods", "inputs", "items", "iterations");
+
+  final long[] limits = new long[LIMITS.size()];
+  boolean verify;
   int threads;
   String weights = "";
   Logger logger;
@@ -25,6 +32,22 @@ public final class Options {
   /** The path of the .ptd file, if the weights were saved apart. */
   public Options weights(String path) {
     weights = Objects.requireNonNull(path);
+    return this;
+  }
+
+  /** Sets one of the limits on what a file may ask for, such as "memory", in bytes. */
+  public Options limit(String name, long most) {
+    if (!LIMITS.contains(name) || most < 1) {
+      throw new IllegalArgumentException(
+          "got the limit " + name + "=" + most + "; give one of " + LIMITS + ", from 1");
+    }
+    limits[LIMITS.indexOf(name)] = most;
+    return this;
+  }
+
+  /** Whether to read the files whole first, and compare them with their checksums. */
+  public Options verify(boolean verify) {
+    this.verify = verify;
     return this;
   }
 

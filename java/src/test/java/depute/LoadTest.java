@@ -43,6 +43,14 @@ public class LoadTest {
   }
 
   @Test
+  public void withLimitsAndAChecksum() throws IOException {
+    check(Module.load("net.pte", new Options().verify(true).limit("rank", 4)));
+    Options flat = new Options().limit("rank", 3), verified = new Options().verify(true);
+    fails(Status.UNSUPPORTED, "\"rank\" is 3", () -> Module.load("net.pte", flat));
+    fails(Status.UNSUPPORTED, "no checksum", () -> Module.load("llm_v1.pte", verified));
+  }
+
+  @Test
   public void fromAnArchive() throws IOException {
     Module module;
     try (FileInputStream open = new FileInputStream("archive.bin")) {

@@ -21,7 +21,8 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/exporting.md", "docs/backends.md", "docs/executorch.md"]
+    "page",
+    ["README.md", "docs/exporting.md", "docs/backends.md", "docs/executorch.md", "docs/safety.md"],
 )
 def test_the_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

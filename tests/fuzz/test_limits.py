@@ -209,3 +209,20 @@ def test_arguments_that_overlap_are_refused():
     inputs = np.ones((5, 7), np.float32), np.zeros(9, np.int64), np.arange(3)
     with pytest.raises(depute.LoadError, match="arguments 1 and 9 overlap"):
         depute.load(file_of(plan)).run(*inputs)
+
+
+def test_tensors_that_could_be_pointed_at_other_memory_are_refused():
+    def view():
+        return plan_of("executorch_prim::et_view.default", [f(3), [3], F(1)])
+
+    as_input, moved = view(), view()
+    as_input.inputs += as_input.outputs
+    move = schema.Move(moved.inputs[0], moved.outputs[0])
+    moved.chains[0].instructions.insert(0, schema.Instruction(move))
+    for plan, why in [
+        (as_input, "a view is a buffer or an input"),
+        (moved, "a move replaces a view"),
+        (changed(inputs=[0, 0]), "is also an earlier input"),
+    ]:
+        with pytest.raises(depute.LoadError, match=why):
+            depute.load(file_of(plan))

@@ -8,9 +8,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 
-def sanitized(sanitizer, targets, *settings, name=None):
+def sanitized(sanitizer, targets, *settings):
     """The folder in which these targets have been built."""
-    folder = ROOT / "build" / (name or sanitizer)
+    folder = ROOT / "build" / sanitizer
     folder.mkdir(parents=True, exist_ok=True)
     compilers = "-DCMAKE_C_COMPILER=clang", "-DCMAKE_CXX_COMPILER=clang++"
     own = f"-DDEPUTE_SANITIZE={sanitizer}", "-DDEPUTE_WIDE_VECTORS=OFF"

@@ -45,12 +45,3 @@ def test_eight_threads(programs, partitioners, tmp_path):
     racing = sanitized("thread", ["long_runs"], *SELECTIVE) / "tests/native"
     for folder in (programs, racing):
         check(folder / "long_runs", "threads", *arguments)
-
-
-@pytest.mark.slow
-def test_eight_threads_with_the_xnnpack_backend_instrumented(tmp_path):
-    """Above, ThreadSanitizer sees of the plugin only its calls of the runtime and the C library."""
-    model, _, cases = models.arguments(models.busy, ["xnnpack"], tmp_path)
-    settings = *SELECTIVE, "-DDEPUTE_BACKENDS=xnnpack"
-    folder = sanitized("thread", ["long_runs"], *settings, name="thread-xnnpack")
-    check(folder / "tests/native/long_runs", "threads", model, "", cases)

@@ -93,17 +93,6 @@ class Context {
     platform_.parallel_for((count + step - 1) / step, task, &loop);
   }
 
-  // The same for long work, which is left undone once the run is cancelled. So what it writes must
-  // be plain data, never indices that the kernel goes on to use.
-  template <class Body>
-  void cancellable_for(int64_t count, int64_t grain, const Body& body) {
-    const int64_t step = kGrainsPerCheck * grain;
-    parallel_for(count, grain, [&](int64_t begin, int64_t end, size_t thread) {
-      do body(begin, std::min(begin + step, end), thread);
-      while ((begin += step) < end && !(thread ? cancelled.load() : stopping()));
-    });
-  }
-
   // Whether the run should stop. Only the thread that runs the module may ask.
   bool stopping() {
     if (!cancelled && platform_.interrupted()) cancelled = true;
@@ -122,7 +111,7 @@ class Context {
   Limits limits;
 
  private:
-  static constexpr int64_t kPiecesPerThread = 8, kGrainsPerCheck = 16;
+  static constexpr int64_t kPiecesPerThread = 8;
 
   // A chain of blocks, handed out from the newest.
   struct Pool {

@@ -1,7 +1,7 @@
 #include "runtime/program.hpp"
 
+#include "depute/detail/crc32.hpp"
 #include "runtime/counts.hpp"
-#include "runtime/crc32.hpp"
 #include "runtime/schema.hpp"
 
 namespace depute {
@@ -107,7 +107,7 @@ Status Program::File::verify(Context& ctx, std::string_view key, const char* wha
   const size_t before = at - first;
   if (stored.size == sizeof(uint32_t) &&
       read<uint32_t>(stored, 0) ==
-          crc32({at + stored.size, bytes.size - before - stored.size}, crc32({first, before}))) {
+          crc32(at + stored.size, bytes.size - before - stored.size, crc32(first, before))) {
     return {};
   }
   return ctx.damaged(what, " does not match its checksum; it is damaged. Copy or export it again");

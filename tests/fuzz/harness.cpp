@@ -7,6 +7,7 @@
 
 #include "depute/flatbuffer.hpp"
 #include "depute/generate.h"
+#include "depute/train.h"
 #include "kernels/support/dtype.hpp"
 #include "runtime/schema.hpp"
 
@@ -108,6 +109,22 @@ void generate(depute_module* module) {
   depute_generator_free(generator);
 }
 
+void train(depute_module* module, uint32_t random) {
+  const depute_optimizer adam = {sizeof(adam), DEPUTE_ADAM, 0.1, 0.1, 0, 0.9, 0.999, 1e-8};
+  depute_trainer* trainer;
+  if (depute_trainer_create(module, &adam, &trainer)) return;
+  size_t count, outputs;
+  if (depute_method_arity(module, "gradients", &count, &outputs)) std::abort();
+  depute_argument inputs[kMostArguments] = {};
+  bool fits = count <= kMostArguments;
+  for (size_t i = 0; fits && i < count; ++i) {
+    fits = make_input(module, "gradients", i, kZeros, random, inputs[i]);
+  }
+  if (fits) depute_trainer_step(trainer, inputs, count, nullptr);
+  for (depute_argument& input : inputs) std::free(input.data);
+  depute_trainer_free(trainer);
+}
+
 // Seeds give outputs room to spare, so that other shapes fit. Spare room would hide an overrun, so
 // this gives the first method's outputs the very sizes that a run has shown.
 bool tighten(char* program, size_t size, const Results& results) {
@@ -192,7 +209,7 @@ int load_and_run(std::string_view program, std::string_view weights) {
     }
   }
   depute_reset(module);
-  if (depute_method_count(module) > 2) generate(module);
+  if (depute_method_count(module) > 2) generate(module), train(module, seed);
   return ran;
 }
 

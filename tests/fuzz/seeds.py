@@ -10,10 +10,13 @@ def write(folder):
     """FOLDER/program and FOLDER/cli are for those targets; FOLDER/python has whole files."""
     whole = {name: program.buffer for name, program in model_seeds.programs()}
     kernels = enumerate(kernel_seeds.seeds())
+    trained = Path(__file__).parents[1] / "training" / "v1"
     groups = {
         "program": {
             **{f"{i}-{name.replace('::', '-')}": file for i, (name, file) in kernels},
             **{name: model_seeds.lean(file) for name, file in whole.items()},
+            "training": model_seeds.lean(trained.with_suffix(".pte").read_bytes()),
+            "trained": b"".join(trained.with_suffix(s).read_bytes() for s in (".pte", ".ptd")),
             "apart": model_seeds.with_weights(whole["dense"]),
         },
         "cli": {

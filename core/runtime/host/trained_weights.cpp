@@ -1,6 +1,6 @@
 #include "runtime/host/trained_weights.hpp"
 
-#include "runtime/crc32.hpp"
+#include "depute/detail/crc32.hpp"
 #include "runtime/host/replace_file.hpp"
 #include "runtime/schema.hpp"
 
@@ -52,7 +52,7 @@ Status TrainedWeights::save(const char* path) const {
     chunks.push_back({kPadding, padding(tensor->nbytes())});
   }
   uint32_t checksum = 0;
-  for (const depute_bytes chunk : chunks) checksum = crc32(chunk, checksum);
+  for (const depute_bytes chunk : chunks) checksum = crc32(chunk.data, chunk.size, checksum);
   chunks.push_back({&checksum, sizeof(checksum)});
   return replace_files({{path, chunks}}, executor_.context().message());
 }
@@ -64,7 +64,7 @@ Status TrainedWeights::load(depute_bytes file, bool lasting) const {
   uint32_t checksum;
   const size_t end = file.size - sizeof(checksum);
   std::memcpy(&checksum, bytes + end, sizeof(checksum));
-  if (checksum != crc32({bytes, end})) {
+  if (checksum != crc32(bytes, end)) {
     return ctx.damaged("the trained weights do not match their checksum; the file is damaged or ",
                        "truncated. Copy or save it again");
   }

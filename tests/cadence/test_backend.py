@@ -175,7 +175,7 @@ def test_without_the_emulator(quantized, program, monkeypatch, tmp_path):
     ("model", "shape", "quantizer", "reason"),
     [
         (nn.Linear(40000, 2), (1, 40000), "cadence", "it sums 40000 products; 32 bits hold 32768"),
-        (nn.AdaptiveAvgPool1d(3), (2, 7), "cadence", "int8[2, 7] are not multiples of"),
+        (nn.AdaptiveAvgPool1d(4), (2, 7), "cadence", "from 7 to 4, differ in size or stride"),
         (nn.ReflectionPad1d(1), (2, 7), "cadence", 'its mode is "reflect"'),
         (
             nn.Linear(4, 4),

@@ -12,7 +12,7 @@ Marked = TypeVar("Marked", bound=Callable[..., Any])
 
 
 def deprecated(*, since: str, instead: str) -> Callable[[Marked], Marked]:
-    """Mark what a later release will remove. `instead` names what to use."""
+    """Mark what still works, but has a successor. `instead` names what to use."""
     note = f"deprecated since depute {since}; use {instead} instead"
     return lambda target: _mark(target, "deprecated", note, DeprecatedWarning)
 

@@ -30,7 +30,7 @@ class Unsupported(Error):
 
 
 class DeprecatedWarning(FutureWarning):
-    """A later release will remove this. Unlike a DeprecationWarning, it shows by default."""
+    """This still works, but has a successor. Unlike a DeprecationWarning, it shows by default."""
 
 
 class ExperimentalWarning(UserWarning):

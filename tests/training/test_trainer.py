@@ -268,7 +268,7 @@ def test_the_first_files_train_without_torch():
     """They are of Linear(2, 1) under MSE, saved with the weight [1, 2] and the bias 3."""
     code = (
         "import sys, numpy as np, depute\n"
-        "module = depute.load('v1.pte', weights='v1.ptd')\n"
+        "module = depute.load('v1.pte', weights='v1.ptd', verify=True)\n"
         "trainer = depute.training.Trainer(module, depute.training.SGD(0.125))\n"
         "x = np.ones((1, 2), 'float32')\n"
         "print(trainer.step(x, x[:, :1] * 2), module(x).item(), 'torch' in sys.modules)\n"

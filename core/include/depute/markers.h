@@ -3,7 +3,7 @@
 #ifndef DEPUTE_MARKERS_H_
 #define DEPUTE_MARKERS_H_
 
-/* A later release will remove it. Each use gets the compiler's warning. */
+/* It still works, but has a successor. Each use gets the compiler's warning. */
 #define DEPUTE_DEPRECATED(since, instead) \
   __attribute__((deprecated("since depute " since "; use " instead " instead")))
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from fuzz.backends.build import xnnpack_for_thread_sanitizer
 from support import BOTH, Fn, assert_close
 from torch import nn
 
@@ -45,3 +46,10 @@ def test_eight_threads(programs, partitioners, tmp_path):
     racing = sanitized("thread", ["long_runs"], *SELECTIVE) / "tests/native"
     for folder in (programs, racing):
         check(folder / "long_runs", "threads", *arguments)
+
+
+@pytest.mark.slow
+def test_eight_threads_inside_the_xnnpack_plugin(tmp_path):
+    model, _, cases = models.arguments(models.busy, ["xnnpack"], tmp_path)
+    program = sanitized("thread", ["long_runs"], *SELECTIVE) / "tests/native/long_runs"
+    check(program, "threads", model, xnnpack_for_thread_sanitizer(), cases, DEPUTE_ISA="baseline")

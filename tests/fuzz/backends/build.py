@@ -93,6 +93,18 @@ def build(name, main):
     return program
 
 
+def xnnpack_for_thread_sanitizer():
+    """The plugin. Of our vector loops, the sanitizer sees those of DEPUTE_ISA=baseline."""
+    BUILD.mkdir(parents=True, exist_ok=True)
+    flags, library = ["-O0", "-fsanitize=thread", "-fPIC"], BUILD / "xnnpack-threads.so"
+    parts = _plugin("xnnpack", flags, library.stem)
+    source = _setup_folder("xnnpack") / "routines_baseline.cpp"
+    loops = _compile("baseline-threads", [source], *flags, f"-I{ROOT}/core")
+    parts = [part for part in parts if source.name not in str(part)]
+    subprocess.run(["clang++", "-shared", loops, *parts, "-o", library], check=True)
+    return library
+
+
 def environment(name, shaders=False):
     # LeakSanitizer needs ptrace, which containers often forbid. The host counts its own memory.
     found = os.environ | {"ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=16:handle_abort=1"}

@@ -1,4 +1,5 @@
 // Sums, means or maxima of bags of embeddings.
+#include "kernels/support/cancellable.hpp"
 #include "kernels/support/staging.hpp"
 
 namespace depute {
@@ -68,7 +69,7 @@ Status embedding_bag(Context& ctx, const Tensor& weight, const Tensor& indices,
         for (int64_t j = 0; mode == kMean && sizes[bag] && j < width; ++j) total[j] /= sizes[bag];
       }
     };
-    ctx.parallel_for(bags, grain_for(width * (count + 1.0) / (bags + 1)), run);
+    cancellable_for(ctx, bags, grain_for(width * (count + 1.0) / (bags + 1)), run);
     return {};
   }));
   return integers.finish();

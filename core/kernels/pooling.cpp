@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "kernels/support/batches.hpp"
+#include "kernels/support/cancellable.hpp"
 #include "kernels/support/windows.hpp"
 
 namespace depute {
@@ -103,7 +104,7 @@ Status each_row(AnyStaging& io, Pool& pool, const Body& body) {
       }
     }
   };
-  io.ctx.parallel_for(product(pool.front), grain_for(2.0 * w.size() + 8.0 * w.count()), run);
+  cancellable_for(io.ctx, product(pool.front), grain_for(2.0 * w.size() + 8.0 * w.count()), run);
   return {};
 }
 

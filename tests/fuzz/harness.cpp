@@ -1,9 +1,12 @@
 #include "harness.hpp"
 
+#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
+#include <thread>
 
 #include "depute/flatbuffer.hpp"
 #include "depute/generate.h"
@@ -70,6 +73,30 @@ bool make_input(depute_module* module, const char* method, size_t index, Filling
   return true;
 }
 
+// A valid file may ask for hours of work. Its runs are cancelled, as an application's would be, so
+// a timeout means work that cannot be stopped.
+class Watchdog {
+ public:
+  static void watch(depute_module* module) {
+    static Watchdog& self = *new Watchdog;
+    const std::lock_guard lock(self.mutex_);
+    self.module_ = module, self.ticks_ = 0;
+  }
+
+ private:
+  Watchdog() { std::thread(&Watchdog::tick, this).detach(); }
+  void tick() {
+    for (;; std::this_thread::sleep_for(std::chrono::milliseconds(250))) {
+      const std::lock_guard lock(mutex_);
+      if (module_ && ++ticks_ > 4) depute_cancel(module_);
+    }
+  }
+
+  std::mutex mutex_;
+  depute_module* module_ = nullptr;
+  int ticks_ = 0;
+};
+
 struct Results {
   size_t count = 0;
   depute_argument of[kMostArguments] = {};
@@ -85,7 +112,9 @@ bool run(depute_module* module, const char* method, Filling filling, uint32_t ra
   for (size_t i = 0; ran && i < count; ++i) {
     ran = make_input(module, method, i, filling, random, inputs[i]);
   }
+  Watchdog::watch(module);
   ran = ran && depute_run(module, method, inputs, count, results.of, results.count) == DEPUTE_OK;
+  Watchdog::watch(nullptr);
   for (size_t i = 0; ran && i < results.count; ++i) {
     const depute_argument& output = results.of[i];
     if (output.kind != DEPUTE_TENSOR) continue;

@@ -53,6 +53,13 @@ def interrupt_product(path):
         print("stopped" if time.process_time() - start < 5 else "finished")
 
 
+def interrupt_writes(path):
+    module, rows = depute.load(path), np.zeros(1_000_000, np.int64)
+    start = time.process_time()
+    if stopped(lambda: module.run(rows)) and module.run(rows[:3]) == [3]:
+        print("stopped" if time.process_time() - start < 5 else "finished")
+
+
 def interrupt_generating(path):
     generator = _native.Generator(depute.load(path, limits=ENDLESS)._native)
     greedy = 0, 0, 0, 0, 0, 0, False

@@ -113,6 +113,16 @@ def test_ctrl_c_stops_one_long_product(tmp_path):
     assert python("interrupt_product", tmp_path / "a.pte").split() == ["stopped"]
 
 
+def test_ctrl_c_stops_writes_to_repeated_indices(tmp_path):
+    def add_to_rows(rows):
+        return torch.zeros(2, 200_000).index_put((rows,), torch.ones(()), accumulate=True).max()
+
+    shapes, rows = [({0: torch.export.Dim("rows", max=1_000_000)},)], torch.tensor([0, 1, 0])
+    program = depute.export(Fn(add_to_rows), (rows,), partitioners=[], dynamic_shapes=shapes)
+    program.save(tmp_path / "a.pte")
+    assert python("interrupt_writes", tmp_path / "a.pte").split() == ["stopped"]
+
+
 def test_ctrl_c_stops_generating(tmp_path):
     def next_scores(tokens, positions):
         end = tokens.max() * FOREVER

@@ -37,6 +37,17 @@ void visit_pairs(const Walk<3>& walk, int64_t begin, int64_t end, const Selectio
   });
 }
 
+// Indices that repeat can select far more elements than memory holds, so this can be cancelled.
+template <class T, class Visit>
+void visit_in_order(Context& ctx, const Walk<3>& walk, const Selection& selection,
+                    const View& other, Visit visit) {
+  constexpr int64_t kPiece = 1 << 18;
+  for (int64_t begin = 0; begin < walk.count() && !(begin && ctx.stopping()); begin += kPiece) {
+    const int64_t length = std::min(kPiece, walk.count() - begin);
+    visit_pairs<T>(walk, begin, begin + length, selection, other, visit);
+  }
+}
+
 template <class T>
 T combined(Combine combine, T a, T b) {
   if constexpr (std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>) {
@@ -114,7 +125,7 @@ Status write_selection(Context& ctx, const Selection& selection, View values, Co
   if (combine == Combine::kAssign) {
     with_width(type, [&](auto zero) {
       using W = decltype(zero);
-      visit_pairs<W>(walk, 0, count, selection, values, [](W& to, W value) { to = value; });
+      visit_in_order<W>(ctx, walk, selection, values, [](W& to, W value) { to = value; });
     });
     return {};
   }
@@ -125,8 +136,8 @@ Status write_selection(Context& ctx, const Selection& selection, View values, Co
   with_type(type, [&](auto zero) {
     using T = decltype(zero);
     if constexpr (!std::is_same_v<T, bool>) {
-      visit_pairs<T>(walk, 0, count, selection, values,
-                     [combine](T& to, T value) { to = combined(combine, to, value); });
+      visit_in_order<T>(ctx, walk, selection, values,
+                        [combine](T& to, T value) { to = combined(combine, to, value); });
     }
   });
   return {};

@@ -39,6 +39,8 @@ Status wrong_identifier(Context& ctx, depute_bytes file, const char* what, const
   char shown[5] = {};
   for (size_t i = 0; i < 4; ++i) shown[i] = came[i] >= ' ' && came[i] <= '~' ? came[i] : '?';
   const char* remedy = "Make one with `depute export` or Program.save";
+// A board has no room for these guesses.
+#ifndef DEPUTE_BARE_METAL
   if (magic(file, 0) == "PK\3\4") {
     remedy = "This is a zip archive, such as a .pt or .pt2 file: convert it with `depute export`";
   } else if (came == "FT01") {
@@ -48,6 +50,7 @@ Status wrong_identifier(Context& ctx, depute_bytes file, const char* what, const
   } else if (came.compare(0, 2, wanted, 2) == 0) {
     remedy = "This is another version of the format: export the model again";
   }
+#endif
   return ctx.damaged(what, " has the identifier \"", shown, "\" where \"", wanted,
                      "\" was expected. ", remedy);
 }

@@ -3,7 +3,7 @@
 import copy
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from depute import plugins
 from depute.compiler import api
-from depute.compiler.choosing import partitioner_lists
+from depute.compiler.choosing import flat_list, partitioner_lists
 from depute.errors import ExportError
 from depute.llm import checkpoints, text, weights
 from depute.llm.decoder import Decoder, longest_context, sharing_weights
@@ -59,6 +59,8 @@ def export(
         )
     if model.dtype != torch.float32:
         raise ExportError(f"the model is in {model.dtype}. Load it with dtype=torch.float32")
+    if not isinstance(partitioners, Mapping):
+        partitioners = flat_list(partitioners)
     backends = _backends(partitioners)
     scheme = _scheme(quantize, backends) if quantize else None
     if scheme and checkpoints.is_quantized(model):

@@ -118,6 +118,10 @@ def float_only():
         (nn.Conv2d(16, 70, 3, padding=1, bias=False), (1, 16, 8, 8)),
         (nn.Conv2d(90, 83, 3, padding=1), (1, 90, 15, 18)),
         (nn.Conv2d(90, 83, 3, padding=1), (3, 90, 32, 35)),
+        # So few tiles that no weights are transformed ahead: each size of group, then some blocks.
+        *((nn.Conv2d(80, 75, 3, padding=1), (1, 80, 8, 4 * n)) for n in (3, 4)),
+        *((nn.Conv2d(96, 64, 3), (1, 96, 6, 4 * n + 2)) for n in (2, 3, 4, 5, 7, 9)),
+        (OfATemporary(nn.Conv2d(256, 256, 3, padding=1)), (3, 256, 15, 13)),
         (OfATemporary(nn.Conv2d(32, 32, 3, padding=1)), (1, 32, 16, 16)),
         (OfATemporary(nn.Linear(600, 600)), (20, 600)),
         (OfATemporary(nn.Linear(40, 1100), nn.Linear(1100, 40)), (20, 40)),
@@ -137,8 +141,22 @@ def float_case():
     return export(model, inputs), inputs, lambda actual: assert_matches(actual, expected)
 
 
-def quantized_case(scheme, cases):
-    model, inputs = build(cases)
+def at_the_limits():
+    """The largest weights, and rows whose sums pass what 16 bits hold by one step after another."""
+    layers, inputs = [], []
+    for least in (0, -20, -128, -235):
+        layer = nn.Linear(70, 40, bias=False)
+        layer.weight.data = torch.randn(40, 70).sign()
+        layer.weight.data[:2] = torch.tensor([[1.0], [-1.0]])
+        levels = torch.arange(least, least + 256.0)[:, None]
+        x = torch.cat([levels * (torch.arange(70) % gap < 2) for gap in (1, 4, 8)])
+        x = torch.cat([x, levels * (torch.arange(70) % 8 == 5)])
+        x[:, 0], x[:, 1] = least, least + 255
+        layers.append(layer), inputs.append(x)
+    return Each(layers).eval(), tuple(inputs)
+
+
+def quantized_case(scheme, model, inputs):
     quantizer = XnnpackQuantizer(scheme)
     quantized = depute.quantize(model, inputs, quantizer=quantizer, calibration=[inputs])
     runnable = quantized if isinstance(quantized, nn.Module) else quantized.module()
@@ -157,9 +175,11 @@ def quantized_case(scheme, cases):
 
 CASES = {
     "fp32": float_case,
-    "int8": lambda: quantized_case("int8", lambda: [*linears()[1:], *convolutions()]),
-    "int8-dynamic": lambda: quantized_case("int8-dynamic", linears),
-    "8da4w": lambda: quantized_case("8da4w", blocked_linears),
+    "int8": lambda: quantized_case("int8", *build(lambda: [*linears()[1:], *convolutions()])),
+    "int8-limits": lambda: quantized_case("int8", *at_the_limits()),
+    "int8-dynamic": lambda: quantized_case("int8-dynamic", *build(linears)),
+    "int8-dynamic-limits": lambda: quantized_case("int8-dynamic", *at_the_limits()),
+    "8da4w": lambda: quantized_case("8da4w", *build(blocked_linears)),
 }
 
 

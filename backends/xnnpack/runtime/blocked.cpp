@@ -1,6 +1,7 @@
 #include "blocked.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace depute::xnnpack {
 namespace {
@@ -84,10 +85,15 @@ void Blocked::reshape() {
   tasks_.clear();
   const int64_t blocks = ceil_div(l.rows, l.block_rows);
   const size_t per_group = pieces_.size() / groups;
-  for (size_t i = 0; by_columns_ && i < pieces_.size(); i += per_group) {
-    add_tasks(std::max(blocks, ceil_div(threads, groups)), i, i + per_group);
+  if (by_columns_) {
+    const int64_t parts = std::max(blocks, ceil_div(threads, groups));
+    for (size_t i = 0; i < pieces_.size(); i += per_group)
+      add_tasks(parts, i, i + per_group, per_group);
+  } else {
+    // Where blocks are few, a thread that has done its own can take groups of another's.
+    const bool few = threads > 1 && blocks < 8 * threads && !l.keeps_weights;
+    add_tasks(round_up(blocks, threads), 0, pieces_.size(), few ? per_group : pieces_.size());
   }
-  if (!by_columns_) add_tasks(round_up(blocks, threads), 0, pieces_.size());
 
   const size_t most_rows = std::min(l.rows, l.block_rows + kTileRows);
   sums_at_ = packs_in_each_run() ? l.planes * kGroupColumns * (l.block_depth + l.spare_lines) : 0;
@@ -126,12 +132,14 @@ void Blocked::cut_weights(int64_t groups) {
   groups_ = groups, block_depth_ = l.block_depth;
 }
 
-void Blocked::add_tasks(int64_t blocks, size_t first_piece, size_t end_piece) {
+void Blocked::add_tasks(int64_t blocks, size_t first_piece, size_t end_piece, size_t pieces_each) {
   const int64_t unit = layout_.rows >= 8 * kTileRows * blocks ? kTileRows : 1;
   for (int64_t i = 0; i < blocks; ++i) {
     const int64_t row = cut(layout_.rows, unit, i, blocks);
     const int64_t rows = cut(layout_.rows, unit, i + 1, blocks) - row;
-    if (rows) tasks_.push_back({row, rows, first_piece, end_piece});
+    for (size_t at = first_piece; rows && at < end_piece; at += pieces_each) {
+      tasks_.push_back({row, rows, at, at + pieces_each});
+    }
   }
 }
 
@@ -191,14 +199,18 @@ void Blocked::run_all(const Operands& operands) {
       gather(operands, row, end - row, shared + row * l.gathered_step);
     });
   }
+  held_.assign(threads, -1);
   session_.in_parallel(tasks_.size(), [&](size_t i, size_t thread) {
-    const Word* gathered = shared ? shared + tasks_[i].row * l.gathered_step : nullptr;
-    run_task(operands, tasks_[i], gathered, room(thread));
+    const Task& task = tasks_[i];
+    const Word* gathered = shared ? shared + task.row * l.gathered_step : nullptr;
+    if (!shared && l.gathered_step && std::exchange(held_[thread], task.row) == task.row)
+      gathered = room(thread) + gathered_at_;
+    run_task(operands, task, gathered, room(thread));
   });
 }
 
 void Blocked::run_pixels(const Operands& operands, int64_t first, int64_t count, char* room) {
-  const int64_t blocks = ceil_div(count, layout_.block_rows);
+  const int64_t blocks = ceil_div(count, layout_.block_rows * (layout_.gathered_step ? 1 : 3));
   for (int64_t i = 0; i < blocks; ++i) {
     const int64_t row = cut(count, kTileRows, i, blocks),
                   end = cut(count, kTileRows, i + 1, blocks);

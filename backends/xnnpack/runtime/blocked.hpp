@@ -78,6 +78,7 @@ class Blocked : public Step {
 
   // For a product whose rows are pixels, with `row_words` gathered for each.
   Layout pixel_layout(int64_t depth, int64_t most_depth, int64_t row_words) const;
+  bool packs_in_each_run() const;
   Windows windows(const void* data) const;
   template <class T>
   const T* constant(size_t input) const {
@@ -96,13 +97,14 @@ class Blocked : public Step {
     size_t first_piece, end_piece;
   };
 
-  bool packs_in_each_run() const;
   void cut_weights(int64_t groups);
-  void add_tasks(int64_t blocks, size_t first_piece, size_t end_piece);
+  void add_tasks(int64_t blocks, size_t first_piece, size_t end_piece, size_t pieces_each);
   void run_task(const Operands&, const Task&, const Word* gathered, Word* room);
 
   HostVector<Piece> pieces_;
   HostVector<Task> tasks_;
+  // For each thread, the first of the rows that it has gathered.
+  std::vector<int64_t> held_;
   // Threads share out the columns, and all read the same gathered rows.
   bool by_columns_ = false;
   // What `pieces_` was cut for.

@@ -29,6 +29,7 @@ Bottleneck::Bottleneck(Session& session, const Graph& graph, const Node& node, B
       expand_(expand),
       depthwise_(depthwise),
       project_(project),
+      bands_(ceil_div(session.host->threads, 2)),
       ring_rows_(rows_spanned(node.window)) {
   const Windows& w = depthwise.windows();
   pixel_bytes_ = w.channels * graph.input(node).element_size();
@@ -52,30 +53,39 @@ Access Bottleneck::access() const {
 }
 
 void Bottleneck::run(void* const* data) {
-  const size_t rows = graph_.output(node_).shape[0] * depthwise_.windows().out[0];
-  const size_t bands = session_.host->threads;
-  session_.in_parallel(bands, [&](size_t band, size_t thread) {
-    run_band(data, rows * band / bands, rows * (band + 1) / bands, session_.room(thread));
+  const int64_t rows = graph_.output(node_).shape[0] * depthwise_.windows().out[0];
+  const int64_t threads = session_.host->threads;
+  const auto start = [&](int64_t band) { return rows * std::min(2 * band, threads) / threads; };
+  for (size_t band = 0; band < bands_.size(); ++band)
+    bands_[band].left = start(band + 1) - start(band);
+  session_.in_parallel(threads, [&](size_t task, size_t thread) {
+    const size_t band = task / 2;
+    const bool upwards = task % 2;
+    run_band(data, upwards ? start(band + 1) - 1 : start(band), upwards ? -1 : 1, bands_[band],
+             session_.room(thread));
   });
 }
 
-void Bottleneck::run_band(void* const* data, int64_t first, int64_t end, char* room) const {
+void Bottleneck::run_band(void* const* data, int64_t row, int64_t direction, Band& band,
+                          char* room) const {
   const Windows& w = depthwise_.windows();
   Operands expanding = expand_.operands(data);
   Operands projecting = project_ ? project_->operands(data) : Operands{};
   char *filtered = room + ring_rows_ * slot_bytes_, *spare = room + products_at_;
-  // Rows are numbered through the whole batch. Those below this are in the ring, or not needed.
-  int64_t expanded = 0;
-  for (int64_t row = first; row < end; ++row) {
+  // The rows of the last window, which are in the ring. They are numbered through the whole batch.
+  int64_t held = 0, held_end = 0;
+  for (; band.left.fetch_sub(1, std::memory_order_relaxed) > 0; row += direction) {
     const int64_t image = row / w.out[0] * w.in[0], y = row % w.out[0];
     const auto slot = [&](int64_t at) { return room + (image + at) % ring_rows_ * slot_bytes_; };
     const int64_t top = y * w.stride[0] - w.before[0];
-    for (int64_t at = std::max({top, expanded - image, int64_t{0}});
-         at < std::min(top + ring_rows_, w.in[0]); expanded = image + ++at) {
+    const int64_t begin = std::max<int64_t>(top, 0), end = std::min(top + ring_rows_, w.in[0]);
+    for (int64_t at = begin; at < end; ++at) {
+      if (image + at >= held && image + at < held_end) continue;
       const int64_t pixel = (image + at) * w.in[1];
       expanding.out = origin(slot(at), pixel, pixel_bytes_);
       expand_.run_pixels(expanding, pixel, w.in[1], spare);
     }
+    held = image + begin, held_end = image + end;
     const int64_t pixel = row * w.out[1];
     if (!project_) {
       depthwise_.run_row(y, slot,

@@ -1,8 +1,11 @@
 // A convolution, a depthwise one and perhaps a pointwise one, run depth first.
 //
-// Each thread takes a band of the result. It makes each row of the two wide tensors in between just
-// before that row is needed, so they never leave its cache.
+// A thread makes each row of the two wide tensors in between just before that row is needed, so
+// they never leave its cache. Two threads share a band of the result, and work from its ends until
+// they meet, so that neither waits for a slower core.
 #pragma once
+
+#include <atomic>
 
 #include "depthwise.hpp"
 
@@ -22,11 +25,17 @@ class Bottleneck final : public Step {
   void run(void* const* data) override;
 
  private:
-  void run_band(void* const* data, int64_t first, int64_t end, char* room) const;
+  struct alignas(64) Band {
+    // Rows that neither thread has taken.
+    std::atomic<int64_t> left;
+  };
+
+  void run_band(void* const* data, int64_t row, int64_t direction, Band& band, char* room) const;
 
   Blocked& expand_;
   Depthwise& depthwise_;
   Blocked* project_;
+  std::vector<Band> bands_;
   // A thread's room holds a ring of expanded rows, one filtered row, and room for the products.
   int64_t ring_rows_;
   size_t pixel_bytes_, slot_bytes_, products_at_;

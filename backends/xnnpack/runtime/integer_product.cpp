@@ -10,7 +10,9 @@ class IntegerProduct final : public Blocked {
   IntegerProduct(Session& session, const Graph& graph, const Node& node)
       : Blocked(session, graph, node),
         block_(graph.input(node, 1).quantization.block_size),
-        integers_(block_ ? routines().nibbles : routines().integers) {}
+        integers_(block_                                 ? routines().nibbles
+                  : !node.dynamic_dims && in_zero() == 0 ? routines().rectified
+                                                         : routines().integers) {}
 
  private:
   Layout lay_out() override {
@@ -23,8 +25,10 @@ class IntegerProduct final : public Blocked {
       if (node_.inputs.size() < 3) no_bias_.resize(scales_.size());
     }
     const int64_t depth = ceil_div(length_, integers_.products.per_word);
+    const int64_t lines = ceil_div(depth, kLineWords);
+    const int64_t words = integers_.survey_rows ? lines * (kLineWords + 1) + 2 : depth;
     // A gathered row starts with its scale.
-    Layout layout = pixel_layout(depth, depth, depth + (node_.dynamic_dims ? kHeader : 0));
+    Layout layout = pixel_layout(depth, depth, words + (node_.dynamic_dims ? kHeader : 0));
     if (block_) layout.spare_lines += length_ / kNibbleBlock;
     return layout;
   }
@@ -42,13 +46,21 @@ class IntegerProduct final : public Blocked {
 
   void gather(const Operands& operands, int64_t row, int64_t rows, Word* to) override {
     const int64_t step = layout_.gathered_step;
-    if (!node_.dynamic_dims) {
-      return integers_.products.gather(windows(operands.in), row, rows, in_zero(), to, step);
+    Rescaling zeros = {};
+    if (node_.dynamic_dims) {
+      const float* in = static_cast<const float*>(operands.in) + row * length_;
+      for (int64_t i = 0; i < rows; ++i) {
+        const RowScale scale =
+            integers_.quantize_row(in + i * length_, length_, to + i * step + kHeader);
+        std::memcpy(to + i * step, &scale, sizeof(scale));
+      }
+      zeros.rows = to, to += kHeader;
+    } else {
+      zeros.in_zero = in_zero();
+      integers_.products.gather(windows(operands.in), row, rows, zeros.in_zero, to, step);
     }
-    const float* in = static_cast<const float*>(operands.in) + row * length_;
-    for (; rows > 0; --rows, in += length_, to += step) {
-      const RowScale scale = integers_.quantize_row(in, length_, to + kHeader);
-      std::memcpy(to, &scale, sizeof(scale));
+    if (integers_.survey_rows && (layout_.keeps_weights || packs_in_each_run())) {
+      integers_.survey_rows(to, rows, step, length_, zeros);
     }
   }
 

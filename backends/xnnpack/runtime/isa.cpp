@@ -30,7 +30,8 @@ Level detect() {
   apply_cap(cpu);
   if (!cpu.use_x86_avx2 || !cpu.use_x86_fma3) return baseline;
   if (!cpu.use_x86_avx512skx) return avx2;
-  return cpu.use_x86_avx512vnni ? Level{avx512.floats, vnni.integers, vnni.nibbles} : avx512;
+  if (!cpu.use_x86_avx512vnni) return avx512;
+  return {avx512.floats, vnni.integers, vnni.rectified, vnni.nibbles};
 }
 #else
 Level detect() { return baseline; }

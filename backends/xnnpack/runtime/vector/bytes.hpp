@@ -10,6 +10,8 @@
 namespace depute::xnnpack {
 namespace {
 
+using Bytes = Vector<int8_t>;
+using Shorts = Vector<int16_t>;
 typedef int8_t FewBytes __attribute__((vector_size(kWidth), aligned(1)));
 
 // To the nearest, and halves to even. It must be well below 2 to the 22nd.
@@ -44,6 +46,14 @@ DEPUTE_INLINE void narrow(int8_t* to, Ints x, int64_t lanes) {
   if (__builtin_expect(lanes >= kWidth, true)) return void(__builtin_memcpy(to, &bytes, kWidth));
   for (int64_t i = 0; i < lanes; ++i) to[i] = reinterpret_cast<const int8_t*>(&bytes)[i];
 #endif
+}
+
+// From 0 to 255.
+DEPUTE_INLINE void narrow_unsigned(int8_t* to, Ints x) {
+#if !defined(__AVX512F__)
+  x = (x ^ 128) - 128;
+#endif
+  narrow(to, x, kWidth);
 }
 
 // A few adjacent vectors.

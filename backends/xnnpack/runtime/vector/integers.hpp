@@ -1,7 +1,7 @@
-// Products of int8 on x86: four to a word with VNNI, and otherwise two of 16 bits. Both are exact.
+// Products of int8 on x86, four to a word. Without VNNI, short_sums.hpp has the faster tiles.
 //
-// Activations are made unsigned, as VNNI needs. What that and the zero point add is taken out at
-// the end, with the total of each column's weights.
+// Activations are made unsigned, as the instructions need. What that and the zero point add is
+// taken out at the end, with the total of each column's weights.
 #pragma once
 
 #include "bytes.hpp"
@@ -13,74 +13,83 @@ DEPUTE_INLINE RowScale row_scale(const Product& p, int64_t row) {
   return *reinterpret_cast<const RowScale*>(p.rescaling.rows + row * p.in_step);
 }
 
+constexpr Word kByteOnes = 0x01010101, kShortOnes = 0x00010001, kEvenBytes = 0x00ff00ff;
+
+// Lanes from `count` on are those of `fill`.
+DEPUTE_INLINE Words load_bytes(const void* from, int64_t count, Words fill = Words{}) {
+#if defined(__AVX512F__)
+  return Words(
+      _mm512_mask_loadu_epi8(__m512i(fill), count >= 64 ? ~0ull : (1ull << count) - 1, from));
+#else
+  constexpr Bytes kLane = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15,
+                           16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
+  const Bytes all = load(static_cast<const int8_t*>(from));
+  return Words(count >= 32 ? all : kLane < int8_t(count) ? all : Bytes(fill));
+#endif
+}
+
+// Sums of adjacent products, in 16 bits. They saturate.
+DEPUTE_INLINE Shorts pair_products(Words unsigned_bytes, Words signed_bytes) {
+  Shorts pairs;
+  asm("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(unsigned_bytes), "v"(signed_bytes));
+  return pairs;
+}
+
+DEPUTE_INLINE Ints add_short_products(Ints sum, Shorts a, Shorts b) {
+  // Left to itself, GCC does all the products first, and runs out of registers.
+  Ints product;
+  asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0" : "+v"(sum), "=&v"(product) : "v"(a), "v"(b));
+  return sum;
+}
+
+// Bytes as 16 bits each.
+struct Widened {
+  Shorts even, odd;
+
+  static DEPUTE_INLINE Widened of_signed(Words x) { return {Shorts(x << 8) >> 8, Shorts(x) >> 8}; }
+  static DEPUTE_INLINE Widened of_unsigned(Words x) {
+    return {Shorts(x & kEvenBytes), Shorts(Vector<uint16_t>(x) >> 8)};
+  }
+};
+
+DEPUTE_INLINE Ints add_products(Ints sum, const Widened& a, const Widened& b) {
+  return add_short_products(add_short_products(sum, a.even, b.even), a.odd, b.odd);
+}
+
 struct IntegerKind {
   using Item = int8_t;
+  using Stored = uint8_t;
   using Sum = Ints;
+  static constexpr int64_t kPerWord = 4;
   static constexpr bool kTotals = true;
 
-#if defined(__AVX512VNNI__)
-  using Stored = uint8_t;
-  static constexpr int64_t kPerWord = 4;
-  static constexpr Word kOnes = 0x01010101;
-
   static DEPUTE_INLINE Words load_weights(const int8_t* from, int64_t count) {
-    return Words(_mm512_maskz_loadu_epi8(count >= 64 ? ~0ull : (1ull << count) - 1, from));
+    return load_bytes(from, count);
   }
   static DEPUTE_INLINE void copy(const int8_t* from, Stored* to) {
     store(to, Vector<Stored>(load(from)) ^ 0x80);
   }
-  static DEPUTE_INLINE void put(Stored* to, Ints x) {
-    narrow(reinterpret_cast<int8_t*>(to), x, kWidth);
-  }
+#if defined(__AVX512VNNI__)
   static DEPUTE_INLINE Ints accumulate(Ints sum, Words x, Words weights) {
     // With the intrinsic, GCC copies every sum to another register and back.
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
     return sum;
   }
-#else
-  using Stored = int16_t;
-  static constexpr int64_t kPerWord = 2;
-  static constexpr Word kOnes = 0x00010001;
-
-#if defined(__AVX512F__)
-  static DEPUTE_INLINE Vector<Stored> load_wide(const int8_t* from, __mmask32 lanes = ~0u) {
-    return Vector<Stored>(_mm512_maskz_cvtepi8_epi16(lanes, _mm256_loadu_epi8(from)));
-  }
-  static DEPUTE_INLINE Words load_weights(const int8_t* from, int64_t count) {
-    return Words(load_wide(from, count >= 32 ? ~0u : (1u << count) - 1));
-  }
-  static DEPUTE_INLINE void put(Stored* to, Ints x) {
-    _mm256_storeu_epi16(to, _mm512_maskz_cvtepi32_epi16(0xffff, __m512i(x)));
+  static DEPUTE_INLINE Ints add_total(Ints sum, Words weights) {
+    return accumulate(sum, splat(kByteOnes), weights);
   }
 #else
-  static DEPUTE_INLINE Vector<Stored> load_wide(const int8_t* from) {
-    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-    return Vector<Stored>(_mm256_cvtepi8_epi16(bytes));
-  }
-  static DEPUTE_INLINE Words load_weights(const int8_t* from, int64_t count) {
-    constexpr Vector<Stored> kLane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return Words(load_wide(from) & (kLane < Stored(min<int64_t>(count, 16))));
-  }
-  static DEPUTE_INLINE void put(Stored* to, Ints x) {
-    const __m128i low = _mm256_castsi256_si128(__m256i(x));
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
-                     _mm_packs_epi32(low, _mm256_extracti128_si256(__m256i(x), 1)));
-  }
-#endif
-  static DEPUTE_INLINE void copy(const int8_t* from, Stored* to) {
-    store(to, load_wide(from) + 128);
-  }
   static DEPUTE_INLINE Ints accumulate(Ints sum, Words x, Words weights) {
-    // Left to itself, GCC does all the products first, and runs out of registers.
-    Ints product;
-    asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0"
-        : "+v"(sum), "=&v"(product)
-        : "v"(x), "v"(weights));
-    return sum;
+    return add_products(sum, Widened::of_unsigned(x), Widened::of_signed(weights));
+  }
+  static DEPUTE_INLINE Ints add_total(Ints sum, Words weights) {
+    return add_short_products(sum, pair_products(splat(kByteOnes), weights),
+                              Shorts(splat(kShortOnes)));
   }
 #endif
 
-  template <int Rows, int Vectors>
+  // Without `Totals`, the sums are already of the inputs less their zero.
+  template <bool Totals = true, int Rows, int Vectors>
   static DEPUTE_INLINE void finish(const Product& p, Ints (&sums)[Rows][Vectors],
                                    const Word* totals, int64_t row, int64_t column) {
     const Rescaling r = p.rescaling;
@@ -89,20 +98,22 @@ struct IntegerKind {
       return __builtin_convertvector(Ints(Words(sum) + offset), Floats) *
              load(r.scales + column + j);
     };
+    const auto excess = [&](int32_t zero, int64_t j) __attribute__((always_inline)) {
+      return Totals ? load(totals + j) * Word(zero) : Words{};
+    };
     if (r.rows) {
       Floats reals[Rows][Vectors];
       each_of(
           sums, columns, DEPUTE_OF(sum) {
             const RowScale by = row_scale(p, row + i);
-            reals[i][j / kWidth] = scaled(sum, load(totals + j) * Word(-by.zero), j) * by.scale;
+            reals[i][j / kWidth] = scaled(sum, excess(-by.zero, j), j) * by.scale;
           });
       return FloatKind::finish(p, reals, nullptr, row, column);
     }
     Words offsets[1][Vectors];
     each_of(
-        offsets, columns, DEPUTE_OF(offset) {
-          offset = Words(load(r.bias + column + j)) - load(totals + j) * Word(r.in_zero);
-        });
+        offsets, columns,
+        DEPUTE_OF(offset) { offset = Words(load(r.bias + column + j)) - excess(r.in_zero, j); });
     const Floats low = splat(p.ending.low), high = splat(p.ending.high);
     each_of(
         sums, columns, DEPUTE_OF(sum) {
@@ -142,8 +153,8 @@ struct RowQuantizer {
 
 RowScale quantize_row(const float* in, int64_t count, Word* words) {
   const RowQuantizer quantizer(in, count);
-  auto* to = reinterpret_cast<IntegerKind::Stored*>(words);
-  for (int64_t i = 0; i < count; i += kWidth) IntegerKind::put(to + i, quantizer(load(in + i)));
+  auto* to = reinterpret_cast<int8_t*>(words);
+  for (int64_t i = 0; i < count; i += kWidth) narrow_unsigned(to + i, quantizer(load(in + i)));
   return quantizer.result;
 }
 

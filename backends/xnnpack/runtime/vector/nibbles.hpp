@@ -9,8 +9,6 @@
 namespace depute::xnnpack {
 namespace {
 
-using Bytes = Vector<int8_t>;
-
 // Of each block, this many words hold the even items, and as many the odd.
 constexpr int kBlockWords = kNibbleBlock / 8;
 
@@ -19,13 +17,13 @@ DEPUTE_INLINE void split_nibbles(Words both, Words& even, Words& odd) {
 }
 
 #if defined(__AVX512VNNI__)
-DEPUTE_INLINE Ints add_products(Ints sum, Words x, Words weights) {
+DEPUTE_INLINE Ints add_nibbles(Ints sum, Words x, Words weights) {
   return IntegerKind::accumulate(sum, x, weights);
 }
 DEPUTE_INLINE Floats block_total(Ints sum) { return __builtin_convertvector(sum, Floats); }
 #else
 // These sums are pairs of 16 bits, which just hold a block's: 16 * 255 * 8 is below 2 to the 15th.
-DEPUTE_INLINE Ints add_products(Ints sum, Words x, Words weights) {
+DEPUTE_INLINE Ints add_nibbles(Ints sum, Words x, Words weights) {
   Ints product;
   asm("vpmaddubsw %3, %2, %1\n vpaddw %1, %0, %0"
       : "+v"(sum), "=&v"(product)
@@ -33,7 +31,7 @@ DEPUTE_INLINE Ints add_products(Ints sum, Words x, Words weights) {
   return sum;
 }
 DEPUTE_INLINE Floats block_total(Ints sum) {
-  asm("vpmaddwd %1, %0, %0" : "+v"(sum) : "v"(splat(IntegerKind::kOnes)));
+  asm("vpmaddwd %1, %0, %0" : "+v"(sum) : "v"(splat(kShortOnes)));
   return __builtin_convertvector(sum, Floats);
 }
 #endif
@@ -64,7 +62,7 @@ struct NibbleKind {
       Ints sums[Rows][Vectors] = {};
       _Pragma("GCC unroll 1") for (int line = 0; line < 2 * kBlockWords; ++line) {
         const Word* x = in + k + line / 2 + line % 2 * half;
-        add_line(sums, x, step, weights, add_products);
+        add_line(sums, x, step, weights, add_nibbles);
       }
       each_of(
           sums, 0,
@@ -116,8 +114,7 @@ void pack_nibbles(const Weights& weights, Word* packed) {
       const Words scale = block % 2 ? pair & 0xffff0000 : pair << 16;
       store(to, scale);
       to += place.step;
-      total +=
-          block_total(add_products(Ints{}, splat<Word>(0x01010101), Words(sum))) * Floats(scale);
+      total += block_total(add_nibbles(Ints{}, splat(kByteOnes), Words(sum))) * Floats(scale);
     }
     store(to, Words(total));
   }
@@ -136,15 +133,15 @@ void nibble_dots(const Product& p, const Weights& w) {
     __builtin_prefetch(scales + kFar / 16, 0, 2);
     for (int64_t row = 0; row < p.rows; ++row) {
       const Word* in = p.in + row * p.in_step;
-      const Words zero = splat<Word>(0x01010101 * Word(row_scale(p, row).zero));
+      const Words zero = splat(kByteOnes * Word(row_scale(p, row).zero));
       Floats total = {};
       each_vector<Word>(
           half, DEPUTE_EACH(k, n) {
             __builtin_prefetch(weights + k + kFar / sizeof(Word), 0, 2);
             Words even, odd;
             split_nibbles(load(weights + k), even, odd);
-            Ints sum = add_products(Ints{}, zero, Words(-Bytes(even) - Bytes(odd)));
-            sum = add_products(add_products(sum, load(in + k), even), load(in + half + k), odd);
+            Ints sum = add_nibbles(Ints{}, zero, Words(-Bytes(even) - Bytes(odd)));
+            sum = add_nibbles(add_nibbles(sum, load(in + k), even), load(in + half + k), odd);
             int64_t few;
             __builtin_memcpy(&few, scales + k / kBlockWords, sizeof(few));
             const Floats part = block_total(sum) * shuffle_bytes(splat(few), order);
@@ -172,10 +169,8 @@ RowScale quantize_split_row(const float* in, int64_t count, Word* words) {
   for (int64_t i = 0; i < count / 2; i += kWidth) {
     const Floats a = load(in + 2 * i), b = load(in + 2 * i + kWidth);
     const auto lanes = std::make_index_sequence<kWidth>();
-    const auto put = [&](int64_t at, Floats x) {
-      narrow(to + at, quantizer(x) << 24 >> 24, kWidth);
-    };
-    put(i, every_other<0>(a, b, lanes)), put(count / 2 + i, every_other<1>(a, b, lanes));
+    narrow_unsigned(to + i, quantizer(every_other<0>(a, b, lanes)));
+    narrow_unsigned(to + count / 2 + i, quantizer(every_other<1>(a, b, lanes)));
   }
   return quantizer.result;
 }

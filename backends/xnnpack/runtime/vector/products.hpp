@@ -14,7 +14,7 @@ using Floats = Vector<float>;
 using Ints = Vector<int32_t>;
 using Words = Vector<Word>;
 
-constexpr int64_t kWidth = kLanes<Word>, kLine = 64;
+constexpr int64_t kWidth = kLanes<Word>, kLine = kLineWords * sizeof(Word);
 // How many bytes ahead a plain stream of weights is fetched.
 constexpr int64_t kFar = 4096;
 // A tile of sums fills three quarters of the registers. A panel is the weights that it takes.
@@ -37,9 +37,9 @@ DEPUTE_INLINE void each_of(V (&tile)[Rows][Vectors], int64_t columns, const Body
     }
   }
 }
-#define DEPUTE_OF(v)                                                                  \
-  [&](auto& v, [[maybe_unused]] int64_t i, int64_t j, [[maybe_unused]] int64_t lanes) \
-      __attribute__((always_inline))
+#define DEPUTE_OF(v)                                                   \
+  [&](auto& v, [[maybe_unused]] int64_t i, [[maybe_unused]] int64_t j, \
+      [[maybe_unused]] int64_t lanes) __attribute__((always_inline))
 
 struct FloatKind {
   using Item = float;
@@ -126,9 +126,7 @@ void pack(const Weights& weights, Word* packed) {
         if (k + j >= depth) break;
         store(to, square[j]);
         to += place.step;
-        if constexpr (Kind::kTotals) {
-          totals[j % 4] = Kind::accumulate(totals[j % 4], splat(Kind::kOnes), square[j]);
-        }
+        if constexpr (Kind::kTotals) totals[j % 4] = Kind::add_total(totals[j % 4], square[j]);
       }
     }
     if constexpr (Kind::kTotals) store(to, Words(totals[0] + totals[1] + totals[2] + totals[3]));
@@ -138,6 +136,23 @@ void pack(const Weights& weights, Word* packed) {
 DEPUTE_INLINE void fetch(const Ahead& ahead, int64_t offset) {
   const char* wanted = ahead.data + offset;
   for (int64_t i = ahead.rows; i > 0; --i, wanted += ahead.step) __builtin_prefetch(wanted, 0, 2);
+}
+
+// A panel is larger than the first cache and streams through it, so that what is fetched any
+// earlier than these do is gone again before it is used.
+template <int Vectors>
+DEPUTE_INLINE void fetch_panel(const Word* weights) {
+  DEPUTE_UNROLL
+  for (int j = 1; j <= Vectors * kWidth / kLineWords; ++j)
+    __builtin_prefetch(weights + (16 + j) * kLineWords);
+}
+// `in` is at word `k` of a strip. After the strip's end comes the next one's start.
+template <int Rows>
+DEPUTE_INLINE void fetch_rows(const Word* in, int64_t step, int64_t k, int64_t depth) {
+  const int64_t lead = min(2 * kLineWords, depth);
+  in += k + lead < depth ? lead : lead + Rows * step - depth;
+  DEPUTE_UNROLL
+  for (int i = 0; i < Rows; ++i) __builtin_prefetch(in + i * step);
 }
 
 // Adds the products of one word of each row with one line of a panel, and moves to the next line.
@@ -164,19 +179,25 @@ struct Tiles {
   template <int Rows, int Vectors>
   __attribute__((noinline)) static void multiply_tile(const Product& p, int64_t row, int64_t column,
                                                       const Word* weights, const Ahead& ahead) {
-    constexpr int64_t kRun = kLine / sizeof(Word);
     typename Kind::Sum sums[Rows][Vectors] = {};
     const int64_t step = p.in_step, depth = p.depth;
     const Word* in = p.in + row * step;
     int64_t k = 0;
-    do {
+    const auto fetch_lines = [&]() __attribute__((always_inline)) {
       fetch(ahead, k * Kind::kPerWord * sizeof(typename Kind::Item));
-      DEPUTE_UNROLL
-      for (int i = 0; i < Rows; ++i) __builtin_prefetch(in + (Rows + i) * step);
-      _Pragma("GCC unroll 1") for (const Word* last = in + min(kRun, depth - k); in != last; ++in) {
+      fetch_rows<Rows>(in, step, k, depth);
+    };
+    for (; k + kLineWords <= depth; k += kLineWords) {
+      fetch_lines();
+      _Pragma("GCC unroll 2") for (int i = 0; i < kLineWords; ++i, ++in) {
+        fetch_panel<Vectors>(weights);
         add_line(sums, in, step, weights, Kind::accumulate);
       }
-    } while ((k += kRun) < depth);
+    }
+    if (k < depth) fetch_lines();
+    _Pragma("GCC unroll 1") for (; k < depth; ++k, ++in) {
+      add_line(sums, in, step, weights, Kind::accumulate);
+    }
     Kind::finish(p, sums, weights, row, column);
   }
 };
@@ -198,13 +219,13 @@ DEPUTE_INLINE void multiply_any_tile(const Product& p, int64_t row, int64_t rows
 }
 
 template <class Kind>
-void multiply(const Product& p) {
-  const int64_t strips = (p.rows + kTileRows - 1) / kTileRows;
+void multiply_from(const Product& p, int64_t first) {
+  const int64_t strips = (p.rows - first + kTileRows - 1) / kTileRows;
   const int64_t tiles = strips * ((p.columns + kPanel - 1) / kPanel);
   const int64_t lines = Kind::lines(p.depth), share = (p.ahead.rows + tiles - 1) / tiles;
   int64_t unfetched = p.ahead.rows;
   Ahead ahead = p.ahead;
-  for (int64_t row = 0, left = strips; left > 0; --left) {
+  for (int64_t row = first, left = strips; left > 0; --left) {
     // A strip of few rows cannot keep the multipliers busy, so the last ones share what is left.
     const int64_t rows = left > 3 ? kTileRows : (p.rows - row + left - 1) / left;
     for (int64_t column = 0; column < p.columns; column += kPanel) {
@@ -214,6 +235,43 @@ void multiply(const Product& p) {
     }
     row += rows;
   }
+}
+
+template <class Kind>
+void multiply(const Product& p) {
+  multiply_from<Kind>(p, 0);
+}
+
+template <class Kind, int Vectors = kTileVectors>
+__attribute__((noinline)) void multiply_small_panel(const Product& given, int64_t rows,
+                                                    int64_t column) {
+  if constexpr (Vectors > 1) {
+    if (given.columns - column <= (Vectors - 1) * kWidth)
+      return multiply_small_panel<Kind, Vectors - 1>(given, rows, column);
+  }
+  const Product p = given;
+  const Word* panel = p.packed + column * Tiles<Kind>::lines(p.depth);
+  for (int64_t row = 0; row < rows; row += kTileRows) {
+    typename Kind::Sum sums[kTileRows][Vectors] = {};
+    const Word *in = p.in + row * p.in_step, *weights = panel;
+    _Pragma("GCC unroll 1") for (const Word* end = in + p.depth; in != end; ++in) {
+      add_line(sums, in, p.in_step, weights, Kind::accumulate);
+    }
+    Kind::finish(p, sums, weights, row, column);
+  }
+}
+
+// If a panel stays in the first cache, setting out and fetching for each tile would take about as
+// long as its products.
+template <class Kind>
+void multiply_tiles(const Product& p) {
+  constexpr int64_t kMostWords = 6 << 10;
+  if (p.ahead.rows > 0 || p.depth * min(p.columns, kPanel) > kMostWords)
+    return multiply<Tiles<Kind>>(p);
+  const int64_t rows = p.rows % kTileRows ? (p.rows - 3) / kTileRows * kTileRows : p.rows;
+  for (int64_t column = 0; column < p.columns; column += kPanel)
+    multiply_small_panel<Kind>(p, rows, column);
+  if (rows < p.rows) multiply_from<Tiles<Kind>>(p, rows);
 }
 
 // With few rows, the weights come from memory no faster than this uses them as they lie.
@@ -242,8 +300,7 @@ void dots(const Product& p, const Weights& w) {
           const Words weights = Kind::load_weights(lines[j] + at, items);
           __builtin_prefetch(lines[j] + at + ahead, 0, 2);
           parts[j] = Kind::accumulate(parts[j], x, weights);
-          if constexpr (Kind::kTotals)
-            total[j] = Kind::accumulate(total[j], splat(Kind::kOnes), weights);
+          if constexpr (Kind::kTotals) total[j] = Kind::add_total(total[j], weights);
         }
       };
       int64_t at = 0;

@@ -4,19 +4,33 @@
 #include "gather.hpp"
 #if !defined(__AVX512VNNI__)
 #include "depthwise.hpp"
+#include "few_tiles.hpp"
 #include "rows.hpp"
-#include "winograd.hpp"
 #endif
 #if defined(__AVX2__)
 #include "nibbles.hpp"
+#endif
+#if defined(__AVX2__) && !defined(__AVX512VNNI__)
+#include "short_sums.hpp"
 #endif
 
 namespace depute::xnnpack {
 namespace {
 
 template <class Kind>
-constexpr ProductRoutines kProducts = {Kind::kPerWord, pack<Kind>, multiply<Tiles<Kind>>,
-                                       dots<Kind>, gather<Kind>};
+constexpr ProductRoutines kProducts = {Kind::kPerWord, pack<Kind>, multiply_tiles<Kind>, dots<Kind>,
+                                       gather<Kind>};
+
+#if defined(__AVX512VNNI__)
+template <bool>
+constexpr IntegerRoutines kIntegers = {kProducts<IntegerKind>, quantize_row, nullptr};
+#elif defined(__AVX2__)
+template <bool Centred>
+constexpr IntegerRoutines kIntegers = {{4, pack<ShortSums<Centred> >, multiply<ShortSums<Centred> >,
+                                        dots<IntegerKind>, gather<IntegerKind>},
+                                       quantize_row,
+                                       ShortSums<Centred>::survey_rows};
+#endif
 
 }  // namespace
 
@@ -31,13 +45,15 @@ const Level DEPUTE_LEVEL = {
 #if defined(__AVX512VNNI__)
     {},
 #else
-    {kProducts<FloatKind>, tiles_to_planes, weights_to_planes, planes_to_tiles,
-     DEPUTE_DEPTHWISE(float), DEPUTE_DEPTHWISE(int8_t), work_on_rows},
+    {kProducts<FloatKind>, tiles_to_planes, weights_to_planes, multiply_few_tiles, kGroupTiles,
+     kFewTiles, planes_to_tiles, DEPUTE_DEPTHWISE(float), DEPUTE_DEPTHWISE(int8_t), work_on_rows},
 #endif
 #if defined(__AVX2__)
-    {kProducts<IntegerKind>, quantize_row},
-    {{4, pack_nibbles, multiply<NibbleKind>, nibble_dots, nullptr}, quantize_split_row},
+    kIntegers<true>,
+    kIntegers<false>,
+    {{4, pack_nibbles, multiply<NibbleKind>, nibble_dots, nullptr}, quantize_split_row, nullptr},
 #else
+    {},
     {},
     {},
 #endif

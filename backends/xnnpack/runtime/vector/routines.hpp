@@ -13,6 +13,8 @@
 namespace depute::xnnpack {
 
 using Word = uint32_t;
+// In a line of the cache.
+inline constexpr int64_t kLineWords = 16;
 
 // Weights are packed in groups of at most this many columns, that start at a multiple of the least.
 inline constexpr int64_t kGroupColumns = 64, kLeastColumns = 16;
@@ -78,6 +80,13 @@ struct Windows {
   int64_t channels, in[2], out[2], kernel[2], stride[2], dilation[2], before[2];
 };
 
+// Winograd's planes of some tiles. Channels lie together in lines, and the steps are between lines,
+// planes and tiles.
+struct Planes {
+  float* data;
+  int64_t tiles, tile_step, plane_step, line_step;
+};
+
 // One row of a depthwise convolution's result.
 struct DepthwiseRow {
   // A row of the input for each of the kernel's, or null in the padding.
@@ -140,16 +149,18 @@ struct ProductRoutines {
 struct FloatRoutines {
   ProductRoutines products;
 
-  // A tile's planes are `plane_step` apart, and tiles `step` apart.
-  void (*tiles_to_planes)(const Windows&, int64_t first, int64_t count, float* to, int64_t step,
-                          int64_t plane_step);
+  void (*tiles_to_planes)(const Windows&, int64_t first, const Planes&);
   // Packs a group for each plane. The taps of a column are `step` / 9 apart.
   void (*weights_to_planes)(const Weights&, float* to, int64_t plane_step);
-  // Writes `columns` channels of the images at `out`, whose pixels are `out_step` apart. Sums have
-  // kGroupColumns for each plane. Returns whether all were finite.
-  bool (*planes_to_tiles)(const Windows&, int64_t first, int64_t count, const float* sums,
-                          int64_t step, int64_t columns, const Ending&, float* out,
-                          int64_t out_step);
+  // Multiplies groups of up to `group_tiles` by a line of columns, with no packing. Each has whole
+  // lines of channels, with no gaps and tiles innermost, and then one more line for its sums.
+  void (*multiply_few_tiles)(const Planes* groups, int64_t count, const Weights&);
+  // Up to `few_tiles` in all, that is the faster way.
+  int64_t group_tiles, few_tiles;
+  // Writes `columns` channels of the images at `out`, whose pixels are `out_step` apart. Returns
+  // whether all were finite.
+  bool (*planes_to_tiles)(const Windows&, int64_t first, const Planes& sums, int64_t columns,
+                          const Ending&, float* out, int64_t out_step);
 
   // By whether the kernel is 5 wide rather than 3, and by the stride less one.
   DepthwiseRoutine depthwise[2][2], int8_depthwise[2][2];
@@ -161,12 +172,16 @@ struct IntegerRoutines {
   ProductRoutines products;
   // It may write a vector past the row's end.
   RowScale (*quantize_row)(const float* in, int64_t count, Word* to);
+  // If not null, `multiply` needs this done to its rows of `length` items, and `dots` must not have
+  // it. After the last line of a row, it writes two words, and one more for each line.
+  void (*survey_rows)(Word* rows, int64_t count, int64_t step, int64_t length, const Rescaling&);
 };
 
 struct Level {
   FloatRoutines floats;
   // All null where XNNPACK's kernels are the better.
-  IntegerRoutines integers, nibbles;
+  // `rectified` is only for inputs whose zero is their least value, as after a ReLU.
+  IntegerRoutines integers, rectified, nibbles;
 };
 // `vnni` has no floats of its own.
 extern const Level baseline, avx2, avx512, vnni;

@@ -70,24 +70,29 @@ struct Corner {
   }
 };
 
-// Lanes past the last channel hold junk, so `plane_step` must leave room for them.
-void tiles_to_planes(const Windows& windows, int64_t first, int64_t count, float* to, int64_t step,
-                     int64_t plane_step) {
+DEPUTE_INLINE float* channel_of(const Planes& planes, int64_t tile, uint64_t c) {
+  return planes.data + tile * planes.tile_step + c / kLineWords * planes.line_step + c % kLineWords;
+}
+
+// The rest of the last line of channels holds junk.
+void tiles_to_planes(const Windows& windows, int64_t first, const Planes& given) {
   const Windows w = windows;
+  const Planes planes = given;
   const int64_t line = w.in[1] * w.channels;
-  for (int64_t tile = first; tile < first + count; ++tile, to += step) {
+  for (int64_t tile = first; tile < first + planes.tiles; ++tile) {
     const Corner corner(w, tile);
     const int64_t top = corner.y - w.before[0], left = corner.x - w.before[1];
     const float* in = static_cast<const float*>(w.data) + (corner.image * w.in[0] + top) * line +
                       left * w.channels;
     const auto each_channel = [&](auto is_inside) __attribute__((always_inline)) {
       for (int64_t c = 0; c < w.channels; c += kWidth) {
+        float* to = channel_of(planes, tile - first, c);
         transform_square(
             transform_pixels,
             DEPUTE_AT() {
               return is_inside(y, x) ? load(in + y * line + x * w.channels + c) : Floats{};
             },
-            DEPUTE_AT(Floats v) { store(to + (y * 6 + x) * plane_step + c, v); });
+            DEPUTE_AT(Floats v) { store(to + (y * 6 + x) * planes.plane_step, v); });
       }
     };
     if (top >= 0 && left >= 0 && top + 6 <= w.in[0] && left + 6 <= w.in[1]) {
@@ -124,25 +129,26 @@ void weights_to_planes(const Weights& weights, float* planes, int64_t plane_step
   }
 }
 
-bool planes_to_tiles(const Windows& w, int64_t first, int64_t count, const float* sums,
-                     int64_t step, int64_t columns, const Ending& ending, float* out,
-                     int64_t out_step) {
+bool planes_to_tiles(const Windows& w, int64_t first, const Planes& given, int64_t columns,
+                     const Ending& ending, float* out, int64_t out_step) {
+  const Planes planes = given;
   const Ending e = ending;
   const int64_t width = w.out[1];
   const Floats lowest = splat(e.low), highest = splat(e.high);
   // Stays 0 unless a result is NaN or infinite.
   Floats poison = {};
-  for (int64_t tile = first; tile < first + count; ++tile, sums += step) {
+  for (int64_t tile = first; tile < first + planes.tiles; ++tile) {
     const Corner corner(w, tile);
     const int64_t high = w.out[0] - corner.y, wide = width - corner.x;
     const int64_t start = (corner.image * w.out[0] + corner.y) * width + corner.x;
     for (int64_t c = 0; c < columns; c += kWidth) {
       const int64_t lanes = columns - c;
       const Floats bias = e.bias ? load(e.bias + c) : Floats{};
+      const float* sums = channel_of(planes, tile - first, c);
       Floats total = {};
       transform_square(
           transform_sums,
-          DEPUTE_AT() { return load(sums + (y * 6 + x) * kGroupColumns + c, lanes); },
+          DEPUTE_AT() { return load(sums + (y * 6 + x) * planes.plane_step, lanes); },
           DEPUTE_AT(Floats v) {
             if (y >= high || x >= wide) return;
             const int64_t pixel = start + y * width + x;

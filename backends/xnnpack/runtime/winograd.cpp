@@ -1,0 +1,193 @@
+// fp32 3x3 convolutions by Winograd's method.
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "float_product.hpp"
+
+namespace depute::xnnpack {
+namespace {
+
+// Rows are tiles of 4x4 pixels.
+class Winograd final : public Blocked {
+ public:
+  Winograd(Session& session, const Graph& graph, const Node& node)
+      : Blocked(session, graph, node), direct_(session, graph, node) {
+    direct_.keep_nothing();
+  }
+
+  void reshape() override {
+    direct_.reshape();
+    Blocked::reshape();
+  }
+  Room room() const override {
+    if (!repays_) return direct_.room();
+    const Room few = {count({size_t(few_tiles_), size_t(tile_words()), sizeof(float)})};
+    return direct_.room().at_least(few_tiles_ ? few : Blocked::room());
+  }
+  bool runs_by_pixels() const override { return false; }
+
+  void run(void* const* data) override {
+    const Operands given = operands(data);
+    finite_ = true;
+    if (repays_) few_tiles_ ? run_few_tiles(given) : run_all(given);
+    // The transforms spread NaN and infinity over a tile, and can overflow where a sum does not.
+    if (repays_ && finite_) return;
+    direct_.set_clamp(low_, high_);
+    direct_.run_all(given);
+  }
+
+ private:
+  // In words, of the weights' planes and of a block of few tiles.
+  static constexpr int64_t kMostKept = 200 << 10, kMostInBlock = 150 << 10;
+  static constexpr int64_t kMostFewTiles = 32;
+
+  Layout lay_out() override {
+    const Shape& shape = graph_.output(node_).shape;
+    const int64_t tiles = shape[0] * ceil_div(shape[1], kTileSide) * ceil_div(shape[2], kTileSide);
+    const int64_t depth = node_.window.group_inputs, columns = shape[3];
+    const bool keeps = kPlanes * depth * columns <= kMostKept;
+    const bool few = !keeps && depth % kLineWords == 0 && tiles <= floats_.few_tiles;
+    const int64_t fitting =
+        std::clamp(kMostInBlock / (kPlanes * depth), floats_.group_tiles, kMostFewTiles);
+    few_tiles_ = few ? std::min(tiles, fitting) : 0;
+    // Transforming the weights in each run costs about as much as a few more tiles.
+    const int64_t products = kPlanes * (tiles + (keeps ? 1 : few ? 3 : 8));
+    repays_ = 1.2 * products < 9 * count(shape) / columns;
+    plane_step_ = round_up(depth, 16) | 16;
+    const int64_t block_depth = std::min<int64_t>(depth, keeps ? 256 : 64);
+    return {tiles,
+            columns,
+            depth,
+            keeps ? 24 : 64,
+            block_depth,
+            keeps,
+            kPlanes * plane_step_ + 16,
+            kPlanes * kGroupColumns + 16,
+            kPlanes};
+  }
+
+  void gather(const Operands& operands, int64_t row, int64_t rows, Word* to) override {
+    floats_.tiles_to_planes(
+        windows(operands.in), row,
+        {reinterpret_cast<float*>(to), rows, layout_.gathered_step, plane_step_, kLineWords});
+  }
+
+  Weights weights(const Piece& piece) const {
+    const int64_t step = 9 * layout_.depth;
+    return {constant<float>(1) + piece.column * step + piece.k, piece.columns, piece.depth, step};
+  }
+  void pack(const Piece& piece, Word* to) const override {
+    floats_.weights_to_planes(weights(piece), reinterpret_cast<float*>(to), piece.words);
+  }
+  Ahead source(const Piece& piece) const override {
+    return {static_cast<const char*>(weights(piece).data), 9 * piece.columns,
+            layout_.depth * int64_t(sizeof(float))};
+  }
+
+  void multiply(const Operands& operands, const Block& block) override {
+    const Piece& piece = block.piece;
+    const int64_t step = layout_.sums_step, share = block.ahead.rows / kPlanes + 1;
+    for (int64_t plane = 0; plane < kPlanes; ++plane) {
+      float* sums = block.sums + plane * kGroupColumns;
+      const Word* packed = block.packed + plane * piece.words;
+      const int64_t fetched = std::min(plane * share, block.ahead.rows);
+      Ahead ahead = {block.ahead.data + fetched * block.ahead.step,
+                     std::min(share, block.ahead.rows - fetched), block.ahead.step};
+      // All the planes of the next piece would push this one out of the cache.
+      if (layout_.keeps_weights) {
+        ahead = {reinterpret_cast<const char*>(packed + piece.words), piece.columns,
+                 piece.depth * int64_t(sizeof(float))};
+      }
+      floats_.products.multiply({block.rows,
+                                 piece.columns,
+                                 piece.depth,
+                                 block.gathered + plane * plane_step_ + piece.k,
+                                 layout_.gathered_step,
+                                 packed,
+                                 sums,
+                                 step,
+                                 {nullptr, piece.k ? sums : nullptr, -INFINITY, INFINITY},
+                                 {},
+                                 ahead});
+    }
+    if (piece.k + piece.depth < layout_.depth) return;
+    finish(operands, block.row, {block.sums, block.rows, step, kGroupColumns, kLineWords}, piece);
+  }
+
+  void finish(const Operands& operands, int64_t tile, const Planes& sums, const Piece& piece) {
+    const auto column_of = [&](const float* row) { return row ? row + piece.column : nullptr; };
+    const Ending ending = {column_of(constant<float>(2)), column_of(operands.addend), low_, high_};
+    float* out = static_cast<float*>(operands.out) + piece.column;
+    if (!floats_.planes_to_tiles(windows(nullptr), tile, sums, piece.columns, ending, out,
+                                 layout_.columns)) {
+      finite_ = false;
+    }
+  }
+
+  // Each thread transforms the tiles for itself, which is quicker than reading another's.
+  void run_few_tiles(const Operands& operands) {
+    const int64_t threads = session_.host->threads, blocks = ceil_div(layout_.rows, few_tiles_);
+    const int64_t lines = ceil_div(layout_.columns, kLineWords),
+                  parts = blocks % threads ? lines : 1;
+    held_blocks_.assign(threads, -1);
+    session_.in_parallel(blocks * parts, [&](size_t task, size_t thread) {
+      const int64_t block = task / parts, part = task % parts,
+                    first = layout_.rows * block / blocks;
+      const bool is_held = std::exchange(held_blocks_[thread], block) == block;
+      const int64_t tiles = layout_.rows * (block + 1) / blocks - first;
+      const int64_t count = ceil_div(tiles, floats_.group_tiles);
+      const auto start = [&](int64_t group) { return tiles * group / count; };
+      Planes groups[kMostFewTiles];
+      for (int64_t g = 0; g < count; ++g) {
+        float* data = reinterpret_cast<float*>(session_.room(thread)) + start(g) * tile_words();
+        const int64_t size = start(g + 1) - start(g), plane = size * kLineWords;
+        groups[g] = {data, size, kLineWords, plane, kPlanes * plane};
+        if (!is_held) floats_.tiles_to_planes(windows(operands.in), first + start(g), groups[g]);
+      }
+      for (int64_t line = lines * part / parts; line < lines * (part + 1) / parts; ++line) {
+        multiply_line(operands, first, groups, count, line * kLineWords);
+      }
+    });
+  }
+
+  void multiply_line(const Operands& operands, int64_t tile, const Planes* groups, int64_t count,
+                     int64_t column) {
+    const int64_t depth = layout_.depth;
+    const Piece piece = {column, std::min(kLineWords, layout_.columns - column), 0, depth, 0, 0};
+    floats_.multiply_few_tiles(groups, count, weights(piece));
+    for (int64_t g = 0; g < count; tile += groups[g++].tiles) {
+      Planes sums = groups[g];
+      sums.data += depth / kLineWords * sums.line_step;
+      finish(operands, tile, sums, piece);
+    }
+  }
+
+  int64_t tile_words() const { return kPlanes * (layout_.depth + kLineWords); }
+
+  const FloatRoutines& floats_ = routines().floats;
+  FloatProduct direct_;
+  int64_t plane_step_ = 0;
+  // How many are in a block, if their weights are transformed as they are used; otherwise 0.
+  int64_t few_tiles_ = 0;
+  // For each thread, the block that it has transformed.
+  std::vector<int64_t> held_blocks_;
+  bool repays_ = false;
+  std::atomic<bool> finite_ = true;
+};
+
+// With few channels, the transforms cost more than they save.
+bool suits_winograd(const Node& node) {
+  const Window &w = node.window, plain;
+  return node.op == Op::kConv && w.kernel[0] == 3 && w.kernel[1] == 3 && w.stride == plain.stride &&
+         w.dilation == plain.dilation && w.group_inputs >= 16 && w.group_outputs >= 16;
+}
+
+}  // namespace
+
+std::unique_ptr<Step> make_winograd(Session& session, const Graph& graph, const Node& node) {
+  if (!session.allows_winograd || !suits_winograd(node)) return nullptr;
+  return std::make_unique<Winograd>(session, graph, node);
+}
+
+}  // namespace depute::xnnpack

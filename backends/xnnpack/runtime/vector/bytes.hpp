@@ -56,23 +56,50 @@ DEPUTE_INLINE void narrow_unsigned(int8_t* to, Ints x) {
   narrow(to, x, kWidth);
 }
 
-// A few adjacent vectors.
-template <int Count>
-DEPUTE_INLINE void narrow(int8_t* to, const Ints (&x)[Count], int64_t lanes) {
+#if defined(__AVX2__)
+// Rounds a few adjacent vectors of steps from `zero`, between whole bounds, and stores them as
+// int8.
+class Requantizer {
+ public:
+  DEPUTE_INLINE Requantizer(float low, float high, int32_t zero)
+      : high_(splat(high)),
+        zero_(splat<int16_t>(zero)),
+        least_(splat<int8_t>(int32_t(low) + zero)) {}
+
+  // Narrowing saturates, so the lower bound can wait until one instruction does for all. It works
+  // within each 16 bytes, so the words are then put back in order.
+  template <int Count>
+  DEPUTE_INLINE void operator()(int8_t* to, const Floats (&x)[Count], int64_t lanes) const {
+    const auto bounded = [&](int i) { return min(high_, x[min(i, Count - 1)]); };
 #if defined(__AVX512F__)
-  // Packing works within quarters of a vector, so the words are then put back in order.
-  const auto pair = [&](int i) {
-    return _mm512_packs_epi32(__m512i(x[min(i, Count - 1)]), __m512i(x[min(i + 1, Count - 1)]));
-  };
-  const Ints mixed = Ints(_mm512_packs_epi16(pair(0), pair(2)));
-  const Ints bytes =
-      __builtin_shufflevector(mixed, mixed, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-  _mm512_mask_storeu_epi8(to, lanes >= 64 ? ~0ull : (1ull << lanes) - 1, __m512i(bytes));
+    const auto whole = [&](int i) { return _mm512_maskz_cvtps_epi32(0xffff, bounded(i)); };
+    const auto pair = [&](int i) {
+      return _mm512_adds_epi16(_mm512_packs_epi32(whole(i), whole(i + 1)), __m512i(zero_));
+    };
+    const Ints mixed =
+        Ints(max(Bytes(_mm512_packs_epi16(pair(0), pair(Count > 2 ? 2 : 0))), least_));
+    const Ints bytes =
+        __builtin_shufflevector(mixed, mixed, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    _mm512_mask_storeu_epi8(to, ~0ull >> (64 - min<int64_t>(lanes, Count * kWidth)),
+                            __m512i(bytes));
 #else
-  DEPUTE_UNROLL
-  for (int j = 0; j < Count; ++j) narrow(to + j * kWidth, x[j], lanes - j * kWidth);
+    const __m256i pair = _mm256_adds_epi16(
+        _mm256_packs_epi32(_mm256_cvtps_epi32(bounded(0)), _mm256_cvtps_epi32(bounded(1))),
+        __m256i(zero_));
+    const Ints mixed = Ints(max(Bytes(_mm256_packs_epi16(pair, pair)), least_));
+    const Ints bytes = __builtin_shufflevector(mixed, mixed, 0, 4, 1, 5, 0, 4, 1, 5);
+    if (__builtin_expect(lanes >= Count * kWidth, true))
+      return void(__builtin_memcpy(to, &bytes, Count * kWidth));
+    store(to, Bytes(bytes), lanes);
 #endif
-}
+  }
+
+ private:
+  Floats high_;
+  Shorts zero_;
+  Bytes least_;
+};
+#endif
 
 }  // namespace
 }  // namespace depute::xnnpack

@@ -114,14 +114,14 @@ struct IntegerKind {
     each_of(
         offsets, columns,
         DEPUTE_OF(offset) { offset = Words(load(r.bias + column + j)) - excess(r.in_zero, j); });
-    const Floats low = splat(p.ending.low), high = splat(p.ending.high);
+    Floats steps[Rows][Vectors];
     each_of(
-        sums, columns, DEPUTE_OF(sum) {
-          sum = rounded_plus(clamp(scaled(sum, offsets[0][j / kWidth], j), low, high), r.out_zero);
-        });
+        sums, columns,
+        DEPUTE_OF(sum) { steps[i][j / kWidth] = scaled(sum, offsets[0][j / kWidth], j); });
+    const Requantizer requantize(p.ending.low, p.ending.high, r.out_zero);
     int8_t* out = static_cast<int8_t*>(p.out) + row * step + column;
     DEPUTE_UNROLL
-    for (int i = 0; i < Rows; ++i) narrow(out + i * step, sums[i], columns);
+    for (int i = 0; i < Rows; ++i) requantize(out + i * step, steps[i], columns);
   }
 };
 

@@ -200,6 +200,18 @@ struct Tiles {
     }
     Kind::finish(p, sums, weights, row, column);
   }
+
+  static constexpr int kSmallRows = kTileRows;
+  template <int Vectors>
+  static DEPUTE_INLINE void multiply_small(const Product& p, int64_t row, int64_t column,
+                                           const Word* weights) {
+    typename Kind::Sum sums[kSmallRows][Vectors] = {};
+    const Word* in = p.in + row * p.in_step;
+    _Pragma("GCC unroll 1") for (const Word* end = in + p.depth; in != end; ++in) {
+      add_line(sums, in, p.in_step, weights, Kind::accumulate);
+    }
+    Kind::finish(p, sums, weights, row, column);
+  }
 };
 
 template <class Kind, int Rows = kTileRows, int Vectors = kTileVectors>
@@ -250,28 +262,22 @@ __attribute__((noinline)) void multiply_small_panel(const Product& given, int64_
       return multiply_small_panel<Kind, Vectors - 1>(given, rows, column);
   }
   const Product p = given;
-  const Word* panel = p.packed + column * Tiles<Kind>::lines(p.depth);
-  for (int64_t row = 0; row < rows; row += kTileRows) {
-    typename Kind::Sum sums[kTileRows][Vectors] = {};
-    const Word *in = p.in + row * p.in_step, *weights = panel;
-    _Pragma("GCC unroll 1") for (const Word* end = in + p.depth; in != end; ++in) {
-      add_line(sums, in, p.in_step, weights, Kind::accumulate);
-    }
-    Kind::finish(p, sums, weights, row, column);
-  }
+  const Word* panel = p.packed + column * Kind::lines(p.depth);
+  for (int64_t row = 0; row < rows; row += Kind::kSmallRows)
+    Kind::template multiply_small<Vectors>(p, row, column, panel);
 }
 
 // If a panel stays in the first cache, setting out and fetching for each tile would take about as
 // long as its products.
 template <class Kind>
-void multiply_tiles(const Product& p) {
+void multiply_any_panel(const Product& p) {
   constexpr int64_t kMostWords = 6 << 10;
-  if (p.ahead.rows > 0 || p.depth * min(p.columns, kPanel) > kMostWords)
-    return multiply<Tiles<Kind>>(p);
-  const int64_t rows = p.rows % kTileRows ? (p.rows - 3) / kTileRows * kTileRows : p.rows;
+  if (p.ahead.rows > 0 || p.depth * min(p.columns, kPanel) > kMostWords) return multiply<Kind>(p);
+  const int64_t rows =
+      p.rows % Kind::kSmallRows ? (p.rows - 3) / Kind::kSmallRows * Kind::kSmallRows : p.rows;
   for (int64_t column = 0; column < p.columns; column += kPanel)
     multiply_small_panel<Kind>(p, rows, column);
-  if (rows < p.rows) multiply_from<Tiles<Kind>>(p, rows);
+  if (rows < p.rows) multiply_from<Kind>(p, rows);
 }
 
 // With few rows, the weights come from memory no faster than this uses them as they lie.

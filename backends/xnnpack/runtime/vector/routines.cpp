@@ -18,18 +18,19 @@ namespace depute::xnnpack {
 namespace {
 
 template <class Kind>
-constexpr ProductRoutines kProducts = {Kind::kPerWord, pack<Kind>, multiply_tiles<Kind>, dots<Kind>,
-                                       gather<Kind>};
+constexpr ProductRoutines kProducts = {Kind::kPerWord, pack<Kind>, multiply_any_panel<Tiles<Kind>>,
+                                       dots<Kind>, gather<Kind>};
 
 #if defined(__AVX512VNNI__)
 template <bool>
 constexpr IntegerRoutines kIntegers = {kProducts<IntegerKind>, quantize_row, nullptr};
 #elif defined(__AVX2__)
 template <bool Centred>
-constexpr IntegerRoutines kIntegers = {{4, pack<ShortSums<Centred> >, multiply<ShortSums<Centred> >,
-                                        dots<IntegerKind>, gather<IntegerKind>},
-                                       quantize_row,
-                                       ShortSums<Centred>::survey_rows};
+constexpr IntegerRoutines kIntegers = {
+    {4, pack<ShortSums<Centred>>, multiply_any_panel<ShortSums<Centred>>, dots<IntegerKind>,
+     gather<IntegerKind>},
+    quantize_row,
+    ShortSums<Centred>::survey_rows};
 #endif
 
 }  // namespace

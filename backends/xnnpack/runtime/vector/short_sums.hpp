@@ -44,10 +44,13 @@ struct ShortSums {
     Word start;
     // In each byte.
     Word zero;
-    // A bit for each word of a line. The low half is for those that cannot share a short sum with
-    // their neighbour, and the high half for those too large for one of their own.
-    Word marks[1];
+    // A bit for each word of two lines: those that cannot share a short sum with their neighbour,
+    // and those too large for one of their own.
+    struct {
+      Word shared, alone;
+    } marks[1];
   };
+  static constexpr int64_t kMarked = 2 * kLineWords, kSmallRows = kMostRows;
 
   static DEPUTE_INLINE int64_t lines(int64_t depth) { return depth; }
   static DEPUTE_INLINE Words load_weights(const int8_t* from, int64_t count) {
@@ -66,13 +69,12 @@ struct ShortSums {
                                   : given.in_zero);
       const Unsigned zeros = Unsigned(splat(zero));
       Survey& survey = *reinterpret_cast<Survey*>(row + round_up(depth, kLineWords));
-      Word* marks = survey.marks;
       Ints total = {};
-      for (int64_t line = 0; line < depth; line += kLineWords) {
-        Word marked = 0;
+      for (int64_t first = 0; first < depth; first += kMarked) {
+        Word shared_marks = 0, alone_marks = 0;
         DEPUTE_UNROLL
-        for (int64_t bit = 0; bit < kLineWords; bit += kWidth) {
-          const int64_t k = line + bit, left = length - k * kPerWord;
+        for (int64_t bit = 0; bit < kMarked; bit += kWidth) {
+          const int64_t k = first + bit, left = length - k * kPerWord;
           if (left <= 0) break;
           const Unsigned x = Unsigned(__builtin_expect(left >= kWidth * kPerWord, true)
                                           ? load(row + k)
@@ -89,10 +91,10 @@ struct ShortSums {
           } else {
             alone = pair_products(Words(x), ones), shared = plus_neighbour(alone, lanes);
           }
-          marked |= (words_with(shared, kTooLarge) | words_with(alone, kTooLarge) << kLineWords)
-                    << bit;
+          shared_marks |= words_with(shared, kTooLarge) << bit;
+          alone_marks |= words_with(alone, kTooLarge) << bit;
         }
-        *marks++ = marked;
+        (&survey.marks[0])[first / kMarked] = {shared_marks, alone_marks};
       }
       if constexpr (Centred) survey.start = reduce<Word>(Words(total)), survey.zero = zero;
     }
@@ -125,11 +127,6 @@ struct ShortSums {
     }
   }
 
-  template <int Rows, int Vectors>
-  static DEPUTE_INLINE void add_word(Ints (&sums)[Rows][Vectors], const Word* in, int64_t step,
-                                     const Word* weights) {
-    add_line(sums, in, step, weights, add_pairs);
-  }
   static DEPUTE_INLINE Ints add_pairs(Ints sum, Words x, Words weights) {
     Words pairs;
     asm("vpmaddubsw %3, %2, %1\n vpmaddwd %4, %1, %1\n vpaddd %1, %0, %0"
@@ -172,35 +169,54 @@ struct ShortSums {
   template <int Rows, int Vectors>
   __attribute__((noinline)) static void multiply_rows(const Product& p, int64_t row, int64_t column,
                                                       const Word* weights, const Ahead& ahead) {
+    multiply_strip<Rows, Vectors, true>(p, row, column, weights, ahead);
+  }
+  template <int Vectors>
+  static DEPUTE_INLINE void multiply_small(const Product& p, int64_t row, int64_t column,
+                                           const Word* weights) {
+    multiply_strip<kSmallRows, Vectors, false>(p, row, column, weights, {});
+  }
+
+  template <int Rows, int Vectors, bool Fetches>
+  static DEPUTE_INLINE void multiply_strip(const Product& p, int64_t row, int64_t column,
+                                           const Word* weights, const Ahead& ahead) {
     constexpr int64_t kStep = Vectors * kWidth;
     const int64_t step = p.in_step, depth = p.depth;
     const Word* in = p.in + row * step;
     const Survey& survey = *reinterpret_cast<const Survey*>(in + round_up(depth, kLineWords));
-    const Word* marks = survey.marks;
+    const Word* marks = &survey.marks[0].shared;
     Ints sums[Rows][Vectors];
     each_of(
         sums, 0,
         DEPUTE_OF(sum) { sum = Centred ? Ints(broadcast(&survey.start + i * step)) : Ints{}; });
-    for (int64_t k = 0; k < depth; k += kLineWords, ++marks) {
-      fetch(ahead, k * sizeof(Word));
-      Word marked = 0;
-      DEPUTE_UNROLL
-      for (int i = 0; i < Rows; ++i) marked |= marks[i * step];
-      fetch_rows<Rows>(in, step, k, depth);
-      const int64_t words = min(kLineWords, depth - k);
-      // An odd last word has no neighbour.
-      marked |= Word(words % 2) << (words - 1);
-      for (const Word* end = in + words; in < end;) {
-        if (__builtin_expect(!(marked & 1), true)) {
-          fetch_panel<2 * Vectors>(weights);
-          add_two_words(sums, in, step, weights);
-          in += 2, weights += 2 * kStep, marked >>= 2;
-          continue;
-        }
-        marked >> kLineWords & 1 ? add_large_word(sums, in, step, weights, survey)
-                                 : add_word(sums, in, step, weights);
-        ++in, weights += kStep, marked >>= 1;
+    for (int64_t k = 0; k < depth;
+         k += kMarked, in += kMarked, weights += kMarked * kStep, marks += 2) {
+      const int64_t words = min(kMarked, depth - k);
+      for (int64_t line = 0; Fetches && line < words; line += kLineWords) {
+        fetch(ahead, (k + line) * sizeof(Word));
+        fetch_rows<Rows>(in + line, step, k + line, depth);
       }
+      const Word all = ~Word{0} >> (kMarked - words);
+      // An odd last word has no neighbour.
+      Word shared = Word(words % 2) << (words - 1), alone = 0;
+      DEPUTE_UNROLL
+      for (int i = 0; i < Rows; ++i) shared |= marks[i * step], alone |= marks[i * step + 1];
+      // Taking the words by kind, and not in order, spares a branch that nothing predicts.
+      const auto each_word = [&](Word bits, const auto& add) __attribute__((always_inline)) {
+        for (; bits; bits &= bits - 1) {
+          const int64_t at = __builtin_ctz(bits);
+          add(in + at, weights + at * kStep);
+        }
+      };
+#define DEPUTE_WORD [&](const Word* x, const Word* w) __attribute__((always_inline))
+      each_word(
+          ~shared & all & 0x55555555, DEPUTE_WORD {
+            if (Fetches) fetch_panel<2 * Vectors>(w);
+            add_two_words(sums, x, step, w);
+          });
+      each_word(shared & ~alone & all, DEPUTE_WORD { add_line(sums, x, step, w, add_pairs); });
+      each_word(alone, DEPUTE_WORD { add_large_word(sums, x, step, w, survey); });
+#undef DEPUTE_WORD
     }
     IntegerKind::finish<false>(p, sums, nullptr, row, column);
   }

@@ -51,6 +51,17 @@ def test_large_tensors():
     assert_agree(table, (x, torch.randint(125, (50,))))
 
 
+def test_elementwise_ops_on_more_than_the_cache_holds():
+    table = expressions(
+        "x",
+        """
+        x + 1; x * x[0]; x - x[:, :1]; x > x[0].double(); x.half() + x.half()
+        torch.where(x > 0, x.long(), 3); x[:, :3].repeat(350, 1) * x[0, :3]
+        """,
+    )
+    assert_agree(table, (9 * torch.randn(1003, 1051),))
+
+
 def test_bincount():
     def bincount(i, weights=None):
         counts = i.bincount(weights, minlength=3)

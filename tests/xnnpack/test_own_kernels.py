@@ -85,6 +85,13 @@ def convolutions():
         (nn.Conv2d(100, 150, 3, 2), (2, 100, 3, 3)),
         (nn.Sequential(*bottleneck(8, 100, 20, stride=2)), (2, 8, 61, 70)),
         (nn.Sequential(*bottleneck(8, 100, 20, kernel=5)[:4]), (1, 8, 64, 64)),
+        # Too small for bands of rows, and so run in slices of the channels.
+        (nn.Sequential(*bottleneck(8, 200, 20, stride=2)), (2, 8, 7, 9)),
+        (nn.Sequential(*bottleneck(300, 250, 20, kernel=5)[:4]), (1, 300, 6, 5)),
+        (nn.Sequential(*bottleneck(24, 520, 20, dilation=2)[:4]), (1, 24, 9, 11)),
+        (nn.Sequential(*bottleneck(300, 250, 20)[:4]), (1, 300, 1, 2)),
+        # Threads take groups of columns from each other's blocks of rows.
+        (nn.Conv2d(60, 200, (2, 3), padding=(0, 3)), (1, 60, 22, 20)),
     ]
 
 
@@ -265,6 +272,15 @@ def test_a_chain_is_one_step_and_keeps_nan_in_its_row():
     module._native.record(True)
     assert_matches(module.run(x), eager(spelled_norm, [x]))
     assert not {"Square", "Divide"} & {event[0] for event in module._native.record(False)}
+
+
+@pytest.mark.parametrize("side", [7, 64], ids=["slices", "bands"])
+def test_a_depthwise_layer_runs_with_the_one_before(side):
+    model, x = nn.Sequential(*bottleneck(8, 256, 8)[:4]), torch.randn(1, 8, side, side)
+    module = depute.load(export(model, [x]).buffer, threads=2)
+    module._native.record(True)
+    assert_matches(module.run(x), eager(model, [x]))
+    assert sum("Conv" in event[0] for event in module._native.record(False)) == 1
 
 
 def test_winograd_can_be_turned_off():

@@ -81,24 +81,39 @@ void Blocked::reshape() {
   int64_t groups = ceil_div(l.columns, kGroupColumns);
   if (by_columns_) groups = std::min(round_up(groups, threads), ceil_div(l.columns, kLeastColumns));
   if (groups != groups_ || l.block_depth != block_depth_) cut_weights(groups);
-
-  tasks_.clear();
   const int64_t blocks = ceil_div(l.rows, l.block_rows);
-  const size_t per_group = pieces_.size() / groups;
-  if (by_columns_) {
-    const int64_t parts = std::max(blocks, ceil_div(threads, groups));
-    for (size_t i = 0; i < pieces_.size(); i += per_group)
-      add_tasks(parts, i, i + per_group, per_group);
-  } else {
-    // Where blocks are few, a thread that has done its own can take groups of another's.
-    const bool few = threads > 1 && blocks < 8 * threads && !l.keeps_weights;
-    add_tasks(round_up(blocks, threads), 0, pieces_.size(), few ? per_group : pieces_.size());
-  }
+  share_out(by_columns_ ? std::max(blocks, ceil_div(threads, groups)) : round_up(blocks, threads));
 
   const size_t most_rows = std::min(l.rows, l.block_rows + kTileRows);
   sums_at_ = packs_in_each_run() ? l.planes * kGroupColumns * (l.block_depth + l.spare_lines) : 0;
   gathered_at_ = sums_at_ + count({most_rows, size_t(l.sums_step)});
   thread_words_ = gathered_at_ + count({most_rows, size_t(l.gathered_step)});
+}
+
+bool Blocked::runs_by_columns() const {
+  const int64_t threads = session_.host->threads;
+  const bool is_even = groups_ % threads == 0 || groups_ >= 4 * threads;
+  return is_even && layout_.planes == 1 && addend_ == kNone &&
+         (by_columns_ || !layout_.gathered_step);
+}
+
+void Blocked::share_whole_columns() {
+  by_columns_ = true;
+  share_out(1);
+}
+
+void Blocked::share_out(int64_t blocks) {
+  const int64_t threads = session_.host->threads;
+  const size_t per_group = pieces_.size() / groups_;
+  tasks_.clear();
+  if (by_columns_) {
+    for (size_t i = 0; i < pieces_.size(); i += per_group)
+      add_tasks(blocks, i, i + per_group, per_group);
+    return;
+  }
+  // Where blocks are few, a thread that has done its own can take groups of another's.
+  const bool few = threads > 1 && blocks < 8 * threads && !layout_.keeps_weights;
+  add_tasks(blocks, 0, pieces_.size(), few ? per_group : pieces_.size());
 }
 
 bool Blocked::packs_in_each_run() const {
@@ -183,30 +198,47 @@ Room Blocked::room() const {
 
 Operands Blocked::operands(void* const* data) const {
   const void* addend = addend_ == kNone ? nullptr : data[addend_];
-  return {data[node_.inputs[0]], data[result_], static_cast<const float*>(addend)};
+  return {data[node_.inputs[0]], data[result_], static_cast<const float*>(addend), layout_.columns};
+}
+
+std::pair<int64_t, int64_t> Blocked::columns_of(size_t task) const {
+  const Piece& piece = pieces_[tasks_[task].first_piece];
+  return {piece.column, piece.columns};
+}
+
+Word* Blocked::shared_rows() const {
+  if (!by_columns_ || !layout_.gathered_step) return nullptr;
+  return reinterpret_cast<Word*>(session_.room(session_.host->threads));
+}
+
+void Blocked::gather_shared(const Operands& operands) {
+  const Layout& l = layout_;
+  Word* const shared = shared_rows();
+  if (!shared) return;
+  const int64_t parts = l.rows * l.gathered_step <= kSerialGather ? 1 : session_.host->threads;
+  session_.in_parallel(parts, [&](size_t i, size_t) {
+    const int64_t row = cut(l.rows, 1, i, parts), end = cut(l.rows, 1, i + 1, parts);
+    gather(operands, row, end - row, shared + row * l.gathered_step);
+  });
+}
+
+void Blocked::run_task(const Operands& operands, size_t index, size_t thread) {
+  const Task& task = tasks_[index];
+  Word* const room = reinterpret_cast<Word*>(session_.room(thread));
+  const Word* gathered = shared_rows();
+  if (gathered) {
+    gathered += task.row * layout_.gathered_step;
+  } else if (layout_.gathered_step && std::exchange(held_[thread], task.row) == task.row) {
+    gathered = room + gathered_at_;
+  }
+  run_pieces(operands, task, gathered, room);
 }
 
 void Blocked::run_all(const Operands& operands) {
-  const Layout& l = layout_;
-  const int64_t threads = session_.host->threads;
-  const auto room = [&](size_t thread) { return reinterpret_cast<Word*>(session_.room(thread)); };
-  Word* const shared = by_columns_ && l.gathered_step ? room(threads) : nullptr;
-  if (shared && l.rows * l.gathered_step <= kSerialGather) {
-    gather(operands, 0, l.rows, shared);
-  } else if (shared) {
-    session_.in_parallel(threads, [&](size_t i, size_t) {
-      const int64_t row = cut(l.rows, 1, i, threads), end = cut(l.rows, 1, i + 1, threads);
-      gather(operands, row, end - row, shared + row * l.gathered_step);
-    });
-  }
-  held_.assign(threads, -1);
-  session_.in_parallel(tasks_.size(), [&](size_t i, size_t thread) {
-    const Task& task = tasks_[i];
-    const Word* gathered = shared ? shared + task.row * l.gathered_step : nullptr;
-    if (!shared && l.gathered_step && std::exchange(held_[thread], task.row) == task.row)
-      gathered = room(thread) + gathered_at_;
-    run_task(operands, task, gathered, room(thread));
-  });
+  gather_shared(operands);
+  held_.assign(session_.host->threads, -1);
+  session_.in_parallel(tasks_.size(),
+                       [&](size_t task, size_t thread) { run_task(operands, task, thread); });
 }
 
 void Blocked::run_pixels(const Operands& operands, int64_t first, int64_t count, char* room) {
@@ -214,13 +246,13 @@ void Blocked::run_pixels(const Operands& operands, int64_t first, int64_t count,
   for (int64_t i = 0; i < blocks; ++i) {
     const int64_t row = cut(count, kTileRows, i, blocks),
                   end = cut(count, kTileRows, i + 1, blocks);
-    run_task(operands, {first + row, end - row, 0, pieces_.size()}, nullptr,
-             reinterpret_cast<Word*>(room));
+    run_pieces(operands, {first + row, end - row, 0, pieces_.size()}, nullptr,
+               reinterpret_cast<Word*>(room));
   }
 }
 
-void Blocked::run_task(const Operands& operands, const Task& task, const Word* gathered,
-                       Word* room) {
+void Blocked::run_pieces(const Operands& operands, const Task& task, const Word* gathered,
+                         Word* room) {
   const Layout& l = layout_;
   if (!gathered && l.gathered_step) {
     gather(operands, task.row, task.rows, room + gathered_at_);

@@ -15,7 +15,14 @@ struct Operands {
   const void* in;
   void* out;
   const float* addend;
+  // In elements, between rows of the result and of the addend.
+  int64_t out_step;
 };
+
+// Where a tensor would start, if its part numbered `part` were at `memory`.
+inline void* origin(char* memory, int64_t part, size_t part_bytes) {
+  return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(memory) - part * part_bytes);
+}
 
 class Blocked : public Step {
  public:
@@ -37,6 +44,15 @@ class Blocked : public Step {
   bool is_pointwise() const;
   size_t columns() const { return layout_.columns; }
   void run_pixels(const Operands& operands, int64_t first, int64_t count, char* room);
+  // For a caller that runs the tasks itself, after `gather_shared`. Until the next `reshape`, each
+  // is then all the rows of some columns.
+  bool runs_by_columns() const;
+  void share_whole_columns();
+  size_t tasks() const { return tasks_.size(); }
+  // The first, and how many.
+  std::pair<int64_t, int64_t> columns_of(size_t task) const;
+  void gather_shared(const Operands& operands);
+  void run_task(const Operands& operands, size_t task, size_t thread);
 
  protected:
   // Sizes are in words.
@@ -97,9 +113,11 @@ class Blocked : public Step {
     size_t first_piece, end_piece;
   };
 
+  void share_out(int64_t blocks);
   void cut_weights(int64_t groups);
   void add_tasks(int64_t blocks, size_t first_piece, size_t end_piece, size_t pieces_each);
-  void run_task(const Operands&, const Task&, const Word* gathered, Word* room);
+  Word* shared_rows() const;
+  void run_pieces(const Operands&, const Task&, const Word* gathered, Word* room);
 
   HostVector<Piece> pieces_;
   HostVector<Task> tasks_;

@@ -7,11 +7,6 @@ namespace {
 
 int64_t rows_spanned(const Window& w) { return int64_t{w.dilation[0]} * (w.kernel[0] - 1) + 1; }
 
-// Where a tensor would start, if the pixel numbered `pixel` were at `memory`.
-void* origin(char* memory, int64_t pixel, size_t pixel_bytes) {
-  return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(memory) - pixel * pixel_bytes);
-}
-
 }  // namespace
 
 bool Bottleneck::repays(const Session& session, const Graph& graph, const Node& depthwise) {

@@ -38,6 +38,7 @@ void Depthwise::pack() {
   }
   row_ = {{},
           nullptr,
+          {},
           packed,
           node_.low,
           node_.high,

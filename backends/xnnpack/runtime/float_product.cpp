@@ -38,7 +38,7 @@ void FloatProduct::multiply(const Operands& operands, const Block& block) {
   const int64_t step = block.gathered ? layout_.gathered_step : layout_.depth;
   const Word* in =
       block.gathered ? block.gathered : static_cast<const Word*>(operands.in) + block.row * step;
-  const int64_t at = block.row * layout_.columns + piece.column;
+  const int64_t at = block.row * operands.out_step + piece.column;
   float* out = static_cast<float*>(operands.out) + at;
   Ending ending = {nullptr, out, -INFINITY, INFINITY};
   if (piece.k == 0) ending.addend = operands.addend ? operands.addend + at : nullptr;
@@ -47,8 +47,8 @@ void FloatProduct::multiply(const Operands& operands, const Block& block) {
     ending.bias = bias ? bias + piece.column : nullptr;
     ending.low = low_, ending.high = high_;
   }
-  const Product p = {block.rows,   piece.columns, piece.depth,     in + piece.k, step,
-                     block.packed, out,           layout_.columns, ending,       {},
+  const Product p = {block.rows,   piece.columns, piece.depth,       in + piece.k, step,
+                     block.packed, out,           operands.out_step, ending,       {},
                      block.ahead};
   block.packed ? floats_.products.multiply(p) : floats_.products.dots(p, weights(block.piece));
 }

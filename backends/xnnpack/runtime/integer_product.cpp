@@ -78,7 +78,7 @@ class IntegerProduct final : public Blocked {
 
   void multiply(const Operands& operands, const Block& block) override {
     const Piece& piece = block.piece;
-    const int64_t columns = layout_.columns, at = block.row * columns + piece.column;
+    const int64_t at = block.row * operands.out_step + piece.column;
     Product p = {block.rows,
                  piece.columns,
                  piece.depth,
@@ -86,7 +86,7 @@ class IntegerProduct final : public Blocked {
                  layout_.gathered_step,
                  block.packed,
                  nullptr,
-                 columns,
+                 operands.out_step,
                  {},
                  {},
                  block.ahead};

@@ -4,6 +4,7 @@
 
 #include "bottleneck.hpp"
 #include "row_chain.hpp"
+#include "slices.hpp"
 #include "tuning.hpp"
 
 namespace depute::xnnpack {
@@ -33,7 +34,7 @@ class Scheduler {
         stage.owned = make_alias(session_, graph_, node);
       } else if (auto* product = dynamic_cast<Blocked*>(stage.step)) {
         absorb_into(*product);
-        stage.owned = bottleneck_from(*product);
+        stage.owned = with_depthwise(*product);
       }
       if (stage.owned) stage.step = stage.owned.get();
       stage.last = &graph_.nodes[at_];
@@ -73,13 +74,15 @@ class Scheduler {
     }
   }
 
-  std::unique_ptr<Step> bottleneck_from(Blocked& expand) {
+  std::unique_ptr<Step> with_depthwise(Blocked& expand) {
     Depthwise* depthwise = only_reader_as<Depthwise>();
-    if (!depthwise || !expand.runs_by_pixels()) return nullptr;
+    if (!depthwise) return nullptr;
     const Node& middle = graph_.nodes[at_ + 1];
-    if (graph_.input(middle).shape.back() != expand.columns() ||
-        !Bottleneck::repays(session_, graph_, middle)) {
-      return nullptr;
+    if (graph_.input(middle).shape.back() != expand.columns()) return nullptr;
+    if (!expand.runs_by_pixels() || !Bottleneck::repays(session_, graph_, middle)) {
+      if (!expand.runs_by_columns() || !Slices::fit(graph_.input(middle))) return nullptr;
+      ++at_;
+      return std::make_unique<Slices>(session_, graph_, middle, expand, *depthwise);
     }
     ++at_;
     Blocked* project = only_reader_as<Blocked>();

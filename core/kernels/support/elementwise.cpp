@@ -5,7 +5,7 @@
 namespace depute {
 namespace {
 
-constexpr int64_t kBlock = 1024, kOutOfCache = 1 << 20;
+constexpr int64_t kBlock = 1024, kOutOfCache = 1 << 20, kLead = 1024;
 // A broadcast operand's rows are read in place if they are this long, and gathered otherwise.
 constexpr int64_t kLongRun = 64;
 
@@ -108,6 +108,22 @@ DType promotion_type(const Operand& operand) {
   return operand.number.kind == DEPUTE_BOOLEAN ? DType::kBool : DType::kInt64;
 }
 
+// The loop's vectors are too narrow to ask memory for enough lines at once. Fetching a whole block
+// at a time would leave the memory idle during the maths.
+void run_fetching(BlockLoop loop, std::initializer_list<Operand> operands, const void** blocks,
+                  char* target, int64_t length) {
+  constexpr int64_t kPiece = 128;
+  const size_t width = element_size(loop.result_type);
+  size_t steps[BlockLoop::kMaxOperands] = {}, arity = 0;
+  for (const Operand& operand : operands) steps[arity++] = kPiece * element_size(operand.loop_type);
+  for (; length > 0; length -= kPiece, target += kPiece * width) {
+    for (size_t at = 0; at < kPiece * width; at += 64)
+      __builtin_prefetch(target + kLead * width + at);
+    loop.run(loop.op, blocks, target, std::min(kPiece, length));
+    for (size_t i = 0; i < arity; ++i) blocks[i] = static_cast<const char*>(blocks[i]) + steps[i];
+  }
+}
+
 }  // namespace
 
 DType common_type(const Operand& a, const Operand& b) {
@@ -145,14 +161,12 @@ Status run_blocks(Context& ctx, Tensor& out, BlockLoop loop,
       for (size_t i = 0; i < arity; ++i) length = readers[i].limit(length);
       for (size_t i = 0; i < arity; ++i) blocks[i] = readers[i].read(length);
       void* target = out.as<char>() + begin * width;
-      // The loop's vectors are too narrow to ask memory for enough lines at once.
-      if (count >= kOutOfCache && begin + 2 * length <= end) {
-        for (size_t at = 0; at < length * width; at += 64) {
-          __builtin_prefetch(static_cast<char*>(target) + length * width + at);
-        }
-      }
       const bool direct = loop.result_type == out.type();
-      loop.run(loop.op, blocks, direct ? target : results, length);
+      if (direct && count >= kOutOfCache && end - begin >= length + kLead) {
+        run_fetching(loop, operands, blocks, static_cast<char*>(target), length);
+      } else {
+        loop.run(loop.op, blocks, direct ? target : results, length);
+      }
       if (!direct) convert(results, loop.result_type, target, out.type(), length);
       begin += length;
     }

@@ -14,10 +14,12 @@ void depthwise_row(const Windows& windows, const DepthwiseRow& given) {
   constexpr int kOpen = (Kernel + Stride - 1) / Stride;
   constexpr bool kIsFloat = sizeof(T) == sizeof(float);
   const DepthwiseRow row = given;
-  const int64_t channels = windows.channels, padded = round_up(channels, kLeastColumns);
-  const int64_t dilation = windows.dilation[1], step = dilation * channels;
-  const uint64_t line = windows.in[1] * channels;
-  const int64_t out_line = windows.out[1] * channels, before = windows.before[1] * channels;
+  const int64_t channels = row.channels.count, padded = round_up(windows.channels, kLeastColumns);
+  const int64_t dilation = windows.dilation[1], before = windows.before[1];
+  const int64_t in_pixel = row.channels.in_step, in_step = dilation * in_pixel;
+  const int64_t out_pixel = windows.channels, out_step = dilation * out_pixel;
+  const uint64_t line = windows.in[1] * in_pixel;
+  const int64_t out_line = windows.out[1] * out_pixel;
   const Floats low = splat(row.low), high = splat(row.high);
   const T* in[Kernel];
   bool padding = false;
@@ -25,23 +27,23 @@ void depthwise_row(const Windows& windows, const DepthwiseRow& given) {
 
   const auto each_channel = [&](auto has_padding) __attribute__((always_inline)) {
     for (int64_t c = 0; c < channels; c += kWidth) {
-      const float* packed = row.packed + c;
+      const float* packed = row.packed + row.channels.first + c;
       const Floats bias = load(packed), scale = load(packed + padded);
       Floats weights[Kernel][Kernel];
       DEPUTE_UNROLL
       for (int i = 0; i < Kernel * Kernel; ++i) {
         weights[i / Kernel][i % Kernel] = load(packed + (2 + i) * padded);
       }
-      for (int64_t phase = 0; phase < step; phase += channels) {
+      for (int64_t phase = 0; phase < dilation; ++phase) {
         // The sums of the windows that have begun. The first is the next to end.
         Floats open[kOpen];
         DEPUTE_UNROLL
         for (int m = 0; m < kOpen; ++m) open[m] = bias;
-        int64_t to = phase - (kOpen - 1) * step;
-        for (int64_t from = to * Stride - before + (Kernel - Stride) * step; to < out_line;
-             to += step) {
+        const int64_t start = phase - (kOpen - 1) * dilation;
+        int64_t from = (start * Stride - before + (Kernel - Stride) * dilation) * in_pixel;
+        for (int64_t to = start * out_pixel; to < out_line; to += out_step) {
           DEPUTE_UNROLL
-          for (int tap = Kernel - Stride; tap < Kernel; ++tap, from += step) {
+          for (int tap = Kernel - Stride; tap < Kernel; ++tap, from += in_step) {
             if (__builtin_expect(uint64_t(from) >= line, false)) continue;
             DEPUTE_UNROLL
             for (int i = 0; i < Kernel; ++i) {

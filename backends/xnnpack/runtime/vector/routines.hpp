@@ -87,11 +87,17 @@ struct Planes {
   int64_t tiles, tile_step, plane_step, line_step;
 };
 
-// One row of a depthwise convolution's result.
+// Some of the channels. `in_step` is between pixels of an input that may hold no others.
+struct Channels {
+  int64_t first, count, in_step;
+};
+
+// One row of a depthwise convolution's result. It and the input start at the first of `channels`.
 struct DepthwiseRow {
   // A row of the input for each of the kernel's, or null in the padding.
   const void* in[5];
   void* out;
+  Channels channels;
   // For each channel, padded to kLeastColumns: the bias, the scale, then the weight of each tap.
   const float* packed;
   float low, high;

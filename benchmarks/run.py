@@ -38,6 +38,12 @@ class Worker:
         return dict(json.loads(reply)) if reply else {"failed": "it stopped; see the log"}
 
 
+def read_into_cache(path: Path) -> None:
+    """Otherwise a load would time the disk, if the system has dropped the file's pages."""
+    if path.exists():
+        path.read_bytes()
+
+
 def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str]) -> Results:
     engines = [e for e in settings.engines if name not in int8.ROWS or e in int8.EXPORTERS]
     if missing := [engine for engine in engines if not (folder / f"{engine}.json").exists()]:
@@ -54,6 +60,7 @@ def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str])
                 json.loads(noted.read_text()) if noted.exists() else {"failed": "died"}
             )
             if "failed" not in results[engine]:
+                read_into_cache(folder / f"{engine}.model")
                 workers[engine] = Worker([str(folder), name, engine, str(settings.threads)], log)
                 results[engine] |= workers[engine].ask()
         for turn in range(settings.rounds):
@@ -93,6 +100,8 @@ def main() -> int:
     # ExecuTorch's exporter calls the flatc beside Python.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    # Virtual cores differ in speed from one moment to the next, so all engines get the same ones.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: settings.threads])
     settings.output.parent.mkdir(parents=True, exist_ok=True)
 
     results = {}

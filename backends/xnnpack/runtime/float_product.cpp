@@ -4,7 +4,7 @@ namespace depute::xnnpack {
 namespace {
 
 // A block of weights and the next then take half of a small second-level cache.
-constexpr int64_t kMostDepth = 512;
+constexpr int64_t kMostDepth = 640;
 
 }  // namespace
 

@@ -1,5 +1,4 @@
-// Winograd's products for so few tiles that storing the weights' planes would take most of the
-// time.
+// Winograd's products for so few tiles that storing the weights' planes would cost more than them.
 //
 // A vector of columns is done at a time, and its taps stay in the first cache. They are transformed
 // down their columns there, and along their rows in registers, three planes at a time.
@@ -24,7 +23,7 @@ struct PlaneRow {
   bool adds;
   // The `in` of the row that comes next.
   const float* next;
-  // If not null, 32 times as many words of the next columns' taps as there are channels.
+  // If not null, taps of the next columns to fetch: 32 words for each channel.
   const float* ahead;
 };
 
@@ -34,8 +33,8 @@ DEPUTE_INLINE void multiply_half(const PlaneRow& r) {
   constexpr int kPlane = Tiles * kLineWords, kHalf = 3 * kPlane, kNextLine = kPlanes * kPlane;
   constexpr int kEdge = Second ? 2 : 0, kPlus = Second ? 0 : 1;
   constexpr float kPoint = Second ? kB : kA;
-  const float *in = r.in + Second * kHalf,
-              *ahead = r.ahead ? r.ahead + Second * r.lines * 16 * kLineWords : nullptr;
+  const float* in = r.in + Second * kHalf;
+  const float* ahead = r.ahead ? r.ahead + Second * r.lines * 16 * kLineWords : nullptr;
   float* const out = r.sums + Second * kHalf;
   const Floats* taps = r.taps[0];
   Floats sums[3][Tiles] = {};
@@ -53,8 +52,9 @@ DEPUTE_INLINE void multiply_half(const PlaneRow& r) {
             sums, 0,
             DEPUTE_OF(sum) { sum += weights[i] * in[i * kPlane + j / kWidth * kLineWords]; });
         DEPUTE_UNROLL
-        for (int line = k; line < (3 * Tiles + 3) / 4; line += 4, next += kLineWords)
+        for (int line = k; line < (3 * Tiles + 3) / 4; line += 4, next += kLineWords) {
           __builtin_prefetch(next);
+        }
       }
       if (!ahead) continue;
       DEPUTE_UNROLL

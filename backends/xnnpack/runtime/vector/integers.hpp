@@ -5,6 +5,7 @@
 #pragma once
 
 #include "bytes.hpp"
+#include "tiles.hpp"
 
 namespace depute::xnnpack {
 namespace {

@@ -58,7 +58,7 @@ struct NibbleKind {
     const int64_t step = p.in_step, half = p.depth / 2;
     const Word* in = p.in + row * step;
     for (int64_t k = 0; k < half; k += kBlockWords) {
-      if (k * sizeof(Word) % kLine == 0) fetch(ahead, k * sizeof(Word));
+      if (k % kLineWords == 0) fetch(ahead, k * sizeof(Word));
       Ints sums[Rows][Vectors] = {};
       _Pragma("GCC unroll 1") for (int line = 0; line < 2 * kBlockWords; ++line) {
         const Word* x = in + k + line / 2 + line % 2 * half;

@@ -2,6 +2,7 @@
 #include "routines.hpp"
 
 #include "gather.hpp"
+#include "tiles.hpp"
 #if !defined(__AVX512VNNI__)
 #include "depthwise.hpp"
 #include "few_tiles.hpp"

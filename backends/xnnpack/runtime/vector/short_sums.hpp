@@ -100,18 +100,15 @@ struct ShortSums {
     }
   }
 
-  static DEPUTE_INLINE Words broadcast(const Word* from) {
-    return Words(splat(*reinterpret_cast<const float*>(from)));
-  }
-
   template <int Rows, int Vectors>
   static DEPUTE_INLINE void add_two_words(Ints (&sums)[Rows][Vectors], const Word* in, int64_t step,
                                           const Word* weights) {
     const Words ones = splat(kShortOnes);
     Words x[Rows][2];
     DEPUTE_UNROLL
-    for (int i = 0; i < Rows; ++i)
+    for (int i = 0; i < Rows; ++i) {
       x[i][0] = broadcast(in + i * step), x[i][1] = broadcast(in + i * step + 1);
+    }
     DEPUTE_UNROLL
     for (int j = 0; j < Vectors; ++j) {
       const Words w[2] = {load(weights + j * kWidth), load(weights + (Vectors + j) * kWidth)};
@@ -162,8 +159,9 @@ struct ShortSums {
                                           const Word* weights, const Ahead& ahead) {
     constexpr int kFirst = Rows > kMostRows ? (Rows + 1) / 2 : Rows;
     multiply_rows<kFirst, Vectors>(p, row, column, weights, ahead);
-    if constexpr (Rows > kFirst)
+    if constexpr (Rows > kFirst) {
       multiply_rows<Rows - kFirst, Vectors>(p, row + kFirst, column, weights, {});
+    }
   }
 
   template <int Rows, int Vectors>

@@ -130,7 +130,7 @@ def float_only():
         *((nn.Conv2d(96, 64, 3), (1, 96, 6, 4 * n + 2)) for n in (2, 3, 4, 5, 7, 9)),
         (OfATemporary(nn.Conv2d(256, 256, 3, padding=1)), (3, 256, 15, 13)),
         (OfATemporary(nn.Conv2d(32, 32, 3, padding=1)), (1, 32, 16, 16)),
-        (OfATemporary(nn.Linear(600, 600)), (20, 600)),
+        *((OfATemporary(nn.Linear(700, 700)), (rows, 700)) for rows in (16, 20, 32, 33)),
         (OfATemporary(nn.Linear(40, 1100), nn.Linear(1100, 40)), (20, 40)),
         (OfATemporary(*bottleneck(24, 144, 24, dilation=2)), (1, 24, 60, 40)),
     ]

@@ -13,11 +13,6 @@ constexpr int64_t kSerialGather = 2 << 10;
 // Routines may write this far past a gathered row.
 constexpr int64_t kOverwrite = 16;
 
-// The start of the `i`th of `parts` nearly equal parts, each a multiple of `unit` but for the last.
-int64_t cut(int64_t total, int64_t unit, int64_t i, int64_t parts) {
-  return std::min(total, ceil_div(total, unit) * i / parts * unit);
-}
-
 }  // namespace
 
 bool is_plain_product(const Graph& graph, const Node& node) {
@@ -48,8 +43,8 @@ Windows windows_of(const Graph& graph, const Node& node, const void* data) {
 
 Windows Blocked::windows(const void* data) const { return windows_of(graph_, node_, data); }
 
-bool Blocked::is_pointwise() const {
-  const Window &w = node_.window, plain;
+bool is_pointwise(const Node& node) {
+  const Window &w = node.window, plain;
   return w.kernel == plain.kernel && w.stride == plain.stride && w.before == plain.before &&
          w.after == plain.after;
 }

@@ -24,6 +24,11 @@ inline void* origin(char* memory, int64_t part, size_t part_bytes) {
   return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(memory) - part * part_bytes);
 }
 
+// The start of the `i`th of `parts` nearly equal parts, each a multiple of `unit` but for the last.
+inline int64_t cut(int64_t total, int64_t unit, int64_t i, int64_t parts) {
+  return std::min(total, ceil_div(total, unit) * i / parts * unit);
+}
+
 class Blocked : public Step {
  public:
   using Step::Step;
@@ -41,7 +46,6 @@ class Blocked : public Step {
   void run_all(const Operands& operands);
   // For a caller that shares out the pixels itself, and gives each thread its `room`.
   virtual bool runs_by_pixels() const { return layout_.keeps_weights; }
-  bool is_pointwise() const;
   size_t columns() const { return layout_.columns; }
   void run_pixels(const Operands& operands, int64_t first, int64_t count, char* room);
   // For a caller that runs the tasks itself, after `gather_shared`. Until the next `reshape`, each
@@ -134,6 +138,8 @@ class Blocked : public Step {
 
 // Whether a node is a linear or a convolution of one group, with weights that we can read in place.
 bool is_plain_product(const Graph& graph, const Node& node);
+
+bool is_pointwise(const Node& node);
 
 // Of a convolution with these shapes, or of a linear as a pointwise one.
 Windows windows_of(const Graph& graph, const Node& node, const void* data);

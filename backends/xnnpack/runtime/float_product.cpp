@@ -10,7 +10,7 @@ constexpr int64_t kMostDepth = 640;
 
 Blocked::Layout FloatProduct::lay_out() {
   const int64_t depth = count(graph_.input(node_, 1).shape) / graph_.output(node_).shape.back();
-  Layout layout = pixel_layout(depth, kMostDepth, is_pointwise() ? 0 : depth);
+  Layout layout = pixel_layout(depth, kMostDepth, is_pointwise(node_) ? 0 : depth);
   layout.keeps_weights &= may_keep_;
   return layout;
 }
@@ -33,7 +33,7 @@ Ahead FloatProduct::source(const Piece& piece) const {
           layout_.depth * int64_t(sizeof(float))};
 }
 
-void FloatProduct::multiply(const Operands& operands, const Block& block) {
+Product FloatProduct::product(const Operands& operands, const Block& block) const {
   const Piece& piece = block.piece;
   const int64_t step = block.gathered ? layout_.gathered_step : layout_.depth;
   const Word* in =
@@ -47,9 +47,12 @@ void FloatProduct::multiply(const Operands& operands, const Block& block) {
     ending.bias = bias ? bias + piece.column : nullptr;
     ending.low = low_, ending.high = high_;
   }
-  const Product p = {block.rows,   piece.columns, piece.depth,       in + piece.k, step,
-                     block.packed, out,           operands.out_step, ending,       {},
-                     block.ahead};
+  return {block.rows, piece.columns,     piece.depth, in + piece.k, step,       block.packed,
+          out,        operands.out_step, ending,      {},           block.ahead};
+}
+
+void FloatProduct::multiply(const Operands& operands, const Block& block) {
+  const Product p = product(operands, block);
   block.packed ? floats_.products.multiply(p) : floats_.products.dots(p, weights(block.piece));
 }
 
@@ -58,6 +61,7 @@ std::unique_ptr<Step> make_float_product(Session& session, const Graph& graph, c
     return nullptr;
   }
   if (auto step = make_winograd(session, graph, node)) return step;
+  if (is_pointwise(node)) return make_few_rows(session, graph, node);
   return std::make_unique<FloatProduct>(session, graph, node);
 }
 

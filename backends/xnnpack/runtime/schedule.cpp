@@ -86,7 +86,8 @@ class Scheduler {
     }
     ++at_;
     Blocked* project = only_reader_as<Blocked>();
-    if (project && !(project->runs_by_pixels() && project->is_pointwise())) project = nullptr;
+    if (project && !(project->runs_by_pixels() && is_pointwise(graph_.nodes[at_ + 1])))
+      project = nullptr;
     if (project) {
       ++at_;
       absorb_into(*project);

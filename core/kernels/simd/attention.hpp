@@ -70,8 +70,10 @@ struct Running {
 };
 
 // Turns scores into weights, relative to the largest score so far, and rescales what came before.
+// Memory is idle meanwhile, so it fetches what the next two products will read.
 template <class T>
-void weigh(T* scores, int64_t keys, int64_t columns, int64_t value_depth, Running<T> running) {
+void weigh(T* scores, int64_t keys, int64_t columns, int64_t value_depth, Running<T> running,
+           const T* values, const T* next_keys) {
   constexpr int64_t width = kPanelWidth<T>;
   for (int64_t i = 0; i < columns; i += kLanes<T>) {
     T* column = scores + i;
@@ -87,6 +89,8 @@ void weigh(T* scores, int64_t keys, int64_t columns, int64_t value_depth, Runnin
       const Vector<T> weight = exp_below_one(load(column + j * width) - base);
       store(column + j * width, weight);
       total += weight;
+      __builtin_prefetch(values, 0, 2), __builtin_prefetch(next_keys, 0, 2);
+      values += kLanes<T>, next_keys += kLanes<T>;
     }
     const Vector<T> shrink = exp_below_one(before - base);
     store(running.total + i, load(running.total + i) * shrink + total);
@@ -135,8 +139,9 @@ void attend_panels(const Attention<T>& a, T* workspace) {
         fill(scores + (j - seen.begin) * width, j + 1 - a.visible - query, -kInfinity<T>);
       }
       T* sums = out + query * a.value_depth;
-      weigh<T>(scores, keys, columns, a.value_depth, {most + query, total + query, sums});
       const Matrix<T> values{a.value + seen.begin * a.value_depth, 1, a.value_depth};
+      weigh<T>(scores, keys, columns, a.value_depth, {most + query, total + query, sums},
+               values.data, a.key + seen.end * a.depth);
       multiply<T>(
           {a.value_depth, columns, keys, values, {scores, width, 0}, sums, width, true, {}, {}});
     }

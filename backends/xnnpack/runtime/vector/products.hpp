@@ -133,6 +133,21 @@ void pack(const Weights& weights, Word* packed) {
   }
 }
 
+[[maybe_unused]] void finish_transposed(const Product& given, const float* sums, int64_t step) {
+  const Product p = given;
+  for (int64_t row = 0; row < p.rows; row += kWidth) {
+    for (int64_t column = 0; column < p.columns; column += kWidth) {
+      Words square[kWidth];
+      read_square<FloatKind>(sums + column * step + row, step, p.columns - column, p.rows - row,
+                             square);
+      _Pragma("GCC unroll 1") for (int64_t i = 0; i < min(kWidth, p.rows - row); ++i) {
+        Floats tile[1][1] = {{Floats(square[i])}};
+        FloatKind::finish(p, tile, nullptr, row + i, column);
+      }
+    }
+  }
+}
+
 // With few rows, the weights come from memory no faster than this uses them as they lie.
 template <class Kind>
 void dots(const Product& p, const Weights& w) {

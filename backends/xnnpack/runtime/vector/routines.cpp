@@ -47,8 +47,9 @@ const Level DEPUTE_LEVEL = {
 #if defined(__AVX512VNNI__)
     {},
 #else
-    {kProducts<FloatKind>, tiles_to_planes, weights_to_planes, multiply_few_tiles, kGroupTiles,
-     kFewTiles, planes_to_tiles, DEPUTE_DEPTHWISE(float), DEPUTE_DEPTHWISE(int8_t), work_on_rows},
+    {kProducts<FloatKind>, finish_transposed, tiles_to_planes, weights_to_planes,
+     multiply_few_tiles, kGroupTiles, kFewTiles, planes_to_tiles, DEPUTE_DEPTHWISE(float),
+     DEPUTE_DEPTHWISE(int8_t), work_on_rows},
 #endif
 #if defined(__AVX2__)
     kIntegers<true>,

@@ -154,6 +154,8 @@ struct ProductRoutines {
 
 struct FloatRoutines {
   ProductRoutines products;
+  // Ends a product whose sums are ready, with those of each column `step` apart.
+  void (*finish_transposed)(const Product&, const float* sums, int64_t step);
 
   void (*tiles_to_planes)(const Windows&, int64_t first, const Planes&);
   // Packs a group for each plane. The taps of a column are `step` / 9 apart.

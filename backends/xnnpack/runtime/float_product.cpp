@@ -3,7 +3,7 @@
 namespace depute::xnnpack {
 namespace {
 
-// A block of weights and the next then take half of a small second-level cache.
+// A block of weights and the next then take 320 KiB, which a small second-level cache holds.
 constexpr int64_t kMostDepth = 640;
 
 }  // namespace

@@ -120,7 +120,7 @@ class Winograd final : public Blocked {
     const Ending ending = {column_of(constant<float>(2)), column_of(operands.addend), low_, high_};
     float* out = static_cast<float*>(operands.out) + piece.column;
     if (!floats_.planes_to_tiles(windows(nullptr), tile, sums, piece.columns, ending, out,
-                                 layout_.columns)) {
+                                 operands.out_step)) {
       finite_ = false;
     }
   }
@@ -133,11 +133,11 @@ class Winograd final : public Blocked {
     held_blocks_.assign(threads, -1);
     session_.in_parallel(blocks * parts, [&](size_t task, size_t thread) {
       const int64_t block = task / parts, part = task % parts,
-                    first = layout_.rows * block / blocks;
+                    first = cut(layout_.rows, 1, block, blocks);
       const bool is_held = std::exchange(held_blocks_[thread], block) == block;
-      const int64_t tiles = layout_.rows * (block + 1) / blocks - first;
+      const int64_t tiles = cut(layout_.rows, 1, block + 1, blocks) - first;
       const int64_t count = ceil_div(tiles, floats_.group_tiles);
-      const auto start = [&](int64_t group) { return tiles * group / count; };
+      const auto start = [&](int64_t group) { return cut(tiles, 1, group, count); };
       Planes groups[kMostFewTiles];
       for (int64_t g = 0; g < count; ++g) {
         float* data = reinterpret_cast<float*>(session_.room(thread)) + start(g) * tile_words();
@@ -145,7 +145,8 @@ class Winograd final : public Blocked {
         groups[g] = {data, size, kLineWords, plane, kPlanes * plane};
         if (!is_held) floats_.tiles_to_planes(windows(operands.in), first + start(g), groups[g]);
       }
-      for (int64_t line = lines * part / parts; line < lines * (part + 1) / parts; ++line) {
+      for (int64_t line = cut(lines, 1, part, parts); line < cut(lines, 1, part + 1, parts);
+           ++line) {
         multiply_line(operands, first, groups, count, line * kLineWords);
       }
     });

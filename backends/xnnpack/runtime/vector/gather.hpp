@@ -57,9 +57,11 @@ void gather(const Windows& windows, int64_t first, int64_t count, int32_t zero, 
           continue;
         }
         for (int64_t j = 0, from = left; j < w.kernel[1]; ++j, from += w.dilation[1]) {
-          is_inside&& from >= 0 && from < w.in[1]
-              ? copy(image + top * line + from * w.channels, to + j * w.channels, w.channels)
-              : pad(to + j * w.channels, w.channels);
+          if (is_inside && from >= 0 && from < w.in[1]) {
+            copy(image + top * line + from * w.channels, to + j * w.channels, w.channels);
+          } else {
+            pad(to + j * w.channels, w.channels);
+          }
         }
         ++at, to += pixel_step;
       }

@@ -118,16 +118,23 @@ CHAINS = [
 ]
 
 
-def float_only():
+def three_by_three():
+    """Each of Winograd's routes, in words of one channel and of two."""
     return [
-        # Winograd: weights kept, or transformed in each run; shared out by tiles, or by channels.
+        # Weights kept, or transformed in each run; shared out by tiles, or by channels.
         (nn.Conv2d(17, 19, 3, padding=(0, 2)), (2, 17, 23, 30)),
         (nn.Conv2d(16, 70, 3, padding=1, bias=False), (1, 16, 8, 8)),
-        (nn.Conv2d(90, 83, 3, padding=1), (1, 90, 15, 18)),
-        (nn.Conv2d(90, 83, 3, padding=1), (3, 90, 32, 35)),
+        (nn.Conv2d(179, 83, 3, padding=1), (1, 179, 15, 18)),
+        (nn.Conv2d(141, 83, 3, padding=1), (3, 141, 32, 35)),
         # So few tiles that no weights are transformed ahead: each size of group, then some blocks.
-        *((nn.Conv2d(80, 75, 3, padding=1), (1, 80, 8, 4 * n)) for n in (3, 4)),
-        *((nn.Conv2d(96, 64, 3), (1, 96, 6, 4 * n + 2)) for n in (2, 3, 4, 5, 7, 9)),
+        *((nn.Conv2d(c, 75, 3, padding=1), (1, c, 8, 4 * n)) for c, n in [(80, 3), (160, 4)]),
+        *((nn.Conv2d(160, 75, 3), (1, 160, 6, 4 * n + 2)) for n in (2, 3, 4, 5, 6, 7, 9)),
+        (nn.Conv2d(256, 48, 3, padding=1), (3, 256, 15, 13)),
+    ]
+
+
+def float_only():
+    return [
         (OfATemporary(nn.Conv2d(256, 256, 3, padding=1)), (3, 256, 15, 13)),
         (OfATemporary(nn.Conv2d(32, 32, 3, padding=1)), (1, 32, 16, 16)),
         *((OfATemporary(nn.Linear(700, 700)), (rows, 700)) for rows in (16, 20, 32, 33)),
@@ -143,7 +150,9 @@ def build(cases):
 
 
 def float_case():
-    model, inputs = build(lambda: [*linears(), *convolutions(), *float_only(), *CHAINS])
+    model, inputs = build(
+        lambda: [*linears(), *convolutions(), *three_by_three(), *float_only(), *CHAINS]
+    )
     expected = eager(model, inputs)
     return export(model, inputs), inputs, lambda actual: assert_matches(actual, expected)
 
@@ -160,6 +169,19 @@ def at_the_limits():
         x = torch.cat([x, levels * (torch.arange(70) % 8 == 5)])
         x[:, 0], x[:, 1] = least, least + 255
         layers.append(layer), inputs.append(x)
+    return Each(layers).eval(), tuple(inputs)
+
+
+def tiles_at_the_limits():
+    """Planes that grow the most, and sums on both sides of what Winograd's integers can hold."""
+    layers, inputs = [], []
+    for least, channels in [(0, 114), (0, 115), (-128, 226), (-128, 232), (-255, 115)]:
+        layer = nn.Conv2d(channels, 16, 3, bias=False)
+        layer.weight.data = torch.randn(16, 1, 3, 3).sign().repeat(1, channels, 1, 1)
+        layer.weight.data[0] = -1.0 if channels == 115 else 1.0
+        x = (torch.rand(4, 1, 14, 14) < 0.5).repeat(1, channels, 1, 1)
+        x[0], x[1] = True, False
+        layers.append(layer), inputs.append(least + 255.0 * x)
     return Each(layers).eval(), tuple(inputs)
 
 
@@ -184,6 +206,8 @@ CASES = {
     "fp32": float_case,
     "int8": lambda: quantized_case("int8", *build(lambda: [*linears()[1:], *convolutions()])),
     "int8-limits": lambda: quantized_case("int8", *at_the_limits()),
+    "int8-tiles": lambda: quantized_case("int8", *build(three_by_three)),
+    "int8-tile-limits": lambda: quantized_case("int8", *tiles_at_the_limits()),
     "int8-dynamic": lambda: quantized_case("int8-dynamic", *build(linears)),
     "int8-dynamic-limits": lambda: quantized_case("int8-dynamic", *at_the_limits()),
     "8da4w": lambda: quantized_case("8da4w", *build(blocked_linears)),
@@ -228,6 +252,16 @@ def test_the_cap_takes_effect(run_with):
     """Only the baseline rounds products before it adds them."""
     narrow, wide = (run_with(["depute-run"], DEPUTE_ISA=cap)[2] for cap in ("baseline", "avx2"))
     assert not np.array_equal(narrow, wide)
+
+
+@pytest.mark.parametrize("cap", ["avx2", "avx512bw"])
+@pytest.mark.parametrize("run_with", ["int8-tiles", "int8-tile-limits"], indirect=True)
+def test_winograd_changes_no_bit_of_int8(run_with, cap):
+    on, off = (
+        run_with(["depute-run"], "--option", f"xnnpack.winograd={setting}", DEPUTE_ISA=cap)
+        for setting in ("on", "off")
+    )
+    assert all(map(np.array_equal, on, off))
 
 
 @pytest.mark.slow

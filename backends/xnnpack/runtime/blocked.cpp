@@ -6,12 +6,8 @@
 namespace depute::xnnpack {
 namespace {
 
-// In words, to suit a second-level cache of 512 KiB or more.
-constexpr int64_t kMostKept = 64 << 10, kMostGathered = 128 << 10;
-// Fewer words are gathered in less time than it takes to wake another thread.
-constexpr int64_t kSerialGather = 2 << 10;
-// Routines may write this far past a gathered row.
-constexpr int64_t kOverwrite = 16;
+// Fewer words are gathered, or packed, in less time than it takes to wake another thread.
+constexpr int64_t kSerialGather = 2 << 10, kSerialPack = 64 << 10;
 
 }  // namespace
 
@@ -47,21 +43,6 @@ bool is_pointwise(const Node& node) {
   const Window &w = node.window, plain;
   return w.kernel == plain.kernel && w.stride == plain.stride && w.before == plain.before &&
          w.after == plain.after;
-}
-
-Blocked::Layout Blocked::pixel_layout(int64_t depth, int64_t most_depth, int64_t row_words) const {
-  const Shape& shape = graph_.output(node_).shape;
-  const int64_t columns = shape.back(), rows = count(shape) / columns;
-  // Rows that are quantized as they come are often few, and then nothing is packed at all.
-  const int64_t most_kept = node_.dynamic_dims ? kMostKept / 16 : kMostKept;
-  const bool keeps = round_up(columns, kLeastColumns) * depth <= most_kept;
-  const int64_t block_rows =
-      keeps ? 48 : std::clamp<int64_t>(kMostGathered / (row_words + 1), 96, 768);
-  if (rows <= kMostDotRows && !keeps) most_depth = depth;
-  const int64_t block_depth = round_up(ceil_div(depth, ceil_div(depth, most_depth)), 16);
-  // An odd number of lines spreads the rows over the sets of the cache.
-  const int64_t step = row_words ? round_up(row_words + kOverwrite, 16) | 16 : 0;
-  return {rows, columns, depth, block_rows, block_depth, keeps, step};
 }
 
 void Blocked::reshape() {
@@ -133,7 +114,7 @@ void Blocked::cut_weights(int64_t groups) {
   if (l.keeps_weights) {
     kept_ = session_.allocate(words * sizeof(Word));
     session_.pool.hints = {};
-    session_.pool.hints.serial = int64_t(words) < kMostKept;
+    session_.pool.hints.serial = int64_t(words) < kSerialPack;
     session_.in_parallel(pieces_.size(), [&](size_t i, size_t) {
       pack(pieces_[i], static_cast<Word*>(kept_.get()) + pieces_[i].kept_at);
     });
@@ -266,8 +247,7 @@ void Blocked::run_pieces(const Operands& operands, const Task& task, const Word*
                l.planes * round_up(next.columns, kLeastColumns),
                next.depth * int64_t(sizeof(Word))};
     }
-    multiply(operands, {task.row, task.rows, piece, gathered, packed,
-                        reinterpret_cast<float*>(room + sums_at_), ahead});
+    multiply(operands, {task.row, task.rows, piece, gathered, packed, room + sums_at_, ahead});
   }
 }
 

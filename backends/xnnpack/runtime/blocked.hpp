@@ -85,7 +85,7 @@ class Blocked : public Step {
     const Piece& piece;
     // Each is null if the rows, or the weights, are to be read where they lie.
     const Word *gathered, *packed;
-    float* sums;
+    Word* sums;
     Ahead ahead;
   };
 
@@ -96,8 +96,6 @@ class Blocked : public Step {
   virtual Ahead source(const Piece&) const = 0;
   virtual void multiply(const Operands&, const Block&) = 0;
 
-  // For a product whose rows are pixels, with `row_words` gathered for each.
-  Layout pixel_layout(int64_t depth, int64_t most_depth, int64_t row_words) const;
   bool packs_in_each_run() const;
   Windows windows(const void* data) const;
   template <class T>

@@ -52,7 +52,7 @@ class FewRows final : public FloatProduct {
       const int64_t length = std::min(layout_.block_depth, depth - k);
       const Word* next = weights + (k + length < depth ? k + length : piece.columns * depth);
       const Ahead ahead = {reinterpret_cast<const char*>(next), piece.columns, step};
-      const Ending ending = {nullptr, k ? sums : nullptr, -INFINITY, INFINITY};
+      const Ending unfinished = {nullptr, k ? sums : nullptr, -INFINITY, INFINITY};
       floats_.products.multiply({piece.columns,
                                  layout_.rows,
                                  length,
@@ -61,12 +61,11 @@ class FewRows final : public FloatProduct {
                                  packed + k * kMostRows,
                                  sums,
                                  kMostRows,
-                                 ending,
+                                 unfinished,
                                  {},
                                  ahead});
     }
-    floats_.finish_transposed(
-        product(given, {0, layout_.rows, piece, nullptr, nullptr, nullptr, {}}), sums, kMostRows);
+    floats_.finish_transposed(ending(given, piece.column, piece.columns), sums, kMostRows);
   }
 };
 

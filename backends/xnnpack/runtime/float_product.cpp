@@ -10,9 +10,7 @@ constexpr int64_t kMostDepth = 640;
 
 Blocked::Layout FloatProduct::lay_out() {
   const int64_t depth = count(graph_.input(node_, 1).shape) / graph_.output(node_).shape.back();
-  Layout layout = pixel_layout(depth, kMostDepth, is_pointwise(node_) ? 0 : depth);
-  layout.keeps_weights &= may_keep_;
-  return layout;
+  return pixel_layout(depth, kMostDepth, is_pointwise(node_) ? 0 : depth);
 }
 
 void FloatProduct::gather(const Operands& operands, int64_t row, int64_t rows, Word* to) {
@@ -60,9 +58,9 @@ std::unique_ptr<Step> make_float_product(Session& session, const Graph& graph, c
   if (!is_plain_product(graph, node) || graph.input(node, 1).type != xnn_datatype_fp32) {
     return nullptr;
   }
-  if (auto step = make_winograd(session, graph, node)) return step;
   if (is_pointwise(node)) return make_few_rows(session, graph, node);
-  return std::make_unique<FloatProduct>(session, graph, node);
+  return with_winograd(session, graph, node, routines().floats.winograd,
+                       std::make_unique<FloatProduct>(session, graph, node));
 }
 
 }  // namespace depute::xnnpack

@@ -1,20 +1,16 @@
 // An fp32 linear or convolution, as a plain product.
 #pragma once
 
-#include "blocked.hpp"
+#include "direct_product.hpp"
 
 namespace depute::xnnpack {
 
-class FloatProduct : public Blocked {
+class FloatProduct : public DirectProduct {
  public:
-  using Blocked::Blocked;
-
-  // For one that seldom runs.
-  void keep_nothing() { may_keep_ = false; }
-  void set_clamp(float low, float high) { low_ = low, high_ = high; }
+  using DirectProduct::DirectProduct;
 
  protected:
-  Product product(const Operands&, const Block&) const;
+  Product product(const Operands&, const Block&) const override;
 
   const FloatRoutines& floats_ = routines().floats;
 
@@ -26,13 +22,9 @@ class FloatProduct : public Blocked {
   void multiply(const Operands&, const Block&) override;
 
   Weights weights(const Piece&) const;
-
-  bool may_keep_ = true;
 };
 
 // For a pointwise node. It is a plain product whenever its rows are many.
 std::unique_ptr<Step> make_few_rows(Session& session, const Graph& graph, const Node& node);
-// Null unless the node suits Winograd's method.
-std::unique_ptr<Step> make_winograd(Session& session, const Graph& graph, const Node& node);
 
 }  // namespace depute::xnnpack

@@ -1,14 +1,14 @@
 // Linears and convolutions with integer weights, whose input is int8 or is quantized row by row.
-#include "blocked.hpp"
+#include "direct_product.hpp"
 #include "requantize.hpp"
 
 namespace depute::xnnpack {
 namespace {
 
-class IntegerProduct final : public Blocked {
+class IntegerProduct final : public DirectProduct {
  public:
   IntegerProduct(Session& session, const Graph& graph, const Node& node)
-      : Blocked(session, graph, node),
+      : DirectProduct(session, graph, node),
         block_(graph.input(node, 1).quantization.block_size),
         integers_(block_                                 ? routines().nibbles
                   : !node.dynamic_dims && in_zero() == 0 ? routines().rectified
@@ -76,7 +76,7 @@ class IntegerProduct final : public Blocked {
     return {static_cast<const char*>(weights(piece).data), piece.columns, weights(piece).step};
   }
 
-  void multiply(const Operands& operands, const Block& block) override {
+  Product product(const Operands& operands, const Block& block) const override {
     const Piece& piece = block.piece;
     const int64_t at = block.row * operands.out_step + piece.column;
     Product p = {block.rows,
@@ -105,7 +105,13 @@ class IntegerProduct final : public Blocked {
       p.out = static_cast<int8_t*>(operands.out) + at;
       p.ending.low = steps_from_zero(low_, result), p.ending.high = steps_from_zero(high_, result);
     }
-    block.packed ? integers_.products.multiply(p) : integers_.products.dots(p, weights(piece));
+    return p;
+  }
+
+  void multiply(const Operands& operands, const Block& block) override {
+    const Product p = product(operands, block);
+    block.packed ? integers_.products.multiply(p)
+                 : integers_.products.dots(p, weights(block.piece));
   }
 
   // Once unsigned.
@@ -137,7 +143,8 @@ std::unique_ptr<Step> make_integer_product(Session& session, const Graph& graph,
   const bool int4 = by_rows && weights.type == xnn_datatype_qbint4 &&
                     weights.quantization.block_size % kNibbleBlock == 0;
   if (!int8 && !int4) return nullptr;
-  return std::make_unique<IntegerProduct>(session, graph, node);
+  return with_winograd(session, graph, node, routines().int8_winograd,
+                       std::make_unique<IntegerProduct>(session, graph, node));
 }
 
 }  // namespace depute::xnnpack

@@ -31,7 +31,7 @@ Level detect() {
   if (!cpu.use_x86_avx2 || !cpu.use_x86_fma3) return baseline;
   if (!cpu.use_x86_avx512skx) return avx2;
   if (!cpu.use_x86_avx512vnni) return avx512;
-  return {avx512.floats, vnni.integers, vnni.rectified, vnni.nibbles};
+  return {avx512.floats, vnni.integers, vnni.rectified, vnni.nibbles, vnni.int8_winograd};
 }
 #else
 Level detect() { return baseline; }

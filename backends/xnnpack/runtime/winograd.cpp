@@ -1,9 +1,10 @@
-// fp32 3x3 convolutions by Winograd's method.
+// 3x3 convolutions by Winograd's method.
 #include <algorithm>
 #include <atomic>
+#include <optional>
 #include <utility>
 
-#include "float_product.hpp"
+#include "direct_product.hpp"
 
 namespace depute::xnnpack {
 namespace {
@@ -11,30 +12,33 @@ namespace {
 // Rows are tiles of 4x4 pixels.
 class Winograd final : public Blocked {
  public:
-  Winograd(Session& session, const Graph& graph, const Node& node)
-      : Blocked(session, graph, node), direct_(session, graph, node) {
-    direct_.keep_nothing();
+  Winograd(Session& session, const Graph& graph, const Node& node, const WinogradRoutines& routines,
+           std::unique_ptr<DirectProduct> direct)
+      : Blocked(session, graph, node), routines_(routines), direct_(std::move(direct)) {
+    direct_->keep_nothing();
   }
 
   void reshape() override {
-    direct_.reshape();
+    direct_->reshape();
     Blocked::reshape();
   }
   Room room() const override {
-    if (!repays_) return direct_.room();
-    const Room few = {count({size_t(few_tiles_), size_t(tile_words()), sizeof(float)})};
-    return direct_.room().at_least(few_tiles_ ? few : Blocked::room());
+    if (!repays_) return direct_->room();
+    const Room few = {count({size_t(few_tiles_), size_t(tile_words()), sizeof(Word)})};
+    return direct_->room().at_least(few_tiles_ ? few : Blocked::room());
   }
   bool runs_by_pixels() const override { return false; }
 
   void run(void* const* data) override {
     const Operands given = operands(data);
-    finite_ = true;
-    if (repays_) few_tiles_ ? run_few_tiles(given) : run_all(given);
-    // The transforms spread NaN and infinity over a tile, and can overflow where a sum does not.
-    if (repays_ && finite_) return;
-    direct_.set_clamp(low_, high_);
-    direct_.run_all(given);
+    direct_->set_clamp(low_, high_);
+    if (repays_ && sums_fit()) {
+      finite_ = true;
+      few_tiles_ ? run_few_tiles(given) : run_all(given);
+      // The transforms spread NaN and infinity over a tile, and can overflow where a sum does not.
+      if (finite_) return;
+    }
+    direct_->run_all(given);
   }
 
  private:
@@ -45,11 +49,12 @@ class Winograd final : public Blocked {
   Layout lay_out() override {
     const Shape& shape = graph_.output(node_).shape;
     const int64_t tiles = shape[0] * ceil_div(shape[1], kTileSide) * ceil_div(shape[2], kTileSide);
-    const int64_t depth = node_.window.group_inputs, columns = shape[3];
+    const int64_t depth = ceil_div(channels(), routines_.per_word), columns = shape[3];
     const bool keeps = kPlanes * depth * columns <= kMostKept;
-    const bool few = !keeps && depth % kLineWords == 0 && tiles <= floats_.few_tiles;
+    const bool few = !keeps && channels() % (kLineWords * routines_.per_word) == 0 &&
+                     tiles <= routines_.few_tiles;
     const int64_t fitting =
-        std::clamp(kMostInBlock / (kPlanes * depth), floats_.group_tiles, kMostFewTiles);
+        std::clamp(kMostInBlock / (kPlanes * depth), routines_.group_tiles, kMostFewTiles);
     few_tiles_ = few ? std::min(tiles, fitting) : 0;
     // Transforming the weights in each run costs about as much as a few more tiles.
     const int64_t products = kPlanes * (tiles + (keeps ? 1 : few ? 3 : 8));
@@ -67,29 +72,37 @@ class Winograd final : public Blocked {
             kPlanes};
   }
 
+  // It reads all the weights, so it waits for the first run.
+  bool sums_fit() {
+    if (!routines_.sums_fit) return true;
+    const Weights all = {constant<char>(1), layout_.columns, 9 * channels(), 9 * channels()};
+    if (!sums_fit_) sums_fit_ = routines_.sums_fit(all, in_zero());
+    return *sums_fit_;
+  }
+
   void gather(const Operands& operands, int64_t row, int64_t rows, Word* to) override {
-    floats_.tiles_to_planes(
-        windows(operands.in), row,
-        {reinterpret_cast<float*>(to), rows, layout_.gathered_step, plane_step_, kLineWords});
+    routines_.tiles_to_planes(windows(operands.in), row, in_zero(),
+                              {to, rows, layout_.gathered_step, plane_step_, kLineWords});
   }
 
   Weights weights(const Piece& piece) const {
-    const int64_t step = 9 * layout_.depth;
-    return {constant<float>(1) + piece.column * step + piece.k, piece.columns, piece.depth, step};
+    const int64_t step = 9 * channels(), first = piece.k * routines_.per_word;
+    return {constant<char>(1) + (piece.column * step + first) * item_bytes(), piece.columns,
+            std::min(piece.depth * routines_.per_word, channels() - first), step};
   }
   void pack(const Piece& piece, Word* to) const override {
-    floats_.weights_to_planes(weights(piece), reinterpret_cast<float*>(to), piece.words);
+    routines_.weights_to_planes(weights(piece), to, piece.words);
   }
   Ahead source(const Piece& piece) const override {
     return {static_cast<const char*>(weights(piece).data), 9 * piece.columns,
-            layout_.depth * int64_t(sizeof(float))};
+            channels() * item_bytes()};
   }
 
   void multiply(const Operands& operands, const Block& block) override {
     const Piece& piece = block.piece;
     const int64_t step = layout_.sums_step, share = block.ahead.rows / kPlanes + 1;
     for (int64_t plane = 0; plane < kPlanes; ++plane) {
-      float* sums = block.sums + plane * kGroupColumns;
+      Word* sums = block.sums + plane * kGroupColumns;
       const Word* packed = block.packed + plane * piece.words;
       const int64_t fetched = std::min(plane * share, block.ahead.rows);
       Ahead ahead = {block.ahead.data + fetched * block.ahead.step,
@@ -97,30 +110,28 @@ class Winograd final : public Blocked {
       // All the planes of the next piece would push this one out of the cache.
       if (layout_.keeps_weights) {
         ahead = {reinterpret_cast<const char*>(packed + piece.words), piece.columns,
-                 piece.depth * int64_t(sizeof(float))};
+                 piece.depth * int64_t(sizeof(Word))};
       }
-      floats_.products.multiply({block.rows,
-                                 piece.columns,
-                                 piece.depth,
-                                 block.gathered + plane * plane_step_ + piece.k,
-                                 layout_.gathered_step,
-                                 packed,
-                                 sums,
-                                 step,
-                                 {nullptr, piece.k ? sums : nullptr, -INFINITY, INFINITY},
-                                 {},
-                                 ahead});
+      routines_.multiply(
+          {block.rows,
+           piece.columns,
+           piece.depth,
+           block.gathered + plane * plane_step_ + piece.k,
+           layout_.gathered_step,
+           packed,
+           sums,
+           step,
+           {nullptr, piece.k ? reinterpret_cast<float*>(sums) : nullptr, -INFINITY, INFINITY},
+           {},
+           ahead});
     }
     if (piece.k + piece.depth < layout_.depth) return;
     finish(operands, block.row, {block.sums, block.rows, step, kGroupColumns, kLineWords}, piece);
   }
 
   void finish(const Operands& operands, int64_t tile, const Planes& sums, const Piece& piece) {
-    const auto column_of = [&](const float* row) { return row ? row + piece.column : nullptr; };
-    const Ending ending = {column_of(constant<float>(2)), column_of(operands.addend), low_, high_};
-    float* out = static_cast<float*>(operands.out) + piece.column;
-    if (!floats_.planes_to_tiles(windows(nullptr), tile, sums, piece.columns, ending, out,
-                                 operands.out_step)) {
+    const Product ending = direct_->ending(operands, piece.column, piece.columns);
+    if (!routines_.planes_to_tiles(windows(nullptr), tile, sums, ending)) {
       finite_ = false;
     }
   }
@@ -136,14 +147,15 @@ class Winograd final : public Blocked {
                     first = cut(layout_.rows, 1, block, blocks);
       const bool is_held = std::exchange(held_blocks_[thread], block) == block;
       const int64_t tiles = cut(layout_.rows, 1, block + 1, blocks) - first;
-      const int64_t count = ceil_div(tiles, floats_.group_tiles);
+      const int64_t count = ceil_div(tiles, routines_.group_tiles);
       const auto start = [&](int64_t group) { return cut(tiles, 1, group, count); };
       Planes groups[kMostFewTiles];
       for (int64_t g = 0; g < count; ++g) {
-        float* data = reinterpret_cast<float*>(session_.room(thread)) + start(g) * tile_words();
+        Word* data = reinterpret_cast<Word*>(session_.room(thread)) + start(g) * tile_words();
         const int64_t size = start(g + 1) - start(g), plane = size * kLineWords;
         groups[g] = {data, size, kLineWords, plane, kPlanes * plane};
-        if (!is_held) floats_.tiles_to_planes(windows(operands.in), first + start(g), groups[g]);
+        if (!is_held)
+          routines_.tiles_to_planes(windows(operands.in), first + start(g), in_zero(), groups[g]);
       }
       for (int64_t line = cut(lines, 1, part, parts); line < cut(lines, 1, part + 1, parts);
            ++line) {
@@ -156,7 +168,7 @@ class Winograd final : public Blocked {
                      int64_t column) {
     const int64_t depth = layout_.depth;
     const Piece piece = {column, std::min(kLineWords, layout_.columns - column), 0, depth, 0, 0};
-    floats_.multiply_few_tiles(groups, count, weights(piece));
+    routines_.multiply_few_tiles(groups, count, weights(piece));
     for (int64_t g = 0; g < count; tile += groups[g++].tiles) {
       Planes sums = groups[g];
       sums.data += depth / kLineWords * sums.line_step;
@@ -164,16 +176,20 @@ class Winograd final : public Blocked {
     }
   }
 
+  int64_t channels() const { return node_.window.group_inputs; }
+  int64_t item_bytes() const { return graph_.input(node_).element_size(); }
+  int32_t in_zero() const { return graph_.input(node_).quantization.zero_point; }
   int64_t tile_words() const { return kPlanes * (layout_.depth + kLineWords); }
 
-  const FloatRoutines& floats_ = routines().floats;
-  FloatProduct direct_;
+  const WinogradRoutines& routines_;
+  const std::unique_ptr<DirectProduct> direct_;
   int64_t plane_step_ = 0;
   // How many are in a block, if their weights are transformed as they are used; otherwise 0.
   int64_t few_tiles_ = 0;
   // For each thread, the block that it has transformed.
   std::vector<int64_t> held_blocks_;
   bool repays_ = false;
+  std::optional<bool> sums_fit_;
   std::atomic<bool> finite_ = true;
 };
 
@@ -186,9 +202,11 @@ bool suits_winograd(const Node& node) {
 
 }  // namespace
 
-std::unique_ptr<Step> make_winograd(Session& session, const Graph& graph, const Node& node) {
-  if (!session.allows_winograd || !suits_winograd(node)) return nullptr;
-  return std::make_unique<Winograd>(session, graph, node);
+std::unique_ptr<Step> with_winograd(Session& session, const Graph& graph, const Node& node,
+                                    const WinogradRoutines& routines,
+                                    std::unique_ptr<DirectProduct> direct) {
+  if (!session.allows_winograd || !routines.multiply || !suits_winograd(node)) return direct;
+  return std::make_unique<Winograd>(session, graph, node, routines, std::move(direct));
 }
 
 }  // namespace depute::xnnpack

@@ -48,6 +48,12 @@ DEPUTE_INLINE void narrow(int8_t* to, Ints x, int64_t lanes) {
 #endif
 }
 
+// Rounds steps from `zero`, between whole bounds, and stores them as int8.
+DEPUTE_INLINE void store_steps(int8_t* to, Floats x, float low, float high, int32_t zero,
+                               int64_t lanes) {
+  narrow(to, rounded_plus(clamp(x, splat(low), splat(high)), zero), lanes);
+}
+
 // From 0 to 255.
 DEPUTE_INLINE void narrow_unsigned(int8_t* to, Ints x) {
 #if !defined(__AVX512F__)
@@ -57,8 +63,7 @@ DEPUTE_INLINE void narrow_unsigned(int8_t* to, Ints x) {
 }
 
 #if defined(__AVX2__)
-// Rounds a few adjacent vectors of steps from `zero`, between whole bounds, and stores them as
-// int8.
+// The same as `store_steps`, in fewer instructions for a few adjacent vectors.
 class Requantizer {
  public:
   DEPUTE_INLINE Requantizer(float low, float high, int32_t zero)

@@ -20,7 +20,6 @@ void depthwise_row(const Windows& windows, const DepthwiseRow& given) {
   const int64_t out_pixel = windows.channels, out_step = dilation * out_pixel;
   const uint64_t line = windows.in[1] * in_pixel;
   const int64_t out_line = windows.out[1] * out_pixel;
-  const Floats low = splat(row.low), high = splat(row.high);
   const T* in[Kernel];
   bool padding = false;
   for (int i = 0; i < Kernel; ++i) in[i] = static_cast<const T*>(row.in[i]), padding |= !in[i];
@@ -62,11 +61,10 @@ void depthwise_row(const Windows& windows, const DepthwiseRow& given) {
           }
           if (__builtin_expect(to >= 0, true)) {
             T* out = static_cast<T*>(row.out) + to + c;
-            const Floats y = clamp(kIsFloat ? open[0] : open[0] * scale, low, high);
             if constexpr (kIsFloat) {
-              store(out, y, channels - c);
+              store(out, clamp(open[0], splat(row.low), splat(row.high)), channels - c);
             } else {
-              narrow(out, rounded_plus(y, row.out_zero), channels - c);
+              store_steps(out, open[0] * scale, row.low, row.high, row.out_zero, channels - c);
             }
           }
           DEPUTE_UNROLL

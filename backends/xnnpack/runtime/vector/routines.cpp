@@ -12,6 +12,7 @@
 #include "nibbles.hpp"
 #endif
 #if defined(__AVX2__) && !defined(__AVX512VNNI__)
+#include "short_planes.hpp"
 #include "short_sums.hpp"
 #endif
 
@@ -21,6 +22,21 @@ namespace {
 template <class Kind>
 constexpr ProductRoutines kProducts = {Kind::kPerWord, pack<Kind>, multiply_any_panel<Tiles<Kind>>,
                                        dots<Kind>, gather<Kind>};
+
+#if !defined(__AVX512VNNI__)
+template <class Kind>
+constexpr WinogradRoutines winograd(decltype(WinogradRoutines::sums_fit) sums_fit) {
+  return {Kind::kPerWord,
+          sums_fit,
+          tiles_to_planes<Kind>,
+          weights_to_planes<Kind>,
+          multiply_any_panel<Tiles<typename Kind::Products>>,
+          multiply_few_tiles<Kind>,
+          kGroupTiles,
+          kFewTiles,
+          planes_to_tiles<Kind>};
+}
+#endif
 
 #if defined(__AVX512VNNI__)
 template <bool>
@@ -47,9 +63,8 @@ const Level DEPUTE_LEVEL = {
 #if defined(__AVX512VNNI__)
     {},
 #else
-    {kProducts<FloatKind>, finish_transposed, tiles_to_planes, weights_to_planes,
-     multiply_few_tiles, kGroupTiles, kFewTiles, planes_to_tiles, DEPUTE_DEPTHWISE(float),
-     DEPUTE_DEPTHWISE(int8_t), work_on_rows},
+    {kProducts<FloatKind>, finish_transposed, winograd<FloatPlanes>(nullptr),
+     DEPUTE_DEPTHWISE(float), DEPUTE_DEPTHWISE(int8_t), work_on_rows},
 #endif
 #if defined(__AVX2__)
     kIntegers<true>,
@@ -58,6 +73,11 @@ const Level DEPUTE_LEVEL = {
 #else
     {},
     {},
+    {},
+#endif
+#if defined(__AVX2__) && !defined(__AVX512VNNI__)
+    winograd<ShortPlanes>(ShortPlanes::sums_fit),
+#else
     {},
 #endif
 };

@@ -83,7 +83,7 @@ struct Windows {
 // Winograd's planes of some tiles. Channels lie together in lines, and the steps are between lines,
 // planes and tiles.
 struct Planes {
-  float* data;
+  Word* data;
   int64_t tiles, tile_step, plane_step, line_step;
 };
 
@@ -152,23 +152,30 @@ struct ProductRoutines {
                  int64_t step);
 };
 
-struct FloatRoutines {
-  ProductRoutines products;
-  // Ends a product whose sums are ready, with those of each column `step` apart.
-  void (*finish_transposed)(const Product&, const float* sums, int64_t step);
-
-  void (*tiles_to_planes)(const Windows&, int64_t first, const Planes&);
+struct WinogradRoutines {
+  int64_t per_word;
+  // If not null, the rest is only for weights that it accepts. `zero` is the input's, as an int8.
+  bool (*sums_fit)(const Weights&, int32_t zero);
+  void (*tiles_to_planes)(const Windows&, int64_t first, int32_t zero, const Planes&);
   // Packs a group for each plane. The taps of a column are `step` / 9 apart.
-  void (*weights_to_planes)(const Weights&, float* to, int64_t plane_step);
+  void (*weights_to_planes)(const Weights&, Word* to, int64_t plane_step);
+  // Of one plane. The addend is null, or the result itself.
+  void (*multiply)(const Product&);
   // Multiplies groups of up to `group_tiles` by a line of columns, with no packing. Each has whole
   // lines of channels, with no gaps and tiles innermost, and then one more line for its sums.
   void (*multiply_few_tiles)(const Planes* groups, int64_t count, const Weights&);
   // Up to `few_tiles` in all, that is the faster way.
   int64_t group_tiles, few_tiles;
-  // Writes `columns` channels of the images at `out`, whose pixels are `out_step` apart. Returns
-  // whether all were finite.
-  bool (*planes_to_tiles)(const Windows&, int64_t first, const Planes& sums, int64_t columns,
-                          const Ending&, float* out, int64_t out_step);
+  // Ends the tiles as the product, whose rows are all the pixels, would end them. Returns whether
+  // all were finite.
+  bool (*planes_to_tiles)(const Windows&, int64_t first, const Planes& sums, const Product&);
+};
+
+struct FloatRoutines {
+  ProductRoutines products;
+  // Ends a product whose sums are ready, with those of each column `step` apart.
+  void (*finish_transposed)(const Product&, const float* sums, int64_t step);
+  WinogradRoutines winograd;
 
   // By whether the kernel is 5 wide rather than 3, and by the stride less one.
   DepthwiseRoutine depthwise[2][2], int8_depthwise[2][2];
@@ -190,6 +197,8 @@ struct Level {
   // All null where XNNPACK's kernels are the better.
   // `rectified` is only for inputs whose zero is their least value, as after a ReLU.
   IntegerRoutines integers, rectified, nibbles;
+  // All null but on x86 without VNNI.
+  WinogradRoutines int8_winograd;
 };
 // `vnni` has no floats of its own.
 extern const Level baseline, avx2, avx512, vnni;

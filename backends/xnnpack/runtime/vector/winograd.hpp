@@ -1,7 +1,8 @@
 // The three transforms of Winograd's F(4x4, 3x3), which takes 36 products in place of 144.
 //
-// It evaluates at 0, ±a, ±b and infinity. These points lose a tenth of the accuracy that the usual
-// 1 and 2 do. The divisors of the interpolation are applied last, where they cost nothing.
+// It evaluates at 0, ±a, ±b and infinity. The divisors of the interpolation are applied last, where
+// they cost nothing. A Kind gives the points, and takes the results `kScale` times too large along
+// each side.
 #pragma once
 
 #include "products.hpp"
@@ -9,39 +10,90 @@
 namespace depute::xnnpack {
 namespace {
 
-constexpr float kA = 0.625f, kB = 1.5f, kAA = kA * kA, kBB = kB * kB;
-constexpr float kOverZero = 1 / (kAA * kBB);
-constexpr float kOverA = 1 / (2 * kAA * (kAA - kBB)), kOverB = 1 / (2 * kBB * (kBB - kAA));
+struct FloatPlanes : FloatKind {
+  using Products = FloatKind;
+  using Factor = float;
+  using Total = float;
+  // These points lose a tenth of the accuracy that the usual 1 and 2 do.
+  static constexpr Factor kA = 0.625f, kB = 1.5f, kScale = 1;
 
-DEPUTE_INLINE void transform_pixels(const Floats (&d)[6], Floats (&to)[6]) {
-  const Floats even_a = d[4] - kBB * d[2], odd_a = d[3] - kBB * d[1];
-  const Floats even_b = d[4] - kAA * d[2], odd_b = d[3] - kAA * d[1];
-  to[0] = (kAA * kBB) * d[0] + (d[4] - (kAA + kBB) * d[2]);
-  to[1] = even_a + kA * odd_a, to[2] = even_a - kA * odd_a;
-  to[3] = even_b + kB * odd_b, to[4] = even_b - kB * odd_b;
-  to[5] = (kAA * kBB) * d[1] + (d[5] - (kAA + kBB) * d[3]);
-}
+  static DEPUTE_INLINE Floats load_pixels(const float* from, int32_t) { return load(from); }
+  // A square of one tap's weights, as a vector of columns for each word.
+  static DEPUTE_INLINE void read_taps(const float* from, int64_t step, int64_t columns,
+                                      int64_t items, Floats* to) {
+    Words square[kWidth];
+    read_square<FloatKind>(from, step, columns, items, square);
+    DEPUTE_UNROLL
+    for (int j = 0; j < kWidth; ++j) to[j] = Floats(square[j]);
+  }
 
-DEPUTE_INLINE void transform_weights(const Floats (&g)[3], Floats (&to)[6]) {
-  const Floats even_a = g[0] + kAA * g[2], even_b = g[0] + kBB * g[2];
-  to[0] = g[0], to[5] = g[2];
-  to[1] = even_a + kA * g[1], to[2] = even_a - kA * g[1];
-  to[3] = even_b + kB * g[1], to[4] = even_b - kB * g[1];
-}
+  // Ends a vector of columns, a pixel at a time.
+  struct Results {
+    DEPUTE_INLINE Results(const Product& p, int64_t column)
+        : p(p), column(column), bias(p.ending.bias ? load(p.ending.bias + column) : Floats{}) {}
 
-DEPUTE_INLINE void transform_sums(const Floats (&m)[6], Floats (&to)[4]) {
-  const Floats even_a = m[1] + m[2], odd_a = m[1] - m[2], even_b = m[3] + m[4], odd_b = m[3] - m[4];
-  to[0] = kOverZero * m[0] + (kOverA * even_a + kOverB * even_b);
-  to[1] = (kOverA * kA) * odd_a + (kOverB * kB) * odd_b;
-  to[2] = (kOverA * kAA) * even_a + (kOverB * kBB) * even_b;
-  to[3] = (kOverA * kAA * kA) * odd_a + ((kOverB * kBB * kB) * odd_b + m[5]);
-}
+    DEPUTE_INLINE void write(int64_t pixel, Floats v) {
+      const int64_t at = pixel * p.out_step + column, lanes = p.columns - column;
+      total += v;
+      v += bias;
+      if (p.ending.addend) v += load(p.ending.addend + at, lanes);
+      store(static_cast<float*>(p.out) + at, clamp(v, splat(p.ending.low), splat(p.ending.high)),
+            lanes);
+    }
+    // 0, unless a result was NaN or infinite.
+    DEPUTE_INLINE Floats poison() const { return total * 0; }
+
+    const Product& p;
+    const int64_t column;
+    const Floats bias;
+    Floats total = {};
+  };
+};
+
+template <class Kind>
+struct Transforms {
+  using Factor = typename Kind::Factor;
+  using Total = typename Kind::Total;
+  using Factors = Vector<Factor>;
+  using Totals = Vector<Total>;
+  static constexpr Factor kA = Kind::kA, kB = Kind::kB, kAA = kA * kA, kBB = kB * kB;
+  static constexpr Total kOverZero = Kind::kScale / (kAA * kBB), kOverInfinity = Kind::kScale;
+  static constexpr Total kOverA = Kind::kScale / (2 * kAA * (kAA - kBB));
+  static constexpr Total kOverB = Kind::kScale / (2 * kBB * (kBB - kAA));
+  // The words of a column in one square of taps.
+  static constexpr int64_t kSquareDepth = kLanes<typename Kind::Item> / Kind::kPerWord;
+
+  static DEPUTE_INLINE void of_pixels(const Factors (&d)[6], Factors (&to)[6]) {
+    const Factors even_a = d[4] - kBB * d[2], odd_a = d[3] - kBB * d[1];
+    const Factors even_b = d[4] - kAA * d[2], odd_b = d[3] - kAA * d[1];
+    to[0] = (kAA * kBB) * d[0] + (d[4] - (kAA + kBB) * d[2]);
+    to[1] = even_a + kA * odd_a, to[2] = even_a - kA * odd_a;
+    to[3] = even_b + kB * odd_b, to[4] = even_b - kB * odd_b;
+    to[5] = (kAA * kBB) * d[1] + (d[5] - (kAA + kBB) * d[3]);
+  }
+
+  static DEPUTE_INLINE void of_weights(const Factors (&g)[3], Factors (&to)[6]) {
+    const Factors even_a = g[0] + kAA * g[2], even_b = g[0] + kBB * g[2];
+    to[0] = g[0], to[5] = g[2];
+    to[1] = even_a + kA * g[1], to[2] = even_a - kA * g[1];
+    to[3] = even_b + kB * g[1], to[4] = even_b - kB * g[1];
+  }
+
+  static DEPUTE_INLINE void of_sums(const Totals (&m)[6], Totals (&to)[4]) {
+    const Totals even_a = m[1] + m[2], odd_a = m[1] - m[2];
+    const Totals even_b = m[3] + m[4], odd_b = m[3] - m[4];
+    to[0] = kOverZero * m[0] + (kOverA * even_a + kOverB * even_b);
+    to[1] = (kOverA * kA) * odd_a + (kOverB * kB) * odd_b;
+    to[2] = (kOverA * kAA) * even_a + (kOverB * kBB) * even_b;
+    to[3] = (kOverA * kAA * kA) * odd_a + ((kOverB * kBB * kB) * odd_b + kOverInfinity * m[5]);
+  }
+};
 
 // Applies a transform down the columns of a square, and then along its rows.
-template <int From, int To, class Read, class Write>
-DEPUTE_INLINE void transform_square(void (&transform)(const Floats (&)[From], Floats (&)[To]),
+template <class V, int From, int To, class Read, class Write>
+DEPUTE_INLINE void transform_square(void (&transform)(const V (&)[From], V (&)[To]),
                                     const Read& read, const Write& write) {
-  Floats half[To][From], in[From], out[To];
+  V half[To][From], in[From], out[To];
   DEPUTE_UNROLL
   for (int x = 0; x < From; ++x) {
     DEPUTE_UNROLL
@@ -68,31 +120,40 @@ struct Corner {
     const int64_t wide = (w.out[1] + kTileSide - 1) / kTileSide;
     image = tile / wide / high, y = tile / wide % high * kTileSide, x = tile % wide * kTileSide;
   }
+
+  DEPUTE_INLINE void advance(const Windows& w) {
+    if ((x += kTileSide) < w.out[1]) return;
+    x = 0;
+    if ((y += kTileSide) >= w.out[0]) y = 0, ++image;
+  }
 };
 
-DEPUTE_INLINE float* channel_of(const Planes& planes, int64_t tile, uint64_t c) {
-  return planes.data + tile * planes.tile_step + c / kLineWords * planes.line_step + c % kLineWords;
+DEPUTE_INLINE Word* word_of(const Planes& planes, int64_t tile, uint64_t k) {
+  return planes.data + tile * planes.tile_step + k / kLineWords * planes.line_step + k % kLineWords;
 }
 
 // The rest of the last line of channels holds junk.
-void tiles_to_planes(const Windows& windows, int64_t first, const Planes& given) {
+template <class Kind>
+void tiles_to_planes(const Windows& windows, int64_t first, int32_t zero, const Planes& given) {
+  using Factors = typename Transforms<Kind>::Factors;
   const Windows w = windows;
   const Planes planes = given;
   const int64_t line = w.in[1] * w.channels;
-  for (int64_t tile = first; tile < first + planes.tiles; ++tile) {
-    const Corner corner(w, tile);
+  Corner corner(w, first);
+  for (int64_t tile = 0; tile < planes.tiles; ++tile, corner.advance(w)) {
     const int64_t top = corner.y - w.before[0], left = corner.x - w.before[1];
-    const float* in = static_cast<const float*>(w.data) + (corner.image * w.in[0] + top) * line +
-                      left * w.channels;
+    const auto* in = static_cast<const typename Kind::Item*>(w.data) +
+                     (corner.image * w.in[0] + top) * line + left * w.channels;
     const auto each_channel = [&](auto is_inside) __attribute__((always_inline)) {
-      for (int64_t c = 0; c < w.channels; c += kWidth) {
-        float* to = channel_of(planes, tile - first, c);
+      for (int64_t c = 0; c < w.channels; c += kWidth * Kind::kPerWord) {
+        Word* to = word_of(planes, tile, c / Kind::kPerWord);
         transform_square(
-            transform_pixels,
+            Transforms<Kind>::of_pixels,
             DEPUTE_AT() {
-              return is_inside(y, x) ? load(in + y * line + x * w.channels + c) : Floats{};
+              return is_inside(y, x) ? Kind::load_pixels(in + y * line + x * w.channels + c, zero)
+                                     : Factors{};
             },
-            DEPUTE_AT(Floats v) { store(to + (y * 6 + x) * planes.plane_step, v); });
+            DEPUTE_AT(Factors v) { store(to + (y * 6 + x) * planes.plane_step, Words(v)); });
       }
     };
     if (top >= 0 && left >= 0 && top + 6 <= w.in[0] && left + 6 <= w.in[1]) {
@@ -105,59 +166,56 @@ void tiles_to_planes(const Windows& windows, int64_t first, const Planes& given)
   }
 }
 
-void weights_to_planes(const Weights& weights, float* planes, int64_t plane_step) {
+template <class Kind>
+void weights_to_planes(const Weights& weights, Word* planes, int64_t plane_step) {
+  using Factors = typename Transforms<Kind>::Factors;
+  constexpr int64_t kSquareDepth = Transforms<Kind>::kSquareDepth;
   const Weights w = weights;
+  const int64_t depth = (w.length + Kind::kPerWord - 1) / Kind::kPerWord;
   for (int64_t column = 0; column < w.columns; column += kWidth) {
-    const Place place(column, w.columns, w.length);
-    const float* from = static_cast<const float*>(w.data) + column * w.step;
-    float* to = planes + place.offset;
-    for (int64_t k = 0; k < w.length; k += kWidth) {
-      Words taps[9][kWidth];
+    const Place place(column, w.columns, depth);
+    const auto* from = static_cast<const typename Kind::Item*>(w.data) + column * w.step;
+    Word* to = planes + place.offset;
+    for (int64_t k = 0; k < depth; k += kSquareDepth) {
+      const int64_t at = k * Kind::kPerWord;
+      Factors taps[9][kSquareDepth];
       _Pragma("GCC unroll 1") for (int64_t tap = 0; tap < 9; ++tap) {
-        Words square[kWidth];
-        read_square<FloatKind>(from + tap * (w.step / 9) + k, w.step, w.columns - column,
-                               w.length - k, square);
-        DEPUTE_UNROLL
-        for (int j = 0; j < kWidth; ++j) taps[tap][j] = square[j];
+        Kind::read_taps(from + tap * (w.step / 9) + at, w.step, w.columns - column, w.length - at,
+                        taps[tap]);
       }
-      for (int64_t j = 0; j < min(kWidth, w.length - k); ++j, to += place.step) {
+      for (int64_t j = 0; j < min(kSquareDepth, depth - k); ++j, to += place.step) {
         transform_square(
-            transform_weights, DEPUTE_AT() { return Floats(taps[y * 3 + x][j]); },
-            DEPUTE_AT(Floats v) { store(to + (y * 6 + x) * plane_step, v); });
+            Transforms<Kind>::of_weights, DEPUTE_AT() { return taps[y * 3 + x][j]; },
+            DEPUTE_AT(Factors v) { store(to + (y * 6 + x) * plane_step, Words(v)); });
       }
     }
   }
 }
 
-bool planes_to_tiles(const Windows& w, int64_t first, const Planes& given, int64_t columns,
-                     const Ending& ending, float* out, int64_t out_step) {
+template <class Kind>
+bool planes_to_tiles(const Windows& windows, int64_t first, const Planes& given,
+                     const Product& ending) {
+  using Totals = typename Transforms<Kind>::Totals;
+  const Windows w = windows;
   const Planes planes = given;
-  const Ending e = ending;
-  const int64_t width = w.out[1];
-  const Floats lowest = splat(e.low), highest = splat(e.high);
-  // Stays 0 unless a result is NaN or infinite.
+  const Product p = ending;
   Floats poison = {};
-  for (int64_t tile = first; tile < first + planes.tiles; ++tile) {
-    const Corner corner(w, tile);
-    const int64_t high = w.out[0] - corner.y, wide = width - corner.x;
-    const int64_t start = (corner.image * w.out[0] + corner.y) * width + corner.x;
-    for (int64_t c = 0; c < columns; c += kWidth) {
-      const int64_t lanes = columns - c;
-      const Floats bias = e.bias ? load(e.bias + c) : Floats{};
-      const float* sums = channel_of(planes, tile - first, c);
-      Floats total = {};
+  Corner corner(w, first);
+  for (int64_t tile = 0; tile < planes.tiles; ++tile, corner.advance(w)) {
+    const int64_t high = w.out[0] - corner.y, wide = w.out[1] - corner.x;
+    const int64_t start = (corner.image * w.out[0] + corner.y) * w.out[1] + corner.x;
+    for (int64_t c = 0; c < p.columns; c += kWidth) {
+      const Word* sums = word_of(planes, tile, c);
+      typename Kind::Results results(p, c);
       transform_square(
-          transform_sums,
-          DEPUTE_AT() { return load(sums + (y * 6 + x) * planes.plane_step, lanes); },
-          DEPUTE_AT(Floats v) {
-            if (y >= high || x >= wide) return;
-            const int64_t pixel = start + y * width + x;
-            total += v;
-            v += bias;
-            if (e.addend) v += load(e.addend + pixel * out_step + c, lanes);
-            store(out + pixel * out_step + c, clamp(v, lowest, highest), lanes);
+          Transforms<Kind>::of_sums,
+          DEPUTE_AT() {
+            return Totals(load(sums + (y * 6 + x) * planes.plane_step, p.columns - c));
+          },
+          DEPUTE_AT(Totals v) {
+            if (y < high && x < wide) results.write(start + y * w.out[1] + x, v);
           });
-      poison += total * 0;
+      poison += results.poison();
     }
   }
   return reduce<float>(poison) == 0;

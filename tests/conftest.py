@@ -13,6 +13,12 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 logging.getLogger("torch.__trace").addHandler = lambda handler: None
 
 
+@pytest.fixture(autouse=True, scope="session")
+def steady_pytorch():
+    """That module makes PyTorch's first answers as exact as its later ones."""
+    import depute.compiler.tolerance  # noqa: F401
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     import torch

@@ -24,6 +24,10 @@ _FEW = 256
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16, torch.uint16)
 _RETRIES = 8
 
+# PyTorch's own answer can be 1e-4 off, if several threads make a process's first call to MKL's sin,
+# sqrt or the like (pytorch/pytorch#188792). One call on one thread settles them all.
+torch.ones(1, dtype=torch.float32, device="cpu").sqrt()
+
 
 def all_nodes(root: Graph) -> list[Node]:
     """Those inside branches, loops and partitions too."""

@@ -1,7 +1,6 @@
 #include "blocked.hpp"
 
 #include <algorithm>
-#include <utility>
 
 namespace depute::xnnpack {
 namespace {
@@ -177,11 +176,6 @@ Operands Blocked::operands(void* const* data) const {
   return {data[node_.inputs[0]], data[result_], static_cast<const float*>(addend), layout_.columns};
 }
 
-std::pair<int64_t, int64_t> Blocked::columns_of(size_t task) const {
-  const Piece& piece = pieces_[tasks_[task].first_piece];
-  return {piece.column, piece.columns};
-}
-
 Word* Blocked::shared_rows() const {
   if (!by_columns_ || !layout_.gathered_step) return nullptr;
   return reinterpret_cast<Word*>(session_.room(session_.host->threads));
@@ -198,13 +192,13 @@ void Blocked::gather_shared(const Operands& operands) {
   });
 }
 
-void Blocked::run_task(const Operands& operands, size_t index, size_t thread) {
-  const Task& task = tasks_[index];
+void Blocked::run_task(const Operands& operands, const Task& task, size_t thread) {
   Word* const room = reinterpret_cast<Word*>(session_.room(thread));
   const Word* gathered = shared_rows();
   if (gathered) {
     gathered += task.row * layout_.gathered_step;
-  } else if (layout_.gathered_step && std::exchange(held_[thread], task.row) == task.row) {
+  } else if (layout_.gathered_step) {
+    if (must_gather(thread, task.row)) gather(operands, task.row, task.rows, room + gathered_at_);
     gathered = room + gathered_at_;
   }
   run_pieces(operands, task, gathered, room);
@@ -212,28 +206,24 @@ void Blocked::run_task(const Operands& operands, size_t index, size_t thread) {
 
 void Blocked::run_all(const Operands& operands) {
   gather_shared(operands);
-  held_.assign(session_.host->threads, -1);
-  session_.in_parallel(tasks_.size(),
-                       [&](size_t task, size_t thread) { run_task(operands, task, thread); });
+  each_task(tasks_.size(), [&](size_t i, size_t thread) { run_task(operands, tasks_[i], thread); });
 }
 
 void Blocked::run_pixels(const Operands& operands, int64_t first, int64_t count, char* room) {
+  Word* const words = reinterpret_cast<Word*>(room);
+  Word* const gathered = layout_.gathered_step ? words + gathered_at_ : nullptr;
   const int64_t blocks = ceil_div(count, layout_.block_rows * (layout_.gathered_step ? 1 : 3));
   for (int64_t i = 0; i < blocks; ++i) {
     const int64_t row = cut(count, kTileRows, i, blocks),
                   end = cut(count, kTileRows, i + 1, blocks);
-    run_pieces(operands, {first + row, end - row, 0, pieces_.size()}, nullptr,
-               reinterpret_cast<Word*>(room));
+    if (gathered) gather(operands, first + row, end - row, gathered);
+    run_pieces(operands, {first + row, end - row, 0, pieces_.size()}, gathered, words);
   }
 }
 
 void Blocked::run_pieces(const Operands& operands, const Task& task, const Word* gathered,
                          Word* room) {
   const Layout& l = layout_;
-  if (!gathered && l.gathered_step) {
-    gather(operands, task.row, task.rows, room + gathered_at_);
-    gathered = room + gathered_at_;
-  }
   const auto* kept = static_cast<const Word*>(kept_.get());
   for (size_t i = task.first_piece; i < task.end_piece; ++i) {
     const Piece &piece = pieces_[i], &next = pieces_[i + 1 < pieces_.size() ? i + 1 : 0];

@@ -5,6 +5,8 @@
 // loading then copies nothing. Small weights are packed once and kept.
 #pragma once
 
+#include <utility>
+
 #include "step.hpp"
 #include "vector/routines.hpp"
 
@@ -48,15 +50,23 @@ class Blocked : public Step {
   virtual bool runs_by_pixels() const { return layout_.keeps_weights; }
   size_t columns() const { return layout_.columns; }
   void run_pixels(const Operands& operands, int64_t first, int64_t count, char* room);
-  // For a caller that runs the tasks itself, after `gather_shared`. Until the next `reshape`, each
-  // is then all the rows of some columns.
+  // For a caller that takes the result as slices: all the rows of up to kGroupColumns columns.
   bool runs_by_columns() const;
+  // Until the next `reshape`.
   void share_whole_columns();
-  size_t tasks() const { return tasks_.size(); }
-  // The first, and how many.
-  std::pair<int64_t, int64_t> columns_of(size_t task) const;
-  void gather_shared(const Operands& operands);
-  void run_task(const Operands& operands, size_t task, size_t thread);
+  // Each slice is made `at` bytes into a thread's room, for `then(slice, first_column, columns)`.
+  template <class Then>
+  void run_slices(void* const* data, size_t at, Then then) {
+    const Operands whole = operands(data);
+    gather_shared(whole);
+    each_task(tasks_.size(), [&](size_t i, size_t thread) {
+      const Piece& piece = pieces_[tasks_[i].first_piece];
+      char* slice = session_.room(thread) + at;
+      void* out = origin(slice, piece.column, graph_.output(node_).element_size());
+      run_task({whole.in, out, nullptr, kGroupColumns}, tasks_[i], thread);
+      then(slice, piece.column, piece.columns);
+    });
+  }
 
  protected:
   // Sizes are in words.
@@ -96,6 +106,15 @@ class Blocked : public Step {
   virtual Ahead source(const Piece&) const = 0;
   virtual void multiply(const Operands&, const Block&) = 0;
 
+  // Calls `body(task, thread)` in parallel. A thread may keep what it gathers for its next tasks.
+  template <class Body>
+  void each_task(size_t count, Body body) {
+    held_.assign(session_.host->threads, -1);
+    session_.in_parallel(count, body);
+  }
+  // Whether the thread has yet to gather the block that starts at `row`. It is then taken to have.
+  bool must_gather(size_t thread, int64_t row) { return std::exchange(held_[thread], row) != row; }
+
   bool packs_in_each_run() const;
   Windows windows(const void* data) const;
   template <class T>
@@ -119,6 +138,8 @@ class Blocked : public Step {
   void cut_weights(int64_t groups);
   void add_tasks(int64_t blocks, size_t first_piece, size_t end_piece, size_t pieces_each);
   Word* shared_rows() const;
+  void gather_shared(const Operands&);
+  void run_task(const Operands&, const Task&, size_t thread);
   void run_pieces(const Operands&, const Task&, const Word* gathered, Word* room);
 
   HostVector<Piece> pieces_;

@@ -23,12 +23,7 @@ Room Slices::room() const {
 void Slices::run(void* const* data) {
   const Windows& w = depthwise_.windows();
   const size_t item = graph_.input(node_).element_size(), images = graph_.input(node_).shape[0];
-  const Operands whole = expand_.operands(data);
-  expand_.gather_shared(whole);
-  session_.in_parallel(expand_.tasks(), [&](size_t task, size_t thread) {
-    const auto [first, channels] = expand_.columns_of(task);
-    char* slice = session_.room(thread) + slice_at_;
-    expand_.run_task({whole.in, origin(slice, first, item), nullptr, kGroupColumns}, task, thread);
+  expand_.run_slices(data, slice_at_, [&](const char* slice, int64_t first, int64_t channels) {
     char* out = static_cast<char*>(data[node_.outputs[0]]) + first * item;
     for (size_t image = 0; image < images; ++image) {
       const auto row_at = [&](int64_t y) {

@@ -141,11 +141,10 @@ class Winograd final : public Blocked {
     const int64_t threads = session_.host->threads, blocks = ceil_div(layout_.rows, few_tiles_);
     const int64_t lines = ceil_div(layout_.columns, kLineWords),
                   parts = blocks % threads ? lines : 1;
-    held_blocks_.assign(threads, -1);
-    session_.in_parallel(blocks * parts, [&](size_t task, size_t thread) {
+    each_task(blocks * parts, [&](size_t task, size_t thread) {
       const int64_t block = task / parts, part = task % parts,
                     first = cut(layout_.rows, 1, block, blocks);
-      const bool is_held = std::exchange(held_blocks_[thread], block) == block;
+      const bool gathers = must_gather(thread, first);
       const int64_t tiles = cut(layout_.rows, 1, block + 1, blocks) - first;
       const int64_t count = ceil_div(tiles, routines_.group_tiles);
       const auto start = [&](int64_t group) { return cut(tiles, 1, group, count); };
@@ -154,7 +153,7 @@ class Winograd final : public Blocked {
         Word* data = reinterpret_cast<Word*>(session_.room(thread)) + start(g) * tile_words();
         const int64_t size = start(g + 1) - start(g), plane = size * kLineWords;
         groups[g] = {data, size, kLineWords, plane, kPlanes * plane};
-        if (!is_held)
+        if (gathers)
           routines_.tiles_to_planes(windows(operands.in), first + start(g), in_zero(), groups[g]);
       }
       for (int64_t line = cut(lines, 1, part, parts); line < cut(lines, 1, part + 1, parts);
@@ -186,8 +185,6 @@ class Winograd final : public Blocked {
   int64_t plane_step_ = 0;
   // How many are in a block, if their weights are transformed as they are used; otherwise 0.
   int64_t few_tiles_ = 0;
-  // For each thread, the block that it has transformed.
-  std::vector<int64_t> held_blocks_;
   bool repays_ = false;
   std::optional<bool> sums_fit_;
   std::atomic<bool> finite_ = true;

@@ -43,6 +43,15 @@ class OfATemporary(Residual):
         return super().forward(x.sin()).cos()
 
 
+class Added(nn.Module):
+    def __init__(self, first, second):
+        super().__init__()
+        self.first, self.second = first, second
+
+    def forward(self, x):
+        return self.first(x) + self.second(x)
+
+
 def bottleneck(channels, wide, out, kernel=3, stride=1, dilation=1):
     padding = dilation * (kernel // 2)
     return [
@@ -133,6 +142,18 @@ def three_by_three():
     ]
 
 
+def sums():
+    """With an input or a temporary, after a clamp or before one, and with a broadcast."""
+    return [
+        *((Residual(nn.Linear(k, k)), (m, k)) for m, k in [(50, 70), (2, 530), (13, 530)]),
+        *((Residual(nn.Conv2d(c, c, 3, padding=1)), (1, c, 14, 13)) for c in (35, 160)),
+        (Residual(*bottleneck(24, 144, 24)), (1, 24, 60, 70)),
+        (Added(nn.Linear(33, 81), nn.Sequential(nn.Linear(33, 81), nn.ReLU6())), (29, 33)),
+        (Added(nn.Conv2d(20, 37, 1), nn.Conv2d(20, 37, 3, padding=1)), (2, 20, 9, 11)),
+        (Added(nn.Linear(33, 1), nn.Linear(33, 81)), (29, 33)),
+    ]
+
+
 def float_only():
     return [
         (OfATemporary(nn.Conv2d(256, 256, 3, padding=1)), (3, 256, 15, 13)),
@@ -151,7 +172,7 @@ def build(cases):
 
 def float_case():
     model, inputs = build(
-        lambda: [*linears(), *convolutions(), *three_by_three(), *float_only(), *CHAINS]
+        lambda: [*linears(), *convolutions(), *three_by_three(), *sums(), *float_only(), *CHAINS]
     )
     expected = eager(model, inputs)
     return export(model, inputs), inputs, lambda actual: assert_matches(actual, expected)
@@ -175,10 +196,12 @@ def at_the_limits():
 def tiles_at_the_limits():
     """Planes that grow the most, and sums on both sides of what Winograd's integers can hold."""
     layers, inputs = [], []
-    for least, channels in [(0, 114), (0, 115), (-128, 226), (-128, 232), (-255, 115)]:
+    edges = [(0, 115, 1), (0, 116, 1), (0, 116, -1), (-128, 229, 1), (-128, 230, 1), (-255, 116, 1)]
+    for least, channels, sign in edges:
         layer = nn.Conv2d(channels, 16, 3, bias=False)
         layer.weight.data = torch.randn(16, 1, 3, 3).sign().repeat(1, channels, 1, 1)
-        layer.weight.data[0] = -1.0 if channels == 115 else 1.0
+        layer.weight.data[:, :, 0, 0] = -layer.weight.data[:, :, 0, 1]
+        layer.weight.data[-1] = sign
         x = (torch.rand(4, 1, 14, 14) < 0.5).repeat(1, channels, 1, 1)
         x[0], x[1] = True, False
         layers.append(layer), inputs.append(least + 255.0 * x)
@@ -206,6 +229,7 @@ CASES = {
     "fp32": float_case,
     "int8": lambda: quantized_case("int8", *build(lambda: [*linears()[1:], *convolutions()])),
     "int8-limits": lambda: quantized_case("int8", *at_the_limits()),
+    "int8-sums": lambda: quantized_case("int8", *build(sums)),
     "int8-tiles": lambda: quantized_case("int8", *build(three_by_three)),
     "int8-tile-limits": lambda: quantized_case("int8", *tiles_at_the_limits()),
     "int8-dynamic": lambda: quantized_case("int8-dynamic", *build(linears)),
@@ -255,7 +279,7 @@ def test_the_cap_takes_effect(run_with):
 
 
 @pytest.mark.parametrize("cap", ["avx2", "avx512bw"])
-@pytest.mark.parametrize("run_with", ["int8-tiles", "int8-tile-limits"], indirect=True)
+@pytest.mark.parametrize("run_with", ["int8-sums", "int8-tiles", "int8-tile-limits"], indirect=True)
 def test_winograd_changes_no_bit_of_int8(run_with, cap):
     on, off = (
         run_with(["depute-run"], "--option", f"xnnpack.winograd={setting}", DEPUTE_ISA=cap)
@@ -315,6 +339,16 @@ def test_a_depthwise_layer_runs_with_the_one_before(side):
     module._native.record(True)
     assert_matches(module.run(x), eager(model, [x]))
     assert sum("Conv" in event[0] for event in module._native.record(False)) == 1
+
+
+def test_an_int8_sum_runs_with_the_product_before_it():
+    model, x = Residual(nn.Linear(40, 40)), torch.randn(9, 40)
+    program, _, check = quantized_case("int8", Each([model]), (x,))
+    module = depute.load(program.buffer)
+    module._native.record(True)
+    check(module.run(x))
+    has_own_kernels = "avx2" in Path("/proc/cpuinfo").read_text()
+    assert ("Add" in {event[0] for event in module._native.record(False)}) != has_own_kernels
 
 
 def test_winograd_can_be_turned_off():

@@ -45,8 +45,7 @@ bool is_pointwise(const Node& node) {
 }
 
 void Blocked::reshape() {
-  result_ = node_.outputs[0], addend_ = kNone;
-  low_ = node_.low, high_ = node_.high;
+  outcome_ = {node_.outputs[0], kNone, node_.low, node_.high};
   const Layout& l = layout_ = lay_out();
   const int64_t threads = session_.host->threads;
   // Whoever has some rows reads all the weights, and whoever has some columns reads all the rows.
@@ -68,7 +67,7 @@ void Blocked::reshape() {
 bool Blocked::runs_by_columns() const {
   const int64_t threads = session_.host->threads;
   const bool is_even = groups_ % threads == 0 || groups_ >= 4 * threads;
-  return is_even && layout_.planes == 1 && addend_ == kNone &&
+  return is_even && layout_.planes == 1 && outcome_.addend == kNone &&
          (by_columns_ || !layout_.gathered_step);
 }
 
@@ -134,34 +133,36 @@ void Blocked::add_tasks(int64_t blocks, size_t first_piece, size_t end_piece, si
 }
 
 bool Blocked::absorb_addition(const Node& node) {
-  if (node.op != Op::kBinary || node.function != xnn_binary_add || addend_ != kNone ||
-      low_ != -INFINITY || high_ != INFINITY || graph_.output(node).type != xnn_datatype_fp32) {
+  Outcome& o = outcome_;
+  const xnn_datatype type = graph_.output(node).type;
+  const bool can_add = type == xnn_datatype_qint8 || (type == xnn_datatype_fp32 && !o.is_clamped());
+  if (node.op != Op::kBinary || node.function != xnn_binary_add || o.addend != kNone || !can_add) {
     return false;
   }
-  const ValueId other = node.inputs[node.inputs[0] == result_];
+  const ValueId other = node.inputs[node.inputs[0] == o.result];
   const size_t size = count(graph_.output(node).shape);
-  if (size != count(graph_.values[other].shape) || size != count(graph_.values[result_].shape)) {
+  if (size != count(graph_.values[other].shape) || size != count(graph_.values[o.result].shape)) {
     return false;
   }
-  addend_ = other, result_ = node.outputs[0];
+  o.addend = other, o.result = node.outputs[0];
   return true;
 }
 
 bool Blocked::absorb_clamp(const Node& node) {
-  if (!node.is(xnn_unary_clamp) || low_ != -INFINITY || high_ != INFINITY ||
+  if (!node.is(xnn_unary_clamp) || outcome_.is_clamped() ||
       graph_.output(node).type != xnn_datatype_fp32) {
     return false;
   }
-  low_ = node.low, high_ = node.high, result_ = node.outputs[0];
+  outcome_ = {node.outputs[0], outcome_.addend, node.low, node.high};
   return true;
 }
 
 Access Blocked::access() const {
-  Access access = {{node_.inputs[0]}, {result_}, {}};
-  if (addend_ == kNone) return access;
-  access.reads.push_back(addend_);
+  Access access = {{node_.inputs[0]}, {outcome_.result}, {}};
+  if (outcome_.addend == kNone) return access;
+  access.reads.push_back(outcome_.addend);
   // A step in planes may have to start again.
-  if (layout_.planes == 1) access.replaceable = {addend_};
+  if (layout_.planes == 1) access.replaceable = {outcome_.addend};
   return access;
 }
 
@@ -172,8 +173,8 @@ Room Blocked::room() const {
 }
 
 Operands Blocked::operands(void* const* data) const {
-  const void* addend = addend_ == kNone ? nullptr : data[addend_];
-  return {data[node_.inputs[0]], data[result_], static_cast<const float*>(addend), layout_.columns};
+  const void* addend = outcome_.addend == kNone ? nullptr : data[outcome_.addend];
+  return {data[node_.inputs[0]], data[outcome_.result], addend, layout_.columns};
 }
 
 Word* Blocked::shared_rows() const {

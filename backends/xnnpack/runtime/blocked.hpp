@@ -16,7 +16,7 @@ namespace depute::xnnpack {
 struct Operands {
   const void* in;
   void* out;
-  const float* addend;
+  const void* addend;
   // In elements, between rows of the result and of the addend.
   int64_t out_step;
 };
@@ -30,6 +30,15 @@ inline void* origin(char* memory, int64_t part, size_t part_bytes) {
 inline int64_t cut(int64_t total, int64_t unit, int64_t i, int64_t parts) {
   return std::min(total, ceil_div(total, unit) * i / parts * unit);
 }
+
+// What a product writes, with the nodes that it has absorbed. The bounds of int8 are from before a
+// sum.
+struct Outcome {
+  ValueId result = kNone, addend = kNone;
+  float low = 0, high = 0;
+
+  bool is_clamped() const { return low != -INFINITY || high != INFINITY; }
+};
 
 class Blocked : public Step {
  public:
@@ -124,9 +133,7 @@ class Blocked : public Step {
   }
 
   Layout layout_ = {};
-  // These include what has been absorbed.
-  ValueId result_ = kNone, addend_ = kNone;
-  float low_ = 0, high_ = 0;
+  Outcome outcome_;
 
  private:
   struct Task {

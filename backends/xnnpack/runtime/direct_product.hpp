@@ -11,7 +11,7 @@ class DirectProduct : public Blocked {
 
   // For one that stands behind another step, and seldom runs.
   void keep_nothing() { may_keep_ = false; }
-  void set_clamp(float low, float high) { low_ = low, high_ = high; }
+  void set_outcome(const Outcome& outcome) { outcome_ = outcome; }
   // How the sums of some whole columns become results.
   Product ending(const Operands& operands, int64_t column, int64_t columns) const {
     const Piece piece = {column, columns, 0, layout_.depth, 0, 0};

@@ -39,11 +39,12 @@ Product FloatProduct::product(const Operands& operands, const Block& block) cons
   const int64_t at = block.row * operands.out_step + piece.column;
   float* out = static_cast<float*>(operands.out) + at;
   Ending ending = {nullptr, out, -INFINITY, INFINITY};
-  if (piece.k == 0) ending.addend = operands.addend ? operands.addend + at : nullptr;
+  const auto* addend = static_cast<const float*>(operands.addend);
+  if (piece.k == 0) ending.addend = addend ? addend + at : nullptr;
   if (piece.k + piece.depth == layout_.depth) {
     const float* bias = constant<float>(2);
     ending.bias = bias ? bias + piece.column : nullptr;
-    ending.low = low_, ending.high = high_;
+    ending.low = outcome_.low, ending.high = outcome_.high;
   }
   return {block.rows, piece.columns,     piece.depth, in + piece.k, step,       block.packed,
           out,        operands.out_step, ending,      {},           block.ahead};

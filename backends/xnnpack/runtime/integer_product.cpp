@@ -96,14 +96,17 @@ class IntegerProduct final : public DirectProduct {
       p.rescaling.rows = p.in;
       p.in += kHeader;
       p.out = static_cast<float*>(operands.out) + at;
-      p.ending = {offset(constant<float>(2), piece.column), offset(operands.addend, at), low_,
-                  high_};
+      p.ending = {offset(constant<float>(2), piece.column),
+                  offset(static_cast<const float*>(operands.addend), at), outcome_.low,
+                  outcome_.high};
     } else {
       const Quantization& result = graph_.output(node_).quantization;
       p.rescaling.bias = (no_bias_.empty() ? constant<int32_t>(2) : no_bias_.data()) + piece.column;
       p.rescaling.in_zero = in_zero(), p.rescaling.out_zero = result.zero_point;
       p.out = static_cast<int8_t*>(operands.out) + at;
-      p.ending.low = steps_from_zero(low_, result), p.ending.high = steps_from_zero(high_, result);
+      p.ending.low = steps_from_zero(outcome_.low, result),
+      p.ending.high = steps_from_zero(outcome_.high, result);
+      if (operands.addend) end_with_sum(p, static_cast<const int8_t*>(operands.addend) + at);
     }
     return p;
   }
@@ -112,6 +115,17 @@ class IntegerProduct final : public DirectProduct {
     const Product p = product(operands, block);
     block.packed ? integers_.products.multiply(p)
                  : integers_.products.dots(p, weights(block.piece));
+  }
+
+  void end_with_sum(Product& p, const int8_t* addend) const {
+    const Quantization &own = graph_.output(node_).quantization,
+                       &other = graph_.values[outcome_.addend].quantization,
+                       &sum = graph_.values[outcome_.result].quantization;
+    p.rescaling.addition = {
+        addend,       other.zero_point, other.scale / sum.scale, own.scale / sum.scale,
+        p.ending.low, p.ending.high};
+    p.rescaling.out_zero = sum.zero_point;
+    p.ending.low = -128 - sum.zero_point, p.ending.high = 127 - sum.zero_point;
   }
 
   // Once unsigned.

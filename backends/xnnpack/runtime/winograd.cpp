@@ -31,7 +31,7 @@ class Winograd final : public Blocked {
 
   void run(void* const* data) override {
     const Operands given = operands(data);
-    direct_->set_clamp(low_, high_);
+    direct_->set_outcome(outcome_);
     if (repays_ && sums_fit()) {
       finite_ = true;
       few_tiles_ ? run_few_tiles(given) : run_all(given);

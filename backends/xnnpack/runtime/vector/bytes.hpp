@@ -14,9 +14,10 @@ using Bytes = Vector<int8_t>;
 using Shorts = Vector<int16_t>;
 typedef int8_t FewBytes __attribute__((vector_size(kWidth), aligned(1)));
 
-// To the nearest, and halves to even. It must be well below 2 to the 22nd.
+// Adding it rounds to the nearest, and halves to even, what is well below 2 to the 22nd.
+constexpr float kRounder = 0x1.8p23f;
+
 DEPUTE_INLINE Ints rounded_plus(Floats x, int32_t offset) {
-  constexpr float kRounder = 0x1.8p23f;
   return Ints(x + kRounder) - (Ints(splat(kRounder)) - offset);
 }
 
@@ -29,6 +30,13 @@ DEPUTE_INLINE Ints widen(const int8_t* from) {
 #else
   return __builtin_convertvector(*reinterpret_cast<const FewBytes*>(from), Ints);
 #endif
+}
+
+// `at` is in items of the addend.
+DEPUTE_INLINE Floats added(const Addition& a, Floats steps, int64_t at) {
+  const Floats own = clamp(steps, splat(a.own_low), splat(a.own_high)) + kRounder - kRounder;
+  const Floats other = __builtin_convertvector(widen(a.addend + at) - a.addend_zero, Floats);
+  return own * a.own_scale + other * a.addend_scale;
 }
 
 // Each lane must fit.

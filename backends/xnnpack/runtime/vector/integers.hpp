@@ -119,6 +119,11 @@ struct IntegerKind {
     each_of(
         sums, columns,
         DEPUTE_OF(sum) { steps[i][j / kWidth] = scaled(sum, offsets[0][j / kWidth], j); });
+    if (r.addition.addend) {
+      each_of(
+          steps, columns,
+          DEPUTE_OF(x) { x = added(r.addition, x, (row + i) * step + column + j); });
+    }
     const Requantizer requantize(p.ending.low, p.ending.high, r.out_zero);
     int8_t* out = static_cast<int8_t*>(p.out) + row * step + column;
     DEPUTE_UNROLL

@@ -50,6 +50,14 @@ struct RowScale {
   int32_t zero;
 };
 
+// A sum with int8 that is laid out as the result is. A product's own result is first rounded,
+// between its own bounds, as it would be if it were stored. The scales are in steps of the sum.
+struct Addition {
+  const int8_t* addend;
+  int32_t addend_zero;
+  float addend_scale, own_scale, own_low, own_high;
+};
+
 // What becomes of integer sums. With `rows` they become floats, for an Ending. Without, they
 // become int8, and the Ending's clamp is relative to `out_zero`.
 struct Rescaling {
@@ -58,6 +66,8 @@ struct Rescaling {
   const Word* rows;
   const int32_t* bias;
   int32_t in_zero, out_zero;
+  // If its addend is not null.
+  Addition addition;
 };
 
 // `rows` rows times one packed group.

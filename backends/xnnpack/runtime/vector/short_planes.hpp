@@ -96,9 +96,12 @@ struct ShortPlanes {
 
     DEPUTE_INLINE void write(int64_t pixel, Words v) const {
       const Ints sum = Ints(Words(Ints(v * kOverNine) >> kLostBits) + bias);
-      store_steps(static_cast<int8_t*>(p.out) + pixel * p.out_step + column,
-                  __builtin_convertvector(sum, Floats) * scales, p.ending.low, p.ending.high,
-                  p.rescaling.out_zero, p.columns - column);
+      const Rescaling& r = p.rescaling;
+      const int64_t at = pixel * p.out_step + column;
+      Floats steps = __builtin_convertvector(sum, Floats) * scales;
+      if (r.addition.addend) steps = added(r.addition, steps, at);
+      store_steps(static_cast<int8_t*>(p.out) + at, steps, p.ending.low, p.ending.high, r.out_zero,
+                  p.columns - column);
     }
     DEPUTE_INLINE Floats poison() const { return Floats{}; }
 

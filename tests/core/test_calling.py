@@ -108,6 +108,16 @@ def test_any_layout_is_read_right(linear, layout):
     assert_close(depute.load(program.buffer).run(LAYOUTS[layout](x)), model(x))
 
 
+def test_numpy_dtypes_go_by_their_meaning_and_not_their_size():
+    x = torch.arange(-2, 3)
+    module = depute.load(depute.export(Fn(lambda x: x * 3), (x,), partitioners=[]).buffer)
+    for alias in (np.int64, np.longlong, ">i8"):
+        assert_close(module.run(x.numpy().astype(alias)), x * 3)
+    for other in ("uint64", "float64", "datetime64[s]", "object"):
+        with pytest.raises(depute.InputError, match=other.removesuffix("[s]")):
+            module.run(x.numpy().astype(other))
+
+
 def test_an_input_that_ends_at_an_unreadable_page():
     import ctypes
 

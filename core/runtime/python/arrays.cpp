@@ -1,5 +1,7 @@
 #include "runtime/python/arrays.hpp"
 
+#include <algorithm>
+
 #include "kernels/support/dtype.hpp"
 #include "runtime/layout.hpp"
 
@@ -8,7 +10,6 @@ namespace {
 
 struct Spelling {
   depute_dtype dtype;
-  char numpy_kind;
   int numpy_number;
   int dlpack_code;
 };
@@ -16,21 +17,42 @@ struct Spelling {
 using Api = py::detail::npy_api;
 constexpr int kNumpyHalf = 23;
 constexpr Spelling kSpellings[] = {
-    {DEPUTE_FLOAT32, 'f', Api::NPY_FLOAT_, 2}, {DEPUTE_INT64, 'i', Api::NPY_INT64_, 0},
-    {DEPUTE_BOOL, 'b', Api::NPY_BOOL_, 6},     {DEPUTE_UINT8, 'u', Api::NPY_UINT8_, 1},
-    {DEPUTE_INT8, 'i', Api::NPY_INT8_, 0},     {DEPUTE_INT16, 'i', Api::NPY_INT16_, 0},
-    {DEPUTE_INT32, 'i', Api::NPY_INT32_, 0},   {DEPUTE_UINT16, 'u', Api::NPY_UINT16_, 1},
-    {DEPUTE_FLOAT16, 'f', kNumpyHalf, 2},      {DEPUTE_FLOAT64, 'f', Api::NPY_DOUBLE_, 2},
-    {DEPUTE_BFLOAT16, 0, Api::NPY_FLOAT_, 4},  {DEPUTE_COMPLEX64, 'c', Api::NPY_CFLOAT_, 5},
+    {DEPUTE_FLOAT32, Api::NPY_FLOAT_, 2},  {DEPUTE_INT64, Api::NPY_INT64_, 0},
+    {DEPUTE_BOOL, Api::NPY_BOOL_, 6},      {DEPUTE_UINT8, Api::NPY_UINT8_, 1},
+    {DEPUTE_INT8, Api::NPY_INT8_, 0},      {DEPUTE_INT16, Api::NPY_INT16_, 0},
+    {DEPUTE_INT32, Api::NPY_INT32_, 0},    {DEPUTE_UINT16, Api::NPY_UINT16_, 1},
+    {DEPUTE_FLOAT16, kNumpyHalf, 2},       {DEPUTE_FLOAT64, Api::NPY_DOUBLE_, 2},
+    {DEPUTE_BFLOAT16, Api::NPY_FLOAT_, 4}, {DEPUTE_COMPLEX64, Api::NPY_CFLOAT_, 5},
 };
 
-// -1 if none is spelled so.
-template <class Field>
-depute_dtype dtype_spelled(Field Spelling::* field, int spelling, size_t size) {
-  for (const Spelling& s : kSpellings) {
-    if (s.*field == spelling && element_size(static_cast<DType>(s.dtype)) == size) return s.dtype;
-  }
-  return -1;
+std::string text_of(py::handle object) { return py::str(object); }
+
+// The first that matches, or -1.
+template <class Matches>
+depute_dtype find_dtype(Matches matches) {
+  const Spelling* found = std::find_if(std::begin(kSpellings), std::end(kSpellings), matches);
+  return found == std::end(kSpellings) ? -1 : found->dtype;
+}
+
+// The entries of NumPy's C API that every run needs. pybind11 finds them by parsing NumPy's
+// version, which takes twice as long as the rest of a small model's first run.
+struct NumPy {
+  PyTypeObject* array_type;
+  decltype(Api::PyArray_DescrFromType_) describe;
+  decltype(Api::PyArray_NewFromDescr_) make_array;
+};
+
+const NumPy& numpy() {
+  static NumPy api = {};  // guarded by the GIL
+  if (api.array_type) return api;
+  const py::module_ package = py::module_::import("numpy");
+  const bool is_old = text_of(package.attr("__version__")).rfind("1.", 0) == 0;
+  const py::capsule capsule =
+      package.attr(is_old ? "core" : "_core").attr("multiarray").attr("_ARRAY_API");
+  void** table = capsule.get_pointer<void*>();
+  return api = {static_cast<PyTypeObject*>(table[2]),
+                reinterpret_cast<decltype(api.describe)>(table[45]),
+                reinterpret_cast<decltype(api.make_array)>(table[94])};
 }
 
 // The start of DLPack's DLManagedTensor.
@@ -42,8 +64,6 @@ struct DLTensor {
   const int64_t *sizes, *strides;
   uint64_t byte_offset;
 };
-
-std::string text_of(py::handle object) { return py::str(object); }
 
 }  // namespace
 
@@ -81,10 +101,10 @@ py::object to_python(const Value& value) {
       // py::array's constructor would allocate vectors for the shape and the strides.
       Py_intptr_t sizes[kMaxRank];
       std::copy_n(tensor.sizes, tensor.rank, sizes);
-      const Api& api = Api::get();
-      auto array = py::reinterpret_steal<py::array>(api.PyArray_NewFromDescr_(
-          api.PyArray_Type_, api.PyArray_DescrFromType_(spelling->numpy_number), tensor.rank, sizes,
-          nullptr, nullptr, 0, nullptr));
+      const NumPy& api = numpy();
+      auto array = py::reinterpret_steal<py::array>(
+          api.make_array(api.array_type, api.describe(spelling->numpy_number), tensor.rank, sizes,
+                         nullptr, nullptr, 0, nullptr));
       if (!array) throw py::error_already_set();
       const DType shown = tensor.type() == DType::kBFloat16 ? DType::kFloat32 : tensor.type();
       convert(tensor.data, tensor.type(), array.mutable_data(), shown, tensor.numel());
@@ -96,13 +116,14 @@ py::object to_python(const Value& value) {
 
 std::string Borrowed::read_array(py::array array, depute_dtype wanted, depute_argument& argument) {
   const py::dtype dtype = array.dtype();
-  const py::ssize_t item = dtype.itemsize();
-  argument.dtype = dtype_spelled(&Spelling::numpy_kind, dtype.kind(), item);
+  argument.dtype =
+      find_dtype([&](const Spelling& s) { return s.numpy_number == dtype.normalized_num(); });
   if (argument.dtype < 0 && text_of(dtype) == "bfloat16") argument.dtype = DEPUTE_BFLOAT16;
   if (argument.dtype < 0) return "has the dtype " + text_of(dtype);
   if (array.ndim() > kMaxRank) return "has " + std::to_string(array.ndim()) + " dimensions";
 
   rounded_ = wanted == DEPUTE_BFLOAT16 && argument.dtype == DEPUTE_FLOAT32;
+  py::ssize_t item = element_size(static_cast<DType>(argument.dtype));
   bool readable = dtype.byteorder() != '>' && !rounded_;
   for (py::ssize_t dim = 0; dim < array.ndim(); ++dim) readable &= array.strides(dim) % item == 0;
   if (!readable) {
@@ -113,12 +134,12 @@ std::string Borrowed::read_array(py::array array, depute_dtype wanted, depute_ar
     py::array bits = py::module_::import("numpy").attr("empty")(array.attr("shape"), "uint16");
     convert(array.data(), DType::kFloat32, bits.mutable_data(), DType::kBFloat16, array.size());
     array = bits;
-    argument.dtype = DEPUTE_BFLOAT16;
+    argument.dtype = DEPUTE_BFLOAT16, item = sizeof(uint16_t);
   }
   argument.rank = array.ndim();
   for (int32_t dim = 0; dim < argument.rank; ++dim) {
     argument.sizes[dim] = array.shape(dim);
-    strides_[dim] = array.strides(dim) / array.itemsize();
+    strides_[dim] = array.strides(dim) / item;
   }
   argument.strides = strides_;
   argument.data = const_cast<void*>(array.data());
@@ -138,7 +159,10 @@ std::string Borrowed::read_dlpack(py::handle object, depute_argument& argument) 
   const auto* tensor = static_cast<DLTensor*>(PyCapsule_GetPointer(keep_.ptr(), "dltensor"));
   if (!tensor) throw py::error_already_set();
   if (tensor->device_type != 1) return "is not in the CPU's memory";
-  argument.dtype = dtype_spelled(&Spelling::dlpack_code, tensor->code, tensor->bits / 8);
+  argument.dtype = find_dtype([&](const Spelling& s) {
+    return s.dlpack_code == tensor->code &&
+           8 * element_size(static_cast<DType>(s.dtype)) == tensor->bits;
+  });
   if (argument.dtype < 0 || tensor->lanes != 1) {
     return "has the dtype " + text_of(py::getattr(source, "dtype", py::none()));
   }
@@ -153,7 +177,7 @@ std::string Borrowed::read_dlpack(py::handle object, depute_argument& argument) 
 std::string Borrowed::read(py::handle object, depute_dtype wanted, bool written,
                            depute_argument& argument) {
   argument.kind = DEPUTE_TENSOR;
-  if (py::isinstance<py::array>(object)) {
+  if (PyObject_TypeCheck(object.ptr(), numpy().array_type)) {
     const auto array = py::reinterpret_borrow<py::array>(object);
     if (written && !array.writeable()) return "is read-only, though the model writes to it";
     return read_array(array, wanted, argument);

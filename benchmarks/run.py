@@ -18,6 +18,8 @@ from benchmarks.variants import VARIANTS
 from benchmarks.workloads import WORKLOADS
 
 ROWS = [*WORKLOADS, *int8.ROWS]
+# A process has only one first load, and it is too short to even out the machine's noise.
+LOADS = 3
 
 
 class Worker:
@@ -37,6 +39,10 @@ class Worker:
         self.process.send_signal(signal.SIGSTOP)
         return dict(json.loads(reply)) if reply else {"failed": "it stopped; see the log"}
 
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
 
 def read_into_cache(path: Path) -> None:
     """Otherwise a load would time the disk, if the system has dropped the file's pages."""
@@ -53,16 +59,21 @@ def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str])
     results: Results = {}
     workers: dict[str, Worker] = {}
     times: dict[str, list[float]] = {}
+    starts: dict[str, list[dict[str, Any]]] = {}
+    for engine in engines:
+        noted = folder / f"{engine}.json"
+        results[engine] = json.loads(noted.read_text()) if noted.exists() else {"failed": "died"}
     try:
-        for engine in engines:
-            noted = folder / f"{engine}.json"
-            results[engine] = (
-                json.loads(noted.read_text()) if noted.exists() else {"failed": "died"}
-            )
-            if "failed" not in results[engine]:
+        for turn in range(LOADS):
+            for engine in (engine for engine in engines if "failed" not in results[engine]):
+                if turn and ENGINES[engine].exporter is None:
+                    continue
+                if turn:
+                    workers[engine].close()
                 read_into_cache(folder / f"{engine}.model")
                 workers[engine] = Worker([str(folder), name, engine, str(settings.threads)], log)
-                results[engine] |= workers[engine].ask()
+                starts.setdefault(engine, []).append(workers[engine].ask())
+                results[engine] |= starts[engine][-1]
         for turn in range(settings.rounds):
             order = list(workers)[:: 1 if turn % 2 else -1]
             for engine in (engine for engine in order if "failed" not in results[engine]):
@@ -70,9 +81,10 @@ def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str])
                 times.setdefault(engine, []).extend(results[engine].pop("times", ()))
     finally:
         for worker in workers.values():
-            worker.process.kill()
-            worker.process.wait()
+            worker.close()
     for engine, samples in times.items():
+        for key in ("load_ms", "first_run_ms"):
+            results[engine][key] = statistics.median(start[key] for start in starts[engine])
         if samples:
             results[engine]["latency_ms"] = statistics.median(samples)
         if ENGINES[engine].exporter is None:

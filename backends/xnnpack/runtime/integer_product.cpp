@@ -104,7 +104,7 @@ class IntegerProduct final : public DirectProduct {
       p.rescaling.bias = (no_bias_.empty() ? constant<int32_t>(2) : no_bias_.data()) + piece.column;
       p.rescaling.in_zero = in_zero(), p.rescaling.out_zero = result.zero_point;
       p.out = static_cast<int8_t*>(operands.out) + at;
-      p.ending.low = steps_from_zero(outcome_.low, result),
+      p.ending.low = steps_from_zero(outcome_.low, result);
       p.ending.high = steps_from_zero(outcome_.high, result);
       if (operands.addend) end_with_sum(p, static_cast<const int8_t*>(operands.addend) + at);
     }

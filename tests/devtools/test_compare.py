@@ -58,12 +58,30 @@ def test_xnnpack_logs_its_values_in_its_own_layout():
     assert "All 5 values agree" in found._repr_html_()
 
 
+def subtract(node):
+    node.target = aten.sub.Tensor
+
+
+def dilate(node):
+    node.args = (*node.args[:3], [1, 1], [2, 2], [2, 2])
+
+
 @pytest.mark.parametrize("quantized", [False, True])
-def test_a_wrong_op_that_xnnpack_merges_with_others(quantized, monkeypatch):
+@pytest.mark.parametrize(
+    ("op", "module", "text", "change"),
+    [
+        (aten.add.Tensor, "blocks.1", "x + y", subtract),
+        (aten.conv2d.default, "blocks.1.conv", "self.conv(x)", dilate),
+    ],
+    ids=["sum", "convolution"],
+)
+def test_a_wrong_op_that_xnnpack_merges_with_others(
+    op, module, text, change, quantized, monkeypatch
+):
     def spoil(graph):
-        for node in graph.find_nodes(op="call_function", target=aten.add.Tensor):
-            if depute.graph.module_of(node) == "blocks.1":
-                node.target = aten.sub.Tensor
+        for node in graph.find_nodes(op="call_function", target=op):
+            if depute.graph.module_of(node) == module:
+                change(node)
 
     model, inputs, _ = net()
     preprocess = plugins.find("xnnpack").load("preprocess")
@@ -72,8 +90,8 @@ def test_a_wrong_op_that_xnnpack_merges_with_others(quantized, monkeypatch):
     source = depute.quantize(model, inputs, **settings) if quantized else model
     program = depute.export(source, inputs, partitioners=["xnnpack"], check=False)
     first = depute.compare(model, program, inputs).first
-    assert (first.op, first.module) == ("aten.add.Tensor", "blocks.1")
-    assert line_of(Block.forward, "x + y") in first.source
+    assert (first.op, first.module) == (str(op), module)
+    assert line_of(Block.forward, text) in first.source
 
 
 def test_a_quantized_program_is_held_to_its_quantized_graph():
@@ -81,7 +99,8 @@ def test_a_quantized_program_is_held_to_its_quantized_graph():
     quantized = depute.quantize(model, inputs, quantizer="xnnpack", calibration=[inputs])
     found = depute.compare(model, depute.export(quantized, partitioners=["xnnpack"]), inputs)
     assert found.first is None and 15 < found.output_snr_db[0] < 70
-    assert ("aten.conv2d.default", "blocks.1.conv") in [(x.op, x.module) for x in found.layers]
+    inside = {(x.op, x.module) for x in found.layers if x.backend == "xnnpack"}
+    assert {("aten.relu.default", "blocks.0"), ("aten.relu.default", "blocks.1")} <= inside
 
 
 @pytest.mark.parametrize("partitioners", [[], ["xnnpack"]])

@@ -38,6 +38,10 @@ if(DEPUTE_BARE_METAL)
   return()
 endif()
 
+# A short loop that straddles two lines of code can take twice as long, so its speed would depend on
+# where the linker puts it.
+target_compile_options(depute_core PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang>:-falign-loops=32>)
+
 find_package(Threads REQUIRED)
 file(GLOB host_sources CONFIGURE_DEPENDS runtime/api/*.cpp runtime/host/*.cpp)
 add_library(depute_host OBJECT ${host_sources})

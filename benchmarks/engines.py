@@ -1,6 +1,5 @@
 """How each engine exports a workload, and how it loads and runs the result."""
 
-import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,9 +28,10 @@ def export_depute(program: Any, inputs: tuple[Any, ...], path: Path) -> Callable
 
 def load_depute(name: str, path: Path, inputs: list[Any], threads: int) -> Callable[[], Run]:
     from depute import load, plugins
+    from depute.runtime.adapter import native_plugin
 
-    # The peers' kernels come with their imports. Ours are in a plugin.
-    ctypes.CDLL(plugins.find("xnnpack").library_path())
+    # ExecuTorch's imports load its kernels and detect the processor. For us, a plugin does both.
+    native_plugin(plugins.find("xnnpack")).check_available()
 
     def step() -> Run:
         run = load(path, threads=threads).run

@@ -26,7 +26,7 @@ class IntegerProduct final : public DirectProduct {
     }
     const int64_t depth = ceil_div(length_, integers_.products.per_word);
     const int64_t lines = ceil_div(depth, kLineWords);
-    const int64_t words = integers_.survey_rows ? lines * (kLineWords + 1) + 3 : depth;
+    const int64_t words = integers_.survey_rows ? lines * (kLineWords + 1) + 5 : depth;
     // A gathered row starts with its scale.
     Layout layout = pixel_layout(depth, depth, words + (node_.dynamic_dims ? kHeader : 0));
     if (block_) layout.spare_lines += length_ / kNibbleBlock;

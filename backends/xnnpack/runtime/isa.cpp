@@ -1,5 +1,6 @@
 // Chooses the instruction set. DEPUTE_ISA=baseline|avx2|avx512bw|avx512 caps the choice, XNNPACK's
 // too. avx512bw is AVX-512 without VNNI.
+#include <cpuinfo.h>
 #include <xnnpack/config.h>
 
 #include <cstdlib>
@@ -28,7 +29,7 @@ void apply_cap(xnn_hardware_config& cpu) {
 Level detect() {
   auto& cpu = const_cast<xnn_hardware_config&>(*xnn_init_hardware_config());
   apply_cap(cpu);
-  if (!cpu.use_x86_avx2 || !cpu.use_x86_fma3) return baseline;
+  if (!cpu.use_x86_avx2 || !cpu.use_x86_fma3 || !cpuinfo_has_x86_bmi()) return baseline;
   if (!cpu.use_x86_avx512skx) return avx2;
   if (!cpu.use_x86_avx512vnni) return avx512;
   return {avx512.floats, vnni.integers, vnni.rectified, vnni.nibbles, vnni.int8_winograd};

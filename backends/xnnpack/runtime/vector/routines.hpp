@@ -198,7 +198,7 @@ struct IntegerRoutines {
   // It may write a vector past the row's end.
   RowScale (*quantize_row)(const float* in, int64_t count, Word* to);
   // If not null, `multiply` needs this done to its rows of `length` items, and `dots` must not have
-  // it. After the last line of a row, it writes up to three words, and one for each line.
+  // it. After the last line of a row, it writes up to five words, and one for each line.
   void (*survey_rows)(Word* rows, int64_t count, int64_t step, int64_t length, const Rescaling&);
 };
 

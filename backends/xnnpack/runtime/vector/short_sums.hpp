@@ -38,19 +38,20 @@ struct ShortSums {
   // A weight of up to 255 allows a sum of 127 on each side of 0. A signed one allows 255.
   static constexpr Word kTooLarge = (Centred ? 0xff80 : 0xff00) * kShortOnes;
 
+  using Marks = uint64_t;
   // What follows a row's last line.
   struct Survey {
     // Takes out what the weights' 128 adds.
     Word start;
     // In each byte.
     Word zero;
-    // A bit for each word of two lines: those that cannot share a short sum with their neighbour,
+    // A bit for each word of four lines: those that cannot share a short sum with their neighbour,
     // and those too large for one of their own.
     struct {
-      Word shared, alone;
+      Marks shared, alone;
     } marks[1];
   };
-  static constexpr int64_t kMarked = 2 * kLineWords, kSmallRows = kMostRows;
+  static constexpr int64_t kMarked = 4 * kLineWords, kSmallRows = kMostRows;
 
   static DEPUTE_INLINE int64_t lines(int64_t depth) { return depth; }
   static DEPUTE_INLINE Words load_weights(const int8_t* from, int64_t count) {
@@ -71,7 +72,7 @@ struct ShortSums {
       Survey& survey = *reinterpret_cast<Survey*>(row + round_up(depth, kLineWords));
       Ints total = {};
       for (int64_t first = 0; first < depth; first += kMarked) {
-        Word shared_marks = 0, alone_marks = 0;
+        Marks shared_marks = 0, alone_marks = 0;
         DEPUTE_UNROLL
         for (int64_t bit = 0; bit < kMarked; bit += kWidth) {
           const int64_t k = first + bit, left = length - k * kPerWord;
@@ -91,8 +92,8 @@ struct ShortSums {
           } else {
             alone = pair_products(Words(x), ones), shared = plus_neighbour(alone, lanes);
           }
-          shared_marks |= words_with(shared, kTooLarge) << bit;
-          alone_marks |= words_with(alone, kTooLarge) << bit;
+          shared_marks |= Marks{words_with(shared, kTooLarge)} << bit;
+          alone_marks |= Marks{words_with(alone, kTooLarge)} << bit;
         }
         (&survey.marks[0])[first / kMarked] = {shared_marks, alone_marks};
       }
@@ -104,17 +105,19 @@ struct ShortSums {
   static DEPUTE_INLINE void add_two_words(Ints (&sums)[Rows][Vectors], const Word* in, int64_t step,
                                           const Word* weights) {
     const Words ones = splat(kShortOnes);
-    Words x[Rows][2];
-    DEPUTE_UNROLL
-    for (int i = 0; i < Rows; ++i) {
-      x[i][0] = broadcast(in + i * step), x[i][1] = broadcast(in + i * step + 1);
-    }
+    // With all the rows' words in registers instead, AVX2 would have none left for a sum.
+    Words lines[Vectors][2];
     DEPUTE_UNROLL
     for (int j = 0; j < Vectors; ++j) {
-      const Words w[2] = {load(weights + j * kWidth), load(weights + (Vectors + j) * kWidth)};
+      lines[j][0] = load(weights + j * kWidth);
+      lines[j][1] = load(weights + (Vectors + j) * kWidth);
+    }
+    DEPUTE_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      const Words x[2] = {broadcast(in + i * step), broadcast(in + i * step + 1)};
       DEPUTE_UNROLL
-      for (int i = 0; i < Rows; ++i) {
-        const Words(&u)[2] = Centred ? w : x[i], (&s)[2] = Centred ? x[i] : w;
+      for (int j = 0; j < Vectors; ++j) {
+        const Words(&u)[2] = Centred ? lines[j] : x, (&s)[2] = Centred ? x : lines[j];
         Words first, second;
         asm("vpmaddubsw %5, %3, %1\n vpmaddubsw %6, %4, %2\n vpaddw %2, %1, %1\n"
             "vpmaddwd %7, %1, %1\n vpaddd %1, %0, %0"
@@ -182,7 +185,8 @@ struct ShortSums {
     const int64_t step = p.in_step, depth = p.depth;
     const Word* in = p.in + row * step;
     const Survey& survey = *reinterpret_cast<const Survey*>(in + round_up(depth, kLineWords));
-    const Word* marks = &survey.marks[0].shared;
+    const Marks* marks = &survey.marks[0].shared;
+    const int64_t marks_step = step / 2;
     Ints sums[Rows][Vectors];
     each_of(
         sums, 0,
@@ -194,21 +198,23 @@ struct ShortSums {
         fetch(ahead, (k + line) * sizeof(Word));
         fetch_rows<Rows>(in + line, step, k + line, depth);
       }
-      const Word all = ~Word{0} >> (kMarked - words);
+      const Marks all = ~Marks{0} >> (kMarked - words);
       // An odd last word has no neighbour.
-      Word shared = Word(words % 2) << (words - 1), alone = 0;
+      Marks shared = Marks(words % 2) << (words - 1), alone = 0;
       DEPUTE_UNROLL
-      for (int i = 0; i < Rows; ++i) shared |= marks[i * step], alone |= marks[i * step + 1];
+      for (int i = 0; i < Rows; ++i) {
+        shared |= marks[i * marks_step], alone |= marks[i * marks_step + 1];
+      }
       // Taking the words by kind, and not in order, spares a branch that nothing predicts.
-      const auto each_word = [&](Word bits, const auto& add) __attribute__((always_inline)) {
+      const auto each_word = [&](Marks bits, const auto& add) __attribute__((always_inline)) {
         for (; bits; bits &= bits - 1) {
-          const int64_t at = __builtin_ctz(bits);
+          const int64_t at = __builtin_ctzll(bits);
           add(in + at, weights + at * kStep);
         }
       };
 #define DEPUTE_WORD [&](const Word* x, const Word* w) __attribute__((always_inline))
       each_word(
-          ~shared & all & 0x55555555, DEPUTE_WORD {
+          ~shared & all & 0x5555555555555555, DEPUTE_WORD {
             if (Fetches) fetch_panel<2 * Vectors>(w);
             add_two_words(sums, x, step, w);
           });

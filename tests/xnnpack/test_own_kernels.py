@@ -139,6 +139,8 @@ def three_by_three():
         *((nn.Conv2d(c, 75, 3, padding=1), (1, c, 8, 4 * n)) for c, n in [(80, 3), (160, 4)]),
         *((nn.Conv2d(160, 75, 3), (1, 160, 6, 4 * n + 2)) for n in (2, 3, 4, 5, 6, 7, 9)),
         (nn.Conv2d(256, 48, 3, padding=1), (3, 256, 15, 13)),
+        # With VNNI, only whole tiles repay when they are so few.
+        (nn.Conv2d(160, 75, 3, padding=1), (1, 160, 12, 16)),
     ]
 
 
@@ -147,6 +149,7 @@ def sums():
     return [
         *((Residual(nn.Linear(k, k)), (m, k)) for m, k in [(50, 70), (2, 530), (13, 530)]),
         *((Residual(nn.Conv2d(c, c, 3, padding=1)), (1, c, 14, 13)) for c in (35, 160)),
+        (Residual(nn.Conv2d(35, 35, 3, padding=1)), (1, 35, 20, 19)),
         (Residual(*bottleneck(24, 144, 24)), (1, 24, 60, 70)),
         (Added(nn.Linear(33, 81), nn.Sequential(nn.Linear(33, 81), nn.ReLU6())), (29, 33)),
         (Added(nn.Conv2d(20, 37, 1), nn.Conv2d(20, 37, 3, padding=1)), (2, 20, 9, 11)),
@@ -278,7 +281,7 @@ def test_the_cap_takes_effect(run_with):
     assert not np.array_equal(narrow, wide)
 
 
-@pytest.mark.parametrize("cap", ["avx2", "avx512bw"])
+@pytest.mark.parametrize("cap", ["avx2", "avx512bw", "avx512"])
 @pytest.mark.parametrize("run_with", ["int8-sums", "int8-tiles", "int8-tile-limits"], indirect=True)
 def test_winograd_changes_no_bit_of_int8(run_with, cap):
     on, off = (

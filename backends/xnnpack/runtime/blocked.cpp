@@ -54,7 +54,9 @@ void Blocked::reshape() {
   by_columns_ = threads > 1 && l.rows < threads * enough_rows && l.columns >= 2 * kLeastColumns;
   int64_t groups = ceil_div(l.columns, kGroupColumns);
   if (by_columns_) groups = std::min(round_up(groups, threads), ceil_div(l.columns, kLeastColumns));
-  if (groups != groups_ || l.block_depth != block_depth_) cut_weights(groups);
+  if (groups != groups_ || l.block_depth != block_depth_ || l.keeps_weights != bool(kept_)) {
+    cut_weights(groups);
+  }
   const int64_t blocks = ceil_div(l.rows, l.block_rows);
   share_out(by_columns_ ? std::max(blocks, ceil_div(threads, groups)) : round_up(blocks, threads));
 
@@ -109,6 +111,7 @@ void Blocked::cut_weights(int64_t groups) {
     }
   }
   groups_ = 0;
+  kept_.reset();
   if (l.keeps_weights) {
     kept_ = session_.allocate(words * sizeof(Word));
     session_.pool.hints = {};

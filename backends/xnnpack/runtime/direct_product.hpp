@@ -9,8 +9,8 @@ class DirectProduct : public Blocked {
  public:
   using Blocked::Blocked;
 
-  // For one that stands behind another step, and seldom runs.
-  void keep_nothing() { may_keep_ = false; }
+  // One that stands behind another step, and seldom runs, keeps no weights. Takes a `reshape`.
+  void set_in_reserve(bool reserve) { may_keep_ = !reserve; }
   void set_outcome(const Outcome& outcome) { outcome_ = outcome; }
   // How the sums of some whole columns become results.
   Product ending(const Operands& operands, int64_t column, int64_t columns) const {

@@ -14,13 +14,12 @@ class Winograd final : public Blocked {
  public:
   Winograd(Session& session, const Graph& graph, const Node& node, const WinogradRoutines& routines,
            std::unique_ptr<DirectProduct> direct)
-      : Blocked(session, graph, node), routines_(routines), direct_(std::move(direct)) {
-    direct_->keep_nothing();
-  }
+      : Blocked(session, graph, node), routines_(routines), direct_(std::move(direct)) {}
 
   void reshape() override {
-    direct_->reshape();
     Blocked::reshape();
+    direct_->set_in_reserve(repays_);
+    direct_->reshape();
   }
   Room room() const override {
     if (!repays_) return direct_->room();
@@ -58,7 +57,7 @@ class Winograd final : public Blocked {
     few_tiles_ = few ? std::min(tiles, fitting) : 0;
     // Transforming the weights in each run costs about as much as a few more tiles.
     const int64_t products = kPlanes * (tiles + (keeps ? 1 : few ? 3 : 8));
-    repays_ = 1.2 * products < 9 * count(shape) / columns;
+    repays_ = routines_.cost * products < 9 * count(shape) / columns;
     plane_step_ = round_up(depth, 16) | 16;
     const int64_t block_depth = std::min<int64_t>(depth, keeps ? 256 : 64);
     return {tiles,
@@ -66,7 +65,7 @@ class Winograd final : public Blocked {
             depth,
             keeps ? 24 : 64,
             block_depth,
-            keeps,
+            keeps && repays_,
             kPlanes * plane_step_ + 16,
             kPlanes * kGroupColumns + 16,
             kPlanes};

@@ -37,9 +37,13 @@ DEPUTE_INLINE Shorts pair_products(Words unsigned_bytes, Words signed_bytes) {
 }
 
 DEPUTE_INLINE Ints add_short_products(Ints sum, Shorts a, Shorts b) {
+#if defined(__AVX512VNNI__)
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
   // Left to itself, GCC does all the products first, and runs out of registers.
   Ints product;
   asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0" : "+v"(sum), "=&v"(product) : "v"(a), "v"(b));
+#endif
   return sum;
 }
 

@@ -164,6 +164,8 @@ struct ProductRoutines {
 
 struct WinogradRoutines {
   int64_t per_word;
+  // Of a product with its share of the transforms, in direct products.
+  double cost;
   // If not null, the rest is only for weights that it accepts. `zero` is the input's, as an int8.
   bool (*sums_fit)(const Weights&, int32_t zero);
   void (*tiles_to_planes)(const Windows&, int64_t first, int32_t zero, const Planes&);

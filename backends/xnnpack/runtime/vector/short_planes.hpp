@@ -1,4 +1,4 @@
-// Exact Winograd for int8 on x86 without VNNI, in planes of 16 bits with two channels to a word.
+// Exact Winograd for int8 on x86, in planes of 16 bits with two channels to a word.
 //
 // With the points 1 and 2, an input grows at most 100 times and a weight 49, so both fit. Sums wrap
 // around in 32 bits, and come out 576 times too large. The factor 9 has an inverse, but 64 does

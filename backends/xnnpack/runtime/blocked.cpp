@@ -171,7 +171,7 @@ Access Blocked::access() const {
 
 Room Blocked::room() const {
   const size_t shared =
-      by_columns_ ? count({size_t(layout_.rows), size_t(layout_.gathered_step)}) : 0;
+      shares_rows() ? count({size_t(layout_.rows), size_t(layout_.gathered_step)}) : 0;
   return {thread_words_ * sizeof(Word), shared * sizeof(Word)};
 }
 
@@ -180,9 +180,17 @@ Operands Blocked::operands(void* const* data) const {
   return {data[node_.inputs[0]], data[outcome_.result], addend, layout_.columns};
 }
 
+bool Blocked::shares_rows() const {
+  const Layout& l = layout_;
+  // Windows repeat each pixel, so a thread with many columns gathers them sooner than it could read
+  // them from another's cache.
+  const bool each_gathers = !is_pointwise(node_) && l.planes == 1 && l.rows <= l.block_rows &&
+                            l.columns >= 2 * kGroupColumns * int64_t(session_.host->threads);
+  return by_columns_ && l.gathered_step && !each_gathers;
+}
+
 Word* Blocked::shared_rows() const {
-  if (!by_columns_ || !layout_.gathered_step) return nullptr;
-  return reinterpret_cast<Word*>(session_.room(session_.host->threads));
+  return shares_rows() ? reinterpret_cast<Word*>(session_.room(session_.host->threads)) : nullptr;
 }
 
 void Blocked::gather_shared(const Operands& operands) {

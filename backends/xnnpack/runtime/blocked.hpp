@@ -144,6 +144,7 @@ class Blocked : public Step {
   void share_out(int64_t blocks);
   void cut_weights(int64_t groups);
   void add_tasks(int64_t blocks, size_t first_piece, size_t end_piece, size_t pieces_each);
+  bool shares_rows() const;
   Word* shared_rows() const;
   void gather_shared(const Operands&);
   void run_task(const Operands&, const Task&, size_t thread);
@@ -153,7 +154,7 @@ class Blocked : public Step {
   HostVector<Task> tasks_;
   // For each thread, the first of the rows that it has gathered.
   std::vector<int64_t> held_;
-  // Threads share out the columns, and all read the same gathered rows.
+  // Threads share out the columns, and all read the same rows.
   bool by_columns_ = false;
   // What `pieces_` was cut for.
   int64_t groups_ = 0, block_depth_ = 0;

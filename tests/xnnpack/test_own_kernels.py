@@ -102,7 +102,7 @@ def convolutions():
         # Threads take groups of columns from each other's blocks of rows.
         (nn.Conv2d(60, 200, (2, 3), padding=(0, 3)), (1, 60, 22, 20)),
         # Each thread gathers all the windows for its own columns, also ahead of a depthwise layer.
-        (nn.Conv2d(40, 270, 3, stride=2, padding=1), (2, 40, 11, 13)),
+        (nn.Conv2d(120, 270, 3, stride=2, padding=1), (2, 120, 11, 13)),
         (nn.Sequential(nn.Conv2d(70, 512, 2), nn.Conv2d(512, 512, 3, groups=512)), (1, 70, 9, 8)),
     ]
 

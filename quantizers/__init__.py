@@ -6,8 +6,9 @@ from depute._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from depute.quantizers.annotator import FixedRange, Role, TableQuantizer
+    from depute.quantizers.calibrated import Calibrated
     from depute.quantizers.calibration import ImageFolder
-    from depute.quantizers.flow import Calibrated, calibrate
+    from depute.quantizers.flow import calibrate
     from depute.quantizers.schemes import SCHEMES, Scheme
     from depute.quantizers.sensitivity import AccuracyReport
 
@@ -28,7 +29,7 @@ __getattr__ = lazy_exports(
     {
         "SCHEMES": ".schemes",
         "AccuracyReport": ".sensitivity",
-        "Calibrated": ".flow",
+        "Calibrated": ".calibrated",
         "FixedRange": ".annotator",
         "ImageFolder": ".calibration",
         "Role": ".annotator",

@@ -5,7 +5,7 @@ import logging
 _disabled = logging.root.manager.disable
 logging.disable(logging.WARNING)
 try:
-    from torchao.quantization.pt2e import FakeQuantizeBase
+    from torchao.quantization.pt2e import FakeQuantizeBase, export_utils, quantize_pt2e
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
     from torchao.quantization.pt2e.quantizer import (
         FixedQParamsQuantizationSpec,
@@ -27,5 +27,7 @@ __all__ = [
     "Quantizer",
     "SharedQuantizationSpec",
     "convert_pt2e",
+    "export_utils",
     "prepare_pt2e",
+    "quantize_pt2e",
 ]

@@ -1,16 +1,17 @@
 """The annotator. A backend's quantizer is a subclass that lists what its hardware accepts."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from depute.errors import ExportError
 from depute.graph.fusion import clamp_range
-from depute.quantizers import observers, rewrites
+from depute.graph.nodes import arguments
+from depute.quantizers import batch_norm, observers, rewrites, torchao_fixes
 from depute.quantizers._torchao import (
     FixedQParamsQuantizationSpec,
     QuantizationAnnotation,
@@ -18,8 +19,11 @@ from depute.quantizers._torchao import (
     Quantizer,
     SharedQuantizationSpec,
 )
+from depute.quantizers.attributes import attribute, constant_nodes
+from depute.quantizers.joins import UNEVEN, is_join
 from depute.quantizers.mutation import remove_in_place_ops, written_memory
 from depute.quantizers.schemes import EMBEDDINGS, SCHEMES, Scheme
+from depute.verify.discontinuities import base_name, is_layer
 
 ANNOTATION = "quantization_annotation"
 # In `node.meta`: the name of the first node of the layer that this one belongs to.
@@ -76,6 +80,9 @@ class TableQuantizer(Quantizer):
     # Unless set, an op without weights is quantized only where its inputs already are, since the
     # backend can as well run it in floating point.
     integer_only: ClassVar[bool] = False
+    # Whether an integer-only backend can run a layer that stays in floating point all the same.
+    # If not, a model under the default floor of accuracy is refused, and not split with the CPU.
+    has_floats: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -86,6 +93,7 @@ class TableQuantizer(Quantizer):
         qat: bool = False,
     ) -> None:
         super().__init__()
+        torchao_fixes.install()
         self.qat = qat
         self.scheme = self._resolve(scheme)
         self.modules = {key: self._resolve(value) for key, value in (modules or {}).items()}
@@ -120,6 +128,8 @@ class TableQuantizer(Quantizer):
 
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
         remove_in_place_ops(model.graph)
+        if self.qat:
+            batch_norm.simulate_folding(model, self._rounds_weight)
         if "split" in self.roles:
             rewrites.splits_to_slices(model, self._is_static)
         if "batch_norm" in self.roles and not self.qat:
@@ -130,12 +140,48 @@ class TableQuantizer(Quantizer):
     def _is_static(self, node: Node) -> bool:
         return bool((scheme := self.scheme_for(node)) and scheme.is_static)
 
+    def _rounds_weight(self, layer: Node) -> bool:
+        name, scheme = _op_name(layer.target), self.scheme_for(layer)
+        is_covered = scheme is not None and (scheme.only is None or name in scheme.only)
+        return is_covered and self.roles.get(name) is Role.WEIGHTED
+
     def annotate(self, model: GraphModule) -> GraphModule:
         _Annotator(self, model).run()
         return model
 
+    def prepare_obs_or_fq_callback(self, model: GraphModule, observed: Mapping[Any, Any]) -> None:
+        """Called by PT2E with the observer of each result, and of each pair of input and user."""
+        outputs, scores = _reaching_outputs(model.graph), _reaching_softmax(model.graph)
+        for key, observer in observed.items():
+            if isinstance(observer, observers.Activations):
+                source, user = key if isinstance(key, tuple) else (key, key)
+                observer.is_output |= user in outputs and (source is user or not is_layer(user))
+                observer.feeds_softmax |= source in scores
+
     def validate(self, model: GraphModule) -> None:
         """Only what the tables allow is annotated, so there is nothing to refuse."""
+
+
+def _back_to_layers(graph: Graph, ends: Iterable[Node]) -> set[Node]:
+    """These nodes and their ancestors, as far as the nearest matmul or convolution."""
+    found = set(ends)
+    for node in reversed(graph.nodes):
+        if node in found and not is_layer(node):
+            found.update(node.all_input_nodes)
+    return found
+
+
+def _reaching_outputs(graph: Graph) -> set[Node]:
+    """Clipping any of these would clip an output of the model."""
+    return _back_to_layers(graph, [graph.output_node()])
+
+
+def _reaching_softmax(graph: Graph) -> set[Node]:
+    """In these, a large negative number is a mask."""
+    ends = [node.args[0] for node in graph.nodes if "softmax" in base_name(node)]
+    attention = torch.ops.aten.scaled_dot_product_attention.default
+    masks = (arguments(node)["attn_mask"] for node in graph.nodes if node.target is attention)
+    return _back_to_layers(graph, [*ends, *filter(None, masks)])
 
 
 def _op_name(op: Any) -> str:
@@ -166,17 +212,16 @@ class _Annotator:
     def __init__(self, quantizer: TableQuantizer, model: GraphModule) -> None:
         self.quantizer, self.model = quantizer, model
         self.written = written_memory(model.graph)
-        self.constants: set[Node] = set()
+        self.constants = constant_nodes(model)
+        # The values that no one scale suits. Training has no ranges yet, so there it is each join
+        # that only leads to outputs, such as that of a detector's boxes and scores.
+        tail = _reaching_outputs(model.graph) if quantizer.qat else ()
+        self.uneven: set[Node] = set()
         for node in model.graph.nodes:
-            known = node.op != "placeholder" and self.constants.issuperset(node.all_input_nodes)
-            if known and node not in self.written:
-                self.constants.add(node)
-        # The nodes whose scale an output of the model will have.
-        self.outputs = {model.graph.output_node()}
-        for node in reversed(model.graph.nodes):
-            role = quantizer.roles.get(_op_name(node.target))
-            if node in self.outputs and (node.op == "output" or role is Role.KEEPS):
-                self.outputs.update(node.all_input_nodes)
+            keeps = quantizer.roles.get(_op_name(node.target)) is Role.KEEPS
+            is_uneven = UNEVEN in node.meta or (node in tail and is_join(node))
+            if is_uneven or (keeps and not self.uneven.isdisjoint(node.all_input_nodes)):
+                self.uneven.add(node)
 
     def run(self) -> None:
         for node in self.model.graph.nodes:
@@ -187,6 +232,8 @@ class _Annotator:
                 continue
             if scheme.only is not None and name not in scheme.only:
                 continue
+            if scheme.is_static and not self.uneven.isdisjoint((node, *node.all_input_nodes)):
+                continue
             role = self.quantizer.roles.get(name)
             if name == "embedding" and scheme.only and node.args[0] in self.constants:
                 self._mark(node, {node.args[0]: self._weights(scheme, 0)}, node.name)
@@ -195,12 +242,11 @@ class _Annotator:
             elif role and scheme.is_static:
                 self._unweighted(node, scheme, role)
 
-    def _activations(self, scheme: Scheme, node: Node) -> Any:
+    def _activations(self, scheme: Scheme) -> Any:
         settings: Any = {"scheme": scheme, "qat": self.quantizer.qat}
         if scheme.dynamic:
             return _spec(observers.Tokens, torch.int8, torch.per_channel_affine, **settings)
         qscheme = torch.per_tensor_symmetric if scheme.symmetric else torch.per_tensor_affine
-        settings["is_output"] = node in self.outputs
         return _spec(observers.Activations, scheme.activations, qscheme, **settings)
 
     def _weights(self, scheme: Scheme, axis: int) -> Any:
@@ -214,7 +260,7 @@ class _Annotator:
         made = getattr(source.meta.get(ANNOTATION), "output_qspec", None)
         fixed = isinstance(made, FixedQParamsQuantizationSpec) and made.dtype == scheme.activations
         keeps = fixed and scheme.is_static
-        return SharedQuantizationSpec(source) if keeps else self._activations(scheme, source)
+        return SharedQuantizationSpec(source) if keeps else self._activations(scheme)
 
     def _weighted(self, node: Node, scheme: Scheme) -> None:
         x, weight = node.args[:2]
@@ -224,12 +270,11 @@ class _Annotator:
             x in self.written or (scheme.is_static and node in self.written)
         ):
             return
-        # PyTorch's fusion of batch norm for training relies on this order.
         inputs = {x: self._input(x, scheme)} if scheme.activations else {}
         inputs[weight] = self._weights(scheme, int("transpose" in str(node.target)))
         self._mark(node, inputs, node.name)
         if scheme.is_static:
-            self._mark_result(node, self._activations(scheme, node), fuses=True)
+            self._mark_result(node, self._activations(scheme), fuses=True)
 
     def _unweighted(self, node: Node, scheme: Scheme, role: Role | FixedRange) -> None:
         tensors = [n for n in node.all_input_nodes if torch.is_tensor(n.meta.get("val"))]
@@ -244,7 +289,7 @@ class _Annotator:
             has_number = _op_name(node.target) in _BINARY and not isinstance(node.args[1], Node)
             if has_number or floats != tensors or not all(map(self._is_quantized, floats)):
                 return
-        inputs = {source: self._activations(scheme, source) for source in floats}
+        inputs = {source: self._activations(scheme) for source in floats}
         if role is Role.KEEPS:
             if len(floats) == 1:
                 inputs = {floats[0]: self._input(floats[0], scheme)}
@@ -255,7 +300,7 @@ class _Annotator:
             self._mark_result(node, shared, fuses=False)
             return
         self._mark(node, {source: self._input(source, scheme) for source in floats}, node.name)
-        result = self._activations(scheme, node)
+        result = self._activations(scheme)
         if isinstance(role, FixedRange):
             low, high = result.quant_min, result.quant_max
             scale = (role.high - role.low) / (high - low + 1)
@@ -267,7 +312,7 @@ class _Annotator:
 
     def _is_quantized(self, source: Node) -> bool:
         if source.op == "get_attr":
-            value = observers.attribute(self.model, source)
+            value = attribute(self.model, source)
             return bool(value.numel() and value.abs().max() <= _LARGEST_CONSTANT)
         specs = [getattr(source.meta.get(ANNOTATION), "output_qspec", None)]
         specs += [
@@ -282,21 +327,19 @@ class _Annotator:
         node.meta[LAYER] = layer
 
     def _mark_result(self, node: Node, spec: Any, fuses: bool) -> None:
-        # In training, batch norm is still there. PyTorch folds it when it converts.
-        folds = fuses and self.quantizer.qat and "conv" in str(node.target)
-        for wanted in [_is_batch_norm] * folds + [clamp_range] * fuses:
-            user = next(iter(node.users), None)
-            if len(node.users) == 1 and wanted(user) and user not in self.written:
-                self._mark(user, {}, node.meta[LAYER])
-                node = user
+        # In training, batch norm is still there. It is folded when the model is converted.
+        fused = [user for user in node.users if user.target is batch_norm.unscaled_result]
+        fused += [next(iter(unscaled.users)) for unscaled in fused]
+        last = fused[-1] if fused else node
+        if fuses and len(last.users) == 1:
+            fused += [user for user in last.users if clamp_range(user) and user not in self.written]
+        for user in fused:
+            self._mark(user, {}, node.meta[LAYER])
+            node = user
         node.meta[ANNOTATION].output_qspec = spec
 
 
 _BINARY = ("add", "sub", "mul", "div")
-
-
-def _is_batch_norm(node: Node) -> bool:
-    return node.target is torch.ops.aten.batch_norm.default
 
 
 def _is_annotated(node: Node) -> bool:

@@ -1,15 +1,16 @@
 """Rounding a layer's weights shifts its mean result. The bias can take that back."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
-from torch.fx.node import map_arg
 
-from depute.quantizers.observers import Weights, add_buffer, attribute
+from depute.quantizers.attributes import add_buffer, attribute, evaluate
+from depute.quantizers.observers import Weights
 
 # In a corrected layer's `node.meta`: the attribute that holds the bias for its float weights.
 EXACT_BIAS = "exact_bias"
@@ -66,11 +67,7 @@ def mean_inputs(prepared: GraphModule) -> Iterator[dict[str, Tensor]]:
 
 @torch.no_grad()
 def correct_biases(converted: GraphModule, means: Mapping[str, Tensor]) -> None:
-    def value(node: Node) -> Any:
-        if node.op == "get_attr":
-            return attribute(converted, node)
-        return node.target(*map_arg(node.args, value))
-
+    value = functools.partial(evaluate, converted)
     for node in [node for node in converted.graph.nodes if node.name in means]:
         _, weight, bias, *rest = node.args
         if any(isinstance(setting, Node) for setting in rest):

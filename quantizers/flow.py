@@ -2,37 +2,51 @@
 
 import copy
 import functools
+import itertools
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
 import torch.utils._pytree as pytree
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, GraphModule
 
 from depute import plugins
-from depute.compiler.capture import functionalize
+from depute.compiler.capture import functionalize, identity
 from depute.compiler.exporting import trace
 from depute.compiler.folding import one_thread
+from depute.compiler.locking import exclusive
+from depute.compiler.source import captured, example_of
+from depute.compiler.training_mode import uses_batch_statistics
 from depute.errors import Error, ExportError
-from depute.graph.quantization import is_quantize
+from depute.graph.nodes import arguments
 from depute.graph.sizes import expression
-from depute.quantizers import observers
+from depute.quantizers import observers, torchao_fixes
 from depute.quantizers._torchao import ComposableQuantizer, Quantizer, convert_pt2e, prepare_pt2e
 from depute.quantizers.annotator import TableQuantizer
+from depute.quantizers.attributes import attribute
+from depute.quantizers.batch_norm import fold_batch_norms
+from depute.quantizers.calibrated import Calibrated, Example
 from depute.quantizers.calibration import Inputs
+from depute.quantizers.capture_check import check_prepared
 from depute.quantizers.correction import correct_biases, mean_inputs
+from depute.quantizers.joins import mark_uneven_joins
 from depute.quantizers.mutation import remove_in_place_ops, writes_to_results, written_memory
-from depute.quantizers.sensitivity import AccuracyReport, Sensitivity, with_only
+from depute.quantizers.samples import SampleLog
+from depute.quantizers.sensitivity import Sensitivity, measured_values, with_only
+from depute.verify.interpreter import copies
+from depute.verify.loss import Samples
+from depute.verify.reference import Reference, seeded
+from depute.verify.trials import Trial, flatten_example
 
 _log = logging.getLogger("depute")
 
-# The report runs the model once for each layer, on so many calibration samples.
-_MEASURED_SAMPLES = 4
+# The ranges of joined tensors are measured on this many samples, before calibration proper.
+_SAMPLES_FOR_JOINS = 4
 
 
 def quantize(
@@ -44,13 +58,16 @@ def quantize(
     calibration: Any = None,
     dynamic_shapes: Any = None,
     min_snr_db: float | None = None,
+    allow_training_mode: bool = False,
 ) -> ExportedProgram:
     """Quantize a model, which is left unchanged, for `depute.export`.
 
     `quantizer` is a torchao Quantizer; a backend's name, for its default scheme; "BACKEND:SCHEME";
     or a list of those, in which the first to claim a layer has it. Static schemes need
-    `calibration`: an iterable of input tuples, an .npz file, or a folder of images. With
-    `min_snr_db`, as few layers stay in floating point as give the output that signal to noise.
+    `calibration`: an iterable of input tuples, an .npz file, or a folder of images.
+
+    Each output must keep a signal-to-noise ratio of `min_snr_db`, by default 10 dB, against the
+    float model. If it does not, as few layers as needed stay in floating point.
     """
     calibrated = calibrate(
         model,
@@ -59,12 +76,14 @@ def quantize(
         quantizer=quantizer,
         calibration=calibration,
         dynamic_shapes=dynamic_shapes,
+        allow_training_mode=allow_training_mode,
     )
     if min_snr_db is not None:
         calibrated.meet(min_snr_db)
     return calibrated.exported_program()
 
 
+@exclusive
 def calibrate(
     model: torch.nn.Module | ExportedProgram,
     args: Any = (),
@@ -73,31 +92,99 @@ def calibrate(
     quantizer: Any,
     calibration: Any = None,
     dynamic_shapes: Any = None,
-) -> "Calibrated":
+    allow_training_mode: bool = False,
+) -> Calibrated:
     """The first step of `depute.quantize`, for those who want the accuracy report."""
     quantizers = _quantizers(quantizer)
-    args, kwargs = (args,) if torch.is_tensor(args) else tuple(args or ()), dict(kwargs or {})
+    if not isinstance(model, (torch.nn.Module, ExportedProgram)):
+        raise ExportError(f"got a {type(model).__name__} to quantize, not an nn.Module")
+    args, kwargs = example_of(model, args, kwargs) or ((), {})
     _log.info("capturing the graph to quantize")
     if isinstance(model, ExportedProgram):
-        if not args and not kwargs:
-            args, kwargs = model.example_inputs or ((), {})
-        program, dynamic_shapes = model, dynamic_shapes or _dynamic_shapes(model, args, kwargs)
-    elif isinstance(model, torch.nn.Module):
-        program = trace(model, args, kwargs, dynamic_shapes)
+        program = captured("forward", model, None, None, allow_training_mode)
+        dynamic_shapes = dynamic_shapes or _dynamic_shapes(model, args, kwargs)
     else:
-        raise ExportError(f"got a {type(model).__name__} to quantize, not an nn.Module")
+        program = captured("forward", model, (args, kwargs), dynamic_shapes, allow_training_mode)
+    flat = flatten_example("forward", program.call_spec.in_spec, (args, kwargs))
+    inputs = Inputs(*pytree.tree_unflatten(flat, program.call_spec.in_spec), _input_names(program))
+    data = iter([flat] if calibration is None else inputs.samples(calibration))
+
+    module = _editable(program)
+    _check_settings(module.graph, quantizers)
+    state = _State(module)
+    fold_batch_norms(module)
+    measured = measured_values(module)
+    if calibration is not None:
+        first = [copies(sample) for sample in itertools.islice(data, _SAMPLES_FOR_JOINS)]
+        # A sample that the model cannot run gets its error below, with its number.
+        with one_thread(), seeded(), suppress(Exception):
+            mark_uneven_joins(module, first)
+        state.reset()
+        data = itertools.chain(first, data)
+    torchao_fixes.install()
+    with _quiet():
+        prepared = prepare_pt2e(module, _Composed(quantizers))
+    is_static = _needs_calibration(prepared, calibration)
+    _log.info("calibrating")
+    log = SampleLog()
+    with one_thread() if is_static else nullcontext():
+        converted = _converted(prepared, data, inputs, log, state.reset)
+
+    def retrace(graph_module: GraphModule) -> ExportedProgram:
+        return trace(graph_module, args, kwargs, dynamic_shapes, made_from=program)
+
+    _log.info("comparing with PyTorch")
+    reference = Reference({"forward": model}, {"forward": program}, state.initial_values())
+    exact = GraphModule(converted, with_only(converted.graph, ()))
+
+    @torch.no_grad()
+    def run_exact(given: list[Any]) -> Any:
+        call = pytree.tree_unflatten(copies(given), inputs.spec)
+        with seeded():
+            return copies(pytree.tree_leaves(exact(*call[0], **call[1])))
+
+    def trace_exact() -> ExportedProgram:
+        state.reset()
+        return retrace(exact)
+
+    agreement, answer = check_prepared(reference, flat, run_exact, trace_exact)
+    state.reset()
+    sets = [Samples("the example", [copies(flat)], [list(answer)])]
+    if calibration is not None and not _same_samples(log.kept, [flat]):
+        answers = reference.separate_answers([Trial("forward", sample) for sample in log.kept])
+        name = f"{len(log.kept)} calibration sample{'s' * (len(log.kept) > 1)}"
+        sets.insert(0, Samples(name, log.kept, [list(each) for each in answers]))
+    return Calibrated(
+        Sensitivity(converted, sets, measured, state.reset),
+        sets,
+        agreement,
+        Example(inputs.names, log if is_static else None),
+        retrace,
+        state.saved.keys(),
+        any(not getattr(q, "integer_only", False) or q.has_floats for q in quantizers),
+    )
+
+
+def _editable(program: ExportedProgram) -> GraphModule:
+    """The program as a module in which no op writes to another's result."""
     with _quiet():
         module = program.module(check_guards=False)
         remove_in_place_ops(module.graph)
         if writes_to_results(module.graph):
             module = functionalize(program).module(check_guards=False)
-    _check_settings(module.graph, quantizers)
-    state = _State(module)
-    with _quiet():
-        prepared = prepare_pt2e(module, ComposableQuantizer(quantizers))
-    watching = [
-        prepared.get_submodule(n.target) for n in prepared.graph.find_nodes(op="call_module")
-    ]
+    return module
+
+
+class _Composed(ComposableQuantizer):
+    """torchao's class does not pass this call on."""
+
+    def prepare_obs_or_fq_callback(self, model: GraphModule, observed: Any) -> None:
+        for quantizer in self.quantizers:
+            quantizer.prepare_obs_or_fq_callback(model, observed)
+
+
+def _needs_calibration(prepared: GraphModule, calibration: Any) -> bool:
+    watching = [attribute(prepared, node) for node in prepared.graph.find_nodes(op="call_module")]
     if not watching:
         raise ExportError(
             "the quantizer found nothing to quantize. It takes float32 layers, with constant "
@@ -107,54 +194,34 @@ def calibrate(
     if calibration is None and is_static:
         raise ExportError(
             "a static scheme needs calibration data. Give typical inputs as `calibration` "
-            "(--calibration), or "
-            'choose a scheme that needs none, such as "int8-dynamic"'
+            '(--calibration), or choose a scheme that needs none, such as "int8-dynamic"'
         )
-    inputs = Inputs(args, kwargs, _input_names(program))
-    samples = []
-    _log.info("calibrating")
-    data = [inputs.example] if calibration is None else inputs.samples(calibration)
-    with one_thread() if is_static else nullcontext():
-        with mean_inputs(prepared) as means:
-            for index, sample in enumerate(data):
-                if index < _MEASURED_SAMPLES:
-                    samples.append(sample)
-                _observe(prepared, pytree.tree_unflatten(copy.deepcopy(sample), inputs.spec), index)
-        state.reset()
-        with _quiet():
-            converted = convert_pt2e(prepared, fold_quantize=False)
-        correct_biases(converted, means)
-    return Calibrated(converted, (args, kwargs, dynamic_shapes), samples, state)
+    return is_static
 
 
-class Calibrated:
-    """A model whose scales are known. `depute.quantizers.calibrate` makes one."""
+def _converted(
+    prepared: GraphModule,
+    data: Iterable[list[Any]],
+    inputs: Inputs,
+    log: SampleLog,
+    reset: Callable[[], None],
+) -> GraphModule:
+    with mean_inputs(prepared) as means:
+        for index, sample in enumerate(data):
+            log.add(sample)
+            _observe(prepared, pytree.tree_unflatten(copies(sample), inputs.spec), index)
+    reset()
+    with _quiet():
+        converted = convert_pt2e(prepared, fold_quantize=False)
+    correct_biases(converted, means)
+    return converted
 
-    def __init__(self, module: GraphModule, call: Any, samples: list[Any], state: "_State"):
-        self._module, self._call, self._samples, self._state = module, call, samples, state
-        self._kept: set[str] = set()
 
-    @functools.cached_property
-    def _sensitivity(self) -> Sensitivity:
-        return Sensitivity(self._module, self._samples, self._state.reset)
-
-    def report(self) -> AccuracyReport:
-        """The signal to noise of the output and of each layer, on the first calibration samples."""
-        return self._sensitivity.report(self._kept)
-
-    def meet(self, min_snr_db: float) -> None:
-        """Keep as few layers in floating point as give the output this signal to noise."""
-        self._kept = self._sensitivity.fewest_to_keep(min_snr_db)
-
-    def exported_program(self) -> ExportedProgram:
-        """The quantized model, for `depute.export`."""
-        graph = copy.deepcopy(self._module.graph)
-        if self._kept:
-            graph = with_only(graph, self._sensitivity.layers.keys() - self._kept)
-        module = GraphModule(self._module, graph)
-        _fold_weights(module, self._state.saved.keys())
-        # A new module holds only what its graph still reads.
-        return trace(GraphModule(module, module.graph), *self._call)
+def _same_samples(some: list[list[Any]], others: list[list[Any]]) -> bool:
+    pairs = zip(*map(pytree.tree_leaves, (some, others)), strict=False)
+    return len(some) == len(others) and all(
+        torch.equal(a, b) if torch.is_tensor(a) else a == b for a, b in pairs
+    )
 
 
 @contextmanager
@@ -170,14 +237,20 @@ class _State:
     def __init__(self, module: GraphModule) -> None:
         self.saved: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
         written = {n.target for n in written_memory(module.graph) if n.op == "get_attr"}
+        # Batch norm in training mode writes its statistics without saying so.
+        for norm in filter(uses_batch_statistics, module.graph.nodes):
+            written |= {arguments(norm)[name].target for name in ("running_mean", "running_var")}
         for node in module.graph.find_nodes(op="get_attr"):
             path, _, name = node.target.rpartition(".")
-            # Batch norm in training mode writes its statistics without saying so.
-            if node.target in written or name.startswith("running_"):
-                initial = observers.attribute(module, node)
+            if node.target in written and node.target not in self.saved:
+                initial = attribute(module, node)
                 own = copy.deepcopy(initial)
                 setattr(module.get_submodule(path), name, own)
                 self.saved[node.target] = own, initial
+
+    def initial_values(self) -> dict[Any, torch.Tensor]:
+        """By the identity of the model's own tensor."""
+        return {identity(given): given.detach().clone() for _, given in self.saved.values()}
 
     @torch.no_grad()
     def reset(self) -> None:
@@ -233,24 +306,6 @@ def _observe(prepared: GraphModule, call: Any, index: int) -> None:
             f"the model fails on calibration sample {index}, of sizes {shapes}: {error}. Give "
             "samples like the example inputs, or say which sizes vary in dynamic_shapes"
         ) from error
-
-
-def _fold_weights(module: GraphModule, written: Any) -> None:
-    """Store the integers in place of each float weight."""
-
-    def value(node: Node) -> Any:
-        return observers.attribute(module, node).detach()
-
-    for node in [node for node in module.graph.nodes if is_quantize(node)]:
-        sources = node.all_input_nodes
-        if all(used.op == "get_attr" and used.target not in written for used in sources):
-            integers = node.target(*torch.fx.node.map_arg(node.args, value)).contiguous()
-            with module.graph.inserting_before(node):
-                node.replace_all_uses_with(observers.add_buffer(module, integers))
-            module.graph.erase_node(node)
-    for node in module.graph.find_nodes(op="get_attr"):
-        if not node.users:
-            module.graph.erase_node(node)
 
 
 def _input_names(program: ExportedProgram) -> list[str]:

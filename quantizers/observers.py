@@ -13,7 +13,10 @@ from torch.fx import GraphModule, Node
 
 from depute.errors import ExportError
 from depute.quantizers._torchao import FakeQuantizeBase
+from depute.quantizers.attributes import add_buffer, attribute
+from depute.quantizers.batch_norm import finish_folding
 from depute.quantizers.schemes import Scheme
+from depute.verify.magnitudes import masked
 
 quantized = torch.ops.quantized_decomposed
 
@@ -21,8 +24,11 @@ _BINS = 2048
 _MOST_HISTOGRAMS = 16
 _HEADROOM = 0.1
 _SMALLEST_SCALE = 1e-12
-# Larger values come from a mask. They saturate at a size that still hides an item from softmax.
-_MASKED, _MASK_REACH = 1e9, 100
+# Values of this size can only come from a mask, wherever they are.
+_ALWAYS_A_MASK = 1e9
+# A mask saturates at this size, which outweighs the scores that it is added to. Among scores, it
+# saturates this far below the lowest, which is enough for softmax to ignore it.
+_MASK_SIZE, _MASK_MARGIN = 100, 20
 # How far a range moves toward each batch's, in training.
 _MOMENTUM = 0.01
 
@@ -78,16 +84,17 @@ class Activations(_Observer):
     that count, and clipping would tie them.
     """
 
-    def __init__(self, is_output: bool = False, **settings: Any) -> None:
+    def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self.is_output = is_output
+        # The quantizer sets these, once it is known which tensors share the observer.
+        self.is_output = self.feeds_softmax = False
         self.register_buffer("range", torch.full((2,), torch.nan))
         # Each is the bins' centres and their counts.
         self.histograms: list[tuple[Tensor, Tensor]] = []
 
     def observe(self, x: Tensor) -> None:
-        if x.numel() and not -_MASKED < x.min() <= x.max() < _MASKED:
-            x = x.where(x.abs() < _MASKED, _MASK_REACH * x.sign())[~x.isnan()]
+        if x.numel() and not -_MASK_SIZE < x.min() <= x.max() < _ALWAYS_A_MASK:
+            x = self._with_masks_saturated(x[~x.isnan()])
         if not x.numel():
             return
         ends = torch.stack([x.min().clamp(max=0), x.max().clamp(min=0)])
@@ -104,6 +111,14 @@ class Activations(_Observer):
         self.histograms.append((_centres(low, high), counts))
         if len(self.histograms) > _MOST_HISTOGRAMS:
             self.histograms = [self._merged()]
+
+    def _with_masks_saturated(self, x: Tensor) -> Tensor:
+        x = x.where(x < _ALWAYS_A_MASK, _MASK_SIZE)
+        hidden = x <= -_ALWAYS_A_MASK
+        if self.feeds_softmax:
+            hidden |= masked(x)
+        rest = x[~hidden]
+        return x.masked_fill(hidden, rest.min() - _MASK_MARGIN if rest.any() else -_MASK_SIZE)
 
     def _merged(self) -> tuple[Tensor, Tensor]:
         values, counts = map(torch.cat, zip(*self.histograms, strict=True))
@@ -176,6 +191,10 @@ class Weights(_Observer):
     def observe(self, x: Tensor) -> None:
         self.seen = x
 
+    def convert(self, model: GraphModule, node: Node) -> None:
+        finish_folding(model, node)
+        super().convert(model, node)
+
     def _group(self, weight: Tensor) -> int | None:
         size = self.scheme.granularity
         fits = isinstance(size, int) and weight.dim() == 2 and weight.shape[1] % size == 0
@@ -240,15 +259,3 @@ def _least_scales(model: GraphModule, layer: Node, count: int) -> Tensor:
     if scale is None or not isinstance(bias, Node) or bias.op != "get_attr":
         return torch.zeros(())
     return attribute(model, bias).detach().abs().view(-1, count).amax(0) / (scale * 2**29)
-
-
-def attribute(model: GraphModule, node: Node) -> Any:
-    return operator.attrgetter(node.target)(model)
-
-
-def add_buffer(model: GraphModule, tensor: Tensor) -> Node:
-    index = len(model._buffers)
-    while hasattr(model, name := f"_quantization{index}"):
-        index += 1
-    model.register_buffer(name, tensor)
-    return model.graph.get_attr(name)

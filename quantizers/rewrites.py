@@ -7,7 +7,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from depute.graph.nodes import arguments, is_getitem
-from depute.quantizers import observers
+from depute.quantizers.attributes import add_buffer, attribute
 
 aten = torch.ops.aten
 _SPLITS = (aten.split.Tensor, aten.split_with_sizes.default, aten.chunk.default, aten.unbind.int)
@@ -38,7 +38,7 @@ def batch_norms_to_convolutions(model: GraphModule, wanted: Callable[[Node], boo
         if not is_fixed or rank not in (3, 4) or not wanted(node):
             continue
         values: list[Any] = [
-            observers.attribute(model, term).detach() if term else absent
+            attribute(model, term).detach() if term else absent
             for term, absent in zip(terms, (0, 1, 1, 0), strict=True)
         ]
         mean, variance, gain, shift = values
@@ -46,8 +46,7 @@ def batch_norms_to_convolutions(model: GraphModule, wanted: Callable[[Node], boo
         constants = []
         for tensor in (scale.view(-1, *(1,) * (rank - 1)), shift - mean * scale):
             with model.graph.inserting_before(node):
-                constants.append(observers.add_buffer(model, tensor))
-            constants[-1].meta["val"] = node.meta["val"].fake_mode.from_tensor(tensor)
+                constants.append(add_buffer(model, tensor))
         node.target = aten.conv1d.default if rank == 3 else aten.conv2d.default
         ones, zeros = [1] * (rank - 2), [0] * (rank - 2)
         node.args, node.kwargs = (given["input"], *constants, ones, zeros, ones, len(scale)), {}

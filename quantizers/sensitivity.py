@@ -1,6 +1,7 @@
 """How much each layer's quantization costs, and which layers to leave in floating point."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
@@ -10,14 +11,23 @@ import torch
 import torch.utils._pytree as pytree
 from torch.fx import Graph, GraphModule, Interpreter, Node
 
-from depute.errors import ExportError
 from depute.graph.nodes import module_of
 from depute.graph.quantization import is_conversion, is_dequantize
 from depute.quantizers.annotator import ANNOTATION, LAYER
+from depute.quantizers.attributes import constant_nodes
 from depute.quantizers.calibration import show_progress
 from depute.quantizers.correction import EXACT_BIAS
+from depute.report import finite_items
+from depute.verify import metrics
+from depute.verify.ancestry import Ancestry
+from depute.verify.interpreter import copies
+from depute.verify.loss import Samples
+from depute.verify.reference import seeded
+from depute.verify.search import fewest_to_keep
 
 _MOST_SHOWN = 20
+# Ranking the layers runs the model once for each, so it uses only this many samples of a set.
+_RANKING_SAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,7 @@ class AccuracyReport:
 
     def to_dict(self) -> dict[str, Any]:
         """For JSON, which has no infinity: a ratio with no noise is None."""
-        return asdict(self, dict_factory=lambda items: {k: _finite(v) for k, v in items})
+        return asdict(self, dict_factory=finite_items)
 
     def __str__(self) -> str:
         kept = sum(not layer.is_quantized for layer in self.layers)
@@ -60,10 +70,6 @@ class AccuracyReport:
         ]
         hidden = len(self.layers) - len(shown)
         return "\n".join(lines + [f"... and {hidden} better layers"] * bool(hidden))
-
-
-def _finite(value: Any) -> Any:
-    return None if value == math.inf else -1000.0 if value == -math.inf else value
 
 
 def _layer(node: Node) -> str | None:
@@ -104,97 +110,139 @@ def with_only(graph: Graph, layers: Collection[str]) -> Graph:
     return graph
 
 
+@dataclass(frozen=True)
+class Measured:
+    """Where a model's noise is measured."""
+
+    # The positions of the outputs that are numbers.
+    outputs: list[int]
+    # The names of the float values that decide the other outputs. Those are labels, or rows that
+    # an op such as topk picks, and a harmless swap of two would look like noise.
+    inner: list[str]
+
+
+def measured_values(module: GraphModule) -> Measured:
+    """Call this before observers are put in the graph."""
+    graph = module.graph
+    ancestry, constants = Ancestry([graph]), constant_nodes(module)
+
+    def is_number(node: Any) -> bool:
+        value = node.meta.get("val") if isinstance(node, Node) else None
+        if not torch.is_tensor(value) or node in ancestry.selected:
+            return False
+        is_rounded = node in ancestry.rounded and value.dtype != torch.bool
+        return bool(value.is_floating_point() or value.is_complex() or is_rounded)
+
+    outputs = pytree.tree_leaves(graph.output_node().args)
+    behind = {node for node in outputs if isinstance(node, Node) and not is_number(node)}
+    for node in reversed(graph.nodes):
+        if node in behind and not is_number(node):
+            behind.update(node.all_input_nodes)
+    inner = [n.name for n in graph.nodes if n in behind and is_number(n) and n not in constants]
+    return Measured([i for i, node in enumerate(outputs) if is_number(node)], inner)
+
+
 class _Recorder(Interpreter):
-    def __init__(self, module: GraphModule, graph: Graph, record: bool) -> None:
+    """Keeps the results of the nodes that `key` gives a name to."""
+
+    def __init__(self, module: GraphModule, graph: Graph, key: Callable[[Node], Any]) -> None:
         super().__init__(module, graph=graph)
-        self.record = record
+        self.key = key
         self.results: dict[str, torch.Tensor] = {}
 
     def run_node(self, node: Node) -> Any:
         result = super().run_node(node)
-        if self.record and (layer := _layer(node)) and torch.is_tensor(result):
-            self.results[layer] = result
+        if (name := self.key(node)) and torch.is_tensor(result):
+            self.results[name] = result.clone()
         return result
-
-
-class _Noise:
-    def __init__(self) -> None:
-        self.signal = self.noise = 0.0
-
-    def add(self, got: torch.Tensor, want: torch.Tensor) -> None:
-        if got.shape != want.shape:
-            self.noise = math.inf
-            return
-        finite = want.isfinite()
-        self.signal += float(want[finite].double().square().sum())
-        self.noise += float((got - want)[finite].double().square().sum().nan_to_num(math.inf))
-
-    def db(self) -> float:
-        ratio = self.signal / self.noise if self.noise else math.inf
-        return 10 * math.log10(ratio) if ratio else -math.inf
 
 
 class Sensitivity:
     """Runs variants of a converted model whose weights are still floats. `reset` undoes a run."""
 
-    def __init__(self, module: GraphModule, samples: Sequence[Any], reset: Callable[[], None]):
-        self.module, self.samples, self.reset = module, samples, reset
+    def __init__(
+        self,
+        module: GraphModule,
+        sets: Sequence[Samples],
+        measured: Measured,
+        reset: Callable[[], None],
+    ) -> None:
+        self.module, self.measured, self.reset = module, measured, reset
+        self.sets = [samples for samples in sets if samples.are_typical] or list(sets)
         self.layers: dict[str, Node] = {}
         for node in module.graph.nodes:
             if layer := _layer(node):
                 self.layers.setdefault(layer, node)
-        self.exact = with_only(module.graph, ())
-        self.expected = [self._run(self.exact, sample)[0] for sample in samples]
-        if not self.expected[0]:
-            raise ExportError("the model has no floating-point output to measure noise at")
-        self.alone: dict[str, float] = {}
-        for done, layer in enumerate(self.layers, 1):
-            self.alone[layer] = self.snr_db([layer])
-            show_progress("measuring layers", done, len(self.layers))
+        self._expected = {
+            id(inputs): [outputs[i] for i in measured.outputs]
+            + (self._values(self._exact, inputs)[len(measured.outputs) :] if measured.inner else [])
+            for samples in self.sets
+            for inputs, outputs in zip(samples.inputs, samples.expected, strict=True)
+        }
+        self._known: dict[Any, float] = {}
+
+    @functools.cached_property
+    def _exact(self) -> Graph:
+        return with_only(self.module.graph, ())
 
     @torch.no_grad()
-    def _run(self, graph: Graph, sample: Any, record: bool = False) -> tuple[Any, Any]:
-        recorder = _Recorder(self.module, graph, record)
-        outputs = recorder.run(*copy.deepcopy(sample), enable_io_processing=False)
-        floats = [x for x in pytree.tree_leaves(outputs) if torch.is_tensor(x)]
-        floats = [x.clone() for x in floats if x.is_floating_point()]
+    def _run(self, graph: Graph, inputs: Any, key: Callable[[Node], Any]) -> tuple[Any, Any]:
+        recorder = _Recorder(self.module, graph, key)
+        with seeded():
+            outputs = recorder.run(*copies(inputs), enable_io_processing=False)
+        outputs = copies(pytree.tree_leaves(outputs))
         self.reset()
-        return floats, recorder.results
+        return outputs, recorder.results
 
-    def snr_db(self, quantized: Collection[str]) -> float:
-        graph = with_only(self.module.graph, quantized)
-        noises = [_Noise() for _ in self.expected[0]]
-        for sample, expected in zip(self.samples, self.expected, strict=True):
-            for noise, *pair in zip(noises, self._run(graph, sample)[0], expected, strict=True):
-                noise.add(*pair)
-        return min(noise.db() for noise in noises)
+    def _values(self, graph: Graph, inputs: Any) -> list[Any]:
+        names = self.measured.inner
+        outputs, inner = self._run(graph, inputs, lambda node: node.name in names and node.name)
+        return [outputs[i] for i in self.measured.outputs] + [inner[name] for name in names]
+
+    def snr_db_on(self, samples: Samples, kept: Collection[str], most: int | None = None) -> float:
+        """At the worst output, with these layers in floating point, on the first `most` samples."""
+        key = id(samples), frozenset(kept), most
+        if key not in self._known:
+            graph = self.module.graph
+            graph = with_only(graph, self.layers.keys() - set(kept)) if kept else graph
+            rows = [
+                zip(self._values(graph, inputs), self._expected[id(inputs)], strict=True)
+                for inputs in samples.inputs[:most]
+            ]
+            columns = zip(*rows, strict=True)
+            self._known[key] = min(map(metrics.snr_db, columns), default=math.inf)
+        return self._known[key]
+
+    def snr_db(self, kept: Collection[str], most: int | None = None) -> float:
+        return min(self.snr_db_on(samples, kept, most) for samples in self.sets)
+
+    @functools.cached_property
+    def alone(self) -> dict[str, float]:
+        """For each layer, the ratio if only that layer is quantized."""
+        found = {}
+        for done, layer in enumerate(self.layers, 1):
+            found[layer] = self.snr_db(self.layers.keys() - {layer}, _RANKING_SAMPLES)
+            show_progress("measuring layers", done, len(self.layers))
+        return found
 
     def fewest_to_keep(self, target_db: float) -> set[str]:
-        """The worst layers, as many as bisection finds needed, less any that can then be spared."""
-        order = sorted(self.layers, key=self.alone.__getitem__)
-        low, high = 0, len(order)
-        while low < high:
-            middle = (low + high) // 2 if low else 0
-            if self.snr_db(order[middle:]) >= target_db:
-                high = middle
-            else:
-                low = middle + 1
-        kept = set(order[:high])
-        for layer in reversed(order[: max(high - 1, 0)]):
-            if self.alone[layer] >= target_db <= self.snr_db({*self.layers} - kept | {layer}):
-                kept.remove(layer)
-        return kept
+        return fewest_to_keep(self.alone, self.snr_db, target_db)
 
     def report(self, kept: Collection[str]) -> AccuracyReport:
-        quantized = [layer for layer in self.layers if layer not in kept]
-        graph = with_only(self.module.graph, quantized)
-        noises = {layer: _Noise() for layer in self.layers}
-        for sample in self.samples:
-            got, want = (self._run(g, sample, record=True)[1] for g in (graph, self.exact))
+        graph = with_only(self.module.graph, self.layers.keys() - set(kept))
+        own: dict[str, list[float]] = {layer: [] for layer in self.layers}
+        for inputs in self.sets[0].inputs[:_RANKING_SAMPLES]:
+            got, want = (self._run(each, inputs, _layer)[1] for each in (graph, self._exact))
             for layer in got.keys() & want.keys():
-                noises[layer].add(got[layer], want[layer])
+                own[layer].append(metrics.snr_db([(got[layer], want[layer])]))
         layers = [
-            Layer(module_of(n), str(n.target), self.alone[x], noises[x].db(), x not in kept)
-            for x, n in self.layers.items()
+            Layer(
+                module_of(node),
+                str(node.target),
+                self.alone[name],
+                min(own[name], default=math.inf),
+                name not in kept,
+            )
+            for name, node in self.layers.items()
         ]
-        return AccuracyReport(self.snr_db(quantized), sorted(layers, key=lambda x: x.alone_db))
+        return AccuracyReport(self.snr_db(kept), sorted(layers, key=lambda x: x.alone_db))

@@ -16,7 +16,7 @@ logging.getLogger("torch.__trace").addHandler = lambda handler: None
 @pytest.fixture(autouse=True, scope="session")
 def steady_pytorch():
     """That module makes PyTorch's first answers as exact as its later ones."""
-    import depute.compiler.tolerance  # noqa: F401
+    import depute.verify.tolerance  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

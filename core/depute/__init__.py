@@ -16,7 +16,6 @@ from depute.errors import (
 
 if TYPE_CHECKING:
     from depute.compiler.api import export, lower_module
-    from depute.compiler.comparing import compare
     from depute.compiler.staged import (
         EdgeCompileConfig,
         EdgeProgramManager,
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
     from depute.runtime.limits import Limits
     from depute.runtime.module import Module, load
     from depute.runtime.paths import cmake_dir, include_dir
+    from depute.verify.compare import compare
 
 __version__ = "0.1.0"
 
@@ -76,7 +76,7 @@ __getattr__ = lazy_exports(
         "Report": ".report",
         "cmake_dir": ".runtime.paths",
         "combine": ".program",
-        "compare": ".compiler.comparing",
+        "compare": ".verify.compare",
         "devtools": ".devtools",
         "export": ".compiler.api",
         "include_dir": ".runtime.paths",

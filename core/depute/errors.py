@@ -10,7 +10,12 @@ class ExportError(Error):
 
 
 class AccuracyError(ExportError):
-    """The exported program does not give PyTorch's answer."""
+    """The exported program does not give the model's answer."""
+
+    # The check that failed: "capture", "lowering" or "loss".
+    check: str = ""
+    # The step of export at fault, such as "torch.export", "quantization" or "backend".
+    stage: str = ""
 
 
 class LoadError(Error):

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from depute._files import replace_files
 from depute.errors import ExportError, LoadError
 from depute.format import bundle, debug, metadata, pte, schema
-from depute.report import MEASURED, Report, report_from_dict
+from depute.report import MEASURED, SAVED, Report, report_from_dict
 
 # Larger programs wait in a temporary file, where they take no memory.
 _LARGEST_IN_MEMORY = 256 << 20
@@ -139,7 +139,8 @@ def _for_file(report: Report) -> dict[str, Any]:
     # A file is shipped to others, and should be the same wherever it was exported.
     fallbacks = [dataclasses.replace(f, source=short_source(f.source)) for f in report.fallbacks]
     notes = [note for note in report.notes if MEASURED not in note]
-    return Report(report.partitions, fallbacks, report.arena_bytes, notes=notes).to_dict()
+    saved = Report(report.partitions, fallbacks, report.arena_bytes, notes=notes).to_dict()
+    return {key: saved[key] for key in SAVED}
 
 
 def short_source(source: str) -> str:

@@ -9,8 +9,8 @@ import torch
 import torch.utils._pytree as pytree
 from torch.fx import GraphModule, Node
 
-from depute.compiler.tolerance import compare, form_problem
 from depute.graph import op_name
+from depute.verify.tolerance import compare, compare_noise, form_problem
 
 _NARROW = (torch.float16, torch.bfloat16)
 
@@ -80,7 +80,7 @@ class Bound:
         return ""
 
     def _problem(self, got: Any, want: Any, step: float, signal: Any) -> str:
-        return compare(got, want, self.tolerance, step, lambda: signal).problem
+        return compare_noise(got, want, self.tolerance, step, lambda: signal).problem
 
 
 def _rounding(value: Any) -> float:
@@ -88,7 +88,7 @@ def _rounding(value: Any) -> float:
 
 
 def _differs(a: Any, b: Any) -> bool:
-    return bool(compare(a, b, 0.0, 0.0, lambda: None).problem)
+    return bool(compare(a, b, 0.0).problem)
 
 
 def _steps(quantized: GraphModule) -> list[float | None]:

@@ -15,7 +15,6 @@ import numpy as np
 import torch
 
 import depute
-from depute.compiler.tolerance import compare
 from depute.errors import Unsupported
 from depute.format import pte
 from depute.graph import constant_of
@@ -24,6 +23,7 @@ from depute.plugins.conformance.cases import Case, all_cases
 from depute.plugins.conformance.processes import in_fresh_process
 from depute.plugins.conformance.target import Failure, Target, unpack
 from depute.plugins.conformance.trial import Trial, arrays, prepare, why_left
+from depute.verify.tolerance import compare
 
 # The first of each group that the backend takes whole, in fp32, quantized or in fp16.
 _SUBJECTS = (("model/mlp", "linear/1"), ("model/inverted-residual", "conv2d/1"), ("add/1",))
@@ -79,7 +79,7 @@ def _require_same(trial: Trial, got: list[Any], want: list[Any], when: str) -> N
     """Rules compare a backend with itself, so a wrong op fails its own cases and no rule."""
     for ours, theirs in zip(got, want, strict=True):
         bound = trial.target.tolerance
-        if compare(ours, torch.as_tensor(theirs), bound, 0.0, lambda: None).problem:
+        if compare(ours, torch.as_tensor(theirs), bound).problem:
             raise Failure(f"the answer changes {when}")
 
 

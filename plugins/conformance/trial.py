@@ -83,7 +83,7 @@ def prepare(
     """Export a model. Raises Unsupported if the backend takes none of it."""
     converted = _quantize(target, model, runs, dynamic_shapes) if quantized else None
     captured = trace(converted or model, tuple(runs[0]), None, dynamic_shapes)
-    edge = depute.to_edge(captured)
+    edge = depute.to_edge(captured, None, depute.EdgeCompileConfig(allow_training_mode=True))
     lowered = edge.to_backend([target.partitioner()])
     graph = lowered.exported_program().graph
     left = why_left(graph)

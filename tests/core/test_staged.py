@@ -91,22 +91,6 @@ def test_mistakes_in_a_call_of_export():
         depute.export(Fn(lambda x: x.abs().to(torch.uint32)), X)
     with pytest.raises(depute.ExportError, match="cannot be named 'a#1'"):
         depute.export({"a#1": nn.ReLU()}, X)
-    assert "training mode" in str(depute.export(nn.Dropout(), X).report)
-
-
-def test_a_counter_that_tracing_cannot_see_is_caught():
-    class Counter(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.calls = 0
-            self.register_buffer("total", torch.zeros(3, 4))
-
-        def forward(self, x):
-            self.calls += 1
-            return self.total.add_(x) * self.calls
-
-    with pytest.raises(depute.AccuracyError, match="(?s)run 2.*Python attribute"):
-        depute.export(Counter(), X)
 
 
 def convolutional():

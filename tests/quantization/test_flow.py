@@ -99,7 +99,7 @@ def test_a_backend_s_table():
 @pytest.mark.parametrize(("bits", "least_db"), [(8, 40), (4, 19), (2, 7)])
 def test_embeddings_stay_packed(bits, least_db):
     model, ids = nn.Embedding(1000, 128), torch.randint(1000, (2, 9))
-    program = depute.quantize(model, (ids,), quantizer=f"xnnpack:embedding{bits}")
+    program = depute.quantize(model, (ids,), quantizer=f"xnnpack:embedding{bits}", min_snr_db=7)
     exported = depute.export(program)
     assert len(exported.buffer) < 128_000 * (bits + 1.3) / 8
     assert exported.report.arena_bytes < 20_000

@@ -32,7 +32,7 @@ class QnnQuantizer(TableQuantizer):
         FixedRange(0, 1): "sigmoid softmax",
         FixedRange(-1, 1): "tanh",
     }
-    integer_only = True
+    integer_only = has_floats = True
 
     def scheme_for(self, node: Node) -> Scheme | None:
         scheme = super().scheme_for(node)

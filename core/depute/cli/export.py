@@ -65,7 +65,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--min-snr",
         type=float,
         metavar="DB",
-        help="keep the fewest layers in floating point that give the output this signal to noise",
+        help="the floor on each output's signal-to-noise ratio against the float model, which is "
+        "met by keeping the worst layers in higher precision. Default: 10",
     )
     group.add_argument(
         "--accuracy-report", action="store_true", help="show the signal to noise of each layer"
@@ -84,6 +85,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--no-cache", action="store_true", help="export one plain forward pass, as of any model"
+    )
+    parser.add_argument(
+        "--allow-training-mode",
+        action="store_true",
+        help="keep active dropout and batch statistics",
     )
     parser.add_argument("--no-check", action="store_true", help="skip the comparison with PyTorch")
     add_json(parser)
@@ -120,17 +126,24 @@ def _quantizers(schemes: str, partitioners: list[Any]) -> list[str]:
 def _quantized(source: Any, arguments: argparse.Namespace, partitioners: list[Any]) -> Any:
     """The source as a quantized program, and its accuracy report if that is wanted."""
     from depute.quantizers import ImageFolder, calibrate
+    from depute.quantizers.calibration import Inputs
 
     data = arguments.calibration
     if data and Path(data).is_dir():
         data = ImageFolder(data, **image_settings(arguments))
+    args = source.args
+    if data and source.has_random_pixels:
+        # Noise would lie outside the calibrated range, and say nothing of the loss on real images.
+        inputs = Inputs(args, {}, ["pixel_values"])
+        args = tuple(next(inputs.samples(data)))
     calibrated = calibrate(
         source.model,
-        source.args,
+        args,
         source.kwargs,
         quantizer=_quantizers(arguments.quantize, partitioners),
         calibration=data,
         dynamic_shapes=source.dynamic_shapes,
+        allow_training_mode=arguments.allow_training_mode,
     )
     if arguments.min_snr is not None:
         calibrated.meet(arguments.min_snr)
@@ -156,7 +169,7 @@ def _exported(arguments: argparse.Namespace, partitioners: list[Any]) -> tuple[A
 
 
 def _language_model(arguments: argparse.Namespace, partitioners: list[Any]) -> Any:
-    _refuse(arguments, ("min_snr", "accuracy_report"), "needs --no-cache for a language model")
+    _refuse(arguments, ("accuracy_report",), "needs --no-cache for a language model")
     if arguments.runtime != "depute":
         raise depute.ExportError(
             "only depute generates from the file. Add --no-cache for ExecuTorch"
@@ -167,6 +180,7 @@ def _language_model(arguments: argparse.Namespace, partitioners: list[Any]) -> A
         calibration=arguments.calibration and read_text(arguments.calibration),
         partitioners=partitioners,
         check=not arguments.no_check,
+        min_snr_db=arguments.min_snr,
         **{name: getattr(arguments, name) for name in _FOR_LANGUAGE_MODELS},
     )
 
@@ -186,6 +200,8 @@ def _any_model(arguments: argparse.Namespace, partitioners: list[Any], config: A
         partitioners=partitioners,
         runtime=arguments.runtime,
         check=not arguments.no_check,
+        min_snr_db=None if arguments.quantize else arguments.min_snr,
+        allow_training_mode=arguments.allow_training_mode,
     )
     return program, accuracy
 
@@ -201,7 +217,7 @@ def run(arguments: argparse.Namespace) -> int:
         if path.resolve() == Path(arguments.source).resolve():
             raise depute.ExportError(f"{path} is the source. Name another file to write")
     if not arguments.quantize:
-        _refuse(arguments, ("calibration", "min_snr", "accuracy_report"), "needs --quantize SCHEME")
+        _refuse(arguments, ("calibration", "accuracy_report"), "needs --quantize SCHEME")
     if arguments.versus:
         return bench.versus(arguments, output, run)
     partitioners = _partitioners(arguments)

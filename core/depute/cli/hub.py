@@ -57,7 +57,8 @@ def load(repo: str, inputs: Inputs, config: Any = None) -> Source:
         example, shapes = by_name(inputs, order) or positional, None
     else:
         example, shapes = _example(model, model.config)
-    return Source(_wrapped(model, list(example)), tuple(example.values()), {}, shapes)
+    is_noise = not inputs and "pixel_values" in example
+    return Source(_wrapped(model, list(example)), tuple(example.values()), {}, shapes, is_noise)
 
 
 def _example(model: Any, config: Any) -> tuple[dict[str, torch.Tensor], Any]:

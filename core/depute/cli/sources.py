@@ -29,6 +29,8 @@ class Source:
     args: Any = ()
     kwargs: dict[str, Any] | None = field(default_factory=dict)
     dynamic_shapes: Any = None
+    # Whether the one input is an image of noise that we made up.
+    has_random_pixels: bool = False
 
 
 def short_name(source: str) -> str:

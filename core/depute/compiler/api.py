@@ -1,29 +1,25 @@
 """depute.export."""
 
-import contextlib
-import gc
 import logging
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
-import torch
 from torch.export import ExportedProgram
 
-from depute.compiler.accuracy import check_accuracy
-from depute.compiler.exporting import repeats_a_tensor, trace
+from depute.compiler.exporting import repeats_a_tensor
+from depute.compiler.locking import exclusive
 from depute.compiler.lowered import LoweredModule
 from depute.compiler.method import Method
-from depute.compiler.reference import Reference
+from depute.compiler.source import Model, captured, collector_paused, example_of
 from depute.compiler.staged import EdgeCompileConfig, EdgeProgramManager, to_edge
-from depute.compiler.tolerance import all_nodes
-from depute.errors import ExportError
+from depute.errors import AccuracyError
 from depute.graph import state_of
 from depute.partitioners import NoFallback
 from depute.program import Program
+from depute.report import all_unchecked
+from depute.verify.check import Verification
 
 _log = logging.getLogger("depute")
-
-Model: TypeAlias = torch.nn.Module | ExportedProgram
 
 
 def export(
@@ -36,6 +32,8 @@ def export(
     runtime: str = "depute",
     check: bool = True,
     constant_methods: Mapping[str, Any] | None = None,
+    min_snr_db: float | None = None,
+    allow_training_mode: bool = False,
 ) -> Program:
     """Export a model, which is left unchanged.
 
@@ -45,11 +43,17 @@ def export(
     `partitioners` lists partitioners or backends' names in order of preference. [] means the
     portable kernels only, None the default backends, and "auto" a choice by cost.
 
-    `runtime="executorch"` uses only what the stock ExecuTorch runtime can run. `check` runs the
-    result on the example inputs, and raises AccuracyError unless it gives PyTorch's answer. Each
-    of `constant_methods` becomes a method that takes nothing and returns the given value.
+    `runtime="executorch"` uses only what the stock ExecuTorch runtime can run. Each of
+    `constant_methods` becomes a method that takes nothing and returns the given value.
+
+    `check` runs the result on the example inputs, and raises AccuracyError unless it gives the
+    model's answer. Where precision was lowered, each output must keep a signal-to-noise ratio of
+    `min_snr_db` against the float model: 10 dB, or what `depute.quantize` was given.
+
+    Active dropout and batch statistics are an error, unless `allow_training_mode` is set.
     """
-    settings = partitioners, dynamic_shapes, runtime, check, constant_methods
+    config = EdgeCompileConfig(runtime=runtime, allow_training_mode=allow_training_mode)
+    settings = partitioners, dynamic_shapes, config, check, constant_methods, min_snr_db
     return _export(model, args, kwargs, *settings)[0]
 
 
@@ -62,19 +66,21 @@ def lower_module(
     model's export holds the blob as it is. Its `program` is the module alone.
     """
     partitioners = [partitioner, NoFallback()]
-    program, edge = _export(model, args, kwargs, partitioners, None, "depute", check)
+    program, edge = _export(model, args, kwargs, partitioners, None, EdgeCompileConfig(), check)
     return LoweredModule(edge._methods["forward"], program)
 
 
+@exclusive
 def _export(
     model: Any,
     args: Any,
     kwargs: Any,
     partitioners: Any,
     dynamic_shapes: Any,
-    runtime: str,
+    config: EdgeCompileConfig,
     check: bool,
     constants: Any = None,
+    floor_db: float | None = None,
 ) -> tuple[Program, EdgeProgramManager]:
     models = dict(model) if isinstance(model, Mapping) else {"forward": model}
 
@@ -82,43 +88,48 @@ def _export(
         by_method = isinstance(model, Mapping) and isinstance(value, Mapping)
         return value.get(name) if by_method and value.keys() <= models.keys() else value
 
-    examples = {n: _example(m, own(args, n), own(kwargs, n)) for n, m in models.items()}
+    examples = {n: example_of(m, own(args, n), own(kwargs, n)) for n, m in models.items()}
     _log.info("capturing the graph")
-    with _collector_paused():
-        programs = {n: _captured(m, examples[n], own(dynamic_shapes, n)) for n, m in models.items()}
-        edge = to_edge(programs, constants, EdgeCompileConfig(runtime=runtime))
-    _log.info("partitioning and compiling")
-    edge = edge.to_backend(partitioners)
-    _log.info("planning memory and writing")
-    program = edge.to_executorch()
-    if check:
+    with collector_paused():
+        programs = {
+            n: captured(n, m, examples[n], own(dynamic_shapes, n), config.allow_training_mode)
+            for n, m in models.items()
+        }
+        # The modules have shown which mode they are in, so the graphs need no second look.
+        accepted = EdgeCompileConfig(runtime=config.runtime, allow_training_mode=True)
+        whole = to_edge(programs, constants, accepted)
+    lists = whole._partitioner_lists(partitioners)
+    in_fp32: frozenset[int] = frozenset()
+    while True:
+        _log.info("partitioning and compiling")
+        edge = whole._lowered(lists, in_fp32)
+        _log.info("planning memory and writing")
+        program = edge.to_executorch()
+        if not check:
+            program.report.unchecked = all_unchecked("was turned off by check=False")
+            break
         _log.info("comparing with PyTorch")
-        check_accuracy(program, edge._methods, Reference(models, programs), examples)
+        verification = Verification(program, edge._methods, models, programs, examples, floor_db)
+        try:
+            verification.run()
+            break
+        except AccuracyError as error:
+            # If fp16 is the cause, one more attempt keeps the ops that it ruins in fp32.
+            if in_fp32 or error.check == "capture":
+                raise
+            if not (in_fp32 := verification.ops_needing_fp32()):
+                raise
+    if in_fp32:
+        program.report.notes.append(
+            f"Kept in fp32: {len(in_fp32)} of the model's ops, whose values fp16 cannot hold"
+        )
     for name, method in edge._methods.items():
         program.report.notes += _cautions(name, models[name], method)
     return program, edge
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Tracing makes millions of objects that last, and searching them takes a tenth of its time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 def _cautions(name: str, model: Model, method: Method) -> Iterator[str]:
-    """Likely mistakes that the accuracy check cannot see."""
-    ops = " ".join(str(node.target) for node in all_nodes(method.graph))
-    if getattr(model, "training", False) and ("dropout" in ops or "norm_legit_functional" in ops):
-        yield (
-            f"{name} was exported in training mode, with dropout or batch statistics. Call "
-            "`model.eval()` first, unless that was meant"
-        )
+    """Likely mistakes that the checks cannot see."""
     for state in filter(None, map(state_of, method.graph.nodes)):
         if state.renamed:
             yield (
@@ -131,31 +142,3 @@ def _cautions(name: str, model: Model, method: Method) -> Iterator[str]:
             f"{name} ignores its input {unused[0]}, as torch.export does when one tensor is given "
             "for two inputs. Capture it with a separate tensor for each"
         )
-
-
-def _example(model: Any, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-    if not isinstance(model, (torch.nn.Module, ExportedProgram)):
-        raise ExportError(
-            f"got a {type(model).__name__} to export, but an nn.Module or an ExportedProgram was "
-            "expected. Wrap a function in a module"
-        )
-    args = () if args is None else (args,) if isinstance(args, torch.Tensor) else args
-    if not isinstance(args, (tuple, list)):
-        raise ExportError(
-            f"args is a {type(args).__name__}, but a tuple of example inputs was expected, such as "
-            "(image,). Keyword inputs go in kwargs"
-        )
-    if isinstance(model, ExportedProgram) and not args and not kwargs:
-        return model.example_inputs
-    return tuple(args), dict(kwargs or {})
-
-
-def _captured(model: Model, example: Any, dynamic_shapes: Any) -> ExportedProgram:
-    if not isinstance(model, ExportedProgram):
-        return trace(model, example[0], example[1], dynamic_shapes)
-    if dynamic_shapes is not None:
-        raise ExportError(
-            "an ExportedProgram's shapes are settled. Give dynamic_shapes to torch.export.export, "
-            "or give the nn.Module here"
-        )
-    return model

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,19 +53,35 @@ def decline(node: Node, name: str, reason: str) -> None:
 
 
 def lower(
-    methods: Mapping[str, Method], lists: Mapping[str, Sequence[Partitioner]], kernels: Kernels
+    methods: Mapping[str, Method],
+    lists: Mapping[str, Sequence[Partitioner]],
+    kernels: Kernels,
+    in_fp32: Container[int] = (),
 ) -> None:
-    """Give each method's nodes to its partitioners, in their order of preference."""
+    """Give each method's nodes to its partitioners, in their order of preference.
+
+    The ops whose debug handles are in `in_fp32` go to no partition that computes in fp16.
+    """
     for turn in range(max(map(len, lists.values()), default=0)):
         groups = [
-            _Group(name, partition.nodes, partition.spec, partition.holds_state)
+            _Group(name, nodes, partition.spec, partition.holds_state)
             for name, partitioners in lists.items()
             if turn < len(partitioners)
             for graph in all_graphs(methods[name].graph)
             for partition in _partition(graph, partitioners[turn], kernels)
+            for nodes in _without_fp32_ops(partition, in_fp32)
         ]
         _Compiler(methods).compile_and_fuse(groups)
     _preprocess_together(methods)
+
+
+def _without_fp32_ops(partition: Partition, in_fp32: Container[int]) -> Sequence[Sequence[Node]]:
+    left = {node for node in partition.nodes if node.meta.get("debug_handle") in in_fp32}
+    if not left or not partition.spec.fp16:
+        return [partition.nodes]
+    for node in left:
+        decline(node, plugins.find(partition.spec.backend_id).name, "its values need fp32")
+    return acyclic_groups(with_getitems(partition.nodes), set(partition.nodes) - left)
 
 
 def _mark_state_updates(graph: Graph, kernels: Kernels) -> None:

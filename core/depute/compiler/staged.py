@@ -1,6 +1,6 @@
 """Export in stages, under ExecuTorch's names: to_edge, transform, to_backend, to_executorch."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
@@ -16,17 +16,22 @@ from depute.compiler.choosing import partitioner_lists
 from depute.compiler.debugging import describe_method, without_blobs
 from depute.compiler.emit import emit
 from depute.compiler.folding import fold_constants
+from depute.compiler.locking import exclusive
 from depute.compiler.lowered import inline_lowered
 from depute.compiler.method import Method
 from depute.compiler.portable import Kernels, legalize
+from depute.compiler.refusals import refused_sizes
 from depute.compiler.reporting import build_report
+from depute.compiler.training_mode import refuse_training_graph
 from depute.compiler.transform import run_passes
 from depute.errors import ExportError
 from depute.format import debug, metadata
 from depute.graph.nodes import add_constant, all_graphs, remove_unused
 from depute.graph.passes import fold_batch_norm
+from depute.plugins import Partitioner
 from depute.plugins.contract import targeting
 from depute.program import Program
+from depute.report import all_unchecked
 
 Programs: TypeAlias = ExportedProgram | Mapping[str, ExportedProgram]
 Passes = Iterable[Callable[..., Any]] | Mapping[str, Iterable[Callable[..., Any]]]
@@ -40,10 +45,11 @@ _ASSERTS = (
 
 @dataclass
 class EdgeCompileConfig:
-    """`runtime` is as in `depute.export`. The rest are ExecuTorch's, and are not needed here."""
+    """The first two are as in `depute.export`. The rest are ExecuTorch's, and are not needed."""
 
     _: KW_ONLY
     runtime: str = "depute"
+    allow_training_mode: bool = False
     preserve_ops: Sequence[Any] = ()
     _check_ir_validity: bool = True
     _core_aten_ops_exception_list: Sequence[Any] = ()
@@ -90,6 +96,7 @@ class EdgeProgramManager:
         self._check_names([method_name], "exported_program")
         return self._methods[method_name].exported_program()
 
+    @exclusive
     def transform(
         self, passes: Passes, compile_config: EdgeCompileConfig | None = None
     ) -> "EdgeProgramManager":
@@ -106,18 +113,30 @@ class EdgeProgramManager:
 
     def to_backend(self, partitioner: Any) -> "EdgeProgramManager":
         """Delegate to a partitioner, a backend's name, a list of those, or a dict by method."""
-        if isinstance(partitioner, Mapping):
-            self._check_names(partitioner, "the partitioners")
+        return self._lowered(self._partitioner_lists(partitioner))
+
+    def _partitioner_lists(self, given: Any) -> dict[str, list[Partitioner]]:
+        if isinstance(given, Mapping):
+            self._check_names(given, "the partitioners")
+        with targeting(self._runtime):
+            return partitioner_lists(given, self._methods)
+
+    @exclusive
+    def _lowered(
+        self, lists: Mapping[str, Sequence[Partitioner]], in_fp32: Container[int] = ()
+    ) -> "EdgeProgramManager":
         methods = {name: method.copy() for name, method in self._methods.items()}
         with targeting(self._runtime):
-            delegation.lower(methods, partitioner_lists(partitioner, methods), self._kernels())
+            delegation.lower(methods, lists, self._kernels(), in_fp32)
         return EdgeProgramManager(methods, self._constants, self._runtime)
 
+    @exclusive
     def to_executorch(self, config: ExecutorchBackendConfig | None = None) -> Program:
         """Fit the rest to the portable kernels, plan memory, and write the file."""
         lowered = self.transform(config.passes) if config and config.passes else self
         methods = {name: m.copy() for name, m in (lowered._methods | self._constants).items()}
         report = build_report(methods)
+        report.unchecked = all_unchecked("is run by depute.export, and not by the staged API")
         kernels = self._kernels()
         for method in methods.values():
             for graph in all_graphs(method.graph):
@@ -125,6 +144,8 @@ class EdgeProgramManager:
                 if kernels.stock:
                     _drop_asserts(graph)
             legalize(method.graph, kernels)
+        for name, method in methods.items():
+            report.notes += refused_sizes(name, method)
         contents, report.arena_bytes, listings = emit(methods, kernels)
         described = {name: describe_method(m.graph, listings[name]) for name, m in methods.items()}
         contents.named_data[debug.KEY] = memoryview(debug.encode(described))
@@ -155,6 +176,7 @@ def _constant_method(value: Any) -> Method:
     return Method(graph, pytree.tree_structure(((), {})), out_spec, [])
 
 
+@exclusive
 def to_edge(
     programs: Programs,
     constant_methods: Mapping[str, Any] | None = None,
@@ -175,6 +197,8 @@ def to_edge(
                 f"the method {name!r} is a {type(program).__name__}, not an ExportedProgram. "
                 "Capture it with torch.export.export, or use depute.export"
             )
+        if not (compile_config and compile_config.allow_training_mode):
+            refuse_training_graph(name, program)
     _check_method_names([*named, *constants])
     methods = import_programs(named)
     for method in methods.values():

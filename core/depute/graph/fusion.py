@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.fx import Graph, Node
 
 from depute.graph.nodes import (
@@ -33,19 +34,49 @@ _WEIGHTED = (
 )
 
 
-def _scaled_weight(layer: Node, scale: torch.Tensor) -> torch.Tensor | None:
-    """The layer's weight with each output channel scaled, if dim 1 of its result is channels."""
+def can_absorb_norm(layer: Node) -> bool:
+    """Whether a layer has one user, and has its output channels in dim 1, where a norm works."""
+    if layer.target not in _WEIGHTED or len(layer.users) > 1:
+        return False
+    return bool(arguments(layer)["weight"].meta["val"].dim() == layer.meta["val"].dim())
+
+
+def transposed_groups(layer: Node) -> int | None:
+    """The groups of a transposed convolution, whose weight has its output channels in dim 1."""
     given = arguments(layer)
-    weight = constant_of(given["weight"])
-    if weight is None or weight.dim() != layer.meta["val"].dim():
-        return None
+    return given["groups"] if layer.target in _TRANSPOSED or given.get("transposed") else None
+
+
+def scaled_channels(weight: Tensor, scale: Tensor, groups: int | None) -> Tensor:
+    """A weight with each output channel scaled. `groups` is from `transposed_groups`."""
     spatial = (1,) * (weight.dim() - 2)
-    wide = weight.to(scale.dtype)
-    if layer.target in _TRANSPOSED or given.get("transposed"):
-        groups = given["groups"]
-        scaled = wide.unflatten(0, (groups, -1)) * scale.view(groups, 1, -1, *spatial)
-        return scaled.flatten(0, 1).to(weight.dtype)
-    return (wide * scale.view(-1, 1, *spatial)).to(weight.dtype)
+    if groups is None:
+        return weight * scale.view(-1, 1, *spatial)
+    return (weight.unflatten(0, (groups, -1)) * scale.view(groups, 1, -1, *spatial)).flatten(0, 1)
+
+
+def folded_norm(
+    layer: Node,
+    weight: Tensor,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    gain: Tensor | None,
+    shift: Tensor | None,
+    eps: float,
+) -> tuple[Tensor, Tensor] | None:
+    """The weight and the bias with which a layer also does the batch norm after it."""
+    dtype = torch.promote_types(weight.dtype, torch.float32)
+
+    def wide(term: Tensor | None, absent: int = 0) -> Any:
+        return absent if term is None else term.to(dtype)
+
+    scale = wide(gain, 1) / torch.sqrt(wide(variance) + eps)
+    new_weight = scaled_channels(wide(weight), scale, transposed_groups(layer)).to(weight.dtype)
+    new_bias = ((wide(bias) - wide(mean)) * scale + wide(shift)).to(weight.dtype)
+    # A narrow dtype could overflow where the two ops would not.
+    is_finite = (new_weight.sum(dtype=dtype) + new_bias.sum(dtype=dtype)).isfinite()
+    return (new_weight, new_bias) if is_finite else None
 
 
 def fold_batch_norm(graph: Graph) -> None:
@@ -54,35 +85,21 @@ def fold_batch_norm(graph: Graph) -> None:
     for norm in graph.find_nodes(op="call_function", target=target):
         given = arguments(norm)
         layer = given["input"]
-        if layer.target not in _WEIGHTED or len(layer.users) > 1:
+        if not can_absorb_norm(layer) or any(user.args[1] != 0 for user in norm.users):
             continue
-        names = ("running_mean", "running_var", "weight", "bias")
-        terms = [*(given[name] for name in names), arguments(layer)["bias"]]
-        if any(user.args[1] != 0 for user in norm.users) or any(
-            term is not None and constant_of(term) is None for term in terms
-        ):
+        terms = [arguments(layer)[name] for name in ("weight", "bias")]
+        terms += [given[name] for name in ("running_mean", "running_var", "weight", "bias")]
+        if any(term is not None and constant_of(term) is None for term in terms):
             continue
-        dtype = torch.promote_types(layer.meta["val"].dtype, torch.float32)
-        values: list[Any] = [
-            absent if (value := constant_of(term)) is None else value.to(dtype)
-            for term, absent in zip(terms, (0, 1, 1, 0, 0), strict=True)
-        ]
-        mean, variance, gain, shift, old_bias = values
-        scale = gain / torch.sqrt(variance + given["eps"])
-        weight = _scaled_weight(layer, scale)
-        if weight is None:
-            continue
-        bias = ((old_bias - mean) * scale + shift).to(weight.dtype)
-        # A narrow dtype could overflow where the two steps would not.
-        if not (weight.sum(dtype=dtype) + bias.sum(dtype=dtype)).isfinite():
-            continue
-        set_arguments(
-            layer,
-            weight=add_constant(graph, weight, f"{layer.name}_weight"),
-            bias=add_constant(graph, bias, f"{layer.name}_bias"),
-        )
-        note_fused(layer, [norm])
-        replace(norm, [layer])
+        values: list[Any] = [*map(constant_of, terms), given["eps"]]
+        if folded := folded_norm(layer, *values):
+            set_arguments(
+                layer,
+                weight=add_constant(graph, folded[0], f"{layer.name}_weight"),
+                bias=add_constant(graph, folded[1], f"{layer.name}_bias"),
+            )
+            note_fused(layer, [norm])
+            replace(norm, [layer])
     remove_unused(graph)
 
 

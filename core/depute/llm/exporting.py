@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,12 +13,17 @@ from torch import Tensor
 from depute import plugins
 from depute.compiler import api
 from depute.compiler.choosing import flat_list, partitioner_lists
+from depute.compiler.locking import exclusive
 from depute.errors import ExportError
 from depute.llm import checkpoints, text, weights
 from depute.llm.decoder import Decoder, longest_context, sharing_weights
-from depute.program import Program
+from depute.llm.loss import HeldOutText, spare_worst_layers
+from depute.program import Program, view_of
 from depute.quantizers import SCHEMES, Scheme
 from depute.quantizers.flow import quantize as quantize_graph
+from depute.runtime.module import load
+from depute.verify.loss import DEFAULT_FLOOR_DB, WEIGHTS_LOSS, Baseline, kept_note, under_the_floor
+from depute.verify.lowering import why_unchecked
 
 _log = logging.getLogger("depute")
 
@@ -25,6 +31,7 @@ _CONTEXT, _CHUNK, _STATIC_CHUNK = 2048, 128, 32
 _MOST_CALIBRATION = 8192
 
 
+@exclusive
 def export(
     model: Any,
     *,
@@ -39,31 +46,23 @@ def export(
     partitioners: Any = None,
     static: bool | None = None,
     check: bool = True,
+    min_snr_db: float | None = None,
 ) -> Program:
     """Export one of transformers' causal language models, with its cache and its tokenizer.
 
     `model` is a name on the hub, a folder, or the model itself, which is left unchanged.
     docs/language-models.md explains the rest.
     """
-    transformers = checkpoints.import_transformers()
-    if isinstance(model, (str, os.PathLike)):
-        _log.info("loading %s", model)
-        kind = transformers.AutoModelForCausalLM
-        name, model = model, checkpoints.fetched(kind, model, "model", dtype=torch.float32)
-        tokenizer = tokenizer or checkpoints.fetched(transformers.AutoTokenizer, name, "tokenizer")
-    elif adapter:
-        model = copy.deepcopy(model)
-    if not isinstance(model, transformers.GenerationMixin) or model.config.is_encoder_decoder:
-        raise ExportError(
-            f"{type(model).__name__} is no causal language model of transformers. Use depute.export"
-        )
-    if model.dtype != torch.float32:
-        raise ExportError(f"the model is in {model.dtype}. Load it with dtype=torch.float32")
+    source, model = model, _loaded(model)
+    if isinstance(source, (str, os.PathLike)) and not tokenizer:
+        kind = checkpoints.import_transformers().AutoTokenizer
+        tokenizer = checkpoints.fetched(kind, source, "tokenizer")
     if not isinstance(partitioners, Mapping):
         partitioners = flat_list(partitioners)
     backends = _backends(partitioners)
     scheme = _scheme(quantize, backends) if quantize else None
-    if scheme and checkpoints.is_quantized(model):
+    is_quantized = checkpoints.is_quantized(model)
+    if scheme and is_quantized:
         raise ExportError("the model is already quantized. Export it without a scheme")
     if static is None:
         static = not all(backend.dynamic_shapes for backend in backends)
@@ -73,10 +72,15 @@ def export(
     if chunk < 2:
         raise ExportError(f"the context is {context} and the chunk {chunk}; each must be from 2")
 
-    model = sharing_weights(model).eval()
-    model = checkpoints.with_adapter(model, adapter) if adapter else model
-    checkpoints.use_linears(model)
-    checkpoints.rotate_inputs(model, [hadamard] if isinstance(hadamard, str) else hadamard)
+    def prepared(loaded: Any) -> Any:
+        # Merging an adapter writes to the weights, which must not be the caller's.
+        own = copy.deepcopy(loaded) if adapter and loaded is source else sharing_weights(loaded)
+        own = checkpoints.with_adapter(own.eval(), adapter) if adapter else own.eval()
+        checkpoints.use_linears(own)
+        checkpoints.rotate_inputs(own, [hadamard] if isinstance(hadamard, str) else hadamard)
+        return own
+
+    model = prepared(model)
     constants = metadata(model, tokenizer, context)
     decoder: Any = Decoder(model, context, int8_cache=int8_cache)
     decoder.reads_all |= static
@@ -87,6 +91,14 @@ def export(
         typical = _typical_text(model, tokenizer, calibration, context)
     elif calibration is not None:
         raise ExportError("this scheme takes no calibration text. Leave it out")
+    floor_db = DEFAULT_FLOOR_DB if min_snr_db is None else min_snr_db
+    # The float model is dropped to save memory, so its scores are recorded first.
+    held_out = (
+        HeldOutText.written_by(model, context)
+        if scheme or (int8_cache and not is_quantized)
+        else None
+    )
+    notes: list[str] = []
     del model
 
     def example(count: int) -> tuple[Tensor, Tensor]:
@@ -97,6 +109,12 @@ def export(
     if scheme and not scheme.is_static:
         _log.info("quantizing")
         weights.quantize_layers(decoder.model, scheme, typical)
+        assert held_out
+        total = sum(map(weights.is_rounded, decoder.model.modules()))
+        kept = spare_worst_layers(
+            decoder.model, lambda: prepared(_loaded(source)), held_out, floor_db
+        )
+        notes = kept_note(kept, len(kept), total)
     elif typical is not None:
         samples = [
             (part[None], torch.arange(i * chunk, i * chunk + len(part)))
@@ -104,18 +122,67 @@ def export(
             for i, part in enumerate(row.split(chunk))
         ]
         quantizer = f"{backends[0].name if backends else 'portable'}:{quantize}"
-        decoder = quantize_graph(
-            decoder, varied, quantizer=quantizer, calibration=samples, dynamic_shapes=shapes
-        ).module(check_guards=False)
+        # The example's tokens are made up, so a sample of the text stands in for them.
+        varied = samples[0][0][:, : varied[0].shape[1]], varied[1]
+        quantized = quantize_graph(
+            decoder,
+            varied,
+            quantizer=quantizer,
+            calibration=samples,
+            dynamic_shapes=shapes,
+            min_snr_db=min_snr_db,
+        )
+        baseline = Baseline.of(quantized)
+        notes = baseline.notes if baseline else []
+        decoder = quantized.module(check_guards=False)
     examples = {"forward": example(1), "prefill": example(chunk)} if static else {"forward": varied}
-    return api.export(
+    program = api.export(
         dict.fromkeys(examples, decoder),
         examples,
         partitioners=partitioners,
         dynamic_shapes=None if static else {"forward": shapes},
         check=check,
         constant_methods=constants,
+        min_snr_db=-math.inf if held_out else min_snr_db,
     )
+    program.report.notes += notes
+    if check and (held_out or program.report.loss) and not is_quantized:
+        held_out = held_out or HeldOutText.written_by(prepared(_loaded(source)), context)
+        can_run = not any(map(why_unchecked, backends))
+        _check_loss(program, None if can_run else decoder, held_out, floor_db)
+    return program
+
+
+def _loaded(model: Any) -> Any:
+    transformers = checkpoints.import_transformers()
+    if isinstance(model, (str, os.PathLike)):
+        _log.info("loading %s", model)
+        model = checkpoints.fetched(
+            transformers.AutoModelForCausalLM, model, "model", dtype=torch.float32
+        )
+    if not isinstance(model, transformers.GenerationMixin) or model.config.is_encoder_decoder:
+        raise ExportError(
+            f"{type(model).__name__} is no causal language model of transformers. Use depute.export"
+        )
+    if model.dtype != torch.float32:
+        raise ExportError(f"the model is in {model.dtype}. Load it with dtype=torch.float32")
+    return model
+
+
+@torch.no_grad()
+def _check_loss(program: Program, stand_in: Any, text: HeldOutText, floor_db: float) -> None:
+    """Decode the text with the file or, if that cannot run here, with its `stand_in` in PyTorch."""
+    _log.info("measuring the loss")
+    if stand_in is None:
+        step, how = load(view_of(program), verify=False), "against the float model"
+    else:
+        step, how = stand_in, "against the float model, simulated in PyTorch"
+    report, loss = program.report, text.loss(text.decoded_by(step), how)
+    # This replaces the figures on the made-up example, which had no float model to go by.
+    report.loss = [loss]
+    report.unchecked = {k: v for k, v in report.unchecked.items() if not k.startswith(WEIGHTS_LOSS)}
+    if loss.snr_db is not None and loss.snr_db < floor_db:
+        raise under_the_floor(loss, floor_db, "quantization", "Choose a finer scheme")
 
 
 def _backends(partitioners: Any) -> list[plugins.BackendInfo]:

@@ -40,6 +40,10 @@ class _Integers:
         )
 
 
+def is_rounded(layer: nn.Module) -> bool:
+    return isinstance(layer, _Integers)
+
+
 @functools.cache
 def _with_integers(kind: Any) -> type:
     return type(kind.__name__, (_Integers, kind), {"__module__": kind.__module__})
@@ -90,12 +94,12 @@ class _OneDnn(TorchFunctionMode):
 
 
 @torch.no_grad()
-def own_text(model: Any, context: int) -> Tensor:
+def own_text(model: Any, context: int, rows: int = _SAMPLES, seed: int = 0) -> Tensor:
     """Rows of token ids that the model makes up, which suit it as no one text would suit all."""
-    random = torch.Generator().manual_seed(0)
+    random = torch.Generator().manual_seed(seed)
     size = model.get_input_embeddings().num_embeddings
     # Tokenizers number the common tokens first.
-    text, cache = [torch.randint(size // 100, size // 8 + 1, (_SAMPLES, 1), generator=random)], None
+    text, cache = [torch.randint(size // 100, size // 8 + 1, (rows, 1), generator=random)], None
     argument = (
         "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
     )

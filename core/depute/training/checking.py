@@ -7,15 +7,15 @@ import torch
 import torch.utils._pytree as pytree
 from torch import Tensor, nn
 
-from depute.compiler.divergence import REMEDY
-from depute.compiler.examples import other_sizes
 from depute.compiler.method import Method
-from depute.compiler.tolerance import FP32, compare
-from depute.compiler.watching import copies
 from depute.errors import AccuracyError, Error, ExportError
 from depute.program import Program, view_of
 from depute.runtime.module import load
 from depute.training.objective import stand_in
+from depute.verify.failure import REMEDY
+from depute.verify.interpreter import copies
+from depute.verify.tolerance import FP32, compare
+from depute.verify.trials import other_sizes
 
 # Of a gradient's norm. Rounding may put an activation on the other side of a ReLU's kink, and
 # that one whole term moves a gradient by far more than the rounding did.
@@ -65,7 +65,7 @@ def _nested(inputs: list[Any], method: Method) -> Any:
 
 
 def _compare(name: str, got: Any, want: Tensor, tolerance: float) -> None:
-    if problem := compare(got, want, tolerance, 0.0, lambda: want).problem:
+    if problem := compare(got, want, tolerance).problem:
         raise AccuracyError(f"{name} is wrong after a training pass: {problem}. {REMEDY}")
 
 

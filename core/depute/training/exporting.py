@@ -13,32 +13,35 @@ from torch import nn
 from torch.fx import Graph, Node
 
 from depute._markers import experimental
-from depute.compiler import api
-from depute.compiler.accuracy import check_accuracy
 from depute.compiler.bounds import check_bounds
 from depute.compiler.capture import identity, import_programs
 from depute.compiler.delegation import delegate_nodes
 from depute.compiler.emit import as_bytes
 from depute.compiler.folding import fold_constants, is_random
+from depute.compiler.locking import exclusive
 from depute.compiler.method import Method
 from depute.compiler.normalize import _require
-from depute.compiler.reference import Reference
+from depute.compiler.source import example_of
 from depute.compiler.staged import EdgeProgramManager, _constant_method
-from depute.compiler.tolerance import all_nodes
 from depute.errors import ExportError
 from depute.graph.nodes import State, call, constant_of, fake_mode_of, placeholders, state_of
 from depute.graph.sizes import expressions
 from depute.program import Program
+from depute.report import all_unchecked
 from depute.training.backward import differentiate
 from depute.training.checking import check_gradients
 from depute.training.objective import Loss, choose, input_names, loss_of, stand_in, traced, wrapped
 from depute.training.ptd import head_for
+from depute.verify.ancestry import all_nodes
+from depute.verify.check import Verification
+from depute.verify.lowering import backends_of, why_unchecked
 
 aten = torch.ops.aten
 _log = logging.getLogger("depute")
 
 
 @experimental
+@exclusive
 def export(
     model: nn.Module,
     args: Any,
@@ -58,7 +61,7 @@ def export(
     """
     if not isinstance(model, nn.Module):
         raise ExportError(f"got a {type(model).__name__} to train, but an nn.Module was expected")
-    args, _ = api._example(model, args, None) or ((), {})
+    args, _ = example_of(model, args, None) or ((), {})
     if loss and len(args) < 2:
         raise ExportError("with `loss`, args is the model's inputs and then the target: (x, y)")
     chosen, count = choose(model, trainable), len(args) - bool(loss)
@@ -85,11 +88,12 @@ def export(
 
     program, methods = lowered(model)
     if not check:
+        program.report.unchecked = all_unchecked("was turned off by check=False")
         return program
     _log.info("comparing with PyTorch")
-    reference = Reference({"forward": evaluating}, {"forward": forward})
-    check_accuracy(program, methods, reference, {"forward": (args[:count], {})})
-    if program.report.unchecked:
+    models, examples = {"forward": evaluating}, {"forward": (args[:count], {})}
+    Verification(program, methods, models, {"forward": forward}, examples).run()
+    if any(why_unchecked(info) for m in methods.values() for info in backends_of(m).values()):
         return program
     checked, twin = program, model
     if _is_random(methods):

@@ -9,14 +9,11 @@ import torch
 import torch.utils._pytree as pytree
 from torch.fx import Graph, Node
 
-from depute.compiler.interpret import Interpreter
+from depute.graph.nodes import user_outputs
 from depute.runtime.module import Module
+from depute.verify.interpreter import Interpreter, copies
 
 _MOST_ORDERS = 24
-
-
-def copies(inputs: Sequence[Any]) -> list[Any]:
-    return [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in inputs]
 
 
 def values_in_pytorch(
@@ -36,7 +33,7 @@ def values_in_pytorch(
             return result
 
     with torch.random.fork_rng(devices=[]):
-        return values, Recorder().run(graph, copies(inputs))
+        return values, Recorder().run(graph, copies(inputs))[: len(user_outputs(graph))]
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """depute.compare."""
 
-import copy
 import dataclasses
 import functools
 import math
@@ -13,23 +12,12 @@ import torch.utils._pytree as pytree
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from depute.compiler import tolerance as bounds
-from depute.compiler.accuracy import flatten_example
-from depute.compiler.bisection import Bisection, leading
 from depute.compiler.capture import import_programs
 from depute.compiler.debugging import nodes_by_event
 from depute.compiler.delegate import Delegate
-from depute.compiler.exporting import trace
-from depute.compiler.interpret import Interpreter
+from depute.compiler.locking import exclusive
 from depute.compiler.method import Method
-from depute.compiler.randomness import random_nodes
-from depute.compiler.watching import (
-    Shown,
-    arrangements,
-    copies,
-    values_in_pytorch,
-    values_on_runtime,
-)
+from depute.compiler.source import captured
 from depute.devtools.comparison import Comparison, Layer
 from depute.errors import InputError
 from depute.graph.nodes import (
@@ -45,10 +33,21 @@ from depute.graph.nodes import (
 from depute.graph.quantization import is_conversion
 from depute.program import Program, view_of
 from depute.runtime.module import load
+from depute.verify.ancestry import Ancestry
+from depute.verify.bisection import Bisection, leading
+from depute.verify.interpreter import Interpreter, copies
+from depute.verify.reference import as_captured
+from depute.verify.rounding import Fp16, Precise
+from depute.verify.snapshot import preserved
+from depute.verify.tolerance import FP32, compare_noise, form_problem
+from depute.verify.tolerance import compare as compare_values
+from depute.verify.trials import flatten_example
+from depute.verify.watching import Shown, arrangements, values_in_pytorch, values_on_runtime
 
 _PORTABLE = "portable"
 
 
+@exclusive
 def compare(
     model: torch.nn.Module | ExportedProgram,
     program: Program,
@@ -75,7 +74,7 @@ def compare(
     module.meta(method)
     lowered, fillers = program._lowered[module.alternative][method]
     args = (inputs,) if isinstance(inputs, torch.Tensor) else tuple(inputs)
-    flat = flatten_example(method, lowered, (args, dict(kwargs or {})))
+    flat = flatten_example(method, lowered.in_spec, (args, dict(kwargs or {})))
     shown, outputs = values_on_runtime(module, method, flat)
     comparer = _Comparer(lowered, flat, tolerance)
     for index, seen in shown.items():
@@ -90,12 +89,12 @@ def compare(
 
 
 def _eager(model: Any, method: Method, flat: list[Any]) -> list[Any]:
-    """The outputs of a copy, since a run may change buffers."""
+    """The model's outputs. Its buffers are left as they were."""
     args, kwargs = pytree.tree_unflatten(copies(flat), method.in_spec)
     model = model.module() if isinstance(model, ExportedProgram) else model
-    own = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        return list(pytree.tree_leaves(own(*args, **kwargs)))
+    buffers = [(buffer, buffer.detach().clone()) for buffer in model.buffers()]
+    with preserved([model], buffers), as_captured(method.graph):
+        return copies(pytree.tree_leaves(model(*args, **kwargs)))
 
 
 def _has_nan(value: Any) -> bool:
@@ -103,7 +102,7 @@ def _has_nan(value: Any) -> bool:
 
 
 def _snr_db(got: Any, want: Any) -> float:
-    if not isinstance(want, torch.Tensor) or bounds.form_problem(got, want):
+    if not isinstance(want, torch.Tensor) or form_problem(got, want):
         return math.inf if not hasattr(got, "shape") and got == want else -math.inf
     wide = torch.promote_types(want.dtype, torch.float32)
     ours, theirs = torch.as_tensor(got).to(wide), want.to(wide)
@@ -141,23 +140,24 @@ class _Comparer:
 
     def __init__(self, method: Method, inputs: list[Any], tolerance: float | None) -> None:
         self.method, self.inputs, graph = method, inputs, method.graph
-        delegates = [n.target for n in bounds.all_nodes(graph) if isinstance(n.target, Delegate)]
+        self.ancestry = ancestry = Ancestry([graph])
+        delegates = [n.target for n in ancestry.nodes if isinstance(n.target, Delegate)]
         self.backends = {n: d.plugin.name for d in delegates for n in d.graph.nodes}
-        self.step = bounds.rounding_step(graph)
-        self.is_quantized = bool(bounds.quantization_step(graph))
-        allowed = [bounds.FP32, 4 * self.step, *(d.plugin.tolerance for d in delegates)]
+        self.step = max(map(ancestry.epsilon, ancestry.nodes))
+        self.is_quantized = bool(ancestry.quantized)
+        allowed = [FP32, 4 * self.step, *(d.plugin.tolerance for d in delegates)]
         self.tolerance = max(allowed) if tolerance is None else tolerance
-        self.values, self.outputs = values_in_pytorch(bounds.Rounded, graph, inputs)
+        self.values, self.outputs = values_in_pytorch(Fp16, graph, inputs)
         self.order = {node: position for position, node in enumerate(self.values)}
-        self.precise = functools.cache(lambda: values_in_pytorch(bounds.Precise, graph, inputs)[0])
-        self.random = random_nodes([graph])
+        self.precise = functools.cache(lambda: values_in_pytorch(Precise, graph, inputs)[0])
+        self.random = ancestry.random
         self.layers: list[Layer] = []
         self.fault: tuple[Node, Layer] | None = None
 
     def _layer(self, node: Node, got: Any, want: Any = None) -> Layer:
         want = self.values[node] if want is None else want
         others = () if self.is_quantized else None
-        found = bounds.compare(
+        found = compare_noise(
             got, want, self.tolerance, self.step, lambda: self.precise().get(node, want), others
         )
         return Layer(
@@ -257,7 +257,7 @@ class _Comparer:
         if isinstance(model, torch.nn.Module) and any("quant" in op_name(n) for n in self.values):
             return None  # it is meant to
         values, outputs = self.values, self.outputs
-        if bounds.uses_fp16(graph):
+        if self.ancestry.fp16:
             values, outputs = values_in_pytorch(Interpreter, graph, self.inputs)
         if len(outputs) != len(expected):
             raise InputError(
@@ -265,17 +265,17 @@ class _Comparer:
                 "the model that it was exported from"
             )
         problems = (
-            bounds.compare(got, want, self.tolerance, 0, lambda: None).problem
+            compare_values(got, want, self.tolerance).problem
             for node, got, want in zip(user_outputs(graph), outputs, expected, strict=True)
             if node not in self.random
         )
         if not (problem := next(filter(None, problems), "")):
             return None
         if not isinstance(model, ExportedProgram):
-            args, kwargs = pytree.tree_unflatten(self.inputs, self.method.in_spec)
-            model = trace(model, args, kwargs, None)
-        captured = import_programs({"forward": model})["forward"].graph
-        theirs = values_in_pytorch(Interpreter, captured, self.inputs)[0]
+            example = pytree.tree_unflatten(self.inputs, self.method.in_spec)
+            model = captured("forward", model, example, None, allow_training_mode=True)
+        original = import_programs({"forward": model})["forward"].graph
+        theirs = values_in_pytorch(Interpreter, original, self.inputs)[0]
         wanted = {_key(node): value for node, value in theirs.items() if is_operator(node)}
         # Of the pieces of a decomposed op, the last gives its result.
         last = {_key(node): node for node in values if is_operator(node)}
@@ -284,7 +284,7 @@ class _Comparer:
             got, want = values[node], wanted.get(key)
             if "fused" in node.meta or node in self.random or not torch.is_tensor(want):
                 continue
-            if not bounds.form_problem(got, want) and (x := self._layer(node, got, want)).problem:
+            if not form_problem(got, want) and (x := self._layer(node, got, want)).problem:
                 # An op that a pass put in has no counterpart to differ from.
                 while new := [
                     u for u in node.all_input_nodes if is_operator(u) and _key(u) not in wanted

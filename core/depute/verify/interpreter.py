@@ -1,9 +1,10 @@
-"""Running a lowered graph in PyTorch, each partition as the ops that it was made from."""
+"""Runs one of our graphs in PyTorch. A partition runs as the ops that it was made from."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.utils._pytree as pytree
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
@@ -13,8 +14,19 @@ from depute.graph.nodes import State, constant_of, outputs, state_of, user_input
 _ops = torch.ops.higher_order
 
 
+def copies(inputs: Sequence[Any]) -> list[Any]:
+    """Inputs that a run may write to."""
+    return [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in inputs]
+
+
+def mutated_inputs(graph: Graph) -> list[int]:
+    """The positions of the inputs that a graph writes to."""
+    written = writes(graph)
+    return [position for position, node in enumerate(user_inputs(graph)) if node in written]
+
+
 class Interpreter:
-    """It keeps mutable buffers from run to run. Subclasses watch or change the steps."""
+    """It keeps mutable buffers from run to run. Subclasses observe or alter the computation."""
 
     def __init__(self) -> None:
         self.state: dict[State, Any] = {}
@@ -26,15 +38,18 @@ class Interpreter:
     def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
         op: Any = node.target
         result = op(*args, **kwargs)
-        return torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.contiguous, result)
+        if isinstance(result, torch.Tensor):
+            return result.contiguous()
+        return pytree.tree_map_only(torch.Tensor, torch.Tensor.contiguous, result)
 
     def delegate(self, node: Node, delegate: Delegate, inputs: Sequence[Any]) -> list[Any]:
         return self.run(delegate.graph, inputs)
 
     @torch.no_grad()
     def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
-        """Returns the user outputs."""
-        values = dict(zip(user_inputs(graph), map(self.value, inputs), strict=True))
+        """Returns the user's outputs, and then the new value of each input that is written to."""
+        given = user_inputs(graph)
+        values = dict(zip(given, map(self.value, inputs), strict=True))
         last_user = {used: node for node in graph.nodes for used in node.all_input_nodes}
         for node in graph.nodes:
             if state := state_of(node):
@@ -48,11 +63,11 @@ class Interpreter:
                     if last_user[used] is node:
                         values.pop(used, None)
         results = list(map_arg(outputs(graph), lambda node: self._read(node, values)))
-        written = list(writes(graph))
-        for buffer, result in zip(written, results, strict=False):
+        written = dict(zip(writes(graph), results, strict=False))
+        for buffer, result in written.items():
             if state := state_of(buffer):
                 self.state[state] = result
-        return results[len(written) :]
+        return results[len(written) :] + [written[node] for node in given if node in written]
 
     def _read(self, node: Node, values: dict[Node, Any]) -> Any:
         constant = constant_of(node)

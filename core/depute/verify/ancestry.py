@@ -1,0 +1,149 @@
+"""What each value depends on. An output's bound comes from its own ancestors."""
+
+import functools
+from collections.abc import Callable, Iterable
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from depute.compiler.delegate import Delegate
+from depute.compiler.folding import is_random
+from depute.graph.nodes import (
+    State,
+    all_graphs,
+    bodies_of,
+    is_getitem,
+    is_operator,
+    producer,
+    state_of,
+    tensors_of,
+    user_inputs,
+    user_outputs,
+    writes,
+)
+from depute.graph.quantization import is_dequantize, is_quantize, quantization_of
+from depute.verify.discontinuities import (
+    is_discontinuous,
+    is_layer,
+    is_selection,
+    rounds_to_integer,
+)
+
+NARROW = (torch.float16, torch.bfloat16)
+
+
+def all_nodes(root: Graph) -> list[Node]:
+    """Including those inside branches, loops and partitions."""
+    nodes = [node for graph in all_graphs(root) for node in graph.nodes]
+    inside = (node.target.graph for node in nodes if isinstance(node.target, Delegate))
+    return nodes + [node for graph in inside for node in graph.nodes]
+
+
+def fp16_nodes(root: Graph) -> list[Node]:
+    """The fp32 ops that a backend computes in fp16."""
+    calls = (node.target for node in all_nodes(root) if isinstance(node.target, Delegate))
+    inside = (node for call in calls if call.spec.fp16 for node in call.graph.nodes)
+    return [
+        node
+        for node in filter(is_operator, inside)
+        if any(
+            x.dtype == torch.float32 for n in (node, *node.all_input_nodes) for x in tensors_of(n)
+        )
+    ]
+
+
+class Ancestry:
+    """The values of some methods, which may share buffers, by what they depend on."""
+
+    def __init__(self, graphs: Iterable[Graph]) -> None:
+        self.graphs = list(graphs)
+        self.nodes = [node for graph in self.graphs for node in all_nodes(graph)]
+
+    @functools.cached_property
+    def random(self) -> set[Node]:
+        return self._after(filter(is_random, self.nodes))
+
+    @functools.cached_property
+    def discontinuous(self) -> set[Node]:
+        return self._after(filter(is_discontinuous, self.nodes))
+
+    @functools.cached_property
+    def rounded(self) -> set[Node]:
+        """Values that depend on a float that was rounded to an integer."""
+        return self._after(filter(rounds_to_integer, self.nodes))
+
+    @functools.cached_property
+    def selected(self) -> set[Node]:
+        """Indices from an op such as topk, and what they pick, up to the next layer."""
+        return self._after(filter(is_selection, self.nodes), stops_at=is_layer)
+
+    @functools.cached_property
+    def fp16(self) -> set[Node]:
+        """Values that depend on an fp32 op that a backend computes in fp16."""
+        return self._after(node for graph in self.graphs for node in fp16_nodes(graph))
+
+    @functools.cached_property
+    def quantized(self) -> set[Node]:
+        """Values that depend on an activation that is quantized during the run."""
+        return self._after(filter(is_quantize, self.nodes))
+
+    @functools.cached_property
+    def dequantized(self) -> set[Node]:
+        """Values that depend on a quantized weight or activation."""
+        return self._after(filter(is_dequantize, self.nodes))
+
+    def epsilon(self, node: Node, in_backends: bool = True) -> float:
+        """The relative precision of the narrowest numbers behind a value, or 0 if all are fp32.
+
+        Without `in_backends`, it leaves out the ops that a backend chooses to compute in fp16.
+        """
+        own = max((eps for eps, after in self._by_epsilon.items() if node in after), default=0.0)
+        return max(own, torch.finfo(torch.float16).eps * (in_backends and node in self.fp16))
+
+    @functools.cached_property
+    def _by_epsilon(self) -> dict[float, set[Node]]:
+        sources: dict[float, list[Node]] = {}
+        for node in filter(is_operator, self.nodes):
+            if is_quantize(node) and (q := quantization_of(node)):
+                sources.setdefault(0.5 / max(q.high - q.low, 1), []).append(node)
+            for dtype in {x.dtype for x in tensors_of(node)}.intersection(NARROW):
+                sources.setdefault(torch.finfo(dtype).eps, []).append(node)
+        return {epsilon: self._after(nodes) for epsilon, nodes in sources.items()}
+
+    def _after(
+        self, sources: Iterable[Node], stops_at: Callable[[Node], bool] = lambda node: False
+    ) -> set[Node]:
+        """The sources and what depends on them: in this run, or through a buffer in a later one."""
+        found, states = set(sources), set[State]()
+
+        def spread(graph: Graph) -> None:
+            for node in graph.nodes:
+                if isinstance(node.target, Delegate):
+                    inputs = zip(user_inputs(node.target.graph), node.args, strict=True)
+                    found.update(inner for inner, outer in inputs if outer in found)
+                    spread(node.target.graph)
+                elif is_getitem(node) and isinstance(call := producer(node).target, Delegate):
+                    if user_outputs(call.graph)[node.args[1]] in found:
+                        found.add(node)
+                elif not (stops_at(node) or _only_reads_a_fixed_size(node)) and (
+                    state_of(node) in states
+                    or not found.isdisjoint(node.all_input_nodes)
+                    or any(not found.isdisjoint(all_nodes(body)) for body in bodies_of(node))
+                ):
+                    found.add(node)
+            new_values = writes(graph).items()
+            states.update(s for b, value in new_values if value in found and (s := state_of(b)))
+
+        known = -1
+        while found and known < (known := len(states)):
+            for graph in self.graphs:
+                spread(graph)
+        return found
+
+
+def _only_reads_a_fixed_size(node: Node) -> bool:
+    """A size that the inputs' shapes determine does not depend on any tensor's values."""
+    return node.target is torch.ops.aten.sym_size.int and not free_unbacked_symbols(
+        node.meta["val"]
+    )

@@ -1,0 +1,70 @@
+"""Ops whose result jumps, so that the smallest rounding error before them can change it."""
+
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from depute.graph.nodes import is_getitem, producer, tensors_of
+
+_CASTS = {"_to_copy", "to", "type_as", "copy", "convert_element_type"}
+_ROUNDINGS = {"round", "floor", "ceil", "trunc", "fix"}
+_THRESHOLDS = {
+    *("lt", "le", "gt", "ge", "sign", "heaviside", "threshold", "hardshrink"),
+    *("floor_divide", "remainder", "fmod", "frac", "bucketize", "searchsorted"),
+}
+_RANKINGS = {
+    *("argmax", "argmin", "argsort", "sort", "topk", "kthvalue", "max", "min", "median"),
+    *(f"max_pool{rank}d_with_indices" for rank in "123"),
+}
+
+
+def base_name(node: Node) -> str:
+    """Such as "add" for aten.add.Tensor, and "" for a node that calls no operator."""
+    packet: Any = getattr(node.target, "overloadpacket", None)
+    return packet.__name__ if packet else ""
+
+
+def _reads_floats(node: Node) -> bool:
+    return any(x.is_floating_point() for used in node.all_input_nodes for x in tensors_of(used))
+
+
+def _gives_integers(node: Node) -> bool:
+    return any(not (x.is_floating_point() or x.is_complex()) for x in tensors_of(node))
+
+
+def rounds_to_integer(node: Node) -> bool:
+    """Whether it turns floats into whole numbers, of any dtype."""
+    name = base_name(node)
+    is_cast = name in _CASTS and _gives_integers(node) and node.meta["val"].dtype != torch.bool
+    return (is_cast or name in _ROUNDINGS) and _reads_floats(node)
+
+
+def ranks(node: Node) -> bool:
+    """Whether it gives positions in the order of some floats, as argmax does."""
+    return base_name(node) in _RANKINGS and _gives_integers(node) and _reads_floats(node)
+
+
+def is_discontinuous(node: Node) -> bool:
+    name = base_name(node)
+    has_threshold = name in _THRESHOLDS or (name == "div" and node.kwargs.get("rounding_mode"))
+    return bool(has_threshold and _reads_floats(node)) or rounds_to_integer(node) or ranks(node)
+
+
+def is_selection(node: Node) -> bool:
+    """Whether it is the indices from a ranking, or has a size that depends on the data."""
+    if ranks(producer(node) if is_getitem(node) else node):
+        return isinstance(node.meta["val"], torch.Tensor) and _gives_integers(node)
+    return base_name(node) in ("nonzero", "masked_select", "index") and any(
+        free_unbacked_symbols(x.shape) for x in tensors_of(node)
+    )
+
+
+def is_layer(node: Node) -> bool:
+    """Whether it mixes many of its inputs into each result, as a matmul or a convolution does."""
+    name = base_name(node)
+    return name.startswith(("conv", "scaled_dot")) or name in _LAYERS
+
+
+_LAYERS = {"linear", "mm", "bmm", "addmm", "baddbmm", "matmul", "einsum", "lstm", "gru"}

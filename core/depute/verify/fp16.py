@@ -1,0 +1,77 @@
+"""Finding the ops that must stay in fp32, when a backend's fp16 ruins an output."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch import Tensor
+from torch.fx import Node
+
+from depute.graph.nodes import is_operator
+from depute.verify import metrics
+from depute.verify.interpreter import Interpreter
+from depute.verify.loss import LOWERING_ALLOWANCE_DB
+from depute.verify.magnitudes import masked
+from depute.verify.replays import Replays
+from depute.verify.results import Result
+from depute.verify.rounding import Fp16
+from depute.verify.search import fewest_to_keep
+from depute.verify.tolerance import is_numeric
+
+_LARGEST = torch.finfo(torch.float16).max
+
+
+class _Survey(Fp16):
+    """Runs in fp32, and measures what fp16 would do to each op alone. Ops go by debug handle."""
+
+    def __init__(self) -> None:
+        super().__init__(overflow=True)
+        self.alone_db: dict[int, float] = {}
+        self.overflowing: set[int] = set()
+
+    def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+        exact = Interpreter.operator(self, node, args, kwargs)
+        if self.in_fp16 and is_operator(node):
+            handle = node.meta.get("debug_handle", 0)
+            pairs = zip(*map(_floats, (super().operator(node, args, kwargs), exact)), strict=True)
+            figures = [metrics.snr_db([pair]) for pair in pairs]
+            for tensor in _floats((args, kwargs, exact)):
+                if (beyond := tensor.isfinite() & (tensor.abs() > _LARGEST)).any():
+                    figures.append(-math.inf)
+                    # A mask that becomes -inf is usually harmless, so the search decides on it.
+                    if (beyond & ~masked(tensor)).any():
+                        self.overflowing.add(handle)
+            self.alone_db[handle] = min([self.alone_db.get(handle, math.inf), *figures])
+        return exact
+
+
+def _floats(values: Any) -> list[Tensor]:
+    return [x for x in pytree.tree_leaves(values) if getattr(x, "dtype", None) == torch.float32]
+
+
+def ops_needing_fp32(
+    replays: Replays, results: Mapping[str, list[Result]], floor_db: float
+) -> frozenset[int]:
+    """Their debug handles, from a simulation of fp16. Empty if fp16 explains no failure."""
+
+    def snr_db(interpreter: Interpreter) -> float:
+        figures = [math.inf]
+        for trial in replays.trials:
+            answers = replays.run(interpreter, trial), replays.answer(trial)
+            for result, got, want in zip(results[trial.method], *answers, strict=True):
+                if result.fp16 and not result.random and is_numeric(want):
+                    figures.append(metrics.snr_db([(got, want)]))
+        return min(figures)
+
+    survey = _Survey()
+    for trial in replays.trials:
+        replays.run(survey, trial)
+    # Overflow must do no visible harm, and what rounding does must stay above the floor.
+    target = max(snr_db(Fp16()) - LOWERING_ALLOWANCE_DB, floor_db + LOWERING_ALLOWANCE_DB)
+    if snr_db(Fp16(overflow=True)) >= target:
+        return frozenset()
+    rest = {op: db for op, db in survey.alone_db.items() if op not in survey.overflowing}
+    more = fewest_to_keep(rest, lambda kept: snr_db(Fp16(True, kept | survey.overflowing)), target)
+    return frozenset(survey.overflowing | more)

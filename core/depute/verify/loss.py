@@ -1,0 +1,115 @@
+"""The loss check: a file in lower precision against the user's float model."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from depute.report import Agreement, Loss
+from depute.verify import metrics
+from depute.verify.failure import failure
+from depute.verify.results import Result
+from depute.verify.tolerance import as_real, is_numeric
+from depute.verify.trials import is_placeholder
+
+DEFAULT_FLOOR_DB = 10.0
+# The lowering check lets a file be this much noisier than its graph.
+LOWERING_ALLOWANCE_DB = 3.0
+# An output of labels has no noise to measure, so the floor is on the share that stays the same.
+_LEAST_AGREEMENT = 0.5
+_MOST_NAMED = 8
+# How the report names what cannot be measured in a model that was quantized elsewhere.
+WEIGHTS_LOSS = "the loss from the quantized weights"
+
+
+@dataclass
+class Samples:
+    """Some calls' flat inputs, and the float model's outputs for each."""
+
+    # Such as "the example".
+    name: str
+    inputs: list[list[Any]]
+    expected: list[list[Any]]
+
+    @property
+    def are_typical(self) -> bool:
+        """An example of zeros is measured too, but the floor does not apply to it."""
+        return not all(map(is_placeholder, self.inputs))
+
+
+@dataclass
+class Baseline:
+    """What `depute.quantize` knows about the float model, and leaves on its result for export."""
+
+    samples: list[Samples]
+    floor_db: float
+    # How the float graph compared with the user's model, before it was quantized.
+    capture: Agreement
+    notes: list[str]
+
+    def attach(self, program: ExportedProgram) -> None:
+        program._depute_baseline = self
+
+    @staticmethod
+    def of(model: Any) -> "Baseline | None":
+        return getattr(model, "_depute_baseline", None)
+
+
+def is_labels(result: Result, value: Any) -> bool:
+    is_number = as_real(value).is_floating_point() or (result.rounded and not result.selected)
+    return not is_number
+
+
+def measure(
+    method: str,
+    results: Sequence[Result],
+    samples: Samples,
+    outputs: Sequence[Sequence[Any]],
+    how: str,
+) -> Iterator[tuple[Result, Loss]]:
+    """The loss at each output that a lower precision can reach. `outputs` has a list per sample."""
+    for index, result in enumerate(results):
+        is_lowered = result.epsilon or result.dequantized
+        if not result.is_output or result.random or not is_lowered:
+            continue
+        pairs = [
+            (got[index], want[index]) for got, want in zip(outputs, samples.expected, strict=True)
+        ]
+        if not is_numeric(first := pairs[0][1]):
+            continue
+        figures: dict[str, Any] = {}
+        if is_labels(result, first):
+            figures["top1_agreement"] = metrics.agreement(pairs)
+        else:
+            figures.update(snr_db=metrics.snr_db(pairs), cosine=metrics.cosine(pairs))
+            if (axis := metrics.class_axis(result.name, first)) is not None:
+                figures["top1_agreement"] = metrics.top1_agreement(pairs, axis)
+        yield result, Loss(method, result.name, samples.name, how, **figures)
+
+
+def is_under(floor_db: float, result: Result, loss: Loss, samples: Samples) -> bool:
+    if loss.snr_db is None:
+        agrees = (loss.top1_agreement or 0) >= _LEAST_AGREEMENT
+        return floor_db > 0 and samples.are_typical and not agrees
+    # Where topk picks the rows, a swap of two near-equal ones looks like noise and is harmless.
+    if result.selected or not samples.are_typical:
+        return loss.snr_db == -math.inf < floor_db and not result.selected
+    return loss.snr_db < floor_db
+
+
+def kept_note(names: Sequence[str], kept: int, total: int) -> list[str]:
+    """The report's line on the layers that stay in floating point, if there are any."""
+    listed = ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
+    line = f"Kept in floating point to meet the floor: {kept} of {total} layers ({listed})"
+    return [line] if kept else []
+
+
+def under_the_floor(loss: Loss, floor_db: float, stage: str, remedy: str) -> Exception:
+    return failure(
+        "loss",
+        stage,
+        f"{loss}. That is under the floor of {floor_db:g} dB. {remedy}; or lower the floor with "
+        "min_snr_db (--min-snr).",
+    )

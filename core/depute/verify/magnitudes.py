@@ -1,0 +1,70 @@
+"""The scale that an error is measured against.
+
+One scale for a whole tensor would let a few huge values, such as a mask of -1e9 or boxes in pixels,
+hide any error in the rest. So each element gets the scale of the values that it belongs with.
+"""
+
+import functools
+import itertools
+import math
+
+import torch
+from torch import Tensor
+
+# A tensor whose values all stay below this has a single scale.
+_MODERATE = 16.0
+# Outliers start at 2**_OUTLIER_OCTAVE or above, after this many empty octaves.
+_OUTLIER_OCTAVE, _GAP_OCTAVES = 7, 3
+# The peak of fewer elements than this says little about their scale.
+_SMALLEST_SLICE = 8
+# In normally distributed values, the peak is about this many times the lowest decile.
+_PEAK_OVER_DECILE = 32
+
+
+def finite_magnitudes(values: Tensor) -> Tensor:
+    """Absolute values, with zero in place of NaN and infinity."""
+    return values.abs().nan_to_num(0, 0, 0)
+
+
+def outlier_threshold(magnitudes: Tensor) -> float:
+    """The magnitude from which values stand apart from all smaller ones, or infinity."""
+    if not magnitudes.numel() or magnitudes.max() < 2.0**_OUTLIER_OCTAVE:
+        return math.inf
+    octaves = torch.frexp(magnitudes.clamp(min=1)).exponent.flatten() - 1
+    occupied = torch.bincount(octaves).nonzero().flatten().tolist()
+    for below, above in itertools.pairwise(occupied):
+        if above >= _OUTLIER_OCTAVE and above - below > _GAP_OCTAVES:
+            return 2.0**above
+    return math.inf
+
+
+def masked(values: Tensor) -> Tensor:
+    """Which elements are masked out: negative, and far below all the others."""
+    return values <= -outlier_threshold(finite_magnitudes(values))
+
+
+def without_outliers(magnitudes: Tensor) -> Tensor:
+    threshold = outlier_threshold(magnitudes)
+    return magnitudes if threshold == math.inf else magnitudes.where(magnitudes < threshold, 0)
+
+
+def local_scales(values: Tensor) -> Tensor:
+    """A scale for each element of a non-empty tensor, in a shape that broadcasts with it.
+
+    It is at least 1 and at least the element itself, but never more than the tensor's peak.
+    """
+    magnitudes = finite_magnitudes(values)
+    peak = magnitudes.max()
+    if peak <= _MODERATE or values.numel() == 1:
+        return peak
+    ordinary = without_outliers(magnitudes)
+    axes = [axis for axis, size in enumerate(values.shape) if size > 1]
+    if values.numel() // max(values.shape) >= _SMALLEST_SLICE:
+        # A detector's scores are a slice of its output, and so is a channel or a token.
+        peaks = (ordinary.amax([a for a in axes if a != axis], keepdim=True) for axis in axes)
+        typical = functools.reduce(torch.minimum, peaks)
+    else:
+        nonzero = ordinary[ordinary > 0]
+        decile = nonzero.kthvalue(len(nonzero) // 10 + 1).values if len(nonzero) else peak * 0
+        typical = (_PEAK_OVER_DECILE * decile).minimum(ordinary.max())
+    return magnitudes.maximum(typical).clamp(min=1)

@@ -1,0 +1,114 @@
+"""Our own graph's answers to the trials, and how much rounding can move them."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from depute.compiler.method import Method
+from depute.graph.nodes import state_of
+from depute.verify.ancestry import all_nodes
+from depute.verify.interpreter import Interpreter
+from depute.verify.reference import seeded
+from depute.verify.results import Result
+from depute.verify.rounding import Jitter, Tipped
+from depute.verify.tolerance import (
+    Difference,
+    absolute_errors,
+    as_real,
+    compare,
+    form_problem,
+    is_numeric,
+)
+from depute.verify.trials import Trial
+
+_JITTERED_RUNS = 4
+# A real error may be this many times the largest that the jittered runs showed.
+_MARGIN = 2
+
+
+class Replays:
+    """Runs are made when first asked for, and kept. `methods` is called then too."""
+
+    def __init__(self, methods: Callable[[], Mapping[str, Method]], trials: Sequence[Trial]):
+        self.methods, self.trials = functools.cache(methods), list(trials)
+        self._runs: dict[Any, tuple[Interpreter, dict[Trial, list[Any]]]] = {}
+
+    @functools.cached_property
+    def has_state(self) -> bool:
+        return any(state_of(n) for m in self.methods().values() for n in all_nodes(m.graph))
+
+    def history(self, trial: Trial) -> list[Trial]:
+        """A trial, after those whose buffers it starts from."""
+        return self.trials[: self.trials.index(trial) + 1] if self.has_state else [trial]
+
+    def answer(self, trial: Trial, way: type[Interpreter] = Interpreter, *settings: Any) -> Any:
+        """The results when `way(*settings)` runs the graph."""
+        if (way, settings) not in self._runs:
+            self._runs[way, settings] = way(*settings), {}
+        interpreter, known = self._runs[way, settings]
+        for each in self.history(trial):
+            if each not in known:
+                known[each] = self.run(interpreter, each)
+        return known[trial]
+
+    def run(self, interpreter: Interpreter, trial: Trial) -> list[Any]:
+        with seeded():
+            return interpreter.run(self.methods()[trial.method].graph, trial.inputs)
+
+    def _variant(self, trial: Trial, index: int, *way: Any) -> Any:
+        """A result of a perturbed run, or None if that failed or gave it another shape."""
+        try:
+            value = self.answer(trial, *way)[index]
+        except (RuntimeError, IndexError, AssertionError):
+            return None
+        return None if form_problem(value, self.answer(trial)[index]) else value
+
+    def slack(self, trial: Trial, index: int, tolerance: float) -> torch.Tensor:
+        """How far each element of a result moves when near-ties are tipped the other way."""
+        plain = as_real(self.answer(trial)[index])
+        slack = torch.zeros(plain.shape, dtype=torch.float64)
+        for settings in ((1, 0), (-1, 0), (1, 1), (-1, 1)):
+            if (tipped := self._variant(trial, index, Tipped, tolerance, *settings)) is not None:
+                slack = slack.maximum(absolute_errors(as_real(tipped), plain).nan_to_num(0, 0))
+        return slack
+
+    def judge(
+        self, got: Any, want: Any, trial: Trial, index: int, result: Result, tolerance: float
+    ) -> Difference:
+        """Compare two answers that may differ only by rounding in the graph's own dtypes.
+
+        The graph is asked only how much it amplifies rounding, never for the right answer, so a
+        wrong graph cannot excuse itself.
+        """
+        found = compare(got, want, tolerance, local=True)
+        if not found.problem or form_problem(got, want) or not is_numeric(want):
+            return found
+        plain, slack = self.answer(trial)[index], None
+        if form_problem(plain, want):
+            return found
+        if result.discontinuous:
+            slack = self.slack(trial, index, max(tolerance, result.own_epsilon))
+            if not (found := compare(got, want, tolerance, local=True, slack=slack)).problem:
+                return found
+        # In fp32, no amplification excuses an error above the tolerance of the largest value.
+        if not result.own_epsilon and compare(got, want, tolerance, slack=slack).problem:
+            return found
+        for seed in range(_JITTERED_RUNS):
+            if (jittered := self._variant(trial, index, Jitter, seed)) is not None:
+                noise = compare(jittered, plain, 0, local=True).error
+                if found.error <= _MARGIN * noise < math.inf and _as_few_flips(
+                    (got, want), (jittered, plain)
+                ):
+                    return Difference(found.error)
+        return found
+
+
+def _as_few_flips(actual: tuple[Any, Any], expected: tuple[Any, Any]) -> bool:
+    """For integers, the number that differ says more than the largest difference."""
+    if as_real(actual[1]).is_floating_point():
+        return True
+    own, usual = (int((as_real(a) != as_real(b)).sum()) for a, b in (actual, expected))
+    return own <= _MARGIN * usual

@@ -1,0 +1,70 @@
+"""The results of a method, and the bound that each is held to."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from depute.compiler.method import Method
+from depute.compiler.nesting import describe_nesting
+from depute.graph.nodes import user_inputs, user_outputs, writes
+from depute.verify.ancestry import Ancestry
+
+
+@dataclass(frozen=True)
+class Result:
+    """An output or a mutated input. The flags are those of `Ancestry`."""
+
+    name: str
+    is_output: bool
+    random: bool
+    discontinuous: bool
+    rounded: bool
+    selected: bool
+    fp16: bool
+    quantized: bool
+    dequantized: bool
+    # The relative precision of its ancestors in the graph, and with backends' fp16 too. 0 is fp32.
+    own_epsilon: float
+    epsilon: float
+
+
+def results_of(methods: Mapping[str, Method]) -> dict[str, list[Result]]:
+    """For each method, in the order of `Interpreter.run`."""
+    ancestry = Ancestry(method.graph for method in methods.values())
+    flags = ("random", "discontinuous", "rounded", "selected", "fp16", "quantized", "dequantized")
+
+    def describe(name: str, node: Any, is_output: bool) -> Result:
+        return Result(
+            name,
+            is_output,
+            **{flag: node in getattr(ancestry, flag) for flag in flags},
+            own_epsilon=ancestry.epsilon(node, in_backends=False),
+            epsilon=ancestry.epsilon(node),
+        )
+
+    found = {}
+    for name, method in methods.items():
+        graph, names = method.graph, method.input_names()
+        outputs = zip(output_names(method), user_outputs(graph), strict=True)
+        written = writes(graph)
+        found[name] = [describe(own, node, True) for own, node in outputs] + [
+            describe(f"the mutated input {names[node]}", written[node], False)
+            for node in user_inputs(graph)
+            if node in written
+        ]
+    return found
+
+
+def output_names(method: Method) -> list[str]:
+    """Such as "output 0", or "output 0 (logits)" where the model names it."""
+    keys = _keys(json.loads(describe_nesting(method))["outputs"], "")
+    return [f"output {i} ({key})" if key else f"output {i}" for i, key in enumerate(keys)]
+
+
+def _keys(tree: Any, key: str) -> Iterator[str]:
+    if tree is None:
+        yield key
+        return
+    for position, child in enumerate(tree["children"]):
+        yield from _keys(child, str(tree["keys"][position]) if "keys" in tree else key)

@@ -1,0 +1,158 @@
+"""Interpreters that round differently. They show how far two right answers can be apart."""
+
+from collections.abc import Container, Sequence
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.node import map_aggregate
+
+from depute.compiler.delegate import Delegate
+from depute.graph.quantization import is_conversion, is_dequantize, is_quantize, quantization_of
+from depute.graph.views import alias_offset
+from depute.verify.ancestry import NARROW
+from depute.verify.discontinuities import is_discontinuous, ranks, rounds_to_integer
+from depute.verify.interpreter import Interpreter
+from depute.verify.magnitudes import finite_magnitudes, without_outliers
+
+# How many seeds of `OtherTies` a file is compared with, before it counts as too noisy.
+OTHER_TIES = 8
+
+
+class Fp16(Interpreter):
+    """Rounds every value to fp16 inside the partitions that compute in it.
+
+    A value past fp16's range becomes infinite only with `overflow`. The ops whose debug handles are
+    in `exempt` stay in fp32.
+    """
+
+    def __init__(self, overflow: bool = False, exempt: Container[int] = ()) -> None:
+        super().__init__()
+        self.overflow, self.exempt, self.in_fp16 = overflow, exempt, False
+
+    def narrowed(self, value: Any) -> Any:
+        if not isinstance(value, Tensor) or value.dtype != torch.float32:
+            return value
+        rounded = value.half().float()
+        if self.overflow or not (beyond := rounded.isinf() & value.isfinite()).any():
+            return rounded
+        mantissa, exponent = torch.frexp(value.double())
+        wide = torch.ldexp(mantissa.half().double(), exponent).float()
+        return rounded.where(~beyond, wide.where(wide.isfinite(), value))
+
+    def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+        if not self.in_fp16 or node.meta.get("debug_handle") in self.exempt:
+            return super().operator(node, args, kwargs)
+        args, kwargs = map_aggregate((args, kwargs), self.narrowed)
+        return pytree.tree_map(self.narrowed, super().operator(node, args, kwargs))
+
+    def delegate(self, node: Node, delegate: Delegate, inputs: Sequence[Any]) -> list[Any]:
+        self.in_fp16 = delegate.spec.fp16
+        results = super().delegate(node, delegate, inputs)
+        self.in_fp16 = False
+        return results
+
+
+class Precise(Interpreter):
+    """Computes a narrow or quantized graph in fp32: the signal that its noise is measured against.
+
+    Quantized weights stay as they are. Their noise is left out, which makes the bound stricter.
+    """
+
+    def value(self, tensor: Any) -> Any:
+        narrow = isinstance(tensor, Tensor) and tensor.dtype in NARROW
+        return super().value(tensor.float() if narrow else tensor)
+
+    def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+        def widen(value: Any) -> Any:
+            return torch.float32 if isinstance(value, torch.dtype) and value in NARROW else value
+
+        args, kwargs = map_aggregate((args, kwargs), widen)
+        if node.target is torch.ops.aten._softmax.default:
+            args = (*args[:2], False)
+        if is_dequantize(node) and hasattr(args[0], "unrounded"):
+            return args[0].unrounded
+        result = super().operator(node, args, kwargs)
+        if is_quantize(node):
+            result.unrounded = args[0]
+        return result
+
+
+class OtherTies(Fp16):
+    """Another right answer for a quantized graph: values near a tie may round the other way."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+        if is_quantize(node) and (q := quantization_of(node)):
+            args = (_jittered(args[0], 0.1 / max(q.high - q.low, 1), self.generator), *args[1:])
+        return super().operator(node, args, kwargs)
+
+
+class Jitter(Interpreter):
+    """Adds to every op's result the error that another order of its sums could give."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+        result = super().operator(node, args, kwargs)
+        if not isinstance(node.target, torch._ops.OpOverload) or is_conversion(node):
+            return result
+        is_view = alias_offset(node) is not None
+        return result if is_view else pytree.tree_map_only(Tensor, self._jitter, result)
+
+    def _jitter(self, tensor: Tensor) -> Tensor:
+        if not tensor.is_floating_point() or _is_whole(tensor):
+            return tensor
+        # PyTorch accumulates narrow floats in fp32, so those are off by their last rounding only.
+        units = 1 if tensor.dtype in NARROW else 8
+        return _jittered(tensor, units * torch.finfo(tensor.dtype).eps, self.generator)
+
+
+class Tipped(Interpreter):
+    """Moves the input of each discontinuous op by `tolerance` of its scale, up or down by `sign`.
+
+    A float that is rounded to an integer moves by less than 1, so it lands at most one off.
+    """
+
+    def __init__(self, tolerance: float, sign: int, seed: int) -> None:
+        super().__init__()
+        self.tolerance, self.sign = tolerance, sign
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+        if is_discontinuous(node):
+            args = [self._tipped(node, x, position) for position, x in enumerate(args)]
+        return super().operator(node, args, kwargs)
+
+    def _tipped(self, node: Node, x: Any, position: int) -> Any:
+        if not isinstance(x, Tensor) or not x.is_floating_point() or _is_whole(x):
+            return x
+        distance = self.tolerance * float(without_outliers(finite_magnitudes(x)).max())
+        if rounds_to_integer(node):
+            shift: Any = min(distance, 0.5)
+        elif ranks(node):
+            shift = torch.empty(x.shape).uniform_(-distance, distance, generator=self.generator)
+        else:
+            # The two sides of a comparison move apart.
+            shift = -distance if position else distance
+        # An exact zero, as from a ReLU, is zero in every implementation.
+        return (x + self.sign * shift * (x != 0)).to(x.dtype)
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    """Floats that are all whole numbers are counts, positions or masks, and have no error."""
+    return bool((tensor == tensor.round()).all())
+
+
+def _jittered(tensor: Tensor, most: float, generator: torch.Generator) -> Tensor:
+    wide = tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+    factors = torch.empty_like(wide).uniform_(-most, most, generator=generator)
+    moved = (wide * (1 + factors)).to(tensor.dtype)
+    return moved.where(moved.isfinite(), tensor)

@@ -1,0 +1,149 @@
+"""The inputs that a model is checked on: its example, and others made from that."""
+
+import enum
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+import torch.utils._pytree as pytree
+
+from depute.compiler.conditions import InputRules
+from depute.compiler.delegation import delegate_nodes
+from depute.compiler.diagnostics import show
+from depute.compiler.method import Method
+from depute.errors import ExportError
+from depute.graph.sizes import expression, expressions, linear_in
+
+_STEPS = (1, -1, 2, -2, 4, -4, 8, -8, 16, -16, 32, -32)
+_MOST_TRIES = 400
+_MOST_WITH_SIZE_ONE = 3
+
+
+class Kind(enum.Enum):
+    EXAMPLE = enum.auto()
+    # A later call, with other sizes or values. It shows what the earlier calls left behind.
+    LATER = enum.auto()
+    # Tracing assumes that a dynamic size is above 1, and does not record where that mattered.
+    SIZE_ONE = enum.auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One call of a method. A list of trials runs in order, on one loaded module."""
+
+    method: str
+    inputs: list[Any]
+    kind: Kind = Kind.EXAMPLE
+
+    def __str__(self) -> str:
+        return f"the inputs {show(self.inputs)}"
+
+
+def flatten_example(name: str, in_spec: Any, example: Any) -> list[Any]:
+    args, kwargs = example
+    order = in_spec.child(1).context
+    if set(order) == set(kwargs):
+        kwargs = {key: kwargs[key] for key in order}
+    inputs = pytree.tree_leaves((tuple(args), kwargs))
+    if len(inputs) != in_spec.num_leaves:
+        raise ExportError(
+            f"{name}: got {len(inputs)} example inputs, but the program takes "
+            f"{in_spec.num_leaves}. Give those that it was captured with, or none"
+        )
+    return inputs
+
+
+def plan_trials(
+    examples: Mapping[str, list[Any]], methods: Mapping[str, Method], has_state: bool
+) -> list[Trial]:
+    """`methods` needs only those that have dynamic sizes."""
+    trials = [Trial(name, inputs) for name, inputs in examples.items()]
+    at_size_one = []
+    for name, inputs in examples.items():
+        later = with_other_values(inputs) if is_placeholder(inputs) else inputs
+        if name in methods:
+            later = next(other_sizes(methods[name], later), later)
+            smallest = other_sizes(methods[name], inputs, ones=True)
+            for small in itertools.islice(smallest, _MOST_WITH_SIZE_ONE):
+                at_size_one.append(Trial(name, small, Kind.SIZE_ONE))
+        if later is not inputs or has_state:
+            trials.append(Trial(name, later, Kind.LATER))
+    return trials + at_size_one
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point() and value.numel() > 1
+
+
+def is_constant(tensor: torch.Tensor) -> bool:
+    return bool(tensor.min() == tensor.max())
+
+
+def is_placeholder(inputs: list[Any]) -> bool:
+    """Whether the float inputs only give shapes, as tensors of zeros do. Those hide most faults."""
+    tensors = [x for x in inputs if isinstance(x, torch.Tensor) and x.numel() > 1]
+    return any(map(_is_float, tensors)) and all(map(is_constant, tensors))
+
+
+def with_other_values(inputs: list[Any], seed: int = 0) -> list[Any]:
+    """Floats are shuffled, or drawn from 0 to 1 if they were all equal. The rest stays valid."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def varied(x: torch.Tensor) -> torch.Tensor:
+        if is_constant(x):
+            return torch.rand(x.shape, generator=generator).to(x.dtype)
+        return x.flatten()[torch.randperm(x.numel(), generator=generator)].view(x.shape)
+
+    return [varied(x.detach()) if _is_float(x) else x for x in inputs]
+
+
+def other_sizes(method: Method, example: list[Any], ones: bool = False) -> Iterator[list[Any]]:
+    """Inputs that the program should take: a little larger or smaller, or of size 1 where allowed.
+
+    They repeat the example's values, so ids stay valid.
+    """
+    rules = InputRules(method)
+    traced = [node.meta["val"] for node in rules.inputs]
+    now = {}
+    for fake, real in zip(traced, example, strict=True):
+        is_tensor = isinstance(fake, torch.Tensor)
+        pairs = zip(expressions(fake), real.shape, strict=True) if is_tensor else [(fake, real)]
+        for size, actual in pairs:
+            if isinstance(expression(size), sympy.Expr) and (line := linear_in(expression(size))):
+                now[line[0]] = (actual - line[2]) // line[1]
+    if not now:
+        return
+    guards = rules.guards()
+    options = [
+        [n + step for step in _STEPS if n + step >= 2 and n + step in rules.range_of(symbol)] + [n]
+        for symbol, n in now.items()
+    ]
+    if ones:
+        options = [[1, n] if 1 in rules.range_of(symbol) else [n] for symbol, n in now.items()]
+    # Moving all sizes by the same step keeps most relations between them, so that is tried first.
+    mixtures = itertools.chain(zip(*options, strict=False), itertools.product(*options))
+    delegates: list[Any] = [node.target for node in delegate_nodes(method.graph)]
+    if listed := next((own.spec.sizes for own in delegates if own.spec.sizes), ()):
+        cases = (tuple(case.get(str(symbol), n) for symbol, n in now.items()) for case in listed)
+        mixtures = itertools.chain(case for case in cases if (1 in case) == ones)
+    for choice in dict.fromkeys(itertools.islice(mixtures, _MOST_TRIES)):
+        sizes = dict(zip(now, map(sympy.Integer, choice), strict=True))
+        if list(choice) != list(now.values()) and all(
+            g.xreplace(sizes) == sympy.true for g in guards
+        ):
+            yield [_resized(*pair, sizes) for pair in zip(traced, example, strict=True)]
+
+
+def _resized(fake: Any, real: Any, sizes: dict[Any, Any]) -> Any:
+    if isinstance(fake, torch.SymInt):
+        return int(fake.node.expr.xreplace(sizes))
+    if not isinstance(fake, torch.Tensor):
+        return real
+    for dim, size in enumerate(expressions(fake)):
+        if not isinstance(size, int):
+            positions = torch.arange(int(size.xreplace(sizes))) % real.shape[dim]
+            real = real.index_select(dim, positions)
+    return real

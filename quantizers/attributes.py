@@ -1,0 +1,45 @@
+"""The tensors of a GraphModule, as PT2E keeps them: attributes that `get_attr` nodes read."""
+
+import operator
+from typing import Any
+
+from torch import Tensor
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+
+from depute.compiler.folding import is_random
+from depute.graph.nodes import fake_mode_of, fake_tensor
+from depute.quantizers.mutation import written_memory
+
+
+def attribute(model: GraphModule, node: Node) -> Any:
+    return operator.attrgetter(node.target)(model)
+
+
+def add_buffer(model: GraphModule, tensor: Tensor) -> Node:
+    """Register a tensor, and read it at the graph's insertion point."""
+    index = len(model._buffers)
+    while hasattr(model, name := f"_quantization{index}"):
+        index += 1
+    model.register_buffer(name, tensor)
+    node = model.graph.get_attr(name)
+    node.meta["val"] = fake_tensor(fake_mode_of(model.graph), tensor.shape, tensor.dtype)
+    return node
+
+
+def constant_nodes(model: GraphModule) -> set[Node]:
+    """The nodes whose value is the same in every run."""
+    written, found = written_memory(model.graph), set[Node]()
+    for node in model.graph.nodes:
+        is_known = node.op != "placeholder" and found.issuperset(node.all_input_nodes)
+        if is_known and node not in written and not is_random(node):
+            found.add(node)
+    return found
+
+
+def evaluate(model: GraphModule, node: Node) -> Any:
+    """The value of a node that depends only on attributes."""
+    if node.op == "get_attr":
+        return attribute(model, node)
+    args, kwargs = map_arg((node.args, node.kwargs), lambda used: evaluate(model, used))
+    return node.target(*args, **kwargs)

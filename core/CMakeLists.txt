@@ -61,7 +61,8 @@ else()
   set(unused_sections -Wl,--gc-sections)
   set_target_properties(depute PROPERTIES DEPUTE_EXPORTS
                                           ${CMAKE_CURRENT_SOURCE_DIR}/runtime/host/exports.map)
-  target_link_options(depute PRIVATE ${unused_sections} -Wl,--no-undefined
+  # The SIGBUS handler and the pool's threads outlive a dlclose, so their code must too.
+  target_link_options(depute PRIVATE ${unused_sections} -Wl,--no-undefined -Wl,-z,nodelete
                       -Wl,--version-script=$<TARGET_PROPERTY:depute,DEPUTE_EXPORTS>)
 endif()
 target_include_directories(depute INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

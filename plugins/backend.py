@@ -49,6 +49,9 @@ class Backend:
     # Extra kernels, by names such as "mylib::scale.out", which BackendInfo.kernels must list too:
     # a function as for `depute.register_kernel`, and the numbers of its arguments and outputs.
     kernels: ClassVar[Mapping[str, tuple[Callable[..., Any], int, int]]] = {}
+    # False if its SDK's threads or driver do not survive a fork. A child of a process that has
+    # used the backend then gets an error, and none of these methods is called there.
+    fork_safe: ClassVar[bool] = True
 
     def __init__(self, options: Mapping[str, str]) -> None:
         """Take the options that `depute.load` was given for this backend."""

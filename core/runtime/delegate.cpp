@@ -96,6 +96,7 @@ Status Delegate::copy_outputs(Context& ctx) {
 }
 
 Status Delegate::execute(Context& ctx, Plugins& plugins) {
+  DEPUTE_TRY(plugins.check_fork(*session_));
   // A backend fills static outputs without `resize`, and a move may have replaced any value.
   for (size_t i = 0; i < args_.size(); ++i) {
     if (const Reordered* r = reordered_[i]) {
@@ -124,11 +125,12 @@ Status Delegate::execute(Context& ctx, Plugins& plugins) {
 Status Delegate::reset(Plugins& plugins) {
   const auto reset = DEPUTE_OPTIONAL(session_->backend, reset);
   if (!reset) return {};
+  DEPUTE_TRY(plugins.check_fork(*session_));
   return plugins.blame(*session_, plugins.call([&] { return reset(handle_, plugins.host()); }));
 }
 
-void Delegate::destroy() {
-  if (session_) session_->backend->destroy(handle_);
+void Delegate::destroy(Plugins& plugins) {
+  if (session_) plugins.destroy(*session_, handle_);
   session_ = nullptr;
 }
 

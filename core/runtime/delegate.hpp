@@ -12,7 +12,7 @@ class Delegate {
               const char* method, Values args);
   Status execute(Context& ctx, Plugins& plugins);
   Status reset(Plugins& plugins);
-  void destroy();
+  void destroy(Plugins& plugins);
   void abandon() { session_ = nullptr; }
   flat::Table table() const { return table_; }
   size_t input_count() const { return input_count_; }

@@ -9,6 +9,13 @@ namespace {
 
 using flat::Table;
 
+// This leaves the code that recovers from a fork out of a board's flash.
+#ifdef DEPUTE_BARE_METAL
+constexpr bool kMayFork = false;
+#else
+constexpr bool kMayFork = true;
+#endif
+
 struct PlanName {
   std::string_view method;
   size_t alternative;
@@ -61,9 +68,9 @@ Status Executor::choose_alternative() {
                    {"none of the file's alternatives can run here:", reasons.text()});
 }
 
-Status Executor::load(depute_bytes file, depute_bytes weights, bool verify) {
+Status Executor::load(depute_bytes file, depute_bytes weights, Verify verify) {
   DEPUTE_TRY(program_.open(ctx_, file, weights));
-  if (verify) DEPUTE_TRY(program_.verify(ctx_));
+  DEPUTE_TRY(program_.verify(ctx_, verify));
   DEPUTE_TRY(choose_alternative());
   DEPUTE_TRY(ctx_.allocate(program_.plans().size(), methods_));
   methods_ = methods_.first(0);
@@ -95,10 +102,42 @@ void Executor::explain_missing(std::string_view name, Message& message) const {
   for (const Method& method : methods_) message.append({" \"", method.name(), "\""});
 }
 
+template <class Work>
+Status Executor::reading_files(const Work& work) {
+  DEPUTE_TRY(ctx_.platform().check_files(false, ctx_.message()));
+  Status status = kMayFork && abandoned_ ? restart_backends() : Status{};
+  if (status.ok()) status = work();
+  // A changed file is also the real cause of whatever else went wrong.
+  DEPUTE_TRY(ctx_.platform().check_files(true, ctx_.message()));
+  return status;
+}
+
+// The caller reads the outputs after the last check of the files, so none may point into one.
+Status Executor::copy_mapped_outputs(Method& method) {
+  for (const Value* output : method.outputs()) {
+    if (output->kind != DEPUTE_TENSOR) continue;
+    StoredTensor& tensor = stored(*output);
+    depute_bytes bytes{tensor.data, tensor.nbytes()};
+    if (!ctx_.platform().is_mapped(bytes)) continue;
+    if (tensor.home == StoredTensor::kConstant) {
+      DEPUTE_TRY(copy_if_mapped(ctx_, bytes));
+      tensor.data = const_cast<void*>(bytes.data);
+    } else {
+      // A view is pointed at its constant again in each run.
+      char* copy;
+      DEPUTE_TRY(ctx_.scratch(bytes.size, copy));
+      tensor.data = std::memcpy(copy, bytes.data, bytes.size);
+    }
+  }
+  return {};
+}
+
 Status Executor::run(Method& method, Arguments inputs) {
   ctx_.cancelled = false;
-  if (abandoned_) DEPUTE_TRY(restart_backends());
-  Status status = method.run(inputs);
+  Status status = reading_files([&] {
+    DEPUTE_TRY(method.run(inputs));
+    return copy_mapped_outputs(method);
+  });
   if (status.code == DEPUTE_CANCELLED) status = ctx_.fail(status.code, {"the run was cancelled"});
   if (!status.ok()) ctx_.message().prepend({method.name(), ": "});
   return status;
@@ -118,10 +157,11 @@ Status Executor::restart_backends() {
 }
 
 Status Executor::reset() {
-  if (abandoned_) DEPUTE_TRY(restart_backends());
-  for (Method& method : methods_) method.clear_state();
-  for (Method& method : methods_) DEPUTE_TRY(method.restore_state());
-  return {};
+  return reading_files([&] {
+    for (Method& method : methods_) method.clear_state();
+    for (Method& method : methods_) DEPUTE_TRY(method.restore_state());
+    return Status{};
+  });
 }
 
 }  // namespace depute

@@ -14,9 +14,10 @@ class Executor {
   ~Executor();
 
   // Prepares every method of the first alternative whose backends can run here.
-  Status load(depute_bytes file, depute_bytes weights, bool verify = false);
+  Status load(depute_bytes file, depute_bytes weights, Verify verify);
 
   Context& context() { return ctx_; }
+  const Program& program() const { return program_; }
   size_t alternative() const { return alternative_; }
   Span<Method> methods() const { return methods_; }
   Method* find(std::string_view name) const;
@@ -30,6 +31,10 @@ class Executor {
   void abandon_run();
 
  private:
+  // Calls `work` between two checks that the files have not changed.
+  template <class Work>
+  Status reading_files(const Work& work);
+  Status copy_mapped_outputs(Method& method);
   Status restart_backends();
   Status choose_alternative();
   Status available(size_t alternative);

@@ -56,7 +56,7 @@ const Kernel* find_portable_kernel(std::string_view name) {
 
 Method::~Method() {
   for (const Instruction& instruction : instructions_) {
-    if (instruction.delegate) instruction.delegate->destroy();
+    if (instruction.delegate) instruction.delegate->destroy(plugins_);
   }
 }
 
@@ -300,7 +300,7 @@ Status Method::restart_backends(const Program& program) {
   }
   for (const Instruction& instruction : instructions_) {
     if (Delegate* delegate = instruction.delegate) {
-      delegate->destroy();
+      delegate->destroy(plugins_);
       DEPUTE_TRY(
           delegate->init(ctx_, program, plugins_, delegate->table(), name_, instruction.args));
     }

@@ -96,11 +96,26 @@ Status Plugins::blame(const BackendSession& session, Status status) {
   return status;
 }
 
+bool Plugins::is_lost_to_fork(const BackendSession& session) const {
+  const depute_backend* backend = session.backend;
+  return DEPUTE_HAS(backend, flags) && (backend->flags & DEPUTE_BACKEND_FORK_UNSAFE) &&
+         !ctx_.platform().claim_plugin(session.plugin->name);
+}
+
+Status Plugins::check_fork(const BackendSession& session) {
+  if (!is_lost_to_fork(session)) return {};
+  return blame(session, ctx_.fail(DEPUTE_UNAVAILABLE,
+                                  {"it does not survive a fork, and this process was forked from "
+                                   "one that had already used it, perhaps only to export. Start "
+                                   "the process with \"spawn\", or fork before the first use"}));
+}
+
 Status Plugins::available(std::string_view id, BackendSession& found) {
   for (const depute_plugin* plugin : plugins_) {
     for (const depute_backend* backend : backends_of(plugin)) {
       if (id != backend->id) continue;
       found = {plugin, backend, backend->user_data, false, nullptr};
+      DEPUTE_TRY(check_fork(found));
       const auto is_available = DEPUTE_OPTIONAL(backend, is_available);
       if (!is_available || call([&] { return is_available(this, backend->user_data); }).ok()) {
         return {};
@@ -141,10 +156,15 @@ Status Plugins::session(std::string_view id, const BackendSession*& found) {
   return {};
 }
 
+// After a fork, freeing could wait forever for a thread that is not there, so the memory is left.
+void Plugins::destroy(const BackendSession& session, void* handle) {
+  if (!is_lost_to_fork(session)) session.backend->destroy(handle);
+}
+
 void Plugins::close() {
   for (; sessions_; sessions_ = sessions_->next) {
     const auto close = DEPUTE_OPTIONAL(sessions_->backend, close);
-    if (close && sessions_->open) close(sessions_->state);
+    if (close && sessions_->open && !is_lost_to_fork(*sessions_)) close(sessions_->state);
   }
 }
 

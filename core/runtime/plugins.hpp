@@ -33,6 +33,11 @@ class Plugins : depute_host {
   // Opens the backend on first use.
   Status session(std::string_view id, const BackendSession*& found);
   void close();
+  // Frees a partition.
+  void destroy(const BackendSession& session, void* handle);
+  // Fails if the backend must not be called, because its threads or its driver were started in a
+  // process that this one was forked from.
+  Status check_fork(const BackendSession& session);
   // Forgets the sessions without closing them.
   void abandon() { sessions_ = nullptr; }
 
@@ -53,6 +58,8 @@ class Plugins : depute_host {
   static Plugins& of(const depute_host* host) {
     return *static_cast<Plugins*>(const_cast<depute_host*>(host));
   }
+
+  bool is_lost_to_fork(const BackendSession& session) const;
 
   Context& ctx_;
   const Program& program_;

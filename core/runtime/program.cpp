@@ -1,6 +1,5 @@
 #include "runtime/program.hpp"
 
-#include "depute/detail/crc32.hpp"
 #include "runtime/counts.hpp"
 #include "runtime/schema.hpp"
 
@@ -16,6 +15,7 @@ constexpr bool kFilesMayBeVast = false;
 constexpr bool kFilesMayBeVast = true;
 #endif
 
+constexpr size_t kLargestCopiedTables = 16 << 20;
 constexpr char kCutShort[] = "; it is truncated. Copy or export it again";
 
 template <class T>
@@ -78,6 +78,7 @@ Status Program::open(Context& ctx, depute_bytes file, depute_bytes weights) {
   if (program_.find(schema::kMetadataKey)) {
     depute_bytes bytes;
     DEPUTE_TRY(named_data(ctx, schema::kMetadataKey, bytes));
+    DEPUTE_TRY(copy_if_mapped(ctx, bytes));
     metadata_ = {bytes.data, bytes.size};
     if (metadata_.identifier() != "DM01") {
       return ctx.damaged("the file's metadata is damaged or from a newer depute; upgrade depute");
@@ -91,29 +92,55 @@ Status Program::open(Context& ctx, depute_bytes file, depute_bytes weights) {
   return status;
 }
 
-Status Program::verify(Context& ctx) const {
-  DEPUTE_TRY(program_.verify(ctx, schema::kChecksumKey, "the file"));
-  if (!weights_.bytes.data) return {};
-  return weights_.verify(ctx, schema::kWeightsChecksumKey, "the weights file");
+Status Program::verify(Context& ctx, Verify when) const {
+  for (const bool of_weights : {false, true}) {
+    if (when == Verify::kNever || (of_weights && !weights_.bytes.data)) break;
+    const char* what = of_weights ? "the weights file" : "the file";
+    Checksum stored;
+    DEPUTE_TRY(checksum(ctx, of_weights, stored));
+    if (!stored.after.data) {
+      if (when == Verify::kIfPresent) continue;
+      return ctx.unsupported(what, " has no checksum to verify: another tool wrote it, or it is ",
+                             "damaged. Export it with depute, or load it unverified");
+    }
+    Platform& platform = ctx.platform();
+    if (platform.crc32(stored.after, platform.crc32(stored.before, 0)) != stored.crc) {
+      return ctx.damaged(what,
+                         " does not match its checksum; it is damaged. Copy or export it again");
+    }
+  }
+  return {};
 }
 
-Status Program::File::verify(Context& ctx, std::string_view key, const char* what) const {
-  const Table entry = find(key);
-  if (!entry) {
-    return ctx.unsupported(what, " has no checksum to verify: another tool wrote it, or it is ",
-                           "damaged. Export it with depute, or load it unverified");
+Status Program::checksum(Context& ctx, bool of_weights, Checksum& found) const {
+  return (of_weights ? weights_ : program_)
+      .checksum(ctx, of_weights ? schema::kWeightsChecksumKey : schema::kChecksumKey, found);
+}
+
+Status Program::File::checksum(Context& ctx, std::string_view key, Checksum& found) const {
+  found = {};
+  const char* const first = static_cast<const char*>(bytes.data);
+  depute_bytes stored{};
+  if (const Table entry = find(key)) {
+    DEPUTE_TRY(segment(ctx, entry.get<uint32_t>(schema::named::kSegment), stored));
+  } else if (kFilesMayBeVast && !segments.empty()) {
+    // Damage to the key must not turn verification off. Export puts the checksum in the last
+    // segment, with DEPUTE_OVERREAD bytes of padding after it, and no other segment ends there.
+    const Table last = segments[segments.size() - 1];
+    if (last.get<uint64_t>(schema::segment::kSize) == sizeof(found.crc) &&
+        last.get<uint64_t>(schema::segment::kOffset) + sizeof(found.crc) + DEPUTE_OVERREAD ==
+            segments_size) {
+      DEPUTE_TRY(segment(ctx, segments.size() - 1, stored));
+    }
   }
-  depute_bytes stored;
-  DEPUTE_TRY(segment(ctx, entry.get<uint32_t>(schema::named::kSegment), stored));
-  const char *first = static_cast<const char*>(bytes.data),
-             *at = static_cast<const char*>(stored.data);
-  const size_t before = at - first;
-  if (stored.size == sizeof(uint32_t) &&
-      read<uint32_t>(stored, 0) ==
-          crc32(at + stored.size, bytes.size - before - stored.size, crc32(first, before))) {
-    return {};
-  }
-  return ctx.damaged(what, " does not match its checksum; it is damaged. Copy or export it again");
+  if (!stored.data) return {};
+  // The file ends where its header says. The caller may have given more, such as a whole partition
+  // of flash. A damaged header or segment gives ranges that are in bounds, and a mismatch.
+  const size_t before = static_cast<const char*>(stored.data) - first;
+  const size_t after = before + stored.size, end = segment_base + segments_size;
+  found = {
+      {first, before}, {first + after, end > after ? end - after : 0}, read<uint32_t>(stored, 0)};
+  return {};
 }
 
 Status Program::open_program(Context& ctx) {
@@ -124,11 +151,15 @@ Status Program::open_program(Context& ctx) {
     DEPUTE_TRY(check_length(ctx, file, "the file", 16, 16));
     size = read<uint64_t>(file, 16);
     program_.segment_base = read<uint64_t>(file, 24);
-    const uint64_t segments_size = read<uint32_t>(file, 12) >= 32 ? read<uint64_t>(file, 32) : 0;
-    DEPUTE_TRY(check_length(ctx, file, "the file", program_.segment_base, segments_size));
+    program_.segments_size = read<uint32_t>(file, 12) >= 32 ? read<uint64_t>(file, 32) : 0;
+    DEPUTE_TRY(check_length(ctx, file, "the file", program_.segment_base, program_.segments_size));
     DEPUTE_TRY(check_length(ctx, file, "the file", 0, size));
   }
-  program_.buffer = {file.data, static_cast<size_t>(size)};
+  // Runs read names, strings and dim orders from the FlatBuffer. One with inline weights is too
+  // large to copy.
+  depute_bytes tables{file.data, static_cast<size_t>(size)};
+  if (size <= kLargestCopiedTables) DEPUTE_TRY(copy_if_mapped(ctx, tables));
+  program_.buffer = {tables.data, tables.size};
   const Table root = program_.buffer.root();
   program_.segments = root.vector<Table>(schema::program::kSegments);
   program_.named = root.vector<Table>(schema::program::kNamedData);
@@ -142,7 +173,8 @@ Status Program::open_weights(Context& ctx) {
   DEPUTE_TRY(check_length(ctx, file, what, 8, 40));
   if (magic(file, 8) != "FH01") return ctx.damaged(what, " has a damaged header");
   weights_.segment_base = read<uint64_t>(file, 32);
-  DEPUTE_TRY(check_length(ctx, file, what, weights_.segment_base, read<uint64_t>(file, 40)));
+  weights_.segments_size = read<uint64_t>(file, 40);
+  DEPUTE_TRY(check_length(ctx, file, what, weights_.segment_base, weights_.segments_size));
   weights_.buffer = {file.data, file.size};
   const Table root = weights_.buffer.root();
   weights_.segments = root.vector<Table>(schema::weights::kSegments);

@@ -6,6 +6,14 @@
 
 namespace depute {
 
+enum class Verify { kIfPresent, kAlways, kNever };
+
+// The CRC-32 of a file's bytes before and after the four that store it.
+struct Checksum {
+  depute_bytes before, after;
+  uint32_t crc;
+};
+
 class Program {
  public:
   Program() = default;
@@ -16,7 +24,9 @@ class Program {
   Status open(Context& ctx, depute_bytes file, depute_bytes weights);
 
   // Reads both files whole, and compares them with their checksums.
-  Status verify(Context& ctx) const;
+  Status verify(Context& ctx, Verify when) const;
+  // What the .pte file or the weights file stores. `found.after.data` is null if it has none.
+  Status checksum(Context& ctx, bool of_weights, Checksum& found) const;
 
   flat::Vector<flat::Table> plans() const;
   // Absent in a file that ExecuTorch wrote.
@@ -37,14 +47,15 @@ class Program {
   struct File {
     depute_bytes bytes{};
     flat::Buffer buffer;
-    uint64_t segment_base = 0;
+    // `segments_size` is 0 if the header does not give it.
+    uint64_t segment_base = 0, segments_size = 0;
     flat::Vector<flat::Table> segments, named;
     // Indices of `named`, in the order of their keys.
     Span<uint32_t> by_key;
 
     std::string_view key(uint32_t index) const;
     Status sort_keys(Context& ctx);
-    Status verify(Context& ctx, std::string_view key, const char* what) const;
+    Status checksum(Context& ctx, std::string_view key, Checksum& found) const;
     Status segment(Context& ctx, uint64_t index, depute_bytes& found) const;
     flat::Table find(std::string_view key) const;
   };
@@ -58,6 +69,18 @@ class Program {
   flat::Buffer metadata_;
   flat::Vector<flat::Table> method_metadata_;
 };
+
+// Replaces bytes that lie in a mapped file with a copy, so that they stay as they were checked even
+// if the file is overwritten.
+inline Status copy_if_mapped(Context& ctx, depute_bytes& data) {
+  if (!ctx.platform().is_mapped(data)) return {};
+  void* copy;
+  DEPUTE_TRY(ctx.allocate_data(data.size, copy));
+  std::memcpy(copy, data.data, data.size);
+  ctx.platform().discard(data);
+  data.data = copy;
+  return {};
+}
 
 // Whether the DEPUTE_OVERREAD bytes after this range are on its last page, and so can be read.
 inline bool page_allows_overread(const void* data, size_t size) {

@@ -71,6 +71,10 @@ Status bind_constant(Context& ctx, const Program& program, const void* data, Sto
     return {};
   }
   depute_bytes bytes{data, tensor.max_bytes()};
+  // A kernel checks its indices and then reads them again to use them.
+  if (tensor.type() == DType::kInt64 || tensor.type() == DType::kInt32) {
+    DEPUTE_TRY(copy_if_mapped(ctx, bytes));
+  }
   DEPUTE_TRY(program.allow_overread(ctx, bytes));
   tensor.data = const_cast<void*>(bytes.data);
   return {};

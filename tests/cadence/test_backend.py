@@ -74,7 +74,7 @@ def test_no_damage_reaches_outside_the_blob_or_its_memory(program, tmp_path):
 def test_a_blob_of_another_version(program):
     changed = bytes(program.buffer).replace(b"DCAD\1", b"DCAD\2")
     with pytest.raises(depute.LoadError, match="of another version; export the model again"):
-        depute.load(changed)
+        depute.load(changed, verify=False)
 
 
 def used_of(program, bank):

@@ -240,7 +240,7 @@ def test_the_first_alternative_that_can_run_is_loaded():
         modules.append(depute.load(buffer))
         with pytest.raises(depute.BackendError, match=r"(?s)0: .*no device.*1: .*no device"):
             depute.load(depute.combine(parts[:1] * 2).buffer)
-    modules.append(depute.load(buffer.replace(b"XnnpackBackend", b"UnknownBackend")))
+    modules.append(depute.load(buffer.replace(b"XnnpackBackend", b"UnknownBackend"), verify=False))
     assert [module.alternative for module in modules] == [0, 1, 2]
     for module in modules:
         assert module.methods == ["forward"]

@@ -182,6 +182,8 @@ depute_load_options small_options() {
   depute_load_options options{};
   options.struct_size = sizeof(options);
   options.threads = 1;
+  // A mutant must get past the checksum to reach the parsers.
+  options.flags = DEPUTE_LOAD_SKIP_CHECKSUM;
   options.limits = &limits;
   options.log = [](void*, depute_log_level, const char*) {};
   return options;

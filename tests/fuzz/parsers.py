@@ -96,7 +96,7 @@ def show(profile):
 
 def uses_of_program(path):
     def load():
-        return depute.load(path, threads=1, limits=LIMITS)
+        return depute.load(path, threads=1, limits=LIMITS, verify=False)
 
     yield lambda: command(inspect, path)
     yield lambda: command(inspect, path, "--json", "--html", path.with_suffix(".html"))

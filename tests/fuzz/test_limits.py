@@ -165,7 +165,8 @@ def test_the_manual_states_the_defaults():
         )
 
 
-def test_every_changed_byte_fails_the_checksum(seeds):
+@pytest.mark.parametrize("verify", [None, True])
+def test_every_changed_byte_fails_the_checksum(seeds, verify):
     both = (seeds / "program/apart").read_bytes()
     end = both.index(b"FT01FH01") - 4
     depute.load(both[:end], weights=both[end:], verify=True)
@@ -173,25 +174,27 @@ def test_every_changed_byte_fails_the_checksum(seeds):
     for at in range(len(both)):
         damaged = both[:at] + bytes([both[at] ^ 1 << at % 8]) + both[at + 1 :]
         with pytest.raises(depute.LoadError) as error:
-            depute.load(damaged[:end], weights=damaged[end:], verify=True)
+            depute.load(damaged[:end], weights=damaged[end:], verify=verify)
         refusals.add(str(error.value).partition(";")[0])
     assert {f"the {x} does not match its checksum" for x in ("file", "weights file")} <= refusals
 
 
-def test_a_changed_weight_shows_only_on_request(seeds, tmp_path):
+def test_the_commands_refuse_a_changed_weight(seeds, tmp_path):
     file = (seeds / "python/dense").read_bytes()
     assert struct.pack("<I", zlib.crc32(file[:-132] + file[-128:])) == file[-132:-128]
     at = file.index(pte.parse(memoryview(file)).constants[0])
     (path := tmp_path / "a.pte").write_bytes(file[:at] + bytes([file[at] ^ 1]) + file[at + 1 :])
     for program in (["depute-run"], ["depute", "run"]):
         assert subprocess.run([*program, seeds / "python/dense", "--checksum"]).returncode == 0
-        done = subprocess.run([*program, path, "--checksum"], capture_output=True, text=True)
+        assert subprocess.run([*program, path, "--no-checksum"]).returncode == 0
+    for words in (["depute-run"], ["depute", "run"], ["depute", "generate"], ["depute", "strip"]):
+        done = subprocess.run([*words, path], capture_output=True, text=True)
         assert done.returncode == 1 and "does not match its checksum" in done.stderr
-    depute.load(path)
 
 
 def test_a_file_without_a_checksum_cannot_be_verified():
     old = Path(__file__).parents[1] / "formats/v1_apart.pte"
+    depute.load(old, weights=old.with_suffix(".ptd"))
     with pytest.raises(depute.LoadError, match="has no checksum to verify"):
         depute.load(old, weights=old.with_suffix(".ptd"), verify=True)
 

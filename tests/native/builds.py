@@ -5,6 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import depute
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -19,6 +21,15 @@ def sanitized(sanitizer, targets, *settings):
         check("cmake", "-S", ROOT, "-B", folder, "-GNinja", *compilers, *own, *settings)
         check("cmake", "--build", folder, "-t", *targets)
     return folder
+
+
+def compiled(source, folder):
+    """One of this folder's C programs, linked with the installed library."""
+    program, library = folder / Path(source).stem, Path(depute.cmake_dir()).parents[1]
+    flags = "-Wall", "-Wextra", "-Werror", "-pthread", "-I", depute.include_dir()
+    links = f"-L{library}", f"-Wl,-rpath,{library}", "-ldepute"
+    check("cc", *flags, Path(__file__).with_name(source), *links, "-o", program)
+    return program
 
 
 def check(*command, cwd=None, **environment):

@@ -1,4 +1,4 @@
-"""What test_long_runs.py runs in processes of their own, without torch: scripts.py NAME FILE."""
+"""What this folder's tests run in processes of their own, with no torch: scripts.py NAME WORD."""
 
 import ctypes
 import gc
@@ -85,6 +85,39 @@ def fork(path):
             results = [one.run(x)[0] for one in (module, depute.load(path, threads=2))]
             os._exit(not all(np.array_equal(got, want) for got in results))
         print(os.waitpid(child, 0)[1], flush=True)
+
+
+def fork_with_backend(parent):
+    """Prints what each use gives in the child, then its exit status, then the parent's outcome."""
+    x, want = np.load("case.npz").values()
+
+    def report(get_module):
+        try:
+            (got,) = get_module().run(x)
+            print("right" if np.allclose(got, want, atol=0.02) else "wrong", flush=True)
+        except depute.BackendError as error:
+            print("refused" if "does not survive a fork" in str(error) else error, flush=True)
+
+    module, stop = None if parent == "idle" else depute.load("own.pte"), threading.Event()
+
+    def keep_running():
+        while parent == "running" and not stop.is_set():
+            module.run(x)
+
+    (thread := threading.Thread(target=keep_running)).start()
+    time.sleep(0.05)
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        if module:
+            report(lambda: module)
+        report(lambda: depute.load("own.pte"))
+        print(f"alternative={depute.load('either.pte').alternative}")
+        # This frees the inherited module, and runs the libraries' exit handlers.
+        sys.exit(3)
+    print(f"status={os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])}")
+    stop.set()
+    thread.join()
+    report(lambda: module or depute.load("own.pte"))
 
 
 class Heap(ctypes.Structure):

@@ -19,18 +19,14 @@ from torch._higher_order_ops import map as map_rows
 import depute
 from depute.format import schema
 from native import models
-from native.builds import check
+from native.builds import check, compiled
 
 FOREVER = 2**62
 
 
 @pytest.fixture(scope="module")
 def long_runs(tmp_path_factory):
-    program, library = tmp_path_factory.mktemp("c") / "check", Path(depute.cmake_dir()).parents[1]
-    flags = "-Wall", "-Wextra", "-Werror", "-pthread", "-I", depute.include_dir()
-    links = f"-L{library}", f"-Wl,-rpath,{library}", "-ldepute"
-    check("cc", *flags, Path(__file__).with_name("long_runs.c"), *links, "-o", program)
-    return program
+    return compiled("long_runs.c", tmp_path_factory.mktemp("c"))
 
 
 @pytest.fixture(scope="module", params=BOTH, ids=str)

@@ -106,7 +106,7 @@ def test_a_damaged_header_is_named(program, offset, data, message):
     at = blob_range(file).start + offset
     file[at : at + len(data)] = data
     with pytest.raises(depute.Error, match=message):
-        depute.load(bytes(file)).run(*network()[1])
+        depute.load(bytes(file), verify=False).run(*network()[1])
 
 
 def run_damaged(file, inputs, count):
@@ -118,7 +118,7 @@ def run_damaged(file, inputs, count):
             near = (damaged[at] + generator.choice([-1, 1, 4])) % 256
             damaged[at] = generator.choice([0, 255, near, near, generator.randrange(256)])
         try:
-            depute.load(bytes(damaged), threads=1).run(*inputs)
+            depute.load(bytes(damaged), threads=1, verify=False).run(*inputs)
         except depute.Error:
             refused += 1
     return refused

@@ -14,7 +14,8 @@ static Bank banks[CADENCE_MAX_BANKS];
 
 typedef struct {
   const depute_host* host;
-  const Blob* blob;
+  const Blob* blob; /* the header, the spaces and the steps */
+  const void* whole_blob;
   const void* is_emulated;
   int8_t* given[CADENCE_MAX_BANKS]; /* the application's banks */
   int8_t* spaces[];
@@ -72,6 +73,17 @@ static int holds(const depute_value* value, const Space* space) {
 
 static const char kMisfit[] = "the blob was compiled for other tensors; export the model again";
 
+/* With an operating system, the blob may be in a mapped file that is overwritten during a run. The
+ * steps hold sizes and offsets that were checked at load, so the partition keeps its own copy. */
+static size_t bytes_to_copy(const Blob* blob) {
+#if defined(__unix__) || defined(__APPLE__)
+  return (size_t)((const char*)(steps_of(blob) + blob->step_count) - (const char*)blob);
+#else
+  (void)blob;
+  return 0;
+#endif
+}
+
 static depute_status init(const depute_init_args* args, void** handle) {
   const depute_host* host = args->host;
   const Blob* blob = args->blob.data;
@@ -84,9 +96,12 @@ static depute_status init(const depute_init_args* args, void** handle) {
   }
   if (!fits) return host->fail(host, DEPUTE_INVALID_FILE, kMisfit);
 
-  Partition* p = host->allocate(host, sizeof(Partition) + space_count(blob) * sizeof(int8_t*));
+  const size_t size = sizeof(Partition) + space_count(blob) * sizeof(int8_t*);
+  const size_t copied = bytes_to_copy(blob);
+  Partition* p = host->allocate(host, size + copied);
   if (!p) return host->fail(host, DEPUTE_OUT_OF_MEMORY, "cannot allocate a partition");
-  *p = (Partition){.host = host, .blob = blob, .is_emulated = args->session};
+  *p = (Partition){.host = host, .blob = blob, .whole_blob = blob, .is_emulated = args->session};
+  if (copied) p->blob = memcpy((char*)p + size, blob, copied);
   for (uint32_t i = 0; i < blob->bank_count; ++i) {
     const Space* wanted = &blob->spaces[1 + i];
     const Bank* bank = find_bank(wanted->name);
@@ -104,7 +119,7 @@ static depute_status init(const depute_init_args* args, void** handle) {
 static depute_status bind(Partition* p, const depute_execute_args* args) {
   const depute_host* host = args->host;
   const Blob* blob = p->blob;
-  p->spaces[0] = (int8_t*)blob;
+  p->spaces[0] = (int8_t*)p->whole_blob;
   for (uint32_t i = 1; i < first_input(blob); ++i) {
     p->spaces[i] = p->given[i - 1] ? p->given[i - 1] : host->scratch(host, blob->spaces[i].size);
     if (!p->spaces[i]) {

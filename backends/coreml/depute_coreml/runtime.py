@@ -35,6 +35,9 @@ class _Partition:
 
 
 class CoreMLBackend(Backend):
+    # Apple's frameworks do not survive a fork. The stand-in is only NumPy.
+    fork_safe = not plugin.has_core_ml()
+
     def __init__(self, options: Mapping[str, str]) -> None:
         if unknown := sorted(options.keys() - {"compute_units", "cache"}):
             raise InputError(f"it has no option {unknown[0]!r}, only compute_units and cache")

@@ -19,7 +19,7 @@ depute_status is_available(const depute_host* host, void* platform) {
 }
 
 constexpr depute_backend backend(const char* id, const char* platform) {
-  return backend_of<Session, Partition>(id, is_available, platform);
+  return fork_unsafe(backend_of<Session, Partition>(id, is_available, platform));
 }
 
 // Each chip has an id, so that a phone picks its own from a file's alternatives.

@@ -14,7 +14,8 @@ struct Turn {
   std::lock_guard<std::mutex> lock{streams};
 };
 
-constexpr depute_backend kBackend = backend_of<Session, Partition, Turn>("DeputeMpsBackend");
+constexpr depute_backend kBackend =
+    fork_unsafe(backend_of<Session, Partition, Turn>("DeputeMpsBackend"));
 constexpr const depute_backend* kBackends[] = {&kBackend};
 constexpr depute_plugin kPlugin = plugin_of("mps", DEPUTE_PLUGIN_VERSION, kBackends);
 

@@ -15,6 +15,20 @@ from typing import Any
 from depute.errors import InputError
 
 
+def add_checksum(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--checksum", action="store_true", help="also refuse a file that has no checksum to verify"
+    )
+    parser.add_argument(
+        "--no-checksum", action="store_true", help="do not compare the files with their checksums"
+    )
+
+
+def verify_setting(arguments: argparse.Namespace) -> bool | None:
+    """The `verify` of `depute.load` for the flags of `add_checksum`."""
+    return True if arguments.checksum else False if arguments.no_checksum else None
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import depute
 from depute._reading import not_utf8, read_text
-from depute.cli.common import add_json, positive, print_json
+from depute.cli.common import add_checksum, add_json, positive, print_json, verify_setting
 
 _ENDINGS = {
     "length": " It stopped at --max-tokens.",
@@ -48,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--threads", type=positive, metavar="N")
     parser.add_argument("--weights", metavar="FILE", help="the .ptd file, if they were saved apart")
+    add_checksum(parser)
     add_json(parser)
 
 
@@ -97,7 +98,12 @@ def _show(stream: Any) -> None:
 def run(arguments: argparse.Namespace) -> int:
     for option in ("prompt", "system"):
         _checked(getattr(arguments, option) or "", f"--{option}")
-    model = depute.llm.load(arguments.file, threads=arguments.threads, weights=arguments.weights)
+    model = depute.llm.load(
+        arguments.file,
+        threads=arguments.threads,
+        weights=arguments.weights,
+        verify=verify_setting(arguments),
+    )
     chats = arguments.system or (model.can_chat and not arguments.raw)
     send: Any = model.chat(arguments.system).send if chats else model.generate
     names = ("max_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "seed", "sinks")

@@ -10,7 +10,15 @@ from typing import Any
 import depute
 from depute._files import replace_files
 from depute._reading import read_text
-from depute.cli.common import add_json, not_negative, positive, print_json, saved_by
+from depute.cli.common import (
+    add_checksum,
+    add_json,
+    not_negative,
+    positive,
+    print_json,
+    saved_by,
+    verify_setting,
+)
 from depute.cli.inputs import add_image_arguments, image_settings, read_inputs
 from depute.report import printable
 
@@ -39,9 +47,7 @@ def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--option", action="append", default=[], metavar="BACKEND.KEY=VALUE", help="may be repeated"
     )
-    parser.add_argument(
-        "--checksum", action="store_true", help="first compare the files with their checksums"
-    )
+    add_checksum(parser)
     parser.add_argument(
         "--limit",
         action="append",
@@ -130,7 +136,7 @@ def loaded(arguments: argparse.Namespace) -> Any:
         options=_options(arguments.option),
         weights=arguments.weights,
         limits=dict(arguments.limit) or None,
-        verify=arguments.checksum,
+        verify=verify_setting(arguments),
     )
 
 

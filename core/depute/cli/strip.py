@@ -1,9 +1,12 @@
 """Move modules' names and source lines out of a .pte file, into a file that profiles can use."""
 
 import argparse
+import os
 from pathlib import Path
 
+from depute import _native
 from depute.cli.common import refuse_overwriting
+from depute.errors import LoadError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _verify(path: str) -> None:
+    """The stripped file gets a new checksum, which would hide any damage to the old one."""
+    try:
+        _native.Module(bytearray(os.fsencode(path)), None).verify()
+    except LoadError as error:
+        raise LoadError(f"{path}: {error}") from None
+
+
 def run(arguments: argparse.Namespace) -> int:
     from depute.devtools.contents import mapped
     from depute.format import pte
@@ -22,6 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     output = arguments.output or arguments.file
     debug = arguments.debug or str(Path(output).with_suffix(".debug"))
     refuse_overwriting(arguments.file, debug)
+    _verify(arguments.file)
     save_apart(pte.parse(mapped(arguments.file)), output, None, debug)
     print(f"Wrote {output} and {debug}")
     return 0

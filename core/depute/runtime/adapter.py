@@ -84,7 +84,7 @@ def why_not_runnable(info: BackendInfo) -> str | None:
 
 class _Adapted:
     def __init__(self, backend: type[Backend]) -> None:
-        self.backend = backend
+        self.backend, self.fork_safe = backend, backend.fork_safe
 
     def check(self) -> None:
         if not self.backend.is_available():

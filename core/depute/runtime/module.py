@@ -1,5 +1,6 @@
 """Loading and running a .pte file."""
 
+import mmap
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -164,13 +165,17 @@ def _wrong_out(method: str, index: int, array: Any, expected: str) -> InputError
     )
 
 
-def _native_source(source: Any, what: str) -> Any:
+def _native_source(source: Any, what: str, verify: bool | None) -> Any:
     """A bytearray for a path, and a view that cannot change for contents."""
     if isinstance(source, (str, os.PathLike)):
         return bytearray(os.fsencode(source))
     if isinstance(source, (bytes, bytearray, memoryview)):
+        # A read-only view may still show memory that its owner changes, so only bytes are used in
+        # place. So is a caller's own mapping of a file, if `verify=False` vouches for it.
         view = memoryview(source)
-        return view if view.readonly and view.c_contiguous else memoryview(bytes(view))
+        trusted = (bytes, mmap.mmap) if verify is False else (bytes,)
+        in_place = isinstance(view.obj, trusted) and view.readonly and view.c_contiguous
+        return view if in_place else memoryview(bytes(view))
     remedy = ". Give its `.buffer`" if hasattr(source, "buffer") else ""
     raise LoadError(f"{what} is a {type(source).__name__}, not a path or bytes{remedy}")
 
@@ -197,27 +202,28 @@ def load(
     options: Mapping[str, Mapping[str, Any]] | None = None,
     weights: Source | None = None,
     limits: Limits | Mapping[str, int] | None = None,
-    verify: bool = False,
+    verify: bool | None = None,
 ) -> Module:
     """Load a .pte file from a path, which is mapped, or from bytes.
 
     `threads` defaults to the cores that the process may use. `options` maps a backend's name to its
     run-time options. `weights` is the .ptd file, if they were saved apart. `limits` bounds what the
-    file may ask for. `verify` first reads both files whole, and compares them with their checksums.
+    file may ask for. A file that has a checksum is compared with it, unless `verify` is False;
+    `verify=True` also refuses a file that has none.
     """
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise InputError(f"threads is {threads!r}, but a whole number from 1, or None, is needed")
+    verify = None if verify is None else bool(verify)
     files = (
-        _native_source(source, "the source"),
-        None if weights is None else _native_source(weights, "weights"),
+        _native_source(source, "the source", verify),
+        None if weights is None else _native_source(weights, "weights", verify),
     )
     marks = [time.perf_counter()]
     native = _native.Module(*files)
+    native.set_verify(verify)
     if limits is not None:
         native.limit(vars(as_limits(limits)))
     try:
-        if verify:
-            native.verify()
         _load(native, threads or 0, options or {}, marks)
     except Error as error:
         if isinstance(source, (str, os.PathLike)):

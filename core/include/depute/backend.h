@@ -22,7 +22,7 @@
 
 /* The major version changes only if built plugins would break. The runtime refuses another. */
 #define DEPUTE_ABI_MAJOR 1
-#define DEPUTE_ABI_MINOR 0
+#define DEPUTE_ABI_MINOR 1
 
 /* Whether the struct at `p` is long enough to hold `field`. */
 #define DEPUTE_HAS(p, field) \
@@ -223,6 +223,13 @@ typedef struct depute_execute_args {
   size_t output_count;
 } depute_execute_args;
 
+/* For `depute_backend.flags`. */
+enum {
+  /* Its threads, locks or driver do not survive a fork. In a child of a process that has used the
+   * backend, the runtime calls none of its functions, and gives an error where it needs one. */
+  DEPUTE_BACKEND_FORK_UNSAFE = 1
+};
+
 /* Calls for one session never overlap; separate sessions may run on separate threads. */
 typedef struct depute_backend {
   size_t struct_size;
@@ -242,6 +249,13 @@ typedef struct depute_backend {
   void (*close)(void* session);
   /* Optional. Restores the mutable buffers that this partition holds. */
   depute_status (*reset)(void* handle, const depute_host* host);
+
+  /* Since 1.1. */
+#ifdef __cplusplus
+  uint64_t flags = 0;
+#else
+  uint64_t flags;
+#endif
 } depute_backend;
 
 typedef struct depute_kernel_args {

@@ -43,6 +43,12 @@ typedef struct depute_limits {
   uint64_t iterations; /* turns of all loops in one run: 100 million */
 } depute_limits;
 
+/* For `depute_load_options.flags`. */
+enum {
+  /* Does not compare the files with their checksums, unless `verify` is set. */
+  DEPUTE_LOAD_SKIP_CHECKSUM = 1
+};
+
 /* Zero it and set `struct_size`; all other fields are optional. */
 typedef struct depute_load_options {
   size_t struct_size;
@@ -64,8 +70,10 @@ typedef struct depute_load_options {
   /* The .ptd file's bytes, in place of `weights_path`. They must last until `depute_free`. */
   depute_bytes weights;
   const depute_limits* limits;
-  /* Nonzero reads both files whole, and refuses one that lacks its checksum or differs from it. */
+  /* A file that differs from its checksum is refused. Nonzero also refuses one that has none. */
   int verify;
+  /* Since 1.1. */
+  uint64_t flags;
 } depute_load_options;
 
 DEPUTE_API const char* depute_version(void);
@@ -79,7 +87,8 @@ DEPUTE_API const char* depute_dtype_name(depute_dtype dtype);
 DEPUTE_API depute_status depute_register_plugin(const depute_plugin* plugin);
 DEPUTE_API depute_status depute_load_plugin(const char* path);
 
-/* Maps a file and prepares all its methods. `options` may be NULL. */
+/* Maps a file and prepares all its methods. `options` may be NULL. If the file is overwritten
+ * later, a run gives the same results as before or fails with DEPUTE_IO_FAILED. */
 DEPUTE_API depute_status depute_load(const char* path, const depute_load_options* options,
                                      depute_module** module);
 /* The same from part of an open file, such as an asset in an APK. A `length` of -1 means the rest.

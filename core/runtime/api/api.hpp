@@ -29,6 +29,11 @@ inline Status read_options(const depute_load_options* given, depute_module** res
   return {};
 }
 
+inline Verify verify_of(const depute_load_options& options) {
+  if (options.verify) return Verify::kAlways;
+  return options.flags & DEPUTE_LOAD_SKIP_CHECKSUM ? Verify::kNever : Verify::kIfPresent;
+}
+
 inline Status read_limits(const depute_limits* given, Limits& limits) {
   if (!given) return {};
   if (!DEPUTE_HAS(given, struct_size)) return refuse({"set the limits' struct_size"});

@@ -55,7 +55,7 @@ Status load(depute_bytes file, const depute_load_options* given, depute_module**
                            Span<const depute_plugin* const>(plugins, plugin_count),
                            Span<const depute_option>(options.options, options.option_count));
   module->executor->context().limits = limits;
-  const Status status = module->executor->load(file, options.weights, options.verify);
+  const Status status = module->executor->load(file, options.weights, verify_of(options));
   if (status.ok()) {
     *result = module;
     return {};

@@ -36,7 +36,8 @@ With no INPUT, tensors are filled with ones, at their largest sizes.
   --trace FILE                writes a Chrome trace of the runs, for `depute profile --read`
   --verify                    runs the tests that are bundled in the file instead
   --rtol X, --atol X          replace their tolerances
-  --checksum                  first compares the file and its weights with their checksums
+  --checksum                  also refuses a file that has no checksum to verify
+  --no-checksum               does not compare the file and its weights with their checksums
   --limit NAME=N              sets one of the limits: memory (in bytes), rank, nesting, methods,
                               inputs, items, iterations; may be repeated
 
@@ -50,7 +51,7 @@ struct Command {
   std::deque<std::string> option_text;
   std::vector<depute_option> options;
   int64_t threads = 0, runs = 1, seed = -1;
-  bool verify = false, checksum = false;
+  bool verify = false, checksum = false, no_checksum = false;
   depute_limits limits{};
   Tolerance tolerance;
 };
@@ -116,6 +117,8 @@ void parse(const std::vector<std::string>& words, Command& command) {
       command.verify = true;
     } else if (word == "--checksum") {
       command.checksum = true;
+    } else if (word == "--no-checksum") {
+      command.no_checksum = true;
     } else if (word == "--limit") {
       parse_limit(value(), command.limits);
     } else if (word == "--rtol") {
@@ -168,6 +171,7 @@ Module load(const Command& command) {
   options.threads = command.threads;
   options.limits = &command.limits;
   options.verify = command.checksum;
+  if (command.no_checksum) options.flags = DEPUTE_LOAD_SKIP_CHECKSUM;
   options.options = command.options.data();
   options.option_count = command.options.size();
   if (!command.weights.empty()) options.weights_path = command.weights.c_str();

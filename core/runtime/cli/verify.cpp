@@ -115,7 +115,7 @@ void verify(Module& module, const std::string& path, const Tolerance& tolerance,
   Context ctx(platform);
   check(read_limits(limits, ctx.limits).code);
   Program program;
-  if (!platform.file.map(path.c_str(), ctx.message()).ok() ||
+  if (!platform.file.open(path.c_str(), ctx.message()).ok() ||
       !program.open(ctx, platform.file.bytes(), {}).ok()) {
     throw std::runtime_error(ctx.message().text());
   }

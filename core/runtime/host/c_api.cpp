@@ -11,13 +11,13 @@ Status load(const depute_load_options* given, depute_module** result, const Open
   auto module = std::make_unique<depute_module>();
   HostPlatform& platform = module->platform;
   DEPUTE_TRY(open(platform.file));
-  if (options.weights_path) DEPUTE_TRY(platform.weights.map(options.weights_path, last_error));
+  if (options.weights_path) DEPUTE_TRY(platform.weights.open(options.weights_path, last_error));
   if (options.weights.data) {
     if (options.weights_path) return refuse({"set the options' weights or weights_path, not both"});
     platform.weights.borrow(options.weights.data, options.weights.size);
   }
   DEPUTE_TRY(read_limits(options.limits, module->limits));
-  module->verify = options.verify;
+  module->verify = verify_of(options);
   if (options.log) {
     platform.logger = [options](depute_log_level level, const char* message) {
       options.log(options.user_data, level, message);
@@ -47,13 +47,13 @@ depute_status depute_load_plugin(const char* path) {
 
 depute_status depute_load(const char* path, const depute_load_options* options,
                           depute_module** module) {
-  const auto open = [&](Source& file) { return file.map(path ? path : "", last_error); };
+  const auto open = [&](Source& file) { return file.open(path ? path : "", last_error); };
   return guarded([&] { return load(options, module, open); });
 }
 
 depute_status depute_load_fd(int fd, int64_t offset, int64_t length,
                              const depute_load_options* options, depute_module** module) {
-  const auto open = [&](Source& file) { return file.map(fd, offset, length, last_error); };
+  const auto open = [&](Source& file) { return file.open(fd, offset, length, last_error); };
   return guarded([&] { return load(options, module, open); });
 }
 

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "runtime/host/cores.hpp"
+#include "runtime/host/parallel_crc.hpp"
 #include "runtime/host/thread_pool.hpp"
 #include "runtime/host/trained_weights.hpp"
 
@@ -64,9 +65,34 @@ void HostPlatform::release(void* memory) {
   std::free(header.block);
 }
 
+MappedFile* HostPlatform::mapping_of(depute_bytes data) const {
+  for (MappedFile* mapped : {file.mapped(), weights.mapped()}) {
+    if (mapped && mapped->holds(data)) return mapped;
+  }
+  return nullptr;
+}
+
 void HostPlatform::discard(depute_bytes data) {
-  file.discard(data);
-  weights.discard(data);
+  if (const MappedFile* mapped = mapping_of(data)) mapped->discard(data);
+}
+
+Status HostPlatform::check_files(bool was_read, Message& message) {
+  for (const Source* source : {&file, &weights}) {
+    if (!source->mapped() || source->mapped()->is_intact(thread_count, was_read)) continue;
+    message.clear();
+    message.append({source->path().empty() ? "the file" : source->path().c_str(),
+                    " has been overwritten or truncated since it was opened, or can no longer be "
+                    "read. Load it again. To update a file that is in use, write a new one and "
+                    "rename it over the old"});
+    return {DEPUTE_IO_FAILED};
+  }
+  return {};
+}
+
+uint32_t HostPlatform::crc32(depute_bytes data, uint32_t before) {
+  MappedFile* mapped = mapping_of(data);
+  return mapped ? mapped->crc32(thread_count, data, before)
+                : parallel_crc32(thread_count, data, before);
 }
 
 void HostPlatform::parallel_for(size_t count, depute_task task, void* closure) {
@@ -101,6 +127,34 @@ bool HostPlatform::interrupted() {
   return interrupter();
 }
 
+// A checksum lets a mapped file tell a change of its contents from a touch or a rename.
+Status HostModule::remember_checksum(bool of_weights) {
+  MappedFile* mapped = (of_weights ? platform.weights : platform.file).mapped();
+  if (!mapped) return {};
+  Context& ctx = executor->context();
+  Checksum checksum;
+  DEPUTE_TRY(executor->program().checksum(ctx, of_weights, checksum));
+  if (!checksum.after.data) {
+    if (verify == Verify::kNever) return {};
+    const depute_bytes all = mapped->bytes();
+    checksum = {all, {all.data, 0}, platform.crc32(all, 0)};
+    // The CRC must be of the same bytes that were loaded.
+    if (!mapped->is_intact(platform.thread_count, true)) return {};
+  }
+  mapped->expect(checksum);
+  return {};
+}
+
+Status HostModule::load_files() {
+  Status status = executor->load(platform.file.bytes(), platform.weights.bytes(), verify);
+  if (status.ok()) status = adopt_trained_weights(*executor, platform.weights.bytes());
+  if (status.ok()) status = remember_checksum(false);
+  if (status.ok()) status = remember_checksum(true);
+  // A changed file is also the real cause of whatever else went wrong.
+  DEPUTE_TRY(platform.check_files(true, executor->context().message()));
+  return status;
+}
+
 Status HostModule::load(size_t threads, const std::vector<const depute_plugin*>& plugins,
                         Span<const depute_option> options, Message& message) {
   platform.thread_count = threads ? std::min(threads, kMaxThreads) : default_threads();
@@ -119,8 +173,7 @@ Status HostModule::load(size_t threads, const std::vector<const depute_plugin*>&
   ctx.seed(uint64_t{entropy()} << 32 | entropy());
   Status status = threads > kMaxThreads
                       ? ctx.invalid("got ", threads, " threads; the most is ", kMaxThreads)
-                      : executor->load(platform.file.bytes(), platform.weights.bytes(), verify);
-  if (status.ok()) status = adopt_trained_weights(*executor, platform.weights.bytes());
+                      : load_files();
   message = ctx.message();
   if (status.ok()) mutex.guard(*executor);
   return status;

@@ -29,6 +29,10 @@ class HostPlatform : public Platform {
   void release(void* memory) override;
   void expect_sparse(void* memory, size_t size) override;
   void discard(depute_bytes data) override;
+  bool is_mapped(depute_bytes data) const override { return mapping_of(data); }
+  Status check_files(bool was_read, Message& message) override;
+  uint32_t crc32(depute_bytes data, uint32_t before) override;
+  bool claim_plugin(const char* name) override { return claim_for_this_process(name); }
   size_t threads() const override { return thread_count; }
   void parallel_for(size_t count, depute_task task, void* closure) override;
   uint64_t now_ns() override;
@@ -42,6 +46,8 @@ class HostPlatform : public Platform {
   bool interrupted() override;
 
  private:
+  MappedFile* mapping_of(depute_bytes data) const;
+
   int64_t next_check_ms_ = 0;
 };
 
@@ -54,7 +60,7 @@ struct HostModule {
 
   HostPlatform platform;
   Limits limits;
-  bool verify = false;
+  Verify verify = Verify::kIfPresent;
   // Kept for a forked child, which may open the backends again.
   std::vector<const depute_plugin*> kept_plugins;
   std::vector<depute_option> kept_options;
@@ -62,6 +68,10 @@ struct HostModule {
   std::optional<Executor> executor;
   // Held from a run's start until its outputs are copied.
   RunMutex mutex;
+
+ private:
+  Status load_files();
+  Status remember_checksum(bool of_weights);
 };
 
 // The plugins that the application has registered. A later one replaces an earlier of its name.

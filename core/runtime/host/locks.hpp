@@ -12,6 +12,9 @@ namespace depute {
 // For the process's own tables. A fork waits for it, so hold it briefly and call nothing else.
 std::mutex& process_mutex();
 
+// Records that this process uses the plugin. Returns false if it was forked from one that had.
+bool claim_for_this_process(const char* plugin_name);
+
 // Makes the runs of one module take turns. A fork does not wait for it, as a run may be long.
 class RunMutex {
  public:

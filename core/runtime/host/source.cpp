@@ -1,24 +1,31 @@
 #include "runtime/host/source.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
+#include <new>
+
+#include "runtime/host/parallel_crc.hpp"
 
 namespace depute {
+namespace {
 
-Source::~Source() { unmap(); }
+constexpr size_t kLargestCopy = 256 << 10;
+constexpr size_t kAlignment = 16;
 
-void Source::unmap() {
-  if (mapping_.data) munmap(const_cast<void*>(mapping_.data), mapping_.size);
-  mapping_ = {};
+}  // namespace
+
+void* Source::allocate_copy(size_t size) {
+  copy_.reset(new (std::nothrow)
+                  std::max_align_t[(size + DEPUTE_OVERREAD) / sizeof(std::max_align_t) + 1]);
+  bytes_ = {copy_.get(), copy_ ? size : 0};
+  return copy_.get();
 }
 
-const char* Source::map_range(int fd, int64_t offset, int64_t length) {
-  struct stat info{};
+const char* Source::open_range(int fd, int64_t offset, int64_t length, size_t largest_copy) {
+  struct stat info{}, after{};
   if (fstat(fd, &info) != 0) return std::strerror(errno);
   if (S_ISDIR(info.st_mode)) return "it is a folder";
   if (!S_ISREG(info.st_mode)) return "it is not a regular file";
@@ -26,24 +33,26 @@ const char* Source::map_range(int fd, int64_t offset, int64_t length) {
     return "that range is not inside the file";
   }
   if (length == -1) length = info.st_size - offset;
-  if (length == 0) return borrow(nullptr, 0), nullptr;
-  const int64_t lead = offset % sysconf(_SC_PAGESIZE), start = offset - lead;
-  const size_t size = lead + length;
-  if (size != static_cast<uint64_t>(lead + length) || start != static_cast<off_t>(start)) {
+  if (length > PTRDIFF_MAX || offset + length != static_cast<off_t>(offset + length)) {
     return "it is too large for a 32-bit process";
   }
-  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd, start);
-  if (data == MAP_FAILED) return std::strerror(errno);
-  mapping_ = {data, size};
-  borrow(static_cast<char*>(data) + lead, length);
-  if (copy_) unmap();
-  return nullptr;
+  const size_t size = length;
+  if (size > largest_copy && offset % kAlignment == 0) {
+    if (!(mapped_ = MappedFile::map(fd, info, offset, size))) return std::strerror(errno);
+    bytes_ = mapped_->bytes();
+    return nullptr;
+  }
+  if (!allocate_copy(size)) return std::strerror(ENOMEM);
+  const int error = read_fully(fd, copy_.get(), size, offset) ? 0 : errno;
+  if (fstat(fd, &after) == 0 && was_modified(info, after)) return "it changed as it was being read";
+  return error ? std::strerror(error) : nullptr;
 }
 
-Status Source::map(const char* path, Message& message) {
+Status Source::open_path(const char* path, size_t largest_copy, Message& message) {
+  path_ = path;
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  const char* problem = fd < 0 ? std::strerror(errno) : map_range(fd, 0, -1);
+  const int fd = ::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const char* problem = fd < 0 ? std::strerror(errno) : open_range(fd, 0, -1, largest_copy);
   if (fd >= 0) close(fd);
   if (!problem) return {};
   message.clear();
@@ -51,8 +60,16 @@ Status Source::map(const char* path, Message& message) {
   return {DEPUTE_IO_FAILED};
 }
 
-Status Source::map(int fd, int64_t offset, int64_t length, Message& message) {
-  const char* problem = map_range(fd, offset, length);
+Status Source::open(const char* path, Message& message) {
+  return open_path(path, kLargestCopy, message);
+}
+
+Status Source::read(const char* path, Message& message) {
+  return open_path(path, SIZE_MAX, message);
+}
+
+Status Source::open(int fd, int64_t offset, int64_t length, Message& message) {
+  const char* problem = open_range(fd, offset, length, kLargestCopy);
   if (!problem) return {};
   message.clear();
   message.append({"cannot read the file descriptor ", fd, " at the offset ", offset,
@@ -62,21 +79,9 @@ Status Source::map(int fd, int64_t offset, int64_t length, Message& message) {
 
 void Source::borrow(const void* data, size_t size) {
   bytes_ = {data, size};
-  if (data && reinterpret_cast<uintptr_t>(data) % 16 == 0) return;
-  copy_.reset(new std::max_align_t[size / sizeof(std::max_align_t) + 1]);
+  if (data && reinterpret_cast<uintptr_t>(data) % kAlignment == 0) return;
+  if (!allocate_copy(data ? size : 0)) throw std::bad_alloc();
   if (data) std::memcpy(copy_.get(), data, size);
-  bytes_ = {copy_.get(), data ? size : 0};
-}
-
-void Source::discard(depute_bytes range) const {
-  const uintptr_t file = reinterpret_cast<uintptr_t>(bytes_.data);
-  const uintptr_t start = reinterpret_cast<uintptr_t>(range.data);
-  if (!mapping_.data) return;
-  if (start - file > bytes_.size || range.size > bytes_.size - (start - file)) return;
-  const uintptr_t page = sysconf(_SC_PAGESIZE);
-  const uintptr_t first = (start + page - 1) / page * page,
-                  end = (start + range.size) / page * page;
-  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
 }
 
 }  // namespace depute

@@ -42,6 +42,8 @@ Status TrainedWeights::find() {
   if (!sound) return ctx.damaged("the file's list of weights is damaged. Export it again");
   const Tensor& bytes = tensor_of(head->declared_outputs()[0]);
   head_ = {bytes.data, bytes.nbytes()};
+  // `save` writes it out, long after the file may have changed.
+  DEPUTE_TRY(copy_if_mapped(ctx, head_));
   return {};
 }
 
@@ -64,7 +66,7 @@ Status TrainedWeights::load(depute_bytes file, bool lasting) const {
   uint32_t checksum;
   const size_t end = file.size - sizeof(checksum);
   std::memcpy(&checksum, bytes + end, sizeof(checksum));
-  if (checksum != crc32(bytes, end)) {
+  if (checksum != ctx.platform().crc32({bytes, end}, 0)) {
     return ctx.damaged("the trained weights do not match their checksum; the file is damaged or ",
                        "truncated. Copy or save it again");
   }

@@ -14,7 +14,9 @@ struct depute_trainer {
 
   Status start(const depute_optimizer& given) {
     DEPUTE_TRY(set_optimizer(given));
+    DEPUTE_TRY(ctx.platform().check_files(false, ctx.message()));
     DEPUTE_TRY(weights.find());
+    DEPUTE_TRY(ctx.platform().check_files(true, ctx.message()));
     method = module.executor->find("gradients");
     const size_t outputs = method ? method->outputs().size() : 0;
     bool sound = outputs > 1 && outputs - 1 <= weights.tensors().size();
@@ -101,7 +103,7 @@ struct depute_trainer {
 
   Status load(const char* path) {
     Source file;
-    DEPUTE_TRY(file.map(path, ctx.message()));
+    DEPUTE_TRY(file.read(path, ctx.message()));
     if (const Status status = weights.load(file.bytes(), false); !status.ok()) {
       return ctx.message().prepend({path, ": "}), status;
     }

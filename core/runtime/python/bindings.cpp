@@ -4,6 +4,7 @@
 #include <array>
 
 #include "runtime/host/module.hpp"
+#include "runtime/python/draft.hpp"
 #include "runtime/python/generator.hpp"
 #include "runtime/python/python_plugin.hpp"
 #include "runtime/python/signals.hpp"
@@ -53,16 +54,17 @@ class Module {
     for (const auto& [name, field] : kLimits) host_.limits.*field = limits[name].cast<uint64_t>();
   }
 
+  // None verifies the checksums that the files have, and True also requires them.
+  void set_verify(std::optional<bool> verify) {
+    host_.verify = !verify ? Verify::kIfPresent : *verify ? Verify::kAlways : Verify::kNever;
+  }
+
+  // Verifies the file without loading it.
   void verify() {
     Context ctx(host_.platform);
-    ctx.limits = host_.limits;
     Program program;
-    Status status = program.open(ctx, host_.platform.file.bytes(), host_.platform.weights.bytes());
-    if (status.ok()) {
-      const py::gil_scoped_release unlocked;
-      status = program.verify(ctx);
-    }
-    check(status, ctx.message());
+    check(program.open(ctx, host_.platform.file.bytes(), {}), ctx.message());
+    check(program.verify(ctx, host_.verify), ctx.message());
   }
 
   // The ids of the file's backends, and the names of its kernels that are not built in.
@@ -188,7 +190,8 @@ class Module {
   }
 
   // It lasts only as long as the module.
-  py::memoryview file() const {
+  py::memoryview file() {
+    locked([&] { return host_.platform.check_files(false, host_.executor->context().message()); });
     const depute_bytes bytes = host_.platform.file.bytes();
     return py::memoryview::from_memory(bytes.data, bytes.size);
   }
@@ -204,7 +207,7 @@ class Module {
     if (given.is_none()) return;
     if (py::isinstance<py::bytearray>(given)) {
       Message message;
-      return check(source.map(std::string(py::bytearray(given)).c_str(), message), message);
+      return check(source.open(std::string(py::bytearray(given)).c_str(), message), message);
     }
     const py::buffer_info& view = buffers_.emplace_back(py::buffer(given).request());
     source.borrow(view.ptr, view.size * view.itemsize);
@@ -310,12 +313,14 @@ PYBIND11_MODULE(_native, module) {
   py::class_<Plugin, std::shared_ptr<Plugin>>(module, "Plugin")
       .def("kernels", kernel_names)
       .def("check_available", check_available);
+  bind_draft(module);
   bind_host(module);
   bind_generator(module);
   bind_trainer(module);
   py::class_<Module>(module, "Module")
       .def(py::init<const py::object&, const py::object&>())
       .def("limit", &Module::limit)
+      .def("set_verify", &Module::set_verify)
       .def("verify", &Module::verify)
       .def("needs", &Module::needs)
       .def("load", &Module::load)

@@ -173,8 +173,10 @@ PythonPlugin::PythonPlugin(std::string name, const py::dict& backends, const py:
   };
   for (auto item : backends) {
     Entry& e = add(item);
-    e.backend = {sizeof(depute_backend), e.name.c_str(), &e,    init, execute, destroy,
-                 is_available,           open,           close, reset};
+    const bool fork_safe = py::getattr(e.target, "fork_safe", py::bool_(true)).cast<bool>();
+    const uint64_t flags = fork_safe ? 0 : DEPUTE_BACKEND_FORK_UNSAFE;
+    e.backend = {sizeof(depute_backend), e.name.c_str(), &e,    init,  execute, destroy,
+                 is_available,           open,           close, reset, flags};
     backends_.push_back(&e.backend);
   }
   for (auto item : kernels) {

@@ -58,6 +58,12 @@ constexpr depute_backend backend_of(const char* id,
   return table;
 }
 
+// For a backend whose driver or library has threads or locks of its own.
+constexpr depute_backend fork_unsafe(depute_backend table) {
+  table.flags |= DEPUTE_BACKEND_FORK_UNSAFE;
+  return table;
+}
+
 template <size_t Count>
 constexpr depute_plugin plugin_of(const char* name, const char* version,
                                   const depute_backend* const (&backends)[Count]) {

@@ -108,7 +108,7 @@ static const char* take(const char** texts) {
  * weights' path, and three texts for each option, all ended by NUL. */
 NATIVE(jlong, load, jlong address, jboolean by_fd, jint fd, jlong offset, jlong length,
        jbyteArray packed, jint option_count, jint threads, jlongArray most, jboolean verify,
-       jobject logger) {
+       jboolean skip_checksum, jobject logger) {
   jlong n[7];
   (*env)->GetLongArrayRegion(env, most, 0, 7, n);
   if ((*env)->ExceptionCheck(env)) return 0;
@@ -140,7 +140,8 @@ NATIVE(jlong, load, jlong address, jboolean by_fd, jint fd, jlong offset, jlong 
                                          .log = handle->logger ? forward_log : NULL,
                                          .user_data = handle,
                                          .limits = &limits,
-                                         .verify = verify};
+                                         .verify = verify,
+                                         .flags = skip_checksum ? DEPUTE_LOAD_SKIP_CHECKSUM : 0};
     depute_module** module = &handle->module;
     const depute_status status = address
                                      ? depute_load_bytes(pointer(address), length, &options, module)

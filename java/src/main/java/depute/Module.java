@@ -42,7 +42,7 @@ public final class Module implements AutoCloseable {
     handle = Native.load(source == null ? 0 : Native.address(source), fd != null,
         fd == null ? -1 : fd, offset, length, Native.encode(texts.toArray(new String[0])),
         (texts.size() - 2) / 3, options.threads, options.limits, options.verify,
-        options.logger == null ? null : new Native.LogBridge(options.logger));
+        options.skipChecksum, options.logger == null ? null : new Native.LogBridge(options.logger));
     try {
       alternative = Native.alternative(handle);
       byte[] name;

@@ -49,7 +49,7 @@ final class Native {
 
   static native long load(long address, boolean byFd, int fd, long offset, long length,
       byte[] texts, int optionCount, int threads, long[] limits, boolean verify,
-      LogBridge logger);
+      boolean skipChecksum, LogBridge logger);
 
   static native void loadPlugin(byte[] path);
 

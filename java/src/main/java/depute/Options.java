@@ -14,6 +14,7 @@ public final class Options {
 
   final long[] limits = new long[LIMITS.size()];
   boolean verify;
+  boolean skipChecksum;
   int threads;
   String weights = "";
   Logger logger;
@@ -45,9 +46,13 @@ public final class Options {
     return this;
   }
 
-  /** Whether to read the files whole first, and compare them with their checksums. */
+  /**
+   * By default, a file that has a checksum is compared with it. True also refuses a file that has
+   * none, and false skips the comparison.
+   */
   public Options verify(boolean verify) {
     this.verify = verify;
+    skipChecksum = !verify;
     return this;
   }
 

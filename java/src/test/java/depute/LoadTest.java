@@ -51,6 +51,15 @@ public class LoadTest {
   }
 
   @Test
+  public void aDamagedFileIsRefusedByDefault() throws IOException {
+    byte[] bytes = Files.readAllBytes(Paths.get("net.pte"));
+    bytes[bytes.length - 1] ^= 1;
+    Files.write(Paths.get("damaged.pte"), bytes);
+    fails(Status.INVALID_FILE, "checksum", () -> Module.load("damaged.pte"));
+    check(Module.load("damaged.pte", new Options().verify(false)));
+  }
+
+  @Test
   public void fromAnArchive() throws IOException {
     Module module;
     try (FileInputStream open = new FileInputStream("archive.bin")) {

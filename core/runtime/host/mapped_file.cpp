@@ -1,0 +1,142 @@
+#include "runtime/host/mapped_file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <string>
+#include <thread>
+
+#include "runtime/host/parallel_crc.hpp"
+
+#ifdef __APPLE__
+#define st_atim st_atimespec
+#define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
+#endif
+
+namespace depute {
+namespace {
+
+using namespace std::chrono_literals;
+
+bool operator==(const timespec& a, const timespec& b) {
+  return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+// Waits until a write would get a later timestamp than `stamp`. Timestamps come from a clock that
+// ticks every few milliseconds, and some file systems round them: exFAT to 10 ms, FAT to 2 s.
+void wait_for_next_tick(const timespec& stamp) {
+#ifdef CLOCK_REALTIME_COARSE
+  constexpr clockid_t kFileClock = CLOCK_REALTIME_COARSE;
+#else
+  constexpr clockid_t kFileClock = CLOCK_REALTIME;
+#endif
+  using Seconds = std::chrono::duration<double>;
+  constexpr Seconds kLongestTick = 20ms;
+  const Seconds rounding = stamp.tv_nsec == 0 ? 2s : stamp.tv_nsec % 10'000'000 == 0 ? 10ms : 0ms;
+  for (timespec now; clock_gettime(kFileClock, &now) == 0; std::this_thread::sleep_for(250us)) {
+    const Seconds age(double(now.tv_sec) - double(stamp.tv_sec) +
+                      1e-9 * double(now.tv_nsec - stamp.tv_nsec));
+    // A stamp that is well in the future came from another clock, and waiting would not help.
+    if (age > rounding || age < -kLongestTick) return;
+  }
+}
+
+}  // namespace
+
+bool was_modified(const struct stat& before, const struct stat& after) {
+  return before.st_size != after.st_size || !(before.st_mtim == after.st_mtim);
+}
+
+std::unique_ptr<MappedFile> MappedFile::map(int fd, const struct stat& info, int64_t offset,
+                                            size_t size) {
+  std::unique_ptr<MappedFile> file(new MappedFile);
+  const size_t lead = offset % sysconf(_SC_PAGESIZE);
+#ifdef __linux__
+  // Unlike a duplicate, a descriptor that is opened afresh shares no position and no flock.
+  file->fd_ = open(("/proc/self/fd/" + std::to_string(fd)).c_str(), O_RDONLY | O_CLOEXEC);
+#endif
+  if (file->fd_ < 0) {
+    file->shares_position_ = true;
+    if ((file->fd_ = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) return nullptr;
+  }
+  void* data = mmap(nullptr, lead + size, PROT_READ, MAP_PRIVATE, file->fd_, offset - lead);
+  if (data == MAP_FAILED) return nullptr;
+  file->mapping_ = {data, lead + size};
+  file->bytes_ = {static_cast<char*>(data) + lead, size};
+  file->offset_ = offset;
+  file->guard_.emplace(file->mapping_);
+  file->wait_for_quiet(file->known_ = info);
+  return file;
+}
+
+MappedFile::~MappedFile() {
+  const int saved = errno;
+  guard_.reset();
+  if (mapping_.data) munmap(const_cast<void*>(mapping_.data), mapping_.size);
+  if (fd_ >= 0) close(fd_);
+  errno = saved;
+}
+
+// After this, any change to the contents also changes the status from `info`.
+void MappedFile::wait_for_quiet(const struct stat& info) const {
+  wait_for_next_tick(info.st_ctim);
+  // A write sets the timestamps first and copies its data afterwards, all under the inode's lock.
+  // Seeking to data takes that lock on ext4, tmpfs, Btrfs and F2FS, and so waits for the write. On
+  // XFS, the reads that follow take it.
+#ifdef SEEK_DATA
+  if (!shares_position_) lseek(fd_, 0, SEEK_DATA);
+#endif
+}
+
+bool MappedFile::holds(depute_bytes range) const {
+  const uintptr_t start =
+      reinterpret_cast<uintptr_t>(range.data) - reinterpret_cast<uintptr_t>(bytes_.data);
+  return start <= bytes_.size && range.size <= bytes_.size - start;
+}
+
+void MappedFile::discard(depute_bytes range) const {
+  const uintptr_t start = reinterpret_cast<uintptr_t>(range.data), page = sysconf(_SC_PAGESIZE);
+  const uintptr_t first = (start + page - 1) / page * page,
+                  end = (start + range.size) / page * page;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+}
+
+uint32_t MappedFile::crc32(size_t threads, depute_bytes range, uint32_t before) {
+  const int64_t start =
+      static_cast<const char*>(range.data) - static_cast<const char*>(bytes_.data);
+  const auto crc = parallel_crc32(threads, fd_, offset_ + start, range.size, before);
+  changed_ |= !crc;
+  return crc.value_or(0);
+}
+
+bool MappedFile::is_intact(size_t threads, bool was_read) {
+  if (!was_read) install_bus_error_handler();
+  struct stat now{};
+  if (changed_ || guard_->faulted() || fstat(fd_, &now) != 0) {
+    changed_ = true;
+  } else if (was_modified(known_, now) || !(known_.st_ctim == now.st_ctim)) {
+    if (!has_same_contents(threads, now, was_read)) changed_ = true;
+    known_ = now;
+  }
+  return !changed_;
+}
+
+bool MappedFile::has_same_contents(size_t threads, const struct stat& now, bool was_read) {
+  const bool modified = was_modified(known_, now);
+  // The file may have been overwritten and then restored while it was being read. Touching a file
+  // sets its time of access too, which writing does not.
+  if (was_read && modified && !(now.st_atim == now.st_mtim)) return false;
+  if (!expected_) {
+    // With no CRC, the new ctime must be explained by a deletion, a replacement or a chmod.
+    return !modified && (now.st_nlink != known_.st_nlink || now.st_mode != known_.st_mode ||
+                         now.st_uid != known_.st_uid || now.st_gid != known_.st_gid);
+  }
+  wait_for_quiet(now);
+  return crc32(threads, expected_->after, crc32(threads, expected_->before, 0)) == expected_->crc;
+}
+
+}  // namespace depute

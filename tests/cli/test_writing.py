@@ -1,14 +1,18 @@
 """A full disk or Ctrl-C loses nothing, and leaves nothing behind."""
 
 import contextlib
-import resource
+import fcntl
+import importlib
+import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+from full_disk import full_disk
 
 import depute
 from depute._files import replace_files
@@ -28,16 +32,6 @@ class Model(torch.nn.Module):
 def build():
     return Model(), (torch.ones(2),)
 """
-
-
-@contextlib.contextmanager
-def full_disk(room=200):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def files():
@@ -73,6 +67,18 @@ def test_a_command_on_a_full_disk(command, words, written):
     assert files() == before
     command(*words)
     assert all(Path(name).read_bytes() != b"old" for name in written)
+
+
+def test_the_full_disk_leaves_no_truncated_bytecode(monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("fresh_module.py").write_text(f"TEXT = {'x' * 1000!r}")
+    importing = [sys.executable, "-c", "import fresh_module"]
+    with full_disk():
+        importlib.import_module("fresh_module")
+        subprocess.run(importing, check=True)
+    subprocess.run(importing, check=True)
 
 
 @pytest.mark.parametrize("words", [["--output", "."], ["--trace", "output_0.npy"]])
@@ -130,6 +136,37 @@ def test_ctrl_c_while_writing():
     with pytest.raises(KeyboardInterrupt):
         replace_files({Path("first"): [b"new"], Path(MODEL): chunks()})
     assert files() == before
+
+
+@pytest.mark.parametrize("signal_name", ["SIGKILL", "SIGTERM"])
+def test_a_killed_save_leaves_nothing(signal_name):
+    script = f"""if True:
+        import pathlib, signal
+        from depute._files import replace_files
+        def chunks():
+            yield bytes(100_000)
+            signal.raise_signal(signal.{signal_name})
+        replace_files({{pathlib.Path("first"): [b"new"], pathlib.Path({MODEL!r}): chunks()}})
+    """
+    before = files()
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.Signals[signal_name]
+    try:
+        os.close(os.open(".", os.O_TMPFILE | os.O_WRONLY))
+    except (AttributeError, OSError):
+        # Here a draft needs a name, and it is the next save that deletes it.
+        replace_files({Path(MODEL): [before[Path(MODEL)]]})
+    assert files() == before
+
+
+@pytest.mark.parametrize("program_name", [["depute", "run"], ["depute-run"]])
+def test_a_save_deletes_abandoned_drafts_only(program_name):
+    abandoned, in_use, other = map(Path, [".depute-12ab.part", ".depute-34cd.part", ".other.part"])
+    for path in (abandoned, in_use, other):
+        path.write_text("half")
+    with open(in_use) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        subprocess.run([*program_name, MODEL, "--output", "."], check=True)
+    assert set(Path().glob("*.part")) == {in_use, other}
 
 
 def test_ctrl_c_stops_an_export():

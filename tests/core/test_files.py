@@ -1,6 +1,4 @@
-import resource
 import runpy
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from full_disk import full_disk
 from support import BOTH, Fn, assert_close
 from torch import nn
 
@@ -59,7 +58,7 @@ def test_a_file_whose_backend_is_not_installed(exported):
     buffer = exported[2].buffer.replace(b"XnnpackBackend", b"UnknownBackend")
     message = r'"UnknownBackend".*installed: .*xnnpack.*Install the plugin'
     with pytest.raises(depute.BackendError, match=message):
-        depute.load(buffer)
+        depute.load(buffer, verify=False)
 
 
 def test_damage_gives_an_error_or_a_result_but_no_crash(tmp_path):
@@ -80,7 +79,7 @@ def test_damage_gives_an_error_or_a_result_but_no_crash(tmp_path):
                 byte = random.choice([0, 1, 255, random.randrange(256)])
                 damaged[random.randrange(len(whole))] = byte
             try:
-                module = depute.load(damaged, threads=1)
+                module = depute.load(damaged, threads=1, verify=False)
                 module.run(numpy.ones((1, 2, 4, 4), "f"))
                 module.reset()
             except depute.Error:
@@ -92,15 +91,9 @@ def test_damage_gives_an_error_or_a_result_but_no_crash(tmp_path):
 
 def test_a_failed_save_leaves_the_old_file_whole(exported, tmp_path):
     (path := tmp_path / "model.pte").write_bytes(b"the old file")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
-    try:
-        with pytest.raises(depute.ExportError, match="cannot write .*too large.*unchanged"):
-            exported[2].save(path)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
+    message = "cannot write .*too large.*unchanged"
+    with full_disk(1000), pytest.raises(depute.ExportError, match=message):
+        exported[2].save(path)
     with pytest.raises(depute.ExportError, match="cannot write"):
         exported[2].save(tmp_path / "absent" / "model.pte", weights=path)
     assert path.read_bytes() == b"the old file"

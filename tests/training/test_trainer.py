@@ -4,7 +4,6 @@ import contextlib
 import copy
 import os
 import random
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from full_disk import full_disk
 from support import assert_close
 from torch import nn
 
@@ -206,13 +206,8 @@ def test_wrong_weights_are_refused(path, program, tmp_path):
 def test_a_full_disk_keeps_the_last_weights(path, tmp_path):
     _, trainer = trained(path)
     (saved := tmp_path / "a.ptd").write_bytes(b"old")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
-    try:
-        with pytest.raises(depute.Error, match="cannot write .*a.ptd: File too large"):
-            trainer.save(saved)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with full_disk(1000), pytest.raises(depute.Error, match="cannot write .*a.ptd: File too large"):
+        trainer.save(saved)
     assert (saved.read_bytes(), os.listdir(tmp_path)) == (b"old", ["a.ptd"])
     for wrong, why in ((tmp_path, "Is a directory"), (tmp_path / "absent/a.ptd", "No such file")):
         with pytest.raises(depute.Error, match=why):
@@ -282,7 +277,7 @@ def test_damaged_programs_train_or_are_refused():
     for _ in range(2000):
         (damaged := bytearray(whole))[chance.randrange(graphs)] = chance.choice([0, 1, 2, 7, 255])
         with contextlib.suppress(depute.Error):
-            module = depute.load(damaged, threads=1, limits=depute.Limits(memory=1 << 24))
+            module = depute.load(damaged, threads=1, limits={"memory": 1 << 24}, verify=False)
             trainer = Trainer(module, Adam())
             trainer.step(x, x[:, :1])
             trainer.load(HERE / "v1.ptd")

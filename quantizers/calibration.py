@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
@@ -115,6 +116,17 @@ class Inputs:
         ]
 
 
+def _visible_files(folder: str | os.PathLike[str]) -> Iterator[Path]:
+    """Hidden files and folders hold thumbnails, checkpoints, trash and macOS's "._name.jpg"."""
+
+    def refuse(error: OSError) -> None:
+        raise ExportError(f"cannot list {error.filename}: {error.strerror}") from error
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (Path(parent, name) for name in names if not name.startswith("."))
+
+
 class _Images:
     def __init__(self, folder: ImageFolder, example: Sequence[Any]) -> None:
         shapes = [list(getattr(x, "shape", ())) for x in example]
@@ -124,12 +136,24 @@ class _Images:
                 f"this one takes {shapes}. Give an .npz file or an iterable"
             )
         self.folder, self.shape = folder, shapes[0]
-        suffixes = _reading.IMAGE_SUFFIXES
-        # macOS leaves a hidden "._name.jpg" beside each file in an archive.
-        visible = Path(folder.path).rglob("[!.]*")
-        self.files = sorted(p for p in visible if p.suffix.lower() in suffixes and p.is_file())
+        self.files: list[Path] = []
+        others: list[Path] = []
+        try:
+            for path in sorted(_visible_files(folder.path)):
+                (self.files if _reading.is_image(path) else others).append(path)
+        except InputError as error:
+            raise ExportError(str(error)) from error
         if not self.files:
-            raise ExportError(f"there is no image ({', '.join(suffixes)}) under {folder.path}")
+            raise ExportError(
+                f"there is no image under {folder.path}, apart from hidden files and folders. "
+                "Give a folder of images in a format that Pillow reads"
+            )
+        if others:
+            warnings.warn(
+                f"calibration skips {len(others)} of the files under {folder.path}, such as "
+                f"{others[0].name}, because Pillow does not read them as images",
+                stacklevel=2,
+            )
 
     def __len__(self) -> int:
         return -(-len(self.files) // self.shape[0])

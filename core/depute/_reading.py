@@ -1,7 +1,7 @@
 """Reading the files that users bring: arrays, text and images."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,13 @@ from depute.errors import InputError
 File = str | os.PathLike[str]
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-# Pillow would run Ghostscript for some others.
-_IMAGE_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+# Pillow identifies these formats too, but it would run Ghostscript for the first two, and it has
+# no decoder for the rest.
+_UNREAD_FORMATS = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
+# A file that starts like one of these is an image, even if the rest is damaged. Other formats'
+# signatures are so short that a text file may start with one.
+_DISTINCTIVE_FORMATS = ("GIF", "JPEG", "PNG", "TIFF", "WEBP")
+_BITS_PER_SAMPLE, _PHOTOMETRIC_INTERPRETATION, _WHITE_IS_ZERO = 258, 262, 0
 
 
 def _unreadable(path: File, error: Exception) -> InputError:
@@ -66,6 +70,80 @@ def read_text(path: File) -> str:
     return text
 
 
+def holds_arrays(path: File) -> bool:
+    """Whether the file starts like a .npy or .npz file. A pipe is not read to find out."""
+    return _first_bytes(path).startswith((b"\x93NUMPY", b"PK"))
+
+
+def _first_bytes(path: File) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    try:
+        with open(path, "rb") as file:
+            return file.read(16)
+    except OSError as error:
+        raise _unreadable(path, error) from error
+
+
+def _pillow() -> Any:
+    try:
+        from PIL import Image
+    except ImportError as error:
+        raise InputError("reading images needs Pillow: pip install pillow") from error
+    return Image
+
+
+def _format_named_by(path: File) -> str | None:
+    """The readable image format that the file's extension stands for, if there is one."""
+    named = _pillow().registered_extensions().get(Path(path).suffix.lower())
+    return named if named in _pillow().OPEN and named not in _UNREAD_FORMATS else None
+
+
+def _open_image(path: File) -> Any:
+    """A format with no signature, such as TGA, is tried only if the extension names it."""
+    named = _format_named_by(path)
+    formats = [
+        name
+        for name, (_, has_signature) in _pillow().OPEN.items()
+        if name == named or (has_signature and name not in _UNREAD_FORMATS)
+    ]
+    return _pillow().open(path, formats=formats)
+
+
+def is_image(path: File) -> bool:
+    """Whether the file is meant as an image, going by its contents or else by its name.
+
+    A damaged image counts, so that reading it gives an error and it is not passed over.
+    """
+    if _format_named_by(path):
+        return True
+    start, pillow = _first_bytes(path), _pillow()
+    if any(pillow.OPEN[name][1](start) for name in _DISTINCTIVE_FORMATS if name in pillow.OPEN):
+        return True
+    if not start:
+        return False
+    try:
+        _open_image(path).close()
+    except pillow.DecompressionBombError:
+        return True
+    except Exception:
+        return False
+    return True
+
+
+def _eight_bit_grey(image: Any, tiff_tags: Mapping[int, Any]) -> Any:
+    """Scale 12 or 16 bits of grey to 8. Pillow's `convert` would clip them at 255.
+
+    Pillow inverts a WhiteIsZero TIFF of up to 8 bits as it decodes, but not a deeper one.
+    """
+    import numpy as np
+
+    grey = np.asarray(image) / (2 ** tiff_tags.get(_BITS_PER_SAMPLE, (16,))[0] - 1)
+    if tiff_tags.get(_PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO:
+        grey = 1 - grey
+    return _pillow().fromarray(np.rint(255 * grey).astype(np.uint8))
+
+
 def read_image(path: File, channels: int, heights: range, widths: range) -> Any:
     """As a viewer shows it, on white; scaled and cropped to the nearest sizes in those ranges.
 
@@ -73,22 +151,25 @@ def read_image(path: File, channels: int, heights: range, widths: range) -> Any:
     """
     import numpy as np
 
+    pillow = _pillow()
+    from PIL import ImageOps
+
     try:
-        from PIL import Image, ImageOps, UnidentifiedImageError
-    except ImportError as error:
-        raise InputError("reading images needs Pillow: pip install pillow") from error
-    try:
-        with Image.open(path, formats=_IMAGE_FORMATS) as file:
+        with _open_image(path) as file:
             image: Any = ImageOps.exif_transpose(file)
-            # `convert` would clip these to 255 instead of scaling them.
-            if image.mode.startswith("I;16") or (image.mode == "I" and file.format != "TIFF"):
-                image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+            if image.mode.startswith("I;16") or (
+                image.mode == "I" and file.format in ("PNG", "PPM")
+            ):
+                image = _eight_bit_grey(image, getattr(file, "tag_v2", {}))
             if image.mode in ("I", "F"):
                 raise ValueError("its 32-bit pixels have no known range. Give them as a .npy file")
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-    except UnidentifiedImageError:
-        raise InputError(f"{path} is no image in {', '.join(_IMAGE_FORMATS)}") from None
+            white = pillow.new("RGBA", image.size, "white")
+            image = pillow.alpha_composite(white, image.convert("RGBA"))
+    except pillow.UnidentifiedImageError:
+        raise InputError(
+            f"{path} is no image in a format that Pillow reads, or it is damaged. Convert it to "
+            "PNG, or remove it"
+        ) from None
     except Exception as error:
         raise _unreadable(path, error) from error
     size = [min(max(n, r[0]), r[-1]) for n, r in zip(image.size, (widths, heights), strict=True)]

@@ -116,6 +116,7 @@ def palette():
 AS_GREY = np.stack([GREY] * 3, -1)
 ALPHA = np.where(GREY == 0, 0, 255).astype(np.uint8)
 ON_WHITE = np.where(GREY[..., None] == 0, 255, RGB)
+WHITE_IS_ZERO = {"tiffinfo": {262: 0}}
 IMAGES = {
     "plain.BMP": (Image.fromarray(RGB), {}, RGB),
     "grey.png": (Image.fromarray(GREY), {}, AS_GREY),
@@ -123,6 +124,18 @@ IMAGES = {
     "16 bits.png": (Image.fromarray(GREY * np.uint16(257)), {}, AS_GREY),
     "16 bits.pgm": (Image.fromarray(GREY * np.uint16(257)), {}, AS_GREY),
     "16 bits.tif": (Image.fromarray((GREY * np.uint16(257)).astype(">u2")), {}, AS_GREY),
+    "white is zero.tif": (Image.fromarray(GREY), WHITE_IS_ZERO, AS_GREY),
+    # Pillow stores 16 bits as they are given, whatever the tag says.
+    "white is zero 16.tif": (Image.fromarray(~GREY * np.uint16(257)), WHITE_IS_ZERO, AS_GREY),
+    "white is zero lzw.tif": (
+        Image.fromarray(~GREY * np.uint16(257)),
+        WHITE_IS_ZERO | {"compression": "tiff_lzw"},
+        AS_GREY,
+    ),
+    "download.jfif": (Image.fromarray(GREY), {"quality": 100}, AS_GREY),
+    "no extension": (Image.fromarray(RGB), {"format": "BMP"}, RGB),
+    "misnamed.npy": (Image.fromarray(RGB), {"format": "PNG"}, RGB),
+    "no signature.tga": (Image.fromarray(RGB), {}, RGB),
     "palette.gif": (palette(), {}, RGB),
     "clear palette.png": (palette(), {"transparency": 0}, ON_WHITE),
     "rgba.png": (Image.fromarray(np.dstack([RGB, ALPHA])), {}, ON_WHITE),
@@ -143,13 +156,31 @@ def seen(command, image, method, *words):
 def test_an_image_is_read_as_it_is_shown(command, name):
     image, settings, expected = IMAGES[name]
     image.save(name, **settings)
+    Path(".thumbnails").mkdir()
+    Image.new("L", (4, 2)).save(".thumbnails/black.png")
     Path(f"._{name}").write_bytes(b"what macOS leaves in an archive")
-    lossy = name.endswith(".jpg")
+    lossy = name.endswith((".jpg", ".jfif"))
     np.testing.assert_allclose(seen(command, name, "bytes")[0], expected, atol=lossy)
     inputs = Inputs([torch.ones(1, 3, 2, 4)], {}, ["x"])
-    ((calibrated,),) = inputs.samples(ImageFolder(".", (0, 0, 0), (1, 1, 1)))
+    with pytest.warns(UserWarning, match=f"skips 2 of the files .* such as {MODEL}"):
+        ((calibrated,),) = inputs.samples(ImageFolder(".", (0, 0, 0), (1, 1, 1)))
     for found in (calibrated, seen(command, name, "rgb", *AS_IS)):
         np.testing.assert_allclose(found[0] * 255, expected.transpose(2, 0, 1), atol=lossy + 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "length"), [("a.jfif", 0), ("a.jfif", 300), ("a", 5), ("a", 300), ("a.dat", 20)]
+)
+def test_calibration_names_a_damaged_image(name, length):
+    (folder := Path(".cache/photos")).mkdir(parents=True)
+    Image.effect_noise((64, 64), 50).save(folder / "whole.jpg")
+    (folder / "labels.txt").write_text("BMW\nFiat\n")
+    inputs = Inputs([torch.ones(1, 3, 2, 4)], {}, ["x"])
+    with pytest.warns(UserWarning, match="skips 1 of the files .* such as labels.txt"):
+        assert len(list(inputs.samples(folder))) == 1
+        (folder / name).write_bytes((folder / "whole.jpg").read_bytes()[:length])
+        with pytest.raises(depute.ExportError, match=f"photos/{name}[: ]"):
+            list(inputs.samples(folder))
 
 
 def test_an_image_is_fitted_to_the_input(command):

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import importlib.util
 import sys
 from pathlib import Path
 from typing import Any
@@ -35,11 +36,20 @@ def read_inputs(words: list[str], expected: list[Any], **settings: Any) -> list[
         meta = expected[len(inputs)] if len(inputs) < len(expected) else None
         if meta and meta.shape is None:
             inputs.append(word if isinstance(meta.value, str) else _literal(word))
-        elif Path(word).suffix.lower() in _reading.IMAGE_SUFFIXES:
+        elif _is_image(word):
             inputs.append(meta and _image(word, meta, settings))
         else:
             inputs += _arrays(word, [meta.name for meta in expected], len(inputs))
     return inputs
+
+
+def _is_image(path: str) -> bool:
+    """Arrays are told first, so that they need no Pillow."""
+    if _reading.holds_arrays(path):
+        return False
+    if Path(path).suffix.lower() in (".npy", ".npz") and not importlib.util.find_spec("PIL"):
+        return False
+    return _reading.is_image(path)
 
 
 def _arrays(path: str, all_names: list[str], start: int) -> list[Any]:

@@ -334,7 +334,10 @@ class _Run:
 
     def _begin(self, call: Call) -> None:
         self.builder.node, self.builder.result = call.node, call.result
-        given = (x for argument in call.args.values() for x in leaves(argument))
+        given = [x for argument in call.args.values() for x in leaves(argument)]
+        for number in given:
+            if isinstance(number, complex):
+                raise Unsupported(f"its argument {number} is a complex number")
         self.builder.operands = [x for x in given if isinstance(x, Operand)]
 
 

@@ -1,4 +1,4 @@
-// LSTM, GRU and plain recurrent networks over whole sequences.
+// LSTM, GRU and plain recurrent networks over whole sequences, padded or packed.
 #include "kernels/support/gemm.hpp"
 
 namespace depute {
@@ -13,24 +13,48 @@ struct Network {
   bool has_biases;
   int64_t layers;
   bool bidirectional, batch_first;
+  // Set if `in` is the data of a PackedSequence: for each time step in turn, a row for each of the
+  // first batch_sizes[step] sequences.
+  const Tensor* batch_sizes = nullptr;
 
   int64_t directions() const { return bidirectional ? 2 : 1; }
-  int64_t steps() const { return in.size(batch_first); }
-  int64_t batch() const { return in.size(!batch_first); }
+  int64_t steps() const { return batch_sizes ? batch_sizes->numel() : in.size(batch_first); }
+  int64_t batch() const { return batch_sizes ? active(0) : in.size(!batch_first); }
+  int64_t rows() const { return batch_sizes ? in.size(0) : steps() * batch(); }
+  // How many sequences reach a time step.
+  int64_t active(int64_t t) const { return batch_sizes ? batch_sizes->as<int64_t>()[t] : batch(); }
   int64_t units() const { return (memory ? *memory : hidden).size(2); }
   int64_t gates() const { return units() * (cell == kLstm ? 4 : cell == kGru ? 3 : 1); }
   // Of the output, which is less than `units` if an LSTM projects it.
   int64_t width() const { return hidden.size(2); }
   bool projects() const { return width() != units(); }
   int64_t parameters_each() const { return 2 + 2 * has_biases + projects(); }
-  int64_t inputs(int64_t layer) const { return layer ? directions() * width() : in.size(2); }
+  int64_t inputs(int64_t layer) const { return layer ? directions() * width() : in.size(-1); }
 };
 
+Status check_packing(Context& ctx, const Network& net) {
+  DEPUTE_CHECK(ctx, net.batch_sizes->type() == DType::kInt64 && net.steps() > 0,
+               "the batch sizes are ", net.batch_sizes->type(), net.batch_sizes->shape(),
+               "; they must be int64, and not empty");
+  int64_t left = net.rows();
+  for (int64_t t = 0; t < net.steps(); left -= net.active(t++)) {
+    DEPUTE_CHECK(ctx, net.active(t) > 0 && net.active(t) <= net.active(t ? t - 1 : 0),
+                 "batch size ", t, " is ", net.active(t), "; they must be positive and not grow");
+    DEPUTE_CHECK(ctx, net.active(t) <= left, "the batch sizes add up to more than the ", net.rows(),
+                 " rows of the data");
+  }
+  DEPUTE_CHECK(ctx, left == 0, "the batch sizes add up to ", net.rows() - left,
+               ", but the data has ", net.rows(), " rows");
+  return {};
+}
+
 Status check(Context& ctx, const Network& net) {
-  DEPUTE_CHECK(ctx,
-               net.in.rank == 3 && net.hidden.rank == 3 && (!net.memory || net.memory->rank == 3),
-               "the input is ", net.in.shape(), " and the state ", net.hidden.shape(),
-               "; they must have 3 dimensions");
+  const int32_t rank = net.batch_sizes ? 2 : 3;
+  DEPUTE_CHECK(
+      ctx, net.in.rank == rank && net.hidden.rank == 3 && (!net.memory || net.memory->rank == 3),
+      "the input is ", net.in.shape(), " and the state ", net.hidden.shape(), "; they must have ",
+      rank, " and 3 dimensions");
+  if (net.batch_sizes) DEPUTE_TRY(check_packing(ctx, net));
   const int64_t count = net.parameters.size();
   DEPUTE_CHECK(ctx,
                net.layers > 0 && net.layers <= count &&
@@ -89,19 +113,23 @@ template <class T>
 Status run_layers(Staging<T>& io, const Network& net, Tensor& out, Tensor& last_hidden,
                   Tensor* last_memory) {
   const int64_t steps = net.steps(), batch = net.batch(), units = net.units(), gates = net.gates();
-  const int64_t width = net.width(), joined = net.directions() * width, rows = steps * batch;
+  const int64_t width = net.width(), joined = net.directions() * width, rows = net.rows();
   const T *x = io.read(net.in), *first_hidden = io.read(net.hidden),
           *first_memory = io.read(net.memory);
-  T* y = io.write(out, Ints{net.in.size(0), net.in.size(1), joined});
+  T* y = io.write(
+      out, net.batch_sizes ? Ints{rows, joined} : Ints{net.in.size(0), net.in.size(1), joined});
   T* hidden = io.write(last_hidden, net.hidden.shape());
   T* memory = last_memory ? io.write(*last_memory, net.memory->shape()) : nullptr;
   T *from_input = io.scratch({rows, gates}), *from_state = io.scratch({batch, gates});
   T *other = io.scratch({net.layers > 1, rows, joined}), *unprojected = io.scratch({batch, units});
+  T* projected = io.scratch({net.projects(), batch, width});
   const Gemm<T> first(io, rows, gates, net.inputs(0)), later(io, rows, gates, joined);
   const Gemm<T> recur(io, batch, gates, width), project(io, batch, width, units);
   if (!io.status().ok() || batch == 0) return io.status();
   std::copy_n(first_hidden, net.hidden.numel(), hidden);
   if (memory) std::copy_n(first_memory, net.memory->numel(), memory);
+  // The rows of sequences that have not started yet are projected too, and then ignored.
+  std::fill_n(unprojected, batch * units, T(0));
 
   const auto linear = [](const Gemm<T>& gemm, const T* in, int64_t depth, const T* weight,
                          const T* bias, T* to, int64_t columns) {
@@ -122,22 +150,27 @@ Status run_layers(Staging<T>& io, const Network& net, Tensor& out, Tensor& last_
       DEPUTE_TRY(io.status());
       linear(layer ? later : first, x, net.inputs(layer), input_weight, input_bias, from_input,
              gates);
-      for (int64_t done = 0; done < steps; ++done) {
+      for (int64_t done = 0, rows_done = 0; done < steps; ++done) {
         if (io.ctx.stopping()) return {DEPUTE_CANCELLED};
-        const int64_t t = direction ? steps - 1 - done : done;
+        const int64_t t = direction ? steps - 1 - done : done, active = net.active(t);
+        const int64_t first_row = direction ? rows - rows_done - active : rows_done;
         const auto row = [&](int64_t item) {
-          return net.batch_first ? item * steps + t : t * batch + item;
+          return net.batch_first ? item * steps + t : first_row + item;
         };
         linear(recur, hidden, width, state_weight, state_bias, from_state, gates);
-        for (int64_t i = 0; i < batch; ++i) {
+        for (int64_t i = 0; i < active; ++i) {
           step(net.cell, units, from_input + row(i) * gates, from_state + i * gates,
                (projection ? unprojected : hidden) + i * units,
                memory ? memory + i * units : nullptr);
         }
-        if (projection) linear(project, unprojected, units, projection, nullptr, hidden, width);
-        for (int64_t i = 0; i < batch; ++i) {
+        if (projection) {
+          linear(project, unprojected, units, projection, nullptr, projected, width);
+          std::copy_n(projected, active * width, hidden);
+        }
+        for (int64_t i = 0; i < active; ++i) {
           std::copy_n(hidden + i * width, width, result + row(i) * joined + direction * width);
         }
+        rows_done += active;
       }
       hidden += batch * width;
       if (memory) memory += batch * units;
@@ -176,12 +209,35 @@ Status rnn(Context& ctx, const Tensor& in, const Tensor& state, List<const Tenso
   return run(ctx, net, dropout, train, out, hidden, nullptr);
 }
 
+Status packed_lstm(Context& ctx, const Tensor& data, const Tensor& batch_sizes,
+                   List<const Tensor&> state, List<const Tensor&> parameters, bool has_biases,
+                   int64_t layers, double dropout, bool train, bool bidirectional, Tensor& out,
+                   Tensor& hidden, Tensor& memory) {
+  DEPUTE_CHECK(ctx, state.size() == 2, "the state has ", state.size(), " tensors, not 2");
+  const Network net{kLstm,      data,   state[0],      &state[1], parameters,
+                    has_biases, layers, bidirectional, false,     &batch_sizes};
+  return run(ctx, net, dropout, train, out, hidden, &memory);
+}
+
+template <Cell Kind>
+Status packed_rnn(Context& ctx, const Tensor& data, const Tensor& batch_sizes, const Tensor& state,
+                  List<const Tensor&> parameters, bool has_biases, int64_t layers, double dropout,
+                  bool train, bool bidirectional, Tensor& out, Tensor& hidden) {
+  const Network net{Kind,       data,   state,         nullptr, parameters,
+                    has_biases, layers, bidirectional, false,   &batch_sizes};
+  return run(ctx, net, dropout, train, out, hidden, nullptr);
+}
+
 // Fast, because their pieces are a copy of the cell for each step.
 constexpr Kernel kKernels[] = {
     kernel<lstm>("depute::lstm.input_out", kFast),
     kernel<rnn<kGru>>("depute::gru.input_out", kFast),
     kernel<rnn<kTanh>>("depute::rnn_tanh.input_out", kFast),
     kernel<rnn<kRelu>>("depute::rnn_relu.input_out", kFast),
+    kernel<packed_lstm>("depute::lstm.data_out", kFast),
+    kernel<packed_rnn<kGru>>("depute::gru.data_out", kFast),
+    kernel<packed_rnn<kTanh>>("depute::rnn_tanh.data_out", kFast),
+    kernel<packed_rnn<kRelu>>("depute::rnn_relu.data_out", kFast),
 };
 
 }  // namespace

@@ -54,4 +54,20 @@ bool holds(flat::Vector<int64_t> code, Arguments inputs) {
   return depth == 1 && stack[0];
 }
 
+size_t reads_of(flat::Vector<int64_t> code, Arguments inputs, Read (&reads)[kMostReads]) {
+  size_t count = 0;
+  for (size_t i = 0; i + 1 < code.size() && count < kMostReads; i += 2) {
+    const uint64_t operand = code[i + 1];
+    const bool is_size = code[i] == kSize;
+    const uint64_t input = is_size ? operand / kMaxRank : operand;
+    if ((!is_size && code[i] != kNumber) || input >= inputs.size()) continue;
+    const int32_t dim = is_size ? static_cast<int32_t>(operand % kMaxRank) : -1;
+    const auto same = [&](const Read& read) { return read.input == input && read.dim == dim; };
+    if (std::any_of(reads, reads + count, same)) continue;
+    reads[count++] = {static_cast<size_t>(input), dim,
+                      is_size ? inputs[input].sizes[dim] : inputs[input].integer};
+  }
+  return count;
+}
+
 }  // namespace depute

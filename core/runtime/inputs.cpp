@@ -82,6 +82,28 @@ const char* mismatch(const Input& input, const depute_argument& given) {
   return given.data || product(shape_of(given)) == 0 ? nullptr : "Its data pointer is null";
 }
 
+// As "x.shape[1] must be a multiple of 4, but is 10".
+[[maybe_unused]] Status unmet(Context& ctx, flat::Table condition, Span<Input> inputs,
+                              Arguments given) {
+  const std::string_view requirement = condition.string(schema::condition::kRequirement);
+  const Status status = ctx.invalid(requirement, ", but");
+  Read reads[kMostReads];
+  const size_t count = reads_of(condition.vector<int64_t>(schema::condition::kCode), given, reads);
+  for (size_t i = 0; i < count; ++i) {
+    Message name;
+    name.append({inputs[reads[i].input].name});
+    if (reads[i].dim >= 0) name.append({".shape[", reads[i].dim, "]"});
+    const bool is_subject =
+        count == 1 && requirement.substr(0, requirement.find(" must ")) == name.text();
+    if (!is_subject) ctx.message().append({i ? " and " : " ", name.text()});
+    ctx.message().append({" is ", reads[i].value});
+  }
+  const std::string_view source = condition.string(schema::condition::kSource);
+  if (!source.empty()) ctx.message().append({". That was assumed when tracing ", source});
+  ctx.message().append({". Change the inputs, or export with other dynamic_shapes"});
+  return status;
+}
+
 struct Extent {
   uintptr_t begin, end;
 };
@@ -182,6 +204,13 @@ Status Inputs::check(Context& ctx, Arguments given) const {
   }
   for (flat::Table condition : conditions_) {
     if (holds(condition.vector<int64_t>(schema::condition::kCode), given)) continue;
+// A board has no room for the longer message, and gives the formula.
+#ifndef DEPUTE_BARE_METAL
+    if (!condition.string(schema::condition::kRequirement).empty()) {
+      return unmet(ctx, condition, inputs_, given);
+    }
+#endif
+    // Older files hold only the formula.
     const Status status = ctx.invalid("it was exported for ",
                                       condition.string(schema::condition::kText), ", but got");
     for (size_t i = 0; i < given.size(); ++i) {

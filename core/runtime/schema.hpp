@@ -28,7 +28,7 @@ namespace instruction { enum { kKernel = 1, kDelegate, kMove, kJumpFalse, kFree 
 namespace metadata { enum { kWriter, kMethods }; }
 namespace method { enum { kName, kInputs, kConditions, kOrigins, kNesting }; }
 namespace input { enum { kName, kMinSizes, kWritten, kVaries }; }
-namespace condition { enum { kText, kCode }; }
+namespace condition { enum { kText, kCode, kRequirement, kSource }; }
 // clang-format on
 
 constexpr char kMetadataKey[] = "depute.metadata";

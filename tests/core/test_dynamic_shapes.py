@@ -78,10 +78,10 @@ class Pair(nn.Module):
 @pytest.mark.parametrize(
     ("relate", "good", "bad", "message"),
     [
-        (lambda n: (n, n), (4, 4), (4, 5), r"b.shape\[0\] == a.shape\[0\]"),
-        (lambda n: (n, n + 1), (6, 7), (6, 6), r"b.shape\[0\] == a.shape\[0\] \+ 1"),
-        (lambda n: (2 * n, n), (8, 4), (7, 4), r"a.shape\[0\] == 2\*b.shape\[0\]"),
-        (lambda n: (2 * n, 3 * n), (4, 6), (5, 6), r"a.shape\[0\] == 2\*"),
+        (lambda n: (n, n), (4, 4), (4, 5), r"b.shape\[0\] must be equal to a.shape\[0\], but b"),
+        (lambda n: (n, n + 1), (6, 7), (6, 6), r"b.shape\[0\] must be equal to a.shape\[0\] \+ 1"),
+        (lambda n: (2 * n, n), (8, 4), (7, 4), r"2\*b.shape\[0\], but a.shape\[0\] is 7 and b"),
+        (lambda n: (2 * n, 3 * n), (4, 6), (5, 6), r"a.shape\[0\] must be a multiple of 2, but is"),
     ],
 )
 def test_relations_are_checked_on_every_run(relate, good, bad, message):
@@ -108,14 +108,14 @@ def test_what_tracing_assumed_is_checked(saved):
     module = depute.load(depute.export(exported, partitioners=[]).buffer)
     x = torch.randn(6, 2)
     assert_close(module.run(x), x * 2)
-    with pytest.raises(depute.InputError, match=r"exported for .*x.shape\[0\].*\[5, 2\]"):
+    with pytest.raises(depute.InputError, match=r"x.shape\[0\] must be a multiple of 2, but is 5"):
         module.run(torch.randn(5, 2))
 
 
 def test_a_guard_on_a_scaled_size_is_checked():
     model = Fn(lambda x: x + 1 if torch.sym_int(x.shape[0] * 0.75) > 3 else x - 1)
     program = assert_runs(model, *rows(8, 6, 12), dynamic_shapes=(({0: Dim.DYNAMIC(max=12)},),))
-    with pytest.raises(depute.InputError, match="exported for"):
+    with pytest.raises(depute.InputError, match="must be at least 6, but is 5"):
         depute.load(program.buffer).run(torch.randn(5, 6))
 
 
@@ -184,7 +184,7 @@ def test_an_integer_input_that_varies():
     x = torch.randn(9, 2)
     shapes = {"x": None, "n": Dim.DYNAMIC(min=2, max=8)}
     module = depute.load(assert_runs(Scaled(), (x, 4), (x, 7), dynamic_shapes=shapes).buffer)
-    with pytest.raises(depute.InputError, match="n <= 8"):
+    with pytest.raises(depute.InputError, match="n must be at most 8, but is 9"):
         module.run(x, 9)
 
 

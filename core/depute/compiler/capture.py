@@ -11,14 +11,16 @@ import torch
 import torch.utils._pytree as pytree
 from torch._export.utils import _is_cia_op
 from torch.export import ExportedProgram
+from torch.export.exported_program import _convert_guards_to_code
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
 
 from depute.compiler.bounds import check_still_dynamic, dynamic_sizes
-from depute.compiler.decompositions.recurrent import whole_sequences
 from depute.compiler.method import Method, OwnProgram
 from depute.compiler.normalize import normalize
+from depute.compiler.patches import functionalizing
 from depute.errors import ExportError
+from depute.graph.guards import guards_of
 from depute.graph.nodes import (
     State,
     add_constant,
@@ -29,12 +31,14 @@ from depute.graph.nodes import (
     module_of,
     placeholders,
     replace,
+    tensors_of,
 )
 
 aten = torch.ops.aten
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _PURE = ("aten", "quantized_decomposed", "torchao")
+_AUTOCAST = torch._C.DispatchKey.AutocastCPU
 _STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
@@ -51,18 +55,50 @@ def _is_functional(node: Node) -> bool:
     return op.namespace in _PURE and not (op.is_view and _is_cia_op(op))
 
 
+def _was_autocast(node: Node) -> bool:
+    """Under an outer `torch.autocast`, tracing records no casts. Only the dtypes show them.
+
+    Tracing again writes the casts out if autocast is still on, and otherwise corrects the dtypes.
+    """
+    result = node.meta.get("val")
+    if not isinstance(node.target, torch._ops.OpOverload) or not isinstance(result, torch.Tensor):
+        return False
+    dtypes = {tensor.dtype for used in node.all_input_nodes for tensor in tensors_of(used)}
+    dtypes.add(result.dtype)
+    is_mixed = torch.float32 in dtypes and not dtypes.isdisjoint((torch.float16, torch.bfloat16))
+    return is_mixed and node.target.has_kernel_for_dispatch_key(_AUTOCAST)
+
+
+def _assume_as_tracing_did(program: ExportedProgram) -> None:
+    """A loaded program has forgotten that tracing took each dynamic size to be at least 2.
+
+    Without that, nearly every op that is traced again would add a guard against a size of 1.
+    """
+    for size in dynamic_sizes(program.graph).values():
+        ranges = size.node.shape_env.var_to_range
+        known = ranges.get(size.node.expr)
+        if known is not None and known.lower < 2 < known.upper and (size.node.hint or 0) >= 2:
+            ranges[size.node.expr] = type(known)(2, known.upper)
+
+
 def functionalize(program: ExportedProgram) -> ExportedProgram:
     """Re-tracing is most of an export's time, so a graph that needs none is left as it is."""
     if isinstance(program, OwnProgram):
         return program
+    _assume_as_tracing_did(program)
     plain = (torch.Tensor, torch.nn.Parameter)
-    if all(type(weight) in plain for weight in weights_of(program).values()) and all(
-        map(_is_functional, program.graph.nodes)
+    if (
+        all(type(weight) in plain for weight in weights_of(program).values())
+        and all(map(_is_functional, program.graph.nodes))
+        and not any(map(_was_autocast, program.graph.nodes))
     ):
         return program
     varying = dynamic_sizes(program.graph)
+    shape_env = fake_mode_of(program.graph).shape_env
+    is_dynamic = shape_env is not None and shape_env.backed_var_to_val
+    guards = guards_of(shape_env) if is_dynamic else None
     try:
-        with warnings.catch_warnings(), whole_sequences():
+        with warnings.catch_warnings(), functionalizing(guards):
             # PyTorch trips its own deprecation when it copies the program's nesting.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
             functional = _with_own_copies(program).run_decompositions({})
@@ -143,15 +179,23 @@ def import_programs(programs: Mapping[str, ExportedProgram]) -> dict[str, Method
                     turn = next(turns[module_of(node), node.target])
                     node.meta.update(debug_handle=next(handles), origin=node.target, turn=turn)
         normalize(graph)
-        methods[name] = Method(
-            graph,
-            program.call_spec.in_spec,
-            program.call_spec.out_spec,
-            _argument_names(programs[name]),
-            _ranges(program, fake_mode_of(graph).shape_env),
-            list(getattr(programs[name], "_guards_code", ())),
-        )
+        methods[name] = method_of(graph, programs[name])
     return methods
+
+
+def method_of(graph: Graph, program: ExportedProgram) -> Method:
+    """A graph that was made from a program, with that program's signature and dynamic shapes."""
+    # A loaded program's ShapeEnv lacks its guards. A live one's has them in a better form.
+    written = getattr(program, "_guards_code", ())
+    live = set(_convert_guards_to_code(program.graph_module)) if written else set()
+    return Method(
+        graph,
+        program.call_spec.in_spec,
+        program.call_spec.out_spec,
+        _argument_names(program),
+        _ranges(program, fake_mode_of(graph).shape_env),
+        [source for source in written if source not in live],
+    )
 
 
 def _ranges(program: ExportedProgram, shape_env: Any) -> dict[Any, Any]:
@@ -161,7 +205,7 @@ def _ranges(program: ExportedProgram, shape_env: Any) -> dict[Any, Any]:
     for symbol in {s for size in sizes for s in size.node.expr.free_symbols} & ranges.keys():
         sources = shape_env.var_to_sources.get(symbol, ())
         named = any(source.name in shape_env.source_name_to_debug_name for source in sources)
-        if ranges[symbol].lower == 2 and not named:
+        if ranges[symbol].lower == 2 and not named and guards_of(shape_env).span(symbol)[0] < 2:
             ranges[symbol] = type(ranges[symbol])(1, ranges[symbol].upper)
     return ranges
 

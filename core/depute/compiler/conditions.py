@@ -1,24 +1,27 @@
-"""What a run's inputs must satisfy beyond their bounds: the relations that tracing assumed."""
+"""What a run's inputs must satisfy beyond their bounds: the guards that tracing recorded."""
 
-import ast
 import functools
-import itertools
-import operator
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import sympy
 import torch
-import torch.utils._pytree as pytree
 from torch.fx import Node
-from torch.utils._sympy.functions import FloorDiv, PythonMod
+from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.value_ranges import bound_sympy
 
 from depute.compiler.method import Method
+from depute.compiler.saved_guards import parse_guard
+from depute.compiler.wording import formula, in_words, requirement
 from depute.errors import ExportError
 from depute.format import metadata, schema
 from depute.format.metadata import Opcode
+from depute.graph.grid import Grid, NotEvaluable
+from depute.graph.guards import Cause, guards_of
 from depute.graph.nodes import fake_mode_of
 from depute.graph.sizes import expression, expressions, linear_in
+from depute.program import short_source
 
 Code = list[int]
 
@@ -58,6 +61,18 @@ _FORMS: dict[str, Any] = {
     "LessThan": lambda a, b: _negate(_fold(Opcode.LESS, b, a)),
     "GreaterThan": lambda a, b: _negate(_fold(Opcode.LESS, a, b)),
 }
+
+
+# A guard that the runtime cannot compute is written as a list of at most this many refused sizes.
+_MOST_LISTED = 20_000
+
+
+def by_symbols(guards: Iterable[Any]) -> dict[frozenset[Any], list[Any]]:
+    """Guards grouped by the symbols that they concern."""
+    groups = defaultdict(list)
+    for guard in guards:
+        groups[frozenset(guard.free_symbols)].append(guard)
+    return groups
 
 
 class InputRules:
@@ -100,36 +115,72 @@ class InputRules:
             for size in expressions(node.meta["val"])
         ]
 
+    def span(self, size: Any) -> tuple[int, int | None]:
+        """`range_of` for a Grid, which only samples a range that is open at either end."""
+        bounds = self.range_of(size)
+        if not bounds.lower.is_Integer:
+            return 0, None
+        return int(bounds.lower), int(bounds.upper) if bounds.upper.is_Integer else None
+
     def guards(self) -> list[Any]:
         """Over the traced symbols."""
-        found = [guard.expr for guard in self.shape_env.guards] if self.shape_env else []
-        if not found:
-            found = [self._parse(source) for source in self.method.guard_sources]
-        replaced = (self.shape_env.replace(guard) if self.shape_env else guard for guard in found)
-        return [g for g in replaced if g.free_symbols and g.free_symbols <= self.symbols.keys()]
+        return list(self.causes())
+
+    def causes(self) -> dict[Any, Cause | None]:
+        """Each of `guards`, with why it was recorded if that is known."""
+        if self.shape_env is None:
+            return {}
+        values = [node.meta["val"] for node in self.inputs]
+        saved = [parse_guard(text, self.method, values) for text in self.method.guard_sources]
+        found: dict[Any, Cause | None] = dict.fromkeys(saved)
+        known = guards_of(self.shape_env)
+        for guard in self.shape_env.guards:
+            found.setdefault(guard.expr, known.cause_of(guard))
+        current: dict[Any, Cause | None] = {}
+        for guard, cause in found.items():
+            guard = self.shape_env.replace(guard)
+            if guard.free_symbols and guard.free_symbols <= self.symbols.keys():
+                current.setdefault(guard, cause)
+        return current
+
+    def relations(self) -> list[Any]:
+        """How the inputs' sizes depend on one another, over the stand-in symbols of `reads`."""
+        sizes = {
+            r: size for r, size in self.traced.items() if size.free_symbols <= self.symbols.keys()
+        }
+        found = (sympy.Eq(read, size.xreplace(self.symbols)) for read, size in sizes.items())
+        return [relation for relation in found if relation is not sympy.true]
 
     def conditions(self) -> list[metadata.Condition]:
-        relations = []
+        """The checks for the file."""
+        relations = self.relations()
         for read, size in self.traced.items():
-            if size.free_symbols <= self.symbols.keys():
-                relations.append(sympy.Eq(read, size.xreplace(self.symbols)))
             if self.reads[read][0] == Opcode.NUMBER:
                 bounds = self.range_of(size)
                 relations += [read >= bounds.lower] if bounds.lower.is_Integer else []
                 relations += [read <= bounds.upper] if bounds.upper.is_Integer else []
-        conditions = [self._condition(r) for r in relations if r is not sympy.true]
-        for guard in self.guards():
-            try:
-                conditions.append(self._condition(guard.xreplace(self.symbols)))
-            except _Untranslatable:
-                conditions += self._by_enumeration(guard)
+        conditions = [
+            metadata.Condition(formula(relation), self._code(relation), self._words(relation))
+            for relation in relations
+        ]
+        causes = self.causes()
+        for symbols, group in by_symbols(causes).items():
+            needs = requirement(group, {s: self.span(s) for s in symbols}, self.symbols)
+            for guard in needs.guards if needs else ():
+                named = guard.xreplace(self.symbols)
+                words = needs.words if needs and len(symbols) == 1 else in_words(named)
+                source = short_source(cause.line) if (cause := causes[guard]) else ""
+                code = self._guard_code(guard)
+                conditions.append(metadata.Condition(formula(named), code, words, source))
         return list({condition.text: condition for condition in conditions}.values())
 
-    def _condition(self, relation: Any) -> metadata.Condition:
-        text = str(relation)
-        if isinstance(relation, sympy.Rel):
-            text = f"{relation.lhs} {relation.rel_op} {relation.rhs}"
-        return metadata.Condition(text.replace("PythonMod", "Mod"), self._code(relation))
+    def _words(self, relation: Any) -> str:
+        """A relation of a size with itself, as from the Dim `4 * n`, is said as a multiple."""
+        read, *others = relation.free_symbols
+        if isinstance(relation, sympy.Eq) and not others:
+            needs = requirement([relation], {read: self.span(self.traced[read])}, {read: read})
+            return needs.words if needs else in_words(relation)
+        return in_words(relation)
 
     def _code(self, value: Any) -> Code:
         if value.is_Symbol:
@@ -142,71 +193,38 @@ class InputRules:
             raise _Untranslatable
         return list(_FORMS[type(value).__name__](*map(self._code, value.args)))
 
-    def _by_enumeration(self, guard: Any) -> list[metadata.Condition]:
-        """A guard on real numbers, such as a scaled size, becomes a list of the sizes that fail."""
-        symbols = sorted(guard.free_symbols, key=str)
-        ranges = [self.range_of(symbol) for symbol in symbols]
-        if sympy.prod(r.upper - r.lower + 1 for r in ranges) > _MAX_ENUMERATED:
-            if bound_sympy(guard, dict(zip(symbols, ranges, strict=True))).lower is sympy.true:
-                return []
-            raise ExportError(
-                f"tracing assumed {guard.xreplace(self.symbols)}, which a run cannot check. "
-                "Compute that size with integers, or make it static"
-            )
-        failing = [
-            sympy.Or(*(sympy.Ne(self.symbols[s], n) for s, n in zip(symbols, point, strict=True)))
-            for point in itertools.product(*(range(r.lower, r.upper + 1) for r in ranges))
-            if guard.xreplace(dict(zip(symbols, map(sympy.Integer, point), strict=True))) != True  # noqa: E712
-        ]
-        code = _fold(Opcode.MIN, _constant(1), *map(self._code, failing))
-        return [metadata.Condition(str(guard.xreplace(self.symbols)), code)] if failing else []
-
-    def _parse(self, source: str) -> Any:
-        """Read a guard such as "L['x'].size()[0] % 2 == 0" without running it."""
-        values = [node.meta["val"] for node in self.inputs]
-        args, kwargs = pytree.tree_unflatten(values, self.method.in_spec)
-        scope = dict(zip(self.method.names, (*args, *kwargs.values()), strict=True))
+    def _guard_code(self, guard: Any) -> Code:
         try:
-            tree = ast.parse(source, mode="eval").body
-            return sympy.sympify(_evaluate(tree, {"args": args, "flat_args": values} | scope))
-        except (KeyError, IndexError, AttributeError, TypeError, SyntaxError) as error:
+            return self._code(guard.xreplace(self.symbols))
+        except _Untranslatable:
+            return self._by_enumeration(guard)
+
+    def _by_enumeration(self, guard: Any) -> Code:
+        """A guard on real numbers, such as a scaled size, becomes a list of the sizes that fail."""
+        grid = Grid({symbol: self.span(symbol) for symbol in guard.free_symbols})
+        try:
+            failing = (
+                grid.points(~grid.values(guard), _MOST_LISTED + 1) if grid.is_complete else None
+            )
+        except NotEvaluable:
+            failing = self._by_substitution(guard, grid)
+        if failing is None or len(failing) > _MOST_LISTED:
+            ranges = {symbol: self.range_of(symbol) for symbol in guard.free_symbols}
+            if bound_sympy(guard, ranges).lower is sympy.true:
+                return _constant(1)
             raise ExportError(
-                f"the saved program assumes {source}, which a run cannot check. Export from the "
-                "model itself"
-            ) from error
+                f"tracing assumed {formula(guard.xreplace(self.symbols))}, which a run cannot "
+                "check. Compute that size with integers, or make it static"
+            )
+        others = (sympy.Or(*(sympy.Ne(self.symbols[s], n) for s, n in p.items())) for p in failing)
+        return _fold(Opcode.MIN, _constant(1), *map(self._code, others))
 
-
-_MAX_ENUMERATED = 20_000
-_SYNTAX: dict[Any, Any] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: operator.pow},
-    **{ast.FloorDiv: FloorDiv, ast.Mod: PythonMod, ast.USub: operator.neg, ast.Not: sympy.Not},
-    **{ast.Eq: sympy.Eq, ast.NotEq: sympy.Ne, ast.Lt: sympy.Lt, ast.LtE: sympy.Le},
-    **{ast.Gt: sympy.Gt, ast.GtE: sympy.Ge, ast.And: sympy.And, ast.Or: sympy.Or},
-    **{"max": sympy.Max, "min": sympy.Min},
-}
-
-
-def _evaluate(tree: Any, scope: dict[str, Any]) -> Any:
-    def of(*trees: Any) -> list[Any]:
-        return [expression(_evaluate(inner, scope)) for inner in trees]
-
-    match tree:
-        case ast.Constant(value=int() | str() as value):
-            return value
-        case ast.Name(id="L"):
-            return scope
-        case ast.Subscript(value=container, slice=key):
-            return operator.getitem(*of(container, key))
-        case ast.Call(func=ast.Attribute(value=tensor, attr="size"), args=[]):
-            return of(tensor)[0].shape
-        case ast.Call(func=ast.Name(id=name), args=args):
-            return _SYNTAX[name](*of(*args))
-        case ast.Attribute(value=owner, attr=name) if not name.startswith("_"):
-            return getattr(of(owner)[0], name)
-        case ast.BinOp(left=a, op=op, right=b) | ast.Compare(left=a, ops=[op], comparators=[b]):
-            return _SYNTAX[type(op)](*map(sympy.sympify, of(a, b)))
-        case ast.UnaryOp(op=op, operand=operand):
-            return _SYNTAX[type(op)](*of(operand))
-        case ast.BoolOp(op=op, values=operands):
-            return _SYNTAX[type(op)](*of(*operands))
-    raise KeyError(tree)
+    def _by_substitution(self, guard: Any, grid: Grid) -> list[Any] | None:
+        """The points that fail, found slowly by SymPy, or None if there are too many to try."""
+        if grid.size > _MOST_LISTED:
+            return None
+        return [
+            point
+            for point in grid.points(grid.where_all(()), grid.size)
+            if guard.xreplace({s: sympy.Integer(n) for s, n in point.items()}) is not sympy.true
+        ]

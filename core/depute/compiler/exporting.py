@@ -1,20 +1,33 @@
 """Calling torch.export on the user's model."""
 
-import os
 import traceback
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.utils._pytree as pytree
 from torch.export import ExportedProgram
-from torch.fx.proxy import TracerBase
+from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
-from depute.compiler.decompositions.recurrent import whole_sequences
+from depute.compiler.declared import violation
+from depute.compiler.inheriting import inherit_guards, inherited_shapes
+from depute.compiler.layout_use import depends_on_strides
+from depute.compiler.patches import Capturing
 from depute.errors import ExportError
+from depute.graph.guards import NOT_USERS, Guards
 
 
-def trace(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
+def trace(
+    model: torch.nn.Module,
+    args: Any,
+    kwargs: Any,
+    dynamic_shapes: Any,
+    made_from: ExportedProgram | None = None,
+) -> ExportedProgram:
+    """Capture a model.
+
+    If the model is a rewritten graph of an earlier capture, give that program as `made_from`. The
+    graph no longer has the Python branches that the earlier guards came from, so they are copied.
+    """
     # Given one tensor twice, torch.export would read both inputs from one of them in every run.
     if repeats_a_tensor((args, kwargs)):
         seen: dict[int, torch.Tensor] = {}
@@ -23,14 +36,26 @@ def trace(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -
             lambda x: x.clone() if id(x) in seen else seen.setdefault(id(x), x),
             (args, kwargs),
         )
+    if made_from is not None:
+        dynamic_shapes = inherited_shapes(made_from, args, kwargs, dynamic_shapes)
+
+    def traced(guards: Guards, inputs: list[Any], graph: torch.fx.Graph) -> None:
+        if depends_on_strides(graph):
+            for guard, cause in guards.dropped.items():
+                guards.record(guard, cause)
+        if made_from is not None:
+            inherit_guards(guards, inputs, made_from)
+
+    capturing = Capturing(_user_frames, traced)
     try:
-        with (
-            whole_sequences(),
-            mock.patch.object(TracerBase, "_filter_traceback_frames", _user_frames),
-        ):
+        with capturing:
             return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+    except ExportError:
+        raise
     except Exception as error:
-        raise ExportError(
+        is_violation = capturing.is_checking or isinstance(error, ConstraintViolationError)
+        explained = violation(capturing.guards, error) if is_violation else None
+        raise explained or ExportError(
             f"torch.export cannot capture {type(model).__name__}: {type(error).__name__}: {error}"
             f"{_raised_at(error)}"
         ) from error
@@ -42,11 +67,11 @@ def repeats_a_tensor(inputs: Any) -> bool:
 
 
 def _is_users(frame: traceback.FrameSummary) -> bool:
-    return not frame.filename.startswith((*torch.__path__, os.path.dirname(__file__), "<"))
+    return not frame.filename.startswith(NOT_USERS)
 
 
-def _user_frames(tracer: Any, stack: traceback.StackSummary) -> traceback.StackSummary:
-    """PyTorch keeps only the frames named `forward`, which loses the line in a helper function."""
+def _user_frames(stack: traceback.StackSummary) -> traceback.StackSummary:
+    """The frames of the model's `forward` methods and of the helper functions that they call."""
     start = next((i for i, frame in enumerate(stack) if frame.filename == __file__), 0)
     kept = [frame for frame in stack[start:] if frame.name == "forward" or _is_users(frame)]
     return traceback.StackSummary.from_list(kept)

@@ -12,6 +12,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from depute.compiler import resizing
 from depute.compiler.diagnostics import refusal
 from depute.compiler.strides import resolve_strides, size_near
 from depute.graph.nodes import (
@@ -185,6 +186,12 @@ def _require(before: Node, test: Any, operands: tuple[Any, ...], message: str) -
         check = before.graph.call_function(aten._assert_scalar.default, (condition, message))
     check.meta["val"] = None
     inherit(check, before)
+
+
+@_rewrites(resizing.UPSAMPLE)
+def _upsample(node: Node) -> None:
+    node.target, node.args = resizing.aten_call(*arguments(node).values())
+    node.kwargs, node.meta["origin"] = {}, node.target
 
 
 @_rewrites(aten._conj.default)

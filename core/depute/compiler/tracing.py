@@ -4,15 +4,19 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import sympy
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
 from torch.fx.node import map_aggregate
 
 from depute.compiler.capture import import_graph
 from depute.compiler.normalize import normalize
+from depute.compiler.patches import tracing_ops
+from depute.graph.guards import guards_of
 from depute.graph.nodes import (
     arguments,
     fake_mode_of,
@@ -20,7 +24,9 @@ from depute.graph.nodes import (
     is_getitem,
     is_number,
     leaves,
+    no_autocast,
     outputs,
+    source_of,
     split_arguments,
 )
 from depute.graph.sizes import expression, expressions
@@ -83,8 +89,13 @@ def trace(node: Node, decomposition: Callable[..., Any], own: bool, may_guard: b
         return make_fx(traced, pre_dispatch=pre_dispatch, _allow_non_fake_inputs=True)(*values)
 
     with contextlib.ExitStack() as stack:
-        for context in (mode, torch.no_grad(), enable_python_dispatcher()):
+        for context in (mode, torch.no_grad(), no_autocast(), enable_python_dispatcher()):
             stack.enter_context(context)
+        if mode.shape_env and free_symbols([used.meta["val"] for used in inputs]):
+            stack.enter_context(tracing_ops(guards := guards_of(mode.shape_env)))
+            stack.enter_context(guards.replaying(node.meta.get("origin"), lambda: source_of(node)))
+            if not may_guard:
+                stack.enter_context(guards.general_paths())
         if mode.shape_env and not may_guard:
             stack.enter_context(mode.shape_env.error_on_new_guards())
         # Before dispatch, the pieces stay high-level. But only after it can writes be removed.
@@ -131,3 +142,18 @@ def _check_results(node: Node, graph: Graph) -> None:
             for a, b in zip(expressions(got), expressions(want), strict=True)
         ):
             raise NotApplicable
+        _share_symbols(got, want, free_symbols([used.meta["val"] for used in node.all_input_nodes]))
+
+
+def _share_symbols(got: Any, want: Any, known: Any) -> None:
+    """Name a size that depends on data by the op's own symbol, which has the model's bound on it.
+
+    The decomposition has made a new symbol for it, which its intermediate results use too.
+    """
+    for new, old in zip(got.shape, want.shape, strict=True):
+        symbol = expression(new)
+        is_fresh = getattr(symbol, "is_Symbol", False) and free_unbacked_symbols(new)
+        if is_fresh and symbol not in known and symbol not in free_symbols(old):
+            new.node.shape_env._set_replacement(
+                symbol, sympy.sympify(expression(old)), "decomposed"
+            )

@@ -38,6 +38,10 @@ class Condition:
     text: str
     # For a stack machine: pairs of an opcode and an operand.
     code: list[i64]
+    # The same in words, such as "x.shape[1] must be a multiple of 4". Older files have none.
+    requirement: str = ""
+    # The user's source line that made tracing assume it, if that is known.
+    source: str = ""
 
 
 @dataclass

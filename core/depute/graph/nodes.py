@@ -18,6 +18,8 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate, map_arg
 
+from depute.graph.guards import guards_of
+
 # What a new node inherits from the one that it replaces. "origin" is the op that the user wrote,
 # "turn" how often its module had called that op before, "fused" the handle and the name of each op
 # that was merged into it, and "declined" the reasons that backends have given.
@@ -207,7 +209,8 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 def fake_tensor(mode: FakeTensorMode, shape: Any, dtype: torch.dtype) -> FakeTensor:
     if all(isinstance(size, int) for size in shape):
         return FakeTensor(mode, torch.empty(shape, dtype=dtype, device="meta"), torch.device("cpu"))
-    with mode:
+    # The only guards that making it could add are on its strides.
+    with mode, mode.shape_env.suppress_guards():
         return torch.empty(shape, dtype=dtype)
 
 
@@ -227,13 +230,25 @@ def note_fused(node: Node, merged: Iterable[Node]) -> None:
     node.meta["fused"] = tuple(dict.fromkeys(found))
 
 
+def no_autocast() -> Any:
+    """A context that turns off the caller's autocast, whose casts the graph already holds."""
+    return torch._C._DisableAutocast()
+
+
 def call(before: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
     """Insert a call before a node, whose source line and module it takes, and compute its value."""
     graph = before.graph
     with graph.inserting_before(before):
         node = graph.call_function(op, args, kwargs)
-    with fake_mode_of(graph), torch.no_grad():
-        value = op(*values_of(args), **values_of(kwargs))
+    mode, given = fake_mode_of(graph), (values_of(args), values_of(kwargs))
+    compute = functools.partial(op, *given[0], **given[1])
+    with mode, torch.no_grad(), no_autocast():
+        if mode.shape_env is not None and isinstance(op, torch._ops.OpOverload):
+            guards = guards_of(mode.shape_env)
+            with guards.filtering(), guards.replaying(op, lambda: source_of(before)):
+                value = guards.run(op, *given, compute)
+        else:
+            value = compute()
     node.meta["val"] = dense(value)
     inherit(node, before)
     return node

@@ -10,6 +10,7 @@ import torch
 from torch.fx import Graph, Node
 
 from depute.errors import Unsupported
+from depute.graph.guards import guards_of
 from depute.graph.nodes import is_number, placeholders, replace, tensors_of, values_of
 
 aten = torch.ops.aten
@@ -39,7 +40,10 @@ def upper_bound(size: Any) -> int | None:
     if isinstance(size, int):
         return size
     upper = size.node.shape_env.bound_sympy(size.node.expr).upper
-    return int(upper) if isinstance(upper, sympy.Integer) else None
+    if isinstance(upper, sympy.Integer):
+        return int(upper)
+    # Interval arithmetic finds no bound for a size such as `n // (n // 4)`.
+    return guards_of(size.node.shape_env).largest(size)
 
 
 class SymbolicSize:

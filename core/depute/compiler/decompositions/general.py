@@ -63,6 +63,25 @@ def _with_complex_numbers(*ops: Any) -> None:
 for _name in ("add", "sub", "rsub", "mul", "div", "eq", "ne", "fill", "masked_fill"):
     _with_complex_numbers(getattr(aten, _name).Tensor, getattr(aten, _name).Scalar)
 _with_complex_numbers(aten.pow.Tensor_Scalar, aten.pow.Scalar)
+_with_complex_numbers(aten.where.Scalar, aten.where.ScalarSelf, aten.where.ScalarOther)
+
+
+@decomposes(aten.add.Tensor)
+def add_with_complex_alpha(x: Any, y: Any, alpha: Any = 1) -> Any:
+    return x + y * alpha if isinstance(alpha, complex) else NotImplemented
+
+
+@decomposes(aten.full.default)
+def complex_full(size: Any, value: Any, *, dtype: Any = None, **_: Any) -> Any:
+    if not isinstance(value, complex):
+        return NotImplemented
+    return torch.tensor(value, dtype=dtype).expand(size)
+
+
+decomposes(aten.scalar_tensor.default)(lambda value, **options: complex_full((), value, **options))
+decomposes(aten.full_like.default)(
+    lambda x, value, dtype=None, **_: complex_full(x.shape, value, dtype=dtype or x.dtype)
+)
 
 
 @decomposes(aten.count_nonzero.default, aten.count_nonzero.dim_IntList)

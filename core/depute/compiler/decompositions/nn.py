@@ -120,7 +120,6 @@ def group_norm(
     cudnn_enabled: bool = True,
 ) -> Tensor:
     batch, channels, *rest = x.shape
-    x = x.contiguous()
     return aten.native_group_norm(x, weight, bias, batch, channels, math.prod(rest), groups, eps)[0]
 
 

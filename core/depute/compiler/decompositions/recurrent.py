@@ -1,16 +1,11 @@
 """Recurrent networks: unrolled for a runtime with no kernel for them, and otherwise kept whole."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
-import torch._decomp
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from depute.compiler.decompositions.table import decomposes, distrust
 from depute.errors import Unsupported
@@ -106,30 +101,4 @@ for _name, _cell in _CELLS.items():
     decomposes(getattr(aten, _name).input)(functools.partial(_unrolled, _cell))
     decomposes(getattr(aten, f"{_name}_cell").default)(functools.partial(_one_step, _cell))
     distrust(getattr(aten, _name).input)  # it would fix the sequence's length with a guard
-
-
-def _only_shapes(original: Callable[..., State], x: Tensor, hx: Any, *rest: Any) -> State:
-    if get_proxy_mode() is not None or not is_fake(x):
-        return original(x, hx, *rest)  # the values matter
-    *_, bidirectional, _ = rest
-    state = _as_state(hx)
-    output = x.new_empty(*x.shape[:2], (1 + bidirectional) * state[0].shape[2])
-    return output, *(part.new_empty(part.shape) for part in state)
-
-
-@contextlib.contextmanager
-def whole_sequences() -> Iterator[None]:
-    """While capturing, find a network's output shapes without stepping through its sequence.
-
-    PyTorch's way takes time for each step, and fixes a dynamic length to that of the example.
-    """
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
-    with contextlib.ExitStack() as stack:
-        for name in _CELLS:
-            op = getattr(aten, name).input
-            shapes = functools.partial(_only_shapes, op.py_kernels[key])
-            stack.callback(op._dispatch_cache.clear)
-            stack.enter_context(mock.patch.dict(op.py_kernels, {key: shapes}))
-            stack.enter_context(mock.patch.dict(torch._decomp.decomposition_table, {op: shapes}))
-            op._dispatch_cache.clear()
-        yield
+    distrust(getattr(aten, _name).data)  # it reads the batch sizes while tracing

@@ -63,6 +63,18 @@ def split(x: Tensor, size: Any, dim: int) -> Any:
     return [aten.slice.Tensor(x, dim, start, start + size) for start in range(0, length, size)]
 
 
+@decomposes(aten.diag_embed.default)
+def diag_embed(x: Tensor, offset: int, first: int, second: int) -> Any:
+    """PyTorch's decomposition ends in `contiguous`, which adds a guard on a dynamic size."""
+    if isinstance(x.shape[-1], int):
+        return NotImplemented
+    # Row i of the matrix holds padded[i], in column i + offset.
+    padded = aten.constant_pad_nd(x, [max(-offset, 0), max(offset, 0)])
+    places = torch.arange(padded.shape[-1])
+    matrix = padded[..., None].masked_fill(places[:, None] + offset != places, 0)
+    return matrix.movedim((-2, -1), (first, second))
+
+
 @decomposes(aten.unbind.int)
 def unbind(x: Tensor, dim: int) -> Any:
     return [aten.select.int(x, dim, index) for index in range(x.shape[dim])]

@@ -1,0 +1,55 @@
+"""Carries a program's guards over to a new capture of its rewritten graph."""
+
+import itertools
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.export.dynamic_shapes import _tree_map_with_path
+from torch.export.graph_signature import InputKind
+
+from depute.compiler.capture import method_of
+from depute.compiler.conditions import InputRules
+from depute.format import schema
+from depute.format.metadata import Opcode
+from depute.graph.guards import Cause, Guards, guards_of
+from depute.graph.nodes import fake_mode_of
+from depute.graph.sizes import expression
+
+
+def inherit_guards(guards: Guards, inputs: list[Any], program: ExportedProgram) -> None:
+    """Record the program's guards again, on the sizes of the new capture's flat fake inputs."""
+    signature = torch.fx.Graph()
+    nodes = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
+        if spec.kind == InputKind.USER_INPUT:
+            signature.placeholder(node.name).meta["val"] = node.meta.get("val")
+    rules = InputRules(method_of(signature, program))
+    sizes = {}
+    for read, (opcode, operand) in rules.reads.items():
+        index, dim = divmod(operand, schema.MAX_RANK)
+        size = inputs[index].shape[dim] if opcode == Opcode.SIZE else inputs[operand]
+        sizes[read] = sympy.sympify(expression(size))
+    causes = {guard.xreplace(rules.symbols): cause for guard, cause in rules.causes().items()}
+    for guard, cause in (dict.fromkeys(rules.relations()) | causes).items():
+        guards.record(guard.xreplace(sizes), cause or Cause("", is_known=False))
+
+
+def inherited_shapes(program: ExportedProgram, args: Any, kwargs: Any, given: Any) -> Any:
+    """The `dynamic_shapes` that the program was captured with, by position, or else `given`.
+
+    A graph module's signature is not the model's: `*inputs` has become a parameter for each.
+    """
+    shape_env = fake_mode_of(program.graph).shape_env
+    declared = guards_of(shape_env).declared if shape_env else {}
+    if not declared:
+        return given
+    indices = itertools.count()
+
+    def spec(_: Any, leaf: Any) -> Any:
+        index = next(indices)
+        dims = {dim: own.dim for (place, dim), own in declared.items() if place == index}
+        return dims if isinstance(leaf, torch.Tensor) else dims.get(None)
+
+    return _tree_map_with_path(spec, (*args, *(kwargs or {}).values()))

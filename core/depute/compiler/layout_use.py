@@ -1,0 +1,41 @@
+"""Finds the rare models whose answer depends on strides, and so need the guards on them."""
+
+import torch
+from torch.fx import Graph, Node
+
+from depute.graph.nodes import is_getitem
+
+aten = torch.ops.aten
+
+_READ_STRIDES = (
+    *(aten.as_strided, aten.as_strided_, aten.as_strided_copy, aten.as_strided_scatter),
+    *(aten.sym_stride, aten.sym_storage_offset),
+)
+# Each gives a view or a copy, as the strides allow.
+_MAY_COPY = (aten.reshape, aten.reshape_as, aten.flatten, aten.ravel, aten.contiguous)
+
+
+def depends_on_strides(graph: Graph) -> bool:
+    """Whether a graph reads strides, or writes to a tensor that may or may not be a view."""
+    for node in graph.nodes:
+        if isinstance(op := node.target, torch._ops.OpOverload):
+            if op.overloadpacket in _READ_STRIDES:
+                return True
+            if op._schema.is_mutable and node.all_input_nodes and _may_be_seen(node):
+                return True
+    return False
+
+
+def _may_be_seen(write: Node) -> bool:
+    """Whether an in-place op may write, through one of _MAY_COPY, to a tensor that is shared."""
+    node, crossed = write.all_input_nodes[0], False
+    while True:
+        readers = [user for user in node.users if user.target is not aten.sym_size.int]
+        if crossed and (node.op == "placeholder" or len(readers) > 1):
+            return True
+        op = node.target
+        is_alias = isinstance(op, torch._ops.OpOverload) and (op.is_view or op._schema.is_mutable)
+        if not (is_alias or is_getitem(node)):
+            return False
+        crossed |= getattr(op, "overloadpacket", None) in _MAY_COPY
+        node = node.all_input_nodes[0]

@@ -1,0 +1,202 @@
+"""Guards in words, such as "x.shape[1] must be a multiple of 4"."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy.printing.precedence import PRECEDENCE
+from sympy.printing.str import StrPrinter
+
+from depute.graph.grid import Grid, NotEvaluable, Ranges
+from depute.graph.guards import Cause
+
+_LONGEST_LIST = 6
+_LONGEST_PERIOD = 1024
+_RELATIONS = {
+    "==": "be equal to",
+    "!=": "differ from",
+    "<": "be less than",
+    "<=": "be at most",
+    ">": "be greater than",
+    ">=": "be at least",
+}
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What some guards on the same symbols demand of the sizes in a range."""
+
+    words: str
+    # Such as "9 of the 13 sizes from 8 to 20, such as 9, 14 and 19". Empty if none is known.
+    refused: str
+    # The guards that refuse a size in the range, or may.
+    guards: tuple[Any, ...]
+    # The values that remain, if the guards concern one size and every value was tried.
+    accepted: tuple[int, ...] | None = None
+
+
+def requirement(
+    guards: Sequence[Any], ranges: Ranges, names: Mapping[Any, Any], given: Sequence[Any] = ()
+) -> Requirement | None:
+    """Describe guards on the symbols of `ranges`, or return None if they refuse nothing.
+
+    `names` gives each symbol in terms of symbols that are named as the user would write them. Sizes
+    that break one of the guards in `given` are left out.
+    """
+    grid = Grid(ranges)
+    try:
+        allowed = considered = grid.where_all(given)
+        binding = []
+        for guard in guards:
+            narrowed = allowed & grid.values(guard)
+            if not grid.is_complete or narrowed.sum() < allowed.sum():
+                binding.append(guard)
+            allowed = narrowed
+    except NotEvaluable:
+        return Requirement(_joined(guards, names), "", tuple(guards))
+    if not binding:
+        return None
+    labels = [formula(names[symbol]) for symbol in grid.symbols]
+    examples = [list(point.values()) for point in grid.points(considered & ~allowed, 3)]
+    if len(labels) > 1 or not grid.is_complete or not names[grid.symbols[0]].is_Symbol:
+        shown = [
+            f"{label} = {n}" for row in examples[:1] for label, n in zip(labels, row, strict=True)
+        ]
+        refused = f"some sizes, such as {' with '.join(shown)}" if shown else ""
+        return Requirement(_joined(binding, names), refused, tuple(binding))
+    (values,) = grid.axes
+    count, listed = int((~allowed).sum()), _listed([row[0] for row in examples], "and")
+    refused = f"{count} of the {len(values)} sizes from {values[0]} to {values[-1]}"
+    refused += f", such as {listed}" if count > len(examples) else f", namely {listed}"
+    pattern = _pattern(values, allowed)
+    words = f"{labels[0]} must {pattern}" if pattern else _joined(binding, names)
+    return Requirement(words, refused, tuple(binding), tuple(values[allowed].tolist()))
+
+
+_INFIX = {"FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%"}
+_INFIX |= {"FloatTrueDiv": "/", "IntTrueDiv": "/", "FloatPow": "**", "PowByNatural": "**"}
+_CALLS = {"Min": "min", "Max": "max", "TruncToInt": "int", "RoundToInt": "round", "Abs": "abs"}
+_CALLS |= {"FloorToInt": "floor", "CeilToInt": "ceil", "OpaqueUnaryFn_sqrt": "sqrt"}
+
+
+class _Printer(StrPrinter):
+    """Prints PyTorch's SymPy functions as the Python that they stand for."""
+
+    printmethod = None
+
+    def _print(self, term: Any, **options: Any) -> Any:
+        name = type(term).__name__
+        if name in _INFIX:
+            return f" {_INFIX[name]} ".join(map(self._operand, term.args))
+        if name in _CALLS:
+            return f"{_CALLS[name]}({', '.join(map(self._print, term.args))})"
+        if name in ("And", "Or"):
+            return f" {name.lower()} ".join(
+                self.parenthesize(a, PRECEDENCE["And"]) for a in term.args
+            )
+        if isinstance(term, sympy.Rel):
+            return f"{self._print(term.lhs)} {term.rel_op} {self._print(term.rhs)}"
+        if isinstance(term, sympy.Float):
+            return repr(float(term))
+        return self._print(term.args[0]) if name == "ToFloat" else super()._print(term, **options)
+
+    def _operand(self, term: Any) -> str:
+        is_whole = term.is_Atom or type(term).__name__ in _CALLS
+        return str(self._print(term) if is_whole else f"({self._print(term)})")
+
+    def parenthesize(self, item: Any, level: int, strict: bool = False) -> Any:
+        if type(item).__name__ in _INFIX:
+            return self._operand(item)
+        return super().parenthesize(item, level, strict)
+
+
+def formula(expression: Any) -> str:
+    """A SymPy expression as Python source."""
+    return str(_Printer().doprint(expression))
+
+
+def in_words(guard: Any) -> str:
+    """One guard, over symbols that are named as the user would write them."""
+    if not isinstance(guard, sympy.Rel):
+        return f"the sizes must satisfy {formula(guard)}"
+    if guard.lhs.is_number:
+        guard = guard.reversed
+    is_remainder = type(guard.lhs).__name__ in ("Mod", "PythonMod")
+    if is_remainder and guard.rhs == 0 and guard.rel_op in ("==", "!="):
+        dividend, divisor = map(formula, guard.lhs.args)
+        return f"{dividend} must {'not ' if guard.rel_op == '!=' else ''}be a multiple of {divisor}"
+    return f"{formula(guard.lhs)} must {_RELATIONS[guard.rel_op]} {formula(guard.rhs)}"
+
+
+def because(cause: Cause | None) -> str:
+    """A sentence on where a guard came from, and what would remove it."""
+    at = f"\n  at {cause.line}" if cause and cause.line else ""
+    if cause is None or not cause.is_known:
+        return (
+            "The ExportedProgram assumes that. If the model does not need it, export the nn.Module "
+            f"itself, so that depute can drop the guards that concern only strides{at}"
+        )
+    if cause.op is not None:
+        return f"The op {cause.op} needs that{at}"
+    return (
+        "The model tests that size in Python, or converts it with int() or float(), and tracing "
+        "keeps only the example's outcome. If the other sizes are valid, compute without the "
+        f"branch, or use torch.cond, torch.sym_int or torch.sym_float{at}"
+    )
+
+
+def _joined(guards: Sequence[Any], names: Mapping[Any, Any]) -> str:
+    return ", and ".join(dict.fromkeys(in_words(guard.xreplace(names)) for guard in guards))
+
+
+def _listed(numbers: Any, conjunction: str) -> str:
+    *most, last = map(str, numbers)
+    return f"{', '.join(most)} {conjunction} {last}" if most else last
+
+
+def _pattern(values: Any, allowed: Any) -> str:
+    """What follows "must" for the allowed ones among consecutive values, or "" if nothing short."""
+    accepted = values[allowed]
+    if len(accepted) <= 1:
+        return f"be {accepted[0]}" if len(accepted) else ""
+    first, last = accepted[0], accepted[-1]
+    between = (values >= first) & (values <= last)
+    holes = values[between & ~allowed]
+    if period := _period(allowed[between]):
+        remainders = np.unique(accepted % period)
+        fitting = values[np.isin(values % period, remainders)]
+        parts = _remainders(remainders.tolist(), period)
+    elif len(holes) <= min(_LONGEST_LIST, len(accepted)):
+        fitting, parts = values, [f"not be {_listed(holes, 'or')}"]
+    else:
+        return f"be {_listed(accepted, 'or')}" if len(accepted) <= _LONGEST_LIST else ""
+    parts += [f"be at least {first}"] if fitting[0] < first else []
+    parts += [f"be at most {last}"] if fitting[-1] > last else []
+    return " and ".join(sorted(parts, key=lambda part: part.startswith("not")))
+
+
+def _period(allowed: Any) -> int | None:
+    """The shortest period with which a mask repeats. It starts and ends with an allowed value."""
+    steps = np.unique(np.diff(np.flatnonzero(allowed)))
+    if len(steps) == 1:
+        return int(steps[0])
+    periods = range(2, min(len(allowed) // 2, _LONGEST_PERIOD) + 1)
+    return next((n for n in periods if np.array_equal(allowed[n:], allowed[:-n])), None)
+
+
+def _remainders(remainders: list[int], period: int) -> list[str]:
+    others = sorted(set(range(period)) - set(remainders))
+    if not others:
+        return []
+    if remainders == [0]:
+        return [f"be a multiple of {period}"]
+    if others == [0]:
+        return ["be odd" if period == 2 else f"not be a multiple of {period}"]
+    if len(remainders) > 2 and remainders[-1] - remainders[0] == len(remainders) - 1:
+        return [
+            f"leave a remainder from {remainders[0]} to {remainders[-1]} when divided by {period}"
+        ]
+    verb, fewer = ("leave", remainders) if len(remainders) <= len(others) else ("not leave", others)
+    return [f"{verb} a remainder of {_listed(fewer, 'or')} when divided by {period}"]

@@ -330,6 +330,46 @@ def test_winograd_neither_spreads_nan_nor_overflows(spoil):
     assert_matches(depute.load(export(model, [x]).buffer).run(x), expected)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_winograd_keeps_a_no_data_pixel_in_its_windows(threads):
+    """Every route, with the pixel at each place in a tile and at the ends of the batch."""
+    layers, shapes = zip(
+        *three_by_three(), (nn.Conv2d(16, 16, 3, padding=4), (1, 16, 9, 9)), strict=True
+    )
+    model, clean = Each(layers).eval(), [torch.randn(shape) for shape in shapes]
+    module = depute.load(export(model, clean).buffer, threads=threads)
+    expected = eager(model, clean)
+    values = [1e9, -9999, 65504, -3e38, 1e20, torch.inf, torch.nan]
+    for place, value in zip([0, 1, 2, 3, 4, 5, -1], values, strict=True):
+        spoiled, marks = [x.clone() for x in clean], [x.clone() for x in clean]
+        for x, marked in zip(spoiled, marks, strict=True):
+            channels = slice(None) if place % 2 else -1
+            x[-1, channels, place, place], marked[-1, channels, place, place] = value, torch.nan
+        for got, want, reached in zip(
+            module.run(*spoiled), expected, eager(model, marks), strict=True
+        ):
+            away = ~np.isnan(np.asarray(reached))
+            assert 0.7 < away.mean() < 1
+            np.testing.assert_allclose(got[away], np.asarray(want)[away], rtol=0, atol=5e-5)
+
+
+def test_winograd_gives_way_only_to_outliers():
+    model = nn.Conv2d(16, 16, 3, padding=1, bias=False)
+    x = torch.randn(1, 16, 24, 24)
+    file = export(model, [x]).buffer
+    on, off = (depute.load(file, options={"xnnpack": {"winograd": s}}) for s in ("on", "off"))
+
+    def is_direct(image):
+        return np.array_equal(on.run(image)[0], off.run(image)[0])
+
+    masked, ramp = x.relu() * (torch.arange(24) > 9), x * torch.logspace(0, 4, 24)
+    assert not any(map(is_direct, [x, x * 1e9, x * 1e-9, masked, ramp]))
+    for background, outlier in [(x, 1e4), (x * 1e-9, 1.0), (x * 0, 1e9), (masked, 1e9)]:
+        spoiled = background.clone()
+        spoiled[0, 3, 11, 9] = outlier
+        assert is_direct(spoiled)
+
+
 def test_a_chain_is_one_step_and_keeps_nan_in_its_row():
     x = with_specials(torch.randn(4, 9, 50))
     module = depute.load(export(spelled_norm, [x]).buffer)

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "direct_product.hpp"
+#include "outliers.hpp"
 
 namespace depute::xnnpack {
 namespace {
@@ -24,14 +25,16 @@ class Winograd final : public Blocked {
   Room room() const override {
     if (!repays_) return direct_->room();
     const Room few = {count({size_t(few_tiles_), size_t(tile_words()), sizeof(Word)})};
-    return direct_->room().at_least(few_tiles_ ? few : Blocked::room());
+    const size_t pixels = count(graph_.input(node_).shape) / channels();
+    const Room magnitudes = {0, routines_.magnitudes ? count({pixels, sizeof(float)}) : 0};
+    return direct_->room().at_least(few_tiles_ ? few : Blocked::room()).at_least(magnitudes);
   }
   bool runs_by_pixels() const override { return false; }
 
   void run(void* const* data) override {
     const Operands given = operands(data);
     direct_->set_outcome(outcome_);
-    if (repays_ && sums_fit()) {
+    if (repays_ && sums_fit() && keeps_accuracy(given)) {
       finite_ = true;
       few_tiles_ ? run_few_tiles(given) : run_all(given);
       // The transforms spread NaN and infinity over a tile, and can overflow where a sum does not.
@@ -77,6 +80,13 @@ class Winograd final : public Blocked {
     const Weights all = {constant<char>(1), layout_.columns, 9 * channels(), 9 * channels()};
     if (!sums_fit_) sums_fit_ = routines_.sums_fit(all, in_zero());
     return *sums_fit_;
+  }
+
+  bool keeps_accuracy(const Operands& operands) {
+    if (!routines_.magnitudes) return true;
+    float* const scratch = reinterpret_cast<float*>(session_.room(session_.host->threads));
+    return !has_outlier(session_, routines_, windows(operands.in), graph_.input(node_).shape[0],
+                        scratch);
   }
 
   void gather(const Operands& operands, int64_t row, int64_t rows, Word* to) override {

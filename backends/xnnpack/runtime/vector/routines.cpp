@@ -24,7 +24,8 @@ constexpr ProductRoutines kProducts = {Kind::kPerWord, pack<Kind>, multiply_any_
                                        dots<Kind>, gather<Kind>};
 
 template <class Kind>
-constexpr WinogradRoutines winograd(double cost, decltype(WinogradRoutines::sums_fit) sums_fit) {
+constexpr WinogradRoutines winograd(double cost, decltype(WinogradRoutines::sums_fit) sums_fit,
+                                    decltype(WinogradRoutines::magnitudes) magnitudes) {
   return {Kind::kPerWord,
           cost,
           sums_fit,
@@ -34,7 +35,8 @@ constexpr WinogradRoutines winograd(double cost, decltype(WinogradRoutines::sums
           multiply_few_tiles<Kind>,
           kGroupTiles,
           kFewTiles,
-          planes_to_tiles<Kind>};
+          planes_to_tiles<Kind>,
+          magnitudes};
 }
 
 [[maybe_unused]] constexpr double kWinogradCost = 1.2;
@@ -67,14 +69,15 @@ const Level DEPUTE_LEVEL = {
 #if defined(__AVX512VNNI__)
     {},
 #else
-    {kProducts<FloatKind>, finish_transposed, winograd<FloatPlanes>(kWinogradCost, nullptr),
-     DEPUTE_DEPTHWISE(float), DEPUTE_DEPTHWISE(int8_t), work_on_rows},
+    {kProducts<FloatKind>, finish_transposed,
+     winograd<FloatPlanes>(kWinogradCost, nullptr, pixel_magnitudes), DEPUTE_DEPTHWISE(float),
+     DEPUTE_DEPTHWISE(int8_t), work_on_rows},
 #endif
 #if defined(__AVX2__)
     kIntegers<true>,
     kIntegers<false>,
     {{4, pack_nibbles, multiply<NibbleKind>, nibble_dots, nullptr}, quantize_split_row, nullptr},
-    winograd<ShortPlanes>(kInt8WinogradCost, ShortPlanes::sums_fit),
+    winograd<ShortPlanes>(kInt8WinogradCost, ShortPlanes::sums_fit, nullptr),
 #else
     {},
     {},

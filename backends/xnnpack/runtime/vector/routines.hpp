@@ -162,6 +162,10 @@ struct ProductRoutines {
                  int64_t step);
 };
 
+struct MagnitudeRange {
+  float smallest, largest;
+};
+
 struct WinogradRoutines {
   int64_t per_word;
   // Of a product with its share of the transforms, in direct products.
@@ -181,6 +185,9 @@ struct WinogradRoutines {
   // Ends the tiles as the product, whose rows are all the pixels, would end them. Returns whether
   // all were finite.
   bool (*planes_to_tiles)(const Windows&, int64_t first, const Planes& sums, const Product&);
+  // Writes the largest absolute value among each pixel's channels, ignoring NaN, and returns the
+  // range of those. It is null for integers, whose transforms are exact.
+  MagnitudeRange (*magnitudes)(const float* in, int64_t pixels, int64_t channels, float* to);
 };
 
 struct FloatRoutines {

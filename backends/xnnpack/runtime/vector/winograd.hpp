@@ -222,5 +222,42 @@ bool planes_to_tiles(const Windows& windows, int64_t first, const Planes& given,
 }
 #undef DEPUTE_AT
 
+// Reduces each of `Count` vectors to its largest lane, and returns those as the lanes of one.
+template <size_t Count = kWidth>
+DEPUTE_INLINE Floats largest_of_each(Floats (&v)[kWidth]) {
+  DEPUTE_UNROLL
+  for (size_t i = 0; i < Count / 2; ++i) {
+    exchange<Count / 2>(v[i], v[i + Count / 2], std::make_index_sequence<kWidth>());
+    v[i] = max(v[i], v[i + Count / 2]);
+  }
+  if constexpr (Count > 2) return largest_of_each<Count / 2>(v);
+  return v[0];
+}
+
+[[maybe_unused]] MagnitudeRange pixel_magnitudes(const float* in, int64_t pixels, int64_t channels,
+                                                 float* to) {
+  Floats smallest = splat(kInfinity<float>), largest = {};
+  each_vector<float>(
+      pixels, DEPUTE_EACH(first, count) {
+        Floats each[kWidth];
+        DEPUTE_UNROLL
+        for (int64_t i = 0; i < kWidth; ++i) {
+          // Spare lanes repeat the last pixel.
+          const float* pixel = in + (first + min(i, count - 1)) * channels;
+          const auto absolute = [&](int64_t c) {
+            return Floats(Ints(load(pixel + c)) & INT32_MAX);
+          };
+          // Winograd's method needs at least a vector of channels, so the last one can overlap.
+          each[i] = max(absolute(channels - kWidth), Floats{});
+          for (int64_t c = 0; c < channels - kWidth; c += kWidth)
+            each[i] = max(absolute(c), each[i]);
+        }
+        const Floats magnitudes = largest_of_each(each);
+        store(to + first, magnitudes, count);
+        smallest = min(smallest, magnitudes), largest = max(largest, magnitudes);
+      });
+  return {-reduce<float, true>(-smallest), reduce<float, true>(largest)};
+}
+
 }  // namespace
 }  // namespace depute::xnnpack

@@ -1,6 +1,7 @@
 """A program of one instruction for each call in calls.txt. Small seeds run quickly."""
 
 import re
+import struct
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -22,7 +23,10 @@ class Slot:
     sizes: tuple
 
 
+# The only constant that a file may have: valid batch sizes for a PackedSequence of 5 rows.
+BATCH_SIZES = struct.pack("<3q", 2, 2, 1)
 SCOPE = {"n": Slot("number", "", ()), "w": lambda *sizes: Slot("output", "float32", sizes)}
+SCOPE["k"] = Slot("constant", "int64", (3,))
 for letter, dtype in LETTERS.items():
     SCOPE[letter] = lambda *sizes, dtype=dtype: Slot("input", dtype, sizes)
     SCOPE[letter.upper()] = lambda rank, dtype=dtype: Slot("output", dtype, (ROOM, *[1] * 4)[:rank])
@@ -38,7 +42,8 @@ def plan_of(kernel, arguments):
             if x.role == "number":
                 return schema.Int(0)
             number, order = schema.DTYPES[x.dtype][0], list(range(len(x.sizes)))
-            return schema.Tensor(number, 0, list(x.sizes), order, dynamism=x.role == "output")
+            data, dynamism = int(x.role == "constant"), x.role == "output"
+            return schema.Tensor(number, 0, list(x.sizes), order, data=data, dynamism=dynamism)
         if not isinstance(x, list):
             return schema.Null() if x is None else plain[type(x)](x)
         if type(x[0]) in (bool, float):
@@ -48,7 +53,7 @@ def plan_of(kernel, arguments):
 
     def add(x):
         plan.values.append(schema.Value(value_of(x)))
-        if isinstance(x, Slot):
+        if isinstance(x, Slot) and x.role != "constant":
             (plan.inputs if x.role == "input" else plan.outputs).append(len(plan.values) - 1)
         return len(plan.values) - 1
 
@@ -58,7 +63,8 @@ def plan_of(kernel, arguments):
 
 
 def file_of(*plans):
-    return b"".join(pte.serialize(pte.Pte(list(plans))))
+    used = any(tensor.data for plan in plans for tensor in pte.tensors(plan))
+    return b"".join(pte.serialize(pte.Pte(list(plans), [memoryview(BATCH_SIZES)] if used else [])))
 
 
 def matches(kernel, pattern):

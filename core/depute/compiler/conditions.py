@@ -168,7 +168,7 @@ class InputRules:
             needs = requirement(group, {s: self.span(s) for s in symbols}, self.symbols)
             for guard in needs.guards if needs else ():
                 named = guard.xreplace(self.symbols)
-                words = needs.words if needs and len(symbols) == 1 else in_words(named)
+                words = needs.words if needs and needs.accepted is not None else in_words(named)
                 source = short_source(cause.line) if (cause := causes[guard]) else ""
                 code = self._guard_code(guard)
                 conditions.append(metadata.Condition(formula(named), code, words, source))

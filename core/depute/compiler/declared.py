@@ -64,6 +64,11 @@ def _dynamic_dims(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> li
         elif isinstance(leaf, torch.Tensor) and spec:
             for dim, own in spec.items() if isinstance(spec, dict) else enumerate(spec):
                 place, name = (indices[id(leaf)], dim), f"{names[id(leaf)]}.shape[{dim}]"
+                if dim < 0 and _may_vary(own):
+                    raise ExportError(
+                        f"dynamic_shapes names {name}, but torch.export ignores a negative dim. "
+                        f"Write it as {dim + leaf.dim()}"
+                    )
                 found.append((place, name, leaf.shape[dim], own))
 
     inputs = named if isinstance(dynamic_shapes, dict) else type(dynamic_shapes)(named.values())
@@ -121,7 +126,8 @@ def harmless_guards(guards: Guards) -> list[Any]:
         guard = guards.env.replace(recorded.expr)
         own = {symbol: ranges[symbol] for symbol in guard.free_symbols & ranges.keys()}
         is_single = len(own) == len(guard.free_symbols) == 1
-        if is_single and not requirement([guard], own, {symbol: symbol for symbol in own}):
+        needs = requirement([guard], own, {symbol: symbol for symbol in own}) if is_single else None
+        if is_single and not (needs and needs.refused):
             found.append(recorded)
     return found
 
@@ -138,7 +144,7 @@ def _span(guards: Guards, own: Declared) -> list[tuple[Any, tuple[int, int | Non
 def violation(guards: Guards | None, error: Exception) -> ExportError | None:
     """Explain PyTorch's refusal of the declared shapes, or return None if no cause is found."""
     problems = list(dict.fromkeys(_problems(guards))) if guards else []
-    if outside := re.fullmatch(r"(\d+) not in range \[(\w+), (\w+)\]", str(error)):
+    if outside := re.match(r"(\d+) not in range \[(\w+), (\w+)\]", str(error)):
         problems.append(
             f"a size is {outside[1]} in the example, but its Dim has the range from {outside[2]} "
             f"to {outside[3]}. Widen the range, or give an example inside it"
@@ -214,14 +220,14 @@ def _narrowed(guards: Guards, own: Declared, symbol: Any, span: Any) -> Iterator
     is_derived = hasattr(own.dim, "root")
     name = sympy.Symbol(f'the Dim "{_root_name(own)}" of {own.name}' if is_derived else own.name)
     causes = single_guards(guards, symbol)
-    if needs := requirement(list(causes), {symbol: span}, {symbol: name}):
+    if (needs := requirement(list(causes), {symbol: span}, {symbol: name})) and needs.refused:
         cause = causes[needs.guards[0]]
         if needs.accepted is not None and len(needs.accepted) <= 1:
             yield f"{needs.words}, so it cannot be dynamic. Make it static. {because(cause)}"
             return
         yield (
             f'{needs.words}, but the Dim "{own.dim.__name__}" promises every size in its '
-            f"range, and the file would refuse {needs.refused or 'some'}. "
+            f"range, and the file would refuse {needs.refused}. "
             f"{_cure(own, needs, is_derived)}" + (f". {because(cause)}" if cause else "")
         )
 

@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
 from depute.compiler.declared import violation
-from depute.compiler.inheriting import inherit_guards, inherited_shapes
+from depute.compiler.inheriting import inherit_guards, inherited_shapes, rules_of
 from depute.compiler.layout_use import depends_on_strides
 from depute.compiler.patches import Capturing
 from depute.errors import ExportError
@@ -36,15 +36,17 @@ def trace(
             lambda x: x.clone() if id(x) in seen else seen.setdefault(id(x), x),
             (args, kwargs),
         )
+    earlier = None
     if made_from is not None:
+        earlier = rules_of(made_from)
         dynamic_shapes = inherited_shapes(made_from, args, kwargs, dynamic_shapes)
 
     def traced(guards: Guards, inputs: list[Any], graph: torch.fx.Graph) -> None:
         if depends_on_strides(graph):
             for guard, cause in guards.dropped.items():
                 guards.record(guard, cause)
-        if made_from is not None:
-            inherit_guards(guards, inputs, made_from)
+        if earlier is not None:
+            inherit_guards(guards, inputs, earlier)
 
     capturing = Capturing(_user_frames, traced)
     try:

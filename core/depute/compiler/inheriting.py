@@ -18,14 +18,18 @@ from depute.graph.nodes import fake_mode_of
 from depute.graph.sizes import expression
 
 
-def inherit_guards(guards: Guards, inputs: list[Any], program: ExportedProgram) -> None:
-    """Record the program's guards again, on the sizes of the new capture's flat fake inputs."""
+def rules_of(program: ExportedProgram) -> InputRules:
+    """Call this before tracing starts, or PyTorch looks for the guards in the new ShapeEnv."""
     signature = torch.fx.Graph()
     nodes = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
         if spec.kind == InputKind.USER_INPUT:
             signature.placeholder(node.name).meta["val"] = node.meta.get("val")
-    rules = InputRules(method_of(signature, program))
+    return InputRules(method_of(signature, program))
+
+
+def inherit_guards(guards: Guards, inputs: list[Any], rules: InputRules) -> None:
+    """Record an earlier capture's guards again, on the sizes of the new one's flat fake inputs."""
     sizes = {}
     for read, (opcode, operand) in rules.reads.items():
         index, dim = divmod(operand, schema.MAX_RANK)

@@ -31,10 +31,9 @@ def refused_sizes(name: str, method: Method) -> list[str]:
         }
         simpler = [guard for guard in causes if guard.free_symbols < symbols]
         needs = requirement(group, ranges, rules.symbols, simpler)
-        if needs is None:
+        if needs is None or not needs.refused:
             continue
-        refused = needs.refused or "the sizes that break this rule"
-        note = f"{name} refuses {refused}: {needs.words}. {because(causes[needs.guards[0]])}"
+        note = f"{name} refuses {needs.refused}: {needs.words}. {because(causes[needs.guards[0]])}"
         may_be_static = any(symbol in declared and is_auto(declared[symbol]) for symbol in symbols)
         if needs.accepted is not None and len(needs.accepted) <= 1 and not may_be_static:
             raise ExportError(f"Only one value of a dynamic size is left; make it static. {note}")

@@ -29,7 +29,8 @@ class Requirement:
     """What some guards on the same symbols demand of the sizes in a range."""
 
     words: str
-    # Such as "9 of the 13 sizes from 8 to 20, such as 9, 14 and 19". Empty if none is known.
+    # Such as "9 of the 13 sizes from 8 to 20, such as 9, 14 and 19". Empty if the range was too
+    # large to try in full, and a sample of a million sizes had none.
     refused: str
     # The guards that refuse a size in the range, or may.
     guards: tuple[Any, ...]
@@ -51,21 +52,23 @@ def requirement(
         binding = []
         for guard in guards:
             narrowed = allowed & grid.values(guard)
-            if not grid.is_complete or narrowed.sum() < allowed.sum():
+            if narrowed.sum() < allowed.sum():
                 binding.append(guard)
             allowed = narrowed
     except NotEvaluable:
-        return Requirement(_joined(guards, names), "", tuple(guards))
+        return Requirement(_joined(guards, names), "some sizes", tuple(guards))
+    # Beyond a sample, any of them might refuse a size.
+    unproved = () if grid.is_complete else tuple(g for g in guards if g not in binding)
     if not binding:
-        return None
+        return Requirement(_joined(guards, names), "", unproved) if unproved else None
     labels = [formula(names[symbol]) for symbol in grid.symbols]
     examples = [list(point.values()) for point in grid.points(considered & ~allowed, 3)]
     if len(labels) > 1 or not grid.is_complete or not names[grid.symbols[0]].is_Symbol:
         shown = [
             f"{label} = {n}" for row in examples[:1] for label, n in zip(labels, row, strict=True)
         ]
-        refused = f"some sizes, such as {' with '.join(shown)}" if shown else ""
-        return Requirement(_joined(binding, names), refused, tuple(binding))
+        refused = f"some sizes, such as {' with '.join(shown)}"
+        return Requirement(_joined(binding, names), refused, (*binding, *unproved))
     (values,) = grid.axes
     count, listed = int((~allowed).sum()), _listed([row[0] for row in examples], "and")
     refused = f"{count} of the {len(values)} sizes from {values[0]} to {values[-1]}"

@@ -17,6 +17,7 @@ Point = dict[Any, int]
 Ranges = Mapping[Any, tuple[int, int | None]]
 
 _MOST_POINTS = 1 << 20
+_MOST_BLOCKS = 16
 # How far above its least value a symbol with no upper bound is sampled.
 _UNBOUNDED_SPAN = 4096
 
@@ -86,6 +87,18 @@ def evaluate(expression: Any, values: Mapping[Any, Any]) -> Any:
         return visit(expression)
 
 
+def blocks_of(ranges: Ranges) -> list[Ranges] | None:
+    """Ranges cut into parts that each make a complete Grid, or None if that takes too many."""
+    lengths = {s: math.inf if high is None else high - low + 1 for s, (low, high) in ranges.items()}
+    longest = max(sorted(lengths, key=str), key=lengths.__getitem__)
+    others = math.prod(length for symbol, length in lengths.items() if symbol is not longest)
+    if others > _MOST_POINTS or others * lengths[longest] > _MOST_POINTS * _MOST_BLOCKS:
+        return None
+    low, step = ranges[longest][0], int(_MOST_POINTS // others)
+    stop = low + int(lengths[longest])
+    return [{**ranges, longest: (n, min(n + step, stop) - 1)} for n in range(low, stop, step)]
+
+
 class Grid:
     """Every combination of the symbols' values, or a sample if there are more than `most`.
 
@@ -103,10 +116,11 @@ class Grid:
             for symbol, (low, high) in ranges.items()
         }
         points, axes = list(including), {}
+        fits = math.prod(map(len, spans.values())) <= most
         # Short ranges go first, and leave what they do not need of `most` to the long ones.
         for done, symbol in enumerate(sorted(self.symbols, key=lambda s: len(spans[s]))):
             span, share = spans[symbol], max(4, int(most ** (1 / (len(spans) - done))))
-            if len(span) <= share:
+            if len(span) <= share or fits:
                 axes[symbol] = np.arange(span.start, span.stop)
             else:
                 self.is_complete = False

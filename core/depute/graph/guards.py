@@ -12,6 +12,8 @@ others never become known to PyTorch, so a later branch on the same condition ge
 """
 
 import contextlib
+import functools
+import itertools
 import linecache
 import os
 import sys
@@ -23,9 +25,10 @@ import numpy as np
 import sympy
 import torch
 import torch.utils._pytree as pytree
+from sympy.logic.boolalg import Boolean, BooleanAtom
 from torch.utils._python_dispatch import _disable_current_modes
 
-from depute.graph.grid import Grid, NotEvaluable, Point, evaluate
+from depute.graph.grid import Grid, NotEvaluable, Point, blocks_of, evaluate
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # An op's guards split the sizes into cases. It is run at this many sizes in each case.
@@ -96,6 +99,7 @@ class Guards:
         self._held: dict[Any, None] | None = None
         self._answers: dict[Any, tuple[Any, Any]] = {}
         self._counterexamples: dict[Any, list[Point] | None] = {}
+        self._outcomes: dict[Any, set[bool]] = {}
         self._verdicts: dict[Any, list[Any]] = {}
 
     @contextlib.contextmanager
@@ -104,11 +108,13 @@ class Guards:
         if "evaluate_expr" in vars(self.env):
             yield
             return
-        self.env.evaluate_expr = self._evaluate
+        simplify: Any = functools.partial(self._simplify)
+        simplify.cache_clear = self.env._maybe_evaluate_static.cache_clear
+        self.env.evaluate_expr, self.env._maybe_evaluate_static = self._evaluate, simplify
         try:
             yield
         finally:
-            del self.env.evaluate_expr
+            del self.env.evaluate_expr, self.env._maybe_evaluate_static
 
     @contextlib.contextmanager
     def replaying(self, op: Any, line: Callable[[], str]) -> Iterator[None]:
@@ -211,6 +217,36 @@ class Guards:
             self.record(guard, Cause(self._replayed[1](), self._replayed[0]))
         return value
 
+    def _simplify(self, expr: Any, **options: Any) -> Any:
+        """Stands in for `ShapeEnv._maybe_evaluate_static`, whose proofs are slow.
+
+        None means that the expression's value depends on the sizes.
+        """
+        is_plain = isinstance(expr, Boolean) and not expr.is_Atom and not any(options.values())
+        if is_plain and "axioms" not in options and self._are_inputs(expr.free_symbols):
+            key = expr, len(self.env.guards)
+            if key not in self._outcomes:
+                self._outcomes[key] = self._outcomes_of(self.env.replace(expr))
+            if outcomes := self._outcomes[key]:
+                return None if len(outcomes) == 2 else sympy.sympify(*outcomes)
+        return type(self.env)._maybe_evaluate_static(self.env, expr, **options)
+
+    def _outcomes_of(self, condition: Any) -> set[bool]:
+        """The values that a condition takes, or an empty set if a small grid does not settle it."""
+        if not condition.free_symbols or not self._are_inputs(condition.free_symbols):
+            return set()
+        grid, allowed = self._grid(condition.free_symbols, most=_MOST_POINTS)
+        try:
+            values = grid.values(condition)
+        except NotEvaluable:
+            return set()
+        # A difference at size 1 alone is left to PyTorch, which takes every size to be larger.
+        larger = allowed & grid.where_all(s >= 2 for s in grid.symbols if s.is_positive)
+        if len(outcomes := set(np.unique(values[larger]).tolist())) == 2:
+            return outcomes
+        everywhere = set(np.unique(values[allowed]).tolist())
+        return outcomes if grid.is_complete and everywhere == outcomes else set()
+
     def _answer(self, expr: Any, hint: Any) -> tuple[Any, Any]:
         """The value on the example inputs, and the guard that it needs, or None."""
         env = self.env
@@ -220,7 +256,7 @@ class Guards:
         if known is not None:
             return known, None
         value = sympy.sympify(env.guarding_hint_or_throw(expr) if hint is None else hint)
-        if isinstance(value, sympy.logic.boolalg.BooleanAtom):
+        if isinstance(value, BooleanAtom):
             guard = expr if value else sympy.Not(expr)
         else:
             guard = sympy.Eq(expr, value)
@@ -244,12 +280,15 @@ class Guards:
     def _grid(self, symbols: set[Any], **options: Any) -> tuple[Grid, Any]:
         """A grid over the symbols, and the points of it that the recorded guards allow."""
         grid = Grid({symbol: self.span(symbol) for symbol in symbols}, **options)
-        allowed = grid.where_all(())
+        return grid, self._allowed(grid)
+
+    def _allowed(self, grid: Grid) -> Any:
+        allowed, symbols = grid.where_all(()), set(grid.symbols)
         for guard in (self.env.replace(recorded.expr) for recorded in self.env.guards):
             if guard.free_symbols and guard.free_symbols <= symbols:
                 with contextlib.suppress(NotEvaluable):
                     allowed = allowed & grid.values(guard)
-        return grid, allowed
+        return allowed
 
     def _breaking(self, guard: Any) -> list[Point] | None:
         """Some sizes that break a guard. Empty if none does, and None if that is not known."""
@@ -264,16 +303,18 @@ class Guards:
             return [] if guard else None
         if not self._are_inputs(guard.free_symbols):
             return None
+        ranges = {symbol: self.span(symbol) for symbol in guard.free_symbols}
         # A small sample is enough to refute most guards. Only a proof needs every size.
-        for options in ({"most": _MOST_POINTS}, {}):
-            grid, allowed = self._grid(guard.free_symbols, **options)
+        sample = Grid(ranges, most=_MOST_POINTS)
+        blocks = [] if sample.is_complete else blocks_of(ranges)
+        for grid in itertools.chain([sample], map(Grid, blocks or ())):
             try:
-                found = grid.points(allowed & ~grid.values(guard), 2)
+                found = grid.points(self._allowed(grid) & ~grid.values(guard), 2)
             except NotEvaluable:
                 return None
-            if found or grid.is_complete:
+            if found:
                 return found
-        return None
+        return None if blocks is None else []
 
     def _needed(self, held: list[Any], op: Any, given: Any, result: Any) -> list[Any]:
         """Those of an op's guards without which it fails, or its result has other sizes."""

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import sympy
 import torch
 from torch.fx import Graph, Node
+from torch.utils._sympy.value_ranges import bound_sympy
 
 from depute.errors import Unsupported
 from depute.graph.guards import guards_of
@@ -39,11 +40,20 @@ def upper_bound(size: Any) -> int | None:
         size = size.symint
     if isinstance(size, int):
         return size
-    upper = size.node.shape_env.bound_sympy(size.node.expr).upper
+    value, known = size.node.expr, size.node.shape_env.var_to_range
+    upper = _interval_bound(value, frozenset((s, known.get(s)) for s in value.free_symbols))
     if isinstance(upper, sympy.Integer):
         return int(upper)
     # Interval arithmetic finds no bound for a size such as `n // (n // 4)`.
     return guards_of(size.node.shape_env).largest(size)
+
+
+@functools.lru_cache(maxsize=4096)
+def _interval_bound(value: Any, ranges: frozenset[tuple[Any, Any]]) -> Any:
+    """Many nodes ask about the same size, and SymPy is slow on one with nested divisions."""
+    return bound_sympy(
+        value, {symbol: known for symbol, known in ranges if known is not None}
+    ).upper
 
 
 class SymbolicSize:

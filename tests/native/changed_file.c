@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,6 +21,14 @@ static int fd;
 static off_t size;
 static char* original;
 static depute_argument outputs[2];
+
+/* The library calls this in place of the C library's, and sees timestamps in whole seconds. */
+static int has_coarse_timestamps;
+int fstat(int descriptor, struct stat* info) {
+  const int result = fstatat(descriptor, "", info, AT_EMPTY_PATH);
+  if (has_coarse_timestamps) info->st_mtim.tv_nsec = info->st_ctim.tv_nsec = 0;
+  return result;
+}
 
 static void restore(void) { assert(pwrite(fd, original, size, 0) == size); }
 
@@ -123,6 +132,9 @@ int main(int count, char** words) {
   assert(pread(fd, original, size, 0) == size);
   check_the_default();
   check_overwriting();
+  has_coarse_timestamps = 1;
+  check_overwriting();
+  has_coarse_timestamps = 0;
   check_truncating(NULL);
   check_that_a_fault_kills();
   check_truncating(install_recover);

@@ -30,6 +30,7 @@ nav:
   - Getting started: getting-started.md
   - Models:
       - Exporting: exporting.md
+      - Verification: verification.md
       - Quantization: quantization.md
       - Language models: language-models.md
       - Training on the device: training.md

@@ -8,18 +8,25 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
+from depute.compiler.capture import identity, weights_of
 from depute.compiler.locking import exclusive
 from depute.graph.nodes import module_of
 from depute.graph.quantization import is_quantize
 from depute.quantizers.attributes import add_buffer, evaluate
+from depute.quantizers.mutation import loose_views_to_copies
 from depute.quantizers.samples import SampleLog
 from depute.quantizers.sensitivity import AccuracyReport, Sensitivity, with_only
 from depute.report import Agreement
+from depute.verify import metrics
 from depute.verify.failure import failure
 from depute.verify.loss import DEFAULT_FLOOR_DB, LOWERING_ALLOWANCE_DB, Baseline, Samples, kept_note
+from depute.verify.reference import Reference
+from depute.verify.trials import Trial
 
 # An example that loses this much more than the calibration data is harmed by its range.
 _MUCH_WORSE_DB = 6
+# Rounding in fp32 alone may bring a ratio down to this.
+_FP32_DB = 80
 _ONLY_INTEGERS = (
     "The backend has only integers, so choose a finer scheme, such as 16a8w. Or give min_snr_db "
     "(--min-snr): a higher one leaves the worst layers to the CPU, and a lower one accepts this"
@@ -81,12 +88,40 @@ class Calibrated:
         graph = copy.deepcopy(source.graph)
         if kept:
             graph = with_only(graph, self._sensitivity.layers.keys() - kept)
+        loose_views_to_copies(graph)
         module = GraphModule(source, graph)
         _store_integers(module, self._written)
         # A new module holds only what its graph still reads.
         program = self._retrace(GraphModule(module, module.graph))
+        self._check_stored(program, kept)
         Baseline(self._sets, self._floor_db, self._capture, self._notes(kept)).attach(program)
         return program
+
+    def _check_stored(self, program: ExportedProgram, kept: set[str]) -> None:
+        """The program, with its weights stored as integers, must be the model that was measured."""
+        example = self._sets[-1]
+        programs = {"forward": program}
+        weights = weights_of(program)
+        initial = {
+            identity(x): x.detach().clone() for k, x in weights.items() if k in self._written
+        }
+        [got] = Reference(programs, programs, initial).separate_answers(
+            [Trial("forward", example.inputs[0])]
+        )
+        measured = self._sensitivity.outputs_on(example.inputs[0], kept)
+        for index in self._sensitivity.measured.outputs:
+            ours, theirs, exact = got[index], measured[index], example.expected[0][index]
+            # Other strides may flip a few roundings, which adds no more noise than there is.
+            allowed_db = (
+                min(metrics.snr_db([(theirs, exact)]), _FP32_DB) - 2 * LOWERING_ALLOWANCE_DB
+            )
+            if metrics.snr_db([(ours, theirs)]) < allowed_db:
+                raise failure(
+                    "capture",
+                    "quantization",
+                    f"Output {index} changes when the weights are stored as integers. Please "
+                    "report it.",
+                )
 
     def _search(self, floor_db: float) -> set[str]:
         self._check_example(floor_db)

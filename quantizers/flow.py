@@ -35,7 +35,12 @@ from depute.quantizers.calibration import Inputs
 from depute.quantizers.capture_check import check_prepared
 from depute.quantizers.correction import correct_biases, mean_inputs
 from depute.quantizers.joins import mark_uneven_joins
-from depute.quantizers.mutation import remove_in_place_ops, writes_to_results, written_memory
+from depute.quantizers.mutation import (
+    loosen_views,
+    remove_in_place_ops,
+    writes_to_results,
+    written_memory,
+)
 from depute.quantizers.samples import SampleLog
 from depute.quantizers.sensitivity import Sensitivity, measured_values, with_only
 from depute.verify.interpreter import copies
@@ -172,6 +177,8 @@ def _editable(program: ExportedProgram) -> GraphModule:
         remove_in_place_ops(module.graph)
         if writes_to_results(module.graph):
             module = functionalize(program).module(check_guards=False)
+    loosen_views(module.graph)
+    module.recompile()
     return module
 
 

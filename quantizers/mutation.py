@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+_WAS_VIEW = "was_view"
+
 
 def _aliases_input(node: Node) -> bool:
     if not isinstance(node.target, torch._ops.OpOverload):
@@ -53,3 +55,22 @@ def written_memory(graph: Graph) -> set[Node]:
 def writes_to_results(graph: Graph) -> bool:
     """Whether an op writes to another's result, and not only to buffers and inputs."""
     return any(n.op == "call_function" and not _aliases_input(n) for n in written_memory(graph))
+
+
+def loosen_views(graph: Graph) -> None:
+    """Turn `view` into `reshape` wherever no write goes through it.
+
+    A view suits only the strides that tracing saw. Quantized tensors may have others, and so may
+    attention's result once the weights need no gradients.
+    """
+    written = written_memory(graph)
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
+        if node not in written:
+            node.target, node.meta[_WAS_VIEW] = torch.ops.aten.reshape.default, True
+
+
+def loose_views_to_copies(graph: Graph) -> None:
+    """Export takes `view_copy` as it is, where `reshape` would make it trace the graph again."""
+    for node in graph.nodes:
+        if node.meta.get(_WAS_VIEW) and node.target is torch.ops.aten.reshape.default:
+            node.target = torch.ops.aten.view_copy.default

@@ -173,17 +173,25 @@ class Sensitivity:
         for node in module.graph.nodes:
             if layer := _layer(node):
                 self.layers.setdefault(layer, node)
+        self._variant = functools.lru_cache(maxsize=2)(self._without)
+        self._runs: dict[Any, tuple[list[Any], list[Any]]] = {}
+        self._known: dict[Any, float] = {}
+        # Only our own graph, with nothing quantized, can show the values that are not outputs.
         self._expected = {
             id(inputs): [outputs[i] for i in measured.outputs]
-            + (self._values(self._exact, inputs)[len(measured.outputs) :] if measured.inner else [])
-            for samples in self.sets
+            + (
+                self._values(inputs, self.layers)[1][len(measured.outputs) :]
+                if measured.inner
+                else []
+            )
+            for samples in sets
             for inputs, outputs in zip(samples.inputs, samples.expected, strict=True)
         }
-        self._known: dict[Any, float] = {}
 
-    @functools.cached_property
-    def _exact(self) -> Graph:
-        return with_only(self.module.graph, ())
+    def _without(self, kept: frozenset[str]) -> Graph:
+        return (
+            with_only(self.module.graph, self.layers.keys() - kept) if kept else self.module.graph
+        )
 
     @torch.no_grad()
     def _run(self, graph: Graph, inputs: Any, key: Callable[[Node], Any]) -> tuple[Any, Any]:
@@ -194,19 +202,27 @@ class Sensitivity:
         self.reset()
         return outputs, recorder.results
 
-    def _values(self, graph: Graph, inputs: Any) -> list[Any]:
-        names = self.measured.inner
-        outputs, inner = self._run(graph, inputs, lambda node: node.name in names and node.name)
-        return [outputs[i] for i in self.measured.outputs] + [inner[name] for name in names]
+    def _values(self, inputs: Any, kept: Collection[str]) -> tuple[list[Any], list[Any]]:
+        """The outputs, and the values at which noise is measured."""
+        key, names = (id(inputs), frozenset(kept)), self.measured.inner
+        if key not in self._runs:
+            graph = self._variant(key[1])
+            outputs, inner = self._run(graph, inputs, lambda node: node.name in names and node.name)
+            values = [outputs[i] for i in self.measured.outputs] + [inner[name] for name in names]
+            if kept:  # a search makes too many runs to keep them all
+                return outputs, values
+            self._runs[key] = outputs, values
+        return self._runs[key]
+
+    def outputs_on(self, inputs: Any, kept: Collection[str]) -> list[Any]:
+        return self._values(inputs, kept)[0]
 
     def snr_db_on(self, samples: Samples, kept: Collection[str], most: int | None = None) -> float:
         """At the worst output, with these layers in floating point, on the first `most` samples."""
         key = id(samples), frozenset(kept), most
         if key not in self._known:
-            graph = self.module.graph
-            graph = with_only(graph, self.layers.keys() - set(kept)) if kept else graph
             rows = [
-                zip(self._values(graph, inputs), self._expected[id(inputs)], strict=True)
+                zip(self._values(inputs, kept)[1], self._expected[id(inputs)], strict=True)
                 for inputs in samples.inputs[:most]
             ]
             columns = zip(*rows, strict=True)
@@ -229,10 +245,10 @@ class Sensitivity:
         return fewest_to_keep(self.alone, self.snr_db, target_db)
 
     def report(self, kept: Collection[str]) -> AccuracyReport:
-        graph = with_only(self.module.graph, self.layers.keys() - set(kept))
+        graphs = [self._variant(frozenset(names)) for names in (kept, self.layers)]
         own: dict[str, list[float]] = {layer: [] for layer in self.layers}
         for inputs in self.sets[0].inputs[:_RANKING_SAMPLES]:
-            got, want = (self._run(each, inputs, _layer)[1] for each in (graph, self._exact))
+            got, want = (self._run(each, inputs, _layer)[1] for each in graphs)
             for layer in got.keys() & want.keys():
                 own[layer].append(metrics.snr_db([(got[layer], want[layer])]))
         layers = [

@@ -22,7 +22,14 @@ def blocks(page, language):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/exporting.md", "docs/backends.md", "docs/executorch.md", "docs/safety.md"],
+    [
+        "README.md",
+        "docs/exporting.md",
+        "docs/verification.md",
+        "docs/backends.md",
+        "docs/executorch.md",
+        "docs/safety.md",
+    ],
 )
 def test_the_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

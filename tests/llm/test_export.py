@@ -9,6 +9,7 @@ import transformers as hf
 
 import depute
 from depute import llm, plugins
+from depute.llm import attention
 from llm import tiny
 
 PROMPT = list(range(5, 100, 5))
@@ -199,3 +200,27 @@ def test_other_backends(backend, scheme, least_db):
         backend
     ).dynamic_shapes
     assert snr_db(scores(program), tiny.scores(model, PROMPT)) > least_db
+
+
+def test_the_report_has_the_three_checks_and_the_perplexity():
+    model = tiny.model()
+    report = depute.llm.export(model, context=32, quantize="int8-weights").report
+    assert [found.reference for found in report.capture] == ["the model", "the decoder"]
+    [loss] = report.loss
+    assert report.lowering and not report.unchecked and loss.snr_db > 25
+    assert loss.perplexity == pytest.approx(loss.float_perplexity, rel=0.05)
+    assert loss.perplexity != loss.float_perplexity
+
+
+def test_under_the_floor_the_worst_layers_stay_in_floating_point():
+    model, text = tiny.model(), [5, 80, 31, 7, 200]
+    program = depute.llm.export(model, context=32, quantize="8da4w", min_snr_db=20)
+    assert "Kept in floating point" in str(program.report) and program.report.loss[0].snr_db > 20
+    [scores] = depute.load(program.buffer).run(torch.tensor([text]), torch.arange(5))
+    assert snr_db(torch.tensor(scores), tiny.scores(model, text)) > 18
+
+
+def test_the_trial_of_the_cache_is_longer_than_a_window(monkeypatch):
+    monkeypatch.setattr(attention.Step, "mask", lambda s, _, m=attention.Step.mask: m(s, None))
+    with pytest.raises(depute.ExportError, match="cache would change its answers"):
+        depute.llm.export(tiny.model("phi3"), context=32)

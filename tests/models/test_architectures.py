@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 from models import zoo_sequence, zoo_vision
+from support import snr_db
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
@@ -45,6 +46,7 @@ def enliven(model, inputs):
 
 @dataclass
 class Captured:
+    model: nn.Module
     program: torch.export.ExportedProgram
     inputs: tuple  # not those that it was captured with
     expected: tuple
@@ -60,7 +62,7 @@ def captured(name):
     with torch.no_grad():
         enliven(model, examples)
         return Captured(
-            torch.export.export(model, examples), inputs, model(*inputs), model(*examples)
+            model, torch.export.export(model, examples), inputs, model(*inputs), model(*examples)
         )
 
 
@@ -104,6 +106,26 @@ def test_matches_eager(name, partitioners):
     program = depute.export(model.program, partitioners=partitioners, check=False)
     assert bool(program.report.partitions) == bool(partitioners)
     assert_right(depute.load(program.buffer).run(*model.inputs), model)
+
+
+@pytest.mark.parametrize("name", slow_but("densenet", "preactivation_resnet", "yolo_head", "t5"))
+@pytest.mark.parametrize("scheme", [None, "int8"])
+def test_the_default_check_accepts_it(name, scheme):
+    case = captured(name)
+    model, (example, _) = case.model, case.program.example_inputs
+    if scheme:
+        floats = lambda x: torch.randn_like(x) if x.is_floating_point() else x  # noqa: E731
+        data = [case.inputs, *(tuple(map(floats, example)) for _ in range(7))]
+        model = depute.quantize(model, example, quantizer=f"xnnpack:{scheme}", calibration=data)
+    program = depute.export(model, example, partitioners=["xnnpack"])
+    report = program.report
+    print(*report.verification(), *report.notes, sep="\n")
+    assert report.capture and report.lowering and not report.unchecked
+    assert bool(report.loss) == bool(scheme)
+    for got, want in zip(depute.load(program.buffer).run(*case.inputs), case.expected, strict=True):
+        assert snr_db(got, want) > (10 if scheme else 80)
+    if name == "yolo_head":
+        assert snr_db(got[..., 4:], want[..., 4:]) > 25
 
 
 @pytest.mark.parametrize("name", slow_but("squeezenet", "vit", "lstm"))

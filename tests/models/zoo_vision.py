@@ -190,6 +190,49 @@ def edsr():
     return model, image(20)
 
 
+def preactivated(inputs, outputs, kernel=1, stride=1):
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(inplace=True), layer)
+
+
+def densenet():
+    def block(channels):
+        grow = lambda n: nn.Sequential(preactivated(n, 32), preactivated(32, 8, 3))  # noqa: E731
+        return nn.Sequential(*(Join(nn.Identity(), grow(channels + 8 * i)) for i in range(3)))
+
+    stem, transition = nn.Conv2d(3, 16, 3, 2), (preactivated(40, 20), nn.AvgPool2d(2))
+    end = nn.BatchNorm2d(44), nn.ReLU(), classifier(44)
+    return nn.Sequential(stem, block(16), *transition, block(20), *end), image(32)
+
+
+def preactivation_resnet():
+    def stage(n):
+        return [Residual(preactivated(n, n, 3), preactivated(n, n, 3)) for _ in range(2)]
+
+    layers = nn.Conv2d(3, 16, 3), *stage(16), preactivated(16, 32, 3, 2), *stage(32)
+    return nn.Sequential(*layers, nn.BatchNorm2d(32), nn.ReLU(), classifier(32)), image(32)
+
+
+def yolo_head():
+    """As YOLOv5's, whose boxes are in pixels beside its scores."""
+
+    class Head(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = nn.Sequential(
+                conv(3, 16, 3, 2, act=nn.SiLU), conv(16, 32, 3, 2, act=nn.SiLU)
+            )
+            self.predict = nn.Conv2d(32, 9, 1)
+
+        def forward(self, x):
+            centres, sizes, scores = self.predict(self.body(x)).sigmoid().split((2, 2, 5), 1)
+            grid = torch.stack(torch.meshgrid(*[torch.arange(16.0)] * 2, indexing="xy"))
+            boxes = (centres * 2 - 0.5 + grid) * 8, (sizes * 2) ** 2 * 40
+            return torch.cat([*boxes, scores], 1).flatten(2).transpose(1, 2)
+
+    return Head(), image()
+
+
 def yolo():
     """YOLOv8's backbone, neck and head, with its decoding of boxes."""
 
@@ -250,5 +293,8 @@ MODELS = (
     vit,
     deeplab_v3,
     edsr,
+    densenet,
+    preactivation_resnet,
     yolo,
+    yolo_head,
 )

@@ -64,3 +64,13 @@ class Residual(nn.Module):
 
 def mlp():
     return nn.Sequential(nn.Linear(64, 96), nn.ReLU(), nn.Linear(96, 40)).eval()
+
+
+def fragile(outlier=300):
+    """The input of "2" has a channel that dwarfs the others, and that "2" ignores."""
+    model = nn.Sequential(*(nn.Linear(32, 32) for _ in range(5)))
+    for layer in model:
+        layer.bias.data *= 300 / outlier
+    model[1].bias.data[0] = outlier
+    model[2].weight.data[:, 0] = 0
+    return model

@@ -20,7 +20,7 @@ from depute.cli.main import main
 from depute.quantizers import SCHEMES, FixedRange, Role, TableQuantizer, calibrate
 from depute_xnnpack import XnnpackQuantizer
 
-from .support import Residual, assert_all_int8, mlp, ops_of, quantized, samples
+from .support import Residual, assert_all_int8, fragile, mlp, ops_of, quantized, samples
 
 
 def run(program, *inputs, partitioners=None):
@@ -242,17 +242,10 @@ def test_errors(settings, message):
         depute.quantize(mlp(), (torch.ones(2, 64),), **settings)
 
 
-def fragile():
-    """The input of "2" has a channel that dwarfs the others, and that "2" ignores."""
-    model = nn.Sequential(*(nn.Linear(32, 32) for _ in range(5)))
-    model[1].bias.data[0] = 300
-    model[2].weight.data[:, 0] = 0
-    return model
-
-
 def test_the_report_and_the_search_find_the_fragile_layers():
     model, data = fragile(), samples(64, 32)
     calibrated = calibrate(model, data[0], quantizer="xnnpack", calibration=data)
+    calibrated.meet(0)
     report = calibrated.report()
     assert {layer.module for layer in report.layers[:2]} == {"1", "2"}
     assert str(report).splitlines()[2].split()[0] in "12"
@@ -288,7 +281,6 @@ def test_training_recovers_accuracy(scheme):
     assert snr_db(result, trained) > 35
 
 
-@pytest.mark.slow
 def test_training_folds_batch_norm():
     x = torch.randn(4, 3, 8, 8)
     captured = torch.export.export(Residual().train(), (x,)).module()

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from depute.errors import ExportError
 from depute.llm import attention
 from depute.llm.checkpoints import is_quantized
+from depute.verify.tolerance import compare
 
 _UNCACHED = "Export it without a cache, with depute.export or --no-cache"
-# How many tokens show whether the cache gives the model's own answer.
+# This many tokens show whether the cache gives the model's own answer, or more to pass a window.
 _TRIAL = 5
 
 
@@ -65,9 +66,13 @@ class Decoder(nn.Module):
     def _check(self, inputs: dict[str, Any]) -> None:
         """Recurrent layers, and attention that bypasses transformers' interface, would be wrong."""
         size = self.model.get_input_embeddings().num_embeddings
-        tokens = torch.arange(3, 3 + min(_TRIAL, self.context))[None] * 7 % size
+        config = self.model.config.get_text_config(decoder=True)
+        window = getattr(config, "sliding_window", None) or 0
+        length = min(_TRIAL + (window if window < self.context else 0), self.context)
+        tokens = torch.arange(3, 3 + length)[None] * 7 % size
         given = {f"{self._prefix}input_ids": tokens, **inputs}
-        expected = self.model(**given, use_cache=False).logits[0, -1]
+        with self._last_scores_only():
+            expected = self.model(**given, use_cache=False).logits[0, -1]
         kind = type(self.model).__name__
         self.model.set_attn_implementation(attention.NAME)
         try:
@@ -76,8 +81,8 @@ class Decoder(nn.Module):
         except (TypeError, ValueError) as error:
             raise ExportError(f"{kind} does not run with a cache: {error}. {_UNCACHED}") from error
         # In a model that is already quantized, a rounding may fall the other way.
-        allowed = (0.1 if is_quantized(self.model) else 1e-3) * expected.abs().max()
-        if not self.stores or not (scores - expected).abs().max() <= allowed:
+        self._error = compare(scores, expected.float(), 0).error
+        if not self.stores or self._error > (0.1 if is_quantized(self.model) else 1e-3):
             raise ExportError(
                 f"{kind} keeps more than keys and values between tokens, or has attention of its "
                 f"own, so the cache would change its answers. {_UNCACHED}"
@@ -92,11 +97,14 @@ class Decoder(nn.Module):
         step = attention.Step(self.stores, positions, self.context, self.int8_cache, length)
         name = "inputs_embeds" if tokens.is_floating_point() else "input_ids"
         given = {self._prefix + name: tokens, f"{self._prefix}position_ids": positions[None]}
-        head = self.model.get_output_embeddings()
-        only_last = head.register_forward_pre_hook(lambda _, x: x[0][:, -1:], prepend=True)
         before = attention.current.set(step)
         try:
-            return self.model(**given, **inputs, use_cache=False).logits[0, -1].float()
+            with self._last_scores_only():
+                return self.model(**given, **inputs, use_cache=False).logits[0, -1].float()
         finally:
             attention.current.reset(before)
-            only_last.remove()
+
+    def _last_scores_only(self) -> Any:
+        """Within this context, the head is given only the last token."""
+        head = self.model.get_output_embeddings()
+        return head.register_forward_pre_hook(lambda _, x: x[0][:, -1:], prepend=True)

@@ -1,6 +1,7 @@
 """depute.llm.export."""
 
 import copy
+import dataclasses
 import logging
 import math
 import os
@@ -21,6 +22,7 @@ from depute.llm.loss import HeldOutText, spare_worst_layers
 from depute.program import Program, view_of
 from depute.quantizers import SCHEMES, Scheme
 from depute.quantizers.flow import quantize as quantize_graph
+from depute.report import Agreement, Report
 from depute.runtime.module import load
 from depute.verify.loss import DEFAULT_FLOOR_DB, WEIGHTS_LOSS, Baseline, kept_note, under_the_floor
 from depute.verify.lowering import why_unchecked
@@ -84,6 +86,7 @@ def export(
     constants = metadata(model, tokenizer, context)
     decoder: Any = Decoder(model, context, int8_cache=int8_cache)
     decoder.reads_all |= static
+    cached = Agreement("the decoder with its cache", "the model", decoder._error, 1)
     size = model.get_input_embeddings().num_embeddings
     typical = None
     if scheme and (scheme.activations or scheme.weight_bits < 8):
@@ -122,8 +125,6 @@ def export(
             for i, part in enumerate(row.split(chunk))
         ]
         quantizer = f"{backends[0].name if backends else 'portable'}:{quantize}"
-        # The example's tokens are made up, so a sample of the text stands in for them.
-        varied = samples[0][0][:, : varied[0].shape[1]], varied[1]
         quantized = quantize_graph(
             decoder,
             varied,
@@ -145,12 +146,29 @@ def export(
         constant_methods=constants,
         min_snr_db=-math.inf if held_out else min_snr_db,
     )
+    _credit_the_decoder(program.report, cached)
     program.report.notes += notes
     if check and (held_out or program.report.loss) and not is_quantized:
         held_out = held_out or HeldOutText.written_by(prepared(_loaded(source)), context)
         can_run = not any(map(why_unchecked, backends))
         _check_loss(program, None if can_run else decoder, held_out, floor_db)
     return program
+
+
+def _credit_the_decoder(report: Report, cached: Agreement) -> None:
+    """`export` took our decoder for the model. The decoder was compared with the real one."""
+
+    def renamed(results: list[Agreement]) -> list[Agreement]:
+        return [
+            dataclasses.replace(x, reference="the decoder") if x.reference == "the model" else x
+            for x in results
+        ]
+
+    if report.capture:
+        report.capture, report.lowering = (
+            [cached, *renamed(report.capture)],
+            renamed(report.lowering),
+        )
 
 
 def _loaded(model: Any) -> Any:

@@ -34,11 +34,14 @@ def _gives_integers(node: Node) -> bool:
     return any(not (x.is_floating_point() or x.is_complex()) for x in tensors_of(node))
 
 
+def is_cast(node: Node) -> bool:
+    return base_name(node) in _CASTS
+
+
 def rounds_to_integer(node: Node) -> bool:
     """Whether it turns floats into whole numbers, of any dtype."""
-    name = base_name(node)
-    is_cast = name in _CASTS and _gives_integers(node) and node.meta["val"].dtype != torch.bool
-    return (is_cast or name in _ROUNDINGS) and _reads_floats(node)
+    truncates = is_cast(node) and _gives_integers(node) and node.meta["val"].dtype != torch.bool
+    return (truncates or base_name(node) in _ROUNDINGS) and _reads_floats(node)
 
 
 def ranks(node: Node) -> bool:

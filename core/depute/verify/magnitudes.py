@@ -48,6 +48,17 @@ def without_outliers(magnitudes: Tensor) -> Tensor:
     return magnitudes if threshold == math.inf else magnitudes.where(magnitudes < threshold, 0)
 
 
+def slice_peaks(ordinary: Tensor) -> Tensor:
+    """For each magnitude, the lowest peak of the slices that hold it, in a shape that broadcasts.
+
+    A detector's scores are a slice of its output, and so is a channel or a token.
+    """
+    axes = [axis for axis, size in enumerate(ordinary.shape) if size > 1]
+    thick = [axis for axis in axes if ordinary.numel() // ordinary.shape[axis] >= _SMALLEST_SLICE]
+    peaks = (ordinary.amax([a for a in axes if a != axis], keepdim=True) for axis in thick)
+    return functools.reduce(torch.minimum, peaks, ordinary.max())
+
+
 def local_scales(values: Tensor) -> Tensor:
     """A scale for each element of a non-empty tensor, in a shape that broadcasts with it.
 
@@ -58,13 +69,10 @@ def local_scales(values: Tensor) -> Tensor:
     if peak <= _MODERATE or values.numel() == 1:
         return peak
     ordinary = without_outliers(magnitudes)
-    axes = [axis for axis, size in enumerate(values.shape) if size > 1]
-    if values.numel() // max(values.shape) >= _SMALLEST_SLICE:
-        # A detector's scores are a slice of its output, and so is a channel or a token.
-        peaks = (ordinary.amax([a for a in axes if a != axis], keepdim=True) for axis in axes)
-        typical = functools.reduce(torch.minimum, peaks)
-    else:
+    typical = slice_peaks(ordinary)
+    # Along a vector there are no slices to go by, so the smaller values set the scale.
+    if values.numel() // max(values.shape) < _SMALLEST_SLICE and ordinary.any():
         nonzero = ordinary[ordinary > 0]
-        decile = nonzero.kthvalue(len(nonzero) // 10 + 1).values if len(nonzero) else peak * 0
-        typical = (_PEAK_OVER_DECILE * decile).minimum(ordinary.max())
+        decile = nonzero.kthvalue(len(nonzero) // 10 + 1).values
+        typical = typical.minimum(_PEAK_OVER_DECILE * decile)
     return magnitudes.maximum(typical).clamp(min=1)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from depute.verify.magnitudes import finite_magnitudes, local_scales, masked
+from depute.verify.magnitudes import masked, slice_peaks, without_outliers
 from depute.verify.tolerance import absolute_errors, as_real
 
 # What the output was, and what the float model gives, for each sample.
@@ -58,10 +58,12 @@ def snr_db(pairs: Pairs) -> float:
     totals = torch.zeros(2, 3, dtype=torch.float64)
     for got, want in (_without_masks(*pair) for pair in tensors):
         terms = torch.ones_like(want), want.square(), absolute_errors(got, want).square()
-        small = local_scales(want) * _FAR_BELOW < finite_magnitudes(want).max()
+        magnitudes = want.abs()
+        scales = slice_peaks(without_outliers(magnitudes)).maximum(magnitudes).clamp(min=1)
+        small = scales * _FAR_BELOW < magnitudes.max()
         totals[0] += torch.stack([term.sum() for term in terms])
         if small.any():
-            totals[1] += torch.stack([term[small.expand_as(want)].sum() for term in terms])
+            totals[1] += torch.stack([term[small].sum() for term in terms])
     (count, signal, noise), (small_count, small_signal, small_noise) = totals.tolist()
     ratios = [_decibels(signal or count * _LEAST_POWER, noise)]
     if small_count >= _LEAST_SHARE * count:

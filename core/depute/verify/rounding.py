@@ -13,7 +13,7 @@ from depute.compiler.delegate import Delegate
 from depute.graph.quantization import is_conversion, is_dequantize, is_quantize, quantization_of
 from depute.graph.views import alias_offset
 from depute.verify.ancestry import NARROW
-from depute.verify.discontinuities import is_discontinuous, ranks, rounds_to_integer
+from depute.verify.discontinuities import is_cast, is_discontinuous, ranks, rounds_to_integer
 from depute.verify.interpreter import Interpreter
 from depute.verify.magnitudes import finite_magnitudes, without_outliers
 
@@ -104,8 +104,8 @@ class Jitter(Interpreter):
         result = super().operator(node, args, kwargs)
         if not isinstance(node.target, torch._ops.OpOverload) or is_conversion(node):
             return result
-        is_view = alias_offset(node) is not None
-        return result if is_view else pytree.tree_map_only(Tensor, self._jitter, result)
+        is_exact = alias_offset(node) is not None or is_cast(node)
+        return result if is_exact else pytree.tree_map_only(Tensor, self._jitter, result)
 
     def _jitter(self, tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point() or _is_whole(tensor):

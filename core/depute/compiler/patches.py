@@ -36,7 +36,13 @@ aten = torch.ops.aten
 def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
     """Replace an attribute that is a function. The wrapper gets the original first."""
     original = vars(owner)[name]
-    setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+    # torch.export matches `dynamic_shapes` to the signature of `forward`, so that must be kept.
+    @functools.wraps(original)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, patched)
     try:
         yield
     finally:

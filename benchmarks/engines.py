@@ -23,7 +23,7 @@ def export_depute(program: Any, inputs: tuple[Any, ...], path: Path) -> Callable
     from depute import export
     from depute_xnnpack import XnnpackPartitioner
 
-    return lambda: export(program, partitioners=[XnnpackPartitioner()], check=False).buffer
+    return lambda: export(program, partitioners=[XnnpackPartitioner()]).buffer
 
 
 def load_depute(name: str, path: Path, inputs: list[Any], threads: int) -> Callable[[], Run]:

@@ -24,7 +24,7 @@ def export_depute(program: Any, inputs: Any, path: Path, dynamic: bool) -> Calla
     def step() -> bytes:
         quantizer = XnnpackQuantizer("int8-dynamic" if dynamic else "int8")
         quantized = quantize(program, inputs, quantizer=quantizer, calibration=[inputs])
-        return export(quantized, partitioners=["xnnpack"], check=False).buffer
+        return export(quantized, partitioners=["xnnpack"]).buffer
 
     return step
 

@@ -111,7 +111,8 @@ def calibrate(
     else:
         program = captured("forward", model, (args, kwargs), dynamic_shapes, allow_training_mode)
     flat = flatten_example("forward", program.call_spec.in_spec, (args, kwargs))
-    inputs = Inputs(*pytree.tree_unflatten(flat, program.call_spec.in_spec), _input_names(program))
+    args, kwargs = pytree.tree_unflatten(flat, program.call_spec.in_spec)
+    inputs = Inputs(args, kwargs, _input_names(program))
     data = iter([flat] if calibration is None else inputs.samples(calibration))
 
     module = _editable(program)

@@ -127,7 +127,7 @@ def measured_values(module: GraphModule) -> Measured:
     ancestry, constants = Ancestry([graph]), constant_nodes(module)
 
     def is_number(node: Any) -> bool:
-        value = node.meta.get("val") if isinstance(node, Node) else None
+        value: Any = node.meta.get("val") if isinstance(node, Node) else None
         if not torch.is_tensor(value) or node in ancestry.selected:
             return False
         is_rounded = node in ancestry.rounded and value.dtype != torch.bool

@@ -20,17 +20,10 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/exporting.md",
-        "docs/verification.md",
-        "docs/backends.md",
-        "docs/executorch.md",
-        "docs/safety.md",
-    ],
-)
+PAGES = ["exporting", "verification", "backends", "executorch", "safety"]
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
 def test_the_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (script := tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))

@@ -42,7 +42,7 @@ def captured(
     def traced() -> ExportedProgram:
         # Tracing runs the model's Python code, which may count calls or cache fake tensors.
         with preserved([model]), collector_paused():
-            return trace(model, *example, dynamic_shapes)
+            return trace(model, example[0], example[1], dynamic_shapes)
 
     if isinstance(model, ExportedProgram) and dynamic_shapes is not None:
         raise ExportError(

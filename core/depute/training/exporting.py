@@ -91,8 +91,8 @@ def export(
         program.report.unchecked = all_unchecked("was turned off by check=False")
         return program
     _log.info("comparing with PyTorch")
-    models, examples = {"forward": evaluating}, {"forward": (args[:count], {})}
-    Verification(program, methods, models, {"forward": forward}, examples).run()
+    examples: dict[str, Any] = {"forward": (args[:count], {})}
+    Verification(program, methods, {"forward": evaluating}, {"forward": forward}, examples).run()
     if any(why_unchecked(info) for m in methods.values() for info in backends_of(m).values()):
         return program
     checked, twin = program, model

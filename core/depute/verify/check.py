@@ -112,7 +112,8 @@ class Verification:
                 trial in actual
                 and (error := self._direct(trial, actual[trial], answer)) is not None
             ):
-                captured.append(error), ran.append(error)
+                captured.append(error)
+                ran.append(error)
                 continue
             through_graph.add(trial.method)
             try:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.ao.quantization.fx._decomposed  # defines torch.ops.quantized_decomposed
 import torch.utils._pytree as pytree
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
@@ -12,6 +13,7 @@ from depute.compiler.delegate import Delegate
 from depute.graph.nodes import State, constant_of, outputs, state_of, user_inputs, writes
 
 _ops = torch.ops.higher_order
+_DEQUANTIZE_CHANNELS = torch.ops.quantized_decomposed.dequantize_per_channel.default
 
 
 def copies(inputs: Sequence[Any]) -> list[Any]:
@@ -37,6 +39,9 @@ class Interpreter:
 
     def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
         op: Any = node.target
+        if op is _DEQUANTIZE_CHANNELS and args[2] is not None and not args[2].any():
+            # The result is the same, but PyTorch would widen the whole weight to subtract zeros.
+            args = (*args[:2], None, *args[3:])
         result = op(*args, **kwargs)
         if isinstance(result, torch.Tensor):
             return result.contiguous()

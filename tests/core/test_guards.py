@@ -176,6 +176,7 @@ def test_what_an_op_needs_is_said_with_the_op_and_its_line():
     [
         (lambda n: n > 5, "be at least 6"),
         (lambda n: n != 7, "not be 7"),
+        (lambda n: n * n % 23 < 7, "be 1 to 2, 5, 7, 11 to 12, 16 or 18"),
         (lambda n: n % 5 == 2, "leave a remainder of 2 when divided by 5"),
         (lambda n: n % 3 == 0 and n < 16, "be a multiple of 3 and be at most 15"),
     ],

@@ -13,6 +13,7 @@ from depute.graph.grid import Grid, NotEvaluable, Ranges
 from depute.graph.guards import Cause
 
 _LONGEST_LIST = 6
+_MOST_RUNS = 16
 _LONGEST_PERIOD = 1024
 _RELATIONS = {
     "==": "be equal to",
@@ -174,7 +175,9 @@ def _pattern(values: Any, allowed: Any) -> str:
     elif len(holes) <= min(_LONGEST_LIST, len(accepted)):
         fitting, parts = values, [f"not be {_listed(holes, 'or')}"]
     else:
-        return f"be {_listed(accepted, 'or')}" if len(accepted) <= _LONGEST_LIST else ""
+        runs = np.split(accepted, np.flatnonzero(np.diff(accepted) > 1) + 1)
+        shown = [f"{run[0]} to {run[-1]}" if len(run) > 1 else run[0] for run in runs]
+        return f"be {_listed(shown, 'or')}" if len(runs) <= _MOST_RUNS else ""
     parts += [f"be at least {first}"] if fitting[0] < first else []
     parts += [f"be at most {last}"] if fitting[-1] > last else []
     return " and ".join(sorted(parts, key=lambda part: part.startswith("not")))

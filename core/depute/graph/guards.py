@@ -204,7 +204,8 @@ class Guards:
     def _evaluate(self, expr: Any, hint: Any = None, *rest: Any, **options: Any) -> Any:
         """Stands in for `ShapeEnv.evaluate_expr`."""
         env = self.env
-        if env._suppress_guards_tls() or not self._are_inputs(expr.free_symbols):
+        is_ours = expr in self._answers or self._are_inputs(expr.free_symbols)
+        if env._suppress_guards_tls() or not is_ours:
             return type(env).evaluate_expr(env, expr, hint, *rest, **options)
         if expr not in self._answers:
             self._answers[expr] = self._answer(expr, hint)

@@ -232,3 +232,12 @@ def test_capture_leaves_pytorch_as_it_was():
     with pytest.raises(depute.ExportError):
         export(Model(lambda x: x * len(x[0])), ROWS)
     assert patched() == before
+
+
+def test_a_padding_of_nothing_keeps_its_guard_if_the_model_reads_strides():
+    model = Fn(lambda x: F.pad(x.t(), (0, -x.shape[0] % 4)).as_strided((4,), (2,)) + 0)
+    shapes = (({0: Dim.DYNAMIC(min=5, max=20)},),)
+    module = depute.load(depute.export(model, (torch.randn(10, 3),), dynamic_shapes=shapes).buffer)
+    assert_close(module.run(x := torch.randn(13, 3)), model(x))
+    with pytest.raises(depute.InputError, match="multiple of 4"):
+        module.run(torch.randn(12, 3))

@@ -10,10 +10,11 @@ from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
 from depute.compiler.declared import violation
 from depute.compiler.inheriting import inherit_guards, inherited_shapes, rules_of
-from depute.compiler.layout_use import depends_on_strides
+from depute.compiler.layout_use import depends_on_strides, padding_guards
 from depute.compiler.patches import Capturing
 from depute.errors import ExportError
-from depute.graph.guards import NOT_USERS, Guards
+from depute.graph.guards import NOT_USERS, Cause, Guards
+from depute.graph.nodes import source_of
 
 
 def trace(
@@ -45,6 +46,8 @@ def trace(
         if depends_on_strides(graph):
             for guard, cause in guards.dropped.items():
                 guards.record(guard, cause)
+            for guard, node in padding_guards(graph):
+                guards.record(guard, Cause(source_of(node), node.target))
         if earlier is not None:
             inherit_guards(guards, inputs, earlier)
 

@@ -1,9 +1,15 @@
 """Finds the rare models whose answer depends on strides, and so need the guards on them."""
 
+from collections.abc import Iterator
+from typing import Any
+
+import sympy
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from depute.graph.nodes import is_getitem
+from depute.graph.nodes import is_getitem, values_of
+from depute.graph.sizes import expression
 
 aten = torch.ops.aten
 
@@ -39,3 +45,17 @@ def _may_be_seen(write: Node) -> bool:
             return False
         crossed |= getattr(op, "overloadpacket", None) in _MAY_COPY
         node = node.all_input_nodes[0]
+
+
+def padding_guards(graph: Graph) -> Iterator[tuple[Any, Node]]:
+    """For each dynamic padding, a guard that it adds elements only if it did in the example.
+
+    A padding that adds nothing keeps its input's strides, and PyTorch records no guard for that.
+    """
+    for node in graph.nodes:
+        if node.target in (aten.pad.default, aten.constant_pad_nd.default):
+            amounts = values_of(node.args[1])
+            adds = sympy.Or(*(sympy.Gt(expression(amount), 0) for amount in amounts))
+            if adds.free_symbols:
+                did_add = any(optimization_hint(amount) > 0 for amount in amounts)
+                yield adds if did_add else sympy.Not(adds), node

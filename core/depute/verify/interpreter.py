@@ -10,7 +10,15 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from depute.compiler.delegate import Delegate
-from depute.graph.nodes import State, constant_of, outputs, state_of, user_inputs, writes
+from depute.graph.nodes import (
+    State,
+    constant_of,
+    no_autocast,
+    outputs,
+    state_of,
+    user_inputs,
+    writes,
+)
 
 _ops = torch.ops.higher_order
 _DEQUANTIZE_CHANNELS = torch.ops.quantized_decomposed.dequantize_per_channel.default
@@ -42,7 +50,8 @@ class Interpreter:
         if op is _DEQUANTIZE_CHANNELS and args[2] is not None and not args[2].any():
             # The result is the same, but PyTorch would widen the whole weight to subtract zeros.
             args = (*args[:2], None, *args[3:])
-        result = op(*args, **kwargs)
+        with no_autocast():
+            result = op(*args, **kwargs)
         if isinstance(result, torch.Tensor):
             return result.contiguous()
         return pytree.tree_map_only(torch.Tensor, torch.Tensor.contiguous, result)

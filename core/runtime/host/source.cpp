@@ -12,7 +12,7 @@
 namespace depute {
 namespace {
 
-constexpr size_t kLargestCopy = 256 << 10;
+constexpr size_t kLargestCopy = 1 << 20;
 constexpr size_t kAlignment = 16;
 
 }  // namespace

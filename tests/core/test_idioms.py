@@ -135,4 +135,5 @@ IDIOMS = {
 def test_idiom(name, partitioners):
     model, runs, *shapes = IDIOMS[name]()
     shapes = (tuple(shapes),) if isinstance(model, Fn) and shapes else tuple(shapes) or None
-    assert_runs(model, *runs, dynamic_shapes=shapes, partitioners=partitioners)
+    settings = {"partitioners": partitioners, "allow_training_mode": name == "batch statistics"}
+    assert_runs(model, *runs, dynamic_shapes=shapes, **settings)

@@ -153,7 +153,7 @@ def mismatch(actual, expected, compare_values=True, tolerance=TOLERANCE):
 @functools.lru_cache(maxsize=1)
 def imported(program):
     """The first stage of `depute.export`, which serves every list of partitioners."""
-    return depute.to_edge(program)
+    return depute.to_edge(program, None, depute.EdgeCompileConfig(allow_training_mode=True))
 
 
 def run(samples, program, partitioners):

@@ -40,7 +40,8 @@ def load_graph(graph: Graph) -> Module:
     """Emit and load a graph, which this edits."""
     kernels = Kernels("depute")
     legalize(graph, kernels)
-    return load(b"".join(pte.serialize(emit({"forward": method_of(graph)}, kernels)[0])))
+    contents = emit({"forward": method_of(graph)}, kernels)[0]
+    return load(b"".join(pte.serialize(contents)), verify=False)
 
 
 def to_torch(results: Sequence[Any], like: Sequence[Any]) -> list[Any]:

@@ -50,7 +50,7 @@ def _values(nodes: list[Node]) -> list[torch.Tensor]:
 @torch.library.custom_op("depute::call_lowered", mutates_args=())
 def _call_lowered(inputs: list[torch.Tensor], key: int) -> list[torch.Tensor]:
     lowered = _Lowered.by_key[key]
-    lowered.module = lowered.module or load(view_of(lowered.program))
+    lowered.module = lowered.module or load(view_of(lowered.program), verify=False)
     like = _values(user_outputs(lowered.method.graph))
     results = zip(lowered.module.run(*inputs), like, strict=True)
     return [torch.from_numpy(result).to(value.dtype) for result, value in results]

@@ -34,7 +34,7 @@ def check_gradients(
     tolerance: float,
 ) -> None:
     """At the example's sizes, at others, and at size 1."""
-    module = load(view_of(program))
+    module = load(view_of(program), verify=False)
     invented = (next(other_sizes(method, example, ones), None) for ones in (False, True))
     for inputs in (example, *filter(None, invented)):
         eager = stand_in(model, trained=chosen)

@@ -70,7 +70,7 @@ def compare(
             "compare needs the Program that export returned, as a file does not hold the graph. "
             "Export again, with check=False if the check refuses it"
         )
-    module = load(view_of(program))
+    module = load(view_of(program), verify=False)
     module.meta(method)
     lowered, fillers = program._lowered[module.alternative][method]
     args = (inputs,) if isinstance(inputs, torch.Tensor) else tuple(inputs)

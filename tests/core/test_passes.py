@@ -7,10 +7,10 @@ from support import Fn, assert_close
 from torch import nn
 
 import depute
-from depute.verify.interpreter import Interpreter
 from depute.graph import RESHAPES, constant_of, operators
 from depute.graph.passes import choose_layout, fold_batch_norm, fuse_activations, limit_rank
 from depute.plugins import Unsupported
+from depute.verify.interpreter import Interpreter
 
 aten = torch.ops.aten
 

@@ -145,7 +145,7 @@ class Report:
             lines.append("Capture: its tracing is unchecked, as depute was not given the module")
         lines += [f"Lowering: {found}" for found in self.lowering]
         lines += [f"Loss: {found}" for found in self.loss]
-        if self.capture and not self.loss and not any("loss" in key for key in self.unchecked):
+        if self.capture and not self.loss and not self.unchecked:
             lines.append("Loss: none, as no output's precision was lowered")
         return lines + [f"Unchecked: {what} {why}" for what, why in self.unchecked.items()]
 

@@ -38,7 +38,7 @@ def test_a_right_backend_is_not_blamed(logs):
 
 
 def test_logged_values_show_a_fault_that_the_output_hides():
-    model, inputs = Fn(lambda x: torch.tanh(torch.sin(x) + x)), (torch.full((4,), 20.0),)
+    model, inputs = Fn(lambda x: torch.tanh(torch.sin(x) + x)), (torch.arange(20.0, 24),)
     with numpy_backend(True, sin=np.cos):
         program = depute.export(model, inputs, partitioners=["steps"])
         assert depute.compare(model, program, inputs).first.op == "aten.sin.default"

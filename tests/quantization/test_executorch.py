@@ -36,7 +36,9 @@ def test_our_files_run_there(scheme, partitioners):
 @pytest.mark.parametrize("bits", [8, 4, 2])
 def test_our_embeddings_run_there(bits):
     ids = torch.randint(50, (2, 9))
-    program = depute.quantize(nn.Embedding(50, 64), (ids,), quantizer=f"xnnpack:embedding{bits}")
+    program = depute.quantize(
+        nn.Embedding(50, 64), (ids,), quantizer=f"xnnpack:embedding{bits}", min_snr_db=7
+    )
     (result,) = run_there(depute.export(program, runtime="executorch").buffer, ids)
     torch.testing.assert_close(result, program.module()(ids))
 

@@ -53,6 +53,7 @@ def test_what_was_not_compared_is_listed_with_the_reason():
         assert [why in reason for reason in report.unchecked.values()] == [True] * 3
         assert not report.capture and not report.lowering and "matches" not in str(report)
     assert "tracing is unchecked" in str(depute.export(captured).report)
+    assert "all NaN" in str(depute.export(model, x[0] * math.nan).report)
     assert "nchecked" not in str(depute.export(model, x).report)
 
 
@@ -85,6 +86,12 @@ def test_labels_are_judged_by_the_scores_behind_them():
     program = depute.export(quantized(model, data))
     assert "2 of 5 layers" in str(program.report)
     assert all(loss.top1_agreement > 0.9 and loss.snr_db is None for loss in program.report.loss)
+
+
+def test_pixels_are_numbers_and_not_labels():
+    model = Fn(lambda m, x: (m.f(x).sigmoid() * 255).to(torch.uint8), f=mlp())
+    report = depute.export(quantized(model, samples(8, 64))).report
+    assert all(loss.snr_db > 40 and loss.top1_agreement is None for loss in report.loss)
 
 
 def test_rows_that_topk_picks_may_swap():

@@ -127,6 +127,7 @@ class Verification:
             self._record(name, captured, ran, name in through_graph)
         for trial, answer in expected.items():
             if trial.kind is Kind.EXAMPLE:
+                self._note_useless_outputs(trial, answer)
                 self._check_loss(trial, answer, actual.get(trial))
 
     def ops_needing_fp32(self) -> frozenset[int]:
@@ -207,6 +208,14 @@ class Verification:
             if result.random:
                 report.unchecked[f"{result.name} of {name}"] = (
                     "is random, so only its dtype and shape were compared"
+                )
+
+    def _note_useless_outputs(self, trial: Trial, answer: Answer) -> None:
+        """Any graph that gives NaN agrees with an output that is all NaN."""
+        for result, value in zip(self.results[trial.method], answer, strict=False):
+            if torch.is_tensor(value) and value.numel() and value.isnan().all():
+                self.report.unchecked[f"{result.name} of {trial.method}"] = (
+                    "is all NaN in the model itself, on the example. Give typical inputs"
                 )
 
     def _check_loss(self, trial: Trial, answer: Answer, ours: list[Any] | None) -> None:

@@ -100,6 +100,8 @@ def class_axis(name: str, value: Any) -> int | None:
     scores = as_real(value)
     if re.search("embed|hidden|pool|feature|box", name) or not scores.numel():
         return None
+    if not scores.is_floating_point():
+        return None
     is_named = re.search("logit|score|prob", name)
     axis = {2: 1, 3: 2 if is_named else None, 4: 1 if is_named else None}.get(scores.dim())
     if axis is None or scores.shape[axis] < 2:

@@ -42,7 +42,7 @@ FUZZ_SECONDS ?= 1800
 fuzz: .venv/dev.stamp setup
 	sh tools/system_packages.sh requirements/sanitizers.txt
 	sh tests/fuzz/run.sh $(FUZZ_SECONDS)
-	PYTHONPATH=tests $(BIN)/python -m fuzz.backends $(FUZZ_BACKENDS)
+	$(BIN)/python -m tests.fuzz.backends $(FUZZ_BACKENDS)
 
 bench: .venv/dev.stamp .venv/bench.stamp build backend-xnnpack
 	sh tools/system_packages.sh requirements/text.txt

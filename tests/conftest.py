@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from cross import aarch64_runner  # noqa: F401
+
+from tests.helpers.cross import aarch64_runner  # noqa: F401
 
 # For depute-run, and for the flatc that ExecuTorch's exporter calls.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -1,0 +1,1 @@
+"""Tests of the `depute` and `depute-run` commands."""

@@ -3,10 +3,10 @@ import sys
 
 import pytest
 import torch
-from support import Fn
 
 import depute
 from depute.cli.main import main
+from tests.helpers.common import Fn
 
 
 class Pair(torch.nn.Module):

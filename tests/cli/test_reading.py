@@ -17,8 +17,8 @@ from PIL import Image
 import depute
 from depute.llm.generation import LanguageModel
 from depute.quantizers.calibration import ImageFolder, Inputs
+from tests import RELEASED, ROOT
 
-ROOT = Path(__file__).parents[2]
 MODEL = "le modèle.pte"
 X = np.arange(6, dtype="f4").reshape(2, 3)
 GREY = np.array([[0, 40, 80, 120], [160, 200, 240, 255]], np.uint8)
@@ -242,7 +242,7 @@ def test_labels(command):
 
 
 def test_prompts(command, monkeypatch):
-    model = shutil.copy(ROOT / "tests/formats/llm_v1.pte", "à dire.pte")
+    model = shutil.copy(RELEASED / "llm_v1.pte", "à dire.pte")
     prompts, generate = [], LanguageModel.generate
 
     def spy(self, prompt, **settings):
@@ -324,5 +324,5 @@ def test_a_name_that_the_terminal_cannot_show():
 
 
 def test_inspect_does_not_print_a_whole_tokenizer(command):
-    printed = command("inspect", ROOT / "tests/formats/llm_v1.pte")
+    printed = command("inspect", RELEASED / "llm_v1.pte")
     assert " characters)" in printed and max(map(len, printed.split("\n"))) < 400

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from full_disk import full_disk
 
 import depute
 from depute._files import replace_files
 from depute.cli import inspect
+from tests.helpers.full_disk import full_disk
 
 MODEL = "le modèle.pte"
 SCRIPT = """

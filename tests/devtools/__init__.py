@@ -1,0 +1,1 @@
+"""Tests of profiling, benchmarking, comparing and the HTML page."""

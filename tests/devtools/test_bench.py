@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .support import command, net
+from tests import RELEASED
+from tests.devtools.support import command, net
 
 SOURCE = """
 import torch
@@ -18,7 +19,7 @@ def test_a_folder_with_a_broken_file_and_a_baseline(tmp_path, capsys):
     (folder := tmp_path / "models").mkdir()
     (folder / "broken.pte").write_bytes(b"not a program")
     net()[2].save(folder / "net.pte", weights=folder / "net.ptd")
-    shutil.copy(Path(__file__).parent.parent / "formats" / "llm_v1.pte", folder / "words.pte")
+    shutil.copy(RELEASED / "llm_v1.pte", folder / "words.pte")
     saved = tmp_path / "baseline.json"
     found = command(capsys, "bench", folder, "--runs", 5, "--save", saved, "--json", status=1)
     broken, model, words = found["files"]

@@ -2,11 +2,10 @@ import subprocess
 
 import pytest
 import torch
-from support import Fn
 
 import depute
-
-from .support import command, net
+from tests.devtools.support import command, net
+from tests.helpers.common import Fn
 
 
 @pytest.fixture(params=["depute run", "depute-run"])

@@ -4,12 +4,11 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from support import Fn
 
 import depute
 from depute import plugins
-
-from .support import Block, Chain, Middle, aten, line_of, net, numpy_backend
+from tests.devtools.support import Block, Chain, Middle, aten, line_of, net, numpy_backend
+from tests.helpers.common import Fn
 
 
 @pytest.mark.parametrize("logs", [True, False])

@@ -14,8 +14,7 @@ import depute
 from depute.devtools import page
 from depute.devtools.subject import Subject
 from depute.format import debug
-
-from .support import FORMULA, MARKUP, Block, command, line_of, net, oddly_named
+from tests.devtools.support import FORMULA, MARKUP, Block, command, line_of, net, oddly_named
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
 FLAGS = [

@@ -4,18 +4,16 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import Fn
 
 import depute
 from depute.devtools import read_profile
 from depute.format import debug
-
-from .support import (
+from tests import RELEASED, ROOT
+from tests.devtools.support import (
     FORMULA,
     MARKUP,
     Block,
@@ -27,6 +25,7 @@ from .support import (
     numpy_backend,
     oddly_named,
 )
+from tests.helpers.common import Fn
 
 
 @pytest.fixture
@@ -221,14 +220,14 @@ def test_damaged_debug_information():
 
 
 def test_the_saved_file(capsys):
-    saved = Path(__file__).parent.parent / "formats" / "debug_and_tests_v1.pte"
+    saved = RELEASED / "debug_and_tests_v1.pte"
     assert "passed" in command(capsys, "run", saved, "--verify")
     assert command(capsys, "profile", saved, "--json")["ops"][0]["module"] == "0"
 
 
 def test_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    manual = (Path(__file__).parents[2] / "docs" / "profiling.md").read_text()
+    manual = (ROOT / "docs" / "profiling.md").read_text()
     exec("\n".join(re.findall(r"^```python\n(.*?)^```", manual, re.S | re.M)), {})
     assert depute.load("shipped.pte").profile(torch.ones(1, 3, 32, 32)).ops[0].module == "0"
     assert read_profile("model.trace.json", "tested.pte").ops[0].module == "0"

@@ -2,17 +2,16 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from test_docs import blocks
 from torch import nn
 
 import depute
+from tests import ROOT
+from tests.helpers.manual import blocks
 
-ROOT = Path(__file__).parents[2]
 EXPORT, *BUILD, EMULATE = (
     blocks("docs/microcontrollers.md", "sh")[0].replace("\\\n", "").splitlines()
 )

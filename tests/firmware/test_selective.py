@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Fn
 
 import depute
+from tests.helpers.common import Fn
 
 HERE = Path(__file__).parent
 X = torch.tensor([1.0, -2, 3, -4, 5, -6])

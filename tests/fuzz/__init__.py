@@ -1,0 +1,1 @@
+"""The fuzzers, and tests that replay their seeds and findings."""

@@ -7,7 +7,7 @@
 #include "harness.hpp"
 #include "runtime/cli/npy.hpp"
 #include "runtime/cli/verify.hpp"
-#include "runtime/layout.hpp"
+#include "runtime/strided_copy.hpp"
 
 namespace {
 

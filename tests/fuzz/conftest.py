@@ -1,6 +1,6 @@
 import pytest
 
-from fuzz import seeds as all_seeds
+from tests.fuzz import seeds as all_seeds
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@
 #include "depute/generate.h"
 #include "depute/train.h"
 #include "kernels/support/dtype.hpp"
-#include "runtime/schema.hpp"
+#include "runtime/loader/schema.hpp"
 
 namespace fuzz {
 namespace {

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from support import Fn
 from torch._higher_order_ops import map as map_rows
 from torch.export import Dim, export
 
 import depute
 import depute.program
 from depute.format import debug, metadata, pte
+from tests.helpers.common import Fn
 
 
 def branch(x):

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "kernels/support/dtype.hpp"
-#include "runtime/schema.hpp"
+#include "runtime/loader/schema.hpp"
 #include "tree.hpp"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);

@@ -1,4 +1,4 @@
-"""Seeded mutations for the parsers in Python: `python -m fuzz.parsers SEEDS SECONDS [FIRST]`.
+"""Seeded mutations for the parsers in Python: `python -m tests.fuzz.parsers SEEDS SECONDS [FIRST]`.
 
 Whatever they are given, they must return or raise depute.Error.
 """

@@ -4,11 +4,11 @@
 set -eu
 cd "$(dirname "$0")/../.."
 out=build/fuzz
-export PYTHONPATH=tests UBSAN_OPTIONS=print_stacktrace=1
+export UBSAN_OPTIONS=print_stacktrace=1
 cmake -S . -B $out -GNinja -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ \
   -DDEPUTE_SANITIZE=address -DDEPUTE_SANITIZE_LEVEL="${LEVEL:-1}"
 cmake --build $out -t fuzz_program fuzz_cli
-python -m fuzz.seeds $out/seeds
+python -m tests.fuzz.seeds $out/seeds
 
 fuzz() {
   mkdir -p "$out/corpus/$1"
@@ -22,4 +22,4 @@ for isa in baseline avx2 avx512; do
   fuzz program $(($1 * 28 / 100))
 done
 fuzz cli $(($1 * 6 / 100))
-python -m fuzz.parsers $out/seeds/python $(($1 / 10)) "$(date +%s)"
+python -m tests.fuzz.parsers $out/seeds/python $(($1 / 10)) "$(date +%s)"

@@ -1,16 +1,17 @@
-"""Writes the fuzzers' seeds: `python -m fuzz.seeds FOLDER`, with tests/ on the path."""
+"""Writes the fuzzers' seeds: `python -m tests.fuzz.seeds FOLDER`."""
 
 import sys
 from pathlib import Path
 
-from fuzz import kernel_seeds, model_seeds
+from tests import RELEASED
+from tests.fuzz import kernel_seeds, model_seeds
 
 
 def write(folder):
     """FOLDER/program and FOLDER/cli are for those targets; FOLDER/python has whole files."""
     whole = {name: program.buffer for name, program in model_seeds.programs()}
     kernels = enumerate(kernel_seeds.seeds())
-    trained = Path(__file__).parents[1] / "training" / "v1"
+    trained = RELEASED / "training_v1"
     groups = {
         "program": {
             **{f"{i}-{name.replace('::', '-')}": file for i, (name, file) in kernels},

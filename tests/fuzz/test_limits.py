@@ -6,15 +6,14 @@ import struct
 import subprocess
 import sys
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
-from native.builds import ROOT
 
 import depute
 from depute.format import flatbuffer, metadata, pte, schema
-from fuzz.kernel_seeds import SCOPE, file_of, plan_of
+from tests import RELEASED, ROOT
+from tests.fuzz.kernel_seeds import SCOPE, file_of, plan_of
 
 f, F = SCOPE["f"], SCOPE["F"]
 
@@ -193,7 +192,7 @@ def test_the_commands_refuse_a_changed_weight(seeds, tmp_path):
 
 
 def test_a_file_without_a_checksum_cannot_be_verified():
-    old = Path(__file__).parents[1] / "formats/v1_apart.pte"
+    old = RELEASED / "v1_apart.pte"
     depute.load(old, weights=old.with_suffix(".ptd"))
     with pytest.raises(depute.LoadError, match="has no checksum to verify"):
         depute.load(old, weights=old.with_suffix(".ptd"), verify=True)

@@ -10,11 +10,11 @@ import zlib
 
 import numpy as np
 import pytest
-from native.builds import check
 
 import depute
 from depute.format import bundle, debug, flatbuffer, pte
-from fuzz import parsers
+from tests.fuzz import parsers
+from tests.helpers.builds import check
 
 
 def test_mutants_are_read_or_refused(seeds, tmp_path):

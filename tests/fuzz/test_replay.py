@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
-from native.builds import check, sanitized
 
 from depute import _native
-from fuzz import kernel_seeds
+from tests.fuzz import kernel_seeds
+from tests.helpers.builds import check, sanitized
 
 FINDINGS = Path(__file__).with_name("findings")
 MUTANTS = {"program": 12_000, "cli": 6000}

@@ -1,0 +1,1 @@
+"""Tests of exporting language models and generating text."""

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from test_docs import ROOT
+
+from tests import ROOT
 
 
 def script(name):

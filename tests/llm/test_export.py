@@ -10,7 +10,7 @@ import transformers as hf
 import depute
 from depute import llm, plugins
 from depute.llm import attention
-from llm import tiny
+from tests.llm import tiny
 
 PROMPT = list(range(5, 100, 5))
 

@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from test_docs import ROOT, blocks
 
 import depute
 from depute import llm, plugins
 from depute.cli.main import main
-from llm import tiny
+from tests import RELEASED
+from tests.helpers.manual import blocks
+from tests.llm import tiny
 
 PROMPT = list(range(5, 60, 5))
 MODEL = tiny.model()
@@ -186,7 +187,7 @@ def test_the_command(path, model, capsys, monkeypatch, tmp_path):
     replies = "".join(f"{chat.send(turn, max_tokens=6)}\n" for turn in ("Hi", "More"))
     code, out, err = run(path, "--max-tokens", "6")
     assert (code, out, err.count("a second")) == (0, replies, 2)
-    code, _, err = run(str(ROOT / "tests/formats/v1.pte"), "--prompt", "Hi")
+    code, _, err = run(str(RELEASED / "v1.pte"), "--prompt", "Hi")
     assert code == 1 and "the file is no language model" in err
 
 
@@ -200,7 +201,7 @@ def test_generating_needs_no_torch(path):
 
 
 def test_the_first_format():
-    model = llm.load(Path(__file__).parents[1] / "formats/llm_v1.pte")
+    model = llm.load(RELEASED / "llm_v1.pte")
     assert tokens(model, "Hello", max_tokens=6) == [238, 70, 238, 70, 238, 70]
 
 

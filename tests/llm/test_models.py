@@ -6,9 +6,9 @@ import sys
 import pytest
 import torch
 import transformers as hf
-from test_docs import blocks
 
 from depute import llm
+from tests.helpers.manual import blocks
 
 pytestmark = pytest.mark.slow
 

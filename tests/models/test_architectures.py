@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from models import zoo_sequence, zoo_vision
-from support import snr_db
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import depute
+from tests.helpers.common import snr_db
+from tests.models import zoo_sequence, zoo_vision
 
 BUILDERS = {build.__name__: build for build in (*zoo_vision.MODELS, *zoo_sequence.MODELS)}
 TOLERANCE = 1e-4  # of the largest output

@@ -1,0 +1,1 @@
+"""Tests of what is shipped: the pinned public surface, the wheels and the manual."""

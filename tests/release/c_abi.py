@@ -8,7 +8,7 @@ from pathlib import Path
 from pycparser import CParser, c_ast
 from pycparser.c_generator import CGenerator
 
-from release.environments import ROOT
+from tests import ROOT
 
 INCLUDE = ROOT / "core/include"
 EXPERIMENTAL = {"train.h"}

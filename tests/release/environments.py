@@ -12,7 +12,8 @@ from pathlib import Path
 import tomllib
 from packaging.requirements import Requirement
 
-ROOT = Path(__file__).parents[2]
+from tests import ROOT
+
 BACKENDS = sorted(path.parent.name for path in ROOT.glob("backends/*/pyproject.toml"))
 
 

@@ -6,11 +6,12 @@ import re
 from pathlib import Path
 
 import depute
-from release import c_abi, python_api
-from release.environments import BACKENDS, ROOT
+from tests import ROOT
+from tests.release import c_abi, python_api
+from tests.release.environments import BACKENDS
 
 PARTS = ["python", "commands", "c", *BACKENDS]
-UPDATE = "PYTHONPATH=tests .venv/bin/python -m release.surface"
+UPDATE = ".venv/bin/python -m tests.release.surface"
 
 
 def pinned(part):

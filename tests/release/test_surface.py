@@ -4,7 +4,7 @@ import platform
 
 import pytest
 
-from release import surface
+from tests.release import surface
 
 
 @pytest.mark.parametrize("part", surface.PARTS)

@@ -9,12 +9,13 @@ import sys
 
 import numpy as np
 import pytest
-from cross import QEMU, ROOT, make_sdk
-from support import assert_close
-from test_docs import blocks
 
 import depute
 from benchmarks import workloads
+from tests import RELEASED, ROOT
+from tests.helpers.common import assert_close
+from tests.helpers.cross import QEMU, make_sdk
+from tests.helpers.manual import blocks
 
 pytestmark = pytest.mark.slow
 
@@ -99,6 +100,6 @@ def test_every_backend_that_can_be_linked_in(tmp_path):
     """Each is asked whether it can run, with no plugin loaded."""
     sdk = make_sdk(tmp_path, "host", "WITH=xnnpack vulkan qualcomm mediatek cadence")
     for file in ("cadence_v1", "mediatek_v1", "qualcomm_v1_graph"):
-        command = [sdk / "bin/depute-run", ROOT / f"tests/formats/{file}.pte"]
+        command = [sdk / "bin/depute-run", RELEASED / f"{file}.pte"]
         done = subprocess.run(command, capture_output=True, text=True)
         assert "output 0" in done.stdout or "it cannot run here" in done.stderr

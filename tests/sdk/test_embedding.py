@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from cross import ROOT
-from support import BOTH, assert_close
 from torch import nn
 
 import depute
 from depute import plugins
+from tests import ROOT
+from tests.helpers.common import BOTH, assert_close
 
 
 @pytest.fixture(scope="module")

@@ -6,15 +6,15 @@ import shutil
 import subprocess
 
 import torch
-from cross import ROOT
-from support import Fn
 from torch import nn
 from torch._higher_order_ops import while_loop
 from torch.export import Dim
-from vendor import probe
 
 import depute
 from depute import plugins
+from tests import RELEASED, ROOT
+from tests.helpers.common import Fn
+from tests.plugins import probe
 
 
 def export_a_network(folder):
@@ -59,7 +59,7 @@ def test_the_binding(tmp_path):
     export_odd_models(tmp_path)
     export_for_a_backend_that_logs(tmp_path)
     shutil.copy(plugins.find("xnnpack").library_path(), tmp_path)
-    shutil.copy(ROOT / "tests/formats/llm_v1.pte", tmp_path)
+    shutil.copy(RELEASED / "llm_v1.pte", tmp_path)
     settings = [f"-Ddepute_DIR={depute.cmake_dir()}", "-DDEPUTE_WERROR=ON"]
     subprocess.run(["cmake", "-S", ROOT / "java", "-B", tmp_path, *settings], check=True)
     subprocess.run(["cmake", "--build", tmp_path], check=True)

@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Fn
-from test_docs import blocks
 from torch import nn
 
 import depute
 from depute import plugins, training
-
-from .support import assert_gradients, compiled, quiet
+from tests.helpers.common import Fn
+from tests.helpers.manual import blocks
+from tests.training.support import assert_gradients, compiled, quiet
 
 pytestmark = quiet
 slow = pytest.mark.slow

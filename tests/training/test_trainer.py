@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from full_disk import full_disk
-from support import assert_close
 from torch import nn
 
 import depute
 from depute import plugins
 from depute.training import SGD, Adam, Trainer
-
-from .support import compiled, quiet
+from tests import RELEASED
+from tests.helpers.common import assert_close
+from tests.helpers.full_disk import full_disk
+from tests.training.support import compiled, quiet
 
 pytestmark = quiet
 HERE = Path(__file__).parent
@@ -187,16 +187,16 @@ def test_wrong_weights_are_refused(path, program, tmp_path):
         (data[:-4], "damaged or truncated"),
         (b"", "no .ptd file that a trainer saved"),
         ((tmp_path / "frozen.ptd").read_bytes(), "no .ptd file that a trainer saved"),
-        ((HERE / "v1.ptd").read_bytes(), "trained in another model"),
+        ((RELEASED / "training_v1.ptd").read_bytes(), "trained in another model"),
     ]:
         (wrong := tmp_path / "wrong.ptd").write_bytes(contents)
         with pytest.raises(depute.LoadError, match=f"wrong.ptd: .*{message}"):
             trainer.load(wrong)
     np.testing.assert_equal(trainer.weights(), before)
     with pytest.raises(depute.LoadError, match="trained in another model"):
-        depute.load(path, weights=HERE / "v1.ptd")
+        depute.load(path, weights=RELEASED / "training_v1.ptd")
     # It would otherwise run with its old weights, and say nothing.
-    ordinary = HERE.parent / "formats/v1.pte"
+    ordinary = RELEASED / "v1.pte"
     with pytest.raises(depute.LoadError, match="a trainer's, but .* not exported for training"):
         depute.load(ordinary, weights=saved)
     with pytest.raises(depute.InputError, match="not exported for training"):
@@ -263,16 +263,18 @@ def test_the_first_files_train_without_torch():
     """They are of Linear(2, 1) under MSE, saved with the weight [1, 2] and the bias 3."""
     code = (
         "import sys, numpy as np, depute\n"
-        "module = depute.load('v1.pte', weights='v1.ptd', verify=True)\n"
+        "module = depute.load('training_v1.pte', weights='training_v1.ptd', verify=True)\n"
         "trainer = depute.training.Trainer(module, depute.training.SGD(0.125))\n"
         "x = np.ones((1, 2), 'float32')\n"
         "print(trainer.step(x, x[:, :1] * 2), module(x).item(), 'torch' in sys.modules)\n"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=HERE) == b"16.0 3.0 False\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], cwd=RELEASED) == b"16.0 3.0 False\n"
+    )
 
 
 def test_damaged_programs_train_or_are_refused():
-    whole, x = (HERE / "v1.pte").read_bytes(), np.ones((1, 2), "f4")
+    whole, x = (RELEASED / "training_v1.pte").read_bytes(), np.ones((1, 2), "f4")
     graphs, chance, survived = int.from_bytes(whole[16:24], "little"), random.Random(0), 0
     for _ in range(2000):
         (damaged := bytearray(whole))[chance.randrange(graphs)] = chance.choice([0, 1, 2, 7, 255])
@@ -280,6 +282,6 @@ def test_damaged_programs_train_or_are_refused():
             module = depute.load(damaged, threads=1, limits={"memory": 1 << 24}, verify=False)
             trainer = Trainer(module, Adam())
             trainer.step(x, x[:, :1])
-            trainer.load(HERE / "v1.ptd")
+            trainer.load(RELEASED / "training_v1.ptd")
             survived += 1
     assert 0 < survived < 2000

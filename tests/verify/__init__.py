@@ -1,0 +1,1 @@
+"""Tests of the accuracy checks that export runs."""

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Fn, assert_close
 from torch import nn
 from torch.export import Dim
 
 import depute
-from core import toy
+from tests.helpers import toy
+from tests.helpers.common import Fn, assert_close
 
 BATCH = ({0: Dim("batch", min=1, max=8)},)
 

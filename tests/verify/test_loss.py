@@ -5,16 +5,15 @@ import math
 
 import pytest
 import torch
-from quantization.support import fragile, mlp, quantized, samples
-from support import Fn, snr_db
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import depute
-from core import toy
 from depute.quantizers import TableQuantizer
 from depute_xnnpack import XnnpackQuantizer
-
-from .test_planted_faults import Fp16Backend, Fp16Partitioner
+from tests.helpers import toy
+from tests.helpers.common import Fn, snr_db
+from tests.quantizers.support import fragile, mlp, quantized, samples
+from tests.verify.test_planted_faults import Fp16Backend, Fp16Partitioner
 
 
 def run(program, *inputs):

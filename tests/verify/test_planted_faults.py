@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 import depute
-from core import toy
 from depute.compiler import folding, normalize, portable, tracing
 from depute.format import pte
 from depute.graph import fusion
 from depute.quantizers import calibrated, observers
+from tests.helpers import toy
 
 aten = torch.ops.aten
 PRECISIONS = ["fp32", "fp16 model", "fp16 backend", "int8"]

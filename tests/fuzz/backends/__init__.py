@@ -1,0 +1,1 @@
+"""The fuzzer of the native backends' blobs, and tests that replay its findings."""

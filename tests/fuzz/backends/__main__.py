@@ -1,4 +1,4 @@
-"""Fuzzes the native backends' blobs: python -m fuzz.backends [--seconds N] [BACKEND ...]
+"""Fuzzes the native backends' blobs: python -m tests.fuzz.backends [--seconds N] [BACKEND ...]
 
 Corpora stay in build/fuzz-backends, so each run goes on from the last. A case that breaks a backend
 is written there too. Once the fault is fixed, move the case to findings/BACKEND.
@@ -8,13 +8,13 @@ import argparse
 import subprocess
 import sys
 
-from fuzz.backends.build import BACKENDS, BUILD, HERE, build, environment
+from tests.fuzz.backends.build import BACKENDS, BUILD, HERE, build, environment
 
 
 def fuzz(name, seconds, shaders):
     seeds, corpus = BUILD / f"{name}-seeds", BUILD / f"{name}-corpus{'-shaders' * shaders}"
     if not seeds.exists():
-        from fuzz.backends.seeds import files, write
+        from tests.fuzz.backends.seeds import files, write
 
         write(name, seeds, list(files(name)))
     corpus.mkdir(exist_ok=True)

@@ -7,8 +7,9 @@ import subprocess
 from importlib import resources
 from pathlib import Path
 
+from tests import ROOT
+
 HERE = Path(__file__).parent
-ROOT = HERE.parents[2]
 BUILD = ROOT / "build" / "fuzz-backends"
 BACKENDS = ("xnnpack", "cadence", "vulkan", "mps", "arm", "qualcomm", "mediatek")
 # These take a minute each to compile, so the quick tests link the installed library.
@@ -66,7 +67,7 @@ def _plugin(name, flags, tag):
         flags += ["-std=c++20", f"-isystem{mlx}/include"]
         libraries = [mlx / "lib/libmlx.so", f"-Wl,-rpath,{mlx}/lib"]
     flags += {
-        "arm": [f"-I{ROOT}/tests/arm/device", "-w"],
+        "arm": [f"-I{ROOT}/tests/backends/arm/device", "-w"],
         "cadence": ["-fwrapv", "-D_GNU_SOURCE=", f"-I{runtime.parent}/include"],
         "vulkan": [f"-I{_setup_folder('vulkan')}"],
     }.get(name, [])

@@ -11,15 +11,11 @@ from depute.format import pte, schema
 from depute.plugins.conformance import trial
 from depute.plugins.conformance.cases import all_cases
 from depute.plugins.conformance.target import Target
-from fuzz.backends.build import ROOT
+from tests import RELEASED
 
 # The start of each backend's ids, and its files that are kept for other tests.
 _IDS = {"arm": "EthosU", "qualcomm": "DeputeQnn", "mediatek": "DeputeMediaTek"}
-_FILES = {
-    "xnnpack": "formats/*v1.pte",
-    "vulkan": "vulkan/v1.pte",
-    "arm": "formats/arm_ethos_u_*.pte",
-}
+_FILES = {"xnnpack": "*v1.pte", "arm": "arm_ethos_u_*.pte"}
 _ROOMY, _TWO_THREADS = 2, 16
 _NUMBER, _PATTERN_BYTES = 255, 48
 
@@ -67,7 +63,7 @@ def cases_in(file, backend, grown=0):
 
 
 def saved(backend):
-    paths = sorted((ROOT / "tests").glob(_FILES.get(backend, f"formats/{backend}_*.pte")))
+    paths = sorted(RELEASED.glob(_FILES.get(backend, f"{backend}_*.pte")))
     return [path.read_bytes() for path in paths]
 
 
@@ -87,10 +83,9 @@ def conformance(target, names):
 
 
 def _xnnpack():
-    from xnnpack.cases import CASES, inputs_for
-    from xnnpack.support import as_module
-
     from depute_xnnpack import XnnpackQuantizer
+    from tests.backends.xnnpack.cases import CASES, inputs_for
+    from tests.backends.xnnpack.support import as_module
 
     for name, (model, _) in CASES.items():
         yield exported(Target("xnnpack"), as_module(model), [inputs_for(name)])
@@ -157,7 +152,7 @@ def write(backend, folder, sources):
     growth = (0, 1) if backend == "xnnpack" else (0,)
     cases = [case for file in sources for by in growth for case in cases_in(file, backend, by)]
     if backend == "xnnpack":
-        from fuzz.backends.xnnpack_nodes import graphs
+        from tests.fuzz.backends.xnnpack_nodes import graphs
 
         for g in graphs():
             cases += [_case(g.blob(), g.arguments, g.outputs, g.named_data, by) for by in growth]

@@ -14,7 +14,6 @@ import torch
 import torch.nn.functional as F
 from ai_edge_litert import schema_py_generated as tflite
 from flatbuffers import Builder
-from support import Fn
 
 import depute
 from depute.format import flatbuffer, pte
@@ -22,7 +21,8 @@ from depute_mediatek import blob as mediatek
 from depute_mediatek.model import OPTIONS
 from depute_qualcomm import blob as qualcomm
 from depute_vulkan import schema as vulkan
-from fuzz.backends.build import ROOT
+from tests import RELEASED, ROOT
+from tests.helpers.common import Fn
 
 
 def forged(file, change):
@@ -32,7 +32,7 @@ def forged(file, change):
 
 
 def saved(name):
-    return (ROOT / "tests/formats" / name).read_bytes()
+    return (RELEASED / name).read_bytes()
 
 
 @pytest.mark.skipif(

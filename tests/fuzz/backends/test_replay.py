@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from depute.plugins.conformance.target import Target
-from fuzz.backends import seeds
-from fuzz.backends.build import BACKENDS, BUILD, HERE, build, environment
+from tests.fuzz.backends import seeds
+from tests.fuzz.backends.build import BACKENDS, BUILD, HERE, build, environment
 
 MALFORMED, REFUSED, FAILED, RAN = range(4)
 MUTATIONS = {"xnnpack": 6000, "mps": 2000, "vulkan": 1500, "arm": 20000}
@@ -25,9 +25,8 @@ def replay(program, name, paths, mutations):
 def files(name):
     yield from seeds.saved(name)
     if name == "xnnpack":
-        from xnnpack.test_runtime import network
-
         from depute_xnnpack import XnnpackQuantizer
+        from tests.backends.xnnpack.test_runtime import network
 
         model, inputs = network()
         yield seeds.exported(Target(name), model, [inputs])

@@ -1,0 +1,1 @@
+"""One folder of tests for each backend, and tests that compare backends with each other."""

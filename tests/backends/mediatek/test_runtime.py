@@ -1,0 +1,128 @@
+"""The native half, with and without Python."""
+
+import logging
+import os
+import subprocess
+from pathlib import Path
+
+import ai_edge_litert
+import numpy as np
+import pytest
+import torch
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+import depute
+from depute.format import pte
+from depute_mediatek import NeuroPilotPartitioner
+from tests import RELEASED
+from tests.backends.mediatek.support import HEADER, small_net
+from tests.helpers.common import Fn, assert_close, blobs
+
+
+@pytest.fixture(scope="module")
+def net():
+    model, inputs = small_net()
+    return model, inputs, depute.export(model, inputs, partitioners=["mediatek"])
+
+
+def depute_run(program, inputs, folder, **environment):
+    program.save(folder / "model.pte")
+    np.save(folder / "x.npy", inputs[0].numpy())
+    command = ["depute-run", "model.pte", "x.npy", "--output", "."]
+    settings = {"cwd": folder, "env": os.environ | environment, "capture_output": True}
+    return subprocess.run(command, text=True, check=False, **settings)
+
+
+def test_it_runs_the_tflite_on_the_reference_kernels(net):
+    _, inputs, program = net
+    reference = OpResolverType.BUILTIN_REF
+    theirs = Interpreter(
+        model_content=blobs(program)[0][HEADER:], experimental_op_resolver_type=reference
+    )
+    theirs.allocate_tensors()
+    theirs.set_tensor(theirs.get_input_details()[0]["index"], inputs[0].numpy())
+    theirs.invoke()
+    # Any other kernels would add in another order.
+    want = theirs.get_tensor(theirs.get_output_details()[0]["index"])
+    np.testing.assert_array_equal(depute.load(program.buffer).run(*inputs)[0], want)
+
+
+def test_without_python(net, tmp_path):
+    model, inputs, program = net
+    done = depute_run(program, inputs, tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert_close([np.load(tmp_path / "output_0.npy")], model(*inputs))
+
+
+def test_without_litert(net, tmp_path):
+    done = depute_run(net[2], net[1], tmp_path, DEPUTE_LITERT_LIBRARY=str(tmp_path / "none.so"))
+    assert done.returncode and "cannot open LiteRT" in done.stderr
+
+
+def test_a_phone_takes_the_alternative_for_its_chip(tmp_path):
+    """A library that answers as Android's C library does stands for the phone."""
+    (tmp_path / "phone.c").write_text(
+        "#include <stdlib.h>\n#include <string.h>\n"
+        "int __system_property_get(const char* key, char* value) {\n"
+        '  return strlen(strcpy(value, strcmp(key, "ro.soc.model") ? "" : getenv("CHIP")));\n}\n'
+    )
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "phone.c", "-o", "phone.so"], cwd=tmp_path, check=True
+    )
+    inputs, choices = (torch.ones(3),), [[NeuroPilotPartitioner(c)] for c in ("mt6989", "mt6991")]
+    builds = [
+        depute.export(Fn(lambda x, n=n: x * n), inputs, partitioners=partitioners)
+        for n, partitioners in enumerate([*choices, []], 2)
+    ]
+
+    def on(chip, program):
+        phone = {"LD_PRELOAD": str(tmp_path / "phone.so"), "CHIP": chip}
+        return depute_run(program, inputs, tmp_path, **phone)
+
+    for chip, factor in {"MT6989Z/CZA": 2, "MT6991": 3, "SM8650": 4}.items():
+        done = on(chip, depute.combine(builds))
+        assert done.returncode == 0
+        assert np.load(tmp_path / "output_0.npy")[0] == factor
+        assert ("not on the NPU" in done.stderr) == chip.startswith("MT")
+    assert "built for mt6989, but this device is mt6991" in on("MT6991", builds[0]).stderr
+
+
+def test_the_npu_is_never_missed_silently(net, tmp_path, caplog):
+    model, inputs, program = net
+
+    def load(**options):
+        return depute.load(program.buffer, options={"mediatek": options})
+
+    with pytest.raises(depute.BackendError, match="needs LiteRT's libLiteRtDispatch_MediaTek.so"):
+        load(accelerator="npu")
+    with pytest.raises(depute.InputError, match="Give auto, npu or cpu"):
+        load(accelerator="gpu")
+    # LiteRT now looks for the NPU, and finds no driver.
+    (tmp_path / "libLiteRtDispatch_MediaTek.so").touch()
+    for library in Path(ai_edge_litert.__file__).parent.glob("vendors/mediatek/compiler/*.so"):
+        (tmp_path / library.name).symlink_to(library)
+    with pytest.raises(depute.BackendError, match="could not put the model on the NPU"):
+        load(accelerator="npu", npu_libraries=str(tmp_path))
+    with caplog.at_level(logging.WARNING):
+        assert_close(load(npu_libraries=str(tmp_path)).run(*inputs), model(*inputs))
+    assert "not on the NPU" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("at", "message"),
+    [(0, "does not start with DMTK"), (4, "has version 0"), (11, "cut short"), (99, "checksum")],
+)
+def test_a_changed_byte(net, at, message):
+    contents = pte.parse(memoryview(net[2].buffer))
+    blob = bytearray(contents.blobs[0])
+    blob[at] ^= 1
+    contents.blobs[0] = memoryview(blob)
+    with pytest.raises(depute.LoadError, match=message):
+        depute.load(b"".join(pte.serialize(contents)))
+
+
+def test_a_file_of_version_1():
+    """It holds relu(x @ [[1, 2], [3, -4]].T + [0.5, 1]), and is never regenerated."""
+    module = depute.load(RELEASED / "mediatek_v1.pte")
+    (result,) = module.run(np.array([[1, 2]], np.float32))
+    assert result.tolist() == [[5.5, 0]]

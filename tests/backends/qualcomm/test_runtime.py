@@ -1,0 +1,80 @@
+"""The run-time half: with no Python, its options, its events, and saved files."""
+
+import os
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import depute
+from depute.format import pte
+from tests import RELEASED
+
+X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    torch.manual_seed(0)
+    model, path = nn.Sequential(nn.Linear(3, 32), nn.Tanh()), tmp_path_factory.mktemp("qnn") / "m"
+    depute.export(model, (torch.tensor(X),), partitioners=["qualcomm"]).save(path)
+    return path, model(torch.tensor(X)).detach().numpy()
+
+
+def depute_run(*words, **environment):
+    command = ["depute-run", *map(str, words)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+def test_it_runs_without_python(saved, tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    option = "qualcomm.performance=burst"
+    done = depute_run(saved[0], tmp_path / "x.npy", "--output", tmp_path, "--option", option)
+    assert done.returncode == 0, done.stderr
+    np.testing.assert_allclose(np.load(tmp_path / "output_0.npy"), saved[1], atol=2e-3)
+
+
+def test_missing_libraries_are_named(saved, tmp_path):
+    done = depute_run(saved[0], DEPUTE_QNN_PATH=str(tmp_path))
+    assert done.returncode == 1
+    assert "libonnxruntime" in done.stderr
+    assert "DEPUTE_QNN_PATH" in done.stderr
+
+
+def test_options(saved):
+    options = {"performance": "power_saver", "priority": "low"}
+    (got,) = depute.load(saved[0], options={"qualcomm": options}).run(X)
+    np.testing.assert_allclose(got, saved[1], atol=2e-3)
+    with pytest.raises(depute.Error, match='performance is "fast"; it must be one of .*burst'):
+        depute.load(saved[0], options={"qualcomm": {"performance": "fast"}}).run(X)
+
+
+def test_each_op_is_an_event(saved, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    module, counts = depute.load(saved[0]), set()
+    for _ in range(2):
+        module._native.record(True)
+        module.run(X)
+        *inner, call = module._native.record(False)
+        handles = {event[0]: event[1] for event in inner}
+        assert 0 <= handles["linear"] < handles["tanh"]
+        assert all(call[2] <= event[2] <= event[3] <= call[3] for event in inner)
+        counts.add(len(inner))
+    assert len(counts) == 1
+    module.run(X)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["context", "graph"])
+def test_files_of_the_first_version(kind):
+    (got,) = depute.load(RELEASED / f"qualcomm_v1_{kind}.pte").run(X)
+    assert got.tolist() == [[0, 0, 0], [1, 3, 5]]
+
+
+def test_a_later_version_is_refused():
+    data = (RELEASED / "qualcomm_v1_graph.pte").read_bytes()
+    assert bytes(pte.parse(memoryview(data)).blobs[0][:5]) == b"DQNN\1"
+    with pytest.raises(depute.Error, match="has version 2, and this plugin reads 1"):
+        depute.load(data.replace(b"DQNN\1", b"DQNN\2"), verify=False).run(X)

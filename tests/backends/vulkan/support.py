@@ -1,0 +1,40 @@
+import os
+import subprocess
+from pathlib import Path
+
+import torch
+
+import depute
+from depute.plugins import conformance
+from depute_vulkan import VulkanPartitioner
+from tests.helpers.common import as_module
+
+HERE = Path(__file__).parent
+
+
+def compiled(source, folder):
+    library = str(folder / f"{Path(source).stem}.so")
+    flags = ["-std=c++17", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror"]
+    subprocess.run([os.getenv("CXX", "c++"), *flags, HERE / source, "-o", library], check=True)
+    return library
+
+
+def export(model, *inputs, dynamic_shapes=None, **settings):
+    return depute.export(
+        as_module(model),
+        inputs,
+        partitioners=[VulkanPartitioner(**settings)],
+        dynamic_shapes=dynamic_shapes,
+        check=False,
+    )
+
+
+def check(model, *runs, dynamic=None, **settings):
+    """Wholly delegated, and right on each run. `dynamic` is for the inputs of a function."""
+    shapes = dynamic and {"args": tuple(dynamic)}
+    conformance.check(VulkanPartitioner(**settings), as_module(model), runs, dynamic_shapes=shapes)
+
+
+def error_of(got, want):
+    """Over the largest output."""
+    return float((torch.as_tensor(got) - want.detach()).abs().max() / want.detach().abs().max())

@@ -1,0 +1,1 @@
+"""Tests of export: capture, dynamic shapes, control flow, state and the emitted file."""

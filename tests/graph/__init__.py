@@ -1,0 +1,1 @@
+"""Tests of the graph passes and helpers that backends share."""

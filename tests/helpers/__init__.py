@@ -1,0 +1,1 @@
+"""Models, assertions and builds that tests in several folders use."""

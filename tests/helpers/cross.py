@@ -1,0 +1,27 @@
+"""The SDK built for aarch64, and its programs run under QEMU."""
+
+import platform
+import subprocess
+
+import pytest
+
+from tests import ROOT
+
+QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+
+
+def make_sdk(folder, preset, *variables):
+    """Unpacks the archive of `make sdk` in the folder, and returns its top."""
+    if preset == "linux-aarch64" and platform.machine() != "x86_64":
+        pytest.skip("the cross compiler is for x86-64; on aarch64 every test runs NEON")
+    arguments = f"ARGS=-DDEPUTE_WERROR=ON -DDEPUTE_DIST={folder}"
+    subprocess.run(["make", "sdk", f"PRESET={preset}", arguments, *variables], cwd=ROOT, check=True)
+    (archive,) = folder.glob("depute-sdk-*.tar.gz")
+    subprocess.run(["tar", "-xf", archive], cwd=folder, check=True)
+    return folder / archive.name.removesuffix(".tar.gz")
+
+
+@pytest.fixture(scope="session")
+def aarch64_runner(tmp_path_factory):
+    """The start of a command line, with XNNPACK linked in."""
+    return [*QEMU, make_sdk(tmp_path_factory.mktemp("sdk"), "linux-aarch64") / "bin/depute-run"]

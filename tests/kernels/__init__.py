@@ -1,0 +1,1 @@
+"""Tests of the portable kernels against eager PyTorch."""

@@ -1,0 +1,1 @@
+"""Tests of partitioning and of the partitioners that wrap others."""

@@ -1,0 +1,1 @@
+"""Tests of the backend ABI, plugin discovery, the scaffold and the conformance kit."""

@@ -1,0 +1,1 @@
+"""Tests of quantization, after training and during it."""

@@ -1,0 +1,69 @@
+"""The manual's examples run, and it builds as a site."""
+
+import importlib
+import platform
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import depute
+from depute import plugins
+from tests import ROOT
+from tests.helpers.manual import blocks
+
+PAGES = ["exporting", "verification", "backends", "executorch", "safety"]
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
+def test_the_python_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (script := tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
+    assert script.read_text()
+    exec(compile(script.read_text(), script, "exec"), {"__name__": "example"})
+
+
+def test_the_cpp_example(tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(*blocks("docs/running.md", "cmake"))
+    (tmp_path / "main.cpp").write_text(*blocks("docs/running.md", "cpp"))
+    model, image = torch.nn.Conv2d(3, 2, 3), torch.full((1, 3, 32, 32), 0.5)
+    depute.export(model, (image,)).save(tmp_path / "model.pte")
+    for words in ([f"-Ddepute_DIR={depute.cmake_dir()}", "-B", "out"], ["--build", "out"]):
+        subprocess.run(["cmake", *words], cwd=tmp_path, check=True)
+    command = ["out/app", "model.pte", plugins.find("xnnpack").library_path()]
+    printed = float(subprocess.check_output(command, cwd=tmp_path))
+    assert printed == pytest.approx(model(image)[0, 0, 0, 0].item(), abs=1e-5)
+
+
+def test_the_site_builds_and_stands_alone(tmp_path):
+    """It is strict: a link to no file or heading fails, as does a page that is not listed."""
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "-d", tmp_path], cwd=ROOT, check=True)
+    for page in tmp_path.rglob("*.html"):
+        assert not re.search(r'<(script|link|img)\b[^>]*="(https?:)?//', page.read_text()), page
+    assert (
+        "depute_load_bytes" in (tmp_path / "source/core/include/depute/depute.h.html").read_text()
+    )
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("backends/*")))
+def test_the_table_of_backends(name):
+    (row,) = re.findall(rf"^\| \[`{name}`.*", (ROOT / "docs/backends.md").read_text(), re.M)
+    ops, takes, schemes, tested = (cell.strip() for cell in row.split("|")[3:7])
+    info = plugins.find(name)
+    assert ("dynamic shapes" in takes) == info.dynamic_shapes
+    # The ops that must pass, where a test lists them all; else the figure in the backend's README.
+    if name in ("xnnpack", "cadence"):
+        test = importlib.import_module(f"tests.backends.{name}.test_conformance")
+        assert int(ops) == len(test.OPS.split())
+    else:
+        readme = (ROOT / "backends" / name / "README.md").read_text()
+        assert re.search(rf"\b{ops}( ATen)? ops|\| {ops} \|\n", readme)
+    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        assert tested.lower().startswith(info.level)
+    elif name == "coreml" and info.unavailable():
+        pytest.skip(info.unavailable())
+    assert ("state" in takes) == info.load("partitioner").holds_state
+    listed, real = re.findall(r"`(.+?)`", schemes), list(info.load("quantizer").schemes)
+    assert listed[0] == real[0] and sorted(listed) == sorted(real)

@@ -1,0 +1,1 @@
+"""Tests of loading and running files, from Python and from C."""

@@ -1,0 +1,1 @@
+"""Tests of the C SDK's archive and of the Java binding."""

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/simd/vector.hpp"
+#include "depute/simd/vector.hpp"
 
 using namespace depute::simd;
 

@@ -18,5 +18,5 @@ def measure(threads: int) -> Peak:
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "peak"
         core = SOURCE.parents[1] / "core"
-        subprocess.run(["c++", *flags, "-I", core, SOURCE, "-o", program], check=True)
+        subprocess.run(["c++", *flags, "-I", core / "include", SOURCE, "-o", program], check=True)
         return Peak(*map(float, subprocess.check_output([program, str(threads)]).split()))

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has several levels")
 
 CORE = ROOT / "core"
+INCLUDES = f"-I{CORE}", f"-I{CORE}/include"
 NEEDS = {
     "baseline": set(),
     "avx2": {"avx2", "fma"},
@@ -77,7 +78,7 @@ def test_the_cap_takes_effect(run_at):
 
 def compile_level(folder, level, *flags):
     target = folder / f"{level}.o"
-    command = ["c++", "-std=c++17", f"-I{CORE}", f"-DDEPUTE_LEVEL={level}", "-Wno-psabi", *flags]
+    command = ["c++", "-std=c++17", *INCLUDES, f"-DDEPUTE_LEVEL={level}", "-Wno-psabi", *flags]
     subprocess.run([*command, "-c", CORE / "kernels/simd/routines.cpp", "-o", target], check=True)
     return target
 

@@ -60,7 +60,7 @@ void start_from_mask(const Attention<T>& a, int64_t query, int64_t queries, Seen
     step = kAttentionKeys;
     for (int64_t i = 1; i < queries; ++i) mask_row(a, query + i, seen, spare + i * step);
   }
-  pack<T>({first, 1, step}, seen.end - seen.begin, queries, {scores, kPanelWidth<T>, 0});
+  pack<T>({first, 1, step}, seen.end - seen.begin, queries, {scores, kNR<T>, 0});
 }
 
 // The running softmax of one panel of queries.
@@ -74,7 +74,7 @@ struct Running {
 template <class T>
 void weigh(T* scores, int64_t keys, int64_t columns, int64_t value_depth, Running<T> running,
            const T* values, const T* next_keys) {
-  constexpr int64_t width = kPanelWidth<T>;
+  constexpr int64_t width = kNR<T>;
   for (int64_t i = 0; i < columns; i += kLanes<T>) {
     T* column = scores + i;
     const Vector<T> before = load(running.most + i);
@@ -106,7 +106,7 @@ void fill(T* to, int64_t count, T value) {
 
 template <class T>
 void attend_panels(const Attention<T>& a, T* workspace) {
-  constexpr int64_t width = kPanelWidth<T>;
+  constexpr int64_t width = kNR<T>;
   static_assert(kAttentionQueries % width == 0);
   const int64_t padded = (a.queries + width - 1) / width * width;
   T *scores = workspace, *spare = scores + width * kAttentionKeys;
@@ -187,16 +187,8 @@ void attend_alone(const Attention<T>& a, int64_t query, T* workspace) {
     affine<T>(out, out, a.value_depth, {0, shrink, 0, {}, {}});
     const T* values = a.value + seen.begin * a.value_depth;
     const int64_t whole = a.value_depth / kLanes<T> * kLanes<T>;
-    multiply<T>({1,
-                 whole,
-                 keys,
-                 {scores, 0, 1},
-                 {values, a.value_depth, kPanelWidth<T>},
-                 out,
-                 0,
-                 true,
-                 {},
-                 {}});
+    multiply<T>(
+        {1, whole, keys, {scores, 0, 1}, {values, a.value_depth, kNR<T>}, out, 0, true, {}, {}});
     for (int64_t d = whole; d < a.value_depth; ++d) {
       for (int64_t j = 0; j < keys; ++j) out[d] += scores[j] * values[j * a.value_depth + d];
     }

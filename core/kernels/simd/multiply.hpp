@@ -1,16 +1,11 @@
 // Sums of products: the matrix microkernel and its packing, dot products and stencils.
 #pragma once
 
+#include "depute/simd/gemm.hpp"
 #include "kernels/simd/routines.hpp"
-#include "kernels/simd/vector.hpp"
 
 namespace depute::simd {
 namespace {
-
-// A tile of c fills three quarters of the registers.
-constexpr int kTileRows = 6, kTileVectors = kRegisters / 8;
-template <class T>
-constexpr int64_t kPanelWidth = kTileVectors * kLanes<T>;
 
 // to[k * to_step + j] = from[j * from_step + k], for one vector's worth of j. Those from `count` on
 // repeat the last, so that unused lanes hold no slow values.
@@ -40,7 +35,7 @@ DEPUTE_INLINE void transpose_strip(const T* from, int64_t from_step, int64_t cou
 
 template <class T>
 void pack(Matrix<T> b, int64_t depth, int64_t columns, Panels<T> to) {
-  constexpr int64_t width = kPanelWidth<T>;
+  constexpr int64_t width = kNR<T>;
   const auto place = [&](uint64_t j) { return to.data + j / width * to.panel_step + j % width; };
   if (b.column_step != 1) {
     for (int64_t j = 0; j < columns; j += kLanes<T>) {
@@ -69,31 +64,18 @@ DEPUTE_INLINE void multiply_tile(const Product<T>& p, int64_t row, int64_t colum
   DEPUTE_UNROLL
   for (int i = 0; i < Rows; ++i) __builtin_prefetch(p.c + (row + i) * p.c_step + column, 1);
   _Pragma("GCC unroll 2") for (int64_t k = p.depth; k > 0; --k, a += a_step, b += b_step) {
-    Vector<T> line[Vectors];
-    DEPUTE_UNROLL
-    for (int j = 0; j < Vectors; ++j) line[j] = load(b + j * kLanes<T>);
-    DEPUTE_UNROLL
-    for (int i = 0; i < Rows; ++i) {
-      DEPUTE_UNROLL
-      for (int j = 0; j < Vectors; ++j) sums[i][j] += a[i * a_row] * line[j];
-    }
+    gemm_update(sums, [&](int i) { return a[i * a_row]; }, b);
   }
-  const auto each_sum = [&](const auto& body) __attribute__((always_inline)) {
-    DEPUTE_UNROLL
-    for (int i = 0; i < Rows; ++i) {
-      DEPUTE_UNROLL
-      for (int j = 0; j < Vectors; ++j) body(sums[i][j], i, j * kLanes<T>);
-    }
-  };
   using V = Vector<T>;
-  if (p.accumulate) each_sum([&](V& sum, int i, int j) { sum += load(c + i * c_step + j); });
-  if (p.row_bias) each_sum([&](V& sum, int i, int) { sum += p.row_bias[row + i]; });
-  if (column_bias) each_sum([&](V& sum, int, int j) { sum += load(column_bias + j); });
-  each_sum([&](V& sum, int i, int j) { store(c + i * c_step + j, sum); });
+  if (p.accumulate)
+    each_in_tile(sums, [&](V& sum, int i, int j) { sum += load(c + i * c_step + j); });
+  if (p.row_bias) each_in_tile(sums, [&](V& sum, int i, int) { sum += p.row_bias[row + i]; });
+  if (column_bias) each_in_tile(sums, [&](V& sum, int, int j) { sum += load(column_bias + j); });
+  each_in_tile(sums, [&](V& sum, int i, int j) { store(c + i * c_step + j, sum); });
 }
 
 // Finds the narrowest tile that holds `columns`.
-template <class T, int Rows, int Vectors = kTileVectors>
+template <class T, int Rows, int Vectors = kNRVectors>
 __attribute__((noinline)) void multiply_columns(const Product<T>& p, int64_t row, int64_t column,
                                                 int64_t columns, const T* b, T* c, int64_t c_step,
                                                 const T* column_bias) {
@@ -109,7 +91,7 @@ __attribute__((noinline)) void multiply_columns(const Product<T>& p, int64_t row
 // One strip of rows stays in the first cache while the panels stream past from the second.
 template <class T, int Rows>
 void multiply_strip(const Product<T>& p, int64_t row) {
-  constexpr int64_t width = kPanelWidth<T>;
+  constexpr int64_t width = kNR<T>;
   const T* b = p.b.data;
   for (int64_t column = 0; column < p.columns; column += width, b += p.b.panel_step) {
     const int64_t columns = min(width, p.columns - column);
@@ -138,8 +120,8 @@ template <class T>
 void multiply(const Product<T>& p) {
   int64_t row = 0;
   // Two rows are too few to keep the multipliers busy, so eight go as four and four.
-  for (; p.rows - row >= kTileRows && p.rows - row != 8; row += kTileRows) {
-    multiply_strip<T, kTileRows>(p, row);
+  for (; p.rows - row >= kMR && p.rows - row != 8; row += kMR) {
+    multiply_strip<T, kMR>(p, row);
   }
   for (; p.rows - row >= 4; row += 4) multiply_strip<T, 4>(p, row);
   for (; p.rows - row >= 2; row += 2) multiply_strip<T, 2>(p, row);

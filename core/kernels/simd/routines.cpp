@@ -9,8 +9,7 @@ namespace depute::simd {
 namespace {
 
 template <class T>
-constexpr Products<T> kProducts = {kLanes<T>,   kPanelWidth<T>, pack<T>,
-                                   multiply<T>, dots<T>,        stencil<T>};
+constexpr Products<T> kProducts = {kLanes<T>, kNR<T>, pack<T>, multiply<T>, dots<T>, stencil<T>};
 
 template <class T>
 constexpr Layers<T> kLayers = {

@@ -1,7 +1,7 @@
 // Passes over one row: activations, the parts of a norm, and softmax.
 #pragma once
 
-#include "kernels/simd/math.hpp"
+#include "depute/simd/math.hpp"
 #include "kernels/simd/routines.hpp"
 
 namespace depute::simd {

@@ -3,7 +3,7 @@
 // A Kind says what a word is: `kPerWord` of a tensor's `Item`s, each `Stored` perhaps wider.
 #pragma once
 
-#include "kernels/simd/vector.hpp"
+#include "depute/simd/vector.hpp"
 #include "routines.hpp"
 
 namespace depute::xnnpack {

@@ -1,7 +1,7 @@
 // The steps of a chain of nodes that work row by row.
 #pragma once
 
-#include "kernels/simd/math.hpp"
+#include "depute/simd/math.hpp"
 #include "products.hpp"
 
 namespace depute::xnnpack {

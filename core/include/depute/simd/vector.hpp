@@ -1,10 +1,9 @@
-// A vector of the width that this file is compiled for. Where the processor has none, the compiler
-// makes it of scalars.
+// Portable SIMD vectors for CPU kernels, on the vector extensions of GCC and Clang. The width
+// follows the flags of the including file: 64 bytes with AVX-512, 32 with AVX2, and otherwise 16.
 //
-// The XNNPACK backend's own kernels include this file too.
-//
-// The code of this folder has internal linkage and calls nothing from the standard library's
-// headers, so that no function built for a wide instruction set can be shared with other code.
+// A kernel is written once and compiled once for each instruction set. So everything in this folder
+// has internal linkage and calls no inline function of the standard library: the linker keeps one
+// copy of such a function, and could give the AVX-512 copy to a CPU without AVX-512.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +17,8 @@
 #define DEPUTE_INLINE inline __attribute__((always_inline))
 #define DEPUTE_UNROLL _Pragma("GCC unroll 16")
 
-// Tests set this, to run the widest code on a narrower processor.
+// Define this before the include to choose another width. The compiler splits vectors that are
+// wider than the CPU's.
 #ifndef DEPUTE_VECTOR_BYTES
 #if defined(__AVX512F__)
 #define DEPUTE_VECTOR_BYTES 64
@@ -50,7 +50,7 @@ constexpr int64_t kLanes = DEPUTE_VECTOR_BYTES / sizeof(T);
 template <class T>
 constexpr T kInfinity = __builtin_inff();
 
-// The second if either is NaN.
+// Like the x86 instructions, `min` and `max` return `b` if either argument is NaN.
 template <class V>
 DEPUTE_INLINE V min(V a, V b) {
   return a < b ? a : b;
@@ -74,7 +74,7 @@ DEPUTE_INLINE void store(T* to, Vector<T> v) {
   *reinterpret_cast<typename VectorOf<T>::Unaligned*>(to) = v;
 }
 
-// Copies fewer elements than a vector holds, without the call that a loop would become.
+// Copies fewer elements than a vector holds. A plain loop would be compiled to a call to memcpy.
 template <class T>
 DEPUTE_INLINE void copy_few(const T* from, T* to, int64_t count) {
   DEPUTE_UNROLL
@@ -85,7 +85,7 @@ DEPUTE_INLINE void copy_few(const T* from, T* to, int64_t count) {
   }
 }
 
-// These touch at most `count` elements.
+// A partial load and a partial store, which touch at most `count` elements of memory.
 template <class T>
 DEPUTE_INLINE Vector<T> load(const T* from, int64_t count, T fill = 0) {
   if (__builtin_expect(count >= kLanes<T>, true)) return load(from);
@@ -114,7 +114,8 @@ DEPUTE_INLINE void store(float* to, Vector<float> v, int64_t count) {
 }
 #endif
 
-// Calls body(i, n) for each vector of a row: n is the constant kLanes, but for the last.
+// Calls body(i, n) for each vector of a row of `count` elements, with the vector's offset and
+// number of lanes. DEPUTE_EACH(i, n) starts such a lambda.
 template <class T, class Body>
 DEPUTE_INLINE void each_vector(int64_t count, const Body& body) {
   int64_t i = 0;
@@ -123,7 +124,7 @@ DEPUTE_INLINE void each_vector(int64_t count, const Body& body) {
 }
 #define DEPUTE_EACH(i, n) [&](int64_t i, int64_t n) __attribute__((always_inline))
 
-// Swaps the odd runs of `Run` lanes of `a` with the even ones of `b`.
+// Views both vectors as groups of `Run` lanes, and swaps a's odd groups with b's even groups.
 template <size_t Run, class V, size_t... I>
 DEPUTE_INLINE void exchange(V& a, V& b, std::index_sequence<I...>) {
   constexpr size_t n = sizeof...(I);
@@ -141,6 +142,7 @@ DEPUTE_INLINE void transpose(Vector<T> (&rows)[kLanes<T>]) {
   if constexpr (Run > 1) transpose<T, Run / 2>(rows);
 }
 
+// The sum of the lanes, or their maximum if `Largest`.
 template <class T, bool Largest = false, size_t Run = kLanes<T> / 2>
 DEPUTE_INLINE T reduce(Vector<T> v) {
   Vector<T> other = v;

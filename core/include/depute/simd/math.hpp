@@ -1,8 +1,8 @@
-// Functions of each lane. Those of float are minimax polynomials, right to a few units in the last
-// place; those of double are the C library's.
+// Elementwise exp, tanh, erf and activation functions on SIMD vectors. The float versions use
+// minimax polynomials and are accurate to a few ULP. The double versions call libm for each lane.
 #pragma once
 
-#include "kernels/simd/vector.hpp"
+#include "depute/simd/vector.hpp"
 
 namespace depute::simd {
 namespace {
@@ -17,7 +17,7 @@ DEPUTE_INLINE Floats with_sign_of(Floats x, Floats positive) {
   return Floats(Bits(positive) | (Bits(x) & kSignBit));
 }
 
-// The highest power comes first.
+// Horner's rule. The coefficient of the highest power comes first.
 template <class... C>
 DEPUTE_INLINE Floats polynomial(Floats x, float first, C... rest) {
   Floats y = splat(first);
@@ -25,9 +25,9 @@ DEPUTE_INLINE Floats polynomial(Floats x, float first, C... rest) {
   return y;
 }
 
-// Writes exp(x + tail) as the result times 2 to the `power`, which is in two's complement.
+// Splits exp(x + tail) into f * 2^power, and returns f. `power` is in two's complement.
 DEPUTE_INLINE Floats exp_parts(Floats x, Bits& power, Floats tail = -Floats{}) {
-  constexpr float kRounder = 0x1.8p23f;  // leaves the nearest integer in the low bits
+  constexpr float kRounder = 0x1.8p23f;  // Adding this leaves round(x) in the low bits.
   constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
   const Floats shifted = x * 1.44269504f + kRounder, n = shifted - kRounder;
   const Floats r = x - n * kLn2High - n * kLn2Low + tail;
@@ -37,7 +37,7 @@ DEPUTE_INLINE Floats exp_parts(Floats x, Bits& power, Floats tail = -Floats{}) {
 }
 DEPUTE_INLINE Floats two_to(Bits power) { return Floats((power + 127) << 23); }
 
-// In two steps, so that overflow and subnormal results round as they should.
+// x * 2^power, in two multiplications so that overflow and subnormal results round correctly.
 DEPUTE_INLINE Floats scale(Floats x, Bits power) {
   const Bits half = Bits(Vector<int32_t>(power) >> 1);
   return x * two_to(half) * two_to(power - half);
@@ -49,7 +49,7 @@ DEPUTE_INLINE Floats exp(Floats x) {
   return scale(fraction, power);
 }
 
-// For x <= 0. What would be subnormal, and slow down all that uses it, becomes 0.
+// exp(x) for x <= 0. Subnormal results, which would slow later arithmetic, are flushed to 0.
 DEPUTE_INLINE Floats exp_below_one(Floats x) {
   Bits power;
   const Floats fraction = exp_parts(x, power);
@@ -73,7 +73,7 @@ DEPUTE_INLINE Floats erf(Floats x) {
   return with_sign_of(x, a < 1.f ? a * series + a : 1.f - exp_below_one(log_erfc));
 }
 
-// The normal distribution's integral. It goes by the tail, as 1 + erf cancels below zero.
+// The standard normal CDF. It is computed from the tail, as 1 + erf(x) loses precision for x < 0.
 DEPUTE_INLINE Floats normal_cdf(Floats x) {
   const Floats a = min(splat(13.f), magnitude(x)), t = 1.f / (a * 0.25f + 1.f);
   const Floats ratio =

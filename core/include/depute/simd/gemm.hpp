@@ -1,0 +1,60 @@
+// The register-tiled GEMM microkernel of the core's kernels and of the XNNPACK backend.
+//
+// For C = A * B, a tile of up to MR rows and NR columns of C stays in vector registers while the
+// caller loops over K. A is read in place, one element at a time. B is usually packed into panels
+// of NR columns. Callers differ only in their strides, prefetching and epilogue:
+//
+//   Vector<float> acc[kMR][kNRVectors] = {};
+//   for (int64_t k = 0; k < depth; ++k) {
+//     gemm_update(acc, [&](int row) { return a[row * a_stride + k]; }, panel + k * kNR<float>);
+//   }
+//   each_in_tile(acc, [&](auto& sum, int row, int column) {
+//     store(c + row * c_stride + column, sum);
+//   });
+#pragma once
+
+#include "depute/simd/vector.hpp"
+
+namespace depute::simd {
+namespace {
+
+// The accumulators of a full tile fill three quarters of the vector registers.
+constexpr int kMR = 6, kNRVectors = kRegisters / 8;
+template <class T>
+constexpr int64_t kNR = kNRVectors * kLanes<T>;
+
+struct MultiplyAdd {
+  template <class V>
+  DEPUTE_INLINE V operator()(V acc, V a, V b) const {
+    return acc + a * b;
+  }
+};
+
+// The rank-1 update for one value of K: acc[i][j] += a(i) * b[j], for each row i and column j.
+// Integer GEMMs pass their dot-product instruction as `multiply_add`.
+template <class Acc, int Rows, int Vectors, class ReadA, class T, class Operation = MultiplyAdd>
+DEPUTE_INLINE void gemm_update(Acc (&acc)[Rows][Vectors], const ReadA& a, const T* b,
+                               const Operation& multiply_add = {}) {
+  Vector<T> b_row[Vectors];
+  DEPUTE_UNROLL
+  for (int j = 0; j < Vectors; ++j) b_row[j] = load(b + j * kLanes<T>);
+  DEPUTE_UNROLL
+  for (int i = 0; i < Rows; ++i) {
+    const Vector<T> x = Vector<T>(splat(a(i)));
+    DEPUTE_UNROLL
+    for (int j = 0; j < Vectors; ++j) acc[i][j] = multiply_add(acc[i][j], x, b_row[j]);
+  }
+}
+
+// Calls body(vector, row, first_column) for each vector of a tile.
+template <class V, int Rows, int Vectors, class Body>
+DEPUTE_INLINE void each_in_tile(V (&tile)[Rows][Vectors], const Body& body) {
+  DEPUTE_UNROLL
+  for (int i = 0; i < Rows; ++i) {
+    DEPUTE_UNROLL
+    for (int j = 0; j < Vectors; ++j) body(tile[i][j], i, j * int(sizeof(V) / sizeof(V{}[0])));
+  }
+}
+
+}  // namespace
+}  // namespace depute::simd

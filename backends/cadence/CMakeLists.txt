@@ -1,9 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(depute_cadence VERSION 0.1.0 LANGUAGES C)
 
-# A source distribution carries what it needs of depute. A checkout has it in the core.
-set(CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/include/depute/detail
-                      ${PROJECT_SOURCE_DIR}/../../core/include/depute/detail)
+# An sdist has a copy of depute's public headers. A checkout uses those of the core.
+set(CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/include/depute ${PROJECT_SOURCE_DIR}/../../core/include/depute)
 include(DeputePlugin)
 
 # The Python package loads a shared library. An application links a static one.
@@ -27,7 +26,7 @@ if(XTENSA_COMPILER AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   list(FILTER sources EXCLUDE REGEX "(/plugin\\.c|/emulator\\.c|\\.h)$")
   add_custom_command(
     OUTPUT ${program} DEPENDS ${files} VERBATIM
-    COMMAND ${XTENSA_COMPILER} -std=gnu11 -O2 ${depute_warnings} ${flags} -ffreestanding -nostdlib
+    COMMAND ${XTENSA_COMPILER} -std=gnu11 -O2 ${DEPUTE_WARNINGS} ${flags} -ffreestanding -nostdlib
             -static -fno-tree-loop-distribute-patterns -Wl,--gc-sections ${sources} -lgcc -o ${program})
   add_custom_target(xtensa ALL DEPENDS ${program})
   target_compile_definitions(depute_cadence PRIVATE CADENCE_XTENSA_PROGRAM="${program}")

@@ -1,9 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(depute_mps VERSION 0.1.0 LANGUAGES CXX)
 
-# A source distribution carries what it needs of depute. A checkout has it in the core.
-set(CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/include/depute/detail
-                      ${PROJECT_SOURCE_DIR}/../../core/include/depute/detail)
+# An sdist has a copy of depute's public headers. A checkout uses those of the core.
+set(CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/include/depute ${PROJECT_SOURCE_DIR}/../../core/include/depute)
 include(DeputePlugin)
 
 if(NOT MLX_ROOT)

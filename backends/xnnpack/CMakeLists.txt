@@ -1,9 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(depute_xnnpack VERSION 0.1.0 LANGUAGES C CXX)
 
-# A source distribution carries what it needs of depute. A checkout has it in the core.
-set(CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/include/depute/detail
-                      ${PROJECT_SOURCE_DIR}/../../core/include/depute/detail)
+# An sdist has a copy of depute's public headers. A checkout uses those of the core.
+set(CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/include/depute ${PROJECT_SOURCE_DIR}/../../core/include/depute)
 include(DeputePlugin)
 
 if(SKBUILD)
@@ -15,8 +14,6 @@ include(third_party/xnnpack.cmake)
 
 depute_add_plugin(SHARED)
 set_target_properties(depute_xnnpack PROPERTIES UNITY_BUILD_BATCH_SIZE 7)
-# For kernels/simd, which a source distribution has among the headers.
-target_include_directories(depute_xnnpack PRIVATE ${depute_headers}/..)
 
 # Our own kernels are compiled once for each instruction set; isa.cpp picks one at run time.
 function(add_level level)
@@ -53,8 +50,8 @@ set_target_properties(depute_xnnpack PROPERTIES DEPUTE_LICENSES ${XNNPACK_PREFIX
 if(SKBUILD)
   find_package(pybind11 CONFIG REQUIRED)
   pybind11_add_module(_native NO_EXTRAS python/module.cpp)
-  target_include_directories(_native PRIVATE ${depute_headers})
-  target_compile_options(_native PRIVATE ${depute_warnings} -O1)
+  target_include_directories(_native PRIVATE ${DEPUTE_INCLUDE_DIR})
+  target_compile_options(_native PRIVATE ${DEPUTE_WARNINGS} -O1)
   target_link_libraries(_native PRIVATE depute_xnnpack)
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
   install(TARGETS _native LIBRARY DESTINATION depute_xnnpack)

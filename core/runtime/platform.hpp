@@ -2,7 +2,7 @@
 #pragma once
 
 #include "depute/backend.h"
-#include "depute/detail/crc32.hpp"
+#include "depute/crc32.hpp"
 #include "runtime/status.hpp"
 
 namespace depute {

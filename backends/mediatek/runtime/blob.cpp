@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "depute/detail/crc32.hpp"
-#include "depute/detail/failure.hpp"
+#include "depute/backend.hpp"
+#include "depute/crc32.hpp"
 
 namespace depute::mediatek {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "depute/detail/failure.hpp"
+#include "depute/backend.hpp"
 
 namespace depute::mediatek {
 namespace {

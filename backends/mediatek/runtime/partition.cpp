@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "blob.hpp"
-#include "depute/detail/failure.hpp"
+#include "depute/backend.hpp"
 #include "tflite.hpp"
 
 namespace depute::mediatek {

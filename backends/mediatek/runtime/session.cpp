@@ -6,7 +6,7 @@
 #include <cctype>
 #include <vector>
 
-#include "depute/detail/failure.hpp"
+#include "depute/backend.hpp"
 
 namespace depute::mediatek {
 namespace {

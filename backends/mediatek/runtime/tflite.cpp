@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <utility>
 
-#include "depute/detail/failure.hpp"
+#include "depute/backend.hpp"
 #include "depute/flatbuffer.hpp"
 
 namespace depute::mediatek {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "depute/detail/crc32.hpp"
+#include "depute/crc32.hpp"
 #include "depute/flatbuffer.hpp"
 
 namespace depute::mps {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "depute/detail/failure.hpp"
+#include "depute/backend.hpp"
 
 namespace depute::mps {
 

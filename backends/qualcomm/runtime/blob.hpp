@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "depute/detail/failure.hpp"
+#include "depute/backend.hpp"
 
 namespace depute::qualcomm {
 

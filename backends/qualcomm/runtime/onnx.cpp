@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "depute/detail/failure.hpp"
+#include "depute/backend.hpp"
 
 namespace depute::qualcomm {
 namespace {

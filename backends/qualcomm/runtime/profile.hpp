@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "depute/detail/failure.hpp"
+#include "depute/backend.hpp"
 
 namespace depute::qualcomm {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "depute/detail/crc32.hpp"
+#include "depute/crc32.hpp"
 #include "depute/flatbuffer.hpp"
 
 namespace depute::vulkan {

@@ -7,7 +7,7 @@
 #include <functional>
 #include <vector>
 
-#include "depute/detail/failure.hpp"
+#include "depute/backend.hpp"
 
 namespace depute::vulkan {
 

@@ -10,7 +10,7 @@
 #include <map>
 #include <tuple>
 
-#include "depute/detail/crc32.hpp"
+#include "depute/crc32.hpp"
 #include "settings.hpp"
 #include "spirv.h"
 

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "depute/detail/failure.hpp"
+#include "depute/backend.hpp"
 #include "host_memory.hpp"
 
 namespace depute::xnnpack {

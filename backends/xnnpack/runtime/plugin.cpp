@@ -1,5 +1,5 @@
 // The C ABI.
-#include "depute/detail/plugin.hpp"
+#include "depute/backend.hpp"
 
 #include "partition.hpp"
 

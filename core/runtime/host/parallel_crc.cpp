@@ -8,7 +8,7 @@
 #include <climits>
 #include <vector>
 
-#include "depute/detail/crc32.hpp"
+#include "depute/crc32.hpp"
 #include "runtime/host/thread_pool.hpp"
 
 namespace depute {

@@ -1,6 +1,6 @@
 #include "runtime/host/trained_weights.hpp"
 
-#include "depute/detail/crc32.hpp"
+#include "depute/crc32.hpp"
 #include "runtime/host/replace_file.hpp"
 #include "runtime/schema.hpp"
 

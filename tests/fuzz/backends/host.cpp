@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "case.hpp"
-#include "depute/detail/crc32.hpp"
+#include "depute/crc32.hpp"
 #include "fenced.hpp"
 
 DEPUTE_API const depute_plugin* depute_plugin_entry(void);

@@ -1,7 +1,7 @@
 // In place of litert.cpp: it reads a model's inputs and outputs, and gives buffers of their sizes.
 #include <vector>
 
-#include "depute/detail/failure.hpp"
+#include "depute/backend.hpp"
 #include "depute/flatbuffer.hpp"
 #include "litert.hpp"
 

@@ -1,5 +1,4 @@
-// Errors are thrown inside a plugin, and become a status where they reach the C ABI.
-// This folder is for depute's own backends: it is no part of the public API.
+// Error handling for a C++ backend: throw with `fail`, and catch with `status_of` at the C ABI.
 #pragma once
 
 #include <exception>
@@ -10,13 +9,13 @@
 
 #include "depute/backend.h"
 
+// The inline namespace keeps these names distinct from the runtime's when both are linked together.
 namespace depute {
-// Inline, so that a backend sees these names, while the linker tells them from the core's.
 inline namespace for_backends {
 
 struct Failure {
   depute_status status;
-  // Empty if the host has recorded its own.
+  // Empty if the host has already recorded the reason.
   std::string message;
 };
 
@@ -32,6 +31,8 @@ void print(std::ostream& out, const std::vector<Item>& items) {
   out << ']';
 }
 
+// Throws a Failure whose message is `parts`, joined. A part is a vector or anything that a stream
+// prints. The runtime adds the backend's id to the message.
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(depute_status status, const Parts&... parts) {
   std::ostringstream message;
@@ -39,17 +40,24 @@ template <class... Parts>
   throw Failure{status, message.str()};
 }
 
-// For the result of one of the host's services, which has said why it failed.
+// Checks a condition that every valid file meets, and fails with DEPUTE_INVALID_FILE otherwise.
+template <class... Parts>
+void require(bool condition, const Parts&... parts) {
+  if (!condition) fail(DEPUTE_INVALID_FILE, parts...);
+}
+
+// Throws if a function of depute_host failed. The host's message is kept.
 inline void check_host(depute_status status) {
   if (status != DEPUTE_OK) throw Failure{status, ""};
 }
 
+// Throws if the application has cancelled this run.
 inline void check_cancelled(const depute_host* host) {
   if (DEPUTE_HAS(host, cancelled) && host->cancelled(host)) throw Failure{DEPUTE_CANCELLED, ""};
 }
 
-// Applies the host's limit to memory that a device or a vendor's library is about to take. The
-// block is never touched, so asking is cheap.
+// Applies the host's memory limit to `bytes` that a device or a vendor's library will allocate for
+// `purpose`. The check allocates and frees a block without touching it, which is cheap.
 inline void check_memory(const depute_host* host, uint64_t bytes, const char* purpose) {
   constexpr uint64_t kNegligible = 32 << 20;
   if (bytes <= kNegligible) return;
@@ -61,6 +69,8 @@ inline void check_memory(const depute_host* host, uint64_t bytes, const char* pu
   host->release(host, block);
 }
 
+// Runs `action`, and turns a Failure or a standard exception into a status and a message for the
+// host. Any other exception ends the process.
 template <class Action>
 depute_status status_of(const depute_host* host, Action action) noexcept {
   try {

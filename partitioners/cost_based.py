@@ -82,7 +82,7 @@ class _ByCost(Wrapper):
     def _figures(self, nodes: list[Node]) -> tuple[str, dict[str, tuple[float, float]]]:
         """For each choice, the seconds of work and of crossings."""
         if self.measure:
-            from depute.compiler.timing import time_nodes
+            from depute.compiler.standalone import time_nodes
 
             lists = {name: [p] for name, p in self.options.items()}
             lists[_PORTABLE] = []

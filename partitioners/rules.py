@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
-import torch.ao.quantization.fx._decomposed  # defines torch.ops.quantized_decomposed, for rules
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
+from depute._torch import OpOverload
 from depute.graph import arguments, op_name
 from depute.graph.nodes import (
     is_getitem,
@@ -96,7 +96,7 @@ class RuleTable:
     def _register(self, table: dict[Any, Any], ops: Sequence[Any]) -> Callable[[Rule], Rule]:
         def register(rule: Rule) -> Rule:
             for op in _overloads(ops):
-                if not isinstance(op, torch._ops.OpOverload):
+                if not isinstance(op, OpOverload):
                     raise TypeError(f"a rule needs an overload, such as aten.add.Tensor; got {op}")
                 if op in table:
                     raise ValueError(f"{op} already has a rule")
@@ -113,7 +113,7 @@ class RuleTable:
         """
 
         def register(rule: Rule) -> Rule:
-            single = str, torch._ops.OpOverload
+            single = str, OpOverload
             links = [set(_overloads([x] if isinstance(x, single) else x)) for x in chain]
             self._patterns.append((links, rule))
             self._patterns.sort(key=lambda pattern: -len(pattern[0]))

@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from depute.compiler.folding import is_random
-from depute.graph.nodes import fake_mode_of, fake_tensor
+from depute.graph.nodes import fake_mode_of, fake_tensor, is_random
 from depute.quantizers.mutation import written_memory
 
 
@@ -18,7 +17,7 @@ def attribute(model: GraphModule, node: Node) -> Any:
 
 def add_buffer(model: GraphModule, tensor: Tensor) -> Node:
     """Register a tensor, and read it at the graph's insertion point."""
-    index = len(model._buffers)
+    index = len([*model.named_buffers(recurse=False, remove_duplicate=False)])
     while hasattr(model, name := f"_quantization{index}"):
         index += 1
     model.register_buffer(name, tensor)

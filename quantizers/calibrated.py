@@ -8,7 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from depute.compiler.capture import identity, weights_of
+from depute.compiler.capture.programs import identity, weights_of
 from depute.compiler.locking import exclusive
 from depute.graph.nodes import module_of
 from depute.graph.quantization import is_quantize

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.utils._pytree as pytree
 
 from depute import _reading
+from depute._torch import pytree
 from depute.errors import ExportError, InputError
 
 

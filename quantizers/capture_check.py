@@ -6,11 +6,11 @@ After rounding, a fault in the graph would hide in the quantization noise.
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch.utils._pytree as pytree
 from torch.export import ExportedProgram
 
-from depute.compiler.bounds import dynamic_sizes
-from depute.compiler.capture import import_programs
+from depute._torch import pytree
+from depute.compiler.capture.bounds import dynamic_sizes
+from depute.compiler.passes.normalize import import_programs
 from depute.errors import ExportError
 from depute.report import Agreement
 from depute.verify.capture import CaptureCheck, GraphFails, rewriting_stages, tracing_stages

@@ -10,18 +10,18 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Graph, GraphModule
 
 from depute import plugins
-from depute.compiler.capture import functionalize, identity
-from depute.compiler.exporting import trace
-from depute.compiler.folding import one_thread
+from depute._torch import pytree
+from depute.compiler.capture.model import captured, example_of
+from depute.compiler.capture.programs import functionalize, identity
+from depute.compiler.capture.torch_export import trace
+from depute.compiler.capture.training_mode import uses_batch_statistics
 from depute.compiler.locking import exclusive
-from depute.compiler.source import captured, example_of
-from depute.compiler.training_mode import uses_batch_statistics
+from depute.compiler.passes.constant_folding import one_thread
 from depute.errors import Error, ExportError
 from depute.graph.nodes import arguments
 from depute.graph.sizes import expression

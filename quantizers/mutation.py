@@ -5,19 +5,21 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from depute._torch import OpOverload, overload_name, schema_of
+
 _WAS_VIEW = "was_view"
 
 
 def _aliases_input(node: Node) -> bool:
-    if not isinstance(node.target, torch._ops.OpOverload):
+    if not isinstance(node.target, OpOverload):
         # An item of a split.
         return node.op == "call_function" and any(map(_aliases_input, node.all_input_nodes[:1]))
     maybe = torch.Tag.maybe_aliasing_or_mutating in node.target.tags and "norm" not in node.name
-    return maybe or any(result.alias_info for result in node.target._schema.returns)
+    return maybe or any(result.alias_info for result in schema_of(node.target).returns)
 
 
 def _writes(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    return isinstance(node.target, OpOverload) and schema_of(node.target).is_mutable
 
 
 def remove_in_place_ops(graph: Graph) -> None:
@@ -29,8 +31,8 @@ def remove_in_place_ops(graph: Graph) -> None:
         op: Any = node.target
         source = node.args[0] if node.args else None
         packet = getattr(torch.ops.aten, op.overloadpacket.__name__.removesuffix("_"), None)
-        pure = getattr(packet, op._overloadname, None)
-        if pure is None or pure._schema.is_mutable or torch.Tag.pointwise not in pure.tags:
+        pure = getattr(packet, overload_name(op), None)
+        if pure is None or schema_of(pure).is_mutable or torch.Tag.pointwise not in pure.tags:
             continue
         if not isinstance(source, Node) or source.op != "call_function" or _aliases_input(source):
             continue

@@ -7,18 +7,16 @@ import operator
 from typing import Any
 
 import torch
-import torch.ao.quantization.fx._decomposed  # defines torch.ops.quantized_decomposed
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from depute._torch import quantized
 from depute.errors import ExportError
 from depute.quantizers._torchao import FakeQuantizeBase
 from depute.quantizers.attributes import add_buffer, attribute
 from depute.quantizers.batch_norm import finish_folding
 from depute.quantizers.schemes import Scheme
 from depute.verify.magnitudes import masked
-
-quantized = torch.ops.quantized_decomposed
 
 _BINS = 2048
 _MOST_HISTOGRAMS = 16

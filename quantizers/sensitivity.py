@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 from torch.fx import Graph, GraphModule, Interpreter, Node
 
+from depute._torch import pytree
 from depute.graph.nodes import module_of
 from depute.graph.quantization import is_conversion, is_dequantize
 from depute.quantizers.annotator import ANNOTATION, LAYER

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 from torch.fx import GraphModule, Node
 
+from depute._torch import pytree
 from depute.graph import op_name
 from depute.verify.tolerance import compare, compare_noise, form_problem
 

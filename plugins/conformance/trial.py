@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
 import depute
-from depute.compiler.exporting import trace
+from depute.compiler.capture.torch_export import trace
 from depute.errors import Unsupported
 from depute.graph import op_name, operators
 from depute.graph.nodes import writes

@@ -61,7 +61,7 @@ class Worker:
 
 def _serve(connection: Connection, packed: bytes) -> None:
     """Load torch once, and then fork, so that a crash costs milliseconds and not seconds."""
-    from depute.compiler.exporting import trace
+    from depute.compiler.capture.torch_export import trace
 
     model, runs, _ = all_cases()["relu/1"].build()
     depute.to_edge(trace(model, runs[0], None, None))

@@ -116,7 +116,7 @@ def chain(length, generator):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_groups_have_no_cycle_and_no_two_could_merge(seed):
-    from depute.compiler.delegate import order_with
+    from depute.compiler.ir.subgraphs import order_with
 
     graph, accepted = chain(40, random.Random(seed))
     groups = acyclic_groups(graph.nodes, accepted)

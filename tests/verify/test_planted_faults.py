@@ -8,7 +8,9 @@ import torch
 from torch import nn
 
 import depute
-from depute.compiler import folding, normalize, portable, tracing
+from depute.compiler.decompositions import tracing
+from depute.compiler.lowering import portable
+from depute.compiler.passes import constant_folding, normalize
 from depute.format import pte
 from depute.graph import fusion
 from depute.quantizers import calibrated, observers
@@ -94,13 +96,13 @@ def in_normalizing(patch, model):
 
 
 def in_constant_folding(patch, model):
-    right = folding._evaluate
+    right = constant_folding._evaluate
 
     def wrong(node, contiguous):
         factor = 1.3 if node.target is aten.exp.default else 1
         return [value * factor for value in right(node, contiguous)]
 
-    patch.setattr(folding, "_evaluate", wrong)
+    patch.setattr(constant_folding, "_evaluate", wrong)
 
 
 def in_decomposition(patch, model):

@@ -96,8 +96,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _partitioners(arguments: argparse.Namespace) -> list[Any]:
-    from depute.compiler.choosing import defaults
     from depute.partitioners import NoFallback
+    from depute.partitioners.lists import defaults
 
     names = defaults()
     if arguments.partitioners is not None:

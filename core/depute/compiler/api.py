@@ -6,11 +6,11 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
-from depute.compiler.exporting import repeats_a_tensor
+from depute.compiler.capture.lowered_module import LoweredModule
+from depute.compiler.capture.model import Model, captured, collector_paused, example_of
+from depute.compiler.capture.torch_export import repeats_a_tensor
+from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
-from depute.compiler.lowered import LoweredModule
-from depute.compiler.method import Method
-from depute.compiler.source import Model, captured, collector_paused, example_of
 from depute.compiler.staged import EdgeCompileConfig, EdgeProgramManager, to_edge
 from depute.errors import AccuracyError
 from depute.graph import state_of
@@ -18,6 +18,7 @@ from depute.partitioners import NoFallback
 from depute.program import Program
 from depute.report import all_unchecked
 from depute.verify.check import Verification
+from depute.verify.loss import Baseline
 
 _log = logging.getLogger("depute")
 
@@ -91,10 +92,13 @@ def _export(
     examples = {n: example_of(m, own(args, n), own(kwargs, n)) for n, m in models.items()}
     _log.info("capturing the graph")
     with collector_paused():
-        programs = {
-            n: captured(n, m, examples[n], own(dynamic_shapes, n), config.allow_training_mode)
-            for n, m in models.items()
-        }
+        programs = {}
+        for name, each in models.items():
+            # `depute.quantize` has already looked at the mode of the model that it was given.
+            allowed = config.allow_training_mode or bool(Baseline.of(each))
+            programs[name] = captured(
+                name, each, examples[name], own(dynamic_shapes, name), allowed
+            )
         # The modules have shown which mode they are in, so the graphs need no second look.
         accepted = EdgeCompileConfig(runtime=config.runtime, allow_training_mode=True)
         whole = to_edge(programs, constants, accepted)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from depute._torch import OpOverload
 from depute.errors import ExportError
 from depute.graph.nodes import module_of, op_name, source_of, values_of
 
@@ -25,7 +26,7 @@ def describe(node: Node) -> str:
     """The op with its arguments."""
     if node.op != "call_function":
         return f'"{node.name}"'
-    if not isinstance(node.target, torch._ops.OpOverload):
+    if not isinstance(node.target, OpOverload):
         return op_name(node)
     given = [show(value) for value in values_of(node.args)]
     given += [f"{name}={show(value)}" for name, value in values_of(node.kwargs).items()]

@@ -5,29 +5,31 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 import torch
-import torch.utils._pytree as pytree
 from torch.export import ExportedProgram
 from torch.fx import Graph
 
-from depute.compiler import delegation
-from depute.compiler.bounds import check_bounds
-from depute.compiler.capture import import_programs
-from depute.compiler.choosing import partitioner_lists
-from depute.compiler.debugging import describe_method, without_blobs
-from depute.compiler.emit import emit
-from depute.compiler.folding import fold_constants
+from depute._torch import pytree
+from depute.compiler.capture.bounds import check_bounds
+from depute.compiler.capture.lowered_module import inline_lowered
+from depute.compiler.capture.refused_sizes import refused_sizes
+from depute.compiler.capture.training_mode import refuse_training_graph
+from depute.compiler.emit.debug_info import describe_method, without_blobs
+from depute.compiler.emit.file import emit
+from depute.compiler.ir.delegate import delegates_of
+from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
-from depute.compiler.lowered import inline_lowered
-from depute.compiler.method import Method
-from depute.compiler.portable import Kernels, legalize
-from depute.compiler.refusals import refused_sizes
-from depute.compiler.reporting import build_report
-from depute.compiler.training_mode import refuse_training_graph
-from depute.compiler.transform import run_passes
+from depute.compiler.lowering import partitioning
+from depute.compiler.lowering.portable import Kernels, legalize
+from depute.compiler.lowering.report import build_report
+from depute.compiler.passes.constant_folding import fold_constants
+from depute.compiler.passes.normalize import import_programs
+from depute.compiler.passes.user_passes import run_passes
+from depute.compiler.standalone import run_delegate
 from depute.errors import ExportError
 from depute.format import debug, metadata
 from depute.graph.nodes import add_constant, all_graphs, remove_unused
 from depute.graph.passes import fold_batch_norm
+from depute.partitioners.lists import partitioner_lists
 from depute.plugins import Partitioner
 from depute.plugins.contract import targeting
 from depute.program import Program
@@ -127,7 +129,10 @@ class EdgeProgramManager:
     ) -> "EdgeProgramManager":
         methods = {name: method.copy() for name, method in self._methods.items()}
         with targeting(self._runtime):
-            delegation.lower(methods, lists, self._kernels(), in_fp32)
+            partitioning.lower(methods, lists, self._kernels(), in_fp32)
+        for method in methods.values():
+            for delegate in delegates_of(method.graph):
+                delegate.runner = run_delegate
         return EdgeProgramManager(methods, self._constants, self._runtime)
 
     @exclusive

@@ -12,7 +12,6 @@ others never become known to PyTorch, so a later branch on the same condition ge
 """
 
 import contextlib
-import functools
 import itertools
 import linecache
 import os
@@ -24,10 +23,10 @@ from typing import Any
 import numpy as np
 import sympy
 import torch
-import torch.utils._pytree as pytree
 from sympy.logic.boolalg import Boolean, BooleanAtom
-from torch.utils._python_dispatch import _disable_current_modes
 
+from depute import _torch
+from depute._torch import no_torch_function, pytree
 from depute.graph.grid import Grid, NotEvaluable, Point, blocks_of, evaluate
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -38,7 +37,10 @@ _MOST_POINTS = 1 << 14
 # The starts of the names of files that are no part of a model.
 NOT_USERS = (
     os.path.dirname(torch.__file__) + os.sep,
-    *(os.path.join(os.path.dirname(os.path.dirname(__file__)), d) for d in ("graph", "compiler")),
+    *(
+        os.path.join(os.path.dirname(os.path.dirname(__file__)), d)
+        for d in ("graph", "compiler", "_torch")
+    ),
     contextlib.__file__,
     "<",
 )
@@ -102,19 +104,9 @@ class Guards:
         self._outcomes: dict[Any, set[bool]] = {}
         self._verdicts: dict[Any, list[Any]] = {}
 
-    @contextlib.contextmanager
-    def filtering(self) -> Iterator[None]:
+    def filtering(self) -> _torch.Patch:
         """Route the ShapeEnv's comparisons through this object."""
-        if "evaluate_expr" in vars(self.env):
-            yield
-            return
-        simplify: Any = functools.partial(self._simplify)
-        simplify.cache_clear = self.env._maybe_evaluate_static.cache_clear
-        self.env.evaluate_expr, self.env._maybe_evaluate_static = self._evaluate, simplify
-        try:
-            yield
-        finally:
-            del self.env.evaluate_expr, self.env._maybe_evaluate_static
+        return _torch.deciding_comparisons(self.env, self._evaluate, self._simplify)
 
     @contextlib.contextmanager
     def replaying(self, op: Any, line: Callable[[], str]) -> Iterator[None]:
@@ -205,7 +197,7 @@ class Guards:
         """Stands in for `ShapeEnv.evaluate_expr`."""
         env = self.env
         is_ours = expr in self._answers or self._are_inputs(expr.free_symbols)
-        if env._suppress_guards_tls() or not is_ours:
+        if _torch.guards_are_suppressed(env) or not is_ours:
             return type(env).evaluate_expr(env, expr, hint, *rest, **options)
         if expr not in self._answers:
             self._answers[expr] = self._answer(expr, hint)
@@ -219,7 +211,7 @@ class Guards:
         return value
 
     def _simplify(self, expr: Any, **options: Any) -> Any:
-        """Stands in for `ShapeEnv._maybe_evaluate_static`, whose proofs are slow.
+        """Stands in for the ShapeEnv's search for a static value, whose proofs are slow.
 
         None means that the expression's value depends on the sizes.
         """
@@ -230,7 +222,7 @@ class Guards:
                 self._outcomes[key] = self._outcomes_of(self.env.replace(expr))
             if outcomes := self._outcomes[key]:
                 return None if len(outcomes) == 2 else sympy.sympify(*outcomes)
-        return type(self.env)._maybe_evaluate_static(self.env, expr, **options)
+        return _torch.unpatched_static_value(self.env, expr, **options)
 
     def _outcomes_of(self, condition: Any) -> set[bool]:
         """The values that a condition takes, or an empty set if a small grid does not settle it."""
@@ -251,9 +243,9 @@ class Guards:
     def _answer(self, expr: Any, hint: Any) -> tuple[Any, Any]:
         """The value on the example inputs, and the guard that it needs, or None."""
         env = self.env
-        known = env._maybe_fast_eval_comparison(expr) if expr.free_symbols else expr
+        known = _torch.quick_comparison(env, expr) if expr.free_symbols else expr
         if known is None:
-            known = env._maybe_evaluate_static(expr)
+            known = _torch.static_value(env, expr)
         if known is not None:
             return known, None
         value = sympy.sympify(env.guarding_hint_or_throw(expr) if hint is None else hint)
@@ -395,7 +387,7 @@ class _Trial:
 
     def agrees(self, point: Point) -> bool:
         """Whether the op runs at these sizes, and its results have the sizes that were traced."""
-        with _disable_current_modes(), torch._C.DisableTorchFunction():
+        with _torch.no_dispatch_modes(), no_torch_function():
             try:
                 given = [_concrete(form, point) for form in self.arguments]
                 args, kwargs = pytree.tree_unflatten(given, self.nesting)
@@ -422,7 +414,7 @@ def _users_line() -> str:
     """The innermost line of the model that is running, as "file:line: code", or ""."""
     frame: Any = sys._getframe()
     innermost = ""
-    while frame and frame.f_code.co_name != "_aot_export_non_strict":
+    while frame and frame.f_code.co_name != _torch.TRACING_FRAME:
         if not innermost and not frame.f_code.co_filename.startswith(NOT_USERS):
             file, number = frame.f_code.co_filename, frame.f_lineno
             innermost = f"{file}:{number}: {linecache.getline(file, number).strip()}"

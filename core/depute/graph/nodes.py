@@ -14,10 +14,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate, map_arg
 
+from depute._torch import (
+    FakeTensor,
+    FakeTensorMode,
+    HigherOrderOperator,
+    OpOverload,
+    no_autocast,
+    schema_of,
+)
 from depute.graph.guards import guards_of
 
 # What a new node inherits from the one that it replaces. "origin" is the op that the user wrote,
@@ -108,7 +115,7 @@ def fallback_reason(node: Node) -> str:
 
 
 def is_operator(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and bool(tensors_of(node))
+    return isinstance(node.target, OpOverload) and bool(tensors_of(node))
 
 
 def operators(graph: Graph) -> list[Node]:
@@ -118,7 +125,7 @@ def operators(graph: Graph) -> list[Node]:
 
 def op_name(node: Node) -> str:
     """Such as "aten.add.Tensor"."""
-    if isinstance(node.target, (torch._ops.OpOverload, str)):
+    if isinstance(node.target, (OpOverload, str)):
         return str(node.target)
     return str(getattr(node.target, "__name__", node.target))
 
@@ -142,7 +149,7 @@ _ENUM_DEFAULTS: dict[str, dict[int, Any]] = {
 @functools.cache
 def parameters(op: Any) -> tuple[Parameter, ...]:
     found = []
-    for argument in op._schema.arguments:
+    for argument in schema_of(op).arguments:
         default = argument.default_value
         if isinstance(default, int):
             default = _ENUM_DEFAULTS.get(argument.name, {}).get(default, default)
@@ -230,11 +237,6 @@ def note_fused(node: Node, merged: Iterable[Node]) -> None:
     node.meta["fused"] = tuple(dict.fromkeys(found))
 
 
-def no_autocast() -> Any:
-    """A context that turns off the caller's autocast, whose casts the graph already holds."""
-    return torch._C._DisableAutocast()
-
-
 def call(before: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
     """Insert a call before a node, whose source line and module it takes, and compute its value."""
     graph = before.graph
@@ -243,7 +245,7 @@ def call(before: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Nod
     mode, given = fake_mode_of(graph), (values_of(args), values_of(kwargs))
     compute = functools.partial(op, *given[0], **given[1])
     with mode, torch.no_grad(), no_autocast():
-        if mode.shape_env is not None and isinstance(op, torch._ops.OpOverload):
+        if mode.shape_env is not None and isinstance(op, OpOverload):
             guards = guards_of(mode.shape_env)
             with guards.filtering(), guards.replaying(op, lambda: source_of(before)):
                 value = guards.run(op, *given, compute)
@@ -288,8 +290,8 @@ def replace(node: Node, new: Any) -> None:
 
 def has_effect(node: Node) -> bool:
     """Whether it must run even if nothing reads it: a check, or control flow that holds one."""
-    if isinstance(node.target, torch._ops.OpOverload):
-        return not node.target._schema.returns
+    if isinstance(node.target, OpOverload):
+        return not schema_of(node.target).returns
     return any(has_effect(inner) for body in bodies_of(node) for inner in body.nodes)
 
 
@@ -304,7 +306,7 @@ def remove_unused(graph: Graph) -> None:
 
 def bodies_of(node: Node) -> list[Graph]:
     """The graphs that a control-flow node runs."""
-    if not isinstance(node.target, torch._ops.HigherOrderOperator):
+    if not isinstance(node.target, HigherOrderOperator):
         return []
     return [used.meta["body"] for used in node.all_input_nodes if "body" in used.meta]
 
@@ -338,3 +340,12 @@ def module_of(node: Node) -> str:
     """The name of the innermost submodule that made a node, or "" for the model itself."""
     stack = list((node.meta.get("nn_module_stack") or {}).values())
     return str(stack[-1][0]) if stack else ""
+
+
+def is_random(node: Node) -> bool:
+    """Whether an op draws random numbers. Dropout that is switched off does not."""
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    given = arguments(node)
+    switches = ("train", "training", "dropout_p", "dropout")
+    return all(given.get(name) is None or bool(given[name]) for name in switches)

@@ -13,6 +13,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
+from depute._torch import is_erased
 from depute.errors import Unsupported
 from depute.graph.fusion import clamp_range
 from depute.graph.nodes import (
@@ -268,7 +269,7 @@ def fold_quantize_pairs(graph: Graph, ops: Collection[Any] | None = None) -> Non
     """
     tidy_conversions(graph)
     for node in operators(graph):
-        if node._erased or (ops is not None and node.target not in ops):
+        if is_erased(node) or (ops is not None and node.target not in ops):
             continue
         form = next(quantized_forms(node), None)
         if form is None or form.output is None:

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import sympy
 import torch
 from torch.fx import Graph, Node
-from torch.utils._sympy.value_ranges import bound_sympy
 
+from depute._torch import bound_sympy
 from depute.errors import Unsupported
 from depute.graph.guards import guards_of
 from depute.graph.nodes import is_number, placeholders, replace, tensors_of, values_of

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from depute._torch import check
 from depute.errors import ExportError
 from depute.llm import attention
 from depute.llm.checkpoints import is_quantized
@@ -92,8 +93,8 @@ class Decoder(nn.Module):
         length: Any = self.context
         if not self.reads_all:
             length = (positions[-1] + 1).item()
-            torch._check(length >= 1)
-            torch._check(length <= self.context)
+            check(length >= 1)
+            check(length <= self.context)
         step = attention.Step(self.stores, positions, self.context, self.int8_cache, length)
         name = "inputs_embeds" if tokens.is_floating_point() else "input_ids"
         given = {self._prefix + name: tokens, f"{self._prefix}position_ids": positions[None]}

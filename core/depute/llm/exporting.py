@@ -13,12 +13,12 @@ from torch import Tensor
 
 from depute import plugins
 from depute.compiler import api
-from depute.compiler.choosing import flat_list, partitioner_lists
 from depute.compiler.locking import exclusive
 from depute.errors import ExportError
 from depute.llm import checkpoints, text, weights
 from depute.llm.decoder import Decoder, longest_context, sharing_weights
 from depute.llm.loss import HeldOutText, spare_worst_layers
+from depute.partitioners.lists import flat_list, partitioner_lists
 from depute.program import Program, view_of
 from depute.quantizers import SCHEMES, Scheme
 from depute.quantizers.flow import quantize as quantize_graph

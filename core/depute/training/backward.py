@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 from torch import Tensor
-from torch._dispatch.python import enable_python_dispatcher
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 from torch.fx import Graph, GraphModule, Interpreter, Node, traceback
@@ -16,8 +14,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from depute.compiler.bounds import check_still_dynamic, dynamic_sizes
-from depute.compiler.capture import identity, weights_of
+from depute._torch import enable_python_dispatcher, pytree
+from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
+from depute.compiler.capture.programs import identity, weights_of
 from depute.compiler.diagnostics import refusal, show
 from depute.errors import ExportError
 from depute.graph.nodes import fake_mode_of, leaves, outputs, placeholders, values_of

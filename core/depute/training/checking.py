@@ -4,10 +4,10 @@ from collections.abc import Callable, Container
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 from torch import Tensor, nn
 
-from depute.compiler.method import Method
+from depute._torch import pytree
+from depute.compiler.ir.method import Method
 from depute.errors import AccuracyError, Error, ExportError
 from depute.program import Program, view_of
 from depute.runtime.module import load

@@ -8,23 +8,31 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 from torch import nn
 from torch.fx import Graph, Node
 
 from depute._markers import experimental
-from depute.compiler.bounds import check_bounds
-from depute.compiler.capture import identity, import_programs
-from depute.compiler.delegation import delegate_nodes
-from depute.compiler.emit import as_bytes
-from depute.compiler.folding import fold_constants, is_random
+from depute._torch import NormBase, pytree
+from depute.compiler.capture.bounds import check_bounds
+from depute.compiler.capture.model import example_of
+from depute.compiler.capture.programs import identity
+from depute.compiler.emit.file import as_bytes
+from depute.compiler.ir.delegate import delegate_nodes
+from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
-from depute.compiler.method import Method
-from depute.compiler.normalize import _require
-from depute.compiler.source import example_of
+from depute.compiler.passes.constant_folding import fold_constants
+from depute.compiler.passes.normalize import _require, import_programs
 from depute.compiler.staged import EdgeProgramManager, _constant_method
 from depute.errors import ExportError
-from depute.graph.nodes import State, call, constant_of, fake_mode_of, placeholders, state_of
+from depute.graph.nodes import (
+    State,
+    call,
+    constant_of,
+    fake_mode_of,
+    is_random,
+    placeholders,
+    state_of,
+)
 from depute.graph.sizes import expressions
 from depute.program import Program
 from depute.report import all_unchecked
@@ -124,7 +132,7 @@ def _without_dropout(model: nn.Module) -> nn.Module:
     """Our random numbers are not PyTorch's, so the check is of this twin."""
     twin = stand_in(model)
     for module in twin.modules():
-        module.training &= isinstance(module, nn.modules.batchnorm._NormBase)
+        module.training &= isinstance(module, NormBase)
     return twin
 
 

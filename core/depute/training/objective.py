@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
+from depute.compiler.capture.torch_export import trace
 from depute.compiler.diagnostics import show
-from depute.compiler.exporting import trace
 from depute.errors import ExportError
 
 Loss = Callable[[Any, Any], Tensor]

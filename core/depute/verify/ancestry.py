@@ -7,14 +7,14 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from depute.compiler.delegate import Delegate
-from depute.compiler.folding import is_random
+from depute.compiler.ir.delegate import Delegate
 from depute.graph.nodes import (
     State,
     all_graphs,
     bodies_of,
     is_getitem,
     is_operator,
+    is_random,
     producer,
     state_of,
     tensors_of,

@@ -6,9 +6,10 @@ from typing import Any
 
 from torch.fx import Node
 
-from depute.compiler import isolate
-from depute.compiler.delegate import Delegate, cut
-from depute.compiler.delegation import preprocess
+from depute.compiler import standalone
+from depute.compiler.ir.delegate import Delegate
+from depute.compiler.ir.subgraphs import cut
+from depute.compiler.lowering.preprocessing import preprocess
 from depute.errors import Error, Unsupported
 from depute.graph.costs import flops_of
 from depute.graph.nodes import operators
@@ -41,7 +42,7 @@ class Bisection:
         part = Delegate(self.delegate.plugin, self.delegate.spec, piece.graph)
         try:
             preprocess({"forward": [part]})
-            results = isolate.load_delegate(part).run(*(self.values[x] for x in piece.inputs))
+            results = standalone.load_delegate(part).run(*(self.values[x] for x in piece.inputs))
         except (Unsupported, Error):
             return None
         return [pair for pair in zip(piece.outputs, results, strict=True) if self.is_wrong(*pair)]

@@ -5,9 +5,10 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
-from depute.compiler.capture import functionalize, import_programs
-from depute.compiler.folding import fold_constants
-from depute.compiler.method import Method
+from depute.compiler.capture.programs import functionalize
+from depute.compiler.ir.method import Method
+from depute.compiler.passes.constant_folding import fold_constants
+from depute.compiler.passes.normalize import import_programs
 from depute.graph.nodes import user_outputs
 from depute.verify.failure import REMEDY, failure
 from depute.verify.interpreter import mutated_inputs

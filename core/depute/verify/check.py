@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from depute.compiler.method import Method
+from depute.compiler.ir.method import Method
 from depute.errors import Error, ExportError, InputError
 from depute.graph.nodes import all_graphs, state_of
 from depute.graph.passes import fold_batch_norm

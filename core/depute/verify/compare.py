@@ -8,16 +8,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from depute.compiler.capture import import_programs
-from depute.compiler.debugging import nodes_by_event
-from depute.compiler.delegate import Delegate
+from depute._torch import pytree
+from depute.compiler.capture.model import captured
+from depute.compiler.capture.snapshot import preserved
+from depute.compiler.emit.debug_info import nodes_by_event
+from depute.compiler.ir.delegate import Delegate
+from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
-from depute.compiler.method import Method
-from depute.compiler.source import captured
+from depute.compiler.passes.normalize import import_programs
 from depute.devtools.comparison import Comparison, Layer
 from depute.errors import InputError
 from depute.graph.nodes import (
@@ -38,7 +39,6 @@ from depute.verify.bisection import Bisection, leading
 from depute.verify.interpreter import Interpreter, copies
 from depute.verify.reference import as_captured
 from depute.verify.rounding import Fp16, Precise
-from depute.verify.snapshot import preserved
 from depute.verify.tolerance import FP32, compare_noise, form_problem
 from depute.verify.tolerance import compare as compare_values
 from depute.verify.trials import flatten_example

@@ -5,20 +5,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 from torch.fx import Node
 
-from depute.compiler import isolate
-from depute.compiler.delegate import Delegate
-from depute.compiler.delegation import delegate_nodes
+from depute._torch import pytree
+from depute.compiler import standalone
 from depute.compiler.diagnostics import describe, where
-from depute.compiler.folding import is_random
-from depute.compiler.method import Method
+from depute.compiler.ir.delegate import Delegate, delegate_nodes
+from depute.compiler.ir.method import Method
 from depute.format import pte
 from depute.graph.nodes import (
     constant_of,
     is_getitem,
     is_operator,
+    is_random,
     op_name,
     operators,
     user_outputs,
@@ -91,14 +90,14 @@ class _Diverges(Exception):
 def _run_on_kernels(node: Node, args: Any, kwargs: Any) -> dict[Node, Any]:
     flat = map(pytree.tree_leaves, ((node.args, node.kwargs), (args, kwargs)))
     values = {used: value for used, value in zip(*flat, strict=True) if isinstance(used, Node)}
-    return isolate.run_portable(node, values)
+    return standalone.run_portable(node, values)
 
 
 class _Chain(Interpreter):
     """Runs each partition and each portable op on the runtime, as a program of its own."""
 
     def delegate(self, node: Node, delegate: Delegate, inputs: Sequence[Any]) -> list[Any]:
-        return isolate.run_delegate(delegate, inputs)
+        return standalone.run_delegate(delegate, inputs)
 
     def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
         if not is_operator(node):
@@ -127,7 +126,7 @@ class _Watcher(Fp16):
         expected = super().delegate(node, delegate, inputs)
         self.inside = False
         if delegate not in self.modules:
-            self.modules[delegate] = isolate.load_delegate(delegate)
+            self.modules[delegate] = standalone.load_delegate(delegate)
         results = self.modules[delegate].run(*inputs)
         precise, ancestry = functools.cache(lambda: rerun(Precise())), Ancestry([delegate.graph])
         for i, output in enumerate(user_outputs(delegate.graph)):

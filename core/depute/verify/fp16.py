@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 from torch import Tensor
 from torch.fx import Node
 
+from depute._torch import pytree
 from depute.graph.nodes import is_operator
 from depute.verify import metrics
 from depute.verify.interpreter import Interpreter

@@ -4,24 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.ao.quantization.fx._decomposed  # defines torch.ops.quantized_decomposed
-import torch.utils._pytree as pytree
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from depute.compiler.delegate import Delegate
-from depute.graph.nodes import (
-    State,
-    constant_of,
-    no_autocast,
-    outputs,
-    state_of,
-    user_inputs,
-    writes,
-)
+from depute._torch import no_autocast, pytree, quantized
+from depute.compiler.ir.delegate import Delegate
+from depute.graph.nodes import State, constant_of, outputs, state_of, user_inputs, writes
 
 _ops = torch.ops.higher_order
-_DEQUANTIZE_CHANNELS = torch.ops.quantized_decomposed.dequantize_per_channel.default
+_DEQUANTIZE_CHANNELS = quantized.dequantize_per_channel.default
 
 
 def copies(inputs: Sequence[Any]) -> list[Any]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from depute.compiler.delegation import delegate_nodes
-from depute.compiler.method import Method
+from depute.compiler.ir.delegate import delegate_nodes
+from depute.compiler.ir.method import Method
 from depute.format import pte
 from depute.plugins import BackendInfo
 from depute.program import Program, view_of

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph
 from torch.overrides import TorchFunctionMode
 
-from depute.compiler.capture import identity, weights_of
+from depute._torch import pytree
+from depute.compiler.capture.programs import identity, weights_of
+from depute.compiler.capture.snapshot import Snapshot, preserved
 from depute.errors import ExportError
 from depute.verify.failure import REMEDY, failure
 from depute.verify.interpreter import copies
-from depute.verify.snapshot import Snapshot, preserved
 from depute.verify.tolerance import FP32, compare
 from depute.verify.trials import Kind, Trial, with_other_values
 

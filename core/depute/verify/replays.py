@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from depute.compiler.method import Method
+from depute.compiler.ir.method import Method
 from depute.graph.nodes import state_of
 from depute.verify.ancestry import all_nodes
 from depute.verify.interpreter import Interpreter

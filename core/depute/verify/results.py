@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from depute.compiler.method import Method
-from depute.compiler.nesting import describe_nesting
+from depute.compiler.emit.nesting import describe_nesting
+from depute.compiler.ir.method import Method
 from depute.graph.nodes import user_inputs, user_outputs, writes
 from depute.verify.ancestry import Ancestry
 

@@ -4,12 +4,12 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import map_aggregate
 
-from depute.compiler.delegate import Delegate
+from depute._torch import OpOverload, pytree
+from depute.compiler.ir.delegate import Delegate
 from depute.graph.quantization import is_conversion, is_dequantize, is_quantize, quantization_of
 from depute.graph.views import alias_offset
 from depute.verify.ancestry import NARROW
@@ -102,7 +102,7 @@ class Jitter(Interpreter):
 
     def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
         result = super().operator(node, args, kwargs)
-        if not isinstance(node.target, torch._ops.OpOverload) or is_conversion(node):
+        if not isinstance(node.target, OpOverload) or is_conversion(node):
             return result
         is_exact = alias_offset(node) is not None or is_cast(node)
         return result if is_exact else pytree.tree_map_only(Tensor, self._jitter, result)

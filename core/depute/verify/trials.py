@@ -8,12 +8,12 @@ from typing import Any
 
 import sympy
 import torch
-import torch.utils._pytree as pytree
 
-from depute.compiler.conditions import InputRules
-from depute.compiler.delegation import delegate_nodes
+from depute._torch import pytree
+from depute.compiler.capture.input_rules import InputRules
 from depute.compiler.diagnostics import show
-from depute.compiler.method import Method
+from depute.compiler.ir.delegate import delegate_nodes
+from depute.compiler.ir.method import Method
 from depute.errors import ExportError
 from depute.graph.sizes import expression, expressions, linear_in
 

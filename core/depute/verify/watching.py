@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 from torch.fx import Graph, Node
 
+from depute._torch import pytree
 from depute.graph.nodes import user_outputs
 from depute.runtime.module import Module
 from depute.verify.interpreter import Interpreter, copies

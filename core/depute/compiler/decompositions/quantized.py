@@ -3,24 +3,20 @@
 from typing import Any
 
 import torch
-import torch.ao.quantization.fx._decomposed  # defines torch.ops.quantized_decomposed
 from torch import Tensor
 from torch.fx import Graph
 
+from depute._torch import quantized
 from depute.compiler.decompositions.table import decomposes
 from depute.graph.nodes import (
     add_constant,
     arguments,
-    call,
     constant_of,
     first_argument,
-    remove_unused,
-    replace,
 )
 from depute.graph.quantization import is_dequantize, quantization_of
-from depute.graph.views import PERMUTES
 
-aten, quantized = torch.ops.aten, torch.ops.quantized_decomposed
+aten = torch.ops.aten
 
 
 @decomposes(quantized.dequantize_per_channel_group.default)
@@ -54,29 +50,6 @@ for _name in _EMBEDDINGS.values():
         "(Tensor weight, Tensor weight_scales, Tensor? weight_zero_points, int weight_quant_min, "
         "int weight_quant_max, Tensor indices) -> Tensor",
     )
-
-
-def keep_integer_weights(graph: Graph) -> None:
-    """Write a product with a cast of int8 weights as a quantized linear, so they are not widened.
-
-    torchao's Int8WeightOnlyConfig is captured that way, and multiplies by its scales afterwards.
-    """
-    for node in graph.find_nodes(op="call_function", target=aten.mm.default):
-        x, cast = node.args
-        if cast.target not in _CASTS or cast.meta["val"].dtype != torch.float32:
-            continue
-        source = first_argument(cast)
-        is_transposed = source.target in PERMUTES
-        weight = constant_of(first_argument(source) if is_transposed else source)
-        if weight is not None and weight.dtype == torch.int8:
-            rows = add_constant(graph, weight if is_transposed else weight.t(), cast.name)
-            unscaled = rows, 1.0, 0, -128, 127, torch.int8
-            real = call(node, quantized.dequantize_per_tensor.default, *unscaled)
-            replace(node, call(node, aten.linear.default, x, real))
-    remove_unused(graph)
-
-
-_CASTS = (aten._to_copy.default, aten.to.dtype)
 
 
 def _packed(weight: Tensor, bits: int) -> Tensor:

@@ -4,9 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import torch
-import torch._decomp
-import torch._refs  # registers decompositions
+from depute._torch import can_decompose, registered_decomposition
 
 Decomposition = TypeVar("Decomposition", bound=Callable[..., Any])
 
@@ -43,7 +41,7 @@ def torch_decompositions(op: Any) -> list[Callable[..., Any]]:
     """In order of preference."""
     if op in _DISTRUSTED:
         return []
-    found = [op.decompose] if op._can_decompose() else []
-    if op in torch._decomp.decomposition_table:
-        found.append(torch._decomp.decomposition_table[op])
+    found = [op.decompose] if can_decompose(op) else []
+    if registered := registered_decomposition(op):
+        found.append(registered)
     return found

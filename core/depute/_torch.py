@@ -1,0 +1,300 @@
+"""Every private name of PyTorch that depute uses, and every patch that it makes to PyTorch.
+
+A new release of PyTorch may move any of these, so they are all in this file, and `make lint` checks
+that no other file has one. Operators such as `aten._softmax` are not private in this sense.
+"""
+
+import contextlib
+import copy
+import functools
+import traceback
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+import torch
+import torch._decomp
+import torch._meta_registrations
+import torch._refs  # registers PyTorch's reference decompositions
+import torch.ao.quantization.fx._decomposed  # defines torch.ops.quantized_decomposed
+import torch.export._trace
+import torch.utils._pytree as pytree
+from torch._dispatch.python import enable_python_dispatcher
+from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
+from torch._export.utils import _is_cia_op as is_composite
+from torch._higher_order_ops.wrap import wrap_with_autocast, wrap_with_set_grad_enabled
+from torch._ops import HigherOrderOperator, OpOverload
+from torch._subclasses import fake_impls
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, is_fake
+from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+from torch.export import ExportedProgram
+from torch.export.dynamic_shapes import _combine_args as arguments_by_name
+from torch.export.dynamic_shapes import _DimHint as DimHint
+from torch.export.dynamic_shapes import _tree_map_with_path as map_dynamic_shapes
+from torch.export.exported_program import _convert_guards_to_code
+from torch.fx import GraphModule, Node
+from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.graph_module import _get_attr as attribute_of
+from torch.fx.proxy import TracerBase
+from torch.nn.modules.batchnorm import _NormBase as NormBase
+from torch.utils._python_dispatch import _disable_current_modes as no_dispatch_modes
+from torch.utils._sympy import functions as size_functions
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+quantized = torch.ops.quantized_decomposed
+check, sym_sqrt = torch._check, torch._sym_sqrt
+pack_padded_sequence, pad_packed_sequence = torch._pack_padded_sequence, torch._pad_packed_sequence
+no_autocast, no_torch_function = torch._C._DisableAutocast, torch._C.DisableTorchFunction
+# The name of the function that is on the stack while torch.export runs the model.
+TRACING_FRAME = "_aot_export_non_strict"
+# The attributes in which an nn.Module keeps its submodules, parameters and buffers.
+MODULE_TABLES = ("_modules", "_parameters", "_buffers")
+
+# Operators, nodes and tensors
+
+
+def schema_of(op: Any) -> Any:
+    return op._schema
+
+
+def overload_name(op: Any) -> str:
+    """Such as "Tensor" for aten.add.Tensor."""
+    return str(op._overloadname)
+
+
+def can_decompose(op: Any) -> bool:
+    """Whether the op is defined in terms of other ops, which `op.decompose` then calls."""
+    return bool(op._can_decompose())
+
+
+def registered_decomposition(op: Any) -> Callable[..., Any] | None:
+    return torch._decomp.decomposition_table.get(op)
+
+
+def has_autocast_rule(op: Any) -> bool:
+    return bool(op.has_kernel_for_dispatch_key(torch._C.DispatchKey.AutocastCPU))
+
+
+def is_erased(node: Node) -> bool:
+    return bool(node._erased)
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share memory. Unlike an address, it works for fake tensors too."""
+    return int(tensor.untyped_storage()._cdata)
+
+
+def write_count(tensor: torch.Tensor) -> int | None:
+    """How often a tensor has been written in place. Inference mode does not count that."""
+    return None if tensor.is_inference() else int(tensor._version)
+
+
+def onednn_linear(x: torch.Tensor, weight: torch.Tensor, bias: Any) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def recurrent_weights(network: torch.nn.RNNBase) -> list[torch.Tensor]:
+    """In the order that aten.lstm and its relatives take them."""
+    network._update_flat_weights()
+    return list(network._flat_weights)
+
+
+def trace_graph(function: Callable[..., Any], inputs: Any, pre_dispatch: bool) -> GraphModule:
+    """Trace a function of fake tensors that may also read real ones."""
+    tracer = proxy_tensor.make_fx(function, pre_dispatch=pre_dispatch, _allow_non_fake_inputs=True)
+    return tracer(*inputs)
+
+
+# Exported programs
+
+
+def with_parts(
+    program: ExportedProgram, module: GraphModule, signature: Any = None, calls: Any = None
+) -> ExportedProgram:
+    """A copy with another graph module and, if given, another signature and call graph."""
+    changed = copy.copy(program)
+    changed._graph_module = module
+    changed._graph_signature = signature or program.graph_signature
+    changed._module_call_graph = calls or program.module_call_graph
+    return changed
+
+
+def saved_guard_sources(program: ExportedProgram) -> list[str]:
+    """The guards that a loaded program has only as Python source. A live program has none."""
+    written = getattr(program, "_guards_code", ())
+    live = set(_convert_guards_to_code(program.graph_module)) if written else set()
+    return [source for source in written if source not in live]
+
+
+# Symbolic sizes. `env` is a ShapeEnv.
+
+
+def original_symbol(size: torch.SymInt) -> Any:
+    """The expression that a size was made with, before any guard replaced its symbols."""
+    return size.node._expr
+
+
+def narrow_range(env: Any, symbol: Any, bounds: Any) -> None:
+    env._update_var_to_range(symbol, bounds)
+
+
+def replace_symbol(env: Any, symbol: Any, value: Any, reason: str) -> None:
+    env._set_replacement(symbol, value, reason)
+
+
+def guards_are_suppressed(env: Any) -> bool:
+    return bool(env._suppress_guards_tls())
+
+
+def quick_comparison(env: Any, expression: Any) -> Any:
+    """A comparison's value if the symbols' ranges settle it at a glance, or else None."""
+    return env._maybe_fast_eval_comparison(expression)
+
+
+def static_value(env: Any, expression: Any) -> Any:
+    """An expression's value if it is the same at all sizes, or else None."""
+    return env._maybe_evaluate_static(expression)
+
+
+# The same without the patch of `deciding_comparisons`.
+unpatched_static_value = ShapeEnv._maybe_evaluate_static
+
+# Patches. PyTorch has no hook for any of these. Each is a context manager that restores exactly
+# what it replaced. A `wrapper` is called with the original function, and then with its arguments.
+
+Patch = contextlib.AbstractContextManager[None]
+Wrapper = Callable[..., Any]
+
+
+@contextlib.contextmanager
+def _wrapped(owner: Any, name: str, wrapper: Wrapper) -> Iterator[None]:
+    original = vars(owner)[name]
+
+    # torch.export matches `dynamic_shapes` to the signature of `forward`, so that must be kept.
+    @functools.wraps(original)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, patched)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextlib.contextmanager
+def _replaced_item(table: MutableMapping[Any, Any], key: Any, value: Any) -> Iterator[None]:
+    original = table.get(key)
+    table[key] = value
+    try:
+        yield
+    finally:
+        if original is None:
+            del table[key]
+        else:
+            table[key] = original
+
+
+def keeping_frames(choose: Callable[[traceback.StackSummary], Any]) -> Patch:
+    """PyTorch keeps only the frames named `forward`, which loses a helper function's line."""
+    return _wrapped(TracerBase, "_filter_traceback_frames", lambda *given: choose(given[-1]))
+
+
+def around_fake_inputs(wrapper: Wrapper) -> Patch:
+    """The first moment of torch.export at which the ShapeEnv exists and the model has not run."""
+    return _wrapped(torch.export._trace, "make_fake_inputs", wrapper)
+
+
+def around_constraint_check(wrapper: Wrapper) -> Patch:
+    """Here PyTorch refuses a named Dim for any guard that it cannot prove, even a true one."""
+    return _wrapped(torch.export._trace, "produce_guards_and_solve_constraints", wrapper)
+
+
+def around_function_table(wrapper: Wrapper) -> Patch:
+    """Tracing looks each torch function up in a fixed table of stand-ins, which we add to."""
+    return _wrapped(_NonStrictTorchFunctionHandler, "_override", wrapper)
+
+
+def around_forward(kind: type, wrapper: Wrapper) -> Patch:
+    """For one of PyTorch's own modules whose `forward` cannot be traced."""
+    return _wrapped(kind, "forward", wrapper)
+
+
+def without_causal_detection() -> Patch:
+    """nn.Transformer reads its mask's values to see if it is causal, which tracing cannot do.
+
+    The answer only selects a faster kernel. Without it the mask is applied, whatever it holds.
+    """
+
+    def is_causal(original: Any, mask: Any, is_causal: Any = None, size: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling() or is_fake(mask) or proxy_tensor.get_proxy_mode():
+            return is_causal is True
+        return original(mask, is_causal, size)
+
+    return _wrapped(torch.nn.modules.transformer, "_detect_is_causal_mask", is_causal)
+
+
+@contextlib.contextmanager
+def with_shape_rules(rules: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
+    """Give composite ops a rule for their results' shapes, in place of running their parts.
+
+    PyTorch finds an LSTM's shapes by stepping through the sequence. That is slow, and it fixes a
+    dynamic length to the example's.
+    """
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+
+    def shapes_only(original: Any, rule: Any, x: torch.Tensor, *rest: Any) -> Any:
+        values_matter = proxy_tensor.get_proxy_mode() is not None or not is_fake(x)
+        return (original if values_matter else rule)(x, *rest)
+
+    with contextlib.ExitStack() as stack:
+        for op, rule in rules.items():
+            shapes = functools.partial(shapes_only, op.py_kernels[key], rule)
+            stack.callback(op._dispatch_cache.clear)
+            stack.enter_context(_replaced_item(op.py_kernels, key, shapes))
+            stack.enter_context(_replaced_item(torch._decomp.decomposition_table, op, shapes))
+            op._dispatch_cache.clear()
+        yield
+
+
+@contextlib.contextmanager
+def around_traced_ops(env: Any, wrapper: Wrapper, pooled_size: Wrapper) -> Iterator[None]:
+    """Wrap each op that a tracer records, and turn off PyTorch's needless questions about sizes.
+
+    `pooled_size` replaces PyTorch's formula, which branches on the last window under `ceil_mode`.
+    """
+
+    def set_meta(original: Any, *args: Any) -> Any:
+        with env.suppress_guards():
+            return original(*args)
+
+    with (
+        _wrapped(proxy_tensor, "proxy_call", wrapper),
+        # This function asks about strides only to describe them in metadata that we do not read.
+        _wrapped(proxy_tensor, "set_meta", set_meta),
+        # PyTorch's other rule for `view` derives a size such as `n // (n // 4)` where 4 was given.
+        _wrapped(fake_impls, "_view_has_unbacked_input", lambda *_: True),
+        _wrapped(torch._meta_registrations, "pooling_output_shape_pad_lr", pooled_size),
+    ):
+        yield
+
+
+def around_replayed_nodes(wrapper: Wrapper) -> Patch:
+    """`run_decompositions` first replays the graph untraced, so no other hook sees those ops."""
+    return _wrapped(torch.fx.Interpreter, "run_node", wrapper)
+
+
+@contextlib.contextmanager
+def deciding_comparisons(env: Any, evaluate: Wrapper, static_value: Wrapper) -> Iterator[None]:
+    """Let our functions answer one ShapeEnv's comparisons, and so choose which become guards."""
+    if "evaluate_expr" in vars(env):
+        yield
+        return
+    simplify: Any = functools.partial(static_value)
+    simplify.cache_clear = env._maybe_evaluate_static.cache_clear
+    env.evaluate_expr, env._maybe_evaluate_static = evaluate, simplify
+    try:
+        yield
+    finally:
+        del env.evaluate_expr, env._maybe_evaluate_static

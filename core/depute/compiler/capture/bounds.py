@@ -1,0 +1,172 @@
+"""Memory is planned for the largest sizes, so every size needs a bound."""
+
+import math
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from depute.compiler.diagnostics import refusal
+from depute.compiler.ir.method import Method
+from depute.errors import ExportError
+from depute.format import schema
+from depute.graph.nodes import (
+    all_graphs,
+    arguments,
+    constant_of,
+    fake_mode_of,
+    first_argument,
+    placeholders,
+    tensors_of,
+)
+from depute.graph.sizes import expression, linear_in, upper_bound
+
+aten = torch.ops.aten
+
+_REPEATS = (aten.repeat_interleave.Tensor, aten.repeat_interleave.self_Tensor)
+_CLAMPS = (aten.clamp, aten.clamp_min, aten.clamp_max)
+# These select, convert or round values, so no result exceeds a whole number that bounds the input.
+_KEEP_BOUND = (
+    *(aten._to_copy, aten.round, aten.floor, aten.ceil, aten.trunc, aten.relu),
+    *(aten.view, aten.squeeze, aten.unsqueeze, aten.select, aten.slice, aten.expand),
+)
+
+
+def check_bounds(method: Method) -> None:
+    """Refuse early, and at the first place where a size has no bound."""
+    if shape_env := fake_mode_of(method.graph).shape_env:
+        for symbol, declared in method.ranges.items():
+            known = shape_env.var_to_range.get(symbol)
+            if known is not None and known.lower <= declared.upper < known.upper:
+                shape_env.var_to_range[symbol] = type(known)(known.lower, declared.upper)
+    _check_inputs(method)
+    for graph in all_graphs(method.graph):
+        for node in graph.find_nodes(op="call_function", target=aten._assert_scalar.default):
+            _bound_by_check(node)
+        for node in graph.nodes:
+            if node.target in _REPEATS:
+                _bound_repeats(node)
+            for tensor in tensors_of(node):
+                largest_sizes(node, tensor)
+
+
+def _bound_by_check(check: Node) -> None:
+    """PyTorch learns a bound from a check that `n <= 30`, but not from one that `4 * n <= 30`."""
+    test: Any = check.args[0].meta["val"] if isinstance(check.args[0], Node) else None
+    relation = expression(test)
+    if getattr(relation, "rel_op", "") not in ("<", "<=", ">", ">="):
+        return
+    line = linear_in(relation.lts - relation.gts + int(len(relation.rel_op) == 1))
+    if line and line[1] > 1 and test.node.shape_env.is_unbacked_symint(line[0]):
+        symbol, scale, offset = line
+        _limit(test.node.shape_env, symbol, -offset // scale)
+
+
+def _limit(shape_env: Any, symbol: Any, upper: int) -> None:
+    known = shape_env.var_to_range[symbol]
+    if known.lower <= (upper := max(upper, 2)) < known.upper:
+        shape_env.var_to_range[symbol] = type(known)(known.lower, upper)
+
+
+def _bound_repeats(node: Node) -> None:
+    """The total of `repeat_interleave` has a bound if its counts are fixed, clamped or checked."""
+    open_sizes = [size for size in node.meta["val"].shape if upper_bound(size) is None]
+    if not open_sizes:
+        return
+    given = arguments(node)
+    repeats, source = given["repeats"], given.get("self", given["repeats"]).meta["val"]
+    count = upper_bound(source.numel() if given.get("dim") is None else source.shape[given["dim"]])
+    most = _largest_value(repeats)
+    totals = [] if most is None or count is None else [count * most]
+    # A single count applies to every element, so its sum is not the total.
+    if expression(repeats.meta["val"].numel()) != 1:
+        constant = constant_of(repeats)
+        totals += _checked(repeats, aten.sum) if constant is None else [int(constant.sum())]
+    if not totals or not expression(open_sizes[0]).is_Symbol:
+        raise refusal(
+            node,
+            "the repeats' total depends on their values, so it has no upper bound, and memory is "
+            "planned for the largest size",
+            "Bound it after the call with `torch._check(result.shape[dim] <= N)`, clamp the "
+            "repeats with `repeats.clamp(max=N)`, or give `output_size=` if the total is fixed",
+        )
+    _limit(open_sizes[0].node.shape_env, expression(open_sizes[0]), min(totals))
+
+
+def _checked(node: Node, reduction: Any) -> list[int]:
+    """The bounds that the model has put on `node.sum().item()`, or on another reduction."""
+    reduced = [
+        user for user in node.users if getattr(user.target, "overloadpacket", None) is reduction
+    ]
+    items = [item.meta["val"] for user in reduced if len(user.args) == 1 for item in user.users]
+    bounds = [upper_bound(item) for item in items if isinstance(item, torch.SymInt)]
+    return [bound for bound in bounds if bound is not None]
+
+
+def _largest_value(node: Node) -> int | None:
+    """A whole number that no element of a tensor exceeds, where the graph shows one."""
+    if (constant := constant_of(node)) is not None:
+        return math.ceil(constant.max()) if constant.numel() else 0
+    if node.meta["val"].dtype == torch.bool:
+        return 1
+    if checked := _checked(node, aten.max):
+        return min(checked)
+    if getattr(node.target, "overloadpacket", None) not in (*_KEEP_BOUND, *_CLAMPS):
+        return None
+    given = arguments(node)
+    low, high = given.get("min"), given.get("max")
+    if isinstance(low, Node) or isinstance(high, Node):
+        return None
+    limits = [_largest_value(first_argument(node)), None if high is None else math.ceil(high)]
+    known = [limit for limit in limits if limit is not None]
+    return max(min(known), math.ceil(low or 0)) if known else None
+
+
+def _check_inputs(method: Method) -> None:
+    for node, name in method.input_names().items():
+        for tensor in tensors_of(node):
+            for dim, size in enumerate(tensor.shape):
+                if upper_bound(size) is None:
+                    raise ExportError(
+                        f'dimension {dim} of the input "{name}" has no upper bound, and memory '
+                        "is planned for the largest size. Give it one in dynamic_shapes, such as "
+                        f'{{{dim}: torch.export.Dim("{name}_{dim}", max=1024)}}'
+                    )
+
+
+def largest_sizes(node: Node, tensor: torch.Tensor) -> list[int]:
+    sizes = []
+    for dim, size in enumerate(tensor.shape):
+        bound = upper_bound(size)
+        if bound is None or bound > schema.MAX_SIZE:
+            problem = "has no upper bound" if bound is None else f"may be as large as {bound}"
+            raise refusal(
+                node,
+                f"dimension {dim} of its result, {size}, {problem}, and a file must plan for a "
+                f"largest size, of at most {schema.MAX_SIZE}",
+                "Bound it in the model with `torch._check(size <= N)`, or give the inputs smaller "
+                "bounds in dynamic_shapes",
+            )
+        sizes.append(max(bound, 0))
+    return sizes
+
+
+def dynamic_sizes(graph: Graph) -> dict[str, Any]:
+    """The inputs' sizes that vary, by description."""
+    return {
+        f'dimension {dim} of the input "{node.name}"': size
+        for node in placeholders(graph)
+        for tensor in tensors_of(node)
+        for dim, size in enumerate(tensor.shape)
+        if not isinstance(expression(size), int)
+    }
+
+
+def check_still_dynamic(sizes: dict[str, Any], step: str) -> None:
+    """Tracing through some of PyTorch's code fixes a size to the example's, without a word."""
+    for name, size in sizes.items():
+        if isinstance(fixed := expression(size), int):
+            raise ExportError(
+                f"{name} is dynamic, but one step works only if it is {fixed}. Make it static, or "
+                f"write that step with other ops. The step is {step}"
+            )

@@ -1,0 +1,173 @@
+"""What depute does differently while PyTorch traces. `depute._torch` installs these hooks.
+
+A hook that eager code in another thread could meet passes real tensors on to the original.
+"""
+
+import contextlib
+import functools
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.nn.utils.rnn import PackedSequence
+
+from depute import _torch
+from depute._torch import OpOverload, can_decompose, pytree
+from depute.compiler.capture import interpolation, packed_sequences, shape_rules
+from depute.compiler.capture.declared_shapes import declare, harmless_guards
+from depute.graph.guards import Guards, guards_of
+from depute.graph.nodes import source_of
+
+aten = torch.ops.aten
+
+
+class Capturing(contextlib.ExitStack):
+    """The hooks for torch.export.export.
+
+    `keep_frames` chooses the frames of each node's stack trace. If any size is dynamic, `traced`
+    is called with the guards, the fake inputs and the graph, once the declared shapes are checked.
+    """
+
+    def __init__(
+        self,
+        keep_frames: Callable[[traceback.StackSummary], traceback.StackSummary],
+        traced: Callable[[Guards, list[Any], torch.fx.Graph], None],
+    ) -> None:
+        super().__init__()
+        self._keep_frames, self._traced = keep_frames, traced
+        self._inputs: list[Any] = []
+        # Set once the fake inputs exist, if any size is dynamic.
+        self.guards: Guards | None = None
+        # Whether the model has run, and PyTorch has begun to check the declared shapes.
+        self.is_checking = False
+
+    def __enter__(self) -> "Capturing":
+        for patch in (
+            _torch.keeping_frames(self._keep_frames),
+            _torch.around_fake_inputs(self._make_fake_inputs),
+            _torch.around_constraint_check(self._check_constraints),
+            _torch.around_function_table(self._stand_in),
+            _torch.without_causal_detection(),
+            *(_torch.around_forward(kind, _recurrent_forward) for kind in _NETWORKS),
+            _torch.with_shape_rules(shape_rules.RECURRENT),
+        ):
+            self.enter_context(patch)
+        return self
+
+    def _make_fake_inputs(self, original: Any, model: Any, *args: Any, **options: Any) -> Any:
+        """Start managing the ShapeEnv's guards, before the model runs."""
+        made = original(model, *args, **options)
+        mode, fake_args, fake_kwargs, *_, dynamic_shapes = made
+        if dynamic_shapes and self.guards is None:
+            self.guards = guards_of(mode.shape_env)
+            self._inputs = pytree.tree_leaves((fake_args, fake_kwargs))
+            declare(self.guards, model, fake_args, fake_kwargs, dynamic_shapes)
+            self.enter_context(tracing_ops(self.guards))
+        return made
+
+    def _check_constraints(self, original: Any, **arguments: Any) -> None:
+        """If PyTorch refuses the declared shapes, ask again without the guards that always hold."""
+        if self.guards is None:
+            original(**arguments)
+            return
+        self.is_checking = True
+        try:
+            original(**arguments)
+        except Exception:
+            recorded, harmless = self.guards.env.guards, harmless_guards(self.guards)
+            if not harmless:
+                raise
+            recorded[:] = [guard for guard in recorded if guard not in harmless]
+            try:
+                original(**arguments)
+            finally:
+                recorded += harmless
+        self._traced(self.guards, self._inputs, arguments["gm"].graph)
+
+    def _stand_in(self, original: Any, mode: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        """The function that tracing calls in place of `function`, with its arguments."""
+        if function is torch.Tensor.contiguous and self.guards:
+            # `contiguous` asks about the strides first, and may never reach the op.
+            compute = functools.partial(function, *args, **kwargs)
+            return self.guards.run, (aten.contiguous.default, args, kwargs, compute), {}
+        if function is torch.as_tensor and args and isinstance(args[0], (list, tuple)):
+            # pack_padded_sequence calls this on lists. Only `torch.tensor` keeps them symbolic.
+            function = torch.tensor
+        return original(mode, _STAND_INS.get(function, function), args, kwargs)
+
+
+_NETWORKS = (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN)
+_STAND_INS: dict[Any, Any] = {
+    _torch.pack_padded_sequence: packed_sequences.pack,
+    _torch.pad_packed_sequence: packed_sequences.pad,
+    torch.Tensor.size: packed_sequences.size,
+    F.interpolate: interpolation.interpolate,
+}
+
+
+def _recurrent_forward(original: Any, network: Any, input: Any, hx: Any = None) -> Any:
+    """For a PackedSequence, PyTorch reads the batch size from a tensor's values."""
+    if isinstance(input, PackedSequence) and _torch.is_fake(input.data):
+        return packed_sequences.run_network(network, input, hx)
+    return original(network, input, hx)
+
+
+@contextlib.contextmanager
+def tracing_ops(guards: Guards) -> Iterator[None]:
+    """While a tracer runs, tell `guards` where each op that it records starts and ends."""
+
+    def proxy_call(
+        original: Any, mode: Any, op: Any, pre_dispatch: bool, args: Any, kwargs: Any
+    ) -> Any:
+        # In a decomposition that the tracer records, a guard chooses the ops, so it must stay.
+        if op in mode.decomposition_table or (not pre_dispatch and can_decompose(op)):
+            return original(mode, op, pre_dispatch, args, kwargs)
+        if op is aten.tensor_split.sections and shape_rules.splits_unevenly(*args, **kwargs):
+            with mode:
+                return shape_rules.tensor_split(*args, **kwargs)
+        if op is aten.slice.Tensor and pre_dispatch:
+            with mode:
+                args, kwargs = shape_rules.clamped_slice(guards, *args, **kwargs), {}
+        return guards.run(op, args, kwargs, lambda: original(mode, op, pre_dispatch, args, kwargs))
+
+    def pooled_size(original: Any, *args: Any) -> Any:
+        return shape_rules.pooled_size(guards, *args)
+
+    with guards.filtering(), _torch.around_traced_ops(guards.env, proxy_call, pooled_size):
+        yield
+
+
+@contextlib.contextmanager
+def functionalizing(guards: Guards | None) -> Iterator[None]:
+    """The hooks for ExportedProgram.run_decompositions, which replays the graph twice."""
+    if guards is None:
+        with _torch.with_shape_rules(shape_rules.RECURRENT):
+            yield
+        return
+
+    def run_node(original: Any, interpreter: Any, node: Any) -> Any:
+        """Tell `guards` about each op, since `reshape` and the like never reach the tracer."""
+        op = node.target
+        with guards.replaying(op, functools.partial(source_of, node)):
+            if op in _REGIONS:
+                # PyTorch would call the region's module, whose ops would not pass through here.
+                args, kwargs = interpreter.fetch_args_kwargs_from_env(node)
+                return op(*map(_interpreted, args), **kwargs)
+            # The decomposition of `narrow` branches on the sign of its start, which no size shows.
+            if not isinstance(op, OpOverload) or op.overloadpacket is aten.narrow:
+                return original(interpreter, node)
+            args, kwargs = interpreter.fetch_args_kwargs_from_env(node)
+            return guards.run(op, args, kwargs, lambda: original(interpreter, node))
+
+    replay = _torch.around_replayed_nodes(run_node)
+    with _torch.with_shape_rules(shape_rules.RECURRENT), tracing_ops(guards), replay:
+        yield
+
+
+_REGIONS = (_torch.wrap_with_autocast, _torch.wrap_with_set_grad_enabled)
+
+
+def _interpreted(value: Any) -> Any:
+    return torch.fx.Interpreter(value).run if isinstance(value, torch.fx.GraphModule) else value

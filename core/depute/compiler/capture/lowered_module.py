@@ -1,0 +1,126 @@
+"""A module that is lowered by itself, and then used inside a larger model."""
+
+import itertools
+import weakref
+from typing import Any, ClassVar
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_aggregate
+
+from depute._torch import pytree
+from depute.compiler.diagnostics import refusal, show
+from depute.compiler.ir.method import Method
+from depute.errors import ExportError, InputError
+from depute.graph.nodes import (
+    add_constant,
+    constant_of,
+    fake_mode_of,
+    fake_tensor,
+    inherit,
+    placeholders,
+    replace,
+    state_of,
+    user_inputs,
+    user_outputs,
+)
+from depute.graph.sizes import expressions, is_static
+from depute.program import Program, view_of
+from depute.runtime.module import Module, load
+
+
+class _Lowered:
+    _keys = itertools.count()
+    by_key: ClassVar["weakref.WeakValueDictionary[int, _Lowered]"] = weakref.WeakValueDictionary()
+
+    def __init__(self, method: Method, program: Program) -> None:
+        self.method, self.program = method, program
+        self.module: Module | None = None
+        self.key = next(self._keys)
+        self.by_key[self.key] = self
+
+    def __deepcopy__(self, memo: Any) -> "_Lowered":
+        return self
+
+
+def _values(nodes: list[Node]) -> list[torch.Tensor]:
+    return [node.meta["val"] for node in nodes]
+
+
+@torch.library.custom_op("depute::call_lowered", mutates_args=())
+def _call_lowered(inputs: list[torch.Tensor], key: int) -> list[torch.Tensor]:
+    lowered = _Lowered.by_key[key]
+    lowered.module = lowered.module or load(view_of(lowered.program), verify=False)
+    like = _values(user_outputs(lowered.method.graph))
+    results = zip(lowered.module.run(*inputs), like, strict=True)
+    return [torch.from_numpy(result).to(value.dtype) for result, value in results]
+
+
+@_call_lowered.register_fake
+def _(inputs: list[torch.Tensor], key: int) -> list[torch.Tensor]:
+    lowered = _Lowered.by_key[key]
+    expected = _values(user_inputs(lowered.method.graph))
+    if [(x.dtype, expressions(x)) for x in inputs] != [(x.dtype, expressions(x)) for x in expected]:
+        raise InputError(
+            f"a lowered module got {show(inputs)}, but was lowered for {show(expected)}. Lower it "
+            "with the inputs that it gets in this model"
+        )
+    like = _values(user_outputs(lowered.method.graph))
+    return [torch.empty(expressions(value), dtype=value.dtype) for value in like]
+
+
+class LoweredModule(torch.nn.Module):
+    """What `depute.lower_module` returns. Calling it runs the backend's blob."""
+
+    def __init__(self, method: Method, program: Program) -> None:
+        super().__init__()
+        graph = method.graph
+        values = [
+            getattr(x, "meta", {}).get("val") for x in user_inputs(graph) + user_outputs(graph)
+        ]
+        if any(map(state_of, placeholders(graph))) or graph.output_node().meta["writes"]:
+            raise ExportError(f"a lowered module cannot mutate buffers or inputs. {_INSTEAD}")
+        if not all(isinstance(value, torch.Tensor) and is_static(value) for value in values):
+            raise ExportError(f"a lowered module takes and gives only static tensors. {_INSTEAD}")
+        self._lowered = _Lowered(method, program)
+        # An ExportedProgram names us only by key. It does keep our buffers, and so keeps us.
+        self.register_buffer("anchor", torch.empty(0), persistent=False)
+        self.anchor.lowered = self._lowered
+
+    @property
+    def program(self) -> Program:
+        """The module alone, as a program that can be saved."""
+        return self._lowered.program
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        method = self._lowered.method
+        order = method.in_spec.child(1).context
+        inputs = pytree.tree_leaves((args, [kwargs[name] for name in order]))
+        return pytree.tree_unflatten(_call_lowered(inputs, self._lowered.key), method.out_spec)
+
+
+_INSTEAD = "Export the whole model, with Restrict(partitioner, only_modules=[...])"
+
+
+def inline_lowered(graph: Graph) -> None:
+    """Put each lowered module's delegate calls in the place of its call."""
+    mode = fake_mode_of(graph)
+
+    def refake(value: Any) -> Any:
+        return fake_tensor(mode, value.shape, value.dtype) if torch.is_tensor(value) else value
+
+    for node in graph.find_nodes(op="call_function", target=torch.ops.depute.call_lowered.default):
+        inputs, key = node.args
+        if key not in _Lowered.by_key:
+            raise refusal(node, "its lowered module is gone", "Lower and export in one process")
+        inner = _Lowered.by_key[key].method.graph
+        copies = dict(zip(user_inputs(inner), inputs, strict=True))
+        for piece in inner.nodes:
+            if (constant := constant_of(piece)) is not None:
+                copies[piece] = add_constant(graph, constant, piece.name)
+            elif piece.op not in ("placeholder", "output"):
+                with graph.inserting_before(node):
+                    copies[piece] = new = graph.node_copy(piece, copies.__getitem__)
+                new.meta["val"] = map_aggregate(piece.meta["val"], refake)
+                inherit(new, node)
+        replace(node, [copies[result] for result in user_outputs(inner)])

@@ -1,0 +1,278 @@
+"""From ExportedPrograms to functional graphs whose weights and state are marked."""
+
+import copy
+import itertools
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx import Graph, GraphModule, Node
+
+from depute._torch import (
+    OpOverload,
+    has_autocast_rule,
+    is_composite,
+    saved_guard_sources,
+    schema_of,
+    storage_id,
+    with_parts,
+)
+from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
+from depute.compiler.capture.hooks import functionalizing
+from depute.compiler.ir.method import Method, OwnProgram, import_graph
+from depute.errors import ExportError
+from depute.graph.guards import guards_of
+from depute.graph.nodes import (
+    State,
+    all_graphs,
+    fake_mode_of,
+    is_getitem,
+    is_number,
+    module_of,
+    placeholders,
+    tensors_of,
+)
+
+aten = torch.ops.aten
+
+_WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_PURE = ("aten", "quantized_decomposed", "torchao")
+_STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+
+
+def weights_of(program: ExportedProgram) -> dict[str, Any]:
+    return {**program.constants, **program.state_dict}
+
+
+def _is_functional(node: Node) -> bool:
+    op = node.target
+    if not isinstance(op, OpOverload):
+        return node.op in ("placeholder", "output") or is_getitem(node) or is_number(node)
+    if schema_of(op).is_mutable or torch.Tag.maybe_aliasing_or_mutating in op.tags:
+        return False
+    return op.namespace in _PURE and not (op.is_view and is_composite(op))
+
+
+def _was_autocast(node: Node) -> bool:
+    """Under an outer `torch.autocast`, tracing records no casts. Only the dtypes show them.
+
+    Tracing again writes the casts out if autocast is still on, and otherwise corrects the dtypes.
+    """
+    result = node.meta.get("val")
+    if not isinstance(node.target, OpOverload) or not isinstance(result, torch.Tensor):
+        return False
+    dtypes = {tensor.dtype for used in node.all_input_nodes for tensor in tensors_of(used)}
+    dtypes.add(result.dtype)
+    is_mixed = torch.float32 in dtypes and not dtypes.isdisjoint((torch.float16, torch.bfloat16))
+    return is_mixed and has_autocast_rule(node.target)
+
+
+def _assume_as_tracing_did(program: ExportedProgram) -> None:
+    """A loaded program has forgotten that tracing took each dynamic size to be at least 2.
+
+    Without that, nearly every op that is traced again would add a guard against a size of 1.
+    """
+    for size in dynamic_sizes(program.graph).values():
+        ranges = size.node.shape_env.var_to_range
+        known = ranges.get(size.node.expr)
+        if known is not None and known.lower < 2 < known.upper and (size.node.hint or 0) >= 2:
+            ranges[size.node.expr] = type(known)(2, known.upper)
+
+
+def functionalize(program: ExportedProgram) -> ExportedProgram:
+    """Re-tracing is most of an export's time, so a graph that needs none is left as it is."""
+    if isinstance(program, OwnProgram):
+        return program
+    _assume_as_tracing_did(program)
+    plain = (torch.Tensor, torch.nn.Parameter)
+    if (
+        all(type(weight) in plain for weight in weights_of(program).values())
+        and all(map(_is_functional, program.graph.nodes))
+        and not any(map(_was_autocast, program.graph.nodes))
+    ):
+        return program
+    varying = dynamic_sizes(program.graph)
+    shape_env = fake_mode_of(program.graph).shape_env
+    is_dynamic = shape_env is not None and shape_env.backed_var_to_val
+    guards = guards_of(shape_env) if is_dynamic else None
+    try:
+        with warnings.catch_warnings(), functionalizing(guards):
+            # PyTorch trips its own deprecation when it copies the program's nesting.
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+            functional = _with_own_copies(program).run_decompositions({})
+    except Exception as error:
+        _refuse_overlap(weights_of(program))
+        raise ExportError(
+            f"PyTorch cannot make the graph functional: {type(error).__name__}: {error}"
+        ) from error
+    check_still_dynamic(varying, "in PyTorch's removal of in-place ops")
+    return functional
+
+
+def _with_own_copies(program: ExportedProgram) -> ExportedProgram:
+    """PyTorch loses a write if one value ends up in two buffers, so each `copy_` gets a clone."""
+    if not program.graph.find_nodes(op="call_function", target=aten.copy_.default):
+        return program
+    graph = copy.deepcopy(program.graph)
+    for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        if isinstance(source := node.args[1], Node) and torch.is_tensor(source.meta.get("val")):
+            with graph.inserting_before(node):
+                node.update_arg(1, clone := graph.call_function(aten.clone.default, (source,)))
+            clone.meta = {**node.meta, "val": source.meta["val"]}
+    module = GraphModule(program.graph_module, graph)
+    module.meta.update(program.graph_module.meta)
+    return with_parts(program, module)
+
+
+def _refuse_overlap(weights: dict[str, Any]) -> None:
+    first: dict[Any, str] = {}
+    for name, weight in weights.items():
+        if type(weight) is torch.Tensor and weight.layout == torch.strided and weight.numel():
+            other = first.setdefault(identity(weight)[0], name)
+            if identity(weights[other]) != identity(weight):
+                raise _overlap(name, other)
+
+
+def _overlap(name: Any, other: str) -> ExportError:
+    return ExportError(
+        f'"{name}" shares memory with the buffer "{other}", and the model writes to it. Register '
+        "one buffer, and take the view in `forward`"
+    )
+
+
+def identity(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """Equal for tensors that are the same memory, which is how eager methods share a buffer."""
+    place = storage_id(tensor)
+    return place, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.dtype
+
+
+def _find_state(programs: Mapping[str, ExportedProgram]) -> dict[tuple[Any, ...], State]:
+    """The buffers that any method writes."""
+    states: dict[tuple[Any, ...], State] = {}
+    for method, program in programs.items():
+        weights = weights_of(program)
+        for spec in program.graph_signature.output_specs:
+            if spec.kind in _STATE_WRITES and identity(weights[spec.target or ""]) not in states:
+                tensor, name = weights[spec.target or ""], str(spec.target)
+                taken = any(state.name == name for state in states.values())
+                name, key = f"{method}.{name}" if taken else name, identity(tensor)
+                states[key] = State(name, tensor.detach().clone(), key, renamed=taken)
+    return states
+
+
+def methods_of(programs: Mapping[str, ExportedProgram]) -> dict[str, Method]:
+    """Functional graphs in which weights, state and each op's debug handle are marked."""
+    functional = {name: functionalize(program) for name, program in programs.items()}
+    states = _find_state(functional)
+    handles = itertools.count(1)
+    methods = {}
+    for name, program in functional.items():
+        graph = import_graph(program.graph_module)
+        _mark_inputs(graph, program, states)
+        _mark_outputs(graph, program)
+        turns: dict[Any, Any] = defaultdict(itertools.count)
+        for inner in all_graphs(graph):
+            for node in inner.nodes:
+                if node.op == "call_function":
+                    turn = next(turns[module_of(node), node.target])
+                    node.meta.update(debug_handle=next(handles), origin=node.target, turn=turn)
+        methods[name] = method_of(graph, programs[name])
+    return methods
+
+
+def method_of(graph: Graph, program: ExportedProgram) -> Method:
+    """A graph that was made from a program, with that program's signature and dynamic shapes."""
+    return Method(
+        graph,
+        program.call_spec.in_spec,
+        program.call_spec.out_spec,
+        _argument_names(program),
+        _ranges(program, fake_mode_of(graph).shape_env),
+        saved_guard_sources(program),
+    )
+
+
+def _ranges(program: ExportedProgram, shape_env: Any) -> dict[Any, Any]:
+    """PyTorch records a least size of 2 for `Dim.DYNAMIC` and `Dim.AUTO`, and then accepts 1."""
+    ranges = dict(program.range_constraints)
+    sizes = dynamic_sizes(program.graph).values()
+    for symbol in {s for size in sizes for s in size.node.expr.free_symbols} & ranges.keys():
+        sources = shape_env.var_to_sources.get(symbol, ())
+        named = any(source.name in shape_env.source_name_to_debug_name for source in sources)
+        if ranges[symbol].lower == 2 and not named and guards_of(shape_env).span(symbol)[0] < 2:
+            ranges[symbol] = type(ranges[symbol])(1, ranges[symbol].upper)
+    return ranges
+
+
+def _mark_inputs(graph: Graph, program: ExportedProgram, states: dict[Any, State]) -> None:
+    weights = weights_of(program)
+    written = {key[0]: state for key, state in states.items()}
+    seen: dict[State, Node] = {}
+    specs = program.graph_signature.input_specs
+    # The constants that import_graph has lifted stand before the program's own inputs.
+    nodes = placeholders(graph)
+    for node, spec in zip(nodes[len(nodes) - len(specs) :], specs, strict=True):
+        node.meta.pop("constant", None)
+        if spec.kind == InputKind.USER_INPUT:
+            if isinstance(spec.arg, ConstantArgument):
+                node.meta["val"] = spec.arg.value
+            continue
+        if spec.kind not in _WEIGHTS:
+            raise ExportError(
+                f'the model needs "{spec.target or node.name}", a {spec.kind.name.lower()}, which '
+                "a file cannot hold. Remove script objects and side effects, such as printing"
+            )
+        tensor = weights[spec.target or ""].detach()
+        if tensor.device.type != "cpu" or tensor.layout != torch.strided:
+            raise ExportError(
+                f'"{spec.target}" is a {tensor.layout} tensor on {tensor.device}, but weights must '
+                'be dense and on the CPU. Use `model.to("cpu")` or `to_dense()`'
+            )
+        if state := states.get(identity(tensor)):
+            node.meta["state"] = state
+            if seen.setdefault(state, node) is not node:
+                node.replace_all_uses_with(seen[state])
+        elif node.users and (state := written.get(identity(tensor)[0])):
+            raise _overlap(spec.target, state.name)
+        else:
+            # NumPy, which most backends write their weights with, refuses a lazy sign.
+            node.meta.update(constant=tensor.resolve_neg(), declared=(spec.kind, spec.target))
+
+
+def _mark_outputs(graph: Graph, program: ExportedProgram) -> None:
+    specs = program.graph_signature.input_specs
+    nodes = placeholders(graph)[::-1]
+    by_target = {
+        (spec.kind == InputKind.USER_INPUT, spec.target or spec.arg.name): node
+        for node, spec in zip(nodes, reversed(specs), strict=False)
+    }
+    first = {node.meta["state"]: node for node in nodes if "state" in node.meta}
+    output = graph.output_node()
+    written: dict[str, Any] = {}
+    results = []
+    values: Any = output.args[0]
+    for value, spec in zip(values, program.graph_signature.output_specs, strict=True):
+        if spec.kind in (*_STATE_WRITES, OutputKind.USER_INPUT_MUTATION):
+            node = by_target[spec.kind == OutputKind.USER_INPUT_MUTATION, str(spec.target)]
+            written[first.get(node.meta.get("state"), node).name] = value
+        elif spec.kind == OutputKind.USER_OUTPUT:
+            results.append(value)
+        else:
+            raise ExportError(
+                f"the program has a {spec.kind.name.lower()} output. Export the forward graph alone"
+            )
+    output.args = ((*written.values(), *results),)
+    output.meta["writes"] = tuple(written)
+
+
+def _argument_names(program: ExportedProgram) -> list[str]:
+    spec: Any = program.call_spec.in_spec
+    args, kwargs = spec.child(0), spec.child(1)
+    call = program.module_call_graph[0].signature
+    known = list(call.forward_arg_names or ()) if call else []
+    positional = [known[i] if i < len(known) else f"arg{i}" for i in range(args.num_children)]
+    return [*positional, *kwargs.context]

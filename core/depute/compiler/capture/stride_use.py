@@ -1,0 +1,62 @@
+"""Finds the rare models whose answer depends on strides, and so need the guards on them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+
+from depute._torch import OpOverload, schema_of
+from depute.graph.nodes import is_getitem, values_of
+from depute.graph.sizes import expression
+
+aten = torch.ops.aten
+
+_READ_STRIDES = (
+    *(aten.as_strided, aten.as_strided_, aten.as_strided_copy, aten.as_strided_scatter),
+    *(aten.sym_stride, aten.sym_storage_offset),
+)
+# Each gives a view or a copy, as the strides allow.
+_MAY_COPY = (aten.reshape, aten.reshape_as, aten.flatten, aten.ravel, aten.contiguous)
+
+
+def depends_on_strides(graph: Graph) -> bool:
+    """Whether a graph reads strides, or writes to a tensor that may or may not be a view."""
+    for node in graph.nodes:
+        if isinstance(op := node.target, OpOverload):
+            if op.overloadpacket in _READ_STRIDES:
+                return True
+            if schema_of(op).is_mutable and node.all_input_nodes and _may_be_seen(node):
+                return True
+    return False
+
+
+def _may_be_seen(write: Node) -> bool:
+    """Whether an in-place op may write, through one of _MAY_COPY, to a tensor that is shared."""
+    node, crossed = write.all_input_nodes[0], False
+    while True:
+        readers = [user for user in node.users if user.target is not aten.sym_size.int]
+        if crossed and (node.op == "placeholder" or len(readers) > 1):
+            return True
+        op = node.target
+        is_alias = isinstance(op, OpOverload) and (op.is_view or schema_of(op).is_mutable)
+        if not (is_alias or is_getitem(node)):
+            return False
+        crossed |= getattr(op, "overloadpacket", None) in _MAY_COPY
+        node = node.all_input_nodes[0]
+
+
+def padding_guards(graph: Graph) -> Iterator[tuple[Any, Node]]:
+    """For each dynamic padding, a guard that it adds elements only if it did in the example.
+
+    A padding that adds nothing keeps its input's strides, and PyTorch records no guard for that.
+    """
+    for node in graph.nodes:
+        if node.target in (aten.pad.default, aten.constant_pad_nd.default):
+            amounts = values_of(node.args[1])
+            adds = sympy.Or(*(sympy.Gt(expression(amount), 0) for amount in amounts))
+            if adds.free_symbols:
+                did_add = any(optimization_hint(amount) > 0 for amount in amounts)
+                yield adds if did_add else sympy.Not(adds), node

@@ -1,0 +1,1 @@
+"""From lowered graphs to a file: instructions, the memory plan, guards and debug information."""

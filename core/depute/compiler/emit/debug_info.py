@@ -1,0 +1,142 @@
+"""The debug information of a lowered method."""
+
+import copy
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch.fx import Graph, Node
+
+from depute.compiler.diagnostics import dtype_name
+from depute.compiler.emit import memory
+from depute.compiler.ir.delegate import Delegate
+from depute.compiler.ir.instructions import Listing
+from depute.compiler.ir.method import Method
+from depute.format import debug
+from depute.graph.costs import bytes_of, flops_of
+from depute.graph.nodes import (
+    all_graphs,
+    bodies_of,
+    fallback_reason,
+    is_getitem,
+    is_operator,
+    module_of,
+    op_name,
+    producer,
+    source_of,
+    tensors_of,
+    user_inputs,
+    user_outputs,
+)
+from depute.graph.sizes import upper_bound
+from depute.program import short_source
+
+
+def handle_of(node: Node) -> int:
+    return int(node.meta.get("debug_handle", 0))
+
+
+def nodes_by_event(delegate: Delegate) -> dict[int, list[Node]]:
+    """The partition's operators behind each handle that its backend reports, in graph order."""
+    by_handle: dict[int, list[Node]] = defaultdict(list)
+    for node in filter(is_operator, delegate.graph.nodes):
+        by_handle[handle_of(node)].append(node)
+    return {
+        int(key): sorted(
+            {n for h in handles for one in (h, *delegate.fused.get(h, ())) for n in by_handle[one]}
+        )
+        for key, handles in delegate.result.debug_handle_map.items()
+    }
+
+
+def without_blobs(methods: Mapping[str, Method], listings: Mapping[str, Listing]) -> dict[str, Any]:
+    """What `depute.compare` needs of each method: it, and the node that each instruction fills.
+
+    It edits the methods, so that keeping them does not keep a second copy of the weights.
+    """
+    for method in methods.values():
+        for node in (node for graph in all_graphs(method.graph) for node in graph.nodes):
+            if isinstance(node.target, Delegate):
+                node.target = light = copy.copy(node.target)
+                light.result = dataclasses.replace(light.result, blob=b"", named_data={})
+    return {
+        name: (method, [x.node if x.fills else None for x in listings[name].instructions])
+        for name, method in methods.items()
+    }
+
+
+def describe_method(graph: Graph, listing: Listing) -> debug.Method:
+    return _Describer(listing).describe(graph)
+
+
+class _Describer:
+    def __init__(self, listing: Listing) -> None:
+        self.listing, self.method = listing, debug.Method()
+        self.instructions = {x.node: index for index, x in enumerate(listing.instructions)}
+        # The described nodes that each node's value comes from.
+        self.origins: dict[Node, list[int]] = defaultdict(list)
+
+    def describe(self, graph: Graph) -> debug.Method:
+        self._graph(graph)
+        made = {}
+        for instruction in reversed(self.listing.instructions):
+            node = instruction.node
+            is_call = node is not None and isinstance(node.target, Delegate)
+            values = user_outputs(instruction.target.graph) if is_call else []
+            for i, slot in enumerate(instruction.fills):
+                made[slot.storage.root] = self.origins.get(values[i] if values else node) or [-1]
+        for storage, (first, last) in memory.lifetimes_of(self.listing).items():
+            if storage.kind == "work" and storage.size:
+                block = [storage.offset, storage.size, first, last, made.get(storage, [-1])[0]]
+                self.method.memory.append(block)
+        return self.method
+
+    def _graph(self, graph: Graph, call: Node | None = None) -> None:
+        for node in graph.nodes:
+            if isinstance(node.target, Delegate):
+                self._delegate(node, node.target)
+            elif is_operator(node):
+                self._operator(node, call)
+            elif is_getitem(node) and isinstance(called := producer(node).target, Delegate):
+                self.origins[node] = self.origins[user_outputs(called.graph)[node.args[1]]]
+            elif bodies := bodies_of(node):
+                for body in bodies:
+                    for given in user_inputs(body):
+                        self.origins[given] = list(self._inputs(node))
+                    self._graph(body)
+                self.origins[node] = [i for b in bodies for i in self._inputs(b.output_node())]
+            elif is_getitem(node):
+                self.origins[node] = self.origins[producer(node)]
+
+    def _inputs(self, node: Node) -> Iterator[int]:
+        yield from dict.fromkeys(i for used in node.all_input_nodes for i in self.origins[used])
+
+    def _delegate(self, call: Node, delegate: Delegate) -> None:
+        for inner, outer in zip(user_inputs(delegate.graph), call.args, strict=True):
+            self.origins[inner] = self.origins[outer]
+        self._graph(delegate.graph, call)
+        for key, nodes in nodes_by_event(delegate).items():
+            behind = [self.origins[node][0] for node in nodes]
+            self.method.events.append([self.instructions[call], key, *behind])
+
+    def _operator(self, node: Node, call: Node | None) -> None:
+        first = tensors_of(node)[0]
+        shape = ", ".join(str(upper_bound(size)) for size in first.shape)
+        described = debug.Node(
+            op_name(node),
+            module_of(node),
+            short_source(source_of(node)),
+            handle_of(node),
+            self.instructions.get(call or node, -1),
+            call.target.plugin.name if call else "",
+            "" if call else fallback_reason(node),
+            f"{dtype_name(first.dtype)}[{shape}]",
+            flops_of(node),
+            sum(bytes_of(used) for used in node.all_input_nodes if not self.origins[used]),
+            bytes_of(node),
+            list(self._inputs(node)),
+            [op for _, op in node.meta.get("fused", ())],
+        )
+        self.origins[node] = [len(self.method.nodes)]
+        self.method.nodes.append(described)

@@ -1,0 +1,146 @@
+"""Compiles the guards on a method's inputs to the stack code that the runtime checks them with."""
+
+import functools
+from typing import Any
+
+import sympy
+
+from depute._torch import bound_sympy
+from depute.compiler.capture.guard_messages import formula, in_words, requirement
+from depute.compiler.capture.input_rules import Code, InputRules, by_symbols
+from depute.errors import ExportError
+from depute.format import metadata
+from depute.format.metadata import Opcode
+from depute.graph.grid import Grid, NotEvaluable
+from depute.program import short_source
+
+
+class _Untranslatable(Exception):
+    pass
+
+
+def _constant(value: int) -> Code:
+    return [Opcode.CONSTANT, int(value)]
+
+
+def _fold(opcode: Opcode, *operands: Code) -> Code:
+    return functools.reduce(lambda left, right: [*left, *right, opcode, 0], operands)
+
+
+def _negate(truth: Code) -> Code:
+    return _fold(Opcode.EQUAL, truth, _constant(0))
+
+
+def _remainder(a: Code, b: Code) -> Code:
+    return _fold(Opcode.ADD, a, _fold(Opcode.MUL, _fold(Opcode.FLOOR_DIV, a, b), b, _constant(-1)))
+
+
+_FORMS: dict[str, Any] = {
+    "Add": functools.partial(_fold, Opcode.ADD),
+    "Mul": functools.partial(_fold, Opcode.MUL),
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), functools.partial(_fold, Opcode.FLOOR_DIV)),
+    **dict.fromkeys(("Min", "And"), functools.partial(_fold, Opcode.MIN)),
+    **dict.fromkeys(("Max", "Or"), functools.partial(_fold, Opcode.MAX)),
+    **dict.fromkeys(("Mod", "PythonMod"), _remainder),
+    "Not": _negate,
+    "Equality": functools.partial(_fold, Opcode.EQUAL),
+    "Unequality": lambda a, b: _negate(_fold(Opcode.EQUAL, a, b)),
+    "StrictLessThan": lambda a, b: _fold(Opcode.LESS, a, b),
+    "StrictGreaterThan": lambda a, b: _fold(Opcode.LESS, b, a),
+    "LessThan": lambda a, b: _negate(_fold(Opcode.LESS, b, a)),
+    "GreaterThan": lambda a, b: _negate(_fold(Opcode.LESS, a, b)),
+}
+
+
+# A guard that the runtime cannot compute is written as a list of at most this many refused sizes.
+_MOST_LISTED = 20_000
+
+
+def compile_guards(rules: InputRules) -> list[metadata.Condition]:
+    return _GuardCompiler(rules).all()
+
+
+class _GuardCompiler:
+    def __init__(self, rules: InputRules) -> None:
+        self.rules = rules
+
+    def all(self) -> list[metadata.Condition]:
+        relations = self.rules.relations()
+        for read, size in self.rules.traced.items():
+            if self.rules.reads[read][0] == Opcode.NUMBER:
+                bounds = self.rules.range_of(size)
+                relations += [read >= bounds.lower] if bounds.lower.is_Integer else []
+                relations += [read <= bounds.upper] if bounds.upper.is_Integer else []
+        conditions = [
+            metadata.Condition(formula(relation), self._code(relation), self._words(relation))
+            for relation in relations
+        ]
+        causes = self.rules.causes()
+        for symbols, group in by_symbols(causes).items():
+            needs = requirement(group, {s: self.rules.span(s) for s in symbols}, self.rules.symbols)
+            for guard in needs.guards if needs else ():
+                named = guard.xreplace(self.rules.symbols)
+                words = needs.words if needs and needs.accepted is not None else in_words(named)
+                source = short_source(cause.line) if (cause := causes[guard]) else ""
+                code = self._guard_code(guard)
+                conditions.append(metadata.Condition(formula(named), code, words, source))
+        return list({condition.text: condition for condition in conditions}.values())
+
+    def _words(self, relation: Any) -> str:
+        """A relation of a size with itself, as from the Dim `4 * n`, is said as a multiple."""
+        read, *others = relation.free_symbols
+        if isinstance(relation, sympy.Eq) and not others:
+            needs = requirement(
+                [relation], {read: self.rules.span(self.rules.traced[read])}, {read: read}
+            )
+            return needs.words if needs else in_words(relation)
+        return in_words(relation)
+
+    def _code(self, value: Any) -> Code:
+        if value.is_Symbol:
+            return self.rules.reads[value]
+        if value.is_Integer if isinstance(value, sympy.Expr) else value in (True, False):
+            return _constant(value if isinstance(value, sympy.Expr) else bool(value))
+        if isinstance(value, sympy.Pow) and value.exp.is_Integer and value.exp > 0:
+            return _fold(Opcode.MUL, *[self._code(value.base)] * int(value.exp))
+        if type(value).__name__ not in _FORMS:
+            raise _Untranslatable
+        return list(_FORMS[type(value).__name__](*map(self._code, value.args)))
+
+    def _guard_code(self, guard: Any) -> Code:
+        try:
+            return self._code(guard.xreplace(self.rules.symbols))
+        except _Untranslatable:
+            return self._by_enumeration(guard)
+
+    def _by_enumeration(self, guard: Any) -> Code:
+        """A guard on real numbers, such as a scaled size, becomes a list of the sizes that fail."""
+        grid = Grid({symbol: self.rules.span(symbol) for symbol in guard.free_symbols})
+        try:
+            failing = (
+                grid.points(~grid.values(guard), _MOST_LISTED + 1) if grid.is_complete else None
+            )
+        except NotEvaluable:
+            failing = self._by_substitution(guard, grid)
+        if failing is None or len(failing) > _MOST_LISTED:
+            ranges = {symbol: self.rules.range_of(symbol) for symbol in guard.free_symbols}
+            if bound_sympy(guard, ranges).lower is sympy.true:
+                return _constant(1)
+            raise ExportError(
+                f"tracing assumed {formula(guard.xreplace(self.rules.symbols))}, which a run "
+                "cannot check. Compute that size with integers, or make it static"
+            )
+        others = (
+            sympy.Or(*(sympy.Ne(self.rules.symbols[s], n) for s, n in p.items())) for p in failing
+        )
+        return _fold(Opcode.MIN, _constant(1), *map(self._code, others))
+
+    def _by_substitution(self, guard: Any, grid: Grid) -> list[Any] | None:
+        """The points that fail, found slowly by SymPy, or None if there are too many to try."""
+        if grid.size > _MOST_LISTED:
+            return None
+        return [
+            point
+            for point in grid.points(grid.where_all(()), grid.size)
+            if guard.xreplace({s: sympy.Integer(n) for s, n in point.items()}) is not sympy.true
+        ]

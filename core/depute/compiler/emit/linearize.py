@@ -1,0 +1,271 @@
+"""From a graph of kernels, delegates and control flow to a list of instructions."""
+
+import math
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+
+from depute._torch import schema_of, sym_sqrt
+from depute.compiler.capture.bounds import largest_sizes
+from depute.compiler.diagnostics import dtype_name, refusal
+from depute.compiler.emit import control_flow
+from depute.compiler.ir.delegate import Delegate
+from depute.compiler.ir.instructions import (
+    Instruction,
+    Listing,
+    ListOf,
+    NumberSlot,
+    Storage,
+    TensorSlot,
+)
+from depute.compiler.lowering.portable import Kernels, Trait, storage_problem
+from depute.format import schema
+from depute.graph.nodes import (
+    arguments,
+    constant_of,
+    is_getitem,
+    is_operator,
+    leaves,
+    outputs,
+    placeholders,
+    source_of,
+    state_of,
+    writes,
+)
+from depute.graph.sizes import expressions
+from depute.graph.views import RESHAPES, alias_offset
+from depute.program import short_source
+
+aten = torch.ops.aten
+
+SYM_SIZE, COPY = "aten::sym_size.int", "aten::copy_"
+_ASSERTS = {
+    aten._assert_scalar.default: "aten::_assert_scalar",
+    aten._assert_async.msg: "aten::_assert_async.msg",
+    aten._assert_async.default: "aten::_assert_async.msg",
+}
+_NUMBER_KERNELS = {
+    aten.sym_size.int: SYM_SIZE,
+    aten.sym_numel.default: "aten::sym_numel",
+    aten._local_scalar_dense.default: "aten::_local_scalar_dense",
+    aten.item.default: "aten::_local_scalar_dense",
+    **{
+        function: f"executorch_prim::{function.__name__}.Scalar"
+        for function in (
+            *(operator.add, operator.sub, operator.mul, operator.floordiv, operator.truediv),
+            *(operator.mod, operator.neg, operator.eq, operator.gt, operator.lt, operator.ge),
+            *(operator.le, torch.sym_max, torch.sym_min, torch.sym_float, torch.sym_int),
+            *(torch.sym_not, torch.sym_ite, math.ceil, math.trunc, round),
+        )
+    },
+    **{
+        function: f"depute::{function.__name__.strip('_')}.Scalar"
+        for function in (
+            *(operator.ne, operator.and_, operator.or_, operator.pow, operator.abs),
+            *(math.floor, math.sqrt),
+        )
+    },
+    sym_sqrt: "depute::sqrt.Scalar",
+}
+
+
+class Linearizer:
+    def __init__(self, kernels: Kernels) -> None:
+        self.kernels = kernels
+        self.listing = Listing()
+        # The node being emitted.
+        self.node: Node
+
+    def method(self, graph: Graph) -> Listing:
+        slots: dict[Node, Any] = {}
+        for self.node in placeholders(graph):
+            if "constant" not in self.node.meta:
+                slots[self.node] = self._declare(self.node)
+        targets = [slots[written] for written in writes(graph)]
+        results = self.graph(graph, slots)
+        # What still reads an old value needs its own copy before that is overwritten.
+        doomed = {target.storage for target in targets}
+        for i, result in enumerate(results):
+            if not isinstance(result, TensorSlot) or (i < len(targets) and result is targets[i]):
+                continue
+            borrowed = result.storage.kind == "input" or (result.is_view and self.kernels.stock)
+            if result.storage in doomed or (borrowed and i >= len(targets)):
+                results[i] = self.clone(result)
+        for target, result in zip(targets, results, strict=False):
+            if result is not target:
+                copy = self.kernel(COPY, [target, result, False, target], [target])
+                self.listing.write_backs.append(copy)
+        self.listing.outputs = results[len(targets) :]
+        return self.listing
+
+    def _declare(self, node: Node) -> Any:
+        if state := state_of(node):
+            slot = self.new_slot(node.meta["val"])
+            slot.storage.kind, slot.storage.state = "state", state
+            return slot
+        slot = self.new_slot(node.meta["val"])
+        self.listing.inputs.append(slot)
+        if isinstance(slot, TensorSlot):
+            slot.storage.kind = "input"
+            # The stock runtime does not convert inputs, so the file expects the example's order.
+            if self.kernels.stock and node.meta.get("channels_last"):
+                if node in writes(node.graph):
+                    raise refusal(node, "it is channels-last and mutated", "Make it contiguous")
+                slot.channels_last, plain = True, self.like(slot)
+                order = ListOf("List[int]", range(4))
+                name = "dim_order_ops::_to_dim_order_copy.out"
+                self.kernel(name, [slot, False, order, plain, plain], [plain])
+                return plain
+        return slot
+
+    def graph(self, graph: Graph, slots: dict[Node, Any]) -> list[Any]:
+        """Emit a graph whose inputs are in `slots`, and return its results."""
+        for node in graph.nodes:
+            self.node = node
+            if (constant := constant_of(node)) is not None:
+                slots[node] = slot = self.new_slot(node.meta["val"])
+                slot.storage.kind, slot.storage.constant = "constant", constant
+            elif node.op == "get_attr":
+                slots[node] = node.meta.get("body")
+            elif node.op == "call_function":
+                slots[node] = self._call(node, slots)
+        return list(map_arg(outputs(graph), slots.__getitem__))
+
+    def _call(self, node: Node, slots: dict[Node, Any]) -> Any:
+        op = node.target
+        if is_operator(node):
+            return self._operator(node, map_arg(arguments(node), slots.__getitem__))
+        args: Any = map_arg(node.args, slots.__getitem__)
+        if is_getitem(node):
+            return args[0][args[1]]
+        if isinstance(op, Delegate):
+            if self.kernels.stock and op.spec.backend_id not in op.plugin.executorch_ids:
+                problem = f'ExecuTorch cannot run the blobs of the plugin "{op.plugin.name}"'
+                raise refusal(node, problem, 'Export without it, or with runtime="depute"')
+            results = self.new_slot(node.meta["val"])
+            self.emit(Instruction("delegate", op, [*args, *results], results))
+            return results
+        if op in control_flow.EMITTERS:
+            return control_flow.EMITTERS[op](self, node, *args)
+        if op in _ASSERTS:
+            message = args[1] if len(args) > 1 else "an assertion in the model failed"
+            return self.kernel(_ASSERTS[op], [args[0], message])
+        if op is torch.sym_sum:
+            total, *rest = args[0] if len(args) == 1 else args
+            for term in rest:
+                total = self.number(operator.add, [total, term])
+            return total
+        if op is operator.pos:
+            return args[0]
+        if op in _NUMBER_KERNELS:
+            return self.number(op, list(args), self.new_slot(node.meta["val"]))
+        if "auto_functionalized" in str(op):
+            raise refusal(node, f"{args[0]} writes to its arguments", "Make it return its results")
+        raise refusal(node, "the runtime cannot do this", "Write this step with tensor ops")
+
+    def _operator(self, node: Node, given: Any) -> Any:
+        result = self.new_slot(node.meta["val"])
+        if (offset := alias_offset(node)) is not None:
+            base: TensorSlot = given["self"]
+            placed = not base.is_view and base.storage.kind in ("work", "state")
+            if placed and not base.dynamic and not result.dynamic:
+                result.storage = base.storage
+                result.offset = base.offset + offset * base.dtype.itemsize
+                return result
+            if node.target in RESHAPES or (result.size == base.size and not base.dynamic):
+                return self._view(base, result, given.get("size"))
+        kernel = self.kernels.find(node.target)
+        assert kernel is not None
+        args = [_literal(given[p.name], p.type) for p in kernel.parameters]
+        results = [_nothing() if slot is None else slot for slot in leaves(result)]
+        listed = ListOf("List[Tensor]", results)
+        # As ExecuTorch writes a call: the outputs, and then once more what the op returns.
+        if isinstance(result, TensorSlot):
+            args += [result, result]
+        elif len(schema_of(node.target).returns) == 1:
+            args += [listed, listed]
+        else:
+            args += [*results, listed]
+        self.kernel(kernel.name, args, results).in_place = Trait.IN_PLACE in kernel.traits
+        return result
+
+    def _view(self, base: TensorSlot, view: TensorSlot, sizes: Any) -> TensorSlot:
+        if sizes is None:
+            varying = (dim for dim, size in enumerate(base.shape) if not isinstance(size, int))
+            sizes = [
+                size if isinstance(size, int) else self.size(base, next(varying))
+                for size in view.shape
+            ]
+        view.storage, view.offset, view.is_view = base.storage, base.offset, True
+        self.kernel("executorch_prim::et_view.default", [base, ListOf("List[int]", sizes), view])
+        return view
+
+    def new_slot(self, value: Any) -> Any:
+        """Fresh slots for a node's fake value."""
+        if isinstance(value, (list, tuple)):
+            return [self.new_slot(item) for item in value]
+        if isinstance(value, torch.SymInt):
+            return NumberSlot(int(value.node.hint or 0))
+        if isinstance(value, (torch.SymFloat, torch.SymBool)):
+            return NumberSlot(0.0 if isinstance(value, torch.SymFloat) else False)
+        if not isinstance(value, torch.Tensor):
+            return NumberSlot(value) if isinstance(value, (int, float)) else value
+        if problem := storage_problem(value):
+            raise refusal(self.node, problem, "Convert it in the model, or before")
+        sizes, shape = largest_sizes(self.node, value), expressions(value)
+        storage = Storage("work", math.prod(sizes) * value.dtype.itemsize)
+        return TensorSlot(value.dtype, sizes, shape, storage, dynamic=list(shape) != sizes)
+
+    def like(self, slot: TensorSlot) -> TensorSlot:
+        storage = Storage("work", slot.size)
+        return TensorSlot(slot.dtype, slot.sizes, slot.shape, storage, dynamic=slot.dynamic)
+
+    def emit(self, instruction: Instruction) -> Instruction:
+        instruction.source, instruction.node = short_source(source_of(self.node)), self.node
+        self.listing.instructions.append(instruction)
+        return instruction
+
+    def kernel(self, name: str, args: list[Any], fills: Any = ()) -> Instruction:
+        if name not in self.kernels.traits:
+            raise refusal(self.node, f"ExecuTorch has no {name}", 'Export with runtime="depute"')
+        return self.emit(Instruction("kernel", name, args, list(fills)))
+
+    def number(self, op: Any, args: list[Any], result: NumberSlot | None = None) -> NumberSlot:
+        result = result or NumberSlot(0)
+        self.kernel(_NUMBER_KERNELS[op], [*args, result])
+        return result
+
+    def size(self, tensor: TensorSlot, dim: int) -> NumberSlot:
+        return self.number(aten.sym_size.int, [tensor, dim])
+
+    def assign(self, target: Any, source: Any) -> None:
+        if isinstance(target, TensorSlot):
+            self.kernel("aten::clone.out", [source, None, target, target], [target])
+        elif target is not None:
+            self.emit(Instruction("move", None, [source, target]))
+
+    def clone(self, slot: Any) -> Any:
+        if not isinstance(slot, (TensorSlot, NumberSlot)):
+            return slot
+        copy = self.like(slot) if isinstance(slot, TensorSlot) else NumberSlot(slot.initial)
+        self.assign(copy, slot)
+        return copy
+
+
+def _nothing() -> TensorSlot:
+    """Stands for an output that the op does not compute."""
+    return TensorSlot(torch.uint8, [0], (0,), Storage("work", 0))
+
+
+def _literal(value: Any, type: str) -> Any:
+    if isinstance(value, torch.dtype):
+        return schema.DTYPES[dtype_name(value)][0]
+    if isinstance(value, (torch.device, torch.layout, torch.memory_format, torch.Generator)):
+        return None
+    type = type.removeprefix("Optional[")
+    if type.startswith("List[") and value is not None:
+        return ListOf(type, leaves(value))
+    return float(value) if type.startswith("float") and isinstance(value, int) else value

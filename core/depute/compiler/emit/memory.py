@@ -1,0 +1,113 @@
+"""Memory planning: lifetimes, updates in place, and an offset in the arena for each tensor."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from depute.compiler.ir.instructions import Instruction, Listing, Storage, TensorSlot
+
+ALIGNMENT = 64
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def plan(listing: Listing) -> int:
+    """Give each working storage its offset, and return the arena's size."""
+    lifetimes = lifetimes_of(listing)
+    _reuse_inputs(listing, lifetimes)
+    _update_state_in_place(listing)
+    lifetimes = lifetimes_of(listing)
+    return _place({storage: span for storage, span in lifetimes.items() if storage.kind == "work"})
+
+
+def lifetimes_of(listing: Listing, ignored: frozenset[Instruction] = frozenset()) -> "Lifetimes":
+    """The first and the last instruction for which each storage must hold its contents."""
+    spans: Lifetimes = {}
+    for index, instruction in enumerate(listing.instructions):
+        for slot in () if instruction in ignored else instruction.tensors():
+            root = slot.storage.root
+            spans.setdefault(root, [index if root.kind == "work" else -1, index])[1] = index
+    end = len(listing.instructions)
+    for slot in listing.outputs:
+        if isinstance(slot, TensorSlot):
+            spans.setdefault(slot.storage.root, [0, end])[1] = end
+    # What enters or leaves a loop must survive all its turns.
+    for first, last in listing.loops:
+        for span in spans.values():
+            if span[0] <= last and span[1] >= first and (span[0] < first or span[1] > last):
+                span[:] = min(span[0], first), max(span[1], last)
+    return spans
+
+
+Lifetimes = dict[Storage, list[int]]
+
+
+def _may_overwrite(instruction: Instruction) -> TensorSlot | None:
+    """The argument whose memory the result could take, were it not needed again."""
+    source = instruction.args[0] if instruction.in_place and len(instruction.fills) == 1 else None
+    if not isinstance(source, TensorSlot):
+        return None
+    (result,) = instruction.fills
+    if (source.dtype, source.shape) != (result.dtype, result.shape) or not source.is_whole:
+        return None
+    # Another view of the same memory would be read after parts of it have changed.
+    others = [slot for slot in instruction.tensors()[1:] if slot is not result]
+    overlaps = any(slot.storage.root is source.storage.root for slot in others)
+    return None if overlaps or source.size != result.size else source
+
+
+def _reuse_inputs(listing: Listing, lifetimes: Lifetimes) -> None:
+    for index, instruction in enumerate(listing.instructions):
+        source = _may_overwrite(instruction)
+        if source is None:
+            continue
+        old, new = source.storage.root, instruction.fills[0].storage
+        if old.kind == "work" and lifetimes[old][1] == index == lifetimes[new][0]:
+            new.merged_into = old
+            lifetimes[old][1] = lifetimes[new][1]
+
+
+def _update_state_in_place(listing: Listing) -> None:
+    """Compute a buffer's new value in the buffer, where nothing needs the old one by then."""
+    if not listing.write_backs:
+        return
+    lifetimes = lifetimes_of(listing, frozenset(listing.write_backs))
+    writers: dict[Storage, list[int]] = defaultdict(list)
+    for index, instruction in enumerate(listing.instructions):
+        for slot in instruction.fills:
+            writers[slot.storage.root].append(index)
+    needless = set()
+    for copy in listing.write_backs:
+        buffer, value = copy.args[:2]
+        state, new = buffer.storage, value.storage.root
+        if state.kind != "state" or new.kind != "work" or new.size != state.size or value.dynamic:
+            continue
+        if not value.is_whole or any(a <= writers[new][0] <= b for a, b in listing.loops):
+            continue
+        first, last_read = writers[new][0], lifetimes.get(state, [-1, -1])[1]
+        source = _may_overwrite(listing.instructions[first])
+        updates = last_read == first and source is not None and source.storage is state
+        # With several steps, a failure between them would leave neither value in the buffer.
+        if updates or (last_read < first and len(writers[new]) == 1):
+            new.merged_into = state
+            needless.add(copy)
+    # They stand after every jump's destination but the end, so no index moves.
+    listing.instructions[:] = [i for i in listing.instructions if i not in needless]
+
+
+def _place(lifetimes: Lifetimes) -> int:
+    """Largest first, each in the lowest gap that its contemporaries leave."""
+    order = sorted(lifetimes, key=lambda storage: -storage.size)
+    firsts, lasts = (np.array([lifetimes[s][side] for s in order], np.int64) for side in (0, 1))
+    starts, ends = np.zeros(len(order), np.int64), np.zeros(len(order), np.int64)
+    for i, storage in enumerate(order):
+        size = aligned(storage.size)
+        live = np.flatnonzero((firsts[:i] <= lasts[i]) & (lasts[:i] >= firsts[i]))
+        live = live[np.argsort(starts[live], kind="stable")]
+        floors = np.concatenate(([0], np.maximum.accumulate(ends[live])))
+        fits = np.flatnonzero(starts[live] - floors[:-1] >= size)
+        storage.offset = int(floors[fits[0]] if len(fits) else floors[-1])
+        starts[i], ends[i] = storage.offset, storage.offset + size
+    return int(ends.max(initial=0))

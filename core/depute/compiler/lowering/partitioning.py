@@ -1,0 +1,185 @@
+"""Offers a graph to one partitioner after another, and checks what each returns."""
+
+import contextlib
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any
+
+from torch.fx import Graph, Node
+
+from depute import plugins
+from depute._torch import is_erased, write_count
+from depute.compiler.decompositions.decomposer import Decomposer
+from depute.compiler.ir.method import Method, as_exported_program
+from depute.compiler.ir.subgraphs import order_with
+from depute.compiler.lowering.portable import Kernels, Trait
+from depute.compiler.lowering.preprocessing import (
+    Group,
+    GroupCompiler,
+    decline,
+    preprocess_together,
+)
+from depute.errors import BackendError, Unsupported
+from depute.graph import acyclic_groups
+from depute.graph.nodes import (
+    all_graphs,
+    first_argument,
+    is_getitem,
+    operators,
+    remove_unused,
+    state_of,
+    with_getitems,
+    writes,
+)
+from depute.graph.sizes import hoist_sizes
+from depute.graph.views import RESHAPES
+from depute.plugins import (
+    Declined,
+    Partition,
+    Partitioner,
+    PartitionResult,
+)
+from depute.plugins.discovery import blaming
+
+
+def name_of(partitioner: Partitioner) -> str:
+    with contextlib.suppress(BackendError):
+        return plugins.find(partitioner.backend_id).name
+    return type(partitioner).__name__
+
+
+def lower(
+    methods: Mapping[str, Method],
+    lists: Mapping[str, Sequence[Partitioner]],
+    kernels: Kernels,
+    in_fp32: Container[int] = (),
+) -> None:
+    """Give each method's nodes to its partitioners, in their order of preference.
+
+    The ops whose debug handles are in `in_fp32` go to no partition that computes in fp16.
+    """
+    for turn in range(max(map(len, lists.values()), default=0)):
+        groups = [
+            Group(name, nodes, partition.spec, partition.holds_state)
+            for name, partitioners in lists.items()
+            if turn < len(partitioners)
+            for graph in all_graphs(methods[name].graph)
+            for partition in _partition(graph, partitioners[turn], kernels)
+            for nodes in _without_fp32_ops(partition, in_fp32)
+        ]
+        GroupCompiler(methods).compile_and_fuse(groups)
+    preprocess_together(methods)
+
+
+def _without_fp32_ops(partition: Partition, in_fp32: Container[int]) -> Sequence[Sequence[Node]]:
+    left = {node for node in partition.nodes if node.meta.get("debug_handle") in in_fp32}
+    if not left or not partition.spec.fp16:
+        return [partition.nodes]
+    for node in left:
+        decline(node, plugins.find(partition.spec.backend_id).name, "its values need fp32")
+    return acyclic_groups(with_getitems(partition.nodes), set(partition.nodes) - left)
+
+
+def _mark_state_updates(graph: Graph, kernels: Kernels) -> None:
+    """Mark the chains of kernels that can take a buffer to its new value in place."""
+    for buffer, node in writes(graph).items():
+        chain = []
+        while kernels.has(node.target, Trait.IN_PLACE) or node.target in RESHAPES:
+            chain.append(node)
+            node = first_argument(node)
+            if not isinstance(node, Node):
+                break
+        if node is buffer and state_of(buffer):
+            for link in chain:
+                link.meta["updates_state"] = True
+
+
+def _snapshot(graph: Graph) -> list[Any]:
+    """Editing a node gives it new tuples of arguments, so identities are enough."""
+    return [
+        (node, node.target, node.args, node.kwargs, node.meta.get("val"), _version(node))
+        for node in graph.nodes
+    ]
+
+
+def _version(node: Node) -> Any:
+    constant = node.meta.get("constant")
+    return None if constant is None else write_count(constant)
+
+
+@contextlib.contextmanager
+def _read_only(graph: Graph, name: str, step: str) -> Iterator[None]:
+    before = _snapshot(graph)
+    with blaming(name, step):
+        yield
+    after = _snapshot(graph)
+    if len(before) != len(after) or any(
+        old[-1] != new[-1] or any(a is not b for a, b in zip(old[:-1], new[:-1], strict=True))
+        for old, new in zip(before, after, strict=True)
+    ):
+        raise BackendError(
+            f'the plugin "{name}" changed the graph in {step}, which a partitioner must not do. '
+            "It should edit its own partitions, in Preprocess.passes"
+        )
+
+
+def _partition(graph: Graph, partitioner: Partitioner, kernels: Kernels) -> list[Partition]:
+    name = name_of(partitioner)
+    if not operators(graph):
+        return []
+    _mark_state_updates(graph, kernels)
+
+    def accept(node: Node) -> bool | Declined:
+        with blaming(name, "supports"):
+            try:
+                verdict = partitioner.supports(node)
+            except Unsupported as why:
+                verdict = Declined(str(why))
+        if not verdict and partitioner.runs_on_cpu and kernels.has(node.target, Trait.FAST):
+            tuned.add(node)
+            return Declined("the core has a tuned kernel for it", offer_pieces=False)
+        return verdict
+
+    tuned: set[Node] = set()
+    decomposer = Decomposer(accept)
+    with _read_only(graph, name, "supports"):
+        verdicts = {node: accept(node) for node in operators(graph) if decomposer.candidates(node)}
+    for node, verdict in verdicts.items():
+        if not verdict and getattr(verdict, "offer_pieces", True) and not is_erased(node):
+            decomposer.replace(node)
+    hoist_sizes(graph)
+    remove_unused(graph)
+
+    program = as_exported_program(graph)
+    with _read_only(graph, name, "partition"):
+        result = partitioner.partition(program)
+    partitions = _validated(graph, result, name)
+    output = graph.output_node()
+    output.meta["notes"] = (*output.meta.get("notes", ()), *result.notes)
+    taken = {node for partition in partitions for node in partition.nodes}
+    for node in operators(graph):
+        if node not in taken:
+            reason = result.declined.get(node, "the partitioner did not choose it")
+            decline(node, name, "the core has a tuned kernel for it" if node in tuned else reason)
+    return partitions
+
+
+def _validated(graph: Graph, result: PartitionResult, name: str) -> list[Partition]:
+    def fault(what: str) -> BackendError:
+        return BackendError(f'the plugin "{name}" returned {what}. Report this to its authors')
+
+    if not isinstance(result, PartitionResult):
+        raise fault(f"a {type(result).__name__} from partition, not a PartitionResult")
+    position = {node: index for index, node in enumerate(operators(graph))}
+    partitions, seen = [], set()
+    for partition in result.partitions:
+        nodes = [node for node in partition.nodes if not is_getitem(node)]
+        for node in nodes:
+            if node not in position or node in seen:
+                raise fault(f"{node} twice, or though it is not one of the graph's operators")
+            seen.add(node)
+        if nodes:
+            nodes.sort(key=position.__getitem__)
+            partitions.append(Partition(nodes, partition.spec, partition.holds_state))
+    if order_with(graph, [partition.nodes for partition in partitions]) is None:
+        raise fault("partitions that depend on each other in a cycle")
+    return partitions

@@ -1,0 +1,34 @@
+"""The report on lowered methods."""
+
+from collections.abc import Mapping
+
+from depute.compiler.ir.delegate import Delegate
+from depute.compiler.ir.method import Method
+from depute.graph.costs import flops_of
+from depute.graph.nodes import (
+    all_graphs,
+    fallback_reason,
+    is_operator,
+    module_of,
+    op_name,
+    operators,
+    source_of,
+)
+from depute.report import Fallback, Partition, Report
+
+
+def build_report(methods: Mapping[str, Method]) -> Report:
+    report = Report()
+    for name, method in methods.items():
+        for node in (node for graph in all_graphs(method.graph) for node in graph.nodes):
+            report.notes += node.meta.get("notes", ())
+            if isinstance(node.target, Delegate):
+                plugin, inside = node.target.plugin, operators(node.target.graph)
+                ops, flops = list(map(op_name, inside)), sum(map(flops_of, inside))
+                report.partitions.append(Partition(plugin.name, ops, name, plugin.level, flops))
+                report.notes += node.target.result.notes
+            elif is_operator(node):
+                where = module_of(node), source_of(node), name
+                fallback = Fallback(op_name(node), fallback_reason(node), *where, flops_of(node))
+                report.fallbacks.append(fallback)
+    return report

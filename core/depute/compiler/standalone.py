@@ -1,0 +1,120 @@
+"""Running one node of a lowered graph on the real runtime, as a program of its own."""
+
+import math
+import operator
+import time
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+
+from depute._torch import ValueRanges, pytree
+from depute.compiler.emit.file import emit
+from depute.compiler.ir.delegate import Delegate
+from depute.compiler.ir.method import Method
+from depute.compiler.ir.subgraphs import cut
+from depute.compiler.lowering.partitioning import lower
+from depute.compiler.lowering.portable import Kernels, legalize
+from depute.errors import Error
+from depute.format import pte
+from depute.graph.nodes import fake_mode_of, user_inputs, user_outputs
+from depute.plugins import Partitioner
+from depute.runtime.module import Module, load
+
+_loaded: "weakref.WeakKeyDictionary[Delegate, Module]" = weakref.WeakKeyDictionary()
+
+
+def method_of(graph: Graph) -> Method:
+    """A graph as a method that takes any sizes up to their bounds."""
+    inputs = tuple(user_inputs(graph))
+    shape_env = fake_mode_of(graph).shape_env
+    known = shape_env.var_to_range if shape_env else {}
+    return Method(
+        graph,
+        pytree.tree_structure((inputs, {})),
+        pytree.tree_structure(tuple(user_outputs(graph))),
+        [node.name for node in inputs],
+        {s: ValueRanges(min(r.lower, 0), r.upper) for s, r in known.items() if r.is_int},
+    )
+
+
+def load_graph(graph: Graph) -> Module:
+    """Emit and load a graph, which this edits."""
+    kernels = Kernels("depute")
+    legalize(graph, kernels)
+    contents = emit({"forward": method_of(graph)}, kernels)[0]
+    return load(b"".join(pte.serialize(contents)), verify=False)
+
+
+def to_torch(results: Sequence[Any], like: Sequence[Any]) -> list[Any]:
+    """The runtime's outputs as tensors with the dtypes of these nodes."""
+    return [
+        torch.from_numpy(result).to(node.meta["val"].dtype)
+        if isinstance(result, np.ndarray)
+        else result
+        for result, node in zip(results, like, strict=True)
+    ]
+
+
+def load_delegate(delegate: Delegate) -> Module:
+    graph = Graph()
+    inputs = []
+    for node in user_inputs(delegate.graph):
+        inputs.append(graph.placeholder(node.name))
+        inputs[-1].meta["val"] = node.meta["val"]
+    call = graph.call_function(delegate, tuple(inputs))
+    call.meta["val"] = tuple(node.meta["val"] for node in user_outputs(delegate.graph))
+    results = [
+        graph.call_function(operator.getitem, (call, i)) for i in range(len(call.meta["val"]))
+    ]
+    for result, value in zip(results, call.meta["val"], strict=True):
+        result.meta["val"] = value
+    graph.output(tuple(results))
+    return load_graph(graph)
+
+
+def run_delegate(delegate: Delegate, inputs: Sequence[Any]) -> list[Any]:
+    if delegate not in _loaded:
+        _loaded[delegate] = load_delegate(delegate)
+    return to_torch(_loaded[delegate].run(*inputs), user_outputs(delegate.graph))
+
+
+def run_portable(node: Node, values: dict[Node, Any]) -> dict[Node, Any]:
+    """The results that the graph uses, by node, given the values of the node's inputs."""
+    piece = cut([node])
+    results = load_graph(piece.graph).run(*(values[used] for used in piece.inputs))
+    return dict(zip(piece.outputs, to_torch(results, piece.outputs), strict=True))
+
+
+_BUDGET_SECONDS = 0.05
+_LEAST_RUNS = 3
+
+
+def _made_up(value: Any) -> Any:
+    """Zero is an index into anything."""
+    if not isinstance(value, torch.Tensor):
+        return optimization_hint(value, fallback=1)
+    shape = [optimization_hint(size, fallback=1) for size in value.shape]
+    tensor = torch.full(shape, 0.5 if value.is_floating_point() else 0, dtype=value.dtype)
+    return tensor if value.dtype == torch.bfloat16 else tensor.numpy()
+
+
+def time_nodes(nodes: Sequence[Node], partitioners: Sequence[Partitioner]) -> float:
+    """The best time of a few runs, in seconds, at the example's sizes. Infinite if they fail."""
+    piece = cut(nodes)
+    inputs = [_made_up(node.meta["val"]) for node in piece.inputs]
+    times: list[float] = []
+    try:
+        lower({"forward": method_of(piece.graph)}, {"forward": partitioners}, Kernels("depute"))
+        module = load_graph(piece.graph)
+        while len(times) < _LEAST_RUNS or sum(times) < _BUDGET_SECONDS:
+            start = time.perf_counter()
+            module.run(*inputs)
+            times.append(time.perf_counter() - start)
+    except Error:
+        return math.inf
+    return min(times)

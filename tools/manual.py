@@ -1,6 +1,7 @@
 """MkDocs hooks that let one relative link work both in the repository and on the site.
 
-A page may link to any file or folder of the repository. What is outside docs/ gets a page too.
+A page may link to any file or folder of the repository. The site gets an extra page for each
+linked file or folder that is outside docs/.
 """
 
 import os
@@ -14,20 +15,14 @@ from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
-# Code comes first, so that what looks like a link inside it is passed over.
+# Code blocks and spans match first, so that text inside them is never taken for a link.
 CODE_OR_LINK = re.compile(r"^```.*?^```|`[^`\n]*`|(?<=\]\()(?!\w+:)([^)#\s]+)", re.S | re.M)
-LANGUAGES = {
-    ".h": "c",
-    ".hpp": "cpp",
-    ".py": "python",
-    ".txt": "cmake",
-    ".S": "text",
-    ".ld": "text",
-}
+# The highlighter's language for each suffix that is not itself the name of a language.
+LANGUAGES = {".h": "c", ".hpp": "cpp", ".txt": "cmake", ".S": "text", ".ld": "text"}
 
 
-def _place(path: Path) -> Path:
-    """Where the site has a file of the repository."""
+def _site_path(path: Path) -> Path:
+    """Return the path of the page that shows this file or folder of the repository."""
     if path.is_relative_to(DOCS):
         return path.relative_to(DOCS)
     if path.name == "README.md":
@@ -36,6 +31,8 @@ def _place(path: Path) -> Path:
 
 
 def _relinked(page: Path, found: Callable[[Path], None]) -> str:
+    """Return the page's Markdown with links that work on the site. `found` gets each target."""
+
     def rewrite(match: re.Match[str]) -> str:
         if match[1] is None:
             return match[0]
@@ -43,12 +40,13 @@ def _relinked(page: Path, found: Callable[[Path], None]) -> str:
         if not target.exists() or not target.is_relative_to(ROOT):
             raise PluginError(f"{page.relative_to(ROOT)} links to {match[1]}, which does not exist")
         found(target)
-        return os.path.relpath(_place(target), _place(page).parent)
+        return os.path.relpath(_site_path(target), _site_path(page).parent)
 
     return CODE_OR_LINK.sub(rewrite, page.read_text("utf-8"))
 
 
 def _listing(path: Path) -> str:
+    """Return a page that shows a source file, or every text file in a folder."""
     text = f"# `{path.relative_to(ROOT)}`\n"
     for file in sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]:
         try:
@@ -61,10 +59,11 @@ def _listing(path: Path) -> str:
 
 
 def on_files(files: Files, config: Any) -> Files:
+    """Add every page that can be reached by links from the README or from docs/."""
     pending, done = [ROOT / "README.md", *DOCS.glob("*.md")], set()
     while pending:
         path = pending.pop()
-        place = _place(path).as_posix()
+        place = _site_path(path).as_posix()
         if path in done or not place.endswith(".md"):
             continue
         done.add(path)

@@ -1,6 +1,8 @@
 """The manual's examples run, and it builds as a site."""
 
+import html
 import importlib
+import inspect
 import platform
 import re
 import subprocess
@@ -13,6 +15,7 @@ import depute
 from depute import plugins
 from tests import ROOT
 from tests.helpers.manual import blocks
+from tests.release import surface
 
 PAGES = ["exporting", "verification", "backends", "executorch", "safety"]
 
@@ -37,14 +40,40 @@ def test_the_cpp_example(tmp_path):
     assert printed == pytest.approx(model(image)[0, 0, 0, 0].item(), abs=1e-5)
 
 
-def test_the_site_builds_and_stands_alone(tmp_path):
-    """It is strict: a link to no file or heading fails, as does a page that is not listed."""
-    subprocess.run([sys.executable, "-m", "mkdocs", "build", "-d", tmp_path], cwd=ROOT, check=True)
-    for page in tmp_path.rglob("*.html"):
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """The build is strict: a broken link fails it, as does a page that is not in the menu."""
+    folder = tmp_path_factory.mktemp("site")
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "-d", folder], cwd=ROOT, check=True)
+    return folder
+
+
+def test_the_site_stands_alone(site):
+    for page in site.rglob("*.html"):
         assert not re.search(r'<(script|link|img)\b[^>]*="(https?:)?//', page.read_text()), page
-    assert (
-        "depute_load_bytes" in (tmp_path / "source/core/include/depute/depute.h.html").read_text()
-    )
+    assert "depute_load_bytes" in (site / "source/core/include/depute/depute.h.html").read_text()
+
+
+@pytest.fixture(scope="module")
+def reference(site):
+    return (site / "api.html").read_text() + (site / "backend-api.html").read_text()
+
+
+def test_the_reference_has_every_public_name(reference):
+    listings = "".join(surface.pinned(part).read_text() for part in surface.PARTS)
+    public = set(re.findall(r"^(depute\w*\.[\w.]+)(?:\(|$)", listings, re.M))
+    public |= {f"depute.training.{name}" for name in depute.training.__all__}
+    assert {"depute.export", "depute.Module.run", "depute_xnnpack.XnnpackQuantizer"} <= public
+    assert public - set(re.findall(r'<h\d id="([\w.]+)"', reference)) == set()
+
+
+def test_the_reference_shows_docstrings_and_the_comments_on_attributes(reference):
+    def words(text):
+        return " ".join(re.findall(r"\w+", html.unescape(re.sub(r"<.*?>", "", text))))
+
+    comment = re.search(r"# (.*)\n +stage:", inspect.getsource(depute.AccuracyError))[1]
+    assert words(comment) in words(reference)
+    assert words(depute.export.__doc__.splitlines()[0]) in words(reference)
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("backends/*")))

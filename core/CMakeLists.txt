@@ -8,7 +8,8 @@ function(depute_target name)
                                          $<$<BOOL:${DEPUTE_WERROR}>:-Werror>)
 endfunction()
 
-file(GLOB executor_sources CONFIGURE_DEPENDS runtime/*.cpp kernels/support/*.cpp)
+file(GLOB executor_sources CONFIGURE_DEPENDS runtime/*.cpp runtime/loader/*.cpp
+     runtime/executor/*.cpp runtime/training/optimizer.cpp kernels/support/*.cpp)
 file(GLOB family_sources CONFIGURE_DEPENDS kernels/*.cpp)
 include(selective.cmake)
 list(TRANSFORM family_sources REPLACE ".*/(.*)\\.cpp" "DEPUTE_FAMILY(\\1)" OUTPUT_VARIABLE families)
@@ -24,7 +25,8 @@ target_compile_options(depute_core PRIVATE -fno-exceptions -fno-rtti -fwrapv -fn
 include(kernels/simd/simd.cmake OPTIONAL)
 
 if(DEPUTE_BARE_METAL)
-  file(GLOB board_sources CONFIGURE_DEPENDS runtime/api/*.cpp runtime/board/*.cpp)
+  file(GLOB board_sources CONFIGURE_DEPENDS runtime/api/common_calls.cpp
+       runtime/api/board_calls.cpp runtime/board/*.cpp)
   target_sources(depute_core PRIVATE ${board_sources})
   target_compile_definitions(depute_core PRIVATE DEPUTE_BARE_METAL
                                                  DEPUTE_VERSION="${PROJECT_VERSION}")
@@ -43,7 +45,8 @@ endif()
 target_compile_options(depute_core PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang>:-falign-loops=32>)
 
 find_package(Threads REQUIRED)
-file(GLOB host_sources CONFIGURE_DEPENDS runtime/api/*.cpp runtime/host/*.cpp)
+file(GLOB host_sources CONFIGURE_DEPENDS runtime/api/common_calls.cpp runtime/api/host_calls.cpp
+     runtime/host/*.cpp runtime/llm/*.cpp runtime/training/trainer.cpp)
 add_library(depute_host OBJECT ${host_sources})
 depute_target(depute_host)
 target_compile_options(depute_host PRIVATE -fno-rtti)
@@ -60,7 +63,7 @@ if(APPLE)
 else()
   set(unused_sections -Wl,--gc-sections)
   set_target_properties(depute PROPERTIES DEPUTE_EXPORTS
-                                          ${CMAKE_CURRENT_SOURCE_DIR}/runtime/host/exports.map)
+                                          ${CMAKE_CURRENT_SOURCE_DIR}/runtime/api/exports.map)
   # The SIGBUS handler and the pool's threads outlive a dlclose, so their code must too.
   target_link_options(depute PRIVATE ${unused_sections} -Wl,--no-undefined -Wl,-z,nodelete
                       -Wl,--version-script=$<TARGET_PROPERTY:depute,DEPUTE_EXPORTS>)

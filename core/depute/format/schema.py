@@ -1,13 +1,13 @@
 """The tables of ExecuTorch's .pte (ET12) and .ptd (FT01) files, field for field in wire order.
 
-core/runtime/schema.hpp has the same positions for the reader in C++.
+core/runtime/loader/schema.hpp has the same positions for the reader in C++.
 """
 
 from dataclasses import dataclass, field
 
 from depute.format.flatbuffer import f64, i8, i32, i64, u8, u32, u64
 
-# The dtypes that the runtime has, with their numbers and their sizes in bytes.
+# The dtypes that the runtime supports: name -> (ScalarType number, size in bytes).
 DTYPES = {
     "uint8": (0, 1),
     "int8": (1, 1),
@@ -25,7 +25,7 @@ DTYPES = {
 DTYPE_NAMES = {number: name for name, (number, _) in DTYPES.items()}
 MAX_RANK = 16
 MAX_SIZE = 2**31 - 1
-# Arena 0 is reserved. Methods share the state arena.
+# The memory arenas: 0 is reserved, 1 holds a method's temporaries, and 2 the state of all methods.
 WORK_ARENA, STATE_ARENA = 1, 2
 
 
@@ -45,7 +45,7 @@ class TensorExtra:
 
 @dataclass
 class Tensor:
-    """Constant with `data` alone, planned with `allocation`, given a first value with both."""
+    """`data` alone makes a constant, `allocation` alone a planned tensor, and both a buffer."""
 
     dtype: i8
     storage_offset: i32
@@ -55,7 +55,7 @@ class Tensor:
     data: u32 = 0
     allocation: Allocation | None = None
     layout: i8 = 0
-    # With 1, `sizes` are upper bounds.
+    # 0 means static sizes, and 1 means that `sizes` are upper bounds.
     dynamism: i8 = 0
     extra: TensorExtra | None = None
 
@@ -87,7 +87,7 @@ class String:
 
 @dataclass
 class IntList:
-    """Indices of values, since an item may be computed at run time."""
+    """The items are indices into the plan's values, since an int may be computed at run time."""
 
     items: list[i64]
 
@@ -108,7 +108,7 @@ class TensorList:
 
 
 class OptionalTensorList(TensorList):
-    """-1 is None."""
+    """An item of -1 stands for None."""
 
 
 @dataclass

@@ -5,9 +5,9 @@
 
 // Each defines `depute_module`, `last_error`, `Turn` and `guarded`.
 #ifdef DEPUTE_BARE_METAL
-#include "runtime/board/module.hpp"
+#include "runtime/api/board_handle.hpp"
 #else
-#include "runtime/host/module.hpp"
+#include "runtime/api/host_handle.hpp"
 #endif
 
 namespace depute {

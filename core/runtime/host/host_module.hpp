@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/host/file_bytes.hpp"
 #include "runtime/host/locks.hpp"
-#include "runtime/host/source.hpp"
 
 namespace depute {
 

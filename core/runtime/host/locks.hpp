@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "runtime/executor.hpp"
+#include "runtime/executor/executor.hpp"
 
 namespace depute {
 

@@ -11,7 +11,7 @@
 #include <optional>
 
 #include "runtime/host/bus_errors.hpp"
-#include "runtime/program.hpp"
+#include "runtime/loader/program.hpp"
 
 namespace depute {
 

@@ -2,7 +2,7 @@
 
 #include "depute/crc32.hpp"
 #include "runtime/host/replace_file.hpp"
-#include "runtime/schema.hpp"
+#include "runtime/loader/schema.hpp"
 
 namespace depute {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "runtime/executor.hpp"
+#include "runtime/executor/executor.hpp"
 
 namespace depute {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/support/dtype.hpp"
-#include "runtime/layout.hpp"
+#include "runtime/strided_copy.hpp"
 
 namespace depute {
 namespace {

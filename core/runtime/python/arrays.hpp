@@ -4,7 +4,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
-#include "runtime/inputs.hpp"
+#include "runtime/executor/inputs.hpp"
 
 namespace depute {
 

@@ -3,13 +3,13 @@
 
 #include <array>
 
-#include "runtime/host/module.hpp"
+#include "runtime/api/host_handle.hpp"
+#include "runtime/loader/schema.hpp"
 #include "runtime/python/draft.hpp"
 #include "runtime/python/generator.hpp"
 #include "runtime/python/python_plugin.hpp"
 #include "runtime/python/signals.hpp"
 #include "runtime/python/trainer.hpp"
-#include "runtime/schema.hpp"
 
 namespace depute {
 namespace {

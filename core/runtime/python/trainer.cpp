@@ -2,7 +2,7 @@
 #include "runtime/python/trainer.hpp"
 
 #include "depute/train.h"
-#include "runtime/host/module.hpp"
+#include "runtime/api/host_handle.hpp"
 #include "runtime/python/arrays.hpp"
 
 namespace depute {

@@ -1,4 +1,4 @@
-#include "runtime/plugins.hpp"
+#include "runtime/executor/plugins.hpp"
 
 namespace depute {
 

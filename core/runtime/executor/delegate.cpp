@@ -1,7 +1,7 @@
-#include "runtime/delegate.hpp"
+#include "runtime/executor/delegate.hpp"
 
-#include "runtime/layout.hpp"
-#include "runtime/schema.hpp"
+#include "runtime/loader/schema.hpp"
+#include "runtime/strided_copy.hpp"
 
 namespace depute {
 

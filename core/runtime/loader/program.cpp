@@ -1,7 +1,7 @@
-#include "runtime/program.hpp"
+#include "runtime/loader/program.hpp"
 
-#include "runtime/counts.hpp"
-#include "runtime/schema.hpp"
+#include "runtime/loader/limit_check.hpp"
+#include "runtime/loader/schema.hpp"
 
 namespace depute {
 namespace {

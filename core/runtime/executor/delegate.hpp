@@ -1,8 +1,8 @@
 // One call of a backend.
 #pragma once
 
-#include "runtime/plugins.hpp"
-#include "runtime/values.hpp"
+#include "runtime/executor/plugins.hpp"
+#include "runtime/loader/value_table.hpp"
 
 namespace depute {
 

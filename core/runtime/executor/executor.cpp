@@ -1,8 +1,8 @@
-#include "runtime/executor.hpp"
+#include "runtime/executor/executor.hpp"
 
 #include <new>
 
-#include "runtime/schema.hpp"
+#include "runtime/loader/schema.hpp"
 
 namespace depute {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/layout.hpp"
+#include "runtime/strided_copy.hpp"
 
 #include <cstring>
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "runtime/api/api.hpp"
-#include "runtime/host/sampler.hpp"
+#include "runtime/llm/sampler.hpp"
 
 namespace depute {
 namespace {

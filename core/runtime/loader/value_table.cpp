@@ -1,10 +1,10 @@
-#include "runtime/values.hpp"
+#include "runtime/loader/value_table.hpp"
 
 #include <new>
 
-#include "runtime/layout.hpp"
-#include "runtime/schema.hpp"
+#include "runtime/loader/schema.hpp"
 #include "runtime/selected.hpp"
+#include "runtime/strided_copy.hpp"
 
 namespace depute {
 namespace {

@@ -1,6 +1,6 @@
-#include "runtime/method.hpp"
+#include "runtime/executor/method.hpp"
 
-#include "runtime/schema.hpp"
+#include "runtime/loader/schema.hpp"
 
 namespace depute {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/host/sampler.hpp"
+#include "runtime/llm/sampler.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 // One module's side of the plugin ABI: the services that it offers, and the sessions that it opens.
 #pragma once
 
-#include "runtime/program.hpp"
+#include "runtime/loader/program.hpp"
 
 namespace depute {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "depute/depute.h"
-#include "runtime/values.hpp"
+#include "runtime/loader/value_table.hpp"
 
 namespace depute {
 

@@ -1,7 +1,7 @@
 // Relations between the inputs' sizes, as programs for a stack machine.
 #pragma once
 
-#include "runtime/inputs.hpp"
+#include "runtime/executor/inputs.hpp"
 
 namespace depute {
 

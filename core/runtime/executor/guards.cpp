@@ -1,4 +1,4 @@
-#include "runtime/conditions.hpp"
+#include "runtime/executor/guards.hpp"
 
 namespace depute {
 namespace {

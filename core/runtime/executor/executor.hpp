@@ -1,7 +1,7 @@
 // A loaded program: its methods, their shared state, and the backends that they use.
 #pragma once
 
-#include "runtime/method.hpp"
+#include "runtime/executor/method.hpp"
 
 namespace depute {
 

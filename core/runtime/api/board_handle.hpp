@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "runtime/board/platform.hpp"
-#include "runtime/executor.hpp"
+#include "runtime/board/board_platform.hpp"
+#include "runtime/executor/executor.hpp"
 
 struct depute_module {
   depute::BoardPlatform platform;

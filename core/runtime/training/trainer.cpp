@@ -3,7 +3,7 @@
 
 #include "runtime/api/api.hpp"
 #include "runtime/host/trained_weights.hpp"
-#include "runtime/optimizer.hpp"
+#include "runtime/training/optimizer.hpp"
 
 using namespace depute;
 

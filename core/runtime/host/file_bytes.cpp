@@ -1,4 +1,4 @@
-#include "runtime/host/source.hpp"
+#include "runtime/host/file_bytes.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "runtime/board/platform.hpp"
+#include "runtime/board/board_platform.hpp"
 
 #include <algorithm>
 #include <cstring>

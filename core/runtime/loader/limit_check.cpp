@@ -1,6 +1,6 @@
-#include "runtime/counts.hpp"
+#include "runtime/loader/limit_check.hpp"
 
-#include "runtime/schema.hpp"
+#include "runtime/loader/schema.hpp"
 
 namespace depute {
 namespace {

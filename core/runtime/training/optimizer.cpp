@@ -1,4 +1,4 @@
-#include "runtime/optimizer.hpp"
+#include "runtime/training/optimizer.hpp"
 
 #include <cfloat>
 #include <cmath>

@@ -1,10 +1,10 @@
-#include "runtime/inputs.hpp"
+#include "runtime/executor/inputs.hpp"
 
 #include <utility>
 
-#include "runtime/conditions.hpp"
-#include "runtime/layout.hpp"
-#include "runtime/schema.hpp"
+#include "runtime/executor/guards.hpp"
+#include "runtime/loader/schema.hpp"
+#include "runtime/strided_copy.hpp"
 
 namespace depute {
 namespace {

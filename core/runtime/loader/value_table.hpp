@@ -1,7 +1,7 @@
 // A method's table of values, each tensor bound to the file or to planned memory.
 #pragma once
 
-#include "runtime/program.hpp"
+#include "runtime/loader/program.hpp"
 
 namespace depute {
 

@@ -1,8 +1,8 @@
 // One method of a program, ready to run.
 #pragma once
 
-#include "runtime/delegate.hpp"
-#include "runtime/inputs.hpp"
+#include "runtime/executor/delegate.hpp"
+#include "runtime/executor/inputs.hpp"
 #include "runtime/kernel.hpp"
 
 namespace depute {

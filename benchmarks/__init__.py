@@ -1,0 +1,1 @@
+"""Benchmarks of depute against ExecuTorch, ONNX Runtime and llama.cpp. `make bench` runs them."""

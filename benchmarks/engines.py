@@ -10,12 +10,13 @@ Run = Callable[[], Any]
 
 @dataclass(frozen=True)
 class Engine:
-    """Each function does its imports and returns the step to time, so that imports do not count."""
+    """Each function does its imports and returns a closure to time, so imports are not counted."""
 
-    # Given an ExportedProgram, the example inputs and a path. The step may return bytes for it.
+    # Takes an ExportedProgram, example inputs and a path. Its closure writes the file at that path,
+    # or returns the bytes for it.
     exporter: Callable[[Any, tuple[Any, ...], Path], Callable[[], bytes | None]] | None
-    # Given the workload's name, that path, NumPy inputs and a thread count. The step returns a
-    # function that runs once and gives the first output.
+    # Takes the workload's name, the file's path, NumPy inputs and a thread count. Its closure loads
+    # the model, and returns a function that runs the model once and returns the first output.
     loader: Callable[[str, Path, list[Any], int], Callable[[], Run]]
 
 
@@ -30,25 +31,25 @@ def load_depute(name: str, path: Path, inputs: list[Any], threads: int) -> Calla
     from depute import load, plugins
     from depute.runtime.adapter import native_plugin
 
-    # ExecuTorch's imports load its kernels and detect the processor. For us, a plugin does both.
+    # Load the plugin untimed, as ExecuTorch loads its kernels and detects the CPU on import.
     native_plugin(plugins.find("xnnpack")).check_available()
 
-    def step() -> Run:
+    def timed() -> Run:
         run = load(path, threads=threads).run
         return lambda: run(*inputs)[0]
 
-    return step
+    return timed
 
 
 def export_executorch(program: Any, inputs: tuple[Any, ...], path: Path) -> Callable[[], bytes]:
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
-    def step() -> bytes:
+    def timed() -> bytes:
         edge = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
         return bytes(edge.to_executorch().buffer)
 
-    return step
+    return timed
 
 
 def load_executorch(name: str, path: Path, inputs: list[Any], threads: int) -> Callable[[], Run]:
@@ -61,12 +62,12 @@ def load_executorch(name: str, path: Path, inputs: list[Any], threads: int) -> C
     portable_lib._unsafe_reset_threadpool(threads)
     runtime, tensors = Runtime.get(), [torch.from_numpy(array) for array in inputs]
 
-    def step() -> Run:
+    def timed() -> Run:
         program = runtime.load_program(path, verification=Verification.Minimal)
         method = program.load_method("forward")
         return lambda program=program: method.execute(tensors)[0]
 
-    return step
+    return timed
 
 
 def export_onnx(program: Any, inputs: tuple[Any, ...], path: Path) -> Callable[[], None]:
@@ -86,12 +87,12 @@ def load_onnx(name: str, path: Path, inputs: list[Any], threads: int) -> Callabl
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
 
-    def step() -> Run:
+    def timed() -> Run:
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         feed = {given.name: x for given, x in zip(session.get_inputs(), inputs, strict=True)}
         return lambda: session.run(None, feed)[0]
 
-    return step
+    return timed
 
 
 def load_eager(name: str, path: Path, inputs: list[Any], threads: int) -> Callable[[], Run]:
@@ -102,12 +103,12 @@ def load_eager(name: str, path: Path, inputs: list[Any], threads: int) -> Callab
     torch.set_num_threads(threads)
     tensors = [torch.from_numpy(array) for array in inputs]
 
-    def step() -> Run:
+    def timed() -> Run:
         model, *_ = build(name)
         torch.set_grad_enabled(False)
         return lambda: model(*tensors)
 
-    return step
+    return timed
 
 
 ENGINES = {

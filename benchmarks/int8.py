@@ -1,14 +1,14 @@
-"""The int8 rows. Each engine quantizes with its own tool, and that counts as part of its export.
+"""The int8 workloads. Each engine quantizes with its own tool, which counts as export time.
 
-Convolutional networks are quantized statically, and transformers dynamically. Weights have a scale
-for each channel. Calibration sees only the example, which is enough for timing.
+Convolutional networks are quantized statically, and transformers dynamically, with per-channel
+weights. Calibration sees only the example, which is enough for timing.
 """
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-# For each row: its workload, and whether it is dynamic.
+# For each int8 workload: its float workload, and whether quantization is dynamic.
 ROWS = {
     "mobilenet_v2_int8": ("mobilenet_v2", False),
     "resnet50_int8": ("resnet50", False),
@@ -21,12 +21,12 @@ def export_depute(program: Any, inputs: Any, path: Path, dynamic: bool) -> Calla
     from depute import export, quantize
     from depute_xnnpack import XnnpackQuantizer
 
-    def step() -> bytes:
+    def timed() -> bytes:
         quantizer = XnnpackQuantizer("int8-dynamic" if dynamic else "int8")
         quantized = quantize(program, inputs, quantizer=quantizer, calibration=[inputs])
         return export(quantized, partitioners=["xnnpack"]).buffer
 
-    return step
+    return timed
 
 
 def export_executorch(
@@ -38,11 +38,11 @@ def export_executorch(
     from executorch.exir import to_edge_transform_and_lower
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    def step() -> bytes:
+    def timed() -> bytes:
         config = theirs.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=dynamic)
         quantizer = theirs.XNNPACKQuantizer().set_global(config)
         if dynamic:
-            # Only static schemes need this step, and it turns MiniLM's indices into floats.
+            # Skip this pass: only static schemes need it, and it turns MiniLM's indices to floats.
             quantizer.transform_for_annotation = lambda model: model
         prepared = prepare_pt2e(program.module(), quantizer)
         with torch.no_grad():
@@ -52,7 +52,7 @@ def export_executorch(
         edge = to_edge_transform_and_lower(quantized, partitioner=[XnnpackPartitioner()])
         return bytes(edge.to_executorch().buffer)
 
-    return step
+    return timed
 
 
 def export_onnx(program: Any, inputs: Any, path: Path, dynamic: bool) -> Callable[[], None]:
@@ -67,19 +67,19 @@ def export_onnx(program: Any, inputs: Any, path: Path, dynamic: bool) -> Callabl
         def get_next(self) -> Any:
             return next(self.feeds, None)
 
-    def step() -> None:
+    def timed() -> None:
         model = torch.onnx.export(program, verbose=False).model_proto
-        # Its quantizer reshapes some weights, and then trips on their recorded shapes.
+        # ONNX Runtime's quantizer reshapes some weights, and then fails on their recorded shapes.
         del model.graph.value_info[:]
         if dynamic:
             kinds = ["MatMul", "Gemm"]
             theirs.quantize_dynamic(model, path, op_types_to_quantize=kinds, per_channel=True)
         else:
-            # Unsigned activations are its fast path on x86.
+            # Unsigned activations are ONNX Runtime's fast path on x86.
             reader, unsigned = Reader([x.name for x in model.graph.input]), theirs.QuantType.QUInt8
             theirs.quantize_static(model, path, reader, per_channel=True, activation_type=unsigned)
 
-    return step
+    return timed
 
 
 EXPORTERS = {"depute": export_depute, "executorch": export_executorch, "onnxruntime": export_onnx}

@@ -1,4 +1,4 @@
-"""SmolLM2-135M beside llama.cpp: prefill, decode, perplexity, export time and memory.
+"""SmolLM2-135M against llama.cpp: prefill, decode, perplexity, export time and memory.
 
 llama.cpp's programs are taken from PATH. Use a build for this processor: conda-forge's has no AVX.
 """
@@ -23,14 +23,14 @@ from benchmarks.report import markdown
 from benchmarks.worker import memory_mib
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# Ours, and llama.cpp's of the same width.
+# Each depute scheme, and the llama.cpp format with the same weight width.
 WIDTHS = {"int8-dynamic": "Q8_0", "8da4w": "Q4_0"}
 PROMPTS, GENERATED = [128, 1024], 128
 CHUNK, CHUNKS = 512, 12
 
 
 def rates(path: Path, threads: int) -> dict[str, Any]:
-    """As llama-bench does: each from an empty cache, after a warm-up, the best of two."""
+    """Measure as llama-bench does: from an empty cache, after a warm-up, the best of two runs."""
     import tokenizers  # noqa: F401
 
     load = depute.llm.load
@@ -44,14 +44,14 @@ def rates(path: Path, threads: int) -> dict[str, Any]:
         str(stream)
         return stream.stats
 
-    stats(model.context - 2, 2)  # It fills the cache, too.
+    stats(model.context - 2, 2)  # A warm-up, which also touches the whole KV cache.
     found = [max(stats(n, 1).prompt_tokens_per_second for _ in range(2)) for n in PROMPTS]
     found.append(max(stats(1, GENERATED + 1).tokens_per_second for _ in range(2)))
     return {"rates": found, "mib": memory_mib("VmHWM") - before}
 
 
 def perplexity(path: Path, ids: list[int], threads: int) -> float:
-    """Of the second half of each chunk, as llama-perplexity has it."""
+    """Return the perplexity over the second half of each chunk, as llama-perplexity does."""
     module, half, losses = depute.load(path, threads=threads), CHUNK // 2, []
     for tokens in np.array(ids[: CHUNK * CHUNKS]).reshape(CHUNKS, 1, CHUNK):
         module.run(tokens[:, :half], np.arange(half))
@@ -69,7 +69,7 @@ def public_domain_text() -> str:
 
 
 def _prepare(folder: Path, threads: int) -> tuple[list[int], float]:
-    """Writes the text and llama.cpp's file. Gives the text's ids, and its perplexity in fp32."""
+    """Write the text and llama.cpp's model. Return the token ids and their perplexity in fp32."""
     import torch
     import transformers as hf
 
@@ -83,9 +83,8 @@ def _prepare(folder: Path, threads: int) -> tuple[list[int], float]:
     tokens = torch.tensor(ids[: CHUNK * CHUNKS]).view(CHUNKS, CHUNK)
     with torch.no_grad():
         scores = model(tokens, logits_to_keep=half, use_cache=False).logits[:, :-1].flatten(0, 1)
-    return ids, float(
-        torch.nn.functional.cross_entropy(scores, tokens[:, half + 1 :].flatten()).exp()
-    )
+    loss = torch.nn.functional.cross_entropy(scores, tokens[:, half + 1 :].flatten())
+    return ids, float(loss.exp())
 
 
 def _measure(
@@ -107,19 +106,11 @@ def _measure(
     def row(name: str, path: Path, runs: list[list[float]], quality: float) -> list[str]:
         medians, size = list(map(statistics.median, zip(*runs, strict=True))), path.stat().st_size
         share = f"{medians[-1] * size / 1e9 / bandwidth:.0%} of {bandwidth:.0f} GB/s"
-        return [
-            name,
-            *(f"{m:.0f}" for m in medians),
-            share,
-            f"{quality:.2f}",
-            f"{size / 2**20:.0f}",
-        ]
+        speeds = [f"{median:.0f}" for median in medians]
+        return [name, *speeds, share, f"{quality:.2f}", f"{size / 2**20:.0f}"]
 
-    rows = [
-        row(
-            f"depute {scheme}", ours, [r["rates"] for r in our_runs], perplexity(ours, ids, threads)
-        )
-    ]
+    our_rates = [run["rates"] for run in our_runs]
+    rows = [row(f"depute {scheme}", ours, our_rates, perplexity(ours, ids, threads))]
     rows[0] += [f"{our_runs[0]['mib']:.0f}", f"{seconds:.0f}"]
     if theirs:
         quality = llama_cpp.perplexity(theirs, folder / "text.txt", CHUNK, CHUNKS, threads)
@@ -136,9 +127,7 @@ def main() -> None:
     if settings.time:
         return print(json.dumps(rates(settings.time, settings.threads)))
     rates_header = [*(f"prefill {length}" for length in PROMPTS), "decode", "decode's bandwidth"]
-    rows = [
-        ["tokens a second", *rates_header, "perplexity", "file, MiB", "memory, MiB", "export, s"]
-    ]
+    rows = [["tokens/s", *rates_header, "perplexity", "file, MiB", "memory, MiB", "export, s"]]
     with tempfile.TemporaryDirectory() as folder:
         ids, exact = _prepare(Path(folder), settings.threads)
         for scheme in WIDTHS:

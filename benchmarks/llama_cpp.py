@@ -1,4 +1,4 @@
-"""llama.cpp as a peer: its file for a Llama-shaped model, its speed and its perplexity."""
+"""Converts a Llama-style model to GGUF, and measures llama.cpp's speed and perplexity on it."""
 
 import json
 import re
@@ -17,7 +17,7 @@ def _call(*words: Any) -> subprocess.CompletedProcess[str]:
 
 
 def write(model: Any, tokenizer: Any, path: Path) -> None:
-    """In fp32, from transformers' model and byte-pair tokenizer."""
+    """Write an fp32 GGUF file from a transformers model and its BPE tokenizer."""
     import gguf
 
     config = model.config
@@ -39,7 +39,7 @@ def write(model: Any, tokenizer: Any, path: Path) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in model.named_parameters():
         if "q_proj" in name or "k_proj" in name:
-            # It rotates adjacent pairs, where transformers rotates the two halves of a head.
+            # llama.cpp's RoPE rotates adjacent pairs, while transformers rotates a head's halves.
             halves = weight.view(-1, 2, config.head_dim // 2, config.hidden_size)
             weight = halves.transpose(1, 2).reshape(weight.shape)
         file.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.detach().numpy())
@@ -56,17 +56,15 @@ def quantize(path: Path, kind: str) -> Path:
 
 
 def rates(path: Path, threads: int, prompts: list[int], generated: int) -> list[float]:
-    """Tokens a second for each prompt's length, and then for decoding: the best of two runs."""
+    """Return tokens per second for each prompt length and then for decoding, best of two runs."""
     lengths = ",".join(map(str, prompts))
     options = ["-t", threads, "-p", lengths, "-n", generated, "-r", 2, "-o", "json"]
-    return [
-        max(row["samples_ts"])
-        for row in json.loads(_call("llama-bench", "-m", path, *options).stdout)
-    ]
+    rows = json.loads(_call("llama-bench", "-m", path, *options).stdout)
+    return [max(row["samples_ts"]) for row in rows]
 
 
 def perplexity(path: Path, text: Path, length: int, chunks: int, threads: int) -> float:
-    """Of the second half of each chunk."""
+    """Return llama-perplexity's result, which covers the second half of each chunk."""
     options = ["-c", length, "--chunks", chunks, "-t", threads]
     done = _call("llama-perplexity", "-m", path, "-f", text, *options)
     return float(re.findall(r"Final estimate: PPL = ([\d.]+)", done.stdout + done.stderr)[0])

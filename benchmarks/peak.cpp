@@ -1,5 +1,5 @@
-// Prints the GFLOP/s of multiply-adds on the widest vectors, and the GB/s of reading memory.
-// Its argument is the number of threads.
+// Prints the peak GFLOP/s of multiply-adds on the widest vectors, and the GB/s of reading memory.
+// The only argument is the number of threads.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -11,10 +11,10 @@
 
 using namespace depute::simd;
 
-// Enough independent sums to hide the latency of each.
+// Enough independent accumulators to hide the latency of a multiply-add.
 constexpr int kSums = 12;
-constexpr long kTurns = 10'000'000;
-// Far more than any cache holds.
+constexpr long kIterations = 10'000'000;
+// The buffer is far larger than any cache.
 constexpr long kFloats = 128 << 20;
 volatile float seed = 0.5f, sink;
 
@@ -23,7 +23,7 @@ void multiply_and_add() {
   const Vector<float> factor = splat<float>(seed);
   DEPUTE_UNROLL
   for (Vector<float>& sum : sums) sum = splat<float>(seed);
-  for (long turn = 0; turn < kTurns; ++turn) {
+  for (long i = 0; i < kIterations; ++i) {
     DEPUTE_UNROLL
     for (Vector<float>& sum : sums) sum = sum * factor + factor;
   }
@@ -32,7 +32,7 @@ void multiply_and_add() {
   sink = reduce<float>(total);
 }
 
-// Several streams at once are faster than one.
+// Reading several streams at once reaches a higher bandwidth than reading one.
 void read_all(const float* data, long count) {
   constexpr long kStreams = 4;
   Vector<float> total = {};
@@ -65,6 +65,6 @@ int main(int, char** words) {
   const double arithmetic = least_nanoseconds(threads, [](int) { multiply_and_add(); });
   const double reading =
       least_nanoseconds(threads, [&](int i) { read_all(&memory[i * share], share); });
-  std::printf("%f %f\n", 2.0 * kLanes<float> * kSums * kTurns * threads / arithmetic,
+  std::printf("%f %f\n", 2.0 * kLanes<float> * kSums * kIterations * threads / arithmetic,
               kFloats * sizeof(float) / reading);
 }

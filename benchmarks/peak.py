@@ -1,4 +1,4 @@
-"""The most fp32 arithmetic, and reading of memory, that this machine can do."""
+"""Measures this machine's peak fp32 throughput and memory bandwidth, with peak.cpp."""
 
 import subprocess
 import tempfile

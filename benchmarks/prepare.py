@@ -20,10 +20,10 @@ from benchmarks.variants import build
 
 def export(exporter: Any, program: Any, inputs: tuple[Any, ...], path: Path) -> None:
     try:
-        step = exporter(program, inputs, path) if exporter else None
+        timed = exporter(program, inputs, path) if exporter else None
         start = time.perf_counter()
-        data = step() if step else None
-        result: dict[str, Any] = {"export_s": time.perf_counter() - start} if step else {}
+        data = timed() if timed else None
+        result: dict[str, Any] = {"export_s": time.perf_counter() - start} if timed else {}
         if data is not None:
             path.write_bytes(data)
     except Exception as error:
@@ -50,7 +50,7 @@ def main(folder: Path, name: str, engines: list[str]) -> None:
         exporter = ENGINES[engine].exporter
         if name in int8.ROWS:
             exporter = functools.partial(int8.EXPORTERS[engine], dynamic=dynamic)
-        # Each starts from the same program, and warms no cache for the next.
+        # Export in a forked child, so that no engine alters the program or warms another's caches.
         arguments = (exporter, program, inputs, folder / f"{engine}.model")
         child = multiprocessing.get_context("fork").Process(target=export, args=arguments)
         child.start()

@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks import int8
 
-# Of one workload: for each engine, its figures by name.
+# The results of one workload: for each engine, its measurements by name.
 Results = dict[str, dict[str, Any]]
 
 MEASURES = {
@@ -18,7 +18,7 @@ MEASURES = {
     "error": "Largest error over eager PyTorch's largest output",
 }
 PEERS = ("executorch", "onnxruntime")
-# These measure overheads, and are no models.
+# These workloads measure overheads and are not real models, so the summary leaves them out.
 TOYS = ("running_sum", "tiny_linear")
 
 
@@ -28,7 +28,7 @@ def markdown(rows: list[list[str]]) -> str:
 
 
 def table(results: dict[str, Results], measure: str) -> str:
-    """With our figure over each peer's."""
+    """Tabulate one measure for every engine, with the ratio of depute's value to each other's."""
     engines = list(dict.fromkeys(e for row in results.values() for e in row if measure in row[e]))
     peers = [e for e in engines if e != "depute" and "depute" in engines and measure != "error"]
     rows = [["workload", *engines, *(f"over {peer}" for peer in peers)]]
@@ -45,7 +45,7 @@ def table(results: dict[str, Results], measure: str) -> str:
 
 
 def over_faster_peer(results: dict[str, Results]) -> dict[str, float]:
-    """Our latency over the faster peer's, for each model that we and a peer both ran."""
+    """For each model, return depute's latency divided by that of the faster of PEERS."""
     ratios = {}
     for name, row in results.items():
         times = {e: figures["latency_ms"] for e, figures in row.items() if "latency_ms" in figures}
@@ -58,7 +58,7 @@ def over_faster_peer(results: dict[str, Results]) -> dict[str, float]:
 def text(results: dict[str, Results]) -> str:
     parts = [f"{title}\n\n{table(results, key)}" for key, title in MEASURES.items()]
     ratios = over_faster_peer(results)
-    # It is measured after each workload, and a busy neighbour can only lower it.
+    # The peak is measured after each workload. Other load can only lower it, so take the maximum.
     peak = max(row.get("depute", {}).get("peak_gflops", 0) for row in results.values())
     rows = [["workload", "over the faster peer", "GFLOP/s", "peak", "share"]]
     for name, ratio in ratios.items():

@@ -1,4 +1,4 @@
-"""Compare depute with its peers: each engine in its own process, taking turns on the same cores."""
+"""Compare depute with other engines. Each has its own process, and all share the same cores."""
 
 import argparse
 import json
@@ -18,12 +18,12 @@ from benchmarks.variants import VARIANTS
 from benchmarks.workloads import WORKLOADS
 
 ROWS = [*WORKLOADS, *int8.ROWS]
-# A process has only one first load, and it is too short to even out the machine's noise.
+# A cold load happens once in a process and is noisy, so take the median of several processes.
 LOADS = 3
 
 
 class Worker:
-    """It is stopped between its turns, so that its idle threads cannot spin on another's time."""
+    """An engine's process. It is paused between requests, so its idle threads cannot spin."""
 
     def __init__(self, words: list[str], log: IO[str]) -> None:
         command = [sys.executable, "-m", "benchmarks.worker", *words]
@@ -45,7 +45,7 @@ class Worker:
 
 
 def read_into_cache(path: Path) -> None:
-    """Otherwise a load would time the disk, if the system has dropped the file's pages."""
+    """Read the file into the page cache, so that loading it does not time the disk."""
     if path.exists():
         path.read_bytes()
 
@@ -64,18 +64,18 @@ def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str])
         noted = folder / f"{engine}.json"
         results[engine] = json.loads(noted.read_text()) if noted.exists() else {"failed": "died"}
     try:
-        for turn in range(LOADS):
+        for iteration in range(LOADS):
             for engine in (engine for engine in engines if "failed" not in results[engine]):
-                if turn and ENGINES[engine].exporter is None:
+                if iteration and ENGINES[engine].exporter is None:
                     continue
-                if turn:
+                if iteration:
                     workers[engine].close()
                 read_into_cache(folder / f"{engine}.model")
                 workers[engine] = Worker([str(folder), name, engine, str(settings.threads)], log)
                 starts.setdefault(engine, []).append(workers[engine].ask())
                 results[engine] |= starts[engine][-1]
-        for turn in range(settings.rounds):
-            order = list(workers)[:: 1 if turn % 2 else -1]
+        for iteration in range(settings.rounds):
+            order = list(workers)[:: 1 if iteration % 2 else -1]
             for engine in (engine for engine in order if "failed" not in results[engine]):
                 results[engine] |= workers[engine].ask(str(settings.seconds))
                 times.setdefault(engine, []).extend(results[engine].pop("times", ()))
@@ -88,7 +88,7 @@ def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str])
         if samples:
             results[engine]["latency_ms"] = statistics.median(samples)
         if ENGINES[engine].exporter is None:
-            results[engine].pop("load_ms", None)  # that was building the model
+            results[engine].pop("load_ms", None)  # For eager, that was building the model.
     if "latency_ms" in (ours := results.get("depute", {})) and name not in int8.ROWS:
         ours["gflops"] = int((folder / "flop").read_text()) / ours["latency_ms"] / 1e6
         ours["peak_gflops"] = peak.measure(settings.threads).gflops
@@ -103,13 +103,13 @@ def main() -> int:
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=16)
-    parser.add_argument("--seconds", type=float, default=0.2, help="of each engine in each round")
+    parser.add_argument("--seconds", type=float, default=0.2, help="per engine, per round")
     parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keeps exports, or reuses them")
     settings = parser.parse_args()
     if unknown := set(settings.workloads) - set(known):
         parser.error(f"there is no workload {', '.join(unknown)}; choose from {', '.join(known)}")
-    # ExecuTorch's exporter calls the flatc beside Python.
+    # ExecuTorch's exporter needs flatc, which is installed beside the Python interpreter.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     # Virtual cores differ in speed from one moment to the next, so all engines get the same ones.
@@ -127,12 +127,10 @@ def main() -> int:
     print(f"{settings.threads} threads. Details are in {settings.output} and the log beside it.")
     print(report.text(results))
     report.plot(results, settings.output.with_suffix(".svg"))
-    failures = [
-        (n, e, r["failed"]) for n in results for e, r in results[n].items() if "failed" in r
-    ]
-    for name, engine, why in failures:
-        print(f"\n{name} on {engine}: {why}")
-    return any(engine == "depute" for _, engine, _ in failures)
+    failures = [(n, e) for n in results for e in results[n] if "failed" in results[n][e]]
+    for name, engine in failures:
+        print(f"\n{name} on {engine}: {results[name][engine]['failed']}")
+    return any(engine == "depute" for _, engine in failures)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How partitioning scales with the graph, and what importing and loading cost a new process."""
+"""Measures how partitioning scales with the graph's size, and a new process's start-up time."""
 
 import gc
 import statistics
@@ -22,22 +22,22 @@ print(time.perf_counter() - start)
 
 
 class Long(torch.nn.Module):
-    """Residual steps of five nodes, one of which XNNPACK declines."""
+    """A chain of residual blocks of five nodes each, one of which XNNPACK declines."""
 
     def __init__(self, nodes: int) -> None:
         super().__init__()
-        self.steps = nodes // 5
+        self.blocks = nodes // 5
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        for _ in range(self.steps):
+        for _ in range(self.blocks):
             x = (x * x).relu().cumsum(0).sigmoid() + x
         return x
 
 
-def seconds(step: Any, *args: Any) -> float:
+def seconds(function: Any, *args: Any) -> float:
     gc.collect()
     start = time.process_time()
-    step(*args)
+    function(*args)
     return time.process_time() - start
 
 

@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.workloads import WORKLOADS
 
-# For each: its workload, the shape of its inputs, and the largest size of each dim that varies.
+# For each variant: its workload, its inputs' shape, and the upper bound of each dynamic dim.
 VARIANTS: dict[str, tuple[str, tuple[int, ...], dict[int, int]]] = {
     "mobilenet_v2_batch8": ("mobilenet_v2", (8, 3, 224, 224), {}),
     "resnet50_batch8": ("resnet50", (8, 3, 224, 224), {}),

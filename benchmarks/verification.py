@@ -1,6 +1,6 @@
-"""What the default check adds to export on XNNPACK. Usage: verification [WORKLOAD ...]
+"""Measures the time that the accuracy check adds to export. Usage: verification [WORKLOAD ...]
 
-Each export runs in a child of its own, on one thread, with and without the check in turns.
+Each export runs in its own child process on one thread, alternately with and without the check.
 """
 
 import multiprocessing
@@ -18,7 +18,7 @@ from benchmarks.workloads import WORKLOADS
 from depute.report import table
 
 ROUNDS = 3
-# The children inherit this, which spares them a copy of the weights.
+# Forked children inherit the program from here, so its weights need no pickling.
 _given: dict[str, Any] = {}
 
 

@@ -1,4 +1,4 @@
-"""One engine and one model, run on request. Usage: worker FOLDER WORKLOAD ENGINE THREADS"""
+"""Loads one model and times it on request. Usage: worker FOLDER WORKLOAD ENGINE THREADS"""
 
 import json
 import os
@@ -19,10 +19,10 @@ def memory_mib(field: str) -> float:
 
 
 def timings(run: Run, seconds: float) -> list[float]:
-    """Milliseconds a run. The first refills the caches that the other engines emptied."""
+    """Return each run's milliseconds, after one run to refill caches that other engines evicted."""
     start = time.perf_counter()
     run()
-    # Runs that take microseconds are timed in batches, or the clock would be most of it.
+    # Time very short runs in batches, or reading the clock would dominate.
     batch = 100 if time.perf_counter() - start < 1e-3 else 1
     times, end = [], time.perf_counter() + seconds
     while not times or time.perf_counter() < end:
@@ -34,30 +34,24 @@ def timings(run: Run, seconds: float) -> list[float]:
 
 
 def main(folder: Path, name: str, engine: str, threads: int) -> None:
-    # Engines print. Our replies go to the real standard output, and the rest to standard error.
+    # Send stdout to stderr, so that an engine's output cannot corrupt the JSON replies.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
 
     def reply(message: Any) -> None:
         print(json.dumps(message), file=replies, flush=True)
 
-    inputs, expected = (
-        list(np.load(folder / "inputs.npz").values()),
-        np.load(folder / "expected.npy"),
-    )
+    inputs = list(np.load(folder / "inputs.npz").values())
+    expected = np.load(folder / "expected.npy")
     load = ENGINES[engine].loader(name, folder / f"{engine}.model", inputs, threads)
     before = memory_mib("VmRSS")
     start = time.perf_counter()
     run = load()
     loaded = time.perf_counter()
     output = np.asarray(run())
-    reply(
-        {
-            "load_ms": 1e3 * (loaded - start),
-            "first_run_ms": 1e3 * (time.perf_counter() - loaded),
-            "error": float(np.abs(output - expected).max() / np.abs(expected).max()),
-        }
-    )
+    first_run_ms = 1e3 * (time.perf_counter() - loaded)
+    error = float(np.abs(output - expected).max() / np.abs(expected).max())
+    reply({"load_ms": 1e3 * (loaded - start), "first_run_ms": first_run_ms, "error": error})
     for line in sys.stdin:
         reply({"times": timings(run, float(line)), "peak_mib": memory_mib("VmHWM") - before})
 

@@ -1,4 +1,4 @@
-"""Choosing among backends by what each partition would cost on each."""
+"""Choosing among backends by the time that each would take to run a partition."""
 
 import functools
 import math
@@ -14,21 +14,21 @@ from depute.graph.costs import bytes_of, flops_of
 from depute.graph.nodes import with_getitems
 from depute.partitioners.wrappers import Wrapper
 from depute.plugins import Cost, Partitioner, PartitionResult
-from depute.report import MEASURED
+from depute.report import TimingNote
 
 _PORTABLE = "portable"
-# Round figures for two laptop cores, like those that CPU backends declare.
+# The portable kernels' speed, in round figures for two laptop cores.
 _PORTABLE_COST = Cost(gflops=60, memory_gbps=10)
 
 
 def auto(
     candidates: Iterable[Partitioner | str] | None = None, *, measure: bool = False
 ) -> list[Partitioner]:
-    """A partitioner list in which a backend takes a partition only if nothing would be faster.
+    """Return a partitioner list in which a backend takes a partition only if it is the fastest.
 
     The candidates default to the installed backends that run natively here. Times are estimated
-    from each plugin's declared `Cost`. With `measure`, or if one declares none, each partition is
-    compiled and timed on this machine instead. The report's notes give the figures.
+    from each plugin's declared `Cost`. With `measure`, or if a plugin declares no cost, each
+    partition is compiled and timed on this machine instead. The report's notes give the figures.
     """
     if candidates is None:
         candidates = _native_backends()
@@ -63,24 +63,26 @@ class _ByCost(Wrapper):
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         result = self.inner.partition(exported_program)
-        own, kept = next(iter(self.options)), []
+        this_backend, kept = next(iter(self.options)), []
         for partition in result.partitions:
             nodes = sorted(partition.nodes)
-            how, figures = self._figures(nodes)
+            measured, figures = self._figures(nodes)
+            how = "measured with crossings" if measured else "estimated"
             best = min(figures, key=lambda name: sum(figures[name]))
             shown = ", ".join(f"{name} {_shown(*figure)}" for name, figure in figures.items())
             verdict = f"{how}: {shown}"
             what = f"{len(nodes)} ops from {op_name(nodes[0])}"
-            result.notes.append(f"auto: {what}, {verdict}; {best} is fastest")
-            if best == own:
+            note = f"auto: {what}, {verdict}; {best} is fastest"
+            result.notes.append(TimingNote(note) if measured else note)
+            if best == this_backend:
                 kept.append(partition)
             else:
-                reason = how if how == MEASURED else verdict
+                reason = how if measured else verdict
                 result.declined |= dict.fromkeys(nodes, f"{best} is faster ({reason})")
         return PartitionResult(kept, result.declined, result.notes)
 
-    def _figures(self, nodes: list[Node]) -> tuple[str, dict[str, tuple[float, float]]]:
-        """For each choice, the seconds of work and of crossings."""
+    def _figures(self, nodes: list[Node]) -> tuple[bool, dict[str, tuple[float, float]]]:
+        """Return for each backend the seconds of computation, and of calls and transfers."""
         if self.measure:
             from depute.compiler.standalone import time_nodes
 
@@ -88,19 +90,19 @@ class _ByCost(Wrapper):
             lists[_PORTABLE] = []
             times = {name: time_nodes(nodes, choice) for name, choice in lists.items()}
             if any(map(math.isfinite, times.values())):
-                return MEASURED, {name: (t, 0.0) for name, t in times.items()}
+                return True, {name: (t, 0.0) for name, t in times.items()}
         figures = {
             name: _estimate(nodes, p, self.costs[name] or _PORTABLE_COST, p is self.inner)
             for name, p in self.options.items()
         }
-        return "estimated", figures | {_PORTABLE: (_work(nodes, _PORTABLE_COST), 0.0)}
+        return False, figures | {_PORTABLE: (_work(nodes, _PORTABLE_COST), 0.0)}
 
 
-def _shown(work: float, crossings: float) -> str:
+def _shown(work: float, transfers: float) -> str:
     if not math.isfinite(work):
         return "fails"
-    return f"{1e3 * (work + crossings):.3g} ms" + f" ({1e3 * crossings:.2g} crossing)" * bool(
-        crossings
+    return f"{1e3 * (work + transfers):.3g} ms" + f" ({1e3 * transfers:.2g} crossing)" * bool(
+        transfers
     )
 
 
@@ -110,11 +112,11 @@ def _estimate(
     taken = {node for node in nodes if takes_all or partitioner.supports(node)}
     groups = acyclic_groups(with_getitems(nodes), taken)
     work = _work(taken, cost) + _work(set(nodes) - taken, _PORTABLE_COST)
-    return work, sum(map(functools.partial(_crossing, cost), groups))
+    return work, sum(map(functools.partial(_transfer_time, cost), groups))
 
 
 def _work(nodes: Iterable[Node], cost: Cost) -> float:
-    """Each op is bound by its arithmetic or by its memory traffic."""
+    """Estimate seconds with a roofline model: each op is compute-bound or memory-bound."""
     return math.fsum(
         max(flops / cost.gflops, sum(map(bytes_of, (n, *n.all_input_nodes))) / cost.memory_gbps)
         for n in nodes
@@ -122,7 +124,7 @@ def _work(nodes: Iterable[Node], cost: Cost) -> float:
     ) / 1e9  # fmt: skip
 
 
-def _crossing(cost: Cost, nodes: list[Node]) -> float:
+def _transfer_time(cost: Cost, nodes: list[Node]) -> float:
     inside = set(with_getitems(nodes))
     entering = {u for n in inside for u in n.all_input_nodes if constant_of(u) is None} - inside
     leaving = [node for node in inside if not inside.issuperset(node.users)]

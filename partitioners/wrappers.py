@@ -1,4 +1,4 @@
-"""Partitioners that limit what another takes, or what may be left."""
+"""Partitioners that limit what another partitioner takes, or forbid falling back."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +9,7 @@ from torch.fx import Node
 from depute import plugins
 from depute.errors import ExportError
 from depute.graph import acyclic_groups, module_of, op_name, operators, source_of
-from depute.graph.nodes import fallback_reason, with_getitems
+from depute.graph.nodes import fallback_reason, is_tuned, with_getitems
 from depute.graph.views import alias_offset
 from depute.partitioners.selection import Selection, module_names
 from depute.plugins import Declined, Partition, Partitioner, PartitionResult
@@ -18,7 +18,7 @@ _MOST_LISTED = 10
 
 
 class Wrapper(Partitioner):
-    """Stands for another partitioner."""
+    """A partitioner that forwards to another."""
 
     def __init__(self, partitioner: Partitioner | str) -> None:
         self.inner = plugins.partitioner(partitioner)
@@ -31,9 +31,9 @@ class Wrapper(Partitioner):
 class Restrict(Wrapper):
     """Limits a partitioner, or a backend given by name.
 
-    A module is a name as in `named_modules()`, or a class; what is inside it counts too. An op is
-    an overload, a packet, or a name such as "aten.add.Tensor" or "add". A partition with fewer than
-    `min_ops` ops, reshapes aside, is left to the next partitioner.
+    A module is a class, or a name as in `named_modules()`, and includes its submodules. An op is an
+    overload, a packet, or a name such as "aten.add.Tensor" or "add". A partition with fewer than
+    `min_ops` ops, not counting reshapes, is left to the next partitioner.
     """
 
     def __init__(
@@ -88,11 +88,14 @@ class Restrict(Wrapper):
 class NoFallback(Partitioner):
     """Strict mode. Put it last in a list, and an op that no backend took is an error.
 
-    Reshapes that cost nothing are let through.
+    Reshapes that cost nothing at run time are still allowed.
     """
+
+    _allows_tuned = True
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         nodes = operators(exported_program.graph)
+        nodes = [node for node in nodes if not (self._allows_tuned and is_tuned(node))]
         left = [node for node in nodes if alias_offset(node) is None]
         if not left:
             return PartitionResult([], dict.fromkeys(nodes, "it only reshapes"))

@@ -1,10 +1,11 @@
-"""The contract between depute and its backends. Importing it does not import torch."""
+"""The API that backend plugins implement, and plugin discovery. It does not import torch."""
 
 from typing import TYPE_CHECKING
 
 from depute._lazy import lazy_exports
 from depute.errors import Unsupported
 from depute.plugins.backend import Backend, Context
+from depute.plugins.blob_reader import Blob, blobs
 from depute.plugins.contract import (
     CompileSpec,
     Declined,
@@ -18,7 +19,6 @@ from depute.plugins.contract import (
 )
 from depute.plugins.discovery import broken, find, installed, partitioner, register, unregister
 from depute.plugins.hookspecs import BackendInfo, Cost, hookimpl
-from depute.plugins.stored import Blob, blobs
 from depute.report import readable_size
 
 if TYPE_CHECKING:
@@ -54,5 +54,5 @@ __all__ = [
     "unregister",
 ]
 
-# Running a model needs neither, nor what they import.
+# These are imported lazily, because running a model does not need them.
 __getattr__ = lazy_exports(__name__, {"ToolFailed": ".worker", "Worker": ".worker"})

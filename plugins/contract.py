@@ -1,4 +1,4 @@
-"""The export half of a backend: a Partitioner chooses nodes, and a Preprocess compiles them."""
+"""A backend's export-time API: a Partitioner chooses nodes, and a Preprocess compiles them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _runtime: ContextVar[str] = ContextVar("runtime", default="depute")
 
 
 def target_runtime() -> str:
-    """The `runtime` of the export under way: "depute", or "executorch" for the stock runtime."""
+    """Return the runtime that the current export targets: "depute" or "executorch"."""
     return _runtime.get()
 
 
@@ -31,7 +31,7 @@ def targeting(runtime: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class CompileSpec:
-    """A setting that goes from the partitioner to `preprocess`, and through the file to `init`."""
+    """A setting that a partitioner passes to `preprocess` and, through the file, to `init`."""
 
     key: str
     value: bytes
@@ -43,19 +43,19 @@ class DelegationSpec:
 
     backend_id: str
     compile_specs: Sequence[CompileSpec] = ()
-    # The backend computes fp32 ops in fp16, so the accuracy check holds it to PyTorch in fp16.
+    # Whether fp32 ops are computed in fp16. The accuracy check then uses fp16 tolerances.
     fp16: bool = False
-    # If the blob takes only some dynamic sizes: each case, as a value for each symbol's name. The
-    # accuracy check then tries no others.
+    # If the blob supports only some dynamic sizes, they are listed here, each as a map from symbol
+    # names to values. The accuracy check then tries no other sizes.
     sizes: Sequence[Mapping[str, int]] = ()
 
 
 @dataclass(frozen=True)
 class Declined:
-    """A "no" with its reason. It is false, so `if partitioner.supports(node)` works."""
+    """A partitioner's refusal of a node, with the `reason` for the report. It is falsy."""
 
     reason: str
-    # False keeps the core from offering the op's pieces, as when the user said to skip it.
+    # Whether to offer the op's decomposition instead. Use False if the user said to skip the op.
     offer_pieces: bool = True
 
     def __bool__(self) -> bool:
@@ -64,18 +64,18 @@ class Declined:
 
 @dataclass
 class Partition:
-    """Nodes that run as one call. No path may leave the group and come back to it."""
+    """Nodes that run as one call to a backend. No path may leave the nodes and re-enter them."""
 
     nodes: Sequence[Node]
     spec: DelegationSpec
-    # Asks to hold the mutable buffers that these nodes use. The core grants each buffer whose
-    # readers and writer are, in every method, in one partition of this backend.
+    # Whether the backend asks to own the mutable buffers that these nodes use. It gets a buffer
+    # only if, in every method, all uses of the buffer are in one partition of this backend.
     holds_state: bool = False
 
 
 @dataclass
 class PartitionResult:
-    """The partitions, and the reason for each operator left out of them."""
+    """What `Partitioner.partition` returns: partitions, and why each other op was `declined`."""
 
     partitions: list[Partition]
     declined: dict[Node, str] = field(default_factory=dict)
@@ -84,25 +84,26 @@ class PartitionResult:
 
 
 class Partitioner:
-    """Chooses the nodes that a backend runs. It must not change the graph.
+    """Chooses the nodes that a backend runs. It must not modify the graph.
 
-    Set `backend_id` and write `supports`. Override `partition` to group nodes another way.
+    Set `backend_id` and override `supports`. Override `partition` to group nodes differently.
     """
 
     backend_id: str = ""
     compile_specs: Sequence[CompileSpec] = ()
-    # A backend on the CPU is not offered the pieces of ops that the core has tuned kernels for.
+    # Whether the backend runs on the CPU. If so, and it declines an op that the core has a tuned
+    # kernel for, that kernel runs the op, and the op's decomposition is not offered.
     runs_on_cpu: bool = False
-    # See DelegationSpec.fp16 and Partition.holds_state.
+    # The values for `DelegationSpec.fp16` and `Partition.holds_state`.
     fp16: bool = False
     holds_state: bool = False
 
     def supports(self, node: Node) -> bool | Declined:
-        """Whether the backend runs this node. If not, it may be offered the node's pieces."""
+        """Return True, or Declined with a reason. A declined op may be decomposed and reoffered."""
         return Declined("the partitioner did not choose it", offer_pieces=False)
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
-        """Put the supported nodes into the fewest partitions that have no cycle."""
+        """Group the supported nodes into the fewest partitions that form no cycle."""
         from depute.graph import operators
 
         graph = exported_program.graph
@@ -114,9 +115,9 @@ class Partitioner:
         verdicts: Mapping[Node, bool | Declined],
         leaders: Mapping[Node, Node] | None = None,
     ) -> PartitionResult:
-        """Build the result from a verdict for each operator.
+        """Build a PartitionResult for `graph` from the `verdicts` on its operators.
 
-        `leaders` ties nodes to a later node, their only user, whose partition they must share.
+        `leaders` maps a node to a later node, its only user, whose partition it must share.
         """
         from depute.graph import acyclic_groups, only_reshapes
 
@@ -138,34 +139,34 @@ class Partitioner:
 
 @dataclass
 class PreprocessResult:
-    """A compiled partition."""
+    """A compiled partition. The runtime passes `blob` to the backend's `init`."""
 
     blob: bytes
-    # Stored once per file, however many partitions and methods name it. One key must always mean
-    # the same bytes. Values are bytes, NumPy arrays or torch tensors.
+    # Data such as weights, stored once in the file however many partitions use it. A key must
+    # always mean the same bytes. Values are bytes, NumPy arrays or torch tensors.
     named_data: Mapping[str, Any] = field(default_factory=dict)
-    # For each handle that the backend puts in its events, the `node.meta["debug_handle"]`s behind.
+    # Maps each handle in the backend's profiling events to its nodes' `meta["debug_handle"]`s.
     debug_handle_map: Mapping[int, Sequence[int]] = field(default_factory=dict)
-    # Lines for the report, such as a compiler's estimates. The file holds them too.
+    # Lines for the report, such as a compiler's estimates. They are saved in the file too.
     notes: Sequence[str] = ()
 
 
 class Preprocess:
-    """Compiles partitions to blobs.
+    """Compiles partitions to blobs. Override `preprocess`.
 
-    A partition is an ExportedProgram of its own. Its user inputs and user outputs are those of the
-    run-time call, in order; weights are constants, and buffers that it holds are mutated buffers.
-    Either method may raise Unsupported. The core then finds the nodes at fault and offers them to
-    the next partitioner.
+    Each partition is a separate ExportedProgram. Its user inputs and outputs are those of the
+    run-time call, in order. Weights are constants, and the state that it owns is mutated buffers.
+    If a method raises Unsupported, depute bisects the partition to find the nodes at fault, and
+    offers those nodes to the next partitioner.
     """
 
-    # Each edits a partition's graph in place before `preprocess` sees it.
+    # Passes that edit each partition's graph in place, before `preprocess` gets it.
     passes: Sequence[Callable[[Graph], None]] = ()
 
     def preprocess(
         self, exported_program: ExportedProgram, compile_specs: Sequence[CompileSpec]
     ) -> PreprocessResult:
-        """Compile one partition."""
+        """Compile one partition with its partitioner's `compile_specs`, or raise Unsupported."""
         raise NotImplementedError(f"{type(self).__name__} has no preprocess method")
 
     def preprocess_all(
@@ -173,9 +174,9 @@ class Preprocess:
         exported_programs: Mapping[str, Sequence[ExportedProgram]],
         compile_specs: Mapping[str, Sequence[Sequence[CompileSpec]]],
     ) -> dict[str, list[PreprocessResult]]:
-        """Compile partitions, given by method. Override it to share work between them.
+        """Compile partitions, which are listed by method. Override this to share work among them.
 
-        An override is called on each partition alone, to find what compiles, and then on all.
+        An override is first called on each partition alone, to find which compile, and then on all.
         """
         return {
             method: [

@@ -1,4 +1,4 @@
-"""Finds plugins through the entry-point group "depute". A broken one harms no other."""
+"""Finds plugins in the entry-point group "depute". A broken plugin does not affect the others."""
 
 import contextlib
 import functools
@@ -16,15 +16,15 @@ from depute.plugins.hookspecs import BackendInfo
 
 
 @dataclass
-class _Found:
+class _Registry:
     working: dict[str, BackendInfo] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)
-    # The name of the plugin behind each id that cannot be used.
+    # For each backend id that is unusable because of a clash, the name of its plugin.
     broken_ids: dict[str, str] = field(default_factory=dict)
 
 
 def _describe(entry: metadata.EntryPoint) -> BackendInfo:
-    # A manager for each, because pluggy's own loader stops at the first plugin that fails.
+    # Each plugin gets its own manager, because pluggy's loader stops at the first failure.
     manager = pluggy.PluginManager("depute")
     manager.add_hookspecs(hookspecs)
     manager.register(entry.load())
@@ -42,14 +42,14 @@ def _origin(entry: metadata.EntryPoint) -> str:
 
 
 @functools.cache
-def _found() -> _Found:
-    found = _Found()
+def _registry() -> _Registry:
+    registry = _Registry()
     described: list[tuple[BackendInfo, metadata.EntryPoint]] = []
     for entry in sorted(metadata.entry_points(group="depute"), key=lambda e: (e.name, e.value)):
         try:
             described.append((_describe(entry), entry))
         except (Exception, SystemExit) as error:
-            found.broken[entry.name] = (
+            registry.broken[entry.name] = (
                 f"{entry.value}, from {_origin(entry)}, failed to load: "
                 f"{type(error).__name__}: {error}. Repair or uninstall it."
             )
@@ -60,12 +60,12 @@ def _found() -> _Found:
     for info, _ in described:
         clash = next((claim for claim in _claims(info) if len(claims[claim]) > 1), None)
         if clash is None:
-            found.working[info.name] = info
+            registry.working[info.name] = info
             continue
         both = " and ".join(map(_origin, claims[clash]))
-        found.broken[info.name] = f'{both} both use the {clash[0]} "{clash[1]}". Uninstall one.'
-        found.broken_ids |= dict.fromkeys(info.ids, info.name)
-    return found
+        registry.broken[info.name] = f'{both} both use the {clash[0]} "{clash[1]}". Uninstall one.'
+        registry.broken_ids |= dict.fromkeys(info.ids, info.name)
+    return registry
 
 
 def _claims(info: BackendInfo) -> list[tuple[str, str]]:
@@ -73,63 +73,63 @@ def _claims(info: BackendInfo) -> list[tuple[str, str]]:
 
 
 def installed() -> dict[str, BackendInfo]:
-    """The plugins that loaded, by name."""
-    return dict(_found().working)
+    """Return the BackendInfo of each plugin that loaded, by name."""
+    return dict(_registry().working)
 
 
 def broken() -> dict[str, str]:
-    """What is wrong with each of the others, by name."""
-    return dict(_found().broken)
+    """Return an error message for each plugin that failed to load, by name."""
+    return dict(_registry().broken)
 
 
 def register(info: BackendInfo) -> None:
-    """Add a plugin that has no entry point, such as one in a test or a notebook."""
-    for other in _found().working.values():
+    """Add a plugin without an entry point, as in a test. A clashing name raises BackendError."""
+    for other in _registry().working.values():
         for kind, value in set(_claims(info)) & set(_claims(other)):
             raise BackendError(f'the plugin "{other.name}" already has the {kind} "{value}"')
-    _found().working[info.name] = info
+    _registry().working[info.name] = info
 
 
 def unregister(name: str) -> None:
-    """Forget a plugin. Modules that are loaded keep working."""
-    del _found().working[find(name).name]
+    """Remove the plugin with this name. Modules that are already loaded keep working."""
+    del _registry().working[find(name).name]
 
 
 def find(name: str) -> BackendInfo:
-    """The plugin with this name or backend id."""
-    found = _found()
-    if name in found.working:
-        return found.working[name]
-    for info in found.working.values():
+    """Return the plugin with this name or backend id, or raise BackendError."""
+    registry = _registry()
+    if name in registry.working:
+        return registry.working[name]
+    for info in registry.working.values():
         if name in info.ids:
             return info
-    plugin = found.broken_ids.get(name, name)
-    if plugin in found.broken:
-        raise BackendError(f'the plugin "{plugin}" is broken: {found.broken[plugin]}')
-    failures = "".join(f' The plugin "{n}" is broken: {why}' for n, why in found.broken.items())
+    plugin = registry.broken_ids.get(name, name)
+    if plugin in registry.broken:
+        raise BackendError(f'the plugin "{plugin}" is broken: {registry.broken[plugin]}')
+    failures = "".join(f' The plugin "{n}" is broken: {why}' for n, why in registry.broken.items())
     raise BackendError(
         f'no installed plugin provides the backend "{name}" '
-        f"(installed: {', '.join(found.working) or 'none'}). Install the plugin that does; "
+        f"(installed: {', '.join(registry.working) or 'none'}). Install the plugin that does; "
         f"`depute backends` lists them.{failures}"
     )
 
 
 @contextlib.contextmanager
-def blaming(name: str, step: str) -> Iterator[None]:
-    """Name the plugin in whatever its code raises."""
+def blaming(name: str, phase: str) -> Iterator[None]:
+    """Turn an unexpected exception from a plugin's code into a BackendError that names it."""
     try:
         yield
     except Error:
         raise
     except Exception as error:
         raise BackendError(
-            f'the plugin "{name}" failed in {step}: {type(error).__name__}: {error}. Export '
+            f'the plugin "{name}" failed in {phase}: {type(error).__name__}: {error}. Export '
             "without it, and report this to its authors"
         ) from error
 
 
 def partitioner(given: Partitioner | str) -> Partitioner:
-    """A backend's partitioner with its default settings, given its name; or the one given."""
+    """Return the default partitioner of the backend named `given`, or `given` if it is one."""
     if isinstance(given, str):
         plugin = find(given)
         with blaming(plugin.name, "its partitioner's constructor"):

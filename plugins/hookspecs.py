@@ -1,4 +1,4 @@
-"""The hook that a plugin implements, and the description that it returns."""
+"""The hook that every plugin implements, and the BackendInfo that the hook returns."""
 
 import importlib.util
 import math
@@ -12,70 +12,73 @@ import pluggy
 from depute.errors import BackendError
 
 hookspec = pluggy.HookspecMarker("depute")
+# The decorator that marks a plugin's `depute_backend` function.
 hookimpl = pluggy.HookimplMarker("depute")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
-    """Rough figures for a backend on typical hardware, from which "auto" estimates times."""
+    """A backend's rough speed on typical hardware, which `partitioners="auto"` estimates from."""
 
+    # The compute throughput in GFLOP/s. `memory_gbps` is the memory bandwidth in GB/s.
     gflops: float
     memory_gbps: float
-    # What each call of a partition costs, and how fast its inputs and outputs cross over.
+    # The overhead of a call in microseconds. `transfer_gbps` is the speed of copying its tensors.
     call_us: float = 0.0
     transfer_gbps: float = math.inf
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackendInfo:
-    """A light description of a plugin.
+    """Describes a plugin without importing its heavy parts. `depute_backend` returns it.
 
-    Each part is a "module:attribute" string, imported on first use, or the object itself.
+    `partitioner`, `preprocess`, `quantizer` and `backend` are each a class, or a "module:attribute"
+    string that is imported on first use.
     """
 
     name: str
     version: str
-    # The backend ids that it writes into files, and those of them that stock ExecuTorch runs.
+    # The backend ids that the plugin writes into files. ExecuTorch can run `executorch_ids`.
     ids: Sequence[str] = ()
     executorch_ids: Sequence[str] = ()
-    # How it runs on this machine: on real hardware, the vendor's emulator, or another engine.
+    # How the backend runs here: on real hardware, on the vendor's emulator, or on another engine.
     level: Literal["native", "emulated", "stand-in"] = "native"
-    # Too slow here for the accuracy check, which then lists it as unchecked.
+    # Whether the backend is too slow here for the accuracy check, which then skips it and says so.
     slow: bool = False
-    # The error, over the largest output, that the accuracy check allows it in fp32.
+    # The error that the accuracy check allows in fp32, relative to an output's largest value.
     tolerance: float = 1e-4
-    # Without it, "auto" measures.
+    # If this is None, `partitioners="auto"` times the backend instead of estimating.
     cost: Cost | None = None
-    # Used when the user names no partitioner.
+    # Whether export uses the backend when the user names no partitioner.
     default: bool = False
-    # Returns why it cannot run on this machine, or None. Export still works.
+    # A function that returns why the backend cannot run here, or None. Export works either way.
     unavailable: Callable[[], str | None] | None = None
 
-    # Classes, called with no arguments.
+    # The export-time classes, which are instantiated with no arguments.
     partitioner: Any = None
     preprocess: Any = None
     quantizer: Any = None
-    # The run-time half: a subclass of Backend, or a shared library built on backend.h, given
-    # as a path or as "package:file".
+    # The runtime is either `backend`, a subclass of Backend, or `library`, a shared library built
+    # on backend.h, given as a path or as "package:file".
     backend: Any = None
     library: str | os.PathLike[str] | None = None
-    # The names of the extra kernels in that library, so that it is loaded only when needed.
+    # The names of the plugin's custom kernels. The plugin is loaded if a file needs one of them.
     kernels: Sequence[str] = ()
-    # False if it needs static shapes. A language model then gets methods of fixed sizes.
+    # Whether the backend supports dynamic shapes. If not, language models get static methods.
     dynamic_shapes: bool = True
 
     def library_path(self) -> str:
-        """Where the shared library is, as `depute-run --plugin` and C programs need it."""
+        """Return the shared library's path, as `depute-run --plugin` and C programs need it."""
         package, colon, file = os.fspath(self.library or "").partition(":")
         if not colon or not all(map(str.isidentifier, package.split("."))):
             return os.fspath(self.library or "")
         spec = importlib.util.find_spec(package)
-        # An editable install keeps what was built apart from the sources.
+        # An editable install has several folders, since build products are apart from sources.
         paths = [os.path.join(f, file) for f in (spec and spec.submodule_search_locations) or [""]]
         return next(filter(os.path.exists, paths), paths[0])
 
     def load(self, part: Literal["partitioner", "preprocess", "quantizer", "backend"]) -> Any:
-        """Import one part."""
+        """Import and return the class named by the field `part`, or raise BackendError."""
         reference = getattr(self, part)
         if reference is None:
             raise BackendError(f'the plugin "{self.name}" has no {part}')
@@ -95,6 +98,6 @@ class BackendInfo:
 def depute_backend() -> BackendInfo:  # type: ignore[empty-body]
     """Describe the plugin.
 
-    Called once per process, when a backend is first needed, in every installed plugin. So the
-    module must import neither torch nor an SDK, and nor must its package's `__init__`.
+    depute calls this once per process in every installed plugin, even just to run a file. So
+    neither the plugin's module nor its package's `__init__` may import torch or an SDK.
     """

@@ -1,4 +1,4 @@
-"""A process for a vendor's tools, which print as they work and may abort on what they dislike."""
+"""A subprocess for vendors' tools, which may print freely or abort on input that they reject."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-# The process finds what this one can, but nothing in the working folder.
+# The child gets this process's sys.path, without the working directory.
 _BOOT = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve; _serve()"
 
 
 class ToolFailed(Exception):
-    """A tool raised an exception or ended its process: the `cause`, and what it `printed`."""
+    """A Worker's function raised or crashed. `cause` says which, and `printed` is its output."""
 
     def __init__(self, cause: str, printed: str) -> None:
         super().__init__(f"{printed.strip()[-600:]} {cause}".strip())
@@ -27,10 +27,10 @@ class ToolFailed(Exception):
 
 
 class Worker:
-    """Make one for a module. Its process starts on first use, with these variables set.
+    """A subprocess that runs a vendor's tools, with the `environment` variables set.
 
-    It lasts, since starting takes longer than most calls. A crash or an interrupt ends it, and the
-    next call starts another; so does the first call in a forked child.
+    Create one at module level. The process starts on first use and is reused, since starting is
+    slow. The next call starts a new one after a crash or an interrupt, and in a forked child.
     """
 
     def __init__(self, **environment: str) -> None:
@@ -44,14 +44,14 @@ class Worker:
         self._lock = threading.Lock()
 
     def call(self, function: Callable[..., Any], *args: Any) -> tuple[Any, str]:
-        """Run a module's function there. Returns its result and what it printed."""
+        """Run a picklable `function(*args)`. Return (result, printed text), or raise ToolFailed."""
         request = pickle.dumps((function, args))
         with self._lock:
             self._process = process = self._process or _Process(self._environment)
             try:
                 result, failure, printed = process.ask(request)
             except BaseException:
-                # Its answer would be taken for that of the next request.
+                # Otherwise the late reply would be taken for the reply to the next request.
                 self._stop()
                 raise
             if process.child.poll() is not None:
@@ -78,7 +78,7 @@ class _Process:
         )
 
     def ask(self, request: bytes) -> tuple[Any, str, str]:
-        """The result, why there is none, and what was printed."""
+        """Send a request, and return (result, error message or "", printed text)."""
         self.log.seek(0)
         self.log.truncate()
         try:

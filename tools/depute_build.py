@@ -1,7 +1,8 @@
-"""The build backend: scikit-build-core, with extras that find their plugins in this checkout.
+"""depute's PEP 517 build backend: scikit-build-core, with extras that point into this checkout.
 
-The plugins are on no package index. So the metadata that pip resolves points each of them at its
-folder here, while a built wheel keeps the plain names. For a git URL, both name that commit.
+The backend plugins are on no package index. So in the metadata that pip resolves, each plugin's
+requirement points at its folder in backends/, while a built wheel keeps the plain package names.
+When pip installs from a git URL, both point at that URL and commit.
 """
 
 import re
@@ -63,7 +64,7 @@ def prepare_metadata_for_build_editable(directory: str, config_settings: Any = N
 
 def build_wheel(directory: str, config_settings: Any = None, metadata_directory: Any = None) -> str:
     if _in_pips_clone():
-        # pip caches a commit's wheel, and the next install resolves that wheel's own metadata.
+        # pip caches the wheel of a commit, and a later install resolves that wheel's metadata.
         _point_at_plugins(ROOT / "pyproject.toml")
     return build.build_wheel(directory, config_settings)
 

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs the system packages that a list names, or names them if it may not.
-# Each line of the list is a Debian package, then a command that succeeds if it is not needed.
+# Installs the missing packages in the list $1, or prints their names if it cannot run apt-get.
+# Each line of the list is a Debian package, then a command that succeeds if it is already present.
 set -eu
 export PYTHON="${PYTHON:-python3}"
 missing=

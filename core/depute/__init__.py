@@ -6,7 +6,6 @@ from depute._lazy import lazy_exports
 from depute.errors import (
     AccuracyError,
     BackendError,
-    DeprecatedWarning,
     Error,
     ExperimentalWarning,
     ExportError,
@@ -37,7 +36,6 @@ __version__ = "0.1.0"
 __all__ = [
     "AccuracyError",
     "BackendError",
-    "DeprecatedWarning",
     "EdgeCompileConfig",
     "EdgeProgramManager",
     "Error",

@@ -1,3 +1,5 @@
+"""Makes `python -m depute` the same as the `depute` command."""
+
 import sys
 
 from depute.cli.main import main

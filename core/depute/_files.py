@@ -1,4 +1,4 @@
-"""Writing files, so that a full disk, an interrupt or a kill leaves what was there and no more."""
+"""File access. Writes are atomic, so a full disk or a kill leaves the old file intact."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,17 +6,26 @@ from pathlib import Path
 from typing import Any
 
 from depute import _native
-from depute.errors import Error
+from depute.errors import Error, LoadError
 
 
-def replace_files(files: Mapping[Path, Iterable[Any]], kind: type[Error] = Error) -> None:
-    """Write each file's chunks beside its place, and only then move them all in, in order."""
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise LoadError(f"cannot read {path}: {error.strerror}") from error
+
+
+def replace_files(files: Mapping[Path, Iterable[Any]], raises: type[Error] = Error) -> None:
+    """Write each file's chunks to a temporary file beside it, then rename them all, in order."""
     drafts: dict[Path, Any] = {}
     try:
         for path, chunks in files.items():
             target = Path(os.path.realpath(path))
             if target.exists() and not target.is_file():
-                raise OSError(0, "it is a folder" if target.is_dir() else "it is no regular file")
+                raise OSError(
+                    0, "it is a folder" if target.is_dir() else "it is not a regular file"
+                )
             drafts[path] = draft = _native.Draft(os.fsencode(target))
             with open(draft.fileno(), "wb", closefd=False) as file:
                 file.writelines(chunks)
@@ -24,8 +33,8 @@ def replace_files(files: Mapping[Path, Iterable[Any]], kind: type[Error] = Error
         for path in drafts:
             drafts[path].move_in()
     except OSError as error:
-        raise kind(
-            f"cannot write {path}: {error.strerror or error}. What was there is unchanged; "
+        raise raises(
+            f"cannot write {path}: {error.strerror or error}. Existing files are unchanged; "
             "check the folder and its free space, and save again"
         ) from error
     finally:
@@ -34,7 +43,7 @@ def replace_files(files: Mapping[Path, Iterable[Any]], kind: type[Error] = Error
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
-    """In UTF-8. A device or a pipe, such as /dev/stdout, has nothing to lose and is written to."""
+    """Write UTF-8 text atomically. A device or a pipe, such as /dev/stdout, is written directly."""
     target, data = Path(path), text.encode(errors="backslashreplace")
     if not (target.is_char_device() or target.is_fifo()):
         return replace_files({target: [data]})

@@ -1,4 +1,4 @@
-"""Imports on first use, which keep torch and vendors' SDKs out of processes that only run."""
+"""Lazy imports, which keep torch and vendors' SDKs out of processes that only run models."""
 
 import importlib
 from collections.abc import Callable, Mapping
@@ -6,7 +6,11 @@ from typing import Any
 
 
 def lazy_exports(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
-    """Make a package's `__getattr__`, given the relative module that defines or is each name."""
+    """Return a module-level `__getattr__` for `package` that imports each name on first use.
+
+    `modules` maps each name to the relative module that defines it, as in {"export": ".api"}. A
+    name that maps to itself, as in {"llm": ".llm"}, gives the submodule.
+    """
 
     def load(name: str) -> Any:
         if name not in modules:
@@ -21,10 +25,7 @@ def lazy_exports(package: str, modules: Mapping[str, str]) -> Callable[[str], An
                 'Install depute with its extra "export".',
                 name=missing.name,
             ) from None
-        return (
-            module
-            if modules[name] == f".{name}" and not hasattr(module, name)
-            else getattr(module, name)
-        )
+        is_submodule = modules[name] == f".{name}" and not hasattr(module, name)
+        return module if is_submodule else getattr(module, name)
 
     return load

@@ -1,4 +1,4 @@
-"""core/runtime/python/bindings.cpp defines these."""
+"""Type stubs for the C++ extension module, whose source is in core/runtime/python."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Reading the files that users bring: arrays, text and images."""
+"""Readers for the input files that users supply: NumPy arrays, text and images."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -10,13 +10,13 @@ from depute.errors import InputError
 File = str | os.PathLike[str]
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-# Pillow identifies these formats too, but it would run Ghostscript for the first two, and it has
-# no decoder for the rest.
+# Pillow recognizes these formats, but it would run Ghostscript for EPS and IPTC, and it has no
+# decoder for the rest.
 _UNREAD_FORMATS = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
-# A file that starts like one of these is an image, even if the rest is damaged. Other formats'
-# signatures are so short that a text file may start with one.
+# A file with the signature of one of these formats is an image, even if the rest is damaged. The
+# signatures of other formats are so short that a text file could start with one.
 _DISTINCTIVE_FORMATS = ("GIF", "JPEG", "PNG", "TIFF", "WEBP")
-_BITS_PER_SAMPLE, _PHOTOMETRIC_INTERPRETATION, _WHITE_IS_ZERO = 258, 262, 0
+_BITS_PER_SAMPLE, _PHOTOMETRIC_INTERPRETATION, _WHITE_IS_ZERO = 258, 262, 0  # TIFF constants
 
 
 def _unreadable(path: File, error: Exception) -> InputError:
@@ -24,7 +24,7 @@ def _unreadable(path: File, error: Exception) -> InputError:
 
 
 def read_arrays(path: File) -> dict[str, Any]:
-    """The arrays of a .npz file by name, or that of a .npy file under "", in native byte order."""
+    """Read a .npz file's arrays by name, in native byte order. A .npy file's array is named ""."""
     import numpy as np
 
     remedy = "Save each input as an array of numbers, with numpy.save or numpy.savez"
@@ -58,7 +58,7 @@ def not_utf8(source: File) -> InputError:
 
 
 def read_text(path: File) -> str:
-    """UTF-8, with any line ends, and with or without a byte order mark."""
+    """Read UTF-8 text with any line endings, with or without a byte order mark."""
     try:
         text = Path(path).read_text("utf-8-sig")
     except UnicodeDecodeError:
@@ -71,7 +71,7 @@ def read_text(path: File) -> str:
 
 
 def holds_arrays(path: File) -> bool:
-    """Whether the file starts like a .npy or .npz file. A pipe is not read to find out."""
+    """Whether the file has a .npy or .npz signature. Pipes are not read, and give False."""
     return _first_bytes(path).startswith((b"\x93NUMPY", b"PK"))
 
 
@@ -111,9 +111,9 @@ def _open_image(path: File) -> Any:
 
 
 def is_image(path: File) -> bool:
-    """Whether the file is meant as an image, going by its contents or else by its name.
+    """Whether the file's extension or contents mark it as an image.
 
-    A damaged image counts, so that reading it gives an error and it is not passed over.
+    A damaged image counts too, so that it is reported as an error and not silently skipped.
     """
     if _format_named_by(path):
         return True
@@ -132,9 +132,9 @@ def is_image(path: File) -> bool:
 
 
 def _eight_bit_grey(image: Any, tiff_tags: Mapping[int, Any]) -> Any:
-    """Scale 12 or 16 bits of grey to 8. Pillow's `convert` would clip them at 255.
+    """Scale a 12-bit or 16-bit greyscale image to 8 bits. Pillow's `convert` would clip at 255.
 
-    Pillow inverts a WhiteIsZero TIFF of up to 8 bits as it decodes, but not a deeper one.
+    Pillow inverts a WhiteIsZero TIFF of up to 8 bits when decoding, but not one of more bits.
     """
     import numpy as np
 
@@ -145,9 +145,9 @@ def _eight_bit_grey(image: Any, tiff_tags: Mapping[int, Any]) -> Any:
 
 
 def read_image(path: File, channels: int, heights: range, widths: range) -> Any:
-    """As a viewer shows it, on white; scaled and cropped to the nearest sizes in those ranges.
+    """Decode an image to uint8 [height, width, channels], upright and on a white background.
 
-    The result is uint8 in [height, width, channels].
+    The image is scaled and cropped to the nearest size within `heights` and `widths`.
     """
     import numpy as np
 
@@ -178,7 +178,7 @@ def read_image(path: File, channels: int, heights: range, widths: range) -> Any:
 
 
 def normalized(pixels: Any, mean: Sequence[float], std: Sequence[float]) -> Any:
-    """`mean` and `std` are for values from 0 to 1. Grey takes the first of each."""
+    """Scale uint8 pixels to [0, 1] and normalize them. Greyscale uses `mean[0]` and `std[0]`."""
     channels = pixels.shape[-1]
     if 0 in std[:channels]:
         raise InputError(f"images cannot be divided by the deviation {list(std)}")

@@ -2,7 +2,7 @@
 
 
 class Error(Exception):
-    """The base of them all."""
+    """The base class of every exception that depute raises."""
 
 
 class ExportError(Error):
@@ -10,33 +10,29 @@ class ExportError(Error):
 
 
 class AccuracyError(ExportError):
-    """The exported program does not give the model's answer."""
+    """The exported program's outputs differ from the model's by more than the tolerance."""
 
     # The check that failed: "capture", "lowering" or "loss".
     check: str = ""
-    # The step of export at fault, such as "torch.export", "quantization" or "backend".
+    # The stage of export at fault, such as "torch.export", "quantization" or "backend".
     stage: str = ""
 
 
 class LoadError(Error):
-    """The file cannot be read, or cannot run here."""
+    """A file is unreadable or damaged, or cannot run on this machine."""
 
 
 class InputError(Error):
-    """A call's arguments do not fit the program."""
+    """A call's arguments are invalid, such as an input of the wrong shape or dtype."""
 
 
 class BackendError(Error):
-    """A plugin is missing, broken or failed."""
+    """A backend's plugin is missing, cannot be loaded, or failed."""
 
 
 class Unsupported(Error):
     """Raised by a backend to decline a node or a partition. The message is shown as the reason."""
 
 
-class DeprecatedWarning(FutureWarning):
-    """This still works, but has a successor. Unlike a DeprecationWarning, it shows by default."""
-
-
 class ExperimentalWarning(UserWarning):
-    """Any release may change this."""
+    """Warns, once, that the function or class in use may change in any release."""

@@ -1,4 +1,4 @@
-"""An exported program: the bytes of a .pte file, and the report of how they came about."""
+"""An exported program (the bytes of a .pte file and its report), and combining several."""
 
 import contextlib
 import dataclasses
@@ -13,38 +13,37 @@ from typing import Any, BinaryIO
 from depute._files import replace_files
 from depute.errors import ExportError, LoadError
 from depute.format import bundle, debug, metadata, pte, schema
-from depute.report import MEASURED, SAVED, Report, report_from_dict
+from depute.report import SAVED, Report, TimingNote, report_from_dict
 
-# Larger programs wait in a temporary file, where they take no memory.
-_LARGEST_IN_MEMORY = 256 << 20
+# A larger program is kept in a memory-mapped temporary file instead of in memory.
+_MAX_IN_MEMORY = 256 << 20
 
 
 class Program:
-    """What `depute.export` returns. It holds its own copy of the weights."""
+    """A .pte file in memory, with its own copy of the weights. `depute.export` returns it."""
 
     def __init__(self, contents: pte.Pte, reports: list[Report], lowered: list[Any]) -> None:
         self._reports = reports
-        # For `depute.compare`: the graphs of each alternative, which share the model's weights.
+        # The lowered graphs of each alternative, for `depute.compare`. Pickling drops them.
         self._lowered = lowered
-        saved = json.dumps([_for_file(report) for report in reports], separators=(",", ":"))
-        contents.named_data[metadata.REPORT_KEY] = memoryview(saved.encode())
-        self._bytes = _gather(pte.serialize(contents))
+        _store_reports(contents, [_saved_form(report) for report in reports])
+        self._bytes = _concatenate(pte.serialize(contents))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_lowered": [{} for _ in self._lowered]}
 
     @property
     def report(self) -> Report:
-        """What runs where, and why each op that fell back did. Of the first, after `combine`."""
+        """Where each op runs, and the checks' results. After `combine`, the first program's."""
         return self._reports[0]
 
     @property
     def buffer(self) -> bytes:
-        """The file's bytes."""
+        """The bytes of the .pte file, which `depute.load` accepts."""
         return self._bytes if isinstance(self._bytes, bytes) else self._bytes[:]
 
     def write_to_file(self, file: BinaryIO) -> None:
-        """Write to an open binary file."""
+        """Write the bytes of the .pte file to `file`, which must be open in binary mode."""
         file.write(self._bytes)
 
     def with_test(
@@ -56,10 +55,11 @@ class Program:
         rtol: float = 0.0,
         atol: float | None = None,
     ) -> "Program":
-        """A copy that also holds this test, for `depute run --verify` and `depute-run --verify`.
+        """Return a copy with a bundled test case, which `depute run --verify` runs.
 
-        `inputs` are flat, as for `Module.run`. Each element of an output may be off by
-        `atol + rtol * abs(expected)`; by default, by 1e-4 of that output's largest value.
+        The case runs `method` on `inputs`, flattened as for `Module.run`. Each output element may
+        differ from `expected` by `atol + rtol * abs(expected)`. `atol` defaults to 1e-4 of that
+        output's largest magnitude. Raises ExportError if the case does not fit the method.
         """
         from depute.devtools.bundled import add_test
 
@@ -74,18 +74,18 @@ class Program:
         weights: str | os.PathLike[str] | None = None,
         debug: str | os.PathLike[str] | None = None,
     ) -> None:
-        """Write the file. If that fails, what was there stays whole.
+        """Write the .pte file to `path` atomically, or raise ExportError.
 
-        `weights` names a .ptd file to put the weights in, which `depute.load` then needs too.
-        `debug` names a file to put modules' names and source lines in, which only profiles need.
+        `weights` names a separate .ptd file for the weights, which `depute.load` then needs too.
+        `debug` names a separate file for module names and source lines, which only profiling needs.
         """
         if weights is None and debug is None:
-            return replace_files({Path(path): _in_pieces(self._bytes)}, ExportError)
+            return replace_files({Path(path): _in_blocks(self._bytes)}, ExportError)
         save_apart(pte.parse(view_of(self)), path, weights, debug)
 
 
 def save_apart(contents: pte.Pte, path: Any, weights: Any, debug_path: Any) -> None:
-    """It edits `contents`."""
+    """Save a program with its weights or debug information in separate files. Edits `contents`."""
     for what, other in (("weights", weights), ("debug information", debug_path)):
         if other is not None and Path(other).resolve() == Path(path).resolve():
             raise ExportError(f"the program and its {what} need two files, but both are {path}")
@@ -98,13 +98,13 @@ def save_apart(contents: pte.Pte, path: Any, weights: Any, debug_path: Any) -> N
         files[Path(path)] = pte.serialize(contents)
     else:
         files[Path(path)], files[Path(weights)] = pte.serialize_apart(contents)
-    # The program moves in last.
+    # Replace the program last, so that it never refers to files that are not there yet.
     files[Path(path)] = files.pop(Path(path))
     replace_files(files, ExportError)
 
 
 def _strip(contents: pte.Pte) -> memoryview:
-    """Take out the debug information, and every other name of a module or a source file."""
+    """Remove all module names and source lines, and return the debug information."""
     data, own = contents.named_data.pop(debug.KEY, None), pte.read_metadata(contents)
     if data is None or own is None:
         raise ExportError("the file has no debug information to strip")
@@ -113,17 +113,21 @@ def _strip(contents: pte.Pte) -> memoryview:
     reports = [report.to_dict() for report in reports_of(contents)]
     for fallback in (fallback for report in reports for fallback in report["fallbacks"]):
         fallback.update(module="", source="")
-    saved = json.dumps(reports, separators=(",", ":"))
-    contents.named_data[metadata.REPORT_KEY] = memoryview(saved.encode())
+    _store_reports(contents, reports)
     return data
 
 
+def _store_reports(contents: pte.Pte, reports: list[dict[str, Any]]) -> None:
+    text = json.dumps(reports, separators=(",", ":"))
+    contents.named_data[metadata.REPORT_KEY] = memoryview(text.encode())
+
+
 def reports_of(contents: pte.Pte) -> list[Report]:
-    """Of each alternative. A file that another tool wrote has none."""
+    """Return the saved report of each alternative. Files from other exporters have none."""
     try:
         saved = json.loads(bytes(contents.named_data.get(metadata.REPORT_KEY, b"[]")))
         reports = [report_from_dict(one) for one in saved]
-        # Showing one uses all its fields, so one of another type fails here.
+        # Formatting a report touches every field, so a field of the wrong type raises here.
         for report in reports:
             str(report), report.to_dict()
     except (ValueError, LookupError, AttributeError, TypeError, ArithmeticError, RecursionError):
@@ -135,21 +139,21 @@ def view_of(program: Program) -> memoryview:
     return memoryview(program._bytes)
 
 
-def _for_file(report: Report) -> dict[str, Any]:
-    # A file is shipped to others, and should be the same wherever it was exported.
+def _saved_form(report: Report) -> dict[str, Any]:
+    # Leave out local paths and timings, so that the file is the same wherever it is exported.
     fallbacks = [dataclasses.replace(f, source=short_source(f.source)) for f in report.fallbacks]
-    notes = [note for note in report.notes if MEASURED not in note]
-    saved = Report(report.partitions, fallbacks, report.arena_bytes, notes=notes).to_dict()
+    notes = [note for note in report.notes if not isinstance(note, TimingNote)]
+    saved = dataclasses.replace(report, fallbacks=fallbacks, notes=notes).to_dict()
     return {key: saved[key] for key in SAVED}
 
 
 def short_source(source: str) -> str:
-    """A source line with neither its folders nor its code."""
+    """Shorten "/path/model.py:12: code" to "model.py:12"."""
     return source.split(": ")[0].rpartition(os.sep)[2]
 
 
-def _gather(chunks: pte.Chunks) -> bytes | mmap.mmap:
-    if sum(map(len, chunks)) > _LARGEST_IN_MEMORY:
+def _concatenate(chunks: pte.Chunks) -> bytes | mmap.mmap:
+    if sum(map(len, chunks)) > _MAX_IN_MEMORY:
         with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
             file.writelines(chunks)
             file.flush()
@@ -157,19 +161,20 @@ def _gather(chunks: pte.Chunks) -> bytes | mmap.mmap:
     return b"".join(chunks)
 
 
-def _in_pieces(data: bytes | mmap.mmap) -> Iterator[memoryview]:
-    """Pages that have been read leave memory again, or saving would hold a second copy."""
-    for start in range(0, len(data), _LARGEST_IN_MEMORY):
-        yield memoryview(data)[start : start + _LARGEST_IN_MEMORY]
+def _in_blocks(data: bytes | mmap.mmap) -> Iterator[memoryview]:
+    """Yield the data in blocks, releasing mapped pages so that saving does not load them all."""
+    for start in range(0, len(data), _MAX_IN_MEMORY):
+        yield memoryview(data)[start : start + _MAX_IN_MEMORY]
         if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
             data.madvise(mmap.MADV_DONTNEED)
 
 
 def combine(programs: Iterable[Program]) -> Program:
-    """One program that holds these as alternatives, in order of preference.
+    """Return one Program that holds the `programs` as alternatives, in order of preference.
 
-    They must have the same methods. `depute.load` takes the first whose backends can run on its
-    machine. Weights that are equal are stored once. It keeps the tests of the first that has any.
+    `depute.load` picks the first alternative whose backends can run on its machine. Identical
+    weights are stored once. The bundled tests come from the first program that has any. Raises
+    ExportError unless all the programs have the same methods, inputs and outputs.
     """
     combined = pte.Pte()
     methods: list[metadata.Method] = []
@@ -205,9 +210,9 @@ def combine(programs: Iterable[Program]) -> Program:
 
 
 def split_name(name: str) -> tuple[str, int]:
-    """A plan's method, and the alternative that it belongs to."""
+    """Split a plan's name into its method and alternative: "forward#1" -> ("forward", 1)."""
     method, mark, number = name.rpartition(metadata.ALTERNATIVE_MARK)
-    # As the runtime reads it.
+    # The C++ runtime parses names by the same rule.
     is_number = len(number) <= 2 and number.isascii() and number.isdecimal()
     return (method, int(number)) if mark and is_number else (name, 0)
 

@@ -1,4 +1,4 @@
-"""What runs where, and why."""
+"""The export report: where each op runs, why any fell back, and what the accuracy checks found."""
 
 import dataclasses
 import html
@@ -8,29 +8,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-# Marks a note that holds times. Those differ at each export, so the file leaves it out.
-MEASURED = "measured with crossings"
-# The fields that a file holds. The checks run after it is written, so their results are not in it.
-SAVED = ("partitions", "fallbacks", "arena_bytes", "notes")
-# The reference of a capture check that had no module to run.
-EXPORTED_PROGRAM = "the ExportedProgram"
+# The fields that are saved in a .pte file. The accuracy checks run after the file is built.
+SAVED = ("partitions", "fallbacks", "tuned", "arena_bytes", "notes")
+# Values of `Agreement.reference`. Export compares with the second if it was given no nn.Module.
+EAGER_MODEL, EXPORTED_PROGRAM = "the model", "the ExportedProgram"
+TUNED_KERNELS = "tuned kernels"
+
+
+class TimingNote(str):
+    """A note with measured times. They differ at each export, so the file does not store it."""
 
 
 @dataclass(frozen=True)
 class Partition:
-    """One call of a backend."""
+    """A group of ops that runs as one call to a backend. `flops` is an estimate of its work."""
 
     backend: str
     ops: list[str]
     method: str
-    # "native", "emulated" or "stand-in", on the machine that exported.
+    # How the backend ran on the exporting machine: "native", "emulated" or "stand-in".
     level: str
     flops: int
 
 
 @dataclass(frozen=True)
 class Fallback:
-    """An op that no backend took, and that the portable kernels run."""
+    """An op that no backend took, so that a portable kernel runs it.
+
+    `reason` has each backend's reason to decline it. `module` and `source` locate it in the model.
+    """
 
     op: str
     reason: str
@@ -41,11 +47,20 @@ class Fallback:
 
 
 @dataclass(frozen=True)
+class TunedOp:
+    """An op, such as attention, that a CPU backend left to the core's own optimized kernel."""
+
+    op: str
+    method: str
+    flops: int
+
+
+@dataclass(frozen=True)
 class Agreement:
-    """A method passed the capture check or the lowering check."""
+    """The result of a capture check or a lowering check that a method passed."""
 
     method: str
-    # What it was compared with, such as "the model".
+    # What the method was compared with, such as "the model".
     reference: str
     # The largest error, as a fraction of the expected value's scale.
     error: float
@@ -58,13 +73,13 @@ class Agreement:
 
 @dataclass(frozen=True)
 class Loss:
-    """What lower precision costs at one output. A figure that does not suit the output is None."""
+    """The accuracy that one output loses to lower precision. Metrics that do not apply are None."""
 
     method: str
     output: str
-    # Such as "the example" or "8 calibration samples".
+    # The inputs that were used, such as "the example" or "8 calibration samples".
     inputs: str
-    # Such as "against the float model".
+    # What the output was compared with, such as "against the float model".
     reference: str
     snr_db: float | None = None
     cosine: float | None = None
@@ -89,33 +104,38 @@ class Loss:
 
 @dataclass
 class Report:
-    """It prints as a table."""
+    """Where each op runs, and the results of the accuracy checks. `print` shows it as a table."""
 
+    # The calls to backends.
     partitions: list[Partition] = field(default_factory=list)
+    # The ops that fell back to the portable kernels.
     fallbacks: list[Fallback] = field(default_factory=list)
-    # All the memory planned for the methods' tensors and the mutable buffers.
+    # The ops that run on the core's tuned kernels. They are neither delegated nor fallbacks.
+    tuned: list[TunedOp] = field(default_factory=list)
+    # The bytes planned for all methods' tensors and for the mutable buffers.
     arena_bytes: int = 0
     # The largest error of the lowering check, or None if that did not run.
     error: float | None = None
-    # For whatever was not compared, the reason. A backend that cannot run here goes by its name.
+    # Each check, method or backend that was not verified, with the reason.
     unchecked: dict[str, str] = field(default_factory=dict)
+    # Remarks from partitioners, backends' compilers and quantization.
     notes: list[str] = field(default_factory=list)
-    # The graph against the user's model.
+    # The capture check compares the captured graph with the user's model.
     capture: list[Agreement] = field(default_factory=list)
-    # The file against the graph.
+    # The lowering check compares the file with the captured graph.
     lowering: list[Agreement] = field(default_factory=list)
-    # The file against the float model, wherever precision was lowered.
+    # The loss check compares the file with the float model, for outputs of lowered precision.
     loss: list[Loss] = field(default_factory=list)
 
     @property
     def delegated_fraction(self) -> float:
-        """The backends' share of the estimated floating-point operations."""
-        delegated = sum(partition.flops for partition in self.partitions)
-        total = delegated + sum(fallback.flops for fallback in self.fallbacks)
+        """The fraction of the estimated FLOPs that runs on backends, from 0 to 1."""
+        delegated = _flops(self.partitions)
+        total = delegated + _flops(self.tuned) + _flops(self.fallbacks)
         return delegated / total if total else float(bool(self.partitions))
 
     def to_dict(self) -> dict[str, Any]:
-        """The same, ready for JSON."""
+        """Return all the fields and `delegated_fraction` as a JSON-serializable dict."""
         fields = dataclasses.asdict(self, dict_factory=finite_items)
         return {**fields, "delegated_fraction": self.delegated_fraction}
 
@@ -139,7 +159,7 @@ class Report:
         return lines + self.notes
 
     def verification(self) -> list[str]:
-        """A line for each result of the three checks, and for whatever was not compared."""
+        """Return one line for each result of the accuracy checks, and for each skipped check."""
         lines = [f"Capture: {found}" for found in self.capture]
         if any(found.reference == EXPORTED_PROGRAM for found in self.capture):
             lines.append("Capture: its tracing is unchecked, as depute was not given the module")
@@ -150,14 +170,15 @@ class Report:
         return lines + [f"Unchecked: {what} {why}" for what, why in self.unchecked.items()]
 
     def _totals(self) -> list[list[Any]]:
-        total = sum(p.flops for p in self.partitions) + sum(f.flops for f in self.fallbacks) or 1
+        total = _flops([*self.partitions, *self.tuned, *self.fallbacks]) or 1
         rows: list[list[Any]] = [["runs on", "partitions", "ops", "FLOPs"]]
         for backend, level in dict.fromkeys((p.backend, p.level) for p in self.partitions):
-            own = [partition for partition in self.partitions if partition.backend == backend]
-            share = sum(partition.flops for partition in own) / total
-            ops = sum(len(partition.ops) for partition in own)
-            rows.append([f"{backend} ({level})", len(own), ops, f"{share:.1%}"])
-        share = sum(fallback.flops for fallback in self.fallbacks) / total
+            calls = [partition for partition in self.partitions if partition.backend == backend]
+            ops = sum(len(partition.ops) for partition in calls)
+            rows.append([f"{backend} ({level})", len(calls), ops, f"{_flops(calls) / total:.1%}"])
+        if self.tuned:
+            rows.append([TUNED_KERNELS, "-", len(self.tuned), f"{_flops(self.tuned) / total:.1%}"])
+        share = _flops(self.fallbacks) / total
         return [*rows, ["portable kernels", "-", len(self.fallbacks), f"{share:.1%}"]]
 
     def _reasons(self) -> list[list[Any]]:
@@ -171,12 +192,16 @@ class Report:
         return rows
 
 
+def _flops(items: Sequence[Partition | TunedOp | Fallback]) -> int:
+    return sum(item.flops for item in items)
+
+
 def all_unchecked(why: str) -> dict[str, str]:
     return {f"the {check} check": why for check in ("capture", "lowering", "loss")}
 
 
 def finite_items(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    """JSON has no infinity. A ratio with no noise becomes None, and one with no signal -1000."""
+    """Build a dict for JSON, which has no infinity: an SNR of inf is None, and -inf is -1000."""
     replacements = {math.inf: None, -math.inf: -1000.0}
     return {k: replacements.get(v, v) if isinstance(v, float) else v for k, v in items}
 
@@ -190,11 +215,12 @@ def report_from_dict(saved: dict[str, Any]) -> Report:
     report: Report = build(Report, {key: saved[key] for key in SAVED if key in saved})
     report.partitions = [build(Partition, values) for values in saved["partitions"]]
     report.fallbacks = [build(Fallback, values) for values in saved["fallbacks"]]
+    report.tuned = [build(TunedOp, values) for values in saved.get("tuned", ())]
     return report
 
 
 def printable(text: object) -> str:
-    """Names come from models and files, and must not steer the terminal."""
+    """Escape control characters, so that names from a model or a file cannot drive the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
@@ -205,7 +231,7 @@ def table(rows: Sequence[Sequence[Any]]) -> str:
 
 
 def html_table(rows: Sequence[Sequence[Any]]) -> str:
-    """For a notebook. The first row is the head."""
+    """Format rows as an HTML table for a notebook. The first row is the header."""
 
     def line(row: Sequence[Any], tag: str) -> str:
         cells = (html.escape(printable(cell)) for cell in row)
@@ -216,7 +242,7 @@ def html_table(rows: Sequence[Sequence[Any]]) -> str:
 
 
 def readable_size(size: float) -> str:
-    """A number of bytes, as reports write it."""
+    """Format a number of bytes as reports do, such as "1.5 MiB"."""
     for unit in ("bytes", "KiB", "MiB"):
         if size < 1024:
             return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"

@@ -1,4 +1,4 @@
-"""Export ResNet-50 with XNNPACK, and note how PyTorch does on the same photograph."""
+"""Export ResNet-50 with XNNPACK, and record eager PyTorch's output and time for comparison."""
 
 import json
 import logging
@@ -34,7 +34,7 @@ def main(folder: Path) -> None:
             "threads": torch.get_num_threads(),
         }
     (folder / "pytorch.json").write_text(json.dumps(notes))
-    # For the programs in native/.
+    # The C, C++ and Java programs in native/ read these files.
     (folder / "labels.txt").write_text("\n".join(notes["labels"]) + "\n", "utf-8")
     for name in ("cat.ppm", "cat.png"):
         cropped().save(folder / name)

@@ -11,7 +11,7 @@ endif()
 set(DEPUTE_SELECT_MODELS ${MODEL_FOLDER}/model.pte)
 add_subdirectory(../.. depute)
 add_subdirectory(../../backends/cadence cadence)
-# The time goes in these kernels, so they are built for speed.
+# These kernels take most of the run time, so they are optimized for speed instead of size.
 target_compile_options(depute_cadence PRIVATE -O2)
 
 add_executable(firmware.elf main.c board.c data.S)

@@ -1,5 +1,5 @@
 /* Arm's AN547: code and the model in ITCM, the stack in DTCM, and other data in the internal SRAM.
- * There is no heap: with no _sbrk, anything that called malloc would fail to link. */
+ * There is no heap: _sbrk is not defined, so any call of malloc fails to link. */
 MEMORY {
   ITCM (rx) : ORIGIN = 0x00000000, LENGTH = 512K
   DTCM (rw) : ORIGIN = 0x20000000, LENGTH = 512K
@@ -11,7 +11,7 @@ SECTIONS {
   .text : { KEEP(*(.vectors)) *(.text*) } > ITCM
   .rodata : { *(.rodata*) } > ITCM
   .ARM.exidx : { *(.ARM.exidx*) } > ITCM
-  /* The stack is lowest, so that it overflows into nothing else. */
+  /* The stack is lowest, so that an overflow cannot corrupt other data. */
   .stack (NOLOAD) : { stack_limit = .; . += 16K; stack_top = .; } > DTCM
   .tcm (NOLOAD) : { *(.tcm) } > DTCM
   .data : ALIGN(4) { data_start = .; *(.data*) data_end = .; } > SRAM AT > ITCM

@@ -1,4 +1,4 @@
-/* Start-up, a clock and a console for Arm's AN547 board, as QEMU's mps3-an547 has it. */
+/* Start-up code, a clock and a console for Arm's AN547 board, as QEMU emulates it (mps3-an547). */
 #include "board.h"
 
 #include <string.h>
@@ -18,7 +18,7 @@ extern char stack_limit[], stack_top[], data_image[], data_start[], data_end[];
 extern char bss_start[], bss_end[];
 int main(void);
 
-/* A request to the debugger, or to QEMU. */
+/* Makes a semihosting request to the debugger or to QEMU. */
 static void semihost(uint32_t operation, uintptr_t argument) {
   register uint32_t r0 __asm__("r0") = operation;
   register uintptr_t r1 __asm__("r1") = argument;
@@ -41,7 +41,7 @@ uint64_t board_now_ns(void) {
 }
 
 static void fault(void) {
-  __asm__ volatile("msr msp, %0" : : "r"(stack_top)); /* the fault may be the stack's overflow */
+  __asm__ volatile("msr msp, %0" : : "r"(stack_top)); /* the stack may have overflowed */
   board_print("the processor faulted\n");
   semihost(SYS_EXIT, EXIT_FAILED);
 }
@@ -53,11 +53,11 @@ void reset(void) {
   memset(bss_start, 0, (size_t)(bss_end - bss_start));
   SYST_RVR = SYSTICK_PERIOD - 1;
   SYST_CVR = 0;
-  SYST_CSR = 7; /* on, with its interrupt, from the processor's clock */
+  SYST_CSR = 7; /* enables SysTick and its interrupt, on the processor's clock */
   semihost(SYS_EXIT, main() ? EXIT_FAILED : EXIT_SUCCEEDED);
 }
 
 __attribute__((section(".vectors"), used)) static const struct {
   void* stack;
-  void (*handlers[15])(void); /* reset, NMI, the hard fault that all faults become; SysTick */
+  void (*handlers[15])(void); /* Reset, NMI, HardFault (all faults escalate to it), SysTick */
 } kVectors = {stack_top, {reset, fault, fault, [14] = on_systick}};

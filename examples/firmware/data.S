@@ -1,4 +1,4 @@
-/* The model and one input, in read-only memory. The runtime reads the weights where they lie. */
+/* The model and one input, in read-only memory. The runtime reads the weights in place. */
   .section .rodata.model
   .global model, model_end, features
   .balign 16

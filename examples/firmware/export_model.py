@@ -1,7 +1,7 @@
 """Export an int8 keyword-spotting network for the firmware. Usage: export_model.py FOLDER
 
-It is a depthwise-separable CNN over 49 frames of 10 cepstral coefficients, with 12 keywords. Its
-weights and features are random: load your own, and calibrate on real audio.
+The model is a depthwise-separable CNN over 49 frames of 10 MFCCs, with 12 keywords. Its weights and
+inputs are random here: load your own weights, and calibrate on real audio.
 """
 
 import sys
@@ -33,12 +33,12 @@ def keyword_spotter(width=64):
 def main(folder):
     torch.manual_seed(0)
     model, clips = keyword_spotter(), torch.randn(9, 1, 1, 49, 10)
-    model(clips.flatten(0, 1))  # gives batch norm its statistics
+    model(clips.flatten(0, 1))  # A pass in training mode sets the batch-norm statistics.
     features, *calibration = clips
     quantized = depute.quantize(
         model.eval(), (features,), quantizer="cadence", calibration=calibration
     )
-    banks = {"tcm": 16 * 1024}  # as in main.c
+    banks = {"tcm": 16 * 1024}  # This must match the size of `tcm` in main.c.
     program = depute.export(quantized, partitioners=[CadencePartitioner(banks=banks)])
     print(program.report)
 

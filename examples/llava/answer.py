@@ -1,4 +1,4 @@
-"""Go on from an image and some tokens, without torch. Usage: answer.py FILE IMAGE.npy TOKEN..."""
+"""Generate from an image and token ids, without torch. Usage: answer.py FILE IMAGE.npy TOKEN..."""
 
 import sys
 

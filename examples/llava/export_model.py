@@ -1,7 +1,7 @@
-"""Export an image-and-text model in the LLaVA shape. Usage: export_model.py FILE
+"""Export a LLaVA-style vision-language model. Usage: export_model.py FILE
 
-`see` keeps an image's embeddings. `forward` is a language model's, and reads them in place of the
-image tokens that start a prompt. The model here is tiny and seeded, so its words mean nothing.
+The method `see` stores an image's embeddings in a buffer. `forward` is the decoder, which uses them
+in place of the prompt's image tokens. The model is tiny and random, so its output is meaningless.
 """
 
 import sys

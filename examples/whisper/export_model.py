@@ -1,7 +1,7 @@
 """Export Whisper as two methods that share state. Usage: export_model.py FILE [REPO]
 
-`listen` encodes 30 seconds of sound and keeps what the decoder's cross-attention reads of it.
-`forward` is a language model's, so depute.llm generates the transcript.
+`listen` encodes 30 seconds of audio, and stores the cross-attention keys and values in buffers.
+`forward` is the decoder, with which depute.llm generates the transcript.
 """
 
 import json
@@ -16,8 +16,8 @@ import depute
 from depute.llm import Decoder, metadata
 
 
-class Remembered(nn.Module):
-    """Stands in for a projection of the encoder's result, which is the same for every token."""
+class CachedProjection(nn.Module):
+    """Replaces a cross-attention key or value projection with the result that `listen` stored."""
 
     def __init__(self, like: Tensor) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class Decode(nn.Module):
         for layer in self.decoder.model.model.decoder.layers:
             for name in ("k_proj", "v_proj"):
                 listen.projections.append(getattr(layer.encoder_attn, name))
-                listen.kept.append(Remembered(self.blank))
+                listen.kept.append(CachedProjection(self.blank))
                 setattr(layer.encoder_attn, name, listen.kept[-1])
         self.register_buffer("penalty", torch.zeros(config.vocab_size))
         self.penalty[suppressed] = -1e4

@@ -21,7 +21,7 @@ def main(path: str, sound_path: str) -> None:
     for start in range(0, len(sound), length):
         part = sound[start : start + length]
         module.call("listen", np.pad(part, (0, length - len(part))))
-        # A new one for each part, since the cache of the last was made from other sound.
+        # Create a new generator for each part, since the last one's KV cache is for other audio.
         print(depute.llm.load(module).generate(json.loads(module.call("get_prompt"))), end="")
     print()
 

@@ -1,4 +1,4 @@
-"""The conformance kit: checks any backend against PyTorch and the contract's rules."""
+"""The conformance suite, which checks any backend against PyTorch and the plugin contract."""
 
 import contextlib
 import fnmatch
@@ -9,7 +9,7 @@ from typing import Any
 
 from depute.errors import BackendError, InputError
 from depute.plugins.conformance.cases import all_cases
-from depute.plugins.conformance.processes import Lost
+from depute.plugins.conformance.processes import ProcessLost
 from depute.plugins.conformance.results import Result, Results
 from depute.plugins.conformance.target import Failure, Target
 from depute.plugins.conformance.worker import Session, Worker
@@ -28,11 +28,11 @@ def run(
     timeout: float | None = None,
     progress: Callable[[Result, int, int], None] | None = None,
 ) -> Results:
-    """Run the cases in a worker process, on a backend given by name or by a partitioner.
+    """Run the suite in a worker process on `backend`, a name or a partitioner, and return Results.
 
-    `quantizer` stands in for the backend's own. `only` holds names of cases, or their starts, with
-    wildcards: "conv2d", "model/mlp", "rule", "*/quantized". A case that takes over `timeout`
-    seconds fails. `progress` gets each result, how many are done, and how many there are.
+    `quantizer` replaces the backend's own. `only` selects cases by name or prefix, with wildcards:
+    "conv2d", "model/mlp", "rule", "*/quantized". A case that takes over `timeout` seconds fails.
+    `progress` is called with each Result, the number of cases done, and the total.
     """
     target = Target(backend, quantizer)
     info = target.info
@@ -48,9 +48,9 @@ def run(
         names = _select([*all_cases(), *rules], [only] if isinstance(only, str) else list(only))
         for name in names if absent is None else ():
             try:
-                # A rule does the work of many cases.
+                # A rule exports and runs several models, so it gets more time.
                 outcome, reason = worker.ask(name, timeout * (5 if name in rules else 1))
-            except (Lost, BackendError) as why:
+            except (ProcessLost, BackendError) as why:
                 outcome, reason = "failed", str(why)
             case = all_cases().get(name)
             op, description = (case.op, case.description) if case else ("", rules[name])
@@ -70,10 +70,11 @@ def check(
     quantized: bool = False,
     quantizer: Any = None,
 ) -> None:
-    """Hold one nn.Module to the kit's bounds, in this process.
+    """Check one nn.Module on `backend` with the suite's tolerances, in this process.
 
-    `runs` holds tuples of inputs; the first is the example. It raises Failure if the backend is
-    wrong, and Unsupported, with the reason, if it does not take the whole model.
+    `runs` holds tuples of inputs, of which the first is the export example. If `quantized`, the
+    model is first quantized by `quantizer` or the backend's own. Raises Failure if the backend is
+    wrong, and Unsupported if it does not take the whole model.
     """
     from depute.plugins.conformance import trial
 
@@ -84,7 +85,7 @@ def check(
 
 
 def check_rule(backend: str | Partitioner, rule: str, *, quantizer: Any = None) -> None:
-    """The same for one of the contract's rules, such as "rule/no-leak"."""
+    """Check one `rule`, such as "rule/no-leak", in this process. Raises as `check` does."""
     from depute.plugins.conformance.rules import RULES
 
     if rule not in RULES:
@@ -94,8 +95,8 @@ def check_rule(backend: str | Partitioner, rule: str, *, quantizer: Any = None) 
 
 def _survey(worker: Worker, name: str) -> tuple[str | None, dict[str, str]]:
     try:
-        return worker.ask("survey", _SLOW_CASE_SECONDS)
-    except (Lost, BackendError) as why:
+        return worker.ask(None, _SLOW_CASE_SECONDS)
+    except (ProcessLost, BackendError) as why:
         raise BackendError(f'the backend "{name}" does not start in a worker: {why}') from None
 
 

@@ -1,4 +1,4 @@
-"""When a backend's answer counts as PyTorch's."""
+"""Decides whether a backend's outputs are close enough to PyTorch's."""
 
 import copy
 import math
@@ -20,7 +20,7 @@ def is_quantization(node: Node) -> bool:
 
 
 class _Eager:
-    """A copy of a model, in one floating dtype if given. It keeps its buffers from run to run."""
+    """A copy of a model, optionally cast to a float dtype. Its buffers persist between runs."""
 
     def __init__(self, model: torch.nn.Module, dtype: torch.dtype | None = None) -> None:
         self.model, self.dtype = copy.deepcopy(model), dtype
@@ -29,7 +29,7 @@ class _Eager:
 
     @torch.no_grad()
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        """The outputs, and then the inputs as the run leaves them."""
+        """Return the outputs, followed by the inputs as they are after the run."""
         own = pytree.tree_map_only(torch.Tensor, self._copy, list(inputs))
         return [*copy.deepcopy(pytree.tree_leaves(self.model(*own))), *own]
 
@@ -38,7 +38,7 @@ class _Eager:
 
 
 class Bound:
-    """Follows the runs of one loaded module. `fp16` says that it computes fp32 graphs in fp16."""
+    """Checks successive runs of one module. `fp16` says the backend computes fp32 ops in fp16."""
 
     def __init__(
         self, model: torch.nn.Module, quantized: GraphModule | None, tolerance: float, fp16: bool
@@ -46,16 +46,16 @@ class Bound:
         self.expected = _Eager(quantized or model)
         self.precise = _Eager(model, torch.float32)
         self.halved = _Eager(model, torch.float16) if fp16 and not quantized else None
-        self.steps = _steps(quantized) if quantized else None
+        self.scales = _output_scales(quantized) if quantized else None
         self.tolerance = tolerance
 
     def problem(self, inputs: Sequence[Any], results: list[Any], after: list[Any]) -> str:
-        """What is wrong with a run's results, or with the inputs `after` it."""
+        """Describe an error in a run's `results` or in its inputs `after` it, or return ""."""
         expected = self.expected(inputs)
         count = len(expected) - len(inputs)
         if len(results) != count:
             return f"there are {len(results)} outputs, but PyTorch gives {count}"
-        inexact = self.steps or self.halved or any(map(_rounding, expected))
+        inexact = self.scales or self.halved or any(map(_epsilon, expected))
         signals = self.precise(inputs) if inexact else expected
         try:
             halves = self.halved(inputs) if self.halved else None
@@ -66,11 +66,11 @@ class Bound:
                 if _differs(got, want):
                     return f"input {i - count} was written to"
                 continue
-            signal, step = signals[i], _rounding(want)
-            problem = self._problem(got, want, step, signal)
+            signal, eps = signals[i], _epsilon(want)
+            problem = self._problem(got, want, eps, signal)
             if problem and not form_problem(got, want) and torch.is_tensor(want):
-                if self.steps and i < count and want.is_floating_point():
-                    problem = _quantized_problem(torch.as_tensor(got), want, signal, self.steps[i])
+                if self.scales and i < count and want.is_floating_point():
+                    problem = _quantized_problem(torch.as_tensor(got), want, signal, self.scales[i])
                 elif halves:
                     half, eps = halves[i].to(want.dtype), torch.finfo(torch.float16).eps
                     problem = self._problem(got, half, eps, signal)
@@ -79,11 +79,11 @@ class Bound:
                 return f"{what} is wrong: {problem}"
         return ""
 
-    def _problem(self, got: Any, want: Any, step: float, signal: Any) -> str:
-        return compare_noise(got, want, self.tolerance, step, lambda: signal).problem
+    def _problem(self, got: Any, want: Any, eps: float, signal: Any) -> str:
+        return compare_noise(got, want, self.tolerance, eps, lambda: signal).problem
 
 
-def _rounding(value: Any) -> float:
+def _epsilon(value: Any) -> float:
     return torch.finfo(value.dtype).eps if getattr(value, "dtype", None) in _NARROW else 0.0
 
 
@@ -91,9 +91,9 @@ def _differs(a: Any, b: Any) -> bool:
     return bool(compare(a, b, 0.0).problem)
 
 
-def _steps(quantized: GraphModule) -> list[float | None]:
-    """For each output that one quantized op makes from the inputs, its quantization step."""
-    # How often a value has been rounded since the inputs and the weights were.
+def _output_scales(quantized: GraphModule) -> list[float | None]:
+    """Return each output's scale if a single quantized op computes it, or else None."""
+    # For each node, how many times its value has been requantized since the inputs.
     roundings: dict[Node, int] = {}
     computed: set[Node] = set()
     for node in quantized.graph.nodes:
@@ -112,11 +112,11 @@ def _steps(quantized: GraphModule) -> list[float | None]:
 
 
 def _quantized_problem(
-    got: torch.Tensor, want: torch.Tensor, signal: torch.Tensor, step: float | None
+    got: torch.Tensor, want: torch.Tensor, signal: torch.Tensor, scale: float | None
 ) -> str:
-    if step:
-        worst = float((got - want).abs().max()) / step
-        # Results are whole steps apart, but for the rounding of their product with the scale.
+    if scale:
+        worst = float((got - want).abs().max()) / scale
+        # Results differ by whole multiples of the scale, plus a little float rounding.
         if worst <= 1.05:
             return ""
         return f"it is {worst:.3g} quantization steps from PyTorch's quantized graph, over 1"

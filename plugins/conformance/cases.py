@@ -1,4 +1,7 @@
-"""The cases. Each is source text, so the script for a failure is the very code that ran."""
+"""Builds the test cases in ops.txt and models.txt.
+
+A case is Python source text, so the script that reproduces a failure is exactly the code that ran.
+"""
 
 import ast
 import dataclasses
@@ -10,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+# The functions that cases call to make random tensors.
 _MAKERS = {
     "f": "def f(*shape): return torch.randn(shape)",
     "p": "def p(*shape): return torch.rand(shape) * 2.5 + 0.25",
@@ -21,7 +25,7 @@ _MAKERS = {
     "special": "def special(): return torch.tensor("
     "[torch.nan, torch.inf, -torch.inf, 0.0, -0.0, 1, -1, 0.5, -2.5, 3])",
 }
-# The sizes of successive runs. The example comes first, and the others reach both bounds.
+# The values of the sizes n and m in successive runs: first the example, then both bounds.
 _SIZES = {"n": (3, 9, 1, 4), "m": (6, 4, 16, 7)}
 _FLOATS = re.compile(r"\b[fpu]\(|/")
 _NOT_PLAIN_FP32 = re.compile(r"special|inf|\.(half|double|bfloat16)\(")
@@ -34,6 +38,7 @@ class Case:
     name: str
     # Such as "aten.add"; empty for a model.
     op: str
+    # The statements of `forward`, which read the inputs and weights that `tensors` defines.
     body: str
     tensors: str
     # "", "dynamic", "fp16" or "quantized".
@@ -44,7 +49,7 @@ class Case:
         return f"{self.body} with {self.tensors}"
 
     def source(self, seed: int = 0) -> str:
-        """Code that defines `model`, `runs` (tuples of inputs) and `settings` for `check`."""
+        """Return code that defines the `model`, `runs` and `settings` for `conformance.check`."""
         call: Any = ast.parse(f"dict({self.tensors})", mode="eval").body
         made = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
         weights = {name: code for name, code in made.items() if name.isupper()}
@@ -76,17 +81,14 @@ class Case:
     def _settings(self, inputs: dict[str, str]) -> list[str]:
         lines, settings = [], []
         if self.form == "fp16":
-            lines.append("model = model.half()")
-            lines.append(
-                "runs = [tuple(x.half() if x.is_floating_point() else x for x in r) for r in runs]"
-            )
+            halved = "tuple(x.half() if x.is_floating_point() else x for x in r)"
+            lines += ["model = model.half()", f"runs = [{halved} for r in runs]"]
         elif self.form == "quantized":
             settings.append("quantized=True")
         elif self.form == "dynamic":
             for name, sizes in _SIZES.items():
-                lines.append(
-                    f'{name} = torch.export.Dim("{name}", min={min(sizes)}, max={max(sizes)})'
-                )
+                bounds = f"min={min(sizes)}, max={max(sizes)}"
+                lines.append(f'{name} = torch.export.Dim("{name}", {bounds})')
             settings.append(f"dynamic_shapes=[{', '.join(map(_dynamic_dims, inputs.values()))}]")
         return [*lines, f"settings = dict({', '.join(settings)})"]
 
@@ -127,7 +129,7 @@ def _with_forms(case: Case, fp16: bool, quantized: bool) -> Iterator[Case]:
 
 @functools.cache
 def all_cases() -> dict[str, Case]:
-    """The op cases, op by op, and then the models."""
+    """Return the cases by name: first the ops, in alphabetical order, and then the models."""
     cases: list[Case] = []
     counts: Counter[str] = Counter()
     for ops, body, alternatives in _rows("ops.txt"):

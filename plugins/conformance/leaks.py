@@ -1,4 +1,4 @@
-"""Finding what grows when an action is repeated."""
+"""Detects leaks of memory, objects, files and threads by repeating an action."""
 
 import ctypes
 import functools
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-# How much one action may add, on average. Allocators take pages in bulk, so that gauge is coarse.
+# The average growth allowed for each action. Mapped memory gets more, as it grows in big blocks.
 _ALLOWED = {
     "bytes of heap": 256,
     "bytes of mapped memory": 32 << 10,
@@ -19,8 +19,8 @@ _ALLOWED = {
     "open files": 0.4,
     "threads": 0.4,
 }
-# What keeping one reading may take.
-_READING = {"Python objects": 8, "bytes of heap": 1024}
+# The growth that storing one measurement causes by itself.
+_OVERHEAD = {"Python objects": 8, "bytes of heap": 1024}
 _ROUNDS = 4
 
 
@@ -43,7 +43,7 @@ def _mallinfo() -> Any:
 
 def _usage() -> dict[str, int]:
     gc.collect()
-    # Python's cache of attributes keeps the names that C code looks up, thousands of them.
+    # Python's attribute cache keeps thousands of names alive, which would look like a leak.
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     usage = {"Python objects": sys.getallocatedblocks(), "open files": len(os.listdir("/dev/fd"))}
     if mallinfo := _mallinfo():
@@ -57,7 +57,7 @@ def _usage() -> dict[str, int]:
 
 
 def steady_growth(action: Callable[[], object], repeats: int) -> str:
-    """What grows in every round of repeats, or "". A cache that fills up and stops is no leak."""
+    """Describe a resource that grows in every round, or return "". A bounded cache is no leak."""
     readings = []
     for _ in range(_ROUNDS):
         for _ in range(repeats):
@@ -65,6 +65,6 @@ def steady_growth(action: Callable[[], object], repeats: int) -> str:
         readings.append(_usage())
     for gauge in readings[0]:
         grown = min(new[gauge] - old[gauge] for old, new in itertools.pairwise(readings))
-        if grown > _ALLOWED[gauge] * repeats + _READING.get(gauge, 0):
+        if grown > _ALLOWED[gauge] * repeats + _OVERHEAD.get(gauge, 0):
             return f"{grown / repeats:.0f} {gauge}"
     return ""

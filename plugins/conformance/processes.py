@@ -1,4 +1,4 @@
-"""Other processes, in which a backend may crash or hang without ending the run."""
+"""Child processes, in which a backend can crash or hang without ending the whole run."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from typing import Any
 
 from depute.plugins.conformance.target import Failure
 
-# The child must find what this process can, so it gets our path before it unpickles anything.
+# The child receives this process's sys.path first, because unpickling imports modules.
 _BOOT = """
 import pickle, sys
 sys.path[:] = pickle.load(sys.stdin.buffer)
@@ -23,14 +23,14 @@ function(*arguments)
 _SHOWN_OUTPUT = 300
 
 
-class Lost(Failure):
+class ProcessLost(Failure):
     """The process crashed or hung."""
 
 
 class Child:
-    """A new interpreter that calls `function(connection, *arguments)`.
+    """A new Python process that calls `function(connection, *arguments)`.
 
-    Closing a `leader` also ends the processes that it has started.
+    With `leader`, it starts a process group, and `close` also kills the processes that it started.
     """
 
     def __init__(
@@ -55,18 +55,18 @@ class Child:
             stream.write(pickle.dumps(sys.path) + pickle.dumps(call))
 
     def receive(self, timeout: float | None = None) -> Any:
-        """The next message. Raises Lost if none comes in time, or the process has ended."""
+        """Return the next message. Raises ProcessLost on a timeout, or if the process has ended."""
         if not self.connection.poll(timeout):
             raise self.lost(f"hung: it gave no answer in {timeout:g} s")
         try:
             return self.connection.recv()
         except (EOFError, ConnectionError):
-            raise self.lost(ending(self.process.wait())) from None
+            raise self.lost(describe_exit(self.process.wait())) from None
 
-    def lost(self, how: str) -> Lost:
+    def lost(self, how: str) -> ProcessLost:
         self._output.seek(max(self._output.seek(0, os.SEEK_END) - _SHOWN_OUTPUT, 0))
         last = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return Lost(f"the process {how}" + (f"; it last printed: {last}" if last else ""))
+        return ProcessLost(f"the process {how}" + (f"; it last printed: {last}" if last else ""))
 
     def forget_output(self) -> None:
         self._output.truncate(0)
@@ -86,14 +86,14 @@ def _connected(function: Callable[..., None], descriptor: int, *arguments: Any) 
     function(Connection(descriptor), *arguments)
 
 
-def ending(code: int) -> str:
+def describe_exit(code: int) -> str:
     if code < 0:
         return f"crashed with signal {-code} ({signal.strsignal(-code)})"
     return f"exited with status {code}"
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a function in an interpreter that has another seed for the hashes of strings."""
+    """Call a function in a new Python process that has a different PYTHONHASHSEED."""
     seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
     child = Child(_reply, function, *arguments, leader=False, PYTHONHASHSEED=seed)
     with contextlib.closing(child):

@@ -1,4 +1,4 @@
-"""What a conformance run found."""
+"""The results of a conformance run, and their text and Markdown tables."""
 
 import dataclasses
 from collections import Counter, defaultdict
@@ -9,17 +9,17 @@ from depute.report import table
 
 Outcome = Literal["passed", "declined", "failed"]
 _OUTCOMES: tuple[Outcome, ...] = ("passed", "declined", "failed")
-_MOST_SHOWN = 10
+_MAX_REASONS = 10
 
 
 @dataclass(frozen=True)
 class Result:
-    """How one case ended."""
+    """The outcome of one case: "passed", "declined" or "failed"."""
 
     # Such as "add/2/fp16", "model/mlp" or "rule/no-leak".
     name: str
     outcome: Outcome
-    # Why it was declined, or what went wrong.
+    # Why the backend declined the case, or what went wrong.
     reason: str = ""
     # Such as "aten.add"; empty for a model or a rule.
     op: str = ""
@@ -30,44 +30,46 @@ class Result:
 
 @dataclass
 class Results:
-    """It prints as a table."""
+    """What `conformance.run` returns. `print` shows a summary table."""
 
     backend: str
     level: str
     cases: list[Result] = field(default_factory=list, repr=False)
-    # Why the backend cannot run on this machine. Then there are no cases.
+    # Why the backend cannot run on this machine, in which case `cases` is empty. Otherwise None.
     absent: str | None = None
 
     @property
     def passed(self) -> list[Result]:
-        """The cases that were wholly delegated and right."""
+        """The cases that the backend ran entirely, with correct results."""
         return [case for case in self.cases if case.outcome == "passed"]
 
     @property
     def declined(self) -> list[Result]:
+        """The cases of which the backend declined some or all ops."""
         return [case for case in self.cases if case.outcome == "declined"]
 
     @property
     def failed(self) -> list[Result]:
+        """The cases with a wrong result, an error, a crash or a hang."""
         return [case for case in self.cases if case.outcome == "failed"]
 
     @property
     def ok(self) -> bool:
-        """Nothing failed and something passed: declining everything is no pass."""
+        """Whether no case failed and at least one passed."""
         return bool(self.passed) and not self.failed
 
     @property
     def ops(self) -> list[str]:
-        """The ATen ops that have a case that passed, and none that failed."""
+        """The ATen ops that have a passing case and no failing case."""
         return sorted({c.op for c in self.passed if c.op} - {c.op for c in self.failed})
 
     def to_dict(self) -> dict[str, Any]:
-        """The same, ready for JSON, with `passed`, `declined` and `failed` as totals."""
+        """Return the results as a dict for JSON, with counts for passed, declined and failed."""
         totals = {str(outcome): len(getattr(self, outcome)) for outcome in _OUTCOMES}
         return {"ok": self.ok, **totals, "ops": self.ops, **dataclasses.asdict(self)}
 
     def op_table(self) -> str:
-        """`ops` in Markdown, for a backend's docs."""
+        """Return a Markdown table of the supported `ops`, for a backend's documentation."""
         by_op = defaultdict(list)
         for case in self.cases:
             by_op[case.op].append(case)
@@ -76,7 +78,7 @@ class Results:
             cases = by_op[op]
             passed = [case for case in cases if case.outcome == "passed"]
             forms = dict.fromkeys(_form(case) or "static" for case in passed)
-            # A form that is missing from the list needs no reason besides.
+            # Give reasons only within the forms that passed; a missing form speaks for itself.
             reasons = dict.fromkeys(
                 _without_op(case.reason)
                 for case in cases
@@ -97,7 +99,7 @@ class Results:
         if self.declined:
             reasons = Counter(_without_op(case.reason) for case in self.declined)
             first = {_without_op(case.reason): case.name for case in reversed(self.declined)}
-            common = [[n, first[why], why] for why, n in reasons.most_common(_MOST_SHOWN)]
+            common = [[n, first[why], why] for why, n in reasons.most_common(_MAX_REASONS)]
             sections.append(table([["declined", "first", "commonest reasons"], *common]))
         if self.failed:
             failures = [[case.name, " ".join(case.reason.split())] for case in self.failed]
@@ -108,6 +110,7 @@ class Results:
 
 
 def _form(case: Result) -> str:
+    """Return "dynamic", "fp16", "quantized", or "" for the plain form of a case."""
     return "".join(case.name.split("/")[2:])
 
 

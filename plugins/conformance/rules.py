@@ -1,4 +1,7 @@
-"""The contract's own rules. Each is checked on a few models that the backend takes whole."""
+"""The rules of the plugin contract. Each is checked on a few models that the backend fully runs.
+
+The first line of a rule's docstring is its description in the results.
+"""
 
 import contextlib
 import dataclasses
@@ -22,20 +25,20 @@ from depute.plugins.conformance import leaks
 from depute.plugins.conformance.cases import Case, all_cases
 from depute.plugins.conformance.processes import in_fresh_process
 from depute.plugins.conformance.target import Failure, Target, unpack
-from depute.plugins.conformance.trial import Trial, arrays, prepare, why_left
+from depute.plugins.conformance.trial import Trial, arrays, first_fallback, prepare
 from depute.verify.tolerance import compare
 
-# The first of each group that the backend takes whole, in fp32, quantized or in fp16.
-_SUBJECTS = (("model/mlp", "linear/1"), ("model/inverted-residual", "conv2d/1"), ("add/1",))
+# From each group, rules use the first case that the backend fully runs, in one of _FORMS.
+_MODELS = (("model/mlp", "linear/1"), ("model/inverted-residual", "conv2d/1"), ("add/1",))
 _FORMS = ("", "/quantized", "/fp16")
 
 
-class Subjects:
+class RuleModels:
     """The models that rules are checked on, exported once."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        found = [self._first(names) for names in _SUBJECTS]
+        found = [self._first(names) for names in _MODELS]
         if not any(found):
             found = [self._first([name for name in all_cases() if name.endswith("/1")])]
         self.cases = dict(filter(None, found))
@@ -44,7 +47,7 @@ class Subjects:
     def _first(self, names: Sequence[str]) -> tuple[Case, Trial] | None:
         for case in filter(None, (all_cases().get(n + form) for form in _FORMS for n in names)):
             with contextlib.suppress(Unsupported):
-                if not (trial := _export(self.target, case)).left:
+                if not (trial := _export(self.target, case)).fallback:
                     return case, trial
         return None
 
@@ -52,18 +55,18 @@ class Subjects:
         return max(usual // 10, 2) if self.target.info.slow else usual
 
 
-RULES: dict[str, Callable[[Subjects], None]] = {}
+RULES: dict[str, Callable[[RuleModels], None]] = {}
 
 
-def rule(function: Callable[[Subjects], None]) -> Callable[[Subjects], None]:
+def rule(function: Callable[[RuleModels], None]) -> Callable[[RuleModels], None]:
     RULES["rule/" + function.__name__.replace("_", "-")] = function
     return function
 
 
-def apply(name: str, subjects: Subjects) -> None:
-    if not subjects.trials:
+def apply(name: str, models: RuleModels) -> None:
+    if not models.trials:
         raise Unsupported("the backend takes no model whole to check it on")
-    RULES[name](subjects)
+    RULES[name](models)
 
 
 def _export(target: Target, case: Case, seed: int = 0) -> Trial:
@@ -71,12 +74,12 @@ def _export(target: Target, case: Case, seed: int = 0) -> Trial:
     return prepare(target, model, runs, **settings)
 
 
-def _answer(trial: Trial, module: depute.Module | None = None, run: int = 0) -> list[Any]:
+def _outputs(trial: Trial, module: depute.Module | None = None, run: int = 0) -> list[Any]:
     return (module or depute.load(trial.buffer)).run(*arrays(trial.runs[run]))
 
 
 def _require_same(trial: Trial, got: list[Any], want: list[Any], when: str) -> None:
-    """Rules compare a backend with itself, so a wrong op fails its own cases and no rule."""
+    """Compare the backend with itself, so that a wrong op fails only its own cases."""
     for ours, theirs in zip(got, want, strict=True):
         bound = trial.target.tolerance
         if compare(ours, torch.as_tensor(theirs), bound).problem:
@@ -84,9 +87,9 @@ def _require_same(trial: Trial, got: list[Any], want: list[Any], when: str) -> N
 
 
 @rule
-def light_entry_point(subjects: Subjects) -> None:
+def light_entry_point(models: RuleModels) -> None:
     """The entry point does not import torch, as every process that loads a file imports it."""
-    entries = metadata.entry_points(group="depute", name=subjects.target.info.name)
+    entries = metadata.entry_points(group="depute", name=models.target.info.name)
     if not entries:
         raise Unsupported("no entry point has the plugin's name")
     (module,) = {entry.module for entry in entries}
@@ -97,40 +100,40 @@ def light_entry_point(subjects: Subjects) -> None:
 
 
 @rule
-def graph_untouched(subjects: Subjects) -> None:
+def graph_untouched(models: RuleModels) -> None:
     """Partitioning changes no node, metadata or weight."""
 
     def snapshot(graph: torch.fx.Graph) -> Any:
         weights = [w.clone() for w in map(constant_of, graph.nodes) if w is not None]
         return str(graph), [sorted(node.meta) for node in graph.nodes], weights
 
-    for trial in subjects.trials:
+    for trial in models.trials:
         program = depute.to_edge(trial.captured).exported_program()
         *before, old = snapshot(program.graph)
-        subjects.target.partitioner().partition(program)
+        models.target.partitioner().partition(program)
         *after, new = snapshot(program.graph)
         if before != after or not all(map(torch.equal, old, new)):
             raise Failure("partition changed the graph's nodes, their `meta` or its weights")
 
 
 @rule
-def accepted_compiles(subjects: Subjects) -> None:
+def accepted_compiles(models: RuleModels) -> None:
     """What the partitioner accepts compiles, and runs, also as several methods of one file."""
-    trials = {f"method{number}": trial for number, trial in enumerate(subjects.trials * 2)}
+    trials = {f"method{number}": trial for number, trial in enumerate(models.trials * 2)}
     edge = depute.to_edge({name: trial.captured for name, trial in trials.items()})
-    lowered = edge.to_backend([subjects.target.partitioner()])
+    lowered = edge.to_backend([models.target.partitioner()])
     module = depute.load(lowered.to_executorch().buffer)
     for name, trial in trials.items():
-        why_left(lowered.exported_program(name).graph)
+        first_fallback(lowered.exported_program(name).graph)
         answer = module.run(*arrays(trial.runs[0]), method=name)
-        _require_same(trial, answer, _answer(trial), "when the file has other methods too")
+        _require_same(trial, answer, _outputs(trial), "when the file has other methods too")
 
 
 @rule
-def reproducible(subjects: Subjects) -> None:
+def reproducible(models: RuleModels) -> None:
     """Exporting again gives the same bytes, also in a process with another hash seed."""
-    packed, cases = subjects.target.pack(), list(subjects.cases)
-    first = [_stored(trial.buffer) for trial in subjects.trials]
+    packed, cases = models.target.pack(), list(models.cases)
+    first = [_backend_data(trial.buffer) for trial in models.trials]
     if _export_all(packed, cases) != first:
         raise Failure("a second export of the same model gave other blobs or named data")
     if in_fresh_process(_export_all, packed, cases) != first:
@@ -140,23 +143,23 @@ def reproducible(subjects: Subjects) -> None:
         )
 
 
-def _stored(buffer: bytes) -> Any:
+def _backend_data(buffer: bytes) -> Any:
     contents = pte.parse(memoryview(buffer))
     named = {k: bytes(v) for k, v in contents.named_data.items() if not k.startswith("depute.")}
     return list(map(bytes, contents.blobs)), named
 
 
 def _export_all(packed: bytes, cases: list[Case]) -> list[Any]:
-    return [_stored(_export(unpack(packed), case).buffer) for case in cases]
+    return [_backend_data(_export(unpack(packed), case).buffer) for case in cases]
 
 
 @rule
-def file_stands_alone(subjects: Subjects) -> None:
+def file_stands_alone(models: RuleModels) -> None:
     """The file runs in a process that never saw the model."""
-    files = [(trial.buffer, arrays(trial.runs[0])) for trial in subjects.trials]
-    answers = in_fresh_process(_run_all, subjects.target.pack(), files)
-    for trial, answer in zip(subjects.trials, answers, strict=True):
-        _require_same(trial, answer, _answer(trial), "in a process that did not export the file")
+    files = [(trial.buffer, arrays(trial.runs[0])) for trial in models.trials]
+    answers = in_fresh_process(_run_all, models.target.pack(), files)
+    for trial, answer in zip(models.trials, answers, strict=True):
+        _require_same(trial, answer, _outputs(trial), "in a process that did not export the file")
 
 
 def _run_all(packed: bytes, files: list[tuple[bytes, list[np.ndarray]]]) -> list[Any]:
@@ -165,9 +168,9 @@ def _run_all(packed: bytes, files: list[tuple[bytes, list[np.ndarray]]]) -> list
 
 
 @rule
-def inputs_untouched(subjects: Subjects) -> None:
+def inputs_untouched(models: RuleModels) -> None:
     """A run writes neither to its inputs nor to the file."""
-    for trial in subjects.trials:
+    for trial in models.trials:
         inputs, file = arrays(trial.runs[0]), bytes(bytearray(trial.buffer))
         depute.load(file).run(*inputs)
         if not all(map(np.array_equal, inputs, arrays(trial.runs[0]))) or file != trial.buffer:
@@ -175,44 +178,44 @@ def inputs_untouched(subjects: Subjects) -> None:
 
 
 @rule
-def unknown_option(subjects: Subjects) -> None:
+def unknown_option(models: RuleModels) -> None:
     """A misspelt run-time option is refused."""
     with contextlib.suppress(depute.Error):
-        options = {subjects.target.info.name: {"no_such_option": "1"}}
-        depute.load(subjects.trials[0].buffer, options=options)
+        options = {models.target.info.name: {"no_such_option": "1"}}
+        depute.load(models.trials[0].buffer, options=options)
         raise Failure('the backend took the option "no_such_option"')
 
 
 @rule
-def modules_independent(subjects: Subjects) -> None:
+def modules_independent(models: RuleModels) -> None:
     """Loading, running and freeing a module, with other weights, does not disturb another."""
-    for case, trial in subjects.cases.items():
-        twin = _export(subjects.target, case, seed=1)
+    for case, trial in models.cases.items():
+        twin = _export(models.target, case, seed=1)
         module = depute.load(trial.buffer)
-        alone = _answer(trial, module)
+        alone = _outputs(trial, module)
         other = depute.load(twin.buffer)
-        twin_answer = _answer(twin, other)
-        _require_same(trial, _answer(trial, module), alone, "once another module is loaded")
+        twin_answer = _outputs(twin, other)
+        _require_same(trial, _outputs(trial, module), alone, "once another module is loaded")
         del module
-        _require_same(twin, _answer(twin, other), twin_answer, "once another module is freed")
+        _require_same(twin, _outputs(twin, other), twin_answer, "once another module is freed")
         twin.verify()
 
 
 @rule
-def threads(subjects: Subjects) -> None:
+def threads(models: RuleModels) -> None:
     """Modules run at once on separate threads, and threads share one, with the same answers."""
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
-        for trial in subjects.trials:
-            _race(trial, subjects.repeats(100))
+        for trial in models.trials:
+            _race(trial, models.repeats(100))
     finally:
         sys.setswitchinterval(interval)
 
 
 def _race(trial: Trial, repeats: int) -> None:
     shared, count = depute.load(trial.buffer, threads=2), 4
-    alone = [_answer(trial, shared, run) for run in (0, 1)]
+    alone = [_outputs(trial, shared, run) for run in (0, 1)]
     start = threading.Barrier(count)
 
     def work(index: int) -> list[list[Any]]:
@@ -228,53 +231,53 @@ def _race(trial: Trial, repeats: int) -> None:
 
 
 @rule
-def state_resets(subjects: Subjects) -> None:
+def state_resets(models: RuleModels) -> None:
     """A buffer that the backend holds is shared by methods, kept apart by modules, and reset."""
     trials = []
     for name in ("accumulator", "kv-cache", "accumulator/fp16", "kv-cache/fp16"):
         with contextlib.suppress(Unsupported):
-            trials.append(_export(subjects.target, all_cases()[f"model/{name}"]))
+            trials.append(_export(models.target, all_cases()[f"model/{name}"]))
     trial = next((trial for trial in trials if trial.holds_state), None)
     if trial is None:
         raise Unsupported("the backend holds no state")
     trial.verify()
     edge = depute.to_edge({"forward": trial.captured, "again": trial.captured})
-    lowered = edge.to_backend([subjects.target.partitioner()])
+    lowered = edge.to_backend([models.target.partitioner()])
     buffer = lowered.to_executorch().buffer
     single, module = depute.load(trial.buffer), depute.load(buffer)
-    first, second = _answer(trial, single), _answer(trial, single, run=1)
+    first, second = _outputs(trial, single), _outputs(trial, single, run=1)
     for _ in range(2):
-        _require_same(trial, _answer(trial, module), first, "after a reset")
-        _require_same(trial, _answer(trial), first, "in a new module, after another has run")
+        _require_same(trial, _outputs(trial, module), first, "after a reset")
+        _require_same(trial, _outputs(trial), first, "in a new module, after another has run")
         again = module.run(*arrays(trial.runs[1]), method="again")
         _require_same(trial, again, second, "when a second method uses the buffer")
         module.reset()
 
 
 @rule
-def no_leak(subjects: Subjects) -> None:
+def no_leak(models: RuleModels) -> None:
     """Neither runs nor modules that come and go use more and more memory, files or threads."""
-    trial = subjects.trials[0]
+    trial = models.trials[0]
     module, inputs = depute.load(trial.buffer), arrays(trial.runs[0])
     actions = {
         "run": (lambda: module.run(*inputs), 50),
         "module that is loaded and freed": (lambda: depute.load(trial.buffer).run(*inputs), 20),
     }
     for what, (action, repeats) in actions.items():
-        if growth := leaks.steady_growth(action, subjects.repeats(repeats)):
+        if growth := leaks.steady_growth(action, models.repeats(repeats)):
             raise Failure(f"each {what} leaves behind {growth}")
 
 
 @rule
-def damaged_blob(subjects: Subjects) -> None:
+def damaged_blob(models: RuleModels) -> None:
     """A damaged blob gives an error, never a crash or a hang.
 
-    What cannot be a blob must be refused. One that is cut short may also give the right answer, as
-    the rest may be padding. One with a changed byte may be valid, so it may give any answer.
+    An empty or random blob must be refused. A truncated blob may instead give the right answer, as
+    it may have lost only padding. A blob with one changed byte may be valid, with any answer.
     """
-    blobs = [bytes(pte.parse(memoryview(trial.buffer)).blobs[0]) for trial in subjects.trials]
-    for trial, blob in zip(subjects.trials, blobs, strict=True):
-        right, noise = _answer(trial), random.Random(0)
+    blobs = [bytes(pte.parse(memoryview(trial.buffer)).blobs[0]) for trial in models.trials]
+    for trial, blob in zip(models.trials, blobs, strict=True):
+        right, noise = _outputs(trial), random.Random(0)
         for what, foreign in (("empty", b""), ("random bytes", noise.randbytes(len(blob)))):
             if foreign != blob and _run_with(trial, foreign, what) is not None:
                 raise Failure(f"it ran with a blob that was {what}")
@@ -284,23 +287,23 @@ def damaged_blob(subjects: Subjects) -> None:
                 _require_same(trial, answer, right, f"with no error when the blob is {what}")
         for other in blobs:
             _run_with(trial, other, "that of another model")
-        for at, mask in _changes(len(blob), subjects.repeats(100), noise):
+        for at, mask in _corruptions(len(blob), models.repeats(100), noise):
             changed = blob[:at] + bytes([blob[at] ^ mask]) + blob[at + 1 :]
             _run_with(trial, changed, f"changed at byte {at} by xor with {mask}")
 
 
-def _changes(size: int, count: int, noise: random.Random) -> Iterator[tuple[int, int]]:
-    """Half are near the start, where the structure tends to be and the weights do not."""
+def _corruptions(size: int, count: int, noise: random.Random) -> Iterator[tuple[int, int]]:
+    """Yield (offset, xor mask) pairs. Half are near the start, where headers tend to be."""
     for number in range(count if size else 0):
         at = noise.randrange(size if number % 2 else min(size, 256))
         yield at, noise.choice([1 << noise.randrange(8), 0xFF])
 
 
 def _run_with(trial: Trial, blob: bytes, what: str) -> list[Any] | None:
-    # The last thing that a worker printed goes into the report of its crash.
+    # If the worker crashes, its last printed line goes into the report.
     print(f"trying a blob that is {what}", file=sys.stderr, flush=True)
     contents = pte.parse(memoryview(trial.buffer))
     contents.blobs[0] = memoryview(blob)
     with contextlib.suppress(depute.Error):
-        return _answer(dataclasses.replace(trial, buffer=b"".join(pte.serialize(contents))))
+        return _outputs(dataclasses.replace(trial, buffer=b"".join(pte.serialize(contents))))
     return None

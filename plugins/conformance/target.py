@@ -1,4 +1,4 @@
-"""The backend under test, and the ways in which a case can end badly."""
+"""The backend under test, and the exception for a failed case."""
 
 import contextlib
 import pickle
@@ -9,8 +9,8 @@ from depute import plugins
 from depute.errors import InputError
 from depute.plugins import BackendInfo, Partitioner
 
-# The widest bound that the design allows in fp32, which is a GPU's.
-_LOOSEST = 1e-3
+# A backend may declare its own fp32 tolerance, but the suite caps it at what a GPU needs.
+_MAX_TOLERANCE = 1e-3
 
 
 class Failure(AssertionError):
@@ -37,14 +37,14 @@ class Target:
 
     @property
     def tolerance(self) -> float:
-        return min(self.info.tolerance, _LOOSEST)
+        return min(self.info.tolerance, _MAX_TOLERANCE)
 
     def partitioner(self) -> Partitioner:
         given = self.backend
         return self.info.load("partitioner")() if isinstance(given, str) else given
 
     def pack(self) -> bytes:
-        """For `unpack` in another process, which also needs a plugin that was only registered."""
+        """Pickle the target for `unpack`, with its BackendInfo in case it has no entry point."""
         info = None
         with contextlib.suppress(Exception):
             info = pickle.dumps(self.info)

@@ -1,4 +1,4 @@
-"""One model's way through a backend: quantize, export, run, and compare with PyTorch."""
+"""Takes one model through a backend: quantize, export, run, and compare with PyTorch."""
 
 import contextlib
 import copy
@@ -16,38 +16,36 @@ import depute
 from depute.compiler.capture.torch_export import trace
 from depute.errors import Unsupported
 from depute.graph import op_name, operators
-from depute.graph.nodes import writes
+from depute.graph.nodes import failed_to_compile, writes
 from depute.plugins.conformance.bounds import Bound, is_quantization
 from depute.plugins.conformance.target import Failure, Target
 
 Runs = Sequence[Sequence[Any]]
-# How the core words the reason for a node that was accepted and then did not compile.
-_REJECTED = "its compiler says: "
 
 
 @dataclass
 class Trial:
-    """A model that the backend takes, at least in part."""
+    """An exported model of which the backend runs at least a part."""
 
     target: Target
     model: torch.nn.Module
     runs: Runs
     captured: ExportedProgram
-    # PyTorch's quantized graph, for a quantized form.
+    # PyTorch's quantized graph if the case is quantized, or else None.
     quantized: torch.fx.GraphModule | None
     buffer: bytes
-    # Why some of it is left to the portable kernels, or "".
-    left: str
+    # The first op that the backend declined, with the reason, or "" if it took every op.
+    fallback: str
     holds_state: bool
 
     def verify(self) -> None:
-        """Raise Failure unless each run is right, and the first is again after a reset."""
+        """Raise Failure unless every run is correct. With state, also rerun after a reset."""
         module = depute.load(self.buffer)
         fp16 = self.target.partitioner().fp16
         for runs in (self.runs, self.runs[:1]) if self.holds_state else (self.runs,):
             bound = Bound(self.model, self.quantized, self.target.tolerance, fp16)
             for number, inputs in enumerate(runs, 1):
-                given = [_placed(x, offset=1 - number % 2) for x in inputs]
+                given = [_misaligned(x, offset=1 - number % 2) for x in inputs]
                 results = _run(module, given)
                 if problem := bound.problem(inputs, results, given):
                     when = f"run {number}" if runs is self.runs else "the run after a reset"
@@ -56,7 +54,7 @@ class Trial:
 
 
 def _run(module: depute.Module, inputs: list[Any]) -> list[Any]:
-    """A device that has no NaN may refuse an input that holds one, but not answer it wrongly."""
+    """Run the module. Hardware without NaN may refuse a NaN input, which counts as declining."""
     try:
         return module.run(*inputs)
     except depute.InputError as why:
@@ -65,8 +63,8 @@ def _run(module: depute.Module, inputs: list[Any]) -> list[Any]:
         raise
 
 
-def _placed(value: Any, offset: int) -> Any:
-    """A copy, `offset` elements past an aligned address: an input may be aligned that little."""
+def _misaligned(value: Any, offset: int) -> Any:
+    """Copy a tensor to `offset` elements past an aligned address, as a caller's input may be."""
     if not isinstance(value, torch.Tensor):
         return value
     memory = torch.empty(value.numel() + offset, dtype=value.dtype)
@@ -86,26 +84,26 @@ def prepare(
     edge = depute.to_edge(captured, None, depute.EdgeCompileConfig(allow_training_mode=True))
     lowered = edge.to_backend([target.partitioner()])
     graph = lowered.exported_program().graph
-    left = why_left(graph)
+    fallback = first_fallback(graph)
     if not any(op_name(node) == "call_delegate" for node in graph.nodes):
-        raise Unsupported(left or "the core leaves no op to delegate")
+        raise Unsupported(fallback or "the core leaves no op to delegate")
     try:
         buffer = lowered.to_executorch().buffer
     except depute.ExportError:
-        if left:  # The portable kernels lack an op, which is not the backend's fault.
-            raise Unsupported(left) from None
+        if fallback:  # The portable kernels lack an op, which is not the backend's fault.
+            raise Unsupported(fallback) from None
         raise
     holds_state = len(writes(graph)) < len(writes(edge.exported_program().graph))
-    return Trial(target, model, runs, captured, converted, buffer, left, holds_state)
+    return Trial(target, model, runs, captured, converted, buffer, fallback, holds_state)
 
 
-def why_left(graph: Graph) -> str:
-    """The reason for the first op that a lowered graph leaves to the portable kernels."""
+def first_fallback(graph: Graph) -> str:
+    """Describe the first op that was not delegated. Raises Failure if one failed to compile."""
     reasons = {n: "; ".join(n.meta.get("declined", {}).values()) for n in operators(graph)}
     for node, reason in reasons.items():
-        if reason.startswith(_REJECTED):
+        if failed_to_compile(node):
             raise Failure(f"the partitioner accepted {op_name(node)}, but {reason}")
-    # The op itself says more than the quantization around it.
+    # Sort quantize and dequantize ops last, since the op between them is more informative.
     for node in sorted(reasons, key=is_quantization):
         if not _converts_at_the_edge(node):
             return f"{op_name(node)}: {reasons[node] or 'it was not offered'}"
@@ -113,7 +111,7 @@ def why_left(graph: Graph) -> str:
 
 
 def _converts_at_the_edge(node: Node) -> bool:
-    """An integer-only device leaves the CPU to quantize inputs and to dequantize outputs."""
+    """Whether the op quantizes an input or dequantizes an output, which may be left to the CPU."""
     if not is_quantization(node):
         return False
     if ".dequantize" in op_name(node):
@@ -148,7 +146,7 @@ def arrays(inputs: Sequence[torch.Tensor]) -> list[np.ndarray]:
 
 @contextlib.contextmanager
 def failing_on_error() -> Iterator[None]:
-    """Whatever else is raised on a valid model is a failure too."""
+    """Turn any unexpected exception into a Failure, since the model is valid."""
     try:
         yield
     except (Failure, Unsupported):
@@ -158,9 +156,9 @@ def failing_on_error() -> Iterator[None]:
 
 
 def check(target: Target, model: torch.nn.Module, runs: Runs, **settings: Any) -> None:
-    """The part that a backend takes must be right, even if it declines the rest."""
+    """Verify the part that the backend takes, and then raise Unsupported if it declined any op."""
     with failing_on_error():
         trial = prepare(target, model, runs, **settings)
         trial.verify()
-    if trial.left:
-        raise Unsupported(trial.left)
+    if trial.fallback:
+        raise Unsupported(trial.fallback)

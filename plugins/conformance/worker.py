@@ -1,4 +1,4 @@
-"""A long-lived process that runs cases, and is replaced when a backend takes it down."""
+"""A long-lived process that runs conformance cases, and is restarted if a backend crashes it."""
 
 import contextlib
 import functools
@@ -11,44 +11,47 @@ from typing import Any
 import depute
 from depute.errors import Unsupported
 from depute.plugins.conformance.cases import all_cases
-from depute.plugins.conformance.processes import Child, Lost, ending
+from depute.plugins.conformance.processes import Child, ProcessLost, describe_exit
 from depute.plugins.conformance.results import Outcome
 from depute.plugins.conformance.target import Failure, Target, unpack
 
-# Importing torch and a vendor's SDK is no part of a case's time.
+# The time allowed for importing torch and a vendor's SDK, apart from the cases' timeouts.
 _START_SECONDS = 600
 
 
 class Worker:
-    """The kit's end. The other sends a kind, "ready", "answer", "error" or "died", and a value."""
+    """The parent's handle on the worker process.
+
+    The process sends (kind, value) pairs, whose kind is "ready", "answer", "error" or "died".
+    """
 
     def __init__(self, target: Target) -> None:
         self._packed = target.pack()
         self._child: Child | None = None
         self._ready = False
 
-    def ask(self, question: str, timeout: float) -> Any:
-        """Raises Lost if the process crashes or hangs. The next question starts another."""
+    def ask(self, case_name: str | None, timeout: float) -> Any:
+        """Run a case, or `Session.survey` for None. Raises ProcessLost on a crash or a hang."""
         if self._child is None:
-            # The hash seed is fixed so that a run repeats.
+            # The hash seed is fixed to make runs reproducible.
             settings = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "1"}
             self._child = Child(_serve, self._packed, leader=True, **settings)
         if not self._ready:
             self._receive(self._child, _START_SECONDS)
         self._child.forget_output()
-        with contextlib.suppress(ConnectionError):  # Receiving then tells how it ended.
-            self._child.connection.send(question)
+        with contextlib.suppress(ConnectionError):  # `_receive` reports how the child ended.
+            self._child.connection.send(case_name)
         return self._receive(self._child, timeout)
 
     def _receive(self, child: Child, timeout: float) -> Any:
         try:
             kind, value = child.receive(timeout)
-        except Lost:
+        except ProcessLost:
             self.close()
             raise
         self._ready = kind != "died"
         if kind == "died":
-            raise child.lost(ending(value))
+            raise child.lost(describe_exit(value))
         if kind == "error":
             raise depute.BackendError(value)
         return value
@@ -60,24 +63,25 @@ class Worker:
 
 
 def _serve(connection: Connection, packed: bytes) -> None:
-    """Load torch once, and then fork, so that a crash costs milliseconds and not seconds."""
+    """Warm torch up once and then fork, so that restarting after a crash takes milliseconds."""
     from depute.compiler.capture.torch_export import trace
 
     model, runs, _ = all_cases()["relu/1"].build()
     depute.to_edge(trace(model, runs[0], None, None))
     gc.freeze()
-    # Apple's frameworks do not survive a fork.
+    # The parent stays in this loop, forking a new child whenever one dies. Only Linux forks,
+    # because Apple's frameworks do not survive it.
     while sys.platform == "linux" and (pid := os.fork()):
         connection.send(("died", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
     connection.send(("ready", None))
     session = functools.cache(lambda: Session(unpack(packed)))
     while True:
         try:
-            question = connection.recv()
+            case_name = connection.recv()
         except EOFError:
             os._exit(0)
         try:
-            answer = session().survey() if question == "survey" else session().outcome(question)
+            answer = session().outcome(case_name) if case_name else session().survey()
         except Exception as error:
             connection.send(("error", f"{type(error).__name__}: {error}"))
         else:
@@ -91,7 +95,7 @@ class Session:
         self.target = target
 
     def survey(self) -> tuple[str | None, dict[str, str]]:
-        """Why the backend cannot run here, if so, and each rule's description."""
+        """Return why the backend cannot run here (or None), and each rule's description."""
         from depute.plugins.conformance.rules import RULES
         from depute.runtime.adapter import native_plugin, unavailable
 
@@ -100,7 +104,7 @@ class Session:
         if absent is None and info.backend is None and info.library is None:
             absent = "it has no run-time half here"
         elif absent is None:
-            # A plugin that does not load is broken, not absent.
+            # A plugin that fails to load is broken rather than absent, so let that error propagate.
             plugin = native_plugin(info)
             try:
                 plugin.check_available()
@@ -123,13 +127,13 @@ class Session:
 
         if name in rules.RULES:
             with trial.failing_on_error():
-                rules.apply(name, self._subjects)
+                rules.apply(name, self._models)
         else:
             model, runs, settings = all_cases()[name].build()
             trial.check(self.target, model, runs, **settings)
 
     @functools.cached_property
-    def _subjects(self) -> Any:
-        from depute.plugins.conformance.rules import Subjects
+    def _models(self) -> Any:
+        from depute.plugins.conformance.rules import RuleModels
 
-        return Subjects(self.target)
+        return RuleModels(self.target)

@@ -1,4 +1,4 @@
-"""Writes the project that `depute new-backend` starts a vendor with."""
+"""Generates the starter project of `depute new-backend` from the files in templates/."""
 
 import importlib.util
 import keyword
@@ -14,8 +14,8 @@ __all__ = ["create"]
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _NAME = re.compile(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*")
-_LONGEST = 32
-# These would give partitioners="auto", depute-run, depute_load_plugin and depute_register_plugin.
+_MAX_NAME = 32
+# These names would clash with "auto", depute-run, depute_load_plugin and depute_register_plugin.
 _RESERVED = ("auto", "run", "load", "register")
 
 
@@ -53,9 +53,9 @@ def _class_prefix(name: str) -> str:
 
 
 def _check_name(name: str) -> None:
-    if not _NAME.fullmatch(name) or len(name) > _LONGEST:
+    if not _NAME.fullmatch(name) or len(name) > _MAX_NAME:
         raise InputError(
-            f"{name!r} cannot name a backend. Give up to {_LONGEST} lowercase letters and digits, "
+            f"{name!r} cannot name a backend. Give up to {_MAX_NAME} lowercase letters and digits, "
             'starting with a letter, with single "-" or "_" between words, such as "my-npu"'
         )
     if keyword.iskeyword(name) or name in _RESERVED:
@@ -71,11 +71,11 @@ def _check_name(name: str) -> None:
 
 
 def _render(name: str, native: bool) -> dict[str, str]:
-    """The text of each file, by its path in the project."""
+    """Return the text of each file, by its path in the project."""
     words = {"@name@": name, "@id@": _identifier(name), "@Name@": _class_prefix(name)}
-    # In `src`, the sources cannot hide the installed package, which alone has the library.
+    # A src layout stops the sources from shadowing the installed package, which has the library.
     package = f"{'src/' if native else ''}depute_{_identifier(name)}"
-    # A template's folder is not called `tests`, which packaging would leave out.
+    # The templates' folder is called "checks" because packaging would leave out "tests".
     folders = {"package": package, "checks": "tests"}
     files = {}
     for root in (_TEMPLATES / "common", _TEMPLATES / ("native" if native else "python")):
@@ -84,7 +84,6 @@ def _render(name: str, native: bool) -> dict[str, str]:
             path = "/".join(folders.get(part, part) for part in parts)
             files[path] = re.sub(r"@\w+@", lambda word: words[word[0]], template.read_text())
     if native:
-        files["include/depute/backend.h"] = Path(
-            depute.include_dir(), "depute/backend.h"
-        ).read_text()
+        header = Path(depute.include_dir(), "depute/backend.h")
+        files["include/depute/backend.h"] = header.read_text()
     return files

@@ -12,7 +12,7 @@ import torch
 
 import depute
 from depute.devtools import page
-from depute.devtools.subject import Subject
+from depute.devtools.method_info import MethodInfo
 from depute.format import debug
 from tests.devtools.support import FORMULA, MARKUP, Block, command, line_of, net, oddly_named
 
@@ -128,8 +128,8 @@ def test_five_thousand_nodes_and_a_method_with_no_debug_information(use):
         for i in range(5000)
     ]
     memory = [[64 * (i % 9), 64, i, i + 9, i] for i in range(5000)]
-    big = Subject("big", "forward", [], {}, debug.Method(nodes, [], memory), {"blobs": 1})
-    bare = Subject("big", "bare", ["aten::add.out", "Npu"], {1: "Npu"}, debug.Method(), {})
+    big = MethodInfo("big", "forward", [], {}, debug.Method(nodes, [], memory), {"blobs": 1})
+    bare = MethodInfo("big", "bare", ["aten::add.out", "Npu"], {1: "Npu"}, debug.Method(), {})
     script = """
         click("button", "Unfold all");
         all("#graph")[0].scrollTop = 1e7;
@@ -150,8 +150,20 @@ def test_five_thousand_nodes_and_a_method_with_no_debug_information(use):
 def test_the_memory_plan_is_the_files():
     model, inputs, _ = net()
     program = depute.export(model, inputs, partitioners=[], check=False)
-    blocks = depute.load(program.buffer).profile(torch.ones(1, 8, 8, 8))._subject.info.memory
+    blocks = depute.load(program.buffer).profile(torch.ones(1, 8, 8, 8))._info.graph.memory
     assert max(offset + size for offset, size, *_ in blocks) == program.report.arena_bytes
     for i, (offset, size, first, last, _) in enumerate(blocks):
         for other, length, start, end, _ in blocks[:i]:
             assert last < start or end < first or offset + size <= other or other + length <= offset
+
+
+def test_tuned_kernels_are_not_fallbacks(use):
+    model, x = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.LayerNorm(4)), torch.randn(2, 4)
+    module = depute.load(depute.export(model, (x,), partitioners=["xnnpack"]).buffer)
+    script = """
+        click(".row", "layer_norm");
+        return [text("#legend"), text("#fallbacks td"), text("#details td")];
+    """
+    legend, fallbacks, details = use(module.profile(x).to_html(), script)
+    assert "tuned kernels" in legend and "portable" not in legend and fallbacks == "None."
+    assert "Runs on|tuned kernels" in details and "Fell back" not in details

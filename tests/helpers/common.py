@@ -52,6 +52,7 @@ def blobs(program):
 def assert_whole(program):
     """It is one partition, and nothing fell back."""
     assert [(f.op, f.reason) for f in program.report.fallbacks] == []
+    assert program.report.tuned == []
     assert len(program.report.partitions) == 1
 
 

@@ -93,14 +93,14 @@ def test_quantized_weights_with_a_tied_embedding_stored_once(family, scheme, lea
 
 
 def test_rounding_on_text_beats_rounding_to_the_nearest():
-    from depute.llm import rounding
+    from depute.llm import gptq
 
     inputs, weight = torch.randn(2000, 12) @ torch.randn(12, 96), torch.randn(40, 96)
-    seen = rounding.Inputs(inputs)
-    scales = rounding.group_scales(weight, 32, 7, seen.variances)
+    seen = gptq.InputStatistics(inputs)
+    scales = gptq.group_scales(weight, 32, 7, seen.variances)
     steps = scales.repeat_interleave(32, 1)
     nearest = (weight / steps).round().clamp(-8, 7)
-    rounded = rounding.round_weights(weight, scales, 7, seen)
+    rounded = gptq.round_weights(weight, scales, 7, seen)
     ours, plain = (snr_db(inputs @ (q * steps).T, inputs @ weight.T) for q in (rounded, nearest))
     assert ours > plain + 6 and rounded.min() == -8 and rounded.max() == 7
 
@@ -221,6 +221,7 @@ def test_under_the_floor_the_worst_layers_stay_in_floating_point():
 
 
 def test_the_trial_of_the_cache_is_longer_than_a_window(monkeypatch):
-    monkeypatch.setattr(attention.Step, "mask", lambda s, _, m=attention.Step.mask: m(s, None))
+    mask = attention.DecoderRun.mask
+    monkeypatch.setattr(attention.DecoderRun, "mask", lambda run, _: mask(run, None))
     with pytest.raises(depute.ExportError, match="cache would change its answers"):
         depute.llm.export(tiny.model("phi3"), context=32)

@@ -80,7 +80,7 @@ def test_an_op_is_decomposed_only_if_every_piece_is_taken():
 def test_a_cpu_backend_leaves_tuned_kernels_whole():
     model = Fn(lambda x: F.scaled_dot_product_attention(*[F.layer_norm(x, [4])[None, None]] * 3))
     report = assert_runs(model, X, partitioners=["xnnpack"]).report
-    tuned = [f.op for f in report.fallbacks if "tuned kernel" in f.reason]
+    tuned = [entry.op for entry in report.tuned]
     assert tuned == ["aten.layer_norm.default", "aten.scaled_dot_product_attention.default"]
 
 

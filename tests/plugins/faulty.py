@@ -13,7 +13,7 @@ import torch
 from depute.graph import constant_of, operators
 from depute.partitioners import RuleTable
 from depute.plugins import Declined, PreprocessResult, Unsupported
-from depute_toy.compiler import StepBuilder, ToyPartitioner, ToyPreprocess, rules
+from depute_toy.compiler import BlobBuilder, ToyPartitioner, ToyPreprocess, rules
 from depute_toy.quantizer import ToyQuantizer
 from depute_toy.runtime import KERNELS, ToyBackend
 
@@ -243,7 +243,7 @@ class AnnotatesNothing(ToyQuantizer):
         return model
 
 
-class StateBuilder(StepBuilder):
+class StateBuilder(BlobBuilder):
     def state(self, operand):
         return self.emit("state", name=operand.state.name, initial=operand.state.initial.tolist())
 

@@ -20,7 +20,8 @@ depute.partitioners depute.plugins depute.plugins.conformance depute.quantizers
 # Users get these from calls, and neither import nor construct them.
 RETURNED = """
 depute.graph.nodes.State depute.quantizers.sensitivity.Layer depute.report.Fallback
-depute.report.Partition depute.runtime.module.MethodMeta depute.runtime.module.ValueMeta
+depute.report.Partition depute.report.TunedOp
+depute.runtime.module.MethodMeta depute.runtime.module.ValueMeta
 depute_coreml.inspection.Placement depute_qualcomm.blob.Blob depute_qualcomm.blob.Port
 """.split()
 # Users import these, but get their instances from calls: the constructors are not public.

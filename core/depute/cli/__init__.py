@@ -1,1 +1,1 @@
-"""The depute command."""
+"""The `depute` command: one module for each subcommand (see main.COMMANDS), and their helpers."""

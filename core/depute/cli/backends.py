@@ -1,4 +1,4 @@
-"""List the installed backends, and whether each can run here."""
+"""List the installed backends, and whether each can run on this machine."""
 
 import argparse
 from typing import Any
@@ -6,6 +6,9 @@ from typing import Any
 from depute import plugins
 from depute.cli.common import add_json, print_json
 from depute.report import table
+
+# The fields of BackendInfo that are listed, with their values for a plugin that failed to load.
+_UNKNOWN: dict[str, Any] = {"version": None, "ids": [], "level": None, "default": False}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,25 +21,10 @@ def run(arguments: argparse.Namespace) -> int:
     found: list[dict[str, Any]] = []
     for info in plugins.installed().values():
         why = why_not_runnable(info)
-        found.append(
-            {
-                "name": info.name,
-                "version": info.version,
-                "ids": list(info.ids),
-                "level": info.level,
-                "default": info.default,
-                "available": why is None,
-                "problem": why,
-            }
-        )
-    unknown: dict[str, Any] = {
-        "version": None,
-        "ids": [],
-        "level": None,
-        "default": False,
-        "available": False,
-    }
-    found += [{"name": name, **unknown, "problem": why} for name, why in plugins.broken().items()]
+        fields = {key: getattr(info, key) for key in ("name", *_UNKNOWN)}
+        found.append(fields | {"ids": list(info.ids), "available": why is None, "problem": why})
+    for name, why in plugins.broken().items():
+        found.append({"name": name, **_UNKNOWN, "available": False, "problem": why})
     if arguments.json:
         print_json(found)
     elif not found:

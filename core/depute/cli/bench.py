@@ -1,6 +1,7 @@
-"""Measure .pte files: load time, first run, latency, peak memory, and tokens a second.
+"""Benchmark .pte files: load time, first run, latency, peak memory and tokens per second.
 
-A file's inputs are NAME.npz beside it, or its first bundled test, or ones. NAME.ptd is its weights.
+For NAME.pte, the inputs are NAME.npz if it exists, or else the file's first bundled test, or else
+tensors of ones. NAME.ptd, if it exists, holds the weights.
 """
 
 import argparse
@@ -18,11 +19,18 @@ from typing import Any
 
 import depute
 from depute._files import replace_files, write_text
-from depute.cli.common import add_json, not_negative, positive, print_json, saved_by
+from depute.cli.common import (
+    add_json,
+    not_negative,
+    partitioner_names,
+    positive,
+    print_json,
+    saved_by,
+)
 from depute.cli.interrupts import import_exporter
 from depute.report import printable, table
 
-# Each figure's heading, and its unit.
+# Each metric's column heading, and the divisor that converts it to the heading's unit.
 _COLUMNS = {
     "bytes": ("file MiB", 2**20),
     "delegated_fraction": ("delegated %", 0.01),
@@ -35,39 +43,38 @@ _COLUMNS = {
     "prompt_tokens_per_second": ("prompt tokens/s", 1),
     "tokens_per_second": ("tokens/s", 1),
 }
-# What a baseline holds a file to, and whether more is better. The rest vary too much between runs.
-_GUARDED = {"p50_ms": False, "peak_bytes": False, "tokens_per_second": True}
+# The metrics compared with a baseline, and whether higher is better. The others are too noisy.
+_HIGHER_IS_BETTER = {"p50_ms": False, "peak_bytes": False, "tokens_per_second": True}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "paths",
         nargs="+",
         metavar="PATH",
-        help="a .pte file or a folder of them; with -p, a source as for `depute export`",
+        help="a .pte file or a folder of them; with -p, a model source as for `depute export`",
     )
-    parser.add_argument(
+    add(
         "-p",
         "--partitioners",
         action="append",
         metavar="NAMES",
-        help="export each source with this list, as for `depute export`; repeat it to compare",
+        help="export each source with these backends; repeat the option to compare several lists",
     )
-    parser.add_argument("--keep", metavar="FOLDER", help="keep the exported files here")
-    parser.add_argument("--method", default="forward")
-    parser.add_argument("--threads", type=positive)
-    parser.add_argument("--runs", type=positive, help="default: for a second, and at least 10")
-    parser.add_argument("--timeout", type=positive, default=600, help="seconds for each file")
-    parser.add_argument("--save", metavar="FILE", help="write the results, to be a baseline")
-    parser.add_argument("--baseline", metavar="FILE", help="fail if a file is worse than in this")
-    parser.add_argument(
-        "--tolerance", type=not_negative, default=10, help="by how many percent; default: 10"
-    )
+    add("--keep", metavar="FOLDER", help="keep the exported files in this folder")
+    add("--method", default="forward", help="default: forward")
+    add("--threads", type=positive, help="default: all available cores")
+    add("--runs", type=positive, help="default: as many as fit in a second, and at least 10")
+    add("--timeout", type=positive, default=600, help="seconds for each file; default: 600")
+    add("--save", metavar="FILE", help="save the results, for use with --baseline")
+    add("--baseline", metavar="FILE", help="fail on a regression from these saved results")
+    add("--tolerance", type=not_negative, default=10, help="allowed regression in %%; default: 10")
     add_json(parser)
 
 
 def _files(paths: list[str]) -> Iterator[dict[str, Any]]:
-    """A file in one folder is named from there, so that a baseline holds for a copy of it."""
+    """With a single path, files get relative names, so a baseline also fits a copied folder."""
     for path in map(Path, paths):
         found = sorted(path.rglob("*.pte")) if path.is_dir() else [path]
         if not found:
@@ -92,7 +99,7 @@ def _exported(source: Any, name: str, lists: list[str], folder: Path) -> Iterato
     example = pytree.tree_leaves(given)
     for names in lists:
         row, path = {"name": f"{name} [{names}]"}, folder / f"{name}.{_file_part(names)}.pte"
-        chosen = [word for word in map(str.strip, names.split(",")) if word not in ("", "none")]
+        chosen = partitioner_names(names)
         try:
             with contextlib.redirect_stdout(sys.stderr):
                 settings = {"partitioners": chosen, "dynamic_shapes": source.dynamic_shapes}
@@ -148,7 +155,7 @@ def _measured(row: dict[str, Any], timeout: int = 600, **settings: Any) -> dict[
 def _read_baseline(path: str) -> dict[str, dict[str, float]]:
     try:
         return {
-            row["name"]: {key: float(row[key]) for key in _GUARDED if key in row}
+            row["name"]: {key: float(row[key]) for key in _HIGHER_IS_BETTER if key in row}
             for row in json.loads(Path(path).read_bytes())["files"]
         }
     except (ValueError, LookupError, TypeError):
@@ -164,7 +171,7 @@ def _regressions(
             yield f"{name} is in the baseline, but was not measured"
         for key in before.keys() & by_name.get(name, {}).keys():
             old, new = before[key], by_name[name][key]
-            low, high = (new, old) if _GUARDED[key] else (old, new)
+            low, high = (new, old) if _HIGHER_IS_BETTER[key] else (old, new)
             if high > low * (1 + tolerance / 100):
                 heading, unit = _COLUMNS[key]
                 yield f"{name}: {heading} went from {old / unit:.4g} to {new / unit:.4g}"
@@ -185,23 +192,22 @@ def _table(rows: list[dict[str, Any]]) -> str:
 
 
 def versus(arguments: argparse.Namespace, output: Path, export: Callable[[Any], int]) -> int:
-    """For `depute export --versus`: run that command with each list, and measure the files."""
+    """Implement `depute export --versus`: export with each list of backends, and time the files."""
     if arguments.weights:
         raise depute.InputError("--versus writes several files, so it takes no --weights")
     rows = []
     for names in (None, *arguments.versus):
         path = output.with_suffix(f".{_file_part(names)}.pte") if names else output
+        row = {"name": str(path)}
         changes = {"partitioners": names or arguments.partitioners, "output": str(path)}
-        own = argparse.Namespace(**vars(arguments) | changes | {"versus": None, "json": True})
+        variant = argparse.Namespace(**vars(arguments) | changes | {"versus": None, "json": True})
         try:
             with contextlib.redirect_stdout(io.StringIO()) as printed:
-                export(own)
+                export(variant)
             share = json.loads(printed.getvalue())["delegated_fraction"]
-            rows.append(
-                _measured({"name": str(path), "file": str(path), "delegated_fraction": share})
-            )
+            rows.append(_measured(row | {"file": str(path), "delegated_fraction": share}))
         except depute.Error as error:
-            rows.append({"name": str(path), "error": str(error)})
+            rows.append(row | {"error": str(error)})
     return _finish(rows, [], arguments.json)
 
 

@@ -1,4 +1,4 @@
-"""Measures one file for `depute bench`, in a process of its own, so that its memory is its own."""
+"""Measures one file for `depute bench`, in a fresh process so that peak memory is accurate."""
 
 import json
 import os
@@ -9,27 +9,26 @@ from pathlib import Path
 from typing import Any
 
 import depute
-from depute.cli.run import likely_inputs
+from depute.cli.run import choose_inputs
 from depute.devtools.profile import percentiles
 
-_LEAST_RUNS, _MOST_RUNS, _SECONDS = 10, 10_000, 1.0
+_MIN_RUNS, _MAX_RUNS, _SECONDS = 10, 10_000, 1.0
 _PROMPT_TOKENS, _NEW_TOKENS = 64, 64
 
 
 def _peak_bytes() -> int:
-    # Linux's getrusage also counts the parent's memory, from before exec.
+    # Prefer /proc, because Linux's getrusage also counts the parent's memory from before exec.
     if (status := Path("/proc/self/status")).exists():
         for line in status.read_text().splitlines():
             if line.startswith("VmHWM:"):
                 return 1024 * int(line.split()[1])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _latency(module: Any, path: Path, method: str, runs: int | None) -> dict[str, Any]:
     beside = path.with_suffix(".npz")
-    inputs = likely_inputs(module, method, [str(beside)] if beside.is_file() else [])
+    inputs = choose_inputs(module, method, [str(beside)] if beside.is_file() else [])
 
     def once() -> float:
         start = time.perf_counter()
@@ -37,8 +36,8 @@ def _latency(module: Any, path: Path, method: str, runs: int | None) -> dict[str
         return 1e3 * (time.perf_counter() - start)
 
     first, end = once(), time.perf_counter() + _SECONDS
-    times = [once() for _ in range(runs or _LEAST_RUNS)]
-    while not runs and len(times) < _MOST_RUNS and time.perf_counter() < end:
+    times = [once() for _ in range(runs or _MIN_RUNS)]
+    while not runs and len(times) < _MAX_RUNS and time.perf_counter() < end:
         times.append(once())
     return {"first_run_ms": first, "runs": len(times), **percentiles(times)}
 
@@ -51,15 +50,12 @@ def _tokens(module: Any) -> dict[str, Any]:
     stream = model.generate(prompt, max_tokens=min(_NEW_TOKENS, half), ignore_stop=True)
     for _ in stream:
         pass
-    return {
-        "first_run_ms": stream.stats.first_token_ms,
-        "prompt_tokens_per_second": stream.stats.prompt_tokens_per_second,
-        "tokens_per_second": stream.stats.tokens_per_second,
-    }
+    rates = {k: getattr(stream.stats, k) for k in ("prompt_tokens_per_second", "tokens_per_second")}
+    return {"first_run_ms": stream.stats.first_token_ms, **rates}
 
 
 def measure(file: str, method: str, runs: int | None, threads: int | None) -> dict[str, Any]:
-    path, load = Path(file), depute.load
+    path, load = Path(file), depute.load  # The lazy import happens here, outside the timing.
     weights = path.with_suffix(".ptd")
     start = time.perf_counter()
     module = load(path, threads=threads, weights=weights if weights.is_file() else None)
@@ -70,7 +66,7 @@ def measure(file: str, method: str, runs: int | None, threads: int | None) -> di
 
 
 if __name__ == "__main__":
-    # What a backend prints must not end up in the answer.
+    # Send stdout to stderr, so that a backend's output cannot corrupt the JSON result.
     with os.fdopen(os.dup(1), "w") as answer:
         os.dup2(2, 1)
         try:

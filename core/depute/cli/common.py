@@ -1,4 +1,4 @@
-"""What several commands share."""
+"""Arguments and output helpers that several subcommands share."""
 
 import argparse
 import contextlib
@@ -15,18 +15,22 @@ from typing import Any
 from depute.errors import InputError
 
 
-def add_checksum(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--checksum", action="store_true", help="also refuse a file that has no checksum to verify"
-    )
-    parser.add_argument(
-        "--no-checksum", action="store_true", help="do not compare the files with their checksums"
-    )
+def add_load_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--weights", metavar="FILE", help="the .ptd file, if the weights were saved separately")
+    add("--threads", type=positive, metavar="N", help="default: all available cores")
+    add("--checksum", action="store_true", help="also refuse a file that has no checksum to verify")
+    add("--no-checksum", action="store_true", help="do not verify the files' checksums")
 
 
-def verify_setting(arguments: argparse.Namespace) -> bool | None:
-    """The `verify` of `depute.load` for the flags of `add_checksum`."""
-    return True if arguments.checksum else False if arguments.no_checksum else None
+def load_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Convert the flags of `add_load_arguments` to keywords for `depute.load`."""
+    verify = True if arguments.checksum else False if arguments.no_checksum else None
+    return {"threads": arguments.threads, "weights": arguments.weights, "verify": verify}
+
+
+def partitioner_names(text: str) -> list[str]:
+    return [name for name in map(str.strip, text.split(",")) if name not in ("", "none")]
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -67,21 +71,21 @@ def _for_json(value: Any) -> Any:
 
 
 def saved_by(save: Callable[..., None], *args: Any, **kwargs: Any) -> Iterator[memoryview]:
-    """What a function such as numpy.save writes, as chunks for `replace_files`."""
+    """Yield the bytes that a function such as numpy.save writes, for `replace_files`."""
     save(file := io.BytesIO(), *args, **kwargs)
     yield file.getbuffer()
 
 
 @contextlib.contextmanager
 def progress() -> Iterator[None]:
-    """On a terminal, show the steps that depute logs."""
+    """If stderr is a terminal, print depute's log messages there with the elapsed time."""
     start = time.monotonic()
 
-    class Steps(logging.Handler):
+    class ProgressHandler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             print(f"[{time.monotonic() - start:5.1f} s] {record.getMessage()}", file=sys.stderr)
 
-    logger, handler = logging.getLogger("depute"), Steps()
+    logger, handler = logging.getLogger("depute"), ProgressHandler()
     level = logger.level
     if sys.stderr.isatty():
         logger.addHandler(handler)

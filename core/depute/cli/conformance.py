@@ -10,13 +10,14 @@ from typing import Any
 from depute._files import write_text
 from depute.errors import InputError
 
-# Apart from 1, a backend that does not conform, and 2, a wrong command line.
+# The exit status if the backend cannot run here. 1 means that it failed, and 2 a usage error.
 _ABSENT = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="an installed backend")
-    parser.add_argument(
+    add = parser.add_argument
+    add("name", metavar="NAME", help="an installed backend")
+    add(
         "-k",
         "--only",
         action="append",
@@ -24,22 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CASES",
         help='run only these, such as conv2d, model/mlp, rule or "*/quantized"; may be repeated',
     )
+    add("--scripts", type=Path, metavar="FOLDER", help="where to write scripts to rerun failures")
+    add("--timeout", type=float, metavar="SECONDS", help="per case; default: 60, or 600 if slow")
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print every case as JSON")
     output.add_argument("--op-table", action="store_true", help="print the ops in Markdown")
     output.add_argument("-v", "--verbose", action="store_true", help="list every case")
-    parser.add_argument(
-        "--scripts",
-        type=Path,
-        metavar="FOLDER",
-        help="where to write a script for each failure (default: a new temporary folder)",
-    )
-    parser.add_argument(
-        "--timeout",
-        type=float,
-        metavar="SECONDS",
-        help="for one case (default: 60, or 600 if slow)",
-    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -11,7 +11,7 @@ import depute
 from depute import plugins
 from depute._reading import read_text
 from depute.cli import bench
-from depute.cli.common import add_json, positive, print_json, progress
+from depute.cli.common import add_json, partitioner_names, positive, print_json, progress
 from depute.cli.inputs import add_image_arguments, image_settings
 from depute.cli.interrupts import import_exporter
 from depute.report import readable_size
@@ -20,78 +20,68 @@ _FOR_LANGUAGE_MODELS = ("context", "chunk", "int8_cache", "adapter", "hadamard")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "source",
         help="a .pt2 file from torch.export.save; MODULE:FUNCTION or FILE.py:FUNCTION, which "
         "returns (model, example_inputs); or hf:REPO, a transformers model or its folder",
     )
-    parser.add_argument("-o", "--output", help="the .pte file; by default named after the source")
-    parser.add_argument("--weights", metavar="FILE", help="put the weights in this .ptd file")
-    parser.add_argument(
+    add("-o", "--output", help="the .pte file to write; by default it is named after the source")
+    add("--weights", metavar="FILE", help="save the weights separately, in this .ptd file")
+    add(
         "-p",
         "--partitioners",
         metavar="NAMES",
-        help='backends in order of preference, with commas; or "auto"; or "none" for the portable '
-        "kernels alone. Default: the installed backends that are defaults",
+        help='comma-separated backends in order of preference; or "auto"; or "none" for the '
+        "portable kernels alone. Default: the installed backends that are marked as default",
     )
-    parser.add_argument(
+    add(
         "--versus",
         action="append",
         metavar="NAMES",
         help="also export with this list, to OUTPUT.NAMES.pte, and time each file; may be repeated",
     )
-    parser.add_argument("--strict", action="store_true", help="fail if any op falls back")
-    parser.add_argument("--runtime", choices=("depute", "executorch"), default="depute")
-    parser.add_argument(
+    add("--strict", action="store_true", help="fail if any op falls back to the portable kernels")
+    add("--runtime", choices=("depute", "executorch"), default="depute", help="the target runtime")
+    add(
         "--input",
         action="append",
         default=[],
         metavar="FILE",
-        help="a .npy or .npz file of example inputs, to use instead; may be repeated",
+        help="a .npy or .npz file that replaces the source's example inputs; may be repeated",
     )
+
     group = parser.add_argument_group("quantization")
-    group.add_argument(
-        "--quantize",
-        metavar="SCHEME",
-        help="such as int8, int8-dynamic or 8da4w; or several with commas, as in 8da4w,embedding4",
-    )
-    group.add_argument(
-        "--calibration",
-        metavar="PATH",
-        help="an .npz file of inputs, a folder of images, or text for a language model",
-    )
+    add = group.add_argument
+    add("--quantize", metavar="SCHEME", help="such as int8 or 8da4w; or a list: 8da4w,embedding4")
+    add("--calibration", metavar="PATH", help="a .npz file, a folder of images, or a text file")
     add_image_arguments(group)
-    group.add_argument(
+    add(
         "--min-snr",
         type=float,
         metavar="DB",
-        help="the floor on each output's signal-to-noise ratio against the float model, which is "
-        "met by keeping the worst layers in higher precision. Default: 10",
+        help="the minimum SNR of each output against the float model, which is met by keeping the "
+        "most sensitive layers in higher precision. Default: 10",
     )
-    group.add_argument(
-        "--accuracy-report", action="store_true", help="show the signal to noise of each layer"
-    )
-    group = parser.add_argument_group("causal language models from hf:")
-    group.add_argument("--context", type=positive, metavar="N", help="default: at most 2048 tokens")
-    group.add_argument("--chunk", type=positive, metavar="N", help="the most tokens in one run")
-    group.add_argument("--int8-cache", action="store_true", help="keep keys and values in int8")
-    group.add_argument("--adapter", metavar="REPO", help="a LoRA adapter, or its folder")
-    group.add_argument(
+    add("--accuracy-report", action="store_true", help="show the SNR of each layer")
+
+    add = parser.add_argument_group("causal language models from hf:").add_argument
+    add("--context", type=positive, metavar="N", help="the KV cache's length; default: up to 2048")
+    add("--chunk", type=positive, metavar="N", help="the maximum number of tokens in one run")
+    add("--int8-cache", action="store_true", help="store the KV cache in int8")
+    add("--adapter", metavar="REPO", help="a LoRA adapter, or its folder")
+    add(
         "--hadamard",
         action="append",
         default=[],
         metavar="LAYER",
         help="rotate the input of layers with this name, as SpinQuant's down_proj needs",
     )
-    group.add_argument(
-        "--no-cache", action="store_true", help="export one plain forward pass, as of any model"
-    )
-    parser.add_argument(
-        "--allow-training-mode",
-        action="store_true",
-        help="keep active dropout and batch statistics",
-    )
-    parser.add_argument("--no-check", action="store_true", help="skip the comparison with PyTorch")
+    add("--no-cache", action="store_true", help="export a plain forward pass, with no KV cache")
+
+    add = parser.add_argument
+    add("--allow-training-mode", action="store_true", help="keep dropout and batch statistics")
+    add("--no-check", action="store_true", help="skip the comparison with PyTorch")
     add_json(parser)
 
 
@@ -99,17 +89,15 @@ def _partitioners(arguments: argparse.Namespace) -> list[Any]:
     from depute.partitioners import NoFallback
     from depute.partitioners.lists import defaults
 
-    names = defaults()
-    if arguments.partitioners is not None:
-        names = [name.strip() for name in arguments.partitioners.split(",")]
-        names = [name for name in names if name not in ("", "none")]
+    given = arguments.partitioners
+    names = defaults() if given is None else partitioner_names(given)
     for name in set(names) - {"auto"}:
         plugins.find(name)
     return [*names, NoFallback()] if arguments.strict else list(names)
 
 
 def _quantizers(schemes: str, partitioners: list[Any]) -> list[str]:
-    """The first backend must have each scheme. Later ones quantize what it leaves, if they can."""
+    """Pair each scheme with the first backend, and with every later backend that supports it."""
     names = [name for name in partitioners if isinstance(name, str)]
     if "auto" in names:
         raise depute.ExportError("--quantize needs a backend: name it in --partitioners")
@@ -124,7 +112,7 @@ def _quantizers(schemes: str, partitioners: list[Any]) -> list[str]:
 
 
 def _quantized(source: Any, arguments: argparse.Namespace, partitioners: list[Any]) -> Any:
-    """The source as a quantized program, and its accuracy report if that is wanted."""
+    """Return the quantized source, and its accuracy report or None."""
     from depute.quantizers import ImageFolder, calibrate
     from depute.quantizers.calibration import Inputs
 
@@ -133,7 +121,7 @@ def _quantized(source: Any, arguments: argparse.Namespace, partitioners: list[An
         data = ImageFolder(data, **image_settings(arguments))
     args = source.args
     if data and source.has_random_pixels:
-        # Noise would lie outside the calibrated range, and say nothing of the loss on real images.
+        # Use a real image as the example. Random pixels would exceed the calibrated ranges.
         inputs = Inputs(args, {}, ["pixel_values"])
         args = tuple(next(inputs.samples(data)))
     calibrated = calibrate(
@@ -158,22 +146,21 @@ def _refuse(arguments: argparse.Namespace, options: Iterable[str], why: str) -> 
 
 
 def _exported(arguments: argparse.Namespace, partitioners: list[Any]) -> tuple[Any, Any]:
-    """The program, and its accuracy report if that is wanted."""
-    from depute.cli import hub
+    """Return the program, and its quantization accuracy report or None."""
+    from depute.cli import huggingface
 
     repo = arguments.source.removeprefix("hf:")
-    config = None if repo == arguments.source else hub.config_of(repo)
-    if config is None or arguments.no_cache or arguments.input or not hub.is_language_model(config):
-        return _any_model(arguments, partitioners, config)
-    return _language_model(arguments, partitioners), None
+    config = None if repo == arguments.source else huggingface.config_of(repo)
+    wants_cache = config is not None and not (arguments.no_cache or arguments.input)
+    if wants_cache and huggingface.is_language_model(config):
+        return _language_model(arguments, partitioners), None
+    return _any_model(arguments, partitioners, config)
 
 
 def _language_model(arguments: argparse.Namespace, partitioners: list[Any]) -> Any:
     _refuse(arguments, ("accuracy_report",), "needs --no-cache for a language model")
     if arguments.runtime != "depute":
-        raise depute.ExportError(
-            "only depute generates from the file. Add --no-cache for ExecuTorch"
-        )
+        raise depute.ExportError("only depute can generate text. Add --no-cache for ExecuTorch")
     return depute.llm.export(
         arguments.source.removeprefix("hf:"),
         quantize=arguments.quantize,
@@ -221,7 +208,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.versus:
         return bench.versus(arguments, output, run)
     partitioners = _partitioners(arguments)
-    # What the user's code prints must not end up inside the JSON.
+    # Send stdout to stderr, so that the user's code cannot corrupt the JSON output.
     with progress(), contextlib.redirect_stdout(sys.stderr):
         program, accuracy = _exported(arguments, partitioners)
         program.save(output, weights=arguments.weights)

@@ -1,6 +1,6 @@
-"""Generate text from a language model's file.
+"""Generate text with an exported language model.
 
-With no prompt, it holds a conversation: each line of the standard input is a turn.
+With no prompt, it holds a conversation in which each line of the standard input is a message.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from typing import Any
 
 import depute
 from depute._reading import not_utf8, read_text
-from depute.cli.common import add_checksum, add_json, positive, print_json, verify_setting
+from depute.cli.common import add_json, add_load_arguments, load_settings, positive, print_json
 
 _ENDINGS = {
     "length": " It stopped at --max-tokens.",
@@ -22,48 +22,43 @@ _ENDINGS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", help="a .pte file from `depute export hf:REPO`")
+    add = parser.add_argument
+    add("file", help="a .pte file from `depute export hf:REPO`")
     prompt = parser.add_mutually_exclusive_group()
     prompt.add_argument("--prompt", metavar="TEXT")
     prompt.add_argument("--prompt-file", metavar="FILE")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--system", metavar="TEXT", help="the system message of a chat")
-    form.add_argument("--raw", action="store_true", help="go on from the prompt, with no template")
-    parser.add_argument(
-        "--max-tokens", type=positive, default=256, metavar="N", help="default: 256"
-    )
-    parser.add_argument(
-        "--temperature", type=float, default=0.0, help="default: 0, which is greedy"
-    )
-    parser.add_argument("--top-k", type=positive, default=0, metavar="N")
-    parser.add_argument("--top-p", type=float, default=1.0, metavar="P")
-    parser.add_argument("--repetition-penalty", type=float, default=1.0, metavar="FACTOR")
-    parser.add_argument("--seed", type=int)
-    parser.add_argument(
+    form.add_argument("--raw", action="store_true", help="do not apply the chat template")
+    add("--max-tokens", type=positive, default=256, metavar="N", help="default: 256")
+    add("--temperature", type=float, default=0.0, help="default: 0, which is greedy decoding")
+    add("--top-k", type=positive, default=0, metavar="N")
+    add("--top-p", type=float, default=1.0, metavar="P")
+    add("--repetition-penalty", type=float, default=1.0, metavar="FACTOR")
+    add("--seed", type=int)
+    add(
         "--sinks",
         type=positive,
         default=0,
         metavar="N",
-        help="go on past the context's length, keeping its first N tokens and the latest ones",
+        help="continue when the context is full, keeping its first N tokens as attention sinks",
     )
-    parser.add_argument("--threads", type=positive, metavar="N")
-    parser.add_argument("--weights", metavar="FILE", help="the .ptd file, if they were saved apart")
-    add_checksum(parser)
+    add_load_arguments(parser)
     add_json(parser)
 
 
 def _checked(text: str, source: str) -> str:
-    """Python keeps bytes that it could not decode as surrogates, which no tokenizer takes."""
+    """Reject NUL, and the surrogates that stand for undecodable bytes, which tokenizers refuse."""
     if re.search("[\0\ud800-\udfff]", text):
         raise not_utf8(source)
     return text
 
 
-def _turns(arguments: argparse.Namespace) -> Iterator[str]:
+def _messages(arguments: argparse.Namespace) -> Iterator[str]:
     if arguments.prompt is not None or arguments.prompt_file:
         yield read_text(arguments.prompt_file) if arguments.prompt_file else arguments.prompt
         return
-    turns = 0
+    count = 0
     if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
         sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
     while True:
@@ -72,19 +67,19 @@ def _turns(arguments: argparse.Namespace) -> Iterator[str]:
         if not (line := sys.stdin.readline()):
             break
         if line := line.strip():
-            turns += 1
+            count += 1
             yield _checked(line, "the standard input")
-    if not turns and not sys.stdin.isatty():
+    if not count and not sys.stdin.isatty():
         raise depute.InputError(
             "the prompt is empty. Give --prompt, or lines on the standard input"
         )
 
 
 def _show(stream: Any) -> None:
-    for piece in stream:
-        # A terminal whose encoding lacks a character must not end the run.
+    for text in stream:
+        # Replace characters that the terminal's encoding lacks, instead of failing.
         encoding = sys.stdout.encoding
-        print(piece.encode(encoding, "replace").decode(encoding), end="", flush=True)
+        print(text.encode(encoding, "replace").decode(encoding), end="", flush=True)
     stats = stream.stats
     print(flush=True)
     print(
@@ -98,17 +93,12 @@ def _show(stream: Any) -> None:
 def run(arguments: argparse.Namespace) -> int:
     for option in ("prompt", "system"):
         _checked(getattr(arguments, option) or "", f"--{option}")
-    model = depute.llm.load(
-        arguments.file,
-        threads=arguments.threads,
-        weights=arguments.weights,
-        verify=verify_setting(arguments),
-    )
+    model = depute.llm.load(arguments.file, **load_settings(arguments))
     chats = arguments.system or (model.can_chat and not arguments.raw)
     send: Any = model.chat(arguments.system).send if chats else model.generate
     names = ("max_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "seed", "sinks")
-    for turn in _turns(arguments):
-        stream = send(turn, **{name: getattr(arguments, name) for name in names})
+    for message in _messages(arguments):
+        stream = send(message, **{name: getattr(arguments, name) for name in names})
         if arguments.json:
             text = str(stream)
             print_json({"text": text, "tokens": stream.tokens, **dataclasses.asdict(stream.stats)})

@@ -1,4 +1,4 @@
-"""From the words of a command to a method's inputs."""
+"""Converts command-line arguments (files and literals) to a method's inputs."""
 
 import argparse
 import ast
@@ -18,7 +18,7 @@ def add_image_arguments(parser: Any) -> None:
             type=float,
             nargs=3,
             metavar=("R", "G", "B"),
-            help="to normalize images, from 0 to 1. Default: ImageNet's",
+            help=f"the {name} for normalizing pixels in [0, 1]. Default: ImageNet's",
         )
 
 
@@ -28,7 +28,7 @@ def image_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def read_inputs(words: list[str], expected: list[Any], **settings: Any) -> list[Any]:
-    """With no words, tensors are ones. `settings` are for images."""
+    """Read the inputs, or use tensors of ones if `words` is empty. `settings` normalize images."""
     if not words:
         return [_ones(meta) for meta in expected]
     inputs: list[Any] = []
@@ -44,7 +44,7 @@ def read_inputs(words: list[str], expected: list[Any], **settings: Any) -> list[
 
 
 def _is_image(path: str) -> bool:
-    """Arrays are told first, so that they need no Pillow."""
+    """Rule out array files first, so that reading them does not need Pillow."""
     if _reading.holds_arrays(path):
         return False
     if Path(path).suffix.lower() in (".npy", ".npz") and not importlib.util.find_spec("PIL"):

@@ -1,4 +1,4 @@
-"""Show what a .pte file holds: its methods, what runs where, and its size. It needs no backend."""
+"""Show a .pte file's methods, size, and where each op runs. This needs no backend."""
 
 import argparse
 from typing import Any
@@ -7,19 +7,21 @@ from depute._files import write_text
 from depute.cli.common import add_json, print_json, refuse_overwriting
 from depute.report import printable, readable_size, report_from_dict, table
 
-_MOST_STATE, _WIDEST = 4, 50
+_MAX_STATE_SHOWN, _MAX_WIDTH = 4, 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file")
-    parser.add_argument("--html", metavar="OUT", help="write it as a page, with the graph")
-    parser.add_argument("--debug", metavar="FILE", help="its debug information, if it is stripped")
+    parser.add_argument("--html", metavar="OUT", help="write an HTML page with the graph")
+    parser.add_argument("--debug", metavar="FILE", help="the .debug file of a stripped program")
     add_json(parser)
 
 
 def _short(text: str) -> str:
-    """A constant method may hold a whole tokenizer."""
-    return f"{text[:_WIDEST]}... ({len(text):,} characters)" if len(text) > 2 * _WIDEST else text
+    """Truncate long text. A constant method may return a whole tokenizer."""
+    return (
+        f"{text[:_MAX_WIDTH]}... ({len(text):,} characters)" if len(text) > 2 * _MAX_WIDTH else text
+    )
 
 
 def _method(method: dict[str, Any]) -> str:
@@ -28,8 +30,8 @@ def _method(method: dict[str, Any]) -> str:
         for index, value in enumerate(method[side]):
             rows.append([f"{side[:-1]} {index}", value["name"], _short(value["type"])])
     lines = [table(rows), *(f"needs {printable(text)}" for text in method["conditions"])]
-    lines += [f"state {printable(name)}" for name in method["state"][:_MOST_STATE]]
-    if (more := len(method["state"]) - _MOST_STATE) > 0:
+    lines += [f"state {printable(name)}" for name in method["state"][:_MAX_STATE_SHOWN]]
+    if (more := len(method["state"]) - _MAX_STATE_SHOWN) > 0:
         lines.append(f"and {more} more of state; --json lists all")
     calls = {**method["delegates"], **method["kernels"]}
     if calls:
@@ -41,12 +43,13 @@ def _method(method: dict[str, Any]) -> str:
 
 
 def _write_page(arguments: argparse.Namespace) -> int:
-    from depute.devtools import contents, page, subject
+    from depute.devtools import contents, method_info, page
 
     refuse_overwriting(arguments.file, arguments.html)
-    found = subject.subjects_of(contents.mapped(arguments.file), arguments.file, arguments.debug)
-    for (_, alternative), one in found.items():
-        one.method += f" (alternative {alternative})" * bool(alternative)
+    data = contents.map_file(arguments.file)
+    found = method_info.read_methods(data, arguments.file, arguments.debug)
+    for (_, alternative), method in found.items():
+        method.name += f" (alternative {alternative})" * bool(alternative)
     write_text(arguments.html, page.render(list(found.values())))
     if arguments.json:
         print_json(contents.contents_of(arguments.file))

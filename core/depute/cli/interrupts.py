@@ -1,4 +1,4 @@
-"""Ctrl-C, which must end a command quietly wherever it lands."""
+"""Makes Ctrl-C end a command without a traceback, whatever code it interrupts."""
 
 import _thread
 import contextlib
@@ -26,23 +26,23 @@ def _handled_by(handler: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
-    """Libraries turn a KeyboardInterrupt into other errors, and finalizers lose it."""
-    interrupted, show_lost = False, sys.unraisablehook
+    """Let KeyboardInterrupt through, even if a library converts it or a finalizer swallows it."""
+    interrupted, previous_hook = False, sys.unraisablehook
 
     def interrupt(*_: Any) -> None:
         nonlocal interrupted
         interrupted = True
         raise KeyboardInterrupt
 
-    def lost(report: Any) -> None:
+    def on_unraisable(report: Any) -> None:
         if not interrupted:
-            show_lost(report)
+            previous_hook(report)
         elif report.exc_type is KeyboardInterrupt:
             again = threading.Timer(0.01, _thread.interrupt_main)
             again.daemon = True
             again.start()
 
-    sys.unraisablehook = lost
+    sys.unraisablehook = on_unraisable
     try:
         with _handled_by(interrupt):
             yield
@@ -51,11 +51,11 @@ def interruptible() -> Iterator[None]:
             raise KeyboardInterrupt from None
         raise
     finally:
-        sys.unraisablehook = show_lost
+        sys.unraisablehook = previous_hook
 
 
 def import_exporter() -> None:
-    """It says what to install, if torch is missing."""
-    # An exception inside torch's native start-up aborts, and there is nothing to clean up yet.
+    """Import torch and the compiler, or raise an error that says what to install."""
+    # KeyboardInterrupt during torch's native start-up would abort, so let SIGINT kill the process.
     with _handled_by(signal.SIG_DFL):
         _ = depute.export

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import depute
 from depute.cli.interrupts import interruptible
 
-# Each is a module here, with `add_arguments` and `run`, whose docstring is its help.
+# Each command is a module in this package, with `add_arguments`, `run` and a docstring as its help.
 COMMANDS = (
     "export",
     "run",
@@ -26,7 +26,7 @@ COMMANDS = (
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    # A name that the terminal's encoding lacks must not end the command.
+    # Escape characters that the terminal's encoding lacks, instead of failing.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -55,12 +55,12 @@ def _run(arguments: argparse.Namespace) -> int:
             sys.stdout.flush()
             return status
     except (depute.Error, OSError, ModuleNotFoundError, MemoryError) as error:
-        # A broken pipe is as under `| head`.
+        # A broken pipe, as with `depute ... | head`, needs no message.
         if not isinstance(error, BrokenPipeError):
             print(f"depute {arguments.command}: {str(error) or 'out of memory'}", file=sys.stderr)
     try:
         sys.stdout.flush()
     except OSError:
-        # Python would complain again when it flushes at exit.
+        # Discard the unwritten output, or Python would report the error again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 1

@@ -1,4 +1,4 @@
-"""Start a backend: write a project that installs, runs a model and passes conformance."""
+"""Create a backend project that installs, runs a model and passes the conformance suite."""
 
 import argparse
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the project is depute-NAME, in this folder")
-    parser.add_argument("--native", action="store_true", help="write the run-time half in C")
+    parser.add_argument("--native", action="store_true", help="write the backend's runtime in C")
 
 
 def run(arguments: argparse.Namespace) -> int:

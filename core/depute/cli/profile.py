@@ -1,34 +1,30 @@
-"""Show where the time of a .pte file goes: by op, by module and by backend."""
+"""Profile a .pte file, and show its time by op, by module and by backend."""
 
 import argparse
+import json
 
 import depute
 from depute._files import write_text
 from depute.cli.common import add_json, positive, print_json, refuse_overwriting
 from depute.cli.inputs import image_settings
-from depute.cli.run import add_loading_arguments, likely_inputs, loaded
+from depute.cli.run import add_run_arguments, choose_inputs, load_module
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_loading_arguments(parser)
-    parser.add_argument("--runs", type=positive, default=20)
-    parser.add_argument(
-        "--read",
-        metavar="TRACE",
-        help="instead of running the file, read what `depute-run --trace` wrote, or an ETDump",
-    )
-    parser.add_argument("--debug", metavar="FILE", help="its debug information, if it is stripped")
-    parser.add_argument("--top", type=positive, default=20, help="how many rows to show")
-    parser.add_argument("--depth", type=positive, help="total modules at this depth")
-    parser.add_argument("--csv", metavar="OUT", help="write a row for each op")
-    parser.add_argument("--trace", metavar="OUT", help="write a Chrome trace, for Perfetto")
-    parser.add_argument("--html", metavar="OUT", help="write a page with the graph and a timeline")
+    add_run_arguments(parser)
+    add = parser.add_argument
+    add("--runs", type=positive, default=20, help="default: 20")
+    add("--read", metavar="TRACE", help="instead of running, read a depute-run trace or an ETDump")
+    add("--debug", metavar="FILE", help="the .debug file of a stripped program")
+    add("--top", type=positive, default=20, help="how many rows to show")
+    add("--depth", type=positive, help="group modules by this many components of their names")
+    add("--csv", metavar="OUT", help="write a CSV file with a row for each op")
+    add("--trace", metavar="OUT", help="write a Chrome trace, for Perfetto")
+    add("--html", metavar="OUT", help="write an HTML page with the graph and a timeline")
     add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    import json
-
     from depute.devtools import read_profile
 
     for source in filter(None, (arguments.file, arguments.read)):
@@ -39,10 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.read:
         profile = read_profile(arguments.read, arguments.file, **settings)
     else:
-        module = loaded(arguments)
-        inputs = likely_inputs(
-            module, arguments.method, arguments.inputs, **image_settings(arguments)
-        )
+        module = load_module(arguments)
+        images = image_settings(arguments)
+        inputs = choose_inputs(module, arguments.method, arguments.inputs, **images)
         profile = module.profile(*inputs, runs=arguments.runs, **settings)
     for path, text in (
         (arguments.csv, profile.to_csv),

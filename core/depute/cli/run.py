@@ -11,18 +11,18 @@ import depute
 from depute._files import replace_files
 from depute._reading import read_text
 from depute.cli.common import (
-    add_checksum,
     add_json,
+    add_load_arguments,
+    load_settings,
     not_negative,
     positive,
     print_json,
     saved_by,
-    verify_setting,
 )
 from depute.cli.inputs import add_image_arguments, image_settings, read_inputs
 from depute.report import printable
 
-_SHOWN, _BEST = 8, 5
+_VALUES_SHOWN, _TOP_K = 8, 5
 
 
 def _limit(text: str) -> tuple[str, int]:
@@ -32,43 +32,40 @@ def _limit(text: str) -> tuple[str, int]:
     return name, int(number)
 
 
-def add_loading_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file")
-    parser.add_argument(
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments that `depute run` and `depute profile` share."""
+    add = parser.add_argument
+    add("file")
+    add(
         "inputs",
         nargs="*",
-        help="a .npy file, an image or a number for each input in order, or a .npz file with them "
-        "by name or in order. With none, tensors are ones at their largest sizes",
+        help="a .npy file, an image or a number for each input in order, or one .npz file with "
+        "them all. By default, tensors are filled with ones, at the upper bounds of their sizes",
     )
     add_image_arguments(parser)
-    parser.add_argument("--method", default="forward")
-    parser.add_argument("--weights", metavar="FILE", help="the .ptd file, if saved apart")
-    parser.add_argument("--threads", type=positive)
-    parser.add_argument(
-        "--option", action="append", default=[], metavar="BACKEND.KEY=VALUE", help="may be repeated"
-    )
-    add_checksum(parser)
-    parser.add_argument(
+    add("--method", default="forward", help="default: forward")
+    add_load_arguments(parser)
+    add("--option", action="append", default=[], metavar="BACKEND.KEY=VALUE", help="repeatable")
+    add(
         "--limit",
         action="append",
         default=[],
         type=_limit,
         metavar="NAME=N",
-        help="sets a field of depute.Limits, such as memory in bytes; may be repeated",
+        help="set a field of depute.Limits, such as memory in bytes; may be repeated",
     )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_loading_arguments(parser)
-    parser.add_argument(
-        "-o", "--output", metavar="PATH", help="a .npz file, or a folder for output_0.npy, ..."
-    )
-    parser.add_argument("--labels", metavar="FILE", help="a line for each class; shows the best")
-    parser.add_argument("--runs", type=positive, default=1, help="reports their median time")
-    parser.add_argument("--seed", type=int, help="seeds the model's random numbers")
-    parser.add_argument("--verify", action="store_true", help="run the file's own tests instead")
+    add_run_arguments(parser)
+    add = parser.add_argument
+    add("-o", "--output", metavar="PATH", help="a .npz file, or a folder for output_0.npy, ...")
+    add("--labels", metavar="FILE", help="class names, one per line, to show the top five")
+    add("--runs", type=positive, default=1, help="run this often, and report the median time")
+    add("--seed", type=int, help="seed the model's random number generator")
+    add("--verify", action="store_true", help="run the file's bundled tests instead")
     for name in ("--rtol", "--atol"):
-        parser.add_argument(name, type=not_negative, metavar="X", help="replaces the tests' own")
+        add(name, type=not_negative, metavar="X", help="override the bundled tests' tolerance")
     add_json(parser)
 
 
@@ -95,8 +92,8 @@ def _save(path: Path, outputs: list[Any]) -> None:
     replace_files({path / f"{name}.npy": saved_by(np.save, x) for name, x in named.items()})
 
 
-def _best(path: str, outputs: list[Any]) -> list[list[dict[str, Any]]]:
-    """For each row of the first output that has a score for each label."""
+def _top_labels(path: str, outputs: list[Any]) -> list[list[dict[str, Any]]]:
+    """Return the top labels for each row of the first output that has one score per label."""
     labels = [line for line in map(str.strip, read_text(path).split("\n")) if line]
     tensors = [x for x in outputs if getattr(x, "size", 0) and x.ndim and x.dtype.kind in "fiu"]
     scores = next((x for x in tensors if x.shape[-1] == len(labels)), None)
@@ -108,7 +105,7 @@ def _best(path: str, outputs: list[Any]) -> list[list[dict[str, Any]]]:
     return [
         [
             {"index": index, "label": labels[index], "score": row[index].item()}
-            for index in (-row.astype(float)).argsort(kind="stable")[:_BEST].tolist()
+            for index in (-row.astype(float)).argsort(kind="stable")[:_TOP_K].tolist()
         ]
         for row in scores.reshape(-1, len(labels))
     ]
@@ -117,31 +114,27 @@ def _best(path: str, outputs: list[Any]) -> list[list[dict[str, Any]]]:
 def _summary(output: Any) -> dict[str, Any]:
     if not hasattr(output, "shape"):
         return {"value": output}
-    first = output.reshape(-1)[:_SHOWN].tolist()
+    first = output.reshape(-1)[:_VALUES_SHOWN].tolist()
     return {"dtype": output.dtype.name, "shape": list(output.shape), "first": first}
 
 
 def _line(output: Any) -> str:
     if not hasattr(output, "shape"):
         return printable(output)
-    values = output.reshape(-1)[:_SHOWN].tolist()
+    values = output.reshape(-1)[:_VALUES_SHOWN].tolist()
     first = " ".join(f"{x:.6g}" if isinstance(x, (float, complex)) else str(x) for x in values)
-    return f"{output.dtype.name}{list(output.shape)} {first}{' ...' * (output.size > _SHOWN)}"
-
-
-def loaded(arguments: argparse.Namespace) -> Any:
-    return depute.load(
-        arguments.file,
-        threads=arguments.threads,
-        options=_options(arguments.option),
-        weights=arguments.weights,
-        limits=dict(arguments.limit) or None,
-        verify=verify_setting(arguments),
+    return (
+        f"{output.dtype.name}{list(output.shape)} {first}{' ...' * (output.size > _VALUES_SHOWN)}"
     )
 
 
-def likely_inputs(module: Any, method: str, words: list[str], **settings: Any) -> list[Any]:
-    """Those given, or else those of the method's first bundled test, or else ones."""
+def load_module(arguments: argparse.Namespace) -> Any:
+    options, limits = _options(arguments.option), dict(arguments.limit) or None
+    return depute.load(arguments.file, options=options, limits=limits, **load_settings(arguments))
+
+
+def choose_inputs(module: Any, method: str, words: list[str], **settings: Any) -> list[Any]:
+    """Return the inputs that `words` name, or else those of the first bundled test, or ones."""
     from depute.devtools.bundled import first_inputs
 
     bundled = None if words else first_inputs(module, method)
@@ -167,7 +160,7 @@ def _verify(module: Any, arguments: argparse.Namespace) -> int:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    module = loaded(arguments)
+    module = load_module(arguments)
     if arguments.seed is not None:
         module.seed(arguments.seed)
     if arguments.verify:
@@ -179,7 +172,7 @@ def run(arguments: argparse.Namespace) -> int:
         start = time.perf_counter()
         outputs = module.run(*inputs, method=arguments.method)
         times.append(1e3 * (time.perf_counter() - start))
-    best = _best(arguments.labels, outputs) if arguments.labels else []
+    best = _top_labels(arguments.labels, outputs) if arguments.labels else []
     if arguments.output:
         _save(Path(arguments.output), outputs)
     median = statistics.median(times)

@@ -1,4 +1,4 @@
-"""The models that `depute export` can be pointed at."""
+"""Loads the model that `depute export` is given: a .pt2 file, a Python function or hf:REPO."""
 
 import importlib
 import inspect
@@ -19,7 +19,7 @@ from depute.errors import ExportError
 
 _log = logging.getLogger("depute")
 
-# Each with its name in a .npz file, or "".
+# Input tensors, each with its name in a .npz file, or "" if it came from a .npy file.
 Inputs = list[tuple[str, torch.Tensor]]
 
 
@@ -29,7 +29,7 @@ class Source:
     args: Any = ()
     kwargs: dict[str, Any] | None = field(default_factory=dict)
     dynamic_shapes: Any = None
-    # Whether the one input is an image of noise that we made up.
+    # Whether the example input is a random image that depute generated.
     has_random_pixels: bool = False
 
 
@@ -40,21 +40,21 @@ def short_name(source: str) -> str:
 
 
 def by_name(inputs: Inputs, order: list[str]) -> dict[str, torch.Tensor]:
-    """In the model's order, if its arguments name them all. Otherwise empty."""
+    """Return the inputs by name in the order of `order`, or {} if any name is not in `order`."""
     given = dict(inputs)
     named = {name: given[name] for name in order if name in given}
     return named if len(named) == len(inputs) else {}
 
 
 def load(source: str, input_files: list[str], config: Any = None) -> Source:
-    """`config` is that of an hf: source, if it has been read."""
+    """Load a source. `config` is the transformers config of an hf: source, if already fetched."""
     _log.info("loading %s", source)
     arrays = (item for path in input_files for item in read_arrays(path).items())
     inputs = [(name, torch.from_numpy(np.array(array, order="C"))) for name, array in arrays]
     if source.startswith("hf:"):
-        from depute.cli import hub
+        from depute.cli import huggingface
 
-        return hub.load(source.removeprefix("hf:"), inputs, config)
+        return huggingface.load(source.removeprefix("hf:"), inputs, config)
     is_file = Path(source).exists() or ":" not in source
     found = _saved(source) if is_file else _called(*source.rpartition(":")[::2])
     if inputs:

@@ -1,4 +1,4 @@
-"""Move modules' names and source lines out of a .pte file, into a file that profiles can use."""
+"""Move module names and source lines out of a .pte file, into a .debug file for profiling."""
 
 import argparse
 import os
@@ -12,13 +12,11 @@ from depute.errors import LoadError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file")
     parser.add_argument("-o", "--output", help="the stripped file; by default it replaces FILE")
-    parser.add_argument(
-        "--debug", metavar="OUT", help="by default beside the stripped file, with the suffix .debug"
-    )
+    parser.add_argument("--debug", metavar="OUT", help="default: the output's name, with .debug")
 
 
 def _verify(path: str) -> None:
-    """The stripped file gets a new checksum, which would hide any damage to the old one."""
+    """Verify the checksum now, because the stripped file's new checksum would hide any damage."""
     try:
         _native.Module(bytearray(os.fsencode(path)), None).verify()
     except LoadError as error:
@@ -26,7 +24,7 @@ def _verify(path: str) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from depute.devtools.contents import mapped
+    from depute.devtools.contents import map_file
     from depute.format import pte
     from depute.program import save_apart
 
@@ -34,6 +32,6 @@ def run(arguments: argparse.Namespace) -> int:
     debug = arguments.debug or str(Path(output).with_suffix(".debug"))
     refuse_overwriting(arguments.file, debug)
     _verify(arguments.file)
-    save_apart(pte.parse(mapped(arguments.file)), output, None, debug)
+    save_apart(pte.parse(map_file(arguments.file)), output, None, debug)
     print(f"Wrote {output} and {debug}")
     return 0

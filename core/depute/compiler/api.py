@@ -1,4 +1,4 @@
-"""depute.export."""
+"""`depute.export` and `depute.lower_module`: capture, lower, write and verify in one call."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -44,7 +44,7 @@ def export(
     `partitioners` lists partitioners or backends' names in order of preference. [] means the
     portable kernels only, None the default backends, and "auto" a choice by cost.
 
-    `runtime="executorch"` uses only what the stock ExecuTorch runtime can run. Each of
+    `runtime="executorch"` uses only what ExecuTorch's own runtime can run. Each of
     `constant_methods` becomes a method that takes nothing and returns the given value.
 
     `check` runs the result on the example inputs, and raises AccuracyError unless it gives the
@@ -58,15 +58,22 @@ def export(
     return _export(model, args, kwargs, *settings)[0]
 
 
+class _WholeModule(NoFallback):
+    """A lowered module must run wholly on its backend, so even tuned kernels are refused."""
+
+    _allows_tuned = False
+
+
 def lower_module(
     model: Model, args: Any = (), kwargs: Any = None, *, partitioner: Any, check: bool = True
 ) -> LoweredModule:
     """Hand a whole module to a backend, or raise ExportError with the ops that it declines.
 
-    The result is an nn.Module that runs the compiled blob. Use it inside a larger model, and that
-    model's export holds the blob as it is. Its `program` is the module alone.
+    The result is an nn.Module that runs the compiled blob. If it is used inside a larger model,
+    that model's file holds the blob unchanged. Its `program` attribute is a program of this module
+    alone.
     """
-    partitioners = [partitioner, NoFallback()]
+    partitioners = [partitioner, _WholeModule()]
     program, edge = _export(model, args, kwargs, partitioners, None, EdgeCompileConfig(), check)
     return LoweredModule(edge._methods["forward"], program)
 
@@ -85,21 +92,23 @@ def _export(
 ) -> tuple[Program, EdgeProgramManager]:
     models = dict(model) if isinstance(model, Mapping) else {"forward": model}
 
-    def own(value: Any, name: str) -> Any:
+    def for_method(value: Any, name: str) -> Any:
         by_method = isinstance(model, Mapping) and isinstance(value, Mapping)
         return value.get(name) if by_method and value.keys() <= models.keys() else value
 
-    examples = {n: example_of(m, own(args, n), own(kwargs, n)) for n, m in models.items()}
+    examples = {
+        n: example_of(m, for_method(args, n), for_method(kwargs, n)) for n, m in models.items()
+    }
     _log.info("capturing the graph")
     with collector_paused():
         programs = {}
         for name, each in models.items():
-            # `depute.quantize` has already looked at the mode of the model that it was given.
+            # `depute.quantize` has already checked its model for training mode.
             allowed = config.allow_training_mode or bool(Baseline.of(each))
             programs[name] = captured(
-                name, each, examples[name], own(dynamic_shapes, name), allowed
+                name, each, examples[name], for_method(dynamic_shapes, name), allowed
             )
-        # The modules have shown which mode they are in, so the graphs need no second look.
+        # `captured` has checked the modules for training mode, so `to_edge` need not.
         accepted = EdgeCompileConfig(runtime=config.runtime, allow_training_mode=True)
         whole = to_edge(programs, constants, accepted)
     lists = whole._partitioner_lists(partitioners)
@@ -118,7 +127,7 @@ def _export(
             verification.run()
             break
         except AccuracyError as error:
-            # If fp16 is the cause, one more attempt keeps the ops that it ruins in fp32.
+            # If fp16 caused the error, export once more with the affected ops kept in fp32.
             if in_fp32 or error.check == "capture":
                 raise
             if not (in_fp32 := verification.ops_needing_fp32()):
@@ -133,14 +142,14 @@ def _export(
 
 
 def _cautions(name: str, model: Model, method: Method) -> Iterator[str]:
-    """Likely mistakes that the checks cannot see."""
+    """Notes on likely mistakes that comparing with PyTorch cannot detect."""
     for state in filter(None, map(state_of, method.graph.nodes)):
         if state.renamed:
             yield (
                 f"{state.name} is not shared with the buffer of its name in another method, as "
                 "they are two tensors. To share it, capture both methods from one module"
             )
-    unused = [own for node, own in method.input_names().items() if not node.users]
+    unused = [given for node, given in method.input_names().items() if not node.users]
     if unused and isinstance(model, ExportedProgram) and repeats_a_tensor(model.example_inputs):
         yield (
             f"{name} ignores its input {unused[0]}, as torch.export does when one tensor is given "

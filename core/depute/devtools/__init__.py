@@ -1,4 +1,4 @@
-"""Looking inside files and runs: profiles, comparisons with PyTorch, and benchmarks."""
+"""Developer tools: inspecting files, profiling runs, and the results of `depute.compare`."""
 
 from typing import TYPE_CHECKING
 

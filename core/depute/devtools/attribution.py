@@ -1,29 +1,29 @@
-"""From the events of runs to the nodes whose time they are."""
+"""Attributes the profiling events of runs to the graph nodes that they timed."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from depute.devtools.subject import Subject
+from depute.devtools.method_info import MethodInfo
 from depute.errors import LoadError
 
 BETWEEN = "(between ops)"
-_MOST_TIMES = 50_000_000
+_MAX_SAMPLES = 50_000_000
 
 
 class Event(NamedTuple):
     name: str
+    # An instruction's index or, in an event that a backend reports, the backend's own handle.
     handle: int
-    # In nanoseconds.
+    # Both times are in nanoseconds.
     start: int
     end: int
 
 
 @dataclass
 class Run:
-    """A backend's events come before that of the instruction that called it."""
+    """One run's events in order of completion, so a delegate call follows the events within it."""
 
     start: int
     end: int
@@ -31,104 +31,104 @@ class Run:
 
 
 @dataclass(eq=False)
-class Work:
-    """What is timed as one: a kernel, a backend's step, or a call that reports no steps."""
+class TimedUnit:
+    """Nodes that are timed together: a kernel call, a backend's event, or a whole delegate call."""
 
     instruction: int
     nodes: list[int]
-    # For each run.
+    # The nanoseconds spent in each run.
     times: list[int]
     kernels: list[str] = field(default_factory=list)
 
 
 class Attribution:
-    def __init__(self, subject: Subject, runs: Sequence[Run]) -> None:
-        self.subject, self._count = subject, len(runs)
-        self._behind = {(i, handle): nodes for i, handle, *nodes in subject.info.events}
-        self._members: dict[int, list[int]] = defaultdict(list)
-        for index, node in enumerate(subject.info.nodes):
-            self._members[node.instruction].append(index)
-        self._works: dict[object, Work] = {}
-        # For each run: each event, its work, and whether it is inside a call.
+    def __init__(self, method: MethodInfo, runs: Sequence[Run]) -> None:
+        self._method, self._run_count = method, len(runs)
+        self._event_nodes = {(i, handle): nodes for i, handle, *nodes in method.graph.events}
+        self._instruction_nodes: dict[int, list[int]] = defaultdict(list)
+        for index, node in enumerate(method.graph.nodes):
+            self._instruction_nodes[node.instruction].append(index)
+        self._units: dict[object, TimedUnit] = {}
+        # For each run, a list of (event, its unit or None, whether it is within a delegate call).
         self.spans = [list(self._spans(number, run)) for number, run in enumerate(runs)]
-        self.works = list(self._works.values())
-        self._settle_shared_nodes()
-        self._adopt_silent_nodes()
+        self.units = list(self._units.values())
+        self._assign_owners()
+        self._assign_unreported_nodes()
 
-    def _spans(self, number: int, run: Run) -> Iterator[tuple[Event, Work | None, bool]]:
-        names, inner = self.subject.names, []
+    def _spans(self, number: int, run: Run) -> Iterator[tuple[Event, TimedUnit | None, bool]]:
+        names, inner = self._method.instruction_names, []
         for event in run.events:
             index = event.handle
             if not (0 <= index < len(names) and event.name == names[index]):
                 inner.append(event)
                 continue
-            left, reached = event.end - event.start, None
-            for step in inner:
-                # Steps may overlap, as when each of several counters spans the whole call.
-                start = step.start if reached is None else max(step.start, reached)
-                if reached is not None and step.end <= reached:
+            remaining, reached = event.end - event.start, None
+            for nested in inner:
+                # A backend's events may overlap, as when several counters span the whole call.
+                start = nested.start if reached is None else max(nested.start, reached)
+                if reached is not None and nested.end <= reached:
                     continue
-                nodes = self._behind.get((index, step.handle))
-                # A lone step with no handle says no more than the call does.
-                if not nodes and all(other[2:] == step[2:] for other in inner):
+                nodes = self._event_nodes.get((index, nested.handle))
+                # An event that names no nodes and has no siblings adds nothing to the call's time.
+                if not nodes and all(other[2:] == nested[2:] for other in inner):
                     break
-                work = self._add(
-                    number, index, nodes or [], step.name, step.end - start, step.handle
+                unit = self._add(
+                    number, index, nodes or [], nested.name, nested.end - start, nested.handle
                 )
-                yield step, work, True
-                left, reached = left - (step.end - start), step.end
+                yield nested, unit, True
+                remaining, reached = remaining - (nested.end - start), nested.end
             if reached is None:
-                yield event, self._add(number, index, self._members[index], event.name, left), False
+                yield (
+                    event,
+                    self._add(number, index, self._instruction_nodes[index], event.name, remaining),
+                    False,
+                )
             else:
-                self._add(number, index, [], BETWEEN, max(left, 0))
+                self._add(number, index, [], BETWEEN, max(remaining, 0))
                 yield event, None, False
             inner = []
 
     def _add(
         self, run: int, instruction: int, nodes: list[int], kernel: str, time: int, handle: int = -1
-    ) -> Work:
+    ) -> TimedUnit:
         key = (instruction, tuple(nodes) or (kernel, handle))
-        if key not in self._works:
-            if len(self._works) * self._count > _MOST_TIMES:
+        if key not in self._units:
+            if len(self._units) * self._run_count > _MAX_SAMPLES:
                 raise LoadError(
-                    f"the profile has more than {_MOST_TIMES} times, one for each op in each of "
-                    f"its {self._count} runs. Record fewer runs"
+                    f"the profile has more than {_MAX_SAMPLES} samples, one for each op in each "
+                    f"of its {self._run_count} runs. Record fewer runs"
                 )
-            self._works[key] = Work(instruction, list(nodes), [0] * self._count)
-        work = self._works[key]
-        work.times[run] += time
-        if kernel not in work.kernels:
-            work.kernels.append(kernel)
-        return work
+            self._units[key] = TimedUnit(instruction, list(nodes), [0] * self._run_count)
+        unit = self._units[key]
+        unit.times[run] += time
+        if kernel not in unit.kernels:
+            unit.kernels.append(kernel)
+        return unit
 
-    def _settle_shared_nodes(self) -> None:
-        """A node's FLOPs count once, for the slowest of the steps that name it."""
-        self.owners: dict[int, Work] = {}
-        for work in sorted(self.works, key=lambda work: sum(work.times)):
-            self.owners.update(dict.fromkeys(work.nodes, work))
+    def _assign_owners(self) -> None:
+        """Give each node to the slowest unit that covers it, so that its FLOPs count once."""
+        self.owners: dict[int, TimedUnit] = {}
+        for unit in sorted(self.units, key=lambda unit: sum(unit.times)):
+            self.owners.update(dict.fromkeys(unit.nodes, unit))
 
-    def _adopt_silent_nodes(self) -> None:
-        """A backend that merges nodes as it loads reports only the first of them."""
-        order = {work: position for position, work in enumerate(self.works)}
-        nodes = self.subject.info.nodes
+    def _assign_unreported_nodes(self) -> None:
+        """Add each unreported node to its producer's unit, since the backend fused it at load."""
+        order = {unit: position for position, unit in enumerate(self.units)}
+        nodes = self._method.graph.nodes
         for index, node in enumerate(nodes):
             if index in self.owners or not node.backend:
                 continue
             before = [self.owners[i] for i in node.inputs if i in self.owners]
-            if same_call := [work for work in before if work.instruction == node.instruction]:
-                self.owners[index] = work = max(same_call, key=order.__getitem__)
-                work.nodes.append(index)
+            if same_call := [unit for unit in before if unit.instruction == node.instruction]:
+                self.owners[index] = unit = max(same_call, key=order.__getitem__)
+                unit.nodes.append(index)
 
 
 def shifted(runs: Sequence[Run], start: int) -> list[Run]:
-    """The same runs, with the first beginning at `start`."""
+    """Return the runs shifted in time, so that the first begins at `start`."""
     by = start - runs[0].start
-    return [
-        dataclasses.replace(
-            run,
-            start=run.start + by,
-            end=run.end + by,
-            events=[e._replace(start=e.start + by, end=e.end + by) for e in run.events],
-        )
-        for run in runs
-    ]
+
+    def shift(event: Event) -> Event:
+        return event._replace(start=event.start + by, end=event.end + by)
+
+    return [Run(run.start + by, run.end + by, list(map(shift, run.events))) for run in runs]

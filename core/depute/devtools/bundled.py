@@ -1,4 +1,4 @@
-"""Adding tests to a file, and running them."""
+"""Bundling test cases in a .pte file, and running them for `depute run --verify`."""
 
 import io
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from depute.errors import ExportError, LoadError
 from depute.format import bundle, flatbuffer, pte
 
-# Of an output's largest value.
+# The default `atol`, as a fraction of an output's largest magnitude.
 _DEFAULT_TOLERANCE = 1e-4
 
 
@@ -24,7 +24,9 @@ def add_test(
     for what, values, places in (("inputs", given, plan.inputs), ("outputs", wanted, plan.outputs)):
         if len(values) != len(places):
             raise ExportError(f"the test has {len(values)} {what}, but {method} has {len(places)}")
-    outputs = [bundle.Item(_npy(x), rtol, _allowance(x) if atol is None else atol) for x in wanted]
+    outputs = [
+        bundle.Item(_npy(x), rtol, _default_atol(x) if atol is None else atol) for x in wanted
+    ]
     case = bundle.Case(method, [bundle.Item(_npy(x)) for x in given], outputs)
     tests = bundle.Bundle([*cases_of(file), case])
     file.named_data[bundle.KEY] = memoryview(flatbuffer.encode(tests, bundle.IDENTIFIER))
@@ -49,7 +51,7 @@ def _array(value: Any) -> Any:
     return array
 
 
-def _allowance(array: Any) -> float:
+def _default_atol(array: Any) -> float:
     if array is None or array.dtype.kind not in "fc":
         return 0.0
     return _DEFAULT_TOLERANCE * float(np.abs(array[np.isfinite(array)]).max(initial=0))
@@ -101,13 +103,13 @@ def _input(item: bundle.Item, meta: Any) -> Any:
 
 
 def first_inputs(module: Any, method: str) -> list[Any] | None:
-    """Those of the method's first test, if it has one."""
+    """Return the inputs of the method's first bundled test, or None if it has no test."""
     cases = cases_of(pte.parse(module._native.file()))
     return next((inputs_of(case, module) for case in cases if case.method == method), None)
 
 
 def verify(module: Any, rtol: float | None, atol: float | None) -> list[str]:
-    """For each test, what is wrong, or "". The module must not have run yet."""
+    """Run the tests on a freshly loaded module. Return each one's mismatch, or "" if it passed."""
     cases = cases_of(pte.parse(module._native.file()))
     if not cases:
         raise LoadError("the file has no tests. Add some with Program.with_test")
@@ -116,12 +118,12 @@ def verify(module: Any, rtol: float | None, atol: float | None) -> list[str]:
         outputs = module.run(*inputs_of(case, module), method=case.method)
         if len(outputs) != len(case.outputs):
             raise _damaged()
-        found = (_problem(*pair, rtol, atol) for pair in zip(outputs, case.outputs, strict=True))
+        found = (_mismatch(*pair, rtol, atol) for pair in zip(outputs, case.outputs, strict=True))
         problems.append(next((f"output {i}: {text}" for i, text in enumerate(found) if text), ""))
     return problems
 
 
-def _problem(output: Any, item: bundle.Item, rtol: float | None, atol: float | None) -> str:
+def _mismatch(output: Any, item: bundle.Item, rtol: float | None, atol: float | None) -> str:
     if output is None or isinstance(output, str):
         return ""
     got, want = np.asarray(output), _read(item)

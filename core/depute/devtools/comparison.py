@@ -1,4 +1,4 @@
-"""How a program's intermediate values compare with PyTorch's."""
+"""The result of `depute.compare`: a program's intermediate values against PyTorch's."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -9,47 +9,40 @@ from depute.report import html_table, printable, table
 
 @dataclass(frozen=True)
 class Layer:
-    """The result of one op."""
+    """One op's result against PyTorch's. `module` and `source` locate the op in the model."""
 
     op: str
     module: str
     source: str
     backend: str
-    # The largest error over PyTorch's largest value.
+    # The largest absolute error, divided by the largest magnitude in PyTorch's result.
     error: float
     snr_db: float
-    # What is wrong with it, or "".
+    # A description of the mismatch, or "" if the result is within tolerance.
     problem: str
 
 
 @dataclass
 class Comparison:
-    """What `depute.compare` returns. It prints as a table."""
+    """What `depute.compare` returns. `print` shows it as a table."""
 
-    # Each value that could be seen, in the order in which they were made.
+    # Every intermediate value that could be observed, in execution order.
     layers: list[Layer]
-    # The first op that diverges or makes a NaN, or None.
+    # The first op that diverges or produces NaN, or None.
     first: Layer | None
-    # The signal to noise of each output, against the model's.
+    # The SNR of each output against the model's, in dB.
     output_snr_db: list[float]
 
     def to_dict(self) -> dict[str, Any]:
-        """The same, ready for JSON."""
+        """Return the fields as a dict for JSON."""
         return dataclasses.asdict(self)
 
     def _rows(self) -> list[list[str]]:
-        rows = [
-            [
-                f"{x.error:.1e}",
-                f"{x.snr_db:.1f}",
-                "wrong" * bool(x.problem),
-                x.op,
-                x.backend,
-                x.module,
-            ]
-            for x in self.layers
-        ]
-        return [["error", "SNR dB", "", "op", "backend", "module"], *rows]
+        rows = [["error", "SNR dB", "", "op", "backend", "module"]]
+        for x in self.layers:
+            flag = "wrong" if x.problem else ""
+            rows.append([f"{x.error:.1e}", f"{x.snr_db:.1f}", flag, x.op, x.backend, x.module])
+        return rows
 
     def _verdict(self) -> list[str]:
         ratios = ", ".join(f"{ratio:.1f} dB" for ratio in self.output_snr_db)

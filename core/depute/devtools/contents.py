@@ -1,4 +1,4 @@
-"""What a .pte file holds, as plain data."""
+"""Summarizes a .pte file as JSON-serializable data, for `depute inspect`."""
 
 import mmap
 import os
@@ -11,10 +11,12 @@ from depute.format import bundle, debug, metadata, pte, schema
 from depute.program import reports_of, split_name
 from depute.runtime.module import ValueMeta
 
+_OTHER_INSTRUCTIONS = {schema.Move: "move", schema.JumpFalse: "jump", schema.Free: "free"}
 
-def mapped(path: str) -> memoryview:
+
+def map_file(path: str) -> memoryview:
     try:
-        # The runtime's own reader says best why a file is no program.
+        # Let the C++ runtime validate the file first, since it gives the most precise errors.
         _native.Module(bytearray(os.fsencode(path)), None).needs()
         with open(path, "rb") as file:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
@@ -23,7 +25,7 @@ def mapped(path: str) -> memoryview:
 
 
 def parts_of(file: pte.Pte) -> dict[str, int]:
-    """Data that several parts share is stored once, and counted in each."""
+    """Return the bytes in each part of a file. Data shared by several parts counts in each."""
     named = {key: len(data) for key, data in file.named_data.items()}
     return {
         "constants": sum(map(len, file.constants)),
@@ -35,8 +37,20 @@ def parts_of(file: pte.Pte) -> dict[str, int]:
     }
 
 
+def instruction_name(plan: schema.Plan, instruction: Any) -> str:
+    try:
+        if isinstance(instruction, schema.KernelCall):
+            operator = plan.operators[instruction.operator]
+            return f"{operator.name}.{operator.overload}".rstrip(".")
+        if isinstance(instruction, schema.DelegateCall):
+            return plan.delegates[instruction.delegate].id
+        return _OTHER_INSTRUCTIONS[type(instruction)]
+    except LookupError:
+        raise LoadError("the file is damaged. Copy or export it again") from None
+
+
 def contents_of(path: str) -> dict[str, Any]:
-    data = mapped(path)
+    data = map_file(path)
     try:
         return _contents(pte.parse(data), len(data))
     except LoadError as error:
@@ -46,12 +60,12 @@ def contents_of(path: str) -> dict[str, Any]:
 
 
 def _contents(file: pte.Pte, size: int) -> dict[str, Any]:
-    own = pte.read_metadata(file)
-    infos = {method.name: method for method in own.methods} if own else {}
+    extras = pte.read_metadata(file)
+    infos = {method.name: method for method in extras.methods} if extras else {}
     tensors = [tensor for plan in file.plans for tensor in pte.tensors(plan)]
     return {
         "bytes": size,
-        "writer": own.writer if own else "another exporter, such as ExecuTorch",
+        "writer": extras.writer if extras else "another exporter, such as ExecuTorch",
         "parts": parts_of(file),
         "needs_weights": any(tensor.extra and tensor.extra.is_external for tensor in tensors),
         "methods": [_method(plan, infos.get(plan.name)) for plan in file.plans],
@@ -60,9 +74,9 @@ def _contents(file: pte.Pte, size: int) -> dict[str, Any]:
 
 
 def _method(plan: schema.Plan, info: metadata.Method | None) -> dict[str, Any]:
-    calls = [instruction.of for chain in plan.chains for instruction in chain.instructions]
-    operators = [plan.operators[c.operator] for c in calls if isinstance(c, schema.KernelCall)]
-    delegates = [plan.delegates[c.delegate] for c in calls if isinstance(c, schema.DelegateCall)]
+    def count(kind: type) -> Counter[str]:
+        return Counter(instruction_name(plan, x) for x in pte.instructions(plan) if type(x) is kind)
+
     inputs: list[Any] = info.inputs if info else [None] * len(plan.inputs)
     name, alternative = split_name(plan.name)
     return {
@@ -74,10 +88,8 @@ def _method(plan: schema.Plan, info: metadata.Method | None) -> dict[str, Any]:
         "state": [t.extra.name for t in pte.tensors(plan) if t.allocation and t.extra],
         "planned_bytes": sum(plan.arena_sizes[1:]),
         "dtypes": sorted({_dtype_name(tensor) for tensor in pte.tensors(plan)}),
-        "delegates": dict(Counter(delegate.id for delegate in delegates)),
-        "kernels": dict(
-            Counter(f"{o.name}.{o.overload}".rstrip(".") for o in operators).most_common()
-        ),
+        "delegates": dict(count(schema.DelegateCall)),
+        "kernels": dict(count(schema.KernelCall).most_common()),
     }
 
 
@@ -88,10 +100,8 @@ def _dtype_name(tensor: schema.Tensor) -> str:
 def _value(value: Any, info: metadata.Input | None) -> dict[str, Any]:
     name = info.name if info else ""
     if isinstance(value, schema.Tensor):
-        least = (
-            info.min_sizes if info else [0] * len(value.sizes) if value.dynamism else value.sizes
-        )
-        meta = ValueMeta(name, _dtype_name(value), tuple(least), tuple(value.sizes), None)
+        low = info.min_sizes if info else [0] * len(value.sizes) if value.dynamism else value.sizes
+        meta = ValueMeta(name, _dtype_name(value), tuple(low), tuple(value.sizes), None)
     else:
         literal = ... if info and info.varies else getattr(value, "value", None)
         meta = ValueMeta(name, None, None, None, literal)

@@ -1,9 +1,9 @@
-"""ExecuTorch's ETDump (ED00): the tables that hold times, field for field in wire order."""
+"""Reads the timing events of an ExecuTorch ETDump (ED00). Tables list fields in wire order."""
 
 from dataclasses import dataclass
 
 from depute.devtools.attribution import Event, Run
-from depute.devtools.subject import Subject
+from depute.devtools.method_info import MethodInfo
 from depute.format import flatbuffer
 from depute.format.flatbuffer import i32, u32, u64
 
@@ -13,7 +13,7 @@ class _Span:
     name: str
     chain: i32
     instruction: i32 = -1
-    # A backend's own event has one of these two.
+    # An event from inside a delegate is identified by one of these two fields.
     backend_number: i32 = -1
     backend_text: str
     backend_data: bytes
@@ -50,21 +50,21 @@ _RUN = "Method::execute"
 _PHASES = {"Program::load": "open the file", "Program::load_method": "prepare methods"}
 
 
-def is_one(data: bytes) -> bool:
+def is_etdump(data: bytes) -> bool:
     return b"ED00" in (data[4:8], data[8:12])
 
 
-def read(data: bytes, subject: Subject) -> tuple[list[Run], dict[str, float]]:
-    """The runs, and the phases of loading. Raises ValueError or LookupError if it is damaged."""
+def read(data: bytes, method: MethodInfo) -> tuple[list[Run], dict[str, float]]:
+    """Return the runs and the load times. Raises ValueError or LookupError for damaged data."""
     has_length = data[8:12] == b"ED00"
     dump = flatbuffer.decode(_Dump, data[4:] if has_length else data)
-    runs, events, load_ms = [], [], {}
-    # Spans are listed as they end.
+    names, runs, events, load_ms = method.instruction_names, [], [], {}
+    # Spans are in order of completion, so a run's span follows the events within it.
     for span in (entry.span for block in dump.blocks for entry in block.entries if entry.span):
         if span.name in _INSTRUCTIONS:
-            index = span.instruction
-            fits = index < len(subject.names) and (index in subject.calls) == (span.name[0] == "D")
-            events.append(Event(subject.names[index] if fits else "", index, span.start, span.end))
+            index, is_delegate = span.instruction, span.name == "DELEGATE_CALL"
+            fits = index < len(names) and (index in method.delegate_ids) == is_delegate
+            events.append(Event(names[index] if fits else "", index, span.start, span.end))
         elif span.backend_text or span.backend_number >= 0:
             name = span.backend_text or span.name or f"step {span.backend_number}"
             events.append(Event(name, span.backend_number, span.start, span.end))

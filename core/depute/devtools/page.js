@@ -1,4 +1,4 @@
-// The script of page.html. Names come from models, so they only ever go into text nodes.
+// Draws page.html. Names come from models and are untrusted, so they only go into text nodes.
 "use strict";
 
 const data = JSON.parse(document.getElementById("data").textContent);
@@ -12,9 +12,9 @@ const sum = (items, value) => items.reduce((total, item) => total + value(item),
 const shortOp = (op) => op.replace(/^aten(\.|::)/, "").replace(/\.default$/, "");
 const ms = (time) => `${time.toFixed(time < 10 ? 3 : 1)} ms`;
 
-function scaled(value, step, units) {
+function scaled(value, base, units) {
   let unit = 0;
-  for (; value >= step && unit + 1 < units.length; unit++) value /= step;
+  for (; value >= base && unit + 1 < units.length; unit++) value /= base;
   return `${unit ? value.toFixed(1) : value} ${units[unit]}`;
 }
 const bytes = (size) => scaled(size, 1024, ["bytes", "KiB", "MiB", "GiB"]);
@@ -42,7 +42,7 @@ const colourOf = (backend) =>
   backend ? COLOURS[backends.filter(Boolean).indexOf(backend) % COLOURS.length] : PORTABLE;
 const swatch = (colour) => make("span", "chip", [], { background: colour });
 
-// Pieces that fill a flex box, each in proportion to its backend's part of `weight`.
+// Returns the segments of a stacked bar, one for each backend, sized by its total `weight`.
 function byBackend(members, weight) {
   const totals = new Map();
   for (const n of members) totals.set(n.backend, (totals.get(n.backend) || 0) + weight(n));
@@ -51,12 +51,12 @@ function byBackend(members, weight) {
     make("span", "", [], { background: colourOf(backend), width: `${(100 * total) / whole}%` }));
 }
 
-// ---- The graph: ops in the model's order, in a tree of modules. Only rows in view are drawn.
+// ---- The graph: ops in the model's order, in a tree of modules. Only visible rows are drawn.
 
 let method, nodes, root, modules, rows, edges, chosen;
 const cost = (node) => (profile ? node.ms : node.flops);
 
-// A module that is called twice appears twice.
+// Groups the ops by module. A module that is called twice appears twice.
 function buildTree() {
   root = { children: [], members: [], open: true, depth: -1, path: "" };
   modules = [];
@@ -73,11 +73,11 @@ function buildTree() {
     }
     parent.children.push(node);
   }
-  adopt(root);
+  linkChildren(root);
 }
 
-// A module that holds only one thing gives way to it.
-function adopt(parent) {
+// Sets each child's parent, depth and label. A module with a single child is replaced by it.
+function linkChildren(parent) {
   parent.children = parent.children.map((child) => {
     while (child.children?.length === 1) child = child.children[0];
     const path = child.children ? child.path : child.module;
@@ -85,7 +85,7 @@ function adopt(parent) {
     Object.assign(child, { parent, depth: parent.depth + 1 });
     if (child.children) {
       modules.push(child);
-      adopt(child);
+      linkChildren(child);
     }
     return child;
   });
@@ -122,7 +122,7 @@ function layOut() {
     }
   }
   edges = [...pairs.values()];
-  // The old drawing would keep the view from scrolling back, if there are fewer rows now.
+  // Remove the old rows first, or their height would keep the scroll position from shrinking.
   $("rows").replaceChildren();
   $("rows").style.height = `${rows.length * ROW}px`;
   $("count").textContent = `${query ? `${nodes.filter(matches).length} of ` : ""}${nodes.length} ops`;
@@ -208,7 +208,7 @@ function reveal(node) {
   drawGraph();
 }
 
-// ---- The timeline and the memory plan: boxes whose sides are parts of the canvas.
+// ---- The timeline and the memory plan. A box's edges are fractions of the canvas's size.
 
 function drawBoxes(canvas, boxes) {
   const { clientWidth: width, clientHeight: height } = canvas;
@@ -239,8 +239,8 @@ function drawTimeline() {
   let backend = "";
   drawBoxes($("timeline"), profile.spans.map(([name, start, end, index, inside]) => {
     const op = profile.ops[index];
-    // A call comes after its steps.
-    if (op) backend = op.backend === "portable" ? "" : op.backend;
+    // A delegate call has no op of its own, so it keeps the backend of the events before it.
+    if (op) backend = op.backend === "portable" ? op.lead?.backend || "" : op.backend;
     return {
       left: place(start), right: place(end), top: inside ? 0.5 : 0, bottom: inside ? 1 : 0.5,
       colour: colourOf(backend), name: op ? shortOp(op.op) : backend, node: op?.lead,
@@ -262,21 +262,21 @@ function zoom(event) {
 
 function drawMemory() {
   const size = method.memory.reduce((most, [offset, length]) => Math.max(most, offset + length), 0);
-  const steps = method.memory.reduce((most, block) => Math.max(most, block[3] + 1), 1);
+  const instructions = method.memory.reduce((most, block) => Math.max(most, block[3] + 1), 1);
   $("arena").textContent = method.described
     ? `${bytes(size)}, besides backends' own. Instructions run across, addresses down.`
-    : "It needs the debug information.";
+    : "The memory plan needs the debug information.";
   drawBoxes($("memory"), method.memory.map(([offset, length, first, last, index]) => {
     const node = nodes[index];
     return {
-      left: first / steps, right: (last + 1) / steps, top: offset / size, bottom: (offset + length) / size,
+      left: first / instructions, right: (last + 1) / instructions, top: offset / size, bottom: (offset + length) / size,
       colour: colourOf(node?.backend || ""), node,
       tip: `${bytes(length)} at ${offset}\n${node ? `${node.op} ${node.module}` : ""}`,
     };
   }));
 }
 
-// ---- The rest.
+// ---- The side panels and the page's controls.
 
 function showFallbacks() {
   const kinds = new Map();
@@ -299,7 +299,7 @@ function showParts() {
   $("parts").append(...parts.map(([name, size], i) => make("span", "", [swatch(shade(i)), `${name} ${bytes(size)}`])));
 }
 
-// Ops that are timed as one share the time in proportion to their work.
+// Divides the time of fused ops among their nodes, in proportion to their FLOPs.
 function addTimes() {
   profile.ops.forEach((op, i) => {
     const own = profile.nodes[i].map((index) => nodes[index]), work = sum(own, (n) => n.flops);

@@ -1,6 +1,6 @@
-"""One self-contained HTML page about a file or a profile.
+"""Renders a file or a profile as one self-contained HTML page, from page.html and page.js.
 
-Names go into it only as JSON, which its script puts in text nodes.
+Names from the model enter the page only as JSON, and the script puts them only in text nodes.
 """
 
 import html
@@ -9,17 +9,18 @@ from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
-from depute.devtools.subject import Subject
+from depute.devtools.method_info import MethodInfo
+from depute.report import TUNED_KERNELS
 
 
-def render(subjects: Sequence[Subject], profile: dict[str, Any] | None = None) -> str:
+def render(methods: Sequence[MethodInfo], profile: dict[str, Any] | None = None) -> str:
     data = {
-        "title": subjects[0].title,
-        "parts": subjects[0].parts,
-        "methods": [_method(subject) for subject in subjects],
+        "title": methods[0].title,
+        "parts": methods[0].parts,
+        "methods": [_method(method) for method in methods],
         "profile": profile,
     }
-    # With no "<" in it, nothing can end its element or open a comment.
+    # Escape "<", so that the data can neither close its script element nor open a comment.
     text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     folder = resources.files(__package__)
     markup, script = ((folder / name).read_text("utf-8") for name in ("page.html", "page.js"))
@@ -27,24 +28,32 @@ def render(subjects: Sequence[Subject], profile: dict[str, Any] | None = None) -
     return markup.replace("</body>", f"{blocks}\n</body>")
 
 
-def _method(subject: Subject) -> dict[str, Any]:
-    nodes = [vars(node) for node in subject.info.nodes]
+def _method(method: MethodInfo) -> dict[str, Any]:
+    # An op with neither a backend nor a reason for falling back runs on a tuned kernel.
+    nodes = [
+        vars(node) | {"backend": node.backend or ("" if node.reason else TUNED_KERNELS)}
+        for node in method.graph.nodes
+    ]
     return {
-        "name": subject.method,
+        "name": method.name,
         "described": bool(nodes),
-        "nodes": nodes or [_bare(subject, index) for index in range(len(subject.names))],
-        "memory": subject.info.memory,
+        "nodes": nodes or [_bare(method, index) for index in range(len(method.instruction_names))],
+        "memory": method.graph.memory,
     }
 
 
-def _bare(subject: Subject, index: int) -> dict[str, Any]:
-    """An instruction as a node, for a file with no debug information."""
+def _bare(method: MethodInfo, index: int) -> dict[str, Any]:
+    """Describe an instruction as a graph node, for a file with no debug information."""
     node: dict[str, Any] = dict.fromkeys(("module", "source", "reason", "type"), "")
-    node |= {"op": subject.names[index], "backend": subject.calls.get(index, ""), "flops": 0}
+    node |= {
+        "op": method.instruction_names[index],
+        "backend": method.delegate_ids.get(index, ""),
+        "flops": 0,
+    }
     return node | {"handle": index, "instruction": index, "inputs": [], "folded": []}
 
 
 def framed(page: str) -> str:
-    """For a notebook, whose own page it can neither style nor read."""
+    """Wrap the page in a sandboxed iframe, so that it can neither restyle nor read a notebook."""
     style = "width:100%;height:720px;border:0"
     return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'

@@ -1,4 +1,4 @@
-"""Where the time of a method goes."""
+"""`Profile`: the time of each op in a method, as tables, CSV, a Chrome trace or a page."""
 
 import csv
 import dataclasses
@@ -15,8 +15,8 @@ import numpy as np
 
 from depute._files import write_text
 from depute.devtools import page
-from depute.devtools.attribution import BETWEEN, Attribution, Run, Work, shifted
-from depute.devtools.subject import Subject
+from depute.devtools.attribution import BETWEEN, Attribution, Run, TimedUnit, shifted
+from depute.devtools.method_info import MethodInfo
 from depute.errors import InputError
 from depute.report import printable, table
 
@@ -26,24 +26,24 @@ _SUFFIXES = (".csv", ".json", ".trace", ".html")
 
 @dataclass(frozen=True)
 class Op:
-    """One operator, or several that run as one. In a loop, its times are of all the turns."""
+    """The timing of one op, or of several fused ops. In a loop, it covers all iterations."""
 
     op: str
-    # The other ops that its time includes.
+    # The other ops whose time is included.
     fused: list[str]
     module: str
     source: str
     backend: str
-    # What the runtime or the backend calls the code that ran.
+    # The names that the runtime or the backend gives to the code that ran.
     kernels: list[str]
     mean_ms: float
     p50_ms: float
     p90_ms: float
     p99_ms: float
-    # Estimates for one execution at the largest input sizes. The bytes are read or written.
+    # Estimated FLOPs, and bytes read and written, for one execution at the sizes' upper bounds.
     flops: int
     bytes: int
-    # At the median time.
+    # The throughput at the median time.
     gflops_per_second: float
     gigabytes_per_second: float
 
@@ -55,34 +55,36 @@ def percentiles(milliseconds: Any) -> dict[str, float]:
 
 
 class Profile:
-    """What `Module.profile` returns. It prints as a table, and is a page in a notebook."""
+    """The time of each op, from `Module.profile`. It prints as a table; notebooks show a page."""
 
     def __init__(
-        self, subject: Subject, runs: Sequence[Run], load_ms: dict[str, float], alternative: int
+        self, info: MethodInfo, runs: Sequence[Run], load_ms: dict[str, float], alternative: int
     ) -> None:
-        self._subject, self._alternative = subject, alternative
+        self._info, self._alternative = info, alternative
         self._runs = shifted(runs, round(1e6 * sum(load_ms.values())))
-        self._found = Attribution(subject, self._runs)
-        self._backends = {node.instruction: node.backend for node in subject.info.nodes}
-        self.method = subject.method
-        # The time of each run, and of each phase from opening the file to the end of the first run.
+        self._attribution = Attribution(info, self._runs)
+        self._backends = {node.instruction: node.backend for node in info.graph.nodes}
+        self.method = info.name
+        # The milliseconds that each run took.
         self.run_ms = [(run.end - run.start) / 1e6 for run in runs]
+        # The milliseconds of each phase from opening the file to the end of the first run.
         self.load_ms = load_ms
-        # In the order in which they ran.
-        self.ops = [self._op(work) for work in self._found.works]
+        # The ops, in execution order.
+        self.ops = [self._op(unit) for unit in self._attribution.units]
 
-    def _op(self, work: Work) -> Op:
-        every = self._subject.info.nodes
-        own = [index for index in work.nodes if self._found.owners[index] is work]
-        nodes = [every[index] for index in work.nodes]
-        read = {i for index in own for i in every[index].inputs}
-        moved = sum(every[index].reads for index in own)
-        moved += sum(every[index].writes for index in read.symmetric_difference(own))
-        flops = sum(every[index].flops for index in own)
-        backend = self._backends.get(work.instruction) or self._subject.calls.get(work.instruction)
-        op, module, source, fused = work.kernels[0], "", "", []
-        if nodes and backend and op == self._subject.calls.get(work.instruction) and len(nodes) > 1:
-            # The backend does not say where the time goes inside its call.
+    def _op(self, unit: TimedUnit) -> Op:
+        graph = self._info.graph.nodes
+        owned = [index for index in unit.nodes if self._attribution.owners[index] is unit]
+        nodes = [graph[index] for index in unit.nodes]
+        read = {i for index in owned for i in graph[index].inputs}
+        moved = sum(graph[index].reads for index in owned)
+        moved += sum(graph[index].writes for index in read.symmetric_difference(owned))
+        flops = sum(graph[index].flops for index in owned)
+        delegate_id = self._info.delegate_ids.get(unit.instruction)
+        backend = self._backends.get(unit.instruction) or delegate_id
+        op, module, source, fused = unit.kernels[0], "", "", []
+        if nodes and backend and op == delegate_id and len(nodes) > 1:
+            # The backend reports no events, so only the time of its whole call is known.
             op, fused = f"(partition of {len(nodes)} ops)", [node.op for node in nodes]
             levels = zip(*(node.module.split(".") for node in nodes), strict=False)
             module = ".".join(x[0] for x in itertools.takewhile(lambda x: len({*x}) == 1, levels))
@@ -90,10 +92,10 @@ class Profile:
             lead = max(nodes, key=lambda node: ("quantize" not in node.op, node.flops))
             op, module, source = lead.op, lead.module, lead.source
             fused = [node.op for node in nodes if node is not lead and node.flops] + lead.folded
-        times: dict[str, Any] = percentiles(np.array(work.times) / 1e6)
+        times: dict[str, Any] = percentiles(np.array(unit.times) / 1e6)
         per_second = 1e-6 / times["p50_ms"] if times["p50_ms"] else 0.0
         return Op(
-            *(op, fused, module, source, backend or "portable", work.kernels),
+            *(op, fused, module, source, backend or "portable", unit.kernels),
             **times,
             flops=flops,
             bytes=moved,
@@ -102,9 +104,9 @@ class Profile:
         )
 
     def totals(self, by: str, *, depth: int | None = None) -> dict[str, float]:
-        """Mean milliseconds for each "op", "module" or "backend", the largest first.
+        """Return the mean milliseconds grouped `by` "op", "module" or "backend", largest first.
 
-        With `depth`, a module counts as its ancestor whose name has that many parts.
+        `depth` cuts module names to that many components, so submodules count toward their parent.
         """
         if by not in GROUPINGS:
             raise InputError(f"totals are by one of {', '.join(GROUPINGS)}, not by {by!r}")
@@ -115,7 +117,7 @@ class Profile:
         return dict(sorted(sums.items(), key=lambda item: -item[1]))
 
     def to_dict(self) -> dict[str, Any]:
-        """All of it, ready for JSON."""
+        """Return the run times, the load times, the ops and the totals as a dict for JSON."""
         return {
             "method": self.method,
             "runs": len(self.run_ms),
@@ -132,7 +134,7 @@ class Profile:
         ]
 
     def to_dataframe(self) -> Any:
-        """A pandas DataFrame with a row for each of `ops`."""
+        """Return a pandas DataFrame with one row for each of `ops`. This needs pandas."""
         try:
             import pandas
         except ModuleNotFoundError:
@@ -140,15 +142,15 @@ class Profile:
         return pandas.DataFrame(self._rows(), columns=list(Op.__annotations__))
 
     def to_csv(self) -> str:
-        """The same rows. Text that a spreadsheet would compute has an apostrophe before it."""
+        """Return `ops` as CSV. Text that looks like a formula gets a leading apostrophe."""
         text = io.StringIO()
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(Op.__annotations__)
-        writer.writerows([_inert(cell) for cell in row.values()] for row in self._rows())
+        writer.writerows([_escape_formula(cell) for cell in row.values()] for row in self._rows())
         return text.getvalue()
 
     def to_trace(self) -> dict[str, Any]:
-        """A Chrome trace, for Perfetto. `read_profile` reads it back."""
+        """Return a Chrome trace as a dict for JSON. Perfetto and `read_profile` can read it."""
         entries: list[dict[str, Any]] = []
 
         def add(category: str, name: str, start: float, end: float, **args: Any) -> None:
@@ -158,30 +160,30 @@ class Profile:
         ends = np.cumsum([0, *self.load_ms.values()]).tolist()
         for phase, start, end in zip(self.load_ms, ends, ends[1:], strict=False):
             add("load", phase, round(1e6 * start), round(1e6 * end))
-        ops = dict(zip(self._found.works, self.ops, strict=True))
-        for run, spans in zip(self._runs, self._found.spans, strict=True):
-            for event, work, _ in spans:
-                where = {k: getattr(ops[work], k) for k in ("op", "module", "source") if work}
+        ops = dict(zip(self._attribution.units, self.ops, strict=True))
+        for run, spans in zip(self._runs, self._attribution.spans, strict=True):
+            for event, unit, _ in spans:
+                where = {k: getattr(ops[unit], k) for k in ("op", "module", "source") if unit}
                 add("event", event.name, event.start, event.end, handle=event.handle, **where)
             add("run", self.method, run.start, run.end)
         about = {"depute": 1, "alternative": self._alternative}
         return {"otherData": about, "traceEvents": entries}
 
     def to_html(self) -> str:
-        """One page that needs nothing else: the graph, a timeline, memory and the file's parts."""
+        """Return a self-contained page with the graph, a timeline and the memory plan."""
         typical = int(np.argsort(self.run_ms)[(len(self.run_ms) - 1) // 2])
         start = self._runs[typical].start
-        index = {work: i for i, work in enumerate(self._found.works)}
+        index = {unit: i for i, unit in enumerate(self._attribution.units)}
         spans = [
             [e.name, (e.start - start) / 1e6, (e.end - start) / 1e6, index[w] if w else -1, inside]
-            for e, w, inside in self._found.spans[typical]
+            for e, w, inside in self._attribution.spans[typical]
         ]
-        nodes = [work.nodes for work in self._found.works]
+        nodes = [unit.nodes for unit in self._attribution.units]
         timing = {**self.to_dict(), "spans": spans, "nodes": nodes}
-        return page.render([self._subject], {**timing, "span_ms": self.run_ms[typical]})
+        return page.render([self._info], {**timing, "span_ms": self.run_ms[typical]})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write what the name ends in: .csv, .json, .html, or .trace or .trace.json for a trace."""
+        """Write to `path` in the format of its suffix: .csv, .json, .html, .trace, .trace.json."""
         name = os.fspath(path)
         if name.endswith((".trace", ".trace.json")):
             text = json.dumps(self.to_trace())
@@ -194,7 +196,7 @@ class Profile:
         write_text(path, text)
 
     def table(self, most: int = 20, *, depth: int | None = None) -> str:
-        """As text, with the `most` slowest of each kind."""
+        """Return text tables of at most `most` rows each. `depth` is as in `totals`."""
         run = percentiles(self.run_ms)
         whole = run["mean_ms"] or 1.0
 
@@ -227,7 +229,7 @@ class Profile:
         inside = sum(op.mean_ms for op in self.ops if op.op != BETWEEN) / whole
         traced = sum(op.mean_ms for op in self.ops if op.module or op.source) / whole
         second = f"{traced:.1%} is traced to the model's code"
-        if not self._subject.info.nodes and self._subject.names:
+        if not self._info.graph.nodes and self._info.instruction_names:
             second = "the file has no debug information, so they have no modules"
         first = f"{printable(self.method)}, {len(self.run_ms)} runs: {times}"
         return f"{first}\nOps take {inside:.1%} of that; {second}."
@@ -239,7 +241,7 @@ class Profile:
         return page.framed(self.to_html())
 
 
-def _inert(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     text = printable(cell)

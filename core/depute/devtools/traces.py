@@ -1,17 +1,17 @@
-"""Where a profile's events come from: a module here, a Chrome trace, or ExecuTorch's ETDump."""
+"""Builds a Profile from live runs of a module, a Chrome trace, or an ExecuTorch ETDump."""
 
 import json
 import os
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
+from depute._files import read_bytes
 from depute.devtools import etdump
 from depute.devtools.attribution import Event, Run
-from depute.devtools.contents import mapped
+from depute.devtools.contents import map_file
+from depute.devtools.method_info import find_method, read_methods
 from depute.devtools.profile import Profile
-from depute.devtools.subject import choose, subjects_of
 from depute.errors import InputError, LoadError
 
 FilePath = str | os.PathLike[str]
@@ -21,7 +21,7 @@ def record(module: Any, inputs: Sequence[Any], method: str, runs: int, debug: An
     if not isinstance(runs, int) or runs < 1:
         raise InputError(f"runs is {runs!r}, but a whole number from 1 is needed")
     native = module._native
-    subject = choose(subjects_of(native.file(), module._path, debug), method, module.alternative)
+    info = find_method(read_methods(native.file(), module._path, debug), method, module.alternative)
     timed = []
     try:
         for _ in range(runs + 1):
@@ -36,12 +36,12 @@ def record(module: Any, inputs: Sequence[Any], method: str, runs: int, debug: An
     load_ms = {**module._load_ms, "prepare backends": backends}
     load_ms["prepare methods"] -= backends
     load_ms["first run"] = (first.end - first.start) / 1e6
-    return Profile(subject, rest, load_ms, module.alternative)
+    return Profile(info, rest, load_ms, module.alternative)
 
 
 def _run(start: int, end: int, recorded: list[Any]) -> Run:
     events = [Event(*event) for event in recorded]
-    # On some systems, Python's clock starts elsewhere than the runtime's.
+    # On some systems, Python's clock has a different origin from the runtime's.
     if events and not start <= events[-1].end <= end:
         start, end = events[-1].end - (end - start), events[-1].end
     return Run(start, end, events)
@@ -50,22 +50,21 @@ def _run(start: int, end: int, recorded: list[Any]) -> Run:
 def read_profile(
     trace: FilePath, file: FilePath, *, method: str = "forward", debug: FilePath | None = None
 ) -> Profile:
-    """Read what `depute-run --trace` wrote for a .pte file, or an ETDump. It needs no backend.
+    """Return the Profile in `trace`, from `depute-run --trace` or an ETDump. No backend is needed.
 
-    A trace names its own method. An ETDump's times are taken to be nanoseconds.
+    `file` is the .pte file that ran, and `debug` its debug information if it is stripped. `method`
+    applies only to an ETDump, whose times are taken as nanoseconds. Raises LoadError if the trace
+    is damaged or was recorded from another file.
     """
-    subjects = subjects_of(mapped(os.fspath(file)), os.fspath(file), debug)
+    methods = read_methods(map_file(os.fspath(file)), os.fspath(file), debug)
+    data = read_bytes(trace)
     try:
-        data = Path(trace).read_bytes()
-    except OSError as error:
-        raise LoadError(f"cannot read {trace}: {error.strerror}") from error
-    try:
-        if etdump.is_one(data):
-            subject, alternative = choose(subjects, method, 0), 0
-            runs, load_ms = etdump.read(data, subject)
+        if etdump.is_etdump(data):
+            info, alternative = find_method(methods, method, 0), 0
+            runs, load_ms = etdump.read(data, info)
         else:
             method, alternative, runs, load_ms = _read_chrome(json.loads(data))
-            subject = choose(subjects, method, alternative)
+            info = find_method(methods, method, alternative)
         spans: list[Any] = [*runs, *(event for run in runs for event in run.events)]
         times = [*load_ms.values(), *(time for span in spans for time in (span.start, span.end))]
         if any(abs(time) >= 2**64 for time in times):
@@ -76,11 +75,13 @@ def read_profile(
         ) from error
     if not runs:
         raise LoadError(f"{trace} holds no run. An ETDump needs a runtime with the event tracer")
-    # Every run ends with an instruction, which must be one of this method's.
-    names = list(enumerate(subject.names))
-    if any(run.events and run.events[-1][1::-1] not in names for run in runs):
-        raise LoadError(f'{trace} is not of "{subject.method}" in {file}. Give the file that ran')
-    return Profile(subject, runs, load_ms, alternative)
+    # To detect the wrong file, check that each run's last event is an instruction of this method.
+    names = list(enumerate(info.instruction_names))
+    if any(
+        run.events and (run.events[-1].handle, run.events[-1].name) not in names for run in runs
+    ):
+        raise LoadError(f'{trace} is not of "{info.name}" in {file}. Give the file that ran')
+    return Profile(info, runs, load_ms, alternative)
 
 
 def _read_chrome(trace: Any) -> tuple[str, int, list[Run], dict[str, float]]:

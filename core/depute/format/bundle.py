@@ -1,4 +1,4 @@
-"""Tests that travel in a file. core/runtime/cli/verify.cpp reads them too."""
+"""The schema of test cases bundled in a .pte file. `depute-run --verify` reads it in C++ too."""
 
 from dataclasses import dataclass
 
@@ -10,9 +10,9 @@ IDENTIFIER = b"DT01"
 
 @dataclass
 class Item:
-    # A .npy file, with no dims for a number. It is empty for a string or a None.
+    # The bytes of a .npy file. A number has rank 0; for a string or None, this is empty.
     npy: bytes
-    # An output may be off by `absolute + relative * abs(expected)`.
+    # An output element may differ from the expected by `absolute + relative * abs(expected)`.
     relative: f64 = 0.0
     absolute: f64 = 0.0
 
@@ -26,6 +26,6 @@ class Case:
 
 @dataclass
 class Bundle:
-    """The cases run in order, on a module that has just been loaded."""
+    """The cases run in order on a freshly loaded module, so state carries over between them."""
 
     cases: list[Case]

@@ -1,4 +1,4 @@
-"""Debug information: the lowered graph, and where its nodes came from. Running needs none."""
+"""Debug information: the lowered graph with its source locations. Only developer tools read it."""
 
 import hashlib
 import json
@@ -8,47 +8,49 @@ from dataclasses import dataclass, field
 from depute.errors import LoadError
 
 KEY = "depute.debug"
-# In a stripped file: the digest of the information that was taken out.
+# A stripped file keeps a digest of its debug information, to recognize the matching .debug file.
 DIGEST_KEY = "depute.debug_digest"
 IDENTIFIER = b"DD01"
-_LARGEST = 1 << 28
+_MAX_DECOMPRESSED_BYTES = 1 << 28
 
 
 @dataclass
 class Node:
-    """An op of the lowered graph. Sizes and FLOPs are those of the largest inputs."""
+    """An op of the lowered graph. Sizes and FLOPs are for inputs at their upper bounds."""
 
     op: str
     module: str
     source: str
-    # The pieces of a decomposed op share its debug handle.
+    # The debug handle. All the ops of a decomposition share the original op's handle.
     handle: int
-    # The instruction that runs it, or -1 for a view that needs none.
+    # The index of the instruction that runs the op, or -1 for a view that needs no instruction.
     instruction: int
-    # "" for the portable kernels, and then `reason` says why.
+    # The backend's name, or "" if one of the core's kernels runs the op.
     backend: str
+    # Why the op fell back. It is "" for an op on a backend or on one of the core's tuned kernels.
     reason: str
     type: str
     flops: int
-    # The bytes that it reads, other than from `inputs`, and the bytes that it writes.
+    # Bytes read from weights and the method's inputs (not from `inputs`), and bytes written.
     reads: int
     writes: int
+    # The indices of the nodes whose results the op reads.
     inputs: list[int]
-    # The ops that were folded into it, and so have no node.
+    # The names of ops that were folded into this op, and so have no node of their own.
     folded: list[str]
 
 
 @dataclass
 class Method:
     nodes: list[Node] = field(default_factory=list)
-    # Each is an instruction, a handle in its backend's events, and then the nodes behind that.
+    # Rows of [instruction, handle in a backend's profiling event, *nodes that the event covers].
     events: list[list[int]] = field(default_factory=list)
-    # Each is an offset, a size, the first and last instruction that need it, and a node or -1.
+    # The memory plan: rows of [offset, size, first instruction, last instruction, node or -1].
     memory: list[list[int]] = field(default_factory=list)
 
 
 def encode(methods: dict[str, Method]) -> bytes:
-    """The identifier, then compressed JSON, in which a node is the list of its fields."""
+    """Return IDENTIFIER followed by compressed JSON, in which a node is a list of its fields."""
     plain = {
         name: [[list(vars(node).values()) for node in m.nodes], m.events, m.memory]
         for name, m in methods.items()
@@ -60,9 +62,9 @@ def decode(data: bytes | memoryview) -> dict[str, Method]:
     if bytes(data[:4]) != IDENTIFIER:
         raise LoadError("the debug information is not depute's, or is from a newer release")
     try:
-        # A graph shrinks about ten times, but made-up data can shrink a thousand.
-        most = min(_LARGEST, (8 << 20) + 100 * len(data))
-        plain = json.loads(zlib.decompressobj().decompress(data[4:], most))
+        # Refuse decompression bombs. Real graphs compress about 10:1, and crafted data 1000:1.
+        limit = min(_MAX_DECOMPRESSED_BYTES, (8 << 20) + 100 * len(data))
+        plain = json.loads(zlib.decompressobj().decompress(data[4:], limit))
         return {name: _checked(*parts) for name, parts in plain.items()}
     except (zlib.error, ValueError, TypeError, AttributeError, RecursionError) as error:
         raise LoadError("the debug information is damaged. Copy or export it again") from error
@@ -72,7 +74,7 @@ def _checked(nodes: list[list[object]], events: list[list[int]], memory: list[li
     kinds = [getattr(kind, "__origin__", kind) for kind in Node.__annotations__.values()]
     method = Method([Node(*values) for values in nodes], events, memory)  # type: ignore[arg-type]
     indices = [i for node in method.nodes for i in node.inputs]
-    indices += [i for _, _, *behind in events for i in behind]
+    indices += [i for _, _, *covered in events for i in covered]
     indices += [node for _, _, _, _, node in memory if node != -1]
     if (
         any(list(map(type, values)) != kinds for values in nodes)

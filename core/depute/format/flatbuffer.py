@@ -1,10 +1,10 @@
 """FlatBuffers described by dataclasses, so that a schema is written once and needs no flatc.
 
-A table is a dataclass whose fields are in the schema's order. A field's annotation is a scalar
-below, `bool`, `str`, `bytes`, another table, a `list` of those, `Table | None`, or a union:
-`A | B | C`, whose members are tagged 1, 2, 3. Members of a union must be distinct classes, so
-subclass a table to use it twice. An absent scalar reads as the field's default, or as zero, so a
-default in the dataclass must be the schema's default.
+A table is a dataclass whose fields are in the schema's order. A field's annotation is a scalar type
+(`i8` to `f64`), `bool`, `str`, `bytes`, another table, a `list` of those, `Table | None`, or a
+union `A | B | C`, whose members are tagged 1, 2, 3. Members of a union must be distinct classes, so
+subclass a table to use it twice. An absent scalar reads as the field's default, or as zero if it
+has none, so a default in the dataclass must equal the schema's default.
 """
 
 import dataclasses
@@ -43,7 +43,7 @@ _BUILDER_NAMES = {
 class _Field:
     name: str
     slot: int
-    # A scalar's struct code, str, bytes, a table, a list of one of those, or a union's tuple.
+    # A scalar's `struct` code, str, bytes, a table class, [element kind], or a tuple for a union.
     kind: Any
     default: Any
 
@@ -75,7 +75,7 @@ def _fields(table: type) -> tuple[list[_Field], int]:
 
 
 def encode(root: object, identifier: bytes) -> bytes:
-    """Serialize a table, with a four-byte file identifier."""
+    """Serialize `root`, a dataclass instance, with a four-byte file `identifier`."""
     try:
         import flatbuffers
     except ModuleNotFoundError:
@@ -93,7 +93,7 @@ class _Writer:
         self.prepend = {
             code: getattr(builder, f"Prepend{name}") for code, name in _BUILDER_NAMES.items()
         }
-        # Shapes repeat a lot, and a FlatBuffer may point at one vector from many places.
+        # Equal scalar vectors, such as repeated shapes, are written once and shared.
         self.vectors: dict[tuple[str, bytes], int] = {}
 
     def table(self, table: Any) -> int:
@@ -144,7 +144,7 @@ class _Writer:
 
 
 def decode(table: type[T], buffer: bytes | memoryview) -> T:
-    """Read a whole FlatBuffer whose root is `table`. Raises ValueError if it is damaged."""
+    """Parse `buffer` into an instance of the dataclass `table`. Raises ValueError if damaged."""
     reader = _Reader(memoryview(buffer))
     try:
         return typing.cast(T, reader.child(table, reader.follow(0)))
@@ -153,7 +153,8 @@ def decode(table: type[T], buffer: bytes | memoryview) -> T:
 
 
 class _Reader:
-    # Offsets may share their targets, so a small buffer could describe an enormous tree.
+    # Many offsets may point at one object, so a small buffer could decode to an enormous tree.
+    # Decoding fails once it has produced this many times the buffer's size.
     _MAX_EXPANSION = 64
 
     def __init__(self, buffer: memoryview) -> None:

@@ -1,4 +1,4 @@
-"""What depute adds to a file. It is all named data, which stock ExecuTorch ignores."""
+"""The metadata that depute stores in a .pte file's named data, which ExecuTorch ignores."""
 
 import enum
 from dataclasses import dataclass, field
@@ -7,21 +7,21 @@ from depute.format.flatbuffer import i64
 
 KEY = "depute.metadata"
 IDENTIFIER = b"DM01"
-# JSON: the export report of each alternative.
+# This entry is a JSON list of export reports, one for each program given to `depute.combine`.
 REPORT_KEY = "depute.report"
-# A compile spec on each delegate: how many of its call's values are outputs, as a uint32.
+# A compile spec on each delegate: how many of its call's arguments are outputs, as a uint32.
 OUTPUT_COUNT_KEY = "depute.output_count"
-# "forward#1" is the method "forward" of the second alternative.
+# A file from `depute.combine` holds several alternatives. "forward#1" is the second's "forward".
 ALTERNATIVE_MARK = "#"
 MAX_ALTERNATIVES = 100
 
 
 class Opcode(enum.IntEnum):
-    """The first three push their operand's value; the others replace two values with one."""
+    """The stack machine for guards. Opcodes 0 to 2 push a value; the rest pop two and push one."""
 
     CONSTANT = 0
-    SIZE = 1  # of dim `operand % 16` of input `operand // 16`
-    NUMBER = 2  # the input with that index
+    SIZE = 1  # pushes the size of dim `operand % 16` of input `operand // 16`
+    NUMBER = 2  # pushes the integer input whose index is the operand
     ADD = 3
     MUL = 4
     FLOOR_DIV = 5
@@ -33,14 +33,14 @@ class Opcode(enum.IntEnum):
 
 @dataclass
 class Condition:
-    """A relation between the inputs' sizes, which is checked on every run."""
+    """A guard: a relation between the inputs' sizes that the runtime checks on every run."""
 
     text: str
-    # For a stack machine: pairs of an opcode and an operand.
+    # The stack machine's program, as a flat list of (Opcode, operand) pairs.
     code: list[i64]
-    # The same in words, such as "x.shape[1] must be a multiple of 4". Older files have none.
+    # The guard in words, such as "x.shape[1] must be a multiple of 4". It may be absent.
     requirement: str = ""
-    # The user's source line that made tracing assume it, if that is known.
+    # The user's source line at which tracing assumed the guard, if that is known.
     source: str = ""
 
 
@@ -49,7 +49,7 @@ class Input:
     name: str
     min_sizes: list[i64] = field(default_factory=list)
     written: bool = False
-    # An integer that need not have the value that it was exported with.
+    # Whether this is an integer input that may differ from its value at export.
     varies: bool = False
 
 
@@ -60,7 +60,7 @@ class Method:
     conditions: list[Condition]
     # For each instruction, the user's source line.
     origins: list[str]
-    # JSON, which depute.runtime.nesting reads.
+    # The pytree structure of the inputs and outputs, as JSON. depute.runtime.nesting parses it.
     nesting: str
 
 

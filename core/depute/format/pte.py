@@ -1,4 +1,4 @@
-"""A .pte file as an object, and its bytes: a FlatBuffer, then aligned segments of data."""
+"""Serializing and parsing .pte files, which hold a FlatBuffer and then aligned data segments."""
 
 import dataclasses
 import hashlib
@@ -16,10 +16,11 @@ from depute.errors import LoadError
 from depute.format import flatbuffer, metadata, schema
 
 ALIGNMENT = 128
-# Backends may read this far past their data (DEPUTE_OVERREAD).
+# Padding at the end of a file, since backends may read this far past their data (DEPUTE_OVERREAD).
 _TAIL = 128
+# How many bytes of a buffer are sampled to find candidates for deduplication.
 _SAMPLE = 256
-# Each is a little-endian uint32: the CRC-32 of all the other bytes of its file.
+# Each of these entries holds the CRC-32 of all other bytes of its file, as a little-endian uint32.
 CHECKSUM_KEY, WEIGHTS_CHECKSUM_KEY = "depute.checksum", "depute.weights_checksum"
 _ITEM_SIZES = dict(schema.DTYPES.values())
 
@@ -28,7 +29,7 @@ Chunks = list[bytes | memoryview]
 
 @dataclass
 class Pte:
-    """The plans refer to data by its place in these lists; tensors count from 1, blobs from 0."""
+    """A parsed program. Tensors index its lists of data from 1, and delegates `blobs` from 0."""
 
     plans: list[schema.Plan] = field(default_factory=list)
     constants: list[memoryview] = field(default_factory=list)
@@ -41,15 +42,19 @@ def tensors(plan: schema.Plan) -> Iterator[schema.Tensor]:
     return (value.of for value in plan.values if isinstance(value.of, schema.Tensor))
 
 
+def instructions(plan: schema.Plan) -> list[Any]:
+    return [instruction.of for chain in plan.chains for instruction in chain.instructions]
+
+
 def byte_size(tensor: schema.Tensor) -> int:
     return math.prod(tensor.sizes) * _ITEM_SIZES.get(tensor.dtype, 1)
 
 
 def same_bytes(a: memoryview, b: memoryview) -> bool:
-    step = 1 << 22  # so that comparing two weights needs no third
+    n = 1 << 22  # Comparing in blocks avoids a temporary as large as the weights.
     x, y = np.frombuffer(a, np.uint8), np.frombuffer(b, np.uint8)
     return len(x) == len(y) and all(
-        np.array_equal(x[i : i + step], y[i : i + step]) for i in range(0, len(x), step)
+        np.array_equal(x[i : i + n], y[i : i + n]) for i in range(0, len(x), n)
     )
 
 
@@ -57,8 +62,8 @@ def _padding(size: int) -> bytes:
     return bytes(-size % ALIGNMENT)
 
 
-class _Data:
-    """The bytes after the FlatBuffer. Equal data is stored once, whoever refers to it."""
+class _Segments:
+    """The data that follows the FlatBuffer. Identical buffers are stored once."""
 
     def __init__(self) -> None:
         self.chunks: Chunks = []
@@ -78,12 +83,12 @@ class _Data:
         return segment
 
     def add_checksum(self) -> schema.Segment:
-        """Room at the end, which `_join` fills. Add nothing after it."""
+        """Reserve the last four bytes for the checksum that `_join` writes. Call this last."""
         self.size += 4
         return schema.Segment(self.size - 4, 4)
 
     def add_all(self, items: list[memoryview]) -> tuple[schema.Segment, list[int]]:
-        """One segment that holds all the items, and the table of where they are in it."""
+        """Add the items, and return a segment that spans them all, and their offsets within it."""
         placed = [self.add(item) for item in items]
         start = min((segment.offset for segment in placed), default=0)
         end = max((segment.offset + segment.size for segment in placed), default=0)
@@ -91,14 +96,14 @@ class _Data:
 
 
 def _sorted(segments: list[schema.Segment]) -> tuple[list[schema.Segment], list[int]]:
-    """The format lists segments by offset. Returns them so, and the new index of each."""
+    """Sort segments by offset, as the format requires. Also return each segment's new index."""
     unique = sorted({(segment.offset, segment.size) for segment in segments})
     index = {place: i for i, place in enumerate(unique)}
     return [schema.Segment(*p) for p in unique], [index[s.offset, s.size] for s in segments]
 
 
-def _join(buffer: bytes, header: bytes, data: _Data) -> Chunks:
-    # The header goes after the identifier. Of all offsets, only the root's spans it.
+def _join(buffer: bytes, header: bytes, data: _Segments) -> Chunks:
+    # The extended header is inserted after the file identifier, which shifts only the root offset.
     (root,) = struct.unpack_from("<I", buffer)
     head = struct.pack("<I", root + len(header)) + buffer[4:8] + header + buffer[8:]
     chunks, checksum = [head, _padding(len(head)), *data.chunks, bytes(_TAIL)], 0
@@ -108,8 +113,8 @@ def _join(buffer: bytes, header: bytes, data: _Data) -> Chunks:
 
 
 def serialize(pte: Pte) -> Chunks:
-    """The file, in pieces that still point at the weights, so that none is copied."""
-    data = _Data()
+    """Return the file as chunks. The chunks are views of the weights, so nothing is copied."""
+    data = _Segments()
     constant_segment, constants = data.add_all(pte.constants)
     initial_segment, initial_values = data.add_all(pte.initial_values)
     rest = [data.add(item) for item in (*pte.blobs, *pte.named_data.values())]
@@ -135,7 +140,7 @@ def serialize(pte: Pte) -> Chunks:
 
 
 def serialize_apart(pte: Pte) -> tuple[Chunks, Chunks]:
-    """The .pte file without its weights, and the .ptd file with them. It edits `pte`."""
+    """Return a .pte file without weights, and a .ptd file with them. This modifies `pte`."""
     own = {key: data for key, data in pte.named_data.items() if key.startswith("depute.")}
     moved = {key: data for key, data in pte.named_data.items() if key not in own}
     layouts: dict[str, schema.TensorLayout] = {}
@@ -150,7 +155,8 @@ def serialize_apart(pte: Pte) -> tuple[Chunks, Chunks]:
             if tensor.data and not tensor.allocation:
                 key = f"constant.{tensor.data}.{tensor.dtype}.{'x'.join(map(str, tensor.sizes))}"
                 move(tensor, key, pte.constants[tensor.data - 1])
-    # Each plan also names a byte by the digest of it all, so another model's weights are refused.
+    # Each plan also references a one-byte external tensor whose name is a digest of all the
+    # weights. Loading another model's .ptd file then fails, because that name is missing.
     digest = hashlib.sha256()
     for key, data in moved.items():
         digest.update(f"{key} {len(data)} ".encode())
@@ -160,21 +166,31 @@ def serialize_apart(pte: Pte) -> tuple[Chunks, Chunks]:
         move(seal, f"weights.{digest.hexdigest()[:32]}", memoryview(b"\0"))
         plan.values.append(schema.Value(seal))
 
-    pool = _Data()
+    pool = _Segments()
     segments, index = _sorted([*map(pool.add, moved.values()), pool.add_checksum()])
     keys = [*moved, WEIGHTS_CHECKSUM_KEY]
     named = [schema.NamedWeight(k, i, layouts.get(k)) for k, i in zip(keys, index, strict=True)]
+    rest = dataclasses.replace(pte, constants=[], named_data=own)
+    return serialize(rest), _join(*_ptd_tables(segments, named, pool.size + _TAIL), pool)
+
+
+def _ptd_tables(
+    segments: list[schema.Segment], named: list[schema.NamedWeight], data_size: int
+) -> tuple[bytes, bytes]:
+    """Return a .ptd file's FlatBuffer and its extended header."""
     buffer = flatbuffer.encode(schema.Weights(0, segments, named), b"FT01")
     size = len(buffer) + 48
-    header = struct.pack(
-        "<4sIQQQQ8x", b"FH01", 40, 48, len(buffer), size + len(_padding(size)), pool.size + _TAIL
-    )
-    rest = dataclasses.replace(pte, constants=[], named_data=own)
-    return serialize(rest), _join(buffer, header, pool)
+    base = size + len(_padding(size))
+    return buffer, struct.pack("<4sIQQQQ8x", b"FH01", 40, 48, len(buffer), base, data_size)
+
+
+def ptd_prefix(segments: list[schema.Segment], named: list[schema.NamedWeight], size: int) -> bytes:
+    """Return the bytes that precede the data in a .ptd file with `size` bytes of data."""
+    return b"".join(_join(*_ptd_tables(segments, named, size), _Segments())[:2])
 
 
 def parse(file: memoryview) -> Pte:
-    """Read a file that the runtime has accepted. The data stays where it is."""
+    """Parse a file that the runtime has already validated. The result holds views into `file`."""
     try:
         return _parse(file)
     except (ValueError, IndexError, AttributeError, struct.error) as error:

@@ -109,6 +109,16 @@ def with_getitems(nodes: Iterable[Node]) -> list[Node]:
     return [n for node in nodes for n in (node, *filter(is_getitem, node.users))]
 
 
+def is_tuned(node: Node) -> bool:
+    """Whether a CPU backend left this op to one of the core's tuned kernels."""
+    return bool(node.meta.get("tuned"))
+
+
+def failed_to_compile(node: Node) -> bool:
+    """Whether a backend's partitioner accepted this op, but its compiler then refused it."""
+    return bool(node.meta.get("failed_to_compile"))
+
+
 def fallback_reason(node: Node) -> str:
     reasons = [f"{backend}: {why}" for backend, why in node.meta.get("declined", {}).items()]
     return "; ".join(reasons) or "no backend was offered it"
@@ -128,6 +138,16 @@ def op_name(node: Node) -> str:
     if isinstance(node.target, (OpOverload, str)):
         return str(node.target)
     return str(getattr(node.target, "__name__", node.target))
+
+
+def base_name(node: Node) -> str:
+    """Return an operator's name without its namespace and overload, such as "add"."""
+    return str(node.target).split(".")[1]
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    """Return a dtype's name without "torch.", such as "float32"."""
+    return str(dtype).removeprefix("torch.")
 
 
 @dataclass(frozen=True)

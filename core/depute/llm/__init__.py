@@ -6,7 +6,7 @@ from depute._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from depute.llm.decoder import Decoder
-    from depute.llm.exporting import export, metadata
+    from depute.llm.exporter import export, metadata
     from depute.llm.generation import Chat, LanguageModel, Stats, Stream, load
 
 __all__ = ["Chat", "Decoder", "LanguageModel", "Stats", "Stream", "export", "load", "metadata"]
@@ -15,8 +15,8 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "Decoder": ".decoder",
-        "export": ".exporting",
-        "metadata": ".exporting",
+        "export": ".exporter",
+        "metadata": ".exporter",
         **dict.fromkeys(("Chat", "LanguageModel", "Stats", "Stream", "load"), ".generation"),
     },
 )

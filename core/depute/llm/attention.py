@@ -1,4 +1,4 @@
-"""Attention over a cache in buffers. transformers calls it in place of its own, in any model."""
+"""Attention with a KV cache held in buffers. transformers calls it instead of its default."""
 
 import contextvars
 from dataclasses import dataclass, field
@@ -13,8 +13,8 @@ from depute.errors import ExportError
 NAME = "depute"
 
 
-class Store(nn.Module):
-    """One layer's keys, or its values. In int8, each head has a scale for each position."""
+class Cache(nn.Module):
+    """One layer's key cache or value cache. In int8, each head has a scale for each position."""
 
     def __init__(self, like: Tensor, context: int, int8: bool) -> None:
         super().__init__()
@@ -32,34 +32,34 @@ class Store(nn.Module):
 
 
 @dataclass
-class Step:
-    """One run of a decoder. Layers take their stores in the order that they run in."""
+class DecoderRun:
+    """The state of one forward pass. Layers claim `caches` in the order in which they run."""
 
-    stores: nn.ModuleList
+    caches: nn.ModuleList
     positions: Tensor
     context: int
     int8: bool
-    # How many positions are read.
+    # How many positions of the cache attention reads.
     length: Any
     used: int = 0
     masks: dict[int | None, Tensor] = field(default_factory=dict)
 
-    def remember(self, new: Tensor) -> Tensor:
-        if self.used == len(self.stores):
-            self.stores.append(Store(new, self.context, self.int8))
+    def update(self, new: Tensor) -> Tensor:
+        if self.used == len(self.caches):
+            self.caches.append(Cache(new, self.context, self.int8))
         self.used += 1
-        return self.stores[self.used - 1](new, self.positions, self.length)
+        return self.caches[self.used - 1](new, self.positions, self.length)
 
     def mask(self, window: int | None) -> Tensor:
         if window not in self.masks:
-            self.masks[window] = _visible(self.positions, self.length, window)
+            self.masks[window] = _causal_mask(self.positions, self.length, window)
         return self.masks[window]
 
 
-current: contextvars.ContextVar[Step | None] = contextvars.ContextVar("step", default=None)
+current: contextvars.ContextVar[DecoderRun | None] = contextvars.ContextVar("run", default=None)
 
 
-def _visible(positions: Tensor, length: Any, window: int | None) -> Tensor:
+def _causal_mask(positions: Tensor, length: Any, window: int | None) -> Tensor:
     queries, keys = positions[:, None], torch.arange(length)
     return (keys <= queries) & (keys > queries - window) if window else keys <= queries
 
@@ -75,7 +75,7 @@ def attend(
     softcap: float | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
-    """Outside a decoder's step, and in layers that are not causal, it keeps nothing."""
+    """Outside a Decoder's forward pass, and in layers that are not causal, no cache is used."""
     for name in ("s_aux", "position_bias"):
         if others.get(name) is not None:
             raise ExportError(
@@ -83,10 +83,10 @@ def attend(
                 "Export it without a cache, with depute.export or --no-cache"
             )
     if getattr(layer, "is_causal", True):
-        if step := current.get():
-            key, value, mask = step.remember(key), step.remember(value), step.mask(sliding_window)
+        if run := current.get():
+            key, value, mask = run.update(key), run.update(value), run.mask(sliding_window)
         else:
-            mask = _visible(torch.arange(query.shape[2]), key.shape[2], sliding_window)
+            mask = _causal_mask(torch.arange(query.shape[2]), key.shape[2], sliding_window)
     repeats = query.shape[1] // key.shape[1]
     if softcap:
         key, value = (x.repeat_interleave(repeats, 1) for x in (key, value))

@@ -1,4 +1,4 @@
-"""Getting a transformers model ready: loading it, its adapter, and the rotations that it needs."""
+"""Prepares a transformers model for export: loading, LoRA adapters and Hadamard rotations."""
 
 import logging
 import math
@@ -32,12 +32,12 @@ def fetched(kind: Any, name: str | os.PathLike[str], what: str, **settings: Any)
 
 
 def is_quantized(model: nn.Module) -> bool:
-    """torchao keeps quantized weights in subclasses of Tensor."""
+    """Whether torchao quantized the model, which makes its weights Tensor subclasses."""
     return any(type(weight) is not nn.Parameter for weight in model.parameters())
 
 
 def with_adapter(model: Any, adapter: str | os.PathLike[str]) -> Any:
-    """A LoRA adapter is merged into float weights, in place. Beside quantized ones, it stays."""
+    """Apply a LoRA adapter in place. It is merged into float weights, but not quantized ones."""
     try:
         import peft
     except ModuleNotFoundError:
@@ -51,7 +51,7 @@ def with_adapter(model: Any, adapter: str | os.PathLike[str]) -> Any:
 
 
 def use_linears(model: nn.Module) -> None:
-    """GPT-2 keeps its weights transposed, in a layer that no quantizer knows."""
+    """Replace GPT-2's Conv1D, a transposed linear layer that no quantizer knows, by nn.Linear."""
     from transformers.pytorch_utils import Conv1D
 
     for name, layer in list(model.named_modules()):
@@ -62,7 +62,7 @@ def use_linears(model: nn.Module) -> None:
 
 
 class Hadamard(nn.Module):
-    """The orthonormal Walsh-Hadamard transform, as two small products that any backend takes."""
+    """The orthonormal Walsh-Hadamard transform, as two small matmuls that any backend supports."""
 
     def __init__(self, size: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Streaming text from a file. The loop over tokens is native, in generate.h."""
+"""Streaming text generation, without torch. The decoding loop itself is in C++ (generate.h)."""
 
 import operator
 import secrets
@@ -13,57 +13,61 @@ from depute.errors import InputError
 from depute.llm import text
 from depute.runtime import module as modules
 
-# As in generate.h.
+# The negative values that the C++ generator returns in place of a token.
 _ENDINGS = {-1: "stop", -2: "context"}
 
 
 @dataclass
 class Stats:
-    """Times are the model's own, without those of whoever reads the stream."""
+    """Token counts and speeds of one Stream. Times exclude the code that consumes the stream."""
 
     prompt_tokens: int
-    # Those of the prompt that were already in the cache.
+    # How many of the prompt's tokens were already in the KV cache.
     reused_tokens: int
     generated_tokens: int = 0
     first_token_ms: float = 0.0
     prompt_tokens_per_second: float = 0.0
-    # After the first.
+    # The decoding speed, which excludes the first token.
     tokens_per_second: float = 0.0
-    # "stop" for a stop token, "length" for `max_tokens`, or "context". None until then.
+    # Why it ended: "stop" (a stop token), "length" (`max_tokens`) or "context". None until then.
     ending: str | None = None
 
 
 class Stream:
-    """Iterate over it for pieces of text as they are made; `str` gives the whole."""
+    """Text being generated. Iterate for fragments of it, or call `str` to get all of it."""
 
-    def __init__(self, model: "LanguageModel", prompt: list[int], pending: int, most: int | None):
-        self._model, self._most = model, most
+    def __init__(
+        self, model: "LanguageModel", prompt: list[int], pending: int, max_tokens: int | None
+    ):
+        self._model, self._max_tokens = model, max_tokens
         self._decode = model._text.decoder(prompt) if model._text else lambda token: f"{token} "
         self._later_seconds = 0.0
+        # The token ids generated so far, which `text` decodes.
         self.tokens: list[int] = []
         self.text = ""
         self.stats = Stats(len(prompt), len(prompt) - pending)
 
     def __iter__(self) -> Iterator[str]:
+        """Generate tokens, and yield their text in fragments that never split a character."""
         stats = self.stats
         while stats.ending is None:
-            if len(self.tokens) == self._most:
+            if len(self.tokens) == self._max_tokens:
                 stats.ending = "length"
-            elif (token := self._step()) < 0:
+            elif (token := self._next_token()) < 0:
                 stats.ending = _ENDINGS[token]
             else:
                 self.tokens.append(token)
                 stats.generated_tokens += 1
-                if piece := self._decode(token):
-                    self.text += piece
-                    yield piece
+                if fragment := self._decode(token):
+                    self.text += fragment
+                    yield fragment
 
     def __str__(self) -> str:
         for _ in self:
             pass
         return self.text
 
-    def _step(self) -> int:
+    def _next_token(self) -> int:
         with self._model._lock:
             if self._model._current is not self.stats:
                 raise InputError(
@@ -83,18 +87,19 @@ class Stream:
 
 
 class LanguageModel:
-    """From `depute.llm.load`. It has one cache, and so makes one stream at a time."""
+    """A loaded `module` that generates text. It has one KV cache, so one stream at a time."""
 
     def __init__(self, module: modules.Module) -> None:
         self._generator = _native.Generator(module._native)
         self._lock = threading.Lock()
         self._current: Stats | None = None
         self._text = text.Text(module) if text.TOKENIZER in module.methods else None
+        # How many tokens the KV cache holds.
         self.context: int = module.call("get_max_context_len")
 
     @property
     def can_chat(self) -> bool:
-        """Whether it has a chat template."""
+        """Whether the file has a chat template."""
         return bool(self._text and self._text.template)
 
     def generate(
@@ -110,11 +115,13 @@ class LanguageModel:
         sinks: int = 0,
         ignore_stop: bool = False,
     ) -> Stream:
-        """Go on from text or token ids, or reply to messages, which have a role and a content.
+        """Return a Stream that continues `prompt`: text, token ids, or chat messages to reply to.
 
-        A temperature of 0 is greedy. With `sinks`, it goes on past the context's length: that many
-        of the first tokens stay, with the latest ones. Whatever starts like the last text is not
-        run again.
+        A message is a dict with a "role" and a "content". `max_tokens=None` sets no limit. The
+        sampling settings are as in transformers, and a `temperature` of 0 is greedy. With `sinks`,
+        generation continues when the context is full, keeping that many initial tokens and the
+        latest ones. `ignore_stop` continues past stop tokens. A prefix shared with the previous
+        call is reused from the cache. Raises InputError for an invalid prompt or setting.
         """
         for name, count in (("max_tokens", max_tokens or 0), ("top_k", top_k), ("sinks", sinks)):
             if not isinstance(count, int) or not 0 <= count < 2**63:
@@ -136,7 +143,7 @@ class LanguageModel:
         return stream
 
     def chat(self, system: str | None = None) -> "Chat":
-        """Start a conversation."""
+        """Start a conversation, with an optional `system` message."""
         return Chat(self, system)
 
     def _ids(self, prompt: Any) -> list[int]:
@@ -155,7 +162,7 @@ class LanguageModel:
 
 
 class Chat:
-    """A conversation. Each turn runs only what the cache does not hold."""
+    """A conversation, from `LanguageModel.chat`. Earlier messages are reused from the KV cache."""
 
     def __init__(self, model: LanguageModel, system: str | None = None) -> None:
         self._model = model
@@ -164,12 +171,12 @@ class Chat:
 
     @property
     def messages(self) -> list[dict[str, str]]:
-        """All so far, with as much of the last reply as has been read."""
+        """The messages so far, including as much of the last reply as has been generated."""
         reply = [{"role": "assistant", "content": self._reply.text}] if self._reply else []
         return [*self._earlier, *reply]
 
     def send(self, message: str, **settings: Any) -> Stream:
-        """The reply. `settings` are those of `LanguageModel.generate`."""
+        """Send a user `message`, and return the reply. `settings` are as for `generate`."""
         messages = [*self.messages, {"role": "user", "content": message}]
         self._reply = self._model.generate(messages, **settings)
         self._earlier = messages
@@ -177,6 +184,6 @@ class Chat:
 
 
 def load(source: modules.Source | modules.Module, **settings: Any) -> LanguageModel:
-    """Load a language model's file. `settings` are those of `depute.load`."""
+    """Load a file from `depute.llm.export`, or wrap a Module. `settings` go to `depute.load`."""
     loaded = isinstance(source, modules.Module)
     return LanguageModel(source if loaded else modules.load(source, **settings))  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""What lower precision costs a language model, and which layers to spare if that is too much."""
+"""Measures a quantized language model's accuracy, and restores float layers if it is too low."""
 
 import logging
 import math
@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from depute.llm import weights
+from depute.llm import quantization
 from depute.report import Loss
 from depute.verify import metrics
 from depute.verify.loss import LOWERING_ALLOWANCE_DB
@@ -23,70 +23,68 @@ _TOKENS = 64
 
 @dataclass
 class HeldOutText:
-    """Tokens that calibration never saw, with the float model's scores after each but the last."""
+    """Tokens not used in calibration, and the float model's logits after all but the last."""
 
     tokens: Tensor
-    scores: Tensor
+    logits: Tensor
 
     @classmethod
-    def written_by(cls, model: Any, context: int) -> "HeldOutText":
-        [tokens] = weights.own_text(model, min(context, _TOKENS), rows=1, seed=1)
-        return cls(tokens, scores_of(model, tokens))
+    def sampled_from(cls, model: Any, context: int) -> "HeldOutText":
+        [tokens] = quantization.sample_text(model, min(context, _TOKENS), rows=1, seed=1)
+        return cls(tokens, logits_of(model, tokens))
 
-    def snr_db(self, scores: Tensor) -> float:
-        # Softmax ignores a constant that is added to all scores, and in GPT-2 that dwarfs the rest.
-        return metrics.snr_db([(_centred(scores), _centred(self.scores))])
+    def snr_db(self, logits: Tensor) -> float:
+        # Centre the logits: softmax ignores a common offset, and in GPT-2 that dwarfs the signal.
+        return metrics.snr_db([(_centred(logits), _centred(self.logits))])
 
-    def loss(self, scores: Tensor, reference: str) -> Loss:
+    def loss(self, logits: Tensor, reference: str) -> Loss:
         ours, theirs = (
-            float(F.cross_entropy(x, self.tokens[1:]).exp()) for x in (scores, self.scores)
+            float(F.cross_entropy(x, self.tokens[1:]).exp()) for x in (logits, self.logits)
         )
         return Loss(
             "forward",
             "the next token's scores",
             f"{len(self.tokens)} tokens that the model wrote",
             reference,
-            snr_db=self.snr_db(scores),
-            top1_agreement=metrics.top1_agreement([(scores, self.scores)], 1),
+            snr_db=self.snr_db(logits),
+            top1_agreement=metrics.top1_agreement([(logits, self.logits)], 1),
             perplexity=ours if math.isfinite(ours) else math.inf,
             float_perplexity=theirs,
         )
 
-    def decoded_by(self, step: Callable[[Tensor, Tensor], Any]) -> Tensor:
-        """The scores from a decoder's `forward`, which is given one token at a time."""
-        steps = (
-            step(self.tokens[None, i : i + 1], torch.tensor([i])) for i in range(len(self.scores))
-        )
-        return torch.stack([torch.as_tensor(scores) for scores in steps])
+    def decoded_by(self, decode: Callable[[Tensor, Tensor], Any]) -> Tensor:
+        """Feed the tokens one at a time to a decoder's `forward`, and return its logits."""
+        runs = ((self.tokens[None, i : i + 1], torch.tensor([i])) for i in range(len(self.logits)))
+        return torch.stack([torch.as_tensor(decode(*inputs)) for inputs in runs])
 
 
-def _centred(scores: Tensor) -> Tensor:
-    """A model may rule some tokens out with a score of -inf."""
-    return scores - scores.where(scores.isfinite(), torch.nan).nanmean(1, keepdim=True)
+def _centred(logits: Tensor) -> Tensor:
+    """Subtract each row's mean, ignoring the -inf with which a model may mask tokens."""
+    return logits - logits.where(logits.isfinite(), torch.nan).nanmean(1, keepdim=True)
 
 
 @torch.no_grad()
-def scores_of(model: Any, tokens: Tensor) -> Tensor:
+def logits_of(model: Any, tokens: Tensor) -> Tensor:
     return model(tokens[None, :-1], use_cache=False).logits[0].float()
 
 
-def spare_worst_layers(
+def restore_sensitive_layers(
     model: Any, load_float: Callable[[], Any], text: HeldOutText, floor_db: float
 ) -> list[str]:
-    """If a quantized model is under the floor, give it float layers again. Returns their names."""
-    if text.snr_db(scores_of(model, text.tokens)) >= floor_db:
+    """Restore float layers until the model's SNR reaches `floor_db`, and return their names."""
+    if text.snr_db(logits_of(model, text.tokens)) >= floor_db:
         return []
     _log.info("finding the layers to keep in floating point")
-    exact = load_float()
-    rounded = {name: layer for name, layer in model.named_modules() if weights.is_rounded(layer)}
+    float_model = load_float()
+    quantized = {n: x for n, x in model.named_modules() if quantization.is_quantized_layer(x)}
 
     def snr_db(kept: set[str]) -> float:
-        for name, layer in rounded.items():
-            chosen: nn.Module = exact.get_submodule(name) if name in kept else layer
+        for name, layer in quantized.items():
+            chosen: nn.Module = float_model.get_submodule(name) if name in kept else layer
             model.set_submodule(name, chosen)
-        return text.snr_db(scores_of(model, text.tokens))
+        return text.snr_db(logits_of(model, text.tokens))
 
-    alone = {name: snr_db(rounded.keys() - {name}) for name in rounded}
+    alone = {name: snr_db(quantized.keys() - {name}) for name in quantized}
     kept = fewest_to_keep(alone, snr_db, floor_db + LOWERING_ALLOWANCE_DB)
     snr_db(kept)
-    return [name for name in rounded if name in kept]
+    return [name for name in quantized if name in kept]

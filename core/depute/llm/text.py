@@ -1,4 +1,4 @@
-"""Between text and token ids, with the tokenizer and the chat template that a file carries."""
+"""Converts between text and token ids, with the tokenizer and chat template stored in a file."""
 
 import ctypes
 import datetime
@@ -15,7 +15,7 @@ TOKENIZER, CHAT = "get_tokenizer", "get_chat_template"
 
 
 def describe(tokenizer: Any) -> dict[str, str]:
-    """What the file stores of one of transformers' tokenizers, by method."""
+    """Serialize a transformers tokenizer, as the values of the file's constant methods by name."""
     template = tokenizer.chat_template
     chat = {
         "template": template.get("default") if isinstance(template, dict) else template,
@@ -25,7 +25,7 @@ def describe(tokenizer: Any) -> dict[str, str]:
 
 
 def _compact(stored: str) -> str:
-    """The library also reads each merge as one string, and then keeps a sixth less memory."""
+    """Write BPE merges as strings instead of pairs, which takes a sixth less memory once loaded."""
     whole = json.loads(stored)
     lines = [" ".join(pair) for pair in whole["model"].get("merges", ())]
     if not lines or any(line.count(" ") != 1 or line.startswith("#version") for line in lines):
@@ -35,7 +35,7 @@ def _compact(stored: str) -> str:
 
 
 def _return_freed_memory() -> None:
-    """Parsing a tokenizer takes four times the memory that it keeps, and glibc holds on to it."""
+    """Release the temporary memory of parsing a tokenizer, which glibc would otherwise keep."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(ctypes.c_size_t(0))
 
@@ -72,31 +72,31 @@ class Text:
         return list(self._tokenizer.encode(text, add_special_tokens=framed).ids)
 
     def encode(self, text: str) -> list[int]:
-        """What looks like a control token stays text."""
+        """Tokenize plain text. Text that spells a special token does not become that token."""
         return self._encode(text, framed=True, as_text=True)
 
     def encode_chat(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
-        """The same, with the control tokens that the template puts around each message."""
+        """Apply the chat template and tokenize. Only the template can produce special tokens."""
+        # Special tokens in the messages are escaped behind a random marker until after templating.
         mark = secrets.token_hex(8)
 
-        def hide(match: re.Match[str]) -> str:
+        def escape(match: re.Match[str]) -> str:
             return f"{mark}{match[0].encode().hex()}-"
 
-        def reveal(text: str) -> str:
+        def unescape(text: str) -> str:
             return re.sub(f"{mark}([0-9a-f]+)-", lambda m: bytes.fromhex(m[1]).decode(), text)
 
         rendered = self._render(
-            [{**m, "content": self._pattern.sub(hide, m["content"])} for m in messages]
+            [{**m, "content": self._pattern.sub(escape, m["content"])} for m in messages]
         )
         if mark not in rendered:
             return self._encode(rendered, framed=False, as_text=False)
         ids = []
         for index, part in enumerate(self._pattern.split(rendered)):
-            ids += (
-                [self._special[part]]
-                if index % 2
-                else self._encode(reveal(part), framed=False, as_text=True)
-            )
+            if index % 2:
+                ids.append(self._special[part])
+            else:
+                ids += self._encode(unescape(part), framed=False, as_text=True)
         return ids
 
     def _render(self, messages: list[dict[str, str]]) -> str:
@@ -110,7 +110,7 @@ class Text:
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        # It marks replies for training, and changes no text.
+        # The {% generation %} tag only marks replies for training, so make it a no-op.
         source = re.sub(r"(\{%-?)\s*(end)?generation\s*", _as_condition, self.template)
         try:
             return sandbox.from_string(source).render(
@@ -127,10 +127,10 @@ class Text:
             raise LoadError(f"the file's chat template fails: {error}") from error
 
     def decoder(self, prompt: Sequence[int]) -> Callable[[int], str]:
-        """Gives each token's text, but holds back the bytes of a character until it is whole."""
+        """Return a function from each new token to its text, which buffers partial characters."""
         from tokenizers.decoders import DecodeStream
 
-        # Whether a token starts with a space can depend on those before it.
+        # Whether a token's text starts with a space can depend on the tokens before it.
         stream = DecodeStream(list(prompt[-8:]), skip_special_tokens=True)
         return lambda token: stream.step(self._tokenizer, token) or ""
 

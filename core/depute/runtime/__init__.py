@@ -1,1 +1,1 @@
-"""Running files. Nothing here imports torch."""
+"""Loading and running .pte files, on top of the C++ runtime. Nothing here imports torch."""

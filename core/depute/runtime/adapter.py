@@ -1,4 +1,4 @@
-"""Between the native runtime's statuses and Python's errors, and its ABI and Python's backends."""
+"""Glue to the C++ runtime: maps status codes to exceptions, and wraps backends as plugins."""
 
 import contextlib
 import logging
@@ -11,16 +11,16 @@ from depute import _native
 from depute.errors import BackendError, InputError, LoadError
 from depute.plugins import Backend, BackendInfo, CompileSpec
 
-# As in backend.h.
+# The depute_status codes of backend.h.
 INVALID_FILE, INVALID_ARGUMENT, UNAVAILABLE, BACKEND_FAILED, CANCELLED = 1, 2, 4, 6, 8
 _ERRORS = {INVALID_ARGUMENT: InputError, UNAVAILABLE: BackendError, BACKEND_FAILED: BackendError}
 
-# What a Python backend, kernel or signal handler last raised, on its way through the runtime.
+# By thread: the exception that a Python callback raised, kept while the C++ runtime unwinds.
 _raised: dict[int, BaseException] = {}
 
 
 def tell(error: BaseException) -> tuple[int, str]:
-    """The status and the message for what a Python backend raised."""
+    """Called from C++: remember a callback's exception, and return its status code and message."""
     _raised[threading.get_ident()] = error
     statuses: dict[type, int] = {
         InputError: INVALID_ARGUMENT,
@@ -43,13 +43,15 @@ def fail(status: int, message: str) -> NoReturn:
 
 
 def native_plugin(info: BackendInfo) -> Any:
-    """A plugin's run-time half, in the form that the runtime takes."""
+    """Load a plugin's shared library, or wrap its Python backend, for the C++ runtime."""
     if info.unavailable and (why := unavailable(info)):
         raise BackendError(f'the backend "{info.name}" cannot run here: {why}')
     if info.library is None:
         backend = info.load("backend")
         kernels = {name: python_kernel(*kernel) for name, kernel in backend.kernels.items()}
-        return _native.python_plugin(info.name, dict.fromkeys(info.ids, _Adapted(backend)), kernels)
+        return _native.python_plugin(
+            info.name, dict.fromkeys(info.ids, _BackendAdapter(backend)), kernels
+        )
     try:
         return _native.open_library(os.fsencode(info.library_path()))
     except BackendError as error:
@@ -72,7 +74,7 @@ def unavailable(info: BackendInfo) -> str | None:
 
 
 def why_not_runnable(info: BackendInfo) -> str | None:
-    """Loads the run-time half to find out."""
+    """Load the plugin, and return why it cannot run on this machine, or None if it can."""
     if info.library is None and info.backend is None:
         return "it has no run-time half"
     try:
@@ -82,30 +84,38 @@ def why_not_runnable(info: BackendInfo) -> str | None:
     return None
 
 
-class _Adapted:
+class _BackendAdapter:
+    """A Python Backend class, with the methods that the extension module calls."""
+
     def __init__(self, backend: type[Backend]) -> None:
         self.backend, self.fork_safe = backend, backend.fork_safe
 
     def check(self) -> None:
         if not self.backend.is_available():
-            raise BackendError("its is_available says so")
+            raise BackendError("its is_available method returned False")
 
     def open(self, options: Mapping[str, str], host: Any) -> "_Session":
         return _Session(self.backend(options), host)
 
 
 class _Session:
+    """The instance of a Python backend that serves one loaded module."""
+
     def __init__(self, backend: Backend, host: Any) -> None:
         self.backend, self.host = backend, host
         self.execute, self.reset, self.destroy = backend.execute, backend.reset, backend.destroy
         self.output_count = backend.output_count
 
-    def init(self, blob: bytes, specs: list[tuple[str, bytes]], method: str, *forms: Any) -> Any:
+    def init(
+        self, blob: bytes, specs: list[tuple[str, bytes]], method: str, *signature: Any
+    ) -> Any:
         compile_specs = [CompileSpec(key, value) for key, value in specs]
-        return self.backend.init(blob, compile_specs, _Context(self.host, method, *forms))
+        return self.backend.init(blob, compile_specs, _Context(self.host, method, *signature))
 
 
 class _Context:
+    """Implements `depute.plugins.Context` on the runtime's host functions."""
+
     def __init__(self, host: Any, method: str, inputs: list[Any], outputs: list[Any]) -> None:
         self._host = host
         self.method, self.inputs, self.outputs = method, inputs, outputs
@@ -115,7 +125,7 @@ class _Context:
         data: bytes | None = self._host.named_data(key)
         if data is None:
             raise LoadError(
-                f'the data "{key}" is not in the file; if its weights were saved apart, give '
+                f'the data "{key}" is not in the file; if its weights were saved separately, give '
                 "their .ptd file as `weights`"
             )
         return data

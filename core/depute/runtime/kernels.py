@@ -1,4 +1,4 @@
-"""Kernels for custom operators."""
+"""Registering kernels for custom operators."""
 
 import contextlib
 import os
@@ -9,12 +9,12 @@ from depute import _native, plugins
 from depute.errors import BackendError, InputError
 from depute.runtime.adapter import native_plugin, python_kernel
 
-# The plugin that holds each kernel that the user has registered.
+# For each kernel that the user has registered, the native plugin that holds it.
 _registered: dict[str, Any] = {}
 
 
 def out_name(op: str) -> str:
-    """The name of an operator's kernel: "lib::scale" has "lib::scale.out"."""
+    """Return the name of an operator's out-variant kernel: "lib::scale" -> "lib::scale.out"."""
     name, _, overload = op.partition(".")
     return f"{name}.out" if overload in ("", "default") else f"{name}.{overload}_out"
 
@@ -22,11 +22,12 @@ def out_name(op: str) -> str:
 def register_kernel(
     op: Any, function: Callable[..., Any], *, arguments: int | None = None, outputs: int = 1
 ) -> None:
-    """Run a custom operator with a Python function, to prototype.
+    """Register a Python `function` as the kernel of a custom operator, for prototyping.
 
-    `op` is a `torch.library` operator. In a process without torch, give its name, such as
-    "mylib::scale", with the number of its `arguments` and `outputs`. The function gets all the
-    arguments in order, tensors as NumPy arrays, and returns an array or a tuple of them.
+    `op` is a `torch.library` operator. In a process without torch, give its name instead, such as
+    "mylib::scale", with the number of its `arguments` and `outputs`, or InputError is raised. The
+    function receives all arguments in order, with tensors as NumPy arrays. It returns an array or a
+    tuple of arrays.
     """
     if not isinstance(op, str):
         overload = getattr(op, "_opoverload", None) or getattr(op, "default", op)
@@ -46,7 +47,10 @@ def register_kernel(
 
 
 def load_kernels(library: str | os.PathLike[str]) -> list[str]:
-    """Register the kernels of a shared library built on backend.h, and return their names."""
+    """Register the kernels in a shared `library` built on backend.h, and return their names.
+
+    Raises BackendError if the library cannot be loaded.
+    """
     plugin = _native.open_library(os.fsencode(os.path.abspath(library)))
     names: list[str] = plugin.kernels()
     _registered.update(dict.fromkeys(names, plugin))
@@ -58,7 +62,7 @@ def extra_kernels() -> set[str]:
 
 
 def plugins_with(kernels: Collection[str]) -> list[Any]:
-    """What provides these kernels. The runtime names any that are left."""
+    """Return the plugins that provide these kernels. The runtime reports any that are missing."""
     found = [_registered[name] for name in kernels if name in _registered]
     if len(found) < len(kernels):
         for info in plugins.installed().values():

@@ -1,4 +1,4 @@
-"""The most that a file may ask for."""
+"""Resource limits for loading a file that is not trusted."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,20 +9,24 @@ from depute.errors import InputError
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Limits:
-    """For `depute.load`, which refuses a file that is past one. The defaults fit any real model."""
+    """The `limits` of `depute.load`, which refuses a file that exceeds any of them.
 
-    # Bytes of planned memory, tables, scratch, and what backends take through the runtime.
+    The defaults fit any real model. A value that is not a positive integer raises InputError.
+    """
+
+    # Bytes of planned memory, tables, scratch, and backends' allocations through the runtime.
     memory: int = default_limits["memory"]
-    # Dims of a tensor. The runtime has room for no more than the default.
+    # The rank of a tensor. This limit cannot be raised above its default.
     rank: int = default_limits["rank"]
-    # Depth of the tuples, lists and dicts of inputs and outputs.
+    # The nesting depth of tuples, lists and dicts in inputs and outputs.
     nesting: int = default_limits["nesting"]
+    # The number of methods in the file.
     methods: int = default_limits["methods"]
-    # Of one method.
+    # The number of inputs of one method.
     inputs: int = default_limits["inputs"]
-    # Values, instructions, arguments, bytes of names and so on, in the whole file.
+    # The total number of values, instructions, arguments, bytes of names and so on in the file.
     items: int = default_limits["items"]
-    # Turns of all loops in one run.
+    # The total number of loop iterations in one run.
     iterations: int = default_limits["iterations"]
 
     def __post_init__(self) -> None:

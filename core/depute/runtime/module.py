@@ -3,7 +3,7 @@
 import mmap
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,19 +18,21 @@ if TYPE_CHECKING:
     from depute.devtools.profile import Profile
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+_PHASES = ("open the file", "load plugins", "prepare methods")
+_NATIVE_REMEDY = "Load its plugin first, or export the model without that backend"
 
 
 @dataclass(frozen=True)
 class ValueMeta:
-    """An input or an output."""
+    """The type and shape of one input or output of a method, from `Module.meta`."""
 
     name: str
-    # Such as "float32". It and the shapes are None for what is not a tensor.
+    # Such as "float32". The dtype and both shapes are None if the value is not a tensor.
     dtype: str | None
     min_shape: tuple[int, ...] | None
-    # The largest, where sizes vary.
+    # The shape, with the upper bound of each dynamic size. `min_shape` has the lower bounds.
     shape: tuple[int, ...] | None
-    # What a number or a string was exported as; `...` for an integer input that may vary.
+    # The value of a number or a string at export, or `...` for an integer input that may vary.
     value: Any
 
     def __str__(self) -> str:
@@ -42,6 +44,8 @@ class ValueMeta:
 
 @dataclass(frozen=True)
 class MethodMeta:
+    """A method's name, and its flattened inputs and outputs. `Module.meta` returns it."""
+
     name: str
     inputs: list[ValueMeta]
     outputs: list[ValueMeta]
@@ -52,7 +56,7 @@ class MethodMeta:
 
 
 class Module:
-    """A loaded program, from `depute.load`. Threads may share one; their runs take turns."""
+    """A loaded program, from `depute.load`. Threads may share it, but run one at a time."""
 
     def __init__(self, native: Any, path: str, load_ms: dict[str, float]) -> None:
         self._native, self._path, self._load_ms = native, path, load_ms
@@ -60,37 +64,38 @@ class Module:
 
     @property
     def methods(self) -> list[str]:
-        """The names of its methods."""
+        """The names of the program's methods."""
         return list(self._native.methods())
 
     @property
     def alternative(self) -> int:
-        """Which of the programs given to `depute.combine` was loaded, from 0."""
+        """The index of the loaded program among those given to `depute.combine`, or else 0."""
         return int(self._native.alternative())
 
     def meta(self, method: str = "forward") -> MethodMeta:
-        """The dtypes and shapes of a method's inputs and outputs."""
+        """Return the names, dtypes and shapes of a method's inputs and outputs."""
         inputs, outputs, _ = self._native.describe(method)
         return MethodMeta(method, *([ValueMeta(*v) for v in side] for side in (inputs, outputs)))
 
     def run(
         self, *inputs: Any, method: str = "forward", out: Sequence[Any] | None = None
     ) -> list[Any]:
-        """Run on flat inputs, and return the flat list of outputs, which the caller owns.
+        """Run `method` on flattened `inputs`, and return a flat list of newly allocated outputs.
 
-        A tensor may be NumPy's, torch's or any other with DLPack. Outputs are NumPy arrays; those
-        of bfloat16 are widened to float32. `out` gives an array, or None, for each output to fill.
+        An input tensor may be from NumPy, torch or any library with DLPack. Outputs are NumPy
+        arrays, with bfloat16 widened to float32. `out` may give an array to fill, or None, for each
+        output. Raises InputError for a wrong input, and BackendError if a backend fails.
         """
         if out is None:
             return self._native.run(method, inputs)
         return self._run_into(inputs, method, out)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Run `forward` as the model was called, and nest the outputs as the model does."""
+        """Run the method "forward", as `call` does."""
         return self.call("forward", *args, **kwargs)
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        """The same for any method."""
+        """Run `method` with the original model's arguments, and nest the outputs as it does."""
         if method not in self._nestings:
             _, described, text = self._native.describe(method)
             self._nestings[method] = nesting.parse(text, len(described))
@@ -109,21 +114,21 @@ class Module:
         runs: int = 20,
         debug: str | os.PathLike[str] | None = None,
     ) -> "Profile":
-        """Time each op over `runs` runs, after one to warm up. No other thread may run meanwhile.
+        """Run `method` once to warm up, then `runs` times, and return the time of each op.
 
-        The runs change mutable buffers, as any do. `debug` is the file of debug information, if it
-        was saved apart and is not beside the program with the suffix .debug.
+        The runs update mutable buffers, and no other thread may use the module meanwhile. For a
+        stripped file NAME.pte, `debug` is the path of its debug information (default: NAME.debug).
         """
         from depute.devtools.traces import record
 
         return record(self, inputs, method, runs, debug)
 
     def reset(self) -> None:
-        """Give every mutable buffer its initial value again."""
+        """Restore every mutable buffer to its initial value."""
         self._native.reset()
 
     def seed(self, seed: int) -> None:
-        """Restart the model's random numbers, which otherwise differ from load to load."""
+        """Seed the model's random number generator. By default, each load has a different seed."""
         self._native.seed(seed % 2**64)
 
     def _run_into(self, inputs: tuple[Any, ...], method: str, out: Sequence[Any]) -> list[Any]:
@@ -136,7 +141,7 @@ class Module:
                 f"{method}: out has {len(out)} items, but there are {len(expected)} outputs. "
                 "Give an array, or None, for each"
             )
-        # Checked before the run, which may change the state.
+        # Validate `out` first, because the run may change the module's state.
         for index, (array, meta) in enumerate(zip(out, expected, strict=True)):
             fits = (
                 isinstance(array, np.ndarray)
@@ -158,20 +163,20 @@ class Module:
 
 
 def _wrong_out(method: str, index: int, array: Any, expected: str) -> InputError:
-    came = f"{array.dtype}{list(array.shape)}" if hasattr(array, "shape") else repr(array)
+    actual = f"{array.dtype}{list(array.shape)}" if hasattr(array, "shape") else repr(array)
     return InputError(
-        f"{method}: out[{index}] is {came}, but a writable NumPy array of {expected} was expected. "
-        "Give one, or None"
+        f"{method}: out[{index}] is {actual}, but a writable NumPy array of {expected} was "
+        "expected. Give one, or None"
     )
 
 
 def _native_source(source: Any, what: str, verify: bool | None) -> Any:
-    """A bytearray for a path, and a view that cannot change for contents."""
+    """Convert a source for the extension, which takes a bytearray as a path and a view as data."""
     if isinstance(source, (str, os.PathLike)):
         return bytearray(os.fsencode(source))
     if isinstance(source, (bytes, bytearray, memoryview)):
-        # A read-only view may still show memory that its owner changes, so only bytes are used in
-        # place. So is a caller's own mapping of a file, if `verify=False` vouches for it.
+        # The owner of a read-only view may still change its memory, so only `bytes` are used
+        # without a copy. With `verify=False`, the caller's own mmap is trusted too.
         view = memoryview(source)
         trusted = (bytes, mmap.mmap) if verify is False else (bytes,)
         in_place = isinstance(view.obj, trusted) and view.readonly and view.c_contiguous
@@ -180,8 +185,7 @@ def _native_source(source: Any, what: str, verify: bool | None) -> Any:
     raise LoadError(f"{what} is a {type(source).__name__}, not a path or bytes{remedy}")
 
 
-def _options(options: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, str, str]]:
-    flat = []
+def _options(options: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, str, str]]:
     for backend, settings in options.items():
         if not isinstance(settings, Mapping):
             raise InputError(
@@ -189,10 +193,7 @@ def _options(options: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, str, s
                 "dict of its settings"
             )
         for key, value in settings.items():
-            flat.append(
-                (backend, key, str(value).lower() if isinstance(value, bool) else str(value))
-            )
-    return flat
+            yield backend, key, str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def load(
@@ -204,12 +205,14 @@ def load(
     limits: Limits | Mapping[str, int] | None = None,
     verify: bool | None = None,
 ) -> Module:
-    """Load a .pte file from a path, which is mapped, or from bytes.
+    """Load a .pte file from a path, which is memory-mapped, or from bytes, and return a Module.
 
-    `threads` defaults to the cores that the process may use. `options` maps a backend's name to its
-    run-time options. `weights` is the .ptd file, if they were saved apart. `limits` bounds what the
-    file may ask for. A file that has a checksum is compared with it, unless `verify` is False;
-    `verify=True` also refuses a file that has none.
+    `threads` defaults to the number of cores that the process may use. `options` maps a backend's
+    name to a dict of its run-time options. `weights` is the .ptd file, if the weights were saved
+    separately. `limits` caps the resources that the file may use. By default, a file's checksum is
+    verified if it has one; `verify=True` requires a checksum, and `verify=False` skips the check.
+
+    Raises LoadError for an unreadable or damaged file, and BackendError if a backend cannot run.
     """
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise InputError(f"threads is {threads!r}, but a whole number from 1, or None, is needed")
@@ -218,31 +221,28 @@ def load(
         _native_source(source, "the source", verify),
         None if weights is None else _native_source(weights, "weights", verify),
     )
-    marks = [time.perf_counter()]
+    timestamps = [time.perf_counter()]
     native = _native.Module(*files)
     native.set_verify(verify)
     if limits is not None:
         native.limit(vars(as_limits(limits)))
+    path = os.fspath(source) if isinstance(source, (str, os.PathLike)) else ""
     try:
-        _load(native, threads or 0, options or {}, marks)
+        _load(native, threads or 0, options or {}, timestamps)
     except Error as error:
         if isinstance(source, (str, os.PathLike)):
             error.args = (f"{os.fspath(source)}: {error}",)
         raise
-    marks.append(time.perf_counter())
-    phases = zip(_PHASES, marks, marks[1:], strict=False)
-    path = os.fspath(source) if isinstance(source, (str, os.PathLike)) else ""
+    timestamps.append(time.perf_counter())
+    phases = zip(_PHASES, timestamps, timestamps[1:], strict=False)
     return Module(native, path, {name: 1e3 * (end - start) for name, start, end in phases})
 
 
-_PHASES = ("open the file", "load plugins", "prepare methods")
-
-
 def _load(
-    native: Any, threads: int, options: Mapping[str, Mapping[str, Any]], marks: list[float]
+    native: Any, threads: int, options: Mapping[str, Mapping[str, Any]], timestamps: list[float]
 ) -> None:
     backend_ids, kernels = native.needs()
-    marks.append(time.perf_counter())
+    timestamps.append(time.perf_counter())
     provided: dict[str, Any] = {}
     missing: dict[str, Error] = {}
     for backend_id in backend_ids:
@@ -252,24 +252,21 @@ def _load(
                 provided[info.name] = native_plugin(info)
         except BackendError as error:
             missing[backend_id] = error
-    settings = _options(options)
-    # Options for a backend that this file does not use are fine; a misspelt name is not.
+    settings = list(_options(options))
+    # Options for an installed backend that this file does not use are ignored; a typo is an error.
     for name in options:
         if not missing and name not in plugins.installed():
             raise InputError(
                 f'there are options for "{name}", but no plugin has that name '
                 f"(installed: {', '.join(plugins.installed()) or 'none'}). Correct or drop it"
             )
-    marks.append(time.perf_counter())
+    timestamps.append(time.perf_counter())
     try:
         native.load([*plugins_with(kernels), *provided.values()], threads, settings)
     except BackendError as error:
-        # The runtime knows only that a plugin is absent. We know why.
+        # The C++ runtime can only say that a plugin is absent, so replace that with the reason.
         message = str(error)
         for backend_id, why in missing.items():
             absent = f'"{backend_id}", and no loaded plugin provides it. {_NATIVE_REMEDY}'
             message = message.replace(absent, f'"{backend_id}", but {why}')
         raise BackendError(message) from error.__cause__
-
-
-_NATIVE_REMEDY = "Load its plugin first, or export the model without that backend"

@@ -1,7 +1,7 @@
-"""The model's own nesting of inputs and outputs, without torch.
+"""Flattens inputs and rebuilds outputs in the model's pytree structure, without torch.
 
-A tree is None for one value, or a dict with a "kind" (tuple, list, dict, namedtuple or object), its
-"children", and for the last three their "keys".
+A tree is None for a leaf, or a dict with a "kind" (tuple, list, dict, namedtuple or object), its
+"children", and, for the last three kinds, the children's "keys".
 """
 
 import collections
@@ -16,7 +16,7 @@ Tree = dict[str, Any] | None
 
 
 class Fields(dict[str, Any]):
-    """Stands for a dataclass, whose class is not here: read its fields by key or by attribute."""
+    """Replaces a dataclass output, whose class is unavailable. Fields are keys and attributes."""
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -26,7 +26,7 @@ class Fields(dict[str, Any]):
 
 
 def parse(text: str, outputs: int) -> dict[str, Any] | None:
-    """A method's nesting, if the file has one. Loading has bounded its depth."""
+    """Parse a method's structure, if the file has one. The loader has already limited its depth."""
     try:
         if not (call := json.loads(text or "null")):
             return None
@@ -50,7 +50,7 @@ def _are_keys(keys: Any, count: int) -> bool:
 
 
 def _count_leaves(tree: Tree) -> int:
-    """Raises if it is no tree."""
+    """Raises ValueError, LookupError or TypeError if the tree is malformed."""
     if tree is None:
         return 1
     children = tree["children"]
@@ -63,7 +63,7 @@ def _count_leaves(tree: Tree) -> int:
 
 
 def flatten_call(nesting: dict[str, Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    """The inputs in the file's order. Those exported by position may be given by name too."""
+    """Return a call's inputs as a flat list. Positional inputs may also be passed by keyword."""
     names, trees, positional = nesting["names"], nesting["inputs"], nesting["positional"]
     given = dict(zip(names[:positional], args, strict=False))
     if len(args) > positional or given.keys() & kwargs or {*given, *kwargs} != set(names):
@@ -94,11 +94,11 @@ def _flatten(tree: Tree, value: Any, path: str, flat: list[Any]) -> None:
     elif tree["kind"] == "object" and all(hasattr(value, key) for key in tree["keys"]):
         items = [getattr(value, key) for key in tree["keys"]]
     if items is None:
-        came = f" with the keys {list(value)}" if isinstance(value, Mapping) else ""
-        came = f" of {len(value)} items" if isinstance(value, (tuple, list)) else came
+        actual = f" with the keys {list(value)}" if isinstance(value, Mapping) else ""
+        actual = f" of {len(value)} items" if isinstance(value, (tuple, list)) else actual
         expected = f"{len(children)} items" if keys is None else f"the keys {keys}"
         raise InputError(
-            f"{path} is a {type(value).__name__}{came}, but a {tree['kind']} with {expected} was "
+            f"{path} is a {type(value).__name__}{actual}, but a {tree['kind']} with {expected} was "
             "expected. Nest the inputs as at export, or give them flat to `run`"
         )
     for key, child, item in zip(keys or range(len(items)), children, items, strict=True):

@@ -1,6 +1,5 @@
-"""From a program that gives a loss to one that gives its gradients too."""
+"""Traces the backward pass: turns a program that returns a loss into a joint program."""
 
-import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -10,20 +9,21 @@ from torch import Tensor
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 from torch.fx import Graph, GraphModule, Interpreter, Node, traceback
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from depute._torch import enable_python_dispatcher, pytree
+from depute._torch import enable_python_dispatcher, pytree, trace_graph, with_parts
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.capture.programs import identity, weights_of
 from depute.compiler.diagnostics import refusal, show
 from depute.errors import ExportError
 from depute.graph.nodes import fake_mode_of, leaves, outputs, placeholders, values_of
 
+_REMEDY = "Write this operation with other ops, or train only parameters that come after it"
+
 
 class _Autograd(Interpreter):
-    """Gives each op of the backward pass the module and the source line of its forward op."""
+    """Runs the forward graph, and makes each backward op inherit its forward op's location."""
 
     def __init__(self, module: GraphModule) -> None:
         super().__init__(module)
@@ -37,10 +37,10 @@ class _Autograd(Interpreter):
         result = super().run_node(node)
         pending = [x.grad_fn for x in leaves(result) if isinstance(x, Tensor)]
         while pending:
-            if (step := pending.pop()) not in self.seen:
-                self.seen.add(step)
-                step.register_prehook(lambda _: self._enter_backward(node))
-                pending += [earlier for earlier, _ in step.next_functions]
+            if (grad_fn := pending.pop()) not in self.seen:
+                self.seen.add(grad_fn)
+                grad_fn.register_prehook(lambda _: self._enter_backward(node))
+                pending += [earlier for earlier, _ in grad_fn.next_functions]
         return result
 
     def _enter_backward(self, node: Node) -> None:
@@ -56,19 +56,19 @@ class _Autograd(Interpreter):
 def differentiate(
     program: ExportedProgram, chosen: Mapping[str, Tensor]
 ) -> tuple[ExportedProgram, list[str]]:
-    """A program of (loss, {name: gradient}), and those names: the chosen that the loss uses."""
+    """Return a program for (loss, {name: gradient}), and the names that have a gradient."""
     _check_loss(values_of(outputs(program.graph)))
     weights, specs = weights_of(program), program.graph_signature.input_specs
     names = {identity(parameter): name for name, parameter in chosen.items()}
-    own = [names.get(identity(weights[s.target])) if s.target in weights else None for s in specs]
+    keys = [names.get(identity(weights[s.target])) if s.target in weights else "" for s in specs]
     interpreter = _Autograd(program.graph_module)
     used: list[str] = []
 
     def joint(*given: Any) -> list[Tensor]:
         inputs = [x.detach() if isinstance(x, Tensor) else x for x in given]
-        # A tied parameter has an input for each of its names, but is one leaf.
-        leaf = {name: inputs[own.index(name)].requires_grad_() for name in chosen}
-        (loss,) = interpreter.run(*(leaf[n] if n else x for n, x in zip(own, inputs, strict=True)))
+        # A tied parameter has one graph input for each of its names, but is one autograd leaf.
+        leaf = {name: inputs[keys.index(name)].requires_grad_() for name in chosen}
+        (loss,) = interpreter.run(*(leaf[n] if n else x for n, x in zip(keys, inputs, strict=True)))
         if not loss.requires_grad:
             raise ExportError(
                 f"the loss has no gradient for any of {list(chosen)[:5]}. Train others, or remove "
@@ -85,21 +85,18 @@ def differentiate(
             enable_python_dispatcher(),
             torch.enable_grad(),
             traceback.preserve_node_meta(),
-            # The fused kernels' gradients cannot be written in other ops.
+            # The backward ops of fused attention and of oneDNN have no decompositions.
             sdpa_kernel(SDPBackend.MATH),
             torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None),
         ):
-            tracer = make_fx(joint, _allow_non_fake_inputs=True)
-            module = tracer(*(node.meta["val"] for node in placeholders(program.graph)))
+            examples = [node.meta["val"] for node in placeholders(program.graph)]
+            module = trace_graph(joint, examples, pre_dispatch=False)
     except ExportError:
         raise
     except Exception as error:
         problem = f"PyTorch cannot trace its gradient: {type(error).__name__}: {error}"
-        raise refusal(interpreter.current, problem.split("\n")[0], REMEDY) from error
+        raise refusal(interpreter.current, problem.split("\n")[0], _REMEDY) from error
     return _in_place_of(program, module, used), used
-
-
-REMEDY = "Write this step with other ops, or train only parameters that come after it"
 
 
 def _check_loss(results: Any) -> None:
@@ -113,6 +110,7 @@ def _check_loss(results: Any) -> None:
 
 
 def _in_place_of(program: ExportedProgram, module: GraphModule, used: list[str]) -> ExportedProgram:
+    """Return a copy of `program` whose graph is the joint `module`, with the same inputs."""
     graph: Graph = module.graph
     for new, old in zip(placeholders(graph), placeholders(program.graph), strict=True):
         new.name = new.target = old.name
@@ -128,8 +126,5 @@ def _in_place_of(program: ExportedProgram, module: GraphModule, used: list[str])
     root = program.module_call_graph[0]
     nesting = pytree.tree_structure((0, dict.fromkeys(used, 0)))
     call = dataclasses.replace(root.signature, out_spec=nesting)
-    joint = copy.copy(program)
-    joint._graph_module = module
-    joint._graph_signature = ExportGraphSignature(program.graph_signature.input_specs, results)
-    joint._module_call_graph = [dataclasses.replace(root, signature=call)]
-    return joint
+    signature = ExportGraphSignature(program.graph_signature.input_specs, results)
+    return with_parts(program, module, signature, [dataclasses.replace(root, signature=call)])

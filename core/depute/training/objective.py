@@ -1,4 +1,4 @@
-"""What is trained: the chosen parameters, and the model with its loss as one module."""
+"""Selects the parameters to train, and wraps the model and its loss as one traceable module."""
 
 import copy
 import difflib
@@ -20,7 +20,7 @@ Loss = Callable[[Any, Any], Tensor]
 
 
 def choose(model: nn.Module, patterns: str | Iterable[str] | None) -> dict[str, nn.Parameter]:
-    """In the model's order. A tied parameter matches by any of its names, and has its first."""
+    """Return the matching parameters in model order. A tied one is listed under its first name."""
     aliases = dict(model.named_parameters(remove_duplicate=False))
     wanted = {id(p) for p in aliases.values() if patterns is None and p.requires_grad}
     for pattern in [patterns] if isinstance(patterns, str) else patterns or ():
@@ -48,8 +48,8 @@ def choose(model: nn.Module, patterns: str | Iterable[str] | None) -> dict[str, 
     return chosen
 
 
-def stand_in(model: nn.Module, trained: Container[str] | None = None) -> nn.Module:
-    """A copy over the same weights. With `trained`, it is for autograd, with its own buffers."""
+def copy_sharing_weights(model: nn.Module, trained: Container[str] | None = None) -> nn.Module:
+    """Copy the model. With `trained`, only those require gradients, and buffers are not shared."""
     memo: dict[int, Any] = {
         id(p): p if trained is None else nn.Parameter(p.detach(), name in trained)
         for name, p in model.named_parameters()
@@ -71,7 +71,7 @@ def input_names(model: nn.Module, count: int) -> list[str]:
 
 
 def wrapped(model: nn.Module, names: list[str], call: Callable[..., Any] | None) -> nn.Module:
-    """A module that gives `call(model, *inputs)`, or else what the model does."""
+    """Return a module with inputs called `names` that runs `call(model, *inputs)`, or the model."""
 
     class Objective(nn.Module):
         def __init__(self) -> None:
@@ -89,7 +89,7 @@ def wrapped(model: nn.Module, names: list[str], call: Callable[..., Any] | None)
 
 
 def traced(wrapper: nn.Module, args: Any, dynamic_shapes: Any) -> ExportedProgram:
-    """Without the lines of this file, which errors and reports would take for the user's."""
+    """Export the wrapper, and drop this file's frames so that errors point at the user's code."""
     program = trace(wrapper, args, {}, dynamic_shapes)
     own = re.compile(rf' *File "{re.escape(__file__)}".*\n.*\n?')
     for node in program.graph.nodes:

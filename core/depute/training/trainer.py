@@ -1,4 +1,4 @@
-"""Training a loaded program, without torch. train.h does the work."""
+"""Trains a loaded program, without torch. It wraps the C API in train.h."""
 
 import os
 from collections.abc import Mapping
@@ -6,14 +6,14 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from depute import _native
-from depute._markers import experimental
+from depute._experimental import experimental
 from depute.errors import InputError, LoadError
 from depute.runtime.module import Module
 
 
 @dataclass(frozen=True)
 class SGD:
-    """As torch.optim.SGD."""
+    """Stochastic gradient descent, with the settings and the arithmetic of torch.optim.SGD."""
 
     lr: float = 1e-3
     _: KW_ONLY
@@ -23,7 +23,7 @@ class SGD:
 
 @dataclass(frozen=True)
 class Adam:
-    """As torch.optim.Adam; with `decoupled_weight_decay`, as AdamW."""
+    """The settings of torch.optim.Adam or, with `decoupled_weight_decay`, of torch.optim.AdamW."""
 
     lr: float = 1e-3
     _: KW_ONLY
@@ -34,7 +34,7 @@ class Adam:
 
 
 def _settings(optimizer: SGD | Adam) -> tuple[Any, ...]:
-    """The fields of depute_optimizer."""
+    """Return the fields of the C struct depute_optimizer, in order."""
     if isinstance(optimizer, SGD):
         return 0, optimizer.lr, optimizer.weight_decay, optimizer.momentum, 0, 0, 0
     if isinstance(optimizer, Adam):
@@ -45,7 +45,7 @@ def _settings(optimizer: SGD | Adam) -> tuple[Any, ...]:
 
 @experimental
 class Trainer:
-    """Updates the weights of a module from `training.export`. Its `forward` sees each step."""
+    """Trains a loaded `module` from `training.export`. Its `forward` sees every update."""
 
     def __init__(self, module: Module, optimizer: SGD | Adam) -> None:
         if not isinstance(module, Module):
@@ -66,29 +66,32 @@ class Trainer:
         self._lr = lr
 
     def step(self, *inputs: Any) -> float:
-        """Train on one batch, and return its loss from before the update.
+        """Train on one batch, and return the loss from before the update.
 
-        `inputs` are flat, as for `Module.run`. A step that fails changes no weight.
+        `inputs` are flattened, as for `Module.run`. A step that fails changes no weight.
         """
         return float(self._native.step(inputs))
 
     def apply(self, gradients: Mapping[str, Any]) -> None:
-        """Update the weights by gradients of the method "gradients", once summed or clipped."""
+        """Update the weights with `gradients` by name, such as summed or clipped ones.
+
+        `module.call("gradients", ...)` returns a batch's loss and gradients, without an update.
+        """
         if odd := sorted(gradients.keys() ^ set(self._names)):
             state = "has no gradient" if odd[0] in self._names else "is not trained"
             raise InputError(f'"{odd[0]}" {state}. Give one for each trained parameter')
         self._native.apply([gradients[name] for name in self._names])
 
     def weights(self) -> dict[str, Any]:
-        """Copies of the trained parameters and of the buffers that change, named as in PyTorch."""
+        """Return copies of the trained parameters and mutable buffers, by their PyTorch names."""
         if not isinstance(weights := self._module.call("weights"), dict):
             raise LoadError("the names of the file's weights are damaged. Copy or export it again")
         return weights
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write those to a .ptd file. If that fails, what was there stays whole."""
+        """Write the tensors of `weights()` to a .ptd file, atomically."""
         self._native.save(os.fsencode(path))
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Take the weights from a file that `save` wrote, and start the optimizer afresh."""
+        """Load weights from a file that `save` wrote, and reset the optimizer's state."""
         self._native.load(os.fsencode(path))

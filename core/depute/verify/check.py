@@ -1,4 +1,4 @@
-"""Asks the three questions about an exported program, and writes the answers in its report."""
+"""Runs the capture, lowering and loss checks on a program, and writes the results in its report."""
 
 import dataclasses
 import functools
@@ -14,7 +14,7 @@ from depute.errors import Error, ExportError, InputError
 from depute.graph.nodes import all_graphs, state_of
 from depute.graph.passes import fold_batch_norm
 from depute.program import Program
-from depute.report import EXPORTED_PROGRAM, Agreement
+from depute.report import EAGER_MODEL, EXPORTED_PROGRAM, Agreement
 from depute.verify import loss
 from depute.verify.ancestry import all_nodes
 from depute.verify.capture import (
@@ -43,13 +43,13 @@ _FP16_REMEDY = "Export with the backend's fp32 setting, or keep layers from it w
 
 
 def initial_state(methods: Mapping[str, Method]) -> dict[Any, torch.Tensor]:
-    """The value of each mutable buffer, by its identity."""
+    """Each mutable buffer's initial value, keyed by the identity of the model's tensor."""
     states = (state_of(node) for method in methods.values() for node in all_nodes(method.graph))
     return {state.identity: state.initial for state in states if state}
 
 
 def with_batch_norms_folded(methods: Mapping[str, Method]) -> dict[str, Method]:
-    """The last exact rewrite. Writing the file does the same."""
+    """Copies of the methods with batch norms folded, as they are when the file is written."""
     folded = {name: method.copy() for name, method in methods.items()}
     for method in folded.values():
         for graph in all_graphs(method.graph):
@@ -58,11 +58,15 @@ def with_batch_norms_folded(methods: Mapping[str, Method]) -> dict[str, Method]:
 
 
 def describe_model(model: Any) -> str:
-    return EXPORTED_PROGRAM if isinstance(model, ExportedProgram) else "the model"
+    return EXPORTED_PROGRAM if isinstance(model, ExportedProgram) else EAGER_MODEL
 
 
 class Verification:
-    """`methods` are partitioned. `examples` has (args, kwargs), or None, for each to be checked."""
+    """One program's checks.
+
+    `methods` are the partitioned graphs. `examples` has each method's (args, kwargs), or None if
+    the method has no example and so cannot be checked.
+    """
 
     def __init__(
         self,
@@ -98,7 +102,8 @@ class Verification:
         runnable = [trial for trial in expected if trial.method not in absent]
         self.module = load_without(self.program, absent) if runnable else None
         actual = self._run_file(runnable)
-        # Where an absent method would have changed a shared buffer, the file has another history.
+        # The file skips the methods that cannot run here, and so their writes to shared buffers.
+        # Its reference must skip them too.
         lowered = self.replays if not absent else Replays(self.folded, list(actual))
         capture = CaptureCheck(self.reference, self.replays, self.results, self._stages)
         lowering = LoweringCheck(self.program, lowered, self.results)
@@ -131,14 +136,14 @@ class Verification:
                 self._check_loss(trial, answer, actual.get(trial))
 
     def ops_needing_fp32(self) -> frozenset[int]:
-        """After a failure: the debug handles of the ops whose fp16 explains it, if any."""
+        """After a failed check, the debug handles of the ops that fp16 ruins, if any."""
         if not any(result.fp16 for results in self.results.values() for result in results):
             return frozenset()
         floor_db = loss.DEFAULT_FLOOR_DB if self.floor_db is None else self.floor_db
         return ops_needing_fp32(self.replays, self.results, floor_db)
 
     def _stages(self) -> Iterator[tuple[str, Any]]:
-        """Repeats export step by step, to find the step at which the graph went wrong."""
+        """Repeat export stage by stage, to find the stage at which the graph went wrong."""
         yield from tracing_stages(self.reference)
         yield from rewriting_stages(self.reference.programs)
         yield "decomposition", self.methods
@@ -173,7 +178,7 @@ class Verification:
         return outputs + [inputs[i] for i in mutated_inputs(self.methods[trial.method].graph)]
 
     def _refused(self, trial: Trial, error: Exception) -> None:
-        """A size of 1 that is refused with a message misleads nobody, so that gets only a note."""
+        """Raise for a failed run. A clear error at size 1 misleads nobody, so it is only noted."""
         message = f"the exported program fails on {trial}: {error}"
         if trial.kind is not Kind.SIZE_ONE:
             is_own = isinstance(error, Error) and not isinstance(error, InputError)
@@ -181,9 +186,9 @@ class Verification:
         self.report.notes.append(f"At a size of 1, {message.splitlines()[0]}")
 
     def _direct(self, trial: Trial, ours: list[Any], answer: Answer) -> float | None:
-        """The file's error against the model itself, if that is within the bound for fp32.
+        """The file's error against the eager model, or None if that exceeds the fp32 tolerance.
 
-        That answers the first two questions at once, and saves running the graph between them.
+        Agreement here passes both the capture and the lowering check, without running the graph.
         """
         theirs = with_mutated_inputs(answer, self.methods[trial.method])
         if len(ours) != len(theirs):
@@ -211,7 +216,7 @@ class Verification:
                 )
 
     def _note_useless_outputs(self, trial: Trial, answer: Answer) -> None:
-        """Any graph that gives NaN agrees with an output that is all NaN."""
+        """Report an all-NaN output as unchecked, since any graph that gives NaN would match it."""
         for result, value in zip(self.results[trial.method], answer, strict=False):
             if torch.is_tensor(value) and value.numel() and value.isnan().all():
                 self.report.unchecked[f"{result.name} of {trial.method}"] = (
@@ -242,7 +247,7 @@ class Verification:
         for samples, outputs in sets:
             for result, measured in loss.measure(name, results, samples, outputs, how):
                 self.report.loss.append(measured)
-                # `depute.quantize` has judged labels already, by the scores that decide them.
+                # `depute.quantize` has already checked integer labels, by the scores behind them.
                 is_judged = baseline and measured.snr_db is None
                 if not is_judged and loss.is_under(floor_db, result, measured, samples):
                     stage = "quantization" if result.dequantized else "fp16"
@@ -250,7 +255,7 @@ class Verification:
                     raise loss.under_the_floor(measured, floor_db, stage, remedy)
 
     def _run_samples(self, name: str, samples: Samples, simulated: bool) -> list[list[Any]]:
-        """Each starts from the initial buffers, as it did in the float model."""
+        """Run each sample from the initial buffer values, as the float model did."""
         outputs = []
         for inputs in samples.inputs:
             if simulated:

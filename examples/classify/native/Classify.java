@@ -43,7 +43,7 @@ public final class Classify {
     return labels;
   }
 
-  /** In RGB, on white. ImageIO would not turn a photograph as its EXIF data says. */
+  /** Decodes to RGB on white. EXIF data is refused, because ImageIO ignores its rotation. */
   private static BufferedImage decode(String path) throws IOException {
     String bytes = new String(Files.readAllBytes(Paths.get(path)), StandardCharsets.ISO_8859_1);
     BufferedImage stored = ImageIO.read(new File(path));
@@ -56,7 +56,7 @@ public final class Classify {
     return image;
   }
 
-  /** The middle square, scaled and normalized. */
+  /** Returns the image's central square, scaled and normalized. */
   private static Tensor read(String path) throws IOException {
     BufferedImage whole = decode(path);
     int side = Math.min(whole.getWidth(), whole.getHeight());

@@ -1,4 +1,4 @@
-/* Usage: classify_c resnet50.pte cat.ppm labels.txt */
+/* Classifies an image with the C API. Usage: classify_c resnet50.pte cat.ppm labels.txt */
 #include <depute/depute.h>
 
 #include "labels.h"

@@ -1,4 +1,4 @@
-// Usage: classify_cpp resnet50.pte cat.ppm labels.txt
+// Classifies an image with the C++ API. Usage: classify_cpp resnet50.pte cat.ppm labels.txt
 #include <algorithm>
 #include <depute/module.hpp>
 

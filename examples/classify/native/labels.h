@@ -4,7 +4,7 @@
 
 enum { LABEL_SIZE = 256 };
 
-/* Copies the label at `index`. Returns 0 unless the file has `count` of them. */
+/* Copies the label at `index`. Returns 0 unless the file has `count` labels. */
 static int read_label(const char* path, int index, int count, char label[LABEL_SIZE]) {
   FILE* file = fopen(path, "rb");
   if (!file) return perror(path), 0;

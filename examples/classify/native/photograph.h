@@ -1,9 +1,9 @@
-/* Reads a binary PPM file of 224 by 224 pixels, normalized as ImageNet's models want it. */
+/* Reads a binary PPM file of 224 by 224 pixels, with ImageNet's normalization. */
 #include <stdio.h>
 
 enum { SIDE = 224, PIXELS = SIDE * SIDE };
 
-/* Fills 3 * PIXELS floats, one channel after another. Returns 0 if it cannot. */
+/* Fills 3 * PIXELS floats, one channel after another. Returns 0 on failure. */
 static int read_photograph(const char* path, float* image) {
   const float mean[] = {0.485f, 0.456f, 0.406f}, deviation[] = {0.229f, 0.224f, 0.225f};
   FILE* file = fopen(path, "rb");

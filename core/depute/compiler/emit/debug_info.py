@@ -1,4 +1,4 @@
-"""The debug information of a lowered method."""
+"""Builds the debug information that maps instructions and memory back to the model's ops."""
 
 import copy
 import dataclasses
@@ -21,6 +21,7 @@ from depute.graph.nodes import (
     fallback_reason,
     is_getitem,
     is_operator,
+    is_tuned,
     module_of,
     op_name,
     producer,
@@ -38,7 +39,7 @@ def handle_of(node: Node) -> int:
 
 
 def nodes_by_event(delegate: Delegate) -> dict[int, list[Node]]:
-    """The partition's operators behind each handle that its backend reports, in graph order."""
+    """For each profiling event that a backend reports, the ops that it covers, in graph order."""
     by_handle: dict[int, list[Node]] = defaultdict(list)
     for node in filter(is_operator, delegate.graph.nodes):
         by_handle[handle_of(node)].append(node)
@@ -51,9 +52,9 @@ def nodes_by_event(delegate: Delegate) -> dict[int, list[Node]]:
 
 
 def without_blobs(methods: Mapping[str, Method], listings: Mapping[str, Listing]) -> dict[str, Any]:
-    """What `depute.compare` needs of each method: it, and the node that each instruction fills.
+    """For `depute.compare`: each method, with the node that each of its instructions computes.
 
-    It edits the methods, so that keeping them does not keep a second copy of the weights.
+    This removes the blobs from the methods, so that no second copy of the weights stays alive.
     """
     for method in methods.values():
         for node in (node for graph in all_graphs(method.graph) for node in graph.nodes):
@@ -74,7 +75,7 @@ class _Describer:
     def __init__(self, listing: Listing) -> None:
         self.listing, self.method = listing, debug.Method()
         self.instructions = {x.node: index for index, x in enumerate(listing.instructions)}
-        # The described nodes that each node's value comes from.
+        # For each graph node, the indices of the debug nodes that produce its value.
         self.origins: dict[Node, list[int]] = defaultdict(list)
 
     def describe(self, graph: Graph) -> debug.Method:
@@ -130,7 +131,7 @@ class _Describer:
             handle_of(node),
             self.instructions.get(call or node, -1),
             call.target.plugin.name if call else "",
-            "" if call else fallback_reason(node),
+            "" if call or is_tuned(node) else fallback_reason(node),
             f"{dtype_name(first.dtype)}[{shape}]",
             flops_of(node),
             sum(bytes_of(used) for used in node.all_input_nodes if not self.origins[used]),

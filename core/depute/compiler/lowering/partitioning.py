@@ -11,7 +11,7 @@ from depute._torch import is_erased, write_count
 from depute.compiler.decompositions.decomposer import Decomposer
 from depute.compiler.ir.method import Method, as_exported_program
 from depute.compiler.ir.subgraphs import order_with
-from depute.compiler.lowering.portable import Kernels, Trait
+from depute.compiler.lowering.portable import Kernels, Trait, has_dropout
 from depute.compiler.lowering.preprocessing import (
     Group,
     GroupCompiler,
@@ -22,6 +22,7 @@ from depute.errors import BackendError, Unsupported
 from depute.graph import acyclic_groups
 from depute.graph.nodes import (
     all_graphs,
+    arguments,
     first_argument,
     is_getitem,
     operators,
@@ -55,15 +56,15 @@ def lower(
 ) -> None:
     """Give each method's nodes to its partitioners, in their order of preference.
 
-    The ops whose debug handles are in `in_fp32` go to no partition that computes in fp16.
+    Ops whose debug handles are in `in_fp32` are kept out of partitions that compute in fp16.
     """
-    for turn in range(max(map(len, lists.values()), default=0)):
+    for rank in range(max(map(len, lists.values()), default=0)):
         groups = [
             Group(name, nodes, partition.spec, partition.holds_state)
             for name, partitioners in lists.items()
-            if turn < len(partitioners)
+            if rank < len(partitioners)
             for graph in all_graphs(methods[name].graph)
-            for partition in _partition(graph, partitioners[turn], kernels)
+            for partition in _partition(graph, partitioners[rank], kernels)
             for nodes in _without_fp32_ops(partition, in_fp32)
         ]
         GroupCompiler(methods).compile_and_fuse(groups)
@@ -80,7 +81,7 @@ def _without_fp32_ops(partition: Partition, in_fp32: Container[int]) -> Sequence
 
 
 def _mark_state_updates(graph: Graph, kernels: Kernels) -> None:
-    """Mark the chains of kernels that can take a buffer to its new value in place."""
+    """Mark each chain of ops that the portable kernels can apply to a mutable buffer in place."""
     for buffer, node in writes(graph).items():
         chain = []
         while kernels.has(node.target, Trait.IN_PLACE) or node.target in RESHAPES:
@@ -94,7 +95,7 @@ def _mark_state_updates(graph: Graph, kernels: Kernels) -> None:
 
 
 def _snapshot(graph: Graph) -> list[Any]:
-    """Editing a node gives it new tuples of arguments, so identities are enough."""
+    """Record a graph's state. An edit replaces a node's argument tuples, so identity detects it."""
     return [
         (node, node.target, node.args, node.kwargs, node.meta.get("val"), _version(node))
         for node in graph.nodes
@@ -107,9 +108,9 @@ def _version(node: Node) -> Any:
 
 
 @contextlib.contextmanager
-def _read_only(graph: Graph, name: str, step: str) -> Iterator[None]:
+def _read_only(graph: Graph, name: str, hook: str) -> Iterator[None]:
     before = _snapshot(graph)
-    with blaming(name, step):
+    with blaming(name, hook):
         yield
     after = _snapshot(graph)
     if len(before) != len(after) or any(
@@ -117,7 +118,7 @@ def _read_only(graph: Graph, name: str, step: str) -> Iterator[None]:
         for old, new in zip(before, after, strict=True)
     ):
         raise BackendError(
-            f'the plugin "{name}" changed the graph in {step}, which a partitioner must not do. '
+            f'the plugin "{name}" changed the graph in {hook}, which a partitioner must not do. '
             "It should edit its own partitions, in Preprocess.passes"
         )
 
@@ -160,6 +161,8 @@ def _partition(graph: Graph, partitioner: Partitioner, kernels: Kernels) -> list
         if node not in taken:
             reason = result.declined.get(node, "the partitioner did not choose it")
             decline(node, name, "the core has a tuned kernel for it" if node in tuned else reason)
+            if node in tuned and not has_dropout(arguments(node)):
+                node.meta["tuned"] = True
     return partitions
 
 

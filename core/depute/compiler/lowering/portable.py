@@ -1,4 +1,4 @@
-"""Making what no backend took fit the portable kernels."""
+"""Matches the undelegated ops to portable kernels, decomposing the ops that have none."""
 
 import enum
 import functools
@@ -41,7 +41,7 @@ aten = torch.ops.aten
 
 
 class Trait(enum.IntFlag):
-    """As KernelTrait in kernel.hpp."""
+    """Properties of a kernel. The values equal those of KernelTrait in kernel.hpp."""
 
     IN_PLACE = 1
     COMPLEX = 2
@@ -56,17 +56,17 @@ class Kernel:
     traits: Trait
 
 
-# An out variant leaves these to its output.
+# Arguments that an out variant lacks, because its output tensor implies them.
 _IMPLIED = {"dtype", "layout", "device", "pin_memory", "memory_format"}
 
 
 @functools.cache
 def _variants(op: Any) -> list[tuple[str, tuple[Parameter, ...]]]:
-    """The names that an op's kernel may have, each with what it takes."""
+    """The possible names of an op's kernel, each with the parameters that it takes."""
     own = {p.name: p for p in parameters(op)}
     namespace, name = schema_of(op).name.split("::")
     if namespace in ("quantized_decomposed", quantized.NAMESPACE):
-        # Their out variants exist only once ExecuTorch is imported, and under these names.
+        # These ops have out variants only once ExecuTorch is imported, so derive the names.
         overload = overload_name(op).replace("tensor", "Tensor")
         return [(out_name(f"quantized_decomposed::{name}.{overload}"), parameters(op))]
     found = []
@@ -92,12 +92,12 @@ def _variants(op: Any) -> list[tuple[str, tuple[Parameter, ...]]]:
 
 
 class Kernels:
-    """The kernels of the runtime that a file is for."""
+    """The kernels of the target runtime, which is "depute" or "executorch"."""
 
     def __init__(self, runtime: str) -> None:
-        self.stock = runtime == "executorch"
+        self.for_executorch = runtime == "executorch"
         self.traits: Mapping[str, int] = _native.kernels()
-        if self.stock:
+        if self.for_executorch:
             self.traits = {name: self.traits.get(name, 0) for name in executorch.kernel_names()}
         else:
             self.traits |= dict.fromkeys(extra_kernels(), Trait.COMPLEX)
@@ -106,8 +106,9 @@ class Kernels:
         for name, given in _variants(op):
             if name in self.traits:
                 traits = Trait(self.traits[name])
-                if self.stock:
-                    # Only for these is it plain that another runtime's kernel may work in place.
+                if self.for_executorch:
+                    # Of ExecuTorch's kernels, only the pointwise ones are known to be safe in
+                    # place.
                     safe = torch.Tag.pointwise in op.tags
                     traits &= Trait.COMPLEX | (Trait.IN_PLACE if safe else 0)
                 return Kernel(name, given, traits)
@@ -127,15 +128,17 @@ class Kernels:
         op = self._number_overload(node) or node.target
         kernel = self.find(op)
         if kernel is None:
-            return Declined(f"{'ExecuTorch has' if self.stock else 'there is'} no kernel for it")
+            return Declined(
+                f"{'ExecuTorch has' if self.for_executorch else 'there is'} no kernel for it"
+            )
         if Trait.COMPLEX not in kernel.traits and any(tensor.is_complex() for tensor in tensors):
             return Declined("its kernel takes no complex tensors")
         given = arguments(node)
         if any(isinstance(value, complex) for value in given.values()):
             return Declined("a file cannot hold a complex number as an argument")
-        if kernel.name.startswith("depute::") and _drops_out(given):
+        if kernel.name.startswith("depute::") and has_dropout(given):
             return Declined("its kernel has no dropout")
-        if self.stock and (problem := executorch.kernel_problem(node)):
+        if self.for_executorch and (problem := executorch.kernel_problem(node)):
             return Declined(f"ExecuTorch's kernel {problem}")
         if op is not node.target:
             node.target = op
@@ -144,7 +147,10 @@ class Kernels:
         return True
 
     def _number_overload(self, node: Node) -> Any:
-        """`add.Scalar` for `add.Tensor` with a number, which keeps the number's precision."""
+        """The Scalar overload for a Tensor overload that was given a number, such as `add.Scalar`.
+
+        It keeps the number's full precision.
+        """
         numbers = _numbers_for_tensors(node)
         if not numbers:
             return None
@@ -170,7 +176,7 @@ def storage_problem(tensor: torch.Tensor) -> str | None:
     return None
 
 
-def _drops_out(given: dict[str, Any]) -> bool:
+def has_dropout(given: dict[str, Any]) -> bool:
     return bool(given.get("dropout_p") or (given.get("train") and given.get("dropout")))
 
 
@@ -200,7 +206,7 @@ def _numbers_to_tensors(node: Node) -> None:
 
 
 def legalize(root: Graph, kernels: Kernels) -> None:
-    """Leave only ops that have kernels, or refuse."""
+    """Decompose ops until each has a kernel, or raise ExportError for one that cannot be."""
     decomposer = Decomposer(kernels.accept, thorough=True)
     varying = dynamic_sizes(root)
     for graph in all_graphs(root):
@@ -210,7 +216,7 @@ def legalize(root: Graph, kernels: Kernels) -> None:
             if is_erased(node) or not isinstance(node.target, OpOverload):
                 continue
             if not is_operator(node):
-                # Such as `item`, which PyTorch writes in terms of `_local_scalar_dense`.
+                # An op that gives a number may be composite too, as `item` is.
                 if node.users and can_decompose(node.target) and node.target not in _SIZES:
                     decomposer.replace(node)
                 continue
@@ -219,7 +225,7 @@ def legalize(root: Graph, kernels: Kernels) -> None:
                 continue
             described = describe(node) + where(node) if varying else ""
             if not decomposer.replace(node):
-                raise _no_kernel(node, verdict.reason, decomposer.obstacles, kernels.stock)
+                raise _no_kernel(node, verdict.reason, decomposer.obstacles, kernels.for_executorch)
             check_still_dynamic(varying, described)
         hoist_sizes(graph)
         remove_unused(graph)
@@ -228,10 +234,10 @@ def legalize(root: Graph, kernels: Kernels) -> None:
 _SIZES = (aten.sym_size.int, aten.sym_numel.default)
 
 
-def _no_kernel(node: Node, reason: str, obstacles: list[str], for_stock: bool) -> Exception:
-    remedy = "Write this step with other ops, or use a backend that has it"
-    if for_stock:
-        remedy = 'Write this step with other ops, or export with runtime="depute"'
+def _no_kernel(node: Node, reason: str, obstacles: list[str], for_executorch: bool) -> Exception:
+    remedy = "Write this part of the model with other ops, or use a backend that has it"
+    if for_executorch:
+        remedy = 'Write this part of the model with other ops, or export with runtime="depute"'
     elif getattr(node.target, "namespace", "") not in ("aten", "prims"):
         remedy = (
             f"Before exporting, give it the kernel {_variants(node.target)[0][0]} with "

@@ -37,6 +37,8 @@ def decline(node: Node, name: str, reason: str) -> None:
 
 @dataclass(eq=False)
 class Group:
+    """Nodes that are to become one delegate. `held` lists the mutable buffers that it will own."""
+
     method: str
     nodes: Sequence[Node]
     spec: DelegationSpec
@@ -73,7 +75,7 @@ class GroupCompiler:
             remove_unused(graph)
 
     def _grant_state(self, groups: list[Group]) -> None:
-        """A buffer has one owner: a backend gets it only if nothing else touches it anywhere."""
+        """Give a backend each mutable buffer that no op outside its partitions touches."""
         for group in groups:
             group.held = []
         home = {n: g for g in groups if g.wants_state for n in with_getitems(g.nodes)}
@@ -97,17 +99,17 @@ class GroupCompiler:
     def _attempt(self, group: Group) -> tuple[Delegate, Cut] | Unsupported:
         key = (tuple(group.nodes), tuple(group.held))
         if key not in self.attempts:
-            piece = cut(group.nodes, group.held)
-            delegate = Delegate(plugins.find(group.spec.backend_id), group.spec, piece.graph)
+            subgraph = cut(group.nodes, group.held)
+            delegate = Delegate(plugins.find(group.spec.backend_id), group.spec, subgraph.graph)
             try:
                 preprocess({group.method: [delegate]})
-                self.attempts[key] = delegate, piece
+                self.attempts[key] = delegate, subgraph
             except Unsupported as why:
                 self.attempts[key] = why
         return self.attempts[key]
 
     def _salvage(self, group: Group) -> list[Group]:
-        """What compiles of a group, in as few parts as bisection finds. They hold no state."""
+        """Split a refused group by bisection into the fewest parts that compile, without state."""
         kept = {node for part in self._bisect(group.part(group.nodes)) for node in part.nodes}
         regrouped = acyclic_groups(with_getitems(group.nodes), kept)
         return [part for nodes in regrouped for part in self._bisect(group.part(nodes))]
@@ -122,6 +124,7 @@ class GroupCompiler:
                 plugins.find(group.spec.backend_id).name,
                 f"its compiler says: {attempt}",
             )
+            group.nodes[0].meta["failed_to_compile"] = True
             return []
         middle = len(group.nodes) // 2
         halves = group.nodes[:middle], group.nodes[middle:]
@@ -129,7 +132,7 @@ class GroupCompiler:
 
 
 def preprocess(delegates: Mapping[str, Sequence[Delegate]]) -> None:
-    """Compile partitions of one plugin, given by method."""
+    """Compile one plugin's partitions, which are keyed by method name."""
     plugin = next(iter(delegates.values()))[0].plugin
     with blaming(plugin.name, "preprocess"):
         compiler: Preprocess = plugin.load("preprocess")()
@@ -165,6 +168,7 @@ def _fused_handles(graph: Graph) -> dict[int, list[int]]:
 
 
 def preprocess_together(methods: Mapping[str, Method]) -> None:
+    """Recompile all of a plugin's partitions in one call, if it overrides `preprocess_all`."""
     by_plugin: dict[str, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
     for name, method in methods.items():
         for node in delegate_nodes(method.graph):
@@ -174,7 +178,7 @@ def preprocess_together(methods: Mapping[str, Method]) -> None:
         overridden = getattr(compiler, "preprocess_all", None) is not Preprocess.preprocess_all
         if not overridden or sum(map(len, nodes.values())) == 1:
             continue
-        # Earlier stages keep their own results, and so does this one if the whole is refused.
+        # Work on copies: earlier stages share these delegates, and the plugin may refuse the call.
         fresh = {m: [copy.copy(node.target) for node in own] for m, own in nodes.items()}
         with contextlib.suppress(Unsupported):
             preprocess(fresh)

@@ -1,4 +1,4 @@
-"""The report on lowered methods."""
+"""Builds the export report: each partition, and each op that fell back to a portable kernel."""
 
 from collections.abc import Mapping
 
@@ -9,12 +9,13 @@ from depute.graph.nodes import (
     all_graphs,
     fallback_reason,
     is_operator,
+    is_tuned,
     module_of,
     op_name,
     operators,
     source_of,
 )
-from depute.report import Fallback, Partition, Report
+from depute.report import Fallback, Partition, Report, TunedOp
 
 
 def build_report(methods: Mapping[str, Method]) -> Report:
@@ -27,6 +28,8 @@ def build_report(methods: Mapping[str, Method]) -> Report:
                 ops, flops = list(map(op_name, inside)), sum(map(flops_of, inside))
                 report.partitions.append(Partition(plugin.name, ops, name, plugin.level, flops))
                 report.notes += node.target.result.notes
+            elif is_tuned(node):
+                report.tuned.append(TunedOp(op_name(node), name, flops_of(node)))
             elif is_operator(node):
                 where = module_of(node), source_of(node), name
                 fallback = Fallback(op_name(node), fallback_reason(node), *where, flops_of(node))

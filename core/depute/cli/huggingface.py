@@ -1,4 +1,4 @@
-"""A transformers model as a module that takes and gives only tensors, with example inputs."""
+"""Loads a transformers model for `depute export hf:REPO`, and generates example inputs for it."""
 
 import inspect
 from typing import Any
@@ -9,8 +9,8 @@ from depute.cli.sources import Inputs, Source, by_name
 from depute.errors import ExportError
 from depute.llm.checkpoints import fetched, import_transformers
 
-_LONGEST_TEXT = 512
-_ASK = "Give example inputs with --input, or export from a function of your own"
+_MAX_TOKENS = 512
+_REMEDY = "Give example inputs with --input, or export from a function of your own"
 
 
 def _wrapped(model: Any, names: list[str]) -> Any:
@@ -64,16 +64,16 @@ def load(repo: str, inputs: Inputs, config: Any = None) -> Source:
 def _example(model: Any, config: Any) -> tuple[dict[str, torch.Tensor], Any]:
     generator = torch.Generator().manual_seed(0)
     if getattr(config, "is_encoder_decoder", False):
-        raise ExportError(f"an encoder-decoder model has no one obvious input. {_ASK}")
+        raise ExportError(f"an encoder-decoder model has no one obvious input. {_REMEDY}")
     if model.main_input_name == "pixel_values":
         side = getattr(config, "image_size", 224)
         size = (side, side) if isinstance(side, int) else tuple(side)
         shape = (1, getattr(config, "num_channels", 3), *size)
         return {"pixel_values": torch.randn(shape, generator=generator)}, None
     if model.main_input_name == "input_ids":
-        longest = min(getattr(config, "max_position_embeddings", _LONGEST_TEXT), _LONGEST_TEXT)
+        longest = min(getattr(config, "max_position_embeddings", _MAX_TOKENS), _MAX_TOKENS)
         ids = torch.randint(config.vocab_size, (1, min(16, longest)), generator=generator)
         example = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         tokens = torch.export.Dim("tokens", min=1, max=longest)
         return example, {name: {1: tokens} for name in example}
-    raise ExportError(f"there is no standard example for its {model.main_input_name}. {_ASK}")
+    raise ExportError(f"there is no standard example for its {model.main_input_name}. {_REMEDY}")

@@ -1,4 +1,4 @@
-"""depute.training.export."""
+"""`depute.training.export`: builds a program with methods for inference and for gradients."""
 
 import functools
 import hashlib
@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.fx import Graph, Node
 
-from depute._markers import experimental
+from depute._experimental import experimental
 from depute._torch import NormBase, pytree
 from depute.compiler.capture.bounds import check_bounds
 from depute.compiler.capture.model import example_of
@@ -37,8 +37,16 @@ from depute.graph.sizes import expressions
 from depute.program import Program
 from depute.report import all_unchecked
 from depute.training.backward import differentiate
-from depute.training.checking import check_gradients
-from depute.training.objective import Loss, choose, input_names, loss_of, stand_in, traced, wrapped
+from depute.training.gradient_check import check_gradients
+from depute.training.objective import (
+    Loss,
+    choose,
+    copy_sharing_weights,
+    input_names,
+    loss_of,
+    traced,
+    wrapped,
+)
 from depute.training.ptd import head_for
 from depute.verify.ancestry import all_nodes
 from depute.verify.check import Verification
@@ -60,12 +68,12 @@ def export(
     dynamic_shapes: Any = None,
     check: bool = True,
 ) -> Program:
-    """Export a model for a `Trainer`, with a `forward` in eval mode over the same weights.
+    """Export `model` for a `Trainer`. The Program also has an eval-mode `forward` on its weights.
 
-    With `loss`, the last of `args` is the target, and `loss(model(*args[:-1]), args[-1])` is
-    minimized. Without it, the model gives its own loss. `trainable` names parameters or modules,
-    or has patterns such as "*.bias"; by default it is those that require gradients. The rest is
-    as in `depute.export`.
+    `args` are example inputs. With `loss`, the last is the target, and training minimizes
+    `loss(model(*args[:-1]), args[-1])`. Without it, the model must return its loss. `trainable` has
+    names of parameters or modules, or patterns such as "*.bias"; the default is every parameter
+    that requires a gradient. The other arguments, and the errors, are as in `depute.export`.
     """
     if not isinstance(model, nn.Module):
         raise ExportError(f"got a {type(model).__name__} to train, but an nn.Module was expected")
@@ -77,7 +85,7 @@ def export(
     names += ["target" + "_" * ("target" in names)] * bool(loss)
     shapes = _by_position(dynamic_shapes, names)
     objective = functools.partial(loss_of, loss)
-    evaluating = wrapped(stand_in(model).eval(), names[:count], None)
+    evaluating = wrapped(copy_sharing_weights(model).eval(), names[:count], None)
 
     _log.info("capturing the graph")
     forward = traced(evaluating, args[:count], shapes and shapes[:count])
@@ -129,8 +137,8 @@ def _is_random(methods: Mapping[str, Method]) -> bool:
 
 
 def _without_dropout(model: nn.Module) -> nn.Module:
-    """Our random numbers are not PyTorch's, so the check is of this twin."""
-    twin = stand_in(model)
+    """Return a copy with dropout off, for the check: depute's random numbers are not PyTorch's."""
+    twin = copy_sharing_weights(model)
     for module in twin.modules():
         module.training &= isinstance(module, NormBase)
     return twin
@@ -139,7 +147,7 @@ def _without_dropout(model: nn.Module) -> nn.Module:
 def _with_weights(
     methods: dict[str, Method], model: nn.Module, trained: Mapping[str, nn.Parameter]
 ) -> EdgeProgramManager:
-    """Make the trained parameters state, and add the methods by which a trainer finds all state."""
+    """Make the trained parameters mutable state, and add the methods "weights" and "ptd_head"."""
     states = {
         identity(p): State(name, p.detach().clone(), identity(p)) for name, p in trained.items()
     }
@@ -159,19 +167,19 @@ def _with_weights(
     tensors = dict((*model.named_parameters(), *model.named_buffers()))
     names = {identity(tensor): name for name, tensor in tensors.items()}
     saved = {names.get(key, state.name): state for key, state in states.items()}
-    # Trained weights are of use only beside the frozen ones that they were trained with.
+    # Trained weights only fit the frozen weights that they were trained with, so hash those.
     digest = hashlib.sha256()
     for name, tensor in tensors.items():
         digest.update(f"{name} {name in trained} ".encode())
         digest.update(b"" if name in saved else as_bytes(tensor))
     head = head_for({name: state.initial for name, state in saved.items()}, digest.hexdigest())
-    # The runtime needs this to be the last method with state.
-    methods["weights"] = _giving(saved, methods["gradients"])
+    # The runtime requires "weights" to be the last method that has state.
+    methods["weights"] = _method_returning(saved, methods["gradients"])
     return EdgeProgramManager(methods, {"ptd_head": _constant_method(head)}, "depute")
 
 
-def _giving(states: Mapping[str, State], like: Method) -> Method:
-    """Its outputs are the buffers themselves, which also keeps backends from taking them over."""
+def _method_returning(states: Mapping[str, State], like: Method) -> Method:
+    """Build a method that returns the state buffers. This also stops backends from owning them."""
     graph, mode = Graph(), fake_mode_of(like.graph)
     nodes = [graph.placeholder(f"weight_{index}") for index in range(len(states))]
     for node, state in zip(nodes, states.values(), strict=True):
@@ -183,7 +191,7 @@ def _giving(states: Mapping[str, State], like: Method) -> Method:
 
 
 def _refuse_batches_of_one(graph: Graph) -> None:
-    """As PyTorch does: the running variance would become NaN."""
+    """Add a run-time check, like PyTorch's, against a batch that would make the variance NaN."""
     why = "batch norm needs more than one value for each channel to train. Drop a last batch of 1"
     op = aten._native_batch_norm_legit_functional.default
     for node in graph.find_nodes(op="call_function", target=op):

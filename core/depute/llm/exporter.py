@@ -1,4 +1,4 @@
-"""depute.llm.export."""
+"""`depute.llm.export`: quantizes and exports a causal language model with its KV cache."""
 
 import copy
 import dataclasses
@@ -15,14 +15,14 @@ from depute import plugins
 from depute.compiler import api
 from depute.compiler.locking import exclusive
 from depute.errors import ExportError
-from depute.llm import checkpoints, text, weights
+from depute.llm import checkpoints, quantization, text
 from depute.llm.decoder import Decoder, longest_context, sharing_weights
-from depute.llm.loss import HeldOutText, spare_worst_layers
+from depute.llm.loss import HeldOutText, restore_sensitive_layers
 from depute.partitioners.lists import flat_list, partitioner_lists
 from depute.program import Program, view_of
 from depute.quantizers import SCHEMES, Scheme
 from depute.quantizers.flow import quantize as quantize_graph
-from depute.report import Agreement, Report
+from depute.report import EAGER_MODEL, Agreement, Report
 from depute.runtime.module import load
 from depute.verify.loss import DEFAULT_FLOOR_DB, WEIGHTS_LOSS, Baseline, kept_note, under_the_floor
 from depute.verify.lowering import why_unchecked
@@ -30,7 +30,7 @@ from depute.verify.lowering import why_unchecked
 _log = logging.getLogger("depute")
 
 _CONTEXT, _CHUNK, _STATIC_CHUNK = 2048, 128, 32
-_MOST_CALIBRATION = 8192
+_MAX_CALIBRATION_TOKENS = 8192
 
 
 @exclusive
@@ -50,10 +50,15 @@ def export(
     check: bool = True,
     min_snr_db: float | None = None,
 ) -> Program:
-    """Export one of transformers' causal language models, with its cache and its tokenizer.
+    """Export a transformers causal language model, with its KV cache and tokenizer, as a Program.
 
-    `model` is a name on the hub, a folder, or the model itself, which is left unchanged.
-    docs/language-models.md explains the rest.
+    `model` is a Hugging Face name, a folder, or an fp32 model (not modified) with its `tokenizer`.
+    `context` is the cache's length, by default up to 2048, and `chunk` the most tokens in one run.
+    `quantize` names a scheme of the first backend, such as "8da4w", and `calibration` is typical
+    text for that scheme; by default the model generates some. `int8_cache` stores the cache in
+    int8. `adapter` is a LoRA adapter, and `hadamard` names the layers whose inputs get a Hadamard
+    rotation. `static` chooses static shapes, by default only if a backend needs them.
+    `partitioners`, `check` and `min_snr_db` are as in `depute.export`, and so are the errors.
     """
     source, model = model, _loaded(model)
     if isinstance(source, (str, os.PathLike)) and not tokenizer:
@@ -76,31 +81,28 @@ def export(
 
     def prepared(loaded: Any) -> Any:
         # Merging an adapter writes to the weights, which must not be the caller's.
-        own = copy.deepcopy(loaded) if adapter and loaded is source else sharing_weights(loaded)
-        own = checkpoints.with_adapter(own.eval(), adapter) if adapter else own.eval()
-        checkpoints.use_linears(own)
-        checkpoints.rotate_inputs(own, [hadamard] if isinstance(hadamard, str) else hadamard)
-        return own
+        copied = copy.deepcopy(loaded) if adapter and loaded is source else sharing_weights(loaded)
+        copied = checkpoints.with_adapter(copied.eval(), adapter) if adapter else copied.eval()
+        checkpoints.use_linears(copied)
+        checkpoints.rotate_inputs(copied, [hadamard] if isinstance(hadamard, str) else hadamard)
+        return copied
 
     model = prepared(model)
     constants = metadata(model, tokenizer, context)
     decoder: Any = Decoder(model, context, int8_cache=int8_cache)
     decoder.reads_all |= static
-    cached = Agreement("the decoder with its cache", "the model", decoder._error, 1)
+    cached = Agreement("the decoder with its cache", EAGER_MODEL, decoder._error, 1)
     size = model.get_input_embeddings().num_embeddings
-    typical = None
+    calibration_ids = None
     if scheme and (scheme.activations or scheme.weight_bits < 8):
         _log.info("preparing text to calibrate on")
-        typical = _typical_text(model, tokenizer, calibration, context)
+        calibration_ids = _calibration_ids(model, tokenizer, calibration, context)
     elif calibration is not None:
         raise ExportError("this scheme takes no calibration text. Leave it out")
     floor_db = DEFAULT_FLOOR_DB if min_snr_db is None else min_snr_db
-    # The float model is dropped to save memory, so its scores are recorded first.
-    held_out = (
-        HeldOutText.written_by(model, context)
-        if scheme or (int8_cache and not is_quantized)
-        else None
-    )
+    # The float model is freed to save memory, so record its logits first.
+    is_lossy = scheme or (int8_cache and not is_quantized)
+    held_out = HeldOutText.sampled_from(model, context) if is_lossy else None
     notes: list[str] = []
     del model
 
@@ -108,26 +110,26 @@ def export(
         return torch.arange(1, count + 1)[None] * 11 % size, torch.arange(count)
 
     count = torch.export.Dim("tokens", min=1, max=chunk)
-    varied, shapes = example(min(chunk, 4)), ({1: count}, {0: count})
+    dynamic_example, shapes = example(min(chunk, 4)), ({1: count}, {0: count})
     if scheme and not scheme.is_static:
         _log.info("quantizing")
-        weights.quantize_layers(decoder.model, scheme, typical)
+        quantization.quantize_layers(decoder.model, scheme, calibration_ids)
         assert held_out
-        total = sum(map(weights.is_rounded, decoder.model.modules()))
-        kept = spare_worst_layers(
+        total = sum(map(quantization.is_quantized_layer, decoder.model.modules()))
+        kept = restore_sensitive_layers(
             decoder.model, lambda: prepared(_loaded(source)), held_out, floor_db
         )
         notes = kept_note(kept, len(kept), total)
-    elif typical is not None:
+    elif calibration_ids is not None:
         samples = [
             (part[None], torch.arange(i * chunk, i * chunk + len(part)))
-            for row in typical
+            for row in calibration_ids
             for i, part in enumerate(row.split(chunk))
         ]
         quantizer = f"{backends[0].name if backends else 'portable'}:{quantize}"
         quantized = quantize_graph(
             decoder,
-            varied,
+            dynamic_example,
             quantizer=quantizer,
             calibration=samples,
             dynamic_shapes=shapes,
@@ -136,7 +138,11 @@ def export(
         baseline = Baseline.of(quantized)
         notes = baseline.notes if baseline else []
         decoder = quantized.module(check_guards=False)
-    examples = {"forward": example(1), "prefill": example(chunk)} if static else {"forward": varied}
+    examples = (
+        {"forward": example(1), "prefill": example(chunk)}
+        if static
+        else {"forward": dynamic_example}
+    )
     program = api.export(
         dict.fromkeys(examples, decoder),
         examples,
@@ -146,29 +152,25 @@ def export(
         constant_methods=constants,
         min_snr_db=-math.inf if held_out else min_snr_db,
     )
-    _credit_the_decoder(program.report, cached)
+    _add_decoder_check(program.report, cached)
     program.report.notes += notes
     if check and (held_out or program.report.loss) and not is_quantized:
-        held_out = held_out or HeldOutText.written_by(prepared(_loaded(source)), context)
+        held_out = held_out or HeldOutText.sampled_from(prepared(_loaded(source)), context)
         can_run = not any(map(why_unchecked, backends))
         _check_loss(program, None if can_run else decoder, held_out, floor_db)
     return program
 
 
-def _credit_the_decoder(report: Report, cached: Agreement) -> None:
-    """`export` took our decoder for the model. The decoder was compared with the real one."""
+def _add_decoder_check(report: Report, cached: Agreement) -> None:
+    """Report that export's reference was the Decoder, which was itself compared with the model."""
 
-    def renamed(results: list[Agreement]) -> list[Agreement]:
-        return [
-            dataclasses.replace(x, reference="the decoder") if x.reference == "the model" else x
-            for x in results
-        ]
+    def renamed(result: Agreement) -> Agreement:
+        is_decoder = result.reference == EAGER_MODEL
+        return dataclasses.replace(result, reference="the decoder") if is_decoder else result
 
     if report.capture:
-        report.capture, report.lowering = (
-            [cached, *renamed(report.capture)],
-            renamed(report.lowering),
-        )
+        report.capture = [cached, *map(renamed, report.capture)]
+        report.lowering = list(map(renamed, report.lowering))
 
 
 def _loaded(model: Any) -> Any:
@@ -188,15 +190,15 @@ def _loaded(model: Any) -> Any:
 
 
 @torch.no_grad()
-def _check_loss(program: Program, stand_in: Any, text: HeldOutText, floor_db: float) -> None:
-    """Decode the text with the file or, if that cannot run here, with its `stand_in` in PyTorch."""
+def _check_loss(program: Program, simulator: Any, text: HeldOutText, floor_db: float) -> None:
+    """Measure the loss on `text` with the file or, if it cannot run here, with `simulator`."""
     _log.info("measuring the loss")
-    if stand_in is None:
-        step, how = load(view_of(program), verify=False), "against the float model"
+    if simulator is None:
+        decode, how = load(view_of(program), verify=False), "against the float model"
     else:
-        step, how = stand_in, "against the float model, simulated in PyTorch"
-    report, loss = program.report, text.loss(text.decoded_by(step), how)
-    # This replaces the figures on the made-up example, which had no float model to go by.
+        decode, how = simulator, "against the float model, simulated in PyTorch"
+    report, loss = program.report, text.loss(text.decoded_by(decode), how)
+    # Replace export's own figures, which used a synthetic example and had no float model.
     report.loss = [loss]
     report.unchecked = {k: v for k, v in report.unchecked.items() if not k.startswith(WEIGHTS_LOSS)}
     if loss.snr_db is not None and loss.snr_db < floor_db:
@@ -220,12 +222,12 @@ def _scheme(name: str, backends: list[plugins.BackendInfo]) -> Scheme:
     return known[name]
 
 
-def _typical_text(model: Any, tokenizer: Any, given: str | None, context: int) -> Tensor:
+def _calibration_ids(model: Any, tokenizer: Any, given: str | None, context: int) -> Tensor:
     if given is None:
-        return weights.own_text(model, context)
+        return quantization.sample_text(model, context)
     if tokenizer is None:
         raise ExportError("a calibration text needs the model's tokenizer. Give it as `tokenizer`")
-    ids = tokenizer(given, truncation=True, max_length=_MOST_CALIBRATION).input_ids
+    ids = tokenizer(given, truncation=True, max_length=_MAX_CALIBRATION_TOKENS).input_ids
     length = min(context, 256)
     if len(ids) < length:
         raise ExportError(f"the calibration text has {len(ids)} tokens. Give at least {length}")
@@ -233,12 +235,14 @@ def _typical_text(model: Any, tokenizer: Any, given: str | None, context: int) -
 
 
 def metadata(model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
-    """The `constant_methods` that generating needs. The tokenizer may be None."""
-    stops = model.generation_config.eos_token_id
-    stops = [
-        *(stops if isinstance(stops, list) else [stops]),
-        getattr(tokenizer, "eos_token_id", None),
-    ]
+    """Return the `constant_methods` that `depute.llm.load` needs in a file with a Decoder.
+
+    They hold the `context` length, the `model`'s stop tokens, and the `tokenizer` unless it is
+    None.
+    """
+    eos = model.generation_config.eos_token_id
+    stops: list[Any] = eos if isinstance(eos, list) else [eos]
+    stops = [*stops, getattr(tokenizer, "eos_token_id", None)]
     constants = {
         "get_max_context_len": context,
         "get_eos_ids": torch.tensor(sorted(set(stops) - {None}), dtype=torch.int64),

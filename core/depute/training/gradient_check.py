@@ -1,4 +1,4 @@
-"""The check of a training program's loss, gradients and buffers against eager autograd."""
+"""Checks a training program's loss, gradients and buffers against eager autograd."""
 
 from collections.abc import Callable, Container
 from typing import Any
@@ -11,17 +11,17 @@ from depute.compiler.ir.method import Method
 from depute.errors import AccuracyError, Error, ExportError
 from depute.program import Program, view_of
 from depute.runtime.module import load
-from depute.training.objective import stand_in
+from depute.training.objective import copy_sharing_weights
 from depute.verify.failure import REMEDY
 from depute.verify.interpreter import copies
 from depute.verify.tolerance import FP32, compare
 from depute.verify.trials import other_sizes
 
-# Of a gradient's norm. Rounding may put an activation on the other side of a ReLU's kink, and
-# that one whole term moves a gradient by far more than the rounding did.
-_GRADIENTS = 1e-2
-# Of the largest gradient's norm. Some, as that of a bias before a batch norm, are only noise.
-_NOISE = 1e-6
+# The tolerance, relative to a gradient's norm. Rounding may move an activation across zero, and a
+# ReLU then changes a whole term of the gradient, which is far more than the rounding error.
+_RELATIVE_TOLERANCE = 1e-2
+# An added tolerance, relative to the largest norm, for gradients that should be exactly zero.
+_NOISE_FLOOR = 1e-6
 
 
 def check_gradients(
@@ -33,11 +33,11 @@ def check_gradients(
     example: list[Any],
     tolerance: float,
 ) -> None:
-    """At the example's sizes, at others, and at size 1."""
+    """Compare on the example and, for dynamic shapes, at another size and at size 1."""
     module = load(view_of(program), verify=False)
-    invented = (next(other_sizes(method, example, ones), None) for ones in (False, True))
-    for inputs in (example, *filter(None, invented)):
-        eager = stand_in(model, trained=chosen)
+    resized = (next(other_sizes(method, example, ones), None) for ones in (False, True))
+    for inputs in (example, *filter(None, resized)):
+        eager = copy_sharing_weights(model, trained=chosen)
         try:
             with torch.enable_grad():
                 expected = objective(eager, *_nested(inputs, method))
@@ -81,10 +81,10 @@ def _compare_gradients(gradients: dict[str, Any], eager: nn.Module) -> None:
                 "inputs, or leave it out of `trainable`"
             )
     norms = {name: float(want.double().norm()) for name, want in expected.items()}
-    # The last is nearest to the loss, and so to the cause.
+    # Report the last wrong parameter, since errors spread backwards from their cause.
     for name, want in reversed(expected.items()):
         error = float((torch.as_tensor(gradients.get(name, 0)).double() - want).norm())
-        if not error <= _GRADIENTS * norms[name] + _NOISE * max(norms.values()):
+        if not error <= _RELATIVE_TOLERANCE * norms[name] + _NOISE_FLOOR * max(norms.values()):
             raise AccuracyError(
                 f"the gradient of {name} is off by {error:.3g}, where PyTorch's has the norm "
                 f"{norms[name]:.3g}. torch.export keeps neither hooks on gradients nor the "

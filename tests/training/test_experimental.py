@@ -8,12 +8,12 @@ from typing import NamedTuple
 import pytest
 
 import depute
-from depute._markers import deprecated, experimental
+from depute._experimental import experimental
 
 
 def test_a_function_warns_once_at_its_caller():
-    @deprecated(since="0.2", instead="depute.new")
-    def old(x, *, y=2):
+    @experimental
+    def trial(x, *, y=2):
         """Add.
 
         Twice.
@@ -22,14 +22,14 @@ def test_a_function_warns_once_at_its_caller():
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        results, line = (old(1), old(1, y=3)), sys._getframe().f_lineno
+        results, line = (trial(1), trial(1, y=3)), sys._getframe().f_lineno
     (warning,) = caught
     assert (results, warning.filename, warning.lineno) == ((3, 4), __file__, line)
-    assert warning.category is depute.DeprecatedWarning
-    note = "is deprecated since depute 0.2; use depute.new instead"
-    assert str(warning.message).endswith(f"old {note}")
-    assert old.__doc__ == f"Add.\n\nTwice.\n\nThis {note}."
-    assert (old.__stability__, str(inspect.signature(old))) == ("deprecated", "(x, *, y=2)")
+    assert warning.category is depute.ExperimentalWarning
+    note = "is experimental, and may change in any release"
+    assert str(warning.message).endswith(f"trial {note}")
+    assert trial.__doc__ == f"Add.\n\nTwice.\n\nThis {note}."
+    assert (trial.__stability__, str(inspect.signature(trial))) == ("experimental", "(x, *, y=2)")
 
 
 def test_a_class_stays_itself():

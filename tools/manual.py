@@ -25,7 +25,7 @@ def _site_path(path: Path) -> Path:
     """Return the path of the page that shows this file or folder of the repository."""
     if path.is_relative_to(DOCS):
         return path.relative_to(DOCS)
-    if path.name == "README.md":
+    if path.name == "README.md" and path.parent in (ROOT, *ROOT.glob("backends/*")):
         return path.relative_to(ROOT).with_name("index.md")
     return Path("source", f"{path.relative_to(ROOT)}.md")
 

@@ -17,14 +17,17 @@ from tests import ROOT
 from tests.helpers.manual import blocks
 from tests.release import surface
 
-PAGES = ["exporting", "verification", "backends", "executorch", "safety"]
+GUIDES = ["exporting", "verification", "backends", "executorch", "safety"]
+# The example in running.md loads the file that the README's example saves.
+PAGES = ["README.md docs/running.md", "backends/xnnpack/README.md"]
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
-def test_the_python_examples(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("pages", [*PAGES, *(f"docs/{name}.md" for name in GUIDES)])
+def test_the_python_examples(pages, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (script := tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
-    assert script.read_text()
+    examples = ["\n".join(blocks(page, "python")) for page in pages.split()]
+    assert all(examples)
+    (script := tmp_path / "example.py").write_text("\n".join(examples))
     exec(compile(script.read_text(), script, "exec"), {"__name__": "example"})
 
 

@@ -1,12 +1,15 @@
-/* The C ABI between the depute runtime and its plugins: backends and extra kernels.
+/* The C ABI between the depute runtime and its plugins, which provide backends and extra kernels.
+ * This header stands alone, and a plugin links nothing from the runtime: the runtime's services
+ * come through `depute_host`. backend.hpp adds optional helpers for C++.
  *
- * This header stands alone, and a plugin links nothing from the runtime. All that it needs comes
- * through `depute_host`.
+ * A backend runs partitions, the subgraphs that were delegated to it at export. The model file
+ * holds each partition as a blob in the backend's own format. For each loaded model, the runtime
+ * calls `open` once, then `init`, `execute` (once per run) and `destroy` for each partition, and
+ * finally `close`.
  *
- * Compatibility: a struct that starts with `struct_size` only ever grows at its end. Read a field
- * added after 1.0 only if DEPUTE_HAS says that the other side knows it. The other structs are
- * frozen. No C++ exception may cross this boundary, and the side that allocates frees.
- */
+ * Compatibility: a struct that starts with `struct_size` only ever grows at its end, and the other
+ * structs never change. Check with DEPUTE_HAS before reading a field that was added after ABI 1.0.
+ * No C++ exception may cross this boundary, and memory is freed by the side that allocated it. */
 #ifndef DEPUTE_BACKEND_H_
 #define DEPUTE_BACKEND_H_
 
@@ -20,7 +23,8 @@
 #endif
 #define DEPUTE_API DEPUTE_EXTERN __attribute__((visibility("default")))
 
-/* The major version changes only if built plugins would break. The runtime refuses another. */
+/* The runtime refuses a plugin of another major version. That version changes only when plugins
+ * that are already built would break. */
 #define DEPUTE_ABI_MAJOR 1
 #define DEPUTE_ABI_MINOR 1
 
@@ -30,8 +34,8 @@
 
 #define DEPUTE_MAX_RANK 16
 
-/* This many bytes after the end of any tensor given to a backend, and of its blob and named data,
- * may be read, so that vector code needs no tail. They hold nothing of use. */
+/* A backend may read this many bytes past the end of a tensor, a blob or named data, so vector code
+ * needs no scalar tail. The values of those bytes are unspecified. */
 #define DEPUTE_OVERREAD 128
 
 typedef int32_t depute_status;
@@ -47,7 +51,7 @@ enum {
   DEPUTE_CANCELLED = 8
 };
 
-/* Numbered as in the file format and in PyTorch. */
+/* Element types, numbered as in the file format and in PyTorch. */
 typedef int32_t depute_dtype;
 enum {
   DEPUTE_UINT8 = 0,
@@ -72,6 +76,7 @@ typedef struct depute_tensor {
   depute_dtype dtype;
 } depute_tensor;
 
+/* Which member of `depute_value.as` is in use. */
 typedef int32_t depute_kind;
 enum {
   DEPUTE_NONE = 0,
@@ -101,7 +106,7 @@ typedef struct depute_bytes {
   size_t size;
 } depute_bytes;
 
-/* A compile spec from the file. */
+/* A compile spec: a setting that the partitioner stored in the file beside the blob. */
 typedef struct depute_spec {
   const char* key;
   depute_bytes value;
@@ -117,14 +122,14 @@ typedef struct depute_option {
 typedef int32_t depute_log_level;
 enum { DEPUTE_LOG_DEBUG = 0, DEPUTE_LOG_INFO = 1, DEPUTE_LOG_WARNING = 2, DEPUTE_LOG_ERROR = 3 };
 
-/* A timed piece of work. */
+/* A profiling event, such as the execution of one operator. */
 typedef struct depute_event {
   size_t struct_size;
   const char* name;
-  int64_t handle; /* a key of the blob's debug-handle map, or -1 */
+  int64_t handle; /* a key of the debug-handle map made with the blob, or -1 */
   uint64_t start_ns;
   uint64_t end_ns;
-  /* What a hardware counter read over this span, or 0. */
+  /* The reading of a hardware counter, such as cycles, over this time span, or 0. */
 #ifdef __cplusplus
   uint64_t count = 0;
 #else
@@ -132,11 +137,11 @@ typedef struct depute_event {
 #endif
 } depute_event;
 
-/* One of the `count` calls of a parallel loop. `thread` is below `depute_host.threads`. */
+/* The body of a parallel loop. `thread` identifies the worker, and is less than `threads`. */
 typedef void (*depute_task)(void* closure, size_t index, size_t thread);
 
-/* The runtime's services. The pointer is the same, and stays valid, from `open` to `close`. Call
- * them only while the runtime is calling you, and only from that thread. */
+/* The runtime's services. A backend gets the same pointer from `open` to `close`. Call these
+ * functions only while the runtime is calling the plugin, and only from the calling thread. */
 typedef struct depute_host depute_host;
 struct depute_host {
   size_t struct_size;
@@ -148,39 +153,41 @@ struct depute_host {
   depute_status (*fail)(const depute_host*, depute_status status, const char* message);
   void (*log)(const depute_host*, depute_log_level level, const char* message);
 
-  /* Zeroed memory aligned to 64 bytes, or NULL. */
+  /* Returns zeroed memory that is aligned to 64 bytes, or NULL. Free it with `release`. */
   void* (*allocate)(const depute_host*, size_t size);
   void (*release)(const depute_host*, void* memory);
-  /* Aligned memory that lasts until the current call returns, or NULL. Later calls reuse it. */
+  /* Returns aligned memory that is valid until the plugin returns to the runtime, or NULL. */
   void* (*scratch)(const depute_host*, size_t size);
 
-  /* Runs `task` for each index below `count` on the shared pool, and waits. Indices are handed out
-   * in order, one at a time, to whichever thread is free; all may run on the caller's. */
+  /* Runs `task` for each index below `count` on the runtime's thread pool, and waits. Each free
+   * thread takes the next index in order. The calling thread may end up running every index. */
   void (*parallel_for)(const depute_host*, size_t count, depute_task task, void* closure);
 
-  /* Finds named data in the file or its weights file. It is read-only and lasts until `close`. */
+  /* Finds named data: bytes, such as a weight, that are stored under a key in the model file or its
+   * weights file. The bytes are read-only, and valid until `close`. */
   depute_status (*named_data)(const depute_host*, const char* key, depute_bytes* found);
-  /* Says that a blob or named data has been copied, so that its pages may leave memory. It stays
-   * readable. */
+  /* Hints that the backend has copied a blob or named data, so the runtime may page the original
+   * out. The original stays readable. */
   void (*discard)(const depute_host*, depute_bytes data);
 
-  /* Gives an output its sizes for this run. Fails if they do not fit what was planned. */
+  /* Sets an output's sizes for this run. Fails if they do not fit the memory planned at export. */
   depute_status (*resize)(const depute_host*, depute_tensor* output, const int64_t* sizes,
                           int32_t rank);
 
-  /* Nonzero while somebody listens for events. */
+  /* Returns nonzero while the application is profiling. Then time the work with `now_ns`, and
+   * report it with `event`. */
   int (*profiling)(const depute_host*);
   uint64_t (*now_ns)(const depute_host*);
   void (*event)(const depute_host*, const depute_event* event);
 
-  /* Nonzero once the application has cancelled this run. It is cheap: ask between the steps of a
-   * long `execute`, and return DEPUTE_CANCELLED. */
+  /* Returns nonzero once the application has cancelled this run. The call is cheap, so poll it
+   * between the operators of a long `execute`, and then return DEPUTE_CANCELLED. */
   int (*cancelled)(const depute_host*);
 
-  /* Nonzero while somebody compares intermediate values with PyTorch's. */
+  /* Returns nonzero while a debugging tool is comparing intermediate tensors with PyTorch's. */
   int (*watching)(const depute_host*);
-  /* Shows them a value, which is copied. `handle` is a key of the blob's debug-handle map. The dims
-   * may be in another order than PyTorch's. */
+  /* Passes an intermediate tensor to that tool, which copies it. `handle` is as in depute_event.
+   * The dims may be in another order than PyTorch's. */
   void (*value)(const depute_host*, int64_t handle, const depute_tensor* value);
 };
 
@@ -188,7 +195,7 @@ typedef struct depute_open_args {
   size_t struct_size;
   const depute_host* host;
   void* user_data; /* from depute_backend */
-  /* Those addressed to this plugin. Refuse a key that you do not know. */
+  /* The options addressed to this plugin. Fail on an unknown key. */
   const depute_option* options;
   size_t option_count;
 } depute_open_args;
@@ -202,55 +209,58 @@ typedef struct depute_init_args {
   depute_bytes blob; /* untrusted; read-only, and valid until `destroy` */
   const depute_spec* specs;
   size_t spec_count;
-  const char* method;
-  /* The inputs, then the outputs, at their largest sizes and with no data yet. */
+  const char* method; /* the model's method that holds this partition, such as "forward" */
+  /* The inputs and then the outputs. Their sizes are the upper bounds, and they have no data
+   * yet. */
   const depute_value* const* args;
   size_t arg_count;
-  /* How many of `args` are outputs. Files written by ExecuTorch do not say: there it holds
-   * DEPUTE_UNKNOWN_COUNT, and a backend that runs such files sets it from its blob. */
+  /* How many of `args` are outputs. Files written by ExecuTorch do not record this, so the count is
+   * DEPUTE_UNKNOWN_COUNT, and a backend that runs such files must set it from its blob. */
   size_t* output_count;
 } depute_init_args;
 
 typedef struct depute_execute_args {
   size_t struct_size;
   const depute_host* host;
-  /* Tensors, or numbers computed from sizes or data. Never write to them. Their addresses may
-   * change from run to run, and are aligned only for their dtype. */
+  /* The inputs are read-only tensors, or numbers computed from sizes or data. A tensor may move
+   * between runs, and is aligned only for its dtype. */
   const depute_value* const* inputs;
   size_t input_count;
-  /* Fill these, after `resize` if their sizes vary. They overlap no input. */
+  /* The backend fills the outputs, after `resize` if their sizes vary. They overlap no input. */
   depute_value* const* outputs;
   size_t output_count;
 } depute_execute_args;
 
 /* For `depute_backend.flags`. */
 enum {
-  /* Its threads, locks or driver do not survive a fork. In a child of a process that has used the
-   * backend, the runtime calls none of its functions, and gives an error where it needs one. */
+  /* The backend's threads, locks or driver do not survive a fork. If a process forks after using
+   * the backend, the child's runtime returns an error instead of calling the backend. */
   DEPUTE_BACKEND_FORK_UNSAFE = 1
 };
 
-/* Calls for one session never overlap; separate sessions may run on separate threads. */
+/* A backend's function table. Calls for one session never overlap, but separate sessions may run on
+ * separate threads at once. */
 typedef struct depute_backend {
   size_t struct_size;
-  const char* id; /* as written in files */
+  const char* id; /* the name by which model files refer to this backend */
   void* user_data;
 
-  /* Required. Prepares one partition, runs it, frees it. */
+  /* Required. These prepare one partition, run it and free it. */
   depute_status (*init)(const depute_init_args* args, void** handle);
   depute_status (*execute)(void* handle, const depute_execute_args* args);
   void (*destroy)(void* handle);
 
-  /* Optional. Fails, with the reason, where the backend cannot run. */
+  /* Optional. Fails, with the reason, if the backend cannot run on this machine. */
   depute_status (*is_available)(const depute_host* host, void* user_data);
-  /* Optional. A session is what all partitions of one loaded module share: a device, a workspace,
-   * packed weights, the mutable buffers that the backend holds by name. */
+  /* Optional. These create and free a session, which holds what all partitions of one loaded model
+   * share: a device, a workspace, packed weights, or mutable buffers. */
   depute_status (*open)(const depute_open_args* args, void** session);
   void (*close)(void* session);
-  /* Optional. Restores the mutable buffers that this partition holds. */
+  /* Optional. Restores this partition's mutable buffers, such as a KV cache, to their initial
+   * values. */
   depute_status (*reset)(void* handle, const depute_host* host);
 
-  /* Since 1.1. */
+  /* Since ABI 1.1. A combination of the DEPUTE_BACKEND_ flags above. */
 #ifdef __cplusplus
   uint64_t flags = 0;
 #else
@@ -262,11 +272,13 @@ typedef struct depute_kernel_args {
   size_t struct_size;
   const depute_host* host;
   void* user_data; /* from depute_kernel */
-  /* The operator's arguments in the order of its schema, then its outputs. Ignore any after. */
+  /* The operator's arguments in the order of its schema, then its outputs. Ignore any further
+   * values. */
   depute_value* const* args;
   size_t arg_count;
 } depute_kernel_args;
 
+/* A kernel for a custom operator that runs outside any partition. */
 typedef struct depute_kernel {
   size_t struct_size;
   const char* name; /* of the out variant: "mylib::scale.out" for the operator mylib::scale */
@@ -274,7 +286,8 @@ typedef struct depute_kernel {
   depute_status (*run)(const depute_kernel_args* args);
 } depute_kernel;
 
-/* It and all that it points to must last as long as the process. */
+/* Describes a plugin. This struct, and everything it points to, must last as long as the
+ * process. */
 typedef struct depute_plugin {
   size_t struct_size;
   uint32_t abi_major;
@@ -287,9 +300,9 @@ typedef struct depute_plugin {
   size_t kernel_count;
 } depute_plugin;
 
-/* Defines a plugin's entry points, given its name and its `depute_plugin` variable. A program that
- * links the plugin calls `depute_register_plugin(depute_NAME_plugin())`; the runtime looks up
- * `depute_plugin_entry` in a shared library. That one is weak, so that several plugins can be
+/* Defines a plugin's two entry points, given its name and its `depute_plugin` variable. A program
+ * that links the plugin calls `depute_register_plugin(depute_NAME_plugin())`. In a shared library,
+ * the runtime looks up `depute_plugin_entry`, which is a weak symbol so that several plugins can be
  * linked into one program. */
 #define DEPUTE_PLUGIN(name, description)                                                  \
   DEPUTE_API const depute_plugin* depute_##name##_plugin(void) { return &(description); } \

@@ -1,4 +1,5 @@
-// zlib's CRC-32. It finds damage, not forgery: anybody can compute it.
+// zlib's CRC-32, with the CPU's instructions where it has them. Call `crc32` and `crc32_combine`;
+// the namespace `crc` is their implementation. A CRC detects accidental damage, but not tampering.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +19,7 @@
 namespace depute {
 namespace crc {
 
-// A CRC is a polynomial over GF(2), modulo this one. Bit 31 is the coefficient of x^0.
+// A CRC is a polynomial over GF(2), reduced modulo kPolynomial. Bit 31 is the coefficient of x^0.
 constexpr uint32_t kPolynomial = 0xedb88320;
 
 constexpr uint32_t times_x(uint32_t a) { return a >> 1 ^ (a & 1 ? kPolynomial : 0); }
@@ -42,33 +43,34 @@ constexpr uint32_t after_byte(uint32_t crc) {
   return crc;
 }
 
-constexpr int kStep = 16;
+constexpr int kSlice = 16;
 
-// What a byte comes to, by the number of bytes that follow it in a step.
+// Tables for slicing-by-16: of[n][byte] is the contribution of a byte that n more bytes follow.
 struct Tables {
-  uint32_t of[kStep][256] = {};
+  uint32_t of[kSlice][256] = {};
   constexpr Tables() {
     for (uint32_t byte = 0; byte < 256; ++byte) of[0][byte] = after_byte(byte);
-    for (int later = 1; later < kStep; ++later) {
+    for (int following = 1; following < kSlice; ++following) {
       for (int byte = 0; byte < 256; ++byte) {
-        of[later][byte] = of[later - 1][byte] >> 8 ^ of[0][of[later - 1][byte] & 255];
+        of[following][byte] = of[following - 1][byte] >> 8 ^ of[0][of[following - 1][byte] & 255];
       }
     }
   }
 };
 
-// Each `update` function takes and returns the CRC's register, which is the inverse of its value.
+// Each `update` function takes and returns the CRC's register, which is the CRC with its bits
+// flipped.
 inline uint32_t update_portable(uint32_t sum, const uint8_t* next, size_t size) {
-// A board has no room for the tables, and its files are small.
+// Bare-metal builds leave out the 16 KiB of tables, since their files are small.
 #ifndef DEPUTE_BARE_METAL
   static constexpr Tables kTables;
-  for (; size >= kStep; size -= kStep, next += kStep) {
-    uint32_t step = 0;
+  for (; size >= kSlice; size -= kSlice, next += kSlice) {
+    uint32_t next_sum = 0;
 #pragma GCC unroll 16
-    for (int i = kStep - 1; i >= 0; --i) {
-      step ^= kTables.of[kStep - 1 - i][next[i] ^ (i < 4 ? sum >> 8 * i & 255 : 0)];
+    for (int i = kSlice - 1; i >= 0; --i) {
+      next_sum ^= kTables.of[kSlice - 1 - i][next[i] ^ (i < 4 ? sum >> 8 * i & 255 : 0)];
     }
-    sum = step;
+    sum = next_sum;
   }
 #endif
   while (size--) sum = after_byte(sum ^ *next++);
@@ -86,7 +88,8 @@ __attribute__((target("pclmul"))) inline uint32_t update_with_instructions(uint3
                                                                            size_t size) {
   constexpr size_t kLanes = 4, kBlock = kLanes * sizeof(__m128i);
   if (size < 2 * kBlock) return update_portable(sum, next, size);
-  // These move a lane's two halves on by one block. The shift aligns a bit-reflected product.
+  // These factors advance a lane's two halves by one block. The shift aligns a bit-reflected
+  // product.
   constexpr int64_t kFirstHalf = int64_t{x_to_the(8 * kBlock + 32)} << 1;
   constexpr int64_t kSecondHalf = int64_t{x_to_the(8 * kBlock - 32)} << 1;
   const __m128i factors = _mm_set_epi64x(kSecondHalf, kFirstHalf);
@@ -108,7 +111,7 @@ __attribute__((target("pclmul"))) inline uint32_t update_with_instructions(uint3
 
 #elif defined(DEPUTE_CRC_ARM)
 
-// They are optional in Armv8.0.
+// The CRC instructions are optional in Armv8.0.
 inline bool has_instructions() {
 #if defined(__ARM_FEATURE_CRC32)
   return true;
@@ -120,7 +123,7 @@ inline bool has_instructions() {
 #endif
 }
 
-// It is in assembly because GCC and clang disagree on how to enable the intrinsic in one function.
+// Uses assembly because GCC and clang disagree on how to enable the intrinsic for one function.
 inline uint32_t update_with_instructions(uint32_t sum, const uint8_t* next, size_t size) {
   for (uint64_t word; size >= sizeof(word); size -= sizeof(word), next += sizeof(word)) {
     std::memcpy(&word, next, sizeof(word));
@@ -133,7 +136,7 @@ inline uint32_t update_with_instructions(uint32_t sum, const uint8_t* next, size
 
 }  // namespace crc
 
-// `before` is the CRC of the bytes that came earlier.
+// To checksum data in parts, pass the CRC of the earlier parts as `before`.
 inline uint32_t crc32(const void* data, size_t size, uint32_t before = 0) {
   const uint8_t* bytes = static_cast<const uint8_t*>(data);
 #if defined(DEPUTE_CRC_PCLMUL) || defined(DEPUTE_CRC_ARM)
@@ -142,7 +145,7 @@ inline uint32_t crc32(const void* data, size_t size, uint32_t before = 0) {
   return ~crc::update_portable(~before, bytes, size);
 }
 
-// The CRC of two runs of bytes, one after the other, from the CRC of each.
+// Returns the CRC of two concatenated byte ranges, given the CRC of each.
 constexpr uint32_t crc32_combine(uint32_t first, uint32_t second, uint64_t second_size) {
   return crc::multiply(first, crc::x_to_the(8 * second_size)) ^ second;
 }

@@ -1,8 +1,8 @@
 // A FlatBuffer reader for untrusted bytes. It stands alone, so plugins can use it for their blobs.
 //
-// Every access is checked. One that would leave the buffer gives an empty value and marks the
-// Buffer as damaged, so a parser reads on and asks `damaged()` before it trusts what it read.
-// Fields are named by their position in the table; a union takes two, its tag and then its value.
+// Every access is bounds-checked. An access outside the buffer returns an empty value and marks the
+// Buffer as damaged, so a parser can read everything and check `damaged()` once at the end. A field
+// is identified by its position in its table. A union takes two positions: its tag, then its value.
 #pragma once
 
 #include <cstddef>
@@ -70,7 +70,7 @@ class Vector {
 
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
-  // The elements' bytes, which need not be aligned.
+  // The elements' bytes, which may be unaligned.
   const void* bytes() const { return size_ ? buffer_->chars(first_) : nullptr; }
 
   T operator[](uint64_t index) const {
@@ -106,7 +106,7 @@ class Vector {
   uint32_t size_ = 0;
 };
 
-// An absent table is false, and all its fields are absent.
+// An absent table converts to false, and all its fields are absent.
 class Table {
  public:
   Table() = default;
@@ -132,7 +132,7 @@ class Table {
     const uint64_t at = find(field);
     return at ? Vector<T>(buffer_, buffer_->follow(at)) : Vector<T>();
   }
-  // Always followed by a NUL.
+  // The returned string is always followed by a NUL.
   std::string_view string(int field) const {
     const uint64_t at = find(field);
     return at ? buffer_->string(buffer_->follow(at)) : "";

@@ -32,7 +32,7 @@ void print(std::ostream& out, const std::vector<Item>& items) {
 }
 
 // Throws a Failure whose message is `parts`, joined. A part is a vector or anything that a stream
-// prints. The runtime adds the backend's id to the message.
+// prints. The runtime adds the backend's name to the message.
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(depute_status status, const Parts&... parts) {
   std::ostringstream message;

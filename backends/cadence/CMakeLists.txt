@@ -18,6 +18,7 @@ if(NOT SKBUILD)
   return()
 endif()
 
+# With the cross compiler, also build the kernels as an Xtensa program that QEMU can run.
 find_program(XTENSA_COMPILER xtensa-lx106-elf-gcc)
 if(XTENSA_COMPILER AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   set(program kernels.xtensa)

@@ -1,15 +1,15 @@
-/* For an application that links the Cadence backend. */
+/* The interface for an application that links the Cadence backend. */
 #ifndef DEPUTE_CADENCE_H_
 #define DEPUTE_CADENCE_H_
 
 #include "depute/backend.h"
 
-/* For `depute_register_plugin`. */
+/* Returns the plugin, to pass to `depute_register_plugin`. */
 DEPUTE_API const depute_plugin* depute_cadence_plugin(void);
 
-/* Says where a bank that was named at export lies, for the modules loaded afterwards. They must not
- * run at the same time. A NULL `memory` forgets the bank; such a bank comes from the module's own
- * memory. It fails for a name of over 11 characters, and for a ninth bank. */
+/* Sets the address of a memory bank that was named at export. Models loaded afterwards share the
+ * bank, so they must not run at the same time. A NULL `memory` unsets the bank, and an unset bank
+ * comes from the model's scratch memory. Fails for a name over 11 characters, or a ninth bank. */
 DEPUTE_API depute_status depute_cadence_set_bank(const char* name, void* memory, size_t size);
 
 #endif

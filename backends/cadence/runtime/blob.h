@@ -1,5 +1,5 @@
-/* The blob: a header, its spaces, its steps, then constants. Every field is 32 bits, little-endian.
- * depute_cadence/blob.py writes it. */
+/* The format of a compiled subgraph (a blob): a header, address spaces, instructions, and then
+ * constants. Every field is 32 bits, little-endian. depute_cadence/blob.py writes it. */
 #ifndef CADENCE_BLOB_H_
 #define CADENCE_BLOB_H_
 
@@ -11,14 +11,15 @@
 #define CADENCE_MAX_BANKS 8
 #define CADENCE_MAX_RANK 6
 
-/* A piece of memory that steps address: the blob itself, then the banks, inputs and outputs. */
+/* An address space. Space 0 is the blob itself. The memory banks for intermediate tensors follow,
+ * and then the inputs and the outputs. */
 typedef struct {
   uint32_t size;
-  char name[12]; /* of a bank */
+  char name[12]; /* only banks have names */
 } Space;
 
 typedef struct {
-  uint32_t magic, version, bank_count, input_count, output_count, step_count;
+  uint32_t magic, version, bank_count, input_count, output_count, instruction_count;
   Space spaces[];
 } Blob;
 
@@ -31,27 +32,27 @@ typedef struct {
   int32_t multiplier, exponent;
 } Factor;
 
-/* Steps over channels-last images. */
+/* The geometry of a convolution or a pool over NHWC images. */
 typedef struct {
   int32_t batch, in_height, in_width, in_channels, out_height, out_width, out_channels;
   int32_t height, width, stride_y, stride_x, dilation_y, dilation_x, groups, pad_top, pad_left;
-  int32_t divisor; /* of an average, below */
+  int32_t divisor; /* how an average pool counts its elements: a DIVISOR_ value */
 } Window;
 enum { DIVISOR_FIXED, DIVISOR_WITHOUT_PADDING, DIVISOR_WITH_PADDING };
 
-/* Steps that visit each element once. Each operand has its own strides. */
+/* The geometry of an elementwise instruction. Each operand has its own strides. */
 typedef struct {
   int32_t sizes[CADENCE_MAX_RANK];
   int32_t strides[3][CADENCE_MAX_RANK]; /* of OUT, X and Y */
-} Walk;
+} Strided;
 
-/* Steps over `batch` matrices of `rows` by `depth`. A product's other side is `columns` by `depth`.
- */
+/* X is `batch` matrices of `rows` by `k`. In a matmul, Y is stored as `columns` by `k`. */
 typedef struct {
-  int32_t batch, rows, depth, columns;
+  int32_t batch, rows, k, columns;
 } Matrix;
 
-enum { OUT, X, Y, TABLE, WORK, OPERAND_COUNT };
+/* An instruction's operands: its output, two inputs, its constant table and its scratch memory. */
+enum { OUT, X, Y, TABLE, SCRATCH, OPERAND_COUNT };
 
 enum {
   COPY,
@@ -75,23 +76,24 @@ enum {
 typedef struct {
   uint32_t kind;
   Place at[OPERAND_COUNT];
-  int32_t x_zero, y_zero, out_zero, low, high;
+  int32_t x_zero, y_zero, out_zero, low, high; /* zero points, and the clamp of the output */
   union {
     Window window;
-    Walk walk;
+    Strided strided;
     Matrix matrix;
   };
-} Step;
+} Instruction;
 
-/* What TABLE holds. A layer with weights has an int32 bias for each channel, then a multiplier for
- * each, then an exponent for each. A product has a Factor, and an average one for each divisor. */
+/* The layouts of the TABLE operand. A layer with weights has three int32 arrays with an entry for
+ * each channel: biases, multipliers and exponents. MUL and MATMUL have one Factor, and AVG_POOL has
+ * a Factor for each divisor. The structs below are for ADD, the softmaxes and the norms. */
 typedef struct {
   int32_t x, y, shift;
-} SumTable;
+} AddTable;
 
 typedef struct {
   Factor input, output;
-  int32_t exponentials[256]; /* of each distance below a row's largest value, times 2^30 */
+  int32_t exponentials[256]; /* exp(x - max) * 2^30, indexed by the quantized max - x */
 } SoftmaxTable;
 
 typedef struct {
@@ -109,14 +111,16 @@ static inline uint32_t first_output(const Blob* blob) {
 static inline uint32_t space_count(const Blob* blob) {
   return first_output(blob) + blob->output_count;
 }
-static inline const Step* steps_of(const Blob* blob) {
-  return (const Step*)(blob->spaces + space_count(blob));
+static inline const Instruction* instructions_of(const Blob* blob) {
+  return (const Instruction*)(blob->spaces + space_count(blob));
 }
 
-/* What is wrong with a blob, or NULL. The steps of one that passes stay inside their spaces. */
+/* Returns what is wrong with a blob, or NULL if all its instructions stay inside their spaces. */
 const char* cadence_check(const void* data, size_t size);
-/* `spaces` has the address of each space. */
-void cadence_run_step(const Step* step, int8_t* const* spaces);
-const char* cadence_step_name(const Step* step);
+/* Runs one instruction. `spaces` has the address of each space. */
+void cadence_run(const Instruction* op, int8_t* const* spaces);
+const char* cadence_kind_name(const Instruction* op);
+/* Runs a whole blob on the Xtensa build of the kernels. Returns why that failed, or NULL. */
+const char* cadence_emulate(const Blob* blob, int8_t* const* spaces);
 
 #endif

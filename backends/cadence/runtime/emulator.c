@@ -1,6 +1,6 @@
-/* Starts qemu-xtensa on the program that is installed beside this library: see xtensa/main.c. */
+/* Runs a blob under qemu-xtensa, with the program (xtensa/main.c) installed beside this library. */
 #define _GNU_SOURCE
-#include "emulator.h"
+#include "blob.h"
 
 #ifdef CADENCE_XTENSA_PROGRAM
 #include <dlfcn.h>
@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* A socket, unlike a pipe, can be written with no SIGPIPE if the emulator has died. */
+/* Uses a socket because, unlike a pipe, a socket can avoid SIGPIPE if the emulator has died. */
 static bool transfer(int socket, int8_t* data, size_t size, bool sends) {
   while (size) {
     const ssize_t done =
@@ -38,12 +38,12 @@ static bool find_program(char* path, size_t size) {
 }
 
 static bool start(char* program, int socket, pid_t* child) {
-  char* const words[] = {"qemu-xtensa", "-cpu", "dc233c", program, NULL};
+  char* const argv[] = {"qemu-xtensa", "-cpu", "dc233c", program, NULL};
   posix_spawn_file_actions_t actions;
   if (posix_spawn_file_actions_init(&actions)) return false;
   const bool started = !posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO) &&
                        !posix_spawn_file_actions_adddup2(&actions, socket, STDOUT_FILENO) &&
-                       !posix_spawnp(child, words[0], &actions, NULL, words, environ);
+                       !posix_spawnp(child, argv[0], &actions, NULL, argv, environ);
   posix_spawn_file_actions_destroy(&actions);
   return started;
 }
@@ -58,14 +58,14 @@ const char* cadence_emulate(const Blob* blob, int8_t* const* spaces) {
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets)) return "cannot open a socket";
   const bool started = start(program, sockets[1], &child);
   close(sockets[1]);
-  bool whole = started && transfer(sockets[0], spaces[0], blob->spaces[0].size, true);
-  for (uint32_t i = first_input(blob); whole && i < space_count(blob); ++i) {
-    whole = transfer(sockets[0], spaces[i], blob->spaces[i].size, i < first_output(blob));
+  bool ok = started && transfer(sockets[0], spaces[0], blob->spaces[0].size, true);
+  for (uint32_t i = first_input(blob); ok && i < space_count(blob); ++i) {
+    ok = transfer(sockets[0], spaces[i], blob->spaces[i].size, i < first_output(blob));
   }
   close(sockets[0]);
   if (!started) return "the engine \"xtensa\" needs qemu-xtensa on the PATH; install qemu-user";
   while (waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;
-  return whole ? NULL : "qemu-xtensa stopped before it gave the outputs";
+  return ok ? NULL : "qemu-xtensa stopped before it gave the outputs";
 }
 
 #else

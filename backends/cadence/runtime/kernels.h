@@ -1,4 +1,4 @@
-/* The kernels: integers only, with no heap and no C library. Build them with -fwrapv. */
+/* The int8 kernels. They use no floats, no heap and no C library. Build them with -fwrapv. */
 #ifndef CADENCE_KERNELS_H_
 #define CADENCE_KERNELS_H_
 
@@ -8,23 +8,23 @@ typedef struct {
   int8_t* out;
   const int8_t *x, *y;
   const void* table;
-  int8_t* work;
+  int8_t* scratch;
 } Operands;
 
-typedef void Kernel(const Step* step, const Operands* o);
+typedef void Kernel(const Instruction* op, const Operands* o);
 Kernel cadence_copy, cadence_relu, cadence_lookup, cadence_add, cadence_mul;
 Kernel cadence_linear, cadence_matmul, cadence_conv, cadence_depthwise;
 Kernel cadence_max_pool, cadence_avg_pool, cadence_softmax, cadence_log_softmax, cadence_norm;
 
 /* out[r] = clamp(out_zero + rescale(bias[r] + weights[r] . x)) for each row r. See matvec.c. */
 void cadence_matvec(int8_t* out, const int8_t* weights, const int8_t* x, const int32_t* bias,
-                    int32_t rows, int32_t depth, const int32_t* multipliers,
-                    const int32_t* exponents, int32_t out_zero, int32_t low, int32_t high);
+                    int32_t rows, int32_t k, const int32_t* multipliers, const int32_t* exponents,
+                    int32_t out_zero, int32_t low, int32_t high);
 
 static inline int32_t min32(int32_t a, int32_t b) { return a < b ? a : b; }
 static inline int32_t max32(int32_t a, int32_t b) { return a > b ? a : b; }
 
-/* value * multiplier * 2^(exponent - 31), rounded once, with halves up. */
+/* Returns value * multiplier * 2^(exponent - 31), rounded once, with ties rounded up. */
 static inline int64_t rescale(int32_t value, int32_t multiplier, int32_t exponent) {
   const int32_t shift = min32(max32(31 - exponent, 1), 63);
   return ((((int64_t)value * multiplier) >> (shift - 1)) + 1) >> 1;
@@ -34,12 +34,12 @@ static inline int8_t saturate(int64_t value, int32_t low, int32_t high) {
   return (int8_t)(value < low ? low : value > high ? high : value);
 }
 
-static inline int8_t requantize(const Step* step, int32_t value, Factor factor) {
-  const int64_t steps = rescale(value, factor.multiplier, factor.exponent);
-  return saturate(steps + step->out_zero, step->low, step->high);
+static inline int8_t requantize(const Instruction* op, int32_t value, Factor factor) {
+  const int64_t quantized = rescale(value, factor.multiplier, factor.exponent);
+  return saturate(quantized + op->out_zero, op->low, op->high);
 }
 
-/* The taps of a window, along one side, that lie inside the image. */
+/* The taps (kernel positions) of a window that lie inside the image, along one axis. */
 typedef struct {
   int32_t first, end; /* indices of taps */
   int32_t origin;     /* the coordinate of tap 0 */
@@ -52,10 +52,10 @@ static inline Taps taps_at(int32_t origin, int32_t count, int32_t dilation, int3
   return taps;
 }
 
-/* Calls `visit` for each output pixel, with the input's image and where the pixel's channels go. */
-typedef void Visit(const Step*, const Operands*, const int8_t* image, Taps rows, Taps columns,
-                   int8_t* out);
-void cadence_each_window(const Step* step, const Operands* o, Visit* visit);
+/* Calls `visit` for each output pixel, with the input image and the address of that pixel. */
+typedef void Visit(const Instruction*, const Operands*, const int8_t* image, Taps rows,
+                   Taps columns, int8_t* out);
+void cadence_each_window(const Instruction* op, const Operands* o, Visit* visit);
 
 static inline const int8_t* pixel_at(const Window* w, const int8_t* image, Taps rows, int32_t row,
                                      Taps columns, int32_t column) {

@@ -1,9 +1,9 @@
-/* The backend's side of depute's C ABI. */
+/* The Cadence backend's implementation of depute's C ABI, and the memory banks that an application
+ * provides. */
 #include <string.h>
 
 #include "blob.h"
 #include "depute_cadence.h"
-#include "emulator.h"
 
 typedef struct {
   Space space;
@@ -14,10 +14,10 @@ static Bank banks[CADENCE_MAX_BANKS];
 
 typedef struct {
   const depute_host* host;
-  const Blob* blob; /* the header, the spaces and the steps */
-  const void* whole_blob;
+  const Blob* blob;       /* the header, spaces and instructions; perhaps a copy */
+  const void* whole_blob; /* the original, with the constants */
   const void* is_emulated;
-  int8_t* given[CADENCE_MAX_BANKS]; /* the application's banks */
+  int8_t* bank_memory[CADENCE_MAX_BANKS]; /* from the application, or NULL */
   int8_t* spaces[];
 } Partition;
 
@@ -39,45 +39,47 @@ depute_status depute_cadence_set_bank(const char* name, void* memory, size_t siz
   return DEPUTE_OK;
 }
 
-static depute_status fail_naming(const depute_host* host, depute_status status, const char* before,
-                                 const char* name, const char* after) {
+static depute_status fail_with_name(const depute_host* host, depute_status status,
+                                    const char* before, const char* name, const char* after) {
   char message[192] = "";
   strcat(strncat(strcat(message, before), name, 40), after);
   return host->fail(host, status, message);
 }
 
-/* A session is only the choice of engine: NULL for this processor. */
+/* The session pointer only records the engine: NULL for this processor, non-NULL for the
+ * emulator. */
 static depute_status open_session(const depute_open_args* args, void** session) {
   *session = NULL;
   for (size_t i = 0; i < args->option_count; ++i) {
     const depute_option* option = &args->options[i];
     if (strcmp(option->key, "engine")) {
-      return fail_naming(args->host, DEPUTE_INVALID_ARGUMENT, "there is no option \"", option->key,
-                         "\"; the only one is \"engine\"");
+      return fail_with_name(args->host, DEPUTE_INVALID_ARGUMENT, "there is no option \"",
+                            option->key, "\"; the only one is \"engine\"");
     }
     *session = strcmp(option->value, "xtensa") ? NULL : banks;
     if (!*session && strcmp(option->value, "native")) {
-      return fail_naming(args->host, DEPUTE_INVALID_ARGUMENT, "there is no engine \"",
-                         option->value, "\"; give \"native\" or \"xtensa\"");
+      return fail_with_name(args->host, DEPUTE_INVALID_ARGUMENT, "there is no engine \"",
+                            option->value, "\"; give \"native\" or \"xtensa\"");
     }
   }
   return DEPUTE_OK;
 }
 
-static int holds(const depute_value* value, const Space* space) {
+static int matches(const depute_value* value, const Space* space) {
   if (value->kind != DEPUTE_TENSOR || value->as.tensor->dtype != DEPUTE_INT8) return 0;
   int64_t count = 1;
   for (int32_t dim = 0; dim < value->as.tensor->rank; ++dim) count *= value->as.tensor->sizes[dim];
   return count == space->size;
 }
 
-static const char kMisfit[] = "the blob was compiled for other tensors; export the model again";
+static const char kMismatch[] = "the blob was compiled for other tensors; export the model again";
 
-/* With an operating system, the blob may be in a mapped file that is overwritten during a run. The
- * steps hold sizes and offsets that were checked at load, so the partition keeps its own copy. */
+/* With an operating system, the blob may be in a mapped file that gets overwritten during a run.
+ * The instructions' sizes and offsets are checked only at load, so the partition keeps a copy. */
 static size_t bytes_to_copy(const Blob* blob) {
 #if defined(__unix__) || defined(__APPLE__)
-  return (size_t)((const char*)(steps_of(blob) + blob->step_count) - (const char*)blob);
+  return (size_t)((const char*)(instructions_of(blob) + blob->instruction_count) -
+                  (const char*)blob);
 #else
   (void)blob;
   return 0;
@@ -92,9 +94,9 @@ static depute_status init(const depute_init_args* args, void** handle) {
   int fits = *args->output_count == blob->output_count &&
              args->arg_count == blob->input_count + blob->output_count;
   for (size_t i = 0; fits && i < args->arg_count; ++i) {
-    fits = holds(args->args[i], &blob->spaces[first_input(blob) + i]);
+    fits = matches(args->args[i], &blob->spaces[first_input(blob) + i]);
   }
-  if (!fits) return host->fail(host, DEPUTE_INVALID_FILE, kMisfit);
+  if (!fits) return host->fail(host, DEPUTE_INVALID_FILE, kMismatch);
 
   const size_t size = sizeof(Partition) + space_count(blob) * sizeof(int8_t*);
   const size_t copied = bytes_to_copy(blob);
@@ -107,10 +109,10 @@ static depute_status init(const depute_init_args* args, void** handle) {
     const Bank* bank = find_bank(wanted->name);
     if (bank && bank->space.size < wanted->size) {
       host->release(host, p);
-      return fail_naming(host, DEPUTE_INVALID_ARGUMENT, "the bank \"", wanted->name,
-                         "\" is smaller than the file plans; export with its real size");
+      return fail_with_name(host, DEPUTE_INVALID_ARGUMENT, "the bank \"", wanted->name,
+                            "\" is smaller than the file plans; export with its real size");
     }
-    p->given[i] = bank ? bank->memory : NULL;
+    p->bank_memory[i] = bank ? bank->memory : NULL;
   }
   *handle = p;
   return DEPUTE_OK;
@@ -121,16 +123,17 @@ static depute_status bind(Partition* p, const depute_execute_args* args) {
   const Blob* blob = p->blob;
   p->spaces[0] = (int8_t*)p->whole_blob;
   for (uint32_t i = 1; i < first_input(blob); ++i) {
-    p->spaces[i] = p->given[i - 1] ? p->given[i - 1] : host->scratch(host, blob->spaces[i].size);
+    p->spaces[i] =
+        p->bank_memory[i - 1] ? p->bank_memory[i - 1] : host->scratch(host, blob->spaces[i].size);
     if (!p->spaces[i]) {
-      return fail_naming(host, DEPUTE_OUT_OF_MEMORY, "there is no memory for the bank \"",
-                         blob->spaces[i].name, "\"; give the module more, or set the bank");
+      return fail_with_name(host, DEPUTE_OUT_OF_MEMORY, "there is no memory for the bank \"",
+                            blob->spaces[i].name, "\"; give the module more, or set the bank");
     }
   }
   for (uint32_t i = first_input(blob); i < space_count(blob); ++i) {
     const depute_value* value = i < first_output(blob) ? args->inputs[i - first_input(blob)]
                                                        : args->outputs[i - first_output(blob)];
-    if (!holds(value, &blob->spaces[i])) return host->fail(host, DEPUTE_INVALID_FILE, kMisfit);
+    if (!matches(value, &blob->spaces[i])) return host->fail(host, DEPUTE_INVALID_FILE, kMismatch);
     p->spaces[i] = value->as.tensor->data;
   }
   return DEPUTE_OK;
@@ -146,14 +149,14 @@ static depute_status execute(void* handle, const depute_execute_args* args) {
     return problem ? host->fail(host, DEPUTE_UNAVAILABLE, problem) : DEPUTE_OK;
   }
   const int profiling = host->profiling(host);
-  for (uint32_t i = 0; i < p->blob->step_count; ++i) {
+  for (uint32_t i = 0; i < p->blob->instruction_count; ++i) {
     if (DEPUTE_HAS(host, cancelled) && host->cancelled(host)) return DEPUTE_CANCELLED;
-    const Step* step = &steps_of(p->blob)[i];
+    const Instruction* op = &instructions_of(p->blob)[i];
     const uint64_t start = profiling ? host->now_ns(host) : 0;
-    cadence_run_step(step, p->spaces);
+    cadence_run(op, p->spaces);
     if (!profiling) continue;
-    const depute_event event = {sizeof(event), cadence_step_name(step), i,
-                                start,         host->now_ns(host),      0};
+    const depute_event event = {sizeof(event), cadence_kind_name(op), i,
+                                start,         host->now_ns(host),    0};
     host->event(host, &event);
   }
   return DEPUTE_OK;

@@ -11,7 +11,8 @@ static int run(const Blob* blob, size_t size) {
   int8_t** spaces = calloc(space_count(blob), sizeof(int8_t*));
   spaces[0] = (int8_t*)blob;
   for (uint32_t i = 1; i < space_count(blob); ++i) spaces[i] = calloc(blob->spaces[i].size, 1);
-  for (uint32_t i = 0; i < blob->step_count; ++i) cadence_run_step(&steps_of(blob)[i], spaces);
+  for (uint32_t i = 0; i < blob->instruction_count; ++i)
+    cadence_run(&instructions_of(blob)[i], spaces);
   for (uint32_t i = 1; i < space_count(blob); ++i) free(spaces[i]);
   free(spaces);
   return 1;

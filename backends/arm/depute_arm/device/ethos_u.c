@@ -1,4 +1,5 @@
-/* Hands Vela's command streams to Arm's driver. It needs no heap and no operating system. */
+/* Passes the command streams of Vela, Arm's Ethos-U compiler, to Arm's driver. This code needs no
+ * heap and no operating system. */
 #include <ethosu_driver.h>
 #include <pmu_ethosu.h>
 #include <stdbool.h>
@@ -7,8 +8,9 @@
 #include "depute_ethos_u.h"
 
 enum { BLOCK_HEADER = 32, ALIGNMENT = 16, PORT_RANK = 6, PORT_BYTES = 36, TAIL_BYTES = 16 };
-/* The regions that a command stream's addresses are in. */
+/* A command stream addresses memory by offsets into these regions. */
 enum { WEIGHTS, SCRATCH, FAST_SCRATCH, REGIONS };
+/* A blob is a sequence of named blocks, between a start marker and an end marker. */
 enum { COMMANDS, WEIGHT_DATA, SCRATCH_SIZE, INPUTS, OUTPUTS, BLOCKS };
 static const char block_names[BLOCKS][16] = {"cmd_data", "weight_data", "scratch_size", "inputs",
                                              "outputs"};
@@ -43,7 +45,7 @@ static const struct {
 enum { COUNTERS = sizeof counters / sizeof *counters };
 #define COUNTER_MASK (ETHOSU_PMU_CCNT_Msk | ((1u << COUNTERS) - 1))
 
-static uint32_t word(const void* data, size_t offset) {
+static uint32_t read_u32(const void* data, size_t offset) {
   uint32_t value;
   memcpy(&value, (const char*)data + offset, sizeof value);
   return value;
@@ -54,36 +56,37 @@ static bool read_blocks(depute_bytes blob, depute_bytes* blocks) {
   size_t left = blob.size;
   if (left < BLOCK_HEADER || left % ALIGNMENT || memcmp(at, "vela_bin_stream", 16)) return false;
   for (size_t size = 0;;) {
-    const size_t step = BLOCK_HEADER + (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    at += step;
-    left -= step;
+    const size_t stride = BLOCK_HEADER + (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    at += stride;
+    left -= stride;
     if (left < BLOCK_HEADER) return false;
     if (!memcmp(at, "vela_end_stream", 16)) return left == BLOCK_HEADER;
-    size = word(at, 16);
+    size = read_u32(at, 16);
     int kind = 0;
     while (kind < BLOCKS && memcmp(at, block_names[kind], 16)) ++kind;
-    /* The word after the size marks a block whose data is elsewhere. */
-    if (kind == BLOCKS || size > left - BLOCK_HEADER || word(at, 20)) return false;
+    /* A nonzero word after the size marks a block whose data is outside the blob: unsupported. */
+    if (kind == BLOCKS || size > left - BLOCK_HEADER || read_u32(at, 20)) return false;
     blocks[kind] = (depute_bytes){at + BLOCK_HEADER, size};
   }
 }
 
 static bool is_port_list(depute_bytes block) {
-  return block.size % PORT_BYTES == 4 && word(block.data, 0) == block.size / PORT_BYTES;
+  return block.size % PORT_BYTES == 4 && read_u32(block.data, 0) == block.size / PORT_BYTES;
 }
 
-/* Its size is 0 unless it lies inside the scratch memory. */
+/* Reads an entry of the INPUTS or OUTPUTS block. The size is 0 if the entry is out of bounds. */
 static port port_at(const partition* p, int block, size_t index) {
   const char* fields = (const char*)p->blocks[block].data + 4 + index * PORT_BYTES;
-  const uint32_t offset = word(fields, 28);
+  const uint32_t offset = read_u32(fields, 28);
   uint64_t size = 1;
-  /* The element's size follows the shape. */
-  for (size_t i = 0; i <= PORT_RANK && size <= p->scratch_size; ++i) size *= word(fields, 4 * i);
-  const bool fits = word(fields, 32) == SCRATCH && size + offset <= p->scratch_size;
+  /* Multiplies the dims and the element size, which is stored right after them. */
+  for (size_t i = 0; i <= PORT_RANK && size <= p->scratch_size; ++i)
+    size *= read_u32(fields, 4 * i);
+  const bool fits = read_u32(fields, 32) == SCRATCH && size + offset <= p->scratch_size;
   return (port){offset, fits ? (size_t)size : 0};
 }
 
-static bool fills(const depute_value* value, port place) {
+static bool matches_port(const depute_value* value, port place) {
   if (value->kind != DEPUTE_TENSOR || !place.size) return false;
   const depute_tensor* tensor = value->as.tensor;
   size_t size = tensor->dtype == DEPUTE_INT32                                  ? 4
@@ -94,9 +97,9 @@ static bool fills(const depute_value* value, port place) {
   return size == place.size;
 }
 
-static bool all_fill(const partition* p, int block, const depute_value* const* values) {
-  for (size_t i = 0; i < word(p->blocks[block].data, 0); ++i) {
-    if (!fills(values[i], port_at(p, block, i))) return false;
+static bool match_ports(const partition* p, int block, const depute_value* const* values) {
+  for (size_t i = 0; i < read_u32(p->blocks[block].data, 0); ++i) {
+    if (!matches_port(values[i], port_at(p, block, i))) return false;
   }
   return true;
 }
@@ -113,17 +116,17 @@ static depute_status init(const depute_init_args* args, void** handle) {
   if ((uintptr_t)args->blob.data % ALIGNMENT) {
     return host->fail(host, DEPUTE_INVALID_ARGUMENT, "the NPU needs the file aligned to 16 bytes");
   }
-  p.scratch_size = word(b[SCRATCH_SIZE].data, 0);
-  /* depute's blobs say after the weights how much fast memory they need. ExecuTorch's do not. */
+  p.scratch_size = read_u32(b[SCRATCH_SIZE].data, 0);
+  /* depute's blobs record the fast scratch size after the weights. ExecuTorch's blobs do not. */
   if (b[WEIGHT_DATA].size >= TAIL_BYTES) {
     const char* tail = (const char*)b[WEIGHT_DATA].data + b[WEIGHT_DATA].size - TAIL_BYTES;
-    if (!memcmp(tail, "dpU1", 4)) p.fast_size = word(tail, 4);
+    if (!memcmp(tail, "dpU1", 4)) p.fast_size = read_u32(tail, 4);
   }
 
-  const size_t inputs = word(b[INPUTS].data, 0), outputs = word(b[OUTPUTS].data, 0);
+  const size_t inputs = read_u32(b[INPUTS].data, 0), outputs = read_u32(b[OUTPUTS].data, 0);
   if (*args->output_count == DEPUTE_UNKNOWN_COUNT) *args->output_count = outputs;
   if (args->arg_count != inputs + outputs || *args->output_count != outputs ||
-      !all_fill(&p, INPUTS, args->args) || !all_fill(&p, OUTPUTS, args->args + inputs)) {
+      !match_ports(&p, INPUTS, args->args) || !match_ports(&p, OUTPUTS, args->args + inputs)) {
     return host->fail(host, DEPUTE_INVALID_FILE,
                       "the blob's inputs and outputs are not the call's");
   }
@@ -165,12 +168,12 @@ static depute_status invoke(const partition* p, struct ethosu_driver* driver, ch
   const size_t sizes[REGIONS] = {weights.size, p->scratch_size, driver->fast_memory_size};
 
   /* Powering up resets the NPU and its counters, so the power must be on before they are set. */
-  const bool counts = host->profiling(host) && !ethosu_request_power(driver);
-  if (counts) start_counters(driver);
-  const uint64_t start = counts ? host->now_ns(host) : 0;
+  const bool profiling = host->profiling(host) && !ethosu_request_power(driver);
+  if (profiling) start_counters(driver);
+  const uint64_t start = profiling ? host->now_ns(host) : 0;
   const int failed =
       ethosu_invoke_v3(driver, commands.data, (int)commands.size, bases, sizes, REGIONS, NULL);
-  if (counts) {
+  if (profiling) {
     if (!failed) report_counters(host, driver, start);
     ETHOSU_PMU_Disable(driver);
     ethosu_release_power(driver);
@@ -186,8 +189,8 @@ static depute_status execute(void* handle, const depute_execute_args* args) {
   const depute_host* host = p->host;
   char* scratch = host->scratch(host, p->scratch_size);
   if (!scratch) return host->fail(host, DEPUTE_OUT_OF_MEMORY, "no memory for the NPU's scratch");
-  if (!all_fill(p, INPUTS, args->inputs) ||
-      !all_fill(p, OUTPUTS, (const depute_value* const*)args->outputs)) {
+  if (!match_ports(p, INPUTS, args->inputs) ||
+      !match_ports(p, OUTPUTS, (const depute_value* const*)args->outputs)) {
     return host->fail(host, DEPUTE_INVALID_ARGUMENT, "a tensor's size is not the compiled one");
   }
   for (size_t i = 0; i < args->input_count; ++i) {

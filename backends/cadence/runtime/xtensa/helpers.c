@@ -1,4 +1,5 @@
-/* What GCC calls and Debian's libgcc for the lx106 lacks: that chip has these in its ROM. */
+/* Functions that GCC emits calls to. Debian's libgcc for the Xtensa lx106 omits them, because that
+ * chip has them in its ROM. */
 #include <stddef.h>
 #include <stdint.h>
 

@@ -1,5 +1,5 @@
-/* The kernels as a Linux program for qemu-xtensa. It reads a blob and then its inputs, and writes
- * the outputs. There is no C library. */
+/* Runs the kernels as a Linux program for qemu-xtensa, without a C library. The program reads a
+ * blob and then its inputs from stdin, and writes the outputs to stdout. */
 #include "../blob.h"
 
 enum { SYS_READ = 12, SYS_WRITE = 13, SYS_BRK = 83, SYS_EXIT = 118 };
@@ -17,7 +17,7 @@ static _Noreturn void leave(uint32_t status) {
   for (;;) system_call(SYS_EXIT, status, NULL, 0);
 }
 
-/* Consecutive calls give consecutive memory. */
+/* A bump allocator: consecutive calls return contiguous memory. */
 static void* take(uint32_t size) {
   const uint32_t start = (uint32_t)system_call(SYS_BRK, 0, NULL, 0);
   if ((uint32_t)system_call(SYS_BRK, start + size, NULL, 0) != start + size) leave(1);
@@ -33,7 +33,7 @@ static void transfer(int32_t call, int8_t* data, uint32_t size) {
   }
 }
 
-/* Instructions are counted from one call of this to the next, in the emulator's trace. */
+/* A marker in the emulator's trace. The profiler counts machine instructions between its calls. */
 __attribute__((noipa)) void between_steps(void) {}
 
 _Noreturn void _start(void) {
@@ -51,9 +51,9 @@ _Noreturn void _start(void) {
   for (uint32_t i = first_input(blob); i < first_output(blob); ++i) {
     transfer(SYS_READ, spaces[i], blob->spaces[i].size);
   }
-  for (uint32_t i = 0; i < blob->step_count; ++i) {
+  for (uint32_t i = 0; i < blob->instruction_count; ++i) {
     between_steps();
-    cadence_run_step(&steps_of(blob)[i], spaces);
+    cadence_run(&instructions_of(blob)[i], spaces);
   }
   between_steps();
   for (uint32_t i = first_output(blob); i < space_count(blob); ++i) {

@@ -1,4 +1,4 @@
-/* From a step to its kernel. */
+/* Dispatches each instruction to its kernel. */
 #include "kernels.h"
 
 static const struct {
@@ -22,11 +22,11 @@ static const struct {
     [RMS_NORM] = {"rms_norm", cadence_norm},
 };
 
-const char* cadence_step_name(const Step* step) { return kKernels[step->kind].name; }
+const char* cadence_kind_name(const Instruction* op) { return kKernels[op->kind].name; }
 
-void cadence_run_step(const Step* step, int8_t* const* spaces) {
+void cadence_run(const Instruction* op, int8_t* const* spaces) {
   int8_t* at[OPERAND_COUNT];
-  for (int i = 0; i < OPERAND_COUNT; ++i) at[i] = spaces[step->at[i].space] + step->at[i].offset;
-  const Operands operands = {at[OUT], at[X], at[Y], at[TABLE], at[WORK]};
-  kKernels[step->kind].run(step, &operands);
+  for (int i = 0; i < OPERAND_COUNT; ++i) at[i] = spaces[op->at[i].space] + op->at[i].offset;
+  const Operands operands = {at[OUT], at[X], at[Y], at[TABLE], at[SCRATCH]};
+  kKernels[op->kind].run(op, &operands);
 }

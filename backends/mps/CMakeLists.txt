@@ -10,7 +10,7 @@ if(NOT MLX_ROOT)
   execute_process(COMMAND ${Python_EXECUTABLE} -m mlx --cmake-dir OUTPUT_VARIABLE MLX_ROOT
                   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 endif()
-# An isolated build has MLX in a new folder each time.
+# Forget the cached path, since an isolated pip build installs MLX in a new folder each time.
 unset(MLX_DIR CACHE)
 find_package(MLX CONFIG REQUIRED)
 

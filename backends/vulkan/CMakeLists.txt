@@ -12,7 +12,7 @@ if(NOT VULKAN_HEADERS OR NOT GLSLANG)
                       "libvulkan-dev and glslang-tools; elsewhere, set VULKAN_SDK to the SDK.")
 endif()
 
-# Each shader is compiled twice, since one that writes fp16 needs a feature that some devices lack.
+# Each shader is compiled twice, since writing fp16 needs a feature that some devices lack.
 file(GLOB shaders CONFIGURE_DEPENDS shaders/*.comp)
 file(GLOB shared_code CONFIGURE_DEPENDS shaders/*.glsl)
 foreach(shader ${shaders})

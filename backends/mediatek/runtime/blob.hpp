@@ -1,14 +1,15 @@
-// Finding the TFLite model in a blob. depute_mediatek/blob.py writes these layouts.
+// Finds the TFLite model in a blob. depute_mediatek/blob.py writes the blob's two layouts.
 #pragma once
 
-#include "depute/backend.h"
+#include "depute/backend.hpp"
 
 namespace depute::mediatek {
 
-// From a blob of ours, whose checksum it verifies.
-depute_bytes tflite_in(depute_bytes blob);
+// Reads depute's layout: "DMTK", a version, the model's size, its CRC-32, and the model.
+depute_bytes read_tflite(depute_bytes blob);
 
-// From a blob of ExecuTorch's: the model that its DLA was compiled from, which is named data.
-depute_bytes tflite_behind(depute_bytes blob, const depute_host* host);
+// Reads ExecuTorch's layout, which holds a DLA (MediaTek's compiled network). The TFLite model that
+// the DLA was compiled from is in the file's named data.
+depute_bytes find_tflite_for_dla(depute_bytes blob, const depute_host* host);
 
 }  // namespace depute::mediatek

@@ -1,10 +1,9 @@
+// Finds the LiteRT library and binds its functions.
 #include "litert.hpp"
 
 #include <dlfcn.h>
 
 #include <cstdlib>
-
-#include "depute/backend.hpp"
 
 namespace depute::mediatek {
 namespace {
@@ -28,31 +27,29 @@ void* open_library() {
   if (const char* named = std::getenv("DEPUTE_LITERT_LIBRARY"); named && *named) {
     library = open(named);
   } else {
-    // Beside this library, in the wheel beside this package, or wherever the loader looks.
+    // Search beside this plugin, then in the ai-edge-litert package, then on the loader's path.
     const std::string here = folder_of(reinterpret_cast<void*>(&open_library));
     for (const std::string& folder : {here + "/", here + "/../ai_edge_litert/", std::string()}) {
       if ((library = open(folder + kLibrary))) break;
     }
   }
   if (library) return library;
-  throw Failure{DEPUTE_UNAVAILABLE,
-                std::string("cannot open LiteRT (") + dlerror() +
-                    "). Install ai-edge-litert, or give its library in DEPUTE_LITERT_LIBRARY"};
+  fail(DEPUTE_UNAVAILABLE, "cannot open LiteRT (", dlerror(),
+       "). Install ai-edge-litert, or give its library in DEPUTE_LITERT_LIBRARY");
 }
 
 LiteRt bind() {
   void* library = open_library();
   const auto find = [&](const char* name) {
     if (void* function = dlsym(library, name)) return function;
-    throw Failure{DEPUTE_UNAVAILABLE,
-                  std::string("the LiteRT library has no ") + name + ". Use LiteRT 2.4"};
+    fail(DEPUTE_UNAVAILABLE, "the LiteRT library has no ", name, ". Use LiteRT 2.4");
   };
-  // Older releases lack this, and take other arguments in functions of the same names.
+  // Older releases lack this function, and their other functions take different arguments.
   const char* abi = "";
   reinterpret_cast<int (*)(const char**)>(find("LiteRtGetRuntimeAbiVersion"))(&abi);
   if (std::atoi(abi) != 1) {
-    throw Failure{DEPUTE_UNAVAILABLE, std::string("the LiteRT library has version ") + abi +
-                                          " of its ABI, not 1. Use LiteRT 2.4"};
+    fail(DEPUTE_UNAVAILABLE, "the LiteRT library has version ", abi,
+         " of its ABI, not 1. Use LiteRT 2.4");
   }
   LiteRt api;
 #define DEPUTE_BIND(result, name, ...) \
@@ -72,8 +69,8 @@ const LiteRt& litert() {
 
 void check(int status, const char* doing) {
   if (status == 0) return;
-  throw Failure{DEPUTE_BACKEND_FAILED, std::string("LiteRT could not ") + doing + " (status " +
-                                           std::to_string(status) + "). Its log may say why"};
+  fail(DEPUTE_BACKEND_FAILED, "LiteRT could not ", doing, " (status ", status,
+       "). Its log may say why");
 }
 
 }  // namespace depute::mediatek

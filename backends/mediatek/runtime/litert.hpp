@@ -1,11 +1,10 @@
-// The part of LiteRT's C API that we call. Its wheel has no headers, so it is declared here, and
-// the library is opened at run time.
+// The part of LiteRT's C API that this backend calls. LiteRT's wheel has no headers, so the API is
+// declared here, and the library is opened at run time.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <memory>
-#include <string>
+
+#include "depute/backend.hpp"
 
 namespace depute::mediatek {
 
@@ -38,7 +37,7 @@ struct TensorType {
 enum Hardware : int { kCpu = 1, kNpu = 4 };
 enum LockMode : int { kRead = 0, kWrite = 1 };
 
-// A result of type int is a status, which is 0 for success.
+// Each entry is F(result, name, parameters...). An int result is a status: 0 means success.
 #define DEPUTE_LITERT_FUNCTIONS(F)                                                              \
   F(int, CreateEnvironment, int, const EnvironmentOption*, Handle*)                             \
   F(void, DestroyEnvironment, Handle)                                                           \
@@ -71,14 +70,14 @@ struct LiteRt {
   DEPUTE_LITERT_FUNCTIONS(DEPUTE_DECLARE)
 #undef DEPUTE_DECLARE
 
-  // Where the library is.
+  // The folder that the library was loaded from.
   std::string folder;
 };
 
-// Opens the library on first use, or fails with the way to get it.
+// Opens the library on first use, or fails with a message that says how to install it.
 const LiteRt& litert();
 
-// Fails unless a status of LiteRT's means success. `doing` follows "LiteRT could not".
+// Fails unless a LiteRT status means success. `doing` completes "LiteRT could not ...".
 void check(int status, const char* doing);
 
 }  // namespace depute::mediatek

@@ -1,3 +1,4 @@
+// Compiles a TFLite model with LiteRT, and copies each run's tensors in and out.
 #include "partition.hpp"
 
 #include <algorithm>
@@ -5,7 +6,6 @@
 #include <cstring>
 
 #include "blob.hpp"
-#include "depute/backend.hpp"
 #include "tflite.hpp"
 
 namespace depute::mediatek {
@@ -20,10 +20,10 @@ Handle get(const char* doing, Function function, Arguments... arguments) {
 }
 
 [[noreturn]] void mismatch() {
-  throw Failure{DEPUTE_INVALID_FILE, "the blob's inputs and outputs are not those of its call"};
+  fail(DEPUTE_INVALID_FILE, "the blob's inputs and outputs do not match the call");
 }
 
-// Zero unless the two name one type.
+// Returns the element size in bytes, or 0 if depute's dtype and LiteRT's differ.
 size_t element_size(depute_dtype dtype, int32_t element) {
   if (dtype == DEPUTE_FLOAT32 && element == TensorType::kFloat32) return 4;
   if (dtype == DEPUTE_INT16 && element == TensorType::kInt16) return 2;
@@ -38,7 +38,7 @@ std::string platform_of(const depute_init_args& args) {
       return {static_cast<const char*>(spec.value.data), spec.value.size};
     }
   }
-  throw Failure{DEPUTE_INVALID_FILE, "the file does not say which chip it was built for"};
+  fail(DEPUTE_INVALID_FILE, "the file does not say which chip it was built for");
 }
 
 }  // namespace
@@ -47,7 +47,7 @@ size_t Partition::Port::bytes(const depute_value& value) const {
   if (value.kind != DEPUTE_TENSOR) mismatch();
   const depute_tensor& tensor = *value.as.tensor;
   size_t size = element_size(tensor.dtype, type.element);
-  // A tensor with no dims is stored with one.
+  // A scalar is stored as a tensor of shape [1].
   const int32_t rank = std::max(tensor.rank, 1);
   if (!size || rank > 4 || rank != static_cast<int32_t>(type.rank)) mismatch();
   for (int32_t dim = 0; dim < rank; ++dim) {
@@ -60,7 +60,8 @@ size_t Partition::Port::bytes(const depute_value& value) const {
 Partition::Partition(Session& session, const depute_init_args& args) {
   require_chip(platform_of(args), device_chip(), "this device");
   require_chip(platform_of(args), session.platform, "the option platform");
-  const auto tflite = session.has_dla ? tflite_behind(args.blob, args.host) : tflite_in(args.blob);
+  const auto tflite =
+      session.has_dla ? find_tflite_for_dla(args.blob, args.host) : read_tflite(args.blob);
   const uint64_t bytes = session.tensor_bytes + check_tflite(tflite);
   check_memory(args.host, bytes, "the partitions' tensors");
   session.tensor_bytes = bytes;
@@ -92,12 +93,12 @@ Partition::Partition(Session& session, const depute_init_args& args) {
   const char* make = "make a buffer";
   for (size_t i = 0; i < ports_.size(); ++i) {
     const Handle compiled = compiled_.get();
-    const Handle needs =
+    const Handle requirements =
         i < input_count_ ? get(make, api.GetCompiledModelInputBufferRequirements, compiled, 0, i)
                          : get(make, api.GetCompiledModelOutputBufferRequirements, compiled, 0,
                                i - input_count_);
     ports_[i].buffer.reset(get(make, api.CreateManagedTensorBufferFromRequirements, environment,
-                               &ports_[i].type, needs));
+                               &ports_[i].type, requirements));
     buffers_.push_back(ports_[i].buffer.get());
   }
 }
@@ -128,9 +129,9 @@ void Partition::execute(const depute_execute_args& args) {
   const LiteRt& api = litert();
   const auto copy = [&](size_t index, const depute_value& value, LockMode mode) {
     const size_t size = ports_[index].bytes(value);
-    void *own = value.as.tensor->data, *theirs = nullptr;
-    check(api.LockTensorBuffer(buffers_[index], &theirs, mode), "lock a buffer");
-    mode == kWrite ? std::memcpy(theirs, own, size) : std::memcpy(own, theirs, size);
+    void *host_data = value.as.tensor->data, *mapped = nullptr;
+    check(api.LockTensorBuffer(buffers_[index], &mapped, mode), "lock a buffer");
+    mode == kWrite ? std::memcpy(mapped, host_data, size) : std::memcpy(host_data, mapped, size);
     check(api.UnlockTensorBuffer(buffers_[index]), "unlock a buffer");
   };
   for (size_t i = 0; i < input_count_; ++i) {
@@ -138,13 +139,11 @@ void Partition::execute(const depute_execute_args& args) {
     const depute_tensor& input = *args.inputs[i]->as.tensor;
     const auto* floats = static_cast<const float*>(input.data);
     const size_t size = input.dtype == DEPUTE_FLOAT32 ? bytes / 4 : 0;
-    // They would come out as numbers. Minus infinity is let through, since masks hold it.
+    // LiteRT would turn NaN and infinity into finite values. Allow -infinity, which masks contain.
     if (!std::all_of(floats, floats + size, [](float x) { return x < INFINITY; })) {
-      throw Failure{
-          DEPUTE_INVALID_ARGUMENT,
-          "the partition's input " + std::to_string(i) +
-              " holds NaN or infinity, which LiteRT's kernels do not keep. Leave the ops that "
-              "may meet them to another backend, with skip_ops"};
+      fail(DEPUTE_INVALID_ARGUMENT, "the partition's input ", i,
+           " holds NaN or infinity, which LiteRT's kernels do not keep. Leave the ops that may "
+           "meet them to another backend, with skip_ops");
     }
     copy(i, *args.inputs[i], kWrite);
   }

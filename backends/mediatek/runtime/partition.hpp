@@ -1,4 +1,4 @@
-// One TFLite model, compiled by LiteRT.
+// One delegated subgraph: a TFLite model that LiteRT compiles and runs.
 #pragma once
 
 #include <vector>
@@ -18,13 +18,13 @@ class Partition {
     TensorType type;
     Owned buffer;
 
-    // The size of the value's data, which must have the port's type.
+    // Returns the size of a tensor's data. Fails unless the tensor has this port's dtype and shape.
     size_t bytes(const depute_value& value) const;
   };
 
   void compile(const Session& session, const depute_host* host);
 
-  // LiteRT needs them freed in the reverse of this order.
+  // LiteRT requires these members to be freed in reverse order.
   Owned model_{nullptr, litert().DestroyModel};
   Owned options_{nullptr, litert().DestroyOptions};
   Owned compiled_{nullptr, litert().DestroyCompiledModel};

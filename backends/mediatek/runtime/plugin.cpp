@@ -1,5 +1,4 @@
-// The C ABI.
-#include "depute/backend.hpp"
+// The MediaTek plugin's entry points and function table.
 
 #include "partition.hpp"
 
@@ -22,7 +21,8 @@ constexpr depute_backend backend(const char* id, const char* platform) {
   return fork_unsafe(backend_of<Session, Partition>(id, is_available, platform));
 }
 
-// Each chip has an id, so that a phone picks its own from a file's alternatives.
+// Each chip has its own backend id, so a phone can pick the matching blob from a file built for
+// several chips. NeuropilotBackend is ExecuTorch's id. The user data is the chip's name.
 constexpr depute_backend kTable[] = {
     backend("DeputeMediaTek.mt6989", "mt6989"),
     backend("DeputeMediaTek.mt6991", "mt6991"),

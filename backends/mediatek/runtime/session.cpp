@@ -1,12 +1,10 @@
+// Reads the run-time options, identifies the chip, and starts LiteRT.
 #include "session.hpp"
 
 #include <dlfcn.h>
 #include <unistd.h>
 
 #include <cctype>
-#include <vector>
-
-#include "depute/backend.hpp"
 
 namespace depute::mediatek {
 namespace {
@@ -29,42 +27,24 @@ std::string device_chip() {
   return chip_name(value);
 }
 
-void require_chip(const std::string& built_for, const std::string& chip, const char* whose) {
+void require_chip(const std::string& built_for, const std::string& chip, const char* source) {
   if (chip.empty() || chip == built_for) return;
-  throw Failure{DEPUTE_UNAVAILABLE, "the file was built for " + built_for + ", but " + whose +
-                                        " is " + chip + ". Export the model for that chip"};
+  fail(DEPUTE_UNAVAILABLE, "the file was built for ", built_for, ", but ", source, " is ", chip,
+       ". Export the model for that chip");
 }
 
 Session::Session(const depute_open_args& args)
     : has_dla(!args.user_data), npu_libraries(litert().folder) {
-  std::string accelerator = "auto";
-  for (size_t i = 0; i < args.option_count; ++i) {
-    const std::string key = args.options[i].key, value = args.options[i].value;
-    if (key == "accelerator") {
-      accelerator = value;
-    } else if (key == "npu_libraries") {
-      npu_libraries = value;
-    } else if (key == "platform") {
-      platform = chip_name(value);
-    } else {
-      throw Failure{DEPUTE_INVALID_ARGUMENT,
-                    "there is no option \"" + key +
-                        "\". The options are accelerator, npu_libraries and platform"};
-    }
-  }
+  const Options given(args, {"accelerator", "npu_libraries", "platform"});
+  const std::string accelerator = given.get("accelerator", {"auto", "npu", "cpu"}).value_or("auto");
+  npu_libraries = given.get("npu_libraries").value_or(npu_libraries);
+  platform = chip_name(given.get("platform").value_or(""));
   const bool has_npu = access((npu_libraries + "/" + kDispatchLibrary).c_str(), R_OK) == 0;
-  if (accelerator == "auto") {
-    hardware = has_npu ? kNpu | kCpu : kCpu;
-  } else if (accelerator == "npu") {
-    hardware = kNpu;
-  } else if (accelerator != "cpu") {
-    throw Failure{DEPUTE_INVALID_ARGUMENT,
-                  "the option accelerator is \"" + accelerator + "\". Give auto, npu or cpu"};
-  }
+  if (accelerator == "auto" && has_npu) hardware = kNpu | kCpu;
+  if (accelerator == "npu") hardware = kNpu;
   if (hardware == kNpu && !has_npu) {
-    throw Failure{DEPUTE_UNAVAILABLE, std::string("the NPU needs LiteRT's ") + kDispatchLibrary +
-                                          ", which is not in " + npu_libraries +
-                                          ". Give its folder in the option npu_libraries"};
+    fail(DEPUTE_UNAVAILABLE, "the NPU needs LiteRT's ", kDispatchLibrary, ", which is not in ",
+         npu_libraries, ". Give its folder in the option npu_libraries");
   }
 
   using Option = EnvironmentOption;
@@ -74,9 +54,9 @@ Session::Session(const depute_open_args& args)
     options.emplace_back(Option::kCompilerFolder, npu_libraries);
     options.emplace_back(Option::kDispatchFolder, npu_libraries);
   }
-  Handle made = nullptr;
-  check(litert().CreateEnvironment(options.size(), options.data(), &made), "start");
-  environment.reset(made);
+  Handle created = nullptr;
+  check(litert().CreateEnvironment(options.size(), options.data(), &created), "start");
+  environment.reset(created);
 }
 
 }  // namespace depute::mediatek

@@ -1,9 +1,6 @@
-// What the partitions of one module share: the options, and LiteRT's environment.
+// The state that all partitions of one loaded model share: the options and LiteRT's environment.
 #pragma once
 
-#include <string>
-
-#include "depute/backend.h"
 #include "litert.hpp"
 
 namespace depute::mediatek {
@@ -11,21 +8,21 @@ namespace depute::mediatek {
 // The chip of this Android device in lower case, such as "mt6991". Empty on other systems.
 std::string device_chip();
 
-// Fails unless a model built for one chip suits the other. No chip stands in for any.
-void require_chip(const std::string& built_for, const std::string& chip, const char* whose);
+// Fails unless `chip` is empty (unknown) or equals `built_for`. `source` says where `chip` is from.
+void require_chip(const std::string& built_for, const std::string& chip, const char* source);
 
 struct Session {
   explicit Session(const depute_open_args& args);
 
-  // Whether its blobs are ExecuTorch's, whose id names no chip.
+  // Whether the blobs are in ExecuTorch's layout, whose backend id names no chip.
   const bool has_dla;
-  // What the tensors of its partitions take.
+  // The bytes that all partitions' tensors take, for the host's memory limit.
   uint64_t tensor_bytes = 0;
-  // The chip to stand in for, if the application named one.
+  // The chip that the application asked to simulate, if any.
   std::string platform;
-  // A set of Hardware.
+  // The accelerators to use, as a bit mask of Hardware values.
   int hardware = kCpu;
-  // LiteRT keeps a pointer to it.
+  // The folder of the NPU's libraries. LiteRT keeps a pointer to this string.
   std::string npu_libraries;
   Owned environment{nullptr, litert().DestroyEnvironment};
 };

@@ -1,13 +1,13 @@
-// What LiteRT is allowed to see. It trusts a model, and its format can do much more than we need.
+// Validates a TFLite model before LiteRT sees it, because LiteRT trusts the models it is given.
 #pragma once
 
 #include "depute/backend.h"
 
 namespace depute::mediatek {
 
-// Fails unless the model is of the kind that depute_mediatek/tflite.py writes: one graph of
-// built-in ops in order, on dense tensors whose data is inside it. So it names no library, file or
-// custom op. Returns the most bytes that its other tensors take at once.
+// Fails unless the model is of the kind that depute writes: one topologically sorted graph of
+// built-in ops, on dense tensors whose data is inside the model. Such a model cannot name a
+// library, a file or a custom op. Returns the peak memory of its non-constant tensors, in bytes.
 uint64_t check_tflite(depute_bytes model);
 
 }  // namespace depute::mediatek

@@ -1,4 +1,4 @@
-// Reading a step's arguments, which come from a file that may be damaged.
+// Checked accessors for an instruction's arguments, which come from an untrusted file.
 #include "ops.hpp"
 
 namespace depute::mps {
@@ -19,7 +19,7 @@ constexpr DtypeName kDtypes[] = {
 
 template <class T>
 const T& argument(const std::vector<T>& all, size_t index) {
-  require(index < all.size(), "a step lacks an argument");
+  check_blob(index < all.size(), "an instruction lacks an argument");
   return all[index];
 }
 
@@ -27,12 +27,12 @@ const T& argument(const std::vector<T>& all, size_t index) {
 
 const mx::array& Call::operator[](size_t index) const { return argument(tensors, index); }
 
-int64_t Call::wide(size_t index) const { return argument(numbers, index); }
+int64_t Call::int64(size_t index) const { return argument(numbers, index); }
 
-float Call::real(size_t index) const { return argument(step.reals, index); }
+float Call::real(size_t index) const { return argument(instruction.reals, index); }
 
-int Call::number(size_t index) const {
-  const int64_t value = wide(index);
+int Call::int32(size_t index) const {
+  const int64_t value = int64(index);
   if (value != static_cast<int>(value)) {
     fail(DEPUTE_INVALID_ARGUMENT, "the size ", value, " is beyond MLX's 32 bits");
   }
@@ -40,24 +40,24 @@ int Call::number(size_t index) const {
 }
 
 int Call::axis(size_t index) const {
-  require(static_cast<uint64_t>(wide(index)) < (*this)[0].ndim(), "an axis is out of range");
-  return wide(index);
+  check_blob(static_cast<uint64_t>(int64(index)) < (*this)[0].ndim(), "an axis is out of range");
+  return int64(index);
 }
 
-std::vector<int> Call::list(size_t first, size_t every) const {
+std::vector<int> Call::list(size_t first, size_t stride) const {
   std::vector<int> found;
-  for (size_t i = first; i < numbers.size(); i += every) found.push_back(number(i));
+  for (size_t i = first; i < numbers.size(); i += stride) found.push_back(int32(i));
   return found;
 }
 
-mx::Shape Call::shape(size_t first, size_t every) const {
-  const std::vector<int> sizes = list(first, every);
+mx::Shape Call::shape(size_t first, size_t stride) const {
+  const std::vector<int> sizes = list(first, stride);
   return mx::Shape(sizes.begin(), sizes.end());
 }
 
 mx::Dtype Call::dtype() const {
   for (const DtypeName& known : kDtypes) {
-    if (step.dtype == known.name) return known.dtype;
+    if (instruction.dtype == known.name) return known.dtype;
   }
   fail(DEPUTE_UNSUPPORTED, "the MPS blob has a dtype that this release lacks; upgrade depute-mps");
 }

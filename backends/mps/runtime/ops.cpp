@@ -1,7 +1,7 @@
+// The table of ops, by their names in the blob. A comment that starts with "Numbers" lists an op's
+// integer arguments.
 #include "ops.hpp"
 
-#include <algorithm>
-#include <optional>
 #include <unordered_map>
 
 namespace depute::mps {
@@ -10,10 +10,10 @@ namespace {
 using mx::array;
 using Stream = mx::StreamOrDevice;
 
-// Shows the host each integer. That waits for the device, unless they are an input or a weight.
+// Visits each element on the CPU. This waits for the device, unless the tensor is already computed.
 template <class Visit>
-void inspect(const array& integers, mx::Stream stream, Visit visit) {
-  require(mx::issubdtype(integers.dtype(), mx::integer), "integers were expected");
+void for_each_integer(const array& integers, mx::Stream stream, Visit visit) {
+  check_blob(mx::issubdtype(integers.dtype(), mx::integer), "integers were expected");
   const bool narrow = integers.dtype() == mx::int32;
   array dense = narrow ? integers : mx::astype(integers, mx::int64, stream);
   if (!dense.is_available() || !dense.flags().row_contiguous) {
@@ -32,33 +32,35 @@ void check_index(int64_t index, int64_t size, bool wraps) {
   }
 }
 
-// Numbers: whether indices may count from the end, then an axis for each tensor from `first` on.
+// Bounds-checks the index tensors, which are the tensors from `first` on. Numbers: whether negative
+// indices are allowed, then the axis of each index tensor.
 std::vector<array> indices(const Call& c, size_t first) {
-  require(c.tensors.size() > first && c.numbers.size() == c.tensors.size() - first + 1,
-          "indices and axes differ in number");
+  check_blob(c.tensors.size() > first && c.numbers.size() == c.tensors.size() - first + 1,
+             "indices and axes differ in number");
   const std::vector<array> found(c.tensors.begin() + first, c.tensors.end());
   for (size_t i = 0; i < found.size(); ++i) {
     const int size = c[0].shape(c.axis(i + 1));
-    inspect(found[i], c.stream, [&](int64_t index) { check_index(index, size, c.wide(0)); });
+    for_each_integer(found[i], c.stream,
+                     [&](int64_t index) { check_index(index, size, c.int64(0)); });
   }
   return mx::broadcast_arrays(found, c.stream);
 }
 
-mx::Shape one_at_each_index(const Call& c) {
+mx::Shape slice_sizes(const Call& c) {
   mx::Shape sizes = c[0].shape();
   for (size_t i = 1; i < c.numbers.size(); ++i) sizes[c.axis(i)] = 1;
   return sizes;
 }
 
 array gather(const Call& c) {
-  return mx::gather(c[0], indices(c, 1), c.list(1), one_at_each_index(c), c.stream);
+  return mx::gather(c[0], indices(c, 1), c.list(1), slice_sizes(c), c.stream);
 }
 
 template <bool kAdds>
 array scatter(const Call& c) {
   const std::vector<array> at = indices(c, 2);
   mx::Shape sizes = at[0].shape();
-  for (int size : one_at_each_index(c)) sizes.push_back(size);
+  for (int size : slice_sizes(c)) sizes.push_back(size);
   const array updates = mx::broadcast_to(c[1], sizes, c.stream);
   if (updates.size() == 0) return c[0];
   return kAdds ? mx::scatter_add(c[0], at, updates, c.list(1), c.stream)
@@ -67,39 +69,42 @@ array scatter(const Call& c) {
 
 // Numbers: axis, start, stop, step, as in Python.
 struct Slice {
-  mx::Shape start, stop, step;
+  mx::Shape start, stop, stride;
 
-  explicit Slice(const Call& c) : start(c[0].ndim(), 0), stop(c[0].shape()), step(c[0].ndim(), 1) {
+  explicit Slice(const Call& c)
+      : start(c[0].ndim(), 0), stop(c[0].shape()), stride(c[0].ndim(), 1) {
     const int axis = c.axis(0);
     const int64_t size = stop[axis];
     const auto bound = [&](int64_t i) {
       return std::clamp<int64_t>(i < 0 ? i + size : i, 0, size);
     };
-    require(c.wide(3) > 0, "a slice has no step");
-    start[axis] = bound(c.wide(1));
-    stop[axis] = std::max<int64_t>(start[axis], bound(c.wide(2)));
-    step[axis] = std::min(c.wide(3), size + 1);
+    check_blob(c.int64(3) > 0, "a slice's step is not positive");
+    start[axis] = bound(c.int64(1));
+    stop[axis] = std::max<int64_t>(start[axis], bound(c.int64(2)));
+    stride[axis] = std::min(c.int64(3), size + 1);
   }
 };
 
-// Numbers: length, step and dilation for each axis. The axes within a window come last.
+// Returns a strided view of all sliding windows, whose last axes run within a window. Numbers:
+// length, stride and dilation for each axis.
 array windows(const Call& c) {
   const size_t rank = c[0].ndim();
-  require(c.numbers.size() == 3 * rank, "windows lack an axis");
+  check_blob(c.numbers.size() == 3 * rank, "windows lack an axis");
   mx::Shape shape(2 * rank);
   mx::Strides strides(2 * rank);
-  int64_t stride = 1;
+  int64_t dense_stride = 1;
   for (size_t axis = rank; axis-- > 0;) {
-    const int64_t length = c.number(3 * axis), step = c.number(3 * axis + 1),
-                  dilation = c.number(3 * axis + 2), size = c[0].shape(axis);
-    require(length > 0 && step > 0 && dilation > 0, "a window is empty");
-    const int64_t room = size - (length - 1) * dilation - 1;
-    if (room < 0 && length > 1) fail(DEPUTE_INVALID_ARGUMENT, "no window fits a size of ", size);
-    shape[axis] = room < 0 ? 0 : room / step + 1;
+    const int64_t length = c.int32(3 * axis), stride = c.int32(3 * axis + 1),
+                  dilation = c.int32(3 * axis + 2), size = c[0].shape(axis);
+    check_blob(length > 0 && stride > 0 && dilation > 0, "a window is empty");
+    const int64_t last_start = size - (length - 1) * dilation - 1;
+    if (last_start < 0 && length > 1)
+      fail(DEPUTE_INVALID_ARGUMENT, "no window fits a size of ", size);
+    shape[axis] = last_start < 0 ? 0 : last_start / stride + 1;
     shape[rank + axis] = length;
-    strides[axis] = stride * step;
-    strides[rank + axis] = stride * dilation;
-    stride *= size;
+    strides[axis] = dense_stride * stride;
+    strides[rank + axis] = dense_stride * dilation;
+    dense_stride *= size;
   }
   return mx::as_strided(mx::contiguous(c[0], false, c.stream), shape, strides, 0, c.stream);
 }
@@ -107,23 +112,24 @@ array windows(const Call& c) {
 // Numbers: groups, flip, then for each axis its stride, two paddings, and the dilations of the
 // kernel and of the input.
 array convolution(const Call& c) {
-  require(c.numbers.size() == 2 + 5 * (c[0].ndim() - 2) && c.number(0) > 0, "no such convolution");
+  check_blob(c.numbers.size() == 2 + 5 * (c[0].ndim() - 2) && c.int32(0) > 0,
+             "no such convolution");
   for (size_t i = 2; i < c.numbers.size(); ++i) {
-    require(c.number(i) >= (i % 5 == 3 || i % 5 == 4 ? 0 : 1), "no such convolution");
+    check_blob(c.int32(i) >= (i % 5 == 3 || i % 5 == 4 ? 0 : 1), "no such convolution");
   }
-  require(c[1].size() > 0, "a kernel is empty");
+  check_blob(c[1].size() > 0, "a kernel is empty");
   return mx::conv_general(c[0], c[1], c.list(2, 5), c.list(3, 5), c.list(4, 5), c.list(5, 5),
-                          c.list(6, 5), c.number(0), c.number(1), c.stream);
+                          c.list(6, 5), c.int32(0), c.int32(1), c.stream);
 }
 
-// Rounds one way or the other, which the exporter corrects.
+// Integer division. MLX may round either down or toward zero, and the exporter corrects for both.
 array quotient(const Call& c) {
-  inspect(c[1], c.stream, [](int64_t divisor) {
+  for_each_integer(c[1], c.stream, [](int64_t divisor) {
     if (divisor == 0) fail(DEPUTE_INVALID_ARGUMENT, "an integer is divided by zero");
   });
-  require(c[0].dtype() == c[1].dtype(), "a division mixes dtypes");
+  check_blob(c[0].dtype() == c[1].dtype(), "a division mixes dtypes");
   if (c[1].dtype() == mx::uint8) return mx::floor_divide(c[0], c[1], c.stream);
-  // The lowest integer over -1 traps on x86.
+  // Dividing the lowest integer by -1 traps on x86, so negate instead.
   const array negates = mx::equal(c[1], array(-1, c[1].dtype()), c.stream);
   const array divisor = mx::where(negates, array(1, c[1].dtype()), c[1], c.stream);
   return mx::where(negates, mx::negative(c[0], c.stream), mx::floor_divide(c[0], divisor, c.stream),
@@ -137,12 +143,12 @@ std::optional<array> optional(const Call& c, size_t index) {
 array in_fp32(const Call& c, size_t index) { return mx::astype(c[index], mx::float32, c.stream); }
 
 array attention(const Call& c) {
-  require(
+  check_blob(
       c[1].ndim() == 4 && c[2].ndim() == 4 && c[1].shape(1) > 0 && c[1].shape(2) == c[2].shape(2),
       "keys and values differ");
   const auto attend = [&](const array& q, const array& k, const array& v, bool only_fused) {
     return mx::fast::scaled_dot_product_attention(q, k, v, c.real(0), -1,
-                                                  c.number(0) ? "causal" : "", optional(c, 3),
+                                                  c.int32(0) ? "causal" : "", optional(c, 3),
                                                   std::nullopt, only_fused, c.stream);
   };
   if (c[0].dtype() != mx::float32) {
@@ -152,25 +158,25 @@ array attention(const Call& c) {
       // With no fused kernel for these sizes, MLX would round the scores to 16 bits.
     }
   }
-  const array wide = attend(in_fp32(c, 0), in_fp32(c, 1), in_fp32(c, 2), false);
-  return mx::astype(wide, c[0].dtype(), c.stream);
+  const array result = attend(in_fp32(c, 0), in_fp32(c, 1), in_fp32(c, 2), false);
+  return mx::astype(result, c[0].dtype(), c.stream);
 }
 
-// Numbers: the size of a group, and the bits of a weight.
+// Numbers: the quantization group size, and the bits per weight.
 void check_packing(const Call& c) {
-  const int group = c.number(0), bits = c.number(1);
-  require((group == 32 || group == 64 || group == 128) && (bits == 4 || bits == 8),
-          "weights are packed in no known way");
+  const int group = c.int32(0), bits = c.int32(1);
+  check_blob((group == 32 || group == 64 || group == 128) && (bits == 4 || bits == 8),
+             "weights are packed in no known way");
 }
 
 array quantized_matmul(const Call& c) {
   check_packing(c);
-  // Metal's kernels sum in fp32. The CPU's sum in the dtype of their input.
+  // MLX's Metal kernels accumulate in fp32, but its CPU kernels accumulate in the input's dtype.
   const array x = c.stream.device == mx::Device::cpu ? in_fp32(c, 0) : c[0];
   const auto like_x = [&](size_t i) { return mx::astype(c[i], x.dtype(), c.stream); };
-  const array product = mx::quantized_matmul(x, c[1], like_x(2), like_x(3), true, c.number(0),
-                                             c.number(1), "affine", c.stream);
-  return mx::astype(product, c[0].dtype(), c.stream);
+  const array result = mx::quantized_matmul(x, c[1], like_x(2), like_x(3), true, c.int32(0),
+                                            c.int32(1), "affine", c.stream);
+  return mx::astype(result, c[0].dtype(), c.stream);
 }
 
 TensorOp unary(array (*op)(const array&, Stream)) {
@@ -181,16 +187,16 @@ TensorOp binary(array (*op)(const array&, const array&, Stream)) {
   return [op](const Call& c) { return op(c[0], c[1], c.stream); };
 }
 
-// Of integers, these could trap or never end.
+// For ops that could trap or never finish on integers.
 TensorOp on_floats(array (*op)(const array&, const array&, Stream)) {
   return [op](const Call& c) {
-    require(mx::issubdtype(c[0].dtype(), mx::floating), "floats were expected");
+    check_blob(mx::issubdtype(c[0].dtype(), mx::floating), "floats were expected");
     return op(c[0], c[1], c.stream);
   };
 }
 
 TensorOp reduction(array (*op)(const array&, const std::vector<int>&, bool, Stream)) {
-  return [op](const Call& c) { return op(c[0], c.list(1), c.number(0), c.stream); };
+  return [op](const Call& c) { return op(c[0], c.list(1), c.int32(0), c.stream); };
 }
 
 #define NAMED(kind, name) {#name, kind(mx::name)}
@@ -219,8 +225,8 @@ const std::unordered_map<std::string, TensorOp> kTensorOps = {
     OP(max_or_zero, (c[0].size() ? reduction(mx::max) : reduction(mx::sum))(c)),
     OP(where, mx::where(c[0], c[1], c[2], c.stream)),
     OP(cast, mx::astype(c[0], c.dtype(), c.stream)),
-    OP(scalar, array(c.wide(0), mx::int64)),
-    OP(arange, mx::arange(0.0, static_cast<double>(c.number(0)), mx::int32, c.stream)),
+    OP(scalar, array(c.int64(0), mx::int64)),
+    OP(arange, mx::arange(0.0, static_cast<double>(c.int32(0)), mx::int32, c.stream)),
 
     OP(reshape, mx::reshape(c[0], c.shape(), c.stream)),
     OP(transpose, mx::transpose(c[0], c.list(), c.stream)),
@@ -231,19 +237,19 @@ const std::unordered_map<std::string, TensorOp> kTensorOps = {
     {"slice",
      [](const Call& c) {
        const Slice slice(c);
-       return mx::slice(c[0], slice.start, slice.stop, slice.step, c.stream);
+       return mx::slice(c[0], slice.start, slice.stop, slice.stride, c.stream);
      }},
     {"slice_update",
      [](const Call& c) {
        const Slice slice(c);
-       return mx::slice_update(c[0], c[1], slice.start, slice.stop, slice.step, c.stream);
+       return mx::slice_update(c[0], c[1], slice.start, slice.stop, slice.stride, c.stream);
      }},
     {"pad",
      [](const Call& c) {
-       require(c.numbers.size() == 2 * c[0].ndim() && c[1].size() == 1, "no such padding");
+       check_blob(c.numbers.size() == 2 * c[0].ndim() && c[1].size() == 1, "no such padding");
        std::vector<std::pair<int, int>> widths;
        for (size_t i = 0; i < c.numbers.size(); i += 2) {
-         widths.emplace_back(c.number(i), c.number(i + 1));
+         widths.emplace_back(c.int32(i), c.int32(i + 1));
        }
        return mx::pad(c[0], widths, c[1], "constant", c.stream);
      }},
@@ -267,36 +273,31 @@ const std::unordered_map<std::string, TensorOp> kTensorOps = {
     {"attention", attention},
     OP(rms_norm, mx::fast::rms_norm(c[0], optional(c, 1), c.real(0), c.stream)),
     OP(layer_norm, mx::fast::layer_norm(c[0], optional(c, 1), optional(c, 2), c.real(0), c.stream)),
-    OP(rope, mx::fast::rope(c[0], c.number(0), false, std::nullopt, 1.0f, c[1], c[2], c.stream)),
+    OP(rope, mx::fast::rope(c[0], c.int32(0), false, std::nullopt, 1.0f, c[1], c[2], c.stream)),
     {"quantized_matmul", quantized_matmul},
     OP(dequantize, check_packing(c),
-       mx::dequantize(c[0], c[1], c[2], c.number(0), c.number(1), "affine", std::nullopt,
+       mx::dequantize(c[0], c[1], c[2], c.int32(0), c.int32(1), "affine", std::nullopt,
                       std::nullopt, c.stream)),
 };
 
-// It wraps around, as signed overflow is undefined.
-template <class Op>
-int64_t wrapping(const Call& c) {
-  return Op()(static_cast<uint64_t>(c.wide(0)), static_cast<uint64_t>(c.wide(1)));
-}
-
-int64_t floor_division(const Call& c) {
-  const int64_t a = c.wide(0), b = c.wide(1);
-  if (b == 0 || (b == -1 && a == INT64_MIN)) {
+template <SizeOperator op>
+int64_t size_arithmetic(const Call& c) {
+  const int64_t a = c.int64(0), b = c.int64(1);
+  if (op == SizeOperator::kFloorDiv && (b == 0 || (b == -1 && a == INT64_MIN))) {
     fail(DEPUTE_INVALID_ARGUMENT, "cannot divide the size ", a, " by ", b);
   }
-  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+  return compute_size(op, a, b);
 }
 
 const std::unordered_map<std::string, SizeOp> kSizeOps = {
     OP(size, int64_t{c[0].shape(c.axis(0))}),
-    OP(size_max, std::max(c.wide(0), c.wide(1))),
-    OP(size_min, std::min(c.wide(0), c.wide(1))),
-    OP(size_index, check_index(c.wide(0), c.number(1), true),
-       c.wide(0) + (c.wide(0) < 0 ? c.wide(1) : 0)),
-    {"size_add", wrapping<std::plus<>>},
-    {"size_multiply", wrapping<std::multiplies<>>},
-    {"size_divide", floor_division},
+    OP(size_index, check_index(c.int64(0), c.int32(1), true),
+       c.int64(0) + (c.int64(0) < 0 ? c.int64(1) : 0)),
+    {"size_add", size_arithmetic<SizeOperator::kAdd>},
+    {"size_multiply", size_arithmetic<SizeOperator::kMul>},
+    {"size_divide", size_arithmetic<SizeOperator::kFloorDiv>},
+    {"size_max", size_arithmetic<SizeOperator::kMax>},
+    {"size_min", size_arithmetic<SizeOperator::kMin>},
 };
 
 #undef NAMED

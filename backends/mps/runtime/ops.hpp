@@ -1,9 +1,7 @@
-// The steps that compute: each is one of MLX's ops, with the checks that MLX leaves to its caller.
+// The instructions that compute. Each is an MLX op, with the checks that MLX leaves to its caller.
 #pragma once
 
 #include <functional>
-#include <string>
-#include <vector>
 
 #include "blob.hpp"
 #include "mlx/mlx.h"
@@ -12,29 +10,29 @@ namespace depute::mps {
 
 namespace mx = mlx::core;
 
-// A step's arguments in one run.
+// An instruction's arguments in one run. Each accessor fails if its argument is missing.
 struct Call {
-  const Step& step;
+  const Instruction& instruction;
   mx::Stream stream;
   std::vector<mx::array> tensors;
   std::vector<int64_t> numbers;
 
   const mx::array& operator[](size_t index) const;
-  int64_t wide(size_t index) const;
-  int number(size_t index) const;
+  int64_t int64(size_t index) const;
+  int int32(size_t index) const;
   float real(size_t index) const;
-  // An axis of the first tensor.
+  // Reads a number that must be an axis of the first tensor.
   int axis(size_t index) const;
-  // The numbers from `first` on, taking one of every `every`.
-  std::vector<int> list(size_t first = 0, size_t every = 1) const;
-  mx::Shape shape(size_t first = 0, size_t every = 1) const;
+  // These return numbers[first], numbers[first + stride], and so on.
+  std::vector<int> list(size_t first = 0, size_t stride = 1) const;
+  mx::Shape shape(size_t first = 0, size_t stride = 1) const;
   mx::Dtype dtype() const;
 };
 
 using TensorOp = std::function<mx::array(const Call&)>;
 using SizeOp = int64_t (*)(const Call&);
 
-// Null if there is none of that name.
+// These return null for an unknown name.
 const TensorOp* find_tensor_op(const std::string& name);
 SizeOp find_size_op(const std::string& name);
 

@@ -1,8 +1,5 @@
-// Runs a blob: each call replays its steps into a lazy MLX graph, and evaluates that.
+// One delegated subgraph. Each run builds a lazy MLX graph from the instructions, and evaluates it.
 #pragma once
-
-#include <optional>
-#include <vector>
 
 #include "session.hpp"
 
@@ -16,19 +13,20 @@ class Partition {
 
  private:
   enum class Kind { kTensorOp, kSizeOp, kConstant, kInput, kInputSize, kReadState, kWriteState };
+  // What was resolved for one instruction at load time.
   struct Plan {
     Kind kind;
     const TensorOp* tensor_op = nullptr;
     SizeOp size_op = nullptr;
     std::optional<mx::array> constant = std::nullopt;
-    // The last step that reads its tensor.
-    size_t needed_until = 0;
+    // The index of the last instruction that reads this instruction's tensor.
+    size_t last_use = 0;
   };
   struct Run;
 
-  Plan plan(const Step& step, const depute_host* host);
-  // Fails unless the host allows these bytes besides the constants.
-  void afford(const depute_host* host, uint64_t bytes);
+  Plan plan(const Instruction& instruction, const depute_host* host);
+  // Fails unless the host's memory limit allows `bytes` in addition to the constants.
+  void reserve_memory(const depute_host* host, uint64_t bytes);
   void perform(size_t index, Run& run);
 
   Session& session_;

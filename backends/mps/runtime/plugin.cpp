@@ -1,5 +1,4 @@
-// The C ABI.
-#include "depute/backend.hpp"
+// The MPS plugin's entry points and function table.
 
 #include <mutex>
 
@@ -8,14 +7,14 @@
 namespace depute::mps {
 namespace {
 
-// MLX never frees a stream or its thread, so all modules share one for each device, in turns.
+// MLX never frees a stream or its thread, so all models share one stream per device, under a lock.
 std::mutex streams;
-struct Turn {
+struct StreamLock {
   std::lock_guard<std::mutex> lock{streams};
 };
 
 constexpr depute_backend kBackend =
-    fork_unsafe(backend_of<Session, Partition, Turn>("DeputeMpsBackend"));
+    fork_unsafe(backend_of<Session, Partition, StreamLock>("DeputeMpsBackend"));
 constexpr const depute_backend* kBackends[] = {&kBackend};
 constexpr depute_plugin kPlugin = plugin_of("mps", DEPUTE_PLUGIN_VERSION, kBackends);
 

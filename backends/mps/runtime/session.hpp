@@ -1,8 +1,7 @@
-// What the partitions of one loaded module share.
+// The state that all partitions of one loaded model share.
 #pragma once
 
 #include <map>
-#include <string>
 
 #include "ops.hpp"
 
@@ -12,11 +11,11 @@ struct Session {
   explicit Session(const depute_open_args& args);
 
   mx::Stream stream;
-  // By the key of their named data.
+  // The weights, by their key in the named data.
   std::map<std::string, mx::array> weights;
-  // By name. A buffer that is not here has its initial value.
+  // The mutable buffers, by name. A buffer that is absent still has its initial value.
   std::map<std::string, mx::array> buffers;
-  // The bytes of all constants, and the most that the host has agreed to with a run's tensors.
+  // The size of all constants, and the largest total that has passed the host's memory limit.
   uint64_t constant_bytes = 0, allowed_bytes = 0;
 };
 

@@ -1,67 +1,45 @@
+// Parses a blob, and wraps a context binary in ONNX.
 #include "blob.hpp"
 
-#include <cstring>
-
-#include "depute/crc32.hpp"
 #include "onnx.hpp"
 
 namespace depute::qualcomm {
 namespace {
 
-constexpr uint32_t kVersion = 1;
-
-// Qualcomm's loader trusts a context binary, so damage must be found before it is called.
-uint32_t checksum(std::string_view data) { return crc32(data.data(), data.size()); }
-
-[[noreturn]] void damaged() { fail(DEPUTE_INVALID_FILE, "the Qualcomm blob is damaged"); }
-
-struct Reader {
-  std::string_view rest;
-
-  std::string_view take(size_t size) {
-    if (size > rest.size()) damaged();
-    std::string_view taken = rest.substr(0, size);
-    rest.remove_prefix(size);
-    return taken;
-  }
-  uint32_t number() {
-    uint32_t value;
-    std::memcpy(&value, take(4).data(), 4);
-    return value;
-  }
-  std::string_view bytes() { return take(number()); }
-
-  std::vector<Port> ports() {
-    std::vector<Port> found;
-    for (uint32_t left = number(); left > 0; --left) {
-      Port port{std::string(bytes()), number(), {}, 0, 0, 0, 1};
-      for (uint32_t rank = number(); rank > 0; --rank) {
-        port.shape.push_back(number());
-        if (__builtin_mul_overflow(port.count, port.shape.back(), &port.count)) damaged();
-      }
-      port.limit = number();
-      std::memcpy(&port.scale, take(4).data(), 4);
-      port.zero_point = number();
-      found.push_back(std::move(port));
-    }
-    return found;
-  }
-};
-
 std::string_view view_of(depute_bytes data) {
   return {static_cast<const char*>(data.data), data.size};
 }
 
-// Protocol Buffers' two kinds of field.
+// Strings and lists are preceded by their length.
+std::string_view read_string(BlobReader& reader) { return view_of(reader.take(reader.read())); }
+
+std::vector<Port> read_ports(BlobReader& reader) {
+  std::vector<Port> ports;
+  for (uint32_t left = reader.read(); left > 0; --left) {
+    Port port{std::string(read_string(reader)), reader.read(), {}, 0, 0, 0, 1};
+    for (uint32_t rank = reader.read(); rank > 0; --rank) {
+      port.shape.push_back(reader.read());
+      check_blob(!__builtin_mul_overflow(port.count, port.shape.back(), &port.count),
+                 "a tensor is too large");
+    }
+    port.limit = reader.read();
+    port.scale = reader.read<float>();
+    port.zero_point = reader.read();
+    ports.push_back(std::move(port));
+  }
+  return ports;
+}
+
+// Encoders for Protocol Buffers' varint fields and length-delimited fields.
 std::string varint(uint64_t value) {
   std::string bytes;
   for (; value > 127; value >>= 7) bytes += static_cast<char>(value | 128);
   return bytes + static_cast<char>(value);
 }
 std::string integer(int field, uint64_t value) { return varint(field << 3) + varint(value); }
-std::string opening(int field, size_t size) { return varint(field << 3 | 2) + varint(size); }
+std::string length_prefix(int field, size_t size) { return varint(field << 3 | 2) + varint(size); }
 std::string nested(int field, std::string_view bytes) {
-  return opening(field, bytes.size()).append(bytes);
+  return length_prefix(field, bytes.size()).append(bytes);
 }
 
 std::string value_info(const Port& port) {
@@ -73,32 +51,31 @@ std::string value_info(const Port& port) {
 }  // namespace
 
 Blob::Blob(depute_bytes data, const depute_host* host) {
-  Reader reader{view_of(data)};
-  if (reader.take(4) != "DQNN") damaged();
-  if (uint32_t version = reader.number(); version != kVersion) {
-    fail(DEPUTE_UNSUPPORTED, "the Qualcomm blob has version ", version, ", and this plugin reads ",
-         kVersion, ". Update depute-qualcomm");
-  }
-  if (uint32_t crc = reader.number(); crc != checksum(reader.rest)) damaged();
-  soc = reader.bytes();
-  soc_model = reader.number();
-  inputs = reader.ports();
-  outputs = reader.ports();
-  graph = reader.bytes();
-  context = reader.bytes();
-  graph_name = reader.bytes();
-  graph_count = reader.number();
-  if (const std::string key(reader.bytes()); !key.empty()) {
+  BlobReader reader(data);
+  reader.expect_magic("DQNN");
+  check_version(reader.read(), 1, "depute-qualcomm");
+  // Qualcomm's loader trusts a context binary, so any damage must be caught here.
+  const uint32_t checksum = reader.read();
+  check_crc(reader.rest(), checksum);
+  soc = read_string(reader);
+  soc_model = reader.read();
+  inputs = read_ports(reader);
+  outputs = read_ports(reader);
+  graph = read_string(reader);
+  context = read_string(reader);
+  graph_name = read_string(reader);
+  graph_count = reader.read();
+  if (const std::string key(read_string(reader)); !key.empty()) {
     depute_bytes shared;
     check_host(host->named_data(host, key.c_str(), &shared));
+    check_crc(shared, reader.read());
     context = view_of(shared);
-    if (reader.number() != checksum(context)) damaged();
   }
   if (context.empty()) check_onnx(graph);
 }
 
 std::string Blob::context_model() const {
-  // The numbers are those of onnx.proto's fields.
+  // Fields are numbered as in onnx.proto.
   auto text = [](const char* name) { return nested(1, name) + integer(20, 3); };
   std::string node = nested(3, graph_name) + nested(4, "EPContext") + nested(7, "com.microsoft");
   node += nested(5, text("source") + nested(4, "QNN"));
@@ -106,20 +83,21 @@ std::string Blob::context_model() const {
   for (const char* flag : {"main_context", "embed_mode"}) {
     node += nested(5, nested(1, flag) + integer(20, 2) + integer(3, 1));
   }
-  std::string ends = nested(2, "partition");
-  for (const Port& port : inputs)
-    node += nested(1, port.name), ends += nested(11, value_info(port));
-  for (const Port& port : outputs) {
-    node += nested(2, port.name), ends += nested(12, value_info(port));
+  std::string graph_fields = nested(2, "partition");
+  for (const Port& port : inputs) {
+    node += nested(1, port.name), graph_fields += nested(11, value_info(port));
   }
-  // The binary comes last at every level, so it is copied only once.
+  for (const Port& port : outputs) {
+    node += nested(2, port.name), graph_fields += nested(12, value_info(port));
+  }
+  // The context binary is the last field at every level of nesting, so it is copied only once.
   std::string model;
   auto enclose = [&](const std::string& others, int field) {
-    model = others + opening(field, model.size() + context.size()) + model;
+    model = others + length_prefix(field, model.size() + context.size()) + model;
   };
   enclose(text("ep_cache_context"), 4);
   enclose(node, 5);
-  enclose(ends, 1);
+  enclose(graph_fields, 1);
   const std::string opsets =
       nested(8, integer(2, 21)) + nested(8, nested(1, "com.microsoft") + integer(2, 1));
   enclose(integer(1, 10) + opsets, 7);

@@ -1,16 +1,18 @@
+// The elementwise conversions to and from the HTP, Qualcomm's NPU. The HTP's fp16 has no infinity
+// or NaN: it treats those bit patterns as ordinary numbers up to 131008.
 #include "convert.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 
 namespace depute::qualcomm {
 namespace {
 
+// ONNX's dtype codes.
 enum : uint32_t { kFloat = 1, kUint8, kInt8, kUint16, kInt16, kInt32, kInt64, kBool = 9, kHalf };
 
 constexpr uint16_t kSign = 0x8000, kInfinity = 0x7C00;
-// The ratio between the smallest numbers of the two formats, when their bits are aligned.
+// 2^(127 - 15), which converts between the exponent biases of fp32 and fp16.
 constexpr float kRebias = 0x1p112f;
 
 template <class To, class From>
@@ -20,27 +22,27 @@ To bits_as(From from) {
   return to;
 }
 
-uint16_t half_of(float value) {
+uint16_t to_half(float value) {
   const uint16_t sign = bits_as<uint32_t>(value) >> 16 & kSign;
   const float size = std::fabs(value);
   if (!(size < 65520)) return sign | kInfinity;
-  // Adding a half rounds to the steps of the subnormal numbers.
+  // Adding 0.5 rounds to a multiple of 2^-24, the spacing of fp16's subnormal numbers.
   if (size < 0x1p-14f) return sign | (bits_as<uint32_t>(size + 0.5f) & 0xFFFF);
   const uint32_t bits = bits_as<uint32_t>(size / kRebias);
   return sign | (bits + 0xFFF + (bits >> 13 & 1)) >> 13;
 }
 
-// To the HTP, the patterns of infinity and NaN are the numbers up to 131008: an overflow.
+// Maps the HTP's values beyond the range of IEEE fp16 to infinity.
 uint16_t ieee(uint16_t half) { return (half & kInfinity) == kInfinity ? half & 0xFC00 : half; }
 
-float float_of(uint16_t half) {
+float to_float(uint16_t half) {
   const uint32_t bits = half & ~kSign;
   float size = bits < 0x400 ? bits * 0x1p-24f : bits_as<float>(bits << 13) * kRebias;
   if (bits >= kInfinity) size = bits == kInfinity ? INFINITY : NAN;
   return half & kSign ? -size : size;
 }
 
-// Large negative numbers are masks, and work as such.
+// Rejects NaN and values from `end` up. Large negative values pass, since they are attention masks.
 template <class T>
 T checked(const Port& port, float value, float end, T converted) {
   if (!(value < end)) {
@@ -51,15 +53,15 @@ T checked(const Port& port, float value, float end, T converted) {
 }
 
 uint16_t check_half(const Port& port, uint16_t x) {
-  // The HTP's lowest number stays below those of fp16 when a score is added to it.
-  return checked<uint16_t>(port, float_of(x), 65520, x == (kSign | kInfinity) ? 0xFFFF : x);
+  // -infinity becomes the HTP's lowest value, which stays below fp16's range when a score is added.
+  return checked<uint16_t>(port, to_float(x), 65520, x == (kSign | kInfinity) ? 0xFFFF : x);
 }
 uint16_t narrow(const Port& port, float x) {
-  return check_half(port, checked(port, x, 65520, half_of(x)));
+  return check_half(port, checked(port, x, 65520, to_half(x)));
 }
 
 float check_float(const Port& port, float x) { return checked(port, x, INFINITY, x); }
-float widen(const Port&, uint16_t x) { return float_of(ieee(x)); }
+float widen(const Port&, uint16_t x) { return to_float(ieee(x)); }
 uint16_t to_ieee(const Port&, uint16_t x) { return ieee(x); }
 
 template <class T>
@@ -70,11 +72,12 @@ int32_t to_index(const Port& port, T x) {
   return static_cast<int32_t>(x);
 }
 
-// The HTP's own rounding differs from PyTorch's for one value in twenty.
+// Quantizes on the CPU, because the HTP rounds one value in twenty differently from PyTorch.
 template <class T>
 T quantize(const Port& port, float x) {
-  const float steps = std::nearbyint(check_float(port, x) * static_cast<float>(1.0 / port.scale));
-  return static_cast<T>(std::fmin(std::fmax(steps + port.zero_point, 0.f), T(~0)));
+  const float quantized =
+      std::nearbyint(check_float(port, x) * static_cast<float>(1.0 / port.scale));
+  return static_cast<T>(std::fmin(std::fmax(quantized + port.zero_point, 0.f), T(~0)));
 }
 
 template <class T>
@@ -137,7 +140,7 @@ const Conversion& conversion_for(const depute_value& argument, const Port& port,
       if (fits && count == port.count && (found.to_host || !is_output)) return found;
     }
   }
-  fail(DEPUTE_INVALID_FILE, "the Qualcomm blob's ", port.name, " does not fit its call");
+  fail(DEPUTE_INVALID_FILE, "the Qualcomm blob's ", port.name, " does not match the call");
 }
 
 }  // namespace depute::qualcomm

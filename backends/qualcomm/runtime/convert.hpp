@@ -1,4 +1,5 @@
-// Between the file's tensors and the HTP's, which are fp16, unsigned, and 32-bit indices.
+// Converts between the model's dtypes and those of the HTP (Qualcomm's NPU), which uses fp16,
+// unsigned quantized integers and 32-bit indices.
 #pragma once
 
 #include "blob.hpp"
@@ -8,14 +9,14 @@ namespace depute::qualcomm {
 struct Conversion {
   depute_dtype host;
   uint32_t device;
-  // It fails on a value that the HTP would misread.
+  // Fails on a value that the HTP would misread, such as NaN or an index out of range.
   void (*to_device)(const Port& port, const void* from, void* to);
   void (*to_host)(const Port& port, const void* from, void* to);
 };
 
 size_t item_size(uint32_t onnx_dtype);
 
-// Fails unless the argument can be that port.
+// Finds the conversion for a tensor. Fails if its dtype or size does not match the port.
 const Conversion& conversion_for(const depute_value& argument, const Port& port, bool is_output);
 
 }  // namespace depute::qualcomm

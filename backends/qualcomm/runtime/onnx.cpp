@@ -1,7 +1,5 @@
+// Checks an untrusted ONNX model against lists of allowed fields, numbered as in onnx.proto.
 #include "onnx.hpp"
-
-#include <algorithm>
-#include <initializer_list>
 
 #include "depute/backend.hpp"
 
@@ -23,7 +21,7 @@ uint64_t take_varint(std::string_view& rest) {
   unreadable();
 }
 
-// Calls `visit(number, bytes)` for each field of a message of Protocol Buffers.
+// Checks a Protocol Buffers message's fields, and calls `visit(number, bytes)` for each non-varint.
 template <class Visit>
 void each_field(std::string_view rest, const char* kind, std::initializer_list<uint64_t> allowed,
                 Visit visit) {
@@ -45,7 +43,6 @@ void each_field(std::string_view rest, const char* kind, std::initializer_list<u
 
 void ignore(uint64_t, std::string_view) {}
 
-// The numbers are those of onnx.proto's fields.
 void check_node(std::string_view node) {
   each_field(node, "NodeProto", {1, 2, 3, 4, 5}, [](uint64_t field, std::string_view bytes) {
     if (field == 5) each_field(bytes, "AttributeProto", {1, 2, 3, 4, 7, 8, 20}, ignore);
@@ -62,7 +59,7 @@ void check_graph(std::string_view graph) {
 }  // namespace
 
 void check_onnx(std::string_view model) {
-  // With this mark, ONNX Runtime would read it in another format.
+  // ONNX Runtime would parse a model with this identifier in its ORT format instead.
   if (model.size() < 8 || model.substr(4, 4) == "ORTM") unreadable();
   each_field(model, "ModelProto", {1, 7, 8}, [](uint64_t field, std::string_view bytes) {
     if (field == 7) check_graph(bytes);

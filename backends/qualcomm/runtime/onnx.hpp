@@ -1,12 +1,12 @@
-// A graph that is compiled on the device reaches ONNX Runtime as the file has it.
+// Validates a blob's ONNX graph, which is passed to ONNX Runtime unchanged.
 #pragma once
 
 #include <string_view>
 
 namespace depute::qualcomm {
 
-// Fails unless the model has only the kinds of field that depute_qualcomm/builder.py writes. Others
-// could name files to read, or hold functions, subgraphs and operators of other domains.
+// Fails unless the model has only the kinds of field that depute writes. Other fields could name
+// files to read, or hold functions, subgraphs and operators of other domains.
 void check_onnx(std::string_view model);
 
 }  // namespace depute::qualcomm

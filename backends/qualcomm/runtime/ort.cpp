@@ -1,3 +1,4 @@
+// Loads ONNX Runtime and its QNN execution provider at run time, and calls their C API.
 #include "ort.hpp"
 
 #include <dlfcn.h>
@@ -12,12 +13,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The wheels have no headers. OrtApi is a table of functions that only ever grows, and these are
-// the places of those that are used, with void for each opaque type.
+// ONNX Runtime's wheels have no headers. Its OrtApi is an append-only table of functions, so each
+// function is declared here by its index in that table, with void for the opaque types.
 constexpr uint32_t kApiVersion = 24;
 template <class Signature>
 struct Function {
-  size_t place;
+  size_t index;
 };
 using Text = const char*;
 constexpr Function<Text(void*)> kGetErrorMessage{2};
@@ -44,8 +45,8 @@ constexpr Function<void*(void*)> kEpDevice_Device{316};
 constexpr Text kProvider = "QNNExecutionProvider";
 constexpr int kNpu = 2, kLogErrors = 3;
 
-// The first file whose name starts so, in the folders that the user names or else in the wheels
-// beside this plugin. Failing that, the system's loader looks for it, as it does in an Android app.
+// Finds a file whose name starts with `name`, in DEPUTE_QNN_PATH or else in the Python packages
+// beside this plugin. Otherwise returns `name` for the system's loader to find, as in Android apps.
 std::string find_library(const std::string& name) {
   std::vector<fs::path> folders;
   Dl_info self;
@@ -53,8 +54,9 @@ std::string find_library(const std::string& name) {
     std::istringstream list(named);
     for (std::string folder; std::getline(list, folder, ':');) folders.push_back(folder);
   } else if (dladdr(reinterpret_cast<void*>(&require_htp), &self)) {
-    const fs::path own = fs::absolute(self.dli_fname).parent_path();
-    folders = {own, own / "../onnxruntime/capi", own / "../onnxruntime_qnn"};
+    const fs::path plugin_folder = fs::absolute(self.dli_fname).parent_path();
+    folders = {plugin_folder, plugin_folder / "../onnxruntime/capi",
+               plugin_folder / "../onnxruntime_qnn"};
   }
   for (const fs::path& folder : folders) {
     std::error_code missing;
@@ -77,7 +79,7 @@ void* open_library(const std::string& path) {
 class Ort {
  public:
   Ort() : htp(find_library("libQnnHtp.so")) {
-    // Otherwise it reports its use to Microsoft.
+    // By default, ONNX Runtime sends telemetry to Microsoft.
     setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);
     struct Base {
       void* const* (*get_api)(uint32_t);
@@ -91,7 +93,7 @@ class Ort {
     }
     const std::string provider = find_library("libonnxruntime_providers_qnn.so");
     Dl_info loaded;
-    // ONNX Runtime takes a bare name to be beside itself, so it is given the whole path.
+    // ONNX Runtime resolves a bare file name against its own folder, so give it the full path.
     if (!dladdr(dlsym(open_library(provider), "CreateEpFactories"), &loaded)) {
       fail(DEPUTE_UNAVAILABLE, provider, " is not that of onnxruntime-qnn 2");
     }
@@ -103,7 +105,7 @@ class Ort {
 
   template <class Signature>
   Signature* operator[](Function<Signature> function) const {
-    return reinterpret_cast<Signature*>(table_[function.place]);
+    return reinterpret_cast<Signature*>(table_[function.index]);
   }
 
   template <class Signature, class... Arguments>
@@ -112,12 +114,12 @@ class Ort {
     if (status) fail(DEPUTE_BACKEND_FAILED, (*this)[kGetErrorMessage](status.get()));
   }
 
-  // For a function whose last argument receives a new object.
+  // Calls a function whose last argument receives a new object, and returns that object.
   template <class Signature, class... Arguments>
   Owned make(Function<void(void*)> release, Function<Signature> create, Arguments... given) const {
-    void* made = nullptr;
-    call(create, given..., &made);
-    return Owned(made, (*this)[release]);
+    void* created = nullptr;
+    call(create, given..., &created);
+    return Owned(created, (*this)[release]);
   }
 
   const std::string htp;
@@ -139,7 +141,7 @@ class Ort {
   void* const* table_;
 };
 
-// It is never freed, because modules may outlive static objects.
+// The instance is never freed, because a loaded model may outlive static objects.
 const Ort& ort() {
   static const Ort* loaded = new Ort;
   return *loaded;

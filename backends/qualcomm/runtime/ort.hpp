@@ -1,4 +1,4 @@
-// ONNX Runtime with Qualcomm's execution provider, through its C API. Both are loaded at run time.
+// Runs graphs on the HTP (Qualcomm's NPU) through ONNX Runtime and its QNN execution provider.
 #pragma once
 
 #include <map>
@@ -8,6 +8,7 @@
 
 namespace depute::qualcomm {
 
+// On x86-64, Qualcomm's HTP library is an emulator.
 #if defined(__x86_64__)
 constexpr bool kEmulated = true;
 #else
@@ -20,7 +21,7 @@ void require_htp();
 using Settings = std::map<std::string, std::string>;
 using Owned = std::unique_ptr<void, void (*)(void*)>;
 
-// A model that is ready on the HTP. No op of it may fall to the CPU.
+// An ONNX model that is loaded on the HTP. Loading fails if any op would fall back to the CPU.
 class Graph {
  public:
   Graph(std::string_view model, Settings settings);

@@ -1,3 +1,4 @@
+// Loads a subgraph on the HTP (Qualcomm's NPU), and converts its tensors around each run.
 #include "partition.hpp"
 
 #include <mutex>
@@ -6,22 +7,23 @@
 namespace depute::qualcomm {
 namespace {
 
-// Qualcomm's library has one state for the process, and the HTP runs one graph at a time anyway.
-struct Device {
+// One lock serves the process: Qualcomm's library has global state, and the HTP runs one graph at a
+// time anyway.
+struct HtpState {
   std::mutex lock;
   std::set<Partition*> loaded;
 };
 
-Device& device() {
-  static Device* one = new Device;
-  return *one;
+HtpState& device() {
+  static HtpState* instance = new HtpState;
+  return *instance;
 }
 
 }  // namespace
 
 Partition::Partition(Session& session, const depute_init_args& args)
     : session_(session), blob_(args.blob, args.host) {
-  // Android may add a letter or a variant to the name.
+  // Compare by prefix, since Android may append a variant to the chip's name.
   if (!blob_.context.empty() && !session.soc.empty() && session.soc.rfind(blob_.soc, 0) != 0) {
     fail(DEPUTE_UNSUPPORTED, "the file was compiled for the ", blob_.soc, ", but this chip is the ",
          session.soc, ". Export it with QnnPartitioner(soc=\"", session.soc,
@@ -35,7 +37,7 @@ Partition::Partition(Session& session, const depute_init_args& args)
   }
   if (args.arg_count != blob_.inputs.size() + blob_.outputs.size() ||
       *args.output_count != blob_.outputs.size()) {
-    fail(DEPUTE_INVALID_FILE, "the Qualcomm blob does not fit its call");
+    fail(DEPUTE_INVALID_FILE, "the Qualcomm blob does not match the call");
   }
   for (const auto* ports : {&blob_.inputs, &blob_.outputs}) {
     for (const Port& port : *ports) {
@@ -64,7 +66,7 @@ void Partition::load(bool profiling) {
   profile_.reset();
   Settings settings = session_.settings;
   if (kEmulated) {
-    // The emulator is one chip at a time. The others' partitions load again when they next run.
+    // The emulator models one chip at a time. Unload other chips' partitions until they next run.
     for (Partition* other : device().loaded) {
       if (other->blob_.soc_model != blob_.soc_model) other->graph_.reset();
     }
@@ -89,7 +91,7 @@ void Partition::load(bool profiling) {
 
 void Partition::execute(const depute_execute_args& args) {
   const size_t inputs = blob_.inputs.size();
-  // A file's instructions may put any value in an argument's place, so each run checks them again.
+  // A forged file could pass other values than at load, so each run checks its arguments again.
   for (size_t i = 0; i < inputs; ++i) {
     const Port& port = blob_.inputs[i];
     const Conversion& conversion = conversion_for(*args.inputs[i], port, false);

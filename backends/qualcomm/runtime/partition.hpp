@@ -1,7 +1,5 @@
-// One partition on the HTP.
+// One delegated subgraph, loaded on the HTP (Qualcomm's NPU).
 #pragma once
-
-#include <optional>
 
 #include "convert.hpp"
 #include "profile.hpp"
@@ -16,12 +14,13 @@ class Partition {
   void execute(const depute_execute_args& args);
 
  private:
-  // The caller holds the lock.
+  // Loads the graph unless it is loaded in this profiling mode. The caller must hold the HTP's
+  // lock.
   void load(bool profiling);
 
   const Session& session_;
   const Blob blob_;
-  // For the inputs, and then the outputs.
+  // Staging buffers in the HTP's dtypes, for the inputs and then the outputs.
   std::vector<std::vector<char>> buffers_;
   std::vector<void*> addresses_;
   std::optional<Profile> profile_;

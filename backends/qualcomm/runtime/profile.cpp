@@ -1,11 +1,10 @@
+// Reads Qualcomm's CSV profile from a temporary folder, and turns it into profiling events.
 #include "profile.hpp"
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <fstream>
-#include <vector>
 
 namespace depute::qualcomm {
 
@@ -26,9 +25,9 @@ void Profile::report(const depute_host* host, uint64_t start_ns, uint64_t end_ns
   std::vector<std::pair<std::string, double>> ops;
   double cycles = 0, busy_ns = end_ns - start_ns;
   std::ifstream file(path());
-  file.seekg(read_);
-  for (std::string line; std::getline(file, line); read_ += line.size() + 1) {
-    // A timestamp, the kind, the value, its unit, source and level, and the name.
+  file.seekg(bytes_read_);
+  for (std::string line; std::getline(file, line); bytes_read_ += line.size() + 1) {
+    // The columns are timestamp, kind, value, unit, source, level and name.
     std::string cells[7];
     std::istringstream row(line);
     for (std::string& cell : cells) std::getline(row, cell, ',');
@@ -42,7 +41,7 @@ void Profile::report(const depute_host* host, uint64_t start_ns, uint64_t end_ns
   }
   double now = 0;
   for (const auto& [name, spent] : ops) {
-    // The builder names nodes NAME_handleHANDLE_NUMBER.
+    // The exporter names each node <op>_handle<debug handle>_<number>.
     const size_t mark = name.rfind("_handle");
     const int64_t handle = mark == name.npos ? -1 : std::atoll(name.c_str() + mark + 7);
     const std::string shown = name.substr(0, mark);

@@ -1,4 +1,4 @@
-// Qualcomm's per-op profile, which ONNX Runtime gives only as a file.
+// Qualcomm's per-op profile, which ONNX Runtime provides only as a CSV file.
 #pragma once
 
 #include <filesystem>
@@ -14,12 +14,12 @@ class Profile {
   ~Profile();
 
   std::string path() const { return folder_ / "profile.csv"; }
-  // Sends an event for each op of the last run, whose time is divided among them by their cycles.
+  // Reports an event for each op of the last run. The run's time is split in proportion to cycles.
   void report(const depute_host* host, uint64_t start_ns, uint64_t end_ns);
 
  private:
   std::filesystem::path folder_;
-  std::streamoff read_ = 0;
+  std::streamoff bytes_read_ = 0;
 };
 
 }  // namespace depute::qualcomm

@@ -1,6 +1,6 @@
+// Reads the run-time options, and identifies the chip.
 #include "session.hpp"
 
-#include <algorithm>
 #include <cctype>
 
 #ifdef __ANDROID__
@@ -20,38 +20,22 @@ std::string this_chip() {
 #endif
 }
 
-// ONNX Runtime would only log a value that it does not know.
-const char* one_of(const depute_option& option, std::initializer_list<std::string_view> choices) {
-  if (std::find(choices.begin(), choices.end(), option.value) != choices.end()) return option.value;
-  std::string list;
-  for (std::string_view choice : choices) list.append(list.empty() ? "" : ", ").append(choice);
-  fail(DEPUTE_INVALID_ARGUMENT, "qualcomm's ", option.key, " is \"", option.value,
-       "\"; it must be one of ", list);
-}
-
-void set(Session& session, const depute_option& option) {
-  const std::string_view key = option.key;
-  if (key == "soc") {
-    session.soc = option.value;
-    for (char& letter : session.soc) letter = std::toupper(static_cast<unsigned char>(letter));
-  } else if (key == "performance") {
-    session.settings["htp_performance_mode"] =
-        one_of(option, {"default", "burst", "sustained_high_performance", "high_performance",
-                        "balanced", "low_balanced", "high_power_saver", "power_saver",
-                        "low_power_saver", "extreme_power_saver"});
-  } else if (key == "priority") {
-    session.settings["qnn_context_priority"] =
-        one_of(option, {"low", "normal", "normal_high", "high"});
-  } else {
-    fail(DEPUTE_INVALID_ARGUMENT, "qualcomm has no option \"", key,
-         "\"; it takes performance, priority and soc");
-  }
-}
-
 }  // namespace
 
 Session::Session(const depute_open_args& args) : soc(this_chip()) {
-  for (size_t i = 0; i < args.option_count; ++i) set(*this, args.options[i]);
+  const Options options(args, {"performance", "priority", "soc"});
+  if (const auto name = options.get("soc")) {
+    soc = *name;
+    for (char& letter : soc) letter = std::toupper(static_cast<unsigned char>(letter));
+  }
+  // The choices are checked here because ONNX Runtime would only log an unknown value.
+  const auto mode = options.get(
+      "performance", {"default", "burst", "sustained_high_performance", "high_performance",
+                      "balanced", "low_balanced", "high_power_saver", "power_saver",
+                      "low_power_saver", "extreme_power_saver"});
+  const auto priority = options.get("priority", {"low", "normal", "normal_high", "high"});
+  if (mode) settings["htp_performance_mode"] = *mode;
+  if (priority) settings["qnn_context_priority"] = *priority;
 }
 
 }  // namespace depute::qualcomm

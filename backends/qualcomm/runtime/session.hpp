@@ -1,4 +1,4 @@
-// What the partitions of a module share: the run-time options.
+// The state that all partitions of one loaded model share, which is mostly the run-time options.
 #pragma once
 
 #include "ort.hpp"
@@ -11,7 +11,7 @@ struct Session {
   // The chip of this machine, or the one to emulate. Empty if it is not known.
   std::string soc;
   Settings settings;
-  // What the partitions' inputs and outputs take in the HTP's dtypes.
+  // The bytes of all partitions' staging buffers, for the host's memory limit.
   uint64_t port_bytes = 0;
 };
 

@@ -1,25 +1,24 @@
+// Chooses and opens a Vulkan device, allocates its memory, and submits commands.
 #include "device.hpp"
 
-#include <algorithm>
 #include <cstring>
 #include <map>
-#include <optional>
 
 #include "blob.hpp"
 
 namespace depute::vulkan {
 namespace {
 
-// Fills in `hardware`, and returns what keeps it from being used, if anything.
-const char* survey(const Instance& vk, Hardware& hardware) {
+// Fills in `hardware`. Returns the required feature that the device lacks, or null.
+const char* inspect_hardware(const Instance& vk, Hardware& hardware) {
   vk.GetPhysicalDeviceProperties(hardware.physical, &hardware.properties);
   if (hardware.properties.apiVersion < VK_API_VERSION_1_1) return "Vulkan 1.1";
-  auto halves = blank<VkPhysicalDevice16BitStorageFeatures>(
+  auto fp16 = vk_struct<VkPhysicalDevice16BitStorageFeatures>(
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES);
-  auto all = blank<VkPhysicalDeviceFeatures2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2);
-  all.pNext = &halves;
+  auto all = vk_struct<VkPhysicalDeviceFeatures2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2);
+  all.pNext = &fp16;
   vk.GetPhysicalDeviceFeatures2(hardware.physical, &all);
-  hardware.stores_halves = halves.storageBuffer16BitAccess;
+  hardware.stores_fp16 = fp16.storageBuffer16BitAccess;
   if (!all.features.robustBufferAccess) return "robustBufferAccess";
   if (!all.features.shaderStorageBufferArrayDynamicIndexing) {
     return "shaderStorageBufferArrayDynamicIndexing";
@@ -56,7 +55,7 @@ Hardware choose_hardware(const Instance& vk, const std::string& wanted) {
   int count = 0;
   for (auto physical : enumerate<VkPhysicalDevice>(vk.EnumeratePhysicalDevices, vk.handle)) {
     Hardware hardware{physical, {}, 0, 0, false};
-    const char* lacks = survey(vk, hardware);
+    const char* lacks = inspect_hardware(vk, hardware);
     const std::string number = std::to_string(count++), name = hardware.properties.deviceName;
     listing += (count > 1 ? "; " : "") + number + " is " + name;
     if (lacks) listing += std::string(", which lacks ") + lacks;
@@ -90,23 +89,23 @@ std::shared_ptr<Device> Device::open(const std::string& wanted) {
 
 Device::Device(const Instance& vk, const Hardware& hardware) : Hardware(hardware), vk(vk) {
   const float priority = 1;
-  auto queue = blank<VkDeviceQueueCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO);
+  auto queue = vk_struct<VkDeviceQueueCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO);
   queue.queueFamilyIndex = family;
   queue.queueCount = 1;
   queue.pQueuePriorities = &priority;
-  auto halves = blank<VkPhysicalDevice16BitStorageFeatures>(
+  auto fp16 = vk_struct<VkPhysicalDevice16BitStorageFeatures>(
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES);
-  halves.storageBuffer16BitAccess = stores_halves;
+  fp16.storageBuffer16BitAccess = stores_fp16;
   VkPhysicalDeviceFeatures features{};
-  // A blob's addresses are not proved to lie inside its buffers, so the device must check them.
+  // The addresses that a blob computes are not validated, so the device must bounds-check them.
   features.robustBufferAccess = VK_TRUE;
   features.shaderStorageBufferArrayDynamicIndexing = VK_TRUE;
-  auto info = blank<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
-  info.pNext = &halves;
+  auto info = vk_struct<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
+  info.pNext = &fp16;
   info.queueCreateInfoCount = 1;
   info.pQueueCreateInfos = &queue;
   info.pEnabledFeatures = &features;
-  // A device that lists this must have it enabled.
+  // Vulkan requires this extension to be enabled on any device that has it.
   const char* subset = "VK_KHR_portability_subset";
   for (const auto& extension :
        enumerate<VkExtensionProperties>(vk.EnumerateDeviceExtensionProperties, physical, nullptr)) {
@@ -120,25 +119,26 @@ Device::Device(const Instance& vk, const Hardware& hardware) : Hardware(hardware
   vk.GetPhysicalDeviceMemoryProperties(physical, &memory_);
   // A workgroup near the device's limit would leave too few registers for a matrix tile.
   const VkPhysicalDeviceLimits& limits = properties.limits;
-  const bool roomy = limits.maxComputeWorkGroupInvocations >= 1024;
-  group_size = roomy && limits.maxComputeWorkGroupSize[0] >= 256 ? 256 : 64;
+  const bool large_limit = limits.maxComputeWorkGroupInvocations >= 1024;
+  group_size = large_limit && limits.maxComputeWorkGroupSize[0] >= 256 ? 256 : 64;
 }
 
-VkDeviceMemory Device::allocate(Cleanup& owner, const VkMemoryRequirements& needs,
+VkDeviceMemory Device::allocate(Cleanup& owner, const VkMemoryRequirements& requirements,
                                 Access access) const {
   constexpr VkFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
   constexpr VkFlags kMapped =
       VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
   const VkFlags required = access == Access::kDevice ? kLocal : kMapped;
-  const VkFlags liked = access == Access::kHostReads ? +VK_MEMORY_PROPERTY_HOST_CACHED_BIT : kLocal;
-  auto info = blank<VkMemoryAllocateInfo>(VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO);
-  info.allocationSize = needs.size;
+  const VkFlags preferred =
+      access == Access::kHostReads ? +VK_MEMORY_PROPERTY_HOST_CACHED_BIT : kLocal;
+  auto info = vk_struct<VkMemoryAllocateInfo>(VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO);
+  info.allocationSize = requirements.size;
   VkResult result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
-  for (const VkFlags flags : {required | liked, required}) {
+  for (const VkFlags flags : {required | preferred, required}) {
     for (uint32_t& type = info.memoryTypeIndex = 0; type < memory_.memoryTypeCount; ++type) {
       const VkMemoryType& kind = memory_.memoryTypes[type];
-      if (!(needs.memoryTypeBits >> type & 1) || (kind.propertyFlags & flags) != flags ||
-          needs.size > memory_.memoryHeaps[kind.heapIndex].size) {
+      if (!(requirements.memoryTypeBits >> type & 1) || (kind.propertyFlags & flags) != flags ||
+          requirements.size > memory_.memoryHeaps[kind.heapIndex].size) {
         continue;
       }
       VkDeviceMemory memory;
@@ -147,12 +147,12 @@ VkDeviceMemory Device::allocate(Cleanup& owner, const VkMemoryRequirements& need
       return memory;
     }
   }
-  check(result, ("allocating " + std::to_string(needs.size) + " bytes").c_str());
+  check(result, ("allocating " + std::to_string(requirements.size) + " bytes").c_str());
   return VK_NULL_HANDLE;
 }
 
 void Device::run(VkCommandBuffer commands, VkFence fence) {
-  auto info = blank<VkSubmitInfo>(VK_STRUCTURE_TYPE_SUBMIT_INFO);
+  auto info = vk_struct<VkSubmitInfo>(VK_STRUCTURE_TYPE_SUBMIT_INFO);
   info.commandBufferCount = 1;
   info.pCommandBuffers = &commands;
   VkResult result = lost_ ? VK_ERROR_DEVICE_LOST : vk.ResetFences(handle, 1, &fence);
@@ -170,7 +170,8 @@ uint64_t Device::align(uint64_t bytes) const {
   return (bytes + unit - 1) / unit * unit;
 }
 
-void Device::need(uint64_t amount, uint64_t limit, const char* what, const char* remedy) const {
+void Device::check_limit(uint64_t amount, uint64_t limit, const char* what,
+                         const char* remedy) const {
   if (amount <= limit) return;
   fail(DEPUTE_UNAVAILABLE, "the model needs ", amount, " ", what, ", but ", properties.deviceName,
        " allows ", limit, ". ", remedy);
@@ -178,15 +179,15 @@ void Device::need(uint64_t amount, uint64_t limit, const char* what, const char*
 
 Buffer::Buffer(const Device& device, uint64_t size, Access access) : size(size) {
   const Instance& vk = device.vk;
-  auto info = blank<VkBufferCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO);
+  auto info = vk_struct<VkBufferCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO);
   info.size = std::max<uint64_t>(size, 16);
   info.usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
                VK_BUFFER_USAGE_TRANSFER_DST_BIT;
   if (access == Access::kHostWrites) info.usage |= VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT;
   handle = device.make(cleanup_, vk.CreateBuffer, vk.DestroyBuffer, info, "making a buffer");
-  VkMemoryRequirements needs;
-  vk.GetBufferMemoryRequirements(device.handle, handle, &needs);
-  const VkDeviceMemory memory = device.allocate(cleanup_, needs, access);
+  VkMemoryRequirements requirements;
+  vk.GetBufferMemoryRequirements(device.handle, handle, &requirements);
+  const VkDeviceMemory memory = device.allocate(cleanup_, requirements, access);
   check(vk.BindBufferMemory(device.handle, handle, memory, 0), "binding a buffer");
   if (access == Access::kDevice) return;
   void* data;
@@ -197,26 +198,28 @@ Buffer::Buffer(const Device& device, uint64_t size, Access access) : size(size) 
 Commands::Commands(Device& device) : device_(device) {
   const Instance& vk = device.vk;
   const char* doing = "making a command buffer";
-  auto pool = blank<VkCommandPoolCreateInfo>(VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO);
+  auto pool = vk_struct<VkCommandPoolCreateInfo>(VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO);
   pool.queueFamilyIndex = device.family;
   pool_ = device.make(cleanup_, vk.CreateCommandPool, vk.DestroyCommandPool, pool, doing);
-  auto info = blank<VkCommandBufferAllocateInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO);
+  auto info =
+      vk_struct<VkCommandBufferAllocateInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO);
   info.commandPool = pool_;
   info.commandBufferCount = 1;
   check(vk.AllocateCommandBuffers(device.handle, &info, &handle), doing);
-  const auto fence = blank<VkFenceCreateInfo>(VK_STRUCTURE_TYPE_FENCE_CREATE_INFO);
+  const auto fence = vk_struct<VkFenceCreateInfo>(VK_STRUCTURE_TYPE_FENCE_CREATE_INFO);
   fence_ = device.make(cleanup_, vk.CreateFence, vk.DestroyFence, fence, doing);
 }
 
 void Commands::begin() {
-  const auto info = blank<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
+  const auto info =
+      vk_struct<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
   check(device_.vk.ResetCommandPool(device_.handle, pool_, 0), "recording commands");
   check(device_.vk.BeginCommandBuffer(handle, &info), "recording commands");
 }
 
 void Commands::full_barrier() {
   constexpr VkFlags kStages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
-  auto barrier = blank<VkMemoryBarrier>(VK_STRUCTURE_TYPE_MEMORY_BARRIER);
+  auto barrier = vk_struct<VkMemoryBarrier>(VK_STRUCTURE_TYPE_MEMORY_BARRIER);
   barrier.srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
   barrier.dstAccessMask = barrier.srcAccessMask | VK_ACCESS_SHADER_READ_BIT |
                           VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_HOST_READ_BIT;

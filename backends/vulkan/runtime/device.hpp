@@ -1,4 +1,4 @@
-// A device with its one queue, and the things made from it that need no more than a device.
+// A Vulkan device with one compute queue, and wrappers for buffers and command buffers.
 #pragma once
 
 #include <atomic>
@@ -14,38 +14,39 @@ struct Hardware {
   VkPhysicalDevice physical;
   VkPhysicalDeviceProperties properties;
   uint32_t family, timestamp_bits;
-  bool stores_halves;
+  bool stores_fp16;
 };
 
-// `wanted` is a device's number or a part of its name. If it is empty, the best that is fit for
-// use.
+// `wanted` is a device's number or part of its name. If it is empty, the best usable device wins.
 Hardware choose_hardware(const Instance& vk, const std::string& wanted);
 
+// Where memory must be visible: only on the device, or also for the host to write or to read.
 enum class Access { kDevice, kHostWrites, kHostReads };
 
 class Device : public Hardware {
  public:
-  // Modules share a device for as long as one of them is loaded and it is not lost.
+  // Loaded models share one Device for each GPU. A lost device is replaced for later models.
   static std::shared_ptr<Device> open(const std::string& wanted);
   Device(const Instance& vk, const Hardware& hardware);
 
-  // Makes a Vulkan object that lasts as long as `owner`.
+  // Creates a Vulkan object that lasts as long as `owner`. `doing` describes the call in errors.
   template <class Handle, class Info, class Create>
   Handle make(Cleanup& owner, Create create,
               void(VKAPI_PTR* destroy)(VkDevice, Handle, const VkAllocationCallbacks*),
               const Info& info, const char* doing) const {
-    Handle made;
-    check(create(handle, &info, nullptr, &made), doing);
-    owner.add([device = handle, destroy, made] { destroy(device, made, nullptr); });
-    return made;
+    Handle created;
+    check(create(handle, &info, nullptr, &created), doing);
+    owner.add([device = handle, destroy, created] { destroy(device, created, nullptr); });
+    return created;
   }
-  VkDeviceMemory allocate(Cleanup& owner, const VkMemoryRequirements& needs, Access access) const;
-  // Submits and waits.
+  VkDeviceMemory allocate(Cleanup& owner, const VkMemoryRequirements& requirements,
+                          Access access) const;
+  // Submits the commands and waits for them to finish.
   void run(VkCommandBuffer commands, VkFence fence);
-  // Rounds up to where any buffer binding may start.
+  // Rounds up to the alignment of a buffer binding's offset.
   uint64_t align(uint64_t bytes) const;
-  // Fails if the model needs more of something than the device has.
-  void need(uint64_t amount, uint64_t limit, const char* what, const char* remedy) const;
+  // Fails if `amount` exceeds one of the device's limits.
+  void check_limit(uint64_t amount, uint64_t limit, const char* what, const char* remedy) const;
 
   const Instance& vk;
   VkDevice handle;
@@ -77,7 +78,7 @@ class Commands {
  public:
   explicit Commands(Device& device);
   void begin();
-  // What follows, on the host too, sees all that came before.
+  // Makes all earlier writes visible to later commands and to the host.
   void full_barrier();
   void end();
   void run() { device_.run(handle, fence_); }

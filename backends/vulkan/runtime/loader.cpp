@@ -1,3 +1,4 @@
+// Opens the Vulkan loader, creates an instance, and explains Vulkan errors.
 #include "loader.hpp"
 
 #include <dlfcn.h>
@@ -25,18 +26,18 @@ Instance open_instance(const char* path) {
     fail(DEPUTE_UNAVAILABLE, "there is no Vulkan loader (", dlerror(),
          "). Install one (on Debian, libvulkan1), or name it in DEPUTE_VULKAN_LOADER");
   }
-  Instance made{};
+  Instance created{};
   const auto find = [&](const char* name) {
-    const auto function = reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry)(made.handle, name);
+    const auto function = reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry)(created.handle, name);
     if (!function) fail(DEPUTE_UNAVAILABLE, path, " lacks ", name, "; Vulkan 1.1 is needed");
     return function;
   };
 #define DEPUTE_FIND(name) reinterpret_cast<PFN_vk##name>(find("vk" #name))
 
-  auto application = blank<VkApplicationInfo>(VK_STRUCTURE_TYPE_APPLICATION_INFO);
+  auto application = vk_struct<VkApplicationInfo>(VK_STRUCTURE_TYPE_APPLICATION_INFO);
   application.pEngineName = "depute";
   application.apiVersion = VK_API_VERSION_1_1;
-  auto info = blank<VkInstanceCreateInfo>(VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO);
+  auto info = vk_struct<VkInstanceCreateInfo>(VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO);
   info.pApplicationInfo = &application;
   // Without this, the loader hides drivers that are built on another API, such as MoltenVK.
   const char* portability = "VK_KHR_portability_enumeration";
@@ -47,19 +48,19 @@ Instance open_instance(const char* path) {
     info.enabledExtensionCount = 1;
     info.ppEnabledExtensionNames = &portability;
   }
-  check(DEPUTE_FIND(CreateInstance)(&info, nullptr, &made.handle), "starting Vulkan");
-#define DEPUTE_FILL(name) made.name = reinterpret_cast<PFN_vk##name>(find("vk" #name));
+  check(DEPUTE_FIND(CreateInstance)(&info, nullptr, &created.handle), "starting Vulkan");
+#define DEPUTE_FILL(name) created.name = reinterpret_cast<PFN_vk##name>(find("vk" #name));
   DEPUTE_VULKAN_FUNCTIONS(DEPUTE_FILL)
 #undef DEPUTE_FILL
 #undef DEPUTE_FIND
-  return made;
+  return created;
 }
 
 }  // namespace
 
 const Instance& instance() {
   static std::mutex mutex;
-  // Never destroyed, so that a module may outlive the static objects.
+  // The map is never destroyed, because a loaded model may outlive static objects.
   static auto& opened = *new std::map<std::string, Instance>;
   const char* named = std::getenv("DEPUTE_VULKAN_LOADER");
   const char* path = named && *named ? named : kLoader;

@@ -1,11 +1,10 @@
-// The Vulkan loader, opened at run time so that the plugin loads where there is none.
+// Vulkan's functions, found at run time so that the plugin also loads on machines without Vulkan.
 #pragma once
 
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan.h>
 
 #include <functional>
-#include <vector>
 
 #include "depute/backend.hpp"
 
@@ -38,22 +37,22 @@ struct Instance {
 #undef DEPUTE_DECLARE
 };
 
-// Of the library that DEPUTE_VULKAN_LOADER names, or else the system's. It lasts as long as the
-// process, since many drivers do not survive being unloaded.
+// Returns the instance of the loader in DEPUTE_VULKAN_LOADER, or else of the system's loader. The
+// instance lasts as long as the process, since many drivers do not survive being unloaded.
 const Instance& instance();
 
-// Fails with what the result means to a user. `doing` completes "while ...".
+// Turns a VkResult error into advice for the user. `doing` completes "while ...".
 void check(VkResult result, const char* doing);
 
 // A Vulkan struct with only its type set.
 template <class Struct>
-Struct blank(VkStructureType type) {
-  Struct made{};
-  made.sType = type;
-  return made;
+Struct vk_struct(VkStructureType type) {
+  Struct created{};
+  created.sType = type;
+  return created;
 }
 
-// All of a list that Vulkan gives by being asked twice.
+// Calls a Vulkan enumeration function twice: for the count, and then for the items.
 template <class Item, class Function, class... Arguments>
 std::vector<Item> enumerate(Function function, Arguments... arguments) {
   uint32_t count = 0;

@@ -1,34 +1,34 @@
+// Runs a subgraph: evaluates its sizes, stages the inputs, submits, and reads the outputs back.
 #include "partition.hpp"
 
-#include <algorithm>
 #include <cstring>
 
 namespace depute::vulkan {
 namespace {
 
-void check_forms(const Blob& blob, const std::vector<Use>& uses, const depute_value* const* values,
-                 size_t count) {
+void check_arguments(const Blob& blob, const std::vector<Use>& uses,
+                     const depute_value* const* values, size_t count) {
   constexpr depute_dtype kDtypes[] = {DEPUTE_FLOAT32, DEPUTE_FLOAT16, DEPUTE_INT32, DEPUTE_INT64,
                                       DEPUTE_BOOL};
-  require(count == uses.size(), "it has another number of arguments than its call");
+  check_blob(count == uses.size(), "its number of arguments does not match the call");
   for (const Use& use : uses) {
     const depute_value& value = **values++;
-    require(use.storage == kNone
-                ? value.kind == DEPUTE_INT
-                : value.kind == DEPUTE_TENSOR &&
-                      value.as.tensor->dtype == kDtypes[blob.type_of(use)] &&
-                      static_cast<size_t>(value.as.tensor->rank) == use.numbers.size(),
-            "an argument has another type or rank than in its call");
+    check_blob(use.storage == kNone
+                   ? value.kind == DEPUTE_INT
+                   : value.kind == DEPUTE_TENSOR &&
+                         value.as.tensor->dtype == kDtypes[blob.type_of(use)] &&
+                         static_cast<size_t>(value.as.tensor->rank) == use.numbers.size(),
+               "an argument's type or rank does not match the call");
   }
 }
 
 Blob parse_for(const depute_init_args& args) {
   Blob blob(args.blob);
-  require(*args.output_count <= args.arg_count,
-          "its call does not say which arguments are outputs");
+  check_blob(*args.output_count <= args.arg_count,
+             "its call does not say which arguments are outputs");
   const size_t inputs = args.arg_count - *args.output_count;
-  check_forms(blob, blob.inputs, args.args, inputs);
-  check_forms(blob, blob.outputs, args.args + inputs, *args.output_count);
+  check_arguments(blob, blob.inputs, args.args, inputs);
+  check_arguments(blob, blob.outputs, args.args + inputs, *args.output_count);
   return blob;
 }
 
@@ -53,8 +53,8 @@ Partition::Partition(Session& session, const depute_init_args& args)
 
 void Partition::execute(const depute_execute_args& args) {
   const depute_host* host = args.host;
-  check_forms(blob_, blob_.inputs, args.inputs, args.input_count);
-  check_forms(blob_, blob_.outputs, args.outputs, args.output_count);
+  check_arguments(blob_, blob_.inputs, args.inputs, args.input_count);
+  check_arguments(blob_, blob_.outputs, args.outputs, args.output_count);
   stale_ |= blob_.evaluate(args.inputs, sizes_);
   for (size_t i = 0; i < args.input_count; ++i) {
     const Use& use = blob_.inputs[i];

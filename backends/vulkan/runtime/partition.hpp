@@ -1,4 +1,4 @@
-// A partition as the host calls it: checks the arguments, and carries them to and from the device.
+// One delegated subgraph. It checks each run's arguments, and copies them to and from the device.
 #pragma once
 
 #include "recording.hpp"

@@ -1,17 +1,16 @@
+// Specializes and compiles the shaders, and keeps the driver's pipeline cache on disk.
 #include "pipelines.hpp"
 
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
 #include <map>
 #include <tuple>
 
-#include "depute/crc32.hpp"
-#include "settings.hpp"
+#include "shader_checks.hpp"
 #include "spirv.h"
 
 namespace depute::vulkan {
@@ -34,28 +33,35 @@ const Shader kShaders[] = {
     DEPUTE_SHADER(to_texture, Shader::kWritesTexture),
 };
 
-const Shader& shader_of(const Step& step) {
-  const auto named = [&](const Shader& shader) { return step.shader == shader.name; };
+const Shader& shader_of(const Dispatch& dispatch) {
+  const auto named = [&](const Shader& shader) { return dispatch.shader == shader.name; };
   const Shader* shader = std::find_if(std::begin(kShaders), std::end(kShaders), named);
-  require(shader != std::end(kShaders), "a step has an unknown shader");
-  require(!(shader->traits & Shader::kReadsTexture) == (step.input_texture == kNone) &&
-              !(shader->traits & Shader::kWritesTexture) == (step.result_texture == kNone),
-          "a step's textures are not those of its shader");
+  check_blob(shader != std::end(kShaders), "a dispatch has an unknown shader");
+  check_blob(!(shader->traits & Shader::kReadsTexture) == (dispatch.input_texture == kNone) &&
+                 !(shader->traits & Shader::kWritesTexture) == (dispatch.result_texture == kNone),
+             "a dispatch's textures are not those of its shader");
   return *shader;
 }
 
-// In the order of their ids.
-std::vector<uint32_t> specialization(const Device& device, const Blob& blob, const Step& step) {
+// Returns a dispatch's specialization constants, indexed by the shaders' constant_id.
+std::vector<uint32_t> specialization(const Device& device, const Blob& blob,
+                                     const Dispatch& dispatch) {
   uint32_t types = 0, ranks = 0;
-  for (size_t slot = 0; slot < step.operands.size(); ++slot) {
-    types |= uint32_t{blob.type_of(step.operands[slot])} << 4 * slot;
-    ranks |= step.operands[slot].numbers.size() / 2 << 4 * slot;
+  for (size_t slot = 0; slot < dispatch.operands.size(); ++slot) {
+    types |= uint32_t{blob.type_of(dispatch.operands[slot])} << 4 * slot;
+    ranks |= dispatch.operands[slot].numbers.size() / 2 << 4 * slot;
   }
-  const uint32_t rank = step.result.numbers.size() / 2, length = step.code.size();
-  std::vector<uint32_t> constants = {
-      device.group_size,   types, ranks, blob.type_of(step.result), rank, step.first_slot, length,
-      step.result_register};
-  for (const auto& [list, size] : {std::pair{step.code, kCodes}, {step.options, kOptions}}) {
+  const uint32_t rank = dispatch.result.numbers.size() / 2, length = dispatch.code.size();
+  std::vector<uint32_t> constants = {device.group_size,
+                                     types,
+                                     ranks,
+                                     blob.type_of(dispatch.result),
+                                     rank,
+                                     dispatch.first_slot,
+                                     length,
+                                     dispatch.result_register};
+  for (const auto& [list, size] :
+       {std::pair{dispatch.code, kCodes}, {dispatch.options, kOptions}}) {
     constants.insert(constants.end(), list.begin(), list.end());
     constants.insert(constants.end(), size - list.size(), 0);
   }
@@ -68,7 +74,8 @@ Pipelines::Pipelines(std::shared_ptr<Device> device, const std::string& folder)
     : device_(std::move(device)) {
   if (folder.empty()) return;
   mkdir(folder.c_str(), 0777);
-  // A driver is only ever given what the same driver wrote, undamaged, since some would crash.
+  // Some drivers crash on a foreign or damaged cache, so the file is named after the driver and
+  // ends with a CRC-32.
   const VkPhysicalDeviceProperties& about = device_->properties;
   std::ostringstream path;
   path << folder << "/vulkan" << std::hex;
@@ -80,7 +87,7 @@ Pipelines::Pipelines(std::shared_ptr<Device> device, const std::string& folder)
   std::ostringstream contents;
   contents << std::ifstream(path_, std::ios::binary).rdbuf();
   const std::string file = contents.str();
-  auto info = blank<VkPipelineCacheCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO);
+  auto info = vk_struct<VkPipelineCacheCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO);
   if (file.size() > 4) {
     const uint32_t checksum = crc32(file.data(), file.size() - 4);
     if (std::memcmp(&checksum, &file[file.size() - 4], 4) == 0) saved_size_ = file.size() - 4;
@@ -109,37 +116,37 @@ void Pipelines::save(const depute_host* host) {
   host->log(host, DEPUTE_LOG_WARNING, why.c_str());
 }
 
-std::shared_ptr<const Pipeline> Pipelines::get(const Blob& blob, const Step& step) {
+std::shared_ptr<const Pipeline> Pipelines::get(const Blob& blob, const Dispatch& dispatch) {
   using Key = std::tuple<const Device*, const Shader*, std::vector<uint32_t>, std::string>;
   static std::mutex mutex;
   static std::map<Key, std::weak_ptr<Pipeline>> alive;
-  const Shader& shader = shader_of(step);
-  check_options(step);
-  const auto constants = specialization(*device_, blob, step);
+  const Shader& shader = shader_of(dispatch);
+  check_options(dispatch);
+  const auto constants = specialization(*device_, blob, dispatch);
   const Key key{device_.get(), &shader, constants, path_};
   const std::lock_guard lock(mutex);
   if (auto known = alive[key].lock()) return known;
   for (auto entry = alive.begin(); entry != alive.end();) {
     entry = entry->second.expired() ? alive.erase(entry) : std::next(entry);
   }
-  const auto made = compile(shader, constants, blob.type_of(step.result) == kF16);
-  alive[key] = made;
-  return made;
+  const auto created = compile(shader, constants, blob.type_of(dispatch.result) == kF16);
+  alive[key] = created;
+  return created;
 }
 
 std::shared_ptr<Pipeline> Pipelines::compile(const Shader& shader,
-                                             const std::vector<uint32_t>& constants, bool halves) {
+                                             const std::vector<uint32_t>& constants, bool fp16) {
   const Device& device = *device_;
-  if (halves && !device.stores_halves) {
+  if (fp16 && !device.stores_fp16) {
     fail(DEPUTE_UNAVAILABLE, "the model stores fp16, but ", device.properties.deviceName,
          " lacks the feature storageBuffer16BitAccess. Export it in fp32, with fp16=False");
   }
   const Instance& vk = device.vk;
   const char* doing = "compiling a shader";
-  auto made = std::make_shared<Pipeline>();
-  Cleanup &owner = made->cleanup, temporaries;
-  made->device = device_;
-  made->shader = &shader;
+  auto created = std::make_shared<Pipeline>();
+  Cleanup &owner = created->cleanup, temporaries;
+  created->device = device_;
+  created->shader = &shader;
 
   std::vector<VkDescriptorSetLayoutBinding> bindings;
   const auto bind = [&](Binding binding, VkDescriptorType type, uint32_t count) {
@@ -152,38 +159,40 @@ std::shared_ptr<Pipeline> Pipelines::compile(const Shader& shader,
   bind(kFault, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, has(Shader::kChecksIndices));
   bind(kInputTexture, VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, has(Shader::kReadsTexture));
   bind(kResultTexture, VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, has(Shader::kWritesTexture));
-  auto set =
-      blank<VkDescriptorSetLayoutCreateInfo>(VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO);
+  auto set = vk_struct<VkDescriptorSetLayoutCreateInfo>(
+      VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO);
   set.bindingCount = bindings.size();
   set.pBindings = bindings.data();
-  made->set_layout =
+  created->set_layout =
       device.make(owner, vk.CreateDescriptorSetLayout, vk.DestroyDescriptorSetLayout, set, doing);
-  auto layout = blank<VkPipelineLayoutCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO);
+  auto layout =
+      vk_struct<VkPipelineLayoutCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO);
   layout.setLayoutCount = 1;
-  layout.pSetLayouts = &made->set_layout;
-  made->layout =
+  layout.pSetLayouts = &created->set_layout;
+  created->layout =
       device.make(owner, vk.CreatePipelineLayout, vk.DestroyPipelineLayout, layout, doing);
 
-  auto module = blank<VkShaderModuleCreateInfo>(VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
-  module.codeSize = shader.code[halves].size;
-  module.pCode = static_cast<const uint32_t*>(shader.code[halves].data);
+  auto module = vk_struct<VkShaderModuleCreateInfo>(VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
+  module.codeSize = shader.code[fp16].size;
+  module.pCode = static_cast<const uint32_t*>(shader.code[fp16].data);
   std::vector<VkSpecializationMapEntry> entries;
   for (uint32_t id = 0; id < constants.size(); ++id) entries.push_back({id, 4 * id, 4});
   const VkSpecializationInfo values{static_cast<uint32_t>(entries.size()), entries.data(),
                                     4 * constants.size(), constants.data()};
-  auto info = blank<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
+  auto info =
+      vk_struct<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
   info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
   info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
   info.stage.module =
       device.make(temporaries, vk.CreateShaderModule, vk.DestroyShaderModule, module, doing);
   info.stage.pName = "main";
   info.stage.pSpecializationInfo = &values;
-  info.layout = made->layout;
+  info.layout = created->layout;
   const auto create = [&](VkDevice on, auto described, auto allocator, VkPipeline* pipeline) {
     return vk.CreateComputePipelines(on, cache_, 1, described, allocator, pipeline);
   };
-  made->handle = device.make(owner, create, vk.DestroyPipeline, info, doing);
-  return made;
+  created->handle = device.make(owner, create, vk.DestroyPipeline, info, doing);
+  return created;
 }
 
 }  // namespace depute::vulkan

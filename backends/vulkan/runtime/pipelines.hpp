@@ -1,4 +1,4 @@
-// The shaders, and the pipelines that steps specialize from them.
+// The compute shaders, and the pipelines that are specialized from them for each dispatch.
 #pragma once
 
 #include "blob.hpp"
@@ -6,19 +6,19 @@
 
 namespace depute::vulkan {
 
-// These two are as in shaders/operands.glsl.
+// Binding and Parameters must match the declarations in shaders/operands.glsl.
 enum Binding : uint32_t { kParameters, kOperands, kResult, kFault, kInputTexture, kResultTexture };
 
 struct Parameters {
   uint32_t walks[kSlots + 1][kWalkWords];
   int64_t constants[kConstants];
-  uint32_t own[kOwnWords];
+  uint32_t shader_params[kShaderParams];
   uint32_t count;
 };
 
 struct Shader {
   const char* name;
-  // For results in words, and in halves.
+  // The SPIR-V for results of 32 or 64 bits, and for fp16 results.
   depute_bytes code[2];
   enum : uint32_t { kTiled = 1, kChecksIndices = 2, kReadsTexture = 4, kWritesTexture = 8 };
   uint32_t traits;
@@ -35,16 +35,16 @@ struct Pipeline {
 
 class Pipelines {
  public:
-  // What the driver compiles is kept in `folder`, unless that is empty.
+  // The driver's pipeline cache is kept in `folder`, unless `folder` is empty.
   Pipelines(std::shared_ptr<Device> device, const std::string& folder);
-  // Equal steps share one, across modules too.
-  std::shared_ptr<const Pipeline> get(const Blob& blob, const Step& step);
-  // Writes the cache if it has grown. A cache is only a help, so failure is a warning.
+  // Dispatches with the same shader and constants share a pipeline, even across models.
+  std::shared_ptr<const Pipeline> get(const Blob& blob, const Dispatch& dispatch);
+  // Writes the cache file if it has changed. A failure only logs a warning.
   void save(const depute_host* host);
 
  private:
   std::shared_ptr<Pipeline> compile(const Shader& shader, const std::vector<uint32_t>& constants,
-                                    bool halves);
+                                    bool fp16);
 
   std::shared_ptr<Device> device_;
   std::string path_;

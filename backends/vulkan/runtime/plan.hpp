@@ -1,4 +1,4 @@
-// Where barriers go, and which intermediates may share memory.
+// Plans where barriers go between dispatches, and which intermediate tensors share memory.
 #pragma once
 
 #include "blob.hpp"
@@ -7,16 +7,14 @@ namespace depute::vulkan {
 
 struct Plan {
   explicit Plan(const Blob& blob);
-  // Gives offsets to the storages whose `sizes` are not 0, and returns the total.
+  // Sets an arena offset for each storage whose size is not 0, and returns the arena's size.
   uint64_t pack(const std::vector<uint64_t>& sizes, std::vector<uint64_t>& offsets) const;
 
-  // For each step. The steps of one phase are independent, and a barrier ends it.
+  // The phase of each dispatch. Dispatches in one phase are independent, and a barrier follows
+  // them.
   std::vector<uint32_t> phases;
-  // For each storage, the phases in which it is in use. Since memory changes hands only between
-  // phases, sharing it never costs a barrier.
-  struct Lifetime {
-    uint32_t first = UINT32_MAX, last = 0;
-  };
+  // The phases in which each storage is in use. Memory is reused only between phases, so reuse
+  // never costs an extra barrier.
   std::vector<Lifetime> lifetimes;
 };
 

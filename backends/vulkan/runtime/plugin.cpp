@@ -1,5 +1,4 @@
-// The C ABI.
-#include "depute/backend.hpp"
+// The Vulkan plugin's entry points and function table.
 
 #include "partition.hpp"
 

@@ -1,9 +1,9 @@
+// Allocates a subgraph's device resources, and records and runs its command buffer.
 #include "recording.hpp"
 
-#include <algorithm>
 #include <cstring>
 
-#include "settings.hpp"
+#include "shader_checks.hpp"
 
 namespace depute::vulkan {
 namespace {
@@ -21,7 +21,8 @@ uint64_t element_count(const Blob& blob, const Use& argument, const std::vector<
   for (const uint32_t size : argument.numbers) {
     count = std::min<uint64_t>(count, UINT32_MAX) * std::min<uint64_t>(sizes[size], UINT32_MAX);
   }
-  require(count <= blob.storages[argument.storage].count, "an argument is too large for it");
+  check_blob(count <= blob.storages[argument.storage].count,
+             "an argument is too large for its storage");
   return count;
 }
 
@@ -31,15 +32,15 @@ Recording::Recording(Session& session, const Blob& blob)
       blob_(blob),
       plan_(blob),
       textures_(session, blob, plan_),
-      parameters_(device_, session.afford(kParameterBytes * blob.steps.size()),
+      parameters_(device_, session.count_memory(kParameterBytes * blob.dispatches.size()),
                   Access::kHostWrites),
-      sets_(blob.steps.size()),
+      sets_(blob.dispatches.size()),
       offsets_(blob.storages.size()),
       commands_(device_) {
   std::vector<uint64_t> sizes;
   for (const Storage& storage : blob.storages) {
-    device_.need(storage.bytes(), device_.properties.limits.maxStorageBufferRange,
-                 "bytes in one binding", "Export it with that as max_binding_bytes");
+    device_.check_limit(storage.bytes(), device_.properties.limits.maxStorageBufferRange,
+                        "bytes in one binding", "Export it with that as max_binding_bytes");
     sizes.push_back(storage.role == Role::kScratch ? device_.align(storage.bytes()) : 0);
   }
   uint64_t staging = 0;
@@ -51,8 +52,8 @@ Recording::Recording(Session& session, const Blob& blob)
     }
   }
   std::vector<VkDescriptorSetLayout> layouts;
-  for (const Step& step : blob.steps) {
-    pipelines_.push_back(session.pipelines.get(blob, step));
+  for (const Dispatch& dispatch : blob.dispatches) {
+    pipelines_.push_back(session.pipelines.get(blob, dispatch));
     if (pipelines_.back()->shader->traits & Shader::kChecksIndices) {
       faults_[layouts.size()] = staging;
       staging += device_.align(sizeof(Fault));
@@ -70,11 +71,12 @@ Recording::Recording(Session& session, const Blob& blob)
                                           {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count * (kSlots + 2)},
                                           {VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, count},
                                           {VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, count}};
-  auto pool = blank<VkDescriptorPoolCreateInfo>(VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO);
+  auto pool = vk_struct<VkDescriptorPoolCreateInfo>(VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO);
   pool.maxSets = count;
   pool.poolSizeCount = std::size(amounts);
   pool.pPoolSizes = amounts;
-  auto info = blank<VkDescriptorSetAllocateInfo>(VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO);
+  auto info =
+      vk_struct<VkDescriptorSetAllocateInfo>(VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO);
   const char* doing = "making descriptors";
   info.descriptorPool =
       device_.make(cleanup_, vk.CreateDescriptorPool, vk.DestroyDescriptorPool, pool, doing);
@@ -93,8 +95,8 @@ Region Recording::region_of(int32_t index) const {
 
 void Recording::write_descriptors() {
   for (size_t i = 0; i < sets_.size(); ++i) {
-    const Step& step = blob_.steps[i];
-    auto write = blank<VkWriteDescriptorSet>(VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET);
+    const Dispatch& dispatch = blob_.dispatches[i];
+    auto write = vk_struct<VkWriteDescriptorSet>(VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET);
     write.dstSet = sets_[i];
     const auto bind = [&](Binding binding, VkDescriptorType type,
                           const std::vector<Region>& regions,
@@ -107,47 +109,48 @@ void Recording::write_descriptors() {
       device_.vk.UpdateDescriptorSets(device_.handle, 1, &write, 0, nullptr);
     };
     std::vector<Region> operands;
-    for (const Use& operand : step.operands) operands.push_back(region_of(operand.storage));
+    for (const Use& operand : dispatch.operands) operands.push_back(region_of(operand.storage));
     operands.resize(kSlots, region_of(kNone));
     constexpr auto kStorage = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER;
     bind(kParameters, VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER,
          {{parameters_.handle, i * kParameterBytes, kParameterBytes}});
     bind(kOperands, kStorage, operands);
-    bind(kResult, kStorage, {region_of(step.result.storage)});
+    bind(kResult, kStorage, {region_of(dispatch.result.storage)});
     if (faults_.count(i)) {
       bind(kFault, kStorage, {{session_.staging->handle, faults_[i], sizeof(Fault)}});
     }
-    if (step.input_texture != kNone) {
+    if (dispatch.input_texture != kNone) {
       bind(kInputTexture, VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, {},
-           textures_.descriptor(step.input_texture, false));
+           textures_.descriptor(dispatch.input_texture, false));
     }
-    if (step.result_texture != kNone) {
+    if (dispatch.result_texture != kNone) {
       bind(kResultTexture, VK_DESCRIPTOR_TYPE_STORAGE_IMAGE, {},
-           textures_.descriptor(step.result_texture, true));
+           textures_.descriptor(dispatch.result_texture, true));
     }
   }
 }
 
 uint64_t Recording::write_parameters(size_t index, const std::vector<int64_t>& sizes) {
-  const Step& step = blob_.steps[index];
+  const Dispatch& dispatch = blob_.dispatches[index];
   Parameters parameters{};
   const auto fill = [&](auto* words, const Numbers& numbers) {
     for (const uint32_t number : numbers) *words++ = sizes[number];
   };
-  for (size_t slot = 0; slot < step.operands.size(); ++slot) {
-    fill(parameters.walks[slot], step.operands[slot].numbers);
+  for (size_t slot = 0; slot < dispatch.operands.size(); ++slot) {
+    fill(parameters.walks[slot], dispatch.operands[slot].numbers);
   }
-  fill(parameters.walks[kSlots], step.result.numbers);
-  fill(parameters.constants, step.constants);
-  fill(parameters.own, step.own);
-  require(uint64_t(sizes[step.count]) <= UINT32_MAX, "a step is too large");
-  const uint64_t count = parameters.count = sizes[step.count];
-  check_parameters(blob_, step, parameters);
+  fill(parameters.walks[kSlots], dispatch.result.numbers);
+  fill(parameters.constants, dispatch.constants);
+  fill(parameters.shader_params, dispatch.shader_params);
+  check_blob(uint64_t(sizes[dispatch.count]) <= UINT32_MAX, "a dispatch is too large");
+  const uint64_t count = parameters.count = sizes[dispatch.count];
+  check_parameters(blob_, dispatch, parameters);
   std::memcpy(parameters_.mapped + index * kParameterBytes, &parameters, sizeof(parameters));
   if (!(pipelines_[index]->shader->traits & Shader::kTiled))
     return ceil_div(count, device_.group_size);
   const uint64_t tile = device_.group_size == 256 ? 64 : 32;
-  return count * ceil_div(parameters.own[0], tile) * ceil_div(parameters.own[1], tile);
+  return count * ceil_div(parameters.shader_params[0], tile) *
+         ceil_div(parameters.shader_params[1], tile);
 }
 
 void Recording::copy_arguments(const std::vector<int64_t>& sizes, bool outputs) {
@@ -164,7 +167,7 @@ void Recording::copy_arguments(const std::vector<int64_t>& sizes, bool outputs) 
 
 void Recording::barrier(const std::vector<VkImageMemoryBarrier>& transitions) {
   constexpr VkFlags kCompute = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
-  auto memory = blank<VkMemoryBarrier>(VK_STRUCTURE_TYPE_MEMORY_BARRIER);
+  auto memory = vk_struct<VkMemoryBarrier>(VK_STRUCTURE_TYPE_MEMORY_BARRIER);
   memory.srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT;
   memory.dstAccessMask = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT;
   device_.vk.CmdPipelineBarrier(commands_.handle, kCompute, kCompute, 0, 1, &memory, 0, nullptr,
@@ -185,22 +188,22 @@ void Recording::record(const std::vector<int64_t>& sizes) {
   copy_arguments(sizes, false);
   commands_.full_barrier();
   stamp();
-  // How many dispatches came before the last barrier.
+  // The number of dispatches before the latest barrier.
   size_t finished = 0;
   for (size_t i = 0; i < sets_.size(); ++i) {
     const bool new_phase = i == 0 || plan_.phases[i] != plan_.phases[i - 1];
     std::vector<VkImageMemoryBarrier> transitions;
     if (new_phase) transitions = textures_.transitions(plan_.phases[i]);
-    // Dispatches that overlapped could not be timed apart.
+    // When profiling, a barrier separates all dispatches, so that each can be timed alone.
     if (!transitions.empty() || (finished < dispatched_.size() && (new_phase || timed_))) {
       barrier(transitions);
       finished = dispatched_.size();
     }
     const uint64_t groups = write_parameters(i, sizes);
     if (groups == 0) continue;
-    const uint32_t* most = device_.properties.limits.maxComputeWorkGroupCount;
-    const uint64_t rows = ceil_div(groups, most[0]);
-    require(rows > 0 && rows <= most[1], "a step is too large");
+    const uint32_t* limit = device_.properties.limits.maxComputeWorkGroupCount;
+    const uint64_t rows = ceil_div(groups, limit[0]);
+    check_blob(rows > 0 && rows <= limit[1], "a dispatch is too large");
     const Pipeline& pipeline = *pipelines_[i];
     vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
     vk.CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout, 0, 1,
@@ -222,7 +225,7 @@ void Recording::prepare(const std::vector<int64_t>& sizes, bool sizes_changed, b
   if (moved) write_descriptors();
   generation_ = session_.generation;
   if (timed && !queries_) {
-    auto info = blank<VkQueryPoolCreateInfo>(VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO);
+    auto info = vk_struct<VkQueryPoolCreateInfo>(VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO);
     info.queryType = VK_QUERY_TYPE_TIMESTAMP;
     info.queryCount = sets_.size() + 1;
     queries_ = device_.make(cleanup_, device_.vk.CreateQueryPool, device_.vk.DestroyQueryPool, info,
@@ -235,13 +238,13 @@ void Recording::prepare(const std::vector<int64_t>& sizes, bool sizes_changed, b
 
 void Recording::run() {
   uint8_t* staging = session_.staging->mapped;
-  for (const auto& [step, offset] : faults_) std::memset(staging + offset, 0, sizeof(Fault));
+  for (const auto& [dispatch, offset] : faults_) std::memset(staging + offset, 0, sizeof(Fault));
   commands_.run();
-  for (const auto& [step, offset] : faults_) {
+  for (const auto& [dispatch, offset] : faults_) {
     Fault fault;
     std::memcpy(&fault, staging + offset, sizeof(fault));
     if (!fault.happened) continue;
-    fail(DEPUTE_INVALID_ARGUMENT, blob_.steps[step].origin, ": index ", fault.index,
+    fail(DEPUTE_INVALID_ARGUMENT, blob_.dispatches[dispatch].origin, ": index ", fault.index,
          " is out of range for a dim of size ", fault.size);
   }
 }
@@ -259,9 +262,9 @@ void Recording::report_times(uint64_t start_ns) {
     return start_ns + uint64_t(((ticks[i] - ticks[0]) & mask) * period);
   };
   for (size_t i = 0; i < dispatched_.size(); ++i) {
-    const size_t step = dispatched_[i];
-    const depute_event event{sizeof(event), pipelines_[step]->shader->name,
-                             static_cast<int64_t>(step), time(i), time(i + 1)};
+    const size_t dispatch = dispatched_[i];
+    const depute_event event{sizeof(event), pipelines_[dispatch]->shader->name,
+                             static_cast<int64_t>(dispatch), time(i), time(i + 1)};
     session_.host->event(session_.host, &event);
   }
 }

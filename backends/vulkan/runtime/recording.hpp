@@ -1,4 +1,4 @@
-// A partition on the device: its memory, its pipelines, and the commands that run them.
+// A subgraph's resources on the device: memory, pipelines and a recorded command buffer.
 #pragma once
 
 #include "session.hpp"
@@ -6,7 +6,7 @@
 
 namespace depute::vulkan {
 
-// What a shader leaves for the host when an index is out of range.
+// The record that a shader writes for the host when an index is out of range.
 struct Fault {
   uint32_t happened, size;
   int64_t index;
@@ -16,19 +16,19 @@ class Recording {
  public:
   Recording(Session& session, const Blob& blob);
 
-  // Records the commands again if the sizes, the session's buffers or the need for times changed.
+  // Records the commands again if the sizes, the session's buffers or `timed` have changed.
   void prepare(const std::vector<int64_t>& sizes, bool sizes_changed, bool timed);
   void run();
-  // Where the host puts an input or finds an output. Inputs are counted first.
+  // An argument's address in the staging buffer. The inputs are numbered first, then the outputs.
   uint8_t* staged(size_t argument) const { return session_.staging->mapped + staged_[argument]; }
-  // Gives the host an event for each dispatch of the last run, which began at `start_ns`.
+  // Reports a profiling event for each dispatch of the last run, which began at `start_ns`.
   void report_times(uint64_t start_ns);
 
  private:
   Region region_of(int32_t storage) const;
   void write_descriptors();
-  // Returns the number of workgroups.
-  uint64_t write_parameters(size_t step, const std::vector<int64_t>& sizes);
+  // Fills in a dispatch's uniform buffer, and returns its number of workgroups.
+  uint64_t write_parameters(size_t dispatch, const std::vector<int64_t>& sizes);
   void record(const std::vector<int64_t>& sizes);
   void copy_arguments(const std::vector<int64_t>& sizes, bool outputs);
   void barrier(const std::vector<VkImageMemoryBarrier>& transitions);
@@ -41,10 +41,10 @@ class Recording {
   const Buffer parameters_;
   std::vector<std::shared_ptr<const Pipeline>> pipelines_;
   std::vector<VkDescriptorSet> sets_;
-  // In the arena by storage, and in the staging buffer by argument and by the step that may fault.
-  std::vector<uint64_t> offsets_, staged_;
-  std::map<size_t, uint64_t> faults_;
-  // The steps that have work at the recorded sizes.
+  std::vector<uint64_t> offsets_;      // of each storage, in the arena
+  std::vector<uint64_t> staged_;       // the offset of each argument in the staging buffer
+  std::map<size_t, uint64_t> faults_;  // by dispatch, the offset of its Fault in that buffer
+  // The indices of the dispatches that are not empty at the recorded sizes.
   std::vector<size_t> dispatched_;
   VkQueryPool queries_ = VK_NULL_HANDLE;
   uint64_t generation_ = 0;
@@ -53,7 +53,7 @@ class Recording {
   Commands commands_;
 };
 
-// Fails unless an argument's shape fits its storage.
+// Returns an argument's number of elements. Fails if they do not fit its storage.
 uint64_t element_count(const Blob& blob, const Use& argument, const std::vector<int64_t>& sizes);
 
 }  // namespace depute::vulkan

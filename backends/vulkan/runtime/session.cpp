@@ -1,41 +1,32 @@
+// Opens the device for a model, and uploads weights and mutable buffers.
 #include "session.hpp"
 
-#include <algorithm>
 #include <cstring>
 
 namespace depute::vulkan {
 namespace {
 
-// A device allows as few as 4096 allocations, of as little as 1 GiB each.
+// Weights are packed in blocks, since a device may allow only 4096 allocations of 1 GiB each.
 constexpr uint64_t kBlockBytes = 256 << 20;
 constexpr uint64_t kUploadBytes = 16 << 20;
 
-std::string given(const depute_open_args& args, std::string_view wanted) {
-  std::string value;
-  for (size_t i = 0; i < args.option_count; ++i) {
-    const std::string_view key = args.options[i].key;
-    if (key != "device" && key != "pipeline_cache") {
-      fail(DEPUTE_INVALID_ARGUMENT, "vulkan has no option \"", key,
-           "\"; it takes device and pipeline_cache");
-    }
-    if (key == wanted) value = args.options[i].value;
-  }
-  return value;
+std::string option_value(const depute_open_args& args, std::string_view key) {
+  return Options(args, {"device", "pipeline_cache"}).get(key).value_or("");
 }
 
 }  // namespace
 
 Session::Session(const depute_open_args& args)
     : host(args.host),
-      device(Device::open(given(args, "device"))),
-      pipelines(device, given(args, "pipeline_cache")) {
+      device(Device::open(option_value(args, "device"))),
+      pipelines(device, option_value(args, "pipeline_cache")) {
   const std::string chosen = std::string("Vulkan runs on ") + device->properties.deviceName;
   host->log(host, DEPUTE_LOG_INFO, chosen.c_str());
 }
 
-uint64_t Session::afford(uint64_t bytes) {
-  check_memory(host, taken_bytes_ + bytes, "its tensors on the device");
-  taken_bytes_ += bytes;
+uint64_t Session::count_memory(uint64_t bytes) {
+  check_memory(host, device_bytes_ + bytes, "its tensors on the device");
+  device_bytes_ += bytes;
   return bytes;
 }
 
@@ -67,7 +58,7 @@ void Session::load(const Blob& blob) {
       targets.push_back({next->second, {VK_NULL_HANDLE, size, next->second->bytes()}});
       size += device->align(next->second->bytes());
     }
-    blocks_.push_back(std::make_unique<Buffer>(*device, afford(size), Access::kDevice));
+    blocks_.push_back(std::make_unique<Buffer>(*device, count_memory(size), Access::kDevice));
     for (size_t i = first; i < targets.size(); ++i)
       targets[i].second.buffer = blocks_.back()->handle;
   }
@@ -97,7 +88,7 @@ void Session::upload(const std::vector<std::pair<const Storage*, Region>>& targe
     }
     depute_bytes data;
     check_host(host->named_data(host, storage->key.c_str(), &data));
-    require(data.size == storage->count * storage->item_bytes(), "a weight has the wrong size");
+    check_blob(data.size == storage->count * storage->item_bytes(), "a weight has the wrong size");
     for (uint64_t done = 0; done < data.size;) {
       if (used == source.size) {
         commands.end();
@@ -121,7 +112,7 @@ void Session::upload(const std::vector<std::pair<const Storage*, Region>>& targe
 void Session::reserve(uint64_t arena_bytes, uint64_t staging_bytes) {
   const auto grow = [&](std::unique_ptr<Buffer>& buffer, uint64_t size, Access access) {
     if (buffer && buffer->size >= size) return;
-    afford(size - (buffer ? buffer->size : 0));
+    count_memory(size - (buffer ? buffer->size : 0));
     buffer = std::make_unique<Buffer>(*device, size, access);
     ++generation;
   };

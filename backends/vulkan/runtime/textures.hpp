@@ -1,4 +1,4 @@
-// A partition's textures. Those whose lifetimes do not meet share memory.
+// A subgraph's textures. Textures with disjoint lifetimes share memory.
 #pragma once
 
 #include "plan.hpp"
@@ -10,12 +10,12 @@ class Textures {
  public:
   Textures(Session& session, const Blob& blob, const Plan& plan);
   VkDescriptorImageInfo descriptor(int32_t storage, bool written) const;
-  // The changes of image layout that must come before a phase.
+  // The image layout transitions that must precede a phase (a group of independent dispatches).
   std::vector<VkImageMemoryBarrier> transitions(uint32_t phase) const;
 
  private:
   const Plan& plan_;
-  // By storage, and null for buffers.
+  // Indexed by storage. The entries of storages that are buffers are null.
   std::vector<VkImage> images_;
   std::vector<VkImageView> views_;
   VkSampler sampler_ = VK_NULL_HANDLE;

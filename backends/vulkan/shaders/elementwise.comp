@@ -1,8 +1,9 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
-// The chain alone. With its walks, it is also every copy, cast and fill.
+// Runs only the fused elementwise program. With strided operands, this also copies, casts and
+// fills.
 #include "chain.glsl"
 
 void main() {
-  if (item_index() < parameters.count) finish(item_index(), uvec2(0));
+  if (item_index() < parameters.count) write_result(item_index(), uvec2(0));
 }

@@ -1,6 +1,7 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
-// Gathers from the slot after the indices, or scatters the chain's values.
+// Gather and scatter. The first INDICES slots hold index tensors. A gather reads from the next
+// slot, and a scatter writes the results of the fused elementwise program.
 #include "chain.glsl"
 
 OPTION(0, INDICES);
@@ -8,7 +9,7 @@ OPTION(1, SCATTERS);
 // Whether a negative index counts from the end.
 OPTION(2, WRAPS);
 
-// For the host: a mark, the size of the dim, and an index that was outside it.
+// Reports an index that is out of range to the host: 1, the dim's size, and the 64-bit index.
 layout(binding = 3, std430) writeonly buffer Fault { uvec4 fault; };
 
 void main() {
@@ -18,7 +19,7 @@ void main() {
   bool inside = true;
   [[unroll]] for (int slot = 0; slot < 4; ++slot) {
     if (slot < INDICES) {
-      int size = OWN(2 * slot), stride = OWN(2 * slot + 1);
+      int size = PARAM(2 * slot), stride = PARAM(2 * slot + 1);
       uvec2 given = load(slot, address(slot, item));
       uvec2 index = WRAPS != 0 && int(given.y) < 0 ? add64(given, uvec2(size, 0)) : given;
       if (index.y != 0 || index.x >= size) {
@@ -32,6 +33,6 @@ void main() {
   if (SCATTERS != 0) {
     store(result_address(item) + offset, chain(item, uvec2(0)));
   } else {
-    finish(item, load(INDICES, address(INDICES, item) + offset));
+    write_result(item, load(INDICES, address(INDICES, item) + offset));
   }
 }

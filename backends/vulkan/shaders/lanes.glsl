@@ -1,4 +1,4 @@
-// Neighbouring invocations, called lanes, share the work of one row.
+// Reductions in which LANES neighbouring invocations, called lanes, share the work of one row.
 
 // A power of two, up to 64.
 OPTION(0, LANES);
@@ -9,27 +9,27 @@ shared vec2 partials[LARGEST_GROUP];
 int lane_index() { return int(gl_LocalInvocationID.x) & (LANES - 1); }
 uint row_index() { return item_index() / LANES; }
 
-// Each of these is a number and, for ARGMAX and ARGMIN, where it was found.
-vec2 identity(int how) {
-  return vec2(how <= PRODUCT ? float(how) : how == MAX || how == ARGMAX ? -INF : INF, INF);
+// A partial result is a vec2: the value and, for ARGMAX and ARGMIN, its index.
+vec2 identity(int mode) {
+  return vec2(mode <= PRODUCT ? float(mode) : mode == MAX || mode == ARGMAX ? -INF : INF, INF);
 }
 
-vec2 combine(int how, vec2 a, vec2 b) {
-  if (how <= PRODUCT) return vec2(how == SUM ? a.x + b.x : a.x * b.x, 0);
-  if (how <= MIN) return vec2(how == MAX ? larger(a.x, b.x) : smaller(a.x, b.x), 0);
+vec2 combine(int mode, vec2 a, vec2 b) {
+  if (mode <= PRODUCT) return vec2(mode == SUM ? a.x + b.x : a.x * b.x, 0);
+  if (mode <= MIN) return vec2(mode == MAX ? maximum(a.x, b.x) : minimum(a.x, b.x), 0);
   if (is_nan(a.x) != is_nan(b.x)) return is_nan(a.x) ? a : b;
   if (is_nan(a.x) || a.x == b.x) return a.y < b.y ? a : b;
-  return (a.x > b.x) == (how == ARGMAX) ? a : b;
+  return (a.x > b.x) == (mode == ARGMAX) ? a : b;
 }
 
-// Every invocation of the workgroup must call it, also those that have no row.
-vec2 across_lanes(int how, vec2 value) {
+// Combines a row's lanes. This has barriers, so even invocations with no row must call it.
+vec2 across_lanes(int mode, vec2 value) {
   if (LANES == 1) return value;
   int self = int(gl_LocalInvocationID.x), lane = lane_index();
   partials[self] = value;
   barrier();
-  for (int reach = LANES / 2; reach > 0; reach /= 2) {
-    if (lane < reach) partials[self] = combine(how, partials[self], partials[self + reach]);
+  for (int offset = LANES / 2; offset > 0; offset /= 2) {
+    if (lane < offset) partials[self] = combine(mode, partials[self], partials[self + offset]);
     barrier();
   }
   value = partials[self - lane];

@@ -1,18 +1,19 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
-// Products too narrow for tiles, as in decoding or a depthwise convolution: lanes share one sum.
+// GEMMs too narrow for tiles, as in LLM decoding or depthwise convolution. LANES invocations share
+// each dot product.
 #include "chain.glsl"
-#include "factors.glsl"
+#include "gemm_operands.glsl"
 #include "lanes.glsl"
 
 void main() {
   bool has_row = item_index() < parameters.count;
   ivec3 at = coordinates(row_index(), ROWS, COLUMNS);
-  int left = address(0, at.x), right = address(1, at.x), terms = has_row ? TERMS : 0;
+  int left = address(0, at.x), right = address(1, at.x), k_end = has_row ? K : 0;
   float sum = 0;
-  for (int k = 4 * lane_index(); k < terms; k += 4 * LANES) {
-    sum += dot(left_terms(left, at.y, k), right_terms(right, at.z, k));
+  for (int k = 4 * lane_index(); k < k_end; k += 4 * LANES) {
+    sum += dot(load_left(left, at.y, k), load_right(right, at.z, k));
   }
   sum = across_lanes(SUM, vec2(sum)).x;
-  if (has_row && lane_index() == 0) finish(row_index(), from_real(sum));
+  if (has_row && lane_index() == 0) write_result(row_index(), from_real(sum));
 }

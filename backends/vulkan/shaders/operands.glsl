@@ -1,4 +1,5 @@
-// What every shader is given. runtime/pipelines.hpp and depute_vulkan/schema.py are the other side.
+// The interface that all shaders share: bindings, specialization constants, and loads and stores.
+// It must match runtime/pipelines.hpp and depute_vulkan/schema.py.
 #extension GL_EXT_control_flow_attributes : require
 #ifdef HALF_RESULT
 #extension GL_EXT_shader_16bit_storage : require
@@ -8,21 +9,21 @@ layout(local_size_x_id = 0) in;
 const int GROUP = int(gl_WorkGroupSize.x);
 const int LARGEST_GROUP = 256;
 
-// A step reads up to 8 operands, in slots. These have four bits for each.
+// A dispatch reads up to 8 operands, in numbered slots. TYPES and RANKS have 4 bits for each slot.
 layout(constant_id = 1) const int TYPES = 0;
 layout(constant_id = 2) const int RANKS = 0;
 layout(constant_id = 3) const int RESULT_TYPE = 0;
 layout(constant_id = 4) const int RESULT_RANK = 1;
-// Ids from 5 are the chain's, and those from 32 each shader's own options.
+// Ids 5 to 31 belong to the epilogue in chain.glsl. Ids from 32 on are options of each shader.
 #define OPTION(number, name) layout(constant_id = 32 + number) const int name = 0
 
-// An INDEX has no memory: its value is its address.
+// An operand of type INDEX has no memory: the value of each element is its address.
 const int F32 = 0, F16 = 1, I32 = 2, I64 = 3, BOOL = 4, INDEX = 5;
 
 layout(binding = 0, std140) uniform Parameters {
   ivec4 walks[9 * 4];
   ivec4 constants[6];
-  ivec4 own[10];
+  ivec4 shader_params[10];
   uint count;
 }
 parameters;
@@ -35,18 +36,18 @@ layout(binding = 2, std430) writeonly buffer Result { uint words[]; }
 #endif
 result;
 
-#define OWN(at) parameters.own[(at) / 4][(at) % 4]
-#define OWN3(at) ivec3(OWN(at), OWN(at + 1), OWN(at + 2))
+#define PARAM(at) parameters.shader_params[(at) / 4][(at) % 4]
+#define PARAM3(at) ivec3(PARAM(at), PARAM(at + 1), PARAM(at + 2))
 #define PAIR(table, at) ((at) % 2 == 0 ? table[(at) / 2].xy : table[(at) / 2].zw)
 #define INF uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
 
-// A device limits each side of a dispatch, so a long one is folded into two.
+// Devices limit the workgroup count in each dimension, so a long dispatch is spread over x and y.
 uint group_index() { return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x; }
 uint item_index() { return group_index() * GROUP + gl_LocalInvocationID.x; }
 
-// A walk takes a row-major index to an address. It is the offset and the outermost stride, and then
-// the size and the stride of each inner dim.
+// Maps a row-major index to an address. A slot's "walk" is its strided layout: the offset and the
+// outermost stride, and then the size and the stride of each inner dim.
 int walk(int slot, int rank, uint index) {
   ivec2 outer = parameters.walks[slot * 4].xy;
   // Mesa does not unroll a loop that counts down.
@@ -64,7 +65,7 @@ int walk(int slot, int rank, uint index) {
 int address(int slot, uint index) { return walk(slot, (RANKS >> 4 * slot) & 15, index); }
 int result_address(uint index) { return walk(8, RESULT_RANK, index); }
 
-// A value is two words: a float's bits and 0, or a 64-bit integer, which few phones have natively.
+// Every value is a uvec2: a float's bits and 0, or a 64-bit integer (few phone GPUs have int64).
 uvec2 from_real(float x) { return uvec2(floatBitsToUint(x), 0); }
 uvec2 from_int(int x) { return uvec2(x, x >> 31); }
 
@@ -80,7 +81,7 @@ uvec2 load(int slot, int at) {
   return type <= F16 ? from_real(load_real(slot, at)) : from_int(int(operands[slot].words[at]));
 }
 
-// Rounds to nearest even. Vulkan lets a device's own conversion round toward zero.
+// Converts fp32 to fp16, rounding to nearest even. A device's conversion may round toward zero.
 uint half_bits(uint bits) {
   uint size = bits & 0x7fffffffu;
   uint rounded = (size - 0x38000000u + 0xfffu + ((size >> 13) & 1)) >> 13;

@@ -1,4 +1,4 @@
-// A texture holds [N, C, H, W] as W x H x (N * ceil(C / 4)) texels of four channels.
+// Writes results to a 3-D texture, which holds [N, C, H, W] as W x H x (N * ceil(C / 4)) texels.
 #include "chain.glsl"
 #include "window.glsl"
 
@@ -11,11 +11,12 @@ layout(binding = 5, rgba16f) writeonly uniform image3D result_texture;
 layout(binding = 5, rgba32f) writeonly uniform image3D result_texture;
 #endif
 
-#define CHANNELS OWN(0)
+#define CHANNELS PARAM(0)
 #define LAYERS ((CHANNELS + 3) / 4)
 
-// `at` is the layer, counted through the batch, then the row and the column.
-void finish_texel(ivec3 at, vec4 texel) {
+// Applies the epilogue to four channels and stores them. `at` is (layer, row, column), and each
+// image of the batch has LAYERS layers.
+void write_texel(ivec3 at, vec4 texel) {
   int image = at.x / LAYERS, first = at.x % LAYERS * 4;
   [[dont_unroll]] for (int channel = first; channel < first + 4; ++channel) {
     uvec2 value = uvec2(0);

@@ -1,13 +1,13 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
-// A full or depthwise 2-D convolution of a texture. An invocation makes four texels of one row.
+// A dense or depthwise 2-D convolution of a texture. An invocation computes four texels of one row.
 #include "texels.glsl"
 
 OPTION(2, DEPTHWISE);
 
 layout(binding = 4) uniform sampler3D input_texture;
 
-// Slot 0 is [layer][tap][input channel][4], with no input channel if depthwise.
+// The weights are [output channels / 4][tap][input channel][4], with no input channel if depthwise.
 vec4 weights(int at) {
   at *= 4;
   return vec4(load_real(0, at), load_real(0, at + 1), load_real(0, at + 2), load_real(0, at + 3));
@@ -16,7 +16,7 @@ vec4 weights(int at) {
 void main() {
   if (item_index() >= parameters.count) return;
   ivec3 first = coordinates(item_index(), RESULT_SIZES.y, (RESULT_SIZES.z + 3) / 4) * ivec3(1, 1, 4);
-  int layers = DEPTHWISE != 0 ? 1 : OWN(1);
+  int layers = DEPTHWISE != 0 ? 1 : PARAM(1);
   int first_layer = DEPTHWISE != 0 ? first.x : first.x / LAYERS * layers;
   int next = first.x % LAYERS * TAPS * layers;
 
@@ -40,7 +40,7 @@ void main() {
     }
   }
   [[dont_unroll]] for (int x = first.z; x < min(first.z + 4, RESULT_SIZES.z); ++x) {
-    finish_texel(ivec3(first.xy, x), sums[0]);
+    write_texel(ivec3(first.xy, x), sums[0]);
     sums = mat4(sums[1], sums[2], sums[3], sums[0]);
   }
 }

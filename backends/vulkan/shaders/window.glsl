@@ -6,13 +6,13 @@ OPTION(6, KERNEL_HEIGHT);
 OPTION(7, KERNEL_WIDTH);
 const int TAPS = KERNEL_DEPTH * KERNEL_HEIGHT * KERNEL_WIDTH;
 
-#define INPUT_SIZES OWN3(12)
-#define INPUT_STRIDES OWN3(15)
-#define RESULT_SIZES OWN3(18)
-#define STEP OWN3(21)
-#define PADDING OWN3(24)
-#define DILATION OWN3(27)
-#define CHANNEL_STRIDE OWN(30)
+#define INPUT_SIZES PARAM3(12)
+#define INPUT_STRIDES PARAM3(15)
+#define RESULT_SIZES PARAM3(18)
+#define STRIDE PARAM3(21)
+#define PADDING PARAM3(24)
+#define DILATION PARAM3(27)
+#define CHANNEL_STRIDE PARAM(30)
 
 ivec3 coordinates(uint index, uint height, uint width) {
   return ivec3(index / width / height, index / width % height, index % width);
@@ -26,16 +26,17 @@ int pixel_offset(ivec3 at) {
   return at.x + at.y + at.z;
 }
 
-// Which of the input's pixels a tap of the kernel reads for a pixel of the result, if any.
+// Finds the input pixel that a kernel tap reads for an output pixel. Returns false if there is
+// none.
 bool source(ivec3 pixel, uint tap, out ivec3 at) {
-  ivec3 reach = coordinates(tap, max(KERNEL_HEIGHT, 1), max(KERNEL_WIDTH, 1)) * DILATION - PADDING;
-  at = TRANSPOSED != 0 ? max(pixel - reach, 0) / STEP : pixel * STEP + reach;
+  ivec3 offset = coordinates(tap, max(KERNEL_HEIGHT, 1), max(KERNEL_WIDTH, 1)) * DILATION - PADDING;
+  at = TRANSPOSED != 0 ? max(pixel - offset, 0) / STRIDE : pixel * STRIDE + offset;
   return all(lessThan(uvec3(at), uvec3(INPUT_SIZES))) &&
-         (TRANSPOSED == 0 || at * STEP == pixel - reach);
+         (TRANSPOSED == 0 || at * STRIDE == pixel - offset);
 }
 
-// Term `k` of the sum for a pixel, which runs over channels and then taps.
-float window_term(int slot, int base, ivec3 pixel, uint k) {
+// Loads element `k` of an output pixel's im2col patch, whose layout is [channel][tap].
+float load_im2col(int slot, int base, ivec3 pixel, uint k) {
   ivec3 at;
   if (!source(pixel, k % max(TAPS, 1), at)) return 0;
   return load_real(slot, base + int(k / max(TAPS, 1)) * CHANNEL_STRIDE + pixel_offset(at));

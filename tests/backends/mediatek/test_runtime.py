@@ -95,7 +95,7 @@ def test_the_npu_is_never_missed_silently(net, tmp_path, caplog):
 
     with pytest.raises(depute.BackendError, match="needs LiteRT's libLiteRtDispatch_MediaTek.so"):
         load(accelerator="npu")
-    with pytest.raises(depute.InputError, match="Give auto, npu or cpu"):
+    with pytest.raises(depute.InputError, match=r"one of \[auto, npu, cpu\]"):
         load(accelerator="gpu")
     # LiteRT now looks for the NPU, and finds no driver.
     (tmp_path / "libLiteRtDispatch_MediaTek.so").touch()
@@ -110,7 +110,7 @@ def test_the_npu_is_never_missed_silently(net, tmp_path, caplog):
 
 @pytest.mark.parametrize(
     ("at", "message"),
-    [(0, "does not start with DMTK"), (4, "has version 0"), (11, "cut short"), (99, "checksum")],
+    [(0, "lacks the identifier DMTK"), (4, "has version 0"), (11, "cut short"), (99, "checksum")],
 )
 def test_a_changed_byte(net, at, message):
     contents = pte.parse(memoryview(net[2].buffer))

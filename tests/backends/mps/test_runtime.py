@@ -57,7 +57,7 @@ def test_the_device_option(saved):
     inputs = mixed_inputs()[0]
     module = depute.load(saved, options={"mps": {"device": "cpu"}})
     assert_close(module.run(*inputs), mixed_model()(*inputs))
-    with pytest.raises(depute.Error, match='the device is "npu"'):
+    with pytest.raises(depute.Error, match='the option device is "npu"'):
         depute.load(saved, options={"mps": {"device": "npu"}})
     if sys.platform != "darwin":
         with pytest.raises(depute.Error, match="MLX finds no GPU"):

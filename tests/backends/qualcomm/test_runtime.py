@@ -76,5 +76,5 @@ def test_files_of_the_first_version(kind):
 def test_a_later_version_is_refused():
     data = (RELEASED / "qualcomm_v1_graph.pte").read_bytes()
     assert bytes(pte.parse(memoryview(data)).blobs[0][:5]) == b"DQNN\1"
-    with pytest.raises(depute.Error, match="has version 2, and this plugin reads 1"):
+    with pytest.raises(depute.Error, match="has version 2, and this plugin reads version 1"):
         depute.load(data.replace(b"DQNN\1", b"DQNN\2"), verify=False).run(X)

@@ -275,13 +275,13 @@ def with_blob(file, blob):
 def test_a_blob_with_a_right_checksum_is_still_checked(layers, edit):
     blob = flatbuffer.decode(schema.Blob, plugins.blobs(layers[1], ["DeputeVulkan"])[0].data)
     exec(edit, {}, vars(blob))
-    with pytest.raises(depute.Error, match="Vulkan blob is damaged"):
+    with pytest.raises(depute.Error, match='"vulkan".*the blob is damaged'):
         file = with_blob(layers[1], flatbuffer.encode(blob, schema.IDENTIFIER))
         depute.load(file).run(torch.ones(2, 64))
 
 
 def test_a_later_version_asks_for_an_upgrade(layers):
-    with pytest.raises(depute.Error, match="version 2.*Upgrade"):
+    with pytest.raises(depute.Error, match="version 2.*upgrade depute-vulkan"):
         depute.load(
             with_blob(layers[1], flatbuffer.encode(schema.Blob([], [], [], [], []), b"DVK2"))
         )

@@ -1,47 +1,50 @@
-// GLSL leaves NaN, infinities and much of each function's domain undefined. These define them.
+// Math functions that handle NaN, infinities and their whole domain, which GLSL leaves undefined,
+// and 64-bit integer arithmetic on uvec2(low word, high word).
 
-// By the bits, since a compiler may assume that no float is NaN.
+// These test the bits, since a shader compiler may assume that no float is NaN.
 bool is_nan(float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
 bool is_finite(float x) { return (floatBitsToUint(x) & 0x7fffffffu) < 0x7f800000u; }
 bool is_negative(float x) { return floatBitsToInt(x) < 0; }
 bool ordered(float x, float y) { return !is_nan(x) && !is_nan(y); }
 
-float with_sign(float x, float of) {
+float copy_sign(float x, float of) {
   return uintBitsToFloat((floatBitsToUint(x) & 0x7fffffffu) | (floatBitsToUint(of) & 0x80000000u));
 }
 
-float larger(float x, float y) { return ordered(x, y) ? max(x, y) : NAN; }
-float smaller(float x, float y) { return ordered(x, y) ? min(x, y) : NAN; }
-float root(float x) { return is_nan(x) || x < 0 ? NAN : x == 0 || !is_finite(x) ? x : sqrt(x); }
-float exponential(float x) { return is_nan(x) ? x : x > 88.72284 ? INF : x < -104 ? 0 : exp(x); }
+float maximum(float x, float y) { return ordered(x, y) ? max(x, y) : NAN; }
+float minimum(float x, float y) { return ordered(x, y) ? min(x, y) : NAN; }
+float safe_sqrt(float x) {
+  return is_nan(x) || x < 0 ? NAN : x == 0 || !is_finite(x) ? x : sqrt(x);
+}
+float safe_exp(float x) { return is_nan(x) ? x : x > 88.72284 ? INF : x < -104 ? 0 : exp(x); }
 
-float logarithm(float x) {
+float safe_log(float x) {
   return is_nan(x) || x < 0 ? NAN : x == 0 ? -INF : is_finite(x) ? log(x) : x;
 }
 
 float exp_minus_1(float x) {
   float series = x + x * x * (0.5 + x * (1.0 / 6 + x * (1.0 / 24 + x * (1.0 / 120 + x / 720))));
-  return abs(x) < 0.25 ? series : exponential(x) - 1;
+  return abs(x) < 0.25 ? series : safe_exp(x) - 1;
 }
 
 float log_1_plus(float x) {
   float s = x / (2 + x), t = s * s;
-  return abs(x) < 0.25 ? 2 * s * (1 + t * (1.0 / 3 + t * (0.2 + t / 7))) : logarithm(1 + x);
+  return abs(x) < 0.25 ? 2 * s * (1 + t * (1.0 / 3 + t * (0.2 + t / 7))) : safe_log(1 + x);
 }
 
 float hyperbolic_tangent(float x) {
-  float e = exp_minus_1(2 * smaller(abs(x), 20));
-  return with_sign(e / (e + 2), x);
+  float e = exp_minus_1(2 * minimum(abs(x), 20));
+  return copy_sign(e / (e + 2), x);
 }
 
-// sin(x + shift * pi). A device's own is only good to 11 bits, and only between -pi and pi.
+// Returns sin(x + shift * pi). GLSL's sin is accurate only to 11 bits, and only from -pi to pi.
 float sine(float x, float shift) {
-  float turns = roundEven(x * 0.318309886 + shift), k = turns - shift;
+  float half_periods = roundEven(x * 0.318309886 + shift), k = half_periods - shift;
   precise float r = x - k * 3.125 - k * 0.0166015625 - k * -8.881092072e-6 - k * -2.781813535e-8;
   r = clamp(r, -2, 2);
   float t = r * r;
   r *= 1 - t / 6 * (1 - t / 20 * (1 - t / 42 * (1 - t / 72 * (1 - t / 110))));
-  return !is_finite(x) ? NAN : fract(turns * 0.5) == 0 ? r : -r;
+  return !is_finite(x) ? NAN : fract(half_periods * 0.5) == 0 ? r : -r;
 }
 
 // Abramowitz and Stegun 7.1.26, and Taylor's series where that loses relative precision.
@@ -50,21 +53,21 @@ float error_function(float x) {
   float tail = 0.254829592 +
                t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)));
   float series = 1.128379167 * x * (1 - s * (1.0 / 3 - s * (0.1 - s / 42)));
-  return abs(x) < 0.25 ? series : with_sign(1 - t * tail * exponential(-s), x);
+  return abs(x) < 0.25 ? series : copy_sign(1 - t * tail * safe_exp(-s), x);
 }
 
-float angle(float y, float x) {
+float arctan2(float y, float x) {
   float low = min(abs(x), abs(y)), high = max(abs(x), abs(y));
   float a = atan(high == 0 ? 0 : low == high ? 1 : low / high);
   if (abs(y) > abs(x)) a = 1.570796327 - a;
-  return ordered(x, y) ? with_sign(is_negative(x) ? 3.141592654 - a : a, y) : NAN;
+  return ordered(x, y) ? copy_sign(is_negative(x) ? 3.141592654 - a : a, y) : NAN;
 }
 
 float power(float x, float y) {
   if ((!is_nan(y) && y == 0) || floatBitsToUint(x) == 0x3f800000u) return 1;
   if (!ordered(x, y) || (x < 0 && is_finite(x) && floor(y) != y)) return NAN;
-  float size = abs(x) == 1 ? 1 : exponential(y * logarithm(abs(x)));
-  return is_finite(y) && fract(y * 0.5) == 0.5 ? with_sign(size, x) : size;
+  float size = abs(x) == 1 ? 1 : safe_exp(y * safe_log(abs(x)));
+  return is_finite(y) && fract(y * 0.5) == 0.5 ? copy_sign(size, x) : size;
 }
 
 uvec2 add64(uvec2 a, uvec2 b) { return a + b + uvec2(0, a.x + b.x < a.x); }

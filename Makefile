@@ -54,6 +54,7 @@ lint: .venv/dev.stamp setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/check_backend_includes.py
 	@$(BIN)/clang-format --dry-run -Werror $(NATIVE_SOURCES)
 
 # Installs the core and every backend in place. After a change, only that is compiled again.

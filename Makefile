@@ -16,7 +16,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 export CCACHE_BASEDIR ?= $(CURDIR)
 endif
 
-.PHONY: demo test test-all fuzz bench lint setup build dist docs sdk jar xcframework clean
+.PHONY: demo test test-all test-parts test-slow fuzz bench lint setup build dist docs sdk jar xcframework clean
 .NOTPARALLEL:
 
 demo: build backend-xnnpack
@@ -29,13 +29,17 @@ test: .venv/dev.stamp setup
 	sh tools/system_packages.sh requirements/sanitizers.txt
 	$(PYTEST) $(ARGS)
 
-test-all: .venv/dev.stamp setup
-	sh tools/system_packages.sh requirements/java.txt
-	sh tools/system_packages.sh requirements/test.txt
-	sh tools/system_packages.sh requirements/sanitizers.txt
-	sh tools/system_packages.sh requirements/cross.txt
-	sh tools/system_packages.sh requirements/text.txt
-	$(PYTEST) -m "" $(ARGS)
+# Runs every part in turn, or those that PART names. tests/parts.py defines the parts.
+test-all:
+	@$(PYTHON) -m tests.parts $(PART)
+
+test-parts:
+	@$(PYTHON) -m tests.parts --list
+
+# The slow tests of one part. tests/parts.py sets the PART_ variables.
+test-slow: .venv/dev.stamp build $(addprefix backend-,$(PART_BACKENDS))
+	for list in $(PART_PACKAGES); do sh tools/system_packages.sh requirements/$$list.txt || exit; done
+	$(PYTEST) -m slow $(PART_PATHS) $(ARGS)
 
 # FUZZ_SECONDS is for all the core's fuzz targets together.
 FUZZ_SECONDS ?= 1800

@@ -1,6 +1,7 @@
 """Fresh virtual environments that hold only what depute's packages declare, and reach no index."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -9,12 +10,19 @@ import venv
 from importlib import metadata
 from pathlib import Path
 
+import pytest
 import tomllib
 from packaging.requirements import Requirement
 
 from tests import ROOT
 
 BACKENDS = sorted(path.parent.name for path in ROOT.glob("backends/*/pyproject.toml"))
+ONLY_ON_X86 = () if platform.machine() == "x86_64" else ("coreml", "qualcomm")
+EXTRAS = [
+    pytest.param(name, marks=pytest.mark.skipif(name in ONLY_ON_X86, reason="needs x86-64"))
+    for name in BACKENDS
+]
+FIRST_MODEL = ROOT / "tests/release/first_model.py"
 
 
 def run(*words, cwd, **settings):

@@ -1,7 +1,6 @@
 """Installing outside the checkout, as a user would."""
 
 import json
-import platform
 import re
 import shutil
 import sys
@@ -13,9 +12,17 @@ import pytest
 
 from tests import RELEASED, ROOT
 from tests.helpers.manual import blocks
-from tests.release.environments import BACKENDS, Environment, declared, project, run
+from tests.release.environments import (
+    BACKENDS,
+    EXTRAS,
+    FIRST_MODEL,
+    ONLY_ON_X86,
+    Environment,
+    declared,
+    project,
+    run,
+)
 
-FIRST_MODEL = ROOT / "tests/release/first_model.py"
 FILES = {
     "arm": "arm_tosa_v1.pte",
     "cadence": "cadence_v1.pte",
@@ -32,11 +39,6 @@ INSIDE = {
     "depute_mps": {"mlx"},
     "depute_xnnpack": {"cpuinfo", "fxdiv", "pthreadpool", "pybind11", "xnnpack"},
 }
-ONLY_ON_X86 = () if platform.machine() == "x86_64" else ("coreml", "qualcomm")
-EXTRAS = [
-    pytest.param(name, marks=pytest.mark.skipif(name in ONLY_ON_X86, reason="needs x86-64"))
-    for name in BACKENDS
-]
 SIZES = """if True:
     import importlib.metadata, json
     added = [p for p in importlib.metadata.distributions() if p.name != "numpy"]
@@ -113,24 +115,6 @@ def dist(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def install(tmp_path_factory):
-    """Installs with no index but a folder of what the packages declare, in its newest versions."""
-    folder = tmp_path_factory.mktemp("others")
-    alone = [
-        declared(name, "export") + project(name)["build-system"]["requires"] for name in BACKENDS
-    ]
-    # Together they resolve to older versions than each does alone.
-    for needs in (*alone, [*chain(*alone), *project()["build-system"]["requires"]]):
-        others = {need for need in needs if not need.startswith("torch=")}
-        run(sys.executable, "-m", "pip", "wheel", *others, cwd=folder)
-
-    def install(environment, *words):
-        return environment.pip("install", "-f", folder, *words, PIP_CACHE_DIR=str(folder / "cache"))
-
-    return install
-
-
 @pytest.mark.slow
 def test_each_package_has_an_sdist_and_a_wheel(dist):
     for wheel in wheels_of(dist, *BACKENDS):
@@ -152,16 +136,6 @@ def test_an_extra_from_wheels(tmp_path, dist, install, extra):
     environment = Environment(tmp_path, ["torch"])
     core, plugin = wheels_of(dist, extra)
     install(environment, "--no-compile", f"{core}[{extra}]", plugin)
-    environment.run("python", FIRST_MODEL, extra)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("extra", EXTRAS)
-def test_an_extra_from_git(tmp_path, install, extra):
-    """All but the first find the core's wheel in pip's cache, and must still find their plugin."""
-    environment = Environment(tmp_path, ["torch"])
-    commit = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
-    install(environment, "--no-compile", f"depute[{extra}] @ git+file://localhost{ROOT}@{commit}")
     environment.run("python", FIRST_MODEL, extra)
 
 

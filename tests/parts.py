@@ -1,0 +1,107 @@
+"""The named parts of `make test-all`. Each takes under 30 minutes on two cores.
+
+`python -m tests.parts [NAME ...]` runs the named parts, or all of them, and `--list` lists them.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+from tests import ROOT
+
+EVERY_BACKEND = " ".join(sorted(p.parent.name for p in ROOT.glob("backends/*/pyproject.toml")))
+
+
+@dataclass(frozen=True)
+class Part:
+    """The slow tests of some folders and files. Each list is a string of words."""
+
+    summary: str
+    paths: str  # glob patterns, relative to tests/
+    backends: str = "xnnpack"  # the backends to build, which also installs their system packages
+    packages: str = ""  # further system packages, as the names of lists in requirements/
+
+    def test_paths(self):
+        return [path for glob in self.paths.split() for path in sorted(ROOT.glob(f"tests/{glob}"))]
+
+
+def _backend(name, summary, also="", packages=""):
+    return Part(summary, f"backends/{name}", f"xnnpack {name} {also}", packages)
+
+
+# The part "quick" is `make test`, so it is not in this table.
+PARTS = {
+    "compiler": Part(
+        "500 random graphs, and reproducible files on every backend",
+        "compiler verify graph partitioners cli fuzz backends/test_*.py test_*.py",
+        EVERY_BACKEND,
+    ),
+    "runtime": Part(
+        "files over 4 GB, ThreadSanitizer, profiling and training",
+        "runtime devtools training",
+        packages="sanitizers",
+    ),
+    "kernels": Part("all of PyTorch's OpInfo database, and NEON", "kernels", packages="cross"),
+    "models": Part("architectures and workloads, in float and int8", "models quantizers"),
+    "llm": Part("real language models, and Whisper", "llm", EVERY_BACKEND, "text"),
+    "plugins": Part("the whole conformance kit, and the scaffolds' own tests", "plugins"),
+    "xnnpack": _backend("xnnpack", "conformance, and NEON", packages="cross"),
+    "arm": _backend("arm", "conformance on each target, models, and a Cortex-M55"),
+    "cadence": _backend("cadence", "conformance, and random chains of views"),
+    "coreml": _backend("coreml", "conformance in fp16 and fp32, and models"),
+    "mediatek": _backend("mediatek", "conformance, and models"),
+    "mps": _backend("mps", "conformance, OpInfo, and models", "coreml"),
+    "qualcomm": _backend("qualcomm", "conformance, and models on several chips"),
+    "vulkan": _backend("vulkan", "conformance with each setting, random graphs, and models"),
+    "sdk": Part(
+        "the SDK's archives, and firmware",
+        "sdk firmware",
+        "xnnpack vulkan qualcomm mediatek cadence",
+        "cross java",
+    ),
+    "wheels": Part(
+        "sdists and wheels, each installed in a clean environment",
+        "release/test_docs.py release/test_install.py release/test_surface.py",
+        EVERY_BACKEND,
+    ),
+    "git": Part("each extra installed from Git", "release/test_install_from_git.py", EVERY_BACKEND),
+}
+
+
+def make_arguments(name):
+    if name == "quick":
+        return ["test"]
+    part = PARTS[name]
+    paths = " ".join(str(path.relative_to(ROOT)) for path in part.test_paths())
+    settings = {"PATHS": paths, "BACKENDS": part.backends, "PACKAGES": part.packages}
+    return ["test-slow", *(f"PART_{key}={value}" for key, value in settings.items())]
+
+
+def main(arguments=None):
+    summaries = {"quick": "the tests of `make test`"} | {n: p.summary for n, p in PARTS.items()}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--list", action="store_true")
+    options = parser.parse_args(arguments)
+    if unknown := [name for name in options.names if name not in summaries]:
+        parser.error(f'there is no part "{unknown[0]}". The parts are {", ".join(summaries)}')
+    if options.list:
+        print(*(f"{name:10}{summary}" for name, summary in summaries.items()), sep="\n")
+        return 0
+
+    lines, failed = [], []
+    for name in options.names or summaries:
+        print(f"Running the part {name}", flush=True)
+        start = time.monotonic()
+        if subprocess.run(["make", *make_arguments(name)], cwd=ROOT).returncode:
+            failed.append(name)
+        minutes = (time.monotonic() - start) / 60
+        lines.append(f"{name:10}{'FAILED' if name in failed else 'passed'} in {minutes:.1f} min")
+    print(*lines, f"Failed: {' '.join(failed)}" if failed else "No part failed.", sep="\n")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,3 +1,5 @@
+"""Runs each test in a temporary folder that holds an exported file."""
+
 import json
 import sys
 

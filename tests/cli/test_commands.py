@@ -1,3 +1,5 @@
+"""The commands export, run, inspect and backends, and their messages for mistakes."""
+
 import json
 import subprocess
 import sys

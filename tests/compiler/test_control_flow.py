@@ -1,3 +1,5 @@
+"""Models with torch.cond, while_loop and other control flow give PyTorch's answers."""
+
 import pytest
 import torch
 from torch import nn

@@ -1,3 +1,5 @@
+"""Custom ops with a kernel in Python, with a kernel in C, and with none."""
+
 import subprocess
 import sys
 

@@ -1,3 +1,5 @@
+"""A file with dynamic shapes is right at every size in range, and refuses other sizes."""
+
 import io
 
 import pytest

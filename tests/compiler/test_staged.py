@@ -137,7 +137,7 @@ PROGRAMS = {
 }
 
 
-def stock_method(buffer):
+def executorch_method(buffer):
     from executorch.runtime import Runtime, Verification
 
     program = Runtime.get().load_program(buffer, verification=Verification.InternalConsistency)
@@ -146,16 +146,16 @@ def stock_method(buffer):
 
 @pytest.mark.parametrize("partitioners", BOTH, ids=str)
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_our_file_on_the_stock_runtime(name, partitioners):
+def test_our_file_on_executorchs_runtime(name, partitioners):
     model, runs, shapes = PROGRAMS[name]()
     options = {"dynamic_shapes": shapes, "partitioners": partitioners, "runtime": "executorch"}
-    _program, method = stock_method(depute.export(model, runs[0], **options).buffer)
+    _program, method = executorch_method(depute.export(model, runs[0], **options).buffer)
     for inputs in runs:
         with torch.no_grad():
             assert_close(method.execute(inputs), model(*inputs))
 
 
-def stock_export(model, inputs, shapes=None, partitioners=(), **config):
+def executorch_export(model, inputs, shapes=None, partitioners=(), **config):
     from executorch import exir
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
@@ -180,9 +180,9 @@ def stock_export(model, inputs, shapes=None, partitioners=(), **config):
     ],
     ids=str,
 )
-def test_a_stock_file_on_our_runtime(name, partitioners):
+def test_an_executorch_file_on_our_runtime(name, partitioners):
     model, runs, shapes = PROGRAMS[name]()
-    module = depute.load(stock_export(model, runs[0], shapes, partitioners).buffer)
+    module = depute.load(executorch_export(model, runs[0], shapes, partitioners).buffer)
     assert module.run(method="answer") == [42]
     for _ in range(2):
         eager = copy.deepcopy(model)
@@ -200,15 +200,15 @@ def test_separate_weights_go_both_ways(tmp_path):
     depute.export(model, inputs, runtime="executorch").save(paths[0], weights=paths[1])
     assert_close(_load_for_executorch(*paths).forward(inputs), model(*inputs))
 
-    stock = stock_export(model, inputs, external_constants=True)
-    stock.write_tensor_data_to_file(tmp_path)
-    module = depute.load(stock.buffer, weights=tmp_path / "_default_external_constant.ptd")
+    theirs = executorch_export(model, inputs, external_constants=True)
+    theirs.write_tensor_data_to_file(tmp_path)
+    module = depute.load(theirs.buffer, weights=tmp_path / "_default_external_constant.ptd")
     assert_close(module.run(*inputs), model(*inputs))
 
 
-def test_the_stock_runtime_refuses_what_it_would_run_wrongly():
+def test_executorchs_runtime_refuses_what_it_would_run_wrongly():
     model = Fn(lambda self, x: self.total.add_(x) * 2, total=torch.zeros(3, 4))
     with pytest.raises(RuntimeError):
-        stock_method(depute.export(model, X, partitioners=[]).buffer)
+        executorch_method(depute.export(model, X, partitioners=[]).buffer)
     with pytest.raises(depute.ExportError, match='(?s)ExecuTorch has no.*runtime="depute"'):
         depute.export(Fn(lambda x: x.cummax(0)), X, runtime="executorch")

@@ -1,3 +1,5 @@
+"""Models that mutate their buffers or their inputs."""
+
 import copy
 
 import numpy as np
@@ -155,7 +157,7 @@ def test_separate_buffers_of_one_name_stay_separate():
     assert_close(module.run(torch.ones(1), method="second"), torch.ones(4))
 
 
-def test_the_stock_runtime_is_not_given_state_to_share():
+def test_executorchs_runtime_is_not_given_state_to_share():
     model = Accumulator()
     methods = {name: Calling(model, name) for name in ("add", "read")}
     with pytest.raises(depute.ExportError, match="would give each its own"):

@@ -1,3 +1,5 @@
+"""Models, and a Python backend with planted faults, for the developer tools' tests."""
+
 import contextlib
 import functools
 import inspect

@@ -1,3 +1,5 @@
+"""The command `depute bench`, and comparisons between lists of partitioners."""
+
 import json
 import shutil
 from pathlib import Path

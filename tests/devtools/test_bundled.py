@@ -1,3 +1,5 @@
+"""Test cases that are bundled in a file, and the commands that verify them."""
+
 import subprocess
 
 import pytest

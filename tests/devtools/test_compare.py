@@ -1,3 +1,5 @@
+"""`depute.compare` finds the first op whose result differs from PyTorch's."""
+
 import copy
 import pickle
 

@@ -1,3 +1,5 @@
+"""Profiles attribute time to the model's ops, modules and source lines."""
+
 import csv
 import io
 import json

@@ -1,3 +1,5 @@
+"""Writes the fuzzers' seeds once for all the tests in this folder."""
+
 import pytest
 
 from tests.fuzz import seeds as all_seeds

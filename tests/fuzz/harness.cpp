@@ -154,8 +154,8 @@ void train(depute_module* module, uint32_t random) {
   depute_trainer_free(trainer);
 }
 
-// Seeds give outputs room to spare, so that other shapes fit. Spare room would hide an overrun, so
-// this gives the first method's outputs the very sizes that a run has shown.
+// Seeds give outputs spare capacity so that other shapes fit, but that would hide an overrun. This
+// shrinks the first method's outputs to exactly the sizes that a run has produced.
 bool tighten(char* program, size_t size, const Results& results) {
   const depute::flat::Buffer buffer(program, size);
   const Table plan = buffer.root().vector<Table>(schema::program::kPlans)[0];

@@ -12,8 +12,8 @@ from depute.format import pte, schema
 LETTERS = {
     "f": "float32", "l": "int64", "u": "uint8", "s": "int8", "b": "bool", "c": "complex64"
 }  # fmt: skip
-# Outputs are dynamic, with room for other shapes. Each has memory of its own, which ASan fences.
-ROOM = 2048
+# Outputs are dynamic, so that other shapes fit. Each has its own memory, which ASan fences.
+OUTPUT_BOUND = 2048
 
 
 @dataclass
@@ -29,7 +29,9 @@ SCOPE = {"n": Slot("number", "", ()), "w": lambda *sizes: Slot("output", "float3
 SCOPE["k"] = Slot("constant", "int64", (3,))
 for letter, dtype in LETTERS.items():
     SCOPE[letter] = lambda *sizes, dtype=dtype: Slot("input", dtype, sizes)
-    SCOPE[letter.upper()] = lambda rank, dtype=dtype: Slot("output", dtype, (ROOM, *[1] * 4)[:rank])
+    SCOPE[letter.upper()] = lambda rank, dtype=dtype: Slot(
+        "output", dtype, (OUTPUT_BOUND, *[1] * 4)[:rank]
+    )
 
 
 def plan_of(kernel, arguments):

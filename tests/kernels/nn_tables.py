@@ -1,6 +1,6 @@
 """Calls of the layers of neural networks, at sizes that reach the edges of tiles and blocks.
 
-In each expression, `t(*shape)` is a fresh piece of the one input, so that no call is a constant.
+In each expression, `t(*shape)` is a fresh slice of the one input, so that no call is a constant.
 """
 
 import math
@@ -11,20 +11,20 @@ from tests.kernels.direct import expressions
 
 
 def table(text):
-    def on_pieces(function):
+    def on_slices(function):
         def call(source):
             used = 0
 
-            def piece(*shape):
+            def next_slice(*shape):
                 nonlocal used
                 used += math.prod(shape)
                 return source[used - math.prod(shape) : used].view(shape)
 
-            return function(piece)
+            return function(next_slice)
 
         return call
 
-    return {name: on_pieces(function) for name, function in expressions("t", text).items()}
+    return {name: on_slices(function) for name, function in expressions("t", text).items()}
 
 
 def source(dtype=torch.float32, seed=0):
@@ -34,7 +34,7 @@ def source(dtype=torch.float32, seed=0):
     return values.to(dtype) if dtype.is_floating_point else (9 * values).long().to(dtype)
 
 
-PRODUCTS = table("""
+MATMULS = table("""
     t(7, 5) @ t(5, 3); t(50, 401) @ t(401, 263); t(131, 17) @ t(17, 64); t(8, 9) @ t(9, 41)
     t(1, 70) @ t(70, 301); t(3, 500) @ t(500, 19); t(77, 33) @ t(33, 1); t(11, 1) @ t(1, 23)
     t(37) @ t(37); t(9) @ t(2, 9, 4); t(2, 5, 9) @ t(9); t(2, 3, 5, 9) @ t(9, 20)
@@ -212,7 +212,7 @@ GRADIENTS = table("""
 """)
 
 TABLES = {
-    "products": PRODUCTS,
+    "matmuls": MATMULS,
     "convolutions": CONVOLUTIONS,
     "volumes": VOLUMES,
     "pools": POOLS,

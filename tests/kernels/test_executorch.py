@@ -1,4 +1,4 @@
-"""Files of plain tensor ops go to and from the stock ExecuTorch runtime."""
+"""Files of plain tensor ops go to and from ExecuTorch's runtime."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ import torch
 import depute
 from tests.kernels.direct import Functions, assert_results, expressions
 
-stock = pytest.importorskip("executorch.runtime", reason="ExecuTorch is not installed")
+their_runtime = pytest.importorskip("executorch.runtime", reason="ExecuTorch is not installed")
 
 # Chiefly the kernels that only ExecuTorch's exporter calls, and so no other test.
 THEIRS = expressions(

@@ -29,7 +29,7 @@ def test_float64(name):
     assert_agree(TABLES[name], (source(torch.float64),))
 
 
-@pytest.mark.parametrize("name", ["products", "convolutions", "volumes", "pools", "activations"])
+@pytest.mark.parametrize("name", ["matmuls", "convolutions", "volumes", "pools", "activations"])
 @pytest.mark.parametrize("dtype", [torch.int64, pytest.param(torch.int8, marks=pytest.mark.slow)])
 def test_integers(name, dtype):
     inputs = (source(dtype),)

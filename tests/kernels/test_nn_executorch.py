@@ -1,4 +1,4 @@
-"""The layers of neural networks go to and from the stock ExecuTorch runtime."""
+"""The layers of neural networks go to and from ExecuTorch's runtime."""
 
 import re
 
@@ -12,7 +12,7 @@ from tests.kernels.direct import Functions, expressions
 from tests.kernels.nn_tables import TABLES, source
 from tests.kernels.opinfo import mismatch
 
-stock = pytest.importorskip("executorch.runtime", reason="ExecuTorch is not installed")
+their_runtime = pytest.importorskip("executorch.runtime", reason="ExecuTorch is not installed")
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 # What ExecuTorch's kernels cannot be made to compute.
@@ -29,12 +29,12 @@ def assert_outputs(table, outputs, *inputs):
     assert not [fault for fault in faults if fault[1]]
 
 
-def on_stock(table, inputs, **options):
+def on_executorch(table, inputs, **options):
     model = Functions(*table.values())
     ours = depute.export(
         model, inputs, partitioners=[], runtime="executorch", check=False, **options
     )
-    return stock.Runtime.get().load_program(bytes(ours.buffer))
+    return their_runtime.Runtime.get().load_program(bytes(ours.buffer))
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def on_stock(table, inputs, **options):
 )
 def test_our_files_run_there(name):
     table, x = {text: f for text, f in TABLES[name].items() if not BEYOND.search(text)}, source()
-    program = on_stock(table, (x,))
+    program = on_executorch(table, (x,))
     assert_outputs(table, program.load_method("forward").execute([x]), x)
 
 
@@ -52,7 +52,7 @@ def test_the_rest_is_refused():
     beyond = [f for table in TABLES.values() for text, f in table.items() if BEYOND.search(text)]
     for function in beyond:
         with pytest.raises(depute.ExportError, match=r'aten\.[\s\S]*runtime="depute"'):
-            on_stock({"": function}, (source(),))
+            on_executorch({"": function}, (source(),))
 
 
 def test_decompositions_hold_for_every_size():
@@ -67,7 +67,7 @@ def test_decompositions_hold_for_every_size():
     )
     torch.manual_seed(0)
     sizes = (({0: Dim("batch", max=3), 2: Dim("length", max=20)},),)
-    program = on_stock(table, (torch.randn(2, 4, 5, 8),), dynamic_shapes=sizes)
+    program = on_executorch(table, (torch.randn(2, 4, 5, 8),), dynamic_shapes=sizes)
     method = program.load_method("forward")
     for batch, length in (2, 5), (3, 20), (1, 1):
         x = torch.randn(batch, 4, length, 8)

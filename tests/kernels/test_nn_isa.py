@@ -34,7 +34,7 @@ numpy.savez(sys.argv[3], *depute.load(sys.argv[1]).run(numpy.load(sys.argv[2])))
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("isa")
-    names = "products", "convolutions", "norms", "attention", "activations"
+    names = "matmuls", "convolutions", "norms", "attention", "activations"
     model, x = Functions(*(f for name in names for f in TABLES[name].values())), source()
     depute.export(model, (x,), partitioners=[], check=False).save(folder / "model.pte")
     np.save(folder / "x.npy", x.numpy())
@@ -72,7 +72,7 @@ def test_neon(saved, aarch64_runner):
 
 @on_x86
 def test_the_cap_takes_effect(run_at):
-    """Only the baseline rounds products before it adds them."""
+    """Only the baseline has no fused multiply-add, so it rounds differently."""
     assert not np.array_equal(run_at("baseline")[0][1], run_at("avx2")[0][1])
 
 

@@ -130,12 +130,12 @@ def test_the_default_check_accepts_it(name, scheme):
 
 @pytest.mark.parametrize("name", slow_but("squeezenet", "vit", "lstm"))
 def test_our_file_runs_on_executorch(name, partitioners):
-    stock = pytest.importorskip("executorch.runtime", reason="ExecuTorch is not installed")
+    their_runtime = pytest.importorskip("executorch.runtime", reason="ExecuTorch is not installed")
     model = captured(name)
     ours = depute.export(
         model.program, partitioners=partitioners, runtime="executorch", check=False
     )
-    program = stock.Runtime.get().load_program(bytes(ours.buffer))
+    program = their_runtime.Runtime.get().load_program(bytes(ours.buffer))
     assert_right(program.load_method("forward").execute(model.inputs), model)
 
 

@@ -1,3 +1,5 @@
+"""Which backend gets each op, what falls back, and what the report says about it."""
+
 import random
 import sys
 import time
@@ -62,7 +64,7 @@ def test_every_fallback_has_each_backends_reason_its_module_and_its_line(with_to
     assert program.report.delegated_fraction == 0.5
 
 
-def test_an_op_is_decomposed_only_if_every_piece_is_taken():
+def test_an_op_is_decomposed_only_if_its_whole_decomposition_is_taken():
     class WithSigmoid(toy.ToyPartitioner):
         def supports(self, node):
             return node.target is torch.ops.aten.sigmoid.default or super().supports(node)
@@ -334,7 +336,7 @@ def test_a_backend_that_cannot_be_checked_is_listed(changes, why):
     assert why in report.unchecked["toy"] and "Unchecked: toy" in str(report)
 
 
-def test_the_stock_runtime_is_not_given_a_backend_that_it_lacks(with_toy):
+def test_executorchs_runtime_is_not_given_a_backend_that_it_lacks(with_toy):
     with pytest.raises(depute.ExportError, match='ExecuTorch cannot run .*"toy"'):
         depute.export(nn.ReLU(), X, partitioners=["toy"], runtime="executorch")
 
@@ -361,7 +363,7 @@ def test_a_backend_that_says_it_computes_in_fp16_is_held_to_that():
         depute.export(model, x, partitioners=[Declared()])
 
 
-def test_a_python_backend_learns_its_largest_sizes_at_load():
+def test_a_python_backend_learns_its_upper_bounds_at_load():
     seen = []
 
     class Curious(toy.ToyBackend):

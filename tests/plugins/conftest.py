@@ -1,3 +1,5 @@
+"""Fixtures that generate, build and register plugins for one test."""
+
 import dataclasses
 import importlib
 import subprocess

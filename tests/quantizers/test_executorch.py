@@ -1,4 +1,4 @@
-"""Quantized files go both ways between depute and stock ExecuTorch."""
+"""Quantized files go both ways between depute and ExecuTorch."""
 
 import numpy as np
 import pytest

@@ -45,7 +45,7 @@ def interrupt_loop(path):
         print("waiting")
 
 
-def interrupt_product(path):
+def interrupt_matmul(path):
     module, x = depute.load(path, threads=2), np.ones((1, 100_000, 256), np.float32)
     start = time.process_time()
     if stopped(lambda: module.run(x)) and np.allclose(module.run(x[:, :9])[0], 1):

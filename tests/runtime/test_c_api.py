@@ -1,3 +1,5 @@
+"""Runs c_api.c against the installed library, and checks the library's exported symbols."""
+
 import subprocess
 from pathlib import Path
 

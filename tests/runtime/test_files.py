@@ -1,3 +1,5 @@
+"""Saving and loading files, including damaged, foreign, released and very large ones."""
+
 import runpy
 import subprocess
 import sys

@@ -72,24 +72,24 @@ def test_a_failed_run_sets_counters_back():
     """ExecuTorch's loops do that only as they end. This counts to 3, dividing by input - count."""
     values = [schema.Int(0), schema.Int(1), schema.Int(3), schema.Bool(False), schema.Int(0)]
     values += [schema.Int(0), schema.Tensor(4, 0, [], []), schema.Int(0)]
-    count, one, three, done, spare, turns, given, zero = range(8)
+    count, one, three, done, spare, iterations, given, zero = range(8)
     names = ["add.Scalar", "sub.Scalar", "floordiv.Scalar", "ge.Scalar"]
     operators = [schema.Operator(*f"executorch_prim::{name}".split(".")) for name in names]
     operators.append(schema.Operator("aten::_local_scalar_dense", ""))
     steps = [
-        schema.Move(zero, turns),
+        schema.Move(zero, iterations),
         schema.KernelCall(4, [given, spare]),
         schema.KernelCall(1, [spare, count, spare]),
         schema.KernelCall(2, [one, spare, spare]),
         schema.KernelCall(0, [count, one, count]),
-        schema.KernelCall(0, [turns, one, turns]),
+        schema.KernelCall(0, [iterations, one, iterations]),
         schema.KernelCall(3, [count, three, done]),
         schema.JumpFalse(done, 1),
         schema.Move(zero, count),
     ]
     chains = [schema.Chain([], [], list(map(schema.Instruction, steps)))]
     values = list(map(schema.Value, values))
-    plan = schema.Plan("forward", None, values, [given], [turns], chains, operators, [], [0])
+    plan = schema.Plan("forward", None, values, [given], [iterations], chains, operators, [], [0])
     module = depute.load(file_of(plan))
     with pytest.raises(depute.InputError, match="by zero"):
         module.run(np.array(2))
@@ -100,14 +100,14 @@ def test_ctrl_c_stops_a_loop_and_a_wait_for_the_module(counting):
     assert python("interrupt_loop", counting).split() == ["loop", "handler", "waiting"]
 
 
-def test_ctrl_c_stops_one_long_product(tmp_path):
+def test_ctrl_c_stops_one_long_matmul(tmp_path):
     """Whole, it would take minutes."""
     rows = torch.export.Dim("rows", max=100_000)
     model = Fn(lambda x: torch.nn.functional.scaled_dot_product_attention(x, x, x))
     shapes = [({1: rows},)]
     x = torch.randn(1, 4, 256)
     depute.export(model, (x,), partitioners=[], dynamic_shapes=shapes).save(tmp_path / "a.pte")
-    assert python("interrupt_product", tmp_path / "a.pte").split() == ["stopped"]
+    assert python("interrupt_matmul", tmp_path / "a.pte").split() == ["stopped"]
 
 
 def test_ctrl_c_stops_writes_to_repeated_indices(tmp_path):

@@ -1,3 +1,5 @@
+"""Helpers that the training tests share."""
+
 import subprocess
 from pathlib import Path
 

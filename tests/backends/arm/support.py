@@ -1,3 +1,5 @@
+"""Models and assertions that the Arm backend's tests share."""
+
 import torch
 from torch import nn
 

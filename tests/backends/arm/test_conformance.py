@@ -51,6 +51,6 @@ def test_all_of_tosa():
 )
 def test_all_quantized_cases(backend, scheme):
     rules = ["rule"] if (backend, scheme) == (U55, "int8") else []
-    # In 16 bits, the U55 has no matrix product, and no GATHER for steep functions.
+    # In 16 bits, the U55 has no matmul, and no GATHER for steep functions.
     least = 85 if (backend, scheme) == (U55, "16a8w") else 120
     assert len(passed(backend, [*QUANTIZED, *rules], scheme).ops) >= least

@@ -1,3 +1,5 @@
+"""Skips this folder on platforms that have no coremltools."""
+
 import platform
 import sys
 

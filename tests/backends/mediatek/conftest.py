@@ -1,3 +1,5 @@
+"""Keeps an installed NeuroPilot SDK out of these tests."""
+
 import pytest
 
 from depute_mediatek import sdk

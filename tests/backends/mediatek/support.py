@@ -1,3 +1,5 @@
+"""Models and helpers that the MediaTek backend's tests share."""
+
 import torch
 from ai_edge_litert import schema_py_generated as schema
 

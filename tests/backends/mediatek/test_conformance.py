@@ -1,3 +1,5 @@
+"""The MediaTek backend passes the conformance kit."""
+
 import pytest
 
 import depute

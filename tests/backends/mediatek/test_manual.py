@@ -1,3 +1,5 @@
+"""The examples in the MediaTek backend's README run."""
+
 from tests.helpers.manual import blocks
 
 

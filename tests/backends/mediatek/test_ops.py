@@ -94,10 +94,10 @@ def test_attention_gives_zeros_to_a_query_that_sees_no_key(constant, boolean):
 def test_attention_written_out_as_transformers_does():
     def attend(m, q, k):
         k = m.key(k)[:, :, None].expand(2, 2, 3, 5, 8).reshape(2, 6, 5, 8)
-        scores = (q @ k.transpose(2, 3)).masked_fill(m.ahead, -torch.inf)
+        scores = (q @ k.transpose(2, 3)).masked_fill(m.future, -torch.inf)
         return scores.softmax(-1, torch.float32) @ k
 
-    model = Fn(attend, ahead=torch.ones(5, 5).triu(1) > 0, key=nn.Linear(8, 8))
+    model = Fn(attend, future=torch.ones(5, 5).triu(1) > 0, key=nn.Linear(8, 8))
     inputs = torch.randn(2, 6, 5, 8), torch.randn(2, 2, 5, 8)
     assert_whole(model, *inputs)
     report = depute.export(quantize(model, inputs, "A16W4"), partitioners=["mediatek"]).report

@@ -1,3 +1,5 @@
+"""Skips this folder on platforms that have no HTP emulator."""
+
 import platform
 import sys
 

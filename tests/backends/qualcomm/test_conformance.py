@@ -1,3 +1,5 @@
+"""The Qualcomm backend passes the conformance kit, on the HTP emulator."""
+
 import pytest
 import torch
 

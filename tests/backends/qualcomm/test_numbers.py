@@ -62,7 +62,7 @@ def test_the_runtime_rounds_to_fp16_as_pytorch_does():
     np.testing.assert_array_equal(got, x.half().float().transpose(0, 1))
 
 
-def test_tanh_after_a_product_is_not_approximated():
+def test_tanh_after_a_matmul_is_not_approximated():
     runs = [(torch.randn(16, 32),), (torch.randn(16, 32),)]
     conformance.check("qualcomm", nn.Sequential(nn.Linear(32, 32), nn.Tanh()), runs)
 

@@ -1,3 +1,5 @@
+"""Helpers that the Vulkan backend's tests share."""
+
 import os
 import subprocess
 from pathlib import Path

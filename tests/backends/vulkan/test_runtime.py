@@ -23,7 +23,7 @@ WORK = ("submissions", "recordings", "allocations", "descriptor_writes")
 
 
 class Layers(nn.Module):
-    """Two independent products, and a third that needs both."""
+    """Two independent matmuls, and a third that needs both."""
 
     def __init__(self):
         super().__init__()

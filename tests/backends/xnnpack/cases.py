@@ -71,7 +71,7 @@ def _cases():
     )
     yield "conv_equal_bounds", after_conv(lambda x: x.clamp(0.5, 0.5)), IMAGE
     yield "residual", after_conv(lambda y, x: (y + x).relu()), IMAGE, IMAGE
-    # Matrix products
+    # Matrix multiplications
     yield "linear", seq(nn.Linear(21, 37), nn.ReLU()), ROWS
     yield "linear_vector", nn.Linear(21, 3, bias=False), (21,)
     yield "linear_large_weights", nn.Linear(2100, 100), (13, 2100)

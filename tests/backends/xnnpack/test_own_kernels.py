@@ -1,4 +1,4 @@
-"""The backend's own products and depthwise kernels, on each instruction set and thread count."""
+"""The backend's own GEMM and depthwise kernels, on each instruction set and thread count."""
 
 import dataclasses
 import os
@@ -101,7 +101,7 @@ def convolutions():
         (nn.Sequential(*bottleneck(300, 250, 20)[:4]), (1, 300, 1, 2)),
         # Threads take groups of columns from each other's blocks of rows.
         (nn.Conv2d(60, 200, (2, 3), padding=(0, 3)), (1, 60, 22, 20)),
-        # Each thread gathers all the windows for its own columns, also ahead of a depthwise layer.
+        # Each thread runs all of im2col for its own columns, also before a depthwise layer.
         (nn.Conv2d(120, 270, 3, stride=2, padding=1), (2, 120, 11, 13)),
         (nn.Sequential(nn.Conv2d(70, 512, 2), nn.Conv2d(512, 512, 3, groups=512)), (1, 70, 9, 8)),
     ]
@@ -138,7 +138,7 @@ def three_by_three():
         (nn.Conv2d(16, 70, 3, padding=1, bias=False), (1, 16, 8, 8)),
         (nn.Conv2d(179, 83, 3, padding=1), (1, 179, 15, 18)),
         (nn.Conv2d(141, 83, 3, padding=1), (3, 141, 32, 35)),
-        # So few tiles that no weights are transformed ahead: each size of group, then some blocks.
+        # Too few tiles to transform the weights in advance: each group size, then some blocks.
         *((nn.Conv2d(c, 75, 3, padding=1), (1, c, 8, 4 * n)) for c, n in [(80, 3), (160, 4)]),
         *((nn.Conv2d(160, 75, 3), (1, 160, 6, 4 * n + 2)) for n in (2, 3, 4, 5, 6, 7, 9)),
         (nn.Conv2d(256, 48, 3, padding=1), (3, 256, 15, 13)),
@@ -279,7 +279,7 @@ def test_each_instruction_set(run_with, cap, threads):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has several levels")
 @pytest.mark.parametrize("run_with", ["fp32"], indirect=True)
 def test_the_cap_takes_effect(run_with):
-    """Only the baseline rounds products before it adds them."""
+    """Only the baseline has no fused multiply-add, so it rounds differently."""
     narrow, wide = (run_with(["depute-run"], DEPUTE_ISA=cap)[2] for cap in ("baseline", "avx2"))
     assert not np.array_equal(narrow, wide)
 
@@ -387,7 +387,7 @@ def test_a_depthwise_layer_runs_with_the_one_before(side):
     assert sum("Conv" in event[0] for event in module._native.record(False)) == 1
 
 
-def test_an_int8_sum_runs_with_the_product_before_it():
+def test_an_int8_sum_runs_with_the_gemm_before_it():
     model, x = Residual(nn.Linear(40, 40)), torch.randn(9, 40)
     program, _, check = quantized_case("int8", Each([model]), (x,))
     module = depute.load(program.buffer)

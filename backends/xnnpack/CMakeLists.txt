@@ -12,31 +12,33 @@ else()
 endif()
 include(third_party/xnnpack.cmake)
 
-depute_add_plugin(SHARED)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*.cpp)
+depute_add_plugin(SHARED ${sources})
 set_target_properties(depute_xnnpack PROPERTIES UNITY_BUILD_BATCH_SIZE 7)
+target_include_directories(depute_xnnpack PRIVATE runtime)
 
-# Our own kernels are compiled once for each instruction set; isa.cpp picks one at run time.
-function(add_level level)
-  set(source ${CMAKE_CURRENT_BINARY_DIR}/routines_${level}.cpp)
-  file(CONFIGURE OUTPUT ${source} CONTENT
-       "#define DEPUTE_LEVEL ${level}\n#include \"${PROJECT_SOURCE_DIR}/runtime/vector/routines.cpp\"\n")
+# Compiles a header for one instruction set, whose flags follow the header's name.
+function(compile_for level header)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/isa_${level}.cpp)
+  file(CONFIGURE OUTPUT ${source} CONTENT "#define DEPUTE_LEVEL ${level}\n#include \"${header}\"\n")
   set_source_files_properties(
     ${source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                          COMPILE_OPTIONS "-O2;-ffp-contract=fast;-fno-strict-aliasing;${ARGN}")
   target_sources(depute_xnnpack PRIVATE ${source})
 endfunction()
-add_level(baseline)
+compile_for(baseline kernels/micro/table.hpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm")
-  add_level(avx2 -mavx2 -mfma -mbmi -mtune=haswell)
+  compile_for(fma3 library/patches/fma3_gemm.hpp -mavx -mfma)
+  compile_for(avx2 kernels/micro/table.hpp -mavx2 -mfma -mbmi -mtune=haswell)
   set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mbmi -mtune=skylake-avx512)
-  add_level(avx512 ${avx512})
-  add_level(vnni ${avx512} -mavx512vnni)
+  compile_for(avx512 kernels/micro/table.hpp ${avx512})
+  compile_for(vnni kernels/micro/table.hpp ${avx512} -mavx512vnni)
 endif()
 
 target_compile_options(depute_xnnpack PRIVATE -fno-math-errno -fno-trapping-math
                                               -ffunction-sections -fdata-sections)
 target_link_libraries(depute_xnnpack PRIVATE xnnpack)
-# PyTorch has its own XNNPACK and pthreadpool, so ours must neither show nor be replaced.
+# Hide our XNNPACK and pthreadpool symbols, which would clash with PyTorch's copies.
 if(APPLE)
   target_link_options(depute_xnnpack PRIVATE "LINKER:-exported_symbol,_depute_*,-dead_strip")
 else()

@@ -1,4 +1,5 @@
-// Lets export load a blob with the real library, through the C ABI, with no file and no runtime.
+// A Python module with which export checks that the plugin can load a blob. It calls the plugin's
+// C ABI directly, so it needs neither a model file nor depute's runtime.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -17,10 +18,10 @@ DEPUTE_API const depute_plugin* depute_xnnpack_plugin(void);
 
 namespace {
 
-// A dtype and the largest sizes of a tensor, or nothing for a number.
+// A tensor argument's dtype and upper-bound sizes, or nothing for a scalar argument.
 using Argument = std::optional<std::pair<depute_dtype, std::vector<int64_t>>>;
 
-// As much of a host as `open` and `init` use.
+// A stand-in for depute's runtime, with only the services that `open` and `init` use.
 struct Host : depute_host {
   Host() : depute_host{} {
     struct_size = sizeof(depute_host);
@@ -46,7 +47,7 @@ struct Host : depute_host {
     };
   }
 
-  // A backend needs alignment, and may read past the end, which is safe within the same page.
+  // Copies the buffer only if it is misaligned, or if a kernel's over-read could leave its page.
   depute_bytes lend(const py::buffer& buffer) {
     const py::buffer_info& info = views.emplace_back(buffer.request());
     const auto* begin = static_cast<const char*>(info.ptr);

@@ -1,8 +1,10 @@
-// Whatever a blob can make large comes from the host, so that the host's limit on memory holds.
+// Allocation through the host, which is the depute runtime that loaded this plugin. Everything
+// whose size a blob controls is allocated this way, so that the host's memory limit applies.
 #pragma once
 
 #include <xnnpack.h>
 
+#include <memory>
 #include <new>
 #include <vector>
 
@@ -10,15 +12,16 @@
 
 namespace depute::xnnpack {
 
-// XNNPACK has one allocator for the process. So each call says whose memory this thread now takes.
-void take_memory_from(const depute_host* host);
+// Sets the host that this thread allocates from. XNNPACK has one allocator for the whole process,
+// so every call into the plugin starts with this.
+void use_host_memory(const depute_host* host);
 
-// Null if the host refuses.
-void* take_block(size_t size);
-void give_block_back(void* memory);
+// Returns null if the host refuses.
+void* host_allocate(size_t size);
+void host_free(void* memory);
 
-// XNNPACK does not check all its small allocations. So it may overdraw a little, and the caller
-// asks afterwards whether it has. Asking clears the answer.
+// XNNPACK's allocator. XNNPACK does not check all its small allocations for null, so when the host
+// refuses, this allocator overdraws a little from malloc. `was_overdrawn` reports and clears that.
 extern const xnn_allocator kHostAllocator;
 bool was_overdrawn();
 
@@ -31,15 +34,21 @@ struct HostAllocator {
   HostAllocator(const HostAllocator<Other>&) {}
 
   T* allocate(size_t count) {
-    void* memory = take_block(count * sizeof(T));
+    void* memory = host_allocate(count * sizeof(T));
     return memory ? static_cast<T*>(memory) : throw std::bad_alloc();
   }
-  void deallocate(T* memory, size_t) { give_block_back(memory); }
+  void deallocate(T* memory, size_t) { host_free(memory); }
   bool operator==(const HostAllocator&) const { return true; }
   bool operator!=(const HostAllocator&) const { return false; }
 };
 
 template <class T>
 using HostVector = std::vector<T, HostAllocator<T>>;
+
+struct HostRelease {
+  const depute_host* host;
+  void operator()(void* memory) const { host->release(host, memory); }
+};
+using HostMemory = std::unique_ptr<void, HostRelease>;
 
 }  // namespace depute::xnnpack

@@ -1,13 +1,17 @@
+// Loads a blob and runs it. Shapes, fusion and the memory plan are redone only when an input's
+// shape changes.
 #include "partition.hpp"
 
 #include <algorithm>
 #include <cstring>
 #include <functional>
 
+#include "kernels/kernels.hpp"
+
 namespace depute::xnnpack {
 namespace {
 
-bool holds(const depute_tensor& tensor, const Value& value) {
+bool can_hold(const depute_tensor& tensor, const Value& value) {
   switch (tensor.dtype) {
     case DEPUTE_FLOAT32:
       return value.type == xnn_datatype_fp32;
@@ -24,7 +28,7 @@ bool holds(const depute_tensor& tensor, const Value& value) {
   }
 }
 
-// An argmax gives 32-bit indices, in a tensor that is planned for 64.
+// Converts argmax's 32-bit indices, in place, to the int64 that the output tensor has.
 void widen_indices(void* data, size_t size) {
   for (char* bytes = static_cast<char*>(data); size-- > 0;) {
     uint32_t narrow;
@@ -34,17 +38,18 @@ void widen_indices(void* data, size_t size) {
   }
 }
 
-// It is checked in each run too, since a file's instructions may put any value in its place.
+// This check is repeated in each run, since a malformed file can pass any value as the argument.
 depute_tensor& tensor_for(const Value& value, const depute_value& argument) {
-  require(argument.kind == DEPUTE_TENSOR && holds(*argument.as.tensor, value), "argument ",
+  require(argument.kind == DEPUTE_TENSOR && can_hold(*argument.as.tensor, value), "argument ",
           value.argument, " is not a tensor of XNNPACK's type ", int(value.type));
   return *argument.as.tensor;
 }
 
 Shape shape_of(const depute_tensor& tensor) { return {tensor.sizes, tensor.sizes + tensor.rank}; }
 
+// Runs `action`, and adds the node's name to any error.
 template <class Action>
-void at_node(const Node& node, Action action) {
+void with_node_context(const Node& node, Action action) {
   try {
     action();
   } catch (const Failure& failure) {
@@ -52,17 +57,23 @@ void at_node(const Node& node, Action action) {
   }
 }
 
+// Our own kernels take the nodes that they support, and XNNPACK takes the rest.
+std::unique_ptr<Operator> make_operator(Session& session, const Graph& graph, const Node& node) {
+  for (const auto make : {make_data_movement, make_depthwise, make_f32_gemm, make_quantized_gemm,
+                          make_generic_depthwise, make_special_value_safe}) {
+    if (auto op = make(session, graph, node)) return op;
+  }
+  return make_xnnpack_operator(session, graph, node);
+}
+
 }  // namespace
 
 Partition::Partition(Session& session, const depute_init_args& args) try : session_(session) {
-  take_memory_from(session.host);
+  use_host_memory(session.host);
   graph_ = parse(session.host, args.blob);
   normalize(graph_);
   find_arguments(args);
-  for (const Node& node : graph_.nodes) {
-    auto step = make_own_step(session, graph_, node);
-    steps_.push_back(step ? std::move(step) : make_operator(session, graph_, node));
-  }
+  for (const Node& node : graph_.nodes) operators_.push_back(make_operator(session, graph_, node));
   for (const Value& value : graph_.values) data_.push_back(const_cast<void*>(value.data.data));
 
   for (Argument& input : inputs_) read_input(input, *args.args[input.index]->as.tensor);
@@ -115,14 +126,15 @@ void Partition::read_input(Argument& input, const depute_tensor& tensor) {
 }
 
 void Partition::infer_all_shapes() {
-  // A damaged size could cost minutes and gigabytes, so results must be no larger than declared.
-  // ExecuTorch may declare the example's sizes in place of the bounds, which inputs can then pass.
+  // A corrupt size could cost minutes and gigabytes, so no result may exceed its declared size.
+  // The check is skipped if an input exceeds its own declared shape, which is legal: ExecuTorch
+  // may declare the example input's sizes instead of the upper bounds.
   const bool bounded = std::all_of(inputs_.begin(), inputs_.end(), [&](const Argument& input) {
     const Shape& shape = graph_.values[input.id].shape;
     return std::equal(shape.begin(), shape.end(), input.declared.begin(), std::less_equal());
   });
   for (const Node& node : graph_.nodes) {
-    at_node(node, [&] {
+    with_node_context(node, [&] {
       infer_shapes(graph_, node);
       const Value& result = graph_.output(node);
       require(!bounded || count(result.shape) <= result.declared_count, "its result, ",
@@ -141,32 +153,34 @@ void Partition::size_output(Argument& output, const depute_tensor& tensor) {
 }
 
 void Partition::prepare() {
-  // Steps take time to size their work, so a tensor that could never be made is refused first.
+  // Reshaping takes time in proportion to the sizes, so first refuse tensors that cannot fit.
   size_t largest = 0;
   for (const Node& node : graph_.nodes) largest = std::max(largest, graph_.output(node).bytes());
   if (largest > largest_allowed_) check_memory(session_.host, largest, "one of its tensors");
   largest_allowed_ = std::max(largest_allowed_, largest);
-  for (size_t i = 0; i < steps_.size(); ++i) {
+  for (size_t i = 0; i < operators_.size(); ++i) {
     const Node& node = graph_.nodes[i];
-    if (steps_[i]->waits() || count(graph_.output(node).shape) == 0) continue;
-    at_node(node, [&] { steps_[i]->reshape(); });
+    if (operators_[i]->reshapes_after_fusion() || count(graph_.output(node).shape) == 0) continue;
+    with_node_context(node, [&] { operators_[i]->reshape(); });
   }
-  stages_ = schedule(session_, graph_, steps_);
+  stages_ = schedule(session_, graph_, operators_);
   std::vector<Access> accesses;
-  room_ = {};
+  scratch_size_ = {};
   for (const Stage& stage : stages_) {
-    if (stage.step && stage.step->waits()) at_node(*stage.node, [&] { stage.step->reshape(); });
-    accesses.push_back(stage.step ? stage.step->access() : access_of(*stage.node));
-    if (stage.step) room_ = room_.at_least(stage.step->room());
+    if (stage.op && stage.op->reshapes_after_fusion())
+      with_node_context(*stage.node, [&] { stage.op->reshape(); });
+    accesses.push_back(stage.op ? stage.op->access() : access_of(*stage.node));
+    if (stage.op) scratch_size_ = scratch_size_.at_least(stage.op->scratch_size());
   }
-  session_.room_step = std::max<size_t>(session_.room_step, round_up(room_.per_thread, 64));
+  session_.scratch_stride =
+      std::max<size_t>(session_.scratch_stride, round_up(scratch_size_.per_thread, 64));
   plan_ = plan_memory(graph_, accesses);
   prepared_ = true;
 }
 
 void Partition::execute(const depute_execute_args& args) {
   const depute_host* host = session_.host;
-  take_memory_from(host);
+  use_host_memory(host);
   for (Argument& input : inputs_) {
     const depute_tensor& tensor = tensor_for(graph_.values[input.id], *args.inputs[input.index]);
     const int64_t *sizes = tensor.sizes, *end = sizes + tensor.rank;
@@ -187,15 +201,16 @@ void Partition::execute(const depute_execute_args& args) {
   }
   if (!prepared_) prepare();
 
-  const size_t rooms = count({host->threads, session_.room_step}) + round_up(room_.shared, 64);
-  const size_t bytes = rooms + plan_.scratch_bytes;
+  const size_t operator_bytes =
+      count({host->threads, session_.scratch_stride}) + round_up(scratch_size_.shared, 64);
+  const size_t bytes = operator_bytes + plan_.scratch_bytes;
   char* scratch = bytes ? static_cast<char*>(host->scratch(host, bytes)) : nullptr;
   if (bytes && !scratch) fail(DEPUTE_OUT_OF_MEMORY, "cannot get ", bytes, " bytes for tensors");
-  session_.rooms = scratch;
-  scratch += rooms;
+  session_.scratch_base = scratch;
+  scratch += operator_bytes;
   for (size_t id = 0; id < data_.size(); ++id) {
     const MemoryPlan::Place& place = plan_.places[id];
-    data_[id] = place.host == kNone ? scratch + place.offset : data_[place.host];
+    data_[id] = place.owner == kNone ? scratch + place.offset : data_[place.owner];
   }
   run_stages();
   for (const Argument& output : outputs_) {
@@ -208,27 +223,28 @@ void Partition::run_stages() {
   const depute_host* host = session_.host;
   const bool profiling = host->profiling(host);
   for (const Stage& stage : stages_) {
-    if (!stage.step) continue;
+    if (!stage.op) continue;
     check_cancelled(host);
     const Node& node = *stage.node;
     const uint64_t start = profiling ? host->now_ns(host) : 0;
     session_.pool.hints = stage.hints;
-    at_node(node, [&] { stage.step->run(data_.data()); });
+    with_node_context(node, [&] { stage.op->run(data_.data()); });
     if (profiling) {
       const depute_event event = {sizeof(event), node.name, node.handle, start, host->now_ns(host)};
       host->event(host, &event);
-      if (DEPUTE_HAS(host, value) && host->watching(host)) show_result(*stage.last);
+      if (DEPUTE_HAS(host, value) && host->watching(host)) report_result(*stage.last);
     }
   }
 }
 
-void Partition::show_result(const Node& node) const {
+// Passes a node's output to the host's debugger.
+void Partition::report_result(const Node& node) const {
   const Value& value = graph_.output(node);
   const std::vector<int64_t> sizes(value.shape.begin(), value.shape.end());
   for (depute_dtype dtype : {DEPUTE_FLOAT32, DEPUTE_FLOAT16, DEPUTE_INT8, DEPUTE_UINT8}) {
     const depute_tensor tensor = {data_[node.outputs[0]], sizes.data(), int32_t(sizes.size()),
                                   dtype};
-    if (holds(tensor, value)) session_.host->value(session_.host, node.handle, &tensor);
+    if (can_hold(tensor, value)) session_.host->value(session_.host, node.handle, &tensor);
   }
 }
 

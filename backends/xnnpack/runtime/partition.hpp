@@ -1,7 +1,6 @@
-// One blob, ready to run.
+// A Partition is one delegated subgraph: its blob parsed, its operators made, its memory planned.
 #pragma once
 
-#include "memory_plan.hpp"
 #include "schedule.hpp"
 
 namespace depute::xnnpack {
@@ -16,11 +15,11 @@ class Partition {
  private:
   struct Argument {
     ValueId id;
-    // Among the inputs, or among the outputs.
+    // The position among the inputs, or among the outputs.
     size_t index;
-    // The blob's own shape. ExecuTorch writes that of a 0-d tensor as [1].
+    // The shape in the blob. ExecuTorch writes the shape of a 0-d tensor as [1].
     Shape declared;
-    // The sizes that an input came with, or that an output gets.
+    // The tensor's sizes in the latest run.
     std::vector<int64_t> sizes;
   };
 
@@ -30,22 +29,22 @@ class Partition {
   void size_output(Argument& output, const depute_tensor& tensor);
   void prepare();
   void run_stages();
-  void show_result(const Node& node) const;
+  void report_result(const Node& node) const;
 
   Session& session_;
   Graph graph_;
   std::vector<Argument> inputs_, outputs_;
   size_t input_count_ = 0;
-  // One for each node.
-  std::vector<std::unique_ptr<Step>> steps_;
+  // One operator for each node.
+  std::vector<std::unique_ptr<Operator>> operators_;
   std::vector<Stage> stages_;
-  Room room_;
+  ScratchSize scratch_size_;
   MemoryPlan plan_;
-  // Whether the stages and the plan fit the sizes in `inputs_`.
+  // Whether `stages_` and `plan_` are valid for the sizes in `inputs_`.
   bool prepared_ = false;
-  // The bytes of the largest tensor that the host has agreed to.
+  // The size in bytes of the largest tensor that the host's memory limit has allowed so far.
   size_t largest_allowed_ = 0;
-  // Where each value is in this run.
+  // The address of each value in the current run.
   std::vector<void*> data_;
 };
 

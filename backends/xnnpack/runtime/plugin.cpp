@@ -1,4 +1,4 @@
-// The C ABI.
+// The plugin's entry point: exports Session and Partition through depute's C ABI for backends.
 #include "depute/backend.hpp"
 
 #include "partition.hpp"
@@ -7,7 +7,8 @@ namespace depute::xnnpack {
 namespace {
 
 constexpr depute_backend kBackend = backend_of<Session, Partition>(
-    "XnnpackBackend", [](const depute_host* host, void*) { return status_of(host, initialize); });
+    "XnnpackBackend",
+    [](const depute_host* host, void*) { return status_of(host, initialize_xnnpack); });
 constexpr const depute_backend* kBackends[] = {&kBackend};
 constexpr depute_plugin kPlugin = plugin_of("xnnpack", DEPUTE_PLUGIN_VERSION, kBackends);
 

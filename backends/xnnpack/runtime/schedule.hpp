@@ -1,24 +1,25 @@
-// Merges the steps of nodes that follow each other, where that keeps a tensor out of memory.
+// Fuses the operators of adjacent nodes, where that saves writing a tensor to memory.
 #pragma once
 
-#include "step.hpp"
+#include "operator.hpp"
 
 namespace depute::xnnpack {
 
+// One call of an operator, which covers one node or several fused nodes.
 struct Stage {
-  // The first, for errors and events.
+  // The first node, which errors and profiling events name.
   const Node* node;
-  // Null if the result is empty.
-  Step* step;
+  // Null if the output is empty.
+  Operator* op;
   LoopHints hints;
-  // If `step` was made by merging.
-  std::unique_ptr<Step> owned;
-  // The node whose result the stage gives.
+  // Owns `op` if fusion created it.
+  std::unique_ptr<Operator> fused;
+  // The node whose output the stage produces.
   const Node* last = node;
 };
 
-// `steps` has one for each node, which has been given the graph's current shapes.
+// `operators` has one entry per node. Those that can be fused must have been reshaped.
 std::vector<Stage> schedule(Session& session, const Graph& graph,
-                            const std::vector<std::unique_ptr<Step>>& steps);
+                            const std::vector<std::unique_ptr<Operator>>& operators);
 
 }  // namespace depute::xnnpack

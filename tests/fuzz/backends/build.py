@@ -47,9 +47,9 @@ def _xnnpack(sources, flags, tag):
     """XNNPACK and our vector loops are as `make setup` built them. Fences watch those."""
     rules = (_setup_folder("xnnpack") / "build.ninja").read_text()
     prefix = Path(re.search(r"(\S+)/lib/libXNNPACK\.a", rules)[1])
-    includes = [f"-I{ROOT}/core", f"-isystem{prefix}/include"]
+    includes = [f"-isystem{prefix}/include"]
     made = [_compile(f"{tag}-{n}", sources[n::3], *flags, *includes) for n in range(3)]
-    made += _setup_folder("xnnpack").glob("CMakeFiles/*/routines_*.cpp.o")
+    made += _setup_folder("xnnpack").glob("CMakeFiles/*/isa_*.cpp.o")
     libraries = ("XNNPACK", "microkernels-prod", "cpuinfo")
     return made + [prefix / "lib" / f"lib{library}.a" for library in libraries]
 
@@ -61,7 +61,7 @@ def _plugin(name, flags, tag):
     sources += (HERE / "stand_ins").glob(f"{name}.c*")
     flags, libraries = [*flags, f"-I{runtime}"], []
     if name == "xnnpack":
-        return _xnnpack(sources, flags, tag)
+        return _xnnpack(sorted(runtime.rglob("*.cpp")), flags, tag)
     if name == "mps":
         mlx = Path(str(resources.files("mlx") / "lib")).parent
         flags += ["-std=c++20", f"-isystem{mlx}/include"]
@@ -99,8 +99,8 @@ def xnnpack_for_thread_sanitizer():
     BUILD.mkdir(parents=True, exist_ok=True)
     flags, library = ["-O0", "-fsanitize=thread", "-fPIC"], BUILD / "xnnpack-threads.so"
     parts = _plugin("xnnpack", flags, library.stem)
-    source = _setup_folder("xnnpack") / "routines_baseline.cpp"
-    loops = _compile("baseline-threads", [source], *flags, f"-I{ROOT}/core")
+    source = _setup_folder("xnnpack") / "isa_baseline.cpp"
+    loops = _compile("baseline-threads", [source], *flags, f"-I{ROOT}/backends/xnnpack/runtime")
     parts = [part for part in parts if source.name not in str(part)]
     subprocess.run(["clang++", "-shared", loops, *parts, "-o", library], check=True)
     return library

@@ -1,4 +1,8 @@
-"""Quantization on torchao's PT2E flow: schemes, the annotator that backends fill, the report."""
+"""Quantization, built on torchao's PT2E flow.
+
+`flow` is `depute.quantize`. A backend's quantizer subclasses the one in `annotator`, and picks from
+`schemes`. The other modules calibrate, rewrite the graph, and measure the accuracy.
+"""
 
 from typing import TYPE_CHECKING
 

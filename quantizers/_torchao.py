@@ -1,7 +1,11 @@
-"""What we use of torchao, imported without its warnings about GPU libraries."""
+"""All that depute imports from torchao, with the private names that it uses or patches."""
 
+import functools
 import logging
+from collections.abc import Callable
+from typing import Any
 
+# Importing torchao logs warnings about GPU libraries, which depute does not use.
 _disabled = logging.root.manager.disable
 logging.disable(logging.WARNING)
 try:
@@ -22,12 +26,41 @@ __all__ = [
     "ComposableQuantizer",
     "FakeQuantizeBase",
     "FixedQParamsQuantizationSpec",
-    "QuantizationAnnotation",
     "QuantizationSpec",
     "Quantizer",
     "SharedQuantizationSpec",
     "convert_pt2e",
-    "export_utils",
     "prepare_pt2e",
-    "quantize_pt2e",
 ]
+
+
+def annotation(input_specs: dict[Any, Any]) -> Any:
+    return QuantizationAnnotation(input_specs, _annotated=True)
+
+
+def is_annotation(value: Any) -> bool:
+    return bool(getattr(value, "_annotated", False))
+
+
+@functools.cache
+def patch_batch_norm(
+    fold: Callable[..., Any], set_training: Callable[..., Any], is_handled: Callable[[Any], bool]
+) -> None:
+    """Replace the passes of torchao's PT2E flow that get batch norm wrong.
+
+    Users call `prepare_pt2e`, `prepare_qat_pt2e` and `move_exported_model_to_eval` themselves, and
+    those run these passes without asking the quantizer. So the patches last as long as the process.
+    Where torchao's pass is right, its replacement gives the same model.
+    """
+
+    def unless_handled(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        return lambda model: model if is_handled(model) else original(model)
+
+    # These fold a norm into a layer whose result has other users too, share the folded weight
+    # between layers, and fail on a grouped transposed convolution.
+    quantize_pt2e._fuse_conv_bn_ = fold
+    quantize_pt2e._fuse_linear_bn_ = lambda model: None
+    # These three substitute patterns whose eps is 1e-5, whatever the layer's eps was.
+    quantize_pt2e._fuse_conv_bn_qat = unless_handled(quantize_pt2e._fuse_conv_bn_qat)
+    quantize_pt2e._fold_conv_bn_qat = unless_handled(quantize_pt2e._fold_conv_bn_qat)
+    export_utils._replace_batchnorm = set_training

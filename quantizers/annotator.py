@@ -1,4 +1,4 @@
-"""The annotator. A backend's quantizer is a subclass that lists what its hardware accepts."""
+"""Marks which tensors to quantize. A backend subclasses TableQuantizer with a table of its ops."""
 
 import enum
 from collections.abc import Iterable, Mapping
@@ -11,13 +11,14 @@ from torch.fx import Graph, GraphModule, Node
 from depute.errors import ExportError
 from depute.graph.fusion import clamp_range
 from depute.graph.nodes import arguments
-from depute.quantizers import batch_norm, observers, rewrites, torchao_fixes
+from depute.quantizers import batch_norm, observers, rewrites
 from depute.quantizers._torchao import (
     FixedQParamsQuantizationSpec,
-    QuantizationAnnotation,
     QuantizationSpec,
     Quantizer,
     SharedQuantizationSpec,
+    annotation,
+    is_annotation,
 )
 from depute.quantizers.attributes import attribute, constant_nodes
 from depute.quantizers.joins import UNEVEN, is_join
@@ -26,7 +27,7 @@ from depute.quantizers.schemes import EMBEDDINGS, SCHEMES, Scheme
 from depute.verify.discontinuities import base_name, is_layer
 
 ANNOTATION = "quantization_annotation"
-# In `node.meta`: the name of the first node of the layer that this one belongs to.
+# The `node.meta` key that names a node's layer, by the name of the layer's first node.
 LAYER = "quantized_layer"
 
 
@@ -53,23 +54,23 @@ class FixedRange:
 
 Setting = Scheme | str | None
 
-# Export removes these or makes views of them, so every backend has them.
+# Export removes these ops or turns them into views, so every backend supports them.
 _RESHAPES = """alias clone contiguous detach dropout flatten reshape squeeze unflatten unsqueeze
 view _unsafe_view"""
-# A larger constant is a mask, which would leave no steps for the values that it is added to.
+# A larger constant is a mask. Quantizing with it would leave no precision for the other operand.
 _LARGEST_CONSTANT = 1e3
 
 
 class TableQuantizer(Quantizer):
-    """A torchao Quantizer. As it stands it suits the portable kernels; a backend sets the tables.
+    """A torchao Quantizer driven by a table of ops. The default table suits the portable kernels.
 
-    `scheme` is a Scheme or a name in `schemes`. `modules` gives other schemes to submodules, by
-    name or by class, and `ops` to ops, by names such as "linear". None leaves them in floating
-    point. A name counts before a class, and that before an op; an inner module before an outer.
-    `qat` is for `prepare_qat_pt2e`.
+    `scheme` is a Scheme, or a name in `schemes`. `modules` gives other schemes to submodules, by
+    name or by class, and `ops` gives them to ops, by names such as "linear". A scheme of None keeps
+    a layer in floating point. A module's name has priority over a class, and a class over an op; an
+    inner module has priority over an outer one. Set `qat` for use with `prepare_qat_pt2e`.
     """
 
-    # The first is the default. Those for embeddings go without saying.
+    # The schemes by name. The first is the default. The embedding schemes are always available too.
     schemes: ClassVar[Mapping[str, Scheme]] = SCHEMES
     # For each role, the names of its ATen ops, with spaces between.
     table: ClassVar[Mapping[Role | FixedRange, str]] = {
@@ -77,11 +78,11 @@ class TableQuantizer(Quantizer):
         Role.COMPUTES: "add sub mul mean adaptive_avg_pool2d avg_pool2d matmul bmm",
         Role.KEEPS: "cat max_pool2d permute transpose slice select relu hardtanh",
     }
-    # Unless set, an op without weights is quantized only where its inputs already are, since the
-    # backend can as well run it in floating point.
+    # If false, the backend also has float kernels, so an op without weights is quantized only when
+    # its inputs already are.
     integer_only: ClassVar[bool] = False
-    # Whether an integer-only backend can run a layer that stays in floating point all the same.
-    # If not, a model under the default floor of accuracy is refused, and not split with the CPU.
+    # Whether the backend can still run a layer that is kept in floating point. If it cannot, a
+    # model that misses the default accuracy floor is refused, rather than split with the CPU.
     has_floats: ClassVar[bool] = False
 
     def __init__(
@@ -93,7 +94,7 @@ class TableQuantizer(Quantizer):
         qat: bool = False,
     ) -> None:
         super().__init__()
-        torchao_fixes.install()
+        batch_norm.use_in_torchao()
         self.qat = qat
         self.scheme = self._resolve(scheme)
         self.modules = {key: self._resolve(value) for key, value in (modules or {}).items()}
@@ -116,7 +117,7 @@ class TableQuantizer(Quantizer):
         return known.get(setting) or next(iter(known.values()))
 
     def scheme_for(self, node: Node) -> Scheme | None:
-        """A subclass may override this, to leave out the nodes that its hardware refuses."""
+        """The scheme for a node, or None. Override this to skip nodes that the hardware refuses."""
         stack = list((node.meta.get("nn_module_stack") or {}).values())[::-1]
         names = {key: value for key, value in self.modules.items() if isinstance(key, str)}
         kinds = {_class_name(k): v for k, v in self.modules.items() if isinstance(k, type)}
@@ -150,7 +151,7 @@ class TableQuantizer(Quantizer):
         return model
 
     def prepare_obs_or_fq_callback(self, model: GraphModule, observed: Mapping[Any, Any]) -> None:
-        """Called by PT2E with the observer of each result, and of each pair of input and user."""
+        """PT2E calls this with the observer of each node, and of each (input, user) edge."""
         outputs, scores = _reaching_outputs(model.graph), _reaching_softmax(model.graph)
         for key, observer in observed.items():
             if isinstance(observer, observers.Activations):
@@ -172,12 +173,12 @@ def _back_to_layers(graph: Graph, ends: Iterable[Node]) -> set[Node]:
 
 
 def _reaching_outputs(graph: Graph) -> set[Node]:
-    """Clipping any of these would clip an output of the model."""
+    """The nodes whose clipping would clip an output of the model."""
     return _back_to_layers(graph, [graph.output_node()])
 
 
 def _reaching_softmax(graph: Graph) -> set[Node]:
-    """In these, a large negative number is a mask."""
+    """The nodes that feed a softmax, in which a large negative number is a mask."""
     ends = [node.args[0] for node in graph.nodes if "softmax" in base_name(node)]
     attention = torch.ops.aten.scaled_dot_product_attention.default
     masks = (arguments(node)["attn_mask"] for node in graph.nodes if node.target is attention)
@@ -201,7 +202,7 @@ def _is_float(node: Any) -> bool:
 def _spec(observer: Any, dtype: torch.dtype, qscheme: Any, bits: int = 0, **settings: Any) -> Any:
     low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
     if bits:
-        # Hardware for 8 bits and more wants a range that negation keeps.
+        # At 8 bits and more, hardware expects a symmetric range, such as -127 to 127.
         high = 2 ** (bits - 1) - 1
         low = -high if bits >= 8 or settings["scheme"].balanced else -high - 1
     axis = settings.get("axis")
@@ -213,8 +214,9 @@ class _Annotator:
         self.quantizer, self.model = quantizer, model
         self.written = written_memory(model.graph)
         self.constants = constant_nodes(model)
-        # The values that no one scale suits. Training has no ranges yet, so there it is each join
-        # that only leads to outputs, such as that of a detector's boxes and scores.
+        # Values that mix very different ranges, and so stay in floating point. In QAT no ranges are
+        # known yet, so this is assumed of each join near the outputs, such as a detector's boxes
+        # and scores.
         tail = _reaching_outputs(model.graph) if quantizer.qat else ()
         self.uneven: set[Node] = set()
         for node in model.graph.nodes:
@@ -323,11 +325,12 @@ class _Annotator:
         )
 
     def _mark(self, node: Node, inputs: dict[Any, Any], layer: str) -> None:
-        node.meta[ANNOTATION] = QuantizationAnnotation(inputs, _annotated=True)
+        node.meta[ANNOTATION] = annotation(inputs)
         node.meta[LAYER] = layer
 
     def _mark_result(self, node: Node, spec: Any, fuses: bool) -> None:
-        # In training, batch norm is still there. It is folded when the model is converted.
+        # In QAT the batch norm is still in the graph, and belongs to this layer. Conversion folds
+        # it.
         fused = [user for user in node.users if user.target is batch_norm.unscaled_result]
         fused += [next(iter(unscaled.users)) for unscaled in fused]
         last = fused[-1] if fused else node
@@ -343,4 +346,4 @@ _BINARY = ("add", "sub", "mul", "div")
 
 
 def _is_annotated(node: Node) -> bool:
-    return bool(getattr(node.meta.get(ANNOTATION), "_annotated", False))
+    return is_annotation(node.meta.get(ANNOTATION))

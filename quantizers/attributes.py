@@ -1,4 +1,4 @@
-"""The tensors of a GraphModule, as PT2E keeps them: attributes that `get_attr` nodes read."""
+"""Reads and adds a GraphModule's tensors, which are attributes behind `get_attr` nodes."""
 
 import operator
 from typing import Any
@@ -16,7 +16,7 @@ def attribute(model: GraphModule, node: Node) -> Any:
 
 
 def add_buffer(model: GraphModule, tensor: Tensor) -> Node:
-    """Register a tensor, and read it at the graph's insertion point."""
+    """Register a tensor as a buffer, and add a node that reads it at the insertion point."""
     index = len([*model.named_buffers(recurse=False, remove_duplicate=False)])
     while hasattr(model, name := f"_quantization{index}"):
         index += 1

@@ -1,6 +1,6 @@
-"""Folding batch norm into the layer before it, so that the folded weights are what is quantized.
+"""Folds batch norm into the layer before it, so that the folded weights are what is quantized.
 
-Folding is exact only if the norm is the layer's one user and works along its output channels.
+Folding is exact only if the norm is the layer's only user and works along its output channels.
 """
 
 from typing import Any
@@ -11,13 +11,14 @@ from torch.fx import GraphModule, Node
 
 from depute.graph.fusion import can_absorb_norm, folded_norm, scaled_channels, transposed_groups
 from depute.graph.nodes import arguments, is_getitem, replace, set_arguments
+from depute.quantizers._torchao import patch_batch_norm
 from depute.quantizers.attributes import add_buffer, constant_nodes, evaluate
 
 aten = torch.ops.aten
 
 _NORMS = (aten.batch_norm.default, aten._native_batch_norm_legit_no_training.default)
 _TERMS = ("running_mean", "running_var", "weight", "bias")
-# In `node.meta`: this norm is ours to fold or to leave, and torchao's patterns must not touch it.
+# The `node.meta` key of a norm that this module has seen, which torchao's patterns must not touch.
 HANDLED = "depute_batch_norm"
 # Training divides by each channel's scale, so a gain of zero is replaced with this.
 _SMALLEST_SCALE = 1e-8
@@ -28,7 +29,7 @@ def norms_of(model: GraphModule) -> list[Node]:
 
 
 def _foldable(model: GraphModule) -> list[tuple[Node, Node]]:
-    """Each layer with the norm that it can absorb."""
+    """The (layer, norm) pairs that can be folded."""
     norms = norms_of(model)
     constants, found = constant_nodes(model) if norms else set(), []
     for norm in norms:
@@ -63,7 +64,7 @@ def _remove_dead_constants(model: GraphModule) -> None:
 
 
 def fold_batch_norms(model: GraphModule) -> None:
-    """For post-training quantization. A weight that layers share gets a copy for each."""
+    """Fold norms for post-training quantization. A shared weight is copied for each layer."""
     pairs = [pair for pair in _foldable(model) if not arguments(pair[1]).get("training")]
     for layer, norm in pairs:
         given = arguments(layer)
@@ -109,14 +110,15 @@ def simulate_folding(model: GraphModule, is_quantized: Any) -> None:
         weight.meta["val"], result.meta["val"] = own["weight"].meta["val"], layer.meta["val"]
         set_arguments(layer, weight=weight, bias=None)
         norm.replace_input_with(layer, result)
-    # Only cumulative averaging reads the count of batches, and a file should not keep it as state.
+    # Drop the update of `num_batches_tracked`. Nothing reads it, and it would become state in the
+    # file.
     for node in graph.find_nodes(op="call_function", target=aten.add_.Tensor):
         if str(node.args[0].target).endswith("num_batches_tracked") and not node.users:
             graph.erase_node(node)
 
 
 def finish_folding(model: GraphModule, observer: Node) -> None:
-    """After training: if this observer is on a scaled weight, fold its norm for good."""
+    """After QAT, fold a norm permanently if `observer` watches the weight scaled for it."""
     scaled = observer.args[0]
     if scaled.target is not scaled_channels:
         return
@@ -132,8 +134,17 @@ def finish_folding(model: GraphModule, observer: Node) -> None:
 
 
 def set_training(model: GraphModule, train_to_eval: bool) -> None:
-    """Switch each norm between the batch's statistics and its running ones."""
+    """Switch each norm between batch statistics and running statistics."""
     for norm in model.graph.find_nodes(op="call_function", target=aten.batch_norm.default):
         if arguments(norm)["running_mean"] is not None:
             set_arguments(norm, training=not train_to_eval)
     model.recompile()
+
+
+def _is_handled(model: GraphModule) -> bool:
+    return any(HANDLED in norm.meta for norm in norms_of(model))
+
+
+def use_in_torchao() -> None:
+    """Have torchao's PT2E flow fold batch norms with this module."""
+    patch_batch_norm(fold_batch_norms, set_training, _is_handled)

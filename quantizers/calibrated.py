@@ -1,4 +1,4 @@
-"""A calibrated model: holding it to a floor of accuracy, and making the quantized program."""
+"""A calibrated model: meets an accuracy floor, and produces the quantized program."""
 
 import copy
 from collections.abc import Callable, Container, Sequence
@@ -23,9 +23,9 @@ from depute.verify.loss import DEFAULT_FLOOR_DB, LOWERING_ALLOWANCE_DB, Baseline
 from depute.verify.reference import Reference
 from depute.verify.trials import Trial
 
-# An example that loses this much more than the calibration data is harmed by its range.
+# An example whose SNR is this far below the calibration data's is blamed on its input range.
 _MUCH_WORSE_DB = 6
-# Rounding in fp32 alone may bring a ratio down to this.
+# The SNR that fp32 rounding alone may give.
 _FP32_DB = 80
 _ONLY_INTEGERS = (
     "The backend has only integers, so choose a finer scheme, such as 16a8w. Or give min_snr_db "
@@ -39,7 +39,7 @@ _EVERY_LAYER = (
 
 @dataclass
 class Example:
-    """What it takes to say whether the example lies in the calibrated range."""
+    """The data needed to check that the example inputs lie in the calibrated range."""
 
     input_names: Sequence[str]
     # None if the scheme needs no calibration.
@@ -75,9 +75,10 @@ class Calibrated:
 
     @exclusive
     def meet(self, min_snr_db: float) -> None:
-        """Keep as few layers in floating point as give each output this signal-to-noise ratio."""
+        """Keep as few layers in floating point as are needed for each output to reach this SNR."""
         self._kept = self._search(min_snr_db)
-        # A backend rounds differently, so export allows the file a little less than is met here.
+        # A backend rounds differently from PyTorch, so export holds the file to a slightly lower
+        # floor.
         lowest = min(min_snr_db, DEFAULT_FLOOR_DB)
         self._floor_db = max(min_snr_db - LOWERING_ALLOWANCE_DB, lowest)
 
@@ -98,7 +99,7 @@ class Calibrated:
         return program
 
     def _check_stored(self, program: ExportedProgram, kept: set[str]) -> None:
-        """The program, with its weights stored as integers, must be the model that was measured."""
+        """Check that storing the weights as integers has not changed the measured model."""
         example = self._sets[-1]
         programs = {"forward": program}
         weights = weights_of(program)
@@ -111,7 +112,7 @@ class Calibrated:
         measured = self._sensitivity.outputs_on(example.inputs[0], kept)
         for index in self._sensitivity.measured.outputs:
             ours, theirs, exact = got[index], measured[index], example.expected[0][index]
-            # Other strides may flip a few roundings, which adds no more noise than there is.
+            # Different strides may flip a few roundings, but add no more than the existing noise.
             allowed_db = (
                 min(metrics.snr_db([(theirs, exact)]), _FP32_DB) - 2 * LOWERING_ALLOWANCE_DB
             )
@@ -128,7 +129,7 @@ class Calibrated:
         sensitivity = self._sensitivity
         if not sensitivity.sets[0].are_typical or sensitivity.snr_db(()) >= floor_db:
             return set()
-        # A low floor is passed with some margin, since export holds the file to that very floor.
+        # Export holds the file to a low floor with no allowance, so aim a little above it here.
         target_db = max(floor_db, min(floor_db, DEFAULT_FLOOR_DB) + LOWERING_ALLOWANCE_DB)
         kept = sensitivity.fewest_to_keep(target_db)
         return kept if len(kept) < len(sensitivity.layers) else sensitivity.fewest_to_keep(floor_db)
@@ -183,7 +184,7 @@ def _under_the_floor(samples: Samples, snr_db: float, remedy: str) -> Exception:
 
 @torch.no_grad()
 def _store_integers(module: GraphModule, written: Container[str]) -> None:
-    """Store the integers in place of each float weight."""
+    """Replace each float weight and its quantize op with the integer weight."""
     for node in [node for node in module.graph.nodes if is_quantize(node)]:
         sources = node.all_input_nodes
         if all(used.op == "get_attr" and used.target not in written for used in sources):

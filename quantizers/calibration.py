@@ -29,14 +29,14 @@ class ImageFolder:
 
 
 class Inputs:
-    """The form of a model's inputs, which each sample is held to."""
+    """The structure and dtypes of a model's inputs, which each calibration sample must match."""
 
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any], names: Sequence[str]):
         self.example, spec = pytree.tree_flatten((tuple(args), dict(kwargs)))
         self.names, self.spec = names, spec
 
     def flatten(self, sample: Any, index: int) -> list[Any]:
-        """A sample is a tuple of inputs, a dict of them by name, or the one input."""
+        """Check and flatten a sample: a tuple of inputs, a dict of them, or a lone input."""
         takes_dict = (
             self.spec.child(0).num_children == 1 and not self.spec.child(0).child(0).is_leaf()
         )
@@ -84,7 +84,7 @@ class Inputs:
             show_progress("calibrating", done, done)
 
     def _arrays(self, path: Path) -> list[Any]:
-        """An array for each input, by name or in order, with the samples along its first dim."""
+        """Read an .npz file with an array for each input, whose first dim holds the samples."""
         try:
             arrays = _reading.read_arrays(path)
         except InputError as error:
@@ -117,7 +117,7 @@ class Inputs:
 
 
 def _visible_files(folder: str | os.PathLike[str]) -> Iterator[Path]:
-    """Hidden files and folders hold thumbnails, checkpoints, trash and macOS's "._name.jpg"."""
+    """Skip hidden files and folders, which hold thumbnails, trash and macOS's "._name.jpg"."""
 
     def refuse(error: OSError) -> None:
         raise ExportError(f"cannot list {error.filename}: {error.strerror}") from error
@@ -175,7 +175,7 @@ class _Images:
 
 
 def show_progress(what: str, done: int, total: int) -> None:
-    """`total` is 0 if it is not known."""
+    """Draw a progress bar if stderr is a terminal. `total` is 0 if it is not known."""
     if sys.stderr.isatty():
         bar = f"[{'#' * (30 * done // total):<30}] {done}/{total}" if total else done
         print(f"\r{what} {bar}", end="\n" if done == total else "", file=sys.stderr, flush=True)

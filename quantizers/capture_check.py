@@ -1,6 +1,6 @@
-"""The capture check of `quantize`: the graph that is about to be rounded, against the model.
+"""Checks, for `quantize`, that the graph to be quantized still matches the user's model.
 
-After rounding, a fault in the graph would hide in the quantization noise.
+After quantization, a fault in the graph would be hidden by the quantization noise.
 """
 
 from collections.abc import Callable, Iterator
@@ -44,7 +44,7 @@ def check_prepared(
 
 
 def _plain_errors(expected: dict[Trial, Answer], run: Callable[[Any], Any]) -> list[float] | None:
-    """Each run's error, if all are within the bound for fp32. That needs no second trace."""
+    """Each run's error, or None if any exceeds the fp32 tolerance. This path needs no tracing."""
     errors = []
     for trial, answer in expected.items():
         try:

@@ -1,4 +1,4 @@
-"""Rounding a layer's weights shifts its mean result. The bias can take that back."""
+"""Bias correction: adjusts each layer's bias to cancel the mean error of its rounded weights."""
 
 import contextlib
 import functools
@@ -12,12 +12,12 @@ from torch.fx import GraphModule, Node
 from depute.quantizers.attributes import add_buffer, attribute, evaluate
 from depute.quantizers.observers import Weights
 
-# In a corrected layer's `node.meta`: the attribute that holds the bias for its float weights.
+# The `node.meta` key that names a corrected layer's original bias.
 EXACT_BIAS = "exact_bias"
 
 
 class _Mean(torch.nn.Module):
-    """Of a linear's rows, or of a convolution's images of the first size that comes."""
+    """Accumulates a layer's mean input. Images of other sizes than the first are left out."""
 
     def __init__(self, rank: int) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ def _is_correctable(model: GraphModule, node: Node) -> bool:
 
 @contextlib.contextmanager
 def mean_inputs(prepared: GraphModule) -> Iterator[dict[str, Tensor]]:
-    """Watch the runs inside the block. After it, the dict has each layer's mean input."""
+    """Observe the runs inside the block. Afterwards, the dict holds each layer's mean input."""
     graph, watchers, means = prepared.graph, {}, dict[str, Tensor]()
     for node in [node for node in graph.nodes if _is_correctable(prepared, node)]:
         rank = attribute(prepared, node.args[1].args[0]).dim() - 1

@@ -1,56 +1,53 @@
 """depute.quantize: capture, annotate, calibrate, convert."""
 
-import copy
 import functools
 import itertools
 import logging
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
-from torch.fx import Graph, GraphModule
+from torch.fx import GraphModule
 
-from depute import plugins
 from depute._torch import pytree
 from depute.compiler.capture.model import captured, example_of
-from depute.compiler.capture.programs import functionalize, identity
+from depute.compiler.capture.programs import functionalize
 from depute.compiler.capture.torch_export import trace
-from depute.compiler.capture.training_mode import uses_batch_statistics
 from depute.compiler.locking import exclusive
 from depute.compiler.passes.constant_folding import one_thread
 from depute.errors import Error, ExportError
-from depute.graph.nodes import arguments
 from depute.graph.sizes import expression
-from depute.quantizers import observers, torchao_fixes
-from depute.quantizers._torchao import ComposableQuantizer, Quantizer, convert_pt2e, prepare_pt2e
-from depute.quantizers.annotator import TableQuantizer
+from depute.quantizers import observers
+from depute.quantizers._torchao import ComposableQuantizer, convert_pt2e, prepare_pt2e
 from depute.quantizers.attributes import attribute
-from depute.quantizers.batch_norm import fold_batch_norms
+from depute.quantizers.batch_norm import fold_batch_norms, use_in_torchao
 from depute.quantizers.calibrated import Calibrated, Example
 from depute.quantizers.calibration import Inputs
 from depute.quantizers.capture_check import check_prepared
 from depute.quantizers.correction import correct_biases, mean_inputs
 from depute.quantizers.joins import mark_uneven_joins
+from depute.quantizers.lists import check_settings, quantizer_list
 from depute.quantizers.mutation import (
     loosen_views,
     remove_in_place_ops,
     writes_to_results,
-    written_memory,
 )
 from depute.quantizers.samples import SampleLog
 from depute.quantizers.sensitivity import Sensitivity, measured_values, with_only
+from depute.quantizers.state import State
+from depute.report import Agreement
 from depute.verify.interpreter import copies
 from depute.verify.loss import Samples
-from depute.verify.reference import Reference, seeded
+from depute.verify.reference import Answer, Reference, seeded
 from depute.verify.trials import Trial, flatten_example
 
 _log = logging.getLogger("depute")
 
-# The ranges of joined tensors are measured on this many samples, before calibration proper.
+# How many samples are run before calibration, to measure the inputs of ops such as `cat`.
 _SAMPLES_FOR_JOINS = 4
 
 
@@ -68,8 +65,8 @@ def quantize(
     """Quantize a model, which is left unchanged, for `depute.export`.
 
     `quantizer` is a torchao Quantizer; a backend's name, for its default scheme; "BACKEND:SCHEME";
-    or a list of those, in which the first to claim a layer has it. Static schemes need
-    `calibration`: an iterable of input tuples, an .npz file, or a folder of images.
+    or a list of those, in which earlier ones have priority. Static schemes need `calibration`: an
+    iterable of input tuples, an .npz file, or a folder of images.
 
     Each output must keep a signal-to-noise ratio of `min_snr_db`, by default 10 dB, against the
     float model. If it does not, as few layers as needed stay in floating point.
@@ -99,8 +96,11 @@ def calibrate(
     dynamic_shapes: Any = None,
     allow_training_mode: bool = False,
 ) -> Calibrated:
-    """The first step of `depute.quantize`, for those who want the accuracy report."""
-    quantizers = _quantizers(quantizer)
+    """Capture and calibrate a model as `depute.quantize` does, and stop before converting it.
+
+    The result gives an accuracy report, and then the quantized program.
+    """
+    quantizers = quantizer_list(quantizer)
     if not isinstance(model, (torch.nn.Module, ExportedProgram)):
         raise ExportError(f"got a {type(model).__name__} to quantize, not an nn.Module")
     args, kwargs = example_of(model, args, kwargs) or ((), {})
@@ -116,18 +116,18 @@ def calibrate(
     data = iter([flat] if calibration is None else inputs.samples(calibration))
 
     module = _editable(program)
-    _check_settings(module.graph, quantizers)
-    state = _State(module)
+    check_settings(module.graph, quantizers)
+    state = State(module)
     fold_batch_norms(module)
     measured = measured_values(module)
     if calibration is not None:
         first = [copies(sample) for sample in itertools.islice(data, _SAMPLES_FOR_JOINS)]
-        # A sample that the model cannot run gets its error below, with its number.
+        # Ignore a bad sample here. Calibration reports it below, with its index.
         with one_thread(), seeded(), suppress(Exception):
             mark_uneven_joins(module, first)
         state.reset()
         data = itertools.chain(first, data)
-    torchao_fixes.install()
+    use_in_torchao()
     with _quiet():
         prepared = prepare_pt2e(module, _Composed(quantizers))
     is_static = _needs_calibration(prepared, calibration)
@@ -141,20 +141,7 @@ def calibrate(
 
     _log.info("comparing with PyTorch")
     reference = Reference({"forward": model}, {"forward": program}, state.initial_values())
-    exact = GraphModule(converted, with_only(converted.graph, ()))
-
-    @torch.no_grad()
-    def run_exact(given: list[Any]) -> Any:
-        call = pytree.tree_unflatten(copies(given), inputs.spec)
-        with seeded():
-            return copies(pytree.tree_leaves(exact(*call[0], **call[1])))
-
-    def trace_exact() -> ExportedProgram:
-        state.reset()
-        return retrace(exact)
-
-    agreement, answer = check_prepared(reference, flat, run_exact, trace_exact)
-    state.reset()
+    agreement, answer = _check_unrounded(reference, converted, flat, inputs.spec, retrace, state)
     sets = [Samples("the example", [copies(flat)], [list(answer)])]
     if calibration is not None and not _same_samples(log.kept, [flat]):
         answers = reference.separate_answers([Trial("forward", sample) for sample in log.kept])
@@ -171,8 +158,34 @@ def calibrate(
     )
 
 
+def _check_unrounded(
+    reference: Reference,
+    converted: GraphModule,
+    example: list[Any],
+    in_spec: Any,
+    retrace: Callable[[GraphModule], ExportedProgram],
+    state: State,
+) -> tuple[Agreement, Answer]:
+    """Compare the converted graph, with its quantize ops removed, with the user's model."""
+    exact = GraphModule(converted, with_only(converted.graph, ()))
+
+    @torch.no_grad()
+    def run_exact(given: list[Any]) -> Any:
+        call = pytree.tree_unflatten(copies(given), in_spec)
+        with seeded():
+            return copies(pytree.tree_leaves(exact(*call[0], **call[1])))
+
+    def trace_exact() -> ExportedProgram:
+        state.reset()
+        return retrace(exact)
+
+    outcome = check_prepared(reference, example, run_exact, trace_exact)
+    state.reset()
+    return outcome
+
+
 def _editable(program: ExportedProgram) -> GraphModule:
-    """The program as a module in which no op writes to another's result."""
+    """The program as a GraphModule with no in-place writes to intermediate tensors."""
     with _quiet():
         module = program.module(check_guards=False)
         remove_in_place_ops(module.graph)
@@ -184,7 +197,7 @@ def _editable(program: ExportedProgram) -> GraphModule:
 
 
 class _Composed(ComposableQuantizer):
-    """torchao's class does not pass this call on."""
+    """ComposableQuantizer, plus the observer callback that it does not forward."""
 
     def prepare_obs_or_fq_callback(self, model: GraphModule, observed: Any) -> None:
         for quantizer in self.quantizers:
@@ -239,64 +252,8 @@ def _quiet() -> Iterator[None]:
         yield
 
 
-class _State:
-    """Gives a module its own copy of each buffer that it writes, and restores those."""
-
-    def __init__(self, module: GraphModule) -> None:
-        self.saved: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
-        written = {n.target for n in written_memory(module.graph) if n.op == "get_attr"}
-        # Batch norm in training mode writes its statistics without saying so.
-        for norm in filter(uses_batch_statistics, module.graph.nodes):
-            written |= {arguments(norm)[name].target for name in ("running_mean", "running_var")}
-        for node in module.graph.find_nodes(op="get_attr"):
-            path, _, name = node.target.rpartition(".")
-            if node.target in written and node.target not in self.saved:
-                initial = attribute(module, node)
-                own = copy.deepcopy(initial)
-                setattr(module.get_submodule(path), name, own)
-                self.saved[node.target] = own, initial
-
-    def initial_values(self) -> dict[Any, torch.Tensor]:
-        """By the identity of the model's own tensor."""
-        return {identity(given): given.detach().clone() for _, given in self.saved.values()}
-
-    @torch.no_grad()
-    def reset(self) -> None:
-        for own, initial in self.saved.values():
-            own.copy_(initial)
-
-
-def _quantizers(given: Any) -> list[Any]:
-    if isinstance(given, (list, tuple)) and given:
-        return [quantizer for item in given for quantizer in _quantizers(item)]
-    if isinstance(given, Quantizer):
-        return [given]
-    if not isinstance(given, str):
-        raise ExportError(
-            f"{given!r} is not a quantizer. Give a backend's name, or an instance of a Quantizer"
-        )
-    name, _, scheme = given.partition(":")
-    kind = TableQuantizer if name == "portable" else plugins.find(name).load("quantizer")
-    if scheme and not issubclass(kind, TableQuantizer):
-        if scheme != "int8":
-            raise ExportError(f'the quantizer of "{name}" has no scheme {scheme!r}')
-        return [kind()]
-    return [kind(scheme) if scheme else kind()]
-
-
-def _check_settings(graph: Graph, quantizers: Sequence[Any]) -> None:
-    stacks = [node.meta.get("nn_module_stack") or {} for node in graph.nodes]
-    paths = {f"{path}." for stack in stacks for path, _ in stack.values()}
-    for quantizer in quantizers:
-        if getattr(quantizer, "qat", False):
-            raise ExportError("the quantizer has qat=True, which is for prepare_qat_pt2e")
-        for name in quantizer.modules if isinstance(quantizer, TableQuantizer) else ():
-            if isinstance(name, str) and not any(path.startswith(f"{name}.") for path in paths):
-                raise ExportError(f'no op is in a module "{name}". Use a name of named_modules()')
-
-
 def _needs_data(observer: Any) -> bool:
-    """Of another quantizer's observers, only those that are dynamic or per channel need none."""
+    """Whether an observer needs calibration. Dynamic and per-channel (weight) observers do not."""
     if isinstance(observer, (observers.Tokens, observers.Weights)):
         return False
     return not (getattr(observer, "is_dynamic", False) or hasattr(observer, "ch_axis"))
@@ -322,7 +279,7 @@ def _input_names(program: ExportedProgram) -> list[str]:
 
 
 def _dynamic_shapes(program: ExportedProgram, args: Any, kwargs: Any) -> Any:
-    """What captures the same sizes as dynamic again."""
+    """Rebuild a `dynamic_shapes` argument from the dynamic sizes of an ExportedProgram."""
     names = _input_names(program)
     values = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
 

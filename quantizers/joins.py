@@ -1,4 +1,4 @@
-"""Joins, such as `cat`, of tensors whose ranges are too far apart to share a scale."""
+"""Finds joins (`cat`, `stack`) of tensors whose ranges are too different to share a scale."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +11,7 @@ from depute.verify.discontinuities import base_name
 from depute.verify.interpreter import copies
 from depute.verify.magnitudes import finite_magnitudes
 
-# In a join's `node.meta`: leave it in floating point.
+# The `node.meta` key of a join that stays in floating point.
 UNEVEN = "uneven_join"
 # Past this ratio of ranges, the smaller tensor would have fewer than 8 of int8's levels.
 _MOST_RATIO = 32
@@ -36,7 +36,7 @@ class _Peaks(Interpreter):
 
 @torch.no_grad()
 def mark_uneven_joins(module: GraphModule, samples: Iterable[list[Any]]) -> None:
-    """Runs the float model on these flat inputs, if it has any join."""
+    """Run the float model on samples, and mark each join whose inputs' ranges differ widely."""
     if not (joins := list(filter(is_join, module.graph.nodes))):
         return
     watcher = _Peaks(module, (part for join in joins for part in join.args[0]))
@@ -44,8 +44,8 @@ def mark_uneven_joins(module: GraphModule, samples: Iterable[list[Any]]) -> None
         watcher.run(*copies(sample), enable_io_processing=False)
     constants, peaks = constant_nodes(module), watcher.peaks
     for join in joins:
-        # Zeros are exact under any scale, and a small constant, such as a class token, carries
-        # nothing of the input.
+        # Ignore all-zero inputs, which are exact at any scale, and constants such as a class token,
+        # which carry no information about the model's input.
         varying = [peaks[part] for part in join.args[0] if peaks[part] and part not in constants]
         if varying and max(peaks[part] for part in join.args[0]) > _MOST_RATIO * min(varying):
             join.meta[UNEVEN] = True

@@ -1,4 +1,7 @@
-"""In-place ops, which PT2E sees as captured. A quantized copy would miss their writes."""
+"""Handles in-place ops and views before quantization.
+
+PT2E works on graphs that still have them, and a quantized copy of a tensor would miss a write.
+"""
 
 from typing import Any
 
@@ -12,7 +15,7 @@ _WAS_VIEW = "was_view"
 
 def _aliases_input(node: Node) -> bool:
     if not isinstance(node.target, OpOverload):
-        # An item of a split.
+        # getitem on the result of a view op such as split
         return node.op == "call_function" and any(map(_aliases_input, node.all_input_nodes[:1]))
     maybe = torch.Tag.maybe_aliasing_or_mutating in node.target.tags and "norm" not in node.name
     return maybe or any(result.alias_info for result in schema_of(node.target).returns)
@@ -62,8 +65,8 @@ def writes_to_results(graph: Graph) -> bool:
 def loosen_views(graph: Graph) -> None:
     """Turn `view` into `reshape` wherever no write goes through it.
 
-    A view suits only the strides that tracing saw. Quantized tensors may have others, and so may
-    attention's result once the weights need no gradients.
+    `view` works only for the strides that tracing saw. Quantized tensors may have other strides,
+    and so may attention's result once the weights need no gradients.
     """
     written = written_memory(graph)
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
@@ -72,7 +75,7 @@ def loosen_views(graph: Graph) -> None:
 
 
 def loose_views_to_copies(graph: Graph) -> None:
-    """Export takes `view_copy` as it is, where `reshape` would make it trace the graph again."""
+    """Undo `loosen_views` with `view_copy`, since `reshape` would make export trace again."""
     for node in graph.nodes:
         if node.meta.get(_WAS_VIEW) and node.target is torch.ops.aten.reshape.default:
             node.target = torch.ops.aten.view_copy.default

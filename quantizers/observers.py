@@ -1,6 +1,6 @@
-"""The modules that PT2E puts on a graph's edges. Each finds scales, and then writes its own nodes.
+"""Observers: the modules that PT2E inserts to find scales, and then turns into Q/DQ nodes.
 
-For quantization-aware training they also round what passes through them.
+In quantization-aware training (QAT) they also fake-quantize the values that pass through.
 """
 
 import operator
@@ -24,10 +24,10 @@ _HEADROOM = 0.1
 _SMALLEST_SCALE = 1e-12
 # Values of this size can only come from a mask, wherever they are.
 _ALWAYS_A_MASK = 1e9
-# A mask saturates at this size, which outweighs the scores that it is added to. Among scores, it
-# saturates this far below the lowest, which is enough for softmax to ignore it.
+# Mask values are clipped before a range is chosen: to 20 below the lowest real score, which is
+# enough for softmax to ignore them, or else to a magnitude of 100.
 _MASK_SIZE, _MASK_MARGIN = 100, 20
-# How far a range moves toward each batch's, in training.
+# The momentum of a range's moving average in QAT.
 _MOMENTUM = 0.01
 
 
@@ -68,7 +68,7 @@ class _Observer(FakeQuantizeBase):
         model.graph.erase_node(node)
 
     def pair(self, node: Node, kind: str, *before: Any, after: Any = (), last: Any = ()) -> Node:
-        """A quantize and a dequantize of the observed value."""
+        """Insert a quantize node and a dequantize node for the observed value."""
         shared = (*before, self.low, self.high, self.dtype, *after)
         first, second = (getattr(quantized, f"{p}quantize_per_{kind}").default for p in ("", "de"))
         integers = node.graph.call_function(first, (node.args[0], *shared))
@@ -76,10 +76,10 @@ class _Observer(FakeQuantizeBase):
 
 
 class Activations(_Observer):
-    """One range for a tensor: that of least squared error, or in training a moving average.
+    """Finds one range for a tensor: that of least squared error or, in QAT, a moving average.
 
-    A model's output gets all that was seen and some more, since its largest scores are the ones
-    that count, and clipping would tie them.
+    A model's output is never clipped, and gets some headroom, because its largest scores matter
+    most and clipping would make them tie.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -87,7 +87,7 @@ class Activations(_Observer):
         # The quantizer sets these, once it is known which tensors share the observer.
         self.is_output = self.feeds_softmax = False
         self.register_buffer("range", torch.full((2,), torch.nan))
-        # Each is the bins' centres and their counts.
+        # Each histogram is its bins' centres and their counts.
         self.histograms: list[tuple[Tensor, Tensor]] = []
 
     def observe(self, x: Tensor) -> None:
@@ -103,7 +103,7 @@ class Activations(_Observer):
         self.range.copy_(torch.stack([seen[0].minimum(ends[0]), seen[1].maximum(ends[1])]))
         low, high = ends.tolist()
         counts = torch.histc(x, _BINS, low, high).double()
-        # Zero is exact under any scale, and is half of what a ReLU gives.
+        # Leave out exact zeros, which are half of a ReLU's output and have no error at any scale.
         zero_bin = torch.histc(x.new_zeros(1), _BINS, low, high).argmax()
         counts[zero_bin] = (counts[zero_bin] - (x.numel() - x.count_nonzero())).clamp(min=0)
         self.histograms.append((_centres(low, high), counts))
@@ -152,7 +152,7 @@ class Activations(_Observer):
         scale = (high - low) / (self.high - self.low)
         if self.scheme.symmetric:
             scale = max(-low, high) / (self.high - middle)
-        # Nothing but zeros came, so any scale would do.
+        # If only zeros were seen, any scale will do.
         scale = float(torch.tensor(max(scale, _SMALLEST_SCALE) if scale else 2.0**-12))
         return scale, middle if self.scheme.symmetric else self.low - round(low / scale)
 
@@ -165,7 +165,7 @@ def _centres(low: float, high: float) -> Tensor:
 
 
 class Tokens(_Observer):
-    """A range for each row, found at run time."""
+    """Dynamic quantization: each row (token) gets its own range at run time."""
 
     def parameters_for(self, x: Tensor) -> tuple[Tensor, Tensor]:
         scale, zero = quantized.choose_qparams_per_token_asymmetric(x, self.dtype)
@@ -199,7 +199,7 @@ class Weights(_Observer):
         return int(size) if fits else None
 
     def _scales(self, weight: Tensor) -> Tensor:
-        """One for each block."""
+        """One scale for each tensor, channel or group of weights."""
         group = self._group(weight)
         blocks = weight.reshape(-1, group) if group else weight.movedim(self.axis, 0).flatten(1)
         if self.scheme.granularity == "tensor":
@@ -207,15 +207,16 @@ class Weights(_Observer):
         largest = blocks.abs().amax(1, keepdim=True)
         if not largest.isfinite().all():
             raise ExportError(f"a weight of sizes {list(weight.shape)} holds NaN or infinity")
-        # Zeros take any scale, and a typical one keeps the ratios that hardware limits.
+        # An all-zero block can take any scale. A typical one keeps the scales' ratios within the
+        # limits of hardware.
         best = (largest.where(largest > 0, largest.max()) / self.high).clamp(min=_SMALLEST_SCALE)
         least = torch.full_like(best, torch.inf)
         # With few bits, it pays to clip the largest weights.
         for scale in [best * f for f in _CLIPPINGS] if self.scheme.weight_bits < 8 else ():
             # Kernels for groups keep their scales in bfloat16.
             scale = scale.bfloat16().float()
-            steps = (blocks / scale).round_().clamp_(self.low, self.high)
-            error = steps.mul_(scale).sub_(blocks).square_().sum(1, keepdim=True)
+            levels = (blocks / scale).round_().clamp_(self.low, self.high)
+            error = levels.mul_(scale).sub_(blocks).square_().sum(1, keepdim=True)
             best, least = scale.where(error < least, best), error.minimum(least)
         return best.flatten()
 
@@ -247,7 +248,7 @@ _CLIPPINGS = (1.0, 0.9, 0.8, 0.65, 0.5)
 
 
 def _least_scales(model: GraphModule, layer: Node, count: int) -> Tensor:
-    """The weight's smallest scales at which the layer's bias fits a 32-bit accumulator."""
+    """The smallest weight scales at which the layer's bias still fits a 32-bit accumulator."""
     x, bias = layer.args[0], layer.args[2] if len(layer.args) > 2 else None
     scale = None
     if x.target is quantized.dequantize_per_tensor.default:

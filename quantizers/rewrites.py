@@ -1,4 +1,4 @@
-"""Ops that cannot stand between a dequantize and a quantize, as others that can."""
+"""Rewrites ops that have no quantized form into equivalent ops that have one."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ _SPLITS = (aten.split.Tensor, aten.split_with_sizes.default, aten.chunk.default,
 
 
 def splits_to_slices(model: GraphModule, wanted: Callable[[Node], bool]) -> None:
-    """A quantized op has one result."""
+    """Replace each split with slices, because a quantized op must have a single result."""
     for node in [node for node in model.graph.nodes if node.target in _SPLITS and wanted(node)]:
         source, *_, dim = arguments(node).values()
         unbinds = node.target is aten.unbind.int
@@ -30,7 +30,7 @@ def splits_to_slices(model: GraphModule, wanted: Callable[[Node], bool]) -> None
 
 
 def batch_norms_to_convolutions(model: GraphModule, wanted: Callable[[Node], bool]) -> None:
-    """For those that no convolution before them took in."""
+    """Replace each batch norm that could not be folded with a depthwise 1x1 convolution."""
     for node in model.graph.find_nodes(op="call_function", target=aten.batch_norm.default):
         given, rank = arguments(node), node.meta["val"].dim()
         terms = [given[name] for name in ("running_mean", "running_var", "weight", "bias")]

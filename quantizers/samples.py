@@ -1,4 +1,4 @@
-"""What is remembered of the calibration data, to measure the loss and to judge the example."""
+"""Keeps a few calibration samples, to measure accuracy on, and the range of each input."""
 
 import math
 from typing import Any
@@ -43,7 +43,10 @@ class SampleLog:
                 )
 
     def outside(self, example: list[Any], least_db: float) -> tuple[int, str] | None:
-        """The position of an input that 8 bits over the calibrated range cannot hold, and why."""
+        """Find an example input that is far outside the calibrated range: its position, and why.
+
+        An input is outside if int8 over that range would give it an SNR under `least_db`.
+        """
         for position, (low, high) in self.ranges.items():
             values = _ordinary_values(example[position])
             if not values.numel() or is_constant(values):

@@ -1,4 +1,4 @@
-"""The ways to quantize a layer."""
+"""Quantization schemes: the dtypes and granularity of a layer's weights and activations."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,21 +11,21 @@ from depute.errors import ExportError
 
 @dataclass(frozen=True, kw_only=True)
 class Scheme:
-    """Weights are symmetric. Vary a scheme with `dataclasses.replace`."""
+    """How to quantize a layer. Weights are symmetric. Vary one with `dataclasses.replace`."""
 
-    # None leaves them in floating point.
+    # The activations' dtype. None leaves them in floating point.
     activations: torch.dtype | None = torch.int8
-    # Whether their zero point is the middle of the dtype's range.
+    # Whether the activations' zero point is the middle of the dtype's range.
     symmetric: bool = False
     # Whether each row's range is found at run time, so that no calibration is needed.
     dynamic: bool = False
     weight_bits: int = 8
-    # What shares a scale: the tensor, an output channel, or a group of so many inputs of one.
-    # A layer whose inputs do not divide into such groups has a scale for each channel.
+    # Which weights share a scale: the whole tensor, an output channel, or groups of this many
+    # within a channel. A layer that does not divide into such groups gets a scale per channel.
     granularity: Literal["tensor", "channel"] | int = "channel"
-    # The names of the ops that it is for, or None for all in the backend's table.
+    # The names of the ops that the scheme applies to, or None for all in the backend's table.
     only: tuple[str, ...] | None = None
-    # Whether weights of under 8 bits leave out their lowest integer, as wider ones do.
+    # Whether weights of under 8 bits use a symmetric range, such as -7 to 7 rather than -8 to 7.
     balanced: bool = False
 
     def __post_init__(self) -> None:
@@ -42,14 +42,14 @@ class Scheme:
 
     @property
     def is_static(self) -> bool:
-        """Whether it needs calibration."""
+        """Whether the activations' scales are fixed in advance, which needs calibration data."""
         return self.activations is not None and not self.dynamic
 
 
 _WIDE = (torch.int16, torch.uint16)
 _LINEAR = ("linear",)
 
-# The portable kernels look these up, so they go with every backend.
+# Schemes for embedding tables. The portable kernels run the lookup, so they suit every backend.
 EMBEDDINGS: Mapping[str, Scheme] = {
     f"embedding{bits}": Scheme(
         activations=None,

@@ -1,4 +1,4 @@
-"""How much each layer's quantization costs, and which layers to leave in floating point."""
+"""Measures the accuracy that quantizing each layer costs, and picks the layers to keep in float."""
 
 import copy
 import functools
@@ -32,7 +32,7 @@ _RANKING_SAMPLES = 3
 
 @dataclass(frozen=True)
 class Layer:
-    """Ratios of signal to noise are in dB, against the model in floating point."""
+    """One layer's accuracy. Each figure is an SNR in dB, against the float model."""
 
     module: str
     op: str
@@ -45,7 +45,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class AccuracyReport:
-    """The signal to noise at the worst output, and the layers, worst first. Prints as a table."""
+    """The SNR of the worst output, and the layers, worst first. It prints as a table."""
 
     snr_db: float
     layers: Sequence[Layer]
@@ -59,7 +59,7 @@ class AccuracyReport:
         shown = [x for i, x in enumerate(self.layers) if i < _MOST_SHOWN or not x.is_quantized]
         width = max(len(layer.module) for layer in (*shown, Layer("module", "", 0, 0, True)))
         lines = [
-            f"Signal to noise at the output: {self.snr_db:.1f} dB, with {kept} of "
+            f"SNR at the output: {self.snr_db:.1f} dB, with {kept} of "
             f"{len(self.layers)} layers kept in floating point",
             f"{'module':<{width}}  output, if alone  own result  op",
             *(
@@ -73,7 +73,7 @@ class AccuracyReport:
 
 
 def _layer(node: Node) -> str | None:
-    """Another quantizer's layers are its annotated nodes."""
+    """The name of a node's layer. For a third-party quantizer, each annotated node is a layer."""
     if node.op != "call_function" or is_conversion(node):
         return None
     return node.meta.get(LAYER, node.name if ANNOTATION in node.meta else None)
@@ -116,13 +116,13 @@ class Measured:
 
     # The positions of the outputs that are numbers.
     outputs: list[int]
-    # The names of the float values that decide the other outputs. Those are labels, or rows that
-    # an op such as topk picks, and a harmless swap of two would look like noise.
+    # The names of the float values that decide the other outputs. Those outputs are labels, or rows
+    # that an op such as topk picks, where a harmless swap of two would look like noise.
     inner: list[str]
 
 
 def measured_values(module: GraphModule) -> Measured:
-    """Call this before observers are put in the graph."""
+    """Choose where to measure noise. Call this before observers are inserted."""
     graph = module.graph
     ancestry, constants = Ancestry([graph]), constant_nodes(module)
 
@@ -158,7 +158,10 @@ class _Recorder(Interpreter):
 
 
 class Sensitivity:
-    """Runs variants of a converted model whose weights are still floats. `reset` undoes a run."""
+    """Measures variants of a converted model, with different layers quantized.
+
+    The model's weights must still be floats. `reset` restores its mutable buffers after a run.
+    """
 
     def __init__(
         self,
@@ -176,7 +179,7 @@ class Sensitivity:
         self._variant = functools.lru_cache(maxsize=2)(self._without)
         self._runs: dict[Any, tuple[list[Any], list[Any]]] = {}
         self._known: dict[Any, float] = {}
-        # Only our own graph, with nothing quantized, can show the values that are not outputs.
+        # The user's model gives the expected outputs. Inner values come from the unquantized graph.
         self._expected = {
             id(inputs): [outputs[i] for i in measured.outputs]
             + (
@@ -218,7 +221,7 @@ class Sensitivity:
         return self._values(inputs, kept)[0]
 
     def snr_db_on(self, samples: Samples, kept: Collection[str], most: int | None = None) -> float:
-        """At the worst output, with these layers in floating point, on the first `most` samples."""
+        """The worst output's SNR on the first `most` samples, with `kept` in floating point."""
         key = id(samples), frozenset(kept), most
         if key not in self._known:
             rows = [
@@ -234,7 +237,7 @@ class Sensitivity:
 
     @functools.cached_property
     def alone(self) -> dict[str, float]:
-        """For each layer, the ratio if only that layer is quantized."""
+        """For each layer, the output's SNR if only that layer is quantized."""
         found = {}
         for done, layer in enumerate(self.layers, 1):
             found[layer] = self.snr_db(self.layers.keys() - {layer}, _RANKING_SAMPLES)

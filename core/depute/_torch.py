@@ -7,7 +7,10 @@ that no other file has one. Operators such as `aten._softmax` are not private in
 import contextlib
 import copy
 import functools
+import logging
+import re
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -56,6 +59,11 @@ MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 
 def schema_of(op: Any) -> Any:
     return op._schema
+
+
+def custom_op_schema(op: Any) -> Any:
+    """The schema of an overload, of a packet's default overload, or of a `custom_op` function."""
+    return schema_of(getattr(op, "_opoverload", None) or getattr(op, "default", op))
 
 
 def overload_name(op: Any) -> str:
@@ -160,6 +168,45 @@ def static_value(env: Any, expression: Any) -> Any:
 # The same without the patch of `deciding_comparisons`.
 unpatched_static_value = ShapeEnv._maybe_evaluate_static
 
+# Messages that say nothing about the user's model, or that repeat an error that depute raises.
+
+_NOISY_LOGS = {
+    "torch._subclasses.fake_tensor": "failed while attempting to run meta",
+    "torch.export": "Ran into the following error when deserializing",
+    "torch.fx.experimental.symbolic_shapes": "Unable to find user code",
+    "torch.utils._pytree": "register_constant() on Enum subclasses",
+    "torchao": "Failed to load",  # its CUDA libraries
+    "torchao.kernel.intmm": "Detected no triton",
+}
+_NOISY_WARNINGS = (
+    # Copying a graph copies its pytree specs, one of whose classes PyTorch has deprecated.
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",
+    # nn.LSTM and its relatives reassign their own list of weights in `forward`.
+    r"The tensor attributes? (\S*\._flat_weights\[\d+\],? )+(was|were) assigned during export",
+)
+
+
+@contextlib.contextmanager
+def without_noise() -> Iterator[None]:
+    """Hide only the messages above. Unlike `catch_warnings`, keep filters added meanwhile."""
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return _NOISY_LOGS[record.name] not in str(record.msg)
+
+    filters: Any = warnings.filters
+    entry = ("ignore", re.compile("|".join(_NOISY_WARNINGS)), Warning, None, 0)
+    filters.insert(0, entry)
+    for name in _NOISY_LOGS:
+        logging.getLogger(name).addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        for name in _NOISY_LOGS:
+            logging.getLogger(name).removeFilter(is_wanted)
+        if entry in filters:
+            filters.remove(entry)
+
+
 # Patches. PyTorch has no hook for any of these. Each is a context manager that restores exactly
 # what it replaced. A `wrapper` is called with the original function, and then with its arguments.
 
@@ -199,6 +246,19 @@ def _replaced_item(table: MutableMapping[Any, Any], key: Any, value: Any) -> Ite
 def keeping_frames(choose: Callable[[traceback.StackSummary], Any]) -> Patch:
     """PyTorch keeps only the frames named `forward`, which loses a helper function's line."""
     return _wrapped(TracerBase, "_filter_traceback_frames", lambda *given: choose(given[-1]))
+
+
+def without_partial_graph() -> Patch:
+    """torch.export prints the graph that the tracer attaches to a data-dependent error."""
+
+    def trace(original: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except RuntimeError as error:
+            vars(error).pop("partial_fx_graph", None)
+            raise
+
+    return _wrapped(torch.fx.Tracer, "trace", trace)
 
 
 def around_fake_inputs(wrapper: Wrapper) -> Patch:

@@ -1,1 +1,5 @@
-"""From an ExportedProgram to a .pte file."""
+"""The compiler, which turns a PyTorch model into a .pte file.
+
+A model passes through the folders in this order: capture, passes, lowering (which uses
+decompositions) and emit. They all work on the data in ir. `api` and `staged` drive them.
+"""

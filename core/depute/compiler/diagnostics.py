@@ -23,7 +23,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def describe(node: Node) -> str:
-    """The op with its arguments."""
+    """Format a node as its op and arguments, such as `aten.mm(float32[2, 3], float32[3, 4])`."""
     if node.op != "call_function":
         return f'"{node.name}"'
     if not isinstance(node.target, OpOverload):
@@ -34,7 +34,7 @@ def describe(node: Node) -> str:
 
 
 def where(node: Node) -> str:
-    """Lines to end a message with."""
+    """The lines that end an error message: the node's original op, module and source line."""
     module, source = module_of(node), source_of(node)
     origin = node.meta.get("origin", node.target)
     return "".join(

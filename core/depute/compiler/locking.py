@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from depute._torch import without_noise
+
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
@@ -13,7 +15,7 @@ _lock = threading.RLock()
 
 
 def _new_lock() -> None:
-    """In a forked child, the thread that held the lock is gone."""
+    """Give a forked child a free lock, since the thread that held the old one does not exist."""
     global _lock
     _lock = threading.RLock()
 
@@ -23,11 +25,11 @@ if hasattr(os, "register_at_fork"):
 
 
 def exclusive(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Threads take turns in the functions that have this decorator."""
+    """Decorate an entry point: one thread at a time runs it, with PyTorch's noise hidden."""
 
     @functools.wraps(function)
     def locked(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        with _lock:
+        with _lock, without_noise():
             return function(*args, **kwargs)
 
     return locked

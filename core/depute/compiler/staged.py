@@ -47,7 +47,11 @@ _ASSERTS = (
 
 @dataclass
 class EdgeCompileConfig:
-    """The first two are as in `depute.export`. The rest are ExecuTorch's, and are not needed."""
+    """Options of `to_edge`.
+
+    `runtime` and `allow_training_mode` are as in `depute.export`. The other fields are accepted so
+    that code written for ExecuTorch runs, and have no effect.
+    """
 
     _: KW_ONLY
     runtime: str = "depute"
@@ -61,7 +65,11 @@ class EdgeCompileConfig:
 
 @dataclass
 class ExecutorchBackendConfig:
-    """`passes` run last. The rest are ExecuTorch's switches for what depute always does."""
+    """Options of `to_executorch`.
+
+    `passes` run after all other passes. The other fields are ExecuTorch's switches for things that
+    depute always does, and have no effect.
+    """
 
     _: KW_ONLY
     passes: Sequence[Callable[..., Any]] = ()
@@ -74,7 +82,7 @@ class ExecutorchBackendConfig:
 
 
 class EdgeProgramManager:
-    """Methods between capture and the file. Each step returns a new one, and leaves this alone."""
+    """A model's methods between capture and writing. Each stage returns a new manager."""
 
     def __init__(
         self, methods: dict[str, Method], constants: dict[str, Method], runtime: str
@@ -94,7 +102,7 @@ class EdgeProgramManager:
         return set(self._constants)
 
     def exported_program(self, method_name: str = "forward") -> ExportedProgram:
-        """A copy of one method as it now stands."""
+        """A copy of one method at this stage."""
         self._check_names([method_name], "exported_program")
         return self._methods[method_name].exported_program()
 
@@ -102,9 +110,10 @@ class EdgeProgramManager:
     def transform(
         self, passes: Passes, compile_config: EdgeCompileConfig | None = None
     ) -> "EdgeProgramManager":
-        """Run passes on every method, or those of a dict on the methods that it names.
+        """Run a list of passes on every method, or a dict of lists on the methods that it names.
 
-        A pass takes a GraphModule. It edits it in place, or returns another or a PassResult.
+        A pass takes a GraphModule. It edits that in place, or returns a new GraphModule or a
+        PassResult.
         """
         if not isinstance(passes, Mapping):
             listed = [passes] if callable(passes) else list(passes)
@@ -137,7 +146,7 @@ class EdgeProgramManager:
 
     @exclusive
     def to_executorch(self, config: ExecutorchBackendConfig | None = None) -> Program:
-        """Fit the rest to the portable kernels, plan memory, and write the file."""
+        """Give the undelegated ops to the portable kernels, plan memory, and build the program."""
         lowered = self.transform(config.passes) if config and config.passes else self
         methods = {name: m.copy() for name, m in (lowered._methods | self._constants).items()}
         report = build_report(methods)
@@ -146,7 +155,7 @@ class EdgeProgramManager:
         for method in methods.values():
             for graph in all_graphs(method.graph):
                 fold_batch_norm(graph)
-                if kernels.stock:
+                if kernels.for_executorch:
                     _drop_asserts(graph)
             legalize(method.graph, kernels)
         for name, method in methods.items():
@@ -165,7 +174,7 @@ class EdgeProgramManager:
 
 
 def _drop_asserts(graph: Graph) -> None:
-    """The stock runtime has no kernel for them."""
+    """Remove runtime assertions, for which ExecuTorch's runtime has no kernel."""
     for op in _ASSERTS:
         for node in graph.find_nodes(op="call_function", target=op):
             graph.erase_node(node)

@@ -1,4 +1,7 @@
-"""Running one node of a lowered graph on the real runtime, as a program of its own."""
+"""Runs part of a graph on the native runtime, as a program of its own.
+
+Verification uses this to find a wrong op, and cost-based partitioning to time candidates.
+"""
 
 import math
 import operator
@@ -29,7 +32,7 @@ _loaded: "weakref.WeakKeyDictionary[Delegate, Module]" = weakref.WeakKeyDictiona
 
 
 def method_of(graph: Graph) -> Method:
-    """A graph as a method that takes any sizes up to their bounds."""
+    """Wrap a graph as a method that accepts any input sizes up to their upper bounds."""
     inputs = tuple(user_inputs(graph))
     shape_env = fake_mode_of(graph).shape_env
     known = shape_env.var_to_range if shape_env else {}
@@ -43,7 +46,7 @@ def method_of(graph: Graph) -> Method:
 
 
 def load_graph(graph: Graph) -> Module:
-    """Emit and load a graph, which this edits."""
+    """Compile a graph and load it into the runtime. The graph is edited in the process."""
     kernels = Kernels("depute")
     legalize(graph, kernels)
     contents = emit({"forward": method_of(graph)}, kernels)[0]
@@ -51,7 +54,7 @@ def load_graph(graph: Graph) -> Module:
 
 
 def to_torch(results: Sequence[Any], like: Sequence[Any]) -> list[Any]:
-    """The runtime's outputs as tensors with the dtypes of these nodes."""
+    """Convert the runtime's outputs to tensors with the dtypes of the nodes in `like`."""
     return [
         torch.from_numpy(result).to(node.meta["val"].dtype)
         if isinstance(result, np.ndarray)
@@ -84,18 +87,18 @@ def run_delegate(delegate: Delegate, inputs: Sequence[Any]) -> list[Any]:
 
 
 def run_portable(node: Node, values: dict[Node, Any]) -> dict[Node, Any]:
-    """The results that the graph uses, by node, given the values of the node's inputs."""
-    piece = cut([node])
-    results = load_graph(piece.graph).run(*(values[used] for used in piece.inputs))
-    return dict(zip(piece.outputs, to_torch(results, piece.outputs), strict=True))
+    """Run one node on the portable kernels. Inputs and results are both keyed by node."""
+    subgraph = cut([node])
+    results = load_graph(subgraph.graph).run(*(values[used] for used in subgraph.inputs))
+    return dict(zip(subgraph.outputs, to_torch(results, subgraph.outputs), strict=True))
 
 
 _BUDGET_SECONDS = 0.05
-_LEAST_RUNS = 3
+_MIN_RUNS = 3
 
 
-def _made_up(value: Any) -> Any:
-    """Zero is an index into anything."""
+def _dummy_input(value: Any) -> Any:
+    """An input for timing. Integer tensors hold zeros, which are valid as indices."""
     if not isinstance(value, torch.Tensor):
         return optimization_hint(value, fallback=1)
     shape = [optimization_hint(size, fallback=1) for size in value.shape]
@@ -104,14 +107,14 @@ def _made_up(value: Any) -> Any:
 
 
 def time_nodes(nodes: Sequence[Node], partitioners: Sequence[Partitioner]) -> float:
-    """The best time of a few runs, in seconds, at the example's sizes. Infinite if they fail."""
-    piece = cut(nodes)
-    inputs = [_made_up(node.meta["val"]) for node in piece.inputs]
+    """The best time of a few runs in seconds, at the example's sizes. Infinite if a run fails."""
+    subgraph = cut(nodes)
+    inputs = [_dummy_input(node.meta["val"]) for node in subgraph.inputs]
     times: list[float] = []
     try:
-        lower({"forward": method_of(piece.graph)}, {"forward": partitioners}, Kernels("depute"))
-        module = load_graph(piece.graph)
-        while len(times) < _LEAST_RUNS or sum(times) < _BUDGET_SECONDS:
+        lower({"forward": method_of(subgraph.graph)}, {"forward": partitioners}, Kernels("depute"))
+        module = load_graph(subgraph.graph)
+        while len(times) < _MIN_RUNS or sum(times) < _BUDGET_SECONDS:
             start = time.perf_counter()
             module.run(*inputs)
             times.append(time.perf_counter() - start)

@@ -13,7 +13,7 @@ import numpy as np
 
 # The value of each symbol.
 Point = dict[Any, int]
-# The least and the greatest value of each symbol. The greatest is None if there is no bound.
+# Each symbol's lower and upper bound. The upper bound is None if there is none.
 Ranges = Mapping[Any, tuple[int, int | None]]
 
 _MOST_POINTS = 1 << 20
@@ -38,7 +38,7 @@ def _power(base: Any, exponent: Any) -> Any:
     return np.float_power(base, exponent) if np.any(exponent < 0) else np.power(base, exponent)
 
 
-# By the name of the SymPy class.
+# The NumPy function for each SymPy function, by the name of its class.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Add": _folded(np.add),
     "Mul": _folded(np.multiply),
@@ -88,7 +88,7 @@ def evaluate(expression: Any, values: Mapping[Any, Any]) -> Any:
 
 
 def blocks_of(ranges: Ranges) -> list[Ranges] | None:
-    """Ranges cut into parts that each make a complete Grid, or None if that takes too many."""
+    """Split ranges into blocks that each fit a complete Grid. None if there would be too many."""
     lengths = {s: math.inf if high is None else high - low + 1 for s, (low, high) in ranges.items()}
     longest = max(sorted(lengths, key=str), key=lengths.__getitem__)
     others = math.prod(length for symbol, length in lengths.items() if symbol is not longest)
@@ -117,7 +117,8 @@ class Grid:
         }
         points, axes = list(including), {}
         fits = math.prod(map(len, spans.values())) <= most
-        # Short ranges go first, and leave what they do not need of `most` to the long ones.
+        # Share `most` among the axes. Short ranges go first, and leave their unused share to long
+        # ones.
         for done, symbol in enumerate(sorted(self.symbols, key=lambda s: len(spans[s]))):
             span, share = spans[symbol], max(4, int(most ** (1 / (len(spans) - done))))
             if len(span) <= share or fits:

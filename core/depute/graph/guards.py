@@ -3,12 +3,12 @@
 PyTorch records a guard whenever any code compares a dynamic size. A guard from the model's own
 Python decides which ops are in the graph, so it must stay. But most guards come from inside an op,
 while PyTorch works out the strides of its result or looks for a fast path. The graph holds that op
-whole, and our tensors are always row-major, so such a guard matters only if it changes the sizes of
-the result or if the op fails without it.
+whole, and our tensors are always row-major, so such a guard matters only if the op fails without
+it, or gives a result of another shape.
 
-So the guards from inside an op are held back. The op is then run on meta tensors, at sizes that
-break them, and a guard is recorded only if the op fails there or the traced sizes are wrong. The
-others never become known to PyTorch, so a later branch on the same condition gets its own guard.
+The guards from inside an op are therefore held back. The op is run on meta tensors at sizes that
+violate them, and a guard is recorded only if the op fails there or the traced shape is wrong.
+PyTorch never learns of the other guards, so a later branch on the same condition adds its own.
 """
 
 import contextlib
@@ -30,11 +30,12 @@ from depute._torch import no_torch_function, pytree
 from depute.graph.grid import Grid, NotEvaluable, Point, blocks_of, evaluate
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-# An op's guards split the sizes into cases. It is run at this many sizes in each case.
+# Sizes that violate the same subset of an op's guards form a case. The op is tried at this many
+# sizes in each case.
 _TRIALS = 4
 _MOST_CASES = 64
 _MOST_POINTS = 1 << 14
-# The starts of the names of files that are no part of a model.
+# Path prefixes of the files whose stack frames are not the user's code.
 NOT_USERS = (
     os.path.dirname(torch.__file__) + os.sep,
     *(
@@ -50,9 +51,9 @@ NOT_USERS = (
 class Declared:
     """What `dynamic_shapes` said of one dimension."""
 
-    # As the user would write it, such as "x.shape[1]".
+    # The dimension as the user would write it, such as "x.shape[1]".
     name: str
-    # The symbol that tracing began with, or None if it took the size to be static from the start.
+    # The size's original symbol, or None if tracing treated the size as static from the start.
     symbol: Any
     example: int
     lower: int
@@ -78,7 +79,7 @@ class Cause:
 
 
 def guards_of(shape_env: Any) -> "Guards":
-    """The one Guards of a ShapeEnv."""
+    """The Guards object of a ShapeEnv, which is created on first use."""
     if not hasattr(shape_env, "depute_guards"):
         shape_env.depute_guards = Guards(shape_env)
     guards: Guards = shape_env.depute_guards
@@ -90,8 +91,8 @@ class Guards:
 
     def __init__(self, shape_env: Any) -> None:
         self.env = shape_env
-        # By the input's index and the dim, which is None for an integer. Empty for a program that
-        # the user captured.
+        # Keyed by (input index, dim); dim is None for an integer input. This is empty if the user
+        # called torch.export themselves.
         self.declared: dict[tuple[int, int | None], Declared] = {}
         self.causes: dict[Any, Cause] = {}
         # The guards that were not recorded, though some sizes break them.
@@ -121,8 +122,8 @@ class Guards:
     def general_paths(self) -> Iterator[None]:
         """Make a decomposition skip its special cases, such as for a size of 1, and their guards.
 
-        PyTorch marks such a branch with `guard_or_false` or `guard_or_true`, whose default is the
-        path that is right for a size that it cannot know.
+        PyTorch marks such a branch with `guard_or_false` or `guard_or_true`. This takes the
+        branch's default, which is correct for every size.
         """
         self._takes_general_paths = True
         try:
@@ -162,7 +163,7 @@ class Guards:
             self.causes.setdefault(recorded, cause)
 
     def cause_of(self, recorded: Any) -> Cause | None:
-        """Why one of the ShapeEnv's guards is there. PyTorch itself knows at most the line."""
+        """Why a guard was recorded. If depute did not see it happen, only the line is known."""
         frame = recorded.sloc.framework_loc
         is_users = hasattr(frame, "filename") and not frame.filename.startswith(NOT_USERS)
         line = f"{frame.filename}:{frame.lineno}: {frame.line}" if is_users else ""
@@ -181,7 +182,7 @@ class Guards:
         return self._are_inputs(symbols) and all(self.span(s)[1] is not None for s in symbols)
 
     def largest(self, size: Any) -> int | None:
-        """The greatest value of a size, found by trying every input size if there are few."""
+        """A size's exact maximum, found by trying every input size. None if there are too many."""
         if not self.is_bounded(size):
             return None
         grid, allowed = self._grid(_expression(size).free_symbols)
@@ -211,7 +212,7 @@ class Guards:
         return value
 
     def _simplify(self, expr: Any, **options: Any) -> Any:
-        """Stands in for the ShapeEnv's search for a static value, whose proofs are slow.
+        """Stands in for the ShapeEnv's static evaluation, whose symbolic proofs are slow.
 
         None means that the expression's value depends on the sizes.
         """
@@ -233,7 +234,7 @@ class Guards:
             values = grid.values(condition)
         except NotEvaluable:
             return set()
-        # A difference at size 1 alone is left to PyTorch, which takes every size to be larger.
+        # If only size 1 gives the other outcome, leave it to PyTorch, which assumes sizes above 1.
         larger = allowed & grid.where_all(s >= 2 for s in grid.symbols if s.is_positive)
         if len(outcomes := set(np.unique(values[larger]).tolist())) == 2:
             return outcomes
@@ -241,7 +242,7 @@ class Guards:
         return outcomes if grid.is_complete and everywhere == outcomes else set()
 
     def _answer(self, expr: Any, hint: Any) -> tuple[Any, Any]:
-        """The value on the example inputs, and the guard that it needs, or None."""
+        """An expression's value on the example inputs, and the guard that this needs, if any."""
         env = self.env
         known = _torch.quick_comparison(env, expr) if expr.free_symbols else expr
         if known is None:
@@ -310,12 +311,12 @@ class Guards:
         return None if blocks is None else []
 
     def _needed(self, held: list[Any], op: Any, given: Any, result: Any) -> list[Any]:
-        """Those of an op's guards without which it fails, or its result has other sizes."""
+        """The guards without which an op fails, or gives a result of another shape."""
         arguments, nesting = pytree.tree_flatten(given)
         trial = _Trial(op, nesting, _forms(arguments), _forms(pytree.tree_leaves(result)))
         key = trial, tuple(held)
         if key not in self._verdicts:
-            # This function of PyTorch's asks only whether strides leave gaps.
+            # IsNonOverlappingAndDense depends only on strides, so its guards are never needed.
             asked = [
                 g for g in held if "IsNonOverlappingAndDense" not in str(g.atoms(sympy.Function))
             ]
@@ -333,14 +334,15 @@ class Guards:
         known = [point for guard in guards for point in self._breaking(guard) or ()]
         grid, allowed = self._grid(symbols, most=_MOST_POINTS, including=known)
         broken = {guard: allowed & ~grid.values(current) for guard, current in guards.items()}
-        # The points in one case break the same guards. The example's case is 0.
+        # Number each point by the set of guards that it violates. The example violates none: case
+        # 0.
         cases = sum(mask.astype(np.int64) << bit for bit, mask in enumerate(broken.values()))
         others = [cases == case for case in np.unique(cases) if case]
         if len(others) > _MOST_CASES:
             return list(guards)
         wrong = [case for case in others if not all(map(trial.agrees, grid.points(case, _TRIALS)))]
         right = allowed & ~np.any(wrong, axis=0) if wrong else allowed
-        # A guard that the sample never breaks was not put to the test.
+        # Keep a guard that no sampled point violates, since it was not tested.
         needed = [guard for guard, mask in broken.items() if not mask.any()]
         for case in wrong:
             refusing = [guard for guard, mask in broken.items() if mask[case].any()]

@@ -1,8 +1,8 @@
-"""Reading and editing nodes.
+"""Reading and editing the nodes of an exported graph.
 
-Besides "val", the core keeps these in `node.meta`: "constant" and "state" on the nodes that stand
-for weights and mutable buffers, "body" on those that stand for a branch's or a loop's graph,
-"writes" and "is_body" on the output node, and the keys of PROVENANCE.
+Besides the public keys, depute keeps these in `node.meta`: "constant" on a weight, "state" on a
+mutable buffer, "body" on the node that holds a branch's or a loop's graph, "writes" on the output
+node, and the keys in PROVENANCE.
 """
 
 import functools
@@ -27,12 +27,13 @@ from depute._torch import (
 )
 from depute.graph.guards import guards_of
 
-# What a new node inherits from the one that it replaces. "origin" is the op that the user wrote,
-# "turn" how often its module had called that op before, "fused" the handle and the name of each op
-# that was merged into it, and "declined" the reasons that backends have given.
+# The keys that a new node inherits from the node that it replaces. "origin" is the op that the
+# model called, and "turn" counts its module's earlier calls of that op. "fused" lists the debug
+# handle and name of each op that was fused into the node. "declined" holds each backend's reason
+# for declining the node.
 PROVENANCE = (
     *("stack_trace", "nn_module_stack", "debug_handle"),
-    *("origin", "turn", "fused", "declined"),
+    *("origin", "call_index", "fused", "declined"),
 )
 NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -43,19 +44,19 @@ class State:
 
     name: str
     initial: torch.Tensor
-    # Which of the model's tensors it is.
+    # Identifies the model's tensor, to tell apart buffers that have the same name.
     identity: Any = None
-    # Another method has another buffer of the same name, so this one has its method's before it.
+    # True if another method has a different buffer of this name, so `name` has a method prefix.
     renamed: bool = False
 
 
 def constant_of(argument: object) -> torch.Tensor | None:
-    """The value of a node that stands for a weight or a folded constant. Never write to it."""
+    """Return the tensor of a weight or a folded constant, or else None. Never write to it."""
     return argument.meta.get("constant") if isinstance(argument, Node) else None
 
 
 def state_of(argument: object) -> State | None:
-    """The `name` and `initial` value of a node that stands for a mutable buffer."""
+    """Return the `name` and `initial` value of a mutable buffer's node, or None for others."""
     return argument.meta.get("state") if isinstance(argument, Node) else None
 
 
@@ -68,7 +69,7 @@ def user_inputs(graph: Graph) -> list[Node]:
 
 
 def writes(graph: Graph) -> dict[Node, Node]:
-    """The new value of each buffer or input that the graph mutates. These outputs come first."""
+    """Map each mutated buffer or input to its new value. These are the first outputs."""
     output = graph.output_node()
     by_name = {node.name: node for node in placeholders(graph)}
     names = output.meta.get("writes", ())
@@ -85,7 +86,7 @@ def user_outputs(graph: Graph) -> list[Any]:
 
 
 def leaves(value: Any) -> list[Any]:
-    """The items of a list or tuple, or else the one value."""
+    """Return the items of a list or tuple, or a list of just the value."""
     return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
@@ -129,12 +130,12 @@ def is_operator(node: Node) -> bool:
 
 
 def operators(graph: Graph) -> list[Node]:
-    """The nodes that a backend may take: operators that give tensors."""
+    """Return the nodes that a backend may take: the operators that produce tensors."""
     return [node for node in graph.nodes if is_operator(node)]
 
 
 def op_name(node: Node) -> str:
-    """Such as "aten.add.Tensor"."""
+    """Return the full name of a node's op, such as "aten.add.Tensor"."""
     if isinstance(node.target, (OpOverload, str)):
         return str(node.target)
     return str(getattr(node.target, "__name__", node.target))
@@ -153,7 +154,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    # In the schema's notation, such as "Tensor", "Optional[int]" or "List[int]".
+    # The type as the op's schema writes it, such as "Tensor", "Optional[int]" or "List[int]".
     type: str
     default: Any
     keyword_only: bool
@@ -179,7 +180,7 @@ def parameters(op: Any) -> tuple[Parameter, ...]:
 
 
 def arguments(node: Node) -> dict[str, Any]:
-    """All of an operator's arguments, by name and in the schema's order, with defaults filled."""
+    """Return an operator's arguments by name, in the schema's order, with defaults filled in."""
     return {
         p.name: node.args[i] if i < len(node.args) else node.kwargs.get(p.name, p.default)
         for i, p in enumerate(parameters(node.target))
@@ -201,7 +202,7 @@ def split_arguments(op: Any, named: dict[str, Any]) -> tuple[tuple[Any, ...], di
 
 
 def values_of(arguments: Any) -> Any:
-    """The same nesting, with each node replaced by its fake value."""
+    """Replace each node in nested arguments with its fake value."""
     return map_arg(arguments, lambda node: node.meta["val"])
 
 
@@ -214,7 +215,7 @@ def fake_mode_of(graph: Graph) -> FakeTensorMode:
 
 
 def dense(value: Any) -> Any:
-    """The same fake values, but row-major."""
+    """Replace each fake tensor in a nested value with a row-major one of the same shape."""
 
     def make_dense(leaf: Any) -> Any:
         if not isinstance(leaf, FakeTensor) or _is_plain(leaf):
@@ -236,7 +237,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 def fake_tensor(mode: FakeTensorMode, shape: Any, dtype: torch.dtype) -> FakeTensor:
     if all(isinstance(size, int) for size in shape):
         return FakeTensor(mode, torch.empty(shape, dtype=dtype, device="meta"), torch.device("cpu"))
-    # The only guards that making it could add are on its strides.
+    # Creating the tensor could add guards only on its strides, which do not matter here.
     with mode, mode.shape_env.suppress_guards():
         return torch.empty(shape, dtype=dtype)
 
@@ -246,7 +247,7 @@ def inherit(node: Node, like: Node) -> None:
 
 
 def note_fused(node: Node, merged: Iterable[Node]) -> None:
-    """Record that a node now does the work of others too, so that profiles show them with it."""
+    """Record that other ops were fused into a node, so that profiles list them with it."""
     found = list(node.meta.get("fused", ()))
     for other in merged:
         if other is not node and is_operator(other):
@@ -258,7 +259,7 @@ def note_fused(node: Node, merged: Iterable[Node]) -> None:
 
 
 def call(before: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
-    """Insert a call before a node, whose source line and module it takes, and compute its value."""
+    """Insert a call before a node, with that node's source line and module, and return it."""
     graph = before.graph
     with graph.inserting_before(before):
         node = graph.call_function(op, args, kwargs)
@@ -277,7 +278,7 @@ def call(before: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Nod
 
 
 def add_constant(graph: Graph, tensor: torch.Tensor, name: str = "constant") -> Node:
-    """Add a node that stands for a tensor."""
+    """Add a node for a constant tensor, and return it."""
     value = fake_tensor(fake_mode_of(graph), tensor.shape, tensor.dtype)
     name = "c_" + re.sub(r"\W", "_", name)
     if graph.output_node().meta.get("is_body"):
@@ -294,7 +295,7 @@ def add_constant(graph: Graph, tensor: torch.Tensor, name: str = "constant") -> 
 
 
 def replace(node: Node, new: Any) -> None:
-    """Put `new` in a node's place and erase the node. For several results, give a sequence."""
+    """Replace a node with `new` and erase it. For an op with several results, give a sequence."""
     if isinstance(new, Node):
         node.replace_all_uses_with(new, lambda user: user is not new)
     elif isinstance(new, (list, tuple)):
@@ -309,7 +310,7 @@ def replace(node: Node, new: Any) -> None:
 
 
 def has_effect(node: Node) -> bool:
-    """Whether it must run even if nothing reads it: a check, or control flow that holds one."""
+    """Whether a node must run even if unused: an assertion, or control flow that holds one."""
     if isinstance(node.target, OpOverload):
         return not schema_of(node.target).returns
     return any(has_effect(inner) for body in bodies_of(node) for inner in body.nodes)
@@ -325,14 +326,14 @@ def remove_unused(graph: Graph) -> None:
 
 
 def bodies_of(node: Node) -> list[Graph]:
-    """The graphs that a control-flow node runs."""
+    """Return the graphs that a control-flow node runs."""
     if not isinstance(node.target, HigherOrderOperator):
         return []
     return [used.meta["body"] for used in node.all_input_nodes if "body" in used.meta]
 
 
 def all_graphs(graph: Graph) -> Iterator[Graph]:
-    """A graph, and the bodies of its branches and loops."""
+    """Yield a graph, and the bodies of its branches and loops."""
     yield graph
     for node in graph.find_nodes(op="get_attr"):
         if "body" in node.meta:
@@ -341,23 +342,23 @@ def all_graphs(graph: Graph) -> Iterator[Graph]:
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in [^\n]*(?:\n {4}([^\n]*))?')
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-# These are no part of a model, and generated code is numbered by a counter of the process.
+# Skip the tracer's frames, and generated code, whose file names differ between processes.
 _TRACING = (f"{_TORCH}export{os.sep}", f"{_TORCH}fx{os.sep}", "<eval_with_key")
 
 
 def source_of(node: Node) -> str:
-    """The innermost line outside PyTorch that made a node, as "file:line: code", or ""."""
+    """Return the innermost line outside PyTorch behind a node, as "file:line: code", or ""."""
     found = _FRAME.findall(node.meta.get("stack_trace") or "")
     frames = [frame for frame in found if not frame[0].startswith(_TRACING)]
-    own = [frame for frame in frames if not frame[0].startswith(_TORCH)]
+    users = [frame for frame in frames if not frame[0].startswith(_TORCH)]
     if not frames:
         return ""
-    file, line, code = (own or frames)[-1]
+    file, line, code = (users or frames)[-1]
     return f"{file}:{line}: {code.strip()}" if code.strip() else f"{file}:{line}"
 
 
 def module_of(node: Node) -> str:
-    """The name of the innermost submodule that made a node, or "" for the model itself."""
+    """Return the name of the innermost submodule that made a node, or "" for the model itself."""
     stack = list((node.meta.get("nn_module_stack") or {}).values())
     return str(stack[-1][0]) if stack else ""
 

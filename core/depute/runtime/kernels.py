@@ -30,8 +30,9 @@ def register_kernel(
     tuple of arrays.
     """
     if not isinstance(op, str):
-        overload = getattr(op, "_opoverload", None) or getattr(op, "default", op)
-        schema = overload._schema
+        from depute._torch import custom_op_schema  # imported here, as running needs no torch
+
+        schema = custom_op_schema(op)
         op = f"{schema.name}.{schema.overload_name}"
         arguments, outputs = len(schema.arguments), len(schema.returns)
     if arguments is None or "::" not in op:

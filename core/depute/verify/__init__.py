@@ -1,11 +1,9 @@
-"""Verification: whether an exported file gives the answer of the user's model.
+"""Verification: does an exported file give the same answer as the user's model?
 
-It asks three questions, and each has its own reference:
+There are three checks, each with its own reference. `capture` compares the compiler's graph with
+the eager model. `lowering` compares the file with that graph. `loss` compares a quantized or fp16
+file with the float model.
 
-- `capture`: does our graph, after every exact rewrite, compute what the eager model does?
-- `lowering`: does the file compute what that graph does?
-- `loss`: where precision was lowered, how far is the file from the float model?
-
-`check` asks them in turn. The other modules supply inputs, references and tolerances, and locate
-the cause of a failure.
+`check` runs all three for `depute.export`, and `compare` is `depute.compare`. The other modules
+supply inputs, references and tolerances, and locate the cause of a failure.
 """

@@ -1,4 +1,4 @@
-"""What each value depends on. An output's bound comes from its own ancestors."""
+"""Tracks what each value depends on, such as fp16 or random ops, which sets its tolerance."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -34,7 +34,7 @@ NARROW = (torch.float16, torch.bfloat16)
 
 
 def all_nodes(root: Graph) -> list[Node]:
-    """Including those inside branches, loops and partitions."""
+    """All nodes of a graph, including those inside branches, loops and partitions."""
     nodes = [node for graph in all_graphs(root) for node in graph.nodes]
     inside = (node.target.graph for node in nodes if isinstance(node.target, Delegate))
     return nodes + [node for graph in inside for node in graph.nodes]
@@ -54,7 +54,7 @@ def fp16_nodes(root: Graph) -> list[Node]:
 
 
 class Ancestry:
-    """The values of some methods, which may share buffers, by what they depend on."""
+    """Sets of nodes, by what they depend on, across methods that may share buffers."""
 
     def __init__(self, graphs: Iterable[Graph]) -> None:
         self.graphs = list(graphs)
@@ -62,41 +62,41 @@ class Ancestry:
 
     @functools.cached_property
     def random(self) -> set[Node]:
-        return self._after(filter(is_random, self.nodes))
+        return self._descendants(filter(is_random, self.nodes))
 
     @functools.cached_property
     def discontinuous(self) -> set[Node]:
-        return self._after(filter(is_discontinuous, self.nodes))
+        return self._descendants(filter(is_discontinuous, self.nodes))
 
     @functools.cached_property
     def rounded(self) -> set[Node]:
         """Values that depend on a float that was rounded to an integer."""
-        return self._after(filter(rounds_to_integer, self.nodes))
+        return self._descendants(filter(rounds_to_integer, self.nodes))
 
     @functools.cached_property
     def selected(self) -> set[Node]:
-        """Indices from an op such as topk, and what they pick, up to the next layer."""
-        return self._after(filter(is_selection, self.nodes), stops_at=is_layer)
+        """Indices from an op such as topk, and the values that they pick, up to the next matmul."""
+        return self._descendants(filter(is_selection, self.nodes), stops_at=is_layer)
 
     @functools.cached_property
     def fp16(self) -> set[Node]:
         """Values that depend on an fp32 op that a backend computes in fp16."""
-        return self._after(node for graph in self.graphs for node in fp16_nodes(graph))
+        return self._descendants(node for graph in self.graphs for node in fp16_nodes(graph))
 
     @functools.cached_property
     def quantized(self) -> set[Node]:
         """Values that depend on an activation that is quantized during the run."""
-        return self._after(filter(is_quantize, self.nodes))
+        return self._descendants(filter(is_quantize, self.nodes))
 
     @functools.cached_property
     def dequantized(self) -> set[Node]:
         """Values that depend on a quantized weight or activation."""
-        return self._after(filter(is_dequantize, self.nodes))
+        return self._descendants(filter(is_dequantize, self.nodes))
 
     def epsilon(self, node: Node, in_backends: bool = True) -> float:
-        """The relative precision of the narrowest numbers behind a value, or 0 if all are fp32.
+        """The epsilon of the least precise type that a value depends on, or 0 if all are fp32.
 
-        Without `in_backends`, it leaves out the ops that a backend chooses to compute in fp16.
+        If `in_backends` is false, fp32 ops that a backend computes in fp16 count as fp32.
         """
         own = max((eps for eps, after in self._by_epsilon.items() if node in after), default=0.0)
         return max(own, torch.finfo(torch.float16).eps * (in_backends and node in self.fp16))
@@ -109,12 +109,12 @@ class Ancestry:
                 sources.setdefault(0.5 / max(q.high - q.low, 1), []).append(node)
             for dtype in {x.dtype for x in tensors_of(node)}.intersection(NARROW):
                 sources.setdefault(torch.finfo(dtype).eps, []).append(node)
-        return {epsilon: self._after(nodes) for epsilon, nodes in sources.items()}
+        return {epsilon: self._descendants(nodes) for epsilon, nodes in sources.items()}
 
-    def _after(
+    def _descendants(
         self, sources: Iterable[Node], stops_at: Callable[[Node], bool] = lambda node: False
     ) -> set[Node]:
-        """The sources and what depends on them: in this run, or through a buffer in a later one."""
+        """The sources and their descendants, in this run or, through a buffer, in a later one."""
         found, states = set(sources), set[State]()
 
         def spread(graph: Graph) -> None:
@@ -143,7 +143,7 @@ class Ancestry:
 
 
 def _only_reads_a_fixed_size(node: Node) -> bool:
-    """A size that the inputs' shapes determine does not depend on any tensor's values."""
+    """Whether a node reads a size that depends on input shapes only, not on any tensor's values."""
     return node.target is torch.ops.aten.sym_size.int and not free_unbacked_symbols(
         node.meta["val"]
     )

@@ -1,4 +1,4 @@
-"""Finding the op at fault inside a partition, by compiling and running its first ops alone."""
+"""Finds the wrong op inside a partition, by compiling and running prefixes of the partition."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -15,17 +15,17 @@ from depute.graph.costs import flops_of
 from depute.graph.nodes import operators
 from depute.graph.quantization import is_conversion
 
-# A result, and what the backend gave for it.
+# A node, and the wrong value that the backend gave for it.
 Evidence = tuple[Node, Any]
 
 
 def leading(nodes: list[Node]) -> Node:
-    """The one to name, of ops that can only be run together."""
+    """The op to blame among ops that only run together: the costliest one that is not a Q/DQ."""
     return max(nodes, key=lambda node: (not is_conversion(node), flops_of(node)))
 
 
 class Bisection:
-    """`values` are PyTorch's, and `is_wrong` judges what the backend gives for a node."""
+    """`values` has PyTorch's value for each node, and `is_wrong` judges a backend's value."""
 
     def __init__(
         self, delegate: Delegate, values: Mapping[Node, Any], is_wrong: Callable[[Node, Any], Any]
@@ -38,19 +38,19 @@ class Bisection:
         """The wrong results of the first `count` ops. None if the backend refuses them."""
         if not count:
             return []
-        piece = cut(self.nodes[:count])
-        part = Delegate(self.delegate.plugin, self.delegate.spec, piece.graph)
+        prefix = cut(self.nodes[:count])
+        part = Delegate(self.delegate.plugin, self.delegate.spec, prefix.graph)
         try:
             preprocess({"forward": [part]})
-            results = standalone.load_delegate(part).run(*(self.values[x] for x in piece.inputs))
+            results = standalone.load_delegate(part).run(*(self.values[x] for x in prefix.inputs))
         except (Unsupported, Error):
             return None
-        return [pair for pair in zip(piece.outputs, results, strict=True) if self.is_wrong(*pair)]
+        return [pair for pair in zip(prefix.outputs, results, strict=True) if self.is_wrong(*pair)]
 
     def culprit(self, wrong: int, guess: int = 0) -> tuple[Node, Evidence] | None:
-        """The op at fault among the first `wrong`, if those do go wrong alone.
+        """Find the wrong op among the first `wrong` ops. None if that prefix runs correctly alone.
 
-        The first `guess` are likely to be right.
+        `guess` is the length of a prefix that is probably correct, and is tried first.
         """
         if not (faults := self.faults(wrong)):
             return None

@@ -1,4 +1,4 @@
-"""The capture check: our graph, after every exact rewrite, against the user's eager model."""
+"""The capture check: compares the compiler's rewritten graph with the user's eager model."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -18,7 +18,7 @@ from depute.verify.results import Result
 from depute.verify.tolerance import FP32, Difference, form_problem
 from depute.verify.trials import Kind, Trial
 
-# The name of each step of export, in order, with the programs or the methods that it leaves.
+# Yields the name of each stage of export, in order, with the programs or methods that it produces.
 Stages = Callable[[], Iterable[tuple[str, Mapping[str, ExportedProgram] | Mapping[str, Method]]]]
 
 _SIZE_ONE = (
@@ -28,7 +28,7 @@ _SIZE_ONE = (
 
 
 def with_mutated_inputs(answer: Answer, method: Method) -> list[Any]:
-    """In the order of `Interpreter.run`."""
+    """The outputs followed by the mutated inputs, as `Interpreter.run` orders them."""
     return [*answer, *(answer.inputs[position] for position in mutated_inputs(method.graph))]
 
 
@@ -46,7 +46,7 @@ def rewriting_stages(programs: Mapping[str, ExportedProgram]) -> Iterator[tuple[
 
 
 def random_difference(got: Any, want: Any, result: Result) -> Difference:
-    """Only the dtype and the shape can be compared, and not even those if values decide them."""
+    """Compare a random output by dtype and shape, unless its shape is random too."""
     return Difference(0.0, "" if result.selected else form_problem(got, want))
 
 
@@ -119,7 +119,7 @@ class GraphFails(Exception):
 
 def _advice(stage: str, trial: Trial) -> str:
     if stage != "torch.export":
-        return "The graph was right before that step of depute's. Please report it"
+        return "The graph was right before that stage of depute's. Please report it"
     return _SIZE_ONE * (trial.kind is Kind.SIZE_ONE) + (
         "Tracing recorded something other than the model does. Look for a branch on a size or on "
         "`torch.compiler.is_exporting()`, a value from NumPy or `random`, or state in a Python "

@@ -1,4 +1,4 @@
-"""depute.compare."""
+"""`depute.compare`: finds the first op whose value in a run differs from PyTorch's."""
 
 import dataclasses
 import functools
@@ -59,9 +59,10 @@ def compare(
 ) -> Comparison:
     """Run a program once, and compare each value that can be seen with PyTorch's.
 
-    The result's `first` is the first op that diverges or makes a NaN. Inside a partition, that is
-    found from the values that the backend logs, and by compiling parts of the partition.
-    `tolerance` is a part of each value's largest element; by default, that of the export's check.
+    The result's `first` is the first op that diverges or makes a NaN. Inside a partition, that op
+    is found from the values that the backend logs, and by compiling parts of the partition.
+    `tolerance` is a fraction of each value's largest element. It defaults to that of export's
+    check.
     """
     if not isinstance(model, (torch.nn.Module, ExportedProgram)):
         raise InputError(f"the model is a {type(model).__name__}, not a Module or ExportedProgram")
@@ -118,8 +119,8 @@ def _maker(node: Node) -> Node:
     return producer(node) if is_getitem(node) else node
 
 
-def _author(node: Node) -> Node:
-    """The op whose result a value is, though it may have been quantized since."""
+def _computing_op(node: Node) -> Node:
+    """The op that computed a value, looking back through quantize and dequantize ops."""
     start = node = _maker(node)
     while is_conversion(node) and is_operator(before := _maker(node.all_input_nodes[0])):
         node = before
@@ -131,21 +132,21 @@ def _named(node: Node) -> dict[str, Any]:
 
 
 def _key(node: Node) -> tuple[Any, ...]:
-    """The same for an op of the model in every capture of it."""
-    return module_of(node), node.meta.get("origin"), node.meta.get("turn")
+    """Identifies an op of the model across separate captures."""
+    return module_of(node), node.meta.get("origin"), node.meta.get("call_index")
 
 
 class _Comparer:
-    """Holds the runtime's values against those of the lowered graph, run in PyTorch."""
+    """Compares the runtime's values with those of the lowered graph as run in PyTorch."""
 
     def __init__(self, method: Method, inputs: list[Any], tolerance: float | None) -> None:
         self.method, self.inputs, graph = method, inputs, method.graph
         self.ancestry = ancestry = Ancestry([graph])
         delegates = [n.target for n in ancestry.nodes if isinstance(n.target, Delegate)]
         self.backends = {n: d.plugin.name for d in delegates for n in d.graph.nodes}
-        self.step = max(map(ancestry.epsilon, ancestry.nodes))
+        self.epsilon = max(map(ancestry.epsilon, ancestry.nodes))
         self.is_quantized = bool(ancestry.quantized)
-        allowed = [FP32, 4 * self.step, *(d.plugin.tolerance for d in delegates)]
+        allowed = [FP32, 4 * self.epsilon, *(d.plugin.tolerance for d in delegates)]
         self.tolerance = max(allowed) if tolerance is None else tolerance
         self.values, self.outputs = values_in_pytorch(Fp16, graph, inputs)
         self.order = {node: position for position, node in enumerate(self.values)}
@@ -158,10 +159,10 @@ class _Comparer:
         want = self.values[node] if want is None else want
         others = () if self.is_quantized else None
         found = compare_noise(
-            got, want, self.tolerance, self.step, lambda: self.precise().get(node, want), others
+            got, want, self.tolerance, self.epsilon, lambda: self.precise().get(node, want), others
         )
         return Layer(
-            **_named(_author(node)),
+            **_named(_computing_op(node)),
             backend=self.backends.get(node, _PORTABLE),
             error=found.error,
             snr_db=_snr_db(got, want),
@@ -190,7 +191,7 @@ class _Comparer:
         wrong_end = next((layer for layer in ends.values() if layer.problem), None)
         if not self.fault:
             self.fault = self._locate(delegate, logged, wrong_end)
-        # A backend also logs steps of its own, which match nothing and are no fault.
+        # A backend may log internal values that match no op. Before the first fault, ignore them.
         start = self.order[self.fault[0]] if self.fault else math.inf
         inner = {n: x for _, n, x in logged if not x.problem or self.order[n] >= start}
         every = inner | ends
@@ -199,7 +200,7 @@ class _Comparer:
         self.layers += [every[node] for node in sorted(every, key=self.order.__getitem__)]
 
     def _logged(self, delegate: Delegate, shown: Shown) -> Iterator[tuple[list[Node], Node, Layer]]:
-        """For each group of ops that run as one, the logged value that is likeliest its result."""
+        """For each group of fused ops, the logged value that best matches the group's result."""
         behind, arrays = nodes_by_event(delegate), defaultdict(list)
         for handle, array in shown.inner:
             arrays[tuple(behind.get(handle, ()))].append(array)
@@ -233,7 +234,8 @@ class _Comparer:
                 return node, dataclasses.replace(self._layer(*evidence), **_named(node))
         if not wrong_end:
             return None
-        # No part goes wrong alone, as when the backend merges ops only in the whole.
+        # No prefix is wrong alone. That happens if the backend only fuses ops in the whole
+        # partition.
         for group, _, layer in logged:
             if layer.problem:
                 return leading(group), dataclasses.replace(layer, **_named(leading(group)))
@@ -241,7 +243,7 @@ class _Comparer:
         return search.nodes[0], dataclasses.replace(wrong_end, op=whole)
 
     def first_nan(self) -> tuple[Node, Layer] | None:
-        """One that PyTorch makes too."""
+        """The first op whose result has a NaN when the graph runs in PyTorch."""
         for node, value in self.values.items():
             if is_operator(node) and _has_nan(value):
                 given = any(_has_nan(self.values.get(used)) for used in node.all_input_nodes)
@@ -252,10 +254,10 @@ class _Comparer:
         return None
 
     def departure(self, model: Any, expected: list[Any]) -> tuple[Node, Layer] | None:
-        """Where the lowered graph itself leaves the model, as after a wrong pass."""
+        """The first op at which the lowered graph differs from the model, as after a wrong pass."""
         graph = self.method.graph
         if isinstance(model, torch.nn.Module) and any("quant" in op_name(n) for n in self.values):
-            return None  # it is meant to
+            return None  # a quantized graph is expected to differ from its float model
         values, outputs = self.values, self.outputs
         if self.ancestry.fp16:
             values, outputs = values_in_pytorch(Interpreter, graph, self.inputs)
@@ -277,7 +279,7 @@ class _Comparer:
         original = import_programs({"forward": model})["forward"].graph
         theirs = values_in_pytorch(Interpreter, original, self.inputs)[0]
         wanted = {_key(node): value for node, value in theirs.items() if is_operator(node)}
-        # Of the pieces of a decomposed op, the last gives its result.
+        # The ops of one decomposition share a key, and the last of them gives the result.
         last = {_key(node): node for node in values if is_operator(node)}
         why = "the exported graph is not the model"
         for key, node in last.items():
@@ -285,7 +287,8 @@ class _Comparer:
             if "fused" in node.meta or node in self.random or not torch.is_tensor(want):
                 continue
             if not form_problem(got, want) and (x := self._layer(node, got, want)).problem:
-                # An op that a pass put in has no counterpart to differ from.
+                # Blame an op that a pass inserted just before this one. It has no counterpart to
+                # compare.
                 while new := [
                     u for u in node.all_input_nodes if is_operator(u) and _key(u) not in wanted
                 ]:

@@ -1,4 +1,4 @@
-"""Ops whose result jumps, so that the smallest rounding error before them can change it."""
+"""Classifies discontinuous ops, such as argmax, whose result a tiny rounding error can change."""
 
 from typing import Any
 
@@ -39,13 +39,13 @@ def is_cast(node: Node) -> bool:
 
 
 def rounds_to_integer(node: Node) -> bool:
-    """Whether it turns floats into whole numbers, of any dtype."""
+    """Whether an op rounds floats to whole numbers, whatever the result's dtype."""
     truncates = is_cast(node) and _gives_integers(node) and node.meta["val"].dtype != torch.bool
     return (truncates or base_name(node) in _ROUNDINGS) and _reads_floats(node)
 
 
 def ranks(node: Node) -> bool:
-    """Whether it gives positions in the order of some floats, as argmax does."""
+    """Whether an op gives indices that depend on the order of floats, as argmax does."""
     return base_name(node) in _RANKINGS and _gives_integers(node) and _reads_floats(node)
 
 
@@ -56,7 +56,7 @@ def is_discontinuous(node: Node) -> bool:
 
 
 def is_selection(node: Node) -> bool:
-    """Whether it is the indices from a ranking, or has a size that depends on the data."""
+    """Whether a value is the indices of an op such as topk, or has a data-dependent size."""
     if ranks(producer(node) if is_getitem(node) else node):
         return isinstance(node.meta["val"], torch.Tensor) and _gives_integers(node)
     return base_name(node) in ("nonzero", "masked_select", "index") and any(
@@ -65,7 +65,7 @@ def is_selection(node: Node) -> bool:
 
 
 def is_layer(node: Node) -> bool:
-    """Whether it mixes many of its inputs into each result, as a matmul or a convolution does."""
+    """Whether an op sums many inputs into each result, as a matmul or a convolution does."""
     name = base_name(node)
     return name.startswith(("conv", "scaled_dot")) or name in _LAYERS
 

@@ -1,4 +1,4 @@
-"""Finding what makes a file differ from its graph: the writer, a backend or a portable kernel."""
+"""Finds why a file differs from its graph: the file writer, a backend or a portable kernel."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -60,7 +60,7 @@ def find_cause(
 
 
 def _lost_data(program: Program, methods: Mapping[str, Method]) -> str:
-    """A weight or a blob whose bytes are not in the file, or ""."""
+    """Name a weight or a blob whose bytes are missing from the file, or return ""."""
     contents = pte.parse(view_of(program))
 
     def holds(stored: Sequence[memoryview], data: Any) -> bool:
@@ -84,7 +84,7 @@ def _lost_data(program: Program, methods: Mapping[str, Method]) -> str:
 
 
 class _Diverges(Exception):
-    """Its arguments are the stage and the description."""
+    """Stops the search. The arguments are the stage at fault and a description."""
 
 
 def _run_on_kernels(node: Node, args: Any, kwargs: Any) -> dict[Node, Any]:
@@ -107,7 +107,7 @@ class _Chain(Interpreter):
 
 
 class _Watcher(Fp16):
-    """Gives each partition and portable op PyTorch's inputs, and stops at one that is wrong."""
+    """Runs each partition and portable op on PyTorch's inputs, and stops at the first wrong one."""
 
     def __init__(self, order: list[Node], tolerance: float) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Finding the ops that must stay in fp32, when a backend's fp16 ruins an output."""
+"""Finds the ops that must stay in fp32 when a backend's fp16 ruins an output."""
 
 import math
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ _LARGEST = torch.finfo(torch.float16).max
 
 
 class _Survey(Fp16):
-    """Runs in fp32, and measures what fp16 would do to each op alone. Ops go by debug handle."""
+    """Runs in fp32, and measures the SNR of each op alone in fp16, keyed by debug handle."""
 
     def __init__(self) -> None:
         super().__init__(overflow=True)
@@ -40,7 +40,8 @@ class _Survey(Fp16):
             for tensor in _floats((args, kwargs, exact)):
                 if (beyond := tensor.isfinite() & (tensor.abs() > _LARGEST)).any():
                     figures.append(-math.inf)
-                    # A mask that becomes -inf is usually harmless, so the search decides on it.
+                    # A mask that overflows to -inf is usually harmless, so it is not forced to
+                    # fp32.
                     if (beyond & ~masked(tensor)).any():
                         self.overflowing.add(handle)
             self.alone_db[handle] = min([self.alone_db.get(handle, math.inf), *figures])
@@ -54,7 +55,7 @@ def _floats(values: Any) -> list[Tensor]:
 def ops_needing_fp32(
     replays: Replays, results: Mapping[str, list[Result]], floor_db: float
 ) -> frozenset[int]:
-    """Their debug handles, from a simulation of fp16. Empty if fp16 explains no failure."""
+    """Simulate fp16, and return the debug handles of the ops to keep in fp32, if there are any."""
 
     def snr_db(interpreter: Interpreter) -> float:
         figures = [math.inf]
@@ -68,7 +69,7 @@ def ops_needing_fp32(
     survey = _Survey()
     for trial in replays.trials:
         replays.run(survey, trial)
-    # Overflow must do no visible harm, and what rounding does must stay above the floor.
+    # The target: overflow may cost at most the allowance, and the SNR must clear the floor.
     target = max(snr_db(Fp16()) - LOWERING_ALLOWANCE_DB, floor_db + LOWERING_ALLOWANCE_DB)
     if snr_db(Fp16(overflow=True)) >= target:
         return frozenset()

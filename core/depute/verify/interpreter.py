@@ -1,4 +1,4 @@
-"""Runs one of our graphs in PyTorch. A partition runs as the ops that it was made from."""
+"""Runs the compiler's graphs in PyTorch, as a reference. A partition runs as its original ops."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ _DEQUANTIZE_CHANNELS = quantized.dequantize_per_channel.default
 
 
 def copies(inputs: Sequence[Any]) -> list[Any]:
-    """Inputs that a run may write to."""
+    """Copies of the inputs, which a run is free to mutate."""
     return [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in inputs]
 
 
@@ -27,13 +27,13 @@ def mutated_inputs(graph: Graph) -> list[int]:
 
 
 class Interpreter:
-    """It keeps mutable buffers from run to run. Subclasses observe or alter the computation."""
+    """Runs graphs, and keeps mutable buffers between runs. Subclasses observe or perturb ops."""
 
     def __init__(self) -> None:
         self.state: dict[State, Any] = {}
 
     def value(self, tensor: Any) -> Any:
-        """An input, a weight or a buffer, as the ops should see it."""
+        """Prepare an input, a weight or a buffer for the ops that read it."""
         return tensor.contiguous() if isinstance(tensor, torch.Tensor) else tensor
 
     def operator(self, node: Node, args: Any, kwargs: Any) -> Any:

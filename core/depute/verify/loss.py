@@ -1,4 +1,7 @@
-"""The loss check: a file in lower precision against the user's float model."""
+"""The loss check: compares a quantized or fp16 file with the user's float model.
+
+The measure is each output's signal-to-noise ratio (SNR), which must be above a floor in dB.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,16 +20,16 @@ from depute.verify.trials import is_placeholder
 DEFAULT_FLOOR_DB = 10.0
 # The lowering check lets a file be this much noisier than its graph.
 LOWERING_ALLOWANCE_DB = 3.0
-# An output of labels has no noise to measure, so the floor is on the share that stays the same.
+# An output of integer labels has no SNR, so at least this fraction of them must be unchanged.
 _LEAST_AGREEMENT = 0.5
 _MOST_NAMED = 8
-# How the report names what cannot be measured in a model that was quantized elsewhere.
+# The report's name for the loss that cannot be measured if the model was quantized elsewhere.
 WEIGHTS_LOSS = "the loss from the quantized weights"
 
 
 @dataclass
 class Samples:
-    """Some calls' flat inputs, and the float model's outputs for each."""
+    """The flattened inputs of some calls, and the float model's outputs for each call."""
 
     # Such as "the example".
     name: str
@@ -35,13 +38,13 @@ class Samples:
 
     @property
     def are_typical(self) -> bool:
-        """An example of zeros is measured too, but the floor does not apply to it."""
+        """False for inputs such as all zeros, whose loss is reported but not held to the floor."""
         return not all(map(is_placeholder, self.inputs))
 
 
 @dataclass
 class Baseline:
-    """What `depute.quantize` knows about the float model, and leaves on its result for export."""
+    """The float model's results, which `depute.quantize` attaches to its output for export."""
 
     samples: list[Samples]
     floor_db: float
@@ -69,7 +72,7 @@ def measure(
     outputs: Sequence[Sequence[Any]],
     how: str,
 ) -> Iterator[tuple[Result, Loss]]:
-    """The loss at each output that a lower precision can reach. `outputs` has a list per sample."""
+    """The loss of each output that depends on lower precision. `outputs` has a list per sample."""
     for index, result in enumerate(results):
         is_lowered = result.epsilon or result.dequantized
         if not result.is_output or result.random or not is_lowered:
@@ -93,7 +96,8 @@ def is_under(floor_db: float, result: Result, loss: Loss, samples: Samples) -> b
     if loss.snr_db is None:
         agrees = (loss.top1_agreement or 0) >= _LEAST_AGREEMENT
         return floor_db > 0 and samples.are_typical and not agrees
-    # Where topk picks the rows, a swap of two near-equal ones looks like noise and is harmless.
+    # If topk picks the rows, a harmless swap of two near-equal rows looks like noise. So only an
+    # infinite error fails there, or on atypical inputs.
     if result.selected or not samples.are_typical:
         return loss.snr_db == -math.inf < floor_db and not result.selected
     return loss.snr_db < floor_db

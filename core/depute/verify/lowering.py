@@ -1,4 +1,4 @@
-"""The lowering check: the file against our graph, in the precision that the graph has."""
+"""The lowering check: compares the file with the compiler's graph, run in the same precision."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -44,7 +44,7 @@ def why_unchecked(backend: BackendInfo) -> str | None:
 
 
 def load_without(program: Program, left_out: Collection[str]) -> Module:
-    """Load the file, but for some methods. One backend that is absent would stop a whole load."""
+    """Load the file without some methods, since one missing backend would fail the whole load."""
     if not left_out:
         return load(view_of(program), verify=False)
     contents = pte.parse(view_of(program))
@@ -92,12 +92,13 @@ class LoweringCheck:
         if form_problem(got, want) or not torch.is_tensor(want) or not want.numel():
             return compare(got, want, tolerance)
         got = as_real(got) if want.is_complex() else torch.as_tensor(got)
-        # An integer that was rounded from a float has noise as the float has.
+        # Integers that come from rounding floats carry the floats' noise, so compare them as
+        # floats.
         is_number = result.rounded and not result.selected and want.dtype != torch.bool
         convert = (lambda x: as_real(x).float()) if is_number or want.is_complex() else as_real
         got, want = convert(got), convert(want)
         if result.fp16 and want.is_floating_point():
-            # A mask past fp16's range becomes -inf or the lowest number, and still masks.
+            # In fp16 a mask such as -1e9 becomes -inf or -65504, which masks just as well.
             got = got.where(~(masked(want) & (got < -6e4)), want)
         others = None
         if result.quantized:

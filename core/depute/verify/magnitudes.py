@@ -1,7 +1,7 @@
-"""The scale that an error is measured against.
+"""Chooses the scale that each element's error is measured against.
 
 One scale for a whole tensor would let a few huge values, such as a mask of -1e9 or boxes in pixels,
-hide any error in the rest. So each element gets the scale of the values that it belongs with.
+hide any error in the rest. So each element's scale comes from its own row, column or channel.
 """
 
 import functools
@@ -13,9 +13,10 @@ from torch import Tensor
 
 # A tensor whose values all stay below this has a single scale.
 _MODERATE = 16.0
-# Outliers start at 2**_OUTLIER_OCTAVE or above, after this many empty octaves.
+# Values are outliers if they are at least 2**7, and a gap of 3 powers of two with no values
+# separates them from the rest.
 _OUTLIER_OCTAVE, _GAP_OCTAVES = 7, 3
-# The peak of fewer elements than this says little about their scale.
+# A slice needs this many elements for its peak to be a useful scale.
 _SMALLEST_SLICE = 8
 # In normally distributed values, the peak is about this many times the lowest decile.
 _PEAK_OVER_DECILE = 32
@@ -27,7 +28,7 @@ def finite_magnitudes(values: Tensor) -> Tensor:
 
 
 def outlier_threshold(magnitudes: Tensor) -> float:
-    """The magnitude from which values stand apart from all smaller ones, or infinity."""
+    """The magnitude at and above which values are outliers, or infinity if there are none."""
     if not magnitudes.numel() or magnitudes.max() < 2.0**_OUTLIER_OCTAVE:
         return math.inf
     octaves = torch.frexp(magnitudes.clamp(min=1)).exponent.flatten() - 1
@@ -39,7 +40,7 @@ def outlier_threshold(magnitudes: Tensor) -> float:
 
 
 def masked(values: Tensor) -> Tensor:
-    """Which elements are masked out: negative, and far below all the others."""
+    """Which elements are mask values: negative outliers, such as -1e9 among attention scores."""
     return values <= -outlier_threshold(finite_magnitudes(values))
 
 
@@ -49,9 +50,9 @@ def without_outliers(magnitudes: Tensor) -> Tensor:
 
 
 def slice_peaks(ordinary: Tensor) -> Tensor:
-    """For each magnitude, the lowest peak of the slices that hold it, in a shape that broadcasts.
+    """For each element, the smallest peak of the slices that contain it, in a broadcastable shape.
 
-    A detector's scores are a slice of its output, and so is a channel or a token.
+    A slice is one index along one axis, such as a channel, a token or a detector's score column.
     """
     axes = [axis for axis, size in enumerate(ordinary.shape) if size > 1]
     thick = [axis for axis in axes if ordinary.numel() // ordinary.shape[axis] >= _SMALLEST_SLICE]
@@ -62,7 +63,7 @@ def slice_peaks(ordinary: Tensor) -> Tensor:
 def local_scales(values: Tensor) -> Tensor:
     """A scale for each element of a non-empty tensor, in a shape that broadcasts with it.
 
-    It is at least 1 and at least the element itself, but never more than the tensor's peak.
+    A scale is at least 1 and at least the element's magnitude, but at most the tensor's peak.
     """
     magnitudes = finite_magnitudes(values)
     peak = magnitudes.max()
@@ -70,7 +71,7 @@ def local_scales(values: Tensor) -> Tensor:
         return peak
     ordinary = without_outliers(magnitudes)
     typical = slice_peaks(ordinary)
-    # Along a vector there are no slices to go by, so the smaller values set the scale.
+    # A vector has no slices, so estimate the scale from its smaller values.
     if values.numel() // max(values.shape) < _SMALLEST_SLICE and ordinary.any():
         nonzero = ordinary[ordinary > 0]
         decile = nonzero.kthvalue(len(nonzero) // 10 + 1).values

@@ -1,4 +1,4 @@
-"""Figures for how far an output in lower precision is from the float model's."""
+"""Accuracy metrics for an output in lower precision: SNR, cosine similarity and top-1 agreement."""
 
 import math
 import re
@@ -12,18 +12,18 @@ from torch import Tensor
 from depute.verify.magnitudes import masked, slice_peaks, without_outliers
 from depute.verify.tolerance import absolute_errors, as_real
 
-# What the output was, and what the float model gives, for each sample.
+# For each sample, the actual output and the float model's output.
 Pairs = Sequence[tuple[Any, Any]]
 
-# Values whose scale is this many times below the peak are measured by themselves, if they are at
-# least this share of the output. Their signal counts as at least this power for each element.
+# Values at least 64 times below an output's peak get a separate SNR, if they are at least a tenth
+# of the output. The last constant is a minimum signal power per element.
 _FAR_BELOW, _LEAST_SHARE, _LEAST_POWER = 64, 0.1, 1e-4
 # Softmax gives no weight to a score that is this far below all the others.
 _HIDDEN_BY = 10
 
 
 def _tensors(pairs: Pairs) -> list[tuple[Tensor, Tensor]] | None:
-    """In fp64, and stacked if all have one shape. None if any has the wrong shape."""
+    """The pairs in fp64, stacked if they all have one shape. None if any shape is wrong."""
     found = [(as_real(got).double(), as_real(want).double()) for got, want in pairs]
     if any(got.shape != want.shape for got, want in found):
         return None
@@ -36,7 +36,8 @@ def _tensors(pairs: Pairs) -> list[tuple[Tensor, Tensor]] | None:
 def _without_masks(got: Tensor, want: Tensor) -> tuple[Tensor, Tensor]:
     """Zeroes the masked elements, and those that are not finite in the float model.
 
-    A mask may shrink, as long as it still hides its element. What it lacks of that is an error.
+    A mask value may change, as long as it stays low enough to hide its element from a softmax. The
+    amount by which it rises above that level counts as error.
     """
     hidden = masked(want) | want.isneginf()
     shown = want.isfinite() & ~hidden
@@ -49,12 +50,12 @@ def _without_masks(got: Tensor, want: Tensor) -> tuple[Tensor, Tensor]:
 def snr_db(pairs: Pairs) -> float:
     """The signal-to-noise ratio in dB, over all samples.
 
-    Where small values lie beside huge ones, as a detector's scores do beside its boxes, it is the
-    lower of the two ratios.
+    If an output mixes small and huge values, as a detector mixes scores and boxes, the small ones
+    get an SNR of their own, and the result is the lower of the two.
     """
     if (tensors := _tensors(pairs)) is None:
         return -math.inf
-    # For the whole and for the small values: the count, the signal's power and the noise's.
+    # One row for all values and one for the small ones: count, signal power and noise power.
     totals = torch.zeros(2, 3, dtype=torch.float64)
     for got, want in (_without_masks(*pair) for pair in tensors):
         terms = torch.ones_like(want), want.square(), absolute_errors(got, want).square()

@@ -1,4 +1,4 @@
-"""The right answers: those of the user's own model, run eagerly."""
+"""Computes the reference outputs, by running the user's own model eagerly."""
 
 import contextlib
 import itertools
@@ -21,23 +21,24 @@ from depute.verify.interpreter import copies
 from depute.verify.tolerance import FP32, compare
 from depute.verify.trials import Kind, Trial, with_other_values
 
-# How many calls a model gets to show that an attribute which it changes affects its answer.
+# How many times a model is called again to detect state in its Python attributes.
 _REPEATS = 4
-# A counter is then moved on by this many calls. It is prime, so that it ends no common period.
+# An integer attribute that changed is also advanced by this much, to expose a counter that matters
+# only rarely. It is prime, so that it is not a multiple of any likely period.
 _LEAP = 1_000_003
 
 
 class Answer(list[Any]):
-    """A call's flat outputs. `inputs` are its inputs as it left them."""
+    """A call's flattened outputs. `inputs` holds the inputs after any mutation by the call."""
 
     inputs: list[Any]
 
 
 class Reference:
-    """Runs models by method name, each an nn.Module or an ExportedProgram, and leaves no trace.
+    """Runs each method's nn.Module or ExportedProgram, and then restores its state.
 
-    `programs` are what torch.export captured. `initial` has the present value of each tensor that
-    they write to, by its `identity`.
+    `programs` are what torch.export captured. `initial` has the starting value of each tensor that
+    they mutate, keyed by the tensor's `identity`.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class Reference:
         self._written = [(w, initial[identity(w)]) for w in plain if identity(w) in initial]
 
     def answers(self, trials: Sequence[Trial], notes: list[str]) -> dict[Trial, Answer]:
-        """Trials that we made up, and that the model cannot run, are left out with a note."""
+        """Run the trials in order. A generated one that the model rejects only gets a note."""
         found: dict[Trial, Answer] = {}
         with preserved(self.models.values(), self._written) as snapshot:
             for trial in trials:
@@ -74,7 +75,7 @@ class Reference:
         return found
 
     def separate_answers(self, trials: Sequence[Trial]) -> Iterator[Answer]:
-        """Each trial starts from the model's present state."""
+        """Run the trials independently: each starts from the model's current state."""
         with preserved(self.models.values(), self._written) as snapshot:
             for trial in trials:
                 yield self._call(trial)
@@ -94,7 +95,7 @@ class Reference:
         return answer
 
     def _refuse_hidden_state(self, first: dict[Trial, Answer], snapshot: Snapshot) -> None:
-        """With the same inputs and buffers, a model must give the same answers on every call."""
+        """Raise AccuracyError if a call gives another result with the same inputs and buffers."""
         changed = snapshot.changes()
 
         def repeat() -> None:
@@ -108,7 +109,7 @@ class Reference:
             return repeat()
         snapshot.restore()
         for seed in range(_REPEATS):
-            # An attribute may remember the last input, or the first.
+            # Call with other values in between, in case an attribute caches an input.
             with contextlib.suppress(Exception):
                 for trial in first:
                     self._call(Trial(trial.method, with_other_values(trial.inputs, seed)))
@@ -116,7 +117,7 @@ class Reference:
         for holder, key, old in snapshot.changes().values():
             if type(old) is int and type(holder[key]) is int:
                 holder[key] += _LEAP * (1 if holder[key] > old else -1)
-        with contextlib.suppress(LookupError):  # it may be the length of a list
+        with contextlib.suppress(LookupError):  # the advanced integer may be an index into a list
             repeat()
 
 

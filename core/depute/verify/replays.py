@@ -1,4 +1,4 @@
-"""Our own graph's answers to the trials, and how much rounding can move them."""
+"""Runs the trials on the compiler's graph in PyTorch, and measures its sensitivity to rounding."""
 
 import functools
 import math
@@ -30,7 +30,7 @@ _MARGIN = 2
 
 
 class Replays:
-    """Runs are made when first asked for, and kept. `methods` is called then too."""
+    """Caches the graph's results for each trial. `methods` is called only when one is needed."""
 
     def __init__(self, methods: Callable[[], Mapping[str, Method]], trials: Sequence[Trial]):
         self.methods, self.trials = functools.cache(methods), list(trials)
@@ -41,11 +41,11 @@ class Replays:
         return any(state_of(n) for m in self.methods().values() for n in all_nodes(m.graph))
 
     def history(self, trial: Trial) -> list[Trial]:
-        """A trial, after those whose buffers it starts from."""
+        """The trials to run to reproduce this one: all up to it if the model has state."""
         return self.trials[: self.trials.index(trial) + 1] if self.has_state else [trial]
 
     def answer(self, trial: Trial, way: type[Interpreter] = Interpreter, *settings: Any) -> Any:
-        """The results when `way(*settings)` runs the graph."""
+        """A trial's results from the interpreter `way(*settings)`."""
         if (way, settings) not in self._runs:
             self._runs[way, settings] = way(*settings), {}
         interpreter, known = self._runs[way, settings]
@@ -67,7 +67,7 @@ class Replays:
         return None if form_problem(value, self.answer(trial)[index]) else value
 
     def slack(self, trial: Trial, index: int, tolerance: float) -> torch.Tensor:
-        """How far each element of a result moves when near-ties are tipped the other way."""
+        """How far each element of a result moves if near-ties, as in argmax, fall the other way."""
         plain = as_real(self.answer(trial)[index])
         slack = torch.zeros(plain.shape, dtype=torch.float64)
         for settings in ((1, 0), (-1, 0), (1, 1), (-1, 1)):
@@ -80,8 +80,8 @@ class Replays:
     ) -> Difference:
         """Compare two answers that may differ only by rounding in the graph's own dtypes.
 
-        The graph is asked only how much it amplifies rounding, never for the right answer, so a
-        wrong graph cannot excuse itself.
+        The graph only tells how much it amplifies rounding errors. It never supplies the expected
+        value, so a wrong graph cannot pass by agreeing with itself.
         """
         found = compare(got, want, tolerance, local=True)
         if not found.problem or form_problem(got, want) or not is_numeric(want):
@@ -93,7 +93,8 @@ class Replays:
             slack = self.slack(trial, index, max(tolerance, result.own_epsilon))
             if not (found := compare(got, want, tolerance, local=True, slack=slack)).problem:
                 return found
-        # In fp32, no amplification excuses an error above the tolerance of the largest value.
+        # In fp32, an error above the tolerance of the largest value fails whatever the
+        # amplification.
         if not result.own_epsilon and compare(got, want, tolerance, slack=slack).problem:
             return found
         for seed in range(_JITTERED_RUNS):
@@ -107,7 +108,7 @@ class Replays:
 
 
 def _as_few_flips(actual: tuple[Any, Any], expected: tuple[Any, Any]) -> bool:
-    """For integers, the number that differ says more than the largest difference."""
+    """For integer results, whether about as few elements differ as rounding alone would change."""
     if as_real(actual[1]).is_floating_point():
         return True
     own, usual = (int((as_real(a) != as_real(b)).sum()) for a, b in (actual, expected))

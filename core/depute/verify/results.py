@@ -1,4 +1,4 @@
-"""The results of a method, and the bound that each is held to."""
+"""Describes each result of a method, with the facts that decide its tolerance."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ from depute.verify.ancestry import Ancestry
 
 @dataclass(frozen=True)
 class Result:
-    """An output or a mutated input. The flags are those of `Ancestry`."""
+    """An output or a mutated input. Each flag says whether it depends on that kind of op."""
 
     name: str
     is_output: bool
@@ -24,13 +24,14 @@ class Result:
     fp16: bool
     quantized: bool
     dequantized: bool
-    # The relative precision of its ancestors in the graph, and with backends' fp16 too. 0 is fp32.
+    # The epsilon of the least precise type that the result depends on, or 0 for fp32. `own_epsilon`
+    # counts only the graph's dtypes, and `epsilon` also counts backends that compute in fp16.
     own_epsilon: float
     epsilon: float
 
 
 def results_of(methods: Mapping[str, Method]) -> dict[str, list[Result]]:
-    """For each method, in the order of `Interpreter.run`."""
+    """Each method's results: its outputs, and then its mutated inputs."""
     ancestry = Ancestry(method.graph for method in methods.values())
     flags = ("random", "discontinuous", "rounded", "selected", "fp16", "quantized", "dequantized")
 

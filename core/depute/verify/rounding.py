@@ -1,4 +1,4 @@
-"""Interpreters that round differently. They show how far two right answers can be apart."""
+"""Interpreters that round in different ways, to show how far apart two correct results can be."""
 
 from collections.abc import Container, Sequence
 from typing import Any
@@ -17,15 +17,15 @@ from depute.verify.discontinuities import is_cast, is_discontinuous, ranks, roun
 from depute.verify.interpreter import Interpreter
 from depute.verify.magnitudes import finite_magnitudes, without_outliers
 
-# How many seeds of `OtherTies` a file is compared with, before it counts as too noisy.
+# How many random roundings (see `OtherTies`) a quantized file is compared with before it fails.
 OTHER_TIES = 8
 
 
 class Fp16(Interpreter):
-    """Rounds every value to fp16 inside the partitions that compute in it.
+    """Simulates fp16 inside the partitions that compute in it, by rounding every value.
 
-    A value past fp16's range becomes infinite only with `overflow`. The ops whose debug handles are
-    in `exempt` stay in fp32.
+    A value past fp16's range becomes infinite only if `overflow` is set. The ops whose debug
+    handles are in `exempt` stay in fp32.
     """
 
     def __init__(self, overflow: bool = False, exempt: Container[int] = ()) -> None:
@@ -56,9 +56,9 @@ class Fp16(Interpreter):
 
 
 class Precise(Interpreter):
-    """Computes a narrow or quantized graph in fp32: the signal that its noise is measured against.
+    """Runs an fp16, bf16 or quantized graph in fp32, giving the signal to measure noise against.
 
-    Quantized weights stay as they are. Their noise is left out, which makes the bound stricter.
+    Weights stay quantized. Their error is thus not counted as noise, which tightens the tolerance.
     """
 
     def value(self, tensor: Any) -> Any:
@@ -81,7 +81,7 @@ class Precise(Interpreter):
 
 
 class OtherTies(Fp16):
-    """Another right answer for a quantized graph: values near a tie may round the other way."""
+    """Runs a quantized graph with values near a tie rounded either way, as a backend may."""
 
     def __init__(self, seed: int) -> None:
         super().__init__()
@@ -94,7 +94,7 @@ class OtherTies(Fp16):
 
 
 class Jitter(Interpreter):
-    """Adds to every op's result the error that another order of its sums could give."""
+    """Adds to each op's result the random error that another order of summation could cause."""
 
     def __init__(self, seed: int) -> None:
         super().__init__()
@@ -110,15 +110,16 @@ class Jitter(Interpreter):
     def _jitter(self, tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point() or _is_whole(tensor):
             return tensor
-        # PyTorch accumulates narrow floats in fp32, so those are off by their last rounding only.
+        # PyTorch accumulates fp16 and bf16 in fp32, so only their final rounding can differ.
         units = 1 if tensor.dtype in NARROW else 8
         return _jittered(tensor, units * torch.finfo(tensor.dtype).eps, self.generator)
 
 
 class Tipped(Interpreter):
-    """Moves the input of each discontinuous op by `tolerance` of its scale, up or down by `sign`.
+    """Shifts the input of each discontinuous op, so that near-ties fall the other way.
 
-    A float that is rounded to an integer moves by less than 1, so it lands at most one off.
+    The shift is `tolerance` times the input's scale, in the direction of `sign`. A float that is
+    rounded to an integer moves by at most 0.5, so the integer changes by at most 1.
     """
 
     def __init__(self, tolerance: float, sign: int, seed: int) -> None:

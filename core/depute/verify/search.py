@@ -1,4 +1,4 @@
-"""Choosing the layers to keep in higher precision."""
+"""Searches for the layers to keep in higher precision."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import TypeVar
@@ -9,10 +9,11 @@ Layer = TypeVar("Layer", bound=Hashable)
 def fewest_to_keep(
     alone_db: Mapping[Layer, float], snr_db: Callable[[set[Layer]], float], target_db: float
 ) -> set[Layer]:
-    """The worst layers, as many as bisection finds needed, less any that can then be spared.
+    """Find a small set of layers that, kept in higher precision, brings the SNR to `target_db`.
 
-    `alone_db` ranks the layers, lowest first, and `snr_db` measures the model with a set of them
-    kept. This is a search, not a proof that no smaller set exists.
+    `alone_db` is each layer's SNR when only it is in low precision, and `snr_db` measures the model
+    with a set of layers kept. Bisection finds how many of the worst layers are needed, and any of
+    them that can be spared is then dropped. A smaller set may still exist.
     """
     order = sorted(alone_db, key=alone_db.__getitem__)
     low, high = 0, len(order)

@@ -1,4 +1,4 @@
-"""When one answer counts as equal to another."""
+"""Compares two results, within a tolerance or by their noise."""
 
 import itertools
 import math
@@ -19,8 +19,8 @@ FP32 = 1e-4
 _FEW = 256
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16, torch.uint16)
 
-# PyTorch's own answer can be 1e-4 off, if several threads make a process's first call to MKL's sin,
-# sqrt or the like (pytorch/pytorch#188792). One call on one thread settles them all.
+# PyTorch's results can be 1e-4 off if several threads make a process's first call of an MKL vector
+# function such as sqrt (pytorch/pytorch#188792). One single-threaded call first prevents that.
 torch.ones(1, dtype=torch.float32, device="cpu").sqrt()
 
 
@@ -79,8 +79,8 @@ def compare(
 ) -> Difference:
     """Floats must be within `tolerance` of their scale, and everything else must be equal.
 
-    The scale is the largest expected value or, with `local`, each element's own (see
-    `local_scales`). `slack` is an error that each element is allowed besides.
+    The scale is the largest expected magnitude. With `local`, each element has a scale from its own
+    row or channel. `slack` is an extra absolute error that each element is allowed.
     """
     if problem := form_problem(got, want):
         return Difference(math.inf, problem)
@@ -118,11 +118,11 @@ def compare_noise(
     *,
     local: bool = False,
 ) -> Difference:
-    """Like `compare`, for a value that was computed in a precision of `epsilon`, if that is not 0.
+    """Like `compare`, but more lenient for a value computed in low precision (`epsilon` above 0).
 
-    It is then also enough to be at most 3 dB noisier than `want`, where the noise of both is their
-    distance from `precise()`. For a quantized graph, `others` are more answers that PyTorch could
-    give, and being within 3 dB of any of them is enough.
+    Such a value also passes if it is at most 3 dB noisier than `want`. The noise of each is its
+    distance from `precise()`. For a quantized graph, `others` are further valid PyTorch results,
+    and being within 3 dB of any of them is enough.
     """
     found = compare(got, want, tolerance, local=local)
     if not (found.problem and epsilon and math.isfinite(found.error) and is_numeric(want)):
@@ -148,7 +148,7 @@ def compare_noise(
 
 
 def _noise_meter(signal: Tensor, theirs: Tensor, local: bool) -> Callable[[Tensor], float]:
-    """The noise power of floats, or the number of integers that differ."""
+    """A function that measures noise: its power for floats, or the count of differing integers."""
     if not theirs.is_floating_point():
         return lambda values: float((values != signal).sum())
     signal = signal.double()

@@ -1,4 +1,4 @@
-"""The inputs that a model is checked on: its example, and others made from that."""
+"""Generates trials, the calls that a model is checked on: its example, and variations of it."""
 
 import enum
 import itertools
@@ -17,14 +17,14 @@ from depute.compiler.ir.method import Method
 from depute.errors import ExportError
 from depute.graph.sizes import expression, expressions, linear_in
 
-_STEPS = (1, -1, 2, -2, 4, -4, 8, -8, 16, -16, 32, -32)
+_OFFSETS = (1, -1, 2, -2, 4, -4, 8, -8, 16, -16, 32, -32)
 _MOST_TRIES = 400
 _MOST_WITH_SIZE_ONE = 3
 
 
 class Kind(enum.Enum):
     EXAMPLE = enum.auto()
-    # A later call, with other sizes or values. It shows what the earlier calls left behind.
+    # A second call, with other sizes or values. It also checks the state that the first call left.
     LATER = enum.auto()
     # Tracing assumes that a dynamic size is above 1, and does not record where that mattered.
     SIZE_ONE = enum.auto()
@@ -59,7 +59,7 @@ def flatten_example(name: str, in_spec: Any, example: Any) -> list[Any]:
 def plan_trials(
     examples: Mapping[str, list[Any]], methods: Mapping[str, Method], has_state: bool
 ) -> list[Trial]:
-    """`methods` needs only those that have dynamic sizes."""
+    """List the trials to run. `methods` need only contain the methods with dynamic sizes."""
     trials = [Trial(name, inputs) for name, inputs in examples.items()]
     at_size_one = []
     for name, inputs in examples.items():
@@ -83,13 +83,13 @@ def is_constant(tensor: torch.Tensor) -> bool:
 
 
 def is_placeholder(inputs: list[Any]) -> bool:
-    """Whether the float inputs only give shapes, as tensors of zeros do. Those hide most faults."""
+    """Whether the inputs are all constant, as zeros are. Such inputs hide most faults."""
     tensors = [x for x in inputs if isinstance(x, torch.Tensor) and x.numel() > 1]
     return any(map(_is_float, tensors)) and all(map(is_constant, tensors))
 
 
 def with_other_values(inputs: list[Any], seed: int = 0) -> list[Any]:
-    """Floats are shuffled, or drawn from 0 to 1 if they were all equal. The rest stays valid."""
+    """Shuffle each float tensor, or randomize it if it is constant. Other inputs are unchanged."""
     generator = torch.Generator().manual_seed(seed)
 
     def varied(x: torch.Tensor) -> torch.Tensor:
@@ -101,9 +101,9 @@ def with_other_values(inputs: list[Any], seed: int = 0) -> list[Any]:
 
 
 def other_sizes(method: Method, example: list[Any], ones: bool = False) -> Iterator[list[Any]]:
-    """Inputs that the program should take: a little larger or smaller, or of size 1 where allowed.
+    """Generate valid inputs of slightly different sizes or, with `ones`, with sizes of 1.
 
-    They repeat the example's values, so ids stay valid.
+    The inputs repeat the example's values, so that token ids and indices stay valid.
     """
     rules = InputRules(method)
     traced = [node.meta["val"] for node in rules.inputs]
@@ -118,12 +118,17 @@ def other_sizes(method: Method, example: list[Any], ones: bool = False) -> Itera
         return
     guards = rules.guards()
     options = [
-        [n + step for step in _STEPS if n + step >= 2 and n + step in rules.range_of(symbol)] + [n]
+        [
+            n + offset
+            for offset in _OFFSETS
+            if n + offset >= 2 and n + offset in rules.range_of(symbol)
+        ]
+        + [n]
         for symbol, n in now.items()
     ]
     if ones:
         options = [[1, n] if 1 in rules.range_of(symbol) else [n] for symbol, n in now.items()]
-    # Moving all sizes by the same step keeps most relations between them, so that is tried first.
+    # Moving all sizes by the same offset keeps most relations between them, so that is tried first.
     mixtures = itertools.chain(zip(*options, strict=False), itertools.product(*options))
     delegates: list[Any] = [node.target for node in delegate_nodes(method.graph)]
     if listed := next((own.spec.sizes for own in delegates if own.spec.sizes), ()):

@@ -1,4 +1,4 @@
-"""The intermediate values of a run: in PyTorch, and on the runtime."""
+"""Records the intermediate values of a run, both in PyTorch and on the runtime."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ _MOST_ORDERS = 24
 def values_in_pytorch(
     way: type[Interpreter], graph: Graph, inputs: Sequence[Any]
 ) -> tuple[dict[Node, Any], list[Any]]:
-    """Each node's first value, in the order of execution; and the outputs."""
+    """Return each node's first value, in the order of execution, and the outputs."""
     values: dict[Node, Any] = {}
 
     class Recorder(way):  # type: ignore[valid-type, misc]
@@ -38,17 +38,17 @@ def values_in_pytorch(
 
 @dataclass
 class Shown:
-    """What an instruction showed the first time that it ran."""
+    """The values that an instruction produced the first time that it ran."""
 
     results: list[Any] = field(default_factory=list)
-    # What its backend logged, each with a handle.
+    # The intermediate values that the instruction's backend logged, each with its debug handle.
     inner: list[tuple[int, Any]] = field(default_factory=list)
 
 
 def values_on_runtime(
     module: Module, method: str, inputs: Sequence[Any]
 ) -> tuple[dict[int, Shown], list[Any]]:
-    """By instruction, in the order of execution; and the outputs."""
+    """Return each instruction's values, keyed by its index in execution order, and the outputs."""
     native, logged = module._native, list[tuple[int, int, Any]]()
     native.watch(logged)
     native.record(True)
@@ -70,7 +70,7 @@ def values_on_runtime(
 
 
 def arrangements(array: Any, like: Any) -> Iterator[torch.Tensor]:
-    """The ways to read a backend's own tensor as one of this shape, given that it may move dims."""
+    """The ways to view a logged array with the shape of `like`, as a backend may permute dims."""
     got = torch.from_numpy(array).squeeze()
     if not isinstance(like, torch.Tensor) or got.numel() != like.numel():
         return

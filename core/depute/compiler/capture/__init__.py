@@ -1,1 +1,1 @@
-"""From the user's model to functional graphs: torch.export, guards, and the bounds of sizes."""
+"""Captures the user's model as functional graphs, with the guards and bounds on their sizes."""

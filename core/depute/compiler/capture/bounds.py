@@ -1,4 +1,4 @@
-"""Memory is planned for the largest sizes, so every size needs a bound."""
+"""Finds an upper bound for every dynamic size, because memory is planned for the largest shapes."""
 
 import math
 from typing import Any
@@ -25,7 +25,8 @@ aten = torch.ops.aten
 
 _REPEATS = (aten.repeat_interleave.Tensor, aten.repeat_interleave.self_Tensor)
 _CLAMPS = (aten.clamp, aten.clamp_min, aten.clamp_max)
-# These select, convert or round values, so no result exceeds a whole number that bounds the input.
+# Ops that only select, convert or round values. An integer upper bound on the input's values also
+# holds for the result's.
 _KEEP_BOUND = (
     *(aten._to_copy, aten.round, aten.floor, aten.ceil, aten.trunc, aten.relu),
     *(aten.view, aten.squeeze, aten.unsqueeze, aten.select, aten.slice, aten.expand),
@@ -33,7 +34,7 @@ _KEEP_BOUND = (
 
 
 def check_bounds(method: Method) -> None:
-    """Refuse early, and at the first place where a size has no bound."""
+    """Raise ExportError at the first node that has a size with no upper bound."""
     if shape_env := fake_mode_of(method.graph).shape_env:
         for symbol, declared in method.ranges.items():
             known = shape_env.var_to_range.get(symbol)
@@ -51,7 +52,7 @@ def check_bounds(method: Method) -> None:
 
 
 def _bound_by_check(check: Node) -> None:
-    """PyTorch learns a bound from a check that `n <= 30`, but not from one that `4 * n <= 30`."""
+    """Learn a bound from a check such as `4 * n <= 30`. PyTorch only learns one from `n <= 30`."""
     test: Any = check.args[0].meta["val"] if isinstance(check.args[0], Node) else None
     relation = expression(test)
     if getattr(relation, "rel_op", "") not in ("<", "<=", ">", ">="):
@@ -69,7 +70,7 @@ def _limit(shape_env: Any, symbol: Any, upper: int) -> None:
 
 
 def _bound_repeats(node: Node) -> None:
-    """The total of `repeat_interleave` has a bound if its counts are fixed, clamped or checked."""
+    """Bound the size of `repeat_interleave`, if its counts are constant, clamped or checked."""
     open_sizes = [size for size in node.meta["val"].shape if upper_bound(size) is None]
     if not open_sizes:
         return
@@ -94,7 +95,7 @@ def _bound_repeats(node: Node) -> None:
 
 
 def _checked(node: Node, reduction: Any) -> list[int]:
-    """The bounds that the model has put on `node.sum().item()`, or on another reduction."""
+    """The bounds that the model has checked on a reduction, such as on `node.sum().item()`."""
     reduced = [
         user for user in node.users if getattr(user.target, "overloadpacket", None) is reduction
     ]
@@ -104,7 +105,7 @@ def _checked(node: Node, reduction: Any) -> list[int]:
 
 
 def _largest_value(node: Node) -> int | None:
-    """A whole number that no element of a tensor exceeds, where the graph shows one."""
+    """An integer upper bound on a tensor's values, or None if the graph does not show one."""
     if (constant := constant_of(node)) is not None:
         return math.ceil(constant.max()) if constant.numel() else 0
     if node.meta["val"].dtype == torch.bool:
@@ -152,7 +153,7 @@ def largest_sizes(node: Node, tensor: torch.Tensor) -> list[int]:
 
 
 def dynamic_sizes(graph: Graph) -> dict[str, Any]:
-    """The inputs' sizes that vary, by description."""
+    """The inputs' dynamic sizes, each keyed by a description for error messages."""
     return {
         f'dimension {dim} of the input "{node.name}"': size
         for node in placeholders(graph)
@@ -162,11 +163,11 @@ def dynamic_sizes(graph: Graph) -> dict[str, Any]:
     }
 
 
-def check_still_dynamic(sizes: dict[str, Any], step: str) -> None:
-    """Tracing through some of PyTorch's code fixes a size to the example's, without a word."""
+def check_still_dynamic(sizes: dict[str, Any], culprit: str) -> None:
+    """Raise ExportError if tracing has silently specialized one of `sizes` to a constant."""
     for name, size in sizes.items():
         if isinstance(fixed := expression(size), int):
             raise ExportError(
-                f"{name} is dynamic, but one step works only if it is {fixed}. Make it static, or "
-                f"write that step with other ops. The step is {step}"
+                f"{name} is dynamic, but one op works only if it is {fixed}. Make it static, or "
+                f"replace that op with others. The op is {culprit}"
             )

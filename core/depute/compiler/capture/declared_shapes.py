@@ -1,4 +1,4 @@
-"""What `dynamic_shapes` declared, and errors in plain words where the model does not allow it."""
+"""Reads the user's `dynamic_shapes`, and explains in plain words why a model violates them."""
 
 import itertools
 import re
@@ -27,7 +27,7 @@ def declare(guards: Guards, model: Any, args: Any, kwargs: Any, dynamic_shapes: 
     """Tell `guards` the declared ranges and equalities. `args` and `kwargs` are the fake inputs.
 
     torch.export applies the range of a Dim.DYNAMIC, and equates the uses of one named Dim, only
-    after tracing. Known from the start, they spare the guards that hold on the whole range.
+    after tracing. Applying both beforehand avoids guards that hold on the whole range anyway.
     """
     env = guards.env
     by_name: dict[str, Declared] = {}
@@ -53,7 +53,7 @@ def declare(guards: Guards, model: Any, args: Any, kwargs: Any, dynamic_shapes: 
 
 
 def _dynamic_dims(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> list[Any]:
-    """For each dimension that may vary: its place among the flat inputs, name, size and Dim."""
+    """For each dynamic dimension: its (input index, dim), its name, its size and its Dim."""
     named = arguments_by_name(model, args, kwargs)
     names = {
         id(leaf): f"{path[0].key}{pytree.keystr(path[1:])}"
@@ -87,7 +87,7 @@ def _may_vary(dim: Any) -> bool:
 
 
 def is_auto(declared: Declared) -> bool:
-    """Dim.AUTO lets a size become static."""
+    """Whether the dimension is Dim.AUTO, which tracing is allowed to make static."""
     return not declared.is_named and declared.dim.type.name == "AUTO"
 
 
@@ -120,17 +120,18 @@ def single_guards(guards: Guards, symbol: Any) -> dict[Any, Cause | None]:
 def harmless_guards(guards: Guards) -> list[Any]:
     """The recorded guards that PyTorch cannot prove, but that refuse no declared size above 1.
 
-    PyTorch lets a named Dim have such a range, and does not look at the sizes 0 and 1.
+    PyTorch refuses a named Dim that has any unproved guard, so these are hidden from its check. The
+    sizes 0 and 1 are left out because that check ignores them too.
     """
     ranges = {
-        symbol: span for own in guards.declared.values() for symbol, span in _span(guards, own)
+        symbol: span for each in guards.declared.values() for symbol, span in _span(guards, each)
     }
     found = []
     for recorded in guards.env.guards:
         guard = guards.env.replace(recorded.expr)
-        own = {symbol: ranges[symbol] for symbol in guard.free_symbols & ranges.keys()}
-        is_single = len(own) == len(guard.free_symbols) == 1
-        needs = requirement([guard], own, {symbol: symbol for symbol in own}) if is_single else None
+        used = {symbol: ranges[symbol] for symbol in guard.free_symbols & ranges.keys()}
+        is_single = len(used) == len(guard.free_symbols) == 1
+        needs = requirement([guard], used, {s: s for s in used}) if is_single else None
         if is_single and not (needs and needs.refused):
             found.append(recorded)
     return found
@@ -177,7 +178,7 @@ def _root_name(own: Declared) -> str:
 
 
 def cause_of_replacement(guards: Guards, *symbols: Any) -> Cause | None:
-    """The cause of the guard that made one of these symbols a constant, or another's function."""
+    """The cause of the guard that replaced one of the symbols with a constant or another symbol."""
     causes = [
         guards.causes[recorded.expr]
         for recorded in guards.env.guards
@@ -232,20 +233,20 @@ def _narrowed(guards: Guards, own: Declared, symbol: Any, span: Any) -> Iterator
         yield (
             f'{needs.words}, but the Dim "{own.dim.__name__}" promises every size in its '
             f"range, and the file would refuse {needs.refused}. "
-            f"{_cure(own, needs, is_derived)}" + (f". {because(cause)}" if cause else "")
+            f"{_remedy(own, needs, is_derived)}" + (f". {because(cause)}" if cause else "")
         )
 
 
-def _cure(own: Declared, needs: Requirement, is_derived: bool) -> str:
+def _remedy(own: Declared, needs: Requirement, is_derived: bool) -> str:
     bounds = [f"min={own.lower}"] * (own.lower > 0) + [f"max={own.upper or 'N'}"]
     dynamic = f"Dim.DYNAMIC({', '.join(bounds)}), and the file will refuse only those sizes"
     kept = needs.accepted or ()
-    steps = {after - before for before, after in itertools.pairwise(kept)}
-    if is_derived or len(steps) != 1:
+    strides = {after - before for before, after in itertools.pairwise(kept)}
+    if is_derived or len(strides) != 1:
         return f"Use {dynamic}"
-    step, name = steps.pop(), own.dim.__name__
-    least = own.lower if step == 1 and kept[0] == 2 else kept[0] // step
-    exact = f'Dim("{name}", min={least}, max={kept[-1] // step})'
-    if step > 1:
-        exact = f"{step} * {exact}" + (f" + {kept[0] % step}" if kept[0] % step else "")
+    stride, name = strides.pop(), own.dim.__name__
+    least = own.lower if stride == 1 and kept[0] == 2 else kept[0] // stride
+    exact = f'Dim("{name}", min={least}, max={kept[-1] // stride})'
+    if stride > 1:
+        exact = f"{stride} * {exact}" + (f" + {kept[0] % stride}" if kept[0] % stride else "")
     return f"Declare it as {exact}, or as {dynamic}"

@@ -1,4 +1,4 @@
-"""Guards in words, such as "x.shape[1] must be a multiple of 4"."""
+"""Puts guards on input sizes into English, such as "x.shape[1] must be a multiple of 4"."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,15 +27,15 @@ _RELATIONS = {
 
 @dataclass(frozen=True)
 class Requirement:
-    """What some guards on the same symbols demand of the sizes in a range."""
+    """What a set of guards requires of the sizes, within their declared ranges."""
 
     words: str
-    # Such as "9 of the 13 sizes from 8 to 20, such as 9, 14 and 19". Empty if the range was too
-    # large to try in full, and a sample of a million sizes had none.
+    # The refused sizes, such as "9 of the 13 sizes from 8 to 20, such as 9, 14 and 19". Empty if
+    # the range is too large to try in full and no sampled size is refused.
     refused: str
-    # The guards that refuse a size in the range, or may.
+    # The guards that refuse some size in the range, or are not proved harmless.
     guards: tuple[Any, ...]
-    # The values that remain, if the guards concern one size and every value was tried.
+    # The accepted values, if the guards concern one size and every value was tried.
     accepted: tuple[int, ...] | None = None
 
 
@@ -44,8 +44,8 @@ def requirement(
 ) -> Requirement | None:
     """Describe guards on the symbols of `ranges`, or return None if they refuse nothing.
 
-    `names` gives each symbol in terms of symbols that are named as the user would write them. Sizes
-    that break one of the guards in `given` are left out.
+    `names` maps each symbol to an expression in the user's terms, such as `x.shape[1]`. Sizes that
+    violate a guard in `given` are not counted.
     """
     grid = Grid(ranges)
     try:
@@ -58,7 +58,7 @@ def requirement(
             allowed = narrowed
     except NotEvaluable:
         return Requirement(_joined(guards, names), "some sizes", tuple(guards))
-    # Beyond a sample, any of them might refuse a size.
+    # If only a sample was tried, any guard might still refuse a size outside it.
     unproved = () if grid.is_complete else tuple(g for g in guards if g not in binding)
     if not binding:
         return Requirement(_joined(guards, names), "", unproved) if unproved else None
@@ -122,7 +122,7 @@ def formula(expression: Any) -> str:
 
 
 def in_words(guard: Any) -> str:
-    """One guard, over symbols that are named as the user would write them."""
+    """Describe one guard whose symbols are already named in the user's terms."""
     if not isinstance(guard, sympy.Rel):
         return f"the sizes must satisfy {formula(guard)}"
     if guard.lhs.is_number:
@@ -161,7 +161,7 @@ def _listed(numbers: Any, conjunction: str) -> str:
 
 
 def _pattern(values: Any, allowed: Any) -> str:
-    """What follows "must" for the allowed ones among consecutive values, or "" if nothing short."""
+    """Describe the allowed values as the words after "must", or "" if no short description fits."""
     accepted = values[allowed]
     if len(accepted) <= 1:
         return f"be {accepted[0]}" if len(accepted) else ""
@@ -184,7 +184,7 @@ def _pattern(values: Any, allowed: Any) -> str:
 
 
 def _period(allowed: Any) -> int | None:
-    """The shortest period with which a mask repeats. It starts and ends with an allowed value."""
+    """The shortest period of a boolean mask whose first and last items are true, or None."""
     steps = np.unique(np.diff(np.flatnonzero(allowed)))
     if len(steps) == 1:
         return int(steps[0])

@@ -1,6 +1,7 @@
-"""What depute does differently while PyTorch traces. `depute._torch` installs these hooks.
+"""The hooks that change how PyTorch traces a model. `depute._torch` patches them in.
 
-A hook that eager code in another thread could meet passes real tensors on to the original.
+The patches are global, so eager code in another thread can reach a hook. Such a hook passes real
+tensors on to the original function.
 """
 
 import contextlib
@@ -26,8 +27,8 @@ aten = torch.ops.aten
 class Capturing(contextlib.ExitStack):
     """The hooks for torch.export.export.
 
-    `keep_frames` chooses the frames of each node's stack trace. If any size is dynamic, `traced`
-    is called with the guards, the fake inputs and the graph, once the declared shapes are checked.
+    `keep_frames` chooses the frames of each node's stack trace. If any size is dynamic, `traced` is
+    called with the guards, the fake inputs and the graph after PyTorch accepts the dynamic shapes.
     """
 
     def __init__(
@@ -89,7 +90,8 @@ class Capturing(contextlib.ExitStack):
     def _stand_in(self, original: Any, mode: Any, function: Any, args: Any, kwargs: Any) -> Any:
         """The function that tracing calls in place of `function`, with its arguments."""
         if function is torch.Tensor.contiguous and self.guards:
-            # `contiguous` asks about the strides first, and may never reach the op.
+            # `contiguous` inspects the strides before dispatch, so the op's hook would miss those
+            # guards.
             compute = functools.partial(function, *args, **kwargs)
             return self.guards.run, (aten.contiguous.default, args, kwargs, compute), {}
         if function is torch.as_tensor and args and isinstance(args[0], (list, tuple)):
@@ -108,7 +110,7 @@ _STAND_INS: dict[Any, Any] = {
 
 
 def _recurrent_forward(original: Any, network: Any, input: Any, hx: Any = None) -> Any:
-    """For a PackedSequence, PyTorch reads the batch size from a tensor's values."""
+    """Replace an RNN's `forward` on a PackedSequence, which reads a size from tensor values."""
     if isinstance(input, PackedSequence) and _torch.is_fake(input.data):
         return packed_sequences.run_network(network, input, hx)
     return original(network, input, hx)
@@ -121,7 +123,7 @@ def tracing_ops(guards: Guards) -> Iterator[None]:
     def proxy_call(
         original: Any, mode: Any, op: Any, pre_dispatch: bool, args: Any, kwargs: Any
     ) -> Any:
-        # In a decomposition that the tracer records, a guard chooses the ops, so it must stay.
+        # If the tracer decomposes the op, a guard decides which ops are recorded, so it must stay.
         if op in mode.decomposition_table or (not pre_dispatch and can_decompose(op)):
             return original(mode, op, pre_dispatch, args, kwargs)
         if op is aten.tensor_split.sections and shape_rules.splits_unevenly(*args, **kwargs):
@@ -155,7 +157,8 @@ def functionalizing(guards: Guards | None) -> Iterator[None]:
                 # PyTorch would call the region's module, whose ops would not pass through here.
                 args, kwargs = interpreter.fetch_args_kwargs_from_env(node)
                 return op(*map(_interpreted, args), **kwargs)
-            # The decomposition of `narrow` branches on the sign of its start, which no size shows.
+            # Keep the guards of `narrow`: it branches on the sign of its start, which changes its
+            # values but not its sizes.
             if not isinstance(op, OpOverload) or op.overloadpacket is aten.narrow:
                 return original(interpreter, node)
             args, kwargs = interpreter.fetch_args_kwargs_from_env(node)

@@ -1,4 +1,4 @@
-"""Carries a program's guards over to a new capture of its rewritten graph."""
+"""Copies a program's guards to a new capture of its graph, as after quantization rewrites it."""
 
 import itertools
 from typing import Any
@@ -19,7 +19,7 @@ from depute.graph.sizes import expression
 
 
 def rules_of(program: ExportedProgram) -> InputRules:
-    """Call this before tracing starts, or PyTorch looks for the guards in the new ShapeEnv."""
+    """A program's input rules. Call this before tracing, or PyTorch reads the wrong ShapeEnv."""
     signature = torch.fx.Graph()
     nodes = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
@@ -29,7 +29,7 @@ def rules_of(program: ExportedProgram) -> InputRules:
 
 
 def inherit_guards(guards: Guards, inputs: list[Any], rules: InputRules) -> None:
-    """Record an earlier capture's guards again, on the sizes of the new one's flat fake inputs."""
+    """Record an earlier capture's guards on the sizes of a new capture's flattened fake inputs."""
     sizes = {}
     for read, (opcode, operand) in rules.reads.items():
         index, dim = divmod(operand, schema.MAX_RANK)
@@ -41,9 +41,10 @@ def inherit_guards(guards: Guards, inputs: list[Any], rules: InputRules) -> None
 
 
 def inherited_shapes(program: ExportedProgram, args: Any, kwargs: Any, given: Any) -> Any:
-    """The `dynamic_shapes` that the program was captured with, by position, or else `given`.
+    """The `dynamic_shapes` that the program was captured with, or `given` if they are unknown.
 
-    A graph module's signature is not the model's: `*inputs` has become a parameter for each.
+    The result is positional, because a graph module's signature differs from the model's: `*inputs`
+    has become one parameter for each input.
     """
     shape_env = fake_mode_of(program.graph).shape_env
     declared = guards_of(shape_env).declared if shape_env else {}

@@ -1,4 +1,4 @@
-"""What a run's inputs must satisfy beyond their bounds: the guards that tracing recorded."""
+"""Restates the guards that tracing recorded in terms of a method's input sizes."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -29,13 +29,18 @@ def by_symbols(guards: Iterable[Any]) -> dict[frozenset[Any], list[Any]]:
 
 
 class InputRules:
-    """Each symbol is read from the first input that shows it. All other uses must agree."""
+    """The rules that a method's inputs must satisfy at run time.
+
+    Tracing has its own symbols, such as `s0`. Here each dynamic input size gets a named symbol,
+    such as `x.shape[1]`. A traced symbol takes its value from the first input size that determines
+    it, and every other input size that contains it must agree.
+    """
 
     def __init__(self, method: Method) -> None:
         self.method = method
         self.shape_env = fake_mode_of(method.graph).shape_env
         self.inputs = method.input_names()
-        # A stand-in symbol for each size or number that varies, named as the user would write it.
+        # For each named symbol, the runtime's code that reads it, and its traced expression.
         self.reads: dict[Any, Code] = {}
         self.traced: dict[Any, Any] = {}
         for index, (node, name) in enumerate(self.inputs.items()):
@@ -46,6 +51,7 @@ class InputRules:
                     self._add(f"{name}.shape[{dim}]", size, [Opcode.SIZE, place])
             elif isinstance(value, torch.SymInt):
                 self._add(name, expression(value), [Opcode.NUMBER, index])
+        # Each traced symbol as an expression of named symbols.
         self.symbols: dict[Any, Any] = {}
         for read, size in sorted(self.traced.items(), key=lambda item: not item[1].is_Symbol):
             if (line := linear_in(size)) and line[0] not in self.symbols:
@@ -69,18 +75,18 @@ class InputRules:
         ]
 
     def span(self, size: Any) -> tuple[int, int | None]:
-        """`range_of` for a Grid, which only samples a range that is open at either end."""
+        """A size's range as integers. The upper bound is None if either end is unbounded."""
         bounds = self.range_of(size)
         if not bounds.lower.is_Integer:
             return 0, None
         return int(bounds.lower), int(bounds.upper) if bounds.upper.is_Integer else None
 
     def guards(self) -> list[Any]:
-        """Over the traced symbols."""
+        """The guards, over the traced symbols."""
         return list(self.causes())
 
     def causes(self) -> dict[Any, Cause | None]:
-        """Each of `guards`, with why it was recorded if that is known."""
+        """The guards over the traced symbols, each with the reason for it if that is known."""
         if self.shape_env is None:
             return {}
         values = [node.meta["val"] for node in self.inputs]
@@ -97,7 +103,7 @@ class InputRules:
         return current
 
     def relations(self) -> list[Any]:
-        """How the inputs' sizes depend on one another, over the stand-in symbols of `reads`."""
+        """The equations between input sizes that share a traced symbol, over the named symbols."""
         sizes = {
             r: size for r, size in self.traced.items() if size.free_symbols <= self.symbols.keys()
         }

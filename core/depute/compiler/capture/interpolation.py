@@ -1,8 +1,8 @@
 """F.interpolate with scale factors that are computed from dynamic sizes.
 
-PyTorch's upsampling ops take their factors as plain floats, so tracing one would fix the sizes that
-the factors come from. Capture records an op of ours in its place. Normalizing turns that back into
-PyTorch's, as our kernels can read the factors at run time.
+PyTorch's upsampling ops take their factors as plain floats, so tracing one would make those sizes
+static. Capture therefore records the custom op `depute::upsample`. Normalization turns that back
+into PyTorch's op, since our kernels can read the factors at run time.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from torch import Tensor
 
 aten = torch.ops.aten
 
-# By mode, number of spatial dims and antialiasing.
+# The ATen op for each (mode, number of spatial dims, antialias).
 _OPS = {
     **{("nearest", n, False): f"upsample_nearest{n}d" for n in (1, 2, 3)},
     **{("nearest-exact", n, False): f"_upsample_nearest_exact{n}d" for n in (1, 2, 3)},
@@ -38,7 +38,7 @@ UPSAMPLE = torch.ops.depute.upsample.default
 def aten_call(
     x: Any, op: str, size: Any, align_corners: bool, *factors: Any
 ) -> tuple[Any, tuple[Any, ...]]:
-    """PyTorch's op and its arguments, for the arguments of ours."""
+    """Convert the arguments of `depute::upsample` to the ATen op and its arguments."""
     flags = () if "nearest" in op else (align_corners,)
     return getattr(aten, op).default, (x, size, *flags, *factors[: len(size)])
 
@@ -63,7 +63,7 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Any:
-    """Stands in for F.interpolate, to which it leaves every call whose factors are constants."""
+    """Replaces F.interpolate during tracing. A call with constant factors goes to the original."""
     dims = x.dim() - 2
     factors = list(scale_factor) if isinstance(scale_factor, Sequence) else [scale_factor] * dims
     op = _OPS.get((mode, dims, antialias))

@@ -83,7 +83,8 @@ class LoweredModule(torch.nn.Module):
         if not all(isinstance(value, torch.Tensor) and is_static(value) for value in values):
             raise ExportError(f"a lowered module takes and gives only static tensors. {_INSTEAD}")
         self._lowered = _Lowered(method, program)
-        # An ExportedProgram names us only by key. It does keep our buffers, and so keeps us.
+        # An ExportedProgram refers to the lowered module only by an integer key, but it keeps
+        # buffers alive. Attaching the module to a buffer keeps the key valid.
         self.register_buffer("anchor", torch.empty(0), persistent=False)
         self.anchor.lowered = self._lowered
 
@@ -103,7 +104,7 @@ _INSTEAD = "Export the whole model, with Restrict(partitioner, only_modules=[...
 
 
 def inline_lowered(graph: Graph) -> None:
-    """Put each lowered module's delegate calls in the place of its call."""
+    """Replace each call of a lowered module with the delegate calls of that module's graph."""
     mode = fake_mode_of(graph)
 
     def refake(value: Any) -> Any:
@@ -115,12 +116,12 @@ def inline_lowered(graph: Graph) -> None:
             raise refusal(node, "its lowered module is gone", "Lower and export in one process")
         inner = _Lowered.by_key[key].method.graph
         copies = dict(zip(user_inputs(inner), inputs, strict=True))
-        for piece in inner.nodes:
-            if (constant := constant_of(piece)) is not None:
-                copies[piece] = add_constant(graph, constant, piece.name)
-            elif piece.op not in ("placeholder", "output"):
+        for source in inner.nodes:
+            if (constant := constant_of(source)) is not None:
+                copies[source] = add_constant(graph, constant, source.name)
+            elif source.op not in ("placeholder", "output"):
                 with graph.inserting_before(node):
-                    copies[piece] = new = graph.node_copy(piece, copies.__getitem__)
-                new.meta["val"] = map_aggregate(piece.meta["val"], refake)
+                    copies[source] = new = graph.node_copy(source, copies.__getitem__)
+                new.meta["val"] = map_aggregate(source.meta["val"], refake)
                 inherit(new, node)
         replace(node, [copies[result] for result in user_outputs(inner)])

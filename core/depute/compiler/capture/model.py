@@ -1,4 +1,4 @@
-"""The models that `export` and `quantize` are given, and their capture."""
+"""Validates the model and example inputs given to `export` or `quantize`, and captures them."""
 
 import contextlib
 import gc
@@ -18,7 +18,7 @@ Example: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def example_of(model: Any, args: Any, kwargs: Any) -> Example | None:
-    """None for an ExportedProgram that has no example inputs, and is given none."""
+    """The example inputs as (args, kwargs). None for an ExportedProgram that has none."""
     if not isinstance(model, (torch.nn.Module, ExportedProgram)):
         raise ExportError(
             f"got a {type(model).__name__} to export, but an nn.Module or an ExportedProgram was "
@@ -56,7 +56,7 @@ def captured(
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Tracing makes millions of objects that last, and searching them takes a tenth of its time."""
+    """Pause the garbage collector, which would otherwise take a tenth of the time of tracing."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -62,10 +62,11 @@ def pad(
 
 
 def size(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """Stands in for `Tensor.size`, to turn one test in pad_packed_sequence into a run-time check.
+    """Stands in for `Tensor.size`, to make one test in pad_packed_sequence a run-time check.
 
-    That function raises an error if the number of time steps exceeds its `total_length`. Tracing
-    cannot take such a branch, and callers have imported the function, so it cannot be replaced.
+    pad_packed_sequence raises an error if the number of time steps exceeds its `total_length`, and
+    tracing cannot branch on that. It cannot be patched itself, as models import it by name. But it
+    calls `size` just before the test, which is where the check is added.
     """
     frame: Any = sys._getframe() if hasattr(tensor, _COUNT) else None
     while frame and frame.f_code is not pad_packed_sequence.__code__:

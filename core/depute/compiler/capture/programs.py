@@ -1,8 +1,7 @@
-"""From ExportedPrograms to functional graphs whose weights and state are marked."""
+"""Converts ExportedPrograms to functional graphs in which weights and mutable state are marked."""
 
 import copy
 import itertools
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +19,7 @@ from depute._torch import (
     schema_of,
     storage_id,
     with_parts,
+    without_noise,
 )
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.capture.hooks import functionalizing
@@ -58,9 +58,10 @@ def _is_functional(node: Node) -> bool:
 
 
 def _was_autocast(node: Node) -> bool:
-    """Under an outer `torch.autocast`, tracing records no casts. Only the dtypes show them.
+    """Whether an op was traced under an outer `torch.autocast`, which records no casts.
 
-    Tracing again writes the casts out if autocast is still on, and otherwise corrects the dtypes.
+    Only the mixed dtypes reveal it. Tracing again inserts the casts if autocast is still on, and
+    otherwise corrects the dtypes.
     """
     result = node.meta.get("val")
     if not isinstance(node.target, OpOverload) or not isinstance(result, torch.Tensor):
@@ -72,9 +73,9 @@ def _was_autocast(node: Node) -> bool:
 
 
 def _assume_as_tracing_did(program: ExportedProgram) -> None:
-    """A loaded program has forgotten that tracing took each dynamic size to be at least 2.
+    """Restore tracing's assumption that dynamic sizes are at least 2, which saving loses.
 
-    Without that, nearly every op that is traced again would add a guard against a size of 1.
+    Without the assumption, nearly every op that is traced again would add a guard against size 1.
     """
     for size in dynamic_sizes(program.graph).values():
         ranges = size.node.shape_env.var_to_range
@@ -84,7 +85,7 @@ def _assume_as_tracing_did(program: ExportedProgram) -> None:
 
 
 def functionalize(program: ExportedProgram) -> ExportedProgram:
-    """Re-tracing is most of an export's time, so a graph that needs none is left as it is."""
+    """Remove in-place ops. This traces again, which is slow, so a functional graph skips it."""
     if isinstance(program, OwnProgram):
         return program
     _assume_as_tracing_did(program)
@@ -100,21 +101,19 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     is_dynamic = shape_env is not None and shape_env.backed_var_to_val
     guards = guards_of(shape_env) if is_dynamic else None
     try:
-        with warnings.catch_warnings(), functionalizing(guards):
-            # PyTorch trips its own deprecation when it copies the program's nesting.
-            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+        with without_noise(), functionalizing(guards):
             functional = _with_own_copies(program).run_decompositions({})
     except Exception as error:
         _refuse_overlap(weights_of(program))
         raise ExportError(
             f"PyTorch cannot make the graph functional: {type(error).__name__}: {error}"
         ) from error
-    check_still_dynamic(varying, "in PyTorch's removal of in-place ops")
+    check_still_dynamic(varying, "one that PyTorch rewrites to remove in-place ops")
     return functional
 
 
 def _with_own_copies(program: ExportedProgram) -> ExportedProgram:
-    """PyTorch loses a write if one value ends up in two buffers, so each `copy_` gets a clone."""
+    """Clone the source of each `copy_`. PyTorch loses a write if two buffers get one value."""
     if not program.graph.find_nodes(op="call_function", target=aten.copy_.default):
         return program
     graph = copy.deepcopy(program.graph)
@@ -145,7 +144,7 @@ def _overlap(name: Any, other: str) -> ExportError:
 
 
 def identity(tensor: torch.Tensor) -> tuple[Any, ...]:
-    """Equal for tensors that are the same memory, which is how eager methods share a buffer."""
+    """A key that is equal for identical views of one storage, as when methods share a buffer."""
     place = storage_id(tensor)
     return place, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.dtype
 
@@ -174,12 +173,14 @@ def methods_of(programs: Mapping[str, ExportedProgram]) -> dict[str, Method]:
         graph = import_graph(program.graph_module)
         _mark_inputs(graph, program, states)
         _mark_outputs(graph, program)
-        turns: dict[Any, Any] = defaultdict(itertools.count)
+        counters: dict[Any, Any] = defaultdict(itertools.count)
         for inner in all_graphs(graph):
             for node in inner.nodes:
                 if node.op == "call_function":
-                    turn = next(turns[module_of(node), node.target])
-                    node.meta.update(debug_handle=next(handles), origin=node.target, turn=turn)
+                    index = next(counters[module_of(node), node.target])
+                    node.meta.update(
+                        debug_handle=next(handles), origin=node.target, call_index=index
+                    )
         methods[name] = method_of(graph, programs[name])
     return methods
 
@@ -197,7 +198,7 @@ def method_of(graph: Graph, program: ExportedProgram) -> Method:
 
 
 def _ranges(program: ExportedProgram, shape_env: Any) -> dict[Any, Any]:
-    """PyTorch records a least size of 2 for `Dim.DYNAMIC` and `Dim.AUTO`, and then accepts 1."""
+    """Each symbol's range. PyTorch gives `Dim.DYNAMIC` a minimum of 2, but in fact accepts 1."""
     ranges = dict(program.range_constraints)
     sizes = dynamic_sizes(program.graph).values()
     for symbol in {s for size in sizes for s in size.node.expr.free_symbols} & ranges.keys():
@@ -213,7 +214,7 @@ def _mark_inputs(graph: Graph, program: ExportedProgram, states: dict[Any, State
     written = {key[0]: state for key, state in states.items()}
     seen: dict[State, Node] = {}
     specs = program.graph_signature.input_specs
-    # The constants that import_graph has lifted stand before the program's own inputs.
+    # import_graph has inserted lifted constants before the program's own inputs.
     nodes = placeholders(graph)
     for node, spec in zip(nodes[len(nodes) - len(specs) :], specs, strict=True):
         node.meta.pop("constant", None)
@@ -239,7 +240,7 @@ def _mark_inputs(graph: Graph, program: ExportedProgram, states: dict[Any, State
         elif node.users and (state := written.get(identity(tensor)[0])):
             raise _overlap(spec.target, state.name)
         else:
-            # NumPy, which most backends write their weights with, refuses a lazy sign.
+            # Backends convert weights to NumPy, which refuses a tensor with the lazy negation bit.
             node.meta.update(constant=tensor.resolve_neg(), declared=(spec.kind, spec.target))
 
 

@@ -50,7 +50,7 @@ def _declared_range(rules: InputRules, symbol: Any, own: Declared | None) -> tup
 
 
 def _assertions(method: Method, rules: InputRules) -> dict[Any, Cause | None]:
-    """The checks inside the graph that depend only on the inputs' sizes."""
+    """The graph's runtime assertions that depend only on the inputs' sizes."""
     found: dict[Any, Cause | None] = {}
     check = torch.ops.aten._assert_scalar.default
     for node in method.graph.find_nodes(op="call_function", target=check):
@@ -63,14 +63,14 @@ def _assertions(method: Method, rules: InputRules) -> dict[Any, Cause | None]:
 
 
 def _tied_sizes(guards: Guards, rules: InputRules) -> Iterator[str]:
-    """Dimensions that were declared free, but that tracing fixed or made a function of another."""
+    """Notes on dynamic dimensions that tracing made static, or dependent on another dimension."""
     for own in guards.declared.values():
         if own.is_named:
             continue
         size = sympy.Integer(own.example) if own.symbol is None else guards.env.replace(own.symbol)
         if size == own.symbol or not size.free_symbols <= rules.symbols.keys():
             continue
-        # With no bound, Dim.AUTO says only "if possible", and is commonly given to every dim.
+        # An unbounded Dim.AUTO means "dynamic if possible", and users often give it to every dim.
         if is_auto(own) and own.upper is None:
             continue
         cause = cause_of_replacement(guards, own.symbol)

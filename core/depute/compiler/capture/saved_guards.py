@@ -1,4 +1,4 @@
-"""Reads a saved program's guards, which it holds as Python source, without running them."""
+"""Parses the guards of a saved program, which are Python source, without executing that source."""
 
 import ast
 import operator
@@ -32,7 +32,7 @@ _CALLS: dict[str, Any] = {
 
 
 def parse_guard(source: str, method: Method, inputs: list[Any]) -> Any:
-    """A guard such as "L['x'].size()[0] % 2 == 0", over the symbols of the fake `inputs`."""
+    """Convert a guard such as "L['x'].size()[0] % 2 == 0" to SymPy, over the inputs' symbols."""
     args, kwargs = pytree.tree_unflatten(inputs, method.in_spec)
     named = dict(zip(method.names, (*args, *kwargs.values()), strict=True))
     # A parameter `*images` has become `images_0`, `images_1` and so on.

@@ -1,4 +1,4 @@
-"""The sizes of some ops' results, without the branches that make PyTorch's rules add guards."""
+"""Output shape rules that replace PyTorch's, which branch on sizes and so add needless guards."""
 
 import sys
 from typing import Any
@@ -14,14 +14,15 @@ aten = torch.ops.aten
 def clamped_slice(
     guards: Guards, x: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
 ) -> tuple[Any, ...]:
-    """Arguments for the same slice whose ends lie inside the tensor at every size.
+    """Arguments for an equivalent slice whose start and end are in range at every input size.
 
-    An end that is clamped at only some sizes, as in `x[:8]` for 4 to 20 rows, gets a min or a max.
+    PyTorch would guard on whether it clamps them. For `x[:8]` with 4 to 20 rows, for example, the
+    end becomes `min(8, rows)`.
     """
     given = x, dim, start, end, step
     size = x.shape[dim] if -x.dim() <= dim < x.dim() else None
     numbers = [n for n in (size, start, end) if isinstance(n, torch.SymInt)]
-    # Where a size has no bound yet, a guard such as "at most the table's length" may give it one.
+    # Leave an unbounded size alone, since PyTorch's guard on it may be what gives it a bound.
     if size is None or not numbers or not all(map(guards.is_bounded, numbers)):
         return given
     first = 0 if start is None else _position(guards, start, size)
@@ -39,7 +40,7 @@ def clamped_slice(
 
 
 def _position(guards: Guards, index: Any, size: Any) -> Any:
-    """An index counted from the front, or None if it is negative at only some sizes."""
+    """An index as a non-negative position, or None if its sign depends on the sizes."""
     if guards.always(index >= 0):
         return index
     return index + size if guards.always(index < 0) else None
@@ -80,11 +81,11 @@ def pooled_size(
     ceil_mode: bool,
 ) -> Any:
     """The number of windows along one dim, given the padding before and after it."""
-    room = size + before + after - dilation * (kernel - 1) - 1
+    span = size + before + after - dilation * (kernel - 1) - 1
     if not ceil_mode:
-        return room // stride + 1
+        return span // stride + 1
     # A window that would start in the padding at the end is left out.
-    return _smaller(guards, (room + stride - 1) // stride, (size + before - 1) // stride) + 1
+    return _smaller(guards, (span + stride - 1) // stride, (size + before - 1) // stride) + 1
 
 
 def _recurrent(rows: Any, x: Tensor, hx: Any, bidirectional: bool) -> tuple[Tensor, ...]:
@@ -102,7 +103,7 @@ def _packed(data: Tensor, _batch_sizes: Tensor, hx: Any, *options: Any) -> tuple
     return _recurrent(data.shape[:1], data, hx, bidirectional=options[-1])
 
 
-# Each gives empty tensors with the sizes of the op's results.
+# Shape rules for recurrent ops. Each returns empty tensors with the shapes of the op's results.
 RECURRENT = {
     op: rule
     for network in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)

@@ -1,7 +1,7 @@
-"""Running the user's own model, and then undoing whatever that changed in it.
+"""Saves a model's Python state, and restores it after the model has been run or traced.
 
-A copy would not do: many models cannot be copied, and a copy's hooks and closures still refer to
-the original.
+Running a deep copy would not work: many models cannot be copied, and a copy's hooks and closures
+still refer to the original.
 """
 
 import collections
@@ -75,7 +75,7 @@ class Snapshot:
             self._saved.append((path, array, array.detach().clone()))
 
     def changes(self) -> dict[str, tuple[Any, Any, Any]]:
-        """For each plain attribute that changed: what holds it, its key there, its old value."""
+        """For each changed attribute other than a weight: its container, key and old value."""
         found = {}
         for path, holder, old in self._saved:
             if path.endswith(_WEIGHT_TABLES) or _is_same(holder, old):
@@ -140,7 +140,7 @@ def _mapping_of(holder: Any) -> dict[Any, Any]:
 
 
 def _items_of(value: Any) -> list[tuple[Any, Any]] | None:
-    """The keys and the items of a container or of an object of the user's. None for any other."""
+    """The (key, item) pairs of a container or a user-defined object. None for anything else."""
     if isinstance(value, dict):
         return list(value.items())
     if isinstance(value, (*_SEQUENCES, tuple)):

@@ -18,7 +18,7 @@ _READ_STRIDES = (
     *(aten.as_strided, aten.as_strided_, aten.as_strided_copy, aten.as_strided_scatter),
     *(aten.sym_stride, aten.sym_storage_offset),
 )
-# Each gives a view or a copy, as the strides allow.
+# Ops that return a view or a copy, depending on the input's strides.
 _MAY_COPY = (aten.reshape, aten.reshape_as, aten.flatten, aten.ravel, aten.contiguous)
 
 
@@ -28,13 +28,13 @@ def depends_on_strides(graph: Graph) -> bool:
         if isinstance(op := node.target, OpOverload):
             if op.overloadpacket in _READ_STRIDES:
                 return True
-            if schema_of(op).is_mutable and node.all_input_nodes and _may_be_seen(node):
+            if schema_of(op).is_mutable and node.all_input_nodes and _may_write_through_view(node):
                 return True
     return False
 
 
-def _may_be_seen(write: Node) -> bool:
-    """Whether an in-place op may write, through one of _MAY_COPY, to a tensor that is shared."""
+def _may_write_through_view(write: Node) -> bool:
+    """Whether an in-place op writes to a possible view of a tensor that something else reads."""
     node, crossed = write.all_input_nodes[0], False
     while True:
         readers = [user for user in node.users if user.target is not aten.sym_size.int]
@@ -49,7 +49,7 @@ def _may_be_seen(write: Node) -> bool:
 
 
 def padding_guards(graph: Graph) -> Iterator[tuple[Any, Node]]:
-    """For each dynamic padding, a guard that it adds elements only if it did in the example.
+    """For each dynamic padding, a guard on whether it adds any elements, as in the example.
 
     A padding that adds nothing keeps its input's strides, and PyTorch records no guard for that.
     """

@@ -1,4 +1,4 @@
-"""Calling torch.export on the user's model."""
+"""Calls torch.export on the user's model, with depute's hooks, and explains its errors."""
 
 import traceback
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
-from depute._torch import pytree
+from depute._torch import pytree, without_partial_graph
 from depute.compiler.capture.declared_shapes import violation
 from depute.compiler.capture.hooks import Capturing
 from depute.compiler.capture.inherited_guards import inherit_guards, inherited_shapes, rules_of
@@ -29,7 +29,7 @@ def trace(
     If the model is a rewritten graph of an earlier capture, give that program as `made_from`. The
     graph no longer has the Python branches that the earlier guards came from, so they are copied.
     """
-    # Given one tensor twice, torch.export would read both inputs from one of them in every run.
+    # If one tensor is given for two inputs, torch.export ignores one of them. So clone repeats.
     if repeats_a_tensor((args, kwargs)):
         seen: dict[int, torch.Tensor] = {}
         args, kwargs = pytree.tree_map_only(
@@ -53,7 +53,7 @@ def trace(
 
     capturing = Capturing(_user_frames, traced)
     try:
-        with capturing:
+        with capturing, without_partial_graph():
             return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
     except ExportError:
         raise

@@ -1,4 +1,4 @@
-"""Refusing a model that was left in training mode, whose file would give noisy answers."""
+"""Refuses a model that was left in training mode, whose file would give noisy results."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -20,7 +20,7 @@ def _operators(program: ExportedProgram) -> list[Node]:
 
 
 def uses_batch_statistics(node: Node) -> bool:
-    """A norm with no running statistics uses the batch's in eval mode too, so it does not count."""
+    """Whether a norm ignores its running statistics. One that has none does not count."""
     if not isinstance(node.target, OpOverload) or "norm" not in op_name(node):
         return False
     given = arguments(node)
@@ -29,7 +29,7 @@ def uses_batch_statistics(node: Node) -> bool:
 
 
 def _is_active(node: Node) -> bool:
-    """Whether an op has a switch for training, and that is on."""
+    """Whether an op has a training flag that is switched on."""
     if not is_random(node):
         return uses_batch_statistics(node)
     given = arguments(node)
@@ -37,7 +37,7 @@ def _is_active(node: Node) -> bool:
 
 
 def refuse_training_graph(name: str, program: ExportedProgram) -> None:
-    """For a graph whose module is not at hand, so that only its ops show the mode."""
+    """Detect training mode from the ops alone, for a graph whose module is not available."""
     if active := next(filter(_is_active, _operators(program)), None):
         remedy = (
             "Call `model.eval()` before capturing it, or `move_exported_model_to_eval` after "
@@ -49,7 +49,10 @@ def refuse_training_graph(name: str, program: ExportedProgram) -> None:
 def refuse_training_mode(
     name: str, model: Any, program: ExportedProgram, trace_again: Callable[[], ExportedProgram]
 ) -> None:
-    """An op that the model runs in eval mode too, as some run dropout, is meant to be there."""
+    """Raise ExportError for random ops or batch statistics that eval mode would remove.
+
+    An op that is still there when the model is traced in eval mode is intended, and is allowed.
+    """
     if not isinstance(model, torch.nn.Module):
         return refuse_training_graph(name, program)
     training = [module for module in model.modules() if module.training]
@@ -57,7 +60,7 @@ def refuse_training_mode(
         return refuse_training_graph(name, program)
 
     def suspects(captured: ExportedProgram) -> list[Node]:
-        # Stochastic depth and the like draw their own random numbers, with no switch in the op.
+        # Layers such as stochastic depth use plain random ops, which have no training flag.
         drawn = (n for n in _operators(captured) if is_random(n) or uses_batch_statistics(n))
         return [n for n in drawn if "dropout" not in op_name(n) or _is_active(n)]
 

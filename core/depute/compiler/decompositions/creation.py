@@ -44,7 +44,7 @@ def arange(start: Any, end: Any, *, dtype: DType = None, **_: Any) -> Tensor:
 @decomposes(aten.linspace.default, aten.linspace.Tensor_Tensor)
 @decomposes(aten.linspace.Tensor_Scalar, aten.linspace.Scalar_Tensor)
 def integer_linspace(start: Any, end: Any, steps: int, *, dtype: DType = None, **_: Any) -> Any:
-    """PyTorch's kernel truncates the ends first, which its decomposition does not."""
+    """PyTorch's kernel truncates the endpoints first, but its decomposition does not."""
     if dtype is None or dtype.is_floating_point or dtype.is_complex:
         return NotImplemented
     first, last = ((torch.zeros((), dtype=torch.float64) + x).trunc() for x in (start, end))
@@ -71,31 +71,31 @@ def randint_like(x: Tensor, *limits: int, dtype: DType = None, **_: Any) -> Tens
     return aten.randint.low(low, high, x.shape, dtype=dtype or x.dtype)
 
 
-def _seeded_by_module(generator: Any) -> None:
+def _refuse_generator(generator: Any) -> None:
     if generator is not None:
         raise Unsupported("a torch.Generator cannot be exported; seed the loaded module instead")
 
 
 def _fine_uniform(shape: Any) -> Tensor:
-    """Fine enough for rare events and long tails, whatever the dtype of the result."""
+    """Uniform numbers in float64, which resolves rare events whatever the result's dtype is."""
     return torch.rand(shape, dtype=torch.float64)
 
 
 @decomposes(aten.uniform.default)
 def uniform(x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None) -> Tensor:
-    _seeded_by_module(generator)
+    _refuse_generator(generator)
     return torch.rand_like(x) * (high - low) + low
 
 
 @decomposes(aten.normal_functional.default)
 def normal_like(x: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None) -> Tensor:
-    _seeded_by_module(generator)
+    _refuse_generator(generator)
     return torch.randn_like(x) * std + mean
 
 
 @decomposes(aten.bernoulli.default, aten.bernoulli.p, aten.bernoulli.Tensor)
 def bernoulli(x: Tensor, p: Tensor | float | None = None, *, generator: Any = None) -> Tensor:
-    _seeded_by_module(generator)
+    _refuse_generator(generator)
     return (_fine_uniform(x.shape) < (x if p is None else p)).to(x.dtype)
 
 
@@ -113,7 +113,7 @@ def rrelu(
 def multinomial(
     weights: Tensor, count: int, replacement: bool = False, *, generator: Any = None
 ) -> Tensor:
-    _seeded_by_module(generator)
+    _refuse_generator(generator)
     totals = weights.cumsum(-1, dtype=torch.float64)
     total = totals[..., -1:]
     aten._assert_async.msg(
@@ -123,5 +123,5 @@ def multinomial(
     if replacement or count == 1:
         draws = _fine_uniform((*weights.shape[:-1], count)) * total
         return torch.searchsorted(totals, draws, right=True)
-    # The order in which exponential clocks ring, at these rates.
+    # Sampling without replacement: take the largest of weight / Exp(1), as PyTorch does.
     return (weights / -_fine_uniform(weights.shape).log()).topk(count).indices

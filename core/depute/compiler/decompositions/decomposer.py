@@ -1,6 +1,7 @@
-"""Decomposition on demand: an op gives way to its pieces only if every piece is taken."""
+"""Decomposition on demand: an op is replaced only if all the ops that replace it are accepted."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -26,22 +27,33 @@ from depute.plugins import Declined
 _MAX_DEPTH = 12
 
 
+@dataclass(frozen=True)
+class _Failure:
+    """Why a decomposition gave no graph. One that just does not apply has no reason."""
+
+    reason: str = ""
+    # Whether the op is refused outright, so that no other decomposition is tried.
+    is_final: bool = False
+
+
 def _hold(*results: Any) -> None:
-    """Keeps pieces in use, and follows their replacements, while they are on trial."""
+    """The target of a temporary node that keeps a trial decomposition's results alive."""
 
 
 class Decomposer:
-    """`accept` gives a verdict on a node. It may rewrite the node's arguments.
+    """Replaces declined nodes with decompositions that `accept` takes whole.
 
-    A thorough one is the last resort. It also breaks up Core ATen ops, and accepts decompositions
-    that hold for only some dynamic sizes, which each run then checks.
+    `accept` gives a verdict on a node, and may rewrite the node's arguments.
+
+    `thorough` is for the last resort, the portable kernels. It also decomposes Core ATen ops, and
+    allows decompositions that hold for only some dynamic sizes, which add a guard.
     """
 
     def __init__(self, accept: Callable[[Node], bool | Declined], thorough: bool = False) -> None:
         self._accept = accept
         self._thorough = thorough
-        self._traces: dict[Any, Graph | str] = {}
-        # Why the last `replace` that failed did, most specific first.
+        self._traces: dict[Any, Graph | _Failure] = {}
+        # The reasons why the last call of `replace` failed, most specific first.
         self.obstacles: list[str] = []
 
     def candidates(self, node: Node) -> list[tuple[Callable[..., Any], bool]]:
@@ -60,72 +72,73 @@ class Decomposer:
         signature = tracing.signature(node)
         if signature in ancestors or len(ancestors) > _MAX_DEPTH:
             return False
-        for pieces in self._traced(node, signature):
+        for decomposition in self._traced(node, signature):
             before = node.prev
-            holder = _splice(node, pieces)
-            if self._all_taken(before, holder, (*ancestors, signature)):
+            holder = _splice(node, decomposition)
+            if self._all_accepted(before, holder, (*ancestors, signature)):
                 _commit(node, holder)
                 return True
-            for piece in reversed(_between(before, node)):
-                if piece.op == "call_function":
-                    node.graph.erase_node(piece)
+            for part in reversed(_between(before, node)):
+                if part.op == "call_function":
+                    node.graph.erase_node(part)
         return False
 
     def _traced(self, node: Node, signature: Any) -> Iterator[Graph]:
-        symbolic = _symbols([used.meta["val"] for used in node.all_input_nodes])
+        symbolic = _has_symbols([used.meta["val"] for used in node.all_input_nodes])
         for may_guard in (False, True) if self._thorough and symbolic else (False,):
             for function, own in self.candidates(node):
                 key = (signature, function, may_guard)
-                pieces = self._traces.get(key) or self._trace(node, function, own, may_guard, key)
-                if isinstance(pieces, Graph):
-                    yield pieces
-                elif pieces.startswith("!"):
-                    self.obstacles.insert(0, pieces[1:])
+                result = self._traces.get(key) or self._trace(node, function, own, may_guard, key)
+                if isinstance(result, Graph):
+                    yield result
+                elif result.is_final:
+                    self.obstacles.insert(0, result.reason)
                     return
-                elif pieces.strip():
-                    self.obstacles.append(pieces)
+                elif result.reason:
+                    self.obstacles.append(result.reason)
 
-    def _trace(self, node: Node, function: Any, own: bool, may_guard: bool, key: Any) -> Any:
-        """The pieces, or why there are none. A refusal by one of ours starts with "!"."""
-        result: Graph | str
+    def _trace(
+        self, node: Node, function: Any, own: bool, may_guard: bool, key: Any
+    ) -> Graph | _Failure:
+        result: Graph | _Failure
         try:
             result = tracing.trace(node, function, own, may_guard)
         except tracing.NotApplicable:
-            result = " "
+            result = _Failure()
         except Unsupported as why:
-            result = f"!{why}"
+            result = _Failure(str(why), is_final=True)
         except Exception as error:
-            first_line = str(error).strip().split("\n")[0][:200]
-            result = f"decomposing {node.target} fails with {type(error).__name__}: {first_line}"
-        # Two uses of one trace would share the symbol for a size that depends on their data.
-        if isinstance(result, str) or not free_unbacked_symbols(
-            [piece.meta["val"] for piece in result.nodes if is_operator(piece)]
+            cause = f"{type(error).__name__}: " + str(error).strip().split("\n")[0][:200]
+            result = _Failure(f"decomposing {node.target} fails with {cause}")
+        # Do not cache a trace with a data-dependent size, as its uses would share one symbol.
+        if isinstance(result, _Failure) or not free_unbacked_symbols(
+            [part.meta["val"] for part in result.nodes if is_operator(part)]
         ):
             self._traces[key] = result
         return result
 
-    def _all_taken(self, before: Node, holder: Node, ancestors: tuple[Any, ...]) -> bool:
-        for piece in reversed(_between(before, holder)):
-            if piece.op == "call_function" and not piece.users and not has_effect(piece):
-                piece.graph.erase_node(piece)
-        for piece in _between(before, holder):
-            if not is_erased(piece):
-                fold(piece)
-        for piece in _between(before, holder):
-            if is_erased(piece) or not is_operator(piece):
+    def _all_accepted(self, before: Node, holder: Node, ancestors: tuple[Any, ...]) -> bool:
+        for part in reversed(_between(before, holder)):
+            if part.op == "call_function" and not part.users and not has_effect(part):
+                part.graph.erase_node(part)
+        for part in _between(before, holder):
+            if not is_erased(part):
+                fold(part)
+        for part in _between(before, holder):
+            if is_erased(part) or not is_operator(part):
                 continue
-            verdict = self._accept(piece)
+            verdict = self._accept(part)
             if verdict:
                 continue
             final = isinstance(verdict, Declined) and not verdict.offer_pieces
-            if final or not self._replace(piece, ancestors):
+            if final or not self._replace(part, ancestors):
                 if isinstance(verdict, Declined):
-                    self.obstacles.append(f"its piece {piece.target}: {verdict.reason}")
+                    self.obstacles.append(f"it decomposes to {part.target}: {verdict.reason}")
                 return False
         return True
 
 
-def _symbols(values: list[Any]) -> bool:
+def _has_symbols(values: list[Any]) -> bool:
     return bool(torch.fx.experimental.symbolic_shapes.free_symbols(values))
 
 
@@ -136,24 +149,29 @@ def _between(first: Node, last: Node) -> list[Node]:
     return nodes
 
 
-def _splice(node: Node, pieces: Graph) -> Node:
-    """Copy the pieces in before the node, whose users stay with it for now."""
+def _splice(node: Node, decomposition: Graph) -> Node:
+    """Insert a decomposition before the node, and return a holder of its results.
+
+    The node keeps its users until `_commit`.
+    """
     graph = node.graph
     inputs = iter(node.all_input_nodes)
     copies: dict[Node, Node] = {}
-    for piece in pieces.nodes:
-        if (constant := constant_of(piece)) is not None:
-            copies[piece] = add_constant(graph, constant, node.name)
-        elif piece.op == "placeholder":
-            copies[piece] = next(inputs)
-        elif piece.op != "output":
+    for part in decomposition.nodes:
+        if (constant := constant_of(part)) is not None:
+            copies[part] = add_constant(graph, constant, node.name)
+        elif part.op == "placeholder":
+            copies[part] = next(inputs)
+        elif part.op != "output":
             with graph.inserting_before(node):
-                copies[piece] = new = graph.node_copy(piece, copies.__getitem__)
-            new.meta = {"val": piece.meta["val"]}
+                copies[part] = new = graph.node_copy(part, copies.__getitem__)
+            new.meta = {"val": part.meta["val"]}
             inherit(new, node)
     single = not isinstance(node.meta["val"], (list, tuple))
     used = {0} if single else {user.args[1] for user in node.users}
-    results = [copies.get(x, x) if i in used else None for i, x in enumerate(outputs(pieces))]
+    results = [
+        copies.get(x, x) if i in used else None for i, x in enumerate(outputs(decomposition))
+    ]
     with graph.inserting_before(node):
         return graph.call_function(_hold, tuple(results))
 
@@ -162,7 +180,7 @@ def _commit(node: Node, holder: Node) -> None:
     results = list(holder.args)
     node.graph.erase_node(holder)
     for result, value in zip(results, leaves(node.meta["val"]), strict=False):
-        # The rest of the graph knows a data-dependent size, and its bound, by the old symbol.
+        # Keep the old symbol for a data-dependent size: the graph and its bound refer to it.
         if isinstance(result, Node) and free_unbacked_symbols(value) and not result.users:
             result.meta["val"] = value
     replace(node, results if isinstance(node.meta["val"], (list, tuple)) else results[0])

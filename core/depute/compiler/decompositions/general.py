@@ -32,7 +32,7 @@ _with_number_first(aten.remainder)
 
 @decomposes(aten.remainder.Tensor, aten.remainder.Scalar)
 def integer_remainder(x: Tensor, y: Any) -> Any:
-    """For ExecuTorch, whose kernel gives the sign of the dividend."""
+    """For ExecuTorch's runtime, whose kernel wrongly gives the sign of the dividend."""
     rest = x.fmod(y)
     if rest.is_floating_point():
         return NotImplemented
@@ -42,14 +42,14 @@ def integer_remainder(x: Tensor, y: Any) -> Any:
 
 @decomposes(aten.add.Tensor, aten.add.Scalar)
 def integer_plus_real(x: Any, y: Any, alpha: Any = 1) -> Any:
-    """For ExecuTorch, whose kernel does not promote."""
+    """For ExecuTorch's runtime, whose kernel does not promote integers to floats."""
     if not isinstance(y, (float, torch.SymFloat)) or x.is_floating_point() or x.is_complex():
         return NotImplemented
     return torch.add(x.to(torch.result_type(x, 1.0)), y, alpha=alpha)
 
 
 def _with_complex_numbers(*ops: Any) -> None:
-    """A file has no complex Scalar, so each becomes a tensor."""
+    """Turn complex number arguments into tensors, since the file format has no complex Scalar."""
     for op in ops:
 
         @decomposes(op)

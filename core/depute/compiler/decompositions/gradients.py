@@ -1,4 +1,4 @@
-"""Decompositions of the ops of backward passes, where PyTorch has none."""
+"""Decompositions of the backward ops for which PyTorch has none."""
 
 import functools
 from typing import Any

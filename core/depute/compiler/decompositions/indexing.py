@@ -63,7 +63,7 @@ def fractional_max_pool(
     x: Tensor, kernel: list[int], sizes: list[int], samples: Tensor
 ) -> tuple[Tensor, Tensor]:
     rank = len(kernel)
-    # Each plane has its own windows. PyTorch reads the samples of two dims in reverse.
+    # Each plane has its own random windows. In 2-D, PyTorch reads the width's sample first.
     samples = (samples.flip(-1) if rank == 2 else samples).reshape(-1, rank)
     planes = x.reshape(-1, math.prod(x.shape[-rank:]))
     flat = torch.zeros((), dtype=torch.int64)
@@ -126,7 +126,8 @@ def isin(elements: Any, tested: Any, *, invert: bool = False, **_: Any) -> Tenso
     else:
         dtype = torch.result_type(elements, tested)
         elements, tested = elements.to(dtype), tested.reshape(-1).to(dtype)
-        # A search goes astray among NaNs, so they are sought as infinity and then told apart.
+        # NaNs break a binary search, so search with infinity in their place. The comparison below
+        # then uses the true values.
         ordered = tested.sort().values
         sought = ordered.nan_to_num(math.inf, math.inf, -math.inf)
         place = torch.searchsorted(sought, elements)

@@ -1,7 +1,7 @@
 """Decompositions of the layers of neural networks.
 
-Most of these ops have a kernel. They are decomposed for a backend that wants their pieces, or for
-the stock ExecuTorch runtime. None of these functions branches on a symbolic size.
+Most of these ops have a portable kernel. They are decomposed for a backend that supports only the
+simpler ops, or for ExecuTorch's runtime. None of these functions branches on a symbolic size.
 """
 
 import functools
@@ -23,7 +23,7 @@ def _widened(x: Tensor) -> Tensor:
     return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
 
 
-# Products
+# Matrix multiplications and convolutions
 
 
 @decomposes(aten.matmul.default)
@@ -41,13 +41,13 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 @decomposes(aten.mm.default, aten.bmm.default)
-def empty_product(a: Tensor, b: Tensor) -> Any:
+def empty_matmul(a: Tensor, b: Tensor) -> Any:
     if not statically_known_true(a.shape[-1] == 0):
         return NotImplemented
     return torch.zeros(*a.shape[:-1], b.shape[-1], dtype=a.dtype)
 
 
-def _complex_product(op: Any, a: Tensor, b: Tensor) -> Any:
+def _complex_matmul(op: Any, a: Tensor, b: Tensor) -> Any:
     if not a.is_complex():
         return NotImplemented
     (ar, ai), (br, bi) = (torch.view_as_real(x).unbind(-1) for x in (a, b))
@@ -57,7 +57,7 @@ def _complex_product(op: Any, a: Tensor, b: Tensor) -> Any:
 
 
 for _op in (aten.mm.default, aten.bmm.default):
-    decomposes(_op)(functools.partial(_complex_product, _op))
+    decomposes(_op)(functools.partial(_complex_matmul, _op))
 
 
 @decomposes(aten.addbmm.default)
@@ -173,8 +173,8 @@ def attention(
     scale = torch.sym_max(q.shape[-1], 1) ** -0.5 if scale is None else scale
     scores = (q * scale) @ k.transpose(-1, -2)
     if is_causal:
-        ahead = torch.arange(k.shape[-2]) > torch.arange(q.shape[-2]).unsqueeze(1)
-        scores = scores.masked_fill(ahead, -math.inf)
+        future = torch.arange(k.shape[-2]) > torch.arange(q.shape[-2]).unsqueeze(1)
+        scores = scores.masked_fill(future, -math.inf)
     if attn_mask is None:
         weights = scores.softmax(-1)
     else:
@@ -183,7 +183,7 @@ def attention(
         # A query that sees no key gives zeros, not NaNs.
         sees = (attn_mask != -math.inf).any(-1, keepdim=True)
         if is_causal:
-            sees = ((attn_mask != -math.inf) & ~ahead).any(-1, keepdim=True)
+            sees = ((attn_mask != -math.inf) & ~future).any(-1, keepdim=True)
         weights = torch.where(sees, (scores + attn_mask.to(scores.dtype)).softmax(-1), 0.0)
     if dropout_p:
         weights = torch.dropout(weights, dropout_p, True)
@@ -193,8 +193,8 @@ def attention(
 def _repeat_heads(x: Tensor, heads: int) -> Tensor:
     if statically_known_true(x.shape[-3] == heads):
         return x
-    *batch, own, length, depth = x.shape
-    return x.unsqueeze(-3).expand(*batch, own, heads // own, length, depth).flatten(-4, -3)
+    *batch, own, length, head_dim = x.shape
+    return x.unsqueeze(-3).expand(*batch, own, heads // own, length, head_dim).flatten(-4, -3)
 
 
 @decomposes(aten.silu.default)
@@ -216,11 +216,11 @@ def complex_exp(z: Tensor) -> Any:
 distrust(aten.exp.default, aten.tanh.default, aten.erf.default)
 
 
-# Resizing. The stock runtime and most backends know only the `vec` forms in two dimensions.
+# Interpolation. ExecuTorch's runtime and most backends have only the 2-D `vec` overloads.
 
 
 def applied_factors(op: Any, x: Tensor, factors: Sequence[float] | None) -> Any:
-    """Eager PyTorch passes over some scale factors, and takes the ratio of the sizes instead."""
+    """The scale factors that eager PyTorch uses: it replaces some with the ratio of the sizes."""
     if not factors or not all(isinstance(size, int) for size in x.shape[2:]):
         return factors
     axes = [
@@ -251,7 +251,7 @@ for _op in (
 def _in_two_dimensions(op: Any, x: Tensor, size: Any, *rest: Any) -> Any:
     *flags, factors = rest
     if op is aten.upsample_nearest2d.vec and factors and factors[0] % 1:
-        return NotImplemented  # the form in two dimensions might pass over this factor
+        return NotImplemented  # the 2-D kernel might ignore this factor
     return op(x.unsqueeze(2), size and [1, *size], *flags, factors and [1.0, *factors]).squeeze(2)
 
 

@@ -1,4 +1,4 @@
-"""The `prims` ops that PyTorch's own decompositions produce, as the ATen ops that have kernels."""
+"""Maps the `prims` ops, which PyTorch's decompositions produce, to ATen ops that have kernels."""
 
 from collections.abc import Callable
 from typing import Any
@@ -67,7 +67,7 @@ def split_dim(x: Tensor, dim: int, outer_length: int) -> Tensor:
 
 def _reduction(op: Any) -> Callable[..., Tensor]:
     def reduce(x: Tensor, dims: list[int], *, output_dtype: torch.dtype | None = None) -> Tensor:
-        # Here no dims means none, where in ATen it means all.
+        # In prims an empty list of dims reduces nothing, whereas in ATen it reduces everything.
         return (op(x, dims) if dims else x.clone()).to(output_dtype or x.dtype)
 
     return reduce

@@ -40,8 +40,8 @@ def convert(x: Tensor, dtype: torch.dtype) -> Any:
     return x.to(dtype)
 
 
-# ExecuTorch defines these ops when it is imported, so ours have a namespace of their own. They only
-# stand for the kernels, and never run in PyTorch.
+# The quantized embedding ops. ExecuTorch defines the same ops when it is imported, so ours need a
+# separate namespace. They only name the runtime's kernels, and never run in PyTorch.
 NAMESPACE = "depute_quantized"
 _EMBEDDINGS = {8: "embedding_byte", 4: "embedding_4bit", 2: "embedding_2bit"}
 for _name in _EMBEDDINGS.values():
@@ -61,7 +61,7 @@ def _packed(weight: Tensor, bits: int) -> Tensor:
 
 
 def pack_embeddings(graph: Graph) -> None:
-    """Look rows up among the integers, instead of dequantizing the whole table in every run."""
+    """Look rows up in the quantized table, rather than dequantize the whole table in each run."""
     for node in graph.find_nodes(op="call_function", target=aten.embedding.default):
         table, indices, *_ = arguments(node).values()
         q = quantization_of(table) if is_dequantize(table) else None

@@ -1,4 +1,4 @@
-"""Recurrent networks: unrolled for a runtime with no kernel for them, and otherwise kept whole."""
+"""Unrolls recurrent networks, for a runtime or a backend that has no kernel for them."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -17,9 +17,9 @@ Cell = Callable[[Tensor, Tensor, State], State]
 
 
 def _lstm_cell(from_input: Tensor, from_state: Tensor, state: State) -> State:
-    admit, forget, candidate, emit = (from_input + from_state).chunk(4, -1)
-    memory = forget.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-    return emit.sigmoid() * memory.tanh(), memory
+    input_gate, forget_gate, candidate, output_gate = (from_input + from_state).chunk(4, -1)
+    memory = forget_gate.sigmoid() * state[1] + input_gate.sigmoid() * candidate.tanh()
+    return output_gate.sigmoid() * memory.tanh(), memory
 
 
 def _gru_cell(from_input: Tensor, from_state: Tensor, state: State) -> State:
@@ -52,7 +52,7 @@ def _one_step(
 def _sweep(
     cell: Cell, x: Tensor, state: State, params: Sequence[Tensor], has_biases: bool, reverse: bool
 ) -> tuple[Tensor, State]:
-    """One layer in one direction."""
+    """Run one layer over the sequence in one direction."""
     w_ih, w_hh, *rest = params
     b_ih, b_hh, *projection = rest if has_biases else (None, None, *rest)
     order = slice(None, None, -1 if reverse else 1)
@@ -100,5 +100,5 @@ _CELLS = {"lstm": _lstm_cell, "gru": _gru_cell, "rnn_tanh": _tanh_cell, "rnn_rel
 for _name, _cell in _CELLS.items():
     decomposes(getattr(aten, _name).input)(functools.partial(_unrolled, _cell))
     decomposes(getattr(aten, f"{_name}_cell").default)(functools.partial(_one_step, _cell))
-    distrust(getattr(aten, _name).input)  # it would fix the sequence's length with a guard
-    distrust(getattr(aten, _name).data)  # it reads the batch sizes while tracing
+    distrust(getattr(aten, _name).input)  # PyTorch's makes the sequence length static
+    distrust(getattr(aten, _name).data)  # PyTorch's reads the batch sizes' values

@@ -1,4 +1,4 @@
-"""Views in terms of the few that every backend has: view, permute and slice."""
+"""Decomposes view ops into the few that every backend has: view, permute and slice."""
 
 from typing import Any
 

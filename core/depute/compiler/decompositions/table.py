@@ -1,4 +1,4 @@
-"""Ways to write an op in terms of others: ours first, then PyTorch's."""
+"""The registry of decompositions. depute's own are tried before PyTorch's."""
 
 import functools
 from collections.abc import Callable
@@ -15,8 +15,9 @@ _DISTRUSTED: set[Any] = set()
 def decomposes(*ops: Any) -> Callable[[Decomposition], Decomposition]:
     """Register a function that computes these overloads with other torch ops.
 
-    It is traced on fake tensors with all of the schema's arguments, and may return NotImplemented
-    to leave a case to the next candidate, or raise Unsupported to refuse it with a reason.
+    The function is traced on fake tensors, and receives all of the schema's arguments. It may
+    return NotImplemented to leave a case to the next decomposition, or raise Unsupported to refuse
+    the case with a reason.
     """
 
     def register(function: Decomposition) -> Decomposition:
@@ -28,7 +29,7 @@ def decomposes(*ops: Any) -> Callable[[Decomposition], Decomposition]:
 
 
 def distrust(*ops: Any) -> None:
-    """Never use PyTorch's decomposition of these, because it differs from its eager kernel."""
+    """Never use PyTorch's decompositions of these ops."""
     _DISTRUSTED.update(ops)
 
 
@@ -38,7 +39,7 @@ def own_decompositions(op: Any) -> list[Callable[..., Any]]:
 
 @functools.cache
 def torch_decompositions(op: Any) -> list[Callable[..., Any]]:
-    """In order of preference."""
+    """PyTorch's decompositions of an op, in order of preference."""
     if op in _DISTRUSTED:
         return []
     found = [op.decompose] if can_decompose(op) else []

@@ -40,10 +40,11 @@ from depute.graph.sizes import expression, expressions
 
 
 class NotApplicable(Exception):
-    """The decomposition leaves this case to another."""
+    """The decomposition does not cover this case, so the next one should be tried."""
 
 
 def signature(node: Node) -> tuple[Any, ...]:
+    """A hashable key that is equal for nodes that decompose in the same way."""
     inputs = node.all_input_nodes
 
     def leaf(value: Any) -> Any:
@@ -60,9 +61,10 @@ def _hashable(value: Any) -> Any:
 
 
 def trace(node: Node, decomposition: Callable[..., Any], own: bool, may_guard: bool) -> Graph:
-    """A graph that takes the node's input nodes, in order, and gives its results.
+    """Trace a decomposition to a graph that takes the node's input nodes and gives its results.
 
-    Unless `may_guard`, this fails where the decomposition holds for only some dynamic sizes.
+    `own` says that the decomposition is depute's rather than PyTorch's. Unless `may_guard` is set,
+    tracing fails if the decomposition holds for only some dynamic sizes.
     """
     inputs = node.all_input_nodes
     mode = fake_mode_of(node.graph)
@@ -95,7 +97,8 @@ def trace(node: Node, decomposition: Callable[..., Any], own: bool, may_guard: b
                 stack.enter_context(guards.general_paths())
         if mode.shape_env and not may_guard:
             stack.enter_context(mode.shape_env.error_on_new_guards())
-        # Before dispatch, the pieces stay high-level. But only after it can writes be removed.
+        # Pre-dispatch tracing keeps high-level ops, but cannot remove in-place writes. If there are
+        # any, trace again with functionalization.
         module = run(function, pre_dispatch=True)
         if not all(map(_is_pure, module.graph.nodes)):
             module = run(dispatch_functionalize(function, FunctionalTensorMode()), False)
@@ -106,7 +109,7 @@ def trace(node: Node, decomposition: Callable[..., Any], own: bool, may_guard: b
 
 
 def _plain(value: Any, lookup: dict[Node, Any]) -> Any:
-    """With values for nodes, and ordinary lists, which decompositions may change."""
+    """Replace nodes with their values, and FX's immutable lists with ordinary ones."""
     if isinstance(value, Node):
         return lookup[value]
     if isinstance(value, dict):
@@ -143,9 +146,9 @@ def _check_results(node: Node, graph: Graph) -> None:
 
 
 def _share_symbols(got: Any, want: Any, known: Any) -> None:
-    """Name a size that depends on data by the op's own symbol, which has the model's bound on it.
+    """Replace the decomposition's new symbols for data-dependent sizes with the original op's.
 
-    The decomposition has made a new symbol for it, which its intermediate results use too.
+    Only the original symbol carries the upper bound that the model declared.
     """
     for new, old in zip(got.shape, want.shape, strict=True):
         symbol = expression(new)

@@ -1,40 +1,38 @@
-"""Branches and loops as jumps. Their results are copied into memory of their own."""
+"""Emits branches and loops as jumps. Each copies its results into slots of its own."""
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 
+from depute.compiler.emit.builder import InstructionBuilder
 from depute.compiler.ir.instructions import Instruction, NumberSlot, TensorSlot
 from depute.graph.nodes import leaves, placeholders
 
-if TYPE_CHECKING:
-    from depute.compiler.emit.linearize import Linearizer
 
-
-def _inline(out: "Linearizer", caller: Node, body: Graph, inputs: Sequence[Any]) -> list[Any]:
+def _inline(out: InstructionBuilder, caller: Node, body: Graph, inputs: Sequence[Any]) -> list[Any]:
     results = out.graph(body, dict(zip(placeholders(body), inputs, strict=True)))
     out.node = caller
     return results
 
 
-def _here(out: "Linearizer") -> int:
+def _here(out: InstructionBuilder) -> int:
     return len(out.listing.instructions)
 
 
-def _jump_unless(out: "Linearizer", condition: Any, destination: int = -1) -> Instruction:
+def _jump_unless(out: InstructionBuilder, condition: Any, destination: int = -1) -> Instruction:
     return out.emit(Instruction("jump", destination, [condition]))
 
 
-def _repeat_unless(out: "Linearizer", condition: Any, start: int) -> None:
+def _repeat_unless(out: InstructionBuilder, condition: Any, start: int) -> None:
     out.listing.loops.append((start, _here(out)))
     _jump_unless(out, condition, start)
 
 
 def _cond(
-    out: "Linearizer", node: Node, test: Any, if_true: Graph, if_false: Graph, operands: Any
+    out: InstructionBuilder, node: Node, test: Any, if_true: Graph, if_false: Graph, operands: Any
 ) -> list[Any]:
     results = out.new_slot(leaves(node.meta["val"]))
 
@@ -51,15 +49,15 @@ def _cond(
     return list(results)
 
 
-def _start_carrying(out: "Linearizer", node: Node, initial: Any) -> list[Any]:
+def _start_carrying(out: InstructionBuilder, node: Node, initial: Any) -> list[Any]:
     carried = out.new_slot(leaves(node.meta["val"])[: len(initial)])
     for slot, value in zip(carried, initial, strict=True):
         out.assign(slot, value)
     return list(carried)
 
 
-def _carry(out: "Linearizer", carried: list[Any], values: list[Any]) -> None:
-    """All at once: a new value may be another's old one, as in a swap."""
+def _carry(out: InstructionBuilder, carried: list[Any], values: list[Any]) -> None:
+    """Assign a loop's carried values simultaneously, as one may be another's old value."""
     old = {slot.storage if isinstance(slot, TensorSlot) else slot for slot in carried}
     changes = [
         (slot, out.clone(value) if getattr(value, "storage", value) in old else value)
@@ -71,7 +69,7 @@ def _carry(out: "Linearizer", carried: list[Any], values: list[Any]) -> None:
 
 
 def _while_loop(
-    out: "Linearizer", node: Node, test: Graph, body: Graph, initial: Any, others: Any
+    out: InstructionBuilder, node: Node, test: Graph, body: Graph, initial: Any, others: Any
 ) -> list[Any]:
     carried = _start_carrying(out, node, initial)
     start = _here(out)
@@ -84,9 +82,9 @@ def _while_loop(
 
 
 def _scan(
-    out: "Linearizer", node: Node, body: Graph, initial: Any, sequences: Any, others: Any
+    out: InstructionBuilder, node: Node, body: Graph, initial: Any, sequences: Any, others: Any
 ) -> list[Any]:
-    """PyTorch runs the body at least once, and so does this: an empty sequence is an error."""
+    """Emit a scan. As in PyTorch, the body runs at least once, so an empty sequence is an error."""
     carried = _start_carrying(out, node, initial)
     stacks = out.new_slot(leaves(node.meta["val"])[len(carried) :])
     length, index = out.size(sequences[0], 0), NumberSlot(0)
@@ -99,7 +97,7 @@ def _scan(
     results = _inline(out, node, body, [*carried, *rows, *others])
     for stack, row in zip(stacks, results[len(carried) :], strict=True):
         if stack is not None:
-            stack.dynamic = True  # it grows by a row with each turn
+            stack.dynamic = True  # it grows by one row in each iteration
             out.kernel("executorch_prim::et_copy_index.tensor", [stack, row, index], [stack])
     _carry(out, carried, results[: len(carried)])
     out.number(operator.add, [index, 1], index)
@@ -107,7 +105,9 @@ def _scan(
     return [*carried, *stacks]
 
 
-def _map(out: "Linearizer", node: Node, body: Graph, sequences: Any, others: Any) -> list[Any]:
+def _map(
+    out: InstructionBuilder, node: Node, body: Graph, sequences: Any, others: Any
+) -> list[Any]:
     return _scan(out, node, body, (), sequences, others)
 
 

@@ -32,7 +32,7 @@ from depute.program import add_named_data
 
 
 def as_bytes(data: Any) -> memoryview:
-    """A tensor's, an array's or a buffer's bytes in row-major order, copied only if need be."""
+    """The bytes of a tensor, an array or a buffer in row-major order, copied only if necessary."""
     if isinstance(data, torch.Tensor):
         plain = data.detach().resolve_conj().resolve_neg().contiguous()
         flat = plain.as_strided((plain.numel(),), (1,))
@@ -45,14 +45,15 @@ def as_bytes(data: Any) -> memoryview:
 def emit(
     methods: Mapping[str, Method], kernels: Kernels
 ) -> tuple[pte.Pte, int, dict[str, Listing]]:
-    """The file's contents, the bytes of memory that it plans, and each method's instructions."""
+    """Return the file's contents, the bytes of planned memory, and each method's instructions."""
     listings = {name: Linearizer(kernels).method(method.graph) for name, method in methods.items()}
     arenas = {name: memory.plan(listing) for name, listing in listings.items()}
-    file = _File(listings, kernels.stock)
+    file = _File(listings, kernels.for_executorch)
     infos = []
     for name, listing in listings.items():
         if file.needs_depute(listing):
-            # After the last instruction, so that no jump moves.
+            # ExecuTorch's runtime would mishandle this method's state. It lacks this kernel, so it
+            # refuses the file. Appending the call keeps every jump's target valid.
             listing.instructions.append(Instruction("kernel", "depute::needs_depute", []))
         file.contents.plans.append(_Plan(file).build(name, listing, arenas[name]))
         infos.append(_metadata(name, methods[name], listing))
@@ -67,7 +68,7 @@ def _states(listing: Listing) -> dict[State, None]:
 
 
 def _refuse_sharing(listings: Mapping[str, Listing]) -> None:
-    """Buffers that a backend holds count too."""
+    """Refuse a mutable buffer that two methods use, even if a backend owns it."""
     seen: dict[State, Listing] = {}
     for listing in listings.values():
         graphs = [x.target.graph for x in listing.instructions if isinstance(x.target, Delegate)]
@@ -81,29 +82,29 @@ def _refuse_sharing(listings: Mapping[str, Listing]) -> None:
 
 
 class _File:
-    """What methods share."""
+    """The parts of a file that its methods share: constants, blobs and mutable buffers."""
 
-    def __init__(self, listings: Mapping[str, Listing], stock: bool) -> None:
+    def __init__(self, listings: Mapping[str, Listing], for_executorch: bool) -> None:
         self.contents = pte.Pte()
         self.state_size = 0
         self.state_offsets: dict[State, int] = {}
-        # The number of each buffer's initial value. Our runtime starts buffers at zero without one.
+        # The 1-based index of each buffer's initial value. Buffers without one start as zeros.
         self.initial: dict[State, int] = {}
         self.shared: set[State] = set()
-        if stock:
+        if for_executorch:
             _refuse_sharing(listings)
         for listing in listings.values():
             for state in _states(listing):
                 if state not in self.state_offsets:
-                    self._add_state(state, stock)
+                    self._add_state(state, for_executorch)
                 else:
                     self.shared.add(state)
 
-    def _add_state(self, state: State, stock: bool) -> None:
+    def _add_state(self, state: State, for_executorch: bool) -> None:
         data = as_bytes(state.initial)
         self.state_offsets[state] = self.state_size
         self.state_size += memory.aligned(len(data))
-        if stock or np.frombuffer(data, np.uint8).any():
+        if for_executorch or np.frombuffer(data, np.uint8).any():
             self.contents.initial_values.append(data)
             self.initial[state] = len(self.contents.initial_values)
 
@@ -112,6 +113,8 @@ class _File:
 
 
 class _Plan:
+    """Builds one method's execution plan: its values, instructions, operators and delegates."""
+
     def __init__(self, file: _File) -> None:
         self.file = file
         self.values: list[schema.Value] = []
@@ -147,7 +150,7 @@ class _Plan:
         return len(self.values) - 1
 
     def index(self, item: Any) -> int:
-        """The index of a slot's value, or of a literal's, which calls share."""
+        """The value table's index for a slot or a literal. Equal literals share one entry."""
         key = item
         if isinstance(item, ListOf):
             key = (item.type, *(x if isinstance(x, _SLOTS) else repr(x) for x in item))
@@ -208,7 +211,7 @@ class _Plan:
         return tensor
 
     def _declare(self, state: State) -> None:
-        """One tensor that names a buffer and gives its initial value. The others alias it."""
+        """Add the tensor that holds a buffer's name and initial value. Other uses alias it."""
         sizes = list(state.initial.shape)
         storage = Storage("state", state.initial.nbytes, state=state)
         tensor = self._tensor(TensorSlot(state.initial.dtype, sizes, tuple(sizes), storage))

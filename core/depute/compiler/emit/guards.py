@@ -52,7 +52,8 @@ _FORMS: dict[str, Any] = {
 }
 
 
-# A guard that the runtime cannot compute is written as a list of at most this many refused sizes.
+# A guard that the stack code cannot express is stored as a list of the sizes that violate it, up to
+# this many.
 _MOST_LISTED = 20_000
 
 
@@ -87,7 +88,7 @@ class _GuardCompiler:
         return list({condition.text: condition for condition in conditions}.values())
 
     def _words(self, relation: Any) -> str:
-        """A relation of a size with itself, as from the Dim `4 * n`, is said as a multiple."""
+        """Describe a relation in English. The Dim `4 * n`, for example, gives "a multiple of 4"."""
         read, *others = relation.free_symbols
         if isinstance(relation, sympy.Eq) and not others:
             needs = requirement(
@@ -114,7 +115,7 @@ class _GuardCompiler:
             return self._by_enumeration(guard)
 
     def _by_enumeration(self, guard: Any) -> Code:
-        """A guard on real numbers, such as a scaled size, becomes a list of the sizes that fail."""
+        """Compile a guard that involves floats by listing the sizes that violate it."""
         grid = Grid({symbol: self.rules.span(symbol) for symbol in guard.free_symbols})
         try:
             failing = (
@@ -136,7 +137,7 @@ class _GuardCompiler:
         return _fold(Opcode.MIN, _constant(1), *map(self._code, others))
 
     def _by_substitution(self, guard: Any, grid: Grid) -> list[Any] | None:
-        """The points that fail, found slowly by SymPy, or None if there are too many to try."""
+        """Find the failing sizes with SymPy, which is slow. None if there are too many to try."""
         if grid.size > _MOST_LISTED:
             return None
         return [

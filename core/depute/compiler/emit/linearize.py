@@ -1,6 +1,5 @@
 """From a graph of kernels, delegates and control flow to a list of instructions."""
 
-import math
 import operator
 from typing import Any
 
@@ -8,20 +7,19 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from depute._torch import schema_of, sym_sqrt
-from depute.compiler.capture.bounds import largest_sizes
+from depute._torch import schema_of
 from depute.compiler.diagnostics import dtype_name, refusal
 from depute.compiler.emit import control_flow
+from depute.compiler.emit.builder import NUMBER_KERNELS, InstructionBuilder
 from depute.compiler.ir.delegate import Delegate
 from depute.compiler.ir.instructions import (
     Instruction,
     Listing,
     ListOf,
-    NumberSlot,
     Storage,
     TensorSlot,
 )
-from depute.compiler.lowering.portable import Kernels, Trait, storage_problem
+from depute.compiler.lowering.portable import Trait
 from depute.format import schema
 from depute.graph.nodes import (
     arguments,
@@ -31,54 +29,21 @@ from depute.graph.nodes import (
     leaves,
     outputs,
     placeholders,
-    source_of,
     state_of,
     writes,
 )
-from depute.graph.sizes import expressions
 from depute.graph.views import RESHAPES, alias_offset
-from depute.program import short_source
 
 aten = torch.ops.aten
 
-SYM_SIZE, COPY = "aten::sym_size.int", "aten::copy_"
 _ASSERTS = {
     aten._assert_scalar.default: "aten::_assert_scalar",
     aten._assert_async.msg: "aten::_assert_async.msg",
     aten._assert_async.default: "aten::_assert_async.msg",
 }
-_NUMBER_KERNELS = {
-    aten.sym_size.int: SYM_SIZE,
-    aten.sym_numel.default: "aten::sym_numel",
-    aten._local_scalar_dense.default: "aten::_local_scalar_dense",
-    aten.item.default: "aten::_local_scalar_dense",
-    **{
-        function: f"executorch_prim::{function.__name__}.Scalar"
-        for function in (
-            *(operator.add, operator.sub, operator.mul, operator.floordiv, operator.truediv),
-            *(operator.mod, operator.neg, operator.eq, operator.gt, operator.lt, operator.ge),
-            *(operator.le, torch.sym_max, torch.sym_min, torch.sym_float, torch.sym_int),
-            *(torch.sym_not, torch.sym_ite, math.ceil, math.trunc, round),
-        )
-    },
-    **{
-        function: f"depute::{function.__name__.strip('_')}.Scalar"
-        for function in (
-            *(operator.ne, operator.and_, operator.or_, operator.pow, operator.abs),
-            *(math.floor, math.sqrt),
-        )
-    },
-    sym_sqrt: "depute::sqrt.Scalar",
-}
 
 
-class Linearizer:
-    def __init__(self, kernels: Kernels) -> None:
-        self.kernels = kernels
-        self.listing = Listing()
-        # The node being emitted.
-        self.node: Node
-
+class Linearizer(InstructionBuilder):
     def method(self, graph: Graph) -> Listing:
         slots: dict[Node, Any] = {}
         for self.node in placeholders(graph):
@@ -86,17 +51,20 @@ class Linearizer:
                 slots[self.node] = self._declare(self.node)
         targets = [slots[written] for written in writes(graph)]
         results = self.graph(graph, slots)
-        # What still reads an old value needs its own copy before that is overwritten.
-        doomed = {target.storage for target in targets}
+        # Mutated buffers and inputs are overwritten below, so first copy any result that aliases
+        # one.
+        overwritten = {target.storage for target in targets}
         for i, result in enumerate(results):
             if not isinstance(result, TensorSlot) or (i < len(targets) and result is targets[i]):
                 continue
-            borrowed = result.storage.kind == "input" or (result.is_view and self.kernels.stock)
-            if result.storage in doomed or (borrowed and i >= len(targets)):
+            borrowed = result.storage.kind == "input" or (
+                result.is_view and self.kernels.for_executorch
+            )
+            if result.storage in overwritten or (borrowed and i >= len(targets)):
                 results[i] = self.clone(result)
         for target, result in zip(targets, results, strict=False):
             if result is not target:
-                copy = self.kernel(COPY, [target, result, False, target], [target])
+                copy = self.kernel("aten::copy_", [target, result, False, target], [target])
                 self.listing.write_backs.append(copy)
         self.listing.outputs = results[len(targets) :]
         return self.listing
@@ -110,8 +78,9 @@ class Linearizer:
         self.listing.inputs.append(slot)
         if isinstance(slot, TensorSlot):
             slot.storage.kind = "input"
-            # The stock runtime does not convert inputs, so the file expects the example's order.
-            if self.kernels.stock and node.meta.get("channels_last"):
+            # ExecuTorch's runtime does not convert an input's layout, so the file declares the
+            # example's channels-last order, and converts it with a kernel.
+            if self.kernels.for_executorch and node.meta.get("channels_last"):
                 if node in writes(node.graph):
                     raise refusal(node, "it is channels-last and mutated", "Make it contiguous")
                 slot.channels_last, plain = True, self.like(slot)
@@ -122,7 +91,6 @@ class Linearizer:
         return slot
 
     def graph(self, graph: Graph, slots: dict[Node, Any]) -> list[Any]:
-        """Emit a graph whose inputs are in `slots`, and return its results."""
         for node in graph.nodes:
             self.node = node
             if (constant := constant_of(node)) is not None:
@@ -142,7 +110,7 @@ class Linearizer:
         if is_getitem(node):
             return args[0][args[1]]
         if isinstance(op, Delegate):
-            if self.kernels.stock and op.spec.backend_id not in op.plugin.executorch_ids:
+            if self.kernels.for_executorch and op.spec.backend_id not in op.plugin.executorch_ids:
                 problem = f'ExecuTorch cannot run the blobs of the plugin "{op.plugin.name}"'
                 raise refusal(node, problem, 'Export without it, or with runtime="depute"')
             results = self.new_slot(node.meta["val"])
@@ -160,11 +128,11 @@ class Linearizer:
             return total
         if op is operator.pos:
             return args[0]
-        if op in _NUMBER_KERNELS:
+        if op in NUMBER_KERNELS:
             return self.number(op, list(args), self.new_slot(node.meta["val"]))
         if "auto_functionalized" in str(op):
             raise refusal(node, f"{args[0]} writes to its arguments", "Make it return its results")
-        raise refusal(node, "the runtime cannot do this", "Write this step with tensor ops")
+        raise refusal(node, "the runtime cannot do this", "Write this part with tensor ops")
 
     def _operator(self, node: Node, given: Any) -> Any:
         result = self.new_slot(node.meta["val"])
@@ -182,7 +150,8 @@ class Linearizer:
         args = [_literal(given[p.name], p.type) for p in kernel.parameters]
         results = [_nothing() if slot is None else slot for slot in leaves(result)]
         listed = ListOf("List[Tensor]", results)
-        # As ExecuTorch writes a call: the outputs, and then once more what the op returns.
+        # ExecuTorch's calling convention: the out arguments, and then the return value, which
+        # repeats them.
         if isinstance(result, TensorSlot):
             args += [result, result]
         elif len(schema_of(node.target).returns) == 1:
@@ -203,60 +172,9 @@ class Linearizer:
         self.kernel("executorch_prim::et_view.default", [base, ListOf("List[int]", sizes), view])
         return view
 
-    def new_slot(self, value: Any) -> Any:
-        """Fresh slots for a node's fake value."""
-        if isinstance(value, (list, tuple)):
-            return [self.new_slot(item) for item in value]
-        if isinstance(value, torch.SymInt):
-            return NumberSlot(int(value.node.hint or 0))
-        if isinstance(value, (torch.SymFloat, torch.SymBool)):
-            return NumberSlot(0.0 if isinstance(value, torch.SymFloat) else False)
-        if not isinstance(value, torch.Tensor):
-            return NumberSlot(value) if isinstance(value, (int, float)) else value
-        if problem := storage_problem(value):
-            raise refusal(self.node, problem, "Convert it in the model, or before")
-        sizes, shape = largest_sizes(self.node, value), expressions(value)
-        storage = Storage("work", math.prod(sizes) * value.dtype.itemsize)
-        return TensorSlot(value.dtype, sizes, shape, storage, dynamic=list(shape) != sizes)
-
-    def like(self, slot: TensorSlot) -> TensorSlot:
-        storage = Storage("work", slot.size)
-        return TensorSlot(slot.dtype, slot.sizes, slot.shape, storage, dynamic=slot.dynamic)
-
-    def emit(self, instruction: Instruction) -> Instruction:
-        instruction.source, instruction.node = short_source(source_of(self.node)), self.node
-        self.listing.instructions.append(instruction)
-        return instruction
-
-    def kernel(self, name: str, args: list[Any], fills: Any = ()) -> Instruction:
-        if name not in self.kernels.traits:
-            raise refusal(self.node, f"ExecuTorch has no {name}", 'Export with runtime="depute"')
-        return self.emit(Instruction("kernel", name, args, list(fills)))
-
-    def number(self, op: Any, args: list[Any], result: NumberSlot | None = None) -> NumberSlot:
-        result = result or NumberSlot(0)
-        self.kernel(_NUMBER_KERNELS[op], [*args, result])
-        return result
-
-    def size(self, tensor: TensorSlot, dim: int) -> NumberSlot:
-        return self.number(aten.sym_size.int, [tensor, dim])
-
-    def assign(self, target: Any, source: Any) -> None:
-        if isinstance(target, TensorSlot):
-            self.kernel("aten::clone.out", [source, None, target, target], [target])
-        elif target is not None:
-            self.emit(Instruction("move", None, [source, target]))
-
-    def clone(self, slot: Any) -> Any:
-        if not isinstance(slot, (TensorSlot, NumberSlot)):
-            return slot
-        copy = self.like(slot) if isinstance(slot, TensorSlot) else NumberSlot(slot.initial)
-        self.assign(copy, slot)
-        return copy
-
 
 def _nothing() -> TensorSlot:
-    """Stands for an output that the op does not compute."""
+    """An empty tensor in place of an output that the op does not compute."""
     return TensorSlot(torch.uint8, [0], (0,), Storage("work", 0))
 
 

@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 
-import numpy as np
-
 from depute.compiler.ir.instructions import Instruction, Listing, Storage, TensorSlot
+from depute.graph import pack_lifetimes
 
 ALIGNMENT = 64
 
@@ -33,7 +32,7 @@ def lifetimes_of(listing: Listing, ignored: frozenset[Instruction] = frozenset()
     for slot in listing.outputs:
         if isinstance(slot, TensorSlot):
             spans.setdefault(slot.storage.root, [0, end])[1] = end
-    # What enters or leaves a loop must survive all its turns.
+    # A value that enters or leaves a loop must stay alive through all its iterations.
     for first, last in listing.loops:
         for span in spans.values():
             if span[0] <= last and span[1] >= first and (span[0] < first or span[1] > last):
@@ -45,7 +44,7 @@ Lifetimes = dict[Storage, list[int]]
 
 
 def _may_overwrite(instruction: Instruction) -> TensorSlot | None:
-    """The argument whose memory the result could take, were it not needed again."""
+    """The argument that the instruction could overwrite with its result, if it is dead by then."""
     source = instruction.args[0] if instruction.in_place and len(instruction.fills) == 1 else None
     if not isinstance(source, TensorSlot):
         return None
@@ -70,7 +69,7 @@ def _reuse_inputs(listing: Listing, lifetimes: Lifetimes) -> None:
 
 
 def _update_state_in_place(listing: Listing) -> None:
-    """Compute a buffer's new value in the buffer, where nothing needs the old one by then."""
+    """Compute a buffer's new value directly in the buffer, if the old value is dead by then."""
     if not listing.write_backs:
         return
     lifetimes = lifetimes_of(listing, frozenset(listing.write_backs))
@@ -89,25 +88,18 @@ def _update_state_in_place(listing: Listing) -> None:
         first, last_read = writers[new][0], lifetimes.get(state, [-1, -1])[1]
         source = _may_overwrite(listing.instructions[first])
         updates = last_read == first and source is not None and source.storage is state
-        # With several steps, a failure between them would leave neither value in the buffer.
+        # Allow only one writer: a failure between two would leave neither value in the buffer.
         if updates or (last_read < first and len(writers[new]) == 1):
             new.merged_into = state
             needless.add(copy)
-    # They stand after every jump's destination but the end, so no index moves.
+    # The write-backs come last, so removing them moves no jump's target.
     listing.instructions[:] = [i for i in listing.instructions if i not in needless]
 
 
 def _place(lifetimes: Lifetimes) -> int:
-    """Largest first, each in the lowest gap that its contemporaries leave."""
+    """Give each storage an offset, largest first, and return the arena's size."""
     order = sorted(lifetimes, key=lambda storage: -storage.size)
-    firsts, lasts = (np.array([lifetimes[s][side] for s in order], np.int64) for side in (0, 1))
-    starts, ends = np.zeros(len(order), np.int64), np.zeros(len(order), np.int64)
-    for i, storage in enumerate(order):
-        size = aligned(storage.size)
-        live = np.flatnonzero((firsts[:i] <= lasts[i]) & (lasts[:i] >= firsts[i]))
-        live = live[np.argsort(starts[live], kind="stable")]
-        floors = np.concatenate(([0], np.maximum.accumulate(ends[live])))
-        fits = np.flatnonzero(starts[live] - floors[:-1] >= size)
-        storage.offset = int(floors[fits[0]] if len(fits) else floors[-1])
-        starts[i], ends[i] = storage.offset, storage.offset + size
-    return int(ends.max(initial=0))
+    buffers = [(aligned(s.size), lifetimes[s][0], lifetimes[s][1]) for s in order]
+    for storage, offset in zip(order, pack_lifetimes(buffers, ALIGNMENT), strict=True):
+        storage.offset = offset
+    return max((storage.offset + aligned(storage.size) for storage in order), default=0)

@@ -1,4 +1,4 @@
-"""A method's nesting of inputs and outputs, in the form that depute.runtime.nesting reads."""
+"""Describes how a method's inputs and outputs nest in tuples and dicts, as JSON for the runtime."""
 
 import collections
 import json
@@ -33,7 +33,7 @@ def _tree(spec: Any) -> Any:
     elif spec.type is collections.defaultdict:
         kind, keys = "dict", spec.context[1]
     elif isinstance(keys, list) and keys and isinstance(keys[0], list):
-        keys = keys[0]  # a dataclass has the fields that are set, then those that are None
+        keys = keys[0]  # a dataclass's context is [set fields, None fields]
     named = isinstance(keys, (list, tuple)) and all(isinstance(key, (str, int)) for key in keys)
     if named and len(keys) == spec.num_children:
         return tree | {"kind": kind, "keys": list(keys)}

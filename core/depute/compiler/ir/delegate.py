@@ -1,4 +1,4 @@
-"""A partition that a backend has compiled, as the graph holds it."""
+"""The node target that stands for a partition once a backend has compiled it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -6,23 +6,21 @@ from typing import Any
 
 from torch.fx import Graph, Node
 
-from depute.graph.nodes import (
-    all_graphs,
-)
+from depute.graph.nodes import all_graphs
 from depute.plugins import BackendInfo, DelegationSpec, PreprocessResult
 
 
 @dataclass(eq=False)
 class Delegate:
-    """The target of the node that calls a partition."""
+    """A compiled partition. A node with this as its target calls the backend."""
 
     plugin: BackendInfo
     spec: DelegationSpec
-    # The partition as it was cut out, for reports and for finding a wrong answer. It never runs
-    # in the blob's place.
+    # The partition's ops before compilation. Reports and verification read this graph, but a run
+    # only ever executes the blob.
     graph: Graph
     result: PreprocessResult = field(init=False)
-    # For a debug handle, those of the ops that the backend's passes and rules merged into its op.
+    # For each op's debug handle, the handles of the ops that the backend fused into that op.
     fused: dict[int, list[int]] = field(default_factory=dict)
 
     # Runs the blob on the runtime. The staged API sets it, for users who call a lowered graph.

@@ -1,4 +1,8 @@
-"""A method as a flat list of instructions over slots, before memory is planned."""
+"""A method as a flat list of instructions, before memory is planned.
+
+Instructions read and write slots. A slot holds a tensor or a number, and becomes one entry of the
+method's value table in the file.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -17,7 +21,8 @@ class Storage:
     size: int
     constant: torch.Tensor | None = None
     state: State | None = None
-    # Set by planning: the storage whose memory this one takes over, or its offset in its arena.
+    # Set by memory planning: either another storage whose memory this one reuses in place, or an
+    # offset in the arena.
     merged_into: "Storage | None" = None
     offset: int = 0
 
@@ -34,12 +39,12 @@ class Storage:
 @dataclass(eq=False)
 class TensorSlot:
     dtype: torch.dtype
-    # Its largest sizes, and its sizes as expressions.
+    # `sizes` has each dimension's upper bound, and `shape` its possibly symbolic size.
     sizes: list[int]
     shape: tuple[Any, ...]
     storage: Storage
     offset: int = 0
-    # An instruction points it at its base's memory, so the file gives it none.
+    # A view gets its base's address at run time, so the file allocates nothing for it.
     is_view: bool = False
     dynamic: bool = False
     channels_last: bool = False
@@ -55,7 +60,7 @@ class TensorSlot:
 
 @dataclass(eq=False)
 class NumberSlot:
-    """A number that instructions compute. Its first value tells its kind."""
+    """A number that is computed at run time. The type of `initial` is the slot's type."""
 
     initial: int | float | bool
 
@@ -63,15 +68,15 @@ class NumberSlot:
 @dataclass(eq=False)
 class Instruction:
     kind: Literal["kernel", "delegate", "move", "jump"]
-    # The kernel's name, the delegate, or for a jump the index to go to if its argument is false.
+    # A kernel's name, a Delegate, or the index that a jump goes to if its argument is false.
     target: Any
     # Slots, literals and lists of them.
     args: list[Any]
-    # The tensors whose memory it fills.
+    # The tensors that the instruction writes.
     fills: list[TensorSlot] = field(default_factory=list)
     in_place: bool = False
     source: str = ""
-    # The graph's node that it is for.
+    # The graph node that the instruction was emitted for.
     node: Any = None
 
     def tensors(self) -> list[TensorSlot]:
@@ -80,7 +85,7 @@ class Instruction:
 
 
 class ListOf(list[Any]):
-    """A list argument, with the schema's type for it."""
+    """A list argument, with its type in the op's schema."""
 
     def __init__(self, type: str, items: Any) -> None:
         super().__init__(items)
@@ -89,6 +94,8 @@ class ListOf(list[Any]):
 
 @dataclass
 class Listing:
+    """One method's instructions, with its input and output slots."""
+
     inputs: list[Any] = field(default_factory=list)
     outputs: list[Any] = field(default_factory=list)
     instructions: list[Instruction] = field(default_factory=list)

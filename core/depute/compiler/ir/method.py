@@ -1,4 +1,4 @@
-"""One method on its way to the file, and its form as an ExportedProgram."""
+"""A method as the compiler holds it, and conversions to and from PyTorch's graph containers."""
 
 import copy
 import dataclasses
@@ -28,11 +28,11 @@ from depute.graph.sizes import expression, expressions
 @dataclass
 class Method:
     graph: Graph
-    # How the model's (args, kwargs) and its results nest, and the name of each arg and kwarg.
+    # The pytree specs of the model's (args, kwargs) and of its results, and each argument's name.
     in_spec: Any
     out_spec: Any
     names: list[str]
-    # The least and the greatest value of each symbol in the inputs' sizes.
+    # The range of each symbol in the inputs' sizes.
     ranges: dict[Any, Any] = field(default_factory=dict)
     # Guards of a program that was loaded from a file, which has them only as Python source.
     guard_sources: list[str] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Method:
         return dataclasses.replace(self, graph=copy_graph(self.graph))
 
     def input_names(self) -> dict[Node, str]:
-        """The argument's own name for each input, or the graph's for one inside a container."""
+        """Each input's parameter name, or its node's name if it is inside a list or a dict."""
         specs = [spec for side in self.in_spec.children() for spec in side.children()]
         own = [
             name if spec.is_leaf() else None
@@ -68,10 +68,10 @@ def copy_graph(source: Graph) -> Graph:
 
 
 class OwnProgram(ExportedProgram):
-    """One that we made, and so is functional."""
+    """An ExportedProgram that depute built, which is known to be functional already."""
 
     def validate(self) -> None:
-        """PyTorch's verifier would take longer than our whole export, and knows no delegates."""
+        """Skip PyTorch's verifier, which is slower than our whole export and rejects delegates."""
 
 
 def _attributes(graph: Graph) -> dict[str, Any]:
@@ -98,7 +98,7 @@ def _argument(value: Any) -> Any:
 
 
 def as_exported_program(graph: Graph, method: Method | None = None) -> ExportedProgram:
-    """Wrap this very graph, not a copy."""
+    """Wrap a graph as an ExportedProgram without copying it."""
     inputs, state_dict, constants = [], {}, {}
     for node in placeholders(graph):
         kind, target = node.meta.get("declared", (InputKind.CONSTANT_TENSOR, node.name))
@@ -140,7 +140,7 @@ def as_exported_program(graph: Graph, method: Method | None = None) -> ExportedP
 
 
 def import_graph(module: GraphModule, is_body: bool = False) -> Graph:
-    """A copy that needs no module: what it read from one is in its nodes."""
+    """Copy a module's graph, moving the tensors and subgraphs that it reads into its nodes."""
     graph = Graph()
     copies: dict[Node, Node] = {}
     for node in module.graph.nodes:
@@ -161,10 +161,10 @@ def import_graph(module: GraphModule, is_body: bool = False) -> Graph:
 
 
 def form(value: Any) -> Any:
-    """All that tracing can know of a value, in a form that can be hashed."""
+    """A hashable key of a value: a tensor's dtype and shape, or a number's expression."""
     if isinstance(value, torch.Tensor):
         return value.dtype, expressions(value)
     if isinstance(value, (list, tuple)):
         return tuple(map(form, value))
-    # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+    # Use repr, because 1, 1.0 and True compare equal, and so do 0.0 and -0.0.
     return repr(expression(value))

@@ -25,7 +25,7 @@ from depute.graph.sizes import InputSizes
 
 @dataclass
 class Cut:
-    """Some nodes as a graph of their own, and the outer nodes that it reads and gives."""
+    """A subgraph copied out of a graph. The lists hold nodes of the original graph."""
 
     graph: Graph
     members: list[Node]
@@ -35,7 +35,10 @@ class Cut:
 
 
 def cut(nodes: Sequence[Node], held: Collection[Node] = ()) -> Cut:
-    """Copy out nodes that are in graph order. `held` are the mutable buffers that go with them."""
+    """Copy nodes, given in graph order, into a graph of their own.
+
+    `held` lists the mutable buffers that the subgraph will own.
+    """
     members = with_getitems(nodes)
     inside = set(members)
     outer = nodes[0].graph
@@ -55,7 +58,7 @@ def cut(nodes: Sequence[Node], held: Collection[Node] = ()) -> Cut:
     inputs = [node for node in read if node not in copies and not is_number(node)]
     for node in inputs:
         declare(node)
-    # A size that the inputs' shapes determine is worked out inside, so it is no input of the call.
+    # A size that follows from the inputs' shapes is recomputed inside, rather than passed in.
     if numbers := [node for node in read if is_number(node)]:
         last_input = copies[inputs[-1]] if inputs else None
         sizes = InputSizes(graph) if last_input else None
@@ -70,14 +73,14 @@ def cut(nodes: Sequence[Node], held: Collection[Node] = ()) -> Cut:
     for node in members:
         copies[node] = graph.node_copy(node, copies.__getitem__)
 
-    results = [n for n in members if _leaves(n, inside, list(new_values.values()))]
+    results = [n for n in members if _is_used_outside(n, inside, list(new_values.values()))]
     output = graph.output(tuple(copies[node] for node in (*new_values.values(), *results)))
     output.meta["writes"] = tuple(copies[buffer].name for buffer in new_values)
     return Cut(graph, members, inputs, results, list(held))
 
 
-def _leaves(node: Node, inside: set[Node], kept: list[Node]) -> bool:
-    """Whether a value is needed outside, other than as the new value of a held buffer."""
+def _is_used_outside(node: Node, inside: set[Node], kept: list[Node]) -> bool:
+    """Whether a value is read outside the subgraph, other than to update a buffer that it owns."""
     return any(
         user not in inside
         and (user.op != "output" or not kept or outputs(node.graph).count(node) > kept.count(node))
@@ -86,9 +89,9 @@ def _leaves(node: Node, inside: set[Node], kept: list[Node]) -> bool:
 
 
 def order_with(graph: Graph, groups: Sequence[Sequence[Node]]) -> list[Any] | None:
-    """The graph's nodes, each group as its index, in an order near the present one.
+    """Sort the graph topologically with each group contracted to one item, which is its index.
 
-    None if a path leaves a group and comes back to it.
+    The order stays close to the present one. The result is None if the groups form a cycle.
     """
     unit: dict[Node, Any] = {n: i for i, group in enumerate(groups) for n in with_getitems(group)}
     position: dict[Any, int] = {}
@@ -119,7 +122,7 @@ def fuse(graph: Graph, cuts: Mapping[Delegate, Cut]) -> None:
     order = order_with(graph, [[n for n in c.members if not is_getitem(n)] for _, c in entries])
     assert order is not None
     output = graph.output_node()
-    held = {buffer for _, piece in entries for buffer in piece.held}
+    held = {buffer for _, subgraph in entries for buffer in subgraph.held}
     kept = {buffer: value for buffer, value in writes(graph).items() if buffer not in held}
     rest = outputs(graph)[len(output.meta.get("writes", ())) :]
     output.args = ((*kept.values(), *rest),)
@@ -131,16 +134,16 @@ def fuse(graph: Graph, cuts: Mapping[Delegate, Cut]) -> None:
             if item.op == "call_function":
                 output.prepend(item)
             continue
-        delegate, piece = entries[item]
+        delegate, subgraph = entries[item]
         with graph.inserting_before(output):
-            inputs = tuple(replaced.get(node, node) for node in piece.inputs)
+            inputs = tuple(replaced.get(node, node) for node in subgraph.inputs)
             call = graph.call_function(delegate, inputs, name=delegate.plugin.name)
-            call.meta = {key: v for key, v in piece.members[0].meta.items() if key in PROVENANCE}
-            call.meta["val"] = tuple(node.meta["val"] for node in piece.outputs)
-            for index, old in enumerate(piece.outputs):
+            call.meta = {key: v for key, v in subgraph.members[0].meta.items() if key in PROVENANCE}
+            call.meta["val"] = tuple(node.meta["val"] for node in subgraph.outputs)
+            for index, old in enumerate(subgraph.outputs):
                 replaced[old] = new = graph.call_function(operator.getitem, (call, index))
                 new.meta["val"] = old.meta["val"]
                 inherit(new, old)
                 old.replace_all_uses_with(new)
-        for node in reversed(piece.members):
+        for node in reversed(subgraph.members):
             graph.erase_node(node)

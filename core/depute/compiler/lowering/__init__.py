@@ -1,1 +1,1 @@
-"""Deciding what runs each op: a backend, a portable kernel, or a kernel of ExecuTorch's."""
+"""Decides what runs each op: a backend, a portable kernel, or a kernel of ExecuTorch's runtime."""

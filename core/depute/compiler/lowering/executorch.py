@@ -1,4 +1,4 @@
-"""What the stock ExecuTorch runtime can run."""
+"""The kernels that ExecuTorch's runtime has, and the cases that they get wrong."""
 
 import functools
 from importlib import resources
@@ -20,7 +20,7 @@ def kernel_names() -> frozenset[str]:
 
 
 def kernel_problem(node: Node) -> str | None:
-    """Where its kernel fails or differs from PyTorch, as measured on version 1.4.1."""
+    """How ExecuTorch's kernel fails or differs from PyTorch on this node, as seen in 1.4.1."""
     if node.target is aten.convolution.default and node.meta["val"].dim() > 4:
         return "has no 3-D convolution"
     op, given = node.target, values_of(arguments(node))
@@ -30,8 +30,8 @@ def kernel_problem(node: Node) -> str | None:
         return "takes only plain 2-D convolutions"
     if op is aten.linear.default and min(given["input"].dim(), given["weight"].dim()) < 2:
         return "takes no vectors"
-    products = aten.mm.default, aten.bmm.default, aten.addmm.default, aten.linear.default
-    if op in products and expressions(given.get("mat1", next(iter(given.values()))))[-1] == 0:
+    matmuls = aten.mm.default, aten.bmm.default, aten.addmm.default, aten.linear.default
+    if op in matmuls and expressions(given.get("mat1", next(iter(given.values()))))[-1] == 0:
         return "writes nothing for an empty sum"
     if op is aten.constant_pad_nd.default and any(
         isinstance(n, int) and n < 0 for n in given["pad"]

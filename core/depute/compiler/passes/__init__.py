@@ -1,1 +1,1 @@
-"""Rewrites of a whole graph that keep its meaning: normalizing, constant folding, user's passes."""
+"""Rewrites of a whole graph that keep its results: normalization, constant folding, user passes."""

@@ -1,4 +1,4 @@
-"""Computing at export what depends only on constants."""
+"""Constant folding: ops that depend only on constants are computed at export."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -28,13 +28,14 @@ from depute.graph.views import PERMUTES
 
 aten = torch.ops.aten
 
-# A result may be this large, or as large as its inputs. A larger one would bloat the file.
-_SMALL = 1 << 20
+# An op is folded only if its result is at most this many bytes, or no larger than its inputs. A
+# larger result would bloat the file.
+_MAX_FOLDED_BYTES = 1 << 20
 
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
-    """For numbers that go into the file. How PyTorch rounds depends on how many threads it has."""
+    """Run PyTorch on one thread, so that its rounding, and so the file, is the same everywhere."""
     count = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -57,7 +58,9 @@ def fold(node: Node) -> bool:
         return False
     if getattr(node.target, "namespace", "") not in _PURE:
         return False
-    if _size(results) > max(_SMALL, _size(used.meta["val"] for used in node.all_input_nodes)):
+    if _size(results) > max(
+        _MAX_FOLDED_BYTES, _size(used.meta["val"] for used in node.all_input_nodes)
+    ):
         return False
     try:
         values = _evaluate(node, contiguous=False)
@@ -65,7 +68,7 @@ def fold(node: Node) -> bool:
         try:
             values = _evaluate(node, contiguous=True)
         except (RuntimeError, IndexError):
-            return False  # the run will say what is wrong, if it gets here
+            return False  # leave the error to run time, which may never reach this op
     if [(v.shape, v.dtype) for v in values] != [(r.shape, r.dtype) for r in results]:
         return False
     if len(values) != len(leaves(node.meta["val"])):
@@ -79,7 +82,11 @@ _PURE = ("aten", "prims", "quantized_decomposed", "torchao")
 
 
 def _evaluate(node: Node, contiguous: bool) -> list[torch.Tensor]:
-    """A constant may have any strides, while the graph takes each to be row-major."""
+    """Run a node eagerly on its constant inputs.
+
+    A constant may have any strides, but the graph assumes row-major ones. `contiguous` makes them
+    so.
+    """
     contiguous |= "as_strided" in str(node.target)
 
     def value(used: Node) -> torch.Tensor:
@@ -106,7 +113,10 @@ def fold_constants(graph: Graph) -> None:
 
 
 def _bind_constants(caller: Node, body: Graph) -> None:
-    """Weights reach a branch or a loop as its last inputs. A backend must see them as constants."""
+    """Copy weights into a branch or loop body, so that backends see them as constants.
+
+    The body receives them as its last inputs.
+    """
     operands = leaves(caller.args[-1])
     for operand, node in zip(reversed(operands), reversed(placeholders(body)), strict=False):
         if node.users and (constant := constant_of(operand)) is not None:
@@ -114,9 +124,9 @@ def _bind_constants(caller: Node, body: Graph) -> None:
 
 
 def keep_integer_weights(graph: Graph) -> None:
-    """Write a product with a cast of int8 weights as a quantized linear, so they are not widened.
+    """Rewrite `mm(x, int8_weight.float())` as a quantized linear, so the weights stay int8.
 
-    torchao's Int8WeightOnlyConfig is captured that way, and multiplies by its scales afterwards.
+    torchao's Int8WeightOnlyConfig is captured in that form, with its scales applied afterwards.
     """
     for node in graph.find_nodes(op="call_function", target=aten.mm.default):
         x, cast = node.args

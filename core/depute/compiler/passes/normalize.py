@@ -1,7 +1,7 @@
 """Rewrites a functional graph so that nothing in it depends on memory layout.
 
 Afterwards every tensor is a plain row-major value: copies that only changed a layout are gone, and
-each kind of view has one spelling.
+equivalent view ops are replaced by one of them.
 """
 
 import operator
@@ -37,7 +37,7 @@ from depute.graph.views import permutation
 aten = torch.ops.aten
 prims = torch.ops.prims
 
-# A rewrite returns what stands for the node, or None to keep it.
+# A rewrite returns the node's replacement, or None to keep the node.
 Rewrite = Callable[[Node], Any]
 _REWRITES: dict[Any, Rewrite] = {}
 
@@ -49,7 +49,7 @@ _HINTS = (
 
 
 def import_programs(programs: Mapping[str, ExportedProgram]) -> dict[str, Method]:
-    """The programs as normalized methods, which is the form that the rest of export works on."""
+    """Convert ExportedPrograms to normalized methods, which the rest of the compiler works on."""
     methods = methods_of(programs)
     for method in methods.values():
         normalize(method.graph)
@@ -86,7 +86,7 @@ def _is_channels_last(value: Any) -> bool:
 
 
 def _without_copy(op: Any) -> Any:
-    """`permute` for `permute_copy`, and so on."""
+    """The view op for a view-copy op, such as `permute` for `permute_copy`."""
     if isinstance(op, OpOverload) and torch.Tag.view_copy in op.tags:
         packet = getattr(aten, op.overloadpacket.__name__.removesuffix("_copy"), None)
         return getattr(packet, overload_name(op), op)
@@ -101,7 +101,7 @@ def _rewrites(*ops: Any) -> Callable[[Rewrite], Rewrite]:
     return register
 
 
-def _same_form(node: Node, source: Node) -> bool:
+def _same_dtype_and_shape(node: Node, source: Node) -> bool:
     new, old = node.meta["val"], source.meta["val"]
     return bool(new.dtype == old.dtype and expressions(new) == expressions(old))
 
@@ -114,18 +114,18 @@ def _same_form(node: Node, source: Node) -> bool:
     *(aten.to.dtype, aten.to.dtype_layout, aten.to.device, aten.to.other),
     *(prims.clone.default, prims.view_of.default, prims.convert_element_type.default),
 )
-def _unchanged(node: Node) -> Any:
+def _identity(node: Node) -> Any:
     source = first_argument(node)
     if node.target is aten.slice.Tensor and not is_static(source.meta["val"]):
-        # Tracing takes a dynamic size to be at least 2, which a run need not keep to.
+        # Tracing assumes that a dynamic size is at least 2, so equal shapes prove too little here.
         given = arguments(node)
         if given["start"] not in (None, 0) or given["step"] != 1:
             return None
-    return source if isinstance(source, Node) and _same_form(node, source) else None
+    return source if isinstance(source, Node) and _same_dtype_and_shape(node, source) else None
 
 
 @_rewrites(aten.permute.default, aten.transpose.int, aten.t.default)
-def _unmoved(node: Node) -> Any:
+def _identity_permute(node: Node) -> Any:
     order = permutation(node)
     return first_argument(node) if order == sorted(order) else None
 
@@ -138,7 +138,7 @@ def _no_dropout(node: Node) -> Any:
 
 @_rewrites(aten.rms_norm.default)
 def _default_eps(node: Node) -> None:
-    """It is that of the dtype that PyTorch computes in, which is not float16."""
+    """Make eps explicit. The default is that of the compute dtype, which is at least float32."""
     if arguments(node)["eps"] is None:
         dtype = torch.promote_types(first_argument(node).meta["val"].dtype, torch.float32)
         set_arguments(node, eps=torch.finfo(dtype).eps)
@@ -147,7 +147,7 @@ def _default_eps(node: Node) -> None:
 @_rewrites(aten.copy.default)
 def _copy(node: Node) -> Any:
     source = arguments(node)["src"]
-    return source if isinstance(source, Node) and _same_form(node, source) else None
+    return source if isinstance(source, Node) and _same_dtype_and_shape(node, source) else None
 
 
 @_rewrites(aten.view.default, aten._unsafe_view.default, aten.reshape.default)
@@ -156,11 +156,11 @@ def _view(node: Node) -> Any:
     source, sizes, *_ = arguments(node).values()
     while source.target is aten.view.default:
         source = source.args[0]
-    if _same_form(node, source):
+    if _same_dtype_and_shape(node, source):
         return source
     shape = expressions(node.meta["val"])
     fixed = [size for size in shape if isinstance(size, int)]
-    # With -1 for the one size that varies, a backend needs no number besides the tensor.
+    # Write a single dynamic size as -1, so that a backend needs no size argument at run time.
     if len(fixed) == len(shape) or (len(fixed) == len(shape) - 1 and all(fixed)):
         sizes = [size if isinstance(size, int) else -1 for size in shape]
     node.target, node.args, node.kwargs = aten.view.default, (source, sizes), {}
@@ -168,8 +168,8 @@ def _view(node: Node) -> Any:
 
 
 @_rewrites(aten.unsqueeze.default)
-def _repeated(node: Node) -> Any:
-    """Each layer of a transformer may add the same dim to one table, and each would be a copy."""
+def _duplicate_unsqueeze(node: Node) -> Any:
+    """Reuse an equal earlier node. Each transformer layer may unsqueeze, and so copy, one table."""
     twins = (n for n in first_argument(node).users if n.target is node.target and n < node)
     return next((twin for twin in twins if arguments(twin) == arguments(node)), None)
 
@@ -193,7 +193,8 @@ def _squeeze(node: Node) -> Any:
 
 def _require(before: Node, test: Any, operands: tuple[Any, ...], message: str) -> None:
     condition = call(before, test, *operands)
-    # Calling the op would teach the tracer that the condition holds, and it would drop others.
+    # Insert the node without evaluating it. Evaluating it would make the ShapeEnv assume the
+    # condition, and drop other checks of it.
     with before.graph.inserting_before(before):
         check = before.graph.call_function(aten._assert_scalar.default, (condition, message))
     check.meta["val"] = None
@@ -220,7 +221,7 @@ def _negate(node: Node) -> Any:
 @_rewrites(aten.empty_like.default, aten.new_empty.default, aten.new_empty_strided.default)
 @_rewrites(prims.empty_strided.default, prims.empty_permuted.default)
 def _empty(node: Node) -> Any:
-    """Zeros, so that no run can show what an earlier one left in memory."""
+    """Fill uninitialized tensors with zeros, so that no run leaks an earlier run's data."""
     value = node.meta["val"]
     return call(
         node, aten.full.default, [size_near(node, n) for n in value.shape], 0, dtype=value.dtype

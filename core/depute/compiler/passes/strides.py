@@ -1,4 +1,4 @@
-"""The few ops that read the strides that PyTorch would have had."""
+"""Rewrites the ops that depend on strides, such as `as_strided`, to work on row-major tensors."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ aten = torch.ops.aten
 
 
 def resolve_strides(graph: Graph) -> None:
-    """Run this while the nodes' values still have their strides."""
+    """Call this while the graph's fake tensors still have their original strides."""
     for op in (aten.as_strided.default, aten.as_strided_copy.default):
         for node in graph.find_nodes(op="call_function", target=op):
             _restride(node)
@@ -39,7 +39,7 @@ def resolve_strides(graph: Graph) -> None:
 
 
 def _only_checked(node: Node) -> set[Node]:
-    """An offset that depends on data, and PyTorch's checks of it, if nothing else reads it."""
+    """A data-dependent stride or offset with its assertions, if only those assertions read it."""
     if not free_unbacked_symbols(node.meta["val"]):
         return set()
     found, waiting = {node}, [node]
@@ -53,7 +53,7 @@ def _only_checked(node: Node) -> set[Node]:
 
 
 def size_near(near: Node, size: Any) -> Any:
-    """A node or an int for a symbolic size that is known where `near` is."""
+    """An int or a node that gives the symbolic `size`, for use just before the node `near`."""
     if (found := InputSizes(near.graph).node_for(size)) is not None:
         return found
     for used in near.all_input_nodes:
@@ -69,7 +69,7 @@ def size_near(near: Node, size: Any) -> Any:
 
 
 def _memory_order(node: Node, base: Node) -> list[int]:
-    """The dims of a dense tensor, from the outermost in memory."""
+    """The dims of a dense tensor in memory order, outermost first."""
     value = base.meta["val"]
     hint = torch.fx.experimental.symbolic_shapes.optimization_hint
     order = sorted(range(value.dim()), key=lambda dim: -hint(value.stride(dim)))
@@ -101,7 +101,7 @@ def _offset_in(node: Node, base: Node, offset: Any) -> Any:
 
 
 def _restride(node: Node) -> None:
-    """Make `as_strided` read a row-major tensor that has the memory of its input's base."""
+    """Make `as_strided` read a row-major tensor with the same memory layout as its input's base."""
     base, size, stride, offset = arguments(node).values()
     dtype, storage = base.meta["val"].dtype, storage_id(base.meta["val"])
     while _is_view(base):
@@ -115,7 +115,7 @@ def _restride(node: Node) -> None:
         )
     offset = _offset_in(node, base, offset)
     memory = call(node, aten.permute.default, base, _memory_order(node, base))
-    # Later `as_strided` nodes may walk back through this one.
+    # Keep the true strides, since a later `as_strided` may look for its base through this node.
     memory.meta["val"] = base.meta["val"].permute(memory.args[1])
     node.args, node.kwargs = (memory, size, stride, offset), {}
 

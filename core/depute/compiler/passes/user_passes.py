@@ -1,4 +1,4 @@
-"""Running the user's own passes."""
+"""Runs the user's graph passes, and restores the metadata that the compiler needs after each."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -60,7 +60,7 @@ def _nodes(root: GraphModule) -> list[Any]:
 
 
 def _restore_interface(graph: Graph, old_inputs: list[Any], old: Graph, name: str) -> None:
-    """A pass that re-traces keeps the order of inputs and outputs, but not our marks on them."""
+    """Copy the metadata of the old inputs and outputs, which a pass that re-traces has lost."""
     inputs = placeholders(graph)
     marked = [node for node in inputs if "constant" in node.meta]
     if len(marked) >= sum("constant" in node.meta and not is_erased(node) for node in old_inputs):
@@ -81,7 +81,7 @@ def _restore_interface(graph: Graph, old_inputs: list[Any], old: Graph, name: st
 
 
 def _refresh_values(graph: Graph, name: str) -> None:
-    """Compute the values of new and edited nodes, and of those whose inputs changed form."""
+    """Infer the fake values of new and edited nodes, and of nodes whose inputs' shapes changed."""
     changed: set[Any] = set()
     mode = fake_mode_of(graph)
     for node in graph.nodes:

@@ -28,7 +28,7 @@ from depute._torch import (
 from depute.graph.guards import guards_of
 
 # The keys that a new node inherits from the node that it replaces. "origin" is the op that the
-# model called, and "turn" counts its module's earlier calls of that op. "fused" lists the debug
+# model called, and "call_index" counts its module's earlier calls of it. "fused" lists the debug
 # handle and name of each op that was fused into the node. "declined" holds each backend's reason
 # for declining the node.
 PROVENANCE = (

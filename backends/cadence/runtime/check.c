@@ -86,8 +86,7 @@ static bool matrix_extents(const Instruction* op, uint32_t* extents) {
   }
 }
 
-/* Computes how many bytes of each operand an instruction touches. Returns false if it is
- * malformed. */
+/* Computes the bytes touched in each operand. Returns false for a malformed instruction. */
 static bool extents_of(const Instruction* op, uint32_t* extents) {
   switch (op->kind) {
     case COPY:

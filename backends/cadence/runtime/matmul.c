@@ -1,8 +1,7 @@
 /* The kernels for linear layers, matmuls and convolutions. */
 #include "kernels.h"
 
-/* Computes `count` of a layer's output `channels`, starting at `first`, for the input vector
- * `x`. */
+/* Computes `count` of a layer's output `channels`, from `first` on, for the input `x`. */
 static void apply_weights(const Instruction* op, const Operands* o, const int8_t* x, int32_t k,
                           int32_t channels, int32_t first, int32_t count, int8_t* out) {
   const int32_t* bias = (const int32_t*)o->table + first;

@@ -6,8 +6,7 @@ static int8_t round_q8(const Instruction* op, int64_t q8) {
   return saturate(((q8 + 128) >> 8) + op->out_zero, op->low, op->high);
 }
 
-/* A row's maximum, and its sum of exponentials as mantissa * 2^(shift - 30) with a 31-bit
- * mantissa. */
+/* A row's maximum, and its sum of exponentials as a 31-bit mantissa times 2^(shift - 30). */
 typedef struct {
   int32_t max, shift;
   uint32_t mantissa;
@@ -41,8 +40,7 @@ void cadence_softmax(const Instruction* op, const Operands* o) {
   }
 }
 
-/* Returns log2 in units of 2^-24. Each squaring doubles the logarithm, which exposes its next
- * bit. */
+/* Returns log2 in units of 2^-24. Each squaring doubles the logarithm and yields one bit. */
 static int32_t log2_of(ExpSum total) {
   int32_t logarithm = total.shift;
   for (int bit = 0; bit < 24; ++bit) {

@@ -1,5 +1,4 @@
-/* The Cadence backend's implementation of depute's C ABI, and the memory banks that an application
- * provides. */
+/* The Cadence plugin's function table, and the memory banks that an application provides. */
 #include <string.h>
 
 #include "blob.h"
@@ -46,8 +45,7 @@ static depute_status fail_with_name(const depute_host* host, depute_status statu
   return host->fail(host, status, message);
 }
 
-/* The session pointer only records the engine: NULL for this processor, non-NULL for the
- * emulator. */
+/* The session pointer only records the engine: NULL for native code, non-NULL for QEMU. */
 static depute_status open_session(const depute_open_args* args, void** session) {
   *session = NULL;
   for (size_t i = 0; i < args->option_count; ++i) {

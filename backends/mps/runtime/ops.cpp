@@ -69,10 +69,9 @@ array scatter(const Call& c) {
 
 // Numbers: axis, start, stop, step, as in Python.
 struct Slice {
-  mx::Shape start, stop, stride;
+  mx::Shape start, stop, step;
 
-  explicit Slice(const Call& c)
-      : start(c[0].ndim(), 0), stop(c[0].shape()), stride(c[0].ndim(), 1) {
+  explicit Slice(const Call& c) : start(c[0].ndim(), 0), stop(c[0].shape()), step(c[0].ndim(), 1) {
     const int axis = c.axis(0);
     const int64_t size = stop[axis];
     const auto bound = [&](int64_t i) {
@@ -81,7 +80,7 @@ struct Slice {
     check_blob(c.int64(3) > 0, "a slice's step is not positive");
     start[axis] = bound(c.int64(1));
     stop[axis] = std::max<int64_t>(start[axis], bound(c.int64(2)));
-    stride[axis] = std::min(c.int64(3), size + 1);
+    step[axis] = std::min(c.int64(3), size + 1);
   }
 };
 
@@ -98,8 +97,9 @@ array windows(const Call& c) {
                   dilation = c.int32(3 * axis + 2), size = c[0].shape(axis);
     check_blob(length > 0 && stride > 0 && dilation > 0, "a window is empty");
     const int64_t last_start = size - (length - 1) * dilation - 1;
-    if (last_start < 0 && length > 1)
+    if (last_start < 0 && length > 1) {
       fail(DEPUTE_INVALID_ARGUMENT, "no window fits a size of ", size);
+    }
     shape[axis] = last_start < 0 ? 0 : last_start / stride + 1;
     shape[rank + axis] = length;
     strides[axis] = dense_stride * stride;
@@ -237,12 +237,12 @@ const std::unordered_map<std::string, TensorOp> kTensorOps = {
     {"slice",
      [](const Call& c) {
        const Slice slice(c);
-       return mx::slice(c[0], slice.start, slice.stop, slice.stride, c.stream);
+       return mx::slice(c[0], slice.start, slice.stop, slice.step, c.stream);
      }},
     {"slice_update",
      [](const Call& c) {
        const Slice slice(c);
-       return mx::slice_update(c[0], c[1], slice.start, slice.stop, slice.stride, c.stream);
+       return mx::slice_update(c[0], c[1], slice.start, slice.stop, slice.step, c.stream);
      }},
     {"pad",
      [](const Call& c) {

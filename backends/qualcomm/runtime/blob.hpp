@@ -1,5 +1,4 @@
-// A parsed blob: one subgraph compiled for the HTP, Qualcomm's NPU. depute_qualcomm/blob.py writes
-// it.
+// A parsed blob: one subgraph for the HTP, Qualcomm's NPU. depute_qualcomm/blob.py writes it.
 #pragma once
 
 #include "depute/backend.hpp"

@@ -14,8 +14,7 @@ class Partition {
   void execute(const depute_execute_args& args);
 
  private:
-  // Loads the graph unless it is loaded in this profiling mode. The caller must hold the HTP's
-  // lock.
+  // Loads the graph, or reloads it if `profiling` changed. The caller must hold the HTP's lock.
   void load(bool profiling);
 
   const Session& session_;

@@ -7,8 +7,7 @@ namespace {
 constexpr uint64_t kMaxLanes = 64, kMaxIndices = 4;
 // A loop that counts up to this value, with an increment of at most one tile, cannot overflow.
 constexpr uint64_t kMaxLoopCount = INT32_MAX - 1024;
-// Where shaders/window.glsl reads the kernel size (an option), input sizes and dilation
-// (parameters).
+// The indices at which shaders/window.glsl reads its kernel size, input sizes and dilation.
 constexpr int kKernelOption = 5, kInputSizes = 12, kDilation = 27;
 
 bool uses_shader(const Dispatch& dispatch, std::initializer_list<const char*> shaders) {

@@ -1,6 +1,5 @@
-// Validates the values that the shaders trust. robustBufferAccess keeps a shader inside its
-// buffers, but only these checks keep it inside shared memory and its arrays, and make its loops
-// end.
+// Validates the values that the shaders trust. robustBufferAccess bounds buffer accesses, but only
+// these checks bound shared memory accesses, array indices and loop counts.
 #pragma once
 
 #include "pipelines.hpp"

@@ -1,7 +1,6 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
-// Runs only the fused elementwise program. With strided operands, this also copies, casts and
-// fills.
+// Runs a fused elementwise program. With strided operands, this also copies, casts and fills.
 #include "chain.glsl"
 
 void main() {

@@ -1,7 +1,6 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
-// Tiled GEMM. A workgroup computes a square tile through shared memory, 4 x 4 values per
-// invocation.
+// Tiled GEMM. A workgroup computes a square tile in shared memory, 4 x 4 values per invocation.
 #include "chain.glsl"
 #include "gemm_operands.glsl"
 
@@ -44,8 +43,7 @@ void main() {
     barrier();
   }
 
-  // Rotating the sums avoids dynamic indexing, so they stay in registers with the loop not
-  // unrolled.
+  // Rotating the sums avoids dynamic indexing, which keeps them in registers without unrolling.
   [[dont_unroll]] for (row = tile.y + y; row < min(tile.y + TILE, ROWS); row += SIDE) {
     vec4 line = sums[0];
     sums = mat4(sums[1], sums[2], sums[3], line);

@@ -26,8 +26,7 @@ int pixel_offset(ivec3 at) {
   return at.x + at.y + at.z;
 }
 
-// Finds the input pixel that a kernel tap reads for an output pixel. Returns false if there is
-// none.
+// Finds the input pixel that a kernel tap reads for an output pixel. Returns false in padding.
 bool source(ivec3 pixel, uint tap, out ivec3 at) {
   ivec3 offset = coordinates(tap, max(KERNEL_HEIGHT, 1), max(KERNEL_WIDTH, 1)) * DILATION - PADDING;
   at = TRANSPOSED != 0 ? max(pixel - offset, 0) / STRIDE : pixel * STRIDE + offset;

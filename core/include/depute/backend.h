@@ -210,8 +210,7 @@ typedef struct depute_init_args {
   const depute_spec* specs;
   size_t spec_count;
   const char* method; /* the model's method that holds this partition, such as "forward" */
-  /* The inputs and then the outputs. Their sizes are the upper bounds, and they have no data
-   * yet. */
+  /* The inputs and then the outputs, with their sizes at the upper bounds and no data yet. */
   const depute_value* const* args;
   size_t arg_count;
   /* How many of `args` are outputs. Files written by ExecuTorch do not record this, so the count is
@@ -256,8 +255,7 @@ typedef struct depute_backend {
    * share: a device, a workspace, packed weights, or mutable buffers. */
   depute_status (*open)(const depute_open_args* args, void** session);
   void (*close)(void* session);
-  /* Optional. Restores this partition's mutable buffers, such as a KV cache, to their initial
-   * values. */
+  /* Optional. Restores the initial values of this partition's mutable buffers (a KV cache). */
   depute_status (*reset)(void* handle, const depute_host* host);
 
   /* Since ABI 1.1. A combination of the DEPUTE_BACKEND_ flags above. */
@@ -272,8 +270,7 @@ typedef struct depute_kernel_args {
   size_t struct_size;
   const depute_host* host;
   void* user_data; /* from depute_kernel */
-  /* The operator's arguments in the order of its schema, then its outputs. Ignore any further
-   * values. */
+  /* The operator's arguments in schema order, then its outputs. Ignore any further values. */
   depute_value* const* args;
   size_t arg_count;
 } depute_kernel_args;
@@ -286,8 +283,7 @@ typedef struct depute_kernel {
   depute_status (*run)(const depute_kernel_args* args);
 } depute_kernel;
 
-/* Describes a plugin. This struct, and everything it points to, must last as long as the
- * process. */
+/* Describes a plugin. This struct and all that it points to must last as long as the process. */
 typedef struct depute_plugin {
   size_t struct_size;
   uint32_t abi_major;

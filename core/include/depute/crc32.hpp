@@ -58,8 +58,7 @@ struct Tables {
   }
 };
 
-// Each `update` function takes and returns the CRC's register, which is the CRC with its bits
-// flipped.
+// Each `update` function takes and returns the CRC's register: the bitwise NOT of the CRC.
 inline uint32_t update_portable(uint32_t sum, const uint8_t* next, size_t size) {
 // Bare-metal builds leave out the 16 KiB of tables, since their files are small.
 #ifndef DEPUTE_BARE_METAL
@@ -88,8 +87,7 @@ __attribute__((target("pclmul"))) inline uint32_t update_with_instructions(uint3
                                                                            size_t size) {
   constexpr size_t kLanes = 4, kBlock = kLanes * sizeof(__m128i);
   if (size < 2 * kBlock) return update_portable(sum, next, size);
-  // These factors advance a lane's two halves by one block. The shift aligns a bit-reflected
-  // product.
+  // These advance a lane's two halves by one block. The shift aligns a bit-reflected product.
   constexpr int64_t kFirstHalf = int64_t{x_to_the(8 * kBlock + 32)} << 1;
   constexpr int64_t kSecondHalf = int64_t{x_to_the(8 * kBlock - 32)} << 1;
   const __m128i factors = _mm_set_epi64x(kSecondHalf, kFirstHalf);

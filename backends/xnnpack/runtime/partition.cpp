@@ -137,7 +137,7 @@ void Partition::infer_all_shapes() {
     with_node_context(node, [&] {
       infer_shapes(graph_, node);
       const Value& result = graph_.output(node);
-      require(!bounded || count(result.shape) <= result.declared_count, "its result, ",
+      require(!bounded || count(result.shape) <= result.declared_count, "the result, ",
               result.shape, ", is declared with ", result.declared_count, " elements");
     });
   }
@@ -156,7 +156,7 @@ void Partition::prepare() {
   // Reshaping takes time in proportion to the sizes, so first refuse tensors that cannot fit.
   size_t largest = 0;
   for (const Node& node : graph_.nodes) largest = std::max(largest, graph_.output(node).bytes());
-  if (largest > largest_allowed_) check_memory(session_.host, largest, "one of its tensors");
+  if (largest > largest_allowed_) check_memory(session_.host, largest, "one tensor");
   largest_allowed_ = std::max(largest_allowed_, largest);
   for (size_t i = 0; i < operators_.size(); ++i) {
     const Node& node = graph_.nodes[i];

@@ -148,7 +148,7 @@ HostVector<uint32_t> to_fp32(const Value& value);
 // Validates a node's input shapes, which XNNPACK does not, and sets its output shapes.
 void infer_shapes(Graph& graph, const Node& node);
 
-// Where a slice starts in each dim of its input.
+// Returns where a slice starts in each dim of its input.
 Shape slice_offsets(const Node& node, const Shape& input);
 
 }  // namespace depute::xnnpack

@@ -12,9 +12,9 @@ constexpr size_t kAlignment = 64;
 constexpr size_t kMaxLiveTensors = 1 << 14;
 
 size_t place(ArenaPlanner& arena, size_t bytes) {
-  require(arena.count() < kMaxLiveTensors, "it keeps over ", kMaxLiveTensors, " tensors at once");
+  require(arena.count() < kMaxLiveTensors, "over ", kMaxLiveTensors, " tensors are live at once");
   const uint64_t offset = arena.place((bytes / kAlignment + 1) * kAlignment);
-  require(offset <= SIZE_MAX / 2, "its tensors are too large");
+  require(offset <= SIZE_MAX / 2, "the tensors are too large");
   return offset;
 }
 

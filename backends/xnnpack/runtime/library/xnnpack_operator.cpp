@@ -183,7 +183,7 @@ class XnnpackOperator final : public Operator {
   void reshape_runtime() {
     if (node_.dynamic_dims > 1) {
       const Shape& images = graph_.input(node_).shape;
-      check_memory(session_.host, images[0] * (images[3] + kBytesPerImage), "its padding");
+      check_memory(session_.host, images[0] * (images[3] + kBytesPerImage), "the padding");
     }
     if (!runtime_ || !reshapes_safely(node_)) create();
     const size_t inputs = externals_.size() - node_.outputs.size();

@@ -59,6 +59,7 @@ lint: .venv/dev.stamp setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python tools/check_backend_includes.py
+	$(BIN)/python tools/check_backend_python.py
 	@$(BIN)/clang-format --dry-run -Werror $(NATIVE_SOURCES)
 
 # Installs the core and every backend in place. After a change, only that is compiled again.

@@ -1,21 +1,24 @@
-"""Partitioners: the rule-based base for vendors, and ways for users to combine and limit them."""
+"""Partitioners: the rule-based toolkit for vendors, and wrappers that limit or combine them.
+
+Code that helps any backend to choose or lower ops belongs here. Code for one backend does not.
+"""
 
 from depute.partitioners.builder import Builder, Operand
+from depute.partitioners.composites import (
+    Attention,
+    Norm,
+    activation_formulas,
+    affine_terms,
+    batch_norm_terms,
+)
 from depute.partitioners.cost_based import auto
 from depute.partitioners.reordered import Reordered
 from depute.partitioners.rule_based import RulePartitioner, RulePreprocess
-from depute.partitioners.rules import Call, RuleTable
+from depute.partitioners.rules import Call, Invocation, RuleTable
 from depute.partitioners.wrappers import NoFallback, Restrict
 
 __all__ = [
-    "Builder",
-    "Call",
-    "NoFallback",
-    "Operand",
-    "Reordered",
-    "Restrict",
-    "RulePartitioner",
-    "RulePreprocess",
-    "RuleTable",
-    "auto",
-]
+    "Attention", "Builder", "Call", "Invocation", "NoFallback", "Norm", "Operand", "Reordered",
+    "Restrict", "RulePartitioner", "RulePreprocess", "RuleTable", "activation_formulas",
+    "affine_terms", "auto", "batch_norm_terms",
+]  # fmt: skip

@@ -1,52 +1,50 @@
-"""What rules read and what they write to."""
+"""The operands that a lowering rule reads, and the builder that it emits into."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from depute.graph import Quantization, SymbolicSize, constant_of, state_of, upper_bound
+from depute.graph import Quantization, SymbolicSize, constant_of, dtype_name, max_size, state_of
+from depute.graph.nodes import leaves
 from depute.graph.sizes import size_of
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported
 
 
 class Operand:
-    """A tensor, as a rule sees it."""
+    """A tensor argument or result of the op that a rule is lowering."""
 
     def __init__(self, builder: "Builder", node: Node, fake: torch.Tensor) -> None:
         self._builder = builder
         self.node = node
         self.dtype = fake.dtype
-        # Ints, and SymbolicSizes if the builder has `dynamic_shapes`.
+        # Each size is an int, or may be a SymbolicSize if the builder has `dynamic_shapes`.
         self.shape: tuple[Any, ...] = tuple(size_of(size) for size in fake.shape)
         self.rank = len(self.shape)
         self.is_static = all(isinstance(size, int) for size in self.shape)
-        # The value of a weight, in any strides; None for a tensor that is computed.
+        # The value of a weight, in any strides. None for a tensor that is computed at run time.
         self.constant = constant_of(node)
         self.state = state_of(node)
-        # What its integers stand for, if it is quantized. See `RuleTable.quantized`.
+        # The scale and zero point of a quantized tensor. See `RuleTable.quantized`.
         self.quantization: Quantization | None = None
         if not self.is_static and not builder.dynamic_shapes:
             raise Unsupported(f"the shape {list(self.shape)} is dynamic; only static ones work")
 
     @property
     def max_shape(self) -> tuple[int, ...]:
-        """The largest that each size can be."""
-        bounds = [upper_bound(size) for size in self.shape]
-        if None in bounds:
-            raise Unsupported(f"the shape {list(self.shape)} has no upper bound")
-        return tuple(bound or 0 for bound in bounds)
+        """The upper bound of each size. Raises Unsupported if a size has none."""
+        return tuple(map(max_size, self.shape))
 
     def require_constant(self, what: str) -> torch.Tensor:
-        """Its `constant`, or Unsupported. `what` names it in the reason, as "weight" does."""
+        """Return `constant`, or raise Unsupported with `what`, such as "weight", in the reason."""
         if self.constant is None:
             raise Unsupported(f"its {what} is computed at run time, and must be a constant")
         return self.constant
 
     def reals(self, what: str) -> torch.Tensor:
-        """The same, but dequantized if it has a quantization."""
+        """Like `require_constant`, but a quantized constant is returned dequantized."""
         data, q = self.require_constant(what), self.quantization
         if q and q.is_dynamic:
             raise Unsupported(f"its {what} is quantized at run time")
@@ -54,24 +52,24 @@ class Operand:
 
     @functools.cached_property
     def value(self) -> Any:
-        """The backend's own value: what the builder or the producing rule returned for it."""
+        """The backend's value for this tensor, from the builder or the rule that produced it."""
         return self._builder.constant(self)
 
     def __repr__(self) -> str:
-        return f"{str(self.dtype).removeprefix('torch.')}{list(self.shape)}"
+        return f"{dtype_name(self.dtype)}{list(self.shape)}"
 
 
 class Builder:
-    """Collects one partition in a backend's own form. Any method may raise Unsupported.
+    """Collects one partition in a backend's format. Any method may raise Unsupported.
 
-    It is called with the inputs in order, then by the rules, then with the outputs in order.
+    The rule table declares the inputs in order, runs the rules, and declares the outputs in order.
     """
 
-    # Unless set, a node with a size that varies is declined before its rule is called.
+    # Unless this is set, a node with a dynamic size is declined before its rule is called.
     dynamic_shapes: bool = False
-    # True while one node is tried. `finish` will not be called, so skip heavy work on weights.
+    # True during partitioning. `finish` will not be called, so skip heavy work on weights.
     trial: bool = False
-    # The node whose rule is running, and its result: an Operand, or a list with None for unused.
+    # The node being lowered and its result. Several results are a list, with None for unused ones.
     node: Node
     result: Any
     # The tensors among that node's arguments, in order.
@@ -85,7 +83,7 @@ class Builder:
         raise NotImplementedError
 
     def number(self, size: SymbolicSize, index: int) -> None:
-        """The call's input at `index` is this integer, which no input's shape determines."""
+        """Declare that input `index` of the call is an integer that no input's shape gives."""
 
     def constant(self, operand: Operand) -> Any:
         """Return a value for a weight. Called when a rule first reads the weight's `value`."""
@@ -96,13 +94,24 @@ class Builder:
         raise NotImplementedError
 
     def state(self, operand: Operand) -> Any:
-        """With `holds_state`: return a value for the mutable buffer `operand.state`."""
+        """Return a value for the mutable buffer `operand.state`. Used only with `holds_state`."""
         raise Unsupported("the backend holds no state")
 
     def write_state(self, buffer: Operand, new: Operand) -> None:
-        """With `holds_state`: `new` is what the buffer holds once the call ends."""
+        """Store `new` in a mutable buffer when the call ends. Used only with `holds_state`."""
         raise Unsupported("the backend holds no state")
 
     def finish(self) -> PreprocessResult:
-        """Return the blob."""
+        """Return the partition's blob and named data."""
         raise NotImplementedError
+
+    def used_results(self) -> list[Operand]:
+        """Return the results of the node being lowered that the graph uses."""
+        return [result for result in leaves(self.result) if result is not None]
+
+    def map_results(self, function: Callable[[Any, Operand], Any], values: Any) -> Any:
+        """Replace each value that a rule returned with `function(value, result)`, if it is used."""
+        if isinstance(self.result, Operand):
+            return function(values, self.result)
+        pairs = zip(values, self.result, strict=False)
+        return [None if x is None else result and function(x, result) for x, result in pairs]

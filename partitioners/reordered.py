@@ -1,6 +1,6 @@
-"""Tensors whose dims lie in memory in another order, such as channels last.
+"""Tensors whose dims are stored in another order than PyTorch's, such as channels last.
 
-A permute then only renames dims. Data moves when an op needs another order, so a tensor stays
+A permute then only renames dims. Data moves only when an op needs another order, so a tensor stays
 channels last from one convolution to the next.
 """
 
@@ -16,7 +16,7 @@ _Self = TypeVar("_Self", bound="Reordered")
 
 
 class Reordered:
-    """The base of a backend's value: a dataclass with the field `order`, and `stored_shape`."""
+    """A base for a backend's value: a dataclass with a field `order` and with `stored_shape`."""
 
     # PyTorch's dim for each axis in memory.
     order: tuple[int, ...]
@@ -32,26 +32,26 @@ class Reordered:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """PyTorch's."""
+        """The sizes in PyTorch's order."""
         return tuple(self.stored_shape[self.axis(dim)] for dim in range(self.rank))
 
     def axis(self, dim: int) -> int:
-        """Where one of PyTorch's dims is in memory."""
+        """Return the axis in memory of one of PyTorch's dims."""
         if not self.rank:
             raise Unsupported("the tensor has no dims")
         return self.order.index(dim % self.rank)
 
     def permuted(self: _Self, dims: Sequence[int]) -> _Self:
-        """The same memory, as the result of a permute."""
+        """Return the result of a permute, which shares this value's memory."""
         places = [dim % self.rank for dim in dims]
         order = tuple(map(places.index, self.order))
         return dataclasses.replace(self, order=order)  # type: ignore[type-var]
 
     def order_as(self, shape: Sequence[Any]) -> tuple[int, ...] | None:
-        """The order in which the same memory has this shape, if only sizes of 1 come and go."""
-        own = self.shape
-        old, new = ([dim for dim, n in enumerate(sizes) if n != 1] for sizes in (own, shape))
-        if [own[dim] for dim in old] != [shape[dim] for dim in new]:
+        """Return the `order` after a reshape that only adds or removes sizes of 1, or else None."""
+        current = self.shape
+        old, new = ([dim for dim, n in enumerate(sizes) if n != 1] for sizes in (current, shape))
+        if [current[dim] for dim in old] != [shape[dim] for dim in new]:
             return None
         placed = (new[old.index(dim)] for dim in self.order if dim in old)
         return tuple(next(placed) if dim in new else dim for dim in range(len(shape)))

@@ -23,7 +23,7 @@ from depute.plugins import (
 class RulePartitioner(Partitioner):
     """Takes the nodes whose rules accept them. A subclass sets `backend_id` and `rules`.
 
-    `only_ops` limits it to some ops, and `skip_ops` keeps it from some. An op is an overload, a
+    `only_ops` limits the backend to some ops, and `skip_ops` excludes some. An op is an overload, a
     packet such as `torch.ops.aten.add`, or a name such as "aten.add.Tensor" or "add".
     """
 
@@ -33,19 +33,19 @@ class RulePartitioner(Partitioner):
         self._selection = Selection(only_ops=only_ops, skip_ops=skip_ops)
 
     def supports(self, node: Node) -> bool | Declined:
-        wholes = {
+        matches = {
             op: self.rules.quantized_nodes(op, self.compile_specs) if self._allowed(op) else ()
             for op in ops_around(node)
         }
-        if any(isinstance(whole, tuple) and node in whole for whole in wholes.values()):
+        if any(isinstance(match, tuple) and node in match for match in matches.values()):
             return True
         verdict = self._allowed(node) and self.rules.supports(node, self.compile_specs)
         if verdict or not self._allowed(node):
             return verdict
-        if isinstance(refused := wholes[node], Declined):
+        if isinstance(refused := matches[node], Declined):
             verdict = refused
         elif is_conversion(node) and isinstance(verdict, Declined):
-            # Its pieces would be folded into float weights.
+            # Decomposing a weight's dequantize would fold the weight back into floats.
             verdict = Declined(verdict.reason, offer_pieces=False)
         nearby = [other for other in self.rules.chain_from(node) if self._allowed(other)]
         return any(node in m for m in self.rules.matches(nearby, self.compile_specs)) or verdict

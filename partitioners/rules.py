@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
-from torch.fx.node import map_arg
+from torch.fx.node import map_aggregate, map_arg
 
 from depute._torch import OpOverload
 from depute.graph import arguments, op_name
@@ -35,6 +35,7 @@ from depute.graph.quantization import (
 )
 from depute.graph.sizes import expression, size_of
 from depute.partitioners.builder import Builder, Operand
+from depute.partitioners.composites import DERIVED
 from depute.plugins import CompileSpec, Declined, PreprocessResult, Unsupported
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -42,7 +43,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Call:
-    """One node of a matched pattern. An argument that another matched node made is its Call."""
+    """One node of a matched pattern. An argument that another matched node produced is a Call."""
 
     node: Node
     args: dict[str, Any]
@@ -50,9 +51,28 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Invocation:
+    """A rule and its arguments, as the wrapper of `RuleTable.decorator` receives them."""
+
+    rule: Callable[..., Any]
+    builder: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    # Whether the op matched with its conversions, as described in `RuleTable.quantized`.
+    is_quantized: bool
+
+    def run(self, convert: Callable[[Operand], Any] = lambda x: x) -> Any:
+        """Call the rule, with `convert(x)` in place of each Operand `x` among its arguments."""
+        given: Any = map_aggregate(
+            (self.args, self.kwargs), lambda x: convert(x) if isinstance(x, Operand) else x
+        )
+        return self.rule(self.builder, *given[0], **given[1])
+
+
+@dataclass(frozen=True)
 class _Match:
     rule: Callable[..., Any]
-    # In the order of the pattern, the last being the one whose result is used.
+    # The nodes are in the pattern's order. The last node gives the result.
     nodes: tuple[Node, ...]
     quantized: QuantizedOp | None = None
 
@@ -68,48 +88,92 @@ class RuleTable:
 
     @property
     def ops(self) -> list[str]:
-        """The names of the ops that have a rule of their own."""
+        """The names of the ops that have a rule, other than as part of a pattern."""
         return sorted(str(op) for op in self._rules | self._quantized)
 
-    def op(self, *ops: Any) -> Callable[[Rule], Rule]:
+    def op(self, *ops: Any, derived: str = "") -> Callable[[Rule], Rule]:
         """Register `rule(builder, *args, **kwargs)` for these overloads.
 
-        A string names ATen's, as in "add.Tensor relu", where a bare name is the default overload.
-        Tensors come as Operands, and sizes that vary as SymbolicSizes. The rule returns the
-        backend's value for the result, or a sequence for several, with None for those that it does
-        not compute. It raises Unsupported to decline. A parameter that the rule leaves out must be
-        at its default, or the node is declined: no argument is ever dropped unseen.
-        """
-        return self._register(self._rules, ops)
+        A string lists ATen ops, as in "add.Tensor relu", where a bare name is the default overload.
+        Tensors come as Operands, and dynamic sizes as SymbolicSizes. The rule returns the backend's
+        value for the result. For several results it returns a sequence, with None for any that it
+        does not compute. It raises Unsupported to decline. A parameter that the rule leaves out
+        must be at its default, or the node is declined, so no argument is silently dropped.
 
-    def quantized(self, *ops: Any) -> Callable[[Rule], Rule]:
+        `derived` names more overloads, which depute lowers by calling the rule. From `clamp` it can
+        derive relu, relu6, clamp_min and clamp_max; from `sub`, rsub; from `mul`, square; from
+        `div`, reciprocal; from `where`, masked_fill; from `index_select`, embedding; from
+        `constant_pad_nd`, pad; from `slice`, split and split_with_sizes; from `select`, unbind;
+        from `var.correction`, var.dim and std.dim; and from `layer_norm` or a max pool, the first
+        result of native_layer_norm or of that pool with indices.
+        """
+        return self._register(self._rules, ops, derived)
+
+    def quantized(self, *ops: Any, derived: str = "") -> Callable[[Rule], Rule]:
         """Like `op`, for these ops together with the dequantize and quantize nodes around them.
 
-        An input that was dequantized comes as the integers, with their `quantization`; if that is
-        dynamic, it comes as the floats. `builder.result` is likewise the quantized result, and the
-        rule must clamp it to the `low` and `high` of its quantization, which hold any ReLU. Other
-        tensors, such as a bias, have no quantization. If the rule declines, it is tried with the
-        result in floating point, and then each node goes to its own rule.
+        A dequantized input comes as the integers, with their `quantization`. A dynamically
+        quantized input comes as the floats. `builder.result` is likewise the quantized result. The
+        rule must clamp it to its quantization's `low` and `high`, which include any fused ReLU.
+        Other tensors, such as a bias, have no quantization. A rule that declines is tried again
+        with the result in floating point. If it declines again, each node is lowered separately.
         """
-        return self._register(self._quantized, ops)
+        return self._register(self._quantized, ops, derived)
 
-    def _register(self, table: dict[Any, Any], ops: Sequence[Any]) -> Callable[[Rule], Rule]:
+    def decorator(self, wrapper: Callable[..., Any], **defaults: Any) -> Callable[..., Any]:
+        """Make a decorator like `op`, whose rules all run inside the backend's `wrapper`.
+
+        `wrapper(builder, invocation, **options)` makes the checks and conversions that the rules
+        share, calls `invocation.run()`, and returns the result.
+
+        The decorator takes `(*ops, derived="", plain=True, quantized=False, **options)`, and
+        `defaults` changes those defaults. `plain` registers the rule as `op` does, and `quantized`
+        as `quantized` does. The decorated function stays unwrapped, so other rules can call it.
+        """
+
+        def decorate(
+            *ops: Any,
+            derived: str = "",
+            plain: bool = True,
+            quantized: bool = False,
+            **options: Any,
+        ) -> Callable[[Rule], Rule]:
+            def wrapped(rule: Callable[..., Any], is_quantized: bool) -> Callable[..., Any]:
+                def lower(builder: Builder, *args: Any, **kwargs: Any) -> Any:
+                    invocation = Invocation(rule, builder, args, kwargs, is_quantized)
+                    return wrapper(builder, invocation, **options)
+
+                return functools.wraps(rule)(lower)
+
+            def register(rule: Rule) -> Rule:
+                for op, function in _rules_by_op(rule, ops, derived):
+                    if plain:
+                        self.op(op)(wrapped(function, False))
+                    if quantized:
+                        self.quantized(op)(wrapped(function, True))
+                return rule
+
+            return register
+
+        return functools.partial(decorate, **defaults)
+
+    def _register(self, table: Any, ops: Sequence[Any], derived: str) -> Callable[[Rule], Rule]:
         def register(rule: Rule) -> Rule:
-            for op in _overloads(ops):
+            for op, function in _rules_by_op(rule, ops, derived):
                 if not isinstance(op, OpOverload):
                     raise TypeError(f"a rule needs an overload, such as aten.add.Tensor; got {op}")
                 if op in table:
                     raise ValueError(f"{op} already has a rule")
-                table[op] = rule
+                table[op] = function
             return rule
 
         return register
 
     def pattern(self, *chain: Any) -> Callable[[Rule], Rule]:
-        """Register `rule(builder, *calls)` for a chain of ops, each the only user of the last.
+        """Register `rule(builder, *calls)` for a chain in which each op feeds only the next.
 
-        A link is an overload, a collection of them, or their names. Longer patterns are tried
-        first, and if the rule raises Unsupported, the nodes go to their own rules.
+        Each link is an overload, a collection of overloads, or a string of their names. Longer
+        patterns are tried first. If the rule raises Unsupported, each node is lowered separately.
         """
 
         def register(rule: Rule) -> Rule:
@@ -122,7 +186,7 @@ class RuleTable:
         return register
 
     def supports(self, node: Node, compile_specs: Sequence[CompileSpec] = ()) -> bool | Declined:
-        """Try the node's own rule on a scratch builder."""
+        """Try the rule for this node's op on a temporary builder, and return the verdict."""
         if node.target not in self._rules:
             return Declined("there is no rule for it")
         return self._try(_Match(self._rules[node.target], (node,)), compile_specs)
@@ -130,18 +194,18 @@ class RuleTable:
     def quantized_nodes(
         self, op: Node, compile_specs: Sequence[CompileSpec] = ()
     ) -> tuple[Node, ...] | Declined:
-        """The op with its conversions, if a quantized rule takes them. Empty if none is asked."""
+        """Return the op and its conversions if a quantized rule takes them, or () if none fits."""
         match = self._quantized_match(op, compile_specs)
         return match.nodes if isinstance(match, _Match) else () if match is None else match
 
     def matches(
         self, nodes: Sequence[Node], compile_specs: Sequence[CompileSpec] = ()
     ) -> list[tuple[Node, ...]]:
-        """The chains among these nodes, in graph order, that a pattern's rule accepts."""
+        """Return the chains among these nodes that a pattern or a quantized rule accepts."""
         return [match.nodes for match in self._matches(nodes, compile_specs)]
 
     def chain_from(self, node: Node) -> list[Node]:
-        """The nodes around this one that could be in a pattern with it."""
+        """Return the nodes near this node that could be in one pattern with it."""
         reach = len(self._patterns[0][0]) - 1 if self._patterns else 0
         found, edge = {node}, [node]
         for _ in range(reach):
@@ -157,7 +221,7 @@ class RuleTable:
     def lower(
         self, exported_program: ExportedProgram, compile_specs: Sequence[CompileSpec] = ()
     ) -> PreprocessResult:
-        """Run the rules over a partition, and return what the builder makes of it."""
+        """Run the rules over a partition, and return the result of the builder's `finish`."""
         graph: Graph = exported_program.graph
         run = _Run(self._builder(compile_specs))
         for node in placeholders(graph):
@@ -233,6 +297,14 @@ def _overloads(ops: Iterable[Any]) -> Iterator[Any]:
             yield getattr(getattr(torch.ops.aten, name), overload or "default")
 
 
+def _rules_by_op(rule: Any, ops: Iterable[Any], derived: str) -> Iterator[tuple[Any, Any]]:
+    yield from ((op, rule) for op in _overloads(ops))
+    for op in _overloads([derived]):
+        if (name := op.overloadpacket.__name__) not in DERIVED:
+            raise ValueError(f"{op} cannot be derived; only {', '.join(DERIVED)} can")
+        yield op, functools.partial(DERIVED[name], rule)
+
+
 def _chains(last: Node, links: list[set[Any]], free: set[Node]) -> Iterator[tuple[Node, ...]]:
     if last not in free or last.target not in links[-1]:
         return
@@ -245,7 +317,7 @@ def _chains(last: Node, links: list[set[Any]], free: set[Node]) -> Iterator[tupl
 
 
 class _Run:
-    """Feeds nodes to one builder."""
+    """One pass of rules over some nodes, which keeps the Operand of each node."""
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
@@ -342,18 +414,18 @@ class _Run:
 
 
 @functools.cache
-def _taken(rule: Callable[..., Any]) -> tuple[float, set[str] | None]:
-    """How many of an op's positional arguments a rule takes, and which keywords (None for all)."""
-    own = list(inspect.signature(rule).parameters.values())[1:]
-    kinds = [parameter.kind for parameter in own]
+def _parameters_of(rule: Callable[..., Any]) -> tuple[float, set[str] | None]:
+    """Count a rule's positional parameters, and name its parameters (None if it has **kwargs)."""
+    listed = list(inspect.signature(rule).parameters.values())[1:]
+    kinds = [parameter.kind for parameter in listed]
     P = inspect.Parameter
     count = kinds.count(P.POSITIONAL_ONLY) + kinds.count(P.POSITIONAL_OR_KEYWORD)
-    names = None if P.VAR_KEYWORD in kinds else {parameter.name for parameter in own}
+    names = None if P.VAR_KEYWORD in kinds else {parameter.name for parameter in listed}
     return float("inf") if P.VAR_POSITIONAL in kinds else count, names
 
 
 def _call_rule(rule: Callable[..., Any], builder: Builder, call: Call) -> Any:
-    count, names = _taken(rule)
+    count, names = _parameters_of(rule)
     args: list[Any] = []
     kwargs = {}
     for parameter in parameters(call.node.target):
@@ -368,5 +440,5 @@ def _call_rule(rule: Callable[..., Any], builder: Builder, call: Call) -> Any:
     return rule(builder, *args, **kwargs)
 
 
-# These say where a tensor lives, not what it holds.
+# A rule may ignore these arguments, which choose a tensor's storage and not its values.
 _PLACEMENT = {"layout", "device", "pin_memory", "memory_format", "non_blocking", "cudnn_enable"}

@@ -1,4 +1,4 @@
-"""The user's choice of ops and submodules."""
+"""The ops and submodules that the user allows a backend to take."""
 
 import difflib
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from depute._torch import OpOverload
 from depute.errors import ExportError
 from depute.plugins import Declined
 
-# A name that users know from Core ATen, for ops that the graph keeps at a higher level.
+# The graph may keep a higher-level op than Core ATen's, but users may give either name.
 _FAMILIES = {
     **{f"aten.conv{kind}{n}d": "aten.convolution" for kind in ("", "_transpose") for n in "123"},
     "aten._native_batch_norm_legit_no_training": "aten.batch_norm",
@@ -58,7 +58,7 @@ def _module_name(module: str | type) -> str:
 
 
 def module_names(node: Node) -> set[str]:
-    """The names and the class names of every module that a node is inside."""
+    """Return the name and the class name of every module that contains a node."""
     names = set()
     for path, kind in (node.meta.get("nn_module_stack") or {}).values():
         parts = path.split(".")

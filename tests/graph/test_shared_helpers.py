@@ -12,7 +12,9 @@ import torch
 import torch.nn.functional as F
 
 import depute
-from depute.graph import Quantization, named_dims, operators, pad_sides, window_of
+from depute.format.envelope import Envelope
+from depute.graph import Quantization, named_dims, operators, pack_lifetimes, pad_sides, window_of
+from depute.partitioners import Builder, RuleTable
 from depute.plugins import ToolFailed, Unsupported, Worker
 from tests import ROOT
 from tests.helpers.common import Fn
@@ -115,3 +117,28 @@ def test_backends_import_only_public_names():
 
 
 MODULES = ("depute.format.flatbuffer", "depute.graph", "depute.plugins")
+
+
+def test_buffers_share_memory_only_if_their_lifetimes_do_not_overlap():
+    buffers = [(20, 0, 1), (10, 1, 2), (16, 2, 3), (17, 2, 2)]
+    assert pack_lifetimes(buffers, 16) == [0, 32, 0, 48]
+    assert pack_lifetimes(buffers, 16, limit=40) == [0, -1, 0, 16]
+    assert pack_lifetimes([], 16) == []
+
+
+@pytest.mark.parametrize(
+    "layout", ["body checksum", "magic version size checksum body", "body version checksum magic"]
+)
+def test_an_envelope_refuses_every_changed_byte_and_every_truncation(layout):
+    envelope = Envelope(layout, b"TEST")
+    blob = envelope.seal(b"the body")
+    assert envelope.unseal(memoryview(blob)) == b"the body"
+    for at in range(len(blob)):
+        for damaged in (blob[:at], blob[:at] + bytes([blob[at] ^ 1]) + blob[at + 1 :]):
+            with pytest.raises(depute.LoadError):
+                envelope.unseal(damaged)
+
+
+def test_only_known_ops_can_be_derived():
+    with pytest.raises(ValueError, match="aten.tanh.default cannot be derived"):
+        RuleTable(Builder).op("sigmoid", derived="tanh")(lambda g, x: x)

@@ -1,40 +1,22 @@
-"""The two kinds of blob: TOSA, and Vela's output as ExecuTorch's Ethos-U runtime reads it."""
+"""The two blob formats: sealed TOSA, and Vela's output in the layout of ExecuTorch's runtime."""
 
 import hashlib
 import struct
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from depute import LoadError
+from depute.format.envelope import Envelope
 
-# It follows the FlatBuffer, where TOSA's readers do not look: a version, a CRC-32 and a mark.
-_TRAILER = struct.Struct("<II8s")
-_VERSION, _MARK = 1, b"depute.T"
+# The envelope's fields follow the FlatBuffer, so that other TOSA readers ignore them.
+TOSA = Envelope("body version checksum magic", b"depute.T")
 
 _BLOCK = struct.Struct("<16sI12x")
-# Six sizes, the bytes of an element, an offset, and the region that the offset is in.
+# An input or output: six sizes, the element size, an offset, and the region of that offset.
 _PORT = struct.Struct("<9i")
-# After the weights, where neither the NPU nor ExecuTorch looks: a mark with a version, the fast
-# memory needed, and a digest of the TOSA, so that no two graphs share a blob and so its key.
+# Appended to the weights, where the NPU and ExecuTorch ignore it: a versioned magic, the fast
+# scratch size, and a digest of the TOSA. The digest gives each graph a distinct `host_copy_key`.
 _TAIL = struct.Struct("<4sI8s")
 _FIRST, _LAST = b"vela_bin_stream", b"vela_end_stream"
-
-
-def seal(tosa: bytes) -> bytes:
-    return tosa + _TRAILER.pack(_VERSION, zlib.crc32(tosa), _MARK)
-
-
-def unseal(blob: bytes) -> bytes:
-    tosa, trailer = blob[: -_TRAILER.size], blob[-_TRAILER.size :]
-    if not tosa or not trailer.endswith(_MARK):
-        raise LoadError("the blob is not TOSA that depute wrote, or is cut short")
-    version, checksum, _ = _TRAILER.unpack(trailer)
-    if version != _VERSION:
-        raise LoadError(f"the TOSA blob has version {version}; this depute-arm reads {_VERSION}")
-    if checksum != zlib.crc32(tosa):
-        raise LoadError("the TOSA blob is damaged: its checksum is wrong")
-    return tosa
 
 
 def ethos_u_blob(compiled: Mapping[str, Any], tosa: bytes) -> bytes:
@@ -66,5 +48,5 @@ def is_for_ethos_u(blob: bytes) -> bool:
 
 
 def host_copy_key(blob: bytes) -> str:
-    """The named data that holds the TOSA behind an Ethos-U blob. A damaged blob has none."""
+    """Return the key of an Ethos-U blob's TOSA in the named data. A damaged blob matches none."""
     return f"arm.tosa.{hashlib.sha256(blob).hexdigest()[:32]}"

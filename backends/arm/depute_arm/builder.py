@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from depute import ExportError
-from depute.graph import Quantization
+from depute.graph import Quantization, dtype_name
 from depute.partitioners import Builder, Operand
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported
 from depute_arm import blobs, fixed, tosa
@@ -21,7 +21,7 @@ _DTYPES = ("bool", "int8", "int16", "int32", "float16", "float32")
 
 
 def dtype_of(operand: Operand) -> str:
-    name = str(operand.dtype).removeprefix("torch.")
+    name = dtype_name(operand.dtype)
     if name not in _DTYPES:
         raise Unsupported(f"it has {operand}, but the dtypes are {', '.join(_DTYPES)}")
     if 0 in operand.shape:
@@ -29,14 +29,14 @@ def dtype_of(operand: Operand) -> str:
     return name
 
 
-def standing_for(x: Value, steps: Quantization) -> Value:
-    if steps.is_dynamic:
+def with_quantization(x: Value, q: Quantization) -> Value:
+    if q.is_dynamic:
         raise Unsupported("it is quantized at run time, and TOSA's scales are fixed")
-    zero = steps.zero_point if steps.is_per_tensor else 0
-    if (x.dtype != "int8" or not steps.is_per_tensor) and not steps.is_symmetric:
+    zero = q.zero_point if q.is_per_tensor else 0
+    if (x.dtype != "int8" or not q.is_per_tensor) and not q.is_symmetric:
         raise Unsupported("only int8 with one scale may have a zero point")
-    scale = steps.scale if steps.is_per_tensor else steps.scale.double().numpy()
-    return replace(x, scale=scale, zero=zero, low=steps.low, high=steps.high)
+    scale = q.scale if q.is_per_tensor else q.scale.double().numpy()
+    return replace(x, scale=scale, zero=zero, low=q.low, high=q.high)
 
 
 class TosaBuilder(Builder):
@@ -51,12 +51,12 @@ class TosaBuilder(Builder):
 
     @property
     def shape(self) -> tosa.Shape:
-        """The result's."""
+        """The shape of the current result, with a scalar as (1,)."""
         return self.result.shape or (1,)
 
     @property
     def bits(self) -> int:
-        """How exact an approximation must be, to move the result by a fraction of a step."""
+        """The bits of precision that keep an approximation well within one LSB of the result."""
         return 20 if self.result.dtype == torch.int16 else 13
 
     def input(self, operand: Operand) -> Value:
@@ -71,21 +71,19 @@ class TosaBuilder(Builder):
         return literal(known.detach().numpy(), dtype)
 
     def store(self, x: Value, result: Operand | None = None) -> Value:
-        """Round or cast to what the result is."""
+        """Requantize or cast a value to the result's dtype and scale."""
         result = result or self.result
-        dtype, steps = dtype_of(result), result.quantization
-        if steps is None or not x.is_quantized:
+        dtype, q = dtype_of(result), result.quantization
+        if q is None or not x.is_quantized:
             return x.cast(dtype)
-        if dtype != "int8" and (dtype != "int16" or steps.zero_point):
+        if dtype != "int8" and (dtype != "int16" or q.zero_point):
             raise Unsupported(f"its result is {dtype}; int8, or int16 with no zero point, works")
-        return clamped(
-            fixed.rescale(x, steps.scale, dtype, steps.zero_point), steps.low, steps.high
-        )
+        return clamped(fixed.rescale(x, q.scale, dtype, q.zero_point), q.low, q.high)
 
     def as_result(self, x: Value) -> Value:
-        """For integers that are already in the result's steps."""
-        steps = self.result.quantization
-        return standing_for(x, steps) if steps else x
+        """Label integers that are already in the result's scale with its quantization."""
+        q = self.result.quantization
+        return with_quantization(x, q) if q else x
 
     def output(self, operand: Operand) -> None:
         self.outputs.append(operand.value.stored())
@@ -103,14 +101,14 @@ class TosaBuilder(Builder):
         graph = tosa.serialize(self.inputs, self.outputs)
         kept = self._keep(graph)
         if self.target.vela is None:
-            return PreprocessResult(blobs.seal(graph))
+            return PreprocessResult(blobs.TOSA.seal(graph))
         compiled, estimates = self.target.vela.compile(graph, kept)
         for kind, tensors in ("input", self.inputs), ("output", self.outputs):
             sizes = [math.prod(shape) for shape in compiled[f"{kind}_shape"]]
             if sizes != [math.prod(tensor.shape) for tensor in tensors]:
                 raise Unsupported(f"Vela changed its {kind}s")
         blob = blobs.ethos_u_blob(compiled, graph)
-        copy = {blobs.host_copy_key(blob): blobs.seal(graph)} if self.target.host_copy else {}
+        copy = {blobs.host_copy_key(blob): blobs.TOSA.seal(graph)} if self.target.host_copy else {}
         return PreprocessResult(blob, copy, notes=[estimates])
 
     def _keep(self, graph: bytes) -> Path | None:
@@ -126,7 +124,7 @@ class TosaBuilder(Builder):
 
 
 def clamped(x: Value, low: int, high: int) -> Value:
-    """For quantized integers."""
+    """Clamp quantized integers, unless their known range already fits."""
     if low <= x.low and x.high <= high:
         return x
     return replace(x.then("CLAMP", x.shape, min_val=low, max_val=high), low=low, high=high)

@@ -1,7 +1,7 @@
-"""Real arithmetic in int32.
+"""Fixed-point arithmetic in int32.
 
-Each result has a scale and a bound that are known at export, and is shifted down just enough that
-nothing overflows. So an op keeps over 20 bits until its result is rounded, once.
+Each result has a scale and a bound that are known at export, and is shifted right just enough to
+avoid overflow. An op therefore keeps over 20 bits of precision, and rounds its result only once.
 """
 
 import functools
@@ -17,40 +17,42 @@ from depute.plugins import Unsupported
 from depute_arm.tosa import Tensor, constant
 from depute_arm.values import Value, apply, literal
 
-# RESCALE is defined for results below this.
+# TOSA defines RESCALE only for results below this bound.
 _RESCALABLE = 2**29 - 1
-_ROOM = 2**30
+_INT32_LIMIT = 2**30
 
 
-def scaled(x: Value, scale: Any, reach: float) -> Value:
-    """Say what the integers of an operator's result stand for."""
-    return replace(x, scale=scale, zero=0, low=-reach, high=reach)
+def scaled(x: Value, scale: Any, absmax: float) -> Value:
+    """Label an operator's integer result with its scale and its largest possible magnitude."""
+    return replace(x, scale=scale, zero=0, low=-absmax, high=absmax)
 
 
 def from_floats(values: Any) -> Value:
     if not np.isfinite(largest := float(np.abs(values).max())):
-        raise Unsupported(f"it has the constant {largest}, which no integer stands for")
+        raise Unsupported(f"it has the constant {largest}, which cannot be quantized")
     scale = largest / 2**24 or 1.0
     return scaled(literal(np.rint(np.float64(values) / scale), "int32"), scale, largest / scale)
 
 
 def rescale(x: Value, scale: float, dtype: str = "int32", zero: int = 0) -> Value:
-    """The same reals in other steps. What does not fit saturates."""
+    """Requantize to another scale, dtype and zero point, with saturation."""
     if (x.dtype, x.zero) == (dtype, zero) and np.all(x.scale == scale):
         return replace(x, scale=scale)
     factors = np.minimum(np.atleast_1d(x.scale / scale), _RESCALABLE // 2)
     ends = np.iinfo(dtype)
     most = _RESCALABLE if dtype == "int32" else 2 * ends.max + 2
-    reach = min(x.reach * factors.max(), most)
-    limits = {"low": max(zero - reach, ends.min), "high": min(zero + reach, ends.max)}
+    absmax = min(x.absmax * factors.max(), most)
+    limits = {"low": max(zero - absmax, ends.min), "high": min(zero + absmax, ends.max)}
     if x.tensor.data is not None:
-        steps = np.rint((x.tensor.data.astype(float) - x.zero) * factors).clip(-most, most) + zero
-        tensor = constant(steps.clip(ends.min, ends.max), dtype)
+        integers = (
+            np.rint((x.tensor.data.astype(float) - x.zero) * factors).clip(-most, most) + zero
+        )
+        tensor = constant(integers.clip(ends.min, ends.max), dtype)
         return Value(tensor, x.order, scale, zero, **limits)
-    if x.reach * factors.max() > _RESCALABLE:
+    if x.absmax * factors.max() > _RESCALABLE:
         if x.dtype == "int48":
             raise Unsupported(f"its result's scale, {scale:.3g}, is too fine for its inputs'")
-        bound = Value.of(constant(np.minimum(_RESCALABLE // factors, _ROOM), "int32"))
+        bound = Value.of(constant(np.minimum(_RESCALABLE // factors, _INT32_LIMIT), "int32"))
         bound = replace(bound.with_rank(x.rank), order=x.order)
         opposite = replace(bound, tensor=constant(-bound.tensor.data, "int32"))
         x = apply("MAXIMUM", apply("MINIMUM", widen(x), bound), opposite)
@@ -69,14 +71,14 @@ def rescale(x: Value, scale: float, dtype: str = "int32", zero: int = 0) -> Valu
 
 
 def widen(x: Value) -> Value:
-    """As int32 with no zero point."""
+    """Convert to int32 with a zero point of 0."""
     if x.dtype == "int48":
-        return rescale(x, x.scale * 2 ** _excess(2 * x.reach, _RESCALABLE))
+        return rescale(x, x.scale * 2 ** _excess_bits(2 * x.absmax, _RESCALABLE))
     return rescale(x, x.scale) if x.dtype != "int32" else x
 
 
-def _excess(reach: float, room: float = _ROOM) -> int:
-    return max(math.ceil(math.log2(max(reach, 1) / room)), 0)
+def _excess_bits(absmax: float, limit: float = _INT32_LIMIT) -> int:
+    return max(math.ceil(math.log2(max(absmax, 1) / limit)), 0)
 
 
 def _shift_down(x: Value, bits: Any) -> Value:
@@ -88,60 +90,60 @@ def _shift_up(x: Any, bits: Any) -> Value:
 
 
 def aligned(op: str, x: Value, y: Value) -> Value:
-    """ADD, SUB, MAXIMUM or MINIMUM, once both are in the same steps."""
-    largest = max(x.reach * x.scale, y.reach * y.scale)
-    # Where one factor is a power of two, Vela makes a single operator of it all.
+    """Apply ADD, SUB, MAXIMUM or MINIMUM, after bringing both operands to one scale."""
+    largest = max(x.absmax * x.scale, y.absmax * y.scale)
+    # If one rescale factor is a power of two, Vela fuses the rescales into the operator.
     scale = max((v for v in (x, y)), key=lambda v: (v.tensor.data is None, v.scale)).scale
     fine = all(v.scale == scale or v.tensor.data is not None for v in (x, y))
     if largest and not (fine and 2**20 * (x.scale != y.scale) <= largest / scale <= _RESCALABLE):
         scale *= 2.0 ** math.ceil(math.log2(largest / scale) - 27)
     x, y = rescale(x, scale), rescale(y, scale)
-    reach = x.reach + y.reach if op in ("ADD", "SUB") else max(x.reach, y.reach)
-    return scaled(apply(op, x, y), scale, reach)
+    absmax = x.absmax + y.absmax if op in ("ADD", "SUB") else max(x.absmax, y.absmax)
+    return scaled(apply(op, x, y), scale, absmax)
 
 
 def times(x: Value, factor: float) -> Value:
     if not factor or not math.isfinite(factor):
         return multiply(x, from_floats(factor))
     if factor < 0:
-        x = scaled(apply("SUB", 0, wide := widen(x)), wide.scale, wide.reach)
+        x = scaled(apply("SUB", 0, wide := widen(x)), wide.scale, wide.absmax)
     return replace(x, scale=x.scale * abs(factor))
 
 
 def multiply(x: Value, y: Value) -> Value:
     x, y = widen(x), widen(y)
-    shift = _excess(reach := x.reach * y.reach)
-    return scaled(apply("MUL", x, y, shift=shift), x.scale * y.scale * 2**shift, reach / 2**shift)
+    shift = _excess_bits(absmax := x.absmax * y.absmax)
+    return scaled(apply("MUL", x, y, shift=shift), x.scale * y.scale * 2**shift, absmax / 2**shift)
 
 
 def absolute(x: Value) -> Value:
-    return scaled(apply("ABS", x := widen(x)), x.scale, x.reach)
+    return scaled(apply("ABS", x := widen(x)), x.scale, x.absmax)
 
 
 def total(x: Value, dims: Sequence[int]) -> Value:
     x, count = widen(x), math.prod(x.shape[dim] for dim in dims)
-    shift = _excess(x.reach * count)
+    shift = _excess_bits(x.absmax * count)
     coarse = _shift_down(x, shift) if shift else x
     result = coarse.reduce("SUM", dims)
     if shift and count > 32:
-        # Many small terms, each rounded away, may be most of a sum.
+        # The bits that the shift drops can add up to most of a long sum, so sum them separately.
         fine = apply("SUB", x, _shift_up(coarse, shift))
-        if spill := _excess(count * 2 ** (shift - 1)):
+        if spill := _excess_bits(count * 2 ** (shift - 1)):
             fine = _shift_down(fine, spill)
         result = apply("ADD", result, _shift_down(fine.reduce("SUM", dims), max(shift - spill, 0)))
-    return scaled(result, x.scale * 2**shift, x.reach * count / 2**shift)
+    return scaled(result, x.scale * 2**shift, x.absmax * count / 2**shift)
 
 
 def rough_maximum(x: Value, dims: Sequence[int]) -> Value:
-    """Within half of its own step. The U55 finds no maximum of int32."""
+    """Find the maximum to half an LSB, in at most 16 bits, as the U55 cannot reduce int32."""
     if x.dtype not in ("int8", "int16"):
-        x = rescale(x, x.reach * x.scale / 2**14, "int16")
+        x = rescale(x, x.absmax * x.scale / 2**14, "int16")
     return x.reduce("MAX", dims)
 
 
 @functools.cache
 def _fit(function: Callable[[Any], Any], bits: int) -> list[float]:
-    """The shortest polynomial that is so many bits from a function on [-1, 1]."""
+    """Return the lowest-degree polynomial within 2^-bits of a function on [-1, 1]."""
     points = np.linspace(-1, 1, 200)
     fits = (Chebyshev.interpolate(function, degree) for degree in range(2, 12))
     best = next(fit for fit in fits if np.abs(fit(points) - function(points)).max() < 2.0**-bits)
@@ -165,7 +167,7 @@ def _mantissa_log(u: Any) -> Any:
 
 
 def exp_of_minus(x: Value, bits: int) -> Value:
-    """exp(-x) for an x that is not negative, as a power of two and a polynomial for the rest."""
+    """Compute exp(-x) for x >= 0, as a right shift and a polynomial in the remainder."""
     octaves = apply("MINIMUM", rescale(x, math.log(2) / 2**24), 31 << 24)
     whole = _shift_down(octaves, 24)
     rest = apply("SUB", octaves, _shift_up(whole, 24))
@@ -174,10 +176,10 @@ def exp_of_minus(x: Value, bits: int) -> Value:
 
 
 def log(x: Value, bits: int) -> Value:
-    """Zero counts as one step."""
-    steps = apply("MAXIMUM", x := widen(x), 1)
-    zeros = apply("SUB", apply("CLZ", steps), 1)
-    mantissa = apply("SUB", _shift_up(steps, zeros), 3 << 29)
+    """Compute the natural logarithm. An input of 0 is treated as the integer 1."""
+    integers = apply("MAXIMUM", x := widen(x), 1)
+    zeros = apply("SUB", apply("CLZ", integers), 1)
+    mantissa = apply("SUB", _shift_up(integers, zeros), 3 << 29)
     octaves = _polynomial(mantissa, 29, _fit(_mantissa_log, bits), 22)
     offset = 30 + math.log2(x.scale)
     octaves = apply("SUB", apply("ADD", octaves, round(offset * 2**22)), _shift_up(zeros, 22))
@@ -185,15 +187,15 @@ def log(x: Value, bits: int) -> Value:
 
 
 def inverse_power(x: Value, power: float, least: float, bits: int) -> Value:
-    """x ** -power, where an x below `least` counts as that."""
+    """Compute max(x, least) ** -power."""
     above = aligned("SUB", log(x, bits), from_floats(math.log(least)))
-    above = scaled(apply("MAXIMUM", above, 0), above.scale * power, above.reach)
+    above = scaled(apply("MAXIMUM", above, 0), above.scale * power, above.absmax)
     return times(exp_of_minus(above, bits), least**-power)
 
 
-def floated(x: Value, dims: Sequence[int], floor: float) -> tuple[Value, Value]:
-    """x and `floor`, each slice over the power of two that brings their largest just under 1."""
-    unit = max(x.reach * x.scale, floor)
+def block_normalize(x: Value, dims: Sequence[int], floor: float) -> tuple[Value, Value]:
+    """Scale x and `floor` by a power of two per slice, so that their maximum is just below 1."""
+    unit = max(x.absmax * x.scale, floor)
     x = scaled(rescale(x, unit / 2**28), unit / 2**28, 2**28)
     largest = apply("ADD", widen(rough_maximum(absolute(x), dims)), 1)
     largest = apply("MAXIMUM", largest, math.ceil(floor / unit * 2**14))

@@ -1,4 +1,4 @@
-"""Arithmetic on values of any kind, so that a formula is written once for both profiles."""
+"""Arithmetic on float or quantized values, so that one formula serves both TOSA profiles."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def is_quantized(*operands: Any) -> bool:
 
 
 def wide(x: Value) -> Value:
-    """fp16 as fp32, for a formula of several steps."""
+    """Widen fp16 to fp32, so that a formula of several operators rounds only once."""
     return x.cast("float32") if x.dtype == "float16" else x
 
 
@@ -31,7 +31,7 @@ def _fixed(x: Any) -> Value:
 
 
 def promoted(*operands: Any) -> list[Any]:
-    """In one dtype that TOSA computes in. A number may need more than fp16."""
+    """Cast operands to one dtype that TOSA computes in. A Python float promotes fp16 to fp32."""
     kinds = [x.dtype if isinstance(x, Value) else type(x).__name__ for x in operands]
     if set(kinds) == {"float16"}:
         return list(operands)
@@ -42,7 +42,7 @@ def promoted(*operands: Any) -> list[Any]:
 
 
 def binary(op: str, x: Any, y: Any) -> Value:
-    """ADD, SUB, MAXIMUM or MINIMUM."""
+    """Apply ADD, SUB, MAXIMUM or MINIMUM."""
     if is_quantized(x, y):
         return fixed.aligned(op, _fixed(x), _fixed(y))
     return apply(op, *promoted(x, y))
@@ -67,7 +67,7 @@ def mul(x: Any, y: Any) -> Any:
 
 
 def total(x: Value, dims: Sequence[int]) -> Value:
-    """The dims stay, with size 1."""
+    """Sum over dims, and keep them with size 1."""
     return fixed.total(x, dims) if x.is_quantized else promoted(x, 0)[0].reduce("SUM", dims)
 
 
@@ -80,7 +80,7 @@ def select(condition: Value, x: Any, y: Any) -> Value:
 
 
 def matmul(x: Value, y: Value) -> Value:
-    """Both have rank 2 or more."""
+    """Multiply two values of rank 2 or more, broadcasting their batch dims."""
     if x.dtype != y.dtype or not (x.tensor.is_float or (x.is_quantized and y.is_quantized)):
         raise Unsupported(f"it multiplies {x.dtype} by {y.dtype}; floats or quantized ones work")
     (rows, inner), columns = x.shape[-2:], y.shape[-1]
@@ -95,30 +95,30 @@ def matmul(x: Value, y: Value) -> Value:
         Tensor("MATMUL", sum_dtype(x), shape, [left.stored(), right.stored(), *zeros])
     )
     if x.is_quantized:
-        reach = x.reach * y.reach * inner
-        result = fixed.widen(summed(result, x.scale * y.scale, reach))
+        absmax = x.absmax * y.absmax * inner
+        result = fixed.widen(summed(result, x.scale * y.scale, absmax))
     return result.reshape(*batch, rows, columns)
 
 
 def sum_dtype(x: Value) -> str:
-    """What TOSA adds products up in."""
+    """Return the accumulator type of TOSA's convolutions and MATMUL for this input."""
     return {"int8": "int32", "int16": "int48"}.get(x.dtype, "float32")
 
 
-def summed(x: Value, scale: Any, reach: float) -> Value:
-    """The largest sum in theory may overflow, but TOSA defines no result for one that does."""
-    return fixed.scaled(x, scale, min(reach, 2 ** (int(x.dtype[3:]) - 1) - 1))
+def summed(x: Value, scale: Any, absmax: float) -> Value:
+    """Label an accumulator with its scale. Its bound is capped, since overflow is undefined."""
+    return fixed.scaled(x, scale, min(absmax, 2 ** (int(x.dtype[3:]) - 1) - 1))
 
 
 def below_maximum(x: Value, dims: Sequence[int]) -> tuple[Value, float]:
-    """How far each element is under about the largest, and how far the largest may be."""
+    """Return (about the maximum - x), and a bound on the error of that maximum."""
     if x.dtype != "int32":
         return sub(wide(x).reduce("MAX", dims), wide(x)), 0.0
     largest = fixed.rough_maximum(x, dims)
     below = sub(add(largest, largest.scale / 2), x)
     if largest.scale < 0.25:
         return below, largest.scale
-    # Only what is near the top counts, and that can be measured more finely.
+    # Only elements near the maximum affect a softmax, so clip the rest and use a finer scale.
     near = binary("MINIMUM", below, 2 * largest.scale + 30)
     near = replace(near, low=0, high=(2 * largest.scale + 30) / near.scale)
     return below_maximum(mul(near, -1), dims)
@@ -148,8 +148,8 @@ def over_rms(x: Value, dims: Sequence[int], eps: float, bits: int) -> Value:
     if not x.is_quantized:
         return mul(x, apply("RSQRT", add(mean(mul(x, x), dims), eps)))
     count = math.prod(x.shape[dim] for dim in dims)
-    x, root = fixed.floated(x, dims, math.sqrt(eps))
+    x, root = fixed.block_normalize(x, dims, math.sqrt(eps))
     square = add(mean(mul(x, x), dims), mul(root, root))
     result = mul(x, fixed.inverse_power(square, 0.5, 1 / (256 * count), bits))
-    reach = min(1.01 * math.sqrt(count) / result.scale, result.reach)
-    return fixed.scaled(result, result.scale, reach)
+    absmax = min(1.01 * math.sqrt(count) / result.scale, result.absmax)
+    return fixed.scaled(result, result.scale, absmax)

@@ -1,4 +1,4 @@
-"""The export half of the backend."""
+"""The partitioners for TOSA and for Ethos-U, and the passes that run before lowering."""
 
 import os
 import warnings
@@ -41,9 +41,9 @@ class _ArmPartitioner(RulePartitioner):
 
 
 class TosaPartitioner(_ArmPartitioner):
-    """Lowers to TOSA what a specification, such as "TOSA-1.0+INT+int16", allows.
+    """Lowers to TOSA the ops that a specification, such as "TOSA-1.0+INT+int16", allows.
 
-    Each partition's graph is also saved in the folder `intermediates`, if that is given.
+    If the folder `intermediates` is given, each partition's graph is also saved there.
     """
 
     backend_id = TOSA_ID
@@ -88,7 +88,7 @@ class EthosUPartitioner(_ArmPartitioner):
         settings = system_config, memory_mode, _path(config), optimize, arena_cache_size
         vela = Vela.configured(chip, *settings)
         try:
-            # Otherwise settings that do not go together would look like a refusal of every op.
+            # Compile an empty graph, or else incompatible settings would look like unsupported ops.
             vela.require(tosa.serialize(*[[tosa.Tensor("", "int8", (1,))]] * 2))
         except Unsupported as why:
             named = f"{vela.system_config} and {vela.memory_mode}"

@@ -1,8 +1,8 @@
-"""The entry point."""
+"""The entry point through which depute discovers the Arm backend."""
 
 from depute.plugins import BackendInfo, hookimpl
 
-# ExecuTorch has no runtime for TOSA, so that id is our own.
+# ExecuTorch has no runtime for TOSA, so the TOSA id is specific to depute.
 TOSA_ID = "DeputeTosa"
 ETHOS_U_ID = "EthosUBackend"
 

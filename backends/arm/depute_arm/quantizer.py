@@ -1,4 +1,4 @@
-"""What TOSA's integer profile, and so an Ethos-U, computes."""
+"""The quantizer for TOSA's integer profile, which is what an Ethos-U runs."""
 
 import dataclasses
 from typing import Any, ClassVar
@@ -8,7 +8,7 @@ from depute_arm.rules.pointwise import TABLES
 
 
 class ArmQuantizer(TableQuantizer):
-    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+    """Quantizes a model for TOSA or Ethos-U. See `TableQuantizer` for the arguments."""
 
     schemes: ClassVar[Any] = {
         # TOSA's int4 has no -8.

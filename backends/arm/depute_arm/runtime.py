@@ -1,4 +1,4 @@
-"""The run-time half on a host: TOSA on Arm's reference model."""
+"""Runs the backend's blobs on a host, with Arm's TOSA reference model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from depute.plugins import Backend, CompileSpec, Context, ToolFailed, Worker
 from depute_arm import blobs
 
 _DTYPES = {"FP32": "float32", "FP16": "float16"}
-# Vela runs there too.
+# The subprocess in which the reference model and the Vela compiler run.
 worker = Worker()
 
 
@@ -32,7 +32,7 @@ class ReferenceModel(Backend):
                     "with host_copy=True, and give its .ptd file, if any, as `weights`. Otherwise "
                     "the blob is damaged, or depute did not write it"
                 ) from None
-        tosa = blobs.unseal(blob)
+        tosa = blobs.TOSA.unseal(blob, "the TOSA blob")
         try:
             found, _ = worker.call(_signature, tosa)
         except ToolFailed as why:

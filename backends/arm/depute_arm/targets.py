@@ -1,4 +1,4 @@
-"""What a partition is compiled for."""
+"""The compilation target: a TOSA specification, and optionally an Ethos-U chip."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ QUANTIZE_FIRST = (
 
 
 def features_of(specification: str) -> tuple[str, ...]:
-    """The profiles and the extensions that a string such as "TOSA-1.0+INT+int16" names."""
+    """Return the profiles and extensions in a string such as "TOSA-1.0+INT+int16"."""
     version, *named = str(specification).lower().split("+")
     features = tuple(feature for feature in _FEATURES if feature.lower() in named)
     known = version in ("tosa-1.0", "tosa-1.0.0") and len(features) == len(named)
@@ -31,7 +31,7 @@ def features_of(specification: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Target(CompileSpec):
-    """Only the key and the value go into the file. The rest is for the compiler."""
+    """A compile spec with extra fields for the builder, which the file does not store."""
 
     features: tuple[str, ...]
     intermediates: Path | None = None

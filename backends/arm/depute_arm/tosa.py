@@ -1,4 +1,4 @@
-"""TOSA graphs: building them, holding them to a specification, and writing them."""
+"""TOSA graphs: building them, checking them against a specification, and serializing them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ _ATTRIBUTES = {
 }
 _ENUMS = {"acc_type": _DTYPES, "mode": ts.ResizeMode.__members__}
 _WITH_NAN = {"CLAMP", "MAXIMUM", "MINIMUM", "MAX_POOL2D", "REDUCE_MAX", "REDUCE_MIN"}
-# What the FP profile has for integers too, and what needs the int16 extension for 16 bits.
+# The operators that both the FP and the INT profile have for integers.
 _IN_BOTH = {"CONST", "IDENTITY", "ADD", "SUB", "MUL"}
 _NEEDS_INT16 = {"CLAMP", "CONCAT", "MAX_POOL2D", "RESIZE", "TABLE"}
 # The limits of TOSA's level 8K.
@@ -34,7 +34,7 @@ MAX_RANK, MAX_KERNEL, MAX_LIST = 6, 8192, 64
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """The result of an operator. With no `op`, an input of the graph."""
+    """The result of an operator, or an input of the graph if `op` is empty."""
 
     op: str
     dtype: str
@@ -74,7 +74,7 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def walk(outputs: Sequence[Tensor]) -> Iterator[Tensor]:
-    """Each tensor that the outputs need, after its inputs."""
+    """Yield each tensor that the outputs need, in topological order."""
     seen: set[Tensor] = set()
     stack = [(tensor, False) for tensor in reversed(outputs)]
     while stack:
@@ -107,7 +107,7 @@ def check(tensor: Tensor, target: Target) -> None:
 
 
 def serialize(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
-    """Equal operators on equal inputs are written once."""
+    """Write a graph as a TOSA FlatBuffer, eliminating common subexpressions."""
     writer = ts.TosaSerializer("", targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False)
     block = writer.currRegion.currBasicBlock
     names: dict[Tensor, str] = {}

@@ -1,4 +1,4 @@
-"""What rules compute with: a TOSA tensor, the order of its dims, and what it stands for."""
+"""The values that rules compute with: a TOSA tensor, the order of its dims, and its scale."""
 
 import math
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL")
 
 @dataclass(frozen=True, eq=False)
 class Value(Reordered):
-    """A PyTorch scalar has the shape (1,)."""
+    """A tensor in a rule. A PyTorch scalar has the shape (1,)."""
 
     tensor: Tensor
     order: Shape
-    # If quantized, an integer from `low` to `high` stands for `(integer - zero) * scale`. Only a
-    # weight and a convolution's sum have an array of scales.
+    # If quantized, an integer from `low` to `high` represents `(integer - zero) * scale`. Only
+    # weights and convolution accumulators have an array of scales.
     scale: Any = None
     zero: int = 0
     low: float = 0
@@ -44,8 +44,8 @@ class Value(Reordered):
         return self.scale is not None
 
     @property
-    def reach(self) -> float:
-        """The most steps that it can be from zero."""
+    def absmax(self) -> float:
+        """The largest possible magnitude of `integer - zero`."""
         return max(self.high - self.zero, self.zero - self.low)
 
     @property
@@ -54,11 +54,11 @@ class Value(Reordered):
         return self.stored().data if self.tensor.data is not None else None
 
     def bare(self) -> "Value":
-        """Only the elements. Between ops, the graph says what they stand for."""
+        """Drop the quantization. The next op takes it from the graph's dequantize node."""
         return Value(self.tensor, self.order)
 
     def stored(self, order: Sequence[int] | None = None) -> Tensor:
-        """The tensor with its dims in this order, by default PyTorch's."""
+        """Return the tensor with its dims in this order, which defaults to PyTorch's."""
         return tosa.transpose(self.tensor, list(map(self.axis, order or range(self.rank))))
 
     def with_order(self, order: Sequence[int]) -> "Value":
@@ -80,7 +80,7 @@ class Value(Reordered):
         return self.reshape(*(1,) * (rank - self.rank), *self.shape)
 
     def then(self, op: str, shape: Sequence[int], *inputs: Tensor, **attributes: Any) -> "Value":
-        """An operator that keeps the dtype and what the elements stand for."""
+        """Apply an operator that keeps the dtype and the quantization."""
         sizes = self.in_order(shape)
         return replace(
             self, tensor=Tensor(op, self.dtype, sizes, [self.tensor, *inputs], attributes)
@@ -90,12 +90,12 @@ class Value(Reordered):
         return tuple(per_dim[dim] for dim in self.order)
 
     def sized(self, dim: int, size: int) -> list[int]:
-        return [size if own == dim % self.rank else n for own, n in enumerate(self.shape)]
+        return [size if other == dim % self.rank else n for other, n in enumerate(self.shape)]
 
     def narrow(self, dim: int, start: int, size: int) -> "Value":
         if size == self.shape[dim]:
             return self
-        starts = [start * (own == dim % self.rank) for own in self.order]
+        starts = [start * (other == dim % self.rank) for other in self.order]
         sizes = self.in_order(shape := self.sized(dim, size))
         if self.tensor.data is not None:
             part = tuple(slice(a, a + n) for a, n in zip(starts, sizes, strict=True))
@@ -103,7 +103,7 @@ class Value(Reordered):
         return self.then("SLICE", shape, constant(starts, "shape"), constant(sizes, "shape"))
 
     def pad(self, sides: Sequence[Sequence[int]], element: float) -> "Value":
-        """`sides` has what goes before and after each dim. Less than 0 crops."""
+        """Pad each dim by its (before, after) pair in `sides`. A negative amount crops."""
         x = self
         for dim, (before, after) in enumerate(sides):
             x = x.narrow(dim, -min(before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
@@ -145,7 +145,7 @@ def literal(values: Any, dtype: str) -> Value:
 
 
 def _shared_order(values: Sequence[Value]) -> Shape:
-    """That of the largest computed one, or of such a one that is already transposed."""
+    """Choose the dim order of the largest computed value, preferring a transposed value."""
     return max(
         values,
         key=lambda x: (x.tensor.data is None, math.prod(x.shape), list(x.order) != sorted(x.order)),
@@ -153,7 +153,7 @@ def _shared_order(values: Sequence[Value]) -> Shape:
 
 
 def apply(op: str, *operands: Any, shift: int = 0, **attributes: Any) -> Value:
-    """An elementwise operator, on the elements as they are. A number takes the others' dtype."""
+    """Apply an elementwise operator to the raw elements. A number takes the tensors' dtype."""
     dtype = [x.dtype for x in operands[op == "SELECT" :] if isinstance(x, Value)][-1]
     values = [x if isinstance(x, Value) else literal(x, dtype) for x in operands]
     values = [x.with_rank(max(other.rank for other in values)) for x in values]
@@ -169,7 +169,7 @@ def apply(op: str, *operands: Any, shift: int = 0, **attributes: Any) -> Value:
 
 
 def concatenate(values: Sequence[Value], dim: int) -> Value:
-    """They all stand for what the first does."""
+    """Concatenate values, which must all have the first value's quantization."""
     if len(values) > tosa.MAX_LIST:
         values = [concatenate(values[: tosa.MAX_LIST], dim), *values[tosa.MAX_LIST :]]
         return concatenate(values, dim)
@@ -181,17 +181,17 @@ def concatenate(values: Sequence[Value], dim: int) -> Value:
 
 
 def gather(x: Value, dim: int, indices: Value) -> Value:
-    """The slices along `dim` at int32 indices of rank 1."""
-    order = [dim % x.rank, *(own for own in range(x.rank) if own != dim % x.rank)]
+    """Select slices along `dim`, by a vector of int32 indices."""
+    order = [dim % x.rank, *(other for other in range(x.rank) if other != dim % x.rank)]
     rows = x.permuted(order).reshape(1, x.shape[dim], -1).stored()
     shape = (1, *indices.shape, rows.shape[2])
     found = Tensor("GATHER", x.dtype, shape, [rows, indices.reshape(1, -1).stored()])
-    sizes = [x.sized(dim, *indices.shape)[own] for own in order]
+    sizes = [x.sized(dim, *indices.shape)[other] for other in order]
     return replace(x, tensor=tosa.reshape(found, sizes), order=tuple(order))
 
 
 def take(x: Value, dim: int, indices: Sequence[int]) -> Value:
-    """The same for known indices. Slices serve where they can, since the U55 has no GATHER."""
+    """Gather at constant indices, using slices where possible since the U55 has no GATHER."""
     runs = np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) != 1) + 1)
     if len(runs) > tosa.MAX_LIST and x.dtype != "bool":
         return gather(x, dim, literal(indices, "int32"))

@@ -1,4 +1,4 @@
-"""Arm's compiler for Ethos-U: its settings, and running it."""
+"""Configures and runs Vela, Arm's compiler for Ethos-U."""
 
 import configparser
 import csv
@@ -70,18 +70,18 @@ class Vela:
         return Vela(chip, system, mode, tuple(flags))
 
     def compile(self, tosa: bytes, keep: Path | None = None) -> tuple[dict[str, Any], str]:
-        """Vela's raw output, and its estimates in words. `keep` starts the kept files' names."""
+        """Return Vela's raw output and a summary. Its files are kept with the prefix `keep`."""
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             (source := folder / "graph.tosa").write_bytes(tosa)
-            words = [
+            arguments = [
                 *(str(source), f"--output-dir={folder}", "--output-format=raw", *self.flags),
                 f"--accelerator-config={self.chip}",
                 f"--system-config={self.system_config}",
                 f"--memory-mode={self.memory_mode}",
             ]
             try:
-                _, printed = worker.call(_main, words + ["--verbose-performance"] * bool(keep))
+                _, printed = worker.call(_main, arguments + ["--verbose-performance"] * bool(keep))
             except ToolFailed as why:
                 said = _reason(why, folder)
                 raise Unsupported(f"Vela refuses it for {self.chip}: {said}") from None
@@ -95,7 +95,7 @@ class Vela:
         return compiled, self._estimates(summary, compiled)
 
     def require(self, tosa: bytes) -> None:
-        """Raise Unsupported unless it compiles. A partitioner asks about each op many times."""
+        """Raise Unsupported unless a graph compiles. Cached, as partitioning asks repeatedly."""
         key = hashlib.sha256(tosa).digest()
         if key not in self._refusals:
             try:
@@ -147,16 +147,16 @@ def _sections(path: Path) -> tuple[list[str], list[str]]:
 
 
 def _reason(failure: ToolFailed, folder: Path) -> str:
-    """It goes into the file, which must not depend on a temporary name."""
+    """Summarize a failure without temporary paths, as reasons are stored in the .pte file."""
     said = re.sub(r"[\s-]*\n[\s-]*", "; ", f"{failure.printed}\n{failure.cause}".strip())
     return said.replace(str(folder), ".")[:400]
 
 
-def _main(words: Sequence[str]) -> None:
+def _main(arguments: Sequence[str]) -> None:
     from ethosu.vela import errors, vela
 
     try:
-        status = vela.main(list(words))
+        status = vela.main(list(arguments))
     except errors.VelaError as error:
         raise ValueError(error.data) from None
     if status:

@@ -1,4 +1,4 @@
-"""Writes the blob that runtime/blob.h describes."""
+"""Writes the blob, in the layout that runtime/blob.h defines."""
 
 import struct
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from depute.plugins import Unsupported
+from depute_cadence.instructions import MAX_RANK, Instruction, Value
 from depute_cadence.memory import ALIGNMENT, Plan
-from depute_cadence.steps import MAX_RANK, Step, Value
 
 VERSION = 1
 MAX_BANKS = 8
@@ -16,13 +16,15 @@ log_softmax layer_norm rms_norm"""
 _HEADER = struct.Struct("<4s5I")
 _SPACE = struct.Struct("<I12s")
 _SHAPE_WORDS = 4 * MAX_RANK
-_STEP = struct.Struct(f"<11I5i{_SHAPE_WORDS}i")
+_INSTRUCTION = struct.Struct(f"<11I5i{_SHAPE_WORDS}i")
 
 
-def write(steps: Sequence[Step], plan: Plan, inputs: list[int], outputs: list[int]) -> bytes:
+def write(
+    instructions: Sequence[Instruction], plan: Plan, inputs: list[int], outputs: list[int]
+) -> bytes:
     spaces = [(size, name.encode()) for name, size in plan.sizes.items()]
     spaces += [(size, b"") for size in (*inputs, *outputs)]
-    start = _HEADER.size + _SPACE.size * (1 + len(spaces)) + _STEP.size * len(steps)
+    start = _HEADER.size + _SPACE.size * (1 + len(spaces)) + _INSTRUCTION.size * len(instructions)
     constants = bytearray()
     known: dict[bytes, int] = {}
 
@@ -46,33 +48,35 @@ def write(steps: Sequence[Step], plan: Plan, inputs: list[int], outputs: list[in
         return 1 + bank, base + offset
 
     records = []
-    for step in steps:
-        table = 0, 0 if step.table is None else store(step.table)
-        places = *place(step.out), *place(step.x), *place(step.y), *table, *place(step.work)
-        numbers = step.x_zero, step.y_zero, step.out_zero, step.low, step.high
-        shape = [*(step.shape or _walk(step)), *[0] * _SHAPE_WORDS][:_SHAPE_WORDS]
-        records.append(_STEP.pack(KINDS.split().index(step.kind), *places, *numbers, *shape))
+    for op in instructions:
+        table = 0, 0 if op.table is None else store(op.table)
+        places = *place(op.out), *place(op.x), *place(op.y), *table, *place(op.scratch)
+        numbers = op.x_zero, op.y_zero, op.out_zero, op.low, op.high
+        shape = [*(op.shape or _walk(op)), *[0] * _SHAPE_WORDS][:_SHAPE_WORDS]
+        records.append(_INSTRUCTION.pack(KINDS.split().index(op.kind), *places, *numbers, *shape))
     spaces.insert(0, (start + len(constants), b""))
     if max(spaces)[0] >= 2**30:
         raise Unsupported("its constants or a bank of its memory would be 1 GiB or more")
-    head = _HEADER.pack(b"DCAD", VERSION, len(plan.sizes), len(inputs), len(outputs), len(steps))
+    head = _HEADER.pack(
+        b"DCAD", VERSION, len(plan.sizes), len(inputs), len(outputs), len(instructions)
+    )
     return b"".join([head, *(_SPACE.pack(*space) for space in spaces), *records, constants])
 
 
-def _walk(step: Step) -> list[int]:
-    """Sizes and strides in the order of the result's memory, with dims merged where all allow."""
+def _walk(op: Instruction) -> list[int]:
+    """Return sizes and strides in the result's memory order, merging dims where possible."""
     sizes: list[int] = []
     strides: list[list[int]] = []
-    for dim in step.out.order:
-        size = step.out.view.shape[dim]
-        own = [value.view.stride(dim) if value else 0 for value in (step.out, step.x, step.y)]
+    for dim in op.out.order:
+        size = op.out.view.shape[dim]
+        of_dim = [value.view.stride(dim) if value else 0 for value in (op.out, op.x, op.y)]
         if size == 1:
             continue
-        if strides and strides[-1] == [size * stride for stride in own]:
+        if strides and strides[-1] == [size * stride for stride in of_dim]:
             size *= sizes.pop()
             strides.pop()
         sizes.append(size)
-        strides.append(own)
+        strides.append(of_dim)
     unused = MAX_RANK - len(sizes)
     by_operand = zip(*[[0, 0, 0]] * unused, *strides, strict=True)
-    return [*[1] * unused, *sizes, *(stride for own in by_operand for stride in own)]
+    return [*[1] * unused, *sizes, *(stride for of_dim in by_operand for stride in of_dim)]

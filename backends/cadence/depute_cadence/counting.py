@@ -1,4 +1,4 @@
-"""Counting the instructions that a blob takes on Xtensa, from the emulator's own trace."""
+"""Counts the Xtensa instructions that a blob executes, from QEMU's execution trace."""
 
 import itertools
 import random
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from depute import BackendError, plugins
-from depute_cadence.steps import Step
+from depute_cadence.instructions import Instruction
 
 # QEMU lists each block of instructions when it translates it, and logs a line each time it runs.
 _LISTED = re.compile(rb"0x([0-9a-f]{8}): ")
@@ -19,17 +19,17 @@ _RUN = re.compile(rb"Trace \d+: \w+ \[\w+/0*([0-9a-f]{8})/")
 _MARK = b" between_steps\n"
 
 
-def describe_instructions(blob: bytes, steps: Sequence[Step], input_size: int) -> str:
+def describe_instructions(blob: bytes, instructions: Sequence[Instruction], input_size: int) -> str:
     by_kind: Counter[str] = Counter()
     counts = count_instructions(blob + random.Random(0).randbytes(input_size))
-    for step, count in zip(steps, counts, strict=True):
-        by_kind[step.kind] += count
+    for op, count in zip(instructions, counts, strict=True):
+        by_kind[op.kind] += count
     shares = ", ".join(f"{kind} {count:,}" for kind, count in by_kind.most_common())
     return f"cadence: {by_kind.total():,} instructions on qemu-xtensa, with no HiFi ({shares})"
 
 
 def count_instructions(blob_and_inputs: bytes, *qemu_options: str) -> list[int]:
-    """How many each step takes."""
+    """Return the number of Xtensa instructions that each instruction of the blob executes."""
     program = Path(plugins.find("cadence").library_path()).with_name("kernels.xtensa")
     if not program.exists() or not shutil.which("qemu-xtensa"):
         raise BackendError(

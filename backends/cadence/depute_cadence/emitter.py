@@ -1,4 +1,4 @@
-"""What the rules write steps with."""
+"""The builder that the rules emit instructions into."""
 
 import json
 import math
@@ -13,8 +13,8 @@ from depute.partitioners import Builder, Operand
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported, readable_size
 from depute_cadence import blob, memory, passes
 from depute_cadence.counting import describe_instructions
-from depute_cadence.fixed_point import NEEDS_INT8, int8_steps
-from depute_cadence.steps import MAX_RANK, Buffer, Matrix, Step, Value
+from depute_cadence.fixed_point import NEEDS_INT8, int8_quantization
+from depute_cadence.instructions import MAX_RANK, Buffer, Instruction, Matrix, Value
 
 _LARGEST_TENSOR = 2**28
 
@@ -22,7 +22,7 @@ _LARGEST_TENSOR = 2**28
 class Emitter(Builder):
     def __init__(self, compile_specs: Sequence[CompileSpec]) -> None:
         super().__init__(compile_specs)
-        self.steps: list[Step] = []
+        self.instructions: list[Instruction] = []
         self.inputs: list[int] = []
         self.outputs: list[int] = []
 
@@ -45,12 +45,12 @@ class Emitter(Builder):
         return Value.of(Buffer(integers.numel(), data), integers.shape)
 
     def new(self, order: Sequence[int] = (), shape: Sequence[int] | None = None) -> Value:
-        """Room for the result, or for a tensor of another shape."""
+        """Allocate a buffer for the current result, or for a tensor of another shape."""
         shape = self.result.shape if shape is None else shape
         return Value.of(Buffer(math.prod(shape)), shape, order)
 
     def dense(self, value: Value, order: Sequence[int] = ()) -> Value:
-        """The same values with no gaps, and their dims stored in this order."""
+        """Return the value densely stored with its dims in this order, copying only if needed."""
         order = order or range(value.view.dim())
         if value.is_dense(order):
             return value
@@ -62,45 +62,46 @@ class Emitter(Builder):
         return Value.of(self.stored(items.permute(tuple(order))).buffer, view.shape, order)
 
     def copy(self, source: Value, target: Value) -> Value:
-        return self._add(Step("copy", target, source))
+        return self._add(Instruction("copy", target, source))
 
     def emit(self, kind: str, out: Value, x: Value, y: Value | None = None, **fields: Any) -> Value:
-        """A step that computes the result, and clamps it to its range."""
-        q = int8_steps(self.result)
+        """Add an instruction that computes the current result and clamps it to its range."""
+        q = int8_quantization(self.result)
         return self._add(
-            Step(kind, out, x, y, out_zero=q.zero_point, low=q.low, high=q.high, **fields)
+            Instruction(kind, out, x, y, out_zero=q.zero_point, low=q.low, high=q.high, **fields)
         )
 
     def map(self, x: Value, q: Quantization, function: Any = lambda real: real) -> Value:
-        """The result of any function of one number: PyTorch finds all 256 answers here."""
-        result, integers = int8_steps(self.result), torch.arange(-128, 128)
+        """Apply any unary function as a lookup table, by running PyTorch on all 256 inputs."""
+        result, integers = int8_quantization(self.result), torch.arange(-128, 128)
         reals = function((integers - q.zero_point).float() * q.scale)
-        steps = (reals * (1 / result.scale)).round() + result.zero_point
-        table = steps.nan_to_num(0).clamp(result.low, result.high).to(torch.int8)
+        quantized = (reals * (1 / result.scale)).round() + result.zero_point
+        table = quantized.nan_to_num(0).clamp(result.low, result.high).to(torch.int8)
         if torch.equal(table.long(), integers):
-            # The same integers may stand for other numbers now, so padding is no longer zeros.
+            # The table is the identity. Drop `unpadded`, as the padding may no longer mean zero.
             return x.seen_as(x.view)
         order, shape = x.order, Matrix(1, 1, x.view.numel())
         x, out = self.dense(x, order), self.new(order, x.view.shape)
-        return self._add(Step("lookup", out, x, table=table.numpy(), shape=shape))
+        return self._add(Instruction("lookup", out, x, table=table.numpy(), shape=shape))
 
-    def _add(self, step: Step) -> Value:
-        handle = self.node.meta.get("debug_handle") if step.out.buffer.port is None else None
-        step.handles += [] if handle is None else [handle]
-        self.steps.append(step)
-        return step.out
+    def _add(self, op: Instruction) -> Value:
+        handle = self.node.meta.get("debug_handle") if op.out.buffer.port is None else None
+        op.handles += [] if handle is None else [handle]
+        self.instructions.append(op)
+        return op.out
 
     def finish(self) -> PreprocessResult:
         for edit in passes.ALL:
-            edit(self.steps)
+            edit(self.instructions)
         banks = dict(json.loads(self.compile_specs["banks"]))
-        plan = memory.plan(self.steps, banks)
-        data = blob.write(self.steps, plan, self.inputs, self.outputs)
+        plan = memory.plan(self.instructions, banks)
+        data = blob.write(self.instructions, plan, self.inputs, self.outputs)
         used = ", ".join(f"{readable_size(size)} of {name}" for name, size in plan.sizes.items())
-        notes = [f"cadence: {len(self.steps)} steps, a blob of {readable_size(len(data))}; {used}"]
+        calls = len(self.instructions)
+        notes = [f"cadence: {calls} kernel calls, a blob of {readable_size(len(data))}; {used}"]
         if "count_instructions" in self.compile_specs:
-            notes.append(describe_instructions(data, self.steps, sum(self.inputs)))
-        handles = {index: step.handles for index, step in enumerate(self.steps)}
+            notes.append(describe_instructions(data, self.instructions, sum(self.inputs)))
+        handles = {index: op.handles for index, op in enumerate(self.instructions)}
         return PreprocessResult(data, debug_handle_map=handles, notes=notes)
 
 

@@ -1,4 +1,4 @@
-"""Real numbers as the kernels take them."""
+"""Converts scales to the fixed-point form that the kernels take."""
 
 from typing import Any
 
@@ -15,19 +15,19 @@ NEEDS_INT8 = (
 
 
 def factors(reals: Any) -> np.ndarray:
-    """A row of [multiplier, exponent] for each real, which is multiplier * 2^(exponent - 31)."""
+    """Express each real as a row [multiplier, exponent], for multiplier * 2^(exponent - 31)."""
     reals = np.asarray(reals, np.float64).reshape(-1)
     if not np.isfinite(reals).all():
-        raise Unsupported("a scale or a gain of it is not finite")
+        raise Unsupported("one of its scales or weights is not finite")
     fractions, exponents = np.frexp(np.clip(reals, -(2**29), 2**29))
     multipliers = np.clip(np.rint(fractions * 2**31), 1 - 2**31, 2**31 - 1)
-    # So small a factor rounds every int32 to 0.
+    # A factor this small rounds every int32 to 0.
     multipliers[exponents < -31] = 0
     return np.stack([multipliers, np.maximum(exponents, -31)], 1).astype("<i4")
 
 
-def int8_steps(x: Any) -> Quantization:
-    """The quantization of an activation."""
+def int8_quantization(x: Any) -> Quantization:
+    """Return an activation's quantization. Unsupported unless it is int8 with one scale."""
     q = x.quantization if isinstance(x, Operand) else None
     if q is None or q.dtype != x.dtype or q.dtype.itemsize != 1 or not q.dtype.is_signed:
         raise Unsupported(f"it reads or gives {x}; {NEEDS_INT8}")

@@ -6,28 +6,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from depute import ExportError
-from depute_cadence.steps import Buffer, Matrix, Step, Window
+from depute.graph import pack_lifetimes
+from depute_cadence.instructions import Buffer, Instruction, Matrix, Window
 
-# HiFi's widest loads.
+# The size of the widest load of Cadence's HiFi DSPs.
 ALIGNMENT = 16
 
 
 @dataclass
 class Plan:
-    # The bytes used of each bank.
+    # The number of bytes used in each bank.
     sizes: dict[str, int]
-    # Each buffer's bank, by its index, and its offset there.
+    # Each buffer's bank index, and its offset in that bank.
     places: dict[Buffer, tuple[int, int]]
 
 
-def plan(steps: Sequence[Step], banks: Mapping[str, int | None]) -> Plan:
-    """Each bank, fastest first, takes all that is left, or else the busiest bytes that fit."""
-    lives: dict[Buffer, range] = {}
+def plan(instructions: Sequence[Instruction], banks: Mapping[str, int | None]) -> Plan:
+    """Fill the banks, fastest first. A bank too small for all takes the most accessed bytes."""
+    lives: dict[Buffer, tuple[int, int]] = {}
     traffic: Counter[Buffer] = Counter()
-    for index, step in enumerate(steps):
-        for buffer, accesses in _accesses(step):
+    for index, op in enumerate(instructions):
+        for buffer, accesses in _accesses(op):
             if buffer.is_temporary:
-                lives[buffer] = range(lives[buffer].start if buffer in lives else index, index + 1)
+                lives[buffer] = lives.get(buffer, (index,))[0], index
                 traffic[buffer] += accesses
     result, left = Plan({}, {}), sorted(lives, key=lambda buffer: -buffer.size)
     for number, (name, size) in enumerate(banks.items()):
@@ -46,32 +47,23 @@ def plan(steps: Sequence[Step], banks: Mapping[str, int | None]) -> Plan:
     return result
 
 
-def _accesses(step: Step) -> list[tuple[Buffer, int]]:
-    count, shape = step.out.view.numel(), step.shape
+def _accesses(op: Instruction) -> list[tuple[Buffer, int]]:
+    count, shape = op.out.view.numel(), op.shape
     reads = count
     if isinstance(shape, Window):
         reads = math.prod(shape[:1] + shape[4:6]) * shape.height * shape.width * shape.in_channels
     elif isinstance(shape, Matrix):
         reads = math.prod(shape)
-    found = [(step.out.buffer, count), *((buffer, reads) for buffer in step.reads)]
-    return found + ([(step.work.buffer, count * step.work.buffer.size)] if step.work else [])
+    found = [(op.out.buffer, count), *((buffer, reads) for buffer in op.reads)]
+    return found + ([(op.scratch.buffer, count * op.scratch.buffer.size)] if op.scratch else [])
 
 
 def _pack(
-    buffers: Sequence[Buffer], lives: Mapping[Buffer, range], limit: float
+    buffers: Sequence[Buffer], lives: Mapping[Buffer, tuple[int, int]], limit: float
 ) -> dict[Buffer, int]:
-    """Each in turn goes in the lowest gap among those alive with it, if that is under the limit."""
-    offsets: dict[Buffer, int] = {}
-    for buffer in buffers:
-        life, offset = lives[buffer], 0
-        for other in sorted(offsets, key=offsets.__getitem__):
-            if life.start < lives[other].stop and lives[other].start < life.stop:
-                if offset + buffer.size <= offsets[other]:
-                    break
-                offset = max(offset, offsets[other] + other.size + -other.size % ALIGNMENT)
-        if offset + buffer.size <= limit:
-            offsets[buffer] = offset
-    return offsets
+    """Return the offset of each buffer that fits under the limit."""
+    offsets = pack_lifetimes([(b.size, *lives[b]) for b in buffers], ALIGNMENT, limit)
+    return {b: offset for b, offset in zip(buffers, offsets, strict=True) if offset >= 0}
 
 
 def _extent(offsets: Mapping[Buffer, int]) -> int:

@@ -1,4 +1,4 @@
-"""The export half of the backend."""
+"""The Cadence partitioner, which chooses the int8 ops, and the class that compiles them."""
 
 import json
 import re
@@ -53,7 +53,7 @@ class CadencePartitioner(RulePartitioner):
         is_final = verdict or not getattr(verdict, "offer_pieces", True)
         if is_final or any(map(quantization_of, node.all_input_nodes)):
             return verdict
-        # Nor could any piece of it be int8.
+        # The op is not quantized, so no op of its decomposition would be either.
         has_rule = op_name(node) in self.rules.ops
         reason = f"it is not quantized; {NEEDS_INT8}" if has_rule else "there is no rule for it"
         return Declined(reason, offer_pieces=False)

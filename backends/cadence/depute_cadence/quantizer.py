@@ -1,15 +1,16 @@
-"""What the Cadence kernels compute in int8."""
+"""The quantizer for the ops that the Cadence kernels compute in int8."""
 
 from typing import Any, ClassVar
 
 from torch.fx import Node
 
+from depute.graph import base_name
 from depute.quantizers import SCHEMES, Role, Scheme, TableQuantizer
 from depute_cadence.rules.elementwise import CLAMPS, FUNCTIONS
 
 
 class CadenceQuantizer(TableQuantizer):
-    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+    """Quantizes a model for the Cadence kernels. See `TableQuantizer` for the arguments."""
 
     schemes: ClassVar[Any] = {name: SCHEMES[name] for name in ("int8", "int8-per-tensor")}
     table: ClassVar[Any] = {
@@ -23,9 +24,8 @@ class CadenceQuantizer(TableQuantizer):
     integer_only = True
 
     def scheme_for(self, node: Node) -> Scheme | None:
-        # These have a kernel only as a function of one tensor.
-        name = str(node.target).split(".")[1]
+        # These ops run only as lookup tables, so their other arguments must be numbers.
         is_binary = len(node.all_input_nodes) > 1 or "mode" in str(node.target)
-        if name in ("div", "pow", "rsub", *CLAMPS.split()) and is_binary:
+        if base_name(node) in ("div", "pow", "rsub", *CLAMPS.split()) and is_binary:
             return None
         return super().scheme_for(node)

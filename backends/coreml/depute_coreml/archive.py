@@ -1,7 +1,7 @@
-"""A folder as one blob, in the layout of ExecuTorch's Core ML runtime.
+"""Packs a folder into one blob, in the layout of ExecuTorch's Core ML runtime.
 
-The files come first, each on a page boundary. Then comes a JSON index with its bytes reversed, so
-that it reads from the end. It lists each folder after what it holds, and the root last.
+The files come first, each on a page boundary. A JSON index follows with its bytes reversed, so that
+it is read from the end. The index lists each folder after its contents, and the root last.
 """
 
 import json
@@ -42,7 +42,7 @@ def pack(files: Files) -> bytes:
 
 
 def unpack(blob: bytes | memoryview) -> dict[str, memoryview]:
-    """The files, by paths that stay inside whatever folder they are joined to."""
+    """Return the files by path. No path can escape the folder that it is joined to."""
     data = memoryview(blob)
     text = bytes(data[-_LARGEST_INDEX:])[::-1].decode(errors="replace")
     files: dict[str, memoryview] = {}
@@ -56,7 +56,7 @@ def unpack(blob: bytes | memoryview) -> dict[str, memoryview]:
         for name, child in node["children"].items():
             if name in ("", ".", "..") or not set(name).isdisjoint("/\\:\0"):
                 raise ValueError(f"{name!r} is not a plain file name")
-            # Each node is taken once, so an index with a cycle ends here.
+            # Popping each node stops an index with a cycle from recursing forever.
             visit(nodes.pop(child), (*path, name))
 
     try:
@@ -69,7 +69,7 @@ def unpack(blob: bytes | memoryview) -> dict[str, memoryview]:
 
 
 def write(files: Files, folder: Path) -> None:
-    """Write what `unpack` gave. The folder must be new, so that no link in it leads elsewhere."""
+    """Write unpacked files. The folder must be new, so that it holds no symbolic link."""
     folder.mkdir(parents=True)
     for path, data in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
-"""Collects one partition as a MIL function.
+"""Collects one partition as a function in MIL, Core ML's intermediate language.
 
-A tensor of rank 0 has the shape [1] here, as ExecuTorch's runtime passes it. A value keeps the type
-that it was computed in, and is cast when an op wants another.
+A tensor of rank 0 has the shape [1] here, because ExecuTorch's runtime passes it that way. A value
+keeps the type that it was computed in, and is cast when an op needs another type.
 """
 
 import functools
@@ -18,21 +18,15 @@ from depute.graph import SymbolicSize, state_of
 from depute.partitioners import Builder, Operand
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported, target_runtime
 from depute_coreml import mil, package
-from depute_coreml.sizes import Sizes, expression, input_type
+from depute_coreml.sizes import Sizes, input_type
 
 FP16, FP32, INT32, BOOL = np.float16, np.float32, np.int32, np.bool_
 SIZES_KEY = "depute.sizes"
 
 _FLOATS = (torch.float16, torch.float32)
 _INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64)
-_NAMES = {
-    FP16: "fp16",
-    FP32: "fp32",
-    INT32: "int32",
-    BOOL: "bool",
-    np.int8: "int8",
-    np.uint8: "uint8",
-}
+_NAMES = {FP16: "fp16", FP32: "fp32", INT32: "int32", BOOL: "bool"}
+_NAMES |= {np.int8: "int8", np.uint8: "uint8"}
 WIDE_INTEGERS = "Core ML's integers have 32 bits, so int64 works only as an index"
 
 
@@ -52,7 +46,7 @@ def check(operand: Operand) -> None:
 
 
 def state_problem(node: Node, target: int, fp16: bool) -> str:
-    """Why a buffer like this node's tensor cannot be Core ML state, or ""."""
+    """Return why a mutable buffer like this node's tensor cannot be Core ML state, or ""."""
     dtype, state = node.meta["val"].dtype, state_of(node)
     if why := mil.too_old("Core ML state", 18, target):
         return why
@@ -71,7 +65,7 @@ class MilBuilder(Builder):
         super().__init__(compile_specs)
         self.target = int(mil.ct.target(int(self.compile_specs["min_deployment_target"])).name[3:])
         self.fp16 = self.compile_specs["model_compute_precision"] == b"float16"
-        # The floating type that the running rule computes in.
+        # The floating-point type in which the current op is computed.
         self.real: Any = FP32
         self.sizes = Sizes(self)
         self._placeholders: dict[str, Any] = {}
@@ -88,11 +82,11 @@ class MilBuilder(Builder):
 
     @functools.cached_property
     def _function(self) -> mil.Function:
-        """Made for the first op, when all inputs are known."""
+        """The function is created for the first op, by which time all inputs are declared."""
         return mil.Function(self._placeholders, self.target)
 
     def emit(self, op: str, name: str = "", /, **inputs: Any) -> Any:
-        """Add an op. An input may be an Operand, and a float becomes the rule's floating type."""
+        """Add an op. Operands and Python floats among its inputs are converted by `get`."""
         for key, value in inputs.items():
             if isinstance(value, (Operand, float)):
                 inputs[key] = self.get(value)
@@ -109,9 +103,9 @@ class MilBuilder(Builder):
         return self.real if dtype.is_floating_point else BOOL if dtype == torch.bool else INT32
 
     def get(self, x: Any, dtype: Any = None) -> Any:
-        """An operand, a size or a number, as a value of this type or else of its own kind."""
+        """Convert an Operand, a size or a number to a MIL value, of `dtype` if that is given."""
         if isinstance(x, SymbolicSize):
-            return self.cast(self.sizes.of(x), dtype or INT32)
+            return self.cast(self.sizes.compile(x), dtype or INT32)
         if not isinstance(x, Operand):
             return self._number(x, dtype or self.real)
         dtype = dtype or self.type_for(x.dtype)
@@ -128,7 +122,7 @@ class MilBuilder(Builder):
             return dtype(x)
 
     def indices(self, x: Operand) -> Any:
-        """An index that fits in no int32 is out of range anyway."""
+        """Return indices as int32. An index that overflows int32 is out of range anyway."""
         if x.dtype not in (torch.int32, torch.int64):
             raise Unsupported(f"its indices are {x}; only int32 and int64 work")
         return self.get(x) if x.constant is not None else x.value
@@ -156,7 +150,7 @@ class MilBuilder(Builder):
     def ints(self, sizes: Sequence[Any]) -> Any:
         if all(isinstance(size, int) for size in sizes):
             return list(sizes)
-        return self.emit("concat", values=list(map(self.sizes.of, sizes)), axis=0)
+        return self.emit("concat", values=list(map(self.sizes.compile, sizes)), axis=0)
 
     def reshape(self, var: Any, shape: Sequence[Any]) -> Any:
         shape = tuple(shape) or (1,)
@@ -174,7 +168,7 @@ class MilBuilder(Builder):
         return self.tile(var, [n if size == 1 else 1 for size, n in zip(old, new, strict=True)])
 
     def _boundary(self, operand: Operand) -> Any:
-        """The type in which a tensor crosses into or out of the model."""
+        """Return the type that a tensor has as an input or an output of the Core ML model."""
         if operand.dtype == torch.int8:
             self._depute_only(f"ExecuTorch cannot pass {operand} to Core ML")
         if operand.dtype == torch.float16 and self.target >= 16:
@@ -192,7 +186,7 @@ class MilBuilder(Builder):
             if isinstance(size, SymbolicSize) and size not in self._symbols:
                 self._symbols[size] = mil.new_symbol()
         self._placeholders[name] = mil.placeholder([self._symbols.get(n, n) for n in shape], dtype)
-        self.sizes.note(var := self._placeholders[name].outputs[0], shape)
+        self.sizes.add_tensor(var := self._placeholders[name].outputs[0], shape)
         return var
 
     def input(self, operand: Operand) -> Any:
@@ -205,7 +199,7 @@ class MilBuilder(Builder):
             raise Unsupported(f"its argument {size} depends on the data")
         var = self._declare((1,), INT32)
         if isinstance(size, SymbolicSize):
-            self.sizes.known[expression(size)] = var
+            self.sizes.known[size.expr] = var
 
     def constant(self, operand: Operand) -> Any:
         return self.get(operand)

@@ -1,4 +1,4 @@
-"""Quantized and palettized tensors, as Core ML's ops for them."""
+"""Lowers quantized and palettized tensors to Core ML's ops for them."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _BYTES = {torch.int8: np.int8, torch.uint8: np.uint8}
 
 
 def weight(g: MilBuilder, x: Operand) -> Any:
-    """The value of a layer's weight, which is a palette if it can be."""
+    """Return the value of a layer's weight, stored as a palette if it has few distinct values."""
     palette = None if g.trial or g.target < 16 else palette_of(x.constant)
     if palette is None:
         return g.get(x)
@@ -102,7 +102,7 @@ def _quantized(g: MilBuilder, weight: Any, q: Quantization) -> Any:
 
 
 def widen_for_small_scales(g: MilBuilder, quantizations: list[Quantization]) -> None:
-    """fp16 has few digits for a scale below its normal range."""
+    """Compute in fp32 if a scale would be subnormal in fp16, and so lose precision."""
     scales = (q.scale for q in quantizations if not q.is_dynamic)
     if any(torch.as_tensor(scale).max() < torch.finfo(torch.float16).tiny for scale in scales):
         g.real = FP32

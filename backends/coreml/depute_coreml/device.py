@@ -1,4 +1,4 @@
-"""Core ML itself, through coremltools. This is all of the code that needs a Mac."""
+"""Runs a package on Core ML, through coremltools. This is the only code that needs a Mac."""
 
 import os
 import platform
@@ -20,7 +20,7 @@ _UNITS = {
 
 
 def _compiled(package: Package, cache: str | None) -> str:
-    """Core ML keeps its own work for the device by this path, so the path must last."""
+    """Compile to a lasting path, since Core ML keys its device-specific cache by that path."""
     import coremltools as ct
 
     folder = Path(cache or "~/Library/Caches/depute/coreml").expanduser()
@@ -33,7 +33,7 @@ def _compiled(package: Package, cache: str | None) -> str:
             try:
                 os.rename(made, path)
             except OSError:
-                if not path.exists():  # Otherwise another process was first.
+                if not path.exists():  # If it exists, another process has just compiled it.
                     raise
     return str(path)
 
@@ -64,7 +64,7 @@ class Device:
 
 
 def placements(package: Package, units: str, cache: str | None) -> Iterator[tuple[str, str, str]]:
-    """Each op's name and type, and the unit that Core ML prefers for it."""
+    """Yield each op's name and type, and the compute unit that Core ML prefers for it."""
     import coremltools as ct
     from coremltools.models.compute_plan import MLComputePlan
 

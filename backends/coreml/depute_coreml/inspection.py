@@ -1,4 +1,4 @@
-"""The Core ML models inside a .pte file."""
+"""Extracts and inspects the Core ML models inside a .pte file."""
 
 import os
 import re
@@ -13,8 +13,10 @@ from depute_coreml.runtime import compute_units_of
 
 
 class Placement(NamedTuple):
+    """The compute unit on which Core ML runs one op of a method."""
+
     method: str
-    # The name of the graph's node with a number after it, and the type of Core ML's op.
+    # `name` is the graph node's name with a numeric suffix, and `op` is the Core ML op's type.
     name: str
     op: str
     # "cpu", "gpu" or "neural_engine".
@@ -28,9 +30,9 @@ def _blobs(source: Any) -> list[plugins.Blob]:
 
 
 def extract(source: Any, folder: str | os.PathLike[str]) -> list[Path]:
-    """Write each partition of a Program, a path or a file's bytes as METHOD_N.mlpackage.
+    """Write each Core ML partition to `folder` as METHOD_N.mlpackage, and return the paths.
 
-    It replaces packages of those names.
+    `source` is a Program, a path or a file's bytes. Existing packages of those names are replaced.
     """
     paths = []
     for index, blob in enumerate(_blobs(source)):
@@ -38,7 +40,7 @@ def extract(source: Any, folder: str | os.PathLike[str]) -> list[Path]:
         paths.append(path := Path(folder, f"{method}_{index}.mlpackage"))
         try:
             if path.exists():
-                shutil.rmtree(path)  # It refuses a link.
+                shutil.rmtree(path)  # rmtree refuses to follow a symbolic link.
             package.save(path)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error}") from error

@@ -1,4 +1,7 @@
-"""The stand-in's ops, in NumPy, with the parameters that Apple's reference of MIL gives them."""
+"""NumPy implementations of Core ML's ops, which run a model where Core ML is absent.
+
+Each has the name and the parameters that Apple's reference gives the op in MIL.
+"""
 
 import functools
 import math
@@ -35,7 +38,7 @@ def _affine(x: Array, gamma: Array, beta: Array, shape: Any) -> Array:
 
 
 def _numpy(names: str) -> Iterator[tuple[str, Any]]:
-    """Each word is MIL's name for a function, then NumPy's after "=" if that differs."""
+    """Parse a list of "mil_name=numpy_name" words. A single name serves for both."""
     return ((word.split("=")[0], getattr(np, word.split("=")[-1])) for word in names.split())
 
 
@@ -61,7 +64,7 @@ for _name, _function in _numpy("argmax argmin"):
     )
 
 KERNELS.update(
-    # The stand-in converts every result to its declared type.
+    # The interpreter converts every result to its declared type, so a cast does nothing here.
     cast=lambda x, dtype: x,
     erf=lambda x: _erf(x),
     log=lambda x, epsilon: np.log(x + epsilon),
@@ -115,7 +118,7 @@ def cumsum(x: Array, axis: Array, exclusive: Array, reverse: Array) -> Array:
 @kernel
 def topk(x: Array, k: Array, axis: Array, ascending: Array, **_: Any) -> Array:
     order = np.argsort(x, axis, "stable")
-    if not ascending:  # The first of equals comes first.
+    if not ascending:  # Of equal elements, the earlier must still come first.
         flipped = np.argsort(np.flip(x, int(axis)), axis, "stable")
         order = x.shape[axis] - 1 - np.flip(flipped, int(axis))
     order = order.take(range(k), axis)
@@ -155,7 +158,7 @@ def batch_norm(
 
 
 def _sides(pad_type: str, pad: Array, rank: int) -> Array:
-    """The padding before and after each spatial dimension."""
+    """Return the padding before and after each spatial dim."""
     if pad_type not in ("valid", "custom"):
         raise NotImplementedError(f"the stand-in lacks the padding {pad_type!r}")
     return pad.reshape(-1, 2) if pad_type == "custom" else np.zeros((rank - 2, 2), int)
@@ -166,7 +169,7 @@ def _padded(x: Array, sides: Array, value: float = 0) -> Array:
 
 
 def _taps(x: Array, kernel: Any, strides: Array, dilations: Any) -> Iterator[tuple[Any, Array]]:
-    """For each position in a window, a view of what it sees as the window slides."""
+    """Yield each kernel position, with a view of the inputs that it multiplies."""
     for tap in np.ndindex(*kernel):
         axes = zip(tap, x.shape[2:], kernel, strides, dilations, strict=True)
         yield tap, x[(..., *(slice(i * d, n - (k - 1 - i) * d, s) for i, n, k, s, d in axes))]
@@ -201,7 +204,7 @@ def conv_transpose(
 def _pool(
     combine: Any, fill: float, edge: float, x: Array, kernel_sizes: Array, **more: Any
 ) -> Array:
-    """`edge` is the padding's value, and `fill` that of what `ceil_mode` adds beyond it."""
+    """`edge` is the value of the padding, and `fill` the value of what `ceil_mode` adds."""
     sides, strides = _sides(more["pad_type"], more["pad"], x.ndim), more["strides"]
     x = _padded(x, sides, edge)
     if more["ceil_mode"]:
@@ -304,7 +307,7 @@ def slice_by_index(x: Array, begin: Array, end: Array, **more: Any) -> Array:
 
 
 def _checked(indices: Array, size: int) -> Array:
-    """Since iOS 17 a negative index is out of range too. A device would give any value."""
+    """Check indices. Since iOS 17 negative ones are invalid too, and a device does not check."""
     if (outside := (indices < 0) | (indices >= size)).any():
         raise IndexError(f"the index {indices[outside].flat[0]} is out of range for size {size}")
     return indices
@@ -348,9 +351,8 @@ def quantize(
     input: Array, scale: Array, output_dtype: str, zero_point: Any = 0, axis: Any = 0
 ) -> Any:
     scale, zero = (_along(x, axis, input.ndim) for x in (scale, zero_point))
-    return (np.rint(input / scale) + zero).clip(
-        np.iinfo(output_dtype).min, np.iinfo(output_dtype).max
-    )
+    limits = np.iinfo(output_dtype)
+    return (np.rint(input / scale) + zero).clip(limits.min, limits.max)
 
 
 @kernel

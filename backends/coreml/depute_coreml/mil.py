@@ -1,7 +1,7 @@
-"""All that export asks of coremltools: to build and check ops, and to serialize a program.
+"""The calls that export makes to coremltools: building and checking ops, and serializing them.
 
-`coremltools.convert` is not used. It stamps the date, and always runs passes that change results:
-one rewrites sqrt(x ** 2) as x.
+`coremltools.convert` is not used, because it stamps the date and always runs passes that change
+results. One of them rewrites sqrt(x ** 2) as x.
 """
 
 import logging
@@ -14,12 +14,12 @@ from typing import Any
 from depute.plugins import Unsupported
 from depute_coreml.plugin import MISSING
 
-# Its import warns about each of Apple's libraries that Linux lacks.
+# Importing coremltools logs a warning for each Apple library that Linux lacks.
 _muted = logging.root.manager.disable
 logging.disable(logging.WARNING)
 try:
     import coremltools as ct
-    import coremltools.libmilstoragepython  # A build from the source package lacks it.
+    import coremltools.libmilstoragepython  # Only Apple's wheels have this module.
     from coremltools.converters.mil import mil
     from coremltools.converters.mil.backend.mil.load import load as _to_spec
     from coremltools.converters.mil.mil.passes.pass_registry import PASS_REGISTRY
@@ -30,7 +30,7 @@ finally:
 
 types, Var, new_symbol = mil.types, mil.Var, mil.get_new_symbol
 MAX_RANK = 5
-# By the version of iOS, with the macOS of the same year.
+# The supported deployment targets: each iOS version, and the macOS of the same year.
 TARGETS = {15: "macOS12", 16: "macOS13", 17: "macOS14", 18: "macOS15", 26: "macOS26"}
 
 _PASSES = "common::dead_code_elimination", "nn_backend::handle_unused_inputs"
@@ -39,13 +39,13 @@ _lock = threading.Lock()
 
 
 def too_old(feature: str, needed: int, target: int) -> str:
-    """Why the deployment target lacks a feature, or ""."""
+    """Return why the deployment target lacks a feature, or "" if it has the feature."""
     lack = f"{feature} needs minimum_deployment_target iOS{needed} ({TARGETS[needed]}) or later"
     return f"{lack}, but it is iOS{target}" if target < needed else ""
 
 
 def unnumbered(message: object) -> str:
-    """A reason goes into the file, and the names of sizes come from a counter of the process."""
+    """Remove the process-specific names of sizes, since reasons are stored in the .pte file."""
     return re.sub(r"\bis\d+\b", "?", str(message))
 
 
@@ -59,7 +59,7 @@ class Function(mil.Function):
         super().__init__(inputs, ct.target[f"iOS{target}"])
 
     def _propagate_nonreplaceable_vars(self) -> None:
-        """Only passes that replace values need this, and it walks every op after each new one."""
+        """Skipped: only passes that replace values need it, and it makes building quadratic."""
 
     def add(self, op: str, name: str, inputs: dict[str, Any]) -> Any:
         try:
@@ -74,7 +74,7 @@ class Function(mil.Function):
         return made
 
     def serialize(self, outputs: list[Any], inputs: list[Any]) -> tuple[Any, bytes | None]:
-        """The model's protobuf, and its file of weights. `inputs` are TensorTypes."""
+        """Return the model's protobuf and its weights file. `inputs` are TensorTypes."""
         self.set_outputs(outputs)
         self.set_input_types(tuple(inputs))
         program = mil.Program()
@@ -82,7 +82,7 @@ class Function(mil.Function):
         with _lock, tempfile.TemporaryDirectory() as folder:
             for name in _PASSES:
                 PASS_REGISTRY[name](program)
-            # Their names come from counters that the whole process shares.
+            # Rename generated ops, whose names come from process-wide counters, for stable bytes.
             for index, op in enumerate(self.operations):
                 if op.op_type in ("const", "identity") and op.outputs[0] not in outputs:
                     op.name = op.outputs[0].name = f"{op.op_type}{index}"

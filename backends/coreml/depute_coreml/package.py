@@ -1,4 +1,4 @@
-"""What a blob holds: an .mlpackage, the order of its inputs and outputs, and its state."""
+"""A blob's contents: an .mlpackage, the order of its inputs and outputs, and its state."""
 
 import functools
 import hashlib
@@ -26,7 +26,7 @@ _STATE_VERSION = 1
 
 
 def write(spec: Any, weights: bytes | None, states: Mapping[str, tuple[str, np.ndarray]]) -> bytes:
-    """`states` has the buffer's name and initial value for each of the model's states."""
+    """Return a blob. `states` maps each Core ML state to a buffer's name and initial value."""
     files = {
         _PACKAGE + "Manifest.json": _manifest(weights is not None),
         _PACKAGE + _MODEL: spec.SerializeToString(deterministic=True),
@@ -49,7 +49,7 @@ def write(spec: Any, weights: bytes | None, states: Mapping[str, tuple[str, np.n
 
 
 def _manifest(has_weights: bool) -> bytes:
-    """coremltools would draw these identifiers at random, and the same model give other bytes."""
+    """Write the manifest with fixed identifiers, which coremltools would choose at random."""
     items = {"model.mlmodel": "CoreML Model Specification"}
     items |= {"weights": "CoreML Model Weights"} if has_weights else {}
     entries = {
@@ -75,7 +75,7 @@ def _digest(files: archive.Files) -> str:
 
 @functools.cache
 def _model_class() -> Any:
-    """Apple's schema, without the rest of coremltools, which imports torch if it finds it."""
+    """Load Apple's protobuf schema alone, since importing coremltools would import torch."""
     found = importlib.util.find_spec("coremltools")
     if not found or not found.origin:
         raise BackendError(MISSING)
@@ -119,10 +119,10 @@ class Package:
 
     def save(self, path: Path) -> None:
         """Write the .mlpackage, which must not exist."""
-        own = {
+        inside = {
             p.removeprefix(_PACKAGE): x for p, x in self._files.items() if p.startswith(_PACKAGE)
         }
-        archive.write(own, path)
+        archive.write(inside, path)
 
 
 def _ordered(features: Any, names: list[str]) -> dict[str, Any]:

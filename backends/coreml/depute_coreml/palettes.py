@@ -14,10 +14,10 @@ _ROUNDS = 100
 
 
 def palettize(model: torch.nn.Module, bits: int = 4) -> torch.nn.Module:
-    """A copy of the model in which each large weight has 2 ** bits values, found by k-means.
+    """Return a copy of the model in which each large weight has 2 ** bits values, by k-means.
 
-    The copy is an ordinary model, so its accuracy can be measured in PyTorch. The backend sees that
-    a weight has few values, and stores it as a palette.
+    The copy is an ordinary model, so you can measure its accuracy in PyTorch. The backend detects
+    that a weight has few distinct values, and stores it as a palette.
     """
     if bits not in BITS:
         raise ExportError(f"bits is {bits!r}, but Core ML's palettes have one of {BITS}")
@@ -41,7 +41,7 @@ def _between(centres: torch.Tensor) -> torch.Tensor:
 def _centres(ordered: torch.Tensor, count: int) -> torch.Tensor:
     """Lloyd's algorithm. In one dimension a cluster is a run of the sorted values."""
     sums = torch.cat([ordered.new_zeros(1), ordered.cumsum(0)])
-    # It moves centres slowly, so they start at the best density: the cube root of the data's.
+    # The algorithm converges slowly, so start with centres spaced by the density's cube root.
     counts, edges = np.histogram(ordered.numpy(), 32)
     shares = np.cumsum([0, *np.cbrt(counts)])
     centres = torch.tensor(np.interp((np.arange(count) + 0.5) / count * shares[-1], shares, edges))
@@ -55,7 +55,7 @@ def _centres(ordered: torch.Tensor, count: int) -> torch.Tensor:
 
 
 def palette_of(weight: torch.Tensor | None) -> torch.Tensor | None:
-    """A weight's distinct values in order, if storing it as a palette loses nothing."""
+    """Return a weight's sorted distinct values, or None if it should not be a palette."""
     if weight is None or not weight.is_floating_point() or weight.numel() < _SMALLEST:
         return None
     most = 2 ** BITS[-1]

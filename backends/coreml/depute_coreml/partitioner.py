@@ -1,4 +1,4 @@
-"""The export half of the backend."""
+"""The Core ML partitioner, and the passes that run before lowering."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -37,7 +37,7 @@ _ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 
 
 def _choose(setting: str, given: Any, known: Mapping[str, Any], shown: Iterable[str]) -> Any:
-    """A setting is a string, or one of coremltools' enums."""
+    """Look up a setting, which the user gives as a string or as a coremltools enum."""
     name = str(getattr(given, "name", given)).lower().removeprefix("torch.")
     if name not in known:
         raise ExportError(f"{setting} is {given!r}; give one of {', '.join(map(repr, shown))}")
@@ -49,7 +49,7 @@ class CoreMLPartitioner(RulePartitioner):
 
     `compute_units` is "all", "cpu_only", "cpu_and_gpu" or "cpu_and_ne". `precision` is "fp16",
     which the Neural Engine needs, or "fp32". `enumerated_shapes` lists, by input name, the only
-    shapes that dynamic inputs will have; the lists of several inputs go together, item by item.
+    shapes that dynamic inputs will have; with several inputs, the lists pair up by position.
     """
 
     backend_id = EXECUTORCH_ID
@@ -77,7 +77,7 @@ class CoreMLPartitioner(RulePartitioner):
         )
         self._shapes = _checked_shapes(enumerated_shapes or {})
         self.fp16 = precision == "float16"
-        # Under ExecuTorch's keys, and with its spelling.
+        # The compile specs use ExecuTorch's keys and values.
         settings = {
             "compute_units": units,
             "min_deployment_target": mil.ct.target[f"iOS{self._target}"].value,
@@ -90,7 +90,7 @@ class CoreMLPartitioner(RulePartitioner):
         verdict = super().supports(node)
         if verdict and node.meta.get("updates_state") and (why := self._cannot_hold(node)):
             return Declined(f"it updates a buffer, and {why}", offer_pieces=False)
-        # Taken alone, an op would be handed its whole weight in floating point on every call.
+        # Without its dequantize, an op would receive its whole weight as floats on every call.
         op = next(iter(node.users), node) if _is_quantized_weight(node) else node
         if (verdict or op is not node) and any(map(_is_quantized_weight, op.all_input_nodes)):
             whole = self.rules.quantized_nodes(op, self.compile_specs)
@@ -122,7 +122,7 @@ class CoreMLPartitioner(RulePartitioner):
     def _settled(
         self, partition: Partition, inputs: list[Node], choices: list[Choice], notes: list[str]
     ) -> Partition:
-        """Decide whether it holds its buffers, and whether ExecuTorch could run it."""
+        """Decide whether a partition holds its mutable buffers, and choose its backend id."""
         inside = set(partition.nodes)
         buffers = {x: state for x in inputs if (state := state_of(x)) and inside >= set(x.users)}
         problems = {
@@ -132,32 +132,31 @@ class CoreMLPartitioner(RulePartitioner):
             f'coreml: the runtime keeps the buffer "{b}": {why}' for b, why in problems.items()
         ]
         holds = bool(buffers) and not problems
-        # ExecuTorch passes neither sizes nor int8 tensors, and a wrapper may yet cut anywhere.
+        # ExecuTorch cannot pass sizes or int8 tensors. Inner tensors count too, since a wrapping
+        # partitioner may still split this partition.
         values = [node.meta["val"] for node in (*inputs, *inside) if constant_of(node) is None]
         odd = [
             x for x in values if isinstance(x, torch.SymInt) or getattr(x, "dtype", 0) == torch.int8
         ]
         is_ours = target_runtime() == "depute" and (holds or odd)
-        specs = [CompileSpec(SIZES_KEY, json.dumps(choices, sort_keys=True).encode())] * bool(
-            choices
-        )
-        spec = DelegationSpec(
-            DEPUTE_ID if is_ours else EXECUTORCH_ID,
-            (*self.compile_specs, *specs),
-            self.fp16,
-            choices,
-        )
+        specs = list(self.compile_specs)
+        if choices:
+            specs.append(CompileSpec(SIZES_KEY, json.dumps(choices, sort_keys=True).encode()))
+        backend_id = DEPUTE_ID if is_ours else EXECUTORCH_ID
+        spec = DelegationSpec(backend_id, tuple(specs), self.fp16, choices)
         return Partition(partition.nodes, spec, holds)
 
 
 def _checked_shapes(shapes: Any) -> dict[str, list[tuple[int, ...]]]:
     try:
-        lists = {name: [tuple(map(int, shape)) for shape in own] for name, own in shapes.items()}
+        lists = {
+            name: [tuple(map(int, shape)) for shape in listed] for name, listed in shapes.items()
+        }
     except (AttributeError, TypeError, ValueError):
         example = {"x": [(1, 64), (1, 128)]}
         raise ExportError(f"enumerated_shapes is {shapes!r}; give one such as {example}") from None
-    counts = {len(own) for own in lists.values()}
-    sizes = [size for own in lists.values() for shape in own for size in shape]
+    counts = {len(listed) for listed in lists.values()}
+    sizes = [size for listed in lists.values() for shape in listed for size in shape]
     if lists and (len(counts) > 1 or not 2 <= min(counts) <= 128 or min(sizes, default=0) < 1):
         raise ExportError(
             f"enumerated_shapes is {lists}, but each input needs the same number of shapes, from 2 "
@@ -191,7 +190,7 @@ def _has_palettes(nodes: Iterable[Node]) -> bool:
 
 
 def _fold_batch_norm(graph: Graph) -> None:
-    """Scaling each channel would leave a palettized weight with too many values."""
+    """Fold batch norms unless there are palettes, whose weights would get too many values."""
     if not _has_palettes(operators(graph)):
         fold_batch_norm(graph)
 

@@ -1,4 +1,4 @@
-"""The entry point."""
+"""The entry point through which depute discovers the Core ML backend."""
 
 import importlib.util
 import sys
@@ -6,9 +6,9 @@ import sys
 from depute.plugins import BackendInfo, Cost, hookimpl
 
 EXECUTORCH_ID = "CoreMLBackend"
-# The same blob, where ExecuTorch would misread it: shared state, or inputs that it has no type for.
+# The id of a blob that ExecuTorch would misread, since it shares state or takes int8 or sizes.
 DEPUTE_ID = "DeputeCoreMLBackend"
-# As ExecuTorch spells them. In capitals, they are the members of `coremltools.ComputeUnit`.
+# ExecuTorch's names for the compute units. In upper case, they name `coremltools.ComputeUnit`s.
 COMPUTE_UNITS = ("all", "cpu_only", "cpu_and_gpu", "cpu_and_ne")
 MISSING = "it needs Apple's wheel of coremltools, which exists for macOS and for x86-64 Linux"
 

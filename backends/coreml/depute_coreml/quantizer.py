@@ -1,4 +1,4 @@
-"""What Core ML can quantize."""
+"""The quantizer for the ops that Core ML can run quantized."""
 
 import dataclasses
 from typing import Any, ClassVar
@@ -7,7 +7,7 @@ from depute.quantizers import SCHEMES, Role, TableQuantizer
 
 
 class CoreMLQuantizer(TableQuantizer):
-    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+    """Quantizes a model for Core ML. See `TableQuantizer` for the arguments."""
 
     schemes: ClassVar[Any] = {
         "int8": SCHEMES["int8"],

@@ -1,4 +1,4 @@
-"""The run-time half: Core ML on a Mac, and the stand-in elsewhere."""
+"""Runs the backend's blobs: with Core ML on a Mac, and with a NumPy interpreter elsewhere."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,12 +30,12 @@ class _Partition:
     context: Context
 
     def buffer(self, state: str) -> Any:
-        """ExecuTorch's files name no buffers, and share none."""
+        """Return a state's key for sharing. ExecuTorch's files name no buffers, and share none."""
         return self.package.buffers.get(state, (self, state))
 
 
 class CoreMLBackend(Backend):
-    # Apple's frameworks do not survive a fork. The stand-in is only NumPy.
+    # Apple's frameworks do not survive a fork, but the NumPy interpreter does.
     fork_safe = not plugin.has_core_ml()
 
     def __init__(self, options: Mapping[str, str]) -> None:
@@ -44,7 +44,7 @@ class CoreMLBackend(Backend):
         self.units, self.cache = options.get("compute_units"), options.get("cache")
         if self.units not in (None, *plugin.COMPUTE_UNITS):
             raise InputError(f"compute_units is {self.units!r}; give one of {plugin.COMPUTE_UNITS}")
-        # A Core ML state belongs to one model. So a buffer lives in the one that used it last.
+        # Core ML models cannot share a state, so each buffer lives in the model that used it last.
         self.holders: dict[Any, tuple[_Partition, str]] = {}
 
     def output_count(self, blob: bytes) -> int:

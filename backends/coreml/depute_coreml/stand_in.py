@@ -1,4 +1,4 @@
-"""Evaluates a saved ML Program where there is no Core ML.
+"""The stand-in: a NumPy interpreter that runs a saved ML Program where Core ML is absent.
 
 Each op computes in fp32, and its result is rounded to the type that the program declares.
 """
@@ -15,16 +15,16 @@ from depute.plugins import Context
 from depute_coreml.kernels import KERNELS
 from depute_coreml.package import Package
 
-# MIL.proto's DataType. Those narrower than a byte are unpacked to one.
+# Both tables are keyed by MIL.proto's DataType. A type of under 8 bits is unpacked to bytes.
 _BITS = {25: 4, 35: 4, 36: 2, 37: 1, 38: 6, 39: 3}
 _DTYPES = {1: "?", 2: "U", 10: "f2", 11: "f4", 21: "i1", 22: "i2", 23: "i4", 25: "i1", 32: "u2"}
 _DTYPES |= {33: "u4"} | dict.fromkeys((31, 35, 36, 37, 38, 39), "u1")
-# What a value's offset in weight.bin points to: a marker, a dtype, the size and the data's offset.
+# A weight's record in weight.bin: a marker, a dtype, the data's size and the data's offset.
 _RECORD, _MARKER = struct.Struct("<IIQQ"), 0xDEADBEEF
 
 
 def _form(tensor: Any) -> tuple[str, tuple[Any, ...]]:
-    """A dtype, and a shape with None for each size that varies."""
+    """Return a tensor type's dtype, and its shape with None for each dynamic size."""
     sizes = (d.constant.size if d.HasField("constant") else None for d in tensor.dimensions)
     return _DTYPES[tensor.dataType], tuple(sizes)
 
@@ -56,28 +56,30 @@ def _widened(value: Any) -> Any:
 @dataclass
 class _Op:
     type: str
-    # Its place in the program, which is its handle in a profile.
+    # The op's index in the program, which is also its handle in a profile.
     index: int
     # The names of the values that each parameter gets.
     inputs: dict[str, list[str]]
     outputs: dict[str, tuple[str, tuple[int | None, ...]]]
 
     def run(self, values: dict[str, Any]) -> None:
-        given = {key: [_widened(values[name]) for name in own] for key, own in self.inputs.items()}
+        given = {
+            key: [_widened(values[name]) for name in item] for key, item in self.inputs.items()
+        }
         with np.errstate(all="ignore"):
             made = KERNELS[self.type](**{k: x if k == "values" else x[0] for k, x in given.items()})
             results = made if isinstance(made, (list, tuple)) else [made]
             for (name, (dtype, shape)), result in zip(self.outputs.items(), results, strict=True):
                 values[name] = result = np.asarray(result, dtype)
                 sizes = zip(shape, result.shape, strict=False)
-                if len(shape) != result.ndim or any(n not in (None, own) for n, own in sizes):
+                if len(shape) != result.ndim or any(n not in (None, item) for n, item in sizes):
                     raise BackendError(f"{name} has the shape {result.shape}, but declares {shape}")
 
 
 class StandIn:
     def __init__(self, package: Package, context: Context) -> None:
         self._context, self._outputs = context, list(package.outputs)
-        # Constants and states.
+        # The values that last between runs: constants and states.
         self._values: dict[str, Any] = {}
         self._ops: list[_Op] = []
         try:
@@ -88,7 +90,9 @@ class StandIn:
                 self._add(index, op, package.weights)
         except (ValueError, LookupError, TypeError, struct.error) as error:
             raise LoadError(f"the ML Program is damaged: {error!r}") from error
-        self._last_reader = {n: op for op in self._ops for own in op.inputs.values() for n in own}
+        self._last_reader = {
+            n: op for op in self._ops for names in op.inputs.values() for n in names
+        }
 
     def _add(self, index: int, op: Any, weights: memoryview) -> None:
         if op.type not in (*KERNELS, "const", "read_state", "write_state"):
@@ -98,15 +102,17 @@ class StandIn:
             return
         inline = {key: value for key, value in op.attributes.items() if key != "name"}
         inputs = {key: [x.name for x in given.arguments] for key, given in op.inputs.items()}
-        inline |= {k: op.inputs[k].arguments[0].value for k, own in inputs.items() if not own[0]}
+        inline |= {
+            k: op.inputs[k].arguments[0].value for k, names in inputs.items() if not names[0]
+        }
         for key, value in inline.items():
             inputs[key] = [f"{index}.{key}"]
             self._values[f"{index}.{key}"] = _read(value, weights)
-        step = _Op(op.type, index, inputs, {x.name: _form(x.type.tensorType) for x in op.outputs})
+        parsed = _Op(op.type, index, inputs, {x.name: _form(x.type.tensorType) for x in op.outputs})
         if op.type.startswith("constexpr_"):
-            step.run(self._values)
+            parsed.run(self._values)
         else:
-            self._ops.append(step)
+            self._ops.append(parsed)
 
     def predict(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         values = self._values | {name: x.astype(self._inputs[name]) for name, x in inputs.items()}
@@ -117,7 +123,7 @@ class StandIn:
                 values |= dict.fromkeys(op.outputs, values[op.inputs["input"][0]])
             else:
                 self._run(op, values)
-        # Only now, so that a run that fails leaves the state as it was.
+        # Commit the states last, so that a failed run leaves them unchanged.
         self._values = {name: values[name] for name in self._values}
         return {name: values[name] for name in self._outputs}
 
@@ -127,7 +133,7 @@ class StandIn:
                 op.run(values)
         except IndexError as error:
             raise InputError(f"{next(iter(op.outputs))} ({op.type}): {error}") from error
-        for name in {name for own in op.inputs.values() for name in own}:
+        for name in {name for names in op.inputs.values() for name in names}:
             kept = name in self._values or name in self._outputs
             if self._last_reader[name] is op and not kept:
                 del values[name]

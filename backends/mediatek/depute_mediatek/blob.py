@@ -1,20 +1,19 @@
-"""The two layouts of a blob. runtime/blob.cpp reads them."""
+"""The two blob layouts, for TFLite and for a compiled DLA. runtime/blob.cpp reads them."""
 
 import struct
 import zlib
 
+from depute.format.envelope import Envelope
 from depute.plugins import PreprocessResult
 
 
 def with_tflite(model: bytes) -> PreprocessResult:
-    """Ours: a magic number, a version, the model's size and its checksum, and the model."""
-    return PreprocessResult(
-        struct.pack("<4sIII", b"DMTK", 1, len(model), zlib.crc32(model)) + model
-    )
+    """Return a blob in depute's layout, which holds a TFLite model."""
+    return PreprocessResult(Envelope("magic version size checksum body", b"DMTK").seal(model))
 
 
 def with_dla(dla: bytes, model: bytes | None, inputs: int, outputs: int) -> PreprocessResult:
-    """ExecuTorch's. The model goes in named data, where only depute's runtime looks for it."""
+    """Return a blob in ExecuTorch's layout. The TFLite goes in named data, for depute only."""
     blob = struct.pack("<BIII", 1, inputs, outputs, len(dla)) + dla
     named = {f"mediatek/{zlib.crc32(blob)}": with_tflite(model).blob} if model else {}
     return PreprocessResult(blob, named)

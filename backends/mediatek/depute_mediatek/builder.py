@@ -1,4 +1,4 @@
-"""What the rules write to. It moves data only when an op needs its dims in another order."""
+"""The builder that the rules emit into. It transposes data only when an op needs another order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from depute.graph import Quantization, constant_of, is_dequantize, quantization_of
+from depute.graph import Quantization, constant_of, dtype_name, is_dequantize, quantization_of
 from depute.partitioners import Builder, Operand, Reordered
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported
 from depute_mediatek import tflite
@@ -28,8 +28,8 @@ class Value(Reordered):
 
 
 def check_type(dtype: torch.dtype, quantization: Quantization | None) -> None:
-    """Raise Unsupported unless the MDLA has such activations."""
-    name = str(dtype).removeprefix("torch.")
+    """Raise Unsupported unless the MDLA, MediaTek's NPU, supports activations of this type."""
+    name = dtype_name(dtype)
     if quantization is None:
         if dtype not in (torch.float32, torch.bool):
             raise Unsupported(f"it has a tensor of {name}; give float32, or quantize the model")
@@ -51,8 +51,8 @@ class TfliteBuilder(Builder):
         check_shape(operand.shape)
         check_type(operand.dtype, operand.quantization)
         if self.trial and is_dequantize(node := operand.node):
-            steps = quantization_of(node)
-            if constant_of(node.args[0]) is not None and not (steps and steps.is_per_tensor):
+            q = quantization_of(node)
+            if constant_of(node.args[0]) is not None and not (q and q.is_per_tensor):
                 raise Unsupported("the MDLA takes such weights only in a layer of integers")
         self.model.inputs.append(Tensor(operand.shape, operand.dtype, operand.quantization))
         return Value.of(self.model.inputs[-1])
@@ -77,21 +77,21 @@ class TfliteBuilder(Builder):
     def compute(
         self, code: str, inputs: Sequence[Any], shape: Sequence[int], **options: Any
     ) -> Any:
-        """An op on floats, or on integers with the scale of the running rule's result."""
+        """Add an op. If its inputs are quantized, it gets the scale of the current result."""
         operands = [x for x in inputs if isinstance(x, Tensor)]
         if any(x.dtype == torch.bool for x in operands):
             raise Unsupported("the MDLA does not compute on booleans")
-        steps = self.result.quantization if operands[0].quantization else None
-        output = Tensor(tuple(shape), steps.dtype if steps else torch.float32, steps)
+        q = self.result.quantization if operands[0].quantization else None
+        output = Tensor(tuple(shape), q.dtype if q else torch.float32, q)
         return self.model.add(code, inputs, output, **options)
 
     def in_order(self, x: Value, order: Sequence[int] | None = None) -> Tensor:
-        """The data with its dims in this order, which by default is row-major."""
+        """Return the tensor with its dims in this order, which defaults to row-major."""
         dims = range(x.rank) if order is None else order
         return self.model.transpose(x.tensor, [x.axis(dim) for dim in dims])
 
     def reshaped(self, x: Value, shape: Sequence[int]) -> Value:
-        """Data moves only if more changes than dims of size 1."""
+        """Reshape a value. Adding or removing sizes of 1 keeps its dim order."""
         if tuple(shape) == x.shape:
             return x
         if (order := x.order_as(shape)) is None:
@@ -99,7 +99,7 @@ class TfliteBuilder(Builder):
         return Value(self.model.reshape(x.tensor, [shape[dim] for dim in order]), order)
 
     def aligned(self, values: Sequence[Value]) -> tuple[list[Tensor], tuple[int, ...]]:
-        """Give tensors one rank and one order: that of the one that would cost most to move."""
+        """Give tensors one rank, and the dim order of the one that costs most to transpose."""
         rank = max(x.rank for x in values)
 
         def cost(x: Value) -> tuple[bool, int, bool]:

@@ -1,4 +1,4 @@
-"""A TFLite graph under construction, which refuses whatever the MDLA does not take."""
+"""A TFLite graph under construction, which refuses shapes that MediaTek's NPU (the MDLA) lacks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,8 +11,8 @@ from depute.plugins import Unsupported
 
 MAX_RANK, MAX_SIDE = 4, 65535
 
-# The TFLite ops that we write, with the tables of their options. LiteRT's MediaTek compiler lists
-# every one as supported.
+# The TFLite ops that the backend emits, each with the name of its options table. LiteRT's MediaTek
+# compiler lists all of them as supported.
 OPTIONS = {
     **dict.fromkeys(("ABS", "DEQUANTIZE", "GREATER", "HARD_SWISH", "LOGISTIC", "MAXIMUM"), ""),
     **dict.fromkeys(("MINIMUM", "PAD", "PADV2", "PRELU", "QUANTIZE", "RELU", "RESHAPE"), ""),
@@ -42,7 +42,7 @@ class Tensor:
     shape: tuple[int, ...]
     dtype: torch.dtype
     quantization: Quantization | None = None
-    # For a constant.
+    # The elements of a constant.
     data: torch.Tensor | None = None
     # Whether the data are stored in 4 bits each.
     is_packed: bool = False
@@ -58,7 +58,7 @@ class Op:
     code: str
     inputs: list[Tensor]
     output: Tensor
-    # Under their names in TFLite's schema.
+    # The op's options, under their names in TFLite's schema.
     options: dict[str, Any]
 
 
@@ -82,7 +82,7 @@ class Model:
         self._made: dict[Any, Tensor] = {}
 
     def add(self, code: str, inputs: Sequence[Any], output: Tensor, **options: Any) -> Tensor:
-        """An input is a Tensor, or a list of integers."""
+        """Add an op. Each input is a Tensor or a list of integers."""
         check_shape(output.shape)
         tensors = [
             x if isinstance(x, Tensor) else Tensor.of(torch.tensor(x, dtype=torch.int32))
@@ -95,7 +95,7 @@ class Model:
     def move(
         self, code: str, inputs: Sequence[Any], shape: Sequence[int], **options: Any
     ) -> Tensor:
-        """An op whose result has the type and the scale of its first input."""
+        """Add an op whose result has the type and the scale of its first input."""
         output = Tensor(tuple(shape), inputs[0].dtype, inputs[0].quantization)
         return self.add(code, inputs, output, **options)
 

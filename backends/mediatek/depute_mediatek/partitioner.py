@@ -1,4 +1,4 @@
-"""The export half of the backend."""
+"""The MediaTek partitioner, and the passes that run before lowering."""
 
 import functools
 import math
@@ -21,18 +21,28 @@ from depute.plugins import (
 )
 from depute_mediatek import blob, sdk
 from depute_mediatek.plugin import DLA_ID, TFLITE_IDS
-from depute_mediatek.rules import FUSING_OPS, rules
+from depute_mediatek.rules import rules
+from depute_mediatek.rules.table import aten
 
-# ExecuTorch's name for the chip's spec. The others are set only for a DLA.
+# The compile specs' keys. The first is ExecuTorch's; the others are set only to compile a DLA.
 _PLATFORM, _FLAGS, _TIMEOUT, _ALONE = "platform-config", "ncc-flags", "ncc-timeout", "dla-alone"
 
 
-class NeuroPilotPartitioner(RulePartitioner):
-    """Hands the NPU of one chip every op that it runs, or those `only_ops` and `skip_ops` allow.
+# The ops whose TFLite operators can apply a fused ReLU.
+_FUSING_OPS = {
+    *(op for x in (aten.add, aten.sub, aten.mul, aten.div) for op in (x.Tensor, x.Scalar)),
+    *(op for x in (aten.conv1d, aten.conv2d) for op in (x.default, x.padding)),
+    *(x.default for x in (aten.convolution, aten.linear, aten.addmm, aten.baddbmm)),
+}
 
-    `dla` says whether to compile with the NeuroPilot SDK; by default, if it is installed. Its
-    compiler gets `flags` after ours, and `timeout` seconds for each partition. The file keeps the
-    TFLite beside the DLA, for depute's runtime and its check, unless `keep_tflite` is False.
+
+class NeuroPilotPartitioner(RulePartitioner):
+    """Hands the NPU of the chip `platform` every op that it supports.
+
+    `dla` says whether to compile a DLA, the NPU's binary format, with the NeuroPilot SDK. The
+    default is to do so if the SDK is installed. Its compiler gets `flags` after depute's flags, and
+    `timeout` seconds for each partition. Unless `keep_tflite` is False, the file also keeps the
+    TFLite model, for depute's runtime and its accuracy check.
     """
 
     rules = rules
@@ -80,7 +90,7 @@ class NeuroPilotPartitioner(RulePartitioner):
                 "ExecuTorch's MediaTek backend runs only a DLA, which takes the NeuroPilot SDK. "
                 f"{sdk.REMEDY}, and do not give dla=False"
             )
-        # The next backend can run a declined op on integers only if it gets the conversions too.
+        # Leave a declined op's conversions to the next backend too, so that it can run on integers.
         kept = dict(verdicts)
         for op in (node for node, verdict in verdicts.items() if not verdict):
             around = [*filter(is_dequantize, op.all_input_nodes), *filter(is_quantize, op.users)]
@@ -98,7 +108,7 @@ class NeuroPilotPartitioner(RulePartitioner):
 
 class NeuroPilotPreprocess(RulePreprocess):
     rules = rules
-    passes = (fold_batch_norm, functools.partial(fuse_activations, ops=FUSING_OPS))
+    passes = (fold_batch_norm, functools.partial(fuse_activations, ops=_FUSING_OPS))
 
     def preprocess(
         self, exported_program: ExportedProgram, compile_specs: Sequence[CompileSpec]

@@ -1,8 +1,8 @@
-"""The entry point."""
+"""The entry point through which depute discovers the MediaTek backend."""
 
 from depute.plugins import BackendInfo, hookimpl
 
-# For each chip, the id of a blob that holds TFLite. runtime/plugin.cpp lists the same.
+# For each chip, the backend id of its TFLite blobs. runtime/plugin.cpp has the same list.
 TFLITE_IDS = {chip: f"DeputeMediaTek.{chip}" for chip in ("mt6989", "mt6991", "mt6993")}
 DLA_ID = "NeuropilotBackend"
 

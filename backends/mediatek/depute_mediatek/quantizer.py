@@ -1,4 +1,4 @@
-"""What the MDLA computes on integers."""
+"""The quantizer for the integer ops of MediaTek's NPU."""
 
 from typing import Any, ClassVar
 
@@ -9,16 +9,16 @@ from depute.quantizers import SCHEMES, FixedRange, Role, Scheme, TableQuantizer
 from depute_mediatek.model import MAX_RANK
 
 _NAMES = {"A8W8": "int8", "A16W8": "16a8w", "A8W4": "8a4w", "A16W4": "16a4w"}
-# In 16 bits, TFLite interpolates these from tables that are many steps off.
+# In 16 bits, TFLite interpolates these functions from tables that are many LSBs off.
 _CURVES = ("gelu", "hardswish", "sigmoid", "tanh")
 
 
 class NeuroPilotQuantizer(TableQuantizer):
-    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+    """Quantizes a model for MediaTek's NPU. See `TableQuantizer` for the arguments."""
 
-    # MediaTek's names, and depute's for the same.
+    # Each scheme is known by MediaTek's name and by depute's.
     schemes: ClassVar[Any] = {
-        name: SCHEMES[common] for own, common in _NAMES.items() for name in (own, common)
+        name: SCHEMES[common] for mediatek, common in _NAMES.items() for name in (mediatek, common)
     }
     table: ClassVar[Any] = {
         Role.WEIGHTED: "linear conv1d conv2d conv_transpose1d conv_transpose2d batch_norm",

@@ -13,7 +13,7 @@ from depute.plugins import Unsupported
 
 REMEDY = "Put ncc-tflite on PATH, or set NEUROPILOT_SDK to the SDK's folder"
 _FOLDERS = ("neuron_sdk/host/bin", "host/bin")
-# From here up, an exit status is the shell's or the loader's, and is no verdict on the model.
+# Exit statuses from 126 up come from the shell or the loader, and say nothing about the model.
 _CANNOT_START = 126
 
 
@@ -31,14 +31,14 @@ def find_compiler() -> str | None:
 
 
 def compile_dla(model: bytes, flags: Sequence[str], timeout: float) -> bytes:
-    """Raises Unsupported if the compiler refuses the model, and BackendError if it is at fault."""
+    """Raises Unsupported if the compiler refuses the model, and BackendError if it fails."""
     found = find_compiler()
     if found is None:
         raise BackendError(f"a DLA needs the NeuroPilot SDK. {REMEDY}")
     compiler = Path(found).resolve()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model.tflite").write_bytes(model)
-        # Relative names keep the folder's out of the DLA.
+        # Relative file names keep the temporary folder's name out of the DLA.
         status, said = _run(compiler, [*flags, "model.tflite", "-o", "model.dla"], folder, timeout)
         if 0 < status < _CANNOT_START:
             raise Unsupported(f"ncc-tflite exits with status {status}: {said}")
@@ -53,7 +53,7 @@ def compile_dla(model: bytes, flags: Sequence[str], timeout: float) -> bytes:
 
 
 def _run(compiler: Path, arguments: Sequence[str], folder: str, timeout: float) -> tuple[int, str]:
-    """The exit status, and the end of what it printed."""
+    """Run the compiler, and return its exit status and the end of its output."""
     libraries = [str(compiler.parent.parent / "lib"), os.environ.get("LD_LIBRARY_PATH")]
     try:
         process = subprocess.Popen(
@@ -76,9 +76,8 @@ def _run(compiler: Path, arguments: Sequence[str], folder: str, timeout: float) 
                 "timeout, or dla=False to keep the TFLite"
             ) from None
         finally:
-            # It may be a script, whose children must end too.
+            # The compiler may be a script, so kill its whole process group.
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
-    return process.returncode, " ".join(said.decode(errors="replace").split())[
-        -500:
-    ] or "no message"
+    message = " ".join(said.decode(errors="replace").split())
+    return process.returncode, message[-500:] or "no message"

@@ -7,17 +7,18 @@ import numpy as np
 import torch
 from ai_edge_litert import schema_py_generated as schema
 
+from depute.graph import dtype_name, pack_nibbles
 from depute.plugins import Unsupported
 from depute_mediatek.model import OPTIONS, Model, Op, Tensor
 
 _ALIGNMENT = 16
 _MOST_DATA = 2**31 - 2**24
-# An op's number goes in a byte as well, which holds this for all that came later.
+# The deprecated one-byte opcode field holds this value for every newer op.
 _LAST_OLD_CODE = 127
 
 
 class _Buffer:
-    """In place of `schema.BufferT`, which does not align its data."""
+    """Replaces `schema.BufferT`, which does not align its data."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -34,7 +35,7 @@ class _Buffer:
 def _table(kind: str, **fields: Any) -> Any:
     table = getattr(schema, f"{kind}T")()
     for name, value in fields.items():
-        getattr(table, name)  # A misspelt field would be dropped.
+        getattr(table, name)  # Raises for a misspelled field, which would otherwise be ignored.
         setattr(table, name, value)
     return table
 
@@ -42,15 +43,14 @@ def _table(kind: str, **fields: Any) -> Any:
 def _bytes(tensor: Tensor) -> bytes:
     if tensor.data is None:
         return b""
-    items = tensor.data.detach().contiguous().numpy().ravel()
+    items = tensor.data.detach().flatten()
     if tensor.is_packed:
-        nibbles = np.pad(items.view(np.uint8) & 0xF, (0, items.size % 2))
-        items = nibbles[::2] | nibbles[1::2] << 4
-    return bytes(items.tobytes())
+        items = pack_nibbles(torch.nn.functional.pad(items, (0, len(items) % 2)))
+    return bytes(items.numpy().tobytes())
 
 
 def _tensor(tensor: Tensor, name: str, buffer: int) -> Any:
-    kind = "INT4" if tensor.is_packed else str(tensor.dtype).removeprefix("torch.").upper()
+    kind = "INT4" if tensor.is_packed else dtype_name(tensor.dtype).upper()
     fields: dict[str, Any] = {"type": getattr(schema.TensorType, kind), "hasRank": True}
     if quantization := tensor.quantization:
         scales = torch.as_tensor(quantization.scale, dtype=torch.float32)
@@ -60,7 +60,7 @@ def _tensor(tensor: Tensor, name: str, buffer: int) -> Any:
             zeroPoint=np.full(scales.numel(), quantization.zero_point, np.int64),
             quantizedDimension=int(np.argmax(scales.shape or 0)),
         )
-    # LiteRT does not write an output that has no dims.
+    # LiteRT leaves a rank-0 output unwritten, so a scalar gets the shape [1].
     return _table("Tensor", name=name, shape=list(tensor.shape) or [1], buffer=buffer, **fields)
 
 

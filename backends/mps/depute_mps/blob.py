@@ -1,10 +1,9 @@
-"""The blob: a FlatBuffer, then its CRC-32. `runtime/blob.cpp` reads it."""
+"""The blob format: a FlatBuffer, followed by its CRC-32. `runtime/blob.cpp` reads it."""
 
-import struct
-import zlib
 from dataclasses import dataclass
 
 from depute.format import flatbuffer
+from depute.format.envelope import Envelope
 from depute.format.flatbuffer import f64, i64, u32
 
 IDENTIFIER = b"DMLX"
@@ -12,31 +11,30 @@ VERSION = 1
 
 
 @dataclass
-class Step:
-    """It gives one tensor or one size, which later steps name by the step's index."""
+class Instruction:
+    """Computes one tensor or one size, which later instructions refer to by index."""
 
     op: str
     tensors: list[u32]
     numbers: list[i64]
-    # The positions in `numbers` that hold no number, but the index of a step that gives a size.
+    # The positions in `numbers` that hold the index of an instruction that computes a size.
     varying: list[u32]
     reals: list[f64]
     dtype: str
-    # Of a mutable buffer, or of the named data that holds a constant.
+    # The name of a mutable buffer, or the key of a large constant in the named data.
     name: str
-    # A small constant.
+    # The elements of a small constant.
     data: bytes
-    # The debug handle of its node, or -1.
+    # The debug handle of the graph node, or -1.
     handle: i64
 
 
 @dataclass
 class Blob:
     version: u32
-    steps: list[Step]
+    instructions: list[Instruction]
     outputs: list[u32]
 
 
 def encode(blob: Blob) -> bytes:
-    table = flatbuffer.encode(blob, IDENTIFIER)
-    return table + struct.pack("<I", zlib.crc32(table))
+    return Envelope("body checksum").seal(flatbuffer.encode(blob, IDENTIFIER))

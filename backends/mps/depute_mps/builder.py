@@ -1,4 +1,4 @@
-"""Collects a partition's inputs, outputs and buffers, and writes the steps that they need."""
+"""Collects a partition's inputs, outputs and buffers, and writes the instructions they need."""
 
 import dataclasses
 import hashlib
@@ -10,7 +10,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_aggregate
 
-from depute.graph import SymbolicSize
+from depute.graph import SymbolicSize, dtype_name
 from depute.partitioners import Builder, Operand
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported
 from depute_mps import blob
@@ -44,12 +44,14 @@ class MlxBuilder(Builder):
 
     def computed_in(self, dtype: torch.dtype) -> torch.dtype:
         if dtype not in _DTYPES:
-            raise Unsupported(f"the backend has no {_name(dtype)}; use float32, or int32 or int64")
+            raise Unsupported(
+                f"the backend has no {dtype_name(dtype)}; use float32, or int32 or int64"
+            )
         return self._precision if dtype == torch.float32 else dtype
 
     @property
     def dtype(self) -> torch.dtype:
-        """Of the running rule's result."""
+        """The dtype in which the current result is computed."""
         return self.computed_in(self.result.dtype)
 
     def input(self, operand: Operand) -> Value:
@@ -81,7 +83,7 @@ class MlxBuilder(Builder):
         self._outputs.append(operand.value.to(operand.dtype))
 
     def lowered(self, arguments: Any) -> Any:
-        """The same nesting, with Values for Operands and Sizes for SymbolicSizes."""
+        """Convert the Operands in nested arguments to Values, and the SymbolicSizes to Sizes."""
 
         def lower(x: Any) -> Any:
             if isinstance(x, Operand):
@@ -89,8 +91,6 @@ class MlxBuilder(Builder):
             if isinstance(x, SymbolicSize):
                 numbers = (n for n in self.node.all_input_nodes if str(n.meta["val"]) == repr(x))
                 return self._sizes.get(repr(x)) or self._size(next(numbers))
-            if isinstance(x, complex):
-                raise Unsupported(f"its argument {x} is complex")
             return x
 
         return map_aggregate(arguments, lower)
@@ -102,45 +102,41 @@ class MlxBuilder(Builder):
         return value.shaped(self._sizes.get(repr(n), n) for n in operand.shape)
 
     def _size(self, number: Any) -> Any:
-        """The core works a size out from the inputs' shapes, in nodes of plain arithmetic."""
+        """Translate the graph nodes in which depute computes a size from the inputs' shapes."""
         if not isinstance(number, Node):
             return number
         known = self._sizes.get(str(number.meta["val"]))
         return known or _ARITHMETIC[number.target](*map(self._size, number.args))
 
     def label(self, results: Sequence[Value]) -> None:
-        """Give the new steps behind these results the handle of the running rule's node."""
-        for step in _behind(results, lambda step: step.handle is None):
-            step.handle = self.node.meta.get("debug_handle", -1)
+        """Give the current node's debug handle to the new expressions behind these results."""
+        for expr in _dependencies(results, lambda expr: expr.handle is None):
+            expr.handle = self.node.meta.get("debug_handle", -1)
 
     def finish(self) -> PreprocessResult:
-        steps: list[blob.Step] = []
+        instructions: list[blob.Instruction] = []
         index: dict[Expression, int] = {}
         first: dict[str, int] = {}
         named: dict[str, Any] = {}
-        for expression in _behind([*self._outputs, *self._writes], lambda step: True):
-            step = _step(expression, index, named)
-            # Equal steps run once, as when every layer prepares the same mask.
-            index[expression] = first.setdefault(repr(step), len(steps))
-            if index[expression] == len(steps):
+        for expression in _dependencies([*self._outputs, *self._writes], lambda op: True):
+            op = _instruction(expression, index, named)
+            # Equal instructions run once, for example when every layer prepares the same mask.
+            index[expression] = first.setdefault(repr(op), len(instructions))
+            if index[expression] == len(instructions):
                 handle = -1 if expression.handle is None else expression.handle
-                steps.append(dataclasses.replace(step, handle=handle))
-        written = blob.Blob(blob.VERSION, steps, [index[value] for value in self._outputs])
-        handles = {step.handle: [step.handle] for step in steps if step.handle >= 0}
+                instructions.append(dataclasses.replace(op, handle=handle))
+        written = blob.Blob(blob.VERSION, instructions, [index[value] for value in self._outputs])
+        handles = {op.handle: [op.handle] for op in instructions if op.handle >= 0}
         return PreprocessResult(blob.encode(written), named, handles)
 
 
-def _behind(results: Sequence[Expression], wanted: Any) -> list[Expression]:
+def _dependencies(results: Sequence[Expression], wanted: Any) -> list[Expression]:
     found, waiting = set(), list(results)
     while waiting:
-        if (step := waiting.pop()) not in found and wanted(step):
-            found.add(step)
-            waiting += step.sources
-    return sorted(found, key=lambda step: step.birth)
-
-
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+        if (expr := waiting.pop()) not in found and wanted(expr):
+            found.add(expr)
+            waiting += expr.sources
+    return sorted(found, key=lambda expr: expr.serial)
 
 
 def _bytes_of(data: torch.Tensor) -> Any:
@@ -149,24 +145,26 @@ def _bytes_of(data: torch.Tensor) -> Any:
     return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy()
 
 
-def _step(step: Expression, index: dict[Expression, int], named: dict[str, Any]) -> blob.Step:
-    name, data, dtype = step.name, b"", ""
-    if isinstance(step, Value):
-        dtype = _name(step.dtype)
-    if isinstance(step, Value) and step.data is not None:
-        content = _bytes_of(step.data.to(step.dtype))
+def _instruction(
+    expr: Expression, index: dict[Expression, int], named: dict[str, Any]
+) -> blob.Instruction:
+    name, data, dtype = expr.name, b"", ""
+    if isinstance(expr, Value):
+        dtype = dtype_name(expr.dtype)
+    if isinstance(expr, Value) and expr.data is not None:
+        content = _bytes_of(expr.data.to(expr.dtype))
         if content.size <= _INLINE_BYTES:
             data = content.tobytes()
         else:
-            digest = hashlib.sha256(f"{dtype}{step.numbers}".encode())
+            digest = hashlib.sha256(f"{dtype}{expr.numbers}".encode())
             digest.update(content)
             named[name := f"mps.{digest.hexdigest()[:32]}"] = content
-    return blob.Step(
-        op=step.op,
-        tensors=[index[value] for value in step.tensors],
-        numbers=[index[n] if isinstance(n, Size) else int(n) for n in step.numbers],
-        varying=[i for i, n in enumerate(step.numbers) if isinstance(n, Size)],
-        reals=[float(x) for x in step.reals],
+    return blob.Instruction(
+        op=expr.op,
+        tensors=[index[value] for value in expr.tensors],
+        numbers=[index[n] if isinstance(n, Size) else int(n) for n in expr.numbers],
+        varying=[i for i, n in enumerate(expr.numbers) if isinstance(n, Size)],
+        reals=[float(x) for x in expr.reals],
         dtype=dtype,
         name=name,
         data=data,

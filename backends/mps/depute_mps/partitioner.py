@@ -1,4 +1,4 @@
-"""The export half of the backend."""
+"""The MPS partitioner, and the passes that run before lowering."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from depute_mps.rules import rules
 class MPSPartitioner(RulePartitioner):
     """Hands MLX every op that it runs, or those that `only_ops` and `skip_ops` allow.
 
-    `precision` is what fp32 tensors are stored and computed in. Others keep their own dtype.
+    fp32 tensors are stored and computed in `precision`. Other tensors keep their dtype.
     """
 
     backend_id = BACKEND_ID

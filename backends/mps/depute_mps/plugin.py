@@ -1,10 +1,10 @@
-"""The entry point."""
+"""The entry point through which depute discovers the MPS backend."""
 
 import sys
 
 from depute.plugins import BackendInfo, Cost, hookimpl
 
-# Not ExecuTorch's "MPSBackend" or "MLXBackend", which read other blobs.
+# The id differs from ExecuTorch's "MPSBackend" and "MLXBackend", which read other blobs.
 BACKEND_ID = "DeputeMpsBackend"
 
 
@@ -17,7 +17,7 @@ def depute_backend() -> BackendInfo:
         ids=[BACKEND_ID],
         level="native" if on_metal else "stand-in",
         tolerance=1e-3 if on_metal else 1e-4,
-        # A guess at an M1, not a measurement.
+        # These figures are a guess for an Apple M1, not a measurement.
         cost=Cost(gflops=1500, memory_gbps=60, call_us=300, transfer_gbps=20),
         partitioner="depute_mps.partitioner:MPSPartitioner",
         preprocess="depute_mps.partitioner:MPSPreprocess",

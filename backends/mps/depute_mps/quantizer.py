@@ -1,4 +1,4 @@
-"""What MLX has quantized kernels for."""
+"""The quantizer for MLX's weight-only kernels."""
 
 import dataclasses
 from typing import Any, ClassVar
@@ -7,7 +7,7 @@ from depute.quantizers import SCHEMES, Role, TableQuantizer
 
 
 class MPSQuantizer(TableQuantizer):
-    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+    """Quantizes the weights of linear layers. See `TableQuantizer` for the arguments."""
 
     schemes: ClassVar[Any] = {
         "int8-groups": dataclasses.replace(SCHEMES["int8-weights"], granularity=64),

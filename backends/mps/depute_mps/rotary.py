@@ -1,6 +1,6 @@
-"""Finds `x * cos + rotate_half(x) * sin`, and gives it to MLX's fused kernel.
+"""A pass that replaces `x * cos + rotate_half(x) * sin` with MLX's fused RoPE kernel.
 
-That kernel takes positions and frequencies, so the pass works back to those from the cosines.
+That kernel takes positions and frequencies, so the pass recovers them from the cosines and sines.
 """
 
 import itertools
@@ -24,7 +24,7 @@ from depute.graph import (
 
 aten = torch.ops.aten
 
-# It stands for the kernel, and never runs in PyTorch. The positions run over `axes` of x.
+# A placeholder op for the kernel, which never runs in PyTorch. Positions vary along `axes` of x.
 torch.library.define(
     "depute_mps::rope", "(Tensor x, Tensor positions, int[] axes, float[] periods) -> Tensor"
 )
@@ -33,7 +33,7 @@ ROPE = torch.ops.depute_mps.rope.default
 
 _LOOKUPS = (aten.index.Tensor, aten.index_select.default, aten.embedding.default, aten.slice.Tensor)
 _CASTS = (aten._to_copy.default, aten.to.dtype)
-# How far the kernel's cosines may be from those of a table in fp32.
+# The largest allowed difference between the kernel's cosines and those of an fp32 table.
 _TOLERANCE = 5e-5
 
 
@@ -81,7 +81,7 @@ def _rotations(add: Node) -> Iterator[tuple[Node, Node, Node]]:
 
 
 def _halves(node: Any) -> Any:
-    """The two tensors that a node joins along the last dim."""
+    """Return the two tensors that a node concatenates along the last dim, or None."""
     if not _is(node, aten.cat.default):
         return None
     parts, dim = arguments(node).values()
@@ -106,15 +106,17 @@ def _is_half(part: Any, x: Node, which: int) -> bool:
 
 
 def _varying_axes(x: Node, cos: Node) -> list[int] | None:
-    shape, own = shape_of(x), shape_of(cos)
-    own = (1,) * (len(shape) - len(own)) + own
-    axes = [axis for axis, size in enumerate(own[:-1]) if size != 1]
-    fits = len(own) == len(shape) and all(own[axis] == shape[axis] for axis in (*axes, -1))
+    shape, cos_shape = shape_of(x), shape_of(cos)
+    cos_shape = (1,) * (len(shape) - len(cos_shape)) + cos_shape
+    axes = [axis for axis, size in enumerate(cos_shape[:-1]) if size != 1]
+    fits = len(cos_shape) == len(shape) and all(
+        cos_shape[axis] == shape[axis] for axis in (*axes, -1)
+    )
     return axes if fits else None
 
 
 def _source(node: Any) -> Any:
-    """What holds the same rows, before any reshapes, casts between floats and products with 1."""
+    """Skip back over reshapes, float casts and multiplications by 1 that keep the same rows."""
     while _is(node, *RESHAPES, *_CASTS) or (_is(node, aten.mul.Tensor) and node.args[1] == 1):
         source = node.args[0]
         if shape_of(source)[-1:] != shape_of(node)[-1:] or not _dtype(source).is_floating_point:
@@ -126,7 +128,7 @@ def _source(node: Any) -> Any:
 
 
 def _from_angles(cos: Node, sin: Node) -> Any:
-    """For the cosines and sines of `positions * frequencies`, twice over."""
+    """Find positions and periods where the angles are `cat([positions * frequencies] * 2)`."""
     if not (_is(cos, aten.cos.default) and _is(sin, aten.sin.default)) or cos.args != sin.args:
         return None
     halves = _halves(cos.args[0])
@@ -134,10 +136,10 @@ def _from_angles(cos: Node, sin: Node) -> Any:
         return None
     angles = halves[0]
     pairs = [pair for pair in _factors(angles) if shape_of(pair[0])[-1:] == (1,)]
-    for positions, speeds in [angles.args] if _is(angles, aten.outer.default) else pairs:
+    for positions, frequencies in [angles.args] if _is(angles, aten.outer.default) else pairs:
         while _dtype(positions) == torch.float32 and _is(positions, *RESHAPES, *_CASTS):
             positions = positions.args[0]
-        values, width = constant_of(speeds), shape_of(angles)[-1]
+        values, width = constant_of(frequencies), shape_of(angles)[-1]
         if values is None or _dtype(positions) not in (torch.int32, torch.int64):
             continue
         if values.shape[-1:] == (width,) == (values.numel(),):
@@ -146,7 +148,7 @@ def _from_angles(cos: Node, sin: Node) -> Any:
 
 
 def _from_tables(before: Node, cos: Any, sin: Any) -> Any:
-    """For constant tables with a row for each position, or the same rows of two such tables."""
+    """Find positions and periods from constant tables with a row for each position."""
     tables: Any = cos, sin
     if looked_up := _is(cos, *_LOOKUPS):
         if (cos.target, cos.args[1:], cos.kwargs) != (sin.target, sin.args[1:], sin.kwargs):
@@ -168,14 +170,16 @@ def _from_tables(before: Node, cos: Any, sin: Any) -> Any:
 
 
 def _periods(cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor | None:
-    """The reciprocal frequencies with which the kernel gives back every item of the tables."""
+    """Return the reciprocal frequencies with which the kernel reproduces the tables, or None."""
     half = cos.shape[1] // 2
-    speeds = torch.zeros(half, dtype=torch.float64)
-    # Each row refines what the earlier ones gave, which tells how many whole turns it holds.
+    frequencies = torch.zeros(half, dtype=torch.float64)
+    # Rows 1, 2, 4, ... each refine the estimate, which in turn unwraps the next row's phase.
     for row in (1 << power for power in range((len(cos) - 1).bit_length())):
-        missing = torch.atan2(sin[row, :half].double(), cos[row, :half].double()) - row * speeds
-        speeds += ((missing + math.pi) % math.tau - math.pi) / row
-    periods = (1 / speeds).float()
+        missing = (
+            torch.atan2(sin[row, :half].double(), cos[row, :half].double()) - row * frequencies
+        )
+        frequencies += ((missing + math.pi) % math.tau - math.pi) / row
+    periods = (1 / frequencies).float()
     angles = torch.outer(torch.arange(len(cos)), 1 / periods).repeat(1, 2)
     error = torch.maximum((angles.cos() - cos).abs(), (angles.sin() - sin).abs()).max()
     return periods if error <= max(_TOLERANCE, torch.finfo(cos.dtype).eps) else None

@@ -8,14 +8,16 @@ from typing import Any
 
 import torch
 
+from depute.graph import dtype_name
+
 NARROW = (torch.float16, torch.bfloat16)
-# A constant with more items is widened as it runs, so that the file stays small.
+# A constant with more elements than this is cast at run time, which keeps the file small.
 _FEW = 1 << 14
-_births = itertools.count()
+_serials = itertools.count()
 
 
 class Expression:
-    """One step of the blob. `runtime/ops.cpp` says what each op's numbers mean."""
+    """A future instruction of the blob. `runtime/ops.cpp` defines each op's `numbers`."""
 
     def __init__(
         self,
@@ -26,7 +28,7 @@ class Expression:
         name: str = "",
     ) -> None:
         self.op, self.tensors, self.numbers, self.reals = op, tensors, numbers, reals
-        self.name, self.birth = name, next(_births)
+        self.name, self.serial = name, next(_serials)
         self.handle: int | None = None
 
     @property
@@ -35,7 +37,7 @@ class Expression:
 
 
 class Size(Expression):
-    """An integer that varies. It equals only itself."""
+    """An integer that is known only at run time. Sizes compare by identity."""
 
     def __add__(self, other: Any) -> Any:
         return self if other == 0 else Size("size_add", (), (self, other))
@@ -69,13 +71,13 @@ def smaller(a: Any, b: Any) -> Any:
 
 
 def _operator(op: str, swapped: bool = False) -> Any:
-    return lambda own, other: each(op, other, own) if swapped else each(op, own, other)
+    return lambda value, other: each(op, other, value) if swapped else each(op, value, other)
 
 
 class Value(Expression):
-    """A tensor. Its dtype is that of its first source, unless given."""
+    """A tensor. Unless `dtype` is given, it is the dtype of the first input tensor."""
 
-    # Known for a rule's arguments, and wherever it is plain from the op.
+    # The shape is None, except on a rule's arguments and where the op makes it obvious.
     shape: Any = None
     data: torch.Tensor | None = None
 
@@ -85,7 +87,7 @@ class Value(Expression):
 
     def __repr__(self) -> str:
         sizes = ", ".join("dynamic" if isinstance(n, Size) else str(n) for n in self.shape or ())
-        return f"{str(self.dtype).removeprefix('torch.')}[{sizes}]"
+        return f"{dtype_name(self.dtype)}[{sizes}]"
 
     @property
     def rank(self) -> int:
@@ -106,7 +108,7 @@ class Value(Expression):
         return Value("cast", [self], dtype=dtype).shaped(self.shape)
 
     def wide(self) -> "Value":
-        """PyTorch computes 16-bit floats in fp32, and rounds each op's result once."""
+        """Widen 16-bit floats, since PyTorch computes them in fp32 and rounds each result once."""
         return self.to(torch.float32) if self.dtype in NARROW else self
 
     def reshape(self, shape: Sequence[Any]) -> "Value":
@@ -162,7 +164,7 @@ class Value(Expression):
 
 
 def constant(data: torch.Tensor, dtype: torch.dtype | None = None) -> Value:
-    """It is converted to `dtype` when the blob is written."""
+    """Make a constant. The data is converted to `dtype` only when the blob is written."""
     value = Value("constant", (), tuple(data.shape), dtype=dtype or data.dtype)
     value.data = data
     return value.shaped(data.shape)
@@ -185,19 +187,19 @@ _PREDICATES = ("equal", "not_equal", "less", "less_equal", "logical_not")
 
 
 def each(op: str, *arguments: Any) -> Value:
-    """An elementwise op. Numbers take the dtype of the last tensor."""
+    """Apply an elementwise op. Numbers take the dtype of the last tensor."""
     dtype = [x for x in arguments if isinstance(x, Value)][-1].dtype
     values = [x if isinstance(x, Value) else as_value(x, dtype) for x in arguments]
     make = functools.partial(Value, op, dtype=torch.bool if op in _PREDICATES else dtype)
     orders = {x.op == "transpose" and x.numbers for x in values if x.shape != ()}
     if len(orders) == 1 and (order := orders.pop()):
-        # Moved past this op, a transpose may cancel the next: images then stay channels-last.
+        # Move the transpose after this op, where it may cancel the next and keep images NHWC.
         return make([x if x.shape == () else x.tensors[0] for x in values]).permute(order)
     return make(values)
 
 
 def where(condition: Value, a: Any, b: Any) -> Value:
-    """At least one of `a` and `b` is a tensor."""
+    """Select elementwise. At least one of `a` and `b` must be a tensor."""
     return each("where", condition, a, b)
 
 

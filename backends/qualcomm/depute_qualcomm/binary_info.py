@@ -1,7 +1,7 @@
-"""What a context binary says of itself, as Qualcomm's libQnnSystem reads it.
+"""Reads the metadata of a QNN context binary, by calling Qualcomm's libQnnSystem.
 
-The wheel has no headers. The numbers here are offsets in the structs of QnnSystemContext.h and
-QnnTypes.h, which have versions and do not change within one.
+The onnxruntime-qnn wheel has no headers, so the numbers here are offsets in the structs of
+QnnSystemContext.h and QnnTypes.h. Those structs are versioned, and fixed within a version.
 """
 
 import ctypes
@@ -25,12 +25,12 @@ def _text(address: int) -> str:
 
 
 def _items(address: int, size: int) -> list[int]:
-    """The addresses of the items of a count that is followed by a pointer."""
+    """Return the address of each item of an array, given that of its count and pointer."""
     return [_pointer(address + 8) + size * index for index in range(_number(address))]
 
 
 def _tensor(address: int) -> tuple[str, int, list[int], float, int]:
-    """Its name, Qnn_DataType_t, sizes, scale and zero point."""
+    """Return a tensor's name, Qnn_DataType_t, sizes, scale and zero point."""
     defined, encoding, scale, offset = struct.unpack("IIfi", ctypes.string_at(address + 40, 16))
     if (defined, encoding) != (1, 0) or offset > 0:
         scale, offset = 0.0, 0
@@ -39,7 +39,7 @@ def _tensor(address: int) -> tuple[str, int, list[int], float, int]:
 
 
 def describe(folder: str) -> tuple[int, dict[str, Any]]:
-    """For context.bin: its Qnn_SocModel_t or 0, and the inputs and outputs of each graph."""
+    """Return the Qnn_SocModel_t (or 0) of context.bin, and each graph's inputs and outputs."""
     import onnxruntime_qnn as qnn
 
     library = ctypes.CDLL(str(Path(qnn.get_qnn_htp_path()).with_name("libQnnSystem.so")))

@@ -1,7 +1,7 @@
-"""The blob, which runtime/blob.cpp also reads.
+"""The blob format, which runtime/blob.cpp also reads.
 
-It is "DQNN", the version, and the CRC-32 of the rest: the fields of `Blob` in order. Numbers are
-little-endian and 32 bits wide. Text, bytes and lists follow their length.
+A blob is "DQNN", the version, the body's CRC-32, and the body: the fields of `Blob` in order.
+Numbers are little-endian and 32 bits wide. Text, bytes and lists are preceded by their length.
 """
 
 import dataclasses
@@ -14,31 +14,32 @@ import zlib
 from dataclasses import dataclass
 from typing import Any
 
-from depute import LoadError, Program
+from depute import Program
+from depute.format.envelope import Envelope
 from depute.plugins import PreprocessResult, blobs
 from depute_qualcomm.plugin import BACKEND_ID
 
-_START = b"DQNN" + struct.pack("<I", 1)
+_ENVELOPE = Envelope(magic=b"DQNN")
 
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output, as the HTP has it."""
+    """An input or an output of a graph on the HTP, Qualcomm's NPU."""
 
     name: str
-    # Numbered as in ONNX.
+    # The element type, numbered as in ONNX.
     dtype: int
     shape: list[int]
-    # For indices: the size of what they index, which the HTP does not check. Otherwise 0.
+    # For an index tensor, the size that it indexes, since the HTP checks no bounds. Otherwise 0.
     limit: int = 0
-    # For quantized integers. If the file has floats here, the runtime converts them.
+    # The quantization, if any. Where the model has floats instead, the runtime converts them.
     scale: float = 0.0
     zero_point: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Blob:
-    """One partition. It has a `context` binary or else a `graph` in ONNX."""
+    """One partition, with either a compiled `context` binary or an ONNX `graph`."""
 
     soc: str
     soc_model: int
@@ -52,12 +53,11 @@ class Blob:
     # For a context binary that partitions share: its key in the named data, and its CRC-32.
     shared_key: str = ""
     shared_crc: int = 0
-    # The QNN graph in Graphviz's language, if it was asked for.
+    # The QNN graph in Graphviz's DOT language, if the partitioner had `draw=True`.
     drawing: str = dataclasses.field(default="", repr=False)
 
     def __bytes__(self) -> bytes:
-        body = _pack(self)
-        return _START + _pack(zlib.crc32(body)) + body
+        return _ENVELOPE.seal(_pack(self))
 
 
 def _pack(value: Any) -> bytes:
@@ -85,9 +85,7 @@ def _unpack(kind: Any, stream: io.BytesIO) -> Any:
 
 
 def parse(stored: Any) -> Blob:
-    if stored[:12] != _START + _pack(zlib.crc32(stored[12:])):
-        raise LoadError("a Qualcomm blob is damaged, or from a later release")
-    blob: Blob = _unpack(Blob, io.BytesIO(stored[12:]))
+    blob: Blob = _unpack(Blob, io.BytesIO(_ENVELOPE.unseal(stored, "a Qualcomm blob")))
     return blob
 
 

@@ -1,7 +1,7 @@
-"""Writes a partition as ONNX, the form in which Qualcomm's compiler takes it.
+"""Writes a partition as ONNX, which is the form that Qualcomm's compiler takes.
 
-Floating point is fp16. A quantized op is the fp32 op between DequantizeLinear and QuantizeLinear
-nodes, which together become one integer op. Activations are unsigned, as the HTP prefers them.
+Float ops run in fp16. A quantized op is an fp32 op between DequantizeLinear and QuantizeLinear
+nodes, which compile to one integer op. Activations are unsigned, as the HTP (the NPU) prefers.
 """
 
 import dataclasses
@@ -22,17 +22,13 @@ from depute.plugins import CompileSpec, PreprocessResult, Unsupported
 from depute_qualcomm.blob import Blob, Port
 from depute_qualcomm.chips import find_chip
 
-BOOL, FP16, FP32, INT32 = (
-    TensorProto.BOOL,
-    TensorProto.FLOAT16,
-    TensorProto.FLOAT,
-    TensorProto.INT32,
-)
-LARGEST = 65504.0
+BOOL, INT32 = TensorProto.BOOL, TensorProto.INT32
+FP16, FP32 = TensorProto.FLOAT16, TensorProto.FLOAT
+FP16_MAX = 65504.0
 _MAX_RANK = 5
-# The HTP has 32-bit addresses, and ONNX's files end at this size too.
+# The HTP has 32-bit addresses, and ONNX limits its files to the same size.
 _MAX_BYTES = 2**31
-# Numbers below this are masks. Any that hides an item from softmax does as well.
+# A constant below this is taken for an attention mask, so it may round to -inf in fp16.
 _MASKED = -1e8
 _DTYPES = {
     torch.float32: FP16,
@@ -48,12 +44,12 @@ _DTYPES = {
 class Value:
     name: str
     dtype: int
-    # If set, it holds integers, even where PyTorch's tensor is the floats that they stand for.
+    # If set, the ONNX tensor holds integers, even where PyTorch's tensor is dequantized.
     quantization: Quantization | None = None
 
 
 def check(x: Operand) -> Operand:
-    """The limits on any tensor."""
+    """Raise Unsupported if a tensor's dtype, rank or size is beyond the HTP's limits."""
     if x.dtype not in _DTYPES:
         raise Unsupported(f"it has {x}, and the HTP has no such dtype")
     if x.rank > _MAX_RANK:
@@ -67,12 +63,12 @@ def check(x: Operand) -> Operand:
 
 
 def sizes(shape: Sequence[int]) -> list[int]:
-    """The HTP has no rank 0."""
+    """Return a shape for the HTP, which has no rank 0, so a scalar becomes [1]."""
     return list(shape) or [1]
 
 
 def _integers(name: str, q: Quantization) -> Value:
-    """It may hold any integer of its dtype."""
+    """Describe a quantized tensor that may hold any integer of its dtype."""
     if not q.is_per_tensor or _DTYPES.get(q.dtype, INT32) == INT32:
         raise Unsupported("the HTP's activations have 8 or 16 bits, and one scale that is fixed")
     whole = dataclasses.replace(q, low=torch.iinfo(q.dtype).min, high=torch.iinfo(q.dtype).max)
@@ -170,27 +166,27 @@ class OnnxBuilder(Builder):
     def floats(self, data: Any) -> Value:
         tensor = torch.as_tensor(data).detach().float()
         low, high = tensor.aminmax()
-        if not -LARGEST <= low <= high <= LARGEST:
-            beyond = tensor[~((tensor.abs() <= LARGEST) | (tensor < _MASKED))]
+        if not -FP16_MAX <= low <= high <= FP16_MAX:
+            beyond = tensor[~((tensor.abs() <= FP16_MAX) | (tensor < _MASKED))]
             if len(beyond):
                 raise Unsupported(f"it has the constant {beyond[0]:g}, which fp16 cannot hold")
         return self.array([], FP16) if self.trial else self.array(tensor.half())
 
     def number_like(self, number: float, shape: Sequence[int] = (1,)) -> Value:
-        """A constant operand for the running op, which is exact if that is quantized."""
+        """Make a constant operand. For a quantized op, its scale represents the number exactly."""
         q = getattr(self.result, "quantization", None)
         if q is None:
             return self.floats(torch.full(tuple(shape), float(number)))
-        if not abs(number) <= LARGEST:
+        if not abs(number) <= FP16_MAX:
             raise Unsupported(f"it has the constant {number:g}, which cannot be quantized")
         low, high = torch.iinfo(q.dtype).min, torch.iinfo(q.dtype).max
         scale = abs(number) / (high - low) or q.scale
-        own = Quantization(q.dtype, low, high, float(scale), high if number < 0 else low)
+        exact = Quantization(q.dtype, low, high, float(scale), high if number < 0 else low)
         stored = self.array(np.full(shape, high - low if number > 0 else 0), _DTYPES[q.dtype])
-        return dataclasses.replace(stored, quantization=own)
+        return dataclasses.replace(stored, quantization=exact)
 
     def read(self, x: Operand | Value | float) -> Value:
-        """What an op computes on: quantized integers, fp16 or booleans."""
+        """Convert an argument to what ops compute on: quantized integers, fp16 or booleans."""
         if isinstance(x, Operand):
             if x.quantization:
                 return dataclasses.replace(x.value, quantization=x.quantization)
@@ -217,36 +213,38 @@ class OnnxBuilder(Builder):
         return self._casts[x, dtype]
 
     def raw(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        """Add one node. Its name tells the profile which op it stands for."""
+        """Add one ONNX node. Its name includes the debug handle, for profiles."""
         number, handle = len(self.nodes), self.node.meta.get("debug_handle", 0)
         self.handles[handle] = [handle]
         name = f"{self.node.name}_handle{handle}_{number}"
         self.nodes.append(helper.make_node(kind, inputs, [f"value{number}"], name, **attributes))
         return f"value{number}"
 
-    def _steps(self, q: Quantization) -> tuple[str, str]:
+    def _scale_and_zero(self, q: Quantization) -> tuple[str, str]:
         zero = self.array(_zero_point(q), _integers("", q).dtype)
         return self.array(q.scale, FP32).name, zero.name
 
     def dequantize(self, x: Value) -> Value:
         if x.quantization is None:
             return x
-        return Value(self.raw("DequantizeLinear", x.name, *self._steps(x.quantization)), FP32)
+        return Value(
+            self.raw("DequantizeLinear", x.name, *self._scale_and_zero(x.quantization)), FP32
+        )
 
     def quantize(self, x: Value, q: Quantization) -> Value:
-        return _integers(self.raw("QuantizeLinear", x.name, *self._steps(q)), q)
+        return _integers(self.raw("QuantizeLinear", x.name, *self._scale_and_zero(q)), q)
 
     def _emit(self, kind: str, inputs: list[Value], q: Quantization | None, given: Any) -> Value:
         name = self.raw(kind, *(self.dequantize(x).name for x in inputs), **given)
         return self.quantize(Value(name, FP32), q) if q else Value(name, inputs[0].dtype)
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
-        """An op that computes. If it is quantized, it has the scale of the node's result."""
+        """Add an op that computes. If quantized, it gets the scale of the current result."""
         q = getattr(self.result, "quantization", None)
         return self._emit(kind, list(map(self.read, inputs)), q, attributes)
 
     def move(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
-        """An op that only picks values, so that it keeps the scale of its first input."""
+        """Add an op that only selects elements, and so keeps the scale of its first input."""
         values = list(map(self.read, inputs))
         return self._emit(kind, values, values[0].quantization, attributes)
 

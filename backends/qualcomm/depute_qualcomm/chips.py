@@ -8,9 +8,9 @@ from depute import ExportError
 @dataclass(frozen=True)
 class Chip:
     name: str
-    # Its Qnn_SocModel_t, which is not the number in /sys/devices/soc0/soc_id.
+    # The chip's Qnn_SocModel_t, which differs from the number in /sys/devices/soc0/soc_id.
     model: int
-    # The generation of its HTP, such as 75 for v75.
+    # The generation of the chip's NPU (the HTP), such as 75 for v75.
     arch: int
 
 
@@ -26,7 +26,7 @@ CHIPS = (
 
 
 def find_chip(name: str) -> Chip:
-    """Qualcomm's compiler would take an unknown chip for its oldest, without a word."""
+    """Look a chip up by name. Qualcomm's compiler would accept a wrong name silently."""
     for chip in CHIPS:
         if chip.name == str(name).upper():
             return chip

@@ -1,4 +1,4 @@
-"""Calling Qualcomm's compiler, which runs in worker.py."""
+"""Calls Qualcomm's compiler, which runs in a separate process."""
 
 import importlib.util
 import json
@@ -25,7 +25,7 @@ _CHATTER = re.compile("LIBNATIVE|File mapped weights|encryption config")
 @dataclass(frozen=True)
 class Compiled:
     context: bytes
-    # For each graph that was given.
+    # The name and the drawing of each graph that was compiled.
     graph_names: list[str]
     drawings: list[str]
 
@@ -51,21 +51,21 @@ def _run(task: Callable[..., Any], folder: Path, *request: Any) -> Any:
     except ToolFailed as why:
         raise BackendError(f"the process of Qualcomm's compiler failed: {why}") from None
     if code:
-        # The reason goes into the file, which must not depend on a temporary name.
+        # Reasons are stored in the .pte file, so they must not contain a temporary path.
         log = (folder / "log").read_text(errors="replace").replace(str(folder), ".")
         raise Unsupported(f"it crashed with signal {-code}" if code < 0 else _reason(log))
     return pickle.loads((folder / "answer").read_bytes())
 
 
 def describe(context: bytes) -> Any:
-    """See binary_info.py."""
+    """Return a context binary's chip number, and the inputs and outputs of each of its graphs."""
     with tempfile.TemporaryDirectory(prefix="depute-qnn-") as name:
         Path(name, "context.bin").write_bytes(context)
         return _run(binary_info.describe, Path(name))
 
 
 def compile_graphs(graphs: Sequence[bytes], chip: Chip, draw: bool = False) -> Compiled:
-    """One context binary for some ONNX models, which share the weights that are equal."""
+    """Compile ONNX models into one context binary, in which equal weights are stored once."""
     with tempfile.TemporaryDirectory(prefix="depute-qnn-") as name:
         folder = Path(name)
         for index, graph in enumerate(graphs):
@@ -85,7 +85,7 @@ def _graph_name(path: Path) -> str:
 
 
 def _reason(log: str) -> str:
-    """The first complaints are the cause. The last only says that the CPU may not step in."""
+    """Return the log's first errors, which give the cause. The last only forbids CPU fallback."""
     plain = re.sub(r"\x1b\[\d*;?\d*m|\d{4}-\d\d-\d\d [\d:.]+ \[[^\]]*\]", "", log)
     lines = [line.strip() for line in plain.splitlines() if not _CHATTER.search(line)]
     return " ".join(list(dict.fromkeys(filter(None, lines)))[:3])[:600]

@@ -1,9 +1,9 @@
-"""A QNN graph in Graphviz's language."""
+"""Draws a QNN graph in Graphviz's DOT language."""
 
 import json
 from typing import Any
 
-# A Qnn_DataType_t is a kind in its high byte, and in its low byte a width written in hex digits.
+# A Qnn_DataType_t has its kind in the high byte and its bits in the low, as 0x16 for 16 bits.
 _KINDS = ("int", "uint", "float", "sfixed", "ufixed", "bool")
 
 
@@ -25,7 +25,7 @@ def to_dot(dump: dict[str, Any]) -> str:
         return f"{dtype_name(tensors[name]['data_type'])}{tensors[name]['dims']}"
 
     for name, tensor in tensors.items():
-        # Of Qnn_TensorType_t, 0 is an input, 1 an output and 4 a weight.
+        # In Qnn_TensorType_t, 0 is an input, 1 an output and 4 a weight.
         if tensor["type"] in (0, 1, 4):
             add(name, label=name, shape="plain" if tensor["type"] == 4 else "oval")
         if tensor["type"] == 1:

@@ -1,4 +1,4 @@
-"""Chooses what the HTP runs."""
+"""The partitioner for the HTP, Qualcomm's NPU."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -19,16 +19,12 @@ from depute_qualcomm.sharding import shard
 _SOFTMAX = ("aten.softmax.int", "aten._softmax.default")
 
 
-def _only_converts(node: Node) -> bool:
-    return quantization_of(node) is not None
-
-
 class QnnPartitioner(RulePartitioner):
-    """Hands the HTP of the chip `soc` every op that it compiles. What is not quantized is fp16.
+    """Hands the HTP of the chip `soc` every op that it compiles. Unquantized ops run in fp16.
 
-    Without `precompile`, the file holds graphs that the device compiles as it loads them. `shards`
-    splits each partition into so many contexts. With `share_weights`, all partitions go into one
-    context binary, which holds equal weights once. `draw` keeps a drawing of each QNN graph.
+    Without `precompile`, the file holds graphs that the device compiles at load time. `shards`
+    splits each partition into that many contexts. With `share_weights`, all partitions go into one
+    context binary, which stores equal weights once. `draw` keeps a drawing of each QNN graph.
     """
 
     backend_id = BACKEND_ID
@@ -63,13 +59,13 @@ class QnnPartitioner(RulePartitioner):
 
     def supports(self, node: Node) -> bool | Declined:
         if op_name(node) in _SOFTMAX and any(user.op == "output" for user in node.users):
-            why = "the HTP's is 5 dB noisier than PyTorch's in fp16, which a model's output shows"
+            why = "the HTP's fp16 softmax is too inaccurate for an output (5 dB below PyTorch's)"
             return Declined(why, offer_pieces=False)
         return super().supports(node)
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         result = super().partition(exported_program)
-        for idle in [part for part in result.partitions if all(map(_only_converts, part.nodes))]:
+        for idle in [part for part in result.partitions if all(map(quantization_of, part.nodes))]:
             result.partitions.remove(idle)
             result.declined |= dict.fromkeys(idle.nodes, "it only converts for ops on the CPU")
         if self._shards > 1:

@@ -1,10 +1,10 @@
-"""The entry point."""
+"""The entry point through which depute discovers the Qualcomm backend."""
 
 import platform
 
 from depute.plugins import BackendInfo, Cost, hookimpl
 
-# Not ExecuTorch's QnnBackend, whose runtime could not read these blobs.
+# The id differs from ExecuTorch's QnnBackend, whose runtime cannot read these blobs.
 BACKEND_ID = "DeputeQnnBackend"
 
 

@@ -1,4 +1,4 @@
-"""Turns partitions into blobs."""
+"""Lowers partitions to ONNX, and compiles them to QNN context binaries."""
 
 import dataclasses
 import platform
@@ -35,13 +35,13 @@ class QnnPreprocess(RulePreprocess):
         exported_programs: Mapping[str, Sequence[ExportedProgram]],
         compile_specs: Mapping[str, Sequence[Sequence[CompileSpec]]],
     ) -> dict[str, list[PreprocessResult]]:
-        given = [specs for own in compile_specs.values() for specs in own]
+        given = [specs for of_method in compile_specs.values() for specs in of_method]
         if len(given) > 1 and not any(s.key == "share_weights" for specs in given for s in specs):
-            raise Unsupported("they share nothing, so what each gave alone stands")
+            raise Unsupported("no weights are shared, so each partition is compiled separately")
         results = super().preprocess_all(exported_programs, compile_specs)
         alike = defaultdict(list)
-        for method, own in results.items():
-            for result, specs in zip(own, compile_specs[method], strict=True):
+        for method, of_method in results.items():
+            for result, specs in zip(of_method, compile_specs[method], strict=True):
                 alike[tuple(specs)].append(result)
         alike.pop((WRAPPED,), None)
         for specs, group in alike.items():
@@ -52,7 +52,7 @@ class QnnPreprocess(RulePreprocess):
 
 
 def _renamed(blob: Blob, prefix: str) -> Blob:
-    """The graphs of one context may have no name in common."""
+    """Prefix every name in a graph, since the graphs of one context must not share names."""
     model = onnx.compose.add_prefix(onnx.load_from_string(blob.graph), prefix, inplace=True)
     inputs, outputs = (
         [dataclasses.replace(port, name=prefix + port.name) for port in ports]
@@ -64,7 +64,7 @@ def _renamed(blob: Blob, prefix: str) -> Blob:
 
 
 def _compile(results: list[PreprocessResult], precompile: bool, draw: bool) -> None:
-    """A graph for the device is compiled too where that can be done, to be sure that it will."""
+    """Compile in place. Without `precompile`, still compile if possible, to find errors early."""
     blobs = [parse(result.blob) for result in results]
     if not (precompile or draw or (compiler.is_installed() and platform.machine() == "x86_64")):
         return

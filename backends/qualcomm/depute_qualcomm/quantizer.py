@@ -1,18 +1,19 @@
-"""What the HTP runs on integers. The rest stays in floating point, and runs there in fp16."""
+"""The quantizer for the integer ops of the HTP, Qualcomm's NPU. Other ops run there in fp16."""
 
 import dataclasses
 from typing import Any, ClassVar
 
 from torch.fx import Node
 
+from depute.graph import base_name
 from depute.quantizers import SCHEMES, FixedRange, Role, Scheme, TableQuantizer
 
-# On 16-bit integers, the HTP's results for these are off by 5 steps or more.
+# On 16-bit integers, the HTP's results for these ops are off by 5 LSBs or more.
 _NOT_TO_16_BITS = ("bmm", "gelu", "hardsigmoid", "matmul", "mm", "softmax")
 
 
 class QnnQuantizer(TableQuantizer):
-    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+    """Quantizes a model for Qualcomm's HTP. See `TableQuantizer` for the arguments."""
 
     schemes: ClassVar[Any] = {
         "8a8w": SCHEMES["int8"],
@@ -37,4 +38,4 @@ class QnnQuantizer(TableQuantizer):
     def scheme_for(self, node: Node) -> Scheme | None:
         scheme = super().scheme_for(node)
         wide = scheme and scheme.activations and scheme.activations.itemsize == 2
-        return None if wide and str(node.target).split(".")[1] in _NOT_TO_16_BITS else scheme
+        return None if wide and base_name(node) in _NOT_TO_16_BITS else scheme

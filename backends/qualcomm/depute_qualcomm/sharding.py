@@ -3,23 +3,16 @@
 import itertools
 from collections.abc import Sequence
 
-import torch
-import torch.utils._pytree as pytree
 from torch.fx import Node
 
-from depute.graph import constant_of
+from depute.graph import bytes_of, constant_of
 
-# How far from an even share of the weights a cut may be, as a part of that share.
+# How far a cut may be from an even split of the weights, as a fraction of one shard.
 _SLACK = 0.15
 
 
-def _bytes(node: Node) -> int:
-    tensors = filter(torch.is_tensor, pytree.tree_leaves(node.meta["val"]))
-    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
-
-
 def shard(nodes: Sequence[Node], chains: Sequence[Sequence[Node]], count: int) -> list[list[Node]]:
-    """Up to `count` runs with about equal weights, cut where the least data crosses.
+    """Cut nodes into up to `count` shards of about equal weights, where the least data crosses.
 
     The nodes of a chain, such as a quantized op with its conversions, stay together.
     """
@@ -32,10 +25,10 @@ def shard(nodes: Sequence[Node], chains: Sequence[Sequence[Node]], count: int) -
     for used in dict.fromkeys(used for node in nodes for used in node.all_input_nodes):
         readers = [made[user] for user in used.users if user in made]
         if constant_of(used) is not None:
-            weights[min(readers)] += _bytes(used)
+            weights[min(readers)] += bytes_of(used)
         elif used in made:
-            crossing[made[used] + 1] += _bytes(used)
-            crossing[max(readers) + 1] -= _bytes(used)
+            crossing[made[used] + 1] += bytes_of(used)
+            crossing[max(readers) + 1] -= bytes_of(used)
     before, crossing = [0, *itertools.accumulate(weights)], list(itertools.accumulate(crossing))
     share = before[-1] / count
 

@@ -1,7 +1,7 @@
-"""What runs in the process of Qualcomm's compiler.
+"""The code that runs in the separate process of Qualcomm's compiler.
 
-Each task gets a new fork. The compiler numbers tensors by counters of the process, so only then
-does a model give the same bytes each time. And a crash takes nothing else with it.
+Each task gets a new fork. The compiler numbers tensors with process-wide counters, so only a fresh
+process gives the same bytes each time. A fork also contains any crash.
 """
 
 import ctypes
@@ -27,7 +27,7 @@ def compile_graphs(folder: str, count: int, soc_model: int, draw: bool) -> None:
     for index in range(count):
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
-        # Its rewrites of QDQ graphs change their results.
+        # ONNX Runtime's optimizations change the results of QDQ graphs.
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         for key, value in {
             "session.disable_cpu_ep_fallback": 1,
@@ -60,7 +60,7 @@ def _load() -> None:
 
 
 def in_fork(task: Callable[..., Any], folder: str, *request: Any) -> int:
-    """Returns the fork's exit status. It leaves the files `answer` and `log` in the folder."""
+    """Run a task in a fork that writes `answer` and `log` in `folder`. Returns its status."""
     _load()
     if pid := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

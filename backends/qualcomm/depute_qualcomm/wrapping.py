@@ -1,4 +1,4 @@
-"""A context binary that was compiled elsewhere, as a program."""
+"""Wraps a QNN context binary that was compiled elsewhere as a depute program."""
 
 import os
 from pathlib import Path
@@ -66,10 +66,10 @@ def unwrap(program: torch.export.ExportedProgram) -> PreprocessResult:
 
 
 def wrap_context(source: str | os.PathLike[str] | bytes, soc: str | None = None) -> depute.Program:
-    """A program that runs a context binary, such as one from Qualcomm AI Hub.
+    """Return a program that runs a context binary, such as one from Qualcomm AI Hub.
 
-    One graph becomes the method "forward", and several keep their names. Quantized inputs and
-    outputs are the integers. `soc` is needed only if the binary does not name its chip.
+    A single graph becomes the method "forward", and several graphs keep their names. Quantized
+    inputs and outputs are passed as integers. `soc` is needed only if the binary names no chip.
     """
     try:
         binary = source if isinstance(source, bytes) else Path(source).read_bytes()
@@ -94,13 +94,13 @@ def wrap_context(source: str | os.PathLike[str] | bytes, soc: str | None = None)
 
 
 def _chip(model: int, soc: str | None) -> Chip:
-    own = next((chip for chip in CHIPS if chip.model == model), None)
+    named = next((chip for chip in CHIPS if chip.model == model), None)
     if soc is None:
-        if own is None:
+        if named is None:
             raise depute.ExportError("the context binary names no known chip. Give `soc`")
-        return own
-    if model and own != find_chip(soc):
-        built = own.name if own else f"chip number {model}"
+        return named
+    if model and named != find_chip(soc):
+        built = named.name if named else f"chip number {model}"
         raise depute.ExportError(f"the context binary was compiled for the {built}, not the {soc}")
     return find_chip(soc)
 

@@ -1,4 +1,4 @@
-"""Turns a partition's inputs, constants, mutable buffers and outputs into those of a blob."""
+"""Declares a partition's inputs, constants, mutable buffers and outputs, and writes its blob."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +23,7 @@ def check_form(operand: Operand) -> None:
 class VulkanBuilder(Emitter):
     def __init__(self, compile_specs: Sequence[CompileSpec]) -> None:
         super().__init__(compile_specs)
-        # None stands for a number.
+        # An input that is an integer, not a tensor, is None here.
         self._inputs: list[View | None] = []
         self._outputs: list[View] = []
         # Each mutable buffer that is written, and its new value.
@@ -32,13 +32,13 @@ class VulkanBuilder(Emitter):
     def input(self, operand: Operand) -> Value:
         check_form(operand)
         for dim, size in enumerate(operand.shape):
-            self.sizes.give(size, schema.SizeOp.DIM, len(self._inputs), dim)
+            self.sizes.add_input(size, schema.SizeOp.DIM, len(self._inputs), dim)
         view = self.check(self.allocate(operand.shape, operand.dtype))
         self._inputs.append(view)
         return Value.of(view, operand.dtype)
 
     def number(self, size: Any, index: int) -> None:
-        self.sizes.give(size, schema.SizeOp.NUMBER, index)
+        self.sizes.add_input(size, schema.SizeOp.NUMBER, index)
         self._inputs.append(None)
 
     def constant(self, operand: Operand) -> Value:
@@ -56,7 +56,7 @@ class VulkanBuilder(Emitter):
         return Value.of(view, operand.dtype)
 
     def _settled(self, value: Value, dtype: torch.dtype) -> View:
-        """In dense memory of that dtype, which no update of a buffer will change."""
+        """Store a value densely in this dtype, where no update of a mutable buffer changes it."""
         view: Any = self.view(value, dtype)
         fit = view.is_dense and view.storage.dtype == dtype and not view.storage.state
         return self.check(view if fit else self.copy(value, dtype))
@@ -65,7 +65,7 @@ class VulkanBuilder(Emitter):
         self.handles = frozenset()
         self._outputs.append(self._settled(operand.value, operand.dtype))
         for size in operand.shape:
-            self.sizes.index(size)
+            self.sizes.compile(size)
 
     def write_state(self, buffer: Operand, new: Operand) -> None:
         self.handles = frozenset()
@@ -76,9 +76,11 @@ class VulkanBuilder(Emitter):
         shared = [view.storage for view in self._inputs if view]
         shared += [new.storage for _, new in self._updates]
         for buffer, new in self._updates:
-            if shared.count(new.storage) == 1 and schedule.update_in_place(self.steps, buffer, new):
+            if shared.count(new.storage) == 1 and schedule.update_in_place(
+                self.dispatches, buffer, new
+            ):
                 self._outputs = [schedule.moved(view, new, buffer) for view in self._outputs]
             else:
                 self.write(Value.of(new, torch.float32), buffer)
-        steps = schedule.in_phases(schedule.needed(self.steps, self._outputs))
-        return Writer(self.sizes).result(self._inputs, self._outputs, steps)
+        dispatches = schedule.in_phases(schedule.needed(self.dispatches, self._outputs))
+        return Writer(self.sizes).result(self._inputs, self._outputs, dispatches)

@@ -1,7 +1,7 @@
-"""Elementwise formulas, which are kept unevaluated until a value must be in memory.
+"""Chains: elementwise formulas that stay unevaluated until their value must be in memory.
 
-A formula may start from one kernel's result. It then runs in that kernel's dispatch, which is how
-biases, activations and residual additions are fused.
+A chain may read one kernel's result. It then runs as that kernel's epilogue, in the same dispatch,
+which is how biases, activations and residual additions are fused.
 """
 
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from depute_vulkan import schema
 from depute_vulkan.sizes import Formula, float_bits
 from depute_vulkan.views import Storage, View
 
-# In the order of their numbers in shaders/chain.glsl. Booleans are the integers 0 and 1.
+# The opcodes, numbered as in shaders/chain.glsl. Booleans are the integers 0 and 1.
 _OPCODES = """
 add sub mul div max min pow atan2 copysign floor round sqrt exp expm1 log log1p sin_shifted tanh erf
 round_to_half to_real to_integer wrap_to_32 eq lt le ieq ilt iadd isub imul and or xor where
@@ -23,49 +23,42 @@ round_to_half to_real to_integer wrap_to_32 eq lt le ieq ilt iadd isub imul and 
 
 @dataclass(eq=False)
 class Kernel:
-    """A shader with its own operands, options and parameters, as its source lists them."""
+    """A compute shader with its operands, specialization constants and parameters."""
 
     shader: str
     operands: list[View]
     options: list[int]
-    own: list[Any]
+    params: list[Any]
     count: Any
     origin: str = ""
-    # It runs too, and at any sizes one of the two has a count of 0.
+    # A second kernel that is also dispatched. For any sizes, one of the two has a count of 0.
     alternative: "Kernel | None" = None
-    # For a convolution of a texture: that, and the shape of the image that it makes.
+    # For a convolution on textures: its input texture, and the shape of its result.
     texture: Storage | None = None
     shape: tuple[Any, ...] = ()
 
 
+def _operator(name: str, swapped: bool = False) -> Any:
+    return lambda term, other: op(name, other, term) if swapped else op(name, term, other)
+
+
 @dataclass(eq=False)
 class Term:
-    """An opcode and its arguments; or a leaf, which is a View, a Kernel or a number's bits.
+    """A node of a formula: an opcode with arguments, or a View, a Kernel or a number's bits.
 
-    A leaf's elements are matched with the value's by their row-major index, whatever its shape.
-    Python's operators are those of floats, but for `&`, `|` and `~`.
+    A View or a Kernel is read by row-major index, whatever its shape. The Python operators are
+    floating-point operations, except for the bitwise `&`, `|` and `~`.
     """
 
     source: Any
     args: tuple["Term", ...] = ()
 
-    def __add__(self, other: Any) -> "Term":
-        return op("add", self, other)
-
-    def __sub__(self, other: Any) -> "Term":
-        return op("sub", self, other)
-
-    def __rsub__(self, other: Any) -> "Term":
-        return op("sub", other, self)
-
-    def __mul__(self, other: Any) -> "Term":
-        return op("mul", self, other)
-
-    def __truediv__(self, other: Any) -> "Term":
-        return op("div", self, other)
-
-    def __rtruediv__(self, other: Any) -> "Term":
-        return op("div", other, self)
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("mul")
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", swapped=True)
+    __and__, __or__ = _operator("and"), _operator("or")
 
     def __neg__(self) -> "Term":
         return op("xor", self, Term(1 << 31))
@@ -73,25 +66,11 @@ class Term:
     def __abs__(self) -> "Term":
         return op("copysign", self, 1)
 
-    def __lt__(self, other: Any) -> "Term":
-        return op("lt", self, other)
-
-    def __gt__(self, other: Any) -> "Term":
-        return op("lt", other, self)
-
-    def __and__(self, other: "Term") -> "Term":
-        return op("and", self, other)
-
-    def __or__(self, other: "Term") -> "Term":
-        return op("or", self, other)
-
     def __invert__(self) -> "Term":
         return op("xor", self, Term(1))
 
-    __radd__, __rmul__ = __add__, __mul__
-
     def parts(self) -> list["Term"]:
-        """Each distinct term in it, arguments first."""
+        """Return each distinct term of the formula, with arguments before their users."""
         found: dict[Term, None] = {}
 
         def visit(term: Term) -> None:
@@ -115,12 +94,12 @@ def real(number: Any) -> Term:
 
 
 def op(name: str, *args: Any) -> Term:
-    """A number among the arguments is a float. `Term(3)` is an integer."""
+    """Apply an opcode. A Python number becomes a float constant; write `Term(3)` for an int."""
     return Term(name, tuple(x if isinstance(x, Term) else real(x) for x in args))
 
 
 def converted(x: Term, old: torch.dtype, new: torch.dtype) -> Term:
-    """Floats of every dtype are float32 within a chain, so this does not round to float16."""
+    """Convert between dtypes. A chain holds every float as fp32, so this never rounds to fp16."""
     if old == new or (old.is_floating_point and new.is_floating_point):
         return x
     if new == torch.bool:
@@ -133,7 +112,7 @@ def converted(x: Term, old: torch.dtype, new: torch.dtype) -> Term:
 
 @dataclass
 class Chain:
-    """A formula in the registers of shaders/chain.glsl."""
+    """A formula compiled to the register machine of shaders/chain.glsl."""
 
     kernel: Kernel | None
     operands: list[View]
@@ -143,10 +122,10 @@ class Chain:
 
     @staticmethod
     def of(term: Term, kernel: Kernel | None = None) -> "Chain | None":
-        """None if one dispatch cannot hold it. `kernel` is one that takes the formula's values."""
+        """Return None if the formula exceeds one dispatch. `kernel` consumes its values."""
         kernel, *others = [*filter(None, [kernel]), *term.leaves(Kernel)] or [None]
-        own, views = kernel.operands if kernel else [], term.leaves(View)
-        chain = Chain(kernel, own + views, term.leaves((int, SymbolicSize, Formula)))
+        fixed, views = kernel.operands if kernel else [], term.leaves(View)
+        chain = Chain(kernel, fixed + views, term.leaves((int, SymbolicSize, Formula)))
         registers: dict[Term, int] = {}
         for part in term.parts():
             if part.args:
@@ -154,7 +133,7 @@ class Chain:
                 registers[part] = 1 + schema.SLOTS + schema.CONSTANTS + len(chain.code)
                 chain.code.append(sum(value << 6 * place for place, value in enumerate(fields)))
             elif isinstance(part.source, View):
-                registers[part] = 1 + len(own) + views.index(part.source)
+                registers[part] = 1 + len(fixed) + views.index(part.source)
             elif isinstance(part.source, Kernel):
                 registers[part] = 0
             else:

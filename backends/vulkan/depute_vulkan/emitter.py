@@ -1,4 +1,4 @@
-"""What rules call: it keeps values as formulas and views, and emits a dispatch when it must."""
+"""The interface of the rules. Values stay formulas and views until a dispatch is unavoidable."""
 
 import dataclasses
 import math
@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from depute.graph import SymbolicSize
+from depute.graph import SymbolicSize, broadcast_shape, dtype_name, max_size
 from depute.partitioners import Builder
 from depute.plugins import CompileSpec, Unsupported
 from depute_vulkan import schema
 from depute_vulkan.chains import Chain, Kernel, Term, converted, real
-from depute_vulkan.sizes import Shape, Sizes, largest
+from depute_vulkan.sizes import Shape, Sizes
 from depute_vulkan.views import Storage, View
 
 # Shaders address elements with signed 32-bit integers.
@@ -25,9 +25,9 @@ class Value:
     term: Term
     shape: tuple[Any, ...]
     dtype: torch.dtype
-    # The debug handles of the ops whose work is still in the formula.
+    # The debug handles of the ops whose work is still pending in the formula.
     handles: frozenset[int] = frozenset()
-    # The tensor, if it is a weight.
+    # The elements, if the value is a weight.
     constant: torch.Tensor | None = None
 
     @staticmethod
@@ -46,23 +46,17 @@ class Value:
         return Value(self.term, tuple(shape), self.dtype, self.handles)
 
     def __repr__(self) -> str:
-        return f"{str(self.dtype).removeprefix('torch.')}{list(self.shape)}"
+        return f"{dtype_name(self.dtype)}{list(self.shape)}"
 
 
 @dataclass(eq=False)
-class Step:
+class Dispatch:
     kernel: Kernel
     chain: Chain
     result: View
     handles: frozenset[int]
-    # Where it also writes the result.
+    # A texture to which the dispatch also writes its result.
     texture: Storage | None = None
-
-
-def broadcast_shape(*shapes: Shape) -> tuple[Any, ...]:
-    rank = max(map(len, shapes))
-    columns = zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True)
-    return tuple(next((size for size in sizes if size != 1), 1) for sizes in columns)
 
 
 def scalar(number: Any, dtype: torch.dtype) -> Value:
@@ -84,43 +78,43 @@ class Emitter(Builder):
             int(self.compile_specs[key]) for key in ("fp16", "textures", "binding")
         )
         self.sizes = Sizes()
-        self.steps: list[Step] = []
-        # That of the op whose rule is running.
+        self.dispatches: list[Dispatch] = []
+        # The debug handle of the op that is being lowered.
         self.handles: frozenset[int] = frozenset()
 
     def stored_dtype(self, dtype: torch.dtype, data: torch.Tensor | None = None) -> torch.dtype:
         if not self.fp16 or dtype != torch.float32:
             return dtype
-        # A mask of very negative numbers stays finite.
+        # Keep fp32 if fp16 would overflow, so that a mask of very negative numbers stays finite.
         overflows = (
             data is not None and not self.trial and (data.half().isinf() != data.isinf()).any()
         )
         return dtype if overflows else torch.float16
 
     def allocate(self, shape: Shape, dtype: torch.dtype, data: Any = None) -> View:
-        return View.dense(Storage(dtype, math.prod(map(largest, shape)), data), shape)
+        return View.dense(Storage(dtype, math.prod(map(max_size, shape)), data), shape)
 
     def weights(self, data: torch.Tensor, stored: torch.dtype | None = None) -> Value:
         view = self.allocate(data.shape, stored or self.stored_dtype(data.dtype, data), data)
         return Value(Term(view), view.shape, data.dtype, constant=data)
 
     def check(self, view: View) -> View:
-        """Decline what a device could not bind, or the runtime could not size."""
+        """Decline a view that a device could not bind, or whose sizes cannot be computed."""
         if view.storage and (size := view.storage.size_in_bytes) > self.binding_bytes:
             raise Unsupported(
                 f"a tensor of {size} bytes is over the {self.binding_bytes} of one binding. If "
                 "your devices allow more, raise max_binding_bytes"
             )
-        if math.prod(map(largest, view.shape)) > _MOST_ELEMENTS:
+        if math.prod(map(max_size, view.shape)) > _MOST_ELEMENTS:
             raise Unsupported(f"the shape {list(view.shape)} has 2**31 elements or more")
         if len(walk := view.walk()) > 2 * schema.RANK:
-            raise Unsupported(f"it steps through {list(view.shape)} in over {schema.RANK} dims")
+            raise Unsupported(f"a strided view of {list(view.shape)} needs over {schema.RANK} dims")
         for number in walk:
-            self.sizes.index(number)
+            self.sizes.compile(number)
         return view
 
     def write(self, value: Value, target: View, kernel: Kernel | None = None) -> None:
-        """Emit the dispatch that evaluates a value into a view, or hands it to a scatter."""
+        """Emit the dispatch that evaluates a value into a view, or feeds it to a scatter kernel."""
         if (chain := Chain.of(value.term, kernel)) is None:
             self.view(value)
             return self.write(value, target, kernel)
@@ -128,20 +122,20 @@ class Emitter(Builder):
             self.check(view)
         kernel = chain.kernel or Kernel("elementwise", [], [], [], math.prod(value.shape))
         while kernel:
-            for number in (*chain.constants, *kernel.own, kernel.count):
-                self.sizes.index(number)
-            own = dataclasses.replace(chain, operands=list(chain.operands))
-            self.steps.append(Step(kernel, own, target, value.handles | self.handles))
+            for number in (*chain.constants, *kernel.params, kernel.count):
+                self.sizes.compile(number)
+            copied = dataclasses.replace(chain, operands=list(chain.operands))
+            self.dispatches.append(Dispatch(kernel, copied, target, value.handles | self.handles))
             kernel = kernel.alternative
 
     def copy(self, value: Value, dtype: torch.dtype | None = None) -> View:
-        """Evaluate a value into dense memory of its own."""
+        """Evaluate a value into newly allocated dense memory."""
         view = self.allocate(value.shape, dtype or self.stored_dtype(value.dtype))
         self.write(value, view)
         return view
 
     def view(self, value: Value, dtype: torch.dtype | None = None) -> View:
-        """The value in memory, in its shape. `dtype` is what it is stored as if it is not yet."""
+        """Return a value's memory, first evaluating it (as `dtype`) if it is still a formula."""
         source = value.term.source
         view = source.reshaped(value.shape) if isinstance(source, View) else None
         view = view or self.copy(value, dtype)
@@ -149,7 +143,7 @@ class Emitter(Builder):
         return view
 
     def reals(self, value: Value, dtype: torch.dtype | None = None) -> View:
-        """The same, for a kernel that reads only floats."""
+        """Like `view`, for a kernel that reads only floats."""
         if not value.dtype.is_floating_point:
             raise Unsupported(f"{value} is not in floating point")
         return self.view(value, dtype)
@@ -161,7 +155,7 @@ class Emitter(Builder):
         return Value.of(self.view(value).expanded(shape), value.dtype)
 
     def cast(self, x: Any, dtype: torch.dtype) -> Value:
-        """A value or a number, in another dtype."""
+        """Convert a value or a number to a dtype."""
         if not isinstance(x, Value):
             return scalar(x, dtype)
         if x.dtype == dtype:
@@ -169,7 +163,7 @@ class Emitter(Builder):
         return self.map(lambda term: converted(term, x.dtype, dtype), x, dtype=dtype)
 
     def map(self, formula: Callable[..., Term], *values: Value, dtype: Any = None) -> Value:
-        """Apply a formula to broadcast values. The dtype is the last one's, unless it is given."""
+        """Apply a formula to broadcast values. `dtype` defaults to that of the last value."""
         shape = broadcast_shape(*(value.shape for value in values))
         while True:
             wide = [self.expanded(value, shape) for value in values]

@@ -1,4 +1,4 @@
-"""The export half of the backend."""
+"""The Vulkan partitioner, and the passes that run before lowering."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,11 +12,11 @@ from depute_vulkan.rules import rules
 
 
 class VulkanPartitioner(RulePartitioner):
-    """Hands a GPU every op that the shaders run, or those that `only_ops` and `skip_ops` allow.
+    """Hands a GPU every op that the shaders run, within `only_ops` and `skip_ops`.
 
     `fp16` stores float32 weights and intermediates as float16. `textures` keeps the images between
-    convolutions in textures. `max_binding_bytes` is the `maxStorageBufferRange` of the devices that
-    the file is for; every device has the default.
+    convolutions in textures. `max_binding_bytes` is the `maxStorageBufferRange` of the target
+    devices. Its default is the least that Vulkan guarantees.
     """
 
     backend_id = BACKEND_ID

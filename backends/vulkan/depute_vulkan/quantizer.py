@@ -1,4 +1,4 @@
-"""What the shaders have quantized forms of."""
+"""The quantizer for the shaders' weight-only kernels."""
 
 from typing import Any, ClassVar
 
@@ -6,7 +6,7 @@ from depute.quantizers import SCHEMES, Role, TableQuantizer
 
 
 class VulkanQuantizer(TableQuantizer):
-    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+    """Quantizes the weights of linear layers. See `TableQuantizer` for the arguments."""
 
     schemes: ClassVar[Any] = {name: SCHEMES[name] for name in ("int8-weights", "int4-weights")}
     table: ClassVar[Any] = {Role.WEIGHTED: "linear"}

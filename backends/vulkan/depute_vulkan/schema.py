@@ -1,6 +1,6 @@
-"""The blob: a FlatBuffer of `Blob`, and then its CRC-32. runtime/blob.cpp reads it.
+"""The blob format: a FlatBuffer of `Blob`, and then its CRC-32. runtime/blob.cpp reads it.
 
-It names shaders and sets their constants, so their interfaces are part of its version.
+A blob names shaders and sets their constants, so changing a shader's interface changes the format.
 """
 
 import enum
@@ -12,9 +12,9 @@ from depute.format.flatbuffer import i32, i64, u8, u32, u64
 
 IDENTIFIER = b"DVK1"
 NONE = -1
-# In the order of their numbers.
+# A storage's `type` is an index into this tuple.
 DTYPES = (torch.float32, torch.float16, torch.int32, torch.int64, torch.bool)
-# What one step may have.
+# The most operands, constants and opcodes in one dispatch, and the highest rank of a view.
 SLOTS, CONSTANTS, CODES, RANK = 8, 12, 24, 8
 
 
@@ -26,7 +26,7 @@ class Role(enum.IntEnum):
 
 
 class SizeOp(enum.IntEnum):
-    """The first three take a value, an input and its dim, and an input. The rest take two sizes."""
+    """CONSTANT takes a value, DIM an input and a dim, NUMBER an input, and the rest two sizes."""
 
     CONSTANT = 0
     DIM = 1
@@ -37,7 +37,7 @@ class SizeOp(enum.IntEnum):
     MOD = 6
     MAX = 7
     MIN = 8
-    # The bits of their quotient as a float32, or 0 for a divisor of 0.
+    # The quotient of two sizes as the bits of a float32, or 0 if the divisor is 0.
     RATIO = 9
 
 
@@ -45,9 +45,9 @@ class SizeOp(enum.IntEnum):
 class Storage:
     type: u8
     role: u8
-    # Elements, at the most.
+    # The upper bound on the number of elements.
     count: u64
-    # The named data of a weight, or of a mutable buffer that does not start at zero.
+    # The key in the named data of a weight, or of a mutable buffer's nonzero initial value.
     key: str
     name: str
     # A texture's width, height and depth.
@@ -56,40 +56,40 @@ class Storage:
 
 @dataclass
 class Use:
-    # NONE for an input that is a number, and for an operand whose values are its addresses.
+    # NONE for an integer input, and for an operand whose elements are their own addresses.
     storage: i32
-    # The shape of an argument, or the walk of an operand (see shaders/operands.glsl).
+    # The shape of an input or output, or an operand's offset, sizes and strides.
     numbers: list[u32]
 
 
 @dataclass
-class Step:
-    """One dispatch. `constants`, `own`, `count` and each Use's numbers are indices of sizes."""
+class Dispatch:
+    """One dispatch. `constants`, `params`, `count` and each Use's numbers index `Blob.sizes`."""
 
     shader: str
-    # The op that an error names.
+    # The op to name in an error message.
     origin: str
     operands: list[Use]
     result: Use
     input_texture: i32
     result_texture: i32
-    # The chain: see shaders/chain.glsl.
+    # The fused elementwise epilogue, as a program for shaders/chain.glsl.
     first_slot: u32
     code: list[u32]
     result_register: u32
     constants: list[u32]
-    # The shader's own specialization constants and parameters.
+    # The shader's specialization constants and its parameters.
     options: list[u32]
-    own: list[u32]
-    # Of invocations, or of matrices for the tiled product.
+    params: list[u32]
+    # The number of invocations, or for the tiled GEMM the number of matrices.
     count: u32
 
 
 @dataclass
 class Blob:
-    # Each is a SizeOp and its two arguments. A size depends only on those before it.
+    # Triples of a SizeOp and its two arguments. A size depends only on earlier sizes.
     sizes: list[i64]
     storages: list[Storage]
     inputs: list[Use]
     outputs: list[Use]
-    steps: list[Step]
+    dispatches: list[Dispatch]

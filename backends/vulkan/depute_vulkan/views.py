@@ -14,7 +14,7 @@ from depute_vulkan.sizes import Shape
 @dataclass(eq=False)
 class Storage:
     dtype: torch.dtype
-    # Elements, at the most.
+    # The upper bound on the number of elements.
     count: int
     # A weight, or a mutable buffer's initial value, in any dtype and strides.
     data: torch.Tensor | None = None
@@ -37,7 +37,7 @@ def _strides(shape: Shape, innermost: Any = 1) -> list[Any]:
 
 @dataclass(frozen=True)
 class View:
-    """With no storage, each element's value is its address: an `arange` that costs nothing."""
+    """A strided view. Without storage, each element equals its address: a free `arange`."""
 
     storage: Storage | None
     shape: tuple[Any, ...]
@@ -52,7 +52,7 @@ class View:
         return View(self.storage, tuple(shape), tuple(strides), self.offset)
 
     def picked(self, dims: Sequence[int]) -> "View":
-        """These dims, in this order. Those left out are at their first index."""
+        """Keep these dims, in this order. A dim that is left out is fixed at index 0."""
         return self.strided([self.shape[d] for d in dims], [self.strides[d] for d in dims])
 
     def narrowed(self, dim: int, start: Any, size: Any, step: int = 1) -> "View":
@@ -62,11 +62,13 @@ class View:
         return dataclasses.replace(self.strided(shape, strides), offset=offset)
 
     def expanded(self, shape: Shape) -> "View":
-        strides = [0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True)]
+        strides = [
+            0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)
+        ]
         return self.strided(shape, [0] * (len(shape) - len(strides)) + strides)
 
     def reshaped(self, shape: Shape) -> "View | None":
-        """None if that needs a copy."""
+        """Return the view in another shape, or None if that needs a copy."""
         if tuple(shape) == self.shape:
             return self
         left = list(shape)
@@ -81,7 +83,7 @@ class View:
         return self.strided(shape, _strides(left, self._runs()[0][1]) + strides)
 
     def _runs(self) -> list[tuple[Any, Any]]:
-        """Sizes and strides, with neighbouring dims merged where they can be."""
+        """Return (size, stride) pairs, with neighboring dims merged where possible."""
         runs: list[tuple[Any, Any]] = []
         for size, stride in (
             zip(self.shape, self.strides, strict=True) if 0 not in self.shape else ()
@@ -93,11 +95,11 @@ class View:
         return runs or [(1, 1)]
 
     def walk(self) -> list[Any]:
-        """As shaders/operands.glsl defines it."""
+        """Return the offset, the outermost stride, and each inner dim's size and stride."""
         (_, stride), *inner = self._runs()
         return [self.offset, stride, *(number for run in inner for number in run)]
 
     @property
     def is_dense(self) -> bool:
-        """Whether it is the start of its storage, in order."""
+        """Whether the view is contiguous and starts at the beginning of its storage."""
         return self.storage is not None and self.walk() == [0, 1]

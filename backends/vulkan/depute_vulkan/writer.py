@@ -1,16 +1,16 @@
-"""Writes steps as a blob, and their weights as named data."""
+"""Writes dispatches as a blob, and their weights as named data."""
 
 import hashlib
-import zlib
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from depute.format import flatbuffer
+from depute.format.envelope import Envelope
 from depute.plugins import PreprocessResult
 from depute_vulkan import schema
-from depute_vulkan.emitter import Step
+from depute_vulkan.emitter import Dispatch
 from depute_vulkan.sizes import Sizes
 from depute_vulkan.views import Storage, View
 
@@ -22,23 +22,22 @@ class Writer:
         self._named_data: dict[str, Any] = {}
 
     def result(
-        self, inputs: list[View | None], outputs: list[View], steps: list[Step]
+        self, inputs: list[View | None], outputs: list[View], dispatches: list[Dispatch]
     ) -> PreprocessResult:
         arguments = [
             [self._use(v.storage, v.shape) if v else self._use(None, ()) for v in side]
             for side in (inputs, outputs)
         ]
-        written = list(map(self._step, steps))
+        written = list(map(self._dispatch, dispatches))
         sizes = [int(number) for entry in self._sizes.entries for number in entry]
         storages = list(map(self._describe, self._storages))
         root = schema.Blob(sizes, storages, arguments[0], arguments[1], written)
-        blob = flatbuffer.encode(root, schema.IDENTIFIER)
-        handles = {index: sorted(step.handles) for index, step in enumerate(steps)}
-        checksum = zlib.crc32(blob).to_bytes(4, "little")
-        return PreprocessResult(blob + checksum, self._named_data, handles)
+        blob = Envelope("body checksum").seal(flatbuffer.encode(root, schema.IDENTIFIER))
+        handles = {index: sorted(dispatch.handles) for index, dispatch in enumerate(dispatches)}
+        return PreprocessResult(blob, self._named_data, handles)
 
     def _numbers(self, numbers: Iterable[Any]) -> list[int]:
-        return list(map(self._sizes.index, numbers))
+        return list(map(self._sizes.compile, numbers))
 
     def _index(self, storage: Storage | None) -> int:
         return self._storages.setdefault(storage, len(self._storages)) if storage else schema.NONE
@@ -46,22 +45,22 @@ class Writer:
     def _use(self, storage: Storage | None, numbers: Iterable[Any]) -> schema.Use:
         return schema.Use(self._index(storage), self._numbers(numbers))
 
-    def _step(self, step: Step) -> schema.Step:
-        kernel, chain = step.kernel, step.chain
-        return schema.Step(
+    def _dispatch(self, dispatch: Dispatch) -> schema.Dispatch:
+        kernel, chain = dispatch.kernel, dispatch.chain
+        return schema.Dispatch(
             shader=kernel.shader,
             origin=kernel.origin,
             operands=[self._use(view.storage, view.walk()) for view in chain.operands],
-            result=self._use(step.result.storage, step.result.walk()),
+            result=self._use(dispatch.result.storage, dispatch.result.walk()),
             input_texture=self._index(kernel.texture),
-            result_texture=self._index(step.texture),
+            result_texture=self._index(dispatch.texture),
             first_slot=len(kernel.operands),
             code=chain.code,
             result_register=chain.result_register,
             constants=self._numbers(chain.constants),
             options=list(map(int, kernel.options)),
-            own=self._numbers(kernel.own),
-            count=self._sizes.index(kernel.count),
+            params=self._numbers(kernel.params),
+            count=self._sizes.compile(kernel.count),
         )
 
     def _describe(self, storage: Storage) -> schema.Storage:

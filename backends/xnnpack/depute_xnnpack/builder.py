@@ -1,4 +1,4 @@
-"""Turns a partition's inputs, constants and outputs into those of a blob."""
+"""Declares a partition's inputs, constants and outputs, and writes its blob."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from depute.plugins import CompileSpec, PreprocessResult, Unsupported
 from depute_xnnpack import _native, schema
 from depute_xnnpack.emitter import Buffer, Emitter, check_int8
 from depute_xnnpack.layout import Value, in_order
-from depute_xnnpack.writer import Writer, largest
+from depute_xnnpack.writer import Writer, max_sizes
 
 # The dtypes that a call's tensors may have, with their numbers in the C ABI.
 _ABI_TYPES = {torch.float32: 6, torch.float16: 5, torch.int8: 1}
@@ -23,14 +23,14 @@ class XnnpackBuilder(Emitter):
 
     def __init__(self, compile_specs: Sequence[CompileSpec]) -> None:
         super().__init__(compile_specs)
-        # None stands for a number, which the blob ignores.
+        # An integer input, which the blob ignores, is None here.
         self._inputs: list[Buffer | None] = []
         self._outputs: list[Buffer] = []
 
     def _check(self, operand: Operand) -> None:
         if operand.rank > schema.MAX_RANK:
             raise Unsupported(f"{operand} has more than {schema.MAX_RANK} dims")
-        if 0 in largest(operand.shape):
+        if 0 in max_sizes(operand.shape):
             raise Unsupported(f"{operand} is empty")
 
     def _check_argument(self, operand: Operand) -> None:
@@ -73,7 +73,7 @@ class XnnpackBuilder(Emitter):
         writer = Writer(self._inputs, self._outputs)
         blob = writer.blob(nodes)
         arguments = [
-            (_ABI_TYPES[buffer.dtype], largest(buffer.sizes)) if buffer else None
+            (_ABI_TYPES[buffer.dtype], max_sizes(buffer.sizes)) if buffer else None
             for buffer in (*self._inputs, *self._outputs)
         ]
         if why := _native.why_refused(blob, writer.named_data, arguments, len(self._outputs)):

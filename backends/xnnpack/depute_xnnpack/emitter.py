@@ -15,31 +15,24 @@ from depute_xnnpack import schema
 
 UNCLAMPED = (-math.inf, math.inf)
 
-# The nodes that take int8: those that keep its scale, those that apply a clamp, and the rest.
+# The nodes that take int8: data movement, which keeps the scale and is matched by name prefix;
+# nodes that can clamp their result; and the rest.
 _MOVES = (
-    "Concat",
-    "ConstantPad",
-    "Copy",
-    "MaxPool",
-    "Narrow",
-    "Reshape",
-    "Slice",
-    "Transpose",
-    "View",
-)
+    "Concat", "ConstantPad", "Copy", "MaxPool", "Narrow", "Reshape", "Slice", "Transpose", "View",
+)  # fmt: skip
 _CLAMPS = ("Add", "Clamp", "Conv2d", "ConvTranspose2d", "FullyConnected", "Multiply", "Subtract")
 _OTHERS = ("GlobalAvgPool", "Hardswish", "Mean", "Sigmoid", "Tanh")
 
 
 @dataclass(eq=False)
 class Buffer:
-    """Dense memory: a value of the blob."""
+    """A dense tensor in memory, which becomes one XNNPACK value."""
 
     sizes: tuple[Any, ...]
     dtype: torch.dtype = torch.float32
-    # Of a constant, in any strides.
+    # The elements of a constant, in any strides.
     data: torch.Tensor | None = None
-    # A filter's scales are a vector by channel, or a matrix by group.
+    # A filter's scales are a vector if they are per channel, or a matrix if per group.
     quantization: Quantization | None = None
     # Whether a filter is stored in 4 bits.
     is_packed: bool = False
@@ -48,7 +41,7 @@ class Buffer:
 @dataclass
 class Node:
     kind: str
-    # Those that name values are Buffers.
+    # The node's fields in the blob's schema. A field that refers to a value holds its Buffer.
     fields: dict[str, Any]
     output: Buffer
     clamp: tuple[float, float]
@@ -74,14 +67,11 @@ def check_ratio(ratio: float, least_power: int) -> None:
 
 def _int8_result(kind: str, inputs: list[Buffer], wanted: Quantization | None) -> Quantization:
     if kind.startswith(_MOVES):
-        ends = [
-            end for x in inputs for q in [check_int8(x.quantization)] for end in (q.low, q.high)
-        ]
-        if kind == "ConstantPad":
-            ends = [-128, 127]
-        return dataclasses.replace(
-            check_int8(inputs[0].quantization), low=min(ends), high=max(ends)
+        ranges = [check_int8(x.quantization) for x in inputs]
+        ends = (
+            [-128, 127] if kind == "ConstantPad" else [n for q in ranges for n in (q.low, q.high)]
         )
+        return dataclasses.replace(ranges[0], low=min(ends), high=max(ends))
     if kind not in (*_CLAMPS, *_OTHERS):
         raise Unsupported(f"XNNPACK has no {kind} for int8")
     result = check_int8(wanted)
@@ -93,7 +83,7 @@ def _int8_result(kind: str, inputs: list[Buffer], wanted: Quantization | None) -
 
 
 def _int8_clamp(q: Quantization, clamp: tuple[float, float]) -> tuple[float, float]:
-    """Saturation often does all of a ReLU's work."""
+    """Round a clamp to int8 values, and drop each bound that saturation already enforces."""
     low, high = map(q.integer, clamp)
     return (
         -math.inf if low == -128 else (low - q.zero_point) * q.scale,
@@ -102,13 +92,13 @@ def _int8_clamp(q: Quantization, clamp: tuple[float, float]) -> tuple[float, flo
 
 
 class Emitter(Builder):
-    """What rules write to."""
+    """The builder interface that the rules emit nodes into."""
 
     def __init__(self, compile_specs: Sequence[CompileSpec]) -> None:
         super().__init__(compile_specs)
         self.for_executorch = target_runtime() == "executorch"
         self._nodes: list[Node] = []
-        # Lets each change of layout be made once.
+        # A cache, so that each buffer is transposed to each order only once.
         self.transposed: dict[tuple[Buffer, tuple[int, ...]], Buffer] = {}
 
     def emit(
@@ -122,36 +112,31 @@ class Emitter(Builder):
         quantization: Quantization | None = None,
         **fields: Any,
     ) -> Buffer:
-        """Add a node whose result has this shape in memory. From int8 inputs it makes int8."""
+        """Add a node whose result has this shape in memory. int8 inputs give an int8 result."""
         if self.for_executorch and kind in schema.EXTENSIONS:
             raise Unsupported(f"it needs the node {kind}, which ExecuTorch's XNNPACK backend lacks")
         if len(shape) > schema.MAX_RANK:
             raise Unsupported(f"it needs {len(shape)} dims; XNNPACK has at most {schema.MAX_RANK}")
         inputs = [field for field in fields.values() if isinstance(field, Buffer)]
         read = [fields["input"]] if "filter" in fields else inputs
-        if kind != "Convert" and any(
-            x.quantization and not x.quantization.is_dynamic for x in read
-        ):
-            dtype, quantization = torch.int8, _int8_result(kind, read, self._wanted(kind))
+        is_int8 = any(x.quantization and not x.quantization.is_dynamic for x in read)
+        if is_int8 and kind != "Convert":
+            wanted = None if kind.startswith(_MOVES) else self.result.quantization
+            dtype, quantization = torch.int8, _int8_result(kind, read, wanted)
         if quantization and not quantization.is_dynamic and not kind.startswith(_MOVES):
             clamp = _int8_clamp(quantization, clamp)
             if clamp[0] == clamp[1]:
-                raise Unsupported("its result is clamped to one step")
+                raise Unsupported("its result is clamped to a single value")
             if kind not in _CLAMPS:
-                clamp, quantization = (
-                    UNCLAMPED,
-                    dataclasses.replace(quantization, low=-128, high=127),
-                )
+                clamp = UNCLAMPED
+                quantization = dataclasses.replace(quantization, low=-128, high=127)
         output = Buffer(tuple(shape), dtype, quantization=quantization)
         handle = self.node.meta.get("debug_handle") if hasattr(self, "node") else None
         self._nodes.append(Node(kind, fields, output, clamp, handle))
         return output
 
-    def _wanted(self, kind: str) -> Quantization | None:
-        return None if kind.startswith(_MOVES) else self.result.quantization
-
     def weights(self, data: torch.Tensor, quantization: Quantization | None = None) -> Buffer:
-        """A constant. Our runtime widens fp16 as it loads; ExecuTorch's would compute in fp16."""
+        """Make a constant. It stays fp16 only for depute's runtime, which widens it at load."""
         if quantization and not quantization.is_dynamic:
             return Buffer(tuple(data.shape), data.dtype, data, check_int8(quantization))
         half = data.dtype == torch.float16 and not self.for_executorch

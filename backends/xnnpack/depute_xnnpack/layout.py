@@ -1,4 +1,4 @@
-"""Moving data only when a node needs its dims in another order."""
+"""Tracks the order of each tensor's dims, and transposes only when a node needs another order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from depute_xnnpack.emitter import Buffer, Emitter
 
 @dataclass(frozen=True)
 class Value(Reordered):
-    """A tensor of the graph. Its dims may lie in memory in another order, such as channels last."""
+    """A tensor of the graph, whose dims may be stored in any order, such as channels last."""
 
     buffer: Buffer
     order: tuple[int, ...]
@@ -31,7 +31,7 @@ def is_static(sizes: Sequence[Any]) -> bool:
 
 
 def resized(g: Emitter, buffer: Buffer, sizes: Sequence[Any]) -> Buffer:
-    """The same memory, with other sizes."""
+    """Reshape a buffer as it is stored, with no transpose."""
     if tuple(sizes) == buffer.sizes:
         return buffer
     if buffer.data is not None:
@@ -48,7 +48,7 @@ def resized(g: Emitter, buffer: Buffer, sizes: Sequence[Any]) -> Buffer:
 
 
 def in_order(g: Emitter, x: Value, order: Sequence[int] | None = None) -> Buffer:
-    """A tensor's data with its dims in this order, which by default is row-major."""
+    """Return a value's buffer with its dims in this order, which defaults to row-major."""
     axes = tuple(x.axis(dim) for dim in (range(x.rank) if order is None else order))
     if (x.buffer, axes) not in g.transposed:
         sizes = [x.buffer.sizes[axis] for axis in axes]
@@ -68,7 +68,7 @@ def _needs_view(g: Emitter, sizes: Sequence[Any]) -> bool:
 
 
 def reshaped(g: Emitter, x: Value, shape: Sequence[Any]) -> Value:
-    """Data moves only if more changes than dims of size 1."""
+    """Reshape a value. Adding or removing sizes of 1 keeps its dim order."""
     if tuple(shape) == x.shape:
         return x
     if (order := x.order_as(shape)) is None:
@@ -77,7 +77,7 @@ def reshaped(g: Emitter, x: Value, shape: Sequence[Any]) -> Value:
 
 
 def aligned(g: Emitter, values: Sequence[Value]) -> tuple[list[Buffer], tuple[int, ...]]:
-    """Give tensors one rank and one order: that of the one that would cost most to move."""
+    """Give tensors one rank, and the dim order of the one that costs most to transpose."""
     rank = max(x.rank for x in values)
 
     def cost(x: Value) -> tuple[bool, int, bool]:
@@ -92,24 +92,24 @@ CHANNELS_LAST = (0, 2, 3, 1)
 
 
 def as_images(g: Emitter, x: Value, dims: int) -> Buffer:
-    """NHWC data, from a tensor with channels, `dims` spatial dims and perhaps a batch."""
+    """Return an NHWC buffer for a tensor with `dims` spatial dims, with or without a batch."""
     batch, height, width, channels = image_sizes(x.shape, dims)
     return in_order(g, reshaped(g, x, (batch, channels, height, width)), CHANNELS_LAST)
 
 
 def image_sizes(shape: Sequence[Any], dims: int) -> tuple[Any, ...]:
-    """The sizes that `as_images` gives a tensor of this shape."""
+    """Return the NHWC sizes of a tensor of this shape."""
     batch = shape[0] if len(shape) == dims + 2 else 1
     return (batch, *(1,) * (2 - dims), *shape[-dims:], shape[-dims - 1])
 
 
 def from_images(g: Emitter, images: Buffer) -> Value:
-    """The result of the running rule, from its NHWC data."""
+    """Turn an NHWC buffer into the value of the current result."""
     return reshaped(g, Value(images, CHANNELS_LAST), result_shape(g))
 
 
 def result_shape(g: Emitter) -> tuple[Any, ...]:
-    """The shape of the running rule's first result."""
+    """Return the shape of the current node's first result."""
     first = g.result[0] if isinstance(g.result, list) else g.result
     if first is None:
         raise Unsupported("only its first result is computed, and that is not used")

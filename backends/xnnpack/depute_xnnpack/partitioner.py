@@ -1,11 +1,12 @@
-"""The export half of the backend."""
+"""The XNNPACK partitioner, and the passes that run before lowering."""
 
 import functools
 
 from depute.graph.passes import fold_batch_norm, fuse_activations
 from depute.partitioners import RulePartitioner, RulePreprocess
 from depute_xnnpack.plugin import BACKEND_ID
-from depute_xnnpack.rules import CLAMPING_OPS, rules
+from depute_xnnpack.rules import rules
+from depute_xnnpack.rules.table import CLAMPING_OPS
 
 
 class XnnpackPartitioner(RulePartitioner):

@@ -1,4 +1,4 @@
-"""The entry point."""
+"""The entry point through which depute discovers the XNNPACK backend."""
 
 from depute.plugins import BackendInfo, Cost, hookimpl
 

@@ -1,4 +1,4 @@
-"""What XNNPACK has integer kernels for."""
+"""The quantizer for the ops that XNNPACK has integer kernels for."""
 
 from typing import Any, ClassVar
 
@@ -6,7 +6,7 @@ from depute.quantizers import SCHEMES, Role, TableQuantizer
 
 
 class XnnpackQuantizer(TableQuantizer):
-    """Takes a scheme's name, and the other settings of `depute.quantizers.TableQuantizer`."""
+    """Quantizes a model for XNNPACK. See `TableQuantizer` for the arguments."""
 
     schemes: ClassVar[Any] = {
         name: SCHEMES[name]

@@ -1,6 +1,6 @@
-"""The blob: ExecuTorch's XNNPACK graph, and a few nodes of our own. runtime/parse.cpp reads it.
+"""The blob format: ExecuTorch's XNNPACK graph, with a few nodes that only depute has.
 
-A blob that uses anything of our own has an identifier that ExecuTorch refuses.
+A blob that uses any such extension has a file identifier that ExecuTorch's runtime refuses.
 """
 
 import functools
@@ -13,19 +13,12 @@ from depute.format.flatbuffer import encode, f32, i16, i32, i64, u32, u64
 
 NONE = 0xFFFFFFFF
 FP32, FP16 = 1, 2
-INT8, INT32, CHANNEL_INT8, CHANNEL_INT32, CHANNEL_INT4, DYNAMIC_INT8, GROUP_INT4 = (
-    3,
-    5,
-    6,
-    7,
-    8,
-    9,
-    10,
-)
+INT8, INT32, DYNAMIC_INT8 = 3, 5, 9
+CHANNEL_INT8, CHANNEL_INT32, CHANNEL_INT4, GROUP_INT4 = 6, 7, 8, 10
 EXTERNAL_INPUT, EXTERNAL_OUTPUT = 1, 2
 TRANSPOSED, ALIGN_CORNERS, KEEP_DIMS = 0x1, 0x8, 0x40
 MAX_RANK = 6
-# In View.sizes: infer this size, or take that of the input's dim `COPY_DIM - size`.
+# Special items of a View node: INFER a size, or copy the input's dim `COPY_DIM - item`.
 INFER, COPY_DIM = -1, -2
 
 
@@ -56,7 +49,7 @@ class PerTensor:
 
 @dataclass(kw_only=True)
 class PerRow:
-    """Found at run time."""
+    """Dynamic quantization: each row's scale is computed at run time."""
 
     row_dims: i32
 
@@ -67,7 +60,7 @@ class PerGroup:
     channel_dim: i32 = 0
     group_size: i32
     unused_halves: bytes | None = None
-    # In bfloat16.
+    # The index of the constant that holds the scales, in bfloat16.
     scales_index: u32
     scale_count: u32
 
@@ -214,7 +207,7 @@ class Narrow:
     flags: u32 = 0
 
 
-# Both are in the order of the tags. Export never writes those that have no table.
+# Both tables are in the order of the union's tags. Export never writes a node mapped to `object`.
 _STANDARD = {
     "Add": TwoInputs, "FullyConnected": Weighted, "Softmax": OneInput, "Sigmoid": OneInput,
     "Transpose": WithDims, "Clamp": OneInput, "Conv2d": Conv, "Div": TwoInputs,
@@ -279,7 +272,7 @@ class Graph:
 
 
 def serialize(graph: Graph, extended: bool) -> bytes:
-    """A header that locates the graph and the inline constants, of which there are none."""
+    """Write a header, which locates the graph and an empty constant section, and the graph."""
     body = encode(graph, b"XND1" if extended else b"XN01")
     start, size = 32, len(body)
     end = start + size + -size % 16

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from depute.graph import upper_bound
+from depute.graph import max_size, pack_nibbles
 from depute.plugins import Unsupported
 from depute_xnnpack import schema
 from depute_xnnpack.emitter import UNCLAMPED, Buffer, Node
@@ -14,18 +14,11 @@ from depute_xnnpack.emitter import UNCLAMPED, Buffer, Node
 _BLOB_TYPES = {torch.float32: schema.FP32, torch.float16: schema.FP16}
 
 
-def largest(sizes: Sequence[Any]) -> list[int]:
-    bounds = [upper_bound(size) for size in sizes]
-    if any(bound is None or bound >= schema.NONE for bound in bounds):
+def max_sizes(sizes: Sequence[Any]) -> list[int]:
+    bounds = list(map(max_size, sizes))
+    if max(bounds, default=0) >= schema.NONE:
         raise Unsupported(f"the shape {list(sizes)} has no upper bound that fits in 32 bits")
-    return [bound or 0 for bound in bounds]
-
-
-def _stored(data: torch.Tensor, is_packed: bool) -> torch.Tensor:
-    if not is_packed:
-        return data
-    nibbles = (data + 8).to(torch.uint8)
-    return nibbles[:, ::2] | nibbles[:, 1::2] << 4
+    return bounds
 
 
 class Writer:
@@ -46,14 +39,15 @@ class Writer:
             tensor = self._tensors[buffer] = schema.Tensor(
                 datatype=datatype,
                 num_dims=len(buffer.sizes),
-                dims=largest(buffer.sizes),
+                dims=max_sizes(buffer.sizes),
                 external_id=self._places.get(buffer, schema.NONE),
                 id=len(self._tensors),
             )
             if buffer.data is not None:
-                tensor.constant_index = self._store(
-                    _stored(buffer.data.to(buffer.dtype), buffer.is_packed)
-                )
+                data = buffer.data.to(buffer.dtype)
+                # XNNPACK stores a 4-bit weight unsigned, with a zero point of 8.
+                data = pack_nibbles((data + 8).byte()) if buffer.is_packed else data
+                tensor.constant_index = self._store(data)
             elif buffer in self._places:
                 is_input = tensor.external_id < self._input_count
                 tensor.flags = schema.EXTERNAL_INPUT if is_input else schema.EXTERNAL_OUTPUT

@@ -1,4 +1,4 @@
-"""Estimates of a node's work, at its largest sizes."""
+"""Estimates of a node's arithmetic and memory traffic, at the upper bounds of its sizes."""
 
 import math
 from typing import Any
@@ -10,8 +10,8 @@ from depute.graph.nodes import arguments, tensors_of, values_of
 from depute.graph.sizes import upper_bound
 from depute.graph.views import alias_offset
 
-# The argument whose last dim each kind of matrix product sums over.
-_PRODUCTS = {
+# For each matmul op, the argument whose last dim is K, the dim that is summed over.
+_MATMULS = {
     **dict.fromkeys(("mm", "bmm", "matmul", "mv", "dot"), "self"),
     "linear": "input",
     "addmm": "mat1",
@@ -24,18 +24,18 @@ def _count(sizes: Any) -> int:
 
 
 def bytes_of(node: Node) -> int:
-    """The size of a node's results."""
+    """Return the bytes of a node's results, with dynamic sizes at their upper bounds."""
     return sum(_count(tensor.shape) * tensor.element_size() for tensor in tensors_of(node))
 
 
 def flops_of(node: Node) -> int:
-    """Two for each multiply-add, and one for each element that any other op reads or writes."""
+    """Count two for each multiply-add, or for other ops one for each element read or written."""
     if alias_offset(node) is not None:
         return 0
     name = node.target.overloadpacket.__name__
     given = values_of(arguments(node))
     results = sum(_count(tensor.shape) for tensor in tensors_of(node))
-    if isinstance(left := given.get(_PRODUCTS.get(name)), torch.Tensor):
+    if isinstance(left := given.get(_MATMULS.get(name)), torch.Tensor):
         return 2 * results * _count(left.shape[-1:])
     if name.startswith("conv") and isinstance(given.get("weight"), torch.Tensor):
         if name == "convolution_backward":

@@ -1,4 +1,4 @@
-"""Merging an op into the one before it."""
+"""Fusing a batch norm or an activation into the op that produces its input."""
 
 import math
 from collections.abc import Collection
@@ -35,20 +35,20 @@ _WEIGHTED = (
 
 
 def can_absorb_norm(layer: Node) -> bool:
-    """Whether a layer has one user, and has its output channels in dim 1, where a norm works."""
+    """Whether a layer has one user and has its output channels in dim 1, as batch norm does."""
     if layer.target not in _WEIGHTED or len(layer.users) > 1:
         return False
     return bool(arguments(layer)["weight"].meta["val"].dim() == layer.meta["val"].dim())
 
 
 def transposed_groups(layer: Node) -> int | None:
-    """The groups of a transposed convolution, whose weight has its output channels in dim 1."""
+    """Return the group count of a transposed convolution, or None for any other layer."""
     given = arguments(layer)
     return given["groups"] if layer.target in _TRANSPOSED or given.get("transposed") else None
 
 
 def scaled_channels(weight: Tensor, scale: Tensor, groups: int | None) -> Tensor:
-    """A weight with each output channel scaled. `groups` is from `transposed_groups`."""
+    """Scale each output channel of a weight. `groups` is the result of `transposed_groups`."""
     spatial = (1,) * (weight.dim() - 2)
     if groups is None:
         return weight * scale.view(-1, 1, *spatial)
@@ -65,7 +65,7 @@ def folded_norm(
     shift: Tensor | None,
     eps: float,
 ) -> tuple[Tensor, Tensor] | None:
-    """The weight and the bias with which a layer also does the batch norm after it."""
+    """Return a layer's weight and bias with a batch norm folded in, or None if they overflow."""
     dtype = torch.promote_types(weight.dtype, torch.float32)
 
     def wide(term: Tensor | None, absent: int = 0) -> Any:
@@ -74,7 +74,7 @@ def folded_norm(
     scale = wide(gain, 1) / torch.sqrt(wide(variance) + eps)
     new_weight = scaled_channels(wide(weight), scale, transposed_groups(layer)).to(weight.dtype)
     new_bias = ((wide(bias) - wide(mean)) * scale + wide(shift)).to(weight.dtype)
-    # A narrow dtype could overflow where the two ops would not.
+    # In fp16 the folded weights can overflow even though the two separate ops do not.
     is_finite = (new_weight.sum(dtype=dtype) + new_bias.sum(dtype=dtype)).isfinite()
     return (new_weight, new_bias) if is_finite else None
 
@@ -104,7 +104,7 @@ def fold_batch_norm(graph: Graph) -> None:
 
 
 def clamp_range(node: Node) -> tuple[float, float] | None:
-    """The fixed bounds that a node clamps to, if that is all that it does."""
+    """Return the constant bounds of a ReLU or a clamp, or None for any other node."""
     bounds: tuple[Any, Any]
     if node.target is aten.relu.default:
         bounds = (0, None)
@@ -127,7 +127,7 @@ _UNBOUNDED = (-math.inf, math.inf)
 def fuse_activations(graph: Graph, ops: Collection[Any]) -> None:
     """Remove each ReLU or clamp that is the only user of one of `ops`.
 
-    Its bounds are left as (low, high) in that node's `meta["clamp"]`. The backend must apply them.
+    The bounds are left as (low, high) in that op's `meta["clamp"]`. The backend must apply them.
     """
     for node in list(graph.nodes):
         bounds = clamp_range(node)

@@ -17,7 +17,7 @@ def acyclic_groups(
     group: paths never go down a level, so none returns to a group, and no grouping can have fewer
     than the longest path needs. One pass over the edges. `leaders` is as in `Partitioner.group`.
     """
-    # The lowest level open to a node's users, if they are accepted.
+    # For each node, the lowest level that an accepted user of the node can have.
     level: dict[Node, int] = {}
     inside: dict[Node, None] = {}
     for node in nodes:

@@ -16,12 +16,13 @@ def _is_image(node: Node) -> bool:
 
 
 def choose_layout(graph: Graph, ops: Collection[Any], neutral: Collection[Any] = ()) -> None:
-    """Keep tensors channels-last from one of `ops`, which need that, to the next.
+    """Keep tensors channels-last between the ops in `ops`, which need that layout.
 
-    Each node gets `meta["is_channels_last"]`, which holds for its results and for its 4-D inputs
-    that are not constants. Shapes and dims stay NCHW. Pointwise ops and those in `neutral` follow
-    their inputs; all else, the graph's inputs and outputs included, is row-major. Each change of
-    layout is an `aten.clone` with a `memory_format`, for the backend to lower as a transpose.
+    Each node gets `meta["is_channels_last"]`, which applies to its results and to its 4-D inputs
+    that are not constants. Shapes and dims stay NCHW. Pointwise ops and the ops in `neutral` take
+    the layout of their inputs. Other ops, and the graph's inputs and outputs, are row-major. Each
+    change of layout is an `aten.clone` with a `memory_format`, for the backend to lower as a
+    transpose.
     """
     converted: dict[Node, Node] = {}
     for node in list(graph.nodes):

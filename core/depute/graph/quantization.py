@@ -1,7 +1,7 @@
-"""Reading quantized graphs.
+"""Recognizing quantized ops in a graph.
 
-PyTorch writes a quantized op as the float op, between a dequantize of each input and a quantize of
-its result. Here the many spellings of those become one description.
+PyTorch writes a quantized op as the float op, with a dequantize on each input and a quantize on its
+result. Those conversions have many overloads, and this module describes them all in one way.
 """
 
 import dataclasses
@@ -36,8 +36,8 @@ class Quantization:
     dtype: torch.dtype
     low: int
     high: int
-    # Numbers for a whole tensor, or tensors of its rank with an item for each block. None if they
-    # are found at run time, from the values.
+    # Numbers for per-tensor quantization, None for dynamic quantization, and otherwise tensors of
+    # the quantized tensor's rank with an item for each block.
     scale: Any
     zero_point: Any
     # The sizes of the blocks that share a scale, or None for the whole tensor.
@@ -49,7 +49,7 @@ class Quantization:
 
     @property
     def is_per_tensor(self) -> bool:
-        """Whether it has one scale, which is known."""
+        """Whether there is one scale for the whole tensor, and it is known at export."""
         return isinstance(self.scale, float)
 
     @property
@@ -57,7 +57,7 @@ class Quantization:
         return not self.is_dynamic and not torch.as_tensor(self.zero_point).any()
 
     def channel_scales(self, axis: int, count: int) -> torch.Tensor:
-        """A scale for each of `count` channels. Unsupported if they vary along another axis."""
+        """Return the scales of `count` channels. Unsupported if they vary along another axis."""
         if self.is_per_tensor:
             return torch.full((count,), self.scale)
         if self.is_dynamic or not self.scale.shape[axis] == self.scale.numel() == count:
@@ -65,12 +65,12 @@ class Quantization:
         return self.scale.flatten().float()
 
     def same_steps(self, other: "Quantization") -> bool:
-        """Whether both are per tensor, and an integer means the same in each."""
-        own, others = ((q.dtype, q.scale, q.zero_point) for q in (self, other))
-        return self.is_per_tensor and other.is_per_tensor and own == others
+        """Whether both are per tensor, with the same dtype, scale and zero point."""
+        ours, theirs = ((q.dtype, q.scale, q.zero_point) for q in (self, other))
+        return self.is_per_tensor and other.is_per_tensor and ours == theirs
 
     def reals(self, integers: torch.Tensor) -> torch.Tensor:
-        """What a constant stands for: in float32, or in float64 for integers that need it."""
+        """Dequantize a constant: to float32, or to float64 for integers of more than 16 bits."""
         dtype = torch.float64 if integers.dtype.itemsize > 2 else torch.float32
         scale, zero = (torch.as_tensor(x, dtype=dtype) for x in (self.scale, self.zero_point))
         for dim, size in enumerate(self.block or ()):
@@ -79,18 +79,25 @@ class Quantization:
         return (integers.to(dtype) - zero) * scale
 
     def integer(self, value: float) -> int:
-        """What a number becomes, under a quantization per tensor."""
-        steps = (torch.tensor(float(value)) * (1 / self.scale)).round().double()
-        return int((steps + self.zero_point).clamp(self.low, self.high))
+        """Quantize one number. The quantization must be per tensor."""
+        integers = (torch.tensor(float(value)) * (1 / self.scale)).round().double()
+        return int((integers + self.zero_point).clamp(self.low, self.high))
 
 
 def quantize_bias(bias: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
-    """A bias as int32, given the input's scale times the weight's. It stays float in the graph."""
-    steps = (bias.double() / scales.double()).round()
-    # The products are added to it, so half of the range is left to them.
-    if not steps.abs().max() <= 2**30:
-        raise Unsupported(f"its bias is {steps.abs().max():.3g} steps, too many for 32 bits")
-    return steps.to(torch.int32)
+    """Quantize a float bias to int32. `scales` are the input's scale times the weight's."""
+    integers = (bias.double() / scales.double()).round()
+    # The bias shares an int32 accumulator with the dot product, so it may use half of the range.
+    if not integers.abs().max() <= 2**30:
+        raise Unsupported(
+            f"its quantized bias, {integers.abs().max():.3g}, is too large for 32 bits"
+        )
+    return integers.to(torch.int32)
+
+
+def pack_nibbles(integers: torch.Tensor) -> torch.Tensor:
+    """Pack pairs of 4-bit values into bytes along the last dim, the first in the low bits."""
+    return (integers[..., ::2] & 15) | (integers[..., 1::2] << 4)
 
 
 def _kind(node: Node) -> str:
@@ -102,7 +109,7 @@ def _kind(node: Node) -> str:
 
 
 def is_quantize(node: Node) -> bool:
-    """Whether a node turns floats into integers, in any of PyTorch's spellings."""
+    """Whether a node turns floats into integers, with any of PyTorch's quantize ops."""
     return _kind(node) == "quantize"
 
 
@@ -112,12 +119,12 @@ def is_dequantize(node: Node) -> bool:
 
 
 def is_conversion(node: Node) -> bool:
-    """Whether a node quantizes, dequantizes, or finds the parameters for that."""
+    """Whether a node quantizes, dequantizes, or chooses quantization parameters."""
     return bool(_kind(node))
 
 
 def quantization_of(node: Node) -> Quantization | None:
-    """What a quantize or a dequantize node applies. None for any other."""
+    """Return what a quantize or a dequantize node applies, or None for any other node."""
     if not (is_quantize(node) or is_dequantize(node)):
         return None
     given = arguments(node)
@@ -153,7 +160,7 @@ def quantization_of(node: Node) -> Quantization | None:
 
 
 def _chain(dequantize: Node) -> list[Node]:
-    """The nodes behind a dequantized value: for a dynamic one, all from the float tensor on."""
+    """Return a dequantize node, after the nodes that quantize its input dynamically, if any."""
     source, *rest = dequantize.all_input_nodes
     if len(rest) == 2 and all(map(is_getitem, rest)) and is_quantize(source):
         chooser = producer(rest[0])
@@ -169,20 +176,20 @@ def _chain(dequantize: Node) -> list[Node]:
 
 @dataclass(frozen=True)
 class QuantizedOp:
-    """An op with the conversions around it, which nothing else uses."""
+    """An op together with the quantize and dequantize nodes that only this op uses."""
 
     op: Node
-    # For each of its inputs that is dequantized: the integers, or if they are made at run time the
-    # floats that they are made from, and their quantization.
+    # For each dequantized input: the node of the integers (or of the floats, if the quantization is
+    # dynamic), and the quantization.
     inputs: dict[Node, tuple[Node, Quantization]]
     # None for a result in floating point. A ReLU or a clamp after the op narrows its range.
     output: Quantization | None
-    # In an order that they can run in. The last gives the result.
+    # All the nodes, in topological order. The last node gives the result.
     nodes: tuple[Node, ...]
 
 
 def quantized_forms(op: Node) -> Iterator[QuantizedOp]:
-    """The ways to see a node as a quantized op: with its result quantized, and then in float."""
+    """Yield the ways to match a quantized op: with a quantized result, then with a float one."""
     inputs: dict[Node, tuple[Node, Quantization]] = {}
     before: list[Node] = []
     for used in filter(is_dequantize, () if is_conversion(op) else op.all_input_nodes):
@@ -208,7 +215,7 @@ def quantized_forms(op: Node) -> Iterator[QuantizedOp]:
 
 
 def ops_around(node: Node) -> list[Node]:
-    """The ops whose quantized forms could hold this node."""
+    """Return the ops that could match as a quantized op that includes this node."""
     found = [node]
     while len(found) < 3 and (is_quantize(found[-1]) or clamp_range(found[-1])):
         found.append(first_argument(found[-1]))
@@ -218,9 +225,9 @@ def ops_around(node: Node) -> list[Node]:
 
 
 def tidy_conversions(graph: Graph) -> None:
-    """Drop each quantize that only undoes a dequantize, and give each user a dequantize of its own.
+    """Drop each quantize that only undoes a dequantize, and copy each dequantize for each user.
 
-    Then any op can go to a backend together with its conversions.
+    Any op can then go to a backend together with its conversions.
     """
     for node in [node for node in graph.nodes if is_quantize(node)]:
         _place_like(node, source := first_argument(node))
@@ -231,7 +238,7 @@ def tidy_conversions(graph: Graph) -> None:
     dequantizes = [node for node in graph.nodes if is_dequantize(node)]
     for node in dequantizes:
         chain = _chain(node)
-        # The nodes that quantize it anew, at run time, must go on reading one tensor.
+        # Conversions that quantize the tensor again at run time must keep sharing one input node.
         for user in [user for user in node.users if not is_conversion(user)]:
             copies: dict[Node, Node] = {}
             with graph.inserting_before(user):
@@ -245,7 +252,7 @@ def tidy_conversions(graph: Graph) -> None:
 
 
 def _place_edges(graph: Graph) -> None:
-    """An input's conversion goes with the first op that reads it, an output's with its maker."""
+    """Attribute an input's conversion to its first reader, and an output's to its producer."""
     for node in reversed(graph.nodes):
         if is_conversion(node) and first_argument(node).op == "placeholder" and node.users:
             _place_like(node, min(node.users))
@@ -254,18 +261,18 @@ def _place_edges(graph: Graph) -> None:
 
 
 def _place_like(conversion: Node, op: Node) -> None:
-    """So that a report, or a choice of modules, counts a conversion with its op."""
+    """Give a conversion the module and source line of an op, so that reports group the two."""
     keys = ("nn_module_stack", "stack_trace") if op.op == "call_function" else ()
     conversion.meta.update({key: op.meta[key] for key in keys if key in op.meta})
 
 
 def fold_quantize_pairs(graph: Graph, ops: Collection[Any] | None = None) -> None:
-    """Make each op, or each of `ops`, that stands between dequantize and quantize work on integers.
+    """Fold the dequantize and quantize nodes around each op, or each of `ops`, into the op.
 
-    Its `meta["quantization"]` is then its result's, whose range holds any fused ReLU or clamp, and
-    `meta["input_quantizations"]` has the Quantization of each argument by name, in the argument's
-    nesting, with None for a tensor that has none. PyTorch can no longer run the graph. A rule table
-    needs no such pass: see `RuleTable.quantized`.
+    The op then works on integers, so PyTorch can no longer run the graph. `meta["quantization"]`
+    describes the result, and its range includes any fused ReLU or clamp.
+    `meta["input_quantizations"]` maps each argument's name to its Quantization, in the argument's
+    nesting, with None for a tensor that has none. A rule table uses `RuleTable.quantized` instead.
     """
     tidy_conversions(graph)
     for node in operators(graph):

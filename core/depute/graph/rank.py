@@ -1,4 +1,4 @@
-"""Rewriting ops on tensors of many dims, for hardware that has few."""
+"""Rewriting ops on high-rank tensors, for hardware with a limit on rank."""
 
 import itertools
 import math
@@ -27,7 +27,7 @@ from depute.graph.views import PERMUTES, RESHAPES, permutation
 
 aten = torch.ops.aten
 
-# Each works along its `dim`, and treats all other dims alike.
+# These ops work along their `dim` argument, and treat all other dims alike.
 _ALONG = {
     *(aten.softmax.int, aten._softmax.default, aten.log_softmax.int, aten._log_softmax.default),
     *(aten.cat.default, aten.slice.Tensor, aten.select.int, aten.cumsum.default),
@@ -36,10 +36,10 @@ _ALONG = {
 
 
 def limit_rank(graph: Graph, most: int) -> None:
-    """Merge neighbouring dims, so that only reshapes at the graph's edge see more than `most`.
+    """Merge neighboring dims, so that only reshapes at the graph's edge exceed the rank `most`.
 
-    It handles pointwise ops, permutes, reductions, softmax, cat, slice and select of static shapes.
-    For any other op over the limit it raises Unsupported, so the core finds that op another home.
+    The pass handles pointwise ops, permutes, reductions, softmax, cat, slice and select of static
+    shapes. It raises Unsupported for any other op over the limit, which depute then runs elsewhere.
     """
     for node in operators(graph):
         tensors = [t for n in (node, *node.all_input_nodes) for t in tensors_of(n)]
@@ -67,7 +67,7 @@ def _view(before: Node, source: Node, shape: Sequence[int]) -> Node:
 
 
 def _runs(kinds: Sequence[Hashable]) -> list[list[int]]:
-    """The dims, grouped where neighbours are of one kind."""
+    """Group the dims into runs of neighbors that have the same kind."""
     return [list(run) for _, run in itertools.groupby(range(len(kinds)), kinds.__getitem__)]
 
 

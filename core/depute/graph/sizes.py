@@ -1,8 +1,9 @@
-"""Sizes that are known only at run time."""
+"""Dynamic sizes: their bounds, and compiling their expressions to run-time arithmetic."""
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import sympy
@@ -18,7 +19,7 @@ aten = torch.ops.aten
 
 
 def expression(size: Any) -> Any:
-    """An int, or the sympy expression of a symbolic number."""
+    """Return the SymPy expression of a symbolic number, or an int if the number is constant."""
     if not isinstance(size, (torch.SymInt, torch.SymFloat, torch.SymBool)):
         return size
     value = size.node.expr
@@ -26,7 +27,7 @@ def expression(size: Any) -> Any:
 
 
 def expressions(tensor: torch.Tensor) -> tuple[Any, ...]:
-    """A shape that can be compared and hashed without adding a guard."""
+    """Return a tensor's shape in a form that can be compared and hashed without adding a guard."""
     return tuple(expression(size) for size in tensor.shape)
 
 
@@ -48,9 +49,16 @@ def upper_bound(size: Any) -> int | None:
     return guards_of(size.node.shape_env).largest(size)
 
 
+def max_size(size: Any) -> int:
+    """Like `upper_bound`, but raises Unsupported if the size has no bound."""
+    if (bound := upper_bound(size)) is None:
+        raise Unsupported(f"the size {size} has no upper bound")
+    return bound
+
+
 @functools.lru_cache(maxsize=4096)
 def _interval_bound(value: Any, ranges: frozenset[tuple[Any, Any]]) -> Any:
-    """Many nodes ask about the same size, and SymPy is slow on one with nested divisions."""
+    """Cached, since many nodes share a size and SymPy is slow on nested divisions."""
     return bound_sympy(
         value, {symbol: known for symbol, known in ranges if known is not None}
     ).upper
@@ -60,14 +68,20 @@ class SymbolicSize:
     """A size that varies from run to run.
 
     A torch.SymInt would answer `size > 4` from the example input, and the blob would be wrong for
-    other inputs. This raises Unsupported instead. Two sizes are equal only if they always are.
+    other inputs. A SymbolicSize raises Unsupported instead. Two sizes are equal only if they have
+    the same expression.
     """
 
     def __init__(self, symint: torch.SymInt) -> None:
         self.symint = symint
 
+    @property
+    def expr(self) -> Any:
+        """The size as a SymPy expression."""
+        return self.symint.node.expr
+
     def __repr__(self) -> str:
-        return str(self.symint.node.expr)
+        return str(self.expr)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SymbolicSize) and repr(self) == repr(other)
@@ -87,7 +101,7 @@ class SymbolicSize:
     __add__ = __radd__ = functools.partialmethod(_apply, operator.add)
     __mul__ = __rmul__ = functools.partialmethod(_apply, operator.mul)
     __sub__ = functools.partialmethod(_apply, operator.sub)
-    __rsub__ = functools.partialmethod(_apply, lambda own, other: other - own)
+    __rsub__ = functools.partialmethod(_apply, lambda size, other: other - size)
     __floordiv__ = functools.partialmethod(_apply, operator.floordiv)
 
 
@@ -102,7 +116,7 @@ def shape_of(node: Node) -> tuple[int | SymbolicSize, ...]:
 
 
 def linear_in(value: Any) -> tuple[Any, int, int] | None:
-    """Write an expression as `scale * symbol + offset`, if it is that."""
+    """Return (symbol, scale, offset) if an expression is `scale * symbol + offset`, else None."""
     if len(value.free_symbols) != 1:
         return None
     (symbol,) = value.free_symbols
@@ -118,9 +132,10 @@ _ARITHMETIC |= {"FloorDiv": "floor_div", "CleanDiv": "floor_div", "Mod": "mod", 
 
 
 def arithmetic_of(value: Any) -> tuple[str, Sequence[Any]] | None:
-    """The outermost step of a size's sympy expression, and the terms to fold with it.
+    """Return the outermost operator of a size's SymPy expression, and the operands to fold.
 
-    The step is "add", "mul", "floor_div", "mod", "max" or "min". None for any other expression.
+    The operator is "add", "mul", "floor_div", "mod", "max" or "min". Any other expression gives
+    None.
     """
     if value.is_Pow and value.exp.is_Integer and value.exp > 0:
         return "mul", [value.base] * int(value.exp)
@@ -128,8 +143,61 @@ def arithmetic_of(value: Any) -> tuple[str, Sequence[Any]] | None:
     return (name, value.args) if name else None
 
 
+class SizeCompiler:
+    """Compiles dynamic sizes to a backend's integer arithmetic. Each expression is compiled once.
+
+    A subclass implements `constant`, `read_dim` and `fold`, which return the backend's values.
+    """
+
+    def __init__(self) -> None:
+        # The value of each expression. Add here the sizes that arrive as integer inputs.
+        self.known: dict[Any, Any] = {}
+        self._dims: dict[Any, tuple[Any, int]] = {}
+
+    def add_tensor(self, tensor: Any, shape: Sequence[int | SymbolicSize]) -> None:
+        """Declare a tensor from whose shape sizes can be read at run time."""
+        for dim, size in enumerate(shape):
+            if isinstance(size, SymbolicSize):
+                self._dims.setdefault(size.expr, (tensor, dim))
+
+    def compile(self, size: Any) -> Any:
+        """Return the backend's value for an int, a SymbolicSize or a SymPy expression."""
+        expr = size.expr if isinstance(size, SymbolicSize) else size
+        if expr not in self.known:
+            if isinstance(expr, int) or expr.is_Integer:
+                self.known[expr] = self.constant(int(expr))
+            elif expr in self._dims:
+                self.known[expr] = self.read_dim(*self._dims[expr])
+            elif arithmetic := arithmetic_of(expr):
+                self.known[expr] = self.fold(arithmetic[0], map(self.compile, arithmetic[1]))
+            else:
+                self.known[expr] = self.solve(expr)
+        return self.known[expr]
+
+    def solve(self, expr: Any) -> Any:
+        """Recover a symbol `s` from a dim of size `a * s + b`. Unsupported for anything else."""
+        for size in self._dims:
+            if (line := linear_in(size)) and line[0] == expr:
+                shifted = self.fold("sub", [self.compile(size), line[2]])
+                return self.fold("floor_div", [shifted, line[1]])
+        raise Unsupported(f"the size {expr} cannot be computed from the inputs' shapes")
+
+    def constant(self, number: int) -> Any:
+        """Emit an integer constant."""
+        raise NotImplementedError
+
+    def read_dim(self, tensor: Any, dim: int) -> Any:
+        """Emit a read of one size of a tensor that was given to `add_tensor`."""
+        raise NotImplementedError
+
+    def fold(self, op: str, operands: Iterable[Any]) -> Any:
+        """Emit "sub" or an operator of `arithmetic_of`, from the left, over values or ints."""
+        raise NotImplementedError
+
+
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
+    "sub": operator.sub,
     "mul": operator.mul,
     "floor_div": operator.floordiv,
     "mod": operator.mod,
@@ -138,50 +206,38 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
-class InputSizes:
-    """Computes sizes from those of a graph's inputs, in nodes at the top of the graph."""
+class InputSizes(SizeCompiler):
+    """Computes sizes from the shapes of a graph's inputs, in new nodes at the top of the graph."""
 
     def __init__(self, graph: Graph) -> None:
+        super().__init__()
         self.graph = graph
-        self.known: dict[Any, Node] = {}
-        self.dims: dict[Any, tuple[Node, int]] = {}
         for node in placeholders(graph):
             self.last = node
-            if is_number(node):
-                self.known.setdefault(expression(node.meta["val"]), node)
+            if is_number(node) and not isinstance(size := expression(node.meta["val"]), int):
+                self.known.setdefault(size, node)
             for tensor in tensors_of(node):
-                for dim, size in enumerate(expressions(tensor)):
-                    self.dims.setdefault(size, (node, dim))
+                self.add_tensor(node, list(map(size_of, tensor.shape)))
 
-    def node_for(self, size: Any) -> Node | int | None:
-        """None if the inputs' sizes do not determine it."""
-        value = expression(size)
-        if isinstance(value, int) or value.is_Integer:
-            return int(value)
-        if value not in self.known:
-            node = self._compute(value)
-            if node is None:
-                return None
-            self.known[value] = node
-        return self.known[value]
+    def node_for(self, size: Any) -> Any:
+        """Return a node or an int for a size, or None if the inputs' shapes do not determine it."""
+        return self.compile(expression(size))
 
-    def _compute(self, value: Any) -> Any:
-        if value in self.dims:
-            return self._emit(aten.sym_size.int, *self.dims[value])
-        if value.is_Symbol:
-            for size in self.dims:
-                line = None if isinstance(size, int) else linear_in(size)
-                if line and line[0] == value:
-                    shifted = self._emit(operator.sub, self.node_for(size), line[2])
-                    return self._emit(operator.floordiv, shifted, line[1])
+    def solve(self, expr: Any) -> Any:
+        with contextlib.suppress(Unsupported):
+            return super().solve(expr)
+        return None
+
+    def constant(self, number: int) -> int:
+        return number
+
+    def read_dim(self, tensor: Node, dim: int) -> Node:
+        return self._emit(aten.sym_size.int, tensor, dim)
+
+    def fold(self, op: str, operands: Iterable[Any]) -> Any:
+        if None in (operands := list(operands)):
             return None
-        if not (step := arithmetic_of(value)):
-            return None
-        op, terms = _OPERATORS[step[0]], step[1]
-        operands = [self.node_for(term) for term in terms]
-        if any(operand is None for operand in operands):
-            return None
-        return functools.reduce(functools.partial(self._emit, op), operands)
+        return functools.reduce(functools.partial(self._emit, _OPERATORS[op]), operands)
 
     def _emit(self, op: Any, *args: Any) -> Node:
         with self.graph.inserting_after(self.last):
@@ -193,7 +249,7 @@ class InputSizes:
 
 
 def hoist_sizes(graph: Graph) -> None:
-    """Read sizes from the inputs, so that no partition must hand a tensor out for its size."""
+    """Read sizes from the inputs, so that no partition must output a tensor just for its size."""
     readers = [
         node
         for op in (aten.sym_size.int, aten.sym_numel.default)

@@ -1,4 +1,4 @@
-"""Ops whose result can be a piece of their input's memory."""
+"""Ops whose result can alias their input's memory."""
 
 import math
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from depute.graph.sizes import is_static
 
 aten = torch.ops.aten
 
-# The ops that change only the shape. The core rewrites all others of the kind to these.
+# The ops that change only the shape. Export rewrites every other reshaping op to one of these.
 RESHAPES = frozenset(
     {
         aten.view.default,
@@ -38,7 +38,7 @@ def permutation(node: Node) -> list[int]:
 
 
 def alias_offset(node: Node) -> int | None:
-    """Where the result starts in its input, in elements, if it lies there dense and in order."""
+    """Return the result's offset in its input, in elements, or None if it needs a copy."""
     if node.target in RESHAPES:
         return 0
     if node.target not in (*PERMUTES, aten.slice.Tensor, aten.select.int):
@@ -62,5 +62,5 @@ def alias_offset(node: Node) -> int | None:
 
 
 def only_reshapes(nodes: Iterable[Node]) -> bool:
-    """Whether the runtime would do all of these with no work, as aliases."""
+    """Whether the runtime can implement all of these nodes as aliases, with no copy."""
     return all(alias_offset(node) is not None for node in nodes)

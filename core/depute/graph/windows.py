@@ -1,4 +1,4 @@
-"""The many spellings of a convolution's or a pool's settings, as one description."""
+"""One description of the window of any convolution or pooling op."""
 
 from __future__ import annotations
 
@@ -13,21 +13,21 @@ from depute.errors import Unsupported
 from depute.graph.nodes import arguments, leaves, op_name, tensors_of
 from depute.graph.sizes import shape_of, size_of
 
-# What each setting is where it has no effect.
+# The value at which each setting has no effect.
 _NEUTRAL = {"kernel": 1, "stride": 1, "dilation": 1, "before": 0, "after": 0, "output_padding": 0}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Window:
-    """How a convolution or a pool slides. Each setting has an item for each spatial dim."""
+    """The geometry of a convolution or a pool. Each tuple has an item for each spatial dim."""
 
-    # As [batch, channels, *sides], with a batch of 1 if there is none. Sizes may be SymbolicSizes.
+    # Both shapes are [batch, channels, *sides], with a batch of 1 if the op has no batch.
     input_shape: tuple[Any, ...]
     result_shape: tuple[Any, ...]
     kernel: tuple[int, ...]
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
-    # The padding. The two differ only for padding="same".
+    # The padding on each side. The two sides differ only for padding="same".
     before: tuple[int, ...]
     after: tuple[int, ...]
     output_padding: tuple[int, ...]
@@ -43,16 +43,16 @@ class Window:
 
     @property
     def spans(self) -> tuple[int, ...]:
-        """The kernel's sides, with the gaps of its dilation."""
+        """The extent of the dilated kernel in each spatial dim."""
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
 
     def overhang(self, dim: int) -> Any:
-        """How far the last window reaches past the input, or if negative falls short of its end."""
+        """Return how far the last window reaches past the input; negative if it stops short."""
         reach = (self.result_shape[2 + dim] - 1) * self.stride[dim] + self.spans[dim]
         return reach - self.before[dim] - self.input_shape[2 + dim]
 
     def as_2d(self) -> Window:
-        """With a height of 1 if it has one spatial dim. Unsupported if it has three."""
+        """Return a 2-D window, giving a 1-D window a height of 1. Unsupported for 3-D."""
         if self.dims > 2:
             raise Unsupported(f"it has {self.dims} spatial dims; only 1 or 2 are supported")
         if self.dims == 2:
@@ -64,7 +64,7 @@ class Window:
         return dataclasses.replace(self, **changed)
 
     def without(self, *names: str) -> Window:
-        """Itself. Unsupported if any of these settings, such as "dilation", has an effect."""
+        """Return this window, or raise Unsupported if it uses any of the named settings."""
         for name in names:
             value, neutral = getattr(self, name), _NEUTRAL.get(name, 1 if name == "groups" else 0)
             if any((item or 0) != neutral for item in leaves(value)):
@@ -74,9 +74,9 @@ class Window:
 
 
 def window_of(node: Node) -> Window:
-    """Read any convolution or pool. An adaptive pool comes as the plain one that it equals.
+    """Describe any convolution or pool. An adaptive pool is given as the equivalent plain pool.
 
-    Unsupported if there is none, or if a setting is known only at run time.
+    Raises Unsupported if no plain pool is equivalent, or if a setting is known only at run time.
     """
     given = arguments(node)
     kernel = shape_of(given["weight"])[2:] if "weight" in given else given.get("kernel_size")
@@ -119,11 +119,11 @@ def window_of(node: Node) -> Window:
 
 
 def _adaptive(old: Any, new: Any) -> tuple[int, int]:
-    """The one kernel and the one stride that take a side from `old` to `new`."""
+    """Return the kernel and stride with which a plain pool takes a side from `old` to `new`."""
     old, new = int(old), int(new)
     if 0 < new <= old:
         stride, kernel = old // new, -(-old // new)
         ends = ((i * old // new, -(-(i + 1) * old // new)) for i in range(new))
-        if all(own == (i * stride, i * stride + kernel) for i, own in enumerate(ends)):
+        if all(bounds == (i * stride, i * stride + kernel) for i, bounds in enumerate(ends)):
             return kernel, stride
     raise Unsupported(f"its windows, from {old} to {new}, differ in size or stride")

@@ -9,7 +9,7 @@ from torch import nn
 
 import depute
 from depute_arm import EthosUPartitioner, TosaPartitioner
-from depute_arm.blobs import unseal
+from depute_arm.blobs import TOSA
 from tests import RELEASED
 from tests.backends.arm.support import convnet, quantized
 from tests.helpers.common import blobs
@@ -87,7 +87,7 @@ def test_stock_executorch_is_not_given_tosa():
 def test_a_later_version_is_refused():
     (blob,) = blobs(depute.export(nn.ReLU(), (torch.ones(2),), partitioners=["arm"]))
     with pytest.raises(depute.LoadError, match="version 2"):
-        unseal(blob[:-16] + b"\2" + blob[-15:])
+        TOSA.unseal(blob[:-16] + b"\2" + blob[-15:])
 
 
 @pytest.mark.parametrize("name", ["arm_tosa_v1.pte", "arm_ethos_u_v1.pte"])

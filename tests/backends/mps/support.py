@@ -25,4 +25,4 @@ def with_blob(buffer, edited):
 
 def steps(program):
     """How often the one blob holds each op."""
-    return Counter(step.op for step in blob_of(program.buffer).steps)
+    return Counter(step.op for step in blob_of(program.buffer).instructions)

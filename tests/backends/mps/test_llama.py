@@ -126,7 +126,7 @@ def test_weights_stay_packed(scheme, packings):
     quantized = depute.quantize(model, (x,), quantizer=MPSQuantizer(scheme))
     program = depute.export(quantized, partitioners=["mps"])
     assert_whole(program)
-    matmuls = [step for step in blob_of(program.buffer).steps if "matmul" in step.op]
+    matmuls = [step for step in blob_of(program.buffer).instructions if "matmul" in step.op]
     assert [list(step.numbers) for step in matmuls] == packings
     assert_close(depute.load(program.buffer).run(x), quantized.module()(x))
 

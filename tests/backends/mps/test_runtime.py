@@ -109,16 +109,18 @@ def test_a_later_version_is_refused(saved):
 
 
 def damage(blob, noise):
-    step = noise.choice([step for step in blob.steps if len(step.tensors) or len(step.numbers)])
+    step = noise.choice(
+        [step for step in blob.instructions if len(step.tensors) or len(step.numbers)]
+    )
     field = noise.choice([name for name in ("tensors", "numbers") if len(getattr(step, name))])
     items = list(getattr(step, field))
     at, kind = noise.randrange(len(items)), noise.randrange(8)
     if kind == 0:
-        step.op = noise.choice(blob.steps).op
+        step.op = noise.choice(blob.instructions).op
     elif kind == 1:
         del items[at]
     elif field == "tensors":
-        items[at] = noise.randrange(len(blob.steps))
+        items[at] = noise.randrange(len(blob.instructions))
     else:
         items[at] = noise.choice([0, -1, 1, 2, 3, 7, -(2**31), 2**31 - 1, 2**62])
     setattr(step, field, items)

@@ -58,7 +58,7 @@ def test_a_llama_with_4_bit_weights_decodes_with_its_cache_on_the_device(spy, up
 
     # Each of the four caches is written by one step, which scatters into it.
     blob = flatbuffer.decode(schema.Blob, plugins.blobs(program, ["DeputeVulkan"])[0].data)
-    writers = [step.shader for step in blob.steps if blob.storages[step.result.storage].name]
+    writers = [step.shader for step in blob.dispatches if blob.storages[step.result.storage].name]
     assert writers == ["index"] * 4
 
     module = depute.load(program.buffer)

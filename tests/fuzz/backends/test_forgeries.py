@@ -105,11 +105,11 @@ def shaders():
         ("normalize.options[0] = 1 << 20", "lanes are not a power of two up to 64"),
         ("normalize.options[0] = 0", "lanes are not a power of two up to 64"),
         ("index.options[0] = 100", "too many indices"),
-        ("pool.own[29] = size(0)", "loop would not end"),
+        ("pool.params[29] = size(0)", "loop would not end"),
         ("pool.count = size(1 << 31)", "more than its result holds"),
-        ("normalize.own[0] = size(1 << 30)", "more than its result holds"),
+        ("normalize.params[0] = size(1 << 30)", "more than its result holds"),
         ("blob.storages[pool.result.storage].count = 1 << 24", "limit on memory"),
-        ("blob.steps[0].origin = 'x' * 2000", "a name is too long"),
+        ("blob.dispatches[0].origin = 'x' * 2000", "a name is too long"),
     ],
 )
 def test_a_shader_gets_only_settings_that_are_safe(shaders, edit, message):
@@ -119,7 +119,7 @@ def test_a_shader_gets_only_settings_that_are_safe(shaders, edit, message):
             return len(blob.sizes) // 3 - 1
 
         blob = flatbuffer.decode(vulkan.Blob, stored)
-        exec(edit, {"blob": blob, "size": size, **{step.shader: step for step in blob.steps}})
+        exec(edit, {"blob": blob, "size": size, **{d.shader: d for d in blob.dispatches}})
         body = flatbuffer.encode(blob, vulkan.IDENTIFIER)
         return body + struct.pack("<I", zlib.crc32(body))
 

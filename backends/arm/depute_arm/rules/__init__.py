@@ -1,6 +1,4 @@
-"""One rule for each op, which serves both profiles. Importing a module registers its rules."""
+"""The lowering rules, each for both float and quantized ops. Importing a module registers them."""
 
-from depute_arm.rules import arithmetic, movement, pointwise, pooling, products, reductions
-from depute_arm.rules.table import rules
-
-__all__ = ["arithmetic", "movement", "pointwise", "pooling", "products", "reductions", "rules"]
+from depute_arm.rules import arithmetic, layers, movement, pointwise, pooling, reductions  # noqa: F401
+from depute_arm.rules.table import rules as rules

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from depute.graph import quantization_of
+from depute.graph import base_name, quantization_of
 from depute.partitioners import Call, Operand
 from depute.plugins import Unsupported
 from depute_arm import fixed
-from depute_arm.builder import TosaBuilder, clamped, dtype_of, standing_for
+from depute_arm.builder import TosaBuilder, clamped, dtype_of, with_quantization
 from depute_arm.maths import add, binary, is_quantized, mul, promoted, select, sub
 from depute_arm.rules.pointwise import between, look_up, reciprocal, trunc
 from depute_arm.rules.table import rule, rules
@@ -19,19 +19,9 @@ from depute_arm.values import Value, apply, literal
 conversions = torch.ops.quantized_decomposed
 
 
-def _name(g: TosaBuilder) -> str:
-    return str(g.node.target).split(".")[1]
-
-
-@rule("add.Tensor add.Scalar")
-def add_rule(g: TosaBuilder, x: Any, y: Any, alpha: float = 1) -> Value:
-    return add(x, mul(y, alpha))
-
-
-@rule("sub.Tensor sub.Scalar rsub.Tensor rsub.Scalar")
-def sub_rule(g: TosaBuilder, x: Any, y: Any, alpha: float = 1) -> Value:
-    x, y = (y, x) if _name(g) == "rsub" else (x, y)
-    return sub(x, mul(y, alpha))
+@rule("add.Tensor add.Scalar sub.Tensor sub.Scalar", derived="rsub.Tensor rsub.Scalar")
+def add_or_sub(g: TosaBuilder, x: Any, y: Any, alpha: float = 1) -> Value:
+    return (add if base_name(g.node) == "add" else sub)(x, mul(y, alpha))
 
 
 @rule("mul.Tensor mul.Scalar")
@@ -47,7 +37,7 @@ def div(g: TosaBuilder, x: Any, y: Any) -> Value:
         return mul(x, reciprocal(promoted(y, 0.0)[0]))
     if y.dtype != "int8" or not y.is_quantized:
         raise Unsupported(f"it divides by {y.dtype}; quantized, only int8 works")
-    # Zero counts as a small part of a step, so that the quotient saturates.
+    # Treat a divisor of zero as 1/256 of an LSB, so that the quotient saturates.
     wide = fixed.rescale(y, y.scale / 256)
     sign = apply("MINIMUM", apply("MAXIMUM", apply("ADD", wide, 1), -1), 1)
     inverse = fixed.inverse_power(fixed.absolute(wide), 1, wide.scale, g.bits)
@@ -56,17 +46,17 @@ def div(g: TosaBuilder, x: Any, y: Any) -> Value:
 
 @rule("maximum minimum")
 def extreme(g: TosaBuilder, x: Value, y: Value) -> Value:
-    return binary(_name(g).upper(), x, y)
+    return binary(base_name(g.node).upper(), x, y)
 
 
-@rule("clamp hardtanh clamp_min")
+@rule("clamp hardtanh", derived="relu relu6 clamp_min clamp_max")
 def clamp(g: TosaBuilder, x: Value, low: Any = None, high: Any = None) -> Value:
     high = math.inf if high is None else high
     low = min(-math.inf if low is None else low, high)
     if math.isnan(low) or math.isnan(high):
         raise Unsupported("a bound is NaN")
-    if steps := x.is_quantized and g.result.quantization:
-        return clamped(g.store(x), steps.integer(low), steps.integer(high))
+    if q := x.is_quantized and g.result.quantization:
+        return clamped(g.store(x), q.integer(low), q.integer(high))
     x = x.cast(dtype_of(g.result))
     if x.tensor.is_float:
         return between(x, low, high)
@@ -81,18 +71,13 @@ def clamp_between(g: TosaBuilder, x: Value, low: Value | None, high: Value | Non
     return binary("MINIMUM", x, high) if high else x
 
 
-rule("relu")(lambda g, x: clamp(g, x, 0))
-rule("relu6")(lambda g, x: clamp(g, x, 0, 6))
-rule("clamp_max")(lambda g, x, high: clamp(g, x, None, high))
-
-
 @rule("prelu")
 def prelu(g: TosaBuilder, x: Value, weight: Value) -> Value:
     slopes = weight.reshape(-1, *(1,) * (x.rank - 2))
     return add(binary("MAXIMUM", x, 0), mul(binary("MINIMUM", x, 0), slopes))
 
 
-# For each comparison: TOSA's, whether its inputs change places, and whether it is negated.
+# For each comparison: the TOSA operator, whether to swap its inputs, and whether to negate it.
 _COMPARISONS = {
     "eq": ("EQUAL", False, False),
     "ne": ("EQUAL", False, True),
@@ -109,7 +94,7 @@ def compare(g: TosaBuilder, x: Value, y: Any) -> Value:
         return look_up(g, x, y)
     if x.dtype == "float16" and not isinstance(y, Value):
         y = literal(y, x.dtype)
-    op, swapped, negated = _COMPARISONS[_name(g)]
+    op, swapped, negated = _COMPARISONS[base_name(g.node)]
     result = apply(op, *promoted(x, y)[:: -1 if swapped else 1])
     return apply("LOGICAL_NOT", result) if negated else result
 
@@ -122,28 +107,29 @@ def truth(x: Value) -> Value:
 
 @rule("logical_and logical_or logical_xor logical_not", quantized=False)
 def logical(g: TosaBuilder, *operands: Value) -> Value:
-    return apply(f"LOGICAL_{_name(g).partition('_')[2].upper()}", *map(truth, operands))
+    return apply(f"LOGICAL_{base_name(g.node).partition('_')[2].upper()}", *map(truth, operands))
 
 
 @rule("bitwise_and.Tensor bitwise_or.Tensor bitwise_xor.Tensor bitwise_not", quantized=False)
 def bitwise(g: TosaBuilder, *operands: Value) -> Value:
     if g.result.dtype == torch.bool:
         return logical(g, *operands)
-    return apply(_name(g).upper(), *(x.cast(dtype_of(g.result)) for x in operands))
+    return apply(base_name(g.node).upper(), *(x.cast(dtype_of(g.result)) for x in operands))
 
 
 def element(g: TosaBuilder, x: Any) -> Value:
-    """A tensor or a number, as the result holds it."""
+    """Convert a tensor or a number to the result's dtype and scale."""
     if isinstance(x, Value) and (x.is_quantized or not g.result.quantization):
         return g.store(x)
-    if not (steps := g.result.quantization):
+    if not (q := g.result.quantization):
         return literal(x, dtype_of(g.result))
     if isinstance(x, Value):
         raise Unsupported(f"it mixes quantized tensors with {x.dtype}")
-    return literal(steps.integer(x), dtype_of(g.result))
+    return literal(q.integer(x), dtype_of(g.result))
 
 
 @rule("where.self where.ScalarOther where.ScalarSelf")
+@rule(derived="masked_fill.Scalar masked_fill.Tensor")
 def where(g: TosaBuilder, condition: Value, x: Any, y: Any) -> Value:
     x, y = g.as_result(element(g, x)), g.as_result(element(g, y))
     if x.is_quantized and condition.data is not None:
@@ -153,48 +139,43 @@ def where(g: TosaBuilder, condition: Value, x: Any, y: Any) -> Value:
     return g.as_result(select(truth(condition), x, y))
 
 
-@rule("masked_fill.Scalar masked_fill.Tensor")
-def masked_fill(g: TosaBuilder, x: Value, mask: Value, value: Any) -> Value:
-    return where(g, mask, value, x)
-
-
 @rule("_to_copy", quantized=False)
 def convert(g: TosaBuilder, x: Value, *, dtype: Any = None) -> Value:
     if g.result.dtype == torch.bool:
         return truth(x)
-    # TOSA's CAST rounds to the nearest.
+    # TOSA's CAST rounds to nearest, but PyTorch truncates.
     return trunc(x) if x.tensor.is_float and not g.result.dtype.is_floating_point else x
 
 
-def _steps(g: TosaBuilder) -> Any:
+def _node_quantization(g: TosaBuilder) -> Any:
     if "FP" not in g.target.features:
         raise Unsupported(f"{g.target.name} has no floating point, so the CPU converts")
-    steps = quantization_of(g.node)
-    if steps is None or steps.is_dynamic:
+    q = quantization_of(g.node)
+    if q is None or q.is_dynamic:
         raise Unsupported("its scale is not known at export")
-    return steps
+    return q
 
 
 @rules.op(conversions.quantize_per_tensor.default)
 def quantize(g: TosaBuilder, x: Operand, *_: Any) -> Value:
-    steps = _steps(g)
-    scaled = mul(x.value.cast("float32"), 1 / steps.scale)
-    low, high = steps.low - steps.zero_point, steps.high - steps.zero_point
+    q = _node_quantization(g)
+    scaled = mul(x.value.cast("float32"), 1 / q.scale)
+    low, high = q.low - q.zero_point, q.high - q.zero_point
     # CAST is not defined for NaN.
     bounded = scaled.then("CLAMP", scaled.shape, min_val=low, max_val=high, nan_mode="IGNORE")
-    return add(bounded.cast("int32"), steps.zero_point or None).cast(dtype_of(g.result))
+    return add(bounded.cast("int32"), q.zero_point or None).cast(dtype_of(g.result))
 
 
 @rules.op(conversions.dequantize_per_tensor.default, conversions.dequantize_per_channel.default)
 def dequantize(g: TosaBuilder, x: Operand, *_: Any, out_dtype: Any = None) -> Value:
-    steps = _steps(g)
-    zero, scale = (literal(np.asarray(v), "float32") for v in (steps.zero_point, steps.scale))
+    q = _node_quantization(g)
+    zero, scale = (literal(np.asarray(v), "float32") for v in (q.zero_point, q.scale))
     return mul(sub(x.value.cast("float32"), zero), scale).cast(dtype_of(g.result))
 
 
 @rules.pattern(conversions.dequantize_per_tensor.default, conversions.quantize_per_tensor.default)
 def requantize(g: TosaBuilder, first: Call, second: Call) -> Value:
-    x, steps = first.args["input"].value, quantization_of(first.node)
-    if steps is None or x.dtype not in ("int8", "int16"):
+    x, q = first.args["input"].value, quantization_of(first.node)
+    if q is None or x.dtype not in ("int8", "int16"):
         raise Unsupported(f"its input is {x.dtype}; int8 and int16 work")
-    return g.store(standing_for(x, steps)).bare()
+    return g.store(with_quantization(x, q)).bare()

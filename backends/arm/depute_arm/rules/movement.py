@@ -1,6 +1,5 @@
 """Ops that move elements without changing them."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -44,11 +43,12 @@ def interleave(
 
 
 @rule("slice.Tensor")
+@rule(derived="split.Tensor split_with_sizes", quantized=False)
 def slice_rule(g: TosaBuilder, x: Value, dim: int, start: Any, end: Any, step: int) -> Value:
     dim, taken = dim % x.rank, range(x.shape[dim])[start:end:step]
     if step == 1 or len(taken) < 2:
         return x.narrow(dim, taken.start, len(taken))
-    # As rows of `step` elements, of which the first is kept.
+    # TOSA's SLICE has no stride, so reshape to rows of `step` and keep the first of each row.
     sides = np.zeros((x.rank, 2), int)
     sides[dim] = -taken.start, taken.start + len(taken) * step - x.shape[dim]
     rows = x.pad(sides.tolist(), 0).reshape(-1, step, math.prod(x.shape[dim + 1 :]))
@@ -56,20 +56,9 @@ def slice_rule(g: TosaBuilder, x: Value, dim: int, start: Any, end: Any, step: i
 
 
 @rule("select.int")
+@rule(derived="unbind.int", quantized=False)
 def select(g: TosaBuilder, x: Value, dim: int, index: int) -> Value:
     return x.narrow(dim, index % x.shape[dim], 1)
-
-
-@rule("split.Tensor split_with_sizes", quantized=False)
-def split(g: TosaBuilder, x: Value, sizes: Any, dim: int) -> list[Value]:
-    sizes = [part.shape[dim] for part in g.node.meta["val"]]
-    starts = itertools.accumulate(sizes, initial=0)
-    return [x.narrow(dim, start, size) for start, size in zip(starts, sizes, strict=False)]
-
-
-@rule("unbind.int", quantized=False)
-def unbind(g: TosaBuilder, x: Value, dim: int) -> list[Value]:
-    return [x.narrow(dim, i, 1) for i in range(x.shape[dim])]
 
 
 @rule("cat")
@@ -79,7 +68,7 @@ def cat(g: TosaBuilder, tensors: Sequence[Value], dim: int) -> Value:
 
 @rule("stack")
 def stack(g: TosaBuilder, tensors: Sequence[Value], dim: int) -> Value:
-    shape = [1 if own == dim % len(g.shape) else size for own, size in enumerate(g.shape)]
+    shape = [1 if axis == dim % len(g.shape) else size for axis, size in enumerate(g.shape)]
     return cat(g, [x.reshape(*shape) for x in tensors], dim)
 
 
@@ -137,15 +126,10 @@ def triangle(g: TosaBuilder, x: Value, diagonal: int) -> Value:
     return where(g, literal(keep(np.ones(x.shape[-2:]), diagonal), "bool"), x, 0)
 
 
-@rule("index_select")
+@rule("index_select", derived="embedding")
 def index_select(g: TosaBuilder, x: Value, dim: int, indices: Value) -> Value:
     if indices.data is not None:
         if not 0 <= indices.data.min() <= indices.data.max() < x.shape[dim]:
             raise Unsupported("an index is out of range")
         return take(x, dim, indices.data.ravel().tolist())
     return gather(x.cast("int8") if x.dtype == "bool" else x, dim, indices.reshape(-1))
-
-
-@rule("embedding")
-def embedding(g: TosaBuilder, weight: Value, indices: Value, *_: Any) -> Value:
-    return index_select(g, weight, 0, indices)

@@ -1,4 +1,4 @@
-"""Functions of one tensor: a formula in floating point, and a table when quantized."""
+"""Unary functions, lowered to a formula in floating point and to a lookup table when quantized."""
 
 import math
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from depute.graph import dtype_name, op_name
 from depute.plugins import Unsupported
 from depute_arm import fixed
 from depute_arm.builder import TosaBuilder
@@ -16,34 +17,34 @@ from depute_arm.rules.table import rule
 from depute_arm.tosa import Tensor, constant
 from depute_arm.values import Value, apply, gather
 
-# A table for int16 has an entry every so many steps, and interpolates between them.
+# An int16 TABLE has an entry for every 128th input, and interpolates between entries.
 _SPACING = 128
 
 
 def look_up(g: TosaBuilder, x: Value, *args: Any, **kwargs: Any) -> Value:
-    """Tabulate the op itself, so that every function is as right as PyTorch's."""
+    """Build a lookup table by running the PyTorch op on every possible input."""
     if any(isinstance(other, Value) for other in (*args, *kwargs.values())):
         raise Unsupported("quantized, it takes one tensor and numbers")
-    ends, steps = np.iinfo(x.dtype), g.result.quantization
+    ends, q = np.iinfo(x.dtype), g.result.quantization
     reals = (torch.arange(ends.min, ends.max + 2) - x.zero).float() * x.scale
     exact = g.node.target(reals, *args, **kwargs)
-    if steps is None:
+    if q is None:
         return _gathered(x, exact.numpy(), "int8")
-    dtype = str(steps.dtype).removeprefix("torch.")
-    exact = (exact * (1 / steps.scale)).nan_to_num(0).numpy()
-    rounded = (np.rint(exact) + steps.zero_point).clip(steps.low, steps.high)
-    form = {"scale": steps.scale, "zero": steps.zero_point, "low": steps.low, "high": steps.high}
+    dtype = dtype_name(q.dtype)
+    exact = (exact * (1 / q.scale)).nan_to_num(0).numpy()
+    rounded = (np.rint(exact) + q.zero_point).clip(q.low, q.high)
+    form = {"scale": q.scale, "zero": q.zero_point, "low": q.low, "high": q.high}
     if x.dtype == dtype == "int16":
         knots = rounded[::_SPACING]
         between = np.interp(np.arange(len(rounded)), np.arange(len(knots)) * _SPACING, knots)
         if np.abs(between - rounded).max() < 1.5 and np.abs(np.diff(knots)).max() < 2**15:
             sums = Tensor("TABLE", "int32", x.tensor.shape, [x.tensor, constant(knots, dtype)])
-            return fixed.scaled(replace(x, tensor=sums), steps.scale / _SPACING, 2**15 * _SPACING)
+            return fixed.scaled(replace(x, tensor=sums), q.scale / _SPACING, 2**15 * _SPACING)
     return replace(_gathered(x, rounded, dtype), **form)
 
 
 def _gathered(x: Value, entries: np.ndarray, dtype: str) -> Value:
-    """With an entry for every input."""
+    """Look up in a table that has an entry for every input, with no interpolation."""
     table = constant(entries[:-1], dtype)
     if x.dtype == dtype == "int8":
         return Value(Tensor("TABLE", dtype, x.tensor.shape, [x.tensor, table]), x.order)
@@ -75,7 +76,7 @@ def sqrt(x: Value) -> Value:
 
 
 def expm1(x: Value) -> Value:
-    """This form keeps its precision near zero."""
+    """Unlike exp(x) - 1, this formula keeps its precision near zero."""
     return mul(tanh(mul(x, 0.5)), add(exp(x), 1))
 
 
@@ -125,43 +126,35 @@ def power(x: Value, exponent: float) -> Value:
     return x if exponent == 1 else mul(power(x, exponent // 2), power(x, (exponent + 1) // 2))
 
 
+_SAME_NAME = "ceil cos erf exp floor log reciprocal rsqrt sigmoid sin tanh"
+
 FORMULAS: dict[str, Callable[..., Value]] = {
-    "ceil": ceil,
+    **{name: _primitive(name.upper()) for name in _SAME_NAME.split()},
     "celu": lambda x, alpha: elu(x, alpha, 1, 1 / alpha),
-    "cos": cos,
     "cosh": lambda x: mul(add(exp(x), exp(negate(x))), 0.5),
     "elu": elu,
-    "erf": erf,
-    "exp": exp,
     "exp2": lambda x: exp(mul(x, math.log(2))),
     "expm1": expm1,
-    "floor": floor,
     "frac": lambda x: sub(x, trunc(x)),
     "gelu": gelu,
     "hardsigmoid": hardsigmoid,
     "hardswish": lambda x: mul(x, hardsigmoid(x)),
     "leaky_relu": lambda x, slope: select(greater(x, 0), x, mul(x, slope)),
-    "log": log,
     "log10": lambda x: mul(log(x), 1 / math.log(10)),
     "log1p": log1p,
     "log2": lambda x: mul(log(x), 1 / math.log(2)),
     "log_sigmoid": lambda x: sub(binary("MINIMUM", x, 0), log1p(exp(negate(absolute(x))))),
     "mish": lambda x: mul(x, tanh(softplus(x))),
-    "reciprocal": reciprocal,
     "round": round_to_even,
-    "rsqrt": rsqrt,
     "selu": lambda x: elu(x, 1.6732632423543772, 1.0507009873554805),
-    "sigmoid": sigmoid,
     "silu": lambda x: mul(x, sigmoid(x)),
-    "sin": sin,
     "sinh": lambda x: mul(sub(expm1(x), expm1(negate(x))), 0.5),
     "softplus": softplus,
     "sqrt": sqrt,
     "tan": lambda x: mul(sin(x), reciprocal(cos(x))),
-    "tanh": tanh,
     "trunc": trunc,
 }
-# These are right for integers too.
+# These formulas are also correct for integers.
 EXACT: dict[str, Callable[..., Value]] = {
     "abs": absolute,
     "neg": negate,
@@ -171,22 +164,19 @@ EXACT: dict[str, Callable[..., Value]] = {
     "sign": lambda x: sub(greater(x, 0).cast(x.dtype), greater(0, x).cast(x.dtype)),
     "square": lambda x: mul(x, x),
 }
-# In floating point, these are left to their decompositions.
+# These ops have only a quantized lowering. In floating point, they are decomposed.
 ONLY_TABLES = """acos acosh asin asinh atan atanh erfc hardshrink logit nan_to_num round.decimals
 softshrink threshold"""
 TABLES = " ".join([*FORMULAS, *EXACT, ONLY_TABLES])
 
 
-def _register(name: str, formula: Callable[..., Value]) -> None:
-    def lower(g: TosaBuilder, x: Value, *args: Any, **kwargs: Any) -> Value:
-        if name not in EXACT and not g.result.dtype.is_floating_point:
-            raise Unsupported(f"it is for floats, not {x.dtype}")
-        number = 0.0 if g.result.dtype.is_floating_point else 0
-        return formula(wide(promoted(x, number)[0]), *args, **kwargs)
+@rule(*FORMULAS, *EXACT, quantized=False)
+def formula(g: TosaBuilder, x: Value, *args: Any, **kwargs: Any) -> Value:
+    name = op_name(g.node).removeprefix("aten.").removesuffix(".default")
+    if name not in EXACT and not g.result.dtype.is_floating_point:
+        raise Unsupported(f"it is for floats, not {x.dtype}")
+    number = 0.0 if g.result.dtype.is_floating_point else 0
+    return (EXACT.get(name) or FORMULAS[name])(wide(promoted(x, number)[0]), *args, **kwargs)
 
-    rule(name, quantized=False)(lower)
 
-
-for _name, _formula in (FORMULAS | EXACT).items():
-    _register(_name, _formula)
 rule(TABLES, plain=False)(look_up)

@@ -13,18 +13,18 @@ from depute.graph import Window, window_of
 from depute.plugins import Unsupported
 from depute_arm import fixed, maths
 from depute_arm.builder import TosaBuilder
-from depute_arm.rules.products import channels_last, convolve, fit_windows
+from depute_arm.rules.layers import channels_last, convolve, fit_windows
 from depute_arm.rules.table import rule
 from depute_arm.tosa import Tensor, constant
 from depute_arm.values import Value, literal, take
 
 Sizes = Sequence[int]
-# A kernel with a longer side is more than an Ethos-U convolves with.
+# The longest kernel side that an Ethos-U can convolve with.
 _LONGEST_KERNEL = 64
 
 
 def _as_image(g: TosaBuilder, x: Value) -> tuple[Value, list[int], int]:
-    """x with rank 4, the result's height and width, and how many of those the op has."""
+    """Return x with rank 4, the result's height and width, and the op's count of spatial dims."""
     if "1d" in str(g.node.target):
         return x.reshape(-1, x.shape[-2], 1, x.shape[-1]), [1, g.shape[-1]], 1
     return x.with_rank(4), list(g.shape[-2:]), 2
@@ -44,7 +44,7 @@ def max_pool(g: TosaBuilder, x: Value, *_: Any) -> Value:
 def avg_pool(g: TosaBuilder, x: Value, *_: Any) -> Value:
     w = window_of(g.node).as_2d()
     settings = w.kernel, w.stride, w.before, w.ceil_mode, w.count_include_pad
-    # What PyTorch divides each window's sum by.
+    # Run PyTorch on ones to learn the divisor of each window.
     ones = torch.ones(1, *w.input_shape[2:], dtype=torch.float64)
     means, sums = (
         torch.nn.functional.avg_pool2d(ones, *settings, n) for n in (w.divisor_override, 1)
@@ -62,14 +62,14 @@ def adaptive_avg_pool(g: TosaBuilder, x: Value, size: Any) -> Value:
 
 def _window_means(x: Value, w: Window, factors: np.ndarray) -> Value:
     kernel, shape, area = list(w.kernel), w.result_shape, math.prod(w.kernel)
-    stride = [step if count > 1 else 1 for step, count in zip(w.stride, shape[2:], strict=True)]
+    stride = [s if count > 1 else 1 for s, count in zip(w.stride, shape[2:], strict=True)]
     x, pad = fit_windows(x.reshape(*w.input_shape), replace(w, stride=tuple(stride)))
     if x.is_quantized:
-        # AVG_POOL2D would round to the input's steps, which may be far coarser than the result's.
+        # AVG_POOL2D would round to the input's scale, which may be far coarser than the result's.
         ones, zeros = constant(np.ones((*kernel, shape[1], 1)), "int8"), np.zeros(shape[1])
         settings: Any = {"pad": pad, "stride": stride, "dilation": [1, 1]}
         sums = convolve("DEPTHWISE_CONV2D", x, ones, zeros, shape, **settings)
-        x = maths.summed(sums, x.scale, x.reach * area)
+        x = maths.summed(sums, x.scale, x.absmax * area)
         x = fixed.widen(x) if x.dtype == "int48" else x
     elif x.tensor.is_float:
         x = x.with_order(channels_last(4)).pad([(0, 0), (0, 0), pad[:2], pad[2:]], 0)
@@ -85,18 +85,18 @@ def _window_means(x: Value, w: Window, factors: np.ndarray) -> Value:
 @rule("upsample_nearest1d.vec upsample_nearest2d.vec")
 def nearest(g: TosaBuilder, x: Value, size: Any, factors: Any) -> Value:
     x, counts, dims = _as_image(g, x)
-    # PyTorch says which element each comes from.
+    # Run PyTorch on the pixels' indices to learn the source of each output pixel.
     places = torch.arange(math.prod(x.shape[2:]), dtype=torch.float64).view(1, 1, *x.shape[-dims:])
     picks = g.node.target(places, size, factors).view(counts).long().numpy()
     rows, columns = picks[:, 0] // x.shape[3], picks[0] % x.shape[3]
     times = [new // old for new, old in zip(counts, x.shape[2:], strict=True)]
     repeats = all(
-        np.array_equal(own, np.arange(length).repeat(count))
-        for own, length, count in zip((rows, columns), x.shape[2:], times, strict=True)
+        np.array_equal(picked, np.arange(length).repeat(count))
+        for picked, length, count in zip((rows, columns), x.shape[2:], times, strict=True)
     )
     if not repeats:
         return take(take(x, 2, rows.tolist()), 3, columns.tolist())
-    # These are what the U55 resizes.
+    # The U55's RESIZE supports only these factors.
     if times in ([2, 2], [4, 4], [8, 8]) and x.shape[0] == 1 and x.dtype not in ("bool", "int32"):
         return _resize(x, counts, [Fraction(times[0])] * 2, "NEAREST", corners=False)
     batch, channels, _, width = x.shape
@@ -116,11 +116,11 @@ def bilinear(g: TosaBuilder, x: Value, size: Any, corners: bool, factors: Any) -
     sums = _resize(maths.wide(x), counts, ratios, "BILINEAR", corners)
     if not x.is_quantized:
         return sums
-    # The weights add up to `whole`, so the zero point comes through as it was.
+    # The interpolation weights sum to `whole`, so dividing by it preserves the zero point.
     whole = math.prod(sums.tensor.inputs[1].data[::2].tolist())
     sums = maths.summed(sums, 1 / whole, np.iinfo(x.dtype).max * whole)
-    steps = g.result.quantization
-    if (steps.scale, steps.zero_point) == (x.scale, x.zero):
+    q = g.result.quantization
+    if (q.scale, q.zero_point) == (x.scale, x.zero):
         return replace(x, tensor=fixed.rescale(sums, 1.0, x.dtype).tensor, order=sums.order)
     return maths.mul(maths.sub(fixed.widen(sums), x.zero), x.scale)
 
@@ -128,7 +128,7 @@ def bilinear(g: TosaBuilder, x: Value, size: Any, corners: bool, factors: Any) -
 def _resize(x: Value, counts: Sizes, ratios: list[Fraction], mode: str, corners: bool) -> Value:
     scale, offset, border = [], [], []
     for old, new, ratio in zip(x.shape[2:], counts, ratios, strict=True):
-        # Between the centres of pixels, positions come in halves.
+        # With half-pixel centers, the offset may be a half, so double the fraction's terms.
         halves = 1 if corners or (ratio.denominator - ratio.numerator) % 2 == 0 else 2
         top, bottom = halves * ratio.numerator, halves * ratio.denominator
         scale += [top, bottom]

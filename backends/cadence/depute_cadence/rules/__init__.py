@@ -1,6 +1,4 @@
-"""The rule table. Importing a module here registers its rules."""
+"""The lowering rules, all for int8 ops. Importing a module registers its rules."""
 
-from depute_cadence.rules import elementwise, movement, pooling, products, rows
-from depute_cadence.rules.table import rules
-
-__all__ = ["elementwise", "movement", "pooling", "products", "rows", "rules"]
+from depute_cadence.rules import elementwise, layers, movement, pooling, rows  # noqa: F401
+from depute_cadence.rules.table import rules as rules

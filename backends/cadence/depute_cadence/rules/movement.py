@@ -1,4 +1,4 @@
-"""Ops that only move elements. Most of them are views, and need no step."""
+"""Ops that only move elements. Most become strided views, and emit no instruction."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,20 +10,19 @@ from depute.graph import RESHAPES, pad_sides
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_cadence.emitter import Emitter
-from depute_cadence.fixed_point import int8_steps
-from depute_cadence.rules.table import aten, rules
-from depute_cadence.steps import Value
+from depute_cadence.fixed_point import int8_quantization
+from depute_cadence.instructions import Value
+from depute_cadence.rules.table import rules
 
 
 def _rescaled(g: Emitter, x: Operand) -> Value:
-    return g.map(x.value, int8_steps(x))
+    return g.map(x.value, int8_quantization(x))
 
 
-@rules.quantized(aten.permute.default, aten.transpose.int, aten.t.default)
-@rules.quantized(aten.slice.Tensor, aten.select.int, aten.expand.default)
+@rules.quantized("permute transpose.int t slice.Tensor select.int expand")
 def view(g: Emitter, x: Operand, *others: Any) -> Value:
     if any(isinstance(other, Operand) for other in others):
-        raise Unsupported("where it reads is known only at run time")
+        raise Unsupported("its index is known only at run time")
     op: Any = g.node.target
     value = _rescaled(g, x)
     return value.seen_as(op(value.view, *others))
@@ -39,7 +38,7 @@ def reshape(g: Emitter, x: Operand, *_: Any) -> Value:
         return value.seen_as(value.view.view(g.result.shape))
 
 
-@rules.quantized(aten.cat.default)
+@rules.quantized("cat")
 def cat(g: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
     result, start = g.new(tensors[0].value.order), 0
     for x in tensors:
@@ -48,11 +47,11 @@ def cat(g: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
     return result
 
 
-@rules.quantized(aten.constant_pad_nd.default)
+@rules.quantized("constant_pad_nd", derived="pad")
 def constant_pad(g: Emitter, x: Operand, pad: Sequence[int], value: float) -> Value:
     if min(pad, default=0) < 0:
         raise Unsupported(f"its padding, {list(pad)}, is negative")
-    q, source = int8_steps(g.result), _rescaled(g, x)
+    q, source = int8_quantization(g.result), _rescaled(g, x)
     filler = g.stored(torch.tensor([q.integer(value)], dtype=torch.int8))
     result = g.new(source.order)
     g.copy(filler.seen_as(filler.view[0].expand(g.result.shape)), result)
@@ -63,10 +62,3 @@ def constant_pad(g: Emitter, x: Operand, pad: Sequence[int], value: float) -> Va
     g.copy(source, result.seen_as(inside))
     is_zero = q.integer(value) == q.zero_point
     return dataclasses.replace(result, unpadded=(source, before)) if is_zero else result
-
-
-@rules.quantized(aten.pad.default)
-def pad(g: Emitter, x: Operand, sides: Sequence[int], mode: str, value: float | None) -> Value:
-    if mode != "constant":
-        raise Unsupported(f'its mode is "{mode}"; only "constant" works')
-    return constant_pad(g, x, sides, value or 0)

@@ -1,4 +1,4 @@
-"""Pools, and the reductions that are pools over whole dims."""
+"""Pools, and reductions, which run as pools over whole dims."""
 
 import math
 from typing import Any
@@ -8,24 +8,24 @@ import numpy as np
 from depute.graph import named_dims, window_of
 from depute.partitioners import Operand
 from depute_cadence.emitter import Emitter
-from depute_cadence.fixed_point import factors, int8_steps
+from depute_cadence.fixed_point import factors, int8_quantization
+from depute_cadence.instructions import Value, Window
 from depute_cadence.rules.table import aten, channels_last, checked, rules, window
-from depute_cadence.steps import Value, Window
 
-# As in runtime/blob.h.
+# The divisor of an average: the kernel's area, or the window's without or with its padding.
 _FIXED, _WITHOUT_PADDING, _WITH_PADDING = range(3)
 
 
 def _maximum(g: Emitter, x: Operand, order: list[int], out: Value, w: Window) -> Value:
-    rescaled = g.map(x.value, int8_steps(x))
+    rescaled = g.map(x.value, int8_quantization(x))
     return g.emit("max_pool", out, g.dense(rescaled, order), shape=w)
 
 
 def _average(
     g: Emitter, x: Operand, order: list[int], out: Value, w: Window, divisors: Any
 ) -> Value:
-    q = int8_steps(x)
-    table = factors(q.scale / int8_steps(g.result).scale / divisors)
+    q = int8_quantization(x)
+    table = factors(q.scale / int8_quantization(g.result).scale / divisors)
     source = g.dense(x.value, order)
     return g.emit("avg_pool", out, source, table=table, shape=w, x_zero=q.zero_point)
 
@@ -50,11 +50,10 @@ def avg_pool(g: Emitter, x: Operand, *_: Any) -> Value:
     return _average(g, x, order, g.new(order), w, divisors)
 
 
-@rules.quantized(aten.mean.dim, aten.sum.dim_IntList, aten.amax.default)
-@rules.quantized(aten.mean.default, aten.sum.default)
+@rules.quantized("mean mean.dim sum sum.dim_IntList amax")
 def reduce(g: Emitter, x: Operand, dim: Any = None, keepdim: bool = False) -> Value:
     reduced = named_dims(dim, x.rank)
-    # Dims that are stored inside all the reduced ones stay there, as channels.
+    # Dims that are stored inside all the reduced dims become the pool's channels.
     stored = x.value.order
     last = max((stored.index(d) for d in reduced), default=-1)
     outer, inner = [d for d in stored[: last + 1] if d not in reduced], stored[last + 1 :]

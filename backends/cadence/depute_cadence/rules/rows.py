@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from depute.partitioners import Operand
+from depute.partitioners import Norm, Operand
 from depute.plugins import Unsupported
 from depute_cadence.emitter import Emitter
-from depute_cadence.fixed_point import factors, int8_steps
-from depute_cadence.rules.table import aten, floats_of, rules
-from depute_cadence.steps import Matrix, Value
+from depute_cadence.fixed_point import factors, int8_quantization
+from depute_cadence.instructions import Matrix, Value
+from depute_cadence.rules.table import floats_of, rules
 
-# These kernels round last from this fraction of a step.
+# These kernels compute in units of 1/256 of the result's scale, and round at the end.
 _FINE = 256
 
 
@@ -25,48 +26,34 @@ def _along(
     if length > longest:
         raise Unsupported(f"its rows have {length} elements; the most is {longest}")
     shape = Matrix(1, math.prod(x.shape) // length, length)
-    rows, zero = g.dense(x.value, order), int8_steps(x).zero_point
+    rows, zero = g.dense(x.value, order), int8_quantization(x).zero_point
     return g.emit(kind, g.new(order), rows, table=table.astype("<i4"), shape=shape, x_zero=zero)
 
 
-@rules.quantized(aten.softmax.int, aten._softmax.default)
-@rules.quantized(aten.log_softmax.int, aten._log_softmax.default)
+@rules.quantized("softmax.int _softmax log_softmax.int _log_softmax")
 def softmax(g: Emitter, x: Operand, dim: int, dtype: object) -> Value:
     if dtype not in (None, False, torch.float32):
         raise Unsupported(f"it converts to {dtype}")
-    scale, step = int8_steps(x).scale, int8_steps(g.result).scale
+    scale, out_scale = int8_quantization(x).scale, int8_quantization(g.result).scale
     kind = "log_softmax" if "log" in str(g.node.target) else "softmax"
-    # The kernel has the logarithm in base 2, in units of 2^-24.
-    output = 1 / step if kind == "softmax" else _FINE * math.log(2) / 2**24 / step
+    # The kernel computes the logarithm in base 2, in units of 2^-24.
+    output = 1 / out_scale if kind == "softmax" else _FINE * math.log(2) / 2**24 / out_scale
     exponentials = np.rint(np.exp(-np.arange(256) * scale) * 2**30)
-    table = np.concatenate([*factors([_FINE * scale / step, output]), exponentials])
+    table = np.concatenate([*factors([_FINE * scale / out_scale, output]), exponentials])
     return _along(g, kind, x, [dim % x.rank] if x.rank else [], table, longest=2**20)
 
 
-@rules.quantized(aten.layer_norm.default)
-def layer_norm(
-    g: Emitter,
-    x: Operand,
-    shape: Sequence[int],
-    weight: Operand | None,
-    bias: Operand | None,
-    eps: float,
-) -> Value:
-    count, step = math.prod(shape), int8_steps(g.result).scale
-    # The kernel has count^2 times the variance in units of 2^-16, and normal values in 2^-22.
-    epsilon = eps * (count / int8_steps(x).scale) ** 2 * 2**16
-    gains = floats_of(weight, "weight", 1, count).numpy() * _FINE / 2**22 / step
-    biases = np.rint(floats_of(bias, "bias", 0, count).numpy() * _FINE / step)
+@rules.quantized("layer_norm rms_norm")
+def norm(g: Emitter, x: Operand, *args: Any) -> Value:
+    n = Norm.of(g, x, args)
+    count, out_scale = math.prod(x.shape[dim] for dim in n.dims), int8_quantization(g.result).scale
+    # The kernel holds count^2 * variance in units of 2^-16, and normalized values in 2^-22.
+    epsilon = n.eps * (count / int8_quantization(x).scale) ** 2 * 2**16
+    gains = floats_of(n.weight, "weight", 1, count).numpy() * _FINE / 2**22 / out_scale
+    biases = np.rint(floats_of(n.bias, "bias", 0, count).numpy() * _FINE / out_scale)
     if not 0 <= epsilon < 2**61 or not np.abs(biases).max() < 2**31:
-        raise Unsupported("its eps or its bias is too large for the steps of its tensors")
+        raise Unsupported("its eps or its bias is too large for the scales of its tensors")
     head = np.array([round(epsilon)], "<u8").view("<i4")
     table = np.concatenate([head, np.column_stack([factors(gains), biases]).ravel()])
-    kind = "rms_norm" if g.node.target is aten.rms_norm.default else "layer_norm"
-    return _along(g, kind, x, range(x.rank - len(shape), x.rank), table, longest=2**14)
-
-
-@rules.quantized(aten.rms_norm.default)
-def rms_norm(
-    g: Emitter, x: Operand, shape: Sequence[int], weight: Operand | None, eps: float
-) -> Value:
-    return layer_norm(g, x, shape, weight, None, eps)
+    kind = "layer_norm" if n.centered else "rms_norm"
+    return _along(g, kind, x, [x.rank + dim for dim in n.dims], table, longest=2**14)

@@ -1,4 +1,4 @@
-"""The table, and what several kinds of rule share."""
+"""The rule table, and the helpers for windows and constants that several rules use."""
 
 import torch
 
@@ -6,7 +6,7 @@ from depute import graph
 from depute.partitioners import Operand, RuleTable
 from depute.plugins import Unsupported
 from depute_cadence.emitter import Emitter
-from depute_cadence.steps import Window
+from depute_cadence.instructions import Window
 
 aten = torch.ops.aten
 rules = RuleTable(Emitter)
@@ -32,7 +32,7 @@ def checked(w: Window) -> Window:
 
 
 def floats_of(x: Operand | None, what: str, absent: float, count: int) -> torch.Tensor:
-    """A constant's real values, whether it is quantized or not."""
+    """Return a constant's dequantized values, or `count` copies of `absent` if it is None."""
     if x is None:
         return torch.full((count,), absent, dtype=torch.float64)
     return x.reals(what).detach().double().flatten()

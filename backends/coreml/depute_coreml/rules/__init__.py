@@ -1,6 +1,4 @@
-"""One rule for each op. Importing a family registers its rules."""
+"""The lowering rules, one for each op. Importing a module registers its rules."""
 
-from depute_coreml.rules import elementwise, indexing, layers, movement, reduction, windows
-from depute_coreml.rules.table import rules
-
-__all__ = ["elementwise", "indexing", "layers", "movement", "reduction", "rules", "windows"]
+from depute_coreml.rules import elementwise, indexing, layers, movement, reduction, windows  # noqa: F401
+from depute_coreml.rules.table import rules as rules

@@ -13,20 +13,20 @@ from depute_coreml.builder import BOOL, FP16, FP32, INT32, MilBuilder
 from depute_coreml.rules.table import rule
 
 
-def own(g: MilBuilder, x: Any) -> Any:
-    """A tensor or a number, in the type of the result."""
+def promoted(g: MilBuilder, x: Any) -> Any:
+    """Convert a tensor or a number to the type of the current result."""
     return g.get(x, g.type_for(g.result.dtype))
 
 
 def _each(function: Any, table: dict[str, str], **settings: Any) -> None:
-    """Register `function(op, g, ...)` for each op of Core ML and the ATen ops that it serves."""
+    """Register `function(op, g, ...)` for each MIL op in a table of its ATen ops."""
     for op, names in table.items():
         rule(names, **settings)(functools.partial(function, op))
 
 
 def _unary(op: str, g: MilBuilder, x: Operand) -> Any:
-    # By default, Core ML adds a little to what these take.
-    return g.emit(op, x=own(g, x), **{"epsilon": 0.0} if op in ("log", "rsqrt") else {})
+    # Core ML adds a small epsilon to the input of log and rsqrt, unless it is set to 0.
+    return g.emit(op, x=promoted(g, x), **{"epsilon": 0.0} if op in ("log", "rsqrt") else {})
 
 
 _SAME_NAME = """abs ceil floor exp exp2 log sqrt rsqrt square sin cos tan asin acos atan sinh cosh
@@ -35,13 +35,13 @@ _each(_unary, {name: name for name in _SAME_NAME.split()})
 
 
 def scaled(g: MilBuilder, var: Any, factor: float) -> Any:
-    """A floating value times a number, which PyTorch would not round to fp16."""
+    """Multiply a float value by a number without rounding the number to fp16, as PyTorch does."""
     factors = [factor]
     if g.real is FP16 and 0 < abs(factor) < math.inf:
         if not 2**-13 < abs(factor) < 2**15:
             return g.emit("mul", x=g.cast(var, FP32), y=g.get(factor, FP32))
         if abs(float(FP16(factor)) / factor - 1) > 2**-12.5:
-            # Two steps in fp16 stay on the Neural Engine, and some pair of factors is nearly exact.
+            # Use two fp16 factors that multiply to nearly the number, to stay on the Neural Engine.
             firsts = np.arange(1024, 2048) / 2048
             best = firsts[np.abs((factor / firsts).astype(FP16) * firsts - factor).argmin()]
             factors = [best, factor / best]
@@ -53,15 +53,15 @@ def scaled(g: MilBuilder, var: Any, factor: float) -> Any:
 def _times(g: MilBuilder, x: Any, factor: Any) -> Any:
     if isinstance(factor, (int, float)) and g.result.dtype.is_floating_point:
         if isinstance(x, (int, float)):
-            return own(g, x * factor)
-        return scaled(g, own(g, x), factor)
-    return own(g, x) if factor == 1 else g.emit("mul", x=own(g, x), y=own(g, factor))
+            return promoted(g, x * factor)
+        return scaled(g, promoted(g, x), factor)
+    return promoted(g, x) if factor == 1 else g.emit("mul", x=promoted(g, x), y=promoted(g, factor))
 
 
 @rule("mul.Tensor mul.Scalar")
 def mul(g: MilBuilder, x: Any, y: Any) -> Any:
     if g.result.dtype == torch.bool:
-        return g.emit("logical_and", x=own(g, x), y=own(g, y))
+        return g.emit("logical_and", x=promoted(g, x), y=promoted(g, y))
     return _times(g, x, y) if isinstance(x, Operand) else _times(g, y, x)
 
 
@@ -76,22 +76,17 @@ def _sum(op: str, g: MilBuilder, x: Any, y: Any, alpha: Any = 1) -> Any:
         g.real = FP32
     y = _times(g, y, alpha)
     y = g.cast(y, g.type_for(g.result.dtype)) if hasattr(y, "sym_type") else y
-    return g.emit(op.removeprefix("r"), x=own(g, x), y=y)
+    return g.emit(op.removeprefix("r"), x=promoted(g, x), y=y)
 
 
 _each(_sum, {op: f"{op}.Tensor {op}.Scalar" for op in ("add", "sub", "rsub")})
 
 
-@rule("div.Tensor div.Scalar div.Tensor_mode")
+@rule("div.Tensor div.Scalar div.Tensor_mode", derived="reciprocal")
 def div(g: MilBuilder, x: Any, y: Any) -> Any:
     if isinstance(y, (int, float)) and y and isinstance(x, Operand):
         return _times(g, x, 1 / y)
-    return g.emit("real_div", x=own(g, x), y=own(g, y))
-
-
-@rule("reciprocal")
-def reciprocal(g: MilBuilder, x: Operand) -> Any:
-    return div(g, 1.0, x)
+    return g.emit("real_div", x=promoted(g, x), y=promoted(g, y))
 
 
 @rule("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
@@ -102,16 +97,16 @@ def power(g: MilBuilder, x: Any, y: Any) -> Any:
         raise Unsupported("Core ML does not say how it rounds a power of integers")
     if any(isinstance(n, float) and float(g.get(n)) != n for n in (x, y)):
         g.real = FP32
-    return g.emit("pow", x=own(g, x), y=own(g, y))
+    return g.emit("pow", x=promoted(g, x), y=promoted(g, y))
 
 
 def _binary(op: str, g: MilBuilder, x: Any, y: Any) -> Any:
-    return g.emit(op, x=own(g, x), y=own(g, y))
+    return g.emit(op, x=promoted(g, x), y=promoted(g, y))
 
 
 _each(_binary, {"maximum": "maximum max.other", "minimum": "minimum min.other"})
 _each(_binary, {"maximum": "clamp_min clamp_min.Tensor", "minimum": "clamp_max clamp_max.Tensor"})
-# coremltools refuses these for integers, whose bits Core ML cannot reach.
+# Core ML has no bitwise ops, so the next ops work only on booleans. coremltools refuses integers.
 _each(
     _binary,
     {f"logical_{op}": f"logical_{op} bitwise_{op}.Tensor" for op in ("and", "or", "xor")}
@@ -143,35 +138,31 @@ def isinf(g: MilBuilder, x: Operand) -> Any:
 
 
 @rule("where.self where.ScalarSelf where.ScalarOther where.Scalar")
+@rule(derived="masked_fill.Scalar masked_fill.Tensor")
 def where(g: MilBuilder, condition: Operand, x: Any, y: Any) -> Any:
-    """Core ML takes the result's shape from the two values alone."""
-    var, shape = own(g, x), g.result.shape
-    own_shape, other = ((*(1,) * len(shape), *getattr(n, "shape", ())) for n in (x, y))
+    """Core ML's select takes its shape from x and y only, so broadcast x if that is needed."""
+    var, shape = promoted(g, x), g.result.shape
+    x_shape, other = ((*(1,) * len(shape), *getattr(n, "shape", ())) for n in (x, y))
     ranks = [getattr(n, "rank", 0) for n in (x, y)]
     if max(ranks) < len(shape) or any(
-        shape[-i] not in (own_shape[-i], other[-i]) for i in range(1, len(shape) + 1)
+        shape[-i] not in (x_shape[-i], other[-i]) for i in range(1, len(shape) + 1)
     ):
         var = var if isinstance(x, Operand) else g.emit("const", val=np.reshape(var, 1))
         var = g.broadcast(var, getattr(x, "shape", ()), shape)
-    return g.emit("select", cond=g.get(condition, BOOL), a=var, b=own(g, y))
-
-
-@rule("masked_fill.Scalar masked_fill.Tensor")
-def masked_fill(g: MilBuilder, x: Operand, mask: Operand, value: Any) -> Any:
-    return where(g, mask, value, x)
+    return g.emit("select", cond=g.get(condition, BOOL), a=var, b=promoted(g, y))
 
 
 @rule("_to_copy to.dtype")
 def convert(g: MilBuilder, x: Operand, dtype: Any = None) -> Any:
     if not x.dtype.is_floating_point or not g.result.dtype.is_floating_point:
         g.real = FP32
-    return own(g, x)
+    return promoted(g, x)
 
 
 @rule("sign")
 def sign(g: MilBuilder, x: Operand) -> Any:
-    """Core ML's own leaves NaN open, where PyTorch gives 0."""
-    above, below = (g.emit(op, x=x, y=own(g, 0)) for op in ("greater", "less"))
+    """Avoids Core ML's sign, which is undefined for NaN, where PyTorch gives 0."""
+    above, below = (g.emit(op, x=x, y=promoted(g, 0)) for op in ("greater", "less"))
     return g.emit("sub", x=g.cast(above, dtype := g.type_for(x.dtype)), y=g.cast(below, dtype))
 
 
@@ -189,8 +180,8 @@ _each(_log_to_base, {"2": "log2", "10": "log10"}, precise=True)
 
 
 def _near_zero(op: str, g: MilBuilder, x: Operand) -> Any:
-    """Adding or taking 1 loses a small value's digits, so two terms of the series stand in."""
-    var = own(g, x)
+    """Adding or subtracting 1 loses precision near zero, so use two Taylor terms there."""
+    var = promoted(g, x)
     if op == "exp":
         far = g.emit("sub", x=g.emit("exp", x=var), y=1.0)
     else:
@@ -206,9 +197,9 @@ _each(_near_zero, {"exp": "expm1", "log": "log1p"}, precise=True)
 def clamp(g: MilBuilder, x: Operand, low: Any, high: Any) -> Any:
     numbers = all(isinstance(bound, (int, float)) for bound in (low, high))
     if numbers and low < high and g.result.dtype.is_floating_point and g.get(low) < g.get(high):
-        return g.emit("clip", x=own(g, x), alpha=float(low), beta=float(high))
-    var = own(g, x) if low is None else _binary("maximum", g, x, low)
-    return var if high is None else g.emit("minimum", x=var, y=own(g, high))
+        return g.emit("clip", x=promoted(g, x), alpha=float(low), beta=float(high))
+    var = promoted(g, x) if low is None else _binary("maximum", g, x, low)
+    return var if high is None else g.emit("minimum", x=var, y=promoted(g, high))
 
 
 @rule("hardsigmoid")

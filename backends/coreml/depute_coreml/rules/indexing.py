@@ -8,13 +8,13 @@ from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_coreml import compression
 from depute_coreml.builder import INT32, MilBuilder
-from depute_coreml.rules.elementwise import own
+from depute_coreml.rules.elementwise import promoted
 from depute_coreml.rules.table import rule
 
 
 def _gather(g: MilBuilder, var: Any, indices: Any, dim: int) -> Any:
     picked = g.emit("gather", x=var, indices=indices, axis=dim % var.rank)
-    # An index of rank 0 has one dimension here, which the result must not.
+    # A rank-0 index has the shape [1] in this backend, so remove that dim from the result.
     return picked if picked.rank == g.result.rank else g.reshape(picked, g.result.shape)
 
 
@@ -72,7 +72,7 @@ def index_put(g: MilBuilder, x: Operand, indices: Any, values: Operand, accumula
         "scatter",
         data=x,
         indices=_from_start(g, places, x.shape[dim]),
-        updates=g.broadcast(own(g, values), values.shape, shape),
+        updates=g.broadcast(promoted(g, values), values.shape, shape),
         axis=dim,
         mode="add" if accumulate else "update",
     )

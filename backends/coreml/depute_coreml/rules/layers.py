@@ -1,11 +1,12 @@
-"""Matrix products, attention and normalization."""
+"""Matmuls, attention and norms."""
 
 import math
 from typing import Any
 
 import torch
 
-from depute.partitioners import Operand
+from depute.graph import base_name
+from depute.partitioners import Attention, Norm, Operand, affine_terms
 from depute.plugins import Unsupported
 from depute_coreml import compression
 from depute_coreml.builder import BOOL, FP16, MilBuilder
@@ -20,7 +21,7 @@ def _is_stored(var: Any) -> bool:
 
 def _floats(x: Operand) -> Operand:
     if not x.dtype.is_floating_point:
-        raise Unsupported(f"Core ML may compute a product of {x} in floating point")
+        raise Unsupported(f"Core ML may compute a matmul of {x} in floating point")
     return x
 
 
@@ -45,38 +46,28 @@ def matmul(g: MilBuilder, x: Operand, y: Operand) -> Any:
     left, right = g.get(_floats(x)), compression.weight(g, y)
     left = left if x.rank > 1 else g.emit("expand_dims", x=left, axes=[0])
     right = right if y.rank > 1 else g.emit("expand_dims", x=right, axes=[1])
-    product = g.emit("matmul", x=left, y=right)
-    return product if min(x.rank, y.rank) > 1 else g.reshape(product, g.result.shape)
+    result = g.emit("matmul", x=left, y=right)
+    return result if min(x.rank, y.rank) > 1 else g.reshape(result, g.result.shape)
 
 
 @rule("addmm baddbmm")
 def addmm(g: MilBuilder, bias: Operand, x: Operand, y: Operand, *, beta: Any, alpha: Any) -> Any:
-    product = g.cast(scaled(g, matmul(g, x, y), float(alpha)), g.real)
+    result = g.cast(scaled(g, matmul(g, x, y), float(alpha)), g.real)
     term = g.cast(scaled(g, g.get(bias), float(beta)), g.real)
-    return g.emit("add", x=product, y=term) if beta else product
+    return g.emit("add", x=result, y=term) if beta else result
 
 
 @rule("scaled_dot_product_attention")
-def attention(
-    g: MilBuilder,
-    q: Operand,
-    k: Operand,
-    v: Operand,
-    mask: Operand | None,
-    *,
-    is_causal: bool,
-    scale: float | None,
-    enable_gqa: bool,
-) -> Any:
+def attention(g: MilBuilder, q: Operand, k: Operand, v: Operand, *args: Any, **kwargs: Any) -> Any:
+    a = Attention.of(args, kwargs)
     g.needs(18, "fused attention")
-    if mask and is_causal:
-        raise Unsupported("it is both masked and causal")
-    query, key, value = g.get(q), _for_heads(g, k, q, enable_gqa), _for_heads(g, v, q, enable_gqa)
-    # Core ML's scale is always PyTorch's default.
+    mask, scale = a.mask, a.scale
+    query, key, value = g.get(q), *(_for_heads(g, x, q, a.enable_gqa) for x in (k, v))
+    # Core ML's attention always uses the default scale, so apply any other to the query.
     if scale is not None and not math.isclose(factor := scale * int(q.shape[-1]) ** 0.5, 1):
         query = g.cast(scaled(g, query, factor), g.real)
     allowed = mask and g.get(mask)
-    if is_causal:
+    if a.is_causal:
         rows, columns = q.shape[-2], k.shape[-2]
         allowed = g.once(("causal", rows, columns), lambda: _causal(g, rows, columns))
     result = g.emit(
@@ -84,7 +75,7 @@ def attention(
     )
     if mask is None:
         return result
-    # For a row that is wholly masked, PyTorch gives zeros and Core ML's formula NaN.
+    # For a fully masked row, PyTorch gives zeros, but Core ML's formula gives NaN.
     floor = 0.0 if mask.dtype == torch.bool else -math.inf
     highest = g.once(("highest", allowed), lambda: reduce(g, "max", g.cast(allowed, g.real), -1))
     is_masked = g.emit("equal", x=g.cast(highest, g.real), y=floor)
@@ -110,57 +101,42 @@ def _causal(g: MilBuilder, rows: Any, columns: Any) -> Any:
 
 
 def _normalized(g: MilBuilder, var: Any, count: int, eps: float, **affine: Any) -> Any:
-    """Over the last dimensions. An epsilon that rounded to 0 would make NaN of a constant row."""
+    """Normalize the last `count` dims. An eps that rounds to 0 would turn a flat row to NaN."""
     eps = max(eps, 2.0**-24) if g.real is FP16 else eps
     axes = list(range(var.rank - count, var.rank))
     return g.emit("layer_norm", x=var, axes=axes, epsilon=float(eps), **affine)
 
 
-def _affine(g: MilBuilder, var: Any, weight: Any, bias: Any, trailing: int = 0) -> Any:
-    for op, term in (("mul", weight), ("add", bias)):
-        if term is not None:
-            var = g.emit(op, x=var, y=g.reshape(g.get(term), (*term.shape, *(1,) * trailing)))
+def _affine(g: MilBuilder, var: Any, n: Norm, rank: int = 0) -> Any:
+    for op, term, shape in affine_terms(n.weight, n.bias, rank):
+        var = g.emit(op, x=var, y=g.reshape(g.get(term), shape))
     return var
 
 
-@rule("layer_norm")
-def layer_norm(g: MilBuilder, x: Operand, shape: Any, weight: Any, bias: Any, eps: float) -> Any:
-    if all(term is None or term.constant is not None for term in (weight, bias)):
-        return _normalized(g, g.get(x), len(shape), eps, gamma=weight, beta=bias)
-    return _affine(g, _normalized(g, g.get(x), len(shape), eps), weight, bias)
-
-
-@rule("native_layer_norm")
-def native_layer_norm(g: MilBuilder, *args: Any) -> Any:
-    return [layer_norm(g, *args)]
-
-
-@rule("group_norm")
-def group_norm(g: MilBuilder, x: Operand, groups: Any, *rest: Any) -> Any:
-    weight, bias, eps, _ = rest
-    var = _normalized(g, g.reshape(g.get(x), (x.shape[0], groups, -1)), 1, eps)
-    return _affine(g, g.reshape(var, x.shape), weight, bias, x.rank - 2)
-
-
-@rule("instance_norm")
-def instance_norm(g: MilBuilder, x: Operand, weight: Any, bias: Any, *rest: Any) -> Any:
-    mean, _, uses_input, _, eps, _ = rest
-    if mean is not None or not uses_input:
-        raise Unsupported("it has running statistics")
-    return _affine(g, _normalized(g, g.get(x), x.rank - 2, eps), weight, bias, x.rank - 2)
+@rule("layer_norm group_norm instance_norm", derived="native_layer_norm")
+def norm(g: MilBuilder, x: Operand, *args: Any) -> Any:
+    n, var = Norm.of(g, x, args), g.get(x)
+    if n.dims and all(term is None or term.constant is not None for term in (n.weight, n.bias)):
+        return _normalized(g, var, len(n.dims), n.eps, gamma=n.weight, beta=n.bias)
+    if base_name(g.node) == "group_norm":
+        var = _normalized(g, g.reshape(var, (x.shape[0], n.groups, -1)), 1, n.eps)
+        var = g.reshape(var, x.shape)
+    else:
+        var = _normalized(g, var, len(n.dims) or x.rank - 2, n.eps)
+    return _affine(g, var, n, 0 if n.dims else x.rank)
 
 
 @rule("rms_norm", precise=True)
-def rms_norm(g: MilBuilder, x: Operand, shape: Any, weight: Any, eps: float) -> Any:
-    var = g.emit("mul", x=x, y=inverse_rms(g, x, range(-len(shape), 0), True, eps))
-    return _affine(g, var, weight, None)
+def rms_norm(g: MilBuilder, x: Operand, *args: Any) -> Any:
+    n = Norm.of(g, x, args)
+    return _affine(g, g.emit("mul", x=x, y=inverse_rms(g, x, n.dims, True, n.eps)), n)
 
 
 @rule("_native_batch_norm_legit_no_training")
 def batch_norm(g: MilBuilder, x: Operand, *rest: Any) -> Any:
     *terms, _, eps = rest
     gain, shift, mean, variance = (x and x.require_constant("statistic").float() for x in terms)
-    # A variance may lie outside fp16's range, so it goes into the gain.
+    # A variance may lie outside fp16's range, so fold it into gamma.
     gain = (variance + eps).rsqrt() * (1 if gain is None else gain)
     var = g.emit(
         "batch_norm",

@@ -1,7 +1,6 @@
 """Ops that only move, repeat or fill values."""
 
 import functools
-import itertools
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from depute.graph import permutation
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_coreml.builder import BOOL, MilBuilder
-from depute_coreml.rules.elementwise import own
+from depute_coreml.rules.elementwise import promoted
 from depute_coreml.rules.table import rule
 
 
@@ -32,7 +31,7 @@ def expand(g: MilBuilder, x: Operand, *_: Any, implicit: bool) -> Any:
 
 @rule("copy")
 def copy(g: MilBuilder, _: Operand, x: Operand) -> Any:
-    return g.broadcast(own(g, x), x.shape[-g.result.rank :], g.result.shape or (1,))
+    return g.broadcast(promoted(g, x), x.shape[-g.result.rank :], g.result.shape or (1,))
 
 
 @rule("repeat")
@@ -44,11 +43,12 @@ def repeat(g: MilBuilder, x: Operand, counts: Any) -> Any:
 def full(g: MilBuilder, _: Any, value: Any, *, dtype: Any) -> Any:
     if not isinstance(value, (int, float)):
         raise Unsupported(f"its value, {value}, is known only at run time")
-    return g.emit("fill", shape=g.ints(g.result.shape or (1,)), value=own(g, value))
+    return g.emit("fill", shape=g.ints(g.result.shape or (1,)), value=promoted(g, value))
 
 
+@rule("slice.Tensor", derived="split_with_sizes")
 def _part(g: MilBuilder, x: Operand, dim: int, start: Any, end: Any, step: int = 1) -> Any:
-    """As a slice in Python. Known bounds are brought within the tensor."""
+    """Slice one dim as Python does. Constant bounds are clamped to the tensor."""
     dim %= x.rank
     size, start = x.shape[dim], 0 if start is None else start
     end = None if end == size or (isinstance(end, int) and end >= x.max_shape[dim]) else end
@@ -68,24 +68,15 @@ def _part(g: MilBuilder, x: Operand, dim: int, start: Any, end: Any, step: int =
     )
 
 
-rule("slice.Tensor")(_part)
-
-
 @rule("select.int")
 def select(g: MilBuilder, x: Operand, dim: int, index: Any) -> Any:
     var = _part(g, x, dim, index, None if int(index) == -1 else index + 1)
     return g.reshape(var, g.result.shape)
 
 
-@rule("split_with_sizes")
-def split(g: MilBuilder, x: Operand, sizes: Any, dim: int) -> Any:
-    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [used and _part(g, x, dim, *ends) for used, ends in zip(g.result, edges, strict=True)]
-
-
 @rule("cat")
 def cat(g: MilBuilder, tensors: list[Operand], dim: int) -> Any:
-    return g.emit("concat", values=[own(g, x) for x in tensors], axis=dim % g.result.rank)
+    return g.emit("concat", values=[promoted(g, x) for x in tensors], axis=dim % g.result.rank)
 
 
 def _replaced(g: MilBuilder, x: Operand, var: Any, dim: int, start: int, end: int) -> Any:
@@ -97,12 +88,12 @@ def _replaced(g: MilBuilder, x: Operand, var: Any, dim: int, start: int, end: in
 @rule("slice_scatter")
 def slice_scatter(g: MilBuilder, x: Operand, y: Operand, dim: int, start: Any, end: Any) -> Any:
     start, end, _ = slice(start, end).indices(x.shape[dim])
-    return _replaced(g, x, own(g, y), dim, start, end)
+    return _replaced(g, x, promoted(g, y), dim, start, end)
 
 
 @rule("select_scatter")
 def select_scatter(g: MilBuilder, x: Operand, y: Operand, dim: int, index: Any) -> Any:
-    var = g.emit("expand_dims", x=own(g, y), axes=[dim % x.rank]) if y.rank else own(g, y)
+    var = g.emit("expand_dims", x=promoted(g, y), axes=[dim % x.rank]) if y.rank else promoted(g, y)
     start = int(index) % int(x.shape[dim])
     return _replaced(g, x, var, dim, start, start + 1)
 
@@ -129,7 +120,7 @@ rule("replication_pad1d replication_pad2d")(functools.partial(_pad, "replicate")
 @rule("tril triu")
 def triangle(g: MilBuilder, x: Operand, diagonal: int) -> Any:
     kept = g.node.target(torch.ones(int(x.shape[-2]), int(x.shape[-1])), int(diagonal))
-    return g.emit("select", cond=g.const(kept, BOOL), a=x, b=own(g, 0))
+    return g.emit("select", cond=g.const(kept, BOOL), a=x, b=promoted(g, 0))
 
 
 def _image(x: Operand) -> Operand:

@@ -10,7 +10,7 @@ from depute.graph import named_dims
 from depute.partitioners import Call, Operand
 from depute.plugins import Unsupported
 from depute_coreml.builder import BOOL, MilBuilder
-from depute_coreml.rules.elementwise import own
+from depute_coreml.rules.elementwise import promoted
 from depute_coreml.rules.table import fit, rule, rules, start
 
 
@@ -21,7 +21,7 @@ def reduce(g: MilBuilder, op: str, var: Any, dims: Any, keep: bool = True) -> An
 def _plain(
     op: str, g: MilBuilder, x: Operand, dims: Any = None, keep: bool = False, dtype: Any = None
 ) -> Any:
-    return reduce(g, op, own(g, x), dims, keep)
+    return reduce(g, op, promoted(g, x), dims, keep)
 
 
 for _op, _names in {
@@ -52,23 +52,23 @@ def _extreme(op: str, g: MilBuilder, x: Operand, dim: int, keep: bool) -> Any:
 
 for _op, _name in (("max", "any"), ("min", "all")):
     rule(f"{_name} {_name}.dim {_name}.dims")(functools.partial(_truth, _op))
-    rule(f"arg{_op}", gives_indices=True)(functools.partial(_position, _op))
-    rule(f"{_op}.dim", gives_indices=True)(functools.partial(_extreme, _op))
+    rule(f"arg{_op}", indices=True)(functools.partial(_position, _op))
+    rule(f"{_op}.dim", indices=True)(functools.partial(_extreme, _op))
 
 
-@rule("topk", gives_indices=True)
+@rule("topk", indices=True)
 def topk(g: MilBuilder, x: Operand, k: int, dim: int, largest: bool, sorted: bool) -> Any:
     return g.emit("topk", x=x, k=int(k), axis=dim % (x.rank or 1), ascending=not largest)
 
 
-@rule("sort", gives_indices=True)
+@rule("sort", indices=True)
 def sort(g: MilBuilder, x: Operand, dim: int, descending: bool) -> Any:
     return topk(g, x, (x.shape or (1,))[dim], dim, descending, True)
 
 
 @rule("cumsum")
 def cumsum(g: MilBuilder, x: Operand, dim: int, *, dtype: Any) -> Any:
-    return g.emit("cumsum", x=own(g, x), axis=dim % (x.rank or 1))
+    return g.emit("cumsum", x=promoted(g, x), axis=dim % (x.rank or 1))
 
 
 @rule("linalg_vector_norm", precise=True)
@@ -78,7 +78,7 @@ def norm(g: MilBuilder, x: Operand, order: Any, dims: Any, keep: bool, *, dtype:
     return reduce(g, f"l{int(order)}_norm", g.get(x), dims, keep)
 
 
-@rule("var.correction", precise=True)
+@rule("var.correction", derived="var.dim", precise=True)
 def variance(g: MilBuilder, x: Operand, dims: Any, *, correction: Any, keepdim: bool) -> Any:
     count = math.prod(int((x.shape or (1,))[dim]) for dim in dims or range(x.rank))
     if (free := count - (1 if correction is None else correction)) <= 0:
@@ -88,19 +88,14 @@ def variance(g: MilBuilder, x: Operand, dims: Any, *, correction: Any, keepdim: 
     return g.emit("real_div", x=squares, y=float(free))
 
 
-@rule("var.dim", precise=True)
-def variance_along(g: MilBuilder, x: Operand, dims: Any, unbiased: bool, keepdim: bool) -> Any:
-    return variance(g, x, dims, correction=int(unbiased), keepdim=keepdim)
-
-
 @rule("softmax.int _softmax")
 def softmax(g: MilBuilder, x: Operand, dim: int, dtype: Any) -> Any:
-    return g.emit("softmax", x=own(g, x), axis=dim % (x.rank or 1))
+    return g.emit("softmax", x=promoted(g, x), axis=dim % (x.rank or 1))
 
 
 @rule("log_softmax.int _log_softmax", precise=True)
 def log_softmax(g: MilBuilder, x: Operand, dim: int, dtype: Any) -> Any:
-    shifted = g.emit("sub", x=own(g, x), y=reduce(g, "max", own(g, x), dim))
+    shifted = g.emit("sub", x=promoted(g, x), y=reduce(g, "max", promoted(g, x), dim))
     total = reduce(g, "sum", g.emit("exp", x=shifted), dim)
     return g.emit("sub", x=shifted, y=g.emit("log", x=total, epsilon=0.0))
 
@@ -111,8 +106,8 @@ def inverse_rms(g: MilBuilder, x: Operand, dims: Any, keep: bool, eps: float) ->
 
 
 @rules.pattern("pow.Tensor_Scalar", "mean.dim", "add.Tensor", "rsqrt")
-def spelt_out_rms(g: MilBuilder, power: Call, mean: Call, add: Call, rsqrt: Call) -> Any:
-    """Language models write their RMS norm so, and its squares overflow fp16."""
+def spelled_out_rms(g: MilBuilder, power: Call, mean: Call, add: Call, rsqrt: Call) -> Any:
+    """Run a hand-written RMS norm's statistics in fp32, since the squares overflow fp16."""
     x, eps = power.args["self"], add.args["other"]
     plain = power.args["exponent"] == 2 and add.args["alpha"] == 1 and mean.args["dtype"] is None
     if not plain or not isinstance(eps, float) or x.dtype != torch.float32:

@@ -1,53 +1,38 @@
-"""The rule table, and what happens around every rule."""
+"""The rule table, the wrapper around every rule, and the rules for quantize and dequantize."""
 
 import copy
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 
 from depute.graph import constant_of, quantization_of
-from depute.partitioners import Operand, RuleTable
+from depute.partitioners import Invocation, Operand, RuleTable
 from depute.plugins import Unsupported
 from depute_coreml import compression, mil
 from depute_coreml.builder import FP16, FP32, WIDE_INTEGERS, MilBuilder, check
 
 rules = RuleTable(MilBuilder)
 
-Rule = Callable[..., Any]
 
+def _lower(g: MilBuilder, call: Invocation, precise: bool = False, indices: bool = False) -> Any:
+    """Run a rule in floating point, with any quantized inputs and result converted around it.
 
-def rule(
-    names: str, *, precise: bool = False, gives_indices: bool = False
-) -> Callable[[Rule], Rule]:
-    """Register a rule, for the ops in floating point and between quantized tensors alike.
-
-    A `precise` one computes in fp32, as its steps in fp16 would overflow or add up their noise.
+    A `precise` rule computes in fp32, because its intermediates would overflow or lose precision in
+    fp16. With `indices`, the op's last result holds indices, and so may be int64.
     """
+    results = g.used_results()
+    start(g, g.operands, results, precise, indices)
+    quantizations = [x.quantization for x in (*g.operands, *results) if x.quantization]
+    compression.widen_for_small_scales(g, quantizations)
+    if q := getattr(g.result, "quantization", None):
+        g.result = _as_floats(g.result)
+    made = call.run(functools.partial(_dequantized, g))
+    made = g.map_results(lambda var, result: fit(g, result, var), made)
+    return compression.quantize(g, made, q) if q else made
 
-    def register(function: Rule) -> Rule:
-        @functools.wraps(function)
-        def apply(g: MilBuilder, *args: Any, **kwargs: Any) -> Any:
-            results = [x for x in pytree.tree_leaves(g.result) if x is not None]
-            start(g, g.operands, results, precise, gives_indices)
-            quantizations = [x.quantization for x in (*g.operands, *results) if x.quantization]
-            compression.widen_for_small_scales(g, quantizations)
-            dequantized = functools.partial(_dequantized, g)
-            args, kwargs = pytree.tree_map_only(Operand, dequantized, (args, kwargs))
-            if isinstance(result := g.result, list):
-                made = zip(result, function(g, *args, **kwargs), strict=False)
-                return [own and fit(g, own, var) for own, var in made]
-            g.result = _as_floats(result) if result.quantization else result
-            var = fit(g, g.result, function(g, *args, **kwargs))
-            return compression.quantize(g, var, result.quantization) if result.quantization else var
 
-        rules.op(names)(apply)
-        rules.quantized(names)(apply)
-        return function
-
-    return register
+rule = rules.decorator(_lower, quantized=True)
 
 
 def start(
@@ -77,7 +62,7 @@ def _as_floats(x: Operand) -> Operand:
 
 
 def _dequantized(g: MilBuilder, x: Operand) -> Operand:
-    # Integers that another op dequantizes come with their quantization too.
+    # A direct input has a quantization only if some other op dequantizes it, so leave it alone.
     if not x.quantization or x.node in g.node.all_input_nodes:
         return x
     floats = _as_floats(x)
@@ -86,14 +71,14 @@ def _dequantized(g: MilBuilder, x: Operand) -> Operand:
 
 
 def fit(g: MilBuilder, result: Operand, var: Any) -> Any:
-    """Check a rule's value against PyTorch's shape."""
+    """Check a rule's value against PyTorch's shape, and round it if the result is fp16."""
     var = var if var.rank else g.emit("expand_dims", x=var, axes=[0])
     shape = result.shape or (1,)
     pairs = zip(var.shape, shape, strict=False)
-    if var.rank != len(shape) or any(isinstance(n, int) and n != own for n, own in pairs):
+    if var.rank != len(shape) or any(isinstance(n, int) and n != size for n, size in pairs):
         found = mil.unnumbered(list(var.shape))
         raise Unsupported(f"coremltools gives it the shape {found}, but PyTorch {result}")
-    g.sizes.note(var, shape)
+    g.sizes.add_tensor(var, shape)
     return g.cast(var, FP16) if result.dtype == torch.float16 else var
 
 
@@ -102,7 +87,7 @@ def _conversions(kind: str) -> list[Any]:
     return [op.default, op.tensor]
 
 
-def _own_quantization(g: MilBuilder, x: Operand) -> Any:
+def _node_quantization(g: MilBuilder, x: Operand) -> Any:
     check(x)
     if x.constant is not None or not (quantization := quantization_of(g.node)):
         raise Unsupported("Core ML takes a quantized weight only together with its op")
@@ -111,8 +96,8 @@ def _own_quantization(g: MilBuilder, x: Operand) -> Any:
 
 @rules.op(*_conversions("quantize"))
 def quantize(g: MilBuilder, x: Operand, *_: Any) -> Any:
-    quantization = _own_quantization(g, x)
-    # Rounding an fp32 input to fp16 first would move some values by a step.
+    quantization = _node_quantization(g, x)
+    # Rounding an fp32 input to fp16 first would change some quantized values by 1.
     g.real = FP32 if x.value.dtype == mil.types.fp32 or not g.fp16 else FP16
     compression.widen_for_small_scales(g, [quantization])
     return compression.quantize(g, g.get(x), quantization)
@@ -122,4 +107,4 @@ def quantize(g: MilBuilder, x: Operand, *_: Any) -> Any:
 def dequantize(g: MilBuilder, x: Operand, *_: Any, out_dtype: Any = None) -> Any:
     check(g.result)
     g.real = FP32
-    return fit(g, g.result, compression.dequantize(g, x, _own_quantization(g, x)))
+    return fit(g, g.result, compression.dequantize(g, x, _node_quantization(g, x)))

@@ -1,6 +1,4 @@
-"""One rule for each ATen op. Importing a module adds its rules to the table."""
+"""The lowering rules, one for each ATen op. Importing a module registers its rules."""
 
-from depute_mediatek.rules import elementwise, images, matmul, movement, reduction
-from depute_mediatek.rules.table import FUSING_OPS, rules
-
-__all__ = ["FUSING_OPS", "elementwise", "images", "matmul", "movement", "reduction", "rules"]
+from depute_mediatek.rules import elementwise, images, matmul, movement, reduction  # noqa: F401
+from depute_mediatek.rules.table import rules as rules

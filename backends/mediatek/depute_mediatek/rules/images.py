@@ -1,6 +1,6 @@
-"""Convolutions, pooling and resizing, which TFLite does channels last.
+"""Convolutions, pooling and resizing, which TFLite runs channels last.
 
-The limits on windows are those that MediaTek publishes for MDLA 2.0.
+The limits on windows are those that MediaTek publishes for its NPU, the MDLA 2.0.
 """
 
 import math
@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from depute.graph import Window, window_of
+from depute.graph import Window, base_name, window_of
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_mediatek.builder import TfliteBuilder, Value
 from depute_mediatek.model import MAX_SIDE, Tensor
 from depute_mediatek.rules.movement import joined, padded, sliced
 from depute_mediatek.rules.reduction import reduce
-from depute_mediatek.rules.table import INTEGERS, Weights, aten, op
+from depute_mediatek.rules.table import Weights, rule
 
 _NHWC = (0, 2, 3, 1)
 _SAME, _VALID = 0, 1
@@ -37,15 +37,15 @@ def _result(g: TfliteBuilder, images: Tensor) -> Value:
     return g.reshaped(Value(images, _NHWC), g.result.shape)
 
 
-def _rims(w: Window) -> tuple[list[Any], bool]:
-    """The padding that the windows need, and whether TFLite's SAME is just that."""
-    rims, same = [], True
+def _padding_for(w: Window) -> tuple[list[Any], bool]:
+    """Return the padding that the windows need, and whether TFLite's SAME padding equals it."""
+    pads, same = [], True
     for dim, first in enumerate(w.before):
         size, side = w.input_shape[2 + dim], w.result_shape[2 + dim]
-        rims.append((first, max(w.overhang(dim), 0)))
+        pads.append((first, max(w.overhang(dim), 0)))
         total = max(first + w.overhang(dim), 0)
         same &= side == -(-size // w.stride[dim]) and first == total // 2 <= 15
-    return [(0, 0), *rims, (0, 0)], same and any(map(any, rims))
+    return [(0, 0), *pads, (0, 0)], same and any(map(any, pads))
 
 
 def _convolve(g: TfliteBuilder, x: Operand, weight: Operand, bias: Any, w: Window) -> Value:
@@ -60,8 +60,8 @@ def _convolve(g: TfliteBuilder, x: Operand, weight: Operand, bias: Any, w: Windo
     most = 8194 if x.dtype == torch.int8 else 4095
     _require("count of input channels", [channels], range(1, most + 1))
 
-    rims, same = _rims(w)
-    images = images if same else padded(g, images, rims)
+    pads, same = _padding_for(w)
+    images = images if same else padded(g, images, pads)
     weights = Weights.of(g, x, weight, bias, 0)
     weights.data = weights.data.unsqueeze(2) if weight.rank == 3 else weights.data
     options = {"padding": _SAME if same else _VALID, "strideH": stride[0], "strideW": stride[1]}
@@ -73,11 +73,13 @@ def _convolve(g: TfliteBuilder, x: Operand, weight: Operand, bias: Any, w: Windo
         shape = (images.shape[0], *sides, count)
         options["depthMultiplier"] = count // groups
         return _result(g, g.compute("DEPTHWISE_CONV_2D", inputs, shape, **options))
-    # The MDLA has no groups, so each is a convolution of its own.
+    # The MDLA has no grouped convolution, so each group is a separate convolution.
     _require("count of groups", [groups], range(1, _MOST_GROUPS + 1))
-    results, depth, count = [], channels // groups, count // groups
+    results, inputs_per_group, count = [], channels // groups, count // groups
     for i in range(groups):
-        part = sliced(g, Value.of(images), {3: slice(i * depth, (i + 1) * depth)}).tensor
+        part = sliced(
+            g, Value.of(images), {3: slice(i * inputs_per_group, (i + 1) * inputs_per_group)}
+        ).tensor
         inputs = [part, *weights.tensors(part, _NHWC, slice(i * count, (i + 1) * count))]
         shape = (part.shape[0], *sides, count)
         results.append(Value.of(g.compute("CONV_2D", inputs, shape, **options)))
@@ -100,10 +102,8 @@ def _deconvolve(g: TfliteBuilder, x: Operand, weight: Operand, bias: Any, w: Win
     return _result(g, sliced(g, Value.of(result), dict(enumerate(kept, 1))).tensor)
 
 
-@op(aten.conv1d.default, aten.conv1d.padding, integers=INTEGERS, fuses=True)
-@op(aten.conv2d.default, aten.conv2d.padding, integers=INTEGERS, fuses=True)
-@op(aten.convolution.default, integers=INTEGERS, fuses=True)
-@op(aten.conv_transpose1d.default, aten.conv_transpose2d.input, integers=INTEGERS)
+@rule("convolution conv1d conv1d.padding conv2d conv2d.padding", quantized=True)
+@rule("conv_transpose1d conv_transpose2d.input", quantized=True)
 def convolution(g: TfliteBuilder, x: Operand, weight: Operand, bias: Any, *_: Any) -> Value:
     w = window_of(g.node).as_2d()
     return (_deconvolve if w.transposed else _convolve)(g, x, weight, bias, w)
@@ -113,38 +113,33 @@ def _pool(g: TfliteBuilder, code: str, x: Operand) -> Value:
     w = window_of(g.node).without("dilation", "divisor_override").as_2d()
     images, sides = _images(g, x, w.input_shape), w.result_shape[2:]
     kernel, stride, padding, counts_padding = w.kernel, w.stride, w.before, w.count_include_pad
-    rims, same = _rims(w)
+    pads, same = _padding_for(w)
     _require("window's area", [math.prod(kernel)], range(1, MAX_SIDE + 1))
     if kernel != (1, 1) and (kernel != images.shape[1:3] or any(padding)):
         _require("window", kernel, range(1, 9))
-        if any(step > size for step, size in zip(stride, kernel, strict=True)):
+        if any(skip > size for skip, size in zip(stride, kernel, strict=True)):
             raise Unsupported(f"its stride, {list(stride)}, is over its window, {list(kernel)}")
-    # TFLite's own padding never counts toward a mean, and that of a PAD always does.
+    # An average excludes TFLite's implicit padding, but includes the zeros of an explicit PAD.
     same &= not (counts_padding and any(padding))
     counted = [(0, 0), *((p, p) if counts_padding else (0, 0) for p in padding), (0, 0)]
     if not same and code == "AVERAGE_POOL_2D":
-        if any(max(rim) > max(most) for rim, most in zip(rims, counted, strict=True)):
+        if any(max(pad) > max(most) for pad, most in zip(pads, counted, strict=True)):
             raise Unsupported("its windows reach over padding that does not count toward the mean")
-        images = padded(g, images, rims)
+        images = padded(g, images, pads)
     elif not same:
-        images = padded(g, images, rims, -math.inf)
+        images = padded(g, images, pads, -math.inf)
     options = {"padding": _SAME if same else _VALID, "strideH": stride[0], "strideW": stride[1]}
     options |= {"filterHeight": kernel[0], "filterWidth": kernel[1]}
     shape = (images.shape[0], *sides, images.shape[3])
     return _result(g, g.model.move(code, [images], shape, **options))
 
 
-@op(aten.max_pool1d.default, aten.max_pool2d.default, integers=INTEGERS)
-def max_pool(g: TfliteBuilder, x: Operand, *_: Any) -> Value:
-    return _pool(g, "MAX_POOL_2D", x)
+@rule("max_pool1d max_pool2d avg_pool1d avg_pool2d", quantized=True)
+def pool(g: TfliteBuilder, x: Operand, *_: Any) -> Value:
+    return _pool(g, "MAX_POOL_2D" if "max" in base_name(g.node) else "AVERAGE_POOL_2D", x)
 
 
-@op(aten.avg_pool1d.default, aten.avg_pool2d.default, integers=INTEGERS)
-def avg_pool(g: TfliteBuilder, x: Operand, *_: Any) -> Value:
-    return _pool(g, "AVERAGE_POOL_2D", x)
-
-
-@op(aten.adaptive_avg_pool1d.default, aten.adaptive_avg_pool2d.default, integers=INTEGERS)
+@rule("adaptive_avg_pool1d adaptive_avg_pool2d", quantized=True)
 def adaptive_avg_pool(g: TfliteBuilder, x: Operand, sides: Sequence[int]) -> Any:
     if set(sides) == {1}:
         return reduce(g, "MEAN", x.value, range(-len(sides), 0))
@@ -160,12 +155,12 @@ def _resize(g: TfliteBuilder, code: str, x: Operand, factors: Any, **options: bo
     return _result(g, g.model.move(code, [images, list(sides)], shape, **options))
 
 
-@op(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, integers=INTEGERS)
+@rule("upsample_nearest1d.vec upsample_nearest2d.vec", quantized=True)
 def nearest(g: TfliteBuilder, x: Operand, sides: Any, factors: Any) -> Value:
     return _resize(g, "RESIZE_NEAREST_NEIGHBOR", x, factors)
 
 
-@op(aten.upsample_linear1d.vec, aten.upsample_bilinear2d.vec)
+@rule("upsample_linear1d.vec upsample_bilinear2d.vec")
 def bilinear(g: TfliteBuilder, x: Operand, sides: Any, corners: bool, factors: Any) -> Value:
     options = {"alignCorners": corners, "halfPixelCenters": not corners}
     return _resize(g, "RESIZE_BILINEAR", x, None if corners else factors, **options)

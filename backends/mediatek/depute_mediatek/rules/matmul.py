@@ -1,17 +1,17 @@
-"""Matrix products, and attention."""
+"""Linear layers, matmuls and attention."""
 
 import math
 from typing import Any
 
 import torch
 
-from depute.partitioners import Operand
+from depute.partitioners import Attention, Operand
 from depute.plugins import Unsupported
 from depute_mediatek.builder import TfliteBuilder, Value
 from depute_mediatek.model import Tensor
 from depute_mediatek.rules.elementwise import FP16_MAX, as_floats, binary, greater, signs
 from depute_mediatek.rules.reduction import reduce, softmax
-from depute_mediatek.rules.table import INTEGERS, Weights, aten, check_rescale, op
+from depute_mediatek.rules.table import Weights, check_rescale, rule
 
 
 def _fully_connected(g: TfliteBuilder, x: Operand, weights: Weights) -> Value:
@@ -22,7 +22,7 @@ def _fully_connected(g: TfliteBuilder, x: Operand, weights: Weights) -> Value:
     return g.reshaped(Value.of(result), g.result.shape)
 
 
-def _product(g: TfliteBuilder, x: Value, y: Value, transposed: bool = False) -> Value:
+def _batch_matmul(g: TfliteBuilder, x: Value, y: Value, transposed: bool = False) -> Value:
     rank = max(x.rank, y.rank)
     a, b = (g.in_order(g.reshaped(v, (1,) * (rank - v.rank) + v.shape)) for v in (x, y))
     if a.dtype != b.dtype:
@@ -33,70 +33,57 @@ def _product(g: TfliteBuilder, x: Value, y: Value, transposed: bool = False) -> 
     return Value.of(g.compute("BATCH_MATMUL", [a, b], shape, adjY=transposed))
 
 
-@op(aten.linear.default, integers=INTEGERS, fuses=True)
+@rule("linear", quantized=True)
 def linear(g: TfliteBuilder, x: Operand, weight: Operand, bias: Operand | None) -> Value:
     if weight.rank != 2 or (bias is not None and bias.rank > 1):
         raise Unsupported(f"its weight is {weight} and its bias {bias}, not a matrix and a vector")
     return _fully_connected(g, x, Weights.of(g, x, weight, bias, 0))
 
 
-@op(aten.matmul.default, aten.mm.default, aten.bmm.default, integers=INTEGERS)
+@rule("matmul mm bmm", quantized=True)
 def matmul(g: TfliteBuilder, x: Operand, y: Operand) -> Value:
     if y.rank == 2 and y.constant is not None and not y.quantization:
         return _fully_connected(g, x, Weights.of(g, x, y, None, 1))
     rows = g.reshaped(x.value, (1, *x.shape)) if x.rank == 1 else x.value
     columns = g.reshaped(y.value, (*y.shape, 1)) if y.rank == 1 else y.value
-    return g.reshaped(_product(g, rows, columns), g.result.shape)
+    return g.reshaped(_batch_matmul(g, rows, columns), g.result.shape)
 
 
-@op(aten.addmm.default, aten.baddbmm.default, fuses=True)
+@rule("addmm baddbmm")
 def addmm(g: TfliteBuilder, bias: Operand, x: Operand, y: Operand) -> Value:
     if y.rank == 2 and bias.rank == 1 and y.constant is not None and bias.constant is not None:
         return _fully_connected(g, x, Weights.of(g, x, y, bias, 1))
     return binary(g, "ADD", matmul(g, x, y), bias)
 
 
-@op(aten.scaled_dot_product_attention.default)
-def attention(
-    g: TfliteBuilder,
-    query: Operand,
-    key: Operand,
-    value: Operand,
-    mask: Operand | None,
-    *,
-    is_causal: bool,
-    scale: float | None,
-    enable_gqa: bool,
-) -> Value:
-    if mask is not None and is_causal:
-        raise Unsupported("it is both masked and causal")
-    *batch, length, depth = query.shape
-    if enable_gqa and (key.shape[:-2] != value.shape[:-2] or key.shape[:-3] != query.shape[:-3]):
+@rule("scaled_dot_product_attention")
+def attention(g: TfliteBuilder, query: Any, key: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+    a = Attention.of(args, kwargs)
+    *batch, length, head_size = query.shape
+    if a.enable_gqa and (key.shape[:-2] != value.shape[:-2] or key.shape[:-3] != query.shape[:-3]):
         raise Unsupported(f"its grouped heads broadcast, with {query}, {key} and {value}")
 
     def grouped(x: Value) -> Value:
-        """Heads that share their keys become more rows of one head."""
-        if not enable_gqa:
+        """Stack the query heads that share keys, as more rows of one head."""
+        if not a.enable_gqa:
             return x
         return g.reshaped(x, (*key.shape[:-2], batch[-1] // key.shape[-3] * length, x.shape[-1]))
 
-    scaled = binary(g, "MUL", query, depth**-0.5 if scale is None else scale)
-    scores = _product(g, grouped(scaled), key.value, transposed=True)
-    if enable_gqa:
+    scaled = binary(g, "MUL", query, a.factor(head_size))
+    scores = _batch_matmul(g, grouped(scaled), key.value, transposed=True)
+    if a.enable_gqa:
         scores = g.reshaped(scores, (*batch, length, key.shape[-2]))
-    if is_causal:
+    if a.is_causal:
         earlier = torch.ones(length, key.shape[-2], dtype=torch.bool).tril()
         scores = binary(g, "MINIMUM", signs(g, Value.of(Tensor.of(earlier)), FP16_MAX), scores)
-    sees = None
-    if mask is not None:
-        scores, sees = _masked(g, scores, mask)
-    result = _product(g, grouped(softmax(g, scores, -1)), value.value)
+    scores, sees = (scores, None) if a.mask is None else _masked(g, scores, a.mask)
+    result = _batch_matmul(g, grouped(softmax(g, scores, -1)), value.value)
     result = g.reshaped(result, g.result.shape)
     return result if sees is None else binary(g, "MUL", result, sees)
 
 
 def _masked(g: TfliteBuilder, scores: Value, mask: Operand) -> tuple[Value, Any]:
-    """The scores, and 0 for each query that sees no key and so gives zeros, or 1."""
+    """Return the masked scores, and a factor (or None) that zeroes each fully masked row."""
     if mask.dtype == torch.bool:
         scores = binary(g, "MINIMUM", signs(g, mask.value, FP16_MAX), scores)
     else:

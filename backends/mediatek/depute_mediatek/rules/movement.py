@@ -13,9 +13,9 @@ from depute.plugins import Unsupported
 from depute_mediatek.builder import TfliteBuilder, Value
 from depute_mediatek.model import Tensor
 from depute_mediatek.rules.elementwise import binary
-from depute_mediatek.rules.table import INTEGERS, aten, filled, op, rules, stored
+from depute_mediatek.rules.table import aten, filled, rule, rules, stored
 
-# For each mode of padding, the place that gives its value to a place outside 0 to `last`.
+# For each padding mode, maps an index outside [0, last] to the index that supplies its value.
 _SOURCES: dict[str, Any] = {
     "reflect": lambda i, last: last - abs(last - abs(i)),
     "replicate": lambda i, last: min(max(i, 0), last),
@@ -24,7 +24,7 @@ _SOURCES: dict[str, Any] = {
 
 
 def sliced(g: TfliteBuilder, x: Value, parts: Mapping[int, slice]) -> Value:
-    """`parts` is by dim."""
+    """Slice a value. `parts` maps each of PyTorch's dims to its slice."""
     ranges = [range(size) for size in x.tensor.shape]
     for dim, part in parts.items():
         ranges[x.axis(dim)] = ranges[x.axis(dim)][part]
@@ -38,9 +38,9 @@ def joined(g: TfliteBuilder, values: Sequence[Value], dim: int) -> Value:
     if len(values) == 1:
         return values[0]
     tensors, order = g.aligned(values)
-    steps = tensors[0].quantization
+    q = tensors[0].quantization
     for x in tensors:
-        if x.dtype != tensors[0].dtype or (steps and not steps.same_steps(x.quantization or steps)):
+        if x.dtype != tensors[0].dtype or (q and not q.same_steps(x.quantization or q)):
             raise Unsupported("its inputs differ in type or in scale")
     axis, shape = order.index(dim % len(order)), list(tensors[0].shape)
     shape[axis] = sum(x.shape[axis] for x in tensors)
@@ -48,7 +48,7 @@ def joined(g: TfliteBuilder, values: Sequence[Value], dim: int) -> Value:
 
 
 def padded(g: TfliteBuilder, x: Tensor, amounts: Sequence[Any], number: float = 0) -> Tensor:
-    """`amounts` has a pair for each axis."""
+    """Pad with a constant. `amounts` has a (before, after) pair for each axis."""
     if not any(map(any, amounts)):
         return x
     shape = [size + sum(pair) for size, pair in zip(x.shape, amounts, strict=True)]
@@ -56,51 +56,41 @@ def padded(g: TfliteBuilder, x: Tensor, amounts: Sequence[Any], number: float = 
     return g.model.move("PADV2" if number else "PAD", inputs[: 3 if number else 2], shape)
 
 
-@op(*RESHAPES, integers=INTEGERS)
+@rule(*RESHAPES, quantized=True)
 def reshape(g: TfliteBuilder, x: Operand, *sizes: Any) -> Value:
     return g.reshaped(x.value, g.result.shape)
 
 
-@op(aten.permute.default, aten.transpose.int, aten.t.default, integers=INTEGERS)
+@rule("permute transpose.int t", quantized=True)
 def permute(g: TfliteBuilder, x: Operand, *dims: Any) -> Any:
     return x.value.permuted(permutation(g.node))
 
 
-@op(aten.slice.Tensor, integers=INTEGERS)
+@rule("slice.Tensor", quantized=True)
+@rule(derived="split.Tensor split_with_sizes")
 def slice_(g: TfliteBuilder, x: Operand, dim: int, start: Any, end: Any, step: int) -> Value:
     return sliced(g, x.value, {dim: slice(start, end, step)})
 
 
-@op(aten.select.int, integers=INTEGERS)
+@rule("select.int", quantized=True)
+@rule(derived="unbind.int")
 def select(g: TfliteBuilder, x: Operand, dim: int, index: int) -> Value:
     return g.reshaped(sliced(g, x.value, {dim: slice(index, index + 1 or None)}), g.result.shape)
 
 
-@op(aten.split.Tensor, aten.split_with_sizes.default)
-def split(g: TfliteBuilder, x: Operand, sizes: Any, dim: int) -> list[Any]:
-    sizes = [sizes] * len(g.result) if isinstance(sizes, int) else sizes
-    return [
-        result and g.reshaped(sliced(g, x.value, {dim: slice(end - size, end)}), result.shape)
-        for result, size, end in zip(g.result, sizes, itertools.accumulate(sizes), strict=True)
-    ]
-
-
-op(aten.unbind.int)(lambda g, x, dim: split(g, x, 1, dim))
-
-
-@op(aten.cat.default, integers=INTEGERS)
+@rule("cat", quantized=True)
 def cat(g: TfliteBuilder, tensors: Sequence[Operand], dim: int) -> Value:
     return joined(g, [x.value for x in tensors], dim)
 
 
-@op(aten.stack.default)
+@rule("stack")
 def stack(g: TfliteBuilder, tensors: Sequence[Operand], dim: int) -> Value:
     shape = list(g.result.shape)
     shape[dim] = 1
     return joined(g, [g.reshaped(x.value, shape) for x in tensors], dim)
 
 
-@op(aten.constant_pad_nd.default, integers=INTEGERS)
+@rule("constant_pad_nd", quantized=True)
 def constant_pad(g: TfliteBuilder, x: Operand, pad: Sequence[int], number: float) -> Value:
     sides = pad_sides(pad, x.rank)
     cuts = {dim: slice(max(-a, 0), min(b, 0) or None) for dim, (a, b) in enumerate(sides)}
@@ -108,7 +98,7 @@ def constant_pad(g: TfliteBuilder, x: Operand, pad: Sequence[int], number: float
     return Value(padded(g, sliced(g, x.value, cuts).tensor, amounts, number), x.value.order)
 
 
-@op(aten.pad.default, integers=INTEGERS)
+@rule("pad", quantized=True)
 def pad(g: TfliteBuilder, x: Operand, amounts: Sequence[int], mode: str, number: Any) -> Value:
     if mode == "constant":
         return constant_pad(g, x, amounts, number or 0)
@@ -119,12 +109,12 @@ def pad(g: TfliteBuilder, x: Operand, amounts: Sequence[int], mode: str, number:
         last = x.shape[dim] - 1
         outside = (*range(-before, 0), *range(last + 1, last + 1 + after))
         places = [_SOURCES[mode](i, last) for i in outside]
-        rims = [sliced(g, result, {dim: slice(i, i + 1)}) for i in places]
-        result = joined(g, [*rims[:before], result, *rims[before:]], dim)
+        borders = [sliced(g, result, {dim: slice(i, i + 1)}) for i in places]
+        result = joined(g, [*borders[:before], result, *borders[before:]], dim)
     return result
 
 
-@op(aten.expand.default)
+@rule("expand")
 def expand(g: TfliteBuilder, x: Operand, sizes: Any) -> Value:
     result = g.reshaped(x.value, (1,) * (g.result.rank - x.rank) + x.shape)
     for dim, size in enumerate(g.result.shape):
@@ -136,7 +126,7 @@ def expand(g: TfliteBuilder, x: Operand, sizes: Any) -> Value:
 
 @rules.pattern(aten.unsqueeze.default, aten.expand.default, aten.view.default)
 def repeat_heads(g: TfliteBuilder, unsqueeze: Call, expand: Call, view: Call) -> Value:
-    """How transformers repeats the heads of keys and values, by way of a fifth dim."""
+    """Lower the `repeat_kv` of the transformers library without its 5-D intermediate."""
     shape, dim = list(unsqueeze.result.shape), unsqueeze.args["dim"] % unsqueeze.result.rank
     shape[dim] = count = expand.result.shape[dim]
     if tuple(shape) != expand.result.shape or not count:
@@ -147,7 +137,7 @@ def repeat_heads(g: TfliteBuilder, unsqueeze: Call, expand: Call, view: Call) ->
     return g.reshaped(joined(g, copies, 1), view.result.shape)
 
 
-@op(aten.repeat.default)
+@rule("repeat")
 def repeat(g: TfliteBuilder, x: Operand, counts: Sequence[int]) -> Value:
     if 0 in counts:
         raise Unsupported("its result is empty")
@@ -158,18 +148,18 @@ def repeat(g: TfliteBuilder, x: Operand, counts: Sequence[int]) -> Value:
 
 
 def _swapped(g: TfliteBuilder, x: Tensor, *sizes: int) -> Tensor:
-    """Seen with four sizes, and the middle two exchanged."""
+    """Reshape to four sizes, and swap the middle two dims."""
     return g.model.transpose(g.model.reshape(x, sizes), (0, 2, 1, 3))
 
 
-@op(aten.channel_shuffle.default, integers=INTEGERS)
+@rule("channel_shuffle", quantized=True)
 def channel_shuffle(g: TfliteBuilder, x: Operand, groups: int) -> Value:
     batch, channels, *rest = x.shape
     swapped = _swapped(g, g.in_order(x.value), batch, groups, channels // groups, math.prod(rest))
     return g.reshaped(Value.of(swapped), x.shape)
 
 
-@op(aten.pixel_shuffle.default, aten.pixel_unshuffle.default, integers=INTEGERS)
+@rule("pixel_shuffle pixel_unshuffle", quantized=True)
 def pixel_shuffle(g: TfliteBuilder, x: Operand, factor: int) -> Value:
     grows = g.node.target is aten.pixel_shuffle.default
     *planes, height, width = (x if grows else g.result).shape

@@ -6,42 +6,38 @@ from typing import Any
 
 import torch
 
-from depute.partitioners import Operand
+from depute.graph import base_name
+from depute.partitioners import Norm, Operand, affine_terms, batch_norm_terms
 from depute.plugins import Unsupported
 from depute_mediatek.builder import TfliteBuilder, Value
 from depute_mediatek.model import Tensor
-from depute_mediatek.rules.elementwise import binary, unary
-from depute_mediatek.rules.table import INTEGERS, aten, check_rescale, op
+from depute_mediatek.rules.elementwise import binary, unary, value_of
+from depute_mediatek.rules.table import check_rescale, rule
 
-# The most integers that a mean adds up before 32 bits could overflow.
+# The most elements that a quantized mean can sum without overflowing int32.
 _MOST_SUMMED = {torch.int8: 2**18, torch.int16: 2**15}
 
 
 def reduce(g: TfliteBuilder, code: str, x: Value, dims: Sequence[int] | None) -> Value:
-    """Keeps the dims, with a size of 1."""
+    """Reduce over dims, and keep them with size 1."""
     axes = sorted({x.axis(dim) for dim in dims or range(max(x.rank, 1))})
     sizes = x.tensor.shape
-    if steps := x.tensor.quantization:
-        check_rescale(g, steps.scale)
-        if (count := math.prod(sizes[axis] for axis in axes)) > _MOST_SUMMED[steps.dtype]:
+    if q := x.tensor.quantization:
+        check_rescale(g, q.scale)
+        if (count := math.prod(sizes[axis] for axis in axes)) > _MOST_SUMMED[q.dtype]:
             raise Unsupported(f"a sum of {count} integers could overflow")
     shape = [1 if axis in axes else size for axis, size in enumerate(sizes)]
     return Value(g.compute(code, [x.tensor, axes], shape, keepDims=True), x.order)
 
 
-def _reducer(code: str) -> Any:
-    def rule(g: TfliteBuilder, x: Operand, dims: Any = None, keepdim: bool = False) -> Value:
-        return g.reshaped(reduce(g, code, x.value, dims), g.result.shape)
-
-    return rule
-
-
-op(aten.mean.dim, aten.mean.default, integers=INTEGERS)(_reducer("MEAN"))
-op(aten.sum.dim_IntList, aten.sum.default)(_reducer("SUM"))
-op(aten.amax.default, aten.max.default)(_reducer("REDUCE_MAX"))
+@rule("mean mean.dim", quantized=True)
+@rule("sum sum.dim_IntList amax max")
+def reduction(g: TfliteBuilder, x: Operand, dims: Any = None, keepdim: bool = False) -> Value:
+    code = {"mean": "MEAN", "sum": "SUM"}.get(base_name(g.node), "REDUCE_MAX")
+    return g.reshaped(reduce(g, code, x.value, dims), g.result.shape)
 
 
-@op(aten.amin.default, aten.min.default)
+@rule("amin min")
 def amin(g: TfliteBuilder, x: Operand, dims: Any = None, keepdim: bool = False) -> Value:
     largest = reduce(g, "REDUCE_MAX", binary(g, "MUL", x, -1), dims)
     return g.reshaped(binary(g, "MUL", largest, -1), g.result.shape)
@@ -53,55 +49,34 @@ def softmax(g: TfliteBuilder, x: Value, dim: int) -> Value:
     return unary(g, "SOFTMAX", Value(g.in_order(x, order), order), beta=1.0)
 
 
-@op(aten.softmax.int, aten._softmax.default)
+@rule("softmax.int _softmax")
 def softmax_in(g: TfliteBuilder, x: Operand, dim: int, dtype: Any) -> Value:
-    """The builder declines a result that is not float32."""
+    """`dtype` needs no check here, since the builder declines any result but float32."""
     return softmax(g, x.value, dim)
 
 
-def _normalized(g: TfliteBuilder, x: Value, dims: Any, eps: float, centres: bool = True) -> Value:
-    if centres:
-        x = binary(g, "SUB", x, reduce(g, "MEAN", x, dims))
-    power = reduce(g, "MEAN", binary(g, "MUL", x, x), dims)
-    return binary(g, "MUL", x, unary(g, "RSQRT", binary(g, "ADD", power, eps)))
-
-
-def _affine(g: TfliteBuilder, x: Value, weight: Any, bias: Any, by_channel: bool = False) -> Value:
-    for code, term in (("MUL", weight), ("ADD", bias)):
-        if term is not None:
-            term = term.value if isinstance(term, Operand) else term
-            shape = term.shape + (1,) * (x.rank - 2) * by_channel
-            x = binary(g, code, x, g.reshaped(term, shape))
+def _affine(g: TfliteBuilder, x: Value, weight: Any, bias: Any, rank: int) -> Value:
+    for code, term, shape in affine_terms(weight, bias, rank):
+        x = binary(g, code.upper(), x, g.reshaped(value_of(g, term), shape))
     return x
 
 
-@op(aten.layer_norm.default, aten.native_layer_norm.default)
-def layer_norm(g: TfliteBuilder, x: Operand, shape: Any, weight: Any, bias: Any, eps: float) -> Any:
-    result = _affine(g, _normalized(g, x.value, range(-len(shape), 0), eps), weight, bias)
-    return [result] if isinstance(g.result, list) else result
+@rule("layer_norm rms_norm group_norm", derived="native_layer_norm")
+def norm(g: TfliteBuilder, x: Operand, *args: Any) -> Value:
+    n, y = Norm.of(g, x, args), x.value
+    if n.groups:
+        batch, channels, *rest = x.shape
+        rows = channels // n.groups * math.prod(rest[:-1])
+        y = g.reshaped(y, (batch, n.groups, rows, math.prod(rest[-1:])))
+    dims = n.dims or (2, 3)
+    if n.centered:
+        y = binary(g, "SUB", y, reduce(g, "MEAN", y, dims))
+    power = reduce(g, "MEAN", binary(g, "MUL", y, y), dims)
+    y = binary(g, "MUL", y, unary(g, "RSQRT", binary(g, "ADD", power, n.eps)))
+    return _affine(g, g.reshaped(y, x.shape), n.weight, n.bias, x.rank if n.groups else 0)
 
 
-@op(aten.rms_norm.default)
-def rms_norm(g: TfliteBuilder, x: Operand, shape: Any, weight: Any, eps: float) -> Value:
-    normal = _normalized(g, x.value, range(-len(shape), 0), eps, centres=False)
-    return _affine(g, normal, weight, None)
-
-
-@op(aten.group_norm.default)
-def group_norm(g: TfliteBuilder, x: Operand, groups: int, *terms: Any) -> Any:
-    weight, bias, eps, _ = terms
-    batch, channels, *rest = x.shape
-    rows = channels // groups * math.prod(rest[:-1])
-    parts = g.reshaped(x.value, (batch, groups, rows, math.prod(rest[-1:])))
-    normal = g.reshaped(_normalized(g, parts, (2, 3), eps), x.shape)
-    return _affine(g, normal, weight, bias, by_channel=True)
-
-
-@op(aten._native_batch_norm_legit_no_training.default)
-def batch_norm(g: TfliteBuilder, x: Operand, *terms: Any) -> list[Value]:
-    *tensors, _, eps = terms
-    weight, bias, mean, variance = (t and t.require_constant("statistic").float() for t in tensors)
-    scale = (1 if weight is None else weight) / torch.sqrt(variance + eps)
-    shift = (0 if bias is None else bias) - mean * scale
-    scale, shift = (Value.of(Tensor.of(term)) for term in (scale, shift))
-    return [_affine(g, x.value, scale, shift, by_channel=True)]
+@rule("_native_batch_norm_legit_no_training")
+def batch_norm(g: TfliteBuilder, x: Operand, *args: Any) -> list[Value]:
+    scale, shift = (Value.of(Tensor.of(term)) for term in batch_norm_terms(args))
+    return [_affine(g, x.value, scale, shift, x.rank)]

@@ -1,28 +1,23 @@
-"""The table, and what lets one function lower an op both on floats and on integers.
+"""The rule table, and the wrapper that lets one rule lower an op both in float and quantized.
 
-An op that declines its integers still runs on the NPU, in floating point between a DEQUANTIZE and
-a QUANTIZE.
+If a rule declines the quantized form, the op still runs on the NPU, in floating point between a
+DEQUANTIZE and a QUANTIZE.
 """
 
 import dataclasses
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from depute.graph import Quantization, quantization_of, quantize_bias
-from depute.partitioners import Operand, RuleTable
+from depute.partitioners import Invocation, Operand, RuleTable
 from depute.plugins import Unsupported
 from depute_mediatek.builder import TfliteBuilder, Value, check_type
-from depute_mediatek.model import Tensor
+from depute_mediatek.model import Op, Tensor
 
 aten, quantized = torch.ops.aten, torch.ops.quantized_decomposed
 rules = RuleTable(TfliteBuilder)
-INT8, INTEGERS = (torch.int8,), (torch.int8, torch.int16)
-# The ATen ops that take in a ReLU or a clamp after them.
-FUSING_OPS: set[Any] = set()
 
 _FUSING_CODES = ("ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "DIV", "FULLY_CONNECTED", "MUL", "SUB")
 _RELU, _RELU6 = 1, 3
@@ -30,65 +25,54 @@ _RELU, _RELU6 = 1, 3
 _LARGEST_RESCALE = 127
 
 
-def op(*ops: Any, integers: tuple[torch.dtype, ...] = (), fuses: bool = False) -> Any:
-    """Register a rule, which also serves for activations of the dtypes in `integers`."""
-
-    def register(rule: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(rule)
-        def lower(g: TfliteBuilder, *args: Any, **kwargs: Any) -> Any:
-            if not any(x.quantization for x in g.operands):
-                return _with_bounds(g, g.node.meta.get("clamp"), rule, *args, **kwargs)
-            steps = _check_integers(g, integers)
-            return _with_bounds(g, (steps.low, steps.high), rule, *args, **kwargs)
-
-        rules.op(*ops)(lower)
-        if integers:
-            rules.quantized(*ops)(lower)
-        if fuses:
-            FUSING_OPS.update(ops)
-        return rule
-
-    return register
+def _lower(g: TfliteBuilder, call: Invocation, int8_only: bool = False) -> Any:
+    """Run a rule, and clamp its result to the fused activation or to the quantized range."""
+    bounds = g.node.meta.get("clamp")
+    if any(x.quantization for x in g.operands):
+        q = _check_integers(g, int8_only)
+        bounds = q.low, q.high
+    first = len(g.model.ops)
+    result = call.run()
+    return result if bounds is None else _fuse_clamp(g, result, g.model.ops[first:], *bounds)
 
 
-def _check_integers(g: TfliteBuilder, dtypes: Any) -> Quantization:
-    steps: Quantization | None = getattr(g.result, "quantization", None)
-    if steps is None:
+rule = rules.decorator(_lower)
+
+
+def _check_integers(g: TfliteBuilder, int8_only: bool) -> Quantization:
+    q: Quantization | None = getattr(g.result, "quantization", None)
+    if q is None:
         raise Unsupported(
             "the MDLA needs a layer's input, weights and result all quantized. Use one of the "
             "schemes A8W8, A16W8, A8W4 and A16W4"
         )
-    check_type(steps.dtype, steps)
-    if steps.dtype not in dtypes:
-        raise Unsupported(f"it has no kernel for {steps.dtype}")
+    check_type(q.dtype, q)
+    if int8_only and q.dtype != torch.int8:
+        raise Unsupported(f"it has no kernel for {q.dtype}")
     for x in g.operands:
-        if x.constant is None and (x.dtype != steps.dtype or not x.quantization):
+        if x.constant is None and (x.dtype != q.dtype or not x.quantization):
             raise Unsupported(f"it takes {x} to {g.result}, and the MDLA needs one type for both")
-    return steps
+    return q
 
 
-def _with_bounds(g: TfliteBuilder, bounds: Any, rule: Any, /, *args: Any, **kwargs: Any) -> Any:
-    first = len(g.model.ops)
-    result = rule(g, *args, **kwargs)
-    if bounds is None:
-        return result
-    steps, made = result.tensor.quantization, result.tensor.producer
-    if g.result.quantization and not (steps and steps.same_steps(g.result.quantization)):
+def _fuse_clamp(g: TfliteBuilder, result: Value, new_ops: list[Op], low: Any, high: Any) -> Value:
+    """Fuse a ReLU into the rule's last op if TFLite allows that, and emit any remaining clamp."""
+    q, made = result.tensor.quantization, result.tensor.producer
+    if g.result.quantization and not (q and q.same_steps(g.result.quantization)):
         raise Unsupported("its input and its result have different scales")
     while made and made.code == "RESHAPE":
         made = made.inputs[0].producer
-    low, high = bounds
-    zero, six = (_nearest(steps, 0), _nearest(steps, 6)) if steps else (0, 6)
+    zero, six = (_nearest(q, 0), _nearest(q, 6)) if q else (0, 6)
     least, most = _extremes(result.tensor)
-    if made in g.model.ops[first:] and made.code in _FUSING_CODES and low == zero > least:
+    if made in new_ops and made.code in _FUSING_CODES and low == zero > least:
         made.options["fusedActivationFunction"] = _RELU6 if high == six < most else _RELU
         low, high = least, most if high == six else high
     return clamped(g, result, low, high)
 
 
-def _nearest(steps: Quantization, number: float) -> int:
-    limits = torch.iinfo(steps.dtype)
-    return dataclasses.replace(steps, low=limits.min, high=limits.max).integer(number)
+def _nearest(q: Quantization, number: float) -> int:
+    limits = torch.iinfo(q.dtype)
+    return dataclasses.replace(q, low=limits.min, high=limits.max).integer(number)
 
 
 def _extremes(x: Tensor) -> tuple[float, float]:
@@ -97,7 +81,7 @@ def _extremes(x: Tensor) -> tuple[float, float]:
 
 
 def stored(x: Tensor, number: float) -> float:
-    """What stands for a number in this tensor."""
+    """Return the element that represents a number in this tensor."""
     if x.dtype == torch.bool:
         raise Unsupported("the MDLA does not compute on booleans")
     if math.isnan(number):
@@ -106,12 +90,12 @@ def stored(x: Tensor, number: float) -> float:
 
 
 def filled(x: Tensor, item: float) -> Tensor:
-    """One stored item, with the type and the scale of `x`."""
+    """Return a scalar constant with the type and the scale of `x`."""
     return Tensor.of(torch.tensor(item, dtype=x.dtype), x.quantization)
 
 
 def clamped(g: TfliteBuilder, x: Value, low: float, high: float) -> Value:
-    """The bounds are stored items."""
+    """Clamp a value. For a quantized value, the bounds are integers."""
     tensor = x.tensor
     least, most = _extremes(tensor)
     if low == 0 and not tensor.quantization:
@@ -124,7 +108,7 @@ def clamped(g: TfliteBuilder, x: Value, low: float, high: float) -> Value:
 
 
 def check_rescale(g: TfliteBuilder, scale: Any) -> None:
-    """`scale` is that of the integers which an op computes before it rounds them."""
+    """Check the factor from an accumulator's `scale` to the scale of the current result."""
     factor = float(torch.as_tensor(scale).max()) / g.result.quantization.scale
     if factor > _LARGEST_RESCALE:
         raise Unsupported(f"it rescales by {factor:.3g}, and TFLite by at most {_LARGEST_RESCALE}")
@@ -132,7 +116,7 @@ def check_rescale(g: TfliteBuilder, scale: Any) -> None:
 
 @dataclasses.dataclass
 class Weights:
-    """A layer's constants, with the output channels first."""
+    """A layer's weights and bias, with the output channels first."""
 
     data: torch.Tensor
     bias: torch.Tensor
@@ -141,52 +125,52 @@ class Weights:
 
     @classmethod
     def of(cls, g: TfliteBuilder, x: Operand, weight: Operand, bias: Any, axis: int) -> "Weights":
-        count, steps = weight.shape[axis], weight.quantization
+        count, q = weight.shape[axis], weight.quantization
         data = weight.require_constant("weight").movedim(axis, 0)
         shift = torch.zeros(count) if bias is None else bias.reals("bias").expand(count)
-        if not x.quantization and not steps:
+        if not x.quantization and not q:
             check_type(data.dtype, None)
             return cls(data, shift.float())
-        if not (x.quantization and steps and steps.dtype == torch.int8 and steps.is_symmetric):
+        if not (x.quantization and q and q.dtype == torch.int8 and q.is_symmetric):
             raise Unsupported(
                 "the MDLA needs quantized inputs, and symmetric weights of 8 or 4 bits"
             )
-        scales = steps.channel_scales(axis, count)
+        scales = q.channel_scales(axis, count)
         check_rescale(g, scales * x.quantization.scale)
-        bits = 4 if steps.low >= -8 and steps.high < 8 else 8
+        bits = 4 if q.low >= -8 and q.high < 8 else 8
         return cls(data, quantize_bias(shift, scales * x.quantization.scale), scales, bits)
 
     def tensors(self, x: Tensor, order: Any, part: slice = slice(None), packs: bool = True) -> Any:
-        """The weights with their dims in this order, and the bias, for some output channels."""
+        """Return the weights, permuted to `order`, and the bias, for a slice of channels."""
         weight, bias = Tensor.of(self.data[part].permute(order)), Tensor.of(self.bias[part])
         if self.scales is not None and x.quantization:
             scales = self.scales[part]
             grid = scales.view([-1 if dim == 0 else 1 for dim in order])
             weight.quantization = Quantization(torch.int8, -128, 127, grid, 0)
             weight.is_packed = packs and self.bits == 4
-            # The bias's type is that of the sums, which overflow 32 bits with inputs of 16.
+            # The bias has the accumulator's type, which is int64 for int16 inputs.
             wide = torch.int64 if x.dtype == torch.int16 else torch.int32
-            steps = Quantization(wide, -(2**31), 2**31 - 1, scales * x.quantization.scale, 0)
-            bias = Tensor.of(self.bias[part].to(wide), steps)
+            q = Quantization(wide, -(2**31), 2**31 - 1, scales * x.quantization.scale, 0)
+            bias = Tensor.of(self.bias[part].to(wide), q)
         return weight, bias
 
 
 @rules.op(quantized.quantize_per_tensor.default)
 def quantize(g: TfliteBuilder, x: Operand, *parameters: Any) -> Value:
-    steps = g.result.quantization
-    check_type(g.result.dtype, steps)
+    q = g.result.quantization
+    check_type(g.result.dtype, q)
     source = x.value.tensor
-    tensor = g.model.add("QUANTIZE", [source], Tensor(source.shape, steps.dtype, steps))
-    return clamped(g, Value(tensor, x.value.order), steps.low, steps.high)
+    tensor = g.model.add("QUANTIZE", [source], Tensor(source.shape, q.dtype, q))
+    return clamped(g, Value(tensor, x.value.order), q.low, q.high)
 
 
 @rules.op(quantized.dequantize_per_tensor.default)
 def dequantize(g: TfliteBuilder, x: Operand, *parameters: Any) -> Value:
-    steps = quantization_of(g.node)
-    check_type(x.dtype, steps)
-    assert steps
+    q = quantization_of(g.node)
+    check_type(x.dtype, q)
+    assert q
     if x.constant is not None:
-        return Value.of(Tensor.of(steps.reals(x.constant)))
-    if not steps.same_steps(x.value.tensor.quantization):
+        return Value.of(Tensor.of(q.reals(x.constant)))
+    if not q.same_steps(x.value.tensor.quantization):
         raise Unsupported(f"it reads {x} with another scale than it was made with")
     return Value(g.model.dequantize(x.value.tensor), x.value.order)

@@ -1,14 +1,4 @@
-"""The rule table. Importing a module registers its rules."""
+"""The lowering rules, one for each op. Importing a module registers its rules."""
 
-from depute_mps.rules import (  # noqa: F401
-    elementwise,
-    images,
-    indexing,
-    layers,
-    movement,
-    quantized,
-    reduction,
-)
-from depute_mps.rules.table import rules
-
-__all__ = ["rules"]
+from depute_mps.rules import elementwise, images, indexing, layers, movement, quantized, reduction  # noqa: F401
+from depute_mps.rules.table import rules as rules

@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 
+from depute.graph import base_name
+from depute.partitioners import activation_formulas
 from depute_mps.builder import MlxBuilder
-from depute_mps.rules.table import axis_of, floating, op_of, rule
+from depute_mps.rules.table import axis_of, floating, rule
 from depute_mps.values import NARROW, Size, Value, as_value, each, where
 
 
@@ -46,7 +48,7 @@ def _divmod(x: Value, y: Value, floors: bool) -> tuple[Value, Value]:
     else:
         whole = Value("quotient", [x, y])
         rest = x - whole * y
-    # The rest takes the sign of the divisor when rounding down, and otherwise of the dividend.
+    # The remainder takes the divisor's sign when rounding down, and otherwise the dividend's.
     wrong = rest.ne(0) & (rest < 0).ne((y if floors else x) < 0)
     if floors:
         return where(wrong, whole - 1, whole), where(wrong, rest + y, rest)
@@ -61,16 +63,6 @@ def _div(x: Value, y: Value, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "trunc":
         return _trunc(x / y)
     return where(y.eq(0), x / y, _divmod(x, y, True)[0])
-
-
-def _gelu(x: Value, approximate: str) -> Value:
-    if approximate == "tanh":
-        return x * 0.5 * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
-    return x * 0.5 * (each("erf", x * math.sqrt(0.5)) + 1)
-
-
-def _softplus(x: Value, beta: Any = 1, threshold: Any = 20) -> Value:
-    return where(x * beta > threshold, x, log1p(exp(x * beta)) / beta)
 
 
 def _nan_to_num(x: Value, *given: Any) -> Value:
@@ -89,10 +81,11 @@ def _shift(op: str, x: Value, count: Value) -> Value:
 
 
 _SAME_NAME = "exp expm1 log log2 log10 log1p sqrt rsqrt sin cos tan sinh cosh tanh erf sigmoid"
+_ACTIVATIONS = activation_formulas(each)
 _LOGIC = ("and", "or", "xor")
 
-# By how many of their first arguments are tensors, or numbers that stand for tensors.
-# These round at most once, so they run in the result's dtype.
+# The formulas are grouped by how many of their leading arguments are tensors (or numbers used as
+# tensors). The ops in this table round at most once, so they run in the result's dtype.
 _EXACT: dict[int, dict[str, Any]] = {
     1: {
         "abs": abs,
@@ -133,21 +126,16 @@ _EXACT: dict[int, dict[str, Any]] = {
     },
     3: {"clamp.Tensor": clamp},
 }
-# These run in fp32.
+# The ops in this table round several times, so they run in fp32 even for 16-bit tensors.
 _WIDE: dict[int, dict[str, Any]] = {
     1: {
         **{name: _op(name) for name in _SAME_NAME.split()},
         **{f"a{n}{h}": _op(f"arc{n}{h}") for n in ("sin", "cos", "tan") for h in ("", "h")},
         "reciprocal": lambda x: 1 / x,
         "exp2": lambda x: each("power", 2, x),
-        "silu": lambda x: x * sigmoid(x),
-        "gelu": _gelu,
-        "mish": lambda x: x * tanh(_softplus(x)),
-        "softplus": _softplus,
+        **_ACTIVATIONS,
+        "mish": lambda x: x * tanh(_ACTIVATIONS["softplus"](x)),
         "log_sigmoid": lambda x: x.min(0) - log1p(exp(-abs(x))),
-        "hardsigmoid": lambda x: clamp(x + 3, 0, 6) / 6,
-        "hardswish": lambda x: x * clamp(x + 3, 0, 6) / 6,
-        "leaky_relu": lambda x, slope: where(x > 0, x, x * slope),
         "elu": lambda x, a, scale, rate: where(x > 0, x, expm1(x * rate) * a) * scale,
         "softshrink": lambda x, limit: x - clamp(x, -limit, limit),
     },
@@ -170,7 +158,7 @@ _WIDE: dict[int, dict[str, Any]] = {
 
 
 def _survives(x: Any, dtype: torch.dtype) -> bool:
-    """Whether an argument is the same in a 16-bit dtype."""
+    """Whether an argument can be represented exactly in a 16-bit dtype."""
     if isinstance(x, Value):
         return x.dtype == dtype
     return x is None or (not isinstance(x, Size) and float(torch.tensor(x).to(dtype)) == x)
@@ -225,7 +213,7 @@ def compare(g: MlxBuilder, x: Value, y: Any) -> Any:
         return 0 if isinstance(value, Size) else value
 
     dtype = torch.result_type(like(x), like(y))
-    return _COMPARISONS[op_of(g)](x.to(dtype), as_value(y, dtype))
+    return _COMPARISONS[base_name(g.node)](x.to(dtype), as_value(y, dtype))
 
 
 @rule("isnan")
@@ -244,13 +232,9 @@ def logical_not(g: MlxBuilder, x: Value) -> Value:
 
 
 @rule("where.self where.ScalarSelf where.ScalarOther where.Scalar")
+@rule(derived="masked_fill.Scalar masked_fill.Tensor")
 def choose(g: MlxBuilder, condition: Value, a: Any, b: Any) -> Value:
     return where(condition.to(torch.bool), as_value(a, g.dtype), as_value(b, g.dtype))
-
-
-@rule("masked_fill.Scalar masked_fill.Tensor")
-def masked_fill(g: MlxBuilder, x: Value, mask: Value, value: Any) -> Any:
-    return choose(g, mask, value, x)
 
 
 @rule("_to_copy to.dtype to.dtype_layout to.device type_as")

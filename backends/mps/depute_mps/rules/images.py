@@ -1,4 +1,4 @@
-"""Convolutions, pools and resizing. MLX wants channels last; see `values.each`."""
+"""Convolutions, pools and resizing. MLX runs them channels last, so each rule transposes."""
 
 import itertools
 import math
@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from depute.graph import window_of
+from depute.graph import base_name, window_of
 from depute.plugins import Unsupported
 from depute_mps.builder import MlxBuilder
 from depute_mps.rules.movement import padded, repeated, taken
-from depute_mps.rules.table import floating, op_of, replaced, rule, static
+from depute_mps.rules.table import floating, replaced, rule, static
 from depute_mps.values import Value, as_value, constant, larger, mean, smaller
 
 
@@ -21,7 +21,7 @@ def _channels_last(x: Value, dims: int) -> Value:
 
 
 def _like(x: Value, y: Value, sizes: Sequence[Any]) -> Value:
-    """A result in the layout of its input. `sizes` are its channels, and then its sides."""
+    """Return a channels-last result in its input's layout. `sizes` are its channels and sides."""
     y = y.permute((0, len(sizes), *range(1, len(sizes))))
     return y if x.rank > len(sizes) else y.reshape(sizes)
 
@@ -43,25 +43,33 @@ def _moved(x: Value, order: Sequence[int]) -> Value:
 @rule("conv_transpose1d conv_transpose2d.input conv_transpose3d.input")
 def convolution(g: MlxBuilder, x: Value, weight: Value, bias: Value | None, *_: Any) -> Value:
     w = window_of(g.node)
-    dims, reach = w.dims, [span - 1 for span in w.spans]
+    dims, extents = w.dims, [span - 1 for span in w.spans]
     static(weight.shape, "the sizes of its weight")
     if dims == 3 and w.groups != 1:
         raise Unsupported(f"it has {w.groups} groups, and MLX has them only in 1-D and 2-D")
-    widths, stride, spread = list(zip(w.before, w.after, strict=True)), w.stride, (1,) * dims
+    widths, stride, input_dilation = (
+        list(zip(w.before, w.after, strict=True)),
+        w.stride,
+        (1,) * dims,
+    )
     if w.transposed:
-        sides = zip(reach, w.before, w.output_padding, strict=True)
-        widths, stride, spread = [(r - p, r - p + e) for r, p, e in sides], spread, stride
+        sides = zip(extents, w.before, w.output_padding, strict=True)
+        widths, stride, input_dilation = (
+            [(r - p, r - p + e) for r, p, e in sides],
+            input_dilation,
+            stride,
+        )
     numbers, sizes = [w.groups, w.transposed], []
     for i, (before, after) in enumerate(widths):
-        numbers += stride[i], max(before, 0), max(after, 0), w.dilation[i], spread[i]
-        spanned = (x.shape[i - dims] - 1) * spread[i] + before + after - reach[i]
+        numbers += stride[i], max(before, 0), max(after, 0), w.dilation[i], input_dilation[i]
+        spanned = (x.shape[i - dims] - 1) * input_dilation[i] + before + after - extents[i]
         sizes.append(spanned // stride[i] + 1)
-    # MLX adds no bias before it rounds, and rounding twice would cost 3 dB.
+    # MLX rounds before a bias can be added, and rounding twice would cost 3 dB, so use fp32.
     image = _channels_last(x, dims).wide() if bias else _channels_last(x, dims)
     weight = _filter(weight, w.groups, w.transposed).to(image.dtype)
     y = Value("convolution", [image, weight], numbers)
     for i, (before, after) in enumerate(widths):
-        # MLX would cut a negative padding off before it spreads the input.
+        # MLX would apply negative padding before it dilates the input, so crop the result instead.
         if min(before, after) < 0:
             y = y.slice(i + 1, max(-before, 0), sizes[i] + max(-before, 0))
     return _like(x, y + bias.to(y.dtype) if bias else y, (weight.shape[0], *sizes))
@@ -71,17 +79,17 @@ class _Pool:
     def __init__(self, g: MlxBuilder, x: Value) -> None:
         self.x, self.window = x, (w := window_of(g.node))
         self.dims = w.dims
-        steps = zip(w.kernel, w.stride, w.dilation, strict=True)
-        self.numbers = [1, 1, 1, *itertools.chain(*steps)]
+        settings = zip(w.kernel, w.stride, w.dilation, strict=True)
+        self.numbers = [1, 1, 1, *itertools.chain(*settings)]
         self.padding = list(zip(w.before, w.after, strict=True))
         self.sizes: list[Any] = []
-        # What the last window reaches beyond the padding.
+        # How far the last window reaches beyond the padding, as (before, after) in each dim.
         self.overhang: list[tuple[int, Any]] = []
         for n, span, s, p in zip(x.shape[-w.dims :], w.spans, w.stride, w.before, strict=True):
-            room = n + 2 * p - (span - 1) - 1
-            steps = smaller((room + s - 1) // s, (n + p - 1) // s) if w.ceil_mode else room // s
-            self.sizes.append(steps + 1)
-            self.overhang.append((0, larger(steps * s - room, 0) if w.ceil_mode else 0))
+            slack = n + 2 * p - (span - 1) - 1
+            last = smaller((slack + s - 1) // s, (n + p - 1) // s) if w.ceil_mode else slack // s
+            self.sizes.append(last + 1)
+            self.overhang.append((0, larger(last * s - slack, 0) if w.ceil_mode else 0))
 
     def reduce(self, op: str, values: Value, padding: float, overhang: float) -> Value:
         values = padded(values, [(0, 0), *self.padding, (0, 0)], padding)
@@ -93,15 +101,10 @@ class _Pool:
         return _like(self.x, y, (self.x.shape[-self.dims - 1], *self.sizes))
 
 
-@rule("max_pool1d max_pool2d max_pool3d")
+@rule("max_pool1d max_pool2d max_pool3d", derived="max_pool2d_with_indices max_pool3d_with_indices")
 def max_pool(g: MlxBuilder, x: Value, *_: Any) -> Value:
     pool = _Pool(g, x)
     return pool.result(pool.reduce("max", _channels_last(x, pool.dims), -math.inf, -math.inf))
-
-
-@rule("max_pool2d_with_indices max_pool3d_with_indices")
-def max_pool_with_indices(g: MlxBuilder, *args: Any) -> list[Value]:
-    return [max_pool(g, *args)]
 
 
 @rule("avg_pool1d avg_pool2d avg_pool3d")
@@ -127,14 +130,14 @@ def adaptive_avg_pool(g: MlxBuilder, x: Value, sizes: Sequence[Any]) -> Any:
 @rule(*(f"upsample_nearest{n}d.vec" for n in "123"))
 @rule("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec")
 def resize(g: MlxBuilder, x: Value, size: Any, *rest: Any) -> Value:
-    nearest, factors = "nearest" in op_of(g), rest[-1]
+    nearest, factors = "nearest" in base_name(g.node), rest[-1]
     if nearest and factors and all(factor in (1, 2, 4, 8) for factor in factors):
         return repeated(x, [1, 1, *map(int, factors)], each_item=True)
     old = static([*x.shape[2:], *(size or ())], "the sizes that it resizes")[: x.rank - 2]
     op: Any = g.node.target
 
     def probe(axis: int, line: torch.Tensor) -> torch.Tensor:
-        """What PyTorch makes of an image that varies along one axis: its rounding has quirks."""
+        """Resize a ramp along one axis in PyTorch, to copy how it rounds source coordinates."""
         image = line.float().view(-1, *(1,) * (x.rank - 1 - axis)).expand(1, 1, *old)
         resized = op(image.contiguous(), size, *rest).movedim(axis, -1)
         return resized[(0,) * (x.rank - 1)]
@@ -145,7 +148,7 @@ def resize(g: MlxBuilder, x: Value, size: Any, *rest: Any) -> Value:
         if nearest:
             y = taken(y, y.shape, axis, constant(at.int()))
             continue
-        # Of the two pixels that are mixed, one is even and one is odd.
+        # Each output interpolates between one even and one odd source pixel.
         even, odd = (
             taken(y, y.shape, axis, constant(pixels.clamp(max=count - 1).int()))
             for pixels in ((at / 2).round() * 2, (at / 2).floor() * 2 + 1)

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
+from depute.graph import base_name, broadcast_shape
 from depute.plugins import Unsupported
 from depute_mps.builder import MlxBuilder
 from depute_mps.rules.movement import in_place_of, taken
-from depute_mps.rules.table import axis_of, op_of, replaced, rule
+from depute_mps.rules.table import axis_of, replaced, rule
 from depute_mps.values import Value, as_value
 
 
@@ -19,21 +20,19 @@ def _writable(x: Value) -> Value:
 
 
 class _Selection:
-    """`x[indices]`. MLX puts the indices' axes first, and keeps a 1 for each indexed axis."""
+    """Describes `x[indices]`. MLX puts the index axes first, and keeps indexed axes as 1s."""
 
     def __init__(self, x: Value, indices: Sequence[Value | None], wraps: bool) -> None:
         axes = [axis for axis, at in enumerate(indices) if at]
         self.indices = [at for at in indices if at]
         if any(at.dtype not in (torch.int32, torch.int64) for at in self.indices):
             raise Unsupported("it selects with a mask; use torch.where, or integer indices")
-        rank = max(at.rank for at in self.indices)
-        shapes = [(1,) * (rank - at.rank) + at.shape for at in self.indices]
-        front = [next((n for n in sizes if n != 1), 1) for sizes in zip(*shapes, strict=True)]
+        front = broadcast_shape(*(at.shape for at in self.indices))
         self.numbers = wraps, *axes
         self.padded_shape = *front, *(1 if i in axes else n for i, n in enumerate(x.shape))
         self.shape = *front, *(n for i, n in enumerate(x.shape) if i not in axes)
         adjacent = axes[-1] - axes[0] == len(axes) - 1
-        self.order = in_place_of(axes[0] if adjacent else 0, rank, len(self.shape))
+        self.order = in_place_of(axes[0] if adjacent else 0, len(front), len(self.shape))
 
     def scatter(self, x: Value, new: Value, adds: bool) -> Value:
         sizes = [self.shape[axis] for axis in self.order]
@@ -57,7 +56,7 @@ def index_put(g: MlxBuilder, x: Value, indices: Any, new: Value, accumulate: boo
 @rule("index_copy index_add")
 def index_copy(g: MlxBuilder, x: Value, dim: int, at: Value, new: Value) -> Value:
     indices = [*[None] * axis_of(x, dim), at.reshape(at.shape or (1,))]
-    return _Selection(x, indices, wraps=False).scatter(x, new, op_of(g) == "index_add")
+    return _Selection(x, indices, wraps=False).scatter(x, new, base_name(g.node) == "index_add")
 
 
 @rule("index_select")
@@ -73,8 +72,8 @@ def embedding(g: MlxBuilder, table: Value, at: Value, *_for_training: Any) -> Va
 def _cropped(x: Value, shape: Sequence[Any]) -> Value:
     if x.rank != len(shape):
         raise Unsupported(f"{x} and its indices differ in rank")
-    for axis, (own, size) in enumerate(zip(x.shape, shape, strict=True)):
-        x = x if own == size else x.slice(axis, 0, size)
+    for axis, (old, size) in enumerate(zip(x.shape, shape, strict=True)):
+        x = x if old == size else x.slice(axis, 0, size)
     return x
 
 
@@ -87,7 +86,7 @@ def gather(g: MlxBuilder, x: Value, dim: int, at: Value, *, sparse_grad: bool) -
 
 @rule("scatter.src scatter.value scatter_add")
 def scatter(g: MlxBuilder, x: Value, dim: int, at: Value, new: Any) -> Value:
-    axis, adds = axis_of(x, dim), op_of(g) == "scatter_add"
+    axis, adds = axis_of(x, dim), base_name(g.node) == "scatter_add"
     if at.rank != x.rank or replaced(at.shape, axis) != replaced(x.shape, axis):
         raise Unsupported(f"its indices, {at}, cover only a part of {x}")
     x = _writable(x).wide() if adds else _writable(x)

@@ -1,4 +1,4 @@
-"""Matrix products, attention and norms."""
+"""Matmuls, attention and norms."""
 
 import math
 from collections.abc import Sequence
@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 
-from depute.partitioners import Call, Operand
+from depute.graph import base_name
+from depute.partitioners import Attention, Call, Norm, Operand
 from depute.plugins import Unsupported
 from depute_mps.builder import MlxBuilder
 from depute_mps.rotary import ROPE
 from depute_mps.rules.elementwise import rsqrt
-from depute_mps.rules.table import aten, finished, floating, rule, rules, static
+from depute_mps.rules.table import finished, floating, rule, rules, static
 from depute_mps.values import Value, arange, constant, where
 
 
@@ -22,7 +23,7 @@ def matmul(g: MlxBuilder, a: Value, b: Value) -> Value:
 
 @rule("addmm baddbmm")
 def addmm(g: MlxBuilder, x: Value, a: Value, b: Value, *, beta: Any, alpha: Any) -> Value:
-    # With a beta of 0, PyTorch passes over any NaN in x.
+    # With a beta of 0, PyTorch ignores x, even if x holds NaN.
     x = x if beta else constant(torch.zeros((), dtype=a.dtype))
     return Value("addmm", [x, floating(a), b], reals=static((alpha, beta), "alpha and beta"))
 
@@ -38,36 +39,25 @@ def linear(g: MlxBuilder, x: Value, weight: Value, bias: Value | None) -> Value:
 
 
 def _with_heads(x: Value, batch: Sequence[Any]) -> Value:
-    """As [batch, heads, length, depth]."""
+    """Reshape to [batch, heads, length, head size]."""
     tail = (1, 1, 1, *x.shape)[-3:]
     return x.broadcast((*batch, *tail)).reshape((math.prod(batch), *tail))
 
 
 @rule("scaled_dot_product_attention")
-def attention(
-    g: MlxBuilder,
-    q: Value,
-    k: Value,
-    v: Value,
-    mask: Value | None,
-    dropout: float,
-    is_causal: bool,
-    *,
-    scale: Any,
-    enable_gqa: bool,
-) -> Value:
-    if dropout:
-        raise Unsupported(f"its dropout is {dropout}; call model.eval()")
-    batch, (length, depth), keys = q.shape[:-3], q.shape[-2:], k.shape[-2]
-    grouped = enable_gqa or q.shape[:-2] == k.shape[:-2]
+def attention(g: MlxBuilder, q: Value, k: Value, v: Value, *args: Any, **kwargs: Any) -> Value:
+    a = Attention.of(args, kwargs)
+    mask, is_causal, scale = a.mask, a.is_causal, a.scale
+    batch, (length, head_size), keys = q.shape[:-3], q.shape[-2:], k.shape[-2]
+    grouped = a.enable_gqa or q.shape[:-2] == k.shape[:-2]
     if k.shape[:-2] != v.shape[:-2] or k.shape[:-3] != batch or q.rank != k.rank or not grouped:
         raise Unsupported(f"it broadcasts among {q}, {k} and {v}")
-    if mask and (is_causal or mask.dtype not in (torch.bool, q.dtype) or mask.rank > q.rank):
-        raise Unsupported(f"its mask, {mask}, is wider than its queries or comes with is_causal")
+    if mask and (mask.dtype not in (torch.bool, q.dtype) or mask.rank > q.rank):
+        raise Unsupported(f"its mask, {mask}, has more dims or a wider dtype than its queries")
     if scale is None:
-        scale = max(*static([depth], "the depth of its heads"), 1) ** -0.5
+        scale = max(*static([head_size], "the size of its heads"), 1) ** -0.5
     if is_causal and length != keys:
-        # MLX lines the last query up with the last key, and PyTorch the first with the first.
+        # MLX aligns a causal mask at the bottom right, but PyTorch aligns it at the top left.
         mask = (arange(keys) <= arange(length).reshape((length, 1))).shaped((length, keys))
         is_causal = False
     tensors = [_with_heads(x, batch) for x in (q, k, v)]
@@ -83,10 +73,10 @@ def attention(
 
 @rule(ROPE)
 def rope(g: MlxBuilder, x: Value, positions: Value, axes: list[int], periods: Any) -> Value:
-    """Each position is a batch of its own, since MLX counts on from one offset for each."""
+    """MLX takes one offset per batch item and counts up from it, so each position is one item."""
     heads = [axis for axis in range(x.rank - 1) if axis not in axes]
     order = [*axes, *heads, x.rank - 1]
-    count, head_count = (math.prod(x.shape[axis] for axis in own) for own in (axes, heads))
+    count, head_count = (math.prod(x.shape[axis] for axis in group) for group in (axes, heads))
     rows = x.permute(order).reshape((count, head_count, 1, x.shape[-1])).wide()
     offsets = positions.reshape([count]).to(torch.int32)
     y = Value("rope", [rows, offsets, constant(torch.tensor(periods))], [x.shape[-1]])
@@ -103,39 +93,24 @@ def _fused_norm(op: str, x: Value, dims: int, eps: float, *affine: Value | None)
     return Value(op, [rows, *terms], reals=[eps]).shaped(rows.shape).reshape(x.shape)
 
 
-@rule("layer_norm")
-def layer_norm(g: MlxBuilder, x: Value, shape: Any, weight: Any, bias: Any, eps: float) -> Value:
-    return _fused_norm("layer_norm", x, len(shape), eps, weight, bias)
+@rule("layer_norm rms_norm", derived="native_layer_norm")
+def norm(g: MlxBuilder, x: Value, *args: Any) -> Value:
+    n = Norm.of(g, x, args)
+    op = "layer_norm" if n.centered else "rms_norm"
+    return _fused_norm(op, x, len(n.dims), n.eps, n.weight, n.bias)
 
 
-@rule("native_layer_norm")
-def native_layer_norm(g: MlxBuilder, *args: Any) -> list[Value]:
-    return [layer_norm(g, *args)]
-
-
-@rule("rms_norm")
-def rms_norm(g: MlxBuilder, x: Value, shape: Any, weight: Any, eps: float) -> Value:
-    return _fused_norm("rms_norm", x, len(shape), eps, weight)
-
-
-@rules.pattern(
-    (aten.pow.Tensor_Scalar, aten.mul.Tensor),
-    aten.mean.dim,
-    aten.add.Tensor,
-    aten.rsqrt.default,
-    aten.mul.Tensor,
-)
-def spelled_out_rms_norm(
-    g: MlxBuilder, square: Call, average: Call, add: Call, _: Call, product: Call
-) -> Any:
+@rules.pattern("pow.Tensor_Scalar mul.Tensor", "mean.dim", "add.Tensor", "rsqrt", "mul.Tensor")
+def spelled_out_rms_norm(g: MlxBuilder, *calls: Call) -> Any:
     """`x * rsqrt(x.pow(2).mean(-1, keepdim=True) + eps)`, as most language models write it."""
+    square, average, add, _, multiply = calls
     x, second = square.args.values()
-    wanted = x if square.node.target is aten.mul.Tensor else 2
+    wanted = x if base_name(square.node) == "mul" else 2
     if not isinstance(x, Operand) or x.rank == 0 or second != wanted:
         raise Unsupported("it is no square")
     is_norm = average.args["dim"] in ([-1], [x.rank - 1]) and average.args["keepdim"]
     is_norm &= isinstance(add.args["other"], float) and add.args["alpha"] == 1
-    is_norm &= x in product.args.values() and x.dtype == average.result.dtype == g.result.dtype
+    is_norm &= x in multiply.args.values() and x.dtype == average.result.dtype == g.result.dtype
     if not is_norm:
         raise Unsupported("it is no RMS norm")
     return finished(g, _fused_norm("rms_norm", g.lowered(x), 1, add.args["other"]))

@@ -1,4 +1,4 @@
-"""Ops that move items or make them."""
+"""Ops that move elements or create tensors."""
 
 import itertools
 import math
@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from depute.graph import pad_sides, permutation
+from depute.graph import base_name, pad_sides, permutation
 from depute_mps.builder import MlxBuilder
-from depute_mps.rules.table import axis_of, op_of, replaced, rule, static
+from depute_mps.rules.table import axis_of, replaced, rule, static
 from depute_mps.values import Size, Value, arange, as_value, larger, smaller, where
 
 _END = 2**63 - 1
 
 
 def _index(index: Any, size: Any) -> Any:
-    """Counted from the front. One that varies is checked as it runs."""
+    """Make an index non-negative. A dynamic index is bounds-checked at run time."""
     if Size in (type(index), type(size)):
         return Size("size_index", (), (index, size))
     return index % size
@@ -56,8 +56,8 @@ def copy(g: MlxBuilder, x: Value, source: Value) -> Value:
 
 
 def repeated(x: Value, counts: Sequence[Any], each_item: bool) -> Value:
-    def paired(own: Sequence[Any], new: Sequence[Any]) -> list[Any]:
-        pairs = zip(own, new, strict=True) if each_item else zip(new, own, strict=True)
+    def paired(old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
+        pairs = zip(old, new, strict=True) if each_item else zip(new, old, strict=True)
         return list(itertools.chain(*pairs))
 
     shape = (1,) * (len(counts) - x.rank) + x.shape
@@ -70,7 +70,7 @@ def repeat(g: MlxBuilder, x: Value, counts: Sequence[Any]) -> Value:
     return repeated(x, counts, each_item=False)
 
 
-@rule("slice.Tensor")
+@rule("slice.Tensor", derived="split.Tensor split_with_sizes")
 def slice_(g: MlxBuilder, x: Value, dim: int, start: Any, end: Any, step: Any) -> Value:
     return x.slice(axis_of(x, dim), start or 0, _END if end is None else end, step)
 
@@ -83,7 +83,7 @@ def slice_scatter(
     return Value("slice_update", [x, new.to(x.dtype)], numbers)
 
 
-@rule("select.int")
+@rule("select.int", derived="unbind.int")
 def select(g: MlxBuilder, x: Value, dim: int, index: Any) -> Value:
     at = _index(index, x.shape[axis := axis_of(x, dim)])
     return x.slice(axis, at, at + 1).reshape(replaced(x.shape, axis))
@@ -95,25 +95,9 @@ def select_scatter(g: MlxBuilder, x: Value, new: Value, dim: int, index: Any) ->
     return slice_scatter(g, x, new.reshape(replaced(x.shape, axis, 1)), axis, at, at + 1, 1)
 
 
-@rule("split_with_sizes")
-def split_with_sizes(g: MlxBuilder, x: Value, sizes: Sequence[Any], dim: int) -> list[Value]:
-    ends = itertools.accumulate(sizes, initial=0)
-    return [x.slice(axis_of(x, dim), *bounds) for bounds in itertools.pairwise(ends)]
-
-
-@rule("split.Tensor")
-def split(g: MlxBuilder, x: Value, size: Any, dim: int) -> Any:
-    return split_with_sizes(g, x, [size] * len(g.result), dim)
-
-
-@rule("unbind.int")
-def unbind(g: MlxBuilder, x: Value, dim: int) -> list[Value]:
-    return [select(g, x, dim, index) for index in range(len(g.result))]
-
-
 @rule("cat")
 def cat(g: MlxBuilder, parts: Sequence[Value], dim: int) -> Value:
-    # PyTorch lets a tensor of shape [0] stand beside those of any rank.
+    # PyTorch lets an empty tensor of shape [0] be concatenated with tensors of any rank.
     kept = [x.to(g.dtype) for x in parts if x.rank == g.result.rank]
     return Value("concatenate", kept, [dim % g.result.rank])
 
@@ -131,7 +115,7 @@ def flip(g: MlxBuilder, x: Value, dims: Sequence[int]) -> Value:
 
 
 def padded(x: Value, widths: Sequence[tuple[Any, Any]], fill: Any) -> Value:
-    """Before and after each axis. No width is negative."""
+    """Pad each axis by its (before, after) pair. The widths must not be negative."""
     numbers = list(itertools.chain(*widths))
     return Value("pad", [x, as_value(fill, x.dtype)], numbers) if any(numbers) else x
 
@@ -152,7 +136,11 @@ def edge_pad(g: MlxBuilder, x: Value, sizes: Sequence[Any]) -> Value:
     for i in range(len(sizes) // 2):
         axis, (before, after) = len(shape) - 1 - i, sizes[2 * i : 2 * i + 2]
         last, at = shape[axis] - 1, arange(shape[axis] + before + after) - before
-        at = at.max(0).min(last) if "replication" in op_of(g) else -abs(abs(at) - last) + last
+        at = (
+            at.max(0).min(last)
+            if "replication" in base_name(g.node)
+            else -abs(abs(at) - last) + last
+        )
         x = taken(x, shape, axis, at.shaped([shape[axis] + before + after]))
         shape = x.shape
     return x
@@ -165,7 +153,7 @@ def taken(x: Value, shape: Sequence[Any], axis: int, at: Value) -> Value:
 
 
 def in_place_of(axis: int, count: int, rank: int) -> list[int]:
-    """The order that moves the first `count` axes to `axis`."""
+    """Return the permutation that moves the first `count` axes to position `axis`."""
     return [*range(count, count + axis), *range(count), *range(count + axis, rank)]
 
 
@@ -181,8 +169,10 @@ def unfold(g: MlxBuilder, x: Value, dim: int, size: int, step: int) -> Value:
 @rule("tril triu")
 def triangle(g: MlxBuilder, x: Value, diagonal: Any) -> Value:
     rows, columns = x.shape[-2:]
-    ahead = arange(columns) - arange(rows).reshape((rows, 1))
-    return where(ahead <= diagonal if op_of(g) == "tril" else ahead >= diagonal, x, 0)
+    distance = arange(columns) - arange(rows).reshape((rows, 1))
+    return where(
+        distance <= diagonal if base_name(g.node) == "tril" else distance >= diagonal, x, 0
+    )
 
 
 @rule("full")
@@ -192,7 +182,7 @@ def full(g: MlxBuilder, sizes: Sequence[Any], fill: Any, *, dtype: Any) -> Value
 
 @rule("zeros ones")
 def zeros_or_ones(g: MlxBuilder, sizes: Sequence[Any], *, dtype: Any) -> Value:
-    return as_value("ones" in op_of(g), g.dtype).broadcast(sizes)
+    return as_value("ones" in base_name(g.node), g.dtype).broadcast(sizes)
 
 
 @rule("full_like fill.Scalar")
@@ -214,6 +204,6 @@ def scalar_tensor(g: MlxBuilder, value: Any, *, dtype: Any) -> Value:
 def arange_(g: MlxBuilder, *bounds: Any, dtype: Any) -> Any:
     start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     if any(isinstance(x, float) for x in bounds):
-        static(bounds, "with a fraction among them, its bounds")
+        static(bounds, "the bounds of a floating-point arange")
         return arange(math.ceil((end - start) / step)).to(torch.float32) * step + start
     return arange(larger((start - end) // step * -1, 0)).to(torch.int64) * step + start

@@ -6,19 +6,20 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from depute.graph import pack_nibbles
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_mps.builder import MlxBuilder
 from depute_mps.rules.movement import padded, taken
-from depute_mps.rules.table import aten, finished, rules
+from depute_mps.rules.table import finished, rules
 from depute_mps.values import Value, constant
 
-# The sizes of group that MLX has kernels for.
+# The quantization group sizes that MLX has kernels for.
 _GROUPS = (128, 64, 32)
 
 
 class _Packed:
-    """A matrix as MLX keeps it: `scale * unsigned + bias`, with rows padded to whole groups."""
+    """A matrix in MLX's format: `scale * unsigned + bias`, with rows padded to whole groups."""
 
     def __init__(self, g: MlxBuilder, weight: Operand) -> None:
         q, data = weight.quantization, weight.constant
@@ -46,14 +47,14 @@ class _Packed:
         scales = by_group(q.scale)
         biases = scales * (lowest - by_group(q.zero_point))
         if g.trial:
-            words = torch.empty(rows, 0, dtype=torch.uint32)
+            packed = torch.empty(rows, 0, dtype=torch.uint32)
         else:
             items = F.pad((data.short() - lowest).byte(), (0, self.padding)).contiguous()
-            words = (items[:, ::2] | items[:, 1::2] << 4 if bits == 4 else items).view(torch.uint32)
-        self.parts = [constant(words), constant(scales, g.dtype), constant(biases, g.dtype)]
+            packed = (pack_nibbles(items) if bits == 4 else items).view(torch.uint32)
+        self.parts = [constant(packed), constant(scales, g.dtype), constant(biases, g.dtype)]
 
 
-@rules.quantized(aten.linear.default)
+@rules.quantized("linear")
 def linear(g: MlxBuilder, x: Operand, weight: Operand, bias: Operand | None) -> Any:
     if x.quantization or g.result.quantization or (bias and bias.quantization):
         raise Unsupported("MLX quantizes only weights; use MPSQuantizer")
@@ -65,7 +66,7 @@ def linear(g: MlxBuilder, x: Operand, weight: Operand, bias: Operand | None) -> 
     return finished(g, y.reshape((*g.lowered(x).shape[:-1], weight.shape[0])))
 
 
-@rules.quantized(aten.embedding.default)
+@rules.quantized("embedding")
 def embedding(g: MlxBuilder, weight: Operand, indices: Operand, *_for_training: Any) -> Any:
     if g.result.quantization:
         raise Unsupported("MLX quantizes only weights; use MPSQuantizer")

@@ -1,15 +1,15 @@
-"""Ops along dims."""
+"""Reductions, scans and sorting."""
 
 import math
 from typing import Any
 
 import torch
 
-from depute.graph import named_dims
+from depute.graph import base_name, named_dims
 from depute.plugins import Unsupported
 from depute_mps.builder import MlxBuilder
 from depute_mps.rules.elementwise import exp, log, sqrt
-from depute_mps.rules.table import axis_of, op_of, replaced, rule
+from depute_mps.rules.table import axis_of, replaced, rule
 from depute_mps.values import Value, as_value, mean, where
 
 
@@ -21,7 +21,7 @@ def _summand(g: MlxBuilder, x: Value) -> Value:
 def sum_or_prod(
     g: MlxBuilder, x: Value, dims: Any = None, keep: bool = False, *, dtype: Any
 ) -> Value:
-    return _summand(g, x).reduce(op_of(g), named_dims(dims, x.rank), keep)
+    return _summand(g, x).reduce(base_name(g.node), named_dims(dims, x.rank), keep)
 
 
 @rule("mean mean.dim")
@@ -31,32 +31,27 @@ def mean_(g: MlxBuilder, x: Value, dims: Any = None, keep: bool = False, *, dtyp
 
 @rule("amax amin max min any any.dim all all.dim")
 def extreme(g: MlxBuilder, x: Value, dims: Any = None, keep: bool = False) -> Value:
-    return x.reduce(op_of(g).replace("am", "m"), named_dims(dims, x.rank), keep)
+    return x.reduce(base_name(g.node).replace("am", "m"), named_dims(dims, x.rank), keep)
 
 
 @rule("any.dims all.dims")
 def any_or_all(g: MlxBuilder, x: Value, dims: Any, keep: bool) -> Value:
-    return x.reduce(op_of(g), [] if dims == [] else named_dims(dims, x.rank), keep)
+    return x.reduce(base_name(g.node), [] if dims == [] else named_dims(dims, x.rank), keep)
 
 
-@rule("var.correction std.correction")
+@rule("var.correction std.correction", derived="var.dim std.dim")
 def variance(g: MlxBuilder, x: Value, dims: Any, *, correction: Any, keepdim: bool) -> Any:
     axes = named_dims(dims, x.rank)
     centred = x.wide() - mean(x.wide(), axes, x.shape)
     count = as_value(math.prod(x.shape[axis] for axis in axes), torch.float32)
     freedom = (count - (1 if correction is None else correction)).max(0)
     result = (centred * centred).reduce("sum", axes, keepdim) / freedom
-    return sqrt(result) if op_of(g) == "std" else result
-
-
-@rule("var.dim std.dim")
-def variance_along(g: MlxBuilder, x: Value, dims: Any, unbiased: bool, keep: bool) -> Any:
-    return variance(g, x, dims, correction=int(unbiased), keepdim=keep)
+    return sqrt(result) if base_name(g.node) == "std" else result
 
 
 @rule("var std")
 def variance_of_all(g: MlxBuilder, x: Value, unbiased: bool) -> Any:
-    return variance_along(g, x, None, unbiased, False)
+    return variance(g, x, None, correction=int(unbiased), keepdim=False)
 
 
 @rule("logsumexp")
@@ -84,7 +79,7 @@ def log_softmax(g: MlxBuilder, x: Value, dim: int, _dtype: Any) -> Any:
 def scan(g: MlxBuilder, x: Value, dim: int, *, dtype: Any) -> Value:
     if g.dtype == torch.bool:
         raise Unsupported("it accumulates in booleans")
-    return Value(op_of(g), [_summand(g, x)], [axis_of(x, dim)])
+    return Value(base_name(g.node), [_summand(g, x)], [axis_of(x, dim)])
 
 
 def _ordered(x: Value) -> Value:
@@ -97,7 +92,7 @@ def _position(op: str, x: Value, axis: int, keep: bool) -> Value:
 
     at = first(op, x)
     if x.dtype.is_floating_point:
-        # For PyTorch, a NaN is both the largest and the smallest.
+        # PyTorch treats NaN as both the largest and the smallest element.
         at = where(x.ne(x).reduce("any", [axis]), first("argmax", x.ne(x)), at)
     return at if keep else at.reshape(replaced(x.shape, axis))
 
@@ -106,21 +101,24 @@ def _position(op: str, x: Value, axis: int, keep: bool) -> Value:
 def position(g: MlxBuilder, x: Value, dim: int | None, keep: bool) -> Value:
     if dim is None:
         flat = x.reshape([math.prod(x.shape)])
-        return _position(op_of(g), flat, 0, True).reshape(g.result.shape)
-    return _position(op_of(g), x, axis_of(x, dim), keep)
+        return _position(base_name(g.node), flat, 0, True).reshape(g.result.shape)
+    return _position(base_name(g.node), x, axis_of(x, dim), keep)
 
 
 @rule("max.dim min.dim")
 def extreme_and_position(g: MlxBuilder, x: Value, dim: int, keep: bool) -> list[Value]:
     axis = axis_of(x, dim)
-    return [x.reduce(op_of(g), [axis], keep), _position(f"arg{op_of(g)}", x, axis, keep)]
+    return [
+        x.reduce(base_name(g.node), [axis], keep),
+        _position(f"arg{base_name(g.node)}", x, axis, keep),
+    ]
 
 
 def _sorted(x: Value, axis: int, descending: bool, count: Any) -> list[Value]:
     def flipped(values: Value) -> Value:
         return Value("flip", [values], [axis]) if descending else values
 
-    # MLX's sort is stable, and flipping twice keeps it so.
+    # MLX's sort is stable and ascending. A flip before and after makes it descend, stably.
     at = flipped(Value("argsort", [flipped(_ordered(x))], [axis], dtype=torch.uint32))
     at = at.slice(axis, 0, count).to(torch.int64)
     at = -at + (x.shape[axis] - 1) if descending else at

@@ -1,48 +1,29 @@
-"""The table, and what its rules share."""
+"""The rule table, the wrapper around every rule, and checks that many rules make."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import torch
-
-from depute.partitioners import RuleTable
+from depute.partitioners import Invocation, RuleTable
 from depute.plugins import Unsupported
 from depute_mps.builder import MlxBuilder
 from depute_mps.values import Size, Value
 
-aten = torch.ops.aten
 rules = RuleTable(MlxBuilder)
 
 
-def finished(g: MlxBuilder, made: Any) -> Any:
-    """A rule's results in the dtypes that the graph wants."""
-    if isinstance(made, Value):
-        g.label([made := made.to(g.dtype)])
-        return made
-    pairs = zip(made, g.result, strict=False)
-    results = [x.to(g.computed_in(wanted.dtype)) if x and wanted else None for x, wanted in pairs]
-    g.label(list(filter(None, results)))
-    return results
+def finished(g: MlxBuilder, values: Any) -> Any:
+    """Cast a rule's values to the dtypes of the node's results, and give them its debug handle."""
+    values = g.map_results(lambda x, result: x.to(g.computed_in(result.dtype)), values)
+    g.label([values] if isinstance(values, Value) else list(filter(None, values)))
+    return values
 
 
-def rule(*ops: Any) -> Callable[[Any], Any]:
-    """Register a function that takes Values and Sizes. Ops are overloads, or names of them."""
-
-    def register(function: Any) -> Any:
-        @functools.wraps(function)
-        def lower(g: MlxBuilder, *args: Any, **kwargs: Any) -> Any:
-            return finished(g, function(g, *g.lowered(args), **g.lowered(kwargs)))
-
-        rules.op(*ops)(lower)
-        return function
-
-    return register
+def _lower(g: MlxBuilder, call: Invocation) -> Any:
+    """Run a rule on Values and Sizes, in place of Operands and SymbolicSizes."""
+    return finished(g, call.rule(g, *g.lowered(call.args), **g.lowered(call.kwargs)))
 
 
-def op_of(g: MlxBuilder) -> str:
-    """Such as "add"."""
-    return str(g.node.target).split(".")[1]
+rule = rules.decorator(_lower)
 
 
 def axis_of(x: Value, dim: int) -> int:
@@ -59,7 +40,7 @@ def static(sizes: Sequence[Any], what: str) -> list[int]:
 
 def floating(x: Value) -> Value:
     if not x.dtype.is_floating_point:
-        raise Unsupported(f"MLX has it only for floats, not for {x}")
+        raise Unsupported(f"MLX has this op only for floats, not for {x}")
     return x
 
 

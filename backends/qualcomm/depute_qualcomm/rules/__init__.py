@@ -1,6 +1,4 @@
-"""One rule per op. Importing a module registers its rules."""
+"""The lowering rules, one for each op. Importing a module registers its rules."""
 
-from depute_qualcomm.rules import elementwise, images, movement, products, quantized, reductions
-from depute_qualcomm.rules.table import rules
-
-__all__ = ["elementwise", "images", "movement", "products", "quantized", "reductions", "rules"]
+from depute_qualcomm.rules import elementwise, images, matmul, movement, quantized, reductions  # noqa: F401
+from depute_qualcomm.rules.table import rules as rules

@@ -1,4 +1,4 @@
-"""Convolutions, pooling and resizing. One spatial dim is run as two, the first of size 1."""
+"""Convolutions, pooling and resizing. A 1-D op runs as a 2-D op with a height of 1."""
 
 import functools
 from typing import Any
@@ -8,7 +8,7 @@ from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import OnnxBuilder, Value
 from depute_qualcomm.rules.quantized import weight_and_bias
-from depute_qualcomm.rules.table import as_result, aten, rule, rules
+from depute_qualcomm.rules.table import rule
 
 
 def _nchw(x: Operand) -> list[int]:
@@ -19,11 +19,8 @@ def _result(g: OnnxBuilder, image: Value) -> Value:
     return image if g.result.rank == 4 else g.reshape(image, g.result.shape)
 
 
-_CONVOLUTIONS = """convolution conv1d conv1d.padding conv2d conv2d.padding conv_transpose1d
-conv_transpose2d.input"""
-
-
-@rule(_CONVOLUTIONS)
+@rule("convolution conv1d conv1d.padding conv2d conv2d.padding", quantized=True, weighted=True)
+@rule("conv_transpose1d conv_transpose2d.input", quantized=True, weighted=True)
 def convolution(g: OnnxBuilder, x: Operand, weight: Operand, bias: Any, *_: Any) -> Value:
     w = window_of(g.node).as_2d()
     settings = {"strides": w.stride, "pads": w.before + w.after, "group": w.groups}
@@ -37,13 +34,8 @@ def convolution(g: OnnxBuilder, x: Operand, weight: Operand, bias: Any, *_: Any)
     return _result(g, g.op(kind, image, *parameters, dilations=w.dilation, **settings))
 
 
-@rules.quantized(_CONVOLUTIONS)
-def quantized_convolution(g: OnnxBuilder, *args: Any) -> Value:
-    return as_result(g, convolution(g, *args))
-
-
 def _settings(w: Window) -> dict[str, Any]:
-    """What `ceil_mode` adds becomes more padding at the end."""
+    """Return a pool's ONNX attributes, with `ceil_mode` expressed as extra padding at the end."""
     after = [max(w.after[dim], w.overhang(dim)) for dim in range(2)]
     return {"kernel_shape": w.kernel, "strides": w.stride, "pads": [*w.before, *after]}
 
@@ -73,13 +65,13 @@ def _resize(g: OnnxBuilder, x: Operand, factors: Any, **settings: str) -> Value:
     return _result(g, resize(g.ints(_nchw(g.result)), **settings))
 
 
-@rule(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, quantized=True)
+@rule("upsample_nearest1d.vec upsample_nearest2d.vec", quantized=True)
 def nearest(g: OnnxBuilder, x: Operand, _: Any, factors: Any) -> Value:
     settings = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
     return _resize(g, x, factors, mode="nearest", **settings)
 
 
-@rule(aten.upsample_linear1d.vec, aten.upsample_bilinear2d.vec, quantized=True)
+@rule("upsample_linear1d.vec upsample_bilinear2d.vec", quantized=True)
 def bilinear(g: OnnxBuilder, x: Operand, _: Any, corners: bool, factors: Any) -> Value:
     places = "align_corners" if corners else "half_pixel"
     return _resize(g, x, factors, mode="linear", coordinate_transformation_mode=places)

@@ -1,6 +1,5 @@
-"""Ops that only pick and place values."""
+"""Ops that move elements without computing on them."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from depute.graph import RESHAPES, pad_sides, permutation
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import FP32, OnnxBuilder, Value, sizes
-from depute_qualcomm.rules.table import as_result, aten, axis_of, rule
+from depute_qualcomm.rules.table import as_result, axis_of, rule
 
 
 @rule(*RESHAPES, quantized=True, booleans=True)
@@ -19,7 +18,7 @@ def reshape(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     return g.reshape(x, g.result.shape)
 
 
-@rule(aten.permute.default, aten.transpose.int, aten.t.default, quantized=True)
+@rule("permute transpose.int t", quantized=True)
 def permute(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     return g.move("Transpose", x, perm=permutation(g.node))
 
@@ -28,33 +27,17 @@ def sliced(g: OnnxBuilder, x: Any, axis: int, start: int, end: int, step: int = 
     return g.move("Slice", x, *(g.ints([n]) for n in (start, end, axis, step)))
 
 
-@rule(aten.slice.Tensor, quantized=True)
+@rule("slice.Tensor", quantized=True)
+@rule(derived="split.Tensor split_with_sizes")
 def slice_(g: OnnxBuilder, x: Operand, dim: int, start: Any, end: Any, step: int) -> Value:
     return sliced(g, x, axis_of(x, dim), *slice(start, end, step).indices(x.shape[dim]))
 
 
-@rule(aten.select.int, quantized=True)
+@rule("select.int", quantized=True)
+@rule(derived="unbind.int")
 def select(g: OnnxBuilder, x: Operand, dim: int, index: int) -> Value:
     index %= x.shape[dim]
     return g.reshape(sliced(g, x, axis_of(x, dim), index, index + 1), g.result.shape)
-
-
-@rule(aten.split.Tensor, aten.split_with_sizes.default)
-def split(g: OnnxBuilder, x: Operand, size: Any, dim: int) -> list[Value | None]:
-    lengths = [size] * len(g.result) if isinstance(size, int) else size
-    spans = itertools.pairwise([0, *itertools.accumulate(lengths)])
-    return [
-        used and sliced(g, x, axis_of(x, dim), start, min(end, x.shape[dim]))
-        for used, (start, end) in zip(g.result, spans, strict=True)
-    ]
-
-
-@rule(aten.unbind.int)
-def unbind(g: OnnxBuilder, x: Operand, dim: int) -> list[Value | None]:
-    return [
-        used and g.reshape(sliced(g, x, axis_of(x, dim), index, index + 1), used.shape)
-        for index, used in enumerate(g.result)
-    ]
 
 
 def _joined(g: OnnxBuilder, values: list[Value], dim: int) -> Value:
@@ -63,19 +46,19 @@ def _joined(g: OnnxBuilder, values: list[Value], dim: int) -> Value:
     return g.move("Concat", *values, axis=axis_of(g.result, dim))
 
 
-@rule(aten.cat.default, quantized=True)
+@rule("cat", quantized=True)
 def cat(g: OnnxBuilder, tensors: list[Operand], dim: int) -> Value:
     return _joined(g, list(map(g.read, tensors)), dim)
 
 
-@rule(aten.stack.default, quantized=True)
+@rule("stack", quantized=True)
 def stack(g: OnnxBuilder, tensors: list[Operand], dim: int) -> Value:
     shape = list(g.result.shape)
     shape[dim] = 1
     return _joined(g, [g.reshape(x, shape) for x in tensors], dim)
 
 
-@rule(aten.expand.default, aten.repeat.default, quantized=True)
+@rule("expand repeat", quantized=True)
 def tile(g: OnnxBuilder, x: Operand, _: Any) -> Value:
     whole = sizes(g.result.shape)
     shape = [1] * (len(whole) - x.rank) + list(x.shape)
@@ -87,7 +70,7 @@ def _gathered(g: OnnxBuilder, x: Any, axis: int, order: Sequence[int]) -> Value:
     return g.move("Gather", x, g.array(torch.tensor(order, dtype=torch.int32)), axis=axis)
 
 
-@rule(aten.flip.default, quantized=True)
+@rule("flip", quantized=True)
 def flip(g: OnnxBuilder, x: Operand, dims: list[int]) -> Value:
     value = g.read(x)
     for dim in dims:
@@ -95,7 +78,7 @@ def flip(g: OnnxBuilder, x: Operand, dims: list[int]) -> Value:
     return value
 
 
-@rule(aten.constant_pad_nd.default, quantized=True)
+@rule("constant_pad_nd", quantized=True)
 def constant_pad(g: OnnxBuilder, x: Operand, amounts: list[int], value: float | None) -> Value:
     if min(amounts, default=0) < 0 or x.rank > 4:
         raise Unsupported("the HTP pads by no negative amount, and at most 4 dims")
@@ -106,7 +89,7 @@ def constant_pad(g: OnnxBuilder, x: Operand, amounts: list[int], value: float | 
     return g.move("Pad", x, g.ints([*before, *after]), filler)
 
 
-@rule(aten.pad.default, quantized=True)
+@rule("pad", quantized=True)
 def pad(g: OnnxBuilder, x: Operand, amounts: list[int], mode: str, value: Any) -> Value:
     if mode == "constant":
         return constant_pad(g, x, amounts, value)
@@ -122,30 +105,25 @@ def _image(x: Operand) -> list[int]:
     return [math.prod(x.shape[:-3]), *x.shape[-3:]]
 
 
-@rule(aten.pixel_shuffle.default, quantized=True)
+@rule("pixel_shuffle", quantized=True)
 def pixel_shuffle(g: OnnxBuilder, x: Operand, factor: int) -> Value:
     spread = g.move("DepthToSpace", g.reshape(x, _image(x)), blocksize=factor, mode="CRD")
     return g.reshape(spread, g.result.shape)
 
 
-@rule(aten.pixel_unshuffle.default, quantized=True)
+@rule("pixel_unshuffle", quantized=True)
 def pixel_unshuffle(g: OnnxBuilder, x: Operand, factor: int) -> Value:
     height, width = g.result.shape[-2:]
     blocks = g.reshape(x, [math.prod(x.shape[:-2]), height, factor, width, factor])
     return g.reshape(g.move("Transpose", blocks, perm=[0, 2, 4, 1, 3]), g.result.shape)
 
 
-@rule(aten.channel_shuffle.default, quantized=True)
+@rule("channel_shuffle", quantized=True)
 def channel_shuffle(g: OnnxBuilder, x: Operand, groups: int) -> Value:
     return _gathered(g, x, 1, torch.arange(x.shape[1]).view(groups, -1).T.flatten().tolist())
 
 
-@rule(aten.embedding.default)
-def embedding(g: OnnxBuilder, table: Operand, indices: Operand, *_: Any) -> Value:
-    return index_select(g, table, 0, indices)
-
-
-@rule(aten.index_select.default)
+@rule("index_select", derived="embedding")
 def index_select(g: OnnxBuilder, x: Operand, dim: int, indices: Operand) -> Value:
     if indices.constant is None and 0 < axis_of(x, dim) < x.rank - 1:
         raise Unsupported("with computed indices, the HTP is right only on the first or last dim")
@@ -153,7 +131,7 @@ def index_select(g: OnnxBuilder, x: Operand, dim: int, indices: Operand) -> Valu
     return g.reshape(g.move("Gather", x, places, axis=axis_of(x, dim)), g.result.shape)
 
 
-@rule(aten.gather.default)
+@rule("gather")
 def gather(g: OnnxBuilder, x: Operand, dim: int, indices: Operand) -> Value:
     axis = axis_of(x, dim)
     if x.rank > 4 or any(x.shape[i] != indices.shape[i] for i in range(x.rank) if i != axis):

@@ -1,4 +1,4 @@
-"""Conversions to and from integers, and quantized weights."""
+"""Quantize and dequantize ops, and the quantized weights of the HTP, Qualcomm's NPU."""
 
 import dataclasses
 from typing import Any
@@ -13,7 +13,7 @@ from depute_qualcomm.builder import FP32, INT32, OnnxBuilder, Value, check
 from depute_qualcomm.rules.table import as_result, check_quantized, rules
 
 quantized = torch.ops.quantized_decomposed
-# The HTP multiplies by 16 bits as two signed bytes, so a larger integer would be clipped to this.
+# The HTP splits a 16-bit weight into two signed bytes, which clips any larger integer to this.
 _LARGEST_FACTOR = 0x7F7F
 
 
@@ -28,7 +28,7 @@ def dequantize(g: OnnxBuilder, x: Operand, *_: Any, out_dtype: Any) -> Value:
     if q is None or q.is_dynamic:
         raise Unsupported("its scale is found at run time")
     if x.constant is not None:
-        # Its user runs in fp16.
+        # The op that reads this constant runs in fp16, so dequantize the constant now.
         return g.floats(q.reals(x.constant))
     if not q.is_per_tensor or x.value.dtype == INT32:
         raise Unsupported("the HTP's activations have 8 or 16 bits, and one scale")
@@ -38,7 +38,7 @@ def dequantize(g: OnnxBuilder, x: Operand, *_: Any, out_dtype: Any) -> Value:
 def weight_and_bias(
     g: OnnxBuilder, x: Operand, weight: Operand, bias: Operand | None, shape: Any, axis: int = 0
 ) -> list[Value]:
-    """A layer's parameters. The weight gets `shape`, and has output channels along `axis`."""
+    """Emit a layer's weight, reshaped to `shape` with output channels on `axis`, and its bias."""
     q = check(weight).quantization
     if not q and not x.quantization:
         if weight.constant is None:
@@ -60,13 +60,15 @@ def weight_and_bias(
     values = [_scaled(g, integers, dtype, scales, axis)]
     if bias:
         assert x.quantization
-        products = scales * x.quantization.scale
-        values.append(_scaled(g, quantize_bias(bias.reals("bias"), products), INT32, products, 0))
+        bias_scales = scales * x.quantization.scale
+        values.append(
+            _scaled(g, quantize_bias(bias.reals("bias"), bias_scales), INT32, bias_scales, 0)
+        )
     return values
 
 
 def _scaled(g: OnnxBuilder, data: Any, dtype: int, scales: torch.Tensor, axis: int) -> Value:
-    steps = scales[0] if (scales == scales[0]).all() else scales
-    zeros = g.array(torch.zeros_like(steps, dtype=torch.int8), dtype)
-    names = g.array(data, dtype).name, g.array(steps, FP32).name, zeros.name
+    stored = scales[0] if (scales == scales[0]).all() else scales
+    zeros = g.array(torch.zeros_like(stored, dtype=torch.int8), dtype)
+    names = g.array(data, dtype).name, g.array(stored, FP32).name, zeros.name
     return Value(g.raw("DequantizeLinear", *names, axis=axis), FP32)

@@ -1,43 +1,30 @@
-"""The rule table, and what its rules share."""
+"""The rule table, the wrapper around every rule, and requantization."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from depute.graph import Quantization
-from depute.partitioners import Operand, RuleTable
+from depute.partitioners import Invocation, Operand, RuleTable
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import FP32, OnnxBuilder, Value
 
-aten = torch.ops.aten
 rules = RuleTable(OnnxBuilder)
-Rule = Callable[..., Any]
 
 
-def rule(*ops: Any, quantized: bool = False, booleans: bool = False) -> Callable[[Rule], Rule]:
-    """Register a rule in fp16, and perhaps also on quantized integers or on booleans."""
-
-    def register(lower: Rule) -> Rule:
-        @functools.wraps(lower)
-        def in_floats(g: OnnxBuilder, *args: Any, **kwargs: Any) -> Any:
-            if not booleans and any(x.dtype == torch.bool for x in g.operands):
-                raise Unsupported("it has booleans, which the HTP does not take for this op")
-            return lower(g, *args, **kwargs)
-
-        @functools.wraps(lower)
-        def in_integers(g: OnnxBuilder, *args: Any, **kwargs: Any) -> Value:
+def _lower(g: OnnxBuilder, call: Invocation, booleans: bool = False, weighted: bool = False) -> Any:
+    """Run a rule. It may take `booleans`, or be `weighted` and check its quantization itself."""
+    if call.is_quantized:
+        if not weighted:
             check_quantized(g, *g.operands)
-            return as_result(g, lower(g, *args, **kwargs))
+        return as_result(g, call.run())
+    if not booleans and any(x.dtype == torch.bool for x in g.operands):
+        raise Unsupported("it has booleans, which the HTP does not take for this op")
+    return call.run()
 
-        rules.op(*ops)(in_floats)
-        if quantized:
-            rules.quantized(*ops)(in_integers)
-        return lower
 
-    return register
+rule = rules.decorator(_lower)
 
 
 def check_quantized(g: OnnxBuilder, *inputs: Operand) -> None:
@@ -47,7 +34,7 @@ def check_quantized(g: OnnxBuilder, *inputs: Operand) -> None:
 
 
 def as_result(g: OnnxBuilder, value: Value) -> Value:
-    """Give a value the scale of the node's result, and its range, which holds any fused ReLU."""
+    """Requantize a value to the current result's scale and range, which includes any ReLU."""
     wanted: Quantization = g.result.quantization
     if not value.quantization or not value.quantization.same_steps(wanted):
         value = g.quantize(g.cast(value, FP32), wanted)

@@ -1,6 +1,6 @@
-"""One rule per op. Importing a module adds its rules to the table."""
+"""The lowering rules, one for each op. Importing a module registers its rules."""
 
-from depute_vulkan.rules import (
+from depute_vulkan.rules import (  # noqa: F401
     convolution,
     elementwise,
     functions,
@@ -9,19 +9,5 @@ from depute_vulkan.rules import (
     movement,
     pooling,
     reduction,
-    textures,
 )
-from depute_vulkan.rules.table import rules
-
-__all__ = [
-    "convolution",
-    "elementwise",
-    "functions",
-    "indexing",
-    "matmul",
-    "movement",
-    "pooling",
-    "reduction",
-    "rules",
-    "textures",
-]
+from depute_vulkan.rules.table import rules as rules

@@ -1,4 +1,4 @@
-"""Convolutions, as products of the weights with the windows of the input."""
+"""Convolutions, lowered to a GEMM of the weights with an implicit im2col of the input."""
 
 import math
 from typing import Any
@@ -7,13 +7,13 @@ from depute.graph import window_of
 from depute_vulkan.emitter import Emitter, Value
 from depute_vulkan.rules import textures
 from depute_vulkan.rules.elementwise import binary
-from depute_vulkan.rules.matmul import product
+from depute_vulkan.rules.matmul import gemm
 from depute_vulkan.rules.table import rule
 from depute_vulkan.rules.window import Geometry
 
 
 def _filters(g: Emitter, weight: Value, groups: int, transposed: bool) -> Value:
-    """As [group, output channel, input channel and tap]."""
+    """Arrange the weights as [group, output channel, input channel x kernel position]."""
     outer, inner, *kernel = weight.shape
     shape = (groups, outer // groups, inner, math.prod(kernel))
     if transposed and weight.constant is not None:
@@ -32,10 +32,10 @@ def _on_buffers(g: Emitter, x: Value, weight: Value, groups: int, window: Geomet
     shape = (batch, groups, filters.shape[-1], math.prod(window.result))
     is_pointwise = {*window.kernel, *window.stride} == {1} and not any(window.padding)
     if is_pointwise and tuple(window.result) == tuple(sides) and (matrix := split.reshaped(shape)):
-        return product(filters, matrix)
+        return gemm(filters, matrix)
     windows = split.strided(shape, (*split.strides[:2], 0, 0))
-    own = window.parameters(split, start=7)
-    return product(filters, windows, window_options=window.options(), own=own)
+    params = window.parameters(split, start=7)
+    return gemm(filters, windows, window_options=window.options(), params=params)
 
 
 @rule("convolution conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding")

@@ -1,11 +1,11 @@
-"""Elementwise ops that integers and booleans have too: arithmetic, comparisons, logic and casts."""
+"""Elementwise ops for floats, integers and booleans: arithmetic, comparisons, logic and casts."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from depute.graph import base_name
 from depute.plugins import Unsupported
 from depute_vulkan.chains import Term, op
 from depute_vulkan.emitter import Emitter, Value, scalar
@@ -14,7 +14,7 @@ from depute_vulkan.views import View
 
 
 def _arithmetic(name: str, dtype: torch.dtype, a: Term, b: Term) -> Term:
-    """One of add, sub, mul, max and min, in a dtype."""
+    """Apply add, sub, mul, max or min with the semantics of a dtype."""
     if dtype.is_floating_point:
         return op(name, a, b)
     if dtype == torch.bool:
@@ -34,14 +34,9 @@ def scaled(g: Emitter, x: Any, factor: Any) -> Any:
     return x if factor == 1 else binary(g, "mul", x, factor)
 
 
-@rule("add.Tensor add.Scalar")
-def add(g: Emitter, x: Any, y: Any, alpha: Any = 1) -> Value:
-    return binary(g, "add", x, scaled(g, y, alpha))
-
-
-@rule("sub.Tensor sub.Scalar")
-def sub(g: Emitter, x: Any, y: Any, alpha: Any = 1) -> Value:
-    return binary(g, "sub", x, scaled(g, y, alpha))
+@rule("add.Tensor add.Scalar sub.Tensor sub.Scalar")
+def add_or_sub(g: Emitter, x: Any, y: Any, alpha: Any = 1) -> Value:
+    return binary(g, base_name(g.node), x, scaled(g, y, alpha))
 
 
 @rule("mul.Tensor mul.Scalar")
@@ -93,7 +88,7 @@ def to_copy(g: Emitter, x: Value, *, dtype: Any) -> Value:
 
 
 def _rounded(g: Emitter, x: Value) -> Value:
-    """A float16 that is still in a chain has more bits than its dtype."""
+    """Round an fp16 value, which a chain would otherwise keep at fp32 precision."""
     return g.map(functools.partial(op, "round_to_half"), x) if x.dtype == torch.float16 else x
 
 
@@ -123,26 +118,18 @@ def logical_not(g: Emitter, x: Value) -> Value:
     return g.map(lambda a: ~a, g.cast(x, torch.bool))
 
 
-def _comparison(name: str, test: Callable[[Emitter, Any, Any], Value]) -> None:
-    rule(f"{name}.Tensor {name}.Scalar")(test)
+@rule(*(f"{name}.Tensor {name}.Scalar" for name in ("eq", "ne", "lt", "le", "gt", "ge")))
+def compare(g: Emitter, x: Any, y: Any) -> Value:
+    name = base_name(g.node)
+    if name == "ne":
+        return logical_not(g, _compare(g, "eq", x, y))
+    return _compare(g, f"l{name[1]}", y, x) if name in ("gt", "ge") else _compare(g, name, x, y)
 
 
-_comparison("eq", lambda g, x, y: _compare(g, "eq", x, y))
-_comparison("ne", lambda g, x, y: logical_not(g, _compare(g, "eq", x, y)))
-_comparison("lt", lambda g, x, y: _compare(g, "lt", x, y))
-_comparison("le", lambda g, x, y: _compare(g, "le", x, y))
-_comparison("gt", lambda g, x, y: _compare(g, "lt", y, x))
-_comparison("ge", lambda g, x, y: _compare(g, "le", y, x))
-
-
-def _logic(name: str) -> None:
-    @rule(f"logical_{name} bitwise_{name}.Tensor bitwise_{name}.Scalar")
-    def logic(g: Emitter, x: Value, y: Any) -> Value:
-        return g.map(functools.partial(op, name), *(g.cast(z, g.result.dtype) for z in (x, y)))
-
-
-for _name in ("and", "or", "xor"):
-    _logic(_name)
+@rule(*(f"logical_{n} bitwise_{n}.Tensor bitwise_{n}.Scalar" for n in ("and", "or", "xor")))
+def logic(g: Emitter, x: Value, y: Any) -> Value:
+    formula = functools.partial(op, base_name(g.node).partition("_")[2])
+    return g.map(formula, *(g.cast(z, g.result.dtype) for z in (x, y)))
 
 
 @rule("bitwise_not")
@@ -151,13 +138,9 @@ def bitwise_not(g: Emitter, x: Value) -> Value:
 
 
 @rule("where.self where.Scalar where.ScalarOther where.ScalarSelf")
+@rule(derived="masked_fill.Scalar masked_fill.Tensor")
 def where(g: Emitter, test: Value, x: Any, y: Any) -> Value:
     return g.map(functools.partial(op, "where"), test, *(g.cast(z, g.result.dtype) for z in (x, y)))
-
-
-@rule("masked_fill.Scalar masked_fill.Tensor")
-def masked_fill(g: Emitter, x: Value, mask: Value, fill: Any) -> Value:
-    return where(g, mask, fill, x)
 
 
 @rule("full full_like")
@@ -171,7 +154,7 @@ def scalar_tensor(g: Emitter, number: Any, *, dtype: Any = None) -> Value:
 
 
 def positions(shape: Any, dim: int) -> Value:
-    """Each element's index along a dim."""
+    """Return a value in which each element is its own index along a dim."""
     strides = [int(other == dim % len(shape)) for other in range(len(shape))]
     return Value.of(View(None, tuple(shape), tuple(strides)), torch.int64)
 
@@ -180,7 +163,7 @@ def positions(shape: Any, dim: int) -> Value:
 def arange(g: Emitter, start: Any, end: Any, step: Any, *, dtype: Any) -> Value:
     if not g.result.dtype.is_floating_point and float in (type(start), type(step)):
         raise Unsupported("its result is of integers, but its start or its step is not")
-    return add(g, start, positions(g.result.shape, 0), step)
+    return binary(g, "add", start, scaled(g, positions(g.result.shape, 0), step))
 
 
 def above_diagonal(g: Emitter, shape: Any, diagonal: Any) -> Value:

@@ -1,4 +1,4 @@
-"""Functions of floats, as formulas over the chain's opcodes."""
+"""Floating-point functions, written as formulas over the opcodes of shaders/chain.glsl."""
 
 import functools
 import math
@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from depute.graph import base_name
+from depute.partitioners import activation_formulas
 from depute.plugins import Unsupported
 from depute_vulkan.chains import Term, op, real
 from depute_vulkan.emitter import Emitter, Value
@@ -17,14 +19,16 @@ exp, expm1, log, log1p, sqrt, tanh, floor, copysign, where = (
     for name in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "floor", "copysign", "where")
 )
 _LN2 = math.log(2)
-
-
-def _clamp(x: Term, low: Any, high: Any) -> Term:
-    return op("min", op("max", x, low), high)
+# The ops that are a single opcode of the same name.
+_OPCODES = "erf exp expm1 floor log log1p round sqrt tanh"
 
 
 def _sigmoid(x: Term) -> Term:
     return 1 / (1 + exp(-x))
+
+
+def _primitive(name: str, *args: Any) -> Term:
+    return _sigmoid(*args) if name == "sigmoid" else op(name.removesuffix("imum"), *args)
 
 
 def _trunc(x: Term) -> Term:
@@ -42,22 +46,14 @@ def _sinh(x: Term) -> Term:
     return copysign(where(a > 20, exp(a - _LN2), (expm1(a) - expm1(-a)) * 0.5), x)
 
 
-def _gelu(x: Term, approximate: str = "none") -> Term:
-    if approximate == "tanh":
-        return x * 0.5 * (1 + tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
-    return x * 0.5 * (1 + op("erf", x * math.sqrt(0.5)))
-
-
 def _elu(x: Term, alpha: float, scale: float, input_scale: float) -> Term:
     return where(x > 0, x * scale, expm1(x * input_scale) * (alpha * scale))
 
 
-def _softplus(x: Term, beta: float, threshold: float) -> Term:
-    return where((scaled := x * beta) > threshold, x, log1p(exp(scaled)) / beta)
-
-
-# Each takes the tensor, and then the op's other arguments.
+# Each formula takes the tensor, and then the op's other arguments.
 _UNARY: dict[str, Callable[..., Term]] = {
+    **{name: functools.partial(op, name) for name in _OPCODES.split()},
+    **activation_formulas(_primitive),
     "acos": lambda x: op("atan2", sqrt((1 - x) * (1 + x)), x),
     "acosh": lambda x: where(x > 1e9, log(x) + _LN2, log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))),
     "asin": lambda x: op("atan2", x, sqrt((1 - x) * (1 + x))),
@@ -68,32 +64,17 @@ _UNARY: dict[str, Callable[..., Term]] = {
     "cos": lambda x: op("sin_shifted", x, 0.5),
     "cosh": lambda x: exp(x - _LN2) + exp(-x - _LN2),
     "elu": _elu,
-    "erf": lambda x: op("erf", x),
-    "exp": exp,
     "exp2": lambda x: exp(x * _LN2),
-    "expm1": expm1,
-    "floor": floor,
     "frac": lambda x: x - _trunc(x),
-    "gelu": _gelu,
-    "hardsigmoid": lambda x: _clamp(x + 3, 0, 6) / 6,
-    "hardswish": lambda x: x * _clamp(x + 3, 0, 6) / 6,
-    "leaky_relu": lambda x, slope: where(x > 0, x, x * slope),
-    "log": log,
     "log10": lambda x: log(x) * (1 / math.log(10)),
-    "log1p": log1p,
     "log2": lambda x: log(x) / _LN2,
     "mish": lambda x: x * tanh(log1p(exp(x))),
     "reciprocal": lambda x: 1 / x,
-    "round": lambda x: op("round", x),
     "rsqrt": lambda x: 1 / sqrt(x),
     "sigmoid": _sigmoid,
-    "silu": lambda x: x * _sigmoid(x),
     "sin": lambda x: op("sin_shifted", x, 0),
     "sinh": _sinh,
-    "softplus": _softplus,
-    "sqrt": sqrt,
     "tan": lambda x: op("sin_shifted", x, 0) / op("sin_shifted", x, 0.5),
-    "tanh": tanh,
     "trunc": _trunc,
 }
 
@@ -104,14 +85,9 @@ def on_reals(g: Emitter, formula: Callable[..., Term], *args: Any) -> Value:
     return g.map(formula, *(g.cast(x, g.result.dtype) for x in args))
 
 
-def _unary(name: str, formula: Callable[..., Term]) -> None:
-    @rule(name)
-    def unary(g: Emitter, x: Value, *args: Any, **kwargs: Any) -> Value:
-        return on_reals(g, lambda term: formula(term, *args, **kwargs), x)
-
-
-for _name, _formula in _UNARY.items():
-    _unary(_name, _formula)
+@rule(*_UNARY)
+def unary(g: Emitter, x: Value, *args: Any, **kwargs: Any) -> Value:
+    return on_reals(g, lambda term: _UNARY[base_name(g.node)](term, *args, **kwargs), x)
 
 
 @rule("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
@@ -119,14 +95,9 @@ def div(g: Emitter, x: Any, y: Any) -> Value:
     return on_reals(g, lambda a, b: a / b, x, y)
 
 
-@rule("atan2")
-def atan2(g: Emitter, y: Value, x: Value) -> Value:
-    return on_reals(g, functools.partial(op, "atan2"), y, x)
-
-
-@rule("copysign.Tensor copysign.Scalar")
-def copy_sign(g: Emitter, x: Value, y: Any) -> Value:
-    return on_reals(g, copysign, x, y)
+@rule("atan2 copysign.Tensor copysign.Scalar")
+def same_name(g: Emitter, x: Value, y: Any) -> Value:
+    return on_reals(g, functools.partial(op, base_name(g.node)), x, y)
 
 
 _POWERS: dict[Any, Callable[[Term], Term]] = {

@@ -1,4 +1,4 @@
-"""Gathers and scatters. The shader checks every index, and a bad one fails the run."""
+"""Gathers and scatters. The shader checks every index, and fails the run if one is invalid."""
 
 import math
 from collections.abc import Sequence
@@ -6,22 +6,21 @@ from typing import Any
 
 import torch
 
-from depute.graph import op_name
+from depute.graph import base_name, broadcast_shape, max_size, op_name
 from depute.plugins import Unsupported
 from depute_vulkan.chains import Kernel, Term, op, real
-from depute_vulkan.emitter import Emitter, Value, broadcast_shape
+from depute_vulkan.emitter import Emitter, Value
 from depute_vulkan.rules.elementwise import positions
 from depute_vulkan.rules.table import rule
-from depute_vulkan.sizes import largest
 from depute_vulkan.views import View
 
 _MOST_INDICES = 4
-# The elements that indices of 0 would pick, and each index tensor by the dim that it is for.
+# A view of the elements that all-zero indices would select, and the index tensor of each dim.
 Picks = tuple[View, dict[int, View]]
 
 
 def _advanced(g: Emitter, x: View, indices: Sequence[Value | None]) -> Picks:
-    """As in `x[indices]`."""
+    """Describe the selection `x[indices]`."""
     used = {dim: index for dim, index in enumerate(indices) if index is not None}
     if any(index.dtype == torch.bool for index in used.values()):
         raise Unsupported("an index is a mask, so the number of elements depends on data")
@@ -38,7 +37,7 @@ def _advanced(g: Emitter, x: View, indices: Sequence[Value | None]) -> Picks:
 
 
 def _along(g: Emitter, x: View, dim: int, index: Value) -> Picks:
-    """As in `x.gather(dim, index)`."""
+    """Describe the selection `x.gather(dim, index)`."""
     if not x.shape or index.rank != len(x.shape):
         raise Unsupported("it indexes a tensor with no dims, or with an index that has none")
     return x.strided(index.shape, x.narrowed(dim, 0, 1, 0).strides), {dim: g.view(index)}
@@ -52,10 +51,10 @@ def _at_dim(g: Emitter, x: View, dim: int, index: Value) -> Picks:
 
 def _kernel(g: Emitter, x: View, picks: Picks, scatters: bool, wraps: bool) -> Kernel:
     first, indices = picks
-    own = [number for dim in indices for number in (x.shape[dim], x.strides[dim])]
+    params = [number for dim in indices for number in (x.shape[dim], x.strides[dim])]
     operands = [*indices.values(), *([] if scatters else [first])]
     options = [len(indices), scatters, wraps]
-    return Kernel("index", operands, options, own, math.prod(first.shape), op_name(g.node))
+    return Kernel("index", operands, options, params, math.prod(first.shape), op_name(g.node))
 
 
 def _gather(g: Emitter, x: Value, pick: Any, *args: Any, wraps: bool = False) -> Value:
@@ -72,12 +71,7 @@ def _scatter(
     return Value.of(whole, x.dtype)
 
 
-@rule("embedding")
-def embedding(g: Emitter, weight: Value, indices: Value, *_for_gradients: Any) -> Value:
-    return _gather(g, weight, _at_dim, 0, indices)
-
-
-@rule("index_select")
+@rule("index_select", derived="embedding")
 def index_select(g: Emitter, x: Value, dim: int, index: Value) -> Value:
     return _gather(g, x, _at_dim, dim, index)
 
@@ -113,26 +107,20 @@ def scatter(g: Emitter, x: Value, dim: int, index: Value, source: Any) -> Value:
     return _scatter(g, x, source, _along, dim, index)
 
 
-def _edge_pad(names: str, reflects: bool) -> None:
-    @rule(names)
-    def pad(g: Emitter, x: Value, amounts: list[Any]) -> Value:
-        if any(amount < 0 for amount in amounts):
-            raise Unsupported(f"its padding, {amounts}, is negative")
-        count = len(amounts) // 2
-        indices: list[Value | None] = [None] * (x.rank - count)
-        for dim, before in zip(range(-count, 0), amounts[-2::-2], strict=True):
+@rule(*(f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in "123"))
+def edge_pad(g: Emitter, x: Value, amounts: list[Any]) -> Value:
+    if any(amount < 0 for amount in amounts):
+        raise Unsupported(f"its padding, {amounts}, is negative")
+    count, reflects = len(amounts) // 2, "reflection" in base_name(g.node)
+    indices: list[Value | None] = [None] * (x.rank - count)
+    for dim, before in zip(range(-count, 0), amounts[-2::-2], strict=True):
 
-            def source(at: Term, last: Any = x.shape[dim] - 1, before: int = before) -> Term:
-                at = op("to_real", at) - before
-                end = real(last)
-                inside = end - abs(end - abs(at)) if reflects else op("min", op("max", at, 0), end)
-                return op("to_integer", inside)
+        def source(at: Term, last: Any = x.shape[dim] - 1, before: int = before) -> Term:
+            at, end = op("to_real", at) - before, real(last)
+            inside = end - abs(end - abs(at)) if reflects else op("min", op("max", at, 0), end)
+            return op("to_integer", inside)
 
-            if largest(g.result.shape[dim]) > 1 << 24:
-                raise Unsupported(f"a padded side of {g.result} is over 2**24")
-            indices.append(g.map(source, positions((g.result.shape[dim], *[1] * (-1 - dim)), 0)))
-        return index(g, x, indices)
-
-
-_edge_pad("reflection_pad1d reflection_pad2d reflection_pad3d", reflects=True)
-_edge_pad("replication_pad1d replication_pad2d replication_pad3d", reflects=False)
+        if max_size(g.result.shape[dim]) > 1 << 24:
+            raise Unsupported(f"a padded side of {g.result} is over 2**24")
+        indices.append(g.map(source, positions((g.result.shape[dim], *[1] * (-1 - dim)), 0)))
+    return index(g, x, indices)

@@ -1,4 +1,4 @@
-"""Ops that only move elements. Most give a view, and cost nothing."""
+"""Ops that only move elements. Most become strided views, and need no dispatch."""
 
 import functools
 import math
@@ -27,7 +27,7 @@ def permuted(g: Emitter, x: Value, order: Sequence[int]) -> Value:
         return x
     if isinstance(x.term.source, View):
         return Value.of(g.view(x).picked(order), x.dtype)
-    # It has yet to be stored, so it is stored in the new order.
+    # The value is not in memory yet, so store it directly in the permuted order.
     stored = g.allocate([x.shape[dim] for dim in order], g.stored_dtype(x.dtype))
     g.write(x, stored.picked([order.index(dim) for dim in range(x.rank)]))
     return Value.of(stored, x.dtype)
@@ -47,11 +47,13 @@ def expand(g: Emitter, x: Value, size: Any) -> Value:
 def repeat(g: Emitter, x: Value, repeats: list[Any]) -> Value:
     view = g.view(x).expanded((*[1] * (len(repeats) - x.rank), *x.shape))
     shape = [size for pair in zip(repeats, view.shape, strict=True) for size in pair]
-    return Value.of(view.strided(shape, [s for own in view.strides for s in (0, own)]), x.dtype)
+    return Value.of(
+        view.strided(shape, [s for stride in view.strides for s in (0, stride)]), x.dtype
+    )
 
 
 def _from_front(index: Any, size: Any) -> Any:
-    """An index that may count from the end. It is exact wherever anything is read."""
+    """Make an index non-negative. The result may be out of range only for an empty slice."""
     if isinstance(index, SymbolicSize):
         if statically_known_true(index.symint < 0):
             return size + index
@@ -110,29 +112,30 @@ def unfold(g: Emitter, x: Value, dim: int, size: int, step: int) -> Value:
     return Value.of(view.strided(g.result.shape, strides), x.dtype)
 
 
-def joined(g: Emitter, pieces: Sequence[Value], dim: int) -> Value:
-    """Each piece is computed straight into its place in the op's result."""
+def joined(g: Emitter, parts: Sequence[Value], dim: int) -> Value:
+    """Concatenate by computing each part directly into its place in the current result."""
     whole, start = g.allocate(g.result.shape, g.stored_dtype(g.result.dtype)), 0
-    for piece in pieces:
-        g.write(piece, whole.narrowed(dim, start, piece.shape[dim]))
-        start += piece.shape[dim]
+    for part in parts:
+        g.write(part, whole.narrowed(dim, start, part.shape[dim]))
+        start += part.shape[dim]
     return Value.of(whole, g.result.dtype)
 
 
 @rule("cat")
 def cat(g: Emitter, tensors: list[Value], dim: int) -> Value:
-    pieces = [g.cast(x, g.result.dtype) for x in tensors if 0 not in x.shape]
-    if len(pieces) == 2 and dim % g.result.rank == g.result.rank - 1:
-        # Two halves of each row, as in a rotary embedding, stay a formula.
-        shape = (math.prod(pieces[0].shape[:-1]), 2, pieces[0].shape[-1])
-        halves = [_twice(x, shape) for x in pieces if x.shape == pieces[0].shape]
+    parts = [g.cast(x, g.result.dtype) for x in tensors if 0 not in x.shape]
+    if len(parts) == 2 and dim % g.result.rank == g.result.rank - 1:
+        # Two equal halves of a row, as in a rotary embedding, are selected by a formula, not
+        # copied.
+        shape = (math.prod(parts[0].shape[:-1]), 2, parts[0].shape[-1])
+        halves = [_twice(x, shape) for x in parts if x.shape == parts[0].shape]
         if len(halves) == 2 and None not in halves:
             return g.map(functools.partial(op, "where"), positions(shape, 1), *halves[::-1])
-    return joined(g, pieces, dim)
+    return joined(g, parts, dim)
 
 
 def _twice(x: Value, shape: tuple[Any, ...]) -> Any:
-    """With each row repeated, if that needs no dispatch."""
+    """Return the value with each row repeated, or None if that would need a dispatch."""
     terms: dict[Any, Any] = {}
     for part in x.term.parts():
         source = part.source

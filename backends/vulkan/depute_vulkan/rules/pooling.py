@@ -5,52 +5,52 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from depute.graph import window_of
+from depute.graph import base_name, max_size, window_of
 from depute.plugins import Unsupported
 from depute_vulkan.chains import Kernel, Term
 from depute_vulkan.emitter import Emitter, Value
-from depute_vulkan.rules.reduction import How, mean, reduced
+from depute_vulkan.rules.reduction import Reduction, mean, reduced
 from depute_vulkan.rules.table import rule
 from depute_vulkan.rules.window import Geometry
 from depute_vulkan.schema import SizeOp
-from depute_vulkan.sizes import Formula, float_bits, largest
+from depute_vulkan.sizes import Formula, float_bits
 
-# As in shaders/pool.comp and shaders/resize.comp.
+# These modes are numbered as in shaders/pool.comp and shaders/resize.comp.
 Pool = enum.IntEnum("Pool", "MAX MAX_INDEX SUM MEAN MEAN_WITH_PADDING", start=0)
 Resize = enum.IntEnum("Resize", "NEAREST NEAREST_EXACT LINEAR LINEAR_ALIGNED", start=0)
 
-# An invocation's loops must stay short.
+# A larger window would make an invocation's loop too long for some drivers.
 _LARGEST_WINDOW = 1 << 14
 
 
 def _by_plane(
-    g: Emitter, shader: str, x: Value, window: Geometry, options: Sequence[int], *own: Any
+    g: Emitter, shader: str, x: Value, window: Geometry, options: Sequence[int], *params: Any
 ) -> Value:
     view = g.reals(x)
     planes = view.picked(range(x.rank - len(window.result)))
     shape = (*planes.shape, *window.result)
     options = [*options, 0, 0, *window.options()]
-    kernel = Kernel(shader, [planes], options, window.parameters(view, own), math.prod(shape))
+    kernel = Kernel(shader, [planes], options, window.parameters(view, params), math.prod(shape))
     return Value(Term(kernel), shape, x.dtype)
 
 
-def _pool(g: Emitter, x: Value, how: int, sides: Sequence[Any] = ()) -> Value:
-    """`sides` are those of an adaptive pool's result."""
+def _pool(g: Emitter, x: Value, mode: int, sides: Sequence[Any] = ()) -> Value:
+    """`sides` is given only for an adaptive pool, and holds the result's spatial sizes."""
     if sides:
         pairs = zip(x.shape[-len(sides) :], sides, strict=True)
         window = Geometry(sides)
-        taps = math.prod(largest(old) // max(int(new), 1) + 2 for old, new in pairs)
+        taps = math.prod(max_size(old) // max(int(new), 1) + 2 for old, new in pairs)
     else:
         window = Geometry.of(window_of(g.node))
         taps = math.prod(window.kernel)
     if taps > _LARGEST_WINDOW:
         raise Unsupported(f"a window may hold {taps} elements, over {_LARGEST_WINDOW}")
-    return _by_plane(g, "pool", x, window, [how, bool(sides)])
+    return _by_plane(g, "pool", x, window, [mode, bool(sides)])
 
 
 def _with_indices(g: Emitter, x: Value, sides: Sequence[Any] = ()) -> list[Any]:
     pairs = zip(g.result, (Pool.MAX, Pool.MAX_INDEX), strict=True)
-    return [wanted and _pool(g, x, how, sides) for wanted, how in pairs]
+    return [wanted and _pool(g, x, mode, sides) for wanted, mode in pairs]
 
 
 @rule("max_pool1d max_pool2d max_pool3d")
@@ -66,7 +66,7 @@ def max_pool_with_indices(g: Emitter, x: Value, *_: Any) -> list[Any]:
 @rule("adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d")
 def adaptive_max_pool(g: Emitter, x: Value, sides: Any) -> list[Any]:
     if set(sides) == {1} and g.result[1] is None:
-        return [reduced(g, x, range(-len(sides), 0), How.MAX)]
+        return [reduced(g, x, range(-len(sides), 0), Reduction.MAX)]
     return _with_indices(g, x, sides)
 
 
@@ -84,33 +84,29 @@ def adaptive_avg_pool(g: Emitter, x: Value, sides: Any) -> Value:
     return mean(g, x, range(-len(sides), 0)) if set(sides) == {1} else _pool(g, x, Pool.MEAN, sides)
 
 
-def _scale(how: int, old: Any, new: Any, factor: float | None) -> Any:
-    """The bits of the distance in the input between two pixels of the result."""
-    if how == Resize.LINEAR_ALIGNED:
+def _scale(mode: int, old: Any, new: Any, factor: float | None) -> Any:
+    """Return the input distance between two result pixels, as the bits of a float32."""
+    if mode == Resize.LINEAR_ALIGNED:
         return Formula(SizeOp.RATIO, old - 1, new - 1)
     if not factor:
         return Formula(SizeOp.RATIO, old, new)
-    if how == Resize.NEAREST and factor not in (1, 2) and new in (old, old * 2):
+    if mode == Resize.NEAREST and factor not in (1, 2) and new in (old, old * 2):
         raise Unsupported(f"PyTorch's kernels disagree on a factor of {factor} for {old} pixels")
     # PyTorch ignores a factor that is too near 1 to change the size.
-    return float_bits(1 if how == Resize.LINEAR and new == old else 1 / factor)
+    return float_bits(1 if mode == Resize.LINEAR and new == old else 1 / factor)
 
 
-def _resize(g: Emitter, x: Value, how: int, factors: Any) -> Value:
+def _resize(g: Emitter, x: Value, mode: int, factors: Any) -> Value:
     sides = g.result.shape[2:]
     axes = zip(x.shape[2:], sides, factors or [None] * len(sides), strict=True)
-    scales = [0] * (3 - len(sides)) + [_scale(how, *axis) for axis in axes]
-    return _by_plane(g, "resize", x, Geometry(sides), [how, len(sides)], *scales)
+    scales = [0] * (3 - len(sides)) + [_scale(mode, *axis) for axis in axes]
+    return _by_plane(g, "resize", x, Geometry(sides), [mode, len(sides)], *scales)
 
 
-@rule("upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec")
+@rule(*(f"upsample_nearest{n}d.vec _upsample_nearest_exact{n}d.vec" for n in "123"))
 def nearest(g: Emitter, x: Value, sides: Any, factors: Any) -> Value:
-    return _resize(g, x, Resize.NEAREST, factors)
-
-
-@rule(" ".join(f"_upsample_nearest_exact{n}d.vec" for n in "123"))
-def nearest_exact(g: Emitter, x: Value, sides: Any, factors: Any) -> Value:
-    return _resize(g, x, Resize.NEAREST_EXACT, factors)
+    mode = Resize.NEAREST_EXACT if "exact" in base_name(g.node) else Resize.NEAREST
+    return _resize(g, x, mode, factors)
 
 
 @rule("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec")

@@ -7,18 +7,21 @@ from typing import Any
 
 import torch
 
-from depute.graph import named_dims
+from depute.graph import base_name, max_size, named_dims
+from depute.partitioners import Norm, affine_terms
 from depute.plugins import Unsupported
 from depute_vulkan.chains import Kernel, Term, op
 from depute_vulkan.emitter import Emitter, Value
 from depute_vulkan.rules.elementwise import binary
 from depute_vulkan.rules.movement import permuted
 from depute_vulkan.rules.table import lanes_for, rule
-from depute_vulkan.sizes import float_bits, largest
+from depute_vulkan.sizes import float_bits
 
-# As in shaders/lanes.glsl and shaders/normalize.comp.
-How = enum.IntEnum("How", "SUM PRODUCT MAX MIN ARGMAX ARGMIN", start=0)
-Norm = enum.IntEnum("Norm", "SOFTMAX ATTENTION LOG_SOFTMAX STANDARDIZE RMS", start=0)
+# These modes are numbered as in shaders/lanes.glsl and shaders/normalize.comp.
+Reduction = enum.IntEnum("Reduction", "SUM PRODUCT MAX MIN ARGMAX ARGMIN", start=0)
+Normalization = enum.IntEnum(
+    "Normalization", "SOFTMAX ATTENTION LOG_SOFTMAX STANDARDIZE RMS", start=0
+)
 
 # A longer row is reduced in two passes. That spreads it over the device, and keeps each invocation
 # far from the 65,535 iterations after which some drivers end a loop.
@@ -28,54 +31,55 @@ _LONGEST = 1 << 18
 
 
 class _Rows:
-    """A tensor seen as rows, which run along some of its dims."""
+    """A tensor viewed as rows, each of which spans the given dims."""
 
     def __init__(self, g: Emitter, x: Value, dims: Sequence[int]) -> None:
         self.order = [dim for dim in range(x.rank) if dim not in dims] + list(dims)
-        # Squares and exponentials on their way to a sum would overflow in float16.
+        # Store in fp32, since the squares and exponentials that feed a sum could overflow fp16.
         self.view = g.reals(x, torch.float32).picked(self.order)
         self.width = math.prod(x.shape[dim] for dim in dims)
         self.count = math.prod(self.view.shape[: x.rank - len(dims)])
         self.lanes = lanes_for(self.width, self.view.walk()[-1] == 1)
 
-    def mapped(self, g: Emitter, shader: str, how: int, dtype: torch.dtype, *own: Any) -> Value:
-        """Run a shader that gives a value for each element."""
+    def mapped(self, g: Emitter, shader: str, mode: int, dtype: torch.dtype, *params: Any) -> Value:
+        """Run a shader whose result has an element for each input element."""
         count = self.count * self.lanes
-        kernel = Kernel(shader, [self.view], [self.lanes, how], [self.width, *own], count)
+        kernel = Kernel(shader, [self.view], [self.lanes, mode], [self.width, *params], count)
         value = Value(Term(kernel), self.view.shape, dtype)
         return permuted(g, value, [self.order.index(dim) for dim in range(value.rank)])
 
 
-def reduced(g: Emitter, x: Value, dims: Any, how: int) -> Value:
-    """The reduced dims are kept, with a size of 1."""
+def reduced(g: Emitter, x: Value, dims: Any, mode: int) -> Value:
+    """Reduce over dims, and keep them with size 1."""
     dims = named_dims(dims, x.rank)
     rows, chunk, chunks = _Rows(g, x, dims), _CHUNK, 1
-    if how >= How.ARGMAX:
+    if mode >= Reduction.ARGMAX:
         chunk = 4 * _LONGEST
-        if largest(rows.width) > chunk:
-            raise Unsupported(f"it searches {largest(rows.width)} elements, over {chunk}")
-    elif largest(rows.width) > chunk:
+        if max_size(rows.width) > chunk:
+            raise Unsupported(f"it searches {max_size(rows.width)} elements, over {chunk}")
+    elif max_size(rows.width) > chunk:
         chunks = (rows.width + chunk - 1) // chunk
-    own, count = [rows.width, chunk, chunks], rows.count * chunks * rows.lanes
-    term = Term(Kernel("reduce", [rows.view], [rows.lanes, how], own, count))
+    params, count = [rows.width, chunk, chunks], rows.count * chunks * rows.lanes
+    term = Term(Kernel("reduce", [rows.view], [rows.lanes, mode], params, count))
     if chunks != 1:
-        term = reduced(g, Value(term, (rows.count, chunks), torch.float32), 1, how).term
+        term = reduced(g, Value(term, (rows.count, chunks), torch.float32), 1, mode).term
     shape = tuple(1 if dim in dims else size for dim, size in enumerate(x.shape))
-    return Value(term, shape, torch.int64 if how >= How.ARGMAX else torch.float32)
+    return Value(term, shape, torch.int64 if mode >= Reduction.ARGMAX else torch.float32)
 
 
 def _in_result_dtype(g: Emitter, x: Value) -> Value:
     return g.cast(x, g.result.dtype)
 
 
-@rule("sum sum.dim_IntList")
-def sum_(g: Emitter, x: Value, dims: Any = None, keepdim: bool = False, *, dtype: Any) -> Value:
-    return reduced(g, _in_result_dtype(g, x), dims, How.SUM)
+def _mode(g: Emitter) -> int:
+    """Return the reduction that the current op, such as amax or cumsum, is named after."""
+    names = {"sum": "SUM", "prod": "PRODUCT", "max": "MAX", "min": "MIN"}
+    return next(Reduction[mode] for name, mode in names.items() if name in base_name(g.node))
 
 
-@rule("prod prod.dim_int")
-def prod(g: Emitter, x: Value, dims: Any = None, keepdim: bool = False, *, dtype: Any) -> Value:
-    return reduced(g, _in_result_dtype(g, x), dims, How.PRODUCT)
+@rule("sum sum.dim_IntList prod prod.dim_int amax max amin min")
+def reduce(g: Emitter, x: Value, dims: Any = None, _: bool = False, *, dtype: Any = None) -> Value:
+    return reduced(g, _in_result_dtype(g, x), dims, _mode(g))
 
 
 @rule("mean mean.dim")
@@ -83,40 +87,30 @@ def mean(
     g: Emitter, x: Value, dims: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Value:
     count = math.prod(x.shape[dim] for dim in named_dims(dims, x.rank))
-    return g.map(lambda total: total / count, reduced(g, _in_result_dtype(g, x), dims, How.SUM))
+    return g.map(
+        lambda total: total / count, reduced(g, _in_result_dtype(g, x), dims, Reduction.SUM)
+    )
 
 
-def _extreme(name: str, how: int, where: int) -> None:
-    @rule(f"a{name} {name}")
-    def value(g: Emitter, x: Value, dims: Any = None, keepdim: bool = False) -> Value:
-        return reduced(g, x, dims, how)
-
-    @rule(f"arg{name}")
-    def index(g: Emitter, x: Value, dim: Any, keepdim: bool) -> Value:
-        return reduced(g, x, dim, where)
-
-    @rule(f"{name}.dim")
-    def both(g: Emitter, x: Value, dim: int, keepdim: bool) -> list[Value | None]:
-        pairs = zip(g.result, (how, where), strict=True)
-        return [wanted and reduced(g, x, dim, way) for wanted, way in pairs]
+@rule("argmax argmin")
+def position(g: Emitter, x: Value, dim: Any, keepdim: bool) -> Value:
+    return reduced(g, x, dim, Reduction.ARGMAX if _mode(g) == Reduction.MAX else Reduction.ARGMIN)
 
 
-_extreme("max", How.MAX, How.ARGMAX)
-_extreme("min", How.MIN, How.ARGMIN)
+@rule("max.dim min.dim")
+def extreme_and_position(g: Emitter, x: Value, dim: int, keepdim: bool) -> list[Value | None]:
+    values, indices = g.result
+    return [values and reduced(g, x, dim, _mode(g)), indices and position(g, x, dim, keepdim)]
 
 
-def _test(name: str, how: int) -> None:
-    @rule(f"{name} {name}.dim {name}.dims")
-    def test(g: Emitter, x: Value, dims: Any = None, keepdim: bool = False) -> Value:
-        x = g.cast(x, torch.bool)
-        if dims == []:
-            return x
-        found = reduced(g, g.cast(x, torch.float32), dims, how)
-        return g.map(lambda extreme: extreme > 0, found, dtype=torch.bool)
-
-
-_test("any", How.MAX)
-_test("all", How.MIN)
+@rule("any any.dim any.dims all all.dim all.dims")
+def any_or_all(g: Emitter, x: Value, dims: Any = None, keepdim: bool = False) -> Value:
+    x = g.cast(x, torch.bool)
+    if dims in ([], ()):
+        return x
+    mode = Reduction.MAX if base_name(g.node) == "any" else Reduction.MIN
+    found = reduced(g, g.cast(x, torch.float32), dims, mode)
+    return g.map(lambda extreme: extreme > 0, found, dtype=torch.bool)
 
 
 def _centred(g: Emitter, x: Value, dims: Any) -> Value:
@@ -126,92 +120,73 @@ def _centred(g: Emitter, x: Value, dims: Any) -> Value:
     return binary(g, "sub", x, centre, torch.float32)
 
 
-@rule("var.correction")
+@rule("var.correction", derived="var.dim")
 def var(g: Emitter, x: Value, dims: Any, *, correction: Any, keepdim: bool) -> Value:
     count = math.prod(x.shape[dim] for dim in named_dims(dims, x.rank))
     freedom = op("max", op("sub", count, 1 if correction is None else correction), 0)
-    squares = reduced(g, g.map(lambda a: a * a, _centred(g, x, dims)), dims, How.SUM)
+    squares = reduced(g, g.map(lambda a: a * a, _centred(g, x, dims)), dims, Reduction.SUM)
     return g.map(lambda total: total / freedom, squares)
 
 
-@rule("var.dim")
-def var_by_bias(g: Emitter, x: Value, dims: Any, unbiased: bool, keepdim: bool) -> Value:
-    return var(g, x, dims, correction=int(unbiased), keepdim=keepdim)
+@rule("cumsum cumprod")
+def scan(g: Emitter, x: Value, dim: int, *, dtype: Any) -> Value:
+    rows = _Rows(g, _in_result_dtype(g, x), named_dims(dim, x.rank))
+    if max_size(rows.width) > _LONGEST:
+        raise Unsupported(f"it runs over {max_size(rows.width)} elements, over {_LONGEST}")
+    return rows.mapped(g, "scan", _mode(g), g.result.dtype)
 
 
-def _scan(name: str, how: int) -> None:
-    @rule(name)
-    def scan(g: Emitter, x: Value, dim: int, *, dtype: Any) -> Value:
-        rows = _Rows(g, _in_result_dtype(g, x), named_dims(dim, x.rank))
-        if largest(rows.width) > _LONGEST:
-            raise Unsupported(f"it runs over {largest(rows.width)} elements, over {_LONGEST}")
-        return rows.mapped(g, "scan", how, g.result.dtype)
-
-
-_scan("cumsum", How.SUM)
-_scan("cumprod", How.PRODUCT)
-
-
-def normalized(g: Emitter, x: Value, dims: Any, how: int, eps: float = 0) -> Value:
+def normalized(g: Emitter, x: Value, dims: Any, mode: int, eps: float = 0) -> Value:
     rows = _Rows(g, x, named_dims(dims, x.rank))
-    if largest(rows.width) <= _LONGEST:
-        return rows.mapped(g, "normalize", how, x.dtype, float_bits(eps))
+    if max_size(rows.width) <= _LONGEST:
+        return rows.mapped(g, "normalize", mode, x.dtype, float_bits(eps))
 
     def statistic(value: Value) -> Value:
         g.reals(value, torch.float32)
         return value
 
-    if how >= Norm.STANDARDIZE:
-        x = x if how == Norm.RMS else _centred(g, x, dims)
+    if mode >= Normalization.STANDARDIZE:
+        x = x if mode == Normalization.RMS else _centred(g, x, dims)
         spread = statistic(mean(g, g.map(lambda a: a * a, x), dims))
         return g.map(lambda a, s: a / op("sqrt", s + eps), x, spread)
-    peak = statistic(reduced(g, x, dims, How.MAX))
-    total = statistic(reduced(g, g.map(lambda a, p: op("exp", a - p), x, peak), dims, How.SUM))
+    peak = statistic(reduced(g, x, dims, Reduction.MAX))
+    total = statistic(
+        reduced(g, g.map(lambda a, p: op("exp", a - p), x, peak), dims, Reduction.SUM)
+    )
 
     def formula(a: Term, p: Term, t: Term) -> Term:
-        share = a - p - op("log", t) if how == Norm.LOG_SOFTMAX else op("exp", a - p) / t
-        return op("where", op("eq", p, -math.inf), 0, share) if how == Norm.ATTENTION else share
+        share = a - p - op("log", t) if mode == Normalization.LOG_SOFTMAX else op("exp", a - p) / t
+        return (
+            op("where", op("eq", p, -math.inf), 0, share)
+            if mode == Normalization.ATTENTION
+            else share
+        )
 
     return g.map(formula, x, peak, total)
 
 
-def _softmax(names: str, how: int) -> None:
-    @rule(names)
-    def softmax(g: Emitter, x: Value, dim: int, dtype: Any) -> Value:
-        return normalized(g, _in_result_dtype(g, x), dim, how)
+@rule("softmax.int _softmax log_softmax.int _log_softmax _safe_softmax")
+def softmax(g: Emitter, x: Value, dim: int, dtype: Any) -> Value:
+    name = base_name(g.node).removeprefix("_")
+    mode = Normalization.ATTENTION if name == "safe_softmax" else Normalization[name.upper()]
+    return normalized(g, _in_result_dtype(g, x), dim, mode)
 
 
-_softmax("softmax.int _softmax", Norm.SOFTMAX)
-_softmax("log_softmax.int _log_softmax", Norm.LOG_SOFTMAX)
-_softmax("_safe_softmax", Norm.ATTENTION)
-
-
-def _affine(g: Emitter, x: Value, weight: Any, bias: Any, trailing: int = 0) -> Value:
-    """`trailing` is the number of dims after those of the weight and the bias."""
-    for name, term in (("mul", weight), ("add", bias)):
-        if term is not None:
-            x = binary(g, name, x, term.reshaped((*term.shape, *[1] * trailing)), x.dtype)
+def _affine(g: Emitter, x: Value, weight: Any, bias: Any, rank: int) -> Value:
+    for name, term, shape in affine_terms(weight, bias, rank):
+        x = binary(g, name, x, term.reshaped(shape), x.dtype)
     return x
 
 
-@rule("layer_norm")
-def layer_norm(g: Emitter, x: Value, shape: Any, weight: Any, bias: Any, eps: float) -> Value:
-    y = normalized(g, x, list(range(-len(shape), 0)), Norm.STANDARDIZE, eps)
-    return _affine(g, y, weight, bias)
-
-
-@rule("rms_norm")
-def rms_norm(g: Emitter, x: Value, shape: Any, weight: Any, eps: float) -> Value:
-    return _affine(g, normalized(g, x, list(range(-len(shape), 0)), Norm.RMS, eps), weight, None)
-
-
-@rule("group_norm")
-def group_norm(
-    g: Emitter, x: Value, groups: int, weight: Any, bias: Any, eps: float, cudnn_enabled: bool
-) -> Value:
-    grouped = x.reshaped((x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    y = normalized(g, grouped, list(range(2, grouped.rank)), Norm.STANDARDIZE, eps)
-    return _affine(g, y.reshaped(x.shape), weight, bias, x.rank - 2)
+@rule("layer_norm rms_norm group_norm")
+def norm(g: Emitter, x: Value, *args: Any) -> Value:
+    n = Norm.of(g, x, args)
+    mode = Normalization.STANDARDIZE if n.centered else Normalization.RMS
+    if n.dims:
+        return _affine(g, normalized(g, x, n.dims, mode, n.eps), n.weight, n.bias, 0)
+    grouped = x.reshaped((x.shape[0], n.groups, x.shape[1] // n.groups, *x.shape[2:]))
+    y = normalized(g, grouped, list(range(2, grouped.rank)), mode, n.eps)
+    return _affine(g, y.reshaped(x.shape), n.weight, n.bias, x.rank)
 
 
 @rule("_native_batch_norm_legit_no_training")
@@ -220,4 +195,4 @@ def batch_norm(
 ) -> list[Value]:
     by_channel = (term.reshaped((*term.shape, *[1] * (x.rank - 2))) for term in (centre, spread))
     y = g.map(lambda m, v, a: (a - m) / op("sqrt", v + eps), *by_channel, x)
-    return [_affine(g, y, weight, bias, x.rank - 2)]
+    return [_affine(g, y, weight, bias, x.rank)]

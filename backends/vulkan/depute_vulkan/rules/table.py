@@ -1,58 +1,37 @@
-"""The rule table, and what its rules share."""
+"""The rule table, the wrapper around every rule, and the choice of invocations per row."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from depute.partitioners import Operand, RuleTable
+from depute.graph import max_size
+from depute.partitioners import Invocation, Operand, RuleTable
 from depute_vulkan.builder import VulkanBuilder, check_form
 from depute_vulkan.emitter import Emitter, Value
-from depute_vulkan.sizes import largest
 
 rules = RuleTable(VulkanBuilder)
-Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 
-def rule(names: str, quantized: bool = False) -> Callable[[Rule], Rule]:
-    """Register a rule that gets Values, and whose result need only have the right elements.
-
-    A quantized one gets Operands.
-    """
-
-    def register(lower: Rule) -> Rule:
-        @functools.wraps(lower)
-        def on_operands(g: Emitter, *args: Any, **kwargs: Any) -> Any:
-            several = isinstance(g.result, list)
-            wanted = g.result if several else [g.result]
-            for result in filter(None, wanted):
-                check_form(result)
-            g.handles = frozenset({g.node.meta.get("debug_handle")} - {None})
-            made = lower(g, *(args if quantized else _values(args)), **kwargs)
-            pairs = zip(made if several else [made], wanted, strict=False)
-            values = [value and result and _as_result(g, value, result) for value, result in pairs]
-            return values if several else values[0]
-
-        (rules.quantized if quantized else rules.op)(names)(on_operands)
-        return lower
-
-    return register
+def _lower(g: Emitter, call: Invocation) -> Any:
+    """Run a rule on Values (Operands, if quantized), and give its result the node's shape."""
+    for result in g.used_results():
+        check_form(result)
+    g.handles = frozenset({g.node.meta.get("debug_handle")} - {None})
+    values = call.run() if call.is_quantized else call.run(lambda x: x.value)
+    return g.map_results(functools.partial(_as_result, g), values)
 
 
-def _values(x: Any) -> Any:
-    if isinstance(x, (list, tuple)):
-        return list(map(_values, x))
-    return x.value if isinstance(x, Operand) else x
+rule = rules.decorator(_lower)
 
 
 def _as_result(g: Emitter, made: Value, result: Operand) -> Value:
     value = Value(made.term, result.shape, result.dtype, made.handles | g.handles)
-    # Otherwise each user would compute it again.
+    # Store a value with several users, or each user would evaluate its formula again.
     if len(result.node.users) > 1 and not value.is_uniform:
         g.view(value)
     return value
 
 
-def lanes_for(length: Any, neighbours: bool) -> int:
-    """How many invocations share a row. Those of strided rows do best with a row each."""
-    share = largest(length) // (4 if neighbours else 128)
+def lanes_for(length: Any, contiguous: bool) -> int:
+    """Choose how many invocations share a row. Strided rows run best with fewer."""
+    share = max_size(length) // (4 if contiguous else 128)
     return 64 if share >= 64 else 8 if share >= 8 else 1

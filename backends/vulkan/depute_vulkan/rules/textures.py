@@ -1,19 +1,20 @@
-"""Convolutions that read textures, and the steps that put their inputs there."""
+"""Convolutions that read textures, and the dispatches that copy their inputs to textures."""
 
 import math
 from typing import Any
 
 import torch
 
+from depute.graph import max_size
 from depute_vulkan.chains import Kernel, Term
 from depute_vulkan.emitter import Emitter, Value
 from depute_vulkan.rules.window import Geometry
-from depute_vulkan.sizes import Shape, largest
+from depute_vulkan.sizes import Shape
 from depute_vulkan.views import Storage, View
 
-# What current GPUs allow for each side of a 3-D image.
+# The longest side of a 3-D image that current GPUs allow.
 _LONGEST_SIDE = 2048
-# An invocation's loop must stay short.
+# More fetches would make an invocation's loop too long for some drivers.
 _MOST_FETCHES = 1 << 13
 
 
@@ -23,31 +24,31 @@ def _layers(channels: Any) -> Any:
 
 def _extent(shape: Shape) -> tuple[int, ...]:
     batch, channels, height, width = shape
-    return tuple(map(largest, (width, height, batch * _layers(channels))))
+    return tuple(map(max_size, (width, height, batch * _layers(channels))))
 
 
 def _texture_of(g: Emitter, x: Value) -> Storage:
-    """The convolution that made the value writes a texture too, or else a step converts it."""
+    """Have the convolution that produced x also write a texture, or else add a conversion."""
     view: Any = g.reals(x)
-    step = next((s for s in reversed(g.steps) if s.result.storage is view.storage), None)
-    if not (step and step.result == view and step.kernel.shape == x.shape):
-        copies = (s for s in g.steps if s.kernel.shader == "to_texture")
-        step = next((s for s in copies if s.chain.operands == [view]), None)
-    if step is None:
+    dispatch = next((s for s in reversed(g.dispatches) if s.result.storage is view.storage), None)
+    if not (dispatch and dispatch.result == view and dispatch.kernel.shape == x.shape):
+        copies = (s for s in g.dispatches if s.kernel.shader == "to_texture")
+        dispatch = next((s for s in copies if s.chain.operands == [view]), None)
+    if dispatch is None:
         texels = (x.shape[0] * _layers(x.shape[1]), *x.shape[2:])
-        own = Geometry(texels).parameters(view, [x.shape[1]])
-        kernel = Kernel("to_texture", [], [0, 1], own, math.prod(texels), shape=x.shape)
+        params = Geometry(texels).parameters(view, [x.shape[1]])
+        kernel = Kernel("to_texture", [], [0, 1], params, math.prod(texels), shape=x.shape)
         g.write(x, g.allocate((), g.stored_dtype(x.dtype)), kernel)
-        step = g.steps[-1]
-    result: Any = step.result.storage
-    step.texture = step.texture or Storage(result.dtype, 0, extent=_extent(x.shape))
-    return step.texture
+        dispatch = g.dispatches[-1]
+    result: Any = dispatch.result.storage
+    dispatch.texture = dispatch.texture or Storage(result.dtype, 0, extent=_extent(x.shape))
+    return dispatch.texture
 
 
 def convolution(
     g: Emitter, x: Value, weight: Value, groups: int, window: Geometry, shape: tuple[Any, ...]
 ) -> Value | None:
-    """None for what is left to buffers."""
+    """Lower a convolution on textures, or return None if it must use buffers."""
     data = weight.constant
     if data is None or weight.rank != 4 or window.transposed or not x.dtype.is_floating_point:
         return None
@@ -64,9 +65,9 @@ def convolution(
     filters = g.weights(padded.unflatten(0, (-1, 4)).permute(0, 3, 2, 1))
     if padded.nbytes > g.binding_bytes:
         return None
-    own = window.parameters(View.dense(None, x.shape), [outputs, _layers(inputs)])
+    params = window.parameters(View.dense(None, x.shape), [outputs, _layers(inputs)])
     count = shape[0] * _layers(outputs) * shape[2] * _layers(shape[3])
     options = [0, 0, depthwise, 0, *window.options()]
-    kernel = Kernel("texture_conv", [g.view(filters)], options, own, count, shape=shape)
+    kernel = Kernel("texture_conv", [g.view(filters)], options, params, count, shape=shape)
     kernel.texture = _texture_of(g, x)
     return Value(Term(kernel), shape, x.dtype)

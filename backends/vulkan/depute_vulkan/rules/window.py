@@ -1,4 +1,4 @@
-"""The geometry that convolutions, pools and resizes give to shaders/window.glsl."""
+"""The window parameters that convolutions, pools and resizes pass to shaders/window.glsl."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 from depute.graph import Window
 from depute_vulkan.views import View
 
-# Where in a shader's own parameters it starts.
+# The index of the window's first parameter. The parameters before it are the shader's to use.
 FIRST_PARAMETER = 12
 
 
@@ -17,7 +17,7 @@ def _in_three(values: Sequence[Any], absent: int) -> list[Any]:
 
 @dataclass(frozen=True)
 class Geometry:
-    """Each sequence has an item for each spatial dim, or none for the default."""
+    """Each sequence has an item for each spatial dim, or is empty to mean the default."""
 
     result: Sequence[Any]
     kernel: Sequence[int] = ()
@@ -31,11 +31,11 @@ class Geometry:
         return Geometry(w.result_shape[2:], w.kernel, w.stride, w.before, w.dilation, w.transposed)
 
     def options(self) -> list[int]:
-        """The options from the fifth on."""
+        """Return the window's specialization constants, which are a shader's fifth onward."""
         return [self.transposed, *map(int, _in_three(self.kernel, 1))]
 
     def parameters(self, x: View, before: Sequence[Any] = (), start: int = 0) -> list[Any]:
-        """Those from `start` on, of which the first are `before`."""
+        """Return a shader's parameters from index `start` on: `before`, zeros, and the window's."""
         dims = len(self.result)
         return [
             *before,

@@ -1,6 +1,6 @@
-"""One rule per op. Importing a module adds its rules to the table."""
+"""The lowering rules, one for each op. Importing a module registers its rules."""
 
-from depute_xnnpack.rules import (
+from depute_xnnpack.rules import (  # noqa: F401
     convolution,
     elementwise,
     matmul,
@@ -9,16 +9,4 @@ from depute_xnnpack.rules import (
     quantized,
     reduction,
 )
-from depute_xnnpack.rules.table import CLAMPING_OPS, rules
-
-__all__ = [
-    "CLAMPING_OPS",
-    "convolution",
-    "elementwise",
-    "matmul",
-    "movement",
-    "pooling",
-    "quantized",
-    "reduction",
-    "rules",
-]
+from depute_xnnpack.rules.table import rules as rules

@@ -19,7 +19,7 @@ CONVOLUTIONS = (
 
 
 def _filter(g: Emitter, weight: torch.Tensor, transposed: bool, groups: int) -> torch.Tensor:
-    """[outputs, height, width, inputs of one group], from either of PyTorch's layouts."""
+    """Permute a PyTorch weight to [outputs, height, width, inputs of one group]."""
     weight = weight.unsqueeze(2) if weight.dim() == 3 else weight
     if transposed:
         weight = weight.to("meta") if g.trial else weight
@@ -35,8 +35,8 @@ def convolution(g: Emitter, x: Operand, weight: Operand, bias: Operand | None, *
     if extra[0] >= stride[0] or extra[1] >= stride[1]:
         raise Unsupported(f"output_padding, {list(extra[-dims:])}, is not below the stride")
     for i, side in enumerate(w.input_shape[2:] if w.transposed else ()):
-        steps = side - 1 if isinstance(side, int) else 0
-        shortest = steps * stride[i] + w.spans[i] + extra[i] - 2 * w.before[i]
+        gaps = side - 1 if isinstance(side, int) else 0
+        shortest = gaps * stride[i] + w.spans[i] + extra[i] - 2 * w.before[i]
         if max(shortest, 1) < stride[i] - 1:
             raise Unsupported(f"a side of its result can be shorter than the stride, {stride[i]}")
     fields: dict[str, Any] = {

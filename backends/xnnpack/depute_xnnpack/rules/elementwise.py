@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from depute.graph import base_name
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_xnnpack.emitter import Emitter
@@ -22,43 +23,18 @@ from depute_xnnpack.rules.table import (
     unary,
 )
 
-_UNARY: dict[Any, str] = {
-    aten.abs.default: "Abs",
-    aten.ceil.default: "Ceil",
-    aten.cos.default: "Cos",
-    aten.exp.default: "Exp",
-    aten.floor.default: "Floor",
-    aten.hardswish.default: "Hardswish",
-    aten.log.default: "Log",
-    aten.neg.default: "Negate",
-    aten.round.default: "Round",
-    aten.rsqrt.default: "Rsqrt",
-    aten.sigmoid.default: "Sigmoid",
-    aten.sin.default: "Sin",
-    aten.sqrt.default: "Sqrt",
-    aten.square.default: "Square",
-    aten.tanh.default: "Tanh",
-}
 
-
-@rules.op(*_UNARY)
+@rules.op("abs ceil cos exp floor hardswish log neg round rsqrt sigmoid sin sqrt square tanh")
 def plain_unary(g: Emitter, x: Operand) -> Value:
-    return unary(g, _UNARY[g.node.target], x)
+    name = base_name(g.node)
+    return unary(g, "Negate" if name == "neg" else name.title(), x)
 
 
-@clamping(aten.add.Tensor, aten.add.Scalar)
-def add(g: Emitter, x: Any, y: Any, alpha: Any = 1) -> Value:
-    return fused_clamp(g, partial(binary, g, "Add", x, scaled(g, y, alpha)))
-
-
-@clamping(aten.sub.Tensor, aten.sub.Scalar)
-def sub(g: Emitter, x: Any, y: Any, alpha: Any = 1) -> Value:
-    return fused_clamp(g, partial(binary, g, "Subtract", x, scaled(g, y, alpha)))
-
-
-@rules.op(aten.rsub.Tensor, aten.rsub.Scalar)
-def rsub(g: Emitter, x: Any, y: Any, alpha: Any = 1) -> Value:
-    return binary(g, "Subtract", y, scaled(g, x, alpha))
+@clamping(aten.add.Tensor, aten.add.Scalar, aten.sub.Tensor, aten.sub.Scalar)
+@rules.op(derived="rsub.Tensor rsub.Scalar")
+def add_or_sub(g: Emitter, x: Any, y: Any, alpha: Any = 1) -> Value:
+    kind = "Add" if base_name(g.node) == "add" else "Subtract"
+    return fused_clamp(g, partial(binary, g, kind, x, scaled(g, y, alpha)))
 
 
 @clamping(aten.mul.Tensor, aten.mul.Scalar)
@@ -67,26 +43,19 @@ def mul(g: Emitter, x: Any, y: Any) -> Value:
 
 
 @clamping(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
+@rules.op(derived="reciprocal")
 def div(g: Emitter, x: Any, y: Any) -> Value:
     return fused_clamp(g, partial(binary, g, "Div", x, y))
 
 
-@rules.op(aten.reciprocal.default)
-def reciprocal(g: Emitter, x: Operand) -> Value:
-    return binary(g, "Div", 1, x)
+@rules.op("maximum clamp_min.Tensor minimum clamp_max.Tensor")
+def extreme(g: Emitter, x: Operand, y: Operand) -> Value:
+    return binary(
+        g, "Maximum" if base_name(g.node) in ("maximum", "clamp_min") else "Minimum", x, y
+    )
 
 
-@rules.op(aten.maximum.default, aten.clamp_min.Tensor)
-def maximum(g: Emitter, x: Operand, y: Operand) -> Value:
-    return binary(g, "Maximum", x, y)
-
-
-@rules.op(aten.minimum.default, aten.clamp_max.Tensor)
-def minimum(g: Emitter, x: Operand, y: Operand) -> Value:
-    return binary(g, "Minimum", x, y)
-
-
-@rules.op(aten.pow.Tensor_Scalar)
+@rules.op("pow.Tensor_Scalar")
 def power(g: Emitter, x: Operand, exponent: Any) -> Value:
     if exponent in (0.5, -0.5):
         return unary(g, "Sqrt" if exponent > 0 else "Rsqrt", x)
@@ -98,42 +67,22 @@ def power(g: Emitter, x: Operand, exponent: Any) -> Value:
     return binary(g, "Multiply", raised, x) if exponent == 3 else raised
 
 
-@rules.op(aten.clamp.default, aten.hardtanh.default)
+@rules.op("clamp hardtanh", derived="relu relu6 clamp_min clamp_max")
 def clamp(g: Emitter, x: Any, low: Any, high: Any) -> Value:
     return clamped(g, partial(unary, g, "Clamp", x), low, high)
 
 
-@rules.op(aten.clamp_min.default)
-def clamp_min(g: Emitter, x: Operand, low: Any) -> Value:
-    return clamp(g, x, low, None)
-
-
-@rules.op(aten.clamp_max.default)
-def clamp_max(g: Emitter, x: Operand, high: Any) -> Value:
-    return clamp(g, x, None, high)
-
-
-@rules.op(aten.relu.default)
-def relu(g: Emitter, x: Operand) -> Value:
-    return clamp(g, x, 0, None)
-
-
-@rules.op(aten.relu6.default)
-def relu6(g: Emitter, x: Operand) -> Value:
-    return clamp(g, x, 0, 6)
-
-
-@rules.op(aten.hardsigmoid.default)
+@rules.op("hardsigmoid")
 def hardsigmoid(g: Emitter, x: Operand) -> Value:
     return binary(g, "Div", binary(g, "Add", x, 3, clamp=(0, 6)), 6)
 
 
-@rules.op(aten.silu.default)
+@rules.op("silu")
 def silu(g: Emitter, x: Operand) -> Value:
     return binary(g, "Multiply", x, unary(g, "Sigmoid", x))
 
 
-@rules.op(aten.gelu.default)
+@rules.op("gelu")
 def gelu(g: Emitter, x: Operand, *, approximate: str) -> Value:
     if approximate == "none":
         return unary(g, "Gelu", x)
@@ -143,14 +92,14 @@ def gelu(g: Emitter, x: Operand, *, approximate: str) -> Value:
     return binary(g, "Multiply", x, unary(g, "Sigmoid", binary(g, "Multiply", x, slope)))
 
 
-@rules.op(aten.leaky_relu.default)
+@rules.op("leaky_relu")
 def leaky_relu(g: Emitter, x: Operand, slope: Any) -> Value:
     if not math.isfinite(as_float32(slope)):
         raise Unsupported(f"the slope is {slope}; it must be finite")
     return unary(g, "LeakyRelu", x, scalar=as_float32(slope))
 
 
-@rules.op(aten.elu.default)
+@rules.op("elu")
 def elu(g: Emitter, x: Operand, alpha: Any, scale: Any) -> Value:
     if not 1e-30 < as_float32(alpha) < math.inf:
         raise Unsupported(f"alpha is {alpha}; it must be positive")
@@ -161,18 +110,18 @@ def _by_channel(x: Operand) -> tuple[int, ...]:
     return (-1, *(1,) * (x.rank - 2))
 
 
-@rules.op(aten.prelu.default)
+@rules.op("prelu")
 def prelu(g: Emitter, x: Operand, slopes: Operand) -> Value:
     shape = (math.prod(slopes.shape), *_by_channel(x)[1:]) if x.rank else ()
     return binary(g, "Prelu", x, reshaped(g, slopes.value, shape))
 
 
-@rules.op(aten._prelu_kernel.default)
+@rules.op("_prelu_kernel")
 def prelu_kernel(g: Emitter, x: Operand, slopes: Operand) -> Value:
     return binary(g, "Prelu", x, slopes)
 
 
-@rules.op(aten._native_batch_norm_legit_no_training.default)
+@rules.op("_native_batch_norm_legit_no_training")
 def batch_norm(
     g: Emitter, x: Operand, weight: Any, bias: Any, mean: Any, var: Any, _: float, eps: float
 ) -> list[Value]:
@@ -182,11 +131,11 @@ def batch_norm(
     shift = -scale * mean.require_constant("mean")
     if bias is not None:
         shift = shift + bias.require_constant("bias")
-    product = binary(g, "Multiply", x, scale.view(_by_channel(x)))
-    return [binary(g, "Add", product, shift.view(_by_channel(x)))]
+    multiplied = binary(g, "Multiply", x, scale.view(_by_channel(x)))
+    return [binary(g, "Add", multiplied, shift.view(_by_channel(x)))]
 
 
-@rules.op(aten.batch_norm.default)
+@rules.op("batch_norm")
 def batch_norm_in_any_mode(
     g: Emitter, x: Operand, weight: Any, bias: Any, mean: Any, var: Any, training: bool, *rest: Any
 ) -> Value:
@@ -195,12 +144,12 @@ def batch_norm_in_any_mode(
     return batch_norm(g, x, weight, bias, mean, var, *rest[:2])[0]
 
 
-@rules.op(aten._to_copy.default)
+@rules.op("_to_copy")
 def to_copy(g: Emitter, x: Operand, *, dtype: Any) -> Value:
     value: Value = x.value
     if g.result.dtype == x.dtype:
         return value
-    # The rounding to fp16 is what the user asked for, or will undo.
+    # Floats are computed in fp32 here, so a cast to or from fp16 is a round trip through fp16.
     rounded = g.convert(value.buffer, torch.float16)
     is_half = torch.float16 in (x.dtype, dtype)
     return Value(g.convert(rounded, torch.float32), value.order) if is_half else value

@@ -21,12 +21,12 @@ def reshape(g: Emitter, x: Operand, *_: Any) -> Value:
     return reshaped(g, x.value, g.result.shape)
 
 
-@rules.op(aten.permute.default, aten.transpose.int, aten.t.default)
+@rules.op("permute transpose.int t")
 def permute(g: Emitter, x: Operand, *_: Any) -> Value:
     return x.value.permuted(permutation(g.node))
 
 
-@rules.op(aten.expand.default)
+@rules.op("expand")
 def expand(g: Emitter, x: Operand, _: Any, *, implicit: bool) -> Value:
     shape = (1,) * (g.result.rank - x.rank) + x.shape
     repeats = [
@@ -57,13 +57,13 @@ def _narrowed(g: Emitter, x: Value, dim: int, start: int, end: int, size: Any) -
     return Value(part, x.order)
 
 
-@rules.op(aten.slice.Tensor)
+@rules.op("slice.Tensor")
 def slice_(g: Emitter, x: Operand, dim: int, start: Any, end: Any) -> Value:
     start, end = 0 if start is None else int(start), _END if end is None else int(end)
     return _narrowed(g, x.value, dim, start, end, g.result.shape[dim])
 
 
-@rules.op(aten.select.int)
+@rules.op("select.int")
 def select(g: Emitter, x: Operand, dim: int, index: Any) -> Value:
     part = _narrowed(g, x.value, dim, int(index), int(index) + 1 or _END, 1)
     return reshaped(g, part, g.result.shape)
@@ -86,19 +86,19 @@ def _cat(g: Emitter, values: Sequence[Value], dim: int) -> Value:
     return Value(_joined(g, parts, order.index(dim % len(order))), order)
 
 
-@rules.op(aten.cat.default)
+@rules.op("cat")
 def cat(g: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
     return _cat(g, [x.value for x in tensors], dim)
 
 
-@rules.op(aten.stack.default)
+@rules.op("stack")
 def stack(g: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
     shape = list(g.result.shape)
     shape[dim] = 1
     return _cat(g, [reshaped(g, x.value, shape) for x in tensors], dim)
 
 
-@rules.op(aten.constant_pad_nd.default)
+@rules.op("constant_pad_nd", derived="pad")
 def constant_pad(g: Emitter, x: Operand, amounts: Any, fill: Any) -> Value:
     if any(amount < 0 for amount in amounts):
         raise Unsupported(f"the padding {amounts} is negative")
@@ -107,14 +107,5 @@ def constant_pad(g: Emitter, x: Operand, amounts: Any, fill: Any) -> Value:
     sides, order = pad_sides(amounts, x.rank), x.value.order
     before, after = ([sides[dim][end] for dim in order] for end in (0, 1))
     sizes, fill = [g.result.shape[dim] for dim in order], as_float32(fill or 0)
-    buffer = x.value.buffer
-    return Value(
-        g.emit("ConstantPad", sizes, before=before, after=after, scalar=fill, input=buffer), order
-    )
-
-
-@rules.op(aten.pad.default)
-def pad(g: Emitter, x: Operand, amounts: Any, mode: str, fill: Any) -> Value:
-    if mode != "constant":
-        raise Unsupported(f'the mode is "{mode}"; XNNPACK pads only with a constant')
-    return constant_pad(g, x, amounts, fill)
+    fields: Any = {"before": before, "after": after, "scalar": fill}
+    return Value(g.emit("ConstantPad", sizes, input=x.value.buffer, **fields), order)

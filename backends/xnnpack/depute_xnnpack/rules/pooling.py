@@ -10,11 +10,11 @@ from depute_xnnpack import schema
 from depute_xnnpack.emitter import Emitter
 from depute_xnnpack.layout import Value, as_images, from_images, image_sizes, result_shape
 from depute_xnnpack.rules.reduction import mean
-from depute_xnnpack.rules.table import aten, rules, window
+from depute_xnnpack.rules.table import rules, window
 
 
 def _pool(g: Emitter, kind: str, x: Operand) -> Value:
-    """XNNPACK leaves padding out of a window, so ceil_mode is just more of it at the end."""
+    """XNNPACK excludes padding from a window, so ceil_mode becomes extra padding at the end."""
     given = window_of(g.node).without("divisor_override")
     w, images = given.as_2d(), as_images(g, x.value, given.dims)
     if w.kernel == w.stride == (1, 1):
@@ -56,7 +56,7 @@ def adaptive_avg_pool(g: Emitter, x: Operand, sides: Sequence[Any]) -> Value:
     return mean(g, x, range(-len(sides), 0)) if set(sides) == {1} else _pool(g, "AvgPool", x)
 
 
-@rules.op(aten.upsample_bilinear2d.default)
+@rules.op("upsample_bilinear2d")
 def resize(g: Emitter, x: Operand, _: Any, align_corners: bool, *scales: Any) -> Value:
     sizes = image_sizes(g.result.shape, 2)
     height, width = int(sizes[1]), int(sizes[2])
@@ -69,6 +69,6 @@ def resize(g: Emitter, x: Operand, _: Any, align_corners: bool, *scales: Any) ->
     return from_images(g, resized)
 
 
-@rules.op(aten.upsample_bilinear2d.vec)
+@rules.op("upsample_bilinear2d.vec")
 def resize_by_list(g: Emitter, x: Operand, size: Any, align_corners: bool, scales: Any) -> Value:
     return resize(g, x, size, align_corners, *(scales or (None, None)))

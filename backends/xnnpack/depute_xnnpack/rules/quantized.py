@@ -1,18 +1,17 @@
-"""Quantized ops. Most are the float rule, which the emitter gives int8 buffers."""
+"""Quantized ops. Most reuse the float rule, which emits int8 nodes when its inputs are int8."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from depute.graph import RESHAPES, quantization_of
-from depute.partitioners import Operand
+from depute.partitioners import Invocation, Operand
 from depute.plugins import Unsupported
 from depute_xnnpack.emitter import UNCLAMPED, Buffer, Emitter, check_int8
 from depute_xnnpack.layout import Value, in_order, reshaped
 from depute_xnnpack.rules import convolution, elementwise, movement, pooling, reduction
-from depute_xnnpack.rules.table import aten, binary, fused_clamp, rules, unary
+from depute_xnnpack.rules.table import binary, fused_clamp, rules, unary
 from depute_xnnpack.rules.weights import filter_and_bias, for_float_result
 
 quantized = torch.ops.quantized_decomposed
@@ -39,7 +38,7 @@ def dequantize(g: Emitter, x: Operand, *_: Any, out_dtype: Any) -> Value:
     return unary(g, "Convert", x)
 
 
-@rules.quantized(aten.linear.default)
+@rules.quantized("linear")
 def linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | None) -> Value:
     if weight.rank != 2:
         raise Unsupported(f"its weight, {weight}, is not a matrix")
@@ -61,17 +60,17 @@ def linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | None) -> Val
         fields = for_float_result(g, x, weight, bias)
     sizes = (*rows.sizes[:-1], weight.shape[0])
 
-    def product(clamp: tuple[float, float]) -> Value:
+    def gemm(clamp: tuple[float, float]) -> Value:
         result = g.emit("FullyConnected", sizes, clamp=clamp, input=rows, **fields)
         return reshaped(g, Value(result, order), g.result.shape)
 
     if added:
-        return fused_clamp(g, functools.partial(binary, g, "Add", product(UNCLAMPED), added))
-    return fused_clamp(g, product)
+        return fused_clamp(g, functools.partial(binary, g, "Add", gemm(UNCLAMPED), added))
+    return fused_clamp(g, gemm)
 
 
 def _quantized_by_row(g: Emitter, x: Operand, rows: Buffer) -> Buffer:
-    """XNNPACK gives each row a range of its own, which is never coarser than the graph's."""
+    """XNNPACK chooses a scale for each row, which is at least as fine as the graph's choice."""
     q: Any = x.quantization
     if q.high - q.low not in (254, 255) or (q.block and q.block[-1] != x.shape[-1]):
         raise Unsupported("its input is not quantized to 8 bits in whole rows")
@@ -81,37 +80,30 @@ def _quantized_by_row(g: Emitter, x: Operand, rows: Buffer) -> Buffer:
 rules.quantized(*convolution.CONVOLUTIONS)(convolution.convolution)
 
 
-def _on_int8(rule: Callable[..., Value], *ops: Any, keeps: bool = False) -> None:
-    """`keeps` is for ops that cannot change the scale."""
-
-    @functools.wraps(rule)
-    def checked(g: Emitter, *args: Any, **kwargs: Any) -> Value:
-        result = check_int8(g.result.quantization)
-        for x in g.operands:
-            if not check_int8(x.quantization).same_steps(result) and keeps:
-                raise Unsupported("its input and its result have different scales")
-        value = rule(g, *args, **kwargs)
-        if not check_int8(value.buffer.quantization).same_steps(result):
-            raise Unsupported("it only changes the scale")
-        return _in_range(g, value)
-
-    rules.quantized(*ops)(checked)
+def _lower(g: Emitter, call: Invocation, keeps_scale: bool = False) -> Value:
+    """Run a float rule on int8 tensors. With `keeps_scale`, the op cannot requantize."""
+    result = check_int8(g.result.quantization)
+    for x in g.operands:
+        if not check_int8(x.quantization).same_steps(result) and keeps_scale:
+            raise Unsupported("its input and its result have different scales")
+    value = call.run()
+    if not check_int8(value.buffer.quantization).same_steps(result):
+        raise Unsupported("it only changes the scale")
+    return _in_range(g, value)
 
 
-_on_int8(elementwise.add, "add.Tensor")
-_on_int8(elementwise.sub, "sub.Tensor")
-_on_int8(elementwise.mul, "mul.Tensor")
-_on_int8(elementwise.plain_unary, "sigmoid tanh hardswish")
-_on_int8(reduction.mean, "mean.dim")
-_on_int8(pooling.adaptive_avg_pool, "adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d")
-_on_int8(elementwise.relu, "relu", keeps=True)
-_on_int8(elementwise.relu6, "relu6", keeps=True)
-_on_int8(elementwise.clamp, "hardtanh clamp", keeps=True)
-_on_int8(pooling.max_pool, "max_pool1d max_pool2d", keeps=True)
-_on_int8(movement.reshape, *RESHAPES, keeps=True)
-_on_int8(movement.permute, "permute transpose.int t", keeps=True)
-_on_int8(movement.slice_, "slice.Tensor", keeps=True)
-_on_int8(movement.select, "select.int", keeps=True)
-_on_int8(movement.cat, "cat", keeps=True)
-_on_int8(movement.pad, "pad", keeps=True)
-_on_int8(movement.constant_pad, "constant_pad_nd", keeps=True)
+_computes = rules.decorator(_lower, plain=False, quantized=True)
+_computes("add.Tensor sub.Tensor")(elementwise.add_or_sub)
+_computes("mul.Tensor")(elementwise.mul)
+_computes("sigmoid tanh hardswish")(elementwise.plain_unary)
+_computes("mean.dim")(reduction.mean)
+_computes("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d")(pooling.adaptive_avg_pool)
+_keeps = rules.decorator(_lower, plain=False, quantized=True, keeps_scale=True)
+_keeps("hardtanh clamp", derived="relu relu6")(elementwise.clamp)
+_keeps("max_pool1d max_pool2d")(pooling.max_pool)
+_keeps(*RESHAPES)(movement.reshape)
+_keeps("permute transpose.int t")(movement.permute)
+_keeps("slice.Tensor")(movement.slice_)
+_keeps("select.int")(movement.select)
+_keeps("cat")(movement.cat)
+_keeps("constant_pad_nd", derived="pad")(movement.constant_pad)

@@ -12,7 +12,7 @@ from depute.plugins import Unsupported
 from depute_xnnpack import schema
 from depute_xnnpack.emitter import Emitter
 from depute_xnnpack.layout import Value, as_images, from_images, in_order, reshaped, resized
-from depute_xnnpack.rules.table import aten, rules, unary, window
+from depute_xnnpack.rules.table import rules, unary, window
 
 # XNNPACK adds in sequence, so rounding errors grow with the count.
 _LONGEST_SUM = 1 << 18
@@ -35,7 +35,7 @@ def _add_up(g: Emitter, kind: str, x: Operand, dims: Any, dtype: torch.dtype | N
     value, dims = x.value, _dims(x, dims)
     if (length := math.prod(x.max_shape[dim] for dim in dims)) > _LONGEST_SUM:
         raise Unsupported(f"XNNPACK loses accuracy over {length} terms; the most is {_LONGEST_SUM}")
-    # This is the only reduction in ExecuTorch's blobs.
+    # A global average pool is the only reduction that ExecuTorch's blob format has.
     is_spatial = x.rank in (3, 4) and dims == list(range(2, x.rank))
     if kind == "Mean" and is_spatial and (g.for_executorch or value.axis(1) == x.rank - 1):
         images = as_images(g, value, len(dims))
@@ -47,18 +47,18 @@ def _add_up(g: Emitter, kind: str, x: Operand, dims: Any, dtype: torch.dtype | N
     return reshaped(g, Value(kept, value.order), g.result.shape)
 
 
-@rules.op(aten.mean.dim, aten.mean.default)
+@rules.op("mean.dim mean")
 def mean(g: Emitter, x: Operand, dims: Any = None, _: bool = False, *, dtype: Any = None) -> Value:
     return _add_up(g, "Mean", x, dims, dtype)
 
 
-@rules.op(aten.sum.dim_IntList, aten.sum.default)
+@rules.op("sum.dim_IntList sum")
 def total(g: Emitter, x: Operand, dims: Any = None, _: bool = False, *, dtype: Any) -> Value:
     return _add_up(g, "Sum", x, dims, dtype)
 
 
 def _largest(g: Emitter, x: Value, dims: Sequence[int]) -> Value:
-    """A max pool down a column of pixels, whose channels are all that is kept."""
+    """Reduce with a max pool over one column of pixels, with the kept dims as channels."""
     kept = [dim for dim in x.order if dim not in dims]
     height = int(math.prod(x.shape[dim] for dim in dims))
     if height == 1:
@@ -74,17 +74,17 @@ def _largest(g: Emitter, x: Value, dims: Sequence[int]) -> Value:
     return reshaped(g, Value(resized(g, pooled, sizes), order), g.result.shape)
 
 
-@rules.op(aten.amax.default, aten.max.default)
+@rules.op("amax max")
 def amax(g: Emitter, x: Operand, dims: Any = None, _: bool = False) -> Value:
     return _largest(g, x.value, _dims(x, dims))
 
 
-@rules.op(aten.amin.default, aten.min.default)
+@rules.op("amin min")
 def amin(g: Emitter, x: Operand, dims: Any = None, _: bool = False) -> Value:
     return unary(g, "Negate", _largest(g, unary(g, "Negate", x), _dims(x, dims)))
 
 
-@rules.op(aten.softmax.int)
+@rules.op("softmax.int")
 def softmax(g: Emitter, x: Operand, dim: int, dtype: Any = None) -> Value:
     _check_dtype(x, dtype)
     (dim,) = _dims(x, [dim])
@@ -92,6 +92,6 @@ def softmax(g: Emitter, x: Operand, dim: int, dtype: Any = None) -> Value:
     return unary(g, "Softmax", Value(in_order(g, x.value, order), order))
 
 
-@rules.op(aten._softmax.default)
+@rules.op("_softmax")
 def softmax_kernel(g: Emitter, x: Operand, dim: int, _: bool) -> Value:
     return softmax(g, x, dim)

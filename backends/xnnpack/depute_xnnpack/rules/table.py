@@ -1,4 +1,4 @@
-"""The rule table, and the small steps that rules are made of."""
+"""The rule table, and the helpers for elementwise nodes and clamps that many rules use."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from depute.graph import broadcast_shape
 from depute.partitioners import Operand, RuleTable
 from depute.plugins import Unsupported
 from depute_xnnpack.builder import XnnpackBuilder
@@ -32,7 +33,7 @@ def as_float32(number: Any) -> float:
 
 
 def value_of(g: Emitter, x: Any) -> Value:
-    """The Value of an Operand, a Value, a torch tensor or a number."""
+    """Convert an Operand, a Value, a torch tensor or a number to a Value."""
     if isinstance(x, Operand):
         x = x.value
     if isinstance(x, Value):
@@ -45,14 +46,9 @@ def unary(g: Emitter, kind: str, x: Any, **fields: Any) -> Value:
     return Value(g.emit(kind, x.buffer.sizes, input=x.buffer, **fields), x.order)
 
 
-def broadcast(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
-    """Of two shapes with one rank. A size that varies is equal to any other that is not 1."""
-    return [b if a == 1 else a for a, b in zip(first, second, strict=True)]
-
-
 def binary(g: Emitter, kind: str, x: Any, y: Any, **fields: Any) -> Value:
     (a, b), order = aligned(g, [value_of(g, x), value_of(g, y)])
-    return Value(g.emit(kind, broadcast(a.sizes, b.sizes), input=a, other=b, **fields), order)
+    return Value(g.emit(kind, broadcast_shape(a.sizes, b.sizes), input=a, other=b, **fields), order)
 
 
 def scaled(g: Emitter, x: Any, factor: Any) -> Value:
@@ -60,7 +56,7 @@ def scaled(g: Emitter, x: Any, factor: Any) -> Value:
 
 
 def clamped(g: Emitter, make: Callable[..., Value], low: Any, high: Any) -> Value:
-    """Clamp what `make` gives, by passing it `clamp=` if XNNPACK takes these bounds."""
+    """Call `make(clamp=bounds)`, or clamp separately if XNNPACK would refuse the bounds."""
     low = -math.inf if low is None else as_float32(low)
     high = math.inf if high is None else as_float32(high)
     if low < high:
@@ -69,12 +65,12 @@ def clamped(g: Emitter, make: Callable[..., Value], low: Any, high: Any) -> Valu
 
 
 def fused_clamp(g: Emitter, make: Callable[..., Value]) -> Value:
-    """Apply the activation that was fused into the running rule's node, if any."""
+    """Call `make` with the bounds of the activation fused into the current node, if any."""
     return clamped(g, make, *g.node.meta.get("clamp", UNCLAMPED))
 
 
 def window(*pairs: Sequence[int]) -> dict[str, int]:
-    """The fields of a node, from the padding before and after, kernel, stride and dilation."""
+    """Return a node's window fields, given padding before and after, kernel, stride, dilation."""
     before, after, *others = pairs
     fields = {"top": before[0], "left": before[1], "bottom": after[0], "right": after[1]}
     for name, (height, width) in zip(("kernel", "stride", "dilation"), others, strict=True):

@@ -31,34 +31,34 @@ def _float_bias(g: Emitter, bias: Operand | None) -> Any:
 def filter_and_bias(
     g: Emitter, x: Operand, weight: Operand, data: torch.Tensor, bias: Operand | None, axis: int = 0
 ) -> dict[str, Any]:
-    """`data` is the weight as XNNPACK lays it out. In PyTorch's, output channels are on `axis`."""
+    """`data` is the weight in XNNPACK's layout. In PyTorch's, output channels are on `axis`."""
     if not (x.quantization or weight.quantization or g.result.quantization):
         return {"filter": g.weights(data), "bias": _float_bias(g, bias)}
     q = _quantization(weight)
     if not (x.quantization and x.quantization.is_per_tensor and g.result.quantization):
         raise Unsupported("its weight is quantized, but not statically its input and its result")
-    # A transposed convolution's groups have the same scales.
+    # In a transposed convolution, every group repeats the same scales.
     scales = q.channel_scales(axis, weight.shape[axis]).repeat(len(data) // weight.shape[axis])
-    products = scales * x.quantization.scale
-    for product in (products.min(), products.max()):
-        check_ratio(float(product) / g.result.quantization.scale, -32)
+    bias_scales = scales * x.quantization.scale
+    for extreme in (bias_scales.min(), bias_scales.max()):
+        check_ratio(float(extreme) / g.result.quantization.scale, -32)
 
     def buffer(values: torch.Tensor, scale: torch.Tensor) -> Buffer:
-        own = float(scale[0]) if q.is_per_tensor else scale
-        stored = dataclasses.replace(q, dtype=values.dtype, scale=own, zero_point=0)
+        kept = float(scale[0]) if q.is_per_tensor else scale
+        stored = dataclasses.replace(q, dtype=values.dtype, scale=kept, zero_point=0)
         return Buffer(tuple(values.shape), values.dtype, values, stored)
 
     if bias is not None and bias.shape != (len(data),):
         raise Unsupported(f"its bias, {bias}, is not one number for each channel")
-    steps = None if bias is None else quantize_bias(bias.reals("bias"), products)
+    integers = None if bias is None else quantize_bias(bias.reals("bias"), bias_scales)
     return {
         "filter": buffer(data, scales),
-        "bias": schema.NONE if steps is None else buffer(steps, products),
+        "bias": schema.NONE if integers is None else buffer(integers, bias_scales),
     }
 
 
 def for_float_result(g: Emitter, x: Operand, weight: Operand, bias: Any) -> dict[str, Any]:
-    """Of a linear whose input is in floating point, or is quantized as it runs."""
+    """Return the filter and bias of a linear whose input is float or dynamically quantized."""
     q, data = _quantization(weight), weight.require_constant("weight")
     rows, columns = data.shape
     four_bit = q.low >= -8 and q.high <= 7 and columns % 2 == 0

@@ -1,4 +1,4 @@
-"""A partition as a list of kernel calls on int8 buffers."""
+"""A partition as a list of instructions, each a kernel call on int8 buffers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ class Buffer:
     size: int
     # The bytes of a constant.
     data: np.ndarray | None = None
-    # Its place among the call's inputs and then outputs, if it is one.
+    # For an input or an output of the call, its index, with the inputs counted first.
     port: int | None = None
 
     @property
@@ -28,14 +28,14 @@ class Value:
     """A strided view of a buffer: a transpose or a slice is free until a kernel needs a copy."""
 
     buffer: Buffer
-    # A tensor with no data, for its sizes, strides and offset.
+    # A meta tensor, which holds the view's sizes, strides and offset.
     view: torch.Tensor
-    # If this is another value padded with zeros: that one, and the padding before each dim.
+    # If this value is a zero-padded copy: the original, and the padding before each dim.
     unpadded: "tuple[Value, Sequence[int]] | None" = None
 
     @classmethod
     def of(cls, buffer: Buffer, shape: Sequence[int], order: Sequence[int] = ()) -> "Value":
-        """All of a buffer, with its dims stored in `order`, outermost first."""
+        """View a whole buffer, with its dims stored in `order`, outermost first."""
         order = order or range(len(shape))
         return cls(buffer, torch.empty_permuted(shape, tuple(order), device="meta"))
 
@@ -77,28 +77,28 @@ class Window(NamedTuple):
 class Matrix(NamedTuple):
     batch: int
     rows: int
-    depth: int
+    k: int
     columns: int = 1
 
 
 @dataclass(eq=False)
-class Step:
-    """runtime/blob.h says what each kind of step reads."""
+class Instruction:
+    """One kernel call. `table` holds its constants, and `scratch` its scratch memory."""
 
     kind: str
     out: Value
     x: Value
     y: Value | None = None
     table: np.ndarray | None = None
-    work: Value | None = None
-    # None for a step that follows its operands' strides. The others need them dense.
+    scratch: Value | None = None
+    # None for an elementwise instruction, which takes any strides. The others need dense operands.
     shape: Window | Matrix | None = None
     x_zero: int = 0
     y_zero: int = 0
     out_zero: int = 0
     low: int = -128
     high: int = 127
-    # Of the graph's nodes that it stands for.
+    # The debug handles of the graph nodes that the instruction implements.
     handles: list[int] = field(default_factory=list)
 
     @property

@@ -1,4 +1,4 @@
-"""Linear layers, convolutions and matrix products."""
+"""Linear layers, convolutions and matmuls."""
 
 import dataclasses
 import math
@@ -11,17 +11,17 @@ from depute.graph import quantize_bias, window_of
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_cadence.emitter import Emitter
-from depute_cadence.fixed_point import factors, int8_steps
-from depute_cadence.rules.table import aten, channels_last, floats_of, rules, window
-from depute_cadence.steps import Matrix, Value
+from depute_cadence.fixed_point import factors, int8_quantization
+from depute_cadence.instructions import Matrix, Value
+from depute_cadence.rules.table import channels_last, floats_of, rules, window
 
-# With more, a sum could overflow 32 bits.
-_MOST_TERMS = 2**15
+# A longer dot product could overflow its int32 accumulator.
+_MAX_K = 2**15
 
 
-def _check_terms(count: int) -> None:
-    if count > _MOST_TERMS:
-        raise Unsupported(f"it sums {count} products; 32 bits hold {_MOST_TERMS}")
+def _check_k(count: int) -> None:
+    if count > _MAX_K:
+        raise Unsupported(f"its dot products have {count} terms; an int32 sum holds {_MAX_K}")
 
 
 def _channel_table(
@@ -30,24 +30,24 @@ def _channel_table(
     q, channels = weight.quantization, weight.shape[0]
     if weight.constant is None or q is None or weight.dtype != torch.int8 or not q.is_symmetric:
         raise Unsupported(f"its weight, {weight}, is not a constant in symmetric int8")
-    _check_terms(math.prod(weight.shape[1:]))
-    scales = q.channel_scales(0, channels).double() * int8_steps(x).scale
+    _check_k(math.prod(weight.shape[1:]))
+    scales = q.channel_scales(0, channels).double() * int8_quantization(x).scale
     reals = floats_of(bias, "bias", 0, channels)
     if len(reals) != channels:
         raise Unsupported(f"its bias, {bias}, does not have one item for each channel")
     offsets = quantize_bias(reals, scales).long()
     if folds_zero and not g.trial:
-        offsets -= int8_steps(x).zero_point * weight.constant.flatten(1).sum(1)
-    by_channel = factors(scales / int8_steps(g.result).scale)
+        offsets -= int8_quantization(x).zero_point * weight.constant.flatten(1).sum(1)
+    by_channel = factors(scales / int8_quantization(g.result).scale)
     return np.concatenate([offsets.numpy(), *by_channel.T]).astype("<i4")
 
 
-@rules.quantized(aten.linear.default)
+@rules.quantized("linear")
 def linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | None) -> Value:
     if weight.rank != 2:
         raise Unsupported(f"its weight, {weight}, is not a matrix")
     table = _channel_table(g, x, weight, bias)
-    # The rows may come in any order.
+    # The order of the rows does not matter, so only the last dim must be innermost.
     order = [*(dim for dim in x.value.order if dim != x.rank - 1), x.rank - 1]
     shape = Matrix(1, math.prod(x.shape[:-1]), x.shape[-1], weight.shape[0])
     rows = g.dense(x.value, order)
@@ -73,22 +73,22 @@ def conv(g: Emitter, x: Operand, weight: Operand, bias: Operand | None, *_: Any)
         g.dense(source, order),
         g.dense(weight.value, [1, *taps, 0] if is_depthwise else [0, *taps, 1]),
         table=table,
-        work=None if is_depthwise else g.new(shape=[math.prod(weight.shape[1:])]),
+        scratch=None if is_depthwise else g.new(shape=[math.prod(weight.shape[1:])]),
         shape=w,
-        x_zero=int8_steps(x).zero_point,
+        x_zero=int8_quantization(x).zero_point,
     )
 
 
-@rules.quantized(aten.matmul.default, aten.mm.default, aten.bmm.default)
+@rules.quantized("matmul mm bmm")
 def matmul(g: Emitter, x: Operand, y: Operand) -> Value:
-    qx, qy = int8_steps(x), int8_steps(y)
-    _check_terms(x.shape[-1])
+    qx, qy = int8_quantization(x), int8_quantization(y)
+    _check_k(x.shape[-1])
     left = x.value.view if x.rank > 1 else x.value.view[None]
     right = y.value.view.mT if y.rank > 1 else y.value.view[None]
     batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     shape = Matrix(math.prod(batch), left.shape[-2], x.shape[-1], right.shape[-2])
     if right.dim() == 2:
-        shape = Matrix(1, shape.batch * shape.rows, shape.depth, shape.columns)
+        shape = Matrix(1, shape.batch * shape.rows, shape.k, shape.columns)
     else:
         left, right = left.expand(*batch, -1, -1), right.expand(*batch, -1, -1)
     return g.emit(
@@ -96,7 +96,7 @@ def matmul(g: Emitter, x: Operand, y: Operand) -> Value:
         g.new(),
         g.dense(x.value.seen_as(left)),
         g.dense(y.value.seen_as(right)),
-        table=factors(qx.scale * qy.scale / int8_steps(g.result).scale),
+        table=factors(qx.scale * qy.scale / int8_quantization(g.result).scale),
         shape=shape,
         x_zero=qx.zero_point,
         y_zero=qy.zero_point,

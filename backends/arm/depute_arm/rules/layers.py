@@ -1,4 +1,4 @@
-"""Convolutions, matrix products and attention."""
+"""Convolutions, linear layers, matmuls and attention."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from depute.graph import Window, window_of
+from depute.partitioners import Attention
 from depute.plugins import Unsupported
 from depute_arm import fixed, maths
 from depute_arm.builder import TosaBuilder
@@ -24,7 +25,7 @@ def channels_last(rank: int) -> list[int]:
 
 
 def fit_windows(x: Value, w: Window) -> tuple[Value, list[int]]:
-    """TOSA wants the last window to end with the padding. Returns x, cropped, and that padding."""
+    """Return x cropped, and its padding. TOSA needs the last window to end at the edge."""
     if max(*w.spans, *w.stride, *w.before) > MAX_KERNEL:
         raise Unsupported(f"its kernel, stride or padding is over TOSA's limit of {MAX_KERNEL}")
     pads = []
@@ -40,7 +41,7 @@ def fit_windows(x: Value, w: Window) -> tuple[Value, list[int]]:
 def convolve(
     op: str, x: Value, weight: Tensor, bias: Any, shape: Sizes, **attributes: Any
 ) -> Value:
-    """The sums, with no scale yet. `weight` is in TOSA's order, and `shape` in PyTorch's."""
+    """Return the unscaled accumulators. `weight` is in TOSA's order, and `shape` in PyTorch's."""
     order, sums = channels_last(x.rank), maths.sum_dtype(x)
     bias = bias if isinstance(bias, Tensor) else constant(bias, sums)
     inputs = [x.stored(order), weight, bias, constant(x.zero, x.dtype), constant(0, weight.dtype)]
@@ -49,7 +50,7 @@ def convolve(
 
 
 def _layer(g: TosaBuilder, x: Value, weight: Value, bias: Any, op: str, **settings: Any) -> Value:
-    """One group, rounded at once so that Vela can fuse that. `weight` has its outputs first."""
+    """Convolve one group and requantize at once, so that Vela can fuse the two operators."""
     channels = weight.shape[0]
     if op == "DEPTHWISE_CONV2D":
         kernel = weight.reshape(x.shape[1], -1, *weight.shape[2:]).stored([2, 3, 0, 1])
@@ -67,20 +68,20 @@ def _layer(g: TosaBuilder, x: Value, weight: Value, bias: Any, op: str, **settin
         raise Unsupported("it needs a quantized input, and constant symmetric weights of 8 bits")
     if bias and bias.data is None:
         raise Unsupported("its bias is not a constant")
-    if x.dtype == "int8" and "int4" in g.target.features and weight.reach <= 7:
+    if x.dtype == "int8" and "int4" in g.target.features and weight.absmax <= 7:
         kernel = constant(kernel.data, "int4")
     scale = x.scale * np.broadcast_to(weight.scale, channels)
-    step = 1.0 if not bias or bias.scale is None else bias.scale
-    reals = (bias.data.astype(float) - bias.zero) * step if bias else 0
-    steps = np.rint(reals / scale)
-    if not (largest := np.abs(steps).max()) < (2**30 if x.dtype == "int8" else 2**39):
-        raise Unsupported(f"its bias is {largest:.3g} steps, too many for its sums")
-    reach = x.reach * weight.reach * math.prod(weight.shape[1:]) + largest
-    return g.store(maths.summed(convolve(op, x, kernel, steps, **settings), scale, reach))
+    bias_scale = 1.0 if not bias or bias.scale is None else bias.scale
+    reals = (bias.data.astype(float) - bias.zero) * bias_scale if bias else 0
+    integers = np.rint(reals / scale)
+    if not (largest := np.abs(integers).max()) < (2**30 if x.dtype == "int8" else 2**39):
+        raise Unsupported(f"its quantized bias, {largest:.3g}, is too large for its accumulator")
+    absmax = x.absmax * weight.absmax * math.prod(weight.shape[1:]) + largest
+    return g.store(maths.summed(convolve(op, x, kernel, integers, **settings), scale, absmax))
 
 
 def _channels(x: Value, start: int, count: int) -> Value:
-    """Some of a weight's or a bias's output channels, with their scales in a row."""
+    """Slice the output channels of a weight or a bias, with their scales as a vector."""
     scale = x.scale
     if isinstance(scale, np.ndarray):
         if not scale.size == len(scale) == x.shape[0]:
@@ -126,7 +127,7 @@ def convolution(g: TosaBuilder, x: Value, weight: Value, bias: Value | None, *_:
 
 
 def _transposed_weight(weight: Value, groups: int, dilation: Sizes, spans: Sizes) -> Value:
-    """With its outputs first, and zeros in place of a dilation."""
+    """Move the output channels first, and expand any dilation into zeros."""
     if weight.rank != 4 or weight.data is None:
         raise Unsupported("a transposed convolution needs constant weights, and 1 or 2 dims")
     inputs, outputs, *_ = weight.shape
@@ -154,7 +155,7 @@ def linear(g: TosaBuilder, x: Value, weight: Value, bias: Value | None) -> Value
 
 
 @rule("matmul mm bmm mv dot")
-def product(g: TosaBuilder, x: Value, y: Value) -> Value:
+def matmul_rule(g: TosaBuilder, x: Value, y: Value) -> Value:
     return matmul(x.with_rank(max(x.rank, 2)), y if y.rank > 1 else y.reshape(-1, 1))
 
 
@@ -164,28 +165,12 @@ def addmm(g: TosaBuilder, z: Value, x: Value, y: Value, *, beta: Any, alpha: Any
 
 
 @rule("scaled_dot_product_attention")
-def attention(
-    g: TosaBuilder,
-    q: Value,
-    k: Value,
-    v: Value,
-    mask: Value | None,
-    dropout_p: float,
-    is_causal: bool,
-    *,
-    scale: float | None,
-    enable_gqa: bool,
-) -> Value:
-    if dropout_p:
-        raise Unsupported("it has dropout")
-    if mask and is_causal:
-        raise Unsupported("it is both masked and causal")
-    if enable_gqa:
+def attention(g: TosaBuilder, q: Value, k: Value, v: Value, *args: Any, **kwargs: Any) -> Value:
+    a = Attention.of(args, kwargs)
+    if a.enable_gqa:
         k, v = (_for_each_head(x, q.shape[-3]) for x in (k, v))
-    scores = matmul(q, k.permuted([*range(k.rank - 2), -1, -2]))
-    scores = mul(scores, q.shape[-1] ** -0.5 if scale is None else scale)
-    if is_causal:
-        mask = literal(np.tri(*scores.shape[-2:]), "bool")
+    scores = mul(matmul(q, k.permuted([*range(k.rank - 2), -1, -2])), a.factor(q.shape[-1]))
+    mask = literal(np.tri(*scores.shape[-2:]), "bool") if a.is_causal else a.mask
     if mask and mask.dtype != "bool":
         scores = add(scores, mask)
     hides = mask if mask and mask.dtype == "bool" else None
@@ -193,15 +178,15 @@ def attention(
         return _weighted_sum(_integer_weights(scores, hides, g.bits), v)
     scores = select(hides, scores, -math.inf) if hides else scores
     weights = maths.softmax(scores, -1, g.bits)
-    if mask and not is_causal:
-        # PyTorch gives zeros where a row is wholly hidden.
+    if a.mask:
+        # PyTorch gives zeros for a row that is fully masked.
         weights = select(apply("EQUAL", scores.reduce("MAX", [-1]), -math.inf), 0, weights)
     return matmul(weights, wide(v))
 
 
 def _for_each_head(x: Value, heads: int) -> Value:
-    *batch, own, length, width = x.shape
-    rows = x.reshape(-1, 1, length, width).tile([1, heads // own, 1, 1])
+    *batch, kv_heads, length, width = x.shape
+    rows = x.reshape(-1, 1, length, width).tile([1, heads // kv_heads, 1, 1])
     return rows.reshape(*batch, heads, length, width)
 
 
@@ -209,18 +194,18 @@ def _integer_weights(scores: Value, mask: Value | None, bits: int) -> Value:
     if mask is None:
         return maths.softmax(scores, -1, bits)
     keep = fixed.scaled(mask.cast("int32"), 1.0, 1)
-    hidden = fixed.scaled(apply("SUB", 1, keep), 2 * scores.reach * scores.scale + 30, 1)
+    hidden = fixed.scaled(apply("SUB", 1, keep), 2 * scores.absmax * scores.scale + 30, 1)
     return mul(maths.softmax(sub(scores, hidden), -1, bits), keep)
 
 
 def _weighted_sum(weights: Value, v: Value) -> Value:
-    """MATMUL wants the weights as narrow as v, so they go in as two digits."""
+    """MATMUL needs both inputs in v's dtype, so split the weights into coarse and fine parts."""
     digit = np.iinfo(v.dtype).max
     coarse = fixed.rescale(weights, 1 / digit, v.dtype)
     fine = fixed.rescale(sub(weights, coarse), 0.5 / digit**2, v.dtype)
     first = matmul(coarse, v)
-    # Weights add up to 1, and rounding at most doubles one.
+    # Tighten the bound: the weights sum to 1, and rounding at most doubles each weight.
     first = fixed.scaled(
-        first, first.scale, min(2.1 * v.reach * v.scale / first.scale, first.reach)
+        first, first.scale, min(2.1 * v.absmax * v.scale / first.scale, first.absmax)
     )
     return add(first, matmul(fine, v))

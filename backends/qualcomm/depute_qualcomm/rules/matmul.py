@@ -1,0 +1,92 @@
+"""Linear layers, matmuls and attention for the HTP, Qualcomm's NPU."""
+
+import math
+from typing import Any
+
+import torch
+
+from depute.partitioners import Attention, Operand
+from depute.plugins import Unsupported
+from depute_qualcomm.builder import FP16, FP16_MAX, OnnxBuilder, Value
+from depute_qualcomm.rules.elementwise import compare, exp, where
+from depute_qualcomm.rules.quantized import weight_and_bias
+from depute_qualcomm.rules.table import rule
+
+
+@rule("linear", quantized=True, weighted=True)
+def linear(g: OnnxBuilder, x: Operand, weight: Operand, bias: Operand | None) -> Value:
+    if weight.rank != 2 or (bias and bias.shape != weight.shape[:1]):
+        raise Unsupported(f"its weight, {weight}, is no matrix, or its bias no vector")
+    rows = g.reshape(x, [math.prod(x.shape[:-1]), x.shape[-1]])
+    result = g.op("Gemm", rows, *weight_and_bias(g, x, weight, bias, weight.shape), transB=1)
+    return result if x.rank == 2 else g.reshape(result, g.result.shape)
+
+
+@rule("matmul mm bmm", quantized=True)
+@rule("mv dot")
+def matmul(g: OnnxBuilder, x: Operand, y: Operand) -> Value:
+    if g.result.rank > 4:
+        raise Unsupported(f"{g.result} has rank 5, past the HTP's limit of 4 for a matmul")
+    if x.quantization and x.dtype.itemsize == 2:
+        raise Unsupported("ONNX Runtime would round its second input to 8 bits")
+    left = (1, *x.shape) if x.rank == 1 else x.shape
+    right = (*y.shape, 1) if y.rank == 1 else y.shape
+    result = g.op("MatMul", g.reshape(x, left), g.reshape(y, right))
+    return result if min(x.rank, y.rank) > 1 else g.reshape(result, g.result.shape)
+
+
+@rule("addmm baddbmm")
+def addmm(g: OnnxBuilder, z: Operand, x: Operand, y: Operand) -> Value:
+    return g.op("Add", matmul(g, x, y), z)
+
+
+@rule("scaled_dot_product_attention", booleans=True)
+def attention(g: OnnxBuilder, q: Any, k: Any, v: Any, *args: Any, **kwargs: Any) -> Value:
+    a = Attention.of(args, kwargs, both_masks=True)
+    if not 3 <= q.rank == k.rank == v.rank <= 4 or k.shape[:-1] != v.shape[:-1]:
+        raise Unsupported("its inputs are not alike and of rank 3 or 4")
+    if q.shape[:-3] != k.shape[:-3] or q.shape[-3] % k.shape[-3]:
+        raise Unsupported(f"it broadcasts {q} with {k}")
+    # Stack the query heads that share keys, as more rows of one matmul.
+    rows, shape = [*k.shape[:-2], -1], [*q.shape[:-1], k.shape[-2]]
+    queries = g.reshape(g.op("Mul", q, a.factor(q.shape[-1])), [*rows, q.shape[-1]])
+    keys = g.move("Transpose", k, perm=[*range(k.rank - 2), k.rank - 1, k.rank - 2])
+    scores = g.reshape(g.op("MatMul", queries, keys), shape)
+    bias = _additive(g, a.mask) if a.mask else None
+    if a.is_causal:
+        future = g.floats(torch.full(shape[-2:], -math.inf).triu(1))
+        bias = g.op("Add", bias, future) if bias else future
+    if bias:
+        scores = g.op("Add", scores, bias)
+    weights = g.reshape(_softmax(g, scores, k.shape[-2]), [*rows, k.shape[-2]])
+    result = g.reshape(g.op("MatMul", weights, v), g.result.shape)
+    if not a.mask or (_sees_a_key(a.mask) and not a.is_causal):
+        return result
+    # PyTorch gives zeros for a row that is fully masked.
+    seen = g.cast(compare(g, "GreaterOrEqual", bias, -FP16_MAX), FP16)
+    return g.op("Mul", result, g.op("ReduceMax", seen, g.ints([-1])))
+
+
+def _softmax(g: OnnxBuilder, scores: Value, keys: int) -> Value:
+    """Avoids the HTP's Softmax, which has 6 to 10 dB less SNR and sums to less than 1."""
+    # With more keys, the reciprocal of the sum could be subnormal in fp16.
+    if keys > 2**13:
+        return g.op("Softmax", scores, axis=-1)
+    last = g.ints([-1])
+    weights = exp(g, g.op("Sub", scores, g.op("ReduceMax", scores, last)))
+    return g.op("Mul", weights, g.op("Pow", g.op("ReduceSum", weights, last), -1))
+
+
+def _additive(g: OnnxBuilder, mask: Operand) -> Value:
+    if mask.dtype != torch.bool:
+        return g.read(mask)
+    if mask.constant is not None:
+        return g.floats(torch.where(mask.constant, 0, -math.inf))
+    return where(g, mask, 0, -math.inf)
+
+
+def _sees_a_key(mask: Operand) -> bool:
+    if mask.constant is None:
+        return False
+    seen = mask.constant if mask.dtype == torch.bool else mask.constant >= -FP16_MAX
+    return bool(seen.any(-1).all())

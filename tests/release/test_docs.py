@@ -79,6 +79,13 @@ def test_the_reference_shows_docstrings_and_the_comments_on_attributes(reference
     assert words(depute.export.__doc__.splitlines()[0]) in words(reference)
 
 
+def test_the_reference_links_every_public_header(reference):
+    headers = [*ROOT.glob("core/include/depute/*.h"), *ROOT.glob("core/include/depute/*.hpp")]
+    assert headers
+    for header in headers:
+        assert f'href="source/{header.relative_to(ROOT)}.html"' in reference
+
+
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("backends/*")))
 def test_the_table_of_backends(name):
     (row,) = re.findall(rf"^\| \[`{name}`.*", (ROOT / "docs/backends.md").read_text(), re.M)

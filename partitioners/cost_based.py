@@ -45,9 +45,8 @@ def _native_backends() -> list[str]:
         if plugins.target_runtime() == "executorch" and not info.executorch_ids:
             return False
         try:
-            return (
-                info.level == "native" and not why_not_runnable(info) and info.load("partitioner")
-            )
+            is_native = info.level == "native" and not why_not_runnable(info)
+            return is_native and info.load("partitioner")
         except BackendError:
             return False
 
@@ -101,9 +100,8 @@ class _ByCost(Wrapper):
 def _shown(work: float, transfers: float) -> str:
     if not math.isfinite(work):
         return "fails"
-    return f"{1e3 * (work + transfers):.3g} ms" + f" ({1e3 * transfers:.2g} crossing)" * bool(
-        transfers
-    )
+    total = f"{1e3 * (work + transfers):.3g} ms"
+    return f"{total} ({1e3 * transfers:.2g} crossing)" if transfers else total
 
 
 def _estimate(

@@ -131,31 +131,22 @@ class RuleTable:
         as `quantized` does. The decorated function stays unwrapped, so other rules can call it.
         """
 
-        def decorate(
-            *ops: Any,
-            derived: str = "",
-            plain: bool = True,
-            quantized: bool = False,
-            **options: Any,
-        ) -> Callable[[Rule], Rule]:
-            def wrapped(rule: Callable[..., Any], is_quantized: bool) -> Callable[..., Any]:
-                def lower(builder: Builder, *args: Any, **kwargs: Any) -> Any:
-                    invocation = Invocation(rule, builder, args, kwargs, is_quantized)
-                    return wrapper(builder, invocation, **options)
-
-                return functools.wraps(rule)(lower)
+        def decorate(*ops: Any, derived: str = "", **given: Any) -> Callable[[Rule], Rule]:
+            options = defaults | given
+            plain, quantized = options.pop("plain", True), options.pop("quantized", False)
+            around = functools.partial(wrapper, **options)
 
             def register(rule: Rule) -> Rule:
                 for op, function in _rules_by_op(rule, ops, derived):
                     if plain:
-                        self.op(op)(wrapped(function, False))
+                        self.op(op)(_wrapped(function, around, is_quantized=False))
                     if quantized:
-                        self.quantized(op)(wrapped(function, True))
+                        self.quantized(op)(_wrapped(function, around, is_quantized=True))
                 return rule
 
             return register
 
-        return functools.partial(decorate, **defaults)
+        return decorate
 
     def _register(self, table: Any, ops: Sequence[Any], derived: str) -> Callable[[Rule], Rule]:
         def register(rule: Rule) -> Rule:
@@ -303,6 +294,14 @@ def _rules_by_op(rule: Any, ops: Iterable[Any], derived: str) -> Iterator[tuple[
         if (name := op.overloadpacket.__name__) not in DERIVED:
             raise ValueError(f"{op} cannot be derived; only {', '.join(DERIVED)} can")
         yield op, functools.partial(DERIVED[name], rule)
+
+
+def _wrapped(rule: Any, wrapper: Any, is_quantized: bool) -> Any:
+    @functools.wraps(rule)
+    def lower(builder: Builder, *args: Any, **kwargs: Any) -> Any:
+        return wrapper(builder, Invocation(rule, builder, args, kwargs, is_quantized))
+
+    return lower
 
 
 def _chains(last: Node, links: list[set[Any]], free: set[Node]) -> Iterator[tuple[Node, ...]]:

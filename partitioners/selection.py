@@ -36,9 +36,8 @@ def _op_name(op: Any) -> str:
         if isinstance(found, (OpOverload, torch._ops.OpOverloadPacket)):
             return str(found)
     close = difflib.get_close_matches(name.removeprefix("aten.").lower(), dir(torch.ops.aten), 1)
-    hint = (
-        f'Did you mean "{close[0]}"?' if close else 'Give one such as "aten.add.Tensor" or "add".'
-    )
+    hint = 'Give one such as "aten.add.Tensor" or "add".'
+    hint = f'Did you mean "{close[0]}"?' if close else hint
     raise ExportError(f"there is no op named {op!r}. {hint}")
 
 

@@ -44,10 +44,8 @@ def rescale(x: Value, scale: float, dtype: str = "int32", zero: int = 0) -> Valu
     absmax = min(x.absmax * factors.max(), most)
     limits = {"low": max(zero - absmax, ends.min), "high": min(zero + absmax, ends.max)}
     if x.tensor.data is not None:
-        integers = (
-            np.rint((x.tensor.data.astype(float) - x.zero) * factors).clip(-most, most) + zero
-        )
-        tensor = constant(integers.clip(ends.min, ends.max), dtype)
+        integers = np.rint((x.tensor.data.astype(float) - x.zero) * factors).clip(-most, most)
+        tensor = constant((integers + zero).clip(ends.min, ends.max), dtype)
         return Value(tensor, x.order, scale, zero, **limits)
     if x.absmax * factors.max() > _RESCALABLE:
         if x.dtype == "int48":

@@ -91,9 +91,8 @@ def matmul(x: Value, y: Value) -> Value:
         left, right = (v.expand(batch + v.shape[-2:]).reshape(-1, *v.shape[-2:]) for v in (x, y))
     zeros = [constant(v.zero, v.dtype) for v in (x, y)]
     shape = (*left.shape[:2], columns)
-    result = Value.of(
-        Tensor("MATMUL", sum_dtype(x), shape, [left.stored(), right.stored(), *zeros])
-    )
+    inputs = [left.stored(), right.stored(), *zeros]
+    result = Value.of(Tensor("MATMUL", sum_dtype(x), shape, inputs))
     if x.is_quantized:
         absmax = x.absmax * y.absmax * inner
         result = fixed.widen(summed(result, x.scale * y.scale, absmax))
@@ -139,9 +138,8 @@ def softmax(x: Value, dim: int, bits: int) -> Value:
 def log_softmax(x: Value, dim: int, bits: int) -> Value:
     below, _ = below_maximum(x, [dim])
     weights = total(exp_of_minus(below, bits), [dim])
-    return sub(
-        mul(below, -1), fixed.log(weights, bits) if x.is_quantized else apply("LOG", weights)
-    )
+    log = fixed.log(weights, bits) if x.is_quantized else apply("LOG", weights)
+    return sub(mul(below, -1), log)
 
 
 def over_rms(x: Value, dims: Sequence[int], eps: float, bits: int) -> Value:

@@ -81,10 +81,8 @@ class Value(Reordered):
 
     def then(self, op: str, shape: Sequence[int], *inputs: Tensor, **attributes: Any) -> "Value":
         """Apply an operator that keeps the dtype and the quantization."""
-        sizes = self.in_order(shape)
-        return replace(
-            self, tensor=Tensor(op, self.dtype, sizes, [self.tensor, *inputs], attributes)
-        )
+        tensor = Tensor(op, self.dtype, self.in_order(shape), [self.tensor, *inputs], attributes)
+        return replace(self, tensor=tensor)
 
     def in_order(self, per_dim: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(per_dim[dim] for dim in self.order)

@@ -57,9 +57,8 @@ def write(
     spaces.insert(0, (start + len(constants), b""))
     if max(spaces)[0] >= 2**30:
         raise Unsupported("its constants or a bank of its memory would be 1 GiB or more")
-    head = _HEADER.pack(
-        b"DCAD", VERSION, len(plan.sizes), len(inputs), len(outputs), len(instructions)
-    )
+    counts = len(plan.sizes), len(inputs), len(outputs), len(instructions)
+    head = _HEADER.pack(b"DCAD", VERSION, *counts)
     return b"".join([head, *(_SPACE.pack(*space) for space in spaces), *records, constants])
 
 

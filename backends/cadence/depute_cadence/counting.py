@@ -29,7 +29,7 @@ def describe_instructions(blob: bytes, instructions: Sequence[Instruction], inpu
 
 
 def count_instructions(blob_and_inputs: bytes, *qemu_options: str) -> list[int]:
-    """Return the number of Xtensa instructions that each instruction of the blob executes."""
+    """Return the number of Xtensa instructions that each kernel call of the blob executes."""
     program = Path(plugins.find("cadence").library_path()).with_name("kernels.xtensa")
     if not program.exists() or not shutil.which("qemu-xtensa"):
         raise BackendError(

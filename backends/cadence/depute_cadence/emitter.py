@@ -13,7 +13,7 @@ from depute.partitioners import Builder, Operand
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported, readable_size
 from depute_cadence import blob, memory, passes
 from depute_cadence.counting import describe_instructions
-from depute_cadence.fixed_point import NEEDS_INT8, int8_quantization
+from depute_cadence.fixed_point import NEEDS_INT8, check_int8
 from depute_cadence.instructions import MAX_RANK, Buffer, Instruction, Matrix, Value
 
 _LARGEST_TENSOR = 2**28
@@ -66,14 +66,13 @@ class Emitter(Builder):
 
     def emit(self, kind: str, out: Value, x: Value, y: Value | None = None, **fields: Any) -> Value:
         """Add an instruction that computes the current result and clamps it to its range."""
-        q = int8_quantization(self.result)
-        return self._add(
-            Instruction(kind, out, x, y, out_zero=q.zero_point, low=q.low, high=q.high, **fields)
-        )
+        q = check_int8(self.result)
+        fields |= {"out_zero": q.zero_point, "low": q.low, "high": q.high}
+        return self._add(Instruction(kind, out, x, y, **fields))
 
     def map(self, x: Value, q: Quantization, function: Any = lambda real: real) -> Value:
         """Apply any unary function as a lookup table, by running PyTorch on all 256 inputs."""
-        result, integers = int8_quantization(self.result), torch.arange(-128, 128)
+        result, integers = check_int8(self.result), torch.arange(-128, 128)
         reals = function((integers - q.zero_point).float() * q.scale)
         quantized = (reals * (1 / result.scale)).round() + result.zero_point
         table = quantized.nan_to_num(0).clamp(result.low, result.high).to(torch.int8)

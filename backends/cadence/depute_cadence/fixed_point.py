@@ -26,7 +26,7 @@ def factors(reals: Any) -> np.ndarray:
     return np.stack([multipliers, np.maximum(exponents, -31)], 1).astype("<i4")
 
 
-def int8_quantization(x: Any) -> Quantization:
+def check_int8(x: Any) -> Quantization:
     """Return an activation's quantization. Unsupported unless it is int8 with one scale."""
     q = x.quantization if isinstance(x, Operand) else None
     if q is None or q.dtype != x.dtype or q.dtype.itemsize != 1 or not q.dtype.is_signed:

@@ -83,7 +83,7 @@ class Matrix(NamedTuple):
 
 @dataclass(eq=False)
 class Instruction:
-    """One kernel call. `table` holds its constants, and `scratch` its scratch memory."""
+    """One kernel call. `table` holds its constant parameters."""
 
     kind: str
     out: Value

@@ -87,9 +87,8 @@ def fuse_relus(instructions: list[Instruction]) -> None:
     """Fuse a ReLU into the instruction before it, since those kernels clamp anyway."""
     for first, relu in _pairs(instructions):
         if relu.kind == "relu" and first.kind not in ("copy", "lookup"):
-            first.low, first.high = (
-                min(max(n, relu.low), relu.high) for n in (first.low, first.high)
-            )
+            first.low = min(max(first.low, relu.low), relu.high)
+            first.high = min(max(first.high, relu.low), relu.high)
             _absorb(instructions, first, relu)
 
 

@@ -252,9 +252,8 @@ def upsample_bilinear(
     x: Array, scale_factor_height: Any, scale_factor_width: Any, align_corners: Any, **_: Any
 ) -> Array:
     sizes = int(x.shape[-2] * scale_factor_height), int(x.shape[-1] * scale_factor_width)
-    return resize_bilinear(
-        x, *sizes, "STRICT_ALIGN_CORNERS" if align_corners else "UNALIGN_CORNERS"
-    )
+    mode = "STRICT_ALIGN_CORNERS" if align_corners else "UNALIGN_CORNERS"
+    return resize_bilinear(x, *sizes, mode)
 
 
 @kernel

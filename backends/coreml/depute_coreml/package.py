@@ -102,9 +102,7 @@ class Package:
             description = self.spec.description
             self.inputs = _ordered(description.input, metadata["inputNames"])
             self.outputs = _ordered(description.output, metadata["outputNames"])
-            self.states = {
-                state.name: state.type.stateType.arrayType for state in description.state
-            }
+            self.states = {x.name: x.type.stateType.arrayType for x in description.state}
             state = json.loads(bytes(files[_STATE])) if _STATE in files else None
             if state and state["version"] != _STATE_VERSION:
                 raise ValueError(f"its state has version {state['version']}; upgrade depute-coreml")
@@ -119,10 +117,8 @@ class Package:
 
     def save(self, path: Path) -> None:
         """Write the .mlpackage, which must not exist."""
-        inside = {
-            p.removeprefix(_PACKAGE): x for p, x in self._files.items() if p.startswith(_PACKAGE)
-        }
-        archive.write(inside, path)
+        inside = [p for p in self._files if p.startswith(_PACKAGE)]
+        archive.write({p.removeprefix(_PACKAGE): self._files[p] for p in inside}, path)
 
 
 def _ordered(features: Any, names: list[str]) -> dict[str, Any]:

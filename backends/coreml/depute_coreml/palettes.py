@@ -48,9 +48,8 @@ def _centres(ordered: torch.Tensor, count: int) -> torch.Tensor:
     for _ in range(_ROUNDS):
         cuts = torch.searchsorted(ordered, _between(centres))
         cuts = torch.cat([cuts.new_zeros(1), cuts, cuts.new_full((1,), len(ordered))])
-        centres = (
-            torch.where(cuts.diff() > 0, sums[cuts].diff() / cuts.diff(), centres).sort().values
-        )
+        sizes = cuts.diff()
+        centres = torch.where(sizes > 0, sums[cuts].diff() / sizes, centres).sort().values
     return centres
 
 

@@ -125,20 +125,16 @@ class CoreMLPartitioner(RulePartitioner):
         """Decide whether a partition holds its mutable buffers, and choose its backend id."""
         inside = set(partition.nodes)
         buffers = {x: state for x in inputs if (state := state_of(x)) and inside >= set(x.users)}
-        problems = {
-            state.name: why for x, state in buffers.items() if (why := self._cannot_hold(x))
-        }
-        notes += [
-            f'coreml: the runtime keeps the buffer "{b}": {why}' for b, why in problems.items()
-        ]
+        problems = {s.name: why for x, s in buffers.items() if (why := self._cannot_hold(x))}
+        for name, why in problems.items():
+            notes.append(f'coreml: the runtime keeps the buffer "{name}": {why}')
         holds = bool(buffers) and not problems
         # ExecuTorch cannot pass sizes or int8 tensors. Inner tensors count too, since a wrapping
         # partitioner may still split this partition.
         values = [node.meta["val"] for node in (*inputs, *inside) if constant_of(node) is None]
-        odd = [
-            x for x in values if isinstance(x, torch.SymInt) or getattr(x, "dtype", 0) == torch.int8
-        ]
-        is_ours = target_runtime() == "depute" and (holds or odd)
+        has_sizes = any(isinstance(x, torch.SymInt) for x in values)
+        has_int8 = any(getattr(x, "dtype", None) == torch.int8 for x in values)
+        is_ours = target_runtime() == "depute" and (holds or has_sizes or has_int8)
         specs = list(self.compile_specs)
         if choices:
             specs.append(CompileSpec(SIZES_KEY, json.dumps(choices, sort_keys=True).encode()))
@@ -168,9 +164,8 @@ def _checked_shapes(shapes: Any) -> dict[str, list[tuple[int, ...]]]:
 def _inputs(nodes: Sequence[Node]) -> list[Node]:
     inside = set(nodes)
     inside |= {user for node in nodes if not _tensors([node]) for user in node.users}
-    return list(
-        {used: None for node in nodes for used in node.all_input_nodes if used not in inside}
-    )
+    used = dict.fromkeys(source for node in nodes for source in node.all_input_nodes)
+    return [node for node in used if node not in inside]
 
 
 def _tensors(nodes: Iterable[Node]) -> list[Node]:

@@ -63,9 +63,7 @@ class _Op:
     outputs: dict[str, tuple[str, tuple[int | None, ...]]]
 
     def run(self, values: dict[str, Any]) -> None:
-        given = {
-            key: [_widened(values[name]) for name in item] for key, item in self.inputs.items()
-        }
+        given = {key: [_widened(values[n]) for n in names] for key, names in self.inputs.items()}
         with np.errstate(all="ignore"):
             made = KERNELS[self.type](**{k: x if k == "values" else x[0] for k, x in given.items()})
             results = made if isinstance(made, (list, tuple)) else [made]
@@ -102,9 +100,7 @@ class StandIn:
             return
         inline = {key: value for key, value in op.attributes.items() if key != "name"}
         inputs = {key: [x.name for x in given.arguments] for key, given in op.inputs.items()}
-        inline |= {
-            k: op.inputs[k].arguments[0].value for k, names in inputs.items() if not names[0]
-        }
+        inline |= {key: op.inputs[key].arguments[0].value for key in inputs if not inputs[key][0]}
         for key, value in inline.items():
             inputs[key] = [f"{index}.{key}"]
             self._values[f"{index}.{key}"] = _read(value, weights)

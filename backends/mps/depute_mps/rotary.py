@@ -109,9 +109,7 @@ def _varying_axes(x: Node, cos: Node) -> list[int] | None:
     shape, cos_shape = shape_of(x), shape_of(cos)
     cos_shape = (1,) * (len(shape) - len(cos_shape)) + cos_shape
     axes = [axis for axis, size in enumerate(cos_shape[:-1]) if size != 1]
-    fits = len(cos_shape) == len(shape) and all(
-        cos_shape[axis] == shape[axis] for axis in (*axes, -1)
-    )
+    fits = len(cos_shape) == len(shape) and all(cos_shape[i] == shape[i] for i in (*axes, -1))
     return axes if fits else None
 
 
@@ -175,9 +173,8 @@ def _periods(cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor | None:
     frequencies = torch.zeros(half, dtype=torch.float64)
     # Rows 1, 2, 4, ... each refine the estimate, which in turn unwraps the next row's phase.
     for row in (1 << power for power in range((len(cos) - 1).bit_length())):
-        missing = (
-            torch.atan2(sin[row, :half].double(), cos[row, :half].double()) - row * frequencies
-        )
+        phase = torch.atan2(sin[row, :half].double(), cos[row, :half].double())
+        missing = phase - row * frequencies
         frequencies += ((missing + math.pi) % math.tau - math.pi) / row
     periods = (1 / frequencies).float()
     angles = torch.outer(torch.arange(len(cos)), 1 / periods).repeat(1, 2)

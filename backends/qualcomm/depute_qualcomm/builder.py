@@ -227,9 +227,8 @@ class OnnxBuilder(Builder):
     def dequantize(self, x: Value) -> Value:
         if x.quantization is None:
             return x
-        return Value(
-            self.raw("DequantizeLinear", x.name, *self._scale_and_zero(x.quantization)), FP32
-        )
+        scale, zero = self._scale_and_zero(x.quantization)
+        return Value(self.raw("DequantizeLinear", x.name, scale, zero), FP32)
 
     def quantize(self, x: Value, q: Quantization) -> Value:
         return _integers(self.raw("QuantizeLinear", x.name, *self._scale_and_zero(q)), q)

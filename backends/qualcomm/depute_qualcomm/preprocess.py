@@ -58,9 +58,8 @@ def _renamed(blob: Blob, prefix: str) -> Blob:
         [dataclasses.replace(port, name=prefix + port.name) for port in ports]
         for ports in (blob.inputs, blob.outputs)
     )
-    return dataclasses.replace(
-        blob, graph=model.SerializeToString(), inputs=inputs, outputs=outputs
-    )
+    graph = model.SerializeToString()
+    return dataclasses.replace(blob, graph=graph, inputs=inputs, outputs=outputs)
 
 
 def _compile(results: list[PreprocessResult], precompile: bool, draw: bool) -> None:
@@ -76,9 +75,8 @@ def _compile(results: list[PreprocessResult], precompile: bool, draw: bool) -> N
         if len(blobs) == 1:
             raise
         raise ExportError(f"share_weights fails, and Qualcomm's compiler says: {why}") from None
-    for result, blob, name, drawing in zip(
-        results, blobs, made.graph_names, made.drawings, strict=True
-    ):
+    graphs = zip(results, blobs, made.graph_names, made.drawings, strict=True)
+    for result, blob, name, drawing in graphs:
         blob = dataclasses.replace(blob, drawing=drawing, graph_count=len(blobs))
         result.blob = bytes(blob)
         if precompile:

@@ -76,9 +76,8 @@ class VulkanBuilder(Emitter):
         shared = [view.storage for view in self._inputs if view]
         shared += [new.storage for _, new in self._updates]
         for buffer, new in self._updates:
-            if shared.count(new.storage) == 1 and schedule.update_in_place(
-                self.dispatches, buffer, new
-            ):
+            is_private = shared.count(new.storage) == 1
+            if is_private and schedule.update_in_place(self.dispatches, buffer, new):
                 self._outputs = [schedule.moved(view, new, buffer) for view in self._outputs]
             else:
                 self.write(Value.of(new, torch.float32), buffer)

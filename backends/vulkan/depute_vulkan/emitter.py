@@ -74,9 +74,8 @@ class Emitter(Builder):
 
     def __init__(self, compile_specs: Sequence[CompileSpec]) -> None:
         super().__init__(compile_specs)
-        self.fp16, self.textures, self.binding_bytes = (
-            int(self.compile_specs[key]) for key in ("fp16", "textures", "binding")
-        )
+        self.fp16, self.textures = (int(self.compile_specs[key]) for key in ("fp16", "textures"))
+        self.binding_bytes = int(self.compile_specs["binding"])
         self.sizes = Sizes()
         self.dispatches: list[Dispatch] = []
         # The debug handle of the op that is being lowered.
@@ -86,10 +85,9 @@ class Emitter(Builder):
         if not self.fp16 or dtype != torch.float32:
             return dtype
         # Keep fp32 if fp16 would overflow, so that a mask of very negative numbers stays finite.
-        overflows = (
-            data is not None and not self.trial and (data.half().isinf() != data.isinf()).any()
-        )
-        return dtype if overflows else torch.float16
+        if data is not None and not self.trial and (data.half().isinf() != data.isinf()).any():
+            return dtype
+        return torch.float16
 
     def allocate(self, shape: Shape, dtype: torch.dtype, data: Any = None) -> View:
         return View.dense(Storage(dtype, math.prod(map(max_size, shape)), data), shape)

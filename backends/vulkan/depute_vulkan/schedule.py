@@ -26,18 +26,14 @@ def update_in_place(dispatches: list[Dispatch], buffer: View, new: View) -> bool
     A scatter into a copy of a KV cache thus becomes a scatter into the cache.
     """
     state: Any = buffer.storage
-    first = next(
-        (dispatch for dispatch in dispatches if dispatch.result.storage is new.storage), None
-    )
+    first = next((d for d in dispatches if d.result.storage is new.storage), None)
     if first is None or new.storage is None or new.storage.count != state.count:
         return False
     old = [view for view in first.chain.operands if view.storage is state]
-    is_elementwise = first.kernel.shader == "elementwise" and all(
-        v.is_dense for v in (*old, first.result)
-    )
-    if (old and not is_elementwise) or any(
-        state in _reads(s) for s in dispatches[dispatches.index(first) + 1 :]
-    ):
+    is_dense = all(view.is_dense for view in (*old, first.result))
+    is_elementwise = first.kernel.shader == "elementwise" and is_dense
+    later = dispatches[dispatches.index(first) + 1 :]
+    if (old and not is_elementwise) or any(state in _reads(d) for d in later):
         return False
     for dispatch in dispatches:
         dispatch.result = moved(dispatch.result, new, buffer)
@@ -56,8 +52,7 @@ def needed(dispatches: list[Dispatch], outputs: list[View]) -> list[Dispatch]:
         if not (to_buffer or (dispatch.texture and to_texture)):
             continue
         if dispatch.kernel.shape:
-            # A texture shader binds a buffer and a texture as results, so an unused one gets a
-            # dummy.
+            # A texture shader binds two results, so bind a dummy in place of an unused result.
             if not to_buffer:
                 dispatch.result = View.dense(Storage(storage.dtype, 1), ())
             if not (to_texture := bool(dispatch.texture) and to_texture):

@@ -62,9 +62,7 @@ class View:
         return dataclasses.replace(self.strided(shape, strides), offset=offset)
 
     def expanded(self, shape: Shape) -> "View":
-        strides = [
-            0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)
-        ]
+        strides = [0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True)]
         return self.strided(shape, [0] * (len(shape) - len(strides)) + strides)
 
     def reshaped(self, shape: Shape) -> "View | None":
@@ -85,9 +83,7 @@ class View:
     def _runs(self) -> list[tuple[Any, Any]]:
         """Return (size, stride) pairs, with neighboring dims merged where possible."""
         runs: list[tuple[Any, Any]] = []
-        for size, stride in (
-            zip(self.shape, self.strides, strict=True) if 0 not in self.shape else ()
-        ):
+        for size, stride in () if 0 in self.shape else zip(self.shape, self.strides, strict=True):
             if runs and size != 1 and runs[-1][1] == size * stride:
                 runs[-1] = runs[-1][0] * size, stride
             elif size != 1:

@@ -68,9 +68,8 @@ def check_ratio(ratio: float, least_power: int) -> None:
 def _int8_result(kind: str, inputs: list[Buffer], wanted: Quantization | None) -> Quantization:
     if kind.startswith(_MOVES):
         ranges = [check_int8(x.quantization) for x in inputs]
-        ends = (
-            [-128, 127] if kind == "ConstantPad" else [n for q in ranges for n in (q.low, q.high)]
-        )
+        ends = [end for q in ranges for end in (q.low, q.high)]
+        ends = [-128, 127] if kind == "ConstantPad" else ends
         return dataclasses.replace(ranges[0], low=min(ends), high=max(ends))
     if kind not in (*_CLAMPS, *_OTHERS):
         raise Unsupported(f"XNNPACK has no {kind} for int8")

@@ -21,8 +21,7 @@ def choose_layout(graph: Graph, ops: Collection[Any], neutral: Collection[Any] =
     Each node gets `meta["is_channels_last"]`, which applies to its results and to its 4-D inputs
     that are not constants. Shapes and dims stay NCHW. Pointwise ops and the ops in `neutral` take
     the layout of their inputs. Other ops, and the graph's inputs and outputs, are row-major. Each
-    change of layout is an `aten.clone` with a `memory_format`, for the backend to lower as a
-    transpose.
+    change of layout is an `aten.clone` with a `memory_format`, to be lowered as a transpose.
     """
     converted: dict[Node, Node] = {}
     for node in list(graph.nodes):

@@ -29,8 +29,7 @@ from depute.graph.guards import guards_of
 
 # The keys that a new node inherits from the node that it replaces. "origin" is the op that the
 # model called, and "call_index" counts its module's earlier calls of it. "fused" lists the debug
-# handle and name of each op that was fused into the node. "declined" holds each backend's reason
-# for declining the node.
+# handle and name of each op that was fused into the node. "declined" holds the backends' reasons.
 PROVENANCE = (
     *("stack_trace", "nn_module_stack", "debug_handle"),
     *("origin", "call_index", "fused", "declined"),

@@ -59,17 +59,15 @@ def max_size(size: Any) -> int:
 @functools.lru_cache(maxsize=4096)
 def _interval_bound(value: Any, ranges: frozenset[tuple[Any, Any]]) -> Any:
     """Cached, since many nodes share a size and SymPy is slow on nested divisions."""
-    return bound_sympy(
-        value, {symbol: known for symbol, known in ranges if known is not None}
-    ).upper
+    bounds = {symbol: known for symbol, known in ranges if known is not None}
+    return bound_sympy(value, bounds).upper
 
 
 class SymbolicSize:
-    """A size that varies from run to run.
+    """A size that varies from run to run. Two are equal only if their expressions are the same.
 
     A torch.SymInt would answer `size > 4` from the example input, and the blob would be wrong for
-    other inputs. A SymbolicSize raises Unsupported instead. Two sizes are equal only if they have
-    the same expression.
+    other inputs. A SymbolicSize raises Unsupported instead.
     """
 
     def __init__(self, symint: torch.SymInt) -> None:
@@ -134,8 +132,7 @@ _ARITHMETIC |= {"FloorDiv": "floor_div", "CleanDiv": "floor_div", "Mod": "mod", 
 def arithmetic_of(value: Any) -> tuple[str, Sequence[Any]] | None:
     """Return the outermost operator of a size's SymPy expression, and the operands to fold.
 
-    The operator is "add", "mul", "floor_div", "mod", "max" or "min". Any other expression gives
-    None.
+    The operator is "add", "mul", "floor_div", "mod", "max" or "min". For others, it returns None.
     """
     if value.is_Pow and value.exp.is_Integer and value.exp > 0:
         return "mul", [value.base] * int(value.exp)

@@ -205,7 +205,6 @@ def _weighted_sum(weights: Value, v: Value) -> Value:
     fine = fixed.rescale(sub(weights, coarse), 0.5 / digit**2, v.dtype)
     first = matmul(coarse, v)
     # Tighten the bound: the weights sum to 1, and rounding at most doubles each weight.
-    first = fixed.scaled(
-        first, first.scale, min(2.1 * v.absmax * v.scale / first.scale, first.absmax)
-    )
+    absmax = min(2.1 * v.absmax * v.scale / first.scale, first.absmax)
+    first = fixed.scaled(first, first.scale, absmax)
     return add(first, matmul(fine, v))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from depute.graph import Window, window_of
 from depute.plugins import Unsupported
@@ -46,9 +47,7 @@ def avg_pool(g: TosaBuilder, x: Value, *_: Any) -> Value:
     settings = w.kernel, w.stride, w.before, w.ceil_mode, w.count_include_pad
     # Run PyTorch on ones to learn the divisor of each window.
     ones = torch.ones(1, *w.input_shape[2:], dtype=torch.float64)
-    means, sums = (
-        torch.nn.functional.avg_pool2d(ones, *settings, n) for n in (w.divisor_override, 1)
-    )
+    means, sums = (F.avg_pool2d(ones, *settings, n) for n in (w.divisor_override, 1))
     return _window_means(x, w, (means / sums).numpy())
 
 

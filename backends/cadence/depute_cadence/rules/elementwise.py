@@ -10,7 +10,7 @@ from depute.graph import quantization_of
 from depute.partitioners import Call, Operand
 from depute.plugins import Unsupported
 from depute_cadence.emitter import Emitter
-from depute_cadence.fixed_point import factors, int8_quantization
+from depute_cadence.fixed_point import check_int8, factors
 from depute_cadence.instructions import Value
 from depute_cadence.rules.table import aten, rules
 
@@ -26,14 +26,14 @@ def function(g: Emitter, x: Operand, *others: Any, **named: Any) -> Value:
     if any(isinstance(other, Operand) for other in others):
         raise Unsupported("its second operand is a tensor; only a number works")
     op: Any = g.node.target
-    return g.map(x.value, int8_quantization(x), lambda real: op(real, *others, **named))
+    return g.map(x.value, check_int8(x), lambda real: op(real, *others, **named))
 
 
 @rules.pattern(quantized.dequantize_per_tensor.default, quantized.quantize_per_tensor.default)
 def requantize(g: Emitter, dequantize: Call, _: Call) -> Value:
     x = dequantize.args["input"]
     x.quantization = quantization_of(dequantize.node)
-    return g.map(x.value, int8_quantization(x))
+    return g.map(x.value, check_int8(x))
 
 
 def _binary(g: Emitter, kind: str, x: Operand, y: Operand, table: np.ndarray) -> Value:
@@ -41,7 +41,7 @@ def _binary(g: Emitter, kind: str, x: Operand, y: Operand, table: np.ndarray) ->
     shape = g.result.shape
     values = [operand.value.seen_as(operand.value.view.expand(shape)) for operand in (x, y)]
     larger = values[math.prod(y.shape) > math.prod(x.shape)]
-    zeros = {"x_zero": int8_quantization(x).zero_point, "y_zero": int8_quantization(y).zero_point}
+    zeros = {"x_zero": check_int8(x).zero_point, "y_zero": check_int8(y).zero_point}
     return g.emit(kind, g.new(larger.order), values[0], values[1], table=table, **zeros)
 
 
@@ -50,8 +50,8 @@ def add(g: Emitter, x: Operand, y: Any, *, alpha: float) -> Value:
     if not isinstance(y, Operand):
         return function(g, x, y, alpha=alpha)
     sign = -1 if g.node.target is aten.sub.Tensor else 1
-    scales = np.array([int8_quantization(x).scale, sign * alpha * int8_quantization(y).scale])
-    ratios = scales / int8_quantization(g.result).scale
+    scales = np.array([check_int8(x).scale, sign * alpha * check_int8(y).scale])
+    ratios = scales / check_int8(g.result).scale
     largest = np.abs(ratios).max()
     # The multipliers have 22 bits, and need 10 fractional bits to be accurate to one LSB.
     if not largest < 2**12:
@@ -64,7 +64,5 @@ def add(g: Emitter, x: Operand, y: Any, *, alpha: float) -> Value:
 def mul(g: Emitter, x: Operand, y: Any) -> Value:
     if not isinstance(y, Operand):
         return function(g, x, y)
-    scale = (
-        int8_quantization(x).scale * int8_quantization(y).scale / int8_quantization(g.result).scale
-    )
+    scale = check_int8(x).scale * check_int8(y).scale / check_int8(g.result).scale
     return _binary(g, "mul", x, y, factors(scale))

@@ -11,7 +11,7 @@ from depute.graph import quantize_bias, window_of
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_cadence.emitter import Emitter
-from depute_cadence.fixed_point import factors, int8_quantization
+from depute_cadence.fixed_point import check_int8, factors
 from depute_cadence.instructions import Matrix, Value
 from depute_cadence.rules.table import channels_last, floats_of, rules, window
 
@@ -31,14 +31,14 @@ def _channel_table(
     if weight.constant is None or q is None or weight.dtype != torch.int8 or not q.is_symmetric:
         raise Unsupported(f"its weight, {weight}, is not a constant in symmetric int8")
     _check_k(math.prod(weight.shape[1:]))
-    scales = q.channel_scales(0, channels).double() * int8_quantization(x).scale
+    scales = q.channel_scales(0, channels).double() * check_int8(x).scale
     reals = floats_of(bias, "bias", 0, channels)
     if len(reals) != channels:
         raise Unsupported(f"its bias, {bias}, does not have one item for each channel")
     offsets = quantize_bias(reals, scales).long()
     if folds_zero and not g.trial:
-        offsets -= int8_quantization(x).zero_point * weight.constant.flatten(1).sum(1)
-    by_channel = factors(scales / int8_quantization(g.result).scale)
+        offsets -= check_int8(x).zero_point * weight.constant.flatten(1).sum(1)
+    by_channel = factors(scales / check_int8(g.result).scale)
     return np.concatenate([offsets.numpy(), *by_channel.T]).astype("<i4")
 
 
@@ -75,13 +75,13 @@ def conv(g: Emitter, x: Operand, weight: Operand, bias: Operand | None, *_: Any)
         table=table,
         scratch=None if is_depthwise else g.new(shape=[math.prod(weight.shape[1:])]),
         shape=w,
-        x_zero=int8_quantization(x).zero_point,
+        x_zero=check_int8(x).zero_point,
     )
 
 
 @rules.quantized("matmul mm bmm")
 def matmul(g: Emitter, x: Operand, y: Operand) -> Value:
-    qx, qy = int8_quantization(x), int8_quantization(y)
+    qx, qy = check_int8(x), check_int8(y)
     _check_k(x.shape[-1])
     left = x.value.view if x.rank > 1 else x.value.view[None]
     right = y.value.view.mT if y.rank > 1 else y.value.view[None]
@@ -96,7 +96,7 @@ def matmul(g: Emitter, x: Operand, y: Operand) -> Value:
         g.new(),
         g.dense(x.value.seen_as(left)),
         g.dense(y.value.seen_as(right)),
-        table=factors(qx.scale * qy.scale / int8_quantization(g.result).scale),
+        table=factors(qx.scale * qy.scale / check_int8(g.result).scale),
         shape=shape,
         x_zero=qx.zero_point,
         y_zero=qy.zero_point,

@@ -10,13 +10,13 @@ from depute.graph import RESHAPES, pad_sides
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_cadence.emitter import Emitter
-from depute_cadence.fixed_point import int8_quantization
+from depute_cadence.fixed_point import check_int8
 from depute_cadence.instructions import Value
 from depute_cadence.rules.table import rules
 
 
 def _rescaled(g: Emitter, x: Operand) -> Value:
-    return g.map(x.value, int8_quantization(x))
+    return g.map(x.value, check_int8(x))
 
 
 @rules.quantized("permute transpose.int t slice.Tensor select.int expand")
@@ -51,7 +51,7 @@ def cat(g: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
 def constant_pad(g: Emitter, x: Operand, pad: Sequence[int], value: float) -> Value:
     if min(pad, default=0) < 0:
         raise Unsupported(f"its padding, {list(pad)}, is negative")
-    q, source = int8_quantization(g.result), _rescaled(g, x)
+    q, source = check_int8(g.result), _rescaled(g, x)
     filler = g.stored(torch.tensor([q.integer(value)], dtype=torch.int8))
     result = g.new(source.order)
     g.copy(filler.seen_as(filler.view[0].expand(g.result.shape)), result)

@@ -8,7 +8,7 @@ import numpy as np
 from depute.graph import named_dims, window_of
 from depute.partitioners import Operand
 from depute_cadence.emitter import Emitter
-from depute_cadence.fixed_point import factors, int8_quantization
+from depute_cadence.fixed_point import check_int8, factors
 from depute_cadence.instructions import Value, Window
 from depute_cadence.rules.table import aten, channels_last, checked, rules, window
 
@@ -17,15 +17,15 @@ _FIXED, _WITHOUT_PADDING, _WITH_PADDING = range(3)
 
 
 def _maximum(g: Emitter, x: Operand, order: list[int], out: Value, w: Window) -> Value:
-    rescaled = g.map(x.value, int8_quantization(x))
+    rescaled = g.map(x.value, check_int8(x))
     return g.emit("max_pool", out, g.dense(rescaled, order), shape=w)
 
 
 def _average(
     g: Emitter, x: Operand, order: list[int], out: Value, w: Window, divisors: Any
 ) -> Value:
-    q = int8_quantization(x)
-    table = factors(q.scale / int8_quantization(g.result).scale / divisors)
+    q = check_int8(x)
+    table = factors(q.scale / check_int8(g.result).scale / divisors)
     source = g.dense(x.value, order)
     return g.emit("avg_pool", out, source, table=table, shape=w, x_zero=q.zero_point)
 

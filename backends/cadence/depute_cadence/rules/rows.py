@@ -10,7 +10,7 @@ import torch
 from depute.partitioners import Norm, Operand
 from depute.plugins import Unsupported
 from depute_cadence.emitter import Emitter
-from depute_cadence.fixed_point import factors, int8_quantization
+from depute_cadence.fixed_point import check_int8, factors
 from depute_cadence.instructions import Matrix, Value
 from depute_cadence.rules.table import floats_of, rules
 
@@ -26,7 +26,7 @@ def _along(
     if length > longest:
         raise Unsupported(f"its rows have {length} elements; the most is {longest}")
     shape = Matrix(1, math.prod(x.shape) // length, length)
-    rows, zero = g.dense(x.value, order), int8_quantization(x).zero_point
+    rows, zero = g.dense(x.value, order), check_int8(x).zero_point
     return g.emit(kind, g.new(order), rows, table=table.astype("<i4"), shape=shape, x_zero=zero)
 
 
@@ -34,7 +34,7 @@ def _along(
 def softmax(g: Emitter, x: Operand, dim: int, dtype: object) -> Value:
     if dtype not in (None, False, torch.float32):
         raise Unsupported(f"it converts to {dtype}")
-    scale, out_scale = int8_quantization(x).scale, int8_quantization(g.result).scale
+    scale, out_scale = check_int8(x).scale, check_int8(g.result).scale
     kind = "log_softmax" if "log" in str(g.node.target) else "softmax"
     # The kernel computes the logarithm in base 2, in units of 2^-24.
     output = 1 / out_scale if kind == "softmax" else _FINE * math.log(2) / 2**24 / out_scale
@@ -46,9 +46,9 @@ def softmax(g: Emitter, x: Operand, dim: int, dtype: object) -> Value:
 @rules.quantized("layer_norm rms_norm")
 def norm(g: Emitter, x: Operand, *args: Any) -> Value:
     n = Norm.of(g, x, args)
-    count, out_scale = math.prod(x.shape[dim] for dim in n.dims), int8_quantization(g.result).scale
+    count, out_scale = math.prod(x.shape[dim] for dim in n.dims), check_int8(g.result).scale
     # The kernel holds count^2 * variance in units of 2^-16, and normalized values in 2^-22.
-    epsilon = n.eps * (count / int8_quantization(x).scale) ** 2 * 2**16
+    epsilon = n.eps * (count / check_int8(x).scale) ** 2 * 2**16
     gains = floats_of(n.weight, "weight", 1, count).numpy() * _FINE / 2**22 / out_scale
     biases = np.rint(floats_of(n.bias, "bias", 0, count).numpy() * _FINE / out_scale)
     if not 0 <= epsilon < 2**61 or not np.abs(biases).max() < 2**31:

@@ -144,9 +144,8 @@ def where(g: MilBuilder, condition: Operand, x: Any, y: Any) -> Any:
     var, shape = promoted(g, x), g.result.shape
     x_shape, other = ((*(1,) * len(shape), *getattr(n, "shape", ())) for n in (x, y))
     ranks = [getattr(n, "rank", 0) for n in (x, y)]
-    if max(ranks) < len(shape) or any(
-        shape[-i] not in (x_shape[-i], other[-i]) for i in range(1, len(shape) + 1)
-    ):
+    grows = any(shape[-i] not in (x_shape[-i], other[-i]) for i in range(1, len(shape) + 1))
+    if grows or max(ranks) < len(shape):
         var = var if isinstance(x, Operand) else g.emit("const", val=np.reshape(var, 1))
         var = g.broadcast(var, getattr(x, "shape", ()), shape)
     return g.emit("select", cond=g.get(condition, BOOL), a=var, b=promoted(g, y))

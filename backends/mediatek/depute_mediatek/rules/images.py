@@ -16,7 +16,8 @@ from depute_mediatek.builder import TfliteBuilder, Value
 from depute_mediatek.model import MAX_SIDE, Tensor
 from depute_mediatek.rules.movement import joined, padded, sliced
 from depute_mediatek.rules.reduction import reduce
-from depute_mediatek.rules.table import Weights, rule
+from depute_mediatek.rules.table import rule
+from depute_mediatek.rules.weights import Weights
 
 _NHWC = (0, 2, 3, 1)
 _SAME, _VALID = 0, 1
@@ -75,11 +76,9 @@ def _convolve(g: TfliteBuilder, x: Operand, weight: Operand, bias: Any, w: Windo
         return _result(g, g.compute("DEPTHWISE_CONV_2D", inputs, shape, **options))
     # The MDLA has no grouped convolution, so each group is a separate convolution.
     _require("count of groups", [groups], range(1, _MOST_GROUPS + 1))
-    results, inputs_per_group, count = [], channels // groups, count // groups
+    results, width, count = [], channels // groups, count // groups
     for i in range(groups):
-        part = sliced(
-            g, Value.of(images), {3: slice(i * inputs_per_group, (i + 1) * inputs_per_group)}
-        ).tensor
+        part = sliced(g, Value.of(images), {3: slice(i * width, (i + 1) * width)}).tensor
         inputs = [part, *weights.tensors(part, _NHWC, slice(i * count, (i + 1) * count))]
         shape = (part.shape[0], *sides, count)
         results.append(Value.of(g.compute("CONV_2D", inputs, shape, **options)))

@@ -11,7 +11,8 @@ from depute_mediatek.builder import TfliteBuilder, Value
 from depute_mediatek.model import Tensor
 from depute_mediatek.rules.elementwise import FP16_MAX, as_floats, binary, greater, signs
 from depute_mediatek.rules.reduction import reduce, softmax
-from depute_mediatek.rules.table import Weights, check_rescale, rule
+from depute_mediatek.rules.table import check_rescale, rule
+from depute_mediatek.rules.weights import Weights
 
 
 def _fully_connected(g: TfliteBuilder, x: Operand, weights: Weights) -> Value:

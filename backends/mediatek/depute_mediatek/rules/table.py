@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from depute.graph import Quantization, quantization_of, quantize_bias
+from depute.graph import Quantization, quantization_of
 from depute.partitioners import Invocation, Operand, RuleTable
 from depute.plugins import Unsupported
 from depute_mediatek.builder import TfliteBuilder, Value, check_type
@@ -112,47 +112,6 @@ def check_rescale(g: TfliteBuilder, scale: Any) -> None:
     factor = float(torch.as_tensor(scale).max()) / g.result.quantization.scale
     if factor > _LARGEST_RESCALE:
         raise Unsupported(f"it rescales by {factor:.3g}, and TFLite by at most {_LARGEST_RESCALE}")
-
-
-@dataclasses.dataclass
-class Weights:
-    """A layer's weights and bias, with the output channels first."""
-
-    data: torch.Tensor
-    bias: torch.Tensor
-    scales: torch.Tensor | None = None
-    bits: int = 32
-
-    @classmethod
-    def of(cls, g: TfliteBuilder, x: Operand, weight: Operand, bias: Any, axis: int) -> "Weights":
-        count, q = weight.shape[axis], weight.quantization
-        data = weight.require_constant("weight").movedim(axis, 0)
-        shift = torch.zeros(count) if bias is None else bias.reals("bias").expand(count)
-        if not x.quantization and not q:
-            check_type(data.dtype, None)
-            return cls(data, shift.float())
-        if not (x.quantization and q and q.dtype == torch.int8 and q.is_symmetric):
-            raise Unsupported(
-                "the MDLA needs quantized inputs, and symmetric weights of 8 or 4 bits"
-            )
-        scales = q.channel_scales(axis, count)
-        check_rescale(g, scales * x.quantization.scale)
-        bits = 4 if q.low >= -8 and q.high < 8 else 8
-        return cls(data, quantize_bias(shift, scales * x.quantization.scale), scales, bits)
-
-    def tensors(self, x: Tensor, order: Any, part: slice = slice(None), packs: bool = True) -> Any:
-        """Return the weights, permuted to `order`, and the bias, for a slice of channels."""
-        weight, bias = Tensor.of(self.data[part].permute(order)), Tensor.of(self.bias[part])
-        if self.scales is not None and x.quantization:
-            scales = self.scales[part]
-            grid = scales.view([-1 if dim == 0 else 1 for dim in order])
-            weight.quantization = Quantization(torch.int8, -128, 127, grid, 0)
-            weight.is_packed = packs and self.bits == 4
-            # The bias has the accumulator's type, which is int64 for int16 inputs.
-            wide = torch.int64 if x.dtype == torch.int16 else torch.int32
-            q = Quantization(wide, -(2**31), 2**31 - 1, scales * x.quantization.scale, 0)
-            bias = Tensor.of(self.bias[part].to(wide), q)
-        return weight, bias
 
 
 @rules.op(quantized.quantize_per_tensor.default)

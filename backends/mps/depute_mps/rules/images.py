@@ -154,7 +154,6 @@ def resize(g: MlxBuilder, x: Value, size: Any, *rest: Any) -> Value:
             for pixels in ((at / 2).round() * 2, (at / 2).floor() * 2 + 1)
         )
         share = probe(axis, torch.arange(count) % 2).reshape(-1, *(1,) * (x.rank - 1 - axis))
-        y = (even * constant(1 - share) + odd * constant(share)).shaped(
-            replaced(y.shape, axis, len(at))
-        )
+        shape = replaced(y.shape, axis, len(at))
+        y = (even * constant(1 - share) + odd * constant(share)).shaped(shape)
     return y

@@ -170,9 +170,8 @@ def unfold(g: MlxBuilder, x: Value, dim: int, size: int, step: int) -> Value:
 def triangle(g: MlxBuilder, x: Value, diagonal: Any) -> Value:
     rows, columns = x.shape[-2:]
     distance = arange(columns) - arange(rows).reshape((rows, 1))
-    return where(
-        distance <= diagonal if base_name(g.node) == "tril" else distance >= diagonal, x, 0
-    )
+    kept = distance <= diagonal if base_name(g.node) == "tril" else distance >= diagonal
+    return where(kept, x, 0)
 
 
 @rule("full")

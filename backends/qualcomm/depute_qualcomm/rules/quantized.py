@@ -61,9 +61,8 @@ def weight_and_bias(
     if bias:
         assert x.quantization
         bias_scales = scales * x.quantization.scale
-        values.append(
-            _scaled(g, quantize_bias(bias.reals("bias"), bias_scales), INT32, bias_scales, 0)
-        )
+        integers = quantize_bias(bias.reals("bias"), bias_scales)
+        values.append(_scaled(g, integers, INT32, bias_scales, 0))
     return values
 
 

@@ -53,10 +53,8 @@ def between(g: OnnxBuilder, value: Value, low: int, high: int) -> Value:
         value = g.move("Relu", value) if low == q.zero_point else g.move("Max", value, bound(low))
     if high < max(q.high, low):
         value = g.move("Min", value, bound(high))
-    narrowed = dataclasses.replace(
-        q, low=min(max(low, q.low), high), high=min(high, max(q.high, low))
-    )
-    return dataclasses.replace(value, quantization=narrowed)
+    low, high = min(max(low, q.low), high), min(high, max(q.high, low))
+    return dataclasses.replace(value, quantization=dataclasses.replace(q, low=low, high=high))
 
 
 def axis_of(x: Operand, dim: int) -> int:

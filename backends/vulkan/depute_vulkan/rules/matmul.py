@@ -14,7 +14,7 @@ from depute_vulkan.chains import Kernel, Term, op
 from depute_vulkan.emitter import Emitter, Value
 from depute_vulkan.rules.elementwise import above_diagonal, binary, scaled, where
 from depute_vulkan.rules.movement import joined
-from depute_vulkan.rules.reduction import Normalization, normalized
+from depute_vulkan.rules.reduction import NormMode, normalized
 from depute_vulkan.rules.table import lanes_for, rule
 from depute_vulkan.schema import SizeOp
 from depute_vulkan.sizes import Formula
@@ -35,7 +35,10 @@ def gemm(
     window_options: Sequence[int] = (),
     params: Sequence[Any] = (),
 ) -> Value:
-    """Multiply [..., rows, K] by [..., K, columns]. Keywords add im2col or quantized weights."""
+    """Multiply [..., rows, K] by [..., K, columns].
+
+    The keywords make the right side an implicit im2col of an image, or quantized weights.
+    """
     *batch, rows, k = left.shape
     columns, matrices = right.shape[-1], math.prod(batch)
     lanes = lanes_for(k // 4, right.strides[-2] == 1 or (columns == 1 and not window_options))
@@ -45,9 +48,8 @@ def gemm(
     params = [rows, columns, k, *left.strides[-2:], right.strides[-1], right.strides[-2], *params]
     along = (left.strides[-1] == 1) + 2 * (right.strides[-2] == 1)
     all_options = [*options, along, *window_options]
-    narrow = Kernel(
-        "matvec", operands, [lanes, *all_options], params, matrices * rows * columns * lanes
-    )
+    invocations = matrices * rows * columns * lanes
+    narrow = Kernel("matvec", operands, [lanes, *all_options], params, invocations)
     kernel = Kernel("matmul", operands, [0, *all_options], params, matrices)
     if min(max_size(rows), max_size(columns)) <= _NARROW or max_size(k) > _MAX_TILED_K:
         if max_size(narrow.count) >= 1 << 32:
@@ -163,9 +165,8 @@ def quantized_linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | No
             params=[group, k // group],
         )
 
-    return _linear(
-        g, x.value, count, 4 * max(packed_width, table[0].numel()), bias and bias.value, multiply
-    )
+    row_bytes = 4 * max(packed_width, table[0].numel())
+    return _linear(g, x.value, count, row_bytes, bias and bias.value, multiply)
 
 
 @rule("scaled_dot_product_attention")
@@ -198,5 +199,5 @@ def attention(g: Emitter, query: Value, key: Value, value: Value, *args: Any, **
     causal = where(g, above_diagonal(g, scores.shape, 0), -math.inf, 0) if a.is_causal else None
     for term in filter(None, (mask, causal)):
         scores = binary(g, "add", scores, term, torch.float32)
-    weights = g.reals(normalized(g, scores, -1, Normalization.ATTENTION), torch.float32)
+    weights = g.reals(normalized(g, scores, -1, NormMode.ATTENTION), torch.float32)
     return by_heads(weights, g.reals(value))

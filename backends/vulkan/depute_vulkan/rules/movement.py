@@ -47,9 +47,8 @@ def expand(g: Emitter, x: Value, size: Any) -> Value:
 def repeat(g: Emitter, x: Value, repeats: list[Any]) -> Value:
     view = g.view(x).expanded((*[1] * (len(repeats) - x.rank), *x.shape))
     shape = [size for pair in zip(repeats, view.shape, strict=True) for size in pair]
-    return Value.of(
-        view.strided(shape, [s for stride in view.strides for s in (0, stride)]), x.dtype
-    )
+    strides = [s for stride in view.strides for s in (0, stride)]
+    return Value.of(view.strided(shape, strides), x.dtype)
 
 
 def _from_front(index: Any, size: Any) -> Any:
@@ -125,8 +124,7 @@ def joined(g: Emitter, parts: Sequence[Value], dim: int) -> Value:
 def cat(g: Emitter, tensors: list[Value], dim: int) -> Value:
     parts = [g.cast(x, g.result.dtype) for x in tensors if 0 not in x.shape]
     if len(parts) == 2 and dim % g.result.rank == g.result.rank - 1:
-        # Two equal halves of a row, as in a rotary embedding, are selected by a formula, not
-        # copied.
+        # A formula can select between two equal halves of a row, as in RoPE, with no copy.
         shape = (math.prod(parts[0].shape[:-1]), 2, parts[0].shape[-1])
         halves = [_twice(x, shape) for x in parts if x.shape == parts[0].shape]
         if len(halves) == 2 and None not in halves:
@@ -153,9 +151,8 @@ def constant_pad(g: Emitter, x: Value, amounts: list[Any], fill: Any) -> Value:
     inner = whole = g.copy(scalar(fill, x.dtype).reshaped(g.result.shape))
     for dim, before, after in zip(range(-1, -9, -1), amounts[::2], amounts[1::2], strict=False):
         cut = [-n if isinstance(n, int) and n < 0 else 0 for n in (before, after)]
-        if not all(
-            isinstance(n, int) or statically_known_true(n.symint >= 0) for n in (before, after)
-        ):
+        dynamic = [n for n in (before, after) if not isinstance(n, int)]
+        if not all(statically_known_true(n.symint >= 0) for n in dynamic):
             raise Unsupported(f"the sign of the padding {amounts} is known only at run time")
         size = x.shape[dim] - sum(cut)
         if any(cut):

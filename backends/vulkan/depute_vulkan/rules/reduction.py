@@ -19,9 +19,7 @@ from depute_vulkan.sizes import float_bits
 
 # These modes are numbered as in shaders/lanes.glsl and shaders/normalize.comp.
 Reduction = enum.IntEnum("Reduction", "SUM PRODUCT MAX MIN ARGMAX ARGMIN", start=0)
-Normalization = enum.IntEnum(
-    "Normalization", "SOFTMAX ATTENTION LOG_SOFTMAX STANDARDIZE RMS", start=0
-)
+NormMode = enum.IntEnum("NormMode", "SOFTMAX ATTENTION LOG_SOFTMAX STANDARDIZE RMS", start=0)
 
 # A longer row is reduced in two passes. That spreads it over the device, and keeps each invocation
 # far from the 65,535 iterations after which some drivers end a loop.
@@ -87,9 +85,8 @@ def mean(
     g: Emitter, x: Value, dims: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Value:
     count = math.prod(x.shape[dim] for dim in named_dims(dims, x.rank))
-    return g.map(
-        lambda total: total / count, reduced(g, _in_result_dtype(g, x), dims, Reduction.SUM)
-    )
+    total = reduced(g, _in_result_dtype(g, x), dims, Reduction.SUM)
+    return g.map(lambda a: a / count, total)
 
 
 @rule("argmax argmin")
@@ -145,21 +142,18 @@ def normalized(g: Emitter, x: Value, dims: Any, mode: int, eps: float = 0) -> Va
         g.reals(value, torch.float32)
         return value
 
-    if mode >= Normalization.STANDARDIZE:
-        x = x if mode == Normalization.RMS else _centred(g, x, dims)
+    if mode >= NormMode.STANDARDIZE:
+        x = x if mode == NormMode.RMS else _centred(g, x, dims)
         spread = statistic(mean(g, g.map(lambda a: a * a, x), dims))
         return g.map(lambda a, s: a / op("sqrt", s + eps), x, spread)
     peak = statistic(reduced(g, x, dims, Reduction.MAX))
-    total = statistic(
-        reduced(g, g.map(lambda a, p: op("exp", a - p), x, peak), dims, Reduction.SUM)
-    )
+    powers = g.map(lambda a, p: op("exp", a - p), x, peak)
+    total = statistic(reduced(g, powers, dims, Reduction.SUM))
 
     def formula(a: Term, p: Term, t: Term) -> Term:
-        share = a - p - op("log", t) if mode == Normalization.LOG_SOFTMAX else op("exp", a - p) / t
+        share = a - p - op("log", t) if mode == NormMode.LOG_SOFTMAX else op("exp", a - p) / t
         return (
-            op("where", op("eq", p, -math.inf), 0, share)
-            if mode == Normalization.ATTENTION
-            else share
+            op("where", op("eq", p, -math.inf), 0, share) if mode == NormMode.ATTENTION else share
         )
 
     return g.map(formula, x, peak, total)
@@ -168,7 +162,7 @@ def normalized(g: Emitter, x: Value, dims: Any, mode: int, eps: float = 0) -> Va
 @rule("softmax.int _softmax log_softmax.int _log_softmax _safe_softmax")
 def softmax(g: Emitter, x: Value, dim: int, dtype: Any) -> Value:
     name = base_name(g.node).removeprefix("_")
-    mode = Normalization.ATTENTION if name == "safe_softmax" else Normalization[name.upper()]
+    mode = NormMode.ATTENTION if name == "safe_softmax" else NormMode[name.upper()]
     return normalized(g, _in_result_dtype(g, x), dim, mode)
 
 
@@ -181,7 +175,7 @@ def _affine(g: Emitter, x: Value, weight: Any, bias: Any, rank: int) -> Value:
 @rule("layer_norm rms_norm group_norm")
 def norm(g: Emitter, x: Value, *args: Any) -> Value:
     n = Norm.of(g, x, args)
-    mode = Normalization.STANDARDIZE if n.centered else Normalization.RMS
+    mode = NormMode.STANDARDIZE if n.centered else NormMode.RMS
     if n.dims:
         return _affine(g, normalized(g, x, n.dims, mode, n.eps), n.weight, n.bias, 0)
     grouped = x.reshaped((x.shape[0], n.groups, x.shape[1] // n.groups, *x.shape[2:]))

@@ -55,9 +55,8 @@ def convolution(
     outputs, inputs, taps = len(data), data.shape[1], math.prod(window.kernel)
     depthwise = groups == outputs and inputs == 1
     sides = (*_extent(x.shape), *_extent(shape))
-    fits = (
-        min(sides) > 0 and max(sides) <= _LONGEST_SIDE and _layers(inputs) * taps <= _MOST_FETCHES
-    )
+    fetches = _layers(inputs) * taps
+    fits = min(sides) > 0 and max(sides) <= _LONGEST_SIDE and fetches <= _MOST_FETCHES
     if not fits or not (depthwise or groups == 1):
         return None
     padding = (0, 0, 0, 0 if depthwise else -inputs % 4, 0, -outputs % 4)

@@ -50,9 +50,8 @@ def div(g: Emitter, x: Any, y: Any) -> Value:
 
 @rules.op("maximum clamp_min.Tensor minimum clamp_max.Tensor")
 def extreme(g: Emitter, x: Operand, y: Operand) -> Value:
-    return binary(
-        g, "Maximum" if base_name(g.node) in ("maximum", "clamp_min") else "Minimum", x, y
-    )
+    is_max = base_name(g.node) in ("maximum", "clamp_min")
+    return binary(g, "Maximum" if is_max else "Minimum", x, y)
 
 
 @rules.op("pow.Tensor_Scalar")

@@ -29,9 +29,7 @@ def permute(g: Emitter, x: Operand, *_: Any) -> Value:
 @rules.op("expand")
 def expand(g: Emitter, x: Operand, _: Any, *, implicit: bool) -> Value:
     shape = (1,) * (g.result.rank - x.rank) + x.shape
-    repeats = [
-        1 if old == new else int(new) for old, new in zip(shape, g.result.shape, strict=True)
-    ]
+    repeats = [1 if a == b else int(b) for a, b in zip(shape, g.result.shape, strict=True)]
     value = reshaped(g, x.value, shape)
     for dim in (dim for dim, count in enumerate(repeats) if count != 1):
         ones = torch.ones([count if i == dim else 1 for i, count in enumerate(repeats)])

@@ -62,33 +62,22 @@ __all__ = [
     "to_edge_transform_and_lower",
 ]
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "EdgeCompileConfig": ".compiler.staged",
-        "EdgeProgramManager": ".compiler.staged",
-        "ExecutorchBackendConfig": ".compiler.staged",
-        "Limits": ".runtime.limits",
-        "Module": ".runtime.module",
-        "Program": ".program",
-        "Report": ".report",
-        "cmake_dir": ".runtime.paths",
-        "combine": ".program",
-        "compare": ".verify.compare",
-        "devtools": ".devtools",
-        "export": ".compiler.api",
-        "include_dir": ".runtime.paths",
-        "llm": ".llm",
-        "load": ".runtime.module",
-        "load_kernels": ".runtime.kernels",
-        "lower_module": ".compiler.api",
-        "quantize": ".quantizers.flow",
-        "partitioners": ".partitioners",
-        "plugins": ".plugins",
-        "quantizers": ".quantizers",
-        "register_kernel": ".runtime.kernels",
-        "to_edge": ".compiler.staged",
-        "to_edge_transform_and_lower": ".compiler.staged",
-        "training": ".training",
-    },
-)
+# These are imported on first use, so that `import depute` does not import torch.
+_LAZY = {
+    ".compiler.api": ["export", "lower_module"],
+    ".compiler.staged": [
+        *("EdgeCompileConfig", "EdgeProgramManager", "ExecutorchBackendConfig"),
+        *("to_edge", "to_edge_transform_and_lower"),
+    ],
+    ".program": ["Program", "combine"],
+    ".quantizers.flow": ["quantize"],
+    ".report": ["Report"],
+    ".runtime.kernels": ["load_kernels", "register_kernel"],
+    ".runtime.limits": ["Limits"],
+    ".runtime.module": ["Module", "load"],
+    ".runtime.paths": ["cmake_dir", "include_dir"],
+    ".verify.compare": ["compare"],
+}
+_SUBPACKAGES = ("devtools", "llm", "partitioners", "plugins", "quantizers", "training")
+_MODULES = {name: module for module, names in _LAZY.items() for name in names}
+__getattr__ = lazy_exports(__name__, _MODULES | {name: f".{name}" for name in _SUBPACKAGES})

@@ -34,7 +34,7 @@ def replace_files(files: Mapping[Path, Iterable[Any]], raises: type[Error] = Err
             drafts[path].move_in()
     except OSError as error:
         raise raises(
-            f"cannot write {path}: {error.strerror or error}. Existing files are unchanged; "
+            f"cannot write {path}: {error.strerror or error}. What was there is unchanged; "
             "check the folder and its free space, and save again"
         ) from error
     finally:

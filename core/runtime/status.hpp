@@ -47,9 +47,12 @@ class Message {
  public:
   const char* text() const { return text_; }
   bool empty() const { return length_ == 0; }
-  void clear() { text_[length_ = 0] = 0; }
+  void clear() { text_[length_ = 0] = 0, from_backend = false; }
   void append(Pieces pieces);
   void prepend(Pieces pieces);
+
+  // Whether a backend reported this failure, rather than the runtime itself.
+  bool from_backend = false;
 
  private:
   void write(std::string_view text);

@@ -13,7 +13,7 @@ from depute_xnnpack import XnnpackPartitioner
 
 
 def main(folder: Path) -> None:
-    # transformers imports torchao, which warns about its GPU libraries.
+    # transformers imports torchao, which logs warnings about its GPU libraries.
     for name in ("torchao", "torch.utils._pytree"):
         logging.getLogger(name).setLevel(logging.ERROR)
     from transformers import AutoModelForImageClassification

@@ -59,7 +59,7 @@ class Bound:
         signals = self.precise(inputs) if inexact else expected
         try:
             halves = self.halved(inputs) if self.halved else None
-        except RuntimeError:  # PyTorch cannot run it in fp16, so rounding is the only noise.
+        except RuntimeError:  # PyTorch has no fp16 kernel, so round its fp32 outputs instead.
             halves = [x.half() if torch.is_tensor(x) else x for x in expected]
         for i, (got, want) in enumerate(zip([*results, *after], expected, strict=True)):
             if i >= count and not _differs(want, inputs[i - count]):

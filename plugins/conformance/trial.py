@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
 import depute
+from depute._torch import without_noise
 from depute.compiler.capture.torch_export import trace
 from depute.errors import Unsupported
 from depute.graph import op_name, operators
@@ -148,7 +149,8 @@ def arrays(inputs: Sequence[torch.Tensor]) -> list[np.ndarray]:
 def failing_on_error() -> Iterator[None]:
     """Turn any unexpected exception into a Failure, since the model is valid."""
     try:
-        yield
+        with without_noise():
+            yield
     except (Failure, Unsupported):
         raise
     except Exception as error:

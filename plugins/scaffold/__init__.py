@@ -20,7 +20,7 @@ _RESERVED = ("auto", "run", "load", "register")
 
 
 def create(name: str, folder: Path, *, native: bool = False) -> Path:
-    """Write the project `depute-NAME` in a folder, and return its path. Nothing is overwritten."""
+    """Write a new project `depute-NAME` in `folder`, and return its path."""
     _check_name(name)
     files = _render(name, native)
     project = folder / f"depute-{name}"

@@ -156,7 +156,7 @@ def test_the_thread_pool(native):
 
 
 def test_memory_that_cannot_be_had_is_null(native):
-    with pytest.raises(depute.Error, match="it got no memory"):
+    with pytest.raises(depute.BackendError, match="it got no memory"):
         run(export(torch.exp))
 
 

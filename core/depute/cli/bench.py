@@ -92,7 +92,8 @@ def _file_part(names: str) -> str:
 def _exported(source: Any, name: str, lists: list[str], folder: Path) -> Iterator[dict[str, Any]]:
     """Export a source with each list of partitioners, and save its example inputs beside each."""
     import numpy as np
-    import torch.utils._pytree as pytree
+
+    from depute._torch import pytree
 
     given = (source.args, source.kwargs or {})
     given = given if any(given) else getattr(source.model, "example_inputs", None) or given

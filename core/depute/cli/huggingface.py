@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from depute.cli.sources import Inputs, Source, by_name
 from depute.errors import ExportError
 from depute.llm.checkpoints import fetched, import_transformers
 
@@ -13,10 +12,10 @@ _MAX_TOKENS = 512
 _REMEDY = "Give example inputs with --input, or export from a function of your own"
 
 
-def _wrapped(model: Any, names: list[str]) -> Any:
-    fixed = (
-        {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
-    )
+def wrapped(model: Any, names: list[str]) -> Any:
+    """Wrap the model to take the inputs in `names` by position, and to return only tensors."""
+    keywords = inspect.signature(model.forward).parameters
+    fixed = {"use_cache": False} if "use_cache" in keywords else {}
 
     class Tensors(torch.nn.Module):
         def __init__(self) -> None:
@@ -46,23 +45,16 @@ def is_language_model(config: Any) -> bool:
     return _architecture(config).endswith(("ForCausalLM", "LMHeadModel"))
 
 
-def load(repo: str, inputs: Inputs, config: Any = None) -> Source:
+def load(repo: str, config: Any = None) -> Any:
     transformers = import_transformers()
     config = config_of(repo) if config is None else config
     kind = getattr(transformers, _architecture(config), transformers.AutoModel)
-    model = fetched(kind, repo, "model", config=config, dtype=torch.float32).eval()
-    if inputs:
-        order = list(inspect.signature(model.forward).parameters)
-        positional = dict(zip(order, (tensor for _, tensor in inputs), strict=False))
-        example, shapes = by_name(inputs, order) or positional, None
-    else:
-        example, shapes = _example(model, model.config)
-    is_noise = not inputs and "pixel_values" in example
-    return Source(_wrapped(model, list(example)), tuple(example.values()), {}, shapes, is_noise)
+    return fetched(kind, repo, "model", config=config, dtype=torch.float32).eval()
 
 
-def _example(model: Any, config: Any) -> tuple[dict[str, torch.Tensor], Any]:
-    generator = torch.Generator().manual_seed(0)
+def example_inputs(model: Any) -> tuple[dict[str, torch.Tensor], Any]:
+    """Return random inputs by name, and their dynamic shapes."""
+    config, generator = model.config, torch.Generator().manual_seed(0)
     if getattr(config, "is_encoder_decoder", False):
         raise ExportError(f"an encoder-decoder model has no one obvious input. {_REMEDY}")
     if model.main_input_name == "pixel_values":

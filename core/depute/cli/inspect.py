@@ -46,7 +46,7 @@ def _write_page(arguments: argparse.Namespace) -> int:
     from depute.devtools import contents, method_info, page
 
     refuse_overwriting(arguments.file, arguments.html)
-    data = contents.map_file(arguments.file)
+    data = method_info.map_file(arguments.file)
     found = method_info.read_methods(data, arguments.file, arguments.debug)
     for (_, alternative), method in found.items():
         method.name += f" (alternative {alternative})" * bool(alternative)

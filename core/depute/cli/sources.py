@@ -15,6 +15,8 @@ import numpy as np
 import torch
 
 from depute._reading import read_arrays
+from depute._torch import without_noise
+from depute.cli import huggingface
 from depute.errors import ExportError
 
 _log = logging.getLogger("depute")
@@ -39,31 +41,42 @@ def short_name(source: str) -> str:
     return re.split(r"[:/]", source.rstrip("/"))[-1] or "model"
 
 
-def by_name(inputs: Inputs, order: list[str]) -> dict[str, torch.Tensor]:
+def _by_name(inputs: Inputs, order: list[str]) -> dict[str, torch.Tensor]:
     """Return the inputs by name in the order of `order`, or {} if any name is not in `order`."""
     given = dict(inputs)
     named = {name: given[name] for name in order if name in given}
     return named if len(named) == len(inputs) else {}
 
 
+@without_noise()
 def load(source: str, input_files: list[str], config: Any = None) -> Source:
     """Load a source. `config` is the transformers config of an hf: source, if already fetched."""
     _log.info("loading %s", source)
     arrays = (item for path in input_files for item in read_arrays(path).items())
     inputs = [(name, torch.from_numpy(np.array(array, order="C"))) for name, array in arrays]
     if source.startswith("hf:"):
-        from depute.cli import huggingface
-
-        return huggingface.load(source.removeprefix("hf:"), inputs, config)
+        return _from_transformers(huggingface.load(source.removeprefix("hf:"), config), inputs)
     is_file = Path(source).exists() or ":" not in source
     found = _saved(source) if is_file else _called(*source.rpartition(":")[::2])
     if inputs:
         order = _argument_names(found.model)
-        named = by_name(inputs, order)
+        named = _by_name(inputs, order)
         found.args, found.kwargs = tuple(named.values() or (x for _, x in inputs)), {}
         if named and list(named) != order[: len(named)]:
             found.args, found.kwargs = (), named
     return found
+
+
+def _from_transformers(model: Any, inputs: Inputs) -> Source:
+    if inputs:
+        order = _argument_names(model)
+        positional = dict(zip(order, (tensor for _, tensor in inputs), strict=False))
+        example, shapes = _by_name(inputs, order) or positional, None
+    else:
+        example, shapes = huggingface.example_inputs(model)
+    wrapper = huggingface.wrapped(model, list(example))
+    is_random = not inputs and "pixel_values" in example
+    return Source(wrapper, tuple(example.values()), {}, shapes, is_random)
 
 
 def _argument_names(model: Any) -> list[str]:
@@ -78,7 +91,6 @@ def _saved(path: str) -> Source:
     remedy = "Save one with torch.export.save(torch.export.export(model, inputs), path)"
     if not zipfile.is_zipfile(path):
         raise ExportError(f"{path} is not a .pt2 file. {remedy}")
-    logging.getLogger("torch.export").setLevel(logging.ERROR)  # it would log a traceback as well
     try:
         with open(path, "rb") as file:
             return Source(torch.export.load(file))

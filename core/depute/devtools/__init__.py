@@ -11,13 +11,5 @@ if TYPE_CHECKING:
 
 __all__ = ["Comparison", "Layer", "Op", "Profile", "read_profile"]
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "Comparison": ".comparison",
-        "Layer": ".comparison",
-        "Op": ".profile",
-        "Profile": ".profile",
-        "read_profile": ".traces",
-    },
-)
+_MODULES = {"Comparison": ".comparison", "Layer": ".comparison", "read_profile": ".traces"}
+__getattr__ = lazy_exports(__name__, _MODULES | {"Op": ".profile", "Profile": ".profile"})

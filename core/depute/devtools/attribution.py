@@ -72,17 +72,13 @@ class Attribution:
                 # An event that names no nodes and has no siblings adds nothing to the call's time.
                 if not nodes and all(other[2:] == nested[2:] for other in inner):
                     break
-                unit = self._add(
-                    number, index, nodes or [], nested.name, nested.end - start, nested.handle
-                )
+                time = nested.end - start
+                unit = self._add(number, index, nodes or [], nested.name, time, nested.handle)
                 yield nested, unit, True
-                remaining, reached = remaining - (nested.end - start), nested.end
+                remaining, reached = remaining - time, nested.end
             if reached is None:
-                yield (
-                    event,
-                    self._add(number, index, self._instruction_nodes[index], event.name, remaining),
-                    False,
-                )
+                nodes = self._instruction_nodes[index]
+                yield event, self._add(number, index, nodes, event.name, remaining), False
             else:
                 self._add(number, index, [], BETWEEN, max(remaining, 0))
                 yield event, None, False

@@ -1,52 +1,13 @@
 """Summarizes a .pte file as JSON-serializable data, for `depute inspect`."""
 
-import mmap
-import os
 from collections import Counter
 from typing import Any
 
-from depute import _native
+from depute.devtools.method_info import instruction_name, map_file, parts_of
 from depute.errors import LoadError
-from depute.format import bundle, debug, metadata, pte, schema
+from depute.format import metadata, pte, schema
 from depute.program import reports_of, split_name
 from depute.runtime.module import ValueMeta
-
-_OTHER_INSTRUCTIONS = {schema.Move: "move", schema.JumpFalse: "jump", schema.Free: "free"}
-
-
-def map_file(path: str) -> memoryview:
-    try:
-        # Let the C++ runtime validate the file first, since it gives the most precise errors.
-        _native.Module(bytearray(os.fsencode(path)), None).needs()
-        with open(path, "rb") as file:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except LoadError as error:
-        raise LoadError(f"{path}: {error}") from None
-
-
-def parts_of(file: pte.Pte) -> dict[str, int]:
-    """Return the bytes in each part of a file. Data shared by several parts counts in each."""
-    named = {key: len(data) for key, data in file.named_data.items()}
-    return {
-        "constants": sum(map(len, file.constants)),
-        "initial state": sum(map(len, file.initial_values)),
-        "blobs": sum(map(len, file.blobs)),
-        "backends' weights": sum(n for key, n in named.items() if not key.startswith("depute.")),
-        "debug information": named.get(debug.KEY, 0),
-        "tests": named.get(bundle.KEY, 0),
-    }
-
-
-def instruction_name(plan: schema.Plan, instruction: Any) -> str:
-    try:
-        if isinstance(instruction, schema.KernelCall):
-            operator = plan.operators[instruction.operator]
-            return f"{operator.name}.{operator.overload}".rstrip(".")
-        if isinstance(instruction, schema.DelegateCall):
-            return plan.delegates[instruction.delegate].id
-        return _OTHER_INSTRUCTIONS[type(instruction)]
-    except LookupError:
-        raise LoadError("the file is damaged. Copy or export it again") from None
 
 
 def contents_of(path: str) -> dict[str, Any]:

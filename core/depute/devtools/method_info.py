@@ -1,15 +1,18 @@
-"""Reads from a .pte file what the profiler and the HTML page need to know about each method."""
+"""Opens a .pte file for the developer tools, and reads each method's instructions and graph."""
 
+import mmap
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from depute import _native
 from depute._files import read_bytes
-from depute.devtools.contents import instruction_name, parts_of
 from depute.errors import InputError, LoadError
-from depute.format import debug, pte, schema
+from depute.format import bundle, debug, pte, schema
 from depute.program import split_name
+
+_OTHER_INSTRUCTIONS = {schema.Move: "move", schema.JumpFalse: "jump", schema.Free: "free"}
 
 
 @dataclass
@@ -25,6 +28,44 @@ class MethodInfo:
     graph: debug.Method
     # The size in bytes of each part of the file, such as "constants".
     parts: dict[str, int]
+
+
+def map_file(path: str, verify_checksum: bool = False) -> memoryview:
+    try:
+        # Let the C++ runtime validate the file first, since it gives the most precise errors.
+        native = _native.Module(bytearray(os.fsencode(path)), None)
+        if verify_checksum:
+            native.verify()
+        native.needs()
+        with open(path, "rb") as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except LoadError as error:
+        raise LoadError(f"{path}: {error}") from None
+
+
+def parts_of(file: pte.Pte) -> dict[str, int]:
+    """Return the bytes in each part of a file. Data shared by several parts counts in each."""
+    named = {key: len(data) for key, data in file.named_data.items()}
+    return {
+        "constants": sum(map(len, file.constants)),
+        "initial state": sum(map(len, file.initial_values)),
+        "blobs": sum(map(len, file.blobs)),
+        "backends' weights": sum(n for key, n in named.items() if not key.startswith("depute.")),
+        "debug information": named.get(debug.KEY, 0),
+        "tests": named.get(bundle.KEY, 0),
+    }
+
+
+def instruction_name(plan: schema.Plan, instruction: Any) -> str:
+    try:
+        if isinstance(instruction, schema.KernelCall):
+            operator = plan.operators[instruction.operator]
+            return f"{operator.name}.{operator.overload}".rstrip(".")
+        if isinstance(instruction, schema.DelegateCall):
+            return plan.delegates[instruction.delegate].id
+        return _OTHER_INSTRUCTIONS[type(instruction)]
+    except LookupError:
+        raise LoadError("the file is damaged. Copy or export it again") from None
 
 
 def read_methods(data: memoryview, path: str, debug_path: Any = None) -> dict[Any, MethodInfo]:

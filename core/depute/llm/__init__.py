@@ -11,12 +11,5 @@ if TYPE_CHECKING:
 
 __all__ = ["Chat", "Decoder", "LanguageModel", "Stats", "Stream", "export", "load", "metadata"]
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "Decoder": ".decoder",
-        "export": ".exporter",
-        "metadata": ".exporter",
-        **dict.fromkeys(("Chat", "LanguageModel", "Stats", "Stream", "load"), ".generation"),
-    },
-)
+_NEED_TORCH = {"Decoder": ".decoder", "export": ".exporter", "metadata": ".exporter"}
+__getattr__ = lazy_exports(__name__, dict.fromkeys(__all__, ".generation") | _NEED_TORCH)

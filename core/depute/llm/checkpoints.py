@@ -1,6 +1,5 @@
 """Prepares a transformers model for export: loading, LoRA adapters and Hadamard rotations."""
 
-import logging
 import math
 import os
 from collections.abc import Sequence
@@ -9,15 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from depute._torch import without_noise
 from depute.errors import ExportError
 
 
+@without_noise()
 def import_transformers() -> Any:
-    # transformers imports torchao, which warns about its GPU libraries.
-    for name in ("torchao", "torch.utils._pytree"):
-        logging.getLogger(name).setLevel(logging.ERROR)
     try:
-        import transformers
+        import transformers.modeling_utils  # This submodule imports torchao, which is noisy.
     except ModuleNotFoundError:
         raise ExportError("this needs the package transformers. Install it with pip") from None
     return transformers

@@ -105,7 +105,7 @@ def sample_text(model: Any, context: int, rows: int = _SAMPLES, seed: int = 0) -
         with _OneDnn():
             result = model(text[-1], **{argument: cache}, use_cache=True)
         scores, tokens = result.logits[:, -1].topk(min(_TOP_K, size))
-        cache = result.get("cache", result.get("past_key_values"))
+        cache = result.get("cache" if "cache" in result else "past_key_values")
         text.append(tokens.gather(1, scores.softmax(1).multinomial(1, generator=random)))
     return torch.cat(text, 1)
 

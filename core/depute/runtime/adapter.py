@@ -32,13 +32,14 @@ def tell(error: BaseException) -> tuple[int, str]:
     return BACKEND_FAILED, f"{type(error).__name__}: {error}"
 
 
-def fail(status: int, message: str) -> NoReturn:
-    """Raise the error for a status."""
+def fail(status: int, message: str, from_backend: bool) -> NoReturn:
+    """Called from C++: raise the exception for a failed status."""
     cause = _raised.pop(threading.get_ident(), None)
     if cause is not None and (status == CANCELLED or not isinstance(cause, Exception)):
         raise cause
-    default = BackendError if 'the backend "' in message and status != INVALID_FILE else LoadError
+    default = BackendError if from_backend and status != INVALID_FILE else LoadError
     error = _ERRORS.get(status, default)(message)
+    # Chain the callback's exception only if this failure is about it, and not an earlier one.
     raise error from (cause if cause is not None and str(cause) in message else None)
 
 

@@ -92,7 +92,9 @@ const depute_kernel* Plugins::kernel(std::string_view name) const {
 }
 
 Status Plugins::blame(const BackendSession& session, Status status) {
-  if (!status.ok()) ctx_.message().prepend({"the backend \"", session.plugin->name, "\": "});
+  if (status.ok()) return status;
+  ctx_.message().prepend({"the backend \"", session.plugin->name, "\": "});
+  ctx_.message().from_backend = true;
   return status;
 }
 

@@ -71,6 +71,11 @@ py::str to_text(std::string_view text) {
   return py::reinterpret_steal<py::str>(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
 }
 
+void raise_status(depute_status status, const Message& message) {
+  const py::object fail = py::module_::import("depute.runtime.adapter").attr("fail");
+  fail(status, to_text(message.text()), message.from_backend);
+}
+
 void raise_error(const char* error, const std::string& message) {
   PyErr_SetObject(py::module_::import("depute.errors").attr(error).ptr(), to_text(message).ptr());
   throw py::error_already_set();

@@ -12,6 +12,8 @@ namespace py = pybind11;
 
 // Raises the class of that name from depute.errors.
 [[noreturn]] void raise_error(const char* error, const std::string& message);
+// Raises the Python exception that corresponds to a failed status.
+void raise_status(depute_status status, const Message& message);
 // Messages may quote a damaged file, so they need not be valid UTF-8.
 py::str to_text(std::string_view text);
 

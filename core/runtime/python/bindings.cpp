@@ -16,10 +16,8 @@ namespace {
 
 using Option = std::array<std::string, 3>;
 
-// Carries the status to Python, which knows better than we do which error to raise.
 void check(Status status, const Message& message) {
-  if (status.ok()) return;
-  py::module_::import("depute.runtime.adapter").attr("fail")(status.code, to_text(message.text()));
+  if (!status.ok()) raise_status(status.code, message);
 }
 
 constexpr std::pair<const char*, uint64_t Limits::*> kLimits[] = {

@@ -4,14 +4,14 @@
 #include <pybind11/stl.h>
 
 #include "depute/generate.h"
+#include "runtime/api/host_handle.hpp"
 #include "runtime/python/python_plugin.hpp"
 
 namespace depute {
 namespace {
 
 void check_call(depute_status status) {
-  if (status == DEPUTE_OK) return;
-  py::module_::import("depute.runtime.adapter").attr("fail")(status, to_text(depute_last_error()));
+  if (status != DEPUTE_OK) raise_status(status, last_error);
 }
 
 class PythonGenerator {

@@ -79,8 +79,7 @@ class PythonTrainer {
     const depute_status status = (py::gil_scoped_release(), work(trainer_.get()));
     if (status == DEPUTE_OK) return;
     if (error) raise_error(error, depute_last_error());
-    py::module_::import("depute.runtime.adapter")
-        .attr("fail")(status, to_text(depute_last_error()));
+    raise_status(status, last_error);
   }
 
   depute_module* module_;

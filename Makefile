@@ -58,6 +58,7 @@ lint: .venv/dev.stamp setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/check_python_imports.py
 	$(BIN)/python tools/check_backend_includes.py
 	$(BIN)/python tools/check_backend_python.py
 	@$(BIN)/clang-format --dry-run -Werror $(NATIVE_SOURCES)

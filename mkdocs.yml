@@ -29,7 +29,7 @@ plugins:
               - "^__(call|iter)__$"
               # These have no underscore because other modules use them, but they are not public.
               - "!^(T|chain_from|limit|reads_all|roles|soc_model|stores)$"
-              - "!^(graph_count|graph_name|shared_crc|shared_key)$"
+              - "!^(graph_count|graph_name|int8_cache|shared_crc|shared_key)$"
             heading_level: 2
             members_order: [__all__, source]
             merge_init_into_class: true

@@ -1,6 +1,6 @@
-# depute_core is the executor and its kernels: no exceptions, RTTI, threads or files.
-# depute_host adds what an operating system gives. libdepute exports the C API over both.
-# On bare metal, runtime/board takes the place of depute_host, and the library is static.
+# Builds the runtime. depute_core is the loader, the executor and the kernels, which use no
+# exceptions, RTTI, threads or files. depute_host adds what needs an operating system, and libdepute
+# is both together. On bare metal, runtime/board replaces depute_host.
 
 function(depute_target name)
   target_include_directories(${name} PRIVATE . include)
@@ -19,7 +19,8 @@ file(CONFIGURE OUTPUT generated/kernel_families.inc CONTENT "${families}\n")
 add_library(depute_core OBJECT ${executor_sources} ${family_sources})
 depute_target(depute_core)
 target_include_directories(depute_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-# Integers wrap, as in PyTorch. Neither errno nor traps are read, and both would stop vectorizing.
+# Integers wrap, as in PyTorch. The kernels use neither errno nor floating-point traps, and support
+# for either would prevent vectorization.
 target_compile_options(depute_core PRIVATE -fno-exceptions -fno-rtti -fwrapv -fno-math-errno
                                            -fno-trapping-math)
 include(kernels/simd/simd.cmake OPTIONAL)
@@ -30,7 +31,7 @@ if(DEPUTE_BARE_METAL)
   target_sources(depute_core PRIVATE ${board_sources})
   target_compile_definitions(depute_core PRIVATE DEPUTE_BARE_METAL
                                                  DEPUTE_VERSION="${PROJECT_VERSION}")
-  # GCC for Arm notes each place where its version 7 changed the ABI.
+  # -Wno-psabi silences GCC's notes on the change of the Arm ABI in GCC 7.
   target_compile_options(depute_core PRIVATE -fno-threadsafe-statics
                                              $<$<CXX_COMPILER_ID:GNU>:-Wno-psabi>)
   add_library(depute STATIC $<TARGET_OBJECTS:depute_core>)
@@ -40,8 +41,8 @@ if(DEPUTE_BARE_METAL)
   return()
 endif()
 
-# A short loop that straddles two lines of code can take twice as long, so its speed would depend on
-# where the linker puts it.
+# A short loop that straddles two cache lines can take twice as long, so without alignment its speed
+# would depend on where the linker puts it.
 target_compile_options(depute_core PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang>:-falign-loops=32>)
 
 find_package(Threads REQUIRED)
@@ -64,7 +65,7 @@ else()
   set(unused_sections -Wl,--gc-sections)
   set_target_properties(depute PROPERTIES DEPUTE_EXPORTS
                                           ${CMAKE_CURRENT_SOURCE_DIR}/runtime/api/exports.map)
-  # The SIGBUS handler and the pool's threads outlive a dlclose, so their code must too.
+  # nodelete: the SIGBUS handler and the pool's threads outlive a dlclose, so their code must too.
   target_link_options(depute PRIVATE ${unused_sections} -Wl,--no-undefined -Wl,-z,nodelete
                       -Wl,--version-script=$<TARGET_PROPERTY:depute,DEPUTE_EXPORTS>)
 endif()

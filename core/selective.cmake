@@ -1,5 +1,6 @@
-# Selective build: narrows `family_sources`, and writes what runtime/selected.hpp reads.
-# docs/microcontrollers.md describes the three lists.
+# A selective build links only the kernels and dtypes that DEPUTE_SELECT_MODELS, _OPS and _DTYPES
+# ask for. This file drops unused files from `family_sources`, and writes selected.inc for
+# runtime/selective_build.hpp. docs/microcontrollers.md describes the three variables.
 
 foreach(list MODELS OPS DTYPES)
   if(NOT DEFINED DEPUTE_SELECT_${list})
@@ -55,7 +56,7 @@ endforeach()
 
 set(selected "")
 if(DEPUTE_SELECT_MODELS OR DEPUTE_SELECT_OPS)
-  # Only names found in the sources are written out, so no text from a file becomes code.
+  # Only names that occur in the kernels' sources are written, so a model cannot inject code.
   set(found "")
   set(missing ${wanted_ops})
   foreach(source IN LISTS family_sources)
@@ -88,7 +89,7 @@ if(DEPUTE_SELECT_MODELS OR DEPUTE_SELECT_OPS)
   string(APPEND selected "#define DEPUTE_SELECTED_OPS \"\", ${found}\n")
 endif()
 
-# An op that is only named could be used with any dtype.
+# An op in DEPUTE_SELECT_OPS may run on any dtype, so all are kept unless dtypes are listed too.
 if(DEPUTE_SELECT_DTYPES OR NOT DEPUTE_SELECT_OPS)
   set(known bool uint8 int8 uint16 int16 int32 int64 float16 bfloat16 float32 float64 complex64)
   list(REMOVE_DUPLICATES wanted_dtypes)

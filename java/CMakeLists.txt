@@ -1,4 +1,5 @@
-# libdepute_jni. It is part of the SDK if there is a jni.h, and builds alone against any libdepute.
+# Builds libdepute_jni, the native half of the Java binding. The SDK includes it if jni.h is found,
+# and it can also be built alone against an installed libdepute.
 cmake_minimum_required(VERSION 3.22)
 project(depute_jni LANGUAGES C)
 
@@ -6,7 +7,7 @@ if(NOT TARGET depute::depute)
   find_package(depute REQUIRED)
 endif()
 
-# The NDK has jni.h among its system headers. A JDK's serves any processor of the same system.
+# The NDK has jni.h among its system headers. Elsewhere the JDK's copy serves any processor.
 if(NOT ANDROID)
   find_program(JAVAC javac HINTS $ENV{JAVA_HOME}/bin)
   file(REAL_PATH ${JAVAC} javac)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from depute._torch import OpOverload
+from depute._torch import OpOverload, OpOverloadPacket
 from depute.errors import ExportError
 from depute.plugins import Declined
 
@@ -33,7 +33,7 @@ def _op_name(op: Any) -> str:
         found = getattr(torch.ops, namespace, None) if path else None
         for part in path:
             found = getattr(found, part, None)
-        if isinstance(found, (OpOverload, torch._ops.OpOverloadPacket)):
+        if isinstance(found, (OpOverload, OpOverloadPacket)):
             return str(found)
     close = difflib.get_close_matches(name.removeprefix("aten.").lower(), dir(torch.ops.aten), 1)
     hint = 'Give one such as "aten.add.Tensor" or "add".'

@@ -1,4 +1,4 @@
-# What an app links: libdepute with the chosen backends inside, and the archive that carries it.
+# The native SDK: libdepute with the chosen backends linked in, and the archive that packages it.
 
 include(backends.cmake)
 include(static.cmake)
@@ -7,7 +7,7 @@ add_subdirectory(../java java)
 install(EXPORT depute NAMESPACE depute:: FILE depute-shared.cmake DESTINATION lib/cmake/depute)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(depute-config-version.cmake COMPATIBILITY SameMinorVersion)
-# A C program must be told the C++ library. On Android, the app's ANDROID_STL chooses it.
+# A C program must link the C++ library explicitly. On Android, the app's ANDROID_STL chooses it.
 foreach(library stdc++ c++)
   if(library IN_LIST CMAKE_CXX_IMPLICIT_LINK_LIBRARIES AND NOT ANDROID)
     list(PREPEND system_libraries -l${library})

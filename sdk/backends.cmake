@@ -1,6 +1,6 @@
-# Links the backends of DEPUTE_BACKENDS into libdepute and depute-run, where they register
-# themselves. Each is compiled by its own CMake file, and its objects are taken from there.
-# Sets backend_objects, backend_archives and system_libraries.
+# Links the backends in DEPUTE_BACKENDS into libdepute and depute-run, already registered. Each
+# backend's own CMakeLists.txt compiles its objects. This file sets the variables backend_objects,
+# backend_archives and system_libraries.
 
 set(DEPUTE_BACKENDS "" CACHE STRING "The folders of backends/ to link in")
 string(REGEX MATCHALL "[^;, ]+" backends "${DEPUTE_BACKENDS}")
@@ -55,7 +55,7 @@ file(CONFIGURE OUTPUT generated/built_in.inc CONTENT "#define DEPUTE_BUILT_IN${b
 target_include_directories(depute_host PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 if(hidden AND NOT APPLE)
   list(REMOVE_DUPLICATES hidden)
-  # An exact name takes precedence over the pattern.
+  # The backends' entry points match depute_*, but an exact name under `local` takes precedence.
   file(CONFIGURE OUTPUT exports.map CONTENT "{ global: depute_*; local: ${hidden}; *; };\n")
   set_target_properties(depute PROPERTIES DEPUTE_EXPORTS ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 endif()

@@ -1,5 +1,5 @@
-# libdepute.a holds one object, in which all but the C API is local. So an app may link its own
-# XNNPACK, or any other library that depute has inside.
+# Builds libdepute.a as a single object in which only the C API's symbols are global. An app can
+# therefore link its own copy of XNNPACK, or of any other library that depute contains.
 
 set(whole ${CMAKE_CURRENT_BINARY_DIR}/depute.o)
 set(parts $<TARGET_OBJECTS:depute_core> $<TARGET_OBJECTS:depute_host> ${backend_objects}

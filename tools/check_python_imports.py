@@ -44,9 +44,12 @@ def defined_names(tree: ast.AST) -> Iterator[str]:
             yield node.name
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
-        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            if ast.unparse(node.value) == "self" or node.attr.startswith("_depute"):
-                yield node.attr
+        elif (
+            isinstance(node, ast.Attribute)
+            and isinstance(node.ctx, ast.Store)
+            and (ast.unparse(node.value) == "self" or node.attr.startswith("_depute"))
+        ):
+            yield node.attr
 
 
 def private_name(node: ast.AST, allowed: set[str]) -> str | None:

@@ -7,8 +7,6 @@
 namespace depute {
 namespace {
 
-using In = const Tensor&;
-
 Status add_scaled(Context& ctx, Operand a, Operand b, Scalar alpha, Tensor& out) {
   if (alpha.real == 1) return map<kNumbers>(ctx, out, [](auto x, auto y) { return x + y; }, a, b);
   if (alpha.real == -1) return map<kNumbers>(ctx, out, [](auto x, auto y) { return x - y; }, a, b);
@@ -34,7 +32,7 @@ Status rsub(Context& ctx, In a, Other b, Scalar alpha, Tensor& out) {
   return add_scaled(ctx, b, a, negated(alpha), out);
 }
 
-// The textbook product: the library's calls a function to recover infinities, and PyTorch does not.
+// Like PyTorch, this avoids std::complex's operator*, which makes a call to recover infinities.
 constexpr auto kMul = [](auto x, auto y) {
   if constexpr (kIsComplex<decltype(x)>) {
     return Complex(x.real() * y.real() - x.imag() * y.imag(),
@@ -50,7 +48,8 @@ Status scale(Context& ctx, In a, Other b, Tensor& out) {
   return map<domain>(ctx, out, op, Operand(a), Operand(b).unrounded());
 }
 
-// For integers these see no divisor of 0, and take -1 apart: the lowest value over it would trap.
+// `divide` keeps an integer divisor of 0 from reaching these. They treat -1 specially, because
+// dividing the lowest integer by -1 would trap.
 constexpr auto kFmod = [](auto x, auto y) {
   if constexpr (kIsInteger<decltype(x)>) {
     return y == -1 ? 0 : x % y;
@@ -76,7 +75,7 @@ constexpr auto kFloorDiv = [](auto x, auto y) {
   if constexpr (kIsInteger<T>) {
     return kTruncDiv(x, y) - borrow;
   } else {
-    // As in Python: floor(x / y) would be one too high where the quotient rounds up to a whole.
+    // This is Python's algorithm. floor(x / y) is one too high if x / y rounds up to an integer.
     if (y == 0) return x / y;
     const T quotient = (x - rest) / y - borrow, whole = std::floor(quotient);
     if (quotient == 0) return std::copysign(T(0), x / y);
@@ -152,7 +151,7 @@ constexpr auto kGcd = [](int64_t x, int64_t y) {
   return x < 0 ? -x : x;
 };
 
-// Steps through the bits, which are in the order of the magnitudes in every floating dtype.
+// For a 16-bit dtype, adds or subtracts 1 in the bit pattern, which is ordered like the magnitude.
 Status nextafter(Context& ctx, In from, In toward, Tensor& out) {
   const DType type = out.type();
   const auto half_step = [type](float x, float y) {
@@ -168,28 +167,26 @@ Status nextafter(Context& ctx, In from, In toward, Tensor& out) {
   return map<kFloats>(ctx, out, [](auto x, auto y) { return std::nextafter(x, y); }, from, toward);
 }
 
-constexpr uint32_t kAny = kInPlace | kComplex;
-
 constexpr Kernel kKernels[] = {
-    kernel<add<In>>("aten::add.out", kAny),
-    kernel<add<Scalar>>("aten::add.Scalar_out", kAny),
-    kernel<sub<In>>("aten::sub.out", kAny),
-    kernel<sub<Scalar>>("aten::sub.Scalar_out", kAny),
-    kernel<rsub<In>>("aten::rsub.Tensor_out", kAny),
-    kernel<rsub<Scalar>>("aten::rsub.Scalar_out", kAny),
-    kernel<scale<kMul, kNumbers, In>>("aten::mul.out", kAny),
-    kernel<scale<kMul, kNumbers, Scalar>>("aten::mul.Scalar_out", kAny),
-    kernel<scale<kDiv, kInexact, In>>("aten::div.out", kAny),
-    kernel<scale<kDiv, kInexact, Scalar>>("aten::div.Scalar_out", kAny),
-    kernel<div_mode<In>>("aten::div.out_mode", kAny),
-    kernel<div_mode<Scalar>>("aten::div.Scalar_mode_out", kAny),
+    kernel<add<In>>("aten::add.out", kInPlace | kComplex),
+    kernel<add<Scalar>>("aten::add.Scalar_out", kInPlace | kComplex),
+    kernel<sub<In>>("aten::sub.out", kInPlace | kComplex),
+    kernel<sub<Scalar>>("aten::sub.Scalar_out", kInPlace | kComplex),
+    kernel<rsub<In>>("aten::rsub.Tensor_out", kInPlace | kComplex),
+    kernel<rsub<Scalar>>("aten::rsub.Scalar_out", kInPlace | kComplex),
+    kernel<scale<kMul, kNumbers, In>>("aten::mul.out", kInPlace | kComplex),
+    kernel<scale<kMul, kNumbers, Scalar>>("aten::mul.Scalar_out", kInPlace | kComplex),
+    kernel<scale<kDiv, kInexact, In>>("aten::div.out", kInPlace | kComplex),
+    kernel<scale<kDiv, kInexact, Scalar>>("aten::div.Scalar_out", kInPlace | kComplex),
+    kernel<div_mode<In>>("aten::div.out_mode", kInPlace | kComplex),
+    kernel<div_mode<Scalar>>("aten::div.Scalar_mode_out", kInPlace | kComplex),
     kernel<whole_quotient<kFloorDiv, In>>("aten::floor_divide.out", kInPlace),
     kernel<whole_quotient<kFloorDiv, Scalar>>("aten::floor_divide.Scalar_out", kInPlace),
     kernel<modulo<kFmod, In>>("aten::fmod.Tensor_out", kInPlace),
     kernel<modulo<kFmod, Scalar>>("aten::fmod.Scalar_out", kInPlace),
     kernel<modulo<kRemainder, In>>("aten::remainder.Tensor_out", kInPlace),
     kernel<modulo<kRemainder, Scalar>>("aten::remainder.Scalar_out", kInPlace),
-    kernel<pow_scalar>("aten::pow.Tensor_Scalar_out", kAny),
+    kernel<pow_scalar>("aten::pow.Tensor_Scalar_out", kInPlace | kComplex),
     binary_kernel<kPow, kNumbers>("aten::pow.Tensor_Tensor_out"),
     kernel<pointwise<kPow, kNumbers, Scalar, In>>("aten::pow.Scalar_out", kComplex),
     binary_kernel<kAtan2, kFloats>("aten::atan2.out"),

@@ -1,17 +1,18 @@
-// Scaled dot-product attention: this shares out heads and queries, and simd/attention.hpp computes.
+// Scaled dot-product attention. This file checks and broadcasts the arguments, and divides heads
+// and queries among the threads; the inner loops are in simd/attention.hpp.
 #include <cmath>
 
 #include "kernels/simd/routines.hpp"
 #include "kernels/support/batches.hpp"
-#include "kernels/support/cancellable.hpp"
 #include "kernels/support/staging.hpp"
 
 namespace depute {
 namespace {
 
-// The batch of keys or values, where each head may serve several consecutive heads of queries.
-struct Shared {
-  Shared(const Tensor& tensor, const Tensor& query, bool grouped)
+// The batch dims of the keys or values. In grouped-query attention, each of their heads serves
+// `repeats` consecutive query heads.
+struct KeyBatch {
+  KeyBatch(const Tensor& tensor, const Tensor& query, bool grouped)
       : batch(leading(tensor.shape(), 2)) {
     if (!grouped || tensor.rank < 3 || query.rank < 3 || tensor.size(-3) == 0) return;
     if (query.size(-3) % tensor.size(-3) != 0) return;
@@ -33,7 +34,7 @@ struct Arguments {
   bool grouped;
 };
 
-// Gives a mask that is broadcast over the keys a row of its own for each query.
+// Expands a mask that is broadcast along the keys, so that each row has one element per key.
 template <class U>
 const U* widen(AnyStaging& io, const U* mask, int64_t rows, int64_t keys) {
   U* wide = io.scratch_of<U>({rows, keys});
@@ -42,7 +43,7 @@ const U* widen(AnyStaging& io, const U* mask, int64_t rows, int64_t keys) {
   return wide;
 }
 
-// How many keys there are up to the last that a mask keeps. A cache is mostly empty after that.
+// Counts the keys up to the last that the mask keeps, so the unused end of a KV cache is skipped.
 int64_t keys_in_use(const uint8_t* keep, int64_t rows, int64_t keys) {
   constexpr int64_t kRun = 64;
   int64_t used = 0;
@@ -64,19 +65,20 @@ template <class T>
 Status attend(Staging<T>& io, const Arguments& a, Tensor& out) {
   Context& ctx = io.ctx;
   const int64_t queries = a.query.size(-2), keys = a.key.size(-2);
-  const int64_t depth = a.query.size(-1), value_depth = a.value.size(-1);
+  const int64_t head_dim = a.query.size(-1), value_dim = a.value.size(-1);
   const Sizes query_batch = leading(a.query.shape(), 2);
-  const Shared key(a.key, a.query, a.grouped), value(a.value, a.query, a.grouped);
+  const KeyBatch key(a.key, a.query, a.grouped), value(a.value, a.query, a.grouped);
   const Ints batch = joint_batch(joint_batch(query_batch, key.batch), value.batch);
   DEPUTE_CHECK(ctx,
-               a.key.size(-1) == depth && a.value.size(-2) == keys && expands(query_batch, batch) &&
-                   expands(key.batch, batch) && expands(value.batch, batch),
+               a.key.size(-1) == head_dim && a.value.size(-2) == keys &&
+                   expands(query_batch, batch) && expands(key.batch, batch) &&
+                   expands(value.batch, batch),
                "the queries ", a.query.shape(), ", keys ", a.key.shape(), " and values ",
                a.value.shape(), " do not fit each other");
   Ints scores = batch;
   scores.push_back(queries);
   Ints sizes = scores;
-  scores.push_back(keys), sizes.push_back(value_depth);
+  scores.push_back(keys), sizes.push_back(value_dim);
   const Sizes mask = a.mask ? a.mask->shape() : Sizes();
   DEPUTE_CHECK(ctx, expands(mask, scores), "the mask is ", mask, ", but the scores are ",
                Sizes(scores));
@@ -92,32 +94,33 @@ Status attend(Staging<T>& io, const Arguments& a, Tensor& out) {
     if (keep) keep = widen(io, keep, product(mask), keys);
     if (add) add = widen(io, add, product(mask), keys);
   }
-  const int64_t share = simd::kAttentionQueries * (depth + value_depth + simd::kAttentionSpare);
+  const int64_t per_thread =
+      simd::kAttentionQueries * (head_dim + value_dim + simd::kAttentionSpare);
   T* workspace = io.scratch(
-      {io.threads(), simd::kAttentionQueries, depth + value_depth + simd::kAttentionSpare});
+      {io.threads(), simd::kAttentionQueries, head_dim + value_dim + simd::kAttentionSpare});
   DEPUTE_TRY(io.status());
 
-  const T scale = static_cast<T>(a.scale.value_or(1 / std::sqrt(std::max<double>(depth, 1))));
+  const T scale = static_cast<T>(a.scale.value_or(1 / std::sqrt(std::max<double>(head_dim, 1))));
   const int64_t blocks = ceil_div(queries, simd::kAttentionQueries);
-  const int64_t mask_step = mask_rows == 1 ? 0 : keys;
+  const int64_t mask_stride = mask_rows == 1 ? 0 : keys;
   const int64_t used = keep && keys ? keys_in_use(keep, product(leading(mask, 1)), keys) : keys;
   const double cost =
-      0.25 * std::min(queries + 4, simd::kAttentionQueries) * used * (depth + value_depth);
+      0.25 * std::min(queries + 4, simd::kAttentionQueries) * used * (head_dim + value_dim);
   cancellable_for(
       ctx, product(batch) * blocks, grain_for(cost),
       [&](int64_t begin, int64_t end, size_t thread) {
         for (int64_t task = begin; task < end; ++task) {
           const int64_t head = task / blocks, first = task % blocks * simd::kAttentionQueries;
           const int64_t mask_at =
-              source_item(head, leading(mask, 2), batch) * mask_rows * keys + first * mask_step;
+              source_item(head, leading(mask, 2), batch) * mask_rows * keys + first * mask_stride;
           simd::layers<T>().attend(
-              {std::min(simd::kAttentionQueries, queries - first), used, depth, value_depth,
-               q + (source_item(head, query_batch, batch) * queries + first) * depth,
-               k + key.item(head, batch) * keys * depth,
-               v + value.item(head, batch) * keys * value_depth,
-               y + (head * queries + first) * value_depth, scale, a.causal ? first + 1 : keys,
-               keep ? keep + mask_at : nullptr, add ? add + mask_at : nullptr, mask_step},
-              workspace + thread * share);
+              {std::min(simd::kAttentionQueries, queries - first), used, head_dim, value_dim,
+               q + (source_item(head, query_batch, batch) * queries + first) * head_dim,
+               k + key.item(head, batch) * keys * head_dim,
+               v + value.item(head, batch) * keys * value_dim,
+               y + (head * queries + first) * value_dim, scale, a.causal ? first + 1 : keys,
+               keep ? keep + mask_at : nullptr, add ? add + mask_at : nullptr, mask_stride},
+              workspace + thread * per_thread);
         }
       });
   return {};

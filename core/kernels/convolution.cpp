@@ -1,17 +1,18 @@
-// Convolutions, as matrix products over tiles of the im2col matrix, which is never built whole.
+// Convolutions, as GEMMs over tiles of the im2col matrix, which is never built whole. A tap is one
+// position of the filter, and a plane is one channel of one image.
 #include "kernels/support/gemm.hpp"
 #include "kernels/support/windows.hpp"
 
 namespace depute {
 namespace {
 
-// Windows slide over the images, and each filter gives one plane of features. A transposed
-// convolution is the same map backwards, from features to images.
+// A convolution maps images to features, with one plane of features for each filter. A transposed
+// convolution is the same map run backwards, from features to images.
 struct Convolution {
   Windows windows;
-  int64_t batch, groups, channels, filters;  // the last two in each group
+  int64_t batch, groups, channels, filters;  // `channels` and `filters` are per group
 
-  int64_t depth() const { return channels * windows.taps(); }
+  int64_t k_size() const { return channels * windows.taps(); }
   Ints image_shape() { return windows.shape({batch, groups * channels}, &WindowAxis::size); }
   Ints feature_shape() { return windows.shape({batch, groups * filters}, &WindowAxis::windows); }
 };
@@ -50,8 +51,9 @@ Status describe(Context& ctx, const Tensor& in, const Tensor& weight, Sizes stri
   return {};
 }
 
-// One channel in each group gives a product too thin to pay. Instead each plane is copied with its
-// padding, and with the phases of its stride apart, so that every tap reads consecutive elements.
+// A depthwise convolution's GEMM would be too thin to be fast. Instead each plane is copied with
+// its padding, and its columns are grouped by phase (x modulo the stride). Every tap then reads
+// consecutive elements.
 struct PaddedPlane {
   explicit PaddedPlane(const Windows& w)
       : layers(reach(w.z)),
@@ -94,12 +96,13 @@ Status depthwise(Staging<T>& io, const Convolution& conv, const T* images, const
                  const T* bias, T* features) {
   const Windows& w = conv.windows;
   const PaddedPlane padded(w);
-  const simd::Products<T>& routines = simd::products<T>();
-  const int64_t share = round_up(padded.layers * padded.rows * padded.row + routines.lanes, 16);
-  T* planes = io.scratch({io.threads(), share});
+  const simd::GemmRoutines<T>& routines = simd::gemm_routines<T>();
+  const int64_t per_thread =
+      round_up(padded.layers * padded.rows * padded.row + routines.lanes, 16);
+  T* planes = io.scratch({io.threads(), per_thread});
   int64_t* offsets = io.template scratch_of<int64_t>({w.taps()});
   DEPUTE_TRY(io.status());
-  std::fill_n(planes, io.threads() * share, T{});
+  std::fill_n(planes, io.threads() * per_thread, T{});
   for (int64_t tap = 0; tap < w.taps(); ++tap) {
     const int64_t x = tap % w.x.taps * w.x.dilation, y = tap / w.x.taps % w.y.taps * w.y.dilation;
     const int64_t z = tap / w.x.taps / w.y.taps * w.z.dilation;
@@ -107,7 +110,7 @@ Status depthwise(Staging<T>& io, const Convolution& conv, const T* images, const
         (z * padded.rows + y) * padded.row + x % w.x.stride * padded.phase + x / w.x.stride;
   }
   const auto run = [&](int64_t begin, int64_t end, size_t thread) {
-    T* plane = planes + thread * share;
+    T* plane = planes + thread * per_thread;
     for (int64_t i = begin; i < end; ++i) {
       fill_plane(w, padded, images + i * w.size(), plane);
       T* out = features + i * conv.filters * w.count();
@@ -127,8 +130,8 @@ Status depthwise(Staging<T>& io, const Convolution& conv, const T* images, const
 bool suits_depthwise(const Convolution& conv) {
   const Windows& w = conv.windows;
   const PaddedPlane padded(w);
-  const double room = 1.0 * padded.layers * padded.rows * padded.row;
-  return conv.channels == 1 && conv.filters <= 4 && room <= 16.0 * w.size() + 4096;
+  const double padded_size = 1.0 * padded.layers * padded.rows * padded.row;
+  return conv.channels == 1 && conv.filters <= 4 && padded_size <= 16.0 * w.size() + 4096;
 }
 
 bool is_pointwise(const Windows& w) {
@@ -141,16 +144,16 @@ Status to_features(Staging<T>& io, const Convolution& conv, const T* images, con
                    const T* bias, T* features) {
   if (suits_depthwise(conv)) return depthwise(io, conv, images, weight, bias, features);
   const Windows& w = conv.windows;
-  const int64_t depth = conv.depth(), taps = w.taps();
-  // The same tap of several channels is gathered at once, as they share all their bounds.
+  const int64_t k_size = conv.k_size(), taps = w.taps();
+  // im2col handles the same tap of several channels at once, since their bounds are the same.
   constexpr int64_t kLines = 16, kLineSize = Gemm<T>::kBlockColumns;
-  const Gemm<T> gemm(io, conv.filters, w.count(), depth);
+  const Gemm<T> gemm(io, conv.filters, w.count(), k_size);
   T* all_lines = io.scratch({io.threads(), kLines, kLineSize});
   DEPUTE_TRY(io.status());
   gemm.each_block(conv.batch * conv.groups, [&](int64_t i, Band rows, Band columns, size_t thread) {
     const int64_t filter = i % conv.groups * conv.filters;
     const T* image = images + i * conv.channels * w.size();
-    const GemmOperands<T> operands{{weight + filter * depth, depth, 1},
+    const GemmOperands<T> operands{{weight + filter * k_size, k_size, 1},
                                    {image, w.size(), 1},
                                    features + i * conv.filters * w.count(),
                                    w.count(),
@@ -159,14 +162,14 @@ Status to_features(Staging<T>& io, const Convolution& conv, const T* images, con
     if (is_pointwise(w)) return gemm.block(operands, rows, columns, thread);
     const WindowRun run(w, columns.begin, columns.size);
     T* lines = all_lines + thread * kLines * kLineSize;
-    gemm.block(operands, rows, columns, thread, [&](Band depths, simd::Panels<T> to) {
-      for (int64_t first = 0; first < std::min(taps, depths.size); ++first) {
-        for (int64_t k = first; k < depths.size; k += kLines * taps) {
-          const int64_t count = std::min(kLines, ceil_div(depths.size - k, taps));
-          const int64_t row = depths.begin + k;
-          run.gather(row % taps, image + row / taps * w.size(), count, lines, kLineSize);
+    gemm.block(operands, rows, columns, thread, [&](Band k_range, simd::Panels<T> to) {
+      for (int64_t first = 0; first < std::min(taps, k_range.size); ++first) {
+        for (int64_t k = first; k < k_range.size; k += kLines * taps) {
+          const int64_t count = std::min(kLines, ceil_div(k_range.size - k, taps));
+          const int64_t row = k_range.begin + k;
+          run.im2col(row % taps, image + row / taps * w.size(), count, lines, kLineSize);
           gemm.routines.pack({lines, kLineSize, 1}, count, columns.size,
-                             {to.data + k * to.row_step, taps * to.row_step, to.panel_step});
+                             {to.data + k * to.row_stride, taps * to.row_stride, to.panel_stride});
         }
       }
     });
@@ -174,70 +177,72 @@ Status to_features(Staging<T>& io, const Convolution& conv, const T* images, con
   return {};
 }
 
-// Each task owns a few channels of one image, and adds tiles of weight' * features to them.
+// The transposed direction. Each task owns a few channels of one image. It computes tiles of
+// weight^T * features, and adds them to those channels with col2im.
 template <class T>
 Status to_images(Staging<T>& io, const Convolution& conv, const T* features, const T* weight,
                  const T* bias, T* images) {
   constexpr int64_t kColumns = Gemm<T>::kBlockColumns, kRows = 192;
   const Windows& w = conv.windows;
   const int64_t taps = w.taps();
-  const int64_t share = std::min(ceil_div(kRows, taps), ceil_div(conv.channels, io.threads()));
-  const int64_t parts = ceil_div(conv.channels, share);
-  const Gemm<T> gemm(io, share * taps, w.count(), conv.filters);
-  T* tiles = io.scratch({io.threads(), share * taps, kColumns});
+  const int64_t per_task = std::min(ceil_div(kRows, taps), ceil_div(conv.channels, io.threads()));
+  const int64_t parts = ceil_div(conv.channels, per_task);
+  const Gemm<T> gemm(io, per_task * taps, w.count(), conv.filters);
+  T* tiles = io.scratch({io.threads(), per_task * taps, kColumns});
   DEPUTE_TRY(io.status());
   const auto run = [&](int64_t begin, int64_t end, size_t thread) {
-    T* tile = tiles + thread * share * taps * kColumns;
+    T* tile = tiles + thread * per_task * taps * kColumns;
     for (int64_t task = begin; task < end; ++task) {
-      const int64_t i = task / parts, group = i % conv.groups, channel = task % parts * share;
-      const int64_t channels = std::min(share, conv.channels - channel);
+      const int64_t i = task / parts, group = i % conv.groups, channel = task % parts * per_task;
+      const int64_t channels = std::min(per_task, conv.channels - channel);
       T* planes = images + (i * conv.channels + channel) * w.size();
       for (int64_t c = 0; c < channels; ++c) {
         std::fill_n(planes + c * w.size(), w.size(),
                     bias ? bias[group * conv.channels + channel + c] : 0);
       }
-      const T* a = weight + group * conv.filters * conv.depth() + channel * taps;
+      const T* a = weight + group * conv.filters * conv.k_size() + channel * taps;
       for (int64_t first = 0; first < w.count(); first += kColumns) {
         const int64_t count = std::min(kColumns, w.count() - first);
         const T* b = features + i * conv.filters * w.count() + first;
-        gemm.block({{a, 1, conv.depth()}, {b, w.count(), 1}, tile, kColumns}, {0, channels * taps},
+        gemm.block({{a, 1, conv.k_size()}, {b, w.count(), 1}, tile, kColumns}, {0, channels * taps},
                    {0, count}, thread);
         for (int64_t tap = 0; tap < taps; ++tap) {
           WindowRun(w, first, count)
-              .scatter(tap, tile + tap * kColumns, taps * kColumns, channels, planes);
+              .col2im(tap, tile + tap * kColumns, taps * kColumns, channels, planes);
         }
       }
     }
   };
   cancellable_for(io.ctx, conv.batch * conv.groups * parts,
-                  grain_for(0.25 * share * taps * w.count() * (conv.filters + 4)), run);
+                  grain_for(0.25 * per_task * taps * w.count() * (conv.filters + 4)), run);
   return {};
 }
 
+// The weight's gradient: features * im2col(images)^T, summed over the batch.
 template <class T>
 Status to_weight(Staging<T>& io, const Convolution& conv, const T* images, const T* features,
                  T* weight) {
   const Windows& w = conv.windows;
-  const int64_t depth = conv.depth(), taps = w.taps(), length = std::min<int64_t>(w.count(), 256);
-  // A last, shorter run of windows has a product of its own size.
-  const Gemm<T> whole(io, conv.filters, depth, length);
-  const Gemm<T> rest(io, conv.filters, depth, length ? w.count() % length : 0);
-  T* lines = io.scratch({depth, length});
+  const int64_t k_size = conv.k_size(), taps = w.taps(), length = std::min<int64_t>(w.count(), 256);
+  // The last run of windows may be shorter, and so needs a GEMM of another size.
+  const Gemm<T> whole(io, conv.filters, k_size, length);
+  const Gemm<T> rest(io, conv.filters, k_size, length ? w.count() % length : 0);
+  T* lines = io.scratch({k_size, length});
   DEPUTE_TRY(io.status());
-  std::fill_n(weight, conv.groups * conv.filters * depth, T{});
+  std::fill_n(weight, conv.groups * conv.filters * k_size, T{});
   for (int64_t i = 0; length > 0 && i < conv.batch * conv.groups; ++i) {
     for (int64_t first = 0; first < w.count(); first += length) {
       const int64_t count = std::min(length, w.count() - first);
       for (int64_t tap = 0; tap < taps; ++tap) {
         WindowRun(w, first, count)
-            .gather(tap, images + i * conv.channels * w.size(), conv.channels, lines + tap * length,
+            .im2col(tap, images + i * conv.channels * w.size(), conv.channels, lines + tap * length,
                     taps * length);
       }
       (count == length ? whole : rest).run(1, [&](int64_t) {
         return GemmOperands<T>{{features + i * conv.filters * w.count() + first, w.count(), 1},
                                {lines, 1, length},
-                               weight + i % conv.groups * conv.filters * depth,
-                               depth,
+                               weight + i % conv.groups * conv.filters * k_size,
+                               k_size,
                                true};
       });
     }
@@ -245,7 +250,7 @@ Status to_weight(Staging<T>& io, const Convolution& conv, const T* images, const
   return {};
 }
 
-// Runs the map in either direction.
+// Maps images to features, or features to images if `backwards`.
 template <class T>
 Status apply(Staging<T>& io, Convolution& conv, bool backwards, const T* from, const T* weight,
              const T* bias, Tensor& out) {

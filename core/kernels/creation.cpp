@@ -1,12 +1,10 @@
-// Casts, plain copies and new tensors. Dim orders have no bearing: all tensors are row-major.
+// Casts, plain copies and new tensors. Dim orders are ignored, since all tensors are row-major.
 #include <cmath>
 
 #include "kernels/support/view.hpp"
 
 namespace depute {
 namespace {
-
-using In = const Tensor&;
 
 Status clone(Context& ctx, In in, Ignored /*format*/, Tensor& out) {
   return copy_tensor(ctx, in, out);
@@ -47,23 +45,14 @@ template <int value>
 Status constant(Context& ctx, const Ints& sizes, Tensor& out) {
   return full(ctx, sizes, Scalar::of_int(value), out);
 }
-// Zeros, so that nothing of an earlier run shows.
+// Fills with zeros, so that no data from an earlier run leaks out.
 Status empty(Context& ctx, const Ints& sizes, Ignored /*layout*/, Tensor& out) {
   return constant<0>(ctx, sizes, out);
 }
 
 template <class T>
 Status count_up(Context& ctx, T start, T step, int64_t count, Tensor& out) {
-  DEPUTE_TRY(ctx.resize(out, Ints{count}));
-  constexpr int64_t kBlock = 128;
-  T block[kBlock];
-  for (int64_t done = 0; done < count; done += kBlock) {
-    const int64_t length = std::min(kBlock, count - done);
-    for (int64_t i = 0; i < length; ++i) block[i] = start + (done + i) * step;
-    convert(block, dtype_of<T>(), out.as<char>() + done * element_size(out.type()), out.type(),
-            length);
-  }
-  return {};
+  return generate_into(ctx, Ints{count}, [=](int64_t i) -> T { return start + i * step; }, out);
 }
 
 Status arange(Context& ctx, Scalar start, Scalar end, Scalar step, Tensor& out) {
@@ -77,7 +66,7 @@ Status arange(Context& ctx, Scalar start, Scalar end, Scalar step, Tensor& out) 
     return x.integer;
   };
   if (!start.is_real() && !end.is_real() && !step.is_real()) {
-    // Exactly, since a double cannot tell large integers apart.
+    // Count in integers, since a double cannot represent all large ones.
     const int64_t span = end.integer - start.integer, by = step.integer;
     count = by == -1 ? -span : span / by + (span % by != 0);
   }
@@ -87,24 +76,22 @@ Status arange_to(Context& ctx, Scalar end, Tensor& out) {
   return arange(ctx, Scalar::of_int(0), end, Scalar::of_int(1), out);
 }
 
-constexpr uint32_t kAny = kInPlace | kComplex;
-
 constexpr Kernel kKernels[] = {
-    kernel<clone>("aten::clone.out", kAny),
-    kernel<to_copy>("aten::_to_copy.out", kAny),
-    kernel<to_copy>("dim_order_ops::_to_dim_order_copy.out", kAny),
-    kernel<to_copy>("dim_order_ops::_clone_dim_order.out", kAny),
-    kernel<copy_tensor>("aten::alias_copy.out", kAny),
-    kernel<copy_tensor>("aten::detach_copy.out", kAny),
-    kernel<copy_tensor>("aten::lift_fresh_copy.out", kAny),
-    kernel<copy_tensor>("et_copy::_d2h_copy.out", kAny),
-    kernel<copy_tensor>("et_copy::_h2d_copy.out", kAny),
-    kernel<copy>("aten::copy.out", kAny),
+    kernel<clone>("aten::clone.out", kInPlace | kComplex),
+    kernel<to_copy>("aten::_to_copy.out", kInPlace | kComplex),
+    kernel<to_copy>("dim_order_ops::_to_dim_order_copy.out", kInPlace | kComplex),
+    kernel<to_copy>("dim_order_ops::_clone_dim_order.out", kInPlace | kComplex),
+    kernel<copy_tensor>("aten::alias_copy.out", kInPlace | kComplex),
+    kernel<copy_tensor>("aten::detach_copy.out", kInPlace | kComplex),
+    kernel<copy_tensor>("aten::lift_fresh_copy.out", kInPlace | kComplex),
+    kernel<copy_tensor>("et_copy::_d2h_copy.out", kInPlace | kComplex),
+    kernel<copy_tensor>("et_copy::_h2d_copy.out", kInPlace | kComplex),
+    kernel<copy>("aten::copy.out", kInPlace | kComplex),
     kernel<copy_in_place>("aten::copy_", kComplex),
-    kernel<fill>("aten::fill.Scalar_out", kAny),
-    kernel<fill_tensor>("aten::fill.Tensor_out", kAny),
+    kernel<fill>("aten::fill.Scalar_out", kInPlace | kComplex),
+    kernel<fill_tensor>("aten::fill.Tensor_out", kInPlace | kComplex),
     kernel<full>("aten::full.out", kComplex),
-    kernel<full_like>("aten::full_like.out", kAny),
+    kernel<full_like>("aten::full_like.out", kInPlace | kComplex),
     kernel<scalar_tensor>("aten::scalar_tensor.out", kComplex),
     kernel<constant<0>>("aten::zeros.out", kComplex),
     kernel<constant<1>>("aten::ones.out", kComplex),

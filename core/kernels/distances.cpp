@@ -1,22 +1,19 @@
-// The p-norm distances between rows.
+// The p-norm distances between rows: cdist and pdist.
 #include <cmath>
 
-#include "kernels/support/cancellable.hpp"
 #include "kernels/support/elementwise.hpp"
 #include "kernels/support/lanes.hpp"
 
 namespace depute {
 namespace {
 
-using In = const Tensor&;
-
 template <class T>
 double distance(const T* a, const T* b, int64_t length, double p) {
   const auto total = [&](auto term, auto merge) {
-    const auto step = [=](double sum, T x, int64_t, int64_t k) {
+    const auto accumulate = [=](double sum, T x, int64_t, int64_t k) {
       return merge(sum, term(x - b[k]));
     };
-    return fold_run(a, 0, length, 0, 0.0, step, merge);
+    return fold_run(a, 0, length, 0, 0.0, accumulate, merge);
   };
   const auto plus = [](double x, double y) { return x + y; };
   const auto magnitude = [](double x) { return std::abs(x); };
@@ -27,7 +24,7 @@ double distance(const T* a, const T* b, int64_t length, double p) {
   return std::pow(total([p](double x) { return std::pow(std::abs(x), p); }, plus), 1 / p);
 }
 
-// Each row of `a` is measured against some rows of `b`.
+// The rows of `b` that one row of `a` is compared with, and where their distances go in the output.
 struct Pairing {
   int64_t first_row, count, first_result;
 };

@@ -1,5 +1,4 @@
 // Sums, means or maxima of bags of embeddings.
-#include "kernels/support/cancellable.hpp"
 #include "kernels/support/staging.hpp"
 
 namespace depute {
@@ -7,8 +6,8 @@ namespace {
 
 enum Mode : int64_t { kSum, kMean, kMax };
 
-// All outputs but the first serve the backward pass. Their sizes are those of PyTorch's meta
-// function, which leaves `bag_of` empty where that pass can do without it.
+// The outputs after `out` are for the backward pass. Their sizes follow PyTorch's meta function,
+// which leaves `bag_of` (PyTorch's offset2bag) empty when the backward pass does not need it.
 template <bool ForwardOnly>
 Status embedding_bag(Context& ctx, const Tensor& weight, const Tensor& indices,
                      const Tensor& offsets, Ignored /*scale_grad_by_freq*/, int64_t mode,
@@ -56,7 +55,7 @@ Status embedding_bag(Context& ctx, const Tensor& weight, const Tensor& indices,
         for (int64_t i = starts[bag]; i < last; ++i) {
           if (bag_of.capacity) owners[i] = bag;
           if (rows[i] == padding) continue;
-          // Row by row, as converting the whole table would cost more than the op.
+          // Convert one row at a time, as converting the whole table would cost more than the op.
           convert(weight.as<char>() + rows[i] * width * element_size(weight.type()), weight.type(),
                   line, dtype_of<T>(), width);
           const bool first = sizes[bag]++ == 0;

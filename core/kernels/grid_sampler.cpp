@@ -14,10 +14,10 @@ struct Sampling {
   Interpolation interpolation;
   Padding padding;
   bool align_corners;
-  bool is_volume;  // PyTorch treats coordinates that are NaN differently there
+  bool is_volume;  // PyTorch treats NaN coordinates differently in 3-D than in 2-D
 };
 
-// Moves a position that is outside to the one that stands for it.
+// Applies the padding mode, which maps a position outside the input to one inside.
 template <class T>
 T pad(const Sampling& s, T position, int64_t size) {
   if (s.padding == kZeros) return position;

@@ -1,4 +1,5 @@
-// Reading and writing by indices and masks.
+// Indexing ops: index, gather, scatter, index_put, masked_select and the like. Each builds a
+// Selection, the set of elements that its indices pick, and then reads or writes that.
 #include "kernels/support/elementwise.hpp"
 #include "kernels/support/selection.hpp"
 #include "kernels/support/walk.hpp"
@@ -6,12 +7,11 @@
 namespace depute {
 namespace {
 
-using In = const Tensor&;
 using Indices = List<const Tensor*>;
 
 View view_1d(In tensor) { return {tensor.data, tensor.type(), at_least_1d(tensor.shape())}; }
 
-// Makes `total` the sum of itself and `more`, broadcast together.
+// Adds `more` to `total`, broadcasting the two together.
 Status add_offsets(Context& ctx, View& total, View more) {
   Ints shape = total.sizes;
   DEPUTE_TRY(broadcast_with(ctx, shape, more.sizes));
@@ -27,16 +27,17 @@ Status add_offsets(Context& ctx, View& total, View more) {
   int64_t* sums;
   DEPUTE_TRY(ctx.scratch(walk.count(), sums));
   const int64_t *a = total.first<int64_t>(), *b = more.first<int64_t>();
-  const auto step = walk.inner().strides;
+  const auto strides = walk.inner().strides;
   total = View(sums, DType::kInt64, shape);
   walk.runs(0, walk.count(), [&](Walk<2>::Offsets at, int64_t length) {
-    for (int64_t i = 0; i < length; ++i) *sums++ = a[at[0] + i * step[0]] + b[at[1] + i * step[1]];
+    for (int64_t i = 0; i < length; ++i)
+      *sums++ = a[at[0] + i * strides[0]] + b[at[1] + i * strides[1]];
   });
   return {};
 }
 
-// NumPy's advanced indexing. The indices' dims take the place of the dims that they choose from,
-// or come first if those are not adjacent.
+// NumPy's advanced indexing. In the result, the dims of the indices replace the indexed dims, or
+// come first if the indexed dims are not adjacent.
 Status select_advanced(Context& ctx, In self, Indices indices, Selection& selection) {
   const View whole(self);
   View offsets;
@@ -47,20 +48,21 @@ Status select_advanced(Context& ctx, In self, Indices indices, Selection& select
     const int64_t covered = is_mask ? index->rank : 1;
     DEPUTE_CHECK(ctx, dim + covered <= self.rank, "too many indices for the sizes ", self.shape());
     if (index) {
-      View own;
+      View index_view;
       if (is_mask) {
         DEPUTE_CHECK(ctx, index->shape() == self.shape().from(dim).first(covered), "a mask of ",
                      index->shape(), " does not match ", self.shape(), " at dim ", dim);
-        DEPUTE_TRY(mask_offsets(ctx, *index, covered ? whole.strides[dim + covered - 1] : 0, own));
+        DEPUTE_TRY(
+            mask_offsets(ctx, *index, covered ? whole.strides[dim + covered - 1] : 0, index_view));
       } else {
         DEPUTE_TRY(index_offsets(ctx, *index, self.size(dim), whole.strides[dim],
-                                 Negatives::kFromTheEnd, own));
+                                 Negatives::kFromTheEnd, index_view));
       }
       if (place < 0) {
-        offsets = own;
+        offsets = index_view;
         place = dim;
       } else {
-        DEPUTE_TRY(add_offsets(ctx, offsets, own));
+        DEPUTE_TRY(add_offsets(ctx, offsets, index_view));
         if (dim != last_end) place = 0;
       }
       chosen |= ((uint64_t{1} << covered) - 1) << dim;
@@ -82,7 +84,7 @@ Status select_advanced(Context& ctx, In self, Indices indices, Selection& select
   return {};
 }
 
-// Whole slices along `dim`, which gives way to the dims `index_shape`.
+// Selects whole slices along `dim`, as index_select does. `index_shape` replaces that dim.
 Status select_slices(Context& ctx, In self, int64_t dim, In index, Sizes index_shape,
                      Negatives negatives, Selection& selection) {
   const View whole = view_1d(self);
@@ -105,7 +107,7 @@ Status select_slices(Context& ctx, In self, int64_t dim, In index, Selection& se
   return select_slices(ctx, self, dim, index, Ints{index.numel()}, negatives, selection);
 }
 
-// One element for each of `index`, from the same position but along `dim`.
+// Selects as gather does: each element of `index` replaces its own coordinate along `dim`.
 Status select_elements(Context& ctx, In self, int64_t dim, In index, Selection& selection) {
   const View whole = view_1d(self);
   DEPUTE_TRY(wrap_dim(ctx, dim, self.rank));
@@ -210,7 +212,7 @@ Status scatter_view(Context& ctx, In self, int64_t dim, In index, View source, C
     source.narrow(d, 0, shape[d]);
   }
   if (!include_self) {
-    // What is there gives way to a value that changes nothing: for max and min, any of the source.
+    // First reset the selected elements to the identity, or for max and min to a source value.
     const Element neutral(Scalar::of_int(combine == Combine::kMultiply), out.type());
     const bool is_extreme = combine == Combine::kMax || combine == Combine::kMin;
     DEPUTE_TRY(write_selection(ctx, selection, is_extreme ? source : neutral.repeated({}),
@@ -257,7 +259,7 @@ Status scatter_reduce(Context& ctx, In self, int64_t dim, In index, In source,
   return map_as<kReals>(ctx, compute_type(out.type()), out, average, out, counts);
 }
 
-// The elements of `self`, in order, where the mask is set. The two broadcast together.
+// Selects the elements of `self` where `mask` is set, in order. The two broadcast together.
 Status select_masked(Context& ctx, In self, In mask, Selection& selection) {
   Ints shape = self.shape();
   DEPUTE_TRY(broadcast_with(ctx, shape, mask.shape()));
@@ -291,7 +293,7 @@ Status masked_scatter(Context& ctx, In self, In mask, In source, Tensor& out) {
                          Combine::kAssign);
 }
 
-// With no `limit`, as many rows as there are elements that are not zero.
+// Writes the coordinates of the nonzero elements. A `limit` cuts or pads them to that many rows.
 Status write_nonzero(Context& ctx, In in, std::optional<int64_t> limit, int64_t filler,
                      Tensor& out) {
   View found;
@@ -336,24 +338,22 @@ Status repeat_interleave(Context& ctx, In given, std::optional<int64_t> expected
   return {};
 }
 
-constexpr uint32_t kAny = kInPlace | kComplex;
-
 constexpr Kernel kKernels[] = {
     kernel<index>("aten::index.Tensor_out", kComplex),
     kernel<index_select>("aten::index_select.out", kComplex),
     kernel<embedding>("aten::embedding.out", kComplex),
     kernel<gather>("aten::gather.out", kComplex),
-    kernel<index_put>("aten::index_put.out", kAny),
+    kernel<index_put>("aten::index_put.out", kInPlace | kComplex),
     kernel<index_put_in_place>("aten::index_put_", kComplex),
-    kernel<index_copy>("aten::index_copy.out", kAny),
-    kernel<index_fill>("aten::index_fill.int_Scalar_out", kAny),
-    kernel<index_add>("aten::index_add.out", kAny),
-    kernel<scatter<Combine::kAssign>>("aten::scatter.src_out", kAny),
-    kernel<scatter<Combine::kAdd>>("aten::scatter_add.out", kAny),
-    kernel<scatter_value>("aten::scatter.value_out", kAny),
+    kernel<index_copy>("aten::index_copy.out", kInPlace | kComplex),
+    kernel<index_fill>("aten::index_fill.int_Scalar_out", kInPlace | kComplex),
+    kernel<index_add>("aten::index_add.out", kInPlace | kComplex),
+    kernel<scatter<Combine::kAssign>>("aten::scatter.src_out", kInPlace | kComplex),
+    kernel<scatter<Combine::kAdd>>("aten::scatter_add.out", kInPlace | kComplex),
+    kernel<scatter_value>("aten::scatter.value_out", kInPlace | kComplex),
     kernel<scatter_reduce>("aten::scatter_reduce.two_out", kInPlace),
     kernel<masked_select>("aten::masked_select.out", kComplex),
-    kernel<masked_scatter>("aten::masked_scatter.out", kAny),
+    kernel<masked_scatter>("aten::masked_scatter.out", kInPlace | kComplex),
     kernel<nonzero>("aten::nonzero.out", kComplex),
     kernel<nonzero_static>("aten::nonzero_static.out", kComplex),
     kernel<repeat_interleave>("aten::repeat_interleave.Tensor_out"),

@@ -4,8 +4,6 @@
 namespace depute {
 namespace {
 
-using In = const Tensor&;
-
 constexpr auto kEq = [](auto x, auto y) { return x == y; };
 constexpr auto kNe = [](auto x, auto y) { return x != y; };
 constexpr auto kLt = [](auto x, auto y) { return x < y; };
@@ -46,7 +44,7 @@ Status bitwise_not(Context& ctx, In in, Tensor& out) {
   return bitwise<kXor>(ctx, in, Scalar::of_int(-1), out);
 }
 
-// A negative count, like one past the width, shifts everything out.
+// A negative shift count, like one of the type's width or more, shifts out all the bits.
 constexpr auto kShiftLeft = [](int64_t x, uint64_t count) {
   return count < 64 ? static_cast<int64_t>(static_cast<uint64_t>(x) << count) : 0;
 };

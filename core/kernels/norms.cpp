@@ -1,4 +1,4 @@
-// Batch, group, layer and RMS norm. Variances take a second pass, so that they do not cancel.
+// Batch, group, layer and RMS norm. The variance takes a second pass, which avoids cancellation.
 #include <cmath>
 #include <limits>
 
@@ -16,18 +16,18 @@ struct Moments {
   T inverse_deviation(double eps) const { return static_cast<T>(1 / std::sqrt(variance + eps)); }
 };
 
-// Of `runs` runs of `length` elements, `step` apart.
+// The mean and variance of `runs` runs of `length` elements, which start `stride` apart.
 template <class T>
-Moments<T> moments(const T* x, int64_t length, int64_t runs = 1, int64_t step = 0) {
-  const simd::Layers<T>& layers = simd::layers<T>();
+Moments<T> moments(const T* x, int64_t length, int64_t runs = 1, int64_t stride = 0) {
+  const simd::LayerRoutines<T>& layers = simd::layers<T>();
   const double count = static_cast<double>(length) * runs;
   if (count == 0) return {0, std::numeric_limits<double>::quiet_NaN()};
-  // Summing around one of the values keeps a large common offset out of the rounding.
+  // Summing differences from the first value keeps a large common offset from causing rounding.
   const T center = std::isfinite(x[0]) ? x[0] : 0;
   double sum = 0, squares = 0;
-  for (int64_t i = 0; i < runs; ++i) sum += layers.sum(x + i * step, length, center);
+  for (int64_t i = 0; i < runs; ++i) sum += layers.sum(x + i * stride, length, center);
   const T mean = static_cast<T>(center + sum / count);
-  for (int64_t i = 0; i < runs; ++i) squares += layers.sum_of_squares(x + i * step, length, mean);
+  for (int64_t i = 0; i < runs; ++i) squares += layers.sum_of_squares(x + i * stride, length, mean);
   return {mean, squares / count};
 }
 
@@ -61,7 +61,7 @@ Status normalize_rows(Staging<T>& io, const Tensor& in, const RowNorm& norm, Ten
   T* means = norm.mean ? io.write(*norm.mean, kept) : nullptr;
   T* scales = norm.mean ? io.write(*norm.inverse_deviation, kept) : nullptr;
   DEPUTE_TRY(io.status());
-  const simd::Layers<T>& layers = simd::layers<T>();
+  const simd::LayerRoutines<T>& layers = simd::layers<T>();
   const double eps = norm.eps.value_or(std::numeric_limits<T>::epsilon());
   io.ctx.parallel_for(rows, grain_for(length + 32), [&](int64_t begin, int64_t end, size_t) {
     for (int64_t i = begin; i < end; ++i) {
@@ -130,7 +130,7 @@ Status group_norm(Context& ctx, const Tensor& in, const Tensor* weight, const Te
   });
 }
 
-// With no running statistics, those of the batch are used, and are also outputs.
+// Without running statistics, the batch's own are used, and are also written as outputs.
 struct BatchNorm {
   const Tensor *weight, *bias, *running_mean, *running_variance;
   double eps;
@@ -161,7 +161,7 @@ Status normalize_channels(Staging<T>& io, const Tensor& in, const BatchNorm& nor
     }
   });
   const T* centers = norm.running_mean ? running_mean : means;
-  const simd::Layers<T>& layers = simd::layers<T>();
+  const simd::LayerRoutines<T>& layers = simd::layers<T>();
   io.ctx.parallel_for(
       size ? batch * channels : 0, grain_for(size + 8), [&](int64_t begin, int64_t end, size_t) {
         for (int64_t i = begin, c = begin % channels; i < end;

@@ -1,4 +1,4 @@
-// Sizes and other numbers that a graph computes at run time, its checks, views and loop outputs.
+// Ops on scalars, such as symbolic sizes, and the primitives for assertions, views and loops.
 #include <cmath>
 #include <functional>
 
@@ -53,17 +53,11 @@ Status bitwise(Context& ctx, Scalar a, Scalar b, Value& out) {
   return put(out, logical ? Scalar::of_bool(bits) : Scalar::of_int(bits));
 }
 
-struct Larger {
+template <bool kLarger>
+struct Extreme {
   template <class T>
   T operator()(T a, T b) const {
-    return std::max(a, b);
-  }
-};
-
-struct Smaller {
-  template <class T>
-  T operator()(T a, T b) const {
-    return std::min(a, b);
+    return kLarger ? std::max(a, b) : std::min(a, b);
   }
 };
 
@@ -138,7 +132,7 @@ Status assert_tensor(Context& ctx, const Tensor& condition, std::string_view mes
   return assert_number(ctx, scalar_of(number).real, message);
 }
 
-// Does nothing. Stock ExecuTorch lacks it, and so refuses a file that it would run wrongly.
+// A no-op that ExecuTorch's runtime lacks, which makes it refuse a file that it would run wrongly.
 Status needs_depute(Context&) { return {}; }
 
 Status view(Context& ctx, const Tensor& in, Ints sizes, Tensor& out) {
@@ -163,7 +157,7 @@ Status view(Context& ctx, const Tensor& in, Ints sizes, Tensor& out) {
   return status;
 }
 
-// Makes `item` the last row of `rows`, which grows with each turn of a loop.
+// Stores one loop iteration's result `item` as row `index` of `rows`, which grows to hold it.
 Status append_row(Context& ctx, Tensor& rows, const Tensor& item, int64_t index) {
   DEPUTE_CHECK(ctx, index >= 0 && index < INT32_MAX && rows.dtype == item.dtype, "cannot put ",
                item.type(), " in row ", index, " of ", rows.type());
@@ -183,8 +177,8 @@ constexpr Kernel kKernels[] = {
     kernel<arithmetic<std::plus<>>>("executorch_prim::add.Scalar"),
     kernel<arithmetic<std::minus<>>>("executorch_prim::sub.Scalar"),
     kernel<arithmetic<std::multiplies<>>>("executorch_prim::mul.Scalar"),
-    kernel<arithmetic<Larger>>("executorch_prim::sym_max.Scalar"),
-    kernel<arithmetic<Smaller>>("executorch_prim::sym_min.Scalar"),
+    kernel<arithmetic<Extreme<true>>>("executorch_prim::sym_max.Scalar"),
+    kernel<arithmetic<Extreme<false>>>("executorch_prim::sym_min.Scalar"),
     kernel<divide<false>>("executorch_prim::floordiv.Scalar"),
     kernel<divide<false>>("executorch_prim::floordiv.int"),
     kernel<divide<true>>("executorch_prim::mod.Scalar"),

@@ -1,11 +1,12 @@
-// Images to columns of patches, and back: torch.nn.functional's unfold and fold.
+// im2col and col2im, which are torch.nn.functional's unfold and fold.
 #include "kernels/support/batches.hpp"
 #include "kernels/support/windows.hpp"
 
 namespace depute {
 namespace {
 
-// Calls body(windows, tap, plane, line) for each row of the im2col matrix of `planes` planes.
+// Calls body(windows, tap, input offset, row offset) for each row of the im2col matrix. There is a
+// row for each plane (one channel of one image) and each tap (one position in the window).
 template <class Body>
 void each_line(Context& ctx, const Windows& w, int64_t planes, const Body& body) {
   const WindowRun run(w, 0, w.count());
@@ -35,7 +36,7 @@ Status im2col(Context& ctx, const Tensor& in, const Ints& taps, const Ints& dila
     DEPUTE_TRY(io.status());
     each_line(ctx, w, product(leading(in.shape(), 2)),
               [&](const WindowRun& run, int64_t tap, int64_t plane, int64_t line) {
-                run.gather(tap, x + plane, 1, y + line, 0);
+                run.im2col(tap, x + plane, 1, y + line, 0);
               });
     return {};
   });
@@ -60,7 +61,7 @@ Status col2im(Context& ctx, const Tensor& in, const Ints& image, const Ints& tap
     std::fill_n(y, out.numel(), 0);
     each_line(ctx, w, product(front),
               [&](const WindowRun& run, int64_t tap, int64_t plane, int64_t line) {
-                run.scatter(tap, x + line, 0, 1, y + plane);
+                run.col2im(tap, x + line, 0, 1, y + plane);
               });
     return {};
   });

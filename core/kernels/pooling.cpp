@@ -1,14 +1,14 @@
-// Max and average pools, sliding or adaptive, and their gradients.
+// Max and average pools, sliding or adaptive, and their gradients. A plane is one channel of one
+// image, and `taps` is the kernel size.
 #include <limits>
 
 #include "kernels/support/batches.hpp"
-#include "kernels/support/cancellable.hpp"
 #include "kernels/support/windows.hpp"
 
 namespace depute {
 namespace {
 
-// One window along one axis: its positions in the input, and its length with padding.
+// One window along one axis: the input positions [begin, end), and its length including padding.
 struct Extent {
   int64_t begin, end, padded;
   int64_t size() const { return std::max<int64_t>(end - begin, 0); }
@@ -68,7 +68,7 @@ Status adaptive(Context& ctx, const Tensor& in, size_t dims, Sizes pooled, Pool&
 const Extent* find_extents(AnyStaging& io, const WindowAxis& axis, bool is_adaptive) {
   Extent* extents = io.scratch_of<Extent>({axis.windows});
   if (!io.status().ok()) return nullptr;
-  // i * size / windows, kept as a quotient and a remainder, which cannot overflow.
+  // An adaptive window starts at i * size / windows. A quotient and a remainder avoid overflow.
   for (int64_t i = 0, quotient = 0, remainder = 0; i < axis.windows; ++i) {
     if (is_adaptive) {
       const int64_t begin = quotient;
@@ -85,8 +85,8 @@ const Extent* find_extents(AnyStaging& io, const WindowAxis& axis, bool is_adapt
   return extents;
 }
 
-// Calls body(plane, z, y, place in the output, thread) for each row of windows. One thread has all
-// of a plane.
+// Calls body(plane offset, z, y, output offset, thread) for each row of windows. A plane is never
+// split between threads.
 template <class Body>
 Status each_row(AnyStaging& io, Pool& pool, const Body& body) {
   const Windows& w = pool.windows;
@@ -108,7 +108,7 @@ Status each_row(AnyStaging& io, Pool& pool, const Body& body) {
   return {};
 }
 
-// Calls body(place in the plane) for each row of the input that these extents cover.
+// Calls body(offset in the plane) for each input row that the extents `z` and `y` cover.
 template <class Body>
 void each_line(const Windows& w, const Extent& z, const Extent& y, const Body& body) {
   for (int64_t i = z.begin; i < z.end; i += w.z.dilation) {
@@ -120,22 +120,22 @@ template <class T>
 constexpr T kLowest =
     std::is_integral_v<T> ? std::numeric_limits<T>::min() : -std::numeric_limits<T>::infinity();
 
-// Rows are combined first, which vectorizes, and then the columns of the result.
+// Reduces the rows under a window first, which vectorizes, and then the columns of that result.
 template <bool Max, class T>
 Status reduce_windows(Staging<T>& io, Pool& pool, const Tensor& in, Tensor& out) {
   const Windows& w = pool.windows;
   const T* x = io.read(in);
   T* y = io.write(out, pool.pooled_shape());
-  const int64_t share = in.numel() ? round_up(w.x.size, 16) : 0;
-  T* lines = io.scratch({io.threads(), share});
+  const int64_t per_thread = in.numel() ? round_up(w.x.size, 16) : 0;
+  T* lines = io.scratch({io.threads(), per_thread});
   constexpr T kStart = Max ? kLowest<T> : 0;
   const auto combine = [](T a, T b) {
     if constexpr (Max) return b != b ? b : std::max(a, b);
     return a + b;
   };
   return each_row(io, pool, [&](int64_t plane, Extent ez, Extent ey, int64_t at, size_t thread) {
-    T* __restrict line = lines + thread * share;
-    const int64_t width = w.x.size, step = w.x.dilation;
+    T* __restrict line = lines + thread * per_thread;
+    const int64_t width = w.x.size, stride = w.x.dilation;
     std::fill_n(line, width, kStart);
     each_line(w, ez, ey, [&](int64_t row) {
       for (int64_t i = 0; i < width; ++i) line[i] = combine(line[i], x[plane + row + i]);
@@ -143,12 +143,12 @@ Status reduce_windows(Staging<T>& io, Pool& pool, const Tensor& in, Tensor& out)
     for (int64_t k = 0; k < w.x.windows; ++k) {
       const Extent ex = pool.x[k];
       std::conditional_t<Max || std::is_integral_v<T>, T, double> total = kStart;
-      for (int64_t i = ex.begin; i < ex.end; i += step) {
+      for (int64_t i = ex.begin; i < ex.end; i += stride) {
         total = Max ? combine(total, line[i]) : total + line[i];
       }
       if constexpr (!Max) {
         const int64_t divisor = pool.divisor_of(ez, ey, ex);
-        total = divisor == -1 ? -total : total / divisor;  // the least integer over -1 would trap
+        total = divisor == -1 ? -total : total / divisor;  // INT64_MIN / -1 would trap
       }
       y[at + k] = static_cast<T>(total);
     }
@@ -161,7 +161,7 @@ Status reduce(Context& ctx, Pool& pool, const Tensor& in, Tensor& out) {
                     [&](auto& io) { return reduce_windows<Max>(io, pool, in, out); });
 }
 
-// The first of equal maxima wins, or the last NaN.
+// Finds each window's maximum and its index. The last NaN wins, or else the first maximum.
 template <class T>
 Status find_maxima(Staging<T>& io, Pool& pool, const Tensor& in, Tensor& out, Tensor& indices) {
   const Windows& w = pool.windows;
@@ -245,7 +245,7 @@ Status check_pooled(Context& ctx, Pool& pool, const Tensor& pooled) {
   return {};
 }
 
-// Shares each window's gradient among its inputs.
+// An average pool's backward pass: divides each window's gradient among the window's inputs.
 Status spread(Context& ctx, Pool& pool, const Tensor& gradient, const Tensor& in, Tensor& out) {
   DEPUTE_TRY(check_pooled(ctx, pool, gradient));
   return in_floating(ctx, in.type(), [&](auto& io) -> Status {

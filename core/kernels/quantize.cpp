@@ -1,4 +1,5 @@
-// Quantizing and dequantizing, with each op's own order of roundings in PyTorch.
+// Quantize, dequantize and choose_qparams. Each op rounds in the same order and the same dtypes as
+// PyTorch's, so that the integers match exactly.
 #include <cmath>
 
 #include "kernels/support/staging.hpp"
@@ -8,7 +9,7 @@ namespace {
 
 constexpr int64_t kChunk = 512;
 
-// Which elements share a scale and a zero point: a block has these sizes in each dim.
+// Divides a tensor into blocks, each of which has one scale and one zero point.
 class Blocks {
  public:
   Status init(Context& ctx, Sizes shape, Sizes block) {
@@ -60,7 +61,7 @@ void round_all(DType dtype, T* x, int64_t count) {
   for (int64_t i = 0; i < count; ++i) x[i] = rounded_to(dtype, x[i]);
 }
 
-// To the nearest integer, ties to even. Unlike nearbyint, it vectorizes on any CPU.
+// Rounds to the nearest integer, ties to even. Unlike nearbyint, this vectorizes on any CPU.
 template <class T>
 T nearest(T x) {
   constexpr T kWhole = 1 / std::numeric_limits<T>::epsilon();
@@ -71,8 +72,8 @@ T nearest(T x) {
 struct Parameters {
   Blocks blocks;
   const double *scales = nullptr, *zeros = nullptr;
-  // The dtype that the product with the scale is rounded to.
-  DType product = DType::kFloat32;
+  // The dtype to which a value is rounded after it is scaled.
+  DType scaled_type = DType::kFloat32;
 
   double zero(int64_t block) const { return zeros ? zeros[block] : 0; }
   Status read(Context& ctx, const Tensor& in, Sizes block, const Tensor& scale,
@@ -89,18 +90,18 @@ struct Parameters {
   }
 };
 
-// Passes `in` to `out` through step(values, count, block), in the product's compute type.
-template <class Step>
+// Copies `in` to `out` in runs, each of which apply(values, count, block) transforms in place.
+template <class Apply>
 Status transform(Context& ctx, const Tensor& in, const Parameters& p, Tensor& out,
-                 const Step& step) {
+                 const Apply& apply) {
   DEPUTE_TRY(ctx.resize(out, in.shape()));
-  return with_compute_type<kFloats>(ctx, p.product, [&](auto zero) {
+  return with_compute_type<kFloats>(ctx, p.scaled_type, [&](auto zero) {
     using T = decltype(zero);
     ctx.parallel_for(in.numel(), 32768, [&](int64_t begin, int64_t end, size_t) {
       p.blocks.each(begin, end, [&](int64_t at, int64_t count, int64_t block) {
         T x[kChunk];
         convert(in.as<char>() + at * element_size(in.type()), in.type(), x, dtype_of<T>(), count);
-        step(x, count, block);
+        apply(x, count, block);
         convert(x, dtype_of<T>(), out.as<char>() + at * element_size(out.type()), out.type(),
                 count);
       });
@@ -118,14 +119,14 @@ struct Rounding {
 };
 
 template <class T>
-void quantize_run(T* x, int64_t count, double scale, T zero, DType product, Rounding r) {
+void quantize_run(T* x, int64_t count, double scale, T zero, DType scaled_type, Rounding r) {
   const T inverse = rounded_to(r.inverse, 1 / scale), low = r.low, high = r.high;
   const T before = r.shifts_first ? zero : 0, after = zero - before;
   for (int64_t i = 0; i < count; ++i) x[i] *= inverse;
-  round_all(product, x, count);
-  for (int64_t i = 0; i < count && before != 0; ++i) x[i] = rounded_to(product, x[i] + before);
+  round_all(scaled_type, x, count);
+  for (int64_t i = 0; i < count && before != 0; ++i) x[i] = rounded_to(scaled_type, x[i] + before);
   for (int64_t i = 0; i < count; ++i) x[i] = nearest(x[i]) + after;
-  round_all(product, x, count);
+  round_all(scaled_type, x, count);
   for (int64_t i = 0; i < count; ++i) {
     x[i] = x[i] != x[i] ? 0 : x[i] < low ? low : x[i] > high ? high : x[i];
   }
@@ -136,7 +137,7 @@ Status quantize(Context& ctx, const Tensor& in, const Parameters& p, Rounding r,
                in.type(), " to ", out.type());
   return transform(ctx, in, p, out, [&](auto* x, int64_t count, int64_t block) {
     using T = std::remove_pointer_t<decltype(x)>;
-    quantize_run<T>(x, count, p.scales[block], p.zero(block), p.product, r);
+    quantize_run<T>(x, count, p.scales[block], p.zero(block), p.scaled_type, r);
   });
 }
 
@@ -152,7 +153,7 @@ Status dequantize(Context& ctx, const Tensor& in, const Parameters& p, DType dif
     for (int64_t i = 0; i < count; ++i) x[i] -= zero;
     round_all(difference, x, count);
     for (int64_t i = 0; i < count; ++i) x[i] *= scale;
-    round_all(p.product, x, count);
+    round_all(p.scaled_type, x, count);
   });
 }
 
@@ -188,7 +189,7 @@ Status quantize_blocks(Context& ctx, const Tensor& in, DType read_as, Sizes bloc
                        const Tensor& scales, const Tensor* zeros, Rounding r, Tensor& out) {
   Parameters p;
   DEPUTE_TRY(p.read(ctx, in, block, scales, zeros));
-  p.product = promote(read_as, r.inverse = scales.type());
+  p.scaled_type = promote(read_as, r.inverse = scales.type());
   return quantize(ctx, in, p, r, out);
 }
 
@@ -196,8 +197,8 @@ Status dequantize_blocks(Context& ctx, const Tensor& in, Sizes block, const Tens
                          const Tensor* zeros, Tensor& out) {
   Parameters p;
   DEPUTE_TRY(p.read(ctx, in, block, scales, zeros));
-  p.product = zeros ? promote(scales.type(), zeros->type()) : scales.type();
-  return dequantize(ctx, in, p, p.product, out);
+  p.scaled_type = zeros ? promote(scales.type(), zeros->type()) : scales.type();
+  return dequantize(ctx, in, p, p.scaled_type, out);
 }
 
 Status channel(Context& ctx, const Tensor& in, int64_t axis, Ints& block) {
@@ -208,7 +209,7 @@ Status channel(Context& ctx, const Tensor& in, int64_t axis, Ints& block) {
   return {};
 }
 
-// Pieces of rows, which are whole by default.
+// The block sizes for groups of `length` elements along the last dim. The default is whole rows.
 Ints along_rows(const Tensor& in, int64_t length = INT64_MAX) {
   Ints block;
   for (int d = 0; d < in.rank; ++d) {
@@ -270,13 +271,13 @@ Status dequantize_affine(Context& ctx, const Tensor& in, const Ints& block, cons
                          const Tensor* zeros, Ignored, Ignored, Ignored, Ignored, Tensor& out) {
   Parameters p;
   DEPUTE_TRY(p.read(ctx, in, block, scales, zeros));
-  p.product = promote(out.type(), scales.type());
+  p.scaled_type = promote(out.type(), scales.type());
   return dequantize(ctx, in, p, out.type(), out);
 }
 
 enum class Mapping { kAffine, kNudged, kSymmetric, kUnclipped };
 
-// Finds each block's scale and zero point, from its range with 0 included.
+// Finds each block's scale and zero point, from the range of its values extended to include 0.
 Status choose(Context& ctx, const Tensor& in, Sizes block, Sizes sizes, Mapping mapping, Rounding r,
               float eps, Tensor& scale_out, Tensor& zero_out) {
   Blocks blocks;

@@ -1,4 +1,4 @@
-// Embeddings and products that read integer weights, and dequantize only what they use.
+// Embeddings and matmuls that read quantized weights, and dequantize only the rows that they use.
 #include "kernels/support/staging.hpp"
 
 namespace depute {
@@ -37,7 +37,7 @@ struct Rows {
     const uint8_t* bytes = weight.as<uint8_t>() + row * weight.size(1);
     const int64_t count = width(), length = count / groups();
     if (bits == 8) convert(bytes, weight.type(), out, DType::kFloat32, count);
-    // Four bits are packed high half first, and two bits from the low end.
+    // 4-bit values are packed high nibble first, and 2-bit values from the low bits up.
     for (int64_t i = 0; bits == 4 && i < count; ++i)
       out[i] = (bytes[i / 2] >> (~i & 1) * 4 & 15) - 8;
     for (int64_t i = 0; bits == 2 && i < count; ++i) out[i] = (bytes[i / 4] >> (i & 3) * 2 & 3) - 2;
@@ -79,10 +79,10 @@ Status embedding_as(Context& ctx, const Tensor& weight, const Tensor& scales, co
   return embedding<Bits>(ctx, weight, scales, zeros, {}, {}, indices, out);
 }
 
-// in @ weight, or in @ weight.T.
+// Computes in @ weight, or in @ weight.T if `Transposed`.
 template <bool Transposed>
-Status mixed_product(Context& ctx, const Tensor& in, const Tensor& weight, const Tensor& scales,
-                     const Tensor* zeros, Tensor& out) {
+Status mixed_matmul(Context& ctx, const Tensor& in, const Tensor& weight, const Tensor& scales,
+                    const Tensor* zeros, Tensor& out) {
   const Rows rows{weight, scales, zeros, 8};
   DEPUTE_TRY(rows.check(ctx));
   DEPUTE_CHECK(ctx, in.rank == 2 && in.size(1) == weight.size(Transposed), "cannot multiply ",
@@ -107,7 +107,7 @@ Status mixed_product(Context& ctx, const Tensor& in, const Tensor& weight, const
 
 Status mixed_linear(Context& ctx, const Tensor& in, const Tensor& weight, const Tensor& scales,
                     const Tensor* zeros, Ignored /*dtype*/, Tensor& out) {
-  return mixed_product<true>(ctx, in, weight, scales, zeros, out);
+  return mixed_matmul<true>(ctx, in, weight, scales, zeros, out);
 }
 
 constexpr Kernel kKernels[] = {
@@ -117,7 +117,7 @@ constexpr Kernel kKernels[] = {
     kernel<embedding_as<8>>("quantized_decomposed::embedding_byte.dtype_out"),
     kernel<embedding_as<4>>("quantized_decomposed::embedding_4bit.dtype_out"),
     kernel<embedding_as<2>>("quantized_decomposed::embedding_2bit.dtype_out"),
-    kernel<mixed_product<false>>("quantized_decomposed::mixed_mm.out"),
+    kernel<mixed_matmul<false>>("quantized_decomposed::mixed_mm.out"),
     kernel<mixed_linear>("quantized_decomposed::mixed_linear.out"),
 };
 

@@ -1,4 +1,4 @@
-// Random numbers, from the module's seeded stream. Other distributions are decomposed into these.
+// Random numbers, from the module's generator. Export decomposes other distributions into these.
 #include <cmath>
 #include <numeric>
 
@@ -8,23 +8,7 @@
 namespace depute {
 namespace {
 
-template <class Draw>
-Status draw_into(Context& ctx, Sizes sizes, Draw draw, Tensor& out) {
-  using T = decltype(draw());
-  DEPUTE_TRY(ctx.resize(out, sizes));
-  constexpr int64_t kBlock = 128;
-  T block[kBlock];
-  const int64_t count = out.numel();
-  for (int64_t done = 0; done < count; done += kBlock) {
-    const int64_t length = std::min(kBlock, count - done);
-    for (int64_t i = 0; i < length; ++i) block[i] = draw();
-    convert(block, dtype_of<T>(), out.as<char>() + done * element_size(out.type()), out.type(),
-            length);
-  }
-  return {};
-}
-
-// In [0, 1), with only as many bits as the dtype holds, so that none rounds up to 1.
+// Returns a number in [0, 1) with `bits` bits, few enough that the dtype cannot round it up to 1.
 double uniform(Context& ctx, int bits = 53) {
   return static_cast<int64_t>(ctx.random_bits() >> (64 - bits)) / double(int64_t{1} << bits);
 }
@@ -42,14 +26,14 @@ Status rand(Context& ctx, const Ints& sizes, Tensor& out) {
                    : type == DType::kFloat16  ? 11
                    : type == DType::kBFloat16 ? 8
                                               : 24;
-  return draw_into(ctx, sizes, [&] { return uniform(ctx, bits); }, out);
+  return generate_into(ctx, sizes, [&](int64_t) { return uniform(ctx, bits); }, out);
 }
 
-// Box and Muller's method, which gives two at a time.
+// The Box-Muller transform, which gives two numbers at a time.
 Status randn(Context& ctx, const Ints& sizes, Tensor& out) {
   double spare = 0;
   bool has_spare = false;
-  const auto draw = [&] {
+  const auto draw = [&](int64_t) {
     has_spare = !has_spare;
     if (!has_spare) return spare;
     const double radius = std::sqrt(-2 * std::log(1 - uniform(ctx))),
@@ -57,12 +41,13 @@ Status randn(Context& ctx, const Ints& sizes, Tensor& out) {
     spare = radius * std::sin(angle);
     return radius * std::cos(angle);
   };
-  return draw_into(ctx, sizes, draw, out);
+  return generate_into(ctx, sizes, draw, out);
 }
 
 Status randint(Context& ctx, int64_t low, int64_t high, const Ints& sizes, Tensor& out) {
   DEPUTE_CHECK(ctx, low < high, "there is no integer from ", low, " up to ", high);
-  return draw_into(ctx, sizes, [&]() -> int64_t { return low + below(ctx, high - low); }, out);
+  return generate_into(
+      ctx, sizes, [&](int64_t) -> int64_t { return low + below(ctx, high - low); }, out);
 }
 
 Status randperm(Context& ctx, int64_t count, Tensor& out) {
@@ -79,7 +64,8 @@ Status native_dropout(Context& ctx, const Tensor& in, double p, std::optional<bo
                       Tensor& out, Tensor& mask) {
   DEPUTE_CHECK(ctx, p >= 0 && p <= 1, "the probability is ", p, ", but must be from 0 to 1");
   if (!train.value_or(true)) p = 0;
-  DEPUTE_TRY(draw_into(ctx, in.shape(), [&] { return p == 0 || uniform(ctx) >= p; }, mask));
+  DEPUTE_TRY(
+      generate_into(ctx, in.shape(), [&](int64_t) { return p == 0 || uniform(ctx) >= p; }, mask));
   if (p == 0) return copy_tensor(ctx, in, out);
   const Scalar scale = Scalar::of_real(p < 1 ? 1 / (1 - p) : 0);
   const auto op = [=](auto x, auto kept) { return x * kept * like(x, scale); };

@@ -1,10 +1,8 @@
-// Kernels that build a tensor from pieces of others: joins, repeats, pads and shuffles.
+// Kernels that build a tensor from parts of others: cat, stack, repeat, roll, pads and shuffles.
 #include "kernels/support/view.hpp"
 
 namespace depute {
 namespace {
-
-using In = const Tensor&;
 
 Status put_converted(Context& ctx, const View& to, Tensor from) {
   DEPUTE_TRY(cast_to(ctx, to.type, from));
@@ -12,39 +10,39 @@ Status put_converted(Context& ctx, const View& to, Tensor from) {
 }
 
 // PyTorch lets an empty vector join tensors of any shape.
-bool is_skipped(In piece) { return piece.rank == 1 && piece.size(0) == 0; }
+bool is_skipped(In input) { return input.rank == 1 && input.size(0) == 0; }
 
-Status cat(Context& ctx, List<In> pieces, int64_t dim, Tensor& out) {
+Status cat(Context& ctx, List<In> inputs, int64_t dim, Tensor& out) {
   Ints shape;
-  for (In piece : pieces) {
-    if (is_skipped(piece)) continue;
-    DEPUTE_CHECK(ctx, piece.rank > 0 && piece.rank == out.rank, "cannot join ", piece.shape(),
+  for (In input : inputs) {
+    if (is_skipped(input)) continue;
+    DEPUTE_CHECK(ctx, input.rank > 0 && input.rank == out.rank, "cannot join ", input.shape(),
                  " into a tensor of ", out.rank, " dims");
-    DEPUTE_TRY(wrap_dim(ctx, dim, piece.rank));
+    DEPUTE_TRY(wrap_dim(ctx, dim, input.rank));
     if (shape.empty()) {
-      shape = piece.shape();
+      shape = input.shape();
     } else {
-      DEPUTE_CHECK(ctx, !__builtin_add_overflow(shape[dim], piece.size(dim), &shape[dim]),
+      DEPUTE_CHECK(ctx, !__builtin_add_overflow(shape[dim], input.size(dim), &shape[dim]),
                    "the result is too large");
     }
   }
   DEPUTE_TRY(ctx.resize(out, shape.empty() ? Ints{0} : shape));
   int64_t start = 0;
-  for (In piece : pieces) {
-    if (is_skipped(piece)) continue;
-    DEPUTE_TRY(put_converted(ctx, View(out).narrow(dim, start, piece.size(dim)), piece));
-    start += piece.size(dim);
+  for (In input : inputs) {
+    if (is_skipped(input)) continue;
+    DEPUTE_TRY(put_converted(ctx, View(out).narrow(dim, start, input.size(dim)), input));
+    start += input.size(dim);
   }
   return {};
 }
 
-Status stack(Context& ctx, List<In> pieces, int64_t dim, Tensor& out) {
-  DEPUTE_CHECK(ctx, !pieces.empty(), "there are no tensors to stack");
-  DEPUTE_TRY(wrap_dim(ctx, dim, pieces[0].rank + 1));
-  const int64_t count = pieces.size();
-  DEPUTE_TRY(ctx.resize(out, spliced(pieces[0].shape(), dim, 0, Ints{count})));
+Status stack(Context& ctx, List<In> inputs, int64_t dim, Tensor& out) {
+  DEPUTE_CHECK(ctx, !inputs.empty(), "there are no tensors to stack");
+  DEPUTE_TRY(wrap_dim(ctx, dim, inputs[0].rank + 1));
+  const int64_t count = inputs.size();
+  DEPUTE_TRY(ctx.resize(out, spliced(inputs[0].shape(), dim, 0, Ints{count})));
   for (int64_t i = 0; i < count; ++i) {
-    DEPUTE_TRY(put_converted(ctx, View(out).select(dim, i), pieces[i]));
+    DEPUTE_TRY(put_converted(ctx, View(out).select(dim, i), inputs[i]));
   }
   return {};
 }
@@ -157,7 +155,7 @@ Status pad_edges(Context& ctx, In in, const Ints& given, Tensor& out) {
   return pad_with<border>(ctx, in, pad, {}, out);
 }
 
-// The last three dims as `parts`, which are then put in the given order.
+// Views the last three dims as the dims `parts`, and permutes those by `order`.
 View split_image(In in, const Ints& parts, std::initializer_list<int> order) {
   const int64_t lead = in.rank - 3;
   const View split(in.data, in.type(), spliced(in.shape(), lead, 3, parts));

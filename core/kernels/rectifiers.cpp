@@ -1,4 +1,4 @@
-// Clamps, and the activations that are defined piece by piece.
+// Clamps, and piecewise activations such as ReLU.
 #include <cmath>
 
 #include "kernels/support/elementwise.hpp"
@@ -6,8 +6,6 @@
 
 namespace depute {
 namespace {
-
-using In = const Tensor&;
 
 constexpr auto kClamp = [](auto x, auto low, auto high) {
   return kMinimum(kMaximum(x, low), high);
@@ -31,7 +29,7 @@ Status clamp(Context& ctx, In in, std::optional<Scalar> low, std::optional<Scala
   const auto bound = [](std::optional<Scalar> x) {
     return x ? std::optional(Operand(*x).unrounded()) : std::nullopt;
   };
-  // With no NaN among the bounds, each is one instruction.
+  // If neither bound is NaN, each comparison compiles to a single min or max instruction.
   if (low && high && low->real <= high->real && is_floating(out.type())) {
     const auto op = [low = *low, high = *high](auto x) {
       x = x < like(x, low) ? like(x, low) : x;

@@ -8,7 +8,7 @@ enum Cell { kLstm, kGru, kTanh, kRelu };
 
 struct Network {
   Cell cell;
-  const Tensor &in, &hidden, *memory;  // only an LSTM has the last
+  const Tensor &in, &hidden, *memory;  // `memory` is an LSTM's cell state
   List<const Tensor&> parameters;
   bool has_biases;
   int64_t layers;
@@ -25,7 +25,7 @@ struct Network {
   int64_t active(int64_t t) const { return batch_sizes ? batch_sizes->as<int64_t>()[t] : batch(); }
   int64_t units() const { return (memory ? *memory : hidden).size(2); }
   int64_t gates() const { return units() * (cell == kLstm ? 4 : cell == kGru ? 3 : 1); }
-  // Of the output, which is less than `units` if an LSTM projects it.
+  // The size of the hidden state and the output. An LSTM with a projection has fewer than `units`.
   int64_t width() const { return hidden.size(2); }
   bool projects() const { return width() != units(); }
   int64_t parameters_each() const { return 2 + 2 * has_biases + projects(); }
@@ -80,7 +80,8 @@ Status check(Context& ctx, const Network& net) {
   return {};
 }
 
-// One item's step, from what the input and the state each add to its gates. Both are overwritten.
+// One time step of one sequence. `gates` and `from_state` are the input's and the state's shares of
+// the gates, and may be overwritten.
 template <class T>
 void step(Cell cell, int64_t n, T* gates, T* from_state, T* hidden, T* memory) {
   const auto& activate = simd::layers<T>().activate;
@@ -131,10 +132,10 @@ Status run_layers(Staging<T>& io, const Network& net, Tensor& out, Tensor& last_
   // The rows of sequences that have not started yet are projected too, and then ignored.
   std::fill_n(unprojected, batch * units, T(0));
 
-  const auto linear = [](const Gemm<T>& gemm, const T* in, int64_t depth, const T* weight,
+  const auto linear = [](const Gemm<T>& gemm, const T* in, int64_t k_size, const T* weight,
                          const T* bias, T* to, int64_t columns) {
     gemm.run(1, [&](int64_t) {
-      return GemmOperands<T>{{in, depth, 1}, {weight, 1, depth}, to, columns, false, {}, bias};
+      return GemmOperands<T>{{in, k_size, 1}, {weight, 1, k_size}, to, columns, false, {}, bias};
     });
   };
   for (int64_t layer = 0, index = 0; layer < net.layers; ++layer) {
@@ -228,7 +229,7 @@ Status packed_rnn(Context& ctx, const Tensor& data, const Tensor& batch_sizes, c
   return run(ctx, net, dropout, train, out, hidden, nullptr);
 }
 
-// Fast, because their pieces are a copy of the cell for each step.
+// These are marked kFast because their decomposition repeats the cell for every time step.
 constexpr Kernel kKernels[] = {
     kernel<lstm>("depute::lstm.input_out", kFast),
     kernel<rnn<kGru>>("depute::gru.input_out", kFast),

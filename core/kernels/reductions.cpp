@@ -1,4 +1,5 @@
-// Reductions. Floats are accumulated in double, so long sums lose nothing.
+// Reductions. Floats are accumulated in double, so long sums stay accurate. A lane is the set of
+// input elements that are reduced to one result.
 #include <cmath>
 
 #include "kernels/support/elementwise.hpp"
@@ -7,17 +8,16 @@
 namespace depute {
 namespace {
 
-using In = const Tensor&;
 using Dims = const std::optional<Ints>&;
 
 constexpr auto kPlus = [](auto a, auto b) { return a + b; };
 constexpr auto kTimes = [](auto a, auto b) { return a * b; };
 
-// Reduces `in` as a `dtype`, and resizes `out` for the result.
+// Converts `in` to `dtype`, arranges it in lanes, and resizes `out`. No dims means all dims.
 Status prepare(Context& ctx, In in, Dims given, bool keepdim, DType dtype, Tensor& out,
                Reduction& reduction) {
-  DimSet dims;
-  DEPUTE_TRY(reduced_dims(ctx, given, in.rank, dims));
+  DimSet dims = given && !given->empty() ? DimSet() : DimSet::all();
+  if (given) DEPUTE_TRY(dims.add(ctx, *given, in.rank));
   DEPUTE_TRY(reduction.prepare(ctx, in, dims, keepdim, dtype, compute_type(dtype)));
   return ctx.resize(out, reduction.result_shape);
 }
@@ -34,13 +34,13 @@ Status store(Context& ctx, const A* totals, Finish finish, Tensor& out) {
   return {};
 }
 
-// Folds term(x) with `merge`.
+// Writes finish(total) for each lane, where `total` combines every term(x) with `merge`.
 template <class T, class A, class Term, class Merge, class Finish>
 Status reduce(Context& ctx, const Reduction& reduction, A start, Term term, Merge merge,
               Finish finish, Tensor& out) {
   A* totals;
-  const auto step = [=](A total, T x, int64_t, int64_t) { return merge(total, A(term(x))); };
-  DEPUTE_TRY(fold<T>(ctx, reduction, start, step, merge, totals));
+  const auto accumulate = [=](A total, T x, int64_t, int64_t) { return merge(total, A(term(x))); };
+  DEPUTE_TRY(fold<T>(ctx, reduction, start, accumulate, merge, totals));
   return store(ctx, totals, finish, out);
 }
 
@@ -81,7 +81,7 @@ Status prod_all(Context& ctx, In in, Ignored /*dtype*/, Tensor& out) {
   return multiply_up(ctx, in, {}, false, out);
 }
 
-// The value that every other is at least as large as, or as small.
+// The identity of max if `largest`, and otherwise the identity of min.
 template <class T, bool largest>
 constexpr T weakest() {
   using Limits = std::numeric_limits<T>;
@@ -111,7 +111,7 @@ Status extreme_of_all(Context& ctx, In in, Tensor& out) {
   return extreme<largest>(ctx, in, {}, false, out);
 }
 
-// The first of equal elements wins, and NaN wins over any number.
+// Finds each lane's extreme and its index. NaN beats any number, and the first of equals wins.
 template <bool largest>
 Status locate(Context& ctx, In in, Dims dims, bool keepdim, Tensor* values, Tensor& indices) {
   Reduction reduction;
@@ -125,14 +125,14 @@ Status locate(Context& ctx, In in, Dims dims, bool keepdim, Tensor* values, Tens
       int64_t index;
     };
     static constexpr auto kBeats = [](T a, T b) { return !(largest ? a <= b : a >= b) && b == b; };
-    const auto step = [](Best best, T x, int64_t, int64_t position) {
+    const auto accumulate = [](Best best, T x, int64_t, int64_t position) {
       return kBeats(x, best.value) ? Best{x, position} : best;
     };
     const auto merge = [](Best a, Best b) {
       return kBeats(b.value, a.value) || (!kBeats(a.value, b.value) && b.index < a.index) ? b : a;
     };
     Best* bests;
-    DEPUTE_TRY(fold<T>(ctx, reduction, Best{weakest<T, largest>(), 0}, step, merge, bests));
+    DEPUTE_TRY(fold<T>(ctx, reduction, Best{weakest<T, largest>(), 0}, accumulate, merge, bests));
     if (values) DEPUTE_TRY(store(ctx, bests, [](Best best) { return best.value; }, *values));
     return store(ctx, bests, [](Best best) { return best.index; }, indices);
   });
@@ -147,7 +147,7 @@ Status extreme_and_index(Context& ctx, In in, int64_t dim, bool keepdim, Tensor&
   return locate<largest>(ctx, in, Ints{dim}, keepdim, &values, indices);
 }
 
-// `all` if `every`, else `any`. Here an empty list of dims means none.
+// Computes `all` if `every`, and otherwise `any`. Here an empty list of dims reduces nothing.
 template <bool every>
 Status truth(Context& ctx, In in, Dims given, bool keepdim, Tensor& out) {
   DimSet dims = given ? DimSet() : DimSet::all();
@@ -168,7 +168,7 @@ Status truth_of_all(Context& ctx, In in, Tensor& out) {
   return truth<every>(ctx, in, {}, false, out);
 }
 
-// In two passes, which stay accurate when the mean is far from zero.
+// The variance, or with `root` the standard deviation. Two passes stay accurate at a large mean.
 Status moments(Context& ctx, In in, Dims dims, std::optional<double> correction, bool keepdim,
                bool root, Tensor& spread, Tensor* mean) {
   Reduction reduction;

@@ -1,4 +1,4 @@
-// Resizing, one axis at a time: each output along an axis is a weighted sum of a few inputs.
+// Upsampling and interpolation, one axis at a time. Each output is a weighted sum of a few inputs.
 #include <cmath>
 
 #include "kernels/support/cubic.hpp"
@@ -18,8 +18,8 @@ struct Resize {
   double factors[3];  // 0 where only the size is given
 };
 
-// Output i is the sum, over t below counts[i], of weights[i * taps + t] times the input at
-// firsts[i] + t, or at the nearest edge.
+// The filter along one axis. Output i is the sum, for t below counts[i], of weights[i * taps + t]
+// times the input at firsts[i] + t. A position outside the input reads the nearest edge.
 template <class T>
 struct Taps {
   int64_t taps, *firsts, *counts;
@@ -43,7 +43,7 @@ int64_t index_of(T position, int64_t most) {
                                           : 0;
 }
 
-// Ties fall as in PyTorch, which has a path of its own for small images.
+// Returns the input that output `i` copies. Ties follow PyTorch, which treats small images apart.
 template <class T>
 int64_t nearest(const Resize& resize, size_t dim, int64_t from, T scale, int64_t i) {
   const int64_t to = resize.sizes[dim];
@@ -102,7 +102,7 @@ Taps<T> find_taps(AnyStaging& io, const Resize& resize, size_t dim, int64_t from
   return result;
 }
 
-// PyTorch resizes bytes with weights of 16 bits, after merging those that meet at an edge.
+// For uint8, PyTorch merges the weights that are clamped to an edge, and rounds all to 16 bits.
 template <class T>
 void round_weights(const Taps<T>& taps, int64_t from, int64_t to) {
   T largest = 0;
@@ -164,7 +164,8 @@ Status resize_axes(Staging<T>& io, const Resize& resize, const Tensor& in, Tenso
   for (size_t dim = resize.dims; dim-- > 0; inner *= resize.sizes[dim]) {
     const int64_t outer = product(in.shape().first(2 + dim));
     const int64_t from = in.size(2 + dim), to = resize.sizes[dim];
-    // Otherwise a scale factor near 1 moves the samples even where it keeps their number.
+    // PyTorch skips an axis of unchanged size only in these cases. In the others, a scale factor
+    // near 1 still shifts the samples.
     if (from == to && (bytes || resize.filter == kLinear || is_antialiased(resize.filter)))
       continue;
     const Taps<T> taps = find_taps<T>(io, resize, dim, from);

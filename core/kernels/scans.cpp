@@ -1,4 +1,5 @@
-// Running totals along a dim.
+// Cumulative ops along a dim, such as cumsum. A lane is the elements along that dim at one position
+// of the other dims.
 #include <cmath>
 
 #include "kernels/support/elementwise.hpp"
@@ -7,12 +8,10 @@
 namespace depute {
 namespace {
 
-using In = const Tensor&;
-
-// Calls step(total, offset, position) down each lane, with a total that begins as `start`.
+// Calls accumulate(total, offset, position) along each lane, with a total that begins as `start`.
 // Neighbouring lanes advance together, so that memory is read in order.
-template <class A, class Step>
-void scan(Context& ctx, Lanes lanes, A start, Step step) {
+template <class A, class Accumulate>
+void scan(Context& ctx, Lanes lanes, A start, Accumulate accumulate) {
   constexpr int64_t kColumns = 32;
   if (lanes.length == 0) return;
   const int64_t grain = std::max(grain_for(lanes.length), std::min(lanes.inner, kColumns));
@@ -22,12 +21,12 @@ void scan(Context& ctx, Lanes lanes, A start, Step step) {
       int64_t at = lanes.start(begin);
       if (width == 1) {
         A total = start;
-        for (int64_t k = 0; k < lanes.length; ++k) step(total, at + k * lanes.inner, k);
+        for (int64_t k = 0; k < lanes.length; ++k) accumulate(total, at + k * lanes.inner, k);
       } else {
         A totals[kColumns];
         std::fill_n(totals, width, start);
         for (int64_t k = 0; k < lanes.length; ++k, at += lanes.inner) {
-          for (int64_t c = 0; c < width; ++c) step(totals[c], at + c, k);
+          for (int64_t c = 0; c < width; ++c) accumulate(totals[c], at + c, k);
         }
       }
       begin += width;
@@ -35,7 +34,7 @@ void scan(Context& ctx, Lanes lanes, A start, Step step) {
   });
 }
 
-// Calls body(lanes, data) on a copy of `in` in the compute type of `out`, which then gets it.
+// Copies `in` to `out`, and lets body(lanes, data) update the copy in its compute type.
 template <Domain domain, class Body>
 Status update_lanes(Context& ctx, In in, int64_t dim, Tensor& out, const Body& body) {
   Lanes lanes;
@@ -51,7 +50,7 @@ Status update_lanes(Context& ctx, In in, int64_t dim, Tensor& out, const Body& b
 }
 
 template <Domain domain, class Op>
-Status accumulate(Context& ctx, In in, int64_t dim, double start, Op op, Tensor& out) {
+Status cumulative(Context& ctx, In in, int64_t dim, double start, Op op, Tensor& out) {
   return update_lanes<domain>(ctx, in, dim, out, [&](Lanes lanes, auto* data) {
     using T = std::remove_pointer_t<decltype(data)>;
     using A = Wide<T>;
@@ -63,19 +62,19 @@ Status accumulate(Context& ctx, In in, int64_t dim, double start, Op op, Tensor&
 }
 
 Status cumsum(Context& ctx, In in, int64_t dim, Ignored /*dtype*/, Tensor& out) {
-  return accumulate<kNumbers>(ctx, in, dim, 0, [](auto a, auto b) { return a + b; }, out);
+  return cumulative<kNumbers>(ctx, in, dim, 0, [](auto a, auto b) { return a + b; }, out);
 }
 Status cumprod(Context& ctx, In in, int64_t dim, Ignored /*dtype*/, Tensor& out) {
-  return accumulate<kNumbers>(ctx, in, dim, 1, [](auto a, auto b) { return a * b; }, out);
+  return cumulative<kNumbers>(ctx, in, dim, 1, [](auto a, auto b) { return a * b; }, out);
 }
 Status logcumsumexp(Context& ctx, In in, int64_t dim, Tensor& out) {
   const auto op = [](double a, double b) {
     return a == b && std::isinf(a) ? a : kMaximum(a, b) + std::log1p(std::exp(-std::abs(a - b)));
   };
-  return accumulate<kFloats>(ctx, in, dim, -INFINITY, op, out);
+  return cumulative<kFloats>(ctx, in, dim, -INFINITY, op, out);
 }
 
-// The last of equal elements wins, and NaN wins over any number.
+// cummax or cummin. NaN beats any number, and the last of equal elements wins.
 template <bool largest>
 Status running_extreme(Context& ctx, In in, int64_t dim, Tensor& values, Tensor& indices) {
   DEPUTE_TRY(check_int64(ctx, indices));

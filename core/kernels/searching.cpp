@@ -1,4 +1,4 @@
-// Searches of sorted sequences, distinct values and histograms.
+// searchsorted, bucketize, unique, and histograms.
 #include <cmath>
 #include <numeric>
 
@@ -9,9 +9,7 @@
 namespace depute {
 namespace {
 
-using In = const Tensor&;
-
-// Reads only the elements of `sequence` that it probes.
+// A binary search of `sequence` for each of `values`.
 Status search(Context& ctx, Tensor sequence, Tensor values, bool right, const Tensor* sorter,
               Tensor& out) {
   const bool batched = sequence.rank > 1;
@@ -115,7 +113,7 @@ Status group(Context& ctx, In in, UniqueOptions options, Tensor& out, Tensor& in
              : selection.append(whole.sizes[d], whole.strides[d], 0);
   }
   DEPUTE_TRY(read_selection(ctx, selection, selection.base.sizes, out));
-  // Results that were not asked for are empty, or as the file plans for them.
+  // A result that was not requested keeps the sizes that the file planned for it.
   if (options.with_inverse || options.dim) {
     const Ints shape = options.dim ? Ints{count} : Ints(in.shape());
     DEPUTE_TRY(materialize(ctx, View(groups, DType::kInt64, shape), inverse));

@@ -1,11 +1,10 @@
-// Sorts, and the elements of a given rank.
+// sort, topk, kthvalue, median and mode. Each handles one lane at a time: the elements along the
+// sorted dim at one position of the other dims.
 #include "kernels/support/keys.hpp"
 #include "kernels/support/lanes.hpp"
 
 namespace depute {
 namespace {
-
-using In = const Tensor&;
 
 struct Entry {
   int64_t key, index;
@@ -17,7 +16,7 @@ constexpr auto kStably = [](const Entry& a, const Entry& b) {
   return a.key < b.key || (a.key == b.key && a.index < b.index);
 };
 
-// What is asked of each lane.
+// How each lane is ordered, and how much of it is kept.
 struct Request {
   int64_t dim;
   bool descending;
@@ -25,7 +24,7 @@ struct Request {
   bool keepdim = true;
 };
 
-// `arrange` moves the entries to keep to the front of a lane.
+// Writes each lane's first entries and their indices, after `arrange` has put them in order.
 template <class Arrange>
 Status pick(Context& ctx, In in, Request request, Arrange arrange, Tensor& values,
             Tensor& indices) {
@@ -45,10 +44,10 @@ Status pick(Context& ctx, In in, Request request, Arrange arrange, Tensor& value
 
   Keys keys;
   DEPUTE_TRY(keys.make(ctx, in, in.type()));
-  Entry* shares;
-  DEPUTE_TRY(ctx.scratch(lanes.length * (lanes.count() > 1 ? ctx.threads() : 1), shares));
+  Entry* buffers;
+  DEPUTE_TRY(ctx.scratch(lanes.length * (lanes.count() > 1 ? ctx.threads() : 1), buffers));
   const auto body = [&](int64_t begin, int64_t end, size_t thread) {
-    const Entries entries(shares + thread * lanes.length, lanes.length);
+    const Entries entries(buffers + thread * lanes.length, lanes.length);
     for (int64_t lane = begin; lane < end; ++lane) {
       const int64_t from = lanes.start(lane), to = kept.start(lane);
       for (int64_t i = 0; i < lanes.length; ++i) {
@@ -69,8 +68,8 @@ Status pick(Context& ctx, In in, Request request, Arrange arrange, Tensor& value
   return {};
 }
 
-// Unless `stable`, ties may come in any order. Here and in `topk` the algorithms are those that
-// PyTorch chooses, so that with the same C++ library they come in its order.
+// Unless `stable`, ties may come in any order. This and `topk` use the same algorithms as PyTorch,
+// so that with the same C++ library, ties come in PyTorch's order.
 Status sort_stable(Context& ctx, In in, std::optional<bool> stable, int64_t dim, bool descending,
                    Tensor& values, Tensor& indices) {
   // PyTorch sorts long vectors of integers by radix, which is stable.
@@ -113,7 +112,7 @@ Status kthvalue(Context& ctx, In in, int64_t k, int64_t dim, bool keepdim, Tenso
   return pick(ctx, in, {dim, false, 1, keepdim}, arrange, values, indices);
 }
 
-// The lower of the middle two. A NaN is the result, unless it is skipped.
+// The median is the lower of the middle two. Any NaN makes the result NaN, unless `skip_nan`.
 template <bool skip_nan>
 Status median(Context& ctx, In in, int64_t dim, bool keepdim, Tensor& values, Tensor& indices) {
   const auto arrange = [](Entries e, const Keys& keys) {
@@ -126,7 +125,7 @@ Status median(Context& ctx, In in, int64_t dim, bool keepdim, Tensor& values, Te
   return pick(ctx, in, {dim, false, 1, keepdim}, arrange, values, indices);
 }
 
-// The smallest of the most frequent values, at any of its indices.
+// The mode is the smallest of the most frequent values. Its index is that of any occurrence.
 Status mode(Context& ctx, In in, int64_t dim, bool keepdim, Tensor& values, Tensor& indices) {
   const auto arrange = [](Entries e, const Keys& keys) {
     std::sort(e.begin(), e.end(), kByKey);

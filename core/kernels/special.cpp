@@ -1,4 +1,4 @@
-// The gamma functions and their kin, all computed in double.
+// Special functions (the gamma family, erfinv and the Bessel function i0), computed in double.
 #include <cmath>
 
 #include "kernels/support/elementwise.hpp"
@@ -14,7 +14,7 @@ constexpr double kBernoulli[] = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
 
 double log_gamma(double x) {
 #ifdef __linux__
-  // There std::lgamma writes the sign to a global, which threads would race for.
+  // On Linux, std::lgamma writes the sign to a global, which is a data race between threads.
   int sign;
   return lgamma_r(x, &sign);
 #else
@@ -34,10 +34,10 @@ double digamma(double x) {
   return total + std::log(x) - 0.5 / x;
 }
 
-// Hurwitz's zeta function, for a whole s of at least 2, by Euler and Maclaurin's formula.
+// The Hurwitz zeta function, for an integer s of at least 2, by the Euler-Maclaurin formula.
 double zeta(double s, double q) {
   if (q <= 0 && q == std::floor(q)) return INFINITY;
-  // The terms below zero are the tail from one point, less the tail from another.
+  // For q < 0, the terms with a negative base are a finite sum: the difference of two zeta values.
   if (q < 0) {
     const double fraction = q - std::floor(q);
     return zeta(s, fraction) + std::pow(-1, s) * (zeta(s, 1 - fraction) - zeta(s, 1 - q));
@@ -57,7 +57,7 @@ double zeta(double s, double q) {
 double erfinv(double y) {
   const double size = std::abs(y);
   if (!(size < 1)) return size == 1 ? y * INFINITY : NAN;
-  // Winitzki's estimate, then Halley's steps.
+  // Start from Winitzki's approximation, and refine it with Halley's method.
   const double log = std::log1p(-y * y), middle = 2 / (kPi * 0.147) + log / 2;
   double x = std::sqrt(std::max(std::sqrt(middle * middle - log / 0.147) - middle, 0.0));
   for (int i = 0; i < 3; ++i) {
@@ -78,14 +78,14 @@ double i0(double x) {
   return small ? total : std::exp(x) / std::sqrt(2 * kPi * x) * total;
 }
 
-// The regularized incomplete gamma function: a series on one side of the peak, and a continued
-// fraction on the other. Both take about the root of `a` steps.
+// The regularized incomplete gamma function: a series for x < a + 1, and otherwise a continued
+// fraction. Both converge in about sqrt(a) iterations.
 double incomplete_gamma(double a, double x, bool upper) {
   if (a < 0 || x < 0 || (a == 0 && !(x > 0)) || (a == x && std::isinf(a))) return NAN;
   if (a == 0 || std::isinf(x)) return !upper;
   if (x == 0 || std::isinf(a)) return upper;
   if (a > 1e8) {
-    // So close to normal that Wilson and Hilferty's cube root is exact to 1e-10.
+    // For so large an `a`, the Wilson-Hilferty normal approximation is accurate to 1e-10.
     const double z = (std::cbrt(x / a) - 1 + 1 / (9 * a)) * std::sqrt(4.5 * a);
     return std::erfc(upper ? z : -z) / 2;
   }

@@ -8,12 +8,11 @@
 namespace depute {
 namespace {
 
-using In = const Tensor&;
-
-// One dim's transform. An input shorter than `points` is half of a Hermitian sequence.
+// The transform along one dim, of `points` points, of which the first `kept` are output. With
+// `to_real`, the input is half of a Hermitian sequence.
 struct Stage {
   int64_t dim, points, kept;
-  int64_t normalization;  // divides by: 0 nothing, 1 the root of `points`, 2 `points`
+  int64_t normalization;  // 0 for none, 1 divides by sqrt(points), and 2 by points
   bool inverse, to_real;
 };
 
@@ -29,14 +28,14 @@ Status run_stage(Context& ctx, In from, Stage stage, Tensor& to) {
   if (lanes.count() == 0) return {};
   Fft fft;
   DEPUTE_TRY(fft.plan(ctx, n));
-  Complex128* shares;
-  DEPUTE_TRY(ctx.scratch(fft.workspace() * (lanes.count() > 1 ? ctx.threads() : 1), shares));
+  Complex128* buffers;
+  DEPUTE_TRY(ctx.scratch(fft.workspace() * (lanes.count() > 1 ? ctx.threads() : 1), buffers));
   const double scale = 1 / std::pow(n, stage.normalization / 2.0), sign = stage.inverse ? -1 : 1;
   const bool from_real = from.type() == DType::kFloat32;
 
   ctx.parallel_for(
       lanes.count(), grain_for(32 * n), [&](int64_t begin, int64_t end, size_t thread) {
-        Complex128* data = shares + thread * fft.workspace();
+        Complex128* data = buffers + thread * fft.workspace();
         for (int64_t lane = begin; lane < end; ++lane) {
           for (int64_t k = 0, at = lanes.start(lane); k < given; ++k, at += lanes.inner) {
             const Complex x = from_real ? Complex(from.as<float>()[at]) : from.as<Complex>()[at];
@@ -49,7 +48,7 @@ Status run_stage(Context& ctx, In from, Stage stage, Tensor& to) {
             if (stage.to_real) {
               to.as<float>()[at] = scale * data[k].real();
             } else {
-              // Exactly real where the input's symmetry says so: its sign would show in a phase.
+              // Make these bins exactly real, or a rounding error could flip their phase.
               const bool is_real = from_real && (k == 0 || 2 * k == n);
               to.as<Complex>()[at] =
                   Complex(scale * data[k].real(), is_real ? 0 : scale * sign * data[k].imag());
@@ -60,7 +59,8 @@ Status run_stage(Context& ctx, In from, Stage stage, Tensor& to) {
   return {};
 }
 
-// Transforms the dims in order. `half` is the last one's stage, if it is not a plain one.
+// Applies `plain` along each dim. If `half` is set, it is the last dim's real-input or real-output
+// stage, and runs first or last respectively.
 Status transform(Context& ctx, Tensor data, Sizes dims, Stage plain, std::optional<Stage> half,
                  Tensor& out) {
   DEPUTE_CHECK(ctx, data.type() != DType::kFloat64, "transforms of float64 are not implemented");

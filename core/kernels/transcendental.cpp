@@ -53,7 +53,7 @@ Status softmax_along(Staging<T>& io, const Tensor& in, int64_t dim, bool log, Te
   const int64_t inner = in.rank ? product(in.shape().from(dim + 1)) : 1;
   constexpr int64_t kColumns = 64;
   const int64_t parts = ceil_div(inner, kColumns), tasks = in.numel() / length / inner * parts;
-  const simd::Layers<T>& layers = simd::layers<T>();
+  const simd::LayerRoutines<T>& layers = simd::layers<T>();
   const int64_t grain = grain_for(4.0 * length * std::min(inner, kColumns) + 64);
   io.ctx.parallel_for(tasks, grain, [&](int64_t begin, int64_t end, size_t) {
     for (int64_t task = begin; task < end; ++task) {
@@ -69,7 +69,7 @@ Status softmax_along(Staging<T>& io, const Tensor& in, int64_t dim, bool log, Te
   return {};
 }
 
-// The output's dtype stands for both `dtype` and `half_to_float`.
+// The ignored argument is `dtype` or `half_to_float`, either of which the output's dtype implies.
 template <bool Log>
 Status softmax(Context& ctx, const Tensor& in, int64_t dim, Ignored, Tensor& out) {
   const int64_t rank = std::max<int32_t>(in.rank, 1);

@@ -49,7 +49,7 @@ constexpr auto kIsNan = [](auto x) { return x != x; };
 constexpr auto kIsInf = [](auto x) { return std::isinf(std::real(x)) || std::isinf(std::imag(x)); };
 constexpr auto kSignbit = [](auto x) { return std::signbit(x); };
 
-// For results that are not of the input's dtype.
+// For ops that compute in the input's dtype but may return another, such as isnan.
 template <const auto& op, Domain domain>
 Status inspect(Context& ctx, const Tensor& in, Tensor& out) {
   return map_as<domain>(ctx, in.type(), out, op, in);

@@ -4,7 +4,6 @@
 namespace depute {
 namespace {
 
-using In = const Tensor&;
 using MaybeInt = std::optional<int64_t>;
 
 Status wrap_existing_dim(Context& ctx, int64_t& dim, const View& view) {
@@ -12,7 +11,7 @@ Status wrap_existing_dim(Context& ctx, int64_t& dim, const View& view) {
   return wrap_dim(ctx, dim, view.rank());
 }
 
-// Each of these turns a dense view into the one that the op of its name gives.
+// Each function below turns a dense view into the view that PyTorch's op of the same name gives.
 
 Status slice(Context& ctx, View& view, int64_t dim, MaybeInt start, MaybeInt end, int64_t step) {
   DEPUTE_TRY(wrap_existing_dim(ctx, dim, view));
@@ -147,7 +146,7 @@ Status squeeze_dims(Context& ctx, View& view, const Ints& dims) {
 }
 Status squeeze(Context& ctx, View& view, int64_t dim) { return squeeze_dims(ctx, view, {dim}); }
 
-// The two kernels that come of such a function.
+// Makes two kernels from a view function: `copy` reads through the view, and `scatter` writes.
 template <auto function>
 struct Through;
 template <class... P, Status (*function)(Context&, View&, P...)>
@@ -176,7 +175,7 @@ Status reshape(Context& ctx, In in, const Ints& sizes, Tensor& out) {
   return materialize(ctx, in, shape, out);
 }
 
-// The same bytes as another dtype, with other sizes.
+// Copies the bytes of `in` to `out`, which has another dtype and the sizes `shape`.
 Status reinterpret(Context& ctx, In in, Sizes shape, Tensor& out) {
   DEPUTE_TRY(ctx.resize(out, shape));
   DEPUTE_CHECK(ctx, in.nbytes() == out.nbytes(), "cannot view ", in.type(), in.shape(), " as ",
@@ -220,7 +219,7 @@ Status split(Context& ctx, In in, int64_t length, int64_t dim, List<Tensor&> out
     DEPUTE_TRY(Through<narrow>::copy(ctx, in, dim, start, taken, out));
     start += taken;
   }
-  DEPUTE_CHECK(ctx, start == in.size(dim), outs.size(), " pieces of ", length, " do not cover dim ",
+  DEPUTE_CHECK(ctx, start == in.size(dim), outs.size(), " chunks of ", length, " do not cover dim ",
                dim, " of ", in.shape());
   return {};
 }

@@ -1,3 +1,4 @@
+// Context's memory pools, limit checks and random numbers.
 #include "runtime/context.hpp"
 
 #ifdef DEPUTE_SANITIZE_ADDRESS
@@ -8,47 +9,41 @@ namespace depute {
 namespace {
 
 constexpr size_t kAlignment = 64;
-// A block starts with the address of the one before it, padded to keep the rest aligned.
+// A block starts with a pointer to the previous block, padded to keep the rest aligned.
 constexpr size_t kBlockHeader = kAlignment;
 constexpr size_t kSmallBlock = 4096;
 
-// For the sanitizer to see the ends of each piece of memory, that is a block of its own.
+// Under AddressSanitizer each allocation is a separate block, so that overruns are detected.
 #ifdef DEPUTE_SANITIZE_ADDRESS
 constexpr bool kSharesBlocks = false;
-void fence(char* piece, size_t size, size_t room) {
-  ASAN_POISON_MEMORY_REGION(piece - kBlockHeader + sizeof(void*), kBlockHeader - sizeof(void*));
-  ASAN_POISON_MEMORY_REGION(piece + size, room + DEPUTE_OVERREAD - size);
+void poison_margins(char* memory, size_t size, size_t capacity) {
+  ASAN_POISON_MEMORY_REGION(memory - kBlockHeader + sizeof(void*), kBlockHeader - sizeof(void*));
+  ASAN_POISON_MEMORY_REGION(memory + size, capacity + DEPUTE_OVERREAD - size);
 }
 #else
 constexpr bool kSharesBlocks = true;
-void fence(char*, size_t, size_t) {}
+void poison_margins(char*, size_t, size_t) {}
 #endif
 
 }  // namespace
 
 Context::~Context() {
-  release(lasting_);
+  release(persistent_);
   release(scratch_);
 }
 
-Status Context::fail(depute_status code, Pieces why) {
-  message_.clear();
-  message_.append(why);
-  return {code};
-}
-
-Status Context::beyond(const char* name, uint64_t limit, uint64_t amount, const char* what) {
+Status Context::over_limit(const char* name, uint64_t limit, uint64_t amount, const char* what) {
   return unsupported("the file asks for ", amount, " ", what, " or more, but the limit \"", name,
                      "\" is ", limit, ". It may be damaged; if you trust it, raise that limit");
 }
 
 Status Context::check_memory(uint64_t bytes) {
   if (bytes <= limits.memory) return {};
-  return beyond("memory", limits.memory, bytes, "bytes");
+  return over_limit("memory", limits.memory, bytes, "bytes");
 }
 
 Status Context::resize(Tensor& out, Sizes sizes) {
-  // The product skips empty dims, so that no part of a shape can overflow in a kernel.
+  // The byte count skips dims of size 0, so that no partial product of the sizes can overflow.
   uint64_t bytes = element_size(out.type());
   bool valid = sizes.size() == static_cast<size_t>(out.rank), empty = false;
   for (int64_t size : sizes) {
@@ -56,7 +51,7 @@ Status Context::resize(Tensor& out, Sizes sizes) {
     valid &= size == 0 || (size > 0 && !__builtin_mul_overflow(bytes, size, &bytes));
   }
   valid &= bytes <= INT64_MAX;
-  // Kernels may loop over the other dims of an empty tensor.
+  // Bound an empty tensor's other dims too, since kernels may loop over them.
   if (valid && empty) DEPUTE_TRY(check_memory(bytes));
   if (valid && (empty || bytes <= out.capacity) && (out.dynamic || sizes == out.shape())) {
     for (size_t i = 0; i < sizes.size(); ++i) const_cast<int64_t*>(out.sizes)[i] = sizes[i];
@@ -69,8 +64,8 @@ Status Context::resize(Tensor& out, Sizes sizes) {
                  out.capacity / element_size(out.type()), " elements; export with larger bounds");
 }
 
-Status Context::take(Pool& pool, size_t count, size_t item, size_t alignment, size_t least,
-                     void*& memory) {
+Status Context::allocate_from(Pool& pool, size_t count, size_t item, size_t alignment,
+                              size_t min_block, void*& memory) {
   size_t size;
   if (__builtin_mul_overflow(count, item, &size) || size > SIZE_MAX / 4) {
     return fail(DEPUTE_OUT_OF_MEMORY, {"cannot allocate ", count, " items of ", item, " bytes"});
@@ -78,13 +73,14 @@ Status Context::take(Pool& pool, size_t count, size_t item, size_t alignment, si
   size_t start = (pool.used + alignment - 1) / alignment * alignment;
   if (!pool.newest || start + size > pool.size || !kSharesBlocks) {
     DEPUTE_TRY(check_memory(held() + size));
-    if (!kSharesBlocks || held() + least > limits.memory) least = 0;
-    const size_t block_size = (std::max(size, least) + kAlignment - 1) / kAlignment * kAlignment;
+    if (!kSharesBlocks || held() + min_block > limits.memory) min_block = 0;
+    const size_t block_size =
+        (std::max(size, min_block) + kAlignment - 1) / kAlignment * kAlignment;
     void* block = platform_.allocate(kBlockHeader + block_size + DEPUTE_OVERREAD);
     if (!block) return fail(DEPUTE_OUT_OF_MEMORY, {"cannot allocate ", block_size, " bytes"});
     *static_cast<void**>(block) = pool.newest;
     pool = {block, 0, block_size, pool.total + block_size};
-    fence(static_cast<char*>(block) + kBlockHeader, size, block_size);
+    poison_margins(static_cast<char*>(block) + kBlockHeader, size, block_size);
     start = 0;
   }
   pool.used = start + size;
@@ -101,11 +97,12 @@ void Context::release(Pool& pool) {
 }
 
 Status Context::scratch_bytes(size_t count, size_t item, void*& memory) {
-  return take(scratch_, count, item, kAlignment, scratch_.newest ? 0 : scratch_wanted_, memory);
+  return allocate_from(scratch_, count, item, kAlignment, scratch_.newest ? 0 : scratch_wanted_,
+                       memory);
 }
 
 void Context::rewind_scratch() {
-  // Several blocks give way to one that holds them all, so a steady run allocates nothing.
+  // Replace several blocks with a single one of their total size, so later runs allocate nothing.
   if (scratch_.total > scratch_.size || !kSharesBlocks) {
     scratch_wanted_ = scratch_.total;
     release(scratch_);
@@ -114,26 +111,26 @@ void Context::rewind_scratch() {
 }
 
 Status Context::allocate_bytes(size_t count, size_t item, size_t alignment, void*& memory) {
-  return take(lasting_, count, item, alignment, kSmallBlock, memory);
+  return allocate_from(persistent_, count, item, alignment, kSmallBlock, memory);
 }
 
 Status Context::allocate_data(size_t size, void*& memory) {
   return allocate_bytes(size, 1, kAlignment, memory);
 }
 
-void* Context::lend(size_t size) {
+void* Context::backend_allocate(size_t size) {
   if (size > SIZE_MAX / 4 || held() + size > limits.memory) return nullptr;
   char* block = static_cast<char*>(platform_.allocate(kBlockHeader + size + DEPUTE_OVERREAD));
   if (!block) return nullptr;
-  lent_ += *reinterpret_cast<size_t*>(block) = size;
-  fence(block + kBlockHeader, size, size);
+  backend_bytes_ += *reinterpret_cast<size_t*>(block) = size;
+  poison_margins(block + kBlockHeader, size, size);
   return block + kBlockHeader;
 }
 
-void Context::take_back(void* memory) {
+void Context::backend_release(void* memory) {
   if (!memory) return;
   char* block = static_cast<char*>(memory) - kBlockHeader;
-  lent_ -= *reinterpret_cast<size_t*>(block);
+  backend_bytes_ -= *reinterpret_cast<size_t*>(block);
   platform_.release(block);
 }
 

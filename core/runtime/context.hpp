@@ -1,14 +1,20 @@
-// What a kernel is given besides its arguments: failure reporting, memory and threads.
+// Context: what a kernel is given besides its arguments, namely error reporting, memory, threads
+// and random numbers. Each loaded module has one Context.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 
-#include "runtime/limits.hpp"
 #include "runtime/platform.hpp"
 #include "runtime/status.hpp"
 
 namespace depute {
+
+// Limits on what a file may demand, with their defaults. The fields are those of `depute_limits`.
+struct Limits {
+  uint64_t memory = uint64_t{64} << 30, rank = kMaxRank, nesting = 64, methods = 4096,
+           inputs = 4096, items = 10'000'000, iterations = 100'000'000;
+};
 
 class Context {
  public:
@@ -20,33 +26,34 @@ class Context {
   Platform& platform() const { return platform_; }
   Message& message() { return message_; }
 
-  // Say what came and what was needed. The executor adds the op and the user's source line.
-  Status fail(depute_status code, Pieces why);
+  // These record an error and return its status. A message should say what was given and what was
+  // needed; the executor adds the operator's name and the model's source line.
+  Status fail(depute_status code, MessageParts why) { return message_.fail(code, why); }
   template <class... P>
   Status invalid(const P&... why) {
-    return fail(DEPUTE_INVALID_ARGUMENT, {Piece(why)...});
+    return fail(DEPUTE_INVALID_ARGUMENT, {MessagePart(why)...});
   }
   template <class... P>
   Status unsupported(const P&... why) {
-    return fail(DEPUTE_UNSUPPORTED, {Piece(why)...});
+    return fail(DEPUTE_UNSUPPORTED, {MessagePart(why)...});
   }
   template <class... P>
   Status damaged(const P&... why) {
-    return fail(DEPUTE_INVALID_FILE, {Piece(why)...});
+    return fail(DEPUTE_INVALID_FILE, {MessagePart(why)...});
   }
 
-  // Refuses a file that asks for `amount` of `what`, which is more than the limit `name` allows.
-  Status beyond(const char* name, uint64_t limit, uint64_t amount, const char* what);
-  // Refuses `bytes` if they alone are past the limit on memory.
+  // Fails because the file demands `amount` of `what`, which is more than the limit `name` allows.
+  Status over_limit(const char* name, uint64_t limit, uint64_t amount, const char* what);
+  // Fails if `bytes` alone exceeds the memory limit.
   Status check_memory(uint64_t bytes);
 
-  // Gives `out` its sizes for this run. Call it before writing: it is also the check that `out`
-  // can hold the result.
+  // Sets the sizes of `out` for this run. A kernel must call this before writing to `out`, because
+  // it is also the check that `out` can hold the result.
   Status resize(Tensor& out, Sizes sizes);
 
-  // Uninitialized memory, aligned to 64 bytes, that lasts until the instruction ends. It grows
-  // during the first runs and is then reused. Not for use inside `parallel_for`: take
-  // `threads()` shares beforehand.
+  // Allocates uninitialized memory, aligned to 64 bytes, that is valid until the instruction ends.
+  // Later runs reuse the memory. Do not call this inside `parallel_for`: allocate a buffer for each
+  // of `threads()` beforehand.
   template <class T>
   Status scratch(size_t count, T*& memory) {
     void* bytes = nullptr;
@@ -56,7 +63,7 @@ class Context {
   }
   void rewind_scratch();
 
-  // Zeroed memory that lasts as long as the context.
+  // Allocates zeroed memory that is valid for as long as the context.
   template <class T>
   Status allocate(size_t count, Span<T>& memory) {
     void* bytes = nullptr;
@@ -64,74 +71,89 @@ class Context {
     memory = {static_cast<T*>(bytes), count};
     return {};
   }
-  // The same, aligned to 64 bytes and followed by DEPUTE_OVERREAD readable ones.
+  // Like `allocate`, but aligned to 64 bytes and followed by DEPUTE_OVERREAD readable bytes.
   Status allocate_data(size_t size, void*& memory);
 
-  // Zeroed, aligned memory for a backend, or null. It counts toward the limit until it comes back.
-  void* lend(size_t size);
-  void take_back(void* memory);
+  // Returns zeroed, aligned memory, or null. It counts toward the memory limit until released.
+  void* backend_allocate(size_t size);
+  void backend_release(void* memory);
 
   size_t threads() const { return platform_.threads(); }
 
-  // Calls body(begin, end, thread) on pieces of [0, count), none shorter than `grain` but the
-  // last. `thread` is below `threads()`. The body cannot fail: check beforehand.
+  // Calls body(begin, end, thread) on chunks of [0, count). Every chunk but the last has at least
+  // `grain` items, and `thread` is below `threads()`. The body cannot fail, so check beforehand.
   template <class Body>
   void parallel_for(int64_t count, int64_t grain, const Body& body) {
     if (count <= 0) return;
-    const int64_t most = threads() == 1 ? 1 : threads() * kPiecesPerThread;
-    const int64_t step = std::max<int64_t>({grain, (count + most - 1) / most, 1});
-    if (step >= count) return body(int64_t{0}, count, size_t{0});
+    const int64_t max_chunks = threads() == 1 ? 1 : threads() * kChunksPerThread;
+    const int64_t chunk = std::max<int64_t>({grain, (count + max_chunks - 1) / max_chunks, 1});
+    if (chunk >= count) return body(int64_t{0}, count, size_t{0});
     struct Loop {
       const Body& body;
-      int64_t count, step;
-    } loop{body, count, step};
+      int64_t count, chunk;
+    } loop{body, count, chunk};
     const depute_task task = [](void* closure, size_t index, size_t thread) {
       const Loop& l = *static_cast<Loop*>(closure);
-      const int64_t begin = index * l.step;
-      l.body(begin, std::min(begin + l.step, l.count), thread);
+      const int64_t begin = index * l.chunk;
+      l.body(begin, std::min(begin + l.chunk, l.count), thread);
     };
-    platform_.parallel_for((count + step - 1) / step, task, &loop);
+    platform_.parallel_for((count + chunk - 1) / chunk, task, &loop);
   }
 
-  // Whether the run should stop. Only the thread that runs the module may ask.
+  // Whether the run should stop. Only the thread that runs the module may call this.
   bool stopping() {
     if (!cancelled && platform_.interrupted()) cancelled = true;
     return cancelled;
   }
 
-  // Forgets all memory without freeing it, as a thread that was taking some has gone.
-  void abandon() { lasting_ = {nullptr, 0, 0, lasting_.total}, scratch_ = {}, lent_ = 0; }
+  // Leaks all memory. For a forked child, where an allocation may have been left half done.
+  void abandon() {
+    persistent_ = {nullptr, 0, 0, persistent_.total}, scratch_ = {}, backend_bytes_ = 0;
+  }
 
-  // The module's stream of random bits, which restarts at `seed`.
+  // The module's random number generator.
   uint64_t random_bits();
   void seed(uint64_t seed) { random_state_ = seed; }
 
-  // Any thread may set it. A run clears it as it starts, and reads it after each instruction.
+  // Any thread may set this flag. A run clears it first, and reads it after each instruction.
   std::atomic<bool> cancelled{false};
   Limits limits;
 
  private:
-  static constexpr int64_t kPiecesPerThread = 8;
+  static constexpr int64_t kChunksPerThread = 8;
 
-  // A chain of blocks, handed out from the newest.
+  // A bump allocator over a linked list of blocks. Allocations come from the newest block.
   struct Pool {
     void* newest = nullptr;
     size_t used = 0, size = 0, total = 0;
   };
-  Status take(Pool& pool, size_t count, size_t item, size_t alignment, size_t least, void*& memory);
+  Status allocate_from(Pool& pool, size_t count, size_t item, size_t alignment, size_t min_block,
+                       void*& memory);
   void release(Pool& pool);
-  uint64_t held() const { return uint64_t{lasting_.total} + scratch_.total + lent_; }
+  uint64_t held() const { return uint64_t{persistent_.total} + scratch_.total + backend_bytes_; }
   Status scratch_bytes(size_t count, size_t item, void*& memory);
   Status allocate_bytes(size_t count, size_t item, size_t alignment, void*& memory);
 
   Platform& platform_;
-  Pool lasting_, scratch_;
-  size_t scratch_wanted_ = 0, lent_ = 0;
+  Pool persistent_, scratch_;
+  size_t scratch_wanted_ = 0, backend_bytes_ = 0;
   uint64_t random_state_ = 0;
   Message message_;
 };
 
-// Fails the kernel with the message made of the remaining arguments, unless `condition` holds.
+// A `parallel_for` for long work, which stops early once the run is cancelled. Its results may then
+// be incomplete, so they must be plain data, never indices that the kernel goes on to use.
+template <class Body>
+void cancellable_for(Context& ctx, int64_t count, int64_t grain, const Body& body) {
+  ctx.parallel_for(count, grain, [&](int64_t begin, int64_t end, size_t thread) {
+    for (; begin < end && !ctx.cancelled; begin += grain) {
+      body(begin, std::min(begin + grain, end), thread);
+      if (thread == 0 && begin + grain < count) ctx.stopping();
+    }
+  });
+}
+
+// Unless `condition` holds, fails the kernel with a message made of the remaining arguments.
 #define DEPUTE_CHECK(context, condition, ...)                \
   do {                                                       \
     if (!(condition)) return (context).invalid(__VA_ARGS__); \

@@ -1,16 +1,17 @@
+// The checks that the executor makes of a kernel's arguments before each call.
 #include "runtime/kernel.hpp"
 
 namespace depute {
 namespace {
 
-// A value, or a list's items. Kernels take no list that has both numbers and tensors.
+// Returns the value, or its items if it is a list of tensors. No list mixes numbers and tensors.
 Values maybe_tensors(Value* const& value) {
   if (value->kind != DEPUTE_LIST) return {&value, 1};
   if (value->length == 0 || is_number(*value->as.items[0])) return {};
   return {value->as.items, value->length};
 }
 
-// What cannot be written has no capacity, and so overlaps only itself.
+// A read-only tensor has a capacity of 0, and counts as overlapping only itself.
 bool overlap(const Value& first, const Value& second) {
   if (first.kind != DEPUTE_TENSOR || second.kind != DEPUTE_TENSOR) return false;
   const Tensor &a = tensor_of(first), &b = tensor_of(second);
@@ -25,7 +26,7 @@ Status check_overlaps(Context& ctx, const Kernel& kernel, Values args) {
   if (kernel.traits & (kInPlace | kView)) return {};
   for (size_t i = kernel.first_output; i < std::min<size_t>(kernel.end, args.size()); ++i) {
     for (size_t j = 0; j < i; ++j) {
-      // No kernel takes both, and comparing them would take the product of their lengths.
+      // No kernel has both a list input and a list output, and comparing two would be quadratic.
       if (args[i]->kind == DEPUTE_LIST && args[j]->kind == DEPUTE_LIST) continue;
       for (const Value* other : maybe_tensors(args[j])) {
         for (const Value* output : maybe_tensors(args[i])) {
@@ -38,7 +39,7 @@ Status check_overlaps(Context& ctx, const Kernel& kernel, Values args) {
 }
 
 Status detail::check_arguments(Context& ctx, Values args, std::initializer_list<Fits> parameters) {
-  // Files repeat an op's results after its arguments, so there may be more.
+  // A file repeats an op's results after its arguments, so extra arguments are allowed.
   if (args.size() < parameters.size()) {
     return ctx.damaged("the call has ", args.size(), " arguments, but the kernel takes ",
                        parameters.size());

@@ -12,19 +12,19 @@
 #include <utility>
 
 #include "runtime/context.hpp"
-#include "runtime/selected.hpp"
+#include "runtime/selective_build.hpp"
 
 namespace depute {
 
 // What the exporter may assume of a kernel.
 enum KernelTrait : uint32_t {
-  // The output may be the very memory of the first argument, if their dtypes and sizes are equal.
+  // The output may share the first argument's memory, if their dtypes and sizes are equal.
   kInPlace = 1,
-  // Complex tensors are handled. Without it, export refuses them. Real dtypes always are.
+  // The kernel handles complex tensors. Without this trait, export refuses them.
   kComplex = 2,
-  // Tuned, so a CPU backend should leave the op whole instead of taking its pieces.
+  // The kernel is tuned, so a CPU backend is not offered the op's decomposition.
   kFast = 4,
-  // The output is pointed at the input's memory.
+  // The kernel points its output at its input's memory, and copies nothing.
   kView = 8,
 };
 
@@ -32,15 +32,15 @@ struct Kernel {
   const char* name;
   Status (*run)(Context&, Values);
   uint16_t traits;
-  // Where the outputs start and end among the arguments.
+  // The outputs are the arguments in [first_output, end).
   uint8_t first_output, end;
 };
 
-// A kernel may check an index and use it later, or read sizes after `resize`. So unless it is
-// written to work in place, its outputs must share nothing with its other arguments.
+// Fails if an output overlaps another argument, unless the kernel is written to work in place. A
+// kernel may check an index and use it later, so writing an output must not change an input.
 Status check_overlaps(Context& ctx, const Kernel& kernel, Values args);
 
-// The built-in kernels, by family.
+// The built-in kernels. A family is the table of kernels of one source file.
 using KernelFamily = Span<const Kernel> (*)();
 Span<const KernelFamily> portable_kernels();
 
@@ -63,7 +63,7 @@ class Ints {
   int64_t back() const { return items_[size_ - 1]; }
   const int64_t* begin() const { return items_; }
   const int64_t* end() const { return items_ + size_; }
-  // A full list is longer than any rank, so `resize` refuses it and dropping the rest is safe.
+  // Items past the capacity are dropped. That is safe: `resize` refuses a shape so long.
   void push_back(int64_t item) {
     if (size_ < kCapacity) items_[size_++] = item;
   }
@@ -73,7 +73,8 @@ class Ints {
   size_t size_ = 0;
 };
 
-// Unbox<T> reads a parameter of type T. Besides those below, `std::optional<T>` stands for `T?`.
+// Unbox<T> checks and converts a Value to a kernel's parameter of type T. `std::optional<T>` stands
+// for the schema's `T?`.
 template <class T>
 struct Unbox;
 
@@ -99,7 +100,10 @@ class List {
   Values items_;
 };
 
-// An argument that has no bearing here: a layout, a device, a memory format, a generator.
+// An input tensor.
+using In = const Tensor&;
+
+// An argument that the kernel does not use, such as a layout, device or memory format.
 struct Ignored {};
 
 #define DEPUTE_UNBOX(Type, accepted, ...)                                  \
@@ -111,7 +115,7 @@ struct Ignored {};
 DEPUTE_UNBOX(Ignored, true, {});
 DEPUTE_UNBOX(const Tensor&, v.kind == DEPUTE_TENSOR, tensor_of(v));
 DEPUTE_UNBOX(Tensor&, v.kind == DEPUTE_TENSOR, tensor_of(v));
-// `Tensor?`
+// An optional input, the schema's `Tensor?`.
 DEPUTE_UNBOX(const Tensor*, v.kind == DEPUTE_TENSOR || v.kind == DEPUTE_NONE,
              v.kind == DEPUTE_NONE ? nullptr : &tensor_of(v));
 // An output that may be left out.
@@ -201,7 +205,8 @@ Status boxed(Context& ctx, Values args) {
 
 }  // namespace detail
 
-// A kernel that the build leaves out is an empty entry, so that nothing refers to its code.
+// Makes a table entry. For a kernel that a selective build leaves out, the entry is empty, so that
+// the linker can drop the kernel's code.
 template <auto function>
 constexpr Kernel kernel(const char* name, uint32_t traits = 0) {
   if (!has_kernel(name)) return {};

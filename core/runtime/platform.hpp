@@ -1,4 +1,4 @@
-// All that the executor needs from its surroundings.
+// Platform: everything that the executor needs from its environment, such as memory and threads.
 #pragma once
 
 #include "depute/backend.h"
@@ -7,28 +7,35 @@
 
 namespace depute {
 
-// A board overrides `allocate`; the host layer adds threads, a clock and a log.
+// A bare-metal build leaves out the code for files, forks and very large programs, to save flash.
+#ifdef DEPUTE_BARE_METAL
+constexpr bool kBareMetal = true;
+#else
+constexpr bool kBareMetal = false;
+#endif
+
+// Only `allocate` is required. BoardPlatform and HostPlatform are the two implementations.
 class Platform {
  public:
-  // Zeroed memory aligned to 64 bytes, or null.
+  // Returns zeroed memory aligned to 64 bytes, or null.
   virtual void* allocate(size_t size) = 0;
   virtual void release(void* /*memory*/) {}
-  // Says that these bytes of the file will not be needed soon.
+  // Hints that these bytes of the model file will not be read again soon.
   virtual void discard(depute_bytes /*data*/) {}
 
-// On bare metal a file is in the application's memory and nothing forks, and flash is scarce.
+// Bare metal has no mapped files and no forks, so there these functions are not virtual.
 #ifndef DEPUTE_BARE_METAL
   // Whether these bytes are in a mapped file, where another process could change them.
   virtual bool is_mapped(depute_bytes /*data*/) const { return false; }
-  // Fails if a mapped file has changed since it was loaded. `was_read` says that its bytes have
-  // been in use since the last check.
+  // Fails if a mapped file has changed since it was loaded. `was_read` is true if the file's bytes
+  // have been in use since the last check.
   virtual Status check_files(bool /*was_read*/, Message& /*message*/) { return {}; }
-  // zlib's CRC-32 of part of a file, continued from `before`.
+  // Returns zlib's CRC-32 of part of a file. `before` is the CRC of the preceding bytes.
   virtual uint32_t crc32(depute_bytes data, uint32_t before) {
     return depute::crc32(data.data, data.size, before);
   }
-  // Records that this process uses a plugin that cannot survive a fork. Returns false if it was
-  // forked from one that had used the plugin.
+  // Records that this process uses a plugin that cannot survive a fork. Returns false if the
+  // process was forked from a parent that had already used the plugin.
   virtual bool claim_plugin(const char* /*name*/) { return true; }
 #else
   static bool is_mapped(depute_bytes) { return false; }
@@ -46,14 +53,15 @@ class Platform {
 
   virtual uint64_t now_ns() { return 0; }
   virtual void log(depute_log_level /*level*/, const char* /*message*/) {}
-  // Says that much of some memory may never be touched.
+  // Hints that most of this memory may never be touched.
   virtual void expect_sparse(void* /*memory*/, size_t /*size*/) {}
   virtual bool profiling() const { return false; }
   virtual void event(const depute_event& /*event*/) {}
   virtual bool watching() const { return false; }
-  // An instruction's results have the handle -1, and come just before its event.
+  // Receives intermediate tensors while `watching()` is true. An instruction's results have the
+  // handle -1 and arrive just before its profiling event; other handles are a backend's.
   virtual void value(int64_t /*handle*/, const depute_tensor& /*value*/) {}
-  // Whether the user wants the run to stop. It is asked often.
+  // Whether the user wants the run to stop. Called after every instruction, so it must be fast.
   virtual bool interrupted() { return false; }
 
  protected:

@@ -1,3 +1,4 @@
+// Span: a non-owning view of consecutive elements, like C++20's std::span.
 #pragma once
 
 #include <cstddef>
@@ -5,7 +6,6 @@
 
 namespace depute {
 
-// A view of consecutive elements, as C++20's std::span.
 template <class T>
 class Span {
  public:

@@ -1,3 +1,4 @@
+// Formats error messages.
 #include "runtime/status.hpp"
 
 #include <algorithm>
@@ -14,7 +15,7 @@ void Message::write(std::string_view text) {
   text_[length_] = 0;
 }
 
-// Numbers are formatted by hand: printf would be most of a microcontroller's runtime.
+// Numbers are formatted by hand, since printf would be most of the bare-metal runtime.
 void Message::write_integer(int64_t integer) {
   char digits[20];
   size_t first = sizeof(digits);
@@ -50,32 +51,38 @@ void Message::write_real(double real) {
   }
 }
 
-void Message::append(Pieces pieces) {
-  for (const Piece& piece : pieces) {
-    switch (piece.kind_) {
-      case Piece::kText:
-        write({static_cast<const char*>(piece.data_), static_cast<size_t>(piece.integer_)});
+void Message::append(MessageParts parts) {
+  for (const MessagePart& part : parts) {
+    switch (part.kind_) {
+      case MessagePart::kText:
+        write({static_cast<const char*>(part.data_), static_cast<size_t>(part.integer_)});
         break;
-      case Piece::kInteger:
-        write_integer(piece.integer_);
+      case MessagePart::kInteger:
+        write_integer(part.integer_);
         break;
-      case Piece::kReal:
-        write_real(piece.real_);
+      case MessagePart::kReal:
+        write_real(part.real_);
         break;
-      case Piece::kSizes:
+      case MessagePart::kSizes:
         write("[");
-        for (int64_t i = 0; i < piece.integer_; ++i) {
+        for (int64_t i = 0; i < part.integer_; ++i) {
           if (i) write(", ");
-          write_integer(static_cast<const int64_t*>(piece.data_)[i]);
+          write_integer(static_cast<const int64_t*>(part.data_)[i]);
         }
         write("]");
     }
   }
 }
 
-void Message::prepend(Pieces pieces) {
+Status Message::fail(depute_status code, MessageParts why) {
+  clear();
+  append(why);
+  return {code};
+}
+
+void Message::prepend(MessageParts parts) {
   const size_t old_length = length_;
-  append(pieces);
+  append(parts);
   std::rotate(text_, text_ + old_length, text_ + length_);
 }
 

@@ -1,4 +1,5 @@
-// Failures without exceptions or allocation: a code is returned, and its text kept in a Message.
+// Errors without exceptions or allocation: a function returns a Status, and leaves the error's text
+// in a fixed-size Message.
 #pragma once
 
 #include <initializer_list>
@@ -19,18 +20,18 @@ struct [[nodiscard]] Status {
     if (::depute::Status status_ = (expression); !status_.ok()) return status_; \
   } while (0)
 
-// One piece of a message: text, a number, a dtype, or sizes, which print as [2, 3].
-class Piece {
+// One part of a message: text, a number, a dtype, or sizes, which print as [2, 3].
+class MessagePart {
  public:
-  Piece(std::string_view text) : kind_(kText), data_(text.data()), integer_(text.size()) {}
-  Piece(const char* text) : Piece(std::string_view(text ? text : "")) {}
-  Piece(DType dtype) : Piece(dtype_name(dtype)) {}
-  Piece(Sizes sizes) : kind_(kSizes), data_(sizes.data()), integer_(sizes.size()) {}
-  Piece(double real) : kind_(kReal), real_(real) {}
-  Piece(Scalar scalar)
+  MessagePart(std::string_view text) : kind_(kText), data_(text.data()), integer_(text.size()) {}
+  MessagePart(const char* text) : MessagePart(std::string_view(text ? text : "")) {}
+  MessagePart(DType dtype) : MessagePart(dtype_name(dtype)) {}
+  MessagePart(Sizes sizes) : kind_(kSizes), data_(sizes.data()), integer_(sizes.size()) {}
+  MessagePart(double real) : kind_(kReal), real_(real) {}
+  MessagePart(Scalar scalar)
       : kind_(scalar.is_real() ? kReal : kInteger), integer_(scalar.integer), real_(scalar.real) {}
   template <class T, class = std::enable_if_t<std::is_integral_v<T>>>
-  Piece(T integer) : kind_(kInteger), integer_(static_cast<int64_t>(integer)) {}
+  MessagePart(T integer) : kind_(kInteger), integer_(static_cast<int64_t>(integer)) {}
 
  private:
   friend class Message;
@@ -40,16 +41,18 @@ class Piece {
   double real_ = 0;
 };
 
-using Pieces = std::initializer_list<Piece>;
+using MessageParts = std::initializer_list<MessagePart>;
 
-// Text that does not fit is cut.
+// The text of an error. Whatever does not fit in the buffer is dropped.
 class Message {
  public:
   const char* text() const { return text_; }
   bool empty() const { return length_ == 0; }
   void clear() { text_[length_ = 0] = 0, from_backend = false; }
-  void append(Pieces pieces);
-  void prepend(Pieces pieces);
+  void append(MessageParts parts);
+  void prepend(MessageParts parts);
+  // Replaces the text with `why`, and returns the status `code`.
+  Status fail(depute_status code, MessageParts why);
 
   // Whether a backend reported this failure, rather than the runtime itself.
   bool from_backend = false;

@@ -1,3 +1,4 @@
+// Copies between dense and strided memory.
 #include "runtime/strided_copy.hpp"
 
 #include <cstring>
@@ -6,11 +7,12 @@ namespace depute {
 namespace {
 
 template <size_t kItem>
-void copy_row(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * to_step, from + i * from_step, kItem);
+void copy_row(char* to, int64_t to_stride, const char* from, int64_t from_stride, int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    std::memcpy(to + i * to_stride, from + i * from_stride, kItem);
 }
 
-// Returns where the dense side goes on.
+// Copies one way or the other, and returns the end of the dense memory that it has covered.
 char* walk(char* dense, char* strided, Sizes sizes, const int64_t* strides, size_t item,
            bool to_dense) {
   if (is_row_major(sizes, strides)) {
@@ -18,10 +20,10 @@ char* walk(char* dense, char* strided, Sizes sizes, const int64_t* strides, size
     if (bytes) std::memmove(to_dense ? dense : strided, to_dense ? strided : dense, bytes);
     return dense + bytes;
   }
-  const int64_t step = strides[0] * static_cast<int64_t>(item);
+  const int64_t stride = strides[0] * static_cast<int64_t>(item);
   if (sizes.size() > 1) {
     for (int64_t i = 0; i < sizes[0]; ++i) {
-      dense = walk(dense, strided + i * step, sizes.from(1), strides + 1, item, to_dense);
+      dense = walk(dense, strided + i * stride, sizes.from(1), strides + 1, item, to_dense);
     }
     return dense;
   }
@@ -29,7 +31,8 @@ char* walk(char* dense, char* strided, Sizes sizes, const int64_t* strides, size
                    : item == 8 ? copy_row<8>
                    : item == 2 ? copy_row<2>
                                : copy_row<1>;
-  to_dense ? row(dense, item, strided, step, sizes[0]) : row(strided, step, dense, item, sizes[0]);
+  to_dense ? row(dense, item, strided, stride, sizes[0])
+           : row(strided, stride, dense, item, sizes[0]);
   return dense + sizes[0] * item;
 }
 

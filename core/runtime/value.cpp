@@ -1,3 +1,4 @@
+// The size and the name of each dtype.
 #include "runtime/value.hpp"
 
 namespace depute {

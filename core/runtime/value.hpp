@@ -1,4 +1,4 @@
-// The values that instructions read and write.
+// The values that instructions read and write: tensors, scalars, and their dtypes and sizes.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +25,7 @@ enum class DType : int32_t {
   kUInt16 = DEPUTE_UINT16,
 };
 
-// 0 for a number that is no dtype of ours.
+// Returns 0 for an unknown dtype.
 size_t element_size(DType dtype);
 const char* dtype_name(DType dtype);
 
@@ -46,10 +46,10 @@ inline int64_t product(Sizes sizes) {
   return total;
 }
 
-// Always dense and row-major: the loader and the executor convert any other dim order.
+// A tensor is always dense and row-major. The loader and the executor convert other dim orders.
 struct Tensor : depute_tensor {
-  size_t capacity = 0;  // bytes at `data` that may be written; 0 for constants
-  bool dynamic = false;
+  size_t capacity = 0;   // bytes at `data` that may be written; 0 for constants
+  bool dynamic = false;  // whether the sizes may change from run to run
 
   DType type() const { return static_cast<DType>(dtype); }
   Sizes shape() const { return {sizes, static_cast<size_t>(rank)}; }
@@ -71,7 +71,8 @@ using Values = Span<Value* const>;
 
 inline Tensor& tensor_of(const Value& value) { return *static_cast<Tensor*>(value.as.tensor); }
 
-// A bool, an integer or a real, as PyTorch's Scalar.
+// A boolean, integer or floating-point number, like PyTorch's Scalar. `real` holds the value for
+// all three kinds, and `integer` only for booleans and integers.
 struct Scalar {
   depute_kind kind = DEPUTE_INT;
   int64_t integer = 0;
@@ -80,7 +81,6 @@ struct Scalar {
   static Scalar of_int(int64_t x) { return {DEPUTE_INT, x, static_cast<double>(x)}; }
   static Scalar of_bool(bool x) { return {DEPUTE_BOOLEAN, x, x ? 1.0 : 0.0}; }
   static Scalar of_real(double x) { return {DEPUTE_REAL, 0, x}; }
-  // `real` holds the value of every kind; `integer` only that of the other two.
   bool is_real() const { return kind == DEPUTE_REAL; }
 };
 

@@ -38,33 +38,33 @@ void compare(const char* name, int64_t count,
   if (!same) std::printf("%s differs\n", name), ++failures;
 }
 
-void check_products() {
+void check_gemm() {
   const int64_t m = up_to(20), n = up_to(150), k = up_to(70);
   const Floats a = random_floats(m * k), b = random_floats(k * n + 32), bias = random_floats(m + n);
   for (bool transposed : {false, true}) {
     compare("multiply", m * n, [&](const Level& level, float* c) {
-      const int64_t width = level.products.panel_width;
+      const int64_t width = level.gemm_routines.panel_width;
       Floats panels(k * (n + width));
       const Matrix<float> right{b.data(), transposed ? 1 : n, transposed ? k : 1};
-      level.products.pack(right, k, n, {panels.data(), width, k * width});
-      level.products.multiply({m,
-                               n,
-                               k,
-                               {a.data(), k, 1},
-                               {panels.data(), width, k * width},
-                               c,
-                               n,
-                               transposed,
-                               &bias[0],
-                               &bias[m]});
+      level.gemm_routines.pack(right, k, n, {panels.data(), width, k * width});
+      level.gemm_routines.multiply({m,
+                                    n,
+                                    k,
+                                    {a.data(), k, 1},
+                                    {panels.data(), width, k * width},
+                                    c,
+                                    n,
+                                    transposed,
+                                    &bias[0],
+                                    &bias[m]});
     });
   }
   compare("dots", n, [&](const Level& level, float* out) {
-    level.products.dots(a.data(), b.data(), k, k, n, out);
+    level.gemm_routines.dots(a.data(), b.data(), k, k, n, out);
   });
   const int64_t offsets[] = {0, 3};
   compare("stencil", k * n, [&](const Level& level, float* out) {
-    level.products.stencil({k, n, 2, n, offsets, b.data(), bias.data(), 1, out});
+    level.gemm_routines.stencil({k, n, 2, n, offsets, b.data(), bias.data(), 1, out});
   });
 }
 
@@ -108,6 +108,6 @@ void check_attention() {
 }  // namespace
 
 int main() {
-  for (int i = 0; i < 200; ++i) check_products(), check_rows(), check_attention();
-  return failures > 0 || baseline.products.lanes != 4 || avx512.products.lanes != 16;
+  for (int i = 0; i < 200; ++i) check_gemm(), check_rows(), check_attention();
+  return failures > 0 || baseline.gemm_routines.lanes != 4 || avx512.gemm_routines.lanes != 16;
 }

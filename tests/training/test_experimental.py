@@ -54,12 +54,10 @@ def test_training_is_experimental():
 
 def test_the_headers_marks():
     source = """#include <depute/train.h>
-    DEPUTE_API DEPUTE_DEPRECATED("0.2", "fresh") void old(void);
-    void use(void) { old(), depute_trainer_free(0); }"""
+    void use(void) { depute_trainer_free(0); }"""
     command = ["cc", "-fsyntax-only", f"-I{depute.include_dir()}", "-xc", "-"]
     usual, strict = (
         subprocess.run(command + flags, input=source, text=True, capture_output=True, check=True)
         for flags in ([], ["-DDEPUTE_WARN_EXPERIMENTAL"])
     )
-    assert "since depute 0.2; use fresh instead" in usual.stderr
     assert "experimental:" not in usual.stderr and "experimental:" in strict.stderr

@@ -67,7 +67,7 @@ class MilBuilder(Builder):
         self.fp16 = self.compile_specs["model_compute_precision"] == b"float16"
         # The floating-point type in which the current op is computed.
         self.real: Any = FP32
-        self.sizes = Sizes(self)
+        self.sizes = Sizes(self.emit)
         self._placeholders: dict[str, Any] = {}
         self._shapes: dict[str, Sequence[Any]] = {}
         self._symbols: dict[Any, Any] = {}

@@ -1,8 +1,8 @@
 """Dynamic sizes: declaring them to Core ML, and computing them inside a program."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import sympy
 from torch.fx import Graph
@@ -16,9 +16,6 @@ from depute.graph import (
     upper_bound,
 )
 from depute_coreml.mil import ct
-
-if TYPE_CHECKING:
-    from depute_coreml.builder import MilBuilder
 
 # The value of each symbol, by name, in one of the enumerated cases.
 Choice = Mapping[str, int]
@@ -94,9 +91,9 @@ def _range(size: SymbolicSize) -> Any:
 class Sizes(SizeCompiler):
     """Computes sizes in the program, each as an int32 tensor with one element."""
 
-    def __init__(self, g: "MilBuilder") -> None:
+    def __init__(self, emit: Callable[..., Any]) -> None:
         super().__init__()
-        self._emit = g.emit
+        self._emit = emit
 
     def constant(self, number: int) -> Any:
         return self._emit("const", val=[number])

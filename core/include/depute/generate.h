@@ -1,7 +1,8 @@
-/* Generates token ids from a language model that `depute export` or `depute.llm.export` wrote.
+/* The C API that generates token ids from a language model, which `depute export` or
+ * `depute.llm.export` must have written.
  *
- * A generator owns its module's cache: use one thread at a time, and run nothing else on the
- * module. Free it before the module.
+ * A generator owns its module's KV cache. Use a generator from one thread at a time, run nothing
+ * else on its module, and free the generator before the module.
  */
 #ifndef DEPUTE_GENERATE_H_
 #define DEPUTE_GENERATE_H_
@@ -10,35 +11,37 @@
 
 typedef struct depute_generator depute_generator;
 
-/* Zero it and set `struct_size`. Each 0 turns its step off, so all zeros is greedy. */
+/* How tokens are sampled. Zero the struct and set `struct_size`. A field left at 0 is turned off,
+ * so all zeros gives greedy decoding. */
 typedef struct depute_sampling {
   size_t struct_size;
   double temperature;
   size_t top_k;
   double top_p;
-  /* Above 1, it makes each token of the text so far less likely. */
+  /* A value above 1 makes the tokens that are already in the text less likely. */
   double repetition_penalty;
   uint64_t seed;
-  /* With this many, a full context is no end: those first tokens stay, with the latest half. */
+  /* The number of attention sinks. With 0, generation ends when the context is full. Otherwise it
+   * continues, keeping the first `sinks` tokens and the latest half of the context. */
   size_t sinks;
-  /* Nonzero gives a stop token like any other. */
+  /* Nonzero returns a stop token like any other token, and does not end generation. */
   int ignore_stop;
 } depute_sampling;
 
-/* What `depute_generator_next` gives in place of a token. */
+/* What `depute_generator_next` gives in place of a token, once generation has ended. */
 enum { DEPUTE_STOPPED = -1, DEPUTE_CONTEXT_FULL = -2 };
 
 DEPUTE_API depute_status depute_generator_create(depute_module* module,
                                                  depute_generator** generator);
 DEPUTE_API void depute_generator_free(depute_generator* generator);
 
-/* Sets the whole text to go on from. As much of it as starts like the last text, with what was
- * generated for that, is not run again. `sampling` may be NULL. */
+/* Sets the prompt, which is the whole text so far. Any prefix that it shares with the previous
+ * prompt and its generated tokens is reused from the cache. `sampling` may be NULL. */
 DEPUTE_API depute_status depute_generator_feed(depute_generator* generator, const int64_t* tokens,
                                                size_t count, const depute_sampling* sampling);
-/* Runs the model, and adds the token that it picks to the text. */
+/* Runs the model, samples the next token, and appends that token to the text. */
 DEPUTE_API depute_status depute_generator_next(depute_generator* generator, int64_t* token);
-/* How many tokens the next call of `depute_generator_next` has to run. */
+/* Counts the tokens that are not yet in the cache, which `depute_generator_next` will run. */
 DEPUTE_API size_t depute_generator_pending(const depute_generator* generator);
 
 #endif /* DEPUTE_GENERATE_H_ */

@@ -1,4 +1,4 @@
-// Generates token ids from C++17: a thin layer over generate.h that throws.
+// The C++17 API that generates token ids: a thin layer over generate.h that throws on failure.
 #pragma once
 
 #include "depute/generate.h"
@@ -7,7 +7,7 @@
 namespace depute {
 inline namespace v1 {
 
-// The module must outlive it.
+// Generates from a language model. The module must outlive the generator.
 class Generator {
  public:
   explicit Generator(Module& module) {
@@ -16,7 +16,8 @@ class Generator {
     generator_.reset(generator);
   }
 
-  // Gives each token to `use`, until that returns false, the model stops, or the context is full.
+  // Continues the prompt `text`, and calls `use(token)` for each new token. Generation ends when
+  // `use` returns false, the model gives a stop token, or the context is full.
   template <class Use>
   void generate(const std::vector<int64_t>& text, Use use, depute_sampling sampling = {}) {
     sampling.struct_size = sizeof(sampling);

@@ -1,4 +1,5 @@
-// Runs .pte files from C++17: a thin layer over depute.h that owns its results and throws.
+// The C++17 API that runs .pte files: a thin layer over depute.h, whose results own their memory
+// and whose failures are exceptions.
 #pragma once
 
 #include <memory>
@@ -11,6 +12,7 @@
 namespace depute {
 inline namespace v1 {
 
+// What every failure throws.
 class Error : public std::runtime_error {
  public:
   Error(depute_status status, const std::string& message)
@@ -18,10 +20,12 @@ class Error : public std::runtime_error {
   depute_status status;
 };
 
+// Throws Error if a call of the C API has failed.
 inline void check(depute_status status) {
   if (status != DEPUTE_OK) throw Error(status, depute_last_error());
 }
 
+// The dtype of a C++ element type, or -1 if it has none.
 template <class T>
 inline constexpr depute_dtype dtype_of = -1;
 template <>
@@ -43,7 +47,7 @@ inline constexpr depute_dtype dtype_of<float> = DEPUTE_FLOAT32;
 template <>
 inline constexpr depute_dtype dtype_of<double> = DEPUTE_FLOAT64;
 
-// An input over the caller's memory, which is dense and row-major.
+// Makes an input that points at the caller's dense, row-major memory, without a copy.
 inline depute_argument tensor(const void* data, depute_dtype dtype,
                               const std::vector<int64_t>& sizes) {
   depute_argument input{};
@@ -67,7 +71,7 @@ inline size_t element_count(const depute_argument& tensor) {
   return count;
 }
 
-// A result, with its own memory.
+// An output of a run. It owns its data, and so stays valid after later runs.
 class Output : public depute_argument {
  public:
   std::vector<int64_t> shape() const { return {sizes, sizes + rank}; }
@@ -85,7 +89,7 @@ class Output : public depute_argument {
   std::shared_ptr<char[]> memory_;
 };
 
-// Threads may share one. Their runs take turns.
+// A loaded .pte file. Threads may share a Module; their runs are serialized.
 class Module {
  public:
   explicit Module(const std::string& path, const depute_load_options* options = nullptr) {
@@ -93,7 +97,7 @@ class Module {
     check(depute_load(path.c_str(), options, &module));
     module_.reset(module);
   }
-  // Takes over a module from `depute_load_fd` or `depute_load_bytes`.
+  // Takes ownership of a module from `depute_load_fd` or `depute_load_bytes`.
   explicit Module(depute_module* module) { module_.reset(module); }
 
   depute_module* handle() const { return module_.get(); }
@@ -113,7 +117,7 @@ class Module {
     for (size_t i = 0; i < output_count; ++i) {
       check(depute_describe_output(handle(), method.c_str(), i, &slots[i]));
       if (slots[i].kind != DEPUTE_TENSOR) continue;
-      // One byte more, because a capacity of 0 would ask for the module's own memory.
+      // The extra byte avoids a capacity of 0, which would ask for the module's own memory.
       slots[i].capacity = element_count(slots[i]) * depute_dtype_size(slots[i].dtype) + 1;
       outputs[i].memory_.reset(new char[slots[i].capacity]);
       slots[i].data = outputs[i].memory_.get();

@@ -1,7 +1,8 @@
-/* Trains a model that `depute.training.export` wrote. It is experimental.
+/* The experimental C API that trains a model, which `depute.training.export` must have written.
  *
- * Use a trainer from one thread at a time, and free it before its module. Others may run the
- * module meanwhile, and see the weights from before or after a step. It needs an operating system.
+ * Use a trainer from one thread at a time, and free it before its module. Other threads may run the
+ * module meanwhile: they see the weights from before or after a step, never from during one.
+ * Training needs an operating system.
  */
 #ifndef DEPUTE_TRAIN_H_
 #define DEPUTE_TRAIN_H_
@@ -11,10 +12,10 @@
 
 typedef struct depute_trainer depute_trainer;
 
-/* Each does what its namesake in torch.optim does. */
+/* The kinds of optimizer. Each computes the same update as its namesake in torch.optim. */
 enum { DEPUTE_SGD = 0, DEPUTE_ADAM = 1, DEPUTE_ADAMW = 2 };
 
-/* Zero it and set `struct_size`. No field has a default. */
+/* An optimizer's settings. Zero the struct and set `struct_size`. No field has a default. */
 typedef struct depute_optimizer {
   size_t struct_size;
   int32_t kind;
@@ -32,21 +33,22 @@ DEPUTE_API DEPUTE_EXPERIMENTAL void depute_trainer_free(depute_trainer* trainer)
 DEPUTE_API DEPUTE_EXPERIMENTAL depute_status
 depute_trainer_set_learning_rate(depute_trainer* trainer, double learning_rate);
 
-/* Trains on one batch. `loss`, which may be NULL, gets the loss from before the update. A step that
- * fails, as one with a gradient that is not finite does, changes no weight and no buffer. */
+/* Trains on one batch. `loss`, which may be NULL, receives the loss from before the update. A step
+ * that fails, for example on a gradient that is not finite, changes no weight and no buffer. */
 DEPUTE_API DEPUTE_EXPERIMENTAL depute_status depute_trainer_step(depute_trainer* trainer,
                                                                  const depute_argument* inputs,
                                                                  size_t input_count, float* loss);
-/* Only the update, by dense tensors like those that the method "gradients" gives after its loss. */
+/* Updates the weights from the caller's gradients, without running the model. The gradients are
+ * dense tensors that match the outputs of the method "gradients", less its first (the loss). */
 DEPUTE_API DEPUTE_EXPERIMENTAL depute_status depute_trainer_apply(depute_trainer* trainer,
                                                                   const depute_argument* gradients,
                                                                   size_t count);
 
-/* Writes the trained parameters, and the buffers that change, to a .ptd file that can also be the
- * `weights_path` of a later load. If that fails, what was there stays whole. */
+/* Writes the trained parameters and the mutable buffers to a .ptd file, which can also be the
+ * `weights_path` of a later load. If the write fails, any file already at `path` is unchanged. */
 DEPUTE_API DEPUTE_EXPERIMENTAL depute_status depute_trainer_save(depute_trainer* trainer,
                                                                  const char* path);
-/* Takes the weights from such a file, and starts the optimizer afresh. */
+/* Loads weights that `depute_trainer_save` wrote, and resets the optimizer's state. */
 DEPUTE_API DEPUTE_EXPERIMENTAL depute_status depute_trainer_load(depute_trainer* trainer,
                                                                  const char* path);
 

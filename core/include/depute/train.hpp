@@ -1,4 +1,4 @@
-// Trains from C++17: a thin layer over train.h that throws. It is experimental.
+// The experimental C++17 API for training: a thin layer over train.h that throws on failure.
 #pragma once
 
 #include "depute/module.hpp"
@@ -16,7 +16,7 @@ DEPUTE_EXPERIMENTAL inline depute_optimizer adam(double learning_rate, double we
   return {sizeof(depute_optimizer), DEPUTE_ADAM, learning_rate, weight_decay, 0, 0.9, 0.999, 1e-8};
 }
 
-// The module must outlive it.
+// Trains a module's weights in place. The module must outlive the trainer.
 class DEPUTE_EXPERIMENTAL Trainer {
  public:
   Trainer(Module& module, const depute_optimizer& optimizer) {
@@ -25,7 +25,7 @@ class DEPUTE_EXPERIMENTAL Trainer {
     trainer_.reset(trainer);
   }
 
-  // Returns the batch's loss from before the update.
+  // Trains on one batch, and returns the loss from before the update.
   float step(const std::vector<depute_argument>& inputs) {
     float loss = 0;
     check(depute_trainer_step(trainer_.get(), inputs.data(), inputs.size(), &loss));

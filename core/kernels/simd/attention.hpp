@@ -1,7 +1,8 @@
-// Attention by tiles, with a running softmax, so that the matrix of scores never exists.
+// Tiled attention with an online softmax (as in FlashAttention), so the full matrix of scores is
+// never stored.
 //
-// Queries lie along the lanes: a tile of scores is keys * queries', and the result is built as
-// values' * scores. So keys and values are read in place, and softmax never crosses lanes.
+// Each SIMD lane holds one query: a tile of scores is K * Q^T, and the result is V^T * scores. So
+// keys and values are read in place, and softmax never reduces across lanes.
 #pragma once
 
 #include "kernels/simd/multiply.hpp"
@@ -10,7 +11,7 @@
 namespace depute::simd {
 namespace {
 
-// The keys of a tile that any of its queries sees.
+// The range of a tile's keys that any of its queries attends to.
 struct Seen {
   int64_t begin, end;
   bool masked;  // the mask changes some of their scores
@@ -21,8 +22,8 @@ Seen find_seen(const Attention<T>& a, int64_t query, int64_t queries, int64_t ke
   const int64_t keys = min(min(a.keys, a.visible + query + queries - 1) - key, most);
   if (keys <= 0 || !(a.keep || a.add)) return {key, key + keys, false};
   uint8_t open[kAttentionKeys] = {}, changed[kAttentionKeys] = {};
-  for (int64_t i = 0; i < (a.mask_step ? queries : 1); ++i) {
-    const int64_t at = (query + i) * a.mask_step + key;
+  for (int64_t i = 0; i < (a.mask_stride ? queries : 1); ++i) {
+    const int64_t at = (query + i) * a.mask_stride + key;
     if (const uint8_t* keep = a.keep) {
       for (int64_t j = 0; j < keys; ++j) open[j] |= keep[at + j], changed[j] |= !keep[at + j];
     } else {
@@ -40,39 +41,39 @@ Seen find_seen(const Attention<T>& a, int64_t query, int64_t queries, int64_t ke
   return {key + begin, key + end, masked != 0};
 }
 
-// One query's mask, as what to add to its scores.
+// Returns one query's mask as values to add to its scores.
 template <class T>
 const T* mask_row(const Attention<T>& a, int64_t query, Seen seen, T* spare) {
-  const int64_t at = query * a.mask_step + seen.begin;
+  const int64_t at = query * a.mask_stride + seen.begin;
   if (a.add) return a.add + at;
   const uint8_t* keep = a.keep + at;
   for (int64_t j = 0; j < seen.end - seen.begin; ++j) spare[j] = keep[j] ? 0 : -kInfinity<T>;
   return spare;
 }
 
-// Fills `scores` with the mask's tile, for the product to be added to.
+// Initializes `scores` with the mask's tile, onto which the GEMM then accumulates.
 template <class T>
 void start_from_mask(const Attention<T>& a, int64_t query, int64_t queries, Seen seen, T* scores,
                      T* spare) {
   const T* first = mask_row(a, query, seen, spare);
-  int64_t step = a.mask_step;
-  if (a.keep && step) {
-    step = kAttentionKeys;
-    for (int64_t i = 1; i < queries; ++i) mask_row(a, query + i, seen, spare + i * step);
+  int64_t stride = a.mask_stride;
+  if (a.keep && stride) {
+    stride = kAttentionKeys;
+    for (int64_t i = 1; i < queries; ++i) mask_row(a, query + i, seen, spare + i * stride);
   }
-  pack<T>({first, 1, step}, seen.end - seen.begin, queries, {scores, kNR<T>, 0});
+  pack<T>({first, 1, stride}, seen.end - seen.begin, queries, {scores, kNR<T>, 0});
 }
 
-// The running softmax of one panel of queries.
+// The online softmax of a panel of queries: each query's largest score, sum of weights and output.
 template <class T>
 struct Running {
   T *most, *total, *out;
 };
 
-// Turns scores into weights, relative to the largest score so far, and rescales what came before.
-// Memory is idle meanwhile, so it fetches what the next two products will read.
+// Turns scores into weights, relative to the largest score so far, and rescales the earlier sums.
+// This is bound by arithmetic, so it also prefetches what the next two GEMMs will read.
 template <class T>
-void weigh(T* scores, int64_t keys, int64_t columns, int64_t value_depth, Running<T> running,
+void weigh(T* scores, int64_t keys, int64_t columns, int64_t value_dim, Running<T> running,
            const T* values, const T* next_keys) {
   constexpr int64_t width = kNR<T>;
   for (int64_t i = 0; i < columns; i += kLanes<T>) {
@@ -95,7 +96,7 @@ void weigh(T* scores, int64_t keys, int64_t columns, int64_t value_depth, Runnin
     const Vector<T> shrink = exp_below_one(before - base);
     store(running.total + i, load(running.total + i) * shrink + total);
     T* out = running.out + i;
-    for (int64_t d = 0; d < value_depth; ++d, out += width) store(out, load(out) * shrink);
+    for (int64_t d = 0; d < value_dim; ++d, out += width) store(out, load(out) * shrink);
   }
 }
 
@@ -111,11 +112,11 @@ void attend_panels(const Attention<T>& a, T* workspace) {
   const int64_t padded = (a.queries + width - 1) / width * width;
   T *scores = workspace, *spare = scores + width * kAttentionKeys;
   T *most = spare + width * kAttentionKeys, *total = most + padded;
-  T *out = total + padded, *packed = out + padded * a.value_depth;
+  T *out = total + padded, *packed = out + padded * a.value_dim;
   fill(most, padded, -kInfinity<T>);
-  fill<T>(total, padded * (1 + a.value_depth + a.depth), 0);
-  pack<T>({a.query, 1, a.depth}, a.depth, a.queries, {packed, width, width * a.depth});
-  affine<T>(packed, packed, padded * a.depth, {0, a.scale, 0, {}, {}});
+  fill<T>(total, padded * (1 + a.value_dim + a.head_dim), 0);
+  pack<T>({a.query, 1, a.head_dim}, a.head_dim, a.queries, {packed, width, width * a.head_dim});
+  affine<T>(packed, packed, padded * a.head_dim, {0, a.scale, 0, {}, {}});
 
   for (int64_t key = 0; key < a.keys; key += kAttentionKeys) {
     for (int64_t query = 0; query < a.queries; query += width) {
@@ -127,9 +128,9 @@ void attend_panels(const Attention<T>& a, T* workspace) {
       if (seen.masked) start_from_mask(a, query, queries, seen, scores, spare);
       multiply<T>({keys,
                    columns,
-                   a.depth,
-                   {a.key + seen.begin * a.depth, a.depth, 1},
-                   {packed + query * a.depth, width, 0},
+                   a.head_dim,
+                   {a.key + seen.begin * a.head_dim, a.head_dim, 1},
+                   {packed + query * a.head_dim, width, 0},
                    scores,
                    width,
                    seen.masked,
@@ -138,21 +139,21 @@ void attend_panels(const Attention<T>& a, T* workspace) {
       for (int64_t j = max(seen.begin, a.visible + query); j < seen.end; ++j) {
         fill(scores + (j - seen.begin) * width, j + 1 - a.visible - query, -kInfinity<T>);
       }
-      T* sums = out + query * a.value_depth;
-      const Matrix<T> values{a.value + seen.begin * a.value_depth, 1, a.value_depth};
-      weigh<T>(scores, keys, columns, a.value_depth, {most + query, total + query, sums},
-               values.data, a.key + seen.end * a.depth);
+      T* sums = out + query * a.value_dim;
+      const Matrix<T> values{a.value + seen.begin * a.value_dim, 1, a.value_dim};
+      weigh<T>(scores, keys, columns, a.value_dim, {most + query, total + query, sums}, values.data,
+               a.key + seen.end * a.head_dim);
       multiply<T>(
-          {a.value_depth, columns, keys, values, {scores, width, 0}, sums, width, true, {}, {}});
+          {a.value_dim, columns, keys, values, {scores, width, 0}, sums, width, true, {}, {}});
     }
   }
 
   for (int64_t query = 0; query < a.queries; query += kLanes<T>) {
     // A query that sees no key gives zeros, as in PyTorch.
     const Vector<T> sum = load(total + query), scale = sum == 0 ? Vector<T>{} : 1 / sum;
-    const T* sums = out + query / width * width * a.value_depth + query % width;
+    const T* sums = out + query / width * width * a.value_dim + query % width;
     each_vector<T>(
-        a.value_depth, DEPUTE_EACH(d, n) {
+        a.value_dim, DEPUTE_EACH(d, n) {
           Vector<T> rows[kLanes<T>];
           DEPUTE_UNROLL
           for (int64_t j = 0; j < kLanes<T>; ++j) {
@@ -160,23 +161,24 @@ void attend_panels(const Attention<T>& a, T* workspace) {
           }
           transpose<T>(rows);
           for (int64_t i = 0; i < min(kLanes<T>, a.queries - query); ++i) {
-            store(a.out + (query + i) * a.value_depth + d, rows[i], n);
+            store(a.out + (query + i) * a.value_dim + d, rows[i], n);
           }
         });
   }
 }
 
-// A lone query, as when decoding, would leave the lanes empty. So here they hold the depth.
+// One query, as in decoding, would leave most lanes empty, so this vectorizes along the head dim.
 template <class T>
 void attend_alone(const Attention<T>& a, int64_t query, T* workspace) {
-  T *scores = workspace, *spare = scores + kAttentionKeys, *out = a.out + query * a.value_depth;
+  T *scores = workspace, *spare = scores + kAttentionKeys, *out = a.out + query * a.value_dim;
   T most = -kInfinity<T>, total = 0;
-  fill<T>(out, a.value_depth, 0);
+  fill<T>(out, a.value_dim, 0);
   for (int64_t key = 0; key < a.keys; key += kAttentionKeys) {
     const Seen seen = find_seen(a, query, 1, key, kAttentionKeys);
     const int64_t keys = seen.end - seen.begin;
     if (keys <= 0) continue;
-    dots(a.query + query * a.depth, a.key + seen.begin * a.depth, a.depth, a.depth, keys, scores);
+    dots(a.query + query * a.head_dim, a.key + seen.begin * a.head_dim, a.head_dim, a.head_dim,
+         keys, scores);
     const T* mask = seen.masked ? mask_row(a, query, seen, spare) : nullptr;
     affine<T>(scores, scores, keys, {0, a.scale, 0, {}, mask});
     const T before = most;
@@ -184,16 +186,16 @@ void attend_alone(const Attention<T>& a, int64_t query, T* workspace) {
     const T base = most == -kInfinity<T> ? 0 : most;
     const T shrink = exp_below_one(splat(before - base))[0];
     total = total * shrink + sum_of_exps(scores, scores, keys, base);
-    affine<T>(out, out, a.value_depth, {0, shrink, 0, {}, {}});
-    const T* values = a.value + seen.begin * a.value_depth;
-    const int64_t whole = a.value_depth / kLanes<T> * kLanes<T>;
+    affine<T>(out, out, a.value_dim, {0, shrink, 0, {}, {}});
+    const T* values = a.value + seen.begin * a.value_dim;
+    const int64_t whole = a.value_dim / kLanes<T> * kLanes<T>;
     multiply<T>(
-        {1, whole, keys, {scores, 0, 1}, {values, a.value_depth, kNR<T>}, out, 0, true, {}, {}});
-    for (int64_t d = whole; d < a.value_depth; ++d) {
-      for (int64_t j = 0; j < keys; ++j) out[d] += scores[j] * values[j * a.value_depth + d];
+        {1, whole, keys, {scores, 0, 1}, {values, a.value_dim, kNR<T>}, out, 0, true, {}, {}});
+    for (int64_t d = whole; d < a.value_dim; ++d) {
+      for (int64_t j = 0; j < keys; ++j) out[d] += scores[j] * values[j * a.value_dim + d];
     }
   }
-  affine<T>(out, out, a.value_depth, {0, total == 0 ? 0 : 1 / total, 0, {}, {}});
+  affine<T>(out, out, a.value_dim, {0, total == 0 ? 0 : 1 / total, 0, {}, {}});
 }
 
 template <class T>

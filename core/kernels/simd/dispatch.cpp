@@ -42,11 +42,11 @@ const Level& level() { return baseline; }
 }  // namespace
 
 template <>
-const Products<float>& products() {
-  return level().products;
+const GemmRoutines<float>& gemm_routines() {
+  return level().gemm_routines;
 }
 template <>
-const Layers<float>& layers() {
+const LayerRoutines<float>& layers() {
   return level().layers;
 }
 

@@ -1,4 +1,5 @@
-// One instruction set's tables. The build defines DEPUTE_LEVEL, and sets the compiler's flags.
+// Fills one instruction set's tables of functions. CMake compiles this file once for each set, with
+// that set's compiler flags and with DEPUTE_LEVEL defined as its name.
 #include "kernels/simd/routines.hpp"
 
 #include "kernels/simd/attention.hpp"
@@ -9,10 +10,11 @@ namespace depute::simd {
 namespace {
 
 template <class T>
-constexpr Products<T> kProducts = {kLanes<T>, kNR<T>, pack<T>, multiply<T>, dots<T>, stencil<T>};
+constexpr GemmRoutines<T> kGemmRoutines = {kLanes<T>,   kNR<T>,  pack<T>,
+                                           multiply<T>, dots<T>, stencil<T>};
 
 template <class T>
-constexpr Layers<T> kLayers = {
+constexpr LayerRoutines<T> kLayerRoutines = {
     {map<T, exp>, map<T, sigmoid<Vector<T>>>, map<T, tanh>, map<T, erf>, map<T, silu<Vector<T>>>,
      map<T, gelu<Vector<T>>>, map<T, gelu_tanh<Vector<T>>>},
     sum<T, false>,
@@ -24,20 +26,20 @@ constexpr Layers<T> kLayers = {
 
 }  // namespace
 
-const Level DEPUTE_LEVEL = {kProducts<float>, kLayers<float>};
+const Level DEPUTE_LEVEL = {kGemmRoutines<float>, kLayerRoutines<float>};
 
 #ifdef DEPUTE_ALL_TYPES
 template <>
-const Products<double>& products() {
-  return kProducts<double>;
+const GemmRoutines<double>& gemm_routines() {
+  return kGemmRoutines<double>;
 }
 template <>
-const Products<int64_t>& products() {
-  return kProducts<int64_t>;
+const GemmRoutines<int64_t>& gemm_routines() {
+  return kGemmRoutines<int64_t>;
 }
 template <>
-const Layers<double>& layers() {
-  return kLayers<double>;
+const LayerRoutines<double>& layers() {
+  return kLayerRoutines<double>;
 }
 #endif
 

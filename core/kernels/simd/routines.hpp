@@ -1,4 +1,4 @@
-// The vectorized inner loops, as tables of functions. They run on one thread and check nothing.
+// The vectorized inner loops, as tables of functions. Each runs on one thread and checks nothing.
 //
 // Each instruction set's build includes this file, so it must define no function: the linker keeps
 // one copy of an inline function, and might keep the one that needs AVX-512.
@@ -9,53 +9,54 @@
 
 namespace depute::simd {
 
-// Element (i, j) is at data[i * row_step + j * column_step].
+// Element (i, j) is at data[i * row_stride + j * column_stride].
 template <class T>
 struct Matrix {
   const T* data;
-  int64_t row_step, column_step;
+  int64_t row_stride, column_stride;
 };
 
-// Element (k, j) is at data[j / panel_width * panel_step + k * row_step + j % panel_width]. Each
-// row is a whole number of vectors long.
+// A GEMM's packed `b`: panels of `panel_width` columns, each row a whole number of vectors long.
+// Element (k, j) is at data[j / panel_width * panel_stride + k * row_stride + j % panel_width].
 template <class T>
 struct Panels {
   T* data;
-  int64_t row_step, panel_step;
+  int64_t row_stride, panel_stride;
 };
 
 // c = a * b, plus c if `accumulate`, plus whichever biases are not null.
 template <class T>
-struct Product {
-  int64_t rows, columns, depth;
+struct GemmCall {
+  int64_t rows, columns, k_size;
   Matrix<T> a;
   Panels<const T> b;
   T* c;
-  int64_t c_step;
+  int64_t c_stride;
   bool accumulate;
   const T *row_bias, *column_bias;
 };
 
-// out[y][x] = bias + the sum over taps of weights[t] * in[offsets[t] + y * in_step + x].
-// `in` must be readable for a vector beyond that.
+// One channel of a depthwise convolution, which may read up to a vector past the end of `in`:
+// out[y][x] = bias + the sum over taps t of weights[t] * in[offsets[t] + y * in_stride + x].
 template <class T>
 struct Stencil {
-  int64_t rows, columns, taps, in_step;
+  int64_t rows, columns, taps, in_stride;
   const int64_t* offsets;
   const T *in, *weights;
   T bias;
   T* out;
 };
 
-// For float, double and int64_t.
+// The routines behind GEMMs and convolutions, for float, double and int64_t.
 template <class T>
-struct Products {
+struct GemmRoutines {
   int64_t lanes, panel_width;
-  // Copies `depth` rows of `b`, one of whose steps must be 1.
-  void (*pack)(Matrix<T> b, int64_t depth, int64_t columns, Panels<T> to);
-  void (*multiply)(const Product<T>&);
-  // out[j] = the dot product of `x` with the row at `rows + j * row_step`, for j below `count`.
-  void (*dots)(const T* x, const T* rows, int64_t row_step, int64_t depth, int64_t count, T* out);
+  // Packs `k_size` rows of `b` into panels. One of b's strides must be 1.
+  void (*pack)(Matrix<T> b, int64_t k_size, int64_t columns, Panels<T> to);
+  void (*multiply)(const GemmCall<T>&);
+  // out[j] = the dot product of `x` with the row at `rows + j * row_stride`, for j below `count`.
+  void (*dots)(const T* x, const T* rows, int64_t row_stride, int64_t k_size, int64_t count,
+               T* out);
   void (*stencil)(const Stencil<T>&);
 };
 
@@ -68,57 +69,59 @@ struct Affine {
   const T *weight, *bias;
 };
 
-// Some consecutive queries of one head, with all of its keys.
+// Attention for some consecutive queries of one head, against all of that head's keys.
 template <class T>
 struct Attention {
-  int64_t queries, keys, depth, value_depth;
+  int64_t queries, keys, head_dim, value_dim;
   const T *query, *key, *value;
   T* out;
   T scale;
-  // Query i sees the keys below `visible + i`.
+  // For causal attention: query i sees the keys below `visible + i`.
   int64_t visible;
-  // At most one mask is not null. Its rows are dense and `mask_step` apart, which may be 0.
+  // An optional boolean or additive mask. Its rows are `mask_stride` apart, which may be 0.
   const uint8_t* keep;
   const T* add;
-  int64_t mask_step;
+  int64_t mask_stride;
 };
 constexpr int64_t kAttentionQueries = 64, kAttentionKeys = 96;
-// The workspace has kAttentionQueries * (depth + value_depth + kAttentionSpare) elements.
+// The workspace has kAttentionQueries * (head_dim + value_dim + kAttentionSpare) elements.
 constexpr int64_t kAttentionSpare = 2 * kAttentionKeys + 2;
 
-// For float and double. An output may be the very memory of the input.
+// The routines behind activations, norms, softmax and attention, for float and double. An output
+// may share its input's memory.
 template <class T>
-struct Layers {
+struct LayerRoutines {
   void (*activate[kActivations])(const T* x, T* y, int64_t count);
-  // The sum of x[i] - center, and that of its square.
+  // The sum of x[i] - center, and the sum of its squares.
   double (*sum)(const T* x, int64_t count, T center);
   double (*sum_of_squares)(const T* x, int64_t count, T center);
   void (*affine)(const T* x, T* y, int64_t count, const Affine<T>&);
   void (*softmax_row)(const T* x, T* y, int64_t count, bool log);
-  // Down each of `columns` adjacent columns.
-  void (*softmax_columns)(const T* x, T* y, int64_t rows, int64_t step, int64_t columns, bool log);
+  // Takes the softmax down each of `columns` adjacent columns. The rows are `stride` apart.
+  void (*softmax_columns)(const T* x, T* y, int64_t rows, int64_t stride, int64_t columns,
+                          bool log);
   void (*attend)(const Attention<T>&, T* workspace);
 };
 
-// Those for float are of the best instruction set that this processor has.
+// The tables for float use the best instruction set of this processor; the others use the baseline.
 template <class T>
-const Products<T>& products();
+const GemmRoutines<T>& gemm_routines();
 template <class T>
-const Layers<T>& layers();
+const LayerRoutines<T>& layers();
 template <>
-const Products<float>& products();
+const GemmRoutines<float>& gemm_routines();
 template <>
-const Products<double>& products();
+const GemmRoutines<double>& gemm_routines();
 template <>
-const Products<int64_t>& products();
+const GemmRoutines<int64_t>& gemm_routines();
 template <>
-const Layers<float>& layers();
+const LayerRoutines<float>& layers();
 template <>
-const Layers<double>& layers();
+const LayerRoutines<double>& layers();
 
 struct Level {
-  Products<float> products;
-  Layers<float> layers;
+  GemmRoutines<float> gemm_routines;
+  LayerRoutines<float> layers;
 };
 extern const Level baseline, avx2, avx512;
 

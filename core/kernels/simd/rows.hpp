@@ -1,4 +1,4 @@
-// Passes over one row: activations, the parts of a norm, and softmax.
+// Vectorized passes over one row: activations, the sums and scaling of a norm, and softmax.
 #pragma once
 
 #include "depute/simd/math.hpp"
@@ -12,7 +12,7 @@ void map(const T* x, T* y, int64_t count) {
   each_vector<T>(count, DEPUTE_EACH(i, n) { store(y + i, Function(load(x + i, n)), n); });
 }
 
-// Long sums are made of runs of this length, added in double, so that the error does not grow.
+// To limit rounding error, a sum is split into runs of this length, which are added in double.
 constexpr int64_t kRun = 1024;
 
 template <class T, bool Squares>
@@ -48,7 +48,7 @@ void affine(const T* x, T* y, int64_t count, const Affine<T>& by) {
       });
 }
 
-// NaNs are passed over. Whoever subtracts the result meets them again.
+// Returns the maximum, ignoring NaNs. Softmax still propagates them when it subtracts the maximum.
 template <class T>
 T largest(const T* x, int64_t count) {
   Vector<T> most = splat(-kInfinity<T>);
@@ -56,7 +56,7 @@ T largest(const T* x, int64_t count) {
   return reduce<T, true>(most);
 }
 
-// Returns the sum of exp(x[i] - most), and keeps the terms if `y` is not null.
+// Returns the sum of exp(x[i] - most), and stores each term in `y` if that is not null.
 template <class T>
 T sum_of_exps(const T* x, T* y, int64_t count, T most) {
   double total = 0;
@@ -81,20 +81,20 @@ void softmax_row(const T* x, T* y, int64_t count, bool logarithm) {
 }
 
 template <class T>
-void softmax_columns(const T* x, T* y, int64_t rows, int64_t step, int64_t columns,
+void softmax_columns(const T* x, T* y, int64_t rows, int64_t stride, int64_t columns,
                      bool logarithm) {
-  const int64_t end = rows * step;
+  const int64_t end = rows * stride;
   for (int64_t n = columns; n > 0; n -= kLanes<T>, x += kLanes<T>, y += kLanes<T>) {
     Vector<T> most = splat(-kInfinity<T>), total = {};
-    for (int64_t i = 0; i < end; i += step) most = max(load(x + i, n), most);
-    for (int64_t i = 0; i < end; i += step) {
+    for (int64_t i = 0; i < end; i += stride) most = max(load(x + i, n), most);
+    for (int64_t i = 0; i < end; i += stride) {
       const Vector<T> shifted = load(x + i, n) - most, e = exp_below_one(shifted);
       store(y + i, logarithm ? shifted : e, n);
       total += e;
     }
     const Vector<T> scale = logarithm ? splat(T{1}) : 1 / total;
     const Vector<T> shift = logarithm ? log(total) : Vector<T>{};
-    for (int64_t i = 0; i < end; i += step) store(y + i, load(y + i, n) * scale - shift, n);
+    for (int64_t i = 0; i < end; i += stride) store(y + i, load(y + i, n) * scale - shift, n);
   }
 }
 

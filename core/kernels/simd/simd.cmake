@@ -3,7 +3,7 @@
 set(simd_dir ${CMAKE_CURRENT_LIST_DIR})
 target_sources(depute_core PRIVATE ${simd_dir}/dispatch.cpp)
 
-# Source flags are per file, so each level gets a file of its own that includes the shared one.
+# Compiler flags are set per file, so generate a wrapper of routines.cpp for each instruction set.
 function(depute_simd_level level)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/generated/routines_${level}.cpp)
   file(CONFIGURE OUTPUT ${source}

@@ -1,3 +1,4 @@
+// The filter of bicubic interpolation, which resizing and grid sampling share.
 #pragma once
 
 #include <cmath>

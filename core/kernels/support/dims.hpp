@@ -5,10 +5,10 @@
 
 namespace depute {
 
-// The fewest elements of light work that are worth another thread.
+// A grain is the least work worth giving to another thread. This is the grain for cheap elements.
 constexpr int64_t kGrain = 32768;
 
-// The grain for items that are each worth `cost` elements.
+// Returns the grain for items that each cost as much as `cost` cheap elements.
 inline int64_t grain_for(double cost) { return 1 + static_cast<int64_t>(kGrain / (cost + 1)); }
 
 // Makes a negative dim count from the end. As in PyTorch, a 0-d tensor admits 0 and -1.
@@ -57,7 +57,7 @@ inline Status broadcast_with(Context& ctx, Ints& shape, Sizes other) {
   return {};
 }
 
-// `items` with `count` of them at `at` replaced by `others`.
+// Returns `items`, with the `count` items that start at `at` replaced by `others`.
 inline Ints spliced(Sizes items, size_t at, size_t count, Sizes others = {}) {
   Ints result = items.first(at);
   for (int64_t item : others) result.push_back(item);

@@ -1,3 +1,4 @@
+// Type promotion, and the conversion of elements between dtypes.
 #include "kernels/support/dtype.hpp"
 
 #include <limits>
@@ -18,7 +19,7 @@ To cast(From value) {
   } else if constexpr (std::is_same_v<From, Complex>) {
     return cast<To>(value.real());
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
-    // Out of range is undefined in C++. This gives what PyTorch gives on x86-64.
+    // An out-of-range conversion is undefined in C++. This gives PyTorch's result on x86-64.
     using Wide =
         std::conditional_t<sizeof(To) == 8 || std::is_same_v<To, uint8_t>, int64_t, int32_t>;
     constexpr Wide lowest = std::numeric_limits<Wide>::min();
@@ -32,7 +33,7 @@ To cast(From value) {
 }
 
 #if defined(__x86_64__)
-// Converts between float16 and float32, eight at a time, and says how many it did.
+// Converts between float16 and float32, eight at a time. Returns how many elements it converted.
 __attribute__((target("avx,f16c"))) int64_t convert_by_f16c(const void* from, void* to, bool widen,
                                                             int64_t count) {
   int64_t i = 0;
@@ -48,21 +49,6 @@ __attribute__((target("avx,f16c"))) int64_t convert_by_f16c(const void* from, vo
   return i;
 }
 #endif
-
-// How many elements, from the first, the processor's own instructions have converted.
-int64_t convert_natively([[maybe_unused]] const void* from, [[maybe_unused]] DType from_type,
-                         [[maybe_unused]] void* to, [[maybe_unused]] DType to_type,
-                         [[maybe_unused]] int64_t count) {
-#if defined(__x86_64__)
-  const bool widen = from_type == DType::kFloat16 && to_type == DType::kFloat32;
-  const bool narrow = from_type == DType::kFloat32 && to_type == DType::kFloat16;
-  // Every processor with AVX2 has F16C, which clang 14 cannot ask about.
-  if ((widen || narrow) && __builtin_cpu_supports("avx2")) {
-    return convert_by_f16c(from, to, widen, count);
-  }
-#endif
-  return 0;
-}
 
 }  // namespace
 
@@ -85,9 +71,17 @@ void convert(const void* from, DType from_type, void* to, DType to_type, int64_t
     if (from != to) std::memmove(to, from, count * element_size(to_type));
     return;
   }
-  // A file's bools may be any byte, which a C++ bool may not.
+  // A bool in a file may be any byte, but a C++ bool must be 0 or 1.
   if (from_type == DType::kBool) from_type = DType::kUInt8;
-  const int64_t done = convert_natively(from, from_type, to, to_type, count);
+  int64_t done = 0;
+#if defined(__x86_64__)
+  const bool widen = from_type == DType::kFloat16 && to_type == DType::kFloat32;
+  const bool narrow = from_type == DType::kFloat32 && to_type == DType::kFloat16;
+  // clang 14 cannot test for F16C, but every processor with AVX2 has it.
+  if ((widen || narrow) && __builtin_cpu_supports("avx2")) {
+    done = convert_by_f16c(from, to, widen, count);
+  }
+#endif
   with_type(from_type, [&](auto from_zero) {
     with_type(to_type, [&](auto to_zero) {
       using To = decltype(to_zero);

@@ -42,7 +42,7 @@ struct Half {
   }
 };
 
-// The upper half of a float, rounded likewise.
+// bfloat16, which is the upper half of a float. Rounds to nearest, ties to even.
 struct BFloat16 {
   uint16_t bits;
 
@@ -62,13 +62,13 @@ inline bool is_floating(DType dtype) {
          dtype == DType::kBFloat16;
 }
 
-// Bool included.
+// Bool counts as integral.
 inline bool is_integral(DType dtype) { return !is_floating(dtype) && dtype != DType::kComplex64; }
 
-// The smallest dtype that PyTorch takes to hold both.
+// PyTorch's `promote_types`.
 DType promote(DType a, DType b);
 
-// Arithmetic is done in one of four types, so that few copies of a kernel are compiled.
+// Kernels compute in int64, float32, float64 or complex64, so few copies of each are compiled.
 inline DType compute_type(DType dtype) {
   if (is_integral(dtype)) return DType::kInt64;
   return dtype == DType::kFloat16 || dtype == DType::kBFloat16 ? DType::kFloat32 : dtype;
@@ -80,10 +80,10 @@ constexpr DType dtype_of() {
   if constexpr (std::is_same_v<T, double>) return DType::kFloat64;
   if constexpr (std::is_same_v<T, int64_t>) return DType::kInt64;
   if constexpr (std::is_same_v<T, Complex>) return DType::kComplex64;
-  return DType::kBool;  // also as uint8_t, which may hold any byte of a file
+  return DType::kBool;  // kernels read bools as uint8_t, since a file may hold any byte
 }
 
-// Whether a selective build needs its kernels in this compute type.
+// Whether this build compiles kernels for this compute type. A selective build may leave some out.
 constexpr bool computes_in(DType type) {
   if (type == DType::kInt64) {
     return has_dtype(DType::kBool) || has_dtype(DType::kUInt8) || has_dtype(DType::kInt8) ||
@@ -93,7 +93,7 @@ constexpr bool computes_in(DType type) {
   return type == DType::kFloat32 || has_dtype(type);
 }
 
-// Whether a kernel can meet this dtype: in a tensor, as a promotion of two, or in a number.
+// Whether this build needs conversions for a dtype: for tensors, promoted operands or scalars.
 constexpr bool converts(DType dtype) {
   switch (dtype) {
     case DType::kBool:
@@ -175,7 +175,7 @@ auto with_type(DType dtype, const Body& body) {
   __builtin_trap();  // the loader admits no other dtype
 }
 
-// Converts `count` elements as PyTorch's `to` does. The two ranges must not overlap in part.
+// Converts `count` elements as PyTorch's `to` does. The ranges must be identical or disjoint.
 void convert(const void* from, DType from_type, void* to, DType to_type, int64_t count);
 
 }  // namespace depute

@@ -1,3 +1,5 @@
+// The driver of elementwise kernels: it broadcasts and converts the operands a block at a time, and
+// runs the op's inner loop on each block, in parallel.
 #include "kernels/support/elementwise.hpp"
 
 #include "kernels/support/walk.hpp"
@@ -5,16 +7,16 @@
 namespace depute {
 namespace {
 
-constexpr int64_t kBlock = 1024, kOutOfCache = 1 << 20, kLead = 1024;
-// A broadcast operand's rows are read in place if they are this long, and gathered otherwise.
+constexpr int64_t kBlock = 1024, kOutOfCache = 1 << 20, kPrefetchDistance = 1024;
+// A broadcast operand's rows are read in place if they are this long, and are otherwise copied.
 constexpr int64_t kLongRun = 64;
 
-Walk<1> broadcast_walk(Sizes own, Sizes shape) {
+Walk<1> broadcast_walk(Sizes sizes, Sizes shape) {
   Walk<1> walk;
   int64_t strides[Ints::kCapacity];
   int64_t stride = 1;
   for (size_t back = 1; back <= shape.size(); ++back) {
-    const int64_t size = back <= own.size() ? own[own.size() - back] : 1;
+    const int64_t size = back <= sizes.size() ? sizes[sizes.size() - back] : 1;
     strides[shape.size() - back] = size == 1 ? 0 : stride;
     stride *= size;
   }
@@ -22,7 +24,7 @@ Walk<1> broadcast_walk(Sizes own, Sizes shape) {
   return walk;
 }
 
-// Hands out one operand, block by block, dense and in its loop type.
+// Yields one operand block by block, dense and converted to the type in which the op computes.
 class Reader {
  public:
   // `buffers` holds two blocks of `block` elements.
@@ -34,7 +36,7 @@ class Reader {
     buffer_ = buffers;
     spare_ = buffers + block;
     pattern_ = nullptr;
-    // A few values that repeat are laid out once.
+    // An operand that repeats a few values, such as a short bias, is expanded to a block only once.
     period_ = product(operand.shape());
     const bool repeats = period_ < kLongRun && walk_.rank() == 2 && walk_.inner().strides[0] == 1;
     if (period_ == 1 || repeats) pattern_ = static_cast<const char*>(read(block));
@@ -42,7 +44,7 @@ class Reader {
     phase_ = 0;
   }
 
-  // The length that suits this operand for the next block.
+  // Shortens the next block from `count`, if that lets this operand be read without a copy.
   int64_t limit(int64_t count) const {
     if (pattern_) return std::min(count, block_ - phase_);
     const bool in_place = walk_.inner().strides[0] == 1 && walk_.inner().size >= kLongRun;
@@ -56,7 +58,8 @@ class Reader {
       return pattern_ + phase * element_size(operand_->loop_type);
     }
     DType type = operand_->type();
-    const void* block = with_width(type, [&](auto zero) { return gather<decltype(zero)>(count); });
+    const void* block =
+        with_width(type, [&](auto zero) { return read_dense<decltype(zero)>(count); });
     for (DType next : {operand_->common_type, operand_->loop_type}) {
       if (next == type) continue;
       void* converted = block == buffer_ ? spare_ : buffer_;
@@ -69,23 +72,23 @@ class Reader {
 
  private:
   template <class W>
-  const void* gather(int64_t count) {
+  const void* read_dense(int64_t count) {
     const W* data = static_cast<const W*>(operand_->data());
     const bool dense = walk_.inner().strides[0] == 1;
-    W* gathered = static_cast<W*>(buffer_);
+    W* copied = static_cast<W*>(buffer_);
     for (int64_t done = 0; done < count;) {
       const int64_t length = std::min(count - done, cursor_.run());
       const W* from = data + cursor_.offsets[0];
       cursor_.advance(length);
       if (dense && length == count) return from;
       if (dense) {
-        std::copy_n(from, length, gathered + done);
+        std::copy_n(from, length, copied + done);
       } else {
-        std::fill_n(gathered + done, length, W{*from});
+        std::fill_n(copied + done, length, W{*from});
       }
       done += length;
     }
-    return gathered;
+    return copied;
   }
 
   const Operand* operand_;
@@ -108,19 +111,20 @@ DType promotion_type(const Operand& operand) {
   return operand.number.kind == DEPUTE_BOOLEAN ? DType::kBool : DType::kInt64;
 }
 
-// The loop's vectors are too narrow to ask memory for enough lines at once. Fetching a whole block
-// at a time would leave the memory idle during the maths.
-void run_fetching(BlockLoop loop, std::initializer_list<Operand> operands, const void** blocks,
-                  char* target, int64_t length) {
-  constexpr int64_t kPiece = 128;
+// Runs the loop while prefetching the output `kPrefetchDistance` elements ahead, since the loop
+// alone keeps too few cache lines in flight. It prefetches in small chunks, to overlap computing.
+void run_prefetching(BlockLoop loop, std::initializer_list<Operand> operands, const void** blocks,
+                     char* target, int64_t length) {
+  constexpr int64_t kChunk = 128;
   const size_t width = element_size(loop.result_type);
-  size_t steps[BlockLoop::kMaxOperands] = {}, arity = 0;
-  for (const Operand& operand : operands) steps[arity++] = kPiece * element_size(operand.loop_type);
-  for (; length > 0; length -= kPiece, target += kPiece * width) {
-    for (size_t at = 0; at < kPiece * width; at += 64)
-      __builtin_prefetch(target + kLead * width + at);
-    loop.run(loop.op, blocks, target, std::min(kPiece, length));
-    for (size_t i = 0; i < arity; ++i) blocks[i] = static_cast<const char*>(blocks[i]) + steps[i];
+  size_t strides[BlockLoop::kMaxOperands] = {}, arity = 0;
+  for (const Operand& operand : operands)
+    strides[arity++] = kChunk * element_size(operand.loop_type);
+  for (; length > 0; length -= kChunk, target += kChunk * width) {
+    for (size_t at = 0; at < kChunk * width; at += 64)
+      __builtin_prefetch(target + kPrefetchDistance * width + at);
+    loop.run(loop.op, blocks, target, std::min(kChunk, length));
+    for (size_t i = 0; i < arity; ++i) blocks[i] = static_cast<const char*>(blocks[i]) + strides[i];
   }
 }
 
@@ -140,16 +144,17 @@ Status run_blocks(Context& ctx, Tensor& out, BlockLoop loop,
     if (operand.shape() != shape) DEPUTE_TRY(broadcast_with(ctx, shape, operand.shape()));
   }
   DEPUTE_TRY(ctx.resize(out, shape));
-  const int64_t count = out.numel(), share = (2 * operands.size() + 1) * std::min(kBlock, count);
+  const int64_t count = out.numel(),
+                per_thread = (2 * operands.size() + 1) * std::min(kBlock, count);
   const size_t width = element_size(out.type());
   uint64_t* buffers;
-  DEPUTE_TRY(ctx.scratch(share * ctx.threads(), buffers));
+  DEPUTE_TRY(ctx.scratch(per_thread * ctx.threads(), buffers));
 
-  // With one piece each, a thread finds much of a large tensor in its cache from the last time.
+  // One chunk per thread lets a thread find much of a large tensor still in its cache.
   const int64_t grain = count >= kOutOfCache ? count / ctx.threads() : kGrain;
   ctx.parallel_for(count, grain, [&](int64_t begin, int64_t end, size_t thread) {
     const int64_t block = std::min(kBlock, end - begin);
-    uint64_t* results = buffers + thread * share;
+    uint64_t* results = buffers + thread * per_thread;
     Reader readers[BlockLoop::kMaxOperands];
     const void* blocks[BlockLoop::kMaxOperands];
     const size_t arity = operands.size();
@@ -162,8 +167,8 @@ Status run_blocks(Context& ctx, Tensor& out, BlockLoop loop,
       for (size_t i = 0; i < arity; ++i) blocks[i] = readers[i].read(length);
       void* target = out.as<char>() + begin * width;
       const bool direct = loop.result_type == out.type();
-      if (direct && count >= kOutOfCache && end - begin >= length + kLead) {
-        run_fetching(loop, operands, blocks, static_cast<char*>(target), length);
+      if (direct && count >= kOutOfCache && end - begin >= length + kPrefetchDistance) {
+        run_prefetching(loop, operands, blocks, static_cast<char*>(target), length);
       } else {
         loop.run(loop.op, blocks, direct ? target : results, length);
       }

@@ -1,4 +1,4 @@
-// Elementwise kernels: `map` does the broadcasting, dtypes and threads around a lambda of maths.
+// Elementwise kernels: `map` does the broadcasting, dtypes and threads around a scalar lambda.
 //
 //   return map<kReals>(ctx, out, [](auto x, auto y) { return x * y; }, a, b);
 #pragma once
@@ -6,7 +6,7 @@
 #include "kernels/support/dims.hpp"
 #include "kernels/support/dtype.hpp"
 
-// An output may be the very memory of an input, but never overlaps it in part.
+// An output either shares an input's memory exactly, or does not overlap it at all.
 #if defined(__clang__)
 #define DEPUTE_INDEPENDENT_ITERATIONS
 #else
@@ -15,12 +15,14 @@
 
 namespace depute {
 
-// A tensor or a number, and the dtypes that it passes through on its way to the maths.
+// An input tensor or scalar. It is converted to `common_type`, the op's promoted dtype, and then to
+// `loop_type`, in which the op computes.
 struct Operand {
   Operand(const Tensor& input) : tensor(&input) {}
   Operand(Scalar input) : number(input) {}
 
-  // Spares a single value the rounding to the common dtype, as PyTorch does for a half's factor.
+  // Makes a one-element operand skip the rounding to the common dtype. PyTorch does the same for
+  // the scalar that multiplies a float16 tensor.
   Operand unrounded() const {
     Operand copy = *this;
     copy.rounds = product(shape()) != 1;
@@ -49,10 +51,10 @@ struct Operand {
   DType common_type{}, loop_type{};
 };
 
-// PyTorch's `result_type`: numbers and 0-d tensors count only if they are of a higher kind.
+// PyTorch's `result_type`: scalars and 0-d tensors count only if they are of a higher category.
 DType common_type(const Operand& a, const Operand& b);
 
-// The maths, over dense blocks of the operands' loop types.
+// An op's inner loop, which runs over dense blocks of operands that are already converted.
 struct BlockLoop {
   static constexpr size_t kMaxOperands = 3;
   void (*run)(const void* op, const void* const* in, void* out, int64_t count);
@@ -66,18 +68,18 @@ Status run_blocks(Context& ctx, Tensor& out, BlockLoop loop,
 
 namespace detail {
 
-template <class Op, class Result, class... In>
+template <class Op, class Result, class... Types>
 struct Blocks {
   template <size_t... I>
   static void apply(const Op op, const void* const* in, Result* out, int64_t count,
                     std::index_sequence<I...>) {
     const void* const from[] = {in[I]...};
     DEPUTE_INDEPENDENT_ITERATIONS
-    for (int64_t i = 0; i < count; ++i) out[i] = op(static_cast<const In*>(from[I])[i]...);
+    for (int64_t i = 0; i < count; ++i) out[i] = op(static_cast<const Types*>(from[I])[i]...);
   }
   static void run(const void* op, const void* const* in, void* out, int64_t count) {
     apply(*static_cast<const Op*>(op), in, static_cast<Result*>(out), count,
-          std::index_sequence_for<In...>());
+          std::index_sequence_for<Types...>());
   }
 };
 
@@ -86,11 +88,11 @@ using Each = T;
 
 }  // namespace detail
 
-template <class... In, class Op>
+template <class... Types, class Op>
 BlockLoop block_loop(const Op& op) {
-  static_assert(sizeof...(In) <= BlockLoop::kMaxOperands);
-  using Result = decltype(op(In{}...));
-  return {detail::Blocks<Op, Result, In...>::run, &op, dtype_of<Result>()};
+  static_assert(sizeof...(Types) <= BlockLoop::kMaxOperands);
+  using Result = decltype(op(Types{}...));
+  return {detail::Blocks<Op, Result, Types...>::run, &op, dtype_of<Result>()};
 }
 
 // Casts the operands to `common`, and applies `op` in its compute type.
@@ -104,13 +106,13 @@ Status map_as(Context& ctx, DType common, Tensor& out, const Op& op, const Opera
   return run_blocks(ctx, out, loop, {Operand(operands).read_as(common, compute_type(common))...});
 }
 
-// For the many ops whose common dtype is that of their result.
+// `map_as`, for the many ops whose common dtype is that of their result.
 template <Domain domain, class Op, class... Operands>
 Status map(Context& ctx, Tensor& out, const Op& op, const Operands&... operands) {
   return map_as<domain>(ctx, out.type(), out, op, operands...);
 }
 
-// The kernel of a lambda with no parameters but its operands.
+// The kernel for an op that has no arguments besides its operands.
 template <const auto& op, Domain domain, class... Operands>
 Status pointwise(Context& ctx, Operands... operands, Tensor& out) {
   return map<domain>(ctx, out, op, operands...);
@@ -134,7 +136,7 @@ constexpr Kernel binary_kernel(const char* name) {
   return pointwise_kernel<op, domain, const Tensor&, Other>(name);
 }
 
-// A parameter in the type of the operand `x`.
+// Converts a scalar parameter to the type of the operand `x`.
 template <class T>
 T like(T /*x*/, Scalar parameter) {
   if constexpr (std::is_integral_v<T>) {
@@ -149,14 +151,14 @@ constexpr bool kIsInteger = std::is_integral_v<T>;
 template <class T>
 constexpr bool kIsComplex = std::is_same_v<T, Complex>;
 
-// The type that totals of T are kept in.
+// The type in which sums and products of T are accumulated.
 template <class T>
 using Wide = std::conditional_t<std::is_floating_point_v<T>, double,
                                 std::conditional_t<kIsComplex<T>, std::complex<double>, T>>;
 
 inline constexpr double kPi = 3.14159265358979323846;
 
-// These give NaN if either is.
+// The maximum and the minimum. Both give NaN if either operand is NaN.
 inline constexpr auto kMaximum = [](auto a, auto b) { return ((a > b) | (a != a)) ? a : b; };
 inline constexpr auto kMinimum = [](auto a, auto b) { return ((a < b) | (a != a)) ? a : b; };
 

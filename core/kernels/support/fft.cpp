@@ -1,3 +1,4 @@
+// A mixed-radix Stockham FFT, with Bluestein's algorithm for lengths with a large prime factor.
 #include "kernels/support/fft.hpp"
 
 #include <cmath>
@@ -9,12 +10,12 @@ namespace {
 
 constexpr int64_t kLargestRadix = 23;
 
-// The library's product calls a function to recover infinities.
+// std::complex's operator* calls a slow library function to recover infinities, so avoid it.
 inline Complex128 times(Complex128 a, Complex128 b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
 
-// 0 if every factor is too large.
+// Returns the radix of the next pass, or 0 if every prime factor of `size` is too large.
 int64_t radix_of(int64_t size) {
   if (size % 4 == 0) return 4;
   for (int64_t radix = 2; radix <= kLargestRadix; ++radix) {
@@ -86,7 +87,7 @@ Status Fft::plan(Context& ctx, int64_t length) {
     for (size_ = 1; size_ < 2 * length - 1;) size_ *= 2;
   }
   DEPUTE_TRY(ctx.scratch(size_, roots_));
-  // A quarter turn is exact, and saves most of the sines.
+  // Rotating by 90 degrees is exact, so only the first quarter of the roots needs sin and cos.
   const int64_t computed = size_ % 4 == 0 ? size_ / 4 : size_;
   for (int64_t k = 0; k < computed; ++k) roots_[k] = root(k, size_);
   for (int64_t k = computed; k < size_; ++k) {

@@ -9,7 +9,7 @@ using Complex128 = std::complex<double>;
 
 class Fft {
  public:
-  // Its tables are in scratch memory. `length` is at least 1.
+  // Builds the tables, in scratch memory, for transforms of `length` points (at least 1).
   Status plan(Context& ctx, int64_t length);
 
   // How many elements `forward` needs at `data`.
@@ -21,7 +21,7 @@ class Fft {
  private:
   void transform(Complex128* data) const;
 
-  // A length with a large prime factor becomes a convolution of a larger size (Bluestein).
+  // A length with a large prime factor becomes a convolution of the larger `size_` (Bluestein).
   int64_t length_, size_;
   Complex128 *roots_, *chirp_ = nullptr, *filter_;
 };

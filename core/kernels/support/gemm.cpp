@@ -1,3 +1,4 @@
+// Chooses a GEMM's blocks, and whether to pack `b`, read it in place or use dot products.
 #include "kernels/support/gemm.hpp"
 
 namespace depute {
@@ -5,24 +6,25 @@ namespace {
 
 // With no more rows than this, packing `b` would cost more than it saves.
 constexpr int64_t kFewRows = 4;
-// Both rows and depths of an unpacked `b` are taken in short runs, which stay in the first cache.
+// An unpacked `b` is read in short runs along both N and K, which stay in the L1 cache.
 constexpr int64_t kRun = 16;
-// A multiple of the microkernel's rows. Each block packs `b` anew, so it must not be much shorter.
+// A block's height is a multiple of this, and so of the microkernel's rows. Every block packs `b`
+// again, which shorter blocks would not repay.
 constexpr int64_t kLeastHeight = 48;
 
 }  // namespace
 
 template <class T>
-Gemm<T>::Gemm(Staging<T>& io, int64_t rows, int64_t columns, int64_t depth)
-    : ctx_(io.ctx), rows_(rows), columns_(columns), depth_(depth) {
-  block_depth_ = depth ? round_up(ceil_div(depth, ceil_div(depth, kBlockDepth)), kRun) : 1;
-  share_ = block_depth_ * round_up(std::min(columns, kBlockColumns), routines.panel_width);
-  panels_ = io.scratch({io.threads(), share_});
+Gemm<T>::Gemm(Staging<T>& io, int64_t rows, int64_t columns, int64_t k_size)
+    : ctx_(io.ctx), rows_(rows), columns_(columns), k_size_(k_size) {
+  block_k_ = k_size ? round_up(ceil_div(k_size, ceil_div(k_size, kBlockK)), kRun) : 1;
+  per_thread_ = block_k_ * round_up(std::min(columns, kBlockColumns), routines.panel_width);
+  panels_ = io.scratch({io.threads(), per_thread_});
 }
 
 template <class T>
 std::pair<int64_t, int64_t> Gemm<T>::block_size(int64_t count) const {
-  // Several blocks for each thread even out their loads. Narrow ones cost less than short ones.
+  // Several blocks per thread balance the load. Splitting columns is cheaper than splitting rows.
   const int64_t threads = ctx_.threads(), wanted = threads == 1 ? 1 : ceil_div(4 * threads, count);
   const int64_t across = round_up(ceil_div(columns_, kBlockColumns), count < threads ? threads : 1);
   const int64_t even = round_up(ceil_div(columns_, std::max(across, wanted)), routines.panel_width);
@@ -32,22 +34,22 @@ std::pair<int64_t, int64_t> Gemm<T>::block_size(int64_t count) const {
 }
 
 template <class T>
-void Gemm<T>::multiply(const GemmOperands<T>& o, Band rows, Band columns, Band depths,
+void Gemm<T>::multiply(const GemmOperands<T>& o, Band rows, Band columns, Band k_range,
                        simd::Panels<const T> b) const {
-  const bool first = depths.begin == 0;
+  const bool first = k_range.begin == 0;
   simd::Matrix<T> a = o.a;
-  a.data += rows.begin * a.row_step + depths.begin * a.column_step;
-  routines.multiply({rows.size, columns.size, depths.size, a, b,
-                     o.c + rows.begin * o.c_step + columns.begin, o.c_step, o.accumulate || !first,
-                     first && o.row_bias ? o.row_bias + rows.begin : nullptr,
-                     first && o.column_bias ? o.column_bias + columns.begin : nullptr});
+  a.data += rows.begin * a.row_stride + k_range.begin * a.column_stride;
+  routines.multiply(
+      {rows.size, columns.size, k_range.size, a, b, o.c + rows.begin * o.c_stride + columns.begin,
+       o.c_stride, o.accumulate || !first, first && o.row_bias ? o.row_bias + rows.begin : nullptr,
+       first && o.column_bias ? o.column_bias + columns.begin : nullptr});
 }
 
 template <class T>
 void Gemm<T>::by_dots(const GemmOperands<T>& o, Band rows, Band columns) const {
   T sums[kRun];
   const auto put = [&](int64_t i, int64_t j, T sum) {
-    T& c = o.c[i * o.c_step + j];
+    T& c = o.c[i * o.c_stride + j];
     c = sum + (o.accumulate ? c : 0) + (o.row_bias ? o.row_bias[i] : 0) +
         (o.column_bias ? o.column_bias[j] : 0);
   };
@@ -55,7 +57,7 @@ void Gemm<T>::by_dots(const GemmOperands<T>& o, Band rows, Band columns) const {
   if (columns_ == 1) {
     for (int64_t i = rows.begin; i < row_end; i += kRun) {
       const int64_t count = std::min(kRun, row_end - i);
-      routines.dots(o.b.data, o.a.data + i * o.a.row_step, o.a.row_step, depth_, count, sums);
+      routines.dots(o.b.data, o.a.data + i * o.a.row_stride, o.a.row_stride, k_size_, count, sums);
       for (int64_t n = 0; n < count; ++n) put(i + n, 0, sums[n]);
     }
     return;
@@ -63,8 +65,8 @@ void Gemm<T>::by_dots(const GemmOperands<T>& o, Band rows, Band columns) const {
   for (int64_t j = columns.begin; j < column_end; j += kRun) {
     const int64_t count = std::min(kRun, column_end - j);
     for (int64_t i = rows.begin; i < row_end; ++i) {
-      routines.dots(o.a.data + i * o.a.row_step, o.b.data + j * o.b.column_step, o.b.column_step,
-                    depth_, count, sums);
+      routines.dots(o.a.data + i * o.a.row_stride, o.b.data + j * o.b.column_stride,
+                    o.b.column_stride, k_size_, count, sums);
       for (int64_t n = 0; n < count; ++n) put(i, j + n, sums[n]);
     }
   }
@@ -73,21 +75,21 @@ void Gemm<T>::by_dots(const GemmOperands<T>& o, Band rows, Band columns) const {
 template <class T>
 void Gemm<T>::block(const GemmOperands<T>& o, Band rows, Band columns, size_t thread) const {
   const simd::Matrix<T> b = o.b;
-  if (o.a.column_step == 1 && b.row_step == 1 && (rows_ <= kFewRows || columns_ == 1)) {
+  if (o.a.column_stride == 1 && b.row_stride == 1 && (rows_ <= kFewRows || columns_ == 1)) {
     return by_dots(o, rows, columns);
   }
-  if (rows_ <= kFewRows && b.column_step == 1 && depth_ > 0) {
+  if (rows_ <= kFewRows && b.column_stride == 1 && k_size_ > 0) {
     const Band whole{columns.begin, columns.size / routines.lanes * routines.lanes};
-    for (int64_t k = 0; k < depth_; k += kRun) {
-      multiply(o, rows, whole, {k, std::min(kRun, depth_ - k)},
-               {b.data + k * b.row_step + whole.begin, b.row_step, routines.panel_width});
+    for (int64_t k = 0; k < k_size_; k += kRun) {
+      multiply(o, rows, whole, {k, std::min(kRun, k_size_ - k)},
+               {b.data + k * b.row_stride + whole.begin, b.row_stride, routines.panel_width});
     }
     columns = {whole.begin + whole.size, columns.size - whole.size};
     if (columns.size == 0) return;
   }
-  block(o, rows, columns, thread, [&](Band depths, simd::Panels<T> panels) {
-    const T* corner = b.data + depths.begin * b.row_step + columns.begin * b.column_step;
-    routines.pack({corner, b.row_step, b.column_step}, depths.size, columns.size, panels);
+  block(o, rows, columns, thread, [&](Band k_range, simd::Panels<T> panels) {
+    const T* corner = b.data + k_range.begin * b.row_stride + columns.begin * b.column_stride;
+    routines.pack({corner, b.row_stride, b.column_stride}, k_range.size, columns.size, panels);
   });
 }
 

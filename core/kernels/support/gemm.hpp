@@ -1,8 +1,7 @@
-// Matrix products, cut into blocks that fit the caches and shared among threads.
+// GEMM of an M x K matrix `a` with a K x N matrix `b`, blocked for the caches and threaded.
 #pragma once
 
 #include "kernels/simd/routines.hpp"
-#include "kernels/support/cancellable.hpp"
 #include "kernels/support/staging.hpp"
 
 namespace depute {
@@ -10,25 +9,25 @@ namespace depute {
 // c = a * b, plus c if `accumulate`, plus whichever biases are not null.
 template <class T>
 struct GemmOperands {
-  simd::Matrix<T> a, b;  // one of b's steps must be 1
+  simd::Matrix<T> a, b;  // one of b's strides must be 1
   T* c;
-  int64_t c_step;
+  int64_t c_stride;
   bool accumulate = false;
   const T *row_bias = nullptr, *column_bias = nullptr;
 };
 
-// A range of the rows, or of the columns, of a matrix.
+// A range of rows, of columns, or along K.
 struct Band {
   int64_t begin, size;
 };
 
-// Products of one size. It holds their workspace, so that a loop may use it many times.
+// GEMMs of one shape. The object holds the buffers for packing `b`, so a loop can reuse them.
 template <class T>
 class Gemm {
  public:
-  Gemm(Staging<T>& io, int64_t rows, int64_t columns, int64_t depth);
+  Gemm(Staging<T>& io, int64_t rows, int64_t columns, int64_t k_size);
 
-  // Computes `count` products on all threads. `operands(index)` describes each.
+  // Computes `count` GEMMs on all threads. `operands(index)` returns the operands of each.
   template <class Operands>
   void run(int64_t count, const Operands& operands) const {
     each_block(count, [&](int64_t index, Band rows, Band columns, size_t thread) {
@@ -36,7 +35,7 @@ class Gemm {
     });
   }
 
-  // Calls body(index, rows, columns, thread) in parallel, for blocks of c that cover all products.
+  // Calls body(index, rows, columns, thread) in parallel, for every block of c in `count` GEMMs.
   template <class Body>
   void each_block(int64_t count, const Body& body) const {
     if (count == 0 || rows_ == 0 || columns_ == 0) return;
@@ -44,7 +43,7 @@ class Gemm {
     const int64_t height = block.first, width = block.second;
     const int64_t down = ceil_div(rows_, height), across = ceil_div(columns_, width);
     // A multiply-add here is cheap, unless few rows share each element of b.
-    const int64_t grain = grain_for((0.125 * height + 0.5) * width * depth_);
+    const int64_t grain = grain_for((0.125 * height + 0.5) * width * k_size_);
     cancellable_for(
         ctx_, count * down * across, grain, [&](int64_t begin, int64_t end, size_t thread) {
           for (int64_t task = begin; task < end; ++task) {
@@ -58,33 +57,32 @@ class Gemm {
   // Computes one block, of at most kBlockColumns, on the calling thread.
   void block(const GemmOperands<T>& operands, Band rows, Band columns, size_t thread) const;
 
-  // The same for a `b` that is not in memory: pack(depths, panels) packs its rows.
+  // Computes one block without `b` in memory: pack(k_range, panels) produces its packed rows.
   template <class Pack>
   void block(const GemmOperands<T>& operands, Band rows, Band columns, size_t thread,
              const Pack& pack) const {
-    T* panels = panels_ + thread * share_;
+    T* panels = panels_ + thread * per_thread_;
     int64_t k = 0;
     do {
-      const Band depths{k, std::min(block_depth_, depth_ - k)};
-      const int64_t panel_step = depths.size * routines.panel_width;
-      pack(depths, simd::Panels<T>{panels, routines.panel_width, panel_step});
-      multiply(operands, rows, columns, depths, {panels, routines.panel_width, panel_step});
-    } while ((k += block_depth_) < depth_);
+      const Band k_range{k, std::min(block_k_, k_size_ - k)};
+      const int64_t panel_stride = k_range.size * routines.panel_width;
+      pack(k_range, simd::Panels<T>{panels, routines.panel_width, panel_stride});
+      multiply(operands, rows, columns, k_range, {panels, routines.panel_width, panel_stride});
+    } while ((k += block_k_) < k_size_);
   }
 
-  // A packed block of floats takes at most 192 KiB, which the second cache holds with room to
-  // spare.
-  static constexpr int64_t kBlockColumns = 128, kBlockDepth = 384;
-  const simd::Products<T>& routines = simd::products<T>();
+  // A packed block of floats takes at most 192 KiB, which fits easily in the L2 cache.
+  static constexpr int64_t kBlockColumns = 128, kBlockK = 384;
+  const simd::GemmRoutines<T>& routines = simd::gemm_routines<T>();
 
  private:
   std::pair<int64_t, int64_t> block_size(int64_t count) const;
-  void multiply(const GemmOperands<T>& operands, Band rows, Band columns, Band depths,
+  void multiply(const GemmOperands<T>& operands, Band rows, Band columns, Band k_range,
                 simd::Panels<const T> b) const;
   void by_dots(const GemmOperands<T>& operands, Band rows, Band columns) const;
 
   Context& ctx_;
-  int64_t rows_, columns_, depth_, block_depth_, share_;
+  int64_t rows_, columns_, k_size_, block_k_, per_thread_;
   T* panels_;
 };
 

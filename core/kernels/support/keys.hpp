@@ -1,4 +1,4 @@
-// Integers in the order of a tensor's values, so that sorts and searches are compiled once.
+// Maps a tensor's values to int64 keys of the same order, so that sorting is compiled only once.
 #pragma once
 
 #include "kernels/support/view.hpp"
@@ -14,7 +14,7 @@ struct Keys {
 
   bool is_nan(int64_t key) const { return floating && key == kNanKey; }
 
-  // The keys of `in`, once it is cast to `dtype`.
+  // Computes the keys of `in`, after casting it to `dtype`.
   Status make(Context& ctx, Tensor in, DType dtype) {
     DEPUTE_CHECK(ctx, dtype != DType::kComplex64, "complex numbers have no order");
     DEPUTE_TRY(cast_to(ctx, dtype, in));

@@ -1,3 +1,4 @@
+// Rearranges a reduction's input as [outer, length, inner], where `length` covers the reduced dims.
 #include "kernels/support/lanes.hpp"
 
 namespace depute {
@@ -31,12 +32,6 @@ Status Reduction::prepare(Context& ctx, const Tensor& in, DimSet dims, bool keep
   lanes = {lanes.count(), lanes.length, 1};
   DEPUTE_TRY(scratch_tensor(ctx, loop_type, moved.sizes, values));
   return materialize(ctx, moved, values);
-}
-
-Status reduced_dims(Context& ctx, const std::optional<Ints>& given, int64_t rank, DimSet& dims) {
-  if (given && !given->empty()) return dims.add(ctx, *given, rank);
-  dims = DimSet::all();
-  return {};
 }
 
 }  // namespace depute

@@ -1,4 +1,5 @@
-// The build lists the families: kernels/NAME.cpp defines NAME_kernels().
+// Collects the kernel tables. Each kernels/NAME.cpp defines NAME_kernels(), and CMake lists the
+// names in kernel_families.inc.
 #include "runtime/kernel.hpp"
 
 namespace depute {
@@ -11,7 +12,7 @@ Span<const KernelFamily> portable_kernels() {
 #define DEPUTE_FAMILY(name) name##_kernels,
   static constexpr KernelFamily kFamilies[] = {
 #include "kernel_families.inc"
-      [] { return Span<const Kernel>(); },  // a selective build may have no other
+      [] { return Span<const Kernel>(); },  // keeps the array from being empty
   };
   return kFamilies;
 }

@@ -1,3 +1,4 @@
+// The loops that read and write the elements which index tensors and masks select.
 #include "kernels/support/selection.hpp"
 
 #include "kernels/support/elementwise.hpp"
@@ -21,29 +22,30 @@ Walk<3> walk_with(const Selection& selection, const View& other) {
 template <class T, class Visit>
 void visit_pairs(const Walk<3>& walk, int64_t begin, int64_t end, const Selection& selection,
                  const View& other, Visit visit) {
-  const Walk<3>::Offsets step = walk.inner().strides;
+  const Walk<3>::Offsets strides = walk.inner().strides;
   walk.runs(begin, end, [&](Walk<3>::Offsets at, int64_t length) {
     T* base = selection.base.first<T>() + at[kBase];
     T* values = other.first<T>() + at[kOther];
     const int64_t* offsets = selection.offsets.first<int64_t>() + at[kOffsets];
-    if (step[kOffsets] == 0 && step[kBase] == 1 && step[kOther] == 1) {
+    if (strides[kOffsets] == 0 && strides[kBase] == 1 && strides[kOther] == 1) {
       base += *offsets;
       for (int64_t i = 0; i < length; ++i) visit(base[i], values[i]);
     } else {
       for (int64_t i = 0; i < length; ++i) {
-        visit(base[i * step[kBase] + offsets[i * step[kOffsets]]], values[i * step[kOther]]);
+        visit(base[i * strides[kBase] + offsets[i * strides[kOffsets]]],
+              values[i * strides[kOther]]);
       }
     }
   });
 }
 
-// Indices that repeat can select far more elements than memory holds, so this can be cancelled.
+// Repeated indices can make this loop far longer than any tensor, so it checks for cancellation.
 template <class T, class Visit>
 void visit_in_order(Context& ctx, const Walk<3>& walk, const Selection& selection,
                     const View& other, Visit visit) {
-  constexpr int64_t kPiece = 1 << 18;
-  for (int64_t begin = 0; begin < walk.count() && !(begin && ctx.stopping()); begin += kPiece) {
-    const int64_t length = std::min(kPiece, walk.count() - begin);
+  constexpr int64_t kChunk = 1 << 18;
+  for (int64_t begin = 0; begin < walk.count() && !(begin && ctx.stopping()); begin += kChunk) {
+    const int64_t length = std::min(kChunk, walk.count() - begin);
     visit_pairs<T>(walk, begin, begin + length, selection, other, visit);
   }
 }
@@ -55,7 +57,7 @@ T combined(Combine combine, T a, T b) {
   } else if constexpr (kIsComplex<T>) {
     return combine == Combine::kAdd ? a + b : a * b;
   } else {
-    // Unsigned short would be multiplied as int.
+    // C++ would multiply two uint16_t as int, which can overflow.
     using Factor = std::conditional_t<kIsInteger<T>, int64_t, T>;
     if (combine == Combine::kAdd) return a + b;
     if (combine == Combine::kMultiply) return Factor{a} * b;

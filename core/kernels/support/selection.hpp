@@ -1,12 +1,12 @@
-// The elements that indices pick from a tensor. Every indexing op reads or writes one of these.
+// Selection: the elements that indices pick from a tensor. Every indexing op reads or writes one.
 #pragma once
 
 #include "kernels/support/view.hpp"
 
 namespace depute {
 
-// The element at a position is `base`'s, moved by the offset at that position of `offsets`.
-// The two have the same sizes; a dim that the indices choose has a stride of 0 in `base`.
+// Selected element p is at the address of `base`'s element p, plus `offsets[p]` elements. The two
+// views have the same sizes. A dim that comes from the indices has a stride of 0 in `base`.
 struct Selection {
   View base, offsets;
 
@@ -16,22 +16,22 @@ struct Selection {
   }
 };
 
-// How a written element meets the one that is there.
+// How a written value is combined with the value that is already there.
 enum class Combine { kAssign, kAdd, kMultiply, kMax, kMin };
 
 enum class Negatives { kRefused, kFromTheEnd };
 
-// Checks the indices against `size`, and gives each times `stride`, in scratch memory.
+// Checks the indices against `size`, and gives each index times `stride`, in scratch memory.
 Status index_offsets(Context& ctx, const Tensor& indices, int64_t size, int64_t stride,
                      Negatives negatives, View& offsets);
 
-// The same for the flat positions where `mask` is not zero.
+// Gives each flat position where `mask` is not zero, times `stride`, in scratch memory.
 Status mask_offsets(Context& ctx, const Tensor& mask, int64_t stride, View& offsets);
 
-// `out` gets the sizes `shape`, whose product must be the selection's.
+// Copies the selected elements to `out`, resized to `shape`, which must have as many elements.
 Status read_selection(Context& ctx, const Selection& selection, Sizes shape, Tensor& out);
 
-// `values` broadcasts to the selection. Writes go in order, so among repeats the last one wins.
+// Writes `values`, broadcast to the selection, in order: if an index repeats, the last write wins.
 Status write_selection(Context& ctx, const Selection& selection, View values, Combine combine);
 
 }  // namespace depute

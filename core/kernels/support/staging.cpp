@@ -1,17 +1,9 @@
+// Converts a kernel's inputs to its compute type, and its outputs back, through scratch memory.
 #include "kernels/support/staging.hpp"
 
+#include "kernels/support/view.hpp"
+
 namespace depute {
-namespace {
-
-void convert_in_parallel(Context& ctx, const void* from, DType from_type, void* to, DType to_type,
-                         int64_t count) {
-  ctx.parallel_for(count, grain_for(2), [&](int64_t begin, int64_t end, size_t) {
-    convert(static_cast<const char*>(from) + begin * element_size(from_type), from_type,
-            static_cast<char*>(to) + begin * element_size(to_type), to_type, end - begin);
-  });
-}
-
-}  // namespace
 
 void* AnyStaging::take(Sizes sizes, size_t item) {
   if (!status_.ok()) return nullptr;
@@ -31,7 +23,7 @@ const void* AnyStaging::read_any(const Tensor& in) {
   if (in.type() == compute_) return in.data;
   if (in.type() == DType::kComplex64) status_ = ctx.unsupported("an input is ", in.type());
   void* copy = take(Ints{in.numel()}, element_size(compute_));
-  if (status_.ok()) convert_in_parallel(ctx, in.data, in.type(), copy, compute_, in.numel());
+  if (status_.ok()) convert_all(ctx, in.data, in.type(), copy, compute_, in.numel(), grain_for(2));
   return copy;
 }
 
@@ -54,7 +46,8 @@ int64_t* AnyStaging::write_indices(Tensor& out, Sizes sizes) {
 
 Status AnyStaging::finish() {
   for (const Pending* p = pending_; p && status_.ok(); p = p->next) {
-    convert_in_parallel(ctx, p->values, compute_, p->out->data, p->out->type(), p->out->numel());
+    Tensor& out = *p->out;
+    convert_all(ctx, p->values, compute_, out.data, out.type(), out.numel(), grain_for(2));
   }
   return status_;
 }

@@ -12,20 +12,20 @@
 
 namespace depute {
 
-// The first failure is kept, so take all memory and then check `status` once, before using any.
+// The first failure is remembered, so request all buffers, then check `status` once before use.
 class AnyStaging {
  public:
   AnyStaging(Context& context, DType compute) : ctx(context), compute_(compute) {}
   Status status() const { return status_; }
 
-  // Room for the product of `sizes`.
+  // Allocates scratch memory for an array of these sizes.
   template <class U>
   U* scratch_of(std::initializer_list<int64_t> sizes) {
     return static_cast<U*>(take({sizes.begin(), sizes.size()}, sizeof(U)));
   }
-  // An output of indices, which must be int64.
+  // Resizes an output of indices, which must be int64, and returns its data.
   int64_t* write_indices(Tensor& out, Sizes sizes);
-  // Converts the outputs to their own dtypes.
+  // Converts the outputs from the compute type to their own dtypes.
   Status finish();
 
   Context& ctx;
@@ -75,7 +75,7 @@ Status in_floating(Context& ctx, DType dtype, const Body& body) {
   return staged<float>(ctx, body);
 }
 
-// Likewise, and of int64_t for integers, whose low bits are what narrower arithmetic would give.
+// Like `in_floating`, but integers compute in int64_t, whose low bits match narrower arithmetic.
 template <class Body>
 Status in_numeric(Context& ctx, DType dtype, const Body& body) {
   if constexpr (computes_in(DType::kInt64)) {

@@ -1,3 +1,4 @@
+// Copies between strided views, with a tiled path for transposes.
 #include "kernels/support/view.hpp"
 
 #include "kernels/support/walk.hpp"
@@ -72,7 +73,7 @@ void copy_tiled(Context& ctx, W* to, const W* from, const Walk<2>& walk, int par
   constexpr int64_t kArea = kTileSide * kTileSide;
   const int64_t height = (kArea / std::min(columns.size, kTileSide)) & ~3;
   const int64_t width = (kArea / std::min(rows.size, kTileSide)) & ~3;
-  // Two more operands count the tile's first row and column.
+  // The third and fourth offsets of this walk are each tile's first row and first column.
   Walk<4> tiles;
   for (int d = 0; d < walk.rank() - 1; ++d) {
     const Dim& dim = walk.dim(d);
@@ -92,22 +93,22 @@ void copy_tiled(Context& ctx, W* to, const W* from, const Walk<2>& walk, int par
   });
 }
 
-// Whole runs, in a loop that is cheaper than a cursor's step.
+// Copies whole rows in a plain loop, which is cheaper per row than advancing a cursor.
 template <class W>
 void copy_rows(Context& ctx, W* to, const W* from, const Walk<2>& walk) {
   Walk<2> rows;
   for (int d = 0; d < walk.rank() - 1; ++d) rows.add(walk.dim(d).size, walk.dim(d).strides);
   const Dim row = walk.inner();
-  const auto step = rows.inner().strides;
+  const auto outer = rows.inner().strides;
   rows.parallel_runs(ctx, 2 * grain_for(row.size), [=](Walk<2>::Offsets at, int64_t count) {
     for (int64_t i = 0; i < count; ++i) {
-      copy_run(to + at[kTo] + i * step[kTo], from + at[kFrom] + i * step[kFrom], row.size,
+      copy_run(to + at[kTo] + i * outer[kTo], from + at[kFrom] + i * outer[kFrom], row.size,
                row.strides[kTo], row.strides[kFrom]);
     }
   });
 }
 
-// The dim to tile with the innermost, or -1 if plain runs will do.
+// Returns the dim to tile together with the innermost, or -1 if copying row by row is as good.
 int tile_partner(const Walk<2>& walk) {
   if (walk.inner().strides[kFrom] > 1) {
     for (int d = 0; d < walk.rank() - 1; ++d) {
@@ -177,10 +178,10 @@ Status materialize(Context& ctx, const View& view, Sizes shape, Tensor& out) {
 }
 
 void convert_all(Context& ctx, const void* from, DType from_type, void* to, DType to_type,
-                 int64_t count) {
+                 int64_t count, int64_t grain) {
   if (from == to && from_type == to_type) return;
   const size_t from_width = element_size(from_type), to_width = element_size(to_type);
-  ctx.parallel_for(count, 2 * kGrain, [&](int64_t begin, int64_t end, size_t) {
+  ctx.parallel_for(count, grain, [&](int64_t begin, int64_t end, size_t) {
     convert(static_cast<const char*>(from) + begin * from_width, from_type,
             static_cast<char*>(to) + begin * to_width, to_type, end - begin);
   });

@@ -6,7 +6,7 @@
 
 namespace depute {
 
-// Its methods trust their arguments: the kernel checks them first.
+// A strided view. Its methods do not check their arguments, so a kernel must check them first.
 struct View {
   View() = default;
   View(const void* memory, DType dtype, Sizes shape);  // dense
@@ -35,7 +35,7 @@ struct View {
     strides.push_back(stride);
     return *this;
   }
-  // The same first element, with no dims yet.
+  // Returns a 0-d view of this view's first element, to which dims can be appended.
   View origin() const {
     View view(data, type, {});
     view.offset = offset;
@@ -50,33 +50,49 @@ struct View {
   Ints sizes, strides;
 };
 
-// The two have the same sizes and dtype. Blocked and threaded.
+// Copies between two views of the same sizes and dtype. The copy is tiled and threaded.
 void copy_view(Context& ctx, const View& to, const View& from);
 
-// The same, after checking that they do.
+// Like `copy_view`, but first checks that the sizes and dtypes match.
 Status assign(Context& ctx, const View& to, const View& from);
 
-// Gives `out` the view's elements, with the sizes `shape`, whose product must be the view's.
+// Copies the view to `out`, resized to `shape`, which must have as many elements as the view.
 Status materialize(Context& ctx, const View& view, Sizes shape, Tensor& out);
 inline Status materialize(Context& ctx, const View& view, Tensor& out) {
   return materialize(ctx, view, view.sizes, out);
 }
 
-// `convert`, threaded.
+// Converts elements between dtypes in parallel, giving each thread at least `grain` of them.
 void convert_all(Context& ctx, const void* from, DType from_type, void* to, DType to_type,
-                 int64_t count);
+                 int64_t count, int64_t grain = 2 * kGrain);
 
-// Gives `out` the sizes and the converted elements of `in`. Free if they share their memory.
+// Resizes `out` like `in`, and copies or converts into it. If they share memory, nothing is copied.
 Status copy_tensor(Context& ctx, const Tensor& in, Tensor& out);
 
-// An uninitialized tensor that lasts until the instruction ends.
+// Makes an uninitialized tensor that is valid until the instruction ends.
 Status scratch_tensor(Context& ctx, DType dtype, Sizes shape, Tensor& tensor);
 
-// These replace `tensor` with a copy in scratch memory, unless it is already as asked.
+// These replace `tensor` with a copy in scratch memory, unless its dtype or shape already matches.
 Status cast_to(Context& ctx, DType dtype, Tensor& tensor);
 Status expand_to(Context& ctx, Sizes shape, Tensor& tensor);
 
-// A number as one element of a dtype.
+// Resizes `out` to `sizes`, and sets each element, in order, to generate(index) cast to its dtype.
+template <class Generate>
+Status generate_into(Context& ctx, Sizes sizes, Generate generate, Tensor& out) {
+  using T = decltype(generate(0));
+  DEPUTE_TRY(ctx.resize(out, sizes));
+  constexpr int64_t kBlock = 128;
+  T block[kBlock];
+  for (int64_t done = 0, count = out.numel(); done < count; done += kBlock) {
+    const int64_t length = std::min(kBlock, count - done);
+    for (int64_t i = 0; i < length; ++i) block[i] = generate(done + i);
+    convert(block, dtype_of<T>(), out.as<char>() + done * element_size(out.type()), out.type(),
+            length);
+  }
+  return {};
+}
+
+// A scalar converted to one element of a dtype, which `repeated` broadcasts to any shape.
 class Element {
  public:
   Element(Scalar value, DType dtype);

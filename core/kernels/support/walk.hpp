@@ -18,7 +18,7 @@ class Walk {
 
   Walk() { dims_[0] = {1, {}}; }
 
-  // Adds a dim inside the others, merging it with the last where every operand allows.
+  // Adds a new innermost dim. It merges with the previous dim if every operand's strides allow.
   void add(int64_t size, Offsets strides) {
     count_ *= size;
     if (size == 1) return;
@@ -37,7 +37,7 @@ class Walk {
   const Dim& dim(int index) const { return dims_[index]; }
   const Dim& inner() const { return dims_[rank_ - 1]; }
 
-  // A place in a walk that is not empty.
+  // A position in a walk. The walk must not be empty.
   class Cursor {
    public:
     void seek(const Walk& walk, int64_t position) {
@@ -52,7 +52,7 @@ class Walk {
     }
     // How many elements are left in the innermost dim.
     int64_t run() const { return walk_->inner().size - index_[walk_->rank_ - 1]; }
-    // By at most `run()`.
+    // Moves forward by `steps` elements, which must be at most `run()`.
     void advance(int64_t steps) {
       int d = walk_->rank_ - 1;
       move(d, steps);

@@ -1,3 +1,4 @@
+// Validates the arguments of sliding windows, and implements im2col and col2im.
 #include "kernels/support/windows.hpp"
 
 namespace depute {
@@ -13,17 +14,17 @@ Status check_list(Context& ctx, const char* name, Sizes list, size_t dims, int64
   return {};
 }
 
-// Short copies are the rule here, so they go in fixed pieces that overlap, not through a call.
+// Most copies here are short, so use overlapping moves of a fixed size instead of calling memcpy.
 template <class T>
 void copy_short(const T* from, T* to, int64_t count) {
-  constexpr int64_t kPiece = 4;
-  if (count < kPiece) {
+  constexpr int64_t kChunk = 4;
+  if (count < kChunk) {
     to[0] = from[0], to[count / 2] = from[count / 2], to[count - 1] = from[count - 1];
     return;
   }
-  for (int64_t i = 0; i < count; i += kPiece) {
-    const int64_t at = std::min(i, count - kPiece);
-    std::memcpy(to + at, from + at, kPiece * sizeof(T));
+  for (int64_t i = 0; i < count; i += kChunk) {
+    const int64_t at = std::min(i, count - kChunk);
+    std::memcpy(to + at, from + at, kChunk * sizeof(T));
   }
 }
 
@@ -53,11 +54,11 @@ Status Windows::slide(Context& ctx, Sizes sizes, bool ceil_mode) {
     axis.size = sizes[sizes.size() - dims + dim];
     DEPUTE_CHECK(ctx, axis.size >= 0 && axis.size <= INT64_MAX / 4, "the sizes ", sizes,
                  " are out of range");
-    const int64_t room =
+    const int64_t slack =
         axis.size + 2 * axis.padding - axis.span() + (ceil_mode ? axis.stride - 1 : 0);
-    DEPUTE_CHECK(ctx, room >= 0, "a window that spans ", axis.span(), " does not fit in the size ",
+    DEPUTE_CHECK(ctx, slack >= 0, "a window that spans ", axis.span(), " does not fit in the size ",
                  axis.size, " of ", sizes, " with a padding of ", axis.padding);
-    axis.windows = room / axis.stride + 1;
+    axis.windows = slack / axis.stride + 1;
     if (ceil_mode && axis.position(axis.windows - 1, 0) >= axis.size) --axis.windows;
   }
   return {};
@@ -68,12 +69,9 @@ Ints Windows::shape(Ints front, int64_t WindowAxis::* field) {
   return front;
 }
 
-WindowRun::WindowRun(const Windows& windows, int64_t first, int64_t count)
-    : windows_(windows), first_(first), count_(count) {}
-
-// Calls body(place in the line, place in the plane, length) for each piece that is not padding.
+// Calls body(offset in the line, offset in the plane, length) for each segment outside the padding.
 template <class Body>
-void WindowRun::each_piece(int64_t tap, const Body& body) const {
+void WindowRun::each_segment(int64_t tap, const Body& body) const {
   const WindowAxis &z = windows_.z, &y = windows_.y, &x = windows_.x;
   const int64_t tap_y = tap / x.taps % y.taps, tap_z = tap / x.taps / y.taps;
   const int64_t shift = x.position(0, tap % x.taps);
@@ -94,21 +92,21 @@ void WindowRun::each_piece(int64_t tap, const Body& body) const {
 }
 
 template <class T>
-void WindowRun::gather(int64_t tap, const T* planes, int64_t count, T* lines,
-                       int64_t line_step) const {
+void WindowRun::im2col(int64_t tap, const T* planes, int64_t count, T* lines,
+                       int64_t line_stride) const {
   const int64_t plane_size = windows_.size(), stride = windows_.x.stride;
   int64_t filled = 0;
   const auto pad_up_to = [&](int64_t end) {
     for (; filled < end; ++filled) {
-      for (int64_t i = 0; i < count; ++i) lines[i * line_step + filled] = 0;
+      for (int64_t i = 0; i < count; ++i) lines[i * line_stride + filled] = 0;
     }
   };
-  each_piece(tap, [&](int64_t at, int64_t source, int64_t length) {
+  each_segment(tap, [&](int64_t at, int64_t source, int64_t length) {
     pad_up_to(at);
     filled = at + length;
     for (int64_t i = 0; i < count; ++i) {
       const T* __restrict from = planes + i * plane_size + source;
-      T* __restrict to = lines + i * line_step + at;
+      T* __restrict to = lines + i * line_stride + at;
       if (stride == 1) {
         copy_short(from, to, length);
       } else if (stride == 2) {
@@ -122,12 +120,12 @@ void WindowRun::gather(int64_t tap, const T* planes, int64_t count, T* lines,
 }
 
 template <class T>
-void WindowRun::scatter(int64_t tap, const T* lines, int64_t line_step, int64_t count,
-                        T* planes) const {
+void WindowRun::col2im(int64_t tap, const T* lines, int64_t line_stride, int64_t count,
+                       T* planes) const {
   const int64_t plane_size = windows_.size(), stride = windows_.x.stride;
-  each_piece(tap, [&](int64_t at, int64_t target, int64_t length) {
+  each_segment(tap, [&](int64_t at, int64_t target, int64_t length) {
     for (int64_t i = 0; i < count; ++i) {
-      const T* __restrict from = lines + i * line_step + at;
+      const T* __restrict from = lines + i * line_stride + at;
       T* __restrict to = planes + i * plane_size + target;
       for (int64_t j = 0; j < length; ++j) to[j * stride] += from[j];
     }
@@ -135,8 +133,8 @@ void WindowRun::scatter(int64_t tap, const T* lines, int64_t line_step, int64_t 
 }
 
 #define DEPUTE_INSTANTIATE(T)                                                     \
-  template void WindowRun::gather(int64_t, const T*, int64_t, T*, int64_t) const; \
-  template void WindowRun::scatter(int64_t, const T*, int64_t, int64_t, T*) const
+  template void WindowRun::im2col(int64_t, const T*, int64_t, T*, int64_t) const; \
+  template void WindowRun::col2im(int64_t, const T*, int64_t, int64_t, T*) const
 DEPUTE_INSTANTIATE(float);
 DEPUTE_INSTANTIATE(double);
 DEPUTE_INSTANTIATE(int64_t);

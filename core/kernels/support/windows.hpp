@@ -1,11 +1,12 @@
-// The windows that convolutions and pools slide over their input.
+// The geometry of the windows that convolutions and pools slide over their input, and im2col.
 #pragma once
 
 #include "kernels/support/staging.hpp"
 
 namespace depute {
 
-// Tap t of window w lies at w * stride + t * dilation - padding.
+// One spatial axis. A tap is one position of the filter, so `taps` is the kernel size. Tap t of
+// window w reads the input at w * stride + t * dilation - padding.
 struct WindowAxis {
   int64_t size = 1, windows = 1, taps = 1, stride = 1, padding = 0, dilation = 1;
 
@@ -21,12 +22,12 @@ struct WindowArguments {
   Sizes taps, stride, padding, dilation;
 };
 
-// Always three axes: an op with fewer has trivial ones in front.
+// There are always three axes. An op with fewer has leading axes of size 1.
 struct Windows {
   size_t dims = 0;
   WindowAxis z, y, x;
 
-  // The op's own axes, from 0 to `dims`.
+  // Indexes the axes that the op really has, from 0 to `dims - 1`.
   WindowAxis& operator[](size_t dim) { return dim + 1 == dims ? x : dim + 2 == dims ? y : z; }
   int64_t size() const { return z.size * y.size * x.size; }
   int64_t count() const { return z.windows * y.windows * x.windows; }
@@ -36,7 +37,7 @@ struct Windows {
   Status describe(Context& ctx, size_t spatial_dims, const WindowArguments& arguments);
   // Counts the windows that fit in the last `dims` of `sizes`.
   Status slide(Context& ctx, Sizes sizes, bool ceil_mode = false);
-  // `front`, followed by this field of each axis.
+  // Returns `front`, followed by this field of each of the op's axes.
   Ints shape(Ints front, int64_t WindowAxis::* field);
 };
 
@@ -44,22 +45,23 @@ inline int64_t item_or(Sizes list, size_t dim, int64_t otherwise) {
   return list.empty() ? otherwise : list[list.size() == 1 ? 0 : dim];
 }
 
-// Some consecutive windows. For each tap, this moves values between a plane and a line with one
-// element for each window: a piece of a row of the im2col matrix.
+// im2col and col2im for `count` consecutive windows. A plane is one channel of the input. A line is
+// part of a row of the im2col matrix: what one tap reads from one plane, for each of the windows.
 class WindowRun {
  public:
-  WindowRun(const Windows& windows, int64_t first, int64_t count);
+  WindowRun(const Windows& windows, int64_t first, int64_t count)
+      : windows_(windows), first_(first), count_(count) {}
 
-  // Fills `count` lines, `line_step` apart, from as many planes. Padding reads as zero.
+  // Fills `count` lines, `line_stride` apart, from as many planes. Padding reads as zero.
   template <class T>
-  void gather(int64_t tap, const T* planes, int64_t count, T* lines, int64_t line_step) const;
-  // The reverse, which adds to the planes.
+  void im2col(int64_t tap, const T* planes, int64_t count, T* lines, int64_t line_stride) const;
+  // Adds `count` lines back into as many planes.
   template <class T>
-  void scatter(int64_t tap, const T* lines, int64_t line_step, int64_t count, T* planes) const;
+  void col2im(int64_t tap, const T* lines, int64_t line_stride, int64_t count, T* planes) const;
 
  private:
   template <class Body>
-  void each_piece(int64_t tap, const Body& body) const;
+  void each_segment(int64_t tap, const Body& body) const;
 
   const Windows& windows_;
   int64_t first_, count_;

@@ -1,32 +1,74 @@
-// What the C API's files share.
+// What the C API's source files share: the module behind the handle, the last error, and the
+// reading of the caller's structs.
 #pragma once
 
 #include <cstring>
 
-// Each defines `depute_module`, `last_error`, `Turn` and `guarded`.
 #ifdef DEPUTE_BARE_METAL
-#include "runtime/api/board_handle.hpp"
+#include <optional>
+
+#include "runtime/board/board_platform.hpp"
+#include "runtime/executor/executor.hpp"
+
+// On bare metal a module lives in the application's memory, and there is only one thread.
+struct depute_module {
+  depute::BoardPlatform platform;
+  std::optional<depute::Executor> executor;
+};
 #else
-#include "runtime/api/host_handle.hpp"
+#include "runtime/host/host_module.hpp"
+
+struct depute_module : depute::HostModule {};
 #endif
 
 namespace depute {
 
-inline Status refuse(Pieces why) {
-  last_error.clear();
-  last_error.append(why);
-  return {DEPUTE_INVALID_ARGUMENT};
+#ifdef DEPUTE_BARE_METAL
+inline Message last_error;
+
+struct ModuleLock {
+  explicit ModuleLock(depute_module&) {}
+};
+#else
+inline thread_local Message last_error;
+
+struct ModuleLock : std::lock_guard<RunMutex> {
+  explicit ModuleLock(depute_module& module) : lock_guard(module.mutex) {}
+};
+#endif
+
+// The standard library throws when memory runs out, and no exception may reach a C caller.
+template <class Call>
+depute_status without_exceptions(const Call& call) {
+#ifdef DEPUTE_BARE_METAL
+  return call().code;
+#else
+  try {
+    return call().code;
+  } catch (const std::exception& error) {
+    return last_error.fail(DEPUTE_OUT_OF_MEMORY, {error.what()}).code;
+  }
+#endif
 }
 
-// Starts a load: clears its result, and reads as much of the options as the caller knows.
+inline Status refuse(MessageParts why) { return last_error.fail(DEPUTE_INVALID_ARGUMENT, why); }
+
+// Copies as much of a struct as the caller's version has, and zeroes the rest. `given` may be null.
+template <class Struct>
+Status read_struct(const Struct* given, const char* whose, Struct& copy) {
+  copy = {};
+  if (!given) return {};
+  if (!DEPUTE_HAS(given, struct_size)) return refuse({"set the ", whose, " struct_size"});
+  std::memcpy(&copy, given, std::min(given->struct_size, sizeof(copy)));
+  return {};
+}
+
+// Starts a load: clears its result, and reads its options.
 inline Status read_options(const depute_load_options* given, depute_module** result,
                            depute_load_options& options) {
   if (!result) return refuse({"there is nowhere to put the module"});
   *result = nullptr;
-  options = {};
-  if (given && !DEPUTE_HAS(given, struct_size)) return refuse({"set the options' struct_size"});
-  if (given) std::memcpy(&options, given, std::min(given->struct_size, sizeof(options)));
-  return {};
+  return read_struct(given, "options'", options);
 }
 
 inline Verify verify_of(const depute_load_options& options) {
@@ -35,10 +77,8 @@ inline Verify verify_of(const depute_load_options& options) {
 }
 
 inline Status read_limits(const depute_limits* given, Limits& limits) {
-  if (!given) return {};
-  if (!DEPUTE_HAS(given, struct_size)) return refuse({"set the limits' struct_size"});
-  depute_limits set{};
-  std::memcpy(&set, given, std::min(given->struct_size, sizeof(set)));
+  depute_limits set;
+  DEPUTE_TRY(read_struct(given, "limits'", set));
   const auto either = [](uint64_t value, uint64_t otherwise) { return value ? value : otherwise; };
   limits = {either(set.memory, limits.memory),        either(set.rank, limits.rank),
             either(set.nesting, limits.nesting),      either(set.methods, limits.methods),

@@ -1,4 +1,4 @@
-// The part of the C API that differs on bare metal.
+// The part of the C API that differs on bare metal: a module is built in the caller's memory.
 #include <new>
 
 #include "runtime/api/api.hpp"

@@ -15,12 +15,12 @@ Status find(const depute_module* module, const char* name, Method*& method) {
   return status;
 }
 
-Status keep_error(depute_module* module, Status status) {
+Status record_error(depute_module* module, Status status) {
   if (!status.ok()) last_error = module->executor->context().message();
   return status;
 }
 
-Status hand_out(const Value& value, size_t index, depute_argument& output) {
+Status write_output(const Value& value, size_t index, depute_argument& output) {
   void* const memory = output.data;
   const size_t capacity = output.capacity;
   output = describe(value, false);
@@ -40,13 +40,13 @@ Status run(depute_module* module, const char* name, Arguments inputs,
   Method* method;
   DEPUTE_TRY(find(module, name, method));
   if (outputs.size() != method->outputs().size()) {
-    return refuse({method->name(), ": got room for ", outputs.size(), " outputs, but it gives ",
+    return refuse({method->name(), ": got ", outputs.size(), " outputs, but it gives ",
                    method->outputs().size()});
   }
-  const Turn turn(*module);
-  DEPUTE_TRY(keep_error(module, module->executor->run(*method, inputs)));
+  const ModuleLock lock(*module);
+  DEPUTE_TRY(record_error(module, module->executor->run(*method, inputs)));
   for (size_t i = 0; i < outputs.size(); ++i) {
-    DEPUTE_TRY(hand_out(*method->outputs()[i], i, outputs[i]));
+    DEPUTE_TRY(write_output(*method->outputs()[i], i, outputs[i]));
   }
   return {};
 }
@@ -118,18 +118,18 @@ depute_status depute_input_details(const depute_module* module, const char* meth
 
 depute_status depute_run(depute_module* module, const char* method, const depute_argument* inputs,
                          size_t input_count, depute_argument* outputs, size_t output_count) {
-  return guarded(
+  return without_exceptions(
       [&] { return run(module, method, {inputs, input_count}, {outputs, output_count}); });
 }
 
 void depute_cancel(depute_module* module) { module->executor->context().cancelled = true; }
 
 depute_status depute_reset(depute_module* module) {
-  const Turn turn(*module);
-  return keep_error(module, module->executor->reset()).code;
+  const ModuleLock lock(*module);
+  return record_error(module, module->executor->reset()).code;
 }
 
 void depute_seed(depute_module* module, uint64_t seed) {
-  const Turn turn(*module);
+  const ModuleLock lock(*module);
   module->executor->context().seed(seed);
 }

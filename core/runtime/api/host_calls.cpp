@@ -36,38 +36,39 @@ Status load(const depute_load_options* given, depute_module** result, const Open
 using namespace depute;
 
 depute_status depute_register_plugin(const depute_plugin* plugin) {
-  return guarded([&] { return register_plugin(plugin, last_error); });
+  return without_exceptions([&] { return register_plugin(plugin, last_error); });
 }
 
 depute_status depute_load_plugin(const char* path) {
   const depute_plugin* plugin = nullptr;
-  const depute_status status = guarded([&] { return open_plugin(path, plugin, last_error); });
+  const depute_status status =
+      without_exceptions([&] { return open_plugin(path, plugin, last_error); });
   return status == DEPUTE_OK ? depute_register_plugin(plugin) : status;
 }
 
 depute_status depute_load(const char* path, const depute_load_options* options,
                           depute_module** module) {
-  const auto open = [&](Source& file) { return file.open(path ? path : "", last_error); };
-  return guarded([&] { return load(options, module, open); });
+  const auto open = [&](FileBytes& file) { return file.open(path ? path : "", last_error); };
+  return without_exceptions([&] { return load(options, module, open); });
 }
 
 depute_status depute_load_fd(int fd, int64_t offset, int64_t length,
                              const depute_load_options* options, depute_module** module) {
-  const auto open = [&](Source& file) { return file.open(fd, offset, length, last_error); };
-  return guarded([&] { return load(options, module, open); });
+  const auto open = [&](FileBytes& file) { return file.open(fd, offset, length, last_error); };
+  return without_exceptions([&] { return load(options, module, open); });
 }
 
 depute_status depute_load_bytes(const void* data, size_t size, const depute_load_options* options,
                                 depute_module** module) {
-  const auto open = [&](Source& file) { return file.borrow(data, size), Status{}; };
-  return guarded([&] { return load(options, module, open); });
+  const auto open = [&](FileBytes& file) { return file.borrow(data, size), Status{}; };
+  return without_exceptions([&] { return load(options, module, open); });
 }
 
 void depute_free(depute_module* module) { delete module; }
 
 void depute_listen(depute_module* module, void (*listener)(void*, const depute_event*),
                    void* user_data) {
-  const Turn turn(*module);
+  const ModuleLock lock(*module);
   module->platform.listener = nullptr;
   if (!listener) return;
   module->platform.listener = [=](const depute_event& event) { listener(user_data, &event); };

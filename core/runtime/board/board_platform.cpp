@@ -1,3 +1,4 @@
+// A stack allocator over the buffer that the application provides.
 #include "runtime/board/board_platform.hpp"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// A platform with no operating system: the application gives the memory, the clock and the log.
+// The Platform for bare metal, where the application provides the memory, the clock and the log.
 #pragma once
 
 #include "depute/depute.h"
@@ -29,7 +29,7 @@ class BoardPlatform final : public Platform {
   }
 
  private:
-  // Blocks form a stack. A released one is reused once all above it are released too.
+  // Allocations form a stack. A released block is reused once all blocks above it are released.
   struct Block {
     Block* below;
     size_t start;

@@ -13,7 +13,7 @@
 #include "runtime/cli/npy.hpp"
 #include "runtime/cli/trace.hpp"
 #include "runtime/cli/verify.hpp"
-#include "runtime/host/replace_file.hpp"
+#include "runtime/host/atomic_write.hpp"
 
 namespace depute {
 namespace {
@@ -137,7 +137,8 @@ void parse(const std::vector<std::string>& words, Command& command) {
   }
 }
 
-// Returns what went wrong. That matters only if the file then fails to load.
+// Loads the plugins in DEPUTE_PLUGIN_PATH and in the Python environment of this executable. Returns
+// their load errors, which are shown only if the file then lacks a backend.
 std::string load_nearby_plugins() {
   std::vector<std::string> folders;
   std::error_code unknown;
@@ -197,7 +198,7 @@ std::vector<depute_argument> read_inputs(const Command& command, const Module& m
   size_t count = 0;
   check(depute_method_arity(module.handle(), command.method.c_str(), &count, nullptr));
   const bool given = !command.inputs.empty();
-  // The runtime explains a wrong count.
+  // If the number of inputs is wrong, pass them on unread, and the run will report the error.
   std::vector<depute_argument> inputs(given ? command.inputs.size() : count);
   for (size_t i = 0; i < count && inputs.size() == count; ++i) {
     depute_argument& input = inputs[i];
@@ -237,7 +238,7 @@ void print(size_t index, const Output& output) {
 }
 
 void write(const std::map<std::string, std::string>& contents) {
-  // Dying here would leave a draft behind.
+  // Being killed during the write could leave a temporary file behind.
   for (const int number : {SIGINT, SIGXFSZ}) std::signal(number, SIG_IGN);
   std::vector<NewFile> files;
   for (const auto& [path, data] : contents) files.push_back({path, {{data.data(), data.size()}}});

@@ -1,3 +1,4 @@
+// The .npy format: a magic string, a header that is a Python dict, and the data.
 #include "runtime/cli/npy.hpp"
 
 #include <cerrno>
@@ -17,7 +18,7 @@ constexpr std::pair<depute_dtype, std::string_view> kCodes[] = {
     {DEPUTE_UINT16, "u2"},  {DEPUTE_BOOL, "b1"},    {DEPUTE_COMPLEX64, "c8"},
 };
 
-// What follows `'key':` in the header, between the two marks.
+// Returns the value of `key` in the header: the text between the characters `open` and `close`.
 std::string field(const std::string& header, const std::string& key, char open, char close) {
   const size_t at = header.find("'" + key + "':");
   const size_t start = at == header.npos ? at : header.find(open, at + key.size() + 3);
@@ -84,7 +85,7 @@ Array parse_npy(const std::string& file, const std::string& name, depute_dtype w
   for (size_t at = 0; code[0] == '>' && at < size; at += word) {
     std::reverse(array.data.data() + at, array.data.data() + at + word);
   }
-  // Other writers space it differently, but fortran_order is the only boolean.
+  // Writers space the header differently, so look only for True: fortran_order is the only boolean.
   if (header.find("True") != header.npos && size) {
     int64_t stride = 1;
     for (int64_t n : array.sizes) array.strides.push_back(std::exchange(stride, stride * n));

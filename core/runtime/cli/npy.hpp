@@ -1,4 +1,5 @@
-// NumPy's .npy files, in which depute-run takes and gives tensors.
+// Reads and writes NumPy's .npy files, which hold depute-run's inputs and outputs. These functions
+// throw std::runtime_error. NumPy has no bfloat16, so float32 stands in for it both ways.
 #pragma once
 
 #include <string>
@@ -16,9 +17,8 @@ struct Array {
   depute_argument argument() const;
 };
 
-// These throw std::runtime_error. NumPy has no bfloat16, so float32 stands for it both ways.
+// `wanted` is the dtype that the model takes, or -1. `name` appears in error messages.
 Array read_npy(const std::string& path, depute_dtype wanted);
-// `name` is for errors.
 Array parse_npy(const std::string& file, const std::string& name, depute_dtype wanted);
 std::string to_npy(const depute_argument& tensor);
 

@@ -1,3 +1,4 @@
+// Collects profiling events, and writes them as Chrome's trace JSON.
 #include "runtime/cli/trace.hpp"
 
 #include <chrono>
@@ -23,7 +24,7 @@ double microseconds(uint64_t from, uint64_t to) { return static_cast<int64_t>(to
 
 }  // namespace
 
-// The clock of the runtime's events.
+// This must be the clock that the runtime uses for its events.
 uint64_t Trace::now_ns() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }

@@ -1,4 +1,4 @@
-// The Chrome trace that depute-run writes. depute/devtools/traces.py reads it.
+// Records the Chrome trace that `depute-run --trace` writes and `depute profile --read` reads.
 #pragma once
 
 #include <string>
@@ -19,9 +19,8 @@ class Trace {
     return result;
   }
 
-  // The trace must outlast the module's runs.
+  // Records the module's profiling events. The trace must outlive the module's runs.
   void listen(const Module& module);
-  // Throws std::runtime_error.
   std::string json(size_t alternative) const;
 
  private:

@@ -1,3 +1,4 @@
+// Reads the tests that are bundled in a file, runs them, and compares the outputs.
 #include "runtime/cli/verify.hpp"
 
 #include <cmath>
@@ -13,6 +14,7 @@ namespace {
 
 using flat::Table;
 
+// The FlatBuffer fields of the bundle, of a test and of an array, as in depute/format/bundle.py.
 enum { kCases };
 enum { kMethod, kInputs, kOutputs };
 enum { kNpy, kRelative, kAbsolute };
@@ -37,7 +39,7 @@ std::vector<T> elements(const depute_argument& value) {
   return result;
 }
 
-// A string or a None keeps the value that it was exported with.
+// Sets an input from a test's array. A string or None input keeps its exported value.
 void set_input(Table item, depute_argument& input, std::deque<Array>& kept) {
   if (input.kind == DEPUTE_STRING || input.kind == DEPUTE_NONE) return;
   const depute_argument given = kept.emplace_back(array_of(item, input.dtype)).argument();
@@ -52,12 +54,12 @@ void set_input(Table item, depute_argument& input, std::deque<Array>& kept) {
 
 template <class T, class Close>
 std::string first_difference(const Output& got, const depute_argument& want, const Close& close) {
-  const std::vector<T> ours = elements<T>(got), theirs = elements<T>(want);
-  if (ours.size() != theirs.size()) return "it has another dtype than was expected";
-  for (size_t i = 0; i < ours.size(); ++i) {
-    if (ours[i] == theirs[i] || close(ours[i], theirs[i])) continue;
+  const std::vector<T> actual = elements<T>(got), expected = elements<T>(want);
+  if (actual.size() != expected.size()) return "it has another dtype than was expected";
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i] == expected[i] || close(actual[i], expected[i])) continue;
     Message text;
-    text.append({"element ", i, " is ", ours[i], ", but ", theirs[i], " was expected"});
+    text.append({"element ", i, " is ", actual[i], ", but ", expected[i], " was expected"});
     return text.text();
   }
   return "";
@@ -80,9 +82,9 @@ std::string problem_with(const Output& got, Table item, const Tolerance& toleran
   }
   const double relative = tolerance.relative.value_or(item.get<double>(kRelative));
   const double absolute = tolerance.absolute.value_or(item.get<double>(kAbsolute));
-  return first_difference<double>(got, want, [&](double ours, double theirs) {
-    if (!std::isfinite(theirs)) return std::isnan(ours) && std::isnan(theirs);
-    return std::abs(ours - theirs) <= absolute + relative * std::abs(theirs);
+  return first_difference<double>(got, want, [&](double actual, double expected) {
+    if (!std::isfinite(expected)) return std::isnan(actual) && std::isnan(expected);
+    return std::abs(actual - expected) <= absolute + relative * std::abs(expected);
   });
 }
 

@@ -1,4 +1,4 @@
-// Runs the tests that are bundled in a file. depute/format/bundle.py describes them.
+// `depute-run --verify`: runs the tests (inputs and expected outputs) that are bundled in a file.
 #pragma once
 
 #include <optional>
@@ -7,12 +7,12 @@
 
 namespace depute {
 
-// Each replaces the one in the file.
+// Each tolerance that is set overrides the one stored with a test.
 struct Tolerance {
   std::optional<double> relative, absolute;
 };
 
-// Prints a line for each test, and throws std::runtime_error unless there are some and all pass.
+// Prints a line for each test. Throws std::runtime_error if any fails, or if the file has none.
 void verify(Module& module, const std::string& path, const Tolerance& tolerance,
             const depute_limits* limits);
 

@@ -1,3 +1,4 @@
+// Initializes and calls a delegate, converting the arguments whose dim order is not row-major.
 #include "runtime/executor/delegate.hpp"
 
 #include "runtime/loader/schema.hpp"
@@ -35,11 +36,12 @@ Status Delegate::init(Context& ctx, const Program& program, Plugins& plugins, fl
                               specs.data(), spec_count,     method,         args_.data(),
                               args_.size(), &output_count};
   const auto call = [&] { return session->backend->init(&init, &handle_); };
-  DEPUTE_TRY(plugins.blame(*session, plugins.call(call)));
+  DEPUTE_TRY(plugins.name_backend(*session, plugins.call(call)));
   session_ = session;
   if (output_count > args.size()) {
-    return plugins.blame(*session, ctx.unsupported("it cannot tell this call's inputs from its ",
-                                                   "outputs; export the model with depute"));
+    return plugins.name_backend(*session,
+                                ctx.unsupported("it cannot tell this call's inputs from its ",
+                                                "outputs; export the model with depute"));
   }
   input_count_ = args.size() - output_count;
   return {};
@@ -97,7 +99,8 @@ Status Delegate::copy_outputs(Context& ctx) {
 
 Status Delegate::execute(Context& ctx, Plugins& plugins) {
   DEPUTE_TRY(plugins.check_fork(*session_));
-  // A backend fills static outputs without `resize`, and a move may have replaced any value.
+  // Check the arguments again: a move instruction may have replaced any value, and a backend writes
+  // static outputs without calling `resize`, which would check them.
   for (size_t i = 0; i < args_.size(); ++i) {
     if (const Reordered* r = reordered_[i]) {
       const Tensor* now = r->original->kind == DEPUTE_TENSOR ? &tensor_of(*r->original) : nullptr;
@@ -118,7 +121,7 @@ Status Delegate::execute(Context& ctx, Plugins& plugins) {
                                  args_.data() + input_count_,
                                  args_.size() - input_count_};
   const auto call = [&] { return session_->backend->execute(handle_, &args); };
-  DEPUTE_TRY(plugins.blame(*session_, plugins.call(call)));
+  DEPUTE_TRY(plugins.name_backend(*session_, plugins.call(call)));
   return copy_outputs(ctx);
 }
 
@@ -126,7 +129,8 @@ Status Delegate::reset(Plugins& plugins) {
   const auto reset = DEPUTE_OPTIONAL(session_->backend, reset);
   if (!reset) return {};
   DEPUTE_TRY(plugins.check_fork(*session_));
-  return plugins.blame(*session_, plugins.call([&] { return reset(handle_, plugins.host()); }));
+  return plugins.name_backend(*session_,
+                              plugins.call([&] { return reset(handle_, plugins.host()); }));
 }
 
 void Delegate::destroy(Plugins& plugins) {

@@ -1,4 +1,4 @@
-// One call of a backend.
+// Delegate: an instruction that runs one partition of the model on a backend.
 #pragma once
 
 #include "runtime/executor/plugins.hpp"
@@ -18,7 +18,7 @@ class Delegate {
   size_t input_count() const { return input_count_; }
 
  private:
-  // What the backend sees of a tensor that has a dim order: its memory in that order.
+  // A copy of an argument, in the dim order that the backend was compiled for.
   struct Reordered {
     const Value* original;
     Value value;

@@ -1,3 +1,4 @@
+// Chooses which of a file's alternatives to load, and runs its methods.
 #include "runtime/executor/executor.hpp"
 
 #include <new>
@@ -8,13 +9,6 @@ namespace depute {
 namespace {
 
 using flat::Table;
-
-// This leaves the code that recovers from a fork out of a board's flash.
-#ifdef DEPUTE_BARE_METAL
-constexpr bool kMayFork = false;
-#else
-constexpr bool kMayFork = true;
-#endif
 
 struct PlanName {
   std::string_view method;
@@ -83,7 +77,7 @@ Status Executor::load(depute_bytes file, depute_bytes weights, Verify verify) {
     methods_ = {methods_.data(), methods_.size() + 1};
     Method& method = *new (&methods_.back()) Method(ctx_, plugins_, text.data());
     const Status status = method.load(program_, plan, state_);
-    // What was read from a damaged file is no explanation.
+    // If the file is damaged, report that, and not an error that the damaged data caused.
     DEPUTE_TRY(program_.check(ctx_));
     DEPUTE_TRY(status);
   }
@@ -105,25 +99,26 @@ void Executor::explain_missing(std::string_view name, Message& message) const {
 template <class Work>
 Status Executor::reading_files(const Work& work) {
   DEPUTE_TRY(ctx_.platform().check_files(false, ctx_.message()));
-  Status status = kMayFork && abandoned_ ? restart_backends() : Status{};
+  Status status = !kBareMetal && abandoned_ ? restart_backends() : Status{};
   if (status.ok()) status = work();
-  // A changed file is also the real cause of whatever else went wrong.
+  // A changed file takes precedence over any other error, since it is the likely cause.
   DEPUTE_TRY(ctx_.platform().check_files(true, ctx_.message()));
   return status;
 }
 
-// The caller reads the outputs after the last check of the files, so none may point into one.
+// The caller reads the outputs after the last check for changed files, so no output may point into
+// a mapped file.
 Status Executor::copy_mapped_outputs(Method& method) {
   for (const Value* output : method.outputs()) {
     if (output->kind != DEPUTE_TENSOR) continue;
     StoredTensor& tensor = stored(*output);
     depute_bytes bytes{tensor.data, tensor.nbytes()};
     if (!ctx_.platform().is_mapped(bytes)) continue;
-    if (tensor.home == StoredTensor::kConstant) {
+    if (tensor.storage == StoredTensor::kConstant) {
       DEPUTE_TRY(copy_if_mapped(ctx_, bytes));
       tensor.data = const_cast<void*>(bytes.data);
     } else {
-      // A view is pointed at its constant again in each run.
+      // Scratch memory suffices for a view, since each run points the view at its constant again.
       char* copy;
       DEPUTE_TRY(ctx_.scratch(bytes.size, copy));
       tensor.data = std::memcpy(copy, bytes.data, bytes.size);

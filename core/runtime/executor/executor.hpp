@@ -1,4 +1,4 @@
-// A loaded program: its methods, their shared state, and the backends that they use.
+// Executor: a loaded program, with its methods, their shared state, and the backends that they use.
 #pragma once
 
 #include "runtime/executor/method.hpp"
@@ -7,13 +7,14 @@ namespace depute {
 
 class Executor {
  public:
-  // `plugins` and `options` are read until `load` returns, and after `abandon_run`.
+  // `plugins` and `options` are read during `load`, and again after any `abandon_run`.
   Executor(Platform& platform, Span<const depute_plugin* const> plugins,
            Span<const depute_option> options)
       : ctx_(platform), plugins_(ctx_, program_, plugins, options) {}
   ~Executor();
 
-  // Prepares every method of the first alternative whose backends can run here.
+  // Prepares every method. A file may hold alternatives, which are the same model lowered for
+  // different backends; this loads the first whose backends can run here.
   Status load(depute_bytes file, depute_bytes weights, Verify verify);
 
   Context& context() { return ctx_; }
@@ -21,13 +22,13 @@ class Executor {
   size_t alternative() const { return alternative_; }
   Span<Method> methods() const { return methods_; }
   Method* find(std::string_view name) const;
-  // Says that there is no such method, and which there are.
+  // Appends an error that says that `name` is no method, and lists the methods.
   void explain_missing(std::string_view name, Message& message) const;
 
   Status run(Method& method, Arguments inputs);
   Status reset();
-  // For a forked child, which lacks the thread that was running this. That may have been anywhere
-  // inside a backend, so their state is left as it is, and they start afresh when next needed.
+  // For a child that was forked while another thread was in `run`. That thread may have been
+  // anywhere inside a backend, so the backends' state is leaked, and the next run creates it anew.
   void abandon_run();
 
  private:

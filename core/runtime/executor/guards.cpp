@@ -1,9 +1,10 @@
+// The stack machine that evaluates guards on the sizes of a method's inputs.
 #include "runtime/executor/guards.hpp"
 
 namespace depute {
 namespace {
 
-// As Opcode in depute/format/metadata.py.
+// These must match Opcode in depute/format/metadata.py.
 enum Opcode { kConstant, kSize, kNumber, kAdd, kMul, kFloorDiv, kMin, kMax, kEqual, kLess };
 
 bool apply(int64_t opcode, int64_t& a, int64_t b) {
@@ -34,7 +35,7 @@ bool apply(int64_t opcode, int64_t& a, int64_t b) {
 
 }  // namespace
 
-bool holds(flat::Vector<int64_t> code, Arguments inputs) {
+bool guard_holds(flat::Vector<int64_t> code, Arguments inputs) {
   constexpr size_t kDepth = 32;
   int64_t stack[kDepth];
   size_t depth = 0;
@@ -54,15 +55,15 @@ bool holds(flat::Vector<int64_t> code, Arguments inputs) {
   return depth == 1 && stack[0];
 }
 
-size_t reads_of(flat::Vector<int64_t> code, Arguments inputs, Read (&reads)[kMostReads]) {
+size_t reads_of(flat::Vector<int64_t> code, Arguments inputs, GuardRead (&reads)[kMaxGuardReads]) {
   size_t count = 0;
-  for (size_t i = 0; i + 1 < code.size() && count < kMostReads; i += 2) {
+  for (size_t i = 0; i + 1 < code.size() && count < kMaxGuardReads; i += 2) {
     const uint64_t operand = code[i + 1];
     const bool is_size = code[i] == kSize;
     const uint64_t input = is_size ? operand / kMaxRank : operand;
     if ((!is_size && code[i] != kNumber) || input >= inputs.size()) continue;
     const int32_t dim = is_size ? static_cast<int32_t>(operand % kMaxRank) : -1;
-    const auto same = [&](const Read& read) { return read.input == input && read.dim == dim; };
+    const auto same = [&](const GuardRead& read) { return read.input == input && read.dim == dim; };
     if (std::any_of(reads, reads + count, same)) continue;
     reads[count++] = {static_cast<size_t>(input), dim,
                       is_size ? inputs[input].sizes[dim] : inputs[input].integer};

@@ -1,3 +1,4 @@
+// Validates and binds a method's inputs, and words the errors about them.
 #include "runtime/executor/inputs.hpp"
 
 #include <utility>
@@ -31,7 +32,7 @@ void append(Message& message, const depute_argument& value) {
   message.append({"None"});
 }
 
-// As "a tensor float32[1, 3, 8..64]".
+// Appends what an input must be, such as "a tensor float32[1, 3, 8..64]".
 void append_expected(Message& message, const Input& input) {
   if (input.declared.kind != DEPUTE_TENSOR) return append(message, describe(input.declared, true));
   const StoredTensor& tensor = stored(input.declared);
@@ -52,7 +53,7 @@ bool same_number(const depute_argument& a, const depute_argument& b) {
   return x == y || (x != x && y != y);
 }
 
-// Returns what to do about a mismatch, or null if there is none.
+// Returns null if `given` fits the input, and otherwise advice for the error message.
 const char* mismatch(const Input& input, const depute_argument& given) {
   const char* const kFixed = "Its value was fixed at export: make it a tensor to let it vary";
   const depute_kind kind = input.declared.kind;
@@ -82,13 +83,12 @@ const char* mismatch(const Input& input, const depute_argument& given) {
   return given.data || product(shape_of(given)) == 0 ? nullptr : "Its data pointer is null";
 }
 
-// As "x.shape[1] must be a multiple of 4, but is 10".
-[[maybe_unused]] Status unmet(Context& ctx, flat::Table condition, Span<Input> inputs,
-                              Arguments given) {
-  const std::string_view requirement = condition.string(schema::condition::kRequirement);
+// Explains a failed guard, as in "x.shape[1] must be a multiple of 4, but is 10".
+Status explain_guard(Context& ctx, flat::Table guard, Span<Input> inputs, Arguments given) {
+  const std::string_view requirement = guard.string(schema::guard::kRequirement);
   const Status status = ctx.invalid(requirement, ", but");
-  Read reads[kMostReads];
-  const size_t count = reads_of(condition.vector<int64_t>(schema::condition::kCode), given, reads);
+  GuardRead reads[kMaxGuardReads];
+  const size_t count = reads_of(guard.vector<int64_t>(schema::guard::kCode), given, reads);
   for (size_t i = 0; i < count; ++i) {
     Message name;
     name.append({inputs[reads[i].input].name});
@@ -98,12 +98,13 @@ const char* mismatch(const Input& input, const depute_argument& given) {
     if (!is_subject) ctx.message().append({i ? " and " : " ", name.text()});
     ctx.message().append({" is ", reads[i].value});
   }
-  const std::string_view source = condition.string(schema::condition::kSource);
+  const std::string_view source = guard.string(schema::guard::kSource);
   if (!source.empty()) ctx.message().append({". That was assumed when tracing ", source});
   ctx.message().append({". Change the inputs, or export with other dynamic_shapes"});
   return status;
 }
 
+// The range of addresses that a tensor covers.
 struct Extent {
   uintptr_t begin, end;
 };
@@ -138,7 +139,7 @@ void explain_input(Message& message, const Input& input, size_t index, std::stri
   message.append({" was expected. ", remedy});
 }
 
-depute_argument describe(const Value& value, bool largest) {
+depute_argument describe(const Value& value, bool upper_bounds) {
   depute_argument shown{};
   shown.kind = value.kind;
   if (is_number(value)) {
@@ -150,8 +151,8 @@ depute_argument describe(const Value& value, bool largest) {
     const StoredTensor& tensor = stored(value);
     shown.dtype = tensor.dtype;
     shown.rank = tensor.rank;
-    std::copy_n(largest ? tensor.max_sizes : tensor.sizes, tensor.rank, shown.sizes);
-    if (!largest) shown.data = tensor.data;
+    std::copy_n(upper_bounds ? tensor.max_sizes : tensor.sizes, tensor.rank, shown.sizes);
+    if (!upper_bounds) shown.data = tensor.data;
   }
   return shown;
 }
@@ -160,7 +161,7 @@ Status Inputs::load(Context& ctx, const ValueTable& values, flat::Table plan,
                     flat::Table metadata) {
   const auto indices = plan.vector<int32_t>(schema::plan::kInputs);
   const auto infos = metadata.vector<flat::Table>(schema::method::kInputs);
-  conditions_ = metadata.vector<flat::Table>(schema::method::kConditions);
+  guards_ = metadata.vector<flat::Table>(schema::method::kGuards);
   DEPUTE_TRY(ctx.allocate(indices.size(), inputs_));
   for (size_t i = 0; i < indices.size(); ++i) {
     Input& input = inputs_[i];
@@ -171,7 +172,7 @@ Status Inputs::load(Context& ctx, const ValueTable& values, flat::Table plan,
     input.written = input.info.get<uint8_t>(schema::input::kWritten);
     const depute_kind kind = input.declared.kind;
     if (kind == DEPUTE_LIST ||
-        (kind == DEPUTE_TENSOR && stored(input.declared).home == StoredTensor::kConstant)) {
+        (kind == DEPUTE_TENSOR && stored(input.declared).storage == StoredTensor::kConstant)) {
       return ctx.damaged("input ", i, " is a list or a constant");
     }
     if (kind == DEPUTE_TENSOR && std::exchange(stored(input.declared).is_input, true)) {
@@ -195,24 +196,22 @@ Status Inputs::check(Context& ctx, Arguments given) const {
   for (size_t i = 0; i < given.size(); ++i) {
     const char* remedy = mismatch(inputs_[i], given[i]);
     if (!remedy) continue;
-    Message came;
-    came.append({"is "});
-    append(came, given[i]);
+    Message problem;
+    problem.append({"is "});
+    append(problem, given[i]);
     const Status status = ctx.invalid();
-    explain_input(message, inputs_[i], i, came.text(), remedy);
+    explain_input(message, inputs_[i], i, problem.text(), remedy);
     return status;
   }
-  for (flat::Table condition : conditions_) {
-    if (holds(condition.vector<int64_t>(schema::condition::kCode), given)) continue;
-// A board has no room for the longer message, and gives the formula.
-#ifndef DEPUTE_BARE_METAL
-    if (!condition.string(schema::condition::kRequirement).empty()) {
-      return unmet(ctx, condition, inputs_, given);
+  for (flat::Table guard : guards_) {
+    if (guard_holds(guard.vector<int64_t>(schema::guard::kCode), given)) continue;
+    // To save flash, bare metal leaves out the explanation, and prints the guard's formula.
+    if (!kBareMetal && !guard.string(schema::guard::kRequirement).empty()) {
+      return explain_guard(ctx, guard, inputs_, given);
     }
-#endif
-    // Older files hold only the formula.
-    const Status status = ctx.invalid("it was exported for ",
-                                      condition.string(schema::condition::kText), ", but got");
+    // The file may hold only the guard's formula, with no requirement in words.
+    const Status status =
+        ctx.invalid("it was exported for ", guard.string(schema::guard::kText), ", but got");
     for (size_t i = 0; i < given.size(); ++i) {
       message.append({i ? ", " : " ", inputs_[i].name, " as "});
       append(message, given[i]);
@@ -244,14 +243,14 @@ Status Inputs::bind(Context& ctx, const ValueTable& values, Arguments given) {
     const Sizes shape = shape_of(given[i]);
     std::copy(shape.begin(), shape.end(), const_cast<int64_t*>(tensor.sizes));
     const size_t item = element_size(tensor.type()), size = tensor.nbytes();
-    const bool planned = tensor.home == StoredTensor::kPlanned;
-    // An earlier output, given back as an input, would be overwritten as the run goes.
-    const bool is_ours = values.owns(given[i].data);
+    const bool planned = tensor.storage == StoredTensor::kPlanned;
+    // An earlier output that is passed back as an input lies in an arena, which the run overwrites.
+    const bool in_arena = values.owns(given[i].data);
     const bool readable = is_row_major(shape, given[i].strides) &&
                           reinterpret_cast<uintptr_t>(given[i].data) % item == 0 &&
                           page_allows_overread(given[i].data, size);
     void* data = given[i].data;
-    if (is_ours || (!planned && !readable)) {
+    if (in_arena || (!planned && !readable)) {
       if (!input.staging) DEPUTE_TRY(ctx.allocate_data(tensor.max_bytes(), input.staging));
       gather(data, given[i].strides, shape, item, input.staging);
       data = input.staging;
@@ -260,11 +259,11 @@ Status Inputs::bind(Context& ctx, const ValueTable& values, Arguments given) {
     tensor.data = data;
     tensor.capacity = input.written || data == input.staging ? size : 0;
   }
-  // ExecuTorch plans memory for inputs, where a later one's source could lie.
+  // ExecuTorch plans inputs in the arena. Fill those last, as the arena may hold another input.
   for (size_t i = 0; i < given.size(); ++i) {
     if (inputs_[i].declared.kind != DEPUTE_TENSOR) continue;
     StoredTensor& tensor = stored(inputs_[i].declared);
-    if (tensor.home != StoredTensor::kPlanned) continue;
+    if (tensor.storage != StoredTensor::kPlanned) continue;
     const bool staged = values.owns(given[i].data);
     gather(staged ? inputs_[i].staging : given[i].data, staged ? nullptr : given[i].strides,
            tensor.shape(), element_size(tensor.type()), tensor.data);

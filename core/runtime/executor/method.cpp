@@ -1,3 +1,4 @@
+// Loads a method's instructions, and interprets them.
 #include "runtime/executor/method.hpp"
 
 #include "runtime/loader/schema.hpp"
@@ -23,7 +24,7 @@ Status truth(Context& ctx, const Value& value, bool& result) {
   return {};
 }
 
-// A view that this run has not made must not point at the last run's inputs.
+// Detaches a view, so that one which this run does not reach cannot point at the last run's inputs.
 void empty_view(StoredTensor& view) {
   alignas(64) static const char kNothing[2 * DEPUTE_OVERREAD] = {};
   view.data = const_cast<char*>(kNothing);
@@ -67,7 +68,7 @@ Status Method::load(const Program& program, Table plan, Arena& state) {
   DEPUTE_TRY(inputs_.load(ctx_, values_, plan, metadata_));
   DEPUTE_TRY(values_.at(ctx_, plan.vector<int32_t>(schema::plan::kOutputs), outputs_));
   DEPUTE_TRY(ctx_.allocate(outputs_.size(), declared_outputs_));
-  // The caller copies the outputs, however many of them are one tensor.
+  // The caller copies each output, even if many are one tensor, so bound their total size.
   uint64_t output_bytes = 0;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Value& output = declared_outputs_[i] = *outputs_[i];
@@ -75,7 +76,7 @@ Status Method::load(const Program& program, Table plan, Arena& state) {
     DEPUTE_TRY(ctx_.check_memory(output_bytes));
   }
   DEPUTE_TRY(load_instructions(program, plan));
-  DEPUTE_TRY(bind_the_rest());
+  DEPUTE_TRY(bind_unplanned_tensors());
   values_.set_initial_values();
   return program.check(ctx_);
 }
@@ -86,7 +87,7 @@ Status Method::load_operators(Table plan) {
   for (size_t i = 0; i < entries.size(); ++i) {
     Operator& op = operators_[i];
     DEPUTE_TRY(operator_name(ctx_, entries[i], op.name));
-    if ((op.plugged = plugins_.kernel(op.name))) continue;
+    if ((op.from_plugin = plugins_.kernel(op.name))) continue;
     if ((op.portable = find_portable_kernel(op.name))) continue;
     return ctx_.unsupported("the file needs a kernel for ", op.name, ". Register one, or load the ",
                             "plugin that has it, before the file; ", kIfKernelIsMissing);
@@ -117,7 +118,7 @@ Status Method::load_instruction(const Program& program, Table plan, Table entry,
                                 size_t chain_size, Instruction& instruction) {
   const Table body = entry.table(schema::choice::kValue);
   instruction.kind = entry.get<uint8_t>(schema::choice::kTag);
-  // Every kind starts with an index, and the next field is its arguments or another index.
+  // Field 0 of every kind of instruction is an index. Field 1 is the arguments, or another index.
   const uint32_t index = body.get<int32_t>(0);
   switch (instruction.kind) {
     case kinds::kKernel:
@@ -159,9 +160,9 @@ Status Method::load_instruction(const Program& program, Table plan, Table entry,
   return ctx_.damaged("an instruction has the unknown kind ", instruction.kind);
 }
 
-// A tensor that has no memory in the file is an input or a view, or else gets its own.
-Status Method::bind_the_rest() {
-  // Until the first run, any address marks a tensor as accounted for.
+// A tensor with no planned memory is an input or a view, or else is allocated separately here.
+Status Method::bind_unplanned_tensors() {
+  // Mark the inputs with a dummy address, so that the loop at the end does not allocate them.
   for (const Inputs::Input& input : inputs_.all()) {
     if (input.declared.kind == DEPUTE_TENSOR && !tensor_of(input.declared).data) {
       tensor_of(input.declared).data = this;
@@ -176,7 +177,7 @@ Status Method::bind_the_rest() {
     }
     StoredTensor& view = stored(*instruction.args[2]);
     if (view.initial || view.is_input) return ctx_.damaged("a view is a buffer or an input");
-    view.home = StoredTensor::kView;
+    view.storage = StoredTensor::kView;
     view.dynamic = true;
     empty_view(view);
     views_[view_count++] = &view;
@@ -186,13 +187,13 @@ Status Method::bind_the_rest() {
   for (const Instruction& instruction : instructions_) {
     jumps |= instruction.kind == kinds::kJumpFalse;
     if (instruction.kind != kinds::kMove) continue;
-    // That would let the view's instruction point any tensor elsewhere, for good.
+    // After such a move, the view instruction could permanently repoint an arbitrary tensor.
     const Value& target = *instruction.args[1];
-    if (target.kind == DEPUTE_TENSOR && stored(target).home == StoredTensor::kView) {
+    if (target.kind == DEPUTE_TENSOR && stored(target).storage == StoredTensor::kView) {
       return ctx_.damaged("a move replaces a view");
     }
   }
-  if (jumps) DEPUTE_TRY(values_.remember(ctx_));
+  if (jumps) DEPUTE_TRY(values_.take_snapshot(ctx_));
   for (StoredTensor& tensor : values_.tensors()) {
     if (tensor.data) continue;
     tensor.capacity = tensor.max_bytes();
@@ -209,7 +210,7 @@ Status Method::execute(const Instruction& instruction, size_t& next) {
         DEPUTE_TRY(check_overlaps(ctx_, *portable, args));
         return portable->run(ctx_, args);
       }
-      const depute_kernel* kernel = instruction.op->plugged;
+      const depute_kernel* kernel = instruction.op->from_plugin;
       const depute_kernel_args call{sizeof(call), plugins_.host(), kernel->user_data, args.data(),
                                     args.size()};
       return plugins_.call([&] { return kernel->run(&call); });
@@ -228,8 +229,8 @@ Status Method::execute(const Instruction& instruction, size_t& next) {
   return {};
 }
 
-// A kernel's last argument is what it returns.
-void Method::show_results(const Instruction& instruction) {
+// Shows an instruction's results to a watcher. A kernel's last argument is what it returns.
+void Method::report_results(const Instruction& instruction) {
   const Values args = instruction.args;
   if (args.empty() || !(instruction.op || instruction.delegate)) return;
   Values results =
@@ -242,7 +243,7 @@ void Method::show_results(const Instruction& instruction) {
   }
 }
 
-Status Method::locate(Status failure, size_t index) {
+Status Method::add_location(Status failure, size_t index) {
   const Instruction& instruction = instructions_[index];
   if (!instruction.delegate) ctx_.message().prepend({instruction.name, ": "});
   const auto origins = metadata_.vector<std::string_view>(schema::method::kOrigins);
@@ -263,25 +264,26 @@ Status Method::run(Arguments inputs) {
 Status Method::execute_all() {
   Platform& platform = ctx_.platform();
   const bool profiling = platform.profiling();
-  uint64_t turns = 0;
+  uint64_t iterations = 0;
   for (size_t next = 0; next < instructions_.size();) {
     const size_t index = next++;
     const uint64_t start = profiling ? platform.now_ns() : 0;
     const Status status = execute(instructions_[index], next);
     ctx_.rewind_scratch();
-    if (!status.ok()) return locate(status, index);
+    if (!status.ok()) return add_location(status, index);
     if (profiling) {
-      if (platform.watching()) show_results(instructions_[index]);
+      if (platform.watching()) report_results(instructions_[index]);
       platform.event({sizeof(depute_event), instructions_[index].name, static_cast<int64_t>(index),
                       start, platform.now_ns()});
     }
-    // Even the last instruction may have been cut short.
+    // Check after the last instruction too, since cancelling may have cut it short.
     if (next < instructions_.size() ? ctx_.stopping() : ctx_.cancelled.load()) {
       return {DEPUTE_CANCELLED};
     }
-    if (next <= index && ++turns > ctx_.limits.iterations) {
-      return locate(ctx_.beyond("iterations", ctx_.limits.iterations, turns, "turns of loops"),
-                    index);
+    if (next <= index && ++iterations > ctx_.limits.iterations) {
+      return add_location(
+          ctx_.over_limit("iterations", ctx_.limits.iterations, iterations, "loop iterations"),
+          index);
     }
   }
   return {};
@@ -308,7 +310,7 @@ Status Method::restart_backends(const Program& program) {
   return {};
 }
 
-// ExecuTorch may plan a mutable buffer in any arena.
+// A file without depute's metadata is ExecuTorch's, and may keep mutable buffers in any arena.
 void Method::clear_state() { values_.clear(metadata_ ? schema::kStateArena : 1); }
 
 Status Method::restore_state() {

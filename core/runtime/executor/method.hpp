@@ -1,4 +1,4 @@
-// One method of a program, ready to run.
+// Method: one entry point of a program, such as "forward", with its values and instructions.
 #pragma once
 
 #include "runtime/executor/delegate.hpp"
@@ -7,7 +7,7 @@
 
 namespace depute {
 
-// "aten::add" and "out" make "aten::add.out".
+// Joins an operator's name and overload: "aten::add" and "out" give "aten::add.out".
 Status operator_name(Context& ctx, flat::Table op, const char*& name);
 const Kernel* find_portable_kernel(std::string_view name);
 
@@ -18,11 +18,11 @@ class Method {
   ~Method();
 
   Status load(const Program& program, flat::Table plan, Arena& state);
-  // The outputs last until the next run.
+  // The outputs are valid until the next run.
   Status run(Arguments inputs);
   void clear_state();
   Status restore_state();
-  // See Executor::abandon_run.
+  // After a fork during a run, these leak the delegates' state, and then create it anew.
   void abandon_backends();
   Status restart_backends(const Program& program);
 
@@ -32,14 +32,14 @@ class Method {
   Values outputs() const { return outputs_; }
   Span<StoredTensor> tensors() const { return values_.tensors(); }
   Span<const Value> declared_outputs() const { return declared_outputs_; }
-  // How much of `load` the backends took.
+  // The time that `load` spent in backends.
   uint64_t backends_ns() const { return backends_ns_; }
 
  private:
   struct Operator {
     const char* name;
     const Kernel* portable;
-    const depute_kernel* plugged;
+    const depute_kernel* from_plugin;
   };
   struct Instruction {
     uint8_t kind;
@@ -54,11 +54,11 @@ class Method {
   Status load_instructions(const Program& program, flat::Table plan);
   Status load_instruction(const Program& program, flat::Table plan, flat::Table entry,
                           size_t chain_start, size_t chain_size, Instruction& instruction);
-  Status bind_the_rest();
+  Status bind_unplanned_tensors();
   Status execute_all();
   Status execute(const Instruction& instruction, size_t& next);
-  void show_results(const Instruction& instruction);
-  Status locate(Status failure, size_t index);
+  void report_results(const Instruction& instruction);
+  Status add_location(Status failure, size_t index);
 
   Context& ctx_;
   Plugins& plugins_;
@@ -70,7 +70,7 @@ class Method {
   Span<Value> declared_outputs_;
   Span<Operator> operators_;
   Span<Instruction> instructions_;
-  // Tensors that an instruction points at another's memory.
+  // The outputs of view instructions, which point at other tensors' memory.
   Span<StoredTensor*> views_;
   uint64_t backends_ns_ = 0;
 };

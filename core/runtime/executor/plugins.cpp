@@ -1,3 +1,4 @@
+// Validates plugins, implements the host services that they call, and opens their backends.
 #include "runtime/executor/plugins.hpp"
 
 namespace depute {
@@ -12,7 +13,7 @@ Span<const depute_kernel* const> kernels_of(const depute_plugin* plugin) {
 }
 
 Status check_plugin(Context& ctx, const depute_plugin* plugin) {
-  // Every version of the ABI keeps the fields up to the name where they are.
+  // The fields up to `name` have the same offsets in every version of the ABI.
   if (!plugin || !DEPUTE_HAS(plugin, name) || !plugin->name) {
     return ctx.fail(DEPUTE_UNAVAILABLE, {"the plugin has no struct_size or no name"});
   }
@@ -22,16 +23,16 @@ Status check_plugin(Context& ctx, const depute_plugin* plugin) {
                      " of the ABI, and this runtime has version ", DEPUTE_ABI_MAJOR,
                      "; install a matching release, or rebuild it with this backend.h"});
   }
-  bool whole = DEPUTE_HAS(plugin, backend_count);
-  if (whole) {
+  bool complete = DEPUTE_HAS(plugin, backend_count);
+  if (complete) {
     for (const depute_backend* b : backends_of(plugin)) {
-      whole &= b && DEPUTE_HAS(b, destroy) && b->id && b->init && b->execute && b->destroy;
+      complete &= b && DEPUTE_HAS(b, destroy) && b->id && b->init && b->execute && b->destroy;
     }
     for (const depute_kernel* k : kernels_of(plugin)) {
-      whole &= k && DEPUTE_HAS(k, run) && k->name && k->run;
+      complete &= k && DEPUTE_HAS(k, run) && k->name && k->run;
     }
   }
-  if (whole) return {};
+  if (complete) return {};
   return ctx.fail(
       DEPUTE_UNAVAILABLE,
       {"the plugin \"", plugin->name, "\" lacks a required field: a backend needs ",
@@ -54,8 +55,8 @@ Plugins::Plugins(Context& ctx, const Program& program, Span<const depute_plugin*
   log = [](Host h, depute_log_level level, const char* message) {
     of(h).ctx_.platform().log(level, message);
   };
-  allocate = [](Host h, size_t size) { return of(h).ctx_.lend(size); };
-  release = [](Host h, void* memory) { of(h).ctx_.take_back(memory); };
+  allocate = [](Host h, size_t size) { return of(h).ctx_.backend_allocate(size); };
+  release = [](Host h, void* memory) { of(h).ctx_.backend_release(memory); };
   scratch = [](Host h, size_t size) -> void* {
     char* memory = nullptr;
     return of(h).ctx_.scratch(size, memory).ok() ? memory : nullptr;
@@ -91,7 +92,7 @@ const depute_kernel* Plugins::kernel(std::string_view name) const {
   return nullptr;
 }
 
-Status Plugins::blame(const BackendSession& session, Status status) {
+Status Plugins::name_backend(const BackendSession& session, Status status) {
   if (status.ok()) return status;
   ctx_.message().prepend({"the backend \"", session.plugin->name, "\": "});
   ctx_.message().from_backend = true;
@@ -106,10 +107,11 @@ bool Plugins::is_lost_to_fork(const BackendSession& session) const {
 
 Status Plugins::check_fork(const BackendSession& session) {
   if (!is_lost_to_fork(session)) return {};
-  return blame(session, ctx_.fail(DEPUTE_UNAVAILABLE,
-                                  {"it does not survive a fork, and this process was forked from "
-                                   "one that had already used it, perhaps only to export. Start "
-                                   "the process with \"spawn\", or fork before the first use"}));
+  return name_backend(
+      session,
+      ctx_.fail(DEPUTE_UNAVAILABLE, {"it does not survive a fork, and this process was forked from "
+                                     "one that had already used it, perhaps only to export. Start "
+                                     "the process with \"spawn\", or fork before the first use"}));
 }
 
 Status Plugins::available(std::string_view id, BackendSession& found) {
@@ -123,7 +125,7 @@ Status Plugins::available(std::string_view id, BackendSession& found) {
         return {};
       }
       ctx_.message().prepend({"it cannot run here: "});
-      return blame(found, {DEPUTE_UNAVAILABLE});
+      return name_backend(found, {DEPUTE_UNAVAILABLE});
     }
   }
   return ctx_.fail(DEPUTE_UNAVAILABLE,
@@ -140,25 +142,27 @@ Status Plugins::session(std::string_view id, const BackendSession*& found) {
   BackendSession& session = memory[0];
   DEPUTE_TRY(available(id, session));
 
-  depute_option* own;
+  depute_option* backend_options;
   size_t count = 0;
-  DEPUTE_TRY(ctx_.scratch(options_.size(), own));
+  DEPUTE_TRY(ctx_.scratch(options_.size(), backend_options));
   for (const depute_option& option : options_) {
-    if (std::string_view(option.backend) == session.plugin->name) own[count++] = option;
+    if (std::string_view(option.backend) == session.plugin->name) backend_options[count++] = option;
   }
   if (const auto open = DEPUTE_OPTIONAL(session.backend, open)) {
-    const depute_open_args args{sizeof(args), this, session.backend->user_data, own, count};
-    DEPUTE_TRY(blame(session, call([&] { return open(&args, &session.state); })));
+    const depute_open_args args{sizeof(args), this, session.backend->user_data, backend_options,
+                                count};
+    DEPUTE_TRY(name_backend(session, call([&] { return open(&args, &session.state); })));
     session.open = true;
   } else if (count) {
-    return blame(session, ctx_.invalid("it has no options, but got ", own[0].key));
+    return name_backend(session,
+                        ctx_.invalid("it has no options, but got ", backend_options[0].key));
   }
   session.next = sessions_;
   found = sessions_ = &session;
   return {};
 }
 
-// After a fork, freeing could wait forever for a thread that is not there, so the memory is left.
+// After a fork, `destroy` could wait forever for a thread that is gone, so leak the state instead.
 void Plugins::destroy(const BackendSession& session, void* handle) {
   if (!is_lost_to_fork(session)) session.backend->destroy(handle);
 }

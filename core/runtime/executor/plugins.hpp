@@ -1,4 +1,5 @@
-// One module's side of the plugin ABI: the services that it offers, and the sessions that it opens.
+// The runtime's side of the plugin ABI, for one module: the `depute_host` services that plugins
+// call, and the session that each backend opens.
 #pragma once
 
 #include "runtime/loader/program.hpp"
@@ -8,7 +9,7 @@ namespace depute {
 Span<const depute_backend* const> backends_of(const depute_plugin* plugin);
 Span<const depute_kernel* const> kernels_of(const depute_plugin* plugin);
 
-// Fails, naming the plugin, unless this runtime can use it.
+// Fails unless the plugin has this runtime's ABI version and all the required fields.
 Status check_plugin(Context& ctx, const depute_plugin* plugin);
 
 struct BackendSession {
@@ -21,7 +22,7 @@ struct BackendSession {
 
 class Plugins : depute_host {
  public:
-  // `plugins` have passed check_plugin. They and `options` are read only as backends open.
+  // `plugins` must have passed check_plugin. Both spans must stay valid while backends are opened.
   Plugins(Context& ctx, const Program& program, Span<const depute_plugin* const> plugins,
           Span<const depute_option> options);
   ~Plugins() { close(); }
@@ -30,10 +31,10 @@ class Plugins : depute_host {
   const depute_kernel* kernel(std::string_view name) const;
   // Fails if the backend is missing or cannot run here.
   Status available(std::string_view id, BackendSession& found);
-  // Opens the backend on first use.
+  // Finds the session of the backend `id`, and opens the backend on first use.
   Status session(std::string_view id, const BackendSession*& found);
   void close();
-  // Frees a partition.
+  // Frees the state that a backend's `init` made for one delegate.
   void destroy(const BackendSession& session, void* handle);
   // Fails if the backend must not be called, because its threads or its driver were started in a
   // process that this one was forked from.
@@ -51,8 +52,8 @@ class Plugins : depute_host {
     }
     return status;
   }
-  // Names the backend in the message of a failure.
-  Status blame(const BackendSession& session, Status status);
+  // If `status` is a failure, prefixes the error message with the backend's name.
+  Status name_backend(const BackendSession& session, Status status);
 
  private:
   static Plugins& of(const depute_host* host) {
@@ -68,7 +69,7 @@ class Plugins : depute_host {
   BackendSession* sessions_ = nullptr;
 };
 
-// A backend's optional function, or null if it was built before that one existed.
+// Gives an optional function of a backend, or null if the backend's struct is too old to have it.
 #define DEPUTE_OPTIONAL(backend, field) (DEPUTE_HAS(backend, field) ? (backend)->field : nullptr)
 
 }  // namespace depute

@@ -1,3 +1,4 @@
+// The SIGBUS handler that lets a process survive the truncation of a mapped model file.
 #include "runtime/host/bus_errors.hpp"
 
 #include <sys/mman.h>
@@ -11,7 +12,7 @@
 
 namespace depute {
 
-// The handler walks these without a lock, so they are reused but never freed.
+// An entry of the handler's list. The handler takes no lock, so entries are reused, never freed.
 struct GuardedRange {
   // `end` is 0 while the entry is free.
   std::atomic<uintptr_t> begin{0}, end{0};
@@ -37,7 +38,7 @@ bool replace_with_zeros(uintptr_t address) {
   return false;
 }
 
-// kill and raise give a code that is not one of these.
+// Tells a real memory fault from a SIGBUS that was sent with kill or raise.
 bool is_fault(const siginfo_t& info) {
   return info.si_code == BUS_ADRERR || info.si_code == BUS_OBJERR || info.si_code == BUS_ADRALN;
 }
@@ -48,7 +49,7 @@ void forward(struct sigaction& action, siginfo_t* info, void* context) {
   if (taken.sa_handler == SIG_IGN && !is_fault(*info)) return;
   if (taken.sa_handler == SIG_DFL || taken.sa_handler == SIG_IGN) {
     signal(SIGBUS, SIG_DFL);
-    // A fault happens again when this returns, with its own address for the core dump.
+    // A real fault recurs when the handler returns, so the core dump shows its true address.
     if (!is_fault(*info)) raise(SIGBUS);
     return;
   }
@@ -64,9 +65,9 @@ void forward(struct sigaction& action, siginfo_t* info, void* context) {
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-// A handler that displaced ours may forward to ours, as Python's faulthandler does. If we then went
-// in front of it with the same function, the two would forward to each other forever. So each
-// displaced action has a function of its own.
+// Another handler, such as Python's faulthandler, may replace ours and forward to it. If we then
+// reinstalled the same function, the two would forward to each other forever. So there is a
+// separate instance of `handle` for each handler that we displace.
 constexpr size_t kMaxDisplaced = 8;
 struct sigaction displaced[kMaxDisplaced];
 size_t displaced_count = 0;

@@ -12,20 +12,20 @@ struct GuardedRange;
 
 class BusErrorGuard {
  public:
-  // `mapping` starts at a page, and must stay mapped for as long as the guard lives.
+  // `mapping` must start at a page boundary, and stay mapped for as long as the guard lives.
   explicit BusErrorGuard(depute_bytes mapping);
   BusErrorGuard(const BusErrorGuard&) = delete;
   ~BusErrorGuard();
 
-  // Whether some of the mapping has been replaced by zeros.
+  // Whether a fault has replaced part of the mapping with zeros.
   bool faulted() const;
 
  private:
   GuardedRange* range_;
 };
 
-// Installs the handler, or puts it back in front of one that the application has installed since.
-// Every SIGBUS outside a guarded mapping goes on to the handler that ours displaced.
+// Installs the SIGBUS handler, or installs it again if the application has replaced it. A SIGBUS
+// outside the guarded mappings is forwarded to the handler that was there before.
 void install_bus_error_handler();
 
 }  // namespace depute

@@ -1,3 +1,4 @@
+// Counts the usable fast cores, from what the operating system reports.
 #include "runtime/host/cores.hpp"
 
 #include <sched.h>
@@ -12,7 +13,7 @@
 namespace depute {
 namespace {
 
-// The first or second number in a file, or 0.
+// Returns number `index` (0 or 1) of a text file, or 0 if there is no such number.
 long long read_number(const std::string& path, int index = 0) {
   long long numbers[2] = {};
   std::FILE* file = std::fopen(path.c_str(), "re");
@@ -22,7 +23,7 @@ long long read_number(const std::string& path, int index = 0) {
   return index < count ? numbers[index] : 0;
 }
 
-// 0 if there is none.
+// Returns the cgroup's CPU quota, rounded up to whole cores, or 0 if there is no quota.
 size_t cgroup_quota() {
   long long quota = read_number("/sys/fs/cgroup/cpu.max");
   long long period = read_number("/sys/fs/cgroup/cpu.max", 1);
@@ -53,8 +54,8 @@ size_t fast_cores() {
 
 }  // namespace
 
-// A slow core would hold up the end of every parallel loop. Only the slowest kind is left out, so
-// the middle cores of a chip with three kinds stay, as do cores that differ only a little.
+// A slow core would delay the end of every parallel loop. Only the slowest kind of core is left
+// out, and only if it has less than two thirds of the speed of the fastest.
 size_t count_fast_cores(const std::string& folder, const std::vector<int>& cpus) {
   for (const char* measure : {"/cpu_capacity", "/cpufreq/cpuinfo_max_freq"}) {
     std::vector<long long> speeds;

@@ -1,4 +1,4 @@
-// How many threads are worth running on this machine.
+// Chooses the default number of threads for this machine.
 #pragma once
 
 #include <cstddef>
@@ -7,10 +7,10 @@
 
 namespace depute {
 
-// The fast cores that this process may use, given its affinity and its cgroup's quota.
+// Counts the fast cores that this process may use, given its affinity and its cgroup's CPU quota.
 size_t default_threads();
 
-// How many of `cpus` are fast, by a folder laid out as Linux's /sys/devices/system/cpu.
+// Counts the fast cores among `cpus`. `folder` is laid out like Linux's /sys/devices/system/cpu.
 size_t count_fast_cores(const std::string& folder, const std::vector<int>& cpus);
 
 }  // namespace depute

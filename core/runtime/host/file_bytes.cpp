@@ -1,3 +1,4 @@
+// Opens a model file, and either maps it or copies it into memory.
 #include "runtime/host/file_bytes.hpp"
 
 #include <fcntl.h>
@@ -17,14 +18,14 @@ constexpr size_t kAlignment = 16;
 
 }  // namespace
 
-void* Source::allocate_copy(size_t size) {
+void* FileBytes::allocate_copy(size_t size) {
   copy_.reset(new (std::nothrow)
                   std::max_align_t[(size + DEPUTE_OVERREAD) / sizeof(std::max_align_t) + 1]);
   bytes_ = {copy_.get(), copy_ ? size : 0};
   return copy_.get();
 }
 
-const char* Source::open_range(int fd, int64_t offset, int64_t length, size_t largest_copy) {
+const char* FileBytes::open_range(int fd, int64_t offset, int64_t length, size_t largest_copy) {
   struct stat info{}, after{};
   if (fstat(fd, &info) != 0) return std::strerror(errno);
   if (S_ISDIR(info.st_mode)) return "it is a folder";
@@ -48,36 +49,32 @@ const char* Source::open_range(int fd, int64_t offset, int64_t length, size_t la
   return error ? std::strerror(error) : nullptr;
 }
 
-Status Source::open_path(const char* path, size_t largest_copy, Message& message) {
+Status FileBytes::open_path(const char* path, size_t largest_copy, Message& message) {
   path_ = path;
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   const int fd = ::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   const char* problem = fd < 0 ? std::strerror(errno) : open_range(fd, 0, -1, largest_copy);
   if (fd >= 0) close(fd);
   if (!problem) return {};
-  message.clear();
-  message.append({"cannot read ", path, ": ", problem, ". Check the path"});
-  return {DEPUTE_IO_FAILED};
+  return message.fail(DEPUTE_IO_FAILED, {"cannot read ", path, ": ", problem, ". Check the path"});
 }
 
-Status Source::open(const char* path, Message& message) {
+Status FileBytes::open(const char* path, Message& message) {
   return open_path(path, kLargestCopy, message);
 }
 
-Status Source::read(const char* path, Message& message) {
+Status FileBytes::read(const char* path, Message& message) {
   return open_path(path, SIZE_MAX, message);
 }
 
-Status Source::open(int fd, int64_t offset, int64_t length, Message& message) {
+Status FileBytes::open(int fd, int64_t offset, int64_t length, Message& message) {
   const char* problem = open_range(fd, offset, length, kLargestCopy);
   if (!problem) return {};
-  message.clear();
-  message.append({"cannot read the file descriptor ", fd, " at the offset ", offset,
-                  " with the length ", length, ": ", problem});
-  return {DEPUTE_IO_FAILED};
+  return message.fail(DEPUTE_IO_FAILED, {"cannot read the file descriptor ", fd, " at the offset ",
+                                         offset, " with the length ", length, ": ", problem});
 }
 
-void Source::borrow(const void* data, size_t size) {
+void FileBytes::borrow(const void* data, size_t size) {
   bytes_ = {data, size};
   if (data && reinterpret_cast<uintptr_t>(data) % kAlignment == 0) return;
   if (!allocate_copy(data ? size : 0)) throw std::bad_alloc();

@@ -1,4 +1,4 @@
-// The bytes of a file: read or mapped from a path or a descriptor, or borrowed from the caller.
+// FileBytes: a file's contents, read or mapped from a path or a descriptor, or lent by the caller.
 #pragma once
 
 #include <memory>
@@ -8,18 +8,18 @@
 
 namespace depute {
 
-class Source {
+class FileBytes {
  public:
-  // A large file is mapped. A small one is copied, which spares its runs the check for changes.
+  // Maps a large file. A small file is copied, so that runs need not check whether it has changed.
   Status open(const char* path, Message& message);
   // A `length` of -1 means the rest of the file.
   Status open(int fd, int64_t offset, int64_t length, Message& message);
   // Copies the file, whatever its size.
   Status read(const char* path, Message& message);
-  // Copies the bytes only if they are not aligned.
+  // Uses the caller's bytes in place, or copies them if they are not aligned to 16.
   void borrow(const void* data, size_t size);
 
-  // `data` is null until one of those has succeeded.
+  // The data is null until the file has been opened, read or borrowed.
   depute_bytes bytes() const { return bytes_; }
   // Null unless the bytes are mapped.
   MappedFile* mapped() const { return mapped_.get(); }
@@ -28,7 +28,7 @@ class Source {
 
  private:
   Status open_path(const char* path, size_t largest_copy, Message& message);
-  // Returns what went wrong, or null.
+  // Returns null on success, and otherwise the reason for the failure.
   const char* open_range(int fd, int64_t offset, int64_t length, size_t largest_copy);
   void* allocate_copy(size_t size);
 

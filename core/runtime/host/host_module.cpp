@@ -1,3 +1,4 @@
+// Implements the executor's platform on a POSIX system, and loads a module onto it.
 #include "runtime/host/host_module.hpp"
 
 #include <sys/mman.h>
@@ -16,13 +17,13 @@
 namespace depute {
 namespace {
 
-// What lies just before the memory that `allocate` gives.
+// Stored just before the memory that `allocate` returns.
 struct Header {
   void* block;
   size_t size;
 };
 
-// Of the whole units in a range.
+// Calls madvise on the part of a range that is aligned to `unit` at both ends.
 void advise(uintptr_t start, size_t size, uintptr_t unit, int advice) {
   const uintptr_t first = (start + unit - 1) & ~(unit - 1), end = (start + size) & ~(unit - 1);
   if (first < end) madvise(reinterpret_cast<void*>(first), end - first, advice);
@@ -50,7 +51,7 @@ void* HostPlatform::allocate(size_t size) {
   return reinterpret_cast<void*>(start);
 }
 
-// With huge pages, the first token in a cache would take the memory of all.
+// With huge pages, writing one token to a KV cache would commit the memory of the whole cache.
 void HostPlatform::expect_sparse(void* memory, size_t size) {
   use_huge_pages(reinterpret_cast<uintptr_t>(memory), size, false);
 }
@@ -58,7 +59,7 @@ void HostPlatform::expect_sparse(void* memory, size_t size) {
 void HostPlatform::release(void* memory) {
   if (!memory) return;
   const Header header = static_cast<Header*>(memory)[-1];
-  // The heap would keep the pages of scratch memory that has been outgrown.
+  // Return large blocks' pages to the system. malloc would keep those of outgrown scratch memory.
   if (header.size >= 1 << 20) {
     advise(reinterpret_cast<uintptr_t>(memory), header.size, 64 << 10, MADV_DONTNEED);
   }
@@ -77,14 +78,15 @@ void HostPlatform::discard(depute_bytes data) {
 }
 
 Status HostPlatform::check_files(bool was_read, Message& message) {
-  for (const Source* source : {&file, &weights}) {
+  for (const FileBytes* source : {&file, &weights}) {
     if (!source->mapped() || source->mapped()->is_intact(thread_count, was_read)) continue;
-    message.clear();
-    message.append({source->path().empty() ? "the file" : source->path().c_str(),
-                    " has been overwritten or truncated since it was opened, or can no longer be "
-                    "read. Load it again. To update a file that is in use, write a new one and "
-                    "rename it over the old"});
-    return {DEPUTE_IO_FAILED};
+    const char* name = source->path().empty() ? "the file" : source->path().c_str();
+    return message.fail(
+        DEPUTE_IO_FAILED,
+        {name,
+         " has been overwritten or truncated since it was opened, or can no longer be "
+         "read. Load it again. To update a file that is in use, write a new one and "
+         "rename it over the old"});
   }
   return {};
 }
@@ -127,7 +129,7 @@ bool HostPlatform::interrupted() {
   return interrupter();
 }
 
-// A checksum lets a mapped file tell a change of its contents from a touch or a rename.
+// Gives a mapped file its checksum, with which it can tell a write from a touch or a rename.
 Status HostModule::remember_checksum(bool of_weights) {
   MappedFile* mapped = (of_weights ? platform.weights : platform.file).mapped();
   if (!mapped) return {};
@@ -150,7 +152,7 @@ Status HostModule::load_files() {
   if (status.ok()) status = adopt_trained_weights(*executor, platform.weights.bytes());
   if (status.ok()) status = remember_checksum(false);
   if (status.ok()) status = remember_checksum(true);
-  // A changed file is also the real cause of whatever else went wrong.
+  // A changed file takes precedence over any other error, since it is the likely cause.
   DEPUTE_TRY(platform.check_files(true, executor->context().message()));
   return status;
 }
@@ -175,7 +177,7 @@ Status HostModule::load(size_t threads, const std::vector<const depute_plugin*>&
                       ? ctx.invalid("got ", threads, " threads; the most is ", kMaxThreads)
                       : load_files();
   message = ctx.message();
-  if (status.ok()) mutex.guard(*executor);
+  if (status.ok()) mutex.watch_forks(*executor);
   return status;
 }
 

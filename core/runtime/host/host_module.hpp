@@ -1,4 +1,5 @@
-// An executor on an operating system: files, the heap, threads, a clock and a log.
+// The executor on an operating system. HostPlatform provides files, the heap, threads, a clock and
+// a log, and HostModule is a loaded file with its platform and its lock.
 #pragma once
 
 #include <deque>
@@ -16,13 +17,13 @@ class HostPlatform : public Platform {
  public:
   virtual ~HostPlatform() = default;
 
-  Source file, weights;
+  FileBytes file, weights;
   size_t thread_count = 1;
   std::function<void(depute_log_level, const char*)> logger;
   std::function<uint64_t()> clock;
   std::function<void(const depute_event&)> listener;
   std::function<void(int64_t, const depute_tensor&)> watcher;
-  // Says whether to stop a run. It is asked at most ten times a second, so it may be slow.
+  // Returns whether to stop the run. It may be slow, as it is called at most ten times a second.
   bool (*interrupter)() = nullptr;
 
   void* allocate(size_t size) override;
@@ -54,14 +55,14 @@ class HostPlatform : public Platform {
 struct HostModule {
   static constexpr size_t kMaxThreads = 1024;
 
-  // Set `platform.file`, `limits` and `verify` first. 0 threads means the usable cores.
+  // Set `platform.file`, `limits` and `verify` first. A `threads` of 0 chooses the default.
   Status load(size_t threads, const std::vector<const depute_plugin*>& plugins,
               Span<const depute_option> options, Message& message);
 
   HostPlatform platform;
   Limits limits;
   Verify verify = Verify::kIfPresent;
-  // Kept for a forked child, which may open the backends again.
+  // Copies of the arguments of `load`, since a forked child may have to open the backends again.
   std::vector<const depute_plugin*> kept_plugins;
   std::vector<depute_option> kept_options;
   std::deque<std::string> kept_text;
@@ -74,10 +75,10 @@ struct HostModule {
   Status remember_checksum(bool of_weights);
 };
 
-// The plugins that the application has registered. A later one replaces an earlier of its name.
+// The process's list of plugins. Registering a plugin replaces any earlier one of the same name.
 Status register_plugin(const depute_plugin* plugin, Message& message);
 std::vector<const depute_plugin*> registered_plugins();
-// Loads a shared library for the rest of the process, and checks its ABI.
+// Loads a plugin's shared library, which is never unloaded, and checks its ABI.
 Status open_plugin(const char* path, const depute_plugin*& plugin, Message& message);
 
 }  // namespace depute

@@ -1,3 +1,4 @@
+// The pthread_atfork handlers that reset the runtime's locks in a forked child.
 #include "runtime/host/locks.hpp"
 
 #include <pthread.h>
@@ -13,9 +14,9 @@ namespace depute {
 
 namespace {
 
-// A vendor's exit handlers wait for threads and locks that a forked child does not have, and hang
-// or crash there. Handlers cannot be removed, but the latest runs first, and this one ends the
-// process. Only glibc tells a handler the exit status.
+// The exit handlers of a vendor's SDK wait for threads and locks that a forked child lacks, and so
+// hang or crash. Handlers cannot be removed, but the latest runs first, so add one that ends the
+// process. This needs glibc's on_exit, which alone passes the exit status to a handler.
 void skip_inherited_exit_handlers() {
 #ifdef __GLIBC__
   on_exit(
@@ -31,11 +32,11 @@ void skip_inherited_exit_handlers() {
 
 struct Process {
   std::mutex mutex;
-  std::set<RunMutex*> guards;
-  // For each plugin that has been claimed, whether this process did so and not an ancestor.
+  std::set<RunMutex*> run_mutexes;
+  // For each fork-unsafe plugin in use, whether this process started it, rather than a parent.
   std::map<std::string, bool, std::less<>> owns_plugin;
 
-  // Never freed, as a static module may outlive it.
+  // The instance is never freed, since a module with static storage could outlive it.
   static Process& get() {
     static Process* const process = new Process;
     [[maybe_unused]] static const int registered =
@@ -47,11 +48,11 @@ struct Process {
   void start_child() {
     for (auto& [name, owns] : owns_plugin) owns = false;
     if (!owns_plugin.empty()) skip_inherited_exit_handlers();
-    for (RunMutex* guard : guards) {
-      if (guard->is_mine()) continue;
-      if (!guard->mutex_.try_lock()) guard->executor_->abandon_run();
-      new (&guard->mutex_) std::timed_mutex;
-      guard->owner_ = std::thread::id();
+    for (RunMutex* run_mutex : run_mutexes) {
+      if (run_mutex->is_held_by_this_thread()) continue;
+      if (!run_mutex->mutex_.try_lock()) run_mutex->executor_->abandon_run();
+      new (&run_mutex->mutex_) std::timed_mutex;
+      run_mutex->owner_ = std::thread::id();
     }
     mutex.unlock();
   }
@@ -66,15 +67,15 @@ bool claim_for_this_process(const char* plugin_name) {
   return (found != owns.end() ? found : owns.emplace(plugin_name, true).first)->second;
 }
 
-void RunMutex::guard(Executor& executor) {
+void RunMutex::watch_forks(Executor& executor) {
   const std::lock_guard lock(process_mutex());
-  Process::get().guards.insert(this);
+  Process::get().run_mutexes.insert(this);
   executor_ = &executor;
 }
 
 RunMutex::~RunMutex() {
   const std::lock_guard lock(process_mutex());
-  Process::get().guards.erase(this);
+  Process::get().run_mutexes.erase(this);
 }
 
 }  // namespace depute

@@ -1,3 +1,4 @@
+// Maps a model file, and detects later changes to it from its timestamps and its checksum.
 #include "runtime/host/mapped_file.hpp"
 
 #include <fcntl.h>
@@ -40,7 +41,7 @@ void wait_for_next_tick(const timespec& stamp) {
   for (timespec now; clock_gettime(kFileClock, &now) == 0; std::this_thread::sleep_for(250us)) {
     const Seconds age(double(now.tv_sec) - double(stamp.tv_sec) +
                       1e-9 * double(now.tv_nsec - stamp.tv_nsec));
-    // A stamp that is well in the future came from another clock, and waiting would not help.
+    // A timestamp far in the future came from another clock, and waiting would not help.
     if (age > rounding || age < -kLongestTick) return;
   }
 }
@@ -69,7 +70,7 @@ std::unique_ptr<MappedFile> MappedFile::map(int fd, const struct stat& info, int
   file->bytes_ = {static_cast<char*>(data) + lead, size};
   file->offset_ = offset;
   file->guard_.emplace(file->mapping_);
-  file->wait_for_quiet(file->known_ = info);
+  file->wait_for_writes(file->known_ = info);
   return file;
 }
 
@@ -81,8 +82,8 @@ MappedFile::~MappedFile() {
   errno = saved;
 }
 
-// After this, any change to the contents also changes the status from `info`.
-void MappedFile::wait_for_quiet(const struct stat& info) const {
+// Waits until any further change to the contents must also make fstat differ from `info`.
+void MappedFile::wait_for_writes(const struct stat& info) const {
   wait_for_next_tick(info.st_ctim);
   // A write sets the timestamps first and copies its data afterwards, all under the inode's lock.
   // Seeking to data takes that lock on ext4, tmpfs, Btrfs and F2FS, and so waits for the write. On
@@ -127,15 +128,15 @@ bool MappedFile::is_intact(size_t threads, bool was_read) {
 
 bool MappedFile::has_same_contents(size_t threads, const struct stat& now, bool was_read) {
   const bool modified = was_modified(known_, now);
-  // The file may have been overwritten and then restored while it was being read. Touching a file
-  // sets its time of access too, which writing does not.
+  // During a run, the file may have been overwritten and then restored, which no CRC would show. So
+  // accept a new mtime only from `touch`, which unlike a write also sets the atime.
   if (was_read && modified && !(now.st_atim == now.st_mtim)) return false;
   if (!expected_) {
     // With no CRC, the new ctime must be explained by a deletion, a replacement or a chmod.
     return !modified && (now.st_nlink != known_.st_nlink || now.st_mode != known_.st_mode ||
                          now.st_uid != known_.st_uid || now.st_gid != known_.st_gid);
   }
-  wait_for_quiet(now);
+  wait_for_writes(now);
   return crc32(threads, expected_->after, crc32(threads, expected_->before, 0)) == expected_->crc;
 }
 

@@ -17,7 +17,7 @@ namespace depute {
 
 class MappedFile {
  public:
-  // Returns null, with errno set, on failure. `fd` stays the caller's, and `info` is its status.
+  // `info` is the fstat of `fd`, which the caller may close. A failure gives null and sets errno.
   static std::unique_ptr<MappedFile> map(int fd, const struct stat& info, int64_t offset,
                                          size_t size);
   MappedFile(const MappedFile&) = delete;
@@ -25,22 +25,22 @@ class MappedFile {
 
   depute_bytes bytes() const { return bytes_; }
   bool holds(depute_bytes range) const;
-  // Lets the pages inside this range leave memory.
+  // Lets the system drop the pages of this range from memory.
   void discard(depute_bytes range) const;
 
-  // The CRC-32 of a range of `bytes()`. If it cannot be read, `is_intact` is false from then on.
+  // Returns the CRC-32 of a range of `bytes()`. After a read error, `is_intact` returns false.
   uint32_t crc32(size_t threads, depute_bytes range, uint32_t before);
   // Gives `is_intact` the checksum of the contents as they were loaded.
   void expect(const Checksum& checksum) { expected_ = checksum; }
 
-  // Whether the bytes are still those that were mapped. `was_read` says that they have been in use
-  // since the last call, so they must also have been the same all that time. False is final.
+  // Whether the bytes are unchanged since they were mapped; once false, always false. If
+  // `was_read`, they were in use since the last call, so a change that was later undone counts too.
   bool is_intact(size_t threads, bool was_read);
 
  private:
   MappedFile() = default;
   bool has_same_contents(size_t threads, const struct stat& now, bool was_read);
-  void wait_for_quiet(const struct stat& info) const;
+  void wait_for_writes(const struct stat& info) const;
 
   int fd_ = -1;
   // Whether `fd_` shares its file position with the caller's descriptor.
@@ -55,7 +55,7 @@ class MappedFile {
   bool changed_ = false;
 };
 
-// Whether the size or the time of modification differs.
+// Whether a file's size or mtime differs between two calls of fstat.
 bool was_modified(const struct stat& before, const struct stat& after);
 
 }  // namespace depute

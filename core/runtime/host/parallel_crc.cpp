@@ -1,3 +1,4 @@
+// Computes a CRC-32 in parallel chunks, and combines the chunks' CRCs.
 #include "runtime/host/parallel_crc.hpp"
 
 #include <unistd.h>
@@ -14,7 +15,7 @@
 namespace depute {
 namespace {
 
-// A chunk is one thread's task. It is long enough to repay waking the thread.
+// One task handles one chunk, which is large enough to be worth waking a thread.
 constexpr size_t kChunkSize = 1 << 20;
 constexpr size_t kBufferSize = 32 << 10;
 

@@ -1,4 +1,4 @@
-// CRC-32 of large inputs, on the pool's threads.
+// Computes the CRC-32 of large inputs on the thread pool.
 #pragma once
 
 #include <optional>
@@ -7,15 +7,15 @@
 
 namespace depute {
 
-// `before` is the CRC of the bytes that came earlier, as for `crc32`.
+// `before` is the CRC of the bytes that precede `bytes`, or 0.
 uint32_t parallel_crc32(size_t threads, depute_bytes bytes, uint32_t before);
 
-// The same for part of a file. It is read through small buffers and not through a mapping, so the
-// process's resident memory does not grow. The result is empty if the bytes cannot all be read.
+// Computes the CRC of part of a file, or nothing after a read error. It reads through small buffers
+// and not through a mapping, so the process's resident memory does not grow.
 std::optional<uint32_t> parallel_crc32(size_t threads, int fd, int64_t offset, size_t size,
                                        uint32_t before);
 
-// Returns false, with errno set, unless it has read all `size` bytes.
+// Reads exactly `size` bytes, or returns false and sets errno.
 bool read_fully(int fd, void* to, size_t size, int64_t offset);
 
 }  // namespace depute

@@ -1,8 +1,9 @@
+// The process's list of plugins, and the loading of a plugin's shared library.
 #include <dlfcn.h>
 
 #include "runtime/host/host_module.hpp"
 
-// The backends that this build links in. sdk/backends.cmake names them.
+// built_in.inc, which sdk/backends.cmake generates, lists the backends linked into this build.
 #if __has_include("built_in.inc")
 #include "built_in.inc"
 #else
@@ -56,10 +57,8 @@ Status open_plugin(const char* path, const depute_plugin*& plugin, Message& mess
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   void* entry = library ? dlsym(library, "depute_plugin_entry") : nullptr;
   if (!entry) {
-    message.clear();
-    message.append({"cannot load the plugin ", path, ": ",
-                    library ? "it does not use DEPUTE_PLUGIN from backend.h" : dlerror()});
-    return {DEPUTE_UNAVAILABLE};
+    const char* why = library ? "it does not use DEPUTE_PLUGIN from backend.h" : dlerror();
+    return message.fail(DEPUTE_UNAVAILABLE, {"cannot load the plugin ", path, ": ", why});
   }
   plugin = reinterpret_cast<const depute_plugin* (*)()>(entry)();
   const Status status = check(plugin, message);

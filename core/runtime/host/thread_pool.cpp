@@ -1,3 +1,4 @@
+// A thread pool whose workers spin briefly between jobs, and then sleep.
 #include "runtime/host/thread_pool.hpp"
 
 #include <pthread.h>
@@ -13,10 +14,9 @@
 namespace depute {
 namespace {
 
-// Longer than the gaps between a run's parallel loops, and short enough to leave an idle core idle.
+// How long a thread spins: longer than the gaps between a run's parallel loops, but soon over.
 constexpr std::chrono::microseconds kSpinTime{500};
-// After this, a spinning thread gives way: on a busy machine, the one that it waits for may need
-// its core.
+// After this long, a spinning thread yields, since the thread that it waits for may need its core.
 constexpr std::chrono::microseconds kHoldTime{20};
 
 void relax() {
@@ -57,7 +57,7 @@ class Pool {
       wake_.notify_all();
     }
     drain(0);
-    // Only workers that joined are waited for. One that wakes late finds the job closed.
+    // Wait only for the workers that joined the job. A worker that wakes late finds the job closed.
     open_ = false;
     while (!spin_until([&] { return inside_ == 0; })) continue;
     busy_ = false;
@@ -67,7 +67,7 @@ class Pool {
  private:
   void grow(size_t workers) {
     if (workers_ >= workers) return;
-    // Signals are for the application's own threads.
+    // Workers inherit a mask that blocks signals, which should go to the application's threads.
     sigset_t all, before;
     sigfillset(&all);
     for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, fault);
@@ -117,7 +117,8 @@ class Pool {
   std::condition_variable wake_;
 };
 
-// Never freed, as its threads outlive main. A forked child has none of them, and starts afresh.
+// The pool is never freed, as its threads outlive main. A forked child has no workers, so it gets a
+// new pool.
 Pool& pool() {
   static Pool* current = [] {
     pthread_atfork(nullptr, nullptr, [] { new (&pool()) Pool; });

@@ -1,7 +1,8 @@
+// Writes and reads the .ptd file of trained weights, whose layout depute/training/ptd.py defines.
 #include "runtime/host/trained_weights.hpp"
 
 #include "depute/crc32.hpp"
-#include "runtime/host/replace_file.hpp"
+#include "runtime/host/atomic_write.hpp"
 #include "runtime/loader/schema.hpp"
 
 namespace depute {
@@ -19,10 +20,10 @@ bool is_trained(depute_bytes file) {
          first.string(schema::named::kKey).rfind(kTrainedKey, 0) == 0;
 }
 
-bool is_fixed(const Value& value, StoredTensor::Home home) {
+bool is_fixed(const Value& value, StoredTensor::Storage storage) {
   if (value.kind != DEPUTE_TENSOR) return false;
   const StoredTensor& tensor = stored(value);
-  return tensor.home == home && !tensor.is_input && !tensor.dynamic && !tensor.dim_order;
+  return tensor.storage == storage && !tensor.is_input && !tensor.dynamic && !tensor.dim_order;
 }
 
 }  // namespace
@@ -34,15 +35,15 @@ Status TrainedWeights::find() {
   if (!head || !method_) {
     return ctx.invalid("the file was not exported for training. Use depute.training.export");
   }
-  bool sound = head->declared_outputs().size() == 1 &&
+  bool valid = head->declared_outputs().size() == 1 &&
                is_fixed(head->declared_outputs()[0], StoredTensor::kConstant);
   for (const Value& value : method_->declared_outputs()) {
-    if (sound &= is_fixed(value, StoredTensor::kPlanned)) tensors_.push_back(&stored(value));
+    if (valid &= is_fixed(value, StoredTensor::kPlanned)) tensors_.push_back(&stored(value));
   }
-  if (!sound) return ctx.damaged("the file's list of weights is damaged. Export it again");
+  if (!valid) return ctx.damaged("the file's list of weights is damaged. Export it again");
   const Tensor& bytes = tensor_of(head->declared_outputs()[0]);
   head_ = {bytes.data, bytes.nbytes()};
-  // `save` writes it out, long after the file may have changed.
+  // `save` writes the header much later, when a mapped model file may have changed.
   DEPUTE_TRY(copy_if_mapped(ctx, head_));
   return {};
 }
@@ -59,7 +60,7 @@ Status TrainedWeights::save(const char* path) const {
   return replace_files({{path, chunks}}, executor_.context().message());
 }
 
-Status TrainedWeights::load(depute_bytes file, bool lasting) const {
+Status TrainedWeights::load(depute_bytes file, bool as_initial) const {
   Context& ctx = executor_.context();
   if (!is_trained(file)) return ctx.damaged("it is no .ptd file that a trainer saved");
   const char* const bytes = static_cast<const char*>(file.data);
@@ -76,14 +77,14 @@ Status TrainedWeights::load(depute_bytes file, bool lasting) const {
     return ctx.damaged("the weights were trained in another model, or beside other frozen ",
                        "weights. Load them with the program that saved them");
   }
-  // A reset restores this method after the others, so its initial values are the ones that stay.
-  if (lasting) {
+  // A reset restores the "weights" method last, so its initial values override other methods'.
+  if (as_initial) {
     for (StoredTensor& tensor : method_->tensors()) tensor.initial = nullptr;
   }
   const char* source = bytes + head_.size;
   for (StoredTensor* tensor : tensors_) {
     std::memcpy(tensor->data, source, tensor->nbytes());
-    if (lasting) tensor->initial = source;
+    if (as_initial) tensor->initial = source;
     source += tensor->nbytes() + padding(tensor->nbytes());
   }
   return {};

@@ -1,4 +1,6 @@
-// The state of a training program, and its .ptd file, which depute/training/ptd.py lays out.
+// Saves and loads the weights that on-device training changes, as a .ptd file. A program that was
+// exported for training has two methods for this: "weights" returns those tensors, and "ptd_head"
+// returns the file's header, ready made. The tensors' data and a CRC-32 follow the header.
 #pragma once
 
 #include <vector>
@@ -7,18 +9,19 @@
 
 namespace depute {
 
-// Failures leave their text in the executor's context.
+// On failure, the methods leave their error message in the executor's context.
 class TrainedWeights {
  public:
   explicit TrainedWeights(Executor& executor) : executor_(executor) {}
 
+  // Looks up the header and the tensors. Call this first.
   Status find();
-  // The trained parameters in the order of their gradients, and then the buffers that change.
+  // The trained parameters, in the order of their gradients, and then the mutable buffers.
   const std::vector<StoredTensor*>& tensors() const { return tensors_; }
 
   Status save(const char* path) const;
-  // With `lasting`, the file outlives the executor, and a reset goes back to it.
-  Status load(depute_bytes file, bool lasting) const;
+  // If `as_initial`, a reset returns to these weights, so `file` must outlive the executor.
+  Status load(depute_bytes file, bool as_initial) const;
 
  private:
   Executor& executor_;
@@ -27,7 +30,7 @@ class TrainedWeights {
   depute_bytes head_{};
 };
 
-// For a program that was just loaded with these weights. It does nothing unless they are trained.
+// If `file`, the weights of a newly loaded program, was saved by a trainer, copies it in.
 Status adopt_trained_weights(Executor& executor, depute_bytes file);
 
 }  // namespace depute

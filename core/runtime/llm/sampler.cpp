@@ -1,3 +1,4 @@
+// Greedy decoding, and sampling with a temperature, top-k, top-p and a repetition penalty.
 #include "runtime/llm/sampler.hpp"
 
 #include <algorithm>
@@ -10,35 +11,35 @@ void Sampler::start(const depute_sampling& settings) {
   random_.seed(settings.seed);
 }
 
-std::optional<int64_t> Sampler::pick(std::vector<float>& scores, const std::vector<int64_t>& text) {
-  if (settings_.repetition_penalty > 0) penalize(scores, text);
+std::optional<int64_t> Sampler::pick(std::vector<float>& logits, const std::vector<int64_t>& text) {
+  if (settings_.repetition_penalty > 0) penalize(logits, text);
   size_t token = 0;
   float best = -INFINITY;
-  for (size_t i = 0; i < scores.size(); ++i) {
-    if (__builtin_expect(scores[i] <= best, true)) continue;
-    best = scores[i], token = i;
+  for (size_t i = 0; i < logits.size(); ++i) {
+    if (__builtin_expect(logits[i] <= best, true)) continue;
+    best = logits[i], token = i;
     if (std::isnan(best)) break;
   }
   if (!std::isfinite(best)) return std::nullopt;
-  return settings_.temperature > 0 ? draw(scores, best) : token;
+  return settings_.temperature > 0 ? draw(logits, best) : token;
 }
 
-void Sampler::penalize(std::vector<float>& scores, const std::vector<int64_t>& text) {
-  seen_.assign(scores.size(), false);
+void Sampler::penalize(std::vector<float>& logits, const std::vector<int64_t>& text) {
+  seen_.assign(logits.size(), false);
   const float penalty = settings_.repetition_penalty;
   for (int64_t token : text) {
     if (seen_[token]) continue;
     seen_[token] = true;
-    scores[token] = scores[token] < 0 ? scores[token] * penalty : scores[token] / penalty;
+    logits[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
   }
 }
 
-int64_t Sampler::draw(const std::vector<float>& scores, float best) {
-  // Together, the tokens that are this far below the best are never drawn.
+int64_t Sampler::draw(const std::vector<float>& logits, float best) {
+  // Tokens whose scaled logit is this far below the best have a negligible total probability.
   constexpr double kNegligible = -30;
   candidates_.clear();
-  for (size_t i = 0; i < scores.size(); ++i) {
-    const double below = (double{scores[i]} - best) / settings_.temperature;
+  for (size_t i = 0; i < logits.size(); ++i) {
+    const double below = (double{logits[i]} - best) / settings_.temperature;
     if (below > kNegligible) candidates_.push_back({below, static_cast<int64_t>(i)});
   }
   const auto likelier = [](const Candidate& a, const Candidate& b) {
@@ -52,7 +53,7 @@ int64_t Sampler::draw(const std::vector<float>& scores, float best) {
   double total = 0;
   for (Candidate& c : candidates_) total += c.weight = std::exp(static_cast<float>(c.weight));
   if (settings_.top_p > 0 && settings_.top_p < 1) {
-    // Those below this cannot add up to what is left out, so they need no sorting.
+    // Tokens lighter than this weigh less than 1 - top_p in total, so drop them before sorting.
     const double least = total * (1 - settings_.top_p) / candidates_.size();
     const auto is_small = [&](const Candidate& c) { return c.weight < least; };
     candidates_.erase(std::remove_if(candidates_.begin(), candidates_.end(), is_small),

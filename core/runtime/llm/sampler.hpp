@@ -1,4 +1,4 @@
-// Picks the next token from a language model's scores.
+// Samples the next token from a language model's logits.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +13,8 @@ namespace depute {
 class Sampler {
  public:
   void start(const depute_sampling& settings);
-  // It changes the scores. Gives nothing if one is NaN or the best is not finite.
-  std::optional<int64_t> pick(std::vector<float>& scores, const std::vector<int64_t>& text);
+  // Modifies `logits`. Returns nothing if a logit is NaN, or if the largest is not finite.
+  std::optional<int64_t> pick(std::vector<float>& logits, const std::vector<int64_t>& text);
 
  private:
   struct Candidate {
@@ -22,11 +22,11 @@ class Sampler {
     int64_t token;
   };
 
-  void penalize(std::vector<float>& scores, const std::vector<int64_t>& text);
-  int64_t draw(const std::vector<float>& scores, float best);
+  void penalize(std::vector<float>& logits, const std::vector<int64_t>& text);
+  int64_t draw(const std::vector<float>& logits, float best);
 
   depute_sampling settings_ = {};
-  // Its sequence is the same everywhere, which those of the standard distributions are not.
+  // The engine's output is the same on every platform. The standard distributions' is not.
   std::mt19937_64 random_;
   std::vector<bool> seen_;
   std::vector<Candidate> candidates_;

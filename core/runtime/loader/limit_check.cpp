@@ -1,3 +1,4 @@
+// Counts the items that a file describes, and compares them with the load limits.
 #include "runtime/loader/limit_check.hpp"
 
 #include "runtime/loader/schema.hpp"
@@ -8,15 +9,16 @@ namespace {
 using flat::Table;
 using Tables = flat::Vector<Table>;
 
-// Preparing a call of a backend is worth many plain items.
+// Initializing a delegate costs far more than loading any other item.
 constexpr uint64_t kItemsPerDelegate = 100;
-// No exporter plans more than a few, and each input is compared with all.
+// Exporters plan only a few arenas, and every run compares each input's address with every arena.
 constexpr size_t kMaxArenas = 256;
 
-// Any vector's length: its items take at least a byte each.
+// Returns the length of a vector of any element type, since every element takes at least a byte.
 size_t length(Table table, int field) { return table.vector<uint8_t>(field).size(); }
 
-// The JSON has an object for the call, and one for each tuple, list or dict.
+// Returns how deeply a method's inputs and outputs nest. `json` describes them with one outer
+// object, and a further object for each tuple, list or dict.
 uint64_t depth_of(std::string_view json) {
   int64_t depth = -1, deepest = 0;
   bool quoted = false;
@@ -32,31 +34,30 @@ uint64_t depth_of(std::string_view json) {
   return deepest;
 }
 
-}  // namespace
-
-Status Counts::add(uint64_t items) {
-  if ((items_ += items) <= ctx_.limits.items) return {};
-  return ctx_.beyond("items", ctx_.limits.items, items_, "items");
+Status check_limit(Context& ctx, const char* name, uint64_t limit, uint64_t amount) {
+  return amount <= limit ? Status{} : ctx.over_limit(name, limit, amount, name);
 }
 
-Status Counts::named_data(Tables entries) {
+}  // namespace
+
+Status LimitCheck::add(uint64_t items) {
+  return check_limit(ctx_, "items", ctx_.limits.items, items_ += items);
+}
+
+Status LimitCheck::named_data(Tables entries) {
   for (Table entry : entries) DEPUTE_TRY(add(1 + length(entry, schema::named::kKey)));
   return {};
 }
 
-Status Counts::plans(Tables plans) {
-  if (plans.size() > ctx_.limits.methods) {
-    return ctx_.beyond("methods", ctx_.limits.methods, plans.size(), "methods");
-  }
+Status LimitCheck::plans(Tables plans) {
+  DEPUTE_TRY(check_limit(ctx_, "methods", ctx_.limits.methods, plans.size()));
   for (Table one : plans) DEPUTE_TRY(plan(one));
   return {};
 }
 
-Status Counts::plan(Table plan) {
+Status LimitCheck::plan(Table plan) {
   namespace field = schema::plan;
-  if (const size_t inputs = length(plan, field::kInputs); inputs > ctx_.limits.inputs) {
-    return ctx_.beyond("inputs", ctx_.limits.inputs, inputs, "inputs");
-  }
+  DEPUTE_TRY(check_limit(ctx_, "inputs", ctx_.limits.inputs, length(plan, field::kInputs)));
   if (length(plan, field::kArenaSizes) > kMaxArenas) {
     return ctx_.damaged("a method plans more than ", kMaxArenas, " arenas");
   }
@@ -72,7 +73,7 @@ Status Counts::plan(Table plan) {
     DEPUTE_TRY(add(length(body.table(schema::tensor::kExtra), schema::extra::kName)));
   }
   for (Table op : plan.vector<Table>(field::kOperators)) {
-    // Each is looked for among all kernels.
+    // An operator counts as many items, because loading it searches the tables of all kernels.
     DEPUTE_TRY(add(20 + length(op, schema::op::kName) + length(op, schema::op::kOverload)));
   }
   const Tables delegates = plan.vector<Table>(field::kDelegates);
@@ -85,7 +86,7 @@ Status Counts::plan(Table plan) {
   return {};
 }
 
-Status Counts::instruction(Table entry, Tables delegates) {
+Status LimitCheck::instruction(Table entry, Tables delegates) {
   const uint8_t kind = entry.get<uint8_t>(schema::choice::kTag);
   const Table body = entry.table(schema::choice::kValue);
   if (kind == schema::instruction::kKernel) return add(length(body, 1));
@@ -95,21 +96,19 @@ Status Counts::instruction(Table entry, Tables delegates) {
              length(delegates[index], schema::delegate::kSpecs));
 }
 
-Status Counts::metadata(Tables methods) {
-  if (methods.size() > ctx_.limits.methods) {
-    return ctx_.beyond("methods", ctx_.limits.methods, methods.size(), "methods");
-  }
+Status LimitCheck::metadata(Tables methods) {
+  DEPUTE_TRY(check_limit(ctx_, "methods", ctx_.limits.methods, methods.size()));
   for (Table method : methods) {
     const std::string_view nesting = method.string(schema::method::kNesting);
     DEPUTE_TRY(add(length(method, schema::method::kName) + nesting.size()));
     if (const uint64_t depth = depth_of(nesting); depth > ctx_.limits.nesting) {
-      return ctx_.beyond("nesting", ctx_.limits.nesting, depth, "levels of nesting");
+      return ctx_.over_limit("nesting", ctx_.limits.nesting, depth, "levels of nesting");
     }
     for (Table input : method.vector<Table>(schema::method::kInputs)) {
       DEPUTE_TRY(add(1 + length(input, schema::input::kName)));
     }
-    for (Table condition : method.vector<Table>(schema::method::kConditions)) {
-      DEPUTE_TRY(add(1 + length(condition, schema::condition::kCode)));
+    for (Table guard : method.vector<Table>(schema::method::kGuards)) {
+      DEPUTE_TRY(add(1 + length(guard, schema::guard::kCode)));
     }
   }
   return {};

@@ -1,4 +1,4 @@
-// Checks the sizes of a file's tables against the limits, before any memory is taken for them.
+// Checks the sizes of a file's tables against the load limits, before memory is allocated for them.
 #pragma once
 
 #include "depute/flatbuffer.hpp"
@@ -6,11 +6,11 @@
 
 namespace depute {
 
-// Many offsets may point at one table, so a small file can describe a vast program. This counts
-// what it describes, and takes no longer than the limit on items allows.
-class Counts {
+// Many FlatBuffer offsets may point at one table, so a small file can describe a huge program. This
+// class counts the items that the file describes, and stops as soon as a limit is exceeded.
+class LimitCheck {
  public:
-  explicit Counts(Context& ctx) : ctx_(ctx) {}
+  explicit LimitCheck(Context& ctx) : ctx_(ctx) {}
 
   Status named_data(flat::Vector<flat::Table> entries);
   Status plans(flat::Vector<flat::Table> plans);

@@ -1,3 +1,4 @@
+// Parses the headers of .pte and .ptd files, and finds their segments, named data and checksums.
 #include "runtime/loader/program.hpp"
 
 #include "runtime/loader/limit_check.hpp"
@@ -8,12 +9,8 @@ namespace {
 
 using flat::Table;
 
-// A board's little memory already bounds what a file can describe, and its flash is dear.
-#ifdef DEPUTE_BARE_METAL
-constexpr bool kFilesMayBeVast = false;
-#else
-constexpr bool kFilesMayBeVast = true;
-#endif
+// Bare metal skips the limit check and the sorted keys: its small memory already bounds a program.
+constexpr bool kFilesMayBeHuge = !kBareMetal;
 
 constexpr size_t kLargestCopiedTables = 16 << 20;
 constexpr char kCutShort[] = "; it is truncated. Copy or export it again";
@@ -32,22 +29,22 @@ std::string_view magic(depute_bytes file, size_t at) {
 }
 
 Status wrong_identifier(Context& ctx, depute_bytes file, const char* what, const char* wanted) {
-  const std::string_view came = magic(file, 4);
-  if (came.empty()) {
+  const std::string_view found = magic(file, 4);
+  if (found.empty()) {
     return ctx.damaged(what, " has only ", file.size, " bytes, less than its header", kCutShort);
   }
   char shown[5] = {};
-  for (size_t i = 0; i < 4; ++i) shown[i] = came[i] >= ' ' && came[i] <= '~' ? came[i] : '?';
+  for (size_t i = 0; i < 4; ++i) shown[i] = found[i] >= ' ' && found[i] <= '~' ? found[i] : '?';
   const char* remedy = "Make one with `depute export` or Program.save";
-// A board has no room for these guesses.
+// These hints are left out on bare metal, to save flash.
 #ifndef DEPUTE_BARE_METAL
   if (magic(file, 0) == "PK\3\4") {
     remedy = "This is a zip archive, such as a .pt or .pt2 file: convert it with `depute export`";
-  } else if (came == "FT01") {
+  } else if (found == "FT01") {
     remedy = "This is a .ptd file: load its .pte file, and give this one as the weights";
-  } else if (came == "ET12") {
+  } else if (found == "ET12") {
     remedy = "This is a .pte file: give the .ptd file that was saved with it";
-  } else if (came.compare(0, 2, wanted, 2) == 0) {
+  } else if (found.compare(0, 2, wanted, 2) == 0) {
     remedy = "This is another version of the format: export the model again";
   }
 #endif
@@ -69,10 +66,10 @@ Status Program::open(Context& ctx, depute_bytes file, depute_bytes weights) {
   weights_.bytes = weights;
   DEPUTE_TRY(open_program(ctx));
   if (weights.data) DEPUTE_TRY(open_weights(ctx));
-  Counts counts(ctx);
+  LimitCheck limit_check(ctx);
   for (File* one : {&program_, &weights_}) {
-    if (!kFilesMayBeVast) break;
-    DEPUTE_TRY(counts.named_data(one->named));
+    if (!kFilesMayBeHuge) break;
+    DEPUTE_TRY(limit_check.named_data(one->named));
     DEPUTE_TRY(one->sort_keys(ctx));
   }
   if (program_.find(schema::kMetadataKey)) {
@@ -85,9 +82,9 @@ Status Program::open(Context& ctx, depute_bytes file, depute_bytes weights) {
     }
     method_metadata_ = metadata_.root().vector<Table>(schema::metadata::kMethods);
   }
-  if (!kFilesMayBeVast) return check(ctx);
-  Status status = counts.plans(plans());
-  if (status.ok()) status = counts.metadata(method_metadata_);
+  if (!kFilesMayBeHuge) return check(ctx);
+  Status status = limit_check.plans(plans());
+  if (status.ok()) status = limit_check.metadata(method_metadata_);
   DEPUTE_TRY(check(ctx));
   return status;
 }
@@ -123,9 +120,9 @@ Status Program::File::checksum(Context& ctx, std::string_view key, Checksum& fou
   depute_bytes stored{};
   if (const Table entry = find(key)) {
     DEPUTE_TRY(segment(ctx, entry.get<uint32_t>(schema::named::kSegment), stored));
-  } else if (kFilesMayBeVast && !segments.empty()) {
-    // Damage to the key must not turn verification off. Export puts the checksum in the last
-    // segment, with DEPUTE_OVERREAD bytes of padding after it, and no other segment ends there.
+  } else if (kFilesMayBeHuge && !segments.empty()) {
+    // A damaged key must not turn verification off, so also recognize the checksum by its place: it
+    // is the last segment, has four bytes, and is followed by DEPUTE_OVERREAD bytes of padding.
     const Table last = segments[segments.size() - 1];
     if (last.get<uint64_t>(schema::segment::kSize) == sizeof(found.crc) &&
         last.get<uint64_t>(schema::segment::kOffset) + sizeof(found.crc) + DEPUTE_OVERREAD ==
@@ -134,8 +131,8 @@ Status Program::File::checksum(Context& ctx, std::string_view key, Checksum& fou
     }
   }
   if (!stored.data) return {};
-  // The file ends where its header says. The caller may have given more, such as a whole partition
-  // of flash. A damaged header or segment gives ranges that are in bounds, and a mismatch.
+  // The checksum covers the length in the header, since the caller may pass more, such as a whole
+  // flash partition. If the header is damaged, the ranges stay in bounds and the CRC differs.
   const size_t before = static_cast<const char*>(stored.data) - first;
   const size_t after = before + stored.size, end = segment_base + segments_size;
   found = {
@@ -155,8 +152,8 @@ Status Program::open_program(Context& ctx) {
     DEPUTE_TRY(check_length(ctx, file, "the file", program_.segment_base, program_.segments_size));
     DEPUTE_TRY(check_length(ctx, file, "the file", 0, size));
   }
-  // Runs read names, strings and dim orders from the FlatBuffer. One with inline weights is too
-  // large to copy.
+  // Runs keep reading names, strings and dim orders from the FlatBuffer, so copy it out of a mapped
+  // file, which could change. A FlatBuffer with inline weights is too large to copy.
   depute_bytes tables{file.data, static_cast<size_t>(size)};
   if (size <= kLargestCopiedTables) DEPUTE_TRY(copy_if_mapped(ctx, tables));
   program_.buffer = {tables.data, tables.size};
@@ -226,7 +223,7 @@ Status Program::File::sort_keys(Context& ctx) {
 }
 
 Table Program::File::find(std::string_view wanted) const {
-  if (!kFilesMayBeVast) {
+  if (!kFilesMayBeHuge) {
     for (uint32_t i = 0; i < named.size(); ++i) {
       if (key(i) == wanted) return named[i];
     }

@@ -1,4 +1,4 @@
-// A .pte file, and the .ptd file with its weights: where everything is, checked.
+// Program: bounds-checked access to a .pte file, and to the .ptd file that may hold its weights.
 #pragma once
 
 #include "depute/flatbuffer.hpp"
@@ -6,9 +6,10 @@
 
 namespace depute {
 
+// When checksums are verified. kAlways refuses a file that has none.
 enum class Verify { kIfPresent, kAlways, kNever };
 
-// The CRC-32 of a file's bytes before and after the four that store it.
+// A file's stored CRC-32, and the bytes that it covers: those before and after the CRC itself.
 struct Checksum {
   depute_bytes before, after;
   uint32_t crc;
@@ -20,16 +21,17 @@ class Program {
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
 
-  // The bytes must outlive this, and be aligned to 16. `weights` may be empty.
+  // The bytes must outlive the Program, and be aligned to 16. `weights` may be empty.
   Status open(Context& ctx, depute_bytes file, depute_bytes weights);
 
   // Reads both files whole, and compares them with their checksums.
   Status verify(Context& ctx, Verify when) const;
-  // What the .pte file or the weights file stores. `found.after.data` is null if it has none.
+  // Finds the checksum of the .pte or the .ptd file. `found.after.data` is null if there is none.
   Status checksum(Context& ctx, bool of_weights, Checksum& found) const;
 
+  // A plan is the file's description of one method: its values, instructions and delegates.
   flat::Vector<flat::Table> plans() const;
-  // Absent in a file that ExecuTorch wrote.
+  // Returns depute's metadata for a method. A file that ExecuTorch wrote has none.
   flat::Table method_metadata(std::string_view name) const;
   // Fails if anything read so far was out of bounds.
   Status check(Context& ctx) const;
@@ -39,7 +41,7 @@ class Program {
                        const void*& data) const;
   Status blob(Context& ctx, flat::Table reference, depute_bytes& found) const;
   Status named_data(Context& ctx, std::string_view key, depute_bytes& found) const;
-  // Copies data that lies too near the end of its file to be read past.
+  // Kernels may read DEPUTE_OVERREAD bytes past their data. If that is unsafe here, copies `data`.
   Status allow_overread(Context& ctx, depute_bytes& data) const;
 
  private:
@@ -50,7 +52,7 @@ class Program {
     // `segments_size` is 0 if the header does not give it.
     uint64_t segment_base = 0, segments_size = 0;
     flat::Vector<flat::Table> segments, named;
-    // Indices of `named`, in the order of their keys.
+    // Indices into `named`, sorted by key.
     Span<uint32_t> by_key;
 
     std::string_view key(uint32_t index) const;

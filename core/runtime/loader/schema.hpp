@@ -1,4 +1,5 @@
-// The positions of the fields that the runtime reads. depute/format/schema.py has the whole schema.
+// The FlatBuffer field indices and union tags of the .pte and .ptd formats, as far as the runtime
+// reads them. depute/format/schema.py has the whole schema.
 #pragma once
 
 namespace depute::schema {
@@ -19,24 +20,24 @@ namespace delegate { enum { kId, kBlob, kSpecs }; }
 namespace blob { enum { kInSegment, kIndex }; }
 namespace spec { enum { kKey, kValue }; }
 
-// A table that holds one union, and the tags of the two unions.
+// `choice` is a table that wraps one union. `value` and `instruction` are the unions' tags.
 namespace choice { enum { kTag, kValue }; }
 namespace value { enum { kNull = 1, kInt, kBool, kDouble, kTensor, kString, kIntList, kDoubleList, kBoolList, kTensorList, kOptionalTensorList }; }
 namespace instruction { enum { kKernel = 1, kDelegate, kMove, kJumpFalse, kFree }; }
 
-// Our own, in named data: depute/format/metadata.py.
+// depute's metadata, which is a FlatBuffer in the file's named data (depute/format/metadata.py).
 namespace metadata { enum { kWriter, kMethods }; }
-namespace method { enum { kName, kInputs, kConditions, kOrigins, kNesting }; }
+namespace method { enum { kName, kInputs, kGuards, kOrigins, kNesting }; }
 namespace input { enum { kName, kMinSizes, kWritten, kVaries }; }
-namespace condition { enum { kText, kCode, kRequirement, kSource }; }
+namespace guard { enum { kText, kCode, kRequirement, kSource }; }
 // clang-format on
 
 constexpr char kMetadataKey[] = "depute.metadata";
-// Each is a little-endian uint32: the CRC-32 of all the other bytes of the .pte, or the .ptd, file.
+// Each checksum is a little-endian uint32: the CRC-32 of all the other bytes of its file.
 constexpr char kChecksumKey[] = "depute.checksum";
 constexpr char kWeightsChecksumKey[] = "depute.weights_checksum";
 constexpr char kOutputCountKey[] = "depute.output_count";
-// Between a method's name and the number of the alternative that it belongs to.
+// In a plan's name, such as "forward#1", this separates the method from its alternative's index.
 constexpr char kAlternativeMark = '#';
 // The arena of the mutable buffers, which methods share.
 constexpr unsigned kStateArena = 2;

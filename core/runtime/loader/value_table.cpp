@@ -1,9 +1,10 @@
+// Loads and validates a method's values, and allocates its arenas.
 #include "runtime/loader/value_table.hpp"
 
 #include <new>
 
 #include "runtime/loader/schema.hpp"
-#include "runtime/selected.hpp"
+#include "runtime/selective_build.hpp"
 #include "runtime/strided_copy.hpp"
 
 namespace depute {
@@ -29,7 +30,8 @@ Status load_shape(Context& ctx, Table table, StoredTensor& tensor) {
   const size_t rank = sizes.size();
   if (rank > kMaxRank)
     return ctx.unsupported("a tensor has ", rank, " dims; the most is ", kMaxRank);
-  if (rank > ctx.limits.rank) return ctx.beyond("rank", ctx.limits.rank, rank, "dims in a tensor");
+  if (rank > ctx.limits.rank)
+    return ctx.over_limit("rank", ctx.limits.rank, rank, "dims in a tensor");
   if (order.size() != rank || table.get<int32_t>(schema::tensor::kStorageOffset)) {
     return ctx.damaged("a tensor has a storage offset, or a dim order of the wrong length");
   }
@@ -47,7 +49,7 @@ Status load_shape(Context& ctx, Table table, StoredTensor& tensor) {
     if (order[dim] != dim) tensor.dim_order = static_cast<const uint8_t*>(order.bytes());
   }
   if (seen != (1u << rank) - 1) return ctx.damaged("a tensor's dim order is no permutation");
-  // Kernels may loop over the other dims of an empty tensor.
+  // Bound an empty tensor's other dims too, since kernels may loop over them.
   if (product(both.first(rank)) == 0) DEPUTE_TRY(ctx.check_memory(bytes));
   tensor.rank = static_cast<int32_t>(rank);
   tensor.sizes = both.data();
@@ -64,14 +66,14 @@ void copy_from_file(const void* source, StoredTensor& tensor) {
 }
 
 Status bind_constant(Context& ctx, const Program& program, const void* data, StoredTensor& tensor) {
-  tensor.home = StoredTensor::kConstant;
+  tensor.storage = StoredTensor::kConstant;
   if (tensor.dim_order || reinterpret_cast<uintptr_t>(data) % element_size(tensor.type())) {
     DEPUTE_TRY(ctx.allocate_data(tensor.max_bytes(), tensor.data));
     copy_from_file(data, tensor);
     return {};
   }
   depute_bytes bytes{data, tensor.max_bytes()};
-  // A kernel checks its indices and then reads them again to use them.
+  // Kernels check indices and then read them again, so indices must not change with the file.
   if (tensor.type() == DType::kInt64 || tensor.type() == DType::kInt32) {
     DEPUTE_TRY(copy_if_mapped(ctx, bytes));
   }
@@ -93,11 +95,11 @@ Status ValueTable::load(Context& ctx, const Program& program, Table plan, Arena&
   for (size_t i = 0; i < entries.size(); ++i) {
     DEPUTE_TRY(load_value(ctx, program, entries[i], values_[i]));
   }
-  // Each is copied in, so many that lie in one place would take a time out of all proportion.
-  uint64_t room = 0;
-  for (Arena arena : arenas_) room += arena.size();
+  // Every initial value is copied at load, so many that overlap could make loading very slow.
+  uint64_t unclaimed = 0;
+  for (Arena arena : arenas_) unclaimed += arena.size();
   for (const StoredTensor& tensor : tensors_) {
-    if (tensor.initial && __builtin_sub_overflow(room, tensor.max_bytes(), &room)) {
+    if (tensor.initial && __builtin_sub_overflow(unclaimed, tensor.max_bytes(), &unclaimed)) {
       return ctx.damaged("the mutable buffers' initial values are larger than their arenas");
     }
   }
@@ -105,7 +107,7 @@ Status ValueTable::load(Context& ctx, const Program& program, Table plan, Arena&
 }
 
 Status ValueTable::load_arenas(Context& ctx, Table plan, Arena& state) {
-  // Mutable buffers that are meant to be shared have names, and an arena of their own.
+  // The mutable buffers that methods share are the named tensors in the state arena.
   bool shares_state = false;
   for (Table entry : plan.vector<Table>(schema::plan::kValues)) {
     const Table tensor = tensor_table(entry);
@@ -131,13 +133,12 @@ Status ValueTable::load_arenas(Context& ctx, Table plan, Arena& state) {
     arenas_[id] = {static_cast<char*>(memory), size};
     if (!shared) continue;
     state = arenas_[id];
-#ifndef DEPUTE_BARE_METAL
-    // State that is written at indices, as a cache is, may be mostly untouched.
+    if (kBareMetal) continue;
+    // State that is written by index, such as a KV cache, may stay mostly untouched.
     for (flat::Table op : plan.vector<flat::Table>(schema::plan::kOperators)) {
       const std::string_view name = op.string(schema::op::kName);
       if (name.rfind("aten::index_", 0) == 0) ctx.platform().expect_sparse(memory, size);
     }
-#endif
   }
   return {};
 }
@@ -213,7 +214,7 @@ Status ValueTable::load_tensor(Context& ctx, const Program& program, Table table
                                StoredTensor& tensor) {
   DEPUTE_TRY(load_shape(ctx, table, tensor));
   const size_t size = tensor.max_bytes();
-  const Table place = table.table(schema::tensor::kAllocation);
+  const Table allocation = table.table(schema::tensor::kAllocation);
   const Table extra = table.table(schema::tensor::kExtra);
   const uint32_t index = table.get<uint32_t>(schema::tensor::kData);
 
@@ -227,22 +228,23 @@ Status ValueTable::load_tensor(Context& ctx, const Program& program, Table table
                          size, "; give the one saved with this program");
     }
     source = bytes.data;
-  } else if (index && place) {
+  } else if (index && allocation) {
     const uint64_t segment = extra.get<uint64_t>(schema::extra::kMutableSegment);
     DEPUTE_TRY(program.initial_value(ctx, segment, index, size, source));
   } else if (index && size) {
     DEPUTE_TRY(program.constant(ctx, index, size, source));
   }
-  if (!place) return source ? bind_constant(ctx, program, source, tensor) : ctx.check_memory(size);
+  if (!allocation)
+    return source ? bind_constant(ctx, program, source, tensor) : ctx.check_memory(size);
 
-  const uint32_t id = place.get<uint32_t>(schema::allocation::kArena);
-  const uint64_t offset = place.get<uint32_t>(schema::allocation::kOffsetLow) |
-                          uint64_t{place.get<uint32_t>(schema::allocation::kOffsetHigh)} << 32;
+  const uint32_t id = allocation.get<uint32_t>(schema::allocation::kArena);
+  const uint64_t offset = allocation.get<uint32_t>(schema::allocation::kOffsetLow) |
+                          uint64_t{allocation.get<uint32_t>(schema::allocation::kOffsetHigh)} << 32;
   if (id == 0 || id >= arenas_.size() || offset > arenas_[id].size() ||
       size > arenas_[id].size() - offset || offset % element_size(tensor.type())) {
     return ctx.damaged("a tensor of ", size, " bytes at ", offset, " does not fit arena ", id);
   }
-  tensor.home = StoredTensor::kPlanned;
+  tensor.storage = StoredTensor::kPlanned;
   tensor.data = arenas_[id].data() + offset;
   tensor.capacity = size;
   tensor.initial = source;
@@ -279,13 +281,13 @@ void ValueTable::clear(size_t first) {
   }
 }
 
-Status ValueTable::remember(Context& ctx) {
-  DEPUTE_TRY(ctx.allocate(values_.size(), remembered_));
-  std::copy(values_.begin(), values_.end(), remembered_.begin());
+Status ValueTable::take_snapshot(Context& ctx) {
+  DEPUTE_TRY(ctx.allocate(values_.size(), snapshot_));
+  std::copy(values_.begin(), values_.end(), snapshot_.begin());
   return {};
 }
 
-void ValueTable::roll_back() { std::copy(remembered_.begin(), remembered_.end(), values_.begin()); }
+void ValueTable::roll_back() { std::copy(snapshot_.begin(), snapshot_.end(), values_.begin()); }
 
 void ValueTable::set_initial_values() {
   for (StoredTensor& tensor : tensors_) {

@@ -1,20 +1,21 @@
-// A method's table of values, each tensor bound to the file or to planned memory.
+// ValueTable: all the values of one method, with each tensor bound to the file or to an arena.
 #pragma once
 
 #include "runtime/loader/program.hpp"
 
 namespace depute {
 
-// A tensor with what the file says of it. Every Tensor in a method is one.
+// A Tensor with what the file declares about it. Every Tensor in a method is a StoredTensor.
 struct StoredTensor : Tensor {
-  enum Home : uint8_t { kConstant, kPlanned, kUnbound, kView };
+  // Where the data is: in the file, in an arena, not yet assigned, or in another tensor.
+  enum Storage : uint8_t { kConstant, kPlanned, kUnbound, kView };
 
-  Home home = kUnbound;
+  Storage storage = kUnbound;
   bool is_input = false;
   const int64_t* max_sizes = nullptr;
-  // Null if row-major. The data is row-major anyway, but delegates were compiled for this order.
+  // Null if row-major. The runtime keeps the data row-major, but delegates expect this order.
   const uint8_t* dim_order = nullptr;
-  // A mutable buffer's first value, in that order.
+  // A mutable buffer's initial value, laid out in `dim_order`.
   const void* initial = nullptr;
 
   Sizes max_shape() const { return {max_sizes, static_cast<size_t>(rank)}; }
@@ -29,7 +30,7 @@ using Arena = Span<char>;
 
 class ValueTable {
  public:
-  // `state` is the arena that methods share, or empty if none has needed it yet.
+  // `state` is the arena of mutable buffers that methods share. The first to need it allocates it.
   Status load(Context& ctx, const Program& program, flat::Table plan, Arena& state);
 
   Status at(Context& ctx, int64_t index, Value*& value) const;
@@ -37,12 +38,13 @@ class ValueTable {
   Span<StoredTensor> tensors() const { return tensors_; }
   bool owns(const void* data) const;
 
-  // Zeroes the arenas from `first` on. Other methods' initial values may be among them.
+  // Zeroes the arenas from index `first` on. This also erases the state that methods share.
   void clear(size_t first);
   void set_initial_values();
 
-  // ExecuTorch's loops set their counters back only as they end, which a failed run never reaches.
-  Status remember(Context& ctx);
+  // `roll_back` restores the values to the snapshot. A loop that ExecuTorch exported resets its
+  // counter only when it ends, so a run that fails inside the loop must be rolled back.
+  Status take_snapshot(Context& ctx);
   void roll_back();
 
  private:
@@ -55,7 +57,7 @@ class ValueTable {
   Status load_references(Context& ctx, flat::Vector<Index> indices, Value& list);
 
   Span<Arena> arenas_;
-  Span<Value> values_, remembered_;
+  Span<Value> values_, snapshot_;
   Span<StoredTensor> tensors_;
   Value none_{};
 };

@@ -1,3 +1,4 @@
+// Reads NumPy arrays and DLPack tensors in place where it can, and makes NumPy arrays of outputs.
 #include "runtime/python/arrays.hpp"
 
 #include <algorithm>
@@ -8,7 +9,8 @@
 namespace depute {
 namespace {
 
-struct Spelling {
+// A dtype's code in NumPy and in DLPack.
+struct DTypeCodes {
   depute_dtype dtype;
   int numpy_number;
   int dlpack_code;
@@ -16,7 +18,7 @@ struct Spelling {
 
 using Api = py::detail::npy_api;
 constexpr int kNumpyHalf = 23;
-constexpr Spelling kSpellings[] = {
+constexpr DTypeCodes kDTypeCodes[] = {
     {DEPUTE_FLOAT32, Api::NPY_FLOAT_, 2},  {DEPUTE_INT64, Api::NPY_INT64_, 0},
     {DEPUTE_BOOL, Api::NPY_BOOL_, 6},      {DEPUTE_UINT8, Api::NPY_UINT8_, 1},
     {DEPUTE_INT8, Api::NPY_INT8_, 0},      {DEPUTE_INT16, Api::NPY_INT16_, 0},
@@ -27,11 +29,11 @@ constexpr Spelling kSpellings[] = {
 
 std::string text_of(py::handle object) { return py::str(object); }
 
-// The first that matches, or -1.
+// Returns the first dtype whose codes satisfy `matches`, or -1.
 template <class Matches>
 depute_dtype find_dtype(Matches matches) {
-  const Spelling* found = std::find_if(std::begin(kSpellings), std::end(kSpellings), matches);
-  return found == std::end(kSpellings) ? -1 : found->dtype;
+  const DTypeCodes* found = std::find_if(std::begin(kDTypeCodes), std::end(kDTypeCodes), matches);
+  return found == std::end(kDTypeCodes) ? -1 : found->dtype;
 }
 
 // The entries of NumPy's C API that every run needs. pybind11 finds them by parsing NumPy's
@@ -71,9 +73,10 @@ py::str to_text(std::string_view text) {
   return py::reinterpret_steal<py::str>(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
 }
 
-void raise_status(depute_status status, const Message& message) {
+void check(Status status, const Message& message) {
+  if (status.ok()) return;
   const py::object fail = py::module_::import("depute.runtime.adapter").attr("fail");
-  fail(status, to_text(message.text()), message.from_backend);
+  fail(status.code, to_text(message.text()), message.from_backend);
 }
 
 void raise_error(const char* error, const std::string& message) {
@@ -94,21 +97,21 @@ py::object to_python(const Value& value) {
     case DEPUTE_LIST: {
       py::list items;
       for (const Value* item : Values(value.as.items, value.length)) {
-        // No operator nests lists, and a damaged file's could hold themselves.
+        // No operator takes nested lists, and in a damaged file a list could contain itself.
         items.append(item->kind == DEPUTE_LIST ? py::none() : to_python(*item));
       }
       return std::move(items);
     }
     case DEPUTE_TENSOR: {
       const Tensor& tensor = tensor_of(value);
-      const Spelling* spelling = kSpellings;
-      while (spelling->dtype != tensor.dtype) ++spelling;
+      const DTypeCodes* codes = kDTypeCodes;
+      while (codes->dtype != tensor.dtype) ++codes;
       // py::array's constructor would allocate vectors for the shape and the strides.
       Py_intptr_t sizes[kMaxRank];
       std::copy_n(tensor.sizes, tensor.rank, sizes);
       const NumPy& api = numpy();
       auto array = py::reinterpret_steal<py::array>(
-          api.make_array(api.array_type, api.describe(spelling->numpy_number), tensor.rank, sizes,
+          api.make_array(api.array_type, api.describe(codes->numpy_number), tensor.rank, sizes,
                          nullptr, nullptr, 0, nullptr));
       if (!array) throw py::error_already_set();
       const DType shown = tensor.type() == DType::kBFloat16 ? DType::kFloat32 : tensor.type();
@@ -122,7 +125,7 @@ py::object to_python(const Value& value) {
 std::string Borrowed::read_array(py::array array, depute_dtype wanted, depute_argument& argument) {
   const py::dtype dtype = array.dtype();
   argument.dtype =
-      find_dtype([&](const Spelling& s) { return s.numpy_number == dtype.normalized_num(); });
+      find_dtype([&](const DTypeCodes& s) { return s.numpy_number == dtype.normalized_num(); });
   if (argument.dtype < 0 && text_of(dtype) == "bfloat16") argument.dtype = DEPUTE_BFLOAT16;
   if (argument.dtype < 0) return "has the dtype " + text_of(dtype);
   if (array.ndim() > kMaxRank) return "has " + std::to_string(array.ndim()) + " dimensions";
@@ -154,8 +157,8 @@ std::string Borrowed::read_array(py::array array, depute_dtype wanted, depute_ar
 
 std::string Borrowed::read_dlpack(py::handle object, depute_argument& argument) {
   auto source = py::reinterpret_borrow<py::object>(object);
-  // DLPack carries neither of torch's lazy signs, and torch hands out nothing that needs a
-  // gradient.
+  // DLPack cannot express torch's lazy negation and conjugation, and torch will not export a tensor
+  // that requires a gradient.
   if (py::hasattr(source, "resolve_neg")) {
     if (source.attr("requires_grad").cast<bool>()) source = source.attr("detach")();
     source = source.attr("resolve_neg")().attr("resolve_conj")();
@@ -164,7 +167,7 @@ std::string Borrowed::read_dlpack(py::handle object, depute_argument& argument) 
   const auto* tensor = static_cast<DLTensor*>(PyCapsule_GetPointer(keep_.ptr(), "dltensor"));
   if (!tensor) throw py::error_already_set();
   if (tensor->device_type != 1) return "is not in the CPU's memory";
-  argument.dtype = find_dtype([&](const Spelling& s) {
+  argument.dtype = find_dtype([&](const DTypeCodes& s) {
     return s.dlpack_code == tensor->code &&
            8 * element_size(static_cast<DType>(s.dtype)) == tensor->bits;
   });

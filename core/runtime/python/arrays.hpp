@@ -1,4 +1,4 @@
-// Python's values to the runtime's and back.
+// Converts Python values (NumPy arrays, DLPack tensors, numbers) to the runtime's, and back.
 #pragma once
 
 #include <pybind11/numpy.h>
@@ -10,22 +10,23 @@ namespace depute {
 
 namespace py = pybind11;
 
-// Raises the class of that name from depute.errors.
+// Raises the exception class `error` from depute.errors.
 [[noreturn]] void raise_error(const char* error, const std::string& message);
-// Raises the Python exception that corresponds to a failed status.
-void raise_status(depute_status status, const Message& message);
-// Messages may quote a damaged file, so they need not be valid UTF-8.
+// If `status` is a failure, raises the Python exception that corresponds to it.
+void check(Status status, const Message& message);
+// Decodes leniently, since a message that quotes a damaged file may not be valid UTF-8.
 py::str to_text(std::string_view text);
 
-// A copy that Python owns. NumPy has no bfloat16, so that is widened to float32.
+// Returns a copy that Python owns. NumPy has no bfloat16, so that dtype is widened to float32.
 py::object to_python(const Value& value);
 
-// A Python value, readable by the runtime for as long as this lasts.
+// Keeps a Python value alive, and converted if need be, while the runtime uses it as an argument.
 class Borrowed {
  public:
-  // Returns why it cannot be read, or "". A float32 array is rounded if `wanted` is bfloat16.
+  // Fills `argument` and returns "", or returns why `object` cannot be used. `written` says that
+  // the model mutates it. If `wanted` is bfloat16, a float32 array is rounded.
   std::string read(py::handle object, depute_dtype wanted, bool written, depute_argument& argument);
-  // Completes a write to an array that had to be converted.
+  // If the model mutated a converted copy of an array, copies the result back to the original.
   void finish_write() const;
 
  private:
@@ -37,7 +38,7 @@ class Borrowed {
   int64_t strides_[kMaxRank];
 };
 
-// Gives an output the sizes and the contents of an array.
+// Resizes a Python backend's or kernel's output to the sizes of `array`, and copies `array` in.
 Status fill_from_python(const depute_host* host, py::handle array, Value& output);
 
 }  // namespace depute

@@ -1,24 +1,17 @@
-// depute._native, which depute.runtime wraps.
+// The extension module depute._native, and its class Module, which depute.runtime wraps.
 #include <pybind11/stl.h>
 
 #include <array>
 
-#include "runtime/api/host_handle.hpp"
+#include "runtime/api/api.hpp"
 #include "runtime/loader/schema.hpp"
-#include "runtime/python/draft.hpp"
-#include "runtime/python/generator.hpp"
+#include "runtime/python/bindings.hpp"
 #include "runtime/python/python_plugin.hpp"
-#include "runtime/python/signals.hpp"
-#include "runtime/python/trainer.hpp"
 
 namespace depute {
 namespace {
 
 using Option = std::array<std::string, 3>;
-
-void check(Status status, const Message& message) {
-  if (!status.ok()) raise_status(status.code, message);
-}
 
 constexpr std::pair<const char*, uint64_t Limits::*> kLimits[] = {
     {"memory", &Limits::memory},        {"rank", &Limits::rank},     {"nesting", &Limits::nesting},
@@ -33,7 +26,7 @@ py::dict default_limits() {
 
 class Module {
  public:
-  // Each source is a path as a bytearray, or a memoryview, or None.
+  // Each argument is a path (as a bytearray), the file's contents (as a memoryview), or None.
   Module(const py::object& file, const py::object& weights) {
     open(file, host_.platform.file);
     open(weights, host_.platform.weights);
@@ -65,7 +58,7 @@ class Module {
     check(program.verify(ctx, host_.verify), ctx.message());
   }
 
-  // The ids of the file's backends, and the names of its kernels that are not built in.
+  // Returns the ids of the file's backends, and the names of its kernels that are not built in.
   py::tuple needs() {
     Context ctx(host_.platform);
     ctx.limits = host_.limits;
@@ -113,8 +106,8 @@ class Module {
     return names;
   }
 
-  // The inputs and the outputs, each as (name, dtype, least sizes, largest sizes, value); and how
-  // they nest.
+  // Returns the inputs, the outputs, and JSON for how they nest. Each input and output is (name,
+  // dtype, lower bounds of the sizes, upper bounds, value).
   py::tuple describe(std::string_view name) const {
     const Method& method = find(name);
     py::list inputs, outputs;
@@ -172,7 +165,8 @@ class Module {
     return py::cast(std::exchange(events_, {}));
   }
 
-  // While recording, appends (events so far, handle, array) to a list for each value. None stops.
+  // While events are recorded, appends (number of events so far, handle, array) to the list
+  // `values` for each intermediate tensor. None stops that.
   void watch(const py::object& values) {
     const auto lock = locked([] { return Status{}; });
     host_.platform.watcher = nullptr;
@@ -187,7 +181,7 @@ class Module {
     };
   }
 
-  // It lasts only as long as the module.
+  // Returns a view of the file's bytes, which is valid only while the module lives.
   py::memoryview file() {
     locked([&] { return host_.platform.check_files(false, host_.executor->context().message()); });
     const depute_bytes bytes = host_.platform.file.bytes();
@@ -201,7 +195,7 @@ class Module {
   }
 
  private:
-  void open(const py::object& given, Source& source) {
+  void open(const py::object& given, FileBytes& source) {
     if (given.is_none()) return;
     if (py::isinstance<py::bytearray>(given)) {
       Message message;
@@ -218,10 +212,11 @@ class Module {
     raise_error("InputError", message.text());
   }
 
-  // Waits for the module and calls `work` without the GIL, which a Python backend may need.
+  // Locks the module, calls `work`, and returns the lock. The GIL is released meanwhile, since a
+  // Python backend on another thread may need it.
   template <class Work>
   std::unique_lock<RunMutex> locked(const Work& work) {
-    if (host_.mutex.is_mine()) {
+    if (host_.mutex.is_held_by_this_thread()) {
       raise_error("InputError",
                   "a signal handler or a kernel called the module that it interrupts");
     }
@@ -255,7 +250,7 @@ class Module {
                           py::tuple(largest), py::none());
   }
 
-  // Declared first, so that they outlive the executor.
+  // The buffers and the plugins are declared first, so that they outlive the executor.
   std::vector<py::buffer_info> buffers_;
   std::vector<std::shared_ptr<Plugin>> plugins_;
   depute_module host_;
@@ -275,7 +270,7 @@ py::list kernel_names(const Plugin& plugin) {
   return names;
 }
 
-// Raises the reason why one of the plugin's backends cannot run here, if there is one.
+// Raises an error, with the reason, if one of the plugin's backends cannot run here.
 void check_available(const Plugin& plugin) {
   HostPlatform platform;
   Context ctx(platform);

@@ -1,9 +1,8 @@
-// Draft, for depute._files.
-#include "runtime/python/draft.hpp"
-
+// Binds Draft, the temporary file through which depute._files replaces a file atomically.
 #include <cerrno>
 
-#include "runtime/host/draft.hpp"
+#include "runtime/host/atomic_write.hpp"
+#include "runtime/python/bindings.hpp"
 
 namespace depute {
 namespace {

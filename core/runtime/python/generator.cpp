@@ -1,18 +1,15 @@
-// generate.h, for depute.llm.
-#include "runtime/python/generator.hpp"
-
+// Binds the token generator of generate.h, for depute.llm.
 #include <pybind11/stl.h>
 
 #include "depute/generate.h"
-#include "runtime/api/host_handle.hpp"
-#include "runtime/python/python_plugin.hpp"
+#include "runtime/api/api.hpp"
+#include "runtime/python/arrays.hpp"
+#include "runtime/python/bindings.hpp"
 
 namespace depute {
 namespace {
 
-void check_call(depute_status status) {
-  if (status != DEPUTE_OK) raise_status(status, last_error);
-}
+void check_call(depute_status status) { check({status}, last_error); }
 
 class PythonGenerator {
  public:

@@ -1,11 +1,15 @@
+// Implements the C plugin ABI by calling backends and kernels that are written in Python.
 #include "runtime/python/python_plugin.hpp"
 
 #include <thread>
 
+#include "runtime/python/bindings.hpp"
+
 namespace depute {
 namespace {
 
-// Python may keep this past the module's end, so it works only during a call from the runtime.
+// The runtime's services, as a Python backend sees them. Python may keep this object after the
+// module is freed, so it works only while the runtime is calling the backend.
 struct Host {
   const depute_host* host = nullptr;
   std::thread::id caller;
@@ -26,6 +30,7 @@ struct Handle {
   py::object object;
 };
 
+// Runs `call` under the GIL, with `lent` (if any) usable. An exception becomes a status.
 template <class Call>
 depute_status call_python(const depute_host* host, Host* lent, const Call& call) {
   const py::gil_scoped_acquire gil;
@@ -112,7 +117,7 @@ depute_status init(const depute_init_args* args, void** handle) {
   });
 }
 
-// Python gets copies, since it could keep a view after the memory has gone.
+// Python gets copies of the tensors, since it could keep a view after their memory is freed.
 depute_status execute(void* opaque, const depute_execute_args* args) {
   const Handle& handle = *static_cast<Handle*>(opaque);
   return call_python(args->host, handle.session->host.get(), [&] {
@@ -137,7 +142,7 @@ depute_status reset(void* opaque, const depute_host* host) {
 
 void destroy(void* opaque) {
   const py::gil_scoped_acquire gil;
-  // The module may be going because of an exception that is still on its way up.
+  // An exception may be propagating while the module is freed, so set it aside during the call.
   const py::error_scope pending;
   const std::unique_ptr<Handle> handle(static_cast<Handle*>(opaque));
   try {

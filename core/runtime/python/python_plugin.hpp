@@ -7,6 +7,7 @@
 
 namespace depute {
 
+// A plugin as Python holds it: either a shared library's, or a PythonPlugin.
 struct Plugin {
   virtual ~Plugin() = default;
   const depute_plugin* described = nullptr;
@@ -14,8 +15,8 @@ struct Plugin {
 
 class PythonPlugin : public Plugin {
  public:
-  // `backends` maps ids to classes like depute.runtime.adapter.Session. `kernels` maps names to a
-  // function, the number of its arguments and the number of its outputs.
+  // `backends` maps each id to an object whose `open` returns a session (depute.runtime.adapter).
+  // `kernels` maps each name to (function, number of arguments, number of outputs).
   PythonPlugin(std::string name, const py::dict& backends, const py::dict& kernels);
 
   struct Entry {
@@ -32,8 +33,5 @@ class PythonPlugin : public Plugin {
   std::vector<const depute_kernel*> kernels_;
   depute_plugin plugin_{};
 };
-
-// Defines `Host`, the runtime's services as a Python backend sees them.
-void bind_host(py::module_& module);
 
 }  // namespace depute

@@ -1,14 +1,14 @@
-#include "runtime/python/signals.hpp"
-
+// Runs Python's signal handlers during a run, so that Ctrl-C can stop it.
 #include <pthread.h>
-#include <pybind11/pybind11.h>
+
+#include "runtime/python/bindings.hpp"
 
 namespace depute {
 namespace {
 
 namespace py = pybind11;
 
-// Python handles signals only there, so the other threads need not wait for the GIL.
+// Python handles signals only on its main thread, so other threads need not wait for the GIL.
 unsigned long main_thread;
 
 }  // namespace

@@ -1,9 +1,8 @@
-// train.h, for depute.training.
-#include "runtime/python/trainer.hpp"
-
+// Binds the trainer of train.h, for depute.training.
 #include "depute/train.h"
-#include "runtime/api/host_handle.hpp"
+#include "runtime/api/api.hpp"
 #include "runtime/python/arrays.hpp"
+#include "runtime/python/bindings.hpp"
 
 namespace depute {
 namespace {
@@ -24,7 +23,7 @@ class PythonTrainer {
     const auto declared = module_->executor->find("gradients")->inputs();
     std::vector<Borrowed> borrowed(given.size());
     std::vector<depute_argument> inputs(given.size());
-    // The runtime explains a wrong count.
+    // If the number of inputs is wrong, pass them on unread, and the step will report the error.
     for (size_t i = 0; i < inputs.size() && inputs.size() == declared.size(); ++i) {
       const Value& like = declared[i].declared;
       const depute_dtype wanted = like.kind == DEPUTE_TENSOR ? like.as.tensor->dtype : -1;
@@ -36,7 +35,7 @@ class PythonTrainer {
       raise_error("InputError", message.text());
     }
     float loss = 0;
-    call([&](auto* own) { return depute_trainer_step(own, inputs.data(), inputs.size(), &loss); });
+    call([&](auto* t) { return depute_trainer_step(t, inputs.data(), inputs.size(), &loss); });
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (declared[i].written) borrowed[i].finish_write();
     }
@@ -55,31 +54,31 @@ class PythonTrainer {
       gradient.data = const_cast<float*>(array.data());
       std::copy_n(array.shape(), std::min(gradient.rank, kMaxRank), gradient.sizes);
     }
-    call([&](auto* own) { return depute_trainer_apply(own, gradients.data(), gradients.size()); });
+    call([&](auto* t) { return depute_trainer_apply(t, gradients.data(), gradients.size()); });
   }
 
   void set_learning_rate(double rate) {
-    call([&](auto* own) { return depute_trainer_set_learning_rate(own, rate); });
+    call([&](auto* t) { return depute_trainer_set_learning_rate(t, rate); });
   }
   void save(const std::string& path) {
-    call([&](auto* own) { return depute_trainer_save(own, path.c_str()); }, "Error");
+    call([&](auto* t) { return depute_trainer_save(t, path.c_str()); }, "Error");
   }
   void load(const std::string& path) {
-    call([&](auto* own) { return depute_trainer_load(own, path.c_str()); });
+    call([&](auto* t) { return depute_trainer_load(t, path.c_str()); });
   }
 
  private:
-  // Without an `error`, the status chooses its class.
+  // Calls `work` without the GIL. A failure raises the class `error`, or else the status's class.
   template <class Work>
   void call(const Work& work, const char* error = nullptr) {
-    if (module_->mutex.is_mine()) {
+    if (module_->mutex.is_held_by_this_thread()) {
       raise_error("InputError",
                   "a signal handler or a kernel called the trainer that it interrupts");
     }
     const depute_status status = (py::gil_scoped_release(), work(trainer_.get()));
     if (status == DEPUTE_OK) return;
     if (error) raise_error(error, depute_last_error());
-    raise_status(status, last_error);
+    check({status}, last_error);
   }
 
   depute_module* module_;

@@ -1,3 +1,4 @@
+// The weight updates of SGD, Adam and AdamW.
 #include "runtime/training/optimizer.hpp"
 
 #include <cfloat>

@@ -1,4 +1,4 @@
-// The arithmetic of SGD and Adam, in the order that PyTorch does it.
+// The weight updates of SGD, Adam and AdamW, with their operations in PyTorch's order.
 #pragma once
 
 #include "depute/train.h"
@@ -6,13 +6,13 @@
 
 namespace depute {
 
-// How many floats an optimizer remembers for each weight. They start at zero.
+// The number of floats of optimizer state for each weight. They start at zero.
 inline size_t moment_count(const depute_optimizer& optimizer) {
   return optimizer.kind == DEPUTE_SGD ? optimizer.momentum != 0 : 2;
 }
 
 bool all_finite(Span<const float> values);
-// `step` counts from 1.
+// Updates `weights` and their `moments` in place. `step` counts the updates, from 1.
 void update(const depute_optimizer& optimizer, int64_t step, Span<float> weights,
             const float* gradients, float* moments);
 

@@ -1,4 +1,5 @@
-// train.h
+// Implements train.h. A step runs the file's method "gradients", which returns the loss and each
+// trained parameter's gradient, and then applies the optimizer.
 #include <cmath>
 
 #include "runtime/api/api.hpp"
@@ -7,7 +8,7 @@
 
 using namespace depute;
 
-// Failures leave their text in the module's context.
+// On failure, the methods leave their error message in the module's context.
 struct depute_trainer {
   explicit depute_trainer(depute_module& module)
       : module(module), ctx(module.executor->context()), weights(*module.executor) {}
@@ -19,12 +20,12 @@ struct depute_trainer {
     DEPUTE_TRY(ctx.platform().check_files(true, ctx.message()));
     method = module.executor->find("gradients");
     const size_t outputs = method ? method->outputs().size() : 0;
-    bool sound = outputs > 1 && outputs - 1 <= weights.tensors().size();
-    for (size_t i = 0; sound && i + 1 < outputs; ++i) {
-      sound = weights.tensors()[i]->type() == DType::kFloat32;
+    bool valid = outputs > 1 && outputs - 1 <= weights.tensors().size();
+    for (size_t i = 0; valid && i + 1 < outputs; ++i) {
+      valid = weights.tensors()[i]->type() == DType::kFloat32;
       moments.emplace_back(moment_count(optimizer) * weights.tensors()[i]->numel());
     }
-    return sound ? Status{} : ctx.damaged("the file's gradients are damaged. Export it again");
+    return valid ? Status{} : ctx.damaged("the file's gradients are damaged. Export it again");
   }
 
   Status set_optimizer(const depute_optimizer& o) {
@@ -88,7 +89,7 @@ struct depute_trainer {
     return apply({results.data() + 1, results.size() - 1});
   }
 
-  // One NaN in a batch would otherwise stay in the running statistics for good.
+  // A failed step restores the buffers, or one NaN would stay in batch norm's statistics.
   Status step(Arguments inputs, float* loss) {
     const auto buffers =
         Span(weights.tensors().data(), weights.tensors().size()).from(moments.size());
@@ -102,13 +103,13 @@ struct depute_trainer {
   }
 
   Status load(const char* path) {
-    Source file;
+    FileBytes file;
     DEPUTE_TRY(file.read(path, ctx.message()));
     if (const Status status = weights.load(file.bytes(), false); !status.ok()) {
       return ctx.message().prepend({path, ": "}), status;
     }
     steps = 0;
-    for (std::vector<float>& own : moments) std::fill(own.begin(), own.end(), 0);
+    for (std::vector<float>& state : moments) std::fill(state.begin(), state.end(), 0);
     return {};
   }
 
@@ -118,7 +119,7 @@ struct depute_trainer {
   Method* method = nullptr;
   depute_optimizer optimizer{};
   int64_t steps = 0;
-  // One for each trained parameter.
+  // The optimizer's state for each trained parameter.
   std::vector<std::vector<float>> moments;
   std::vector<depute_argument> results;
   std::string backup;
@@ -127,10 +128,10 @@ struct depute_trainer {
 namespace {
 
 template <class Work>
-depute_status in_turn(depute_trainer* trainer, const Work& work) {
-  return guarded([&] {
+depute_status with_lock(depute_trainer* trainer, const Work& work) {
+  return without_exceptions([&] {
     if (!trainer) return refuse({"the trainer is null"});
-    const Turn turn(trainer->module);
+    const ModuleLock lock(trainer->module);
     const Status status = work();
     if (!status.ok()) last_error = trainer->ctx.message();
     return status;
@@ -144,9 +145,9 @@ depute_status depute_trainer_create(depute_module* module, const depute_optimize
   if (result) *result = nullptr;
   if (!module || !optimizer || !result) return refuse({"an argument is null"}).code;
   if (!DEPUTE_HAS(optimizer, epsilon)) return refuse({"set the optimizer's struct_size"}).code;
-  return guarded([&] {
+  return without_exceptions([&] {
     auto trainer = std::make_unique<depute_trainer>(*module);
-    const Status status{in_turn(trainer.get(), [&] { return trainer->start(*optimizer); })};
+    const Status status{with_lock(trainer.get(), [&] { return trainer->start(*optimizer); })};
     if (status.ok()) *result = trainer.release();
     return status;
   });
@@ -155,7 +156,7 @@ depute_status depute_trainer_create(depute_module* module, const depute_optimize
 void depute_trainer_free(depute_trainer* trainer) { delete trainer; }
 
 depute_status depute_trainer_set_learning_rate(depute_trainer* trainer, double learning_rate) {
-  return in_turn(trainer, [&] {
+  return with_lock(trainer, [&] {
     depute_optimizer changed = trainer->optimizer;
     changed.learning_rate = learning_rate;
     return trainer->set_optimizer(changed);
@@ -164,18 +165,18 @@ depute_status depute_trainer_set_learning_rate(depute_trainer* trainer, double l
 
 depute_status depute_trainer_step(depute_trainer* trainer, const depute_argument* inputs,
                                   size_t input_count, float* loss) {
-  return in_turn(trainer, [&] { return trainer->step({inputs, input_count}, loss); });
+  return with_lock(trainer, [&] { return trainer->step({inputs, input_count}, loss); });
 }
 
 depute_status depute_trainer_apply(depute_trainer* trainer, const depute_argument* gradients,
                                    size_t count) {
-  return in_turn(trainer, [&] { return trainer->apply({gradients, count}); });
+  return with_lock(trainer, [&] { return trainer->apply({gradients, count}); });
 }
 
 depute_status depute_trainer_save(depute_trainer* trainer, const char* path) {
-  return in_turn(trainer, [&] { return trainer->weights.save(path ? path : ""); });
+  return with_lock(trainer, [&] { return trainer->weights.save(path ? path : ""); });
 }
 
 depute_status depute_trainer_load(depute_trainer* trainer, const char* path) {
-  return in_turn(trainer, [&] { return trainer->load(path ? path : ""); });
+  return with_lock(trainer, [&] { return trainer->load(path ? path : ""); });
 }

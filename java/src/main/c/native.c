@@ -1,4 +1,5 @@
-/* The natives of depute.Native. Java checks lifetimes and buffers; this only carries calls over. */
+/* The JNI functions of the class depute.Native. They only forward calls to the C API; the Java side
+ * checks lifetimes and buffers. */
 #include <depute/generate.h>
 #include <jni.h>
 #include <stdlib.h>
@@ -7,7 +8,7 @@
 #define NATIVE(type, name, ...) \
   JNIEXPORT type JNICALL Java_depute_Native_##name(JNIEnv* env, jclass self, __VA_ARGS__)
 
-/* An argument crosses as a slot of longs, laid out as in Slots.java. */
+/* Each argument is passed as a slot of SLOT longs, with these fields. Slots.java must match. */
 enum { KIND, DTYPE, RANK, VALUE, SIZES, SLOT = SIZES + DEPUTE_MAX_RANK };
 
 typedef struct {
@@ -21,7 +22,7 @@ typedef struct {
 static void* pointer(jlong address) { return (void*)(uintptr_t)address; }
 static depute_module* module_of(jlong handle) { return ((Handle*)pointer(handle))->module; }
 
-/* Text crosses as UTF-8 bytes, since JNI's own strings abort on any that are not its dialect. */
+/* Text is passed as UTF-8 bytes, since JNI's strings abort on anything but modified UTF-8. */
 static jbyteArray bytes_of(JNIEnv* env, const char* text) {
   const jsize size = (jsize)strlen(text);
   const jbyteArray bytes = (*env)->NewByteArray(env, size);
@@ -35,7 +36,7 @@ static void fail(JNIEnv* env, jclass self, depute_status status, const char* why
   if (method) (*env)->CallStaticVoidMethod(env, self, method, status, message);
 }
 
-/* After a failure an exception is pending, and the caller must return. */
+/* Returns 0 if the call failed. A Java exception is then pending, and the caller must return. */
 static int ok(JNIEnv* env, jclass self, depute_status status) {
   if (status != DEPUTE_OK) fail(env, self, status, depute_last_error());
   return status == DEPUTE_OK;
@@ -79,7 +80,7 @@ static void write_slot(JNIEnv* env, jlongArray slots, jsize index, const depute_
   (*env)->SetLongArrayRegion(env, slots, index * SLOT, SLOT, slot);
 }
 
-/* Backends log only on the thread that called them, which is Java's. */
+/* Backends log only on the thread that called them, which is therefore attached to the JVM. */
 static void forward_log(void* user_data, depute_log_level level, const char* message) {
   const Handle* handle = user_data;
   JNIEnv* env;
@@ -104,8 +105,8 @@ static const char* take(const char** texts) {
   return text;
 }
 
-/* The source is the address, or else the descriptor, or else the path. `packed` holds the path, the
- * weights' path, and three texts for each option, all ended by NUL. */
+/* Loads from `address` if it is set, else from `fd` if `by_fd`, else from the path. `packed` holds
+ * NUL-ended strings: the path, the weights' path, and each option's backend, key and value. */
 NATIVE(jlong, load, jlong address, jboolean by_fd, jint fd, jlong offset, jlong length,
        jbyteArray packed, jint option_count, jint threads, jlongArray most, jboolean verify,
        jboolean skip_checksum, jobject logger) {
@@ -169,7 +170,7 @@ NATIVE(void, cancel, jlong handle) { depute_cancel(module_of(handle)); }
 NATIVE(void, seed, jlong handle, jlong seed) { depute_seed(module_of(handle), seed); }
 NATIVE(jint, alternative, jlong handle) { return (jint)depute_alternative(module_of(handle)); }
 
-/* A generator takes the cache for its own, so whatever else may write to that ends it. */
+/* Frees the generator, which must not outlive any other call that may write its KV cache. */
 static depute_module* without_generator(jlong address) {
   Handle* handle = pointer(address);
   depute_generator_free(handle->generator);
@@ -191,7 +192,7 @@ NATIVE(jint, arity, jlong handle, jint method, jboolean of_inputs) {
   return (jint)(of_inputs ? inputs : outputs);
 }
 
-/* Fills one slot with the largest sizes and one with the smallest, and returns the name. */
+/* Fills slot 0 with the sizes' upper bounds and slot 1 with the lower, and returns the name. */
 NATIVE(jbyteArray, describe, jlong handle, jint method, jboolean input, jint index,
        jlongArray slots) {
   depute_module* module = module_of(handle);
@@ -208,8 +209,8 @@ NATIVE(jbyteArray, describe, jlong handle, jint method, jboolean input, jint ind
   return bytes_of(env, name);
 }
 
-/* The inputs' slots come first. The outputs' then point into the module, until its next run.
- * `owners` is passed so that the inputs' buffers are not collected meanwhile. */
+/* `slots` holds the inputs and then the outputs, which will point into the module until its next
+ * run. `owners` is passed only to keep the inputs' buffers from being garbage-collected. */
 NATIVE(void, run, jlong handle, jint method, jlongArray slots, jint input_count,
        jobjectArray owners) {
   depute_module* module = without_generator(handle);

@@ -25,7 +25,7 @@ public enum DType {
     this.size = size;
   }
 
-  /** The bytes of one element. */
+  /** Returns the size of one element, in bytes. */
   public int getSize() {
     return size;
   }

@@ -4,7 +4,7 @@ package depute;
 public final class DeputeException extends RuntimeException {
   private static final long serialVersionUID = 1;
 
-  /** The statuses of backend.h, in their order. */
+  /** The kinds of failure, in the order of the C API's status codes. */
   public enum Status {
     INVALID_FILE,
     INVALID_ARGUMENT,

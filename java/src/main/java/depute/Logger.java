@@ -1,6 +1,8 @@
 package depute;
 
-/** Receives backends' messages, on the thread that loads or runs. What it throws is printed. */
+/**
+ * Receives backends' messages on the calling thread. Exceptions from it are printed and dropped.
+ */
 public interface Logger {
   enum Level {
     DEBUG,

@@ -4,7 +4,7 @@ import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 
-/** One method of a module. Its inputs and outputs are flat, in the order of torch.export. */
+/** A method of a module. Nested inputs and outputs are flattened, in torch.export's order. */
 public final class MethodInfo {
   final int index;
   private final String name;

@@ -11,8 +11,8 @@ import java.util.Map;
 import java.util.concurrent.locks.ReentrantLock;
 
 /**
- * A loaded .pte file. Threads may share one, and their calls take turns. Only {@link #close} frees
- * its memory; the garbage collector does not.
+ * A loaded .pte file. Threads may share a module, and their calls are serialized. Only {@link
+ * #close} frees a module's memory; the garbage collector does not.
  */
 public final class Module implements AutoCloseable {
   /** Why {@link #generate} ended. */
@@ -26,12 +26,13 @@ public final class Module implements AutoCloseable {
 
   private final Map<String, MethodInfo> methods = new LinkedHashMap<>();
   private final int alternative;
-  // A call holds `turn`. `cancel` cannot wait for that, so it holds `alive`. Closing takes both.
-  private final ReentrantLock turn = new ReentrantLock();
-  private final Object alive = new Object();
+  // Every call holds `callLock`, except `cancel`, which must not wait and so holds `handleLock`.
+  // Closing holds both.
+  private final ReentrantLock callLock = new ReentrantLock();
+  private final Object handleLock = new Object();
   private long handle;
   private volatile boolean cancelled;
-  // Keeps the memory that the module was loaded from.
+  // Keeps the buffer that the module was loaded from alive.
   private ByteBuffer source;
 
   private Module(ByteBuffer source, Integer fd, long offset, long length, String path,
@@ -55,7 +56,7 @@ public final class Module implements AutoCloseable {
     }
   }
 
-  /** Maps a file. */
+  /** Loads the file at a path. */
   public static Module load(String path, Options options) {
     return new Module(null, null, 0, 0, path, options);
   }
@@ -65,7 +66,7 @@ public final class Module implements AutoCloseable {
   }
 
   /**
-   * Maps part of an open file, such as an asset in an APK. A length of -1 means the rest. The
+   * Loads part of an open file, such as an asset in an APK. A length of -1 reads to the end. The
    * descriptor may be closed afterwards.
    */
   public static Module load(int fd, long offset, long length, Options options) {
@@ -76,7 +77,7 @@ public final class Module implements AutoCloseable {
     return load(fd, offset, length, new Options());
   }
 
-  /** Reads the remaining bytes of a direct buffer in place. They must not change until closing. */
+  /** Loads a direct buffer's remaining bytes in place. Do not change them until after closing. */
   public static Module load(ByteBuffer buffer, Options options) {
     ByteBuffer part = buffer.slice();
     if (!part.isDirect() || part.capacity() == 0) {
@@ -90,7 +91,7 @@ public final class Module implements AutoCloseable {
     return load(buffer, new Options());
   }
 
-  /** Adds a backend or kernels that libdepute was built without, for modules loaded afterwards. */
+  /** Loads a shared library of backends or kernels, for the modules that are loaded afterwards. */
   public static void loadPlugin(String library) {
     Native.loadPlugin(Native.encode(library));
   }
@@ -108,7 +109,7 @@ public final class Module implements AutoCloseable {
     return method;
   }
 
-  /** Which of the file's alternatives was loaded, from 0. */
+  /** A file may hold a model for several backends. Returns the index of the one that was loaded. */
   public int getAlternative() {
     return alternative;
   }
@@ -128,7 +129,7 @@ public final class Module implements AutoCloseable {
     return Arrays.asList(outputs);
   }
 
-  /** The same, into tensors of the results' dtypes and shapes, so that no buffer is allocated. */
+  /** Like {@link #run}, but writes into tensors that have the results' dtypes and shapes. */
   public void runInto(List<Tensor> outputs, String method, Object... inputs) {
     MethodInfo info = method(method);
     Tensor[] given = outputs.toArray(new Tensor[0]);
@@ -145,30 +146,30 @@ public final class Module implements AutoCloseable {
 
   private void run(MethodInfo method, Object[] inputs, Tensor[] outputs) {
     Slots slots = new Slots(inputs.length + outputs.length);
-    // Native code knows only addresses. An output may be a view of an input, so all these must
-    // outlive the last copy.
+    // Native code sees only addresses, so `owners` keeps the buffers alive. An output may be a view
+    // of an input, so the inputs too must stay alive until the last output is copied.
     Object[] owners = new Object[inputs.length + 1];
     owners[inputs.length] = outputs;
     for (int i = 0; i < inputs.length; i++) {
       owners[i] = slots.put(i, inputs[i]);
     }
-    takeTurn();
+    lockOpenModule();
     try {
       Native.run(handle, method.index, slots.longs, inputs.length, owners);
       for (int i = 0; i < outputs.length; i++) {
         int slot = inputs.length + i;
         DType dtype = slots.dtype(slot);
         if (dtype != null) {
-          outputs[i] = roomFor(i, dtype, slots.shape(slot), outputs[i]);
+          outputs[i] = outputTensor(i, dtype, slots.shape(slot), outputs[i]);
           slots.copyTo(slot, outputs[i], owners);
         }
       }
     } finally {
-      turn.unlock();
+      callLock.unlock();
     }
   }
 
-  private static Tensor roomFor(int index, DType dtype, long[] shape, Tensor given) {
+  private static Tensor outputTensor(int index, DType dtype, long[] shape, Tensor given) {
     if (given == null) {
       return Tensor.allocate(dtype, shape);
     }
@@ -180,11 +181,11 @@ public final class Module implements AutoCloseable {
   }
 
   /**
-   * Generates from a language model, and gives each token to the listener on this thread. The
-   * prompt is the whole text so far. As much of it as starts like the last text is not run again.
+   * Generates from a language model, and passes each token to the listener on this thread. The
+   * prompt is the whole text so far. A prefix shared with the previous text is not run again.
    */
   public Finish generate(long[] prompt, Sampling sampling, TokenListener listener) {
-    takeTurn();
+    lockOpenModule();
     try {
       cancelled = false;
       Native.feed(handle, prompt, sampling.temperature, sampling.topK, sampling.topP,
@@ -200,7 +201,7 @@ public final class Module implements AutoCloseable {
       }
       throw new DeputeException(Status.CANCELLED, "generating was cancelled");
     } finally {
-      turn.unlock();
+      callLock.unlock();
     }
   }
 
@@ -209,11 +210,11 @@ public final class Module implements AutoCloseable {
   }
 
   /**
-   * From any thread: makes the run or generation in progress, if there is one, throw with the
-   * status CANCELLED. Mutable buffers may be left half updated.
+   * Makes the run or generation in progress, if any, throw with the status CANCELLED. Any thread
+   * may call this. Mutable buffers may be left half updated.
    */
   public void cancel() {
-    synchronized (alive) {
+    synchronized (handleLock) {
       cancelled = true;
       if (handle != 0) {
         Native.cancel(handle);
@@ -221,23 +222,23 @@ public final class Module implements AutoCloseable {
     }
   }
 
-  /** Gives every mutable buffer its initial value again. */
+  /** Restores every mutable buffer, such as a KV cache, to its initial value. */
   public void reset() {
-    takeTurn();
+    lockOpenModule();
     try {
       Native.reset(handle);
     } finally {
-      turn.unlock();
+      callLock.unlock();
     }
   }
 
-  /** Restarts the module's random numbers. */
+  /** Seeds the module's random number generator. */
   public void seed(long seed) {
-    takeTurn();
+    lockOpenModule();
     try {
       Native.seed(handle, seed);
     } finally {
-      turn.unlock();
+      callLock.unlock();
     }
   }
 
@@ -247,7 +248,7 @@ public final class Module implements AutoCloseable {
     lock();
     try {
       long freed;
-      synchronized (alive) {
+      synchronized (handleLock) {
         freed = handle;
         handle = 0;
       }
@@ -256,21 +257,21 @@ public final class Module implements AutoCloseable {
       }
       source = null;
     } finally {
-      turn.unlock();
+      callLock.unlock();
     }
   }
 
   private void lock() {
-    if (turn.isHeldByCurrentThread()) {
+    if (callLock.isHeldByCurrentThread()) {
       throw new IllegalStateException("a module cannot be used from its own logger or listener");
     }
-    turn.lock();
+    callLock.lock();
   }
 
-  private void takeTurn() {
+  private void lockOpenModule() {
     lock();
     if (handle == 0) {
-      turn.unlock();
+      callLock.unlock();
       throw new IllegalStateException("the module is closed");
     }
   }

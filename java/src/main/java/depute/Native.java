@@ -4,7 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.nio.ByteBuffer;
 
-/** The calls of native.c. A handle must be live, and used by one thread at a time. */
+/** The functions of native.c. A handle must not be freed yet, and serves one thread at a time. */
 final class Native {
   static {
     System.loadLibrary("depute_jni");
@@ -12,7 +12,7 @@ final class Native {
 
   private Native() {}
 
-  /** What native.c calls to log. */
+  /** Passes a log message from native.c to the user's Logger. */
   static final class LogBridge {
     private final Logger logger;
 
@@ -30,7 +30,7 @@ final class Native {
     return new String(text, UTF_8);
   }
 
-  /** The texts in UTF-8, each ended by NUL. */
+  /** Encodes the texts in UTF-8, each followed by NUL. */
   static byte[] encode(String... texts) {
     StringBuilder packed = new StringBuilder();
     for (String text : texts) {
@@ -42,7 +42,7 @@ final class Native {
     return packed.toString().getBytes(UTF_8);
   }
 
-  /** What native.c calls to throw. */
+  /** Throws on behalf of native.c. */
   static void fail(int status, byte[] message) {
     throw new DeputeException(DeputeException.Status.of(status), decode(message));
   }

@@ -6,9 +6,9 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Objects;
 
-/** How to load a module. Each setter returns this. */
+/** Options for loading a module. Each setter returns this object, for chaining. */
 public final class Options {
-  // In the order of depute_limits.
+  // These are in the order of the fields of the C struct depute_limits.
   private static final List<String> LIMITS =
       Arrays.asList("memory", "rank", "nesting", "methods", "inputs", "items", "iterations");
 
@@ -18,10 +18,10 @@ public final class Options {
   int threads;
   String weights = "";
   Logger logger;
-  // A backend, a key and a value for each.
+  // Three strings for each option: the backend, the key and the value.
   final List<String> backendOptions = new ArrayList<>();
 
-  /** 0, the default, means the fast cores. */
+  /** Sets the number of threads. The default, 0, uses one for each fast core. */
   public Options threads(int count) {
     if (count < 0) {
       throw new IllegalArgumentException("got " + count + " threads; give 0 or more");
@@ -30,7 +30,7 @@ public final class Options {
     return this;
   }
 
-  /** The path of the .ptd file, if the weights were saved apart. */
+  /** Sets the path of the .ptd file, if the weights were saved in a separate file. */
   public Options weights(String path) {
     weights = Objects.requireNonNull(path);
     return this;
@@ -56,13 +56,13 @@ public final class Options {
     return this;
   }
 
-  /** Without one, warnings and errors go to the process's stderr, which Android discards. */
+  /** Sets the logger. By default, warnings and errors go to stderr, which Android discards. */
   public Options logger(Logger logger) {
     this.logger = logger;
     return this;
   }
 
-  /** A run-time option of one backend. */
+  /** Adds a run-time option for one backend. */
   public Options option(String backend, String key, String value) {
     Collections.addAll(backendOptions, backend, key, value);
     return this;

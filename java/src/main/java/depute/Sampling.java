@@ -1,6 +1,6 @@
 package depute;
 
-/** How to pick tokens. Each setter returns this, and with none the likeliest token is taken. */
+/** How to sample tokens. The default is greedy decoding. Each setter returns this object. */
 public final class Sampling {
   double temperature;
   int topK;
@@ -25,7 +25,7 @@ public final class Sampling {
     return this;
   }
 
-  /** Above 1, it makes each token of the text so far less likely. */
+  /** A value above 1 makes the tokens that are already in the text less likely. */
   public Sampling repetitionPenalty(double value) {
     repetitionPenalty = value;
     return this;
@@ -36,13 +36,16 @@ public final class Sampling {
     return this;
   }
 
-  /** With this many, a full context is no end: those first tokens stay, with the latest half. */
+  /**
+   * Sets the number of attention sinks. With 0, generation ends when the context is full. Otherwise
+   * it continues, keeping the first {@code count} tokens and the latest half of the context.
+   */
   public Sampling sinks(int count) {
     sinks = counted("sinks", count);
     return this;
   }
 
-  /** Gives a stop token like any other. */
+  /** If true, a stop token is returned like any other token, and does not end generation. */
   public Sampling ignoreStop(boolean ignore) {
     ignoreStop = ignore;
     return this;

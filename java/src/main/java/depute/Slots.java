@@ -2,10 +2,10 @@ package depute;
 
 import java.util.Arrays;
 
-/** A call's arguments, flattened to longs so that they cross JNI at once. */
+/** A call's arguments, flattened into one array of longs so that they cross JNI together. */
 final class Slots {
   static final int MAX_RANK = 16;
-  // The layout of native.c, and the kinds of backend.h.
+  // The fields of one argument's slot, as in native.c, and the kinds of value, as in backend.h.
   private static final int KIND = 0, DTYPE = 1, RANK = 2, VALUE = 3, SIZES = 4;
   private static final int SLOT = SIZES + MAX_RANK;
   private static final int NONE = 0, INT = 1, BOOLEAN = 2, REAL = 3, TENSOR = 4, STRING = 5;
@@ -16,7 +16,7 @@ final class Slots {
     longs = new long[count * SLOT];
   }
 
-  /** Returns what must stay reachable for as long as the slot is in use. */
+  /** Stores an input, and returns the object that must stay reachable while the slot is in use. */
   Object put(int index, Object value) {
     int at = index * SLOT;
     if (value instanceof Tensor) {
@@ -54,7 +54,7 @@ final class Slots {
     return longs[index * SLOT + KIND] == TENSOR;
   }
 
-  /** Null for None. */
+  /** Returns the dtype in which a slot's value is returned, or null for None. */
   DType dtype(int index) {
     switch ((int) longs[index * SLOT + KIND]) {
       case NONE:

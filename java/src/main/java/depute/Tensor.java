@@ -22,13 +22,13 @@ public final class Tensor {
     address = Native.address(buffer);
   }
 
-  /** A tensor of zeros. */
+  /** Allocates a tensor of zeros. */
   public static Tensor allocate(DType dtype, long... shape) {
     long[] sizes = shape.clone();
     return new Tensor(ByteBuffer.allocateDirect(byteCount(dtype, sizes)), dtype, sizes);
   }
 
-  /** A tensor over the buffer's remaining bytes, with no copy. */
+  /** Makes a tensor over the buffer's remaining bytes, without a copy. */
   public static Tensor wrap(ByteBuffer buffer, DType dtype, long... shape) {
     if (!buffer.isDirect() || buffer.isReadOnly()) {
       throw new IllegalArgumentException(
@@ -48,14 +48,14 @@ public final class Tensor {
     return new Tensor(part, dtype, sizes);
   }
 
-  /** A copy of the values. */
+  /** Makes a tensor with a copy of the values. */
   public static Tensor of(float[] values, long... shape) {
     Tensor tensor = allocateFor(values.length, DType.FLOAT32, shape);
     tensor.floats().put(values);
     return tensor;
   }
 
-  /** A copy of the values. */
+  /** Makes a tensor with a copy of the values. */
   public static Tensor of(long[] values, long... shape) {
     Tensor tensor = allocateFor(values.length, DType.INT64, shape);
     tensor.longs().put(values);
@@ -97,7 +97,9 @@ public final class Tensor {
     return sizes.clone();
   }
 
-  /** A new view of the tensor's memory, in the native order. So are the typed ones below. */
+  /**
+   * Returns a new view of the tensor's memory, in native byte order, as do the typed views below.
+   */
   public ByteBuffer bytes() {
     return buffer.duplicate().order(ByteOrder.nativeOrder());
   }

@@ -2,6 +2,6 @@ package depute;
 
 /** Receives each token as it is generated. */
 public interface TokenListener {
-  /** Returns whether to go on. */
+  /** Returns true to continue generating. */
   boolean onToken(long token);
 }

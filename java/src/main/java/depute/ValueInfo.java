@@ -2,7 +2,7 @@ package depute;
 
 import java.util.Arrays;
 
-/** An input or an output, as it was exported. */
+/** Describes an input or output of a method, as it was exported. */
 public final class ValueInfo {
   private final String name;
   private final boolean tensor;
@@ -19,27 +19,27 @@ public final class ValueInfo {
     minShape = input ? slots.shape(1) : null;
   }
 
-  /** Empty for an output, and if the file has no names. */
+  /** Returns the input's name. It is empty for an output, or if the file has no names. */
   public String getName() {
     return name;
   }
 
-  /** False for a number, a string and None. */
+  /** Returns false for a number, a string or None. */
   public boolean isTensor() {
     return tensor;
   }
 
-  /** Null for None. */
+  /** Returns the dtype, or null for None. */
   public DType getDtype() {
     return dtype;
   }
 
-  /** The largest sizes. */
+  /** Returns the sizes, or their upper bounds if they are dynamic. */
   public long[] getShape() {
     return shape.clone();
   }
 
-  /** The smallest sizes of an input. Null for an output. */
+  /** Returns the lower bounds of an input's sizes, or null for an output. */
   public long[] getMinShape() {
     return minShape == null ? null : minShape.clone();
   }

@@ -12,7 +12,7 @@ import java.nio.file.Paths;
 import java.util.Arrays;
 import org.junit.function.ThrowingRunnable;
 
-/** What the tests share. They run in a folder that tests/sdk/test_java.py fills. */
+/** Helpers for the tests, which run in a folder of models that tests/sdk/test_java.py writes. */
 final class Checks {
   private Checks() {}
 

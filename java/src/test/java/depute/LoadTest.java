@@ -32,7 +32,7 @@ public class LoadTest {
     }
   }
 
-  /** Android tells a descriptor's number, and the JDK does not. */
+  /** Finds an open file's descriptor, which Android exposes but the JDK does not. */
   private static int descriptorOf(File file) throws IOException {
     for (File entry : new File("/proc/self/fd").listFiles()) {
       if (entry.getCanonicalFile().equals(file.getCanonicalFile())) {

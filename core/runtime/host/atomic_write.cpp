@@ -1,4 +1,5 @@
-#include "runtime/host/draft.hpp"
+// Writes files through temporary drafts, which are renamed into place when complete.
+#include "runtime/host/atomic_write.hpp"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -7,10 +8,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <deque>
 #include <random>
 
 namespace depute {
@@ -18,7 +22,7 @@ namespace {
 
 std::string link_to(int fd) { return "/proc/self/fd/" + std::to_string(fd); }
 
-// The system releases a lock when its holder dies, so a draft that can be locked has no writer.
+// A lock is released when its holder dies, so a draft that can be locked has been abandoned.
 void delete_abandoned_drafts(const std::string& folder) {
   DIR* const listing = opendir(folder.c_str());
   if (!listing) return;
@@ -33,6 +37,27 @@ void delete_abandoned_drafts(const std::string& folder) {
   closedir(listing);
 }
 
+// On failure, returns false and sets errno.
+bool write_draft(const NewFile& file, Draft& draft) {
+  if (!draft.create(file.path)) return false;
+  for (const depute_bytes chunk : file.chunks) {
+    for (size_t done = 0; done < chunk.size;) {
+      const ssize_t count = write(draft.fd(), static_cast<const char*>(chunk.data) + done,
+                                  std::min<size_t>(chunk.size - done, INT_MAX));
+      if (count < 0 && errno != EINTR) return false;
+      if (count > 0) done += count;
+    }
+  }
+  return draft.sync();
+}
+
+Status cannot_write(const std::string& path, Message& message) {
+  return message.fail(
+      DEPUTE_IO_FAILED,
+      {"cannot write ", path.c_str(), ": ", std::strerror(errno),
+       ". What was there is unchanged; check the folder and its free space, and save again"});
+}
+
 }  // namespace
 
 std::string Draft::new_name() const {
@@ -42,7 +67,7 @@ std::string Draft::new_name() const {
 bool Draft::create_unnamed() {
 #ifdef O_TMPFILE
   fd_ = open(folder_.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
-  // It gets its name through /proc, which may not be mounted.
+  // An unnamed file can be given a name only through /proc, which may not be mounted.
   if (fd_ >= 0 && access(link_to(fd_).c_str(), F_OK) != 0) close();
   if (fd_ >= 0) flock(fd_, LOCK_EX);
 #endif
@@ -55,7 +80,7 @@ bool Draft::create_named() {
     if ((fd_ = open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) < 0) return false;
     name_ = name;
     flock(fd_, LOCK_EX);
-    // Another process may have taken it for an abandoned one before it was locked.
+    // Before the lock was taken, another process may have deleted the file as abandoned.
     if (access(name.c_str(), F_OK) == 0 || errno != ENOENT) return true;
   }
 }
@@ -71,10 +96,10 @@ bool Draft::create(const std::string& target) {
   target_ = realpath(target.c_str(), real) ? real : target;
   folder_ = target_.substr(0, target_.rfind('/') + 1);
   if (folder_.empty()) folder_ = "./";
-  // This comes first, as they may be what fills the disk.
+  // Delete abandoned drafts first, as they may be what fills the disk.
   delete_abandoned_drafts(folder_);
   if (!create_unnamed() && !create_named()) return false;
-  // Some file systems have no modes.
+  // Keep the target's permissions. Failure is ignored, as some file systems have none.
   if (exists) fchmod(fd_, old.st_mode & 0777);
   return true;
 }
@@ -83,7 +108,7 @@ bool Draft::sync() { return target_.empty() || fsync(fd_) == 0; }
 
 bool Draft::move_in() {
   if (target_.empty()) return true;
-  // A link cannot replace a file, so the draft needs a name of its own for the rename.
+  // linkat cannot replace a file, so give the draft a temporary name, and then rename it.
   if (name_.empty()) {
     const std::string name = new_name();
     if (linkat(AT_FDCWD, link_to(fd_).c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0) {
@@ -101,6 +126,17 @@ void Draft::close() {
   if (fd_ >= 0) ::close(fd_);
   name_.clear();
   fd_ = -1;
+}
+
+Status replace_files(const std::vector<NewFile>& files, Message& message) {
+  std::deque<Draft> drafts;
+  for (const NewFile& file : files) {
+    if (!write_draft(file, drafts.emplace_back())) return cannot_write(file.path, message);
+  }
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (!drafts[i].move_in()) return cannot_write(files[i].path, message);
+  }
+  return {};
 }
 
 }  // namespace depute

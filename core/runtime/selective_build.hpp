@@ -1,4 +1,5 @@
-// Which kernels and dtypes this build has. core/selective.cmake chooses; by default it is all.
+// Says which kernels and dtypes this build has. A selective build (core/selective.cmake) lists them
+// in the generated selected.inc; any other build has them all.
 #pragma once
 
 #include <initializer_list>

@@ -17,7 +17,7 @@ from tests import ROOT
 from tests.helpers.manual import blocks
 from tests.release import surface
 
-GUIDES = ["exporting", "verification", "backends", "executorch", "safety"]
+GUIDES = ["exporting", "verification", "backends", "executorch", "safety", "architecture"]
 # The example in running.md loads the file that the README's example saves.
 PAGES = ["README.md docs/running.md", "backends/xnnpack/README.md"]
 

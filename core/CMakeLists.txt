@@ -27,7 +27,7 @@ include(kernels/simd/simd.cmake OPTIONAL)
 
 if(DEPUTE_BARE_METAL)
   file(GLOB board_sources CONFIGURE_DEPENDS runtime/api/common_calls.cpp
-       runtime/api/board_calls.cpp runtime/board/*.cpp)
+       runtime/api/board_calls.cpp)
   target_sources(depute_core PRIVATE ${board_sources})
   target_compile_definitions(depute_core PRIVATE DEPUTE_BARE_METAL
                                                  DEPUTE_VERSION="${PROJECT_VERSION}")

@@ -7,11 +7,22 @@ namespace depute::xnnpack {
 
 class Session {
  public:
-  explicit Session(const depute_open_args& args);
-  Session(const Session&) = delete;
-  ~Session();
+  explicit Session(const depute_open_args& args) : host(args.host), pool{host, {}} {
+    allows_winograd = Options(args, {"winograd"}).get("winograd", {"on", "off"}) != "off";
+    use_host_memory(host);
+    initialize_xnnpack();
+    check(xnn_create_workspace(&workspace), "create a workspace");
+  }
 
-  HostMemory allocate(size_t bytes) const;
+  Session(const Session&) = delete;
+  ~Session() { xnn_release_workspace(workspace); }
+
+  HostMemory allocate(size_t bytes) const {
+    void* memory = host->allocate(host, bytes);
+    if (!memory) fail(DEPUTE_OUT_OF_MEMORY, "cannot get ", bytes, " bytes for packed weights");
+    return {memory, {host}};
+  }
+
   char* scratch(size_t thread) const { return scratch_base + thread * scratch_stride; }
   char* shared_scratch() const { return scratch(host->threads); }
 

@@ -1,6 +1,9 @@
 // The Platform for bare metal, where the application provides the memory, the clock and the log.
 #pragma once
 
+#include <algorithm>
+#include <cstring>
+
 #include "depute/depute.h"
 #include "runtime/platform.hpp"
 
@@ -17,8 +20,25 @@ class BoardPlatform final : public Platform {
 
   size_t peak() const { return peak_; }
 
-  void* allocate(size_t size) override;
-  void release(void* memory) override;
+  void* allocate(size_t size) override {
+    constexpr uintptr_t kAlignment = 64;
+    char* const base = static_cast<char*>(options_.memory);
+    size_t start = top_ + sizeof(Block);
+    start += -(reinterpret_cast<uintptr_t>(base) + start) % kAlignment;
+    if (start > options_.memory_size || size > options_.memory_size - start) return nullptr;
+    Block* const block = reinterpret_cast<Block*>(base + start) - 1;
+    *block = {newest_, top_, false};
+    newest_ = block;
+    top_ = start + size;
+    peak_ = std::max(peak_, top_);
+    return std::memset(base + start, 0, size);
+  }
+
+  void release(void* memory) override {
+    if (memory) static_cast<Block*>(memory)[-1].released = true;
+    for (; newest_ && newest_->released; newest_ = newest_->below) top_ = newest_->start;
+  }
+
   uint64_t now_ns() override { return options_.now_ns ? options_.now_ns(options_.user_data) : 0; }
   void log(depute_log_level level, const char* message) override {
     if (options_.log) options_.log(options_.user_data, level, message);

@@ -1,12 +1,13 @@
 // The extension module depute._native, and its class Module, which depute.runtime wraps.
+#include <pthread.h>
 #include <pybind11/stl.h>
 
 #include <array>
 
 #include "runtime/api/api.hpp"
 #include "runtime/loader/schema.hpp"
+#include "runtime/python/arrays.hpp"
 #include "runtime/python/bindings.hpp"
-#include "runtime/python/python_plugin.hpp"
 
 namespace depute {
 namespace {
@@ -22,6 +23,31 @@ py::dict default_limits() {
   py::dict limits;
   for (const auto& [name, field] : kLimits) limits[name] = Limits().*field;
   return limits;
+}
+
+// Python handles signals only on its main thread, so other threads need not wait for the GIL.
+unsigned long main_thread;
+
+// Call this once, holding the GIL.
+void find_main_thread() {
+  const py::object thread = py::module_::import("threading").attr("main_thread")();
+  main_thread = thread.attr("ident").cast<unsigned long>();
+  pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
+}
+
+// Runs Python's handlers for pending signals, so that Ctrl-C can stop a run. Returns whether one
+// raised an exception, which is raised again when the run returns. Call this without the GIL.
+bool handler_raised() {
+  if (PyThread_get_thread_ident() != main_thread) return false;
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() == 0) return false;
+  const py::error_already_set error;
+  try {
+    py::module_::import("depute.runtime.adapter").attr("tell")(error.value());
+  } catch (const py::error_already_set&) {
+    // A second signal came. The run stops all the same.
+  }
+  return true;
 }
 
 class Module {
@@ -300,9 +326,7 @@ PYBIND11_MODULE(_native, module) {
   find_main_thread();
   module.def("kernels", kernel_traits);
   module.def("open_library", open_library);
-  module.def("python_plugin", [](std::string name, py::dict backends, py::dict kernels) {
-    return std::shared_ptr<Plugin>(new PythonPlugin(std::move(name), backends, kernels));
-  });
+  module.def("python_plugin", python_plugin);
   py::class_<Plugin, std::shared_ptr<Plugin>>(module, "Plugin")
       .def("kernels", kernel_names)
       .def("check_available", check_available);

@@ -3,6 +3,8 @@
 
 #include <pybind11/pybind11.h>
 
+#include "depute/backend.h"
+
 namespace depute {
 
 // Each of these adds one class to the module. `Host` gives a Python backend the runtime's services.
@@ -11,10 +13,15 @@ void bind_generator(pybind11::module_& module);
 void bind_trainer(pybind11::module_& module);
 void bind_host(pybind11::module_& module);
 
-// Records which thread is Python's main thread. Call this once, holding the GIL.
-void find_main_thread();
-// Runs Python's handlers for pending signals, and returns whether one raised an exception, which is
-// then raised again when the run returns. Call this without the GIL.
-bool handler_raised();
+// A plugin as Python holds it: either a shared library's, or one written in Python.
+struct Plugin {
+  virtual ~Plugin() = default;
+  const depute_plugin* described = nullptr;
+};
+
+// `backends` maps each id to an object whose `open` returns a session (depute.runtime.adapter).
+// `kernels` maps each name to (function, number of arguments, number of outputs).
+std::shared_ptr<Plugin> python_plugin(std::string name, const pybind11::dict& backends,
+                                      const pybind11::dict& kernels);
 
 }  // namespace depute

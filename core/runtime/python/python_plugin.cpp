@@ -1,8 +1,8 @@
 // Implements the C plugin ABI by calling backends and kernels that are written in Python.
-#include "runtime/python/python_plugin.hpp"
-
+#include <deque>
 #include <thread>
 
+#include "runtime/python/arrays.hpp"
 #include "runtime/python/bindings.hpp"
 
 namespace depute {
@@ -18,6 +18,14 @@ struct Host {
     if (host && caller == std::this_thread::get_id()) return host;
     raise_error("BackendError", "a context works only while the runtime is calling the backend");
   }
+};
+
+// A backend or a kernel, with the Python object that implements it.
+struct Entry {
+  std::string name;
+  py::object target;
+  depute_backend backend;
+  depute_kernel kernel;
 };
 
 struct Session {
@@ -49,7 +57,7 @@ depute_status call_python(const depute_host* host, Host* lent, const Call& call)
   return status;
 }
 
-py::object& target(void* entry) { return static_cast<PythonPlugin::Entry*>(entry)->target; }
+py::object& target(void* entry) { return static_cast<Entry*>(entry)->target; }
 
 py::bytes copy(depute_bytes bytes) { return {static_cast<const char*>(bytes.data), bytes.size}; }
 
@@ -166,32 +174,47 @@ depute_status run_kernel(const depute_kernel_args* args) {
   });
 }
 
+class PythonPlugin : public Plugin {
+ public:
+  PythonPlugin(std::string name, const py::dict& backends, const py::dict& kernels)
+      : name_(std::move(name)) {
+    const auto add = [&](auto item) -> Entry& {
+      return entries_.emplace_back(Entry{item.first.template cast<std::string>(),
+                                         py::reinterpret_borrow<py::object>(item.second),
+                                         {},
+                                         {}});
+    };
+    for (auto item : backends) {
+      Entry& e = add(item);
+      const bool fork_safe = py::getattr(e.target, "fork_safe", py::bool_(true)).cast<bool>();
+      const uint64_t flags = fork_safe ? 0 : DEPUTE_BACKEND_FORK_UNSAFE;
+      e.backend = {sizeof(depute_backend), e.name.c_str(), &e,    init,  execute, destroy,
+                   is_available,           open,           close, reset, flags};
+      backends_.push_back(&e.backend);
+    }
+    for (auto item : kernels) {
+      Entry& e = add(item);
+      e.kernel = {sizeof(depute_kernel), e.name.c_str(), &e, run_kernel};
+      kernels_.push_back(&e.kernel);
+    }
+    plugin_ = {sizeof(depute_plugin), DEPUTE_ABI_MAJOR, DEPUTE_ABI_MINOR, name_.c_str(),  "",
+               backends_.data(),      backends_.size(), kernels_.data(),  kernels_.size()};
+    described = &plugin_;
+  }
+
+ private:
+  std::string name_;
+  std::deque<Entry> entries_;
+  std::vector<const depute_backend*> backends_;
+  std::vector<const depute_kernel*> kernels_;
+  depute_plugin plugin_{};
+};
+
 }  // namespace
 
-PythonPlugin::PythonPlugin(std::string name, const py::dict& backends, const py::dict& kernels)
-    : name_(std::move(name)) {
-  const auto add = [&](auto item) -> Entry& {
-    return entries_.emplace_back(Entry{item.first.template cast<std::string>(),
-                                       py::reinterpret_borrow<py::object>(item.second),
-                                       {},
-                                       {}});
-  };
-  for (auto item : backends) {
-    Entry& e = add(item);
-    const bool fork_safe = py::getattr(e.target, "fork_safe", py::bool_(true)).cast<bool>();
-    const uint64_t flags = fork_safe ? 0 : DEPUTE_BACKEND_FORK_UNSAFE;
-    e.backend = {sizeof(depute_backend), e.name.c_str(), &e,    init,  execute, destroy,
-                 is_available,           open,           close, reset, flags};
-    backends_.push_back(&e.backend);
-  }
-  for (auto item : kernels) {
-    Entry& e = add(item);
-    e.kernel = {sizeof(depute_kernel), e.name.c_str(), &e, run_kernel};
-    kernels_.push_back(&e.kernel);
-  }
-  plugin_ = {sizeof(depute_plugin), DEPUTE_ABI_MAJOR, DEPUTE_ABI_MINOR, name_.c_str(),  "",
-             backends_.data(),      backends_.size(), kernels_.data(),  kernels_.size()};
-  described = &plugin_;
+std::shared_ptr<Plugin> python_plugin(std::string name, const py::dict& backends,
+                                      const py::dict& kernels) {
+  return std::make_shared<PythonPlugin>(std::move(name), backends, kernels);
 }
 
 void bind_host(py::module_& module) {

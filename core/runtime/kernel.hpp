@@ -8,7 +8,6 @@
 #pragma once
 
 #include <optional>
-#include <tuple>
 #include <utility>
 
 #include "runtime/context.hpp"

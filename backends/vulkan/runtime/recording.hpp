@@ -1,7 +1,6 @@
 // A subgraph's resources on the device: memory, pipelines and a recorded command buffer.
 #pragma once
 
-#include "session.hpp"
 #include "textures.hpp"
 
 namespace depute::vulkan {

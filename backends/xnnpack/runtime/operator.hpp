@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <memory>
 
 #include "graph/memory_plan.hpp"
 #include "session.hpp"

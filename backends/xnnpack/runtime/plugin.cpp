@@ -1,5 +1,4 @@
 // The plugin's entry point: exports Session and Partition through depute's C ABI for backends.
-#include "depute/backend.hpp"
 
 #include "partition.hpp"
 

@@ -167,7 +167,7 @@ void Plugins::destroy(const BackendSession& session, void* handle) {
   if (!is_lost_to_fork(session)) session.backend->destroy(handle);
 }
 
-void Plugins::close() {
+Plugins::~Plugins() {
   for (; sessions_; sessions_ = sessions_->next) {
     const auto close = DEPUTE_OPTIONAL(sessions_->backend, close);
     if (close && sessions_->open && !is_lost_to_fork(*sessions_)) close(sessions_->state);

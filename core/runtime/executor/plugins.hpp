@@ -25,7 +25,7 @@ class Plugins : depute_host {
   // `plugins` must have passed check_plugin. Both spans must stay valid while backends are opened.
   Plugins(Context& ctx, const Program& program, Span<const depute_plugin* const> plugins,
           Span<const depute_option> options);
-  ~Plugins() { close(); }
+  ~Plugins();
 
   const depute_host* host() const { return this; }
   const depute_kernel* kernel(std::string_view name) const;
@@ -33,7 +33,6 @@ class Plugins : depute_host {
   Status available(std::string_view id, BackendSession& found);
   // Finds the session of the backend `id`, and opens the backend on first use.
   Status session(std::string_view id, const BackendSession*& found);
-  void close();
   // Frees the state that a backend's `init` made for one delegate.
   void destroy(const BackendSession& session, void* handle);
   // Fails if the backend must not be called, because its threads or its driver were started in a

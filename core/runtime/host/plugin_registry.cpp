@@ -16,14 +16,10 @@ DEPUTE_BUILT_IN
 namespace depute {
 namespace {
 
-struct Registry {
+std::vector<const depute_plugin*>& registry() {
 #define DEPUTE_BACKEND(name) depute_##name##_plugin(),
-  std::vector<const depute_plugin*> plugins{DEPUTE_BUILT_IN};
-};
-
-Registry& registry() {
-  static Registry instance;
-  return instance;
+  static std::vector<const depute_plugin*> plugins{DEPUTE_BUILT_IN};
+  return plugins;
 }
 
 Status check(const depute_plugin* plugin, Message& message) {
@@ -39,18 +35,18 @@ Status check(const depute_plugin* plugin, Message& message) {
 Status register_plugin(const depute_plugin* plugin, Message& message) {
   DEPUTE_TRY(check(plugin, message));
   const std::lock_guard lock(process_mutex());
-  for (const depute_plugin*& known : registry().plugins) {
+  for (const depute_plugin*& known : registry()) {
     if (std::string_view(known->name) != plugin->name) continue;
     known = plugin;
     return {};
   }
-  registry().plugins.push_back(plugin);
+  registry().push_back(plugin);
   return {};
 }
 
 std::vector<const depute_plugin*> registered_plugins() {
   const std::lock_guard lock(process_mutex());
-  return registry().plugins;
+  return registry();
 }
 
 Status open_plugin(const char* path, const depute_plugin*& plugin, Message& message) {

@@ -1,7 +1,6 @@
 // Runs one node as an XNNPACK runtime of its own. XNNPACK picks the microkernels, while this plugin
 // controls the order, memory and timing of nodes, and can run its own kernels between them.
 #include <algorithm>
-#include <cstring>
 
 #include "operator.hpp"
 

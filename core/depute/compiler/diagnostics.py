@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from depute._torch import OpOverload
 from depute.errors import ExportError
-from depute.graph.nodes import module_of, op_name, source_of, values_of
+from depute.graph.nodes import dtype_name, module_of, op_name, source_of, values_of
 
 
 def show(value: Any) -> str:
@@ -16,10 +16,6 @@ def show(value: Any) -> str:
     if isinstance(value, (list, tuple)):
         return f"[{', '.join(map(show, value))}]"
     return repr(value)
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def describe(node: Node) -> str:

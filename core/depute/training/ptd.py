@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import torch
 
-from depute.compiler.diagnostics import dtype_name
 from depute.format import pte, schema
+from depute.graph.nodes import dtype_name
 
 # The first entry's key is this prefix plus the model's digest. The C++ trainer checks it on load.
 _TRAINED = "depute.trained."

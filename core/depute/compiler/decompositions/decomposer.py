@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
 
 from depute._torch import is_erased
 from depute.compiler.decompositions import own_decompositions, torch_decompositions, tracing
@@ -84,7 +84,7 @@ class Decomposer:
         return False
 
     def _traced(self, node: Node, signature: Any) -> Iterator[Graph]:
-        symbolic = _has_symbols([used.meta["val"] for used in node.all_input_nodes])
+        symbolic = free_symbols([used.meta["val"] for used in node.all_input_nodes])
         for may_guard in (False, True) if self._thorough and symbolic else (False,):
             for function, own in self.candidates(node):
                 key = (signature, function, may_guard)
@@ -136,10 +136,6 @@ class Decomposer:
                     self.obstacles.append(f"it decomposes to {part.target}: {verdict.reason}")
                 return False
         return True
-
-
-def _has_symbols(values: list[Any]) -> bool:
-    return bool(torch.fx.experimental.symbolic_shapes.free_symbols(values))
 
 
 def _between(first: Node, last: Node) -> list[Node]:

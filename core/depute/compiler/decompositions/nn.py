@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from depute.compiler.decompositions import recurrent  # noqa: F401
 from depute.compiler.decompositions.table import decomposes, distrust
 
 aten = torch.ops.aten

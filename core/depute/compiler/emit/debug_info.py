@@ -8,7 +8,6 @@ from typing import Any
 
 from torch.fx import Graph, Node
 
-from depute.compiler.diagnostics import dtype_name
 from depute.compiler.emit import memory
 from depute.compiler.ir.delegate import Delegate
 from depute.compiler.ir.instructions import Listing
@@ -18,6 +17,7 @@ from depute.graph.costs import bytes_of, flops_of
 from depute.graph.nodes import (
     all_graphs,
     bodies_of,
+    dtype_name,
     fallback_reason,
     is_getitem,
     is_operator,

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from depute.compiler.capture.input_rules import InputRules
-from depute.compiler.diagnostics import dtype_name
 from depute.compiler.emit import memory
 from depute.compiler.emit.guards import compile_guards
 from depute.compiler.emit.linearize import Linearizer
@@ -26,7 +25,7 @@ from depute.compiler.ir.method import Method
 from depute.compiler.lowering.portable import Kernels
 from depute.errors import ExportError
 from depute.format import metadata, pte, schema
-from depute.graph.nodes import State, state_of, writes
+from depute.graph.nodes import State, dtype_name, state_of, writes
 from depute.graph.sizes import expression
 from depute.program import add_named_data
 

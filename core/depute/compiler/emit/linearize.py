@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from depute._torch import schema_of
-from depute.compiler.diagnostics import dtype_name, refusal
+from depute.compiler.diagnostics import refusal
 from depute.compiler.emit import control_flow
 from depute.compiler.emit.builder import NUMBER_KERNELS, InstructionBuilder
 from depute.compiler.ir.delegate import Delegate
@@ -24,6 +24,7 @@ from depute.format import schema
 from depute.graph.nodes import (
     arguments,
     constant_of,
+    dtype_name,
     is_getitem,
     is_operator,
     leaves,

@@ -18,7 +18,12 @@ def plan(listing: Listing) -> int:
     _reuse_inputs(listing, lifetimes)
     _update_state_in_place(listing)
     lifetimes = lifetimes_of(listing)
-    return _place({storage: span for storage, span in lifetimes.items() if storage.kind == "work"})
+    work = [storage for storage in lifetimes if storage.kind == "work"]
+    order = sorted(work, key=lambda storage: -storage.size)
+    buffers = [(aligned(s.size), lifetimes[s][0], lifetimes[s][1]) for s in order]
+    for storage, offset in zip(order, pack_lifetimes(buffers, ALIGNMENT), strict=True):
+        storage.offset = offset
+    return max((storage.offset + aligned(storage.size) for storage in order), default=0)
 
 
 def lifetimes_of(listing: Listing, ignored: frozenset[Instruction] = frozenset()) -> "Lifetimes":
@@ -94,12 +99,3 @@ def _update_state_in_place(listing: Listing) -> None:
             needless.add(copy)
     # The write-backs come last, so removing them moves no jump's target.
     listing.instructions[:] = [i for i in listing.instructions if i not in needless]
-
-
-def _place(lifetimes: Lifetimes) -> int:
-    """Give each storage an offset, largest first, and return the arena's size."""
-    order = sorted(lifetimes, key=lambda storage: -storage.size)
-    buffers = [(aligned(s.size), lifetimes[s][0], lifetimes[s][1]) for s in order]
-    for storage, offset in zip(order, pack_lifetimes(buffers, ALIGNMENT), strict=True):
-        storage.offset = offset
-    return max((storage.offset + aligned(storage.size) for storage in order), default=0)

@@ -14,7 +14,7 @@ from depute._torch import OpOverload, can_decompose, is_erased, overload_name, s
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.decompositions import quantized
 from depute.compiler.decompositions.decomposer import Decomposer
-from depute.compiler.diagnostics import describe, dtype_name, refusal, where
+from depute.compiler.diagnostics import describe, refusal, where
 from depute.compiler.lowering import executorch
 from depute.format import schema
 from depute.graph.nodes import (
@@ -24,6 +24,7 @@ from depute.graph.nodes import (
     all_graphs,
     arguments,
     call,
+    dtype_name,
     is_operator,
     parameters,
     remove_unused,

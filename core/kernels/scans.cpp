@@ -1,6 +1,7 @@
 // Cumulative ops along a dim, such as cumsum. A lane is the elements along that dim at one position
 // of the other dims.
 #include <cmath>
+#include <tuple>
 
 #include "kernels/support/elementwise.hpp"
 #include "kernels/support/lanes.hpp"

@@ -1,4 +1,3 @@
-// Formats error messages.
 #include "runtime/status.hpp"
 
 #include <algorithm>

@@ -1,4 +1,3 @@
-// Copies between dense and strided memory.
 #include "runtime/strided_copy.hpp"
 
 #include <cstring>

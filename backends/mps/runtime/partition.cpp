@@ -1,4 +1,3 @@
-// Loads a subgraph's constants, and interprets its instructions on MLX.
 #include "partition.hpp"
 
 #include <cstring>

@@ -1,4 +1,3 @@
-// Chooses and opens a Vulkan device, allocates its memory, and submits commands.
 #include "device.hpp"
 
 #include <cstring>

@@ -1,4 +1,3 @@
-// Opens the Vulkan loader, creates an instance, and explains Vulkan errors.
 #include "loader.hpp"
 
 #include <dlfcn.h>

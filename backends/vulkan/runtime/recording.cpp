@@ -1,4 +1,3 @@
-// Allocates a subgraph's device resources, and records and runs its command buffer.
 #include "recording.hpp"
 
 #include <cstring>

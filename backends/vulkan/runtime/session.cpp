@@ -1,4 +1,3 @@
-// Opens the device for a model, and uploads weights and mutable buffers.
 #include "session.hpp"
 
 #include <cstring>

@@ -1,4 +1,3 @@
-// Converts a kernel's inputs to its compute type, and its outputs back, through scratch memory.
 #include "kernels/support/staging.hpp"
 
 #include "kernels/support/view.hpp"

@@ -1,4 +1,3 @@
-// Validates the arguments of sliding windows, and implements im2col and col2im.
 #include "kernels/support/windows.hpp"
 
 namespace depute {

@@ -1,4 +1,3 @@
-// Validates and binds a method's inputs, and words the errors about them.
 #include "runtime/executor/inputs.hpp"
 
 #include <utility>

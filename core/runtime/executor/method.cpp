@@ -1,4 +1,3 @@
-// Loads a method's instructions, and interprets them.
 #include "runtime/executor/method.hpp"
 
 #include "runtime/loader/schema.hpp"

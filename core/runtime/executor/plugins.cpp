@@ -1,4 +1,3 @@
-// Validates plugins, implements the host services that they call, and opens their backends.
 #include "runtime/executor/plugins.hpp"
 
 namespace depute {

@@ -1,4 +1,3 @@
-// Writes files through temporary drafts, which are renamed into place when complete.
 #include "runtime/host/atomic_write.hpp"
 
 #include <dirent.h>

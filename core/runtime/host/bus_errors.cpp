@@ -1,4 +1,3 @@
-// The SIGBUS handler that lets a process survive the truncation of a mapped model file.
 #include "runtime/host/bus_errors.hpp"
 
 #include <sys/mman.h>

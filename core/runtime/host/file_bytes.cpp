@@ -1,4 +1,3 @@
-// Opens a model file, and either maps it or copies it into memory.
 #include "runtime/host/file_bytes.hpp"
 
 #include <fcntl.h>

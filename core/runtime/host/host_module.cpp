@@ -1,4 +1,3 @@
-// Implements the executor's platform on a POSIX system, and loads a module onto it.
 #include "runtime/host/host_module.hpp"
 
 #include <sys/mman.h>

@@ -1,4 +1,3 @@
-// The pthread_atfork handlers that reset the runtime's locks in a forked child.
 #include "runtime/host/locks.hpp"
 
 #include <pthread.h>

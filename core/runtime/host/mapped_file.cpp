@@ -1,4 +1,3 @@
-// Maps a model file, and detects later changes to it from its timestamps and its checksum.
 #include "runtime/host/mapped_file.hpp"
 
 #include <fcntl.h>

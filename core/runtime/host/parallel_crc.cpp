@@ -1,4 +1,3 @@
-// Computes a CRC-32 in parallel chunks, and combines the chunks' CRCs.
 #include "runtime/host/parallel_crc.hpp"
 
 #include <unistd.h>

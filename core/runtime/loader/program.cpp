@@ -1,4 +1,3 @@
-// Parses the headers of .pte and .ptd files, and finds their segments, named data and checksums.
 #include "runtime/loader/program.hpp"
 
 #include "runtime/loader/limit_check.hpp"

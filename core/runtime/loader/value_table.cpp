@@ -1,4 +1,3 @@
-// Loads and validates a method's values, and allocates its arenas.
 #include "runtime/loader/value_table.hpp"
 
 #include <new>

@@ -1,4 +1,3 @@
-// Reads NumPy arrays and DLPack tensors in place where it can, and makes NumPy arrays of outputs.
 #include "runtime/python/arrays.hpp"
 
 #include <algorithm>

@@ -1,4 +1,3 @@
-// The weight updates of SGD, Adam and AdamW.
 #include "runtime/training/optimizer.hpp"
 
 #include <cfloat>

@@ -1,4 +1,3 @@
-// Splits a GEMM into cache-sized blocks, and runs the blocks on the threads.
 #include "blocked_gemm.hpp"
 
 #include <algorithm>

@@ -1,4 +1,3 @@
-// Packs the weights of a 3x3 or 5x5 depthwise convolution, and runs its rows in parallel.
 #include "depthwise.hpp"
 
 #include "requantize.hpp"

@@ -16,12 +16,12 @@ from depute.quantizers.mutation import (
 
 
 class State:
-    """Gives a module its own copy of each buffer that it writes, and restores those."""
+    """Gives a module its own copy of each buffer that it writes, and can reset the copies."""
 
     def __init__(self, module: GraphModule) -> None:
         self.saved: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
         written = {n.target for n in written_memory(module.graph) if n.op == "get_attr"}
-        # Batch norm in training mode writes its statistics without saying so.
+        # Batch norm in training mode updates its statistics, but its schema marks no mutation.
         for norm in filter(uses_batch_statistics, module.graph.nodes):
             written |= {arguments(norm)[name].target for name in ("running_mean", "running_var")}
         for node in module.graph.find_nodes(op="get_attr"):

@@ -74,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _files(paths: list[str]) -> Iterator[dict[str, Any]]:
-    """With a single path, files get relative names, so a baseline also fits a copied folder."""
+    """Yield each .pte file. With one path, names are relative, so a baseline survives a move."""
     for path in map(Path, paths):
         found = sorted(path.rglob("*.pte")) if path.is_dir() else [path]
         if not found:

@@ -29,7 +29,7 @@ def render(methods: Sequence[MethodInfo], profile: dict[str, Any] | None = None)
 
 
 def _method(method: MethodInfo) -> dict[str, Any]:
-    # An op with neither a backend nor a reason for falling back runs on a tuned kernel.
+    # An op with neither a backend nor a reason for falling back runs on an optimized core kernel.
     nodes = [
         vars(node) | {"backend": node.backend or ("" if node.reason else TUNED_KERNELS)}
         for node in method.graph.nodes

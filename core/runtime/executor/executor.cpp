@@ -1,4 +1,5 @@
-// Chooses which of a file's alternatives to load, and runs its methods.
+// Loads a file's methods, and runs them. A file may hold several alternatives, which are one model
+// lowered for different backends; the first whose backends can run here is loaded.
 #include "runtime/executor/executor.hpp"
 
 #include <new>

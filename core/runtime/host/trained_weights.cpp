@@ -77,7 +77,8 @@ Status TrainedWeights::load(depute_bytes file, bool as_initial) const {
     return ctx.damaged("the weights were trained in another model, or beside other frozen ",
                        "weights. Load them with the program that saved them");
   }
-  // A reset restores the "weights" method last, so its initial values override other methods'.
+  // Make these weights the values that a reset returns to. Setting them in the file's method
+  // "weights" is enough: a reset restores that method last, over what the other methods wrote.
   if (as_initial) {
     for (StoredTensor& tensor : method_->tensors()) tensor.initial = nullptr;
   }

@@ -38,7 +38,8 @@ struct Handle {
   py::object object;
 };
 
-// Runs `call` under the GIL, with `lent` (if any) usable. An exception becomes a status.
+// Runs `call` under the GIL, and turns an exception into a status. If `lent` is not null, Python
+// may call the runtime's services through it until `call` returns.
 template <class Call>
 depute_status call_python(const depute_host* host, Host* lent, const Call& call) {
   const py::gil_scoped_acquire gil;

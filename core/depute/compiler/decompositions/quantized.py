@@ -1,4 +1,4 @@
-"""Quantized ops that have no kernel of their own, and embeddings that stay packed."""
+"""Decomposes quantized ops that have no kernel, and keeps embedding tables quantized."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The two blob formats: sealed TOSA, and Vela's output in the layout of ExecuTorch's runtime."""
+"""The two blob formats: TOSA with a checksum, and Vela's output in ExecuTorch's layout."""
 
 import hashlib
 import struct

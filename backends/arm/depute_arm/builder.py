@@ -81,7 +81,7 @@ class TosaBuilder(Builder):
         return clamped(fixed.rescale(x, q.scale, dtype, q.zero_point), q.low, q.high)
 
     def as_result(self, x: Value) -> Value:
-        """Label integers that are already in the result's scale with its quantization."""
+        """Attach the result's scale and zero point to `x`, without requantizing it."""
         q = self.result.quantization
         return with_quantization(x, q) if q else x
 

@@ -23,7 +23,7 @@ _INT32_LIMIT = 2**30
 
 
 def scaled(x: Value, scale: Any, absmax: float) -> Value:
-    """Label an operator's integer result with its scale and its largest possible magnitude."""
+    """Attach a scale and a largest possible magnitude to an operator's integer result."""
     return replace(x, scale=scale, zero=0, low=-absmax, high=absmax)
 
 

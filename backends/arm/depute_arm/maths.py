@@ -42,7 +42,6 @@ def promoted(*operands: Any) -> list[Any]:
 
 
 def binary(op: str, x: Any, y: Any) -> Value:
-    """Apply ADD, SUB, MAXIMUM or MINIMUM."""
     if is_quantized(x, y):
         return fixed.aligned(op, _fixed(x), _fixed(y))
     return apply(op, *promoted(x, y))
@@ -105,7 +104,7 @@ def sum_dtype(x: Value) -> str:
 
 
 def summed(x: Value, scale: Any, absmax: float) -> Value:
-    """Label an accumulator with its scale. Its bound is capped, since overflow is undefined."""
+    """Attach a scale to an accumulator. Its bound is capped, since overflow is undefined."""
     return fixed.scaled(x, scale, min(absmax, 2 ** (int(x.dtype[3:]) - 1) - 1))
 
 

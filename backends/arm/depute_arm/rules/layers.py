@@ -25,7 +25,7 @@ def channels_last(rank: int) -> list[int]:
 
 
 def fit_windows(x: Value, w: Window) -> tuple[Value, list[int]]:
-    """Return x cropped, and its padding. TOSA needs the last window to end at the edge."""
+    """Crop `x` so the last window ends at the padded edge, as TOSA needs. Also give the padding."""
     if max(*w.spans, *w.stride, *w.before) > MAX_KERNEL:
         raise Unsupported(f"its kernel, stride or padding is over TOSA's limit of {MAX_KERNEL}")
     pads = []
@@ -41,7 +41,7 @@ def fit_windows(x: Value, w: Window) -> tuple[Value, list[int]]:
 def convolve(
     op: str, x: Value, weight: Tensor, bias: Any, shape: Sizes, **attributes: Any
 ) -> Value:
-    """Return the unscaled accumulators. `weight` is in TOSA's order, and `shape` in PyTorch's."""
+    """Return raw accumulators. `weight` has TOSA's dim order, and `shape` has PyTorch's."""
     order, sums = channels_last(x.rank), maths.sum_dtype(x)
     bias = bias if isinstance(bias, Tensor) else constant(bias, sums)
     inputs = [x.stored(order), weight, bias, constant(x.zero, x.dtype), constant(0, weight.dtype)]

@@ -20,7 +20,7 @@ from depute_arm.tosa import Tensor, constant
 from depute_arm.values import Value, literal, take
 
 Sizes = Sequence[int]
-# The longest kernel side that an Ethos-U can convolve with.
+# The largest kernel height or width that an Ethos-U can convolve with.
 _LONGEST_KERNEL = 64
 
 
@@ -127,7 +127,7 @@ def bilinear(g: TosaBuilder, x: Value, size: Any, corners: bool, factors: Any) -
 def _resize(x: Value, counts: Sizes, ratios: list[Fraction], mode: str, corners: bool) -> Value:
     scale, offset, border = [], [], []
     for old, new, ratio in zip(x.shape[2:], counts, ratios, strict=True):
-        # With half-pixel centers, the offset may be a half, so double the fraction's terms.
+        # With half-pixel centers the offset may be 1/2, so double the numerator and denominator.
         halves = 1 if corners or (ratio.denominator - ratio.numerator) % 2 == 0 else 2
         top, bottom = halves * ratio.numerator, halves * ratio.denominator
         scale += [top, bottom]

@@ -13,7 +13,6 @@ MAX_RANK = 6
 @dataclass(eq=False)
 class Buffer:
     size: int
-    # The bytes of a constant.
     data: np.ndarray | None = None
     # For an input or an output of the call, its index, with the inputs counted first.
     port: int | None = None

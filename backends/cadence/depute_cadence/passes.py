@@ -9,7 +9,7 @@ from depute_cadence.instructions import Buffer, Instruction, Matrix, Value, Wind
 
 
 def _pairs(instructions: list[Instruction]) -> Iterator[tuple[Instruction, Instruction]]:
-    """Yield each (producer, consumer) where only the consumer reads the result, whole, as `x`."""
+    """Yield (producer, consumer) pairs where only the consumer's `x` reads the result, in full."""
     readers = Counter(buffer for op in instructions for buffer in op.reads)
     writers: dict[Buffer, Instruction] = {}
     for second in list(instructions):
@@ -31,7 +31,6 @@ def _absorb(instructions: list[Instruction], first: Instruction, second: Instruc
 
 
 def remove_dead_code(instructions: list[Instruction]) -> None:
-    """Remove instructions with unused results, such as a pad that a convolution has absorbed."""
     needed: set[Buffer] = set()
     for op in instructions[::-1]:
         if op.out.buffer.is_temporary and op.out.buffer not in needed:
@@ -60,7 +59,6 @@ def pool_before_lookups(instructions: list[Instruction]) -> None:
 
 
 def fuse_lookups(instructions: list[Instruction]) -> None:
-    """Compose consecutive lookup tables into one table."""
     for first, second in _pairs(instructions):
         if first.kind == second.kind == "lookup":
             assert first.table is not None and second.table is not None

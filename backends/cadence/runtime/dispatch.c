@@ -1,4 +1,3 @@
-/* Dispatches each instruction to its kernel. */
 #include "kernels.h"
 
 static const struct {

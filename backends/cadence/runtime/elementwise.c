@@ -1,4 +1,3 @@
-/* The elementwise kernels: copy, add, mul, ReLU and table lookup. */
 #include "kernels.h"
 
 enum { INNER = CADENCE_MAX_RANK - 1 };

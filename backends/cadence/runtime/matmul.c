@@ -1,4 +1,3 @@
-/* The kernels for linear layers, matmuls and convolutions. */
 #include "kernels.h"
 
 /* Computes `count` of a layer's output `channels`, from `first` on, for the input `x`. */

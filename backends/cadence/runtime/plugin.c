@@ -45,7 +45,7 @@ static depute_status fail_with_name(const depute_host* host, depute_status statu
   return host->fail(host, status, message);
 }
 
-/* The session pointer only records the engine: NULL for native code, non-NULL for QEMU. */
+/* The session pointer is only a flag: NULL to run native code, non-NULL to run under QEMU. */
 static depute_status open_session(const depute_open_args* args, void** session) {
   *session = NULL;
   for (size_t i = 0; i < args->option_count; ++i) {

@@ -1,5 +1,4 @@
-/* Functions that GCC emits calls to. Debian's libgcc for the Xtensa lx106 omits them, because that
- * chip has them in its ROM. */
+/* Functions that GCC calls. Debian's libgcc omits them, since the lx106 has them in its ROM. */
 #include <stddef.h>
 #include <stdint.h>
 

@@ -209,7 +209,7 @@ def _pool(
     x = _padded(x, sides, edge)
     if more["ceil_mode"]:
         extra = (kernel_sizes - x.shape[2:]) % strides
-        # A window must start before the far padding.
+        # The last window must start before the padding at the end.
         extra *= (x.shape[2:] + extra - kernel_sizes < x.shape[2:] - sides[:, 1]) | ~sides.any(1)
         x = _padded(x, np.stack([0 * extra, extra], 1), fill)
     taps = _taps(x, kernel_sizes, strides, [1] * len(strides))

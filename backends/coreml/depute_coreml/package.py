@@ -49,7 +49,7 @@ def write(spec: Any, weights: bytes | None, states: Mapping[str, tuple[str, np.n
 
 
 def _manifest(has_weights: bool) -> bytes:
-    """Write the manifest with fixed identifiers, which coremltools would choose at random."""
+    """Write the manifest with fixed identifiers. coremltools would choose random ones."""
     items = {"model.mlmodel": "CoreML Model Specification"}
     items |= {"weights": "CoreML Model Weights"} if has_weights else {}
     entries = {

@@ -185,7 +185,7 @@ def _has_palettes(nodes: Iterable[Node]) -> bool:
 
 
 def _fold_batch_norm(graph: Graph) -> None:
-    """Fold batch norms unless there are palettes, whose weights would get too many values."""
+    """Fold batch norms, unless a weight is palettized: folding would add distinct values."""
     if not _has_palettes(operators(graph)):
         fold_batch_norm(graph)
 

@@ -17,7 +17,7 @@ from depute.graph import (
 )
 from depute_coreml.mil import ct
 
-# The value of each symbol, by name, in one of the enumerated cases.
+# Maps each shape symbol's name to its value, for one of the shapes that the user enumerated.
 Choice = Mapping[str, int]
 
 _RENAMED = {"max": "maximum", "min": "minimum"}

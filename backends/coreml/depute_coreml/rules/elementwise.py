@@ -14,7 +14,6 @@ from depute_coreml.rules.table import rule
 
 
 def promoted(g: MilBuilder, x: Any) -> Any:
-    """Convert a tensor or a number to the type of the current result."""
     return g.get(x, g.type_for(g.result.dtype))
 
 

@@ -62,7 +62,7 @@ def _as_floats(x: Operand) -> Operand:
 
 
 def _dequantized(g: MilBuilder, x: Operand) -> Operand:
-    # A direct input has a quantization only if some other op dequantizes it, so leave it alone.
+    # Skip a direct input of the node: its quantization comes from another op's dequantize.
     if not x.quantization or x.node in g.node.all_input_nodes:
         return x
     floats = _as_floats(x)

@@ -8,7 +8,6 @@ from depute.plugins import PreprocessResult
 
 
 def with_tflite(model: bytes) -> PreprocessResult:
-    """Return a blob in depute's layout, which holds a TFLite model."""
     return PreprocessResult(Envelope("magic version size checksum body", b"DMTK").seal(model))
 
 

@@ -42,7 +42,6 @@ class Tensor:
     shape: tuple[int, ...]
     dtype: torch.dtype
     quantization: Quantization | None = None
-    # The elements of a constant.
     data: torch.Tensor | None = None
     # Whether the data are stored in 4 bits each.
     is_packed: bool = False

@@ -1,4 +1,3 @@
-// Extracts and verifies the TFLite model of a blob.
 #include "blob.hpp"
 
 namespace depute::mediatek {

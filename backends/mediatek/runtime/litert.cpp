@@ -1,4 +1,3 @@
-// Finds the LiteRT library and binds its functions.
 #include "litert.hpp"
 
 #include <dlfcn.h>

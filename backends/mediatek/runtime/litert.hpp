@@ -70,7 +70,6 @@ struct LiteRt {
   DEPUTE_LITERT_FUNCTIONS(DEPUTE_DECLARE)
 #undef DEPUTE_DECLARE
 
-  // The folder that the library was loaded from.
   std::string folder;
 };
 

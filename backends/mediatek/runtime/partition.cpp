@@ -1,4 +1,3 @@
-// Compiles a TFLite model with LiteRT, and copies each run's tensors in and out.
 #include "partition.hpp"
 
 #include <algorithm>

@@ -13,7 +13,6 @@ class Partition {
   void execute(const depute_execute_args& args);
 
  private:
-  // An input or an output.
   struct Port {
     TensorType type;
     Owned buffer;

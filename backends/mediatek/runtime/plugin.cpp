@@ -1,5 +1,3 @@
-// The MediaTek plugin's entry points and function table.
-
 #include "partition.hpp"
 
 namespace depute::mediatek {

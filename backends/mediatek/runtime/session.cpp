@@ -1,4 +1,3 @@
-// Reads the run-time options, identifies the chip, and starts LiteRT.
 #include "session.hpp"
 
 #include <dlfcn.h>

@@ -1,4 +1,4 @@
-// Validates an untrusted TFLite model. Fields and op codes are numbered as in TFLite's schema.
+// Fields and op codes are numbered as in TFLite's schema.
 #include "tflite.hpp"
 
 #include <utility>

@@ -12,12 +12,10 @@ from depute_mediatek.builder import TfliteBuilder, Value
 from depute_mediatek.model import Tensor
 from depute_mediatek.rules.table import aten, check_rescale, clamped, rule, stored
 
-# The largest number that the NPU's floating point holds.
 FP16_MAX = 65504.0
 
 
 def value_of(g: TfliteBuilder, x: Any) -> Value:
-    """Convert an Operand, a Value or a number to a Value."""
     if isinstance(x, (Operand, Value)):
         return x.value if isinstance(x, Operand) else x
     q = getattr(g.result, "quantization", None)
@@ -171,7 +169,7 @@ def cast(g: TfliteBuilder, x: Operand, *, dtype: Any) -> Value:
 
 @rule("where.self", derived="masked_fill.Scalar")
 def where(g: TfliteBuilder, flags: Operand, x: Any, y: Any) -> Value:
-    """The NPU has no select. Push each branch very low where unchosen, and take the maximum."""
+    """The NPU has no select. Make each branch very negative where unchosen, and take the max."""
     size = math.inf
     if flags.constant is None:
         size = torch.finfo(torch.float32).max

@@ -65,7 +65,7 @@ def attention(g: TfliteBuilder, query: Any, key: Any, value: Any, *args: Any, **
         raise Unsupported(f"its grouped heads broadcast, with {query}, {key} and {value}")
 
     def grouped(x: Value) -> Value:
-        """Stack the query heads that share keys, as more rows of one head."""
+        """Stack the query heads that share a key head, so that they become rows of one head."""
         if not a.enable_gqa:
             return x
         return g.reshaped(x, (*key.shape[:-2], batch[-1] // key.shape[-3] * length, x.shape[-1]))

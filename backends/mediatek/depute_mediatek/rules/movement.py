@@ -148,7 +148,7 @@ def repeat(g: TfliteBuilder, x: Operand, counts: Sequence[int]) -> Value:
 
 
 def _swapped(g: TfliteBuilder, x: Tensor, *sizes: int) -> Tensor:
-    """Reshape to four sizes, and swap the middle two dims."""
+    """Reshape to the four given sizes, and swap the middle two dims."""
     return g.model.transpose(g.model.reshape(x, sizes), (0, 2, 1, 3))
 
 

@@ -1,7 +1,6 @@
 """The rule table, and the wrapper that lets one rule lower an op both in float and quantized.
 
-If a rule declines the quantized form, the op still runs on the NPU, in floating point between a
-DEQUANTIZE and a QUANTIZE.
+If a rule declines the quantized form, the NPU dequantizes, runs the op in float, and quantizes.
 """
 
 import dataclasses

@@ -23,7 +23,6 @@ class Instruction:
     dtype: str
     # The name of a mutable buffer, or the key of a large constant in the named data.
     name: str
-    # The elements of a small constant.
     data: bytes
     # The debug handle of the graph node, or -1.
     handle: i64

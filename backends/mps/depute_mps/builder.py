@@ -51,7 +51,6 @@ class MlxBuilder(Builder):
 
     @property
     def dtype(self) -> torch.dtype:
-        """The dtype in which the current result is computed."""
         return self.computed_in(self.result.dtype)
 
     def input(self, operand: Operand) -> Value:
@@ -141,7 +140,7 @@ def _dependencies(results: Sequence[Expression], wanted: Any) -> list[Expression
 
 def _bytes_of(data: torch.Tensor) -> Any:
     flat = data.detach().contiguous().flatten()
-    # A tensor of one item may have any stride, which `view` refuses.
+    # A tensor of one element may have any stride, which `view` refuses.
     return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy()
 
 

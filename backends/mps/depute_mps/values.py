@@ -17,7 +17,7 @@ _serials = itertools.count()
 
 
 class Expression:
-    """A future instruction of the blob. `runtime/ops.cpp` defines each op's `numbers`."""
+    """An instruction before it is serialized. `runtime/ops.cpp` defines each op's `numbers`."""
 
     def __init__(
         self,
@@ -193,7 +193,7 @@ def each(op: str, *arguments: Any) -> Value:
     make = functools.partial(Value, op, dtype=torch.bool if op in _PREDICATES else dtype)
     orders = {x.op == "transpose" and x.numbers for x in values if x.shape != ()}
     if len(orders) == 1 and (order := orders.pop()):
-        # Move the transpose after this op, where it may cancel the next and keep images NHWC.
+        # Move the transpose after this op, where it may cancel another and keep images NHWC.
         return make([x if x.shape == () else x.tensors[0] for x in values]).permute(order)
     return make(values)
 

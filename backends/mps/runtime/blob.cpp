@@ -1,4 +1,3 @@
-// Parses and validates a blob, which is a FlatBuffer followed by its CRC-32.
 #include "blob.hpp"
 
 #include "depute/flatbuffer.hpp"

@@ -1,5 +1,4 @@
-// The table of ops, by their names in the blob. A comment that starts with "Numbers" lists an op's
-// integer arguments.
+// The ops, by their names in the blob. A "Numbers:" comment lists an op's integer arguments.
 #include "ops.hpp"
 
 #include <unordered_map>
@@ -109,8 +108,7 @@ array windows(const Call& c) {
   return mx::as_strided(mx::contiguous(c[0], false, c.stream), shape, strides, 0, c.stream);
 }
 
-// Numbers: groups, flip, then for each axis its stride, two paddings, and the dilations of the
-// kernel and of the input.
+// Numbers: groups, flip, then per axis: stride, two paddings, kernel dilation and input dilation.
 array convolution(const Call& c) {
   check_blob(c.numbers.size() == 2 + 5 * (c[0].ndim() - 2) && c.int32(0) > 0,
              "no such convolution");
@@ -187,7 +185,7 @@ TensorOp binary(array (*op)(const array&, const array&, Stream)) {
   return [op](const Call& c) { return op(c[0], c[1], c.stream); };
 }
 
-// For ops that could trap or never finish on integers.
+// Wraps an op to refuse integers, on which it could trap or never finish.
 TensorOp on_floats(array (*op)(const array&, const array&, Stream)) {
   return [op](const Call& c) {
     check_blob(mx::issubdtype(c[0].dtype(), mx::floating), "floats were expected");

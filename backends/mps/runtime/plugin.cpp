@@ -1,5 +1,3 @@
-// The MPS plugin's entry points and function table.
-
 #include <mutex>
 
 #include "partition.hpp"

@@ -21,7 +21,7 @@ def _channels_last(x: Value, dims: int) -> Value:
 
 
 def _like(x: Value, y: Value, sizes: Sequence[Any]) -> Value:
-    """Return a channels-last result in its input's layout. `sizes` are its channels and sides."""
+    """Give channels-last `y` the layout of `x`. `sizes` is y's channel count and spatial sizes."""
     y = y.permute((0, len(sizes), *range(1, len(sizes))))
     return y if x.rank > len(sizes) else y.reshape(sizes)
 

@@ -20,7 +20,7 @@ def _writable(x: Value) -> Value:
 
 
 class _Selection:
-    """Describes `x[indices]`. MLX puts the index axes first, and keeps indexed axes as 1s."""
+    """Describes `x[indices]`. MLX's gather puts index axes first, and keeps indexed axes as 1s."""
 
     def __init__(self, x: Value, indices: Sequence[Value | None], wraps: bool) -> None:
         axes = [axis for axis, at in enumerate(indices) if at]

@@ -56,7 +56,7 @@ class VulkanBuilder(Emitter):
         return Value.of(view, operand.dtype)
 
     def _settled(self, value: Value, dtype: torch.dtype) -> View:
-        """Store a value densely in this dtype, where no update of a mutable buffer changes it."""
+        """Store a value densely in this dtype, where updating a mutable buffer cannot change it."""
         view: Any = self.view(value, dtype)
         fit = view.is_dense and view.storage.dtype == dtype and not view.storage.state
         return self.check(view if fit else self.copy(value, dtype))

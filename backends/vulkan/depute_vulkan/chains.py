@@ -31,7 +31,7 @@ class Kernel:
     params: list[Any]
     count: Any
     origin: str = ""
-    # A second kernel that is also dispatched. For any sizes, one of the two has a count of 0.
+    # A second kernel, chosen by the run-time sizes: one of the two always has a count of 0.
     alternative: "Kernel | None" = None
     # For a convolution on textures: its input texture, and the shape of its result.
     texture: Storage | None = None
@@ -122,7 +122,7 @@ class Chain:
 
     @staticmethod
     def of(term: Term, kernel: Kernel | None = None) -> "Chain | None":
-        """Return None if the formula exceeds one dispatch. `kernel` consumes its values."""
+        """Compile a formula, or return None if it exceeds one dispatch. It is `kernel`'s input."""
         kernel, *others = [*filter(None, [kernel]), *term.leaves(Kernel)] or [None]
         fixed, views = kernel.operands if kernel else [], term.leaves(View)
         chain = Chain(kernel, fixed + views, term.leaves((int, SymbolicSize, Formula)))

@@ -1,4 +1,4 @@
-"""The interface of the rules. Values stay formulas and views until a dispatch is unavoidable."""
+"""The builder that rules call. Values stay formulas and views until a dispatch is unavoidable."""
 
 import dataclasses
 import math
@@ -78,7 +78,6 @@ class Emitter(Builder):
         self.binding_bytes = int(self.compile_specs["binding"])
         self.sizes = Sizes()
         self.dispatches: list[Dispatch] = []
-        # The debug handle of the op that is being lowered.
         self.handles: frozenset[int] = frozenset()
 
     def stored_dtype(self, dtype: torch.dtype, data: torch.Tensor | None = None) -> torch.dtype:
@@ -153,7 +152,6 @@ class Emitter(Builder):
         return Value.of(self.view(value).expanded(shape), value.dtype)
 
     def cast(self, x: Any, dtype: torch.dtype) -> Value:
-        """Convert a value or a number to a dtype."""
         if not isinstance(x, Value):
             return scalar(x, dtype)
         if x.dtype == dtype:

@@ -56,7 +56,7 @@ class Storage:
 
 @dataclass
 class Use:
-    # NONE for an integer input, and for an operand whose elements are their own addresses.
+    # NONE for an integer input, and for an `arange` operand, whose values are its addresses.
     storage: i32
     # The shape of an input or output, or an operand's offset, sizes and strides.
     numbers: list[u32]
@@ -78,7 +78,6 @@ class Dispatch:
     code: list[u32]
     result_register: u32
     constants: list[u32]
-    # The shader's specialization constants and its parameters.
     options: list[u32]
     params: list[u32]
     # The number of invocations, or for the tiled GEMM the number of matrices.

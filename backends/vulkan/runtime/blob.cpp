@@ -1,4 +1,3 @@
-// Parses and validates a blob (a FlatBuffer followed by its CRC-32), and evaluates its sizes.
 #include "blob.hpp"
 
 #include "depute/flatbuffer.hpp"

@@ -9,7 +9,6 @@
 
 namespace depute::vulkan {
 
-// What a physical device offers.
 struct Hardware {
   VkPhysicalDevice physical;
   VkPhysicalDeviceProperties properties;

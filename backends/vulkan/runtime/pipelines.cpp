@@ -1,4 +1,3 @@
-// Specializes and compiles the shaders, and keeps the driver's pipeline cache on disk.
 #include "pipelines.hpp"
 
 #include <sys/stat.h>
@@ -74,8 +73,7 @@ Pipelines::Pipelines(std::shared_ptr<Device> device, const std::string& folder)
     : device_(std::move(device)) {
   if (folder.empty()) return;
   mkdir(folder.c_str(), 0777);
-  // Some drivers crash on a foreign or damaged cache, so the file is named after the driver and
-  // ends with a CRC-32.
+  // Some drivers crash on a foreign or damaged cache, so name it by driver and end it with a CRC.
   const VkPhysicalDeviceProperties& about = device_->properties;
   std::ostringstream path;
   path << folder << "/vulkan" << std::hex;

@@ -32,8 +32,7 @@ struct Plan {
     for (const Use& output : blob.outputs) touch(output.storage, phase + 1);
   }
 
-  // Sets an arena offset for each storage whose size is not 0, largest first, and returns the
-  // arena's size.
+  // Places each non-empty storage in the arena, largest first, and returns the arena's size.
   uint64_t pack(const std::vector<uint64_t>& sizes, std::vector<uint64_t>& offsets) const {
     std::vector<size_t> order;
     for (size_t i = 0; i < sizes.size(); ++i) {

@@ -1,5 +1,3 @@
-// The Vulkan plugin's entry points and function table.
-
 #include "partition.hpp"
 
 namespace depute::vulkan {

@@ -17,9 +17,7 @@ class Session {
   uint64_t count_memory(uint64_t bytes);
   // Uploads the blob's weights and mutable buffers that are not on the device yet.
   void load(const Blob& blob);
-  // Where a weight or a mutable buffer is on the device.
   const Region& region_of(const Storage& resident) const;
-  // Gives the blob's mutable buffers their initial values.
   void reset(const Blob& blob);
   // Grows the arena and the staging buffer. Partitions run one at a time, so they all share both.
   void reserve(uint64_t arena_bytes, uint64_t staging_bytes);

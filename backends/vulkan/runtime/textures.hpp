@@ -71,8 +71,7 @@ class Textures {
   std::vector<VkImageMemoryBarrier> transitions(uint32_t phase) const {
     std::vector<VkImageMemoryBarrier> barriers;
     for (size_t i = 0; i < images_.size(); ++i) {
-      // A texture is written in its first phase, which discards the old contents, and then only
-      // read.
+      // A texture is written in its first phase, which discards old contents, and then only read.
       const auto [first, last] = plan_.lifetimes[i];
       const bool written = phase == first;
       if (!images_[i] || !(written || (phase == first + 1 && phase <= last))) continue;

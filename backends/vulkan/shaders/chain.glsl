@@ -2,8 +2,7 @@
 //
 // The chain is a small register program in specialization constants, so the driver folds its loops
 // and its switch away. Register 0 is the shader's result, 1 to 8 are the operands, 9 to 20 are
-// constants, and the rest are the instructions' results. depute_vulkan/chains.py writes the
-// program.
+// constants, and the rest hold instructions' results. depute_vulkan/chains.py writes the program.
 #include "operands.glsl"
 // math.glsl uses helpers from operands.glsl, so it must come second.
 #include "math.glsl"

@@ -1,7 +1,6 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
-// GEMMs too narrow for tiles, as in LLM decoding or depthwise convolution. LANES invocations share
-// each dot product.
+// GEMMs too narrow for tiles (LLM decoding, depthwise). LANES invocations share each dot product.
 #include "chain.glsl"
 #include "gemm_operands.glsl"
 #include "lanes.glsl"

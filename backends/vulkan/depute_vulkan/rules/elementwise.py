@@ -14,7 +14,6 @@ from depute_vulkan.views import View
 
 
 def _arithmetic(name: str, dtype: torch.dtype, a: Term, b: Term) -> Term:
-    """Apply add, sub, mul, max or min with the semantics of a dtype."""
     if dtype.is_floating_point:
         return op(name, a, b)
     if dtype == torch.bool:

@@ -174,7 +174,7 @@ def attention(g: Emitter, query: Value, key: Value, value: Value, *args: Any, **
     a = Attention.of(args, kw, both_masks=True)
 
     def by_heads(left: View, right: View) -> Value:
-        """Query heads that share keys and values become rows of one matrix, or a batch dim."""
+        """Multiply, treating query heads that share a key head as more rows or as a batch dim."""
         if not a.enable_gqa or right.shape[-3] in (1, left.shape[-3]):
             return _broadcast_gemm(left, right)
         *outer, heads, rows, k = left.shape

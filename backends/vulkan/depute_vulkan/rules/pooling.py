@@ -1,4 +1,4 @@
-"""Pools and resizes, which work on each plane of an image."""
+"""Pooling and resizing, which work on each channel of an image separately."""
 
 import enum
 import math

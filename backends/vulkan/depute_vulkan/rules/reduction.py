@@ -70,7 +70,6 @@ def _in_result_dtype(g: Emitter, x: Value) -> Value:
 
 
 def _mode(g: Emitter) -> int:
-    """Return the reduction that the current op, such as amax or cumsum, is named after."""
     names = {"sum": "SUM", "prod": "PRODUCT", "max": "MAX", "min": "MIN"}
     return next(Reduction[mode] for name, mode in names.items() if name in base_name(g.node))
 

@@ -91,8 +91,6 @@ def _int8_clamp(q: Quantization, clamp: tuple[float, float]) -> tuple[float, flo
 
 
 class Emitter(Builder):
-    """The builder interface that the rules emit nodes into."""
-
     def __init__(self, compile_specs: Sequence[CompileSpec]) -> None:
         super().__init__(compile_specs)
         self.for_executorch = target_runtime() == "executorch"

@@ -98,7 +98,6 @@ def as_images(g: Emitter, x: Value, dims: int) -> Buffer:
 
 
 def image_sizes(shape: Sequence[Any], dims: int) -> tuple[Any, ...]:
-    """Return the NHWC sizes of a tensor of this shape."""
     batch = shape[0] if len(shape) == dims + 2 else 1
     return (batch, *(1,) * (2 - dims), *shape[-dims:], shape[-dims - 1])
 
@@ -109,7 +108,6 @@ def from_images(g: Emitter, images: Buffer) -> Value:
 
 
 def result_shape(g: Emitter) -> tuple[Any, ...]:
-    """Return the shape of the current node's first result."""
     first = g.result[0] if isinstance(g.result, list) else g.result
     if first is None:
         raise Unsupported("only its first result is computed, and that is not used")

@@ -18,7 +18,7 @@ CHANNEL_INT8, CHANNEL_INT32, CHANNEL_INT4, GROUP_INT4 = 6, 7, 8, 10
 EXTERNAL_INPUT, EXTERNAL_OUTPUT = 1, 2
 TRANSPOSED, ALIGN_CORNERS, KEEP_DIMS = 0x1, 0x8, 0x40
 MAX_RANK = 6
-# Special items of a View node: INFER a size, or copy the input's dim `COPY_DIM - item`.
+# Special sizes in a View node: INFER is inferred, and `COPY_DIM - d` copies the input's dim d.
 INFER, COPY_DIM = -1, -2
 
 

@@ -20,8 +20,8 @@ void use_host_memory(const depute_host* host);
 void* host_allocate(size_t size);
 void host_free(void* memory);
 
-// XNNPACK's allocator. XNNPACK does not check all its small allocations for null, so when the host
-// refuses, this allocator overdraws a little from malloc. `was_overdrawn` reports and clears that.
+// XNNPACK's allocator. XNNPACK does not check every small allocation for null, so if the host
+// refuses, a limited amount comes from malloc. `was_overdrawn` reports that once, then resets.
 extern const xnn_allocator kHostAllocator;
 bool was_overdrawn();
 

@@ -1,5 +1,4 @@
-// Loads a blob and runs it. Shapes, fusion and the memory plan are redone only when an input's
-// shape changes.
+// Shapes, fusion and the memory plan are redone only when an input's shape changes.
 #include "partition.hpp"
 
 #include <algorithm>
@@ -47,7 +46,6 @@ depute_tensor& tensor_for(const Value& value, const depute_value& argument) {
 
 Shape shape_of(const depute_tensor& tensor) { return {tensor.sizes, tensor.sizes + tensor.rank}; }
 
-// Runs `action`, and adds the node's name to any error.
 template <class Action>
 void with_node_context(const Node& node, Action action) {
   try {
@@ -237,7 +235,6 @@ void Partition::run_stages() {
   }
 }
 
-// Passes a node's output to the host's debugger.
 void Partition::report_result(const Node& node) const {
   const Value& value = graph_.output(node);
   const std::vector<int64_t> sizes(value.shape.begin(), value.shape.end());

@@ -35,7 +35,6 @@ class Partition {
   Graph graph_;
   std::vector<Argument> inputs_, outputs_;
   size_t input_count_ = 0;
-  // One operator for each node.
   std::vector<std::unique_ptr<Operator>> operators_;
   std::vector<Stage> stages_;
   ScratchSize scratch_size_;
@@ -44,7 +43,6 @@ class Partition {
   bool prepared_ = false;
   // The size in bytes of the largest tensor that the host's memory limit has allowed so far.
   size_t largest_allowed_ = 0;
-  // The address of each value in the current run.
   std::vector<void*> data_;
 };
 

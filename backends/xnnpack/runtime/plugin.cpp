@@ -1,5 +1,3 @@
-// The plugin's entry point: exports Session and Partition through depute's C ABI for backends.
-
 #include "partition.hpp"
 
 namespace depute::xnnpack {

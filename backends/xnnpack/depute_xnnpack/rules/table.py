@@ -33,7 +33,6 @@ def as_float32(number: Any) -> float:
 
 
 def value_of(g: Emitter, x: Any) -> Value:
-    """Convert an Operand, a Value, a torch tensor or a number to a Value."""
     if isinstance(x, Operand):
         x = x.value
     if isinstance(x, Value):

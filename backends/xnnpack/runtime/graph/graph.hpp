@@ -41,7 +41,6 @@ struct Value {
   // The number of elements in the blob's shape.
   size_t declared_count = 0;
   Quantization quantization;
-  // The contents, if the value is a constant.
   depute_bytes data = {};
   // The type is fp32, but `data` holds fp16.
   bool stored_as_fp16 = false;
@@ -148,7 +147,6 @@ HostVector<uint32_t> to_fp32(const Value& value);
 // Validates a node's input shapes, which XNNPACK does not, and sets its output shapes.
 void infer_shapes(Graph& graph, const Node& node);
 
-// Returns where a slice starts in each dim of its input.
 Shape slice_offsets(const Node& node, const Shape& input);
 
 }  // namespace depute::xnnpack

@@ -1,4 +1,3 @@
-// Assigns first-fit offsets in one arena, in execution order.
 #include "memory_plan.hpp"
 
 #include <algorithm>

@@ -1,5 +1,4 @@
-// Shape inference. The blob is untrusted and XNNPACK trusts its caller, so every rule also checks
-// the sizes that it uses.
+// Shape inference. The blob is untrusted and XNNPACK trusts its caller, so all sizes are checked.
 #include <algorithm>
 
 #include "graph.hpp"

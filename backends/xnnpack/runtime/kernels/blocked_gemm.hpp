@@ -70,7 +70,7 @@ class BlockedGemm : public Operator {
   void run_all(const Operands& operands);
   size_t columns() const { return blocking_.columns; }
 
-  // With `run_pixels`, a fused operator computes `count` rows of C on the calling thread.
+  // If true, a fused operator may call `run_pixels` to compute `count` rows of C on its own thread.
   virtual bool runs_by_pixels() const { return blocking_.prepacks; }
   void run_pixels(const Operands& operands, int64_t first, int64_t count, char* scratch);
 

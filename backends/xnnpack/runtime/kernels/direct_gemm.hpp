@@ -9,8 +9,7 @@ class DirectGemm : public BlockedGemm {
  public:
   using BlockedGemm::BlockedGemm;
 
-  // A GEMM that is only Winograd's fallback seldom runs, so from the next `reshape` on it does not
-  // prepack its weights.
+  // From the next `reshape` on, Winograd's fallback does not prepack weights, as it seldom runs.
   void set_is_fallback(bool is_fallback) { may_prepack_ = !is_fallback; }
   void set_output(const FusedOutput& output) { output_ = output; }
   // Microkernel arguments whose epilogue applies to all rows of these columns.

@@ -27,7 +27,7 @@ struct PixelSum {
   float* out;
   float low, high;
 
-  // Computes channels from `at` on, `Count` vectors at a time. Returns the first channel left.
+  // Computes channels from `at` on, `Count` vectors at a time. Returns the first one not computed.
   template <class Lane, size_t Count>
   __attribute__((always_inline)) size_t run(size_t at, size_t channels) const {
     constexpr size_t kWidth = sizeof(Lane) / sizeof(float);

@@ -29,7 +29,7 @@ class InvertedBottleneck final : public Operator {
     gemm_offset_ = (ring_rows_ + 1) * slot_bytes_;
   }
 
-  // Whether the expanded tensor exceeds the cache, and few rows would be computed by two bands.
+  // Whether the expanded tensor exceeds the cache, and overlapping bands would recompute few rows.
   static bool pays_off(const Session& session, const Graph& graph, const Node& depthwise) {
     constexpr size_t kCache = 512 << 10;
     const Value& expanded = graph.input(depthwise);

@@ -132,7 +132,6 @@ class QuantizedGemm final : public DirectGemm {
   // How many 4-bit weights share a scale, or 0 for int8 weights.
   const int64_t int4_block_;
   const QuantizedMicrokernels& micro_;
-  // The number of weights in a column.
   int64_t length_ = 0;
   HostVector<float> scales_;
   HostVector<int32_t> no_bias_;

@@ -81,7 +81,6 @@ class RowChain final : public Operator {
     // The stride of each of `dims_`, or 0 where the operand is broadcast.
     std::array<int64_t, XNN_MAX_TENSOR_DIMS - 1> strides;
   };
-  // One call of the microkernel.
   struct Call {
     RowFunction function;
     Operand a, b, out;

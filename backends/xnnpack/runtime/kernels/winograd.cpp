@@ -169,7 +169,6 @@ class Winograd final : public BlockedGemm {
     });
   }
 
-  // Computes one cache line of output channels.
   void multiply_line(const Operands& operands, int64_t tile, const Planes* batches, int64_t count,
                      int64_t column) {
     const int64_t k_size = blocking_.k_size;

@@ -67,8 +67,7 @@ inline bool has_outlier(Session& session, const WinogradMicrokernels& micro, con
     for (float seen = largest; range.largest > seen;)
       largest.compare_exchange_weak(seen, range.largest);
   });
-  // If all pixels are within the ratio, so are all windows. The exception is a window that lies
-  // wholly in the padding.
+  // If all pixels are within the ratio, so is every window that is not wholly in the padding.
   const bool has_empty_windows = std::max(w.pad_before[0], w.pad_before[1]) > 2 ||
                                  w.out[0] > w.in[0] + w.pad_before[0] ||
                                  w.out[1] > w.in[1] + w.pad_before[1];

@@ -1,4 +1,3 @@
-// Starts XNNPACK, translates its errors, and tunes its parallel loops.
 #include "library.hpp"
 
 #include <cpuinfo.h>

@@ -21,7 +21,6 @@ void check(xnn_status status, const char* doing);
 
 std::unique_ptr<Operator> make_xnnpack_operator(Session&, const Graph&, const Node&);
 
-// Chooses how to run a node's parallel loops at its current shapes.
 LoopHints loop_hints(const Graph& graph, const Node& node);
 
 // Gives nodes that pack the same weights in the same way one shared copy of the packed weights.

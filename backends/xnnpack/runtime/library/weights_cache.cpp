@@ -1,4 +1,3 @@
-// Shares packed weights among all partitions and methods of a model.
 #include "library.hpp"
 
 namespace depute::xnnpack {

@@ -1,4 +1,3 @@
-// Chooses the microkernels for this CPU.
 #include "library/patches/patches.hpp"
 #include "microkernels.hpp"
 

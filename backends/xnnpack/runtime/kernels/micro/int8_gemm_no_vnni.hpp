@@ -36,8 +36,8 @@ struct Int8NoVnni {
   static constexpr bool kColumnSums = false;
   // A taller tile would need more registers, and would more often contain a marked group.
   static constexpr int kMaxRows = 3;
-  // The bits that show a sum of activations to be too large. Weights of up to 255 allow 127 on
-  // each side of the zero point, and signed weights allow 255.
+  // Any of these bits marks a sum of activations as too large. With weights of up to 255, the sum
+  // may be 127 on either side of the zero point. With signed weights it may be 255.
   static constexpr Group32 kTooLarge = (Centred ? 0xff80 : 0xff00) * kShortOnes;
 
   using Marks = uint64_t;

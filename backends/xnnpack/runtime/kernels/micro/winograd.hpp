@@ -29,7 +29,6 @@ struct F32Winograd : F32Traits {
     for (int j = 0; j < kWidth; ++j) to[j] = Floats(square[j]);
   }
 
-  // Applies the epilogue to a vector of output channels and stores it, one pixel at a time.
   struct OutputWriter {
     DEPUTE_INLINE OutputWriter(const Gemm& p, int64_t column)
         : p(p), column(column), bias(p.epilogue.bias ? load(p.epilogue.bias + column) : Floats{}) {}

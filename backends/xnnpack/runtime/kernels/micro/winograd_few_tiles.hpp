@@ -12,7 +12,7 @@ namespace depute::xnnpack {
 namespace {
 
 constexpr int kKC = 2 * kCacheLine, kBatchTiles = kRegisters / 4;
-// The most tiles at which this method wins. Its broadcast per multiply-add hurts narrow vectors.
+// The most tiles at which this method wins. Narrow vectors suffer from its many broadcasts.
 constexpr int kFewTiles = kWidth == 16 ? 64 : kWidth;
 template <class Traits>
 using TapRow = Vector<typename Traits::Factor>[3][kKC];

@@ -89,7 +89,6 @@ struct Int8Winograd {
     each_in_tile(sums, DEPUTE_ON(sum) { store(out + i * stride + j, Groups(sum)); });
   }
 
-  // Rescales, requantizes and stores a vector of output channels, one pixel at a time.
   struct OutputWriter {
     DEPUTE_INLINE OutputWriter(const Gemm& p, int64_t column)
         : p(p),

@@ -88,7 +88,7 @@ def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str])
         if samples:
             results[engine]["latency_ms"] = statistics.median(samples)
         if ENGINES[engine].exporter is None:
-            results[engine].pop("load_ms", None)  # For eager, that was building the model.
+            results[engine].pop("load_ms", None)  # In eager mode, "loading" only built the model.
     if "latency_ms" in (ours := results.get("depute", {})) and name not in int8.ROWS:
         ours["gflops"] = int((folder / "flop").read_text()) / ours["latency_ms"] / 1e6
         ours["peak_gflops"] = peak.measure(settings.threads).gflops

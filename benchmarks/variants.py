@@ -21,7 +21,6 @@ VARIANTS: dict[str, tuple[str, tuple[int, ...], dict[int, int]]] = {
 
 
 def build(name: str) -> tuple[torch.nn.Module, tuple[torch.Tensor, ...], Any]:
-    """The model, its inputs and their dynamic shapes, for a workload or a variant."""
     if name not in VARIANTS:
         return (*WORKLOADS[name](), None)
     workload, shape, bounds = VARIANTS[name]

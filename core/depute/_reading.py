@@ -10,8 +10,7 @@ from depute.errors import InputError
 File = str | os.PathLike[str]
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-# Pillow recognizes these formats, but it would run Ghostscript for EPS and IPTC, and it has no
-# decoder for the rest.
+# Pillow would run Ghostscript for EPS and IPTC, and recognizes but cannot decode the rest.
 _UNREAD_FORMATS = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
 # A file with the signature of one of these formats is an image, even if the rest is damaged. The
 # signatures of other formats are so short that a text file could start with one.

@@ -67,7 +67,7 @@ def custom_op_schema(op: Any) -> Any:
 
 
 def overload_name(op: Any) -> str:
-    """Such as "Tensor" for aten.add.Tensor."""
+    """Return the overload's name, such as "Tensor" for aten.add.Tensor."""
     return str(op._overloadname)
 
 
@@ -103,7 +103,7 @@ def onednn_linear(x: torch.Tensor, weight: torch.Tensor, bias: Any) -> torch.Ten
 
 
 def recurrent_weights(network: torch.nn.RNNBase) -> list[torch.Tensor]:
-    """In the order that aten.lstm and its relatives take them."""
+    """Return an RNN's weights, in the order that aten.lstm, aten.gru and the like take them."""
     network._update_flat_weights()
     return list(network._flat_weights)
 
@@ -156,7 +156,7 @@ def guards_are_suppressed(env: Any) -> bool:
 
 
 def quick_comparison(env: Any, expression: Any) -> Any:
-    """A comparison's value if the symbols' ranges settle it at a glance, or else None."""
+    """A comparison's value if the symbols' ranges alone decide it, or else None."""
     return env._maybe_fast_eval_comparison(expression)
 
 
@@ -165,7 +165,7 @@ def static_value(env: Any, expression: Any) -> Any:
     return env._maybe_evaluate_static(expression)
 
 
-# The same without the patch of `deciding_comparisons`.
+# ShapeEnv's own static evaluation, which `deciding_comparisons` does not patch.
 unpatched_static_value = ShapeEnv._maybe_evaluate_static
 
 # Messages that say nothing about the user's model, or that repeat an error that depute raises.
@@ -188,7 +188,7 @@ _NOISY_WARNINGS = (
 
 @contextlib.contextmanager
 def without_noise() -> Iterator[None]:
-    """Hide only the messages above. Unlike `catch_warnings`, keep filters added meanwhile."""
+    """Silence only the messages above. Unlike `catch_warnings`, keep filters added meanwhile."""
 
     def is_wanted(record: logging.LogRecord) -> bool:
         return _NOISY_LOGS[record.name] not in str(record.msg)
@@ -244,12 +244,12 @@ def _replaced_item(table: MutableMapping[Any, Any], key: Any, value: Any) -> Ite
 
 
 def keeping_frames(choose: Callable[[traceback.StackSummary], Any]) -> Patch:
-    """PyTorch keeps only the frames named `forward`, which loses a helper function's line."""
+    """Choose a stack trace's frames. PyTorch keeps only `forward`'s, and so loses helpers'."""
     return _wrapped(TracerBase, "_filter_traceback_frames", lambda *given: choose(given[-1]))
 
 
 def without_partial_graph() -> Patch:
-    """torch.export prints the graph that the tracer attaches to a data-dependent error."""
+    """Stop torch.export from printing the partial graph of a data-dependent error."""
 
     def trace(original: Any, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -262,22 +262,22 @@ def without_partial_graph() -> Patch:
 
 
 def around_fake_inputs(wrapper: Wrapper) -> Patch:
-    """The first moment of torch.export at which the ShapeEnv exists and the model has not run."""
+    """Wrap the step of torch.export that creates the ShapeEnv, before the model runs."""
     return _wrapped(torch.export._trace, "make_fake_inputs", wrapper)
 
 
 def around_constraint_check(wrapper: Wrapper) -> Patch:
-    """Here PyTorch refuses a named Dim for any guard that it cannot prove, even a true one."""
+    """Wrap the check that refuses a named Dim for any guard it cannot prove, even a true one."""
     return _wrapped(torch.export._trace, "produce_guards_and_solve_constraints", wrapper)
 
 
 def around_function_table(wrapper: Wrapper) -> Patch:
-    """Tracing looks each torch function up in a fixed table of stand-ins, which we add to."""
+    """Wrap the lookup with which tracing substitutes some torch functions, so we can add more."""
     return _wrapped(_NonStrictTorchFunctionHandler, "_override", wrapper)
 
 
 def around_forward(kind: type, wrapper: Wrapper) -> Patch:
-    """For one of PyTorch's own modules whose `forward` cannot be traced."""
+    """Wrap the `forward` of one of PyTorch's own modules that cannot be traced."""
     return _wrapped(kind, "forward", wrapper)
 
 
@@ -320,7 +320,7 @@ def with_shape_rules(rules: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def around_traced_ops(env: Any, wrapper: Wrapper, pooled_size: Wrapper) -> Iterator[None]:
-    """Wrap each op that a tracer records, and turn off PyTorch's needless questions about sizes.
+    """Wrap each op that a tracer records, and turn off PyTorch's needless comparisons of sizes.
 
     `pooled_size` replaces PyTorch's formula, which branches on the last window under `ceil_mode`.
     """
@@ -341,7 +341,7 @@ def around_traced_ops(env: Any, wrapper: Wrapper, pooled_size: Wrapper) -> Itera
 
 
 def around_replayed_nodes(wrapper: Wrapper) -> Patch:
-    """`run_decompositions` first replays the graph untraced, so no other hook sees those ops."""
+    """Wrap each node of `run_decompositions`'s untraced replay, which no other hook sees."""
     return _wrapped(torch.fx.Interpreter, "run_node", wrapper)
 
 

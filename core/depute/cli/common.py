@@ -24,7 +24,6 @@ def add_load_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Convert the flags of `add_load_arguments` to keywords for `depute.load`."""
     verify = True if arguments.checksum else False if arguments.no_checksum else None
     return {"threads": arguments.threads, "weights": arguments.weights, "verify": verify}
 

@@ -33,7 +33,6 @@ def _limit(text: str) -> tuple[str, int]:
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments that `depute run` and `depute profile` share."""
     add = parser.add_argument
     add("file")
     add(

@@ -69,9 +69,8 @@ def lower_module(
 ) -> LoweredModule:
     """Hand a whole module to a backend, or raise ExportError with the ops that it declines.
 
-    The result is an nn.Module that runs the compiled blob. If it is used inside a larger model,
-    that model's file holds the blob unchanged. Its `program` attribute is a program of this module
-    alone.
+    The result is an nn.Module that runs the compiled blob. The file of a larger model that uses it
+    holds the blob unchanged. Its `program` attribute is a program of this module alone.
     """
     partitioners = [partitioner, _WholeModule()]
     program, edge = _export(model, args, kwargs, partitioners, None, EdgeCompileConfig(), check)

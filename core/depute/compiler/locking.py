@@ -25,7 +25,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def exclusive(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Decorate an entry point: one thread at a time runs it, with PyTorch's noise hidden."""
+    """Let one thread at a time run `function`, with PyTorch's warnings and logs silenced."""
 
     @functools.wraps(function)
     def locked(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:

@@ -49,8 +49,9 @@ _ASSERTS = (
 class EdgeCompileConfig:
     """Options of `to_edge`.
 
-    `runtime` and `allow_training_mode` are as in `depute.export`. The other fields are accepted so
-    that code written for ExecuTorch runs, and have no effect.
+    `runtime="executorch"` uses only what ExecuTorch's runtime can run. `allow_training_mode`
+    permits active dropout and batch statistics. The other fields have no effect, and are accepted
+    so that code written for ExecuTorch runs.
     """
 
     _: KW_ONLY
@@ -112,8 +113,7 @@ class EdgeProgramManager:
     ) -> "EdgeProgramManager":
         """Run a list of passes on every method, or a dict of lists on the methods that it names.
 
-        A pass takes a GraphModule. It edits that in place, or returns a new GraphModule or a
-        PassResult.
+        A pass edits a GraphModule in place, or returns a new GraphModule or a PassResult.
         """
         if not isinstance(passes, Mapping):
             listed = [passes] if callable(passes) else list(passes)
@@ -242,7 +242,7 @@ def to_edge_transform_and_lower(
     constant_methods: Mapping[str, Any] | None = None,
     compile_config: EdgeCompileConfig | None = None,
 ) -> EdgeProgramManager:
-    """`to_edge`, `transform` and `to_backend` in one. As in ExecuTorch, None delegates nothing."""
+    """`to_edge`, `transform` and `to_backend` in one. With no partitioner, nothing is delegated."""
     edge = to_edge(programs, constant_methods, compile_config)
     if transform_passes is not None:
         edge = edge.transform(transform_passes)

@@ -17,7 +17,6 @@ _OTHER_INSTRUCTIONS = {schema.Move: "move", schema.JumpFalse: "jump", schema.Fre
 
 @dataclass
 class MethodInfo:
-    # The file's name.
     title: str
     name: str
     # Each instruction's name, as it appears in the runtime's profiling events.

@@ -43,7 +43,6 @@ def _method(method: MethodInfo) -> dict[str, Any]:
 
 
 def _bare(method: MethodInfo, index: int) -> dict[str, Any]:
-    """Describe an instruction as a graph node, for a file with no debug information."""
     node: dict[str, Any] = dict.fromkeys(("module", "source", "reason", "type"), "")
     node |= {
         "op": method.instruction_names[index],

@@ -196,7 +196,7 @@ class Profile:
         write_text(path, text)
 
     def table(self, most: int = 20, *, depth: int | None = None) -> str:
-        """Return text tables of at most `most` rows each. `depth` is as in `totals`."""
+        """Return text tables of at most `most` rows. Module names are cut to `depth` components."""
         run = percentiles(self.run_ms)
         whole = run["mean_ms"] or 1.0
 

@@ -177,7 +177,6 @@ def serialize_apart(pte: Pte) -> tuple[Chunks, Chunks]:
 def _ptd_tables(
     segments: list[schema.Segment], named: list[schema.NamedWeight], data_size: int
 ) -> tuple[bytes, bytes]:
-    """Return a .ptd file's FlatBuffer and its extended header."""
     buffer = flatbuffer.encode(schema.Weights(0, segments, named), b"FT01")
     size = len(buffer) + 48
     base = size + len(_padding(size))

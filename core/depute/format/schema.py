@@ -45,7 +45,7 @@ class TensorExtra:
 
 @dataclass
 class Tensor:
-    """`data` alone makes a constant, `allocation` alone a planned tensor, and both a buffer."""
+    """A constant has only `data`, a temporary only `allocation`, and a mutable buffer both."""
 
     dtype: i8
     storage_offset: i32

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-# The value of each symbol.
 Point = dict[Any, int]
 # Each symbol's lower and upper bound. The upper bound is None if there is none.
 Ranges = Mapping[Any, tuple[int, int | None]]
@@ -117,8 +116,7 @@ class Grid:
         }
         points, axes = list(including), {}
         fits = math.prod(map(len, spans.values())) <= most
-        # Share `most` among the axes. Short ranges go first, and leave their unused share to long
-        # ones.
+        # Share `most` among the axes. Short ranges go first, and leave the rest to long ones.
         for done, symbol in enumerate(sorted(self.symbols, key=lambda s: len(spans[s]))):
             span, share = spans[symbol], max(4, int(most ** (1 / (len(spans) - done))))
             if len(span) <= share or fits:
@@ -139,7 +137,6 @@ class Grid:
         return np.broadcast_to(evaluate(expression, self._values), self.shape)
 
     def where_all(self, guards: Iterable[Any]) -> Any:
-        """True at the points that satisfy every guard."""
         return functools.reduce(np.logical_and, map(self.values, guards), np.ones(self.shape, bool))
 
     def points(self, mask: Any, count: int) -> list[Point]:

@@ -15,7 +15,8 @@ def acyclic_groups(
 
     A node's level is the most times that any path to it leaves the accepted nodes. A level is a
     group: paths never go down a level, so none returns to a group, and no grouping can have fewer
-    than the longest path needs. One pass over the edges. `leaders` is as in `Partitioner.group`.
+    than the longest path needs. One pass over the edges. `leaders` maps a node to another node
+    whose group it must join.
     """
     # For each node, the lowest level that an accepted user of the node can have.
     level: dict[Node, int] = {}

@@ -49,7 +49,7 @@ NOT_USERS = (
 
 @dataclass(frozen=True)
 class Declared:
-    """What `dynamic_shapes` said of one dimension."""
+    """What the user's `dynamic_shapes` declares for one dimension."""
 
     # The dimension as the user would write it, such as "x.shape[1]".
     name: str
@@ -68,8 +68,6 @@ class Declared:
 
 @dataclass(frozen=True)
 class Cause:
-    """Why a guard was recorded."""
-
     # The user's source line, as "file:line" or "file:line: code", or "".
     line: str
     # The op that needs the guard, or None if Python code compared the size.
@@ -334,8 +332,7 @@ class Guards:
         known = [point for guard in guards for point in self._breaking(guard) or ()]
         grid, allowed = self._grid(symbols, most=_MOST_POINTS, including=known)
         broken = {guard: allowed & ~grid.values(current) for guard, current in guards.items()}
-        # Number each point by the set of guards that it violates. The example violates none: case
-        # 0.
+        # Number each point by the set of guards that it violates. Case 0 is the example's: none.
         cases = sum(mask.astype(np.int64) << bit for bit, mask in enumerate(broken.values()))
         others = [cases == case for case in np.unique(cases) if case]
         if len(others) > _MOST_CASES:
@@ -421,5 +418,5 @@ def _users_line() -> str:
             file, number = frame.f_code.co_filename, frame.f_lineno
             innermost = f"{file}:{number}: {linecache.getline(file, number).strip()}"
         frame = frame.f_back
-    # Without that frame of torch.export, no model is running, and the line is only the caller's.
+    # Without torch.export's frame on the stack, no model is running, so the line is irrelevant.
     return innermost.removesuffix(": ") if frame else ""

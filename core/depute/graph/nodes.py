@@ -201,7 +201,6 @@ def split_arguments(op: Any, named: dict[str, Any]) -> tuple[tuple[Any, ...], di
 
 
 def values_of(arguments: Any) -> Any:
-    """Replace each node in nested arguments with its fake value."""
     return map_arg(arguments, lambda node: node.meta["val"])
 
 
@@ -325,7 +324,6 @@ def remove_unused(graph: Graph) -> None:
 
 
 def bodies_of(node: Node) -> list[Graph]:
-    """Return the graphs that a control-flow node runs."""
     if not isinstance(node.target, HigherOrderOperator):
         return []
     return [used.meta["body"] for used in node.all_input_nodes if "body" in used.meta]

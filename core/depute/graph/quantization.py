@@ -160,7 +160,7 @@ def quantization_of(node: Node) -> Quantization | None:
 
 
 def _chain(dequantize: Node) -> list[Node]:
-    """Return a dequantize node, after the nodes that quantize its input dynamically, if any."""
+    """Return the nodes that quantize a dequantize's input dynamically, if any, and then itself."""
     source, *rest = dequantize.all_input_nodes
     if len(rest) == 2 and all(map(is_getitem, rest)) and is_quantize(source):
         chooser = producer(rest[0])

@@ -21,7 +21,7 @@ _NEUTRAL = {"kernel": 1, "stride": 1, "dilation": 1, "before": 0, "after": 0, "o
 class Window:
     """The geometry of a convolution or a pool. Each tuple has an item for each spatial dim."""
 
-    # Both shapes are [batch, channels, *sides], with a batch of 1 if the op has no batch.
+    # Both shapes are [batch, channels, *spatial sizes], with a batch of 1 if the op has none.
     input_shape: tuple[Any, ...]
     result_shape: tuple[Any, ...]
     kernel: tuple[int, ...]
@@ -119,7 +119,7 @@ def window_of(node: Node) -> Window:
 
 
 def _adaptive(old: Any, new: Any) -> tuple[int, int]:
-    """Return the kernel and stride with which a plain pool takes a side from `old` to `new`."""
+    """Return the kernel and stride of a plain pool that resizes a dim from `old` to `new`."""
     old, new = int(old), int(new)
     if 0 < new <= old:
         stride, kernel = old // new, -(-old // new)

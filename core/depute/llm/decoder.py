@@ -18,7 +18,6 @@ _CHECK_TOKENS = 5
 
 
 def sharing_weights(model: nn.Module) -> Any:
-    """Return a copy of the model that shares its parameters."""
     return copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
 
 

@@ -58,7 +58,8 @@ def export(
     text for that scheme; by default the model generates some. `int8_cache` stores the cache in
     int8. `adapter` is a LoRA adapter, and `hadamard` names the layers whose inputs get a Hadamard
     rotation. `static` chooses static shapes, by default only if a backend needs them.
-    `partitioners`, `check` and `min_snr_db` are as in `depute.export`, and so are the errors.
+    `partitioners` lists backends in order of preference. Raises ExportError, or with `check` an
+    AccuracyError if the output is wrong or its SNR against the float model is under `min_snr_db`.
     """
     source, model = model, _loaded(model)
     if isinstance(source, (str, os.PathLike)) and not tokenizer:
@@ -237,8 +238,7 @@ def _calibration_ids(model: Any, tokenizer: Any, given: str | None, context: int
 def metadata(model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
     """Return the `constant_methods` that `depute.llm.load` needs in a file with a Decoder.
 
-    They hold the `context` length, the `model`'s stop tokens, and the `tokenizer` unless it is
-    None.
+    They hold the `context` length, the `model`'s stop tokens, and the `tokenizer`, if any.
     """
     eos = model.generation_config.eos_token_id
     stops: list[Any] = eos if isinstance(eos, list) else [eos]

@@ -176,7 +176,7 @@ class Chat:
         return [*self._earlier, *reply]
 
     def send(self, message: str, **settings: Any) -> Stream:
-        """Send a user `message`, and return the reply. `settings` are as for `generate`."""
+        """Send a user `message`, and return the reply. `settings` are passed to `generate`."""
         messages = [*self.messages, {"role": "user", "content": message}]
         self._reply = self._model.generate(messages, **settings)
         self._earlier = messages

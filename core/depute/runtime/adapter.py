@@ -115,8 +115,6 @@ class _Session:
 
 
 class _Context:
-    """Implements `depute.plugins.Context` on the runtime's host functions."""
-
     def __init__(self, host: Any, method: str, inputs: list[Any], outputs: list[Any]) -> None:
         self._host = host
         self.method, self.inputs, self.outputs = method, inputs, outputs

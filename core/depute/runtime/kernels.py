@@ -26,8 +26,7 @@ def register_kernel(
 
     `op` is a `torch.library` operator. In a process without torch, give its name instead, such as
     "mylib::scale", with the number of its `arguments` and `outputs`, or InputError is raised. The
-    function receives all arguments in order, with tensors as NumPy arrays. It returns an array or a
-    tuple of arrays.
+    function gets all arguments in order, tensors as NumPy arrays, and returns one array or a tuple.
     """
     if not isinstance(op, str):
         from depute._torch import custom_op_schema  # imported here, as running needs no torch

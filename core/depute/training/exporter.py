@@ -73,7 +73,8 @@ def export(
     `args` are example inputs. With `loss`, the last is the target, and training minimizes
     `loss(model(*args[:-1]), args[-1])`. Without it, the model must return its loss. `trainable` has
     names of parameters or modules, or patterns such as "*.bias"; the default is every parameter
-    that requires a gradient. The other arguments, and the errors, are as in `depute.export`.
+    that requires a gradient. `partitioners` lists backends by preference, `dynamic_shapes` is
+    torch.export's, and `check` compares the results with eager PyTorch's. Raises ExportError.
     """
     if not isinstance(model, nn.Module):
         raise ExportError(f"got a {type(model).__name__} to train, but an nn.Module was expected")

@@ -41,7 +41,6 @@ def all_nodes(root: Graph) -> list[Node]:
 
 
 def fp16_nodes(root: Graph) -> list[Node]:
-    """The fp32 ops that a backend computes in fp16."""
     calls = (node.target for node in all_nodes(root) if isinstance(node.target, Delegate))
     inside = (node for call in calls if call.spec.fp16 for node in call.graph.nodes)
     return [

@@ -20,7 +20,7 @@ Evidence = tuple[Node, Any]
 
 
 def leading(nodes: list[Node]) -> Node:
-    """The op to blame among ops that only run together: the costliest one that is not a Q/DQ."""
+    """Of ops that a backend fuses, blame the costliest that is not a quantize or dequantize."""
     return max(nodes, key=lambda node: (not is_conversion(node), flops_of(node)))
 
 

@@ -61,8 +61,7 @@ def compare(
 
     The result's `first` is the first op that diverges or makes a NaN. Inside a partition, that op
     is found from the values that the backend logs, and by compiling parts of the partition.
-    `tolerance` is a fraction of each value's largest element. It defaults to that of export's
-    check.
+    `tolerance` is a fraction of each value's largest element, by default that of export's check.
     """
     if not isinstance(model, (torch.nn.Module, ExportedProgram)):
         raise InputError(f"the model is a {type(model).__name__}, not a Module or ExportedProgram")
@@ -234,8 +233,7 @@ class _Comparer:
                 return node, dataclasses.replace(self._layer(*evidence), **_named(node))
         if not wrong_end:
             return None
-        # No prefix is wrong alone. That happens if the backend only fuses ops in the whole
-        # partition.
+        # No prefix of the partition fails alone if the faulty fusion needs the whole partition.
         for group, _, layer in logged:
             if layer.problem:
                 return leading(group), dataclasses.replace(layer, **_named(leading(group)))
@@ -287,8 +285,7 @@ class _Comparer:
             if "fused" in node.meta or node in self.random or not torch.is_tensor(want):
                 continue
             if not form_problem(got, want) and (x := self._layer(node, got, want)).problem:
-                # Blame an op that a pass inserted just before this one. It has no counterpart to
-                # compare.
+                # Blame an op that a pass inserted just before this one, which has no counterpart.
                 while new := [
                     u for u in node.all_input_nodes if is_operator(u) and _key(u) not in wanted
                 ]:

@@ -21,7 +21,7 @@ _RANKINGS = {
 
 
 def base_name(node: Node) -> str:
-    """Such as "add" for aten.add.Tensor, and "" for a node that calls no operator."""
+    """Return a name such as "add" for aten.add.Tensor, or "" for a node that calls no op."""
     packet: Any = getattr(node.target, "overloadpacket", None)
     return packet.__name__ if packet else ""
 

@@ -16,7 +16,6 @@ _DEQUANTIZE_CHANNELS = quantized.dequantize_per_channel.default
 
 
 def copies(inputs: Sequence[Any]) -> list[Any]:
-    """Copies of the inputs, which a run is free to mutate."""
     return [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in inputs]
 
 

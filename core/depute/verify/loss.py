@@ -31,7 +31,7 @@ WEIGHTS_LOSS = "the loss from the quantized weights"
 class Samples:
     """The flattened inputs of some calls, and the float model's outputs for each call."""
 
-    # Such as "the example".
+    # The samples' name in the report, such as "the example".
     name: str
     inputs: list[list[Any]]
     expected: list[list[Any]]
@@ -96,8 +96,8 @@ def is_under(floor_db: float, result: Result, loss: Loss, samples: Samples) -> b
     if loss.snr_db is None:
         agrees = (loss.top1_agreement or 0) >= _LEAST_AGREEMENT
         return floor_db > 0 and samples.are_typical and not agrees
-    # If topk picks the rows, a harmless swap of two near-equal rows looks like noise. So only an
-    # infinite error fails there, or on atypical inputs.
+    # If topk picks the rows, a harmless swap of two near-equal rows looks like noise. So such an
+    # output, like any output on atypical inputs, fails only on an infinite error.
     if result.selected or not samples.are_typical:
         return loss.snr_db == -math.inf < floor_db and not result.selected
     return loss.snr_db < floor_db

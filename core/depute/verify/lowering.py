@@ -92,8 +92,7 @@ class LoweringCheck:
         if form_problem(got, want) or not torch.is_tensor(want) or not want.numel():
             return compare(got, want, tolerance)
         got = as_real(got) if want.is_complex() else torch.as_tensor(got)
-        # Integers that come from rounding floats carry the floats' noise, so compare them as
-        # floats.
+        # Integers rounded from floats carry the floats' noise, so compare them as floats.
         is_number = result.rounded and not result.selected and want.dtype != torch.bool
         convert = (lambda x: as_real(x).float()) if is_number or want.is_complex() else as_real
         got, want = convert(got), convert(want)

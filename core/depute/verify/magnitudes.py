@@ -13,8 +13,7 @@ from torch import Tensor
 
 # A tensor whose values all stay below this has a single scale.
 _MODERATE = 16.0
-# Values are outliers if they are at least 2**7, and a gap of 3 powers of two with no values
-# separates them from the rest.
+# Outliers are at least 2**7, and an empty gap of 3 powers of two separates them from the rest.
 _OUTLIER_OCTAVE, _GAP_OCTAVES = 7, 3
 # A slice needs this many elements for its peak to be a useful scale.
 _SMALLEST_SLICE = 8

@@ -93,8 +93,7 @@ class Replays:
             slack = self.slack(trial, index, max(tolerance, result.own_epsilon))
             if not (found := compare(got, want, tolerance, local=True, slack=slack)).problem:
                 return found
-        # In fp32, an error above the tolerance of the largest value fails whatever the
-        # amplification.
+        # In fp32, amplification never excuses an error above `tolerance` times the peak.
         if not result.own_epsilon and compare(got, want, tolerance, slack=slack).problem:
             return found
         for seed in range(_JITTERED_RUNS):

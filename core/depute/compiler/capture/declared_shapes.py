@@ -138,7 +138,7 @@ def harmless_guards(guards: Guards) -> list[Any]:
 
 
 def _span(guards: Guards, own: Declared) -> list[tuple[Any, tuple[int, int | None]]]:
-    """The symbol that a named Dim now depends on, if there is one, with its range above 1."""
+    """The symbol that a named Dim now depends on, if any, and the part of its range above 1."""
     if not own.is_named or len(symbols := guards.env.replace(own.symbol).free_symbols) != 1:
         return []
     root = getattr(own.dim, "root", own.dim)

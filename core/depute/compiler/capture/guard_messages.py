@@ -27,8 +27,6 @@ _RELATIONS = {
 
 @dataclass(frozen=True)
 class Requirement:
-    """What a set of guards requires of the sizes, within their declared ranges."""
-
     words: str
     # The refused sizes, such as "9 of the 13 sizes from 8 to 20, such as 9, 14 and 19". Empty if
     # the range is too large to try in full and no sampled size is refused.
@@ -117,7 +115,6 @@ class _Printer(StrPrinter):
 
 
 def formula(expression: Any) -> str:
-    """A SymPy expression as Python source."""
     return str(_Printer().doprint(expression))
 
 

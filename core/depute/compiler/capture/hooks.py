@@ -90,8 +90,7 @@ class Capturing(contextlib.ExitStack):
     def _stand_in(self, original: Any, mode: Any, function: Any, args: Any, kwargs: Any) -> Any:
         """The function that tracing calls in place of `function`, with its arguments."""
         if function is torch.Tensor.contiguous and self.guards:
-            # `contiguous` inspects the strides before dispatch, so the op's hook would miss those
-            # guards.
+            # `contiguous` reads strides before dispatch, so the op's hook would miss its guards.
             compute = functools.partial(function, *args, **kwargs)
             return self.guards.run, (aten.contiguous.default, args, kwargs, compute), {}
         if function is torch.as_tensor and args and isinstance(args[0], (list, tuple)):
@@ -157,8 +156,7 @@ def functionalizing(guards: Guards | None) -> Iterator[None]:
                 # PyTorch would call the region's module, whose ops would not pass through here.
                 args, kwargs = interpreter.fetch_args_kwargs_from_env(node)
                 return op(*map(_interpreted, args), **kwargs)
-            # Keep the guards of `narrow`: it branches on the sign of its start, which changes its
-            # values but not its sizes.
+            # Keep `narrow`'s guards: the sign of its start changes its values but not its sizes.
             if not isinstance(op, OpOverload) or op.overloadpacket is aten.narrow:
                 return original(interpreter, node)
             args, kwargs = interpreter.fetch_args_kwargs_from_env(node)

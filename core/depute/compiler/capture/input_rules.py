@@ -21,7 +21,6 @@ Code = list[int]
 
 
 def by_symbols(guards: Iterable[Any]) -> dict[frozenset[Any], list[Any]]:
-    """Guards grouped by the symbols that they concern."""
     groups = defaultdict(list)
     for guard in guards:
         groups[frozenset(guard.free_symbols)].append(guard)
@@ -82,7 +81,6 @@ class InputRules:
         return int(bounds.lower), int(bounds.upper) if bounds.upper.is_Integer else None
 
     def guards(self) -> list[Any]:
-        """The guards, over the traced symbols."""
         return list(self.causes())
 
     def causes(self) -> dict[Any, Cause | None]:

@@ -123,7 +123,7 @@ class Snapshot:
 def preserved(
     models: Iterable[Any], written: Iterable[tuple[Tensor, Tensor]] = ()
 ) -> Iterator[Snapshot]:
-    """After the block, the models are as they were before it."""
+    """Restore the models' state when the block ends."""
     snapshot = Snapshot(models, written)
     try:
         yield snapshot

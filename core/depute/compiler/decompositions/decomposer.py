@@ -41,7 +41,7 @@ def _hold(*results: Any) -> None:
 
 
 class Decomposer:
-    """Replaces declined nodes with decompositions that `accept` takes whole.
+    """Replaces a declined node with a decomposition, if `accept` takes every op in it.
 
     `accept` gives a verdict on a node, and may rewrite the node's arguments.
 

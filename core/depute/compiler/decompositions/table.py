@@ -15,9 +15,8 @@ _DISTRUSTED: set[Any] = set()
 def decomposes(*ops: Any) -> Callable[[Decomposition], Decomposition]:
     """Register a function that computes these overloads with other torch ops.
 
-    The function is traced on fake tensors, and receives all of the schema's arguments. It may
-    return NotImplemented to leave a case to the next decomposition, or raise Unsupported to refuse
-    the case with a reason.
+    It is traced on fake tensors, with all of the schema's arguments. It may return NotImplemented
+    to leave a case to the next decomposition, or raise Unsupported to refuse the case.
     """
 
     def register(function: Decomposition) -> Decomposition:

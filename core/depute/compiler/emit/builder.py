@@ -1,4 +1,4 @@
-"""Appends instructions to a method's listing, and makes the slots that they work on."""
+"""Appends a method's instructions, and makes the slots (tensors and numbers) that they use."""
 
 import abc
 import math
@@ -57,7 +57,6 @@ class InstructionBuilder(abc.ABC):
     def __init__(self, kernels: Kernels) -> None:
         self.kernels = kernels
         self.listing = Listing()
-        # The node being emitted.
         self.node: Node
 
     @abc.abstractmethod
@@ -65,7 +64,7 @@ class InstructionBuilder(abc.ABC):
         """Emit a graph whose inputs are in `slots`, and return its results."""
 
     def new_slot(self, value: Any) -> Any:
-        """Fresh slots for a node's fake value."""
+        """Make new slots to hold a result like this fake value."""
         if isinstance(value, (list, tuple)):
             return [self.new_slot(item) for item in value]
         if isinstance(value, torch.SymInt):

@@ -52,8 +52,7 @@ _FORMS: dict[str, Any] = {
 }
 
 
-# A guard that the stack code cannot express is stored as a list of the sizes that violate it, up to
-# this many.
+# A guard that the stack code cannot express is stored as up to this many sizes that violate it.
 _MOST_LISTED = 20_000
 
 

@@ -52,8 +52,7 @@ class Linearizer(InstructionBuilder):
                 slots[self.node] = self._declare(self.node)
         targets = [slots[written] for written in writes(graph)]
         results = self.graph(graph, slots)
-        # Mutated buffers and inputs are overwritten below, so first copy any result that aliases
-        # one.
+        # Mutated buffers and inputs are overwritten below, so copy any result that aliases one.
         overwritten = {target.storage for target in targets}
         for i, result in enumerate(results):
             if not isinstance(result, TensorSlot) or (i < len(targets) and result is targets[i]):
@@ -151,8 +150,7 @@ class Linearizer(InstructionBuilder):
         args = [_literal(given[p.name], p.type) for p in kernel.parameters]
         results = [_nothing() if slot is None else slot for slot in leaves(result)]
         listed = ListOf("List[Tensor]", results)
-        # ExecuTorch's calling convention: the out arguments, and then the return value, which
-        # repeats them.
+        # ExecuTorch's calling convention: the out arguments, then again as the return value.
         if isinstance(result, TensorSlot):
             args += [result, result]
         elif len(schema_of(node.target).returns) == 1:

@@ -13,7 +13,7 @@ def aligned(size: int) -> int:
 
 
 def plan(listing: Listing) -> int:
-    """Give each working storage its offset, and return the arena's size."""
+    """Give each temporary storage its offset, and return the arena's size."""
     lifetimes = lifetimes_of(listing)
     _reuse_inputs(listing, lifetimes)
     _update_state_in_place(listing)

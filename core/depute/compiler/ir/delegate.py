@@ -16,8 +16,7 @@ class Delegate:
 
     plugin: BackendInfo
     spec: DelegationSpec
-    # The partition's ops before compilation. Reports and verification read this graph, but a run
-    # only ever executes the blob.
+    # The partition's ops before compilation, for reports and verification. Runs use only the blob.
     graph: Graph
     result: PreprocessResult = field(init=False)
     # For each op's debug handle, the handles of the ops that the backend fused into that op.

@@ -21,8 +21,7 @@ class Storage:
     size: int
     constant: torch.Tensor | None = None
     state: State | None = None
-    # Set by memory planning: either another storage whose memory this one reuses in place, or an
-    # offset in the arena.
+    # Memory planning sets one of these: a storage to reuse in place, or an offset in the arena.
     merged_into: "Storage | None" = None
     offset: int = 0
 
@@ -76,7 +75,6 @@ class Instruction:
     fills: list[TensorSlot] = field(default_factory=list)
     in_place: bool = False
     source: str = ""
-    # The graph node that the instruction was emitted for.
     node: Any = None
 
     def tensors(self) -> list[TensorSlot]:

@@ -32,7 +32,6 @@ class Method:
     in_spec: Any
     out_spec: Any
     names: list[str]
-    # The range of each symbol in the inputs' sizes.
     ranges: dict[Any, Any] = field(default_factory=dict)
     # Guards of a program that was loaded from a file, which has them only as Python source.
     guard_sources: list[str] = field(default_factory=list)

@@ -20,7 +20,7 @@ def kernel_names() -> frozenset[str]:
 
 
 def kernel_problem(node: Node) -> str | None:
-    """How ExecuTorch's kernel fails or differs from PyTorch on this node, as seen in 1.4.1."""
+    """Say how ExecuTorch 1.4.1's kernel fails or differs from PyTorch on this node."""
     if node.target is aten.convolution.default and node.meta["val"].dim() > 4:
         return "has no 3-D convolution"
     op, given = node.target, values_of(arguments(node))

@@ -108,8 +108,7 @@ class Kernels:
             if name in self.traits:
                 traits = Trait(self.traits[name])
                 if self.for_executorch:
-                    # Of ExecuTorch's kernels, only the pointwise ones are known to be safe in
-                    # place.
+                    # Only ExecuTorch's pointwise kernels are known to be safe in place.
                     safe = torch.Tag.pointwise in op.tags
                     traits &= Trait.COMPLEX | (Trait.IN_PLACE if safe else 0)
                 return Kernel(name, given, traits)
@@ -148,10 +147,7 @@ class Kernels:
         return True
 
     def _number_overload(self, node: Node) -> Any:
-        """The Scalar overload for a Tensor overload that was given a number, such as `add.Scalar`.
-
-        It keeps the number's full precision.
-        """
+        """The Scalar overload for a Tensor op that was given a number, to keep its precision."""
         numbers = _numbers_for_tensors(node)
         if not numbers:
             return None

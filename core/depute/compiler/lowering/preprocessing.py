@@ -109,7 +109,7 @@ class GroupCompiler:
         return self.attempts[key]
 
     def _salvage(self, group: Group) -> list[Group]:
-        """Split a refused group by bisection into the fewest parts that compile, without state."""
+        """Bisect a refused group into the fewest parts that compile. They own no mutable buffer."""
         kept = {node for part in self._bisect(group.part(group.nodes)) for node in part.nodes}
         regrouped = acyclic_groups(with_getitems(group.nodes), kept)
         return [part for nodes in regrouped for part in self._bisect(group.part(nodes))]

@@ -28,8 +28,7 @@ from depute.graph.views import PERMUTES
 
 aten = torch.ops.aten
 
-# An op is folded only if its result is at most this many bytes, or no larger than its inputs. A
-# larger result would bloat the file.
+# To keep the file small, fold only results of at most this many bytes or their inputs' size.
 _MAX_FOLDED_BYTES = 1 << 20
 
 
@@ -84,8 +83,7 @@ _PURE = ("aten", "prims", "quantized_decomposed", "torchao")
 def _evaluate(node: Node, contiguous: bool) -> list[torch.Tensor]:
     """Run a node eagerly on its constant inputs.
 
-    A constant may have any strides, but the graph assumes row-major ones. `contiguous` makes them
-    so.
+    A constant may have any strides. `contiguous` makes them row-major, as the graph assumes.
     """
     contiguous |= "as_strided" in str(node.target)
 
@@ -113,10 +111,7 @@ def fold_constants(graph: Graph) -> None:
 
 
 def _bind_constants(caller: Node, body: Graph) -> None:
-    """Copy weights into a branch or loop body, so that backends see them as constants.
-
-    The body receives them as its last inputs.
-    """
+    """Copy weights into a branch or loop body, so that backends see them as constants."""
     operands = leaves(caller.args[-1])
     for operand, node in zip(reversed(operands), reversed(placeholders(body)), strict=False):
         if node.users and (constant := constant_of(operand)) is not None:

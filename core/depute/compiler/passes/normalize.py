@@ -169,7 +169,7 @@ def _view(node: Node) -> Any:
 
 @_rewrites(aten.unsqueeze.default)
 def _duplicate_unsqueeze(node: Node) -> Any:
-    """Reuse an equal earlier node. Each transformer layer may unsqueeze, and so copy, one table."""
+    """Reuse an identical earlier unsqueeze, or every transformer layer might copy one table."""
     twins = (n for n in first_argument(node).users if n.target is node.target and n < node)
     return next((twin for twin in twins if arguments(twin) == arguments(node)), None)
 

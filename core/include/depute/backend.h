@@ -166,16 +166,14 @@ struct depute_host {
   /* Finds named data: bytes, such as a weight, that are stored under a key in the model file or its
    * weights file. The bytes are read-only, and valid until `close`. */
   depute_status (*named_data)(const depute_host*, const char* key, depute_bytes* found);
-  /* Hints that the backend has copied a blob or named data, so the runtime may page the original
-   * out. The original stays readable. */
+  /* Hints that a blob or named data was copied, so it may be paged out. It stays readable. */
   void (*discard)(const depute_host*, depute_bytes data);
 
   /* Sets an output's sizes for this run. Fails if they do not fit the memory planned at export. */
   depute_status (*resize)(const depute_host*, depute_tensor* output, const int64_t* sizes,
                           int32_t rank);
 
-  /* Returns nonzero while the application is profiling. Then time the work with `now_ns`, and
-   * report it with `event`. */
+  /* Nonzero while the application is profiling: time work with `now_ns`, and report an `event`. */
   int (*profiling)(const depute_host*);
   uint64_t (*now_ns)(const depute_host*);
   void (*event)(const depute_host*, const depute_event* event);
@@ -186,8 +184,8 @@ struct depute_host {
 
   /* Returns nonzero while a debugging tool is comparing intermediate tensors with PyTorch's. */
   int (*watching)(const depute_host*);
-  /* Passes an intermediate tensor to that tool, which copies it. `handle` is as in depute_event.
-   * The dims may be in another order than PyTorch's. */
+  /* Passes an intermediate tensor to that tool, which copies it. `handle` is the op's key in the
+   * debug-handle map, or -1. The dims may be in another order than PyTorch's. */
   void (*value)(const depute_host*, int64_t handle, const depute_tensor* value);
 };
 

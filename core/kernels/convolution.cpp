@@ -52,8 +52,7 @@ Status describe(Context& ctx, const Tensor& in, const Tensor& weight, Sizes stri
 }
 
 // A depthwise convolution's GEMM would be too thin to be fast. Instead each plane is copied with
-// its padding, and its columns are grouped by phase (x modulo the stride). Every tap then reads
-// consecutive elements.
+// its padding, its columns grouped by x modulo the stride, so every tap reads consecutive elements.
 struct PaddedPlane {
   explicit PaddedPlane(const Windows& w)
       : layers(reach(w.z)),

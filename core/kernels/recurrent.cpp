@@ -80,8 +80,8 @@ Status check(Context& ctx, const Network& net) {
   return {};
 }
 
-// One time step of one sequence. `gates` and `from_state` are the input's and the state's shares of
-// the gates, and may be overwritten.
+// One time step of one sequence. `gates` and `from_state` are the input's and the hidden state's
+// terms of the gates' sums, and may be overwritten.
 template <class T>
 void step(Cell cell, int64_t n, T* gates, T* from_state, T* hidden, T* memory) {
   const auto& activate = simd::layers<T>().activate;

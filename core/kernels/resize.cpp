@@ -43,7 +43,7 @@ int64_t index_of(T position, int64_t most) {
                                           : 0;
 }
 
-// Returns the input that output `i` copies. Ties follow PyTorch, which treats small images apart.
+// Returns the input that output `i` copies. Ties follow PyTorch, which special-cases small images.
 template <class T>
 int64_t nearest(const Resize& resize, size_t dim, int64_t from, T scale, int64_t i) {
   const int64_t to = resize.sizes[dim];

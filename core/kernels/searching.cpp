@@ -9,7 +9,6 @@
 namespace depute {
 namespace {
 
-// A binary search of `sequence` for each of `values`.
 Status search(Context& ctx, Tensor sequence, Tensor values, bool right, const Tensor* sorter,
               Tensor& out) {
   const bool batched = sequence.rank > 1;

@@ -16,7 +16,6 @@ constexpr auto kStably = [](const Entry& a, const Entry& b) {
   return a.key < b.key || (a.key == b.key && a.index < b.index);
 };
 
-// How each lane is ordered, and how much of it is kept.
 struct Request {
   int64_t dim;
   bool descending;

@@ -1,4 +1,3 @@
-// Type promotion, and the conversion of elements between dtypes.
 #include "kernels/support/dtype.hpp"
 
 #include <limits>

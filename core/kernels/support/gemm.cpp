@@ -1,4 +1,3 @@
-// Chooses a GEMM's blocks, and whether to pack `b`, read it in place or use dot products.
 #include "kernels/support/gemm.hpp"
 
 namespace depute {
@@ -9,7 +8,7 @@ constexpr int64_t kFewRows = 4;
 // An unpacked `b` is read in short runs along both N and K, which stay in the L1 cache.
 constexpr int64_t kRun = 16;
 // A block's height is a multiple of this, and so of the microkernel's rows. Every block packs `b`
-// again, which shorter blocks would not repay.
+// again, which would cost too much for shorter blocks.
 constexpr int64_t kLeastHeight = 48;
 
 }  // namespace

@@ -14,7 +14,6 @@ struct Keys {
 
   bool is_nan(int64_t key) const { return floating && key == kNanKey; }
 
-  // Computes the keys of `in`, after casting it to `dtype`.
   Status make(Context& ctx, Tensor in, DType dtype) {
     DEPUTE_CHECK(ctx, dtype != DType::kComplex64, "complex numbers have no order");
     DEPUTE_TRY(cast_to(ctx, dtype, in));

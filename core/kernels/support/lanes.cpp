@@ -1,4 +1,3 @@
-// Rearranges a reduction's input as [outer, length, inner], where `length` covers the reduced dims.
 #include "kernels/support/lanes.hpp"
 
 namespace depute {

@@ -24,7 +24,6 @@ inline Status lanes_along(Context& ctx, Sizes shape, int64_t& dim, Lanes& lanes)
   return {};
 }
 
-// An input made ready to be reduced.
 struct Reduction {
   Tensor values;
   Lanes lanes;

@@ -1,4 +1,3 @@
-// The loops that read and write the elements which index tensors and masks select.
 #include "kernels/support/selection.hpp"
 
 #include "kernels/support/elementwise.hpp"

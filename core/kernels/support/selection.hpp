@@ -16,7 +16,6 @@ struct Selection {
   }
 };
 
-// How a written value is combined with the value that is already there.
 enum class Combine { kAssign, kAdd, kMultiply, kMax, kMin };
 
 enum class Negatives { kRefused, kFromTheEnd };

@@ -1,4 +1,3 @@
-// Copies between strided views, with a tiled path for transposes.
 #include "kernels/support/view.hpp"
 
 #include "kernels/support/walk.hpp"

@@ -1,4 +1,3 @@
-// Context's memory pools, limit checks and random numbers.
 #include "runtime/context.hpp"
 
 #ifdef DEPUTE_SANITIZE_ADDRESS

@@ -51,9 +51,8 @@ class Context {
   // it is also the check that `out` can hold the result.
   Status resize(Tensor& out, Sizes sizes);
 
-  // Allocates uninitialized memory, aligned to 64 bytes, that is valid until the instruction ends.
-  // Later runs reuse the memory. Do not call this inside `parallel_for`: allocate a buffer for each
-  // of `threads()` beforehand.
+  // Allocates uninitialized memory, aligned to 64 bytes, that lasts until the instruction ends and
+  // is reused by later runs. Not for use inside `parallel_for`: allocate per thread beforehand.
   template <class T>
   Status scratch(size_t count, T*& memory) {
     void* bytes = nullptr;
@@ -111,7 +110,6 @@ class Context {
     persistent_ = {nullptr, 0, 0, persistent_.total}, scratch_ = {}, backend_bytes_ = 0;
   }
 
-  // The module's random number generator.
   uint64_t random_bits();
   void seed(uint64_t seed) { random_state_ = seed; }
 

@@ -1,4 +1,3 @@
-// The checks that the executor makes of a kernel's arguments before each call.
 #include "runtime/kernel.hpp"
 
 namespace depute {

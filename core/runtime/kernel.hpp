@@ -99,7 +99,6 @@ class List {
   Values items_;
 };
 
-// An input tensor.
 using In = const Tensor&;
 
 // An argument that the kernel does not use, such as a layout, device or memory format.

@@ -1,5 +1,4 @@
-// Errors without exceptions or allocation: a function returns a Status, and leaves the error's text
-// in a fixed-size Message.
+// Errors without exceptions or allocation: a returned Status, with text in a fixed-size Message.
 #pragma once
 
 #include <initializer_list>
@@ -51,7 +50,6 @@ class Message {
   void clear() { text_[length_ = 0] = 0, from_backend = false; }
   void append(MessageParts parts);
   void prepend(MessageParts parts);
-  // Replaces the text with `why`, and returns the status `code`.
   Status fail(depute_status code, MessageParts why);
 
   // Whether a backend reported this failure, rather than the runtime itself.

@@ -1,4 +1,3 @@
-// The size and the name of each dtype.
 #include "runtime/value.hpp"
 
 namespace depute {

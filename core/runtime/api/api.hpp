@@ -1,5 +1,4 @@
-// What the C API's source files share: the module behind the handle, the last error, and the
-// reading of the caller's structs.
+// What the C API's files share: the module, the last error, and reading the caller's structs.
 #pragma once
 
 #include <cstring>

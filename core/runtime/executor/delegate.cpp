@@ -1,4 +1,3 @@
-// Initializes and calls a delegate, converting the arguments whose dim order is not row-major.
 #include "runtime/executor/delegate.hpp"
 
 #include "runtime/loader/schema.hpp"

@@ -1,5 +1,3 @@
-// Loads a file's methods, and runs them. A file may hold several alternatives, which are one model
-// lowered for different backends; the first whose backends can run here is loaded.
 #include "runtime/executor/executor.hpp"
 
 #include <new>
@@ -107,8 +105,7 @@ Status Executor::reading_files(const Work& work) {
   return status;
 }
 
-// The caller reads the outputs after the last check for changed files, so no output may point into
-// a mapped file.
+// Outputs are read after the last check for changed files, so none may point into a mapped file.
 Status Executor::copy_mapped_outputs(Method& method) {
   for (const Value* output : method.outputs()) {
     if (output->kind != DEPUTE_TENSOR) continue;

@@ -103,7 +103,6 @@ Status explain_guard(Context& ctx, flat::Table guard, Span<Input> inputs, Argume
   return status;
 }
 
-// The range of addresses that a tensor covers.
 struct Extent {
   uintptr_t begin, end;
 };

@@ -228,7 +228,7 @@ Status Method::execute(const Instruction& instruction, size_t& next) {
   return {};
 }
 
-// Shows an instruction's results to a watcher. A kernel's last argument is what it returns.
+// Passes an instruction's results to the debugger. A kernel's last argument is what it returns.
 void Method::report_results(const Instruction& instruction) {
   const Values args = instruction.args;
   if (args.empty() || !(instruction.op || instruction.delegate)) return;

@@ -33,7 +33,6 @@ class Plugins : depute_host {
   Status available(std::string_view id, BackendSession& found);
   // Finds the session of the backend `id`, and opens the backend on first use.
   Status session(std::string_view id, const BackendSession*& found);
-  // Frees the state that a backend's `init` made for one delegate.
   void destroy(const BackendSession& session, void* handle);
   // Fails if the backend must not be called, because its threads or its driver were started in a
   // process that this one was forked from.

@@ -21,7 +21,6 @@ class Draft {
   // target is a device or a pipe, this opens the target itself.
   bool create(const std::string& target);
   int fd() const { return fd_; }
-  // Flushes what was written to the disk.
   bool sync();
   // Renames the draft over the target.
   bool move_in();

@@ -1,4 +1,3 @@
-// Counts the usable fast cores, from what the operating system reports.
 #include "runtime/host/cores.hpp"
 
 #include <sched.h>

@@ -1,4 +1,3 @@
-// A thread pool whose workers spin briefly between jobs, and then sleep.
 #include "runtime/host/thread_pool.hpp"
 
 #include <pthread.h>
@@ -102,7 +101,7 @@ class Pool {
     }
   }
 
-  // Written only while the job is closed and no worker is draining.
+  // Written only while the job is closed and no worker is running its tasks.
   depute_task task_ = nullptr;
   void* closure_ = nullptr;
   size_t count_ = 0, threads_ = 0, workers_ = 0;
@@ -117,8 +116,7 @@ class Pool {
   std::condition_variable wake_;
 };
 
-// The pool is never freed, as its threads outlive main. A forked child has no workers, so it gets a
-// new pool.
+// Never freed, as its threads outlive main. A forked child has no workers, so it gets a new pool.
 Pool& pool() {
   static Pool* current = [] {
     pthread_atfork(nullptr, nullptr, [] { new (&pool()) Pool; });

@@ -72,8 +72,7 @@ class Program {
   flat::Vector<flat::Table> method_metadata_;
 };
 
-// Replaces bytes that lie in a mapped file with a copy, so that they stay as they were checked even
-// if the file is overwritten.
+// Copies bytes out of a mapped file, so that overwriting the file cannot change what was checked.
 inline Status copy_if_mapped(Context& ctx, depute_bytes& data) {
   if (!ctx.platform().is_mapped(data)) return {};
   void* copy;

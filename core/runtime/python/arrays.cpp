@@ -8,7 +8,6 @@
 namespace depute {
 namespace {
 
-// A dtype's code in NumPy and in DLPack.
 struct DTypeCodes {
   depute_dtype dtype;
   int numpy_number;

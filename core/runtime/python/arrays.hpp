@@ -10,9 +10,7 @@ namespace depute {
 
 namespace py = pybind11;
 
-// Raises the exception class `error` from depute.errors.
 [[noreturn]] void raise_error(const char* error, const std::string& message);
-// If `status` is a failure, raises the Python exception that corresponds to it.
 void check(Status status, const Message& message);
 // Decodes leniently, since a message that quotes a damaged file may not be valid UTF-8.
 py::str to_text(std::string_view text);

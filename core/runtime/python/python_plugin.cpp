@@ -20,7 +20,6 @@ struct Host {
   }
 };
 
-// A backend or a kernel, with the Python object that implements it.
 struct Entry {
   std::string name;
   py::object target;

@@ -119,7 +119,6 @@ struct depute_trainer {
   Method* method = nullptr;
   depute_optimizer optimizer{};
   int64_t steps = 0;
-  // The optimizer's state for each trained parameter.
   std::vector<std::vector<float>> moments;
   std::vector<depute_argument> results;
   std::string backup;

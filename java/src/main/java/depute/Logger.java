@@ -1,8 +1,6 @@
 package depute;
 
-/**
- * Receives backends' messages on the calling thread. Exceptions from it are printed and dropped.
- */
+/** Gets backends' messages on the calling thread. Exceptions from it are printed and dropped. */
 public interface Logger {
   enum Level {
     DEBUG,

@@ -26,8 +26,7 @@ public final class Module implements AutoCloseable {
 
   private final Map<String, MethodInfo> methods = new LinkedHashMap<>();
   private final int alternative;
-  // Every call holds `callLock`, except `cancel`, which must not wait and so holds `handleLock`.
-  // Closing holds both.
+  // Calls hold `callLock`. `cancel` must not wait, so it holds `handleLock`. `close` holds both.
   private final ReentrantLock callLock = new ReentrantLock();
   private final Object handleLock = new Object();
   private long handle;

@@ -12,7 +12,6 @@ final class Native {
 
   private Native() {}
 
-  /** Passes a log message from native.c to the user's Logger. */
   static final class LogBridge {
     private final Logger logger;
 
@@ -42,7 +41,6 @@ final class Native {
     return packed.toString().getBytes(UTF_8);
   }
 
-  /** Throws on behalf of native.c. */
   static void fail(int status, byte[] message) {
     throw new DeputeException(DeputeException.Status.of(status), decode(message));
   }

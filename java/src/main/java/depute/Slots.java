@@ -5,7 +5,7 @@ import java.util.Arrays;
 /** A call's arguments, flattened into one array of longs so that they cross JNI together. */
 final class Slots {
   static final int MAX_RANK = 16;
-  // The fields of one argument's slot, as in native.c, and the kinds of value, as in backend.h.
+  // The fields of one argument's slot, and the kinds of value. native.c and backend.h must match.
   private static final int KIND = 0, DTYPE = 1, RANK = 2, VALUE = 3, SIZES = 4;
   private static final int SLOT = SIZES + MAX_RANK;
   private static final int NONE = 0, INT = 1, BOOLEAN = 2, REAL = 3, TENSOR = 4, STRING = 5;

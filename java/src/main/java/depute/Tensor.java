@@ -97,9 +97,7 @@ public final class Tensor {
     return sizes.clone();
   }
 
-  /**
-   * Returns a new view of the tensor's memory, in native byte order, as do the typed views below.
-   */
+  /** Returns a new view of the tensor's memory in native byte order, as do the typed views. */
   public ByteBuffer bytes() {
     return buffer.duplicate().order(ByteOrder.nativeOrder());
   }

@@ -316,8 +316,6 @@ def _chains(last: Node, links: list[set[Any]], free: set[Node]) -> Iterator[tupl
 
 
 class _Run:
-    """One pass of rules over some nodes, which keeps the Operand of each node."""
-
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.operands: dict[Node, Any] = {}

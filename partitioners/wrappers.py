@@ -18,8 +18,6 @@ _MOST_LISTED = 10
 
 
 class Wrapper(Partitioner):
-    """A partitioner that forwards to another."""
-
     def __init__(self, partitioner: Partitioner | str) -> None:
         self.inner = plugins.partitioner(partitioner)
         self.backend_id, self.runs_on_cpu = self.inner.backend_id, self.inner.runs_on_cpu

@@ -48,7 +48,7 @@ class Backend:
     """
 
     # Custom kernels by name, such as "mylib::scale.out", which `BackendInfo.kernels` must also
-    # list. Each is (a function as for `depute.register_kernel`, argument count, output count).
+    # list. Each is (a function from NumPy arrays to NumPy arrays, argument count, output count).
     kernels: ClassVar[Mapping[str, tuple[Callable[..., Any], int, int]]] = {}
     # Set this to False if the SDK's threads or driver do not survive a fork. A child of a process
     # that has used the backend then gets an error, and no method is called in the child.

@@ -71,7 +71,6 @@ def _check_name(name: str) -> None:
 
 
 def _render(name: str, native: bool) -> dict[str, str]:
-    """Return the text of each file, by its path in the project."""
     words = {"@name@": name, "@id@": _identifier(name), "@Name@": _class_prefix(name)}
     # A src layout stops the sources from shadowing the installed package, which has the library.
     package = f"{'src/' if native else ''}depute_{_identifier(name)}"

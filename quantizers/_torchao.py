@@ -60,7 +60,7 @@ def patch_batch_norm(
     # between layers, and fail on a grouped transposed convolution.
     quantize_pt2e._fuse_conv_bn_ = fold
     quantize_pt2e._fuse_linear_bn_ = lambda model: None
-    # These three substitute patterns whose eps is 1e-5, whatever the layer's eps was.
+    # These three passes swap in patterns whose eps is 1e-5, whatever the layer's eps was.
     quantize_pt2e._fuse_conv_bn_qat = unless_handled(quantize_pt2e._fuse_conv_bn_qat)
     quantize_pt2e._fold_conv_bn_qat = unless_handled(quantize_pt2e._fold_conv_bn_qat)
     export_utils._replace_batchnorm = set_training

@@ -78,8 +78,7 @@ class TableQuantizer(Quantizer):
         Role.COMPUTES: "add sub mul mean adaptive_avg_pool2d avg_pool2d matmul bmm",
         Role.KEEPS: "cat max_pool2d permute transpose slice select relu hardtanh",
     }
-    # If false, the backend also has float kernels, so an op without weights is quantized only when
-    # its inputs already are.
+    # If false, there are float kernels too, so a weightless op is quantized only if its inputs are.
     integer_only: ClassVar[bool] = False
     # Whether the backend can still run a layer that is kept in floating point. If it cannot, a
     # model that misses the default accuracy floor is refused, rather than split with the CPU.
@@ -329,8 +328,7 @@ class _Annotator:
         node.meta[LAYER] = layer
 
     def _mark_result(self, node: Node, spec: Any, fuses: bool) -> None:
-        # In QAT the batch norm is still in the graph, and belongs to this layer. Conversion folds
-        # it.
+        # In QAT the batch norm is still in the graph, as part of this layer. Conversion folds it.
         fused = [user for user in node.users if user.target is batch_norm.unscaled_result]
         fused += [next(iter(unscaled.users)) for unscaled in fused]
         last = fused[-1] if fused else node

@@ -27,7 +27,6 @@ def add_buffer(model: GraphModule, tensor: Tensor) -> Node:
 
 
 def constant_nodes(model: GraphModule) -> set[Node]:
-    """The nodes whose value is the same in every run."""
     written, found = written_memory(model.graph), set[Node]()
     for node in model.graph.nodes:
         is_known = node.op != "placeholder" and found.issuperset(node.all_input_nodes)

@@ -29,7 +29,6 @@ def norms_of(model: GraphModule) -> list[Node]:
 
 
 def _foldable(model: GraphModule) -> list[tuple[Node, Node]]:
-    """The (layer, norm) pairs that can be folded."""
     norms = norms_of(model)
     constants, found = constant_nodes(model) if norms else set(), []
     for norm in norms:
@@ -110,8 +109,7 @@ def simulate_folding(model: GraphModule, is_quantized: Any) -> None:
         weight.meta["val"], result.meta["val"] = own["weight"].meta["val"], layer.meta["val"]
         set_arguments(layer, weight=weight, bias=None)
         norm.replace_input_with(layer, result)
-    # Drop the update of `num_batches_tracked`. Nothing reads it, and it would become state in the
-    # file.
+    # Drop the update of `num_batches_tracked`: nothing reads it, and it would become file state.
     for node in graph.find_nodes(op="call_function", target=aten.add_.Tensor):
         if str(node.args[0].target).endswith("num_batches_tracked") and not node.users:
             graph.erase_node(node)

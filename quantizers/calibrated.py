@@ -1,4 +1,4 @@
-"""A calibrated model: meets an accuracy floor, and produces the quantized program."""
+"""A calibrated model, which can be made to meet an accuracy floor and then be converted."""
 
 import copy
 from collections.abc import Callable, Container, Sequence
@@ -39,8 +39,6 @@ _EVERY_LAYER = (
 
 @dataclass
 class Example:
-    """The data needed to check that the example inputs lie in the calibrated range."""
-
     input_names: Sequence[str]
     # None if the scheme needs no calibration.
     log: SampleLog | None
@@ -77,8 +75,7 @@ class Calibrated:
     def meet(self, min_snr_db: float) -> None:
         """Keep as few layers in floating point as are needed for each output to reach this SNR."""
         self._kept = self._search(min_snr_db)
-        # A backend rounds differently from PyTorch, so export holds the file to a slightly lower
-        # floor.
+        # Backends round differently from PyTorch, so export checks against a slightly lower floor.
         lowest = min(min_snr_db, DEFAULT_FLOOR_DB)
         self._floor_db = max(min_snr_db - LOWERING_ALLOWANCE_DB, lowest)
 
@@ -129,7 +126,7 @@ class Calibrated:
         sensitivity = self._sensitivity
         if not sensitivity.sets[0].are_typical or sensitivity.snr_db(()) >= floor_db:
             return set()
-        # Export holds the file to a low floor with no allowance, so aim a little above it here.
+        # Export applies a low floor to the file with no allowance, so aim a little above it here.
         target_db = max(floor_db, min(floor_db, DEFAULT_FLOOR_DB) + LOWERING_ALLOWANCE_DB)
         kept = sensitivity.fewest_to_keep(target_db)
         return kept if len(kept) < len(sensitivity.layers) else sensitivity.fewest_to_keep(floor_db)

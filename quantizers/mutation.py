@@ -15,7 +15,7 @@ _WAS_VIEW = "was_view"
 
 def _aliases_input(node: Node) -> bool:
     if not isinstance(node.target, OpOverload):
-        # getitem on the result of a view op such as split
+        # This covers getitem on the result of a view op such as split.
         return node.op == "call_function" and any(map(_aliases_input, node.all_input_nodes[:1]))
     maybe = torch.Tag.maybe_aliasing_or_mutating in node.target.tags and "norm" not in node.name
     return maybe or any(result.alias_info for result in schema_of(node.target).returns)
@@ -48,7 +48,6 @@ def remove_in_place_ops(graph: Graph) -> None:
 
 
 def written_memory(graph: Graph) -> set[Node]:
-    """The nodes whose memory some op writes to."""
     roots: dict[Node, Node] = {}
     for node in graph.nodes:
         sources = node.all_input_nodes

@@ -199,7 +199,6 @@ class Weights(_Observer):
         return int(size) if fits else None
 
     def _scales(self, weight: Tensor) -> Tensor:
-        """One scale for each tensor, channel or group of weights."""
         group = self._group(weight)
         blocks = weight.reshape(-1, group) if group else weight.movedim(self.axis, 0).flatten(1)
         if self.scheme.granularity == "tensor":
@@ -207,8 +206,7 @@ class Weights(_Observer):
         largest = blocks.abs().amax(1, keepdim=True)
         if not largest.isfinite().all():
             raise ExportError(f"a weight of sizes {list(weight.shape)} holds NaN or infinity")
-        # An all-zero block can take any scale. A typical one keeps the scales' ratios within the
-        # limits of hardware.
+        # Any scale suits an all-zero block. A typical one keeps scale ratios in hardware's limits.
         best = (largest.where(largest > 0, largest.max()) / self.high).clamp(min=_SMALLEST_SCALE)
         least = torch.full_like(best, torch.inf)
         # With few bits, it pays to clip the largest weights.

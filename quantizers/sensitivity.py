@@ -36,9 +36,9 @@ class Layer:
 
     module: str
     op: str
-    # At the model's output, if only this layer is quantized.
+    # The SNR at the model's output, if only this layer is quantized.
     alone_db: float
-    # At the layer's own result, with the noise of all layers before it.
+    # The SNR at the layer's own result, with the noise of all layers before it.
     result_db: float
     is_quantized: bool
 
@@ -51,7 +51,7 @@ class AccuracyReport:
     layers: Sequence[Layer]
 
     def to_dict(self) -> dict[str, Any]:
-        """For JSON, which has no infinity: a ratio with no noise is None."""
+        """Return the report as a dict for JSON, in which an infinite SNR is None."""
         return asdict(self, dict_factory=finite_items)
 
     def __str__(self) -> str:
@@ -112,8 +112,6 @@ def with_only(graph: Graph, layers: Collection[str]) -> Graph:
 
 @dataclass(frozen=True)
 class Measured:
-    """Where a model's noise is measured."""
-
     # The positions of the outputs that are numbers.
     outputs: list[int]
     # The names of the float values that decide the other outputs. Those outputs are labels, or rows
@@ -143,8 +141,6 @@ def measured_values(module: GraphModule) -> Measured:
 
 
 class _Recorder(Interpreter):
-    """Keeps the results of the nodes that `key` gives a name to."""
-
     def __init__(self, module: GraphModule, graph: Graph, key: Callable[[Node], Any]) -> None:
         super().__init__(module, graph=graph)
         self.key = key

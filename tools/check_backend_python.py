@@ -41,7 +41,6 @@ def _meta_key(meta: ast.AST, parents: dict[ast.AST, ast.AST]) -> ast.AST | None:
 
 
 def problems(source: str) -> Iterator[tuple[int, str]]:
-    """Yield the line and the description of each violation."""
     nodes = list(ast.walk(ast.parse(source)))
     parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
     imported: dict[str, str] = {}

@@ -22,7 +22,6 @@ LANGUAGES = {".h": "c", ".hpp": "cpp", ".txt": "cmake", ".S": "text", ".ld": "te
 
 
 def _site_path(path: Path) -> Path:
-    """Return the path of the page that shows this file or folder of the repository."""
     if path.is_relative_to(DOCS):
         return path.relative_to(DOCS)
     if path.name == "README.md" and path.parent in (ROOT, *ROOT.glob("backends/*")):

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import sys
@@ -12,6 +13,13 @@ os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PAT
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Given one of pytest's handlers, torch would serialize every graph that it traces.
 logging.getLogger("torch.__trace").addHandler = lambda handler: None
+
+
+def pytest_collection_finish():
+    """The collector would otherwise scan the millions of objects of torch and the SDKs for ever."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -129,7 +129,7 @@ def reports_of(contents: pte.Pte) -> list[Report]:
         reports = [report_from_dict(one) for one in saved]
         # Formatting a report touches every field, so a field of the wrong type raises here.
         for report in reports:
-            str(report), report.to_dict()
+            str(report), str(report_from_dict(report.to_dict()))
     except (ValueError, LookupError, AttributeError, TypeError, ArithmeticError, RecursionError):
         raise LoadError("the file's report is damaged. Copy or export it again") from None
     return reports

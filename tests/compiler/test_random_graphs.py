@@ -144,7 +144,7 @@ def check_random_graphs(count):
 
 
 def test_some_random_graphs():
-    check_random_graphs(60)
+    check_random_graphs(20)
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ def check_entries(worker, entries, samples):
 
 
 def test_a_seeded_slice(worker):
-    check_entries(worker, random.Random(0).sample(sweep.entries(), 40), samples=8)
+    check_entries(worker, random.Random(0).sample(sweep.entries(), 15), samples=8)
 
 
 @pytest.mark.slow

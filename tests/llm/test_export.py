@@ -10,6 +10,7 @@ import transformers as hf
 import depute
 from depute import llm, plugins
 from depute.llm import attention
+from tests.helpers.common import slow_but
 from tests.llm import tiny
 
 PROMPT = list(range(5, 100, 5))
@@ -37,7 +38,7 @@ def generated(program, prompt=PROMPT, count=20):
     return stream.tokens
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", slow_but(2, [*tiny.FAMILIES][::-1]))
 def test_each_family(family):
     model = tiny.model(family)
     expected = tiny.greedy(model, PROMPT, 20)
@@ -82,7 +83,11 @@ def test_an_int8_cache(static):
 
 @pytest.mark.parametrize(
     ("family", "scheme", "least_db"),
-    [("gemma3", "int8-dynamic", 20), ("gpt2", "int8-weights", 25), ("llama3", "8da4w", 6)],
+    [
+        pytest.param("gemma3", "int8-dynamic", 20, marks=pytest.mark.slow),
+        ("gpt2", "int8-weights", 25),
+        ("llama3", "8da4w", 6),
+    ],
 )
 def test_quantized_weights_with_a_tied_embedding_stored_once(family, scheme, least_db):
     model = tiny.model(family, vocab_size=20_000)

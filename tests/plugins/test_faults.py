@@ -126,7 +126,7 @@ def test_quantized_forms_are_declined_without_torchao(toy, register, monkeypatch
         check(register(toy), "linear/1/quantized")
 
 
-COPY_INPUT = "memcpy(value->data, args->inputs[inputs++]->as.tensor->data, size_of(step));"
+COPY_INPUT = "memcpy(value->data, args->inputs[inputs++]->as.tensor->data, size_of(op));"
 
 
 @pytest.mark.parametrize("case", ["add/1", "rule/inputs-untouched"])
@@ -143,7 +143,7 @@ def test_a_native_backend_that_leaks(ctoy, register):
 
 
 def test_a_native_backend_that_trusts_its_blob(ctoy, register):
-    info = ctoy(("if (step->operands[i] >= index) return false;", ""))
+    info = ctoy(("if (op->operands[i] >= index) return false;", ""))
     (result,) = conformance.run(register(info), only="rule/damaged-blob").cases
     assert result.outcome == "failed"
     assert re.search(r"crashed with signal 11.*changed at byte \d+", result.reason)

@@ -25,7 +25,7 @@ def run_script(path):
 def test_a_crash_a_hang_or_an_exit_fails_one_case(toy, register, tmp_path):
     name = register(toy, **parts(backend="Fatal"))
     only = ["add/3", "linear/3", "mul/3", "relu/4", "model/shared-weight/fp16"]
-    results = conformance.run(name, only=only, timeout=20)
+    results = conformance.run(name, only=only, timeout=8)
     crash, after_crash, hang, leaving, last = results.cases
     assert [case.name for case in results.cases] == only
     assert results.failed == [crash, hang, leaving] and not results.ok

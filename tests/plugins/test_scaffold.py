@@ -14,8 +14,8 @@ from tests import ROOT
 from tests.plugins.environment import Environment
 
 PAGE = ROOT / "docs/writing-a-backend.md"
-# What a scaffold could get wrong; the slow test runs the other cases, which it declines.
-RELEVANT = "-k add -k mul -k relu -k linear -k model/mlp -k model/shared-weight -k rule"
+# A case of each of the scaffold's ops. The slow test runs the other cases, and the rules.
+RELEVANT = "-k add/1 -k mul/3 -k relu/1 -k linear/1 -k model/shared-weight"
 
 
 def follow_the_page(environment, edit=lambda commands: commands):
@@ -37,7 +37,6 @@ def check_what_the_page_promises(said):
     for output in (conformed, native):
         assert re.search(r"\d+ passed, \d+ declined, 0 failed", output)
         assert re.search(r"ops, quantized +[1-9]", output)
-        assert re.search(r"rules +11 +1 +0", output)
     assert re.search(r"acme \(native\) +1 +2", ran)
     assert re.search(r"aten.tanh.default .* there is no rule for it", ran)
     assert "| `aten.tanh` |" in op_table
@@ -54,11 +53,13 @@ def test_the_page(tmp_path):
 
 @pytest.mark.slow
 def test_the_page_word_for_word_and_the_projects_own_tests(tmp_path):
-    check_what_the_page_promises(follow_the_page(environment := Environment(tmp_path)))
+    check_what_the_page_promises(said := follow_the_page(environment := Environment(tmp_path)))
+    assert all(re.search(r"rules +11 +1 +0", said[i]) for i in (0, 3))
     for project in ("depute-acme", "depute-bolt"):
         assert "1 passed" in environment.shell("pytest", project)
 
 
+@pytest.mark.slow
 def test_a_name_with_dashes_installs_and_runs(tmp_path):
     environment = Environment(tmp_path)
     environment.shell("depute new-backend my-npu2 --native; pip install -e ./depute-my-npu2")

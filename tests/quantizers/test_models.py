@@ -30,6 +30,7 @@ def test_a_convolutional_network_is_all_int8(name):
     assert len(exported.buffer) <= 0.3 * len(depute.export(captured, check=False).buffer)
 
 
+@pytest.mark.slow
 def test_minilm_keeps_its_embeddings():
     from transformers import AutoTokenizer
 

@@ -66,7 +66,7 @@ def test_a_constant_that_fp16_cannot_hold():
 
 
 def test_a_final_softmax_is_left_to_the_cpu():
-    assert "5 dB noisier" in reason(nn.Sequential(nn.Linear(64, 256), nn.Softmax(-1)), X)
+    assert "5 dB below" in reason(nn.Sequential(nn.Linear(64, 256), nn.Softmax(-1)), X)
 
 
 def test_the_compiler_never_falls_back_to_the_cpu():

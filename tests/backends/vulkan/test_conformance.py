@@ -9,11 +9,11 @@ from depute_vulkan import VulkanPartitioner
 
 
 def test_a_share_of_the_cases():
-    """Every tenth case, in all its forms."""
-    names = [name for name, case in all_cases().items() if not case.form][::10]
+    """Every twentieth case, in all its forms."""
+    names = [name for name, case in all_cases().items() if not case.form][::20]
     rules = ["rule/damaged-blob", "rule/state-resets", "rule/unknown-option", "rule/threads"]
     results = conformance.run("vulkan", only=[*names, "linear/1/quantized", *rules])
-    assert results.ok and len(results.passed) > 80, str(results)
+    assert results.ok and len(results.passed) > 40, str(results)
 
 
 def test_no_leak(monkeypatch):

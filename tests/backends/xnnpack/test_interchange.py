@@ -91,7 +91,10 @@ def every_node(layers, x):
     )
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 3e-3)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [(torch.float32, 1e-5), pytest.param(torch.float16, 3e-3, marks=pytest.mark.slow)],
+)
 def test_executorch_files_run_here(dtype, tolerance):
     torch.manual_seed(0)
     model = Both(layers(), every_node).eval().to(dtype)
@@ -115,7 +118,7 @@ def test_dynamic_shapes_in_executorch_files():
     [
         pytest.param({}, marks=pytest.mark.slow),
         {"is_per_channel": True},
-        {"is_per_channel": True, "is_dynamic": True},
+        pytest.param({"is_per_channel": True, "is_dynamic": True}, marks=pytest.mark.slow),
     ],
 )
 def test_quantized_executorch_files_run_here(scheme):

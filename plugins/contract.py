@@ -98,6 +98,13 @@ class Partitioner:
     fp16: bool = False
     holds_state: bool = False
 
+    def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
+        """Return a function that makes a partitioner for each other chip or precision, by name.
+
+        The conformance suite runs a sample of its cases on each.
+        """
+        return {}
+
     def supports(self, node: Node) -> bool | Declined:
         """Return True, or Declined with a reason. A declined op may be decomposed and reoffered."""
         return Declined("the partitioner did not choose it", offer_pieces=False)

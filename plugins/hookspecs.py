@@ -15,6 +15,12 @@ hookspec = pluggy.HookspecMarker("depute")
 # The decorator that marks a plugin's `depute_backend` function.
 hookimpl = pluggy.HookimplMarker("depute")
 
+# The ways in which a backend's hardware may be known to differ from PyTorch.
+DEVIATIONS = {
+    "no-nan": "the hardware has no NaN or infinity",
+    "int32": "the hardware's integers have 32 bits",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
@@ -66,6 +72,9 @@ class BackendInfo:
     kernels: Sequence[str] = ()
     # Whether the backend supports dynamic shapes. If not, language models get static methods.
     dynamic_shapes: bool = True
+    # Known limits of the hardware: "no-nan" (no NaN or infinity) and "int32" (32-bit integers).
+    # A conformance case that has such values may then deviate, which the op table shows.
+    deviations: Sequence[Literal["no-nan", "int32"]] = ()
 
     def library_path(self) -> str:
         """Return the shared library's path, as `depute-run --plugin` and C programs need it."""

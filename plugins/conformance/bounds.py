@@ -2,21 +2,67 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch import Tensor
+from torch.fx import GraphModule, Interpreter, Node
+from torch.fx.node import map_aggregate
 
 from depute._torch import pytree
 from depute.graph import op_name
-from depute.verify.tolerance import compare, compare_noise, form_problem
+from depute.verify.magnitudes import finite_magnitudes
+from depute.verify.rounding import Fp16
+from depute.verify.tolerance import FEW, absolute_errors, as_real, compare, form_problem
 
 _NARROW = (torch.float16, torch.bfloat16)
 
 
 def is_quantization(node: Node) -> bool:
     return op_name(node).startswith(("quantized_decomposed.", "torchao."))
+
+
+@dataclass(frozen=True)
+class Limit:
+    """One way for an output to be right. `depute-run --verify` applies the same two tests."""
+
+    reference: Tensor
+    # Either no element is further from the reference than `absolute`, or the sum of the squared
+    # errors is at most `noise`. NaN and infinity must match exactly.
+    absolute: float = 0.0
+    noise: float = 0.0
+    # The quantization step, if `absolute` is one step.
+    step: float = 0.0
+
+    def excess(self, got: Any) -> str:
+        """Say by how much a value is outside the limit, or return ""."""
+        errors = absolute_errors(as_real(got), as_real(self.reference)).double()
+        worst, noise = float(errors.max()), float(errors.square().sum())
+        if worst <= self.absolute or noise <= self.noise:
+            return ""
+        if self.step:
+            return f"{worst / self.step:.3g} quantization steps from its quantized graph, over 1"
+        lost = 10 * math.log10(2 * noise / self.noise) if self.noise else math.inf
+        return f"{lost:.1f} dB noisier than PyTorch in the same precision, over 3 dB"
+
+
+@dataclass(frozen=True)
+class Expected:
+    """An output is right if it is within `tolerance` of PyTorch's `value`, or within any limit."""
+
+    value: Any
+    tolerance: float
+    limits: Sequence[Limit] = ()
+
+    def problem(self, got: Any) -> str:
+        found = compare(got, self.value, self.tolerance)
+        if not found.problem or not self.limits or form_problem(got, self.value):
+            return found.problem
+        excesses = [limit.excess(got) for limit in self.limits]
+        where = compare(got, self.value, 0).problem
+        return f"{where} ({excesses[-1]})" if all(excesses) else ""
 
 
 class _Eager:
@@ -30,70 +76,127 @@ class _Eager:
     @torch.no_grad()
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         """Return the outputs, followed by the inputs as they are after the run."""
-        own = pytree.tree_map_only(torch.Tensor, self._copy, list(inputs))
+        own = pytree.tree_map_only(Tensor, self._copy, list(inputs))
         return [*copy.deepcopy(pytree.tree_leaves(self.model(*own))), *own]
 
-    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+    def _copy(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.dtype if tensor.is_floating_point() else None, copy=True)
 
 
+class _RoundingToFp16(Interpreter):
+    """Rounds the operands and the result of each float op to fp16's precision, with no overflow."""
+
+    def run_node(self, node: Node) -> Any:
+        if not _is_float_op(node):
+            return super().run_node(node)
+        narrowed = Fp16().narrowed
+        args, kwargs = map_aggregate(self.fetch_args_kwargs_from_env(node), narrowed)
+        return pytree.tree_map(narrowed, self.call_function(node.target, args, kwargs))
+
+
+def _is_float_op(node: Node) -> bool:
+    """Whether this is an op that the quantizer, if there was one, left in floating point."""
+    annotation = node.meta.get("quantization_annotation")
+    is_aten = getattr(node.target, "namespace", "") == "aten"
+    return is_aten and not (annotation and _has_integer_operands(annotation))
+
+
+def _has_integer_operands(annotation: Any) -> bool:
+    # A layer with only its weight quantized has one entry, and no spec for its result.
+    return bool(annotation.output_qspec or len(annotation.input_qspec_map) > 1)
+
+
 class Bound:
-    """Checks successive runs of one module. `fp16` says the backend computes fp32 ops in fp16."""
+    """Gives the expected results of successive runs of one module.
+
+    `graph` is the model as it was captured, or as it was quantized if `is_quantized`. `fp16` says
+    that the backend computes fp32 ops in fp16.
+    """
 
     def __init__(
-        self, model: torch.nn.Module, quantized: GraphModule | None, tolerance: float, fp16: bool
+        self,
+        model: torch.nn.Module,
+        graph: GraphModule,
+        is_quantized: bool,
+        tolerance: float,
+        fp16: bool,
     ) -> None:
-        self.expected = _Eager(quantized or model)
+        self.exact = _Eager(graph if is_quantized else model)
         self.precise = _Eager(model, torch.float32)
-        self.halved = _Eager(model, torch.float16) if fp16 and not quantized else None
-        self.scales = _output_scales(quantized) if quantized else None
+        self.halved = _Eager(model, torch.float16) if fp16 and not is_quantized else None
+        self.rounding = _RoundingToFp16(copy.deepcopy(graph)) if fp16 else None
+        self.steps = _output_steps(graph) if is_quantized else None
         self.tolerance = tolerance
 
-    def problem(self, inputs: Sequence[Any], results: list[Any], after: list[Any]) -> str:
-        """Describe an error in a run's `results` or in its inputs `after` it, or return ""."""
-        expected = self.expected(inputs)
-        count = len(expected) - len(inputs)
-        if len(results) != count:
-            return f"there are {len(results)} outputs, but PyTorch gives {count}"
-        inexact = self.scales or self.halved or any(map(_epsilon, expected))
-        signals = self.precise(inputs) if inexact else expected
-        try:
-            halves = self.halved(inputs) if self.halved else None
-        except RuntimeError:  # PyTorch has no fp16 kernel, so round its fp32 outputs instead.
-            halves = [x.half() if torch.is_tensor(x) else x for x in expected]
-        for i, (got, want) in enumerate(zip([*results, *after], expected, strict=True)):
-            if i >= count and not _differs(want, inputs[i - count]):
-                if _differs(got, want):
-                    return f"input {i - count} was written to"
-                continue
-            signal, eps = signals[i], _epsilon(want)
-            problem = self._problem(got, want, eps, signal)
-            if problem and not form_problem(got, want) and torch.is_tensor(want):
-                if self.scales and i < count and want.is_floating_point():
-                    problem = _quantized_problem(torch.as_tensor(got), want, signal, self.scales[i])
-                elif halves:
-                    half, eps = halves[i].to(want.dtype), torch.finfo(torch.float16).eps
-                    problem = self._problem(got, half, eps, signal)
-            if problem:
-                what = f"output {i}" if i < count else f"the mutated input {i - count}"
-                return f"{what} is wrong: {problem}"
-        return ""
+    def expected(self, inputs: Sequence[Any]) -> list[Expected]:
+        """Return what to expect of each output, and then of each input after the run."""
+        values = self.exact(inputs)
+        inexact = self.steps or self.rounding or any(map(_epsilon, values))
+        signals = self.precise(inputs) if inexact else values
+        halves = self._in_fp16(inputs, values) if self.rounding else [None] * len(values)
+        steps = [*(self.steps or ()), *[None] * len(values)]
+        return [
+            Expected(value, self.tolerance, list(self._limits(value, *others)))
+            for value, *others in zip(values, signals, halves, steps, strict=False)
+        ]
 
-    def _problem(self, got: Any, want: Any, eps: float, signal: Any) -> str:
-        return compare_noise(got, want, self.tolerance, eps, lambda: signal).problem
+    @torch.no_grad()
+    def _in_fp16(self, inputs: Sequence[Any], values: list[Any]) -> list[Any]:
+        """PyTorch's results in fp16. They are simulated if it has no kernel, or if it overflows."""
+        assert self.rounding
+        own = copy.deepcopy(list(inputs))
+        simulated = [*pytree.tree_leaves(self.rounding.run(*own, enable_io_processing=False)), *own]
+        try:
+            real = self.halved(inputs) if self.halved else simulated
+        except RuntimeError:
+            return simulated
+        choices = zip(real, simulated, values, strict=True)
+        return [x if _is_finite_alike(x, value) else other for x, other, value in choices]
+
+    def _limits(self, value: Any, signal: Any, half: Any, step: float | None) -> Iterator[Limit]:
+        if not torch.is_tensor(value) or not value.numel():
+            return
+        if step is not None and value.is_floating_point():
+            if step:
+                # Results differ by whole steps, plus a little float rounding.
+                yield Limit(value, absolute=1.05 * step, step=step)
+            else:
+                yield _noise_limit(signal, [value] if half is None else [value, half])
+            return
+        if half is not None and _is_finite_alike(half, value) and not _epsilon(value):
+            yield from _rounding_limits(half.to(value.dtype), signal, torch.finfo(torch.half).eps)
+        if _epsilon(value):
+            yield from _rounding_limits(value, signal, _epsilon(value))
+
+
+def _rounding_limits(theirs: Tensor, signal: Tensor, epsilon: float) -> Iterator[Limit]:
+    """The limits for a result in low precision, of which `theirs` is PyTorch's."""
+    if not as_real(theirs).is_floating_point():
+        yield Limit(theirs)
+    elif theirs.numel() < FEW:
+        yield Limit(theirs, absolute=4 * epsilon * float(finite_magnitudes(as_real(theirs)).max()))
+    yield _noise_limit(signal, [theirs])
+
+
+def _noise_limit(signal: Tensor, answers: list[Tensor]) -> Limit:
+    """Allow 3 dB more noise than the noisiest of PyTorch's answers has."""
+    finite = signal.isfinite() & answers[0].isfinite()
+    noises = (absolute_errors(as_real(x), as_real(signal))[finite].double() for x in answers)
+    noise = max(float(errors.nan_to_num(posinf=0).square().sum()) for errors in noises)
+    return Limit(signal.where(finite, answers[0].to(signal.dtype)), noise=2 * noise)
+
+
+def _is_finite_alike(a: Any, b: Any) -> bool:
+    return not torch.is_tensor(a) or torch.equal(a.isfinite(), b.isfinite())
 
 
 def _epsilon(value: Any) -> float:
     return torch.finfo(value.dtype).eps if getattr(value, "dtype", None) in _NARROW else 0.0
 
 
-def _differs(a: Any, b: Any) -> bool:
-    return bool(compare(a, b, 0.0).problem)
-
-
-def _output_scales(quantized: GraphModule) -> list[float | None]:
-    """Return each output's scale if a single quantized op computes it, or else None."""
-    # For each node, how many times its value has been requantized since the inputs.
+def _output_steps(quantized: GraphModule) -> list[float]:
+    """Return each output's quantization step if a single quantized op computes it, or else 0."""
+    # For each node, how many times its value has been rounded since the inputs were.
     roundings: dict[Node, int] = {}
     computed: set[Node] = set()
     for node in quantized.graph.nodes:
@@ -106,22 +209,6 @@ def _output_scales(quantized: GraphModule) -> list[float | None]:
         node.args[1]
         if op_name(node) == "quantized_decomposed.dequantize_per_tensor.default"
         and roundings[node] == 1
-        else None
+        else 0.0
         for node in pytree.tree_leaves(quantized.graph.output_node().args)
     ]
-
-
-def _quantized_problem(
-    got: torch.Tensor, want: torch.Tensor, signal: torch.Tensor, scale: float | None
-) -> str:
-    if scale:
-        worst = float((got - want).abs().max()) / scale
-        # Results differ by whole multiples of the scale, plus a little float rounding.
-        if worst <= 1.05:
-            return ""
-        return f"it is {worst:.3g} quantization steps from PyTorch's quantized graph, over 1"
-    ours, theirs = (float((x.double() - signal).square().sum()) for x in (got, want))
-    if ours <= 2 * theirs:
-        return ""
-    lost = 10 * math.log10(ours / theirs) if theirs else math.inf
-    return f"it is {lost:.1f} dB noisier than PyTorch's quantized graph, over 3"

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 # The functions that cases call to make random tensors.
-_MAKERS = {
+MAKERS = {
     "f": "def f(*shape): return torch.randn(shape)",
     "p": "def p(*shape): return torch.rand(shape) * 2.5 + 0.25",
     "u": "def u(*shape): return torch.rand(shape) * 1.9 - 0.95",
@@ -22,6 +22,8 @@ _MAKERS = {
     "k": "def k(*shape): return torch.randint(1, 5, shape)",
     "b": "def b(*shape): return torch.rand(shape) < 0.5",
     "index": "def index(limit, *shape): return torch.randint(limit, shape)",
+    "padded": "def padded(*shape): return torch.arange(shape[-1]) < "
+    "torch.randint(1, shape[-1], (*shape[:-1], 1))",
     "special": "def special(): return torch.tensor("
     "[torch.nan, torch.inf, -torch.inf, 0.0, -0.0, 1, -1, 0.5, -2.5, 3])",
 }
@@ -43,10 +45,20 @@ class Case:
     tensors: str
     # "", "dynamic", "fp16" or "quantized".
     form: str = ""
+    # A quantization scheme and one of `Partitioner.variants`, or "" for the backend's defaults.
+    scheme: str = ""
+    variant: str = ""
+    # If not 0, the seed with which the backend's partitions are split.
+    split: int = 0
+
+    @property
+    def is_graph(self) -> bool:
+        return self.name.startswith("graph/")
 
     @property
     def description(self) -> str:
-        return f"{self.body} with {self.tensors}"
+        settings = filter(None, (self.scheme, self.variant, self.split and "split"))
+        return ", ".join([f"{self.body} with {self.tensors}", *settings])
 
     def source(self, seed: int = 0) -> str:
         """Return code that defines the `model`, `runs` and `settings` for `conformance.check`."""
@@ -59,7 +71,7 @@ class Case:
             body = re.sub(rf"(?<![\w.])({'|'.join(weights)})\b", r"self.\1", body)
         *statements, result = map(str.strip, body.split(";"))
         lines = ["import torch", "import torch.nn.functional as F", "from torch import nn", ""]
-        lines += [code for name, code in _MAKERS.items() if re.search(rf"\b{name}\(", self.tensors)]
+        lines += [code for name, code in MAKERS.items() if re.search(rf"\b{name}\(", self.tensors)]
         lines += ["", "class Model(nn.Module):"]
         if weights:
             lines += ["    def __init__(self):", "        super().__init__()"]
@@ -69,7 +81,7 @@ class Case:
         lines += [f"        {statement}" for statement in (*statements, f"return {result}")]
         lines += ["", f"torch.manual_seed({seed})", "model = Model().eval()"]
         sizes = list(zip(*_SIZES.values(), strict=True))
-        sizes = sizes if self.form == "dynamic" else sizes[:1] * 2
+        sizes = sizes if self.form == "dynamic" else sizes[:1] * 3
         lines.append(f"runs = [({', '.join(inputs.values())},) for n, m in {sizes}]")
         return "\n".join([*lines, *self._settings(inputs), ""])
 
@@ -84,12 +96,14 @@ class Case:
             halved = "tuple(x.half() if x.is_floating_point() else x for x in r)"
             lines += ["model = model.half()", f"runs = [{halved} for r in runs]"]
         elif self.form == "quantized":
-            settings.append("quantized=True")
+            settings.append("quantized=True, calibration=runs[:2]")
         elif self.form == "dynamic":
             for name, sizes in _SIZES.items():
                 bounds = f"min={min(sizes)}, max={max(sizes)}"
                 lines.append(f'{name} = torch.export.Dim("{name}", {bounds})')
             settings.append(f"dynamic_shapes=[{', '.join(map(_dynamic_dims, inputs.values()))}]")
+        for name in ("scheme", "variant", "split"):
+            settings += [f"{name}={getattr(self, name)!r}"] if getattr(self, name) else []
         return [*lines, f"settings = dict({', '.join(settings)})"]
 
 

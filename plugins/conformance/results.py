@@ -3,25 +3,25 @@
 import dataclasses
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from depute.report import table
 
-Outcome = Literal["passed", "declined", "failed"]
-_OUTCOMES: tuple[Outcome, ...] = ("passed", "declined", "failed")
+Outcome = Literal["passed", "declined", "refused", "deviated", "failed"]
+_OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 _MAX_REASONS = 10
 
 
 @dataclass(frozen=True)
 class Result:
-    """The outcome of one case: "passed", "declined" or "failed"."""
+    """The outcome of one case: "passed", "declined", "refused", "deviated" or "failed"."""
 
-    # Such as "add/2/fp16", "model/mlp" or "rule/no-leak".
+    # Such as "add/2/fp16", "model/mlp", "graph/7" or "rule/no-leak".
     name: str
     outcome: Outcome
     # Why the backend declined the case, or what went wrong.
     reason: str = ""
-    # Such as "aten.add"; empty for a model or a rule.
+    # Such as "aten.add"; empty for any case but an op's own.
     op: str = ""
     description: str = ""
     # For a failure, a Python script that reproduces it.
@@ -49,6 +49,16 @@ class Results:
         return [case for case in self.cases if case.outcome == "declined"]
 
     @property
+    def refused(self) -> list[Result]:
+        """The cases in which a run gave InputError for a value that the hardware lacks."""
+        return [case for case in self.cases if case.outcome == "refused"]
+
+    @property
+    def deviated(self) -> list[Result]:
+        """The cases whose answer differs from PyTorch's because of a declared deviation."""
+        return [case for case in self.cases if case.outcome == "deviated"]
+
+    @property
     def failed(self) -> list[Result]:
         """The cases with a wrong result, an error, a crash or a hang."""
         return [case for case in self.cases if case.outcome == "failed"]
@@ -64,7 +74,7 @@ class Results:
         return sorted({c.op for c in self.passed if c.op} - {c.op for c in self.failed})
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the results as a dict for JSON, with counts for passed, declined and failed."""
+        """Return the results as a dict for JSON, with a count of each outcome."""
         totals = {str(outcome): len(getattr(self, outcome)) for outcome in _OUTCOMES}
         return {"ok": self.ok, **totals, "ops": self.ops, **dataclasses.asdict(self)}
 
@@ -73,7 +83,9 @@ class Results:
         by_op = defaultdict(list)
         for case in self.cases:
             by_op[case.op].append(case)
-        lines = ["| Op | Cases passed | Forms | Declined because |", "|---|---|---|---|"]
+        deviates = any(case.op for case in self.refused + self.deviated)
+        heads = ["Op", "Cases passed", "Forms", "Declined because", *["Deviations"] * deviates]
+        lines = [f"| {' | '.join(heads)} |", "|---" * len(heads) + "|"]
         for op in self.ops:
             cases = by_op[op]
             passed = [case for case in cases if case.outcome == "passed"]
@@ -86,7 +98,13 @@ class Results:
             )
             limits = " ".join("; ".join(reasons).replace("|", "\\|").split())
             count = f"{len(passed)} of {len(cases)}"
-            lines.append(f"| `{op}` | {count} | {', '.join(forms)} | {limits} |")
+            deviations = dict.fromkeys(
+                case.reason.partition(":")[0]
+                for case in cases
+                if case.outcome in ("refused", "deviated")
+            )
+            cells = [f"`{op}`", count, ", ".join(forms), limits, "; ".join(deviations)]
+            lines.append(f"| {' | '.join(cells[: len(heads)])} |")
         return "\n".join(lines)
 
     def __str__(self) -> str:
@@ -94,8 +112,9 @@ class Results:
             return f"{self.backend} is absent, so nothing was checked: {self.absent}"
         counts = Counter((_group(case), case.outcome) for case in self.cases)
         groups = dict.fromkeys(group for group, _ in counts)
-        rows = [[group, *(counts[group, outcome] for outcome in _OUTCOMES)] for group in groups]
-        sections = [table([[f"{self.backend} ({self.level})", *_OUTCOMES], *rows])]
+        shown = [x for x in _OUTCOMES if x not in ("refused", "deviated") or getattr(self, x)]
+        rows = [[group, *(counts[group, outcome] for outcome in shown)] for group in groups]
+        sections = [table([[f"{self.backend} ({self.level})", *shown], *rows])]
         if self.declined:
             reasons = Counter(_without_op(case.reason) for case in self.declined)
             first = {_without_op(case.reason): case.name for case in reversed(self.declined)}
@@ -104,7 +123,7 @@ class Results:
         if self.failed:
             failures = [[case.name, " ".join(case.reason.split())] for case in self.failed]
             sections.append(table([["failed", "reason"], *failures]))
-        totals = ", ".join(f"{len(getattr(self, outcome))} {outcome}" for outcome in _OUTCOMES)
+        totals = ", ".join(f"{len(getattr(self, outcome))} {outcome}" for outcome in shown)
         verdict = "" if self.passed else " Nothing passed, so the backend does not conform."
         return "\n\n".join([*sections, f"{totals}; {len(self.ops)} ATen ops.{verdict}"])
 

@@ -1,4 +1,4 @@
-"""The backend under test, and the exception for a failed case."""
+"""The backend under test, and the exceptions for a case that does not pass."""
 
 import contextlib
 import pickle
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from depute import plugins
-from depute.errors import InputError
+from depute.errors import InputError, Unsupported
 from depute.plugins import BackendInfo, Partitioner
 
 # A backend may declare its own fp32 tolerance, but the suite caps it at what a GPU needs.
@@ -15,6 +15,14 @@ _MAX_TOLERANCE = 1e-3
 
 class Failure(AssertionError):
     """The backend gave a wrong answer, or broke a rule of the contract."""
+
+
+class Refused(Unsupported):
+    """A run gave InputError for a value that the hardware does not have, such as NaN."""
+
+
+class Deviated(Unsupported):
+    """The answer differs from PyTorch's in a way that the backend has declared."""
 
 
 @dataclass(frozen=True)
@@ -39,9 +47,18 @@ class Target:
     def tolerance(self) -> float:
         return min(self.info.tolerance, _MAX_TOLERANCE)
 
-    def partitioner(self) -> Partitioner:
+    def partitioner(self, variant: str = "") -> Partitioner:
         given = self.backend
-        return self.info.load("partitioner")() if isinstance(given, str) else given
+        usual = self.info.load("partitioner")() if isinstance(given, str) else given
+        return usual.variants()[variant]() if variant else usual
+
+    def schemes(self) -> list[str]:
+        """Name each distinct scheme of the backend's quantizer. "" stands for its only one."""
+        if self.quantizer or self.info.quantizer is None:
+            return [""] if self.quantizer else []
+        named = getattr(self.info.load("quantizer"), "schemes", {"": None})
+        first_names = {scheme: name for name, scheme in reversed(named.items())}
+        return [name for name in named if name in first_names.values() and "embedding" not in name]
 
     def pack(self) -> bytes:
         """Pickle the target for `unpack`, with its BackendInfo in case it has no entry point."""

@@ -18,8 +18,11 @@ from depute.compiler.capture.torch_export import trace
 from depute.errors import Unsupported
 from depute.graph import op_name, operators
 from depute.graph.nodes import failed_to_compile, writes
-from depute.plugins.conformance.bounds import Bound, is_quantization
-from depute.plugins.conformance.target import Failure, Target
+from depute.plugins.conformance.bounds import Bound, Expected, is_quantization
+from depute.plugins.conformance.splitting import split_at_random
+from depute.plugins.conformance.target import Deviated, Failure, Refused, Target
+from depute.plugins.hookspecs import DEVIATIONS
+from depute.verify.tolerance import compare
 
 Runs = Sequence[Sequence[Any]]
 
@@ -38,30 +41,73 @@ class Trial:
     # The first op that the backend declined, with the reason, or "" if it took every op.
     fallback: str
     holds_state: bool
+    # Whether the backend computes fp32 ops in fp16.
+    fp16: bool
+
+    def bound(self) -> Bound:
+        graph = self.quantized or self.captured.module(check_guards=False)
+        return Bound(self.model, graph, bool(self.quantized), self.target.tolerance, self.fp16)
 
     def verify(self) -> None:
         """Raise Failure unless every run is correct. With state, also rerun after a reset."""
         module = depute.load(self.buffer)
-        fp16 = self.target.partitioner().fp16
         for runs in (self.runs, self.runs[:1]) if self.holds_state else (self.runs,):
-            bound = Bound(self.model, self.quantized, self.target.tolerance, fp16)
+            bound = self.bound()
             for number, inputs in enumerate(runs, 1):
                 given = [_misaligned(x, offset=1 - number % 2) for x in inputs]
-                results = _run(module, given)
-                if problem := bound.problem(inputs, results, given):
+                expected = bound.expected(inputs)
+                excuse = excuse_for(self.target, inputs, expected)
+                try:
+                    results = module.run(*given)
+                except depute.InputError as why:
+                    if excuse.refused:
+                        raise Refused(f"it refuses {excuse.refused}: {why}") from None
+                    raise
+                if problem := _problem(expected, inputs, results, given):
+                    if excuse.deviation:
+                        raise Deviated(excuse.deviation)
                     when = f"run {number}" if runs is self.runs else "the run after a reset"
                     raise Failure(f"in {when}, {problem}")
             module.reset()
 
 
-def _run(module: depute.Module, inputs: list[Any]) -> list[Any]:
-    """Run the module. Hardware without NaN may refuse a NaN input, which counts as declining."""
-    try:
-        return module.run(*inputs)
-    except depute.InputError as why:
-        if any(torch.is_tensor(x) and x.isnan().any() for x in inputs):
-            raise Unsupported(f"it refuses NaN: {why}") from None
-        raise
+def _problem(
+    expected: list[Expected], inputs: Sequence[Any], results: list[Any], after: list[Any]
+) -> str:
+    """Describe an error in a run's `results` or in its inputs `after` it, or return ""."""
+    count = len(expected) - len(inputs)
+    if len(results) != count:
+        return f"there are {len(results)} outputs, but PyTorch gives {count}"
+    for i, (got, want) in enumerate(zip([*results, *after], expected, strict=True)):
+        if i >= count and not compare(inputs[i - count], want.value, 0).problem:
+            if compare(got, want.value, 0).problem:
+                return f"input {i - count} was written to"
+        elif problem := want.problem(got):
+            what = f"output {i}" if i < count else f"the mutated input {i - count}"
+            return f"{what} is wrong: {problem}"
+    return ""
+
+
+@dataclass(frozen=True)
+class Excuse:
+    # The kind of value in a run that the backend may refuse with InputError, or "".
+    refused: str = ""
+    # The declared deviation that allows a different answer in the run, or "".
+    deviation: str = ""
+
+
+def excuse_for(target: Target, inputs: Sequence[Any], expected: list[Expected]) -> Excuse:
+    """Any backend may refuse NaN. Other excuses need a declaration, and a run that it concerns."""
+    given = [x for x in inputs if torch.is_tensor(x)]
+    outputs = [x.value for x in expected[: len(expected) - len(inputs)] if torch.is_tensor(x.value)]
+    has_nan = any(x.isnan().any() for x in given)
+    declared = target.info.deviations
+    if "no-nan" in declared and (has_nan or not all(x.isfinite().all() for x in outputs)):
+        return Excuse("NaN or infinity", DEVIATIONS["no-nan"])
+    wide = (x for x in (*given, *outputs) if x.dtype == torch.int64)
+    if "int32" in declared and any((x != x.int()).any() for x in wide):
+        return Excuse("integers over 32 bits", DEVIATIONS["int32"])
+    return Excuse("NaN" if has_nan else "")
 
 
 def _misaligned(value: Any, offset: int) -> Any:
@@ -78,12 +124,17 @@ def prepare(
     runs: Runs,
     dynamic_shapes: Any = None,
     quantized: bool = False,
+    calibration: Runs | None = None,
+    scheme: str = "",
+    variant: str = "",
+    split: int = 0,
 ) -> Trial:
     """Export a model. Raises Unsupported if the backend takes none of it."""
-    converted = _quantize(target, model, runs, dynamic_shapes) if quantized else None
+    samples, partitioner = calibration or runs, target.partitioner(variant)
+    converted = _quantize(target, model, samples, dynamic_shapes, scheme) if quantized else None
     captured = trace(converted or model, tuple(runs[0]), None, dynamic_shapes)
     edge = depute.to_edge(captured, None, depute.EdgeCompileConfig(allow_training_mode=True))
-    lowered = edge.to_backend([target.partitioner()])
+    lowered = edge.to_backend(split_at_random(partitioner, split) if split else [partitioner])
     graph = lowered.exported_program().graph
     fallback = first_fallback(graph)
     if not any(op_name(node) == "call_delegate" for node in graph.nodes):
@@ -95,7 +146,8 @@ def prepare(
             raise Unsupported(fallback) from None
         raise
     holds_state = len(writes(graph)) < len(writes(edge.exported_program().graph))
-    return Trial(target, model, runs, captured, converted, buffer, fallback, holds_state)
+    made = captured, converted, buffer, fallback, holds_state, partitioner.fp16
+    return Trial(target, model, runs, *made)
 
 
 def first_fallback(graph: Graph) -> str:
@@ -121,7 +173,7 @@ def _converts_at_the_edge(node: Node) -> bool:
 
 
 def _quantize(
-    target: Target, model: torch.nn.Module, runs: Runs, dynamic_shapes: Any
+    target: Target, model: torch.nn.Module, runs: Runs, dynamic_shapes: Any, scheme: str
 ) -> torch.fx.GraphModule:
     if target.quantizer is None and target.info.quantizer is None:
         raise Unsupported("the backend has no quantizer")
@@ -129,7 +181,7 @@ def _quantize(
         raise Unsupported("quantizing needs torchao, which is not installed")
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    quantizer = target.quantizer or target.info.load("quantizer")()
+    quantizer = target.quantizer or target.info.load("quantizer")(*filter(None, [scheme]))
     captured = trace(copy.deepcopy(model), tuple(runs[0]), None, dynamic_shapes)
     observed = prepare_pt2e(captured.module(check_guards=False), quantizer)
     if not any(node.op == "call_module" for node in observed.graph.nodes):
@@ -155,12 +207,3 @@ def failing_on_error() -> Iterator[None]:
         raise
     except Exception as error:
         raise Failure(f"{type(error).__name__}: {error}") from error
-
-
-def check(target: Target, model: torch.nn.Module, runs: Runs, **settings: Any) -> None:
-    """Verify the part that the backend takes, and then raise Unsupported if it declined any op."""
-    with failing_on_error():
-        trial = prepare(target, model, runs, **settings)
-        trial.verify()
-    if trial.fallback:
-        raise Unsupported(trial.fallback)

@@ -5,15 +5,19 @@ import functools
 import gc
 import os
 import sys
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
 import depute
 from depute.errors import Unsupported
-from depute.plugins.conformance.cases import all_cases
+from depute.plugins.conformance.cases import Case, all_cases
+from depute.plugins.conformance.device import SavedCase
+from depute.plugins.conformance.graphs import Graph
 from depute.plugins.conformance.processes import Child, ProcessLost, describe_exit
 from depute.plugins.conformance.results import Outcome
-from depute.plugins.conformance.target import Failure, Target, unpack
+from depute.plugins.conformance.suite import Survey
+from depute.plugins.conformance.target import Deviated, Failure, Refused, Target, unpack
 
 # The time allowed for importing torch and a vendor's SDK, apart from the cases' timeouts.
 _START_SECONDS = 600
@@ -30,8 +34,8 @@ class Worker:
         self._child: Child | None = None
         self._ready = False
 
-    def ask(self, case_name: str | None, timeout: float) -> Any:
-        """Run a case, or `Session.survey` for None. Raises ProcessLost on a crash or a hang."""
+    def call(self, method: str, *arguments: Any, timeout: float) -> Any:
+        """Call a method of the process's `Session`. Raises ProcessLost on a crash or a hang."""
         if self._child is None:
             # The hash seed is fixed to make runs reproducible.
             settings = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "1"}
@@ -40,7 +44,7 @@ class Worker:
             self._receive(self._child, _START_SECONDS)
         self._child.forget_output()
         with contextlib.suppress(ConnectionError):  # `_receive` reports how the child ended.
-            self._child.connection.send(case_name)
+            self._child.connection.send((method, arguments))
         return self._receive(self._child, timeout)
 
     def _receive(self, child: Child, timeout: float) -> Any:
@@ -77,11 +81,11 @@ def _serve(connection: Connection, packed: bytes) -> None:
     session = functools.cache(lambda: Session(unpack(packed)))
     while True:
         try:
-            case_name = connection.recv()
+            method, arguments = connection.recv()
         except EOFError:
             os._exit(0)
         try:
-            answer = session().outcome(case_name) if case_name else session().survey()
+            answer = getattr(session(), method)(*arguments)
         except Exception as error:
             connection.send(("error", f"{type(error).__name__}: {error}"))
         else:
@@ -94,8 +98,7 @@ class Session:
     def __init__(self, target: Target) -> None:
         self.target = target
 
-    def survey(self) -> tuple[str | None, dict[str, str]]:
-        """Return why the backend cannot run here (or None), and each rule's description."""
+    def survey(self) -> Survey:
         from depute.plugins.conformance.rules import RULES
         from depute.runtime.adapter import native_plugin, unavailable
 
@@ -110,30 +113,68 @@ class Session:
                 plugin.check_available()
             except depute.BackendError as why:
                 absent = str(why)
-        self.target.partitioner()
-        return absent, {name: (rule.__doc__ or "").split("\n")[0] for name, rule in RULES.items()}
+        rules = {name: (rule.__doc__ or "").split("\n")[0] for name, rule in RULES.items()}
+        return Survey(absent, rules, self.target.schemes(), [*self.target.partitioner().variants()])
 
-    def outcome(self, name: str) -> tuple[Outcome, str]:
-        try:
-            self.check(name)
-        except Unsupported as why:
-            return "declined", str(why)
-        except Failure as why:
-            return "failed", str(why)
-        return "passed", ""
+    def graph(self, template: Case) -> Graph:
+        from depute.plugins.conformance.generator import generate
 
-    def check(self, name: str) -> None:
+        return generate(int(template.name.removeprefix("graph/")), template)
+
+    def outcome(self, case: Case | str) -> tuple[Outcome, str]:
+        """Run a case, or the contract rule of this name."""
+        return _outcome_of(self.check_rule if isinstance(case, str) else self._check, case)
+
+    def saved(self, case: Case) -> tuple[Outcome, str] | SavedCase:
+        """Export a case with its test inside, or return the outcome if it never gets to run."""
+        from depute.plugins.conformance import saving, trial
+
+        found = []
+
+        def save(case: Case) -> None:
+            with trial.failing_on_error():
+                found.append(saving.with_tests(self._prepare(case), case))
+
+        outcome = _outcome_of(save, case)
+        return found[0] if found else outcome
+
+    def check_rule(self, name: str) -> None:
         from depute.plugins.conformance import rules, trial
 
-        if name in rules.RULES:
-            with trial.failing_on_error():
-                rules.apply(name, self._models)
-        else:
-            model, runs, settings = all_cases()[name].build()
-            trial.check(self.target, model, runs, **settings)
+        with trial.failing_on_error():
+            rules.apply(name, self._models)
+
+    def _check(self, case: Case) -> None:
+        from depute.plugins.conformance import trial
+
+        with trial.failing_on_error():
+            (prepared := self._prepare(case)).verify()
+        # A random graph is meant to mix the backend's ops with the CPU's.
+        if prepared.fallback and not case.is_graph:
+            raise Unsupported(prepared.fallback)
+
+    def _prepare(self, case: Case) -> Any:
+        from depute.plugins.conformance import trial
+
+        model, runs, settings = case.build()
+        return trial.prepare(self.target, model, runs, **settings)
 
     @functools.cached_property
     def _models(self) -> Any:
         from depute.plugins.conformance.rules import RuleModels
 
         return RuleModels(self.target)
+
+
+def _outcome_of(check: Callable[[Any], None], case: Any) -> tuple[Outcome, str]:
+    try:
+        check(case)
+    except Refused as why:
+        return "refused", str(why)
+    except Deviated as why:
+        return "deviated", str(why)
+    except Unsupported as why:
+        return "declined", str(why)
+    except Failure as why:
+        return "failed", str(why)
+    return "passed", ""

@@ -1,8 +1,9 @@
 """The partitioners for TOSA and for Ethos-U, and the passes that run before lowering."""
 
+import functools
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ from depute import ExportError
 from depute.graph import quantization_of
 from depute.graph.passes import fold_batch_norm
 from depute.partitioners import RulePartitioner, RulePreprocess
-from depute.plugins import PartitionResult, Unsupported
+from depute.plugins import Partitioner, PartitionResult, Unsupported
 from depute_arm import tosa
 from depute_arm.plugin import ETHOS_U_ID, TOSA_ID
 from depute_arm.rules import rules
 from depute_arm.targets import ETHOS_U, EVERYTHING, QUANTIZE_FIRST, Target, features_of
-from depute_arm.vela import Vela
+from depute_arm.vela import CHIPS, Vela
 
 AnyPath = str | os.PathLike[str]
 
@@ -29,6 +30,10 @@ class _ArmPartitioner(RulePartitioner):
         super().__init__(only_ops=only_ops, skip_ops=skip_ops)
         self._target = target
         self.compile_specs = (target,)
+
+    def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
+        chips = {chip: functools.partial(EthosUPartitioner, chip) for chip in CHIPS}
+        return {"TOSA-1.0+INT": functools.partial(TosaPartitioner, "TOSA-1.0+INT"), **chips}
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         result = super().partition(exported_program)

@@ -1,7 +1,8 @@
 """The Core ML partitioner, and the passes that run before lowering."""
 
+import functools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from depute.plugins import (
     Declined,
     DelegationSpec,
     Partition,
+    Partitioner,
     PartitionResult,
     target_runtime,
 )
@@ -85,6 +87,12 @@ class CoreMLPartitioner(RulePartitioner):
             "model_type": "model",
         }
         self.compile_specs = [CompileSpec(key, str(x).encode()) for key, x in settings.items()]
+
+    def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
+        older = {f"iOS{ios}": {"minimum_deployment_target": f"iOS{ios}"} for ios in mil.TARGETS}
+        del older[f"iOS{self._target}"]
+        settings = {"fp32": {"precision": "fp32"}, **older}
+        return {name: functools.partial(CoreMLPartitioner, **x) for name, x in settings.items()}
 
     def supports(self, node: Node) -> bool | Declined:
         verdict = super().supports(node)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -15,6 +15,7 @@ from depute.partitioners import RulePartitioner, RulePreprocess
 from depute.plugins import (
     CompileSpec,
     Declined,
+    Partitioner,
     PartitionResult,
     PreprocessResult,
     target_runtime,
@@ -78,6 +79,10 @@ class NeuroPilotPartitioner(RulePartitioner):
             specs |= {_FLAGS: "\0".join(flags), _TIMEOUT: str(float(timeout))}
             specs |= {} if keep_tflite else {_ALONE: "1"}
         self.compile_specs = [CompileSpec(key, value.encode()) for key, value in specs.items()]
+
+    def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
+        others = (chip for chip in TFLITE_IDS if chip.encode() != self.compile_specs[0].value)
+        return {chip: functools.partial(NeuroPilotPartitioner, chip) for chip in others}
 
     def group(
         self,

@@ -1,12 +1,13 @@
 """The MPS partitioner, and the passes that run before lowering."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 from depute import ExportError
 from depute.graph.passes import fold_batch_norm
 from depute.partitioners import RulePartitioner, RulePreprocess
-from depute.plugins import CompileSpec
+from depute.plugins import CompileSpec, Partitioner
 from depute_mps.builder import PRECISIONS
 from depute_mps.plugin import BACKEND_ID
 from depute_mps.rotary import fuse_rotary
@@ -38,6 +39,9 @@ class MPSPartitioner(RulePartitioner):
             )
         self.fp16 = precision == "fp16"
         self.compile_specs = (CompileSpec("precision", precision.encode()),)
+
+    def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
+        return {"fp16": functools.partial(MPSPartitioner, precision="fp16")}
 
 
 class MPSPreprocess(RulePreprocess):

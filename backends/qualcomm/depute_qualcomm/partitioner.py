@@ -1,7 +1,8 @@
 """The partitioner for the HTP, Qualcomm's NPU."""
 
 import dataclasses
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -10,8 +11,8 @@ from torch.fx import Node
 from depute import ExportError
 from depute.graph import op_name, quantization_of
 from depute.partitioners import RulePartitioner
-from depute.plugins import CompileSpec, Declined, PartitionResult
-from depute_qualcomm.chips import find_chip
+from depute.plugins import CompileSpec, Declined, Partitioner, PartitionResult
+from depute_qualcomm.chips import CHIPS, find_chip
 from depute_qualcomm.plugin import BACKEND_ID
 from depute_qualcomm.rules import rules
 from depute_qualcomm.sharding import shard
@@ -56,6 +57,10 @@ class QnnPartitioner(RulePartitioner):
             CompileSpec("soc", find_chip(soc).name.encode()),
             *(CompileSpec(key, b"1") for key, wanted in flags.items() if wanted),
         )
+
+    def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
+        others = (chip.name for chip in CHIPS if chip.name.encode() != self.compile_specs[0].value)
+        return {soc: functools.partial(QnnPartitioner, soc) for soc in others}
 
     def supports(self, node: Node) -> bool | Declined:
         if op_name(node) in _SOFTMAX and any(user.op == "output" for user in node.users):

@@ -1,12 +1,13 @@
 """The Vulkan partitioner, and the passes that run before lowering."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from depute import ExportError
 from depute.graph.passes import fold_batch_norm
 from depute.partitioners import RulePartitioner, RulePreprocess
-from depute.plugins import CompileSpec
+from depute.plugins import CompileSpec, Partitioner
 from depute_vulkan.plugin import BACKEND_ID
 from depute_vulkan.rules import rules
 
@@ -40,6 +41,12 @@ class VulkanPartitioner(RulePartitioner):
         self.fp16 = bool(fp16)
         settings = {"fp16": self.fp16, "textures": bool(textures), "binding": max_binding_bytes}
         self.compile_specs = [CompileSpec(key, b"%d" % value) for key, value in settings.items()]
+
+    def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
+        return {
+            "fp16": functools.partial(VulkanPartitioner, fp16=True),
+            "textures": functools.partial(VulkanPartitioner, textures=True),
+        }
 
 
 class VulkanPreprocess(RulePreprocess):

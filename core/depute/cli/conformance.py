@@ -23,10 +23,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="CASES",
-        help='run only these, such as conv2d, model/mlp, rule or "*/quantized"; may be repeated',
+        help='only these, such as conv2d, model/mlp, graph, rule or "*/quantized"; may be repeated',
     )
     add("--scripts", type=Path, metavar="FOLDER", help="where to write scripts to rerun failures")
     add("--timeout", type=float, metavar="SECONDS", help="per case; default: 60, or 600 if slow")
+    add("--graphs", type=int, metavar="N", help="random graphs; default: 500, or 100 if slow")
+    add("--variant", default="", metavar="NAME", help="run every case on this chip or precision")
+    add("--save", type=Path, metavar="FOLDER", help="write the cases, for depute-run --verify")
+    device = parser.add_mutually_exclusive_group().add_argument
+    device("--read", type=Path, metavar="FOLDER", help="show what depute-run found in saved cases")
+    device("--adb", action="store_true", help="run the cases on the device that adb sees")
+    device("--ssh", metavar="HOST", help="run the cases on this host")
+    add(
+        "--push",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="copy depute-run or a library to the device with the cases; may be repeated",
+    )
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print every case as JSON")
     output.add_argument("--op-table", action="store_true", help="print the ops in Markdown")
@@ -35,12 +50,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from depute.plugins import conformance
+
+    on_device = arguments.adb or arguments.ssh is not None
+    if arguments.push and not on_device:
+        raise InputError("--push needs --adb or --ssh")
+    if missing := [path for path in arguments.push if not path.is_file()]:
+        raise InputError(f"--push: there is no file {missing[0]}")
+    if arguments.read:
+        if arguments.save:
+            raise InputError("give --save or --read, with a run of depute-run --verify between")
+        results = conformance.read(arguments.read)
+        if results.backend != arguments.name:
+            raise InputError(f'{arguments.read} holds the cases of "{results.backend}"')
+        return _show(results, arguments)
+    settings = {name: getattr(arguments, name) for name in ("only", "timeout", "graphs", "variant")}
+    settings["progress"] = _show_progress if sys.stderr.isatty() else None
+    if not (on_device or arguments.save):
+        return _show(conformance.run(arguments.name, **settings), arguments)
+    with tempfile.TemporaryDirectory() as temporary:
+        count = conformance.save(arguments.name, folder := arguments.save or temporary, **settings)
+        if on_device:
+            results = conformance.run_on_device(folder, ssh=arguments.ssh, push=arguments.push)
+            return _show(results, arguments)
+    print(f"Saved {count} cases in {folder}. Run `depute-run --verify` on it, and then use --read")
+    return 0
+
+
+def _show(results: Any, arguments: argparse.Namespace) -> int:
     from depute.report import table
 
-    progress = _show_progress if sys.stderr.isatty() else None
-    results = conformance.run(
-        arguments.name, only=arguments.only, timeout=arguments.timeout, progress=progress
-    )
     if arguments.json:
         print(json.dumps(results.to_dict(), indent=2))
     elif arguments.op_table:

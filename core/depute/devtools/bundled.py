@@ -1,6 +1,7 @@
 """Bundling test cases in a .pte file, and running them for `depute run --verify`."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,15 @@ _DEFAULT_TOLERANCE = 1e-4
 
 
 def add_test(
-    file: pte.Pte, method: str, inputs: Any, expected: Any, rtol: float, atol: float | None
+    file: pte.Pte,
+    method: str,
+    inputs: Any,
+    expected: Any,
+    rtol: float,
+    atol: float | None,
+    limits: Sequence[Sequence[tuple[Any, float, float]]] = (),
 ) -> None:
+    """`limits` may give, for each output, the fields of each of its `bundle.Limit`s."""
     plan = next((plan for plan in file.plans if plan.name == method), None)
     if plan is None:
         raise ExportError(f"there is no method {method!r}, only {[p.name for p in file.plans]}")
@@ -27,6 +35,8 @@ def add_test(
     outputs = [
         bundle.Item(_npy(x), rtol, _default_atol(x) if atol is None else atol) for x in wanted
     ]
+    for output, listed in zip(outputs, limits, strict=False):
+        output.limits = [bundle.Limit(_npy(_array(x)), *bounds) for x, *bounds in listed]
     case = bundle.Case(method, [bundle.Item(_npy(x)) for x in given], outputs)
     tests = bundle.Bundle([*cases_of(file), case])
     file.named_data[bundle.KEY] = memoryview(flatbuffer.encode(tests, bundle.IDENTIFIER))
@@ -78,7 +88,7 @@ def _damaged() -> LoadError:
     return LoadError("the bundled tests are damaged, or from a newer depute")
 
 
-def _read(item: bundle.Item) -> Any:
+def _read(item: bundle.Item | bundle.Limit) -> Any:
     try:
         array = np.lib.format.read_array(io.BytesIO(item.npy), allow_pickle=False)
     except Exception as error:
@@ -136,7 +146,18 @@ def _mismatch(output: Any, item: bundle.Item, rtol: float | None, atol: float | 
         atol = item.absolute if atol is None else atol
         wide = want.astype(np.promote_types(want.dtype, np.float64))
         close = np.isclose(got, wide, rtol, atol, equal_nan=True)
-    if close.all():
+    if close.all() or any(_is_within(got, limit) for limit in item.limits):
         return ""
     index = int(close.argmin())
     return f"element {index} is {got[index]}, but {want[index]} was expected"
+
+
+def _is_within(got: Any, limit: bundle.Limit) -> bool:
+    reference = _read(limit).ravel()
+    if reference.shape != got.shape:
+        raise _damaged()
+    differ = (got != reference) & ~((got != got) & (reference != reference))
+    errors = np.abs(got[differ].astype(complex) - reference[differ])
+    # Doubles cannot tell all 64-bit integers apart.
+    errors = errors if got.dtype.kind in "fc" else np.maximum(errors, 1)
+    return bool((errors <= limit.absolute).all() or np.square(errors).sum() <= limit.noise)

@@ -1,11 +1,23 @@
 """The schema of test cases bundled in a .pte file. `depute-run --verify` reads it in C++ too."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from depute.format.flatbuffer import f64
 
 KEY = "depute.tests"
 IDENTIFIER = b"DT01"
+
+
+@dataclass
+class Limit:
+    """Another way for an output to be right. NaN and infinity must match the reference's."""
+
+    # The reference, as the bytes of a .npy file.
+    npy: bytes
+    # Either no element differs from the reference by more than `absolute`, or the sum of the
+    # squared differences is at most `noise`.
+    absolute: f64 = 0.0
+    noise: f64 = 0.0
 
 
 @dataclass
@@ -15,6 +27,7 @@ class Item:
     # An output element may differ from the expected by `absolute + relative * abs(expected)`.
     relative: f64 = 0.0
     absolute: f64 = 0.0
+    limits: list[Limit] = field(default_factory=list)
 
 
 @dataclass

@@ -16,7 +16,7 @@ from depute.verify.magnitudes import finite_magnitudes, local_scales, masked
 # The bound on an error in fp32, as a fraction of the expected value's scale.
 FP32 = 1e-4
 # With fewer elements than this, the ratio of two noise powers is mostly chance.
-_FEW = 256
+FEW = 256
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16, torch.uint16)
 
 # PyTorch's results can be 1e-4 off if several threads make a process's first call of an MKL vector
@@ -134,7 +134,7 @@ def compare_noise(
         as_floats = (as_real(answer).float() for answer in others)
         pair = ours.float(), theirs.float()
         return compare_noise(*pair, tolerance, epsilon, precise, as_floats, local=local)
-    if theirs.numel() < _FEW and found.error <= 4 * epsilon:
+    if theirs.numel() < FEW and found.error <= 4 * epsilon:
         return Difference(found.error)
     signal = as_real(precise())
     if signal.shape == theirs.shape:

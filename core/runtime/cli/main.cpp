@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "kernels/support/dtype.hpp"
+#include "runtime/cli/folder.hpp"
 #include "runtime/cli/npy.hpp"
 #include "runtime/cli/trace.hpp"
 #include "runtime/cli/verify.hpp"
@@ -21,6 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kUsage[] = R"(usage: depute-run FILE [INPUT...] [options]
+       depute-run --verify FOLDER [options]
 
 Runs a .pte file. An INPUT is a .npy file, or the value of a number or a string.
 With no INPUT, tensors are filled with ones, at their largest sizes.
@@ -36,10 +38,13 @@ With no INPUT, tensors are filled with ones, at their largest sizes.
   --trace FILE                writes a Chrome trace of the runs, for `depute profile --read`
   --verify                    runs the tests that are bundled in the file instead
   --rtol X, --atol X          replace their tolerances
+  --timeout SECONDS           with a FOLDER, the limit for each file; default: 60
   --checksum                  also refuses a file that has no checksum to verify
   --no-checksum               does not compare the file and its weights with their checksums
   --limit NAME=N              sets one of the limits: memory (in bytes), rank, nesting, methods,
                               inputs, items, iterations; may be repeated
+
+With a FOLDER, it verifies each .pte file there, survives a crash in any, and writes results.txt.
 
 It also loads libdepute_*.so from the folders in DEPUTE_PLUGIN_PATH, and from the plugins that pip
 installed beside it.
@@ -54,6 +59,7 @@ struct Command {
   bool verify = false, checksum = false, no_checksum = false;
   depute_limits limits{};
   Tolerance tolerance;
+  double timeout = 60;
 };
 
 template <class Number>
@@ -125,6 +131,8 @@ void parse(const std::vector<std::string>& words, Command& command) {
       command.tolerance.relative = number(value(), word, 0.0);
     } else if (word == "--atol") {
       command.tolerance.absolute = number(value(), word, 0.0);
+    } else if (word == "--timeout") {
+      command.timeout = number(value(), word, 0.001);
     } else if (word == "--seed") {
       command.seed = number<int64_t>(value(), word, 0);
     } else if (word.rfind("--", 0) == 0) {
@@ -164,7 +172,7 @@ std::string load_nearby_plugins() {
   return failures;
 }
 
-Module load(const Command& command) {
+Module load(const Command& command, const std::string& file) {
   const std::string failures = load_nearby_plugins();
   for (const std::string& plugin : command.plugins) check(depute_load_plugin(plugin.c_str()));
   depute_load_options options{};
@@ -177,7 +185,9 @@ Module load(const Command& command) {
   options.option_count = command.options.size();
   if (!command.weights.empty()) options.weights_path = command.weights.c_str();
   try {
-    return Module(command.file, &options);
+    Module module(file, &options);
+    if (command.seed >= 0) module.seed(command.seed);
+    return module;
   } catch (const Error& error) {
     const bool missing = error.status == DEPUTE_UNAVAILABLE;
     throw Error(error.status, error.what() + (missing ? " (see --plugin)" + failures : ""));
@@ -246,14 +256,37 @@ void write(const std::map<std::string, std::string>& contents) {
   if (!replace_files(files, message).ok()) throw std::runtime_error(message.text());
 }
 
-void run(const Command& command) {
-  Trace trace;
-  Module module = trace.span("load", "load", [&] { return load(command); });
-  if (command.seed >= 0) module.seed(command.seed);
-  if (command.verify && !(command.inputs.empty() && command.trace.empty())) {
+void verify(const Command& command) {
+  if (!command.inputs.empty() || !command.trace.empty()) {
     throw std::runtime_error("--verify runs the file's own inputs; give it no INPUT or --trace");
   }
-  if (command.verify) return verify(module, command.file, command.tolerance, &command.limits);
+  const auto test = [&](const std::string& file, const Listener& listener) {
+    Module module = load(command, file);
+    run_tests(module, file, command.tolerance, &command.limits, listener);
+  };
+  if (std::error_code unreadable; fs::is_directory(command.file, unreadable)) {
+    return verify_folder(command.file, command.timeout, [&](const std::string& file) {
+      std::string first;
+      test(file, [&](size_t i, const std::string& problem) {
+        if (first.empty() && !problem.empty()) first = "test " + std::to_string(i) + ", " + problem;
+      });
+      return first;
+    });
+  }
+  size_t count = 0, failed = 0;
+  test(command.file, [&](size_t i, const std::string& problem) {
+    std::printf("test %zu: %s%s\n", i, problem.empty() ? "passed" : "FAILED: ", problem.c_str());
+    ++count, failed += !problem.empty();
+  });
+  if (!failed) return;
+  throw std::runtime_error(std::to_string(failed) + " of " + std::to_string(count) +
+                           " tests failed");
+}
+
+void run(const Command& command) {
+  if (command.verify) return verify(command);
+  Trace trace;
+  Module module = trace.span("load", "load", [&] { return load(command, command.file); });
   std::deque<Array> arrays;
   const std::vector<depute_argument> inputs = read_inputs(command, module, arrays);
   std::vector<Output> outputs;

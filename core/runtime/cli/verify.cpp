@@ -2,7 +2,6 @@
 #include "runtime/cli/verify.hpp"
 
 #include <cmath>
-#include <cstdio>
 #include <deque>
 
 #include "kernels/support/dtype.hpp"
@@ -14,10 +13,11 @@ namespace {
 
 using flat::Table;
 
-// The FlatBuffer fields of the bundle, of a test and of an array, as in depute/format/bundle.py.
+// The FlatBuffer fields of the bundle, a test, an array and a limit. See depute/format/bundle.py.
 enum { kCases };
 enum { kMethod, kInputs, kOutputs };
-enum { kNpy, kRelative, kAbsolute };
+enum { kNpy, kRelative, kAbsolute, kLimits };
+enum { kLimitAbsolute = 1, kLimitNoise };
 
 constexpr char kDamaged[] = "the bundled tests are damaged, or from a newer depute";
 
@@ -65,8 +65,41 @@ std::string first_difference(const Output& got, const depute_argument& want, con
   return "";
 }
 
+bool is_float(depute_dtype dtype) {
+  return dtype == DEPUTE_FLOAT16 || dtype == DEPUTE_FLOAT32 || dtype == DEPUTE_FLOAT64 ||
+         dtype == DEPUTE_COMPLEX64;
+}
+
+template <class T>
+bool is_within(const Output& got, const depute_argument& reference, Table limit) {
+  const std::vector<T> actual = elements<T>(got), expected = elements<T>(reference);
+  if (actual.size() != expected.size()) return false;
+  double worst = 0, noise = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]))) continue;
+    double error = std::abs(static_cast<double>(actual[i]) - static_cast<double>(expected[i]));
+    if (std::isnan(error)) return false;
+    // Doubles cannot tell all 64-bit integers apart.
+    if (std::is_integral_v<T>) error = std::max(error, 1.0);
+    worst = std::max(worst, error);
+    noise += error * error;
+  }
+  return worst <= limit.get<double>(kLimitAbsolute) || noise <= limit.get<double>(kLimitNoise);
+}
+
+bool is_within_a_limit(const Output& got, Table item) {
+  const auto limits = item.vector<Table>(kLimits);
+  for (size_t i = 0; i < limits.size(); ++i) {
+    const Array array = array_of(limits[i], -1);
+    const auto within = is_float(array.dtype) ? is_within<double> : is_within<int64_t>;
+    if (got.shape() == array.sizes && within(got, array.argument(), limits[i])) return true;
+  }
+  return false;
+}
+
 std::string problem_with(const Output& got, Table item, const Tolerance& tolerance) {
   if (got.kind == DEPUTE_STRING || got.kind == DEPUTE_NONE) return "";
+  if (is_within_a_limit(got, item)) return "";
   const Array expected = array_of(item, -1);
   const depute_argument want = expected.argument();
   if (got.shape() != expected.sizes) {
@@ -75,9 +108,7 @@ std::string problem_with(const Output& got, Table item, const Tolerance& toleran
                  Sizes(want.sizes, want.rank), " was expected"});
     return text.text();
   }
-  const depute_dtype dtype = want.dtype;
-  if (dtype != DEPUTE_FLOAT16 && dtype != DEPUTE_FLOAT32 && dtype != DEPUTE_FLOAT64 &&
-      dtype != DEPUTE_COMPLEX64) {
+  if (!is_float(want.dtype)) {
     return first_difference<int64_t>(got, want, [](int64_t, int64_t) { return false; });
   }
   const double relative = tolerance.relative.value_or(item.get<double>(kRelative));
@@ -111,8 +142,8 @@ std::string problem_with(Module& module, Table test, const Tolerance& tolerance)
 
 }  // namespace
 
-void verify(Module& module, const std::string& path, const Tolerance& tolerance,
-            const depute_limits* limits) {
+void run_tests(Module& module, const std::string& path, const Tolerance& tolerance,
+               const depute_limits* limits, const Listener& listener) {
   HostPlatform platform;
   Context ctx(platform);
   check(read_limits(limits, ctx.limits).code);
@@ -128,16 +159,11 @@ void verify(Module& module, const std::string& path, const Tolerance& tolerance,
   const flat::Buffer buffer(bytes.data, bytes.size);
   const auto tests = buffer.root().vector<Table>(kCases);
   if (buffer.identifier() != "DT01" || tests.empty()) throw std::runtime_error(kDamaged);
-  size_t failed = 0;
   for (size_t i = 0; i < tests.size(); ++i) {
     const std::string problem = problem_with(module, tests[i], tolerance);
     if (buffer.damaged()) throw std::runtime_error(kDamaged);
-    std::printf("test %zu: %s%s\n", i, problem.empty() ? "passed" : "FAILED: ", problem.c_str());
-    failed += !problem.empty();
+    listener(i, problem);
   }
-  if (!failed) return;
-  throw std::runtime_error(std::to_string(failed) + " of " + std::to_string(tests.size()) +
-                           " tests failed");
 }
 
 }  // namespace depute

@@ -1,6 +1,7 @@
 // `depute-run --verify`: runs the tests (inputs and expected outputs) that are bundled in a file.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "depute/module.hpp"
@@ -12,8 +13,11 @@ struct Tolerance {
   std::optional<double> relative, absolute;
 };
 
-// Prints a line for each test. Throws std::runtime_error if any fails, or if the file has none.
-void verify(Module& module, const std::string& path, const Tolerance& tolerance,
-            const depute_limits* limits);
+// Receives each test's number, and what is wrong with its outputs, which is "" if it passed.
+using Listener = std::function<void(size_t, const std::string&)>;
+
+// Runs the tests in order. Throws if a run fails, or if the file has no tests.
+void run_tests(Module& module, const std::string& path, const Tolerance& tolerance,
+               const depute_limits* limits, const Listener& listener);
 
 }  // namespace depute

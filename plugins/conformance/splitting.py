@@ -1,0 +1,28 @@
+"""Splits a backend's partitions at random, as fallbacks and a user's restrictions do."""
+
+import random
+
+from torch.fx import Node
+
+from depute.partitioners import Restrict
+from depute.partitioners.selection import Selection
+from depute.plugins import Declined, Partitioner
+
+
+class _RandomSelection(Selection):
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._seed = seed
+
+    def allows(self, node: Node) -> bool | Declined:
+        # The ops of a decomposition share their handle, and so their verdict.
+        if random.Random(f"{self._seed} {node.meta.get('debug_handle')}").random() < 0.15:
+            return Declined("the suite splits the graph here", offer_pieces=False)
+        return True
+
+
+def split_at_random(partitioner: Partitioner, seed: int) -> list[Partitioner]:
+    """Return partitioners that leave some ops to the CPU, or to separate calls of the backend."""
+    first = Restrict(partitioner)
+    first._selection = _RandomSelection(seed)
+    return [first, partitioner] if seed % 2 else [first]

@@ -1,0 +1,73 @@
+"""Chooses the cases for one backend: the ops and models, a sample for each variant, and graphs."""
+
+import dataclasses
+import fnmatch
+import random
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from depute.errors import InputError
+from depute.plugins.conformance.cases import Case, all_cases
+
+# Chips differ most in how they treat extreme values, so every variant runs the cases with masks.
+_HAS_MASK = re.compile(r"mask|padded")
+# Each variant also runs one in this many of the other op cases.
+_SAMPLING = 25
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the worker process finds out about a backend."""
+
+    # Why the backend cannot run on this machine, or None.
+    absent: str | None
+    # The description of each contract rule, by name.
+    rules: Mapping[str, str]
+    schemes: Sequence[str]
+    variants: Sequence[str]
+
+
+def cases_for(survey: Survey, graphs: int, variant: str, samples: bool) -> dict[str, Case]:
+    """Return the cases by name. A random graph is only a template, with no body yet.
+
+    With `samples`, the backend's other variants get some cases too. Otherwise all run on `variant`.
+    """
+    others = survey.variants if samples else ()
+    cases = [dataclasses.replace(case, variant=variant) for case in all_cases().values()]
+    cases += [case for offset, other in enumerate(others) for case in _sample(other, offset)]
+    for seed in range(graphs):
+        # Two graphs in three are quantized, and take the schemes in turn.
+        is_quantized = bool(survey.schemes and seed % 3)
+        scheme = (
+            survey.schemes[(seed - 1 - seed // 3) % len(survey.schemes)] if is_quantized else ""
+        )
+        draw = random.Random(f"settings {seed}")
+        split = draw.choice((0, draw.randint(1, 999)))
+        chosen = draw.choice(others) if others and draw.random() < 0.5 else variant
+        form = "quantized" if is_quantized else ""
+        cases.append(Case(f"graph/{seed}", "", "", "", form, scheme, chosen, split))
+    return {case.name: case for case in cases}
+
+
+def _sample(variant: str, offset: int) -> Iterator[Case]:
+    usual = (case for case in all_cases().values() if case.form in ("", "quantized"))
+    for index, case in enumerate(usual):
+        is_model = not case.op and index % 3 == offset % 3
+        if is_model or _HAS_MASK.search(case.description) or index % _SAMPLING == offset:
+            name = f"variant/{variant}/{case.name}"
+            yield dataclasses.replace(case, name=name, op="", variant=variant)
+
+
+def select(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    chosen = set()
+    for pattern in patterns:
+        start = pattern.removeprefix("aten.").rstrip("/")
+        found = fnmatch.filter(names, start) + fnmatch.filter(names, f"{start}/*")
+        if not found:
+            raise InputError(
+                f'no case matches "{pattern}". Give an op or a name, such as "conv2d", "add/2", '
+                '"model", "graph/7", "rule/no-leak" or "*/quantized"'
+            )
+        chosen.update(found)
+    return [name for name in names if name in chosen or not patterns]

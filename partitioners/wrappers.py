@@ -10,6 +10,7 @@ from depute import plugins
 from depute.errors import ExportError
 from depute.graph import acyclic_groups, module_of, op_name, operators, source_of
 from depute.graph.nodes import fallback_reason, is_tuned, with_getitems
+from depute.graph.quantization import with_conversions
 from depute.graph.views import alias_offset
 from depute.partitioners.selection import Selection, module_names
 from depute.plugins import Declined, Partition, Partitioner, PartitionResult
@@ -23,6 +24,7 @@ class Wrapper(Partitioner):
     def __init__(self, partitioner: Partitioner | str) -> None:
         self.inner = plugins.partitioner(partitioner)
         self.backend_id, self.runs_on_cpu = self.inner.backend_id, self.inner.runs_on_cpu
+        self.fp16, self.mixed_precision = self.inner.fp16, self.inner.mixed_precision
 
     def supports(self, node: Node) -> bool | Declined:
         return self.inner.supports(node)
@@ -63,7 +65,8 @@ class Restrict(Wrapper):
         position = {node: i for i, node in enumerate(operators(exported_program.graph))}
         for node in position:
             if isinstance(verdict := self._selection.allows(node), Declined):
-                result.declined[node] = verdict.reason
+                # A quantized op takes its conversions along, so the next backend gets it whole.
+                result.declined |= dict.fromkeys(with_conversions(node), verdict.reason)
         kept = []
         for partition in result.partitions:
             nodes = sorted(filter(position.__contains__, partition.nodes), key=position.__getitem__)

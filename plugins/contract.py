@@ -97,6 +97,9 @@ class Partitioner:
     # The values for `DelegationSpec.fp16` and `Partition.holds_state`.
     fp16: bool = False
     holds_state: bool = False
+    # Whether an fp16 backend computes an op in fp32 if it has `meta["needs_fp32"]`. If not, depute
+    # takes such ops out of its partitions.
+    mixed_precision: bool = False
 
     def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
         """Return a function that makes a partitioner for each other chip or precision, by name.

@@ -17,6 +17,7 @@ from depute._torch import pytree
 from depute.compiler.capture.model import captured, example_of
 from depute.compiler.capture.programs import functionalize
 from depute.compiler.capture.torch_export import trace
+from depute.compiler.ir.interpreter import copies
 from depute.compiler.locking import exclusive
 from depute.compiler.passes.constant_folding import one_thread
 from depute.errors import Error, ExportError
@@ -40,7 +41,6 @@ from depute.quantizers.samples import SampleLog
 from depute.quantizers.sensitivity import Sensitivity, measured_values, with_only
 from depute.quantizers.state import State
 from depute.report import Agreement
-from depute.verify.interpreter import copies
 from depute.verify.loss import Samples
 from depute.verify.reference import Answer, Reference, seeded
 from depute.verify.trials import Trial, flatten_example

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Interpreter, Node
 
+from depute.compiler.ir.interpreter import copies
 from depute.quantizers.attributes import constant_nodes
 from depute.verify.discontinuities import base_name
-from depute.verify.interpreter import copies
 from depute.verify.magnitudes import finite_magnitudes
 
 # The `node.meta` key of a join that stays in floating point.

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from depute.compiler.ir.interpreter import copies
 from depute.verify import metrics
-from depute.verify.interpreter import copies
 from depute.verify.magnitudes import masked
 from depute.verify.trials import is_constant
 

@@ -11,6 +11,7 @@ import torch
 from torch.fx import Graph, GraphModule, Interpreter, Node
 
 from depute._torch import pytree
+from depute.compiler.ir.interpreter import copies
 from depute.graph.nodes import module_of
 from depute.graph.quantization import is_conversion, is_dequantize
 from depute.quantizers.annotator import ANNOTATION, LAYER
@@ -20,7 +21,6 @@ from depute.quantizers.correction import EXACT_BIAS
 from depute.report import finite_items
 from depute.verify import metrics
 from depute.verify.ancestry import Ancestry
-from depute.verify.interpreter import copies
 from depute.verify.loss import Samples
 from depute.verify.reference import seeded
 from depute.verify.search import fewest_to_keep

@@ -137,9 +137,7 @@ def run_on_device(
     command = ["adb", "shell", "-T", remote] if ssh is None else ["ssh", "-T", "--", ssh, remote]
     with tempfile.TemporaryFile() as archive:
         try:
-            with tarfile.open(
-                None, "w", archive, format=tarfile.GNU_FORMAT, dereference=True
-            ) as tar:
+            with tarfile.open(None, "w", archive, dereference=True) as tar:
                 for path in (*sorted(folder.glob("*.pte")), *map(Path, push)):
                     tar.add(path, path.name)
             archive.seek(0)

@@ -115,9 +115,8 @@ class _Generator:
     def try_statement(self) -> None:
         (group,) = self.random.choices(list(_TEMPLATES), list(_TEMPLATES.values()))
         x = self.random.choice(self.values[-self.random.choice((1, 1, 3, 100)) :])
-        y = self.random.choice(
-            [v for v in self.values if self.names[v].shape == self.names[x].shape]
-        )
+        shape = self.names[x].shape
+        y = self.random.choice([name for name in self.values if self.names[name].shape == shape])
         template = self.random.choice(group.split(" | "))
         expression = re.sub(r"\$(\w+)", lambda found: self.fill(found[1], x, y), template)
         result = eval(expression, self.names)

@@ -4,6 +4,7 @@ import random
 
 from torch.fx import Node
 
+from depute.graph.quantization import is_conversion
 from depute.partitioners import Restrict
 from depute.partitioners.selection import Selection
 from depute.plugins import Declined, Partitioner
@@ -16,7 +17,8 @@ class _RandomSelection(Selection):
 
     def allows(self, node: Node) -> bool | Declined:
         # The ops of a decomposition share their handle, and so their verdict.
-        if random.Random(f"{self._seed} {node.meta.get('debug_handle')}").random() < 0.15:
+        draw = random.Random(f"{self._seed} {node.meta.get('debug_handle')}").random()
+        if draw < 0.15 and not is_conversion(node):
             return Declined("the suite splits the graph here", offer_pieces=False)
         return True
 

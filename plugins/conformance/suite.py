@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import itertools
 import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,12 +37,11 @@ def cases_for(survey: Survey, graphs: int, variant: str, samples: bool) -> dict[
     others = survey.variants if samples else ()
     cases = [dataclasses.replace(case, variant=variant) for case in all_cases().values()]
     cases += [case for offset, other in enumerate(others) for case in _sample(other, offset)]
+    schemes = itertools.cycle(survey.schemes)
     for seed in range(graphs):
         # Two graphs in three are quantized, and take the schemes in turn.
         is_quantized = bool(survey.schemes and seed % 3)
-        scheme = (
-            survey.schemes[(seed - 1 - seed // 3) % len(survey.schemes)] if is_quantized else ""
-        )
+        scheme = next(schemes) if is_quantized else ""
         draw = random.Random(f"settings {seed}")
         split = draw.choice((0, draw.randint(1, 999)))
         chosen = draw.choice(others) if others and draw.random() < 0.5 else variant

@@ -6,10 +6,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import depute
+from depute.compiler.ir.interpreter import Interpreter
 from depute.graph import RESHAPES, constant_of, operators
 from depute.graph.passes import choose_layout, fold_batch_norm, fuse_activations, limit_rank
 from depute.plugins import Unsupported
-from depute.verify.interpreter import Interpreter
 from tests.helpers.common import Fn, assert_close
 
 aten = torch.ops.aten

@@ -55,7 +55,7 @@ class CoreMLPartitioner(RulePartitioner):
     """
 
     backend_id = EXECUTORCH_ID
-    holds_state = True
+    holds_state = mixed_precision = True
     rules = rules
 
     def __init__(

@@ -132,10 +132,6 @@ def _export(
                 raise
             if not (in_fp32 := verification.ops_needing_fp32()):
                 raise
-    if in_fp32:
-        program.report.notes.append(
-            f"Kept in fp32: {len(in_fp32)} of the model's ops, whose values fp16 cannot hold"
-        )
     for name, method in edge._methods.items():
         program.report.notes += _cautions(name, models[name], method)
     return program, edge

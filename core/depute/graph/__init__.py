@@ -7,6 +7,7 @@ Edit a graph in place; nothing traces it again. A backend may read these keys of
 - `debug_handle`: the number by which profiles and `debug_handle_map` name an operator.
 - `origin`: the op that the model called, which the ops of its decomposition keep.
 - `updates_state`: true on an op that updates a mutable buffer in place.
+- `needs_fp32`: why fp16 cannot hold the op's values. See `Partitioner.mixed_precision`.
 - `is_body`: true on the output node of a branch's or a loop's graph.
 - `clamp`: the bounds that `passes.fuse_activations` fused into the op.
 - `is_channels_last`: the layout that `passes.choose_layout` chose.

@@ -32,7 +32,7 @@ from depute.graph.guards import guards_of
 # handle and name of each op that was fused into the node. "declined" holds the backends' reasons.
 PROVENANCE = (
     *("stack_trace", "nn_module_stack", "debug_handle"),
-    *("origin", "call_index", "fused", "declined"),
+    *("origin", "call_index", "fused", "declined", "needs_fp32"),
 )
 NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -243,6 +243,12 @@ def fake_tensor(mode: FakeTensorMode, shape: Any, dtype: torch.dtype) -> FakeTen
 
 def inherit(node: Node, like: Node) -> None:
     node.meta.update({key: like.meta[key] for key in PROVENANCE if key in like.meta})
+
+
+def add_note(graph: Graph, *notes: str) -> None:
+    """Record lines for the export report."""
+    output = graph.output_node()
+    output.meta["notes"] = (*output.meta.get("notes", ()), *notes)
 
 
 def note_fused(node: Node, merged: Iterable[Node]) -> None:

@@ -224,6 +224,12 @@ def ops_around(node: Node) -> list[Node]:
     return list(dict.fromkeys([*found[::-1], node]))
 
 
+def with_conversions(op: Node) -> tuple[Node, ...]:
+    """Return an op with the nodes that it needs to run on integers, if it is a quantized op."""
+    form = next(quantized_forms(op), None)
+    return form.nodes if form else (op,)
+
+
 def tidy_conversions(graph: Graph) -> None:
     """Drop each quantize that only undoes a dequantize, and copy each dequantize for each user.
 

@@ -17,7 +17,7 @@ from depute.compiler.capture.bounds import check_bounds
 from depute.compiler.capture.model import example_of
 from depute.compiler.capture.programs import identity
 from depute.compiler.emit.file import as_bytes
-from depute.compiler.ir.delegate import delegate_nodes
+from depute.compiler.ir.delegate import all_nodes, delegate_nodes
 from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
 from depute.compiler.passes.constant_folding import fold_constants
@@ -48,7 +48,6 @@ from depute.training.objective import (
     wrapped,
 )
 from depute.training.ptd import head_for
-from depute.verify.ancestry import all_nodes
 from depute.verify.check import Verification
 from depute.verify.lowering import backends_of, why_unchecked
 

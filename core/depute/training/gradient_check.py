@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from depute._torch import pytree
+from depute.compiler.ir.interpreter import copies
 from depute.compiler.ir.method import Method
 from depute.errors import AccuracyError, Error, ExportError
 from depute.program import Program, view_of
 from depute.runtime.module import load
 from depute.training.objective import copy_sharing_weights
 from depute.verify.failure import REMEDY
-from depute.verify.interpreter import copies
 from depute.verify.tolerance import FP32, compare
 from depute.verify.trials import other_sizes
 

@@ -7,10 +7,9 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from depute.compiler.ir.delegate import Delegate
+from depute.compiler.ir.delegate import Delegate, all_nodes
 from depute.graph.nodes import (
     State,
-    all_graphs,
     bodies_of,
     is_getitem,
     is_operator,
@@ -31,13 +30,6 @@ from depute.verify.discontinuities import (
 )
 
 NARROW = (torch.float16, torch.bfloat16)
-
-
-def all_nodes(root: Graph) -> list[Node]:
-    """All nodes of a graph, including those inside branches, loops and partitions."""
-    nodes = [node for graph in all_graphs(root) for node in graph.nodes]
-    inside = (node.target.graph for node in nodes if isinstance(node.target, Delegate))
-    return nodes + [node for graph in inside for node in graph.nodes]
 
 
 def fp16_nodes(root: Graph) -> list[Node]:

@@ -6,12 +6,12 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from depute.compiler.capture.programs import functionalize
+from depute.compiler.ir.interpreter import mutated_inputs
 from depute.compiler.ir.method import Method
 from depute.compiler.passes.constant_folding import fold_constants
 from depute.compiler.passes.normalize import import_programs
 from depute.graph.nodes import user_outputs
 from depute.verify.failure import REMEDY, failure
-from depute.verify.interpreter import mutated_inputs
 from depute.verify.reference import Answer, Reference
 from depute.verify.replays import Replays
 from depute.verify.results import Result

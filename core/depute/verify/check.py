@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from depute.compiler.ir.delegate import all_nodes
+from depute.compiler.ir.interpreter import Interpreter, copies, mutated_inputs
 from depute.compiler.ir.method import Method
 from depute.errors import Error, ExportError, InputError
 from depute.graph.nodes import all_graphs, state_of
@@ -16,7 +18,6 @@ from depute.graph.passes import fold_batch_norm
 from depute.program import Program
 from depute.report import EAGER_MODEL, EXPORTED_PROGRAM, Agreement
 from depute.verify import loss
-from depute.verify.ancestry import all_nodes
 from depute.verify.capture import (
     CaptureCheck,
     GraphFails,
@@ -25,7 +26,6 @@ from depute.verify.capture import (
     with_mutated_inputs,
 )
 from depute.verify.fp16 import ops_needing_fp32
-from depute.verify.interpreter import Interpreter, copies, mutated_inputs
 from depute.verify.loss import Baseline, Samples
 from depute.verify.lowering import LoweringCheck, backends_of, load_without, why_unchecked
 from depute.verify.reference import Answer, Reference, seeded

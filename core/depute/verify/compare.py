@@ -16,6 +16,7 @@ from depute.compiler.capture.model import captured
 from depute.compiler.capture.snapshot import preserved
 from depute.compiler.emit.debug_info import nodes_by_event
 from depute.compiler.ir.delegate import Delegate
+from depute.compiler.ir.interpreter import Interpreter, copies
 from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
 from depute.compiler.passes.normalize import import_programs
@@ -36,7 +37,6 @@ from depute.program import Program, view_of
 from depute.runtime.module import load
 from depute.verify.ancestry import Ancestry
 from depute.verify.bisection import Bisection, leading
-from depute.verify.interpreter import Interpreter, copies
 from depute.verify.reference import as_captured
 from depute.verify.rounding import Fp16, Precise
 from depute.verify.tolerance import FP32, compare_noise, form_problem

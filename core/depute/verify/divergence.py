@@ -11,6 +11,7 @@ from depute._torch import pytree
 from depute.compiler import standalone
 from depute.compiler.diagnostics import describe, where
 from depute.compiler.ir.delegate import Delegate, delegate_nodes
+from depute.compiler.ir.interpreter import Interpreter
 from depute.compiler.ir.method import Method
 from depute.format import pte
 from depute.graph.nodes import (
@@ -25,7 +26,6 @@ from depute.graph.nodes import (
 from depute.program import Program, view_of
 from depute.verify.ancestry import NARROW, Ancestry
 from depute.verify.failure import REMEDY
-from depute.verify.interpreter import Interpreter
 from depute.verify.replays import Replays
 from depute.verify.rounding import OTHER_TIES, Fp16, OtherTies, Precise
 from depute.verify.tolerance import FP32, compare, compare_noise

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.fx import Node
 
 from depute._torch import pytree
+from depute.compiler.ir.interpreter import Interpreter
 from depute.graph.nodes import is_operator
 from depute.verify import metrics
-from depute.verify.interpreter import Interpreter
 from depute.verify.loss import LOWERING_ALLOWANCE_DB
 from depute.verify.magnitudes import masked
 from depute.verify.replays import Replays

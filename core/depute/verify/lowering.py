@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from depute.compiler.ir.delegate import delegate_nodes
+from depute.compiler.ir.interpreter import Interpreter
 from depute.compiler.ir.method import Method
 from depute.format import pte
 from depute.plugins import BackendInfo
@@ -15,7 +16,6 @@ from depute.runtime.module import Module, load
 from depute.verify.capture import random_difference
 from depute.verify.divergence import find_cause
 from depute.verify.failure import failure
-from depute.verify.interpreter import Interpreter
 from depute.verify.magnitudes import masked
 from depute.verify.replays import Replays
 from depute.verify.results import Result

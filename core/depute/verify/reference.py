@@ -15,9 +15,9 @@ from torch.overrides import TorchFunctionMode
 from depute._torch import pytree
 from depute.compiler.capture.programs import identity, weights_of
 from depute.compiler.capture.snapshot import Snapshot, preserved
+from depute.compiler.ir.interpreter import copies
 from depute.errors import ExportError
 from depute.verify.failure import REMEDY, failure
-from depute.verify.interpreter import copies
 from depute.verify.tolerance import FP32, compare
 from depute.verify.trials import Kind, Trial, with_other_values
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
+from depute.compiler.ir.delegate import all_nodes
+from depute.compiler.ir.interpreter import Interpreter
 from depute.compiler.ir.method import Method
 from depute.graph.nodes import state_of
-from depute.verify.ancestry import all_nodes
-from depute.verify.interpreter import Interpreter
 from depute.verify.reference import seeded
 from depute.verify.results import Result
 from depute.verify.rounding import Jitter, Tipped

@@ -10,11 +10,11 @@ from torch.fx.node import map_aggregate
 
 from depute._torch import OpOverload, pytree
 from depute.compiler.ir.delegate import Delegate
+from depute.compiler.ir.interpreter import Interpreter
 from depute.graph.quantization import is_conversion, is_dequantize, is_quantize, quantization_of
 from depute.graph.views import alias_offset
 from depute.verify.ancestry import NARROW
 from depute.verify.discontinuities import is_cast, is_discontinuous, ranks, rounds_to_integer
-from depute.verify.interpreter import Interpreter
 from depute.verify.magnitudes import finite_magnitudes, without_outliers
 
 # How many random roundings (see `OtherTies`) a quantized file is compared with before it fails.
@@ -43,7 +43,8 @@ class Fp16(Interpreter):
         return rounded.where(~beyond, wide.where(wide.isfinite(), value))
 
     def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
-        if not self.in_fp16 or node.meta.get("debug_handle") in self.exempt:
+        is_exempt = "needs_fp32" in node.meta or node.meta.get("debug_handle") in self.exempt
+        if is_exempt or not self.in_fp16:
             return super().operator(node, args, kwargs)
         args, kwargs = map_aggregate((args, kwargs), self.narrowed)
         return pytree.tree_map(self.narrowed, super().operator(node, args, kwargs))

@@ -9,9 +9,9 @@ import torch
 from torch.fx import Graph, Node
 
 from depute._torch import pytree
+from depute.compiler.ir.interpreter import Interpreter, copies
 from depute.graph.nodes import user_outputs
 from depute.runtime.module import Module
-from depute.verify.interpreter import Interpreter, copies
 
 _MOST_ORDERS = 24
 

@@ -52,6 +52,7 @@ def start(
             raise Unsupported(f"Core ML does not compute in {x.dtype}")
     floats = [x.dtype for x in results if x.dtype.is_floating_point]
     floats = floats or [x.dtype for x in operands if x.dtype.is_floating_point]
+    precise = precise or "needs_fp32" in g.node.meta
     g.real = FP16 if not precise and (g.fp16 or set(floats) == {torch.float16}) else FP32
 
 

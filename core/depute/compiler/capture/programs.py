@@ -15,6 +15,7 @@ from depute._torch import (
     OpOverload,
     has_autocast_rule,
     is_composite,
+    pytree,
     saved_guard_sources,
     schema_of,
     storage_id,
@@ -185,6 +186,14 @@ def methods_of(programs: Mapping[str, ExportedProgram]) -> dict[str, Method]:
     return methods
 
 
+def _flat_example(program: ExportedProgram) -> list[Any] | None:
+    if not program.example_inputs:
+        return None
+    args, kwargs = program.example_inputs
+    order = program.call_spec.in_spec.child(1).context
+    return list(pytree.tree_leaves((args, [kwargs.get(key) for key in order])))
+
+
 def method_of(graph: Graph, program: ExportedProgram) -> Method:
     """A graph that was made from a program, with that program's signature and dynamic shapes."""
     return Method(
@@ -194,6 +203,7 @@ def method_of(graph: Graph, program: ExportedProgram) -> Method:
         _argument_names(program),
         _ranges(program, fake_mode_of(graph).shape_env),
         saved_guard_sources(program),
+        _flat_example(program),
     )
 
 

@@ -39,3 +39,10 @@ def delegate_nodes(root: Graph) -> list[Node]:
 
 def delegates_of(root: Graph) -> list[Delegate]:
     return [node.target for node in delegate_nodes(root)]
+
+
+def all_nodes(root: Graph) -> list[Node]:
+    """All nodes of a graph, including those inside branches, loops and partitions."""
+    nodes = [node for graph in all_graphs(root) for node in graph.nodes]
+    inside = (node.target.graph for node in nodes if isinstance(node.target, Delegate))
+    return nodes + [node for graph in inside for node in graph.nodes]

@@ -36,6 +36,8 @@ class Method:
     ranges: dict[Any, Any] = field(default_factory=dict)
     # Guards of a program that was loaded from a file, which has them only as Python source.
     guard_sources: list[str] = field(default_factory=list)
+    # The flattened example inputs, if the program has any.
+    example: list[Any] | None = None
 
     def copy(self) -> "Method":
         return dataclasses.replace(self, graph=copy_graph(self.graph))

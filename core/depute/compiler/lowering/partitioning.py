@@ -11,6 +11,7 @@ from depute._torch import is_erased, write_count
 from depute.compiler.decompositions.decomposer import Decomposer
 from depute.compiler.ir.method import Method, as_exported_program
 from depute.compiler.ir.subgraphs import order_with
+from depute.compiler.lowering.fp16_range import mark_by_structure, prepare_for_fp16
 from depute.compiler.lowering.portable import Kernels, Trait, has_dropout
 from depute.compiler.lowering.preprocessing import (
     Group,
@@ -21,6 +22,7 @@ from depute.compiler.lowering.preprocessing import (
 from depute.errors import BackendError, Unsupported
 from depute.graph import acyclic_groups
 from depute.graph.nodes import (
+    add_note,
     all_graphs,
     arguments,
     first_argument,
@@ -31,6 +33,7 @@ from depute.graph.nodes import (
     with_getitems,
     writes,
 )
+from depute.graph.quantization import with_conversions
 from depute.graph.sizes import hoist_sizes
 from depute.graph.views import RESHAPES
 from depute.plugins import (
@@ -56,8 +59,11 @@ def lower(
 ) -> None:
     """Give each method's nodes to its partitioners, in their order of preference.
 
-    Ops whose debug handles are in `in_fp32` are kept out of partitions that compute in fp16.
+    The ops whose debug handles are in `in_fp32` are never computed in fp16.
     """
+    for name, partitioners in lists.items():
+        if narrow := next((p for p in partitioners if p.fp16), None):
+            _prepare_for_fp16(methods[name], narrow, in_fp32)
     for rank in range(max(map(len, lists.values()), default=0)):
         groups = [
             Group(name, nodes, partition.spec, partition.holds_state)
@@ -65,18 +71,37 @@ def lower(
             if rank < len(partitioners)
             for graph in all_graphs(methods[name].graph)
             for partition in _partition(graph, partitioners[rank], kernels)
-            for nodes in _without_fp32_ops(partition, in_fp32)
+            for nodes in _without_fp32_ops(partition, partitioners[rank])
         ]
         GroupCompiler(methods).compile_and_fuse(groups)
     preprocess_together(methods)
 
 
-def _without_fp32_ops(partition: Partition, in_fp32: Container[int]) -> Sequence[Sequence[Node]]:
-    left = {node for node in partition.nodes if node.meta.get("debug_handle") in in_fp32}
-    if not left or not partition.spec.fp16:
+def _prepare_for_fp16(method: Method, partitioner: Partitioner, in_fp32: Container[int]) -> None:
+    def accepts(node: Node) -> bool:
+        with blaming(name_of(partitioner), "supports"), contextlib.suppress(Unsupported):
+            return bool(partitioner.supports(node))
+        return False
+
+    prepare_for_fp16(method, accepts)
+    for node in (node for graph in all_graphs(method.graph) for node in operators(graph)):
+        if node.meta.get("debug_handle") in in_fp32:
+            node.meta.setdefault("needs_fp32", "the accuracy of an output")
+
+
+def _without_fp32_ops(partition: Partition, partitioner: Partitioner) -> Sequence[Sequence[Node]]:
+    """Split an fp16 partition around the ops that need fp32, unless the backend has both types."""
+    wide = [node for node in partition.nodes if partition.spec.fp16 and "needs_fp32" in node.meta]
+    for node in wide:
+        node.meta["kept_in_fp32"] = True
+    if not wide or partitioner.mixed_precision:
         return [partition.nodes]
-    for node in left:
-        decline(node, plugins.find(partition.spec.backend_id).name, "its values need fp32")
+    left = set()
+    for op in wide:
+        for node in set(with_conversions(op)).intersection(partition.nodes):
+            reason = f"it needs fp32, for {op.meta['needs_fp32']}"
+            decline(node, plugins.find(partition.spec.backend_id).name, reason)
+            left.add(node)
     return acyclic_groups(with_getitems(partition.nodes), set(partition.nodes) - left)
 
 
@@ -149,13 +174,15 @@ def _partition(graph: Graph, partitioner: Partitioner, kernels: Kernels) -> list
             decomposer.replace(node)
     hoist_sizes(graph)
     remove_unused(graph)
+    if partitioner.fp16:
+        # Decompositions may have brought in sums of squares or of exponentials.
+        mark_by_structure(graph)
 
     program = as_exported_program(graph)
     with _read_only(graph, name, "partition"):
         result = partitioner.partition(program)
     partitions = _validated(graph, result, name)
-    output = graph.output_node()
-    output.meta["notes"] = (*output.meta.get("notes", ()), *result.notes)
+    add_note(graph, *result.notes)
     taken = {node for partition in partitions for node in partition.nodes}
     for node in operators(graph):
         if node not in taken:

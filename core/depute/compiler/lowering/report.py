@@ -1,8 +1,9 @@
 """Builds the export report: each partition, and each op that fell back to a portable kernel."""
 
+from collections import Counter
 from collections.abc import Mapping
 
-from depute.compiler.ir.delegate import Delegate
+from depute.compiler.ir.delegate import Delegate, all_nodes
 from depute.compiler.ir.method import Method
 from depute.graph.costs import flops_of
 from depute.graph.nodes import (
@@ -34,4 +35,8 @@ def build_report(methods: Mapping[str, Method]) -> Report:
                 where = module_of(node), source_of(node), name
                 fallback = Fallback(op_name(node), fallback_reason(node), *where, flops_of(node))
                 report.fallbacks.append(fallback)
+    nodes = (node for method in methods.values() for node in all_nodes(method.graph))
+    if kept := Counter(node.meta["needs_fp32"] for node in nodes if "kept_in_fp32" in node.meta):
+        listed = (f"{count} op{'s' * (count > 1)} for {why}" for why, count in kept.items())
+        report.notes.append(f"Kept in fp32: {'; '.join(listed)}")
     return report

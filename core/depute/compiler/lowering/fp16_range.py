@@ -1,0 +1,213 @@
+"""Finds the ops whose values fp16 cannot hold, from the graph and from the example's values.
+
+Such an op gets `meta["needs_fp32"]`, with the reason. It is then left to the next partitioner,
+unless the backend can compute single ops in fp32.
+"""
+
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from depute._torch import pytree
+from depute.compiler.ir.interpreter import Interpreter, copies
+from depute.compiler.ir.method import Method
+from depute.compiler.lowering.fp16_rewrites import fuse_rms_norms, rescale_masks, squared
+from depute.graph.nodes import add_note, all_graphs, base_name, constant_of, operators, user_inputs
+from depute.graph.quantization import quantized_forms
+
+_LARGEST, _SMALLEST_NORMAL = torch.finfo(torch.float16).max, torch.finfo(torch.float16).tiny
+# Other inputs may give larger values than the example does, so it must leave this much headroom.
+_HEADROOM = 4
+# These ops neither compress nor bound their operands, so a value out of range stays out of range.
+_NAMES = """add sub rsub mul div neg square pow sum mean cumsum amax amin max min maximum minimum
+clamp clamp_min where masked_fill view squeeze unsqueeze expand repeat permute transpose t slice
+select cat stack tril triu _to_copy clone matmul mm bmm outer einsum"""
+_UNBOUNDED = frozenset(_NAMES.split())
+# These ops bring a very large or very small value back into range, and so depend on its size.
+_COMPRESSING = ("sqrt", "rsqrt", "reciprocal", "log", "log2", "log10", "log1p")
+
+
+def _name(node: Node) -> str:
+    """An ATen op's name, or "" for any other node."""
+    return base_name(node) if getattr(node.target, "namespace", "") == "aten" else ""
+
+
+def _is_fp32(node: Node) -> bool:
+    return getattr(node.meta.get("val"), "dtype", None) == torch.float32
+
+
+def _numbers(node: Node) -> list[float]:
+    """An op's scalar operands, including constants of one element."""
+    given = (constant_of(x) if isinstance(x, Node) else x for x in node.args[1:])
+    found = [x.item() if torch.is_tensor(x) and x.numel() == 1 else x for x in given]
+    return [x for x in found if isinstance(x, (int, float))]
+
+
+def _peak(value: Any) -> float:
+    """The largest finite magnitude of an fp32 tensor, or 0 for anything else."""
+    if getattr(value, "dtype", None) != torch.float32 or not value.numel():
+        return 0.0
+    low, high = map(float, value.aminmax())
+    is_finite = math.isfinite(low) and math.isfinite(high)
+    return max(-low, high) if is_finite else float(value.abs().nan_to_num(0, 0, 0).max())
+
+
+def _passes_on(node: Node, operand: Node) -> bool:
+    """Whether an op's result is out of range if this operand is."""
+    return _is_fp32(node) and _name(node) in _UNBOUNDED and not _compresses(node, operand)
+
+
+def _compresses(node: Node, operand: Node) -> bool:
+    if _name(node) == "pow":
+        return any(exponent < 1 for exponent in _numbers(node))
+    return _name(node) in _COMPRESSING or (_name(node) == "div" and node.args[1] is operand)
+
+
+def _paths(
+    graph: Graph,
+    starts: Callable[[Node], bool],
+    ends: Callable[[Node, Node], bool],
+    adjacent: bool = True,
+) -> set[Node]:
+    """Return the ops on any path from a start, through unbounded ops, to an op that `ends` it.
+
+    Unless `adjacent`, at least one op must lie between the two.
+    """
+    sources = {node for node in graph.nodes if _is_fp32(node) and starts(node)}
+    carried: set[Node] = set()
+    ops = operators(graph) if sources else []
+    for node in ops:
+        reached = (x for x in node.all_input_nodes if x in sources or x in carried)
+        if any(_passes_on(node, x) for x in reached):
+            carried.add(node)
+    found: set[Node] = set()
+    for node in reversed(ops):
+        for operand in node.all_input_nodes:
+            on_path = operand in carried or operand in sources
+            if on_path and node in found and node in carried and _passes_on(node, operand):
+                found.add(operand)
+            elif on_path and (adjacent or operand in carried) and ends(node, operand):
+                found |= {node, operand}
+    return found
+
+
+def _is_unshifted_exp(node: Node) -> bool:
+    """Whether this is an `exp` whose argument is not known to be at most 0."""
+    if _name(node) != "exp":
+        return False
+    x: Any = node.args[0]
+    names = [_name(n) for n in (x, *x.all_input_nodes)]
+    return not (names[:1] == ["neg"] and "abs" in names) and not (
+        names[:1] == ["sub"] and _depends_on_a_maximum(x.args[1])
+    )
+
+
+def _depends_on_a_maximum(node: Any, depth: int = 3) -> bool:
+    if not isinstance(node, Node) or node.op != "call_function" or not depth:
+        return False
+    is_maximum = "max" in str(node.target)
+    return is_maximum or any(_depends_on_a_maximum(x, depth - 1) for x in node.all_input_nodes)
+
+
+def _has_tiny_eps(node: Node) -> bool:
+    names = ("add", "clamp", "clamp_min", "maximum")
+    is_floor = _name(node) in names
+    return is_floor and any(0 < x < _SMALLEST_NORMAL for x in _numbers(node))
+
+
+def _reads_integers(node: Node) -> bool:
+    values = (x.meta["val"] for x in node.all_input_nodes if constant_of(x) is None)
+    kinds = (torch.int16, torch.int32, torch.int64)
+    is_unbounded = _name(node) in _UNBOUNDED
+    return is_unbounded and any(getattr(x, "dtype", None) in kinds for x in values)
+
+
+def _holds_positions(node: Node) -> bool:
+    is_input = node.op == "placeholder" and constant_of(node) is None
+    is_counted = _name(node) == "arange"
+    return is_input or is_counted or _reads_integers(node)
+
+
+def _wide_values(graph: Graph, known: Iterable[Node] = ()) -> set[Node]:
+    """Return the values that a constant past fp16's range, such as a mask, makes too large."""
+    wide = set(known)
+    for node in filter(_is_fp32, graph.nodes):
+        if node.op != "call_function":
+            if _peak(constant_of(node)) > _LARGEST:
+                wide.add(node)
+        elif _name(node).startswith("clamp") and any(abs(x) <= _LARGEST for x in _numbers(node)):
+            continue
+        elif _name(node) in (*_UNBOUNDED, "full", "full_like", "scalar_tensor"):
+            has_huge = any(_LARGEST < abs(x) < math.inf for x in _scalars(node))
+            if has_huge or any(x in wide and _passes_on(node, x) for x in node.all_input_nodes):
+                wide.add(node)
+    return wide
+
+
+def _scalars(node: Node) -> list[float]:
+    """The numbers that become values of an op's result, unlike a size or a clamp's unused bound."""
+    arithmetic = ("add", "sub", "rsub", "mul", "where", "masked_fill", "full", "full_like")
+    names = (*arithmetic, "scalar_tensor")
+    given = node.args if _name(node) in names else ()
+    return [x for x in given if isinstance(x, (int, float))]
+
+
+def _mark(nodes: Iterable[Node], reason: str) -> None:
+    for node in nodes:
+        # An op that runs on integers has no fp16 values.
+        if _name(node) and not any(form.output for form in quantized_forms(node)):
+            node.meta.setdefault("needs_fp32", reason)
+
+
+def mark_by_structure(graph: Graph) -> None:
+    """Mark the ops that can leave fp16's range on ordinary inputs, whatever the example holds."""
+
+    def is_periodic(node: Node, _: Node) -> bool:
+        return _name(node) in ("sin", "cos")
+
+    squares = _paths(graph, lambda node: bool(squared(node)), _compresses, adjacent=False)
+    _mark(squares, "a sum of squares")
+    _mark(_paths(graph, _is_unshifted_exp, _compresses), "a sum of exponentials")
+    _mark(_paths(graph, _has_tiny_eps, _compresses), "an eps below 6e-5")
+    _mark(_paths(graph, _holds_positions, is_periodic, adjacent=False), "angles from positions")
+    for value in _wide_values(graph):
+        _mark([value, *value.users], "a mask or a constant past 65504")
+
+
+class _RangeSurvey(Interpreter):
+    def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+        result = super().operator(node, args, kwargs)
+        values = pytree.tree_leaves((args, kwargs, result))
+        # A mask of -30000 has no need of headroom, since it is the same for every input.
+        tensors = [x for x in values if _peak(x) > _LARGEST / _HEADROOM]
+        if any(_peak(x) > _LARGEST or not _is_large_only_as_a_mask(x) for x in tensors):
+            _mark([node], "the example's values, which near or pass 65504")
+        return result
+
+
+def _is_large_only_as_a_mask(tensor: torch.Tensor) -> bool:
+    large = tensor[tensor.isfinite() & (tensor.abs() > _LARGEST / _HEADROOM)]
+    return bool(large.max() < 0 and large.max() - large.min() < _LARGEST / 16)
+
+
+def prepare_for_fp16(method: Method, accepts: Callable[[Node], Any]) -> None:
+    """Rewrite what can be brought into range, and mark the ops that the example takes out of it."""
+    given = zip(user_inputs(method.graph), method.example or (), strict=False)
+    wide_inputs = [node for node, value in given if _peak(value) > _LARGEST]
+    counts: Counter[str] = Counter()
+    for graph in all_graphs(method.graph):
+        counts["RMS norms"] += fuse_rms_norms(graph, accepts)
+        counts["attention masks"] += rescale_masks(graph, _wide_values(graph, wide_inputs))
+        mark_by_structure(graph)
+    if +counts:
+        listed = ", ".join(f"{kind} ({count})" for kind, count in (+counts).items())
+        add_note(method.graph, f"Rewritten to stay within fp16's range: {listed}")
+    if method.example is not None:
+        # If the graph fails on its example, verification says so with a better message.
+        with torch.random.fork_rng(devices=[]), contextlib.suppress(Exception):
+            _RangeSurvey().run(method.graph, copies(method.example))

@@ -1,0 +1,94 @@
+"""A backend that computes in fp16 stays right on inputs that export never saw."""
+
+import importlib
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import depute
+from tests.helpers.common import Fn
+
+LOWEST = torch.finfo(torch.float32).min
+SETTINGS = {
+    "coreml": ("CoreMLPartitioner", {}),
+    "mediatek": ("NeuroPilotPartitioner", {}),
+    "mps": ("MPSPartitioner", {"precision": "fp16"}),
+    "qualcomm": ("QnnPartitioner", {}),
+    "vulkan": ("VulkanPartitioner", {"fp16": True}),
+}
+SPEEDS = 1e4 ** -torch.arange(0, 1, 1 / 16)
+
+
+def sizes(*factors):
+    return lambda: [(torch.randn(8, 64) * factor,) for factor in factors]
+
+
+def left_padded():
+    """Scores, and which keys each row sees. After the example, some rows see none."""
+    kept = [torch.arange(8) >= torch.tensor(starts)[:, None, None] for starts in ([0, 0], [3, 6])]
+    return [(torch.randn(2, 8, 8) * 6, keep * torch.ones(8, 8).tril()) for keep in kept]
+
+
+def positions():
+    return [(torch.randn(10, 16), torch.arange(10) + start) for start in (0, 3001, 70001)]
+
+
+# Each case has a model, its runs, of which export sees the first, and what the report must say.
+CASES = {
+    "rms norm": (
+        lambda x: (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)).relu(),
+        sizes(1, 3000, 1e-3, 0),
+        "RMS norms (1)",
+    ),
+    "layer norm": (lambda x: F.layer_norm(x, [64], eps=1e-12), sizes(1, 3000, 0), ""),
+    "distance": (
+        lambda x: (x.relu() * x.relu()).square().sum(-1).sqrt().tanh() + (x * x).sum(-1).sqrt(),
+        sizes(1, 100),
+        "a sum of squares",
+    ),
+    "normalize": (lambda x: F.normalize(x.relu()), sizes(1, 1000, 0), "an eps"),
+    "log of silence": (lambda x: (x.relu() + 1e-10).log(), sizes(1, 0), "an eps"),
+    "softplus": (lambda x: (x.relu().exp() + 1).log(), sizes(1, 10), "a sum of exponentials"),
+    "logsumexp": (lambda x: x.logsumexp(-1) + F.mish(x).mean(-1), sizes(1, 200), ""),
+    "rotary": (
+        lambda x, at: x * (at[:, None].float() * SPEEDS).cos(),
+        positions,
+        "",
+    ),
+    "added mask": (
+        lambda x, keep: (x + (1 - keep) * LOWEST).softmax(-1),
+        left_padded,
+        "attention masks (1)",
+    ),
+    "filled mask": (
+        lambda x, keep: x.masked_fill(keep == 0, -1e9).softmax(-1),
+        left_padded,
+        "attention masks (1)",
+    ),
+    "attention": (
+        lambda x, keep: F.scaled_dot_product_attention(x / 6, x / 6, x, (1 - keep) * LOWEST),
+        left_padded,
+        "attention masks (1)",
+    ),
+    "large example": (lambda x: (x.relu() * 300 * 300).sqrt(), sizes(1, 2), "the example's values"),
+}
+
+
+@pytest.mark.parametrize("backend", SETTINGS)
+@pytest.mark.parametrize("name", CASES)
+def test_unseen_inputs_with_no_check_to_catch_a_fault(name, backend):
+    torch.manual_seed(0)
+    kind, settings = SETTINGS[backend]
+    partitioner = getattr(importlib.import_module(f"depute_{backend}"), kind)(**settings)
+    function, make_runs, said = CASES[name]
+    runs = make_runs()
+    program = depute.export(Fn(function), runs[0], partitioners=[partitioner], check=False)
+    module = depute.load(program.buffer)
+    for inputs in runs:
+        (got,), want = module.run(*inputs), function(*inputs)
+        assert (torch.tensor(got) - want).norm() <= 0.01 * want.norm()
+    assert said in str(program.report) or not program.report.partitions
+    if "(1)" in said:
+        assert program.report.partitions
+        assert not [f for f in program.report.fallbacks if "softmax" in f.op or "_dot_" in f.op]

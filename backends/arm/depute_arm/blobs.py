@@ -16,18 +16,21 @@ _PORT = struct.Struct("<9i")
 # Appended to the weights, where the NPU and ExecuTorch ignore it: a versioned magic, the fast
 # scratch size, and a digest of the TOSA. The digest gives each graph a distinct `host_copy_key`.
 _TAIL = struct.Struct("<4sI8s")
+# Precedes the tail: a magic, and the AXI port of the weights, the scratch and the fast scratch.
+_AXI_PORTS = struct.Struct("<4s3B9x")
 _FIRST, _LAST = b"vela_bin_stream", b"vela_end_stream"
 
 
 def ethos_u_blob(compiled: Mapping[str, Any], tosa: bytes) -> bytes:
-    """`compiled` holds the arrays of Vela's raw output."""
+    """`compiled` holds the arrays of Vela's raw output, and its memory mode's `axi_ports`."""
 
     def ports(kind: str) -> bytes:
         columns = (compiled[f"{kind}_{key}"] for key in ("shape", "elem_size", "offset", "region"))
         rows = [_PORT.pack(*shape, *rest) for shape, *rest in zip(*columns, strict=True)]
         return struct.pack("<i", len(rows)) + b"".join(rows)
 
-    tail = _TAIL.pack(b"dpU1", compiled["scratch_fast_size"], hashlib.sha256(tosa).digest())
+    tail = _AXI_PORTS.pack(b"dpP1", *compiled["axi_ports"])
+    tail += _TAIL.pack(b"dpU1", compiled["scratch_fast_size"], hashlib.sha256(tosa).digest())
     blocks = {
         _FIRST: b"",
         b"cmd_data": compiled["cmd_data"].tobytes(),

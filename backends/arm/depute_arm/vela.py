@@ -20,12 +20,19 @@ from depute.plugins import ToolFailed, Unsupported, readable_size
 from depute_arm.runtime import worker
 
 # For each family: its multiply-accumulates per cycle, and the default system and memory mode.
+# Shared_Sram is the one mode that needs neither fast memory nor room in SRAM for the weights.
 _FAMILIES = {
     "ethos-u55": ((32, 64, 128, 256), "Ethos_U55_High_End_Embedded", "Shared_Sram"),
     "ethos-u65": ((256, 512), "Ethos_U65_High_End", "Shared_Sram"),
     "ethos-u85": ((128, 256, 512, 1024, 2048), "Ethos_U85_SYS_DRAM_Mid", "Shared_Sram"),
 }
 CHIPS = [f"{family}-{macs}" for family, (sizes, *_) in _FAMILIES.items() for macs in sizes]
+# For each area of a memory mode, the driver's settings that send it through AXI port 0 or 1.
+_REGION_SETTINGS = {
+    "const_mem_area": ("NPU_QCONFIG=1 NPU_REGIONCFG_0=1", "NPU_QCONFIG=2 NPU_REGIONCFG_0=3"),
+    "arena_mem_area": ("NPU_REGIONCFG_1=0", "NPU_REGIONCFG_1=2"),
+    "cache_mem_area": ("NPU_REGIONCFG_2=1", "NPU_REGIONCFG_2=3"),
+}
 
 
 def _choose(what: str, given: Any, choices: Collection[str]) -> str:
@@ -40,6 +47,7 @@ class Vela:
     system_config: str
     memory_mode: str
     flags: tuple[str, ...]
+    axi_ports: tuple[int, ...]  # of the weights, the scratch and the fast scratch
 
     @staticmethod
     def configured(
@@ -54,7 +62,8 @@ class Vela:
         family = chip.rpartition("-")[0]
         _, usual_system, usual_mode = _FAMILIES[family]
         path = config.absolute() if config else _arms_config()
-        systems, modes = _sections(path)
+        ini = _read_config(path)
+        systems, modes = _sections(ini, "System_Config"), _sections(ini, "Memory_Mode")
         if config is None:
             systems = [name for name in systems if family[-3:].upper() in name]
         system = _choose(f"system_config for {chip} named", system_config or usual_system, systems)
@@ -67,7 +76,7 @@ class Vela:
                     f"arena_cache_size is {arena_cache_size!r}; give bytes, as an int"
                 )
             flags.append(f"--arena-cache-size={arena_cache_size}")
-        return Vela(chip, system, mode, tuple(flags))
+        return Vela(chip, system, mode, tuple(flags), _axi_ports(ini, mode))
 
     def compile(self, tosa: bytes, keep: Path | None = None) -> tuple[dict[str, Any], str]:
         """Return Vela's raw output and a summary. Its files are kept with the prefix `keep`."""
@@ -92,6 +101,7 @@ class Vela:
                 (folder / "graph_vela.log").write_text(printed)
                 for made in folder.glob("graph_*"):
                     shutil.copy(made, f"{keep}{made.name.removeprefix('graph')}")
+        compiled["axi_ports"] = self.axi_ports
         return compiled, self._estimates(summary, compiled)
 
     def require(self, tosa: bytes) -> None:
@@ -121,12 +131,14 @@ class Vela:
             "DRAM": used("dram"),
         }
         weights, commands = (compiled[f"{part}_data"].nbytes for part in ("weight", "cmd"))
+        regions = zip(_REGION_SETTINGS.values(), self.axi_ports, strict=True)
         return (
             f"Vela estimates for {self.chip} ({self.system_config}, {self.memory_mode}): "
             f"{cycles:,.0f} cycles ({cycles / clock * 1e3:.3g} ms at {clock / 1e6:g} MHz), "
             + ", ".join(f"{name} {readable_size(size)}" for name, size in sizes.items())
             + f". Its blob has {readable_size(weights)} of weights, "
-            f"and {readable_size(commands)} of commands"
+            f"and {readable_size(commands)} of commands. Its region settings for the driver are "
+            + " ".join(settings[port] for settings, port in regions)
         )
 
 
@@ -135,15 +147,29 @@ def _arms_config() -> Path:
     return Path(next(iter(package.submodule_search_locations)), "config_files", "Arm", "vela.ini")
 
 
-def _sections(path: Path) -> tuple[list[str], list[str]]:
-    parser = configparser.ConfigParser()
+def _read_config(path: Path) -> configparser.ConfigParser:
+    parser = configparser.ConfigParser(interpolation=None)
     try:
         parser.read_string(path.read_text(), str(path))
     except (OSError, ValueError, configparser.Error) as error:
         raise ExportError(f"cannot read Vela's configuration: {error}") from None
-    names = [section.partition(".") for section in parser.sections()]
-    systems = [name for kind, _, name in names if kind == "System_Config"]
-    return systems, [name for kind, _, name in names if kind == "Memory_Mode"]
+    return parser
+
+
+def _sections(ini: configparser.ConfigParser, kind: str) -> list[str]:
+    names = [section.partition(".") for section in ini.sections()]
+    return [name for prefix, _, name in names if prefix == kind]
+
+
+def _axi_ports(ini: configparser.ConfigParser, mode: str) -> tuple[int, ...]:
+    """Return the port of each area, following `inherit`. Vela reports a broken chain itself."""
+    areas: dict[str, str] = {}
+    section, unseen = f"Memory_Mode.{mode}", set(ini.sections())
+    while section in unseen:
+        unseen.remove(section)
+        areas = {**ini[section], **areas}
+        section = ini[section].get("inherit", "")
+    return tuple(int(areas.get(area, "").lower().startswith("axi1")) for area in _REGION_SETTINGS)
 
 
 def _reason(failure: ToolFailed, folder: Path) -> str:

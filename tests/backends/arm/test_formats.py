@@ -70,12 +70,12 @@ def test_the_ethos_u_blob_is_executorchs(tmp_path):
     flags = "--accelerator-config=ethos-u55-128 --config=Arm/vela.ini --output-format=raw "
     flags += "--system-config=Ethos_U55_High_End_Embedded --memory-mode=Shared_Sram"
     theirs = vela_compile(next(tmp_path.glob("*.tosa")).read_bytes(), flags.split())
-    # Ours has 16 more bytes after the weights.
+    # Ours has 32 more bytes after the weights.
     ours = bytearray(*blobs(program))
     at = ours.index(b"weight_data") + 16
-    size = int.from_bytes(ours[at : at + 4], "little") - 16
+    size = int.from_bytes(ours[at : at + 4], "little") - 32
     ours[at : at + 4] = size.to_bytes(4, "little")
-    del ours[at + 16 + size : at + 32 + size]
+    del ours[at + 16 + size : at + 48 + size]
     assert ours == theirs
 
 

@@ -1,13 +1,19 @@
 /* Passes the command streams of Vela, Arm's Ethos-U compiler, to Arm's driver. This code needs no
  * heap and no operating system. */
 #include <ethosu_driver.h>
-#include <pmu_ethosu.h>
 #include <stdbool.h>
 #include <string.h>
 
 #include "depute_ethos_u.h"
 
-enum { BLOCK_HEADER = 32, ALIGNMENT = 16, PORT_RANK = 6, PORT_BYTES = 36, TAIL_BYTES = 16 };
+/* The header's name depends on the driver's version. */
+#if __has_include(<ethosu_pmu_funcs.h>)
+#include <ethosu_pmu_funcs.h>
+#else
+#include <pmu_ethosu.h>
+#endif
+
+enum { BLOCK_HEADER = 32, ALIGNMENT = 16, PORT_RANK = 6, PORT_BYTES = 36, RECORD_BYTES = 16 };
 /* A command stream addresses memory by offsets into these regions. */
 enum { WEIGHTS, SCRATCH, FAST_SCRATCH, REGIONS };
 /* A blob is a sequence of named blocks, between a start marker and an end marker. */
@@ -19,7 +25,9 @@ typedef struct {
   const depute_host* host;
   depute_bytes blocks[BLOCKS];
   size_t scratch_size;
-  size_t fast_size;
+  size_t fast_size;      /* the least fast memory that the commands need */
+  size_t fast_limit;     /* the most that they may use, if the file does not give the exact size */
+  const char* axi_ports; /* the port, 0 or 1, that Vela assumed for each region; NULL if unknown */
 } partition;
 
 /* Where an input or an output lies in the scratch memory. */
@@ -28,22 +36,46 @@ typedef struct {
   size_t size;
 } port;
 
-static const struct {
+typedef struct {
   enum ethosu_pmu_event_type type;
   const char* name;
-} counters[] = {
-    {ETHOSU_PMU_NPU_ACTIVE, "ethos-u.npu_active"},
-    {ETHOSU_PMU_MAC_ACTIVE, "ethos-u.mac_active"},
-#ifdef ETHOSU85
-    {ETHOSU_PMU_SRAM_RD_DATA_BEAT_RECEIVED, "ethos-u.sram_read_beats"},
-    {ETHOSU_PMU_EXT_RD_DATA_BEAT_RECEIVED, "ethos-u.ext_read_beats"},
+} counter;
+
+enum { COUNTERS = 4 };
+/* The top bit is the cycle counter's. */
+#define COUNTER_MASK (1u << 31 | ((1u << COUNTERS) - 1))
+
+/* An error message that is built from parts, since firmware may have no snprintf. */
+typedef struct {
+  char text[512];
+  size_t size;
+} message;
+
+static void append(message* m, const char* text) {
+  while (*text && m->size < sizeof m->text - 1) m->text[m->size++] = *text++;
+}
+
+__attribute__((weak)) int depute_ethos_u_flush_cache(const void* data, size_t size) {
+#if defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
+  enum { CACHE_LINE = 32, CCR_DATA_CACHE = 1 << 16, CONTROL_UNPRIVILEGED = 1 };
+  volatile uint32_t* const ccr = (volatile uint32_t*)0xe000ed14;
+  volatile uint32_t* const dccimvac = (volatile uint32_t*)0xe000ef70;
+  uint32_t control, exception;
+  __asm__ volatile("mrs %0, control\n mrs %1, ipsr" : "=r"(control), "=r"(exception));
+  /* Either register would fault in an unprivileged thread. Handlers are always privileged. */
+  if (control & CONTROL_UNPRIVILEGED && !exception) return 0;
+  __asm__ volatile("dsb" : : : "memory");
+  if (!size || !(*ccr & CCR_DATA_CACHE)) return 1;
+  const uintptr_t last = ((uintptr_t)data + size - 1) / CACHE_LINE;
+  for (uintptr_t line = (uintptr_t)data / CACHE_LINE; line <= last; ++line)
+    *dccimvac = line * CACHE_LINE;
+  __asm__ volatile("dsb\n isb" : : : "memory");
+  return 1;
 #else
-    {ETHOSU_PMU_AXI0_RD_DATA_BEAT_RECEIVED, "ethos-u.axi0_read_beats"},
-    {ETHOSU_PMU_AXI1_RD_DATA_BEAT_RECEIVED, "ethos-u.axi1_read_beats"},
+  (void)data, (void)size;
+  return 0;
 #endif
-};
-enum { COUNTERS = sizeof counters / sizeof *counters };
-#define COUNTER_MASK (ETHOSU_PMU_CCNT_Msk | ((1u << COUNTERS) - 1))
+}
 
 static uint32_t read_u32(const void* data, size_t offset) {
   uint32_t value;
@@ -104,6 +136,53 @@ static bool match_ports(const partition* p, int block, const depute_value* const
   return true;
 }
 
+/* Returns depute's record at this position from the end of the weights, without its magic. */
+static const char* record_at(depute_bytes weights, size_t position, const char* magic) {
+  if (weights.size < position * RECORD_BYTES) return NULL;
+  const char* record = (const char*)weights.data + weights.size - position * RECORD_BYTES;
+  return memcmp(record, magic, 4) ? NULL : record + 4;
+}
+
+static bool skip_prefix(depute_bytes* text, const char* prefix) {
+  const char* at = text->data;
+  size_t size = 0;
+  for (; prefix[size]; ++size) {
+    if (size == text->size || at[size] != prefix[size]) return false;
+  }
+  *text = (depute_bytes){at + size, text->size - size};
+  return true;
+}
+
+/* Finds the memory mode among the flags that ExecuTorch gave to Vela, if it is one of Arm's. */
+static void read_vela_flags(partition* p, depute_bytes flags) {
+  while (flags.size && !skip_prefix(&flags, "--memory-mode="))
+    flags = (depute_bytes){(const char*)flags.data + 1, flags.size - 1};
+  if (skip_prefix(&flags, "Sram_Only")) {
+    p->axi_ports = "\0\0\0";
+  } else if (skip_prefix(&flags, "Shared_Sram")) {
+    p->axi_ports = "\1\0\0";
+  } else if (skip_prefix(&flags, "Dedicated_Sram")) {
+    p->axi_ports = "\1\1\0";
+    p->fast_size = 1;
+    p->fast_limit = skip_prefix(&flags, "_256KB")   ? 256 * 1024
+                    : skip_prefix(&flags, "_512KB") ? 512 * 1024
+                                                    : 384 * 1024;
+  }
+}
+
+/* depute records what the memory mode needs after the weights, and ExecuTorch in a compile spec. */
+static void read_memory_mode(partition* p, const depute_init_args* args) {
+  const char* fast = record_at(p->blocks[WEIGHT_DATA], 1, "dpU1");
+  if (fast) {
+    p->fast_size = read_u32(fast, 0);
+    p->axi_ports = record_at(p->blocks[WEIGHT_DATA], 2, "dpP1");
+    return;
+  }
+  for (size_t i = 0; i < args->spec_count; ++i) {
+    if (!strcmp(args->specs[i].key, "compile_flags")) read_vela_flags(p, args->specs[i].value);
+  }
+}
+
 static depute_status init(const depute_init_args* args, void** handle) {
   const depute_host* host = args->host;
   partition p = {.host = host};
@@ -117,11 +196,7 @@ static depute_status init(const depute_init_args* args, void** handle) {
     return host->fail(host, DEPUTE_INVALID_ARGUMENT, "the NPU needs the file aligned to 16 bytes");
   }
   p.scratch_size = read_u32(b[SCRATCH_SIZE].data, 0);
-  /* depute's blobs record the fast scratch size after the weights. ExecuTorch's blobs do not. */
-  if (b[WEIGHT_DATA].size >= TAIL_BYTES) {
-    const char* tail = (const char*)b[WEIGHT_DATA].data + b[WEIGHT_DATA].size - TAIL_BYTES;
-    if (!memcmp(tail, "dpU1", 4)) p.fast_size = read_u32(tail, 4);
-  }
+  read_memory_mode(&p, args);
 
   const size_t inputs = read_u32(b[INPUTS].data, 0), outputs = read_u32(b[OUTPUTS].data, 0);
   if (*args->output_count == DEPUTE_UNKNOWN_COUNT) *args->output_count = outputs;
@@ -133,12 +208,72 @@ static depute_status init(const depute_init_args* args, void** handle) {
   *handle = host->allocate(host, sizeof p);
   if (!*handle) return host->fail(host, DEPUTE_OUT_OF_MEMORY, "no memory for an Ethos-U partition");
   memcpy(*handle, &p, sizeof p);
+  /* A file that was copied to RAM may still be in the cache. It is read-only, so once is enough. */
+  if (!depute_ethos_u_flush_cache(args->blob.data, args->blob.size)) {
+    host->log(host, DEPUTE_LOG_WARNING,
+              "the Ethos-U backend cannot flush the data cache from this task, so the NPU's data "
+              "may be stale. Run in privileged mode, or define depute_ethos_u_flush_cache");
+  }
   return DEPUTE_OK;
+}
+
+#ifdef ETHOSU_MULTI_VARIANT
+/* Reserves an NPU of the family and size that the commands were compiled for. */
+static depute_status reserve(const partition* p, struct ethosu_driver** driver) {
+  static const char* const families[] = {"u55-", "u65-", "u85-"};
+  static const char* const sizes[] = {"32", "64", "128", "256", "512", "1024", "2048"};
+  enum { FAMILIES = sizeof families / sizeof *families, SIZES = sizeof sizes / sizeof *sizes };
+  enum { LEAST_LOG2_MACS = 5 };
+  const depute_bytes commands = p->blocks[COMMANDS];
+  uint32_t product, log2_macs;
+  if (ethosu_get_product_config_from_cop_data(commands.data, (int)commands.size, &product,
+                                              &log2_macs) ||
+      product >= FAMILIES || log2_macs - LEAST_LOG2_MACS >= SIZES) {
+    return p->host->fail(p->host, DEPUTE_INVALID_FILE, "the blob's commands name no known NPU");
+  }
+  if ((*driver = ethosu_reserve_driver_ex(product, log2_macs))) return DEPUTE_OK;
+  message m = {0};
+  append(&m, "the file is for an ethos-");
+  append(&m, families[product]);
+  append(&m, sizes[log2_macs - LEAST_LOG2_MACS]);
+  append(&m, ", but the driver has none. Call ethosu_init_ex for it, or export for another chip");
+  return p->host->fail(p->host, DEPUTE_UNAVAILABLE, m.text);
+}
+#else
+static depute_status reserve(const partition* p, struct ethosu_driver** driver) {
+  if ((*driver = ethosu_reserve_driver())) return DEPUTE_OK;
+  return p->host->fail(p->host, DEPUTE_UNAVAILABLE, "there is no NPU; call ethosu_init");
+}
+#endif
+
+/* The U85 names its ports' events differently, and a single-variant driver declares only one set.
+ */
+static counter counter_at(const struct ethosu_driver* driver, uint32_t index) {
+  static const counter common[] = {{ETHOSU_PMU_NPU_ACTIVE, "ethos-u.npu_active"},
+                                   {ETHOSU_PMU_MAC_ACTIVE, "ethos-u.mac_active"}};
+#if defined(ETHOSU_MULTI_VARIANT) || defined(ETHOSU85)
+  static const counter u85[] = {{ETHOSU_PMU_SRAM_RD_DATA_BEAT_RECEIVED, "ethos-u.sram_read_beats"},
+                                {ETHOSU_PMU_EXT_RD_DATA_BEAT_RECEIVED, "ethos-u.ext_read_beats"}};
+#endif
+#if defined(ETHOSU_MULTI_VARIANT) || !defined(ETHOSU85)
+  static const counter axi[] = {{ETHOSU_PMU_AXI0_RD_DATA_BEAT_RECEIVED, "ethos-u.axi0_read_beats"},
+                                {ETHOSU_PMU_AXI1_RD_DATA_BEAT_RECEIVED, "ethos-u.axi1_read_beats"}};
+#endif
+  (void)driver;
+#if defined(ETHOSU_MULTI_VARIANT)
+  const counter* reads = driver->dev.caps.product == ETHOSU_PRODUCT_U85 ? u85 : axi;
+#elif defined(ETHOSU85)
+  const counter* reads = u85;
+#else
+  const counter* reads = axi;
+#endif
+  return index < 2 ? common[index] : reads[index - 2];
 }
 
 static void start_counters(struct ethosu_driver* driver) {
   ETHOSU_PMU_Enable(driver);
-  for (uint32_t i = 0; i < COUNTERS; ++i) ETHOSU_PMU_Set_EVTYPER(driver, i, counters[i].type);
+  for (uint32_t i = 0; i < COUNTERS; ++i)
+    ETHOSU_PMU_Set_EVTYPER(driver, i, counter_at(driver, i).type);
   ETHOSU_PMU_CYCCNT_Reset(driver);
   ETHOSU_PMU_EVCNTR_ALL_Reset(driver);
   ETHOSU_PMU_CNTR_Enable(driver, COUNTER_MASK);
@@ -150,22 +285,54 @@ static void report_counters(const depute_host* host, struct ethosu_driver* drive
                         start,        host->now_ns(host), ETHOSU_PMU_Get_CCNTR(driver)};
   host->event(host, &event);
   for (uint32_t i = 0; i < COUNTERS; ++i) {
-    event.name = counters[i].name;
+    event.name = counter_at(driver, i).name;
     event.count = ETHOSU_PMU_Get_EVCNTR(driver, i);
     host->event(host, &event);
   }
 }
 
-static depute_status invoke(const partition* p, struct ethosu_driver* driver, char* scratch) {
+/* The driver does not say why it failed. One cause is a bus error: its region settings choose an
+ * AXI port that does not reach the memory. The backend neither changes those settings nor demands
+ * the ones that Vela assumed, because only the firmware knows which ports reach which memory. */
+static depute_status driver_failed(const partition* p) {
+  static const char* const settings[REGIONS][2] = {
+      {"NPU_QCONFIG=1 NPU_REGIONCFG_0=1", "NPU_QCONFIG=2 NPU_REGIONCFG_0=3"},
+      {" NPU_REGIONCFG_1=0", " NPU_REGIONCFG_1=2"},
+      {" NPU_REGIONCFG_2=1", " NPU_REGIONCFG_2=3"}};
+  message m = {0};
+  append(&m,
+         "the Ethos-U driver failed. See its log, and check that the file was exported for "
+         "this chip. After a bus error, put the file and the module's memory where the file's "
+         "memory_mode expects them, and build the driver with ");
+  if (p->axi_ports) {
+    for (int i = 0; i < REGIONS; ++i) append(&m, settings[i][p->axi_ports[i] != 0]);
+  } else {
+    append(&m, "that mode's NPU_QCONFIG and NPU_REGIONCFG settings");
+  }
+  return p->host->fail(p->host, DEPUTE_BACKEND_FAILED, m.text);
+}
+
+static depute_status invoke(partition* p, struct ethosu_driver* driver, char* scratch) {
   const depute_host* host = p->host;
   if (p->fast_size > driver->fast_memory_size) {
     return host->fail(host, DEPUTE_OUT_OF_MEMORY,
                       "ethosu_init got too little fast memory for this memory_mode. Give it the "
                       "SRAM in the export's report, or export with a smaller arena_cache_size");
   }
+  if (p->fast_limit > driver->fast_memory_size) {
+    host->log(host, DEPUTE_LOG_WARNING,
+              "ethosu_init got less fast memory than this file's Dedicated_Sram mode may use, so "
+              "the NPU may write past it. Give it at least the SRAM in Vela's summary");
+    p->fast_limit = 0; /* warns once */
+  }
   const depute_bytes commands = p->blocks[COMMANDS], weights = p->blocks[WEIGHT_DATA];
   uint64_t bases[REGIONS] = {(uintptr_t)weights.data, (uintptr_t)scratch, driver->fast_memory};
   const size_t sizes[REGIONS] = {weights.size, p->scratch_size, driver->fast_memory_size};
+
+  /* The NPU must see the inputs, and no dirty line may be evicted later over what the NPU wrote.
+   * The driver's own cache hooks do nothing by default, and the firmware may have defined them. */
+  depute_ethos_u_flush_cache(scratch, p->scratch_size);
+  depute_ethos_u_flush_cache((const void*)(uintptr_t)driver->fast_memory, driver->fast_memory_size);
 
   /* Powering up resets the NPU and its counters, so the power must be on before they are set. */
   const bool profiling = host->profiling(host) && !ethosu_request_power(driver);
@@ -178,15 +345,13 @@ static depute_status invoke(const partition* p, struct ethosu_driver* driver, ch
     ETHOSU_PMU_Disable(driver);
     ethosu_release_power(driver);
   }
-  if (!failed) return DEPUTE_OK;
-  return host->fail(host, DEPUTE_BACKEND_FAILED,
-                    "the Ethos-U driver failed. See its log, and check that the file was exported "
-                    "for this chip and lies where the NPU can read it");
+  return failed ? driver_failed(p) : DEPUTE_OK;
 }
 
 static depute_status execute(void* handle, const depute_execute_args* args) {
-  const partition* p = handle;
+  partition* p = handle;
   const depute_host* host = p->host;
+  /* The runtime starts each allocation on 64 bytes, so no other data shares these cache lines. */
   char* scratch = host->scratch(host, p->scratch_size);
   if (!scratch) return host->fail(host, DEPUTE_OUT_OF_MEMORY, "no memory for the NPU's scratch");
   if (!match_ports(p, INPUTS, args->inputs) ||
@@ -197,12 +362,15 @@ static depute_status execute(void* handle, const depute_execute_args* args) {
     const port place = port_at(p, INPUTS, i);
     memcpy(scratch + place.offset, args->inputs[i]->as.tensor->data, place.size);
   }
-  struct ethosu_driver* driver = ethosu_reserve_driver();
-  if (!driver) return host->fail(host, DEPUTE_UNAVAILABLE, "there is no NPU; call ethosu_init");
-  const depute_status status = invoke(p, driver, scratch);
+  struct ethosu_driver* driver = NULL;
+  depute_status status = reserve(p, &driver);
+  if (status != DEPUTE_OK) return status;
+  status = invoke(p, driver, scratch);
   ethosu_release_driver(driver);
   for (size_t i = 0; status == DEPUTE_OK && i < args->output_count; ++i) {
     const port place = port_at(p, OUTPUTS, i);
+    /* The CPU may have prefetched these lines while the NPU ran. They are clean, but stale. */
+    depute_ethos_u_flush_cache(scratch + place.offset, place.size);
     memcpy(args->outputs[i]->as.tensor->data, scratch + place.offset, place.size);
   }
   return status;

@@ -48,6 +48,9 @@ class DelegationSpec:
     # If the blob supports only some dynamic sizes, they are listed here, each as a map from symbol
     # names to values. The accuracy check then tries no other sizes.
     sizes: Sequence[Mapping[str, int]] = ()
+    # Whether the fp16 hardware has only primitive ops. Norms and attention are then rounded after
+    # each step, scalars are fp16 too, and GELU is the tanh approximation. The check does likewise.
+    unfused: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,8 +97,9 @@ class Partitioner:
     # Whether the backend runs on the CPU. If so, and it declines an op that the core has a tuned
     # kernel for, that kernel runs the op, and the op's decomposition is not offered.
     runs_on_cpu: bool = False
-    # The values for `DelegationSpec.fp16` and `Partition.holds_state`.
+    # The values for `DelegationSpec.fp16`, `DelegationSpec.unfused` and `Partition.holds_state`.
     fp16: bool = False
+    unfused: bool = False
     holds_state: bool = False
     # Whether an fp16 backend computes an op in fp32 if it has `meta["needs_fp32"]`. If not, depute
     # takes such ops out of its partitions.
@@ -137,7 +141,8 @@ class Partitioner:
             if not verdict
         }
         accepted = {node for node in verdicts if node not in declined}
-        spec = DelegationSpec(self.backend_id, tuple(self.compile_specs), self.fp16)
+        specs = tuple(self.compile_specs)
+        spec = DelegationSpec(self.backend_id, specs, self.fp16, unfused=self.unfused)
         partitions = []
         for nodes in acyclic_groups(graph.nodes, accepted, leaders):
             if len(nodes) < len(verdicts) and only_reshapes(nodes):

@@ -12,12 +12,13 @@ from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.node import map_aggregate
 
 from depute._torch import pytree
-from depute.graph import op_name
+from depute.graph import is_quantize, op_name
 from depute.verify.magnitudes import finite_magnitudes
 from depute.verify.rounding import Fp16
 from depute.verify.tolerance import FEW, absolute_errors, as_real, compare, form_problem
 
 _NARROW = (torch.float16, torch.bfloat16)
+_COARSE_DB = 12
 
 
 def is_quantization(node: Node) -> bool:
@@ -55,6 +56,11 @@ class Expected:
     value: Any
     tolerance: float
     limits: Sequence[Limit] = ()
+    # For a result in fp16 or 16-bit integers, the limit that holds if the backend declares "coarse-rounding".
+    coarse: Limit | None = None
+
+    def relaxed(self) -> "Expected":
+        return Expected(self.value, self.tolerance, [*self.limits, *filter(None, [self.coarse])])
 
     def problem(self, got: Any) -> str:
         found = compare(got, self.value, self.tolerance)
@@ -126,6 +132,8 @@ class Bound:
         self.halved = _Eager(model, torch.float16) if fp16 and not is_quantized else None
         self.rounding = _RoundingToFp16(copy.deepcopy(graph)) if fp16 else None
         self.steps = _output_steps(graph) if is_quantized else None
+        given = (x for node in graph.graph.nodes if is_quantize(node) for x in node.args)
+        self.activations = {x for x in given if isinstance(x, torch.dtype)}
         self.tolerance = tolerance
 
     def expected(self, inputs: Sequence[Any]) -> list[Expected]:
@@ -135,10 +143,21 @@ class Bound:
         signals = self.precise(inputs) if inexact else values
         halves = self._in_fp16(inputs, values) if self.rounding else [None] * len(values)
         steps = [*(self.steps or ()), *[None] * len(values)]
-        return [
-            Expected(value, self.tolerance, list(self._limits(value, *others)))
-            for value, *others in zip(values, signals, halves, steps, strict=False)
-        ]
+        found = []
+        for value, signal, half, step in zip(values, signals, halves, steps, strict=False):
+            limits = list(self._limits(value, signal, half, step))
+            coarse = None
+            if limits and value.is_floating_point() and self._has_16_bits(value):
+                answers = [value] if half is None else [value, half.to(value.dtype)]
+                coarse = _noise_limit(signal, answers, _COARSE_DB)
+            found.append(Expected(value, self.tolerance, limits, coarse))
+        return found
+
+    def _has_16_bits(self, value: Tensor) -> bool:
+        """Whether an output's noise comes from fp16 or 16-bit integers, rather than 8-bit ones."""
+        if self.activations:
+            return self.activations <= {torch.int16, torch.uint16}
+        return bool(self.rounding or _epsilon(value))
 
     @torch.no_grad()
     def _in_fp16(self, inputs: Sequence[Any], values: list[Any]) -> list[Any]:
@@ -178,12 +197,12 @@ def _rounding_limits(theirs: Tensor, signal: Tensor, epsilon: float) -> Iterator
     yield _noise_limit(signal, [theirs])
 
 
-def _noise_limit(signal: Tensor, answers: list[Tensor]) -> Limit:
-    """Allow 3 dB more noise than the noisiest of PyTorch's answers has."""
+def _noise_limit(signal: Tensor, answers: list[Tensor], db: int = 3) -> Limit:
+    """Allow `db` more noise than the noisiest of PyTorch's answers has."""
     finite = signal.isfinite() & answers[0].isfinite()
     noises = (absolute_errors(as_real(x), as_real(signal))[finite].double() for x in answers)
     noise = max(float(errors.nan_to_num(posinf=0).square().sum()) for errors in noises)
-    return Limit(signal.where(finite, answers[0].to(signal.dtype)), noise=2 * noise)
+    return Limit(signal.where(finite, answers[0].to(signal.dtype)), noise=2 ** (db / 3) * noise)
 
 
 def _is_finite_alike(a: Any, b: Any) -> bool:

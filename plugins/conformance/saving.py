@@ -7,7 +7,9 @@ from depute.errors import Unsupported
 from depute.format import pte
 from depute.plugins.conformance.cases import Case
 from depute.plugins.conformance.device import SavedCase
+from depute.plugins.conformance.results import Outcome
 from depute.plugins.conformance.trial import Trial, excuse_for
+from depute.plugins.hookspecs import DEVIATIONS
 from depute.verify.magnitudes import finite_magnitudes
 from depute.verify.tolerance import as_real
 
@@ -18,6 +20,8 @@ def with_tests(trial: Trial, case: Case) -> SavedCase:
         expected = bound.expected(inputs)
         excuses.append(excuse_for(trial.target, inputs, expected))
         outputs = expected[: len(expected) - len(inputs)]
+        if is_relaxed := trial.is_coarse and any(output.coarse for output in outputs):
+            outputs = [output.relaxed() for output in outputs]
         if not all(torch.is_tensor(output.value) for output in outputs):
             raise Unsupported("a saved test holds only tensors")
         limits = [
@@ -26,10 +30,14 @@ def with_tests(trial: Trial, case: Case) -> SavedCase:
             for x in outputs
         ]
         add_test(contents, "forward", inputs, [x.value for x in outputs], 0.0, 0.0, limits)
-    is_declined = trial.fallback and not case.is_graph
+    if_right: tuple[Outcome, str] = "passed", ""
+    if is_relaxed:
+        if_right = "deviated", DEVIATIONS["coarse-rounding"]
+    elif trial.fallback and not case.is_graph:
+        if_right = "declined", trial.fallback
     return SavedCase(
         b"".join(pte.serialize(contents)),
-        ("declined", trial.fallback) if is_declined else ("passed", ""),
+        if_right,
         max(excuse.refused for excuse in excuses),
         max(excuse.deviation for excuse in excuses),
     )

@@ -12,7 +12,7 @@ from depute.errors import InputError
 from depute.plugins.conformance.cases import Case, all_cases
 
 # Chips differ most in how they treat extreme values, so every variant runs the cases with masks.
-_HAS_MASK = re.compile(r"mask|padded")
+_HAS_MASK = re.compile(r"mask|padded|torch.inf")
 # Each variant also runs one in this many of the other op cases.
 _SAMPLING = 25
 

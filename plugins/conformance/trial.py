@@ -44,13 +44,17 @@ class Trial:
     # Whether the backend computes fp32 ops in fp16.
     fp16: bool
 
+    @property
+    def is_coarse(self) -> bool:
+        return "coarse-rounding" in self.target.info.deviations
+
     def bound(self) -> Bound:
         graph = self.quantized or self.captured.module(check_guards=False)
         return Bound(self.model, graph, bool(self.quantized), self.target.tolerance, self.fp16)
 
     def verify(self) -> None:
         """Raise Failure unless every run is correct. With state, also rerun after a reset."""
-        module = depute.load(self.buffer)
+        module, deviation = depute.load(self.buffer), ""
         for runs in (self.runs, self.runs[:1]) if self.holds_state else (self.runs,):
             bound = self.bound()
             for number, inputs in enumerate(runs, 1):
@@ -64,11 +68,14 @@ class Trial:
                         raise Refused(f"it refuses {excuse.refused}: {why}") from None
                     raise
                 if problem := _problem(expected, inputs, results, given):
-                    if excuse.deviation:
-                        raise Deviated(excuse.deviation)
-                    when = f"run {number}" if runs is self.runs else "the run after a reset"
-                    raise Failure(f"in {when}, {problem}")
+                    relaxed = [x.relaxed() for x in expected] if self.is_coarse else expected
+                    if not excuse.deviation and _problem(relaxed, inputs, results, given):
+                        when = f"run {number}" if runs is self.runs else "the run after a reset"
+                        raise Failure(f"in {when}, {problem}")
+                    deviation = excuse.deviation or DEVIATIONS["coarse-rounding"]
             module.reset()
+        if deviation:
+            raise Deviated(deviation)
 
 
 def _problem(

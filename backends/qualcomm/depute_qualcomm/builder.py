@@ -25,6 +25,8 @@ from depute_qualcomm.chips import find_chip
 BOOL, INT32 = TensorProto.BOOL, TensorProto.INT32
 FP16, FP32 = TensorProto.FLOAT16, TensorProto.FLOAT
 FP16_MAX = 65504.0
+# Masks are raised to this before any arithmetic, since overflow gives NaN from the HTP v79 on.
+MASK = -30000.0
 _MAX_RANK = 5
 # The HTP has 32-bit addresses, and ONNX limits its files to the same size.
 _MAX_BYTES = 2**31
@@ -148,13 +150,17 @@ class OnnxBuilder(Builder):
         )
         return PreprocessResult(bytes(blob), debug_handle_map=self.handles)
 
-    def array(self, data: Any, dtype: int = 0) -> Value:
+    def array(self, data: Any, dtype: int = 0, quantization: Any = None) -> Value:
+        """Store a constant, once for each `quantization` that it is read with.
+
+        QNN keeps the scale in the tensor, so two readers of one name would get the same scale.
+        """
         array = np.asarray(data.detach() if torch.is_tensor(data) else data)
         dtype = dtype or helper.np_dtype_to_tensor_dtype(array.dtype)
         name = f"weight{len(self.weights)}"
         if not self.trial:
             stored = array.astype(helper.tensor_dtype_to_np_dtype(dtype), copy=False)
-            key = dtype, stored.shape, hashlib.sha256(stored.tobytes()).digest()
+            key = dtype, stored.shape, quantization, hashlib.sha256(stored.tobytes()).digest()
             if self._names.setdefault(key, name) == name:
                 self.weights.append(numpy_helper.from_array(stored, name))
             name = self._names[key]
@@ -182,12 +188,21 @@ class OnnxBuilder(Builder):
         low, high = torch.iinfo(q.dtype).min, torch.iinfo(q.dtype).max
         scale = abs(number) / (high - low) or q.scale
         exact = Quantization(q.dtype, low, high, float(scale), high if number < 0 else low)
-        stored = self.array(np.full(shape, high - low if number > 0 else 0), _DTYPES[q.dtype])
-        return dataclasses.replace(stored, quantization=exact)
+        return self.quantized(torch.full(tuple(shape), high if number > 0 else low), exact)
+
+    def quantized(self, integers: torch.Tensor, q: Quantization) -> Value:
+        """Store a constant with the quantization of an activation."""
+        if not q.is_per_tensor:
+            raise Unsupported("only a layer's weight may have a scale for each channel")
+        unsigned = integers.int() - torch.iinfo(q.dtype).min
+        stored = self.array(unsigned, _integers("", q).dtype, (q.scale, q.zero_point))
+        return dataclasses.replace(stored, quantization=q)
 
     def read(self, x: Operand | Value | float) -> Value:
         """Convert an argument to what ops compute on: quantized integers, fp16 or booleans."""
         if isinstance(x, Operand):
+            if x.quantization and x.constant is not None:
+                return self.quantized(x.constant.reshape(sizes(check(x).shape)), x.quantization)
             if x.quantization:
                 return dataclasses.replace(x.value, quantization=x.quantization)
             if not x.dtype.is_floating_point and x.dtype != torch.bool:

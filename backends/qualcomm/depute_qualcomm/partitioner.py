@@ -6,18 +6,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from torch.export import ExportedProgram
-from torch.fx import Node
 
 from depute import ExportError
-from depute.graph import op_name, quantization_of
+from depute.graph import quantization_of
 from depute.partitioners import RulePartitioner
-from depute.plugins import CompileSpec, Declined, Partitioner, PartitionResult
+from depute.plugins import CompileSpec, Partitioner, PartitionResult
 from depute_qualcomm.chips import CHIPS, find_chip
 from depute_qualcomm.plugin import BACKEND_ID
 from depute_qualcomm.rules import rules
 from depute_qualcomm.sharding import shard
-
-_SOFTMAX = ("aten.softmax.int", "aten._softmax.default")
 
 
 class QnnPartitioner(RulePartitioner):
@@ -61,12 +58,6 @@ class QnnPartitioner(RulePartitioner):
     def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
         others = (chip.name for chip in CHIPS if chip.name.encode() != self.compile_specs[0].value)
         return {soc: functools.partial(QnnPartitioner, soc) for soc in others}
-
-    def supports(self, node: Node) -> bool | Declined:
-        if op_name(node) in _SOFTMAX and any(user.op == "output" for user in node.users):
-            why = "the HTP's fp16 softmax is too inaccurate for an output (5 dB below PyTorch's)"
-            return Declined(why, offer_pieces=False)
-        return super().supports(node)
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         result = super().partition(exported_program)

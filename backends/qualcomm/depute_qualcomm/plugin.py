@@ -17,6 +17,7 @@ def depute_backend() -> BackendInfo:
         level="emulated" if platform.machine() == "x86_64" else "native",
         cost=Cost(gflops=4000, memory_gbps=40, call_us=300, transfer_gbps=5),
         dynamic_shapes=False,
+        deviations=["no-nan", "coarse-rounding"],
         partitioner="depute_qualcomm.partitioner:QnnPartitioner",
         preprocess="depute_qualcomm.preprocess:QnnPreprocess",
         quantizer="depute_qualcomm.quantizer:QnnQuantizer",

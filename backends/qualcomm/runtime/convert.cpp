@@ -1,5 +1,5 @@
-// The elementwise conversions to and from the HTP, Qualcomm's NPU. The HTP's fp16 has no infinity
-// or NaN: it treats those bit patterns as ordinary numbers up to 131008.
+// The elementwise conversions to and from the HTP, Qualcomm's NPU. Before v79, the HTP's fp16 has
+// no infinity or NaN: it treats those bit patterns as ordinary numbers up to 131008.
 #include "convert.hpp"
 
 #include <cmath>
@@ -52,10 +52,7 @@ T checked(const Port& port, float value, float end, T converted) {
   return converted;
 }
 
-uint16_t check_half(const Port& port, uint16_t x) {
-  // -infinity becomes the HTP's lowest value, which stays below fp16's range when a score is added.
-  return checked<uint16_t>(port, to_float(x), 65520, x == (kSign | kInfinity) ? 0xFFFF : x);
-}
+uint16_t check_half(const Port& port, uint16_t x) { return checked(port, to_float(x), 65520, x); }
 uint16_t narrow(const Port& port, float x) {
   return check_half(port, checked(port, x, 65520, to_half(x)));
 }

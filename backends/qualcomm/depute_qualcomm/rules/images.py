@@ -1,13 +1,19 @@
 """Convolutions, pooling and resizing. A 1-D op runs as a 2-D op with a height of 1."""
 
+import copy
 import functools
+import math
 from typing import Any
+
+import torch
+from onnx import TensorProto
 
 from depute.graph import Window, window_of
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import OnnxBuilder, Value
-from depute_qualcomm.rules.quantized import weight_and_bias
+from depute_qualcomm.rules.movement import sliced
+from depute_qualcomm.rules.quantized import scaled, weight_and_bias
 from depute_qualcomm.rules.table import rule
 
 
@@ -17,6 +23,17 @@ def _nchw(x: Operand) -> list[int]:
 
 def _result(g: OnnxBuilder, image: Value) -> Value:
     return image if g.result.rank == 4 else g.reshape(image, g.result.shape)
+
+
+def _needs_dense(w: Window, groups: int) -> bool:
+    """The HTP's strided depthwise convolution is wrong on 2 to 4 channels of 8-bit integers."""
+    return 1 < groups == w.input_shape[1] <= 4 and max(w.stride) > 1
+
+
+def _dense(weight: torch.Tensor, groups: int) -> torch.Tensor:
+    """Pad a depthwise weight with zeros, so that each output channel reads all input channels."""
+    own = torch.eye(groups, dtype=weight.dtype).repeat_interleave(len(weight) // groups, 0)
+    return weight * own[:, :, None, None]
 
 
 @rule("convolution conv1d conv1d.padding conv2d conv2d.padding", quantized=True, weighted=True)
@@ -29,6 +46,10 @@ def convolution(g: OnnxBuilder, x: Operand, weight: Operand, bias: Any, *_: Any)
     if w.transposed:
         settings["output_padding"] = w.without("groups", "dilation").output_padding
     shape = [*weight.shape[:2], *w.kernel]
+    if x.quantization and not w.transposed and _needs_dense(w, w.groups):
+        weight, settings["group"] = copy.copy(weight), 1
+        weight.constant = _dense(weight.require_constant("weight").reshape(shape), w.groups)
+        shape = list(weight.constant.shape)
     parameters = weight_and_bias(g, x, weight, bias, shape, int(w.transposed))
     image, kind = g.reshape(x, w.input_shape), "ConvTranspose" if w.transposed else "Conv"
     return _result(g, g.op(kind, image, *parameters, dilations=w.dilation, **settings))
@@ -54,7 +75,27 @@ def avg_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     if counted and settings["pads"][:2] != settings["pads"][2:]:
         raise Unsupported("it counts its padding, but not what ceil_mode adds")
     image = g.reshape(x, w.input_shape)
+    if x.quantization:
+        return _result(g, _quantized_average(g, image, w, settings))
     return _result(g, g.op("AveragePool", image, count_include_pad=int(counted), **settings))
+
+
+def _quantized_average(g: OnnxBuilder, image: Value, w: Window, settings: Any) -> Value:
+    """Avoids the HTP's quantized AveragePool, which is wrong or crashes for many windows."""
+    if any(settings["pads"]) and not (w.count_include_pad and any(w.before)):
+        raise Unsupported("quantized, it must count its padding")
+    if list(w.kernel) == list(w.input_shape[2:]) and not any(settings["pads"]):
+        return g.op("ReduceMean", image, g.ints([2, 3]))
+    # The HTP drops the low bits of a 16-bit sum, so the weights are as large as they can be.
+    channels, scale = w.input_shape[1], torch.tensor([1 / (127 * math.prod(w.kernel))])
+    integers = torch.full((channels, 1, *w.kernel), 127)
+    integers = _dense(integers, channels) if _needs_dense(w, channels) else integers
+    weight = scaled(g, integers, TensorProto.INT8, scale, 0)
+    # The HTP can crash on this convolution if the windows leave some rows or columns unread.
+    for dim, size in enumerate(w.input_shape[2:]):
+        if w.overhang(dim) < 0:
+            image = sliced(g, image, 2 + dim, 0, size + w.overhang(dim))
+    return g.op("Conv", image, weight, group=channels // integers.shape[1], **settings)
 
 
 def _resize(g: OnnxBuilder, x: Operand, factors: Any, **settings: str) -> Value:

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from depute.partitioners import Attention, Operand
+from depute.partitioners import Attention, Call, Operand
 from depute.plugins import Unsupported
-from depute_qualcomm.builder import FP16, FP16_MAX, OnnxBuilder, Value
-from depute_qualcomm.rules.elementwise import compare, exp, where
+from depute_qualcomm.builder import FP16, MASK, OnnxBuilder, Value
+from depute_qualcomm.rules.elementwise import clamp, compare, exp, where
 from depute_qualcomm.rules.quantized import weight_and_bias
-from depute_qualcomm.rules.table import rule
+from depute_qualcomm.rules.table import rule, rules
 
 
 @rule("linear", quantized=True, weighted=True)
@@ -54,7 +54,7 @@ def attention(g: OnnxBuilder, q: Any, k: Any, v: Any, *args: Any, **kwargs: Any)
     scores = g.reshape(g.op("MatMul", queries, keys), shape)
     bias = _additive(g, a.mask) if a.mask else None
     if a.is_causal:
-        future = g.floats(torch.full(shape[-2:], -math.inf).triu(1))
+        future = g.floats(torch.full(shape[-2:], MASK).triu(1))
         bias = g.op("Add", bias, future) if bias else future
     if bias:
         scores = g.op("Add", scores, bias)
@@ -63,30 +63,47 @@ def attention(g: OnnxBuilder, q: Any, k: Any, v: Any, *args: Any, **kwargs: Any)
     if not a.mask or (_sees_a_key(a.mask) and not a.is_causal):
         return result
     # PyTorch gives zeros for a row that is fully masked.
-    seen = g.cast(compare(g, "GreaterOrEqual", bias, -FP16_MAX), FP16)
+    seen = g.cast(compare(g, "Greater", bias, MASK), FP16)
     return g.op("Mul", result, g.op("ReduceMax", seen, g.ints([-1])))
 
 
+@rules.pattern("softmax.int _softmax", "matmul bmm mm")
+def spelled_out_attention(g: OnnxBuilder, softmax: Call, product: Call) -> Value:
+    """A softmax is too inaccurate alone, but the matmul with the values averages its errors out."""
+    scores, dim = softmax.args["self"], softmax.args["dim"]
+    weights, values = product.args.values()
+    if weights is not softmax or dim % max(scores.rank, 1) != scores.rank - 1:
+        raise Unsupported("it is not attention")
+    if not 2 <= min(scores.rank, values.rank) <= g.result.rank <= 4 or softmax.args.get("dtype"):
+        raise Unsupported("its operands are not matrices of rank 2 to 4")
+    bounded = clamp(g, scores, 2 * MASK, None)
+    return g.op("MatMul", _softmax(g, bounded, scores.shape[-1]), values)
+
+
 def _softmax(g: OnnxBuilder, scores: Value, keys: int) -> Value:
-    """Avoids the HTP's Softmax, which has 6 to 10 dB less SNR and sums to less than 1."""
+    """Avoids the HTP's Softmax, which has 6 to 13 dB less SNR and sums to less than 1."""
     # With more keys, the reciprocal of the sum could be subnormal in fp16.
     if keys > 2**13:
         return g.op("Softmax", scores, axis=-1)
-    last = g.ints([-1])
-    weights = exp(g, g.op("Sub", scores, g.op("ReduceMax", scores, last)))
+    # Subtracting the maximum rounds the scores, so subtract only as much as `exp` needs.
+    top = g.op("ReduceMax", scores, last := g.ints([-1]))
+    shift = g.op("Sub", top, clamp(g, top, 0, math.floor(math.log(2**14 / keys) * 2) / 2))
+    weights = exp(g, g.op("Sub", scores, shift))
     return g.op("Mul", weights, g.op("Pow", g.op("ReduceSum", weights, last), -1))
 
 
 def _additive(g: OnnxBuilder, mask: Operand) -> Value:
+    """Return a mask to add to the scores, in which a hidden key has the value MASK."""
     if mask.dtype != torch.bool:
-        return g.read(mask)
+        known = mask.constant
+        return clamp(g, mask, MASK, None) if known is None else g.floats(known.clamp(MASK))
     if mask.constant is not None:
-        return g.floats(torch.where(mask.constant, 0, -math.inf))
-    return where(g, mask, 0, -math.inf)
+        return g.floats(torch.where(mask.constant, 0, MASK))
+    return where(g, mask, 0, MASK)
 
 
 def _sees_a_key(mask: Operand) -> bool:
     if mask.constant is None:
         return False
-    seen = mask.constant if mask.dtype == torch.bool else mask.constant >= -FP16_MAX
+    seen = mask.constant if mask.dtype == torch.bool else mask.constant > MASK
     return bool(seen.any(-1).all())

@@ -57,17 +57,18 @@ def weight_and_bias(
     if dtype == TensorProto.INT16 and integers.max() > _LARGEST_FACTOR:
         ratio = _LARGEST_FACTOR / int(integers.max())
         integers, scales = (integers * ratio).round(), scales / ratio
-    values = [_scaled(g, integers, dtype, scales, axis)]
+    values = [scaled(g, integers, dtype, scales, axis)]
     if bias:
         assert x.quantization
         bias_scales = scales * x.quantization.scale
         integers = quantize_bias(bias.reals("bias"), bias_scales)
-        values.append(_scaled(g, integers, INT32, bias_scales, 0))
+        values.append(scaled(g, integers, INT32, bias_scales, 0))
     return values
 
 
-def _scaled(g: OnnxBuilder, data: Any, dtype: int, scales: torch.Tensor, axis: int) -> Value:
+def scaled(g: OnnxBuilder, data: Any, dtype: int, scales: torch.Tensor, axis: int) -> Value:
     stored = scales[0] if (scales == scales[0]).all() else scales
     zeros = g.array(torch.zeros_like(stored, dtype=torch.int8), dtype)
-    names = g.array(data, dtype).name, g.array(stored, FP32).name, zeros.name
+    scale = g.array(stored, FP32).name
+    names = g.array(data, dtype, (scale, axis)).name, scale, zeros.name
     return Value(g.raw("DequantizeLinear", *names, axis=axis), FP32)

@@ -30,6 +30,8 @@ def _around(x: Operand, dim: int) -> list[int]:
 
 @rule("softmax.int _softmax", quantized=True)
 def softmax(g: OnnxBuilder, x: Operand, dim: int, _: Any) -> Value:
+    if not x.quantization or x.dtype.itemsize == 2:
+        raise Unsupported("the HTP's softmax is accurate only on 8-bit integers, or in attention")
     if x.rank <= 4:
         return g.op("Softmax", x, axis=axis_of(x, dim))
     return g.reshape(g.op("Softmax", g.reshape(x, _around(x, dim)), axis=1), x.shape)

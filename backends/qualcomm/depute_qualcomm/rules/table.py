@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from depute.graph import Quantization
+from depute.graph import Quantization, constant_of, is_dequantize
 from depute.partitioners import Invocation, Operand, RuleTable
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import FP32, OnnxBuilder, Value
@@ -21,7 +21,14 @@ def _lower(g: OnnxBuilder, call: Invocation, booleans: bool = False, weighted: b
         return as_result(g, call.run())
     if not booleans and any(x.dtype == torch.bool for x in g.operands):
         raise Unsupported("it has booleans, which the HTP does not take for this op")
+    if any(map(_is_16_bit_weight, g.operands)):
+        raise Unsupported("in fp16, its 16-bit weights would keep only 11 bits")
     return call.run()
+
+
+def _is_16_bit_weight(x: Operand) -> bool:
+    integers = constant_of(x.node.all_input_nodes[0]) if is_dequantize(x.node) else None
+    return integers is not None and integers.itemsize == 2 and x.rank > 1
 
 
 rule = rules.decorator(_lower)
@@ -46,8 +53,7 @@ def between(g: OnnxBuilder, value: Value, low: int, high: int) -> Value:
     q: Any = value.quantization
 
     def bound(integer: int) -> Value:
-        stored = g.array([integer - torch.iinfo(q.dtype).min], value.dtype)
-        return dataclasses.replace(stored, quantization=q)
+        return g.quantized(torch.tensor([integer]), q)
 
     if low > q.low:
         value = g.move("Relu", value) if low == q.zero_point else g.move("Max", value, bound(low))

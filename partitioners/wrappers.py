@@ -10,7 +10,12 @@ from depute import plugins
 from depute.errors import ExportError
 from depute.graph import acyclic_groups, module_of, op_name, operators, source_of
 from depute.graph.nodes import fallback_reason, is_tuned, with_getitems
-from depute.graph.quantization import with_conversions
+from depute.graph.quantization import (
+    conversion_leaders,
+    is_conversion,
+    ops_around,
+    with_conversions,
+)
 from depute.graph.views import alias_offset
 from depute.partitioners.selection import Selection, module_names
 from depute.plugins import Declined, Partition, Partitioner, PartitionResult
@@ -66,12 +71,16 @@ class Restrict(Wrapper):
         for node in position:
             if isinstance(verdict := self._selection.allows(node), Declined):
                 # A quantized op takes its conversions along, so the next backend gets it whole.
-                result.declined |= dict.fromkeys(with_conversions(node), verdict.reason)
+                # The node may also be the ReLU between such an op and its quantize.
+                ops = [node] if is_conversion(node) else ops_around(node)
+                for whole in map(with_conversions, ops):
+                    if node in whole:
+                        result.declined |= dict.fromkeys(whole, verdict.reason)
         kept = []
         for partition in result.partitions:
             nodes = sorted(filter(position.__contains__, partition.nodes), key=position.__getitem__)
             allowed = {node for node in nodes if node not in result.declined}
-            for group in acyclic_groups(with_getitems(nodes), allowed):
+            for group in acyclic_groups(with_getitems(nodes), allowed, conversion_leaders(allowed)):
                 count = sum(alias_offset(node) is None for node in group)
                 if count >= self._min_ops or len(group) == len(nodes) >= self._min_ops == 1:
                     kept.append(Partition(group, partition.spec, partition.holds_state))

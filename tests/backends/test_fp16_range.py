@@ -92,3 +92,14 @@ def test_unseen_inputs_with_no_check_to_catch_a_fault(name, backend):
     if "(1)" in said:
         assert program.report.partitions
         assert not [f for f in program.report.fallbacks if "softmax" in f.op or "_dot_" in f.op]
+
+
+@pytest.mark.parametrize("backend", ["coreml", "mps", "vulkan"])
+def test_a_buffer_that_needs_fp32_is_not_stored_in_fp16(backend):
+    kind, settings = SETTINGS[backend]
+    partitioner = getattr(importlib.import_module(f"depute_{backend}"), kind)(**settings)
+    model = Fn(lambda self, x: self.energy.add_(x * x).sqrt(), energy=torch.zeros(8))
+    program = depute.export(model, (torch.ones(8),), partitioners=[partitioner], check=False)
+    module, x = depute.load(program.buffer), torch.full((8,), 300.0)
+    module.run(x)
+    assert torch.allclose(torch.tensor(module.run(x)[0]), x * 2**0.5, rtol=2e-3)

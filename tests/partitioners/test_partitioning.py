@@ -377,3 +377,11 @@ def test_a_python_backend_learns_its_upper_bounds_at_load():
             Fn(lambda x: (x.sin(), x.exp())), X, dynamic_shapes=shapes, partitioners="toy"
         )
     assert seen == [([("float32", (9, 4))], [("float32", (9, 4))] * 2)]
+
+
+@pytest.mark.parametrize("skipped", ["tanh", "relu"])
+def test_a_restriction_never_parts_a_quantized_op_from_its_conversions(skipped):
+    model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 8), nn.ReLU()).eval()
+    quantized = depute.quantize(model, X, quantizer="xnnpack", calibration=[X])
+    report = depute.export(quantized, partitioners=[Restrict("xnnpack", skip_ops=[skipped])]).report
+    assert not [f for f in report.fallbacks if "its compiler says" in f.reason]

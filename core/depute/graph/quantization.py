@@ -230,6 +230,17 @@ def with_conversions(op: Node) -> tuple[Node, ...]:
     return form.nodes if form else (op,)
 
 
+def conversion_leaders(nodes: Collection[Node]) -> dict[Node, Node]:
+    """Return the `leaders` that keep each quantized op among `nodes` with its conversions."""
+    leaders = {}
+    for op in nodes:
+        for form in quantized_forms(op):
+            if all(node in nodes or is_getitem(node) for node in form.nodes):
+                leaders |= dict.fromkeys(form.nodes[:-1], form.nodes[-1])
+                break
+    return leaders
+
+
 def tidy_conversions(graph: Graph) -> None:
     """Drop each quantize that only undoes a dequantize, and copy each dequantize for each user.
 

@@ -33,7 +33,7 @@ from depute.graph.nodes import (
     with_getitems,
     writes,
 )
-from depute.graph.quantization import with_conversions
+from depute.graph.quantization import conversion_leaders, with_conversions
 from depute.graph.sizes import hoist_sizes
 from depute.graph.views import RESHAPES
 from depute.plugins import (
@@ -66,7 +66,7 @@ def lower(
             _prepare_for_fp16(methods[name], narrow, in_fp32)
     for rank in range(max(map(len, lists.values()), default=0)):
         groups = [
-            Group(name, nodes, partition.spec, partition.holds_state)
+            Group(name, nodes, partition.spec, _may_hold_state(partition, graph))
             for name, partitioners in lists.items()
             if rank < len(partitioners)
             for graph in all_graphs(methods[name].graph)
@@ -89,6 +89,13 @@ def _prepare_for_fp16(method: Method, partitioner: Partitioner, in_fp32: Contain
             node.meta.setdefault("needs_fp32", "the accuracy of an output")
 
 
+def _may_hold_state(partition: Partition, graph: Graph) -> bool:
+    """An fp16 backend stores its buffers in fp16, even if it computes some ops in fp32."""
+    stored = (value for buffer, value in writes(graph).items() if state_of(buffer))
+    overflows = any("needs_fp32" in value.meta and value in partition.nodes for value in stored)
+    return partition.holds_state and not (partition.spec.fp16 and overflows)
+
+
 def _without_fp32_ops(partition: Partition, partitioner: Partitioner) -> Sequence[Sequence[Node]]:
     """Split an fp16 partition around the ops that need fp32, unless the backend has both types."""
     wide = [node for node in partition.nodes if partition.spec.fp16 and "needs_fp32" in node.meta]
@@ -102,7 +109,8 @@ def _without_fp32_ops(partition: Partition, partitioner: Partitioner) -> Sequenc
             reason = f"it needs fp32, for {op.meta['needs_fp32']}"
             decline(node, plugins.find(partition.spec.backend_id).name, reason)
             left.add(node)
-    return acyclic_groups(with_getitems(partition.nodes), set(partition.nodes) - left)
+    kept = set(partition.nodes) - left
+    return acyclic_groups(with_getitems(partition.nodes), kept, conversion_leaders(kept))
 
 
 def _mark_state_updates(graph: Graph, kernels: Kernels) -> None:

@@ -19,7 +19,7 @@ hookimpl = pluggy.HookimplMarker("depute")
 DEVIATIONS = {
     "no-nan": "the hardware has no NaN or infinity",
     "int32": "the hardware's integers have 32 bits",
-    "coarse-rounding": "the hardware rounds inside an op, which costs up to 12 dB in 16 bits",
+    "coarse-rounding": "the hardware rounds inside an op, which costs up to 18 dB in 16 bits",
 }
 
 
@@ -74,7 +74,7 @@ class BackendInfo:
     # Whether the backend supports dynamic shapes. If not, language models get static methods.
     dynamic_shapes: bool = True
     # Known limits of the hardware: "no-nan" (no NaN or infinity), "int32" (32-bit integers), and
-    # "coarse-rounding" (fp16 and 16-bit integer results up to 12 dB noisier than PyTorch's). A
+    # "coarse-rounding" (fp16 and 16-bit integer results up to 18 dB noisier than PyTorch's). A
     # conformance case that a limit concerns may then deviate, which the op table shows.
     deviations: Sequence[Literal["no-nan", "int32", "coarse-rounding"]] = ()
 

@@ -287,6 +287,9 @@ class _Annotator:
         torch.fx.node.map_arg(node.kwargs, by_keyword.append)
         if not floats or by_keyword or not self.written.isdisjoint((node, *floats)):
             return
+        # One step of error in a mask, times a number such as -10000, would hide every score.
+        if self.quantizer.has_floats and _computes_a_mask(node):
+            return
         if not self.quantizer.integer_only:
             has_number = _op_name(node.target) in _BINARY and not isinstance(node.args[1], Node)
             if has_number or floats != tensors or not all(map(self._is_quantized, floats)):
@@ -343,6 +346,15 @@ class _Annotator:
 
 
 _BINARY = ("add", "sub", "mul", "div")
+
+
+def _computes_a_mask(node: Node, depth: int = 4) -> bool:
+    """Whether this is a product with a huge number, or an elementwise op that feeds only such."""
+    if _op_name(node.target) not in (*_BINARY, "rsub") or not depth:
+        return False
+    if any(isinstance(x, (int, float)) and abs(x) > _LARGEST_CONSTANT for x in node.args):
+        return _op_name(node.target) == "mul"
+    return bool(node.users) and all(_computes_a_mask(user, depth - 1) for user in node.users)
 
 
 def _is_annotated(node: Node) -> bool:

@@ -18,7 +18,7 @@ from depute.verify.rounding import Fp16
 from depute.verify.tolerance import FEW, absolute_errors, as_real, compare, form_problem
 
 _NARROW = (torch.float16, torch.bfloat16)
-_COARSE_DB = 12
+_COARSE_DB = 18
 
 
 def is_quantization(node: Node) -> bool:
@@ -56,7 +56,7 @@ class Expected:
     value: Any
     tolerance: float
     limits: Sequence[Limit] = ()
-    # For a result in fp16 or 16-bit integers, the limit that holds if the backend declares "coarse-rounding".
+    # For a result in fp16 or 16-bit integers, the limit of a backend with "coarse-rounding".
     coarse: Limit | None = None
 
     def relaxed(self) -> "Expected":

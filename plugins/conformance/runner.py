@@ -44,12 +44,12 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         self.worker.close()
 
     def run(self, only: str | Iterable[str], graphs: int | None, variant: str) -> Results:
-        survey = self._survey(variant)
+        absent, survey = self._ask("absent"), self._survey(variant)
         samples = isinstance(self.target.backend, str) and not variant
         cases = suite.cases_for(survey, self._graph_count(graphs), variant, samples)
         names = suite.select([*cases, *survey.rules], _listed(only))
-        results = Results(self.info.name, self.info.level, absent=survey.absent)
-        for name in names if survey.absent is None else ():
+        results = Results(self.info.name, self.info.level, absent=absent)
+        for name in names if absent is None else ():
             if name in cases:
                 results.cases.append(self._run_case(cases[name]))
             else:
@@ -85,12 +85,16 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
                 self.progress(result, done, len(names))
         return writer.finish()
 
+    def _ask(self, question: str) -> Any:
+        try:
+            return self.worker.call(question, timeout=_SLOW_CASE_SECONDS)
+        except (ProcessLost, BackendError) as why:
+            message = f'the backend "{self.info.name}" does not start in a worker: {why}'
+            raise BackendError(message) from None
+
     def _survey(self, variant: str) -> suite.Survey:
         name = self.info.name
-        try:
-            survey: suite.Survey = self.worker.call("survey", timeout=_SLOW_CASE_SECONDS)
-        except (ProcessLost, BackendError) as why:
-            raise BackendError(f'the backend "{name}" does not start in a worker: {why}') from None
+        survey: suite.Survey = self._ask("survey")
         if variant and variant not in survey.variants:
             known = ", ".join(survey.variants) or "none"
             raise InputError(f'"{name}" has no variant {variant!r}. Besides its default: {known}')

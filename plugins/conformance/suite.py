@@ -21,8 +21,6 @@ _SAMPLING = 25
 class Survey:
     """What the worker process finds out about a backend."""
 
-    # Why the backend cannot run on this machine, or None.
-    absent: str | None
     # The description of each contract rule, by name.
     rules: Mapping[str, str]
     schemes: Sequence[str]

@@ -159,6 +159,8 @@ def prepare(
 
 def first_fallback(graph: Graph) -> str:
     """Describe the first op that was not delegated. Raises Failure if one failed to compile."""
+    if refusal := graph.output_node().meta.get("compiler_refusal"):
+        raise Failure(refusal)
     reasons = {n: "; ".join(n.meta.get("declined", {}).values()) for n in operators(graph)}
     for node, reason in reasons.items():
         if failed_to_compile(node):

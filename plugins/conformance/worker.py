@@ -98,23 +98,28 @@ class Session:
     def __init__(self, target: Target) -> None:
         self.target = target
 
-    def survey(self) -> Survey:
-        from depute.plugins.conformance.rules import RULES
+    def absent(self) -> str | None:
+        """Return why the backend cannot run here, or None."""
         from depute.runtime.adapter import native_plugin, unavailable
 
         info = self.target.info
-        absent = unavailable(info)
-        if absent is None and info.backend is None and info.library is None:
-            absent = "it has no run-time half here"
-        elif absent is None:
-            # A plugin that fails to load is broken rather than absent, so let that error propagate.
-            plugin = native_plugin(info)
-            try:
-                plugin.check_available()
-            except depute.BackendError as why:
-                absent = str(why)
+        if (why := unavailable(info)) is not None:
+            return why
+        if info.backend is None and info.library is None:
+            return "it has no run-time half here"
+        # A plugin that fails to load is broken rather than absent, so let that error propagate.
+        plugin = native_plugin(info)
+        try:
+            plugin.check_available()
+        except depute.BackendError as error:
+            return str(error)
+        return None
+
+    def survey(self) -> Survey:
+        from depute.plugins.conformance.rules import RULES
+
         rules = {name: (rule.__doc__ or "").split("\n")[0] for name, rule in RULES.items()}
-        return Survey(absent, rules, self.target.schemes(), [*self.target.partitioner().variants()])
+        return Survey(rules, self.target.schemes(), [*self.target.partitioner().variants()])
 
     def graph(self, template: Case) -> Graph:
         from depute.plugins.conformance.generator import generate

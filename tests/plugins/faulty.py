@@ -10,6 +10,7 @@ import uuid
 import numpy as np
 import torch
 
+from depute import InputError
 from depute.graph import constant_of, operators
 from depute.partitioners import RuleTable
 from depute.plugins import Declined, PreprocessResult, Unsupported
@@ -37,6 +38,16 @@ def with_kernels(**kernels):
 
 SlightlyWrong = with_kernels(add=lambda x, y: (x + y) * np.float32(1.002))
 DropsNan = with_kernels(relu=lambda x: np.fmax(x, 0))
+DropsNanAndAddsWrongly = with_kernels(relu=lambda x: np.fmax(x, 0), add=lambda x, y: x - y)
+
+
+class RefusesNan(ToyBackend):
+    def execute(self, steps, inputs, outputs):
+        if any(np.isnan(x).any() for x in inputs):
+            raise InputError("an input holds NaN")
+        super().execute(steps, inputs, outputs)
+
+
 Fatal = with_kernels(
     add=lambda x, y: ctypes.string_at(0),
     mul=lambda x, y: time.sleep(1000),

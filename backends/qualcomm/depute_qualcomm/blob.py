@@ -2,6 +2,7 @@
 
 A blob is "DQNN", the version, the body's CRC-32, and the body: the fields of `Blob` in order.
 Numbers are little-endian and 32 bits wide. Text, bytes and lists are preceded by their length.
+A blob with shared `weights` has version 2. Any other has version 1, and ends before that field.
 """
 
 import dataclasses
@@ -14,12 +15,16 @@ import zlib
 from dataclasses import dataclass
 from typing import Any
 
+import onnx
+
 from depute import Program
 from depute.format.envelope import Envelope
 from depute.plugins import PreprocessResult, blobs
 from depute_qualcomm.plugin import BACKEND_ID
 
-_ENVELOPE = Envelope(magic=b"DQNN")
+_ENVELOPES = {version: Envelope(magic=b"DQNN", version=version) for version in (1, 2)}
+# Smaller initializers stay inside their graph.
+_SMALLEST_SHARED = 4096
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,16 @@ class Port:
     # The quantization, if any. Where the model has floats instead, the runtime converts them.
     scale: float = 0.0
     zero_point: int = 0
+
+
+@dataclass(frozen=True)
+class Weight:
+    """An initializer of an ONNX graph, whose data is named data so that a file stores it once."""
+
+    # The serialized TensorProto, without its `raw_data`.
+    header: bytes
+    key: str
+    crc: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +70,12 @@ class Blob:
     shared_crc: int = 0
     # The QNN graph in Graphviz's DOT language, if the partitioner had `draw=True`.
     drawing: str = dataclasses.field(default="", repr=False)
+    # The initializers that `graph` lacks. `read_partitions` puts them back, and leaves this empty.
+    weights: list[Weight] = dataclasses.field(default_factory=list, repr=False)
 
     def __bytes__(self) -> bytes:
-        return _ENVELOPE.seal(_pack(self))
+        body = _pack(self)
+        return _ENVELOPES[2].seal(body) if self.weights else _ENVELOPES[1].seal(body[:-4])
 
 
 def _pack(value: Any) -> bytes:
@@ -85,7 +103,9 @@ def _unpack(kind: Any, stream: io.BytesIO) -> Any:
 
 
 def parse(stored: Any) -> Blob:
-    blob: Blob = _unpack(Blob, io.BytesIO(_ENVELOPE.unseal(stored, "a Qualcomm blob")))
+    version = 1 if stored[4:8] == _pack(1) else 2
+    body = _ENVELOPES[version].unseal(stored, "a Qualcomm blob")
+    blob: Blob = _unpack(Blob, io.BytesIO(body + _pack([]) * (version == 1)))
     return blob
 
 
@@ -98,10 +118,31 @@ def with_context(blob: Blob, context: bytes, name: str, shared: bool) -> Preproc
     return PreprocessResult(bytes(blob), {key: context})
 
 
+def with_shared_weights(blob: Blob) -> PreprocessResult:
+    """Move a graph's large initializers to the named data."""
+    model, weights, named = onnx.load_from_string(blob.graph), [], {}
+    initializers = model.graph.initializer
+    for index in reversed(range(len(initializers))):
+        if len(data := initializers[index].raw_data) >= _SMALLEST_SHARED:
+            initializers[index].ClearField("raw_data")
+            named[key := f"qualcomm.{hashlib.sha256(data).hexdigest()}"] = data
+            header = initializers.pop(index).SerializeToString()
+            weights.append(Weight(header, key, zlib.crc32(data)))
+    blob = dataclasses.replace(blob, graph=model.SerializeToString(), weights=weights)
+    return PreprocessResult(bytes(blob), named)
+
+
+def _whole(blob: Blob, named: Any) -> Blob:
+    """Put what a partition shares with others back into its blob."""
+    if not blob.weights:
+        return dataclasses.replace(blob, context=bytes(named.get(blob.shared_key, blob.context)))
+    model = onnx.load_from_string(blob.graph)
+    for weight in blob.weights:
+        model.graph.initializer.append(onnx.TensorProto.FromString(weight.header))
+        model.graph.initializer[-1].raw_data = bytes(named[weight.key])
+    return dataclasses.replace(blob, graph=model.SerializeToString(), weights=[])
+
+
 def read_partitions(source: Program | str | os.PathLike[str] | bytes) -> list[Blob]:
     """A file's partitions for the HTP, each with its `soc`, `context` or `graph`, and `drawing`."""
-    found = [(parse(stored.data), stored.named_data) for stored in blobs(source, [BACKEND_ID])]
-    return [
-        dataclasses.replace(blob, context=bytes(named.get(blob.shared_key, blob.context)))
-        for blob, named in found
-    ]
+    return [_whole(parse(x.data), x.named_data) for x in blobs(source, [BACKEND_ID])]

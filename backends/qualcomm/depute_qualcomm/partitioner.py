@@ -20,9 +20,11 @@ from depute_qualcomm.sharding import shard
 class QnnPartitioner(RulePartitioner):
     """Hands the HTP of the chip `soc` every op that it compiles. Unquantized ops run in fp16.
 
-    Without `precompile`, the file holds graphs that the device compiles at load time. `shards`
-    splits each partition into that many contexts. With `share_weights`, all partitions go into one
-    context binary, which stores equal weights once. `draw` keeps a drawing of each QNN graph.
+    With `precompile=False`, the file holds graphs that the device compiles at load time. By
+    default it does so only if context binaries would repeat over 32 MiB of weights, as a language
+    model's two methods do. `shards` splits each partition into that many contexts. With
+    `share_weights`, all partitions go into one context binary, which stores equal weights once.
+    `draw` keeps a drawing of each QNN graph.
     """
 
     backend_id = BACKEND_ID
@@ -33,7 +35,7 @@ class QnnPartitioner(RulePartitioner):
         self,
         soc: str = "SM8650",
         *,
-        precompile: bool = True,
+        precompile: bool | None = None,
         shards: int = 1,
         share_weights: bool = False,
         draw: bool = False,
@@ -43,13 +45,14 @@ class QnnPartitioner(RulePartitioner):
         super().__init__(only_ops=only_ops, skip_ops=skip_ops)
         if not isinstance(shards, int) or shards < 1:
             raise ExportError(f"shards is {shards!r}; it must be a whole number from 1")
-        if share_weights and (shards > 1 or not precompile):
+        if share_weights and (shards > 1 or precompile is False):
             raise ExportError(
                 "share_weights makes one context binary of the whole file, so it needs "
                 "precompile=True and shards=1"
             )
         self._shards = shards
-        flags = {"precompile": precompile, "share_weights": share_weights, "draw": draw}
+        flags = {"precompile": precompile is not False, "always_precompile": precompile}
+        flags |= {"share_weights": share_weights, "draw": draw}
         self.compile_specs = (
             CompileSpec("soc", find_chip(soc).name.encode()),
             *(CompileSpec(key, b"1") for key, wanted in flags.items() if wanted),

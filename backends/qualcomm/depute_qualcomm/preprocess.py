@@ -9,14 +9,18 @@ import onnx
 from torch.export import ExportedProgram
 
 from depute import ExportError
+from depute.graph import constant_of
 from depute.graph.passes import fold_batch_norm
 from depute.partitioners import RulePreprocess
-from depute.plugins import CompileSpec, PreprocessResult, Unsupported
+from depute.plugins import CompileSpec, PreprocessResult, Unsupported, readable_size
 from depute_qualcomm import compiler
-from depute_qualcomm.blob import Blob, parse, with_context
+from depute_qualcomm.blob import Blob, parse, with_context, with_shared_weights
 from depute_qualcomm.chips import find_chip
 from depute_qualcomm.rules import rules
 from depute_qualcomm.wrapping import WRAPPED, unwrap
+
+# By default, partitions are compiled to contexts unless those would repeat more weights than this.
+_MOST_REPEATED = 32 << 20
 
 
 class QnnPreprocess(RulePreprocess):
@@ -36,8 +40,9 @@ class QnnPreprocess(RulePreprocess):
         compile_specs: Mapping[str, Sequence[Sequence[CompileSpec]]],
     ) -> dict[str, list[PreprocessResult]]:
         given = [specs for of_method in compile_specs.values() for specs in of_method]
-        if len(given) > 1 and not any(s.key == "share_weights" for specs in given for s in specs):
-            raise Unsupported("no weights are shared, so each partition is compiled separately")
+        keys = {spec.key for specs in given for spec in specs}
+        if len(given) > 1 and "share_weights" not in keys:
+            return self._as_graphs(exported_programs, compile_specs, keys)
         results = super().preprocess_all(exported_programs, compile_specs)
         alike = defaultdict(list)
         for method, of_method in results.items():
@@ -49,6 +54,41 @@ class QnnPreprocess(RulePreprocess):
             for together in [group] if "share_weights" in flags else ([one] for one in group):
                 _compile(together, "precompile" in flags, "draw" in flags)
         return results
+
+    def _as_graphs(
+        self,
+        programs: Mapping[str, Sequence[ExportedProgram]],
+        compile_specs: Mapping[str, Sequence[Sequence[CompileSpec]]],
+        keys: set[str],
+    ) -> dict[str, list[PreprocessResult]]:
+        """Store ONNX graphs that share their weights, where contexts would each hold a copy."""
+        repeated = _repeated_bytes([program for listed in programs.values() for program in listed])
+        least = _MOST_REPEATED if "precompile" in keys else 0
+        if repeated <= least or keys & {"always_precompile", "draw", WRAPPED.key}:
+            raise Unsupported("each partition is compiled separately")
+        results = super().preprocess_all(programs, compile_specs)
+        listed = [result for of_method in results.values() for result in of_method]
+        for result in listed:
+            shared = with_shared_weights(parse(result.blob))
+            result.blob, result.named_data = shared.blob, shared.named_data
+        if "precompile" in keys:
+            listed[0].notes = [
+                f"qualcomm: context binaries would repeat {readable_size(repeated)} of weights, so "
+                "the file holds graphs that the device compiles at load. For one context binary, "
+                "give QnnPartitioner(share_weights=True)"
+            ]
+        return results
+
+
+def _repeated_bytes(programs: Sequence[ExportedProgram]) -> int:
+    """Count the bytes that would be saved if the partitions stored each weight only once."""
+    weights = [
+        (weight.data_ptr(), weight.nbytes)
+        for program in programs
+        for weight in map(constant_of, program.graph.find_nodes(op="placeholder"))
+        if weight is not None
+    ]
+    return sum(size for _, size in weights) - sum(size for _, size in set(weights))
 
 
 def _renamed(blob: Blob, prefix: str) -> Blob:

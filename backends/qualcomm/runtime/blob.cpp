@@ -1,6 +1,8 @@
 // Parses a blob, and wraps a context binary in ONNX.
 #include "blob.hpp"
 
+#include <optional>
+
 #include "onnx.hpp"
 
 namespace depute::qualcomm {
@@ -12,6 +14,17 @@ std::string_view view_of(depute_bytes data) {
 
 // Strings and lists are preceded by their length.
 std::string_view read_string(BlobReader& reader) { return view_of(reader.take(reader.read())); }
+
+// Reads a key and a CRC-32, and returns the named data of that key unless the key is empty.
+std::optional<std::string_view> read_shared(BlobReader& reader, const depute_host* host) {
+  const std::string key(read_string(reader));
+  const uint32_t crc = reader.read();
+  if (key.empty()) return {};
+  depute_bytes shared;
+  check_host(host->named_data(host, key.c_str(), &shared));
+  check_crc(shared, crc);
+  return view_of(shared);
+}
 
 std::vector<Port> read_ports(BlobReader& reader) {
   std::vector<Port> ports;
@@ -53,7 +66,8 @@ std::string value_info(const Port& port) {
 Blob::Blob(depute_bytes data, const depute_host* host) {
   BlobReader reader(data);
   reader.expect_magic("DQNN");
-  check_version(reader.read(), 1, "depute-qualcomm");
+  const uint32_t version = reader.read();
+  if (version != 1) check_version(version, 2, "depute-qualcomm");
   // Qualcomm's loader trusts a context binary, so any damage must be caught here.
   const uint32_t checksum = reader.read();
   check_crc(reader.rest(), checksum);
@@ -65,13 +79,29 @@ Blob::Blob(depute_bytes data, const depute_host* host) {
   context = read_string(reader);
   graph_name = read_string(reader);
   graph_count = reader.read();
-  if (const std::string key(read_string(reader)); !key.empty()) {
-    depute_bytes shared;
-    check_host(host->named_data(host, key.c_str(), &shared));
-    check_crc(shared, reader.read());
-    context = view_of(shared);
+  context = read_shared(reader, host).value_or(context);
+  if (version > 1) {
+    read_string(reader);  // the drawing
+    for (uint32_t left = reader.read(); left > 0; --left) {
+      const std::string_view header = read_string(reader);
+      const auto data = read_shared(reader, host);
+      check_blob(data.has_value(), "a weight has no key");
+      weights.emplace_back(header, *data);
+    }
   }
-  if (context.empty()) check_onnx(graph);
+}
+
+std::string Blob::graph_model() const {
+  // Protocol Buffers merges repeated messages, so each weight is appended as a graph of its own.
+  enum { kGraph = 7, kInitializer = 5, kRawData = 9 };
+  std::string model(graph);
+  for (const auto& [header, data] : weights) {
+    std::string before = std::string(header) + length_prefix(kRawData, data.size());
+    before = length_prefix(kInitializer, before.size() + data.size()) + before;
+    model.append(length_prefix(kGraph, before.size() + data.size())).append(before).append(data);
+  }
+  check_onnx(model);
+  return model;
 }
 
 std::string Blob::context_model() const {

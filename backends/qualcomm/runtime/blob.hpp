@@ -22,6 +22,8 @@ struct Blob {
 
   // Wraps the context binary in a one-node ONNX model, which is the form that ONNX Runtime loads.
   std::string context_model() const;
+  // Returns the ONNX graph with its shared weights put back.
+  std::string graph_model() const;
 
   std::string soc;
   uint32_t soc_model;
@@ -29,6 +31,8 @@ struct Blob {
   // A blob has either an ONNX graph to compile at load, or a precompiled QNN context binary.
   std::string_view graph, context, graph_name;
   uint32_t graph_count;
+  // Each initializer that partitions share: its TensorProto without the data, and the data.
+  std::vector<std::pair<std::string_view, std::string_view>> weights;
 };
 
 }  // namespace depute::qualcomm

@@ -76,12 +76,9 @@ void Partition::load(bool profiling) {
     settings["profiling_level"] = "detailed";
     settings["profiling_file_path"] = profile_.emplace().path();
   }
+  const std::string model = blob_.context.empty() ? blob_.graph_model() : blob_.context_model();
   try {
-    if (blob_.context.empty()) {
-      graph_.emplace(blob_.graph, settings);
-    } else {
-      graph_.emplace(blob_.context_model(), settings);
-    }
+    graph_.emplace(model, settings);
   } catch (const Failure& why) {
     fail(why.status, "the HTP does not load a partition made for the ", blob_.soc,
          ". Is this another chip, or an older QNN? ", why.message);

@@ -126,7 +126,9 @@ def export(
             for row in calibration_ids
             for i, part in enumerate(row.split(chunk))
         ]
-        quantizer = f"{backends[0].name if backends else 'portable'}:{quantize}"
+        # The embedding's 8-bit rows are those of a tied head, so the file stores them once.
+        quantizer = [f"{backends[0].name if backends else 'portable'}:{quantize}"]
+        quantizer.append("portable:embedding8")
         quantized = quantize_graph(
             decoder,
             dynamic_example,

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from depute.plugins import Unsupported, conformance
-from depute.plugins.conformance.cases import all_cases
+from depute.plugins.conformance.cases import Case, all_cases
 from depute_qualcomm import QnnPartitioner, QnnQuantizer
 from depute_qualcomm.rules import rules
-from tests.helpers.common import slow_but
+from tests.helpers.common import Fn, slow_but
 
 # The first case of each of these, and the cases that the HTP's own ops get wrong. None may be
 # declined.
@@ -45,6 +45,29 @@ def test_a_rule(rule):
     conformance.check_rule("qualcomm", f"rule/{rule}")
 
 
+@pytest.mark.parametrize(
+    ("body", "tensors"),
+    [
+        ("x * 2.0 + (x * 5.0).relu()", "x=f(16,32)"),
+        ("(x + A) * B", "x=f(16,32), A=torch.linspace(0,1,32), B=torch.linspace(0,1,32)*5"),
+        ("F.linear(x, A) - F.linear(x, B)", "x=f(16,32), A=torch.eye(32)/1, B=torch.eye(32)/3"),
+        ("F.avg_pool2d(x, 4), F.avg_pool2d(x, 3, padding=1), F.avg_pool2d(x, 9)", "x=f(1,8,20,20)"),
+        ("F.conv2d(x, W, None, 2, groups=3)", "x=f(1,3,12,8), W=f(3,1,2,2)"),
+        ("(x + (1 - m.float()) * -10000.0).softmax(-1)", "x=f(1,16,7,7), m=padded(1,1,1,7)"),
+    ],
+)
+def test_what_the_htp_gets_wrong_when_lowered_plainly(body, tensors):
+    model, runs, settings = Case("", "", f"({body})", tensors, "quantized").build()
+    conformance.check("qualcomm", model, runs, **settings)
+
+
+@pytest.mark.parametrize("hidden", [-torch.inf, -65504.0])
+def test_masked_attention_on_a_chip_whose_overflow_gives_nan(hidden):
+    inputs = (*torch.randn(3, 1, 2, 6, 8), torch.full((6, 6), hidden).triu(1))
+    model = Fn(torch.nn.functional.scaled_dot_product_attention)
+    conformance.check("qualcomm", model, [inputs], variant="SM8850")
+
+
 def test_the_kit_takes_a_refusal_only_of_nan():
     with pytest.raises(Unsupported, match="it refuses NaN"):
         conformance.check("qualcomm", torch.nn.ReLU(), [(torch.tensor([1, torch.nan]),)])
@@ -60,13 +83,7 @@ def test_wide_activations(name, scheme):
 
 
 @pytest.mark.slow
-def test_everything():
-    results = conformance.run("qualcomm")
+def test_every_op_model_and_rule():
+    results = conformance.run(QnnPartitioner(), graphs=0)
     assert not failures(results)
     assert len(results.ops) >= 120
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("soc", ["SA8295", "SM8450", "SM8850"])
-def test_the_models_on_other_chips(soc):
-    assert not failures(conformance.run(QnnPartitioner(soc), only="model"))

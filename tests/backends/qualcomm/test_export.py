@@ -65,8 +65,20 @@ def test_a_constant_that_fp16_cannot_hold():
     assert "100000, which fp16 cannot hold" in reason(Fn(lambda x: x * 1e5), X)
 
 
-def test_a_final_softmax_is_left_to_the_cpu():
-    assert "5 dB noisier" in reason(nn.Sequential(nn.Linear(64, 256), nn.Softmax(-1)), X)
+def test_an_fp16_softmax_is_left_to_the_cpu_unless_it_is_in_attention():
+    assert "accurate only on 8-bit" in reason(Fn(lambda x: x.softmax(-1).relu() + x), X)
+    export(Fn(lambda x: (x @ x.T).softmax(-1) @ x), check=False)
+
+
+def test_methods_that_share_weights_store_them_once(monkeypatch):
+    monkeypatch.setattr("depute_qualcomm.preprocess._MOST_REPEATED", 1000)
+    model, inputs = layers(width=512), {"a": (torch.randn(1, 512),), "b": (torch.randn(4, 512),)}
+    program = depute.export(dict.fromkeys(inputs, model), inputs, partitioners=["qualcomm"])
+    assert len(program.buffer) < 1.1 * 2 * 2 * 512**2 and "compiles at load" in str(program.report)
+    onnx.checker.check_model(read_partitions(program)[1].graph)
+    forced = [QnnPartitioner(precompile=True)]
+    program = depute.export(dict.fromkeys(inputs, model), inputs, partitioners=forced, check=False)
+    assert all(partition.context for partition in read_partitions(program))
 
 
 def test_the_compiler_never_falls_back_to_the_cpu():

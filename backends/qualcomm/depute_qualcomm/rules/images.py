@@ -16,6 +16,8 @@ from depute_qualcomm.rules.movement import sliced
 from depute_qualcomm.rules.quantized import scaled, weight_and_bias
 from depute_qualcomm.rules.table import rule
 
+_MOST_DEPTHWISE_STRIDE = 3
+
 
 def _nchw(x: Operand) -> list[int]:
     return [*x.shape[:2], *[1] * (4 - x.rank), *x.shape[2:]]
@@ -26,7 +28,12 @@ def _result(g: OnnxBuilder, image: Value) -> Value:
 
 
 def _needs_dense(w: Window, groups: int) -> bool:
-    """The HTP's strided depthwise convolution is wrong on 2 to 4 channels of 8-bit integers."""
+    """The HTP's strided depthwise convolution is wrong on 2 to 4 channels of 8-bit integers.
+
+    Raises Unsupported for a depthwise convolution on integers that does not compile at all.
+    """
+    if 4 < groups == w.input_shape[1] and max(w.stride) > _MOST_DEPTHWISE_STRIDE:
+        raise Unsupported(f"quantized and depthwise, its stride is over {_MOST_DEPTHWISE_STRIDE}")
     return 1 < groups == w.input_shape[1] <= 4 and max(w.stride) > 1
 
 
@@ -70,32 +77,41 @@ def max_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
 @rule("avg_pool1d avg_pool2d", quantized=True)
 @rule("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d", quantized=True)
 def avg_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
+    """Avoids the HTP's AveragePool, which is wrong or crashes for many windows, such as 9 by 9."""
     w = window_of(g.node).without("divisor_override").as_2d()
-    settings, counted = _settings(w), w.count_include_pad and any(w.before)
-    if counted and settings["pads"][:2] != settings["pads"][2:]:
-        raise Unsupported("it counts its padding, but not what ceil_mode adds")
-    image = g.reshape(x, w.input_shape)
-    if x.quantization:
-        return _result(g, _quantized_average(g, image, w, settings))
-    return _result(g, g.op("AveragePool", image, count_include_pad=int(counted), **settings))
-
-
-def _quantized_average(g: OnnxBuilder, image: Value, w: Window, settings: Any) -> Value:
-    """Avoids the HTP's quantized AveragePool, which is wrong or crashes for many windows."""
-    if any(settings["pads"]) and not (w.count_include_pad and any(w.before)):
-        raise Unsupported("quantized, it must count its padding")
-    if list(w.kernel) == list(w.input_shape[2:]) and not any(settings["pads"]):
-        return g.op("ReduceMean", image, g.ints([2, 3]))
+    image, settings = g.reshape(x, w.input_shape), _settings(w)
+    batch, channels, rows, columns = w.result_shape
+    is_tiling = not any(settings["pads"]) and (w.kernel == w.stride or rows == columns == 1)
+    if is_tiling and (max(w.kernel) > _MOST_DEPTHWISE_STRIDE or rows == columns == 1):
+        for dim, size in enumerate(w.input_shape[2:]):
+            if w.overhang(dim) < 0:
+                image = sliced(g, image, 2 + dim, 0, size + w.overhang(dim))
+        if rows == columns == 1:
+            return _result(g, g.op("ReduceMean", image, g.ints([2, 3])))
+        tiles = g.reshape(image, [batch * channels * rows, w.kernel[0], columns, w.kernel[1]])
+        return g.reshape(g.op("ReduceMean", tiles, g.ints([1, 3])), g.result.shape)
+    area, counts = math.prod(w.kernel), _counts(w)
+    if not x.quantization:
+        # A power of two is exact in fp16, and keeps the sum from overflowing.
+        unit = 2.0 ** -math.ceil(math.log2(area))
+        weight = g.floats(torch.full((channels, 1, *w.kernel), unit))
+        total = g.op("Conv", image, weight, group=channels, **settings)
+        is_exact = bool((counts * unit == 1).all())
+        return _result(g, total if is_exact else g.op("Mul", total, g.floats(1 / (counts * unit))))
+    if (counts != area).any():
+        raise Unsupported("quantized, each window must count all its elements")
     # The HTP drops the low bits of a 16-bit sum, so the weights are as large as they can be.
-    channels, scale = w.input_shape[1], torch.tensor([1 / (127 * math.prod(w.kernel))])
     integers = torch.full((channels, 1, *w.kernel), 127)
     integers = _dense(integers, channels) if _needs_dense(w, channels) else integers
-    weight = scaled(g, integers, TensorProto.INT8, scale, 0)
-    # The HTP can crash on this convolution if the windows leave some rows or columns unread.
-    for dim, size in enumerate(w.input_shape[2:]):
-        if w.overhang(dim) < 0:
-            image = sliced(g, image, 2 + dim, 0, size + w.overhang(dim))
-    return g.op("Conv", image, weight, group=channels // integers.shape[1], **settings)
+    weight = scaled(g, integers, TensorProto.INT8, torch.tensor([1 / (127 * area)]), 0)
+    return _result(g, g.op("Conv", image, weight, group=channels // integers.shape[1], **settings))
+
+
+def _counts(w: Window) -> torch.Tensor:
+    """Return the number by which PyTorch divides each window's sum."""
+    ones, pool = torch.ones(1, *w.input_shape[2:]), torch.nn.functional.avg_pool2d
+    settings = w.kernel, w.stride, w.before, w.ceil_mode, w.count_include_pad
+    return (pool(ones, *settings, divisor_override=1) / pool(ones, *settings)).round()
 
 
 def _resize(g: OnnxBuilder, x: Operand, factors: Any, **settings: str) -> Value:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from depute.graph import RESHAPES, pad_sides, permutation
+from depute.graph import RESHAPES, constant_of, is_dequantize, pad_sides, permutation
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import FP32, OnnxBuilder, Value, sizes
@@ -125,6 +125,8 @@ def channel_shuffle(g: OnnxBuilder, x: Operand, groups: int) -> Value:
 
 @rule("index_select", derived="embedding")
 def index_select(g: OnnxBuilder, x: Operand, dim: int, indices: Operand) -> Value:
+    if is_dequantize(x.node) and constant_of(x.node.all_input_nodes[0]) is not None:
+        raise Unsupported("its table is quantized, and the HTP would store it in fp16")
     if indices.constant is None and 0 < axis_of(x, dim) < x.rank - 1:
         raise Unsupported("with computed indices, the HTP is right only on the first or last dim")
     places = g.indices(indices, sizes(x.shape)[dim])

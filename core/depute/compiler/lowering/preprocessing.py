@@ -17,6 +17,7 @@ from depute.errors import Unsupported
 from depute.graph import acyclic_groups
 from depute.graph.nodes import (
     State,
+    add_note,
     placeholders,
     remove_unused,
     state_of,
@@ -111,6 +112,11 @@ class GroupCompiler:
     def _salvage(self, group: Group) -> list[Group]:
         """Split a refused group by bisection into the fewest parts that compile, without state."""
         kept = {node for part in self._bisect(group.part(group.nodes)) for node in part.nodes}
+        if len(kept) == len(group.nodes) and not self._compiles(whole := group.part(group.nodes)):
+            name, graph = plugins.find(group.spec.backend_id).name, group.nodes[0].graph
+            note = f"{name}: a partition was split, as its compiler says: {self._attempt(whole)}"
+            graph.output_node().meta["compiler_refusal"] = note
+            add_note(graph, note)
         regrouped = acyclic_groups(with_getitems(group.nodes), kept)
         return [part for nodes in regrouped for part in self._bisect(group.part(nodes))]
 

@@ -16,6 +16,7 @@ from depute.graph.views import alias_offset
 from depute.verify.ancestry import NARROW
 from depute.verify.discontinuities import is_cast, is_discontinuous, ranks, rounds_to_integer
 from depute.verify.magnitudes import finite_magnitudes, without_outliers
+from depute.verify.unfused import unfused_result
 
 # How many random roundings (see `OtherTies`) a quantized file is compared with before it fails.
 OTHER_TIES = 8
@@ -31,6 +32,7 @@ class Fp16(Interpreter):
     def __init__(self, overflow: bool = False, exempt: Container[int] = ()) -> None:
         super().__init__()
         self.overflow, self.exempt, self.in_fp16 = overflow, exempt, False
+        self.is_unfused = False
 
     def narrowed(self, value: Any) -> Any:
         if not isinstance(value, Tensor) or value.dtype != torch.float32:
@@ -47,10 +49,12 @@ class Fp16(Interpreter):
         if is_exempt or not self.in_fp16:
             return super().operator(node, args, kwargs)
         args, kwargs = map_aggregate((args, kwargs), self.narrowed)
+        if self.is_unfused and (result := unfused_result(node.target, args, kwargs)) is not None:
+            return self.narrowed(result)
         return pytree.tree_map(self.narrowed, super().operator(node, args, kwargs))
 
     def delegate(self, node: Node, delegate: Delegate, inputs: Sequence[Any]) -> list[Any]:
-        self.in_fp16 = delegate.spec.fp16
+        self.in_fp16, self.is_unfused = delegate.spec.fp16, delegate.spec.unfused
         results = super().delegate(node, delegate, inputs)
         self.in_fp16 = False
         return results

@@ -47,6 +47,8 @@ class NeuroPilotPartitioner(RulePartitioner):
     """
 
     rules = rules
+    fp16 = True
+    unfused = True
 
     def __init__(
         self,
@@ -104,11 +106,24 @@ class NeuroPilotPartitioner(RulePartitioner):
                     kept[node] = Declined("it converts for an op that was declined")
         result = super().group(graph, kept, leaders)
         for partition in list(result.partitions):
+            edges = _edge_conversions(partition.nodes)
+            result.declined |= dict.fromkeys(edges, "the NPU would round its floats to fp16")
+            partition.nodes = [node for node in partition.nodes if node not in edges]
             work = [n for n in partition.nodes if not (is_quantize(n) or is_dequantize(n))]
             if len(partition.nodes) < len(verdicts) and only_reshapes(work):
                 result.partitions.remove(partition)
                 result.declined |= dict.fromkeys(partition.nodes, "it only converts or reshapes")
         return result
+
+
+def _edge_conversions(nodes: Sequence[Node]) -> set[Node]:
+    """Return the ops that quantize a partition's inputs or dequantize its outputs.
+
+    The CPU does these exactly, while fp16 would keep only 11 bits of a 16-bit activation.
+    """
+    inside = set(nodes)
+    entering = {node for node in nodes if is_quantize(node) and node.args[0] not in inside}
+    return entering | {n for n in nodes if is_dequantize(n) and inside.isdisjoint(n.users)}
 
 
 class NeuroPilotPreprocess(RulePreprocess):

@@ -1,15 +1,19 @@
 // Finds the TFLite model in a blob. depute_mediatek/blob.py writes the blob's two layouts.
 #pragma once
 
+#include <vector>
+
 #include "depute/backend.hpp"
 
 namespace depute::mediatek {
 
-// Reads depute's layout: "DMTK", a version, the model's size, its CRC-32, and the model.
-depute_bytes read_tflite(depute_bytes blob);
+// Reads depute's layout: "DMTK", a version, the body's size, its CRC-32, and the body. In version 1
+// the body is the model. In version 2 the model's large arrays are in the file's named data, and
+// the model is assembled in `storage`.
+depute_bytes read_tflite(depute_bytes blob, const depute_host* host, std::vector<char>& storage);
 
-// Reads ExecuTorch's layout, which holds a DLA (MediaTek's compiled network). The TFLite model that
-// the DLA was compiled from is in the file's named data.
-depute_bytes find_tflite_for_dla(depute_bytes blob, const depute_host* host);
+// Reads ExecuTorch's layout, which holds a DLA (MediaTek's compiled network). Returns a blob in
+// depute's layout from the file's named data, with the model that the DLA was compiled from.
+depute_bytes find_blob_for_dla(depute_bytes blob, const depute_host* host);
 
 }  // namespace depute::mediatek

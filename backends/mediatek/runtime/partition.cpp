@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "blob.hpp"
+#include "fp16.hpp"
 #include "tflite.hpp"
 
 namespace depute::mediatek {
@@ -60,9 +61,16 @@ size_t Partition::Port::bytes(const depute_value& value) const {
 Partition::Partition(Session& session, const depute_init_args& args) {
   require_chip(platform_of(args), device_chip(), "this device");
   require_chip(platform_of(args), session.platform, "the option platform");
-  const auto tflite =
-      session.has_dla ? find_tflite_for_dla(args.blob, args.host) : read_tflite(args.blob);
-  const uint64_t bytes = session.tensor_bytes + check_tflite(tflite);
+  const auto blob = session.has_dla ? find_blob_for_dla(args.blob, args.host) : args.blob;
+  depute_bytes tflite = read_tflite(blob, args.host, storage_);
+  uint64_t bytes = check_tflite(tflite);
+  if (session.stands_in) {
+    storage_ = rounding_to_fp16(tflite);
+    tflite = {storage_.data(), storage_.size()};
+    // A forged model may overlap its objects, so that patching one changes another.
+    bytes = check_tflite(tflite);
+  }
+  bytes += session.tensor_bytes + storage_.size();
   check_memory(args.host, bytes, "the partitions' tensors");
   session.tensor_bytes = bytes;
 
@@ -139,11 +147,11 @@ void Partition::execute(const depute_execute_args& args) {
     const depute_tensor& input = *args.inputs[i]->as.tensor;
     const auto* floats = static_cast<const float*>(input.data);
     const size_t size = input.dtype == DEPUTE_FLOAT32 ? bytes / 4 : 0;
-    // LiteRT would turn NaN and infinity into finite values. Allow -infinity, which masks contain.
-    if (!std::all_of(floats, floats + size, [](float x) { return x < INFINITY; })) {
+    // LiteRT's maximum ops would turn NaN into a number.
+    if (std::any_of(floats, floats + size, [](float x) { return std::isnan(x); })) {
       fail(DEPUTE_INVALID_ARGUMENT, "the partition's input ", i,
-           " holds NaN or infinity, which LiteRT's kernels do not keep. Leave the ops that may "
-           "meet them to another backend, with skip_ops");
+           " holds NaN, which LiteRT's kernels do not keep. Leave the ops that may meet it to "
+           "another backend, with skip_ops");
     }
     copy(i, *args.inputs[i], kWrite);
   }

@@ -24,6 +24,8 @@ class Partition {
 
   void compile(const Session& session, const depute_host* host);
 
+  // The TFLite model, unless LiteRT reads it straight from the file.
+  std::vector<char> storage_;
   // LiteRT requires these members to be freed in reverse order.
   Owned model_{nullptr, litert().DestroyModel};
   Owned options_{nullptr, litert().DestroyOptions};

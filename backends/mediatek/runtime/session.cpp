@@ -46,6 +46,7 @@ Session::Session(const depute_open_args& args)
     fail(DEPUTE_UNAVAILABLE, "the NPU needs LiteRT's ", kDispatchLibrary, ", which is not in ",
          npu_libraries, ". Give its folder in the option npu_libraries");
   }
+  stands_in = hardware == kCpu && device_chip().empty();
 
   using Option = EnvironmentOption;
   std::vector<Option> options{{Option::kLogLevel, kLogErrors},

@@ -16,12 +16,14 @@ struct Session {
 
   // Whether the blobs are in ExecuTorch's layout, whose backend id names no chip.
   const bool has_dla;
-  // The bytes that all partitions' tensors take, for the host's memory limit.
+  // The bytes that all partitions' tensors and copied weights take, for the host's memory limit.
   uint64_t tensor_bytes = 0;
   // The chip that the application asked to simulate, if any.
   std::string platform;
   // The accelerators to use, as a bit mask of Hardware values.
   int hardware = kCpu;
+  // Whether this is a computer, whose reference kernels imitate the NPU's arithmetic.
+  bool stands_in = false;
   // The folder of the NPU's libraries. LiteRT keeps a pointer to this string.
   std::string npu_libraries;
   Owned environment{nullptr, litert().DestroyEnvironment};

@@ -1,11 +1,15 @@
 """Models and helpers that the MediaTek backend's tests share."""
 
+import struct
+
 import torch
+import torch.utils._pytree as pytree
 from ai_edge_litert import schema_py_generated as schema
 
 import depute
+from depute.format import pte
 from depute_mediatek import NeuroPilotQuantizer
-from tests.helpers.common import blobs
+from tests.helpers.common import snr_db
 
 SCHEMES = ["A8W8", "A16W8", "A8W4", "A16W4"]
 HEADER = 16
@@ -17,10 +21,29 @@ class Everywhere(NeuroPilotQuantizer):
     integer_only = True
 
 
+def tflite_of(program):
+    """The TFLite model of the one partition, with its shared arrays put back."""
+    contents = pte.parse(memoryview(program.buffer))
+    (blob,) = map(bytes, contents.blobs)
+    if blob[4] == 1:
+        return blob[HEADER:]
+    parts, at = [], HEADER
+    while at < len(blob):
+        end = at + 4 + struct.unpack_from("<I", blob, at)[0]
+        key = blob[end : end + 64].decode()
+        parts += [blob[at + 4 : end], contents.named_data[key] if key else b""]
+        at = end + 64
+    return b"".join(parts)
+
+
+def fallbacks(report):
+    """The ops on the CPU, other than the conversions of a partition's inputs and outputs."""
+    return [f for f in report.fallbacks if "would round its floats" not in f.reason]
+
+
 def tflite_ops(program):
     """For each TFLite op of the one partition: its name, its inputs' types and its result's."""
-    (blob,) = blobs(program)
-    model = schema.ModelT.InitFromPackedBuf(blob[HEADER:], 0)
+    model = schema.ModelT.InitFromPackedBuf(tflite_of(program), 0)
     names, types = (
         {number: name for name, number in vars(kind).items()}
         for kind in (schema.BuiltinOperator, schema.TensorType)
@@ -34,6 +57,11 @@ def tflite_ops(program):
         )
         for op in graph.operators
     ]
+
+
+def assert_close_in_fp16(got, want):
+    for ours, theirs in zip(got, pytree.tree_leaves(want), strict=True):
+        assert snr_db(ours, theirs) > 50
 
 
 def small_net():

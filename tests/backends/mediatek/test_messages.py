@@ -6,8 +6,8 @@ from torch import nn
 
 import depute
 from depute_mediatek import NeuroPilotPartitioner
-from tests.backends.mediatek.support import quantize, small_net
-from tests.helpers.common import Fn, assert_close
+from tests.backends.mediatek.support import assert_close_in_fp16, quantize, small_net
+from tests.helpers.common import Fn
 
 
 def test_an_unknown_chip():
@@ -70,6 +70,6 @@ def test_files_for_two_chips_in_one_process():
     modules = [depute.load(files[c].buffer, options={"mediatek": {"platform": c}}) for c in files]
     for program, module in zip(files.values(), modules, strict=True):
         assert program.report.error is not None
-        assert_close(module.run(*inputs), model(*inputs))
+        assert_close_in_fp16(module.run(*inputs), model(*inputs))
     with pytest.raises(depute.BackendError, match="built for mt6989, but .* is mt6993"):
         depute.load(files["mt6989"].buffer, options={"mediatek": {"platform": "MT6993"}})

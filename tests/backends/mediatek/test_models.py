@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import depute
-from tests.backends.mediatek.support import tflite_ops
+from tests.backends.mediatek.support import fallbacks, tflite_ops
 from tests.helpers import llama
 from tests.helpers.common import snr_db
 
@@ -29,7 +29,7 @@ def export_and_compare(model, samples, scheme):
 def test_a_llama_block(scheme):
     samples = [llama.block_inputs() for _ in range(5)]
     program = export_and_compare(llama.Block().eval(), samples, scheme)
-    assert not program.report.fallbacks
+    assert not fallbacks(program.report)
     weights = [taken[1] for name, taken, _ in tflite_ops(program) if name == "FULLY_CONNECTED"]
     assert weights == ["INT4"] * 7
 
@@ -51,9 +51,8 @@ def test_a_convolutional_network_in_int8(name):
 
     model, (image,) = WORKLOADS[name]()
     program = export_and_compare(model, [(torch.randn_like(image),) for _ in range(5)], "A8W8")
-    assert not program.report.fallbacks
-    *inner, last = [made for _, _, made in tflite_ops(program)]
-    assert (set(inner), last) == ({"INT8"}, "FLOAT32")
+    assert not fallbacks(program.report)
+    assert {made for _, _, made in tflite_ops(program)} == {"INT8"}
 
 
 @pytest.mark.slow
@@ -64,6 +63,6 @@ def test_minilm_with_16_bit_activations():
     mask[:, 100:] = 0
     samples = [(torch.randint_like(ids, 1000, 20000), mask) for _ in range(5)]
     program = export_and_compare(model, samples, "A16W8")
-    assert not any("encoder" in fallback.module for fallback in program.report.fallbacks)
+    assert not any("encoder" in fallback.module for fallback in fallbacks(program.report))
     layers = [taken[:2] for name, taken, _ in tflite_ops(program) if name == "FULLY_CONNECTED"]
     assert layers == [["INT16", "INT8"]] * 36

@@ -11,15 +11,24 @@ from torch import nn
 import depute
 from depute.plugins import Unsupported, conformance
 from depute.plugins.conformance.cases import all_cases
-from tests.backends.mediatek.support import SCHEMES, Everywhere, quantize, small_net, tflite_ops
-from tests.helpers.common import Fn, assert_runs
+from tests.backends.mediatek.support import (
+    SCHEMES,
+    Everywhere,
+    assert_close_in_fp16,
+    fallbacks,
+    quantize,
+    small_net,
+    tflite_ops,
+)
+from tests.helpers.common import Fn
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 
 def assert_whole(model, *inputs):
-    program = assert_runs(model, inputs, partitioners=["mediatek"], check=False)
+    program = depute.export(model, inputs, partitioners=["mediatek"], check=False)
     assert not program.report.fallbacks
+    assert_close_in_fp16(depute.load(program.buffer).run(*inputs), model(*inputs))
     return program
 
 
@@ -101,7 +110,7 @@ def test_attention_written_out_as_transformers_does():
     inputs = torch.randn(2, 6, 5, 8), torch.randn(2, 2, 5, 8)
     assert_whole(model, *inputs)
     report = depute.export(quantize(model, inputs, "A16W4"), partitioners=["mediatek"]).report
-    assert (len(report.partitions), report.fallbacks) == (1, [])
+    assert (len(report.partitions), fallbacks(report)) == (1, [])
 
 
 @pytest.mark.parametrize(
@@ -119,7 +128,7 @@ def test_each_scheme_stays_on_integers(scheme, types):
     assert [taken for name, taken, _ in ops if name in ("CONV_2D", "FULLY_CONNECTED")] == [
         types
     ] * 2
-    assert [made for _, _, made in ops] == [types[0]] * (len(ops) - 1) + ["FLOAT32"]
+    assert [made for _, _, made in ops] == [types[0]] * len(ops)
 
 
 def test_schemes_mix_by_module():

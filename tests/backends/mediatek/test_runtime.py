@@ -15,8 +15,8 @@ import depute
 from depute.format import pte
 from depute_mediatek import NeuroPilotPartitioner
 from tests import RELEASED
-from tests.backends.mediatek.support import HEADER, small_net
-from tests.helpers.common import Fn, assert_close, blobs
+from tests.backends.mediatek.support import assert_close_in_fp16, small_net, tflite_of
+from tests.helpers.common import Fn, assert_close
 
 
 @pytest.fixture(scope="module")
@@ -33,25 +33,45 @@ def depute_run(program, inputs, folder, **environment):
     return subprocess.run(command, text=True, check=False, **settings)
 
 
-def test_it_runs_the_tflite_on_the_reference_kernels(net):
-    _, inputs, program = net
+def test_litert_runs_the_stored_model_in_fp32(net):
+    """Only the stand-in's own copy of the model has casts to fp16."""
+    model, inputs, program = net
     reference = OpResolverType.BUILTIN_REF
-    theirs = Interpreter(
-        model_content=blobs(program)[0][HEADER:], experimental_op_resolver_type=reference
-    )
+    theirs = Interpreter(model_content=tflite_of(program), experimental_op_resolver_type=reference)
     theirs.allocate_tensors()
     theirs.set_tensor(theirs.get_input_details()[0]["index"], inputs[0].numpy())
     theirs.invoke()
-    # Any other kernels would add in another order.
-    want = theirs.get_tensor(theirs.get_output_details()[0]["index"])
-    np.testing.assert_array_equal(depute.load(program.buffer).run(*inputs)[0], want)
+    assert_close([theirs.get_tensor(theirs.get_output_details()[0]["index"])], model(*inputs))
+
+
+def test_methods_and_partitions_share_their_weights():
+    layer = torch.nn.Linear(256, 256)
+    model = Fn(lambda m, x: m.layer(m.layer(x).sin()), layer=layer)
+    inputs = {"one": (torch.randn(1, 256),), "many": (torch.randn(8, 256),)}
+    methods = {name: torch.export.export(model, given) for name, given in inputs.items()}
+    program = depute.export(methods, partitioners=["mediatek"])
+    assert len(program.report.partitions) == 4
+    assert len(program.buffer) < 1.1 * layer.weight.nbytes
+    for name, given in inputs.items():
+        assert_close_in_fp16(depute.load(program.buffer).run(*given, method=name), model(*given))
+
+
+def test_a_missing_or_resized_weight(net):
+    contents = pte.parse(memoryview(net[2].buffer))
+    key = max(contents.named_data, key=lambda key: len(contents.named_data[key]))
+    contents.named_data[key] = contents.named_data[key][:-16]
+    with pytest.raises(depute.LoadError, match="TFLite model"):
+        depute.load(b"".join(pte.serialize(contents)))
+    del contents.named_data[key]
+    with pytest.raises(depute.LoadError, match=f"lacks the weight {key}"):
+        depute.load(b"".join(pte.serialize(contents)))
 
 
 def test_without_python(net, tmp_path):
     model, inputs, program = net
     done = depute_run(program, inputs, tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
-    assert_close([np.load(tmp_path / "output_0.npy")], model(*inputs))
+    assert_close_in_fp16([np.load(tmp_path / "output_0.npy")], model(*inputs))
 
 
 def test_without_litert(net, tmp_path):
@@ -104,13 +124,13 @@ def test_the_npu_is_never_missed_silently(net, tmp_path, caplog):
     with pytest.raises(depute.BackendError, match="could not put the model on the NPU"):
         load(accelerator="npu", npu_libraries=str(tmp_path))
     with caplog.at_level(logging.WARNING):
-        assert_close(load(npu_libraries=str(tmp_path)).run(*inputs), model(*inputs))
+        assert_close_in_fp16(load(npu_libraries=str(tmp_path)).run(*inputs), model(*inputs))
     assert "not on the NPU" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("at", "message"),
-    [(0, "lacks the identifier DMTK"), (4, "has version 0"), (11, "cut short"), (99, "checksum")],
+    [(0, "lacks the identifier DMTK"), (4, "has version 3"), (11, "cut short"), (99, "checksum")],
 )
 def test_a_changed_byte(net, at, message):
     contents = pte.parse(memoryview(net[2].buffer))

@@ -12,8 +12,8 @@ from torch import nn
 
 import depute
 from depute_mediatek import NeuroPilotPartitioner
-from tests.backends.mediatek.support import HEADER, small_net
-from tests.helpers.common import Fn, assert_close, blobs
+from tests.backends.mediatek.support import HEADER, assert_close_in_fp16, small_net
+from tests.helpers.common import Fn, blobs
 
 _RECORDER = """#!{python} -S
 import json, os, subprocess, sys, time
@@ -92,7 +92,7 @@ def test_the_tflite_can_be_left_out(install):
         for keep in (True, False)
     )
     assert len(alone.buffer) < 0.6 * len(both.buffer)
-    assert_close(depute.load(both.buffer).run(*inputs), model(*inputs))
+    assert_close_in_fp16(depute.load(both.buffer).run(*inputs), model(*inputs))
     with pytest.raises(depute.Error, match="only ExecuTorch's runtime runs.*keep_tflite=True"):
         depute.load(alone.buffer)
 

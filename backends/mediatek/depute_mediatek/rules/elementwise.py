@@ -12,8 +12,8 @@ from depute_mediatek.builder import TfliteBuilder, Value
 from depute_mediatek.model import Tensor
 from depute_mediatek.rules.table import aten, check_rescale, clamped, rule, stored
 
-# The largest number that the NPU's floating point holds.
-FP16_MAX = 65504.0
+# The largest number that the NPU's floating point holds, and the smallest normal one.
+FP16_MAX, FP16_TINY = 65504.0, 2.0**-14
 
 
 def value_of(g: TfliteBuilder, x: Any) -> Value:
@@ -75,7 +75,11 @@ def arithmetic(g: TfliteBuilder, x: Any, y: Any, alpha: float = 1) -> Value:
         if g.result.quantization:
             raise Unsupported(f"alpha is {alpha}, which would round twice")
         y = binary(g, "MUL", y, alpha) if isinstance(y, Operand) else y * alpha
-    return binary(g, base_name(g.node).upper(), x, y)
+    code = base_name(g.node).upper()
+    is_factor = code in ("MUL", "DIV") and not (isinstance(y, Operand) or g.result.quantization)
+    if is_factor and y and not FP16_TINY <= abs(y) <= FP16_MAX:
+        raise Unsupported(f"fp16 cannot hold the factor {y}")
+    return binary(g, code, x, y)
 
 
 @rule("rsub.Scalar")
@@ -172,11 +176,6 @@ def cast(g: TfliteBuilder, x: Operand, *, dtype: Any) -> Value:
 @rule("where.self", derived="masked_fill.Scalar")
 def where(g: TfliteBuilder, flags: Operand, x: Any, y: Any) -> Value:
     """The NPU has no select. Push each branch very low where unchosen, and take the maximum."""
-    size = math.inf
-    if flags.constant is None:
-        size = torch.finfo(torch.float32).max
-        for known in (value_of(g, branch).tensor.data for branch in (x, y)):
-            if known is not None and known.isinf().any():
-                raise Unsupported("it chooses infinity by a computed mask; use a finite number")
-    x, y = (binary(g, "MINIMUM", signs(g, flags.value, s), v) for s, v in ((size, x), (-size, y)))
+    x = binary(g, "MINIMUM", signs(g, flags.value, math.inf), x)
+    y = binary(g, "MINIMUM", signs(g, flags.value, -math.inf), y)
     return binary(g, "MAXIMUM", x, y)

@@ -14,6 +14,9 @@ from depute_mediatek.rules.reduction import reduce, softmax
 from depute_mediatek.rules.table import check_rescale, rule
 from depute_mediatek.rules.weights import Weights
 
+# The magnitude of a masked score. The softmax subtracts two scores, which must not overflow.
+_MASK = FP16_MAX / 2
+
 
 def _fully_connected(g: TfliteBuilder, x: Operand, weights: Weights) -> Value:
     rows = g.in_order(g.reshaped(x.value, (1, *x.shape)) if x.rank == 1 else x.value)
@@ -70,28 +73,53 @@ def attention(g: TfliteBuilder, query: Any, key: Any, value: Any, *args: Any, **
             return x
         return g.reshaped(x, (*key.shape[:-2], batch[-1] // key.shape[-3] * length, x.shape[-1]))
 
-    scaled = binary(g, "MUL", query, a.factor(head_size))
+    # The query takes a power of 2, which is exact, and the softmax takes the rest of the factor.
+    # That rest is 16 to 32, so scores of up to a million do not overflow.
+    factor = a.factor(head_size)
+    if not 2**-10 <= abs(factor) <= 2**10:
+        raise Unsupported(f"its scale, {factor}, is too far from 1 for fp16")
+    mantissa, exponent = math.frexp(factor)
+    beta = 32 * abs(mantissa)
+    scaled = binary(g, "MUL", query, math.copysign(2.0**exponent / 32, factor))
     scores = _batch_matmul(g, grouped(scaled), key.value, transposed=True)
     if a.enable_gqa:
         scores = g.reshaped(scores, (*batch, length, key.shape[-2]))
     if a.is_causal:
         earlier = torch.ones(length, key.shape[-2], dtype=torch.bool).tril()
-        scores = binary(g, "MINIMUM", signs(g, Value.of(Tensor.of(earlier)), FP16_MAX), scores)
-    scores, sees = (scores, None) if a.mask is None else _masked(g, scores, a.mask)
-    result = _batch_matmul(g, grouped(softmax(g, scores, -1)), value.value)
+        scores = binary(g, "MINIMUM", signs(g, Value.of(Tensor.of(earlier)), _MASK), scores)
+    scores, sees = (scores, None) if a.mask is None else _masked(g, scores, a.mask, beta)
+    result = _batch_matmul(g, grouped(softmax(g, scores, -1, beta)), value.value)
     result = g.reshaped(result, g.result.shape)
     return result if sees is None else binary(g, "MUL", result, sees)
 
 
-def _masked(g: TfliteBuilder, scores: Value, mask: Operand) -> tuple[Value, Any]:
-    """Return the masked scores, and a factor (or None) that zeroes each fully masked row."""
+def _masked(g: TfliteBuilder, scores: Value, mask: Operand, beta: float) -> tuple[Value, Any]:
+    """Mask scores that the softmax will multiply by `beta`.
+
+    Also return a factor (or None) that zeroes each fully masked row.
+    """
     if mask.dtype == torch.bool:
-        scores = binary(g, "MINIMUM", signs(g, mask.value, FP16_MAX), scores)
+        scores = binary(g, "MINIMUM", signs(g, mask.value, _MASK), scores)
     else:
-        scores = binary(g, "MAXIMUM", -FP16_MAX, binary(g, "ADD", scores, mask))
+        bias, top = _bias(g, mask, beta)
+        scores = binary(g, "ADD", scores, bias)
     if mask.constant is not None:
         seen = mask.constant if mask.dtype == torch.bool else mask.constant > -math.inf
         sees = seen.any(-1, keepdim=True)
         return scores, None if sees.all() else Value.of(Tensor.of(sees.float()))
-    flags = mask.value if mask.dtype == torch.bool else greater(g, mask, -math.inf)
-    return scores, reduce(g, "REDUCE_MAX", as_floats(g, flags), [-1])
+    if mask.dtype == torch.bool:
+        return scores, reduce(g, "REDUCE_MAX", as_floats(g, mask.value), [-1])
+    return scores, as_floats(g, greater(g, top, -_MASK))
+
+
+def _bias(g: TfliteBuilder, mask: Operand, beta: float) -> tuple[Value, Any]:
+    """Return a finite form of an additive mask, and the top of each row if it is computed.
+
+    Each row is shifted so that its top is 0, as fp16 would lose the scores beside a large offset.
+    """
+    if mask.constant is not None:
+        shifted = mask.constant - mask.constant.amax(-1, keepdim=True).nan_to_num(neginf=0)
+        return Value.of(Tensor.of((shifted / beta).clamp(min=-_MASK))), None
+    finite = binary(g, "MAXIMUM", -_MASK, binary(g, "MUL", mask, 1 / beta))
+    top = reduce(g, "REDUCE_MAX", finite, [-1])
+    return binary(g, "SUB", finite, top), top

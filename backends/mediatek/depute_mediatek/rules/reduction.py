@@ -6,16 +6,26 @@ from typing import Any
 
 import torch
 
-from depute.graph import base_name
-from depute.partitioners import Norm, Operand, affine_terms, batch_norm_terms
+from depute.graph import base_name, named_dims
+from depute.partitioners import Call, Norm, Operand, affine_terms, batch_norm_terms
 from depute.plugins import Unsupported
 from depute_mediatek.builder import TfliteBuilder, Value
 from depute_mediatek.model import Tensor
-from depute_mediatek.rules.elementwise import binary, unary, value_of
-from depute_mediatek.rules.table import check_rescale, rule
+from depute_mediatek.rules.elementwise import (
+    FP16_MAX,
+    FP16_TINY,
+    as_floats,
+    binary,
+    greater,
+    unary,
+    value_of,
+)
+from depute_mediatek.rules.table import check_rescale, rule, rules
 
 # The most elements that a quantized mean can sum without overflowing int32.
 _MOST_SUMMED = {torch.int8: 2**18, torch.int16: 2**15}
+# Each row is scaled to a peak under this before it is squared, which leaves room to add eps.
+_SCALED_PEAK = 32
 
 
 def reduce(g: TfliteBuilder, code: str, x: Value, dims: Sequence[int] | None) -> Value:
@@ -43,10 +53,11 @@ def amin(g: TfliteBuilder, x: Operand, dims: Any = None, keepdim: bool = False) 
     return g.reshaped(binary(g, "MUL", largest, -1), g.result.shape)
 
 
-def softmax(g: TfliteBuilder, x: Value, dim: int) -> Value:
+def softmax(g: TfliteBuilder, x: Value, dim: int, beta: float = 1.0) -> Value:
+    """Return the softmax of `x * beta`."""
     last = x.order[x.axis(dim)]
     order = (*(d for d in x.order if d != last), last)
-    return unary(g, "SOFTMAX", Value(g.in_order(x, order), order), beta=1.0)
+    return unary(g, "SOFTMAX", Value(g.in_order(x, order), order), beta=beta)
 
 
 @rule("softmax.int _softmax")
@@ -61,6 +72,48 @@ def _affine(g: TfliteBuilder, x: Value, weight: Any, bias: Any, rank: int) -> Va
     return x
 
 
+def _row_factors(g: TfliteBuilder, x: Value, dims: Sequence[int], eps: float) -> tuple[Value, Any]:
+    """Return a factor for each row with which fp16 holds its squares, and eps scaled to match.
+
+    The factor is a power of 4, so it adds no rounding error. It is the largest that keeps both the
+    row's peak and the root of eps within `_SCALED_PEAK`, and is looked up by comparisons.
+    """
+    factors = [4.0**n for n in range(-6, 8) if eps * 16.0**n <= _SCALED_PEAK**2]
+    if not factors or eps < 0:
+        raise Unsupported(f"its eps, {eps}, is negative or too large for fp16")
+
+    def table(items: Sequence[float]) -> Value:
+        shape = [-1 if dim == dims[-1] % x.rank else 1 for dim in range(x.rank)]
+        return Value.of(Tensor.of(torch.tensor(items, dtype=torch.float32).view(shape)))
+
+    peak = reduce(g, "REDUCE_MAX", unary(g, "ABS", x), dims)
+    # The smallest factor suits every finite peak. Halving the peak lets fp16 hold its bound.
+    bounds = table([min(_SCALED_PEAK / 2 / factor, FP16_MAX) for factor in factors])
+    fits = as_floats(g, greater(g, bounds, binary(g, "MUL", peak, 0.5)))
+
+    def choose(items: Sequence[float]) -> Value:
+        return reduce(g, "REDUCE_MAX", binary(g, "MUL", fits, table(items)), dims[-1:])
+
+    scaled_eps = [eps * factor**2 for factor in factors]
+    # A row of zeros takes the last factor, and must not be divided by an eps that underflowed.
+    scaled_eps[-1] = max(scaled_eps[-1], FP16_TINY)
+    return choose(factors), choose(scaled_eps) if eps else 0
+
+
+@rules.pattern("pow.Tensor_Scalar square mul.Tensor", "mean mean.dim")
+def mean_of_squares(g: TfliteBuilder, square: Call, mean: Call) -> Value:
+    """Lower a variance or a squared error, whose squares may overflow although their mean fits."""
+    x = square.args["self"]
+    is_square = square.args.get("exponent", 2) == 2 and square.args.get("other", x) is x
+    if not is_square or not x.rank or "clamp" in square.node.meta:
+        raise Unsupported("it is not the mean of a tensor's squares")
+    dims = named_dims(mean.args.get("dim"), x.rank)
+    factor, _ = _row_factors(g, x.value, dims, 0)
+    y = binary(g, "MUL", x, factor)
+    power = reduce(g, "MEAN", binary(g, "MUL", y, y), dims)
+    return g.reshaped(binary(g, "DIV", binary(g, "DIV", power, factor), factor), g.result.shape)
+
+
 @rule("layer_norm rms_norm group_norm", derived="native_layer_norm")
 def norm(g: TfliteBuilder, x: Operand, *args: Any) -> Value:
     n, y = Norm.of(g, x, args), x.value
@@ -71,8 +124,10 @@ def norm(g: TfliteBuilder, x: Operand, *args: Any) -> Value:
     dims = n.dims or (2, 3)
     if n.centered:
         y = binary(g, "SUB", y, reduce(g, "MEAN", y, dims))
+    factor, eps = _row_factors(g, y, dims, n.eps)
+    y = binary(g, "MUL", y, factor)
     power = reduce(g, "MEAN", binary(g, "MUL", y, y), dims)
-    y = binary(g, "MUL", y, unary(g, "RSQRT", binary(g, "ADD", power, n.eps)))
+    y = binary(g, "MUL", y, unary(g, "RSQRT", binary(g, "ADD", power, eps)))
     return _affine(g, g.reshaped(y, x.shape), n.weight, n.bias, x.rank if n.groups else 0)
 
 

@@ -28,13 +28,14 @@ static void copy_line(const Instruction* op, Operands o, Line line) {
   for (int32_t i = 0; i < line.count; ++i) o.out[i * line.out_stride] = o.x[i * line.x_stride];
 }
 
-/* The two multipliers are under 2^22, so the sum needs only 32 bits. */
+/* The two multipliers are under 2^22, so the sum needs only 32 bits. Ties round to even. */
 static void add_line(const Instruction* op, Operands o, Line line) {
   const AddTable by = *(const AddTable*)o.table;
   const int32_t shift = (by.shift - 1) & 31, zeros = op->x_zero * by.x + op->y_zero * by.y;
   for (int32_t i = 0; i < line.count; ++i) {
     const int32_t sum = o.x[i * line.x_stride] * by.x + o.y[i * line.y_stride] * by.y - zeros;
-    const int32_t quantized = (((sum >> shift) + 1) >> 1) + op->out_zero;
+    const int32_t is_tie = (uint32_t)sum << (31 - shift) == 0x80000000u;
+    const int32_t quantized = ((((sum >> shift) + 1) >> 1) & ~is_tie) + op->out_zero;
     o.out[i * line.out_stride] = (int8_t)min32(max32(quantized, op->low), op->high);
   }
 }

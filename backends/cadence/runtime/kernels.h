@@ -24,10 +24,14 @@ void cadence_matvec(int8_t* out, const int8_t* weights, const int8_t* x, const i
 static inline int32_t min32(int32_t a, int32_t b) { return a < b ? a : b; }
 static inline int32_t max32(int32_t a, int32_t b) { return a > b ? a : b; }
 
-/* Returns value * multiplier * 2^(exponent - 31), rounded once, with ties rounded up. */
+/* Returns value * multiplier * 2^(exponent - 31), rounded once, with ties to even as in PyTorch.
+ * Scales in a ratio such as 2 make ties common, and always rounding them up would add a bias. */
 static inline int64_t rescale(int32_t value, int32_t multiplier, int32_t exponent) {
   const int32_t shift = min32(max32(31 - exponent, 1), 63);
-  return ((((int64_t)value * multiplier) >> (shift - 1)) + 1) >> 1;
+  const int64_t product = (int64_t)value * multiplier, halves = product >> (shift - 1);
+  /* A tie is an odd number of halves, with no remainder. */
+  const int is_tie = (halves & 1) && ((product - 1) >> (shift - 1)) != halves;
+  return ((halves + 1) >> 1) & ~(int64_t)is_tie;
 }
 
 static inline int8_t saturate(int64_t value, int32_t low, int32_t high) {

@@ -181,9 +181,9 @@ def test_without_the_emulator(quantized, program, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("model", "shape", "quantizer", "reason"),
     [
-        (nn.Linear(40000, 2), (1, 40000), "cadence", "it sums 40000 products; 32 bits hold 32768"),
+        (nn.Linear(40000, 2), (1, 40000), "cadence", "40000 terms; an int32 sum holds 32768"),
         (nn.AdaptiveAvgPool1d(4), (2, 7), "cadence", "from 7 to 4, differ in size or stride"),
-        (nn.ReflectionPad1d(1), (2, 7), "cadence", 'its mode is "reflect"'),
+        (nn.ReflectionPad1d(1), (2, 7), "cadence", 'the mode is "reflect"'),
         (
             nn.Linear(4, 4),
             (2, 4),

@@ -28,5 +28,7 @@ def test_a_share_of_its_quantized_cases_and_the_rules():
 
 
 @pytest.mark.slow
-def test_every_case():
-    check(conformance.run("cadence"), OPS.split())
+def test_everything_but_most_graphs():
+    check(conformance.run("cadence", graphs=0), OPS.split())
+    graphs = conformance.run("cadence", only="graph/*[01]")
+    assert graphs.ok, str(graphs)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.backends.cadence.support import export_whole, kinds_of, quantize, steps_off
+from tests.backends.cadence.support import export_whole, kinds_of, quantize, run_on_both, steps_off
 from tests.helpers.common import Fn
 
 
@@ -92,3 +92,17 @@ def test_random_chains_of_views_move_exactly(seed):
         y = moves[-1](y)
     quantized = quantize(nn.Sequential(*map(Fn, moves)), x)
     assert not steps_off(quantized, export_whole(quantized), x).any()
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x, y: x + y, lambda x, y: x * y, lambda x, y: x.sum(1)]
+)
+def test_ties_round_to_even_so_that_sums_gain_no_bias(function):
+    def rounded(x, scale):
+        settings, ops = (scale, 3, -128, 127, torch.int8), torch.ops.quantized_decomposed
+        return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *settings), *settings)
+
+    model = Fn(lambda x, y: rounded(function(rounded(x, 1.0), rounded(y, 1.0)), 2.0))
+    x, y = torch.randint(-9, 10, (2, 64, 4)).float()
+    (got,) = run_on_both(export_whole(torch.export.export(model, (x, y))), x, y)
+    assert got.tolist() == model(x, y).tolist()

@@ -30,12 +30,14 @@ def test_a_failed_part_is_named_and_the_later_ones_still_run(monkeypatch, capsys
 
     def make(command, cwd):
         commands.append(command)
-        return subprocess.CompletedProcess(command, int("PART_PATHS=tests/llm" in command))
+        return subprocess.CompletedProcess(
+            command, int("PART_PATHS=tests/llm/test_npus.py" in command)
+        )
 
     monkeypatch.setattr(subprocess, "run", make)
     assert parts.main([]) == 1
     assert commands[0] == ["make", "test"] and len(commands) == 1 + len(parts.PARTS)
-    assert capsys.readouterr().out.endswith("Failed: llm\n")
+    assert capsys.readouterr().out.endswith("Failed: llm-npu\n")
     assert parts.main(["arm"]) == 0
 
 

@@ -16,6 +16,7 @@ from depute.graph import is_quantize, op_name
 from depute.verify.magnitudes import finite_magnitudes
 from depute.verify.rounding import Fp16
 from depute.verify.tolerance import FEW, absolute_errors, as_real, compare, form_problem
+from depute.verify.unfused import unfused_result
 
 _NARROW = (torch.float16, torch.bfloat16)
 _COARSE_DB = 18
@@ -92,11 +93,15 @@ class _Eager:
 class _RoundingToFp16(Interpreter):
     """Rounds the operands and the result of each float op to fp16's precision, with no overflow."""
 
+    unfused = False
+
     def run_node(self, node: Node) -> Any:
         if not _is_float_op(node):
             return super().run_node(node)
         narrowed = Fp16().narrowed
         args, kwargs = map_aggregate(self.fetch_args_kwargs_from_env(node), narrowed)
+        if self.unfused and (result := unfused_result(node.target, args, kwargs)) is not None:
+            return narrowed(result)
         return pytree.tree_map(narrowed, self.call_function(node.target, args, kwargs))
 
 
@@ -126,12 +131,17 @@ class Bound:
         is_quantized: bool,
         tolerance: float,
         fp16: bool,
+        unfused: bool = False,
     ) -> None:
         self.exact = _Eager(graph if is_quantized else model)
         self.precise = _Eager(model, torch.float32)
         self.halved = _Eager(model, torch.float16) if fp16 and not is_quantized else None
         self.rounding = _RoundingToFp16(copy.deepcopy(graph)) if fp16 else None
+        if self.rounding:
+            self.rounding.unfused = unfused
         self.steps = _output_steps(graph) if is_quantized else None
+        outputs = pytree.tree_leaves(graph.graph.output_node().args) if is_quantized else []
+        self.float_outputs = {i for i, node in enumerate(outputs) if not is_quantization(node)}
         given = (x for node in graph.graph.nodes if is_quantize(node) for x in node.args)
         self.activations = {x for x in given if isinstance(x, torch.dtype)}
         self.tolerance = tolerance
@@ -144,8 +154,13 @@ class Bound:
         halves = self._in_fp16(inputs, values) if self.rounding else [None] * len(values)
         steps = [*(self.steps or ()), *[None] * len(values)]
         found = []
-        for value, signal, half, step in zip(values, signals, halves, steps, strict=False):
+        for index, value in enumerate(values):
+            signal, half, step = signals[index], halves[index], steps[index]
             limits = list(self._limits(value, signal, half, step))
+            # A quantized graph's float output may repeat a few values, so count the distinct ones.
+            if index in self.float_outputs and limits and half is not None:
+                few = _few_values_limit(half, half.unique().numel(), torch.finfo(torch.half).eps)
+                limits = [*few, *limits]
             coarse = None
             if limits and value.is_floating_point() and self._has_16_bits(value):
                 answers = [value] if half is None else [value, half.to(value.dtype)]
@@ -170,6 +185,8 @@ class Bound:
         except RuntimeError:
             return simulated
         choices = zip(real, simulated, values, strict=True)
+        if self.rounding.unfused:
+            return [_noisier(*choice) for choice in choices]
         return [x if _is_finite_alike(x, value) else other for x, other, value in choices]
 
     def _limits(self, value: Any, signal: Any, half: Any, step: float | None) -> Iterator[Limit]:
@@ -192,9 +209,13 @@ def _rounding_limits(theirs: Tensor, signal: Tensor, epsilon: float) -> Iterator
     """The limits for a result in low precision, of which `theirs` is PyTorch's."""
     if not as_real(theirs).is_floating_point():
         yield Limit(theirs)
-    elif theirs.numel() < FEW:
-        yield Limit(theirs, absolute=4 * epsilon * float(finite_magnitudes(as_real(theirs)).max()))
+    yield from _few_values_limit(theirs, theirs.numel(), epsilon)
     yield _noise_limit(signal, [theirs])
+
+
+def _few_values_limit(theirs: Tensor, count: int, epsilon: float) -> Iterator[Limit]:
+    if count < FEW and as_real(theirs).is_floating_point():
+        yield Limit(theirs, absolute=4 * epsilon * float(finite_magnitudes(as_real(theirs)).max()))
 
 
 def _noise_limit(signal: Tensor, answers: list[Tensor], db: int = 3) -> Limit:
@@ -203,6 +224,12 @@ def _noise_limit(signal: Tensor, answers: list[Tensor], db: int = 3) -> Limit:
     noises = (absolute_errors(as_real(x), as_real(signal))[finite].double() for x in answers)
     noise = max(float(errors.nan_to_num(posinf=0).square().sum()) for errors in noises)
     return Limit(signal.where(finite, answers[0].to(signal.dtype)), noise=2 ** (db / 3) * noise)
+
+
+def _noisier(real: Any, simulated: Any, exact: Any) -> Any:
+    if not torch.is_tensor(real) or not _is_finite_alike(real, exact):
+        return simulated
+    return max(real, simulated, key=lambda x: absolute_errors(as_real(x), as_real(exact)).norm())
 
 
 def _is_finite_alike(a: Any, b: Any) -> bool:

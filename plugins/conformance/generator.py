@@ -119,6 +119,8 @@ class _Generator:
         y = self.random.choice([name for name in self.values if self.names[name].shape == shape])
         template = self.random.choice(group.split(" | "))
         expression = re.sub(r"\$(\w+)", lambda found: self.fill(found[1], x, y), template)
+        if x == y and "$y * $c" in template and expression.count("-") == 1:
+            raise ValueError("its terms' rounding errors cancel only if one backend computes both")
         result = eval(expression, self.names)
         is_moderate = _ELEMENTS[0] <= result.numel() <= _ELEMENTS[1] and 2 <= result.dim() <= 4
         has_spread = result.std() > max(0.02, 0.05 * result.abs().max())

@@ -50,7 +50,8 @@ class Trial:
 
     def bound(self) -> Bound:
         graph = self.quantized or self.captured.module(check_guards=False)
-        return Bound(self.model, graph, bool(self.quantized), self.target.tolerance, self.fp16)
+        precision = self.target.tolerance, self.fp16, self.target.partitioner().unfused
+        return Bound(self.model, graph, bool(self.quantized), *precision)
 
     def verify(self) -> None:
         """Raise Failure unless every run is correct. With state, also rerun after a reset."""

@@ -73,8 +73,15 @@ def test_files_of_the_first_version(kind):
     assert got.tolist() == [[0, 0, 0], [1, 3, 5]]
 
 
+def test_a_file_of_the_second_version():
+    module = depute.load(RELEASED / "qualcomm_v2.pte")
+    for method, rows in (("one", 1), ("two", 2)):
+        (got,) = module.run(np.ones((rows, 64), np.float32), method=method)
+        assert got.tolist() == [list(range(64))] * rows
+
+
 def test_a_later_version_is_refused():
     data = (RELEASED / "qualcomm_v1_graph.pte").read_bytes()
     assert bytes(pte.parse(memoryview(data)).blobs[0][:5]) == b"DQNN\1"
-    with pytest.raises(depute.Error, match="has version 2, and this plugin reads version 1"):
-        depute.load(data.replace(b"DQNN\1", b"DQNN\2"), verify=False).run(X)
+    with pytest.raises(depute.Error, match="has version 3, and this plugin reads version 2"):
+        depute.load(data.replace(b"DQNN\1", b"DQNN\3"), verify=False).run(X)

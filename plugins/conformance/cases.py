@@ -57,7 +57,7 @@ class Case:
 
     @property
     def description(self) -> str:
-        settings = filter(None, (self.scheme, self.variant, self.split and "split"))
+        settings = filter(None, (self.scheme, self.variant, "split" if self.split else ""))
         return ", ".join([f"{self.body} with {self.tensors}", *settings])
 
     def source(self, seed: int = 0) -> str:

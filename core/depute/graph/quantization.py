@@ -232,7 +232,7 @@ def with_conversions(op: Node) -> tuple[Node, ...]:
 
 def conversion_leaders(nodes: Collection[Node]) -> dict[Node, Node]:
     """Return the `leaders` that keep each quantized op among `nodes` with its conversions."""
-    leaders = {}
+    leaders: dict[Node, Node] = {}
     for op in nodes:
         for form in quantized_forms(op):
             if all(node in nodes or is_getitem(node) for node in form.nodes):

@@ -44,7 +44,7 @@ def _is_fp32(node: Node) -> bool:
 def _numbers(node: Node) -> list[float]:
     """An op's scalar operands, including constants of one element."""
     given = (constant_of(x) if isinstance(x, Node) else x for x in node.args[1:])
-    found = [x.item() if torch.is_tensor(x) and x.numel() == 1 else x for x in given]
+    found = [x.item() if isinstance(x, torch.Tensor) and x.numel() == 1 else x for x in given]
     return [x for x in found if isinstance(x, (int, float))]
 
 

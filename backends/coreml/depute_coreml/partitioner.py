@@ -35,7 +35,6 @@ _TARGETS = {
     for name, target in mil.ct.target.__members__.items()
     if int(target.name[3:]) in mil.TARGETS
 }
-_ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 
 
 def _choose(setting: str, given: Any, known: Mapping[str, Any], shown: Iterable[str]) -> Any:
@@ -91,7 +90,7 @@ class CoreMLPartitioner(RulePartitioner):
     def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
         older = {f"iOS{ios}": {"minimum_deployment_target": f"iOS{ios}"} for ios in mil.TARGETS}
         del older[f"iOS{self._target}"]
-        settings = {"fp32": {"precision": "fp32"}, **older}
+        settings: dict[str, Any] = {"fp32": {"precision": "fp32"}, **older}
         return {name: functools.partial(CoreMLPartitioner, **x) for name, x in settings.items()}
 
     def supports(self, node: Node) -> bool | Declined:
@@ -120,9 +119,6 @@ class CoreMLPartitioner(RulePartitioner):
             else:
                 result.partitions.append(self._settled(partition, inputs, choices, result.notes))
         taken = [node for partition in result.partitions for node in partition.nodes]
-        attends = any(node.meta.get("origin") is _ATTENTION for node in taken)
-        if attends and (why := mil.too_old("fused attention", 18, self._target)):
-            result.notes.append(f"coreml: attention runs as separate ops: {why}")
         if (why := mil.too_old("a palette", 16, self._target)) and _has_palettes(taken):
             result.notes.append(f"coreml: palettized weights are stored in full: {why}")
         return result

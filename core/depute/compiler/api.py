@@ -11,6 +11,7 @@ from depute.compiler.capture.model import Model, captured, collector_paused, exa
 from depute.compiler.capture.torch_export import repeats_a_tensor
 from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
+from depute.compiler.lowering import partitioning
 from depute.compiler.staged import EdgeCompileConfig, EdgeProgramManager, to_edge
 from depute.errors import AccuracyError
 from depute.graph import state_of
@@ -130,7 +131,10 @@ def _export(
             # If fp16 caused the error, export once more with the affected ops kept in fp32.
             if in_fp32 or error.check == "capture":
                 raise
-            if not (in_fp32 := verification.ops_needing_fp32()):
+            in_fp32 = verification.ops_needing_fp32()
+            if not in_fp32 and error.check == "lowering":
+                in_fp32 = partitioning.attention_in_fp16(whole._methods, lists)
+            if not in_fp32:
                 raise
     for name, method in edge._methods.items():
         program.report.notes += _cautions(name, models[name], method)

@@ -89,6 +89,7 @@ def test_a_rule_of_the_contract(rule):
     [
         lambda x: x * 0.3003,
         lambda x: x / 255,
+        lambda x: (x.clamp(-1, 1.5) / 3).square() - 0.25,
         lambda x: (x * x).sqrt() + (x**2).sqrt(),
         lambda x: (x * 300) * torch.rsqrt((x * 300).float().pow(2).mean(-1, True) + 1e-6).to(x),
         lambda x: (x + (x > 1).to(x.dtype) * torch.finfo(x.dtype).min).softmax(-1),
@@ -100,8 +101,7 @@ def test_what_fp16_or_a_pass_of_coremltools_would_spoil(function):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["fp16", "fp32"])
-def test_the_whole_kit(precision):
-    results = conformance.run(CoreMLPartitioner(precision=precision))
+def test_every_op_model_rule_and_variant():
+    results = conformance.run("coreml", graphs=0)
     assert results.ok, str(results)
-    assert len(results.ops) > 150
+    assert len(results.ops) >= 180

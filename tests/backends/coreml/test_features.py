@@ -9,7 +9,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import depute
+from depute.plugins import conformance
 from depute_coreml import CoreMLPartitioner, palettize
+from depute_coreml.kernels import KERNELS
 from tests.backends.coreml.support import blobs, export, is_whole, op_types, package, reasons
 from tests.helpers.common import Fn, assert_close, snr_db
 
@@ -100,12 +102,52 @@ def test_a_feature_is_declined_before_its_target(make, x, since, feature, op):
     assert is_whole(new) and any(name.startswith(op) for name in op_types(new))
 
 
-def test_attention_is_fused_from_ios_18():
-    model, inputs = Fn(F.scaled_dot_product_attention), tuple(torch.randn(3, 1, 2, 6, 8))
-    assert "scaled_dot_product_attention" in op_types(export(model, inputs))
-    old = export(model, inputs, minimum_deployment_target="iOS17")
-    assert is_whole(old) and "softmax" in op_types(old)
-    assert "fused attention needs minimum_deployment_target iOS18" in str(old.report)
+@pytest.mark.parametrize("target", ["iOS15", "iOS18"])
+def test_grouped_attention_is_not_fused_and_repeats_no_keys(target):
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+    def inputs(rows, keys):
+        shapes = (2, 6, rows, 8), (2, 2, keys, 8), (2, 3, keys, 4)
+        return *map(torch.randn, shapes), torch.randn(2, 6, rows, keys) > 0
+
+    n, m = torch.export.Dim("n", max=16), torch.export.Dim("m", max=16)
+    shapes = {"args": ({2: n}, {2: m}, {2: m}, {2: n, 3: m})}
+    program = export(Fn(attend), inputs(5, 7), shapes, minimum_deployment_target=target)
+    assert is_whole(program)
+    (block,) = package(program).spec.mlProgram.functions["main"].block_specializations.values()
+    assert max(x.type.tensorType.rank for op in block.operations for x in op.outputs) == 4
+    assert not {"scaled_dot_product_attention", "tile"} & set(op_types(program))
+    other = inputs(9, 2)
+    assert snr_db(depute.load(program.buffer)(*other), attend(*other)) > 55
+
+
+def test_attention_with_scores_and_masks_at_the_edge_of_fp16():
+    q, k, v = torch.randn(3, 1, 2, 4, 64).half()
+    lowest, hidden = torch.finfo(torch.float16).min, -torch.inf
+    rows = [0, lowest, hidden, 0], [lowest] * 4, [lowest, lowest, hidden, hidden], [hidden] * 4
+    mask = torch.tensor(rows).half()
+    model = Fn(F.scaled_dot_product_attention)
+    program = depute.export(model, (q, k, v, mask), partitioners=["coreml"], check=False)
+    # In the second run, the scores would overflow before they are scaled.
+    for inputs in (q, k, v, mask), (q * 40, q * 40, v, torch.zeros_like(mask)):
+        expected = F.scaled_dot_product_attention(*(x.double() for x in inputs))
+        assert snr_db(depute.load(program.buffer)(*inputs), expected) > 55
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_attention_whose_scores_are_too_noisy_in_fp16_is_exported_in_fp32(dtype, precision):
+    inputs = tuple((torch.randn(3, 1, 2, 32, 64) * 3).half().to(dtype))
+    program = export(Fn(F.scaled_dot_product_attention), inputs, precision=precision)
+    assert is_whole(program)
+    assert ("the accuracy of an output" in str(program.report)) == (precision == "fp16")
+
+
+def test_softplus_stays_below_the_input_at_which_the_neural_engine_overflows(monkeypatch):
+    monkeypatch.setitem(KERNELS, "softplus", lambda x: np.logaddexp(x, 0) * (x < 10.4))
+    x = torch.linspace(-20, 40, 256)
+    conformance.check("coreml", Fn(F.softplus), [(x,)])
 
 
 def test_ranged_shapes():

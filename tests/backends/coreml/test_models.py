@@ -54,7 +54,7 @@ def test_a_llama_decodes_with_its_cache_as_state(update, four_bits):
     assert sorted(package(program).buffers.values()) == [
         f"blocks.{layer}.{part}" for layer in (0, 1) for part in ("keys", "values")
     ]
-    assert op_types(program).count("scaled_dot_product_attention") == 2
+    assert op_types(program).count("softmax") == 2
     assert op_types(program).count("constexpr_blockwise_shift_scale") == 15 * four_bits
     module, expected = depute.load(program.buffer), torch.cat([peer(*step) for step in steps])
     for _ in range(2):

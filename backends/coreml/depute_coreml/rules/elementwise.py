@@ -41,6 +41,8 @@ def scaled(g: MilBuilder, var: Any, factor: float) -> Any:
         if not 2**-13 < abs(factor) < 2**15:
             return g.emit("mul", x=g.cast(var, FP32), y=g.get(factor, FP32))
         if abs(float(FP16(factor)) / factor - 1) > 2**-12.5:
+            if math.isclose(divisor := float(FP16(1 / factor)), 1 / factor):
+                return g.emit("real_div", x=var, y=divisor)
             # Use two fp16 factors that multiply to nearly the number, to stay on the Neural Engine.
             firsts = np.arange(1024, 2048) / 2048
             best = firsts[np.abs((factor / firsts).astype(FP16) * firsts - factor).argmin()]
@@ -72,8 +74,6 @@ def neg(g: MilBuilder, x: Operand) -> Any:
 
 def _sum(op: str, g: MilBuilder, x: Any, y: Any, alpha: Any = 1) -> Any:
     x, y = (y, x) if op == "rsub" else (x, y)
-    if any(isinstance(n, (int, float)) and 2**15 < abs(n) < math.inf for n in (x, y)):
-        g.real = FP32
     y = _times(g, y, alpha)
     y = g.cast(y, g.type_for(g.result.dtype)) if hasattr(y, "sym_type") else y
     return g.emit(op.removeprefix("r"), x=promoted(g, x), y=y)
@@ -225,7 +225,10 @@ _each(_with_slope, {"leaky_relu": "leaky_relu", "elu": "elu"})
 
 @rule("softplus")
 def softplus(g: MilBuilder, x: Operand) -> Any:
-    return g.emit("softplus", x=x)
+    if g.real is not FP16:
+        return g.emit("softplus", x=x)
+    # The Neural Engine's softplus gives 0 above 10.4. From 10 on, the result rounds to x in fp16.
+    return g.emit("maximum", x=x, y=g.emit("softplus", x=g.emit("minimum", x=x, y=10.0)))
 
 
 @rule("prelu")

@@ -1,17 +1,16 @@
-"""Matmuls, attention and norms."""
+"""Matmuls and norms."""
 
-import math
 from typing import Any
 
 import torch
 
 from depute.graph import base_name
-from depute.partitioners import Attention, Norm, Operand, affine_terms
+from depute.partitioners import Norm, Operand, affine_terms
 from depute.plugins import Unsupported
 from depute_coreml import compression
-from depute_coreml.builder import BOOL, FP16, MilBuilder
+from depute_coreml.builder import FP16, MilBuilder
 from depute_coreml.rules.elementwise import scaled
-from depute_coreml.rules.reduction import inverse_rms, reduce
+from depute_coreml.rules.reduction import reduce
 from depute_coreml.rules.table import rule
 
 
@@ -57,49 +56,6 @@ def addmm(g: MilBuilder, bias: Operand, x: Operand, y: Operand, *, beta: Any, al
     return g.emit("add", x=result, y=term) if beta else result
 
 
-@rule("scaled_dot_product_attention")
-def attention(g: MilBuilder, q: Operand, k: Operand, v: Operand, *args: Any, **kwargs: Any) -> Any:
-    a = Attention.of(args, kwargs)
-    g.needs(18, "fused attention")
-    mask, scale = a.mask, a.scale
-    query, key, value = g.get(q), *(_for_heads(g, x, q, a.enable_gqa) for x in (k, v))
-    # Core ML's attention always uses the default scale, so apply any other to the query.
-    if scale is not None and not math.isclose(factor := scale * int(q.shape[-1]) ** 0.5, 1):
-        query = g.cast(scaled(g, query, factor), g.real)
-    allowed = mask and g.get(mask)
-    if a.is_causal:
-        rows, columns = q.shape[-2], k.shape[-2]
-        allowed = g.once(("causal", rows, columns), lambda: _causal(g, rows, columns))
-    result = g.emit(
-        "scaled_dot_product_attention", query=query, key=key, value=value, attn_mask=allowed
-    )
-    if mask is None:
-        return result
-    # For a fully masked row, PyTorch gives zeros, but Core ML's formula gives NaN.
-    floor = 0.0 if mask.dtype == torch.bool else -math.inf
-    highest = g.once(("highest", allowed), lambda: reduce(g, "max", g.cast(allowed, g.real), -1))
-    is_masked = g.emit("equal", x=g.cast(highest, g.real), y=floor)
-    return g.emit("select", cond=is_masked, a=0.0, b=result)
-
-
-def _for_heads(g: MilBuilder, x: Operand, q: Operand, grouped: bool) -> Any:
-    if x.shape[:-2] == q.shape[:-2]:
-        return g.get(x)
-    if not grouped or x.shape[:-3] != q.shape[:-3]:
-        raise Unsupported(f"Core ML's attention does not broadcast {x} against {q}")
-    outer, inner = x.shape[:-2], x.shape[-2:]
-    copies = (*outer, int(q.shape[-3]) // int(x.shape[-3]), *inner)
-    var = g.broadcast(g.emit("expand_dims", x=x, axes=[x.rank - 2]), (*outer, 1, *inner), copies)
-    return g.reshape(var, (*q.shape[:-2], *inner))
-
-
-def _causal(g: MilBuilder, rows: Any, columns: Any) -> Any:
-    if isinstance(rows, int) and isinstance(columns, int):
-        return g.const(torch.ones(rows, columns).tril(), BOOL)
-    everything = g.emit("fill", shape=g.ints([rows, columns]), value=True)
-    return g.emit("band_part", x=everything, lower=-1, upper=0)
-
-
 def _normalized(g: MilBuilder, var: Any, count: int, eps: float, **affine: Any) -> Any:
     """Normalize the last `count` dims. An eps that rounds to 0 would turn a flat row to NaN."""
     eps = max(eps, 2.0**-24) if g.real is FP16 else eps
@@ -129,7 +85,8 @@ def norm(g: MilBuilder, x: Operand, *args: Any) -> Any:
 @rule("rms_norm", precise=True)
 def rms_norm(g: MilBuilder, x: Operand, *args: Any) -> Any:
     n = Norm.of(g, x, args)
-    return _affine(g, g.emit("mul", x=x, y=inverse_rms(g, x, n.dims, True, n.eps)), n)
+    mean = reduce(g, "mean", g.emit("square", x=x), n.dims)
+    return _affine(g, g.emit("mul", x=x, y=g.emit("rsqrt", x=mean, epsilon=float(n.eps))), n)
 
 
 @rule("_native_batch_norm_legit_no_training")

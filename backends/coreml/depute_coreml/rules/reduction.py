@@ -4,14 +4,12 @@ import functools
 import math
 from typing import Any
 
-import torch
-
 from depute.graph import named_dims
-from depute.partitioners import Call, Operand
+from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_coreml.builder import BOOL, MilBuilder
 from depute_coreml.rules.elementwise import promoted
-from depute_coreml.rules.table import fit, rule, rules, start
+from depute_coreml.rules.table import rule
 
 
 def reduce(g: MilBuilder, op: str, var: Any, dims: Any, keep: bool = True) -> Any:
@@ -98,19 +96,3 @@ def log_softmax(g: MilBuilder, x: Operand, dim: int, dtype: Any) -> Any:
     shifted = g.emit("sub", x=promoted(g, x), y=reduce(g, "max", promoted(g, x), dim))
     total = reduce(g, "sum", g.emit("exp", x=shifted), dim)
     return g.emit("sub", x=shifted, y=g.emit("log", x=total, epsilon=0.0))
-
-
-def inverse_rms(g: MilBuilder, x: Operand, dims: Any, keep: bool, eps: float) -> Any:
-    mean = reduce(g, "mean", g.emit("square", x=x), dims, keep)
-    return g.emit("rsqrt", x=mean, epsilon=float(eps))
-
-
-@rules.pattern("pow.Tensor_Scalar", "mean.dim", "add.Tensor", "rsqrt")
-def spelled_out_rms(g: MilBuilder, power: Call, mean: Call, add: Call, rsqrt: Call) -> Any:
-    """Run a hand-written RMS norm's statistics in fp32, since the squares overflow fp16."""
-    x, eps = power.args["self"], add.args["other"]
-    plain = power.args["exponent"] == 2 and add.args["alpha"] == 1 and mean.args["dtype"] is None
-    if not plain or not isinstance(eps, float) or x.dtype != torch.float32:
-        raise Unsupported("it is no RMS norm")
-    start(g, [x], [rsqrt.result], precise=True, indices=False)
-    return fit(g, rsqrt.result, inverse_rms(g, x, mean.args["dim"], mean.args["keepdim"], eps))

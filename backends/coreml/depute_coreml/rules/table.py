@@ -22,20 +22,20 @@ def _lower(g: MilBuilder, call: Invocation, precise: bool = False, indices: bool
     fp16. With `indices`, the op's last result holds indices, and so may be int64.
     """
     results = g.used_results()
-    start(g, g.operands, results, precise, indices)
+    _start(g, g.operands, results, precise, indices)
     quantizations = [x.quantization for x in (*g.operands, *results) if x.quantization]
     compression.widen_for_small_scales(g, quantizations)
     if q := getattr(g.result, "quantization", None):
         g.result = _as_floats(g.result)
     made = call.run(functools.partial(_dequantized, g))
-    made = g.map_results(lambda var, result: fit(g, result, var), made)
+    made = g.map_results(lambda var, result: _fit(g, result, var), made)
     return compression.quantize(g, made, q) if q else made
 
 
 rule = rules.decorator(_lower, quantized=True)
 
 
-def start(
+def _start(
     g: MilBuilder, operands: list[Operand], results: list[Operand], precise: bool, indices: bool
 ) -> None:
     """Decline types that Core ML lacks, and choose the floating type to compute in."""
@@ -71,7 +71,7 @@ def _dequantized(g: MilBuilder, x: Operand) -> Operand:
     return floats
 
 
-def fit(g: MilBuilder, result: Operand, var: Any) -> Any:
+def _fit(g: MilBuilder, result: Operand, var: Any) -> Any:
     """Check a rule's value against PyTorch's shape, and round it if the result is fp16."""
     var = var if var.rank else g.emit("expand_dims", x=var, axes=[0])
     shape = result.shape or (1,)
@@ -108,4 +108,4 @@ def quantize(g: MilBuilder, x: Operand, *_: Any) -> Any:
 def dequantize(g: MilBuilder, x: Operand, *_: Any, out_dtype: Any = None) -> Any:
     check(g.result)
     g.real = FP32
-    return fit(g, g.result, compression.dequantize(g, x, _node_quantization(g, x)))
+    return _fit(g, g.result, compression.dequantize(g, x, _node_quantization(g, x)))

@@ -20,7 +20,7 @@ from depute.compiler.lowering.preprocessing import (
     preprocess_together,
 )
 from depute.errors import BackendError, Unsupported
-from depute.graph import acyclic_groups
+from depute.graph import acyclic_groups, op_name
 from depute.graph.nodes import (
     add_note,
     all_graphs,
@@ -75,6 +75,23 @@ def lower(
         ]
         GroupCompiler(methods).compile_and_fuse(groups)
     preprocess_together(methods)
+
+
+def attention_in_fp16(
+    methods: Mapping[str, Method], lists: Mapping[str, Sequence[Partitioner]]
+) -> frozenset[int]:
+    """Return the debug handles of the attention ops that an fp16 backend could compute in fp32.
+
+    PyTorch keeps attention's scores in fp32. A backend that rounds large ones is noisier than that.
+    """
+    return frozenset(
+        node.meta["debug_handle"]
+        for name, partitioners in lists.items()
+        if any(p.fp16 and p.mixed_precision for p in partitioners)
+        for graph in all_graphs(methods[name].graph)
+        for node in operators(graph)
+        if op_name(node) == "aten.scaled_dot_product_attention.default"
+    )
 
 
 def _prepare_for_fp16(method: Method, partitioner: Partitioner, in_fp32: Container[int]) -> None:

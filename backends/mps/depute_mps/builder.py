@@ -39,15 +39,16 @@ class MlxBuilder(Builder):
         self._precision = PRECISIONS[self.compile_specs.get("precision", b"fp32").decode()]
         self._input_count = 0
         self._sizes: dict[str, Size] = {}
+        self._conversions: dict[tuple[Operand, torch.dtype], Value] = {}
         self._outputs: list[Value] = []
         self._writes: list[Value] = []
 
     def computed_in(self, dtype: torch.dtype) -> torch.dtype:
-        if dtype not in _DTYPES:
-            raise Unsupported(
-                f"the backend has no {dtype_name(dtype)}; use float32, or int32 or int64"
-            )
-        return self._precision if dtype == torch.float32 else dtype
+        """Return the dtype that a tensor has in the op that is being lowered."""
+        return _checked(dtype) if "needs_fp32" in self.node.meta else self._stored_in(dtype)
+
+    def _stored_in(self, dtype: torch.dtype) -> torch.dtype:
+        return self._precision if dtype == torch.float32 else _checked(dtype)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -55,9 +56,9 @@ class MlxBuilder(Builder):
         return self.computed_in(self.result.dtype)
 
     def input(self, operand: Operand) -> Value:
-        value = Value("input", (), (self._input_count,), dtype=operand.dtype)
+        value = Value("input", (), (self._input_count,), dtype=_checked(operand.dtype))
         self._input_count += 1
-        return self._with_shape(value, operand).to(self.computed_in(operand.dtype))
+        return self._with_shape(value, operand)
 
     def number(self, size: SymbolicSize, index: int) -> None:
         self._sizes.setdefault(repr(size), Size("input_size", (), (index,)))
@@ -65,11 +66,11 @@ class MlxBuilder(Builder):
 
     def constant(self, operand: Operand) -> Value:
         assert operand.constant is not None
-        return constant(operand.constant, self.computed_in(operand.dtype))
+        return constant(operand.constant, _checked(operand.dtype))
 
     def state(self, operand: Operand) -> Value:
         assert operand.state is not None
-        data, dtype = operand.state.initial, self.computed_in(operand.dtype)
+        data, dtype = operand.state.initial, self._stored_in(operand.dtype)
         initial = constant(data, dtype)
         if not _bytes_of(data).any():
             initial = constant(data.new_zeros(()), dtype).broadcast(data.shape)
@@ -77,7 +78,8 @@ class MlxBuilder(Builder):
 
     def write_state(self, buffer: Operand, new: Operand) -> None:
         assert buffer.state is not None
-        self._writes.append(Value("write_state", [new.value], name=buffer.state.name))
+        stored = new.value.to(self._stored_in(buffer.dtype))
+        self._writes.append(Value("write_state", [stored], name=buffer.state.name))
 
     def output(self, operand: Operand) -> None:
         self._outputs.append(operand.value.to(operand.dtype))
@@ -87,13 +89,21 @@ class MlxBuilder(Builder):
 
         def lower(x: Any) -> Any:
             if isinstance(x, Operand):
-                return self._with_shape(x.value, x)
+                return self._with_shape(self._converted(x), x)
             if isinstance(x, SymbolicSize):
                 numbers = (n for n in self.node.all_input_nodes if str(n.meta["val"]) == repr(x))
                 return self._sizes.get(repr(x)) or self._size(next(numbers))
             return x
 
         return map_aggregate(arguments, lower)
+
+    def _converted(self, x: Operand) -> Value:
+        """Return a tensor in the current op's precision. A constant is converted at export."""
+        dtype = self.computed_in(x.dtype)
+        if (key := (x, dtype)) not in self._conversions:
+            made = x.value.to(dtype) if x.constant is None else constant(x.constant, dtype)
+            self._conversions[key] = made
+        return self._conversions[key]
 
     def _with_shape(self, value: Value, operand: Operand) -> Value:
         for axis, size in enumerate(operand.shape):
@@ -128,6 +138,12 @@ class MlxBuilder(Builder):
         written = blob.Blob(blob.VERSION, instructions, [index[value] for value in self._outputs])
         handles = {op.handle: [op.handle] for op in instructions if op.handle >= 0}
         return PreprocessResult(blob.encode(written), named, handles)
+
+
+def _checked(dtype: torch.dtype) -> torch.dtype:
+    if dtype not in _DTYPES:
+        raise Unsupported(f"the backend has no {dtype_name(dtype)}; use float32, or int32 or int64")
+    return dtype
 
 
 def _dependencies(results: Sequence[Expression], wanted: Any) -> list[Expression]:

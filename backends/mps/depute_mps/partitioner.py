@@ -17,11 +17,12 @@ from depute_mps.rules import rules
 class MPSPartitioner(RulePartitioner):
     """Hands MLX every op that it runs, or those that `only_ops` and `skip_ops` allow.
 
-    fp32 tensors are stored and computed in `precision`. Other tensors keep their dtype.
+    fp32 tensors are stored and computed in `precision`, except in ops whose values fp16 cannot
+    hold. Other tensors keep their dtype.
     """
 
     backend_id = BACKEND_ID
-    holds_state = True
+    holds_state = mixed_precision = True
     rules = rules
 
     def __init__(

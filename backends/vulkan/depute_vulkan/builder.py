@@ -46,7 +46,10 @@ class VulkanBuilder(Emitter):
         if operand.rank == 0 and operand.dtype == torch.float64:
             return scalar(data.item(), torch.float32)
         check_form(operand)
-        return scalar(data.item(), data.dtype) if operand.rank == 0 else self.weights(data)
+        if operand.rank == 0:
+            return scalar(data.item(), data.dtype)
+        is_exact = any("needs_fp32" in user.meta for user in operand.node.users)
+        return self.weights(data, data.dtype if is_exact else None)
 
     def state(self, operand: Operand) -> Value:
         check_form(operand)

@@ -80,9 +80,11 @@ class Emitter(Builder):
         self.dispatches: list[Dispatch] = []
         # The debug handle of the op that is being lowered.
         self.handles: frozenset[int] = frozenset()
+        # Whether that op's values are out of fp16's range, so that they are stored in fp32.
+        self.needs_fp32 = False
 
     def stored_dtype(self, dtype: torch.dtype, data: torch.Tensor | None = None) -> torch.dtype:
-        if not self.fp16 or dtype != torch.float32:
+        if not self.fp16 or self.needs_fp32 or dtype != torch.float32:
             return dtype
         # Keep fp32 if fp16 would overflow, so that a mask of very negative numbers stays finite.
         if data is not None and not self.trial and (data.half().isinf() != data.isinf()).any():

@@ -15,13 +15,13 @@ from depute_vulkan.rules import rules
 class VulkanPartitioner(RulePartitioner):
     """Hands a GPU every op that the shaders run, within `only_ops` and `skip_ops`.
 
-    `fp16` stores float32 weights and intermediates as float16. `textures` keeps the images between
-    convolutions in textures. `max_binding_bytes` is the `maxStorageBufferRange` of the target
-    devices. Its default is the least that Vulkan guarantees.
+    `fp16` stores float32 weights and intermediates as float16, unless that cannot hold them.
+    `textures` keeps the images between convolutions in textures. `max_binding_bytes` is the
+    `maxStorageBufferRange` of the target devices. Its default is the least that Vulkan guarantees.
     """
 
     backend_id = BACKEND_ID
-    holds_state = True
+    holds_state = mixed_precision = True
     rules = rules
 
     def __init__(

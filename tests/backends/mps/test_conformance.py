@@ -3,7 +3,6 @@
 import pytest
 
 from depute.plugins import conformance
-from depute_mps import MPSPartitioner, MPSQuantizer
 
 # A case or two of each family of rules, in each form.
 SHARE = """
@@ -22,9 +21,8 @@ def test_a_share_of_the_cases():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("precision", "scheme"), [("fp32", "default"), ("fp16", "int4-weights")])
-def test_all_cases(precision, scheme):
-    results = conformance.run(MPSPartitioner(precision=precision), quantizer=MPSQuantizer(scheme))
+def test_every_op_model_rule_and_variant():
+    results = conformance.run("mps", graphs=0)
     assert results.ok, str(results)
     assert len(results.ops) >= 190
     assert [case.name for case in results.declined if case.name.startswith("rule/")] == []

@@ -56,6 +56,17 @@ def test_it_decodes_with_4_bit_weights(precision):
         assert_close(got, want)
 
 
+def test_fp16_keeps_one_partition_though_its_angles_need_fp32():
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
+    config = hf.LlamaConfig(**sizes, vocab_size=50, num_hidden_layers=1, num_key_value_heads=2)
+    model = Fn(
+        lambda self, ids, at: self.model(ids, torch.ones_like(ids), at, use_cache=False).logits,
+        model=hf.LlamaForCausalLM(config),
+    )
+    inputs = torch.randint(50, (2, 6)), torch.randint(9000, (2, 6))
+    assert_whole(export(model, *inputs, partitioner=MPSPartitioner(precision="fp16")))
+
+
 def test_it_decodes_in_bf16():
     model = llama.Llama(llama.Config(layers=1)).bfloat16()
     # Several tokens in each step, so that the measure of noise has enough numbers.

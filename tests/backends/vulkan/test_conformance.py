@@ -23,21 +23,16 @@ def test_no_leak(monkeypatch):
 
 
 @pytest.mark.slow
-def test_every_other_case_and_rule():
-    results = conformance.run("vulkan", only={*all_cases(), *RULES} - {"rule/no-leak"})
+def test_every_other_op_model_rule_and_variant():
+    results = conformance.run("vulkan", only={*all_cases(), *RULES, "variant"} - {"rule/no-leak"})
     assert results.ok and len(results.ops) >= 189, str(results)
     assert not [case for case in results.declined if case.name.startswith("rule/")]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("settings", "only"),
-    [
-        ({"fp16": True}, ["[!r]*", "r[!u]*", "rule/state-resets"]),
-        ({"textures": True}, ["conv*", "model/convnet", "model/inverted-residual", "model/unet"]),
-        ({"fp16": True, "textures": True}, ["conv2d", "model/convnet", "model/unet"]),
-    ],
-)
-def test_other_settings(settings, only):
-    results = conformance.run(VulkanPartitioner(**settings), only=only)
+@pytest.mark.parametrize("fp16", [False, True])
+def test_every_convolution_on_textures(fp16):
+    """The sample that a variant gets has few convolutions, and no variant has both settings."""
+    only = ["conv2d", "model/convnet", "model/inverted-residual", "model/unet"]
+    results = conformance.run(VulkanPartitioner(textures=True, fp16=fp16), only=only)
     assert results.ok, str(results)

@@ -76,6 +76,31 @@ def test_a_llama_with_4_bit_weights_decodes_with_its_cache_on_the_device(spy, up
         module.reset()
 
 
+def test_a_llama_in_fp16_is_one_partition_that_holds_its_cache():
+    model, steps = llama.Llama(), llama.decode_steps(4)
+    program = export(model, *steps[0], fp16=True)
+    assert len(program.report.partitions) == 1 and not program.report.fallbacks
+    blob = flatbuffer.decode(schema.Blob, plugins.blobs(program, ["DeputeVulkan"])[0].data)
+    caches = [schema.DTYPES[storage.type] for storage in blob.storages if storage.name]
+    assert caches == [torch.float16] * 4
+    module = depute.load(program.buffer)
+    for step, want in zip(steps, llama.eager_logits(model, steps), strict=True):
+        assert error_of(module.run(*step)[0], want) < 5e-3
+
+
+def test_fp16_computes_angles_from_positions_in_fp32():
+    speeds = 1e4 ** -torch.arange(0, 1, 1 / 16)
+
+    def rotated(x, at):
+        angles = torch.cat([at[:, None].float() * speeds] * 2, -1)
+        return x * angles.cos() + x.flip(-1) * angles.sin()
+
+    x, at = torch.randn(8, 32), torch.arange(8)
+    program = export(rotated, x, at, fp16=True)
+    assert len(program.report.partitions) == 1 and not program.report.fallbacks
+    assert error_of(depute.load(program.buffer).run(x, at + 5001)[0], rotated(x, at + 5001)) < 5e-3
+
+
 def test_the_examples_in_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (script := tmp_path / "example.py").write_text(

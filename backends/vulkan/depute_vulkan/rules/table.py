@@ -16,6 +16,7 @@ def _lower(g: Emitter, call: Invocation) -> Any:
     for result in g.used_results():
         check_form(result)
     g.handles = frozenset({g.node.meta.get("debug_handle")} - {None})
+    g.needs_fp32 = "needs_fp32" in g.node.meta
     values = call.run() if call.is_quantized else call.run(lambda x: x.value)
     return g.map_results(functools.partial(_as_result, g), values)
 

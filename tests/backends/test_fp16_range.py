@@ -43,8 +43,8 @@ CASES = {
     ),
     "layer norm": (lambda x: F.layer_norm(x, [64], eps=1e-12), sizes(1, 3000, 0), ""),
     "distance": (
-        lambda x: (x.relu() * x.relu()).square().sum(-1).sqrt().tanh() + (x * x).sum(-1).sqrt(),
-        sizes(1, 100),
+        lambda x: (x.relu() - x.tanh()).square().sum(-1).sqrt(),
+        sizes(1, 1000),
         "a sum of squares",
     ),
     "normalize": (lambda x: F.normalize(x.relu()), sizes(1, 1000, 0), "an eps"),
@@ -57,12 +57,12 @@ CASES = {
         "",
     ),
     "added mask": (
-        lambda x, keep: (x + (1 - keep) * LOWEST).softmax(-1),
+        lambda x, keep: (x + (1 - keep) * LOWEST).softmax(-1) @ x,
         left_padded,
         "attention masks (1)",
     ),
     "filled mask": (
-        lambda x, keep: x.masked_fill(keep == 0, -1e9).softmax(-1),
+        lambda x, keep: x.masked_fill(keep == 0, -1e9).softmax(-1) @ x,
         left_padded,
         "attention masks (1)",
     ),

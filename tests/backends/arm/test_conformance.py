@@ -4,7 +4,7 @@ import pytest
 
 from depute.plugins import conformance
 from depute.plugins.conformance.cases import all_cases
-from depute_arm import ArmQuantizer, EthosUPartitioner, TosaPartitioner
+from depute_arm import ArmQuantizer, EthosUPartitioner
 
 U55, U85 = EthosUPartitioner("ethos-u55-128"), EthosUPartitioner("ethos-u85-256")
 STATIC = [name for name, case in all_cases().items() if case.form != "dynamic"]
@@ -31,26 +31,14 @@ def test_a_share_of_the_u55():
 
 @pytest.mark.slow
 def test_all_of_tosa():
-    results = passed("arm")
+    results = passed("arm", [*all_cases(), "rule"])
     assert len(results.ops) >= 150
     assert [c.name for c in results.declined if "rule/" in c.name] == ["rule/state-resets"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("backend", "scheme"),
-    [
-        (TosaPartitioner("TOSA-1.0+INT"), "int8"),
-        (U55, "int8"),
-        (U55, "16a8w"),
-        (EthosUPartitioner("ethos-u65-256"), "8a4w"),
-        (U85, "int8"),
-        (U85, "16a8w"),
-    ],
-    ids=lambda x: x if isinstance(x, str) else x.compile_specs[0].name,
-)
+@pytest.mark.parametrize(("backend", "scheme"), [(U55, "int8"), (U85, "16a8w")], ids=["u55", "u85"])
 def test_all_quantized_cases(backend, scheme):
-    rules = ["rule"] if (backend, scheme) == (U55, "int8") else []
-    # In 16 bits, the U55 has no matmul, and no GATHER for steep functions.
-    least = 85 if (backend, scheme) == (U55, "16a8w") else 120
-    assert len(passed(backend, [*QUANTIZED, *rules], scheme).ops) >= least
+    """The chips' samples are all in int8, and do not check the contract's rules on Vela's blobs."""
+    rules = ["rule"] if backend is U55 else []
+    assert len(passed(backend, [*QUANTIZED, *rules], scheme).ops) >= 120

@@ -15,6 +15,13 @@ hookspec = pluggy.HookspecMarker("depute")
 # The decorator that marks a plugin's `depute_backend` function.
 hookimpl = pluggy.HookimplMarker("depute")
 
+# The ways in which a backend's hardware may be known to differ from PyTorch.
+DEVIATIONS = {
+    "no-nan": "the hardware has no NaN or infinity",
+    "int32": "the hardware's integers have 32 bits",
+    "coarse-rounding": "the hardware rounds inside an op, which costs up to 18 dB in 16 bits",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
@@ -66,6 +73,10 @@ class BackendInfo:
     kernels: Sequence[str] = ()
     # Whether the backend supports dynamic shapes. If not, language models get static methods.
     dynamic_shapes: bool = True
+    # Known limits of the hardware: "no-nan" (no NaN or infinity), "int32" (32-bit integers), and
+    # "coarse-rounding" (fp16 and 16-bit integer results up to 18 dB noisier than PyTorch's). A
+    # conformance case that a limit concerns may then deviate, which the op table shows.
+    deviations: Sequence[Literal["no-nan", "int32", "coarse-rounding"]] = ()
 
     def library_path(self) -> str:
         """Return the shared library's path, as `depute-run --plugin` and C programs need it."""

@@ -1,7 +1,8 @@
 """The Core ML partitioner, and the passes that run before lowering."""
 
+import functools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from depute.plugins import (
     Declined,
     DelegationSpec,
     Partition,
+    Partitioner,
     PartitionResult,
     target_runtime,
 )
@@ -33,7 +35,6 @@ _TARGETS = {
     for name, target in mil.ct.target.__members__.items()
     if int(target.name[3:]) in mil.TARGETS
 }
-_ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 
 
 def _choose(setting: str, given: Any, known: Mapping[str, Any], shown: Iterable[str]) -> Any:
@@ -53,7 +54,7 @@ class CoreMLPartitioner(RulePartitioner):
     """
 
     backend_id = EXECUTORCH_ID
-    holds_state = True
+    holds_state = mixed_precision = True
     rules = rules
 
     def __init__(
@@ -86,6 +87,12 @@ class CoreMLPartitioner(RulePartitioner):
         }
         self.compile_specs = [CompileSpec(key, str(x).encode()) for key, x in settings.items()]
 
+    def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
+        older = {f"iOS{ios}": {"minimum_deployment_target": f"iOS{ios}"} for ios in mil.TARGETS}
+        del older[f"iOS{self._target}"]
+        settings: dict[str, Any] = {"fp32": {"precision": "fp32"}, **older}
+        return {name: functools.partial(CoreMLPartitioner, **x) for name, x in settings.items()}
+
     def supports(self, node: Node) -> bool | Declined:
         verdict = super().supports(node)
         if verdict and node.meta.get("updates_state") and (why := self._cannot_hold(node)):
@@ -112,9 +119,6 @@ class CoreMLPartitioner(RulePartitioner):
             else:
                 result.partitions.append(self._settled(partition, inputs, choices, result.notes))
         taken = [node for partition in result.partitions for node in partition.nodes]
-        attends = any(node.meta.get("origin") is _ATTENTION for node in taken)
-        if attends and (why := mil.too_old("fused attention", 18, self._target)):
-            result.notes.append(f"coreml: attention runs as separate ops: {why}")
         if (why := mil.too_old("a palette", 16, self._target)) and _has_palettes(taken):
             result.notes.append(f"coreml: palettized weights are stored in full: {why}")
         return result

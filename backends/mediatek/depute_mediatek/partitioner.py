@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -15,6 +15,7 @@ from depute.partitioners import RulePartitioner, RulePreprocess
 from depute.plugins import (
     CompileSpec,
     Declined,
+    Partitioner,
     PartitionResult,
     PreprocessResult,
     target_runtime,
@@ -46,6 +47,8 @@ class NeuroPilotPartitioner(RulePartitioner):
     """
 
     rules = rules
+    fp16 = True
+    unfused = True
 
     def __init__(
         self,
@@ -79,6 +82,10 @@ class NeuroPilotPartitioner(RulePartitioner):
             specs |= {} if keep_tflite else {_ALONE: "1"}
         self.compile_specs = [CompileSpec(key, value.encode()) for key, value in specs.items()]
 
+    def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
+        others = (chip for chip in TFLITE_IDS if chip.encode() != self.compile_specs[0].value)
+        return {chip: functools.partial(NeuroPilotPartitioner, chip) for chip in others}
+
     def group(
         self,
         graph: Graph,
@@ -99,11 +106,24 @@ class NeuroPilotPartitioner(RulePartitioner):
                     kept[node] = Declined("it converts for an op that was declined")
         result = super().group(graph, kept, leaders)
         for partition in list(result.partitions):
+            edges = _edge_conversions(partition.nodes)
+            result.declined |= dict.fromkeys(edges, "the NPU would round its floats to fp16")
+            partition.nodes = [node for node in partition.nodes if node not in edges]
             work = [n for n in partition.nodes if not (is_quantize(n) or is_dequantize(n))]
             if len(partition.nodes) < len(verdicts) and only_reshapes(work):
                 result.partitions.remove(partition)
                 result.declined |= dict.fromkeys(partition.nodes, "it only converts or reshapes")
         return result
+
+
+def _edge_conversions(nodes: Sequence[Node]) -> set[Node]:
+    """Return the ops that quantize a partition's inputs or dequantize its outputs.
+
+    The CPU does these exactly, while fp16 would keep only 11 bits of a 16-bit activation.
+    """
+    inside = set(nodes)
+    entering = {node for node in nodes if is_quantize(node) and node.args[0] not in inside}
+    return entering | {n for n in nodes if is_dequantize(n) and inside.isdisjoint(n.users)}
 
 
 class NeuroPilotPreprocess(RulePreprocess):

@@ -1,12 +1,13 @@
 """The MPS partitioner, and the passes that run before lowering."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 from depute import ExportError
 from depute.graph.passes import fold_batch_norm
 from depute.partitioners import RulePartitioner, RulePreprocess
-from depute.plugins import CompileSpec
+from depute.plugins import CompileSpec, Partitioner
 from depute_mps.builder import PRECISIONS
 from depute_mps.plugin import BACKEND_ID
 from depute_mps.rotary import fuse_rotary
@@ -16,11 +17,12 @@ from depute_mps.rules import rules
 class MPSPartitioner(RulePartitioner):
     """Hands MLX every op that it runs, or those that `only_ops` and `skip_ops` allow.
 
-    fp32 tensors are stored and computed in `precision`. Other tensors keep their dtype.
+    fp32 tensors are stored and computed in `precision`, except in ops whose values fp16 cannot
+    hold. Other tensors keep their dtype.
     """
 
     backend_id = BACKEND_ID
-    holds_state = True
+    holds_state = mixed_precision = True
     rules = rules
 
     def __init__(
@@ -38,6 +40,9 @@ class MPSPartitioner(RulePartitioner):
             )
         self.fp16 = precision == "fp16"
         self.compile_specs = (CompileSpec("precision", precision.encode()),)
+
+    def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
+        return {"fp16": functools.partial(MPSPartitioner, precision="fp16")}
 
 
 class MPSPreprocess(RulePreprocess):

@@ -1,30 +1,30 @@
 """The partitioner for the HTP, Qualcomm's NPU."""
 
 import dataclasses
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from torch.export import ExportedProgram
-from torch.fx import Node
 
 from depute import ExportError
-from depute.graph import op_name, quantization_of
+from depute.graph import quantization_of
 from depute.partitioners import RulePartitioner
-from depute.plugins import CompileSpec, Declined, PartitionResult
-from depute_qualcomm.chips import find_chip
+from depute.plugins import CompileSpec, Partitioner, PartitionResult
+from depute_qualcomm.chips import CHIPS, find_chip
 from depute_qualcomm.plugin import BACKEND_ID
 from depute_qualcomm.rules import rules
 from depute_qualcomm.sharding import shard
-
-_SOFTMAX = ("aten.softmax.int", "aten._softmax.default")
 
 
 class QnnPartitioner(RulePartitioner):
     """Hands the HTP of the chip `soc` every op that it compiles. Unquantized ops run in fp16.
 
-    Without `precompile`, the file holds graphs that the device compiles at load time. `shards`
-    splits each partition into that many contexts. With `share_weights`, all partitions go into one
-    context binary, which stores equal weights once. `draw` keeps a drawing of each QNN graph.
+    With `precompile=False`, the file holds graphs that the device compiles at load time. By
+    default it does so only if context binaries would repeat over 32 MiB of weights, as a language
+    model's two methods do. `shards` splits each partition into that many contexts. With
+    `share_weights`, all partitions go into one context binary, which stores equal weights once.
+    `draw` keeps a drawing of each QNN graph.
     """
 
     backend_id = BACKEND_ID
@@ -35,7 +35,7 @@ class QnnPartitioner(RulePartitioner):
         self,
         soc: str = "SM8650",
         *,
-        precompile: bool = True,
+        precompile: bool | None = None,
         shards: int = 1,
         share_weights: bool = False,
         draw: bool = False,
@@ -45,23 +45,22 @@ class QnnPartitioner(RulePartitioner):
         super().__init__(only_ops=only_ops, skip_ops=skip_ops)
         if not isinstance(shards, int) or shards < 1:
             raise ExportError(f"shards is {shards!r}; it must be a whole number from 1")
-        if share_weights and (shards > 1 or not precompile):
+        if share_weights and (shards > 1 or precompile is False):
             raise ExportError(
                 "share_weights makes one context binary of the whole file, so it needs "
                 "precompile=True and shards=1"
             )
         self._shards = shards
-        flags = {"precompile": precompile, "share_weights": share_weights, "draw": draw}
+        flags = {"precompile": precompile is not False, "always_precompile": precompile}
+        flags |= {"share_weights": share_weights, "draw": draw}
         self.compile_specs = (
             CompileSpec("soc", find_chip(soc).name.encode()),
             *(CompileSpec(key, b"1") for key, wanted in flags.items() if wanted),
         )
 
-    def supports(self, node: Node) -> bool | Declined:
-        if op_name(node) in _SOFTMAX and any(user.op == "output" for user in node.users):
-            why = "the HTP's fp16 softmax is too inaccurate for an output (5 dB below PyTorch's)"
-            return Declined(why, offer_pieces=False)
-        return super().supports(node)
+    def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
+        others = (chip.name for chip in CHIPS if chip.name.encode() != self.compile_specs[0].value)
+        return {soc: functools.partial(QnnPartitioner, soc) for soc in others}
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         result = super().partition(exported_program)

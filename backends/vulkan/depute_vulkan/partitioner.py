@@ -1,12 +1,13 @@
 """The Vulkan partitioner, and the passes that run before lowering."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from depute import ExportError
 from depute.graph.passes import fold_batch_norm
 from depute.partitioners import RulePartitioner, RulePreprocess
-from depute.plugins import CompileSpec
+from depute.plugins import CompileSpec, Partitioner
 from depute_vulkan.plugin import BACKEND_ID
 from depute_vulkan.rules import rules
 
@@ -14,13 +15,13 @@ from depute_vulkan.rules import rules
 class VulkanPartitioner(RulePartitioner):
     """Hands a GPU every op that the shaders run, within `only_ops` and `skip_ops`.
 
-    `fp16` stores float32 weights and intermediates as float16. `textures` keeps the images between
-    convolutions in textures. `max_binding_bytes` is the `maxStorageBufferRange` of the target
-    devices. Its default is the least that Vulkan guarantees.
+    `fp16` stores float32 weights and intermediates as float16, unless that cannot hold them.
+    `textures` keeps the images between convolutions in textures. `max_binding_bytes` is the
+    `maxStorageBufferRange` of the target devices. Its default is the least that Vulkan guarantees.
     """
 
     backend_id = BACKEND_ID
-    holds_state = True
+    holds_state = mixed_precision = True
     rules = rules
 
     def __init__(
@@ -40,6 +41,12 @@ class VulkanPartitioner(RulePartitioner):
         self.fp16 = bool(fp16)
         settings = {"fp16": self.fp16, "textures": bool(textures), "binding": max_binding_bytes}
         self.compile_specs = [CompileSpec(key, b"%d" % value) for key, value in settings.items()]
+
+    def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
+        return {
+            "fp16": functools.partial(VulkanPartitioner, fp16=True),
+            "textures": functools.partial(VulkanPartitioner, textures=True),
+        }
 
 
 class VulkanPreprocess(RulePreprocess):

@@ -1,14 +1,22 @@
 """Convolutions, pooling and resizing. A 1-D op runs as a 2-D op with a height of 1."""
 
+import copy
 import functools
+import math
 from typing import Any
+
+import torch
+from onnx import TensorProto
 
 from depute.graph import Window, window_of
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import OnnxBuilder, Value
-from depute_qualcomm.rules.quantized import weight_and_bias
+from depute_qualcomm.rules.movement import sliced
+from depute_qualcomm.rules.quantized import scaled, weight_and_bias
 from depute_qualcomm.rules.table import rule
+
+_MOST_DEPTHWISE_STRIDE = 3
 
 
 def _nchw(x: Operand) -> list[int]:
@@ -17,6 +25,22 @@ def _nchw(x: Operand) -> list[int]:
 
 def _result(g: OnnxBuilder, image: Value) -> Value:
     return image if g.result.rank == 4 else g.reshape(image, g.result.shape)
+
+
+def _needs_dense(w: Window, groups: int) -> bool:
+    """The HTP's strided depthwise convolution is wrong on 2 to 4 channels of 8-bit integers.
+
+    Raises Unsupported for a depthwise convolution on integers that does not compile at all.
+    """
+    if 4 < groups == w.input_shape[1] and max(w.stride) > _MOST_DEPTHWISE_STRIDE:
+        raise Unsupported(f"quantized and depthwise, its stride is over {_MOST_DEPTHWISE_STRIDE}")
+    return 1 < groups == w.input_shape[1] <= 4 and max(w.stride) > 1
+
+
+def _dense(weight: torch.Tensor, groups: int) -> torch.Tensor:
+    """Pad a depthwise weight with zeros, so that each output channel reads all input channels."""
+    own = torch.eye(groups, dtype=weight.dtype).repeat_interleave(len(weight) // groups, 0)
+    return weight * own[:, :, None, None]
 
 
 @rule("convolution conv1d conv1d.padding conv2d conv2d.padding", quantized=True, weighted=True)
@@ -29,6 +53,10 @@ def convolution(g: OnnxBuilder, x: Operand, weight: Operand, bias: Any, *_: Any)
     if w.transposed:
         settings["output_padding"] = w.without("groups", "dilation").output_padding
     shape = [*weight.shape[:2], *w.kernel]
+    if x.quantization and not w.transposed and _needs_dense(w, w.groups):
+        weight, settings["group"] = copy.copy(weight), 1
+        weight.constant = _dense(weight.require_constant("weight").reshape(shape), w.groups)
+        shape = list(weight.constant.shape)
     parameters = weight_and_bias(g, x, weight, bias, shape, int(w.transposed))
     image, kind = g.reshape(x, w.input_shape), "ConvTranspose" if w.transposed else "Conv"
     return _result(g, g.op(kind, image, *parameters, dilations=w.dilation, **settings))
@@ -49,12 +77,41 @@ def max_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
 @rule("avg_pool1d avg_pool2d", quantized=True)
 @rule("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d", quantized=True)
 def avg_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
+    """Avoids the HTP's AveragePool, which is wrong or crashes for many windows, such as 9 by 9."""
     w = window_of(g.node).without("divisor_override").as_2d()
-    settings, counted = _settings(w), w.count_include_pad and any(w.before)
-    if counted and settings["pads"][:2] != settings["pads"][2:]:
-        raise Unsupported("it counts its padding, but not what ceil_mode adds")
-    image = g.reshape(x, w.input_shape)
-    return _result(g, g.op("AveragePool", image, count_include_pad=int(counted), **settings))
+    image, settings = g.reshape(x, w.input_shape), _settings(w)
+    batch, channels, rows, columns = w.result_shape
+    is_tiling = not any(settings["pads"]) and (w.kernel == w.stride or rows == columns == 1)
+    if is_tiling and (max(w.kernel) > _MOST_DEPTHWISE_STRIDE or rows == columns == 1):
+        for dim, size in enumerate(w.input_shape[2:]):
+            if w.overhang(dim) < 0:
+                image = sliced(g, image, 2 + dim, 0, size + w.overhang(dim))
+        if rows == columns == 1:
+            return _result(g, g.op("ReduceMean", image, g.ints([2, 3])))
+        tiles = g.reshape(image, [batch * channels * rows, w.kernel[0], columns, w.kernel[1]])
+        return g.reshape(g.op("ReduceMean", tiles, g.ints([1, 3])), g.result.shape)
+    area, counts = math.prod(w.kernel), _counts(w)
+    if not x.quantization:
+        # A power of two is exact in fp16, and keeps the sum from overflowing.
+        unit = 2.0 ** -math.ceil(math.log2(area))
+        weight = g.floats(torch.full((channels, 1, *w.kernel), unit))
+        total = g.op("Conv", image, weight, group=channels, **settings)
+        is_exact = bool((counts * unit == 1).all())
+        return _result(g, total if is_exact else g.op("Mul", total, g.floats(1 / (counts * unit))))
+    if (counts != area).any():
+        raise Unsupported("quantized, each window must count all its elements")
+    # The HTP drops the low bits of a 16-bit sum, so the weights are as large as they can be.
+    integers = torch.full((channels, 1, *w.kernel), 127)
+    integers = _dense(integers, channels) if _needs_dense(w, channels) else integers
+    weight = scaled(g, integers, TensorProto.INT8, torch.tensor([1 / (127 * area)]), 0)
+    return _result(g, g.op("Conv", image, weight, group=channels // integers.shape[1], **settings))
+
+
+def _counts(w: Window) -> torch.Tensor:
+    """Return the number by which PyTorch divides each window's sum."""
+    ones, pool = torch.ones(1, *w.input_shape[2:]), torch.nn.functional.avg_pool2d
+    settings = w.kernel, w.stride, w.before, w.ceil_mode, w.count_include_pad
+    return (pool(ones, *settings, divisor_override=1) / pool(ones, *settings)).round()
 
 
 def _resize(g: OnnxBuilder, x: Operand, factors: Any, **settings: str) -> Value:

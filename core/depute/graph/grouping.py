@@ -5,7 +5,18 @@ from collections.abc import Container, Iterable, Mapping
 
 from torch.fx import Node
 
-from depute.graph.nodes import is_getitem
+from depute.graph.nodes import constant_of, is_getitem
+
+
+def computed_from_constants(nodes: Iterable[Node]) -> list[Node]:
+    """Return the ops among `nodes` that depend on no input, such as a weight's dequantize."""
+    found: dict[Node, None] = {}
+    for node in nodes:
+        sources = node.all_input_nodes
+        is_fixed = all(source in found or constant_of(source) is not None for source in sources)
+        if node.op == "call_function" and is_fixed:
+            found[node] = None
+    return list(found)
 
 
 def acyclic_groups(
@@ -16,7 +27,7 @@ def acyclic_groups(
     A node's level is the most times that any path to it leaves the accepted nodes. A level is a
     group: paths never go down a level, so none returns to a group, and no grouping can have fewer
     than the longest path needs. One pass over the edges. `leaders` maps a node to another node
-    whose group it must join.
+    whose group it must join. A node that is computed only from constants joins its first user.
     """
     # For each node, the lowest level that an accepted user of the node can have.
     level: dict[Node, int] = {}
@@ -27,9 +38,12 @@ def acyclic_groups(
             inside[node] = None
         leaving = node not in inside
         level[node] = max((level[u] + (leaving and u in inside) for u in used), default=0)
+    movable = set(computed_from_constants(inside))
     for node in reversed(inside):
         if leaders and node in leaders:
             level[node] = level[leaders[node]]
+        elif node in movable and node.users and all(user in level for user in node.users):
+            level[node] = min(level[user] - (user not in inside) for user in node.users)
     groups: dict[int, list[Node]] = defaultdict(list)
     for node in inside:
         if not is_getitem(node):

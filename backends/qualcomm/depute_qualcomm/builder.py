@@ -97,6 +97,7 @@ class OnnxBuilder(Builder):
         self.handles: dict[int, list[int]] = {}
         self._names: dict[Any, str] = {}
         self._casts: dict[tuple[Value, int], Value] = {}
+        self._transposed_inputs: set[str] = set()
 
     def input(self, operand: Operand) -> Value:
         value = Value(f"input{len(self.inputs)}", _DTYPES[check(operand).dtype])
@@ -123,6 +124,10 @@ class OnnxBuilder(Builder):
         value = check(operand).value
         if not value.quantization or operand.dtype == torch.float16:
             value = self.read(operand)
+        # ONNX Runtime strips the quantization from a Transpose that leads straight from an input to
+        # an output, which QNN then refuses. It does not look through a change of rank.
+        if value.quantization and value.name in self._transposed_inputs:
+            value = self.reshape(self.reshape(value, [math.prod(operand.shape)]), operand.shape)
         # Each output needs a tensor of its own.
         if value.name in self.outputs or not value.name.startswith("value"):
             value = self.reshape(value, operand.shape)
@@ -260,7 +265,11 @@ class OnnxBuilder(Builder):
     def move(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
         """Add an op that only selects elements, and so keeps the scale of its first input."""
         values = list(map(self.read, inputs))
-        return self._emit(kind, values, values[0].quantization, attributes)
+        moved = self._emit(kind, values, values[0].quantization, attributes)
+        source = values[0].name
+        if kind == "Transpose" and (source in self.inputs or source in self._transposed_inputs):
+            self._transposed_inputs.add(moved.name)
+        return moved
 
     def reshape(self, x: Operand | Value, shape: Sequence[int]) -> Value:
         if isinstance(x, Operand) and sizes(x.shape) == sizes(shape):

@@ -47,6 +47,7 @@ target_compile_options(depute_core PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang>:-falig
 
 find_package(Threads REQUIRED)
 file(GLOB host_sources CONFIGURE_DEPENDS runtime/api/common_calls.cpp runtime/api/host_calls.cpp
+     runtime/api/async_calls.cpp runtime/api/buffer_calls.cpp
      runtime/host/*.cpp runtime/llm/*.cpp runtime/training/trainer.cpp)
 add_library(depute_host OBJECT ${host_sources})
 depute_target(depute_host)

@@ -1,7 +1,6 @@
 """The Partitioner and the Preprocess of a backend that has a rule table."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -9,18 +8,17 @@ from torch.fx import Node
 from depute.graph import operators
 from depute.graph.quantization import is_conversion, ops_around
 from depute.partitioners.rules import RuleTable
-from depute.partitioners.selection import Selection
+from depute.partitioners.selection import SelectivePartitioner
 from depute.plugins import (
     CompileSpec,
     Declined,
-    Partitioner,
     PartitionResult,
     Preprocess,
     PreprocessResult,
 )
 
 
-class RulePartitioner(Partitioner):
+class RulePartitioner(SelectivePartitioner):
     """Takes the nodes whose rules accept them. A subclass sets `backend_id` and `rules`.
 
     `only_ops` limits the backend to some ops, and `skip_ops` excludes some. An op is an overload, a
@@ -28,9 +26,6 @@ class RulePartitioner(Partitioner):
     """
 
     rules: RuleTable
-
-    def __init__(self, *, only_ops: Iterable[Any] | None = None, skip_ops: Iterable[Any] = ()):
-        self._selection = Selection(only_ops=only_ops, skip_ops=skip_ops)
 
     def supports(self, node: Node) -> bool | Declined:
         matches = {
@@ -57,11 +52,6 @@ class RulePartitioner(Partitioner):
         chains = self.rules.matches(accepted, self.compile_specs)
         leaders = {node: chain[-1] for chain in chains for node in chain[:-1]}
         return self.group(graph, verdicts, leaders)
-
-    def _allowed(self, node: Node) -> bool | Declined:
-        if node.meta.get("updates_state") and not self.holds_state:
-            return Declined("it updates a buffer in place, which a backend would copy", False)
-        return self._selection.allows(node)
 
 
 class RulePreprocess(Preprocess):

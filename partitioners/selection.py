@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from depute._torch import OpOverload, OpOverloadPacket
 from depute.errors import ExportError
-from depute.plugins import Declined
+from depute.plugins import Declined, Partitioner
 
 # The graph may keep a higher-level op than Core ATen's, but users may give either name.
 _FAMILIES = {
@@ -91,3 +91,15 @@ class Selection:
         if self.only_ops is not None and not self.only_ops & _op_names(node):
             return Declined("it is not in only_ops")
         return True
+
+
+class SelectivePartitioner(Partitioner):
+    """A backend's partitioner that the user can limit with `only_ops` and `skip_ops`."""
+
+    def __init__(self, *, only_ops: Iterable[Any] | None = None, skip_ops: Iterable[Any] = ()):
+        self._selection = Selection(only_ops=only_ops, skip_ops=skip_ops)
+
+    def _allowed(self, node: Node) -> bool | Declined:
+        if node.meta.get("updates_state") and not self.holds_state:
+            return Declined("it updates a buffer in place, which a backend would copy", False)
+        return self._selection.allows(node)

@@ -28,7 +28,7 @@ class Wrapper(Partitioner):
         self.inner = plugins.partitioner(partitioner)
         self.backend_id, self.runs_on_cpu = self.inner.backend_id, self.inner.runs_on_cpu
         self.fp16, self.mixed_precision = self.inner.fp16, self.inner.mixed_precision
-        self.unfused = self.inner.unfused
+        self.unfused, self.chip = self.inner.unfused, self.inner.chip
 
     def supports(self, node: Node) -> bool | Declined:
         return self.inner.supports(node)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from depute._lazy import lazy_exports
-from depute.errors import Unsupported
+from depute.errors import Unavailable, Unsupported
 from depute.plugins.backend import Backend, Context
 from depute.plugins.blob_reader import Blob, blobs
 from depute.plugins.contract import (
@@ -19,6 +19,7 @@ from depute.plugins.contract import (
 )
 from depute.plugins.discovery import broken, find, installed, partitioner, register, unregister
 from depute.plugins.hookspecs import BackendInfo, Cost, hookimpl
+from depute.plugins.options import Option
 from depute.report import readable_size
 
 if TYPE_CHECKING:
@@ -33,12 +34,14 @@ __all__ = [
     "Cost",
     "Declined",
     "DelegationSpec",
+    "Option",
     "Partition",
     "PartitionResult",
     "Partitioner",
     "Preprocess",
     "PreprocessResult",
     "ToolFailed",
+    "Unavailable",
     "Unsupported",
     "Worker",
     "blobs",

@@ -27,6 +27,18 @@ class Context(Protocol):
     def threads(self) -> int:
         """How many threads the application allows."""
 
+    @property
+    def cancelled(self) -> bool:
+        """Whether the application has cancelled this run. If so, `execute` may return at once."""
+
+    @property
+    def profiling(self) -> bool:
+        """Whether the application is profiling, so that events are worth measuring."""
+
+    @property
+    def cache_folder(self) -> str | None:
+        """The plugin's folder for compiled models, which processes share, or None."""
+
     def named_data(self, key: str) -> bytes:
         """Return what `PreprocessResult.named_data` held under `key`, or raise LoadError."""
 
@@ -35,6 +47,12 @@ class Context(Protocol):
 
     def event(self, name: str, handle: int = -1) -> AbstractContextManager[None]:
         """Profile a `with` block. `handle` is a key of `PreprocessResult.debug_handle_map`."""
+
+    def now_ns(self) -> int:
+        """Return the time on the profile's clock, in nanoseconds."""
+
+    def add_event(self, name: str, start_ns: int, end_ns: int, handle: int = -1) -> None:
+        """Report a span that was measured elsewhere, such as one of the SDK's own layer times."""
 
     def value(self, handle: int, array: Any) -> None:
         """Report the intermediate result for `handle`. It is ignored outside `depute.compare`."""
@@ -53,6 +71,9 @@ class Backend:
     # Set this to False if the SDK's threads or driver do not survive a fork. A child of a process
     # that has used the backend then gets an error, and no method is called in the child.
     fork_safe: ClassVar[bool] = True
+    # Set this to True if the SDK holds on to the arrays of `execute`, or writes to its inputs. The
+    # backend then gets copies instead of views.
+    keeps_arrays: ClassVar[bool] = False
 
     def __init__(self, options: Mapping[str, str]) -> None:
         """Take the backend's `options` from `depute.load`. Raise InputError for unknown ones."""
@@ -64,19 +85,28 @@ class Backend:
         """Return whether the backend can run on this machine. An exception gives the reason."""
         return True
 
+    @classmethod
+    def devices(cls) -> Mapping[str, str]:
+        """Return a description of each usable device on this machine, by name."""
+        return {}
+
     def output_count(self, blob: bytes) -> int | None:
         """Return a blob's number of outputs. Only ExecuTorch's files need it, as they omit it."""
         return None
 
     def init(self, blob: bytes, compile_specs: Sequence[CompileSpec], context: Context) -> Any:
-        """Load one partition, and return any object as its handle. The blob may be damaged."""
+        """Load one partition, and return any object as its handle. The blob may be damaged.
+
+        Raise Unavailable if the blob is for another chip or driver.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no init method")
 
     def execute(self, handle: Any, inputs: list[Any], outputs: list[Any]) -> None:
         """Run the partition `handle` on `inputs`, which are NumPy arrays and numbers.
 
-        Fill or replace each array in `outputs`. An output of dynamic shape starts as None. NumPy
-        has no bfloat16, so such tensors are float32 here.
+        Fill or replace each array in `outputs`. An output of dynamic shape starts as None. The
+        arrays are views of the runtime's memory: inputs are read-only, and none may be kept after
+        the call. NumPy has no bfloat16, so such tensors are float32 copies.
         """
         raise NotImplementedError(f"{type(self).__name__} has no execute method")
 

@@ -51,6 +51,8 @@ class DelegationSpec:
     # Whether the fp16 hardware has only primitive ops. Norms and attention are then rounded after
     # each step, scalars are fp16 too, and GELU is the tanh approximation. The check does likewise.
     unfused: bool = False
+    # The chip or device that the blob is for, as the report names it. Empty if any will do.
+    chip: str = ""
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,8 @@ class Partitioner:
     # Whether the backend runs on the CPU. If so, and it declines an op that the core has a tuned
     # kernel for, that kernel runs the op, and the op's decomposition is not offered.
     runs_on_cpu: bool = False
-    # The values for `DelegationSpec.fp16`, `DelegationSpec.unfused` and `Partition.holds_state`.
+    # The values for the fields of `DelegationSpec` and `Partition` that have these names.
+    chip: str = ""
     fp16: bool = False
     unfused: bool = False
     holds_state: bool = False
@@ -146,7 +149,9 @@ class Partitioner:
                 declined[node] = "it only prepares a constant for an op that was declined"
         accepted = {node for node in verdicts if node not in declined}
         specs = tuple(self.compile_specs)
-        spec = DelegationSpec(self.backend_id, specs, self.fp16, unfused=self.unfused)
+        spec = DelegationSpec(
+            self.backend_id, specs, self.fp16, unfused=self.unfused, chip=str(self.chip)
+        )
         partitions = []
         for nodes in acyclic_groups(graph.nodes, accepted, leaders):
             if len(nodes) < len(verdicts) and only_reshapes(nodes):

@@ -6,13 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import metadata
+from typing import Any
 
 import pluggy
 
+import depute
 from depute.errors import BackendError, Error, ExportError
 from depute.plugins import hookspecs
 from depute.plugins.contract import Partitioner
 from depute.plugins.hookspecs import BackendInfo
+from depute.plugins.options import from_command_line, parsed
 
 
 @dataclass
@@ -37,6 +40,20 @@ def _describe(entry: metadata.EntryPoint) -> BackendInfo:
     return results[0]
 
 
+def _mismatch(info: BackendInfo) -> str | None:
+    """Return why a plugin does not work with this version of depute, or None."""
+    if not info.requires:
+        return None
+    from packaging.specifiers import SpecifierSet
+
+    if SpecifierSet(info.requires).contains(depute.__version__, prereleases=True):
+        return None
+    return (
+        f"its version {info.version} works with depute{info.requires}, but this is depute "
+        f"{depute.__version__}. Install versions that match."
+    )
+
+
 def _origin(entry: metadata.EntryPoint) -> str:
     return f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
 
@@ -47,7 +64,11 @@ def _registry() -> _Registry:
     described: list[tuple[BackendInfo, metadata.EntryPoint]] = []
     for entry in sorted(metadata.entry_points(group="depute"), key=lambda e: (e.name, e.value)):
         try:
-            described.append((_describe(entry), entry))
+            if why := _mismatch(info := _describe(entry)):
+                registry.broken[info.name] = why
+                registry.broken_ids |= dict.fromkeys(info.ids, info.name)
+            else:
+                described.append((info, entry))
         except (Exception, SystemExit) as error:
             registry.broken[entry.name] = (
                 f"{entry.value}, from {_origin(entry)}, failed to load: "
@@ -84,6 +105,8 @@ def broken() -> dict[str, str]:
 
 def register(info: BackendInfo) -> None:
     """Add a plugin without an entry point, as in a test. A clashing name raises BackendError."""
+    if why := _mismatch(info):
+        raise BackendError(f'the plugin "{info.name}" cannot be used: {why}')
     for other in _registry().working.values():
         for kind, value in set(_claims(info)) & set(_claims(other)):
             raise BackendError(f'the plugin "{other.name}" already has the {kind} "{value}"')
@@ -128,12 +151,19 @@ def blaming(name: str, phase: str) -> Iterator[None]:
         ) from error
 
 
-def partitioner(given: Partitioner | str) -> Partitioner:
-    """Return the default partitioner of the backend named `given`, or `given` if it is one."""
+def partitioner(given: Partitioner | str, /, **options: Any) -> Partitioner:
+    """Return a partitioner of the backend named `given`, or `given` if it is one.
+
+    `options` are among the backend's `export_options`. Text is converted to the option's type.
+    """
+    if options and not isinstance(given, str):
+        raise ExportError("options go with a backend's name, and not with a partitioner")
     if isinstance(given, str):
         plugin = find(given)
+        options = from_command_line("export").get(plugin.name, {}) | options
+        options = parsed(plugin.name, plugin.export_options, options)
         with blaming(plugin.name, "its partitioner's constructor"):
-            given = plugin.load("partitioner")()
+            given = plugin.load("partitioner")(**options)
     if isinstance(given, Partitioner):
         return given
     remedy = "Give a depute partitioner or a backend's name"

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import pluggy
 
 from depute.errors import BackendError
+from depute.plugins.options import Option
 
 hookspec = pluggy.HookspecMarker("depute")
 # The decorator that marks a plugin's `depute_backend` function.
@@ -45,6 +46,8 @@ class BackendInfo:
 
     name: str
     version: str
+    # The versions of depute that the plugin works with, such as ">=0.1,<0.3". Empty means any.
+    requires: str = ""
     # The backend ids that the plugin writes into files. ExecuTorch can run `executorch_ids`.
     ids: Sequence[str] = ()
     executorch_ids: Sequence[str] = ()
@@ -61,7 +64,12 @@ class BackendInfo:
     # A function that returns why the backend cannot run here, or None. Export works either way.
     unavailable: Callable[[], str | None] | None = None
 
-    # The export-time classes, which are instantiated with no arguments.
+    # The keyword arguments of the partitioner that a command line may set.
+    export_options: Sequence[Option] = ()
+    # The options of a Python `backend`. A `library` declares its own, in `depute_plugin.options`.
+    run_options: Sequence[Option] = ()
+
+    # The export-time classes. Each must work with no arguments.
     partitioner: Any = None
     preprocess: Any = None
     quantizer: Any = None

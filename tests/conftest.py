@@ -23,6 +23,12 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True, scope="session")
+def cache_folder(tmp_path_factory):
+    """Keeps the backends' compiled models out of the user's own cache."""
+    os.environ["DEPUTE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True, scope="session")
 def steady_pytorch():
     """That module makes PyTorch's first answers as exact as its later ones."""
     import depute.verify.tolerance  # noqa: F401

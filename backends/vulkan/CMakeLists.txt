@@ -30,6 +30,7 @@ file(CONFIGURE OUTPUT spirv.h CONTENT "#include <stdint.h>\n${includes}")
 
 depute_add_plugin(SHARED)
 target_sources(depute_vulkan PRIVATE ${compiled})
-target_include_directories(depute_vulkan PRIVATE ${VULKAN_HEADERS} ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(depute_vulkan PRIVATE ${VULKAN_HEADERS} ${CMAKE_CURRENT_BINARY_DIR}
+                                                 depute_vulkan/include)
 target_compile_options(depute_vulkan PRIVATE -Os)
 target_link_libraries(depute_vulkan PRIVATE ${CMAKE_DL_LIBS})

@@ -2,29 +2,27 @@
 
 from typing import TYPE_CHECKING
 
-from depute._lazy import lazy_exports
+from depute._lazy import EQUIVALENTS, lazy_exports
 from depute.errors import (
     AccuracyError,
     BackendError,
+    Cancelled,
     Error,
     ExperimentalWarning,
     ExportError,
     InputError,
     LoadError,
+    Unavailable,
 )
 
 if TYPE_CHECKING:
     from depute.compiler.api import export, lower_module
-    from depute.compiler.staged import (
-        EdgeCompileConfig,
-        EdgeProgramManager,
-        ExecutorchBackendConfig,
-        to_edge,
-        to_edge_transform_and_lower,
-    )
+    from depute.compiler.configs import EdgeCompileConfig, ExecutorchBackendConfig
+    from depute.compiler.staged import EdgeProgramManager, to_edge, to_edge_transform_and_lower
     from depute.program import Program, combine
     from depute.quantizers.flow import quantize
     from depute.report import Report
+    from depute.runtime.device import DeviceTensor
     from depute.runtime.kernels import load_kernels, register_kernel
     from depute.runtime.limits import Limits
     from depute.runtime.module import Module, load
@@ -36,6 +34,8 @@ __version__ = "0.1.0"
 __all__ = [
     "AccuracyError",
     "BackendError",
+    "Cancelled",
+    "DeviceTensor",
     "EdgeCompileConfig",
     "EdgeProgramManager",
     "Error",
@@ -48,6 +48,7 @@ __all__ = [
     "Module",
     "Program",
     "Report",
+    "Unavailable",
     "cmake_dir",
     "combine",
     "compare",
@@ -65,13 +66,12 @@ __all__ = [
 # These are imported on first use, so that `import depute` does not import torch.
 _LAZY = {
     ".compiler.api": ["export", "lower_module"],
-    ".compiler.staged": [
-        *("EdgeCompileConfig", "EdgeProgramManager", "ExecutorchBackendConfig"),
-        *("to_edge", "to_edge_transform_and_lower"),
-    ],
+    ".compiler.configs": ["EdgeCompileConfig", "ExecutorchBackendConfig"],
+    ".compiler.staged": ["EdgeProgramManager", "to_edge", "to_edge_transform_and_lower"],
     ".program": ["Program", "combine"],
     ".quantizers.flow": ["quantize"],
     ".report": ["Report"],
+    ".runtime.device": ["DeviceTensor"],
     ".runtime.kernels": ["load_kernels", "register_kernel"],
     ".runtime.limits": ["Limits"],
     ".runtime.module": ["Module", "load"],
@@ -80,4 +80,6 @@ _LAZY = {
 }
 _SUBPACKAGES = ("devtools", "llm", "partitioners", "plugins", "quantizers", "training")
 _MODULES = {name: module for module, names in _LAZY.items() for name in names}
-__getattr__ = lazy_exports(__name__, _MODULES | {name: f".{name}" for name in _SUBPACKAGES})
+__getattr__ = lazy_exports(
+    __name__, _MODULES | {name: f".{name}" for name in _SUBPACKAGES}, instead=EQUIVALENTS
+)

@@ -4,15 +4,29 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+# What to use in place of ExecuTorch's names that depute lacks.
+EQUIVALENTS = {
+    "Runtime": "depute.load(path), whose Module has `methods`, `meta` and `run`",
+    "generate_etrecord": "`depute profile` or depute.compare, as each file has debug information",
+    "Inspector": "Module.profile, or depute.devtools.read_profile for an ETDump",
+    "MemoryPlanningPass": "no pass, as depute always plans memory itself",
+    "ExecutorchProgramManager": "depute.Program",
+}
 
-def lazy_exports(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
+
+def lazy_exports(
+    package: str, modules: Mapping[str, str], instead: Mapping[str, str] | None = None
+) -> Callable[[str], Any]:
     """Return a module-level `__getattr__` for `package` that imports each name on first use.
 
     `modules` maps each name to the relative module that defines it, as in {"export": ".api"}. A
-    name that maps to itself, as in {"llm": ".llm"}, gives the submodule.
+    name that maps to itself, as in {"llm": ".llm"}, gives the submodule. `instead` maps a name
+    that users may expect to what they should use, which an ImportError then tells them.
     """
 
     def load(name: str) -> Any:
+        if instead and name in instead:
+            raise ImportError(f"{package} has no {name}. Use {instead[name]}")
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         try:

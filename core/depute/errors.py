@@ -30,6 +30,17 @@ class BackendError(Error):
     """A backend's plugin is missing, cannot be loaded, or failed."""
 
 
+class Unavailable(BackendError):
+    """A backend's device is absent, or is not the one that the file was compiled for.
+
+    If a backend raises this while a file loads, the file's next alternative is tried.
+    """
+
+
+class Cancelled(Error):
+    """A run was stopped by `Module.cancel`."""
+
+
 class Unsupported(Error):
     """Raised by a backend to decline a node or a partition. The message is shown as the reason."""
 

@@ -18,6 +18,14 @@ from depute.report import SAVED, Report, TimingNote, report_from_dict
 # A larger program is kept in a memory-mapped temporary file instead of in memory.
 _MAX_IN_MEMORY = 256 << 20
 
+# What to use in place of the members of ExecuTorch's ExecutorchProgramManager.
+_EQUIVALENTS = {
+    "write_tensor_data_to_file": "save(path, weights=...)",
+    "get_etrecord": "save(path, debug=...), or just the file, which holds its debug information",
+    "exported_program": "EdgeProgramManager.exported_program",
+    "dump_executorch_program": "`depute inspect`",
+}
+
 
 class Program:
     """A .pte file in memory, with its own copy of the weights. `depute.export` returns it."""
@@ -31,6 +39,10 @@ class Program:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_lowered": [{} for _ in self._lowered]}
+
+    def __getattr__(self, name: str) -> Any:
+        advice = f". Use {_EQUIVALENTS[name]}" if name in _EQUIVALENTS else ""
+        raise AttributeError(f"a Program has no attribute {name!r}{advice}")
 
     @property
     def report(self) -> Report:

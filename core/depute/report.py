@@ -29,6 +29,8 @@ class Partition:
     # How the backend ran on the exporting machine: "native", "emulated" or "stand-in".
     level: str
     flops: int
+    # The chip that the partition was compiled for, if it matters.
+    chip: str = ""
 
 
 @dataclass(frozen=True)
@@ -172,10 +174,13 @@ class Report:
     def _totals(self) -> list[list[Any]]:
         total = _flops([*self.partitions, *self.tuned, *self.fallbacks]) or 1
         rows: list[list[Any]] = [["runs on", "partitions", "ops", "FLOPs"]]
-        for backend, level in dict.fromkeys((p.backend, p.level) for p in self.partitions):
-            calls = [partition for partition in self.partitions if partition.backend == backend]
+        for backend, chip, level in dict.fromkeys(
+            (p.backend, p.chip, p.level) for p in self.partitions
+        ):
+            calls = [p for p in self.partitions if (p.backend, p.chip) == (backend, chip)]
             ops = sum(len(partition.ops) for partition in calls)
-            rows.append([f"{backend} ({level})", len(calls), ops, f"{_flops(calls) / total:.1%}"])
+            name = f"{backend} for {chip}" if chip else backend
+            rows.append([f"{name} ({level})", len(calls), ops, f"{_flops(calls) / total:.1%}"])
         if self.tuned:
             rows.append([TUNED_KERNELS, "-", len(self.tuned), f"{_flops(self.tuned) / total:.1%}"])
         share = _flops(self.fallbacks) / total

@@ -27,8 +27,8 @@ void poison_margins(char*, size_t, size_t) {}
 }  // namespace
 
 Context::~Context() {
-  release(persistent_);
-  release(scratch_);
+  release(persistent_, {});
+  release(scratch_, {});
 }
 
 Status Context::over_limit(const char* name, uint64_t limit, uint64_t amount, const char* what) {
@@ -87,12 +87,19 @@ Status Context::allocate_from(Pool& pool, size_t count, size_t item, size_t alig
   return {};
 }
 
-void Context::release(Pool& pool) {
-  while (void* block = pool.newest) {
+void Context::release(Pool& pool, const Pool& kept) {
+  while (pool.newest != kept.newest) {
+    void* block = pool.newest;
     pool.newest = *static_cast<void**>(block);
     platform_.release(block);
   }
-  pool = {};
+  pool = kept;
+}
+
+void Context::free_since(const Pool& mark) {
+  release(persistent_, mark);
+  // The rest of the newest block may have been used, and so is no longer zero.
+  persistent_.used = persistent_.size;
 }
 
 Status Context::scratch_bytes(size_t count, size_t item, void*& memory) {
@@ -104,7 +111,7 @@ void Context::rewind_scratch() {
   // Replace several blocks with a single one of their total size, so later runs allocate nothing.
   if (scratch_.total > scratch_.size || !kSharesBlocks) {
     scratch_wanted_ = scratch_.total;
-    release(scratch_);
+    release(scratch_, {});
   }
   scratch_.used = 0;
 }

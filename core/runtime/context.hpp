@@ -73,6 +73,15 @@ class Context {
   // Like `allocate`, but aligned to 64 bytes and followed by DEPUTE_OVERREAD readable bytes.
   Status allocate_data(size_t size, void*& memory);
 
+  // A bump allocator over a linked list of blocks. Allocations come from the newest block.
+  struct Pool {
+    void* newest = nullptr;
+    size_t used = 0, size = 0, total = 0;
+  };
+  // `free_since` frees whatever `allocate` and `allocate_data` have returned since `mark`.
+  Pool mark() const { return persistent_; }
+  void free_since(const Pool& mark);
+
   // Returns zeroed, aligned memory, or null. It counts toward the memory limit until released.
   void* backend_allocate(size_t size);
   void backend_release(void* memory);
@@ -120,14 +129,9 @@ class Context {
  private:
   static constexpr int64_t kChunksPerThread = 8;
 
-  // A bump allocator over a linked list of blocks. Allocations come from the newest block.
-  struct Pool {
-    void* newest = nullptr;
-    size_t used = 0, size = 0, total = 0;
-  };
   Status allocate_from(Pool& pool, size_t count, size_t item, size_t alignment, size_t min_block,
                        void*& memory);
-  void release(Pool& pool);
+  void release(Pool& pool, const Pool& kept);
   uint64_t held() const { return uint64_t{persistent_.total} + scratch_.total + backend_bytes_; }
   Status scratch_bytes(size_t count, size_t item, void*& memory);
   Status allocate_bytes(size_t count, size_t item, size_t alignment, void*& memory);

@@ -37,6 +37,8 @@ class Platform {
   // Records that this process uses a plugin that cannot survive a fork. Returns false if the
   // process was forked from a parent that had already used the plugin.
   virtual bool claim_plugin(const char* /*name*/) { return true; }
+  // Creates and returns a plugin's folder for compiled models, or returns null.
+  virtual const char* cache_folder(const char* /*plugin*/) { return nullptr; }
 #else
   static bool is_mapped(depute_bytes) { return false; }
   static Status check_files(bool, Message&) { return {}; }
@@ -44,6 +46,7 @@ class Platform {
     return depute::crc32(data.data, data.size, before);
   }
   static bool claim_plugin(const char*) { return true; }
+  static const char* cache_folder(const char*) { return nullptr; }
 #endif
 
   virtual size_t threads() const { return 1; }

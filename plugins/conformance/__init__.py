@@ -13,7 +13,8 @@ from depute.plugins.conformance.worker import Session
 from depute.plugins.contract import Partitioner
 
 __all__ = [
-    "Failure", "Result", "Results", "check", "check_rule", "read", "run", "run_on_device", "save",
+    "Failure", "Result", "Results", "check", "check_rule", "list_cases", "read", "run",
+    "run_on_device", "save",
 ]  # fmt: skip
 
 
@@ -59,6 +60,18 @@ def save(
     """
     with Runner(Target(backend, quantizer), timeout, progress) as runner:
         return runner.save(folder, only, graphs, variant)
+
+
+def list_cases(
+    backend: str | Partitioner,
+    *,
+    only: str | Iterable[str] = (),
+    graphs: int | None = None,
+    variant: str = "",
+) -> dict[str, str]:
+    """Return the description of each case that `run` would run with these arguments, by name."""
+    with Runner(Target(backend), None, None) as runner:
+        return runner.describe(only, graphs, variant)
 
 
 def check(

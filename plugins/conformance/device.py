@@ -20,6 +20,7 @@ from typing import Any
 from depute._files import write_text
 from depute.errors import BackendError, InputError
 from depute.plugins.conformance.results import Outcome, Result, Results
+from depute.plugins.options import from_command_line
 
 _INDEX, _RESULTS = "cases.json", "results.txt"
 # Unpacks its standard input in a temporary folder, runs the cases there, and prints the results.
@@ -27,7 +28,7 @@ _REMOTE_SCRIPT = (
     'd=$(mktemp -d) && cd "$d" || exit; tar xf - && PATH="$d:$PATH" '
     'DEPUTE_PLUGIN_PATH="$d:$DEPUTE_PLUGIN_PATH" '
     'LD_LIBRARY_PATH="$d${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}" '
-    "depute-run --verify . --timeout {timeout} >/dev/null; cat results.txt; status=$?; "
+    "depute-run --verify . --timeout {timeout}{options} >/dev/null; cat results.txt; status=$?; "
     'cd / && rm -rf "$d"; exit $status'
 )
 
@@ -131,7 +132,12 @@ def run_on_device(
     the device's PATH, and any plugins and libraries. Nothing stays on the device afterwards.
     """
     folder = Path(folder)
-    script = _REMOTE_SCRIPT.format(timeout=float(_index_of(folder)["timeout"]))
+    options = "".join(
+        f" --option {shlex.quote(f'{backend}.{key}={value}')}"
+        for backend, given in from_command_line("run").items()
+        for key, value in given.items()
+    )
+    script = _REMOTE_SCRIPT.format(timeout=float(_index_of(folder)["timeout"]), options=options)
     # Both tools hand their last argument to the device's login shell, which need not be sh.
     remote = f"sh -c {shlex.quote(script)}"
     command = ["adb", "shell", "-T", remote] if ssh is None else ["ssh", "-T", "--", ssh, remote]

@@ -16,6 +16,7 @@ from depute.plugins.conformance.processes import ProcessLost
 from depute.plugins.conformance.results import Result, Results
 from depute.plugins.conformance.target import Target
 from depute.plugins.conformance.worker import Worker
+from depute.plugins.options import VARIABLE, from_command_line
 
 _CASE_SECONDS, _SLOW_CASE_SECONDS = 60, 600
 _GRAPHS, _SLOW_GRAPHS = 500, 100
@@ -44,12 +45,12 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         self.worker.close()
 
     def run(self, only: str | Iterable[str], graphs: int | None, variant: str) -> Results:
-        absent, survey = self._ask("absent"), self._survey(variant)
-        samples = isinstance(self.target.backend, str) and not variant
-        cases = suite.cases_for(survey, self._graph_count(graphs), variant, samples)
+        results = Results(self.info.name, self.info.level, absent=self._ask("absent"))
+        if results.absent is not None:
+            return results
+        survey, cases = self._plan(graphs, variant)
         names = suite.select([*cases, *survey.rules], _listed(only))
-        results = Results(self.info.name, self.info.level, absent=absent)
-        for name in names if absent is None else ():
+        for name in names:
             if name in cases:
                 results.cases.append(self._run_case(cases[name]))
             else:
@@ -60,6 +61,14 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
             if self.progress:
                 self.progress(results.cases[-1], len(results.cases), len(names))
         return results
+
+    def describe(
+        self, only: str | Iterable[str], graphs: int | None, variant: str
+    ) -> dict[str, str]:
+        survey, cases = self._plan(graphs, variant)
+        described = {n: "a random graph" if c.is_graph else c.description for n, c in cases.items()}
+        described |= survey.rules
+        return {name: described[name] for name in suite.select([*described], _listed(only))}
 
     def save(
         self,
@@ -85,6 +94,12 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
                 self.progress(result, done, len(names))
         return writer.finish()
 
+    def _plan(self, graphs: int | None, variant: str) -> tuple[suite.Survey, dict[str, Case]]:
+        survey = self._survey(variant)
+        is_default = isinstance(self.target.backend, str) and not from_command_line("export")
+        samples = is_default and not variant
+        return survey, suite.cases_for(survey, self._graph_count(graphs), variant, samples)
+
     def _ask(self, question: str) -> Any:
         try:
             return self.worker.call(question, timeout=_SLOW_CASE_SECONDS)
@@ -94,6 +109,8 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
 
     def _survey(self, variant: str) -> suite.Survey:
         name = self.info.name
+        if variant and from_command_line("export"):
+            raise InputError("a variant has export options of its own. Give one or the other")
         survey: suite.Survey = self._ask("survey")
         if variant and variant not in survey.variants:
             known = ", ".join(survey.variants) or "none"
@@ -155,5 +172,8 @@ def _script(target: Target, name: str, case: Case | None, reason: str) -> str:
             setup.append(f"depute.plugins.register({code(target.info)})")
     imports = ["import pickle"] if setup or "pickle" in call else []
     imports += ["import depute.plugins"] if setup else []
+    if options := os.environ.get(VARIABLE):
+        imports += ["import os"]
+        setup.append(f"os.environ[{VARIABLE!r}] = {options!r}")
     lines += [*imports, "from depute.plugins import conformance", case.source() if case else ""]
     return "\n".join([*lines, *setup, f"conformance.{call}", ""])

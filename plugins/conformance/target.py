@@ -48,8 +48,7 @@ class Target:
         return min(self.info.tolerance, _MAX_TOLERANCE)
 
     def partitioner(self, variant: str = "") -> Partitioner:
-        given = self.backend
-        usual = self.info.load("partitioner")() if isinstance(given, str) else given
+        usual = plugins.partitioner(self.backend)
         return usual.variants()[variant]() if variant else usual
 
     def schemes(self) -> list[str]:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import os
+import re
 import sys
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -11,6 +12,7 @@ from typing import Any
 
 import depute
 from depute.errors import Unsupported
+from depute.plugins import BackendInfo
 from depute.plugins.conformance.cases import Case, all_cases
 from depute.plugins.conformance.device import SavedCase
 from depute.plugins.conformance.graphs import Graph
@@ -107,8 +109,14 @@ class Session:
             return why
         if info.backend is None and info.library is None:
             return "it has no run-time half here"
-        # A plugin that fails to load is broken rather than absent, so let that error propagate.
-        plugin = native_plugin(info)
+        try:
+            plugin = native_plugin(info)
+            self.target.partitioner()
+        except depute.BackendError as error:
+            # A plugin that fails to load is broken rather than absent, unless it lacks its SDK.
+            if not _lacks_sdk(error, info):
+                raise
+            return str(error)
         try:
             plugin.check_available()
         except depute.BackendError as error:
@@ -169,6 +177,17 @@ class Session:
         from depute.plugins.conformance.rules import RuleModels
 
         return RuleModels(self.target)
+
+
+def _lacks_sdk(error: depute.BackendError, info: BackendInfo) -> bool:
+    """Whether a plugin failed to load for want of a package or a library that is not its own."""
+    if isinstance(cause := error.__cause__, ModuleNotFoundError):
+        parts = (info.backend, info.partitioner)
+        own = {re.split("[.:]", part)[0] for part in parts if isinstance(part, str)}
+        return str(cause.name).partition(".")[0] not in own
+    # The system's loader has only its message to say that a dependency is missing.
+    is_built = info.library is None or os.path.exists(info.library_path())
+    return is_built and bool(re.search("cannot open shared object|Library not loaded", str(error)))
 
 
 def _outcome_of(check: Callable[[Any], None], case: Any) -> tuple[Outcome, str]:

@@ -13,16 +13,23 @@ from depute.errors import InputError
 __all__ = ["create"]
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_FOLDERS = {"python": ["python"], "graph": ["python", "graph"], "native": ["native"]}
+_HEADERS = ("depute/backend.h*", "depute/backend/*.hpp", "depute/crc32.hpp", "depute/*.cmake")
 _NAME = re.compile(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*")
 _MAX_NAME = 32
 # These names would clash with "auto", depute-run, depute_load_plugin and depute_register_plugin.
 _RESERVED = ("auto", "run", "load", "register")
 
 
-def create(name: str, folder: Path, *, native: bool = False) -> Path:
-    """Write a new project `depute-NAME` in `folder`, and return its path."""
+def create(name: str, folder: Path, *, native: bool = False, graph: bool = False) -> Path:
+    """Write a new project `depute-NAME` in `folder`, and return its path.
+
+    With `native`, its runtime is in C++. With `graph`, it wraps a whole-graph compiler.
+    """
+    if native and graph:
+        raise InputError("choose native or graph. Either project can borrow the other's half")
     _check_name(name)
-    files = _render(name, native)
+    files = _render(name, "native" if native else "graph" if graph else "python")
     project = folder / f"depute-{name}"
     try:
         project.mkdir()
@@ -45,7 +52,8 @@ def _identifier(name: str) -> str:
 
 
 def _backend_id(name: str) -> str:
-    return _class_prefix(name) + "Backend"
+    """ExecuTorch's ids look like "OpenvinoBackend", so a package's name is never one of them."""
+    return f"depute_{_identifier(name)}"
 
 
 def _class_prefix(name: str) -> str:
@@ -70,19 +78,21 @@ def _check_name(name: str) -> None:
         raise InputError(f"a package named {package} is installed already. Choose another name")
 
 
-def _render(name: str, native: bool) -> dict[str, str]:
+def _render(name: str, kind: str) -> dict[str, str]:
     words = {"@name@": name, "@id@": _identifier(name), "@Name@": _class_prefix(name)}
+    words |= {"@backend_id@": _backend_id(name), "@version@": depute.__version__}
     # A src layout stops the sources from shadowing the installed package, which has the library.
-    package = f"{'src/' if native else ''}depute_{_identifier(name)}"
+    package = f"{'src/' if kind == 'native' else ''}depute_{_identifier(name)}"
     # The templates' folder is called "checks" because packaging would leave out "tests".
     folders = {"package": package, "checks": "tests"}
     files = {}
-    for root in (_TEMPLATES / "common", _TEMPLATES / ("native" if native else "python")):
+    # A later folder's file replaces an earlier one's.
+    for root in (_TEMPLATES / folder for folder in ("common", *_FOLDERS[kind])):
         for template in root.rglob("*.in"):
             parts = template.relative_to(root).with_suffix("").parts
             path = "/".join(folders.get(part, part) for part in parts)
             files[path] = re.sub(r"@\w+@", lambda word: words[word[0]], template.read_text())
-    if native:
-        header = Path(depute.include_dir(), "depute/backend.h")
-        files["include/depute/backend.h"] = header.read_text()
+    headers = Path(depute.include_dir())
+    for header in (found for glob in _HEADERS if kind == "native" for found in headers.glob(glob)):
+        files[f"include/{header.relative_to(headers).as_posix()}"] = header.read_text()
     return files

@@ -25,7 +25,7 @@ void run_tests(const std::string& file) {
   const std::string path = "/proc/self/fd/" + std::to_string(fd);
   const depute_load_options options = fuzz::small_options();
   depute::Module module(path, &options);
-  depute::verify(module, path, {}, options.limits);
+  depute::run_tests(module, path, {}, options.limits, [](size_t, const std::string&) {});
 }
 
 }  // namespace

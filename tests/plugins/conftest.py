@@ -10,6 +10,9 @@ import pytest
 import depute
 from depute import plugins
 from depute.plugins import scaffold
+from tests import ROOT
+
+RELEASED_PLUGIN = ROOT / "tests/released_files/plugin_v1"
 
 
 @pytest.fixture
@@ -42,10 +45,11 @@ def compile_plugin(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def scaffolds(tmp_path_factory):
-    """The projects of a Python backend "toy" and a native one "ctoy", importable but not found."""
+    """Makes importable, but not found, the Python scaffold "toy", the whole-graph one "gtoy", and
+    "ctoy", a plugin in C that was written for the first release."""
     folder = tmp_path_factory.mktemp("scaffolds")
-    projects = [scaffold.create("toy", folder), scaffold.create("ctoy", folder, native=True)]
-    paths = [str(projects[0]), str(projects[1] / "src")]
+    projects = [scaffold.create("toy", folder), scaffold.create("gtoy", folder, graph=True)]
+    paths = [*map(str, projects), str(RELEASED_PLUGIN)]
     sys.path += paths
     yield projects
     for path in paths:
@@ -58,16 +62,22 @@ def toy(scaffolds):
 
 
 @pytest.fixture
-def ctoy(scaffolds, compile_plugin):
-    """Builds the native scaffold, with pieces of its C replaced."""
+def gtoy(scaffolds):
+    return importlib.import_module("depute_gtoy").depute_backend()
+
+
+@pytest.fixture
+def ctoy(scaffolds, compile_plugin, tmp_path):
+    """Builds the plugin in C against the first release's header, with pieces of it replaced."""
 
     def build(*replacements):
-        source = (scaffolds[1] / "src/backend.c").read_text()
+        source = (RELEASED_PLUGIN / "backend.c").read_text()
         for old, new in replacements:
             assert source.count(old) == 1, old
             source = source.replace(old, new)
-        (edited := scaffolds[1] / "src/edited.c").write_text(source)
-        library = compile_plugin(edited, *(["-w"] if replacements else []))
+        (edited := tmp_path / "edited.c").write_text(source)
+        flags = ["-iquote", RELEASED_PLUGIN / "include", *(["-w"] if replacements else [])]
+        library = compile_plugin(edited, *flags)
         info = importlib.import_module("depute_ctoy").depute_backend()
         return dataclasses.replace(info, library=library)
 

@@ -83,6 +83,7 @@ def test_an_unavailable_backend_says_why(either, monkeypatch):
 
 def test_logging_and_the_order_of_calls(either, caplog):
     program = export({"first": SCALE, "second": SCALE})
+    gc.collect()  # Earlier tests' modules would log too.
     with caplog.at_level(logging.INFO, "depute"):
         module = depute.load(program.buffer, threads=3)
         del module

@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 
+from depute import plugins
 from depute.plugins import Unsupported, conformance
 from depute.plugins.conformance import suite
 from depute.plugins.conformance.generator import generate
@@ -52,6 +53,7 @@ def test_a_failing_graph_is_shrunk_to_a_script(toy, register):
     assert results.failed
     failure = min(results.failed, key=lambda case: len(case.script))
     assert len(re.findall(r"(?m)^ +t\d+ = ", failure.script)) == 1
+    plugins.unregister(name)  # The script registers it.
     with pytest.raises(conformance.Failure, match=re.escape(failure.reason)):
         exec(failure.script, {"__name__": "script"})
 

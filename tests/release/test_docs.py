@@ -86,7 +86,9 @@ def test_the_reference_links_every_public_header(reference):
         assert f'href="source/{header.relative_to(ROOT)}.html"' in reference
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("backends/*")))
+@pytest.mark.parametrize(
+    "name", sorted(path.parent.name for path in ROOT.glob("backends/*/NOTICE"))
+)
 def test_the_table_of_backends(name):
     (row,) = re.findall(rf"^\| \[`{name}`.*", (ROOT / "docs/backends.md").read_text(), re.M)
     ops, takes, schemes, tested = (cell.strip() for cell in row.split("|")[3:7])

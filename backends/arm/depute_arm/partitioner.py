@@ -28,7 +28,7 @@ class _ArmPartitioner(RulePartitioner):
 
     def __init__(self, target: Target, only_ops: Any, skip_ops: Any) -> None:
         super().__init__(only_ops=only_ops, skip_ops=skip_ops)
-        self._target = target
+        self._target, self.chip = target, target.name
         self.compile_specs = (target,)
 
     def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
@@ -101,6 +101,15 @@ class EthosUPartitioner(_ArmPartitioner):
         features, folder = features_of(ETHOS_U), _path(intermediates)
         target = Target("target", vela.chip.encode(), features, folder, vela, host_copy)
         super().__init__(target, only_ops, skip_ops)
+
+
+def partitioner_for(target: str = EVERYTHING, **settings: Any) -> Partitioner:
+    """Make the partitioner for a TOSA specification or an Ethos-U chip."""
+    if not target.lower().startswith("tosa"):
+        return EthosUPartitioner(target, **settings)
+    if unused := sorted(settings.keys() - {"intermediates"}):
+        raise ExportError(f"{unused[0]} needs an Ethos-U as the target, such as ethos-u55-128")
+    return TosaPartitioner(target, **settings)
 
 
 def _path(given: AnyPath | None) -> Path | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from depute import BackendError, LoadError
+from depute import BackendError, LoadError, Unavailable
 from depute.plugins import Backend, CompileSpec, Context, ToolFailed, Worker
 from depute_arm import blobs
 
@@ -27,7 +27,7 @@ class ReferenceModel(Backend):
             try:
                 blob = context.named_data(blobs.host_copy_key(blob))
             except LoadError:
-                raise LoadError(
+                raise Unavailable(
                     "there is no Ethos-U here, and the file holds no TOSA for this blob. Export it "
                     "with host_copy=True, and give its .ptd file, if any, as `weights`. Otherwise "
                     "the blob is damaged, or depute did not write it"

@@ -1,6 +1,6 @@
 """The entry point through which depute discovers the Cadence backend."""
 
-from depute.plugins import BackendInfo, hookimpl
+from depute.plugins import BackendInfo, Option, hookimpl
 
 BACKEND_ID = "DeputeCadence"
 
@@ -13,6 +13,13 @@ def depute_backend() -> BackendInfo:
         ids=[BACKEND_ID],
         level="emulated",
         dynamic_shapes=False,
+        export_options=[
+            Option(
+                "count_instructions",
+                "Run each partition on qemu-xtensa, and report the counts.",
+                bool,
+            )
+        ],
         partitioner="depute_cadence.partitioner:CadencePartitioner",
         preprocess="depute_cadence.partitioner:CadencePreprocess",
         quantizer="depute_cadence.quantizer:CadenceQuantizer",

@@ -49,16 +49,7 @@ static depute_status fail_with_name(const depute_host* host, depute_status statu
 static depute_status open_session(const depute_open_args* args, void** session) {
   *session = NULL;
   for (size_t i = 0; i < args->option_count; ++i) {
-    const depute_option* option = &args->options[i];
-    if (strcmp(option->key, "engine")) {
-      return fail_with_name(args->host, DEPUTE_INVALID_ARGUMENT, "there is no option \"",
-                            option->key, "\"; the only one is \"engine\"");
-    }
-    *session = strcmp(option->value, "xtensa") ? NULL : banks;
-    if (!*session && strcmp(option->value, "native")) {
-      return fail_with_name(args->host, DEPUTE_INVALID_ARGUMENT, "there is no engine \"",
-                            option->value, "\"; give \"native\" or \"xtensa\"");
-    }
+    *session = strcmp(args->options[i].value, "xtensa") ? NULL : banks;
   }
   return DEPUTE_OK;
 }
@@ -174,6 +165,8 @@ static const depute_backend kBackend = {
     .open = open_session,
 };
 static const depute_backend* const kBackends[] = {&kBackend};
+static const depute_option_info kOptions[] = {
+    {"engine", DEPUTE_STRING, "native xtensa", "Run the kernels as built here, or under QEMU."}};
 static const depute_plugin kPlugin = {
     .struct_size = sizeof(depute_plugin),
     .abi_major = DEPUTE_ABI_MAJOR,
@@ -182,5 +175,7 @@ static const depute_plugin kPlugin = {
     .version = DEPUTE_PLUGIN_VERSION,
     .backends = kBackends,
     .backend_count = 1,
+    .options = kOptions,
+    .option_count = 1,
 };
 DEPUTE_PLUGIN(cadence, kPlugin)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from depute import BackendError
+from depute import Unavailable
 from depute_coreml.package import Package
 
 _UNITS = {
@@ -46,7 +46,7 @@ class Device:
         try:
             self._model = ct.models.CompiledMLModel(path, ct.ComputeUnit[units.upper()])
         except RuntimeError as error:
-            raise BackendError(f"Core ML cannot load {path}: {error}") from error
+            raise Unavailable(f"Core ML cannot load {path}: {error}") from error
         self._state = self._model.make_state() if package.states else None
 
     def predict(self, inputs: dict[str, np.ndarray]) -> Any:

@@ -77,7 +77,7 @@ class CoreMLPartitioner(RulePartitioner):
             "minimum_deployment_target", minimum_deployment_target, _TARGETS, names
         )
         self._shapes = _checked_shapes(enumerated_shapes or {})
-        self.fp16 = precision == "float16"
+        self.fp16, self.chip = precision == "float16", f"iOS{self._target}"
         # The compile specs use ExecuTorch's keys and values.
         settings = {
             "compute_units": units,

@@ -3,13 +3,14 @@
 import importlib.util
 import sys
 
-from depute.plugins import BackendInfo, Cost, hookimpl
+from depute.plugins import BackendInfo, Cost, Option, hookimpl
 
 EXECUTORCH_ID = "CoreMLBackend"
 # The id of a blob that ExecuTorch would misread, since it shares state or takes int8 or sizes.
 DEPUTE_ID = "DeputeCoreMLBackend"
 # ExecuTorch's names for the compute units. In upper case, they name `coremltools.ComputeUnit`s.
 COMPUTE_UNITS = ("all", "cpu_only", "cpu_and_gpu", "cpu_and_ne")
+_UNITS = Option("compute_units", "Where Core ML may run the model.", choices=COMPUTE_UNITS)
 MISSING = "it needs Apple's wheel of coremltools, which exists for macOS and for x86-64 Linux"
 
 
@@ -32,6 +33,21 @@ def depute_backend() -> BackendInfo:
         tolerance=1e-3 if has_core_ml() else 1e-4,
         cost=Cost(gflops=4000, memory_gbps=50, call_us=200, transfer_gbps=10),
         unavailable=unavailable,
+        export_options=[
+            _UNITS,
+            Option("precision", "The Neural Engine needs fp16.", choices=["fp16", "fp32"]),
+            Option(
+                "minimum_deployment_target",
+                "The oldest system that must run the file, such as iOS17 or macOS14. "
+                "The default is iOS18.",
+            ),
+        ],
+        run_options=[
+            _UNITS,
+            Option(
+                "cache", "The folder for compiled models, in place of the plugin's cache folder."
+            ),
+        ],
         partitioner="depute_coreml.partitioner:CoreMLPartitioner",
         preprocess="depute_coreml.partitioner:CoreMLPreprocess",
         quantizer="depute_coreml.quantizer:CoreMLQuantizer",

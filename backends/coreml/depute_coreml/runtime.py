@@ -1,5 +1,7 @@
 """Runs the backend's blobs: with Core ML on a Mac, and with a NumPy interpreter elsewhere."""
 
+import functools
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,13 +41,13 @@ class CoreMLBackend(Backend):
     fork_safe = not plugin.has_core_ml()
 
     def __init__(self, options: Mapping[str, str]) -> None:
-        if unknown := sorted(options.keys() - {"compute_units", "cache"}):
-            raise InputError(f"it has no option {unknown[0]!r}, only compute_units and cache")
         self.units, self.cache = options.get("compute_units"), options.get("cache")
-        if self.units not in (None, *plugin.COMPUTE_UNITS):
-            raise InputError(f"compute_units is {self.units!r}; give one of {plugin.COMPUTE_UNITS}")
         # Core ML models cannot share a state, so each buffer lives in the model that used it last.
         self.holders: dict[Any, tuple[_Partition, str]] = {}
+
+    @functools.cached_property
+    def _temporary(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory()
 
     def output_count(self, blob: bytes) -> int:
         return len(Package(blob).outputs)
@@ -56,7 +58,7 @@ class CoreMLBackend(Backend):
         if has != (needed := (len(context.inputs), len(context.outputs))):
             raise LoadError(f"the package has {has} inputs and outputs, but its call has {needed}")
         engine: Device | StandIn = (
-            Device(package, units, self.cache)
+            Device(package, units, self.cache or context.cache_folder or self._temporary.name)
             if plugin.has_core_ml()
             else StandIn(package, context)
         )

@@ -21,7 +21,7 @@ from depute.plugins import (
     target_runtime,
 )
 from depute_mediatek import blob, sdk
-from depute_mediatek.plugin import DLA_ID, TFLITE_IDS
+from depute_mediatek.plugin import DEFAULT_PLATFORM, DLA_ID, TFLITE_IDS
 from depute_mediatek.rules import rules
 from depute_mediatek.rules.table import aten
 
@@ -52,7 +52,7 @@ class NeuroPilotPartitioner(RulePartitioner):
 
     def __init__(
         self,
-        platform: str = "mt6991",
+        platform: str = DEFAULT_PLATFORM,
         *,
         dla: bool | None = None,
         flags: Sequence[str] = (),
@@ -75,7 +75,7 @@ class NeuroPilotPartitioner(RulePartitioner):
         if not keep_tflite and not compiles:
             raise ExportError("keep_tflite=False needs a DLA to run in its place. Give dla=True")
         specs = {_PLATFORM: chip}
-        self.backend_id = TFLITE_IDS[chip]
+        self.backend_id, self.chip = TFLITE_IDS[chip], chip
         if compiles:
             self.backend_id = DLA_ID
             specs |= {_FLAGS: "\0".join(flags), _TIMEOUT: str(float(timeout))}
@@ -83,7 +83,7 @@ class NeuroPilotPartitioner(RulePartitioner):
         self.compile_specs = [CompileSpec(key, value.encode()) for key, value in specs.items()]
 
     def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
-        others = (chip for chip in TFLITE_IDS if chip.encode() != self.compile_specs[0].value)
+        others = (chip for chip in TFLITE_IDS if chip != self.chip)
         return {chip: functools.partial(NeuroPilotPartitioner, chip) for chip in others}
 
     def group(

@@ -32,13 +32,17 @@ void require_chip(const std::string& built_for, const std::string& chip, const c
        ". Export the model for that chip");
 }
 
+bool has_npu_libraries(const std::string& folder) {
+  return access((folder + "/" + kDispatchLibrary).c_str(), R_OK) == 0;
+}
+
 Session::Session(const depute_open_args& args)
     : has_dla(!args.user_data), npu_libraries(litert().folder) {
-  const Options given(args, {"accelerator", "npu_libraries", "platform"});
-  const std::string accelerator = given.get("accelerator", {"auto", "npu", "cpu"}).value_or("auto");
+  const Options given(args);
+  const std::string accelerator = given.get("accelerator").value_or("auto");
   npu_libraries = given.get("npu_libraries").value_or(npu_libraries);
   platform = chip_name(given.get("platform").value_or(""));
-  const bool has_npu = access((npu_libraries + "/" + kDispatchLibrary).c_str(), R_OK) == 0;
+  const bool has_npu = has_npu_libraries(npu_libraries);
   if (accelerator == "auto" && has_npu) hardware = kNpu | kCpu;
   if (accelerator == "npu") hardware = kNpu;
   if (hardware == kNpu && !has_npu) {

@@ -11,6 +11,9 @@ std::string device_chip();
 // Fails unless `chip` is empty (unknown) or equals `built_for`. `source` says where `chip` is from.
 void require_chip(const std::string& built_for, const std::string& chip, const char* source);
 
+// Whether `folder` holds the libraries through which LiteRT reaches the NPU.
+bool has_npu_libraries(const std::string& folder);
+
 struct Session {
   explicit Session(const depute_open_args& args);
 

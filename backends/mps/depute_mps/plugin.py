@@ -2,7 +2,7 @@
 
 import sys
 
-from depute.plugins import BackendInfo, Cost, hookimpl
+from depute.plugins import BackendInfo, Cost, Option, hookimpl
 
 # The id differs from ExecuTorch's "MPSBackend" and "MLXBackend", which read other blobs.
 BACKEND_ID = "DeputeMpsBackend"
@@ -19,6 +19,11 @@ def depute_backend() -> BackendInfo:
         tolerance=1e-3 if on_metal else 1e-4,
         # These figures are a guess for an Apple M1, not a measurement.
         cost=Cost(gflops=1500, memory_gbps=60, call_us=300, transfer_gbps=20),
+        export_options=[
+            Option(
+                "precision", "How fp32 tensors are stored and computed.", choices=["fp32", "fp16"]
+            )
+        ],
         partitioner="depute_mps.partitioner:MPSPartitioner",
         preprocess="depute_mps.partitioner:MPSPreprocess",
         quantizer="depute_mps.quantizer:MPSQuantizer",

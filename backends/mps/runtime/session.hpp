@@ -15,7 +15,7 @@ inline mx::Stream stream_of(mx::Device::DeviceType device) {
 }
 
 inline mx::Device::DeviceType chosen_device(const depute_open_args& args) {
-  const auto wanted = Options(args, {"device"}).get("device", {"gpu", "cpu"});
+  const auto wanted = Options(args).get("device");
   const bool has_gpu = mx::is_available(mx::Device::gpu);
   if (wanted == "gpu" && !has_gpu) fail(DEPUTE_UNAVAILABLE, "MLX finds no GPU on this machine");
   return has_gpu && wanted != "cpu" ? mx::Device::gpu : mx::Device::cpu;

@@ -14,6 +14,7 @@ class Chip:
     arch: int
 
 
+DEFAULT_SOC = "SM8650"
 CHIPS = (
     Chip("SA8295", 39, 68),
     Chip("SM8450", 36, 69),

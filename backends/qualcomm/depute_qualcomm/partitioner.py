@@ -11,7 +11,7 @@ from depute import ExportError
 from depute.graph import quantization_of
 from depute.partitioners import RulePartitioner
 from depute.plugins import CompileSpec, Partitioner, PartitionResult
-from depute_qualcomm.chips import CHIPS, find_chip
+from depute_qualcomm.chips import CHIPS, DEFAULT_SOC, find_chip
 from depute_qualcomm.plugin import BACKEND_ID
 from depute_qualcomm.rules import rules
 from depute_qualcomm.sharding import shard
@@ -33,7 +33,7 @@ class QnnPartitioner(RulePartitioner):
 
     def __init__(
         self,
-        soc: str = "SM8650",
+        soc: str = DEFAULT_SOC,
         *,
         precompile: bool | None = None,
         shards: int = 1,
@@ -50,16 +50,16 @@ class QnnPartitioner(RulePartitioner):
                 "share_weights makes one context binary of the whole file, so it needs "
                 "precompile=True and shards=1"
             )
-        self._shards = shards
+        self._shards, self.chip = shards, find_chip(soc).name
         flags = {"precompile": precompile is not False, "always_precompile": precompile}
         flags |= {"share_weights": share_weights, "draw": draw}
         self.compile_specs = (
-            CompileSpec("soc", find_chip(soc).name.encode()),
+            CompileSpec("soc", self.chip.encode()),
             *(CompileSpec(key, b"1") for key, wanted in flags.items() if wanted),
         )
 
     def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
-        others = (chip.name for chip in CHIPS if chip.name.encode() != self.compile_specs[0].value)
+        others = (chip.name for chip in CHIPS if chip.name != self.chip)
         return {soc: functools.partial(QnnPartitioner, soc) for soc in others}
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:

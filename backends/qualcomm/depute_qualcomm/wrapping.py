@@ -90,7 +90,9 @@ def wrap_context(source: str | os.PathLike[str] | bytes, soc: str | None = None)
         )
         captured = torch.export.export(_Graph(context, blob), tuple(map(_zeros, inputs)))
         methods[name if len(graphs) > 1 else "forward"] = captured
-    return depute.export(methods, partitioners=[_ContextPartitioner()], check=False)
+    partitioner = _ContextPartitioner()
+    partitioner.chip = chip.name
+    return depute.export(methods, partitioners=[partitioner], check=False)
 
 
 def _chip(model: int, soc: str | None) -> Chip:

@@ -25,15 +25,14 @@ Partition::Partition(Session& session, const depute_init_args& args)
     : session_(session), blob_(args.blob, args.host) {
   // Compare by prefix, since Android may append a variant to the chip's name.
   if (!blob_.context.empty() && !session.soc.empty() && session.soc.rfind(blob_.soc, 0) != 0) {
-    fail(DEPUTE_UNSUPPORTED, "the file was compiled for the ", blob_.soc, ", but this chip is the ",
+    fail(DEPUTE_UNAVAILABLE, "the file was compiled for the ", blob_.soc, ", but this chip is the ",
          session.soc, ". Export it with QnnPartitioner(soc=\"", session.soc,
          "\"), or with precompile=False");
   }
   if (kEmulated && blob_.graph_count > 1) {
-    fail(DEPUTE_UNSUPPORTED,
+    fail(DEPUTE_UNAVAILABLE,
          "Qualcomm's emulator crashes on a context whose graphs share weights, so only a device "
-         "runs this file. Check the model without share_weights, and then export it with "
-         "check=False");
+         "runs this file. To check the model here, export it without share_weights");
   }
   if (args.arg_count != blob_.inputs.size() + blob_.outputs.size() ||
       *args.output_count != blob_.outputs.size()) {
@@ -80,7 +79,9 @@ void Partition::load(bool profiling) {
   try {
     graph_.emplace(model, settings);
   } catch (const Failure& why) {
-    fail(why.status, "the HTP does not load a partition made for the ", blob_.soc,
+    // The emulator loads every chip's partitions, so there the fault is in the blob.
+    fail(kEmulated ? why.status : DEPUTE_UNAVAILABLE,
+         "the HTP does not load a partition made for the ", blob_.soc,
          ". Is this another chip, or an older QNN? ", why.message);
   }
   device().loaded.insert(this);

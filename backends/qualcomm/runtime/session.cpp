@@ -8,7 +8,6 @@
 #endif
 
 namespace depute::qualcomm {
-namespace {
 
 std::string this_chip() {
 #ifdef __ANDROID__
@@ -20,22 +19,14 @@ std::string this_chip() {
 #endif
 }
 
-}  // namespace
-
 Session::Session(const depute_open_args& args) : soc(this_chip()) {
-  const Options options(args, {"performance", "priority", "soc"});
+  const Options options(args);
   if (const auto name = options.get("soc")) {
     soc = *name;
     for (char& letter : soc) letter = std::toupper(static_cast<unsigned char>(letter));
   }
-  // The choices are checked here because ONNX Runtime would only log an unknown value.
-  const auto mode = options.get(
-      "performance", {"default", "burst", "sustained_high_performance", "high_performance",
-                      "balanced", "low_balanced", "high_power_saver", "power_saver",
-                      "low_power_saver", "extreme_power_saver"});
-  const auto priority = options.get("priority", {"low", "normal", "normal_high", "high"});
-  if (mode) settings["htp_performance_mode"] = *mode;
-  if (priority) settings["qnn_context_priority"] = *priority;
+  if (const auto mode = options.get("performance")) settings["htp_performance_mode"] = *mode;
+  if (const auto priority = options.get("priority")) settings["qnn_context_priority"] = *priority;
 }
 
 }  // namespace depute::qualcomm

@@ -5,6 +5,9 @@
 
 namespace depute::qualcomm {
 
+// The chip's name, such as "SM8650", or "" if the system does not give it.
+std::string this_chip();
+
 struct Session {
   explicit Session(const depute_open_args& args);
 

@@ -1,6 +1,6 @@
 """The entry point through which depute discovers the Vulkan backend."""
 
-from depute.plugins import BackendInfo, hookimpl
+from depute.plugins import BackendInfo, Option, hookimpl
 
 BACKEND_ID = "DeputeVulkan"
 
@@ -12,6 +12,11 @@ def depute_backend() -> BackendInfo:
         version="0.1.0",
         ids=[BACKEND_ID],
         tolerance=1e-3,
+        export_options=[
+            Option("fp16", "Store weights and intermediate tensors as float16.", bool),
+            Option("textures", "Keep the images between convolutions in textures.", bool),
+            Option("max_binding_bytes", "The maxStorageBufferRange of the target devices.", int),
+        ],
         partitioner="depute_vulkan.partitioner:VulkanPartitioner",
         preprocess="depute_vulkan.partitioner:VulkanPreprocess",
         quantizer="depute_vulkan.quantizer:VulkanQuantizer",

@@ -74,6 +74,19 @@ Hardware choose_hardware(const Instance& vk, const std::string& wanted) {
        "\", but no usable Vulkan device has that number or name: ", listing);
 }
 
+Devices usable_devices() {
+  const Instance& vk = instance();
+  Devices found;
+  int number = 0;
+  for (auto physical : enumerate<VkPhysicalDevice>(vk.EnumeratePhysicalDevices, vk.handle)) {
+    Hardware hardware{physical, {}, 0, 0, false};
+    if (!inspect_hardware(vk, hardware))
+      found.emplace_back(std::to_string(number), hardware.properties.deviceName);
+    ++number;
+  }
+  return found;
+}
+
 std::shared_ptr<Device> Device::open(const std::string& wanted) {
   static std::mutex mutex;
   static std::map<std::pair<const Instance*, VkPhysicalDevice>, std::weak_ptr<Device>> opened;

@@ -19,6 +19,8 @@ struct Hardware {
 // `wanted` is a device's number or part of its name. If it is empty, the best usable device wins.
 Hardware choose_hardware(const Instance& vk, const std::string& wanted);
 
+Devices usable_devices();
+
 // Where memory must be visible: only on the device, or also for the host to write or to read.
 enum class Access { kDevice, kHostWrites, kHostReads };
 

@@ -66,6 +66,7 @@ class Partition {
         fail(DEPUTE_INVALID_ARGUMENT, "dim ", dim, " of the partition's input ", i, " has size ",
              tensor.sizes[dim], ", but ", sizes_[use.numbers[dim]], " is needed");
       }
+      if (buffer_of<TensorBuffer>(args, i)) continue;
       transfer<uint8_t, uint32_t>(blob_.storages[use.storage], element_count(blob_, use, sizes_),
                                   tensor.data, recording_.staged(i));
     }
@@ -76,6 +77,9 @@ class Partition {
       check_host(host->resize(host, args.outputs[i]->as.tensor, shape, rank));
     }
 
+    for (size_t i = 0; i < args.input_count + args.output_count; ++i) {
+      recording_.bind(i, buffer_of<TensorBuffer>(args, i));
+    }
     const bool timed = host->profiling(host);
     recording_.prepare(sizes_, stale_, timed);
     stale_ = false;
@@ -84,6 +88,7 @@ class Partition {
     recording_.report_times(start_ns);
 
     for (size_t i = 0; i < args.output_count; ++i) {
+      if (buffer_of<TensorBuffer>(args, args.input_count + i)) continue;
       const Use& use = blob_.outputs[i];
       transfer<uint32_t, uint8_t>(blob_.storages[use.storage], element_count(blob_, use, sizes_),
                                   recording_.staged(args.input_count + i),

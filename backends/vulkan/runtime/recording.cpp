@@ -1,6 +1,7 @@
 #include "recording.hpp"
 
 #include <cstring>
+#include <utility>
 
 #include "shader_checks.hpp"
 
@@ -35,6 +36,7 @@ Recording::Recording(Session& session, const Blob& blob)
                   Access::kHostWrites),
       sets_(blob.dispatches.size()),
       offsets_(blob.storages.size()),
+      bound_(blob.inputs.size() + blob.outputs.size()),
       commands_(device_) {
   std::vector<uint64_t> sizes;
   for (const Storage& storage : blob.storages) {
@@ -152,15 +154,47 @@ uint64_t Recording::write_parameters(size_t index, const std::vector<int64_t>& s
          ceil_div(parameters.shader_params[1], tile);
 }
 
+void Recording::bind(size_t argument, const TensorBuffer* buffer) {
+  if (buffer && buffer->owner.get() != &device_) {
+    fail(DEPUTE_INVALID_ARGUMENT, "a buffer is on ", buffer->owner->properties.deviceName,
+         ", which is not this module's device. Allocate it from this module");
+  }
+  const std::pair wanted =
+      buffer ? std::pair(buffer->number, buffer->buffer) : decltype(bound_)::value_type{};
+  if (std::exchange(bound_[argument], wanted) != wanted) recorded_ = false;
+}
+
+// A boolean is a byte in a TensorBuffer and a word in the arena, so each is copied by itself.
+void Recording::copy_booleans(const Region& from, const Region& to, uint64_t count, bool to_bytes) {
+  if (!to_bytes) {
+    device_.vk.CmdFillBuffer(commands_.handle, to.buffer, to.offset, 4 * count, 0);
+    commands_.full_barrier();
+  }
+  std::vector<VkBufferCopy> bytes(count);
+  for (uint64_t i = 0; i < count; ++i) {
+    bytes[i] = {from.offset + i * (to_bytes ? 4 : 1), to.offset + i * (to_bytes ? 1 : 4), 1};
+  }
+  device_.vk.CmdCopyBuffer(commands_.handle, from.buffer, to.buffer, count, bytes.data());
+}
+
 void Recording::copy_arguments(const std::vector<int64_t>& sizes, bool outputs) {
-  size_t index = outputs ? blob_.inputs.size() : 0;
+  size_t next = outputs ? blob_.inputs.size() : 0;
   for (const Use& argument : outputs ? blob_.outputs : blob_.inputs) {
-    Region from{session_.staging->handle, staged_[index++], 0}, to = region_of(argument.storage);
-    if (argument.storage == kNone) continue;
+    const size_t index = next++;
+    const uint64_t count = argument.storage == kNone ? 0 : element_count(blob_, argument, sizes);
+    if (count == 0) continue;
+    const auto [is_bound, handle] = bound_[index];
+    Region from =
+        is_bound ? Region{handle, 0, 0} : Region{session_.staging->handle, staged_[index], 0};
+    Region to = region_of(argument.storage);
     if (outputs) std::swap(from, to);
-    const uint64_t item = blob_.storages[argument.storage].item_bytes();
-    const VkBufferCopy copy{from.offset, to.offset, item * element_count(blob_, argument, sizes)};
-    if (copy.size) device_.vk.CmdCopyBuffer(commands_.handle, from.buffer, to.buffer, 1, &copy);
+    const Storage& storage = blob_.storages[argument.storage];
+    const VkBufferCopy copy{from.offset, to.offset, count * storage.item_bytes()};
+    if (is_bound && storage.type == kBool) {
+      copy_booleans(from, to, count, outputs);
+    } else {
+      device_.vk.CmdCopyBuffer(commands_.handle, from.buffer, to.buffer, 1, &copy);
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 // A subgraph's resources on the device: memory, pipelines and a recorded command buffer.
 #pragma once
 
+#include "tensor_buffer.hpp"
 #include "textures.hpp"
 
 namespace depute::vulkan {
@@ -15,7 +16,9 @@ class Recording {
  public:
   Recording(Session& session, const Blob& blob);
 
-  // Records the commands again if the sizes, the session's buffers or `timed` have changed.
+  // Sets where an argument is for the next run: in `buffer`, or staged if that is null.
+  void bind(size_t argument, const TensorBuffer* buffer);
+  // Records the commands again if the sizes, any buffer or `timed` have changed.
   void prepare(const std::vector<int64_t>& sizes, bool sizes_changed, bool timed);
   void run();
   // An argument's address in the staging buffer. The inputs are numbered first, then the outputs.
@@ -30,6 +33,7 @@ class Recording {
   uint64_t write_parameters(size_t dispatch, const std::vector<int64_t>& sizes);
   void record(const std::vector<int64_t>& sizes);
   void copy_arguments(const std::vector<int64_t>& sizes, bool outputs);
+  void copy_booleans(const Region& from, const Region& to, uint64_t count, bool to_bytes);
   void barrier(const std::vector<VkImageMemoryBarrier>& transitions);
 
   Session& session_;
@@ -40,8 +44,10 @@ class Recording {
   const Buffer parameters_;
   std::vector<std::shared_ptr<const Pipeline>> pipelines_;
   std::vector<VkDescriptorSet> sets_;
-  std::vector<uint64_t> offsets_;      // of each storage, in the arena
-  std::vector<uint64_t> staged_;       // the offset of each argument in the staging buffer
+  std::vector<uint64_t> offsets_;  // of each storage, in the arena
+  std::vector<uint64_t> staged_;   // the offset of each argument in the staging buffer
+  // The number and the handle of each argument's TensorBuffer. The number 0 means none.
+  std::vector<std::pair<uint64_t, VkBuffer>> bound_;
   std::map<size_t, uint64_t> faults_;  // by dispatch, the offset of its Fault in that buffer
   // The indices of the dispatches that are not empty at the recorded sizes.
   std::vector<size_t> dispatched_;

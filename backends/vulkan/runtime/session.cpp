@@ -9,16 +9,17 @@ namespace {
 constexpr uint64_t kBlockBytes = 256 << 20;
 constexpr uint64_t kUploadBytes = 16 << 20;
 
-std::string option_value(const depute_open_args& args, std::string_view key) {
-  return Options(args, {"device", "pipeline_cache"}).get(key).value_or("");
+std::string pipeline_folder(const depute_open_args& args) {
+  const auto given = Options(args).get("pipeline_cache");
+  return given ? *given : cache_folder(args.host, "vulkan");
 }
 
 }  // namespace
 
 Session::Session(const depute_open_args& args)
     : host(args.host),
-      device(Device::open(option_value(args, "device"))),
-      pipelines(device, option_value(args, "pipeline_cache")) {
+      device(Device::open(Options(args).get("device").value_or(""))),
+      pipelines(device, pipeline_folder(args)) {
   const std::string chosen = std::string("Vulkan runs on ") + device->properties.deviceName;
   host->log(host, DEPUTE_LOG_INFO, chosen.c_str());
 }

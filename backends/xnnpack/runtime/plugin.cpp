@@ -7,7 +7,11 @@ constexpr depute_backend kBackend = backend_of<Session, Partition>(
     "XnnpackBackend",
     [](const depute_host* host, void*) { return status_of(host, initialize_xnnpack); });
 constexpr const depute_backend* kBackends[] = {&kBackend};
-constexpr depute_plugin kPlugin = plugin_of("xnnpack", DEPUTE_PLUGIN_VERSION, kBackends);
+constexpr depute_option_info kOptions[] = {
+    {"winograd", DEPUTE_STRING, "on off", "Whether 3x3 convolutions may use Winograd's algorithm."},
+};
+constexpr depute_plugin kPlugin =
+    with_options(plugin_of("xnnpack", DEPUTE_PLUGIN_VERSION, kBackends), kOptions);
 
 }  // namespace
 }  // namespace depute::xnnpack

@@ -8,7 +8,7 @@ namespace depute::xnnpack {
 class Session {
  public:
   explicit Session(const depute_open_args& args) : host(args.host), pool{host, {}} {
-    allows_winograd = Options(args, {"winograd"}).get("winograd", {"on", "off"}) != "off";
+    allows_winograd = Options(args).get("winograd") != "off";
     use_host_memory(host);
     initialize_xnnpack();
     check(xnn_create_workspace(&workspace), "create a workspace");

@@ -28,6 +28,7 @@ from depute.cli.common import (
     saved_by,
 )
 from depute.cli.interrupts import import_exporter
+from depute.cli.options import add_option_argument, refuse_unused
 from depute.report import printable, table
 
 # Each metric's column heading, and the divisor that converts it to the heading's unit.
@@ -62,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAMES",
         help="export each source with these backends; repeat the option to compare several lists",
     )
+    add_option_argument(parser, exports=True)
     add("--keep", metavar="FOLDER", help="keep the exported files in this folder")
     add("--method", default="forward", help="default: forward")
     add("--threads", type=positive, help="default: all available cores")
@@ -224,6 +226,7 @@ def run(arguments: argparse.Namespace) -> int:
     baseline = _read_baseline(arguments.baseline) if arguments.baseline else {}
     if arguments.keep and not arguments.partitioners:
         raise depute.InputError("--keep is for the files that --partitioners exports")
+    refuse_unused(partitioner_names(",".join(arguments.partitioners or ())))
     if arguments.save and not Path(arguments.save).parent.is_dir():
         raise depute.InputError(f"cannot write {arguments.save}: its folder does not exist")
     settings = {key: getattr(arguments, key) for key in ("method", "runs", "threads", "timeout")}

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from depute.cli.options import add_option_argument
 from depute.errors import InputError
 
 
@@ -21,6 +22,7 @@ def add_load_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=positive, metavar="N", help="default: all available cores")
     add("--checksum", action="store_true", help="also refuse a file that has no checksum to verify")
     add("--no-checksum", action="store_true", help="do not verify the files' checksums")
+    add_option_argument(parser)
 
 
 def load_settings(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from depute._files import write_text
+from depute.cli.options import add_option_argument, refuse_unused
 from depute.errors import InputError
 
 # The exit status if the backend cannot run here. 1 means that it failed, and 2 a usage error.
@@ -25,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CASES",
         help='only these, such as conv2d, model/mlp, graph, rule or "*/quantized"; may be repeated',
     )
+    add("--list", action="store_true", help="list the cases instead of running them")
+    add_option_argument(parser, exports=True)
     add("--scripts", type=Path, metavar="FOLDER", help="where to write scripts to rerun failures")
     add("--timeout", type=float, metavar="SECONDS", help="per case; default: 60, or 600 if slow")
     add("--graphs", type=int, metavar="N", help="random graphs; default: 500, or 100 if slow")
@@ -51,6 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from depute.plugins import conformance
 
+    refuse_unused([arguments.name])
+    if arguments.list:
+        return _list(arguments)
     on_device = arguments.adb or arguments.ssh is not None
     if arguments.push and not on_device:
         raise InputError("--push needs --adb or --ssh")
@@ -73,6 +79,16 @@ def run(arguments: argparse.Namespace) -> int:
             results = conformance.run_on_device(folder, ssh=arguments.ssh, push=arguments.push)
             return _show(results, arguments)
     print(f"Saved {count} cases in {folder}. Run `depute-run --verify` on it, and then use --read")
+    return 0
+
+
+def _list(arguments: argparse.Namespace) -> int:
+    from depute.plugins import conformance
+    from depute.report import table
+
+    settings = {name: getattr(arguments, name) for name in ("only", "graphs", "variant")}
+    listed = conformance.list_cases(arguments.name, **settings)
+    print(json.dumps(listed, indent=2) if arguments.json else table([*listed.items()]))
     return 0
 
 

@@ -14,6 +14,7 @@ from depute.cli import bench
 from depute.cli.common import add_json, partitioner_names, positive, print_json, progress
 from depute.cli.inputs import add_image_arguments, image_settings
 from depute.cli.interrupts import import_exporter
+from depute.cli.options import add_option_argument, refuse_unused
 from depute.report import readable_size
 
 _FOR_LANGUAGE_MODELS = ("context", "chunk", "int8_cache", "adapter", "hadamard")
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAMES",
         help="also export with this list, to OUTPUT.NAMES.pte, and time each file; may be repeated",
     )
+    add_option_argument(parser, exports=True)
     add("--strict", action="store_true", help="fail if any op falls back to the portable kernels")
     add("--runtime", choices=("depute", "executorch"), default="depute", help="the target runtime")
     add(
@@ -197,7 +199,8 @@ def run(arguments: argparse.Namespace) -> int:
     import_exporter()
     from depute.cli import sources
 
-    output = Path(arguments.output or f"{sources.short_name(arguments.source)}.pte")
+    arguments.output = arguments.output or f"{sources.short_name(arguments.source)}.pte"
+    output = Path(arguments.output)
     for path in (output, *([Path(arguments.weights)] if arguments.weights else [])):
         if not path.parent.is_dir():
             raise depute.ExportError(f"cannot write {path}: there is no folder {path.parent}")
@@ -205,9 +208,15 @@ def run(arguments: argparse.Namespace) -> int:
             raise depute.ExportError(f"{path} is the source. Name another file to write")
     if not arguments.quantize:
         _refuse(arguments, ("calibration", "accuracy_report"), "needs --quantize SCHEME")
+    rivals = partitioner_names(",".join(arguments.versus or ()))
+    refuse_unused([*(x for x in _partitioners(arguments) if isinstance(x, str)), *rivals])
     if arguments.versus:
-        return bench.versus(arguments, output, run)
-    partitioners = _partitioners(arguments)
+        return bench.versus(arguments, output, _write)
+    return _write(arguments)
+
+
+def _write(arguments: argparse.Namespace) -> int:
+    output, partitioners = Path(arguments.output), _partitioners(arguments)
     # Send stdout to stderr, so that the user's code cannot corrupt the JSON output.
     with progress(), contextlib.redirect_stdout(sys.stderr):
         program, accuracy = _exported(arguments, partitioners)

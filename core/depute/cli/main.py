@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 import depute
+from depute.cli import options
 from depute.cli.interrupts import interruptible
 
 # Each command is a module in this package, with `add_arguments`, `run` and a docstring as its help.
@@ -50,7 +51,7 @@ def _parse(words: Sequence[str] | None) -> argparse.Namespace:
 
 def _run(arguments: argparse.Namespace) -> int:
     try:
-        with interruptible():
+        with interruptible(), options.applied(arguments):
             status = int(arguments.run(arguments))
             sys.stdout.flush()
             return status

@@ -2,8 +2,8 @@
 
 import argparse
 import statistics
+import sys
 import time
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,6 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add_image_arguments(parser)
     add("--method", default="forward", help="default: forward")
     add_load_arguments(parser)
-    add("--option", action="append", default=[], metavar="BACKEND.KEY=VALUE", help="repeatable")
     add(
         "--limit",
         action="append",
@@ -66,17 +65,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("--rtol", "--atol"):
         add(name, type=not_negative, metavar="X", help="override the bundled tests' tolerance")
     add_json(parser)
-
-
-def _options(given: list[str]) -> dict[str, dict[str, str]]:
-    options: dict[str, dict[str, str]] = defaultdict(dict)
-    for text in given:
-        name, equals, value = text.partition("=")
-        backend, dot, key = name.partition(".")
-        if not (equals and dot):
-            raise depute.InputError(f"--option takes BACKEND.KEY=VALUE, not {text!r}")
-        options[backend][key] = value
-    return options
 
 
 def _save(path: Path, outputs: list[Any]) -> None:
@@ -128,8 +116,11 @@ def _line(output: Any) -> str:
 
 
 def load_module(arguments: argparse.Namespace) -> Any:
-    options, limits = _options(arguments.option), dict(arguments.limit) or None
-    return depute.load(arguments.file, options=options, limits=limits, **load_settings(arguments))
+    limits = dict(arguments.limit) or None
+    module = depute.load(arguments.file, limits=limits, **load_settings(arguments))
+    for index, why in enumerate(module.skipped):
+        print(f"skipped alternative {index}: {printable(why)}", file=sys.stderr)
+    return module
 
 
 def choose_inputs(module: Any, method: str, words: list[str], **settings: Any) -> list[Any]:

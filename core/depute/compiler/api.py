@@ -9,10 +9,11 @@ from torch.export import ExportedProgram
 from depute.compiler.capture.lowered_module import LoweredModule
 from depute.compiler.capture.model import Model, captured, collector_paused, example_of
 from depute.compiler.capture.torch_export import repeats_a_tensor
+from depute.compiler.configs import EdgeCompileConfig
 from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
 from depute.compiler.lowering import partitioning
-from depute.compiler.staged import EdgeCompileConfig, EdgeProgramManager, to_edge
+from depute.compiler.staged import EdgeProgramManager, to_edge
 from depute.errors import AccuracyError
 from depute.graph import state_of
 from depute.partitioners import NoFallback

@@ -1,7 +1,6 @@
 """Export in stages, under ExecuTorch's names: to_edge, transform, to_backend, to_executorch."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 import torch
@@ -13,6 +12,7 @@ from depute.compiler.capture.bounds import check_bounds
 from depute.compiler.capture.lowered_module import inline_lowered
 from depute.compiler.capture.refused_sizes import refused_sizes
 from depute.compiler.capture.training_mode import refuse_training_graph
+from depute.compiler.configs import EdgeCompileConfig, ExecutorchBackendConfig, notes_on, refuse
 from depute.compiler.emit.debug_info import describe_method, without_blobs
 from depute.compiler.emit.file import emit
 from depute.compiler.ir.delegate import delegates_of
@@ -38,6 +38,7 @@ from depute.report import all_unchecked
 Programs: TypeAlias = ExportedProgram | Mapping[str, ExportedProgram]
 Passes = Iterable[Callable[..., Any]] | Mapping[str, Iterable[Callable[..., Any]]]
 
+_COMPILE_FIELDS = ("runtime", "allow_training_mode")
 _ASSERTS = (
     torch.ops.aten._assert_scalar.default,
     torch.ops.aten._assert_async.default,
@@ -45,52 +46,20 @@ _ASSERTS = (
 )
 
 
-@dataclass
-class EdgeCompileConfig:
-    """Options of `to_edge`.
-
-    `runtime="executorch"` uses only what ExecuTorch's runtime can run. `allow_training_mode`
-    permits active dropout and batch statistics. The other fields have no effect, and are accepted
-    so that code written for ExecuTorch runs.
-    """
-
-    _: KW_ONLY
-    runtime: str = "depute"
-    allow_training_mode: bool = False
-    preserve_ops: Sequence[Any] = ()
-    _check_ir_validity: bool = True
-    _core_aten_ops_exception_list: Sequence[Any] = ()
-    _skip_dim_order: bool = False
-    _use_edge_ops: bool = True
-
-
-@dataclass
-class ExecutorchBackendConfig:
-    """Options of `to_executorch`.
-
-    `passes` run after all other passes. The other fields are ExecuTorch's switches for things that
-    depute always does, and have no effect.
-    """
-
-    _: KW_ONLY
-    passes: Sequence[Callable[..., Any]] = ()
-    do_quant_fusion_and_const_prop: bool = True
-    emit_mutable_buffer_names: bool = True
-    emit_stacktrace: bool = True
-    extract_delegate_segments: bool = True
-    remove_view_copy: bool = True
-    run_reinplace_pass: bool = True
-
-
 class EdgeProgramManager:
     """A model's methods between capture and writing. Each stage returns a new manager."""
 
     def __init__(
-        self, methods: dict[str, Method], constants: dict[str, Method], runtime: str
+        self,
+        methods: dict[str, Method],
+        constants: dict[str, Method],
+        runtime: str,
+        notes: Sequence[str] = (),
     ) -> None:
         self._methods = methods
         self._constants = constants
         self._runtime = runtime
+        self._notes = notes
 
     @property
     def methods(self) -> set[str]:
@@ -115,12 +84,15 @@ class EdgeProgramManager:
 
         A pass edits a GraphModule in place, or returns a new GraphModule or a PassResult.
         """
+        notes = notes_on(compile_config, _COMPILE_FIELDS)
+        if getattr(compile_config, "runtime", "depute") not in ("depute", self._runtime):
+            raise ExportError("the runtime is chosen in to_edge, so give that config there")
         if not isinstance(passes, Mapping):
             listed = [passes] if callable(passes) else list(passes)
             passes = dict.fromkeys(self._methods, listed)
         self._check_names(passes, "the passes")
         methods = {n: run_passes(m, passes.get(n, ())) for n, m in self._methods.items()}
-        return EdgeProgramManager(methods, self._constants, self._runtime)
+        return EdgeProgramManager(methods, self._constants, self._runtime, [*self._notes, *notes])
 
     def to_backend(self, partitioner: Any) -> "EdgeProgramManager":
         """Delegate to a partitioner, a backend's name, a list of those, or a dict by method."""
@@ -142,14 +114,16 @@ class EdgeProgramManager:
         for method in methods.values():
             for delegate in delegates_of(method.graph):
                 delegate.runner = run_delegate
-        return EdgeProgramManager(methods, self._constants, self._runtime)
+        return EdgeProgramManager(methods, self._constants, self._runtime, self._notes)
 
     @exclusive
     def to_executorch(self, config: ExecutorchBackendConfig | None = None) -> Program:
         """Give the undelegated ops to the portable kernels, plan memory, and build the program."""
+        notes = [*self._notes, *notes_on(config, ["passes"])]
         lowered = self.transform(config.passes) if config and config.passes else self
         methods = {name: m.copy() for name, m in (lowered._methods | self._constants).items()}
         report = build_report(methods)
+        report.notes += dict.fromkeys(notes)
         report.unchecked = all_unchecked("is run by depute.export, and not by the staged API")
         kernels = self._kernels()
         for method in methods.values():
@@ -195,12 +169,16 @@ def to_edge(
     programs: Programs,
     constant_methods: Mapping[str, Any] | None = None,
     compile_config: EdgeCompileConfig | None = None,
+    generate_etrecord: bool = False,
 ) -> EdgeProgramManager:
     """Start from an ExportedProgram, or a dict of them by method name. They are left unchanged.
 
     Each of `constant_methods` becomes a method that takes nothing and returns the given value.
     """
-    runtime = compile_config.runtime if compile_config else "depute"
+    if generate_etrecord:
+        raise refuse("generate_etrecord")
+    notes = notes_on(compile_config, _COMPILE_FIELDS)
+    runtime = getattr(compile_config, "runtime", "depute")
     if runtime not in ("depute", "executorch"):
         raise ExportError(f'runtime is {runtime!r}, but it must be "depute" or "executorch"')
     named = dict(programs) if isinstance(programs, Mapping) else {"forward": programs}
@@ -211,7 +189,7 @@ def to_edge(
                 f"the method {name!r} is a {type(program).__name__}, not an ExportedProgram. "
                 "Capture it with torch.export.export, or use depute.export"
             )
-        if not (compile_config and compile_config.allow_training_mode):
+        if not getattr(compile_config, "allow_training_mode", False):
             refuse_training_graph(name, program)
     _check_method_names([*named, *constants])
     methods = import_programs(named)
@@ -220,7 +198,7 @@ def to_edge(
         for graph in all_graphs(method.graph):
             inline_lowered(graph)
         fold_constants(method.graph)
-    return EdgeProgramManager(methods, constants, runtime)
+    return EdgeProgramManager(methods, constants, runtime, notes)
 
 
 def _check_method_names(names: list[Any]) -> None:
@@ -241,9 +219,10 @@ def to_edge_transform_and_lower(
     partitioner: Any = None,
     constant_methods: Mapping[str, Any] | None = None,
     compile_config: EdgeCompileConfig | None = None,
+    generate_etrecord: bool = False,
 ) -> EdgeProgramManager:
     """`to_edge`, `transform` and `to_backend` in one. With no partitioner, nothing is delegated."""
-    edge = to_edge(programs, constant_methods, compile_config)
+    edge = to_edge(programs, constant_methods, compile_config, generate_etrecord)
     if transform_passes is not None:
         edge = edge.transform(transform_passes)
     return edge if partitioner is None else edge.to_backend(partitioner)

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from depute._torch import ValueRanges, pytree
 from depute.compiler.emit.file import emit
@@ -25,6 +24,7 @@ from depute.compiler.lowering.portable import Kernels, legalize
 from depute.errors import Error
 from depute.format import pte
 from depute.graph.nodes import fake_mode_of, user_inputs, user_outputs
+from depute.graph.sizes import example_of
 from depute.plugins import Partitioner
 from depute.runtime.module import Module, load
 
@@ -97,19 +97,12 @@ _BUDGET_SECONDS = 0.05
 _MIN_RUNS = 3
 
 
-def _dummy_input(value: Any) -> Any:
-    """An input for timing. Integer tensors hold zeros, which are valid as indices."""
-    if not isinstance(value, torch.Tensor):
-        return optimization_hint(value, fallback=1)
-    shape = [optimization_hint(size, fallback=1) for size in value.shape]
-    tensor = torch.full(shape, 0.5 if value.is_floating_point() else 0, dtype=value.dtype)
-    return tensor if value.dtype == torch.bfloat16 else tensor.numpy()
-
-
 def time_nodes(nodes: Sequence[Node], partitioners: Sequence[Partitioner]) -> float:
     """The best time of a few runs in seconds, at the example's sizes. Infinite if a run fails."""
     subgraph = cut(nodes)
-    inputs = [_dummy_input(node.meta["val"]) for node in subgraph.inputs]
+    inputs = [example_of(node.meta["val"]) for node in subgraph.inputs]
+    # The runtime takes NumPy arrays faster than tensors, but NumPy has no bfloat16.
+    inputs = [x.numpy() if torch.is_tensor(x) and x.dtype != torch.bfloat16 else x for x in inputs]
     times: list[float] = []
     try:
         lower({"forward": method_of(subgraph.graph)}, {"forward": partitioners}, Kernels("depute"))

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from depute._lazy import lazy_exports
+from depute._lazy import EQUIVALENTS, lazy_exports
 
 if TYPE_CHECKING:
     from depute.devtools.comparison import Comparison, Layer
@@ -12,4 +12,6 @@ if TYPE_CHECKING:
 __all__ = ["Comparison", "Layer", "Op", "Profile", "read_profile"]
 
 _MODULES = {"Comparison": ".comparison", "Layer": ".comparison", "read_profile": ".traces"}
-__getattr__ = lazy_exports(__name__, _MODULES | {"Op": ".profile", "Profile": ".profile"})
+__getattr__ = lazy_exports(
+    __name__, _MODULES | {"Op": ".profile", "Profile": ".profile"}, instead=EQUIVALENTS
+)

@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 import sympy
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from depute._torch import bound_sympy
+from depute._torch import ValueRanges, bound_sympy
 from depute.errors import Unsupported
 from depute.graph.guards import guards_of
 from depute.graph.nodes import is_number, placeholders, replace, tensors_of, values_of
@@ -47,6 +48,29 @@ def upper_bound(size: Any) -> int | None:
         return int(upper)
     # Interval arithmetic finds no bound for a size such as `n // (n // 4)`.
     return guards_of(size.node.shape_env).largest(size)
+
+
+def lower_bound(size: Any) -> int:
+    """A value that a size never goes below."""
+    if isinstance(size, int):
+        return size
+    value, known = size.node.expr, size.node.shape_env.var_to_range
+    # Tracing assumes that each size is at least 2, even if the file accepts 0 and 1.
+    ranges = {
+        s: r if r.lower > 2 else ValueRanges(0, r.upper)
+        for s in value.free_symbols
+        if (r := known.get(s))
+    }
+    lower = bound_sympy(value, ranges).lower
+    return max(int(lower), 0) if isinstance(lower, sympy.Integer) else 0
+
+
+def example_of(value: Any) -> Any:
+    """Make an input at the example's sizes. Integers are zero, which is valid as an index."""
+    if not isinstance(value, torch.Tensor):
+        return optimization_hint(value, fallback=1)
+    shape = [optimization_hint(size, fallback=1) for size in value.shape]
+    return torch.full(shape, 0.5 if value.is_floating_point() else 0, dtype=value.dtype)
 
 
 def max_size(size: Any) -> int:

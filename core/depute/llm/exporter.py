@@ -25,7 +25,6 @@ from depute.quantizers.flow import quantize as quantize_graph
 from depute.report import EAGER_MODEL, Agreement, Report
 from depute.runtime.module import load
 from depute.verify.loss import DEFAULT_FLOOR_DB, WEIGHTS_LOSS, Baseline, kept_note, under_the_floor
-from depute.verify.lowering import why_unchecked
 
 _log = logging.getLogger("depute")
 
@@ -159,7 +158,7 @@ def export(
     program.report.notes += notes
     if check and (held_out or program.report.loss) and not is_quantized:
         held_out = held_out or HeldOutText.sampled_from(prepared(_loaded(source)), context)
-        can_run = not any(map(why_unchecked, backends))
+        can_run = {result.method for result in program.report.lowering} >= examples.keys()
         _check_loss(program, None if can_run else decoder, held_out, floor_db)
     return program
 

@@ -42,7 +42,7 @@ def register_kernel(
 
     name = out_name(op)
     _registered[name] = _native.python_plugin(
-        name, {}, {name: python_kernel(function, arguments, outputs)}
+        name, {}, {name: python_kernel(function, arguments, outputs)}, None
     )
 
 

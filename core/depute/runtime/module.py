@@ -9,13 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from depute import _native, plugins
 from depute.errors import BackendError, Error, InputError, LoadError
+from depute.plugins.options import from_command_line
 from depute.runtime import nesting
-from depute.runtime.adapter import native_plugin
+from depute.runtime.adapter import forget_raised, native_plugin
+from depute.runtime.device import DeviceTensor
 from depute.runtime.kernels import plugins_with
 from depute.runtime.limits import Limits, as_limits
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from depute.devtools.profile import Profile
+    from depute.runtime.run_queue import RunQueue
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 _PHASES = ("open the file", "load plugins", "prepare methods")
@@ -58,8 +63,11 @@ class MethodMeta:
 class Module:
     """A loaded program, from `depute.load`. Threads may share it, but run one at a time."""
 
-    def __init__(self, native: Any, path: str, load_ms: dict[str, float]) -> None:
-        self._native, self._path, self._load_ms = native, path, load_ms
+    def __init__(
+        self, native: Any, path: str, load_ms: dict[str, float], skipped: list[str]
+    ) -> None:
+        self._native, self._path, self._load_ms, self._skipped = native, path, load_ms, skipped
+        self._queue: RunQueue | None = None
         self._nestings: dict[str, Any] = {}
 
     @property
@@ -71,6 +79,11 @@ class Module:
     def alternative(self) -> int:
         """The index of the loaded program among those given to `depute.combine`, or else 0."""
         return int(self._native.alternative())
+
+    @property
+    def skipped(self) -> list[str]:
+        """Why each alternative before the loaded one cannot run on this machine."""
+        return list(self._skipped)
 
     def meta(self, method: str = "forward") -> MethodMeta:
         """Return the names, dtypes and shapes of a method's inputs and outputs."""
@@ -84,11 +97,40 @@ class Module:
 
         An input tensor may be from NumPy, torch or any library with DLPack. Outputs are NumPy
         arrays, with bfloat16 widened to float32. `out` may give an array to fill, or None, for each
-        output. Raises InputError for a wrong input, and BackendError if a backend fails.
+        output. A DeviceTensor may stand for any of these arrays. Raises InputError for a wrong
+        input, and BackendError if a backend fails.
         """
+        if self._queue:
+            self._queue.wait()
         if out is None:
             return self._native.run(method, inputs)
-        return self._run_into(inputs, method, out)
+        return self._run_into(inputs, method, out, self._native.cancellations())
+
+    def start(
+        self, *inputs: Any, method: str = "forward", out: Sequence[Any] | None = None
+    ) -> "Future[list[Any]]":
+        """Start `run` on another thread, and return a `concurrent.futures.Future` of its outputs.
+
+        Runs take place in the order of their starts, and `run` and `reset` wait for them. Leave
+        `inputs` and `out` alone until the run is done. `asyncio.wrap_future` makes it awaitable.
+        """
+        from depute.runtime.run_queue import RunQueue
+
+        if self._queue is None or self._queue.process != os.getpid():
+            self._queue = RunQueue()
+        started_at = self._native.cancellations()
+        return self._queue.submit(lambda: self._run_into(inputs, method, out, started_at))
+
+    def cancel(self) -> None:
+        """Make the run in progress and all started runs raise Cancelled. Any thread may call this.
+
+        Later runs are unaffected, but mutable buffers may be left half updated.
+        """
+        self._native.cancel()
+
+    def allocate(self, backend: str, shape: Sequence[int], dtype: Any = "float32") -> DeviceTensor:
+        """Return an uninitialized tensor on the device of one of this module's backends."""
+        return DeviceTensor(self._native.handle(), backend, shape, dtype)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the method "forward", as `call` does."""
@@ -125,15 +167,23 @@ class Module:
 
     def reset(self) -> None:
         """Restore every mutable buffer to its initial value."""
+        if self._queue:
+            self._queue.wait()
         self._native.reset()
 
     def seed(self, seed: int) -> None:
         """Seed the model's random number generator. By default, each load has a different seed."""
+        if self._queue:
+            self._queue.wait()
         self._native.seed(seed % 2**64)
 
-    def _run_into(self, inputs: tuple[Any, ...], method: str, out: Sequence[Any]) -> list[Any]:
+    def _run_into(
+        self, inputs: tuple[Any, ...], method: str, out: Sequence[Any] | None, started_at: int
+    ) -> list[Any]:
         import numpy as np
 
+        if out is None:
+            return self._native.run_into(method, inputs, [], started_at)
         expected = self.meta(method).outputs
         out = [out] if hasattr(out, "shape") else out
         if len(out) != len(expected):
@@ -143,7 +193,7 @@ class Module:
             )
         # Validate `out` first, because the run may change the module's state.
         for index, (array, meta) in enumerate(zip(out, expected, strict=True)):
-            fits = (
+            fits = isinstance(array, DeviceTensor) or (
                 isinstance(array, np.ndarray)
                 and array.flags.writeable
                 and array.dtype.name == ("float32" if meta.dtype == "bfloat16" else meta.dtype)
@@ -152,9 +202,12 @@ class Module:
             )
             if array is not None and not fits:
                 raise _wrong_out(method, index, array, str(meta))
-        results: list[Any] = self._native.run(method, inputs)
+        on_device = [array if isinstance(array, DeviceTensor) else None for array in out]
+        results: list[Any] = self._native.run_into(method, inputs, on_device, started_at)
         for index, array in enumerate(out):
-            if array is not None:
+            if isinstance(array, DeviceTensor):
+                results[index] = array
+            elif array is not None:
                 if array.shape != results[index].shape:
                     raise _wrong_out(method, index, array, f"shape {list(results[index].shape)}")
                 array[...] = results[index]
@@ -204,6 +257,7 @@ def load(
     weights: Source | None = None,
     limits: Limits | Mapping[str, int] | None = None,
     verify: bool | None = None,
+    cache: str | os.PathLike[str] | bool = True,
 ) -> Module:
     """Load a .pte file from a path, which is memory-mapped, or from bytes, and return a Module.
 
@@ -211,6 +265,8 @@ def load(
     name to a dict of its run-time options. `weights` is the .ptd file, if the weights were saved
     separately. `limits` caps the resources that the file may use. By default, a file's checksum is
     verified if it has one; `verify=True` requires a checksum, and `verify=False` skips the check.
+    `cache` is the folder in which backends may keep compiled models, or False for none. The default
+    is the variable DEPUTE_CACHE, or else "depute" in the user's cache folder.
 
     Raises LoadError for an unreadable or damaged file, and BackendError if a backend cannot run.
     """
@@ -224,23 +280,26 @@ def load(
     timestamps = [time.perf_counter()]
     native = _native.Module(*files)
     native.set_verify(verify)
+    if cache is not True:
+        native.set_cache(os.fsencode(cache or ""))
     if limits is not None:
         native.limit(vars(as_limits(limits)))
     path = os.fspath(source) if isinstance(source, (str, os.PathLike)) else ""
     try:
-        _load(native, threads or 0, options or {}, timestamps)
+        skipped = _load(native, threads or 0, options or {}, timestamps)
     except Error as error:
         if isinstance(source, (str, os.PathLike)):
             error.args = (f"{os.fspath(source)}: {error}",)
         raise
     timestamps.append(time.perf_counter())
     phases = zip(_PHASES, timestamps, timestamps[1:], strict=False)
-    return Module(native, path, {name: 1e3 * (end - start) for name, start, end in phases})
+    return Module(native, path, {name: 1e3 * (end - start) for name, start, end in phases}, skipped)
 
 
 def _load(
     native: Any, threads: int, options: Mapping[str, Mapping[str, Any]], timestamps: list[float]
-) -> None:
+) -> list[str]:
+    """Load the file's plugins and then its methods. Returns why alternatives were skipped."""
     backend_ids, kernels = native.needs()
     timestamps.append(time.perf_counter())
     provided: dict[str, Any] = {}
@@ -252,7 +311,7 @@ def _load(
                 provided[info.name] = native_plugin(info)
         except BackendError as error:
             missing[backend_id] = error
-    settings = list(_options(options))
+    settings = [*_options(from_command_line("run")), *_options(options)]
     # Options for an installed backend that this file does not use are ignored; a typo is an error.
     for name in options:
         if not missing and name not in plugins.installed():
@@ -261,12 +320,17 @@ def _load(
                 f"(installed: {', '.join(plugins.installed()) or 'none'}). Correct or drop it"
             )
     timestamps.append(time.perf_counter())
-    try:
-        native.load([*plugins_with(kernels), *provided.values()], threads, settings)
-    except BackendError as error:
+
+    def explained(message: str) -> str:
         # The C++ runtime can only say that a plugin is absent, so replace that with the reason.
-        message = str(error)
         for backend_id, why in missing.items():
             absent = f'"{backend_id}", and no loaded plugin provides it. {_NATIVE_REMEDY}'
             message = message.replace(absent, f'"{backend_id}", but {why}')
-        raise BackendError(message) from error.__cause__
+        return message
+
+    try:
+        native.load([*plugins_with(kernels), *provided.values()], threads, settings)
+    except BackendError as error:
+        raise type(error)(explained(str(error))) from error.__cause__
+    forget_raised()
+    return list(map(explained, native.skipped()))

@@ -12,11 +12,12 @@ from torch.export import ExportedProgram
 from depute.compiler.ir.delegate import all_nodes
 from depute.compiler.ir.interpreter import Interpreter, copies, mutated_inputs
 from depute.compiler.ir.method import Method
-from depute.errors import Error, ExportError, InputError
+from depute.errors import Error, ExportError, InputError, Unavailable
 from depute.graph.nodes import all_graphs, state_of
 from depute.graph.passes import fold_batch_norm
 from depute.program import Program
 from depute.report import EAGER_MODEL, EXPORTED_PROGRAM, Agreement
+from depute.runtime.module import Module
 from depute.verify import loss
 from depute.verify.capture import (
     CaptureCheck,
@@ -92,15 +93,15 @@ class Verification:
         }
         self.folded = functools.cache(lambda: with_batch_norms_folded(methods))
         self.replays = Replays(self.folded, [])
+        self.module: Module | None = None
 
     def run(self) -> None:
         """Raises AccuracyError at the first check that fails."""
         planned = plan_trials(self.examples, self.methods, bool(self.reference.initial))
         expected = self.reference.answers(planned, self.report.notes)
         self.replays.trials = list(expected)
-        absent = self._methods_that_cannot_run()
+        absent = self._load({trial.method for trial in expected})
         runnable = [trial for trial in expected if trial.method not in absent]
-        self.module = load_without(self.program, absent) if runnable else None
         actual = self._run_file(runnable)
         # The file skips the methods that cannot run here, and so their writes to shared buffers.
         # Its reference must skip them too.
@@ -148,6 +149,22 @@ class Verification:
         yield from rewriting_stages(self.reference.programs)
         yield "decomposition", self.methods
         yield "batch-norm folding", self.folded()
+
+    def _load(self, wanted: set[str]) -> set[str]:
+        """Load the methods that can run here as `self.module`, and return the others."""
+        absent = self._methods_that_cannot_run()
+        try:
+            self.module = load_without(self.program, absent) if wanted - absent else None
+        except Unavailable:
+            # Some blob is for a device that this machine lacks, so find the methods that hold one.
+            for name in sorted(self.methods.keys() - absent):
+                try:
+                    load_without(self.program, self.methods.keys() - {name})
+                except Unavailable as why:
+                    absent.add(name)
+                    self.report.unchecked[f"the lowering of {name}"] = f"cannot run here ({why})"
+            self.module = load_without(self.program, absent) if wanted - absent else None
+        return absent
 
     def _methods_that_cannot_run(self) -> set[str]:
         used = {name: backends_of(method) for name, method in self.methods.items()}

@@ -26,7 +26,14 @@
 /* The runtime refuses a plugin of another major version. That version changes only when plugins
  * that are already built would break. */
 #define DEPUTE_ABI_MAJOR 1
-#define DEPUTE_ABI_MINOR 1
+#define DEPUTE_ABI_MINOR 2
+
+/* Marks a field that was appended to a struct, so that an initializer in C++ may leave it out. */
+#ifdef __cplusplus
+#define DEPUTE_APPENDED = {}
+#else
+#define DEPUTE_APPENDED
+#endif
 
 /* Whether the struct at `p` is long enough to hold `field`. */
 #define DEPUTE_HAS(p, field) \
@@ -44,7 +51,7 @@ enum {
   DEPUTE_INVALID_FILE = 1,     /* a damaged or foreign file or blob */
   DEPUTE_INVALID_ARGUMENT = 2, /* a wrong input, index or option */
   DEPUTE_UNSUPPORTED = 3,      /* well formed, but not implemented */
-  DEPUTE_UNAVAILABLE = 4,      /* a backend, device or library is missing */
+  DEPUTE_UNAVAILABLE = 4,      /* a backend, device or library is missing, or is another one */
   DEPUTE_OUT_OF_MEMORY = 5,
   DEPUTE_BACKEND_FAILED = 6,
   DEPUTE_IO_FAILED = 7,
@@ -85,7 +92,8 @@ enum {
   DEPUTE_REAL = 3,
   DEPUTE_TENSOR = 4,
   DEPUTE_STRING = 5,
-  DEPUTE_LIST = 6
+  DEPUTE_LIST = 6,
+  DEPUTE_DEVICE_TENSOR = 7 /* only for the arguments of depute.h */
 };
 
 /* One argument of a call. */
@@ -119,6 +127,15 @@ typedef struct depute_option {
   const char* value;
 } depute_option;
 
+/* Declares a run-time option. The runtime refuses other keys and values before it calls `open`. */
+typedef struct depute_option_info {
+  const char* key;
+  /* DEPUTE_STRING, DEPUTE_INT (decimal digits), or DEPUTE_BOOLEAN ("true" or "false"). */
+  depute_kind kind;
+  const char* choices; /* the only values allowed, with spaces between them, or NULL */
+  const char* help;
+} depute_option_info;
+
 typedef int32_t depute_log_level;
 enum { DEPUTE_LOG_DEBUG = 0, DEPUTE_LOG_INFO = 1, DEPUTE_LOG_WARNING = 2, DEPUTE_LOG_ERROR = 3 };
 
@@ -130,11 +147,7 @@ typedef struct depute_event {
   uint64_t start_ns;
   uint64_t end_ns;
   /* The reading of a hardware counter, such as cycles, over this time span, or 0. */
-#ifdef __cplusplus
-  uint64_t count = 0;
-#else
-  uint64_t count;
-#endif
+  uint64_t count DEPUTE_APPENDED;
 } depute_event;
 
 /* The body of a parallel loop. `thread` identifies the worker, and is less than `threads`. */
@@ -187,13 +200,19 @@ struct depute_host {
   /* Passes an intermediate tensor to that tool, which copies it. `handle` is the op's key in the
    * debug-handle map, or -1. The dims may be in another order than PyTorch's. */
   void (*value)(const depute_host*, int64_t handle, const depute_tensor* value);
+
+  /* Since ABI 1.2. Creates and returns the folder in which the plugin with this name may keep
+   * compiled models between loads, or returns NULL if there is none. Processes share the folder, so
+   * write each file under a temporary name and then rename it. The text is valid until `close`. */
+  const char* (*cache_folder)(const depute_host*, const char* plugin)DEPUTE_APPENDED;
 };
 
 typedef struct depute_open_args {
   size_t struct_size;
   const depute_host* host;
   void* user_data; /* from depute_backend */
-  /* The options addressed to this plugin. Fail on an unknown key. */
+  /* The options addressed to this plugin. Unless it declares its options, fail on an unknown key.
+   */
   const depute_option* options;
   size_t option_count;
 } depute_open_args;
@@ -226,7 +245,26 @@ typedef struct depute_execute_args {
   /* The backend fills the outputs, after `resize` if their sizes vary. They overlap no input. */
   depute_value* const* outputs;
   size_t output_count;
+
+  /* Since ABI 1.2. NULL unless the backend has `memory`. Otherwise there is an entry for each input
+   * and then each output: the buffer that holds the tensor, or NULL if its `data` does. An output's
+   * buffer has room for its upper bounds, and must be filled when `execute` returns. */
+  void* const* buffers DEPUTE_APPENDED;
 } depute_execute_args;
+
+/* Memory on a backend's device. A buffer holds a dense, row-major tensor, as host memory would. It
+ * may outlive its session, and may be passed to a partition of another session. */
+typedef struct depute_device_memory {
+  size_t struct_size;
+  depute_status (*allocate)(void* session, const depute_host* host, size_t size, void** buffer);
+  void (*release)(void* buffer);
+  /* These copy the buffer's first `size` bytes, and return when they are done. */
+  depute_status (*upload)(void* buffer, const depute_host* host, const void* from, size_t size);
+  depute_status (*download)(void* buffer, const depute_host* host, void* to, size_t size);
+} depute_device_memory;
+
+/* Receives one device: the name by which the backend's options choose it, and a description. */
+typedef void (*depute_device_found)(void* closure, const char* name, const char* description);
 
 /* For `depute_backend.flags`. */
 enum {
@@ -242,7 +280,9 @@ typedef struct depute_backend {
   const char* id; /* the name by which model files refer to this backend */
   void* user_data;
 
-  /* Required. These prepare one partition, run it and free it. */
+  /* Required. These prepare one partition, run it and free it. If the blob is for another chip or
+   * driver, `init` fails with DEPUTE_UNAVAILABLE, and the runtime tries the file's next
+   * alternative. So it does if `open` or `is_available` fails with that status. */
   depute_status (*init)(const depute_init_args* args, void** handle);
   depute_status (*execute)(void* handle, const depute_execute_args* args);
   void (*destroy)(void* handle);
@@ -257,11 +297,13 @@ typedef struct depute_backend {
   depute_status (*reset)(void* handle, const depute_host* host);
 
   /* Since ABI 1.1. A combination of the DEPUTE_BACKEND_ flags above. */
-#ifdef __cplusplus
-  uint64_t flags = 0;
-#else
-  uint64_t flags;
-#endif
+  uint64_t flags DEPUTE_APPENDED;
+
+  /* Since ABI 1.2, and optional. Calls `found` for each usable device on this machine. */
+  depute_status (*devices)(const depute_host* host, void* user_data, depute_device_found found,
+                           void* closure) DEPUTE_APPENDED;
+  /* Since ABI 1.2, and optional. With this, tensors can enter and leave a partition in buffers. */
+  const depute_device_memory* memory DEPUTE_APPENDED;
 } depute_backend;
 
 typedef struct depute_kernel_args {
@@ -292,6 +334,10 @@ typedef struct depute_plugin {
   size_t backend_count;
   const depute_kernel* const* kernels;
   size_t kernel_count;
+
+  /* Since ABI 1.2. If `options` is NULL, `open` gets whatever options the application gave. */
+  const depute_option_info* options DEPUTE_APPENDED;
+  size_t option_count DEPUTE_APPENDED;
 } depute_plugin;
 
 /* Defines a plugin's two entry points, given its name and its `depute_plugin` variable. A program

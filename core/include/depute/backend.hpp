@@ -15,6 +15,7 @@
 //   constexpr depute_plugin kPlugin = depute::plugin_of("acme", "1.0", kBackends);
 //   DEPUTE_PLUGIN(acme, kPlugin)
 //
+// `with_options`, `with_devices` and `with_memory` add the optional parts of the ABI.
 // The constructors, `execute` and `reset` report errors by throwing, usually with `depute::fail`.
 // DeputePlugin.cmake, in this folder, builds the plugin's library.
 #pragma once
@@ -85,12 +86,69 @@ constexpr depute_backend fork_unsafe(depute_backend table) {
   return table;
 }
 
+// The name and the description of each device.
+using Devices = std::vector<std::pair<std::string, std::string>>;
+
+template <Devices (*List)()>
+constexpr depute_backend with_devices(depute_backend table) {
+  table.devices = [](const depute_host* host, void*, depute_device_found found, void* closure) {
+    return status_of(host, [&] {
+      for (const auto& [name, about] : List()) found(closure, name.c_str(), about.c_str());
+    });
+  };
+  return table;
+}
+
+template <class Session, class Buffer>
+constexpr depute_device_memory kDeviceMemory = {
+    sizeof(depute_device_memory),
+    [](void* session, const depute_host* host, size_t size, void** buffer) {
+      return status_of(host, [&] { *buffer = new Buffer(*static_cast<Session*>(session), size); });
+    },
+    [](void* buffer) { delete static_cast<Buffer*>(buffer); },
+    [](void* buffer, const depute_host* host, const void* from, size_t size) {
+      return status_of(host, [&] { static_cast<Buffer*>(buffer)->upload(from, size); });
+    },
+    [](void* buffer, const depute_host* host, void* to, size_t size) {
+      return status_of(host, [&] { static_cast<Buffer*>(buffer)->download(to, size); });
+    }};
+
+// Adds device memory. The class needs `Buffer(Session&, size)`, `upload(from, size)` and
+// `download(to, size)`, and must not keep a reference to the session.
+template <class Session, class Buffer>
+constexpr depute_backend with_memory(depute_backend table) {
+  table.memory = &kDeviceMemory<Session, Buffer>;
+  return table;
+}
+
+// Returns an argument's buffer, or null if it is in host memory. Outputs are numbered after inputs.
+template <class Buffer>
+Buffer* buffer_of(const depute_execute_args& args, size_t index) {
+  const bool has_buffers = DEPUTE_HAS(&args, buffers) && args.buffers;
+  return has_buffers ? static_cast<Buffer*>(args.buffers[index]) : nullptr;
+}
+
+// Returns the plugin's folder for compiled models, or "" if there is none.
+inline std::string cache_folder(const depute_host* host, const char* plugin) {
+  const char* folder = DEPUTE_HAS(host, cache_folder) ? host->cache_folder(host, plugin) : nullptr;
+  return folder ? folder : "";
+}
+
 // Describes a plugin that has these backends and no extra kernels.
 template <size_t Count>
 constexpr depute_plugin plugin_of(const char* name, const char* version,
                                   const depute_backend* const (&backends)[Count]) {
   constexpr size_t kSize = sizeof(depute_plugin);
   return {kSize, DEPUTE_ABI_MAJOR, DEPUTE_ABI_MINOR, name, version, backends, Count, nullptr, 0};
+}
+
+// Declares the plugin's run-time options. Read them with `Options(args).get(key)`.
+template <size_t Count>
+constexpr depute_plugin with_options(depute_plugin plugin,
+                                     const depute_option_info (&options)[Count]) {
+  plugin.options = options;
+  plugin.option_count = Count;
+  return plugin;
 }
 
 }  // namespace for_backends

@@ -11,7 +11,13 @@
 /* A loaded .pte file, with the memory and the state of its methods. */
 typedef struct depute_module depute_module;
 
-/* An input or output of a method. Zero the struct, then set `kind` and that kind's fields. */
+/* Memory on a backend's device, such as a GPU. */
+typedef struct depute_buffer depute_buffer;
+/* A run that has been started and not yet awaited. */
+typedef struct depute_pending depute_pending;
+
+/* An input or output of a method. Zero the struct, then set `kind` and that kind's fields. With the
+ * kind DEPUTE_DEVICE_TENSOR, `data` is a depute_buffer, and `strides` and `capacity` stay 0. */
 typedef struct depute_argument {
   depute_kind kind;
 
@@ -76,6 +82,9 @@ typedef struct depute_load_options {
   int verify;
   /* DEPUTE_LOAD_* bits. Since version 1.1 of the ABI. */
   uint64_t flags;
+  /* Where backends may keep compiled models, or "" for nowhere. The default is the variable
+   * DEPUTE_CACHE, or else "depute" in the user's cache folder. Since version 1.2 of the ABI. */
+  const char* cache_folder DEPUTE_APPENDED;
 } depute_load_options;
 
 DEPUTE_API const char* depute_version(void);
@@ -111,8 +120,10 @@ DEPUTE_API size_t depute_method_count(const depute_module* module);
 /* Returns NULL if `index` is past the last method. */
 DEPUTE_API const char* depute_method_name(const depute_module* module, size_t index);
 /* A file may hold a model several times, for different backends. Returns the index of the
- * alternative that was loaded, which is the first whose backends can run here. */
+ * alternative that was loaded, which is the first that can run here. */
 DEPUTE_API size_t depute_alternative(const depute_module* module);
+/* Says why an earlier alternative cannot run here. Returns NULL for any other `index`. */
+DEPUTE_API const char* depute_why_skipped(const depute_module* module, size_t index);
 
 /* Counts a method's inputs and outputs. Here and below, a NULL `method` means "forward". */
 DEPUTE_API depute_status depute_method_arity(const depute_module* module, const char* method,
@@ -132,9 +143,31 @@ DEPUTE_API depute_status depute_input_details(const depute_module* module, const
 DEPUTE_API depute_status depute_run(depute_module* module, const char* method,
                                     const depute_argument* inputs, size_t input_count,
                                     depute_argument* outputs, size_t output_count);
-/* Makes the run in progress, if any, stop soon with DEPUTE_CANCELLED. Any thread may call this.
- * Later runs are unaffected, but mutable buffers may be left half updated. */
+/* Starts a run on another thread, after the runs that were started earlier. `outputs`, and the
+ * memory that the arguments point to, are in use until the run is done. Other calls that use the
+ * module, `depute_free` included, wait for it. Not on bare metal. */
+DEPUTE_API depute_status depute_start(depute_module* module, const char* method,
+                                      const depute_argument* inputs, size_t input_count,
+                                      depute_argument* outputs, size_t output_count,
+                                      depute_pending** run);
+/* Returns nonzero if `depute_wait` would return at once. */
+DEPUTE_API int depute_is_done(const depute_pending* run);
+/* Waits for the run, frees `run`, and returns the run's status. Call it once for each start. */
+DEPUTE_API depute_status depute_wait(depute_pending* run);
+/* Makes the run in progress and all started runs stop soon with DEPUTE_CANCELLED. Any thread may
+ * call this. Later runs are unaffected, but mutable buffers may be left half updated. */
 DEPUTE_API void depute_cancel(depute_module* module);
+
+/* Allocates a buffer on the device of the module's plugin named `backend`, such as "vulkan". The
+ * buffer may outlive the module, and serves any other module on that device. Not on bare metal. */
+DEPUTE_API depute_status depute_buffer_allocate(depute_module* module, const char* backend,
+                                                size_t size, depute_buffer** buffer);
+DEPUTE_API void depute_buffer_free(depute_buffer* buffer);
+/* Copy to and from the first `size` bytes of a buffer that no run is using. */
+DEPUTE_API depute_status depute_buffer_write(depute_buffer* buffer, const void* from, size_t size);
+DEPUTE_API depute_status depute_buffer_read(depute_buffer* buffer, void* to, size_t size);
+/* Returns the backend's own object for the buffer, whose type the backend's manual gives. */
+DEPUTE_API void* depute_buffer_handle(const depute_buffer* buffer);
 
 /* Restores every mutable buffer, such as a KV cache, to its initial value. */
 DEPUTE_API depute_status depute_reset(depute_module* module);

@@ -16,8 +16,12 @@ struct depute_module {
 };
 #else
 #include "runtime/host/host_module.hpp"
+#include "runtime/host/run_queue.hpp"
 
-struct depute_module : depute::HostModule {};
+struct depute_module : depute::HostModule {
+  ~depute_module() { started.wait(); }
+  depute::RunQueue started;
+};
 #endif
 
 namespace depute {
@@ -32,7 +36,7 @@ struct ModuleLock {
 inline thread_local Message last_error;
 
 struct ModuleLock : std::lock_guard<RunMutex> {
-  explicit ModuleLock(depute_module& module) : lock_guard(module.mutex) {}
+  explicit ModuleLock(depute_module& module) : lock_guard((module.started.wait(), module.mutex)) {}
 };
 #endif
 
@@ -51,6 +55,12 @@ depute_status without_exceptions(const Call& call) {
 }
 
 inline Status refuse(MessageParts why) { return last_error.fail(DEPUTE_INVALID_ARGUMENT, why); }
+
+// Finds the method for a run, and checks the number of its outputs.
+Status find_to_run(const depute_module* module, const char* name, size_t outputs, Method*& method);
+// Gives the caller the results of a run that ended with `status`, or else its error.
+Status deliver(depute_module* module, const Method& method, Status status,
+               Span<depute_argument> outputs);
 
 // Copies as much of a struct as the caller's version has, and zeroes the rest. `given` may be null.
 template <class Struct>

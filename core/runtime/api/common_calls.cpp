@@ -23,7 +23,9 @@ Status record_error(depute_module* module, Status status) {
 Status write_output(const Value& value, size_t index, depute_argument& output) {
   void* const memory = output.data;
   const size_t capacity = output.capacity;
+  const bool is_on_device = output.kind == DEPUTE_DEVICE_TENSOR;
   output = describe(value, false);
+  if (is_on_device) return output.kind = DEPUTE_DEVICE_TENSOR, output.data = memory, Status{};
   if (!capacity || value.kind != DEPUTE_TENSOR) return {};
   const size_t size = tensor_of(value).nbytes();
   output.data = memory;
@@ -38,17 +40,9 @@ Status write_output(const Value& value, size_t index, depute_argument& output) {
 Status run(depute_module* module, const char* name, Arguments inputs,
            Span<depute_argument> outputs) {
   Method* method;
-  DEPUTE_TRY(find(module, name, method));
-  if (outputs.size() != method->outputs().size()) {
-    return refuse({method->name(), ": got ", outputs.size(), " outputs, but it gives ",
-                   method->outputs().size()});
-  }
+  DEPUTE_TRY(find_to_run(module, name, outputs.size(), method));
   const ModuleLock lock(*module);
-  DEPUTE_TRY(record_error(module, module->executor->run(*method, inputs)));
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    DEPUTE_TRY(write_output(*method->outputs()[i], i, outputs[i]));
-  }
-  return {};
+  return deliver(module, *method, module->executor->run(*method, inputs, outputs), outputs);
 }
 
 Status describe_one(const depute_module* module, const char* name, bool input, size_t index,
@@ -63,6 +57,23 @@ Status describe_one(const depute_module* module, const char* name, bool input, s
 }
 
 }  // namespace
+
+Status find_to_run(const depute_module* module, const char* name, size_t outputs, Method*& method) {
+  DEPUTE_TRY(find(module, name, method));
+  if (outputs == method->outputs().size()) return {};
+  return refuse(
+      {method->name(), ": got ", outputs, " outputs, but it gives ", method->outputs().size()});
+}
+
+Status deliver(depute_module* module, const Method& method, Status status,
+               Span<depute_argument> outputs) {
+  DEPUTE_TRY(record_error(module, status));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    DEPUTE_TRY(write_output(*method.outputs()[i], i, outputs[i]));
+  }
+  return {};
+}
+
 }  // namespace depute
 
 using namespace depute;
@@ -81,6 +92,10 @@ const char* depute_method_name(const depute_module* module, size_t index) {
 }
 
 size_t depute_alternative(const depute_module* module) { return module->executor->alternative(); }
+
+const char* depute_why_skipped(const depute_module* module, size_t index) {
+  return index < depute_alternative(module) ? module->executor->skipped()[index] : nullptr;
+}
 
 depute_status depute_method_arity(const depute_module* module, const char* name,
                                   size_t* input_count, size_t* output_count) {
@@ -122,7 +137,12 @@ depute_status depute_run(depute_module* module, const char* method, const depute
       [&] { return run(module, method, {inputs, input_count}, {outputs, output_count}); });
 }
 
-void depute_cancel(depute_module* module) { module->executor->context().cancelled = true; }
+void depute_cancel(depute_module* module) {
+#ifndef DEPUTE_BARE_METAL
+  ++module->platform.cancellations;
+#endif
+  module->executor->context().cancelled = true;
+}
 
 depute_status depute_reset(depute_module* module) {
   const ModuleLock lock(*module);

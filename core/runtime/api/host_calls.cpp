@@ -18,6 +18,7 @@ Status load(const depute_load_options* given, depute_module** result, const Open
   }
   DEPUTE_TRY(read_limits(options.limits, module->limits));
   module->verify = verify_of(options);
+  if (options.cache_folder) platform.cache_root = options.cache_folder;
   if (options.log) {
     platform.logger = [options](depute_log_level level, const char* message) {
       options.log(options.user_data, level, message);

@@ -187,6 +187,9 @@ Module load(const Command& command, const std::string& file) {
   try {
     Module module(file, &options);
     if (command.seed >= 0) module.seed(command.seed);
+    for (size_t i = 0; const char* why = depute_why_skipped(module.handle(), i); ++i) {
+      std::fprintf(stderr, "depute-run: skipped alternative %zu: %s\n", i, why);
+    }
     return module;
   } catch (const Error& error) {
     const bool missing = error.status == DEPUTE_UNAVAILABLE;

@@ -96,7 +96,7 @@ Status Delegate::copy_outputs(Context& ctx) {
   return {};
 }
 
-Status Delegate::execute(Context& ctx, Plugins& plugins) {
+Status Delegate::execute(Context& ctx, Plugins& plugins, void* const* buffers) {
   DEPUTE_TRY(plugins.check_fork(*session_));
   // Check the arguments again: a move instruction may have replaced any value, and a backend writes
   // static outputs without calling `resize`, which would check them.
@@ -118,7 +118,8 @@ Status Delegate::execute(Context& ctx, Plugins& plugins) {
                                  args_.data(),
                                  input_count_,
                                  args_.data() + input_count_,
-                                 args_.size() - input_count_};
+                                 args_.size() - input_count_,
+                                 buffers};
   const auto call = [&] { return session_->backend->execute(handle_, &args); };
   DEPUTE_TRY(plugins.name_backend(*session_, plugins.call(call)));
   return copy_outputs(ctx);

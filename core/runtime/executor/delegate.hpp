@@ -10,10 +10,12 @@ class Delegate {
  public:
   Status init(Context& ctx, const Program& program, Plugins& plugins, flat::Table table,
               const char* method, Values args);
-  Status execute(Context& ctx, Plugins& plugins);
+  // `buffers` is null, or has each argument's device buffer.
+  Status execute(Context& ctx, Plugins& plugins, void* const* buffers);
   Status reset(Plugins& plugins);
   void destroy(Plugins& plugins);
   void abandon() { session_ = nullptr; }
+  const BackendSession& session() const { return *session_; }
   flat::Table table() const { return table_; }
   size_t input_count() const { return input_count_; }
 

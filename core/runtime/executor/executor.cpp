@@ -27,15 +27,20 @@ PlanName name_of(Table plan) {
   return {{name.data(), mark}, number};
 }
 
-}  // namespace
-
-Executor::~Executor() {
-  for (Method& method : methods_) method.~Method();
+Status keep(Context& ctx, std::string_view text, const char*& kept) {
+  Span<char> copy;
+  DEPUTE_TRY(ctx.allocate(text.size() + 1, copy));
+  std::copy(text.begin(), text.end(), copy.data());
+  kept = copy.data();
+  return {};
 }
 
-Status Executor::available(size_t alternative) {
+}  // namespace
+
+// This finds most absent backends quickly, before any partition is compiled.
+Status Executor::check_backends() {
   for (Table plan : program_.plans()) {
-    if (name_of(plan).alternative != alternative) continue;
+    if (name_of(plan).alternative != alternative_) continue;
     std::string_view checked;
     for (Table delegate : plan.vector<Table>(schema::plan::kDelegates)) {
       const std::string_view id = delegate.string(schema::delegate::kId);
@@ -46,41 +51,48 @@ Status Executor::available(size_t alternative) {
   return {};
 }
 
-Status Executor::choose_alternative() {
-  size_t last = 0;
-  for (Table plan : program_.plans()) last = std::max(last, name_of(plan).alternative);
-  DEPUTE_TRY(program_.check(ctx_));
-  Message reasons;
-  for (alternative_ = 0; alternative_ <= last; ++alternative_) {
-    const Status status = available(alternative_);
-    DEPUTE_TRY(program_.check(ctx_));
-    if (status.ok() || last == 0) return status;
-    reasons.append({"\n  ", alternative_, ": ", ctx_.message().text()});
+Status Executor::load_methods() {
+  DEPUTE_TRY(check_backends());
+  DEPUTE_TRY(ctx_.allocate(program_.plans().size(), methods_));
+  methods_ = methods_.first(0);
+  for (Table plan : program_.plans()) {
+    if (name_of(plan).alternative != alternative_) continue;
+    const char* name;
+    DEPUTE_TRY(keep(ctx_, name_of(plan).method, name));
+    methods_ = {methods_.data(), methods_.size() + 1};
+    Method& method = *new (&methods_.back()) Method(ctx_, plugins_, name);
+    DEPUTE_TRY(method.load(program_, plan, state_));
   }
-  return ctx_.fail(DEPUTE_UNAVAILABLE,
-                   {"none of the file's alternatives can run here:", reasons.text()});
+  return methods_.empty() ? ctx_.damaged("the file has no method; export it again") : Status{};
+}
+
+void Executor::unload_methods() {
+  for (Method& method : methods_) method.~Method();
+  methods_ = {};
+  state_ = {};
+  plugins_.close();
 }
 
 Status Executor::load(depute_bytes file, depute_bytes weights, Verify verify) {
   DEPUTE_TRY(program_.open(ctx_, file, weights));
   DEPUTE_TRY(program_.verify(ctx_, verify));
-  DEPUTE_TRY(choose_alternative());
-  DEPUTE_TRY(ctx_.allocate(program_.plans().size(), methods_));
-  methods_ = methods_.first(0);
-  for (Table plan : program_.plans()) {
-    const PlanName name = name_of(plan);
-    if (name.alternative != alternative_) continue;
-    Span<char> text;
-    DEPUTE_TRY(ctx_.allocate(name.method.size() + 1, text));
-    std::copy(name.method.begin(), name.method.end(), text.data());
-    methods_ = {methods_.data(), methods_.size() + 1};
-    Method& method = *new (&methods_.back()) Method(ctx_, plugins_, text.data());
-    const Status status = method.load(program_, plan, state_);
+  size_t last = 0;
+  for (Table plan : program_.plans()) last = std::max(last, name_of(plan).alternative);
+  DEPUTE_TRY(ctx_.allocate(last + 1, skipped_));
+  for (alternative_ = 0; alternative_ <= last; ++alternative_) {
+    const Context::Pool mark = ctx_.mark();
+    const Status status = load_methods();
     // If the file is damaged, report that, and not an error that the damaged data caused.
     DEPUTE_TRY(program_.check(ctx_));
-    DEPUTE_TRY(status);
+    if (status.code != DEPUTE_UNAVAILABLE || last == 0) return status;
+    unload_methods();
+    ctx_.free_since(mark);
+    DEPUTE_TRY(keep(ctx_, ctx_.message().text(), skipped_[alternative_]));
   }
-  return methods_.empty() ? ctx_.damaged("the file has no method; export it again") : Status{};
+  const Status status =
+      ctx_.fail(DEPUTE_UNAVAILABLE, {"none of the file's alternatives can run here:"});
+  for (size_t i = 0; i <= last; ++i) ctx_.message().append({"\n  ", i, ": ", skipped_[i]});
+  return status;
 }
 
 Method* Executor::find(std::string_view name) const {
@@ -125,10 +137,10 @@ Status Executor::copy_mapped_outputs(Method& method) {
   return {};
 }
 
-Status Executor::run(Method& method, Arguments inputs) {
+Status Executor::run(Method& method, Arguments inputs, Arguments outputs) {
   ctx_.cancelled = false;
   Status status = reading_files([&] {
-    DEPUTE_TRY(method.run(inputs));
+    DEPUTE_TRY(method.run(inputs, outputs));
     return copy_mapped_outputs(method);
   });
   if (status.code == DEPUTE_CANCELLED) status = ctx_.fail(status.code, {"the run was cancelled"});

@@ -228,6 +228,15 @@ Status Inputs::check(Context& ctx, Arguments given) const {
   return {};
 }
 
+Status Inputs::staging(Context& ctx, size_t index, void*& memory) {
+  Input& input = inputs_[index];
+  if (!input.staging) {
+    DEPUTE_TRY(ctx.allocate_data(stored(input.declared).max_bytes(), input.staging));
+  }
+  memory = input.staging;
+  return {};
+}
+
 Status Inputs::bind(Context& ctx, const ValueTable& values, Arguments given) {
   DEPUTE_TRY(check(ctx, given));
   for (size_t i = 0; i < given.size(); ++i) {
@@ -244,14 +253,14 @@ Status Inputs::bind(Context& ctx, const ValueTable& values, Arguments given) {
     const bool planned = tensor.storage == StoredTensor::kPlanned;
     // An earlier output that is passed back as an input lies in an arena, which the run overwrites.
     const bool in_arena = values.owns(given[i].data);
-    const bool readable = is_row_major(shape, given[i].strides) &&
-                          reinterpret_cast<uintptr_t>(given[i].data) % item == 0 &&
-                          page_allows_overread(given[i].data, size);
+    const bool readable =
+        is_row_major(shape, given[i].strides) &&
+        reinterpret_cast<uintptr_t>(given[i].data) % item == 0 &&
+        (given[i].data == input.staging || page_allows_overread(given[i].data, size));
     void* data = given[i].data;
     if (in_arena || (!planned && !readable)) {
-      if (!input.staging) DEPUTE_TRY(ctx.allocate_data(tensor.max_bytes(), input.staging));
-      gather(data, given[i].strides, shape, item, input.staging);
-      data = input.staging;
+      DEPUTE_TRY(staging(ctx, i, data));
+      gather(given[i].data, given[i].strides, shape, item, data);
     }
     if (planned) continue;
     tensor.data = data;

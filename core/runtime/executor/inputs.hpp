@@ -25,6 +25,8 @@ class Inputs {
   Status load(Context& ctx, const ValueTable& values, flat::Table plan, flat::Table metadata);
   Span<const Input> all() const { return inputs_; }
 
+  // Returns an input's `staging`, which is allocated on first use.
+  Status staging(Context& ctx, size_t index, void*& memory);
   Status bind(Context& ctx, const ValueTable& values, Arguments given);
   // Copies mutated inputs back to the caller's memory, if the run worked on copies of them.
   void write_back(Arguments given) const;

@@ -55,6 +55,7 @@ const Kernel* find_portable_kernel(std::string_view name) {
 }
 
 Method::~Method() {
+  if (!kBareMetal) devices_.release();
   for (const Instruction& instruction : instructions_) {
     if (instruction.delegate) instruction.delegate->destroy(plugins_);
   }
@@ -76,6 +77,7 @@ Status Method::load(const Program& program, Table plan, Arena& state) {
   }
   DEPUTE_TRY(load_instructions(program, plan));
   DEPUTE_TRY(bind_unplanned_tensors());
+  if (!kBareMetal) DEPUTE_TRY(place_device_tensors());
   values_.set_initial_values();
   return program.check(ctx_);
 }
@@ -201,6 +203,20 @@ Status Method::bind_unplanned_tensors() {
   return {};
 }
 
+Status Method::place_device_tensors() {
+  DEPUTE_TRY(devices_.begin());
+  for (const Instruction& instruction : instructions_) {
+    if (instruction.delegate) {
+      devices_.visit(*instruction.delegate, instruction.args);
+    } else {
+      // A jump has room for two arguments, but only one.
+      const bool is_jump = instruction.kind == kinds::kJumpFalse;
+      devices_.visit(is_jump ? instruction.args.first(1) : instruction.args, instruction.op);
+    }
+  }
+  return devices_.allocate(outputs_);
+}
+
 Status Method::execute(const Instruction& instruction, size_t& next) {
   const Values args = instruction.args;
   switch (instruction.kind) {
@@ -214,8 +230,11 @@ Status Method::execute(const Instruction& instruction, size_t& next) {
                                     args.size()};
       return plugins_.call([&] { return kernel->run(&call); });
     }
-    case kinds::kDelegate:
-      return instruction.delegate->execute(ctx_, plugins_);
+    case kinds::kDelegate: {
+      void* const* buffers = nullptr;
+      if (!kBareMetal) DEPUTE_TRY(devices_.buffers_for(*instruction.delegate, args, buffers));
+      return instruction.delegate->execute(ctx_, plugins_, buffers);
+    }
     case kinds::kMove:
       *args[1] = *args[0];
       break;
@@ -252,12 +271,14 @@ Status Method::add_location(Status failure, size_t index) {
   return failure;
 }
 
-Status Method::run(Arguments inputs) {
+Status Method::run(Arguments given, Arguments destinations) {
   for (StoredTensor* view : views_) empty_view(*view);
+  Arguments inputs = given;
+  if (!kBareMetal) DEPUTE_TRY(devices_.bind(inputs, outputs_, destinations));
   DEPUTE_TRY(inputs_.bind(ctx_, values_, inputs));
   const Status status = execute_all();
   status.ok() ? inputs_.write_back(inputs) : values_.roll_back();
-  return status;
+  return kBareMetal || !status.ok() ? status : devices_.finish(given, outputs_, destinations);
 }
 
 Status Method::execute_all() {
@@ -289,6 +310,7 @@ Status Method::execute_all() {
 }
 
 void Method::abandon_backends() {
+  devices_.abandon();
   for (const Instruction& instruction : instructions_) {
     if (instruction.delegate) instruction.delegate->abandon();
   }
@@ -306,7 +328,8 @@ Status Method::restart_backends(const Program& program) {
           delegate->init(ctx_, program, plugins_, delegate->table(), name_, instruction.args));
     }
   }
-  return {};
+  devices_.release();
+  return place_device_tensors();
 }
 
 // A file without depute's metadata is ExecuTorch's, and may keep mutable buffers in any arena.

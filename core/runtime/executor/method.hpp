@@ -1,8 +1,7 @@
 // Method: one entry point of a program, such as "forward", with its values and instructions.
 #pragma once
 
-#include "runtime/executor/delegate.hpp"
-#include "runtime/executor/inputs.hpp"
+#include "runtime/executor/device_tensors.hpp"
 #include "runtime/kernel.hpp"
 
 namespace depute {
@@ -19,7 +18,7 @@ class Method {
 
   Status load(const Program& program, flat::Table plan, Arena& state);
   // The outputs are valid until the next run.
-  Status run(Arguments inputs);
+  Status run(Arguments inputs, Arguments destinations);
   void clear_state();
   Status restore_state();
   // After a fork during a run, these leak the delegates' state, and then create it anew.
@@ -55,6 +54,7 @@ class Method {
   Status load_instruction(const Program& program, flat::Table plan, flat::Table entry,
                           size_t chain_start, size_t chain_size, Instruction& instruction);
   Status bind_unplanned_tensors();
+  Status place_device_tensors();
   Status execute_all();
   Status execute(const Instruction& instruction, size_t& next);
   void report_results(const Instruction& instruction);
@@ -73,6 +73,7 @@ class Method {
   // The outputs of view instructions, which point at other tensors' memory.
   Span<StoredTensor*> views_;
   uint64_t backends_ns_ = 0;
+  DeviceTensors devices_{ctx_, plugins_, values_, inputs_};
 };
 
 }  // namespace depute

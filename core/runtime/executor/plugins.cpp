@@ -1,5 +1,7 @@
 #include "runtime/executor/plugins.hpp"
 
+#include "runtime/executor/options.hpp"
+
 namespace depute {
 
 Span<const depute_backend* const> backends_of(const depute_plugin* plugin) {
@@ -9,6 +11,11 @@ Span<const depute_backend* const> backends_of(const depute_plugin* plugin) {
 Span<const depute_kernel* const> kernels_of(const depute_plugin* plugin) {
   if (!DEPUTE_HAS(plugin, kernel_count)) return {};
   return {plugin->kernels, plugin->kernel_count};
+}
+
+Span<const depute_option_info> options_of(const depute_plugin* plugin) {
+  if (!DEPUTE_HAS(plugin, option_count)) return {};
+  return {plugin->options, plugin->option_count};
 }
 
 Status check_plugin(Context& ctx, const depute_plugin* plugin) {
@@ -26,6 +33,9 @@ Status check_plugin(Context& ctx, const depute_plugin* plugin) {
   if (complete) {
     for (const depute_backend* b : backends_of(plugin)) {
       complete &= b && DEPUTE_HAS(b, destroy) && b->id && b->init && b->execute && b->destroy;
+      const auto* m = kBareMetal || !b ? nullptr : DEPUTE_OPTIONAL(b, memory);
+      complete &=
+          !m || (DEPUTE_HAS(m, download) && m->allocate && m->release && m->upload && m->download);
     }
     for (const depute_kernel* k : kernels_of(plugin)) {
       complete &= k && DEPUTE_HAS(k, run) && k->name && k->run;
@@ -79,6 +89,9 @@ Plugins::Plugins(Context& ctx, const Program& program, Span<const depute_plugin*
   watching = [](Host h) -> int { return of(h).ctx_.platform().watching(); };
   value = [](Host h, int64_t handle, const depute_tensor* shown) {
     if (handle >= 0) of(h).ctx_.platform().value(handle, *shown);
+  };
+  cache_folder = [](Host h, const char* plugin) {
+    return of(h).ctx_.platform().cache_folder(plugin);
   };
 }
 
@@ -145,7 +158,9 @@ Status Plugins::session(std::string_view id, const BackendSession*& found) {
   size_t count = 0;
   DEPUTE_TRY(ctx_.scratch(options_.size(), backend_options));
   for (const depute_option& option : options_) {
-    if (std::string_view(option.backend) == session.plugin->name) backend_options[count++] = option;
+    if (std::string_view(option.backend) != session.plugin->name) continue;
+    DEPUTE_TRY(name_backend(session, check_option(ctx_, option, options_of(session.plugin))));
+    backend_options[count++] = option;
   }
   if (const auto open = DEPUTE_OPTIONAL(session.backend, open)) {
     const depute_open_args args{sizeof(args), this, session.backend->user_data, backend_options,
@@ -166,7 +181,7 @@ void Plugins::destroy(const BackendSession& session, void* handle) {
   if (!is_lost_to_fork(session)) session.backend->destroy(handle);
 }
 
-Plugins::~Plugins() {
+void Plugins::close() {
   for (; sessions_; sessions_ = sessions_->next) {
     const auto close = DEPUTE_OPTIONAL(sessions_->backend, close);
     if (close && sessions_->open && !is_lost_to_fork(*sessions_)) close(sessions_->state);

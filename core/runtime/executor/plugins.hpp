@@ -8,6 +8,8 @@ namespace depute {
 
 Span<const depute_backend* const> backends_of(const depute_plugin* plugin);
 Span<const depute_kernel* const> kernels_of(const depute_plugin* plugin);
+// The span's data is null if the plugin does not declare its options.
+Span<const depute_option_info> options_of(const depute_plugin* plugin);
 
 // Fails unless the plugin has this runtime's ABI version and all the required fields.
 Status check_plugin(Context& ctx, const depute_plugin* plugin);
@@ -25,7 +27,7 @@ class Plugins : depute_host {
   // `plugins` must have passed check_plugin. Both spans must stay valid while backends are opened.
   Plugins(Context& ctx, const Program& program, Span<const depute_plugin* const> plugins,
           Span<const depute_option> options);
-  ~Plugins();
+  ~Plugins() { close(); }
 
   const depute_host* host() const { return this; }
   const depute_kernel* kernel(std::string_view name) const;
@@ -33,10 +35,14 @@ class Plugins : depute_host {
   Status available(std::string_view id, BackendSession& found);
   // Finds the session of the backend `id`, and opens the backend on first use.
   Status session(std::string_view id, const BackendSession*& found);
+  // The open sessions, as a linked list.
+  const BackendSession* sessions() const { return sessions_; }
   void destroy(const BackendSession& session, void* handle);
+  void close();
   // Fails if the backend must not be called, because its threads or its driver were started in a
   // process that this one was forked from.
   Status check_fork(const BackendSession& session);
+  bool is_lost_to_fork(const BackendSession& session) const;
   // Forgets the sessions without closing them.
   void abandon() { sessions_ = nullptr; }
 
@@ -57,8 +63,6 @@ class Plugins : depute_host {
   static Plugins& of(const depute_host* host) {
     return *static_cast<Plugins*>(const_cast<depute_host*>(host));
   }
-
-  bool is_lost_to_fork(const BackendSession& session) const;
 
   Context& ctx_;
   const Program& program_;

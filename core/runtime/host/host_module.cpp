@@ -1,11 +1,13 @@
 #include "runtime/host/host_module.hpp"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <filesystem>
 #include <random>
 
 #include "runtime/host/cores.hpp"
@@ -32,6 +34,17 @@ void use_huge_pages([[maybe_unused]] uintptr_t start, [[maybe_unused]] size_t si
                     [[maybe_unused]] bool on) {
 #ifdef MADV_HUGEPAGE
   advise(start, size, 2 << 20, on ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+#endif
+}
+
+std::string default_cache_root() {
+  if (const char* given = std::getenv("DEPUTE_CACHE")) return given;
+  const char *caches = std::getenv("XDG_CACHE_HOME"), *home = std::getenv("HOME");
+  if (caches && *caches) return std::string(caches) + "/depute";
+#ifdef __APPLE__
+  return home && *home ? std::string(home) + "/Library/Caches/depute" : "";
+#else
+  return home && *home ? std::string(home) + "/.cache/depute" : "";
 #endif
 }
 
@@ -96,6 +109,18 @@ uint32_t HostPlatform::crc32(depute_bytes data, uint32_t before) {
                 : parallel_crc32(thread_count, data, before);
 }
 
+const char* HostPlatform::cache_folder(const char* plugin) {
+  const std::string root = cache_root ? *cache_root : default_cache_root();
+  if (root.empty()) return nullptr;
+  const std::string folder = root + "/" + plugin;
+  std::error_code error;
+  std::filesystem::create_directories(root, error);
+  // A compiled model holds its weights, so other users may not read the folder.
+  mkdir(folder.c_str(), S_IRWXU);
+  if (!std::filesystem::is_directory(folder, error)) return nullptr;
+  return cache_folders_.insert(folder).first->c_str();
+}
+
 void HostPlatform::parallel_for(size_t count, depute_task task, void* closure) {
   run_in_parallel(thread_count, count, task, closure);
 }
@@ -115,6 +140,7 @@ void HostPlatform::event(const depute_event& event) {
 }
 
 bool HostPlatform::interrupted() {
+  if (started_at && *started_at != cancellations) return true;
   if (!interrupter) return false;
   timespec now;
 #ifdef CLOCK_MONOTONIC_COARSE
@@ -176,7 +202,23 @@ Status HostModule::load(size_t threads, const std::vector<const depute_plugin*>&
                       ? ctx.invalid("got ", threads, " threads; the most is ", kMaxThreads)
                       : load_files();
   message = ctx.message();
-  if (status.ok()) mutex.watch_forks(*executor);
+  if (!status.ok()) return status;
+  mutex.watch_forks(*executor);
+  for (size_t i = 0; i < executor->skipped().size(); ++i) {
+    const std::string line = "skipped alternative " + std::to_string(i) + ": ";
+    platform.log(DEPUTE_LOG_INFO, (line + executor->skipped()[i]).c_str());
+  }
+  return {};
+}
+
+Status HostModule::run_started(Method& method, Arguments inputs, Arguments outputs,
+                               uint64_t started_at) {
+  if (started_at != platform.cancellations) {
+    return executor->context().fail(DEPUTE_CANCELLED, {method.name(), ": the run was cancelled"});
+  }
+  platform.started_at = started_at;
+  const Status status = executor->run(method, inputs, outputs);
+  platform.started_at.reset();
   return status;
 }
 

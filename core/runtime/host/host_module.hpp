@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,11 @@ class HostPlatform : public Platform {
   std::function<void(int64_t, const depute_tensor&)> watcher;
   // Returns whether to stop the run. It may be slow, as it is called at most ten times a second.
   bool (*interrupter)() = nullptr;
+  // The folder that holds each plugin's cache folder. Empty means none, and absent the default.
+  std::optional<std::string> cache_root;
+  // How often the module has been cancelled. A run that was started at a lower count must stop.
+  std::atomic<uint64_t> cancellations{0};
+  std::optional<uint64_t> started_at;
 
   void* allocate(size_t size) override;
   void release(void* memory) override;
@@ -34,6 +40,7 @@ class HostPlatform : public Platform {
   Status check_files(bool was_read, Message& message) override;
   uint32_t crc32(depute_bytes data, uint32_t before) override;
   bool claim_plugin(const char* name) override { return claim_for_this_process(name); }
+  const char* cache_folder(const char* plugin) override;
   size_t threads() const override { return thread_count; }
   void parallel_for(size_t count, depute_task task, void* closure) override;
   uint64_t now_ns() override;
@@ -50,6 +57,7 @@ class HostPlatform : public Platform {
   MappedFile* mapping_of(depute_bytes data) const;
 
   int64_t next_check_ms_ = 0;
+  std::set<std::string> cache_folders_;
 };
 
 struct HostModule {
@@ -58,6 +66,8 @@ struct HostModule {
   // Set `platform.file`, `limits` and `verify` first. A `threads` of 0 chooses the default.
   Status load(size_t threads, const std::vector<const depute_plugin*>& plugins,
               Span<const depute_option> options, Message& message);
+  // Runs a method that was queued when `platform.cancellations` was `started_at`. Hold `mutex`.
+  Status run_started(Method& method, Arguments inputs, Arguments outputs, uint64_t started_at);
 
   HostPlatform platform;
   Limits limits;
@@ -73,6 +83,17 @@ struct HostModule {
  private:
   Status load_files();
   Status remember_checksum(bool of_weights);
+};
+
+// The runtime's services, for calling a plugin outside any module.
+struct BareHost {
+  explicit BareHost(Span<const depute_plugin* const> known = {})
+      : plugins(ctx, program, known, {}) {}
+
+  HostPlatform platform;
+  Context ctx{platform};
+  const Program program;
+  Plugins plugins;
 };
 
 // The process's list of plugins. Registering a plugin replaces any earlier one of the same name.

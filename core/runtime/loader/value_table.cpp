@@ -274,6 +274,13 @@ bool ValueTable::owns(const void* data) const {
   return false;
 }
 
+bool ValueTable::is_state(const void* data) const {
+  if (arenas_.size() <= schema::kStateArena) return false;
+  const Arena arena = arenas_[schema::kStateArena];
+  return reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(arena.data()) <
+         arena.size();
+}
+
 void ValueTable::clear(size_t first) {
   for (size_t id = first; id < arenas_.size(); ++id) {
     std::memset(arenas_[id].data(), 0, arenas_[id].size());

@@ -37,6 +37,8 @@ class ValueTable {
   Status at(Context& ctx, flat::Vector<int32_t> indices, Values& values) const;
   Span<StoredTensor> tensors() const { return tensors_; }
   bool owns(const void* data) const;
+  // Whether `data` is in the arena of the mutable buffers.
+  bool is_state(const void* data) const;
 
   // Zeroes the arenas from index `first` on. This also erases the state that methods share.
   void clear(size_t first);

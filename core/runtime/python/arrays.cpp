@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/support/dtype.hpp"
+#include "runtime/python/device_tensor.hpp"
 #include "runtime/strided_copy.hpp"
 
 namespace depute {
@@ -55,6 +56,21 @@ const NumPy& numpy() {
                 reinterpret_cast<decltype(api.make_array)>(table[94])};
 }
 
+// With null `data`, the array allocates its own memory. py::array's constructor would also allocate
+// vectors for the shape and the strides.
+py::array make_array(const Tensor& tensor, void* data, int flags) {
+  const DTypeCodes* codes = kDTypeCodes;
+  while (codes->dtype != tensor.dtype) ++codes;
+  Py_intptr_t sizes[kMaxRank];
+  std::copy_n(tensor.sizes, tensor.rank, sizes);
+  const NumPy& api = numpy();
+  auto array = py::reinterpret_steal<py::array>(
+      api.make_array(api.array_type, api.describe(codes->numpy_number), tensor.rank, sizes, nullptr,
+                     data, flags, nullptr));
+  if (!array) throw py::error_already_set();
+  return array;
+}
+
 // The start of DLPack's DLManagedTensor.
 struct DLTensor {
   void* data;
@@ -82,6 +98,10 @@ void raise_error(const char* error, const std::string& message) {
   throw py::error_already_set();
 }
 
+py::array view_of(const Tensor& tensor, bool writable) {
+  return make_array(tensor, tensor.data, writable ? +Api::NPY_ARRAY_WRITEABLE_ : 0);
+}
+
 py::object to_python(const Value& value) {
   switch (value.kind) {
     case DEPUTE_INT:
@@ -102,16 +122,7 @@ py::object to_python(const Value& value) {
     }
     case DEPUTE_TENSOR: {
       const Tensor& tensor = tensor_of(value);
-      const DTypeCodes* codes = kDTypeCodes;
-      while (codes->dtype != tensor.dtype) ++codes;
-      // py::array's constructor would allocate vectors for the shape and the strides.
-      Py_intptr_t sizes[kMaxRank];
-      std::copy_n(tensor.sizes, tensor.rank, sizes);
-      const NumPy& api = numpy();
-      auto array = py::reinterpret_steal<py::array>(
-          api.make_array(api.array_type, api.describe(codes->numpy_number), tensor.rank, sizes,
-                         nullptr, nullptr, 0, nullptr));
-      if (!array) throw py::error_already_set();
+      py::array array = make_array(tensor, nullptr, 0);
       const DType shown = tensor.type() == DType::kBFloat16 ? DType::kFloat32 : tensor.type();
       convert(tensor.data, tensor.type(), array.mutable_data(), shown, tensor.numel());
       return std::move(array);
@@ -187,6 +198,10 @@ std::string Borrowed::read(py::handle object, depute_dtype wanted, bool written,
     const auto array = py::reinterpret_borrow<py::array>(object);
     if (written && !array.writeable()) return "is read-only, though the model writes to it";
     return read_array(array, wanted, argument);
+  }
+  if (py::isinstance<DeviceTensor>(object)) {
+    argument = object.cast<const DeviceTensor&>().argument;
+    return {};
   }
   if (py::hasattr(object, "__dlpack__")) {
     try {

@@ -17,6 +17,8 @@ py::str to_text(std::string_view text);
 
 // Returns a copy that Python owns. NumPy has no bfloat16, so that dtype is widened to float32.
 py::object to_python(const Value& value);
+// Returns an array over a tensor's own memory. The dtype must not be bfloat16.
+py::array view_of(const Tensor& tensor, bool writable);
 
 // Keeps a Python value alive, and converted if need be, while the runtime uses it as an argument.
 class Borrowed {
@@ -26,6 +28,8 @@ class Borrowed {
   std::string read(py::handle object, depute_dtype wanted, bool written, depute_argument& argument);
   // If the model mutated a converted copy of an array, copies the result back to the original.
   void finish_write() const;
+  // The object that owns the argument's memory.
+  py::object owner() const { return keep_ ? keep_ : py::none(); }
 
  private:
   std::string read_array(py::array array, depute_dtype wanted, depute_argument& argument);

@@ -8,6 +8,8 @@
 #include "runtime/loader/schema.hpp"
 #include "runtime/python/arrays.hpp"
 #include "runtime/python/bindings.hpp"
+#include "runtime/python/device_tensor.hpp"
+#include "runtime/python/loan.hpp"
 
 namespace depute {
 namespace {
@@ -76,6 +78,8 @@ class Module {
     host_.verify = !verify ? Verify::kIfPresent : *verify ? Verify::kAlways : Verify::kNever;
   }
 
+  void set_cache(const std::string& folder) { host_.platform.cache_root = folder; }
+
   // Verifies the file without loading it.
   void verify() {
     Context ctx(host_.platform);
@@ -124,6 +128,15 @@ class Module {
 
   size_t alternative() const { return host_.executor->alternative(); }
 
+  py::list skipped() const {
+    py::list reasons;
+    for (const char* why : host_.executor->skipped()) reasons.append(to_text(why));
+    return reasons;
+  }
+
+  void cancel() { depute_cancel(&host_); }
+  uint64_t cancellations() const { return host_.platform.cancellations; }
+
   py::capsule handle() { return py::capsule(&host_); }
 
   py::list methods() const {
@@ -147,6 +160,13 @@ class Module {
   }
 
   py::list run(std::string_view name, const py::tuple& given) {
+    return run_into(name, given, {}, cancellations());
+  }
+
+  // `out` is empty, or has a DeviceTensor or None for each output. The run is cancelled if
+  // `cancellations` has changed since it was `started_at`.
+  py::list run_into(std::string_view name, const py::tuple& given,
+                    const std::vector<DeviceTensor*>& out, uint64_t started_at) {
     Method& method = find(name);
     const size_t count = given.size();
     std::vector<Borrowed> borrowed(count);
@@ -162,12 +182,35 @@ class Module {
       explain_input(message, input, i, problem);
       check({DEPUTE_INVALID_ARGUMENT}, message);
     }
-    const auto lock = locked([&] { return host_.executor->run(method, {inputs.data(), count}); });
+    std::vector<depute_argument> destinations;
+    for (const DeviceTensor* tensor : out)
+      destinations.push_back(tensor ? tensor->argument : depute_argument{});
+    const std::function<py::object()> owner = [&] {
+      py::list owners;
+      owners.append(py::cast(this));
+      for (const Borrowed& input : borrowed) owners.append(input.owner());
+      return owners;
+    };
+    const auto lock = locked([&] {
+      const auto* outer = std::exchange(memory_owner, &owner);
+      const Status status = host_.run_started(method, {inputs.data(), count},
+                                              {destinations.data(), out.size()}, started_at);
+      memory_owner = outer;
+      return status;
+    });
     for (size_t i = 0; i < count; ++i) {
       if (method.inputs()[i].written) borrowed[i].finish_write();
     }
     py::list outputs(method.outputs().size());
-    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = to_python(*method.outputs()[i]);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Value& value = *method.outputs()[i];
+      DeviceTensor* tensor = out.empty() ? nullptr : out[i];
+      outputs[i] = tensor ? py::none() : to_python(value);
+      if (!tensor) continue;
+      tensor->argument = depute::describe(value, false);
+      tensor->argument.kind = DEPUTE_DEVICE_TENSOR;
+      tensor->argument.data = tensor->buffer.get();
+    }
     return outputs;
   }
 
@@ -298,14 +341,41 @@ py::list kernel_names(const Plugin& plugin) {
 
 // Raises an error, with the reason, if one of the plugin's backends cannot run here.
 void check_available(const Plugin& plugin) {
-  HostPlatform platform;
-  Context ctx(platform);
-  const Program none;
-  Plugins plugins(ctx, none, {&plugin.described, 1}, {});
+  BareHost host({&plugin.described, 1});
   for (const depute_backend* backend : backends_of(plugin.described)) {
     BackendSession session;
-    check(plugins.available(backend->id, session), ctx.message());
+    check(host.plugins.available(backend->id, session), host.ctx.message());
   }
+}
+
+// Returns the description of each device, by name.
+py::dict devices(const Plugin& plugin) {
+  BareHost host;
+  std::vector<std::pair<std::string, std::string>> found;
+  const depute_device_found add = [](void* list, const char* name, const char* about) {
+    static_cast<decltype(found)*>(list)->emplace_back(name, about);
+  };
+  for (const depute_backend* backend : backends_of(plugin.described)) {
+    const auto list = DEPUTE_OPTIONAL(backend, devices);
+    if (!list) continue;
+    check(host.plugins.call(
+              [&] { return list(host.plugins.host(), backend->user_data, add, &found); }),
+          host.ctx.message());
+  }
+  py::dict named;
+  for (const auto& [name, about] : found) named[to_text(name)] = to_text(about);
+  return named;
+}
+
+// Returns (key, depute_kind, choices, help) for each option, or None if the plugin declares none.
+py::object options(const Plugin& plugin) {
+  if (!options_of(plugin.described).data()) return py::none();
+  py::list declared;
+  for (const depute_option_info& o : options_of(plugin.described)) {
+    declared.append(
+        py::make_tuple(o.key, o.kind, o.choices ? o.choices : "", o.help ? o.help : ""));
+  }
+  return declared;
 }
 
 py::dict kernel_traits() {
@@ -329,7 +399,10 @@ PYBIND11_MODULE(_native, module) {
   module.def("python_plugin", python_plugin);
   py::class_<Plugin, std::shared_ptr<Plugin>>(module, "Plugin")
       .def("kernels", kernel_names)
+      .def("devices", devices)
+      .def("options", options)
       .def("check_available", check_available);
+  bind_device_tensor(module);
   bind_draft(module);
   bind_host(module);
   bind_generator(module);
@@ -346,6 +419,11 @@ PYBIND11_MODULE(_native, module) {
       .def("methods", &Module::methods)
       .def("describe", &Module::describe)
       .def("run", &Module::run)
+      .def("run_into", &Module::run_into)
+      .def("cancel", &Module::cancel)
+      .def("cancellations", &Module::cancellations)
+      .def("skipped", &Module::skipped)
+      .def("set_cache", &Module::set_cache)
       .def("reset", &Module::reset)
       .def("seed", &Module::seed)
       .def("watch", &Module::watch)

@@ -8,6 +8,7 @@
 namespace depute {
 
 // Each of these adds one class to the module. `Host` gives a Python backend the runtime's services.
+void bind_device_tensor(pybind11::module_& module);
 void bind_draft(pybind11::module_& module);
 void bind_generator(pybind11::module_& module);
 void bind_trainer(pybind11::module_& module);
@@ -20,8 +21,10 @@ struct Plugin {
 };
 
 // `backends` maps each id to an object whose `open` returns a session (depute.runtime.adapter).
-// `kernels` maps each name to (function, number of arguments, number of outputs).
+// `kernels` maps each name to (function, number of arguments, number of outputs). `options` lists
+// (key, depute_kind, choices, help), or is None if the plugin declares none.
 std::shared_ptr<Plugin> python_plugin(std::string name, const pybind11::dict& backends,
-                                      const pybind11::dict& kernels);
+                                      const pybind11::dict& kernels,
+                                      const pybind11::object& options);
 
 }  // namespace depute

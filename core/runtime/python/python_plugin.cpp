@@ -2,8 +2,8 @@
 #include <deque>
 #include <thread>
 
-#include "runtime/python/arrays.hpp"
 #include "runtime/python/bindings.hpp"
+#include "runtime/python/loan.hpp"
 
 namespace depute {
 namespace {
@@ -30,6 +30,7 @@ struct Entry {
 struct Session {
   py::object object;
   std::shared_ptr<Host> host;
+  bool keeps_arrays;
 };
 
 struct Handle {
@@ -68,13 +69,33 @@ py::object form_of(const Value& value) {
   return py::make_tuple(dtype_name(tensor_of(value).type()), py::tuple(sizes));
 }
 
-depute_status fill(const depute_host* host, const py::list& results, Values outputs) {
+bool lies_in(const py::array& array, const Value& value) {
+  if (value.kind != DEPUTE_TENSOR) return false;
+  const auto start = reinterpret_cast<uintptr_t>(value.as.tensor->data);
+  return reinterpret_cast<uintptr_t>(array.data()) - start < tensor_of(value).nbytes();
+}
+
+// `in_place` has, for each output, the view that the backend may have filled, if there is one.
+depute_status fill(const depute_host* host, const py::list& results, Values outputs,
+                   const std::vector<py::object>& in_place = {}) {
   if (results.size() != outputs.size()) {
     const std::string why = "it gave " + std::to_string(results.size()) + " outputs, not " +
                             std::to_string(outputs.size());
     return host->fail(host, DEPUTE_BACKEND_FAILED, why.c_str());
   }
+  const auto is_filled = [&](size_t i) {
+    return i < in_place.size() && in_place[i].is(py::object(results[i]));
+  };
+  // A result may be a view of an output's memory, which the copies below would overwrite.
+  for (size_t i = 0; i < in_place.size(); ++i) {
+    if (is_filled(i) || !py::isinstance<py::array>(results[i])) continue;
+    const auto holds = [&](const Value* output) {
+      return lies_in(results[i].cast<py::array>(), *output);
+    };
+    if (std::any_of(outputs.begin(), outputs.end(), holds)) results[i] = results[i].attr("copy")();
+  }
   for (size_t i = 0; i < outputs.size(); ++i) {
+    if (is_filled(i)) continue;
     const Status status = fill_from_python(host, results[i], *outputs[i]);
     if (!status.ok()) return status.code;
   }
@@ -85,6 +106,16 @@ depute_status is_available(const depute_host* host, void* entry) {
   return call_python(host, nullptr, [&] { return target(entry).attr("check")(), DEPUTE_OK; });
 }
 
+depute_status devices(const depute_host* host, void* entry, depute_device_found found,
+                      void* closure) {
+  return call_python(host, nullptr, [&] {
+    for (const auto& [name, about] : py::dict(target(entry).attr("devices")())) {
+      found(closure, std::string(py::str(name)).c_str(), std::string(py::str(about)).c_str());
+    }
+    return DEPUTE_OK;
+  });
+}
+
 depute_status open(const depute_open_args* args, void** session) {
   const auto host = std::make_shared<Host>();
   return call_python(args->host, host.get(), [&] {
@@ -92,7 +123,8 @@ depute_status open(const depute_open_args* args, void** session) {
     for (const depute_option& option : Span(args->options, args->option_count)) {
       options[option.key] = option.value;
     }
-    *session = new Session{target(args->user_data).attr("open")(options, host), host};
+    const py::object opened = target(args->user_data).attr("open")(options, host);
+    *session = new Session{opened, host, opened.attr("keeps_arrays").cast<bool>()};
     return DEPUTE_OK;
   });
 }
@@ -125,19 +157,34 @@ depute_status init(const depute_init_args* args, void** handle) {
   });
 }
 
-// Python gets copies of the tensors, since it could keep a view after their memory is freed.
+depute_status execute_with(Loan& loan, const Handle& handle, const depute_execute_args& args) {
+  const Values results(args.outputs, args.output_count);
+  py::list inputs, outputs;
+  std::vector<py::object> in_place(results.size());
+  for (const Value* input : Span(args.inputs, args.input_count))
+    inputs.append(loan.lend(*input, false));
+  for (size_t i = 0; i < results.size(); ++i) {
+    const bool varies = results[i]->kind != DEPUTE_TENSOR || tensor_of(*results[i]).dynamic;
+    const py::object array = varies ? py::none() : loan.lend(*results[i], true);
+    if (!varies && lies_in(array, *results[i])) in_place[i] = array;
+    outputs.append(array);
+  }
+  handle.session->object.attr("execute")(handle.object, inputs, outputs);
+  // A backend that saw the cancellation may have returned early.
+  if (args.host->cancelled(args.host)) return DEPUTE_CANCELLED;
+  return fill(args.host, outputs, results, in_place);
+}
+
 depute_status execute(void* opaque, const depute_execute_args* args) {
   const Handle& handle = *static_cast<Handle*>(opaque);
   return call_python(args->host, handle.session->host.get(), [&] {
-    py::list inputs, outputs;
-    for (const Value* input : Span(args->inputs, args->input_count))
-      inputs.append(to_python(*input));
-    for (const Value* output : Span(args->outputs, args->output_count)) {
-      const bool varies = output->kind != DEPUTE_TENSOR || tensor_of(*output).dynamic;
-      outputs.append(varies ? py::none() : to_python(*output));
-    }
-    handle.session->object.attr("execute")(handle.object, inputs, outputs);
-    return fill(args->host, outputs, {args->outputs, args->output_count});
+    Loan loan(handle.session->keeps_arrays);
+    const depute_status status = execute_with(loan, handle, *args);
+    if (status != DEPUTE_OK || !loan.is_outstanding()) return status;
+    return args->host->fail(args->host, DEPUTE_BACKEND_FAILED,
+                            "it kept an array of `inputs` or `outputs` after execute returned, but "
+                            "that memory is reused. Keep a copy, or set `keeps_arrays = True` on "
+                            "its Backend class");
   });
 }
 
@@ -176,7 +223,8 @@ depute_status run_kernel(const depute_kernel_args* args) {
 
 class PythonPlugin : public Plugin {
  public:
-  PythonPlugin(std::string name, const py::dict& backends, const py::dict& kernels)
+  PythonPlugin(std::string name, const py::dict& backends, const py::dict& kernels,
+               const py::object& options)
       : name_(std::move(name)) {
     const auto add = [&](auto item) -> Entry& {
       return entries_.emplace_back(Entry{item.first.template cast<std::string>(),
@@ -189,7 +237,7 @@ class PythonPlugin : public Plugin {
       const bool fork_safe = py::getattr(e.target, "fork_safe", py::bool_(true)).cast<bool>();
       const uint64_t flags = fork_safe ? 0 : DEPUTE_BACKEND_FORK_UNSAFE;
       e.backend = {sizeof(depute_backend), e.name.c_str(), &e,    init,  execute, destroy,
-                   is_available,           open,           close, reset, flags};
+                   is_available,           open,           close, reset, flags,   devices};
       backends_.push_back(&e.backend);
     }
     for (auto item : kernels) {
@@ -199,11 +247,25 @@ class PythonPlugin : public Plugin {
     }
     plugin_ = {sizeof(depute_plugin), DEPUTE_ABI_MAJOR, DEPUTE_ABI_MINOR, name_.c_str(),  "",
                backends_.data(),      backends_.size(), kernels_.data(),  kernels_.size()};
+    if (!options.is_none()) declare(options);
     described = &plugin_;
   }
 
  private:
+  void declare(const py::list& options) {
+    const auto keep = [&](py::handle text) { return texts_.emplace_back(py::str(text)).c_str(); };
+    for (const py::handle item : options) {
+      const py::tuple o = item.cast<py::tuple>();
+      options_.push_back(
+          {keep(o[0]), o[1].cast<depute_kind>(), py::len(o[2]) ? keep(o[2]) : nullptr, keep(o[3])});
+    }
+    plugin_.options = options_.data();
+    plugin_.option_count = options_.size();
+  }
+
   std::string name_;
+  std::deque<std::string> texts_;
+  std::vector<depute_option_info> options_;
   std::deque<Entry> entries_;
   std::vector<const depute_backend*> backends_;
   std::vector<const depute_kernel*> kernels_;
@@ -213,14 +275,20 @@ class PythonPlugin : public Plugin {
 }  // namespace
 
 std::shared_ptr<Plugin> python_plugin(std::string name, const py::dict& backends,
-                                      const py::dict& kernels) {
-  return std::make_shared<PythonPlugin>(std::move(name), backends, kernels);
+                                      const py::dict& kernels, const py::object& options) {
+  return std::make_shared<PythonPlugin>(std::move(name), backends, kernels, options);
 }
 
 void bind_host(py::module_& module) {
   py::class_<Host, std::shared_ptr<Host>>(module, "Host")
       .def("threads", [](const Host& h) { return h.get()->threads; })
       .def("profiling", [](const Host& h) { return h.get()->profiling(h.host) != 0; })
+      .def("cancelled", [](const Host& h) { return h.get()->cancelled(h.host) != 0; })
+      .def("cache_folder",
+           [](const Host& h, const char* plugin) -> py::object {
+             const char* folder = h.get()->cache_folder(h.host, plugin);
+             return folder ? py::object(py::bytes(folder)) : py::none();
+           })
       .def("watching", [](const Host& h) { return h.get()->watching(h.host) != 0; })
       .def("value",
            [](const Host& h, int64_t handle, const py::object& array) {
@@ -238,10 +306,11 @@ void bind_host(py::module_& module) {
              if (h.get()->named_data(h.host, key, &found) != DEPUTE_OK) return py::none();
              return copy(found);
            })
-      .def("event", [](const Host& h, const char* name, int64_t handle, uint64_t start_ns) {
-        const depute_event event{sizeof(event), name, handle, start_ns, h.get()->now_ns(h.host)};
-        h.host->event(h.host, &event);
-      });
+      .def("event",
+           [](const Host& h, const char* name, int64_t handle, uint64_t start_ns, uint64_t end_ns) {
+             const depute_event event{sizeof(event), name, handle, start_ns, end_ns};
+             h.get()->event(h.host, &event);
+           });
 }
 
 }  // namespace depute

@@ -49,6 +49,9 @@ def test_a_rule(rule):
     ("body", "tensors"),
     [
         ("x * 2.0 + (x * 5.0).relu()", "x=f(16,32)"),
+        ("(x * 5.0).relu() + 2.0, (x * -3.0).relu() + x * 2.0", "x=f(16,32)"),
+        ("x * -3.0 + y * 2.0", "x=f(16,32,1), y=f(16,32,1)"),
+        ("(A * x).relu() + y * 5.0", "x=f(16,32), y=f(16,32), A=torch.tensor([3.0])"),
         ("(x + A) * B", "x=f(16,32), A=torch.linspace(0,1,32), B=torch.linspace(0,1,32)*5"),
         ("F.linear(x, A) - F.linear(x, B)", "x=f(16,32), A=torch.eye(32)/1, B=torch.eye(32)/3"),
         ("F.avg_pool2d(x, 4), F.avg_pool2d(x, 3, padding=1), F.avg_pool2d(x, 9)", "x=f(1,8,20,20)"),
@@ -72,7 +75,9 @@ def test_the_kit_takes_a_refusal_only_of_nan():
     with pytest.raises(Unsupported, match="it refuses NaN"):
         conformance.check("qualcomm", torch.nn.ReLU(), [(torch.tensor([1, torch.nan]),)])
     with pytest.raises(conformance.Failure, match="InputError"):
-        conformance.check("qualcomm", torch.nn.ReLU(), [(torch.tensor([1, 1e5]),)])
+        conformance.check(
+            "qualcomm", torch.nn.ReLU(), [(torch.ones(2),), (torch.tensor([1, 1e5]),)]
+        )
 
 
 @pytest.mark.parametrize("scheme", ["16a8w", "16a16w"])

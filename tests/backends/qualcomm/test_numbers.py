@@ -42,7 +42,7 @@ FUNCTIONS = {
 
 def test_functions_on_every_fp16_number():
     model = Fn(lambda x: [function(x) for function in FUNCTIONS.values()])
-    results, wrong = load(model, EVERY_HALF).run(EVERY_HALF), {}
+    results, wrong = load(model, torch.ones_like(EVERY_HALF)).run(EVERY_HALF), {}
     for name, got, want in zip(FUNCTIONS, results, model(EVERY_HALF.double()), strict=True):
         got, want = torch.as_tensor(got).double(), want.where(want.abs() < 65520, want * torch.inf)
         # Within four roundings, of the result or of 1. The HTP has no NaN, and no 1 / 0.
@@ -58,7 +58,7 @@ def test_the_runtime_rounds_to_fp16_as_pytorch_does():
     ties = (ordered[1:] + ordered[:-1]) / 2
     x = torch.stack([ties, ties.nextafter(ordered[1:]), ties.nextafter(ordered[:-1])])
     x = F.pad(x, (0, 1)).view(3, 31, 32, 64)
-    (got,) = load(lambda x: x.transpose(0, 1), x).run(x)
+    (got,) = load(lambda x: x.transpose(0, 1), torch.ones_like(x)).run(x)
     np.testing.assert_array_equal(got, x.half().float().transpose(0, 1))
 
 
@@ -80,7 +80,13 @@ def test_an_input_that_the_htp_would_misread_is_refused(value):
 def test_a_mask_hides(hidden):
     q, k, v = torch.randn(3, 1, 2, 4, 8)
     mask = torch.full((4, 4), hidden).triu(1)
-    conformance.check("qualcomm", Fn(F.scaled_dot_product_attention), [(q, k, v, mask)])
+    # The CPU may first rescale a mask that fp16 cannot hold.
+    program = depute.export(
+        Fn(F.scaled_dot_product_attention), (q, k, v, mask), partitioners=["qualcomm"], check=False
+    )
+    assert "aten.scaled_dot_product_attention.default" in program.report.partitions[-1].ops
+    [result] = depute.load(program.buffer).run(q, k, v, mask)
+    np.testing.assert_allclose(result, F.scaled_dot_product_attention(q, k, v, mask), atol=5e-3)
 
 
 def test_attention_is_nearly_as_exact_as_fp16_allows():

@@ -183,40 +183,6 @@ static void read_memory_mode(partition* p, const depute_init_args* args) {
   }
 }
 
-static depute_status init(const depute_init_args* args, void** handle) {
-  const depute_host* host = args->host;
-  partition p = {.host = host};
-  const depute_bytes* b = p.blocks;
-  if (!read_blocks(args->blob, p.blocks) || b[COMMANDS].size < 4 ||
-      memcmp(b[COMMANDS].data, "COP1", 4) || !b[WEIGHT_DATA].data || b[SCRATCH_SIZE].size != 4 ||
-      !is_port_list(b[INPUTS]) || !is_port_list(b[OUTPUTS])) {
-    return host->fail(host, DEPUTE_INVALID_FILE, "the blob is damaged, or is not Vela's");
-  }
-  if ((uintptr_t)args->blob.data % ALIGNMENT) {
-    return host->fail(host, DEPUTE_INVALID_ARGUMENT, "the NPU needs the file aligned to 16 bytes");
-  }
-  p.scratch_size = read_u32(b[SCRATCH_SIZE].data, 0);
-  read_memory_mode(&p, args);
-
-  const size_t inputs = read_u32(b[INPUTS].data, 0), outputs = read_u32(b[OUTPUTS].data, 0);
-  if (*args->output_count == DEPUTE_UNKNOWN_COUNT) *args->output_count = outputs;
-  if (args->arg_count != inputs + outputs || *args->output_count != outputs ||
-      !match_ports(&p, INPUTS, args->args) || !match_ports(&p, OUTPUTS, args->args + inputs)) {
-    return host->fail(host, DEPUTE_INVALID_FILE,
-                      "the blob's inputs and outputs are not the call's");
-  }
-  *handle = host->allocate(host, sizeof p);
-  if (!*handle) return host->fail(host, DEPUTE_OUT_OF_MEMORY, "no memory for an Ethos-U partition");
-  memcpy(*handle, &p, sizeof p);
-  /* A file that was copied to RAM may still be in the cache. It is read-only, so once is enough. */
-  if (!depute_ethos_u_flush_cache(args->blob.data, args->blob.size)) {
-    host->log(host, DEPUTE_LOG_WARNING,
-              "the Ethos-U backend cannot flush the data cache from this task, so the NPU's data "
-              "may be stale. Run in privileged mode, or define depute_ethos_u_flush_cache");
-  }
-  return DEPUTE_OK;
-}
-
 #ifdef ETHOSU_MULTI_VARIANT
 /* Reserves an NPU of the family and size that the commands were compiled for. */
 static depute_status reserve(const partition* p, struct ethosu_driver** driver) {
@@ -245,6 +211,47 @@ static depute_status reserve(const partition* p, struct ethosu_driver** driver) 
   return p->host->fail(p->host, DEPUTE_UNAVAILABLE, "there is no NPU; call ethosu_init");
 }
 #endif
+
+static depute_status init(const depute_init_args* args, void** handle) {
+  const depute_host* host = args->host;
+  partition p = {.host = host};
+  const depute_bytes* b = p.blocks;
+  if (!read_blocks(args->blob, p.blocks) || b[COMMANDS].size < 4 ||
+      memcmp(b[COMMANDS].data, "COP1", 4) || !b[WEIGHT_DATA].data || b[SCRATCH_SIZE].size != 4 ||
+      !is_port_list(b[INPUTS]) || !is_port_list(b[OUTPUTS])) {
+    return host->fail(host, DEPUTE_INVALID_FILE, "the blob is damaged, or is not Vela's");
+  }
+  if ((uintptr_t)args->blob.data % ALIGNMENT) {
+    return host->fail(host, DEPUTE_INVALID_ARGUMENT, "the NPU needs the file aligned to 16 bytes");
+  }
+  p.scratch_size = read_u32(b[SCRATCH_SIZE].data, 0);
+  read_memory_mode(&p, args);
+
+  const size_t inputs = read_u32(b[INPUTS].data, 0), outputs = read_u32(b[OUTPUTS].data, 0);
+  if (*args->output_count == DEPUTE_UNKNOWN_COUNT) *args->output_count = outputs;
+  if (args->arg_count != inputs + outputs || *args->output_count != outputs ||
+      !match_ports(&p, INPUTS, args->args) || !match_ports(&p, OUTPUTS, args->args + inputs)) {
+    return host->fail(host, DEPUTE_INVALID_FILE,
+                      "the blob's inputs and outputs are not the call's");
+  }
+#ifdef ETHOSU_MULTI_VARIANT
+  /* Failing now, and not in the first run, lets the runtime try the file's next alternative. */
+  struct ethosu_driver* driver;
+  const depute_status status = reserve(&p, &driver);
+  if (status != DEPUTE_OK) return status;
+  ethosu_release_driver(driver);
+#endif
+  *handle = host->allocate(host, sizeof p);
+  if (!*handle) return host->fail(host, DEPUTE_OUT_OF_MEMORY, "no memory for an Ethos-U partition");
+  memcpy(*handle, &p, sizeof p);
+  /* A file that was copied to RAM may still be in the cache. It is read-only, so once is enough. */
+  if (!depute_ethos_u_flush_cache(args->blob.data, args->blob.size)) {
+    host->log(host, DEPUTE_LOG_WARNING,
+              "the Ethos-U backend cannot flush the data cache from this task, so the NPU's data "
+              "may be stale. Run in privileged mode, or define depute_ethos_u_flush_cache");
+  }
+  return DEPUTE_OK;
+}
 
 /* The U85 names its ports' events differently, and a single-variant driver declares only one set.
  */

@@ -50,7 +50,30 @@ def _only_floats(g: OnnxBuilder) -> None:
 @rule("mul.Tensor mul.Scalar", quantized=True)
 @rule(derived="square")
 def mul(g: OnnxBuilder, x: Operand, y: Any) -> Value:
+    if g.result.quantization:
+        for tensor, other in ((x, y), (y, x)):
+            if (factor := _number_in(other)) is not None and tensor.constant is None:
+                return g.op("Mul", tensor, _repeated(g, factor))
     return g.op("Mul", x, _factor(y))
+
+
+def _number_in(y: Any) -> float | None:
+    if not isinstance(y, Operand):
+        return float(_factor(y))
+    is_scalar = y.constant is not None and y.constant.numel() == 1
+    return float(y.reals("the factor")) if is_scalar else None
+
+
+def _repeated(g: OnnxBuilder, factor: float) -> Value:
+    """Repeat a quantized factor along the result's last dim that is longer than 1.
+
+    The HTP folds a single number into a later addition. That loses a fused ReLU, and gives noise if
+    the number is negative.
+    """
+    shape = g.result.shape
+    if (dim := max((i for i, size in enumerate(shape) if size > 1), default=None)) is None:
+        raise Unsupported("the HTP gets a quantized product of two single numbers wrong")
+    return g.number_like(factor, [size if i == dim else 1 for i, size in enumerate(shape)])
 
 
 @rule("div.Tensor div.Scalar", derived="reciprocal")

@@ -27,7 +27,10 @@ def build_report(methods: Mapping[str, Method]) -> Report:
             if isinstance(node.target, Delegate):
                 plugin, inside = node.target.plugin, operators(node.target.graph)
                 ops, flops = list(map(op_name, inside)), sum(map(flops_of, inside))
-                report.partitions.append(Partition(plugin.name, ops, name, plugin.level, flops))
+                chip = node.target.spec.chip
+                report.partitions.append(
+                    Partition(plugin.name, ops, name, plugin.level, flops, chip)
+                )
                 report.notes += node.target.result.notes
             elif is_tuned(node):
                 report.tuned.append(TunedOp(op_name(node), name, flops_of(node)))

@@ -14,6 +14,7 @@ from depute.compiler.diagnostics import describe
 from depute.compiler.ir.delegate import Delegate
 from depute.compiler.ir.method import Method, form, import_graph
 from depute.compiler.passes.constant_folding import fold_constants
+from depute.compiler.passes.edge_dialect import uses_edge_ops
 from depute.compiler.passes.normalize import normalize
 from depute.errors import ExportError
 from depute.graph.nodes import (
@@ -31,12 +32,17 @@ from depute.graph.nodes import (
 
 def run_passes(method: Method, passes: Iterable[Callable[..., Any]]) -> Method:
     for edit in passes:
+        name = getattr(edit, "__name__", type(edit).__name__)
+        if uses_edge_ops(edit):
+            raise ExportError(
+                f"the pass {name} refers to ExecuTorch's edge ops, which depute does not use. "
+                "Replace exir_ops.edge.aten with torch.ops.aten, and print the graph to see its ops"
+            )
         module = method.exported_program().graph_module
         before = {node: (node.target, node.args, node.kwargs) for node in _nodes(module)}
         inputs = placeholders(module.graph)
         result = edit(module)
         result = getattr(result, "graph_module", module if result is None else result)
-        name = getattr(edit, "__name__", type(edit).__name__)
         if not isinstance(result, GraphModule):
             raise ExportError(
                 f"the pass {name} returned a {type(result).__name__}. Return a GraphModule, a "

@@ -214,7 +214,7 @@ static depute_status execute(void* handle, const depute_execute_args* args) {
 
 static const depute_backend backend = {
     .struct_size = sizeof(depute_backend),
-    .id = "@Name@Backend",
+    .id = "CtoyBackend",
     .init = init,
     .execute = execute,
     .destroy = destroy,
@@ -224,10 +224,10 @@ static const depute_plugin plugin = {
     .struct_size = sizeof(depute_plugin),
     .abi_major = DEPUTE_ABI_MAJOR,
     .abi_minor = DEPUTE_ABI_MINOR,
-    .name = "@name@",
+    .name = "ctoy",
     .version = "0.1.0",
     .backends = backends,
     .backend_count = 1,
 };
 
-DEPUTE_PLUGIN(@id@, plugin)
+DEPUTE_PLUGIN(ctoy, plugin)

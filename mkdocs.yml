@@ -76,6 +76,7 @@ nav:
   - Backends:
       - Choosing backends: backends.md
       - XNNPACK: backends/xnnpack/index.md
+      - OpenVINO: backends/openvino/index.md
       - Vulkan: backends/vulkan/index.md
       - Core ML: backends/coreml/index.md
       - MPS: backends/mps/index.md

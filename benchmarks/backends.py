@@ -24,6 +24,7 @@ from benchmarks.workloads import FirstOutput
 # Each backend's scheme for a convolutional network, and for a transformer. None is floating point.
 SCHEMES = {
     "xnnpack": ("int8", "int8-dynamic"),
+    "openvino": ("int8", "int8-weights"),
     "vulkan": (None, "int8-weights"),
     "coreml": (None, None),
     "mps": (None, "int8-groups"),

@@ -54,6 +54,7 @@ PARTS = {
     "coreml": _backend("coreml", "conformance in fp16 and fp32, and models"),
     "mediatek": _backend("mediatek", "conformance, and models"),
     "mps": _backend("mps", "conformance, OpInfo, and models", "coreml"),
+    "openvino": _backend("openvino", "conformance, and models"),
     "qualcomm": _backend("qualcomm", "conformance, and models on several chips"),
     "vulkan": _backend("vulkan", "conformance with each setting, random graphs, and models"),
     "sdk": Part(

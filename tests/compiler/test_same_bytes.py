@@ -10,7 +10,9 @@ import pytest
 from tests.compiler import exports
 
 KINDS = ["float", "quantized", "dynamic", "state"]
-TARGETS = "portable xnnpack vulkan coreml mps qualcomm mediatek arm arm:ethos-u55-128 cadence"
+TARGETS = (
+    "portable xnnpack openvino vulkan coreml mps qualcomm mediatek arm arm:ethos-u55-128 cadence"
+)
 
 
 def in_another_process(cases, folder, hash_seed, threads):

@@ -193,6 +193,7 @@ def test_a_model_that_the_cache_would_change_is_refused(config):
         ("arm", "int8", 15),
         ("cadence", "int8", 15),
         ("mediatek", "16a8w", 20),
+        ("openvino", None, 80),
     ],
 )
 def test_other_backends(backend, scheme, least_db):

@@ -118,6 +118,15 @@ def test_a_users_mistakes(toy, register):
         conformance.check_rule("toy", "rule/nothing")
 
 
+@pytest.mark.parametrize(
+    "only", [["rule", "model/mlp", "add/1"], pytest.param([], marks=pytest.mark.slow)]
+)
+def test_a_plugin_that_was_built_on_the_first_releases_header(ctoy, register, only):
+    results = conformance.run(register(ctoy()), only=only)
+    assert results.ok, str(results)
+    assert "aten.add" in results.ops
+
+
 def test_every_case_is_a_valid_model_of_a_real_op():
     cases = all_cases().values()
     assert len({case.op for case in cases if case.op}) > 190

@@ -33,7 +33,7 @@ def follow_the_page(environment, edit=lambda commands: commands):
 
 
 def check_what_the_page_promises(said):
-    conformed, ran, op_table, native, fused = said
+    conformed, ran, op_table, native, graph, fused = said
     for output in (conformed, native):
         assert re.search(r"\d+ passed, \d+ declined, 0 failed", output)
         assert re.search(r"ops, quantized +[1-9]", output)
@@ -41,6 +41,8 @@ def check_what_the_page_promises(said):
     assert re.search(r"aten.tanh.default .* there is no rule for it", ran)
     assert "| `aten.tanh` |" in op_table
     assert re.search(r"bolt \(native\) +1 +2", native) and "output 0: float32[4, 16]" in native
+    assert re.search(r"\d+ passed, \d+ declined, 0 failed", graph)
+    assert re.search(r"comet for a1 \(native\) +1 +2", graph) and "comet.chip, at run time" in graph
     assert "3 passed, 1 declined, 0 failed" in fused
 
 
@@ -55,7 +57,7 @@ def test_the_page(tmp_path):
 def test_the_page_word_for_word_and_the_projects_own_tests(tmp_path):
     check_what_the_page_promises(said := follow_the_page(environment := Environment(tmp_path)))
     assert all(re.search(r"rules +11 +1 +0", said[i]) for i in (0, 3))
-    for project in ("depute-acme", "depute-bolt"):
+    for project in ("depute-acme", "depute-bolt", "depute-comet"):
         assert "1 passed" in environment.shell("pytest", project)
 
 
@@ -75,16 +77,16 @@ def test_the_python_one_is_under_150_lines(tmp_path):
     assert sum(len(path.read_text().splitlines()) for path in files(project)) < 150
 
 
-@pytest.mark.parametrize("native", [False, True])
-def test_the_code_is_tidy(tmp_path, native):
-    project = scaffold.create("acme", tmp_path, native=native)
+@pytest.mark.parametrize("native, graph", [(False, False), (True, False), (False, True)])
+def test_the_code_is_tidy(tmp_path, native, graph):
+    project = scaffold.create("acme", tmp_path, native=native, graph=graph)
     assert not any(re.search(r"@\w+@", path.read_text()) for path in files(project))
     settings = ["--no-cache", "--config", PAGE.parents[1] / "pyproject.toml"]
     subprocess.run(["ruff", "check", *settings, project], check=True)
     subprocess.run(["ruff", "format", "--diff", *settings, project], check=True)
     if native:
         shutil.copy(PAGE.parents[1] / ".clang-format", project)
-        subprocess.run(["clang-format", "-n", "-Werror", project / "src/backend.c"], check=True)
+        subprocess.run(["clang-format", "-n", "-Werror", project / "src/backend.cpp"], check=True)
         header = Path(depute.include_dir(), "depute/backend.h")
         assert (project / "include/depute/backend.h").read_text() == header.read_text()
 

@@ -29,6 +29,7 @@ FILES = {
     "coreml": "coreml_v1.pte",
     "mediatek": "mediatek_v1.pte",
     "mps": "mps_v1.pte",
+    "openvino": "openvino_v1.pte",
     "qualcomm": "qualcomm_v1_graph.pte",
     "vulkan": "vulkan_v1.pte",
     "xnnpack": "v1.pte",

@@ -8,6 +8,7 @@
 #include <depute/depute.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +24,7 @@ static depute_argument declared;
 static size_t input_size, output_size;
 static float* data;
 static atomic_int stop;
+static int starts_runs;
 
 static depute_module* load(size_t threads) {
   const depute_load_options options = {.struct_size = sizeof(options), .threads = threads};
@@ -39,13 +41,23 @@ static size_t size_of(const depute_argument* tensor) {
 
 static float magnitude(float x) { return x < 0 ? -x : x; }
 
+static depute_status start_and_wait(depute_module* module, const depute_argument* input,
+                                    depute_argument* output) {
+  depute_pending* pending;
+  assert(depute_start(module, NULL, input, 1, output, 1, &pending) == DEPUTE_OK);
+  if (!depute_is_done(pending)) sched_yield();
+  return depute_wait(pending);
+}
+
 /* A run that succeeds must be right. */
 static depute_status run(depute_module* module, size_t index) {
   float *given = data + index % CASES * (input_size + output_size), *want = given + input_size;
   float *got = malloc(output_size * sizeof(float)), largest = 0;
   depute_argument input = declared, output = {.data = got, .capacity = output_size * sizeof(float)};
   input.data = given;
-  const depute_status status = depute_run(module, NULL, &input, 1, &output, 1);
+  const depute_status status = starts_runs && index % 3 == 1
+                                   ? start_and_wait(module, &input, &output)
+                                   : depute_run(module, NULL, &input, 1, &output, 1);
   for (size_t i = 0; i < output_size; ++i) {
     if (magnitude(want[i]) > largest) largest = magnitude(want[i]);
   }
@@ -89,6 +101,7 @@ static void* keep_loading(void* unused) {
 }
 
 static void threads(void) {
+  starts_runs = 1;
   pthread_t all[THREADS];
   for (size_t i = 0; i < THREADS; ++i) assert(!pthread_create(&all[i], NULL, work, (void*)i));
   for (size_t i = 0; i < THREADS; ++i) assert(!pthread_join(all[i], NULL));

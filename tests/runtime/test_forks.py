@@ -13,7 +13,9 @@ from depute import plugins
 from depute.runtime.adapter import why_not_runnable
 from tests.helpers.builds import check
 
-SURVIVES = {"xnnpack": True, "vulkan": False, "mps": False, "qualcomm": False, "mediatek": False}
+SURVIVES = {"xnnpack": True} | dict.fromkeys(
+    ["vulkan", "openvino", "mps", "qualcomm", "mediatek"], False
+)
 
 
 @pytest.fixture(scope="module", params=SURVIVES)

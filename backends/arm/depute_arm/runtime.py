@@ -22,6 +22,10 @@ class _Graph:
 
 
 class ReferenceModel(Backend):
+    @classmethod
+    def devices(cls) -> dict[str, str]:
+        return {"reference": "Arm's TOSA reference model"}
+
     def init(self, blob: bytes, compile_specs: Sequence[CompileSpec], context: Context) -> _Graph:
         if blobs.is_for_ethos_u(blob):
             try:

@@ -45,6 +45,12 @@ class CoreMLBackend(Backend):
         # Core ML models cannot share a state, so each buffer lives in the model that used it last.
         self.holders: dict[Any, tuple[_Partition, str]] = {}
 
+    @classmethod
+    def devices(cls) -> Mapping[str, str]:
+        if plugin.has_core_ml():
+            return {"all": "Core ML, which chooses among the CPU, the GPU and the Neural Engine"}
+        return {"stand-in": "NumPy, which evaluates the saved package"}
+
     @functools.cached_property
     def _temporary(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory()

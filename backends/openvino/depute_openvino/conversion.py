@@ -61,7 +61,8 @@ def _mark(decoder: Any, node: Any) -> None:
 
 def convert(subgraph: Subgraph) -> Any:
     """Return the model, whose inputs and outputs are the subgraph's and then its states."""
-    states = [Port(s.name, s.initial.dtype, *[tuple(s.initial.shape)] * 3) for s in subgraph.states]
+    initial = {state.name: state.initial for state in subgraph.states}
+    states = [Port(name, x.dtype, x.shape, x.shape, x.shape) for name, x in initial.items()]
     inputs, outputs = subgraph.inputs + states, subgraph.outputs + states
     types = list(map(_type, inputs + outputs))
     front_end = _front_ends().load_by_framework("pytorch")

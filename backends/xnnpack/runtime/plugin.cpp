@@ -3,9 +3,11 @@
 namespace depute::xnnpack {
 namespace {
 
-constexpr depute_backend kBackend = backend_of<Session, Partition>(
+Devices devices() { return {{"cpu", "This machine's processor"}}; }
+
+constexpr depute_backend kBackend = with_devices<devices>(backend_of<Session, Partition>(
     "XnnpackBackend",
-    [](const depute_host* host, void*) { return status_of(host, initialize_xnnpack); });
+    [](const depute_host* host, void*) { return status_of(host, initialize_xnnpack); }));
 constexpr const depute_backend* kBackends[] = {&kBackend};
 constexpr depute_option_info kOptions[] = {
     {"winograd", DEPUTE_STRING, "on off", "Whether 3x3 convolutions may use Winograd's algorithm."},

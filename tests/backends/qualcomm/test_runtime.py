@@ -10,6 +10,7 @@ from torch import nn
 
 import depute
 from depute.format import pte
+from depute_qualcomm import QnnPartitioner
 from tests import RELEASED
 
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
@@ -85,3 +86,24 @@ def test_a_later_version_is_refused():
     assert bytes(pte.parse(memoryview(data)).blobs[0][:5]) == b"DQNN\1"
     with pytest.raises(depute.Error, match="has version 3, and this plugin reads version 2"):
         depute.load(data.replace(b"DQNN\1", b"DQNN\3"), verify=False).run(X)
+
+
+@pytest.mark.parametrize("soc, loaded", [("SM8650", 0), ("SM8750", 1), ("SM8450", 2)])
+def test_a_file_for_two_chips_and_the_cpu(soc, loaded, tmp_path):
+    model = nn.Sequential(nn.Linear(3, 32), nn.Tanh()).eval()
+    targets = [QnnPartitioner("SM8650"), QnnPartitioner("SM8750"), "xnnpack"]
+    builds = [
+        depute.export(model, (torch.tensor(X),), partitioners=[t], check=False) for t in targets
+    ]
+    depute.combine(builds).save(path := tmp_path / "model.pte")
+    module = depute.load(path, options={"qualcomm": {"soc": soc}})
+    assert module.alternative == loaded
+    np.save(tmp_path / "x.npy", X)
+    done = depute_run(
+        path, tmp_path / "x.npy", "--output", tmp_path, "--option", f"qualcomm.soc={soc}"
+    )
+    assert done.returncode == 0, done.stderr
+    for reasons in ("".join(module.skipped), done.stderr):
+        assert reasons.count(f"but this chip is the {soc}") == loaded
+    for got in (module.run(X)[0], np.load(tmp_path / "output_0.npy")):
+        np.testing.assert_allclose(got, model(torch.tensor(X)).detach(), atol=2e-3)

@@ -7,11 +7,14 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 
 extern "C" {
 // Counts.
 long submissions, recordings, dispatches, barriers, allocations, allocated_bytes, copied_bytes,
     descriptor_writes, cache_bytes_read, widest_dispatch, texture_transitions;
+// The bytes that submitted commands copied to or from memory that the host has mapped.
+long host_bytes;
 // Switches.
 long out_of_memory, lost, no_devices, no_halves, no_indexing, no_barriers, small_limits;
 }
@@ -20,6 +23,10 @@ namespace {
 
 const auto find = reinterpret_cast<PFN_vkGetInstanceProcAddr>(
     dlsym(dlopen("libvulkan.so.1", RTLD_NOW), "vkGetInstanceProcAddr"));
+
+std::map<VkBuffer, VkDeviceMemory> memory_of;
+std::map<VkDeviceMemory, bool> is_mapped;
+std::map<VkCommandBuffer, long> host_bytes_of;
 
 VkBool32 log_message(VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeFlagsEXT,
                      const VkDebugUtilsMessengerCallbackDataEXT* data, void*) {
@@ -77,10 +84,24 @@ extern "C" PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const c
   if (std::strcmp(name, "vkCreateInstance") == 0) {
     return reinterpret_cast<PFN_vkVoidFunction>(create_validated);
   }
-  COUNT(BeginCommandBuffer, recordings)
+  WRAP(BeginCommandBuffer, [](auto commands, auto info) {
+    return ++recordings, host_bytes_of[commands] = 0, real(commands, info);
+  })
+  WRAP(BindBufferMemory, [](auto device, auto buffer, auto memory, auto offset) {
+    return memory_of[buffer] = memory, real(device, buffer, memory, offset);
+  })
+  WRAP(MapMemory, [](auto device, auto memory, auto... rest) {
+    return is_mapped[memory] = true, real(device, memory, rest...);
+  })
+  WRAP(FreeMemory, [](auto device, auto memory, auto allocator) {
+    is_mapped.erase(memory), real(device, memory, allocator);
+  })
   COUNT(UpdateDescriptorSets, descriptor_writes)
-  WRAP(QueueSubmit,
-       [](auto... all) { return ++submissions, lost ? VK_ERROR_DEVICE_LOST : real(all...); })
+  WRAP(QueueSubmit, [](auto queue, auto count, auto submits, auto fence) {
+    ++submissions;
+    host_bytes += host_bytes_of[*submits->pCommandBuffers];
+    return lost ? VK_ERROR_DEVICE_LOST : real(queue, count, submits, fence);
+  })
   WRAP(CmdDispatch, [](auto commands, auto x, auto... rest) {
     ++dispatches;
     if (x > widest_dispatch) widest_dispatch = x;
@@ -95,7 +116,11 @@ extern "C" PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const c
     real(commands, from, to, flags, a, memory, b, buffers, count, images);
   })
   WRAP(CmdCopyBuffer, [](auto commands, auto from, auto to, auto count, auto regions) {
-    for (uint32_t i = 0; i < count; ++i) copied_bytes += regions[i].size;
+    const bool is_with_host = is_mapped.count(memory_of[from]) || is_mapped.count(memory_of[to]);
+    for (uint32_t i = 0; i < count; ++i) {
+      copied_bytes += regions[i].size;
+      if (is_with_host) host_bytes_of[commands] += regions[i].size;
+    }
     real(commands, from, to, count, regions);
   })
   WRAP(AllocateMemory, [](auto device, auto info, auto... rest) {

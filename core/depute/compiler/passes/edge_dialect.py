@@ -52,7 +52,8 @@ def _referents(value: Any) -> list[Any]:
 
 def uses_edge_ops(edit: Any) -> bool:
     """Whether a pass, or anything within a few references of it, names an edge op."""
-    level, seen = [edit], {}
+    level = [edit]
+    seen: dict[int, Any] = {}
     for _ in range(_MAX_DEPTH):
         fresh = {id(value): value for value in level if id(value) not in seen}
         seen |= fresh

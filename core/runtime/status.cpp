@@ -53,7 +53,7 @@ void Message::append(MessageParts parts) {
   for (const MessagePart& part : parts) {
     switch (part.kind_) {
       case MessagePart::kText:
-        write({static_cast<const char*>(part.data_), static_cast<size_t>(part.integer_)});
+        write({static_cast<const char*>(part.list_.data), part.list_.size});
         break;
       case MessagePart::kInteger:
         write_integer(part.integer_);
@@ -63,9 +63,9 @@ void Message::append(MessageParts parts) {
         break;
       case MessagePart::kSizes:
         write("[");
-        for (int64_t i = 0; i < part.integer_; ++i) {
+        for (size_t i = 0; i < part.list_.size; ++i) {
           if (i) write(", ");
-          write_integer(static_cast<const int64_t*>(part.data_)[i]);
+          write_integer(static_cast<const int64_t*>(part.list_.data)[i]);
         }
         write("]");
     }

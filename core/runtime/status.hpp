@@ -22,22 +22,29 @@ struct [[nodiscard]] Status {
 // One part of a message: text, a number, a dtype, or sizes, which print as [2, 3].
 class MessagePart {
  public:
-  MessagePart(std::string_view text) : kind_(kText), data_(text.data()), integer_(text.size()) {}
+  MessagePart(std::string_view text) : kind_(kText), list_{text.data(), text.size()} {}
   MessagePart(const char* text) : MessagePart(std::string_view(text ? text : "")) {}
   MessagePart(DType dtype) : MessagePart(dtype_name(dtype)) {}
-  MessagePart(Sizes sizes) : kind_(kSizes), data_(sizes.data()), integer_(sizes.size()) {}
+  MessagePart(Sizes sizes) : kind_(kSizes), list_{sizes.data(), sizes.size()} {}
   MessagePart(double real) : kind_(kReal), real_(real) {}
   MessagePart(Scalar scalar)
-      : kind_(scalar.is_real() ? kReal : kInteger), integer_(scalar.integer), real_(scalar.real) {}
+      : MessagePart(scalar.is_real() ? MessagePart(scalar.real) : MessagePart(scalar.integer)) {}
   template <class T, class = std::enable_if_t<std::is_integral_v<T>>>
   MessagePart(T integer) : kind_(kInteger), integer_(static_cast<int64_t>(integer)) {}
 
  private:
   friend class Message;
   enum { kText, kSizes, kReal, kInteger } kind_;
-  const void* data_ = nullptr;
-  int64_t integer_ = 0;
-  double real_ = 0;
+  struct List {
+    const void* data;
+    size_t size;
+  };
+  // Every message builds its parts in place, so their size counts in a microcontroller's flash.
+  union {
+    List list_;
+    int64_t integer_;
+    double real_;
+  };
 };
 
 using MessageParts = std::initializer_list<MessagePart>;

@@ -107,11 +107,11 @@ class Session:
         info = self.target.info
         if (why := unavailable(info)) is not None:
             return why
-        if info.backend is None and info.library is None:
-            return "it has no run-time half here"
         try:
-            plugin = native_plugin(info)
             self.target.partitioner()
+            if info.backend is None and info.library is None:
+                return "it has no run-time half here"
+            plugin = native_plugin(info)
         except depute.BackendError as error:
             # A plugin that fails to load is broken rather than absent, unless it lacks its SDK.
             if not _lacks_sdk(error, info):

@@ -35,7 +35,7 @@ static depute_status negate(const depute_kernel_args* call) {
 static const depute_kernel kKernel = {sizeof(kKernel), "aten::neg.out", NULL, negate};
 static const depute_kernel* const kKernels[] = {&kKernel};
 static const depute_plugin kPlugin = {
-    sizeof(kPlugin), DEPUTE_ABI_MAJOR, DEPUTE_ABI_MINOR, "own", "1", NULL, 0, kKernels, 1};
+    sizeof(kPlugin), DEPUTE_ABI_MAJOR, DEPUTE_ABI_MINOR, "own", "1", NULL, 0, kKernels, 1, NULL, 0};
 
 static depute_status run(depute_module* module) {
   depute_argument input, output = {0};

@@ -55,14 +55,14 @@ def test_the_compiler_is_asked_once_about_ops_that_differ_only_in_weights(export
 
 @pytest.mark.parametrize("dynamic_shapes", [False, True])
 def test_dynamic_sizes_come_with_their_bounds_and_the_examples_sizes(export, dynamic_shapes):
-    shapes = [{0: torch.export.Dim("rows", min=2, max=9)}]
-    model, x = nn.Linear(4, 2).eval(), torch.randn(3, 4)
+    shapes = [{0: torch.export.Dim("rows", min=3, max=9)}]
+    model, x = nn.Linear(4, 2).eval(), torch.randn(5, 4)
     report, asked, compiled = export(model, x, shapes=shapes, dynamic_shapes=dynamic_shapes)
     if not dynamic_shapes:
         assert not asked and "its sizes are dynamic" in str(report)
         return
     ((port,),) = [subgraph.inputs for subgraph in compiled]
-    assert (port.shape, port.min_shape, port.max_shape) == ((None, 4), (2, 4), (9, 4))
+    assert (port.shape, port.min_shape, port.max_shape) == ((None, 4), (3, 4), (9, 4))
     assert [example.shape for example in compiled[0].example_inputs] == [x.shape]
 
 

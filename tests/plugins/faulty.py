@@ -110,6 +110,8 @@ class Caching(ToyBackend):
 
 
 class SharedScratch(ToyBackend):
+    keeps_arrays = True
+
     def execute(self, steps, inputs, outputs):
         SharedScratch.scratch = inputs
         time.sleep(1e-4)

@@ -194,15 +194,15 @@ static Session without_open = {NULL, 1, "", {0}};
 static const struct {
   depute_backend known;
   char newer[64];
-} backend = {
-    {END(depute_backend, is_available), "ProbeBackend", &without_open, init,
+} backend = {{END(depute_backend, is_available), "ProbeBackend", &without_open, init,
 #ifdef INCOMPLETE
-     (1 ? NULL : execute),
+              (1 ? NULL : execute),
 #else
-     execute,
+              execute,
 #endif
-     destroy, LATER(is_available), LATER(open_session), LATER(close_session), LATER(reset), 0},
-    "fields of a later version"};
+              destroy, LATER(is_available), LATER(open_session), LATER(close_session), LATER(reset),
+              0, NULL, NULL},
+             "fields of a later version"};
 static const depute_backend* const backends[] = {&backend.known};
 static const depute_kernel kernel = {sizeof(kernel), "probe::multiple.out", NULL, multiple};
 static const depute_kernel* const kernels[] = {&kernel};
@@ -211,7 +211,7 @@ static const struct {
   char newer[64];
 } plugin = {
     {END(depute_plugin, kernels), MAJOR, END(depute_plugin, kernels) > sizeof(depute_plugin),
-     "probe", "1.0", backends, 1, LATER(kernels), 1},
+     "probe", "1.0", backends, 1, LATER(kernels), 1, NULL, 0},
     "fields of a later version"};
 
 DEPUTE_PLUGIN(probe, plugin.known)

@@ -105,6 +105,6 @@ def test_the_table_of_backends(name):
         assert tested.lower().startswith(info.level)
     elif name == "coreml" and info.unavailable():
         pytest.skip(info.unavailable())
-    assert ("state" in takes) == info.load("partitioner").holds_state
+    assert ("state" in takes) == plugins.partitioner(name).holds_state
     listed, real = re.findall(r"`(.+?)`", schemes), list(info.load("quantizer").schemes)
     assert listed[0] == real[0] and sorted(listed) == sorted(real)

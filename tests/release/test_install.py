@@ -73,7 +73,7 @@ def check_wheel(path):
 
 def check_runtime_only(environment):
     sizes = json.loads(environment.run("python", "-c", SIZES))
-    assert set(sizes) == {"depute", "depute-xnnpack", "pluggy"}
+    assert set(sizes) == {"depute", "depute-xnnpack", "packaging", "pluggy"}
     print(added := sum(sizes.values()), "bytes besides NumPy")
     assert added < 15e6
     file = RELEASED / FILES["xnnpack"]

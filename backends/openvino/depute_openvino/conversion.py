@@ -8,7 +8,7 @@ import torch
 
 from depute.partitioners import Port, Subgraph
 from depute.plugins import Unsupported
-from depute_openvino.quantized_ops import EXTENSIONS
+from depute_openvino.quantized_ops import EXTENSIONS, hide_boolean_casts
 from depute_openvino.sdk import TorchFXPythonDecoder, ov
 
 _TYPES = {
@@ -54,9 +54,10 @@ def _last_line(error: Exception) -> str:
 
 
 def _mark(decoder: Any, node: Any) -> None:
-    handle = getattr(decoder.pt_module, "meta", {}).get(_HANDLE)
-    if handle is not None:
-        node.get_rt_info()[_HANDLE] = str(handle)
+    # The decoder of a list of arguments has no node of ours.
+    source = getattr(decoder, "pt_module", None)
+    if isinstance(source, torch.fx.Node) and _HANDLE in source.meta:
+        node.get_rt_info()[_HANDLE] = str(source.meta[_HANDLE])
 
 
 def convert(subgraph: Subgraph) -> Any:
@@ -84,6 +85,7 @@ def convert(subgraph: Subgraph) -> Any:
         found = made.get_element_type(), made.get_partial_shape()
         if found[0] != _type(port) or not found[1].compatible(_shape(port)):
             raise Unsupported(f"OpenVINO's result is {found[0].get_type_name()}{found[1]}")
+    hide_boolean_casts(model)
     return model
 
 

@@ -1,13 +1,35 @@
 """Ops that OpenVINO converts, but then computes differently from PyTorch."""
 
+from typing import Any
+
 import torch
 from torch.fx import Node
 
-from depute.graph import arguments, base_name, constant_of, is_dequantize, quantization_of
+from depute.graph import (
+    arguments,
+    base_name,
+    constant_of,
+    is_dequantize,
+    is_quantize,
+    op_name,
+    quantization_of,
+)
 
-_ARITHMETIC = {"add", "sub", "rsub", "mul", "neg", "abs", "pow", "square"}
+_ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "neg", "abs", "pow", "square"}
 # An int64 result of these may leave 32 bits although the operands fit.
-_GROWING = {"pow", "prod", "cumprod", "bitwise_left_shift", "__lshift__"}
+_GROWING = {"mul", "pow", "square", "prod", "cumprod", "bitwise_left_shift", "__lshift__"}
+# The argument of each op that PyTorch checks at run time. OpenVINO gives zeros for a bad value.
+_CHECKED = {"embedding": "indices", "index": "indices", "index_put": "indices", "one_hot": "self"}
+_CHECKED |= dict.fromkeys(["index_select", "gather", "take"], "index")
+_CLAMPS = {"clamp", "clamp_min", "clamp_max", "hardtanh", "relu6"}
+_LAYERS = ("linear", "conv")
+_DIVISIONS = {"div", "floor_divide", "remainder", "fmod"}
+
+
+def _varies(argument: object) -> bool:
+    if isinstance(argument, (list, tuple)):
+        return any(map(_varies, argument))
+    return isinstance(argument, Node) and constant_of(argument) is None
 
 
 def _has_wide_weights(node: Node) -> bool:
@@ -17,6 +39,20 @@ def _has_wide_weights(node: Node) -> bool:
     return len(weights) < len(operands) and any(w and w.high - w.low > 128 for w in weights[:1])
 
 
+def _follows_dequantize(node: Node) -> bool:
+    """Whether its input comes from a quantized activation, with no layer in between."""
+    while (source := next(filter(_varies, node.all_input_nodes), None)) and source.all_input_nodes:
+        if is_dequantize(node := source):
+            return True
+        if _name(node).startswith(_LAYERS):
+            break
+    return False
+
+
+def _name(node: Any) -> str:
+    return op_name(node).removeprefix("aten.").partition(".")[0]
+
+
 def fault_in(node: Node) -> str | None:
     """Return why OpenVINO would get this op wrong, or None."""
     name, args, dtype = base_name(node), arguments(node), getattr(node.meta["val"], "dtype", None)
@@ -24,6 +60,10 @@ def fault_in(node: Node) -> str | None:
         return "OpenVINO saturates 8-bit arithmetic, where PyTorch wraps around"
     if name in _GROWING and dtype == torch.int64:
         return "the result may not fit OpenVINO's 32-bit integers"
+    if name in _CHECKED and _varies(args[_CHECKED[name]]):
+        return "OpenVINO gives zeros for an index that is out of range, instead of an error"
+    if name in _DIVISIONS and dtype and not dtype.is_floating_point and _varies(args["other"]):
+        return "OpenVINO does not report an integer division by zero"
     if name.startswith("avg_pool") and args["ceil_mode"]:
         return "with ceil_mode, OpenVINO divides the last window by another count"
     if name.startswith("log_sigmoid"):
@@ -34,6 +74,21 @@ def fault_in(node: Node) -> str | None:
         return "OpenVINO ignores its arguments"
     if name == "scaled_dot_product_attention" and args["attn_mask"] is not None:
         return "OpenVINO gives NaN for a row that is masked throughout"
-    if name.startswith(("linear", "conv")) and _has_wide_weights(node):
+    return _quantized_fault_in(node, name, args)
+
+
+def _quantized_fault_in(node: Node, name: str, args: dict[str, Any]) -> str | None:
+    """OpenVINO moves each dequantization as far down the graph as it can, and sometimes too far."""
+    is_requantized = any(map(is_quantize, node.users))
+    if name.startswith(_LAYERS) and _has_wide_weights(node):
         return 'its 8-bit weights overflow on a CPU without VNNI. Use quantizer="openvino"'
+    if name == "cat" and is_requantized and args["dim"] % node.meta["val"].dim() != 1:
+        return "OpenVINO joins quantized tensors only along their channels"
+    if name.startswith("avg_pool") and any(args["padding"]) and _follows_dequantize(node):
+        return "OpenVINO pads a quantized tensor without regard to its zero point"
+    if name in _CLAMPS and not is_requantized and _follows_dequantize(node):
+        return "OpenVINO rounds its bounds to the input's quantization steps"
+    is_scaled = name.startswith("upsample") and _name(node.args[0]) in _ARITHMETIC
+    if is_scaled and any(map(is_quantize, node.graph.nodes)):
+        return "in a quantized model, OpenVINO takes the arithmetic before it for a dequantization"
     return None

@@ -50,3 +50,15 @@ EXTENSIONS = [
         "dequantize_per_channel": _dequantize_per_channel,
     }.items()
 ]
+
+
+def hide_boolean_casts(model: Any) -> None:
+    """In a quantized model, OpenVINO mistakes a mask's cast for a dequantization, and fails."""
+    ops = model.get_ops()
+    if not any(op.get_type_name() == "FakeQuantize" for op in ops):
+        return
+    for op in ops:
+        is_cast = op.get_type_name() in ("Convert", "ConvertLike")
+        if is_cast and op.get_input_element_type(0) == ov.Type.boolean:
+            one, zero = (_ops.constant(x, op.get_element_type()) for x in (1, 0))
+            op.output(0).replace(_ops.select(op.input_value(0), one, zero).output(0))

@@ -83,7 +83,10 @@ Partition::Partition(Session& session, const depute_init_args& args) {
     settings_.insert({ov::hint::inference_precision(ov::element::Type(precision)),
                       ov::hint::dynamic_quantization_group_size(0)});
   }
-  if (device_ == "CPU") settings_.insert(ov::inference_num_threads(host->threads));
+  // Snippets, the CPU plugin's fuser, crashes on masked attention and is wrong on some int8 layers.
+  if (device_ == "CPU") {
+    settings_.insert({ov::inference_num_threads(host->threads), {"SNIPPETS_MODE", "DISABLE"}});
+  }
   if (session.caches ? session.caches == "true" : device_ != "CPU") {
     settings_.insert(ov::cache_dir(cache_folder(host, "openvino")));
   }

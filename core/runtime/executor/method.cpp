@@ -25,7 +25,7 @@ Status truth(Context& ctx, const Value& value, bool& result) {
 
 // Detaches a view, so that one which this run does not reach cannot point at the last run's inputs.
 void empty_view(StoredTensor& view) {
-  alignas(64) static const char kNothing[2 * DEPUTE_OVERREAD] = {};
+  alignas(64) static const char kNothing[DEPUTE_OVERREAD] = {};
   view.data = const_cast<char*>(kNothing);
   view.capacity = 0;
   std::fill_n(const_cast<int64_t*>(view.sizes), view.rank, 0);

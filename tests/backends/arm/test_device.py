@@ -39,14 +39,14 @@ class Exported:
         steps = [n.args[1:3] for n in captured.graph.nodes if "per_tensor" in str(n.target)]
         self.input_steps, self.output_steps = steps[0], steps[-1]
 
-    def assert_ran(self, printed, reads=(("axi0", 300), ("axi1", 400))):
+    def assert_ran(self, printed, reads=(("axi0", 300), ("axi1", 400)), probe=()):
         lines = [line.partition(" ")[::2] for line in printed.splitlines()]
         seen = {name: bytes.fromhex(digits) for name, digits in lines}
         numbers = {name: int.from_bytes(data, "little") for name, data in seen.items()}
         run = ["reserve", "commands", "weights", "weights_address", "scratch"]
         run += ["scratch_address", "fast", "intact"]
         events = [name for name in seen if name.startswith("ethos-u.")]
-        calls = ["model_address", *run, "release", *run, *events, "release", "output"]
+        calls = ["model_address", *probe, *run, "release", *run, *events, "release", "output"]
         assert [name for name, _ in lines] == calls
         assert numbers["release"] == 0, "the power was left on"
         assert "intact 00" not in printed, "the cache evicted a dirty line over the NPU's data"
@@ -152,9 +152,11 @@ def test_the_cache_maintenance_of_a_cortex_m(cache_is_on, tmp_path):
 def test_a_multi_variant_driver(exported, app, tmp_path):
     """The board has a U55-128 and a U85-256."""
     run = functools.partial(app, defines="ETHOSU_MULTI_VARIANT")
-    exported.assert_ran(run(exported.folder / "model.pte").stdout, [("axi0", 500), ("axi1", 600)])
+    probe = ["reserve", "release"]  # The load asks whether the board has the file's NPU.
+    printed = run(exported.folder / "model.pte").stdout
+    exported.assert_ran(printed, [("axi0", 500), ("axi1", 600)], probe)
     u85 = Exported(tmp_path, "ethos-u85-256")
-    u85.assert_ran(run(tmp_path / "model.pte").stdout, [("sram", 300), ("ext", 400)])
+    u85.assert_ran(run(tmp_path / "model.pte").stdout, [("sram", 300), ("ext", 400)], probe)
 
     (blob,) = blobs(exported.program)
     config = blob.index(b"COP1") + 8

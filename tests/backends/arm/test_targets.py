@@ -108,7 +108,7 @@ def test_the_host_copy(int8):
     assert blobs(both) == blobs(device)
     assert len(both.buffer) - len(device.buffer) > len(blobs(tosa)[0]) - 256
     np.testing.assert_array_equal(*(depute.load(p.buffer).run(*INPUTS) for p in (tosa, both)))
-    with pytest.raises(depute.LoadError, match="host_copy=True"):
+    with pytest.raises(depute.Unavailable, match="host_copy=True"):
         depute.load(device.buffer).run(*INPUTS)
 
 

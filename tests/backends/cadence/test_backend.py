@@ -162,7 +162,7 @@ def test_a_float_model_is_told_of_the_quantizer():
 def test_unknown_choices_list_the_valid_ones(program):
     with pytest.raises(depute.ExportError, match="no scheme '16a8w'. It has int8, int8-per-tensor"):
         CadenceQuantizer("16a8w")
-    with pytest.raises(depute.Error, match='no engine "hifi4"; give "native" or "xtensa"'):
+    with pytest.raises(depute.Error, match='engine is "hifi4"; it must be one of: native xtensa'):
         depute.load(program.buffer, options={"cadence": {"engine": "hifi4"}})
 
 

@@ -115,7 +115,7 @@ def test_the_npu_is_never_missed_silently(net, tmp_path, caplog):
 
     with pytest.raises(depute.BackendError, match="needs LiteRT's libLiteRtDispatch_MediaTek.so"):
         load(accelerator="npu")
-    with pytest.raises(depute.InputError, match=r"one of \[auto, npu, cpu\]"):
+    with pytest.raises(depute.InputError, match="one of: auto npu cpu"):
         load(accelerator="gpu")
     # LiteRT now looks for the NPU, and finds no driver.
     (tmp_path / "libLiteRtDispatch_MediaTek.so").touch()

@@ -48,7 +48,7 @@ def test_options(saved):
     options = {"performance": "power_saver", "priority": "low"}
     (got,) = depute.load(saved[0], options={"qualcomm": options}).run(X)
     np.testing.assert_allclose(got, saved[1], atol=2e-3)
-    with pytest.raises(depute.Error, match='performance is "fast"; it must be one of .*burst'):
+    with pytest.raises(depute.Error, match='performance is "fast"; it must be one of: .*burst'):
         depute.load(saved[0], options={"qualcomm": {"performance": "fast"}}).run(X)
 
 

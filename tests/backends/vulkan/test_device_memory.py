@@ -104,7 +104,7 @@ def test_a_wrong_buffer_is_refused(layers):
         (lambda: module.run(X, out=[small]), "512"),
         (lambda: module.run(right, out=[right]), "is also another argument"),
         (lambda: small.write(X), "512"),
-        (lambda: small.write(X[:2].double()), "float64"),
+        (lambda: small.write(X[:2].double()), "of float32 needs"),
         (lambda: module.allocate("xnnpack", [1]), 'nothing on the backend "xnnpack"'),
         (lambda: module.allocate("vulkan", [-1]), "cannot have the shape"),
     ]:

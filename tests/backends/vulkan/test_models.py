@@ -102,9 +102,9 @@ def test_fp16_computes_angles_from_positions_in_fp32():
 
 
 def test_the_examples_in_the_manual(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DEPUTE_CACHE", str(tmp_path))
     (script := tmp_path / "example.py").write_text(
         "\n".join(blocks("backends/vulkan/README.md", "python"))
     )
     exec(compile(script.read_text(), script, "exec"), {"__name__": "example"})
-    assert list((tmp_path / "shader-cache").iterdir())
+    assert list((tmp_path / "vulkan").iterdir())

@@ -108,6 +108,7 @@ struct Host : depute_host {
                                         : host->fail(host, DEPUTE_INVALID_FILE, "no data");
     };
     discard = [](Self, depute_bytes) {};
+    cache_folder = [](Self, const char*) -> const char* { return nullptr; };
     resize = [](Self host, depute_tensor* tensor, const int64_t* sizes, int32_t rank) {
       auto& output = *static_cast<Argument*>(tensor);
       const bool fits =

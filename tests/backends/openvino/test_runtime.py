@@ -1,0 +1,96 @@
+"""The run-time half: devices, the cache, errors, saved files, and no telemetry."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import depute
+from depute_openvino import OpenVINOPartitioner
+from tests import RELEASED
+from tests.helpers.builds import check
+from tests.helpers.common import Fn, assert_close, assert_runs, assert_whole
+from tests.helpers.manual import blocks
+
+MODEL, X = nn.Sequential(nn.Linear(4, 8), nn.Tanh()).eval(), torch.randn(2, 4)
+NO_TELEMETRY = """
+import sys, torch, depute
+depute.export(torch.nn.ReLU(), (torch.ones(2),), partitioners=["openvino"])
+print([name for name in sys.modules if name.partition(".")[0] in ("openvino", "openvino_telemetry")
+       and "." not in name])
+"""
+
+
+@pytest.fixture(scope="module")
+def program():
+    return depute.export(MODEL, (X,), partitioners=["openvino"])
+
+
+def test_the_manuals_example():
+    exec("\n".join(blocks("backends/openvino/README.md", "python")), {})
+
+
+def test_it_runs_without_python(program, tmp_path):
+    assert_whole(program)
+    program.save(tmp_path / "model.pte")
+    np.save(tmp_path / "x.npy", X)
+    check("depute-run", "model.pte", "x.npy", "--output", ".", cwd=tmp_path)
+    assert_close([np.load(tmp_path / "output_0.npy")], MODEL(X))
+
+
+def test_a_file_for_an_absent_device_gives_way_to_the_next_alternative(program):
+    from depute_openvino.sdk import ov
+
+    if "NPU" in ov.Core().available_devices:
+        pytest.skip("this machine has an NPU")
+    for_npu = depute.export(MODEL, (X,), partitioners=[OpenVINOPartitioner("NPU")])
+    assert "finds only" in for_npu.report.unchecked["the lowering of forward"]
+    module = depute.load(depute.combine([for_npu, program]).buffer)
+    assert module.alternative == 1 and "the file is for the NPU" in module.skipped[0]
+    assert_close(module.run(X), MODEL(X))
+
+
+def test_compiled_models_are_kept_in_the_cache_folder(program, tmp_path):
+    for _ in range(2):
+        module = depute.load(program.buffer, options={"openvino": {"cache": True}}, cache=tmp_path)
+        assert_close(module.run(X), MODEL(X))
+        assert len(list((tmp_path / "openvino").iterdir())) == 1
+
+
+def test_the_profile_has_openvinos_own_layers(program):
+    assert "aten.linear" in str(depute.load(program.buffer).profile(X, runs=2))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: nn.functional.embedding(i, x).exp(),
+        lambda x, i: x.index_select(0, i).exp(),
+        lambda x, i: x.gather(0, i[:, None]).exp(),
+        lambda x, i: x[i].exp(),
+        lambda x, i: x.index_copy(0, i, x[:1].exp()),
+        lambda x, i: x[:1] + i // (i - 2),
+    ],
+)
+def test_what_pytorch_refuses_is_an_error_too(function):
+    program = assert_runs(Fn(function), (X, torch.tensor([1])), partitioners=["openvino"])
+    with pytest.raises(depute.Error):
+        depute.load(program.buffer).run(X, torch.tensor([2]))
+
+
+def test_a_product_keeps_its_64_bits():
+    runs = [(torch.tensor([n]),) for n in (3, 100_000)]
+    assert_runs(Fn(lambda i: i * i), *runs, partitioners=["openvino"])
+
+
+def test_exporting_never_loads_the_telemetry_package(tmp_path):
+    printed = check(sys.executable, "-c", NO_TELEMETRY, HOME=str(tmp_path), CI="")
+    assert printed.split() == ["['openvino']"]
+    assert not (tmp_path / "intel").exists()
+
+
+def test_a_file_of_the_first_version():
+    module, x = depute.load(RELEASED / "openvino_v1.pte"), np.ones((3, 2), np.float32)
+    assert [module.run(x[:rows])[0].tolist() for rows in (1, 3)] == [[[2, 6]], [[3, 7]] * 3]

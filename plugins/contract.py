@@ -50,7 +50,8 @@ class DelegationSpec:
     sizes: Sequence[Mapping[str, int]] = ()
     # Whether the fp16 hardware has only primitive ops. Norms and attention are then rounded after
     # each step, scalars are fp16 too, and GELU is the tanh approximation. The check does likewise.
-    unfused: bool = False
+    # A list of op overloads says this of those ops alone.
+    unfused: bool | Sequence[Any] = False
     # The chip or device that the blob is for, as the report names it. Empty if any will do.
     chip: str = ""
 
@@ -102,7 +103,7 @@ class Partitioner:
     # The values for the fields of `DelegationSpec` and `Partition` that have these names.
     chip: str = ""
     fp16: bool = False
-    unfused: bool = False
+    unfused: bool | Sequence[Any] = False
     holds_state: bool = False
     # Whether an fp16 backend computes an op in fp32 if it has `meta["needs_fp32"]`. If not, depute
     # takes such ops out of its partitions.

@@ -93,14 +93,14 @@ class _Eager:
 class _RoundingToFp16(Interpreter):
     """Rounds the operands and the result of each float op to fp16's precision, with no overflow."""
 
-    unfused = False
+    unfused: bool | Sequence[Any] = False
 
     def run_node(self, node: Node) -> Any:
         if not _is_float_op(node):
             return super().run_node(node)
         narrowed = Fp16().narrowed
         args, kwargs = map_aggregate(self.fetch_args_kwargs_from_env(node), narrowed)
-        if self.unfused and (result := unfused_result(node.target, args, kwargs)) is not None:
+        if (result := unfused_result(node.target, args, kwargs, self.unfused)) is not None:
             return narrowed(result)
         return pytree.tree_map(narrowed, self.call_function(node.target, args, kwargs))
 
@@ -131,11 +131,17 @@ class Bound:
         is_quantized: bool,
         tolerance: float,
         fp16: bool,
-        unfused: bool = False,
+        unfused: bool | Sequence[Any] = False,
     ) -> None:
         self.exact = _Eager(graph if is_quantized else model)
         self.precise = _Eager(model, torch.float32)
         self.halved = _Eager(model, torch.float16) if fp16 and not is_quantized else None
+        # After a cast such as `mask.float()`, the halved model computes in fp32, and not in fp16.
+        self.casts_to_fp32 = any(
+            torch.float32 in (*node.args, *node.kwargs.values())
+            for node in graph.graph.nodes
+            if str(node.target).startswith(("aten.to.", "aten._to_copy."))
+        )
         self.rounding = _RoundingToFp16(copy.deepcopy(graph)) if fp16 else None
         if self.rounding:
             self.rounding.unfused = unfused
@@ -185,7 +191,7 @@ class Bound:
         except RuntimeError:
             return simulated
         choices = zip(real, simulated, values, strict=True)
-        if self.rounding.unfused:
+        if self.rounding.unfused or self.casts_to_fp32:
             return [_noisier(*choice) for choice in choices]
         return [x if _is_finite_alike(x, value) else other for x, other, value in choices]
 

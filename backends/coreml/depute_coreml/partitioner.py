@@ -55,6 +55,7 @@ class CoreMLPartitioner(RulePartitioner):
 
     backend_id = EXECUTORCH_ID
     holds_state = mixed_precision = True
+    unfused = (torch.ops.aten.scaled_dot_product_attention.default,)
     rules = rules
 
     def __init__(
@@ -143,7 +144,8 @@ class CoreMLPartitioner(RulePartitioner):
         if choices:
             specs.append(CompileSpec(SIZES_KEY, json.dumps(choices, sort_keys=True).encode()))
         backend_id = DEPUTE_ID if is_ours else EXECUTORCH_ID
-        spec = DelegationSpec(backend_id, tuple(specs), self.fp16, choices)
+        # Without `unfused` here, export moves attention to fp32 wherever its noise shows.
+        spec = DelegationSpec(backend_id, tuple(specs), self.fp16, choices, chip=self.chip)
         return Partition(partition.nodes, spec, holds)
 
 

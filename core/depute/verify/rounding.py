@@ -32,7 +32,7 @@ class Fp16(Interpreter):
     def __init__(self, overflow: bool = False, exempt: Container[int] = ()) -> None:
         super().__init__()
         self.overflow, self.exempt, self.in_fp16 = overflow, exempt, False
-        self.is_unfused = False
+        self.unfused: bool | Sequence[Any] = False
 
     def narrowed(self, value: Any) -> Any:
         if not isinstance(value, Tensor) or value.dtype != torch.float32:
@@ -49,12 +49,12 @@ class Fp16(Interpreter):
         if is_exempt or not self.in_fp16:
             return super().operator(node, args, kwargs)
         args, kwargs = map_aggregate((args, kwargs), self.narrowed)
-        if self.is_unfused and (result := unfused_result(node.target, args, kwargs)) is not None:
+        if (result := unfused_result(node.target, args, kwargs, self.unfused)) is not None:
             return self.narrowed(result)
         return pytree.tree_map(self.narrowed, super().operator(node, args, kwargs))
 
     def delegate(self, node: Node, delegate: Delegate, inputs: Sequence[Any]) -> list[Any]:
-        self.in_fp16, self.is_unfused = delegate.spec.fp16, delegate.spec.unfused
+        self.in_fp16, self.unfused = delegate.spec.fp16, delegate.spec.unfused
         results = super().delegate(node, delegate, inputs)
         self.in_fp16 = False
         return results

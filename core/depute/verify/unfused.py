@@ -88,8 +88,12 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def unfused_result(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensor | None:
-    """Return an fp32 op's result before its last rounding, or None if the op is a primitive."""
+def unfused_result(
+    op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], unfused: bool | Sequence[Any] = True
+) -> Tensor | None:
+    """Return an fp32 op's result before its last rounding, or None if it is not among `unfused`."""
+    if not (unfused if isinstance(unfused, bool) else op in unfused):
+        return None
     if op not in _FORMULAS or getattr(args[0], "dtype", None) != torch.float32:
         return None
     rest = (kwargs.get(p.name, p.default) for p in parameters(op)[len(args) :])

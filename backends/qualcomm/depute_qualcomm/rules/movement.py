@@ -74,7 +74,9 @@ def _gathered(g: OnnxBuilder, x: Any, axis: int, order: Sequence[int]) -> Value:
 def flip(g: OnnxBuilder, x: Operand, dims: list[int]) -> Value:
     value = g.read(x)
     for dim in dims:
-        value = _gathered(g, value, axis_of(x, dim), range(sizes(x.shape)[dim])[::-1])
+        # A Gather of every index in reverse fails to compile for the SM8750, after a convolution.
+        bounds = -1, -sizes(x.shape)[dim] - 1, axis_of(x, dim), -1
+        value = g.move("Slice", value, *(g.ints([bound]) for bound in bounds))
     return value
 
 

@@ -98,7 +98,11 @@ def measure(name: str, backend: str) -> list[str]:
     exported, example = model.eval(), calibration[0]
     if scheme := SCHEMES[backend][name != "resnet50"]:
         settings: Any = {"quantizer": f"{backend}:{scheme}", "calibration": calibration}
-        exported = depute.quantize(model, example, **settings)
+        try:
+            exported = depute.quantize(model, example, **settings)
+        except depute.AccuracyError:
+            exported = depute.quantize(model, example, min_snr_db=-100, **settings)
+            scheme += ", refused by default"
     # This function runs the file itself, so the check would only repeat the emulator's work.
     program = depute.export(exported, example, partitioners=[backend], check=False)
     got = torch.as_tensor(depute.load(program.buffer).run(*judged)[0]).double().flatten()

@@ -32,8 +32,9 @@ def attention(g: MilBuilder, q: Operand, k: Operand, v: Operand, *args: Any, **k
     if not g.fp16:
         # PyTorch keeps the scores in fp32 even for fp16 tensors.
         g.real = FP32
-    # Scale the query first, since the unscaled scores could overflow fp16.
-    query = g.cast(scaled(g, g.get(q), a.factor(q.shape[-1])), g.real)
+    # Scale the query first, since the unscaled scores could overflow fp16. A second multiplication
+    # would add more noise than a slightly inexact divisor does.
+    query = g.cast(scaled(g, g.get(q), a.factor(q.shape[-1]), slack=2**-12), g.real)
     scores = _by_heads(g, query, q, k, transpose=True)
     bias = is_empty = None
     if a.is_causal:

@@ -33,14 +33,17 @@ tanh atanh erf relu relu6 sigmoid silu"""
 _each(_unary, {name: name for name in _SAME_NAME.split()})
 
 
-def scaled(g: MilBuilder, var: Any, factor: float) -> Any:
-    """Multiply a float value by a number without rounding the number to fp16, as PyTorch does."""
+def scaled(g: MilBuilder, var: Any, factor: float, slack: float = 1e-9) -> Any:
+    """Multiply a float value by a number without rounding the number to fp16, as PyTorch does.
+
+    One division is used if its fp16 divisor has a relative error within `slack`.
+    """
     factors = [factor]
     if g.real is FP16 and 0 < abs(factor) < math.inf:
         if not 2**-13 < abs(factor) < 2**15:
             return g.emit("mul", x=g.cast(var, FP32), y=g.get(factor, FP32))
         if abs(float(FP16(factor)) / factor - 1) > 2**-12.5:
-            if math.isclose(divisor := float(FP16(1 / factor)), 1 / factor):
+            if math.isclose(divisor := float(FP16(1 / factor)), 1 / factor, rel_tol=slack):
                 return g.emit("real_div", x=var, y=divisor)
             # Use two fp16 factors that multiply to nearly the number, to stay on the Neural Engine.
             firsts = np.arange(1024, 2048) / 2048

@@ -60,6 +60,7 @@ nav:
   - Getting started: getting-started.md
   - Models:
       - Exporting: exporting.md
+      - Tasks from Hugging Face: tasks.md
       - Verification: verification.md
       - Quantization: quantization.md
       - Language models: language-models.md

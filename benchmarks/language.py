@@ -31,8 +31,6 @@ CHUNK, CHUNKS = 512, 12
 
 def rates(path: Path, threads: int) -> dict[str, Any]:
     """Measure as llama-bench does: from an empty cache, after a warm-up, the best of two runs."""
-    import tokenizers  # noqa: F401
-
     load = depute.llm.load
     depute.plugins.installed()
     before = memory_mib("VmRSS")

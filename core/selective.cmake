@@ -14,6 +14,9 @@ if(SKBUILD)
   message(FATAL_ERROR "The Python package needs every kernel. Make a selective build with cmake.")
 endif()
 
+# The text library is left out, unless one of the models has a task or a tokenizer.
+set(text_by_default OFF)
+
 # Appends the keys of a JSON object, or the items of an array.
 function(depute_append_json list json)
   string(JSON count LENGTH "${json}")
@@ -44,6 +47,9 @@ foreach(model IN LISTS DEPUTE_SELECT_MODELS)
     message(FATAL_ERROR "DEPUTE_SELECT_MODELS: ${why}")
   endif()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${model}")
+  if(contents MATCHES "\"get_(task|tokenizer)\"")
+    set(text_by_default ON)
+  endif()
   string(JSON last LENGTH "${contents}" methods)
   math(EXPR last "${last} - 1")
   foreach(method RANGE ${last})

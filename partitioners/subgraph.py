@@ -23,6 +23,7 @@ class Port:
     """An input or an output. `shape` has None for each dynamic size, between the two bounds.
 
     A size that the partition cannot compute from its tensors arrives as an int, with `is_number`.
+    A float or a bool that is computed from sizes does too, and its `dtype` says so.
     """
 
     name: str
@@ -35,7 +36,8 @@ class Port:
 
 def _port(node: Node) -> Port:
     if not isinstance(value := node.meta["val"], torch.Tensor):
-        return Port(node.name, torch.int64, (), (), (), is_number=True)
+        dtypes = {torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
+        return Port(node.name, dtypes.get(type(value), torch.int64), (), (), (), is_number=True)
     low, high = (tuple(map(bound, value.shape)) for bound in (lower_bound, max_size))
     shape = tuple(size if isinstance(size, int) else None for size in expressions(value))
     return Port(node.name, value.dtype, shape, low, high)

@@ -2,8 +2,7 @@
 # therefore link its own copy of XNNPACK, or of any other library that depute contains.
 
 set(whole ${CMAKE_CURRENT_BINARY_DIR}/depute.o)
-set(parts $<TARGET_OBJECTS:depute_core> $<TARGET_OBJECTS:depute_host> ${backend_objects}
-          ${backend_archives})
+set(parts ${depute_objects} ${backend_objects} ${backend_archives})
 if(APPLE)
   set(localize -exported_symbol _depute_*)
 else()

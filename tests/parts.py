@@ -46,6 +46,9 @@ PARTS = {
     "kernels": Part("all of PyTorch's OpInfo database, and NEON", "kernels", packages="cross"),
     "models": Part("architectures and workloads, in float and int8", "models quantizers"),
     "llm": Part("real language models, and Whisper", "llm/test_[!n]*.py", EVERY_BACKEND, "text"),
+    "tasks": Part(
+        "pretrained models of each task, and tokenizers", "tasks text", packages="text java"
+    ),
     "llm-npu": Part("distilgpt2 on the NPUs", "llm/test_npus.py", "qualcomm mediatek", "text"),
     "plugins": Part("the whole conformance kit, and the scaffolds' own tests", "plugins"),
     "xnnpack": _backend("xnnpack", "conformance, also on aarch64, and NEON", packages="cross"),

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from depute.runtime.limits import Limits
     from depute.runtime.module import Module, load
     from depute.runtime.paths import cmake_dir, include_dir
+    from depute.runtime.pipeline import Pipeline, pipeline
     from depute.verify.compare import compare
 
 __version__ = "0.1.0"
@@ -46,6 +47,7 @@ __all__ = [
     "Limits",
     "LoadError",
     "Module",
+    "Pipeline",
     "Program",
     "Report",
     "Unavailable",
@@ -57,6 +59,7 @@ __all__ = [
     "load",
     "load_kernels",
     "lower_module",
+    "pipeline",
     "quantize",
     "register_kernel",
     "to_edge",
@@ -75,10 +78,11 @@ _LAZY = {
     ".runtime.kernels": ["load_kernels", "register_kernel"],
     ".runtime.limits": ["Limits"],
     ".runtime.module": ["Module", "load"],
+    ".runtime.pipeline": ["Pipeline", "pipeline"],
     ".runtime.paths": ["cmake_dir", "include_dir"],
     ".verify.compare": ["compare"],
 }
-_SUBPACKAGES = ("devtools", "llm", "partitioners", "plugins", "quantizers", "training")
+_SUBPACKAGES = ("devtools", "llm", "partitioners", "plugins", "quantizers", "tasks", "training")
 _MODULES = {name: module for module, names in _LAZY.items() for name in names}
 __getattr__ = lazy_exports(
     __name__, _MODULES | {name: f".{name}" for name in _SUBPACKAGES}, instead=EQUIVALENTS

@@ -1,5 +1,7 @@
-"""Readers for the input files that users supply: NumPy arrays, text and images."""
+"""Readers for the input files that users supply: NumPy arrays, text, images and audio."""
 
+import contextlib
+import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -84,7 +86,7 @@ def _first_bytes(path: File) -> bytes:
         raise _unreadable(path, error) from error
 
 
-def _pillow() -> Any:
+def pillow() -> Any:
     try:
         from PIL import Image
     except ImportError as error:
@@ -94,8 +96,8 @@ def _pillow() -> Any:
 
 def _format_named_by(path: File) -> str | None:
     """The readable image format that the file's extension stands for, if there is one."""
-    named = _pillow().registered_extensions().get(Path(path).suffix.lower())
-    return named if named in _pillow().OPEN and named not in _UNREAD_FORMATS else None
+    named = pillow().registered_extensions().get(Path(path).suffix.lower())
+    return named if named in pillow().OPEN and named not in _UNREAD_FORMATS else None
 
 
 def _open_image(path: File) -> Any:
@@ -103,10 +105,10 @@ def _open_image(path: File) -> Any:
     named = _format_named_by(path)
     formats = [
         name
-        for name, (_, has_signature) in _pillow().OPEN.items()
+        for name, (_, has_signature) in pillow().OPEN.items()
         if name == named or (has_signature and name not in _UNREAD_FORMATS)
     ]
-    return _pillow().open(path, formats=formats)
+    return pillow().open(path, formats=formats)
 
 
 def is_image(path: File) -> bool:
@@ -116,14 +118,14 @@ def is_image(path: File) -> bool:
     """
     if _format_named_by(path):
         return True
-    start, pillow = _first_bytes(path), _pillow()
-    if any(pillow.OPEN[name][1](start) for name in _DISTINCTIVE_FORMATS if name in pillow.OPEN):
+    start, known = _first_bytes(path), pillow().OPEN
+    if any(known[name][1](start) for name in _DISTINCTIVE_FORMATS if name in known):
         return True
     if not start:
         return False
     try:
         _open_image(path).close()
-    except pillow.DecompressionBombError:
+    except pillow().DecompressionBombError:
         return True
     except Exception:
         return False
@@ -140,7 +142,33 @@ def _eight_bit_grey(image: Any, tiff_tags: Mapping[int, Any]) -> Any:
     grey = np.asarray(image) / (2 ** tiff_tags.get(_BITS_PER_SAMPLE, (16,))[0] - 1)
     if tiff_tags.get(_PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO:
         grey = 1 - grey
-    return _pillow().fromarray(np.rint(255 * grey).astype(np.uint8))
+    return pillow().fromarray(np.rint(255 * grey).astype(np.uint8))
+
+
+def upright(source: Any) -> Any:
+    """Return a file's image, or a Pillow image, upright and on a white background."""
+    library = pillow()
+    from PIL import ImageOps
+
+    is_file = isinstance(source, (str, os.PathLike))
+    try:
+        with _open_image(source) if is_file else contextlib.nullcontext(source) as file:
+            image: Any = ImageOps.exif_transpose(file)
+            if image.mode.startswith("I;16") or (
+                image.mode == "I" and file.format in ("PNG", "PPM")
+            ):
+                image = _eight_bit_grey(image, getattr(file, "tag_v2", {}))
+            if image.mode in ("I", "F"):
+                raise ValueError("its 32-bit pixels have no known range. Give them as a .npy file")
+            white = library.new("RGBA", image.size, "white")
+            return library.alpha_composite(white, image.convert("RGBA"))
+    except library.UnidentifiedImageError:
+        raise InputError(
+            f"{source} is no image in a format that Pillow reads, or it is damaged. Convert it to "
+            "PNG, or remove it"
+        ) from None
+    except Exception as error:
+        raise _unreadable(source, error) from error
 
 
 def read_image(path: File, channels: int, heights: range, widths: range) -> Any:
@@ -150,30 +178,35 @@ def read_image(path: File, channels: int, heights: range, widths: range) -> Any:
     """
     import numpy as np
 
-    pillow = _pillow()
+    image = upright(path)
     from PIL import ImageOps
 
-    try:
-        with _open_image(path) as file:
-            image: Any = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I;16") or (
-                image.mode == "I" and file.format in ("PNG", "PPM")
-            ):
-                image = _eight_bit_grey(image, getattr(file, "tag_v2", {}))
-            if image.mode in ("I", "F"):
-                raise ValueError("its 32-bit pixels have no known range. Give them as a .npy file")
-            white = pillow.new("RGBA", image.size, "white")
-            image = pillow.alpha_composite(white, image.convert("RGBA"))
-    except pillow.UnidentifiedImageError:
-        raise InputError(
-            f"{path} is no image in a format that Pillow reads, or it is damaged. Convert it to "
-            "PNG, or remove it"
-        ) from None
-    except Exception as error:
-        raise _unreadable(path, error) from error
     size = [min(max(n, r[0]), r[-1]) for n, r in zip(image.size, (widths, heights), strict=True)]
     image = ImageOps.fit(image.convert("RGB" if channels == 3 else "L"), (size[0], size[1]))
     return np.atleast_3d(np.array(image))
+
+
+def is_audio(path: File) -> bool:
+    return Path(path).suffix.lower() in (".wav", ".flac", ".ogg", ".mp3")
+
+
+def read_audio(source: File | bytes) -> tuple[Any, int]:
+    """Decode a sound file, or its bytes, to float32 [frames, channels], and return its rate too."""
+    try:
+        import soundfile
+    except ImportError as error:
+        raise InputError("reading audio needs soundfile: pip install soundfile") from error
+    name = "the data" if isinstance(source, bytes) else source
+    try:
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+            samples, rate = soundfile.read(file, dtype="float32", always_2d=True)
+    except OSError as error:
+        raise _unreadable(name, error) from error
+    except (soundfile.SoundFileError, TypeError):
+        raise InputError(
+            f"{name} is not audio in WAV, FLAC, Ogg or MP3, or it is damaged"
+        ) from None
+    return samples, rate
 
 
 def normalized(pixels: Any, mean: Sequence[float], std: Sequence[float]) -> Any:

@@ -241,3 +241,9 @@ def test_a_padding_of_nothing_keeps_its_guard_if_the_model_reads_strides():
     assert_close(module.run(x := torch.randn(13, 3)), model(x))
     with pytest.raises(depute.InputError, match="multiple of 4"):
         module.run(torch.randn(12, 3))
+
+
+def test_one_dim_for_three_inputs_refuses_nothing_that_was_declared():
+    shapes = {"args": ({0: Dim("n", min=1, max=9)},) * 3}
+    model, inputs = Fn(lambda a, b, c: (a + c, b * 2)), tuple(torch.ones(3, 3))
+    assert depute.export(model, inputs, dynamic_shapes=shapes).report.notes == []

@@ -21,6 +21,11 @@ depute_fuzzer(program program.cpp mutator.cpp tree.cpp)
 set_source_files_properties(mutator.cpp tree.cpp replay.cpp PROPERTIES COMPILE_OPTIONS
                             "-O1;-fno-sanitize=all;-fno-sanitize-coverage=inline-8bit-counters,pc-table")
 depute_fuzzer(cli cli.cpp ../../core/runtime/cli/npy.cpp ../../core/runtime/cli/verify.cpp)
+if(TARGET depute_text)
+  depute_fuzzer(text text.cpp)
+  target_include_directories(text_objects SYSTEM PRIVATE
+                             $<TARGET_PROPERTY:depute_text_libraries,INTERFACE_INCLUDE_DIRECTORIES>)
+endif()
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/backends/CMakeLists.txt)
   add_subdirectory(backends)

@@ -7,7 +7,7 @@ out=build/fuzz
 export UBSAN_OPTIONS=print_stacktrace=1
 cmake -S . -B $out -GNinja -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ \
   -DDEPUTE_SANITIZE=address -DDEPUTE_SANITIZE_LEVEL="${LEVEL:-1}"
-cmake --build $out -t fuzz_program fuzz_cli
+cmake --build $out -t fuzz_program fuzz_cli fuzz_text
 python -m tests.fuzz.seeds $out/seeds
 
 fuzz() {
@@ -19,7 +19,8 @@ fuzz() {
 # Each instruction set has its own tiles.
 for isa in baseline avx2 avx512; do
   export DEPUTE_ISA=$isa
-  fuzz program $(($1 * 28 / 100))
+  fuzz program $(($1 * 24 / 100))
 done
 fuzz cli $(($1 * 6 / 100))
+fuzz text $(($1 * 12 / 100))
 python -m tests.fuzz.parsers $out/seeds/python $(($1 / 10)) "$(date +%s)"

@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 
 from tests import RELEASED
-from tests.fuzz import kernel_seeds, model_seeds
+from tests.fuzz import kernel_seeds, model_seeds, text_seeds
 
 
 def write(folder):
-    """FOLDER/program and FOLDER/cli are for those targets; FOLDER/python has whole files."""
+    """FOLDER/python has whole files. Each other folder is for the target of its name."""
     whole = {name: program.buffer for name, program in model_seeds.programs()}
     kernels = enumerate(kernel_seeds.seeds())
     trained = RELEASED / "training_v1"
@@ -24,6 +24,7 @@ def write(folder):
             **{f"{i}.npy": file for i, file in enumerate(model_seeds.arrays())},
             "tested": model_seeds.lean(whole["tested"]),
         },
+        "text": dict(text_seeds.seeds()),
         "python": whole,
     }
     for group, files in groups.items():

@@ -9,7 +9,7 @@ from tests.fuzz import kernel_seeds
 from tests.helpers.builds import check, sanitized
 
 FINDINGS = Path(__file__).with_name("findings")
-MUTANTS = {"program": 4000, "cli": 3000}
+MUTANTS = {"program": 4000, "cli": 3000, "text": 3000}
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from pathlib import Path
 CORE = """
 depute depute.devtools depute.format.envelope depute.format.flatbuffer depute.graph
 depute.graph.passes depute.llm depute.partitioners depute.plugins depute.plugins.conformance
-depute.quantizers
+depute.quantizers depute.tasks
 """.split()
 # Users get these from calls, and neither import nor construct them.
 RETURNED = """
@@ -28,7 +28,7 @@ depute_coreml.inspection.Placement depute_qualcomm.blob.Blob depute_qualcomm.blo
 # Users import these, but get their instances from calls: the constructors are not public.
 NOT_CONSTRUCTED = """
 AccuracyReport Blob Calibrated Call Chat Comparison Context EdgeProgramManager Invocation Layer
-Module Op Operand Profile Program Report Result Results Stats Stream
+Module Op Operand Pipeline Profile Program Report Result Results Stats Stream
 """.split()
 # Not public, but other modules of their package read them.
 INTERNAL = """

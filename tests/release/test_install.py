@@ -36,7 +36,7 @@ FILES = {
 }
 # Others' code inside each wheel, whose licence must be there too.
 INSIDE = {
-    "depute": {"pybind11"},
+    "depute": {"json", "pcre2", "pybind11", "utf8proc"},
     "depute_mps": {"mlx"},
     "depute_xnnpack": {"cpuinfo", "fxdiv", "pthreadpool", "pybind11", "xnnpack"},
 }

@@ -59,7 +59,8 @@ def test_the_binding(tmp_path):
     export_odd_models(tmp_path)
     export_for_a_backend_that_logs(tmp_path)
     shutil.copy(plugins.find("xnnpack").library_path(), tmp_path)
-    shutil.copy(RELEASED / "llm_v1.pte", tmp_path)
+    for name in ("llm_v1.pte", "task_v1.pte"):
+        shutil.copy(RELEASED / name, tmp_path)
     settings = [f"-Ddepute_DIR={depute.cmake_dir()}", "-DDEPUTE_WERROR=ON"]
     subprocess.run(["cmake", "-S", ROOT / "java", "-B", tmp_path, *settings], check=True)
     subprocess.run(["cmake", "--build", tmp_path], check=True)

@@ -35,7 +35,7 @@ def _core() -> Any:
 
 
 def _type(port: Port) -> Any:
-    if port.dtype not in _TYPES:
+    if port.dtype not in _TYPES or (port.is_number and port.dtype != torch.int64):
         raise Unsupported(f"OpenVINO does not compute in {port.dtype}")
     if 0 in port.max_shape:
         raise Unsupported("a tensor is empty")

@@ -10,7 +10,7 @@ from typing import Any
 import depute
 from depute import plugins
 from depute._reading import read_text
-from depute.cli import bench
+from depute.cli import bench, export_task
 from depute.cli.common import add_json, partitioner_names, positive, print_json, progress
 from depute.cli.inputs import add_image_arguments, image_settings
 from depute.cli.interrupts import import_exporter
@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also export with this list, to OUTPUT.NAMES.pte, and time each file; may be repeated",
     )
     add_option_argument(parser, exports=True)
+    add("--fp16", action="store_true", help="compute in fp16, on backends that can")
     add("--strict", action="store_true", help="fail if any op falls back to the portable kernels")
     add("--runtime", choices=("depute", "executorch"), default="depute", help="the target runtime")
     add(
@@ -56,7 +57,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("quantization")
     add = group.add_argument
     add("--quantize", metavar="SCHEME", help="such as int8 or 8da4w; or a list: 8da4w,embedding4")
-    add("--calibration", metavar="PATH", help="a .npz file, a folder of images, or a text file")
+    add(
+        "--calibration",
+        metavar="PATH",
+        help="a .npz file, a text file, or a folder of images or audio",
+    )
     add_image_arguments(group)
     add(
         "--min-snr",
@@ -67,6 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--accuracy-report", action="store_true", help="show the SNR of each layer")
 
+    export_task.add_task_arguments(parser)
     add = parser.add_argument_group("causal language models from hf:").add_argument
     add("--context", type=positive, metavar="N", help="the KV cache's length; default: up to 2048")
     add("--chunk", type=positive, metavar="N", help="the maximum number of tokens in one run")
@@ -153,10 +159,74 @@ def _exported(arguments: argparse.Namespace, partitioners: list[Any]) -> tuple[A
 
     repo = arguments.source.removeprefix("hf:")
     config = None if repo == arguments.source else huggingface.config_of(repo)
-    wants_cache = config is not None and not (arguments.no_cache or arguments.input)
+    wants_cache = config is not None and not (
+        arguments.no_cache or arguments.no_task or arguments.input
+    )
     if wants_cache and huggingface.is_language_model(config):
+        _refuse(arguments, export_task.SHAPES, "is not for a language model. Use --context")
         return _language_model(arguments, partitioners), None
-    return _any_model(arguments, partitioners, config)
+    _refuse(arguments, _FOR_LANGUAGE_MODELS, "is only for a causal language model with a cache")
+    if config is None:
+        return _any_model(arguments, partitioners, None)
+    from depute.tasks.base import NoTask
+    from depute.tasks.registry import load_checkpoint
+
+    model, notes = load_checkpoint(repo, config), []
+    if export_task.wants_task(arguments):
+        try:
+            return _whole_task(arguments, partitioners, model)
+        except NoTask as why:
+            notes = [
+                f"{why}. The file has only the forward pass of {type(model).__name__}, on tensors"
+            ]
+    program, accuracy = _any_model(arguments, partitioners, model)
+    program.report.notes += notes
+    return program, accuracy
+
+
+def _whole_task(
+    arguments: argparse.Namespace, partitioners: list[Any], model: Any
+) -> tuple[Any, Any]:
+    from depute.tasks.exporter import TaskExport
+
+    shapes = {name: x for name in export_task.SHAPES if (x := getattr(arguments, name))}
+    export = TaskExport(
+        model,
+        arguments.source.removeprefix("hf:"),
+        _in_precision(arguments, partitioners),
+        **shapes,
+    )
+    accuracy = None
+    if arguments.quantize:
+        samples = export_task.calibration_samples(arguments.calibration, export.task)
+        first, *_ = export.quantize(
+            _quantizers(arguments.quantize, partitioners), samples, arguments.min_snr
+        )
+        accuracy = (
+            first.report() if arguments.accuracy_report or arguments.min_snr is not None else None
+        )
+    return export.program(
+        not arguments.no_check, None if arguments.quantize else arguments.min_snr
+    ), accuracy
+
+
+def _in_precision(arguments: argparse.Namespace, partitioners: list[Any]) -> list[Any]:
+    """With --fp16, set each backend's own option for that."""
+    if not arguments.fp16:
+        return partitioners
+
+    def in_fp16(name: str) -> Any:
+        declared = {option.name for option in plugins.find(name).export_options}
+        wanted = {"fp16": True, "precision": "fp16"}
+        return plugins.partitioner(name, **{key: wanted[key] for key in declared & wanted.keys()})
+
+    made = [in_fp16(x) if isinstance(x, str) and x != "auto" else x for x in partitioners]
+    if not any(getattr(partitioner, "fp16", False) for partitioner in made):
+        raise depute.ExportError(
+            "--fp16 needs a backend that computes in fp16, such as a GPU's or an NPU's. For a "
+            "smaller file on the CPU, use --quantize int8-weights"
+        )
+    return made
 
 
 def _language_model(arguments: argparse.Namespace, partitioners: list[Any]) -> Any:
@@ -167,18 +237,18 @@ def _language_model(arguments: argparse.Namespace, partitioners: list[Any]) -> A
         arguments.source.removeprefix("hf:"),
         quantize=arguments.quantize,
         calibration=arguments.calibration and read_text(arguments.calibration),
-        partitioners=partitioners,
+        partitioners=_in_precision(arguments, partitioners),
         check=not arguments.no_check,
         min_snr_db=arguments.min_snr,
         **{name: getattr(arguments, name) for name in _FOR_LANGUAGE_MODELS},
     )
 
 
-def _any_model(arguments: argparse.Namespace, partitioners: list[Any], config: Any) -> Any:
+def _any_model(arguments: argparse.Namespace, partitioners: list[Any], model: Any) -> Any:
     from depute.cli import sources
 
-    _refuse(arguments, _FOR_LANGUAGE_MODELS, "is only for a causal language model with a cache")
-    source, accuracy = sources.load(arguments.source, arguments.input, config), None
+    _refuse(arguments, export_task.SHAPES, "is only for a model from hf: that has a task")
+    source, accuracy = sources.load(arguments.source, arguments.input, model), None
     if arguments.quantize:
         source, accuracy = _quantized(source, arguments, partitioners)
     program = depute.export(
@@ -186,7 +256,7 @@ def _any_model(arguments: argparse.Namespace, partitioners: list[Any], config: A
         source.args,
         source.kwargs,
         dynamic_shapes=source.dynamic_shapes,
-        partitioners=partitioners,
+        partitioners=_in_precision(arguments, partitioners),
         runtime=arguments.runtime,
         check=not arguments.no_check,
         min_snr_db=None if arguments.quantize else arguments.min_snr,
@@ -221,7 +291,10 @@ def _write(arguments: argparse.Namespace) -> int:
     with progress(), contextlib.redirect_stdout(sys.stderr):
         program, accuracy = _exported(arguments, partitioners)
         program.save(output, weights=arguments.weights)
-    size = output.stat().st_size
+    size, used = output.stat().st_size, {part.backend for part in program.report.partitions}
+    for name in partitioner_names(arguments.partitioners or "none"):
+        if name != "auto" and plugins.find(name).name not in used:
+            print(f"warning: nothing runs on {name}. The report says why", file=sys.stderr)
     if arguments.json:
         measured = {"quantization": accuracy.to_dict()} if accuracy else {}
         print_json({"file": str(output), "bytes": size, **program.report.to_dict(), **measured})

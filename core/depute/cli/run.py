@@ -10,6 +10,7 @@ from typing import Any
 import depute
 from depute._files import replace_files
 from depute._reading import read_text
+from depute.cli import run_task
 from depute.cli.common import (
     add_json,
     add_load_arguments,
@@ -64,6 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--verify", action="store_true", help="run the file's bundled tests instead")
     for name in ("--rtol", "--atol"):
         add(name, type=not_negative, metavar="X", help="override the bundled tests' tolerance")
+    run_task.add_task_arguments(parser)
     add_json(parser)
 
 
@@ -155,6 +157,8 @@ def run(arguments: argparse.Namespace) -> int:
         module.seed(arguments.seed)
     if arguments.verify:
         return _verify(module, arguments)
+    if run_task.is_for_task(module, arguments):
+        return run_task.run_task(module, arguments)
     expected = module.meta(arguments.method).inputs
     inputs = read_inputs(arguments.inputs, expected, **image_settings(arguments))
     times = []

@@ -18,6 +18,8 @@ from depute._reading import read_arrays
 from depute._torch import without_noise
 from depute.cli import huggingface
 from depute.errors import ExportError
+from depute.tasks.base import tensors_only
+from depute.tasks.registry import load_checkpoint
 
 _log = logging.getLogger("depute")
 
@@ -49,13 +51,13 @@ def _by_name(inputs: Inputs, order: list[str]) -> dict[str, torch.Tensor]:
 
 
 @without_noise()
-def load(source: str, input_files: list[str], config: Any = None) -> Source:
-    """Load a source. `config` is the transformers config of an hf: source, if already fetched."""
+def load(source: str, input_files: list[str], model: Any = None) -> Source:
+    """Load a source. `model` is the transformers model of an hf: source, if already loaded."""
     _log.info("loading %s", source)
     arrays = (item for path in input_files for item in read_arrays(path).items())
     inputs = [(name, torch.from_numpy(np.array(array, order="C"))) for name, array in arrays]
     if source.startswith("hf:"):
-        return _from_transformers(huggingface.load(source.removeprefix("hf:"), config), inputs)
+        return _from_transformers(model or load_checkpoint(source.removeprefix("hf:")), inputs)
     is_file = Path(source).exists() or ":" not in source
     found = _saved(source) if is_file else _called(*source.rpartition(":")[::2])
     if inputs:
@@ -74,7 +76,7 @@ def _from_transformers(model: Any, inputs: Inputs) -> Source:
         example, shapes = _by_name(inputs, order) or positional, None
     else:
         example, shapes = huggingface.example_inputs(model)
-    wrapper = huggingface.wrapped(model, list(example))
+    wrapper = tensors_only(model, example)
     is_random = not inputs and "pixel_values" in example
     return Source(wrapper, tuple(example.values()), {}, shapes, is_random)
 

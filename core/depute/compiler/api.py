@@ -133,7 +133,7 @@ def _export(
                 raise
             in_fp32 = verification.ops_needing_fp32()
             if not in_fp32 and error.check == "lowering":
-                in_fp32 = partitioning.attention_in_fp16(whole._methods, lists)
+                in_fp32 = partitioning.composites_in_fp16(whole._methods, lists)
             if not in_fp32:
                 raise
     for name, method in edge._methods.items():

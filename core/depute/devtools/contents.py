@@ -7,6 +7,7 @@ from depute.devtools.method_info import instruction_name, map_file, parts_of
 from depute.errors import LoadError
 from depute.format import metadata, pte, schema
 from depute.program import reports_of, split_name
+from depute.runtime import nesting
 from depute.runtime.module import ValueMeta
 
 
@@ -40,11 +41,16 @@ def _method(plan: schema.Plan, info: metadata.Method | None) -> dict[str, Any]:
 
     inputs: list[Any] = info.inputs if info else [None] * len(plan.inputs)
     name, alternative = split_name(plan.name)
+    call = info and nesting.parse(info.nesting, len(plan.outputs))
+    names = nesting.leaf_names(call["outputs"]) if call else [""] * len(plan.outputs)
     return {
         "name": name,
         "alternative": alternative,
         "inputs": [_value(plan.values[i].of, x) for i, x in zip(plan.inputs, inputs, strict=True)],
-        "outputs": [_value(plan.values[index].of, None) for index in plan.outputs],
+        "outputs": [
+            _value(plan.values[i].of, None) | {"name": x}
+            for i, x in zip(plan.outputs, names, strict=True)
+        ],
         "conditions": [condition.text for condition in info.conditions] if info else [],
         "state": [t.extra.name for t in pte.tensors(plan) if t.allocation and t.extra],
         "planned_bytes": sum(plan.arena_sizes[1:]),

@@ -249,10 +249,5 @@ def metadata(model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
         "get_eos_ids": torch.tensor(sorted(set(stops) - {None}), dtype=torch.int64),
     }
     if tokenizer is not None:
-        if not hasattr(tokenizer, "backend_tokenizer"):
-            raise ExportError(
-                f"{type(tokenizer).__name__} is not built on the tokenizers library. Give the "
-                "model itself with no tokenizer, and generate from token ids"
-            )
         constants |= text.describe(tokenizer)
     return constants

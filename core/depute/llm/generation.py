@@ -100,7 +100,7 @@ class LanguageModel:
     @property
     def can_chat(self) -> bool:
         """Whether the file has a chat template."""
-        return bool(self._text and self._text.template)
+        return bool(self._text and self._text.can_chat)
 
     def generate(
         self,

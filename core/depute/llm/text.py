@@ -1,31 +1,85 @@
 """Converts between text and token ids, with the tokenizer and chat template stored in a file."""
 
-import ctypes
-import datetime
 import json
-import re
-import secrets
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
-from depute.errors import InputError, LoadError
+from depute import _native
+from depute.errors import Error, ExportError, InputError
 from depute.runtime.module import Module
 
 TOKENIZER, CHAT = "get_tokenizer", "get_chat_template"
+# The flag DEPUTE_TEXT_SPECIAL of text.h.
+_SPECIAL = 2
+# Export tries the native tokenizer on these, and on tokens from all over the vocabulary.
+_TEXTS = (
+    " The quick fox isn't 12,345.6 miles away -- we've DON'T!  \t\r\n\n  def f(x): return x**2 ",
+    "Größe naïve İ ﬁ ½ \uff21 e\u0301 ΟΔΟΣ Съешь 東京は日本の首都です。한국어",
+    "مَرْحَبًا नमस्ते สวัสดี 👩\u200d👧\u00a0\u200b",
+)
+_TURNS = [("user", ' Hi,\n\n"you"! '), ("assistant", "Hello.\n"), ("user", "Größe 東京?")]
 
 
-def describe(tokenizer: Any) -> dict[str, str]:
-    """Serialize a transformers tokenizer, as the values of the file's constant methods by name."""
-    template = tokenizer.chat_template
-    chat = {
-        "template": template.get("default") if isinstance(template, dict) else template,
-        "variables": {k: v for k, v in tokenizer.special_tokens_map.items() if isinstance(v, str)},
+def describe(tokenizer: Any, *, chat: bool = True) -> dict[str, str]:
+    """Serialize a transformers tokenizer, as the values of the file's constant methods by name.
+
+    Raises ExportError unless the native text library then does as transformers does.
+    """
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise ExportError(
+            f"{type(tokenizer).__name__} is not built on the tokenizers library. Export the model "
+            "itself with no tokenizer, and give it token ids"
+        )
+    template = tokenizer.chat_template if chat else None
+    template = template.get("default") if isinstance(template, dict) else template
+    names = {k: v for k, v in tokenizer.special_tokens_map.items() if isinstance(v, str)}
+    # Earlier calls leave their padding and truncation in the tokenizer.
+    theirs = type(tokenizer.backend_tokenizer).from_str(tokenizer.backend_tokenizer.to_str())
+    theirs.no_padding(), theirs.no_truncation()
+    stored = {
+        TOKENIZER: _compact(theirs.to_str()),
+        CHAT: json.dumps({"template": template, "variables": names}),
     }
-    return {TOKENIZER: _compact(tokenizer.backend_tokenizer.to_str()), CHAT: json.dumps(chat)}
+    try:
+        ours = _native.Tokenizer(*stored.values())
+        problem = _tokenizer_problem(ours, theirs) or (template and _chat_problem(ours, tokenizer))
+    except Error as error:
+        problem = str(error)
+    if problem:
+        raise ExportError(
+            f"depute cannot match the model's tokenizer: {problem}. Export the model itself with a "
+            "simpler tokenizer or none, and report this"
+        )
+    return stored
+
+
+def _tokenizer_problem(ours: Any, theirs: Any) -> str | None:
+    size = theirs.get_vocab_size()
+    spread = [list(range(start, size, size // 50 + 1)) for start in range(8)]
+    for text in (*_TEXTS, *(theirs.decode(ids, skip_special_tokens=False) for ids in spread)):
+        if ours.encode(text, _SPECIAL) != (ids := theirs.encode(text).ids):
+            return f"it gives other ids for {text!r:.80}"
+        if ours.decode(ids, 0) != theirs.decode(ids):
+            return f"it decodes the ids of {text!r:.80} differently"
+    return None
+
+
+def _chat_problem(ours: Any, tokenizer: Any) -> str | None:
+    for turns in (_TURNS[:1], _TURNS, [("system", "Be brief."), *_TURNS]):
+        messages = [{"role": role, "content": content} for role, content in turns]
+        try:
+            want = tokenizer.apply_chat_template(
+                messages, add_generation_prompt=True, return_dict=False
+            )
+        except Exception:  # A template may refuse a role, with an exception of its own choice.
+            continue
+        if ours.encode_chat(json.dumps(messages)) != want:
+            return f"its chat template gives another prompt for {len(turns)} messages"
+    return None
 
 
 def _compact(stored: str) -> str:
-    """Write BPE merges as strings instead of pairs, which takes a sixth less memory once loaded."""
+    """Write BPE merges as strings instead of pairs, which takes less memory to parse."""
     whole = json.loads(stored)
     lines = [" ".join(pair) for pair in whole["model"].get("merges", ())]
     if not lines or any(line.count(" ") != 1 or line.startswith("#version") for line in lines):
@@ -34,106 +88,29 @@ def _compact(stored: str) -> str:
     return json.dumps(whole, ensure_ascii=False, separators=(",", ":"))
 
 
-def _return_freed_memory() -> None:
-    """Release the temporary memory of parsing a tokenizer, which glibc would otherwise keep."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(ctypes.c_size_t(0))
+def _utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise InputError("the prompt is not valid Unicode. Give it in UTF-8") from None
 
 
 class Text:
     def __init__(self, module: Module) -> None:
-        try:
-            import tokenizers
-        except ModuleNotFoundError:
-            raise LoadError(
-                'text needs the package tokenizers. Install depute\'s extra "llm"'
-            ) from None
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(module.call(TOKENIZER))
-            chat = json.loads(module.call(CHAT))
-            self.template: str | None = chat["template"]
-            self._names = dict(chat["variables"])
-        except Exception as error:
-            raise LoadError(f"the file's tokenizer cannot be read: {error}") from error
-        _return_freed_memory()
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
-        added = self._tokenizer.get_added_tokens_decoder().items()
-        self._special = {token.content: index for index, token in added if token.special}
-        longest_first = sorted(self._special, key=len, reverse=True)
-        self._pattern = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-
-    def _encode(self, text: str, *, framed: bool, as_text: bool) -> list[int]:
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise InputError("the prompt is not valid Unicode. Give it in UTF-8") from None
-        self._tokenizer.encode_special_tokens = as_text
-        return list(self._tokenizer.encode(text, add_special_tokens=framed).ids)
+        self._tokenizer = _native.Tokenizer(module._native.handle())
+        self.can_chat: bool = self._tokenizer.can_chat()
 
     def encode(self, text: str) -> list[int]:
         """Tokenize plain text. Text that spells a special token does not become that token."""
-        return self._encode(text, framed=True, as_text=True)
+        return list(self._tokenizer.encode(_utf8(text), 0))
 
     def encode_chat(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
         """Apply the chat template and tokenize. Only the template can produce special tokens."""
-        # Special tokens in the messages are escaped behind a random marker until after templating.
-        mark = secrets.token_hex(8)
-
-        def escape(match: re.Match[str]) -> str:
-            return f"{mark}{match[0].encode().hex()}-"
-
-        def unescape(text: str) -> str:
-            return re.sub(f"{mark}([0-9a-f]+)-", lambda m: bytes.fromhex(m[1]).decode(), text)
-
-        rendered = self._render(
-            [{**m, "content": self._pattern.sub(escape, m["content"])} for m in messages]
-        )
-        if mark not in rendered:
-            return self._encode(rendered, framed=False, as_text=False)
-        ids = []
-        for index, part in enumerate(self._pattern.split(rendered)):
-            if index % 2:
-                ids.append(self._special[part])
-            else:
-                ids += self._encode(unescape(part), framed=False, as_text=True)
-        return ids
-
-    def _render(self, messages: list[dict[str, str]]) -> str:
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-        def refuse(why: str) -> NoReturn:
-            raise InputError(f"the model's chat template refuses these messages: {why}")
-
-        if not self.template:
-            raise InputError("the model has no chat template. Give it a plain prompt")
-        sandbox = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        # The {% generation %} tag only marks replies for training, so make it a no-op.
-        source = re.sub(r"(\{%-?)\s*(end)?generation\s*", _as_condition, self.template)
-        try:
-            return sandbox.from_string(source).render(
-                self._names,
-                messages=messages,
-                tools=None,
-                add_generation_prompt=True,
-                raise_exception=refuse,
-                strftime_now=lambda form: datetime.datetime.now().strftime(form),
-            )
-        except InputError:
-            raise
-        except Exception as error:
-            raise LoadError(f"the file's chat template fails: {error}") from error
+        given = json.dumps(list(map(dict, messages)), ensure_ascii=False, default=str)
+        return list(self._tokenizer.encode_chat(_utf8(given)))
 
     def decoder(self, prompt: Sequence[int]) -> Callable[[int], str]:
-        """Return a function from each new token to its text, which buffers partial characters."""
-        from tokenizers.decoders import DecodeStream
-
-        # Whether a token's text starts with a space can depend on the tokens before it.
-        stream = DecodeStream(list(prompt[-8:]), skip_special_tokens=True)
-        return lambda token: stream.step(self._tokenizer, token) or ""
-
-
-def _as_condition(tag: re.Match[str]) -> str:
-    return f"{tag[1]} endif " if tag[2] else f"{tag[1]} if true "
+        """Return a function from each new token to its text. Only the latest one works."""
+        self._tokenizer.start_stream(prompt)
+        step: Callable[[int], str] = self._tokenizer.stream
+        return step

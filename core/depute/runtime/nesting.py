@@ -62,6 +62,19 @@ def _count_leaves(tree: Tree) -> int:
     return sum(map(_count_leaves, children))
 
 
+def leaf_names(tree: Tree, path: str = "") -> list[str]:
+    """Name each leaf by its keys, such as "logits" or "heads.0". One with no key is unnamed."""
+    if tree is None:
+        return [path if path.strip("0123456789.") else ""]
+    keys = tree.get("keys") or range(len(tree["children"]))
+    pairs = zip(keys, tree["children"], strict=True)
+    return [
+        name
+        for key, child in pairs
+        for name in leaf_names(child, f"{path}.{key}" if path else str(key))
+    ]
+
+
 def flatten_call(nesting: dict[str, Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     """Return a call's inputs as a flat list. Positional inputs may also be passed by keyword."""
     names, trees, positional = nesting["names"], nesting["inputs"], nesting["positional"]

@@ -12,6 +12,7 @@
 #include "kernels/support/dtype.hpp"
 #include "runtime/cli/folder.hpp"
 #include "runtime/cli/npy.hpp"
+#include "runtime/cli/prompt.hpp"
 #include "runtime/cli/trace.hpp"
 #include "runtime/cli/verify.hpp"
 #include "runtime/host/atomic_write.hpp"
@@ -22,6 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kUsage[] = R"(usage: depute-run FILE [INPUT...] [options]
+       depute-run FILE --prompt TEXT [--system TEXT | --raw] [--max-tokens N] [options]
        depute-run --verify FOLDER [options]
 
 Runs a .pte file. An INPUT is a .npy file, or the value of a number or a string.
@@ -44,6 +46,8 @@ With no INPUT, tensors are filled with ones, at their largest sizes.
   --limit NAME=N              sets one of the limits: memory (in bytes), rank, nesting, methods,
                               inputs, items, iterations; may be repeated
 
+With --prompt, a language model replies to the text, or with --raw continues it.
+
 With a FOLDER, it verifies each .pte file there, survives a crash in any, and writes results.txt.
 
 It also loads libdepute_*.so from the folders in DEPUTE_PLUGIN_PATH, and from the plugins that pip
@@ -60,6 +64,7 @@ struct Command {
   depute_limits limits{};
   Tolerance tolerance;
   double timeout = 60;
+  Prompt prompt;
 };
 
 template <class Number>
@@ -119,6 +124,14 @@ void parse(const std::vector<std::string>& words, Command& command) {
       command.runs = number<int64_t>(value(), word, 1);
     } else if (word == "--trace") {
       command.trace = value();
+    } else if (word == "--prompt") {
+      command.prompt.text = value();
+    } else if (word == "--system") {
+      command.prompt.system = value();
+    } else if (word == "--raw") {
+      command.prompt.is_raw = true;
+    } else if (word == "--max-tokens") {
+      command.prompt.max_tokens = number<int64_t>(value(), word, 1);
     } else if (word == "--verify") {
       command.verify = true;
     } else if (word == "--checksum") {
@@ -288,6 +301,7 @@ void verify(const Command& command) {
 
 void run(const Command& command) {
   if (command.verify) return verify(command);
+  if (command.prompt.text) return print_reply(load(command, command.file), command.prompt);
   Trace trace;
   Module module = trace.span("load", "load", [&] { return load(command, command.file); });
   std::deque<Array> arrays;

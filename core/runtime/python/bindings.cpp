@@ -406,6 +406,7 @@ PYBIND11_MODULE(_native, module) {
   bind_draft(module);
   bind_host(module);
   bind_generator(module);
+  bind_text(module);
   bind_trainer(module);
   py::class_<Module>(module, "Module")
       .def(py::init<const py::object&, const py::object&>())

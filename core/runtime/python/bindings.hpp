@@ -7,10 +7,11 @@
 
 namespace depute {
 
-// Each of these adds one class to the module. `Host` gives a Python backend the runtime's services.
+// Each of these adds classes to the module. `Host` gives a Python backend the runtime's services.
 void bind_device_tensor(pybind11::module_& module);
 void bind_draft(pybind11::module_& module);
 void bind_generator(pybind11::module_& module);
+void bind_text(pybind11::module_& module);
 void bind_trainer(pybind11::module_& module);
 void bind_host(pybind11::module_& module);
 

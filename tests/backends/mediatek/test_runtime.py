@@ -146,3 +146,10 @@ def test_a_file_of_version_1():
     module = depute.load(RELEASED / "mediatek_v1.pte")
     (result,) = module.run(np.array([[1, 2]], np.float32))
     assert result.tolist() == [[5.5, 0]]
+
+
+def test_a_file_of_version_2():
+    module = depute.load(RELEASED / "mediatek_v2.pte")
+    for method, rows in (("one", 1), ("two", 2)):
+        (got,) = module.run(np.ones((rows, 32), np.float32), method=method)
+        assert got.tolist() == [list(range(32))] * rows

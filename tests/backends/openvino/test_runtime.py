@@ -94,3 +94,9 @@ def test_exporting_never_loads_the_telemetry_package(tmp_path):
 def test_a_file_of_the_first_version():
     module, x = depute.load(RELEASED / "openvino_v1.pte"), np.ones((3, 2), np.float32)
     assert [module.run(x[:rows])[0].tolist() for rows in (1, 3)] == [[[2, 6]], [[3, 7]] * 3]
+
+
+def test_a_float_that_is_computed_from_a_size():
+    shapes = {"args": ({0: torch.export.Dim("rows", max=8)},)}
+    model = Fn(lambda x: (x * (x.shape[0] / 3)).exp())
+    assert_runs(model, (X,), (X.repeat(3, 1),), dynamic_shapes=shapes, partitioners=["openvino"])

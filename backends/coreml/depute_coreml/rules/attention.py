@@ -32,10 +32,12 @@ def attention(g: MilBuilder, q: Operand, k: Operand, v: Operand, *args: Any, **k
     if not g.fp16:
         # PyTorch keeps the scores in fp32 even for fp16 tensors.
         g.real = FP32
-    # Scale the query first, since the unscaled scores could overflow fp16. A second multiplication
-    # would add more noise than a slightly inexact divisor does.
-    query = g.cast(scaled(g, g.get(q), a.factor(q.shape[-1]), slack=2**-12), g.real)
-    scores = _by_heads(g, query, q, k, transpose=True)
+    # The unscaled scores could overflow fp16, so scale the query first, by an exact power of two.
+    # For the rest, a second multiplication would add more noise than an inexact divisor does.
+    factor = a.factor(q.shape[-1])
+    power = 2.0 ** math.floor(math.log2(abs(factor) or 1))
+    scores = _by_heads(g, g.cast(scaled(g, g.get(q), power), g.real), q, k, transpose=True)
+    scores = g.cast(scaled(g, scores, factor / power, slack=2**-12), g.real)
     bias = is_empty = None
     if a.is_causal:
         sizes = q.shape[-2], k.shape[-2]

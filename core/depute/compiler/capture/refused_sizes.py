@@ -24,6 +24,7 @@ def refused_sizes(name: str, method: Method) -> list[str]:
     guards = guards_of(rules.shape_env)
     declared = {own.symbol: own for own in guards.declared.values()}
     causes = rules.causes() | _assertions(method, rules)
+    causes = {guard: why for guard, why in causes.items() if not _is_declared(guard, declared)}
     notes = [f"{name} {note}" for note in _tied_sizes(guards, rules)]
     for symbols, group in by_symbols(causes).items():
         ranges = {
@@ -39,6 +40,13 @@ def refused_sizes(name: str, method: Method) -> list[str]:
             raise ExportError(f"Only one value of a dynamic size is left; make it static. {note}")
         notes.append(note)
     return notes
+
+
+def _is_declared(guard: Any, declared: dict[Any, Declared]) -> bool:
+    """Whether a guard only says that two uses of one named Dim are equal."""
+    sides = [declared.get(side) for side in guard.args] if isinstance(guard, sympy.Eq) else []
+    names = [own.dim.__name__ for own in sides if own and own.is_named]
+    return len(names) == 2 and names[0] == names[1]
 
 
 def _declared_range(rules: InputRules, symbol: Any, own: Declared | None) -> tuple[int, int | None]:

@@ -44,6 +44,8 @@ from depute.plugins import (
 )
 from depute.plugins.discovery import blaming
 
+_COMPOSITES = {"scaled_dot_product_attention", "softplus", "mish", "log_softmax", "log_sigmoid"}
+
 
 def name_of(partitioner: Partitioner) -> str:
     with contextlib.suppress(BackendError):
@@ -77,20 +79,20 @@ def lower(
     preprocess_together(methods)
 
 
-def attention_in_fp16(
+def composites_in_fp16(
     methods: Mapping[str, Method], lists: Mapping[str, Sequence[Partitioner]]
 ) -> frozenset[int]:
-    """Return the debug handles of the attention ops that an fp16 backend could compute in fp32.
+    """Return the debug handles of the ops that an fp16 backend computes in several rounded steps.
 
-    PyTorch keeps attention's scores in fp32. A backend that rounds large ones is noisier than that.
+    PyTorch keeps the values between those steps in fp32, and so is less noisy.
     """
     return frozenset(
         node.meta["debug_handle"]
         for name, partitioners in lists.items()
-        if any(p.fp16 and p.mixed_precision for p in partitioners)
+        if any(p.fp16 for p in partitioners)
         for graph in all_graphs(methods[name].graph)
         for node in operators(graph)
-        if op_name(node) == "aten.scaled_dot_product_attention.default"
+        if op_name(node).removeprefix("aten.").partition(".")[0] in _COMPOSITES
     )
 
 

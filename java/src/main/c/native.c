@@ -1,6 +1,6 @@
 /* The JNI functions of the class depute.Native. They only forward calls to the C API; the Java side
  * checks lifetimes and buffers. */
-#include <depute/generate.h>
+#include <depute/pipeline.h>
 #include <jni.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +14,7 @@ enum { KIND, DTYPE, RANK, VALUE, SIZES, SLOT = SIZES + DEPUTE_MAX_RANK };
 typedef struct {
   depute_module* module;
   depute_generator* generator;
+  depute_pipeline* pipeline;
   JavaVM* vm;
   jobject logger;
   jmethodID log;
@@ -94,6 +95,7 @@ static void forward_log(void* user_data, depute_log_level level, const char* mes
 
 static void free_handle(JNIEnv* env, Handle* handle) {
   depute_generator_free(handle->generator);
+  depute_pipeline_free(handle->pipeline);
   depute_free(handle->module);
   if (handle->logger) (*env)->DeleteGlobalRef(env, handle->logger);
   free(handle);
@@ -261,4 +263,103 @@ NATIVE(jlong, next, jlong handle) {
   int64_t token = 0;
   ok(env, self, depute_generator_next(((Handle*)pointer(handle))->generator, &token));
   return token;
+}
+
+NATIVE(jbyteArray, openPipeline, jlong address) {
+  Handle* handle = pointer(address);
+  if (!ok(env, self, depute_pipeline_create(handle->module, &handle->pipeline))) return NULL;
+  return bytes_of(env, depute_pipeline_task(handle->pipeline));
+}
+
+/* The positions in the `numbers` of `perform`. Request.java must match. */
+enum { TEXTS, MESSAGES, WIDTH, HEIGHT, CHANNELS, RATE, FLAGS, TOP_K, MAX_TOKENS, BEAMS, NUMBERS };
+
+typedef struct {
+  JNIEnv* env;
+  jobject sink;
+  jmethodID fragment;
+} Sink;
+
+static int forward_fragment(void* user_data, const char* fragment) {
+  const Sink* to = user_data;
+  JNIEnv* env = to->env;
+  const jbyteArray bytes = bytes_of(env, fragment);
+  if (!bytes) return 1;
+  const jboolean goes_on = (*env)->CallBooleanMethod(env, to->sink, to->fragment, bytes);
+  (*env)->DeleteLocalRef(env, bytes);
+  return (*env)->ExceptionCheck(env) || !goes_on;
+}
+
+/* Hands a result to a Result.Builder, and stops at the first exception. */
+static void deliver(JNIEnv* env, jobject sink, const depute_result* result) {
+  const jclass kind = (*env)->GetObjectClass(env, sink);
+  const jmethodID add = (*env)->GetMethodID(env, kind, "add", "([B[BJDDDDDDD)V");
+  const jmethodID end = add ? (*env)->GetMethodID(env, kind, "end", "([B[F[I)V") : NULL;
+  for (size_t i = 0; end && i < result->item_count; ++i) {
+    const depute_item* x = &result->items[i];
+    const jbyteArray label = bytes_of(env, x->label), text = label ? bytes_of(env, x->text) : NULL;
+    if (!text) return;
+    (*env)->CallVoidMethod(env, sink, add, label, text, (jlong)x->index, x->score, x->start, x->end,
+                           x->box[0], x->box[1], x->box[2], x->box[3]);
+    if ((*env)->ExceptionCheck(env)) return;
+    (*env)->DeleteLocalRef(env, label), (*env)->DeleteLocalRef(env, text);
+  }
+  const jbyteArray text = end ? bytes_of(env, result->text) : NULL;
+  const jfloatArray embedding = text ? (*env)->NewFloatArray(env, result->embedding_size) : NULL;
+  const jintArray classes = embedding ? (*env)->NewIntArray(env, result->class_count) : NULL;
+  if (!classes) return;
+  (*env)->SetFloatArrayRegion(env, embedding, 0, result->embedding_size, result->embedding);
+  (*env)->SetIntArrayRegion(env, classes, 0, result->class_count, result->classes);
+  (*env)->CallVoidMethod(env, sink, end, text, embedding, classes);
+}
+
+/* `packed` holds NUL-ended strings: the language, the texts, and each message's role and content.
+ */
+NATIVE(void, perform, jlong address, jbyteArray packed, jbyteArray rgb, jfloatArray audio,
+       jlongArray numbers, jdouble threshold, jdouble temperature, jint top_k, jdouble top_p,
+       jdouble penalty, jlong seed, jint sinks, jboolean ignore_stop, jobject sink) {
+  jlong n[NUMBERS];
+  (*env)->GetLongArrayRegion(env, numbers, 0, NUMBERS, n);
+  Sink to = {env, sink,
+             (*env)->GetMethodID(env, (*env)->GetObjectClass(env, sink), "fragment", "([B)Z")};
+  char* texts = to.fragment ? text_of(env, self, packed) : NULL;
+  depute_message* messages = texts ? allocate(env, self, n[MESSAGES], sizeof(*messages)) : NULL;
+  jbyte* pixels = messages && rgb ? (*env)->GetByteArrayElements(env, rgb, NULL) : NULL;
+  jfloat* samples = messages && audio ? (*env)->GetFloatArrayElements(env, audio, NULL) : NULL;
+  if (!(*env)->ExceptionCheck(env)) {
+    const depute_sampling sampling = {sizeof(sampling), temperature, top_k, top_p,
+                                      penalty,          seed,        sinks, ignore_stop};
+    depute_request request = {.struct_size = sizeof(request),
+                              .messages = n[MESSAGES] ? messages : NULL,
+                              .message_count = n[MESSAGES],
+                              .pixels = (const uint8_t*)pixels,
+                              .width = n[WIDTH],
+                              .height = n[HEIGHT],
+                              .samples = samples,
+                              .sample_count = audio ? (*env)->GetArrayLength(env, audio) : 0,
+                              .channels = n[CHANNELS],
+                              .sample_rate = n[RATE],
+                              .flags = n[FLAGS],
+                              .top_k = n[TOP_K],
+                              .threshold = threshold,
+                              .max_tokens = n[MAX_TOKENS],
+                              .beams = n[BEAMS],
+                              .sampling = &sampling,
+                              .on_text = forward_fragment,
+                              .user_data = &to};
+    const char *rest = texts, *language = take(&rest);
+    request.language = *language ? language : NULL;
+    request.text = n[TEXTS] > 0 ? take(&rest) : NULL;
+    request.text_pair = n[TEXTS] > 1 ? take(&rest) : NULL;
+    for (jlong i = 0; i < n[MESSAGES]; ++i)
+      messages[i].role = take(&rest), messages[i].content = take(&rest);
+    const depute_result* result;
+    const depute_status status =
+        depute_pipeline_run(((Handle*)pointer(address))->pipeline, &request, &result);
+    if (!(*env)->ExceptionCheck(env) && ok(env, self, status)) deliver(env, sink, result);
+  }
+  if (pixels) (*env)->ReleaseByteArrayElements(env, rgb, pixels, JNI_ABORT);
+  if (samples) (*env)->ReleaseFloatArrayElements(env, audio, samples, JNI_ABORT);
+  free(messages);
+  free(texts);
 }

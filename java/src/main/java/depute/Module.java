@@ -241,6 +241,23 @@ public final class Module implements AutoCloseable {
     }
   }
 
+  /** Opens the file's task, and returns its name. */
+  String openPipeline() {
+    return Native.decode(Native.openPipeline(handle));
+  }
+
+  void perform(Request request, Result.Builder sink) {
+    lockOpenModule();
+    try {
+      Sampling s = request.sampling;
+      Native.perform(handle, request.packedTexts(), request.pixels, request.samples,
+          request.numbers(), request.threshold, s.temperature, s.topK, s.topP, s.repetitionPenalty,
+          s.seed, s.sinks, s.ignoreStop, sink);
+    } finally {
+      callLock.unlock();
+    }
+  }
+
   /** Waits for the call in progress, and frees the module. Its outputs stay valid. */
   @Override
   public void close() {

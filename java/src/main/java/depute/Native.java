@@ -77,4 +77,10 @@ final class Native {
       double penalty, long seed, int sinks, boolean ignoreStop);
 
   static native long next(long handle);
+
+  static native byte[] openPipeline(long handle);
+
+  static native void perform(long handle, byte[] texts, byte[] pixels, float[] samples,
+      long[] numbers, double threshold, double temperature, int topK, double topP, double penalty,
+      long seed, int sinks, boolean ignoreStop, Result.Builder sink);
 }

@@ -1,0 +1,156 @@
+// Binds text.h and pipeline.h, for depute.llm and depute.pipeline.
+#include "depute/text.h"
+
+#include <pybind11/stl.h>
+
+#include "depute/pipeline.h"
+#include "runtime/api/api.hpp"
+#include "runtime/python/arrays.hpp"
+#include "runtime/python/bindings.hpp"
+
+namespace depute {
+namespace {
+
+using Ids = std::vector<int64_t>;
+using Text = std::optional<std::string>;
+template <class T>
+using Dense = py::array_t<T, py::array::c_style>;
+
+void check_text_call(depute_status status) { check({status}, last_error); }
+
+class PythonTokenizer {
+ public:
+  explicit PythonTokenizer(const py::capsule& module) {
+    depute_tokenizer* made;
+    check_text_call(depute_tokenizer_load(module.get_pointer<depute_module>(), &made));
+    tokenizer_.reset(made);
+  }
+  PythonTokenizer(const char* json, const char* chat) {
+    depute_tokenizer* made;
+    check_text_call(depute_tokenizer_parse(json, chat, &made));
+    tokenizer_.reset(made);
+  }
+
+  bool can_chat() const { return depute_has_chat_template(tokenizer_.get()); }
+
+  Ids encode(std::string_view text, uint64_t flags) {
+    check_text_call(depute_tokenize(tokenizer_.get(), text.data(), text.size(), flags, &tokens_));
+    return {tokens_.ids, tokens_.ids + tokens_.count};
+  }
+
+  Ids encode_chat(const char* messages) {
+    check_text_call(depute_tokenize_chat(tokenizer_.get(), messages, &tokens_));
+    return {tokens_.ids, tokens_.ids + tokens_.count};
+  }
+
+  std::vector<std::pair<size_t, size_t>> offsets(std::string_view text, uint64_t flags) {
+    std::vector<std::pair<size_t, size_t>> ranges(encode(text, flags).size());
+    for (size_t i = 0; i < ranges.size(); ++i) ranges[i] = {tokens_.starts[i], tokens_.ends[i]};
+    return ranges;
+  }
+
+  std::string_view decode(const Ids& ids, uint64_t flags) {
+    const char* text;
+    size_t size;
+    check_text_call(
+        depute_detokenize(tokenizer_.get(), ids.data(), ids.size(), flags, &text, &size));
+    return {text, size};
+  }
+
+  void start_stream(const Ids& prompt) {
+    check_text_call(depute_stream_start(tokenizer_.get(), prompt.data(), prompt.size()));
+  }
+
+  std::string_view stream(int64_t id) {
+    const char* text;
+    size_t size;
+    check_text_call(depute_stream_next(tokenizer_.get(), id, &text, &size));
+    return {text, size};
+  }
+
+ private:
+  std::unique_ptr<depute_tokenizer, void (*)(depute_tokenizer*)> tokenizer_{nullptr,
+                                                                            depute_tokenizer_free};
+  depute_tokens tokens_{};
+};
+
+class PythonPipeline {
+ public:
+  explicit PythonPipeline(const py::object& module) {
+    depute_pipeline* made;
+    auto* handle = py::capsule(module.attr("handle")()).get_pointer<depute_module>();
+    check_text_call(depute_pipeline_create(handle, &made));
+    pipeline_.reset(made);
+  }
+
+  const char* task() const { return depute_pipeline_task(pipeline_.get()); }
+
+  // `fields` are those of a depute_request. Returns the text, the items, the vector and the
+  // classes.
+  py::tuple run(const py::kwargs& fields) {
+    const auto get = [&](const char* name, auto absent) {
+      return fields.contains(name) ? fields[name].cast<decltype(absent)>() : absent;
+    };
+    const auto c_str = [](const Text& text) { return text ? text->c_str() : nullptr; };
+    const Text text = get("text", Text()), pair = get("text_pair", Text()),
+               language = get("language", Text());
+    const auto pixels = get("pixels", Dense<uint8_t>());
+    const auto samples = get("samples", Dense<float>());
+    const auto turns = get("messages", std::vector<std::pair<std::string, std::string>>());
+    std::vector<depute_message> messages;
+    for (const auto& [role, content] : turns) messages.push_back({role.c_str(), content.c_str()});
+    depute_request request{};
+    request.struct_size = sizeof(request);
+    request.text = c_str(text), request.text_pair = c_str(pair), request.language = c_str(language);
+    request.messages = messages.data(), request.message_count = messages.size();
+    if (pixels.ndim() == 3 && pixels.shape(2) == 3) {
+      request.pixels = pixels.data(), request.height = pixels.shape(0),
+      request.width = pixels.shape(1);
+    }
+    if (samples.ndim() == 2) {
+      request.samples = samples.data(), request.sample_count = samples.size(),
+      request.channels = samples.shape(1);
+    }
+    request.sample_rate = get("sample_rate", size_t{}), request.flags = get("flags", uint64_t{});
+    request.top_k = get("top_k", size_t{}), request.threshold = get("threshold", 0.0);
+    request.max_tokens = get("max_tokens", size_t{}), request.beams = get("beams", size_t{});
+    const depute_result* result;
+    check_text_call([&] {
+      const py::gil_scoped_release released;
+      return depute_pipeline_run(pipeline_.get(), &request, &result);
+    }());
+    py::list items;
+    for (const depute_item& x : Span(result->items, result->item_count)) {
+      items.append(py::make_tuple(x.label, x.text, x.index, x.score, x.start, x.end,
+                                  std::vector(x.box, x.box + 4)));
+    }
+    return py::make_tuple(result->text, items,
+                          Dense<float>(result->embedding_size, result->embedding),
+                          Dense<int32_t>(result->class_count, result->classes));
+  }
+
+ private:
+  std::unique_ptr<depute_pipeline, void (*)(depute_pipeline*)> pipeline_{nullptr,
+                                                                         depute_pipeline_free};
+};
+
+}  // namespace
+
+void bind_text(py::module_& module) {
+  py::class_<PythonTokenizer>(module, "Tokenizer")
+      .def(py::init<const py::capsule&>())
+      .def(py::init<const char*, const char*>())
+      .def("can_chat", &PythonTokenizer::can_chat)
+      .def("encode", &PythonTokenizer::encode)
+      .def("encode_chat", &PythonTokenizer::encode_chat)
+      .def("offsets", &PythonTokenizer::offsets)
+      .def("decode", &PythonTokenizer::decode)
+      .def("start_stream", &PythonTokenizer::start_stream)
+      .def("stream", &PythonTokenizer::stream);
+  py::class_<PythonPipeline>(module, "Pipeline")
+      .def(py::init<const py::object&>(), py::keep_alive<1, 2>())
+      .def("task", &PythonPipeline::task)
+      .def("run", &PythonPipeline::run);
+}
+
+}  // namespace depute

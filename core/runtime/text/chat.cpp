@@ -1,0 +1,112 @@
+#include "runtime/text/chat.hpp"
+
+#include <random>
+
+#include "runtime/text/template/syntax.hpp"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+namespace depute::text {
+namespace {
+
+// Hides the special tokens that messages spell behind a random number while the template runs.
+class Escapes {
+ public:
+  explicit Escapes(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
+    for (std::random_device random; mark_.size() < 24;) mark_ += std::to_string(random());
+  }
+
+  jinja::Value hidden(const jinja::Value& value) {
+    if (value.kind == jinja::Value::kString) return hidden(value.string());
+    if (value.kind != jinja::Value::kList && value.kind != jinja::Value::kDict) return value;
+    jinja::List items;
+    jinja::Entries entries;
+    if (value.kind == jinja::Value::kList) {
+      for (const jinja::Value& item : value.items()) items.push_back(hidden(item));
+      return items;
+    }
+    for (const auto& [key, item] : value.entries()) entries.emplace_back(hidden(key), hidden(item));
+    return entries;
+  }
+
+  // Returns the text with the spellings put back, and appends their ranges to `plain`.
+  std::string restored(std::string_view text, std::vector<Range>& plain) const {
+    std::string result;
+    for (size_t at; (at = text.find(mark_)) != text.npos;) {
+      result += text.substr(0, at);
+      text.remove_prefix(at + mark_.size());
+      const std::string digits(text.substr(0, kDigits));
+      const size_t index = std::strtoul(digits.c_str(), nullptr, 10) - kFirstNumber;
+      if (index >= spellings_.size()) continue;
+      plain.push_back({result.size(), result.size() + spellings_[index].size()});
+      check_growth((result += spellings_[index]).size());
+      text.remove_prefix(digits.size());
+    }
+    return result.append(text);
+  }
+
+ private:
+  static constexpr size_t kFirstNumber = 100'000'000, kDigits = 9;
+
+  std::string hidden(const std::string& text) {
+    std::string result;
+    size_t done = 0;
+    for (const auto [start, end] : tokenizer_.find_special(text)) {
+      result += text.substr(done, start - done) + mark_ +
+                std::to_string(kFirstNumber + spellings_.size());
+      jinja::spend(2 * jinja::kWorkPerStep);
+      spellings_.push_back(text.substr(start, (done = end) - start));
+    }
+    return result.append(text, done);
+  }
+
+  const Tokenizer& tokenizer_;
+  std::string mark_;
+  Strings spellings_;
+};
+
+}  // namespace
+
+ChatTemplate::ChatTemplate(std::string_view source) {
+  const Json json = Json::parse(source);
+  source_ = member<std::string>(json, "template", "");
+  variables_ = member(json, "variables", variables_);
+}
+
+Tokens ChatTemplate::encode(const Tokenizer& tokenizer, std::string_view messages) const {
+  if (!exists())
+    fail(DEPUTE_INVALID_ARGUMENT, {"the model has no chat template. Give it a plain prompt"});
+  if (messages.size() > kMaxTextBytes) {
+    fail(DEPUTE_INVALID_ARGUMENT, {"the messages have over ", kMaxTextBytes, " bytes"});
+  }
+  jinja::work_left = jinja::kMaxWork;
+  Escapes escapes(tokenizer);
+  jinja::Entries variables(variables_.begin(), variables_.end());
+  variables.insert(variables.end(), {{"messages", escapes.hidden(jinja::from_json(messages))},
+                                     {"tools", nullptr},
+                                     {"documents", nullptr},
+                                     {"add_generation_prompt", true}});
+  std::vector<Range> plain;
+  const std::string prompt = escapes.restored(render(jinja::parse(source_), variables), plain);
+  return tokenizer.encode(prompt, plain);
+}
+
+std::unique_ptr<TextModel> TextModel::of(depute_module* module) {
+  if (!module) fail(DEPUTE_INVALID_ARGUMENT, {"the module is null"});
+  if (!module->executor->find("get_tokenizer")) {
+    fail(DEPUTE_INVALID_FILE, {"the file has no tokenizer. Give token ids, or export it with one"});
+  }
+  const bool has_chat = module->executor->find("get_chat_template");
+  auto model =
+      std::make_unique<TextModel>(string_method(module, "get_tokenizer"),
+                                  has_chat ? string_method(module, "get_chat_template") : "{}");
+#ifdef __GLIBC__
+  // Parsing takes several times the tokenizer's own memory, which glibc would keep.
+  malloc_trim(0);
+#endif
+  return model;
+}
+
+}  // namespace depute::text

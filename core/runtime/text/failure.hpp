@@ -1,0 +1,57 @@
+// How the text library and the tasks report errors: by an exception, which the C API catches.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "runtime/api/api.hpp"
+
+namespace depute::text {
+
+using Json = nlohmann::json;
+
+struct Failure {
+  depute_status status;
+  std::string message;
+};
+
+[[noreturn]] inline void fail(depute_status status, MessageParts why) {
+  Message message;
+  message.append(why);
+  throw Failure{status, message.text()};
+}
+
+// Rethrows the failure of a call to the C API.
+inline void check_call(depute_status status) {
+  if (status != DEPUTE_OK) throw Failure{status, last_error.text()};
+}
+
+// Returns an object's member, or `otherwise` if that is absent or null.
+template <class T>
+T member(const Json& object, const char* key, T otherwise) {
+  const auto found = object.find(key);
+  return found == object.end() || found->is_null() ? otherwise : found->template get<T>();
+}
+
+// Runs the body of a function of the C API.
+template <class Call>
+depute_status catching(const Call& call) {
+  return without_exceptions([&]() -> Status {
+    try {
+      return call(), Status{};
+    } catch (const Failure& failure) {
+      return last_error.fail(failure.status, {std::string_view(failure.message)});
+    } catch (const Json::exception& error) {
+      return last_error.fail(DEPUTE_INVALID_FILE, {"the file's JSON is damaged: ", error.what()});
+    }
+  });
+}
+
+// Returns the result of a module's constant method that gives a string.
+inline std::string string_method(depute_module* module, const char* name) {
+  depute_argument result{};
+  check_call(depute_run(module, name, nullptr, 0, &result, 1));
+  if (result.kind != DEPUTE_STRING) fail(DEPUTE_INVALID_FILE, {name, " does not give a string"});
+  return result.string;
+}
+
+}  // namespace depute::text

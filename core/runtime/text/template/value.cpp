@@ -1,0 +1,288 @@
+#include "runtime/text/template/value.hpp"
+
+#include <cmath>
+
+namespace depute::text::jinja {
+namespace {
+
+[[noreturn]] void fail_kind(const Value& value, const char* wanted) {
+  fail_template({wanted, " is needed, but it got ", value.quoted().substr(0, 40).c_str()});
+}
+
+template <class Items, class Write>
+std::string listed(const char* open, const Items& items, const Write& write, const char* close) {
+  std::string text = open;
+  for (const auto& item : items) text += (&item == items.data() ? "" : ", ") + write(item);
+  return spend(text.size() + kWorkPerStep), text + close;
+}
+
+Value arithmetic(char symbol, const Value& a, const Value& b) {
+  if ((symbol == '/' || symbol == 'f' || symbol == '%') && b.number() == 0) {
+    fail_template({"it divides by zero"});
+  }
+  const double x = a.number(), y = b.number(), quotient = y ? std::floor(x / y) : 0;
+  const double results[] = {x + y,         x - y, x * y, y ? x / y : 0, quotient, x - y * quotient,
+                            std::pow(x, y)};
+  const double result = results[std::string_view("+-*/f%p").find(symbol)];
+  if (symbol == '/' || !a.is_whole() || !b.is_whole() || (symbol == 'p' && y < 0)) return result;
+  if (!(std::abs(result) < 0x1p53)) fail_template({"an integer is too large"});
+  return static_cast<int64_t>(result);
+}
+
+Value from_parsed(const nlohmann::ordered_json& json) {
+  if (json.is_string()) return json.get<std::string>();
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_number())
+    return json.is_number_float() ? Value(json.get<double>()) : json.get<int64_t>();
+  List items;
+  Entries entries;
+  for (auto item = json.begin(); item != json.end(); ++item) {
+    if (json.is_array()) items.push_back(from_parsed(*item));
+    if (json.is_object()) entries.emplace_back(item.key(), from_parsed(*item));
+  }
+  return json.is_null() ? nullptr : json.is_array() ? Value(items) : Value(entries);
+}
+
+struct JsonWriter {
+  bool is_ascii, sorts;
+  Value indent;
+  std::string comma, colon;
+
+  std::string write(const Value& value, size_t level) const {
+    if (value.kind == Value::kString) return Json(value.text()).dump(-1, ' ', is_ascii);
+    if (value.kind == Value::kBoolean) return value.integer ? "true" : "false";
+    if (value.kind == Value::kNone || value.is_number())
+      return value.is_number() ? value.text() : "null";
+    const bool is_list = value.kind == Value::kList;
+    if (!is_list && value.kind != Value::kDict) fail_kind(value, "a value of JSON");
+    List items = value.items();
+    if (sorts && !is_list) std::stable_sort(items.begin(), items.end());
+    const auto line = [&](size_t depth) {
+      return indent.is_whole()
+                 ? "\n" + apply_operator("*", " ", indent.whole() % 1024 * int64_t(depth)).text()
+                 : "";
+    };
+    std::string text = is_list ? "[" : "{";
+    for (const Value& item : items) {
+      const std::string key = is_list ? "" : write(item.text(), 0) + colon;
+      const std::string part = (&item == items.data() ? "" : comma) + line(level + 1) + key +
+                               write(is_list ? item : value.at(item), level + 1);
+      spend(part.size()), text += part;
+    }
+    return text + (items.empty() ? "" : line(level)) + (is_list ? "]" : "}");
+  }
+};
+
+}  // namespace
+
+Value::Value(std::string text) : kind(kString) {
+  spend(text.size() + kWorkPerStep);
+  data_ = std::make_shared<std::string>(std::move(text));
+}
+
+Value::Value(List items) : kind(kList) {
+  spend(kWorkPerStep * (items.size() + 1));
+  for (const Value& item : items) depth_ = std::max(depth_, item.depth_ + 1);
+  if (depth_ > kMaxDepth) fail_template({"a list nests too deeply"});
+  data_ = std::make_shared<List>(std::move(items));
+}
+
+Value::Value(Entries entries) : kind(kDict) {
+  spend(2 * kWorkPerStep * (entries.size() + 1));
+  for (auto& [key, value] : entries) depth_ = std::max({depth_, key.depth_ + 1, value.depth_ + 1});
+  if (depth_ > kMaxDepth) fail_template({"a dict nests too deeply"});
+  data_ = std::make_shared<Entries>(std::move(entries));
+}
+
+bool Value::is_true() const {
+  if (kind == kString) return !string().empty();
+  if (kind == kList || kind == kDict) return size();
+  return is_number() ? number() != 0 : kind > kNone;
+}
+
+int64_t Value::whole() const { return is_whole() ? integer : (fail_kind(*this, "an integer"), 0); }
+double Value::number() const { return kind == kReal ? real : whole(); }
+
+const std::string& Value::string() const {
+  if (kind != kString) fail_kind(*this, "a string");
+  return *static_cast<const std::string*>(data_.get());
+}
+
+const Entries& Value::entries() const {
+  if (kind != kDict && kind != kNamespace) fail_kind(*this, "a dict");
+  return kind == kDict ? *static_cast<const Entries*>(data_.get()) : *attributes;
+}
+
+List Value::items() const {
+  if (kind == kList) return spend(kWorkPerStep * list().size()), list();
+  List items;
+  if (kind == kString) {
+    for_each_character(string(), [&](int32_t, size_t at, size_t size) {
+      spend(kWorkPerStep), items.push_back(string().substr(at, size));
+    });
+  } else if (kind != kUndefined) {
+    for (const auto& entry : entries()) spend(kWorkPerStep), items.push_back(entry.first);
+  }
+  return items;
+}
+
+size_t Value::size() const {
+  if (kind != kString)
+    return kind == kList ? list().size() : kind == kUndefined ? 0 : entries().size();
+  spend(string().size());
+  return std::count_if(string().begin(), string().end(), [](char c) { return (c & 0xC0) != 0x80; });
+}
+
+Value Value::at(const Value& key) const {
+  if (kind == kUndefined)
+    fail_template({"it reads ", key.quoted().c_str(), " of something undefined"});
+  if (kind == kDict || kind == kNamespace) {
+    for (const auto& [name, value] : entries()) {
+      if (name == key) return value;
+    }
+  } else if ((kind == kList || kind == kString) && key.is_whole()) {
+    const uint64_t index = key.integer + (key.integer < 0 ? size() : 0);
+    if (index < size())
+      return kind == kList ? list()[index] : slice(*this, int64_t(index), int64_t(index + 1), {});
+  }
+  return {};
+}
+
+bool Value::contains(const Value& item) const {
+  if (kind != kString) {
+    const List all = items();
+    return std::find(all.begin(), all.end(), item) != all.end();
+  }
+  return spend(string().size() * (1 + item.string().size() / 64)),
+         string().find(item.string()) != std::string::npos;
+}
+
+std::string Value::text() const {
+  if (kind == kString) return spend(string().size()), string();
+  return kind == kUndefined ? "" : quoted();
+}
+
+std::string Value::quoted() const {
+  switch (kind) {
+    case kNone:
+      return "None";
+    case kBoolean:
+      return integer ? "True" : "False";
+    case kInteger:
+      return std::to_string(integer);
+    case kReal:
+      return Json(real).dump();
+    case kString: {
+      const bool has_single = string().find('\'') != std::string::npos;
+      const std::string quote = has_single && string().find('"') == std::string::npos ? "\"" : "'";
+      std::string body = replaced(replaced(text(), "\\", "\\\\"), quote, "\\" + quote);
+      return quote + replaced(replaced(replaced(body, "\n", "\\n"), "\t", "\\t"), "\r", "\\r") +
+             quote;
+    }
+    case kList:
+      return listed("[", list(), [](const Value& item) { return item.quoted(); }, "]");
+    case kDict:
+      return listed(
+          "{", entries(), [](auto& e) { return e.first.quoted() + ": " + e.second.quoted(); }, "}");
+    default:
+      return kind == kUndefined ? "Undefined" : kind == kNamespace ? "<Namespace>" : "<function>";
+  }
+}
+
+bool operator==(const Value& a, const Value& b) {
+  spend(8);
+  if (a.is_number() && b.is_number()) return a.number() == b.number();
+  if (a.kind != b.kind) return false;
+  if (a.kind == Value::kString) {
+    return a.string().size() == b.string().size() &&
+           (spend(a.string().size()), a.string() == b.string());
+  }
+  if (a.kind == Value::kList) return a.size() == b.size() && a.items() == b.items();
+  if (a.kind != Value::kDict) return a.integer == b.integer;
+  const auto is_shared = [&](const auto& entry) { return b.at(entry.first) == entry.second; };
+  return a.size() == b.size() && std::all_of(a.entries().begin(), a.entries().end(), is_shared);
+}
+
+bool operator<(const Value& a, const Value& b) {
+  spend(8);
+  if (a.kind == Value::kList) return a.items() < b.items();
+  return a.kind == Value::kString ? a.text() < b.string() : a.number() < b.number();
+}
+
+void set_entry(Entries& entries, const Value& key, Value value) {
+  for (auto& entry : entries) {
+    if (entry.first == key) return void(entry.second = std::move(value));
+  }
+  spend(2 * kWorkPerStep), entries.emplace_back(key, std::move(value));
+}
+
+Value from_json(std::string_view json) {
+  const auto limit_depth = [](size_t depth, auto, auto&) {
+    if (depth >= kMaxDepth) fail(DEPUTE_INVALID_ARGUMENT, {"the messages nest too deeply"});
+    return true;
+  };
+  const auto parsed = nlohmann::ordered_json::parse(json, limit_depth, false);
+  if (parsed.is_discarded()) fail(DEPUTE_INVALID_ARGUMENT, {"the messages are not JSON in UTF-8"});
+  return from_parsed(parsed);
+}
+
+std::string to_json(const Value& value, const Arguments& settings) {
+  const Value indent = settings.get(1, "indent"), given = settings.get(2, "separators");
+  const Value separators = given.is_true() ? given : List{indent.is_whole() ? "," : ", ", ": "};
+  const JsonWriter writer{settings.get(0, "ensure_ascii").is_true(),
+                          settings.get(3, "sort_keys").is_true(), indent,
+                          separators.at(int64_t{0}).text(), separators.at(int64_t{1}).text()};
+  return writer.write(value, 0);
+}
+
+Value apply_operator(const std::string& symbol, const Value& a, const Value& b) {
+  if (symbol == "==" || symbol == "!=") return (a == b) == (symbol == "==");
+  if (symbol == "<" || symbol == ">=") return (a < b) == (symbol == "<");
+  if (symbol == ">" || symbol == "<=") return (b < a) == (symbol == ">");
+  if (symbol == "in" || symbol == "not in") return b.contains(a) == (symbol == "in");
+  if (symbol == "~") return a.text() + b.text();
+  if (symbol == "+" && a.kind == Value::kString) return a.text() + b.string();
+  if (symbol == "+" && a.kind == Value::kList && b.kind == Value::kList) {
+    List items = a.items();
+    for (Value& item : b.items()) items.push_back(std::move(item));
+    return items;
+  }
+  if (symbol == "*" && a.kind == Value::kString) {
+    std::string repeated;
+    for (int64_t i = 0; i < b.whole(); ++i) spend(8), repeated += a.text();
+    return repeated;
+  }
+  return arithmetic(symbol == "//" ? 'f' : symbol == "**" ? 'p' : symbol[0], a, b);
+}
+
+Value slice(const Value& value, const Value& start, const Value& stop, const Value& step) {
+  const int64_t size = value.size();
+  const int64_t stride = step.is_whole() ? std::clamp(step.integer, -size - 1, size + 1) : 1;
+  if (stride == 0) fail_template({"a slice has the step 0"});
+  const int64_t low = stride < 0 ? -1 : 0, high = size + low;
+  const auto bound = [&](const Value& given, int64_t otherwise) {
+    if (!given.is_whole()) return otherwise;
+    return std::clamp(given.integer + (given.integer < 0 ? size : 0), low, high);
+  };
+  const int64_t first = bound(start, stride < 0 ? high : low),
+                end = bound(stop, stride < 0 ? low : high);
+  if (value.kind != Value::kString) {
+    const List all = value.items();
+    List part;
+    for (int64_t i = first; stride < 0 ? i > end : i < end; i += stride) part.push_back(all[i]);
+    return part;
+  }
+  std::vector<uint32_t> starts;
+  const std::string& text = value.string();
+  spend(4 * text.size());
+  for (size_t at = 0; at <= text.size(); ++at) {
+    if ((text[at] & 0xC0) != 0x80) starts.push_back(at);
+  }
+  std::string part;
+  for (int64_t i = first; stride < 0 ? i > end : i < end; i += stride) {
+    part.append(text, starts[i], starts[i + 1] - starts[i]);
+  }
+  return part;
+}
+
+}  // namespace depute::text::jinja

@@ -1,0 +1,50 @@
+package depute;
+
+/**
+ * A file's whole task: text, pixels or samples in, and labels, boxes, a vector or text out. Threads
+ * may share a pipeline, and their calls are serialized. Only {@link #close} frees its memory.
+ */
+public final class Pipeline implements AutoCloseable {
+  private final Module module;
+  private final String task;
+
+  private Pipeline(Module module) {
+    this.module = module;
+    try {
+      task = module.openPipeline();
+    } catch (RuntimeException | Error failure) {
+      module.close();
+      throw failure;
+    }
+  }
+
+  /** Loads a file from {@code depute export hf:NAME}. */
+  public static Pipeline load(String path, Options options) {
+    return new Pipeline(Module.load(path, options));
+  }
+
+  public static Pipeline load(String path) {
+    return load(path, new Options());
+  }
+
+  /** Loads part of an open file, such as an asset in an APK. */
+  public static Pipeline load(int fd, long offset, long length, Options options) {
+    return new Pipeline(Module.load(fd, offset, length, options));
+  }
+
+  /** Names the task, such as "image-classification". */
+  public String getTask() {
+    return task;
+  }
+
+  public Result run(Request request) {
+    Result.Builder builder = new Result.Builder(request.listener);
+    module.perform(request, builder);
+    return builder.result;
+  }
+
+  @Override
+  public void close() {
+    module.close();
+  }
+}

@@ -1,0 +1,170 @@
+package depute;
+
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+
+/**
+ * One input for a {@link Pipeline}, with its settings. Each setter returns this object. A setting
+ * that is left alone has the default of transformers' pipeline.
+ */
+public final class Request {
+  private static final int TRUNCATE = 1;
+  private static final int RAW_SCORES = 2;
+  private static final int GROUP_ENTITIES = 4;
+  private static final int TIMESTAMPS = 8;
+  private static final int TRANSLATE = 16;
+
+  byte[] pixels;
+  float[] samples;
+  double threshold;
+  Sampling sampling = new Sampling();
+  TextListener listener;
+  private final List<String> texts = new ArrayList<>();
+  private final List<String> messages = new ArrayList<>();
+  private String language = "";
+  private int width;
+  private int height;
+  private int channels;
+  private int rate;
+  private int flags;
+  private int topK;
+  private int maxTokens;
+  private int beams;
+
+  private Request() {}
+
+  public static Request text(String text) {
+    Request request = new Request();
+    request.texts.add(text);
+    return request;
+  }
+
+  /** Two texts for a classifier of pairs, such as a query and a document for a reranker. */
+  public static Request pair(String first, String second) {
+    Request request = text(first);
+    request.texts.add(second);
+    return request;
+  }
+
+  /** An empty conversation. Add to it with {@link #message}, and run it again for each reply. */
+  public static Request chat() {
+    return new Request();
+  }
+
+  /** An image with 3 bytes for each pixel, in the order RGB, row by row. */
+  public static Request image(byte[] rgb, int width, int height) {
+    if (width < 1 || height < 1 || rgb.length != 3L * width * height) {
+      throw new IllegalArgumentException(
+          "an image of " + width + " by " + height + " pixels does not have " + rgb.length + " bytes");
+    }
+    Request request = new Request();
+    request.pixels = rgb;
+    request.width = width;
+    request.height = height;
+    return request;
+  }
+
+  /** Samples from -1 to 1, at any rate, with the channels interleaved. */
+  public static Request audio(float[] samples, int sampleRate, int channels) {
+    Request request = new Request();
+    request.samples = samples;
+    request.rate = positive("sampleRate", sampleRate);
+    request.channels = positive("channels", channels);
+    return request;
+  }
+
+  /** Appends a message, whose role is "system", "user" or "assistant". */
+  public Request message(String role, String content) {
+    messages.addAll(Arrays.asList(role, content));
+    return this;
+  }
+
+  /** Cuts text that is past the model's length, instead of failing. */
+  public Request truncate() {
+    return with(TRUNCATE);
+  }
+
+  /** Gives a classifier's logits instead of probabilities. */
+  public Request rawScores() {
+    return with(RAW_SCORES);
+  }
+
+  /** Joins the tokens of each named entity. */
+  public Request groupEntities() {
+    return with(GROUP_ENTITIES);
+  }
+
+  /** Gives an item for each segment of speech. */
+  public Request timestamps() {
+    return with(TIMESTAMPS);
+  }
+
+  /** Gives English text for speech in any language. */
+  public Request translate() {
+    return with(TRANSLATE);
+  }
+
+  /** The language of the speech, such as "fr". By default it is detected. */
+  public Request language(String code) {
+    language = code;
+    return this;
+  }
+
+  public Request topK(int count) {
+    topK = positive("topK", count);
+    return this;
+  }
+
+  /** The score that a detected object must exceed. */
+  public Request threshold(double score) {
+    threshold = score == 0 ? -1 : score;
+    return this;
+  }
+
+  public Request maxTokens(int count) {
+    maxTokens = positive("maxTokens", count);
+    return this;
+  }
+
+  public Request beams(int count) {
+    beams = positive("beams", count);
+    return this;
+  }
+
+  public Request sampling(Sampling settings) {
+    sampling = settings;
+    return this;
+  }
+
+  public Request onText(TextListener receiver) {
+    listener = receiver;
+    return this;
+  }
+
+  byte[] packedTexts() {
+    List<String> all = new ArrayList<>(Arrays.asList(language));
+    all.addAll(texts);
+    all.addAll(messages);
+    return Native.encode(all.toArray(new String[0]));
+  }
+
+  /** In the order that native.c reads them. */
+  long[] numbers() {
+    return new long[] {
+      texts.size(), messages.size() / 2, width, height, channels, rate, flags, topK, maxTokens, beams
+    };
+  }
+
+  private Request with(int flag) {
+    flags |= flag;
+    return this;
+  }
+
+  private static int positive(String name, int count) {
+    if (count < 1) {
+      throw new IllegalArgumentException(name + " is " + count + "; give 1 or more");
+    }
+    return count;
+  }
+}

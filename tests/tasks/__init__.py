@@ -1,0 +1,1 @@
+"""Tests of the tasks: their export, their native drivers and `depute.pipeline`."""

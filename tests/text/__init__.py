@@ -1,0 +1,1 @@
+"""Tests of the native tokenizer and chat templates."""

@@ -33,7 +33,8 @@ def time_openvino(model: Any, inputs: list[Any]) -> float:
     threads = len(os.sched_getaffinity(0))
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
     request = ov.Core().compile_model(model, "CPU", settings).create_infer_request()
-    request.set_input_tensors([ov.Tensor(array) for array in inputs])
+    for index, array in enumerate(inputs):
+        request.set_input_tensor(index, ov.Tensor(array))
     times = []
     for _ in range(RUNS):
         start = time.perf_counter()

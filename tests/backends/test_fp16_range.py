@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import depute
+from tests.backends.support import COREML, QUALCOMM
 from tests.helpers.common import Fn
 
 LOWEST = torch.finfo(torch.float32).min
@@ -75,7 +76,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("backend", SETTINGS)
+@pytest.mark.parametrize("backend", [COREML, "mediatek", "mps", QUALCOMM, "vulkan"])
 @pytest.mark.parametrize("name", CASES)
 def test_unseen_inputs_with_no_check_to_catch_a_fault(name, backend):
     torch.manual_seed(0)
@@ -94,7 +95,7 @@ def test_unseen_inputs_with_no_check_to_catch_a_fault(name, backend):
         assert not [f for f in program.report.fallbacks if "softmax" in f.op or "_dot_" in f.op]
 
 
-@pytest.mark.parametrize("backend", ["coreml", "mps", "vulkan"])
+@pytest.mark.parametrize("backend", [COREML, "mps", "vulkan"])
 def test_a_buffer_that_needs_fp32_is_not_stored_in_fp16(backend):
     kind, settings = SETTINGS[backend]
     partitioner = getattr(importlib.import_module(f"depute_{backend}"), kind)(**settings)

@@ -1,8 +1,5 @@
 """Cases that some backends once got right and others wrong."""
 
-import platform
-import sys
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,13 +7,10 @@ import torch.nn.functional as F
 import depute
 from depute.plugins import conformance
 from depute.plugins.conformance.cases import all_cases
+from tests.backends.support import COREML, QUALCOMM
 from tests.helpers.common import Fn, assert_whole
 
 quantized = torch.ops.quantized_decomposed
-on_x86 = pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="its SDK is for x86-64 Linux"
-)
-COREML, QUALCOMM = (pytest.param(name, marks=on_x86) for name in ("coreml", "qualcomm"))
 
 
 def check(backend, case):

@@ -28,7 +28,7 @@ def saved(folder, kind, config, *companions):
 
 
 def bert(folder, kind, **settings):
-    config = hf.BertConfig(vocab_size=len(WORDS), max_position_embeddings=96, **SIZES, **settings)
+    config = hf.BertConfig(vocab_size=len(WORDS), max_position_embeddings=96, **SIZES | settings)
     return saved(folder, kind, config, word_pieces())
 
 

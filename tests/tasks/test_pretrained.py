@@ -22,7 +22,7 @@ from tests.tasks.test_images import CAT, ROCKET
 
 pytestmark = pytest.mark.slow
 needs_timm = pytest.mark.skipif(not importlib.util.find_spec("timm"), reason="timm is absent")
-SENTENCE = "The weather in London was cold, so Sarah stayed at home and read a book."
+SENTENCE = "The weather in London was cold, so we stayed at home and read a book."
 MINILM, WHISPER = "sentence-transformers/all-MiniLM-L6-v2", "openai/whisper-tiny"
 
 
@@ -101,7 +101,8 @@ def test_speech_in_any_usual_wav_file(exported, name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "letters, settings", [(200, {}), (1300, {"num_beams": 1}), (200, {"language": "french"})]
+    "letters, settings",
+    [(200, {}), (1300, {"num_beams": 1}), (200, {"language": "english", "task": "translate"})],
 )
 def test_whisper_with_timestamps_and_long_audio(exported, tmp_path, letters, settings):
     samples = spoken(public_domain_text()[:letters].replace("\n", " "), tmp_path / "a.wav")

@@ -95,7 +95,7 @@ def test_a_reranker_in_fixed_or_bounded_shapes(tmp_path, shapes):
 
 def test_token_classification(tmp_path):
     labels = dict(enumerate(["I-LOC", "B-PER", "I-PER", "B-LOC", "O"]))
-    folder = bert(tmp_path, hf.BertForTokenClassification, id2label=labels)
+    folder = bert(tmp_path, hf.BertForTokenClassification, id2label=labels, initializer_range=0.1)
     ours = depute.pipeline(depute.tasks.export(folder).buffer)
     for way in ("none", "simple"):
         want = hf.pipeline("token-classification", str(folder))(TEXT * 2, aggregation_strategy=way)

@@ -1,4 +1,4 @@
-"""Example inputs for a transformers model that is exported as a plain forward pass, with no task."""
+"""Example inputs for a transformers model that is exported as a plain forward pass."""
 
 from typing import Any
 

@@ -13,8 +13,8 @@ from depute.tasks import encoder_decoder
 from depute.tasks.base import Method, Shapes, Task, Tensors, companion, dim, is_for, named
 
 _DEFAULT_MAX_SECONDS = 60
-# transformers' pipeline uses these unless the model sets its own.
-_WHISPER_DEFAULTS = {"num_beams": 5, "max_new_tokens": encoder_decoder.DEFAULT_NEW_TOKENS}
+# transformers' pipeline uses this many unless the model sets its own.
+_WHISPER_BEAMS = 5
 
 
 class SpeechTask(Task):
@@ -124,7 +124,7 @@ class Whisper(SpeechTask):
         }
         return {
             **super().settings(),
-            **encoder_decoder.generation_settings(self.model, **_WHISPER_DEFAULTS),
+            **encoder_decoder.generation_settings(self.model, num_beams=_WHISPER_BEAMS),
             **{f"{task}_id": index for task, index in getattr(config, "task_to_id", {}).items()},
             "hop": self.processor.hop_length,
             "window": self.processor.nb_max_frames,

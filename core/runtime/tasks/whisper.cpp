@@ -18,6 +18,7 @@ class Spectrogram {
       fail_damaged("its window does not fit its method");
     const int64_t margin = (span - window * hop) / 2,
                   count = std::max<int64_t>(samples.size(), window * hop);
+    recorded_frames = samples.size() / hop;
     samples.resize(count);
     frames = count / hop;
     for (int64_t first = 0; first < frames; first += window) {
@@ -52,7 +53,8 @@ class Spectrogram {
     return Array::of(scaled, {1, int64_t(bands_.size()), window});
   }
 
-  int64_t frames, window;
+  // `frames` includes the silence that pads a recording to one window.
+  int64_t frames, recorded_frames, window;
 
  private:
   std::vector<std::vector<float>> bands_;
@@ -141,7 +143,8 @@ Result transcribe_with_whisper(Task& task, const Request& request) {
     // one.
     const bool ends_closed = tokens.size() > 1 && tokens.back() >= zero && tokens.end()[-2] < zero;
     const bool is_whole = ends_closed || done == 0;
-    if (is_whole && !words.empty()) close_segment(length);
+    if (is_whole && !words.empty())
+      close_segment(std::max(start, std::min(length, spectrogram.recorded_frames - first)));
     first += is_whole ? length : done;
   }
   result.text = task.decode(all_words);

@@ -56,8 +56,8 @@ def _last_line(error: Exception) -> str:
 def _mark(decoder: Any, node: Any) -> None:
     # The decoder of a list of arguments has no node of ours.
     source = getattr(decoder, "pt_module", None)
-    if isinstance(source, torch.fx.Node) and _HANDLE in source.meta:
-        node.get_rt_info()[_HANDLE] = str(source.meta[_HANDLE])
+    if isinstance(source, torch.fx.Node) and "debug_handle" in source.meta:
+        node.get_rt_info()[_HANDLE] = str(source.meta["debug_handle"])
 
 
 def convert(subgraph: Subgraph) -> Any:

@@ -5,7 +5,6 @@ import json
 import os
 import pickle
 import sys
-import types
 import zlib
 
 import numpy as np
@@ -110,11 +109,10 @@ def test_a_backend_is_never_looked_for_by_the_file_s_word(seeds, name):
 def test_a_chat_template_cannot_reach_python(template, tmp_path):
     import tokenizers
 
-    from depute.llm import text
+    from depute import _native
 
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0}, []))
     chat = {"template": template, "variables": {"folder": str(tmp_path / "sprung")}}
-    stored = {text.TOKENIZER: tokenizer.to_str(), text.CHAT: json.dumps(chat)}
     with pytest.raises(depute.LoadError, match="chat template fails"):
-        text.Text(types.SimpleNamespace(call=stored.get)).encode_chat([{"content": "a"}])
+        _native.Tokenizer(tokenizer.to_str(), json.dumps(chat)).encode_chat('[{"content": "a"}]')
     assert not (tmp_path / "sprung").exists()

@@ -33,7 +33,8 @@ struct ModuleLock {
   explicit ModuleLock(depute_module&) {}
 };
 #else
-inline thread_local Message last_error;
+// The Python module shares it with the library.
+__attribute__((visibility("default"))) inline thread_local Message last_error;
 
 struct ModuleLock : std::lock_guard<RunMutex> {
   explicit ModuleLock(depute_module& module) : lock_guard((module.started.wait(), module.mutex)) {}

@@ -10,7 +10,7 @@ if(APPLE)
 else()
   set(origin $ORIGIN)
   file(CONFIGURE OUTPUT exports.map
-       CONTENT "DEPUTE { global: depute_*; local: *; }; DEPUTE_PRIVATE { global: @private@; };\n")
+       CONTENT "DEPUTE_PRIVATE { global: @private@; local: _Z*; };\n")
   set_target_properties(depute PROPERTIES DEPUTE_EXPORTS ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
   # Calls inside the library stay direct, as they are with hidden symbols.
   foreach(target depute_core depute_host depute_text)

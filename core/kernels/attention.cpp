@@ -118,8 +118,9 @@ Status attend(Staging<T>& io, const Arguments& a, Tensor& out) {
                q + (source_item(head, query_batch, batch) * queries + first) * head_dim,
                k + key.item(head, batch) * keys * head_dim,
                v + value.item(head, batch) * keys * value_dim,
-               y + (head * queries + first) * value_dim, scale, a.causal ? first + 1 : keys,
-               keep ? keep + mask_at : nullptr, add ? add + mask_at : nullptr, mask_stride},
+               y + (head * queries + first) * value_dim, head_dim, head_dim, value_dim, value_dim,
+               scale, a.causal ? first + 1 : keys, keep ? keep + mask_at : nullptr,
+               add ? add + mask_at : nullptr, mask_stride},
               workspace + thread * per_thread);
         }
       });

@@ -1,5 +1,7 @@
 """Tiny seeded language models of each family, and a tokenizer that knows only bytes."""
 
+import copy
+
 import tokenizers
 import torch
 import transformers as hf
@@ -22,6 +24,7 @@ _SIZES = {
     "bos_token_id": 0,
     "eos_token_id": 1,
     "pad_token_id": None,
+    "tie_word_embeddings": False,
 }
 _LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -44,14 +47,62 @@ FAMILIES = {
     "phi3": (hf.Phi3Config, {"sliding_window": 9}),
     "gemma2": (hf.Gemma2Config, {**_WINDOWED, "attn_logit_softcapping": 2.0}),
     "gemma3": (hf.Gemma3TextConfig, _WINDOWED),
-    "gpt2": (hf.GPT2Config, {}),
+    "gpt2": (hf.GPT2Config, {"tie_word_embeddings": True}),
+}
+
+
+_EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32}
+_DELTA = {
+    "head_dim": 16,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+_LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 100.0,
+    "short_factor": [1.0] * 8,
+    "long_factor": [1.0 + i for i in range(8)],
+    "original_max_position_embeddings": 24,
+}
+# Those with experts, with state other than keys and values, or with unusual attention.
+FAMILIES |= {
+    "mixtral": (hf.MixtralConfig, {"num_local_experts": 4, "sliding_window": 6}),
+    "qwen2_moe": (
+        hf.Qwen2MoeConfig,
+        {
+            **_EXPERTS,
+            **_WINDOWED,
+            "use_sliding_window": True,
+            "num_experts": 4,
+            "shared_expert_intermediate_size": 64,
+        },
+    ),
+    "qwen3_moe": (hf.Qwen3MoeConfig, {**_EXPERTS, "num_experts": 4}),
+    "phimoe": (hf.PhimoeConfig, {"num_local_experts": 4, "sliding_window": 6}),
+    "gpt_oss": (hf.GptOssConfig, {**_WINDOWED, "num_local_experts": 4, "num_experts_per_tok": 2}),
+    "lfm2": (hf.Lfm2Config, {"layer_types": ["conv", "full_attention"]}),
+    "mamba": (hf.MambaConfig, {"state_size": 4}),
+    "qwen3_5": (hf.Qwen3_5TextConfig, _DELTA),
+    "qwen3_next": (
+        hf.Qwen3NextConfig,
+        {**_DELTA, **_EXPERTS, "num_experts": 4, "shared_expert_intermediate_size": 32},
+    ),
+    "bloom": (hf.BloomConfig, {}),
+    "doge": (hf.DogeConfig, {"sliding_window": 6}),
+    "longrope": (
+        hf.Phi3Config,
+        {"rope_parameters": _LONGROPE, "original_max_position_embeddings": 24},
+    ),
 }
 
 
 def model(family="llama3", **changes):
     torch.manual_seed(0)
     kind, own = FAMILIES[family]
-    config = kind(**{**_SIZES, **own, **changes})
+    config = kind(**copy.deepcopy({**_SIZES, **own, **changes}))
     return hf.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
 
 

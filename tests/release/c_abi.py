@@ -82,4 +82,5 @@ def exported(library, pattern=r"\S+"):
     headers = [header for header in INCLUDE.glob("depute/*.h") if header.name in EXPERIMENTAL]
     unstable = re.findall(r"(\w+)\(", "".join(map(Path.read_text, headers)))
     symbols = re.findall(rf" ({pattern})$", _output("nm", "-D", "--defined-only", library), re.M)
+    symbols = [name for name in symbols if "DEPUTE_PRIVATE" not in name]
     return [f"{Path(library).name} exports {name}" for name in symbols if name not in unstable]

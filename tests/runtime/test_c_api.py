@@ -24,8 +24,9 @@ def test_the_c_api(tmp_path):
     subprocess.run([tmp_path / "check", tmp_path / "model.pte"], check=True)
 
 
-def test_only_the_c_api_is_exported():
+def test_only_the_c_api_is_exported_to_apps():
+    """The wheel's Python module and runner also link the symbols of the private version."""
     library = Path(depute.cmake_dir()).parents[1] / "libdepute.so"
     listed = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
-    names = [line.split()[-1] for line in listed.splitlines()]
+    names = [line.split()[-1] for line in listed.splitlines() if "DEPUTE_PRIVATE" not in line]
     assert "depute_run" in names and all(name.startswith("depute_") for name in names)

@@ -1,8 +1,10 @@
 """Prepares a transformers model for export: loading, LoRA adapters and Hadamard rotations."""
 
+import contextlib
+import inspect
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +21,30 @@ def import_transformers() -> Any:
     except ModuleNotFoundError:
         raise ExportError("this needs the package transformers. Install it with pip") from None
     return transformers
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Turn off gradients, and hide transformers' advice about calls that the user did not make."""
+    control = import_transformers().logging
+    level = control.get_verbosity()
+    control.set_verbosity_error()
+    try:
+        with without_noise(), torch.no_grad():
+            yield
+    finally:
+        control.set_verbosity(level)
+
+
+def cache_argument(model: Any) -> str:
+    """Return the name under which the model takes and returns its cache."""
+    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+
+
+def last_logits_only(model: Any, count: int) -> Any:
+    """Return a context manager within which the head runs on only the last `count` tokens."""
+    head = model.get_output_embeddings()
+    return head.register_forward_pre_hook(lambda _, x: x[0][:, -count:], prepend=True)
 
 
 def fetched(kind: Any, name: str | os.PathLike[str], what: str, **settings: Any) -> Any:

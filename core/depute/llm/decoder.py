@@ -1,4 +1,4 @@
-"""Wraps a transformers decoder as a module whose KV cache is in mutable buffers."""
+"""Wraps a transformers decoder as a module whose state is in mutable buffers."""
 
 import copy
 from typing import Any
@@ -6,110 +6,133 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from depute._torch import check
 from depute.errors import ExportError
-from depute.llm import attention
-from depute.llm.checkpoints import is_quantized
-from depute.verify.tolerance import compare
-
-_REMEDY = "Export it without a cache, with depute.export or --no-cache"
-# The cache is checked on this many tokens, plus the length of the sliding window if there is one.
-_CHECK_TOKENS = 5
+from depute.llm import attention, rotary
+from depute.llm.checkpoints import cache_argument, import_transformers, last_logits_only, quietly
+from depute.llm.experts import use_expert_linears
+from depute.llm.routes import Recurrence, Route, routes
+from depute.llm.state import Run, State
+from depute.llm.trial import Trial
 
 
 def sharing_weights(model: nn.Module) -> Any:
-    return copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+    weights = (*model.parameters(), *(x for x in model.buffers() if x.dim() > 1))
+    return copy.deepcopy(model, {id(weight): weight for weight in weights})
 
 
 def longest_context(config: Any) -> int | None:
-    """Return the longest context that the model has positions for and whose keys stay valid."""
-    limits = [
-        getattr(config, name, None)
-        for name in ("max_position_embeddings", "max_target_positions", "attention_chunk_size")
-    ]
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":
-        limits.append(rope["original_max_position_embeddings"])
-    return min(filter(None, limits), default=None)
+    """Return the longest context that the model has positions for."""
+    names = ("max_position_embeddings", "max_target_positions", "max_seq_len")
+    return min(filter(None, (getattr(config, name, None) for name in names)), default=None)
 
 
 class Decoder(nn.Module):
-    """A transformers language `model` with a KV cache of `context` positions, ready for export.
+    """A transformers language `model` with its state for `context` positions, ready for export.
 
     Use it to export a decoder along with other methods; otherwise, use `depute.llm.export`. `model`
-    must have a language-model head, and is not modified. `int8_cache` stores the cache in int8.
+    must have a language-model head, and is not modified. `int8_cache` stores keys and values in
+    int8. `chunk` is the most tokens in one run; with it, a sliding window's keys stay in a ring.
+    `static` avoids every size that depends on the positions, and is the default for a float cache.
     `inputs` are examples of further keyword inputs, which every `forward` call must also pass.
-    Raises ExportError if the cache would change the model's output.
+    Raises ExportError if running on the state would change the model's output.
     """
 
-    def __init__(self, model: Any, context: int, *, int8_cache: bool = False, **inputs: Any):
+    def __init__(
+        self,
+        model: Any,
+        context: int,
+        *,
+        int8_cache: bool = False,
+        chunk: int | None = None,
+        static: bool | None = None,
+        **inputs: Any,
+    ):
         super().__init__()
-        import transformers
-
+        import_transformers()
         limit = longest_context(model.config.get_text_config(decoder=True))
         if not 2 <= context <= (limit or context):
             raise ExportError(f"the context is {context}, but this model's is from 2 to {limit}")
-        transformers.AttentionInterface.register(attention.NAME, attention.attend)
-        self.model, self.context, self.int8_cache = sharing_weights(model).eval(), context, False
-        # Whether attention is given the whole cache, as static shapes need, or only the used part.
-        self.reads_all = True
-        self.stores = nn.ModuleList()
-        self._prefix = "decoder_" if self.model.config.is_encoder_decoder else ""
-        self._check(inputs)
-        self.stores = nn.ModuleList(
-            attention.Cache(store.items, context, int8_cache) for store in self.stores
-        )
-        self.int8_cache, self.reads_all = int8_cache, not int8_cache
+        self.context = context
+        # The logits after each of a run's last few tokens, which `keep_logits` turns on.
+        self.register_buffer("recent_logits", None)
+        trial, failures = Trial(sharing_weights(model).eval(), context, chunk, inputs), []
+        for route in routes(trial.recurrent):
+            self.state = State(context, chunk, not int8_cache if static is None else static)
+            for name, tensor in trial.recurrent.items():
+                self.state.recurrent.register_buffer(name, torch.zeros_like(tensor))
+            if self._take(route, model):
+                failures.append(trial.failure(self, route))
+                if not failures[-1]:
+                    break
+        else:
+            raise ExportError(
+                f"{type(model).__name__} cannot run with its state in a file: {failures[-1]}. "
+                "depute cannot generate with it yet, so please report this. To get only its "
+                "logits for a whole text, use depute.export or --no-cache"
+            )
+        self._error = trial.error
+        self.state.clear(int8_cache)
         self.eval()
 
-    @torch.no_grad()
-    def _check(self, inputs: dict[str, Any]) -> None:
-        """Verify the cache, which recurrent layers or a custom attention function would break."""
-        size = self.model.get_input_embeddings().num_embeddings
-        config = self.model.config.get_text_config(decoder=True)
-        window = getattr(config, "sliding_window", None) or 0
-        length = min(_CHECK_TOKENS + (window if window < self.context else 0), self.context)
-        tokens = torch.arange(3, 3 + length)[None] * 7 % size
-        given = {f"{self._prefix}input_ids": tokens, **inputs}
-        with self._last_scores_only():
-            expected = self.model(**given, use_cache=False).logits[0, -1]
-        kind = type(self.model).__name__
-        self.model.set_attn_implementation(attention.NAME)
-        try:
-            self(tokens[:, :-1], torch.arange(tokens.shape[1] - 1), **inputs)
-            scores = self(tokens[:, -1:], torch.tensor([tokens.shape[1] - 1]), **inputs)
-        except (TypeError, ValueError) as error:
-            raise ExportError(f"{kind} does not run with a cache: {error}. {_REMEDY}") from error
-        # A quantized model gets more tolerance, since a value may round to another integer.
-        self._error = compare(scores, expected.float(), 0).error
-        if not self.stores or self._error > (0.1 if is_quantized(self.model) else 1e-3):
-            raise ExportError(
-                f"{kind} keeps more than keys and values between tokens, or has attention of its "
-                f"own, so the cache would change its answers. {_REMEDY}"
-            )
+    def _take(self, route: Route, model: Any) -> bool:
+        """Adapt a copy of the model to the route, and return whether that is possible."""
+        self._route, self.model = route, sharing_weights(model).eval()
+        use_expert_linears(self.model)
+        self.state.length = rotary.use_tables(self.model, self.context)
+        with quietly():
+            if route.own_attention:
+                self.model.set_attn_implementation("eager")
+            return route.own_attention or attention.install(self.model)
+
+    @property
+    def fixed_sizes(self) -> bool:
+        """Whether each exported method must take a fixed number of tokens."""
+        return self._route.recurrence is not Recurrence.ANY_LENGTH
+
+    def constants(self) -> dict[str, int]:
+        """Return the constant methods that tell a runner how the state may be reused."""
+        found = {"get_state_count": len(list(self.state.buffers()))}
+        if limits := self.state.limits():
+            found |= {"get_max_rollback": limits[0], "get_ring_len": limits[1]}
+        if self.state.length:
+            found["get_short_context_len"] = self.state.length.limit
+        return found
+
+    def _keep_logits(self, count: int) -> None:
+        size = self(torch.zeros(1, 1, dtype=torch.int64), torch.arange(1)).shape[0]
+        self.recent_logits = torch.zeros(count, size)
+        self.state.clear(self.state.int8)
 
     def forward(self, tokens: Tensor, positions: Tensor, **inputs: Any) -> Tensor:
         """Run n tokens, and return the logits for the next token.
 
         `tokens` are ids of shape [1, n], or embeddings of shape [1, n, width]. `positions` are the
-        n consecutive cache positions to write. Attention ignores all later positions.
+        n consecutive positions to write. Position 0 starts a new text.
         """
-        length: Any = self.context
-        if not self.reads_all:
-            length = (positions[-1] + 1).item()
-            check(length >= 1)
-            check(length <= self.context)
-        run = attention.DecoderRun(self.stores, positions, self.context, self.int8_cache, length)
-        name = "inputs_embeds" if tokens.is_floating_point() else "input_ids"
-        given = {self._prefix + name: tokens, f"{self._prefix}position_ids": positions[None]}
+        from depute.llm.cache import RunCache
+
+        model, state = self.model, self.state
+        prefix = "decoder_" if model.config.is_encoder_decoder else ""
+        state.advance(positions)
+        if state.length:
+            state.length.check(positions)
+        run = Run(state, positions, has_cache=not prefix)
+        cache = RunCache(model.config, run, self._route) if run.has_cache else None
+        given = {
+            prefix + ("inputs_embeds" if tokens.is_floating_point() else "input_ids"): tokens,
+            prefix + "position_ids": positions[None],
+            cache_argument(model): cache,
+            "use_cache": run.has_cache,
+        }
+        kept = 1 if self.recent_logits is None else len(self.recent_logits)
         before = attention.current.set(run)
         try:
-            with self._last_scores_only():
-                return self.model(**given, **inputs, use_cache=False).logits[0, -1].float()
+            with last_logits_only(model, kept):
+                logits = model(**given, **inputs).logits[0].float()
         finally:
             attention.current.reset(before)
-
-    def _last_scores_only(self) -> Any:
-        """Return a context manager within which the head computes only the last token's logits."""
-        head = self.model.get_output_embeddings()
-        return head.register_forward_pre_hook(lambda _, x: x[0][:, -1:], prepend=True)
+        if cache is not None:
+            cache.commit()
+        if self.recent_logits is not None:
+            self.recent_logits.index_copy_(0, torch.arange(logits.shape[0]), logits)
+        return logits[-1]

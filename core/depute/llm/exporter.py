@@ -17,7 +17,9 @@ from depute.compiler.locking import exclusive
 from depute.errors import ExportError
 from depute.llm import checkpoints, quantization, text
 from depute.llm.decoder import Decoder, longest_context, sharing_weights
+from depute.llm.experts import use_expert_linears
 from depute.llm.loss import HeldOutText, restore_sensitive_layers
+from depute.llm.routes import Recurrence
 from depute.partitioners.lists import flat_list, partitioner_lists
 from depute.program import Program, view_of
 from depute.quantizers import SCHEMES, Scheme
@@ -30,6 +32,18 @@ _log = logging.getLogger("depute")
 
 _CONTEXT, _CHUNK, _STATIC_CHUNK = 2048, 128, 32
 _MAX_CALIBRATION_TOKENS = 8192
+# Speculative decoding runs this many tokens at once. With more, the CPU kernels would sum in
+# another order than for one token, which could change the text.
+_CHECKED_TOKENS = 4
+
+
+class _RecentLogits(torch.nn.Module):
+    def __init__(self, buffer: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("recent_logits", buffer)
+
+    def forward(self) -> Tensor:
+        return self.recent_logits.clone()
 
 
 @exclusive
@@ -71,10 +85,14 @@ def export(
     is_quantized = checkpoints.is_quantized(model)
     if scheme and is_quantized:
         raise ExportError("the model is already quantized. Export it without a scheme")
+    from depute.llm import cache
+
     if static is None:
         static = not all(backend.dynamic_shapes for backend in backends)
     if context is None:
         context = min(longest_context(model.config.get_text_config()) or _CONTEXT, _CONTEXT)
+    if cache.has_recurrent_layers(model.config) and chunk is None:
+        chunk = _STATIC_CHUNK
     chunk = min(context, (_STATIC_CHUNK if static else _CHUNK) if chunk is None else chunk)
     if chunk < 2:
         raise ExportError(f"the context is {context} and the chunk {chunk}; each must be from 2")
@@ -87,10 +105,22 @@ def export(
         checkpoints.rotate_inputs(copied, [hadamard] if isinstance(hadamard, str) else hadamard)
         return copied
 
+    def float_model() -> Any:
+        use_expert_linears(fresh := prepared(_loaded(source)))
+        return fresh
+
     model = prepared(model)
     constants = metadata(model, tokenizer, context)
-    decoder: Any = Decoder(model, context, int8_cache=int8_cache)
-    decoder.reads_all |= static
+    decoder: Any = Decoder(model, context, int8_cache=int8_cache, chunk=chunk, static=static)
+    static |= decoder.fixed_sizes
+    chunk = 1 if decoder._route.recurrence is Recurrence.ONE_TOKEN else chunk
+    constants |= decoder.constants()
+    others: dict[str, Any] = {}
+    if decoder.state.length:
+        others["set_length"] = decoder.state.length, (torch.tensor([1]),)
+    if not static and not decoder.state.is_recurrent and not (scheme and scheme.is_static):
+        decoder._keep_logits(min(chunk, _CHECKED_TOKENS))
+        others["recent_logits"] = _RecentLogits(decoder.recent_logits).eval(), ()
     cached = Agreement("the decoder with its cache", EAGER_MODEL, decoder._error, 1)
     size = model.get_input_embeddings().num_embeddings
     calibration_ids = None
@@ -116,9 +146,7 @@ def export(
         quantization.quantize_layers(decoder.model, scheme, calibration_ids)
         assert held_out
         total = sum(map(quantization.is_quantized_layer, decoder.model.modules()))
-        kept = restore_sensitive_layers(
-            decoder.model, lambda: prepared(_loaded(source)), held_out, floor_db
-        )
+        kept = restore_sensitive_layers(decoder.model, float_model, held_out, floor_db)
         notes = kept_note(kept, len(kept), total)
     elif calibration_ids is not None:
         samples = [
@@ -146,8 +174,8 @@ def export(
         else {"forward": dynamic_example}
     )
     program = api.export(
-        dict.fromkeys(examples, decoder),
-        examples,
+        dict.fromkeys(examples, decoder) | {name: x[0] for name, x in others.items()},
+        examples | {name: x[1] for name, x in others.items()},
         partitioners=partitioners,
         dynamic_shapes=None if static else {"forward": shapes},
         check=check,

@@ -1,20 +1,24 @@
 """Streaming text generation, without torch. The decoding loop itself is in C++ (generate.h)."""
 
-import operator
+import contextlib
+import json
+import os
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from depute import _native
 from depute.errors import InputError
-from depute.llm import text
 from depute.runtime import module as modules
+from depute.runtime import prompts
 
-# The negative values that the C++ generator returns in place of a token.
-_ENDINGS = {-1: "stop", -2: "context"}
+# The values of `depute_ending`.
+_ENDINGS = {0: None, 1: "stop", 2: "length", 3: "context"}
+_NO_LIMIT = 2**62
+Path = str | os.PathLike[str]
 
 
 @dataclass
@@ -29,61 +33,52 @@ class Stats:
     prompt_tokens_per_second: float = 0.0
     # The decoding speed, which excludes the first token.
     tokens_per_second: float = 0.0
-    # Why it ended: "stop" (a stop token), "length" (`max_tokens`) or "context". None until then.
+    # Why it ended: "stop" (a stop token or string, or the grammar's end), "length" (`max_tokens`)
+    # or "context". None until then.
     ending: str | None = None
 
 
 class Stream:
     """Text being generated. Iterate for fragments of it, or call `str` to get all of it."""
 
-    def __init__(
-        self, model: "LanguageModel", prompt: list[int], pending: int, max_tokens: int | None
-    ):
-        self._model, self._max_tokens = model, max_tokens
-        self._decode = model._text.decoder(prompt) if model._text else lambda token: f"{token} "
-        self._later_seconds = 0.0
+    def __init__(self, model: "LanguageModel", draft: "LanguageModel | None", stats: Stats):
+        self._model, self._draft, self._later_seconds = model, draft, 0.0
         # The token ids generated so far, which `text` decodes.
         self.tokens: list[int] = []
         self.text = ""
-        self.stats = Stats(len(prompt), len(prompt) - pending)
+        self.stats = stats
 
     def __iter__(self) -> Iterator[str]:
         """Generate tokens, and yield their text in fragments that never split a character."""
-        stats = self.stats
-        while stats.ending is None:
-            if len(self.tokens) == self._max_tokens:
-                stats.ending = "length"
-            elif (token := self._next_token()) < 0:
-                stats.ending = _ENDINGS[token]
-            else:
-                self.tokens.append(token)
-                stats.generated_tokens += 1
-                if fragment := self._decode(token):
-                    self.text += fragment
-                    yield fragment
+        while self.stats.ending is None:
+            if fragment := self._step():
+                self.text += fragment
+                yield fragment
 
     def __str__(self) -> str:
         for _ in self:
             pass
         return self.text
 
-    def _next_token(self) -> int:
-        with self._model._lock:
+    def _step(self) -> str:
+        with self._model._claim(self._draft):
             if self._model._current is not self.stats:
                 raise InputError(
                     "the model has started on another prompt. Finish one stream before the next, "
                     "or load the file twice"
                 )
             start = time.perf_counter()
-            token: int = self._model._generator.next()
+            token, fragment, ending = self._model._generator.step()
         seconds, stats = time.perf_counter() - start, self.stats
         if not self.tokens:
             stats.first_token_ms = 1e3 * seconds
             stats.prompt_tokens_per_second = (stats.prompt_tokens - stats.reused_tokens) / seconds
-        elif token >= 0:
+        elif token is not None:
             self._later_seconds += seconds
             stats.tokens_per_second = len(self.tokens) / self._later_seconds
-        return token
+        self.tokens += [] if token is None else [token]
+        stats.generated_tokens, stats.ending = len(self.tokens), _ENDINGS[ending]
+        return str(fragment)
 
 
 class LanguageModel:
@@ -93,18 +88,27 @@ class LanguageModel:
         self._generator = _native.Generator(module._native)
         self._lock = threading.Lock()
         self._current: Stats | None = None
-        self._text = text.Text(module) if text.TOKENIZER in module.methods else None
         # How many tokens the KV cache holds.
         self.context: int = module.call("get_max_context_len")
 
     @property
     def can_chat(self) -> bool:
         """Whether the file has a chat template."""
-        return bool(self._text and self._text.can_chat)
+        return bool(self._generator.can_chat())
+
+    @contextlib.contextmanager
+    def _claim(self, draft: "LanguageModel | None") -> Iterator[None]:
+        """Lock this model and its draft, whose own stream then cannot go on."""
+        with contextlib.ExitStack() as locks:
+            for model in sorted({self, draft or self}, key=id):
+                locks.enter_context(model._lock)
+            if draft and draft is not self:
+                draft._current = None
+            yield
 
     def generate(
         self,
-        prompt: str | Sequence[int] | Sequence[Mapping[str, str]],
+        prompt: str | Sequence[int] | Sequence[Mapping[str, Any]],
         *,
         max_tokens: int | None = 256,
         temperature: float = 0.0,
@@ -114,14 +118,27 @@ class LanguageModel:
         seed: int | None = None,
         sinks: int = 0,
         ignore_stop: bool = False,
+        stop: str | Sequence[str] = (),
+        schema: Mapping[str, Any] | str | None = None,
+        grammar: str | None = None,
+        adjust_logits: Callable[[Any, Any], None] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        image: Any = None,
+        prompt_lookup: bool = False,
+        draft: "LanguageModel | None" = None,
     ) -> Stream:
         """Return a Stream that continues `prompt`: text, token ids, or chat messages to reply to.
 
         A message is a dict with a "role" and a "content". `max_tokens=None` sets no limit. The
         sampling settings are as in transformers, and a `temperature` of 0 is greedy. With `sinks`,
         generation continues when the context is full, keeping that many initial tokens and the
-        latest ones. `ignore_stop` continues past stop tokens. A prefix shared with the previous
-        call is reused from the cache. Raises InputError for an invalid prompt or setting.
+        latest ones. `ignore_stop` continues past stop tokens, and the text ends before any `stop`
+        string. It is held to a JSON `schema` or a Lark `grammar`. `adjust_logits(tokens, logits)`
+        may change the array `logits` in place. `tools` and `variables` go to the chat template.
+        `image` is for a model that sees. `prompt_lookup` and a smaller `draft` model guess tokens
+        ahead, which changes only the speed. A prefix shared with the previous call is reused from
+        the cache. Raises InputError for an invalid prompt or setting.
         """
         for name, count in (("max_tokens", max_tokens or 0), ("top_k", top_k), ("sinks", sinks)):
             if not isinstance(count, int) or not 0 <= count < 2**63:
@@ -131,34 +148,49 @@ class LanguageModel:
                 f"top_p is {top_p} and repetition_penalty {repetition_penalty}, but both must be "
                 "above 0. 1 turns either off"
             )
-        seed = secrets.randbits(64) if seed is None else seed % 2**64
-        penalty = 0 if repetition_penalty == 1 else repetition_penalty
+        fields = prompts.prompt_fields(prompt, image, tools, variables)
+        fields |= prompts.ending_fields(stop, schema, grammar)
+        sampling = {
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "repetition_penalty": 0 if repetition_penalty == 1 else repetition_penalty,
+            "seed": secrets.randbits(64) if seed is None else seed % 2**64,
+            "sinks": sinks,
+            "ignore_stop": bool(ignore_stop),
+            "adjust_logits": adjust_logits,
+            "prompt_lookup": bool(prompt_lookup),
+            "draft": draft and draft._generator,
+        }
         with self._lock:
-            ids = self._ids(prompt)
-            pending = self._generator.feed(
-                ids, temperature, top_k, top_p, penalty, seed, sinks, ignore_stop
+            limit = {"max_tokens": max_tokens or _NO_LIMIT}
+            size, pending = self._generator.start(fields | limit, sampling)
+            self._current = Stats(
+                size, size - pending, ending="length" if max_tokens == 0 else None
             )
-            stream = Stream(self, ids, pending, max_tokens)
-            self._current = stream.stats
-        return stream
+            return Stream(self, draft, self._current)
 
     def chat(self, system: str | None = None) -> "Chat":
         """Start a conversation, with an optional `system` message."""
         return Chat(self, system)
 
-    def _ids(self, prompt: Any) -> list[int]:
-        is_chat = not isinstance(prompt, str) and len(prompt) and isinstance(prompt[0], Mapping)
-        if is_chat and not all(
-            isinstance(m.get(k), str) for m in prompt for k in ("role", "content")
-        ):
-            raise InputError('each message needs a "role" and a "content", which are text')
-        if not len(prompt[-1]["content"].strip() if is_chat else prompt):
-            raise InputError("the prompt is empty. Give some text")
-        if not is_chat and not isinstance(prompt, str):
-            return [operator.index(token) for token in prompt]
-        if self._text is None:
-            raise InputError("the file has no tokenizer. Give token ids, or export it with one")
-        return self._text.encode_chat(prompt) if is_chat else self._text.encode(prompt)
+    def save_state(self, path: Path, note: str = "") -> None:
+        """Save the state for the text so far, with a `note`. It fits only this model's file."""
+        with self._lock:
+            self._generator.save(os.fsencode(path), note.encode())
+
+    def restore_state(self, path: Path) -> str:
+        """Restore a saved state, so that a prompt need not run its text again. Returns the note."""
+        with self._lock:
+            return bytes(self._generator.restore(os.fsencode(path))).decode(errors="replace")
+
+    def restore_chat(self, path: Path) -> "Chat":
+        """Continue a conversation that `Chat.save` wrote."""
+        chat, note = Chat(self), self.restore_state(path)
+        if not note.startswith('[{"'):
+            raise InputError(f"{path} holds no messages. Restore it with restore_state")
+        chat._earlier = json.loads(note)
+        return chat
 
 
 class Chat:
@@ -166,21 +198,38 @@ class Chat:
 
     def __init__(self, model: LanguageModel, system: str | None = None) -> None:
         self._model = model
-        self._earlier = [{"role": "system", "content": system}] if system else []
+        self._earlier: list[dict[str, Any]] = []
+        self._earlier += [{"role": "system", "content": system}] if system else []
         self._reply: Stream | None = None
+        self._image: Any = None
 
     @property
-    def messages(self) -> list[dict[str, str]]:
+    def messages(self) -> list[dict[str, Any]]:
         """The messages so far, including as much of the last reply as has been generated."""
         reply = [{"role": "assistant", "content": self._reply.text}] if self._reply else []
         return [*self._earlier, *reply]
 
-    def send(self, message: str, **settings: Any) -> Stream:
-        """Send a user `message`, and return the reply. `settings` are passed to `generate`."""
-        messages = [*self.messages, {"role": "user", "content": message}]
-        self._reply = self._model.generate(messages, **settings)
-        self._earlier = messages
+    def send(
+        self, message: str, *, role: str = "user", image: Any = None, **settings: Any
+    ) -> Stream:
+        """Send a `message`, and return the reply. `settings` are passed to `generate`.
+
+        A tool's result has the `role` "tool". A chat takes one `image`, which stays in it.
+        """
+        content: Any = message
+        if image is not None and not prompts.shows_image(self._earlier):
+            content = [{"type": "image"}, {"type": "text", "text": message}]
+        elif image is not None and self._image is not None:
+            raise InputError("a chat takes one image. Start another chat for the next")
+        image = self._image if image is None else prompts.pixels_of(image)
+        messages = [*self.messages, {"role": role, "content": content}]
+        self._reply = self._model.generate(messages, image=image, **settings)
+        self._earlier, self._image = messages, image
         return self._reply
+
+    def save(self, path: Path) -> None:
+        """Save the messages and the model's state. An image must be given again after restoring."""
+        self._model.save_state(path, json.dumps(self.messages))
 
 
 def load(source: modules.Source | modules.Module, **settings: Any) -> LanguageModel:

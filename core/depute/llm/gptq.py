@@ -44,6 +44,13 @@ class InputStatistics:
         return (factor / factor.diagonal()[:, None]).contiguous()
 
 
+def round_rows(weight: Tensor, qmax: int) -> tuple[Tensor, Tensor]:
+    """Round to the nearest, with a scale for each row. Returns the integers and the scales."""
+    scales = (torch.linalg.vector_norm(weight, torch.inf, dim=1) / qmax).clamp(min=1e-12)
+    parts = zip(weight.split(4096), scales[:, None].split(4096), strict=True)
+    return torch.cat([(rows / by).round_().to(torch.int8) for rows, by in parts]), scales
+
+
 def group_scales(weight: Tensor, group: int, qmax: int, importance: Tensor) -> Tensor:
     """Search for each group's best scale among bfloat16 values, which is what kernels store."""
     blocks, importance = weight.unflatten(1, (-1, group)), importance.view(-1, group)

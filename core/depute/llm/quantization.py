@@ -4,7 +4,6 @@ Unlike `depute.quantize`, this needs no tracing and no second copy of the weight
 """
 
 import functools
-import inspect
 from typing import Any
 
 import torch
@@ -15,6 +14,8 @@ from torch.overrides import TorchFunctionMode
 from depute._torch import onednn_linear, quantized, write_count
 from depute.errors import ExportError
 from depute.llm import gptq
+from depute.llm.checkpoints import cache_argument
+from depute.llm.experts import ExpertLinear
 from depute.quantizers import Scheme
 
 _SAMPLES, _SAMPLE_LENGTH, _TOP_K = 32, 64, 50
@@ -40,7 +41,8 @@ class _IntegerWeight:
 
 
 def is_quantized_layer(layer: nn.Module) -> bool:
-    return isinstance(layer, _IntegerWeight)
+    is_experts = isinstance(layer, ExpertLinear) and layer.scales is not None
+    return is_experts or isinstance(layer, _IntegerWeight)
 
 
 @functools.cache
@@ -57,9 +59,7 @@ def _store(layer: Any, integers: Tensor, scales: Tensor, qmax: int) -> None:
 
 
 def _per_channel(weight: Tensor, qmax: int = 127) -> tuple[Tensor, Tensor, int]:
-    scales = (torch.linalg.vector_norm(weight, torch.inf, dim=1) / qmax).clamp(min=1e-12)
-    parts = zip(weight.split(4096), scales[:, None].split(4096), strict=True)
-    return torch.cat([(rows / by).round_().to(torch.int8) for rows, by in parts]), scales, qmax
+    return *gptq.round_rows(weight, qmax), qmax
 
 
 def _prepare_input(layer: Any, inputs: tuple[Any]) -> Tensor:
@@ -99,13 +99,12 @@ def sample_text(model: Any, context: int, rows: int = _SAMPLES, seed: int = 0) -
     size = model.get_input_embeddings().num_embeddings
     # Start from a common token. Tokenizers give those the low ids.
     text, cache = [torch.randint(size // 100, size // 8 + 1, (rows, 1), generator=random)], None
-    keywords = inspect.signature(model.forward).parameters
-    argument = "cache" if "cache" in keywords else "past_key_values"
+    argument = cache_argument(model)
     while len(text) < min(_SAMPLE_LENGTH, context):
         with _OneDnn():
             result = model(text[-1], **{argument: cache}, use_cache=True)
         scores, tokens = result.logits[:, -1].topk(min(_TOP_K, size))
-        cache = result.get("cache" if "cache" in result else "past_key_values")
+        cache = result.get(argument)
         text.append(tokens.gather(1, scores.softmax(1).multinomial(1, generator=random)))
     return torch.cat(text, 1)
 
@@ -145,6 +144,9 @@ def quantize_layers(model: Any, scheme: Scheme, text: Tensor | None) -> None:
             model.base_model(text, use_cache=False)
         for hook in hooks:
             hook.remove()
+    for layer in model.modules():
+        if isinstance(layer, ExpertLinear):
+            layer.quantize(scheme.weight_bits, None)
     for layer in layers:
         if not isinstance(layer, _IntegerWeight):
             _store(layer, *_per_channel(layer.weight, qmax))

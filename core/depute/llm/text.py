@@ -1,12 +1,10 @@
-"""Converts between text and token ids, with the tokenizer and chat template stored in a file."""
+"""Stores a tokenizer and its chat template in a file, once the native library matches them."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from depute import _native
-from depute.errors import Error, ExportError, InputError
-from depute.runtime.module import Module
+from depute.errors import Error, ExportError
 
 TOKENIZER, CHAT = "get_tokenizer", "get_chat_template"
 # The flag DEPUTE_TEXT_SPECIAL of text.h.
@@ -31,14 +29,16 @@ def describe(tokenizer: Any, *, chat: bool = True) -> dict[str, str]:
             "itself with no tokenizer, and give it token ids"
         )
     template = tokenizer.chat_template if chat else None
-    template = template.get("default") if isinstance(template, dict) else template
+    templates = template if isinstance(template, dict) else {"default": template}
+    template = templates.get("default")
+    more = {"tool_template": templates["tool_use"]} if "tool_use" in templates else {}
     names = {k: v for k, v in tokenizer.special_tokens_map.items() if isinstance(v, str)}
     # Earlier calls leave their padding and truncation in the tokenizer.
     theirs = type(tokenizer.backend_tokenizer).from_str(tokenizer.backend_tokenizer.to_str())
     theirs.no_padding(), theirs.no_truncation()
     stored = {
         TOKENIZER: _compact(theirs.to_str()),
-        CHAT: json.dumps({"template": template, "variables": names}),
+        CHAT: json.dumps({"template": template, "variables": names} | more),
     }
     try:
         ours = _native.Tokenizer(*stored.values())
@@ -86,31 +86,3 @@ def _compact(stored: str) -> str:
         return stored
     whole["model"]["merges"] = lines
     return json.dumps(whole, ensure_ascii=False, separators=(",", ":"))
-
-
-def _utf8(text: str) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError:
-        raise InputError("the prompt is not valid Unicode. Give it in UTF-8") from None
-
-
-class Text:
-    def __init__(self, module: Module) -> None:
-        self._tokenizer = _native.Tokenizer(module._native.handle())
-        self.can_chat: bool = self._tokenizer.can_chat()
-
-    def encode(self, text: str) -> list[int]:
-        """Tokenize plain text. Text that spells a special token does not become that token."""
-        return list(self._tokenizer.encode(_utf8(text), 0))
-
-    def encode_chat(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
-        """Apply the chat template and tokenize. Only the template can produce special tokens."""
-        given = json.dumps(list(map(dict, messages)), ensure_ascii=False, default=str)
-        return list(self._tokenizer.encode_chat(_utf8(given)))
-
-    def decoder(self, prompt: Sequence[int]) -> Callable[[int], str]:
-        """Return a function from each new token to its text. Only the latest one works."""
-        self._tokenizer.start_stream(prompt)
-        step: Callable[[int], str] = self._tokenizer.stream
-        return step

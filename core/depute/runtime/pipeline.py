@@ -98,6 +98,11 @@ class Pipeline:
 
     def _one(self, value: Any, settings: Mapping[str, Any]) -> Any:
         fields = requests.INPUT_FIELDS[self.input](value) | requests.setting_fields(settings)
+        if "text" in settings:
+            fields = requests.INPUT_FIELDS["text"](value := settings["text"]) | {
+                "pixels": fields["pixels"],
+                "max_tokens": fields["max_tokens"],
+            }
         with self._lock:
             text, found, embedding, classes = self._native.run(**fields)
         items = [_Item(*item) for item in found]
@@ -106,8 +111,10 @@ class Pipeline:
                 return embedding
             case "text2text-generation":
                 return text
-            case "text-generation":
-                reply = [{"role": "assistant", "content": text}] if "messages" in fields else text
+            case "text-generation" | "image-text-to-text":
+                reply = (
+                    [{"role": "assistant", "content": text}] if "messages_json" in fields else text
+                )
                 return [{"generated_text": value + reply if settings["return_full_text"] else text}]
             case "automatic-speech-recognition":
                 chunks = (

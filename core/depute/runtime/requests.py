@@ -8,6 +8,7 @@ import numpy as np
 
 from depute import _reading
 from depute.errors import InputError
+from depute.runtime import prompts
 
 # The flags of pipeline.h.
 _TRUNCATE, _RAW_SCORES, _GROUP_ENTITIES, _TIMESTAMPS, _TRANSLATE = 1, 2, 4, 8, 16
@@ -28,6 +29,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "object-detection": {"threshold": 0.5},
     "text-classification": {"top_k": 1, "function_to_apply": None, "truncation": False},
     "text-generation": {"max_new_tokens": None, "return_full_text": True},
+    "image-text-to-text": {"text": None, "max_new_tokens": None, "return_full_text": True},
     "text2text-generation": {"truncation": False, **_GENERATING},
     "token-classification": {"aggregation_strategy": "none", "truncation": False},
 }
@@ -53,7 +55,7 @@ def _text_fields(value: Any) -> dict[str, Any]:
     if isinstance(value, Mapping) and "text" in value and value.keys() <= {"text", "text_pair"}:
         return {key: _text(text) for key, text in value.items()}
     if is_chat(value):
-        return {"messages": [(_text(turn["role"]), _text(turn.get("content"))) for turn in value]}
+        return prompts.prompt_fields(value)
     return {"text": _text(value)}
 
 
@@ -66,16 +68,7 @@ def is_chat(value: Any) -> bool:
 
 
 def _image_fields(value: Any) -> dict[str, Any]:
-    is_file = isinstance(value, (str, os.PathLike))
-    pixels = np.asarray(
-        _reading.upright(value).convert("RGB") if is_file or hasattr(value, "getbands") else value
-    )
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
-        raise InputError(
-            f"the image is {pixels.dtype}{list(pixels.shape)}. Give a path, a Pillow image, or "
-            "uint8 with a height, a width and 3 channels"
-        )
-    return {"pixels": pixels}
+    return {"pixels": prompts.pixels_of(value)}
 
 
 def _audio_fields(value: Any) -> dict[str, Any]:

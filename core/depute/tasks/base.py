@@ -1,16 +1,14 @@
 """What a task provides: the file's methods and settings, and transformers' answer to check them."""
 
-import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from depute._torch import without_noise
 from depute.errors import ExportError
 from depute.llm.checkpoints import fetched, import_transformers
 from depute.runtime.pipeline import Pipeline
@@ -22,19 +20,6 @@ Bounds = tuple[int, int]
 
 class NoTask(ExportError):
     """depute has no task for a model, or the checkpoint lacks what its task needs."""
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Hide transformers' advice, which is about calls that the user did not make."""
-    control = import_transformers().logging
-    level = control.get_verbosity()
-    control.set_verbosity_error()
-    try:
-        with without_noise(), torch.no_grad():
-            yield
-    finally:
-        control.set_verbosity(level)
 
 
 def companion(kind: Any, source: str, what: str) -> Any:

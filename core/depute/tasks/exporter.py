@@ -13,12 +13,13 @@ from depute.compiler import api
 from depute.compiler.locking import exclusive
 from depute.errors import ExportError
 from depute.llm import text
+from depute.llm.checkpoints import quietly
 from depute.partitioners.lists import flat_list
 from depute.program import Program, view_of
 from depute.quantizers.flow import calibrate
 from depute.runtime.module import load
 from depute.runtime.pipeline import Pipeline
-from depute.tasks.base import Bounds, Method, Shapes, Tensors, quietly
+from depute.tasks.base import Bounds, Method, Shapes, Tensors
 from depute.tasks.comparison import differences
 from depute.tasks.encoder_decoder import for_decode
 from depute.tasks.registry import load_checkpoint, task_of

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from depute.errors import ExportError
-from depute.llm.checkpoints import fetched, import_transformers
+from depute.llm.checkpoints import fetched, import_transformers, quietly
 from depute.tasks import encoder_decoder, images, sentence_embedding, speech, texts
-from depute.tasks.base import NoTask, Task, quietly
+from depute.tasks.base import NoTask, Task
 
 TASKS: tuple[type[Task], ...] = (
     encoder_decoder.TextToText,

@@ -26,6 +26,16 @@ typedef struct depute_sampling {
   size_t sinks;
   /* Nonzero returns a stop token like any other token, and does not end generation. */
   int ignore_stop;
+  /* Is called before each token is picked, with the text so far, and may change the logits. Setting
+   * a logit to -INFINITY forbids its token. It returns nonzero to fail with DEPUTE_CANCELLED. */
+  int (*adjust_logits)(void* user_data, float* logits, size_t logit_count, const int64_t* text,
+                       size_t text_count);
+  void* user_data;
+  /* Speculative decoding, in which one run checks several guessed tokens. The guesses come from a
+   * smaller model with the same tokenizer, from earlier in the text, or from both. They change the
+   * speed, and not the tokens. */
+  depute_generator* draft;
+  int prompt_lookup;
 } depute_sampling;
 
 /* What `depute_generator_next` gives in place of a token, once generation has ended. */
@@ -43,5 +53,14 @@ DEPUTE_API depute_status depute_generator_feed(depute_generator* generator, cons
 DEPUTE_API depute_status depute_generator_next(depute_generator* generator, int64_t* token);
 /* Counts the tokens that are not yet in the cache, which `depute_generator_next` will run. */
 DEPUTE_API size_t depute_generator_pending(const depute_generator* generator);
+
+/* Saves the state for the text so far, so that a later prompt that starts with that text need not
+ * run it again. `note` may be NULL, or any text to keep with it, such as a chat's messages. */
+DEPUTE_API depute_status depute_generator_save(const depute_generator* generator, const char* path,
+                                               const char* note);
+/* Restores what a generator of the same file saved. If `note` is not NULL, it gets the saved text,
+ * which is valid until the next restore. */
+DEPUTE_API depute_status depute_generator_restore(depute_generator* generator, const char* path,
+                                                  const char** note);
 
 #endif /* DEPUTE_GENERATE_H_ */

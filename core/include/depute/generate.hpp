@@ -28,6 +28,17 @@ class Generator {
     } while (token >= 0 && use(token));
   }
 
+  void save(const std::string& path, const std::string& note = "") const {
+    check(depute_generator_save(handle(), path.c_str(), note.c_str()));
+  }
+  // Returns the note that was saved.
+  std::string restore(const std::string& path) {
+    const char* note = nullptr;
+    check(depute_generator_restore(handle(), path.c_str(), &note));
+    return note;
+  }
+  depute_generator* handle() const { return generator_.get(); }
+
  private:
   std::unique_ptr<depute_generator, void (*)(depute_generator*)> generator_{nullptr,
                                                                             depute_generator_free};

@@ -53,7 +53,30 @@ typedef struct depute_request {
   const depute_sampling* sampling;
   int (*on_text)(void* user_data, const char* fragment);
   void* user_data;
+
+  /* The rest is for language models. These two are other ways to give the prompt: as token ids, or
+   * as a JSON array of messages, which may have more fields, such as "tool_calls". */
+  const int64_t* tokens;
+  size_t token_count;
+  const char* messages_json;
+  /* For the chat template: a JSON array of tools, and a JSON object of other variables. */
+  const char* tools;
+  const char* template_variables;
+  /* The text ends just before the first of these strings. */
+  const char* const* stop;
+  size_t stop_count;
+  /* The text is held to a JSON schema, or to a grammar in Lark's syntax. Both need llguidance. */
+  const char* json_schema;
+  const char* grammar;
 } depute_request;
+
+/* Why a language model's text ended. */
+typedef enum depute_ending {
+  DEPUTE_ENDED_BY_STOP = 1, /* a stop token, a stop string, or the end of the grammar */
+  DEPUTE_ENDED_BY_LENGTH,   /* `max_tokens` */
+  DEPUTE_ENDED_BY_CONTEXT,  /* the context is full */
+  DEPUTE_ENDED_BY_CALLER    /* `on_text` */
+} depute_ending;
 
 /* A label, a detected object, an entity in a text, or a segment of speech. */
 typedef struct depute_item {
@@ -78,6 +101,7 @@ typedef struct depute_result {
   /* Segmentation: the `index` of each pixel's label, row by row. */
   const int32_t* classes;
   size_t class_count;
+  depute_ending ending;
 } depute_result;
 
 DEPUTE_API depute_status depute_pipeline_create(depute_module* module, depute_pipeline** pipeline);
@@ -86,6 +110,10 @@ DEPUTE_API void depute_pipeline_free(depute_pipeline* pipeline);
 DEPUTE_API const char* depute_pipeline_task(const depute_pipeline* pipeline);
 /* Returns nonzero if the file has a chat template, and so takes `messages`. */
 DEPUTE_API int depute_pipeline_can_chat(const depute_pipeline* pipeline);
+/* Gives a language model's generator, to save or restore its state, or to be another's draft. It
+ * belongs to the pipeline. */
+DEPUTE_API depute_status depute_pipeline_generator(depute_pipeline* pipeline,
+                                                   depute_generator** generator);
 /* The result belongs to the pipeline, and is valid until its next run. */
 DEPUTE_API depute_status depute_pipeline_run(depute_pipeline* pipeline,
                                              const depute_request* request,

@@ -41,6 +41,13 @@ class Pipeline {
     return run(settings);
   }
 
+  // For `depute_generator_save`, `depute_generator_restore` and `depute_sampling.draft`.
+  depute_generator* generator() {
+    depute_generator* found = nullptr;
+    check(depute_pipeline_generator(pipeline_.get(), &found));
+    return found;
+  }
+
  private:
   const depute_result& run(depute_request& request) {
     const depute_result* result = nullptr;

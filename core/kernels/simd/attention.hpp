@@ -115,7 +115,7 @@ void attend_panels(const Attention<T>& a, T* workspace) {
   T *out = total + padded, *packed = out + padded * a.value_dim;
   fill(most, padded, -kInfinity<T>);
   fill<T>(total, padded * (1 + a.value_dim + a.head_dim), 0);
-  pack<T>({a.query, 1, a.head_dim}, a.head_dim, a.queries, {packed, width, width * a.head_dim});
+  pack<T>({a.query, 1, a.query_stride}, a.head_dim, a.queries, {packed, width, width * a.head_dim});
   affine<T>(packed, packed, padded * a.head_dim, {0, a.scale, 0, {}, {}});
 
   for (int64_t key = 0; key < a.keys; key += kAttentionKeys) {
@@ -129,7 +129,7 @@ void attend_panels(const Attention<T>& a, T* workspace) {
       multiply<T>({keys,
                    columns,
                    a.head_dim,
-                   {a.key + seen.begin * a.head_dim, a.head_dim, 1},
+                   {a.key + seen.begin * a.key_stride, a.key_stride, 1},
                    {packed + query * a.head_dim, width, 0},
                    scores,
                    width,
@@ -140,9 +140,9 @@ void attend_panels(const Attention<T>& a, T* workspace) {
         fill(scores + (j - seen.begin) * width, j + 1 - a.visible - query, -kInfinity<T>);
       }
       T* sums = out + query * a.value_dim;
-      const Matrix<T> values{a.value + seen.begin * a.value_dim, 1, a.value_dim};
+      const Matrix<T> values{a.value + seen.begin * a.value_stride, 1, a.value_stride};
       weigh<T>(scores, keys, columns, a.value_dim, {most + query, total + query, sums}, values.data,
-               a.key + seen.end * a.head_dim);
+               a.key + seen.end * a.key_stride);
       multiply<T>(
           {a.value_dim, columns, keys, values, {scores, width, 0}, sums, width, true, {}, {}});
     }
@@ -161,7 +161,7 @@ void attend_panels(const Attention<T>& a, T* workspace) {
           }
           transpose<T>(rows);
           for (int64_t i = 0; i < min(kLanes<T>, a.queries - query); ++i) {
-            store(a.out + (query + i) * a.value_dim + d, rows[i], n);
+            store(a.out + (query + i) * a.out_stride + d, rows[i], n);
           }
         });
   }
@@ -170,15 +170,15 @@ void attend_panels(const Attention<T>& a, T* workspace) {
 // One query, as in decoding, would leave most lanes empty, so this vectorizes along the head dim.
 template <class T>
 void attend_alone(const Attention<T>& a, int64_t query, T* workspace) {
-  T *scores = workspace, *spare = scores + kAttentionKeys, *out = a.out + query * a.value_dim;
+  T *scores = workspace, *spare = scores + kAttentionKeys, *out = a.out + query * a.out_stride;
   T most = -kInfinity<T>, total = 0;
   fill<T>(out, a.value_dim, 0);
   for (int64_t key = 0; key < a.keys; key += kAttentionKeys) {
     const Seen seen = find_seen(a, query, 1, key, kAttentionKeys);
     const int64_t keys = seen.end - seen.begin;
     if (keys <= 0) continue;
-    dots(a.query + query * a.head_dim, a.key + seen.begin * a.head_dim, a.head_dim, a.head_dim,
-         keys, scores);
+    dots(a.query + query * a.query_stride, a.key + seen.begin * a.key_stride, a.key_stride,
+         a.head_dim, keys, scores);
     const T* mask = seen.masked ? mask_row(a, query, seen, spare) : nullptr;
     affine<T>(scores, scores, keys, {0, a.scale, 0, {}, mask});
     const T before = most;
@@ -187,12 +187,12 @@ void attend_alone(const Attention<T>& a, int64_t query, T* workspace) {
     const T shrink = exp_below_one(splat(before - base))[0];
     total = total * shrink + sum_of_exps(scores, scores, keys, base);
     affine<T>(out, out, a.value_dim, {0, shrink, 0, {}, {}});
-    const T* values = a.value + seen.begin * a.value_dim;
+    const T* values = a.value + seen.begin * a.value_stride;
     const int64_t whole = a.value_dim / kLanes<T> * kLanes<T>;
     multiply<T>(
-        {1, whole, keys, {scores, 0, 1}, {values, a.value_dim, kNR<T>}, out, 0, true, {}, {}});
+        {1, whole, keys, {scores, 0, 1}, {values, a.value_stride, kNR<T>}, out, 0, true, {}, {}});
     for (int64_t d = whole; d < a.value_dim; ++d) {
-      for (int64_t j = 0; j < keys; ++j) out[d] += scores[j] * values[j * a.value_dim + d];
+      for (int64_t j = 0; j < keys; ++j) out[d] += scores[j] * values[j * a.value_stride + d];
     }
   }
   affine<T>(out, out, a.value_dim, {0, total == 0 ? 0 : 1 / total, 0, {}, {}});
@@ -200,7 +200,9 @@ void attend_alone(const Attention<T>& a, int64_t query, T* workspace) {
 
 template <class T>
 void attend(const Attention<T>& a, T* workspace) {
-  if (a.queries * 4 > kLanes<T>) return attend_panels(a, workspace);
+  // Speculative decoding runs this many queries, which must get the same bits as one at a time.
+  constexpr int64_t kMostAlone = 4;
+  if (a.queries > kMostAlone) return attend_panels(a, workspace);
   for (int64_t query = 0; query < a.queries; ++query) attend_alone(a, query, workspace);
 }
 

@@ -49,5 +49,6 @@ template <>
 const LayerRoutines<float>& layers() {
   return level().layers;
 }
+ExpertRoutine expert_routine() { return level().multiply_expert; }
 
 }  // namespace depute::simd

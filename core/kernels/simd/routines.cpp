@@ -3,8 +3,10 @@
 #include "kernels/simd/routines.hpp"
 
 #include "kernels/simd/attention.hpp"
+#include "kernels/simd/experts.hpp"
 #include "kernels/simd/multiply.hpp"
 #include "kernels/simd/rows.hpp"
+#include "runtime/selective_build.hpp"
 
 namespace depute::simd {
 namespace {
@@ -24,9 +26,12 @@ constexpr LayerRoutines<T> kLayerRoutines = {
     softmax_columns<T>,
     attend<T>};
 
+constexpr ExpertRoutine kExpertRoutine =
+    has_kernel("depute::expert_linear.out") ? multiply_expert : nullptr;
+
 }  // namespace
 
-const Level DEPUTE_LEVEL = {kGemmRoutines<float>, kLayerRoutines<float>};
+const Level DEPUTE_LEVEL = {kGemmRoutines<float>, kLayerRoutines<float>, kExpertRoutine};
 
 #ifdef DEPUTE_ALL_TYPES
 template <>

@@ -75,6 +75,8 @@ struct Attention {
   int64_t queries, keys, head_dim, value_dim;
   const T *query, *key, *value;
   T* out;
+  // The distance between the rows of each.
+  int64_t query_stride, key_stride, value_stride, out_stride;
   T scale;
   // For causal attention: query i sees the keys below `visible + i`.
   int64_t visible;
@@ -103,6 +105,20 @@ struct LayerRoutines {
   void (*attend)(const Attention<T>&, T* workspace);
 };
 
+// out[i][j] = the dot product of in[i] with the weights of column j, for a range of columns.
+struct ExpertBlock {
+  int bits;  // 4, 8, or 32 for floats
+  int64_t rows, k_size, first_column, end_column;
+  const float* const* in;
+  float* const* out;
+  const int8_t* weights;
+  const void* scales;
+};
+// The number of 4-bit weights that share a scale.
+constexpr int64_t kExpertGroup = 32;
+using ExpertRoutine = void (*)(const ExpertBlock&);
+ExpertRoutine expert_routine();
+
 // The tables for float use the best instruction set of this processor; the others use the baseline.
 template <class T>
 const GemmRoutines<T>& gemm_routines();
@@ -122,6 +138,7 @@ const LayerRoutines<double>& layers();
 struct Level {
   GemmRoutines<float> gemm_routines;
   LayerRoutines<float> layers;
+  ExpertRoutine multiply_expert;
 };
 extern const Level baseline, avx2, avx512;
 

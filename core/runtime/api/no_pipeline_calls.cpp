@@ -16,3 +16,6 @@ int depute_pipeline_can_chat(const depute_pipeline*) { return 0; }
 depute_status depute_pipeline_run(depute_pipeline*, const depute_request*, const depute_result**) {
   return DEPUTE_UNSUPPORTED;
 }
+depute_status depute_pipeline_generator(depute_pipeline*, depute_generator**) {
+  return DEPUTE_UNSUPPORTED;
+}

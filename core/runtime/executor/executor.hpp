@@ -24,6 +24,8 @@ class Executor {
   Span<const char*> skipped() const { return skipped_.first(alternative_); }
   Plugins& plugins() { return plugins_; }
   Span<Method> methods() const { return methods_; }
+  // The mutable buffers, other than those that a backend holds.
+  Arena state() const { return state_; }
   Method* find(std::string_view name) const;
   // Appends an error that says that `name` is no method, and lists the methods.
   void explain_missing(std::string_view name, Message& message) const;

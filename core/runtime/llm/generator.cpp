@@ -1,184 +1,159 @@
-// Implements generate.h: the loop that runs a language model and tracks what its KV cache holds.
-// The file's method `forward(tokens, positions)` writes the cache and returns the next token's
-// logits. With static shapes it takes one token, and `prefill` takes a chunk of a fixed size.
-#include <algorithm>
-#include <cmath>
+// Implements generate.h.
+#include "runtime/llm/generator.hpp"
+
 #include <set>
 
-#include "runtime/api/api.hpp"
-#include "runtime/llm/sampler.hpp"
+using namespace depute;
 
-namespace depute {
 namespace {
 
-// Allows one generator per module, since a second would silently overwrite the first one's cache.
+// Allows one generator per module, since a second would silently overwrite the first one's state.
 bool set_claimed(const depute_module* module, bool claimed) {
   static auto& modules = *new std::set<const depute_module*>;
   const std::lock_guard lock(process_mutex());
   return claimed ? modules.insert(module).second : modules.erase(module);
 }
 
-depute_argument integers(const int64_t* data, std::initializer_list<int64_t> sizes) {
-  depute_argument tensor{};
-  tensor.kind = DEPUTE_TENSOR, tensor.dtype = DEPUTE_INT64;
-  tensor.data = const_cast<int64_t*>(data);
-  for (int64_t size : sizes) tensor.sizes[tensor.rank++] = size;
-  return tensor;
-}
-
-bool is_tensor(const depute_argument& value, depute_dtype dtype, int32_t rank) {
-  return value.kind == DEPUTE_TENSOR && value.dtype == dtype && value.rank == rank;
+// Prompt lookup: finds where the text's last tokens came before, and returns what followed them.
+// The longest match wins, and then the latest. One token alone is too weak a hint.
+TokenIds looked_up(TokenIds text, size_t most) {
+  constexpr size_t kShortest = 2, kLongest = 8;
+  size_t best = 0, best_length = kShortest;
+  for (size_t end = 1; end < text.size(); ++end) {
+    size_t length = 0;
+    while (length < std::min(end, kLongest) &&
+           text[end - 1 - length] == text[text.size() - 1 - length]) {
+      ++length;
+    }
+    if (length >= best_length) best = end, best_length = length;
+  }
+  // A short match is often wrong, so it gets few guesses.
+  return best ? text.from(best).first(std::min({most, best_length - 1, text.size() - best}))
+              : TokenIds();
 }
 
 }  // namespace
 
-class GenerationLoop {
- public:
-  ~GenerationLoop() {
-    if (module_) set_claimed(module_, false);
+depute_generator::~depute_generator() {
+  if (module_) set_claimed(module_, false);
+}
+
+Status depute_generator::open(depute_module* module) {
+  if (!module) return refuse({"the module is null"});
+  DEPUTE_TRY(model.open(module));
+  if (!set_claimed(module, true)) {
+    return refuse({"the module already has a generator; free that, or load the file again"});
   }
+  module_ = module;
+  return {};
+}
 
-  Status open(depute_module* module) {
-    if (!module) return refuse({"the module is null"});
-    depute_argument context{}, stops{}, tokens{}, logits{};
-    static_shapes_ = module->executor->find("prefill");
-    if (depute_run(module, "get_max_context_len", nullptr, 0, &context, 1) ||
-        depute_run(module, "get_eos_ids", nullptr, 0, &stops, 1) ||
-        depute_describe_input(module, static_shapes_ ? "prefill" : "forward", 0, &tokens) ||
-        depute_describe_output(module, "forward", 0, &logits) || context.kind != DEPUTE_INT ||
-        !is_tensor(stops, DEPUTE_INT64, 1) || !is_tensor(tokens, DEPUTE_INT64, 2) ||
-        !is_tensor(logits, DEPUTE_FLOAT32, 1) || tokens.sizes[1] < 1 ||
-        context.integer < std::max<int64_t>(tokens.sizes[1], 2)) {
-      return last_error.fail(
-          DEPUTE_INVALID_FILE,
-          {"the file is no language model: it lacks the methods that generating needs. Write "
-           "one with `depute export hf:REPO`, or with depute.llm.export"});
-    }
-    if (!set_claimed(module, true)) {
-      return refuse({"the module already has a generator; free that, or load the file again"});
-    }
-    module_ = module;
-    context_ = context.integer, chunk_ = tokens.sizes[1];
-    stops_.resize(stops.sizes[0]);
-    std::copy_n(static_cast<const int64_t*>(stops.data), stops_.size(), stops_.begin());
-    logits_.resize(logits.sizes[0]);
-    return {};
+Status depute_generator::check_settings(const depute_sampling& s) const {
+  const auto within = [](double x, double most) { return x >= 0 && x <= most; };
+  if (!within(s.temperature, 1e6) || !within(s.repetition_penalty, 1e6) || !within(s.top_p, 1)) {
+    return refuse({"the temperature is ", s.temperature, ", the repetition penalty ",
+                   s.repetition_penalty, " and top-p ", s.top_p,
+                   "; each must be from 0, and top-p at most 1"});
   }
-
-  Status feed(Span<const int64_t> text, const depute_sampling& settings) {
-    DEPUTE_TRY(check_settings(settings));
-    if (text.empty()) return refuse({"the prompt is empty; give at least one token"});
-    for (int64_t token : text) {
-      if (static_cast<uint64_t>(token) < logits_.size()) continue;
-      return refuse(
-          {"the prompt has the token ", token, ", but the model's are 0 to ", logits_.size() - 1});
-    }
-    const size_t common =
-        std::mismatch(text.begin(), text.end(), text_.begin(), text_.end()).first - text.begin();
-    if (const size_t count = text.size() - (settings.sinks ? common : 0); count > context_) {
-      return refuse({"the prompt has ", count, " tokens, but the context holds ", context_,
-                     ". Shorten it, or export with a larger --context"});
-    }
-    // The last token is always run again, because its logits are needed.
-    const size_t reusable = std::min(common, text.size() - 1);
-    // If the new prompt lacks the dropped tokens, only the sinks' cache entries stay valid.
-    if (dropped_ && (settings.sinks != settings_.sinks || reusable < settings_.sinks + dropped_)) {
-      cached_ = std::min(cached_, settings_.sinks), dropped_ = 0;
-    }
-    cached_ = std::min(cached_, reusable - dropped_);
-    text_.assign(text.begin(), text.end());
-    sampler_.start(settings_ = settings);
-    stopped_ = false;
-    return {};
-  }
-
-  Status next(int64_t& token) {
-    if (text_.empty()) return refuse({"there is no prompt; feed one first"});
-    const bool full = text_.size() - dropped_ > context_;
-    if (stopped_ || (full && !settings_.sinks)) {
-      token = stopped_ ? DEPUTE_STOPPED : DEPUTE_CONTEXT_FULL;
-      return {};
-    }
-    // The context is full, so drop older tokens after the sinks. Cached keys depend on their
-    // positions, in ways that differ between models, so the tokens that are kept must be run again.
-    if (full) {
-      const size_t window = context_ - settings_.sinks;
-      dropped_ = text_.size() - settings_.sinks - std::clamp(pending(), window / 2, window);
-      cached_ = std::min(cached_, settings_.sinks);
-    }
-    while (pending()) DEPUTE_TRY(run_next_chunk());
-    const std::optional<int64_t> picked = sampler_.pick(logits_, text_);
-    if (!picked) {
-      --cached_;
-      return last_error.fail(
-          DEPUTE_BACKEND_FAILED,
-          {"the model's scores hold NaN or infinity; export it in a wider type"});
-    }
-    stopped_ = !settings_.ignore_stop && std::count(stops_.begin(), stops_.end(), *picked);
-    text_.push_back(*picked);
-    token = stopped_ ? int64_t{DEPUTE_STOPPED} : *picked;
-    return {};
-  }
-
-  size_t pending() const { return text_.size() - dropped_ - cached_; }
-
- private:
-  Status check_settings(const depute_sampling& s) const {
-    const auto within = [](double x, double most) { return x >= 0 && x <= most; };
-    if (!within(s.temperature, 1e6) || !within(s.repetition_penalty, 1e6) || !within(s.top_p, 1)) {
-      return refuse({"the temperature is ", s.temperature, ", the repetition penalty ",
-                     s.repetition_penalty, " and top-p ", s.top_p,
-                     "; each must be from 0, and top-p at most 1"});
-    }
-    if (s.sinks <= (context_ - 1) / 2) return {};
+  if (const size_t most = (model.context() - 1) / 2; s.sinks > most) {
     return refuse(
-        {"there are ", s.sinks, " sinks; a context of ", context_, " allows ", (context_ - 1) / 2});
+        {"there are ", s.sinks, " sinks; a context of ", model.context(), " allows ", most});
   }
+  if ((s.draft || s.prompt_lookup) && !model.max_guesses()) {
+    return refuse(
+        {"this file cannot check guessed tokens. That needs dynamic shapes, a model with "
+         "no recurrent state, and the method recent_logits. Generate without a draft or "
+         "lookup, or export it again"});
+  }
+  if (s.draft == this) return refuse({"a model cannot be its own draft. Load a smaller model"});
+  return {};
+}
 
-  Status run_next_chunk() {
-    size_t count = std::min(pending(), chunk_), padded = count;
-    const char* method = "forward";
-    // A fixed-size prefill is padded. Later tokens overwrite the padding's cache entries.
-    if (static_shapes_) {
-      count = std::min(pending() - 1, chunk_);
-      const bool prefills = count > 1 && cached_ + chunk_ <= context_;
-      if (prefills) method = "prefill";
-      count = prefills ? count : 1, padded = prefills ? chunk_ : 1;
-    }
-    tokens_.resize(padded), positions_.resize(padded);
-    for (size_t i = 0; i < padded; ++i) {
-      const size_t at = cached_ + std::min(i, count - 1);
-      tokens_[i] = text_[at < settings_.sinks ? at : at + dropped_];
-      positions_[i] = cached_ + i;
-    }
-    const int64_t size = padded;
-    const depute_argument inputs[] = {integers(tokens_.data(), {1, size}),
-                                      integers(positions_.data(), {size})};
-    depute_argument logits{};
-    logits.data = logits_.data(), logits.capacity = logits_.size() * sizeof(float);
-    DEPUTE_TRY(Status{depute_run(module_, method, inputs, 2, &logits, 1)});
-    cached_ += count;
+void depute_generator::drop_tokens(size_t count) {
+  seen_ = text_;
+  if (count) seen_.erase(seen_.begin() + settings_.sinks, seen_.begin() + settings_.sinks + count);
+}
+
+Status depute_generator::feed(TokenIds text, const depute_sampling& settings) {
+  DEPUTE_TRY(check_settings(settings));
+  if (text.empty()) return refuse({"the prompt is empty; give at least one token"});
+  for (int64_t token : text) {
+    if (model.takes(token)) continue;
+    return refuse({"the prompt has the token ", token, ", but the model's are 0 to ",
+                   model.vocabulary() - 1});
+  }
+  const size_t common = common_prefix(text, {text_.data(), text_.size()});
+  if (const size_t count = text.size() - (settings.sinks ? common : 0); count > model.context()) {
+    return refuse({"the prompt has ", count, " tokens, but the context holds ", model.context(),
+                   ". Shorten it, or export with a larger --context"});
+  }
+  // The dropped tokens stay dropped if the new prompt has them too.
+  const size_t dropped = text_.size() - seen_.size();
+  const bool has_dropped = settings.sinks == settings_.sinks &&
+                           std::min(common, text.size() - 1) >= settings.sinks + dropped;
+  text_.assign(text.begin(), text.end());
+  sampler_.start(settings_ = settings);
+  drop_tokens(has_dropped ? dropped : 0);
+  model.forget_logits();
+  stopped_ = false, is_prompt_ = true;
+  return {};
+}
+
+Status depute_generator::guess(std::vector<int64_t>& guesses) {
+  const size_t most = model.max_guesses();
+  if (settings_.prompt_lookup) {
+    const TokenIds found = looked_up(seen(), most);
+    guesses.assign(found.begin(), found.end());
+  }
+  // A draft model has no guess for a text that it cannot take.
+  depute_generator* draft = settings_.draft;
+  if (!guesses.empty() || !draft || !draft->feed(seen(), {}).ok()) return {};
+  for (int64_t token = 0; guesses.size() < most; guesses.push_back(token)) {
+    DEPUTE_TRY(draft->next(token));
+    if (!model.takes(token)) break;
+  }
+  return {};
+}
+
+Status depute_generator::next(int64_t& token) {
+  if (text_.empty()) return refuse({"there is no prompt; feed one first"});
+  const bool full = seen_.size() > model.context();
+  if (stopped_ || (full && !settings_.sinks)) {
+    token = stopped_ ? DEPUTE_STOPPED : DEPUTE_CONTEXT_FULL;
     return {};
   }
-
-  depute_module* module_ = nullptr;
-  size_t context_ = 0, chunk_ = 0;
-  bool static_shapes_ = false, stopped_ = false;
-  depute_sampling settings_ = {};
-  Sampler sampler_;
-  // The model sees `text_` without the `dropped_` tokens that follow the attention sinks. The first
-  // `cached_` of the tokens that it sees are in its cache.
-  std::vector<int64_t> text_;
-  size_t dropped_ = 0, cached_ = 0;
-  std::vector<int64_t> stops_, tokens_, positions_;
-  std::vector<float> logits_;
-};
-
-}  // namespace depute
-
-using namespace depute;
-
-struct depute_generator : GenerationLoop {};
+  // The context is full, so drop older tokens after the sinks. Cached keys depend on their
+  // positions, in ways that differ between models, so the tokens that are kept must be run again.
+  if (full) {
+    const size_t window = model.context() - settings_.sinks;
+    drop_tokens(text_.size() - settings_.sinks - std::clamp(pending(), window / 2, window));
+  }
+  if (!model.knows(seen())) {
+    std::vector<int64_t> guesses;
+    if (!is_prompt_) DEPUTE_TRY(guess(guesses));
+    DEPUTE_TRY(model.run(seen(), {guesses.data(), guesses.size()}, is_prompt_));
+  }
+  is_prompt_ = false;
+  const Span<const float> logits = model.logits_after(seen());
+  logits_.assign(logits.begin(), logits.end());
+  if (settings_.adjust_logits &&
+      settings_.adjust_logits(settings_.user_data, logits_.data(), logits_.size(), text_.data(),
+                              text_.size())) {
+    return last_error.fail(DEPUTE_CANCELLED, {"the hook on the logits ended the generation"});
+  }
+  const std::optional<int64_t> picked = sampler_.pick(logits_, text_);
+  if (!picked) {
+    return last_error.fail(
+        DEPUTE_BACKEND_FAILED,
+        {settings_.adjust_logits ? "the hook or grammar allows no token, or " : "",
+         "the model's scores hold NaN or infinity; export it in a wider type"});
+  }
+  const std::vector<int64_t>& stops = model.stop_tokens();
+  stopped_ = !settings_.ignore_stop && std::count(stops.begin(), stops.end(), *picked);
+  text_.push_back(*picked), seen_.push_back(*picked);
+  token = stopped_ ? int64_t{DEPUTE_STOPPED} : *picked;
+  return {};
+}
 
 depute_status depute_generator_create(depute_module* module, depute_generator** generator) {
   return without_exceptions([&] {
@@ -212,4 +187,22 @@ depute_status depute_generator_next(depute_generator* generator, int64_t* token)
 
 size_t depute_generator_pending(const depute_generator* generator) {
   return generator ? generator->pending() : 0;
+}
+
+depute_status depute_generator_save(const depute_generator* generator, const char* path,
+                                    const char* note) {
+  return without_exceptions([&] {
+    return generator && path ? generator->model.save(path, note ? note : "")
+                             : refuse({"the generator or path is null"});
+  });
+}
+
+depute_status depute_generator_restore(depute_generator* generator, const char* path,
+                                       const char** note) {
+  return without_exceptions([&] {
+    if (!generator || !path) return refuse({"the generator or path is null"});
+    DEPUTE_TRY(generator->model.restore(path, generator->note));
+    if (note) *note = generator->note.c_str();
+    return Status{};
+  });
 }

@@ -44,7 +44,7 @@ class Sampler {
     seen_.assign(logits.size(), false);
     const float penalty = settings_.repetition_penalty;
     for (int64_t token : text) {
-      if (seen_[token]) continue;
+      if (static_cast<size_t>(token) >= seen_.size() || seen_[token]) continue;
       seen_[token] = true;
       logits[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
     }

@@ -1,60 +1,127 @@
-// Binds the token generator of generate.h, for depute.llm.
-#include <pybind11/stl.h>
+// Binds a language model's replies, one token at a time, for depute.llm.
+#include "runtime/llm/generator.hpp"
 
-#include "depute/generate.h"
-#include "runtime/api/api.hpp"
 #include "runtime/python/arrays.hpp"
-#include "runtime/python/bindings.hpp"
+#include "runtime/python/request.hpp"
+#include "runtime/tasks/reply.hpp"
 
 namespace depute {
 namespace {
 
-void check_call(depute_status status) { check({status}, last_error); }
+// Runs native code that may throw a text::Failure, without the GIL.
+template <class Call>
+void call_unlocked(const Call& call) {
+  const depute_status status = [&] {
+    const py::gil_scoped_release released;
+    return text::catching(call);
+  }();
+  check({status}, last_error);
+}
 
 class PythonGenerator {
  public:
-  explicit PythonGenerator(const py::capsule& module) {
-    auto* handle = module.get_pointer<depute_module>();
-    depute_generator* created = nullptr;
-    check_call(unlocked([&] { return depute_generator_create(handle, &created); }));
-    generator_.reset(created);
+  explicit PythonGenerator(const py::object& module) {
+    auto* handle = py::capsule(module.attr("handle")()).get_pointer<depute_module>();
+    call_unlocked([&] {
+      depute_generator* probe = nullptr;
+      // This gives the error that suits a file that is no language model.
+      text::check_call(depute_generator_create(handle, &probe));
+      depute_generator_free(probe);
+      task_.emplace(handle).generator();
+    });
   }
 
-  // Returns how many tokens are not in the cache.
-  size_t feed(const std::vector<int64_t>& text, double temperature, size_t top_k, double top_p,
-              double penalty, uint64_t seed, size_t sinks, bool ignore_stop) {
-    const depute_sampling sampling = {sizeof(sampling), temperature, top_k, top_p,
-                                      penalty,          seed,        sinks, ignore_stop};
-    check_call(depute_generator_feed(generator_.get(), text.data(), text.size(), &sampling));
-    return depute_generator_pending(generator_.get());
+  bool can_chat() const {
+    return task_->has_method("get_tokenizer") && task_->text().chat.exists();
   }
 
-  int64_t next() {
-    int64_t token = 0;
-    check_call(unlocked([&] { return depute_generator_next(generator_.get(), &token); }));
-    return token;
+  // Returns the size of the prompt, and how many of its tokens must be run.
+  std::pair<size_t, size_t> start(const py::dict& fields, const py::dict& settings) {
+    const auto get = [&](const char* name, auto absent) {
+      return field_or(settings, name, absent);
+    };
+    PythonGenerator* draft = get("draft", static_cast<PythonGenerator*>(nullptr));
+    py::object hook = settings["adjust_logits"];
+    const depute_sampling sampling = {sizeof(sampling),
+                                      get("temperature", 0.0),
+                                      get("top_k", size_t{}),
+                                      get("top_p", 0.0),
+                                      get("repetition_penalty", 0.0),
+                                      get("seed", uint64_t{}),
+                                      get("sinks", size_t{}),
+                                      get("ignore_stop", false),
+                                      hook.is_none() ? nullptr : adjust_logits,
+                                      this,
+                                      draft ? draft->task_->generator() : nullptr,
+                                      get("prompt_lookup", false)};
+    PythonRequest request(fields);
+    request.sampling = &sampling;
+    call_unlocked([&] { reply_ = std::make_unique<tasks::Reply>(*task_, request); });
+    hook_ = hook;
+    return {reply_->prompt_size, task_->generator()->pending()};
+  }
+
+  // Returns the new token or None, the text to show, and the ending or 0.
+  py::tuple step() {
+    std::string fragment;
+    const size_t before = reply_->tokens.size();
+    try {
+      call_unlocked([&] { fragment = reply_->step(); });
+    } catch (...) {
+      if (hook_error_) std::rethrow_exception(std::exchange(hook_error_, nullptr));
+      throw;
+    }
+    const bool has_token = reply_->tokens.size() > before;
+    return py::make_tuple(has_token ? std::optional(reply_->tokens.back()) : std::nullopt, fragment,
+                          int(reply_->ending));
+  }
+
+  void save(const std::string& path, const std::string& note) {
+    call_unlocked(
+        [&] { text::check_call(task_->generator()->model.save(path.c_str(), note).code); });
+  }
+
+  py::bytes restore(const std::string& path) {
+    std::string note;
+    call_unlocked(
+        [&] { text::check_call(task_->generator()->model.restore(path.c_str(), note).code); });
+    return note;
   }
 
  private:
-  template <class Call>
-  static depute_status unlocked(const Call& call) {
-    const py::gil_scoped_release released;
-    return call();
+  // The hook gets copies, since it may keep them.
+  static int adjust_logits(void* self, float* logits, size_t count, const int64_t* text,
+                           size_t size) {
+    auto& generator = *static_cast<PythonGenerator*>(self);
+    const py::gil_scoped_acquire held;
+    try {
+      const Dense<float> copy(count, logits);
+      generator.hook_(Dense<int64_t>(size, text), copy);
+      std::copy_n(copy.data(), std::min<size_t>(count, copy.size()), logits);
+      return 0;
+    } catch (...) {
+      generator.hook_error_ = std::current_exception();
+      return 1;
+    }
   }
 
-  std::unique_ptr<depute_generator, void (*)(depute_generator*)> generator_{nullptr,
-                                                                            depute_generator_free};
+  std::optional<tasks::Task> task_;
+  std::unique_ptr<tasks::Reply> reply_;
+  py::object hook_;
+  std::exception_ptr hook_error_;
 };
 
 }  // namespace
 
 void bind_generator(py::module_& module) {
+  module.def("set_grammar_library", text::set_grammar_library);
   py::class_<PythonGenerator>(module, "Generator")
-      .def(
-          py::init([](const py::object& owner) { return PythonGenerator(owner.attr("handle")()); }),
-          py::keep_alive<1, 2>())
-      .def("feed", &PythonGenerator::feed)
-      .def("next", &PythonGenerator::next);
+      .def(py::init<const py::object&>(), py::keep_alive<1, 2>())
+      .def("can_chat", &PythonGenerator::can_chat)
+      .def("start", &PythonGenerator::start)
+      .def("step", &PythonGenerator::step)
+      .def("save", &PythonGenerator::save)
+      .def("restore", &PythonGenerator::restore);
 }
 
 }  // namespace depute

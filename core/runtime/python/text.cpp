@@ -6,15 +6,12 @@
 #include "depute/pipeline.h"
 #include "runtime/api/api.hpp"
 #include "runtime/python/arrays.hpp"
-#include "runtime/python/bindings.hpp"
+#include "runtime/python/request.hpp"
 
 namespace depute {
 namespace {
 
 using Ids = std::vector<int64_t>;
-using Text = std::optional<std::string>;
-template <class T>
-using Dense = py::array_t<T, py::array::c_style>;
 
 void check_text_call(depute_status status) { check({status}, last_error); }
 
@@ -88,32 +85,7 @@ class PythonPipeline {
   // `fields` are those of a depute_request. Returns the text, the items, the vector and the
   // classes.
   py::tuple run(const py::kwargs& fields) {
-    const auto get = [&](const char* name, auto absent) {
-      return fields.contains(name) ? fields[name].cast<decltype(absent)>() : absent;
-    };
-    const auto c_str = [](const Text& text) { return text ? text->c_str() : nullptr; };
-    const Text text = get("text", Text()), pair = get("text_pair", Text()),
-               language = get("language", Text());
-    const auto pixels = get("pixels", Dense<uint8_t>());
-    const auto samples = get("samples", Dense<float>());
-    const auto turns = get("messages", std::vector<std::pair<std::string, std::string>>());
-    std::vector<depute_message> messages;
-    for (const auto& [role, content] : turns) messages.push_back({role.c_str(), content.c_str()});
-    depute_request request{};
-    request.struct_size = sizeof(request);
-    request.text = c_str(text), request.text_pair = c_str(pair), request.language = c_str(language);
-    request.messages = messages.data(), request.message_count = messages.size();
-    if (pixels.ndim() == 3 && pixels.shape(2) == 3) {
-      request.pixels = pixels.data(), request.height = pixels.shape(0),
-      request.width = pixels.shape(1);
-    }
-    if (samples.ndim() == 2) {
-      request.samples = samples.data(), request.sample_count = samples.size(),
-      request.channels = samples.shape(1);
-    }
-    request.sample_rate = get("sample_rate", size_t{}), request.flags = get("flags", uint64_t{});
-    request.top_k = get("top_k", size_t{}), request.threshold = get("threshold", 0.0);
-    request.max_tokens = get("max_tokens", size_t{}), request.beams = get("beams", size_t{});
+    const PythonRequest request(fields);
     const depute_result* result;
     check_text_call([&] {
       const py::gil_scoped_release released;

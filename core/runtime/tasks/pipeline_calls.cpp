@@ -23,10 +23,19 @@ Driver driver_named(const std::string& name) {
 }
 
 void check_kind(const Task& task, const std::string& name, const Request& request) {
+  if (request.text_pair && name != "text-classification") {
+    fail(DEPUTE_INVALID_ARGUMENT, {"only text classification takes a pair of texts"});
+  }
+  // A language model's driver checks its many kinds of prompt itself.
+  if (task.settings.at("driver") == "language-model" && !request.samples) return;
+  if (request.stop_count || request.json_schema || request.grammar || request.tools) {
+    fail(DEPUTE_INVALID_ARGUMENT, {"only a language model takes stop strings, a grammar or tools"});
+  }
   const std::string wanted = task.settings.at("input");
-  const std::pair<std::string, bool> kinds[] = {{"text", request.text || request.messages},
-                                                {"image", request.pixels},
-                                                {"audio", request.samples}};
+  const std::pair<std::string, bool> kinds[] = {
+      {"text", request.text || request.messages || request.messages_json},
+      {"image", request.pixels},
+      {"audio", request.samples}};
   const auto phrase = [](const std::string& kind) {
     return kind == "image" ? "an image" : kind.c_str();
   };
@@ -38,9 +47,6 @@ void check_kind(const Task& task, const std::string& name, const Request& reques
   }
   if (!kinds[0].second && !kinds[1].second && !kinds[2].second) {
     fail(DEPUTE_INVALID_ARGUMENT, {"the input is empty. Give ", phrase(wanted)});
-  }
-  if (request.text_pair && name != "text-classification") {
-    fail(DEPUTE_INVALID_ARGUMENT, {"only text classification takes a pair of texts"});
   }
 }
 
@@ -72,6 +78,10 @@ int depute_pipeline_can_chat(const depute_pipeline* pipeline) {
   return pipeline->task.has_method("get_tokenizer") && pipeline->task.text().chat.exists();
 }
 
+depute_status depute_pipeline_generator(depute_pipeline* pipeline, depute_generator** generator) {
+  return depute::text::catching([&] { *generator = pipeline->task.generator(); });
+}
+
 depute_status depute_pipeline_run(depute_pipeline* self, const depute_request* given,
                                   const depute_result** view) {
   return depute::text::catching([&] {
@@ -89,9 +99,10 @@ depute_status depute_pipeline_run(depute_pipeline* self, const depute_request* g
                              end,
                              {box[0], box[1], box[2], box[3]}});
     }
-    self->view = {result.text.c_str(),     self->items.data(),      self->items.size(),
-                  result.embedding.data(), result.embedding.size(), result.classes.data(),
-                  result.classes.size()};
+    self->view = {result.text.c_str(),     self->items.data(),
+                  self->items.size(),      result.embedding.data(),
+                  result.embedding.size(), result.classes.data(),
+                  result.classes.size(),   result.ending};
     *view = &self->view;
   });
 }

@@ -91,8 +91,18 @@ std::pair<int64_t, int64_t> Task::bounds(const char* method, int32_t dim) const 
 }
 
 const text::TextModel& Task::text() const {
-  if (!text_) fail(DEPUTE_INVALID_FILE, {"the file has no tokenizer. Export it with one"});
+  if (!text_)
+    fail(DEPUTE_INVALID_FILE, {"the file has no tokenizer. Give token ids, or export it with one"});
   return *text_;
+}
+
+depute_generator* Task::generator() {
+  if (!generator_) {
+    depute_generator* made;
+    text::check_call(depute_generator_create(module, &made));
+    generator_.reset(made, depute_generator_free);
+  }
+  return generator_.get();
 }
 
 std::string Task::decode(const std::vector<int64_t>& ids) const {

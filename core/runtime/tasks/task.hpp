@@ -4,6 +4,7 @@
 #include "depute/module.hpp"
 #include "depute/pipeline.h"
 #include "runtime/text/chat.hpp"
+#include "runtime/text/grammar.hpp"
 
 namespace depute::tasks {
 
@@ -64,6 +65,7 @@ struct Result {
   std::vector<Item> items;
   std::vector<float> embedding;
   std::vector<int32_t> classes;
+  depute_ending ending = {};
 };
 
 class Task {
@@ -80,14 +82,19 @@ class Task {
   // Decodes without special tokens, and tidies the spaces if the model's tokenizer would.
   std::string decode(const std::vector<int64_t>& ids) const;
   std::string tidied(std::string text) const;
+  // A language model's generator, which keeps its state between requests.
+  depute_generator* generator();
 
   depute_module* const module;
   const Json settings;
-  // A language model's generator, which keeps its cache between requests.
-  std::shared_ptr<depute_generator> generator;
+  // A language model keeps these between requests: its tokens as grammars need them, and which
+  // image it has the embeddings of.
+  std::optional<text::GrammarVocabulary> grammar_vocabulary;
+  int64_t image_digest = -1;
 
  private:
   std::unique_ptr<text::TextModel> text_;
+  std::shared_ptr<depute_generator> generator_;
 };
 
 // Each of these turns a request's input into the inputs of the model.

@@ -67,29 +67,80 @@ class Escapes {
   Strings spellings_;
 };
 
+jinja::Value parsed(std::string_view json, const char* what, jinja::Value::Kind kind) {
+  if (json.size() > kMaxTextBytes) {
+    fail(DEPUTE_INVALID_ARGUMENT, {"the ", what, " have over ", kMaxTextBytes, " bytes"});
+  }
+  const jinja::Value value = Json::accept(json) ? jinja::from_json(json) : jinja::Value();
+  if (value.kind == kind) return value;
+  fail(DEPUTE_INVALID_ARGUMENT,
+       {"the ", what, " are not a JSON ", kind == jinja::Value::kList ? "array" : "object"});
+}
+
+// The template of a model that sees takes each content as a list of texts and images.
+jinja::Value in_parts(const jinja::Value& messages, bool has_image) {
+  jinja::List result = messages.items();
+  const jinja::Value image = jinja::Entries{{"type", "image"}};
+  size_t images = 0;
+  for (const jinja::Value& message : result) {
+    if (message.at("content").kind != jinja::Value::kList) continue;
+    for (const jinja::Value& part : message.at("content").items())
+      images += part.at("type") == "image";
+  }
+  if (images > has_image) {
+    fail(DEPUTE_INVALID_ARGUMENT, {"the messages show ", images, " images, but ", int(has_image),
+                                   " was given. A chat takes one image"});
+  }
+  for (jinja::Value& message : result) {
+    const jinja::Value content = message.at("content");
+    const jinja::Value text = jinja::Entries{{"type", "text"}, {"text", content}};
+    jinja::List parts = content.kind == jinja::Value::kList ? content.items() : jinja::List{text};
+    if (images < has_image && message.at("role") == "user")
+      parts.insert(parts.begin(), image), ++images;
+    jinja::Entries entries = message.entries();
+    jinja::set_entry(entries, "content", parts);
+    message = entries;
+  }
+  return result;
+}
+
 }  // namespace
 
 ChatTemplate::ChatTemplate(std::string_view source) {
   const Json json = Json::parse(source);
-  source_ = member<std::string>(json, "template", "");
+  const auto text = [&](const char* key) { return member<std::string>(json, key, ""); };
+  source_ = text("template"), source_for_tools_ = member(json, "tool_template", source_);
+  image_marker_ = text("image_marker"), image_text_ = text("image_text"), prefix_ = text("prefix");
   variables_ = member(json, "variables", variables_);
 }
 
-Tokens ChatTemplate::encode(const Tokenizer& tokenizer, std::string_view messages) const {
+Tokens ChatTemplate::encode(const Tokenizer& tokenizer, const Conversation& given) const {
   if (!exists())
     fail(DEPUTE_INVALID_ARGUMENT, {"the model has no chat template. Give it a plain prompt"});
-  if (messages.size() > kMaxTextBytes) {
-    fail(DEPUTE_INVALID_ARGUMENT, {"the messages have over ", kMaxTextBytes, " bytes"});
+  const std::string& source = given.tools ? source_for_tools_ : source_;
+  if (given.tools && source.find("tools") == source.npos) {
+    fail(DEPUTE_INVALID_ARGUMENT,
+         {"the model's chat template has no place for tools. Describe them in a system message"});
   }
   jinja::work_left = jinja::kMaxWork;
   Escapes escapes(tokenizer);
+  jinja::Value messages = parsed(given.messages, "messages", jinja::Value::kList);
+  if (!image_marker_.empty()) messages = in_parts(messages, given.has_image);
+  const jinja::Value tools =
+      given.tools ? parsed(given.tools, "tools", jinja::Value::kList) : nullptr;
   jinja::Entries variables(variables_.begin(), variables_.end());
-  variables.insert(variables.end(), {{"messages", escapes.hidden(jinja::from_json(messages))},
-                                     {"tools", nullptr},
+  variables.insert(variables.end(), {{"messages", escapes.hidden(messages)},
+                                     {"tools", escapes.hidden(tools)},
                                      {"documents", nullptr},
                                      {"add_generation_prompt", true}});
+  const jinja::Value more =
+      parsed(given.variables ? given.variables : "{}", "variables", jinja::Value::kDict);
+  for (const auto& [name, value] : more.entries())
+    jinja::set_entry(variables, name, escapes.hidden(value));
+  std::string rendered = prefix_ + render(jinja::parse(source), variables);
+  if (!image_marker_.empty()) rendered = replaced(rendered, image_marker_, image_text_);
   std::vector<Range> plain;
-  const std::string prompt = escapes.restored(render(jinja::parse(source_), variables), plain);
+  const std::string prompt = escapes.restored(rendered, plain);
   return tokenizer.encode(prompt, plain);
 }
 

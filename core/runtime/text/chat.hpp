@@ -5,17 +5,30 @@
 
 namespace depute::text {
 
+// What a template is rendered with, as JSON.
+struct Conversation {
+  // An array of objects.
+  std::string_view messages;
+  // An array and an object. Either may be null.
+  const char *tools = nullptr, *variables = nullptr;
+  // Whether an image comes with it. Unless a message says where, it starts the user's first one.
+  bool has_image = false;
+};
+
 class ChatTemplate {
  public:
-  // Reads {"template": TEXT or null, "variables": {NAME: TEXT}}.
+  // Reads the JSON of the method get_chat_template, which docs/language-models.md describes.
   explicit ChatTemplate(std::string_view json);
 
   bool exists() const { return !source_.empty(); }
-  // `messages` is a JSON array of objects. Only the template itself can produce special tokens.
-  Tokens encode(const Tokenizer& tokenizer, std::string_view messages) const;
+  // Only the template itself can produce special tokens.
+  Tokens encode(const Tokenizer& tokenizer, const Conversation& conversation) const;
 
  private:
-  std::string source_;
+  std::string source_, source_for_tools_;
+  // For a model that sees: the text that the template writes for an image, what the model takes in
+  // its place, and the text before the whole prompt.
+  std::string image_marker_, image_text_, prefix_;
   std::map<std::string, std::string> variables_;
 };
 

@@ -66,9 +66,11 @@ set(parts auto_possess chartables chkdint compile compile_class context error ex
 list(TRANSFORM parts REPLACE ".+" ${pcre2}/src/pcre2_\\0.c)
 
 add_library(depute_text_libraries OBJECT ${parts} ${utf8proc}/utf8proc.c)
-target_include_directories(depute_text_libraries SYSTEM PUBLIC ${pcre2}/src ${utf8proc} ${json}/single_include)
-target_compile_definitions(depute_text_libraries PUBLIC PCRE2_CODE_UNIT_WIDTH=8 PCRE2_STATIC UTF8PROC_STATIC
-                           PRIVATE HAVE_CONFIG_H HAVE_MEMMOVE SUPPORT_UNICODE)
+add_library(depute_text_headers INTERFACE)
+target_include_directories(depute_text_headers SYSTEM INTERFACE ${pcre2}/src ${utf8proc} ${json}/single_include)
+target_compile_definitions(depute_text_headers INTERFACE PCRE2_CODE_UNIT_WIDTH=8 PCRE2_STATIC UTF8PROC_STATIC)
+target_link_libraries(depute_text_libraries PUBLIC depute_text_headers)
+target_compile_definitions(depute_text_libraries PRIVATE HAVE_CONFIG_H HAVE_MEMMOVE SUPPORT_UNICODE)
 target_compile_options(depute_text_libraries PRIVATE -O2 -w -fvisibility=hidden -ffunction-sections
                                                      -fdata-sections)
 

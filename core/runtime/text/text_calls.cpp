@@ -61,7 +61,7 @@ depute_status depute_tokenize(depute_tokenizer* self, const char* text, size_t s
 depute_status depute_tokenize_chat(depute_tokenizer* self, const char* messages,
                                    depute_tokens* result) {
   return catching(
-      [&] { self->give(self->model->chat.encode(self->model->tokenizer, messages), result); });
+      [&] { self->give(self->model->chat.encode(self->model->tokenizer, {messages}), result); });
 }
 
 depute_status depute_detokenize(depute_tokenizer* self, const int64_t* ids, size_t count,

@@ -4,6 +4,7 @@ import os
 import platform
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,7 +62,10 @@ def test_without_python_with_one_plugin(built, backend, tmp_path):
     # A copy of the runner has no installed plugins beside it.
     command = [shutil.copy(shutil.which("depute-run"), tmp_path), file, "x.npy", "--output", "."]
     command += ["--plugin", plugins.find(backend).library_path()] if backend else []
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    env = os.environ | {"LD_LIBRARY_PATH": str(Path(depute.cmake_dir()).parents[1])}
+    done = subprocess.run(
+        command, cwd=tmp_path, env=env, capture_output=True, text=True, check=False
+    )
     if backend is None:
         assert "none of the file's alternatives can run here" in done.stderr
     else:

@@ -5,6 +5,7 @@ Each family of ops has a module, and importing the module registers its decompos
 
 from depute.compiler.decompositions import (  # noqa: F401
     creation,
+    experts,
     general,
     gradients,
     indexing,

@@ -21,7 +21,8 @@ inline constexpr int64_t kCacheLine = 16;
 
 // A block of B has at most kNC columns, and starts at a multiple of kColumnUnit.
 inline constexpr int64_t kNC = 64, kColumnUnit = 16;
-inline constexpr int64_t kMR = 6, kMaxGemvRows = 3;
+// A GEMV gives a row the same bits however many rows it has, which speculative decoding relies on.
+inline constexpr int64_t kMR = 6, kMaxGemvRows = 4;
 // 4-bit weights have a scale for every block of this many weights.
 inline constexpr int64_t kInt4Block = 32;
 // Winograd's F(4x4, 3x3) maps a 6x6 input tile to 36 values, and those to a 4x4 output tile. Each

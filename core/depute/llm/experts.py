@@ -1,0 +1,69 @@
+"""Mixtures of experts, on an op that reads only the weights of the experts that were chosen."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from depute.compiler.decompositions.experts import GROUP, expert_linear, pack
+from depute.llm import gptq
+
+_NAME = "depute"
+
+
+class ExpertLinear(nn.Module):
+    """A linear layer for each expert. `weight` has the sizes [experts, outputs, inputs]."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight.detach().contiguous())
+        self.register_buffer("bias", None if bias is None else bias.detach())
+        self.register_buffer("scales", None)
+
+    def forward(self, x: Tensor, experts: Tensor) -> Tensor:
+        y = expert_linear(x, experts, self.weight, self.scales)
+        return y if self.bias is None else y + nn.functional.embedding(experts, self.bias)
+
+    def quantize(self, bits: int, importance: Tensor | None) -> None:
+        """Round to the nearest, since each expert sees too few tokens for GPTQ.
+
+        `importance` weighs the error in each input channel.
+        """
+        width = self.weight.shape[2]
+        importance = torch.ones(width) if importance is None else importance
+
+        def rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
+            if bits >= 8 or width % GROUP:
+                return gptq.round_rows(weight, 127)
+            scales = gptq.group_scales(weight, GROUP, 7, importance)
+            return pack((weight / scales.repeat_interleave(GROUP, 1)).round().clamp(-8, 7), scales)
+
+        self.weight, self.scales = map(torch.stack, zip(*map(rounded, self.weight), strict=True))
+
+
+def _forward(self: Any, x: Tensor, experts: Tensor, shares: Tensor) -> Tensor:
+    """transformers calls this in place of the forward pass of each module of experts."""
+    hidden = self.expand(x[:, None], experts)
+    y = self.project(self._apply_gate(hidden) if self.has_gate else self.act_fn(hidden), experts)
+    if getattr(self, "has_post_expert_norm", False):
+        y = self._apply_post_expert_norm(y.flatten(0, 1), experts.flatten()).view(y.shape)
+    return (y * shares[..., None]).sum(1)
+
+
+def use_expert_linears(model: Any) -> None:
+    """Convert, in place, the modules that have transformers' interface for experts."""
+    from transformers.integrations.moe import ExpertsInterface
+
+    ExpertsInterface.register(_NAME, _forward)
+    for module in list(model.modules()):
+        if not hasattr(module, "is_transposed") or not hasattr(module, "down_proj"):
+            continue
+        first = "gate_up_proj" if module.has_gate else "up_proj"
+        for ours, theirs in (("expand", first), ("project", "down_proj")):
+            weight = getattr(module, theirs)
+            bias = getattr(module, f"{theirs}_bias") if module.has_bias else None
+            module.add_module(
+                ours, ExpertLinear(weight.mT if module.is_transposed else weight, bias)
+            )
+            delattr(module, theirs)
+        module.config._experts_implementation = _NAME

@@ -1,0 +1,136 @@
+"""What a decoder keeps between runs, as mutable buffers: keys and values, and recurrent state.
+
+The runtime finds these buffers by name. Under `state.kv`, dimension 2 has a row for each position.
+"""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from depute._torch import check
+
+
+class KvBuffer(nn.Module):
+    """One layer's keys or values. With fewer rows than the context it is a ring.
+
+    Position p is in row p % rows. In int8, each head has a scale for each position.
+    """
+
+    def __init__(self, like: Tensor, rows: int, int8: bool) -> None:
+        super().__init__()
+        shape = (*like.shape[:2], rows, like.shape[3])
+        self.register_buffer("items", torch.zeros(shape, dtype=torch.int8 if int8 else like.dtype))
+        self.register_buffer("scales", torch.zeros(*shape[:3], 1) if int8 else None)
+        self.rows = rows
+
+    def forward(self, new: Tensor, rows: Tensor, count: Any) -> Tensor:
+        """Write `new` to these rows, and return the first `count` rows."""
+
+        def written(buffer: Tensor, values: Tensor) -> Tensor:
+            whole = buffer.index_copy_(2, rows, values)
+            return whole if count is None else whole.narrow(2, 0, count)
+
+        if self.scales is None:
+            return written(self.items, new)
+        scales = (new.abs().amax(-1, keepdim=True) / 127).clamp(min=1e-30)
+        integers = written(self.items, (new / scales).round().to(torch.int8))
+        return integers * written(self.scales, scales)
+
+
+class State(nn.Module):
+    """All of a decoder's buffers. The first run adds those for keys and values."""
+
+    def __init__(self, context: int, chunk: int | None, static: bool) -> None:
+        super().__init__()
+        self.context, self.chunk, self.static, self.int8 = context, chunk, static, False
+        self.kv = nn.ModuleList()
+        # Convolution windows and recurrent states, under the names that cache.py gives them.
+        self.recurrent = nn.Module()
+        # One past the highest position written. It exists only if going back can lose something.
+        self.register_buffer("end", None)
+
+    def rows_for(self, window: int | None) -> int:
+        """A ring holds the window of a chunk's first token, and the rest of that chunk."""
+        if window is None or self.chunk is None or self.static:
+            return self.context
+        return min(window + self.chunk - 1, self.context)
+
+    @property
+    def is_recurrent(self) -> bool:
+        return any(True for _ in self.recurrent.buffers())
+
+    def limits(self) -> tuple[int, int] | None:
+        """Return how many tokens a run may go back, and the length up to which it may go further.
+
+        None means that a run may start at any earlier position.
+        """
+        rows = min((buffer.rows for buffer in self.kv), default=self.context)
+        if self.is_recurrent:
+            return 0, 0
+        return (self.chunk, rows) if self.chunk and rows < self.context else None
+
+    def clear(self, int8: bool) -> None:
+        """Make the buffers as a file starts with them."""
+        self.kv = nn.ModuleList(KvBuffer(buffer.items, buffer.rows, int8) for buffer in self.kv)
+        self.int8 = int8
+        for buffer in self.recurrent.buffers():
+            buffer.zero_()
+        self.end = torch.zeros(1, dtype=torch.int64) if self.limits() else None
+
+    def advance(self, positions: Tensor) -> None:
+        """Fail if the state no longer holds what a run at these positions needs."""
+        if self.end is None or not (limits := self.limits()):
+            return
+        first, end = positions[:1], positions[-1:] + 1
+        can_go_back = (self.end - first <= limits[0]) | (self.end <= limits[1])
+        torch.ops.aten._assert_async.msg(
+            (first == 0) | ((first <= self.end) & can_go_back),
+            "the model's state cannot go to this position. Continue the text, or start at 0",
+        )
+        self.end.copy_(torch.where(first == 0, end, self.end.maximum(end)))
+
+
+@dataclass
+class Run:
+    """One forward pass. Layers claim the state's KV buffers in the order in which they run."""
+
+    state: State
+    positions: Tensor
+    # Whether the model has a cache object, without which its masks are for the new tokens alone.
+    has_cache: bool
+    claimed: int = 0
+    masks: dict[Any, Tensor] = field(default_factory=dict)
+
+    @functools.cached_property
+    def length(self) -> Any:
+        """The number of positions in use, as a size."""
+        length = (self.positions[-1] + 1).item()
+        check(length >= 1)
+        check(length <= self.state.context)
+        return length
+
+    def rows_read(self, window: int | None, skips_masked: bool) -> Any:
+        """Return how many rows attention gets, or None for all.
+
+        A kernel that skips masked keys gets the whole buffer, which then needs no copy.
+        """
+        state = self.state
+        is_ring = state.rows_for(window) < state.context
+        return None if state.static or is_ring or (skips_masked and not state.int8) else self.length
+
+    def update(self, new: Tensor, window: int | None, count: Any) -> Tensor:
+        state, rows = self.state, self.state.rows_for(window)
+        if self.claimed == len(state.kv):
+            state.kv.append(KvBuffer(new, rows, state.int8))
+        self.claimed += 1
+        written = self.positions if rows == state.context else self.positions % rows
+        return state.kv[self.claimed - 1](new, written, count)
+
+    def key_positions(self, window: int | None, count: Any) -> Tensor:
+        """Return the position in each row. It is negative for a ring's row that is not filled."""
+        rows, last = self.state.rows_for(window), self.positions[-1:]
+        indices = torch.arange(rows if count is None else count)
+        return indices if rows == self.state.context else last - (last - indices) % rows

@@ -1,0 +1,78 @@
+"""Checks that a decoder, run in chunks on its state, gives the model's answer for a whole text."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from depute.llm.checkpoints import cache_argument, is_quantized, last_logits_only, quietly
+from depute.llm.routes import Recurrence, Route
+from depute.verify.tolerance import compare
+
+# The runs that end each text. They are short, so that the earlier state still shows in the result.
+_LAST_RUNS = (2, 1)
+_ASSUMED_CHUNK = 8
+
+
+def _spans(config: Any) -> list[int]:
+    """Return the lengths past which the model treats a text differently."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    original = rope.get("rope_type") == "longrope" and rope["original_max_position_embeddings"]
+    names = ("sliding_window", "attention_chunk_size", "window_size", "keep_window_size")
+    spans = (original, *(getattr(config, name, None) for name in names))
+    return [span for span in spans if span and isinstance(span, int)]
+
+
+class Trial:
+    """The model's answers for a text that is longer than a chunk and than any of its windows."""
+
+    @torch.no_grad()
+    def __init__(self, model: Any, context: int, chunk: int | None, inputs: dict[str, Any]) -> None:
+        from depute.llm import cache
+
+        self._inputs, self._chunk = inputs, chunk or _ASSUMED_CHUNK
+        # A quantized model gets more tolerance, since a value may round to another integer.
+        self._tolerance = 0.1 if is_quantized(model) else 1e-3
+        spans = [x for x in _spans(model.config.get_text_config(decoder=True)) if x < context]
+        length = min(max(spans, default=0) + self._chunk + sum(_LAST_RUNS) + 2, context)
+        tokens = torch.arange(3, 3 + length)[None] * 7 % model.get_input_embeddings().num_embeddings
+        name = "decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"
+        is_recurrent = cache.has_recurrent_layers(model.config)
+        self._texts: list[tuple[Tensor, Tensor, dict[str, Tensor]]] = []
+        # A short text comes second, to show that it inherits nothing from the first.
+        for text in (tokens, tokens[:, 1:5]):
+            with quietly(), last_logits_only(model, 1):
+                result = model(**{name: text}, **inputs, use_cache=is_recurrent)
+            held = cache.recurrent_state(result[cache_argument(model)]) if is_recurrent else {}
+            self._texts.append((text, result.logits[0, -1].float(), held))
+        self.recurrent = held
+        self.error = 0.0
+
+    def _runs(self, length: int, route: Route) -> list[int]:
+        if route.recurrence is Recurrence.ONE_TOKEN or length <= sum(_LAST_RUNS):
+            return [1] * length
+        last = [min(count, self._chunk) for count in _LAST_RUNS]
+        whole, rest = divmod(length - sum(last), self._chunk)
+        return [*([rest] if rest else []), *[self._chunk] * whole, *last]
+
+    def _error_on(
+        self, decoder: Any, route: Route, text: Tensor, logits: Tensor, held: Any
+    ) -> float:
+        length = text.shape[1]
+        if decoder.state.length:
+            decoder.state.length(torch.tensor([length]))
+        for positions in torch.arange(length).split(self._runs(length, route)):
+            ours = decoder(text[:, positions], positions, **self._inputs)
+        pairs = [(decoder.state.recurrent.get_buffer(name), x) for name, x in held.items()]
+        return max(compare(*pair, 0).error for pair in [(ours, logits), *pairs])
+
+    def failure(self, decoder: Any, route: Route) -> str | None:
+        """Return what goes wrong on this route, or None."""
+        try:
+            with quietly():
+                self.error = max(self._error_on(decoder, route, *text) for text in self._texts)
+        except Exception as error:  # Model code that meets a foreign cache can fail in any way.
+            return f"it raises {type(error).__name__}: {str(error).strip().splitlines()[:1]}"
+        if self.error <= self._tolerance:
+            return None
+        return f"its answers would change, by {self.error:.1e} of their size"

@@ -1,0 +1,81 @@
+// CachedModel: gives a language model's logits after any text, and runs only the tokens that its
+// state does not hold yet. docs/language-models.md lists the methods of the file that it calls.
+#pragma once
+
+#include <string>
+
+#include "runtime/api/api.hpp"
+#include "runtime/llm/state_buffers.hpp"
+
+namespace depute {
+
+using TokenIds = Span<const int64_t>;
+
+inline size_t common_prefix(TokenIds a, TokenIds b) {
+  return std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
+}
+
+class CachedModel {
+ public:
+  Status open(depute_module* module);
+
+  size_t context() const { return context_; }
+  size_t vocabulary() const { return vocabulary_; }
+  const std::vector<int64_t>& stop_tokens() const { return stop_tokens_; }
+  // Whether the model takes this id. Those past the vocabulary stand for parts of an image.
+  bool takes(int64_t token) const { return token >= 0 && (sees_ || size_t(token) < vocabulary_); }
+  // The most guessed tokens that one run can check. It is 0 for a file that cannot do that.
+  size_t max_guesses() const { return recent_rows_ ? recent_rows_ - 1 : 0; }
+
+  // How many of the text's first tokens need not be run again.
+  size_t reusable(TokenIds text) const;
+  // Whether the logits after `text` are known, from a run whose guesses were right.
+  bool knows(TokenIds text) const;
+  void forget_logits() { known_rows_ = 0; }
+  // Runs the text and then the `guesses` at its next tokens. The state near the end of a prompt is
+  // copied, if it could not be rolled back to there for the next prompt.
+  Status run(TokenIds text, TokenIds guesses, bool is_prompt);
+  // Needs `knows(text)`.
+  Span<const float> logits_after(TokenIds text) const;
+
+  // state_file.cpp implements these.
+  Status save(const char* path, std::string_view note) const;
+  Status restore(const char* path, std::string& note);
+
+ private:
+  struct Checkpoint {
+    Filled filled;
+    std::vector<char> bytes;
+  };
+
+  Status describe();
+  size_t constant(const char* method, size_t otherwise) const;
+  bool is_long(size_t length) const { return length > short_context_; }
+  bool can_roll_back(size_t count) const;
+  Status rewind(size_t count, size_t length);
+  void take_checkpoint();
+  Status run_chunk(TokenIds tokens);
+
+  depute_module* module_ = nullptr;
+  size_t context_ = 0, chunk_ = 0, vocabulary_ = 0, recent_rows_ = 0;
+  // How many tokens the state can go back, and the length up to which it can go back any number.
+  size_t max_rollback_ = 0, ring_length_ = 0;
+  // The keys of a longer text differ from those of a shorter one at every position.
+  size_t short_context_ = 0;
+  bool has_prefill_ = false, sees_ = false;
+  // A file from ExecuTorch takes only the first token's position.
+  bool is_executorchs_ = false;
+  std::vector<int64_t> stop_tokens_;
+  StateBuffers buffers_;
+
+  // The tokens that the state holds. `end_` is one past the highest position written since 0.
+  std::vector<int64_t> cached_;
+  size_t end_ = 0;
+  bool cached_is_long_ = false;
+  Checkpoint checkpoint_;
+  // The logits after each of the last `known_rows_` tokens of `cached_`.
+  std::vector<float> logits_;
+  size_t known_rows_ = 0;
+};
+
+}  // namespace depute

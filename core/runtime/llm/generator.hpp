@@ -1,0 +1,33 @@
+// The loop behind generate.h. It picks each token, and decides which tokens the model sees.
+#pragma once
+
+#include "runtime/llm/cached_model.hpp"
+#include "runtime/llm/sampler.hpp"
+
+struct depute_generator {
+ public:
+  ~depute_generator();
+
+  depute::Status open(depute_module* module);
+  depute::Status feed(depute::TokenIds text, const depute_sampling& settings);
+  depute::Status next(int64_t& token);
+  size_t pending() const { return seen_.size() - model.reusable(seen()); }
+
+  depute::CachedModel model;
+  // What the latest restored file held beside the state.
+  std::string note;
+
+ private:
+  depute::TokenIds seen() const { return {seen_.data(), seen_.size()}; }
+  depute::Status check_settings(const depute_sampling& settings) const;
+  void drop_tokens(size_t count);
+  depute::Status guess(std::vector<int64_t>& guesses);
+
+  depute_module* module_ = nullptr;
+  bool stopped_ = false, is_prompt_ = false;
+  depute_sampling settings_ = {};
+  depute::Sampler sampler_;
+  // The model sees `text_` without the tokens that were dropped after the attention sinks.
+  std::vector<int64_t> text_, seen_;
+  std::vector<float> logits_;
+};

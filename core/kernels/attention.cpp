@@ -106,10 +106,18 @@ Status attend(Staging<T>& io, const Arguments& a, Tensor& out) {
   const int64_t used = keep && keys ? keys_in_use(keep, product(leading(mask, 1)), keys) : keys;
   const double cost =
       0.25 * std::min(queries + 4, simd::kAttentionQueries) * used * (head_dim + value_dim);
+  // Decoding's time is that of reading the keys and values, so the heads that share them go
+  // together.
+  const bool together = queries <= simd::kFewQueries && key.repeats > 1 &&
+                        key.repeats == value.repeats && product(leading(mask, 2)) == 1;
+  const int64_t grain =
+      std::max(grain_for(cost), together ? ceil_div(product(batch), io.threads()) : 1);
   cancellable_for(
-      ctx, product(batch) * blocks, grain_for(cost),
-      [&](int64_t begin, int64_t end, size_t thread) {
-        for (int64_t task = begin; task < end; ++task) {
+      ctx, product(batch) * blocks, grain, [&](int64_t begin, int64_t end, size_t thread) {
+        for (int64_t task = begin, heads = 1; task < end; task += heads) {
+          if (together)
+            heads =
+                std::min({end - task, key.repeats - task % key.repeats, simd::kAttentionQueries});
           const int64_t head = task / blocks, first = task % blocks * simd::kAttentionQueries;
           const int64_t mask_at =
               source_item(head, leading(mask, 2), batch) * mask_rows * keys + first * mask_stride;
@@ -120,7 +128,7 @@ Status attend(Staging<T>& io, const Arguments& a, Tensor& out) {
                v + value.item(head, batch) * keys * value_dim,
                y + (head * queries + first) * value_dim, head_dim, head_dim, value_dim, value_dim,
                scale, a.causal ? first + 1 : keys, keep ? keep + mask_at : nullptr,
-               add ? add + mask_at : nullptr, mask_stride},
+               add ? add + mask_at : nullptr, mask_stride, heads},
               workspace + thread * per_thread);
         }
       });

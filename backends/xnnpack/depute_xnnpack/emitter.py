@@ -34,8 +34,8 @@ class Buffer:
     data: torch.Tensor | None = None
     # A filter's scales are a vector if they are per channel, or a matrix if per group.
     quantization: Quantization | None = None
-    # Whether a filter is stored in 4 bits.
-    is_packed: bool = False
+    # The bits in which an int8 filter is stored: 4, 5 or 8.
+    bits: int = 8
 
 
 @dataclass

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from depute.graph import max_size, pack_nibbles
@@ -19,6 +20,14 @@ def max_sizes(sizes: Sequence[Any]) -> list[int]:
     if max(bounds, default=0) >= schema.NONE:
         raise Unsupported(f"the shape {list(sizes)} has no upper bound that fits in 32 bits")
     return bounds
+
+
+def pack_5_bits(weight: torch.Tensor) -> torch.Tensor:
+    """Add 16. A row has the low 4 bits, then the top bits of its even and of its odd columns."""
+    unsigned = (weight + 16).byte()
+    tops = torch.cat([unsigned[:, ::2], unsigned[:, 1::2]], 1) >> 4
+    top_bytes = np.packbits(tops.numpy(), 1, bitorder="little")
+    return torch.cat([pack_nibbles(unsigned & 15), torch.from_numpy(top_bytes)], 1)
 
 
 class Writer:
@@ -46,7 +55,8 @@ class Writer:
             if buffer.data is not None:
                 data = buffer.data.to(buffer.dtype)
                 # XNNPACK stores a 4-bit weight unsigned, with a zero point of 8.
-                data = pack_nibbles((data + 8).byte()) if buffer.is_packed else data
+                data = pack_nibbles((data + 8).byte()) if buffer.bits == 4 else data
+                data = pack_5_bits(data) if buffer.bits == 5 else data
                 tensor.constant_index = self._store(data)
             elif buffer in self._places:
                 is_input = tensor.external_id < self._input_count
@@ -68,8 +78,9 @@ class Writer:
         scales = {"scales_index": index, "scale_count": q.scale.numel()}
         if q.scale.dim() == 2:
             size = buffer.sizes[1] // q.scale.shape[1]
-            return schema.GROUP_INT4, schema.PerGroup(group_size=size, **scales)
-        narrow = schema.CHANNEL_INT4 if buffer.is_packed else schema.CHANNEL_INT8
+            datatype = schema.GROUP_INT5 if buffer.bits == 5 else schema.GROUP_INT4
+            return datatype, schema.PerGroup(group_size=size, **scales)
+        narrow = schema.CHANNEL_INT4 if buffer.bits == 4 else schema.CHANNEL_INT8
         return schema.CHANNEL_INT32 if is_bias else narrow, schema.PerChannel(**scales)
 
     def _store(self, data: torch.Tensor) -> int:
@@ -99,6 +110,7 @@ class Writer:
             output_ids=[t.id for t in tensors if t.flags == schema.EXTERNAL_OUTPUT],
             constants=self._constants,
         )
-        half_weights = any(t.constant_index and t.datatype == schema.FP16 for t in tensors)
-        extended = half_weights or any(node.kind in schema.EXTENSIONS for node in nodes)
+        stored = {t.datatype for t in tensors if t.constant_index}
+        extended = bool(stored & {schema.FP16, schema.GROUP_INT5})
+        extended |= any(node.kind in schema.EXTENSIONS for node in nodes)
         return schema.serialize(graph, extended)

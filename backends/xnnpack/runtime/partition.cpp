@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "kernels/kernels.hpp"
+#include "kernels/micro/microkernels.hpp"
 
 namespace depute::xnnpack {
 namespace {
@@ -70,6 +71,7 @@ Partition::Partition(Session& session, const depute_init_args& args) try : sessi
   use_host_memory(session.host);
   graph_ = parse(session.host, args.blob);
   normalize(graph_);
+  if (!microkernels().int5.quantize_row) widen_5_bit_weights(graph_);
   find_arguments(args);
   for (const Node& node : graph_.nodes) operators_.push_back(make_operator(session, graph_, node));
   for (const Value& value : graph_.values) data_.push_back(const_cast<void*>(value.data.data));

@@ -17,7 +17,7 @@ from depute.cli.interrupts import import_exporter
 from depute.cli.options import add_option_argument, refuse_unused
 from depute.report import readable_size
 
-_FOR_LANGUAGE_MODELS = ("context", "chunk", "int8_cache", "adapter", "hadamard")
+_FOR_LANGUAGE_MODELS = ("context", "chunk", "size", "int8_cache", "adapter", "hadamard")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,6 +76,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("causal language models from hf:").add_argument
     add("--context", type=positive, metavar="N", help="the KV cache's length; default: up to 2048")
     add("--chunk", type=positive, metavar="N", help="the maximum number of tokens in one run")
+    add(
+        "--size",
+        type=float,
+        metavar="MIB",
+        help="give the most sensitive 4-bit layers more bits, up to a file of this size",
+    )
     add("--int8-cache", action="store_true", help="store the KV cache in int8")
     add("--adapter", metavar="REPO", help="a LoRA adapter, or its folder")
     add(

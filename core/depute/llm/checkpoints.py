@@ -43,8 +43,18 @@ def cache_argument(model: Any) -> str:
 
 def last_logits_only(model: Any, count: int) -> Any:
     """Return a context manager within which the head runs on only the last `count` tokens."""
-    head = model.get_output_embeddings()
-    return head.register_forward_pre_hook(lambda _, x: x[0][:, -count:], prepend=True)
+
+    def last(_: Any, inputs: tuple[Tensor]) -> Tensor:
+        # Unlike a slice, this has a size that is plainly at most `count`, for the memory plan.
+        length = inputs[0].shape[1]
+        kept = torch.sym_min(length, count)
+        return (
+            inputs[0][:, -1:]
+            if count == 1
+            else inputs[0].index_select(1, torch.arange(kept) + (length - kept))
+        )
+
+    return model.get_output_embeddings().register_forward_pre_hook(last, prepend=True)
 
 
 def fetched(kind: Any, name: str | os.PathLike[str], what: str, **settings: Any) -> Any:

@@ -53,7 +53,7 @@ class Decoder(nn.Module):
         if not 2 <= context <= (limit or context):
             raise ExportError(f"the context is {context}, but this model's is from 2 to {limit}")
         self.context = context
-        # The logits after each of a run's last few tokens, which `keep_logits` turns on.
+        # The logits after each of a run's last few tokens, if a runner is to check guesses.
         self.register_buffer("recent_logits", None)
         trial, failures = Trial(sharing_weights(model).eval(), context, chunk, inputs), []
         for route in routes(trial.recurrent):
@@ -98,10 +98,12 @@ class Decoder(nn.Module):
             found["get_short_context_len"] = self.state.length.limit
         return found
 
-    def _keep_logits(self, count: int) -> None:
-        size = self(torch.zeros(1, 1, dtype=torch.int64), torch.arange(1)).shape[0]
+    def _keep_logits(self, count: int) -> Tensor:
+        with quietly():
+            size = len(self(torch.zeros(1, 1, dtype=torch.int64), torch.arange(1)))
         self.recent_logits = torch.zeros(count, size)
         self.state.clear(self.state.int8)
+        return self.recent_logits
 
     def forward(self, tokens: Tensor, positions: Tensor, **inputs: Any) -> Tensor:
         """Run n tokens, and return the logits for the next token.

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from depute.compiler.decompositions.experts import GROUP, expert_linear, pack
+from depute.compiler.decompositions.experts import GROUP, expert_linear, in_pytorch, pack
 from depute.llm import gptq
 
 _NAME = "depute"
@@ -21,21 +21,19 @@ class ExpertLinear(nn.Module):
         self.register_buffer("scales", None)
 
     def forward(self, x: Tensor, experts: Tensor) -> Tensor:
-        y = expert_linear(x, experts, self.weight, self.scales)
+        # The op has no gradient, which choosing bits needs.
+        multiply = in_pytorch if x.requires_grad and type(x) is Tensor else expert_linear
+        y = multiply(x, experts, self.weight, self.scales)
         return y if self.bias is None else y + nn.functional.embedding(experts, self.bias)
 
-    def quantize(self, bits: int, importance: Tensor | None) -> None:
-        """Round to the nearest, since each expert sees too few tokens for GPTQ.
-
-        `importance` weighs the error in each input channel.
-        """
+    def quantize(self, bits: int) -> None:
+        """Round to the nearest, since each expert sees too few tokens for GPTQ."""
         width = self.weight.shape[2]
-        importance = torch.ones(width) if importance is None else importance
 
         def rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
             if bits >= 8 or width % GROUP:
                 return gptq.round_rows(weight, 127)
-            scales = gptq.group_scales(weight, GROUP, 7, importance)
+            scales = gptq.group_scales(weight, GROUP, 7, torch.ones(width))
             return pack((weight / scales.repeat_interleave(GROUP, 1)).round().clamp(-8, 7), scales)
 
         self.weight, self.scales = map(torch.stack, zip(*map(rounded, self.weight), strict=True))

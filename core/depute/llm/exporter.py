@@ -1,11 +1,13 @@
 """`depute.llm.export`: quantizes and exports a causal language model with its KV cache."""
 
+import collections
 import copy
 import dataclasses
 import logging
 import math
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,10 +17,10 @@ from depute import plugins
 from depute.compiler import api
 from depute.compiler.locking import exclusive
 from depute.errors import ExportError
-from depute.llm import checkpoints, quantization, text
+from depute.llm import bits, checkpoints, quantization, text
 from depute.llm.decoder import Decoder, longest_context, sharing_weights
-from depute.llm.experts import use_expert_linears
 from depute.llm.loss import HeldOutText, restore_sensitive_layers
+from depute.llm.methods import Methods
 from depute.llm.routes import Recurrence
 from depute.partitioners.lists import flat_list, partitioner_lists
 from depute.program import Program, view_of
@@ -32,18 +34,8 @@ _log = logging.getLogger("depute")
 
 _CONTEXT, _CHUNK, _STATIC_CHUNK = 2048, 128, 32
 _MAX_CALIBRATION_TOKENS = 8192
-# Speculative decoding runs this many tokens at once. With more, the CPU kernels would sum in
-# another order than for one token, which could change the text.
-_CHECKED_TOKENS = 4
-
-
-class _RecentLogits(torch.nn.Module):
-    def __init__(self, buffer: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("recent_logits", buffer)
-
-    def forward(self) -> Tensor:
-        return self.recent_logits.clone()
+# The model writes its own calibration text, as this many rows of this many tokens.
+_SAMPLES, _SAMPLE_LENGTH = 32, 64
 
 
 @exclusive
@@ -54,6 +46,7 @@ def export(
     context: int | None = None,
     chunk: int | None = None,
     quantize: str | None = None,
+    size: float | None = None,
     calibration: str | None = None,
     int8_cache: bool = False,
     adapter: str | os.PathLike[str] | None = None,
@@ -67,128 +60,193 @@ def export(
 
     `model` is a Hugging Face name, a folder, or an fp32 model (not modified) with its `tokenizer`.
     `context` is the cache's length, by default up to 2048, and `chunk` the most tokens in one run.
-    `quantize` names a scheme of the first backend, such as "8da4w", and `calibration` is typical
-    text for that scheme; by default the model generates some. `int8_cache` stores the cache in
-    int8. `adapter` is a LoRA adapter, and `hadamard` names the layers whose inputs get a Hadamard
-    rotation. `static` chooses static shapes, by default only if a backend needs them.
-    `partitioners` lists backends in order of preference. Raises ExportError, or with `check` an
-    AccuracyError if the output is wrong or its SNR against the float model is under `min_snr_db`.
+    `quantize` names a scheme of the first backend, such as "8da4w". With a `size` in MiB, the most
+    sensitive layers get more bits, as far as the file then fits. `calibration` is typical text; by
+    default the model generates some. `int8_cache` stores the cache in int8. `adapter` is a LoRA
+    adapter, and `hadamard` names the layers whose inputs get a Hadamard rotation. `static` chooses
+    static shapes, by default only if a backend or a recurrent layer needs them. `partitioners`
+    lists backends in order of preference. Raises ExportError, or with `check` an AccuracyError if
+    the output is wrong or its SNR against the float model is under `min_snr_db`.
     """
-    source, model = model, _loaded(model)
-    if isinstance(source, (str, os.PathLike)) and not tokenizer:
-        kind = checkpoints.import_transformers().AutoTokenizer
-        tokenizer = checkpoints.fetched(kind, source, "tokenizer")
-    if not isinstance(partitioners, Mapping):
-        partitioners = flat_list(partitioners)
-    backends = _backends(partitioners)
-    scheme = _scheme(quantize, backends) if quantize else None
-    is_quantized = checkpoints.is_quantized(model)
-    if scheme and is_quantized:
-        raise ExportError("the model is already quantized. Export it without a scheme")
-    from depute.llm import cache
+    settings = {name: value for name, value in locals().items() if name != "model"}
+    return LanguageExport(model, **settings).program()
 
-    if static is None:
-        static = not all(backend.dynamic_shapes for backend in backends)
-    if context is None:
-        context = min(longest_context(model.config.get_text_config()) or _CONTEXT, _CONTEXT)
-    if cache.has_recurrent_layers(model.config) and chunk is None:
-        chunk = _STATIC_CHUNK
-    chunk = min(context, (_STATIC_CHUNK if static else _CHUNK) if chunk is None else chunk)
-    if chunk < 2:
-        raise ExportError(f"the context is {context} and the chunk {chunk}; each must be from 2")
 
-    def prepared(loaded: Any) -> Any:
+@dataclass
+class LanguageExport:
+    """The steps of `export`, whose arguments are its fields."""
+
+    source: Any
+    tokenizer: Any = None
+    context: int | None = None
+    chunk: int | None = None
+    quantize: str | None = None
+    size: float | None = None
+    calibration: str | None = None
+    int8_cache: bool = False
+    adapter: str | os.PathLike[str] | None = None
+    hadamard: Sequence[str] = ()
+    partitioners: Any = None
+    static: bool | None = None
+    check: bool = True
+    min_snr_db: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.partitioners, Mapping):
+            self.partitioners = flat_list(self.partitioners)
+        self._backends = _backends(self.partitioners)
+        self._scheme = _scheme(self.quantize, self._backends) if self.quantize else None
+        self.floor_db = DEFAULT_FLOOR_DB if self.min_snr_db is None else self.min_snr_db
+        scheme = self._scheme
+        if self.size and not (scheme and scheme.weight_bits == 4 and not scheme.is_static):
+            raise ExportError("a size needs a scheme of 4-bit weights to start from, such as 8da4w")
+        if self.calibration is not None and not (
+            scheme and (scheme.activations or scheme.weight_bits < 8)
+        ):
+            raise ExportError("this scheme takes no calibration text. Leave it out")
+
+    def float_model(self) -> Any:
+        """Load the model, or copy the caller's, and apply the adapter and the rotations."""
+        loaded = _loaded(self.source)
         # Merging an adapter writes to the weights, which must not be the caller's.
-        copied = copy.deepcopy(loaded) if adapter and loaded is source else sharing_weights(loaded)
-        copied = checkpoints.with_adapter(copied.eval(), adapter) if adapter else copied.eval()
-        checkpoints.use_linears(copied)
-        checkpoints.rotate_inputs(copied, [hadamard] if isinstance(hadamard, str) else hadamard)
-        return copied
+        is_written = self.adapter and loaded is self.source
+        model = (copy.deepcopy(loaded) if is_written else sharing_weights(loaded)).eval()
+        model = checkpoints.with_adapter(model, self.adapter) if self.adapter else model
+        checkpoints.use_linears(model)
+        names = [self.hadamard] if isinstance(self.hadamard, str) else self.hadamard
+        checkpoints.rotate_inputs(model, names)
+        return model
 
-    def float_model() -> Any:
-        use_expert_linears(fresh := prepared(_loaded(source)))
-        return fresh
+    def methods(self, model: Any) -> tuple[Decoder, Methods]:
+        from depute.llm.cache import has_recurrent_layers
 
-    model = prepared(model)
-    constants = metadata(model, tokenizer, context)
-    decoder: Any = Decoder(model, context, int8_cache=int8_cache, chunk=chunk, static=static)
-    static |= decoder.fixed_sizes
-    chunk = 1 if decoder._route.recurrence is Recurrence.ONE_TOKEN else chunk
-    constants |= decoder.constants()
-    others: dict[str, Any] = {}
-    if decoder.state.length:
-        others["set_length"] = decoder.state.length, (torch.tensor([1]),)
-    if not static and not decoder.state.is_recurrent and not (scheme and scheme.is_static):
-        decoder._keep_logits(min(chunk, _CHECKED_TOKENS))
-        others["recent_logits"] = _RecentLogits(decoder.recent_logits).eval(), ()
-    cached = Agreement("the decoder with its cache", EAGER_MODEL, decoder._error, 1)
-    size = model.get_input_embeddings().num_embeddings
-    calibration_ids = None
-    if scheme and (scheme.activations or scheme.weight_bits < 8):
+        if isinstance(self.source, (str, os.PathLike)) and not self.tokenizer:
+            kind = checkpoints.import_transformers().AutoTokenizer
+            self.tokenizer = checkpoints.fetched(kind, self.source, "tokenizer")
+        static, context, chunk = self.static, self.context, self.chunk
+        if static is None:
+            static = not all(backend.dynamic_shapes for backend in self._backends)
+        if context is None:
+            context = min(longest_context(model.config.get_text_config()) or _CONTEXT, _CONTEXT)
+        if chunk is None:
+            chunk = _STATIC_CHUNK if static or has_recurrent_layers(model.config) else _CHUNK
+        if (chunk := min(context, chunk)) < 2:
+            raise ExportError(
+                f"the context is {context} and the chunk {chunk}; each must be from 2"
+            )
+        constants = metadata(model, self.tokenizer, context)
+        decoder = Decoder(model, context, int8_cache=self.int8_cache, chunk=chunk, static=static)
+        methods = Methods(
+            decoder,
+            1 if decoder._route.recurrence is Recurrence.ONE_TOKEN else chunk,
+            static or decoder.fixed_sizes,
+            model.get_input_embeddings().num_embeddings,
+            constants,
+        )
+        methods.add_helpers(decoder, speculates=not (self._scheme and self._scheme.is_static))
+        return decoder, methods
+
+    def _calibration_ids(self, model: Any, context: int) -> Tensor:
         _log.info("preparing text to calibrate on")
-        calibration_ids = _calibration_ids(model, tokenizer, calibration, context)
-    elif calibration is not None:
-        raise ExportError("this scheme takes no calibration text. Leave it out")
-    floor_db = DEFAULT_FLOOR_DB if min_snr_db is None else min_snr_db
-    # The float model is freed to save memory, so record its logits first.
-    is_lossy = scheme or (int8_cache and not is_quantized)
-    held_out = HeldOutText.sampled_from(model, context) if is_lossy else None
-    notes: list[str] = []
-    del model
+        if self.calibration is None:
+            return quantization.sample_text(model, min(context, _SAMPLE_LENGTH), _SAMPLES)
+        if self.tokenizer is None:
+            raise ExportError(
+                "a calibration text needs the model's tokenizer. Give it as `tokenizer`"
+            )
+        ids = self.tokenizer(
+            self.calibration, truncation=True, max_length=_MAX_CALIBRATION_TOKENS
+        ).input_ids
+        length = min(context, 256)
+        if len(ids) < length:
+            raise ExportError(f"the calibration text has {len(ids)} tokens. Give at least {length}")
+        return torch.tensor(ids[: len(ids) // length * length]).view(-1, length)
 
-    def example(count: int) -> tuple[Tensor, Tensor]:
-        return torch.arange(1, count + 1)[None] * 11 % size, torch.arange(count)
-
-    count = torch.export.Dim("tokens", min=1, max=chunk)
-    dynamic_example, shapes = example(min(chunk, 4)), ({1: count}, {0: count})
-    if scheme and not scheme.is_static:
+    def _quantize_layers(
+        self, model: Any, methods: Methods, text: Tensor, held_out: HeldOutText
+    ) -> list[str]:
+        """Quantize the weights in place, and return notes for the report."""
+        scheme = self._scheme
+        assert scheme
+        layers = quantization.layers_to_quantize(model)
+        widths, notes = dict.fromkeys(layers, scheme.weight_bits), []
+        if self.size:
+            _log.info("choosing each layer's bits")
+            stored = sum(len(x.encode()) for x in methods.constants.values() if isinstance(x, str))
+            widths = bits.choose(model, layers, (4, *scheme.wider_bits), text, self.size, stored)
+            counts = sorted(collections.Counter(widths.values()).items())
+            notes.append(f"Bits: {', '.join(f'{b} in {count} layers' for b, count in counts)}")
         _log.info("quantizing")
-        quantization.quantize_layers(decoder.model, scheme, calibration_ids)
-        assert held_out
-        total = sum(map(quantization.is_quantized_layer, decoder.model.modules()))
-        kept = restore_sensitive_layers(decoder.model, float_model, held_out, floor_db)
-        notes = kept_note(kept, len(kept), total)
-    elif calibration_ids is not None:
+        quantization.quantize_layers(model, scheme, text, widths)
+        total = sum(map(quantization.is_quantized_layer, model.modules()))
+        kept = restore_sensitive_layers(model, self.float_model, held_out, self.floor_db)
+        return notes + kept_note(kept, len(kept), total)
+
+    def _quantize_graph(self, methods: Methods, text: Tensor) -> list[str]:
+        """Replace the decoder by its quantized graph, and return notes for the report."""
         samples = [
-            (part[None], torch.arange(i * chunk, i * chunk + len(part)))
-            for row in calibration_ids
-            for i, part in enumerate(row.split(chunk))
+            (row[None, positions], positions)
+            for row in text
+            for positions in torch.arange(len(row)).split(methods.chunk)
         ]
         # The embedding's 8-bit rows are those of a tied head, so the file stores them once.
-        quantizer = [f"{backends[0].name if backends else 'portable'}:{quantize}"]
-        quantizer.append("portable:embedding8")
+        owner = self._backends[0].name if self._backends else "portable"
+        example, shapes = methods.any_length()
         quantized = quantize_graph(
-            decoder,
-            dynamic_example,
-            quantizer=quantizer,
+            methods.decode,
+            example,
+            quantizer=[f"{owner}:{self.quantize}", "portable:embedding8"],
             calibration=samples,
             dynamic_shapes=shapes,
-            min_snr_db=min_snr_db,
+            min_snr_db=self.min_snr_db,
         )
+        methods.decode = quantized.module(check_guards=False)
         baseline = Baseline.of(quantized)
-        notes = baseline.notes if baseline else []
-        decoder = quantized.module(check_guards=False)
-    examples = (
-        {"forward": example(1), "prefill": example(chunk)}
-        if static
-        else {"forward": dynamic_example}
-    )
-    program = api.export(
-        dict.fromkeys(examples, decoder) | {name: x[0] for name, x in others.items()},
-        examples | {name: x[1] for name, x in others.items()},
-        partitioners=partitioners,
-        dynamic_shapes=None if static else {"forward": shapes},
-        check=check,
-        constant_methods=constants,
-        min_snr_db=-math.inf if held_out else min_snr_db,
-    )
-    _add_decoder_check(program.report, cached)
-    program.report.notes += notes
-    if check and (held_out or program.report.loss) and not is_quantized:
-        held_out = held_out or HeldOutText.sampled_from(prepared(_loaded(source)), context)
-        can_run = {result.method for result in program.report.lowering} >= examples.keys()
-        _check_loss(program, None if can_run else decoder, held_out, floor_db)
-    return program
+        return baseline.notes if baseline else []
+
+    def program(self) -> Program:
+        model, scheme = self.float_model(), self._scheme
+        is_quantized = checkpoints.is_quantized(model)
+        if scheme and is_quantized:
+            raise ExportError("the model is already quantized. Export it without a scheme")
+        decoder, methods = self.methods(model)
+        if scheme and scheme.is_static and (decoder.fixed_sizes or methods.others):
+            raise ExportError(
+                f"{self.quantize} needs a model that is one graph for any number of tokens, which "
+                f"{type(model).__name__} is not. Choose a dynamic or weight-only scheme"
+            )
+        text = self._calibration_ids(model, decoder.context) if scheme else None
+        # The float model is freed to save memory, so record its logits first.
+        is_lossy = scheme or (self.int8_cache and not is_quantized)
+        held_out = HeldOutText.sampled_from(model, decoder.context) if is_lossy else None
+        del model
+        notes = []
+        if scheme and held_out and text is not None:
+            notes = (
+                self._quantize_graph(methods, text)
+                if scheme.is_static
+                else self._quantize_layers(decoder.model, methods, text, held_out)
+            )
+        program = api.export(
+            **methods.arguments(),
+            partitioners=self.partitioners,
+            check=self.check,
+            min_snr_db=-math.inf if held_out else self.min_snr_db,
+        )
+        report = program.report
+        _add_decoder_check(
+            report, Agreement("the decoder with its cache", EAGER_MODEL, decoder._error, 1)
+        )
+        report.notes += notes
+        if self.size and (mib := len(view_of(program)) / 2**20) > self.size:
+            report.notes.append(
+                f"The file takes {mib:.1f} MiB, which is over the size of {self.size:g}"
+            )
+        if self.check and (held_out or report.loss) and not is_quantized:
+            held_out = held_out or HeldOutText.sampled_from(self.float_model(), decoder.context)
+            can_run = {x.method for x in report.lowering} >= methods.arguments()["model"].keys()
+            _check_loss(program, None if can_run else methods.decode, held_out, self.floor_db)
+        return program
 
 
 def _add_decoder_check(report: Report, cached: Agreement) -> None:
@@ -250,18 +308,6 @@ def _scheme(name: str, backends: list[plugins.BackendInfo]) -> Scheme:
             f'{owner} has no scheme "{name}" for a language model. Choose one of {", ".join(known)}'
         )
     return known[name]
-
-
-def _calibration_ids(model: Any, tokenizer: Any, given: str | None, context: int) -> Tensor:
-    if given is None:
-        return quantization.sample_text(model, context)
-    if tokenizer is None:
-        raise ExportError("a calibration text needs the model's tokenizer. Give it as `tokenizer`")
-    ids = tokenizer(given, truncation=True, max_length=_MAX_CALIBRATION_TOKENS).input_ids
-    length = min(context, 256)
-    if len(ids) < length:
-        raise ExportError(f"the calibration text has {len(ids)} tokens. Give at least {length}")
-    return torch.tensor(ids[: len(ids) // length * length]).view(-1, length)
 
 
 def metadata(model: Any, tokenizer: Any, context: int) -> dict[str, Any]:

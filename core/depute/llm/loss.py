@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from depute.llm import quantization
+from depute.llm.experts import use_expert_linears
 from depute.report import Loss
 from depute.verify import metrics
 from depute.verify.loss import LOWERING_ALLOWANCE_DB
@@ -75,7 +76,7 @@ def restore_sensitive_layers(
     if text.snr_db(logits_of(model, text.tokens)) >= floor_db:
         return []
     _log.info("finding the layers to keep in floating point")
-    float_model = load_float()
+    use_expert_linears(float_model := load_float())
     quantized = {n: x for n, x in model.named_modules() if quantization.is_quantized_layer(x)}
 
     def snr_db(kept: set[str]) -> float:

@@ -4,6 +4,7 @@ Unlike `depute.quantize`, this needs no tracing and no second copy of the weight
 """
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from depute.llm.checkpoints import cache_argument
 from depute.llm.experts import ExpertLinear
 from depute.quantizers import Scheme
 
-_SAMPLES, _SAMPLE_LENGTH, _TOP_K = 32, 64, 50
+_TOP_K = 50
 
 
 class _IntegerWeight:
@@ -93,14 +94,14 @@ class _OneDnn(TorchFunctionMode):
 
 
 @torch.no_grad()
-def sample_text(model: Any, context: int, rows: int = _SAMPLES, seed: int = 0) -> Tensor:
+def sample_text(model: Any, length: int, rows: int, seed: int = 0) -> Tensor:
     """Sample rows of token ids from the model itself, since no fixed text suits every model."""
     random = torch.Generator().manual_seed(seed)
     size = model.get_input_embeddings().num_embeddings
     # Start from a common token. Tokenizers give those the low ids.
     text, cache = [torch.randint(size // 100, size // 8 + 1, (rows, 1), generator=random)], None
     argument = cache_argument(model)
-    while len(text) < min(_SAMPLE_LENGTH, context):
+    while len(text) < length:
         with _OneDnn():
             result = model(text[-1], **{argument: cache}, use_cache=True)
         scores, tokens = result.logits[:, -1].topk(min(_TOP_K, size))
@@ -109,58 +110,104 @@ def sample_text(model: Any, context: int, rows: int = _SAMPLES, seed: int = 0) -
     return torch.cat(text, 1)
 
 
-@torch.no_grad()
-def quantize_layers(model: Any, scheme: Scheme, text: Tensor | None) -> None:
-    """Quantize the linear layers. GPTQ and SmoothQuant need the calibration tokens in `text`.
+def layers_to_quantize(model: Any) -> list[Any]:
+    """Leave out the head, an image encoder, and routers, whose errors would change the experts."""
+    inside = list(model.get_decoder().modules())
+    routes = {len(layer.weight) for layer in inside if isinstance(layer, ExpertLinear)}
+    return [
+        layer
+        for layer in inside
+        if isinstance(layer, (nn.Linear, ExpertLinear))
+        and layer is not model.get_output_embeddings()
+        and (isinstance(layer, ExpertLinear) or layer.out_features not in routes)
+    ]
 
-    The embedding and the head always get 8 bits, and stay tied if they were.
+
+class _Calibration:
+    """A hook that quantizes each layer as the text reaches it, with the earlier layers' errors."""
+
+    def __init__(self, scheme: Scheme, bits: Mapping[nn.Module, int]) -> None:
+        self._scheme, self._bits = scheme, bits
+        self.smoothings: dict[nn.Module, Tensor | None] = {}
+        self._input: Tensor | None = None
+        self._stats: dict[bool, gptq.InputStatistics] = {}
+
+    def _quantize(self, layer: Any, x: Tensor) -> None:
+        # SmoothQuant would cost low-bit weights more accuracy than it gains for the inputs.
+        smooths = self._scheme.dynamic and self._bits[layer] >= 8
+        # The query, key and value projections have the same input, so they share its statistics.
+        if self._input is not x:
+            self._input, self._stats = x, {}
+        if smooths not in self._stats:
+            self._stats[smooths] = gptq.InputStatistics(x, smooths)
+        stats = self._stats[smooths]
+        self.smoothings[layer] = factors = stats.smoothing
+        weight = layer.weight.detach() if factors is None else layer.weight / factors
+        _store(layer, *_quantize_weight(weight, self._scheme, self._bits[layer], stats))
+
+    def __call__(self, layer: Any, inputs: tuple[Tensor]) -> Tensor:
+        if not isinstance(layer, _IntegerWeight):
+            self._quantize(layer, inputs[0])
+        return inputs[0] if self.smoothings[layer] is None else inputs[0] * self.smoothings[layer]
+
+
+def _quantize_tables(model: Any, scheme: Scheme, hidden: Tensor) -> None:
+    """Give the embedding and the head 8 bits. They stay tied if they were.
+
+    The head's input, of which `hidden` has samples, has a large constant part. A float bias
+    accounts for that exactly.
     """
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
-    layers = [m for m in model.modules() if isinstance(m, nn.Linear) and m is not head]
-    for layer in (embedding, head, *layers):
+    mean, is_tied = hidden.mean(0), head.weight is embedding.weight
+    factors = gptq.InputStatistics(hidden - mean, scheme.dynamic).smoothing
+    # Smoothing costs a tied embedding some precision, so it goes only half of the way.
+    factors = None if factors is None else factors.sqrt()
+    head.bias = nn.Parameter(F.linear(mean, head.weight, head.bias))
+    rows = _per_channel(head.weight if factors is None else head.weight / factors)
+    _store(embedding, *(rows if is_tied else _per_channel(embedding.weight)))
+    _store(head, *rows)
+    head.register_buffer("input_mean", mean)
+    head.register_forward_pre_hook(lambda layer, x: x[0] - layer.input_mean)
+    if factors is not None:
+        _quantize_input_of(head, factors)
+    if factors is not None and is_tied:
+        embedding.register_buffer("damping", factors)
+        embedding.register_forward_hook(lambda layer, _, rows: rows * layer.damping)
+
+
+@torch.no_grad()
+def quantize_layers(model: Any, scheme: Scheme, text: Tensor, bits: Mapping[Any, int]) -> None:
+    """Quantize each layer of `bits` in place, calibrating on the rows of tokens in `text`."""
+    head = model.get_output_embeddings()
+    for layer in (model.get_input_embeddings(), head, *bits):
         if not layer.weight.sum().isfinite():
             raise ExportError(f"a weight of sizes {list(layer.weight.shape)} holds NaN or infinity")
-    qmax = 2 ** (scheme.weight_bits - 1) - 1
-    # SmoothQuant would cost low-bit weights more accuracy than it gains for the inputs.
-    smooths = scheme.dynamic and scheme.weight_bits >= 8
-    latest: list[Any] = [None]
+    calibration, hidden = _Calibration(scheme, bits), []
 
-    def quantize_layer(layer: Any, inputs: tuple[Tensor]) -> Tensor:
-        # The query, key and value projections have the same input, so they share its statistics.
-        if latest[0] is not inputs[0]:
-            latest[:] = inputs[0], gptq.InputStatistics(inputs[0], smooth=smooths)
-        stats = latest[1]
-        if not isinstance(layer, _IntegerWeight):
-            smoothings[layer] = factors = stats.smoothing
-            weight = layer.weight.detach() if factors is None else layer.weight / factors
-            _store(layer, *_quantize_weight(weight, scheme, qmax, stats))
-        return inputs[0] if smoothings[layer] is None else inputs[0] * smoothings[layer]
+    def keep_hidden(_: Any, inputs: tuple[Tensor]) -> Tensor:
+        hidden.append(inputs[0].flatten(0, -2))
+        return inputs[0][:, -1:]
 
-    smoothings: dict[nn.Module, Tensor | None] = {}
-    if text is not None:
-        # Quantize each layer as the text reaches it, so that its input includes earlier errors.
-        hooks = [layer.register_forward_pre_hook(quantize_layer) for layer in layers]
-        with _OneDnn():
-            model.base_model(text, use_cache=False)
-        for hook in hooks:
-            hook.remove()
-    for layer in model.modules():
+    hooks = [x.register_forward_pre_hook(calibration) for x in bits if isinstance(x, nn.Linear)]
+    hooks.append(head.register_forward_pre_hook(keep_hidden))
+    with _OneDnn():
+        model(text, use_cache=False)
+    for hook in hooks:
+        hook.remove()
+    for layer in bits:
         if isinstance(layer, ExpertLinear):
-            layer.quantize(scheme.weight_bits, None)
-    for layer in layers:
-        if not isinstance(layer, _IntegerWeight):
-            _store(layer, *_per_channel(layer.weight, qmax))
-    rows, is_tied = _per_channel(embedding.weight), head.weight is embedding.weight
-    _store(head, *(rows if is_tied else _per_channel(head.weight)))
-    _store(embedding, *rows)
-    for layer in (head, *layers) if scheme.dynamic else ():
-        _quantize_input_of(layer, smoothings.get(layer))
+            layer.quantize(bits[layer])
+    # A layer that never ran as a module has its weight read directly, so it stays in float.
+    for layer, smoothing in calibration.smoothings.items() if scheme.dynamic else ():
+        _quantize_input_of(layer, smoothing)
+    _quantize_tables(model, scheme, hidden[0])
 
 
 def _quantize_weight(
-    weight: Tensor, scheme: Scheme, qmax: int, stats: gptq.InputStatistics
+    weight: Tensor, scheme: Scheme, bits: int, stats: gptq.InputStatistics
 ) -> tuple[Tensor, Tensor, int]:
-    if scheme.weight_bits >= 8:
+    qmax = 2 ** (bits - 1) - 1
+    if bits >= 8:
         return _per_channel(weight, qmax)
     grouped = isinstance(scheme.granularity, int) and weight.shape[1] % scheme.granularity == 0
     group = int(scheme.granularity) if grouped else weight.shape[1]

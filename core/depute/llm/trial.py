@@ -43,7 +43,8 @@ class Trial:
         for text in (tokens, tokens[:, 1:5]):
             with quietly(), last_logits_only(model, 1):
                 result = model(**{name: text}, **inputs, use_cache=is_recurrent)
-            held = cache.recurrent_state(result[cache_argument(model)]) if is_recurrent else {}
+            returned = result.get(cache_argument(model))
+            held = cache.recurrent_state(returned) if is_recurrent and returned is not None else {}
             self._texts.append((text, result.logits[0, -1].float(), held))
         self.recurrent = held
         self.error = 0.0
@@ -72,7 +73,8 @@ class Trial:
             with quietly():
                 self.error = max(self._error_on(decoder, route, *text) for text in self._texts)
         except Exception as error:  # Model code that meets a foreign cache can fail in any way.
-            return f"it raises {type(error).__name__}: {str(error).strip().splitlines()[:1]}"
+            first_line = str(error).strip().split("\n")[0].rstrip(".")
+            return f"it raises {type(error).__name__}: {first_line}"
         if self.error <= self._tolerance:
             return None
         return f"its answers would change, by {self.error:.1e} of their size"

@@ -167,43 +167,57 @@ void attend_panels(const Attention<T>& a, T* workspace) {
   }
 }
 
-// One query, as in decoding, would leave most lanes empty, so this vectorizes along the head dim.
+// Adds a tile of keys to one query's online softmax. One query, as in decoding, would leave most
+// lanes empty, so this vectorizes along the head dim.
 template <class T>
-void attend_alone(const Attention<T>& a, int64_t query, T* workspace) {
-  T *scores = workspace, *spare = scores + kAttentionKeys, *out = a.out + query * a.out_stride;
-  T most = -kInfinity<T>, total = 0;
-  fill<T>(out, a.value_dim, 0);
+void attend_alone(const Attention<T>& a, const T* query, Seen seen, const T* mask,
+                  Running<T> running, T* scores) {
+  const int64_t keys = seen.end - seen.begin;
+  dots(query, a.key + seen.begin * a.key_stride, a.key_stride, a.head_dim, keys, scores);
+  affine<T>(scores, scores, keys, {0, a.scale, 0, {}, mask});
+  const T before = *running.most, most = *running.most = max(largest(scores, keys), before);
+  const T base = most == -kInfinity<T> ? 0 : most;
+  const T shrink = exp_below_one(splat(before - base))[0];
+  *running.total = *running.total * shrink + sum_of_exps(scores, scores, keys, base);
+  T* out = running.out;
+  affine<T>(out, out, a.value_dim, {0, shrink, 0, {}, {}});
+  const T* values = a.value + seen.begin * a.value_stride;
+  const int64_t whole = a.value_dim / kLanes<T> * kLanes<T>;
+  multiply<T>(
+      {1, whole, keys, {scores, 0, 1}, {values, a.value_stride, kNR<T>}, out, 0, true, {}, {}});
+  for (int64_t d = whole; d < a.value_dim; ++d) {
+    for (int64_t j = 0; j < keys; ++j) out[d] += scores[j] * values[j * a.value_stride + d];
+  }
+}
+
+// Every query of every head takes a tile of keys while that is in the cache.
+template <class T>
+void attend_few(const Attention<T>& a, T* workspace) {
+  const int64_t rows = a.heads * a.queries;
+  T *scores = workspace, *spare = scores + kAttentionKeys;
+  T *most = spare + kAttentionKeys, *total = most + rows;
+  fill(most, rows, -kInfinity<T>), fill<T>(total, rows, 0);
+  for (int64_t row = 0; row < rows; ++row) fill<T>(a.out + row * a.out_stride, a.value_dim, 0);
   for (int64_t key = 0; key < a.keys; key += kAttentionKeys) {
-    const Seen seen = find_seen(a, query, 1, key, kAttentionKeys);
-    const int64_t keys = seen.end - seen.begin;
-    if (keys <= 0) continue;
-    dots(a.query + query * a.query_stride, a.key + seen.begin * a.key_stride, a.key_stride,
-         a.head_dim, keys, scores);
-    const T* mask = seen.masked ? mask_row(a, query, seen, spare) : nullptr;
-    affine<T>(scores, scores, keys, {0, a.scale, 0, {}, mask});
-    const T before = most;
-    most = max(largest(scores, keys), most);
-    const T base = most == -kInfinity<T> ? 0 : most;
-    const T shrink = exp_below_one(splat(before - base))[0];
-    total = total * shrink + sum_of_exps(scores, scores, keys, base);
-    affine<T>(out, out, a.value_dim, {0, shrink, 0, {}, {}});
-    const T* values = a.value + seen.begin * a.value_stride;
-    const int64_t whole = a.value_dim / kLanes<T> * kLanes<T>;
-    multiply<T>(
-        {1, whole, keys, {scores, 0, 1}, {values, a.value_stride, kNR<T>}, out, 0, true, {}, {}});
-    for (int64_t d = whole; d < a.value_dim; ++d) {
-      for (int64_t j = 0; j < keys; ++j) out[d] += scores[j] * values[j * a.value_stride + d];
+    for (int64_t query = 0; query < a.queries; ++query) {
+      const Seen seen = find_seen(a, query, 1, key, kAttentionKeys);
+      if (seen.end <= seen.begin) continue;
+      const T* mask = seen.masked ? mask_row(a, query, seen, spare) : nullptr;
+      for (int64_t row = query; row < rows; row += a.queries) {
+        attend_alone<T>(a, a.query + row * a.query_stride, seen, mask,
+                        {most + row, total + row, a.out + row * a.out_stride}, scores);
+      }
     }
   }
-  affine<T>(out, out, a.value_dim, {0, total == 0 ? 0 : 1 / total, 0, {}, {}});
+  for (int64_t row = 0; row < rows; ++row) {
+    T* out = a.out + row * a.out_stride;
+    affine<T>(out, out, a.value_dim, {0, total[row] == 0 ? 0 : 1 / total[row], 0, {}, {}});
+  }
 }
 
 template <class T>
 void attend(const Attention<T>& a, T* workspace) {
-  // Speculative decoding runs this many queries, which must get the same bits as one at a time.
-  constexpr int64_t kMostAlone = 4;
-  if (a.queries > kMostAlone) return attend_panels(a, workspace);
-  for (int64_t query = 0; query < a.queries; ++query) attend_alone(a, query, workspace);
+  a.queries > kFewQueries ? attend_panels(a, workspace) : attend_few(a, workspace);
 }
 
 }  // namespace

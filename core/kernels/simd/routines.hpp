@@ -84,7 +84,13 @@ struct Attention {
   const uint8_t* keep;
   const T* add;
   int64_t mask_stride;
+  // With few queries: how many heads, up to kAttentionQueries, share the keys, values and mask.
+  // Each head's queries and results follow those of the head before.
+  int64_t heads = 1;
 };
+// Up to this many queries get the same bits as they would one at a time, which speculative decoding
+// relies on.
+constexpr int64_t kFewQueries = 4;
 constexpr int64_t kAttentionQueries = 64, kAttentionKeys = 96;
 // The workspace has kAttentionQueries * (head_dim + value_dim + kAttentionSpare) elements.
 constexpr int64_t kAttentionSpare = 2 * kAttentionKeys + 2;

@@ -61,12 +61,14 @@ def for_float_result(g: Emitter, x: Operand, weight: Operand, bias: Any) -> dict
     """Return the filter and bias of a linear whose input is float or dynamically quantized."""
     q, data = _quantization(weight), weight.require_constant("weight")
     rows, columns = data.shape
-    four_bit = q.low >= -8 and q.high <= 7 and columns % 2 == 0
+    bits = 4 if q.low >= -8 and q.high <= 7 and columns % 2 == 0 else 8
     if q.block and q.block[0] == 1 and q.block[1] != columns:
-        if not (four_bit and q.block[1] % _GROUP == 0 and x.quantization):
+        if bits == 8 and q.low >= -16 and q.high <= 15 and not g.for_executorch:
+            bits = 5
+        if not (bits < 8 and q.block[1] % _GROUP == 0 and x.quantization):
             raise Unsupported(
-                f"weights in groups need 4 bits, groups of a multiple of {_GROUP}, and an input "
-                "that is quantized dynamically"
+                f"weights in groups need 4 or 5 bits, groups of a multiple of {_GROUP}, and an "
+                "input that is quantized dynamically"
             )
         scales = q.scale.bfloat16()
     else:
@@ -74,5 +76,5 @@ def for_float_result(g: Emitter, x: Operand, weight: Operand, bias: Any) -> dict
     if bias is not None and bias.shape != (rows,):
         raise Unsupported(f"its bias, {bias}, is not one number for each channel")
     stored = dataclasses.replace(q, scale=scales, zero_point=0)
-    filter_ = Buffer((rows, columns), torch.int8, data, stored, is_packed=four_bit)
+    filter_ = Buffer((rows, columns), torch.int8, data, stored, bits=bits)
     return {"filter": filter_, "bias": _float_bias(g, bias)}

@@ -25,6 +25,13 @@ bool weights_fit(const Graph& graph, const Node& node) {
   if (input == xnn_datatype_fp32) {
     const bool four_bit =
         filter == xnn_datatype_qcint4 || (filter == xnn_datatype_qbint4 && node.dynamic_dims > 0);
+    // Only our own kernels take a fifth bit.
+    const Value& weights = graph.input(node, 1);
+    if (weights.has_fifth_bit &&
+        (node.dynamic_dims != 1 || weights.quantization.block_size % 32 ||
+         (node.inputs.size() > 2 && graph.input(node, 2).stored_as_fp16))) {
+      return false;
+    }
     if (four_bit) return linear && !(node.flags & XNN_FLAG_TRANSPOSE_WEIGHTS) && bias_is(input);
     return filter == xnn_datatype_qcint8 && bias_is(input) &&
            (linear || (node.dynamic_dims && node.op != Op::kDepthwiseConv));

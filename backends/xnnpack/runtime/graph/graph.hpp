@@ -44,6 +44,8 @@ struct Value {
   depute_bytes data = {};
   // The type is fp32, but `data` holds fp16.
   bool stored_as_fp16 = false;
+  // The type is qbint4, but each row ends with a fifth bit for its even, then its odd weights.
+  bool has_fifth_bit = false;
   // For an input or an output: its position among the arguments of the delegate call.
   uint32_t argument = kNone;
   bool is_input = false;
@@ -140,6 +142,9 @@ void check_supported(const Graph& graph, const Node& node);
 
 // Runs the two checks above, and rewrites the graph to a form that XNNPACK can run node by node.
 void normalize(Graph& graph);
+
+// Converts 5-bit weights to int8 with a scale for each row, for XNNPACK's own kernels.
+void widen_5_bit_weights(Graph& graph);
 
 // Converts a constant that is `stored_as_fp16`. The result is padded, since kernels over-read.
 HostVector<uint32_t> to_fp32(const Value& value);

@@ -153,6 +153,40 @@ HostVector<uint32_t> to_fp32(const Value& value) {
   return result;
 }
 
+void widen_5_bit_weights(Graph& graph) {
+  for (Value& value : graph.values) {
+    if (!value.has_fifth_bit) continue;
+    const size_t rows = value.shape[0], length = value.shape[1];
+    Quantization& q = value.quantization;
+    auto* integers = reinterpret_cast<int8_t*>(
+        graph.owned.emplace_back((rows * length + DEPUTE_OVERREAD) / 4).data());
+    auto* scales =
+        reinterpret_cast<float*>(graph.owned.emplace_back(rows + DEPUTE_OVERREAD).data());
+    HostVector<float> reals(length);
+    for (size_t row = 0; row < rows; ++row) {
+      const uint8_t* bytes = static_cast<const uint8_t*>(value.data.data) + row * length / 8 * 5;
+      float largest = 0;
+      for (size_t k = 0; k < length; ++k) {
+        const size_t bit = 4 * length + k % 2 * length / 2 + k / 2;
+        const int weight =
+            (bytes[k / 2] >> k % 2 * 4 & 15) + (bytes[bit / 8] >> bit % 8 & 1) * 16 - 16;
+        const uint32_t bits =
+            uint32_t{static_cast<const uint16_t*>(q.scales.data)[(row * length + k) / q.block_size]}
+            << 16;
+        std::memcpy(&reals[k], &bits, 4);
+        require(std::isfinite(reals[k] *= weight), "a scale of 5-bit weights is not finite");
+        largest = std::max(largest, std::abs(reals[k]));
+      }
+      scales[row] = std::max(largest / 127, 0x1p-126f);
+      for (size_t k = 0; k < length; ++k)
+        integers[row * length + k] = std::lrint(reals[k] / scales[row]);
+    }
+    value.type = xnn_datatype_qcint8, value.has_fifth_bit = false;
+    value.data = {integers, rows * length};
+    q = {1, 0, {scales, 4 * rows}};
+  }
+}
+
 void normalize(Graph& graph) {
   check_order(graph);
   fold_dynamic_quantization(graph);

@@ -113,6 +113,9 @@ constexpr xnn_datatype kTypes[] = {
     xnn_datatype_int32,
 };
 
+// depute's extension.
+constexpr uint16_t kGroupInt5 = 64;
+
 // The union tag of a value's quantization parameters.
 enum Scheme : uint8_t { kUnquantized, kPerChannel, kPerTensor, kDynamic, kPerBlock };
 
@@ -214,6 +217,8 @@ class Parser {
     const uint16_t type = tensor.get<uint16_t>(0);
     Value value;
     value.type = type < std::size(kTypes) ? kTypes[type] : xnn_datatype_invalid;
+    value.has_fifth_bit = type == kGroupInt5 && kinds_ > kStandardKinds;
+    if (value.has_fifth_bit) value.type = xnn_datatype_qbint4;
     if (value.type == xnn_datatype_invalid) {
       fail(DEPUTE_UNSUPPORTED, "a value has the unsupported type ", type);
     }
@@ -230,6 +235,9 @@ class Parser {
       if (value.type == xnn_datatype_qcint4 || value.type == xnn_datatype_qbint4) {
         require(value.shape.size() == 2, "4-bit weights have the shape ", value.shape);
         size = value.shape[0] * ((value.shape[1] + 1) / 2);
+        require(!value.has_fifth_bit || value.shape[1] % 32 == 0, "5-bit weights have the shape ",
+                value.shape);
+        if (value.has_fifth_bit) size += size / 4;
       }
       value.data = checked_constant(constant(data), size, value.element_size());
     }

@@ -1,4 +1,4 @@
-// Linear layers and convolutions with int8 or 4-bit weights, as GEMMs on x86.
+// Linear layers and convolutions with 8-bit, 5-bit or 4-bit weights, as GEMMs on x86.
 //
 // A static int8 input goes through im2col, and the output is requantized to int8. An fp32 input is
 // quantized dynamically, row by row, and the output is fp32. K is never split into blocks.
@@ -13,7 +13,11 @@ class QuantizedGemm final : public DirectGemm {
   QuantizedGemm(Session& session, const Graph& graph, const Node& node)
       : DirectGemm(session, graph, node),
         int4_block_(graph.input(node, 1).quantization.block_size),
-        micro_(int4_block_                            ? microkernels().int4
+        bits_(graph.input(node, 1).has_fifth_bit ? 5
+              : int4_block_                      ? 4
+                                                 : 8),
+        micro_(bits_ == 5                             ? microkernels().int5
+               : bits_ == 4                           ? microkernels().int4
                : !node.dynamic_dims && in_zero() == 0 ? microkernels().int8_nonnegative
                                                       : microkernels().int8) {}
 
@@ -69,7 +73,7 @@ class QuantizedGemm final : public DirectGemm {
   }
 
   Weights weights(const WeightBlock& block) const {
-    const int64_t stride = int4_block_ ? length_ / 2 : length_;
+    const int64_t stride = length_ * bits_ / 8;
     return {constant<int8_t>(1) + block.column * stride, block.columns, length_, stride,
             int4_block_ ? block_scales_ + block.column * length_ / kInt4Block : nullptr};
   }
@@ -129,8 +133,8 @@ class QuantizedGemm final : public DirectGemm {
   // A dynamically quantized row starts with this many 32-bit groups, for its RowQuantization.
   static constexpr int64_t kHeader = 16;
 
-  // How many 4-bit weights share a scale, or 0 for int8 weights.
-  const int64_t int4_block_;
+  // How many 4-bit or 5-bit weights share a scale, or 0 for int8 weights.
+  const int64_t int4_block_, bits_;
   const QuantizedMicrokernels& micro_;
   int64_t length_ = 0;
   HostVector<float> scales_;

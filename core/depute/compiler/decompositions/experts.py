@@ -44,13 +44,15 @@ def _empty_result(x: Tensor, experts: Tensor, weight: Tensor, scales: Tensor | N
     return x.new_empty((*experts.shape, weight.shape[1]))
 
 
-@torch.library.impl("depute::expert_linear", "CPU")
-def _in_pytorch(x: Tensor, experts: Tensor, weight: Tensor, scales: Tensor | None) -> Tensor:
-    result, x = _empty_result(x, experts, weight, scales), x.expand(*experts.shape, -1)
+def in_pytorch(x: Tensor, experts: Tensor, weight: Tensor, scales: Tensor | None) -> Tensor:
+    result, x = x.new_empty((*experts.shape, weight.shape[1])), x.expand(*experts.shape, -1)
     for expert in experts.unique().tolist():
         matrix = weight[expert] if scales is None else _dequantized(weight[expert], scales[expert])
         result[experts == expert] = x[experts == expert] @ matrix.to(x.dtype).T
     return result
+
+
+torch.library.impl("depute::expert_linear", "CPU", in_pytorch)
 
 
 @decomposes(torch.ops.aten._grouped_mm.default)

@@ -10,7 +10,8 @@ const MicrokernelTable& microkernels() {
     if (level == X86Level::kAvx2) return avx2;
     if (level == X86Level::kAvx512) return avx512;
     if (level == X86Level::kAvx512Vnni) {
-      return {avx512.f32, vnni.int8, vnni.int8_nonnegative, vnni.int4, vnni.int8_winograd};
+      return {avx512.f32, vnni.int8, vnni.int8_nonnegative,
+              vnni.int4,  vnni.int5, vnni.int8_winograd};
     }
 #endif
     return baseline;

@@ -1,8 +1,10 @@
-// The GEMM of dynamically quantized int8 rows and 4-bit weights with a scale per 32, for x86.
+// The GEMM of dynamically quantized int8 rows and 4-bit or 5-bit weights with a scale per 32, for
+// x86.
 //
 // A byte holds the weights at an even and the following odd position along K. So that the weights
 // need no shuffling, each row of A is stored with all its even elements first, then the odd ones.
 // Each block of 32 is summed in integers, then scaled and accumulated in fp32.
+// A fifth bit for each even weight follows a column's bytes, and then one for each odd weight.
 #pragma once
 
 #include "int8_gemm.hpp"
@@ -17,13 +19,47 @@ DEPUTE_INLINE void split_nibbles(Groups both, Groups& even, Groups& odd) {
   even = Groups(Bytes(both & 0x0f0f0f0f) - 8), odd = Groups(Bytes(both >> 4 & 0x0f0f0f0f) - 8);
 }
 
+// Adds 16 to each byte whose bit is set in the bits at `from`.
+DEPUTE_INLINE Groups add_fifth_bits(Groups bytes, const char* from) {
+#if defined(__AVX512F__)
+  uint64_t bits;
+  __builtin_memcpy(&bits, from, sizeof(bits));
+  return Groups(_mm512_mask_add_epi8(__m512i(bytes), bits, __m512i(bytes), _mm512_set1_epi8(16)));
+#else
+  constexpr Vector<int64_t> kWhichByte = {0, 0x0101010101010101, 0x0202020202020202,
+                                          0x0303030303030303};
+  const auto which_bit = Bytes(splat<uint64_t>(0x8040201008040201));
+  Group32 bits;
+  __builtin_memcpy(&bits, from, sizeof(bits));
+  const auto spread = Bytes(_mm256_shuffle_epi8(__m256i(splat(bits)), __m256i(kWhichByte)));
+  return bytes | (Groups((spread & which_bit) == which_bit) & 0x10101010);
+#endif
+}
+
+// Reads one vector of a column that has `groups` 32-bit groups of nibbles, from group k on. The
+// weights are unsigned: 2^(Bits - 1) stands for zero.
+template <int Bits>
+DEPUTE_INLINE void load_unsigned(const char* column, int64_t groups, int64_t k, Groups& even,
+                                 Groups& odd) {
+  const Groups both = load(reinterpret_cast<const Group32*>(column) + k);
+  even = both & 0x0f0f0f0f, odd = both >> 4 & 0x0f0f0f0f;
+  if constexpr (Bits == 5) {
+    even = add_fifth_bits(even, column + 4 * groups + k / 2);
+    odd = add_fifth_bits(odd, column + 4 * groups + (groups + k) / 2);
+  }
+}
+
 #if defined(__AVX512VNNI__)
+constexpr bool kSumsAreShort = false;
 DEPUTE_INLINE Ints add_nibbles(Ints sum, Groups x, Groups weights) {
   return Int8Traits::accumulate(sum, x, weights);
 }
+DEPUTE_INLINE Ints less(Ints a, Ints b) { return a - b; }
 DEPUTE_INLINE Floats block_total(Ints sum) { return __builtin_convertvector(sum, Floats); }
 #else
-// Without VNNI a lane holds two int16 sums. They cannot overflow in a block: 16 * 255 * 8 < 2^15.
+// Without VNNI a lane holds two int16 sums. They cannot overflow in a block of 4-bit weights, as
+// 16 * 255 * 8 < 2^15, or in half a block of 5-bit weights.
+constexpr bool kSumsAreShort = true;
 DEPUTE_INLINE Ints add_nibbles(Ints sum, Groups x, Groups weights) {
   Ints product;
   asm("vpmaddubsw %3, %2, %1\n vpaddw %1, %0, %0"
@@ -31,6 +67,7 @@ DEPUTE_INLINE Ints add_nibbles(Ints sum, Groups x, Groups weights) {
       : "v"(x), "v"(weights));
   return sum;
 }
+DEPUTE_INLINE Ints less(Ints a, Ints b) { return Ints(Vector<uint16_t>(a) - Vector<uint16_t>(b)); }
 DEPUTE_INLINE Floats block_total(Ints sum) {
   asm("vpmaddwd %1, %0, %0" : "+v"(sum) : "v"(splat(kShortOnes)));
   return __builtin_convertvector(sum, Floats);
@@ -47,7 +84,11 @@ DEPUTE_INLINE Floats shuffle_bytes(Vector<int64_t> x, Groups order) {
 
 // A packed panel holds the weights as int8. For each block, rows of even and of odd weights
 // alternate, and a row of scales follows. The last row is the sum of each column's scaled weights.
-struct Int4Microkernel {
+template <int Bits>
+struct BlockMicrokernel {
+  static constexpr int kParts = kSumsAreShort && Bits == 5 ? 2 : 1,
+                       kPartGroups = 2 * kBlockGroups / kParts;
+
   static DEPUTE_INLINE int64_t panel_rows(int64_t k_size) {
     return k_size + k_size / (2 * kBlockGroups) + 1;
   }
@@ -61,14 +102,18 @@ struct Int4Microkernel {
     const Group32* in = p.in + row * stride;
     for (int64_t k = 0; k < half; k += kBlockGroups) {
       if (k % kCacheLine == 0) prefetch_range(prefetch, k * sizeof(Group32));
-      Ints sums[Rows][Vectors] = {};
-      _Pragma("GCC unroll 1") for (int group = 0; group < 2 * kBlockGroups; ++group) {
-        const Group32* x = in + k + group / 2 + group % 2 * half;
-        update_tile(sums, x, stride, weights, add_nibbles);
+      const Group32* scales = weights + 2 * kBlockGroups * Vectors * kWidth;
+      for (int first = 0; first < 2 * kBlockGroups; first += kPartGroups) {
+        Ints sums[Rows][Vectors] = {};
+        _Pragma("GCC unroll 1") for (int group = first; group < first + kPartGroups; ++group) {
+          const Group32* x = in + k + group / 2 + group % 2 * half;
+          update_tile(sums, x, stride, weights, add_nibbles);
+        }
+        each_in_tile(
+            sums, DEPUTE_ON(sum) {
+              reals[i][j / kWidth] += block_total(sum) * Floats(load(scales + j));
+            });
       }
-      each_in_tile(
-          sums,
-          DEPUTE_ON(sum) { reals[i][j / kWidth] += block_total(sum) * Floats(load(weights + j)); });
       weights += Vectors * kWidth;
       // The registers cannot hold both tiles, so force the less used fp32 tile to stay in memory.
       asm("" : "+m"(reals));
@@ -82,21 +127,30 @@ struct Int4Microkernel {
   }
 };
 
-void pack_int4(const Weights& weights, Group32* packed) {
+template <int Bits>
+void pack_blocks(const Weights& weights, Group32* packed) {
   const Weights w = weights;
   const int64_t groups = w.length / 8, blocks = groups / kBlockGroups;
   for (int64_t column = 0; column < w.columns; column += kWidth) {
-    const PanelPosition position(column, w.columns, Int4Microkernel::panel_rows(2 * groups));
+    const PanelPosition position(column, w.columns, BlockMicrokernel<Bits>::panel_rows(2 * groups));
     const int64_t columns = w.columns - column;
-    const auto* from =
-        reinterpret_cast<const float*>(static_cast<const char*>(w.data) + column * w.stride);
+    const char* from = static_cast<const char*>(w.data) + column * w.stride;
     Group32* to = packed + position.offset;
     Floats total = {};
-    Groups square[kWidth], scales[kWidth];
+    // With 4 bits, `square` holds both nibbles. With 5, it holds the even weights.
+    Groups square[kWidth], odds[kWidth], scales[kWidth];
     for (int64_t block = 0; block < blocks; ++block) {
       const int64_t k = block * kBlockGroups;
-      if (k % kWidth == 0)
-        load_transposed<F32Traits>(from + k, groups, columns, groups - k, square);
+      if (k % kWidth == 0 && Bits == 4) {
+        load_transposed<F32Traits>(reinterpret_cast<const float*>(from) + k, groups, columns,
+                                   groups - k, square);
+      } else if (k % kWidth == 0) {
+        DEPUTE_UNROLL
+        for (int64_t j = 0; j < kWidth; ++j) {
+          load_unsigned<Bits>(from + min(j, columns - 1) * w.stride, groups, k, square[j], odds[j]);
+        }
+        transpose<Group32>(square), transpose<Group32>(odds);
+      }
       if (block % (2 * kWidth) == 0) {
         DEPUTE_UNROLL
         for (int64_t j = 0; j < kWidth; ++j) {
@@ -109,7 +163,12 @@ void pack_int4(const Weights& weights, Group32* packed) {
       DEPUTE_UNROLL
       for (int j = 0; j < kBlockGroups; ++j, to += 2 * position.stride) {
         Groups even, odd;
-        split_nibbles(square[k % kWidth + j], even, odd);
+        if constexpr (Bits == 4) {
+          split_nibbles(square[k % kWidth + j], even, odd);
+        } else {
+          even = Groups(Bytes(square[k % kWidth + j]) - 16),
+          odd = Groups(Bytes(odds[k % kWidth + j]) - 16);
+        }
         store(to, even), store(to + position.stride, odd);
         sum += Bytes(even) + Bytes(odd);
       }
@@ -123,37 +182,77 @@ void pack_int4(const Weights& weights, Group32* packed) {
   }
 }
 
-void gemv_int4(const Gemm& p, const Weights& w) {
+// Multiplies all the rows by a few columns, so that each vector of weights is unpacked only once.
+//
+// With w the unsigned weights, h their zero, and x and z an input and its zero point less 128, a
+// lane needs the sum of (w - h)(x - z). That is the sum of w x, less z times the sum of w, less h
+// times the sum of x - z. The last term is the same for every column.
+template <int Bits, int Rows, int Columns>
+DEPUTE_INLINE void gemv_tile(const Gemm& p, const Weights& w, int64_t column, float (*sums)[kNC]) {
+  constexpr Group32 kSignBits = 0x80808080;
   const int64_t half = w.length / 8, blocks = half / kBlockGroups;
   // `order` is a byte shuffle that gives each lane its block's bfloat16 scale as a float.
   Groups order, lane;
   for (int i = 0; i < kWidth; ++i)
     order[i] = 0x01008080 + i / kBlockGroups * 0x02020000, lane[i] = i;
-  float sums[kMaxGemvRows][kNC] = {};
-  for (int64_t column = 0; column < p.columns; ++column) {
-    const Group32* weights = static_cast<const Group32*>(w.data) + column * half;
-    const uint16_t* scales = w.scales + column * blocks;
-    __builtin_prefetch(scales + kPrefetchBytes / 16, 0, 2);
-    for (int64_t row = 0; row < p.rows; ++row) {
-      const Group32* in = p.in + row * p.in_stride;
-      const Groups zero = splat(kByteOnes * Group32(row_quantization(p, row).zero_point));
-      Floats total = {};
-      each_vector<Group32>(
-          half, DEPUTE_EACH(k, n) {
-            __builtin_prefetch(weights + k + kPrefetchBytes / sizeof(Group32), 0, 2);
-            Groups even, odd;
-            split_nibbles(load(weights + k), even, odd);
-            Ints sum = add_nibbles(Ints{}, zero, Groups(-Bytes(even) - Bytes(odd)));
-            sum = add_nibbles(add_nibbles(sum, load(in + k), even), load(in + half + k), odd);
-            int64_t few;
-            __builtin_memcpy(&few, scales + k / kBlockGroups, sizeof(few));
-            const Floats part = block_total(sum) * shuffle_bytes(splat(few), order);
-            total += n == kWidth ? part : lane < Group32(n) ? part : Floats{};
-          });
-      sums[row][column] = reduce<float>(total);
-    }
+  // -z may be 128, which is no int8. So the sum of w is multiplied by z, and then subtracted.
+  Groups zeros[Rows];
+  for (int i = 0; i < Rows; ++i)
+    zeros[i] = splat(kByteOnes * Group32(row_quantization(p, i).zero_point)) ^ kSignBits;
+  const Groups offset = splat(kByteOnes << (Bits - 1));
+  Floats totals[Rows][Columns] = {};
+  each_vector<Group32>(
+      half, DEPUTE_EACH(k, n) {
+        Groups even[Columns], odd[Columns];
+        Floats scales[Columns];
+        DEPUTE_UNROLL
+        for (int j = 0; j < Columns; ++j) {
+          const int64_t at = min(column + j, p.columns - 1);
+          const char* weights = static_cast<const char*>(w.data) + at * w.stride;
+          __builtin_prefetch(weights + k * Bits + kPrefetchBytes + Columns * w.stride, 0, 2);
+          if (Bits == 5)
+            __builtin_prefetch(weights + k * Bits + kPrefetchBytes + Columns * w.stride + 64, 0, 2);
+          load_unsigned<Bits>(weights, half, k, even[j], odd[j]);
+          int64_t few;
+          __builtin_memcpy(&few, w.scales + at * blocks + k / kBlockGroups, sizeof(few));
+          scales[j] = shuffle_bytes(splat(few), order);
+          if (n < kWidth) scales[j] = lane < Group32(n) ? scales[j] : Floats{};
+        }
+        DEPUTE_UNROLL
+        for (int i = 0; i < Rows; ++i) {
+          const Group32* in = p.in + i * p.in_stride + k;
+          const Groups x_even = load(in) ^ kSignBits, x_odd = load(in + half) ^ kSignBits;
+          const Ints common = less(add_nibbles(Ints{}, offset + offset, zeros[i]),
+                                   add_nibbles(add_nibbles(Ints{}, offset, x_even), offset, x_odd));
+          DEPUTE_UNROLL
+          for (int j = 0; j < Columns; ++j) {
+            const Ints sum = less(add_nibbles(add_nibbles(common, even[j], x_even), odd[j], x_odd),
+                                  add_nibbles(Ints{}, even[j] + odd[j], zeros[i]));
+            totals[i][j] += block_total(sum) * scales[j];
+          }
+        }
+      });
+  DEPUTE_UNROLL
+  for (int j = 0; j < Columns; ++j) {
+    DEPUTE_UNROLL
+    for (int i = 0; i < Rows; ++i) sums[i][column + j] = reduce<float>(totals[i][j]);
   }
-  for (int64_t row = 0; row < p.rows; ++row) {
+}
+
+template <int Bits, int Rows = kMaxGemvRows>
+void gemv_blocks(const Gemm& p, const Weights& w) {
+  if constexpr (Rows > 1) {
+    if (p.rows < Rows) return gemv_blocks<Bits, Rows - 1>(p, w);
+  }
+  constexpr int kColumns = kRegisters == 32 && Rows <= 2 ? 4 : 2;
+  float sums[Rows][kNC] = {};
+  for (int64_t column = 0; column < p.columns; column += kColumns) {
+    const uint16_t* scales = w.scales + column * (w.length / kInt4Block);
+    for (int64_t at = 0; at < kColumns * w.length / kInt4Block; at += 32)
+      __builtin_prefetch(scales + at + kPrefetchBytes / 8, 0, 2);
+    gemv_tile<Bits, Rows, kColumns>(p, w, column, sums);
+  }
+  for (int64_t row = 0; row < Rows; ++row) {
     for (int64_t column = 0; column < p.columns; column += kWidth) {
       Floats tile[1][1] = {{load(sums[row] + column) * row_quantization(p, row).scale}};
       F32Traits::apply_epilogue(p, tile, nullptr, row, column);

@@ -33,7 +33,7 @@ inline constexpr int64_t kPlanes = 36, kTileSide = 4;
 struct Weights {
   const void* data;
   int64_t columns, length, stride;
-  // For 4-bit weights, whose stride is in bytes: one bfloat16 per kInt4Block weights.
+  // For 4-bit and 5-bit weights, whose stride is in bytes: one bfloat16 per kInt4Block weights.
   const uint16_t* scales = nullptr;
 };
 
@@ -220,7 +220,7 @@ struct MicrokernelTable {
   F32Microkernels f32;
   // These are all null without AVX2, where XNNPACK's microkernels are faster. `int8_nonnegative`
   // requires an input whose zero point is its lowest value, as after a ReLU.
-  QuantizedMicrokernels int8 = {}, int8_nonnegative = {}, int4 = {};
+  QuantizedMicrokernels int8 = {}, int8_nonnegative = {}, int4 = {}, int5 = {};
   WinogradMicrokernels int8_winograd = {};
 };
 // The `vnni` table has no fp32 entries.

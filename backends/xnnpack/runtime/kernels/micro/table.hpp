@@ -56,6 +56,14 @@ constexpr QuantizedMicrokernels kInt8 = {
     Int8NoVnni<Centred>::scan_rows};
 #endif
 
+#if defined(__AVX2__)
+template <int Bits>
+constexpr QuantizedMicrokernels kInBlocks = {
+    {4, pack_blocks<Bits>, multiply<BlockMicrokernel<Bits>>, gemv_blocks<Bits>, nullptr},
+    quantize_row_even_odd,
+    nullptr};
+#endif
+
 }  // namespace
 
 const MicrokernelTable DEPUTE_LEVEL = {
@@ -74,7 +82,8 @@ const MicrokernelTable DEPUTE_LEVEL = {
 #if defined(__AVX2__)
     kInt8<true>,
     kInt8<false>,
-    {{4, pack_int4, multiply<Int4Microkernel>, gemv_int4, nullptr}, quantize_row_even_odd, nullptr},
+    kInBlocks<4>,
+    kInBlocks<5>,
     winograd<Int8Winograd>(kInt8WinogradCost, Int8Winograd::sums_fit, nullptr),
 #endif
 };

@@ -1,0 +1,107 @@
+"""Chooses the bits of each layer's weights, for a file of a given size.
+
+A layer's sensitivity is the rise in the model's loss that its rounding errors cause. That is
+estimated from the gradient at the layer's output (the Fisher information), in one backward pass.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from depute.compiler.decompositions.experts import GROUP
+from depute.errors import ExportError
+from depute.llm import gptq
+from depute.llm.experts import ExpertLinear
+
+_MIB = 2**20
+_ROWS, _ROWS_AT_ONCE = 16, 4
+# A bound on what the file holds for each quantized layer beside its weights: ops and debug data.
+_BYTES_FOR_GRAPH = 8 << 10
+
+
+def _rounded_output(layer: Any, inputs: tuple[Tensor, ...]) -> Tensor:
+    """Return the layer's output with 4-bit weights."""
+    if isinstance(layer, ExpertLinear):
+        rounded = ExpertLinear(layer.weight, layer.bias)
+        rounded.quantize(4)
+        return rounded(*inputs)
+    width = layer.weight.shape[1]
+    group = GROUP if width % GROUP == 0 else width
+    steps = gptq.group_scales(layer.weight, group, 7, torch.ones(width)).repeat_interleave(group, 1)
+    return F.linear(inputs[0], (layer.weight / steps).round().clamp(-8, 7) * steps, layer.bias)
+
+
+def _sensitivities(model: Any, layers: list[Any], text: Tensor) -> dict[Any, float]:
+    costs = dict.fromkeys(layers, 0.0)
+
+    def watch(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        with torch.no_grad():
+            error = _rounded_output(layer, inputs) - output
+
+        def add(gradient: Tensor) -> None:
+            costs[layer] += float((gradient * error).sum(-1).square().sum())
+
+        if output.requires_grad:
+            output.register_hook(add)
+
+    hooks = [layer.register_forward_hook(watch) for layer in layers]
+    with torch.enable_grad():
+        for rows in text[:_ROWS].split(_ROWS_AT_ONCE):
+            embedded = model.get_input_embeddings()(rows[:, :-1]).detach().requires_grad_()
+            logits = model(inputs_embeds=embedded, use_cache=False).logits
+            loss = F.cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten(), reduction="sum")
+            torch.autograd.grad(loss, embedded)
+    for hook in hooks:
+        hook.remove()
+    return costs
+
+
+def _bytes_in(layer: Any, bits: int) -> int:
+    count, rows = layer.weight.numel(), layer.weight.numel() // layer.weight.shape[-1]
+    # A row of 8 bits has a float scale, and each input may have a smoothing factor.
+    return (
+        count + 4 * (rows + count // rows)
+        if bits == 8
+        else (bits * count + 16 * count // GROUP) // 8
+    )
+
+
+def choose(
+    model: Any,
+    layers: list[Any],
+    widths: Sequence[int],
+    text: Tensor,
+    size: float,
+    other_bytes: int,
+) -> dict[nn.Module, int]:
+    """Give each layer one of `widths`, which start at 4, so that the file fits in `size` MiB."""
+    tables = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
+    narrow = {id(layer.weight) for layer in layers} | set(map(id, tables))
+    floats = sum(x.nbytes for x in model.parameters() if id(x) not in narrow)
+    # Each table has a scale for each row, and the head has a bias too.
+    in_tables = sum(x.numel() for x in set(tables)) + 12 * len(tables[0])
+    least = (
+        other_bytes + floats + in_tables + sum(_bytes_in(x, 4) + _BYTES_FOR_GRAPH for x in layers)
+    )
+    left = size * _MIB - least
+    if left < 0:
+        raise ExportError(
+            f"the size is {size:g} MiB, but in 4 bits the file takes {least / _MIB:.1f}. Give more"
+        )
+    costs, bits = _sensitivities(model, layers, text), dict.fromkeys(layers, 4)
+    # Each step widens one layer. A further bit leaves a quarter of the loss.
+    steps = []
+    for layer in layers:
+        is_grouped = isinstance(layer, nn.Linear) and layer.in_features % GROUP == 0
+        for low, high in itertools.pairwise(widths if is_grouped else (4, 8)):
+            extra = max(_bytes_in(layer, high) - _bytes_in(layer, low), 1)
+            gain = costs[layer] * (4.0 ** (4 - low) - 4.0 ** (4 - high))
+            steps.append((gain / extra, extra, layer, low, high))
+    for _, extra, layer, low, high in sorted(steps, key=lambda step: -step[0]):
+        if bits[layer] == low and extra <= left:
+            bits[layer], left = high, left - extra
+    return bits

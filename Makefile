@@ -52,6 +52,7 @@ bench: .venv/dev.stamp .venv/bench.stamp build backend-xnnpack
 	sh tools/system_packages.sh requirements/text.txt
 	$(BIN)/python -m benchmarks.run $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.language)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.generation)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.tasks)
 
 lint: .venv/dev.stamp setup

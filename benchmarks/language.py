@@ -1,6 +1,8 @@
 """SmolLM2-135M against llama.cpp: prefill, decode, perplexity, export time and memory.
 
-llama.cpp's programs are taken from PATH. Use a build for this processor: conda-forge's has no AVX.
+With --billion, a seeded model of a billion parameters takes its place.
+
+llama.cpp's programs are taken from PATH. Use a build for this processor, such as Debian's.
 """
 
 import argparse
@@ -23,9 +25,9 @@ from benchmarks.report import markdown
 from benchmarks.worker import memory_mib
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# Each depute scheme, and the llama.cpp format with the same weight width.
-WIDTHS = {"int8-dynamic": "Q8_0", "8da4w": "Q4_0"}
-PROMPTS, GENERATED = [128, 1024], 128
+# The options of each export, and the llama.cpp format of the same size.
+FORMATS = {"int8-dynamic": "Q8_0", "8da4w": "Q4_0", "8da4w --size 100.3": "Q4_K_M"}
+PROMPTS, GENERATED, DEPTH = [128, 1024], 128, 2000
 CHUNK, CHUNKS = 512, 12
 
 
@@ -45,6 +47,7 @@ def rates(path: Path, threads: int) -> dict[str, Any]:
     stats(model.context - 2, 2)  # A warm-up, which also touches the whole KV cache.
     found = [max(stats(n, 1).prompt_tokens_per_second for _ in range(2)) for n in PROMPTS]
     found.append(max(stats(1, GENERATED + 1).tokens_per_second for _ in range(2)))
+    found.append(max(stats(DEPTH, GENERATED // 4 + 1).tokens_per_second for _ in range(2)))
     return {"rates": found, "mib": memory_mib("VmHWM") - before}
 
 
@@ -66,53 +69,96 @@ def public_domain_text() -> str:
     return re.sub(r"(?m)^ +\d+ ", "", verses)
 
 
-def _prepare(folder: Path, threads: int) -> tuple[list[int], float]:
-    """Write the text and llama.cpp's model. Return the token ids and their perplexity in fp32."""
+def _save_a_billion(folder: Path) -> str:
+    """Save a seeded Llama with the sizes of Llama 3.2 1B, and SmolLM2's tokenizer."""
+    import torch
+    import transformers as hf
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
+    config = hf.AutoConfig.from_pretrained(
+        REPO, **sizes, num_attention_heads=32, num_key_value_heads=8, initializer_range=0.005
+    )
+    hf.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    hf.AutoTokenizer.from_pretrained(REPO).save_pretrained(folder)
+    return str(folder)
+
+
+def _prepare(source: str, folder: Path, threads: int) -> tuple[list[int], float]:
+    """Write the text and llama.cpp's model, and return the token ids and the bytes of KV a token."""
     import torch
     import transformers as hf
 
     torch.set_num_threads(threads)
-    model = hf.AutoModelForCausalLM.from_pretrained(REPO, dtype=torch.float32)
-    tokenizer, text = hf.AutoTokenizer.from_pretrained(REPO), public_domain_text()
+    model = hf.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    tokenizer, text, config = (
+        hf.AutoTokenizer.from_pretrained(source),
+        public_domain_text(),
+        model.config,
+    )
     (folder / "text.txt").write_text(text)
     if llama_cpp.available():
         llama_cpp.write(model, tokenizer, folder / "model.gguf")
+    cache_bytes = 8 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
+    if source != REPO:
+        return [], cache_bytes
     ids, half = tokenizer(text).input_ids, CHUNK // 2
     tokens = torch.tensor(ids[: CHUNK * CHUNKS]).view(CHUNKS, CHUNK)
     with torch.no_grad():
         scores = model(tokens, logits_to_keep=half, use_cache=False).logits[:, :-1].flatten(0, 1)
     loss = torch.nn.functional.cross_entropy(scores, tokens[:, half + 1 :].flatten())
-    return ids, float(loss.exp())
+    print(f"Perplexity in fp32: {loss.exp():.2f}\n")
+    return ids, cache_bytes
 
 
 def _measure(
-    folder: Path, scheme: str, ids: list[int], threads: int, rounds: int
+    source: str, folder: Path, scheme: str, ids: list[int], cache_bytes: float, settings: Any
 ) -> list[list[str]]:
-    ours, start = folder / f"{scheme}.pte", time.perf_counter()
-    export = [sys.executable, "-m", "depute", "export", f"hf:{REPO}", "--quantize", scheme]
+    """A seeded model has no `ids`, as its perplexity would mean nothing."""
+    ours, threads, start = folder / "model.pte", settings.threads, time.perf_counter()
+    export = [sys.executable, "-m", "depute", "export", f"hf:{source}", "--quantize"]
+    export += [*scheme.split(), *([] if ids else ["--no-check", "--min-snr", "0"])]
     subprocess.run([*export, "-o", ours], check=True, capture_output=True)
     seconds = time.perf_counter() - start
-    theirs = llama_cpp.available() and llama_cpp.quantize(folder / "model.gguf", WIDTHS[scheme])
+    theirs = llama_cpp.available() and llama_cpp.quantize(folder / "model.gguf", FORMATS[scheme])
     worker = [sys.executable, "-m", "benchmarks.language", f"--threads={threads}", f"--time={ours}"]
     our_runs, their_runs = [], []
-    for _ in range(rounds):
+    for _ in range(settings.rounds):
         our_runs.append(json.loads(subprocess.check_output(worker)))
         if theirs:
-            their_runs.append(llama_cpp.rates(theirs, threads, PROMPTS, GENERATED))
+            deep = llama_cpp.rates(theirs, threads, [0], GENERATED // 4, DEPTH)
+            their_runs.append(llama_cpp.rates(theirs, threads, PROMPTS, GENERATED) + deep)
     bandwidth = peak.measure(threads).gbps
 
-    def row(name: str, path: Path, runs: list[list[float]], quality: float) -> list[str]:
+    def row(
+        name: str, path: Path, runs: list[list[float]], cached: float, quality: float
+    ) -> list[str]:
         medians, size = list(map(statistics.median, zip(*runs, strict=True))), path.stat().st_size
-        share = f"{medians[-1] * size / 1e9 / bandwidth:.0%} of {bandwidth:.0f} GB/s"
-        speeds = [f"{median:.0f}" for median in medians]
-        return [name, *speeds, share, f"{quality:.2f}", f"{size / 2**20:.0f}"]
+        read = (medians[-2] * size, medians[-1] * (size + DEPTH * cached))
+        share = (
+            f"{' and '.join(f'{x / 1e9 / bandwidth:.0%}' for x in read)} of {bandwidth:.0f} GB/s"
+        )
+        speeds = [f"{median:.{int(median < 100)}f}" for median in medians]
+        return [name, *speeds, share, f"{quality:.2f}" if ids else "-", f"{size / 2**20:.1f}"]
 
-    our_rates = [run["rates"] for run in our_runs]
-    rows = [row(f"depute {scheme}", ours, our_rates, perplexity(ours, ids, threads))]
+    our_rates, quality = (
+        [run["rates"] for run in our_runs],
+        len(ids) and perplexity(ours, ids, threads),
+    )
+    rows = [row(f"depute {scheme}", ours, our_rates, cache_bytes, quality)]
     rows[0] += [f"{our_runs[0]['mib']:.0f}", f"{seconds:.0f}"]
     if theirs:
-        quality = llama_cpp.perplexity(theirs, folder / "text.txt", CHUNK, CHUNKS, threads)
-        rows.append([*row(f"llama.cpp {WIDTHS[scheme]}", theirs, their_runs, quality), "-", "-"])
+        quality = len(ids) and llama_cpp.perplexity(
+            theirs, folder / "text.txt", CHUNK, CHUNKS, threads
+        )
+        # Its cache is in fp16.
+        rows.append(
+            [
+                *row(f"llama.cpp {FORMATS[scheme]}", theirs, their_runs, cache_bytes / 2, quality),
+                "-",
+                "-",
+            ]
+        )
     return rows
 
 
@@ -120,17 +166,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--billion", action="store_true")
     parser.add_argument("--time", type=Path, metavar="FILE", help="time only this .pte file")
     settings = parser.parse_args()
     if settings.time:
         return print(json.dumps(rates(settings.time, settings.threads)))
-    rates_header = [*(f"prefill {length}" for length in PROMPTS), "decode", "decode's bandwidth"]
+    rates_header = [
+        *(f"prefill {length}" for length in PROMPTS),
+        "decode",
+        f"at {DEPTH}",
+        "their bandwidth",
+    ]
     rows = [["tokens/s", *rates_header, "perplexity", "file, MiB", "memory, MiB", "export, s"]]
     with tempfile.TemporaryDirectory() as folder:
-        ids, exact = _prepare(Path(folder), settings.threads)
-        for scheme in WIDTHS:
-            rows += _measure(Path(folder), scheme, ids, settings.threads, settings.rounds)
-    print(f"{markdown(rows)}\n\nPerplexity in fp32: {exact:.2f}")
+        source = _save_a_billion(Path(folder, "model")) if settings.billion else REPO
+        prepared = _prepare(source, Path(folder), settings.threads)
+        for scheme in list(FORMATS)[: 2 if settings.billion else None]:
+            rows += _measure(source, Path(folder), scheme, *prepared, settings)
+    print(markdown(rows))
     if not llama_cpp.available():
         print("llama.cpp's programs are not on PATH, so it has no rows.")
 

@@ -55,10 +55,15 @@ def quantize(path: Path, kind: str) -> Path:
     return target
 
 
-def rates(path: Path, threads: int, prompts: list[int], generated: int) -> list[float]:
-    """Return tokens per second for each prompt length and then for decoding, best of two runs."""
+def rates(
+    path: Path, threads: int, prompts: list[int], generated: int, depth: int = 0
+) -> list[float]:
+    """Return tokens per second for each prompt length and then for decoding, best of two runs.
+
+    Each starts with `depth` tokens in the cache.
+    """
     lengths = ",".join(map(str, prompts))
-    options = ["-t", threads, "-p", lengths, "-n", generated, "-r", 2, "-o", "json"]
+    options = ["-t", threads, "-p", lengths, "-n", generated, "-d", depth, "-r", 2, "-o", "json"]
     rows = json.loads(_call("llama-bench", "-m", path, *options).stdout)
     return [max(row["samples_ts"]) for row in rows]
 

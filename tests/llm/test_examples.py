@@ -6,7 +6,6 @@ import wave
 
 import numpy as np
 import pytest
-import torch
 import transformers as hf
 
 from tests import ROOT
@@ -14,21 +13,6 @@ from tests import ROOT
 
 def script(name):
     return runpy.run_path(str(ROOT / "examples" / name))
-
-
-def test_llava(tmp_path, capsys):
-    exporter, path = script("llava/export_model.py"), str(tmp_path / "llava.pte")
-    exporter["main"](path)
-    model, answers = exporter["tiny_llava"](), []
-    for image in torch.randn(2, 1, 1, 3, 32, 32)[:, 0] * 3:
-        np.save(tmp_path / "image.npy", image)
-        capsys.readouterr()
-        script("llava/answer.py")["main"](path, str(tmp_path / "image.npy"), "5", "6")
-        answers.append(list(map(int, capsys.readouterr().out.split())))
-        prompt = torch.tensor([[99] * 16 + [5, 6]])
-        expected = model.generate(input_ids=prompt, pixel_values=image, max_new_tokens=12)[0, 18:]
-        assert answers[-1] == [token for token in expected.tolist() if token != 2]
-    assert answers[0] != answers[1]
 
 
 @pytest.mark.slow

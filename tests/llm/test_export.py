@@ -38,14 +38,51 @@ def generated(program, prompt=PROMPT, count=20):
     return stream.tokens
 
 
-@pytest.mark.parametrize("family", slow_but(2, [*tiny.FAMILIES][::-1]))
+QUICK = [
+    "llama3",
+    "gpt2",
+    "qwen2_moe",
+    "gpt_oss",
+    "lfm2",
+    "mamba",
+    "qwen3_next",
+    "bloom",
+    "longrope",
+]
+UNUSUAL = list(tiny.FAMILIES)[list(tiny.FAMILIES).index("mixtral") :]
+
+
+@pytest.mark.parametrize("family", slow_but(len(QUICK), [*dict.fromkeys([*QUICK, *tiny.FAMILIES])]))
 def test_each_family(family):
+    """The prompt is longer than a chunk and any window, and the text passes LongRoPE's end."""
     model = tiny.model(family)
     expected = tiny.greedy(model, PROMPT, 20)
-    program = llm.export(model, chunk=7, check=family == "llama3")
-    assert generated(program) == expected
+    program = llm.export(model, chunk=7, check=family not in QUICK[1:])
+    assert generated(program) == expected and len(set(expected)) > 3
     assert snr_db(scores(program), tiny.scores(model, PROMPT)) > 80
     assert tiny.greedy(model, PROMPT, 20) == expected, "the model was changed"
+
+
+@pytest.mark.parametrize("family", slow_but(1, UNUSUAL))
+def test_each_unusual_family_in_4_bits(family):
+    model = tiny.model(family, initializer_range=0.05, intermediate_size=256)
+    program = llm.export(model, chunk=7, quantize="8da4w", min_snr_db=5)
+    assert "Kept in floating point" not in str(program.report)
+    assert snr_db(scores(program), tiny.scores(model, PROMPT)) > 5
+    floats = llm.export(model, chunk=7, check=False)
+    assert len(floats.buffer) - len(program.buffer) > 0.65 * 4 * model.num_parameters()
+
+
+def test_a_size_gives_the_sensitive_layers_more_bits():
+    model = tiny.model(
+        "qwen2_moe", hidden_size=256, moe_intermediate_size=128, initializer_range=0.05
+    )
+    small = llm.export(model, chunk=7, quantize="8da4w", min_snr_db=0, check=False)
+    size = 1.4 * len(small.buffer) / 2**20
+    large = llm.export(model, chunk=7, quantize="8da4w", min_snr_db=0, size=size)
+    assert 0.8 * size < len(large.buffer) / 2**20 <= size and "5 in" in str(large.report)
+    worse, better = (snr_db(scores(x), tiny.scores(model, PROMPT)) for x in (small, large))
+    assert better > worse + 2
 
 
 def test_static_methods_share_the_weights_and_the_cache():
@@ -90,7 +127,7 @@ def test_an_int8_cache(static):
     ],
 )
 def test_quantized_weights_with_a_tied_embedding_stored_once(family, scheme, least_db):
-    model = tiny.model(family, vocab_size=20_000)
+    model = tiny.model(family, vocab_size=20_000, tie_word_embeddings=True)
     program = llm.export(model, chunk=7, quantize=scheme)
     assert snr_db(scores(program), tiny.scores(model, PROMPT)) > least_db
     assert len(program.buffer) < 1.4 * model.num_parameters()
@@ -150,6 +187,8 @@ def test_a_checkpoint_whose_weights_are_rotated():
     ("settings", "message"),
     [
         ({"context": 129}, "the context is 129, but this model's is from 2 to 128"),
+        ({"size": 1}, "a size needs a scheme of 4-bit weights"),
+        ({"quantize": "8da4w", "size": 0.01}, "the size is 0.01 MiB, but in 4 bits"),
         ({"quantize": "int3"}, 'no scheme "int3".*8da4w'),
         ({"hadamard": ["up"]}, 'no linear layer is named "up"'),
         ({"quantize": "8da4w", "calibration": "Hi", "tokenizer": tiny.tokenizer()}, "has 2 tokens"),
@@ -160,25 +199,9 @@ def test_wrong_settings(settings, message):
         llm.export(tiny.model(), **settings)
 
 
-@pytest.mark.parametrize(
-    "config",
-    [
-        hf.BloomConfig(vocab_size=99, hidden_size=32, n_layer=1, n_head=2, initializer_range=0.3),
-        hf.Lfm2Config(
-            vocab_size=99,
-            hidden_size=32,
-            num_hidden_layers=2,
-            num_attention_heads=2,
-            num_key_value_heads=2,
-            intermediate_size=64,
-            layer_types=["conv", "full_attention"],
-            initializer_range=0.3,
-        ),
-    ],
-    ids=["attention of its own", "convolution over tokens"],
-)
-def test_a_model_that_the_cache_would_change_is_refused(config):
-    with pytest.raises(depute.ExportError, match="--no-cache"):
+def test_a_model_with_state_of_its_own_is_refused():
+    config = hf.RwkvConfig(vocab_size=99, hidden_size=32, num_hidden_layers=2)
+    with pytest.raises(depute.ExportError, match="would change.*cannot generate with it"):
         llm.export(hf.AutoModelForCausalLM.from_config(config))
 
 
@@ -211,7 +234,7 @@ def test_other_backends(backend, scheme, least_db):
 def test_the_report_has_the_three_checks_and_the_perplexity():
     model = tiny.model()
     report = depute.llm.export(model, context=32, quantize="int8-weights").report
-    assert [found.reference for found in report.capture] == ["the model", "the decoder"]
+    assert [found.reference for found in report.capture] == ["the model", *["the decoder"] * 2]
     [loss] = report.loss
     assert report.lowering and not report.unchecked and loss.snr_db > 25
     assert loss.perplexity == pytest.approx(loss.float_perplexity, rel=0.05)
@@ -227,7 +250,7 @@ def test_under_the_floor_the_worst_layers_stay_in_floating_point():
 
 
 def test_the_trial_of_the_cache_is_longer_than_a_window(monkeypatch):
-    mask = attention.DecoderRun.mask
-    monkeypatch.setattr(attention.DecoderRun, "mask", lambda run, _: mask(run, None))
-    with pytest.raises(depute.ExportError, match="cache would change its answers"):
-        depute.llm.export(tiny.model("phi3"), context=32)
+    monkeypatch.setattr("transformers.masking_utils.sdpa_mask", lambda **_: None)
+    monkeypatch.setattr(attention, "_make_mask", lambda **_: None)
+    with pytest.raises(depute.ExportError, match="cannot run with its state"):
+        depute.llm.export(tiny.model("phi3", sliding_window=20), context=32, chunk=4)

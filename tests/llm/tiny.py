@@ -8,6 +8,7 @@ import transformers as hf
 
 SPECIAL = ["<|start|>", "<|end|>"]
 TEMPLATE = (
+    "{% if tools %}{{ tools | tojson }}{% endif %}{{ mood }}"
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
@@ -128,3 +129,25 @@ def greedy(model, prompt, count):
     for _ in range(count):
         text.append(int(scores(model, text).argmax()))
     return text[len(prompt) :]
+
+
+def generated(language_model, prompt, count, **settings):
+    stream = language_model.generate(prompt, max_tokens=count, ignore_stop=True, **settings)
+    str(stream)
+    return stream.tokens
+
+
+def saying(text):
+    """A hook on the logits that makes a model say this text, and then stop."""
+    script = iter([*tokenizer()(text).input_ids, 1])
+
+    def hook(_tokens, logits):
+        logits[next(script)] = 1e6
+
+    return hook
+
+
+def prompt_ids(language_model, prompt, **settings):
+    seen = []
+    generated(language_model, prompt, 1, adjust_logits=lambda ids, _: seen.extend(ids), **settings)
+    return list(map(int, seen))

@@ -14,6 +14,7 @@ import depute
 from depute import plugins
 from tests import RELEASED, ROOT
 from tests.helpers.common import Fn
+from tests.llm.support import with_llguidance
 from tests.plugins import probe
 
 
@@ -59,7 +60,7 @@ def test_the_binding(tmp_path):
     export_odd_models(tmp_path)
     export_for_a_backend_that_logs(tmp_path)
     shutil.copy(plugins.find("xnnpack").library_path(), tmp_path)
-    for name in ("llm_v1.pte", "task_v1.pte"):
+    for name in ("llm_v1.pte", "llm_v2.pte", "task_v1.pte"):
         shutil.copy(RELEASED / name, tmp_path)
     settings = [f"-Ddepute_DIR={depute.cmake_dir()}", "-DDEPUTE_WERROR=ON"]
     subprocess.run(["cmake", "-S", ROOT / "java", "-B", tmp_path, *settings], check=True)
@@ -67,7 +68,10 @@ def test_the_binding(tmp_path):
 
     folders = [f"-Ddepute.files={tmp_path}", f"-Ddepute.output={tmp_path}/out"]
     maven = subprocess.run(
-        ["sh", ROOT / "tools/maven.sh", *folders, "package"], capture_output=True, text=True
+        ["sh", ROOT / "tools/maven.sh", *folders, "package"],
+        capture_output=True,
+        text=True,
+        env=with_llguidance(tmp_path),
     )
     # The JVM writes its findings past Maven, which keeps them in a file.
     dumps = "".join(path.read_text() for path in tmp_path.glob("out/surefire-reports/*.dump*"))

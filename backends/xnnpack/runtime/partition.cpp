@@ -70,8 +70,7 @@ std::unique_ptr<Operator> make_operator(Session& session, const Graph& graph, co
 Partition::Partition(Session& session, const depute_init_args& args) try : session_(session) {
   use_host_memory(session.host);
   graph_ = parse(session.host, args.blob);
-  normalize(graph_);
-  if (!microkernels().int5.quantize_row) widen_5_bit_weights(graph_);
+  normalize(graph_, microkernels().int5.quantize_row);
   find_arguments(args);
   for (const Node& node : graph_.nodes) operators_.push_back(make_operator(session, graph_, node));
   for (const Value& value : graph_.values) data_.push_back(const_cast<void*>(value.data.data));

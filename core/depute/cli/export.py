@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -162,6 +163,8 @@ def _refuse(arguments: argparse.Namespace, options: Iterable[str], why: str) -> 
 def _exported(arguments: argparse.Namespace, partitioners: list[Any]) -> tuple[Any, Any]:
     """Return the program, and its quantization accuracy report or None."""
     from depute.cli import huggingface
+    from depute.tasks.base import NoTask
+    from depute.tasks.image_chat import export_image_chat, is_image_chat
 
     repo = arguments.source.removeprefix("hf:")
     config = None if repo == arguments.source else huggingface.config_of(repo)
@@ -170,11 +173,16 @@ def _exported(arguments: argparse.Namespace, partitioners: list[Any]) -> tuple[A
     )
     if wants_cache and huggingface.is_language_model(config):
         _refuse(arguments, export_task.SHAPES, "is not for a language model. Use --context")
-        return _language_model(arguments, partitioners), None
+        return _language_model(depute.llm.export, arguments, partitioners), None
+    if wants_cache and is_image_chat(config):
+        _refuse(arguments, ("batch", "length"), "is not for a language model. Use --context")
+        export = functools.partial(export_image_chat, image_size=arguments.image_size)
+        # A model that does not chat is exported below, with a note.
+        with contextlib.suppress(NoTask):
+            return _language_model(export, arguments, partitioners), None
     _refuse(arguments, _FOR_LANGUAGE_MODELS, "is only for a causal language model with a cache")
     if config is None:
         return _any_model(arguments, partitioners, None)
-    from depute.tasks.base import NoTask
     from depute.tasks.registry import load_checkpoint
 
     model, notes = load_checkpoint(repo, config), []
@@ -235,11 +243,11 @@ def _in_precision(arguments: argparse.Namespace, partitioners: list[Any]) -> lis
     return made
 
 
-def _language_model(arguments: argparse.Namespace, partitioners: list[Any]) -> Any:
+def _language_model(export: Any, arguments: argparse.Namespace, partitioners: list[Any]) -> Any:
     _refuse(arguments, ("accuracy_report",), "needs --no-cache for a language model")
     if arguments.runtime != "depute":
         raise depute.ExportError("only depute can generate text. Add --no-cache for ExecuTorch")
-    return depute.llm.export(
+    return export(
         arguments.source.removeprefix("hf:"),
         quantize=arguments.quantize,
         calibration=arguments.calibration and read_text(arguments.calibration),

@@ -43,6 +43,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="continue when the context is full, keeping its first N tokens as attention sinks",
     )
+    add(
+        "--stop",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="end before this text; may be repeated",
+    )
+    held = parser.add_mutually_exclusive_group()
+    held.add_argument("--schema", metavar="FILE", help="hold the text to this JSON schema")
+    held.add_argument("--grammar", metavar="FILE", help="hold the text to this Lark grammar")
+    add("--image", metavar="FILE", help="an image to ask about, for a model that sees")
+    add("--prompt-lookup", action="store_true", help="guess tokens ahead from the text so far")
+    add("--draft", metavar="FILE", help="guess tokens ahead with this smaller model")
     add_load_arguments(parser)
     add_json(parser)
 
@@ -97,8 +110,18 @@ def run(arguments: argparse.Namespace) -> int:
     chats = arguments.system or (model.can_chat and not arguments.raw)
     send: Any = model.chat(arguments.system).send if chats else model.generate
     names = ("max_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "seed", "sinks")
+    settings = {
+        name: getattr(arguments, name) for name in (*names, "stop", "prompt_lookup", "image")
+    }
+    settings["schema"] = arguments.schema and read_text(arguments.schema)
+    settings["grammar"] = arguments.grammar and read_text(arguments.grammar)
+    settings["draft"] = arguments.draft and depute.llm.load(
+        arguments.draft, threads=arguments.threads
+    )
     for message in _messages(arguments):
-        stream = send(message, **{name: getattr(arguments, name) for name in names})
+        stream = send(message, **settings)
+        # A chat keeps its image.
+        settings["image"] = None if chats else settings["image"]
         if arguments.json:
             text = str(stream)
             print_json({"text": text, "tokens": stream.tokens, **dataclasses.asdict(stream.stats)})

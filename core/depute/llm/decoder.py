@@ -70,7 +70,8 @@ class Decoder(nn.Module):
                 "depute cannot generate with it yet, so please report this. To get only its "
                 "logits for a whole text, use depute.export or --no-cache"
             )
-        self._error = trial.error
+        # `vocabulary` is the number of logits.
+        self._error, self.vocabulary = trial.error, trial.vocabulary
         self.state.clear(int8_cache)
         self.eval()
 
@@ -99,10 +100,7 @@ class Decoder(nn.Module):
         return found
 
     def _keep_logits(self, count: int) -> Tensor:
-        with quietly():
-            size = len(self(torch.zeros(1, 1, dtype=torch.int64), torch.arange(1)))
-        self.recent_logits = torch.zeros(count, size)
-        self.state.clear(self.state.int8)
+        self.recent_logits = torch.zeros(count, self.vocabulary)
         return self.recent_logits
 
     def forward(self, tokens: Tensor, positions: Tensor, **inputs: Any) -> Tensor:

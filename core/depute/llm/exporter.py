@@ -215,10 +215,12 @@ class LanguageExport:
                 f"{self.quantize} needs a model that is one graph for any number of tokens, which "
                 f"{type(model).__name__} is not. Choose a dynamic or weight-only scheme"
             )
-        text = self._calibration_ids(model, decoder.context) if scheme else None
+        # With LongRoPE, quantizing uses texts that are short enough for one set of frequencies.
+        longest = decoder.state.length.limit if decoder.state.length else decoder.context
+        text = self._calibration_ids(model, longest) if scheme else None
         # The float model is freed to save memory, so record its logits first.
         is_lossy = scheme or (self.int8_cache and not is_quantized)
-        held_out = HeldOutText.sampled_from(model, decoder.context) if is_lossy else None
+        held_out = HeldOutText.sampled_from(model, longest) if is_lossy else None
         del model
         notes = []
         if scheme and held_out and text is not None:
@@ -243,7 +245,7 @@ class LanguageExport:
                 f"The file takes {mib:.1f} MiB, which is over the size of {self.size:g}"
             )
         if self.check and (held_out or report.loss) and not is_quantized:
-            held_out = held_out or HeldOutText.sampled_from(self.float_model(), decoder.context)
+            held_out = held_out or HeldOutText.sampled_from(self.float_model(), longest)
             can_run = {x.method for x in report.lowering} >= methods.arguments()["model"].keys()
             _check_loss(program, None if can_run else methods.decode, held_out, self.floor_db)
         return program
@@ -253,7 +255,7 @@ def _add_decoder_check(report: Report, cached: Agreement) -> None:
     """Report that export's reference was the Decoder, which was itself compared with the model."""
 
     def renamed(result: Agreement) -> Agreement:
-        is_decoder = result.reference == EAGER_MODEL
+        is_decoder = result.reference == EAGER_MODEL and result.method not in ("preprocess", "see")
         return dataclasses.replace(result, reference="the decoder") if is_decoder else result
 
     if report.capture:

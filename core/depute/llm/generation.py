@@ -71,7 +71,7 @@ class Stream:
             token, fragment, ending = self._model._generator.step()
         seconds, stats = time.perf_counter() - start, self.stats
         if not self.tokens:
-            stats.first_token_ms = 1e3 * seconds
+            stats.first_token_ms += 1e3 * seconds
             stats.prompt_tokens_per_second = (stats.prompt_tokens - stats.reused_tokens) / seconds
         elif token is not None:
             self._later_seconds += seconds
@@ -163,11 +163,12 @@ class LanguageModel:
             "draft": draft and draft._generator,
         }
         with self._lock:
-            limit = {"max_tokens": max_tokens or _NO_LIMIT}
+            limit, start = {"max_tokens": max_tokens or _NO_LIMIT}, time.perf_counter()
             size, pending = self._generator.start(fields | limit, sampling)
             self._current = Stats(
                 size, size - pending, ending="length" if max_tokens == 0 else None
             )
+            self._current.first_token_ms = 1e3 * (time.perf_counter() - start)
             return Stream(self, draft, self._current)
 
     def chat(self, system: str | None = None) -> "Chat":

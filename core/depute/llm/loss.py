@@ -35,8 +35,7 @@ class HeldOutText:
         return cls(tokens, logits_of(model, tokens))
 
     def snr_db(self, logits: Tensor) -> float:
-        # Centre the logits: softmax ignores a common offset, and in GPT-2 that dwarfs the signal.
-        return metrics.snr_db([(_centred(logits), _centred(self.logits))])
+        return logits_snr_db(logits, self.logits)
 
     def loss(self, logits: Tensor, reference: str) -> Loss:
         ours, theirs = (
@@ -62,6 +61,11 @@ class HeldOutText:
 def _centred(logits: Tensor) -> Tensor:
     """Subtract each row's mean, ignoring the -inf with which a model may mask tokens."""
     return logits - logits.where(logits.isfinite(), torch.nan).nanmean(1, keepdim=True)
+
+
+def logits_snr_db(ours: Tensor, theirs: Tensor) -> float:
+    """Centre the logits: softmax ignores a common offset, and in GPT-2 that dwarfs the signal."""
+    return metrics.snr_db([(_centred(ours), _centred(theirs))])
 
 
 @torch.no_grad()

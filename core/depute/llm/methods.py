@@ -22,6 +22,17 @@ class _RecentLogits(nn.Module):
         return self.recent_logits.clone()
 
 
+class _SetLength(nn.Module):
+    """It holds the whole state, so that its buffer has the name by which the runtime finds it."""
+
+    def __init__(self, state: Any) -> None:
+        super().__init__()
+        self.state = state
+
+    def forward(self, length: Tensor) -> Tensor:
+        return self.state.length(length)
+
+
 @dataclass
 class Methods:
     # The decoder, or what wraps or replaces it.
@@ -37,7 +48,7 @@ class Methods:
         """Add what a runner needs to reuse the decoder's state, and to check guessed tokens."""
         self.constants |= decoder.constants()
         if decoder.state.length:
-            self.others["set_length"] = decoder.state.length, (torch.tensor([1]),)
+            self.others["set_length"] = _SetLength(decoder.state).eval(), (torch.tensor([1]),)
         if speculates and not self.static and not decoder.state.is_recurrent:
             buffer = decoder._keep_logits(min(self.chunk, _CHECKED_TOKENS))
             self.others["recent_logits"] = _RecentLogits(buffer).eval(), ()

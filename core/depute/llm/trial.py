@@ -46,7 +46,7 @@ class Trial:
             returned = result.get(cache_argument(model))
             held = cache.recurrent_state(returned) if is_recurrent and returned is not None else {}
             self._texts.append((text, result.logits[0, -1].float(), held))
-        self.recurrent = held
+        self.recurrent, self.vocabulary = held, result.logits.shape[-1]
         self.error = 0.0
 
     def _runs(self, length: int, route: Route) -> list[int]:

@@ -99,10 +99,10 @@ class Pipeline:
     def _one(self, value: Any, settings: Mapping[str, Any]) -> Any:
         fields = requests.INPUT_FIELDS[self.input](value) | requests.setting_fields(settings)
         if "text" in settings:
-            fields = requests.INPUT_FIELDS["text"](value := settings["text"]) | {
-                "pixels": fields["pixels"],
-                "max_tokens": fields["max_tokens"],
-            }
+            # The input is the image, and this setting is the question or the chat about it.
+            value = settings["text"]
+            fields = {"pixels": fields["pixels"], "max_tokens": fields["max_tokens"]}
+            fields = requests.INPUT_FIELDS["text"](value) | fields
         with self._lock:
             text, found, embedding, classes = self._native.run(**fields)
         items = [_Item(*item) for item in found]

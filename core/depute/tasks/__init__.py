@@ -6,6 +6,7 @@ from depute._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from depute.tasks.exporter import export
+    from depute.tasks.image_chat import export_image_chat
 
-__all__ = ["export"]
-__getattr__ = lazy_exports(__name__, {"export": ".exporter"})
+__all__ = ["export", "export_image_chat"]
+__getattr__ = lazy_exports(__name__, {"export": ".exporter", "export_image_chat": ".image_chat"})

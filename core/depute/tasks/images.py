@@ -81,11 +81,7 @@ class ImageTask(Task):
     def __init__(self, model: Any, source: str, shapes: Shapes) -> None:
         super().__init__(model, source, shapes)
         self.refuse("length")
-        # The package's own AutoImageProcessor insists on torchvision.
-        import_transformers()
-        from transformers.models.auto.image_processing_auto import AutoImageProcessor
-
-        self.processor = companion(AutoImageProcessor, source, "image processor")
+        self.processor = self.load_processor()
         self.geometry = _geometry(self.processor)
         size = shapes.image_size
         if not size and shapes.static and not self._fixed_size():
@@ -98,6 +94,13 @@ class ImageTask(Task):
                 f"depute cannot resize images as {type(self.processor).__name__} does, with "
                 f"{self.geometry}. Give --image-size, or export a plain forward pass with --no-task"
             )
+
+    def load_processor(self) -> Any:
+        # The package's own AutoImageProcessor insists on torchvision.
+        import_transformers()
+        from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+        return companion(AutoImageProcessor, self.source, "image processor")
 
     def _fixed_size(self) -> list[int] | None:
         size = self.geometry.get("crop") or self.geometry.get("size")
@@ -117,7 +120,7 @@ class ImageTask(Task):
             self.processor = kind(**settings | {"size": size, "do_center_crop": False})
         self.geometry = _geometry(self.processor)
 
-    def _normalize(self, pixels: Tensor) -> Tensors:
+    def normalize(self, pixels: Tensor) -> Tensors:
         if config := getattr(self.processor, "data_config", None):
             scale, mean, std = 1 / 255, config["mean"], config["std"]
         else:
@@ -132,7 +135,7 @@ class ImageTask(Task):
         sides = [] if self._fixed_size() else [dim("height", bounds), dim("width", bounds)]
         return {
             "preprocess": Method(
-                named(self._normalize, ["pixels"]), {"pixels": dict(enumerate(sides, 1))}
+                named(self.normalize, ["pixels"]), {"pixels": dict(enumerate(sides, 1))}
             ),
             "forward": self.forward({"pixel_values": dict(enumerate(sides, 2))}),
         }
@@ -144,13 +147,17 @@ class ImageTask(Task):
         return [_picture(333, 500), _picture(997, 410)]
 
     def tensors(self, sample: Any) -> Tensors:
+        return {
+            "pixels": self.pixels_of(self.processor(sample, return_tensors="pt")["pixel_values"])
+        }
+
+    def pixels_of(self, values: Tensor) -> Tensor:
         """Undo the processor's normalization, since it has no way to only resize."""
-        values = self.processor(sample, return_tensors="pt")["pixel_values"]
         black, white = (
-            self._normalize(torch.full((1, 1, 1, 3), level))["pixel_values"] for level in (0, 255)
+            self.normalize(torch.full((1, 1, 1, 3), level))["pixel_values"] for level in (0, 255)
         )
         pixels = (255 * (values - black) / (white - black)).round().clamp(0, 255)
-        return {"pixels": pixels.to(torch.uint8).permute(0, 2, 3, 1).contiguous()}
+        return pixels.to(torch.uint8).permute(0, 2, 3, 1).contiguous()
 
     def _outputs(self, sample: Any) -> Any:
         return self.model(self.processor(sample, return_tensors="pt")["pixel_values"])

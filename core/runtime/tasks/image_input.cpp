@@ -104,8 +104,16 @@ Values prepare_image(const Task& task, const Request& request) {
     axis.start = member(settings, "rounds_margin", false) ? std::nearbyint(margin) : margin;
   }
   const int filter = settings.at("filter");
-  const std::vector<uint8_t> narrowed = resized(request.pixels, rows.before, columns, 3, filter);
-  const std::vector<uint8_t> pixels = resized(narrowed.data(), 1, rows, 3 * columns.kept, filter);
+  // Each pass rounds, so their order matters. This is Pillow's rule for it, from version 13 on.
+  const int64_t fewer_rows = rows.before - rows.after;
+  std::vector<uint8_t> pixels;
+  if (fewer_rows > 0 && fewer_rows > 2 * (columns.before - columns.after)) {
+    pixels = resized(request.pixels, 1, rows, 3 * columns.before, filter);
+    pixels = resized(pixels.data(), rows.kept, columns, 3, filter);
+  } else {
+    pixels = resized(request.pixels, rows.before, columns, 3, filter);
+    pixels = resized(pixels.data(), 1, rows, 3 * columns.kept, filter);
+  }
   Values values;
   values.emplace("pixels", Array::of(pixels, {1, rows.kept, columns.kept, 3}));
   task.run("preprocess", values);

@@ -69,7 +69,7 @@ def linears():
 
 
 def blocked_linears():
-    sizes = [(m, 192, 50) for m in (1, 3, 7)] + [(m, 1216, 150) for m in (1, 2, 3, 4, 50)]
+    sizes = [(m, 192, 50) for m in (1, 3, 7)] + [(m, 1216, 150) for m in (1, 2, 3, 4, 5, 50)]
     return [(nn.Linear(k, n), (m, k)) for m, k, n in [*sizes, (2, 96, 900), (20, 32, 3000)]]
 
 
@@ -214,6 +214,19 @@ def tiles_at_the_limits():
     return Each(layers).eval(), tuple(inputs)
 
 
+FIVE_BITS = dataclasses.replace(SCHEMES["8da4w"], weight_bits=5)
+
+
+def blocks_at_the_limits():
+    """The largest sums that a block can have, from inputs with each extreme zero point."""
+    layers, inputs = [], []
+    for rows, sign in [(1, 1), (4, -1), (9, 1), (9, -1)]:
+        layers.append(nn.Linear(2048, 40, bias=False))
+        layers[-1].weight.data = torch.randn(40, 1).sign().repeat(1, 2048)
+        inputs.append(sign * torch.ones(rows, 2048))
+    return Each(layers).eval(), tuple(inputs)
+
+
 def quantized_case(scheme, model, inputs):
     quantizer = XnnpackQuantizer(scheme)
     quantized = depute.quantize(model, inputs, quantizer=quantizer, calibration=[inputs])
@@ -241,6 +254,8 @@ CASES = {
     "int8-dynamic": lambda: quantized_case("int8-dynamic", *build(linears)),
     "int8-dynamic-limits": lambda: quantized_case("int8-dynamic", *at_the_limits()),
     "8da4w": lambda: quantized_case("8da4w", *build(blocked_linears)),
+    "8da5w": lambda: quantized_case(FIVE_BITS, *build(blocked_linears)),
+    "8da5w-limits": lambda: quantized_case(FIVE_BITS, *blocks_at_the_limits()),
 }
 
 

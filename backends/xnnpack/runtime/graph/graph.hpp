@@ -141,10 +141,8 @@ void check_order(const Graph& graph);
 void check_supported(const Graph& graph, const Node& node);
 
 // Runs the two checks above, and rewrites the graph to a form that XNNPACK can run node by node.
-void normalize(Graph& graph);
-
-// Converts 5-bit weights to int8 with a scale for each row, for XNNPACK's own kernels.
-void widen_5_bit_weights(Graph& graph);
+// `takes_5_bits` says whether our own kernels for 5-bit weights run on this processor.
+void normalize(Graph& graph, bool takes_5_bits);
 
 // Converts a constant that is `stored_as_fp16`. The result is padded, since kernels over-read.
 HostVector<uint32_t> to_fp32(const Value& value);

@@ -86,6 +86,56 @@ void compute_fp16_as_fp32(Graph& graph) {
   graph.nodes = std::move(nodes);
 }
 
+// Returns 5-bit weights as the sum of two sets of 4-bit ones: their high bits, and their lowest.
+std::array<Value, 2> in_4_bits(Graph& graph, const Value& weights) {
+  const size_t length = weights.shape[1], size = count(weights.shape);
+  const auto own = [&](size_t bytes) {
+    return reinterpret_cast<uint8_t*>(graph.owned.emplace_back(bytes / 4 + DEPUTE_OVERREAD).data());
+  };
+  uint8_t *high = own(size / 2), *low = own(size / 2);
+  for (size_t i = 0; i < size; ++i) {
+    const uint8_t* row =
+        static_cast<const uint8_t*>(weights.data.data) + i / length * length / 8 * 5;
+    const size_t k = i % length, bit = 4 * length + k % 2 * length / 2 + k / 2, shift = k % 2 * 4;
+    const int weight = (row[k / 2] >> shift & 15) | (row[bit / 8] >> bit % 8 & 1) << 4;
+    high[i / 2] |= weight >> 1 << shift, low[i / 2] |= (8 + (weight & 1)) << shift;
+  }
+  const depute_bytes scales = weights.quantization.scales;
+  auto* doubled = reinterpret_cast<uint16_t*>(own(scales.size));
+  // 0x80 is one step of a bfloat16's exponent.
+  for (size_t i = 0; i < scales.size / 2; ++i)
+    doubled[i] = static_cast<const uint16_t*>(scales.data)[i] + 0x80;
+  std::array<Value, 2> parts = {weights, weights};
+  parts[0].data = {high, size / 2}, parts[0].quantization.scales.data = doubled;
+  parts[1].data = {low, size / 2};
+  parts[0].has_fifth_bit = parts[1].has_fifth_bit = false;
+  return parts;
+}
+
+// XNNPACK has no kernel for 5-bit weights, so such a layer becomes the sum of two 4-bit layers.
+void split_5_bit_layers(Graph& graph) {
+  std::vector<Node> nodes;
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op::kFullyConnected || !graph.input(node, 1).has_fifth_bit) {
+      nodes.push_back(node);
+      continue;
+    }
+    Node sum = node;
+    sum.op = Op::kBinary, sum.function = xnn_binary_add, sum.dynamic_dims = 0, sum.inputs = {};
+    for (const Value& weights : in_4_bits(graph, graph.input(node, 1))) {
+      Node& part = nodes.emplace_back(node);
+      part.inputs.resize(sum.inputs.empty() ? node.inputs.size() : 2);
+      part.inputs[1] = graph.values.size();
+      graph.values.push_back(weights);
+      part.outputs[0] = add_temporary(graph, node.outputs[0], xnn_datatype_fp32);
+      part.low = -INFINITY, part.high = INFINITY;
+      sum.inputs.push_back(part.outputs[0]);
+    }
+    nodes.push_back(sum);
+  }
+  graph.nodes = std::move(nodes);
+}
+
 void split_clamps(Graph& graph) {
   std::vector<Node> nodes;
   for (Node& node : graph.nodes) {
@@ -153,44 +203,11 @@ HostVector<uint32_t> to_fp32(const Value& value) {
   return result;
 }
 
-void widen_5_bit_weights(Graph& graph) {
-  for (Value& value : graph.values) {
-    if (!value.has_fifth_bit) continue;
-    const size_t rows = value.shape[0], length = value.shape[1];
-    Quantization& q = value.quantization;
-    auto* integers = reinterpret_cast<int8_t*>(
-        graph.owned.emplace_back((rows * length + DEPUTE_OVERREAD) / 4).data());
-    auto* scales =
-        reinterpret_cast<float*>(graph.owned.emplace_back(rows + DEPUTE_OVERREAD).data());
-    HostVector<float> reals(length);
-    for (size_t row = 0; row < rows; ++row) {
-      const uint8_t* bytes = static_cast<const uint8_t*>(value.data.data) + row * length / 8 * 5;
-      float largest = 0;
-      for (size_t k = 0; k < length; ++k) {
-        const size_t bit = 4 * length + k % 2 * length / 2 + k / 2;
-        const int weight =
-            (bytes[k / 2] >> k % 2 * 4 & 15) + (bytes[bit / 8] >> bit % 8 & 1) * 16 - 16;
-        const uint32_t bits =
-            uint32_t{static_cast<const uint16_t*>(q.scales.data)[(row * length + k) / q.block_size]}
-            << 16;
-        std::memcpy(&reals[k], &bits, 4);
-        require(std::isfinite(reals[k] *= weight), "a scale of 5-bit weights is not finite");
-        largest = std::max(largest, std::abs(reals[k]));
-      }
-      scales[row] = std::max(largest / 127, 0x1p-126f);
-      for (size_t k = 0; k < length; ++k)
-        integers[row * length + k] = std::lrint(reals[k] / scales[row]);
-    }
-    value.type = xnn_datatype_qcint8, value.has_fifth_bit = false;
-    value.data = {integers, rows * length};
-    q = {1, 0, {scales, 4 * rows}};
-  }
-}
-
-void normalize(Graph& graph) {
+void normalize(Graph& graph, bool takes_5_bits) {
   check_order(graph);
   fold_dynamic_quantization(graph);
   compute_fp16_as_fp32(graph);
+  if (!takes_5_bits) split_5_bit_layers(graph);
   split_clamps(graph);
   for (const Node& node : graph.nodes) {
     check_supported(graph, node);

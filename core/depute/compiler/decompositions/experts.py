@@ -55,7 +55,7 @@ def in_pytorch(x: Tensor, experts: Tensor, weight: Tensor, scales: Tensor | None
 torch.library.impl("depute::expert_linear", "CPU", in_pytorch)
 
 
-@decomposes(torch.ops.aten._grouped_mm.default)
+@decomposes(torch.ops.aten._grouped_mm.default, "transformers.grouped_mm_fallback.default")
 def grouped_mm(
     x: Tensor, weight: Tensor, ends: Any = None, bias: Any = None, dtype: Any = None
 ) -> Any:

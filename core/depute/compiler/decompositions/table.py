@@ -15,6 +15,7 @@ _DISTRUSTED: set[Any] = set()
 def decomposes(*ops: Any) -> Callable[[Decomposition], Decomposition]:
     """Register a function that computes these overloads with other torch ops.
 
+    An op of a library that may not be imported is given by its name.
     It is traced on fake tensors, with all of the schema's arguments. It may return NotImplemented
     to leave a case to the next decomposition, or raise Unsupported to refuse the case.
     """
@@ -33,7 +34,7 @@ def distrust(*ops: Any) -> None:
 
 
 def own_decompositions(op: Any) -> list[Callable[..., Any]]:
-    return _OWN.get(op, [])
+    return _OWN.get(op) or _OWN.get(str(op), [])
 
 
 @functools.cache

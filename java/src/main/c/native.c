@@ -272,7 +272,22 @@ NATIVE(jbyteArray, openPipeline, jlong address) {
 }
 
 /* The positions in the `numbers` of `perform`. Request.java must match. */
-enum { TEXTS, MESSAGES, WIDTH, HEIGHT, CHANNELS, RATE, FLAGS, TOP_K, MAX_TOKENS, BEAMS, NUMBERS };
+enum {
+  TEXTS,
+  MESSAGES,
+  WIDTH,
+  HEIGHT,
+  CHANNELS,
+  RATE,
+  FLAGS,
+  TOP_K,
+  MAX_TOKENS,
+  BEAMS,
+  STOPS,
+  LOOKUP,
+  ADJUSTS,
+  NUMBERS
+};
 
 typedef struct {
   JNIEnv* env;
@@ -290,11 +305,50 @@ static int forward_fragment(void* user_data, const char* fragment) {
   return (*env)->ExceptionCheck(env) || !goes_on;
 }
 
+static int forward_logits(void* user_data, float* logits, size_t count, const int64_t* text,
+                          size_t size) {
+  const Sink* to = user_data;
+  JNIEnv* env = to->env;
+  if ((*env)->PushLocalFrame(env, 3)) return 1;
+  const jmethodID adjust =
+      (*env)->GetMethodID(env, (*env)->GetObjectClass(env, to->sink), "adjust", "([J[F)V");
+  const jlongArray ids = adjust ? (*env)->NewLongArray(env, size) : NULL;
+  const jfloatArray copy = ids ? (*env)->NewFloatArray(env, count) : NULL;
+  if (copy) {
+    (*env)->SetLongArrayRegion(env, ids, 0, size, (const jlong*)text);
+    (*env)->SetFloatArrayRegion(env, copy, 0, count, logits);
+    (*env)->CallVoidMethod(env, to->sink, adjust, ids, copy);
+  }
+  const jboolean failed = (*env)->ExceptionCheck(env);
+  if (!failed) (*env)->GetFloatArrayRegion(env, copy, 0, count, logits);
+  (*env)->PopLocalFrame(env, NULL);
+  return failed;
+}
+
+static const char* take_or_null(const char** rest) {
+  const char* text = take(rest);
+  return *text ? text : NULL;
+}
+
+NATIVE(jbyteArray, moveState, jlong address, jboolean saves, jbyteArray packed) {
+  depute_generator* generator;
+  if (!ok(env, self, depute_pipeline_generator(((Handle*)pointer(address))->pipeline, &generator)))
+    return NULL;
+  char* texts = text_of(env, self, packed);
+  if (!texts) return NULL;
+  const char *rest = texts, *path = take(&rest), *note = take(&rest);
+  const depute_status status = saves ? depute_generator_save(generator, path, note)
+                                     : depute_generator_restore(generator, path, &note);
+  const jbyteArray result = ok(env, self, status) ? bytes_of(env, note) : NULL;
+  free(texts);
+  return result;
+}
+
 /* Hands a result to a Result.Builder, and stops at the first exception. */
 static void deliver(JNIEnv* env, jobject sink, const depute_result* result) {
   const jclass kind = (*env)->GetObjectClass(env, sink);
   const jmethodID add = (*env)->GetMethodID(env, kind, "add", "([B[BJDDDDDDD)V");
-  const jmethodID end = add ? (*env)->GetMethodID(env, kind, "end", "([B[F[I)V") : NULL;
+  const jmethodID end = add ? (*env)->GetMethodID(env, kind, "end", "([B[F[II)V") : NULL;
   for (size_t i = 0; end && i < result->item_count; ++i) {
     const depute_item* x = &result->items[i];
     const jbyteArray label = bytes_of(env, x->label), text = label ? bytes_of(env, x->text) : NULL;
@@ -310,14 +364,13 @@ static void deliver(JNIEnv* env, jobject sink, const depute_result* result) {
   if (!classes) return;
   (*env)->SetFloatArrayRegion(env, embedding, 0, result->embedding_size, result->embedding);
   (*env)->SetIntArrayRegion(env, classes, 0, result->class_count, result->classes);
-  (*env)->CallVoidMethod(env, sink, end, text, embedding, classes);
+  (*env)->CallVoidMethod(env, sink, end, text, embedding, classes, (jint)result->ending);
 }
 
-/* `packed` holds NUL-ended strings: the language, the texts, and each message's role and content.
- */
-NATIVE(void, perform, jlong address, jbyteArray packed, jbyteArray rgb, jfloatArray audio,
-       jlongArray numbers, jdouble threshold, jdouble temperature, jint top_k, jdouble top_p,
-       jdouble penalty, jlong seed, jint sinks, jboolean ignore_stop, jobject sink) {
+/* `packed` holds NUL-ended strings, in the order of Request.packedTexts. `draft` may be 0. */
+NATIVE(void, perform, jlong address, jlong draft, jbyteArray packed, jbyteArray rgb,
+       jfloatArray audio, jlongArray numbers, jdouble threshold, jdouble temperature, jint top_k,
+       jdouble top_p, jdouble penalty, jlong seed, jint sinks, jboolean ignore_stop, jobject sink) {
   jlong n[NUMBERS];
   (*env)->GetLongArrayRegion(env, numbers, 0, NUMBERS, n);
   Sink to = {env, sink,
@@ -326,9 +379,24 @@ NATIVE(void, perform, jlong address, jbyteArray packed, jbyteArray rgb, jfloatAr
   depute_message* messages = texts ? allocate(env, self, n[MESSAGES], sizeof(*messages)) : NULL;
   jbyte* pixels = messages && rgb ? (*env)->GetByteArrayElements(env, rgb, NULL) : NULL;
   jfloat* samples = messages && audio ? (*env)->GetFloatArrayElements(env, audio, NULL) : NULL;
-  if (!(*env)->ExceptionCheck(env)) {
-    const depute_sampling sampling = {sizeof(sampling), temperature, top_k, top_p,
-                                      penalty,          seed,        sinks, ignore_stop};
+  const char** stops =
+      (*env)->ExceptionCheck(env) ? NULL : allocate(env, self, n[STOPS], sizeof(*stops));
+  depute_generator* drafter = NULL;
+  if (stops &&
+      (!draft ||
+       ok(env, self, depute_pipeline_generator(((Handle*)pointer(draft))->pipeline, &drafter)))) {
+    const depute_sampling sampling = {sizeof(sampling),
+                                      temperature,
+                                      top_k,
+                                      top_p,
+                                      penalty,
+                                      seed,
+                                      sinks,
+                                      ignore_stop,
+                                      n[ADJUSTS] ? forward_logits : NULL,
+                                      &to,
+                                      drafter,
+                                      n[LOOKUP]};
     depute_request request = {.struct_size = sizeof(request),
                               .messages = n[MESSAGES] ? messages : NULL,
                               .message_count = n[MESSAGES],
@@ -347,8 +415,12 @@ NATIVE(void, perform, jlong address, jbyteArray packed, jbyteArray rgb, jfloatAr
                               .sampling = &sampling,
                               .on_text = forward_fragment,
                               .user_data = &to};
-    const char *rest = texts, *language = take(&rest);
-    request.language = *language ? language : NULL;
+    const char* rest = texts;
+    request.language = take_or_null(&rest), request.messages_json = take_or_null(&rest);
+    request.tools = take_or_null(&rest), request.template_variables = take_or_null(&rest);
+    request.json_schema = take_or_null(&rest), request.grammar = take_or_null(&rest);
+    for (jlong i = 0; i < n[STOPS]; ++i) stops[i] = take(&rest);
+    request.stop = stops, request.stop_count = n[STOPS];
     request.text = n[TEXTS] > 0 ? take(&rest) : NULL;
     request.text_pair = n[TEXTS] > 1 ? take(&rest) : NULL;
     for (jlong i = 0; i < n[MESSAGES]; ++i)
@@ -360,6 +432,7 @@ NATIVE(void, perform, jlong address, jbyteArray packed, jbyteArray rgb, jfloatAr
   }
   if (pixels) (*env)->ReleaseByteArrayElements(env, rgb, pixels, JNI_ABORT);
   if (samples) (*env)->ReleaseFloatArrayElements(env, audio, samples, JNI_ABORT);
+  free(stops);
   free(messages);
   free(texts);
 }

@@ -246,13 +246,32 @@ public final class Module implements AutoCloseable {
     return Native.decode(Native.openPipeline(handle));
   }
 
-  void perform(Request request, Result.Builder sink) {
+  /** {@code draft} is this module, unless the request has a draft. */
+  void perform(Request request, Module draft, Result.Builder sink) {
     lockOpenModule();
     try {
-      Sampling s = request.sampling;
-      Native.perform(handle, request.packedTexts(), request.pixels, request.samples,
-          request.numbers(), request.threshold, s.temperature, s.topK, s.topP, s.repetitionPenalty,
-          s.seed, s.sinks, s.ignoreStop, sink);
+      if (draft != this) {
+        draft.lockOpenModule();
+      }
+      try {
+        Sampling s = request.sampling;
+        Native.perform(handle, request.draft == null ? 0 : draft.handle, request.packedTexts(),
+            request.pixels, request.samples, request.numbers(), request.threshold, s.temperature,
+            s.topK, s.topP, s.repetitionPenalty, s.seed, s.sinks, s.ignoreStop, sink);
+      } finally {
+        if (draft != this) {
+          draft.callLock.unlock();
+        }
+      }
+    } finally {
+      callLock.unlock();
+    }
+  }
+
+  String moveState(boolean saves, String path, String note) {
+    lockOpenModule();
+    try {
+      return Native.decode(Native.moveState(handle, saves, Native.encode(path, note)));
     } finally {
       callLock.unlock();
     }

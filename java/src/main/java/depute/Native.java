@@ -80,7 +80,9 @@ final class Native {
 
   static native byte[] openPipeline(long handle);
 
-  static native void perform(long handle, byte[] texts, byte[] pixels, float[] samples,
+  static native byte[] moveState(long handle, boolean saves, byte[] pathAndNote);
+
+  static native void perform(long handle, long draft, byte[] texts, byte[] pixels, float[] samples,
       long[] numbers, double threshold, double temperature, int topK, double topP, double penalty,
       long seed, int sinks, boolean ignoreStop, Result.Builder sink);
 }

@@ -38,9 +38,19 @@ public final class Pipeline implements AutoCloseable {
   }
 
   public Result run(Request request) {
-    Result.Builder builder = new Result.Builder(request.listener);
-    module.perform(request, builder);
+    Result.Builder builder = new Result.Builder(request.listener, request.adjuster);
+    module.perform(request, request.draft == null ? module : request.draft.module, builder);
     return builder.result;
+  }
+
+  /** Saves a language model's state for the text so far, with a note such as the chat's messages. */
+  public void saveState(String path, String note) {
+    module.moveState(true, path, note);
+  }
+
+  /** Restores a state, so that a prompt need not run its text again. Returns the saved note. */
+  public String restoreState(String path) {
+    return module.moveState(false, path, "");
   }
 
   @Override

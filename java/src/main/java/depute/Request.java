@@ -20,9 +20,18 @@ public final class Request {
   double threshold;
   Sampling sampling = new Sampling();
   TextListener listener;
+  LogitsAdjuster adjuster;
+  Pipeline draft;
   private final List<String> texts = new ArrayList<>();
   private final List<String> messages = new ArrayList<>();
+  private final List<String> stops = new ArrayList<>();
   private String language = "";
+  private String messagesJson = "";
+  private String tools = "";
+  private String variables = "";
+  private String schema = "";
+  private String grammar = "";
+  private boolean promptLookup;
   private int width;
   private int height;
   private int channels;
@@ -50,6 +59,13 @@ public final class Request {
   /** An empty conversation. Add to it with {@link #message}, and run it again for each reply. */
   public static Request chat() {
     return new Request();
+  }
+
+  /** A conversation as a JSON array, whose messages may have more fields, such as "tool_calls". */
+  public static Request chat(String json) {
+    Request request = new Request();
+    request.messagesJson = json;
+    return request;
   }
 
   /** An image with 3 bytes for each pixel, in the order RGB, row by row. */
@@ -142,8 +158,57 @@ public final class Request {
     return this;
   }
 
+  /** Ends the text just before the first of these strings. */
+  public Request stop(String... strings) {
+    stops.addAll(Arrays.asList(strings));
+    return this;
+  }
+
+  /** Holds the text to a JSON schema. This needs the library llguidance. */
+  public Request jsonSchema(String json) {
+    schema = json;
+    return this;
+  }
+
+  /** Holds the text to a grammar in Lark's syntax. This needs the library llguidance. */
+  public Request grammar(String lark) {
+    grammar = lark;
+    return this;
+  }
+
+  public Request adjustLogits(LogitsAdjuster hook) {
+    adjuster = hook;
+    return this;
+  }
+
+  /** Gives the chat template a JSON array of tools. */
+  public Request tools(String json) {
+    tools = json;
+    return this;
+  }
+
+  /** Gives the chat template a JSON object of variables. */
+  public Request variables(String json) {
+    variables = json;
+    return this;
+  }
+
+  /** Guesses tokens ahead from the text so far, which changes only the speed. */
+  public Request promptLookup() {
+    promptLookup = true;
+    return this;
+  }
+
+  /** Guesses tokens ahead with a smaller model, which changes only the speed. */
+  public Request draft(Pipeline model) {
+    draft = model;
+    return this;
+  }
+
   byte[] packedTexts() {
-    List<String> all = new ArrayList<>(Arrays.asList(language));
+    List<String> all =
+        new ArrayList<>(Arrays.asList(language, messagesJson, tools, variables, schema, grammar));
+    all.addAll(stops);
     all.addAll(texts);
     all.addAll(messages);
     return Native.encode(all.toArray(new String[0]));
@@ -152,7 +217,8 @@ public final class Request {
   /** In the order that native.c reads them. */
   long[] numbers() {
     return new long[] {
-      texts.size(), messages.size() / 2, width, height, channels, rate, flags, topK, maxTokens, beams
+      texts.size(), messages.size() / 2, width, height, channels, rate, flags, topK, maxTokens, beams,
+      stops.size(), promptLookup ? 1 : 0, adjuster == null ? 0 : 1
     };
   }
 

@@ -32,13 +32,26 @@ public final class Result {
     }
   }
 
+  /** Why a language model's text ended. The order is that of {@code depute_ending}. */
+  public enum Ending {
+    /** The task is no language model's. */
+    NONE,
+    /** A stop token, a stop string, or the end of the grammar. */
+    STOP,
+    LENGTH,
+    CONTEXT_FULL,
+    LISTENER
+  }
+
+  public final Ending ending;
   public final String text;
   public final List<Item> items;
   public final float[] embedding;
   /** For segmentation, the index of each pixel's label, row by row. */
   public final int[] classes;
 
-  private Result(String text, List<Item> items, float[] embedding, int[] classes) {
+  private Result(String text, List<Item> items, float[] embedding, int[] classes, Ending ending) {
+    this.ending = ending;
     this.text = text;
     this.items = Collections.unmodifiableList(items);
     this.embedding = embedding;
@@ -50,9 +63,15 @@ public final class Result {
     Result result;
     private final List<Item> items = new ArrayList<>();
     private final TextListener listener;
+    private final LogitsAdjuster adjuster;
 
-    Builder(TextListener listener) {
+    Builder(TextListener listener, LogitsAdjuster adjuster) {
       this.listener = listener;
+      this.adjuster = adjuster;
+    }
+
+    void adjust(long[] text, float[] logits) {
+      adjuster.adjust(text, logits);
     }
 
     boolean fragment(byte[] text) {
@@ -65,8 +84,8 @@ public final class Result {
       items.add(new Item(Native.decode(label), Native.decode(text), index, score, start, end, box));
     }
 
-    void end(byte[] text, float[] embedding, int[] classes) {
-      result = new Result(Native.decode(text), items, embedding, classes);
+    void end(byte[] text, float[] embedding, int[] classes, int ending) {
+      result = new Result(Native.decode(text), items, embedding, classes, Ending.values()[ending]);
     }
   }
 }

@@ -44,6 +44,42 @@ public class PipelineTest {
   }
 
   @Test
+  public void holdsAReplyToASchemaAGrammarAStopStringOrAHook() {
+    try (Pipeline pipeline = Pipeline.load("llm_v2.pte")) {
+      Result choice = pipeline.run(Request.text("Hi").jsonSchema("{\"const\": 42}"));
+      assertEquals("42", choice.text);
+      assertEquals(Result.Ending.STOP, choice.ending);
+      Request fixed = Request.text("Hi").grammar("start: \"one two three\"");
+      assertEquals("one ", pipeline.run(fixed.stop("three", "tw")).text);
+      List<Integer> lengths = new ArrayList<>();
+      Request chat = Request.chat("[{\"role\": \"user\", \"content\": \"Hi\"}]").maxTokens(1);
+      chat.adjustLogits((text, logits) -> {
+        lengths.add(text.length);
+        logits[66] = 1e6f;
+      });
+      assertEquals("a", pipeline.run(chat).text);
+      assertEquals(Result.Ending.LENGTH, pipeline.run(chat.tools("[1]").variables("{\"mood\": \"ok\"}")).ending);
+      assertEquals("[1]ok".length(), lengths.get(1) - lengths.get(0));
+      chat.adjustLogits((text, logits) -> {
+        throw new ArithmeticException();
+      });
+      assertThrows(ArithmeticException.class, () -> pipeline.run(chat));
+    }
+  }
+
+  @Test
+  public void guessesAheadAndRestoresItsState() {
+    try (Pipeline first = Pipeline.load("llm_v2.pte"); Pipeline second = Pipeline.load("llm_v2.pte")) {
+      Request request = Request.text("Hello, hello, hello").maxTokens(20);
+      String expected = first.run(request).text;
+      first.saveState("hello.state", "a note");
+      assertEquals("a note", second.restoreState("hello.state"));
+      assertEquals(expected, second.run(request.promptLookup().draft(first)).text);
+      Checks.throwsWith(DeputeException.class, "its own draft", () -> first.run(request));
+    }
+  }
+
+  @Test
   public void refusesAFileWithNoTask() {
     String why = assertThrows(DeputeException.class, () -> Pipeline.load("net.pte")).getMessage();
     assertTrue(why, why.contains("holds no task"));

@@ -46,13 +46,13 @@ def _report(what: str, time: float, other: str, other_time: float) -> None:
 
 
 def experts() -> None:
-    """Two of 16 experts are active. The dense model has as many active weights."""
+    """Two of 16 experts are active. The dense model has as many weights, too many for a cache."""
     torch.manual_seed(0)
     sizes = {
         "vocab_size": 8192,
-        "hidden_size": 768,
-        "num_hidden_layers": 8,
-        "num_attention_heads": 12,
+        "hidden_size": 1024,
+        "num_hidden_layers": 14,
+        "num_attention_heads": 16,
         "num_key_value_heads": 4,
     }
     configs = (
@@ -105,6 +105,8 @@ def guessing() -> None:
         start = functools.partial(
             _smollm2(scheme).generate, [{"role": "user", "content": text}], max_tokens=128
         )
+        # From the second run on, the prompt comes from the cache, and so is rounded the same way.
+        str(start(max_tokens=1))
         (fast, plain), texts = _in_turns(
             5, lambda _, f=start, s=settings: f(**s), lambda _, f=start: f()
         )

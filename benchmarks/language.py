@@ -85,7 +85,7 @@ def _save_a_billion(folder: Path) -> str:
 
 
 def _prepare(source: str, folder: Path, threads: int) -> tuple[list[int], float]:
-    """Write the text and llama.cpp's model, and return the token ids and the bytes of KV a token."""
+    """Write the text and llama.cpp's model, and return the ids and the KV bytes of a token."""
     import torch
     import transformers as hf
 

@@ -31,6 +31,16 @@ DEPUTE_INLINE Vector<float> as_floats(Vector<int32_t> x) {
   return __builtin_convertvector(x, Vector<float>);
 }
 
+// Returns the weights that the low 4 bits of each lane stand for.
+DEPUTE_INLINE Vector<float> scaled_nibbles(Vector<int32_t> x, Vector<float> scale) {
+#if defined(__AVX512F__)
+  constexpr Vector<float> kLevels = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
+  return _mm512_maskz_permutexvar_ps(0xffff, __m512i(x), kLevels * scale);
+#else
+  return as_floats((x & 15) - 8) * scale;
+#endif
+}
+
 template <int Bits, int Rows, int Columns>
 DEPUTE_INLINE void expert_tile(const ExpertBlock& p, int64_t row, int64_t column) {
   constexpr int64_t kAhead = 2048, kHalf = kExpertGroup / 2;
@@ -48,15 +58,15 @@ DEPUTE_INLINE void expert_tile(const ExpertBlock& p, int64_t row, int64_t column
       for (int j = 0; j < Columns; ++j) {
         const int8_t* bytes = p.weights + column_at(j) * stride + group * kHalf;
         const uint16_t* scales = static_cast<const uint16_t*>(p.scales);
-        const auto scale =
-            Vector<float>(splat(uint32_t{scales[column_at(j) * (stride / kHalf) + group]} << 16));
-        __builtin_prefetch(bytes + kAhead);
+        const uint16_t bits = scales[column_at(j) * (stride / kHalf) + group];
+        const auto scale = Vector<float>(Vector<uint32_t>(splat(bits)) << 16);
+        __builtin_prefetch(bytes + kAhead + Columns * stride);
         DEPUTE_UNROLL
         for (int64_t i = 0; i < kHalf; i += kLanes<float>) {
           const Vector<int32_t> both = widen(bytes + i);
           const int64_t k = group * kExpertGroup + i;
-          add(j, as_floats((both & 15) - 8) * scale, k, kLanes<float>);
-          add(j, as_floats((both ^ -128) >> 4) * scale, k + kHalf, kLanes<float>);
+          add(j, scaled_nibbles(both, scale), k, kLanes<float>);
+          add(j, scaled_nibbles(both >> 4, scale), k + kHalf, kLanes<float>);
         }
       }
     }

@@ -63,6 +63,16 @@ def perplexity(path: Path, ids: list[int], threads: int) -> float:
     return float(np.exp(np.mean(losses)))
 
 
+def float_perplexity(model: Any, ids: list[int]) -> float:
+    """Return the same measure for a model of transformers."""
+    import torch
+
+    tokens, half = torch.tensor(ids[: CHUNK * CHUNKS]).view(CHUNKS, CHUNK), CHUNK // 2
+    with torch.no_grad():
+        scores = model(tokens, logits_to_keep=half, use_cache=False).logits[:, :-1].flatten(0, 1)
+    return float(torch.nn.functional.cross_entropy(scores, tokens[:, half + 1 :].flatten()).exp())
+
+
 def public_domain_text() -> str:
     """The Acts of the Apostles in the King James Version, from Debian's bible-kjv."""
     verses = subprocess.check_output(["bible", "-l100000", "Acts1:1-Acts9:43"], text=True)
@@ -102,12 +112,8 @@ def _prepare(source: str, folder: Path, threads: int) -> tuple[list[int], float]
     cache_bytes = 8 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
     if source != REPO:
         return [], cache_bytes
-    ids, half = tokenizer(text).input_ids, CHUNK // 2
-    tokens = torch.tensor(ids[: CHUNK * CHUNKS]).view(CHUNKS, CHUNK)
-    with torch.no_grad():
-        scores = model(tokens, logits_to_keep=half, use_cache=False).logits[:, :-1].flatten(0, 1)
-    loss = torch.nn.functional.cross_entropy(scores, tokens[:, half + 1 :].flatten())
-    print(f"Perplexity in fp32: {loss.exp():.2f}\n")
+    ids = tokenizer(text).input_ids
+    print(f"Perplexity in fp32: {float_perplexity(model, ids):.2f}\n")
     return ids, cache_bytes
 
 
@@ -117,7 +123,10 @@ def _measure(
     """A seeded model has no `ids`, as its perplexity would mean nothing."""
     ours, threads, start = folder / "model.pte", settings.threads, time.perf_counter()
     export = [sys.executable, "-m", "depute", "export", f"hf:{source}", "--quantize"]
-    export += [*scheme.split(), *([] if ids else ["--no-check", "--min-snr", "0"])]
+    export += scheme.split()
+    if not ids:
+        (folder / "short.txt").write_text(public_domain_text()[:1500])
+        export += ["--no-check", "--min-snr", "0", "--calibration", str(folder / "short.txt")]
     subprocess.run([*export, "-o", ours], check=True, capture_output=True)
     seconds = time.perf_counter() - start
     theirs = llama_cpp.available() and llama_cpp.quantize(folder / "model.gguf", FORMATS[scheme])

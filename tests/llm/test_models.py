@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers as hf
 
+from benchmarks import language
 from depute import llm
 from tests.helpers.manual import blocks
 
@@ -33,7 +34,7 @@ def test_greedy_text_is_transformers_own(repo, tmp_path):
 
 def test_the_manuals_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec(*blocks("docs/language-models.md", "python"), {})
+    exec("\n".join(blocks("docs/language-models.md", "python")), {})
     printed = capsys.readouterr().out
     assert "Paris" in printed and "Rome" in printed
 
@@ -53,3 +54,20 @@ print(model.num_parameters(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     parameters, peak = map(int, printed.split())
     print(f"{peak / (4 * parameters):.2f} times the weights")
     assert parameters > 1e9 and peak < 2 * 4 * parameters
+
+
+@pytest.mark.parametrize(
+    ("repo", "settings", "most"),
+    [
+        ("openai-community/gpt2", {"quantize": "int8-dynamic"}, 1.02),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", {"quantize": "int8-dynamic"}, 1.02),
+        # llama.cpp's Q4_K_M has this size, and a perplexity of 16.04 for 15.04.
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", {"quantize": "8da4w", "size": 100.3}, 16.04 / 15.04),
+    ],
+)
+def test_perplexity(repo, settings, most, tmp_path):
+    ids = hf.AutoTokenizer.from_pretrained(repo)(language.public_domain_text()).input_ids
+    llm.export(repo, context=512, chunk=256, **settings).save(path := tmp_path / "model.pte")
+    model = hf.AutoModelForCausalLM.from_pretrained(repo, dtype=torch.float32)
+    print(ours := language.perplexity(path, ids, 2), exact := language.float_perplexity(model, ids))
+    assert ours <= most * exact and path.stat().st_size <= settings.get("size", 140) * 2**20

@@ -14,7 +14,7 @@ from depute.graph.costs import bytes_of, flops_of
 from depute.graph.nodes import with_getitems
 from depute.partitioners.wrappers import Wrapper
 from depute.plugins import Cost, Partitioner, PartitionResult
-from depute.report import TimingNote
+from depute.report import MeasuredNote
 
 _PORTABLE = "portable"
 # The portable kernels' speed, in round figures for two laptop cores.
@@ -72,7 +72,7 @@ class _ByCost(Wrapper):
             verdict = f"{how}: {shown}"
             what = f"{len(nodes)} ops from {op_name(nodes[0])}"
             note = f"auto: {what}, {verdict}; {best} is fastest"
-            result.notes.append(TimingNote(note) if measured else note)
+            result.notes.append(MeasuredNote(note) if measured else note)
             if best == this_backend:
                 kept.append(partition)
             else:

@@ -18,6 +18,7 @@ from depute.quantizers.samples import SampleLog
 from depute.quantizers.sensitivity import AccuracyReport, Sensitivity, with_only
 from depute.report import Agreement
 from depute.verify import metrics
+from depute.report import LayerLoss
 from depute.verify.failure import failure
 from depute.verify.loss import DEFAULT_FLOOR_DB, LOWERING_ALLOWANCE_DB, Baseline, Samples, kept_note
 from depute.verify.reference import Reference
@@ -92,7 +93,12 @@ class Calibrated:
         # A new module holds only what its graph still reads.
         program = self._retrace(GraphModule(module, module.graph))
         self._check_stored(program, kept)
-        Baseline(self._sets, self._floor_db, self._capture, self._notes(kept)).attach(program)
+        results = self._sensitivity.results_db(kept, 1)
+        layers = [
+            LayerLoss("", module_of(node), results[name], name not in kept)
+            for name, node in self._sensitivity.layers.items()
+        ]
+        Baseline(self._sets, self._floor_db, self._capture, self._notes(kept), layers).attach(program)
         return program
 
     def _check_stored(self, program: ExportedProgram, kept: set[str]) -> None:

@@ -243,19 +243,24 @@ class Sensitivity:
     def fewest_to_keep(self, target_db: float) -> set[str]:
         return fewest_to_keep(self.alone, self.snr_db, target_db)
 
-    def report(self, kept: Collection[str]) -> AccuracyReport:
+    def results_db(self, kept: Collection[str], most: int) -> dict[str, float]:
+        """For each layer, the lowest SNR of its own result on up to `most` samples."""
         graphs = [self._variant(frozenset(names)) for names in (kept, self.layers)]
         own: dict[str, list[float]] = {layer: [] for layer in self.layers}
-        for inputs in self.sets[0].inputs[:_RANKING_SAMPLES]:
+        for inputs in self.sets[0].inputs[:most]:
             got, want = (self._run(each, inputs, _layer)[1] for each in graphs)
             for layer in got.keys() & want.keys():
                 own[layer].append(metrics.snr_db([(got[layer], want[layer])]))
+        return {layer: min(found, default=math.inf) for layer, found in own.items()}
+
+    def report(self, kept: Collection[str]) -> AccuracyReport:
+        own = self.results_db(kept, _RANKING_SAMPLES)
         layers = [
             Layer(
                 module_of(node),
                 str(node.target),
                 self.alone[name],
-                min(own[name], default=math.inf),
+                own[name],
                 name not in kept,
             )
             for name, node in self.layers.items()

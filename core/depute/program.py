@@ -13,10 +13,12 @@ from typing import Any, BinaryIO
 from depute._files import replace_files
 from depute.errors import ExportError, LoadError
 from depute.format import bundle, debug, metadata, pte, schema
-from depute.report import SAVED, Report, TimingNote, report_from_dict
+from depute.report import Loss, MeasuredNote, Report, report_from_dict
 
 # A larger program is kept in a memory-mapped temporary file instead of in memory.
 _MAX_IN_MEMORY = 256 << 20
+# An SNR past this is rounding noise, which differs from run to run.
+_EXACT_DB = 100
 
 # What to use in place of the members of ExecuTorch's ExecutorchProgramManager.
 _EQUIVALENTS = {
@@ -34,8 +36,18 @@ class Program:
         self._reports = reports
         # The lowered graphs of each alternative, for `depute.compare`. Pickling drops them.
         self._lowered = lowered
-        _store_reports(contents, [_saved_form(report) for report in reports])
+        self._write(contents)
+
+    def _write(self, contents: pte.Pte) -> None:
+        self._stored = [_saved_form(report) for report in self._reports]
+        _store_reports(contents, self._stored)
         self._bytes = _concatenate(pte.serialize(contents))
+
+    def _final(self) -> bytes | mmap.mmap:
+        """Return the file with its latest reports. The checks run on the file, and then add to them."""
+        if self._stored != [_saved_form(report) for report in self._reports]:
+            self._write(pte.parse(view_of(self)))
+        return self._bytes
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_lowered": [{} for _ in self._lowered]}
@@ -52,11 +64,11 @@ class Program:
     @property
     def buffer(self) -> bytes:
         """The bytes of the .pte file, which `depute.load` accepts."""
-        return self._bytes if isinstance(self._bytes, bytes) else self._bytes[:]
+        return self._final()[:]
 
     def write_to_file(self, file: BinaryIO) -> None:
         """Write the bytes of the .pte file to `file`, which must be open in binary mode."""
-        file.write(self._bytes)
+        file.write(self._final())
 
     def with_test(
         self,
@@ -92,8 +104,8 @@ class Program:
         `debug` names a separate file for module names and source lines, which only profiling needs.
         """
         if weights is None and debug is None:
-            return replace_files({Path(path): _in_blocks(self._bytes)}, ExportError)
-        save_apart(pte.parse(view_of(self)), path, weights, debug)
+            return replace_files({Path(path): _in_blocks(self._final())}, ExportError)
+        save_apart(pte.parse(memoryview(self._final())), path, weights, debug)
 
 
 def save_apart(contents: pte.Pte, path: Any, weights: Any, debug_path: Any) -> None:
@@ -122,7 +134,7 @@ def _strip(contents: pte.Pte) -> memoryview:
         raise ExportError("the file has no debug information to strip")
     contents.named_data[debug.DIGEST_KEY] = memoryview(debug.digest(data))
     pte.write_metadata(contents, [dataclasses.replace(m, origins=[]) for m in own.methods])
-    reports = [report.to_dict() for report in reports_of(contents)]
+    reports = [dataclasses.asdict(report) | {"layers": []} for report in reports_of(contents)]
     for fallback in (fallback for report in reports for fallback in report["fallbacks"]):
         fallback.update(module="", source="")
     _store_reports(contents, reports)
@@ -151,12 +163,31 @@ def view_of(program: Program) -> memoryview:
     return memoryview(program._bytes)
 
 
+def _whole_db(snr_db: float) -> int:
+    return round(max(-1000, min(snr_db, _EXACT_DB)))
+
+
 def _saved_form(report: Report) -> dict[str, Any]:
-    # Leave out local paths and timings, so that the file is the same wherever it is exported.
-    fallbacks = [dataclasses.replace(f, source=short_source(f.source)) for f in report.fallbacks]
-    notes = [note for note in report.notes if not isinstance(note, TimingNote)]
-    saved = dataclasses.replace(report, fallbacks=fallbacks, notes=notes).to_dict()
-    return {key: saved[key] for key in SAVED}
+    """Leave out paths, timings and fine figures, so that the file is the same at each export."""
+    replace = dataclasses.replace
+    rounded = [
+        Loss(x.method, x.output, x.inputs, x.reference, top1_agreement=x.top1_agreement)
+        if x.snr_db is None
+        else Loss(x.method, x.output, x.inputs, x.reference, _whole_db(x.snr_db))
+        for x in report.loss
+    ]
+    saved = replace(
+        report,
+        fallbacks=[replace(x, source=short_source(x.source)) for x in report.fallbacks],
+        notes=[note for note in report.notes if not isinstance(note, MeasuredNote)],
+        error=None,
+        unchecked={k: "was skipped" if os.sep in why else why for k, why in report.unchecked.items()},
+        capture=[replace(x, error=None) for x in report.capture],
+        lowering=[replace(x, error=None) for x in report.lowering],
+        loss=rounded,
+        layers=[replace(x, snr_db=_whole_db(x.snr_db)) for x in report.layers],
+    )
+    return dataclasses.asdict(saved)
 
 
 def short_source(source: str) -> str:

@@ -8,15 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-# The fields that are saved in a .pte file. The accuracy checks run after the file is built.
-SAVED = ("partitions", "fallbacks", "tuned", "arena_bytes", "notes")
 # Values of `Agreement.reference`. Export compares with the second if it was given no nn.Module.
 EAGER_MODEL, EXPORTED_PROGRAM = "the model", "the ExportedProgram"
 TUNED_KERNELS = "tuned kernels"
 
 
-class TimingNote(str):
-    """A note with measured times. They differ at each export, so the file does not store it."""
+class MeasuredNote(str):
+    """A note with measured figures. They may differ at each export, so the file does not store it."""
 
 
 @dataclass(frozen=True)
@@ -64,13 +62,14 @@ class Agreement:
     method: str
     # What the method was compared with, such as "the model".
     reference: str
-    # The largest error, as a fraction of the expected value's scale.
-    error: float
+    # The largest error, as a fraction of the expected value's scale. A file does not store it.
+    error: float | None
     runs: int
 
     def __str__(self) -> str:
         runs = f"{self.runs} run{'s' * (self.runs != 1)}"
-        return f"{self.method} matches {self.reference} (error {self.error:.1e} in {runs})"
+        error = "" if self.error is None else f"error {self.error:.1e} "
+        return f"{self.method} matches {self.reference} ({error}in {runs})"
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ class Loss:
 
     def __str__(self) -> str:
         forms = {
-            "snr_db": "{snr_db:.1f} dB",
+            "snr_db": "{snr_db} dB" if isinstance(self.snr_db, int) else "{snr_db:.1f} dB",
             "cosine": "cosine {cosine:.4f}",
             "top1_agreement": "top-1 agreement {top1_agreement:.0%}",
             "perplexity": "perplexity {perplexity:.2f} for {float_perplexity:.2f}",
@@ -101,7 +100,17 @@ class Loss:
         ]
         figures += ["with NaN, infinity or a wrong shape"] * (self.snr_db == -math.inf)
         where = f"{self.method}, {self.output}, on {self.inputs}"
-        return f"{where}: {', '.join(figures)}, {self.reference}"
+        return f"{where}: {', '.join([*figures, self.reference])}"
+
+
+@dataclass(frozen=True)
+class LayerLoss:
+    """The SNR of one layer's result against the float model's, with the noise of those before it."""
+
+    method: str
+    module: str
+    snr_db: float
+    is_quantized: bool = True
 
 
 @dataclass
@@ -128,6 +137,8 @@ class Report:
     lowering: list[Agreement] = field(default_factory=list)
     # The loss check compares the file with the float model, for outputs of lowered precision.
     loss: list[Loss] = field(default_factory=list)
+    # The layers that depute quantized, in the model's order. The HTML page lists them.
+    layers: list[LayerLoss] = field(default_factory=list)
 
     @property
     def delegated_fraction(self) -> float:
@@ -211,22 +222,37 @@ def finite_items(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return {k: replacements.get(v, v) if isinstance(v, float) else v for k, v in items}
 
 
+_LISTS = {
+    "partitions": Partition,
+    "fallbacks": Fallback,
+    "tuned": TunedOp,
+    "capture": Agreement,
+    "lowering": Agreement,
+    "loss": Loss,
+    "layers": LayerLoss,
+}
+
+
 def report_from_dict(saved: dict[str, Any]) -> Report:
     def build(kind: Any, values: dict[str, Any]) -> Any:
         return kind(
             **{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in values}
         )
 
-    report: Report = build(Report, {key: saved[key] for key in SAVED if key in saved})
-    report.partitions = [build(Partition, values) for values in saved["partitions"]]
-    report.fallbacks = [build(Fallback, values) for values in saved["fallbacks"]]
-    report.tuned = [build(TunedOp, values) for values in saved.get("tuned", ())]
+    report: Report = build(Report, saved)
+    for name, kind in _LISTS.items():
+        setattr(report, name, [build(kind, values) for values in saved.get(name, ())])
     return report
 
 
 def printable(text: object) -> str:
     """Escape control characters, so that names from a model or a file cannot drive the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def shortened(text: str, most: int = 100) -> str:
+    """Truncate long text. A constant method may return a whole tokenizer."""
+    return f"{text[: most // 2]}... ({len(text):,} characters)" if len(text) > most else text
 
 
 def table(rows: Sequence[Sequence[Any]]) -> str:

@@ -5,9 +5,9 @@ from typing import Any
 
 from depute._files import write_text
 from depute.cli.common import add_json, print_json, refuse_overwriting
-from depute.report import printable, readable_size, report_from_dict, table
+from depute.report import printable, readable_size, report_from_dict, shortened, table
 
-_MAX_STATE_SHOWN, _MAX_WIDTH = 4, 50
+_MAX_STATE_SHOWN = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,18 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def _short(text: str) -> str:
-    """Truncate long text. A constant method may return a whole tokenizer."""
-    return (
-        f"{text[:_MAX_WIDTH]}... ({len(text):,} characters)" if len(text) > 2 * _MAX_WIDTH else text
-    )
-
-
 def _method(method: dict[str, Any]) -> str:
     rows = [["", "name", "type"]]
     for side in ("inputs", "outputs"):
         for index, value in enumerate(method[side]):
-            rows.append([f"{side[:-1]} {index}", value["name"], _short(value["type"])])
+            rows.append([f"{side[:-1]} {index}", value["name"], shortened(value["type"])])
     lines = [table(rows), *(f"needs {printable(text)}" for text in method["conditions"])]
     lines += [f"state {printable(name)}" for name in method["state"][:_MAX_STATE_SHOWN]]
     if (more := len(method["state"]) - _MAX_STATE_SHOWN) > 0:
@@ -39,6 +32,7 @@ def _method(method: dict[str, Any]) -> str:
     alternative = f" (alternative {method['alternative']})" * bool(method["alternative"])
     title = f"method {printable(method['name'])}{alternative}"
     title += f", {readable_size(method['planned_bytes'])} planned"
+    title += f", with {readable_size(method['state_bytes'])} of state" * bool(method["state_bytes"])
     return "\n  ".join([title, *"\n".join(lines).split("\n")])
 
 
@@ -46,10 +40,8 @@ def _write_page(arguments: argparse.Namespace) -> int:
     from depute.devtools import contents, method_info, page
 
     refuse_overwriting(arguments.file, arguments.html)
-    data = method_info.map_file(arguments.file)
+    data = contents.map_file(arguments.file)
     found = method_info.read_methods(data, arguments.file, arguments.debug)
-    for (_, alternative), method in found.items():
-        method.name += f" (alternative {alternative})" * bool(alternative)
     write_text(arguments.html, page.render(list(found.values())))
     if arguments.json:
         print_json(contents.contents_of(arguments.file))

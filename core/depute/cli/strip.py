@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from depute.devtools.method_info import map_file
+    from depute.devtools.contents import map_file
     from depute.format import pte
     from depute.program import save_apart
 

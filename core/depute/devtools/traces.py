@@ -9,7 +9,8 @@ from typing import Any
 from depute._files import read_bytes
 from depute.devtools import etdump
 from depute.devtools.attribution import Event, Run
-from depute.devtools.method_info import find_method, map_file, read_methods
+from depute.devtools.contents import map_file
+from depute.devtools.method_info import find_method, read_methods
 from depute.devtools.profile import Profile
 from depute.errors import InputError, LoadError
 

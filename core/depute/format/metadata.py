@@ -62,6 +62,8 @@ class Method:
     origins: list[str]
     # The pytree structure of the inputs and outputs, as JSON. depute.runtime.nesting parses it.
     nesting: str
+    # Only their `min_sizes` are set. It may be absent.
+    outputs: list[Input] = field(default_factory=list)
 
 
 @dataclass

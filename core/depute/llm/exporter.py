@@ -19,14 +19,14 @@ from depute.compiler.locking import exclusive
 from depute.errors import ExportError
 from depute.llm import bits, checkpoints, quantization, text
 from depute.llm.decoder import Decoder, longest_context, sharing_weights
-from depute.llm.loss import HeldOutText, restore_sensitive_layers
+from depute.llm.loss import HeldOutText, layer_losses, layer_results, restore_sensitive_layers
 from depute.llm.methods import Methods
 from depute.llm.routes import Recurrence
 from depute.partitioners.lists import flat_list, partitioner_lists
 from depute.program import Program, view_of
 from depute.quantizers import SCHEMES, Scheme
 from depute.quantizers.flow import quantize as quantize_graph
-from depute.report import EAGER_MODEL, Agreement, Report
+from depute.report import EAGER_MODEL, Agreement, LayerLoss, Report
 from depute.runtime.module import load
 from depute.verify.loss import DEFAULT_FLOOR_DB, WEIGHTS_LOSS, Baseline, kept_note, under_the_floor
 
@@ -164,8 +164,8 @@ class LanguageExport:
 
     def _quantize_layers(
         self, model: Any, methods: Methods, text: Tensor, held_out: HeldOutText
-    ) -> list[str]:
-        """Quantize the weights in place, and return notes for the report."""
+    ) -> tuple[list[str], list[LayerLoss]]:
+        """Quantize the weights in place, and return the report's notes and layers."""
         scheme = self._scheme
         assert scheme
         layers = quantization.layers_to_quantize(model)
@@ -177,13 +177,15 @@ class LanguageExport:
             counts = sorted(collections.Counter(widths.values()).items())
             notes.append(f"Bits: {', '.join(f'{b} in {count} layers' for b, count in counts)}")
         _log.info("quantizing")
+        exact = layer_results(model, [*layers, model.get_output_embeddings()], held_out.tokens)
         quantization.quantize_layers(model, scheme, text, widths)
         total = sum(map(quantization.is_quantized_layer, model.modules()))
         kept = restore_sensitive_layers(model, self.float_model, held_out, self.floor_db)
-        return notes + kept_note(kept, len(kept), total)
+        prefix = next(name for name, x in methods.decode.named_modules() if x is model)
+        return notes + kept_note(kept, len(kept), total), layer_losses(model, exact, held_out.tokens, prefix)
 
-    def _quantize_graph(self, methods: Methods, text: Tensor) -> list[str]:
-        """Replace the decoder by its quantized graph, and return notes for the report."""
+    def _quantize_graph(self, methods: Methods, text: Tensor) -> tuple[list[str], list[LayerLoss]]:
+        """Replace the decoder by its quantized graph, and return the report's notes and layers."""
         samples = [
             (row[None, positions], positions)
             for row in text
@@ -202,7 +204,8 @@ class LanguageExport:
         )
         methods.decode = quantized.module(check_guards=False)
         baseline = Baseline.of(quantized)
-        return baseline.notes if baseline else []
+        assert baseline
+        return baseline.notes, [dataclasses.replace(x, method="forward") for x in baseline.layers]
 
     def program(self) -> Program:
         model, scheme = self.float_model(), self._scheme
@@ -222,9 +225,10 @@ class LanguageExport:
         is_lossy = scheme or (self.int8_cache and not is_quantized)
         held_out = HeldOutText.sampled_from(model, longest) if is_lossy else None
         del model
-        notes = []
+        layers: list[LayerLoss] = []
+        notes: list[str] = []
         if scheme and held_out and text is not None:
-            notes = (
+            notes, layers = (
                 self._quantize_graph(methods, text)
                 if scheme.is_static
                 else self._quantize_layers(decoder.model, methods, text, held_out)
@@ -240,6 +244,7 @@ class LanguageExport:
             report, Agreement("the decoder with its cache", EAGER_MODEL, decoder._error, 1)
         )
         report.notes += notes
+        report.layers += layers
         if self.size and (mib := len(view_of(program)) / 2**20) > self.size:
             report.notes.append(
                 f"The file takes {mib:.1f} MiB, which is over the size of {self.size:g}"

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +12,14 @@ from torch import Tensor, nn
 
 from depute.llm import quantization
 from depute.llm.experts import use_expert_linears
-from depute.report import Loss
+from depute.report import LayerLoss, Loss
 from depute.verify import metrics
 from depute.verify.loss import LOWERING_ALLOWANCE_DB
 from depute.verify.search import fewest_to_keep
 
 _log = logging.getLogger("depute")
 
-_TOKENS = 64
+_TOKENS, _ROWS_KEPT = 64, 16
 
 
 @dataclass
@@ -71,6 +71,30 @@ def logits_snr_db(ours: Tensor, theirs: Tensor) -> float:
 @torch.no_grad()
 def logits_of(model: Any, tokens: Tensor) -> Tensor:
     return model(tokens[None, :-1], use_cache=False).logits[0].float()
+
+
+def layer_results(model: Any, layers: Iterable[nn.Module], tokens: Tensor) -> dict[str, Tensor]:
+    """Return each layer's result for the last few tokens, by its name in the model."""
+    names, results = {layer: name for name, layer in model.named_modules()}, {}
+
+    def keep(layer: nn.Module, _: Any, result: Tensor) -> None:
+        results[names[layer]] = result.flatten(0, -2)[-_ROWS_KEPT:].clone()
+
+    hooks = [layer.register_forward_hook(keep) for layer in layers]
+    logits_of(model, tokens)
+    for hook in hooks:
+        hook.remove()
+    return results
+
+
+def layer_losses(model: Any, exact: dict[str, Tensor], tokens: Tensor, prefix: str) -> list[LayerLoss]:
+    """Compare with what `layer_results` gave before quantizing. `prefix` is the model's name."""
+    layers = {name: model.get_submodule(name) for name in exact}
+    ours = layer_results(model, layers.values(), tokens)
+    return [
+        LayerLoss("forward", f"{prefix}.{name}", metrics.snr_db([(ours[name], exact[name])]), quantization.is_quantized_layer(layer))
+        for name, layer in layers.items()
+    ]
 
 
 def restore_sensitive_layers(

@@ -16,6 +16,7 @@ from depute.llm.exporter import LanguageExport
 from depute.llm.loss import logits_snr_db
 from depute.llm.methods import Methods
 from depute.program import Program, view_of
+from depute.report import MeasuredNote
 from depute.tasks.base import NoTask, Shapes, companion, named
 from depute.tasks.images import ImageTask
 from depute.tasks.registry import load_checkpoint
@@ -148,7 +149,7 @@ class _ImageChatExport(LanguageExport):
                 f"The model may treat an image's tokens specially. {_REMEDY}",
             )
         program.report.notes.append(
-            f"From an image and a question, the logits are at {snr_db:.1f} dB from transformers'"
+            MeasuredNote(f"For an image and a question, the logits are at {snr_db:.1f} dB from transformers'")
         )
 
 

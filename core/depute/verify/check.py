@@ -218,6 +218,7 @@ class Verification:
         if baseline := Baseline.of(model):
             report.capture.append(dataclasses.replace(baseline.capture, method=name))
             report.notes += baseline.notes
+            report.layers += [dataclasses.replace(x, method=name) for x in baseline.layers]
         reference = "the result of depute.quantize" if baseline else describe_model(model)
         if captured:
             report.capture.append(Agreement(name, reference, max(captured), len(captured)))

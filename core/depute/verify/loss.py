@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
-from depute.report import Agreement, Loss
+from depute.report import Agreement, LayerLoss, Loss
 from depute.verify import metrics
 from depute.verify.failure import failure
 from depute.verify.results import Result
@@ -51,6 +51,7 @@ class Baseline:
     # How the float graph compared with the user's model, before it was quantized.
     capture: Agreement
     notes: list[str]
+    layers: list[LayerLoss]
 
     def attach(self, program: ExportedProgram) -> None:
         program._depute_baseline = self

@@ -153,8 +153,11 @@ class Module {
     for (const Inputs::Input& input : method.inputs()) {
       inputs.append(describe_value(input.name, input.declared, input.info));
     }
-    for (const Value& output : method.declared_outputs())
-      outputs.append(describe_value("", output));
+    const auto infos = method.metadata().vector<flat::Table>(schema::method::kOutputs);
+    for (const Value& output : method.declared_outputs()) {
+      const size_t index = outputs.size();
+      outputs.append(describe_value("", output, index < infos.size() ? infos[index] : flat::Table()));
+    }
     return py::make_tuple(inputs, outputs,
                           to_text(method.metadata().string(schema::method::kNesting)));
   }

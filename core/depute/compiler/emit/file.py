@@ -26,7 +26,7 @@ from depute.compiler.lowering.portable import Kernels
 from depute.errors import ExportError
 from depute.format import metadata, pte, schema
 from depute.graph.nodes import State, dtype_name, state_of, writes
-from depute.graph.sizes import expression
+from depute.graph.sizes import expression, lower_bound
 from depute.program import add_named_data
 
 
@@ -254,7 +254,12 @@ def _metadata(name: str, method: Method, listing: Listing) -> metadata.Method:
         for node, own_name in rules.inputs.items()
     ]
     origins = [instruction.source for instruction in listing.instructions]
-    return metadata.Method(name, inputs, compile_guards(rules), origins, describe_nesting(method))
+    outputs = [
+        metadata.Input("", list(map(lower_bound, x.shape)) if isinstance(x, TensorSlot) else [])
+        for x in listing.outputs
+    ]
+    nesting = describe_nesting(method)
+    return metadata.Method(name, inputs, compile_guards(rules), origins, nesting, outputs)
 
 
 _FIXED = (int, float, str, type(None))

@@ -16,9 +16,8 @@ from depute.quantizers.attributes import add_buffer, evaluate
 from depute.quantizers.mutation import loose_views_to_copies
 from depute.quantizers.samples import SampleLog
 from depute.quantizers.sensitivity import AccuracyReport, Sensitivity, with_only
-from depute.report import Agreement
+from depute.report import Agreement, LayerLoss
 from depute.verify import metrics
-from depute.report import LayerLoss
 from depute.verify.failure import failure
 from depute.verify.loss import DEFAULT_FLOOR_DB, LOWERING_ALLOWANCE_DB, Baseline, Samples, kept_note
 from depute.verify.reference import Reference
@@ -98,7 +97,9 @@ class Calibrated:
             LayerLoss("", module_of(node), results[name], name not in kept)
             for name, node in self._sensitivity.layers.items()
         ]
-        Baseline(self._sets, self._floor_db, self._capture, self._notes(kept), layers).attach(program)
+        Baseline(self._sets, self._floor_db, self._capture, self._notes(kept), layers).attach(
+            program
+        )
         return program
 
     def _check_stored(self, program: ExportedProgram, kept: set[str]) -> None:

@@ -21,6 +21,7 @@ ADAPTERS = (ROOT / "core/depute/_torch.py", ROOT / "quantizers/_torchao.py")
 NOT_TORCHS = {
     *("_exit", "_getframe", "_clear_type_cache", "_fields", "_replace", "_asdict"),
     "_check_early_error_out_for_invalid_program",  # coremltools
+    *("_experts_implementation", "_apply_gate", "_apply_post_expert_norm"),  # transformers
     "_handle",  # depute's extension module
 }
 # ATen has operators such as `aten._softmax`, which are not private.

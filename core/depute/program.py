@@ -44,7 +44,7 @@ class Program:
         self._bytes = _concatenate(pte.serialize(contents))
 
     def _final(self) -> bytes | mmap.mmap:
-        """Return the file with its latest reports. The checks run on the file, and then add to them."""
+        """Return the file with its latest reports, which the checks add to after it is written."""
         if self._stored != [_saved_form(report) for report in self._reports]:
             self._write(pte.parse(view_of(self)))
         return self._bytes
@@ -134,7 +134,9 @@ def _strip(contents: pte.Pte) -> memoryview:
         raise ExportError("the file has no debug information to strip")
     contents.named_data[debug.DIGEST_KEY] = memoryview(debug.digest(data))
     pte.write_metadata(contents, [dataclasses.replace(m, origins=[]) for m in own.methods])
-    reports = [dataclasses.asdict(report) | {"layers": []} for report in reports_of(contents)]
+    reports: list[Any] = [
+        dataclasses.asdict(report) | {"layers": []} for report in reports_of(contents)
+    ]
     for fallback in (fallback for report in reports for fallback in report["fallbacks"]):
         fallback.update(module="", source="")
     _store_reports(contents, reports)
@@ -181,7 +183,9 @@ def _saved_form(report: Report) -> dict[str, Any]:
         fallbacks=[replace(x, source=short_source(x.source)) for x in report.fallbacks],
         notes=[note for note in report.notes if not isinstance(note, MeasuredNote)],
         error=None,
-        unchecked={k: "was skipped" if os.sep in why else why for k, why in report.unchecked.items()},
+        unchecked={
+            k: "was skipped" if os.sep in why else why for k, why in report.unchecked.items()
+        },
         capture=[replace(x, error=None) for x in report.capture],
         lowering=[replace(x, error=None) for x in report.lowering],
         loss=rounded,

@@ -14,7 +14,7 @@ TUNED_KERNELS = "tuned kernels"
 
 
 class MeasuredNote(str):
-    """A note with measured figures. They may differ at each export, so the file does not store it."""
+    """A note with measured figures, which may differ at each export. The file omits it."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class LayerLoss:
-    """The SNR of one layer's result against the float model's, with the noise of those before it."""
+    """The SNR of one layer's result against the float model's, earlier layers' noise included."""
 
     method: str
     module: str

@@ -71,7 +71,9 @@ def test_the_totals_are_inspects_and_the_files(show, language, language_page, ca
     (path, program), tab = language, show(language_page)
 
     def part_bytes(panel):
-        return [int(x.get_attribute("title").split()[0]) for x in tab.locator(f"{panel} .part").all()]
+        return [
+            int(x.get_attribute("title").split()[0]) for x in tab.locator(f"{panel} .part").all()
+        ]
 
     printed, plain = command(capsys, "inspect", path), command(capsys, "inspect", path, "--json")
     assert "xnnpack" in text(tab, "#legend") and "vulkan" in text(tab, "#legend")
@@ -111,7 +113,9 @@ def test_verification_and_the_loss_by_layer(show, language, language_page):
     assert set(texts(tab, "#checks td:first-child")) == {"Capture", "Lowering", "Loss"}
     assert f"{report.loss[0].snr_db:.0f} dB" in text(tab, "#checks td")
     assert texts(tab, "#layers .figure") == [f"{x.snr_db:.0f} dB" for x in report.layers]
-    assert report.layers[0].snr_db > report.layers[-1].snr_db + 6 and len(report.layers) == 7 * 7 + 1
+    assert (
+        report.layers[0].snr_db > report.layers[-1].snr_db + 6 and len(report.layers) == 7 * 7 + 1
+    )
     tab.click("#layers tr:has-text('layers.3.mlp.up_proj')")
     assert "linear" in text(tab, "#chosen") and "layers.3.mlp.up_proj" in text(tab, "#details td")
 
@@ -169,7 +173,8 @@ def test_a_search_has_its_own_folds_and_then_gives_the_view_back(show, language_
     tab.fill("#search", "")
     assert texts(tab, ".row") == before
     tab.fill("#search", "vulkan")
-    assert text(tab, "#count").startswith(f"{tab.evaluate('graph.tree.nodes.filter(n => /vulkan/.test(n.backend + n.reason)).length')} of")
+    count = tab.evaluate("graph.tree.nodes.filter(n => /vulkan/.test(n.backend + n.reason)).length")
+    assert text(tab, "#count").startswith(f"{count} of")
     tab.fill("#search", "updates a buffer in place")
     assert {name for name in texts(tab, ".row:not(.module) .name")} == {"index_copy"}
 
@@ -181,7 +186,9 @@ def test_the_timeline(show):
     picture = functools.partial(tab.locator("#timeline").evaluate, "c => c.toDataURL()")
     tab.click("#zoom-in")
     zoomed, before = text(tab, "#window"), picture()
-    longest = "timeline.boxes.boxes.filter(b => !b.top).map(b => [Math.min(b.right, 1) - Math.max(b.left, 0), Math.max(b.left, 0), b.tip]).sort((a, b) => b[0] - a[0])[0]"
+    longest = """timeline.boxes.boxes.filter(b => !b.top)
+        .map(b => [Math.min(b.right, 1) - Math.max(b.left, 0), Math.max(b.left, 0), b.tip])
+        .sort((a, b) => b[0] - a[0])[0]"""
     width, left, tip = tab.evaluate(longest)
     tab.mouse.click(box["x"] + (left + width / 2) * box["width"], y)
     assert text(tab, "#event").startswith(tip.split("\n")[0]) and picture() != before
@@ -257,7 +264,9 @@ def test_five_thousand_nodes_and_a_method_with_no_debug_information(show):
     (real,) = method_info.read_methods(memoryview(net()[2].buffer), "").values()
     big = dataclasses.replace(real, graph=debug.Method(list(map(node, range(5000))), [], memory))
     names = {"name": "bare", "instruction_names": ["aten::add.out", "Npu"]}
-    bare = dataclasses.replace(real, **names, delegate_ids={1: "Npu"}, graph=debug.Method(), is_described=False)
+    bare = dataclasses.replace(
+        real, **names, delegate_ids={1: "Npu"}, graph=debug.Method(), is_described=False
+    )
     tab = show(page.render([big, bare]))
     tab.click("#unfold")
     tab.press("#graph", "End")

@@ -62,7 +62,11 @@ print(model.num_parameters(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         ("openai-community/gpt2", {"quantize": "int8-dynamic"}, 1.02),
         ("HuggingFaceTB/SmolLM2-135M-Instruct", {"quantize": "int8-dynamic"}, 1.02),
         # llama.cpp's Q4_K_M has this size, and a perplexity of 16.04 for 15.04.
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", {"quantize": "8da4w", "size": 100.3}, 16.04 / 15.04),
+        (
+            "HuggingFaceTB/SmolLM2-135M-Instruct",
+            {"quantize": "8da4w", "size": 100.3},
+            16.04 / 15.04,
+        ),
     ],
 )
 def test_perplexity(repo, settings, most, tmp_path):

@@ -21,8 +21,8 @@ depute.quantizers depute.tasks
 # Users get these from calls, and neither import nor construct them.
 RETURNED = """
 depute.graph.nodes.State depute.quantizers.sensitivity.Layer depute.report.Fallback
-depute.report.Partition depute.report.TunedOp
-depute.runtime.module.MethodMeta depute.runtime.module.ValueMeta
+depute.report.LayerLoss depute.report.Partition depute.report.TunedOp
+depute.runtime.meta.MethodMeta depute.runtime.meta.ValueMeta
 depute_coreml.inspection.Placement depute_qualcomm.blob.Blob depute_qualcomm.blob.Port
 """.split()
 # Users import these, but get their instances from calls: the constructors are not public.

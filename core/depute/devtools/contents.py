@@ -13,8 +13,7 @@ from depute.errors import LoadError
 from depute.format import bundle, debug, metadata, pte, schema
 from depute.program import reports_of, split_name
 from depute.runtime import nesting
-from depute.runtime.module import ValueMeta
-
+from depute.runtime.meta import ValueMeta
 
 _OTHER_INSTRUCTIONS = {schema.Move: "move", schema.JumpFalse: "jump", schema.Free: "free"}
 _MAX_ITEMS_SHOWN = 100
@@ -63,7 +62,9 @@ def summarize(file: pte.Pte, size: int) -> dict[str, Any]:
             "bytes": size,
             "writer": extras.writer if extras else "another exporter, such as ExecuTorch",
             "parts": _parts(file, size),
-            "memory": [_memory(methods, i) for i in range(1 + max(x["alternative"] for x in methods))],
+            "memory": [
+                _memory(methods, i) for i in range(1 + max(x["alternative"] for x in methods))
+            ],
             "needs_weights": any(tensor.extra and tensor.extra.is_external for tensor in tensors),
             "methods": methods,
             "reports": [report.to_dict() for report in reports_of(file)],
@@ -150,7 +151,12 @@ def _value(value: Any, info: metadata.Input | None) -> dict[str, Any]:
         dtype, shape = _dtype_name(value), tuple(value.sizes)
         if value.dynamism and not info:
             # Nothing says which of its sizes vary.
-            return {"name": name, "type": f"{dtype}, up to {list(shape)}", "dtype": dtype, "shape": shape}
+            return {
+                "name": name,
+                "type": f"{dtype}, up to {list(shape)}",
+                "dtype": dtype,
+                "shape": shape,
+            }
         meta = ValueMeta(name, dtype, tuple(info.min_sizes) if info else shape, shape, None)
     else:
         literal = ... if info and info.varies else getattr(value, "value", None)

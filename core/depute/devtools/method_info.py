@@ -1,18 +1,15 @@
 """Reads, for the developer tools, each method's instructions and graph."""
 
-import mmap
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from depute import _native
 from depute._files import read_bytes
 from depute.devtools.contents import instruction_name, summarize
 from depute.errors import InputError, LoadError
-from depute.format import bundle, debug, pte, schema
+from depute.format import debug, pte, schema
 from depute.program import split_name
-
 
 
 @dataclass
@@ -42,7 +39,9 @@ def read_methods(data: memoryview, path: str, debug_path: Any = None) -> dict[An
         names = [instruction_name(plan, instruction) for instruction in instructions]
         ids = {i: names[i] for i, x in enumerate(instructions) if type(x) is schema.DelegateCall}
         info, key = debug_info.get(plan.name, debug.Method()), split_name(plan.name)
-        methods[key] = MethodInfo(title, key[0], names, ids, info, plan.name in debug_info, contents, facts)
+        methods[key] = MethodInfo(
+            title, key[0], names, ids, info, plan.name in debug_info, contents, facts
+        )
     return methods
 
 

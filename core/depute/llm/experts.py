@@ -14,6 +14,10 @@ _NAME = "depute"
 class ExpertLinear(nn.Module):
     """A linear layer for each expert. `weight` has the sizes [experts, outputs, inputs]."""
 
+    weight: Tensor
+    bias: Tensor | None
+    scales: Tensor | None
+
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         self.register_buffer("weight", weight.detach().contiguous())

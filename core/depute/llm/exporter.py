@@ -182,7 +182,9 @@ class LanguageExport:
         total = sum(map(quantization.is_quantized_layer, model.modules()))
         kept = restore_sensitive_layers(model, self.float_model, held_out, self.floor_db)
         prefix = next(name for name, x in methods.decode.named_modules() if x is model)
-        return notes + kept_note(kept, len(kept), total), layer_losses(model, exact, held_out.tokens, prefix)
+        return notes + kept_note(kept, len(kept), total), layer_losses(
+            model, exact, held_out.tokens, prefix
+        )
 
     def _quantize_graph(self, methods: Methods, text: Tensor) -> tuple[list[str], list[LayerLoss]]:
         """Replace the decoder by its quantized graph, and return the report's notes and layers."""

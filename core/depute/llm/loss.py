@@ -87,12 +87,19 @@ def layer_results(model: Any, layers: Iterable[nn.Module], tokens: Tensor) -> di
     return results
 
 
-def layer_losses(model: Any, exact: dict[str, Tensor], tokens: Tensor, prefix: str) -> list[LayerLoss]:
+def layer_losses(
+    model: Any, exact: dict[str, Tensor], tokens: Tensor, prefix: str
+) -> list[LayerLoss]:
     """Compare with what `layer_results` gave before quantizing. `prefix` is the model's name."""
     layers = {name: model.get_submodule(name) for name in exact}
     ours = layer_results(model, layers.values(), tokens)
     return [
-        LayerLoss("forward", f"{prefix}.{name}", metrics.snr_db([(ours[name], exact[name])]), quantization.is_quantized_layer(layer))
+        LayerLoss(
+            "forward",
+            f"{prefix}.{name}",
+            metrics.snr_db([(ours[name], exact[name])]),
+            quantization.is_quantized_layer(layer),
+        )
         for name, layer in layers.items()
     ]
 

@@ -149,7 +149,9 @@ class _ImageChatExport(LanguageExport):
                 f"The model may treat an image's tokens specially. {_REMEDY}",
             )
         program.report.notes.append(
-            MeasuredNote(f"For an image and a question, the logits are at {snr_db:.1f} dB from transformers'")
+            MeasuredNote(
+                f"For an image and a question, the logits are at {snr_db:.1f} dB from transformers'"
+            )
         )
 
 

@@ -156,7 +156,8 @@ class Module {
     const auto infos = method.metadata().vector<flat::Table>(schema::method::kOutputs);
     for (const Value& output : method.declared_outputs()) {
       const size_t index = outputs.size();
-      outputs.append(describe_value("", output, index < infos.size() ? infos[index] : flat::Table()));
+      outputs.append(
+          describe_value("", output, index < infos.size() ? infos[index] : flat::Table()));
     }
     return py::make_tuple(inputs, outputs,
                           to_text(method.metadata().string(schema::method::kNesting)));

@@ -103,7 +103,7 @@ def test_a_constant_method_shows_its_value(show, language_page):
     for method, value in [("get_max_context_len", "128"), ("get_eos_ids", "[1]")]:
         tab.select_option("#method", method)
         assert text(tab, "#details td") == f"Returns|{value}" and not texts(tab, ".row")
-        assert "debug information" not in tab.inner_text("body")
+        assert not re.search("(no|the) debug information", tab.inner_text("body"))
     tab.select_option("#method", "get_chat_template")
     assert "add_generation_prompt" in text(tab, "#details td")
 
@@ -231,7 +231,7 @@ def test_after_going_back_the_controls_agree_with_the_view(show, language_page):
 
 
 def test_only_the_sizes_that_vary_have_a_range(tmp_path, capsys):
-    shapes = [{1: torch.export.Dim("n", max=512)}]
+    shapes = [({1: torch.export.Dim("n", max=512)},)]
     program = depute.export(Fn(torch.sin), (torch.ones(1, 9, 384),), dynamic_shapes=shapes)
     program.save(path := tmp_path / "model.pte")
     (output,) = command(capsys, "inspect", path, "--json")["methods"][0]["outputs"]

@@ -4,10 +4,11 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from depute import BackendError
+from depute import BackendError, _native
 from depute.cli.main import main
 from depute.plugins import conformance, find, register, unregister
 
@@ -15,6 +16,7 @@ CASES = ["add/1", "linear/1/quantized", "model/mlp/quantized", "mul/1", "relu/2"
 OPS = ["add", "linear", "mul", "relu"]
 ADD, MUL = "out[i] = x[i] + y[i];", "out[i] = x[i] * y[i];"
 # A stand-in for adb or ssh. It records its arguments, and runs the last one as a device's shell.
+RUNNER = shutil.which("depute-run"), Path(_native.__file__).parent / "lib/libdepute.so"
 RECORDER = """#!/bin/sh
 printf '%s\\n' "$@" > "$0.log"
 for last; do :; done
@@ -98,7 +100,7 @@ def test_the_round_trip(folder, ctoy, tmp_path, monkeypatch, host):
     (tool := tmp_path / ("ssh" if host else "adb")).write_text(RECORDER)
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    push = [shutil.which("depute-run"), ctoy().library]
+    push = [*RUNNER, ctoy().library]
     assert conformance.run_on_device(folder, ssh=host, push=push).ops == [f"aten.{x}" for x in OPS]
     words = tool.with_suffix(".log").read_text().splitlines()
     assert words[:-1] == (["-T", "--", host] if host else ["shell", "-T"])
@@ -113,7 +115,7 @@ def test_the_command_does_the_round_trip(tmp_path, monkeypatch, capsys):
     (tmp_path / "adb").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     library = find("xnnpack").library_path()
-    push = ["--push", shutil.which("depute-run"), "--push", library]
+    push = [f"--push={path}" for path in (*RUNNER, library)]
     assert main(["conformance", "xnnpack", "-k", "graph/[0-3]", "--adb", *push, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["passed"] >= 3
 

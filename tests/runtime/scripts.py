@@ -62,9 +62,12 @@ def interrupt_writes(path):
 
 def interrupt_generating(path):
     generator = _native.Generator(depute.load(path, limits=ENDLESS)._native)
-    greedy = 0, 0, 0, 0, 0, 0, False
-    generator.feed([1], *greedy)
-    if stopped(generator.next) and generator.feed([0], *greedy) and generator.next() == 0:
+
+    def first_token(prompt):
+        generator.start({"tokens": prompt}, {"adjust_logits": None})
+        return generator.step()[0]
+
+    if stopped(lambda: first_token([1])) and first_token([0]) == 0:
         print("stopped")
 
 

@@ -71,8 +71,9 @@ target_include_directories(depute_text_headers SYSTEM INTERFACE ${pcre2}/src ${u
 target_compile_definitions(depute_text_headers INTERFACE PCRE2_CODE_UNIT_WIDTH=8 PCRE2_STATIC UTF8PROC_STATIC)
 target_link_libraries(depute_text_libraries PUBLIC depute_text_headers)
 target_compile_definitions(depute_text_libraries PRIVATE HAVE_CONFIG_H HAVE_MEMMOVE SUPPORT_UNICODE)
-target_compile_options(depute_text_libraries PRIVATE -O2 -w -fvisibility=hidden -ffunction-sections
-                                                     -fdata-sections)
+# With sanitizers, optimizing PCRE2's matcher takes five minutes.
+target_compile_options(depute_text_libraries PRIVATE $<$<NOT:$<BOOL:${DEPUTE_SANITIZE}>>:-O2> -w
+                       -fvisibility=hidden -ffunction-sections -fdata-sections)
 
 if(SKBUILD)
   set(licenses depute/licenses)

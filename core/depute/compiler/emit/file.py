@@ -25,7 +25,7 @@ from depute.compiler.ir.method import Method
 from depute.compiler.lowering.portable import Kernels
 from depute.errors import ExportError
 from depute.format import metadata, pte, schema
-from depute.graph.nodes import State, dtype_name, state_of, writes
+from depute.graph.nodes import State, dtype_name, state_of, tensors_of, writes
 from depute.graph.sizes import expression, lower_bound
 from depute.program import add_named_data
 
@@ -254,8 +254,12 @@ def _metadata(name: str, method: Method, listing: Listing) -> metadata.Method:
         for node, own_name in rules.inputs.items()
     ]
     origins = [instruction.source for instruction in listing.instructions]
+    results = (x for node in method.graph.output_node().all_input_nodes for x in tensors_of(node))
+    least = {expression(size): lower_bound(size) for x in results for size in x.shape}
     outputs = [
-        metadata.Input("", list(map(lower_bound, x.shape)) if isinstance(x, TensorSlot) else [])
+        metadata.Input(
+            "", [n if type(n) is int else least.get(n, 0) for n in getattr(x, "shape", ())]
+        )
         for x in listing.outputs
     ]
     nesting = describe_nesting(method)

@@ -16,7 +16,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 export CCACHE_BASEDIR ?= $(CURDIR)
 endif
 
-.PHONY: demo test test-all test-parts test-slow fuzz bench lint setup build dist docs sdk jar xcframework clean
+.PHONY: demo test test-all test-parts test-slow fuzz bench bench-arm lint setup build dist docs sdk jar xcframework clean
 .NOTPARALLEL:
 
 demo: build backend-xnnpack
@@ -48,12 +48,17 @@ fuzz: .venv/dev.stamp setup
 	sh tests/fuzz/run.sh $(FUZZ_SECONDS)
 	$(BIN)/python -m tests.fuzz.backends $(FUZZ_BACKENDS)
 
-bench: .venv/dev.stamp .venv/bench.stamp build backend-xnnpack
+bench: .venv/dev.stamp .venv/bench.stamp build backend-xnnpack backend-openvino
 	sh tools/system_packages.sh requirements/text.txt
 	$(BIN)/python -m benchmarks.run $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.language)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.generation)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.tasks)
+
+bench-arm: .venv/dev.stamp build backend-xnnpack
+	sh tools/system_packages.sh requirements/cross.txt
+	sh tools/system_packages.sh requirements/arm-bench.txt
+	$(BIN)/python -m benchmarks.arm $(ARGS)
 
 lint: .venv/dev.stamp setup
 	$(BIN)/ruff check .

@@ -70,14 +70,18 @@ def load_executorch(name: str, path: Path, inputs: list[Any], threads: int) -> C
     return timed
 
 
+def _refuse_state(program: Any, engine: str) -> None:
+    buffers = program.graph_signature.inputs_to_buffers
+    users = [user for node in program.graph.nodes if node.name in buffers for user in node.users]
+    if any(str(user.target).split(".")[1].endswith("_") for user in users):
+        raise NotImplementedError(f"{engine} has no mutable state")
+
+
 def export_onnx(program: Any, inputs: tuple[Any, ...], path: Path) -> Callable[[], None]:
     import onnxscript  # noqa: F401
     import torch.onnx
 
-    buffers = program.graph_signature.inputs_to_buffers
-    users = [user for node in program.graph.nodes if node.name in buffers for user in node.users]
-    if any(str(user.target).split(".")[1].endswith("_") for user in users):
-        raise NotImplementedError("ONNX has no mutable state")
+    _refuse_state(program, "ONNX")
     return lambda: torch.onnx.export(program, verbose=False).save(path, external_data=False)
 
 
@@ -91,6 +95,33 @@ def load_onnx(name: str, path: Path, inputs: list[Any], threads: int) -> Callabl
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         feed = {given.name: x for given, x in zip(session.get_inputs(), inputs, strict=True)}
         return lambda: session.run(None, feed)[0]
+
+    return timed
+
+
+def export_openvino(program: Any, inputs: tuple[Any, ...], path: Path) -> Callable[[], None]:
+    from depute_openvino.sdk import ov
+
+    _refuse_state(program, "OpenVINO's conversion")
+
+    def timed() -> None:
+        model = ov.convert_model(program, input=[tuple(x.shape) for x in inputs])
+        ov.save_model(model, path.with_suffix(".xml"), compress_to_fp16=False)
+
+    return timed
+
+
+def load_openvino(name: str, path: Path, inputs: list[Any], threads: int) -> Callable[[], Run]:
+    from depute_openvino.sdk import ov
+
+    # Without the hint, OpenVINO computes in bf16 on a processor that has it.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    core = ov.Core()
+
+    def timed() -> Run:
+        model = core.compile_model(path.with_suffix(".xml"), "CPU", settings)
+        request = model.create_infer_request()
+        return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
 
     return timed
 
@@ -115,5 +146,6 @@ ENGINES = {
     "depute": Engine(export_depute, load_depute),
     "executorch": Engine(export_executorch, load_executorch),
     "onnxruntime": Engine(export_onnx, load_onnx),
+    "openvino": Engine(export_openvino, load_openvino),
     "eager": Engine(None, load_eager),
 }

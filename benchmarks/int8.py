@@ -11,6 +11,7 @@ from typing import Any
 # For each int8 workload: its float workload, and whether quantization is dynamic.
 ROWS = {
     "mobilenet_v2_int8": ("mobilenet_v2", False),
+    "resnet18_int8": ("resnet18", False),
     "resnet50_int8": ("resnet50", False),
     "minilm_int8": ("minilm", True),
     "vit_base_int8": ("vit_base", True),

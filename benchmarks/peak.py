@@ -13,8 +13,9 @@ class Peak(NamedTuple):
     gbps: float
 
 
-def measure(threads: int) -> Peak:
+def measure(threads: int, avx2: bool = False) -> Peak:
     flags = ["-std=c++17", "-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
+    flags += ["-mno-avx512f"] if avx2 else []
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "peak"
         core = SOURCE.parents[1] / "core"

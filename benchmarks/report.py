@@ -17,7 +17,9 @@ MEASURES = {
     "export_s": "Export from an ExportedProgram, s",
     "error": "Largest error over eager PyTorch's largest output",
 }
-PEERS = ("executorch", "onnxruntime")
+PEERS = ("executorch", "onnxruntime", "openvino")
+# A peer whose error in fp32 is larger has computed something else, so its time does not count.
+WRONG = 1e-2
 # These workloads measure overheads and are not real models, so the summary leaves them out.
 TOYS = ("running_sum", "tiny_linear")
 
@@ -44,12 +46,13 @@ def table(results: dict[str, Results], measure: str) -> str:
     return markdown(rows)
 
 
-def over_faster_peer(results: dict[str, Results]) -> dict[str, float]:
-    """For each model, return depute's latency divided by that of the faster of PEERS."""
+def over_fastest_peer(results: dict[str, Results]) -> dict[str, float]:
+    """For each model, return depute's latency divided by that of the fastest of PEERS."""
     ratios = {}
     for name, row in results.items():
         times = {e: figures["latency_ms"] for e, figures in row.items() if "latency_ms" in figures}
-        peers = [times[peer] for peer in PEERS if peer in times]
+        right = (e for e in times if name in int8.ROWS or row[e]["error"] < WRONG)
+        peers = [times[engine] for engine in right if engine in PEERS]
         if peers and "depute" in times and name not in TOYS:
             ratios[name] = times["depute"] / min(peers)
     return ratios
@@ -57,10 +60,10 @@ def over_faster_peer(results: dict[str, Results]) -> dict[str, float]:
 
 def text(results: dict[str, Results]) -> str:
     parts = [f"{title}\n\n{table(results, key)}" for key, title in MEASURES.items()]
-    ratios = over_faster_peer(results)
+    ratios = over_fastest_peer(results)
     # The peak is measured after each workload. Other load can only lower it, so take the maximum.
     peak = max(row.get("depute", {}).get("peak_gflops", 0) for row in results.values())
-    rows = [["workload", "over the faster peer", "GFLOP/s", "peak", "share"]]
+    rows = [["workload", "over the fastest peer", "GFLOP/s", "peak", "share"]]
     for name, ratio in ratios.items():
         rate = results[name]["depute"].get("gflops")
         rates = [f"{rate:.0f}", f"{peak:.0f}", f"{rate / peak:.0%}"] if rate else ["-"] * 3
@@ -75,12 +78,12 @@ def plot(results: dict[str, Results], path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    ratios = over_faster_peer(results)
+    ratios = over_fastest_peer(results)
     figure = Figure(figsize=(7, 1 + 0.28 * len(ratios)), layout="constrained")
     axes = figure.subplots()
     axes.bar_label(axes.barh(list(ratios), list(ratios.values())), fmt="%.2f", padding=3)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set_xlabel("depute's latency over the faster of ExecuTorch and ONNX Runtime")
+    axes.set_xlabel("depute's latency over the fastest of ExecuTorch, ONNX Runtime and OpenVINO")
     axes.invert_yaxis()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "depute"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -12,23 +12,24 @@ from pathlib import Path
 from typing import IO, Any
 
 from benchmarks import int8, peak, report
+from benchmarks.app_workloads import APP_WORKLOADS
 from benchmarks.engines import ENGINES
 from benchmarks.report import Results
 from benchmarks.variants import VARIANTS
 from benchmarks.workloads import WORKLOADS
 
-ROWS = [*WORKLOADS, *int8.ROWS]
-# A cold load happens once in a process and is noisy, so take the median of several processes.
-LOADS = 3
+ROWS = [*WORKLOADS, *APP_WORKLOADS, *int8.ROWS]
 
 
 class Worker:
     """An engine's process. It is paused between requests, so its idle threads cannot spin."""
 
-    def __init__(self, words: list[str], log: IO[str]) -> None:
+    def __init__(self, words: list[str], log: IO[str], environment: dict[str, str]) -> None:
         command = [sys.executable, "-m", "benchmarks.worker", *words]
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True)
+        self.process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=log, text=True, env=os.environ | environment
+        )
 
     def ask(self, line: str | None = None) -> dict[str, Any]:
         assert self.process.stdin and self.process.stdout
@@ -50,6 +51,13 @@ def read_into_cache(path: Path) -> None:
         path.read_bytes()
 
 
+def hide_avx512(folder: Path) -> dict[str, str]:
+    """Return the environment in which a process sees only AVX2."""
+    library, source = folder.resolve() / "hide_avx512.so", Path(__file__).with_name("hide_avx512.c")
+    subprocess.run(["cc", "-O1", "-shared", "-fPIC", source, "-o", library], check=True)
+    return {"LD_PRELOAD": str(library), "DEPUTE_ISA": "avx2"}
+
+
 def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str]) -> Results:
     engines = [e for e in settings.engines if name not in int8.ROWS or e in int8.EXPORTERS]
     if missing := [engine for engine in engines if not (folder / f"{engine}.json").exists()]:
@@ -64,14 +72,15 @@ def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str])
         noted = folder / f"{engine}.json"
         results[engine] = json.loads(noted.read_text()) if noted.exists() else {"failed": "died"}
     try:
-        for iteration in range(LOADS):
+        for iteration in range(settings.loads):
             for engine in (engine for engine in engines if "failed" not in results[engine]):
                 if iteration and ENGINES[engine].exporter is None:
                     continue
                 if iteration:
                     workers[engine].close()
                 read_into_cache(folder / f"{engine}.model")
-                workers[engine] = Worker([str(folder), name, engine, str(settings.threads)], log)
+                words = [str(folder), name, engine, str(settings.threads)]
+                workers[engine] = Worker(words, log, settings.environment)
                 starts.setdefault(engine, []).append(workers[engine].ask())
                 results[engine] |= starts[engine][-1]
         for iteration in range(settings.rounds):
@@ -91,7 +100,7 @@ def measure(name: str, folder: Path, settings: argparse.Namespace, log: IO[str])
             results[engine].pop("load_ms", None)  # In eager mode, "loading" only built the model.
     if "latency_ms" in (ours := results.get("depute", {})) and name not in int8.ROWS:
         ours["gflops"] = int((folder / "flop").read_text()) / ours["latency_ms"] / 1e6
-        ours["peak_gflops"] = peak.measure(settings.threads).gflops
+        ours["peak_gflops"] = peak.measure(settings.threads, settings.avx2).gflops
     return results
 
 
@@ -102,6 +111,8 @@ def main() -> int:
     parser.add_argument("--variants", action="store_true", help="other batches and sizes instead")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--avx2", action="store_true", help="hides AVX-512 from every engine")
+    parser.add_argument("--loads", type=int, default=3, help="processes whose load is timed")
     parser.add_argument("--rounds", type=int, default=16)
     parser.add_argument("--seconds", type=float, default=0.2, help="per engine, per round")
     parser.add_argument("--output", type=Path, default=Path("build/bench.json"))
@@ -115,6 +126,7 @@ def main() -> int:
     # Virtual cores differ in speed from one moment to the next, so all engines get the same ones.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: settings.threads])
     settings.output.parent.mkdir(parents=True, exist_ok=True)
+    settings.environment = hide_avx512(settings.output.parent) if settings.avx2 else {}
 
     results = {}
     with settings.output.with_suffix(".log").open("w") as log:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from benchmarks.app_workloads import APP_WORKLOADS
 from benchmarks.workloads import WORKLOADS
 
 # For each variant: its workload, its inputs' shape, and the upper bound of each dynamic dim.
@@ -22,7 +23,7 @@ VARIANTS: dict[str, tuple[str, tuple[int, ...], dict[int, int]]] = {
 
 def build(name: str) -> tuple[torch.nn.Module, tuple[torch.Tensor, ...], Any]:
     if name not in VARIANTS:
-        return (*WORKLOADS[name](), None)
+        return (*(WORKLOADS | APP_WORKLOADS)[name](), None)
     workload, shape, bounds = VARIANTS[name]
     model, examples = WORKLOADS[workload]()
     picks = [torch.randint(x.numel(), shape) for x in examples]

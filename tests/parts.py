@@ -59,7 +59,9 @@ PARTS = {
     "mps": _backend("mps", "conformance, OpInfo, and models", "coreml"),
     "openvino": _backend("openvino", "conformance, and models"),
     "qualcomm": _backend("qualcomm", "conformance, and models on several chips"),
-    "vulkan": _backend("vulkan", "conformance with each setting, random graphs, and models"),
+    "vulkan": _backend(
+        "vulkan", "conformance on two drivers, random graphs, and models", packages="test"
+    ),
     "sdk": Part(
         "the SDK's archives, and firmware",
         "sdk firmware",

@@ -55,7 +55,10 @@ class Trial:
 
     def verify(self) -> None:
         """Raise Failure unless every run is correct. With state, also rerun after a reset."""
-        module, deviation = depute.load(self.buffer), ""
+        try:
+            module, deviation = depute.load(self.buffer), ""
+        except depute.Unavailable as why:
+            raise Unsupported(f"this device cannot run it: {why}") from None
         for runs in (self.runs, self.runs[:1]) if self.holds_state else (self.runs,):
             bound = self.bound()
             for number, inputs in enumerate(runs, 1):

@@ -78,8 +78,10 @@ void check(VkResult result, const char* doing) {
            result == VK_ERROR_OUT_OF_HOST_MEMORY ? "host" : "device", " memory while ", doing,
            ". Free some, or export with fp16=True, quantized weights or smaller bounds on sizes");
     case VK_ERROR_DEVICE_LOST:
-      fail(DEPUTE_BACKEND_FAILED, "the Vulkan device was lost while ", doing,
-           ", as after a driver's reset or a timeout. Load the model again");
+      fail(
+          DEPUTE_BACKEND_FAILED, "the Vulkan device was lost while ", doing,
+          ", as after a driver's reset or a timeout. Load the model again. If this repeats, lower ",
+          "the option vulkan.max_submission, so that the device gets less work at a time");
     case VK_ERROR_INCOMPATIBLE_DRIVER:
       fail(DEPUTE_UNAVAILABLE, "there is no Vulkan 1.1 device, since no driver was found. ",
            "Install the GPU's driver (on Debian, mesa-vulkan-drivers)");

@@ -27,7 +27,7 @@ namespace depute::vulkan {
   X(BeginCommandBuffer) X(EndCommandBuffer) X(CreateFence) X(DestroyFence) X(ResetFences)          \
   X(WaitForFences) X(CreateQueryPool) X(DestroyQueryPool) X(GetQueryPoolResults)                   \
   X(CmdResetQueryPool) X(CmdWriteTimestamp) X(CmdBindPipeline) X(CmdBindDescriptorSets)            \
-  X(CmdDispatch) X(CmdPipelineBarrier) X(CmdCopyBuffer) X(CmdFillBuffer)
+  X(CmdDispatch) X(CmdPipelineBarrier) X(CmdCopyBuffer) X(CmdFillBuffer) X(CmdPushConstants)
 // clang-format on
 
 struct Instance {

@@ -165,6 +165,9 @@ std::shared_ptr<Pipeline> Pipelines::compile(const Shader& shader,
       device.make(owner, vk.CreateDescriptorSetLayout, vk.DestroyDescriptorSetLayout, set, doing);
   auto layout =
       vk_struct<VkPipelineLayoutCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO);
+  const VkPushConstantRange first_group = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(uint32_t)};
+  layout.pushConstantRangeCount = 1;
+  layout.pPushConstantRanges = &first_group;
   layout.setLayoutCount = 1;
   layout.pSetLayouts = &created->set_layout;
   created->layout =

@@ -15,6 +15,8 @@ constexpr depute_option_info kOptions[] = {
      "A device's number, or part of its name. The default is the best one."},
     {"pipeline_cache", DEPUTE_STRING, nullptr,
      "The folder for compiled shaders, in place of the plugin's cache folder."},
+    {"max_submission", DEPUTE_INT, nullptr,
+     "The most work that the device gets at a time, in millions of multiply-adds."},
 };
 constexpr depute_plugin kPlugin =
     with_options(plugin_of("vulkan", DEPUTE_PLUGIN_VERSION, kBackends), kOptions);

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "shader_checks.hpp"
+#include "work.hpp"
 
 namespace depute::vulkan {
 namespace {
@@ -11,6 +11,8 @@ namespace {
 // A multiple of every alignment that a device may ask of uniform buffers.
 constexpr uint64_t kParameterBytes = 1024;
 static_assert(sizeof(Parameters) <= kParameterBytes);
+// Each submission keeps a command buffer, so a file must not ask for any number of them.
+constexpr size_t kMaxSubmissions = 1 << 16;
 
 uint64_t ceil_div(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
 
@@ -36,8 +38,7 @@ Recording::Recording(Session& session, const Blob& blob)
                   Access::kHostWrites),
       sets_(blob.dispatches.size()),
       offsets_(blob.storages.size()),
-      bound_(blob.inputs.size() + blob.outputs.size()),
-      commands_(device_) {
+      bound_(blob.inputs.size() + blob.outputs.size()) {
   std::vector<uint64_t> sizes;
   for (const Storage& storage : blob.storages) {
     device_.check_limit(storage.bytes(), device_.properties.limits.maxStorageBufferRange,
@@ -131,7 +132,7 @@ void Recording::write_descriptors() {
   }
 }
 
-uint64_t Recording::write_parameters(size_t index, const std::vector<int64_t>& sizes) {
+Recording::Workgroups Recording::write_parameters(size_t index, const std::vector<int64_t>& sizes) {
   const Dispatch& dispatch = blob_.dispatches[index];
   Parameters parameters{};
   const auto fill = [&](auto* words, const Numbers& numbers) {
@@ -147,11 +148,12 @@ uint64_t Recording::write_parameters(size_t index, const std::vector<int64_t>& s
   const uint64_t count = parameters.count = sizes[dispatch.count];
   check_parameters(blob_, dispatch, parameters);
   std::memcpy(parameters_.mapped + index * kParameterBytes, &parameters, sizeof(parameters));
+  const double work = work_of_group(dispatch, parameters, device_.group_size);
   if (!(pipelines_[index]->shader->traits & Shader::kTiled))
-    return ceil_div(count, device_.group_size);
-  const uint64_t tile = device_.group_size == 256 ? 64 : 32;
-  return count * ceil_div(parameters.shader_params[0], tile) *
-         ceil_div(parameters.shader_params[1], tile);
+    return {ceil_div(count, device_.group_size), work};
+  const uint64_t tile = tile_side(device_.group_size);
+  const uint32_t* sides = parameters.shader_params;
+  return {count * ceil_div(sides[0], tile) * ceil_div(sides[1], tile), work};
 }
 
 void Recording::bind(size_t argument, const TensorBuffer* buffer) {
@@ -167,14 +169,14 @@ void Recording::bind(size_t argument, const TensorBuffer* buffer) {
 // A boolean is a byte in a TensorBuffer and a word in the arena, so each is copied by itself.
 void Recording::copy_booleans(const Region& from, const Region& to, uint64_t count, bool to_bytes) {
   if (!to_bytes) {
-    device_.vk.CmdFillBuffer(commands_.handle, to.buffer, to.offset, 4 * count, 0);
-    commands_.full_barrier();
+    device_.vk.CmdFillBuffer(commands().handle, to.buffer, to.offset, 4 * count, 0);
+    commands().full_barrier();
   }
   std::vector<VkBufferCopy> bytes(count);
   for (uint64_t i = 0; i < count; ++i) {
     bytes[i] = {from.offset + i * (to_bytes ? 4 : 1), to.offset + i * (to_bytes ? 1 : 4), 1};
   }
-  device_.vk.CmdCopyBuffer(commands_.handle, from.buffer, to.buffer, count, bytes.data());
+  device_.vk.CmdCopyBuffer(commands().handle, from.buffer, to.buffer, count, bytes.data());
 }
 
 void Recording::copy_arguments(const std::vector<int64_t>& sizes, bool outputs) {
@@ -193,7 +195,7 @@ void Recording::copy_arguments(const std::vector<int64_t>& sizes, bool outputs) 
     if (is_bound && storage.type == kBool) {
       copy_booleans(from, to, count, outputs);
     } else {
-      device_.vk.CmdCopyBuffer(commands_.handle, from.buffer, to.buffer, 1, &copy);
+      device_.vk.CmdCopyBuffer(commands().handle, from.buffer, to.buffer, 1, &copy);
     }
   }
 }
@@ -203,23 +205,55 @@ void Recording::barrier(const std::vector<VkImageMemoryBarrier>& transitions) {
   auto memory = vk_struct<VkMemoryBarrier>(VK_STRUCTURE_TYPE_MEMORY_BARRIER);
   memory.srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT;
   memory.dstAccessMask = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT;
-  device_.vk.CmdPipelineBarrier(commands_.handle, kCompute, kCompute, 0, 1, &memory, 0, nullptr,
+  device_.vk.CmdPipelineBarrier(commands().handle, kCompute, kCompute, 0, 1, &memory, 0, nullptr,
                                 transitions.size(), transitions.data());
+}
+
+void Recording::begin_submission() {
+  check_blob(submission_count_ < kMaxSubmissions, "a run has too much work");
+  if (submission_count_++ == submissions_.size()) submissions_.emplace_back(device_);
+  commands().begin();
+  work_ = 0;
+}
+
+void Recording::record_dispatch(size_t index, Workgroups groups) {
+  const Instance& vk = device_.vk;
+  const Pipeline& pipeline = *pipelines_[index];
+  const double limit = device_.properties.limits.maxComputeWorkGroupCount[0];
+  check_blob(groups.count <= UINT32_MAX, "a dispatch is too large");
+  for (uint32_t first = 0; first < groups.count;) {
+    // A slice of a few workgroups would leave the device idle, so no slice fills just a remainder.
+    const double fitting = std::max(session_.max_work / groups.work_of_each, 1.0);
+    const uint32_t count = std::min({double(groups.count - first), fitting, limit});
+    if (work_ > 0 && work_ + count * groups.work_of_each > session_.max_work) {
+      commands().end();
+      begin_submission();
+    }
+    const VkCommandBuffer to = commands().handle;
+    vk.CmdBindPipeline(to, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
+    vk.CmdBindDescriptorSets(to, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout, 0, 1,
+                             &sets_[index], 0, nullptr);
+    vk.CmdPushConstants(to, pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(first), &first);
+    vk.CmdDispatch(to, count, 1, 1);
+    work_ += count * groups.work_of_each;
+    // Slices write different elements, but the validation layers cannot know that.
+    if ((first += count) < groups.count) barrier({});
+  }
 }
 
 void Recording::record(const std::vector<int64_t>& sizes) {
   const Instance& vk = device_.vk;
-  const VkCommandBuffer commands = commands_.handle;
   const auto stamp = [&] {
     if (!timed_) return;
-    vk.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries_,
+    vk.CmdWriteTimestamp(commands().handle, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries_,
                          dispatched_.size());
   };
   dispatched_.clear();
-  commands_.begin();
-  if (timed_) vk.CmdResetQueryPool(commands, queries_, 0, sets_.size() + 1);
+  submission_count_ = 0;
+  begin_submission();
+  if (timed_) vk.CmdResetQueryPool(commands().handle, queries_, 0, sets_.size() + 1);
   copy_arguments(sizes, false);
-  commands_.full_barrier();
+  commands().full_barrier();
   stamp();
   // The number of dispatches before the latest barrier.
   size_t finished = 0;
@@ -232,22 +266,15 @@ void Recording::record(const std::vector<int64_t>& sizes) {
       barrier(transitions);
       finished = dispatched_.size();
     }
-    const uint64_t groups = write_parameters(i, sizes);
-    if (groups == 0) continue;
-    const uint32_t* limit = device_.properties.limits.maxComputeWorkGroupCount;
-    const uint64_t rows = ceil_div(groups, limit[0]);
-    check_blob(rows > 0 && rows <= limit[1], "a dispatch is too large");
-    const Pipeline& pipeline = *pipelines_[i];
-    vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
-    vk.CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout, 0, 1,
-                             &sets_[i], 0, nullptr);
-    vk.CmdDispatch(commands, ceil_div(groups, rows), rows, 1);
+    const Workgroups groups = write_parameters(i, sizes);
+    if (groups.count == 0) continue;
+    record_dispatch(i, groups);
     dispatched_.push_back(i);
     stamp();
   }
-  if (!sets_.empty()) commands_.full_barrier();
+  if (!sets_.empty()) commands().full_barrier();
   copy_arguments(sizes, true);
-  commands_.end();
+  commands().end();
 }
 
 void Recording::prepare(const std::vector<int64_t>& sizes, bool sizes_changed, bool timed) {
@@ -272,7 +299,10 @@ void Recording::prepare(const std::vector<int64_t>& sizes, bool sizes_changed, b
 void Recording::run() {
   uint8_t* staging = session_.staging->mapped;
   for (const auto& [dispatch, offset] : faults_) std::memset(staging + offset, 0, sizeof(Fault));
-  commands_.run();
+  for (size_t i = 0; i < submission_count_; ++i) {
+    if (i > 0) check_cancelled(session_.host);
+    submissions_[i].run();
+  }
   for (const auto& [dispatch, offset] : faults_) {
     Fault fault;
     std::memcpy(&fault, staging + offset, sizeof(fault));

@@ -1,5 +1,7 @@
-// A subgraph's resources on the device: memory, pipelines and a recorded command buffer.
+// A subgraph's resources on the device: memory, pipelines and recorded command buffers.
 #pragma once
+
+#include <deque>
 
 #include "tensor_buffer.hpp"
 #include "textures.hpp"
@@ -29,8 +31,16 @@ class Recording {
  private:
   Region region_of(int32_t storage) const;
   void write_descriptors();
-  // Fills in a dispatch's uniform buffer, and returns its number of workgroups.
-  uint64_t write_parameters(size_t dispatch, const std::vector<int64_t>& sizes);
+  struct Workgroups {
+    uint64_t count;
+    double work_of_each;
+  };
+  // Fills in a dispatch's uniform buffer.
+  Workgroups write_parameters(size_t dispatch, const std::vector<int64_t>& sizes);
+  void begin_submission();
+  // The submission that is being recorded.
+  Commands& commands() { return submissions_[submission_count_ - 1]; }
+  void record_dispatch(size_t dispatch, Workgroups groups);
   void record(const std::vector<int64_t>& sizes);
   void copy_arguments(const std::vector<int64_t>& sizes, bool outputs);
   void copy_booleans(const Region& from, const Region& to, uint64_t count, bool to_bytes);
@@ -55,7 +65,11 @@ class Recording {
   uint64_t generation_ = 0;
   bool recorded_ = false, timed_ = false;
   Cleanup cleanup_;
-  Commands commands_;
+  // A run submits the first `submission_count_` of these in turn.
+  std::deque<Commands> submissions_;
+  size_t submission_count_ = 0;
+  // The work in the submission that is being recorded.
+  double work_ = 0;
 };
 
 // Returns an argument's number of elements. Fails if they do not fit its storage.

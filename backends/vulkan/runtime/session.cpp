@@ -1,5 +1,6 @@
 #include "session.hpp"
 
+#include <cstdlib>
 #include <cstring>
 
 namespace depute::vulkan {
@@ -14,12 +15,22 @@ std::string pipeline_folder(const depute_open_args& args) {
   return given ? *given : cache_folder(args.host, "vulkan");
 }
 
+// Drivers reset a device after about two seconds. A slow phone does the default in a tenth of that.
+double max_submission(const depute_open_args& args, const Device& device) {
+  const bool is_discrete = device.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  const auto given = Options(args).get("max_submission");
+  const double millions = given ? std::strtod(given->c_str(), nullptr) : is_discrete ? 20000 : 2000;
+  if (millions < 1) fail(DEPUTE_INVALID_ARGUMENT, "the option max_submission must be at least 1");
+  return 1e6 * millions;
+}
+
 }  // namespace
 
 Session::Session(const depute_open_args& args)
     : host(args.host),
       device(Device::open(Options(args).get("device").value_or(""))),
-      pipelines(device, pipeline_folder(args)) {
+      pipelines(device, pipeline_folder(args)),
+      max_work(max_submission(args, *device)) {
   const std::string chosen = std::string("Vulkan runs on ") + device->properties.deviceName;
   host->log(host, DEPUTE_LOG_INFO, chosen.c_str());
 }

@@ -25,6 +25,8 @@ class Session {
   const depute_host* const host;
   const std::shared_ptr<Device> device;
   Pipelines pipelines;
+  // The most work in one submission, in the units of `work_of_group`.
+  const double max_work;
   std::unique_ptr<Buffer> arena, staging;
   // Incremented whenever the arena or the staging buffer is replaced.
   uint64_t generation = 0;

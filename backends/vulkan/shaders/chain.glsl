@@ -67,11 +67,11 @@ uvec2 chain(uint index, uvec2 value) {
                    C12, C13, C14, C15, C16, C17, C18, C19, C20, C21, C22, C23};
   uvec2 registers[64];
   registers[0] = value;
-  [[unroll]] for (int slot = 0; slot < 8; ++slot) {
-    if (slot >= FIRST_SLOT && ((RANKS >> 4 * slot) & 15) != 0) {
-      registers[1 + slot] = load(slot, address(slot, index));
-    }
+#define READ(slot)                                              \
+  if (slot >= FIRST_SLOT && ((RANKS >> 4 * slot) & 15) != 0) { \
+    registers[1 + slot] = load(slot, address(slot, index));    \
   }
+  READ(0) READ(1) READ(2) READ(3) READ(4) READ(5) READ(6) READ(7)
   [[unroll]] for (int i = 0; i < 12; ++i) registers[9 + i] = uvec2(PAIR(parameters.constants, i));
   [[unroll]] for (int i = 0; i < LENGTH; ++i) {
     int code = codes[i];

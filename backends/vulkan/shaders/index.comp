@@ -12,24 +12,26 @@ OPTION(2, WRAPS);
 // Reports an index that is out of range to the host: 1, the dim's size, and the 64-bit index.
 layout(binding = 3, std430) writeonly buffer Fault { uvec4 fault; };
 
+// Adds the offset of one index. Returns whether the index is in range.
+bool follow(int slot, uint item, inout int offset) {
+  if (slot >= INDICES) return true;
+  int size = PARAM(2 * slot), stride = PARAM(2 * slot + 1);
+  uvec2 given = load(slot, address(slot, item));
+  uvec2 index = WRAPS != 0 && int(given.y) < 0 ? add64(given, uvec2(size, 0)) : given;
+  offset += int(index.x) * stride;
+  bool inside = index.y == 0 && index.x < size;
+  if (!inside) fault = uvec4(1, size, given);
+  return inside;
+}
+
 void main() {
   uint item = item_index();
   if (item >= parameters.count) return;
   int offset = 0;
-  bool inside = true;
-  [[unroll]] for (int slot = 0; slot < 4; ++slot) {
-    if (slot < INDICES) {
-      int size = PARAM(2 * slot), stride = PARAM(2 * slot + 1);
-      uvec2 given = load(slot, address(slot, item));
-      uvec2 index = WRAPS != 0 && int(given.y) < 0 ? add64(given, uvec2(size, 0)) : given;
-      if (index.y != 0 || index.x >= size) {
-        fault = uvec4(1, size, given);
-        inside = false;
-      }
-      offset += int(index.x) * stride;
-    }
+  if (!follow(0, item, offset) || !follow(1, item, offset) || !follow(2, item, offset) ||
+      !follow(3, item, offset)) {
+    return;
   }
-  if (!inside) return;
   if (SCATTERS != 0) {
     store(result_address(item) + offset, chain(item, uvec2(0)));
   } else {

@@ -42,8 +42,9 @@ result;
 #define INF uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
 
-// Devices limit the workgroup count in each dimension, so a long dispatch is spread over x and y.
-uint group_index() { return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x; }
+// A long dispatch is cut into slices, for the device's limit on workgroups and for its watchdog.
+layout(push_constant) uniform Slice { uint first_group; };
+uint group_index() { return first_group + gl_WorkGroupID.x; }
 uint item_index() { return group_index() * GROUP + gl_LocalInvocationID.x; }
 
 // Maps a row-major index to an address. A slot's "walk" is its strided layout: the offset and the
@@ -69,6 +70,8 @@ int result_address(uint index) { return walk(8, RESULT_RANK, index); }
 uvec2 from_real(float x) { return uvec2(floatBitsToUint(x), 0); }
 uvec2 from_int(int x) { return uvec2(x, x >> 31); }
 
+// Every `slot` must be a constant, never a loop's counter. A driver may take the index of a buffer
+// from an invocation that is not in the loop: SwiftShader does, and then crashes.
 float load_real(int slot, int at) {
   if (((TYPES >> 4 * slot) & 15) != F16) return uintBitsToFloat(operands[slot].words[at]);
   return unpackHalf2x16(operands[slot].words[at >> 1] >> 16 * (at & 1)).x;

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import time
 import zlib
 
 import numpy as np
@@ -123,7 +124,7 @@ def test_each_dispatch_has_a_timed_event(layers, spy):
 
 
 def test_a_small_device(spy):
-    """Workgroups of 64, and dispatches that must be folded."""
+    """Workgroups of 64, and dispatches that must be cut into slices."""
     spy["small_limits"], spy["widest_dispatch"] = 1, 0
     x, y = torch.randn(3, 70, 45), torch.randn(45, 300)
     check(lambda x, y: (x @ y).softmax(-1), (x, y))
@@ -132,6 +133,36 @@ def test_a_small_device(spy):
         depute.load(export(torch.relu, torch.ones(2**18 + 1)).buffer)
     with pytest.raises(depute.Error, match="300 texels.*textures=False"):
         depute.load(export(nn.Conv2d(1, 1, 1), torch.ones(1, 1, 1, 300), textures=True).buffer)
+
+
+def test_long_work_is_cut_into_submissions(spy):
+    """Both between dispatches and inside one, for the tiled shader and for the others."""
+
+    def model(x, y):
+        return F.avg_pool2d((x @ y).softmax(-1), 5, 1).sum(-1)
+
+    inputs = torch.randn(2, 200, 300), torch.randn(300, 190)
+    file, counts = export(model, *inputs).buffer, []
+    for options in ({}, {"max_submission": 10}, {"max_submission": 1}):
+        module = depute.load(file, options={"vulkan": options})
+        before = spy["submissions"]
+        assert error_of(module.run(*inputs)[0], model(*inputs)) < 1e-5
+        counts.append(spy["submissions"] - before)
+    # The matmul alone has 23 million multiply-adds.
+    assert counts[0] == 1 and counts[1] >= 3 and counts[2] >= 23
+
+
+def test_a_run_is_cancelled_between_submissions(spy):
+    x = torch.randn(1200, 1200)
+    module = depute.load(export(torch.mm, x, x.T).buffer, options={"vulkan": {"max_submission": 1}})
+    before, started = spy["submissions"], module.start(x, x)
+    while spy["submissions"] == before and not started.done():
+        time.sleep(0.001)
+    module.cancel()
+    with pytest.raises(depute.Cancelled):
+        started.result()
+    # Each of the 19 x 19 tiles would have been a submission.
+    assert 0 < spy["submissions"] - before < 300
 
 
 def test_choosing_a_device(layers):

@@ -1,0 +1,30 @@
+"""The backend on a second driver: SwiftShader, which comes with Chromium."""
+
+from pathlib import Path
+
+import pytest
+
+from depute.plugins import conformance
+from depute.plugins.conformance.cases import all_cases
+
+
+@pytest.fixture(autouse=True)
+def swiftshader(monkeypatch):
+    """The kit runs its cases in a new process, which reads this variable."""
+    found = sorted(Path("/usr/lib").glob("chromium*/vk_swiftshader_icd.json"))
+    if not found:
+        pytest.skip("Chromium, which has SwiftShader, is not installed under /usr/lib")
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(found[0]))
+
+
+def test_shaders_in_which_some_invocations_are_idle():
+    names = ["model/transformer", "model/conv-norm-relu6"]
+    results = conformance.run("vulkan", only=names)
+    assert results.ok and set(names) <= {case.name for case in results.passed}, str(results)
+    assert any("storageBuffer16BitAccess" in case.reason for case in results.declined)
+
+
+@pytest.mark.slow
+def test_every_case():
+    results = conformance.run("vulkan", only={*all_cases(), "variant"})
+    assert results.ok and len(results.ops) >= 189, str(results)

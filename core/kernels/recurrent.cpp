@@ -80,35 +80,118 @@ Status check(Context& ctx, const Network& net) {
   return {};
 }
 
-// One time step of one sequence. `gates` and `from_state` are the input's and the hidden state's
-// terms of the gates' sums, and may be overwritten.
+// One time step of `n` units of one sequence. `gates` and `from_state` are the input's and the
+// hidden state's terms of the gates' sums, and may be overwritten. Each gate is `stride` further
+// on.
 template <class T>
-void step(Cell cell, int64_t n, T* gates, T* from_state, T* hidden, T* memory) {
+void step(Cell cell, int64_t n, int64_t stride, T* gates, const T* from_state, const T* before,
+          T* hidden, T* memory) {
   const auto& activate = simd::layers<T>().activate;
-  const int64_t summed = cell == kLstm ? 4 * n : cell == kGru ? 2 * n : n;
-  for (int64_t i = 0; i < summed; ++i) gates[i] += from_state[i];
-  if (cell == kTanh) return activate[simd::kTanh](gates, hidden, n);
-  if (cell == kRelu) {
-    for (int64_t i = 0; i < n; ++i) hidden[i] = std::max<T>(gates[i], 0);
-    return;
-  }
-  activate[simd::kSigmoid](gates, gates, 2 * n);
-  T* candidate = gates + 2 * n;
-  if (cell == kGru) {
-    const T *reset = gates, *update = gates + n;
-    for (int64_t i = 0; i < n; ++i) candidate[i] += reset[i] * from_state[2 * n + i];
+  const auto gate = [&](int64_t index, simd::Activation function) {
+    T* sums = gates + index * stride;
+    for (int64_t i = 0; i < n; ++i) sums[i] += from_state[index * stride + i];
+    activate[function](sums, sums, n);
+    return sums;
+  };
+  if (cell == kTanh) {
+    std::copy_n(gate(0, simd::kTanh), n, hidden);
+  } else if (cell == kRelu) {
+    for (int64_t i = 0; i < n; ++i) hidden[i] = std::max<T>(gates[i] + from_state[i], 0);
+  } else if (cell == kGru) {
+    const T *reset = gate(0, simd::kSigmoid), *update = gate(1, simd::kSigmoid);
+    T* candidate = gates + 2 * stride;
+    for (int64_t i = 0; i < n; ++i) candidate[i] += reset[i] * from_state[2 * stride + i];
     activate[simd::kTanh](candidate, candidate, n);
     for (int64_t i = 0; i < n; ++i)
-      hidden[i] = (hidden[i] - candidate[i]) * update[i] + candidate[i];
-    return;
+      hidden[i] = (before[i] - candidate[i]) * update[i] + candidate[i];
+  } else {
+    const T *input = gate(0, simd::kSigmoid), *forget = gate(1, simd::kSigmoid);
+    const T *candidate = gate(2, simd::kTanh), *output = gate(3, simd::kSigmoid);
+    for (int64_t i = 0; i < n; ++i) memory[i] = forget[i] * memory[i] + input[i] * candidate[i];
+    activate[simd::kTanh](memory, hidden, n);
+    for (int64_t i = 0; i < n; ++i) hidden[i] *= output[i];
   }
-  T *input = gates, *forget = gates + n, *output = gates + 3 * n;
-  activate[simd::kTanh](candidate, candidate, n);
-  activate[simd::kSigmoid](output, output, n);
-  for (int64_t i = 0; i < n; ++i) memory[i] = forget[i] * memory[i] + input[i] * candidate[i];
-  activate[simd::kTanh](memory, hidden, n);
-  for (int64_t i = 0; i < n; ++i) hidden[i] *= output[i];
 }
+
+// Multiplies the hidden state by one layer's recurrent weights. Threads divide the units, so each
+// keeps its share of the weights in its own cache, and they meet only once in a time step.
+template <class T>
+class Recurrence {
+ public:
+  Recurrence(Staging<T>& io, const Network& net)
+      : ctx_(io.ctx),
+        units_(net.units()),
+        gates_(net.gates()),
+        width_(net.width()),
+        padded_(round_up(units_, routines_.panel_width)),
+        // Packing pays off only if several rows and steps share each weight.
+        packs_(net.batch() > 2 && net.rows() >= 16),
+        packed_(io.scratch({packs_, gates_ / units_, padded_, width_})) {}
+
+  void set_weights(const T* weight, const T* bias) {
+    weight_ = weight, bias_ = bias;
+    if (!packs_) return;
+    each_share(1, [&](Band units) {
+      for (int64_t gate = 0; gate < gates_ / units_; ++gate) {
+        routines_.pack({weight + (gate * units_ + units.begin) * width_, 1, width_}, width_,
+                       units.size, panels(gate, units.begin));
+      }
+    });
+  }
+
+  // Calls body(units) in parallel, for ranges that cover all units.
+  template <class Body>
+  void each_share(int64_t rows, const Body& body) const {
+    // Fewer multiplications than this take less time than the threads take to meet.
+    constexpr double kLeastWork = 32 << 10;
+    const int64_t panel = routines_.panel_width, count = padded_ / panel;
+    const bool is_small = 1.0 * rows * gates_ * width_ < 2 * kLeastWork;
+    const int64_t grain = is_small ? count : ceil_div(count, ctx_.threads());
+    ctx_.parallel_for(count, grain, [&](int64_t begin, int64_t end, size_t) {
+      body(Band{begin * panel, std::min(end * panel, units_) - begin * panel});
+    });
+  }
+
+  // Taking the gates `backwards` in every other step starts with the weights that are in cache.
+  void multiply(const T* hidden, int64_t rows, Band units, bool backwards, T* sums) const {
+    for (int64_t done = 0, count = gates_ / units_; done < count; ++done) {
+      const int64_t gate = backwards ? count - 1 - done : done, first = gate * units_ + units.begin;
+      if (packs_) {
+        const simd::Panels<T> b = panels(gate, units.begin);
+        routines_.multiply({rows,
+                            units.size,
+                            width_,
+                            {hidden, width_, 1},
+                            {b.data, b.row_stride, b.panel_stride},
+                            sums + first,
+                            gates_,
+                            false,
+                            nullptr,
+                            bias_ ? bias_ + first : nullptr});
+        continue;
+      }
+      for (int64_t row = 0; row < rows; ++row) {
+        T* to = sums + row * gates_ + first;
+        routines_.dots(hidden + row * width_, weight_ + first * width_, width_, width_, units.size,
+                       to);
+        for (int64_t i = 0; bias_ && i < units.size; ++i) to[i] += bias_[first + i];
+      }
+    }
+  }
+
+ private:
+  simd::Panels<T> panels(int64_t gate, int64_t unit) const {
+    const int64_t panel = routines_.panel_width;
+    return {packed_ + (gate * padded_ + unit) * width_, panel, width_ * panel};
+  }
+
+  const simd::GemmRoutines<T>& routines_ = simd::gemm_routines<T>();
+  Context& ctx_;
+  const int64_t units_, gates_, width_, padded_;
+  const bool packs_;
+  T* const packed_;
+  const T *weight_ = nullptr, *bias_ = nullptr;
+};
 
 template <class T>
 Status run_layers(Staging<T>& io, const Network& net, Tensor& out, Tensor& last_hidden,
@@ -124,8 +207,9 @@ Status run_layers(Staging<T>& io, const Network& net, Tensor& out, Tensor& last_
   T *from_input = io.scratch({rows, gates}), *from_state = io.scratch({batch, gates});
   T *other = io.scratch({net.layers > 1, rows, joined}), *unprojected = io.scratch({batch, units});
   T* projected = io.scratch({net.projects(), batch, width});
+  Recurrence<T> recurrence(io, net);
   const Gemm<T> first(io, rows, gates, net.inputs(0)), later(io, rows, gates, joined);
-  const Gemm<T> recur(io, batch, gates, width), project(io, batch, width, units);
+  const Gemm<T> project(io, batch, width, units);
   if (!io.status().ok() || batch == 0) return io.status();
   std::copy_n(first_hidden, net.hidden.numel(), hidden);
   if (memory) std::copy_n(first_memory, net.memory->numel(), memory);
@@ -151,6 +235,7 @@ Status run_layers(Staging<T>& io, const Network& net, Tensor& out, Tensor& last_
       DEPUTE_TRY(io.status());
       linear(layer ? later : first, x, net.inputs(layer), input_weight, input_bias, from_input,
              gates);
+      recurrence.set_weights(state_weight, state_bias);
       for (int64_t done = 0, rows_done = 0; done < steps; ++done) {
         if (io.ctx.stopping()) return {DEPUTE_CANCELLED};
         const int64_t t = direction ? steps - 1 - done : done, active = net.active(t);
@@ -158,16 +243,16 @@ Status run_layers(Staging<T>& io, const Network& net, Tensor& out, Tensor& last_
         const auto row = [&](int64_t item) {
           return net.batch_first ? item * steps + t : first_row + item;
         };
-        linear(recur, hidden, width, state_weight, state_bias, from_state, gates);
-        for (int64_t i = 0; i < active; ++i) {
-          step(net.cell, units, from_input + row(i) * gates, from_state + i * gates,
-               (projection ? unprojected : hidden) + i * units,
-               memory ? memory + i * units : nullptr);
-        }
-        if (projection) {
-          linear(project, unprojected, units, projection, nullptr, projected, width);
-          std::copy_n(projected, active * width, hidden);
-        }
+        recurrence.each_share(active, [&](Band share) {
+          recurrence.multiply(hidden, active, share, done % 2, from_state);
+          for (int64_t i = 0, at = share.begin; i < active; ++i, at += units) {
+            step(net.cell, share.size, units, from_input + row(i) * gates + share.begin,
+                 from_state + i * gates + share.begin, projection ? nullptr : hidden + at,
+                 unprojected + at, memory ? memory + at : nullptr);
+          }
+        });
+        if (projection) linear(project, unprojected, units, projection, nullptr, projected, width);
+        std::copy_n(projection ? projected : unprojected, active * width, hidden);
         for (int64_t i = 0; i < active; ++i) {
           std::copy_n(hidden + i * width, width, result + row(i) * joined + direction * width);
         }

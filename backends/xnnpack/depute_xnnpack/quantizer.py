@@ -17,5 +17,5 @@ class XnnpackQuantizer(TableQuantizer):
         Role.COMPUTES: "add sub mul mean adaptive_avg_pool1d adaptive_avg_pool2d "
         "hardswish sigmoid tanh",
         Role.KEEPS: "cat clamp hardtanh max_pool1d max_pool2d pad permute relu relu6 "
-        "select slice t transpose",
+        "select slice t transpose upsample_nearest1d upsample_nearest2d",
     }

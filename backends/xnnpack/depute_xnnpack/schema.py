@@ -209,6 +209,19 @@ class Narrow:
     flags: u32 = 0
 
 
+@dataclass(kw_only=True)
+class GroupNorm:
+    """The channels are the input's last dim."""
+
+    groups: u32
+    eps: f32
+    input: u32
+    weight: u32
+    bias: u32
+    output: u32
+    flags: u32 = 0
+
+
 # Both tables are in the order of the union's tags. Export never writes a node mapped to `object`.
 _STANDARD = {
     "Add": TwoInputs, "FullyConnected": Weighted, "Softmax": OneInput, "Sigmoid": OneInput,
@@ -226,6 +239,7 @@ _STANDARD = {
 }  # fmt: skip
 EXTENSIONS = {
     "Sum": WithList, "Mean": WithList, "View": WithList, "Narrow": Narrow, "Round": OneInput,
+    "GroupNorm": GroupNorm, "Standardize": WithScalar, "ApproxGelu": OneInput,
 }  # fmt: skip
 NODES: dict[str, Any] = {
     name: dataclass(kw_only=True)(type(name, (base,), {}))

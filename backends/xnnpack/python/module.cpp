@@ -84,7 +84,8 @@ std::optional<std::string> why_refused(const py::buffer& blob,
   }
 
   const depute_backend& backend = *depute_xnnpack_plugin()->backends[0];
-  const depute_open_args open = {sizeof(open), &host, nullptr, nullptr, 0};
+  const depute_option plan = {"xnnpack", "plan", "load"};
+  const depute_open_args open = {sizeof(open), &host, nullptr, &plan, 1};
   void *session = nullptr, *handle = nullptr;
   if (backend.open(&open, &session) != DEPUTE_OK) return host.failure;
   const depute_init_args init = {sizeof(init),    &host,   session, host.lend(blob),

@@ -28,6 +28,9 @@ class Operator {
   virtual void reshape() {}
   // Whether to delay `reshape` until after fusion, and skip it if the node has been fused away.
   virtual bool reshapes_after_fusion() const { return false; }
+  // Fuses the node that reads the output, if it is an activation that this operator can apply. The
+  // next `reshape` undoes the fusion.
+  virtual bool fuse_activation(const Node&) { return false; }
   virtual Access access() const { return access_of(node_); }
   virtual ScratchSize scratch_size() const { return {}; }
   // `data[id]` is the address of the graph's value `id` in this run.

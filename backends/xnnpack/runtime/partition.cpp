@@ -6,10 +6,13 @@
 #include <functional>
 
 #include "kernels/kernels.hpp"
-#include "kernels/micro/microkernels.hpp"
 
 namespace depute::xnnpack {
 namespace {
+
+// At load, shapes are at their upper bounds, which may be far above any real input. Planning takes
+// memory in proportion to them, so with a larger tensor than this it waits for the first run.
+constexpr size_t kMaxPlannedAtLoad = 16 << 20;
 
 bool can_hold(const depute_tensor& tensor, const Value& value) {
   switch (tensor.dtype) {
@@ -58,8 +61,12 @@ void with_node_context(const Node& node, Action action) {
 
 // Our own kernels take the nodes that they support, and XNNPACK takes the rest.
 std::unique_ptr<Operator> make_operator(Session& session, const Graph& graph, const Node& node) {
-  for (const auto make : {make_data_movement, make_depthwise, make_f32_gemm, make_quantized_gemm,
-                          make_generic_depthwise, make_special_value_safe}) {
+  if (auto op = make_data_movement(session, graph, node)) return op;
+  if (graph.output(node).type == xnn_datatype_fp16)
+    return make_xnnpack_operator(session, graph, node);
+  for (const auto make :
+       {make_depthwise, make_f32_gemm, make_quantized_gemm, make_generic_depthwise, make_group_norm,
+        make_unary_rows, make_special_value_safe}) {
     if (auto op = make(session, graph, node)) return op;
   }
   return make_xnnpack_operator(session, graph, node);
@@ -70,7 +77,11 @@ std::unique_ptr<Operator> make_operator(Session& session, const Graph& graph, co
 Partition::Partition(Session& session, const depute_init_args& args) try : session_(session) {
   use_host_memory(session.host);
   graph_ = parse(session.host, args.blob);
-  normalize(graph_, microkernels().int5.quantize_row);
+  const Settings& settings = session.settings;
+  normalize(graph_, settings.own_quantized);
+  fold_padding(graph_);
+  if (settings.fp16) compute_in_fp16(graph_);
+  if (settings.fuses && !settings.fp16) fuse_silu(graph_);
   find_arguments(args);
   for (const Node& node : graph_.nodes) operators_.push_back(make_operator(session, graph_, node));
   for (const Value& value : graph_.values) data_.push_back(const_cast<void*>(value.data.data));
@@ -83,7 +94,7 @@ Partition::Partition(Session& session, const depute_init_args& args) try : sessi
     require(count(graph_.values[output.id].shape) <= count(shape_of(planned)), "output ",
             output.index, " would be ", output.sizes, ", but is planned as ", shape_of(planned));
   }
-  prepare();
+  if (settings.plans_at_load || largest_tensor() <= kMaxPlannedAtLoad) prepare();
 } catch (Failure& failure) {
   if (!failure.message.empty()) failure.message.insert(0, "cannot load the XNNPACK blob: ");
 }
@@ -151,10 +162,15 @@ void Partition::size_output(Argument& output, const depute_tensor& tensor) {
   output.sizes.assign(shape.begin(), shape.end());
 }
 
-void Partition::prepare() {
-  // Reshaping takes time in proportion to the sizes, so first refuse tensors that cannot fit.
+size_t Partition::largest_tensor() const {
   size_t largest = 0;
   for (const Node& node : graph_.nodes) largest = std::max(largest, graph_.output(node).bytes());
+  return largest;
+}
+
+void Partition::prepare() {
+  // Reshaping takes time in proportion to the sizes, so first refuse tensors that cannot fit.
+  const size_t largest = largest_tensor();
   if (largest > largest_allowed_) check_memory(session_.host, largest, "one tensor");
   largest_allowed_ = std::max(largest_allowed_, largest);
   for (size_t i = 0; i < operators_.size(); ++i) {

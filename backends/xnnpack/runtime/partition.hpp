@@ -27,6 +27,7 @@ class Partition {
   void read_input(Argument& input, const depute_tensor& tensor);
   void infer_all_shapes();
   void size_output(Argument& output, const depute_tensor& tensor);
+  size_t largest_tensor() const;
   void prepare();
   void run_stages();
   void report_result(const Node& node) const;

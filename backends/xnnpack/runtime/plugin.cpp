@@ -9,9 +9,6 @@ constexpr depute_backend kBackend = with_devices<devices>(backend_of<Session, Pa
     "XnnpackBackend",
     [](const depute_host* host, void*) { return status_of(host, initialize_xnnpack); }));
 constexpr const depute_backend* kBackends[] = {&kBackend};
-constexpr depute_option_info kOptions[] = {
-    {"winograd", DEPUTE_STRING, "on off", "Whether 3x3 convolutions may use Winograd's algorithm."},
-};
 constexpr depute_plugin kPlugin =
     with_options(plugin_of("xnnpack", DEPUTE_PLUGIN_VERSION, kBackends), kOptions);
 

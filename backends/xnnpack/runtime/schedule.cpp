@@ -1,5 +1,5 @@
-// The fusion pass. One walk over the nodes forms chains of row-wise nodes, GEMMs with a fused add
-// and clamp, and convolutions fused with the depthwise convolution that follows.
+// The fusion pass. One walk over the nodes forms chains of row-wise nodes, layers with a fused
+// add, clamp or activation, and convolutions fused with the depthwise convolution that follows.
 #include "schedule.hpp"
 
 #include <algorithm>
@@ -15,11 +15,7 @@ class Scheduler {
  public:
   Scheduler(Session& session, const Graph& graph,
             const std::vector<std::unique_ptr<Operator>>& operators)
-      : session_(session), graph_(graph), operators_(operators), readers_(graph.values.size()) {
-    for (const Node& node : graph.nodes) {
-      for (ValueId id : node.inputs) ++readers_[id];
-    }
-  }
+      : session_(session), graph_(graph), operators_(operators), readers_(graph.reader_counts()) {}
 
   std::vector<Stage> run() {
     std::vector<Stage> stages;
@@ -29,7 +25,7 @@ class Scheduler {
       if (count(graph_.output(node).shape) == 0) continue;
       stage.op = operators_[at_].get();
       stage.hints = loop_hints(graph_, node);
-      if (const size_t length = RowChain::length(graph_, at_)) {
+      if (const size_t length = session_.settings.fuses ? RowChain::length(graph_, at_) : 0) {
         stage.fused = std::make_unique<RowChain>(session_, graph_, at_, length, readers_);
         at_ += length - 1;
       } else if (is_trivial_transpose(node)) {
@@ -37,6 +33,8 @@ class Scheduler {
       } else if (auto* gemm = dynamic_cast<BlockedGemm*>(stage.op)) {
         fuse_epilogue(*gemm);
         stage.fused = fuse_depthwise(*gemm);
+      } else {
+        fuse_activation(*stage.op);
       }
       if (stage.fused) stage.op = stage.fused.get();
       stage.last = &graph_.nodes[at_];
@@ -69,9 +67,13 @@ class Scheduler {
     return only_reader() ? dynamic_cast<Type*>(operators_[at_ + 1].get()) : nullptr;
   }
 
+  void fuse_activation(Operator& op) {
+    if (const Node* next = only_reader(); next && op.fuse_activation(*next)) ++at_;
+  }
+
   void fuse_epilogue(BlockedGemm& gemm) {
     while (const Node* next = only_reader()) {
-      if (!gemm.fuse_add(*next) && !gemm.fuse_clamp(*next)) return;
+      if (!gemm.fuse_add(*next) && !gemm.fuse_clamp(*next)) return fuse_activation(gemm);
       ++at_;
     }
   }
@@ -84,9 +86,11 @@ class Scheduler {
     if (!expand.runs_by_pixels() || !InvertedBottleneck::pays_off(session_, graph_, middle)) {
       if (!expand.runs_by_columns() || !ChannelSlices::fit(graph_.input(middle))) return nullptr;
       ++at_;
+      fuse_activation(*depthwise);
       return std::make_unique<ChannelSlices>(session_, graph_, middle, expand, *depthwise);
     }
     ++at_;
+    fuse_activation(*depthwise);
     BlockedGemm* project = only_reader_as<BlockedGemm>();
     if (project && !(project->runs_by_pixels() && is_pointwise(graph_.nodes[at_ + 1])))
       project = nullptr;

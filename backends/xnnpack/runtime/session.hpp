@@ -2,15 +2,14 @@
 #pragma once
 
 #include "library/library.hpp"
+#include "settings.hpp"
 
 namespace depute::xnnpack {
 
 class Session {
  public:
-  explicit Session(const depute_open_args& args) : host(args.host), pool{host, {}} {
-    allows_winograd = Options(args).get("winograd") != "off";
-    use_host_memory(host);
-    initialize_xnnpack();
+  explicit Session(const depute_open_args& args)
+      : host(started(args.host)), settings(args), pool{host, {}} {
     check(xnn_create_workspace(&workspace), "create a workspace");
   }
 
@@ -44,7 +43,7 @@ class Session {
   }
 
   const depute_host* const host;
-  bool allows_winograd = true;
+  const Settings settings;
   // A thread's scratch has the same address for all operators, so it stays in that core's cache.
   char* scratch_base = nullptr;
   size_t scratch_stride = 0;
@@ -52,6 +51,13 @@ class Session {
   // The temporary memory of XNNPACK's operators. The graph's tensors are not in it.
   xnn_workspace_t workspace = nullptr;
   WeightsCache weights_cache;
+
+ private:
+  static const depute_host* started(const depute_host* host) {
+    use_host_memory(host);
+    initialize_xnnpack();
+    return host;
+  }
 };
 
 }  // namespace depute::xnnpack

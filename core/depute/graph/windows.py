@@ -100,12 +100,15 @@ def window_of(node: Node) -> Window:
         before, after = each([n // 2 for n in totals]), each([n - n // 2 for n in totals])
     else:
         before = after = each(padding)
+    stride = each(stride)
+    if given.get("ceil_mode") and set(dilation) == {1}:
+        kernel, stride = zip(*map(_clipped, kernel, stride, before, input_shape[2:]), strict=True)
     transposed = bool(given.get("transposed", "output_padding" in given))
     return Window(
         input_shape=input_shape,
         result_shape=result_shape,
         kernel=kernel,
-        stride=each(stride),
+        stride=stride,
         dilation=dilation,
         before=before,
         after=after,
@@ -116,6 +119,13 @@ def window_of(node: Node) -> Window:
         count_include_pad=bool(given.get("count_include_pad")),
         divisor_override=given.get("divisor_override"),
     )
+
+
+def _clipped(kernel: int, stride: int, padding: int, size: Any) -> tuple[int, int]:
+    """With ceil_mode, a pool's one window may be larger than its input. Drop the empty part."""
+    if isinstance(size, int) and kernel > size + 2 * padding:
+        return size + 2 * padding, size + 2 * padding
+    return kernel, stride
 
 
 def _adaptive(old: Any, new: Any) -> tuple[int, int]:

@@ -2,6 +2,8 @@
 // products, and the stencil of a depthwise convolution.
 #pragma once
 
+#include <type_traits>
+
 #include "depute/simd/gemm.hpp"
 #include "kernels/simd/routines.hpp"
 
@@ -64,7 +66,11 @@ DEPUTE_INLINE void multiply_tile(const GemmCall<T>& p, int64_t row, int64_t colu
   const T* a = p.a.data + row * a_row;
   DEPUTE_UNROLL
   for (int i = 0; i < Rows; ++i) __builtin_prefetch(p.c + (row + i) * p.c_stride + column, 1);
-  _Pragma("GCC unroll 2") for (int64_t k = p.k_size; k > 0; --k, a += a_stride, b += b_stride) {
+  int64_t k = p.k_size;
+  if constexpr (kMultipliesByLane && std::is_same_v<T, float>) {
+    for (; a_stride == 1 && k >= 4; k -= 4, a += 4) gemm_update_four(sums, a, a_row, b, b_stride);
+  }
+  _Pragma("GCC unroll 2") for (; k > 0; --k, a += a_stride, b += b_stride) {
     gemm_update(sums, [&](int i) { return a[i * a_row]; }, b);
   }
   using V = Vector<T>;

@@ -5,6 +5,7 @@ from depute_xnnpack.rules import (  # noqa: F401
     elementwise,
     matmul,
     movement,
+    norms,
     pooling,
     quantized,
     reduction,

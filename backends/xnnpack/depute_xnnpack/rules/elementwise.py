@@ -85,6 +85,8 @@ def silu(g: Emitter, x: Operand) -> Value:
 def gelu(g: Emitter, x: Operand, *, approximate: str) -> Value:
     if approximate == "none":
         return unary(g, "Gelu", x)
+    if not g.for_executorch:
+        return unary(g, "ApproxGelu", x)
     # (1 + tanh(u)) / 2 is sigmoid(2u).
     scale = 2 * math.sqrt(2 / math.pi)
     slope = binary(g, "Add", scaled(g, unary(g, "Square", x), 0.044715 * scale), scale)

@@ -67,10 +67,10 @@ def select(g: Emitter, x: Operand, dim: int, index: Any) -> Value:
     return reshaped(g, part, g.result.shape)
 
 
-def _joined(g: Emitter, parts: Sequence[Buffer], axis: int) -> Buffer:
+def joined(g: Emitter, parts: Sequence[Buffer], axis: int) -> Buffer:
     while len(parts) > _MOST_JOINED:
         starts = range(0, len(parts), _MOST_JOINED)
-        parts = [_joined(g, parts[i : i + _MOST_JOINED], axis) for i in starts]
+        parts = [joined(g, parts[i : i + _MOST_JOINED], axis) for i in starts]
     if len(parts) == 1:
         return parts[0]
     sizes = list(parts[0].sizes)
@@ -81,7 +81,7 @@ def _joined(g: Emitter, parts: Sequence[Buffer], axis: int) -> Buffer:
 
 def _cat(g: Emitter, values: Sequence[Value], dim: int) -> Value:
     parts, order = aligned(g, values)
-    return Value(_joined(g, parts, order.index(dim % len(order))), order)
+    return Value(joined(g, parts, order.index(dim % len(order))), order)
 
 
 @rules.op("cat")

@@ -8,9 +8,15 @@ from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_xnnpack import schema
 from depute_xnnpack.emitter import Emitter
-from depute_xnnpack.layout import Value, as_images, from_images, image_sizes, result_shape
+from depute_xnnpack.layout import Value, as_images, from_images, image_sizes, resized, result_shape
+from depute_xnnpack.rules.movement import joined
 from depute_xnnpack.rules.reduction import mean
 from depute_xnnpack.rules.table import rules, window
+
+# With fewer channels, copying pixel by pixel is slower than the core's kernel.
+_FEWEST_CHANNELS = 8
+# Up to this factor, PyTorch's rounded scale picks the same pixels as exact division.
+_LARGEST_FACTOR = 8
 
 
 def _pool(g: Emitter, kind: str, x: Operand) -> Value:
@@ -48,6 +54,9 @@ def max_pool_with_indices(g: Emitter, x: Operand, *_: Any) -> list[Value]:
 
 @rules.op("avg_pool1d avg_pool2d")
 def avg_pool(g: Emitter, x: Operand, *_: Any) -> Value:
+    w = window_of(g.node).without("divisor_override")
+    if w.kernel == w.input_shape[2:] and not any(w.before) and x.rank == w.dims + 2:
+        return mean(g, x, range(-w.dims, 0))
     return _pool(g, "AvgPool", x)
 
 
@@ -65,10 +74,31 @@ def resize(g: Emitter, x: Operand, _: Any, align_corners: bool, *scales: Any) ->
         if scale and not align_corners and abs(int(old) * scale - new) > 1e-7 * new:
             raise Unsupported(f"the scale {scale} is not the ratio of the sizes, {new} to {old}")
     images, flags = as_images(g, x.value, 2), schema.ALIGN_CORNERS if align_corners else 0
-    resized = g.emit("ResizeBilinear", sizes, height=height, width=width, input=images, flags=flags)
-    return from_images(g, resized)
+    result = g.emit("ResizeBilinear", sizes, height=height, width=width, input=images, flags=flags)
+    return from_images(g, result)
 
 
 @rules.op("upsample_bilinear2d.vec")
 def resize_by_list(g: Emitter, x: Operand, size: Any, align_corners: bool, scales: Any) -> Value:
     return resize(g, x, size, align_corners, *(scales or (None, None)))
+
+
+@rules.op("upsample_nearest1d upsample_nearest2d")
+def repeat_pixels(g: Emitter, x: Operand, _: Any, *scales: Any) -> Value:
+    """Upsample by whole factors, as a concatenation of each pixel and each row with itself."""
+    if x.max_shape[1] < _FEWEST_CHANNELS:
+        raise Unsupported(f"it has fewer than {_FEWEST_CHANNELS} channels")
+    images = as_images(g, x.value, len(scales))
+    for axis, scale, new in zip((2, 1), scales[::-1], g.result.shape[::-1], strict=False):
+        before, old, after = images.sizes[:axis], images.sizes[axis], images.sizes[axis + 1 :]
+        factors = [n for n in range(1, _LARGEST_FACTOR + 1) if new == old * n]
+        if not factors or scale not in (None, factors[0]):
+            raise Unsupported(f"it does not enlarge by a whole factor of up to {_LARGEST_FACTOR}")
+        copies = [resized(g, images, (*before, old, 1, *after))] * factors[0]
+        images = resized(g, joined(g, copies, axis + 1), (*before, new, *after))
+    return from_images(g, images)
+
+
+@rules.op("upsample_nearest1d.vec upsample_nearest2d.vec")
+def repeat_pixels_by_list(g: Emitter, x: Operand, size: Any, scales: Any) -> Value:
+    return repeat_pixels(g, x, size, *(scales or [None] * (x.rank - 2)))

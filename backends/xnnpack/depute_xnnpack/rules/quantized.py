@@ -101,6 +101,7 @@ _computes("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d")(poolin
 _keeps = rules.decorator(_lower, plain=False, quantized=True, keeps_scale=True)
 _keeps("hardtanh clamp", derived="relu relu6")(elementwise.clamp)
 _keeps("max_pool1d max_pool2d")(pooling.max_pool)
+_keeps("upsample_nearest1d.vec upsample_nearest2d.vec")(pooling.repeat_pixels_by_list)
 _keeps(*RESHAPES)(movement.reshape)
 _keeps("permute transpose.int t")(movement.permute)
 _keeps("slice.Tensor")(movement.slice_)

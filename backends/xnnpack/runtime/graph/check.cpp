@@ -56,6 +56,7 @@ bool types_fit(const Graph& graph, const Node& node) {
     };
     return converts(output) && all_inputs(converts);
   }
+  if (node.is_own_function()) return same && output.type == xnn_datatype_fp32;
   switch (node.op) {
     case Op::kArgMaxPool: {
       // ExecuTorch labels the indices as fp32.
@@ -64,6 +65,7 @@ bool types_fit(const Graph& graph, const Node& node) {
       [[fallthrough]];
     }
     case Op::kSoftmax:
+    case Op::kGroupNorm:
     case Op::kAttention:
     case Op::kAveragePool:
       return same && output.type == xnn_datatype_fp32;

@@ -60,6 +60,7 @@ enum class Op : uint8_t {
   kUnary,
   kBinary,
   kSoftmax,
+  kGroupNorm,
   kFullyConnected,
   kBatchMatmul,
   kAttention,
@@ -78,6 +79,10 @@ enum class Op : uint8_t {
   kReshape,
   kCopy,
 };
+
+// Values of Node::function for the unary functions that XNNPACK lacks, which take only fp32.
+// kStandardize gives each row a mean of 0 and a variance of 1.
+enum OwnFunction { kSilu = 1000, kGeluTanh, kStandardize };
 
 constexpr bool has_weights(Op op) {
   return op == Op::kFullyConnected || op == Op::kConv || op == Op::kDepthwiseConv ||
@@ -98,7 +103,7 @@ inline constexpr int64_t kCopyDim = -2;
 struct Node {
   const char* name = "";
   Op op = Op::kCopy;
-  // An xnn_unary_operator, xnn_binary_operator or xnn_reduce_operator.
+  // An xnn_unary_operator, xnn_binary_operator, xnn_reduce_operator or OwnFunction.
   int function = 0;
   // An absent bias is left out.
   std::vector<ValueId> inputs, outputs;
@@ -106,7 +111,7 @@ struct Node {
   // The debug handle, which identifies the source op in errors and profiles.
   uint32_t handle = 0;
   float low = -INFINITY, high = INFINITY;
-  // The slope of a leaky ReLU, the alpha of an ELU, or the fill value of a pad.
+  // The slope of a leaky ReLU, the alpha of an ELU, a norm's epsilon, or a pad's fill value.
   float scalar = 0;
   Window window;
   // Lists that depend on the op. Transpose: the permutation. Reshape and resize: sizes. Reduce and
@@ -116,6 +121,7 @@ struct Node {
   size_t dynamic_dims = 0;
 
   bool is(xnn_unary_operator unary) const { return op == Op::kUnary && function == unary; }
+  bool is_own_function() const { return op == Op::kUnary && function >= kSilu; }
   bool is_clamped() const { return low != -INFINITY || high != INFINITY; }
 };
 
@@ -129,6 +135,8 @@ struct Graph {
   const Value& output(const Node& node) const { return values[node.outputs[0]]; }
   // Whether the node has constant weights, which XNNPACK copies when it creates the operator.
   bool packs_weights(const Node& node) const;
+  // For each value, the number of times that the nodes read it.
+  std::vector<size_t> reader_counts() const;
 };
 
 // In the result, every value id is valid and every constant is as large as its shape requires.
@@ -143,6 +151,19 @@ void check_supported(const Graph& graph, const Node& node);
 // Runs the two checks above, and rewrites the graph to a form that XNNPACK can run node by node.
 // `takes_5_bits` says whether our own kernels for 5-bit weights run on this processor.
 void normalize(Graph& graph, bool takes_5_bits);
+
+// These passes follow `normalize`, and only save time.
+// Replaces x * sigmoid(x) by one node.
+void fuse_silu(Graph& graph);
+// Merges a padding with zeros into the convolution that reads it.
+void fold_padding(Graph& graph);
+// Makes layers with fp32 weights, and the simple nodes that follow them, compute in fp16.
+void compute_in_fp16(Graph& graph);
+
+// Helpers for passes. `add_temporary` adds a value with the size and quantization of `like`.
+Node unary_node(const char* name, xnn_unary_operator function, ValueId input, ValueId output,
+                uint32_t handle);
+ValueId add_temporary(Graph& graph, ValueId like, xnn_datatype type);
 
 // Converts a constant that is `stored_as_fp16`. The result is padded, since kernels over-read.
 HostVector<uint32_t> to_fp32(const Value& value);

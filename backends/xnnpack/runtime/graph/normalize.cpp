@@ -28,28 +28,7 @@ void fold_dynamic_quantization(Graph& graph) {
   graph.nodes = std::move(prepacked);
 }
 
-Node unary_node(const char* name, xnn_unary_operator function, ValueId input, ValueId output,
-                uint32_t handle) {
-  Node node;
-  node.name = name;
-  node.op = Op::kUnary;
-  node.function = function;
-  node.inputs = {input};
-  node.outputs = {output};
-  node.handle = handle;
-  return node;
-}
-
-ValueId add_temporary(Graph& graph, ValueId like, xnn_datatype type) {
-  Value value;
-  value.type = type;
-  value.declared_count = graph.values[like].declared_count;
-  value.quantization = graph.values[like].quantization;
-  graph.values.push_back(std::move(value));
-  return graph.values.size() - 1;
-}
-
-// Few CPUs have fp16 arithmetic, and XNNPACK would accumulate in fp16 where PyTorch uses fp32.
+// XNNPACK would accumulate in fp16 where PyTorch uses fp32, so that is only done on request.
 void compute_fp16_as_fp32(Graph& graph) {
   for (Value& value : graph.values) {
     if (value.type != xnn_datatype_fp16 || !value.is_constant()) continue;
@@ -169,6 +148,27 @@ void convert_unpacked_constants(Graph& graph, const Node& node) {
 
 }  // namespace
 
+Node unary_node(const char* name, xnn_unary_operator function, ValueId input, ValueId output,
+                uint32_t handle) {
+  Node node;
+  node.name = name;
+  node.op = Op::kUnary;
+  node.function = function;
+  node.inputs = {input};
+  node.outputs = {output};
+  node.handle = handle;
+  return node;
+}
+
+ValueId add_temporary(Graph& graph, ValueId like, xnn_datatype type) {
+  Value value;
+  value.type = type;
+  value.declared_count = graph.values[like].declared_count;
+  value.quantization = graph.values[like].quantization;
+  graph.values.push_back(std::move(value));
+  return graph.values.size() - 1;
+}
+
 size_t Value::element_size() const {
   switch (type) {
     case xnn_datatype_fp32:
@@ -187,6 +187,14 @@ bool Graph::packs_weights(const Node& node) const {
   return (has_weights(node.op) || node.op == Op::kBatchMatmul) &&
          std::all_of(node.inputs.begin() + 1, node.inputs.end(),
                      [&](ValueId id) { return values[id].is_constant(); });
+}
+
+std::vector<size_t> Graph::reader_counts() const {
+  std::vector<size_t> readers(values.size());
+  for (const Node& node : nodes) {
+    for (ValueId id : node.inputs) ++readers[id];
+  }
+  return readers;
 }
 
 HostVector<uint32_t> to_fp32(const Value& value) {

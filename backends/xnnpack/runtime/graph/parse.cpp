@@ -30,6 +30,7 @@ enum class Layout {
   kConcat,
   kList,
   kTwoLists,
+  kGroupNorm,
 };
 
 struct NodeKind {
@@ -102,8 +103,13 @@ constexpr NodeKind kKinds[] = {
     {"View", Layout::kList, Op::kReshape},
     {"Narrow", Layout::kTwoLists, Op::kSlice},
     unary("Round", xnn_unary_bankers_rounding),
+    {"GroupNorm", Layout::kGroupNorm, Op::kGroupNorm},
+    unary("Standardize", kStandardize, Layout::kScalar),
+    unary("ApproxGelu", kGeluTanh),
 };
 constexpr size_t kStandardKinds = 47;
+// In a standard blob, the next tag is ExecuTorch 1.6's. In ours, that tag was already taken.
+constexpr NodeKind kNextStandardKind = unary("ApproxGelu", kGeluTanh);
 
 // Indexed by the blob's data type. Types that are internal to XNNPACK map to invalid.
 constexpr xnn_datatype kTypes[] = {
@@ -174,7 +180,7 @@ class Parser {
     const std::string_view id = buffer_.identifier();
     require(id == "XN00" || id == "XN01" || id == "XND1",
             "its identifier is not XN00, XN01 or XND1");
-    kinds_ = id == "XND1" ? std::size(kKinds) : kStandardKinds;
+    is_extended_ = id == "XND1";
     root_ = buffer_.root();
   }
 
@@ -217,7 +223,7 @@ class Parser {
     const uint16_t type = tensor.get<uint16_t>(0);
     Value value;
     value.type = type < std::size(kTypes) ? kTypes[type] : xnn_datatype_invalid;
-    value.has_fifth_bit = type == kGroupInt5 && kinds_ > kStandardKinds;
+    value.has_fifth_bit = type == kGroupInt5 && is_extended_;
     if (value.has_fifth_bit) value.type = xnn_datatype_qbint4;
     if (value.type == xnn_datatype_invalid) {
       fail(DEPUTE_UNSUPPORTED, "a value has the unsupported type ", type);
@@ -312,8 +318,11 @@ class Parser {
 
   void add_node(const Table& holder) {
     const uint8_t tag = holder.get<uint8_t>(0);
-    if (tag == 0 || tag > kinds_) fail(DEPUTE_UNSUPPORTED, "a node is of the unknown kind ", tag);
-    const NodeKind& kind = kKinds[tag - 1];
+    if (tag == 0 || tag > (is_extended_ ? std::size(kKinds) : kStandardKinds + 1)) {
+      fail(DEPUTE_UNSUPPORTED, "a node is of the unknown kind ", tag);
+    }
+    const NodeKind& kind =
+        is_extended_ || tag <= kStandardKinds ? kKinds[tag - 1] : kNextStandardKind;
     Node node;
     node.name = kind.name;
     node.op = kind.op;
@@ -403,6 +412,10 @@ class Parser {
         node.first = read_dims<int64_t, int64_t>(table, 0);
         node.second = read_dims<int64_t, int64_t>(table, 1);
         return connect(node, table, 2, 1);
+      case Layout::kGroupNorm:
+        window.groups = number(0);
+        node.scalar = table.get<float>(1);
+        return connect(node, table, 2, 3);
     }
   }
 
@@ -410,7 +423,7 @@ class Parser {
   depute_bytes inline_data_ = {};
   flat::Buffer buffer_;
   Table root_;
-  size_t kinds_;
+  bool is_extended_;
   std::unordered_map<uint32_t, ValueId> ids_;
   Graph graph_;
 };

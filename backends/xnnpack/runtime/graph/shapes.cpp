@@ -129,6 +129,16 @@ Shape convolution(const Graph& graph, const Node& node) {
   return shape;
 }
 
+Shape group_norm(const Graph& graph, const Node& node) {
+  const Shape& shape = graph.input(node).shape;
+  const size_t groups = node.window.groups;
+  require(shape.size() >= 2 && groups && shape.back() % groups == 0 && node.inputs.size() == 3 &&
+              graph.input(node, 1).shape == Shape{shape.back()} &&
+              graph.input(node, 2).shape == Shape{shape.back()},
+          "the input ", shape, " does not fit the weight, the bias or ", groups, " groups");
+  return shape;
+}
+
 Shape reduce(const Node& node, const Shape& input) {
   std::vector<bool> reduced(input.size());
   for (int64_t axis : node.first) {
@@ -207,6 +217,8 @@ Shape result_shape(const Graph& graph, const Node& node) {
       return batch_matmul(graph, node);
     case Op::kAttention:
       return attention(graph, node);
+    case Op::kGroupNorm:
+      return group_norm(graph, node);
     case Op::kConv:
     case Op::kDepthwiseConv:
     case Op::kTransposedConv:

@@ -162,6 +162,12 @@ bool BlockedGemm::fuse_clamp(const Node& node) {
   return true;
 }
 
+bool BlockedGemm::fuse_activation(const Node& node) {
+  output_.activation = activation_of(graph_, node);
+  if (output_.activation.apply) output_.result = node.outputs[0];
+  return output_.activation.apply;
+}
+
 Access BlockedGemm::access() const {
   Access access = {{node_.inputs[0]}, {output_.result}, {}};
   if (output_.residual == kNone) return access;

@@ -11,8 +11,7 @@
 
 #include <utility>
 
-#include "kernels.hpp"
-#include "micro/microkernels.hpp"
+#include "activation.hpp"
 
 namespace depute::xnnpack {
 
@@ -45,10 +44,12 @@ bool is_pointwise(const Node& node);
 // The geometry of a convolution, or of a linear layer seen as a pointwise convolution.
 ConvInput conv_input(const Graph& graph, const Node& node, const void* data);
 
-// The value that a GEMM writes, after a fused add and clamp. For int8 the clamp precedes the add.
+// The value that a GEMM writes, after a fused add, clamp and activation. For int8 the clamp
+// precedes the add.
 struct FusedOutput {
   ValueId result = kNone, residual = kNone;
   float low = 0, high = 0;
+  Activation activation = {};
 
   bool is_clamped() const { return low != -INFINITY || high != INFINITY; }
 };
@@ -65,6 +66,7 @@ class BlockedGemm : public Operator {
   // These fuse the node that reads the output, if they can. The next `reshape` undoes the fusion.
   bool fuse_add(const Node& node);
   bool fuse_clamp(const Node& node);
+  bool fuse_activation(const Node& node) override;
 
   Operands operands(void* const* data) const;
   void run_all(const Operands& operands);

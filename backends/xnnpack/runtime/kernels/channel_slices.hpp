@@ -21,7 +21,7 @@ class ChannelSlices final : public Operator {
   // Whether a slice of the intermediate tensor fits in the cache.
   static bool fit(const Value& expanded) { return slice_bytes(expanded) <= 320 << 10; }
 
-  Access access() const override { return {expand_.access().reads, node_.outputs, {}}; }
+  Access access() const override { return {expand_.access().reads, {depthwise_.result()}, {}}; }
   ScratchSize scratch_size() const override {
     return {slice_offset_ + slice_bytes(graph_.input(node_)) + DEPUTE_OVERREAD,
             expand_.scratch_size().shared};
@@ -32,7 +32,7 @@ class ChannelSlices final : public Operator {
     const size_t bytes = graph_.input(node_).element_size(), images = graph_.input(node_).shape[0];
     expand_.run_slices(
         data, slice_offset_, [&](const char* slice, int64_t first, int64_t channels) {
-          char* out = static_cast<char*>(data[node_.outputs[0]]) + first * bytes;
+          char* out = static_cast<char*>(data[depthwise_.result()]) + first * bytes;
           for (size_t image = 0; image < images; ++image) {
             const auto row_at = [&](int64_t y) {
               return slice + (image * w.in[0] + y) * w.in[1] * kNC * bytes;

@@ -80,7 +80,7 @@ class Interleave final : public Operator {
 bool is_rgb_to_nhwc(const Graph& graph, const Node& node) {
   const Shape& shape = graph.input(node).shape;
   return node.op == Op::kTranspose && node.first == std::vector<int64_t>{0, 2, 3, 1} &&
-         shape.size() == 4 && shape[1] == 3;
+         shape.size() == 4 && shape[1] == 3 && graph.input(node).type != xnn_datatype_fp16;
 }
 
 }  // namespace

@@ -47,6 +47,7 @@ void Depthwise::pack() {
 }
 
 void Depthwise::reshape() {
+  ActivatingOperator::reshape();
   if (!packed_) pack();
   input_ = conv_input(graph_, node_, nullptr);
 }
@@ -55,7 +56,7 @@ void Depthwise::run(void* const* data) {
   const ConvInput& w = input_;
   const size_t pixel = w.channels * graph_.output(node_).element_size();
   const auto* in = static_cast<const char*>(data[node_.inputs[0]]);
-  auto* out = static_cast<char*>(data[node_.outputs[0]]);
+  auto* out = static_cast<char*>(data[result()]);
   session_.parallel_for(graph_.output(node_).shape[0] * w.out[0], [&](size_t row, size_t) {
     const auto row_at = [&](int64_t y) {
       return in + (row / w.out[0] * w.in[0] + y) * w.in[1] * pixel;
@@ -66,8 +67,8 @@ void Depthwise::run(void* const* data) {
 
 std::unique_ptr<Operator> make_depthwise(Session& session, const Graph& graph, const Node& node) {
   const Window& w = node.window;
-  if ((node.op != Op::kConv && node.op != Op::kDepthwiseConv) || w.group_inputs != 1 ||
-      w.group_outputs != 1 || w.groups < 2 || w.kernel[0] != w.kernel[1] ||
+  if (!session.settings.own_kernels || (node.op != Op::kConv && node.op != Op::kDepthwiseConv) ||
+      w.group_inputs != 1 || w.group_outputs != 1 || w.groups < 2 || w.kernel[0] != w.kernel[1] ||
       (w.kernel[0] != 3 && w.kernel[0] != 5) || w.dilation[1] > kMaxDilation ||
       !(w.stride[1] == 1 || (w.stride[1] == 2 && w.dilation[1] == 1))) {
     return nullptr;
@@ -76,7 +77,7 @@ std::unique_ptr<Operator> make_depthwise(Session& session, const Graph& graph, c
   const bool is_float = weights.type == xnn_datatype_fp32 && !weights.stored_as_fp16 &&
                         !graph.values[node.inputs.back()].stored_as_fp16;
   // Without AVX2, XNNPACK's int8 microkernels are faster than ours.
-  const bool is_int8 = microkernels().int8.quantize_row && is_symmetric_int8(weights) &&
+  const bool is_int8 = session.settings.own_quantized && is_symmetric_int8(weights) &&
                        graph.input(node).type == xnn_datatype_qint8;
   return is_float || is_int8 ? std::make_unique<Depthwise>(session, graph, node) : nullptr;
 }

@@ -5,11 +5,12 @@
 
 namespace depute::xnnpack {
 
-class Depthwise final : public Operator {
+class Depthwise final : public ActivatingOperator {
  public:
-  using Operator::Operator;
+  using ActivatingOperator::ActivatingOperator;
 
   void reshape() override;
+  Access access() const override { return {{node_.inputs[0]}, {result()}, {}}; }
   void run(void* const* data) override;
 
   const ConvInput& input() const { return input_; }
@@ -28,6 +29,7 @@ class Depthwise final : public Operator {
       row.in[i] = from >= 0 && from < input_.in[0] ? row_at(from) : nullptr;
     }
     microkernel_(input_, row);
+    activate(out, input_.out[1], channels.count, input_.channels);
   }
 
  private:

@@ -44,6 +44,8 @@ class DirectGemm : public BlockedGemm {
   bool may_prepack_ = true;
 };
 
+bool suits_winograd(const Session& session, const Node& node);
+
 // Wraps `direct` in a Winograd convolution if the node suits one, and otherwise returns `direct`.
 std::unique_ptr<Operator> with_winograd(Session& session, const Graph& graph, const Node& node,
                                         const WinogradMicrokernels&,

@@ -1,5 +1,8 @@
 // fp32 linear layers and convolutions as GEMMs. A pointwise layer reads its input in place, and any
 // other convolution goes through im2col. Partial sums along K accumulate in the output tensor.
+// On request, the operands are rounded to bfloat16 as they are packed.
+#include <cstring>
+
 #include "direct_gemm.hpp"
 
 namespace depute::xnnpack {
@@ -7,7 +10,11 @@ namespace {
 
 class F32Gemm : public DirectGemm {
  public:
-  using DirectGemm::DirectGemm;
+  F32Gemm(Session& session, const Graph& graph, const Node& node)
+      : DirectGemm(session, graph, node),
+        length_(count(graph.input(node, 1).shape) / std::max<size_t>(rows_of_weights(), 1)),
+        gemm_(session.settings.bf16 && length_ >= kMinBf16Length ? microkernels().bf16
+                                                                 : f32_.gemm) {}
 
  protected:
   Gemm gemm_for(const Operands& operands, const BlockWork& work) const override {
@@ -25,38 +32,58 @@ class F32Gemm : public DirectGemm {
       const float* bias = constant<float>(2);
       p.epilogue.bias = bias ? bias + block.column : nullptr;
       p.epilogue.low = output_.low, p.epilogue.high = output_.high;
+      p.epilogue.activation = output_.activation;
     }
     return p;
   }
 
   const F32Microkernels& f32_ = microkernels().f32;
-
- private:
+  // The number of floats along K.
+  const int64_t length_;
   // With this KC, the current and the next block of weights take 320 KiB, which fits a small L2.
   static constexpr int64_t kMaxKC = 640;
 
+ private:
+  // With a shorter K, rounding the input takes longer than bfloat16 saves.
+  static constexpr int64_t kMinBf16Length = 32;
+
+  size_t rows_of_weights() const {
+    if (node_.op == Op::kConv) return node_.window.group_outputs;
+    const Shape& shape = graph_.input(node_, 1).shape;
+    return shape.empty() ? 0 : shape[0];
+  }
+
   Blocking choose_blocking() override {
-    const int64_t k_size = count(graph_.input(node_, 1).shape) / graph_.output(node_).shape.back();
-    return direct_blocking(k_size, kMaxKC, is_pointwise(node_) ? 0 : k_size);
+    const int64_t k_size = ceil_div(length_, gemm_.kr);
+    const bool reads_in_place = is_pointwise(node_) && gemm_.kr == 1;
+    return direct_blocking(k_size, kMaxKC / gemm_.kr, reads_in_place ? 0 : k_size);
   }
   void pack_a(const Operands& operands, int64_t row, int64_t rows, Group32* to) override {
-    f32_.gemm.im2col(input(operands.in), row, rows, 0, to, blocking_.packed_a_stride);
+    const int64_t stride = blocking_.packed_a_stride;
+    gemm_.im2col(input(operands.in), row, rows, 0, to, stride);
+    // A row's last group or vector may be partly used, and a NaN in the rest would spread.
+    for (int64_t i = 0; gemm_.kr == 2 && i < rows; ++i) {
+      std::memset(reinterpret_cast<uint16_t*>(to + i * stride) + length_, 0, 64);
+    }
   }
   Weights weights(const WeightBlock& block) const {
-    return {constant<float>(1) + block.column * blocking_.k_size + block.k, block.columns,
-            block.k_size, blocking_.k_size};
+    const int64_t first = block.k * gemm_.kr;
+    return {constant<float>(1) + block.column * length_ + first, block.columns,
+            std::min(block.k_size * gemm_.kr, length_ - first), length_};
   }
   void pack_b(const WeightBlock& block, Group32* to) const override {
-    f32_.gemm.pack_b(weights(block), to);
+    gemm_.pack_b(weights(block), to);
   }
   PrefetchRange weights_range(const WeightBlock& block) const override {
     return {static_cast<const char*>(weights(block).data), block.columns,
-            blocking_.k_size * int64_t(sizeof(float))};
+            length_ * int64_t(sizeof(float))};
   }
   void multiply(const Operands& operands, const BlockWork& work) override {
     const Gemm p = gemm_for(operands, work);
-    work.packed_b ? f32_.gemm.multiply(p) : f32_.gemm.gemv(p, weights(work.block));
+    work.packed_b ? gemm_.multiply(p) : gemm_.gemv(p, weights(work.block));
   }
+
+  const GemmMicrokernels& gemm_;
 };
 
 // A pointwise layer. With few rows, packing the weights would take as long as multiplying by them.
@@ -69,17 +96,16 @@ class FewRowsGemm final : public F32Gemm {
     if (!has_few_rows()) return F32Gemm::scratch_size();
     constexpr size_t kRowBytes = kMaxRows * sizeof(float);
     return F32Gemm::scratch_size().at_least(
-        {kColumns * kRowBytes, count({size_t(blocking_.k_size), kRowBytes})});
+        {kColumns * kRowBytes, count({size_t(length_), kRowBytes})});
   }
 
   void run(void* const* data) override {
     if (!has_few_rows()) return F32Gemm::run(data);
     const Operands tensors = operands(data);
-    const int64_t threads = session_.host->threads, k_size = blocking_.k_size,
-                  columns = blocking_.columns;
+    const int64_t threads = session_.host->threads, k_size = length_, columns = blocking_.columns;
     Group32* const packed_input = reinterpret_cast<Group32*>(session_.shared_scratch());
-    for (int64_t k = 0; k < k_size; k += blocking_.kc) {
-      const int64_t length = std::min(blocking_.kc, k_size - k);
+    for (int64_t k = 0; k < k_size; k += kc()) {
+      const int64_t length = std::min(kc(), k_size - k);
       f32_.gemm.pack_b({static_cast<const float*>(tensors.in) + k, blocking_.rows, length, k_size},
                        packed_input + k * kMaxRows);
     }
@@ -98,13 +124,15 @@ class FewRowsGemm final : public F32Gemm {
   static constexpr int64_t kMaxRows = 32, kColumns = 48;
 
   bool has_few_rows() const { return packs_in_each_run() && blocking_.rows <= kMaxRows; }
+  // This route always computes in fp32, so it has a blocking of its own.
+  int64_t kc() const { return round_up(ceil_div(length_, ceil_div(length_, kMaxKC)), 16); }
 
   void run_columns(const Operands& tensors, const Group32* packed_input, const WeightBlock& block,
                    float* sums) {
     const int64_t k_size = block.k_size, stride = k_size * sizeof(float);
     const Group32* weights = constant<Group32>(1) + block.column * k_size;
-    for (int64_t k = 0; k < k_size; k += blocking_.kc) {
-      const int64_t length = std::min(blocking_.kc, k_size - k);
+    for (int64_t k = 0; k < k_size; k += kc()) {
+      const int64_t length = std::min(kc(), k_size - k);
       const Group32* next = weights + (k + length < k_size ? k + length : block.columns * k_size);
       Gemm p = {block.columns, blocking_.rows, length,
                 weights + k,   k_size,         packed_input + k * kMaxRows,
@@ -121,6 +149,7 @@ class FewRowsGemm final : public F32Gemm {
 
 std::unique_ptr<Operator> make_f32_gemm(Session& session, const Graph& graph, const Node& node) {
   if (!is_plain_gemm(graph, node) || graph.input(node, 1).type != xnn_datatype_fp32) return nullptr;
+  if (!session.settings.own_kernels && !suits_winograd(session, node)) return nullptr;
   if (is_pointwise(node)) return std::make_unique<FewRowsGemm>(session, graph, node);
   return with_winograd(session, graph, node, microkernels().f32.winograd,
                        std::make_unique<F32Gemm>(session, graph, node));

@@ -137,6 +137,7 @@ std::unique_ptr<Operator> make_generic_depthwise(Session& session, const Graph& 
   const Window& w = node.window;
   if ((node.op != Op::kConv && node.op != Op::kDepthwiseConv) || w.group_inputs != 1 ||
       w.group_outputs != 1 || graph.input(node, 1).type != xnn_datatype_fp32 ||
+      graph.input(node).type != xnn_datatype_fp32 ||
       has_f32_depthwise_microkernel(uint64_t{w.kernel[0]} * w.kernel[1])) {
     return nullptr;
   }

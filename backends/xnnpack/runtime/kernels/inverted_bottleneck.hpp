@@ -47,7 +47,7 @@ class InvertedBottleneck final : public Operator {
   Access access() const override {
     Access access = expand_.access();
     access.overwritable.clear();
-    access.writes = node_.outputs;
+    access.writes = {depthwise_.result()};
     if (!project_) return access;
     const Access last = project_->access();
     access.reads.insert(access.reads.end(), last.reads.begin() + 1, last.reads.end());
@@ -104,7 +104,7 @@ class InvertedBottleneck final : public Operator {
       const int64_t pixel = row * w.out[1];
       if (!project_) {
         depthwise_.run_row(y, slot,
-                           static_cast<char*>(data[node_.outputs[0]]) + pixel * pixel_bytes_);
+                           static_cast<char*>(data[depthwise_.result()]) + pixel * pixel_bytes_);
         continue;
       }
       depthwise_.run_row(y, slot, filtered);

@@ -10,6 +10,8 @@ std::unique_ptr<Operator> make_depthwise(Session&, const Graph&, const Node&);
 std::unique_ptr<Operator> make_generic_depthwise(Session&, const Graph&, const Node&);
 std::unique_ptr<Operator> make_f32_gemm(Session&, const Graph&, const Node&);
 std::unique_ptr<Operator> make_quantized_gemm(Session&, const Graph&, const Node&);
+std::unique_ptr<Operator> make_group_norm(Session&, const Graph&, const Node&);
+std::unique_ptr<Operator> make_unary_rows(Session&, const Graph&, const Node&);
 std::unique_ptr<Operator> make_special_value_safe(Session&, const Graph&, const Node&);
 
 // For any node whose output has the same bytes as its input. This never returns null.

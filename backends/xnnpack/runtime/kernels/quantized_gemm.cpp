@@ -98,7 +98,7 @@ class QuantizedGemm final : public DirectGemm {
       p.out = static_cast<float*>(operands.out) + at;
       p.epilogue = {offset(constant<float>(2), block.column),
                     offset(static_cast<const float*>(operands.residual), at), output_.low,
-                    output_.high};
+                    output_.high, output_.activation};
     } else {
       const Quantization& result = graph_.output(node_).quantization;
       p.requant.bias = (no_bias_.empty() ? constant<int32_t>(2) : no_bias_.data()) + block.column;
@@ -148,7 +148,7 @@ class QuantizedGemm final : public DirectGemm {
 
 std::unique_ptr<Operator> make_quantized_gemm(Session& session, const Graph& graph,
                                               const Node& node) {
-  if (!microkernels().int8.quantize_row || !is_plain_gemm(graph, node)) return nullptr;
+  if (!session.settings.own_quantized || !is_plain_gemm(graph, node)) return nullptr;
   const Value& weights = graph.input(node, 1);
   const bool is_dynamic = node.op == Op::kFullyConnected && node.dynamic_dims == 1;
   const bool int8 =

@@ -7,8 +7,7 @@
 #include <map>
 #include <optional>
 
-#include "kernels.hpp"
-#include "micro/microkernels.hpp"
+#include "activation.hpp"
 
 namespace depute::xnnpack {
 
@@ -85,28 +84,11 @@ class RowChain final : public Operator {
     RowFunction function;
     Operand a, b, out;
     int64_t width;
-    float low, high;
+    float low = 0, high = 0, scalar = 0;
   };
 
   // Returns nothing for a node that cannot be part of a chain.
   static std::optional<RowFunction> function_of(const Graph& graph, const Node& node) {
-    using F = RowFunction;
-    static const std::map<std::pair<Op, int>, F> kFunctions = {
-        {{Op::kBinary, xnn_binary_add}, F::kAdd},
-        {{Op::kBinary, xnn_binary_subtract}, F::kSubtract},
-        {{Op::kBinary, xnn_binary_multiply}, F::kMultiply},
-        {{Op::kBinary, xnn_binary_divide}, F::kDivide},
-        {{Op::kUnary, xnn_unary_negate}, F::kNegate},
-        {{Op::kUnary, xnn_unary_square}, F::kSquare},
-        {{Op::kUnary, xnn_unary_square_root}, F::kSqrt},
-        {{Op::kUnary, xnn_unary_reciprocal_square_root}, F::kRsqrt},
-        {{Op::kUnary, xnn_unary_clamp}, F::kClamp},
-        {{Op::kUnary, xnn_unary_exp}, F::kExp},
-        {{Op::kUnary, xnn_unary_sigmoid}, F::kSigmoid},
-        {{Op::kUnary, xnn_unary_tanh}, F::kTanh},
-        {{Op::kReduce, xnn_reduce_sum}, F::kSum},
-        {{Op::kReduce, xnn_reduce_mean}, F::kMean},
-    };
     const Shape& shape = graph.output(node).shape;
     const auto fits = [&](ValueId id) {
       const Value& value = graph.values[id];
@@ -124,10 +106,8 @@ class RowChain final : public Operator {
     const int64_t last = shape.size() - 1;
     const bool along_last =
         node.first.size() == 1 && (node.first[0] == -1 || node.first[0] == last);
-    if (node.op == Op::kSlice || (node.op == Op::kConcat && along_last)) return F::kCopy;
-    const auto found = kFunctions.find({node.op, node.function});
-    if (found == kFunctions.end() || (node.op == Op::kReduce && !along_last)) return std::nullopt;
-    return found->second;
+    if (node.op == Op::kSlice || (node.op == Op::kConcat && along_last)) return RowFunction::kCopy;
+    return node.op == Op::kReduce && !along_last ? std::nullopt : row_function(node);
   }
 
   static Shape leading(const Shape& shape) { return {shape.begin(), shape.end() - 1}; }
@@ -157,7 +137,7 @@ class RowChain final : public Operator {
       int64_t at = 0;
       for (ValueId id : node.inputs) {
         const Operand part = operand(id);
-        calls_.push_back({function, part, part, operand(node.outputs[0], at), part.width, 0, 0});
+        calls_.push_back({function, part, part, operand(node.outputs[0], at), part.width});
         at += part.width;
       }
       return;
@@ -167,7 +147,7 @@ class RowChain final : public Operator {
         operand(node.inputs[0], slices ? slice_offsets(node, graph_.input(node).shape).back() : 0);
     calls_.push_back({function, a, node.op == Op::kBinary ? operand(node.inputs[1]) : a,
                       operand(node.outputs[0]), node.op == Op::kReduce ? a.width : width, node.low,
-                      node.high});
+                      node.high, node.scalar});
   }
 
   void run_rows(void* const* data, size_t task, float* scratch) const {
@@ -189,7 +169,7 @@ class RowChain final : public Operator {
         return RowwiseOp::Input{address(x), x.strides[last], x.width < call.width};
       };
       rowwise({call.function, rows, call.width, read(call.a), read(call.b), address(call.out),
-               call.out.strides[last], call.low, call.high});
+               call.out.strides[last], call.low, call.high, call.scalar});
     }
   }
 

@@ -196,19 +196,20 @@ class Winograd final : public BlockedGemm {
   std::atomic<bool> finite_ = true;
 };
 
+}  // namespace
+
 // With few channels, the transforms cost more than they save.
-bool suits_winograd(const Node& node) {
+bool suits_winograd(const Session& session, const Node& node) {
+  if (!session.settings.winograd) return false;
   const Window &w = node.window, plain;
   return node.op == Op::kConv && w.kernel[0] == 3 && w.kernel[1] == 3 && w.stride == plain.stride &&
          w.dilation == plain.dilation && w.group_inputs >= 16 && w.group_outputs >= 16;
 }
 
-}  // namespace
-
 std::unique_ptr<Operator> with_winograd(Session& session, const Graph& graph, const Node& node,
                                         const WinogradMicrokernels& microkernels,
                                         std::unique_ptr<DirectGemm> direct) {
-  if (!session.allows_winograd || !microkernels.multiply || !suits_winograd(node)) return direct;
+  if (!microkernels.multiply || !suits_winograd(session, node)) return direct;
   return std::make_unique<Winograd>(session, graph, node, microkernels, std::move(direct));
 }
 

@@ -10,8 +10,8 @@ namespace {
 // Below these sizes, one thread finishes in about the time that it takes to wake another.
 constexpr size_t kSerialElements = 1 << 14;
 constexpr size_t kSerialMultiplyAdds = 1 << 17;
-// A multiple of the NR of every quantized GEMM microkernel.
-constexpr size_t kQuantizedNR = 64;
+// A multiple of the NR of every quantized or fp16 GEMM microkernel.
+constexpr size_t kOtherNR = 64;
 
 // Half of L2. The other half is left for the activations.
 size_t cache_for_weights() {
@@ -44,8 +44,9 @@ LoopHints loop_hints(const Graph& graph, const Node& node) {
   if (k_size == 0) return hints;
   hints.flush_subnormals = true;
   const Value& weights = graph.input(node, 1);
-  const bool is_float = weights.type == xnn_datatype_fp32;
-  const size_t nr = is_float ? f32_gemm_nr() : kQuantizedNR;
+  const bool is_float =
+      weights.type == xnn_datatype_fp32 && graph.input(node).type == xnn_datatype_fp32;
+  const size_t nr = is_float ? f32_gemm_nr() : kOtherNR;
   const size_t panels = cache_for_weights() / (nr * k_size * weights.element_size());
   hints.column_block = nr * std::max<size_t>(panels, 1);
   return hints;

@@ -111,6 +111,7 @@ xnn_status define_node(xnn_subgraph_t s, const Graph& graph, const Node& n,
     case Op::kSlice:
       return xnn_define_static_slice(s, shape.size(), slice_offsets(n, shape).data(),
                                      graph.output(n).shape.data(), in[0], out, 0);
+    case Op::kGroupNorm:
     case Op::kConcat:
     case Op::kReshape:
     case Op::kCopy:

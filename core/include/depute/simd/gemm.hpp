@@ -46,6 +46,52 @@ DEPUTE_INLINE void gemm_update(Acc (&acc)[Rows][Vectors], const ReadA& a, const 
   }
 }
 
+#if defined(__aarch64__) && DEPUTE_VECTOR_BYTES == 16
+constexpr bool kMultipliesByLane = true;
+
+// The updates for four values of K. NEON multiplies by one lane of a register, so a row of A takes
+// one load instead of four. A full tile then fills all 32 registers, and avoids spills only in
+// exactly this order, which the volatile statements keep.
+template <int Lane = 0, int Rows, int Vectors>
+DEPUTE_INLINE void gemm_update_by_lanes(Vector<float> (&acc)[Rows][Vectors],
+                                        const Vector<float> (&a)[Rows], const float*& b,
+                                        int64_t b_stride) {
+  DEPUTE_UNROLL
+  for (int first = 0; first < Vectors; first += 2) {
+    asm volatile("" ::: "memory");
+    const int last = min(first + 1, Vectors - 1);
+    const Vector<float> pair[2] = {load(b + 4 * first), load(b + 4 * last)};
+    DEPUTE_UNROLL
+    for (int j = first; j <= last; ++j) {
+      DEPUTE_UNROLL
+      for (int i = 0; i < Rows; ++i) {
+        asm volatile("fmla %0.4s, %1.4s, %2.s[%3]"
+                     : "+w"(acc[i][j])
+                     : "w"(pair[j - first]), "w"(a[i]), "i"(Lane));
+      }
+    }
+  }
+  b += b_stride;
+  if constexpr (Lane < 3) gemm_update_by_lanes<Lane + 1>(acc, a, b, b_stride);
+}
+#else
+constexpr bool kMultipliesByLane = false;
+template <class Acc, class A>
+void gemm_update_by_lanes(Acc& acc, const A& a, const float*& b, int64_t b_stride);
+#endif
+
+// With `kMultipliesByLane`: the updates for four values of K, whose elements of A are contiguous.
+// This advances `b`.
+template <int Rows, int Vectors>
+DEPUTE_INLINE void gemm_update_four(Vector<float> (&acc)[Rows][Vectors], const float* a,
+                                    int64_t a_stride, const float*& b, int64_t b_stride) {
+  Vector<float> rows[Rows];
+  asm volatile("" ::: "memory");
+  DEPUTE_UNROLL
+  for (int i = 0; i < Rows; ++i) rows[i] = load(a + i * a_stride);
+  gemm_update_by_lanes(acc, rows, b, b_stride);
+}
+
 // Calls body(vector, row, first_column) for each vector of a tile.
 template <class V, int Rows, int Vectors, class Body>
 DEPUTE_INLINE void each_in_tile(V (&tile)[Rows][Vectors], const Body& body) {

@@ -1,3 +1,5 @@
+#include <cpuinfo.h>
+
 #include "library/patches/patches.hpp"
 #include "microkernels.hpp"
 
@@ -10,8 +12,10 @@ const MicrokernelTable& microkernels() {
     if (level == X86Level::kAvx2) return avx2;
     if (level == X86Level::kAvx512) return avx512;
     if (level == X86Level::kAvx512Vnni) {
-      return {avx512.f32, vnni.int8, vnni.int8_nonnegative,
-              vnni.int4,  vnni.int5, vnni.int8_winograd};
+      MicrokernelTable table = vnni;
+      table.f32 = avx512.f32;
+      if (!cpuinfo_has_x86_avx512bf16()) table.bf16 = {};
+      return table;
     }
 #endif
     return baseline;

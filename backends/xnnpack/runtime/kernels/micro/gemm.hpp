@@ -6,6 +6,8 @@
 // the multiply-add and the epilogue.
 #pragma once
 
+#include <type_traits>
+
 #include "packing.hpp"
 
 namespace depute::xnnpack {
@@ -55,6 +57,24 @@ template <class Traits>
 struct Microkernel {
   static DEPUTE_INLINE int64_t panel_rows(int64_t k_size) { return k_size + Traits::kColumnSums; }
 
+  // Accumulates the first `count` packed groups, or none, four at a time. Returns how many.
+  template <class Tile>
+  static DEPUTE_INLINE int64_t update_by_lanes([[maybe_unused]] Tile& sums,
+                                               [[maybe_unused]] const Group32* in,
+                                               [[maybe_unused]] int64_t stride,
+                                               [[maybe_unused]] const Group32*& weights,
+                                               [[maybe_unused]] int64_t count) {
+    if constexpr (kMultipliesByLane && std::is_same_v<Traits, F32Traits>) {
+      const auto *a = reinterpret_cast<const float*>(in), *end = a + count / 4 * 4;
+      const auto* b = reinterpret_cast<const float*>(weights);
+      for (; a != end; a += 4)
+        gemm_update_four(sums, a, stride, b, sizeof(sums[0]) / sizeof(float));
+      weights = reinterpret_cast<const Group32*>(b);
+      return count / 4 * 4;
+    }
+    return 0;
+  }
+
   template <int Rows, int Vectors>
   __attribute__((noinline)) static void multiply_tile(const Gemm& p, int64_t row, int64_t column,
                                                       const Group32* weights,
@@ -69,6 +89,10 @@ struct Microkernel {
     };
     for (; k + kCacheLine <= k_size; k += kCacheLine) {
       prefetch_next();
+      if (update_by_lanes(sums, in, stride, weights, kCacheLine)) {
+        in += kCacheLine;
+        continue;
+      }
       _Pragma("GCC unroll 2") for (int i = 0; i < kCacheLine; ++i, ++in) {
         prefetch_panel<Vectors>(weights);
         update_tile(sums, in, stride, weights, Traits::accumulate);
@@ -88,7 +112,9 @@ struct Microkernel {
                                                 const Group32* weights) {
     typename Traits::Sum sums[kL1Rows][Vectors] = {};
     const Group32* in = p.in + row * p.in_stride;
-    _Pragma("GCC unroll 1") for (const Group32* end = in + p.k_size; in != end; ++in) {
+    const Group32* const end = in + p.k_size;
+    in += update_by_lanes(sums, in, p.in_stride, weights, p.k_size);
+    _Pragma("GCC unroll 1") for (; in != end; ++in) {
       update_tile(sums, in, p.in_stride, weights, Traits::accumulate);
     }
     Traits::apply_epilogue(p, sums, weights, row, column);

@@ -3,8 +3,8 @@
 //
 // In a GEMM, C = A * B, A holds the activations, a row per pixel or token, and B the weights, a
 // column per output channel. Along K, elements form 32-bit packed groups that one vector lane
-// multiplies at once: one float, two int16 or four int8. Sizes along K, and strides in A and in
-// packed B, count those groups.
+// multiplies at once: one float, two 16-bit numbers or four int8. Sizes along K, and strides in A
+// and in packed B, count those groups.
 //
 // This header must define no function, since it is compiled for every instruction set: the linker
 // keeps one copy of an inline function, and could keep the copy that needs AVX-512.
@@ -43,11 +43,19 @@ struct PrefetchRange {
   int64_t rows, stride;
 };
 
-// The fp32 epilogue: clamp(sum + bias + residual). Either pointer may be null. The residual has
-// the layout of the output.
+// An activation function, which works in place on rows that are `stride` apart. `apply` is null if
+// there is none. Only a leaky ReLU has a slope.
+struct Activation {
+  void (*apply)(float* data, int64_t rows, int64_t width, int64_t stride, float slope) = nullptr;
+  float slope = 0;
+};
+
+// The fp32 epilogue: activation(clamp(sum + bias + residual)). Either pointer may be null. The
+// residual has the layout of the output.
 struct Epilogue {
   const float *bias = nullptr, *residual = nullptr;
   float low = -__builtin_inff(), high = __builtin_inff();
+  Activation activation = {};
 };
 
 // The parameters of one row of A that was dynamically quantized to uint8.
@@ -134,6 +142,12 @@ enum class RowFunction {
   kExp,
   kSigmoid,
   kTanh,
+  kSilu,
+  kGelu,
+  kGeluTanh,
+  kHardswish,
+  kLeakyRelu,
+  kStandardize,
   kSum,
   kMean
 };
@@ -151,7 +165,8 @@ struct RowwiseOp {
   Input a, b;
   float* out;
   int64_t out_stride;
-  float low, high;
+  // A clamp's bounds, and a leaky ReLU's slope or the epsilon of kStandardize.
+  float low = 0, high = 0, scalar = 0;
 };
 
 struct GemmMicrokernels {
@@ -204,6 +219,11 @@ struct F32Microkernels {
   // For 3x3 with strides 1 and 2, then 5x5 with strides 1 and 2.
   DepthwiseMicrokernel depthwise[4], int8_depthwise[4];
   void (*rowwise)(const RowwiseOp&);
+  // Returns no activation for a function that is not one.
+  Activation (*activation)(RowFunction, float slope);
+  // For each column of a dense matrix: its mean, and the sum of squared differences from that.
+  void (*column_moments)(const float* in, int64_t rows, int64_t width, float* means,
+                         float* squares);
 };
 
 struct QuantizedMicrokernels {
@@ -222,6 +242,8 @@ struct MicrokernelTable {
   // requires an input whose zero point is its lowest value, as after a ReLU.
   QuantizedMicrokernels int8 = {}, int8_nonnegative = {}, int4 = {}, int5 = {};
   WinogradMicrokernels int8_winograd = {};
+  // Rounds fp32 operands to bfloat16, and sums in fp32. It is null without AVX-512's bf16.
+  GemmMicrokernels bf16 = {};
 };
 // The `vnni` table has no fp32 entries.
 extern const MicrokernelTable baseline, avx2, avx512, vnni;

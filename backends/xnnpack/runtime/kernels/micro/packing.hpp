@@ -8,6 +8,10 @@
 #include "depute/simd/gemm.hpp"
 #include "microkernels.hpp"
 
+#if defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
 namespace depute::xnnpack {
 namespace {
 
@@ -24,7 +28,13 @@ constexpr int64_t kPrefetchBytes = 4096;
 DEPUTE_INLINE int64_t round_up(int64_t x, int64_t unit) { return (x + unit - 1) / unit * unit; }
 
 // NaN passes through.
-DEPUTE_INLINE Floats clamp(Floats x, Floats low, Floats high) { return min(high, max(low, x)); }
+DEPUTE_INLINE Floats clamp(Floats x, Floats low, Floats high) {
+#if defined(__aarch64__)
+  return vminq_f32(high, vmaxq_f32(low, x));
+#else
+  return min(high, max(low, x));
+#endif
+}
 
 // Starts the lambda for `each_in_tile`, in which `v` is the vector at row `i` and column `j`.
 #define DEPUTE_ON(v)                                                   \
@@ -68,6 +78,9 @@ struct F32Traits {
     }
     float* out = static_cast<float*>(p.out) + row * stride + column;
     each_in_tile(sums, DEPUTE_ON(sum) { store(out + i * stride + j, sum, lanes(j)); });
+    if (const Activation& a = e.activation; a.apply) {
+      a.apply(out, Rows, min(columns, Vectors * kWidth), stride, a.slope);
+    }
   }
 };
 

@@ -1,8 +1,8 @@
 // Elementwise functions and row sums on a few fp32 rows: the microkernels of a fused RowChain.
 #pragma once
 
-#include "depute/simd/math.hpp"
-#include "packing.hpp"
+#include "activations.hpp"
+#include "moments.hpp"
 
 namespace depute::xnnpack {
 namespace {
@@ -51,7 +51,9 @@ void rowwise(const RowwiseOp& w) {
   case RowFunction::function:                                       \
     return each_element(w, [=](Floats x, [[maybe_unused]] Floats y) \
                                __attribute__((always_inline)) { return expression; })
+#define DEPUTE_ACTIVATION(name) DEPUTE_CASE(name, activated<RowFunction::name>(x, slope));
   const Floats low = splat(w.low), high = splat(w.high);
+  const float slope = w.scalar;
   switch (w.function) {
     DEPUTE_CASE(kCopy, x);
     DEPUTE_CASE(kAdd, x + y);
@@ -64,13 +66,15 @@ void rowwise(const RowwiseOp& w) {
     DEPUTE_CASE(kRsqrt, 1 / square_root(x));
     DEPUTE_CASE(kClamp, clamp(x, low, high));
     DEPUTE_CASE(kExp, simd::exp(x));
-    DEPUTE_CASE(kSigmoid, sigmoid(x));
-    DEPUTE_CASE(kTanh, simd::tanh(x));
+    DEPUTE_EACH_ACTIVATION(DEPUTE_ACTIVATION)
+    case RowFunction::kStandardize:
+      return standardize_rows(w);
     case RowFunction::kSum:
       return sum_rows(w, 1);
     case RowFunction::kMean:
       return sum_rows(w, w.width);
   }
+#undef DEPUTE_ACTIVATION
 #undef DEPUTE_CASE
 }
 

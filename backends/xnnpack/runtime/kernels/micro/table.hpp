@@ -6,6 +6,8 @@
 #if !defined(__AVX512VNNI__)
 #include "depthwise.hpp"
 #include "rowwise.hpp"
+#else
+#include "bf16_gemm.hpp"
 #endif
 #if defined(__AVX2__)
 #include "int4_gemm.hpp"
@@ -77,7 +79,9 @@ const MicrokernelTable DEPUTE_LEVEL = {
       depthwise_row<float, 5, 2>},
      {depthwise_row<int8_t, 3, 1>, depthwise_row<int8_t, 3, 2>, depthwise_row<int8_t, 5, 1>,
       depthwise_row<int8_t, 5, 2>},
-     rowwise},
+     rowwise,
+     activation_for,
+     column_moments},
 #endif
 #if defined(__AVX2__)
     kInt8<true>,
@@ -85,6 +89,9 @@ const MicrokernelTable DEPUTE_LEVEL = {
     kInBlocks<4>,
     kInBlocks<5>,
     winograd<Int8Winograd>(kInt8WinogradCost, Int8Winograd::sums_fit, nullptr),
+#endif
+#if defined(__AVX512VNNI__)
+    kGemm<Bf16Traits>,
 #endif
 };
 

@@ -223,6 +223,11 @@ bool transform_output(const ConvInput& given_input, int64_t first, const Planes&
           });
       nan_flag += writer.nan_flag();
     }
+    const Activation& a = p.epilogue.activation;
+    for (int64_t y = 0; a.apply && y < min(kTileSide, height); ++y) {
+      a.apply(static_cast<float*>(p.out) + (start + y * w.out[1]) * p.out_stride,
+              min(kTileSide, width), p.columns, p.out_stride, a.slope);
+    }
   }
   return reduce<float>(nan_flag) == 0;
 }

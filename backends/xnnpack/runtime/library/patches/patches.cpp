@@ -71,6 +71,29 @@ namespace depute::xnnpack {
 void apply_patches() {}
 #endif
 
+bool uses_in_order_cores(size_t threads) {
+  size_t in_order = 0;
+  for (uint32_t i = 0; i < cpuinfo_get_uarchs_count(); ++i) {
+    const cpuinfo_uarch_info& type = *cpuinfo_get_uarch(i);
+    for (cpuinfo_uarch small :
+         {cpuinfo_uarch_cortex_a7, cpuinfo_uarch_cortex_a35, cpuinfo_uarch_cortex_a53,
+          cpuinfo_uarch_cortex_a55r0, cpuinfo_uarch_cortex_a55, cpuinfo_uarch_cortex_a510}) {
+      if (type.uarch == small) in_order += type.processor_count;
+    }
+  }
+  return in_order && threads + in_order > cpuinfo_get_processors_count();
+}
+
+bool has_fp16_microkernels() { return xnn_init_f16_gemm_config(); }
+
+bool has_fp16_arithmetic() {
+#if defined(__x86_64__)
+  return has_fp16_microkernels() && xnn_init_hardware_config()->use_x86_avx512fp16;
+#else
+  return has_fp16_microkernels();
+#endif
+}
+
 size_t f32_gemm_nr() { return xnn_init_f32_gemm_config()->nr; }
 
 bool has_f32_depthwise_microkernel(uint64_t taps) {

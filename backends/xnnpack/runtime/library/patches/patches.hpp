@@ -18,6 +18,12 @@ void install_fma3_gemm(xnn_gemm_config& config);
 enum class X86Level { kBaseline, kAvx2, kAvx512, kAvx512Vnni };
 X86Level x86_level();
 
+// Whether this many threads are more than the chip has out-of-order cores for.
+bool uses_in_order_cores(size_t threads);
+// Whether the CPU computes in fp16, and whether XNNPACK has microkernels that do or emulate that.
+bool has_fp16_arithmetic();
+bool has_fp16_microkernels();
+
 // The tile width of XNNPACK's fp32 GEMM microkernel.
 size_t f32_gemm_nr();
 // Whether XNNPACK has an fp32 depthwise microkernel for exactly this many taps.

@@ -1,5 +1,7 @@
 // Implements the part of the pthreadpool API that XNNPACK calls, on the host's threads. The real
 // pthreadpool is not linked, since two pools of spinning threads would compete for the same cores.
+#include <cpuinfo.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -122,12 +124,19 @@ void for_each_tile(pthreadpool_t pool, std::array<size_t, N> grid, size_t height
   });
 }
 
+// The type of the core that this thread is on, if XNNPACK has microkernels for it. Asking takes a
+// system call on a chip with several types, and threads seldom move, so the answer is reused.
+uint32_t core_type(uint32_t otherwise, uint32_t last) {
+  thread_local uint32_t calls = 0, type = 0;
+  if (calls++ % 16 == 0) type = cpuinfo_get_current_uarch_index_with_default(otherwise);
+  return type <= last ? type : otherwise;
+}
+
 using std::array;
 
 }  // namespace
 
-// The "uarch" variants let XNNPACK pick code for the type of core that a thread runs on. Here every
-// thread gets the default type.
+// The "uarch" variants let XNNPACK pick code for the type of core that a thread runs on.
 extern "C" {
 
 size_t pthreadpool_get_threads_count(pthreadpool_t pool) { return pool ? pool->host->threads : 1; }
@@ -185,10 +194,11 @@ void pthreadpool_parallelize_2d_tile_1d(pthreadpool_t pool, pthreadpool_task_2d_
 
 void pthreadpool_parallelize_2d_tile_1d_with_uarch(pthreadpool_t pool,
                                                    pthreadpool_task_2d_tile_1d_with_id_t task,
-                                                   void* context, uint32_t uarch, uint32_t,
+                                                   void* context, uint32_t uarch, uint32_t last,
                                                    size_t i, size_t j, size_t tile, uint32_t) {
-  for_each_tile(pool, array{i, j}, tile,
-                [=](auto& at, size_t, auto... span) { task(context, uarch, at[0], span...); });
+  for_each_tile(pool, array{i, j}, tile, [=](auto& at, size_t, auto... span) {
+    task(context, core_type(uarch, last), at[0], span...);
+  });
 }
 
 void pthreadpool_parallelize_3d_tile_1d(pthreadpool_t pool, pthreadpool_task_3d_tile_1d_t task,
@@ -209,19 +219,19 @@ void pthreadpool_parallelize_3d_tile_1d_with_thread(pthreadpool_t pool,
 
 void pthreadpool_parallelize_3d_tile_1d_with_uarch(pthreadpool_t pool,
                                                    pthreadpool_task_3d_tile_1d_with_id_t task,
-                                                   void* context, uint32_t uarch, uint32_t,
+                                                   void* context, uint32_t uarch, uint32_t last,
                                                    size_t i, size_t j, size_t k, size_t tile,
                                                    uint32_t) {
   for_each_tile(pool, array{i, j, k}, tile, [=](auto& at, size_t, auto... span) {
-    task(context, uarch, at[0], at[1], span...);
+    task(context, core_type(uarch, last), at[0], at[1], span...);
   });
 }
 
 void pthreadpool_parallelize_3d_tile_1d_with_uarch_with_thread(
     pthreadpool_t pool, pthreadpool_task_3d_tile_1d_with_id_with_thread_t task, void* context,
-    uint32_t uarch, uint32_t, size_t i, size_t j, size_t k, size_t tile, uint32_t) {
+    uint32_t uarch, uint32_t last, size_t i, size_t j, size_t k, size_t tile, uint32_t) {
   for_each_tile(pool, array{i, j, k}, tile, [=](auto& at, size_t thread, auto... span) {
-    task(context, uarch, thread, at[0], at[1], span...);
+    task(context, core_type(uarch, last), thread, at[0], at[1], span...);
   });
 }
 
@@ -234,11 +244,11 @@ void pthreadpool_parallelize_2d_tile_2d(pthreadpool_t pool, pthreadpool_task_2d_
 
 void pthreadpool_parallelize_2d_tile_2d_with_uarch(pthreadpool_t pool,
                                                    pthreadpool_task_2d_tile_2d_with_id_t task,
-                                                   void* context, uint32_t uarch, uint32_t,
+                                                   void* context, uint32_t uarch, uint32_t last,
                                                    size_t i, size_t j, size_t height, size_t width,
                                                    uint32_t) {
   for_each_tile(pool, array{i, j}, height, width,
-                [=](auto&, auto... tile) { task(context, uarch, tile...); });
+                [=](auto&, auto... tile) { task(context, core_type(uarch, last), tile...); });
 }
 
 void pthreadpool_parallelize_3d_tile_2d(pthreadpool_t pool, pthreadpool_task_3d_tile_2d_t task,
@@ -250,11 +260,12 @@ void pthreadpool_parallelize_3d_tile_2d(pthreadpool_t pool, pthreadpool_task_3d_
 
 void pthreadpool_parallelize_3d_tile_2d_with_uarch(pthreadpool_t pool,
                                                    pthreadpool_task_3d_tile_2d_with_id_t task,
-                                                   void* context, uint32_t uarch, uint32_t,
+                                                   void* context, uint32_t uarch, uint32_t last,
                                                    size_t i, size_t j, size_t k, size_t height,
                                                    size_t width, uint32_t) {
-  for_each_tile(pool, array{i, j, k}, height, width,
-                [=](auto& at, auto... tile) { task(context, uarch, at[0], tile...); });
+  for_each_tile(pool, array{i, j, k}, height, width, [=](auto& at, auto... tile) {
+    task(context, core_type(uarch, last), at[0], tile...);
+  });
 }
 
 void pthreadpool_parallelize_4d_tile_2d(pthreadpool_t pool, pthreadpool_task_4d_tile_2d_t task,
@@ -266,11 +277,12 @@ void pthreadpool_parallelize_4d_tile_2d(pthreadpool_t pool, pthreadpool_task_4d_
 
 void pthreadpool_parallelize_4d_tile_2d_with_uarch(pthreadpool_t pool,
                                                    pthreadpool_task_4d_tile_2d_with_id_t task,
-                                                   void* context, uint32_t uarch, uint32_t,
+                                                   void* context, uint32_t uarch, uint32_t last,
                                                    size_t i, size_t j, size_t k, size_t l,
                                                    size_t height, size_t width, uint32_t) {
-  for_each_tile(pool, array{i, j, k, l}, height, width,
-                [=](auto& at, auto... tile) { task(context, uarch, at[0], at[1], tile...); });
+  for_each_tile(pool, array{i, j, k, l}, height, width, [=](auto& at, auto... tile) {
+    task(context, core_type(uarch, last), at[0], at[1], tile...);
+  });
 }
 
 void pthreadpool_parallelize_5d_tile_2d(pthreadpool_t pool, pthreadpool_task_5d_tile_2d_t task,

@@ -17,6 +17,9 @@ from benchmarks import int8
 from benchmarks.engines import ENGINES
 from benchmarks.variants import build
 
+# ExecuTorch unrolls a recurrent layer, and can then take very long.
+MOST_SECONDS = 300
+
 
 def export(exporter: Any, program: Any, inputs: tuple[Any, ...], path: Path) -> None:
     try:
@@ -54,7 +57,11 @@ def main(folder: Path, name: str, engines: list[str]) -> None:
         arguments = (exporter, program, inputs, folder / f"{engine}.model")
         child = multiprocessing.get_context("fork").Process(target=export, args=arguments)
         child.start()
-        child.join()
+        child.join(MOST_SECONDS)
+        if child.is_alive():
+            child.kill()
+            failure = {"failed": f"its export took over {MOST_SECONDS // 60} minutes"}
+            (folder / f"{engine}.json").write_text(json.dumps(failure))
 
 
 if __name__ == "__main__":

@@ -438,4 +438,5 @@ def _call_rule(rule: Callable[..., Any], builder: Builder, call: Call) -> Any:
 
 
 # A rule may ignore these arguments, which choose a tensor's storage and not its values.
-_PLACEMENT = {"layout", "device", "pin_memory", "memory_format", "non_blocking", "cudnn_enable"}
+_PLACEMENT = {"layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_PLACEMENT |= {"cudnn_enable", "cudnn_enabled"}

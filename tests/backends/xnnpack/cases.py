@@ -34,6 +34,12 @@ def norm(kind, channels, **options):
     return with_statistics(kind(channels, **options))
 
 
+def affine(layer):
+    for parameter in layer.requires_grad_(False).parameters():
+        nn.init.normal_(parameter)
+    return layer
+
+
 def each(*fns):
     return lambda *inputs: tuple(fn(*inputs) for fn in fns)
 
@@ -54,6 +60,12 @@ def _cases():
     yield "conv2d_same", nn.Conv2d(6, 4, (4, 2), padding="same", dilation=(1, 3)), IMAGE
     yield "conv2d_valid", nn.Conv2d(6, 4, 3, padding="valid"), IMAGE
     yield "conv2d_large_weights", nn.Conv2d(256, 150, 3, padding=1), (2, 256, 4, 5)
+    yield (
+        "conv2d_after_pad",
+        seq(nn.ZeroPad2d((0, 1, 2, 0)), nn.Conv2d(6, 6, 3, 2, groups=6)),
+        IMAGE,
+    )
+    yield "conv2d_after_other_pad", seq(nn.ConstantPad2d(1, 2.0), nn.Conv2d(6, 4, 3)), IMAGE
     yield "conv1d", nn.Conv1d(5, 7, 3, 2, 2, 2), ROWS
     yield "conv1d_same_unbatched", nn.Conv1d(5, 5, 4, padding="same", groups=5), ROWS[1:]
     yield "conv_transpose2d", nn.ConvTranspose2d(6, 20, 3, 2, 1, 1), IMAGE
@@ -105,6 +117,9 @@ def _cases():
     yield "avg_pool2d", nn.AvgPool2d(2), IMAGE
     yield "avg_pool2d_counting_pad", nn.AvgPool2d(4, 3, 1, ceil_mode=True), IMAGE
     yield "avg_pool2d_not_counting_pad", nn.AvgPool2d(4, 3, 1, True, count_include_pad=False), IMAGE
+    yield "avg_pool2d_over_the_input", nn.AvgPool2d(1280, ceil_mode=True), IMAGE
+    yield "avg_pool2d_padded_over_the_input", nn.AvgPool2d((14, 3), 3, 1, True), (2, 6, 10, 11)
+    yield "max_pool2d_over_the_input", nn.MaxPool2d(50, ceil_mode=True), IMAGE
     yield "avg_pool1d", nn.AvgPool1d(3, 2, 1), ROWS
     yield "adaptive_avg_pool2d", each(nn.AdaptiveAvgPool2d(1), nn.AdaptiveAvgPool2d((3, 2))), IMAGE
     yield "adaptive_avg_pool1d", each(nn.AdaptiveAvgPool1d(1), nn.AdaptiveAvgPool1d(7)), ROWS
@@ -112,6 +127,17 @@ def _cases():
     yield "resize", nn.Upsample((20, 7), mode="bilinear"), IMAGE
     yield "resize_by_scale", nn.Upsample(scale_factor=2, mode="bilinear"), IMAGE
     yield "resize_aligned", nn.Upsample((1, 30), mode="bilinear", align_corners=True), IMAGE
+    yield "nearest", nn.Upsample(scale_factor=(2, 7)), (2, 9, 3, 5)
+    yield "nearest_by_size", nn.Upsample((9, 5)), (2, 9, 3, 5)
+    yield "nearest1d", nn.Upsample(scale_factor=3), (2, 9, 5)
+    # Norms
+    yield "group_norm", affine(nn.GroupNorm(3, 6)), IMAGE
+    yield "group_norm_channels_last", seq(nn.Conv2d(6, 6, 1), affine(nn.GroupNorm(2, 6))), IMAGE
+    yield "group_norm_plain", after_conv(lambda x: F.group_norm(x + 30, 6)), IMAGE
+    yield "group_norm_rows", affine(nn.GroupNorm(3, 21)), (4, 21)
+    yield "instance_norm", after_conv(F.instance_norm), IMAGE
+    yield "layer_norm", after_conv(lambda x: F.layer_norm(x.movedim(1, -1), (6,))), IMAGE
+    yield "layer_norm_affine", affine(nn.LayerNorm(11)), IMAGE
     # Elementwise
     for name in ("abs", "ceil", "cos", "exp", "floor", "log", "neg", "reciprocal", "round", "rsqrt",
                  "sigmoid", "sin", "sqrt", "square", "tanh"):  # fmt: skip

@@ -61,7 +61,7 @@ def test_ceil_mode_needs_static_sides():
 
 def test_layer_norm_and_attention_stay_whole():
     def model(x):
-        return F.scaled_dot_product_attention(*[F.layer_norm(x.relu(), [11])] * 3)
+        return F.scaled_dot_product_attention(*[F.layer_norm(x[0].relu(), [11])] * 3)
 
     ops = " ".join(tuned.op for tuned in export(model, [image]).report.tuned)
     assert "layer_norm" in ops and "scaled_dot_product_attention" in ops

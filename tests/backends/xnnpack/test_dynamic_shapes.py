@@ -23,6 +23,10 @@ IMAGE_MODELS = {
         nn.Conv2d(6, 8, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 3)
     ),
     "resize": nn.Upsample((5, 9), mode="bilinear"),
+    "nearest": nn.Sequential(nn.Conv2d(6, 8, 1), nn.Upsample(scale_factor=2)),
+    "group_norm": nn.Sequential(
+        nn.GroupNorm(2, 6), nn.Conv2d(6, 8, 1), nn.GroupNorm(2, 8), nn.SiLU()
+    ),
     "movement": after_conv(
         lambda x: torch.cat([F.pad(x, (1, 0))[..., :-1], x[:, 2:]], 1)[:, :, -1]
     ),

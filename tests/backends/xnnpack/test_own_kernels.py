@@ -1,6 +1,7 @@
 """The backend's own GEMM and depthwise kernels, on each instruction set and thread count."""
 
 import dataclasses
+import itertools
 import os
 import platform
 import random
@@ -16,6 +17,7 @@ from torch import nn
 import depute
 from depute.quantizers import SCHEMES
 from depute_xnnpack import XnnpackQuantizer
+from tests.backends.xnnpack.cases import affine
 from tests.backends.xnnpack.support import assert_matches, eager, export, with_specials
 from tests.helpers.common import Fn, assert_whole
 
@@ -170,16 +172,45 @@ def float_only():
     ]
 
 
+ACTIVATIONS = [
+    *(nn.SiLU(), nn.GELU(), nn.GELU("tanh"), nn.Hardswish()),
+    *(nn.LeakyReLU(0.2), nn.Sigmoid(), nn.Tanh()),
+]
+
+
+def activated(cases):
+    """The same layers, each followed by an activation that is not a clamp."""
+    kinds = itertools.cycle(ACTIVATIONS)
+
+    def edited(layer):
+        parts = list(layer) if type(layer) is nn.Sequential else [layer]
+        parts = [next(kinds) if type(part) is nn.ReLU6 else part for part in parts]
+        return nn.Sequential(*parts, next(kinds))
+
+    return [(edited(layer), shape) for layer, shape in cases]
+
+
+def group_norms():
+    """One block of pixels or several, and few channels or many."""
+    sizes = [(2, 2, 6, 50), (1, 70, 70, 9), (2, 4, 1200, 9), (1, 1, 19, 30)]
+    return [
+        (nn.Sequential(nn.Conv2d(3, c, 1), affine(nn.GroupNorm(groups, c))), (n, 3, side, side))
+        for n, groups, c, side in sizes
+    ]
+
+
 def build(cases):
     torch.manual_seed(0)
     layers, shapes = zip(*cases(), strict=True)
     return Each(layers).eval(), tuple(torch.randn(shape) + 0.5 for shape in shapes)
 
 
-def float_case():
-    model, inputs = build(
-        lambda: [*linears(), *convolutions(), *three_by_three(), *sums(), *float_only(), *CHAINS]
-    )
+def layers():
+    return [*linears(), *convolutions(), *three_by_three(), *sums()]
+
+
+def float_case(cases):
+    model, inputs = build(cases)
     expected = eager(model, inputs)
     return export(model, inputs), inputs, lambda actual: assert_matches(actual, expected)
 
@@ -245,7 +276,8 @@ def quantized_case(scheme, model, inputs):
 
 
 CASES = {
-    "fp32": float_case,
+    "fp32": lambda: float_case(lambda: [*layers(), *float_only(), *CHAINS]),
+    "activations": lambda: float_case(lambda: activated([*layers(), *group_norms()])),
     "int8": lambda: quantized_case("int8", *build(lambda: [*linears()[1:], *convolutions()])),
     "int8-limits": lambda: quantized_case("int8", *at_the_limits()),
     "int8-sums": lambda: quantized_case("int8", *build(sums)),
@@ -253,7 +285,7 @@ CASES = {
     "int8-tile-limits": lambda: quantized_case("int8", *tiles_at_the_limits()),
     "int8-dynamic": lambda: quantized_case("int8-dynamic", *build(linears)),
     "int8-dynamic-limits": lambda: quantized_case("int8-dynamic", *at_the_limits()),
-    "8da4w": lambda: quantized_case("8da4w", *build(blocked_linears)),
+    "8da4w": lambda: quantized_case("8da4w", *build(lambda: activated(blocked_linears()))),
     "8da5w": lambda: quantized_case(FIVE_BITS, *build(blocked_linears)),
     "8da5w-limits": lambda: quantized_case(FIVE_BITS, *blocks_at_the_limits()),
 }
@@ -312,6 +344,24 @@ def test_winograd_changes_no_bit_of_int8(run_with, cap):
 @pytest.mark.slow
 def test_neon(run_with, aarch64_runner):
     run_with(aarch64_runner, "--threads", "2")
+
+
+@pytest.mark.parametrize("run_with", ["fp32", "activations", "int8", "8da5w"], indirect=True)
+def test_xnnpacks_kernels_alone(run_with):
+    run_with(["depute-run"], "--option", "xnnpack.kernels=xnnpack")
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS, ids=repr)
+def test_an_activation_runs_with_its_layer_at_every_magnitude(activation):
+    layer = nn.Linear(1, 40, bias=False)
+    nn.init.ones_(layer.weight)
+    magnitudes = torch.cat([torch.linspace(0, 12, 999), torch.logspace(-20, 37, 99)])
+    x = torch.cat([magnitudes, -magnitudes, torch.tensor([torch.nan])])[:, None]
+    module = depute.load(export(nn.Sequential(layer, activation), [x]).buffer)
+    module._native.record(True)
+    exact = activation(x.double()).expand(-1, 40)
+    np.testing.assert_allclose(module.run(x)[0], exact, rtol=2e-6, atol=1e-6)
+    assert len(module._native.record(False)) == 2
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ import torch
 from torch.fx import Node
 
 from depute.graph import base_name
-from depute.partitioners import Operand
+from depute.partitioners import Norm, Operand
 from depute.plugins import Unsupported
 from depute_xnnpack.emitter import Emitter
-from depute_xnnpack.layout import Value, in_order, reshaped
+from depute_xnnpack.layout import Value, in_order, is_static, reshaped
 from depute_xnnpack.rules.table import as_float32, binary, rules, unary, value_of
 
 
@@ -44,15 +44,27 @@ def layer_norm(g: Emitter, x: Operand, shape: Any, weight: Any, bias: Any, eps: 
 @rules.op("group_norm")
 def group_norm(g: Emitter, x: Operand, groups: Any, weight: Any, bias: Any, eps: float) -> Value:
     batch, channels, groups, eps = x.shape[0], int(x.shape[1]), int(groups), as_float32(eps)
-    if x.value.axis(1) != x.rank - 1:
+    if x.value.axis(1) != x.rank - 1 and is_static(x.shape[1:]):
         length = math.prod(x.shape[2:]) * (channels // groups)
         rows = _last(g, reshaped(g, x.value, (batch, groups, length)), 2)
         result = reshaped(g, unary(g, "Standardize", rows, scalar=eps), x.shape)
         return _affine(g, result, weight, bias, (channels, *(1,) * (x.rank - 2)))
-    order = (0, *(dim for dim in x.value.order if dim != 0))
+    order = (0, *(dim for dim in x.value.order if dim > 1), 1)
     terms = {
         "weight": value_of(g, weight or torch.ones(channels)).buffer,
         "bias": value_of(g, bias or torch.zeros(channels)).buffer,
     }
     images = Value(in_order(g, x.value, order), order)
     return unary(g, "GroupNorm", images, groups=groups, eps=eps, **terms)
+
+
+@rules.op("native_group_norm")
+def native_group_norm(g: Emitter, x: Operand, weight: Any, bias: Any, *rest: Any) -> list[Value]:
+    *_, groups, eps = rest
+    return [group_norm(g, x, groups, weight, bias, eps)]
+
+
+@rules.op("instance_norm")
+def instance_norm(g: Emitter, x: Operand, *args: Any) -> Value:
+    norm = Norm.of(g, x, args)
+    return group_norm(g, x, norm.groups, norm.weight, norm.bias, norm.eps)

@@ -77,7 +77,7 @@ def test_embeddings(exported):
 
 @pytest.mark.parametrize("beams", [1, 4])
 def test_translation(exported, beams):
-    name, text = "google-t5/t5-small", f"translate English to German: {SENTENCE}"
+    name, text = "google-t5/t5-small", "translate English to German: The weather is nice today."
     tokenizer, model = (
         kind.from_pretrained(name) for kind in (hf.AutoTokenizer, hf.AutoModelForSeq2SeqLM)
     )

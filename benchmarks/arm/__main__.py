@@ -82,9 +82,11 @@ def main() -> None:
     runs = []
     for name in settings.workloads:
         folder, is_int8 = settings.keep.resolve() / name, name.endswith("_int8")
-        if not (folder / "onnxruntime.model").exists():
+        if missing := [
+            e for e in ("depute", "onnxruntime") if not (folder / f"{e}.model").exists()
+        ]:
             folder.mkdir(parents=True, exist_ok=True)
-            call(sys.executable, "-m", "benchmarks.prepare", folder, name, "depute", "onnxruntime")
+            call(sys.executable, "-m", "benchmarks.prepare", folder, name, *missing)
         # fp32 uses neither dotprod nor i8mm.
         engines = [e for e in (*SETTINGS, ONNX_RUNTIME) if e != "fp16" or not is_int8]
         runs += [(folder, e, cpu) for cpu in (CPUS if is_int8 else ["dotprod"]) for e in engines]

@@ -155,6 +155,7 @@ def test_programs_in_c_and_java_on_the_sdk_alone(exported, tmp_path):
     java = (
         "java",
         "-Xcheck:jni",
+        "-XX:+AllowUserSignalHandlers",
         f"-Djava.library.path={sdk}/lib",
         "-cp",
         ROOT / f"dist/depute-{depute.__version__}.jar",

@@ -12,7 +12,8 @@ function(depute_simd_level level)
   target_sources(depute_core PRIVATE ${source})
 endfunction()
 
-depute_simd_level(baseline -DDEPUTE_ALL_TYPES)
+# On Arm, GCC's first scheduling pass moves loads so early that the microkernel spills.
+depute_simd_level(baseline -DDEPUTE_ALL_TYPES $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 option(DEPUTE_WIDE_VECTORS "Also compile for AVX2 and AVX-512" ON)
 if(DEPUTE_WIDE_VECTORS AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$"
    AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm")

@@ -68,7 +68,7 @@ struct Microkernel {
       const auto *a = reinterpret_cast<const float*>(in), *end = a + count / 4 * 4;
       const auto* b = reinterpret_cast<const float*>(weights);
       for (; a != end; a += 4)
-        gemm_update_four(sums, a, stride, b, sizeof(sums[0]) / sizeof(float));
+        gemm_update_four(sums, a, stride, b, std::extent_v<Tile, 1> * kWidth);
       weights = reinterpret_cast<const Group32*>(b);
       return count / 4 * 4;
     }

@@ -18,7 +18,12 @@ from benchmarks.arm import inner_loops
 from benchmarks.report import markdown
 
 HERE, BUILD = Path(__file__).parent, Path("build/arm").resolve()
-CPUS = {"plain": "cortex-a72", "dotprod": "neoverse-n1", "i8mm": "max,sve=off,sme=off"}
+# QEMU's name for each CPU, and the part number of the Cortex-A72, Neoverse N1 or Neoverse V2.
+CPUS = {
+    "plain": ("cortex-a72", 0xD08),
+    "dotprod": ("neoverse-n1", 0xD0C),
+    "i8mm": ("max,sve=off,sme=off", 0xD4F),
+}
 # The option of each of depute's columns.
 SETTINGS = {"depute": "kernels=auto", "XNNPACK alone": "kernels=xnnpack", "fp16": "precision=fp16"}
 ONNX_RUNTIME = "ONNX Runtime"
@@ -28,7 +33,6 @@ MODELS = ("mobilenet_v2", "resnet18", "minilm")
 class Count(NamedTuple):
     instructions: int
     error: float
-    hottest_share: float
     hottest_code: bytes
 
 
@@ -51,6 +55,17 @@ def build_tools() -> None:
         (BUILD / "libonnxruntime.so").write_bytes(wheel.read(library))
 
 
+def make_root(folder: Path, cpu: str) -> Path:
+    """Both engines choose kernels by /proc/cpuinfo, which would otherwise describe the host."""
+    (folder / "lib").symlink_to("/usr/aarch64-linux-gnu/lib")
+    (folder / "proc").mkdir()
+    core = "CPU implementer\t: 0x41\nCPU architecture: 8\nCPU variant\t: 0x1\n"
+    core += f"CPU part\t: {CPUS[cpu][1]:#x}\nCPU revision\t: 0\n\n"
+    cores = (f"processor\t: {i}\n{core}" for i in range(os.cpu_count() or 1))
+    (folder / "proc/cpuinfo").write_text("".join(cores))
+    return folder
+
+
 def count(folder: Path, engine: str, cpu: str) -> Count:
     model = folder / "onnxruntime.model"
     graph = onnx.load(model, format="protobuf").graph
@@ -62,14 +77,14 @@ def count(folder: Path, engine: str, cpu: str) -> Count:
         for given, array in zip(graph.input, np.load(folder / "inputs.npz").values(), strict=True):
             array.tofile(Path(work, given.name))
             words += [given.name, str(array.dtype), "x".join(map(str, array.shape)), given.name]
-        qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", CPUS[cpu]]
+        qemu = ["qemu-aarch64", "-L", make_root(Path(work), cpu), "-cpu", CPUS[cpu][0]]
         command = [*qemu, "-plugin", BUILD / "count.so", BUILD / "driver", *words]
-        total, share, code = subprocess.check_output(command, cwd=work, text=True).split()[-3:]
+        total, code = subprocess.check_output(command, cwd=work, text=True).split()[-2:]
         output = np.fromfile(Path(work, "output.bin"), np.float32)
     expected = np.load(folder / "expected.npy").ravel()
     error = np.abs(output - expected).max() / np.abs(expected).max()
     print(folder.name, engine, cpu, total, f"{error:.0e}", file=sys.stderr, flush=True)
-    return Count(int(total), float(error), float(share), bytes.fromhex(code))
+    return Count(int(total), float(error), bytes.fromhex(code))
 
 
 def main() -> None:
@@ -95,7 +110,7 @@ def main() -> None:
 
     columns = [*SETTINGS, ONNX_RUNTIME]
     rows = [["millions of instructions (error)", "CPU", *columns]]
-    loops = [["hottest loop", "share", "length", "multiplies", "stack", *inner_loops.PIPES]]
+    loops = [["hottest loop", "length", "multiplies", "stack", *inner_loops.PIPES]]
     for folder, cpu in dict.fromkeys((folder, cpu) for folder, _, cpu in runs):
         found = [counts.get((folder, engine, cpu)) for engine in columns]
         cells = [f"{x.instructions / 1e6:.1f} ({x.error:.0e})" if x else "-" for x in found]
@@ -103,9 +118,7 @@ def main() -> None:
         for engine in ("depute", "fp16"):
             if x := counts.get((folder, engine, cpu)):
                 title = f"{folder.name}, {engine}, {cpu}"
-                loops.append(
-                    [title, f"{x.hottest_share:.0%}", *inner_loops.describe(x.hottest_code)]
-                )
+                loops.append([title, *inner_loops.describe(x.hottest_code)])
     print(markdown(rows), markdown(loops), sep="\n\n")
 
 

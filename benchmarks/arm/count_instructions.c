@@ -1,9 +1,8 @@
 // A plugin for QEMU 7 and 8. It counts the instructions that one thread executes between two calls
-// of getppid, and prints the count, then the share and the machine code of the hottest block.
+// of getppid, and prints the count and the machine code of the hottest loop.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 // Debian does not package qemu-plugin.h.
 void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*)(uint64_t, void* block));
@@ -11,28 +10,36 @@ void qemu_plugin_register_vcpu_syscall_cb(uint64_t id, void (*)(uint64_t, unsign
 void qemu_plugin_register_vcpu_tb_exec_inline(void* block, int add, void* counter, uint64_t amount);
 size_t qemu_plugin_tb_n_insns(const void* block);
 void* qemu_plugin_tb_get_insn(const void* block, size_t index);
-const void* qemu_plugin_insn_data(const void* instruction);
+const void* qemu_plugin_insn_haddr(const void* instruction);
 
 int qemu_plugin_version = 1;
 
-enum { kGetppid = 173, kInstructionBytes = 4 };
+enum { kGetppid = 173 };
 
 static struct Block {
   struct Block* next;
   uint64_t executed;
-  size_t length;
-  uint8_t code[];
+  const uint32_t* code;
 }* blocks;
 
 static void on_translation(uint64_t id, void* translated) {
-  const size_t length = qemu_plugin_tb_n_insns(translated);
-  struct Block* block = calloc(1, sizeof(*block) + length * kInstructionBytes);
-  block->next = blocks, block->length = length, blocks = block;
-  for (size_t i = 0; i < length; ++i) {
-    const void* code = qemu_plugin_insn_data(qemu_plugin_tb_get_insn(translated, i));
-    memcpy(block->code + i * kInstructionBytes, code, kInstructionBytes);
+  struct Block* block = malloc(sizeof(*block));
+  *block =
+      (struct Block){blocks, 0, qemu_plugin_insn_haddr(qemu_plugin_tb_get_insn(translated, 0))};
+  blocks = block;
+  qemu_plugin_register_vcpu_tb_exec_inline(translated, 0, &block->executed,
+                                           qemu_plugin_tb_n_insns(translated));
+}
+
+// A block may be only a part of its loop, which ends at the next conditional branch backwards.
+static void print_loop(const uint32_t* code) {
+  for (;; ++code) {
+    const int is_branch = (*code & 0xff000010) == 0x54000000 || (*code & 0x7e000000) == 0x34000000;
+    if (is_branch && *code >> 23 & 1) break;
   }
-  qemu_plugin_register_vcpu_tb_exec_inline(translated, 0, &block->executed, length);
+  const uint32_t* start = code + ((int32_t)(*code << 8) >> 13);
+  for (const uint8_t* byte = (const void*)start; byte < (const uint8_t*)(code + 1); ++byte)
+    printf("%02x", *byte);
 }
 
 static void on_system_call(uint64_t id, unsigned cpu, int64_t number) {
@@ -43,8 +50,8 @@ static void on_system_call(uint64_t id, unsigned cpu, int64_t number) {
     if (block->executed > most) most = block->executed, hottest = block;
     total += block->executed, block->executed = 0;
   }
-  printf("%llu %f ", (unsigned long long)total, (double)most / total);
-  for (size_t i = 0; i < hottest->length * kInstructionBytes; ++i) printf("%02x", hottest->code[i]);
+  printf("%llu ", (unsigned long long)total);
+  print_loop(hottest->code);
   printf("\n");
   fflush(stdout);
 }

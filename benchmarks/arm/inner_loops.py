@@ -5,7 +5,7 @@ import subprocess
 
 # How many vector multiplications each core starts in a cycle.
 PIPES = {"neoverse-n1": 2, "neoverse-v2": 4}
-_MULTIPLIES = re.compile(r"^\s*(fmla|[su]dot|[su]mmla|[su]m[ul]+al?l?2?)\s", re.MULTILINE)
+_MULTIPLIES = re.compile(r"^\s*(fmla|[su]dot|[su]mmla|[su]m(?:ull|lal)2?)\s", re.MULTILINE)
 
 
 def _llvm(tool: str, text: str, *words: str) -> str:

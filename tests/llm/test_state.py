@@ -82,6 +82,16 @@ def test_a_saved_state_continues_and_holds_nothing_else(family, tmp_path):
     assert (stream.tokens, stream.stats.reused_tokens) == (tiny.greedy(model, [*text, 9], 8), 28)
 
 
+def test_a_saved_chat_holds_nothing_of_another_chat(tmp_path):
+    for secret in ("one", "another"):
+        model = llm.load(exported("llama2")[1])
+        str((chat := model.chat()).send("Hi", max_tokens=3))
+        str(model.chat().send(secret, max_tokens=3))
+        chat.save(tmp_path / secret)
+    assert (tmp_path / "one").read_bytes() == (tmp_path / "another").read_bytes()
+    assert model.restore_chat(tmp_path / "one").messages == chat.messages
+
+
 def test_a_saved_chat_continues(tmp_path):
     file = exported("llama2")[1]
     chat = llm.load(file).chat("Be brief.")

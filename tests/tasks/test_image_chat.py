@@ -98,6 +98,6 @@ def test_smolvlm():
         answer = str(ours.generate("What is it?", image=image, max_tokens=12))
         assert answer == transformers_answer(model, processor, image, 12)
     ours = depute.llm.load(
-        depute.tasks.export_image_chat(name, image_size=512, quantize="8da4w").buffer
+        depute.tasks.export_image_chat(name, image_size=512, quantize="int8-dynamic").buffer
     )
     assert "cat" in str(ours.generate("What animal is it?", image=CAT)).lower()

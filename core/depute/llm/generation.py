@@ -183,6 +183,7 @@ class LanguageModel:
     def restore_state(self, path: Path) -> str:
         """Restore a saved state, so that a prompt need not run its text again. Returns the note."""
         with self._lock:
+            self._current = Stats(0, 0)
             return bytes(self._generator.restore(os.fsencode(path))).decode(errors="replace")
 
     def restore_chat(self, path: Path) -> "Chat":
@@ -190,7 +191,7 @@ class LanguageModel:
         chat, note = Chat(self), self.restore_state(path)
         if not note.startswith('[{"'):
             raise InputError(f"{path} holds no messages. Restore it with restore_state")
-        chat._earlier = json.loads(note)
+        chat._earlier, chat._turn = json.loads(note), self._current
         return chat
 
 
@@ -203,6 +204,8 @@ class Chat:
         self._earlier += [{"role": "system", "content": system}] if system else []
         self._reply: Stream | None = None
         self._image: Any = None
+        # This is the model's current turn for as long as the model's state is this chat's.
+        self._turn: Stats | None = None
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -225,11 +228,14 @@ class Chat:
         image = self._image if image is None else prompts.pixels_of(image)
         messages = [*self.messages, {"role": role, "content": content}]
         self._reply = self._model.generate(messages, image=image, **settings)
-        self._earlier, self._image = messages, image
+        self._earlier, self._image, self._turn = messages, image, self._reply.stats
         return self._reply
 
     def save(self, path: Path) -> None:
         """Save the messages and the model's state. An image must be given again after restoring."""
+        if self._turn is None or self._turn is not self._model._current:
+            # The state is that of another text, which must not go into this chat's file.
+            str(self._model.generate([0], max_tokens=1))
         self._model.save_state(path, json.dumps(self.messages))
 
 

@@ -140,6 +140,14 @@ class _ImageChatExport(LanguageExport):
         floor_db = self.floor_db if program.report.loss else _FLOAT_FLOOR_DB
         ids = [x if x < len(seen[1]) else self.source.config.image_token_id for x in seen[0]]
         is_same = ids == inputs["input_ids"][0].tolist()
+        if is_same and snr_db < floor_db and program.report.loss:
+            raise failure(
+                "loss",
+                "task",
+                f"For an image and a question, the logits are at {snr_db:.1f} dB from "
+                f"transformers', under the floor of {floor_db:g} dB. Choose a scheme with more "
+                "bits, such as int8-dynamic, or lower min_snr_db (--min-snr)",
+            )
         if not is_same or snr_db < floor_db:
             raise failure(
                 "capture",

@@ -361,7 +361,8 @@ def test_an_activation_runs_with_its_layer_at_every_magnitude(activation):
     module._native.record(True)
     exact = activation(x.double()).expand(-1, 40)
     np.testing.assert_allclose(module.run(x)[0], exact, rtol=2e-6, atol=1e-6)
-    assert len(module._native.record(False)) == 2
+    is_separate = platform.machine() == "aarch64" and repr(activation) == repr(nn.GELU())
+    assert len(module._native.record(False)) == 2 + is_separate
 
 
 @pytest.mark.parametrize(

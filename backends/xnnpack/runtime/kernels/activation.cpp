@@ -44,7 +44,10 @@ std::optional<RowFunction> row_function(const Node& node) {
       {{Op::kUnary, xnn_unary_exp}, F::kExp},
       {{Op::kUnary, xnn_unary_sigmoid}, F::kSigmoid},
       {{Op::kUnary, xnn_unary_tanh}, F::kTanh},
+#if !defined(__aarch64__)
+      // With NEON, XNNPACK's GELU takes half of the instructions that ours does.
       {{Op::kUnary, xnn_unary_gelu}, F::kGelu},
+#endif
       {{Op::kUnary, xnn_unary_hardswish}, F::kHardswish},
       {{Op::kUnary, xnn_unary_leaky_relu}, F::kLeakyRelu},
       {{Op::kUnary, kSilu}, F::kSilu},
@@ -65,7 +68,7 @@ Activation activation_of(const Graph& graph, const Node& node) {
 
 std::unique_ptr<Operator> make_unary_rows(Session& session, const Graph& graph, const Node& node) {
   // Using our GELU here too keeps a result the same whether or not a shape lets it be fused.
-  const bool is_gelu = node.is(xnn_unary_gelu) && graph.output(node).type == xnn_datatype_fp32;
+  const bool is_gelu = node.is(xnn_unary_gelu) && activation_of(graph, node).apply;
   if (!node.is_own_function() && !(is_gelu && session.settings.fuses)) return nullptr;
   return std::make_unique<UnaryRows>(session, graph, node);
 }

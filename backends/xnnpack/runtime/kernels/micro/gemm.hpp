@@ -85,7 +85,8 @@ struct Microkernel {
     int64_t k = 0;
     const auto prefetch_next = [&]() __attribute__((always_inline)) {
       prefetch_range(prefetch, k * Traits::kKR * sizeof(typename Traits::Element));
-      prefetch_rows<Rows>(in, stride, k, k_size);
+      // A narrow tile spends so long on a line of A that the hardware's prefetcher keeps up.
+      if (!kMultipliesByLane) prefetch_rows<Rows>(in, stride, k, k_size);
     };
     for (; k + kCacheLine <= k_size; k += kCacheLine) {
       prefetch_next();

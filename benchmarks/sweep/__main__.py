@@ -61,7 +61,7 @@ class Recorder(TorchDispatchMode):
         outputs = [x for x in tree_flatten(result)[0] if isinstance(x, torch.Tensor)]
         # Views, and updates in place, have no output of their own to time.
         addresses = {x.untyped_storage().data_ptr() for x in tensors}
-        if not outputs or outputs[0].untyped_storage().data_ptr() in addresses:
+        if op.is_view or not outputs or outputs[0].untyped_storage().data_ptr() in addresses:
             return result
         call = OneOp(op, args, kwargs or {}, self.constants)
         kind = repr(tree_map_only(torch.Tensor, self._kind, tree_map_only(float, bool, args)))

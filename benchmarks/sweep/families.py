@@ -9,42 +9,13 @@ from torch import nn
 
 Model = tuple[nn.Module, dict[str, Any]]
 
-_IMAGES = [
-    "beit",
-    "bit",
-    "convnext",
-    "convnextv2",
-    "cvt",
-    "dinov2",
-    "efficientnet",
-    "focalnet",
-    "levit",
-    "mobilenet_v1",
-    "mobilenet_v2",
-    "mobilevit",
-    "mobilevitv2",
-    "poolformer",
-    "pvt_v2",
-    "regnet",
-    "resnet",
-    "segformer",
-    "swiftformer",
-    "swin",
-    "swinv2",
-    "vit",
-]
-_TEXT = [
-    "albert",
-    "bert",
-    "convbert",
-    "deberta-v2",
-    "distilbert",
-    "electra",
-    "gpt2",
-    "mobilebert",
-    "mpnet",
-    "squeezebert",
-]
+_IMAGES = """
+beit bit convnext convnextv2 cvt dinov2 efficientnet focalnet levit mobilenet_v1 mobilenet_v2
+mobilevit mobilevitv2 poolformer pvt_v2 regnet resnet segformer swiftformer swin swinv2 vit
+""".split()  # noqa: SIM905
+_TEXT = """
+albert bert convbert deberta-v2 distilbert electra gpt2 mobilebert mpnet squeezebert
+""".split()  # noqa: SIM905
 _SOUND = ["hubert", "sew", "wav2vec2", "wav2vec2-conformer", "wavlm"]
 
 
@@ -60,7 +31,10 @@ def _on_images(family: str, kind: Any = hf.AutoModel) -> Model:
     config = _config(family)
     side = config.image_size if isinstance(getattr(config, "image_size", None), int) else 224
     if family == "efficientnet":
-        side, config = 224, type(config)(width_coefficient=1, depth_coefficient=1, hidden_dim=1280)
+        side, config = (
+            224,
+            type(config)(width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280),
+        )
     return kind.from_config(config), {"pixel_values": torch.randn(1, 3, side, side)}
 
 

@@ -124,8 +124,8 @@ class Recurrence {
         gates_(net.gates()),
         width_(net.width()),
         padded_(round_up(units_, routines_.panel_width)),
-        // Packing pays off only if several rows and steps share each weight.
-        packs_(net.batch() > 2 && net.rows() >= 16),
+        // Packing pays off only if enough rows and steps share each weight.
+        packs_(net.rows() >= 16),
         packed_(io.scratch({packs_, gates_ / units_, padded_, width_})) {}
 
   void set_weights(const T* weight, const T* bias) {

@@ -67,6 +67,18 @@ DEPUTE_INLINE void multiply_tile(const GemmCall<T>& p, int64_t row, int64_t colu
   DEPUTE_UNROLL
   for (int i = 0; i < Rows; ++i) __builtin_prefetch(p.c + (row + i) * p.c_stride + column, 1);
   int64_t k = p.k_size;
+  if constexpr (Rows == 1) {
+    // One row has too few sums to hide the latency of an addition, so four sets take turns.
+    Vector<T> sets[4][1][Vectors] = {};
+    for (; k >= 4; k -= 4) {
+      DEPUTE_UNROLL
+      for (int i = 0; i < 4; ++i, a += a_stride, b += b_stride)
+        gemm_update(sets[i], [&](int) { return *a; }, b);
+    }
+    DEPUTE_UNROLL
+    for (int j = 0; j < Vectors; ++j)
+      sums[0][j] = (sets[0][0][j] + sets[1][0][j]) + (sets[2][0][j] + sets[3][0][j]);
+  }
   if constexpr (kMultipliesByLane && std::is_same_v<T, float>) {
     for (; a_stride == 1 && k >= 4; k -= 4, a += 4) gemm_update_four(sums, a, a_row, b, b_stride);
   }

@@ -74,6 +74,12 @@ def _cases():
         nn.ConvTranspose2d(6, 4, (2, 3), (3, 1), groups=2, dilation=2),
         IMAGE,
     )
+    yield (
+        "conv_transpose2d_by_phases",
+        nn.ConvTranspose2d(6, 5, (4, 9), (2, 3), (1, 4), (1, 2)),
+        IMAGE,
+    )
+    yield "conv_transpose2d_unet", seq(nn.ConvTranspose2d(6, 5, 2, 2, bias=False), nn.ReLU()), IMAGE
     yield "conv_transpose1d", nn.ConvTranspose1d(5, 1, 4, 2, 1), ROWS
     yield "conv_norm_relu6", seq(nn.Conv2d(6, 4, 3), norm(nn.BatchNorm2d, 4), nn.ReLU6()), IMAGE
     yield (

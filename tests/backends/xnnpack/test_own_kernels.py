@@ -93,6 +93,7 @@ def convolutions():
     return [
         *cases,
         (nn.Conv2d(100, 150, 3, 2, 1), (1, 100, 9, 9)),
+        (nn.Conv2d(35, 35, 7, padding=(3, 5), dilation=(1, 2), groups=35), (2, 35, 9, 12)),
         (nn.Conv2d(100, 150, 3, 2), (2, 100, 3, 3)),
         (nn.Sequential(*bottleneck(8, 100, 20, stride=2)), (2, 8, 61, 70)),
         (nn.Sequential(*bottleneck(8, 100, 20, kernel=5)[:4]), (1, 8, 64, 64)),

@@ -42,7 +42,7 @@ void Depthwise::pack() {
   row_.low = is_float ? node_.low : quantized_bound(node_.low, result.quantization);
   row_.high = is_float ? node_.high : quantized_bound(node_.high, result.quantization);
   const F32Microkernels& f32 = microkernels().f32;
-  const size_t variant = (w.kernel[1] == 5 ? 2 : 0) + w.stride[1] - 1;
+  const size_t variant = w.kernel[1] - 3 + w.stride[1] - 1;
   microkernel_ = (is_float ? f32.depthwise : f32.int8_depthwise)[variant];
 }
 
@@ -69,7 +69,8 @@ std::unique_ptr<Operator> make_depthwise(Session& session, const Graph& graph, c
   const Window& w = node.window;
   if (!session.settings.own_kernels || (node.op != Op::kConv && node.op != Op::kDepthwiseConv) ||
       w.group_inputs != 1 || w.group_outputs != 1 || w.groups < 2 || w.kernel[0] != w.kernel[1] ||
-      (w.kernel[0] != 3 && w.kernel[0] != 5) || w.dilation[1] > kMaxDilation ||
+      (w.kernel[0] != 3 && w.kernel[0] != 5 && (w.kernel[0] != 7 || w.stride[1] != 1)) ||
+      w.dilation[1] > kMaxDilation ||
       !(w.stride[1] == 1 || (w.stride[1] == 2 && w.dilation[1] == 1))) {
     return nullptr;
   }
@@ -78,7 +79,7 @@ std::unique_ptr<Operator> make_depthwise(Session& session, const Graph& graph, c
                         !graph.values[node.inputs.back()].stored_as_fp16;
   // Without AVX2, XNNPACK's int8 microkernels are faster than ours.
   const bool is_int8 = session.settings.own_quantized && is_symmetric_int8(weights) &&
-                       graph.input(node).type == xnn_datatype_qint8;
+                       w.kernel[0] < 7 && graph.input(node).type == xnn_datatype_qint8;
   return is_float || is_int8 ? std::make_unique<Depthwise>(session, graph, node) : nullptr;
 }
 

@@ -1,4 +1,5 @@
-// 3x3 and 5x5 depthwise convolutions on NHWC images, in fp32 or int8, one output row at a time.
+// Depthwise convolutions on NHWC images, one output row at a time: 3x3 and 5x5 in fp32 or int8, and
+// 7x7 in fp32.
 #pragma once
 
 #include "blocked_gemm.hpp"

@@ -118,7 +118,7 @@ struct Channels {
 // One output row of a depthwise convolution. `in` and `out` point at channel `channels.first`.
 struct DepthwiseRow {
   // The input row under each row of the kernel, or null in the padding.
-  const void* in[5];
+  const void* in[7];
   void* out;
   Channels channels;
   // The biases, the scales, then each tap's weights: rows of channels, padded to kColumnUnit.
@@ -216,8 +216,8 @@ struct F32Microkernels {
   // Applies the GEMM's epilogue to finished column-major sums, and stores them row-major.
   void (*transposed_epilogue)(const Gemm&, const float* sums, int64_t stride);
   WinogradMicrokernels winograd;
-  // For 3x3 with strides 1 and 2, then 5x5 with strides 1 and 2.
-  DepthwiseMicrokernel depthwise[4], int8_depthwise[4];
+  // For 3x3 with strides 1 and 2, then 5x5 with strides 1 and 2, then in fp32 7x7 with stride 1.
+  DepthwiseMicrokernel depthwise[5], int8_depthwise[4];
   void (*rowwise)(const RowwiseOp&);
   // Returns no activation for a function that is not one.
   Activation (*activation)(RowFunction, float slope);

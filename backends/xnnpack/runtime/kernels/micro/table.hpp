@@ -76,7 +76,7 @@ const MicrokernelTable DEPUTE_LEVEL = {
      transposed_epilogue,
      winograd<F32Winograd>(kWinogradCost, nullptr, pixel_magnitudes),
      {depthwise_row<float, 3, 1>, depthwise_row<float, 3, 2>, depthwise_row<float, 5, 1>,
-      depthwise_row<float, 5, 2>},
+      depthwise_row<float, 5, 2>, depthwise_row<float, 7, 1>},
      {depthwise_row<int8_t, 3, 1>, depthwise_row<int8_t, 3, 2>, depthwise_row<int8_t, 5, 1>,
       depthwise_row<int8_t, 5, 2>},
      rowwise,

@@ -3,7 +3,8 @@ VENV := $(CURDIR)/.venv
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip
 BACKENDS := $(patsubst backends/%/pyproject.toml,%,$(wildcard backends/*/pyproject.toml))
-EDITABLE := $(PIP) install -q --no-deps --no-build-isolation -Ccmake.define.DEPUTE_WERROR=ON -e
+WERROR := ON
+EDITABLE = $(PIP) install -q --no-deps --no-build-isolation -Ccmake.define.DEPUTE_WERROR=$(WERROR) -e
 NATIVE_SOURCES = $(shell git ls-files -co --exclude-standard '*.c' '*.h' '*.cpp' '*.hpp' ':!plugins/scaffold')
 # Test processes share the cores, so each keeps PyTorch to one thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
@@ -19,6 +20,8 @@ endif
 .PHONY: demo test test-all test-parts test-slow fuzz bench bench-arm lint setup build dist docs sdk jar xcframework clean
 .NOTPARALLEL:
 
+# A newer compiler's warning must not stop someone who is only trying depute.
+demo: WERROR := OFF
 demo: build backend-xnnpack
 	$(BIN)/python examples/classify/export_model.py build/demo
 	$(BIN)/python examples/classify/classify.py build/demo
@@ -118,6 +121,9 @@ xcframework:
 			-library build/depute-sdk-$(p)/lib/libdepute.a -headers build/depute-sdk-$(p)/include)
 
 $(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and \
+		"depute needs Python 3.10 or later. Name one, as in: make PYTHON=python3.12")'
+	@echo "Making .venv. The first installation and build take five to ten minutes on two cores."
 	PYTHON=$(PYTHON) sh tools/system_packages.sh requirements/system.txt
 	$(PYTHON) -m venv .venv
 	$(PIP) install -q 'pip>=23.1'

@@ -29,6 +29,8 @@ REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FORMATS = {"int8-dynamic": "Q8_0", "8da4w": "Q4_0", "8da4w --size 100.3": "Q4_K_M"}
 PROMPTS, GENERATED, DEPTH = [128, 1024], 128, 2000
 CHUNK, CHUNKS = 512, 12
+# The most tokens that a file takes in one run, by default.
+PREFILL = 128
 
 
 def rates(path: Path, threads: int) -> dict[str, Any]:
@@ -55,7 +57,8 @@ def perplexity(path: Path, ids: list[int], threads: int) -> float:
     """Return the perplexity over the second half of each chunk, as llama-perplexity does."""
     module, half, losses = depute.load(path, threads=threads), CHUNK // 2, []
     for tokens in np.array(ids[: CHUNK * CHUNKS]).reshape(CHUNKS, 1, CHUNK):
-        module.run(tokens[:, :half], np.arange(half))
+        for positions in np.arange(half).reshape(-1, PREFILL):
+            module.run(tokens[:, positions], positions)
         for at in range(half, CHUNK - 1):
             [scores] = module.run(tokens[:, at : at + 1], np.array([at]))
             scores -= scores.max()

@@ -256,6 +256,9 @@ def _metadata(name: str, method: Method, listing: Listing) -> metadata.Method:
     origins = [instruction.source for instruction in listing.instructions]
     results = (x for node in method.graph.output_node().all_input_nodes for x in tensors_of(node))
     least = {expression(size): lower_bound(size) for x in results for size in x.shape}
+    for node, described in zip(rules.inputs, inputs, strict=True):
+        sizes = map(expression, getattr(node.meta["val"], "shape", ()))
+        least |= dict(zip(sizes, described.min_sizes, strict=True))
     outputs = [
         metadata.Input(
             "", [n if type(n) is int else least.get(n, 0) for n in getattr(x, "shape", ())]

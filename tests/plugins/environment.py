@@ -29,6 +29,8 @@ class Environment:
             script.chmod(0o755)
         # It finds the plugins of the environment that it lies in.
         shutil.copy(Path(sys.executable).with_name("depute-run"), self.bin)
+        (self.packages / "depute").mkdir()
+        (self.packages / "depute/lib").symlink_to(Path(ours, "depute/lib"))
 
     def shell(self, commands, folder=".", status=0):
         settings = {

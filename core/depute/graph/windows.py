@@ -107,8 +107,8 @@ def window_of(node: Node) -> Window:
     return Window(
         input_shape=input_shape,
         result_shape=result_shape,
-        kernel=kernel,
-        stride=stride,
+        kernel=each(kernel),
+        stride=each(stride),
         dilation=dilation,
         before=before,
         after=after,

@@ -139,7 +139,7 @@ def _cases():
     # Norms
     yield "group_norm", affine(nn.GroupNorm(3, 6)), IMAGE
     yield "group_norm_channels_last", seq(nn.Conv2d(6, 6, 1), affine(nn.GroupNorm(2, 6))), IMAGE
-    yield "group_norm_plain", after_conv(lambda x: F.group_norm(x + 30, 6)), IMAGE
+    yield "group_norm_plain", after_conv(lambda x: F.group_norm(x, 6)), IMAGE
     yield "group_norm_rows", affine(nn.GroupNorm(3, 21)), (4, 21)
     yield "instance_norm", after_conv(F.instance_norm), IMAGE
     yield "layer_norm", after_conv(lambda x: F.layer_norm(x.movedim(1, -1), (6,))), IMAGE

@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 import depute
 from depute.quantizers import SCHEMES
 from depute_xnnpack import XnnpackQuantizer
-from tests.backends.xnnpack.cases import affine
+from tests.backends.xnnpack.cases import affine, after_conv
 from tests.backends.xnnpack.support import assert_matches, eager, export, with_specials
 from tests.helpers.common import Fn, assert_whole
 
@@ -435,6 +436,11 @@ def test_winograd_gives_way_only_to_outliers():
         spoiled = background.clone()
         spoiled[0, 3, 11, 9] = outlier
         assert is_direct(spoiled)
+
+
+def test_a_group_norm_is_accurate_far_from_zero():
+    model, x = after_conv(lambda y: F.group_norm(y + 30, 6)), 2 * torch.randn(2, 6, 9, 11)
+    assert_matches(depute.load(export(model, [x]).buffer).run(x), eager(model, [x]))
 
 
 def test_a_chain_is_one_step_and_keeps_nan_in_its_row():

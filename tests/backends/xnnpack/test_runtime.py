@@ -67,7 +67,7 @@ def test_norms_activations_and_layouts_cost_no_nodes():
     module._native.record(True)
     module.run(*inputs)
     names = [name for name, *_ in module._native.record(False) if name in schema.NODES]
-    assert names == ["Transpose", "Conv2d", "Sigmoid", "Conv2d", "Sigmoid", "Transpose"]
+    assert names == ["Transpose", "Conv2d", "Conv2d", "Transpose"]
 
 
 def test_methods_share_weights_and_keep_their_own_results():

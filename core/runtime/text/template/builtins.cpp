@@ -262,6 +262,10 @@ Value apply_method(const std::string& name, const Value& value, const Arguments&
   std::string filled;
   for (size_t i = 0; i < parts.size(); ++i)
     filled += (i ? a.get(i - 1, "").text() : "") + parts[i].text();
+  for (const Value& part : parts) {
+    if (part.text().find_first_of("{}") != std::string::npos)
+      fail_template({"depute's format fills only plain {} fields"});
+  }
   return filled;
 }
 

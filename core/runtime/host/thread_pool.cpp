@@ -124,6 +124,9 @@ Pool& pool() {
   }();
   return *current;
 }
+// A child that is forked while another thread makes the pool would wait for that thread forever.
+// So the pool, which has no threads yet, is made when the library is loaded.
+[[maybe_unused]] const Pool& made_at_load = pool();
 
 }  // namespace
 

@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from depute.graph import base_name
 from depute.partitioners import Norm, Operand
 from depute.plugins import Unsupported
 from depute_xnnpack.emitter import Emitter
 from depute_xnnpack.layout import Value, in_order, is_static, reshaped
-from depute_xnnpack.rules.table import as_float32, binary, rules, unary, value_of
+from depute_xnnpack.rules.table import as_float32, aten, binary, rules, unary, value_of
 
 
 def _affine(g: Emitter, x: Value, weight: Any, bias: Any, shape: Sequence[Any]) -> Value:
@@ -33,8 +32,10 @@ def layer_norm(g: Emitter, x: Operand, shape: Any, weight: Any, bias: Any, eps: 
     # Leaving the partition would transpose channels-last images there and back. Any other layer
     # norm is as fast on the core's tuned kernel, which ExecuTorch's runtime has too.
     source = g.node.args[0]
-    is_moved = isinstance(source, Node) and source.op == "call_function"
-    is_moved = is_moved and base_name(source) in ("permute", "transpose")
+    is_moved = isinstance(source, Node) and source.target in (
+        aten.permute.default,
+        aten.transpose.int,
+    )
     if len(shape) != 1 or (g.trial and x.rank != 4 and not is_moved):
         raise Unsupported("the core's kernel is as fast")
     rows = unary(g, "Standardize", _last(g, x.value, x.rank - 1), scalar=as_float32(eps))

@@ -66,10 +66,9 @@ const LiteRt& litert() {
   return api;
 }
 
-void check(int status, const char* doing) {
+void check(int status, const char* doing, depute_status failure) {
   if (status == 0) return;
-  fail(DEPUTE_BACKEND_FAILED, "LiteRT could not ", doing, " (status ", status,
-       "). Its log may say why");
+  fail(failure, "LiteRT could not ", doing, " (status ", status, "). Its log may say why");
 }
 
 }  // namespace depute::mediatek

@@ -12,7 +12,13 @@ using Handle = void*;
 using Owned = std::unique_ptr<void, void (*)(Handle)>;
 
 struct EnvironmentOption {
-  enum Tag : int32_t { kCompilerFolder = 0, kDispatchFolder = 1, kHardware = 24, kLogLevel = 25 };
+  enum Tag : int32_t {
+    kCompilerFolder = 0,
+    kDispatchFolder = 1,
+    kCacheFolder = 18,
+    kHardware = 24,
+    kLogLevel = 25
+  };
 
   EnvironmentOption(Tag tag, int64_t number) : tag(tag), type(2), number(number) {}
   EnvironmentOption(Tag tag, const std::string& text) : tag(tag), type(8), text(text.c_str()) {}
@@ -77,6 +83,6 @@ struct LiteRt {
 const LiteRt& litert();
 
 // Fails unless a LiteRT status means success. `doing` completes "LiteRT could not ...".
-void check(int status, const char* doing);
+void check(int status, const char* doing, depute_status failure = DEPUTE_BACKEND_FAILED);
 
 }  // namespace depute::mediatek

@@ -104,9 +104,12 @@ Partition::Partition(Session& session, const depute_init_args& args) {
         i < input_count_ ? get(make, api.GetCompiledModelInputBufferRequirements, compiled, 0, i)
                          : get(make, api.GetCompiledModelOutputBufferRequirements, compiled, 0,
                                i - input_count_);
-    ports_[i].buffer.reset(get(make, api.CreateManagedTensorBufferFromRequirements, environment,
-                               &ports_[i].type, requirements));
-    buffers_.push_back(ports_[i].buffer.get());
+    Handle buffer = nullptr;
+    check(api.CreateManagedTensorBufferFromRequirements(environment, &ports_[i].type, requirements,
+                                                        &buffer),
+          make, session.setup_failure());
+    ports_[i].buffer.reset(buffer);
+    buffers_.push_back(buffer);
   }
 }
 
@@ -120,11 +123,18 @@ void Partition::compile(const Session& session, const depute_host* host) {
   check(api.AddOpaqueOptions(options_.get(), cpu), set);
 
   const char* doing = session.hardware == kNpu ? "put the model on the NPU" : "compile the model";
-  compiled_.reset(
-      get(doing, api.CreateCompiledModel, session.environment.get(), model_.get(), options_.get()));
+  Handle compiled = nullptr;
+  check(api.CreateCompiledModel(session.environment.get(), model_.get(), options_.get(), &compiled),
+        doing, session.setup_failure());
+  compiled_.reset(compiled);
   bool on_npu = false;
   check(api.CompiledModelIsNonCpuFullyAccelerated(compiled_.get(), &on_npu), doing);
-  if (!on_npu && (session.hardware == (kNpu | kCpu) || !device_chip().empty())) {
+  if (!on_npu && session.hardware == kNpu) {
+    fail(DEPUTE_UNAVAILABLE,
+         "the NPU does not take every op of a partition. The option accelerator=mixed runs the "
+         "rest on LiteRT's slow reference kernels");
+  }
+  if (!on_npu && !session.stands_in) {
     host->log(
         host, DEPUTE_LOG_WARNING,
         "mediatek: some or all of a partition runs on LiteRT's slow reference kernels, not on "

@@ -37,7 +37,7 @@ constexpr depute_backend kTable[] = {
 };
 constexpr const depute_backend* kBackends[] = {kTable, kTable + 1, kTable + 2, kTable + 3};
 constexpr depute_option_info kOptions[] = {
-    {"accelerator", DEPUTE_STRING, "auto npu cpu", "Where LiteRT runs the model."},
+    {"accelerator", DEPUTE_STRING, "auto npu cpu mixed", "Where LiteRT runs the model."},
     {"npu_libraries", DEPUTE_STRING, nullptr, "The folder of LiteRT's libraries for the NPU."},
     {"platform", DEPUTE_STRING, nullptr,
      "This device's chip, where the system does not name it. A file for another is refused."},

@@ -17,12 +17,32 @@ std::string chip_name(std::string name) {
   return name.rfind("mt", 0) == 0 ? name.substr(0, name.find_first_not_of("0123456789", 2)) : name;
 }
 
+// Returns the function that reads Android's system properties, or null on other systems.
+auto property_reader() {
+  return reinterpret_cast<int (*)(const char*, char*)>(
+      dlsym(RTLD_DEFAULT, "__system_property_get"));
+}
+
+// On a phone, `auto` means the NPU or nothing: any other alternative in the file is faster than
+// the reference kernels.
+int hardware_for(const std::string& accelerator, bool has_npu) {
+  if (accelerator == "npu" || (accelerator == "auto" && property_reader())) return kNpu;
+  return accelerator != "cpu" && has_npu ? kNpu | kCpu : kCpu;
+}
+
+[[noreturn]] void fail_without_npu_libraries(const std::string& folder) {
+  fail(DEPUTE_UNAVAILABLE, "the NPU needs LiteRT's ", kDispatchLibrary, ", which is not in ",
+       folder,
+       folder.find(".apk!/") == std::string::npos
+           ? ". Give its folder in the option npu_libraries"
+           : " as a file. Set jniLibs.useLegacyPackaging = true in the app's build");
+}
+
 }  // namespace
 
 std::string device_chip() {
-  void* get = dlsym(RTLD_DEFAULT, "__system_property_get");
   char value[92] = "";  // Android's PROP_VALUE_MAX
-  if (get) reinterpret_cast<int (*)(const char*, char*)>(get)("ro.soc.model", value);
+  if (const auto read = property_reader()) read("ro.soc.model", value);
   return chip_name(value);
 }
 
@@ -43,13 +63,9 @@ Session::Session(const depute_open_args& args)
   npu_libraries = given.get("npu_libraries").value_or(npu_libraries);
   platform = chip_name(given.get("platform").value_or(""));
   const bool has_npu = has_npu_libraries(npu_libraries);
-  if (accelerator == "auto" && has_npu) hardware = kNpu | kCpu;
-  if (accelerator == "npu") hardware = kNpu;
-  if (hardware == kNpu && !has_npu) {
-    fail(DEPUTE_UNAVAILABLE, "the NPU needs LiteRT's ", kDispatchLibrary, ", which is not in ",
-         npu_libraries, ". Give its folder in the option npu_libraries");
-  }
-  stands_in = hardware == kCpu && device_chip().empty();
+  hardware = hardware_for(accelerator, has_npu);
+  if (hardware == kNpu && !has_npu) fail_without_npu_libraries(npu_libraries);
+  stands_in = hardware == kCpu && !property_reader();
 
   using Option = EnvironmentOption;
   std::vector<Option> options{{Option::kLogLevel, kLogErrors},
@@ -57,9 +73,12 @@ Session::Session(const depute_open_args& args)
   if (hardware & kNpu) {
     options.emplace_back(Option::kCompilerFolder, npu_libraries);
     options.emplace_back(Option::kDispatchFolder, npu_libraries);
+    cache = cache_folder(args.host, "mediatek");
+    if (!cache.empty()) options.emplace_back(Option::kCacheFolder, cache);
   }
   Handle created = nullptr;
-  check(litert().CreateEnvironment(options.size(), options.data(), &created), "start");
+  check(litert().CreateEnvironment(options.size(), options.data(), &created), "start",
+        setup_failure());
   environment.reset(created);
 }
 

@@ -5,7 +5,8 @@
 
 namespace depute::mediatek {
 
-// The chip of this Android device in lower case, such as "mt6991". Empty on other systems.
+// The chip of this Android device in lower case, such as "mt6991". Empty on other systems, and
+// before Android 12.
 std::string device_chip();
 
 // Fails unless `chip` is empty (unknown) or equals `built_for`. `source` says where `chip` is from.
@@ -17,6 +18,12 @@ bool has_npu_libraries(const std::string& folder);
 struct Session {
   explicit Session(const depute_open_args& args);
 
+  // The status for a failure to set up the accelerator. If only the NPU will do, it is
+  // DEPUTE_UNAVAILABLE, so that the file's next alternative is tried.
+  depute_status setup_failure() const {
+    return hardware == kNpu ? DEPUTE_UNAVAILABLE : DEPUTE_BACKEND_FAILED;
+  }
+
   // Whether the blobs are in ExecuTorch's layout, whose backend id names no chip.
   const bool has_dla;
   // The bytes that all partitions' tensors and copied weights take, for the host's memory limit.
@@ -27,8 +34,8 @@ struct Session {
   int hardware = kCpu;
   // Whether this is a computer, whose reference kernels imitate the NPU's arithmetic.
   bool stands_in = false;
-  // The folder of the NPU's libraries. LiteRT keeps a pointer to this string.
-  std::string npu_libraries;
+  // The folders of the NPU's libraries and of compiled models. LiteRT keeps pointers to both.
+  std::string npu_libraries, cache;
   Owned environment{nullptr, litert().DestroyEnvironment};
 };
 

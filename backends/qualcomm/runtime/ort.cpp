@@ -45,9 +45,16 @@ constexpr Function<void*(void*)> kEpDevice_Device{316};
 constexpr Text kProvider = "QNNExecutionProvider";
 constexpr int kNpu = 2, kLogErrors = 3;
 
-// Finds a file whose name starts with `name`, in DEPUTE_QNN_PATH or else in the Python packages
-// beside this plugin. Otherwise returns `name` for the system's loader to find, as in Android apps.
-std::string find_library(const std::string& name) {
+#ifdef __ANDROID__
+constexpr Text kHowToInstall =
+    "Add com.qualcomm.qti:onnxruntime-android-qnn and its libraries to the app";
+#else
+constexpr Text kHowToInstall =
+    "Install onnxruntime-qnn, or name the libraries' folders in DEPUTE_QNN_PATH";
+#endif
+
+// The folders in DEPUTE_QNN_PATH, or else this plugin's folder and the Python packages beside it.
+std::vector<fs::path> library_folders() {
   std::vector<fs::path> folders;
   Dl_info self;
   if (Text named = std::getenv("DEPUTE_QNN_PATH")) {
@@ -58,7 +65,12 @@ std::string find_library(const std::string& name) {
     folders = {plugin_folder, plugin_folder / "../onnxruntime/capi",
                plugin_folder / "../onnxruntime_qnn"};
   }
-  for (const fs::path& folder : folders) {
+  return folders;
+}
+
+// Finds a file whose name starts with `name`, or else returns `name` for the system's loader.
+std::string find_library(const std::string& name) {
+  for (const fs::path& folder : library_folders()) {
     std::error_code missing;
     for (const auto& file : fs::directory_iterator(folder, missing)) {
       if (file.path().filename().string().rfind(name, 0) == 0) return fs::canonical(file.path());
@@ -70,15 +82,30 @@ std::string find_library(const std::string& name) {
 void* open_library(const std::string& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library) {
-    fail(DEPUTE_UNAVAILABLE, dlerror(),
-         ". Install onnxruntime-qnn, or name the libraries' folders in DEPUTE_QNN_PATH");
+    fail(DEPUTE_UNAVAILABLE, dlerror(), ". ", kHowToInstall);
   }
   return library;
+}
+
+// Fails early if the HTP cannot be reached, so that other phones never load ONNX Runtime.
+void require_driver() {
+  if (!kEmulated && !dlopen("libcdsprpc.so", RTLD_NOW | RTLD_LOCAL)) {
+    fail(DEPUTE_UNAVAILABLE, "this machine has no HTP (", dlerror(),
+         "), and its emulator runs only on x86-64 Linux");
+  }
+  // Android's loader can map a library inside an APK, but the HTP's loader cannot.
+  const std::vector<fs::path> folders = library_folders();
+  if (!folders.empty() && folders[0].native().find(".apk!/") != std::string::npos) {
+    fail(DEPUTE_UNAVAILABLE,
+         "the HTP needs its Skel library as a file, but the app's libraries are inside ",
+         folders[0].native(), ". Set jniLibs.useLegacyPackaging = true in the app's build");
+  }
 }
 
 class Ort {
  public:
   Ort() : htp(find_library("libQnnHtp.so")) {
+    require_driver();
     // By default, ONNX Runtime sends telemetry to Microsoft.
     setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);
     struct Base {
@@ -87,10 +114,6 @@ class Ort {
     void* entry = dlsym(open_library(find_library("libonnxruntime.so")), "OrtGetApiBase");
     table_ = entry ? reinterpret_cast<const Base* (*)()>(entry)()->get_api(kApiVersion) : nullptr;
     if (!table_) fail(DEPUTE_UNAVAILABLE, "ONNX Runtime 1.", kApiVersion, " or later is needed");
-    if (!kEmulated && !dlopen("libcdsprpc.so", RTLD_NOW | RTLD_LOCAL)) {
-      fail(DEPUTE_UNAVAILABLE, "this machine has no HTP (", dlerror(),
-           "), and its emulator runs only on x86-64");
-    }
     const std::string provider = find_library("libonnxruntime_providers_qnn.so");
     Dl_info loaded;
     // ONNX Runtime resolves a bare file name against its own folder, so give it the full path.

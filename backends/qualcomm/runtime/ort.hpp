@@ -8,8 +8,8 @@
 
 namespace depute::qualcomm {
 
-// On x86-64, Qualcomm's HTP library is an emulator.
-#if defined(__x86_64__)
+// On x86-64 Linux, Qualcomm's HTP library is an emulator.
+#if defined(__x86_64__) && !defined(__ANDROID__)
 constexpr bool kEmulated = true;
 #else
 constexpr bool kEmulated = false;

@@ -1,7 +1,12 @@
 """Models and helpers that the MediaTek backend's tests share."""
 
+import os
 import struct
+import subprocess
+from pathlib import Path
 
+import ai_edge_litert
+import numpy as np
 import torch
 import torch.utils._pytree as pytree
 from ai_edge_litert import schema_py_generated as schema
@@ -72,3 +77,20 @@ def small_net():
 
 def quantize(model, inputs, scheme="A8W8"):
     return depute.quantize(model, inputs, quantizer=f"mediatek:{scheme}", calibration=[inputs])
+
+
+LITERT = Path(ai_edge_litert.__file__).parent
+
+
+def depute_run(program, inputs, folder, *words, **environment):
+    program.save(folder / "model.pte")
+    np.save(folder / "x.npy", inputs[0].numpy())
+    command = ["depute-run", "model.pte", "x.npy", "--output", ".", *words]
+    settings = {"cwd": folder, "env": os.environ | environment, "capture_output": True}
+    return subprocess.run(command, text=True, check=False, **settings)
+
+
+def npu_libraries_without_a_driver(folder):
+    (folder / "libLiteRtDispatch_MediaTek.so").touch()
+    for library in LITERT.glob("vendors/mediatek/compiler/*.so"):
+        (folder / library.name).symlink_to(library)

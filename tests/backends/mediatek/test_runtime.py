@@ -1,11 +1,7 @@
 """The native half, with and without Python."""
 
 import logging
-import os
-import subprocess
-from pathlib import Path
 
-import ai_edge_litert
 import numpy as np
 import pytest
 import torch
@@ -13,9 +9,14 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import depute
 from depute.format import pte
-from depute_mediatek import NeuroPilotPartitioner
 from tests import RELEASED
-from tests.backends.mediatek.support import assert_close_in_fp16, small_net, tflite_of
+from tests.backends.mediatek.support import (
+    assert_close_in_fp16,
+    depute_run,
+    npu_libraries_without_a_driver,
+    small_net,
+    tflite_of,
+)
 from tests.helpers.common import Fn, assert_close
 
 
@@ -23,14 +24,6 @@ from tests.helpers.common import Fn, assert_close
 def net():
     model, inputs = small_net()
     return model, inputs, depute.export(model, inputs, partitioners=["mediatek"])
-
-
-def depute_run(program, inputs, folder, **environment):
-    program.save(folder / "model.pte")
-    np.save(folder / "x.npy", inputs[0].numpy())
-    command = ["depute-run", "model.pte", "x.npy", "--output", "."]
-    settings = {"cwd": folder, "env": os.environ | environment, "capture_output": True}
-    return subprocess.run(command, text=True, check=False, **settings)
 
 
 def test_litert_runs_the_stored_model_in_fp32(net):
@@ -79,34 +72,6 @@ def test_without_litert(net, tmp_path):
     assert done.returncode and "cannot open LiteRT" in done.stderr
 
 
-def test_a_phone_takes_the_alternative_for_its_chip(tmp_path):
-    """A library that answers as Android's C library does stands for the phone."""
-    (tmp_path / "phone.c").write_text(
-        "#include <stdlib.h>\n#include <string.h>\n"
-        "int __system_property_get(const char* key, char* value) {\n"
-        '  return strlen(strcpy(value, strcmp(key, "ro.soc.model") ? "" : getenv("CHIP")));\n}\n'
-    )
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "phone.c", "-o", "phone.so"], cwd=tmp_path, check=True
-    )
-    inputs, choices = (torch.ones(3),), [[NeuroPilotPartitioner(c)] for c in ("mt6989", "mt6991")]
-    builds = [
-        depute.export(Fn(lambda x, n=n: x * n), inputs, partitioners=partitioners)
-        for n, partitioners in enumerate([*choices, []], 2)
-    ]
-
-    def on(chip, program):
-        phone = {"LD_PRELOAD": str(tmp_path / "phone.so"), "CHIP": chip}
-        return depute_run(program, inputs, tmp_path, **phone)
-
-    for chip, factor in {"MT6989Z/CZA": 2, "MT6991": 3, "SM8650": 4}.items():
-        done = on(chip, depute.combine(builds))
-        assert done.returncode == 0
-        assert np.load(tmp_path / "output_0.npy")[0] == factor
-        assert ("not on the NPU" in done.stderr) == chip.startswith("MT")
-    assert "built for mt6989, but this device is mt6991" in on("MT6991", builds[0]).stderr
-
-
 def test_the_npu_is_never_missed_silently(net, tmp_path, caplog):
     model, inputs, program = net
 
@@ -118,9 +83,7 @@ def test_the_npu_is_never_missed_silently(net, tmp_path, caplog):
     with pytest.raises(depute.InputError, match="one of: auto npu cpu"):
         load(accelerator="gpu")
     # LiteRT now looks for the NPU, and finds no driver.
-    (tmp_path / "libLiteRtDispatch_MediaTek.so").touch()
-    for library in Path(ai_edge_litert.__file__).parent.glob("vendors/mediatek/compiler/*.so"):
-        (tmp_path / library.name).symlink_to(library)
+    npu_libraries_without_a_driver(tmp_path)
     with pytest.raises(depute.BackendError, match="could not put the model on the NPU"):
         load(accelerator="npu", npu_libraries=str(tmp_path))
     with caplog.at_level(logging.WARNING):

@@ -44,6 +44,16 @@ def test_missing_libraries_are_named(saved, tmp_path):
     assert "DEPUTE_QNN_PATH" in done.stderr
 
 
+def test_an_app_whose_libraries_stay_in_its_apk_takes_the_next_alternative(tmp_path):
+    model, inputs = nn.Linear(3, 4), (torch.tensor(X),)
+    builds = [depute.export(model, inputs, partitioners=[b]) for b in ("qualcomm", "xnnpack")]
+    depute.combine(builds).save(tmp_path / "both.pte")
+    done = depute_run(tmp_path / "both.pte", DEPUTE_QNN_PATH=f"{tmp_path}/base.apk!/lib/arm64-v8a")
+    assert done.returncode == 0, done.stderr
+    assert "skipped alternative 0" in done.stderr
+    assert "Set jniLibs.useLegacyPackaging = true" in done.stderr
+
+
 def test_options(saved):
     options = {"performance": "power_saver", "priority": "low"}
     (got,) = depute.load(saved[0], options={"qualcomm": options}).run(X)

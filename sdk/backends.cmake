@@ -8,6 +8,9 @@ list(REMOVE_DUPLICATES backends)
 find_package(Threads REQUIRED)
 
 set(system_libraries m ${CMAKE_THREAD_LIBS_INIT} ${CMAKE_DL_LIBS})
+if(ANDROID)
+  list(APPEND system_libraries log)
+endif()
 
 function(depute_sort_libraries target property)
   get_property(libraries TARGET ${target} PROPERTY ${property})

@@ -2,6 +2,9 @@
 
 #include <sys/mman.h>
 #include <sys/stat.h>
+#ifdef __ANDROID__
+#include <android/log.h>
+#endif
 
 #include <chrono>
 #include <cstdio>
@@ -132,6 +135,11 @@ uint64_t HostPlatform::now_ns() {
 
 void HostPlatform::log(depute_log_level level, const char* message) {
   if (logger) return logger(level, message);
+#ifdef __ANDROID__
+  // Android discards an app's stderr. Its priorities are in the same order as our levels.
+  const int priority = ANDROID_LOG_INFO + (level - DEPUTE_LOG_INFO);
+  if (level >= DEPUTE_LOG_INFO) __android_log_write(priority, "depute", message);
+#endif
   if (level >= DEPUTE_LOG_WARNING) std::fprintf(stderr, "depute: %s\n", message);
 }
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from depute import BackendError, InputError, plugins
-from depute_coreml import device, plugin
+from depute_coreml import plugin
 from depute_coreml.package import Package
+from depute_coreml.placements import placements
 from depute_coreml.runtime import compute_units_of
 
 
@@ -54,7 +55,5 @@ def compute_plan(source: Any, *, cache: str | None = None) -> list[Placement]:
     return [
         Placement(blob.method, *row)
         for blob in _blobs(source)
-        for row in device.placements(
-            Package(blob.data), compute_units_of(blob.compile_specs), cache
-        )
+        for row in placements(Package(blob.data), compute_units_of(blob.compile_specs), cache)
     ]

@@ -19,7 +19,7 @@ def has_core_ml() -> bool:
 
 
 def unavailable() -> str | None:
-    return None if importlib.util.find_spec("coremltools") else MISSING
+    return None if has_core_ml() or importlib.util.find_spec("coremltools") else MISSING
 
 
 @hookimpl
@@ -51,5 +51,6 @@ def depute_backend() -> BackendInfo:
         partitioner="depute_coreml.partitioner:CoreMLPartitioner",
         preprocess="depute_coreml.partitioner:CoreMLPreprocess",
         quantizer="depute_coreml.quantizer:CoreMLQuantizer",
-        backend="depute_coreml.runtime:CoreMLBackend",
+        backend=None if has_core_ml() else "depute_coreml.runtime:CoreMLBackend",
+        library="depute_coreml:libdepute_coreml.so" if has_core_ml() else None,
     )

@@ -1,7 +1,5 @@
-"""Runs the backend's blobs: with Core ML on a Mac, and with a NumPy interpreter elsewhere."""
+"""Runs the backend's blobs on the stand-in. A Mac uses the C++ in runtime/ instead."""
 
-import functools
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +9,6 @@ import numpy as np
 from depute import InputError, LoadError
 from depute.plugins import Backend, CompileSpec, Context
 from depute_coreml import plugin
-from depute_coreml.device import Device
 from depute_coreml.package import Package
 from depute_coreml.stand_in import StandIn
 
@@ -28,7 +25,7 @@ def compute_units_of(compile_specs: Sequence[CompileSpec]) -> str:
 @dataclass(eq=False)
 class _Partition:
     package: Package
-    engine: Device | StandIn
+    engine: StandIn
     context: Context
 
     def buffer(self, state: str) -> Any:
@@ -37,38 +34,26 @@ class _Partition:
 
 
 class CoreMLBackend(Backend):
-    # Apple's frameworks do not survive a fork, but the NumPy interpreter does.
-    fork_safe = not plugin.has_core_ml()
-
     def __init__(self, options: Mapping[str, str]) -> None:
-        self.units, self.cache = options.get("compute_units"), options.get("cache")
+        self.units = options.get("compute_units")
         # Core ML models cannot share a state, so each buffer lives in the model that used it last.
         self.holders: dict[Any, tuple[_Partition, str]] = {}
 
     @classmethod
     def devices(cls) -> Mapping[str, str]:
-        if plugin.has_core_ml():
-            return {"all": "Core ML, which chooses among the CPU, the GPU and the Neural Engine"}
         return {"stand-in": "NumPy, which evaluates the saved package"}
-
-    @functools.cached_property
-    def _temporary(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory()
 
     def output_count(self, blob: bytes) -> int:
         return len(Package(blob).outputs)
 
     def init(self, blob: bytes, compile_specs: Sequence[CompileSpec], context: Context) -> Any:
-        package, units = Package(blob), self.units or compute_units_of(compile_specs)
+        package = Package(blob)
+        if not self.units:
+            compute_units_of(compile_specs)  # A device would refuse units that it does not know.
         has = len(package.inputs), len(package.outputs)
         if has != (needed := (len(context.inputs), len(context.outputs))):
             raise LoadError(f"the package has {has} inputs and outputs, but its call has {needed}")
-        engine: Device | StandIn = (
-            Device(package, units, self.cache or context.cache_folder or self._temporary.name)
-            if plugin.has_core_ml()
-            else StandIn(package, context)
-        )
-        return _Partition(package, engine, context)
+        return _Partition(package, StandIn(package, context), context)
 
     def execute(self, handle: _Partition, inputs: list[Any], outputs: list[Any]) -> None:
         package, engine = handle.package, handle.engine
@@ -96,7 +81,7 @@ class CoreMLBackend(Backend):
 
 
 def _as_feature(name: str, feature: Any, value: Any) -> np.ndarray:
-    """coremltools takes int32 and float32 arrays, of rank 1 or more."""
+    """Check an input as Core ML would, and convert it to int32 or float32 of rank 1 or more."""
     array = np.atleast_1d(value)
     listed = [tuple(item.shape) for item in feature.enumeratedShapes.shapes]
     ranges = [range(r.lowerBound, r.upperBound + 1) for r in feature.shapeRange.sizeRanges]

@@ -2,6 +2,7 @@
 
 import depute
 from depute import plugins
+from depute.format import pte
 from depute_coreml import CoreMLPartitioner
 from depute_coreml.package import Package
 
@@ -14,6 +15,12 @@ def export(model, inputs, dynamic_shapes=None, runtime="depute", **options):
 
 def blobs(file):
     return plugins.blobs(file, plugins.find("coreml").ids)
+
+
+def with_blob(file, blob):
+    contents = pte.parse(memoryview(file))
+    contents.blobs[0] = memoryview(blob)
+    return b"".join(pte.serialize(contents))
 
 
 def package(file):

@@ -69,6 +69,12 @@ def test_both_files_give_pytorchs_answer_here(files):
         assert_close(depute.load(file).run(*inputs), expected)
 
 
+def test_the_cpp_half_runs_both_files(files, device):
+    *both, inputs, expected = files
+    for file in both:
+        assert_close(device.load(file).run(*inputs), expected)
+
+
 def test_the_calls_are_the_same(files):
     from executorch.exir._serialize._program import deserialize_pte_binary
 

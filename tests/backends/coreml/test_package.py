@@ -14,7 +14,7 @@ import depute
 from depute.format import pte
 from depute_coreml import archive, extract, mil
 from tests import RELEASED, ROOT
-from tests.backends.coreml.support import blobs, export, package
+from tests.backends.coreml.support import blobs, export, package, with_blob
 from tests.helpers.common import Fn
 
 SAVED = RELEASED / "coreml_v1.pte"
@@ -23,12 +23,6 @@ SAVED = RELEASED / "coreml_v1.pte"
 @pytest.fixture(scope="module")
 def program():
     return export(nn.Sequential(nn.Linear(16, 16), nn.ReLU()), (torch.randn(2, 16),))
-
-
-def with_blob(program, blob):
-    contents = pte.parse(memoryview(program.buffer))
-    contents.blobs[0] = memoryview(blob)
-    return b"".join(pte.serialize(contents))
 
 
 def test_coremltools_opens_an_extracted_package_and_rebuilds_its_program(program, tmp_path):
@@ -50,10 +44,10 @@ def test_the_stand_in_runs_the_weights_in_the_file(program):
     (weights,) = (path for path in files if path.endswith("weight.bin"))
     files[weights] = bytes(files[weights][:128]) + bytes(512) + bytes(files[weights][640:])
     with pytest.raises(depute.LoadError, match="checksum"):
-        depute.load(with_blob(program, archive.pack(files)))
+        depute.load(with_blob(program.buffer, archive.pack(files)))
     files["metadata.json"] = bytes(files["metadata.json"]).replace(b"depute_", b"edited_")
     x = torch.randn(2, 16)
-    edited = depute.load(with_blob(program, archive.pack(files)))(x)
+    edited = depute.load(with_blob(program.buffer, archive.pack(files)))(x)
     assert np.array_equal(*edited) and not np.array_equal(*depute.load(program.buffer)(x))
 
 
@@ -63,7 +57,7 @@ def test_a_name_that_leaves_the_folder_is_refused(program, tmp_path, name):
     index, size = json.JSONDecoder().raw_decode(blob[::-1].decode(errors="replace"))
     (children,) = (node["children"] for node in index["nodes"] if "Data" in node["children"])
     children[name.replace("ABSOLUTE", str(tmp_path / "out.txt"))] = children.pop("Manifest.json")
-    file = with_blob(program, blob[:-size] + json.dumps(index).encode()[::-1])
+    file = with_blob(program.buffer, blob[:-size] + json.dumps(index).encode()[::-1])
     with pytest.raises(depute.LoadError, match="not a plain file name"):
         extract(file, tmp_path / "inside")
     assert not list(tmp_path.iterdir())
@@ -99,7 +93,7 @@ def test_the_saved_file_runs_without_torch():
         module, x = depute.load({str(SAVED)!r}), numpy.ones(2, "f")
         print(module(x), module(x), sys.modules.get("torch"))"""
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed.startswith("[4. 6.] [6. 8.]" + " None" * (sys.platform != "darwin"))
+    assert printed.startswith("[4. 6.] [6. 8.] None")
 
 
 def test_the_same_model_gives_the_same_bytes():

@@ -1,15 +1,11 @@
-"""Runs a package on Core ML, through coremltools. This is the only code that needs a Mac."""
+"""Asks Core ML, through coremltools, which compute unit it prefers for each op. It needs a Mac."""
 
 import os
 import platform
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from depute import Unavailable
 from depute_coreml.package import Package
 
 _UNITS = {
@@ -20,11 +16,11 @@ _UNITS = {
 
 
 def _compiled(package: Package, cache: str | None) -> str:
-    """Compile to a lasting path, since Core ML keys its device-specific cache by that path."""
+    """Compile into the cache, under the name that runtime/compiled_model.cpp also uses."""
     import coremltools as ct
 
     folder = Path(cache or "~/Library/Caches/depute/coreml").expanduser()
-    path = folder / f"{package.digest}-macOS{platform.mac_ver()[0]}.mlmodelc"
+    path = folder / f"{package.digest}-{platform.release()}.mlmodelc"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as draft:
@@ -36,31 +32,6 @@ def _compiled(package: Package, cache: str | None) -> str:
                 if not path.exists():  # If it exists, another process has just compiled it.
                     raise
     return str(path)
-
-
-class Device:
-    def __init__(self, package: Package, units: str, cache: str | None) -> None:
-        import coremltools as ct
-
-        path = _compiled(package, cache)
-        try:
-            self._model = ct.models.CompiledMLModel(path, ct.ComputeUnit[units.upper()])
-        except RuntimeError as error:
-            raise Unavailable(f"Core ML cannot load {path}: {error}") from error
-        self._state = self._model.make_state() if package.states else None
-
-    def predict(self, inputs: dict[str, np.ndarray]) -> Any:
-        # coremltools asks for writable memory.
-        writable = {name: np.require(x, requirements=["C", "W"]) for name, x in inputs.items()}
-        return self._model.predict(writable, self._state)
-
-    def read_state(self, name: str) -> Any:
-        assert self._state
-        return self._state.read_state(name)
-
-    def write_state(self, name: str, value: np.ndarray) -> None:
-        assert self._state
-        self._state.write_state(name, value.astype(np.float32))
 
 
 def placements(package: Package, units: str, cache: str | None) -> Iterator[tuple[str, str, str]]:

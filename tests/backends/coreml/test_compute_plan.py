@@ -1,39 +1,20 @@
-"""The code for a Mac, through coremltools' real Python classes over a mock of its native module.
+"""`compute_plan`, through coremltools' real Python classes over a mock of its native module."""
 
-The mock keeps the limits of that module's source: which dtypes it takes, and writable arrays.
-"""
-
-import contextlib
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 
 import depute
 from depute_coreml import compute_plan, mil, plugin
-from depute_coreml.stand_in import StandIn
 from tests.backends.coreml.support import export
 from tests.helpers.common import Fn
 
 ct = mil.ct
-
-
-def taken(array):
-    assert array.dtype in (np.int32, np.float32, np.float64) and array.flags.writeable
-    return array
-
-
-class State(dict):
-    def read_state(self, name):
-        return self[name].astype(np.float32)
-
-    def write_state(self, name, value):
-        self[name] = taken(value).copy()
 
 
 @pytest.fixture
@@ -43,34 +24,12 @@ def mac(monkeypatch, tmp_path):
     log = []
 
     class Proxy:
-        def __init__(self, path, units, function, hints, asset):
-            log.append(units)
-            model = ct.models.MLModel(str(Path(path, "source.mlpackage")), skip_model_load=True)
-            spec = model.get_spec()
-            inputs, outputs = (
-                [x.name for x in own] for own in (spec.description.input, spec.description.output)
-            )
-            package = SimpleNamespace(spec=spec, inputs=inputs, outputs=outputs, weights=b"")
-            self.engine = StandIn(
-                package, SimpleNamespace(event=lambda *_: contextlib.nullcontext())
-            )
-
         @staticmethod
         def compileModel(source):
             log.append("compile")
             folder = tempfile.mkdtemp(dir=tmp_path)
             shutil.copytree(source, Path(folder, "source.mlpackage"))
             return folder
-
-        def newState(self):
-            return State()
-
-        def predict(self, data, state):
-            for name, value in state.items():
-                self.engine.write_state(name, value)
-            results = self.engine.predict({name: taken(x) for name, x in data.items()})
-            state.update({name: self.engine.read_state(name) for name in state})
-            return results
 
         @staticmethod
         def get_compute_plan(path, units):
@@ -114,22 +73,10 @@ def program():
     return export({"forward": method, "again": method}, (), compute_units="cpu_and_ne")
 
 
-def test_it_compiles_once_and_keeps_state_across_methods(program, mac, tmp_path):
-    options, x = {"cache": str(tmp_path / "cache")}, torch.ones(2)
-    module = depute.load(program.buffer, options={"coreml": options})
-    answers = [module.run(x, method=name)[0].tolist() for name in ("forward", "again", "forward")]
-    assert answers == [[4, 6], [6, 8], [8, 10]]
-    module.reset()
-    assert module(x).tolist() == [4, 6]
-    other = depute.load(program.buffer, options={"coreml": options | {"compute_units": "cpu_only"}})
-    assert other(x).tolist() == [4, 6]
-    assert mac.count("compile") == 1 and (mac[1], mac[-1]) == ("CPU_AND_NE", "CPU_ONLY")
-    assert [path.suffix for path in (tmp_path / "cache").iterdir()] == [".mlmodelc"]
-
-
 def test_the_compute_plan(program, mac, tmp_path):
     plan = compute_plan(program, cache=str(tmp_path))
     assert ("forward", "add_1", "ios18.add", "neural_engine") in plan and len(plan) == 2
+    assert mac == ["compile"]
 
 
 def test_there_is_no_plan_without_a_mac(program, monkeypatch):

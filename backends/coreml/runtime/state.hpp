@@ -1,0 +1,42 @@
+// A model's MLState, which holds its mutable buffers, such as a KV cache.
+#pragma once
+
+#include <functional>
+
+#include "package.hpp"
+#include "session.hpp"
+#include "view.hpp"
+
+namespace depute::coreml {
+
+class State {
+ public:
+  // The session and the package must outlive this object.
+  State(Session& session, const Package& package, Id model);
+  State(const State&) = delete;
+  ~State() { reset(); }
+
+  // Brings each buffer up to date for a run: from the state that used it last, or else from its
+  // initial value. Returns the MLState, or null if the model has none.
+  Id acquire();
+  // Makes each buffer start from its initial value at its next use.
+  void reset();
+
+ private:
+  struct Buffer {
+    std::string name;  // in the Core ML model
+    std::string key;   // in the session
+  };
+
+  void with_array(const std::string& name, const std::function<void(Id)>& use) const;
+  // A buffer's elements travel as dense fp16. Empty bytes stand for zeros.
+  std::string read(const std::string& name) const;
+  void write(const std::string& name, std::string_view bytes) const;
+
+  Session& session_;
+  const Package& package_;
+  std::vector<Buffer> buffers_;
+  Object state_;
+};
+
+}  // namespace depute::coreml

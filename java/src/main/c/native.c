@@ -108,10 +108,11 @@ static const char* take(const char** texts) {
 }
 
 /* Loads from `address` if it is set, else from `fd` if `by_fd`, else from the path. `packed` holds
- * NUL-ended strings: the path, the weights' path, and each option's backend, key and value. */
+ * NUL-ended strings: the path, the weights' path, the cache folder (used if `sets_cache`), and each
+ * option's backend, key and value. */
 NATIVE(jlong, load, jlong address, jboolean by_fd, jint fd, jlong offset, jlong length,
-       jbyteArray packed, jint option_count, jint threads, jlongArray most, jboolean verify,
-       jboolean skip_checksum, jobject logger) {
+       jbyteArray packed, jint option_count, jboolean sets_cache, jint threads, jlongArray most,
+       jboolean verify, jboolean skip_checksum, jobject logger) {
   jlong n[7];
   (*env)->GetLongArrayRegion(env, most, 0, 7, n);
   if ((*env)->ExceptionCheck(env)) return 0;
@@ -126,7 +127,7 @@ NATIVE(jlong, load, jlong address, jboolean by_fd, jint fd, jlong offset, jlong 
   Handle* handle = entries ? allocate(env, self, 0, sizeof(*handle)) : NULL;
   if (handle) {
     const char* rest = texts;
-    const char *path = take(&rest), *weights = take(&rest);
+    const char *path = take(&rest), *weights = take(&rest), *cache = take(&rest);
     for (jint i = 0; i < option_count; ++i) {
       entries[i].backend = take(&rest);
       entries[i].key = take(&rest);
@@ -144,7 +145,8 @@ NATIVE(jlong, load, jlong address, jboolean by_fd, jint fd, jlong offset, jlong 
                                          .user_data = handle,
                                          .limits = &limits,
                                          .verify = verify,
-                                         .flags = skip_checksum ? DEPUTE_LOAD_SKIP_CHECKSUM : 0};
+                                         .flags = skip_checksum ? DEPUTE_LOAD_SKIP_CHECKSUM : 0,
+                                         .cache_folder = sets_cache ? cache : NULL};
     depute_module** module = &handle->module;
     const depute_status status = address
                                      ? depute_load_bytes(pointer(address), length, &options, module)
@@ -170,7 +172,11 @@ NATIVE(void, loadPlugin, jbyteArray bytes) {
 NATIVE(void, free, jlong handle) { free_handle(env, pointer(handle)); }
 NATIVE(void, cancel, jlong handle) { depute_cancel(module_of(handle)); }
 NATIVE(void, seed, jlong handle, jlong seed) { depute_seed(module_of(handle), seed); }
-NATIVE(jint, alternative, jlong handle) { return (jint)depute_alternative(module_of(handle)); }
+
+NATIVE(jbyteArray, whySkipped, jlong handle, jint alternative) {
+  const char* why = depute_why_skipped(module_of(handle), alternative);
+  return why ? bytes_of(env, why) : NULL;
+}
 
 /* Frees the generator, which must not outlive any other call that may write its KV cache. */
 static depute_module* without_generator(jlong address) {
@@ -269,6 +275,10 @@ NATIVE(jbyteArray, openPipeline, jlong address) {
   Handle* handle = pointer(address);
   if (!ok(env, self, depute_pipeline_create(handle->module, &handle->pipeline))) return NULL;
   return bytes_of(env, depute_pipeline_task(handle->pipeline));
+}
+
+NATIVE(jboolean, canChat, jlong handle) {
+  return depute_pipeline_can_chat(((Handle*)pointer(handle))->pipeline) != 0;
 }
 
 /* The positions in the `numbers` of `perform`. Request.java must match. */

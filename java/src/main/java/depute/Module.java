@@ -25,7 +25,7 @@ public final class Module implements AutoCloseable {
   private static final long STOPPED = -1;
 
   private final Map<String, MethodInfo> methods = new LinkedHashMap<>();
-  private final int alternative;
+  private final List<String> skipped = new ArrayList<>();
   // Calls hold `callLock`. `cancel` must not wait, so it holds `handleLock`. `close` holds both.
   private final ReentrantLock callLock = new ReentrantLock();
   private final Object handleLock = new Object();
@@ -36,15 +36,21 @@ public final class Module implements AutoCloseable {
 
   private Module(ByteBuffer source, Integer fd, long offset, long length, String path,
       Options options) {
-    List<String> texts = new ArrayList<>(Arrays.asList(path, options.weights));
+    boolean setsCache = options.cacheFolder != null;
+    List<String> texts =
+        new ArrayList<>(Arrays.asList(path, options.weights, setsCache ? options.cacheFolder : ""));
     texts.addAll(options.backendOptions);
     this.source = source;
     handle = Native.load(source == null ? 0 : Native.address(source), fd != null,
         fd == null ? -1 : fd, offset, length, Native.encode(texts.toArray(new String[0])),
-        (texts.size() - 2) / 3, options.threads, options.limits, options.verify,
-        options.skipChecksum, options.logger == null ? null : new Native.LogBridge(options.logger));
+        options.backendOptions.size() / 3, setsCache, options.threads, options.limits,
+        options.verify, options.skipChecksum,
+        options.logger == null ? null : new Native.LogBridge(options.logger));
     try {
-      alternative = Native.alternative(handle);
+      byte[] why;
+      while ((why = Native.whySkipped(handle, skipped.size())) != null) {
+        skipped.add(Native.decode(why));
+      }
       byte[] name;
       for (int i = 0; (name = Native.methodName(handle, i)) != null; i++) {
         methods.put(Native.decode(name), new MethodInfo(handle, i, Native.decode(name)));
@@ -110,7 +116,12 @@ public final class Module implements AutoCloseable {
 
   /** A file may hold a model for several backends. Returns the index of the one that was loaded. */
   public int getAlternative() {
-    return alternative;
+    return skipped.size();
+  }
+
+  /** Says why each alternative before the loaded one cannot run here. */
+  public List<String> getSkipped() {
+    return Collections.unmodifiableList(skipped);
   }
 
   public List<Tensor> forward(Object... inputs) {
@@ -244,6 +255,10 @@ public final class Module implements AutoCloseable {
   /** Opens the file's task, and returns its name. */
   String openPipeline() {
     return Native.decode(Native.openPipeline(handle));
+  }
+
+  boolean canChat() {
+    return Native.canChat(handle);
   }
 
   /** {@code draft} is this module, unless the request has a draft. */

@@ -46,8 +46,8 @@ final class Native {
   }
 
   static native long load(long address, boolean byFd, int fd, long offset, long length,
-      byte[] texts, int optionCount, int threads, long[] limits, boolean verify,
-      boolean skipChecksum, LogBridge logger);
+      byte[] texts, int optionCount, boolean setsCache, int threads, long[] limits,
+      boolean verify, boolean skipChecksum, LogBridge logger);
 
   static native void loadPlugin(byte[] path);
 
@@ -57,7 +57,7 @@ final class Native {
 
   static native void seed(long handle, long seed);
 
-  static native int alternative(long handle);
+  static native byte[] whySkipped(long handle, int alternative);
 
   static native void reset(long handle);
 
@@ -79,6 +79,8 @@ final class Native {
   static native long next(long handle);
 
   static native byte[] openPipeline(long handle);
+
+  static native boolean canChat(long handle);
 
   static native byte[] moveState(long handle, boolean saves, byte[] pathAndNote);
 

@@ -17,6 +17,7 @@ public final class Options {
   boolean skipChecksum;
   int threads;
   String weights = "";
+  String cacheFolder;
   Logger logger;
   // Three strings for each option: the backend, the key and the value.
   final List<String> backendOptions = new ArrayList<>();
@@ -56,7 +57,13 @@ public final class Options {
     return this;
   }
 
-  /** Sets the logger. By default, warnings and errors go to stderr, which Android discards. */
+  /** Sets the folder in which backends may keep compiled models, or "" for none. */
+  public Options cacheFolder(String path) {
+    cacheFolder = Objects.requireNonNull(path);
+    return this;
+  }
+
+  /** Sets the logger. By default, messages go to logcat on Android, and else to stderr. */
   public Options logger(Logger logger) {
     this.logger = logger;
     return this;

@@ -1,5 +1,7 @@
 package depute;
 
+import java.util.List;
+
 /**
  * A file's whole task: text, pixels or samples in, and labels, boxes, a vector or text out. Threads
  * may share a pipeline, and their calls are serialized. Only {@link #close} frees its memory.
@@ -7,11 +9,13 @@ package depute;
 public final class Pipeline implements AutoCloseable {
   private final Module module;
   private final String task;
+  private final boolean canChat;
 
   private Pipeline(Module module) {
     this.module = module;
     try {
       task = module.openPipeline();
+      canChat = module.canChat();
     } catch (RuntimeException | Error failure) {
       module.close();
       throw failure;
@@ -35,6 +39,21 @@ public final class Pipeline implements AutoCloseable {
   /** Names the task, such as "image-classification". */
   public String getTask() {
     return task;
+  }
+
+  /** Returns whether the file has a chat template, and so takes {@link Request#chat()}. */
+  public boolean canChat() {
+    return canChat;
+  }
+
+  /** See {@link Module#getAlternative}. */
+  public int getAlternative() {
+    return module.getAlternative();
+  }
+
+  /** See {@link Module#getSkipped}. */
+  public List<String> getSkipped() {
+    return module.getSkipped();
   }
 
   public Result run(Request request) {

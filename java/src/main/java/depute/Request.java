@@ -81,6 +81,21 @@ public final class Request {
     return request;
   }
 
+  /** An image with one ARGB color for each pixel, row by row. Alpha is ignored. */
+  public static Request image(int[] argb, int width, int height) {
+    if (width < 1 || height < 1 || argb.length != (long) width * height) {
+      throw new IllegalArgumentException(
+          "an image of " + width + " by " + height + " does not have " + argb.length + " pixels");
+    }
+    byte[] rgb = new byte[3 * argb.length];
+    for (int i = 0; i < argb.length; i++) {
+      rgb[3 * i] = (byte) (argb[i] >> 16);
+      rgb[3 * i + 1] = (byte) (argb[i] >> 8);
+      rgb[3 * i + 2] = (byte) argb[i];
+    }
+    return image(rgb, width, height);
+  }
+
   /** Samples from -1 to 1, at any rate, with the channels interleaved. */
   public static Request audio(float[] samples, int sampleRate, int channels) {
     Request request = new Request();

@@ -1,0 +1,35 @@
+package depute.android;
+
+import android.graphics.Bitmap;
+import depute.Request;
+
+/** Gives a task its image from a {@link Bitmap}. */
+public final class Bitmaps {
+  private Bitmaps() {}
+
+  /** Copies the pixels of a bitmap of any size and config. The task does its own resizing. */
+  public static Request request(Bitmap bitmap) {
+    // A HARDWARE bitmap, which ImageDecoder returns by default, is on the GPU and cannot be read.
+    // The config is compared by name so that this compiles against API level 23, which lacks it.
+    if (!"HARDWARE".equals(String.valueOf(bitmap.getConfig()))) {
+      return read(bitmap);
+    }
+    Bitmap copy = bitmap.copy(Bitmap.Config.ARGB_8888, false);
+    if (copy == null) {
+      throw new OutOfMemoryError("cannot copy the bitmap from the GPU");
+    }
+    try {
+      return read(copy);
+    } finally {
+      copy.recycle();
+    }
+  }
+
+  private static Request read(Bitmap bitmap) {
+    int width = bitmap.getWidth();
+    int height = bitmap.getHeight();
+    int[] argb = new int[width * height];
+    bitmap.getPixels(argb, 0, width, 0, 0, width, height);
+    return Request.image(argb, width, height);
+  }
+}

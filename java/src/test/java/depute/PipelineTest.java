@@ -46,6 +46,7 @@ public class PipelineTest {
   @Test
   public void holdsAReplyToASchemaAGrammarAStopStringOrAHook() {
     try (Pipeline pipeline = Pipeline.load("llm_v2.pte")) {
+      assertTrue(pipeline.canChat());
       Result choice = pipeline.run(Request.text("Hi").jsonSchema("{\"const\": 42}"));
       assertEquals("42", choice.text);
       assertEquals(Result.Ending.STOP, choice.ending);

@@ -4,7 +4,7 @@ android {
     namespace = "depute.example"
     compileSdk = 36
     defaultConfig {
-        minSdk = 28
+        minSdk = 31 // The AAR needs only 28, but an NPU's dependencies may need more.
         targetSdk = 36
         ndk { abiFilters += listOf("arm64-v8a", "x86_64") }
     }

@@ -62,7 +62,7 @@ public final class Assets {
     return file;
   }
 
-  /** Android empties the code cache when the app or the system is updated, so nothing goes stale. */
+  /** Android empties the code cache when the app or the system is updated. */
   private static File folder(Context context, String name) {
     return new File(context.getCodeCacheDir(), "depute/" + name);
   }

@@ -21,7 +21,7 @@ public final class Scene {
     return lines.toString();
   }
 
-  /** Blends each ARGB pixel, in place, with the color of its segment. Other tasks change nothing. */
+  /** Blends each ARGB pixel, in place, with its segment's color. Other tasks change nothing. */
   public static void tint(int[] pixels, Result result) {
     for (int i = 0; i < result.classes.length; i++) {
       int color = COLORS[result.classes[i] % COLORS.length];

@@ -30,8 +30,9 @@ Partition::Partition(Session& session, const depute_init_args& args)
   const Id description = send::model_description(model_.get());
   inputs_ = features_of(send::input_descriptions(description), package_.inputs);
   outputs_ = features_of(send::output_descriptions(description), package_.outputs);
+  // Core ML refuses a backing only by failing the run, and a run with state cannot be repeated.
+  offers_backings_ = is_ios_16() && state_.empty();
   // A backing needs its shape before the run, so nothing that the shapes depend on may vary.
-  offers_backings_ = is_ios_16();
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (args.args[i]->kind != DEPUTE_TENSOR || inputs_[i].is_flexible()) offers_backings_ = false;
   }
@@ -81,9 +82,8 @@ void Partition::execute(const depute_execute_args& args) {
 
   Id error;
   Id prediction = predict(inputs, state, backings, error);
-  // Core ML reports a backing that it cannot use only now. A run with state is never repeated,
-  // because it may have changed the state.
-  if (!prediction && has_backings && !state) {
+  // If the run succeeds without the backings, they were at fault, so do not offer them again.
+  if (!prediction && has_backings) {
     backings = std::vector<Object>(outputs_.size());
     prediction = predict(inputs, state, backings, error);
     offers_backings_ = !prediction;

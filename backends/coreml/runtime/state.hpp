@@ -16,6 +16,7 @@ class State {
   State(const State&) = delete;
   ~State() { reset(); }
 
+  bool empty() const { return buffers_.empty(); }
   // Brings each buffer up to date for a run: from the state that used it last, or else from its
   // initial value. Returns the MLState, or null if the model has none.
   Id acquire();

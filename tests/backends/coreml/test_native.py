@@ -18,10 +18,12 @@ from torch import nn
 import depute
 from depute.format import pte
 from depute_coreml import archive
+from depute_coreml.package import Package
 from tests import RELEASED
 from tests.backends.coreml.support import blobs, export, package, with_blob
 from tests.helpers.builds import check
 from tests.helpers.common import Fn, assert_close
+from tests.llm import tiny
 
 X = np.linspace(-1, 1, 32, dtype="f").reshape(2, 16)
 ONES = np.ones(2, "f")
@@ -112,6 +114,8 @@ def test_enumerated_shapes(device):
 
 
 def test_the_released_file_keeps_its_state_in_place(device):
+    # A run that failed for its backing could not be repeated, so none must be offered.
+    device.set(backings="refuse")
     module, other = device.load(STATEFUL), device.load(STATEFUL)
     assert [module(ONES).tolist() for _ in range(3)] == [[4, 6], [6, 8], [8, 10]]
     assert len(device.events("write")) == 1
@@ -128,6 +132,16 @@ def test_methods_share_a_buffer_until_a_reset(device, start):
             assert_close(module.run(x, method=name), (initial + runs * x) * 2)
         module.reset()
     assert len(device.events("compile")) == 1
+
+
+@pytest.mark.slow
+def test_a_language_model_generates_with_its_cache_as_state(device):
+    program = depute.llm.export(tiny.model("llama2"), partitioners=["coreml"], context=32)
+    assert any(Package(blob.data).states for blob in blobs(program))
+    native, stand_in = device.load(program, depute.llm.load), depute.llm.load(program.buffer)
+    for prompt in ([5, 6, 7, 8, 9], [5, 6, 20]):
+        assert tiny.generated(native, prompt, 8) == tiny.generated(stand_in, prompt, 8)
+    assert len(device.events("input")) >= 16
 
 
 def test_compute_units_come_from_the_option_or_else_the_file(device, linear, caplog):

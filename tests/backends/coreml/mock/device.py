@@ -30,13 +30,13 @@ class Device:
     def library(self) -> ctypes.CDLL:
         return ctypes.CDLL(str(self._build / "libmock.so"))
 
-    def load(self, file: Any, **options: str) -> depute.Module:
+    def load(self, file: Any, loader: Any = depute.load, **options: str) -> Any:
         """Load a file or a Program with the plugin that a Mac has. Export keeps the stand-in."""
         stand_in = plugins.find("coreml")
         plugins.unregister("coreml")
         plugins.register(self._info)
         try:
-            return depute.load(getattr(file, "buffer", file), options={"coreml": options})
+            return loader(getattr(file, "buffer", file), options={"coreml": options})
         finally:
             plugins.unregister("coreml")
             plugins.register(stand_in)

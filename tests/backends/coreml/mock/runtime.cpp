@@ -89,7 +89,7 @@ Word guarded(const std::string& name, Action action) {
 Word dispatch(const void* pointer, const std::string& selector, const Word* arguments) {
   const Ref<NSObject> receiver = held(pointer)->shared_from_this();
   const std::string name = class_name_of(*receiver);
-  const bool is_class = typeid(ClassObject) == typeid(*receiver.get());
+  const bool is_class = dynamic_cast<ClassObject*>(receiver.get());
   const Method* method = find_method(name, (is_class ? "+" : "-") + selector);
   expect(method, name + " does not recognize the selector in this version of iOS");
   const auto declared = world().signatures.find(selector);

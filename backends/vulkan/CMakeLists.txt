@@ -12,21 +12,7 @@ if(NOT VULKAN_HEADERS OR NOT GLSLANG)
                       "libvulkan-dev and glslang-tools; elsewhere, set VULKAN_SDK to the SDK.")
 endif()
 
-# Each shader is compiled twice, since writing fp16 needs a feature that some devices lack.
-file(GLOB shaders CONFIGURE_DEPENDS shaders/*.comp)
-file(GLOB shared_code CONFIGURE_DEPENDS shaders/*.glsl)
-foreach(shader ${shaders})
-  cmake_path(GET shader STEM name)
-  foreach(result WORD HALF)
-    set(header ${CMAKE_CURRENT_BINARY_DIR}/${name}_${result}.h)
-    add_custom_command(OUTPUT ${header} DEPENDS ${shader} ${shared_code} VERBATIM
-      COMMAND ${GLSLANG} --quiet -g0 --target-env vulkan1.1 -D${result}_RESULT
-              --vn ${name}_${result} -o ${header} ${shader})
-    list(APPEND compiled ${header})
-    string(APPEND includes "#include \"${name}_${result}.h\"\n")
-  endforeach()
-endforeach()
-file(CONFIGURE OUTPUT spirv.h CONTENT "#include <stdint.h>\n${includes}")
+include(shaders/compile.cmake)
 
 depute_add_plugin(SHARED)
 target_sources(depute_vulkan PRIVATE ${compiled})

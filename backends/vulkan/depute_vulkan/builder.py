@@ -13,8 +13,8 @@ from depute_vulkan.views import View
 from depute_vulkan.writer import Writer
 
 
-def check_form(operand: Operand) -> None:
-    if operand.dtype not in schema.DTYPES:
+def check_form(operand: Operand, takes_bytes: bool = True) -> None:
+    if operand.dtype not in schema.DTYPES or (operand.dtype in schema.BYTES and not takes_bytes):
         raise Unsupported(f"{operand} is not float32, float16, int32, int64 or bool")
     if operand.rank > schema.RANK:
         raise Unsupported(f"{operand} has more than {schema.RANK} dims")
@@ -46,7 +46,7 @@ class VulkanBuilder(Emitter):
         if operand.rank == 0 and operand.dtype == torch.float64:
             return scalar(data.item(), torch.float32)
         check_form(operand)
-        if operand.rank == 0:
+        if operand.rank == 0 and data.dtype not in schema.BYTES:
             return scalar(data.item(), data.dtype)
         is_exact = any("needs_fp32" in user.meta for user in operand.node.users)
         return self.weights(data, data.dtype if is_exact else None)

@@ -83,6 +83,8 @@ class Emitter(Builder):
         self.needs_fp32 = False
 
     def stored_dtype(self, dtype: torch.dtype, data: torch.Tensor | None = None) -> torch.dtype:
+        if dtype in schema.BYTES:
+            return torch.float16 if self.fp16 else torch.float32
         if not self.fp16 or self.needs_fp32 or dtype != torch.float32:
             return dtype
         # Keep fp32 if fp16 would overflow, so that a mask of very negative numbers stays finite.

@@ -10,10 +10,12 @@ import torch
 
 from depute.format.flatbuffer import i32, i64, u8, u32, u64
 
-IDENTIFIER = b"DVK1"
+IDENTIFIER = b"DVK2"
 NONE = -1
-# A storage's `type` is an index into this tuple.
-DTYPES = (torch.float32, torch.float16, torch.int32, torch.int64, torch.bool)
+# These are only for quantized tensors. Like a bool, each takes a whole word on the device.
+BYTES = (torch.int8, torch.uint8)
+# A storage's `type` is an index into this tuple. The gap is for an operand with no storage.
+DTYPES = (torch.float32, torch.float16, torch.int32, torch.int64, torch.bool, None, *BYTES)
 # The most operands, constants and opcodes in one dispatch, and the highest rank of a view.
 SLOTS, CONSTANTS, CODES, RANK = 8, 12, 24, 8
 
@@ -80,7 +82,7 @@ class Dispatch:
     constants: list[u32]
     options: list[u32]
     params: list[u32]
-    # The number of invocations, or for the tiled GEMM the number of matrices.
+    # The number of invocations, or for the tiled GEMM and attention the number of matrices.
     count: u32
 
 

@@ -1,6 +1,7 @@
 """The table from which the runtime computes every size, stride and count of a run."""
 
 import functools
+import math
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,14 @@ def float_bits(number: float) -> int:
         return int(struct.unpack("<I", struct.pack("<f", number))[0])
     except OverflowError:
         return float_bits(number * float("inf"))
+
+
+def alignment(size: Any) -> int:
+    """The largest power of two, up to 64, that is known to divide a size."""
+    if isinstance(size, SymbolicSize):
+        factor = size.expr.as_content_primitive()[0]
+        size = int(factor) if factor.is_Integer else 1
+    return math.gcd(size, 64)
 
 
 class Sizes(SizeCompiler):

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from depute_vulkan.sizes import Shape
+from depute_vulkan.sizes import Shape, alignment
 
 
 @dataclass(eq=False)
@@ -25,7 +25,7 @@ class Storage:
 
     @property
     def size_in_bytes(self) -> int:
-        return self.count * (4 if self.dtype == torch.bool else self.dtype.itemsize)
+        return self.count * (4 if self.dtype.itemsize == 1 else self.dtype.itemsize)
 
 
 def _strides(shape: Shape, innermost: Any = 1) -> list[Any]:
@@ -54,6 +54,18 @@ class View:
     def picked(self, dims: Sequence[int]) -> "View":
         """Keep these dims, in this order. A dim that is left out is fixed at index 0."""
         return self.strided([self.shape[d] for d in dims], [self.strides[d] for d in dims])
+
+    def transposed(self) -> "View":
+        """Swap the last two dims."""
+        return self.picked([*range(len(self.shape) - 2), -1, -2])
+
+    def has_quads(self, dim: int) -> bool:
+        """Whether each line along a dim is contiguous, and starts at a multiple of 4."""
+        others = [
+            d for d, size in enumerate(self.shape) if d != dim % len(self.shape) and size != 1
+        ]
+        starts = [self.offset, *(self.strides[d] for d in others)]
+        return self.strides[dim] == 1 and all(alignment(start) >= 4 for start in starts)
 
     def narrowed(self, dim: int, start: Any, size: Any, step: int = 1) -> "View":
         shape, strides = list(self.shape), list(self.strides)

@@ -67,7 +67,7 @@ class Writer:
         role, key = schema.Role.TEXTURE if storage.extent else schema.Role.SCRATCH, ""
         if storage.data is not None:
             role = schema.Role.STATE if storage.state else schema.Role.WEIGHT
-            stored = torch.int32 if storage.dtype == torch.bool else storage.dtype
+            stored = torch.int32 if storage.dtype.itemsize == 1 else storage.dtype
             data = storage.data.detach().to(stored).contiguous().numpy().reshape(-1).view("uint8")
             if data.size and (not storage.state or data.any()):
                 key = hashlib.sha256(data).hexdigest()

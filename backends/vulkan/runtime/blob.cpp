@@ -61,7 +61,8 @@ Storage parse_storage(flat::Table table) {
                   text(table, 3),
                   text(table, 4),
                   words(table, 5, 3)};
-  check_blob(storage.type < kIndex && storage.role <= Role::kTexture && storage.count <= INT32_MAX,
+  check_blob(storage.type <= kU8 && storage.type != kIndex && storage.role <= Role::kTexture &&
+                 storage.count <= INT32_MAX,
              "a storage has an unknown type, role or size");
   const auto& extent = storage.extent;
   check_blob(storage.role != Role::kTexture || (storage.type <= kF16 && extent.size() == 3 &&
@@ -131,7 +132,8 @@ Blob::Blob(depute_bytes bytes) {
   header.expect_magic("DVK");
   const int version = header.read<char>() - '0';
   check_blob(version >= 1 && version <= 9, "its version is not a digit");
-  check_version(version, 1, "depute-vulkan");
+  // Version 2 only added shaders, options and types.
+  if (version > 1) check_version(version, 2, "depute-vulkan");
   const depute_bytes payload = strip_crc(bytes);
   const flat::Buffer buffer(payload.data, payload.size);
   const flat::Table root = buffer.root();

@@ -6,11 +6,11 @@
 namespace depute::vulkan {
 
 // The limits of one dispatch, which match the arrays in shaders/operands.glsl and chain.glsl.
-constexpr uint32_t kSlots = 8, kWalkWords = 16, kConstants = 12, kCodes = 24, kOptions = 8,
+constexpr uint32_t kSlots = 8, kWalkWords = 16, kConstants = 12, kCodes = 24, kOptions = 16,
                    kShaderParams = 40;
 constexpr int32_t kNone = -1;
 
-enum Type : uint8_t { kF32, kF16, kI32, kI64, kBool, kIndex };
+enum Type : uint8_t { kF32, kF16, kI32, kI64, kBool, kIndex, kI8, kU8 };
 enum class Role : uint8_t { kScratch, kWeight, kState, kTexture };
 
 // Indices into Blob::sizes. Numbers are stored this way because they may depend on dynamic shapes.
@@ -31,6 +31,8 @@ struct Storage {
   std::string key, name;         // the key of its named data; the name of a mutable buffer
   std::vector<uint32_t> extent;  // a texture's width, height and depth
 
+  // Such an element is a byte on the host and a word in the arena, as shaders cannot write bytes.
+  bool is_widened() const { return type == kBool || type >= kI8; }
   uint64_t item_bytes() const { return type == kF16 ? 2 : type == kI64 ? 8 : 4; }
   // The size rounded up to whole 32-bit words, and at least one word.
   uint64_t bytes() const { return count ? (count * item_bytes() + 3) / 4 * 4 : 4; }
@@ -51,7 +53,7 @@ struct Dispatch {
   uint32_t first_slot, result_register;  // for the fused elementwise epilogue
   std::vector<uint32_t> code, options;   // the epilogue's program; specialization constants
   Numbers constants, shader_params;
-  uint32_t count;  // an index into Blob::sizes: the invocations, or the matrices of a tiled GEMM
+  uint32_t count;  // an index into Blob::sizes: the invocations, or the matrices of a tiled shader
 };
 
 struct Blob {

@@ -1,6 +1,5 @@
 #include "device.hpp"
 
-#include <cstring>
 #include <map>
 
 #include "blob.hpp"
@@ -108,28 +107,25 @@ Device::Device(const Instance& vk, const Hardware& hardware) : Hardware(hardware
   auto fp16 = vk_struct<VkPhysicalDevice16BitStorageFeatures>(
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES);
   fp16.storageBuffer16BitAccess = stores_fp16;
-  VkPhysicalDeviceFeatures features{};
+  const FeatureRequest request(vk, physical);
+  features = request.features;
+  fp16.pNext = request.chain;
+  VkPhysicalDeviceFeatures required{};
   // The addresses that a blob computes are not validated, so the device must bounds-check them.
-  features.robustBufferAccess = VK_TRUE;
-  features.shaderStorageBufferArrayDynamicIndexing = VK_TRUE;
+  required.robustBufferAccess = VK_TRUE;
+  required.shaderStorageBufferArrayDynamicIndexing = VK_TRUE;
   auto info = vk_struct<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
   info.pNext = &fp16;
   info.queueCreateInfoCount = 1;
   info.pQueueCreateInfos = &queue;
-  info.pEnabledFeatures = &features;
-  // Vulkan requires this extension to be enabled on any device that has it.
-  const char* subset = "VK_KHR_portability_subset";
-  for (const auto& extension :
-       enumerate<VkExtensionProperties>(vk.EnumerateDeviceExtensionProperties, physical, nullptr)) {
-    if (std::strcmp(extension.extensionName, subset) != 0) continue;
-    info.enabledExtensionCount = 1;
-    info.ppEnabledExtensionNames = &subset;
-  }
+  info.pEnabledFeatures = &required;
+  info.enabledExtensionCount = request.extensions.size();
+  info.ppEnabledExtensionNames = request.extensions.data();
   check(vk.CreateDevice(physical, &info, nullptr, &handle), "opening the device");
   cleanup_.add([&vk, device = handle] { vk.DestroyDevice(device, nullptr); });
   vk.GetDeviceQueue(handle, family, 0, &queue_);
   vk.GetPhysicalDeviceMemoryProperties(physical, &memory_);
-  // A workgroup near the device's limit would leave too few registers for a matrix tile.
+  // A workgroup near the device's limit would leave too few registers for each invocation.
   const VkPhysicalDeviceLimits& limits = properties.limits;
   const bool large_limit = limits.maxComputeWorkGroupInvocations >= 1024;
   group_size = large_limit && limits.maxComputeWorkGroupSize[0] >= 256 ? 256 : 64;

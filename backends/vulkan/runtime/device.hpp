@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "loader.hpp"
+#include "features.hpp"
 
 namespace depute::vulkan {
 
@@ -51,7 +51,8 @@ class Device : public Hardware {
 
   const Instance& vk;
   VkDevice handle;
-  // Invocations in a workgroup: 64 or 256.
+  Features features;
+  // Invocations in a workgroup of a shader that has no tiles: 64 or 256.
   uint32_t group_size;
 
  private:

@@ -27,7 +27,8 @@ namespace depute::vulkan {
   X(BeginCommandBuffer) X(EndCommandBuffer) X(CreateFence) X(DestroyFence) X(ResetFences)          \
   X(WaitForFences) X(CreateQueryPool) X(DestroyQueryPool) X(GetQueryPoolResults)                   \
   X(CmdResetQueryPool) X(CmdWriteTimestamp) X(CmdBindPipeline) X(CmdBindDescriptorSets)            \
-  X(CmdDispatch) X(CmdPipelineBarrier) X(CmdCopyBuffer) X(CmdFillBuffer) X(CmdPushConstants)
+  X(CmdDispatch) X(CmdPipelineBarrier) X(CmdCopyBuffer) X(CmdFillBuffer) X(CmdPushConstants)   \
+  X(GetPhysicalDeviceProperties2) X(GetInstanceProcAddr)
 // clang-format on
 
 struct Instance {

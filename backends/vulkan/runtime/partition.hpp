@@ -9,8 +9,9 @@ namespace depute::vulkan {
 
 inline void check_arguments(const Blob& blob, const std::vector<Use>& uses,
                             const depute_value* const* values, size_t count) {
+  // By Type. No storage has the type kIndex.
   constexpr depute_dtype kDtypes[] = {DEPUTE_FLOAT32, DEPUTE_FLOAT16, DEPUTE_INT32, DEPUTE_INT64,
-                                      DEPUTE_BOOL};
+                                      DEPUTE_BOOL,    DEPUTE_INT64,   DEPUTE_INT8,  DEPUTE_UINT8};
   check_blob(count == uses.size(), "its number of arguments does not match the call");
   for (const Use& use : uses) {
     const depute_value& value = **values++;
@@ -33,12 +34,14 @@ inline Blob parse_for(const depute_init_args& args) {
   return blob;
 }
 
-// A boolean is a byte on the host and a word on the device, where shaders cannot write bytes.
+// Copies elements, and converts those of a widened storage between bytes and words.
 template <class From, class To>
 void transfer(const Storage& storage, uint64_t count, const void* from, void* to) {
+  const auto* first = static_cast<const From*>(from);
   if (storage.type == kBool) {
-    const auto* first = static_cast<const From*>(from);
     std::transform(first, first + count, static_cast<To*>(to), [](From x) { return x != 0; });
+  } else if (storage.is_widened()) {
+    std::transform(first, first + count, static_cast<To*>(to), [](From x) { return To(x); });
   } else if (count) {
     std::memcpy(to, from, count * storage.item_bytes());
   }

@@ -10,40 +10,18 @@
 #include <tuple>
 
 #include "shader_checks.hpp"
-#include "spirv.h"
 
 namespace depute::vulkan {
 namespace {
 
-#define DEPUTE_CODE(words) {words, sizeof(words)}
-#define DEPUTE_SHADER(name, traits) \
-  {#name, {DEPUTE_CODE(name##_WORD), DEPUTE_CODE(name##_HALF)}, traits}
-const Shader kShaders[] = {
-    DEPUTE_SHADER(elementwise, 0),
-    DEPUTE_SHADER(index, Shader::kChecksIndices),
-    DEPUTE_SHADER(matmul, Shader::kTiled),
-    DEPUTE_SHADER(matvec, 0),
-    DEPUTE_SHADER(normalize, 0),
-    DEPUTE_SHADER(pool, 0),
-    DEPUTE_SHADER(reduce, 0),
-    DEPUTE_SHADER(resize, 0),
-    DEPUTE_SHADER(scan, 0),
-    DEPUTE_SHADER(texture_conv, Shader::kReadsTexture | Shader::kWritesTexture),
-    DEPUTE_SHADER(to_texture, Shader::kWritesTexture),
-};
-
-const Shader& shader_of(const Dispatch& dispatch) {
-  const auto named = [&](const Shader& shader) { return dispatch.shader == shader.name; };
-  const Shader* shader = std::find_if(std::begin(kShaders), std::end(kShaders), named);
-  check_blob(shader != std::end(kShaders), "a dispatch has an unknown shader");
-  check_blob(!(shader->traits & Shader::kReadsTexture) == (dispatch.input_texture == kNone) &&
-                 !(shader->traits & Shader::kWritesTexture) == (dispatch.result_texture == kNone),
+void check_textures(const Shader& shader, const Dispatch& dispatch) {
+  check_blob(!(shader.traits & Shader::kReadsTexture) == (dispatch.input_texture == kNone) &&
+                 !(shader.traits & Shader::kWritesTexture) == (dispatch.result_texture == kNone),
              "a dispatch's textures are not those of its shader");
-  return *shader;
 }
 
 // Returns a dispatch's specialization constants, indexed by the shaders' constant_id.
-std::vector<uint32_t> specialization(const Device& device, const Blob& blob,
+std::vector<uint32_t> specialization(const Tuning& tuning, const Blob& blob,
                                      const Dispatch& dispatch) {
   uint32_t types = 0, ranks = 0;
   for (size_t slot = 0; slot < dispatch.operands.size(); ++slot) {
@@ -51,7 +29,7 @@ std::vector<uint32_t> specialization(const Device& device, const Blob& blob,
     ranks |= dispatch.operands[slot].numbers.size() / 2 << 4 * slot;
   }
   const uint32_t rank = dispatch.result.numbers.size() / 2, length = dispatch.code.size();
-  std::vector<uint32_t> constants = {device.group_size,
+  std::vector<uint32_t> constants = {tuning.group_size,
                                      types,
                                      ranks,
                                      blob.type_of(dispatch.result),
@@ -64,6 +42,7 @@ std::vector<uint32_t> specialization(const Device& device, const Blob& blob,
     constants.insert(constants.end(), list.begin(), list.end());
     constants.insert(constants.end(), size - list.size(), 0);
   }
+  constants.insert(constants.end(), tuning.constants.begin(), tuning.constants.end());
   return constants;
 }
 
@@ -114,27 +93,30 @@ void Pipelines::save(const depute_host* host) {
   host->log(host, DEPUTE_LOG_WARNING, why.c_str());
 }
 
-std::shared_ptr<const Pipeline> Pipelines::get(const Blob& blob, const Dispatch& dispatch) {
+std::shared_ptr<const Pipeline> Pipelines::get(const Blob& blob, const Dispatch& dispatch,
+                                               AllowedPaths allowed) {
   using Key = std::tuple<const Device*, const Shader*, std::vector<uint32_t>, std::string>;
   static std::mutex mutex;
   static std::map<Key, std::weak_ptr<Pipeline>> alive;
-  const Shader& shader = shader_of(dispatch);
+  const Tuning tuning = tune(*device_, allowed, blob, dispatch);
+  check_textures(*tuning.shader, dispatch);
   check_options(dispatch);
-  const auto constants = specialization(*device_, blob, dispatch);
-  const Key key{device_.get(), &shader, constants, path_};
+  const auto constants = specialization(tuning, blob, dispatch);
+  const Key key{device_.get(), tuning.shader, constants, path_};
   const std::lock_guard lock(mutex);
   if (auto known = alive[key].lock()) return known;
   for (auto entry = alive.begin(); entry != alive.end();) {
     entry = entry->second.expired() ? alive.erase(entry) : std::next(entry);
   }
-  const auto created = compile(shader, constants, blob.type_of(dispatch.result) == kF16);
+  const auto created = compile(tuning, constants, blob.type_of(dispatch.result) == kF16);
   alive[key] = created;
   return created;
 }
 
-std::shared_ptr<Pipeline> Pipelines::compile(const Shader& shader,
+std::shared_ptr<Pipeline> Pipelines::compile(const Tuning& tuning,
                                              const std::vector<uint32_t>& constants, bool fp16) {
   const Device& device = *device_;
+  const Shader& shader = *tuning.shader;
   if (fp16 && !device.stores_fp16) {
     fail(DEPUTE_UNAVAILABLE, "the model stores fp16, but ", device.properties.deviceName,
          " lacks the feature storageBuffer16BitAccess. Export it in fp32, with fp16=False");
@@ -144,7 +126,7 @@ std::shared_ptr<Pipeline> Pipelines::compile(const Shader& shader,
   auto created = std::make_shared<Pipeline>();
   Cleanup &owner = created->cleanup, temporaries;
   created->device = device_;
-  created->shader = &shader;
+  created->tuning = tuning;
 
   std::vector<VkDescriptorSetLayoutBinding> bindings;
   const auto bind = [&](Binding binding, VkDescriptorType type, uint32_t count) {
@@ -184,6 +166,9 @@ std::shared_ptr<Pipeline> Pipelines::compile(const Shader& shader,
       vk_struct<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
   info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
   info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
+  if (shader.path == Path::kSubgroups || shader.path == Path::kCooperative) {
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+  }
   info.stage.module =
       device.make(temporaries, vk.CreateShaderModule, vk.DestroyShaderModule, module, doing);
   info.stage.pName = "main";

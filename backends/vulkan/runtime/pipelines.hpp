@@ -1,8 +1,7 @@
 // The compute shaders, and the pipelines that are specialized from them for each dispatch.
 #pragma once
 
-#include "blob.hpp"
-#include "device.hpp"
+#include "tuning.hpp"
 
 namespace depute::vulkan {
 
@@ -11,22 +10,15 @@ enum Binding : uint32_t { kParameters, kOperands, kResult, kFault, kInputTexture
 
 struct Parameters {
   uint32_t walks[kSlots + 1][kWalkWords];
+  uint32_t divisors[kSlots + 1][kWalkWords];
   int64_t constants[kConstants];
   uint32_t shader_params[kShaderParams];
   uint32_t count;
 };
 
-struct Shader {
-  const char* name;
-  // The SPIR-V for results of 32 or 64 bits, and for fp16 results.
-  depute_bytes code[2];
-  enum : uint32_t { kTiled = 1, kChecksIndices = 2, kReadsTexture = 4, kWritesTexture = 8 };
-  uint32_t traits;
-};
-
 struct Pipeline {
   std::shared_ptr<Device> device;
-  const Shader* shader;
+  Tuning tuning;
   VkDescriptorSetLayout set_layout;
   VkPipelineLayout layout;
   VkPipeline handle;
@@ -38,12 +30,13 @@ class Pipelines {
   // The driver's pipeline cache is kept in `folder`, unless `folder` is empty.
   Pipelines(std::shared_ptr<Device> device, const std::string& folder);
   // Dispatches with the same shader and constants share a pipeline, even across models.
-  std::shared_ptr<const Pipeline> get(const Blob& blob, const Dispatch& dispatch);
+  std::shared_ptr<const Pipeline> get(const Blob& blob, const Dispatch& dispatch,
+                                      AllowedPaths allowed);
   // Writes the cache file if it has changed. A failure only logs a warning.
   void save(const depute_host* host);
 
  private:
-  std::shared_ptr<Pipeline> compile(const Shader& shader, const std::vector<uint32_t>& constants,
+  std::shared_ptr<Pipeline> compile(const Tuning& tuning, const std::vector<uint32_t>& constants,
                                     bool fp16);
 
   std::shared_ptr<Device> device_;

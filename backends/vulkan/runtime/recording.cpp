@@ -9,12 +9,21 @@ namespace depute::vulkan {
 namespace {
 
 // A multiple of every alignment that a device may ask of uniform buffers.
-constexpr uint64_t kParameterBytes = 1024;
+constexpr uint64_t kParameterBytes = 1536;
 static_assert(sizeof(Parameters) <= kParameterBytes);
 // Each submission keeps a command buffer, so a file must not ask for any number of them.
 constexpr size_t kMaxSubmissions = 1 << 16;
 
 uint64_t ceil_div(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
+
+// GPUs have no integer division. For n < 2^31, n / size is (2 * n * multiplier) >> (32 + shift),
+// by the method of Granlund and Montgomery. This writes the multiplier and then the shift.
+void write_divisor(uint32_t size, uint32_t* divisor) {
+  uint32_t shift = 0;
+  while (shift < 31 && (1u << shift) < size) ++shift;
+  divisor[0] = ceil_div(uint64_t{1} << (31 + shift), size);
+  divisor[1] = shift;
+}
 
 }  // namespace
 
@@ -55,8 +64,8 @@ Recording::Recording(Session& session, const Blob& blob)
   }
   std::vector<VkDescriptorSetLayout> layouts;
   for (const Dispatch& dispatch : blob.dispatches) {
-    pipelines_.push_back(session.pipelines.get(blob, dispatch));
-    if (pipelines_.back()->shader->traits & Shader::kChecksIndices) {
+    pipelines_.push_back(session.pipelines.get(blob, dispatch, session.allowed_paths));
+    if (pipelines_.back()->tuning.shader->traits & Shader::kChecksIndices) {
       faults_[layouts.size()] = staging;
       staging += device_.align(sizeof(Fault));
     }
@@ -142,18 +151,23 @@ Recording::Workgroups Recording::write_parameters(size_t index, const std::vecto
     fill(parameters.walks[slot], dispatch.operands[slot].numbers);
   }
   fill(parameters.walks[kSlots], dispatch.result.numbers);
+  for (uint32_t slot = 0; slot <= kSlots; ++slot) {
+    for (uint32_t at = 2; at < kWalkWords && parameters.walks[slot][at]; at += 2) {
+      write_divisor(parameters.walks[slot][at], &parameters.divisors[slot][at]);
+    }
+  }
   fill(parameters.constants, dispatch.constants);
   fill(parameters.shader_params, dispatch.shader_params);
   check_blob(uint64_t(sizes[dispatch.count]) <= UINT32_MAX, "a dispatch is too large");
   const uint64_t count = parameters.count = sizes[dispatch.count];
   check_parameters(blob_, dispatch, parameters);
   std::memcpy(parameters_.mapped + index * kParameterBytes, &parameters, sizeof(parameters));
-  const double work = work_of_group(dispatch, parameters, device_.group_size);
-  if (!(pipelines_[index]->shader->traits & Shader::kTiled))
-    return {ceil_div(count, device_.group_size), work};
-  const uint64_t tile = tile_side(device_.group_size);
+  const Tuning& tuning = pipelines_[index]->tuning;
+  const double work = work_of_group(dispatch, parameters, tuning);
   const uint32_t* sides = parameters.shader_params;
-  return {count * ceil_div(sides[0], tile) * ceil_div(sides[1], tile), work};
+  const std::optional<Tile> tile = tile_of(tuning, sides[0]);
+  if (!tile) return {ceil_div(count, tuning.group_size), work};
+  return {count * ceil_div(sides[0], tile->rows) * ceil_div(sides[1], tile->columns), work};
 }
 
 void Recording::bind(size_t argument, const TensorBuffer* buffer) {
@@ -166,8 +180,9 @@ void Recording::bind(size_t argument, const TensorBuffer* buffer) {
   if (std::exchange(bound_[argument], wanted) != wanted) recorded_ = false;
 }
 
-// A boolean is a byte in a TensorBuffer and a word in the arena, so each is copied by itself.
-void Recording::copy_booleans(const Region& from, const Region& to, uint64_t count, bool to_bytes) {
+// A widened element is a byte in a TensorBuffer and a word in the arena, so each is copied by
+// itself.
+void Recording::copy_widened(const Region& from, const Region& to, uint64_t count, bool to_bytes) {
   if (!to_bytes) {
     device_.vk.CmdFillBuffer(commands().handle, to.buffer, to.offset, 4 * count, 0);
     commands().full_barrier();
@@ -192,8 +207,8 @@ void Recording::copy_arguments(const std::vector<int64_t>& sizes, bool outputs) 
     if (outputs) std::swap(from, to);
     const Storage& storage = blob_.storages[argument.storage];
     const VkBufferCopy copy{from.offset, to.offset, count * storage.item_bytes()};
-    if (is_bound && storage.type == kBool) {
-      copy_booleans(from, to, count, outputs);
+    if (is_bound && storage.is_widened()) {
+      copy_widened(from, to, count, outputs);
     } else {
       device_.vk.CmdCopyBuffer(commands().handle, from.buffer, to.buffer, 1, &copy);
     }
@@ -326,7 +341,7 @@ void Recording::report_times(uint64_t start_ns) {
   };
   for (size_t i = 0; i < dispatched_.size(); ++i) {
     const size_t dispatch = dispatched_[i];
-    const depute_event event{sizeof(event), pipelines_[dispatch]->shader->name,
+    const depute_event event{sizeof(event), pipelines_[dispatch]->tuning.shader->label,
                              static_cast<int64_t>(dispatch), time(i), time(i + 1)};
     session_.host->event(session_.host, &event);
   }

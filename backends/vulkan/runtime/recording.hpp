@@ -43,7 +43,7 @@ class Recording {
   void record_dispatch(size_t dispatch, Workgroups groups);
   void record(const std::vector<int64_t>& sizes);
   void copy_arguments(const std::vector<int64_t>& sizes, bool outputs);
-  void copy_booleans(const Region& from, const Region& to, uint64_t count, bool to_bytes);
+  void copy_widened(const Region& from, const Region& to, uint64_t count, bool to_bytes);
   void barrier(const std::vector<VkImageMemoryBarrier>& transitions);
 
   Session& session_;

@@ -11,6 +11,12 @@ constexpr uint64_t kMaxLanes = 64, kMaxIndices = 4;
 constexpr uint64_t kMaxLoopCount = INT32_MAX - 1024;
 // The indices at which shaders/window.glsl reads its kernel size, input sizes and dilation.
 constexpr int kKernelOption = 5, kInputSizes = 12, kDilation = 27;
+// Options of the GEMM's shaders, and one of attention's. Only the runtime reads kLargeOption, and
+// kWideValuesOption, which says that the values have over 64 columns.
+constexpr int kBitsOption = 1, kVectorsOption = 8, kDivisorOption = 9, kInt8Option = 11,
+              kLargeOption = 13, kWideValuesOption = 4;
+// The most input values that a depthwise invocation holds. Floats count keys exactly to kMaxKeys.
+constexpr uint64_t kMaxSpan = 32, kMaxKeys = 1 << 24;
 
 inline bool uses_shader(const Dispatch& dispatch, std::initializer_list<const char*> shaders) {
   return std::find(shaders.begin(), shaders.end(), dispatch.shader) != shaders.end();
@@ -28,11 +34,16 @@ inline uint64_t saturating_product(std::initializer_list<uint64_t> factors) {
 
 // In these shaders, several invocations (lanes) share a row. Option 0 is the number of lanes.
 inline bool has_lanes(const Dispatch& dispatch) {
-  return uses_shader(dispatch, {"matvec", "normalize", "reduce", "scan"});
+  return uses_shader(dispatch, {"gemv", "mask_end", "matvec", "normalize", "reduce", "scan"});
 }
 
 inline bool loops_end(const Dispatch& dispatch, const uint32_t* shader_params) {
-  if (uses_shader(dispatch, {"matmul", "matvec", "reduce"})) {
+  if (uses_shader(dispatch, {"attention"})) {
+    return *std::max_element(shader_params, shader_params + 4) <= kMaxLoopCount &&
+           shader_params[2] <= kMaxKeys;
+  }
+  if (uses_shader(dispatch, {"mask_end"})) return shader_params[0] <= kMaxKeys;
+  if (uses_shader(dispatch, {"gemv", "matmul", "matvec", "reduce"})) {
     return std::max({shader_params[0], shader_params[1], shader_params[2]}) <= kMaxLoopCount;
   }
   for (int dim = 0; dim < 3 && uses_shader(dispatch, {"pool"}); ++dim) {
@@ -45,7 +56,7 @@ inline bool loops_end(const Dispatch& dispatch, const uint32_t* shader_params) {
 // The number of values that a dispatch writes. A scatter gives 0, since it may write any number.
 inline uint64_t values_written(const Dispatch& dispatch, const Parameters& p) {
   if (uses_shader(dispatch, {"index"}) && option(dispatch, 1)) return 0;
-  if (uses_shader(dispatch, {"matmul"}))
+  if (uses_shader(dispatch, {"attention", "matmul"}))
     return saturating_product({p.count, p.shader_params[0], p.shader_params[1]});
   const uint64_t rows = has_lanes(dispatch) ? p.count / option(dispatch, 0) : p.count;
   return uses_shader(dispatch, {"normalize", "scan"})
@@ -64,6 +75,12 @@ inline void check_options(const Dispatch& dispatch) {
       saturating_product({option(dispatch, kKernelOption), option(dispatch, kKernelOption + 1),
                           option(dispatch, kKernelOption + 2)}) <= kMaxLoopCount,
       "a window is too large");
+  if (!uses_shader(dispatch, {"depthwise"})) return;
+  const uint64_t dilation = option(dispatch, 1), width = option(dispatch, kKernelOption + 2);
+  check_blob(first && dilation && width && option(dispatch, kKernelOption + 1) &&
+                 std::max({first, dilation, width}) <= kMaxSpan &&
+                 3 * first + (width - 1) * dilation < kMaxSpan,
+             "a depthwise window is empty or too wide");
 }
 
 // Checks a dispatch's parameters, once they have been evaluated for a run's sizes.

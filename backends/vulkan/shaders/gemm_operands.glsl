@@ -7,6 +7,21 @@
 OPTION(1, BITS);
 // Whether each scale is followed by a zero point.
 OPTION(2, ASYMMETRIC);
+// The sides whose quads are contiguous and aligned, so that each takes one vector load.
+// ALONG_COLUMNS says the same of quads that run across the right side's columns.
+OPTION(8, VECTORS);
+const int LEFT = 1, RIGHT = 2, ALONG_COLUMNS = 4;
+// A power of two that divides K, or 0. It spares the checks for the end of K.
+OPTION(9, K_DIVISOR);
+// If not 0, the image has this many channels, and K runs over [tap][channel], with the channels
+// padded to whole quads. Otherwise K runs over [channel][tap].
+OPTION(10, CHANNELS);
+// If not 0, the side that is int8 weights, four to a word, with no scales. The other side then
+// holds integers from -128 to 127.
+OPTION(11, INT8_WEIGHTS);
+// QUANT_GROUP_SIZE, if the blob gives it as a constant, which is far cheaper to divide by.
+OPTION(12, KNOWN_GROUP_SIZE);
+// Option 13 is for the runtime, which chooses the tile by it.
 
 #define ROWS PARAM(0)
 #define COLUMNS PARAM(1)
@@ -15,36 +30,103 @@ OPTION(2, ASYMMETRIC);
 #define LEFT_K_STRIDE PARAM(4)
 #define RIGHT_COLUMN_STRIDE PARAM(5)
 #define RIGHT_K_STRIDE PARAM(6)
-#define QUANT_GROUP_SIZE PARAM(7)
+#define QUANT_GROUP_SIZE uint(KNOWN_GROUP_SIZE != 0 ? KNOWN_GROUP_SIZE : PARAM(7))
 #define SCALES_PER_COLUMN PARAM(8)
+// The value of an image's padding, which for a quantized image is its zero point.
+#define PADDING_VALUE (INT8_WEIGHTS != 0 ? float(PARAM(9)) : 0.0)
 
-vec4 strided(int slot, int base, int stride, int k) {
-  vec4 values = vec4(0);
+// The quad at `start + offset` along K. It lies in a slice of `span` elements that begins at
+// `start`, which is a multiple of `span`. What depends only on the slice is computed once for it.
+struct Quad {
+  int start, offset, span;
+};
+
+int k_of(Quad quad) { return quad.start + quad.offset; }
+bool is_inside(Quad quad) { return K_DIVISOR >= quad.span || k_of(quad) < K; }
+
+// The four signed integers of `bits` bits that start at bit `first` of a word.
+vec4 unpacked(uint word, int first, int bits) {
+  vec4 values;
   [[unroll]] for (int i = 0; i < 4; ++i) {
-    if (k + i < K) values[i] = load_real(slot, base + (k + i) * stride);
+    values[i] = bitfieldExtract(int(word), first + i * bits, bits);
   }
   return values;
 }
 
-vec4 load_left(int base, int row, int k) {
-  return strided(0, base + row * LEFT_ROW_STRIDE, LEFT_K_STRIDE, k);
+uint load_word(int slot, int base, Quad quad) {
+  return is_inside(quad) ? operands[slot].words[base + (k_of(quad) >> 2)] : 0;
 }
 
-vec4 load_right(int base, int column, int k) {
+vec4 load_matrix(int slot, int base, int stride, Quad quad) {
+  int side = 1 << slot, k = k_of(quad);
+  if (INT8_WEIGHTS == side) return unpacked(load_word(slot, base, quad), 0, 8);
+  if (K_DIVISOR < 4) return load_strided(slot, base, stride, k, K);
+  if (!is_inside(quad)) return vec4(0);
+  if ((VECTORS & side) != 0) return load_quad(slot, base + k);
+  return load_strided(slot, base + k * stride, stride, 0, 4);
+}
+
+// A row of the left side or a column of the right. It holds what does not depend on K, because
+// Mesa's compilers do not move such work out of a loop.
+struct Line {
+  int base;
+  // For an image: the output pixel, or if `line_of` can tell, the corner of its window.
+  ivec3 pixel;
+  // For quantized weights: the index of the first scale.
+  int scales;
+};
+
+Line line_of(int side, int base, int index) {
+  if (side == LEFT) return Line(base + index * LEFT_ROW_STRIDE, ivec3(0), 0);
+  if (TAPS == 0) {
+    return Line(base + index * RIGHT_COLUMN_STRIDE, ivec3(0), index * SCALES_PER_COLUMN);
+  }
+  if (CHANNELS == 0 || TRANSPOSED != 0) return Line(base, pixel_at(index), 0);
+  ivec3 corner = pixel_at(index) * STRIDE - PADDING;
+  base += pixel_offset(corner);
+  if (KERNEL_DEPTH == 1) {
+    // No tap changes the depth, so a corner that is outside can be marked in the height instead.
+    if (uint(corner.x) >= uint(INPUT_SIZES.x)) corner.y = INPUT_SIZES.y;
+    corner.x = 0;
+  }
+  return Line(base, corner, 0);
+}
+
+// Loads four channels of the input pixel that one tap reads.
+vec4 load_channels(Line line, Quad quad) {
+  uint padded = max((CHANNELS + 3) / 4 * 4, 4);
+  uint tap = (padded % quad.span == 0 ? quad.start : k_of(quad)) / padded;
+  int channel = quad.start - int(tap * padded) + quad.offset;
+  ivec3 offset = coordinates(tap, max(KERNEL_HEIGHT, 1), max(KERNEL_WIDTH, 1)) * DILATION;
+  bool has_pixel = all(lessThan(uvec3(line.pixel + offset), uvec3(INPUT_SIZES)));
+  if (TRANSPOSED != 0) has_pixel = source(line.pixel, tap, offset);
+  int at = line.base + pixel_offset(offset) + channel * CHANNEL_STRIDE;
+  if (!has_pixel || !is_inside(quad)) return vec4(PADDING_VALUE);
+  return load_strided(1, at, CHANNEL_STRIDE, 0, CHANNELS % 4 == 0 ? 4 : CHANNELS - channel);
+}
+
+// The scale and the zero point of a quantized weight.
+vec2 load_scale(int first, int k) {
+  int at = (first + int(k / QUANT_GROUP_SIZE)) * (1 + ASYMMETRIC);
+  return vec2(load_real(2, at), ASYMMETRIC != 0 ? load_real(2, at + 1) : 0);
+}
+
+vec4 load_line(int side, Line line, Quad quad) {
+  if (side == LEFT) return load_matrix(0, line.base, LEFT_K_STRIDE, quad);
+  int k = k_of(quad);
   vec4 values = vec4(0);
-  if (TAPS > 0) {
-    ivec3 pixel = pixel_at(column);
+  if (CHANNELS > 0) {
+    values = load_channels(line, quad);
+  } else if (TAPS > 0) {
     [[unroll]] for (int i = 0; i < 4; ++i) {
-      if (k + i < K) values[i] = load_im2col(1, base, pixel, k + i);
+      if (k + i < K) values[i] = load_im2col(1, line.base, line.pixel, k + i);
     }
   } else if (BITS == 0) {
-    values = strided(1, base + column * RIGHT_COLUMN_STRIDE, RIGHT_K_STRIDE, k);
-  } else if (k < K) {
-    int word = int(operands[1].words[column * RIGHT_COLUMN_STRIDE + (k * BITS >> 5)]);
-    values = vec4((ivec4(word) << (32 - (k * BITS & 31) - ivec4(1, 2, 3, 4) * BITS)) >>
-                  (32 - BITS));
-    int at = (column * SCALES_PER_COLUMN + k / QUANT_GROUP_SIZE) * (1 + ASYMMETRIC);
-    values = (values - (ASYMMETRIC != 0 ? load_real(2, at + 1) : 0)) * load_real(2, at);
+    values = load_matrix(1, line.base, RIGHT_K_STRIDE, quad);
+  } else if (is_inside(quad)) {
+    uint word = operands[1].words[line.base + (k * BITS >> 5)];
+    vec2 scale = load_scale(line.scales, k);
+    values = (unpacked(word, k * BITS & 31, BITS) - scale.y) * scale.x;
   }
   return values;
 }

@@ -1,55 +1,55 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
-// Tiled GEMM. A workgroup computes a square tile in shared memory, 4 x 4 values per invocation.
+// Tiled GEMM. A workgroup computes a tile of the result, whose sums stay in registers.
+#ifdef INTEGER_DOT
+#extension GL_EXT_spirv_intrinsics : require
+#endif
+#if defined(FP16) || defined(COOPERATIVE)
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#endif
+#ifdef COOPERATIVE
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#define SUBGROUPS
+#endif
 #include "chain.glsl"
 #include "gemm_operands.glsl"
 
-// Bit 0 (left operand) or bit 1 (right) is set if the operand is contiguous along K. To coalesce
-// loads, neighbouring invocations read along K if it is set, and along rows or columns otherwise.
-OPTION(3, K_CONTIGUOUS);
+TUNING(0, ROWS_EACH);
+TUNING(1, COLUMNS_EACH);
+TUNING(2, DOWN);
+TUNING(3, ACROSS);
+// How many cells along K a slice has. A cell is one vector of a line, which is a row or a column.
+TUNING(4, CELLS);
+const int TILE_ROWS = DOWN * ROWS_EACH, TILE_COLUMNS = ACROSS * COLUMNS_EACH;
+const int SUMS = ROWS_EACH * COLUMNS_EACH;
 
-const int SIDE = GROUP == 256 ? 16 : 8, TILE = 4 * SIDE, QUADS = SIDE / 4;
-shared vec4 left_tile[LARGEST_GROUP], right_tile[LARGEST_GROUP];
+// Each path defines clear_sums, multiply and write_sums.
+#if defined(COOPERATIVE)
+#include "gemm_cooperative.glsl"
+#include "gemm_staging.glsl"
+#elif defined(DIRECT)
+#include "gemm_sums.glsl"
+#include "gemm_direct.glsl"
+#else
+#include "gemm_sums.glsl"
+#include "gemm_registers.glsl"
+#include "gemm_staging.glsl"
+#endif
 
-// Returns which row or column of the tile this invocation loads, and which four elements of K.
-ivec2 load_position(int side) {
-  int self = int(gl_LocalInvocationID.x);
-  return (K_CONTIGUOUS & side) != 0 ? ivec2(self / QUADS, self % QUADS)
-                                   : ivec2(self % TILE, self / TILE);
-}
+// The epilogue reads these from here, which leaves the registers to the loop over K.
+shared ivec3 kept_tile;
+shared ivec2 kept_sides;
 
 void main() {
-  uint across = (COLUMNS + TILE - 1) / TILE, down = (ROWS + TILE - 1) / TILE;
-  ivec3 tile = coordinates(group_index(), down, across) * ivec3(1, TILE, TILE);
+  uint across = (COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS;
+  uint down = (ROWS + TILE_ROWS - 1) / TILE_ROWS;
+  // The matrix, and the tile's first row and column in it.
+  ivec3 tile = coordinates(group_index(), down, across) * ivec3(1, TILE_ROWS, TILE_COLUMNS);
   if (tile.x >= parameters.count) return;
-  int left = address(0, tile.x), right = address(1, tile.x);
-  int x = int(gl_LocalInvocationID.x) % SIDE, y = int(gl_LocalInvocationID.x) / SIDE;
-  ivec2 l = load_position(1), r = load_position(2);
-  // Rows and columns past the edge repeat the last valid one, and their sums are discarded.
-  int row = min(tile.y + l.x, ROWS - 1), column = min(tile.z + r.x, COLUMNS - 1);
-
-  mat4 sums = mat4(0);
-  for (int k = 0; k < K; k += SIDE) {
-    left_tile[l.y * TILE + l.x] = load_left(left, row, k + 4 * l.y);
-    right_tile[r.y * TILE + r.x] = load_right(right, column, k + 4 * r.y);
-    barrier();
-    [[unroll]] for (int quad = 0; quad < QUADS; ++quad) {
-      mat4 columns;
-      [[unroll]] for (int i = 0; i < 4; ++i) columns[i] = right_tile[quad * TILE + x + i * SIDE];
-      [[unroll]] for (int i = 0; i < 4; ++i) {
-        sums[i] += left_tile[quad * TILE + y + i * SIDE] * columns;
-      }
-    }
-    barrier();
-  }
-
-  // Rotating the sums avoids dynamic indexing, which keeps them in registers without unrolling.
-  [[dont_unroll]] for (row = tile.y + y; row < min(tile.y + TILE, ROWS); row += SIDE) {
-    vec4 line = sums[0];
-    sums = mat4(sums[1], sums[2], sums[3], line);
-    [[dont_unroll]] for (column = tile.z + x; column < min(tile.z + TILE, COLUMNS); column += SIDE) {
-      write_result((tile.x * ROWS + row) * COLUMNS + column, from_real(line.x));
-      line = line.yzwx;
-    }
-  }
+  if (local_index() == 0) kept_tile = tile, kept_sides = ivec2(ROWS, COLUMNS);
+  barrier();
+  clear_sums();
+  multiply(address(0, tile.x), address(1, tile.x), tile.y, tile.z);
+  write_sums(kept_tile, kept_sides.x, kept_sides.y);
 }

@@ -1,6 +1,6 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
-// GEMMs too narrow for tiles (LLM decoding, depthwise). LANES invocations share each dot product.
+// GEMMs too narrow for tiles, with operands in any layout. LANES invocations share a dot product.
 #include "chain.glsl"
 #include "gemm_operands.glsl"
 #include "lanes.glsl"
@@ -8,10 +8,11 @@
 void main() {
   bool has_row = item_index() < parameters.count;
   ivec3 at = coordinates(row_index(), ROWS, COLUMNS);
-  int left = address(0, at.x), right = address(1, at.x), k_end = has_row ? K : 0;
+  Line left = line_of(LEFT, address(0, at.x), at.y), right = line_of(RIGHT, address(1, at.x), at.z);
+  int k_end = has_row ? K : 0;
   float sum = 0;
   for (int k = 4 * lane_index(); k < k_end; k += 4 * LANES) {
-    sum += dot(load_left(left, at.y, k), load_right(right, at.z, k));
+    sum += dot(load_line(LEFT, left, Quad(k, 0, 4)), load_line(RIGHT, right, Quad(k, 0, 4)));
   }
   sum = across_lanes(SUM, vec2(sum)).x;
   if (has_row && lane_index() == 0) write_result(row_index(), from_real(sum));

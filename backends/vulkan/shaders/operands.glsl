@@ -4,6 +4,9 @@
 #ifdef HALF_RESULT
 #extension GL_EXT_shader_16bit_storage : require
 #endif
+#ifdef SUBGROUPS
+#extension GL_KHR_shader_subgroup_shuffle : require
+#endif
 
 layout(local_size_x_id = 0) in;
 const int GROUP = int(gl_WorkGroupSize.x);
@@ -16,12 +19,17 @@ layout(constant_id = 3) const int RESULT_TYPE = 0;
 layout(constant_id = 4) const int RESULT_RANK = 1;
 // Ids 5 to 31 belong to the epilogue in chain.glsl. Ids from 32 on are options of each shader.
 #define OPTION(number, name) layout(constant_id = 32 + number) const int name = 0
+// A blob sets the options, but the runtime sets these to suit the device. See runtime/tuning.cpp.
+#define TUNING(number, name) layout(constant_id = 48 + number) const int name = 1
 
-// An operand of type INDEX has no memory: the value of each element is its address.
-const int F32 = 0, F16 = 1, I32 = 2, I64 = 3, BOOL = 4, INDEX = 5;
+// An operand of type INDEX has no memory: the value of each element is its address. I8 and U8 are
+// quantized inputs and outputs. Each is the low byte of a word, and is a float once it is loaded.
+const int F32 = 0, F16 = 1, I32 = 2, I64 = 3, BOOL = 4, INDEX = 5, I8 = 6, U8 = 7;
 
 layout(binding = 0, std140) uniform Parameters {
   ivec4 walks[9 * 4];
+  // For each size in `walks`, the multiplier and the shift that divide by it.
+  uvec4 divisors[9 * 4];
   ivec4 constants[6];
   ivec4 shader_params[10];
   uint count;
@@ -29,6 +37,11 @@ layout(binding = 0, std140) uniform Parameters {
 parameters;
 layout(binding = 1, std430) readonly buffer Operand { uint words[]; }
 operands[8];
+// The same buffers, for vector loads.
+layout(binding = 1, std430) readonly buffer Operand2 { uvec2 words[]; }
+operands2[8];
+layout(binding = 1, std430) readonly buffer Operand4 { uvec4 words[]; }
+operands4[8];
 #ifdef HALF_RESULT
 layout(binding = 2, std430) writeonly buffer Result { uint16_t halves[]; }
 #else
@@ -45,7 +58,13 @@ result;
 // A long dispatch is cut into slices, for the device's limit on workgroups and for its watchdog.
 layout(push_constant) uniform Slice { uint first_group; };
 uint group_index() { return first_group + gl_WorkGroupID.x; }
-uint item_index() { return group_index() * GROUP + gl_LocalInvocationID.x; }
+#ifdef SUBGROUPS
+// Vulkan does not promise that a subgroup's invocations have consecutive local ids.
+int local_index() { return int(gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID); }
+#else
+int local_index() { return int(gl_LocalInvocationID.x); }
+#endif
+uint item_index() { return group_index() * GROUP + local_index(); }
 
 // Maps a row-major index to an address. A slot's "walk" is its strided layout: the offset and the
 // outermost stride, and then the size and the stride of each inner dim.
@@ -55,7 +74,10 @@ int walk(int slot, int rank, uint index) {
   [[unroll]] for (int i = 0; i < 7; ++i) {
     if (7 - i < rank) {
       ivec2 inner = PAIR(parameters.walks, slot * 8 + 7 - i);
-      uint rest = index / uint(inner.x);
+      uvec2 divisor = PAIR(parameters.divisors, slot * 8 + 7 - i);
+      uint rest, low;
+      umulExtended(2 * index, divisor.x, rest, low);
+      rest >>= divisor.y;
       outer.x += (int(index) - int(rest) * inner.x) * inner.y;
       index = rest;
     }
@@ -70,18 +92,46 @@ int result_address(uint index) { return walk(8, RESULT_RANK, index); }
 uvec2 from_real(float x) { return uvec2(floatBitsToUint(x), 0); }
 uvec2 from_int(int x) { return uvec2(x, x >> 31); }
 
+int type_of(int slot) { return (TYPES >> 4 * slot) & 15; }
+
 // Every `slot` must be a constant, never a loop's counter. A driver may take the index of a buffer
 // from an invocation that is not in the loop: SwiftShader does, and then crashes.
 float load_real(int slot, int at) {
-  if (((TYPES >> 4 * slot) & 15) != F16) return uintBitsToFloat(operands[slot].words[at]);
+  if (type_of(slot) == I8) return float(bitfieldExtract(int(operands[slot].words[at]), 0, 8));
+  if (type_of(slot) == U8) return float(operands[slot].words[at] & 255);
+  if (type_of(slot) != F16) return uintBitsToFloat(operands[slot].words[at]);
   return unpackHalf2x16(operands[slot].words[at >> 1] >> 16 * (at & 1)).x;
 }
 
+// Loads a quad, which is four consecutive elements.
+vec4 load_nth_quad(int slot, uint n) {
+  if (type_of(slot) == F16) {
+    uvec2 halves = operands2[slot].words[n];
+    return vec4(unpackHalf2x16(halves.x), unpackHalf2x16(halves.y));
+  }
+  uvec4 words = operands4[slot].words[n];
+  if (type_of(slot) == I8) return vec4(bitfieldExtract(ivec4(words), 0, 8));
+  return type_of(slot) == U8 ? vec4(words & 255) : uintBitsToFloat(words);
+}
+
+// `at` must be a multiple of 4.
+vec4 load_quad(int slot, int at) { return load_nth_quad(slot, uint(at) / 4); }
+
+// Loads the elements from `k` to `k + 3` of a strided row, with zeros from `size` on.
+vec4 load_strided(int slot, int base, int stride, int k, int size) {
+  vec4 values = vec4(0);
+  [[unroll]] for (int i = 0; i < 4; ++i) {
+    if (k + i < size) values[i] = load_real(slot, base + (k + i) * stride);
+  }
+  return values;
+}
+
 uvec2 load(int slot, int at) {
-  int type = (TYPES >> 4 * slot) & 15;
+  int type = type_of(slot);
   if (type == INDEX) return from_int(at);
   if (type == I64) return uvec2(operands[slot].words[2 * at], operands[slot].words[2 * at + 1]);
-  return type <= F16 ? from_real(load_real(slot, at)) : from_int(int(operands[slot].words[at]));
+  if (type == I32 || type == BOOL) return from_int(int(operands[slot].words[at]));
+  return from_real(load_real(slot, at));
 }
 
 // Converts fp32 to fp16, rounding to nearest even. A device's conversion may round toward zero.
@@ -97,6 +147,7 @@ void store(int at, uvec2 value) {
 #ifdef HALF_RESULT
   result.halves[at] = uint16_t(half_bits(value.x));
 #else
+  if (RESULT_TYPE >= I8) value.x = int(uintBitsToFloat(value.x));
   result.words[RESULT_TYPE == I64 ? 2 * at : at] = value.x;
   if (RESULT_TYPE == I64) result.words[2 * at + 1] = value.y;
 #endif

@@ -1,5 +1,6 @@
 // Stands between the backend and the system's Vulkan loader. It turns on the validation layers and
 // logs what they say, counts calls, and makes the device fail or look smaller when a test asks.
+// With the variables SPY_VENDOR and SPY_FAST_DOT, the device poses as one that gets other shaders.
 #define VK_NO_PROTOTYPES
 #include <dlfcn.h>
 #include <vulkan/vulkan.h>
@@ -8,6 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <string>
 
 extern "C" {
 // Counts.
@@ -139,10 +141,21 @@ extern "C" PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const c
     real(device, all);
     if (no_indexing) all->features.shaderStorageBufferArrayDynamicIndexing = VK_FALSE;
     auto* halves = static_cast<VkPhysicalDevice16BitStorageFeatures*>(all->pNext);
-    if (no_halves) halves->storageBuffer16BitAccess = VK_FALSE;
+    if (no_halves && halves->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES) {
+      halves->storageBuffer16BitAccess = VK_FALSE;
+    }
+  })
+  WRAP(GetPhysicalDeviceProperties2, [](auto device, auto all) {
+    real(device, all);
+    auto* dot = static_cast<VkPhysicalDeviceShaderIntegerDotProductProperties*>(all->pNext);
+    if (dot->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES) {
+      dot->integerDotProduct4x8BitPackedSignedAccelerated = std::getenv("SPY_FAST_DOT") != nullptr;
+    }
   })
   WRAP(GetPhysicalDeviceProperties, [](auto device, auto properties) {
     real(device, properties);
+    if (const char* id = std::getenv("SPY_VENDOR"))
+      properties->vendorID = std::stoi(id, nullptr, 0);
     if (!small_limits) return;
     properties->limits.maxComputeWorkGroupInvocations = 128;
     properties->limits.maxComputeWorkGroupCount[0] = 7;

@@ -4,6 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
 import torch
 
 import depute
@@ -40,3 +41,28 @@ def check(model, *runs, dynamic=None, **settings):
 def error_of(got, want):
     """Over the largest output."""
     return float((torch.as_tensor(got) - want.detach()).abs().max() / want.detach().abs().max())
+
+
+def profiled(module, *inputs):
+    """Run once. Returns the outputs, and the name of each dispatch's shader and path."""
+    module._native.record(True)
+    outputs = module.run(*inputs)
+    *shaders, _ = module._native.record(False)
+    return outputs, [event[0] for event in shaders]
+
+
+def swiftshader():
+    """The manifest of a second driver, which comes with Chromium."""
+    found = sorted(Path("/usr/lib").glob("chromium*/vk_swiftshader_icd.json"))
+    if not found:
+        pytest.skip("Chromium, which has SwiftShader, is not installed under /usr/lib")
+    return str(found[0])
+
+
+# The variables with which spy.cpp gets each family's tiles. NVIDIA's are the same as AMD's.
+FAMILIES = {
+    "other": {},
+    "adreno": {"SPY_VENDOR": "0x5143"},
+    "mali": {"SPY_VENDOR": "0x13b5"},
+    "amd": {"SPY_VENDOR": "0x1002"},
+}

@@ -117,7 +117,7 @@ def test_each_dispatch_has_a_timed_event(layers, spy):
     module._native.record(True)
     assert_close(module.run(x), layers[0](x))
     *shaders, call = module._native.record(False)
-    assert [event[:2] for event in shaders] == [("matvec", step) for step in range(4)]
+    assert [event[:2] for event in shaders] == [("gemv/Subgroups", step) for step in range(4)]
     times = [call[2], *(time for event in shaders for time in event[2:4]), call[3]]
     assert times == sorted(times) and times[1] < times[-2]
     assert spy.during(lambda: module.run(x), "barriers") == {"barriers": 2}
@@ -312,7 +312,7 @@ def test_a_blob_with_a_right_checksum_is_still_checked(layers, edit):
 
 
 def test_a_later_version_asks_for_an_upgrade(layers):
-    with pytest.raises(depute.Error, match="version 2.*upgrade depute-vulkan"):
+    with pytest.raises(depute.Error, match="version 3.*upgrade depute-vulkan"):
         depute.load(
-            with_blob(layers[1], flatbuffer.encode(schema.Blob([], [], [], [], []), b"DVK2"))
+            with_blob(layers[1], flatbuffer.encode(schema.Blob([], [], [], [], []), b"DVK3"))
         )

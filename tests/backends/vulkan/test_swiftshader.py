@@ -1,20 +1,16 @@
 """The backend on a second driver: SwiftShader, which comes with Chromium."""
 
-from pathlib import Path
-
 import pytest
 
 from depute.plugins import conformance
 from depute.plugins.conformance.cases import all_cases
+from tests.backends.vulkan import support
 
 
 @pytest.fixture(autouse=True)
 def swiftshader(monkeypatch):
     """The kit runs its cases in a new process, which reads this variable."""
-    found = sorted(Path("/usr/lib").glob("chromium*/vk_swiftshader_icd.json"))
-    if not found:
-        pytest.skip("Chromium, which has SwiftShader, is not installed under /usr/lib")
-    monkeypatch.setenv("VK_ICD_FILENAMES", str(found[0]))
+    monkeypatch.setenv("VK_ICD_FILENAMES", support.swiftshader())
 
 
 def test_shaders_in_which_some_invocations_are_idle():

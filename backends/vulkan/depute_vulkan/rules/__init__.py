@@ -1,6 +1,7 @@
 """The lowering rules, one for each op. Importing a module registers its rules."""
 
 from depute_vulkan.rules import (  # noqa: F401
+    attention,
     convolution,
     elementwise,
     functions,
@@ -8,6 +9,7 @@ from depute_vulkan.rules import (  # noqa: F401
     matmul,
     movement,
     pooling,
+    quantized,
     reduction,
 )
 from depute_vulkan.rules.table import rules as rules

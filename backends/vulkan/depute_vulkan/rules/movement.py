@@ -111,13 +111,13 @@ def unfold(g: Emitter, x: Value, dim: int, size: int, step: int) -> Value:
     return Value.of(view.strided(g.result.shape, strides), x.dtype)
 
 
-def joined(g: Emitter, parts: Sequence[Value], dim: int) -> Value:
+def joined(g: Emitter, parts: Sequence[Value], dim: int, dtype: torch.dtype) -> Value:
     """Concatenate by computing each part directly into its place in the current result."""
-    whole, start = g.allocate(g.result.shape, g.stored_dtype(g.result.dtype)), 0
+    whole, start = g.allocate(g.result.shape, g.stored_dtype(dtype)), 0
     for part in parts:
         g.write(part, whole.narrowed(dim, start, part.shape[dim]))
         start += part.shape[dim]
-    return Value.of(whole, g.result.dtype)
+    return Value.of(whole, dtype)
 
 
 @rule("cat")
@@ -129,7 +129,7 @@ def cat(g: Emitter, tensors: list[Value], dim: int) -> Value:
         halves = [_twice(x, shape) for x in parts if x.shape == parts[0].shape]
         if len(halves) == 2 and None not in halves:
             return g.map(functools.partial(op, "where"), positions(shape, 1), *halves[::-1])
-    return joined(g, parts, dim)
+    return joined(g, parts, dim, g.result.dtype)
 
 
 def _twice(x: Value, shape: tuple[Any, ...]) -> Any:

@@ -7,14 +7,16 @@ from depute.graph import max_size
 from depute.partitioners import Invocation, Operand, RuleTable
 from depute_vulkan.builder import VulkanBuilder, check_form
 from depute_vulkan.emitter import Emitter, Value
+from depute_vulkan.schema import BYTES
 
 rules = RuleTable(VulkanBuilder)
 
 
-def _lower(g: Emitter, call: Invocation) -> Any:
+def _lower(g: Emitter, call: Invocation, takes_bytes: bool = False) -> Any:
     """Run a rule on Values (Operands, if quantized), and give its result the node's shape."""
-    for result in g.used_results():
-        check_form(result)
+    takes_bytes |= call.is_quantized
+    for operand in (*g.used_results(), *(x for x in g.operands if x.dtype in BYTES)):
+        check_form(operand, takes_bytes)
     g.handles = frozenset({g.node.meta.get("debug_handle")} - {None})
     g.needs_fp32 = "needs_fp32" in g.node.meta
     values = call.run() if call.is_quantized else call.run(lambda x: x.value)

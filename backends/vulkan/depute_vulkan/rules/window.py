@@ -34,12 +34,12 @@ class Geometry:
         """Return the window's specialization constants, which are a shader's fifth onward."""
         return [self.transposed, *map(int, _in_three(self.kernel, 1))]
 
-    def parameters(self, x: View, before: Sequence[Any] = (), start: int = 0) -> list[Any]:
-        """Return a shader's parameters from index `start` on: `before`, zeros, and the window's."""
+    def parameters(self, x: View, before: Sequence[Any] = ()) -> list[Any]:
+        """Return a shader's parameters: `before`, zeros, and the window's."""
         dims = len(self.result)
         return [
             *before,
-            *[0] * (FIRST_PARAMETER - start - len(before)),
+            *[0] * (FIRST_PARAMETER - len(before)),
             *_in_three(x.shape[-dims:], 1),
             *_in_three(x.strides[-dims:], 0),
             *_in_three(self.result, 1),

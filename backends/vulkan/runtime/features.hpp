@@ -1,0 +1,52 @@
+// The optional features of a device that some shaders have a faster path for.
+#pragma once
+
+#include "loader.hpp"
+
+namespace depute::vulkan {
+
+struct Features {
+  // The subgroup's size if subgroups can shuffle and can be required to be full, and otherwise 0.
+  uint32_t subgroup_size = 0;
+  // Whether the hardware has dot products of four signed bytes. A driver's emulation is no gain.
+  bool integer_dot = false;
+  bool fp16_arithmetic = false;
+  // The side of the square cooperative matrices that multiply fp16 and add in fp32, or 0.
+  uint32_t matrix_side = 0;
+};
+
+// Finds a device's features, and holds what vkCreateDevice needs to enable them.
+class FeatureRequest {
+ public:
+  FeatureRequest(const Instance& vk, VkPhysicalDevice physical);
+  FeatureRequest(const FeatureRequest&) = delete;
+
+  Features features;
+  std::vector<const char*> extensions;
+  // The pNext chain of the features' structs.
+  void* chain = nullptr;
+
+ private:
+  bool add_extension(const char* name);
+  // If the device has the extension, fills in its struct and adds both to the request.
+  template <class Struct>
+  void request(const char* extension, Struct& wanted, VkStructureType type);
+
+  // VkPhysicalDeviceCooperativeMatrixFeaturesKHR, which Debian 12's headers lack.
+  struct MatrixFeatures {
+    VkStructureType sType;
+    void* pNext;
+    VkBool32 cooperativeMatrix, cooperativeMatrixRobustBufferAccess;
+  };
+
+  const Instance& vk_;
+  const VkPhysicalDevice physical_;
+  const std::vector<VkExtensionProperties> offered_;
+  VkPhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups_{};
+  VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR dot_{};
+  VkPhysicalDeviceShaderFloat16Int8FeaturesKHR fp16_{};
+  VkPhysicalDeviceVulkanMemoryModelFeaturesKHR memory_model_{};
+  MatrixFeatures matrices_{};
+};
+
+}  // namespace depute::vulkan

@@ -20,20 +20,20 @@ pytestmark = [
 ]
 
 
-def test_every_file_of_conformance_runs_on_the_mock_under_the_sanitizers(tmp_path):
-    count = conformance.save("coreml", cases := tmp_path / "cases")
+@pytest.mark.parametrize(
+    ("variant", "ios", "only", "least"),
+    [("", 18, (), 1300), ("fp32", 26, "model", 50), ("iOS15", 15.4, "model", 50)],
+)
+def test_the_files_of_conformance_run_on_the_mock(tmp_path, variant, ios, only, least):
+    count = conformance.save("coreml", cases := tmp_path / "cases", variant=variant, only=only)
     runner = sanitized("address", ["depute-run"]) / "core/depute-run"
     with mock_device(built(sanitize=True), tmp_path) as device:
-        # It fails if a file refuses its input, which `read` may excuse.
+        device.set(ios=ios)
         command = [runner, "--verify", cases, "--plugin", device.plugin]
         done = subprocess.run(command, capture_output=True, text=True)
         assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
-        assert len(device.events("load")) == len(device.events("unload")) >= count > 1300
-    results = conformance.read(cases)
-    print(results)
-    assert results.ok, str(results)
-    verdicts = [line.split("\t")[1] for line in (cases / "results.txt").read_text().splitlines()]
-    assert verdicts == ["passed"] * count
+        assert len(device.events("load")) == len(device.events("unload")) >= count > least
+    assert done.stdout.count("\tpassed\t") == count, str(conformance.read(cases))
 
 
 def test_every_failure_is_clean_under_the_sanitizers():

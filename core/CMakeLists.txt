@@ -47,9 +47,16 @@ endif()
 target_compile_options(depute_core PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang>:-falign-loops=32>)
 
 find_package(Threads REQUIRED)
+if(WIN32)
+  set(system windows)
+  add_compile_definitions(_USE_MATH_DEFINES _POSIX_THREAD_SAFE_FUNCTIONS)
+else()
+  set(system posix)
+endif()
 file(GLOB host_sources CONFIGURE_DEPENDS runtime/api/common_calls.cpp runtime/api/host_calls.cpp
      runtime/api/async_calls.cpp runtime/api/buffer_calls.cpp
-     runtime/host/*.cpp runtime/llm/*.cpp runtime/training/trainer.cpp)
+     runtime/host/*.cpp runtime/host/${system}/*.cpp
+     runtime/llm/*.cpp runtime/training/trainer.cpp)
 add_library(depute_host OBJECT ${host_sources})
 depute_target(depute_host)
 target_compile_options(depute_host PRIVATE -fno-rtti)
@@ -77,8 +84,13 @@ add_library(depute::depute ALIAS depute)
 target_link_libraries(depute_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(depute PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Hidden visibility alone would still export the standard library's templates.
-if(APPLE)
-  target_link_options(depute PRIVATE "LINKER:-exported_symbol,_depute_*,-dead_strip")
+if(WIN32)
+  # These are the names that MSVC's users expect: depute.dll and depute.lib.
+  set_target_properties(depute PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
+elseif(APPLE)
+  file(CONFIGURE OUTPUT exports.txt CONTENT "_depute_*\n")
+  target_link_options(depute PRIVATE LINKER:-dead_strip
+                      LINKER:-exported_symbols_list,${CMAKE_CURRENT_BINARY_DIR}/exports.txt)
 else()
   set(unused_sections -Wl,--gc-sections)
   set_target_properties(depute PROPERTIES DEPUTE_EXPORTS
@@ -90,29 +102,26 @@ endif()
 target_include_directories(depute INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:${DEPUTE_PREFIX}include>)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS runtime/cli/*.cpp)
+# depute-run and the Python module call the runtime's C++ too, which a DLL cannot share with them.
+if(SKBUILD AND NOT WIN32)
+  set(runtime depute)
+else()
+  set(runtime depute_static)
+endif()
+file(GLOB cli_sources CONFIGURE_DEPENDS runtime/cli/*.cpp runtime/cli/${system}/*.cpp)
 add_executable(depute-run ${cli_sources})
 depute_target(depute-run)
-target_link_libraries(depute-run PRIVATE $<IF:$<BOOL:${SKBUILD}>,depute,depute_static> ${unused_sections})
+target_link_libraries(depute-run PRIVATE ${runtime} ${unused_sections})
 set_target_properties(depute-run PROPERTIES EXCLUDE_FROM_ALL $<PLATFORM_ID:iOS>)
 
-install(TARGETS depute EXPORT depute LIBRARY DESTINATION ${DEPUTE_PREFIX}lib)
+install(TARGETS depute EXPORT depute LIBRARY DESTINATION ${DEPUTE_PREFIX}lib
+        ARCHIVE DESTINATION ${DEPUTE_PREFIX}lib RUNTIME DESTINATION ${DEPUTE_PREFIX}bin)
 install(DIRECTORY include/ DESTINATION ${DEPUTE_PREFIX}include)
 
 if(SKBUILD)
   install(EXPORT depute NAMESPACE depute:: FILE depute-config.cmake
           DESTINATION depute/lib/cmake/depute)
-  set(PYBIND11_FINDPYTHON ON)
-  find_package(pybind11 CONFIG REQUIRED)
-  file(GLOB python_sources CONFIGURE_DEPENDS runtime/python/*.cpp)
-  pybind11_add_module(_native NO_EXTRAS ${python_sources})
-  depute_target(_native)
-  target_link_libraries(_native PRIVATE depute ${unused_sections})
-  target_link_libraries(_native PRIVATE depute_text_headers)
   include(wheel.cmake)
-  install(TARGETS _native DESTINATION depute)
-  file(GLOB license ${pybind11_DIR}/../../../../pybind11-*.dist-info/licenses/LICENSE)
-  install(FILES ${license} DESTINATION depute/licenses RENAME pybind11)
   install(TARGETS depute-run DESTINATION ${SKBUILD_SCRIPTS_DIR})
 elseif(NOT IOS)
   install(TARGETS depute-run)

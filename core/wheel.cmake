@@ -1,12 +1,48 @@
+# Builds the Python module. It is for the Python that runs the build, unless DEPUTE_PYTHON names the
+# folder of another, such as one for Windows.
+
+set(PYBIND11_NOPYTHON ON)
+find_package(pybind11 CONFIG REQUIRED)
+file(GLOB python_sources CONFIGURE_DEPENDS runtime/python/*.cpp)
+if(DEPUTE_PYTHON)
+  file(GLOB_RECURSE header ${DEPUTE_PYTHON}/include/Python.h)
+  cmake_path(GET header PARENT_PATH headers)
+  file(STRINGS ${headers}/patchlevel.h version REGEX "define PY_VERSION[ \t]")
+  string(REGEX MATCH "3\\.[0-9]+" python_version "${version}")
+  add_library(_native MODULE ${python_sources})
+  target_include_directories(_native SYSTEM PRIVATE ${headers})
+  set_target_properties(_native PROPERTIES PREFIX "")
+  if(WIN32)
+    string(REPLACE . "" digits ${python_version})
+    target_link_libraries(_native PRIVATE ${DEPUTE_PYTHON}/libs/python${digits}.lib)
+    set_target_properties(_native PROPERTIES SUFFIX .pyd)
+  elseif(APPLE)
+    target_link_options(_native PRIVATE LINKER:-undefined,dynamic_lookup)
+  endif()
+else()
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  set(python_version ${Python_VERSION_MAJOR}.${Python_VERSION_MINOR})
+  Python_add_library(_native MODULE WITH_SOABI ${python_sources})
+endif()
+depute_target(_native)
+# pybind11's headers take most of the time, and a release compiles this for five Pythons.
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(_native PRIVATE ${runtime} pybind11::headers depute_text_headers ${unused_sections})
+install(TARGETS _native DESTINATION depute)
+file(GLOB license ${pybind11_DIR}/../../../../pybind11-*.dist-info/licenses/LICENSE)
+install(FILES ${license} DESTINATION depute/licenses RENAME pybind11)
+if(WIN32)
+  return()
+endif()
+
 # A wheel holds one copy of the runtime: the Python module and depute-run both link libdepute.so.
 # They call its C++ too, which the wheel's library exports under a private version.
-
 set_target_properties(depute_core depute_host depute_text PROPERTIES CXX_VISIBILITY_PRESET default)
 set(private _ZN6depute* _ZNK6depute* _ZN16depute_generator* _ZTVN6depute*)
 if(APPLE)
   set(origin @loader_path)
-  list(TRANSFORM private PREPEND LINKER:-exported_symbol,_)
-  target_link_options(depute PRIVATE ${private})
+  list(JOIN private "\n_" private)
+  file(CONFIGURE OUTPUT exports.txt CONTENT "_depute_*\n_${private}\n")
 else()
   set(origin $ORIGIN)
   file(CONFIGURE OUTPUT exports.map
@@ -20,7 +56,7 @@ else()
 endif()
 
 # The places where pip puts packages, as seen from the folder of scripts.
-set(python python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR})
+set(python python${python_version})
 set(packages lib/${python}/site-packages lib/${python}/dist-packages lib64/${python}/site-packages
              lib/python/site-packages .)
 list(TRANSFORM packages REPLACE ".+" ${origin}/../\\0/depute/lib)

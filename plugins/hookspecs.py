@@ -89,7 +89,8 @@ class BackendInfo:
     def library_path(self) -> str:
         """Return the shared library's path, as `depute-run --plugin` and C programs need it."""
         package, colon, file = os.fspath(self.library or "").partition(":")
-        if not colon or not all(map(str.isidentifier, package.split("."))):
+        has_drive = bool(os.path.splitdrive(self.library or "")[0])
+        if has_drive or not colon or not all(map(str.isidentifier, package.split("."))):
             return os.fspath(self.library or "")
         spec = importlib.util.find_spec(package)
         # An editable install has several folders, since build products are apart from sources.

@@ -36,7 +36,8 @@ class Worker:
     def __init__(self, **environment: str) -> None:
         self._environment = environment
         self._forget()
-        os.register_at_fork(after_in_child=self._forget)
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._forget)
         atexit.register(self._stop)
 
     def _forget(self) -> None:
@@ -111,6 +112,6 @@ def _serve() -> None:
         except (Exception, SystemExit) as error:
             reply = None, str(error) or type(error).__name__
         sys.stdout.flush()
-        ctypes.CDLL(None).fflush(None)
+        ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).fflush(None)
         pickle.dump(reply, replies)
         replies.flush()

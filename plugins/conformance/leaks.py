@@ -35,7 +35,7 @@ class _MallocInfo(ctypes.Structure):
 
 @functools.cache
 def _mallinfo() -> Any:
-    function = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    function = sys.platform == "linux" and getattr(ctypes.CDLL(None), "mallinfo2", None)
     if function:
         function.restype = _MallocInfo
     return function
@@ -45,7 +45,9 @@ def _usage() -> dict[str, int]:
     gc.collect()
     # Python's attribute cache keeps thousands of names alive, which would look like a leak.
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
-    usage = {"Python objects": sys.getallocatedblocks(), "open files": len(os.listdir("/dev/fd"))}
+    usage = {"Python objects": sys.getallocatedblocks()}
+    if sys.platform != "win32":
+        usage["open files"] = len(os.listdir("/dev/fd"))
     if mallinfo := _mallinfo():
         heap = mallinfo()
         usage["bytes of heap"] = heap.in_use + heap.mapped

@@ -45,11 +45,11 @@ class Child:
                 stdin=subprocess.PIPE,
                 stdout=self._output,
                 stderr=self._output,
-                pass_fds=[theirs.fileno()],
                 env=os.environ | environment,
                 start_new_session=leader,
+                **_inheriting(theirs.fileno()),
             )
-            call = _connected, (function, theirs.fileno(), *arguments)
+            call = _connected, (function, type(theirs), theirs.fileno(), *arguments)
         assert self.process.stdin
         with self.process.stdin as stream:
             stream.write(pickle.dumps(sys.path) + pickle.dumps(call))
@@ -72,7 +72,7 @@ class Child:
         self._output.truncate(0)
 
     def close(self) -> None:
-        if self._leader and self.process.returncode is None:
+        if sys.platform != "win32" and self._leader and self.process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
         self.process.kill()
@@ -81,9 +81,21 @@ class Child:
         self._output.close()
 
 
-def _connected(function: Callable[..., None], descriptor: int, *arguments: Any) -> None:
-    os.set_inheritable(descriptor, False)
-    function(Connection(descriptor), *arguments)
+def _inheriting(descriptor: int) -> dict[str, Any]:
+    """The arguments of Popen that pass a connection on. On Windows, its `fileno` is a handle."""
+    if sys.platform == "win32":
+        os.set_handle_inheritable(descriptor, True)
+        attributes = {"handle_list": [descriptor]}
+        return {"startupinfo": subprocess.STARTUPINFO(lpAttributeList=attributes)}
+    return {"pass_fds": [descriptor]}
+
+
+def _connected(function: Callable[..., None], kind: type, descriptor: int, *arguments: Any) -> None:
+    if sys.platform == "win32":
+        os.set_handle_inheritable(descriptor, False)
+    else:
+        os.set_inheritable(descriptor, False)
+    function(kind(descriptor), *arguments)
 
 
 def describe_exit(code: int) -> str:

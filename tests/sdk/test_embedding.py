@@ -43,7 +43,7 @@ def test_loading_part_of_a_file_and_cancelling(embedding, partitioners, tmp_path
 def count_fast_cores(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cores")
     (folder / "main.cpp").write_text("""
-        #include "runtime/host/cores.cpp"
+        #include "runtime/host/posix/cores.cpp"
         int main(int count, char** words) {
           std::vector<int> cpus;
           for (int i = 2; i < count; ++i) cpus.push_back(std::stoi(words[i]));

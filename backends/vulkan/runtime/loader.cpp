@@ -1,16 +1,18 @@
 #include "loader.hpp"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
 
+#include "depute/system.hpp"
+
 namespace depute::vulkan {
 namespace {
 
-#if defined(__APPLE__)
+#if defined(_WIN32)
+constexpr char kLoader[] = "vulkan-1.dll";
+#elif defined(__APPLE__)
 constexpr char kLoader[] = "libvulkan.1.dylib";
 #elif defined(__ANDROID__)
 constexpr char kLoader[] = "libvulkan.so";
@@ -19,10 +21,11 @@ constexpr char kLoader[] = "libvulkan.so.1";
 #endif
 
 Instance open_instance(const char* path) {
-  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  void* entry = library ? dlsym(library, "vkGetInstanceProcAddr") : nullptr;
+  const os::Library library(path);
+  void* entry = library.find("vkGetInstanceProcAddr");
   if (!entry) {
-    fail(DEPUTE_UNAVAILABLE, "there is no Vulkan loader (", dlerror(),
+    fail(DEPUTE_UNAVAILABLE, "there is no Vulkan loader (",
+         library.is_loaded() ? "that library is none" : library.error(),
          "). Install one (on Debian, libvulkan1), or name it in DEPUTE_VULKAN_LOADER");
   }
   Instance created{};
@@ -61,8 +64,8 @@ const Instance& instance() {
   static std::mutex mutex;
   // The map is never destroyed, because a loaded model may outlive static objects.
   static auto& opened = *new std::map<std::string, Instance>;
-  const char* named = std::getenv("DEPUTE_VULKAN_LOADER");
-  const char* path = named && *named ? named : kLoader;
+  const std::string named = os::environment("DEPUTE_VULKAN_LOADER").value_or("");
+  const char* path = named.empty() ? kLoader : named.c_str();
   const std::lock_guard lock(mutex);
   const auto found = opened.find(path);
   return (found != opened.end() ? found : opened.emplace(path, open_instance(path)).first)->second;

@@ -1,14 +1,13 @@
 #include "pipelines.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstring>
 #include <fstream>
 #include <map>
+#include <random>
 #include <tuple>
 
+#include "depute/system.hpp"
 #include "shader_checks.hpp"
 
 namespace depute::vulkan {
@@ -51,7 +50,8 @@ std::vector<uint32_t> specialization(const Tuning& tuning, const Blob& blob,
 Pipelines::Pipelines(std::shared_ptr<Device> device, const std::string& folder)
     : device_(std::move(device)) {
   if (folder.empty()) return;
-  mkdir(folder.c_str(), 0777);
+  std::error_code exists;
+  std::filesystem::create_directory(os::path_of(folder), exists);
   // Some drivers crash on a foreign or damaged cache, so name it by driver and end it with a CRC.
   const VkPhysicalDeviceProperties& about = device_->properties;
   std::ostringstream path;
@@ -62,7 +62,7 @@ Pipelines::Pipelines(std::shared_ptr<Device> device, const std::string& folder)
   }
   path_ = path.str() + ".cache";
   std::ostringstream contents;
-  contents << std::ifstream(path_, std::ios::binary).rdbuf();
+  contents << std::ifstream(os::path_of(path_), std::ios::binary).rdbuf();
   const std::string file = contents.str();
   auto info = vk_struct<VkPipelineCacheCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO);
   if (file.size() > 4) {
@@ -80,16 +80,22 @@ void Pipelines::save(const depute_host* host) {
   const auto fetch = device_->vk.GetPipelineCacheData;
   size_t size = 0;
   if (!cache_ || fetch(device_->handle, cache_, &size, nullptr) || size == saved_size_) return;
-  std::string data(size, 0), temporary = path_ + ".XXXXXX";
+  std::string data(size, 0);
   if (fetch(device_->handle, cache_, &size, data.data()) != VK_SUCCESS) return;
   const uint32_t checksum = crc32(data.data(), saved_size_ = size);
   data.replace(size, data.npos, reinterpret_cast<const char*>(&checksum), 4);
-  const int file = mkstemp(temporary.data());
-  const bool whole = file >= 0 && write(file, data.data(), size + 4) == ssize_t(size + 4);
-  if (file >= 0 && close(file) == 0 && whole && rename(temporary.c_str(), path_.c_str()) == 0)
-    return;
-  const std::string why = "cannot write the pipeline cache " + path_ + ": " + std::strerror(errno);
-  if (file >= 0) unlink(temporary.c_str());
+  const auto temporary = os::path_of(path_ + "." + std::to_string(std::random_device()()));
+  std::error_code error;
+  std::ofstream file(temporary, std::ios::binary);
+  // The compiled shaders are the user's own.
+  std::filesystem::permissions(temporary, std::filesystem::perms(0600), error);
+  file.write(data.data(), size + 4);
+  file.close();
+  error.assign(file ? 0 : errno, std::generic_category());
+  if (file) std::filesystem::rename(temporary, os::path_of(path_), error);
+  if (file && !error) return;
+  const std::string why = "cannot write the pipeline cache " + path_ + ": " + error.message();
+  std::filesystem::remove(temporary, error);
   host->log(host, DEPUTE_LOG_WARNING, why.c_str());
 }
 

@@ -1,8 +1,8 @@
 """Measures one file for `depute bench`, in a fresh process so that peak memory is accurate."""
 
+import ctypes
 import json
 import os
-import resource
 import sys
 import time
 from pathlib import Path
@@ -17,6 +17,13 @@ _PROMPT_TOKENS, _NEW_TOKENS = 64, 64
 
 
 def _peak_bytes() -> int:
+    if sys.platform == "win32":
+        # PROCESS_MEMORY_COUNTERS is nine words long, and the second is the peak working set.
+        counters, this_process = (ctypes.c_size_t * 9)(), ctypes.c_void_p(-1)
+        ctypes.windll.psapi.GetProcessMemoryInfo(this_process, counters, ctypes.sizeof(counters))
+        return counters[1]
+    import resource
+
     # Prefer /proc, because Linux's getrusage also counts the parent's memory from before exec.
     if (status := Path("/proc/self/status")).exists():
         for line in status.read_text().splitlines():

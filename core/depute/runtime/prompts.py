@@ -3,8 +3,9 @@
 import importlib.util
 import json
 import operator
+import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from importlib.machinery import PathFinder
 from typing import Any
 
 import numpy as np
@@ -76,9 +77,10 @@ def prompt_fields(
 
 def _find_llguidance() -> None:
     """Its Python extension also has its C API, which the runtime calls."""
-    spec = importlib.util.find_spec("llguidance")
-    for path in Path(spec.origin).parent.glob("_lib.*.so") if spec and spec.origin else ():
-        _native.set_grammar_library(bytes(path))
+    package = importlib.util.find_spec("llguidance")
+    spec = package and PathFinder.find_spec("_lib", package.submodule_search_locations)
+    if spec and spec.origin:
+        _native.set_grammar_library(os.fsencode(spec.origin))
 
 
 def ending_fields(stop: Any, schema: Any, grammar: str | None) -> dict[str, Any]:

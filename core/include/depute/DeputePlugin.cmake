@@ -16,9 +16,11 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 get_filename_component(DEPUTE_INCLUDE_DIR ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
-set(DEPUTE_WARNINGS -Wall -Wextra)
-if(DEPUTE_WERROR)
-  list(APPEND DEPUTE_WARNINGS -Werror)
+if(MSVC)
+  set(DEPUTE_WARNINGS /W3 $<$<BOOL:${DEPUTE_WERROR}>:/WX>)
+  add_compile_options(/utf-8 /permissive-)
+else()
+  set(DEPUTE_WARNINGS -Wall -Wextra $<$<BOOL:${DEPUTE_WERROR}>:-Werror>)
 endif()
 
 # depute_add_plugin(<SHARED|MODULE|STATIC> [source...])
@@ -26,6 +28,7 @@ endif()
 # Adds a library target named after the project, with the macro DEPUTE_PLUGIN_VERSION set to the
 # project's version. The sources default to runtime/*.c and runtime/*.cpp, and C++ gets a unity
 # build. A library that is not static is installed in the Python package of the project's name.
+# Its file is libdepute_NAME.so on every platform, Windows and macOS included.
 function(depute_add_plugin kind)
   set(sources ${ARGN})
   if(NOT sources)
@@ -36,8 +39,10 @@ function(depute_add_plugin kind)
   target_compile_definitions(${PROJECT_NAME} PRIVATE DEPUTE_PLUGIN_VERSION="${PROJECT_VERSION}")
   target_compile_options(${PROJECT_NAME} PRIVATE ${DEPUTE_WARNINGS})
   if(NOT kind STREQUAL STATIC)
-    set_target_properties(${PROJECT_NAME} PROPERTIES SUFFIX .so)
-    install(TARGETS ${PROJECT_NAME} LIBRARY DESTINATION ${PROJECT_NAME})
+    set_target_properties(${PROJECT_NAME} PROPERTIES PREFIX lib SUFFIX .so)
+    install(TARGETS ${PROJECT_NAME} LIBRARY DESTINATION ${PROJECT_NAME}
+                                    RUNTIME DESTINATION ${PROJECT_NAME}
+                                    ARCHIVE COMPONENT unused EXCLUDE_FROM_ALL)
   endif()
   if(sources MATCHES "\\.cpp$")
     set_target_properties(${PROJECT_NAME} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

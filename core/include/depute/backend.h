@@ -21,7 +21,13 @@
 #else
 #define DEPUTE_EXTERN extern
 #endif
+#ifdef _WIN32
+#define DEPUTE_API DEPUTE_EXTERN __declspec(dllexport)
+#define DEPUTE_WEAK __inline
+#else
 #define DEPUTE_API DEPUTE_EXTERN __attribute__((visibility("default")))
+#define DEPUTE_WEAK __attribute__((weak))
+#endif
 
 /* The runtime refuses a plugin of another major version. That version changes only when plugins
  * that are already built would break. */
@@ -346,8 +352,6 @@ typedef struct depute_plugin {
  * linked into one program. */
 #define DEPUTE_PLUGIN(name, description)                                                  \
   DEPUTE_API const depute_plugin* depute_##name##_plugin(void) { return &(description); } \
-  DEPUTE_API __attribute__((weak)) const depute_plugin* depute_plugin_entry(void) {       \
-    return &(description);                                                                \
-  }
+  DEPUTE_API DEPUTE_WEAK const depute_plugin* depute_plugin_entry(void) { return &(description); }
 
 #endif /* DEPUTE_BACKEND_H_ */

@@ -66,7 +66,8 @@ typedef struct depute_load_options {
   size_t option_count;
   /* The path of the .ptd file, if the weights were saved in a separate file. */
   const char* weights_path;
-  /* Receives backends' messages. By default, warnings and errors go to stderr, if there is one. */
+  /* Receives backends' messages. By default, warnings and errors go to stderr, if there is one.
+   * On Android they go to logcat, with INFO too. */
   void (*log)(void* user_data, depute_log_level level, const char* message);
   void* user_data; /* passed to `log` and `now_ns` */
   /* The clock for profiling events. The default is the system's clock, or 0 on bare metal. */

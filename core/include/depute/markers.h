@@ -4,7 +4,9 @@
 #define DEPUTE_MARKERS_H_
 
 /* Any release may change what this marks. Define DEPUTE_WARN_EXPERIMENTAL to be warned of uses. */
-#ifdef DEPUTE_WARN_EXPERIMENTAL
+#if defined(DEPUTE_WARN_EXPERIMENTAL) && defined(_MSC_VER)
+#define DEPUTE_EXPERIMENTAL __declspec(deprecated("experimental: any release may change it"))
+#elif defined(DEPUTE_WARN_EXPERIMENTAL)
 #define DEPUTE_EXPERIMENTAL __attribute__((deprecated("experimental: any release may change it")))
 #else
 #define DEPUTE_EXPERIMENTAL

@@ -17,7 +17,11 @@ depute_simd_level(baseline -DDEPUTE_ALL_TYPES $<$<CXX_COMPILER_ID:GNU>:-fno-sche
 option(DEPUTE_WIDE_VECTORS "Also compile for AVX2 and AVX-512" ON)
 if(DEPUTE_WIDE_VECTORS AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$"
    AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm")
-  depute_simd_level(avx2 -mavx2 -mfma -mtune=haswell)
-  depute_simd_level(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mtune=skylake-avx512)
+  if(NOT DEPUTE_ZIG) # Zig takes -mtune as permission to use all of that processor's instructions.
+    set(tune_avx2 -mtune=haswell)
+    set(tune_avx512 -mtune=skylake-avx512)
+  endif()
+  depute_simd_level(avx2 -mavx2 -mfma ${tune_avx2})
+  depute_simd_level(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma ${tune_avx512})
   set_source_files_properties(${simd_dir}/dispatch.cpp PROPERTIES COMPILE_DEFINITIONS DEPUTE_X86_LEVELS)
 endif()

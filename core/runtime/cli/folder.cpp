@@ -1,21 +1,16 @@
-// Forks for each file, so that a backend's crash or hang costs only that file's result.
+// Starts a process for each file, so that a backend's crash or hang costs only that file's result.
 #include "runtime/cli/folder.hpp"
 
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <chrono>
-#include <csignal>
 #include <cstdio>
-#include <cstring>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <memory>
 #include <set>
-#include <thread>
 
 #include "depute/module.hpp"
+#include "depute/system.hpp"
+#include "runtime/cli/process.hpp"
 
 namespace depute {
 namespace {
@@ -42,63 +37,53 @@ std::string result_of(const std::function<std::string()>& test) {
   }
 }
 
-// The child leaves its result in `mailbox`, which it shares with this process.
-std::string result_in_child(const std::function<std::string()>& test, double timeout,
-                            const fs::path& mailbox) {
-  std::fflush(nullptr);
-  fs::remove(mailbox);
-  const pid_t child = fork();
-  if (child < 0) throw std::runtime_error(std::string("cannot fork: ") + std::strerror(errno));
-  if (child == 0) {
-    const std::string result = result_of(test);
-    std::ofstream(mailbox) << result;
-    _exit(0);
-  }
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(timeout);
-  int status = 0;
-  bool hung = false;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    if (std::chrono::steady_clock::now() > deadline) hung = true, kill(child, SIGKILL);
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+// Returns the result that a child process left in `mailbox`, or else how that process ended.
+std::string collect_result(const ChildEnd& end, const fs::path& mailbox) {
   std::string result;
   std::getline(std::ifstream(mailbox), result);
   fs::remove(mailbox);
-  if (hung) return "error\tthe process hung, and was stopped at the timeout";
-  if (WIFSIGNALED(status)) {
-    return "error\tthe process crashed with signal " + std::to_string(WTERMSIG(status));
-  }
-  if (!result.empty()) return result;
-  return "error\tthe process exited with status " + std::to_string(WEXITSTATUS(status));
+  if (end.how == ChildEnd::kHung) return "error\tthe process hung, and was stopped at the timeout";
+  if (end.how == ChildEnd::kCrashed) return "error\tthe process crashed with " + end.detail;
+  return result.empty() ? "error\tthe process exited with " + end.detail : result;
 }
 
 }  // namespace
 
 void verify_folder(const std::string& folder, double timeout,
                    const std::function<std::string(const std::string&)>& test) {
+  const fs::path root = os::path_of(folder), path = root / "results.txt",
+                 mailbox = root / ".result";
+  const auto post_result = [&](const std::string& file) {
+    const std::string result = result_of([&] { return test(file); });
+    std::ofstream(mailbox) << result;
+  };
+  if (const auto file = job_from_parent()) post_result(*file), std::_Exit(0);
+
   std::set<fs::path> files;
-  for (const fs::path& path : fs::directory_iterator(folder)) {
+  for (const fs::path& path : fs::directory_iterator(root)) {
     // macOS leaves a hidden "._NAME" file beside each file that it copies to some disks.
-    if (path.extension() == ".pte" && path.filename().string()[0] != '.') files.insert(path);
+    if (path.extension() == ".pte" && path.filename().native()[0] != '.') files.insert(path);
   }
   if (files.empty()) throw std::runtime_error(folder + " has no .pte file");
-  const fs::path path = fs::path(folder) / "results.txt", mailbox = fs::path(folder) / ".result";
-  std::ofstream results(path);
+  std::ofstream results(path, std::ios::binary);
   size_t passed = 0;
   for (const fs::path& file : files) {
     if (!results) break;
-    const std::string result = result_in_child([&] { return test(file); }, timeout, mailbox);
-    const std::string line = on_one_line(file.filename()) + "\t" + result;
+    const std::string name = os::utf8_of(file);
+    fs::remove(mailbox);
+    const ChildEnd end = run_in_child(name, [&] { post_result(name); }, timeout);
+    const std::string result = collect_result(end, mailbox);
+    const std::string line = on_one_line(os::utf8_of(file.filename())) + "\t" + result;
     // Each line is flushed, so that the results survive if a driver takes the whole device down.
     results << line << std::endl;
     std::puts(line.c_str());
     passed += result == "passed\t";
   }
-  if (!results) throw std::runtime_error("cannot write " + path.string());
+  if (!results) throw std::runtime_error("cannot write " + os::utf8_of(path));
   if (passed == files.size()) return;
   throw std::runtime_error(std::to_string(files.size() - passed) + " of " +
                            std::to_string(files.size()) + " files did not pass; see " +
-                           path.string());
+                           os::utf8_of(path));
 }
 
 }  // namespace depute

@@ -1,17 +1,18 @@
 // depute-run: runs a .pte file with no Python.
-#include <glob.h>
-
+#include <algorithm>
 #include <chrono>
-#include <csignal>
 #include <cstdio>
 #include <deque>
 #include <filesystem>
 #include <map>
 #include <sstream>
 
+#include "depute/system.hpp"
 #include "kernels/support/dtype.hpp"
 #include "runtime/cli/folder.hpp"
+#include "runtime/cli/nearby_plugins.hpp"
 #include "runtime/cli/npy.hpp"
+#include "runtime/cli/process.hpp"
 #include "runtime/cli/prompt.hpp"
 #include "runtime/cli/trace.hpp"
 #include "runtime/cli/verify.hpp"
@@ -115,7 +116,7 @@ void parse(const std::vector<std::string>& words, Command& command) {
     } else if (word == "--output") {
       command.output = value();
     } else if (word == "--plugin") {
-      command.plugins.push_back(fs::absolute(value()));
+      command.plugins.push_back(os::utf8_of(fs::absolute(os::path_of(value()))));
     } else if (word == "--option") {
       command.options.push_back(parse_option(value(), command.option_text));
     } else if (word == "--threads") {
@@ -156,33 +157,6 @@ void parse(const std::vector<std::string>& words, Command& command) {
       command.inputs.push_back(word);
     }
   }
-}
-
-// Loads the plugins in DEPUTE_PLUGIN_PATH and in the Python environment of this executable. Returns
-// their load errors, which are shown only if the file then lacks a backend.
-std::string load_nearby_plugins() {
-  std::vector<std::string> folders;
-  std::error_code unknown;
-  const fs::path prefix = fs::read_symlink("/proc/self/exe", unknown).parent_path().parent_path();
-  if (!unknown) {
-    const std::string packages = prefix / "lib/python3*/*-packages/depute_*";
-    folders = {packages, packages + "/lib"};
-  }
-  const char* listed = std::getenv("DEPUTE_PLUGIN_PATH");
-  std::istringstream list(listed ? listed : "");
-  for (std::string folder; std::getline(list, folder, ':');) {
-    if (!folder.empty()) folders.push_back(folder);
-  }
-  std::string failures;
-  for (const std::string& folder : folders) {
-    glob_t found{};
-    glob((folder + "/libdepute_*.so").c_str(), 0, nullptr, &found);
-    for (const char* path : Span(found.gl_pathv, found.gl_pathc)) {
-      if (depute_load_plugin(path) != DEPUTE_OK) failures.append("\n").append(depute_last_error());
-    }
-    globfree(&found);
-  }
-  return failures;
 }
 
 Module load(const Command& command, const std::string& file) {
@@ -265,7 +239,7 @@ void print(size_t index, const Output& output) {
 
 void write(const std::map<std::string, std::string>& contents) {
   // Being killed during the write could leave a temporary file behind.
-  for (const int number : {SIGINT, SIGXFSZ}) std::signal(number, SIG_IGN);
+  ignore_interruptions();
   std::vector<NewFile> files;
   for (const auto& [path, data] : contents) files.push_back({path, {{data.data(), data.size()}}});
   Message message;
@@ -280,7 +254,7 @@ void verify(const Command& command) {
     Module module = load(command, file);
     run_tests(module, file, command.tolerance, &command.limits, listener);
   };
-  if (std::error_code unreadable; fs::is_directory(command.file, unreadable)) {
+  if (std::error_code unreadable; fs::is_directory(os::path_of(command.file), unreadable)) {
     return verify_folder(command.file, command.timeout, [&](const std::string& file) {
       std::string first;
       test(file, [&](size_t i, const std::string& problem) {
@@ -323,11 +297,11 @@ void run(const Command& command) {
   std::map<std::string, std::string> files;
   if (!command.trace.empty())
     files[command.trace] = trace.json(depute_alternative(module.handle()));
-  if (!command.output.empty()) fs::create_directories(command.output);
+  if (!command.output.empty()) fs::create_directories(os::path_of(command.output));
   for (size_t i = 0; i < outputs.size(); ++i) {
     print(i, outputs[i]);
     if (command.output.empty() || outputs[i].kind != DEPUTE_TENSOR) continue;
-    files[fs::path(command.output) / ("output_" + std::to_string(i) + ".npy")] = to_npy(outputs[i]);
+    files[command.output + "/output_" + std::to_string(i) + ".npy"] = to_npy(outputs[i]);
   }
   write(files);
   std::sort(times.begin(), times.end());
@@ -338,7 +312,7 @@ void run(const Command& command) {
 }  // namespace depute
 
 int main(int argc, char** argv) {
-  const std::vector<std::string> words(argv + 1, argv + argc);
+  const std::vector<std::string> words = depute::start_process(argc, argv);
   const auto has = [&](const char* word) { return std::count(words.begin(), words.end(), word); };
   if (has("--help") || has("-h")) return std::fputs(depute::kUsage, stdout), 0;
   try {

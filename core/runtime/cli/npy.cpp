@@ -5,6 +5,7 @@
 #include <fstream>
 #include <iterator>
 #include <sstream>
+#include "depute/system.hpp"
 
 #include "kernels/support/dtype.hpp"
 
@@ -41,7 +42,7 @@ depute_argument Array::argument() const {
 }
 
 Array read_npy(const std::string& path, depute_dtype wanted) {
-  std::ifstream stream(path, std::ios::binary);
+  std::ifstream stream(os::path_of(path), std::ios::binary);
   if (!stream) throw std::runtime_error(path + ": " + std::strerror(errno));
   std::stringstream whole;
   whole << stream.rdbuf();

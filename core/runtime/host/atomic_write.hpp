@@ -8,9 +8,8 @@
 
 namespace depute {
 
-// A temporary file that is renamed over its target once it is complete. With O_TMPFILE the draft
-// has no name until then, so a killed process leaves nothing behind. Otherwise it is a hidden .part
-// file, which its writer keeps locked. On failure, the methods return false and set errno.
+// A temporary file that is renamed over its target once it is complete. posix/ and windows/ each
+// implement it. On failure, the methods return false and set errno.
 class Draft {
  public:
   Draft() = default;
@@ -28,6 +27,7 @@ class Draft {
   void close();
 
  private:
+  // The two ways to make a draft on POSIX.
   bool create_unnamed();
   bool create_named();
   std::string new_name() const;

@@ -1,13 +1,10 @@
 #include "runtime/host/file_bytes.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstring>
 #include <new>
 
-#include "runtime/host/parallel_crc.hpp"
+#include "runtime/host/os.hpp"
 
 namespace depute {
 namespace {
@@ -25,35 +22,36 @@ void* FileBytes::allocate_copy(size_t size) {
 }
 
 const char* FileBytes::open_range(int fd, int64_t offset, int64_t length, size_t largest_copy) {
-  struct stat info{}, after{};
-  if (fstat(fd, &info) != 0) return std::strerror(errno);
-  if (S_ISDIR(info.st_mode)) return "it is a folder";
-  if (!S_ISREG(info.st_mode)) return "it is not a regular file";
-  if (offset < 0 || offset > info.st_size || length < -1 || length > info.st_size - offset) {
+  os::FileInfo info, after;
+  if (!os::file_info(fd, info)) return std::strerror(errno);
+  if (info.kind == os::FileInfo::kFolder) return "it is a folder";
+  if (info.kind != os::FileInfo::kRegular) return "it is not a regular file";
+  if (offset < 0 || offset > info.size || length < -1 || length > info.size - offset) {
     return "that range is not inside the file";
   }
-  if (length == -1) length = info.st_size - offset;
-  if (length > PTRDIFF_MAX || offset + length != static_cast<off_t>(offset + length)) {
-    return "it is too large for a 32-bit process";
-  }
+  if (length == -1) length = info.size - offset;
+  if (offset + length > PTRDIFF_MAX) return "it is too large for a 32-bit process";
   const size_t size = length;
   if (size > largest_copy && offset % kAlignment == 0) {
-    if (!(mapped_ = MappedFile::map(fd, info, offset, size))) return std::strerror(errno);
-    bytes_ = mapped_->bytes();
-    return nullptr;
+    if ((mapped_ = MappedFile::map(fd, offset, size))) {
+      bytes_ = mapped_->bytes();
+      return nullptr;
+    }
+    if (errno != EBUSY) return std::strerror(errno);
   }
   if (!allocate_copy(size)) return std::strerror(ENOMEM);
-  const int error = read_fully(fd, copy_.get(), size, offset) ? 0 : errno;
-  if (fstat(fd, &after) == 0 && was_modified(info, after)) return "it changed as it was being read";
+  const int error = os::read_fully(fd, copy_.get(), size, offset) ? 0 : errno;
+  if (os::file_info(fd, after) && (after.size != info.size || after.modified != info.modified)) {
+    return "it changed as it was being read";
+  }
   return error ? std::strerror(error) : nullptr;
 }
 
 Status FileBytes::open_path(const char* path, size_t largest_copy, Message& message) {
   path_ = path;
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  const int fd = ::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const int fd = os::open_to_read(path);
   const char* problem = fd < 0 ? std::strerror(errno) : open_range(fd, 0, -1, largest_copy);
-  if (fd >= 0) close(fd);
+  if (fd >= 0) os::close(fd);
   if (!problem) return {};
   return message.fail(DEPUTE_IO_FAILED, {"cannot read ", path, ": ", problem, ". Check the path"});
 }

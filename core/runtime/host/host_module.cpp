@@ -1,7 +1,5 @@
 #include "runtime/host/host_module.hpp"
 
-#include <sys/mman.h>
-#include <sys/stat.h>
 #ifdef __ANDROID__
 #include <android/log.h>
 #endif
@@ -9,11 +7,10 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
-#include <ctime>
-#include <filesystem>
 #include <random>
 
-#include "runtime/host/cores.hpp"
+#include "depute/system.hpp"
+#include "runtime/host/os.hpp"
 #include "runtime/host/parallel_crc.hpp"
 #include "runtime/host/thread_pool.hpp"
 #include "runtime/host/trained_weights.hpp"
@@ -27,28 +24,10 @@ struct Header {
   size_t size;
 };
 
-// Calls madvise on the part of a range that is aligned to `unit` at both ends.
-void advise(uintptr_t start, size_t size, uintptr_t unit, int advice) {
-  const uintptr_t first = (start + unit - 1) & ~(unit - 1), end = (start + size) & ~(unit - 1);
-  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, advice);
-}
-
-void use_huge_pages([[maybe_unused]] uintptr_t start, [[maybe_unused]] size_t size,
-                    [[maybe_unused]] bool on) {
-#ifdef MADV_HUGEPAGE
-  advise(start, size, 2 << 20, on ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-#endif
-}
-
 std::string default_cache_root() {
-  if (const char* given = std::getenv("DEPUTE_CACHE")) return given;
-  const char *caches = std::getenv("XDG_CACHE_HOME"), *home = std::getenv("HOME");
-  if (caches && *caches) return std::string(caches) + "/depute";
-#ifdef __APPLE__
-  return home && *home ? std::string(home) + "/Library/Caches/depute" : "";
-#else
-  return home && *home ? std::string(home) + "/.cache/depute" : "";
-#endif
+  if (const auto given = os::environment("DEPUTE_CACHE")) return *given;
+  const std::string caches = os::user_cache_folder();
+  return caches.empty() ? "" : caches + "/depute";
 }
 
 }  // namespace
@@ -62,22 +41,20 @@ void* HostPlatform::allocate(size_t size) {
   const uintptr_t start =
       (reinterpret_cast<uintptr_t>(block) + sizeof(Header) + kAlignment - 1) & ~(kAlignment - 1);
   reinterpret_cast<Header*>(start)[-1] = {block, size};
-  use_huge_pages(start, size, true);
+  os::use_huge_pages(reinterpret_cast<void*>(start), size, true);
   return reinterpret_cast<void*>(start);
 }
 
 // With huge pages, writing one token to a KV cache would commit the memory of the whole cache.
 void HostPlatform::expect_sparse(void* memory, size_t size) {
-  use_huge_pages(reinterpret_cast<uintptr_t>(memory), size, false);
+  os::use_huge_pages(memory, size, false);
 }
 
 void HostPlatform::release(void* memory) {
   if (!memory) return;
   const Header header = static_cast<Header*>(memory)[-1];
   // Return large blocks' pages to the system. malloc would keep those of outgrown scratch memory.
-  if (header.size >= 1 << 20) {
-    advise(reinterpret_cast<uintptr_t>(memory), header.size, 64 << 10, MADV_DONTNEED);
-  }
+  if (header.size >= 1 << 20) os::release_pages(memory, header.size);
   std::free(header.block);
 }
 
@@ -117,10 +94,10 @@ const char* HostPlatform::cache_folder(const char* plugin) {
   if (root.empty()) return nullptr;
   const std::string folder = root + "/" + plugin;
   std::error_code error;
-  std::filesystem::create_directories(root, error);
+  std::filesystem::create_directories(os::path_of(root), error);
   // A compiled model holds its weights, so other users may not read the folder.
-  mkdir(folder.c_str(), S_IRWXU);
-  if (!std::filesystem::is_directory(folder, error)) return nullptr;
+  os::make_private_folder(folder);
+  if (!std::filesystem::is_directory(os::path_of(folder), error)) return nullptr;
   return cache_folders_.insert(folder).first->c_str();
 }
 
@@ -150,13 +127,7 @@ void HostPlatform::event(const depute_event& event) {
 bool HostPlatform::interrupted() {
   if (started_at && *started_at != cancellations) return true;
   if (!interrupter) return false;
-  timespec now;
-#ifdef CLOCK_MONOTONIC_COARSE
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-#else
-  clock_gettime(CLOCK_MONOTONIC, &now);
-#endif
-  const int64_t now_ms = int64_t{now.tv_sec} * 1000 + now.tv_nsec / 1000000;
+  const int64_t now_ms = os::coarse_clock_ms();
   if (now_ms < next_check_ms_) return false;
   next_check_ms_ = now_ms + 100;
   return interrupter();
@@ -192,7 +163,7 @@ Status HostModule::load_files() {
 
 Status HostModule::load(size_t threads, const std::vector<const depute_plugin*>& plugins,
                         Span<const depute_option> options, Message& message) {
-  platform.thread_count = threads ? std::min(threads, kMaxThreads) : default_threads();
+  platform.thread_count = threads ? std::min(threads, kMaxThreads) : os::default_threads();
   kept_plugins = plugins;
   const auto keep = [&](const char* text) {
     return kept_text.emplace_back(text ? text : "").c_str();

@@ -1,13 +1,12 @@
 #include "runtime/host/locks.hpp"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <map>
 #include <set>
 #include <string>
+
+#include "runtime/host/os.hpp"
 
 namespace depute {
 
@@ -21,7 +20,7 @@ void skip_inherited_exit_handlers() {
   on_exit(
       [](int status, void*) {
         std::fflush(nullptr);
-        _exit(status);
+        std::_Exit(status);
       },
       nullptr);
 #endif
@@ -37,10 +36,11 @@ struct Process {
 
   // The instance is never freed, since a module with static storage could outlive it.
   static Process& get() {
-    static Process* const process = new Process;
-    [[maybe_unused]] static const int registered =
-        pthread_atfork([] { process->mutex.lock(); }, [] { process->mutex.unlock(); },
-                       [] { process->start_child(); });
+    static Process* const process = [] {
+      os::on_fork([] { get().mutex.lock(); }, [] { get().mutex.unlock(); },
+                  [] { get().start_child(); });
+      return new Process;
+    }();
     return *process;
   }
 
@@ -56,6 +56,10 @@ struct Process {
     mutex.unlock();
   }
 };
+
+// A child that is forked while another thread makes the instance would wait for that thread
+// forever.
+[[maybe_unused]] static const Process& made_at_load = Process::get();
 
 std::mutex& process_mutex() { return Process::get().mutex; }
 

@@ -1,14 +1,11 @@
 #include "runtime/host/parallel_crc.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
-#include <climits>
 #include <vector>
 
 #include "depute/crc32.hpp"
+#include "runtime/host/os.hpp"
 #include "runtime/host/thread_pool.hpp"
 
 namespace depute {
@@ -47,7 +44,7 @@ std::optional<uint32_t> parallel_crc32(size_t threads, int fd, int64_t offset, s
     uint32_t crc = 0;
     for (size_t done = 0; done < length && whole; done += kBufferSize) {
       const size_t count = std::min(kBufferSize, length - done);
-      if (read_fully(fd, buffer, count, offset + start + done)) {
+      if (os::read_fully(fd, buffer, count, offset + start + done)) {
         crc = crc32(buffer, count, crc);
       } else {
         whole = false;
@@ -56,17 +53,6 @@ std::optional<uint32_t> parallel_crc32(size_t threads, int fd, int64_t offset, s
     return crc;
   });
   return whole ? std::optional(result) : std::nullopt;
-}
-
-bool read_fully(int fd, void* to, size_t size, int64_t offset) {
-  for (size_t done = 0; done < size;) {
-    const ssize_t count = pread(fd, static_cast<char*>(to) + done,
-                                std::min<size_t>(size - done, INT_MAX), offset + done);
-    if (count == 0) errno = EIO;
-    if (count <= 0 && errno != EINTR) return false;
-    if (count > 0) done += count;
-  }
-  return true;
 }
 
 }  // namespace depute

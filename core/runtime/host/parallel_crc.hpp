@@ -15,7 +15,4 @@ uint32_t parallel_crc32(size_t threads, depute_bytes bytes, uint32_t before);
 std::optional<uint32_t> parallel_crc32(size_t threads, int fd, int64_t offset, size_t size,
                                        uint32_t before);
 
-// Reads exactly `size` bytes, or returns false and sets errno.
-bool read_fully(int fd, void* to, size_t size, int64_t offset);
-
 }  // namespace depute

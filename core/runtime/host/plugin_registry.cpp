@@ -1,6 +1,5 @@
 // The process's list of plugins, and the loading of a plugin's shared library.
-#include <dlfcn.h>
-
+#include "depute/system.hpp"
 #include "runtime/host/host_module.hpp"
 
 // built_in.inc, which sdk/backends.cmake generates, lists the backends linked into this build.
@@ -50,10 +49,11 @@ std::vector<const depute_plugin*> registered_plugins() {
 }
 
 Status open_plugin(const char* path, const depute_plugin*& plugin, Message& message) {
-  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  void* entry = library ? dlsym(library, "depute_plugin_entry") : nullptr;
+  const os::Library library(path);
+  void* entry = library.find("depute_plugin_entry");
   if (!entry) {
-    const char* why = library ? "it does not use DEPUTE_PLUGIN from backend.h" : dlerror();
+    const char* why = library.is_loaded() ? "it does not use DEPUTE_PLUGIN from backend.h"
+                                          : library.error().c_str();
     return message.fail(DEPUTE_UNAVAILABLE, {"cannot load the plugin ", path, ": ", why});
   }
   plugin = reinterpret_cast<const depute_plugin* (*)()>(entry)();

@@ -1,12 +1,11 @@
 // RunQueue: the asynchronous runs of one module, which take place in the order of their starts.
 #pragma once
 
-#include <unistd.h>
-
 #include <future>
 #include <utility>
 
 #include "runtime/host/locks.hpp"
+#include "runtime/host/os.hpp"
 
 namespace depute {
 
@@ -15,9 +14,9 @@ class RunQueue {
   // A forked child lacks the thread that would finish a run, so a run records its process.
   struct Run {
     std::shared_future<void> done;
-    pid_t process = 0;
+    int64_t process = 0;
 
-    bool is_ours() const { return process == getpid(); }
+    bool is_ours() const { return process == os::process_id(); }
     void wait() const {
       if (done.valid() && is_ours()) done.wait();
     }
@@ -27,7 +26,7 @@ class RunQueue {
   template <class Work>
   Run start(Work work) {
     std::promise<void> promise;
-    const Run run{promise.get_future().share(), getpid()};
+    const Run run{promise.get_future().share(), os::process_id()};
     const Run previous = [&] {
       const std::lock_guard lock(process_mutex());
       return std::exchange(last_, run);

@@ -1,14 +1,13 @@
 #include "runtime/host/thread_pool.hpp"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <mutex>
 #include <thread>
+
+#include "runtime/host/os.hpp"
 
 namespace depute {
 namespace {
@@ -65,18 +64,12 @@ class Pool {
 
  private:
   void grow(size_t workers) {
-    if (workers_ >= workers) return;
-    // Workers inherit a mask that blocks signals, which should go to the application's threads.
-    sigset_t all, before;
-    sigfillset(&all);
-    for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, fault);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     try {
-      for (; workers_ < workers; ++workers_) std::thread(&Pool::work, this, workers_ + 1).detach();
+      for (; workers_ < workers; ++workers_)
+        os::start_worker([this, thread = workers_ + 1] { work(thread); });
     } catch (const std::system_error&) {
       // The threads that did start do all the work.
     }
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
   void drain(size_t thread) {
@@ -119,7 +112,7 @@ class Pool {
 // Never freed, as its threads outlive main. A forked child has no workers, so it gets a new pool.
 Pool& pool() {
   static Pool* current = [] {
-    pthread_atfork(nullptr, nullptr, [] { new (&pool()) Pool; });
+    os::on_fork(nullptr, nullptr, [] { new (&pool()) Pool; });
     return new Pool;
   }();
   return *current;

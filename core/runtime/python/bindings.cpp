@@ -1,10 +1,10 @@
 // The extension module depute._native, and its class Module, which depute.runtime wraps.
-#include <pthread.h>
 #include <pybind11/stl.h>
 
 #include <array>
 
 #include "runtime/api/api.hpp"
+#include "runtime/host/os.hpp"
 #include "runtime/loader/schema.hpp"
 #include "runtime/python/arrays.hpp"
 #include "runtime/python/bindings.hpp"
@@ -34,7 +34,7 @@ unsigned long main_thread;
 void find_main_thread() {
   const py::object thread = py::module_::import("threading").attr("main_thread")();
   main_thread = thread.attr("ident").cast<unsigned long>();
-  pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
+  os::on_fork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
 }
 
 // Runs Python's handlers for pending signals, so that Ctrl-C can stop a run. Returns whether one

@@ -11,7 +11,7 @@ namespace depute {
 namespace {
 
 template <class Call>
-void call_unlocked(const Call& call) {
+void call_api_unlocked(const Call& call) {
   depute_status status;
   {
     const py::gil_scoped_release unlocked;
@@ -35,7 +35,7 @@ DeviceTensor allocate(const py::capsule& module, const char* backend, depute_dty
   auto* handle = module.get_pointer<depute_module>();
   depute_buffer* buffer = nullptr;
   const size_t size = tensor_in(argument, nullptr).nbytes();
-  call_unlocked([&] { return depute_buffer_allocate(handle, backend, size, &buffer); });
+  call_api_unlocked([&] { return depute_buffer_allocate(handle, backend, size, &buffer); });
   tensor.buffer.reset(buffer);
   argument.data = buffer;
   return tensor;
@@ -57,7 +57,7 @@ void write(DeviceTensor& tensor, const py::object& array) {
     gather(given.data, given.strides, source.shape(), element_size(source.type()), dense.data());
     source.data = dense.data();
   }
-  call_unlocked(
+  call_api_unlocked(
       [&] { return depute_buffer_write(tensor.buffer.get(), source.data, source.nbytes()); });
   tensor.argument.rank = given.rank;
   std::copy_n(given.sizes, given.rank, tensor.argument.sizes);
@@ -66,7 +66,7 @@ void write(DeviceTensor& tensor, const py::object& array) {
 py::object read(const DeviceTensor& tensor) {
   const depute_argument argument = tensor.argument;
   std::vector<char> bytes(tensor_in(argument, nullptr).nbytes());
-  call_unlocked(
+  call_api_unlocked(
       [&] { return depute_buffer_read(tensor.buffer.get(), bytes.data(), bytes.size()); });
   Tensor host = tensor_in(argument, bytes.data());
   Value value{DEPUTE_TENSOR, 0, {}};

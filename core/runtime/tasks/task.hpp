@@ -11,6 +11,7 @@ namespace depute::tasks {
 using text::fail;
 using text::Json;
 using text::member;
+using v1::dtype_of;
 using Request = depute_request;
 
 [[noreturn]] inline void fail_damaged(const char* what) {

@@ -1,6 +1,6 @@
 #include "runtime/text/grammar.hpp"
 
-#include <dlfcn.h>
+#include "depute/system.hpp"
 
 #include <cmath>
 
@@ -43,7 +43,9 @@ struct Library {
 };
 
 std::string& library_path() {
-#ifdef __APPLE__
+#if defined(_WIN32)
+  static auto& path = *new std::string("llguidance.dll");
+#elif defined(__APPLE__)
   static auto& path = *new std::string("libllguidance.dylib");
 #else
   static auto& path = *new std::string("libllguidance.so");
@@ -52,13 +54,15 @@ std::string& library_path() {
 }
 
 Library load_library() {
-  const std::string path = (std::lock_guard(process_mutex()), library_path());
+  std::unique_lock lock(process_mutex());
+  const std::string path = library_path();
+  lock.unlock();
   // An app may have linked the library into itself.
-  void* const handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  const std::string why = handle ? path + " is too old" : dlerror();
+  const os::Library library(path);
+  const std::string why = library.is_loaded() ? path + " is too old" : library.error();
   const auto find = [&](auto& function, const char* name) {
     function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(
-        dlsym(handle ? handle : RTLD_DEFAULT, name));
+        library.is_loaded() ? library.find(name) : os::Library::find_in_program(name));
     if (function) return;
     fail(DEPUTE_UNAVAILABLE, {"a schema or a grammar needs the library llguidance (", why.c_str(),
                               "). In Python, install depute's extra `grammar`. An app ships it"});

@@ -34,7 +34,10 @@ void print(std::ostream& out, const std::vector<Item>& items) {
 // Throws a Failure whose message is `parts`, joined. A part is a vector or anything that a stream
 // prints. The runtime adds the backend's name to the message.
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(depute_status status, const Parts&... parts) {
+#ifdef __GNUC__
+[[gnu::cold, gnu::noinline]]
+#endif
+[[noreturn]] void fail(depute_status status, const Parts&... parts) {
   std::ostringstream message;
   (for_backends::print(message, parts), ...);
   throw Failure{status, message.str()};

@@ -1,7 +1,11 @@
+// A mapping shows whatever is written to its file later, even with MAP_PRIVATE. Every write changes
+// the file's ctime, so comparing that with fstat is the fast check. A rename, a chmod or a touch
+// changes it too, and then the contents are compared with a known CRC.
 #include "runtime/host/mapped_file.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -9,7 +13,7 @@
 #include <string>
 #include <thread>
 
-#include "runtime/host/parallel_crc.hpp"
+#include "runtime/host/posix/bus_errors.hpp"
 
 #ifdef __APPLE__
 #define st_atim st_atimespec
@@ -45,35 +49,54 @@ void wait_for_next_tick(const timespec& stamp) {
   }
 }
 
-}  // namespace
-
 bool was_modified(const struct stat& before, const struct stat& after) {
   return before.st_size != after.st_size || !(before.st_mtim == after.st_mtim);
 }
 
-std::unique_ptr<MappedFile> MappedFile::map(int fd, const struct stat& info, int64_t offset,
-                                            size_t size) {
-  std::unique_ptr<MappedFile> file(new MappedFile);
+class WatchedMapping final : public MappedFile {
+ public:
+  bool open(int fd, int64_t offset, size_t size);
+  ~WatchedMapping() override;
+  void discard(depute_bytes range) const override;
+  bool is_intact(size_t threads, bool was_read) override;
+
+ private:
+  bool has_same_contents(size_t threads, const struct stat& now, bool was_read);
+  void wait_for_writes(const struct stat& info) const;
+
+  // Whether `fd_` shares its file position with the caller's descriptor.
+  bool shares_position_ = false;
+  // This starts at a page, so it may start before `bytes_`.
+  depute_bytes mapping_{};
+  std::optional<BusErrorGuard> guard_;
+  // The file's status when its contents were last known to be right.
+  struct stat known_{};
+};
+
+bool WatchedMapping::open(int fd, int64_t offset, size_t size) {
+  if (fstat(fd, &known_) != 0) return false;
+  // The file may have been truncated since the caller read its size.
+  if (known_.st_size - offset < int64_t(size)) return errno = EBUSY, false;
   const size_t lead = offset % sysconf(_SC_PAGESIZE);
 #ifdef __linux__
   // Unlike a duplicate, a descriptor that is opened afresh shares no position and no flock.
-  file->fd_ = open(("/proc/self/fd/" + std::to_string(fd)).c_str(), O_RDONLY | O_CLOEXEC);
+  fd_ = ::open(("/proc/self/fd/" + std::to_string(fd)).c_str(), O_RDONLY | O_CLOEXEC);
 #endif
-  if (file->fd_ < 0) {
-    file->shares_position_ = true;
-    if ((file->fd_ = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) return nullptr;
+  if (fd_ < 0) {
+    shares_position_ = true;
+    if ((fd_ = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) return false;
   }
-  void* data = mmap(nullptr, lead + size, PROT_READ, MAP_PRIVATE, file->fd_, offset - lead);
-  if (data == MAP_FAILED) return nullptr;
-  file->mapping_ = {data, lead + size};
-  file->bytes_ = {static_cast<char*>(data) + lead, size};
-  file->offset_ = offset;
-  file->guard_.emplace(file->mapping_);
-  file->wait_for_writes(file->known_ = info);
-  return file;
+  void* data = mmap(nullptr, lead + size, PROT_READ, MAP_PRIVATE, fd_, offset - lead);
+  if (data == MAP_FAILED) return false;
+  mapping_ = {data, lead + size};
+  bytes_ = {static_cast<char*>(data) + lead, size};
+  offset_ = offset;
+  guard_.emplace(mapping_);
+  wait_for_writes(known_);
+  return true;
 }
 
-MappedFile::~MappedFile() {
+WatchedMapping::~WatchedMapping() {
   const int saved = errno;
   guard_.reset();
   if (mapping_.data) munmap(const_cast<void*>(mapping_.data), mapping_.size);
@@ -82,7 +105,7 @@ MappedFile::~MappedFile() {
 }
 
 // Waits until any further change to the contents must also make fstat differ from `info`.
-void MappedFile::wait_for_writes(const struct stat& info) const {
+void WatchedMapping::wait_for_writes(const struct stat& info) const {
   wait_for_next_tick(info.st_ctim);
   // A write sets the timestamps first and copies its data afterwards, all under the inode's lock.
   // Seeking to data takes that lock on ext4, tmpfs, Btrfs and F2FS, and so waits for the write. On
@@ -92,28 +115,14 @@ void MappedFile::wait_for_writes(const struct stat& info) const {
 #endif
 }
 
-bool MappedFile::holds(depute_bytes range) const {
-  const uintptr_t start =
-      reinterpret_cast<uintptr_t>(range.data) - reinterpret_cast<uintptr_t>(bytes_.data);
-  return start <= bytes_.size && range.size <= bytes_.size - start;
-}
-
-void MappedFile::discard(depute_bytes range) const {
+void WatchedMapping::discard(depute_bytes range) const {
   const uintptr_t start = reinterpret_cast<uintptr_t>(range.data), page = sysconf(_SC_PAGESIZE);
   const uintptr_t first = (start + page - 1) / page * page,
                   end = (start + range.size) / page * page;
   if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
 }
 
-uint32_t MappedFile::crc32(size_t threads, depute_bytes range, uint32_t before) {
-  const int64_t start =
-      static_cast<const char*>(range.data) - static_cast<const char*>(bytes_.data);
-  const auto crc = parallel_crc32(threads, fd_, offset_ + start, range.size, before);
-  changed_ |= !crc;
-  return crc.value_or(0);
-}
-
-bool MappedFile::is_intact(size_t threads, bool was_read) {
+bool WatchedMapping::is_intact(size_t threads, bool was_read) {
   if (!was_read) install_bus_error_handler();
   struct stat now{};
   if (changed_ || guard_->faulted() || fstat(fd_, &now) != 0) {
@@ -125,7 +134,7 @@ bool MappedFile::is_intact(size_t threads, bool was_read) {
   return !changed_;
 }
 
-bool MappedFile::has_same_contents(size_t threads, const struct stat& now, bool was_read) {
+bool WatchedMapping::has_same_contents(size_t threads, const struct stat& now, bool was_read) {
   const bool modified = was_modified(known_, now);
   // During a run, the file may have been overwritten and then restored, which no CRC would show. So
   // accept a new mtime only from `touch`, which unlike a write also sets the atime.
@@ -137,6 +146,13 @@ bool MappedFile::has_same_contents(size_t threads, const struct stat& now, bool 
   }
   wait_for_writes(now);
   return crc32(threads, expected_->after, crc32(threads, expected_->before, 0)) == expected_->crc;
+}
+
+}  // namespace
+
+std::unique_ptr<MappedFile> MappedFile::map(int fd, int64_t offset, size_t size) {
+  auto file = std::make_unique<WatchedMapping>();
+  return file->open(fd, offset, size) ? std::move(file) : nullptr;
 }
 
 }  // namespace depute

@@ -1,4 +1,4 @@
-#include "runtime/host/bus_errors.hpp"
+#include "runtime/host/posix/bus_errors.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,5 +1,4 @@
-#include "runtime/host/cores.hpp"
-
+// Counts the cores that are worth a thread.
 #include <sched.h>
 #ifdef __APPLE__
 #include <sys/sysctl.h>
@@ -8,6 +7,9 @@
 #include <algorithm>
 #include <cstdio>
 #include <thread>
+#include <vector>
+
+#include "runtime/host/os.hpp"
 
 namespace depute {
 namespace {
@@ -33,6 +35,25 @@ size_t cgroup_quota() {
   return quota > 0 && period > 0 ? static_cast<size_t>((quota + period - 1) / period) : 0;
 }
 
+// Counts the fast ones of `cpus`, whose speeds are in `folder`, as in /sys/devices/system/cpu.
+// A slow core would delay the end of every parallel loop. Only the slowest kind of core is left
+// out, and only if it has less than two thirds of the speed of the fastest.
+[[maybe_unused]] size_t count_fast_cores(const std::string& folder, const std::vector<int>& cpus) {
+  for (const char* measure : {"/cpu_capacity", "/cpufreq/cpuinfo_max_freq"}) {
+    std::vector<long long> speeds;
+    for (int cpu : cpus) {
+      const long long speed = read_number(folder + "/cpu" + std::to_string(cpu) + measure);
+      if (speed <= 0) break;
+      speeds.push_back(speed);
+    }
+    if (speeds.empty() || speeds.size() < cpus.size()) continue;
+    const auto [slowest, fastest] = std::minmax_element(speeds.begin(), speeds.end());
+    if (3 * *slowest >= 2 * *fastest) break;
+    return speeds.size() - std::count(speeds.begin(), speeds.end(), *slowest);
+  }
+  return cpus.size();
+}
+
 size_t fast_cores() {
 #if defined(__linux__)
   cpu_set_t allowed;
@@ -53,25 +74,7 @@ size_t fast_cores() {
 
 }  // namespace
 
-// A slow core would delay the end of every parallel loop. Only the slowest kind of core is left
-// out, and only if it has less than two thirds of the speed of the fastest.
-size_t count_fast_cores(const std::string& folder, const std::vector<int>& cpus) {
-  for (const char* measure : {"/cpu_capacity", "/cpufreq/cpuinfo_max_freq"}) {
-    std::vector<long long> speeds;
-    for (int cpu : cpus) {
-      const long long speed = read_number(folder + "/cpu" + std::to_string(cpu) + measure);
-      if (speed <= 0) break;
-      speeds.push_back(speed);
-    }
-    if (speeds.empty() || speeds.size() < cpus.size()) continue;
-    const auto [slowest, fastest] = std::minmax_element(speeds.begin(), speeds.end());
-    if (3 * *slowest >= 2 * *fastest) break;
-    return speeds.size() - std::count(speeds.begin(), speeds.end(), *slowest);
-  }
-  return cpus.size();
-}
-
-size_t default_threads() {
+size_t os::default_threads() {
   static const size_t quota = cgroup_quota();
   const size_t cores = fast_cores();
   return std::max<size_t>(1, quota ? std::min(cores, quota) : cores);

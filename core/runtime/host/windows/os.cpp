@@ -1,0 +1,95 @@
+#include "runtime/host/os.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "runtime/host/windows/handles.hpp"
+
+namespace depute::os {
+namespace {
+
+// One read or write counts its bytes in 32 bits.
+DWORD next_part(size_t left) { return DWORD(std::min<size_t>(left, 1 << 30)); }
+
+}  // namespace
+
+int open_to_read(const char* path) {
+  // With backup semantics a folder opens too, so the caller can say that it is one.
+  return descriptor_of(CreateFileW(extended_path(path).c_str(), GENERIC_READ, kShareAll, nullptr,
+                                   OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, nullptr));
+}
+
+void close(int fd) { _close(fd); }
+
+bool file_info(int fd, FileInfo& info) {
+  const HANDLE handle = handle_of(fd);
+  if (handle == INVALID_HANDLE_VALUE) return errno = EBADF, false;
+  info = {FileInfo::kOther, 0, 0};
+  if (GetFileType(handle) != FILE_TYPE_DISK) return true;
+  BY_HANDLE_FILE_INFORMATION found;
+  if (!GetFileInformationByHandle(handle, &found)) return failed();
+  const FILETIME written = found.ftLastWriteTime;
+  info = {
+      found.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY ? FileInfo::kFolder : FileInfo::kRegular,
+      int64_t{found.nFileSizeHigh} << 32 | found.nFileSizeLow,
+      uint64_t{written.dwHighDateTime} << 32 | written.dwLowDateTime};
+  return true;
+}
+
+bool read_fully(int fd, void* to, size_t size, int64_t offset) {
+  for (size_t done = 0; done < size;) {
+    OVERLAPPED place{};
+    place.Offset = DWORD(offset + done);
+    place.OffsetHigh = DWORD((offset + done) >> 32);
+    DWORD count = 0;
+    char* next = static_cast<char*>(to) + done;
+    if (!ReadFile(handle_of(fd), next, next_part(size - done), &count, &place)) return failed();
+    if (count == 0) return errno = EIO, false;
+    done += count;
+  }
+  return true;
+}
+
+bool write_fully(int fd, const void* from, size_t size) {
+  for (size_t done = 0; done < size;) {
+    DWORD count = 0;
+    const char* next = static_cast<const char*>(from) + done;
+    if (!WriteFile(handle_of(fd), next, next_part(size - done), &count, nullptr)) return failed();
+    done += count;
+  }
+  return true;
+}
+
+std::string user_cache_folder() { return environment("LOCALAPPDATA").value_or(""); }
+
+// A folder inherits its parent's permissions, and LOCALAPPDATA is private to its user.
+void make_private_folder(const std::string& path) {
+  CreateDirectoryW(extended_path(path).c_str(), nullptr);
+}
+
+// Large pages need a privilege that applications lack, and the heap returns large blocks itself.
+void use_huge_pages(void*, size_t, bool) {}
+void release_pages(void*, size_t) {}
+
+size_t default_threads() {
+  DWORD_PTR allowed = 0, all = 0;
+  const bool is_known = GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all) && allowed;
+  return is_known ? __builtin_popcountll(allowed)
+                  : std::max(1u, std::thread::hardware_concurrency());
+}
+
+void start_worker(std::function<void()> work) {
+  // The thread outlives a FreeLibrary, so its code must too.
+  HMODULE own;
+  GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
+                     reinterpret_cast<const wchar_t*>(&start_worker), &own);
+  std::thread(std::move(work)).detach();
+}
+
+int64_t process_id() { return GetCurrentProcessId(); }
+
+void on_fork(void (*)(), void (*)(), void (*)()) {}
+
+int64_t coarse_clock_ms() { return GetTickCount64(); }
+
+}  // namespace depute::os

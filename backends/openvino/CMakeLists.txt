@@ -11,12 +11,11 @@ if(SKBUILD)
   execute_process(COMMAND ${Python_EXECUTABLE} -c
                   "import importlib.util as u; print(*u.find_spec('openvino').submodule_search_locations)"
                   OUTPUT_VARIABLE package OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-  set(OpenVINO_DIR ${package}/cmake)
 endif()
-find_package(OpenVINO REQUIRED COMPONENTS Runtime)
+# Only the headers are needed, which are the same on every platform.
+find_path(OPENVINO_HEADERS openvino/c/ov_core.h REQUIRED NO_CACHE
+          HINTS ${package}/include $ENV{INTEL_OPENVINO_DIR}/runtime/include ${OpenVINO_DIR}/../include)
 
 depute_add_plugin(SHARED)
-set_target_properties(depute_openvino PROPERTIES
-  INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/../openvino/libs")
-target_compile_options(depute_openvino PRIVATE -O1)
-target_link_libraries(depute_openvino PRIVATE openvino::runtime)
+target_include_directories(depute_openvino SYSTEM PRIVATE ${OPENVINO_HEADERS})
+target_link_libraries(depute_openvino PRIVATE ${CMAKE_DL_LIBS})

@@ -1,5 +1,8 @@
 #include "partition.hpp"
 
+#include <algorithm>
+#include <cctype>
+
 namespace depute::openvino {
 namespace {
 
@@ -14,34 +17,52 @@ depute_bytes read_named_data(BlobReader& reader, const depute_host* host) {
   return found;
 }
 
-ov::element::Type type_of(depute_dtype dtype) {
-  using namespace ov::element;
-  static const std::map<depute_dtype, Type> types = {
-      {DEPUTE_FLOAT32, f32}, {DEPUTE_FLOAT16, f16}, {DEPUTE_BFLOAT16, bf16},
-      {DEPUTE_INT64, i64},   {DEPUTE_INT32, i32},   {DEPUTE_INT8, i8},
-      {DEPUTE_UINT8, u8},    {DEPUTE_BOOL, boolean}};
+ov_element_type_e type_of(depute_dtype dtype) {
+  static const std::map<depute_dtype, ov_element_type_e> types = {
+      {DEPUTE_FLOAT32, F32}, {DEPUTE_FLOAT16, F16},    {DEPUTE_BFLOAT16, BF16},
+      {DEPUTE_INT64, I64},   {DEPUTE_INT32, I32},      {DEPUTE_INT8, I8},
+      {DEPUTE_UINT8, U8},    {DEPUTE_BOOL, OV_BOOLEAN}};
   check_blob(types.count(dtype), "an argument has a dtype that OpenVINO lacks");
   return types.at(dtype);
 }
 
-// Wraps an argument's memory without a copy. OpenVINO checks it against the model's own form.
-ov::Tensor wrap(const depute_value& value) {
-  if (value.kind == DEPUTE_INT)
-    return {ov::element::i64, {}, const_cast<int64_t*>(&value.as.integer)};
-  check_blob(value.kind == DEPUTE_TENSOR, "an argument is neither a tensor nor an integer");
-  const depute_tensor& tensor = *value.as.tensor;
-  return {type_of(tensor.dtype), ov::Shape(tensor.sizes, tensor.sizes + tensor.rank), tensor.data};
+OvTensor wrap(ov_element_type_e type, const int64_t* sizes, int64_t rank, const void* data) {
+  // OpenVINO refuses a null pointer, even for an empty tensor.
+  static const int64_t kNothing = 0;
+  if (!data) data = &kNothing;
+  return make<OvTensor>(api().tensor_create_from_host_ptr, type,
+                        ov_shape_t{rank, const_cast<int64_t*>(sizes)}, const_cast<void*>(data));
 }
 
-void resize(const depute_host* host, depute_value& output, const ov::Shape& shape) {
-  const std::vector<int64_t> sizes(shape.begin(), shape.end());
+// Wraps an argument's memory without a copy. OpenVINO checks it against the model's own form.
+OvTensor wrap(const depute_value& value) {
+  if (value.kind == DEPUTE_INT) return wrap(I64, nullptr, 0, &value.as.integer);
+  check_blob(value.kind == DEPUTE_TENSOR, "an argument is neither a tensor nor an integer");
+  const depute_tensor& tensor = *value.as.tensor;
+  return wrap(type_of(tensor.dtype), tensor.sizes, tensor.rank, tensor.data);
+}
+
+size_t bytes_of(const OvTensor& tensor) {
+  return get<size_t>(api().tensor_get_byte_size, tensor.get());
+}
+void* data_of(const OvTensor& tensor) { return get<void*>(api().tensor_data, tensor.get()); }
+
+void resize(const depute_host* host, depute_value& output, const std::vector<int64_t>& sizes) {
   check_host(host->resize(host, output.as.tensor, sizes.data(), sizes.size()));
 }
 
+// Returns a port's sizes, or nothing if they vary.
+std::optional<std::vector<int64_t>> sizes_of(const Port& port) {
+  ov_shape_t shape{};
+  if (api().const_port_get_shape(port.get(), &shape) != OK) return std::nullopt;
+  return take(shape);
+}
+
 // OpenVINO narrows int64 to int32, and would give a wrong answer for a number that does not fit.
-void check_range(const ov::Tensor& input, size_t index) {
-  if (input.get_element_type() != ov::element::i64) return;
-  const int64_t *first = input.data<const int64_t>(), *last = first + input.get_size();
+void check_range(const depute_value& value, const OvTensor& input, size_t index) {
+  if (value.kind == DEPUTE_TENSOR && value.as.tensor->dtype != DEPUTE_INT64) return;
+  const int64_t* first = static_cast<const int64_t*>(data_of(input));
+  const int64_t* last = first + bytes_of(input) / sizeof(int64_t);
   const int64_t* wide = std::find_if(first, last, [](int64_t x) { return x != int32_t(x); });
   if (wide == last) return;
   fail(DEPUTE_INVALID_ARGUMENT, "the partition's input ", index, " holds ", *wide,
@@ -60,53 +81,63 @@ Partition::Partition(Session& session, const depute_init_args& args) {
   device_ = session.choose(read_string(reader));
   const std::string precision = read_string(reader), xml = read_string(reader);
   const depute_bytes weights = read_named_data(reader, host);
-  model_ = core().read_model(xml, ov::Tensor(ov::element::u8, {weights.size}, weights.data));
+  const int64_t weight_bytes = weights.size;
+  model_ = make<Model>(api().core_read_model_from_memory_buffer, api().core, xml.data(), xml.size(),
+                       wrap(U8, &weight_bytes, 1, weights.data).get());
 
   check_blob(*args.output_count <= args.arg_count, "its call does not count its outputs");
   const size_t inputs = args.arg_count - *args.output_count;
+  const size_t model_inputs = get<size_t>(api().model_inputs_size, model_.get());
+  const size_t model_outputs = get<size_t>(api().model_outputs_size, model_.get());
   while (reader.rest().size) {
     const std::string name = read_string(reader);
-    check_blob(inputs + buffers_.size() < model_->inputs().size(), "it has too many buffers");
-    add_buffer(session, host, name, read_named_data(reader, host),
-               model_->input(inputs + buffers_.size()));
+    check_blob(inputs + buffers_.size() < model_inputs, "it has too many buffers");
+    add_buffer(session, host, name, read_named_data(reader, host), inputs + buffers_.size());
   }
-  check_blob(model_->inputs().size() == inputs + buffers_.size() &&
-                 model_->outputs().size() == *args.output_count + buffers_.size(),
+  check_blob(model_inputs == inputs + buffers_.size() &&
+                 model_outputs == *args.output_count + buffers_.size(),
              "its inputs and outputs do not match the call");
   for (size_t i = 0; i < *args.output_count; ++i) {
-    is_dynamic_.push_back(model_->output(i).get_partial_shape().is_dynamic());
+    output_sizes_.push_back(
+        sizes_of(make<Port>(api().model_const_output_by_index, model_.get(), i)));
   }
 
-  settings_ = {ov::hint::performance_mode(ov::hint::PerformanceMode::LATENCY)};
+  settings_ = {{"PERFORMANCE_HINT", "LATENCY"}};
   // By default, OpenVINO would choose bf16 or fp16, and quantize the inputs of int8 weights.
   if (device_.rfind("NPU", 0) != 0) {
-    settings_.insert({ov::hint::inference_precision(ov::element::Type(precision)),
-                      ov::hint::dynamic_quantization_group_size(0)});
+    settings_["INFERENCE_PRECISION_HINT"] = precision;
+    settings_["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0";
   }
   // Snippets, the CPU plugin's fuser, crashes on masked attention and is wrong on some int8 layers.
   if (device_ == "CPU") {
-    settings_.insert({ov::inference_num_threads(host->threads), {"SNIPPETS_MODE", "DISABLE"}});
+    settings_["SNIPPETS_MODE"] = "DISABLE";
+    settings_["INFERENCE_NUM_THREADS"] = std::to_string(host->threads);
   }
   if (session.caches ? session.caches == "true" : device_ != "CPU") {
-    settings_.insert(ov::cache_dir(cache_folder(host, "openvino")));
+    settings_["CACHE_DIR"] = cache_folder(host, "openvino");
   }
   try {
     compile(false);
-  } catch (const ov::Exception& error) {
+  } catch (const Failure& failure) {
     // Export asks only the CPU plugin, so another device may still refuse the model.
     fail(device_ == "CPU" ? DEPUTE_BACKEND_FAILED : DEPUTE_UNAVAILABLE,
-         "OpenVINO cannot compile a partition for the ", device_, ": ", error.what());
+         "OpenVINO cannot compile a partition for the ", device_, ": ", failure.message);
   }
 }
 
 void Partition::add_buffer(Session& session, const depute_host* host, const std::string& name,
-                           depute_bytes initial, const ov::Output<ov::Node>& port) {
-  const ov::element::Type type = port.get_element_type();
-  check_blob(initial.size == ov::shape_size(port.get_shape()) * type.size(),
-             "a buffer has the wrong size");
+                           depute_bytes initial, size_t input) {
+  const Port port = make<Port>(api().model_const_input_by_index, model_.get(), input);
+  const auto type = get<ov_element_type_e>(api().port_get_element_type, port.get());
+  auto sizes = sizes_of(port);
+  check_blob(
+      sizes && initial.size == bytes_of(wrap(type, sizes->data(), sizes->size(), initial.data)),
+      "a buffer has the wrong size");
   if (!session.buffers.count(name)) {
     check_memory(host, 2 * uint64_t{initial.size}, "a mutable buffer");
-    session.buffers[name] = {{type, port.get_shape()}, {type, port.get_shape()}, initial};
+    const ov_shape_t shape{int64_t(sizes->size()), sizes->data()};
+    const auto allocate = [&] { return make<OvTensor>(api().tensor_create, type, shape); };
+    session.buffers[name] = {allocate(), allocate(), initial};
     session.buffers[name].reset();
   }
   buffers_.push_back(&session.buffers[name]);
@@ -114,53 +145,71 @@ void Partition::add_buffer(Session& session, const depute_host* host, const std:
 
 // Timing each layer slows a model down, so that takes a compilation of its own.
 void Partition::compile(bool profiling) {
-  settings_[ov::enable_profiling.name()] = profiling;
-  request_ = core().compile_model(model_, device_, settings_).create_infer_request();
+  settings_["PERF_COUNT"] = profiling ? "YES" : "NO";
+  std::vector<ov_property_t> properties;
+  for (const auto& [key, value] : settings_) properties.push_back({key.c_str(), value.c_str()});
+  const auto compiled =
+      make<CompiledModel>(api().core_compile_model_props, api().core, model_.get(), device_.c_str(),
+                          properties.size(), properties.data());
+  request_ = make<Request>(api().compiled_model_create_infer_request, compiled.get());
   profiling_ = profiling;
 }
 
 void Partition::execute(const depute_execute_args& args) {
   const depute_host* host = args.host;
   if (bool(host->profiling(host)) != profiling_) compile(!profiling_);
+  const auto set_input = [&](size_t index, const OvTensor& tensor) {
+    check(api().infer_request_set_input_tensor_by_index(request_.get(), index, tensor.get()));
+  };
+  const auto set_output = [&](size_t index, const OvTensor& tensor) {
+    check(api().infer_request_set_output_tensor_by_index(request_.get(), index, tensor.get()));
+  };
   for (size_t i = 0; i < args.input_count; ++i) {
-    const ov::Tensor input = wrap(*args.inputs[i]);
-    check_range(input, i);
-    request_.set_input_tensor(i, input);
+    const OvTensor input = wrap(*args.inputs[i]);
+    check_range(*args.inputs[i], input, i);
+    set_input(i, input);
   }
   for (size_t i = 0; i < args.output_count; ++i) {
     check_blob(args.outputs[i]->kind == DEPUTE_TENSOR, "an output is not a tensor");
-    if (is_dynamic_[i]) continue;
-    resize(host, *args.outputs[i], model_->get_output_shape(i));
-    request_.set_output_tensor(i, wrap(*args.outputs[i]));
+    if (!output_sizes_[i]) continue;
+    resize(host, *args.outputs[i], *output_sizes_[i]);
+    set_output(i, wrap(*args.outputs[i]));
   }
   for (size_t i = 0; i < buffers_.size(); ++i) {
-    request_.set_input_tensor(args.input_count + i, buffers_[i]->value);
-    request_.set_output_tensor(args.output_count + i, buffers_[i]->next);
+    set_input(args.input_count + i, buffers_[i]->value);
+    set_output(args.output_count + i, buffers_[i]->next);
   }
   const uint64_t start_ns = profiling_ ? host->now_ns(host) : 0;
-  request_.infer();
+  check(api().infer_request_infer(request_.get()));
   if (profiling_) report_layers(host, start_ns);
   for (size_t i = 0; i < args.output_count; ++i) {
-    if (!is_dynamic_[i]) continue;
-    const ov::Tensor result = request_.get_output_tensor(i);
-    resize(host, *args.outputs[i], result.get_shape());
-    if (result.get_size()) result.copy_to(wrap(*args.outputs[i]));
+    if (output_sizes_[i]) continue;
+    const auto result =
+        make<OvTensor>(api().infer_request_get_output_tensor_by_index, request_.get(), i);
+    resize(host, *args.outputs[i], take(get<ov_shape_t>(api().tensor_get_shape, result.get())));
+    const size_t bytes = bytes_of(result);
+    check_blob(bytes == bytes_of(wrap(*args.outputs[i])), "an output has the wrong dtype");
+    if (bytes) std::memcpy(args.outputs[i]->as.tensor->data, data_of(result), bytes);
   }
   for (MutableBuffer* buffer : buffers_) std::swap(buffer->value, buffer->next);
 }
 
 // OpenVINO gives only each layer's duration, so the events are laid end to end.
 void Partition::report_layers(const depute_host* host, uint64_t start_ns) {
-  for (const ov::ProfilingInfo& layer : request_.get_profiling_info()) {
-    if (layer.status != ov::ProfilingInfo::Status::EXECUTED) continue;
+  auto layers =
+      get<ov_profiling_info_list_t>(api().infer_request_get_profiling_info, request_.get());
+  for (size_t i = 0; i < layers.size; ++i) {
+    const ov_profiling_info_t& layer = layers.profiling_infos[i];
+    if (layer.status != ov_profiling_info_t::EXECUTED) continue;
     // Export starts each layer's name with its op's handle. OpenVINO's own layers have none.
-    const char* name = layer.node_name.c_str();
+    const char* name = layer.node_name;
     const int64_t handle = std::isdigit(static_cast<unsigned char>(*name)) ? std::atoll(name) : -1;
-    const uint64_t end_ns = start_ns + std::chrono::nanoseconds(layer.real_time).count();
-    const depute_event event{sizeof(event), layer.node_type.c_str(), handle, start_ns, end_ns};
+    const uint64_t end_ns = start_ns + 1000 * layer.real_time;
+    const depute_event event{sizeof(event), layer.node_type, handle, start_ns, end_ns};
     host->event(host, &event);
     start_ns = end_ns;
   }
+  api().profiling_info_list_free(&layers);
 }
 
 }  // namespace depute::openvino

@@ -15,18 +15,18 @@ class Partition {
 
  private:
   void add_buffer(Session& session, const depute_host* host, const std::string& name,
-                  depute_bytes initial, const ov::Output<ov::Node>& port);
+                  depute_bytes initial, size_t input);
   void compile(bool profiling);
   void report_layers(const depute_host* host, uint64_t start_ns);
 
-  std::shared_ptr<ov::Model> model_;
+  Model model_;
   std::string device_;
-  ov::AnyMap settings_;
-  ov::InferRequest request_;
+  std::map<std::string, std::string> settings_;
+  Request request_;
   bool profiling_ = false;
   std::vector<MutableBuffer*> buffers_;
-  // Whether each output's sizes vary, so that OpenVINO must allocate it.
-  std::vector<bool> is_dynamic_;
+  // Each output's sizes, or nothing if they vary, so that OpenVINO must allocate the output.
+  std::vector<std::optional<std::vector<int64_t>>> output_sizes_;
 };
 
 }  // namespace depute::openvino

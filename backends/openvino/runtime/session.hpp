@@ -1,33 +1,30 @@
 // The state that all partitions of one loaded model share: the options and the mutable buffers.
 #pragma once
 
+#include <cstring>
 #include <map>
-#include <openvino/runtime/core.hpp>
 
-#include "depute/backend.hpp"
+#include "api.hpp"
 
 namespace depute::openvino {
 
-// The instance is never freed, because a loaded model may outlive static objects.
-inline ov::Core& core() {
-  static ov::Core* const instance = new ov::Core;
-  return *instance;
-}
-
 inline Devices devices() {
   Devices found;
-  for (const std::string& name : core().get_available_devices()) {
-    found.emplace_back(name, core().get_property(name, ov::device::full_name));
+  for (const std::string& name : device_names()) {
+    found.emplace_back(name, take(get<char*>(api().core_get_property, api().core, name.c_str(),
+                                             "FULL_DEVICE_NAME")));
   }
   return found;
 }
 
 // A run reads `value` and writes `next`, and then the two change places.
 struct MutableBuffer {
-  ov::Tensor value, next;
+  OvTensor value, next;
   depute_bytes initial;
 
-  void reset() { std::memcpy(value.data(), initial.data, initial.size); }
+  void reset() {
+    std::memcpy(get<void*>(api().tensor_data, value.get()), initial.data, initial.size);
+  }
 };
 
 struct Session {
@@ -43,7 +40,7 @@ struct Session {
     }
     // Listing the devices loads every driver, which takes long.
     if (wanted == "CPU") return wanted;
-    const std::vector<std::string> present = core().get_available_devices();
+    const std::vector<std::string> present = device_names();
     for (const std::string& name : present) {
       if (name == wanted || name.rfind(wanted + ".", 0) == 0) return name;
     }

@@ -7,7 +7,7 @@ import torch
 
 from depute.partitioners import Operand
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported
-from depute_xnnpack import _native, schema
+from depute_xnnpack import schema, trial_load
 from depute_xnnpack.emitter import Buffer, Emitter, check_int8
 from depute_xnnpack.layout import Value, in_order
 from depute_xnnpack.writer import Writer, max_sizes
@@ -76,7 +76,7 @@ class XnnpackBuilder(Emitter):
             (_ABI_TYPES[buffer.dtype], max_sizes(buffer.sizes)) if buffer else None
             for buffer in (*self._inputs, *self._outputs)
         ]
-        if why := _native.why_refused(blob, writer.named_data, arguments, len(self._outputs)):
+        if why := trial_load.why_refused(blob, writer.named_data, arguments, len(self._outputs)):
             raise Unsupported(why)
         handles = {i: [n.debug_handle] for i, n in enumerate(nodes) if n.debug_handle is not None}
         return PreprocessResult(blob, writer.named_data, handles)

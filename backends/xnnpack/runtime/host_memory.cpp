@@ -17,18 +17,17 @@ thread_local size_t overdraft = 0;
 
 // The header's size preserves the host's 64-byte alignment, which is the most that XNNPACK needs.
 struct alignas(64) BlockHeader {
-  // Null if the block came from malloc.
+  // Null if the block came from the heap.
   const depute_host* host;
   size_t size;
 };
+constexpr std::align_val_t kBlockAlignment{alignof(BlockHeader)};
 
 void* allocate_or_overdraw(void*, size_t size) {
   if (void* memory = host_allocate(size)) return memory;
-  void* block = nullptr;
-  if (size > kMaxOverdraft || overdraft + size > kMaxOverdraft ||
-      posix_memalign(&block, alignof(BlockHeader), sizeof(BlockHeader) + size)) {
-    return nullptr;
-  }
+  if (size > kMaxOverdraft || overdraft + size > kMaxOverdraft) return nullptr;
+  void* block = operator new(sizeof(BlockHeader) + size, kBlockAlignment, std::nothrow);
+  if (!block) return nullptr;
   overdraft += sizeof(BlockHeader) + size;
   return new (block) BlockHeader{nullptr, size} + 1;
 }
@@ -60,7 +59,8 @@ void* host_allocate(size_t size) {
 void host_free(void* memory) {
   if (!memory) return;
   BlockHeader* header = static_cast<BlockHeader*>(memory) - 1;
-  header->host ? header->host->release(header->host, header) : std::free(header);
+  header->host ? header->host->release(header->host, header)
+               : operator delete(header, kBlockAlignment);
 }
 
 const xnn_allocator kHostAllocator = {nullptr,       allocate_or_overdraw, resize_block,

@@ -38,7 +38,7 @@ def test_describing_the_plugin_loads_neither_torch_nor_the_library():
     code = (
         "import sys, depute.plugins, depute_xnnpack\n"
         "assert depute.plugins.find('XnnpackBackend').default\n"
-        "assert not {'torch', 'depute_xnnpack._native'} & set(sys.modules)\n"
+        "assert not {'torch', 'depute_xnnpack.trial_load'} & set(sys.modules)\n"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -3,7 +3,7 @@
 The edits make the x86 fp32 microkernels propagate NaN, as PyTorch and XNNPACK's Arm microkernels
 do. The x86 min and max instructions return their second operand if either operand is NaN.
 
-Usage: patch_sources.py XNNPACK_TREE
+Usage: patch_sources.py XNNPACK_TREE, with cpuinfo's tree beside it
 """
 
 import re
@@ -50,12 +50,12 @@ def keep_nan_in_min_max(text: str) -> str:
 
 
 def edit(source: Path, pattern: str, change: Callable[[str], str]) -> None:
-    before = {path: path.read_text() for path in source.glob(pattern)}
+    before = {path: path.read_text("utf-8") for path in source.glob(pattern)}
     after = {path: change(text) for path, text in before.items()}
     if after == before:
         sys.exit(f"a patch to XNNPACK no longer applies: nothing in src/{pattern} matches it")
     for path, text in after.items():
-        path.write_text(text)
+        path.write_text(text, "utf-8")
 
 
 if __name__ == "__main__":
@@ -64,6 +64,12 @@ if __name__ == "__main__":
         edit(source, f"f32-{family}/**/*-sse*.c", lambda text: CLAMP.sub(r"\1(\3, \2)", text))
     for pattern in MIN_MAX_FILES:
         edit(source, pattern, keep_nan_in_min_max)
+    # cpuinfo uses a macro of windows.h that XNNPACK's build turns off.
+    edit(
+        source.parents[1] / "cpuinfo/src",
+        "x86/windows/init.c",
+        lambda text: re.sub(r"\bmax\(", "__max(", text),
+    )
     for name, code in OVERRIDDEN:
         if code not in (source / "configs" / f"{name}-config.c").read_text():
             sys.exit(f"a patch to XNNPACK no longer applies: {name}-config.c lacks `{code}`")

@@ -1,25 +1,20 @@
-// A Python module with which export checks that the plugin can load a blob. It calls the plugin's
-// C ABI directly, so it needs neither a model file nor depute's runtime.
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
-#include <cstdlib>
+// Lets export check that the plugin can load a blob, with neither a model file nor depute's
+// runtime. depute_xnnpack/trial_load.py calls it. Only the library in the Python package has it.
+#include <algorithm>
+#include <cstdio>
 #include <list>
 #include <map>
-#include <optional>
+#include <new>
 #include <string>
 #include <vector>
 
 #include "depute/backend.h"
 
-namespace py = pybind11;
-
 DEPUTE_API const depute_plugin* depute_xnnpack_plugin(void);
 
 namespace {
 
-// A tensor argument's dtype and upper-bound sizes, or nothing for a scalar argument.
-using Argument = std::optional<std::pair<depute_dtype, std::vector<int64_t>>>;
+constexpr std::align_val_t kAlignment{64};
 
 // A stand-in for depute's runtime, with only the services that `open` and `init` use.
 struct Host : depute_host {
@@ -33,9 +28,9 @@ struct Host : depute_host {
       return status;
     };
     allocate = [](const depute_host*, size_t size) {
-      return std::aligned_alloc(64, (size / 64 + 1) * 64);
+      return operator new(size, kAlignment, std::nothrow);
     };
-    release = [](const depute_host*, void* memory) { std::free(memory); };
+    release = [](const depute_host*, void* memory) { operator delete(memory, kAlignment); };
     discard = [](const depute_host*, depute_bytes) {};
     named_data = [](const depute_host* host, const char* key,
                     depute_bytes* found) -> depute_status {
@@ -48,10 +43,9 @@ struct Host : depute_host {
   }
 
   // Copies the buffer only if it is misaligned, or if a kernel's over-read could leave its page.
-  depute_bytes lend(const py::buffer& buffer) {
-    const py::buffer_info& info = views.emplace_back(buffer.request());
-    const auto* begin = static_cast<const char*>(info.ptr);
-    const size_t size = info.size * info.itemsize;
+  depute_bytes lend(depute_bytes buffer) {
+    const auto* begin = static_cast<const char*>(buffer.data);
+    const size_t size = buffer.size;
     const size_t end = reinterpret_cast<uintptr_t>(begin + size) % 4096;
     const bool aligned = reinterpret_cast<uintptr_t>(begin) % 4 == 0;
     if (aligned && end > 0 && end + DEPUTE_OVERREAD <= 4096) return {begin, size};
@@ -62,45 +56,39 @@ struct Host : depute_host {
 
   mutable std::string failure;
   std::map<std::string, depute_bytes> data;
-  std::list<py::buffer_info> views;
   std::list<std::vector<char>> copies;
 };
 
-std::optional<std::string> why_refused(const py::buffer& blob,
-                                       const std::map<std::string, py::buffer>& named_data,
-                                       const std::vector<Argument>& arguments, size_t outputs) {
+}  // namespace
+
+// Returns whether the blob loads, and otherwise writes the reason to `why`. The arguments have
+// their upper-bound sizes, and a rank of -1 stands for a scalar.
+DEPUTE_API bool depute_xnnpack_loads(const depute_bytes* blob, const char* const* keys,
+                                     const depute_bytes* named_data, size_t named_count,
+                                     depute_tensor* arguments, size_t argument_count,
+                                     size_t outputs, char* why, size_t why_size) {
   Host host;
-  for (const auto& [key, buffer] : named_data) host.data[key] = host.lend(buffer);
-  std::vector<depute_tensor> tensors(arguments.size());
-  std::vector<depute_value> values(arguments.size(), depute_value{DEPUTE_INT, 0, {}});
+  for (size_t i = 0; i < named_count; ++i) host.data[keys[i]] = host.lend(named_data[i]);
+  std::vector<depute_value> values(argument_count, depute_value{DEPUTE_INT, 0, {}});
   std::vector<const depute_value*> pointers;
-  for (size_t i = 0; i < arguments.size(); ++i) {
+  for (size_t i = 0; i < argument_count; ++i) {
     pointers.push_back(&values[i]);
-    if (!arguments[i]) continue;
-    const auto& [dtype, sizes] = *arguments[i];
-    tensors[i] = {nullptr, sizes.data(), static_cast<int32_t>(sizes.size()), dtype};
+    if (arguments[i].rank < 0) continue;
     values[i].kind = DEPUTE_TENSOR;
-    values[i].as.tensor = &tensors[i];
+    values[i].as.tensor = &arguments[i];
   }
 
   const depute_backend& backend = *depute_xnnpack_plugin()->backends[0];
   const depute_option plan = {"xnnpack", "plan", "load"};
   const depute_open_args open = {sizeof(open), &host, nullptr, &plan, 1};
   void *session = nullptr, *handle = nullptr;
-  if (backend.open(&open, &session) != DEPUTE_OK) return host.failure;
-  const depute_init_args init = {sizeof(init),    &host,   session, host.lend(blob),
+  const bool opened = backend.open(&open, &session) == DEPUTE_OK;
+  const depute_init_args init = {sizeof(init),    &host,   session, host.lend(*blob),
                                  nullptr,         0,       "",      pointers.data(),
                                  pointers.size(), &outputs};
-  const bool loaded = backend.init(&init, &handle) == DEPUTE_OK;
+  const bool loaded = opened && backend.init(&init, &handle) == DEPUTE_OK;
   if (loaded) backend.destroy(handle);
-  backend.close(session);
-  return loaded ? std::nullopt : std::optional(host.failure);
-}
-
-}  // namespace
-
-PYBIND11_MODULE(_native, module) {
-  module.def("why_refused", &why_refused, py::arg("blob"), py::arg("named_data"),
-             py::arg("arguments"), py::arg("outputs"),
-             "Why XNNPACK cannot load the blob for these arguments, or None if it can.");
+  if (opened) backend.close(session);
+  std::snprintf(why, why_size, "%s", host.failure.c_str());
+  return loaded;
 }

@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from depute import _torch_versions
+
 # What to use in place of ExecuTorch's names that depute lacks.
 EQUIVALENTS = {
     "Runtime": "depute.load(path), whose Module has `methods`, `meta` and `run`",
@@ -31,7 +33,9 @@ def lazy_exports(
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         try:
             module = importlib.import_module(modules[name], package)
-        except ModuleNotFoundError as missing:
+        except ImportError as missing:
+            if (missing.name or "").startswith("torch.") and (note := _torch_versions.note()):
+                raise ImportError(f"{missing}. {note}", name=missing.name) from missing
             if missing.name not in ("torch", "flatbuffers", "sympy"):
                 raise
             raise ModuleNotFoundError(

@@ -3,6 +3,11 @@
 import subprocess
 import sys
 
+import pytest
+import torch
+
+import depute
+
 PRELUDE = """
 import logging, warnings
 import torch
@@ -81,3 +86,10 @@ assert settings() == before and logging.root.manager.disable == 0
     printed = stderr_of(script, tmp_path)
     assert "the model's own warning" in printed and "the model's own log line" in printed
     assert "self.last was assigned during export" in printed
+
+
+@pytest.mark.parametrize(("version", "is_noted"), [("2.16.3+cpu", False), ("2.17.0", True)])
+def test_a_newer_torch_gets_a_note(monkeypatch, version, is_noted):
+    monkeypatch.setattr(torch, "__version__", version)
+    report = depute.export(torch.nn.ReLU(), (torch.ones(2),), partitioners=[]).report
+    assert (f"2.13 to 2.16, and this is {version}" in str(report)) == is_noted

@@ -7,6 +7,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph
 
+from depute import _torch_versions
 from depute._torch import pytree
 from depute.compiler.capture.bounds import check_bounds
 from depute.compiler.capture.lowered_module import inline_lowered
@@ -123,7 +124,7 @@ class EdgeProgramManager:
         lowered = self.transform(config.passes) if config and config.passes else self
         methods = {name: m.copy() for name, m in (lowered._methods | self._constants).items()}
         report = build_report(methods)
-        report.notes += dict.fromkeys(notes)
+        report.notes += dict.fromkeys(filter(None, [*notes, _torch_versions.note()]))
         report.unchecked = all_unchecked("is run by depute.export, and not by the staged API")
         kernels = self._kernels()
         for method in methods.values():

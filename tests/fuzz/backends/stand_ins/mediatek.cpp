@@ -66,6 +66,6 @@ const LiteRt& litert() {
   return api;
 }
 
-void check(int, const char*) {}
+void check(int, const char*, depute_status) {}
 
 }  // namespace depute::mediatek

@@ -3,6 +3,11 @@
 cmake_minimum_required(VERSION 3.22)
 project(depute VERSION 0.1.0 LANGUAGES CXX)
 
+if(MSVC)
+  message(FATAL_ERROR "The runtime's kernels need GCC or Clang. Use the preset windows-x86_64, whose "
+                      "libraries a program or a plugin that MSVC compiles can use.")
+endif()
+
 option(DEPUTE_WERROR "Treat warnings as errors" OFF)
 string(COMPARE EQUAL "${CMAKE_SYSTEM_NAME}" Generic has_no_system)
 option(DEPUTE_BARE_METAL "Use no heap, threads or files" ${has_no_system})
@@ -26,10 +31,6 @@ endif()
 if(SKBUILD)
   # In a wheel, the headers and the library live inside the Python package.
   set(DEPUTE_PREFIX depute/)
-  if(NOT EXISTS ${PROJECT_SOURCE_DIR}/core/depute/plugins/__init__.py)
-    message(FATAL_ERROR "core/depute/plugins is not a symbolic link to plugins/. "
-                        "Clone again with `git clone -c core.symlinks=true`.")
-  endif()
 endif()
 
 if(NOT DEPUTE_BARE_METAL)

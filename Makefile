@@ -1,6 +1,5 @@
 PYTHON ?= python3
-VENV := $(CURDIR)/.venv
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PIP := $(BIN)/python -m pip
 BACKENDS := $(patsubst backends/%/pyproject.toml,%,$(wildcard backends/*/pyproject.toml))
 WERROR := ON
@@ -10,19 +9,21 @@ NATIVE_SOURCES = $(shell git ls-files -co --exclude-standard '*.c' '*.h' '*.cpp'
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 # Where the build has locks, several shells can share one checkout.
 lock = $(if $(shell command -v flock),mkdir -p build && flock build/$(1).lock)
-export PATH := $(VENV)/bin:$(PATH)
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 ifneq ($(shell command -v ccache),)
 export CMAKE_C_COMPILER_LAUNCHER ?= ccache
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 export CCACHE_BASEDIR ?= $(CURDIR)
 endif
 
-.PHONY: demo test test-all test-parts test-slow fuzz bench bench-arm lint setup build dist docs sdk jar xcframework clean
+.PHONY: demo test test-all test-parts test-slow fuzz bench bench-arm lint setup build dist wheels test-wheels \
+	docs sdk jar aar test-android xcframework ios-example ios-test clean
 .NOTPARALLEL:
 
 # A newer compiler's warning must not stop someone who is only trying depute.
 demo: WERROR := OFF
 demo: build backend-xnnpack
+	@echo "Exporting ResNet-50, which is a download of 100 MB, and running it. This takes a minute."
 	$(BIN)/python examples/classify/export_model.py build/demo
 	$(BIN)/python examples/classify/classify.py build/demo
 
@@ -40,7 +41,7 @@ test-parts:
 	@$(PYTHON) -m tests.parts --list
 
 # The slow tests of one part. tests/parts.py sets the PART_ variables.
-test-slow: .venv/dev.stamp build $(addprefix backend-,$(PART_BACKENDS))
+test-slow: .venv/dev.stamp .venv/dist.stamp build $(addprefix backend-,$(PART_BACKENDS))
 	for list in $(PART_PACKAGES); do sh tools/system_packages.sh requirements/$$list.txt || exit; done
 	$(PYTEST) -m slow $(PART_PATHS) $(ARGS)
 
@@ -77,20 +78,30 @@ lint: .venv/dev.stamp setup
 setup: build $(addprefix backend-,$(BACKENDS))
 
 build: .venv/base.stamp
-	@echo "Building the core"
+	@echo "Building the core. The first time takes about three minutes on two cores."
 	@$(call lock,core) $(EDITABLE) .
 
 backend-%: .venv/needs-%.stamp
 	@echo "Building $*"
 	@$(call lock,$*) $(EDITABLE) backends/$*
 
-# Each wheel is built from its sdist, unpacked in a temporary folder, which proves the sdist whole.
+# The sdists, and the portable wheels of x86-64 and aarch64. ARGS=--help shows how to choose.
 DIST ?= dist
-dist: .venv/release.stamp $(BACKENDS:%=.venv/needs-%.stamp)
-	for package in . $(addprefix backends/,$(BACKENDS)); do \
-		CCACHE_BASEDIR="$${TMPDIR:-/tmp}" $(BIN)/python -m build --no-isolation \
-			-Ccmake.define.DEPUTE_WERROR=ON -o "$(DIST)" $$package || exit; \
+dist: .venv/dist.stamp $(BACKENDS:%=.venv/needs-%.stamp)
+	$(BIN)/python -m tools.dist --out "$(DIST)" $(ARGS)
+
+# The wheels of the core and of the backends in WITH, for the platform that this runs on.
+wheels: .venv/wheels.stamp
+	for package in . $(addprefix backends/,$(WITH)); do \
+		$(BIN)/python -m cibuildwheel --config-file tools/cibuildwheel.toml -o "$(DIST)" $$package || exit; \
 	done
+
+# Installs those wheels, and runs the tests of export and each backend's conformance on them.
+test-wheels: .venv/base.stamp
+	$(PIP) install -q --no-index --no-deps -f "$(DIST)" depute $(addprefix depute-,$(WITH))
+	$(PIP) install -q hypothesis pytest pytest-xdist $(addprefix depute-,$(WITH))
+	$(PYTEST) tests/compiler tests/graph tests/verify -k "not executorch"
+	for name in $(WITH); do $(BIN)/depute conformance $$name || exit; done
 
 docs: .venv/release.stamp
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
@@ -99,7 +110,7 @@ docs: .venv/release.stamp
 # kernels that those files need are kept.
 PRESET ?= host
 WITH ?= xnnpack
-sdk:
+sdk: $(if $(filter windows-% macos-%,$(PRESET)),.venv/zig.stamp)
 	PYTHON=$(PYTHON) sh tools/system_packages.sh requirements/system.txt
 	$(if $(filter linux-aarch64,$(PRESET)),sh tools/system_packages.sh requirements/cross.txt)
 	$(call lock,$(PRESET)) sh -c 'cmake --preset $(PRESET) -B "$$0" "$$@" && cmake --build "$$0" -t package' \
@@ -111,14 +122,26 @@ jar:
 	sh tools/maven.sh -q -DskipTests package
 	mkdir -p dist && cp build/java/depute-*.jar dist
 
+# ABIS defaults to all. Without ANDROID_NDK_HOME, it builds all but the native libraries.
+aar:
+	sh tools/system_packages.sh requirements/java.txt
+	$(PYTHON) tools/aar.py $(WITH) --abis $(ABIS)
+
+# With ANDROID_SERIAL set, it also builds the example with Gradle and runs it on that device.
+test-android:
+	$(MAKE) test-slow PART_PATHS=tests/sdk/android PART_BACKENDS="xnnpack mediatek"
+
+# The Swift package for Apple's platforms. It takes WITH and MODELS, and links Core ML in by default.
+xcframework: WITH = xnnpack coreml
 xcframework:
-	$(MAKE) sdk PRESET=ios-arm64
-	$(MAKE) sdk PRESET=ios-simulator-arm64
-	rm -rf dist/Depute && mkdir dist/Depute && cp sdk/Package.swift dist/Depute
-	for p in ios-arm64 ios-simulator-arm64; do tar -xf dist/depute-sdk-$$p.tar.gz -C build; done
-	xcodebuild -create-xcframework -output dist/Depute/Depute.xcframework \
-		$(foreach p,ios-arm64 ios-simulator-arm64,\
-			-library build/depute-sdk-$(p)/lib/libdepute.a -headers build/depute-sdk-$(p)/include)
+	sh swift/xcframework.sh "$(DIST)" WITH="$(WITH)" MODELS="$(MODELS)"
+
+ios-example: build backend-xnnpack backend-coreml
+	test -d dist/Depute || $(MAKE) xcframework
+	sh examples/ios/prepare.sh
+
+ios-test: .venv/dev.stamp ios-example
+	sh tests/swift/simulator.sh
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and \
@@ -131,6 +154,13 @@ $(BIN)/python:
 .venv/%.stamp: requirements/%.txt requirements/base.txt requirements/constraints.txt | $(BIN)/python
 	$(call lock,install) $(PIP) install -q -r $<
 	touch $@
+
+# On Linux, the usual index has only torch's CUDA build, which is several GB.
+.venv/base.stamp .venv/dev.stamp: | .venv/torch.stamp
+.venv/torch.stamp: | $(BIN)/python
+	@echo "Installing PyTorch: its CPU build, if an index offers one."
+	@$(BIN)/python tools/install_cpu_torch.py
+	@touch $@
 
 # What building and testing a backend takes is in its requirements.txt and system.txt, if it has them.
 .SECONDEXPANSION:

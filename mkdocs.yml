@@ -58,6 +58,7 @@ not_in_nav: /source/
 nav:
   - Overview: index.md
   - Getting started: getting-started.md
+  - Platforms: platforms.md
   - Models:
       - Exporting: exporting.md
       - Tasks from Hugging Face: tasks.md

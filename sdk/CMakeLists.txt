@@ -1,8 +1,13 @@
 # The native SDK: libdepute with the chosen backends linked in, and the archive that packages it.
 
 include(backends.cmake)
-include(static.cmake)
-add_subdirectory(../java java)
+# Zig's linker cannot merge objects, as the static library needs.
+if(NOT WIN32 AND NOT DEPUTE_ZIG)
+  include(static.cmake)
+endif()
+if(NOT DEPUTE_ZIG)
+  add_subdirectory(../java java)
+endif()
 
 install(EXPORT depute NAMESPACE depute:: FILE depute-shared.cmake DESTINATION lib/cmake/depute)
 include(CMakePackageConfigHelpers)
@@ -30,6 +35,9 @@ if(PROJECT_IS_TOP_LEVEL)
     string(TOLOWER ${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR} DEPUTE_PLATFORM)
   endif()
   set(CPACK_GENERATOR TGZ)
+  if(WIN32)
+    set(CPACK_GENERATOR ZIP)
+  endif()
   set(CPACK_STRIP_FILES ON)
   set(CPACK_PACKAGE_FILE_NAME depute-sdk-${DEPUTE_PLATFORM})
   set(DEPUTE_DIST ${PROJECT_SOURCE_DIR}/dist CACHE PATH "Where the archive goes")

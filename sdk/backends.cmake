@@ -56,7 +56,7 @@ list(REMOVE_DUPLICATES system_libraries)
 
 file(CONFIGURE OUTPUT generated/built_in.inc CONTENT "#define DEPUTE_BUILT_IN${built_in}\n")
 target_include_directories(depute_host PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-if(hidden AND NOT APPLE)
+if(hidden AND NOT APPLE AND NOT WIN32)
   list(REMOVE_DUPLICATES hidden)
   # The backends' entry points match depute_*, but an exact name under `local` takes precedence.
   file(CONFIGURE OUTPUT exports.map CONTENT "{ global: depute_*; local: ${hidden}; *; };\n")

@@ -5,6 +5,17 @@ set(whole ${CMAKE_CURRENT_BINARY_DIR}/depute.o)
 set(parts ${depute_objects} ${backend_objects} ${backend_archives})
 if(APPLE)
   set(localize -exported_symbol _depute_*)
+  # Since Xcode 15, the linker does not infer the platform from its inputs.
+  set(platform macos)
+  if(IOS AND CMAKE_OSX_SYSROOT MATCHES "[Ss]imulator")
+    set(platform ios-simulator)
+  elseif(IOS)
+    set(platform ios)
+  endif()
+  if(CMAKE_OSX_DEPLOYMENT_TARGET)
+    list(APPEND localize -arch ${CMAKE_SYSTEM_PROCESSOR} -platform_version ${platform}
+         ${CMAKE_OSX_DEPLOYMENT_TARGET} ${CMAKE_OSX_DEPLOYMENT_TARGET})
+  endif()
 else()
   set(localize COMMAND sh ${CMAKE_CURRENT_LIST_DIR}/localize.sh ${CMAKE_NM} ${CMAKE_OBJCOPY} ${whole}
                ${hidden})

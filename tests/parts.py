@@ -54,7 +54,9 @@ PARTS = {
     "xnnpack": _backend("xnnpack", "conformance, also on aarch64, and NEON", packages="cross"),
     "arm": _backend("arm", "conformance on each target, models, and a Cortex-M55"),
     "cadence": _backend("cadence", "conformance, and random chains of views"),
-    "coreml": _backend("coreml", "conformance in fp16 and fp32, and models"),
+    "coreml": _backend(
+        "coreml", "conformance, also on a mock of Core ML, and models", packages="sanitizers"
+    ),
     "mediatek": _backend("mediatek", "conformance, and models"),
     "mps": _backend("mps", "conformance, OpInfo, and models", "coreml"),
     "openvino": _backend("openvino", "conformance, and models"),
@@ -64,15 +66,39 @@ PARTS = {
     ),
     "sdk": Part(
         "the SDK's archives, and firmware",
-        "sdk firmware",
+        "sdk/test_*.py firmware",
         "xnnpack vulkan qualcomm mediatek cadence",
         "cross java",
+    ),
+    "android": Part(
+        "the AAR, the example app and its manual", "sdk/android", "xnnpack mediatek", "java android"
+    ),
+    "swift": Part(
+        "the Swift package, and the iOS example's logic", "swift", "xnnpack coreml", "swift"
     ),
     "wheels": Part(
         "sdists and wheels, each installed in a clean environment",
         "release/test_docs.py release/test_install.py release/test_surface.py",
         EVERY_BACKEND,
     ),
+    "manylinux": Part(
+        "portable wheels, on Python 3.10 and 3.14", "platforms/test_manylinux.py", packages="cross"
+    ),
+    "windows": Part(
+        "the SDK and the wheels, under Wine",
+        "platforms/test_windows.py",
+        "xnnpack vulkan openvino",
+        "windows",
+    ),
+    "macos": Part(
+        "linking the SDK and the wheels, and the workflows",
+        "platforms/test_macos.py platforms/test_portable_source.py",
+        "xnnpack vulkan openvino",
+        "sanitizers",
+    ),
+    "torch-2.14": Part("export and XNNPACK's conformance", "platforms/test_torch_2_14.py"),
+    "torch-2.15": Part("files to and from ExecuTorch 1.6", "platforms/test_executorch_1_6.py"),
+    "torch-2.16": Part("export and XNNPACK's conformance", "platforms/test_torch_2_16.py"),
     "git": Part("each extra installed from Git", "release/test_install_from_git.py", EVERY_BACKEND),
 }
 
@@ -95,7 +121,7 @@ def main(arguments=None):
     if unknown := [name for name in options.names if name not in summaries]:
         parser.error(f'there is no part "{unknown[0]}". The parts are {", ".join(summaries)}')
     if options.list:
-        print(*(f"{name:10}{summary}" for name, summary in summaries.items()), sep="\n")
+        print(*(f"{name:12}{summary}" for name, summary in summaries.items()), sep="\n")
         return 0
 
     lines, failed = [], []
@@ -105,7 +131,7 @@ def main(arguments=None):
         if subprocess.run(["make", *make_arguments(name)], cwd=ROOT).returncode:
             failed.append(name)
         minutes = (time.monotonic() - start) / 60
-        lines.append(f"{name:10}{'FAILED' if name in failed else 'passed'} in {minutes:.1f} min")
+        lines.append(f"{name:12}{'FAILED' if name in failed else 'passed'} in {minutes:.1f} min")
     print(*lines, f"Failed: {' '.join(failed)}" if failed else "No part failed.", sep="\n")
     return 1 if failed else 0
 

@@ -1,6 +1,7 @@
-"""The SDK built for aarch64, and its programs run under QEMU."""
+"""The SDK and the wheels built for other platforms, and programs run under QEMU."""
 
 import platform
+import shutil
 import subprocess
 
 import pytest
@@ -16,9 +17,17 @@ def make_sdk(folder, preset, *variables):
         pytest.skip("the cross compiler is for x86-64; on aarch64 every test runs NEON")
     arguments = f"ARGS=-DDEPUTE_WERROR=ON -DDEPUTE_DIST={folder}"
     subprocess.run(["make", "sdk", f"PRESET={preset}", arguments, *variables], cwd=ROOT, check=True)
-    (archive,) = folder.glob("depute-sdk-*.tar.gz")
-    subprocess.run(["tar", "-xf", archive], cwd=folder, check=True)
-    return folder / archive.name.removesuffix(".tar.gz")
+    (archive,) = folder.glob("depute-sdk-*")
+    shutil.unpack_archive(archive, folder)
+    return folder / archive.name.removesuffix(".tar.gz").removesuffix(".zip")
+
+
+def make_dist(folder, *arguments):
+    """Runs `make dist` with these arguments of tools/dist.py, and returns the wheels."""
+    subprocess.run(
+        ["make", "dist", f"DIST={folder}", f"ARGS={' '.join(arguments)}"], cwd=ROOT, check=True
+    )
+    return sorted(folder.glob("*.whl"))
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ def install(tmp_path_factory):
     ]
     # Together they resolve to older versions than each does alone.
     for needs in (*alone, [*chain(*alone), *project()["build-system"]["requires"]]):
-        others = {need for need in needs if not need.startswith("torch=")}
+        others = {need for need in needs if not need.startswith("torch>")}
         run(sys.executable, "-m", "pip", "wheel", *others, cwd=folder)
 
     def install(environment, *words):

@@ -1,6 +1,7 @@
 """Installing outside the checkout, as a user would."""
 
 import json
+import platform
 import re
 import shutil
 import sys
@@ -11,6 +12,7 @@ from itertools import chain
 import pytest
 
 from tests import RELEASED, ROOT
+from tests.helpers.cross import make_dist
 from tests.helpers.manual import blocks
 from tests.release.environments import (
     BACKENDS,
@@ -38,7 +40,7 @@ FILES = {
 INSIDE = {
     "depute": {"json", "pcre2", "pybind11", "utf8proc"},
     "depute_mps": {"mlx"},
-    "depute_xnnpack": {"cpuinfo", "fxdiv", "pthreadpool", "pybind11", "xnnpack"},
+    "depute_xnnpack": {"cpuinfo", "fxdiv", "pthreadpool", "xnnpack"},
 }
 SIZES = """if True:
     import importlib.metadata, json
@@ -112,7 +114,8 @@ def test_the_notice_names_every_dependency(backend):
 
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
-    run("make", "dist", f"DIST={(folder := tmp_path_factory.mktemp('dist'))}", cwd=ROOT)
+    ours = f"--platforms manylinux-{platform.machine()} --pythons 3.{sys.version_info.minor}"
+    make_dist(folder := tmp_path_factory.mktemp("dist"), ours)
     return folder
 
 

@@ -56,7 +56,7 @@ def needed(dispatches: list[Dispatch], outputs: list[View]) -> list[Dispatch]:
             if not to_buffer:
                 dispatch.result = View.dense(Storage(storage.dtype, 1), ())
             if not (to_texture := bool(dispatch.texture) and to_texture):
-                dispatch.texture = Storage(storage.dtype, 0, extent=(1, 1, 1))
+                dispatch.texture = storage.texture((1, 1, 1))
             options = [to_buffer, to_texture, *dispatch.kernel.options[2:]]
             dispatch.kernel = dataclasses.replace(dispatch.kernel, options=options)
         live |= _reads(dispatch)

@@ -27,6 +27,11 @@ class Storage:
     def size_in_bytes(self) -> int:
         return self.count * (4 if self.dtype.itemsize == 1 else self.dtype.itemsize)
 
+    def texture(self, extent: tuple[int, ...]) -> "Storage":
+        """A texture that a dispatch can write beside this. It is of floats, whatever this holds."""
+        dtype = torch.float16 if self.dtype == torch.float16 else torch.float32
+        return Storage(dtype, 0, extent=extent)
+
 
 def _strides(shape: Shape, innermost: Any = 1) -> list[Any]:
     strides = [innermost]

@@ -84,9 +84,9 @@ Dispatch parse_dispatch(const Blob& blob, flat::Table table) {
              "a dispatch has nowhere to write");
   dispatch.input_texture = storage_index(blob, table.get<int32_t>(4), true);
   dispatch.result_texture = storage_index(blob, table.get<int32_t>(5), true);
-  check_blob(dispatch.result_texture == kNone ||
-                 blob.storages[dispatch.result_texture].type == blob.type_of(dispatch.result),
-             "a dispatch's two results have different types");
+  check_blob(dispatch.result_texture == kNone || (blob.storages[dispatch.result_texture].type ==
+                                                  kF16) == (blob.type_of(dispatch.result) == kF16),
+             "only one of a dispatch's two results is in fp16");
   dispatch.first_slot = table.get<uint32_t>(6);
   dispatch.code = words(table, 7, kCodes);
   dispatch.result_register = table.get<uint32_t>(8);

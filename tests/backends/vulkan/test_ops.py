@@ -12,7 +12,7 @@ import depute
 from depute_vulkan import VulkanPartitioner
 from tests.backends.vulkan.support import check, error_of, export
 from tests.compiler.test_random_graphs import STEPS, Generated
-from tests.helpers.common import Fn, assert_close, assert_runs
+from tests.helpers.common import Fn, assert_close, assert_runs, snr_db
 
 
 def dispatches(spy, model, *inputs, **settings):
@@ -126,6 +126,11 @@ def test_textures_between_convolutions(spy, fp16):
     assert counts["dispatches"] == 2 * 7 and counts["texture_transitions"] >= 2 * 8
 
 
+def test_a_convolution_on_textures_whose_result_is_not_floats():
+    model = Fn(lambda self, x: self.conv(x) > 0, conv=nn.Conv2d(3, 5, 3))
+    check(model, (torch.randn(1, 3, 6, 6),), textures=True)
+
+
 def test_fp16_halves_the_file_and_keeps_large_constants():
     model, x = nn.Linear(256, 256), torch.randn(2, 256)
     assert len(export(model, x, fp16=True).buffer) < 0.55 * len(export(model, x).buffer)
@@ -229,11 +234,15 @@ def test_packed_weights_with_zero_points(bits, group, columns):
     check(model, *runs, dynamic=[{0: Dim("rows", min=1, max=8)}])
 
 
-def test_a_model_with_dynamically_quantized_activations():
-    model, x = nn.Sequential(nn.Linear(64, 300)), torch.randn(2, 64)
-    quantized = depute.quantize(model, (x,), quantizer="portable:8da4w")
-    report = depute.export(quantized, partitioners=["vulkan"]).report
-    assert report.error is not None and not report.fallbacks
+@pytest.mark.parametrize("quantizer", ["xnnpack:int8", "xnnpack:8da4w"])
+def test_one_quantized_model_serves_the_cpu_and_the_gpu(quantizer):
+    layers = nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3, groups=8), nn.MaxPool2d(2)
+    model, x = nn.Sequential(*layers, nn.Flatten(), nn.Linear(32, 30)), torch.randn(2, 3, 8, 8)
+    quantized = depute.quantize(model.eval(), (x,), quantizer=quantizer, calibration=[(x,)])
+    for backend in ("xnnpack", "vulkan"):
+        program = depute.export(quantized, partitioners=[backend])
+        assert not program.report.fallbacks
+        assert snr_db(*depute.load(program.buffer).run(x), quantized.module()(x)) > 35
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def _texture_of(g: Emitter, x: Value) -> Storage:
         g.write(x, g.allocate((), g.stored_dtype(x.dtype)), kernel)
         dispatch = g.dispatches[-1]
     result: Any = dispatch.result.storage
-    dispatch.texture = dispatch.texture or Storage(result.dtype, 0, extent=_extent(x.shape))
+    dispatch.texture = dispatch.texture or result.texture(_extent(x.shape))
     return dispatch.texture
 
 

@@ -32,18 +32,22 @@ def wine():
     # Wine would offer to download Mono and Gecko.
     settings["WINEDLLOVERRIDES"] = "mscoree,mshtml="
 
-    def run(*words, cwd, status=0, **more):
-        with (cwd / "printed.txt").open("w+", encoding="utf-8") as printed:
-            # Wine's services outlive the command, and would hold a pipe open.
-            done = subprocess.run(
-                ["wine", *words], cwd=cwd, env=os.environ | settings | more,
-                stdin=subprocess.DEVNULL, stdout=printed, stderr=printed,
-            )  # fmt: skip
-        text = (cwd / "printed.txt").read_text("utf-8", "replace")
+    settings = os.environ | settings
+    # Wine's services outlive the command that starts them, and would hold its pipes open.
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    (ROOT / "build/wine").mkdir(parents=True, exist_ok=True)
+    for command in (["wineserver", "--persistent"], ["wine", "wineboot"]):
+        subprocess.run(command, env=settings, **quiet)
+
+    def run(*words, cwd, status=0):
+        pipes = {"input": b"", "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        done = subprocess.run(["wine", *words], cwd=cwd, env=settings, **pipes)
+        text = done.stdout.decode("utf-8", "replace")
         assert status is None or done.returncode == status, text[-3000:]
         return text
 
-    return run
+    yield run
+    subprocess.run(["wineserver", "--kill"], env=settings)
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +85,7 @@ def test_the_runner_reads_and_writes_any_path(sdk, wine, folder, model):
     assert len(long) > 260
     (folder / long).mkdir(parents=True)
     shutil.copy(folder / f"{NAME} xnnpack.pte", folder / long / "m.pte")
-    wine(runner, f"{long}/m.pte", f"{NAME}.npy", "--output", "résultats", cwd=folder)
+    wine(runner, f"../{NAME}/{long}/m.pte", f"{NAME}.npy", "--output", "résultats", cwd=folder)
     assert_close([np.load(folder / "résultats/output_0.npy")], model)
     assert f"cannot read {NAME}.pte: No such file" in wine(
         runner, f"{NAME}.pte", cwd=folder, status=1

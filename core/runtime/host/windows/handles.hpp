@@ -22,11 +22,14 @@ inline bool failed() {
   return false;
 }
 
-// Returns the path in the extended form, which has no limit of 260 characters.
+// Returns the path in the extended form, which has no limit of 260 characters. That form takes
+// neither "/" nor "..", which GetFullPathNameW removes.
 inline std::wstring extended_path(const std::string& utf8) {
-  std::error_code error;
-  const std::wstring full = std::filesystem::absolute(path_of(utf8), error);
-  if (error || full.rfind(LR"(\\?\)", 0) == 0 || full.rfind(LR"(\\.\)", 0) == 0) return full;
+  const std::wstring given = path_of(utf8);
+  std::wstring full(GetFullPathNameW(given.c_str(), 0, nullptr, nullptr), 0);
+  if (full.empty()) return given;
+  full.resize(GetFullPathNameW(given.c_str(), DWORD(full.size()), full.data(), nullptr));
+  if (full.rfind(LR"(\\?\)", 0) == 0 || full.rfind(LR"(\\.\)", 0) == 0) return full;
   return full.rfind(LR"(\\)", 0) == 0 ? LR"(\\?\UNC)" + full.substr(1) : LR"(\\?\)" + full;
 }
 

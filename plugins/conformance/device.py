@@ -114,6 +114,8 @@ def _judged(result: Result, entry: Any, verdict: str, message: str) -> Result:
         outcome, message = result.outcome, result.reason
     elif verdict == "refused" and entry["refused"]:
         outcome, message = "refused", f"it refuses {entry['refused']}: {message}"
+    elif verdict == "absent":
+        outcome, message = "declined", f"this device cannot run it: {message}"
     elif verdict == "wrong" and entry["deviation"]:
         outcome, message = "deviated", entry["deviation"]
     script = result.script if outcome == "failed" else ""

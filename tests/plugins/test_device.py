@@ -87,6 +87,15 @@ def test_a_device_without_the_backend(folder):
     assert "Ctoy" in results.absent and not results.ok
 
 
+def test_a_case_that_the_device_lacks_a_feature_for_is_declined(folder, ctoy):
+    outcomes(folder, ctoy().library)
+    first, *rest = (folder / "results.txt").read_text().splitlines()
+    lines = [first.split("\t")[0] + "\tabsent\tno 16-bit storage", *rest]
+    (folder / "results.txt").write_text("\n".join(lines))
+    results = conformance.read(folder)
+    assert results.ok and any("no 16-bit storage" in case.reason for case in results.declined)
+
+
 def test_a_run_that_was_cut_short_fails_the_rest(folder, ctoy):
     outcomes(folder, ctoy().library)
     first, *rest = (folder / "results.txt").read_text().splitlines()

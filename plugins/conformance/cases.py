@@ -32,6 +32,8 @@ _SIZES = {"n": (3, 9, 1, 4), "m": (6, 4, 16, 7)}
 _FLOATS = re.compile(r"\b[fpu]\(|/")
 _NOT_PLAIN_FP32 = re.compile(r"special|inf|\.(half|double|bfloat16)\(")
 _NO_FP16_IN_PYTORCH = ("aten.avg_pool3d",)
+# Later releases of PyTorch do not let attention have both.
+_REFUSED_FROM_2_14 = "mask, is_causal=True"
 
 
 @dataclass(frozen=True)
@@ -144,9 +146,13 @@ def _with_forms(case: Case, fp16: bool, quantized: bool) -> Iterator[Case]:
 @functools.cache
 def all_cases() -> dict[str, Case]:
     """Return the cases by name: first the ops, in alphabetical order, and then the models."""
+    import torch
+
     cases: list[Case] = []
     counts: Counter[str] = Counter()
     for ops, body, alternatives in _rows("ops.txt"):
+        if _REFUSED_FROM_2_14 in body and torch.__version__ >= "2.14":
+            continue
         for op in ops.split():
             for position, tensors in enumerate(alternatives.split(" ; ")):
                 counts[op] += 1

@@ -16,7 +16,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 export CCACHE_BASEDIR ?= $(CURDIR)
 endif
 
-.PHONY: demo test test-all test-parts test-slow fuzz bench bench-arm lint setup build dist wheels test-wheels \
+.PHONY: demo test test-all test-parts test-slow fuzz bench bench-arm bench-shaders lint setup build dist wheels test-wheels \
 	docs sdk jar aar test-android xcframework ios-example ios-test clean
 .NOTPARALLEL:
 
@@ -52,17 +52,22 @@ fuzz: .venv/dev.stamp setup
 	sh tests/fuzz/run.sh $(FUZZ_SECONDS)
 	$(BIN)/python -m tests.fuzz.backends $(FUZZ_BACKENDS)
 
-bench: .venv/dev.stamp .venv/bench.stamp build backend-xnnpack backend-openvino
+bench: .venv/dev.stamp .venv/bench.stamp build backend-xnnpack backend-openvino backend-vulkan
 	sh tools/system_packages.sh requirements/text.txt
 	$(BIN)/python -m benchmarks.run $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.language)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.generation)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.tasks)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.gpu)
 
 bench-arm: .venv/dev.stamp build backend-xnnpack
 	sh tools/system_packages.sh requirements/cross.txt
 	sh tools/system_packages.sh requirements/arm-bench.txt
 	$(BIN)/python -m benchmarks.arm $(ARGS)
+
+bench-shaders: .venv/dev.stamp build backend-vulkan
+	sh tools/system_packages.sh requirements/cross.txt
+	$(BIN)/python -m benchmarks.shaders $(ARGS)
 
 lint: .venv/dev.stamp setup
 	$(BIN)/ruff check .

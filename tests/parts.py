@@ -62,7 +62,7 @@ PARTS = {
     "openvino": _backend("openvino", "conformance, and models"),
     "qualcomm": _backend("qualcomm", "conformance, and models on several chips"),
     "vulkan": _backend(
-        "vulkan", "conformance on two drivers, random graphs, and models", packages="test"
+        "vulkan", "conformance on two drivers and each path, and models", packages="test"
     ),
     "sdk": Part(
         "the SDK's archives, and firmware",
@@ -96,9 +96,13 @@ PARTS = {
         "xnnpack vulkan openvino",
         "sanitizers",
     ),
-    "torch-2.14": Part("export and XNNPACK's conformance", "platforms/test_torch_2_14.py"),
+    "torch-2.14": Part(
+        "export and XNNPACK's conformance", "platforms/test_torch_2_14.py", EVERY_BACKEND
+    ),
     "torch-2.15": Part("files to and from ExecuTorch 1.6", "platforms/test_executorch_1_6.py"),
-    "torch-2.16": Part("export and XNNPACK's conformance", "platforms/test_torch_2_16.py"),
+    "torch-2.16": Part(
+        "export and XNNPACK's conformance", "platforms/test_torch_2_16.py", EVERY_BACKEND
+    ),
     "git": Part("each extra installed from Git", "release/test_install_from_git.py", EVERY_BACKEND),
 }
 

@@ -88,20 +88,18 @@ FeatureRequest::FeatureRequest(const Instance& vk, VkPhysicalDevice physical)
           vk, physical, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR)
           .integerDotProduct4x8BitPackedSignedAccelerated;
 
-  request("VK_KHR_shader_float16_int8", fp16_,
-          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES_KHR);
-  features.fp16_arithmetic = fp16_.shaderFloat16;
-
   request("VK_KHR_cooperative_matrix", matrices_, kMatrixFeatures);
   if (!matrices_.sType) return;
   // The shaders load matrices only from shared memory, so they need no checks of buffers' bounds.
   matrices_.cooperativeMatrixRobustBufferAccess = VK_FALSE;
+  request("VK_KHR_shader_float16_int8", fp16_,
+          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES_KHR);
   request("VK_KHR_vulkan_memory_model", memory_model_,
           VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES_KHR);
   // Once the memory model is on, every shader's atomics need this part of it too.
   memory_model_.vulkanMemoryModel &= memory_model_.vulkanMemoryModelDeviceScope;
   if (matrices_.cooperativeMatrix && memory_model_.vulkanMemoryModel && features.subgroup_size &&
-      features.fp16_arithmetic) {
+      fp16_.shaderFloat16) {
     features.matrix_side = find_matrix_side(vk, physical);
   }
 }

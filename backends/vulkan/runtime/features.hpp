@@ -10,7 +10,6 @@ struct Features {
   uint32_t subgroup_size = 0;
   // Whether the hardware has dot products of four signed bytes. A driver's emulation is no gain.
   bool integer_dot = false;
-  bool fp16_arithmetic = false;
   // The side of the square cooperative matrices that multiply fp16 and add in fp32, or 0.
   uint32_t matrix_side = 0;
 };

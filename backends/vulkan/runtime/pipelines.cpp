@@ -100,11 +100,11 @@ void Pipelines::save(const depute_host* host) {
 }
 
 std::shared_ptr<const Pipeline> Pipelines::get(const Blob& blob, const Dispatch& dispatch,
-                                               AllowedPaths allowed) {
+                                               const Features& features) {
   using Key = std::tuple<const Device*, const Shader*, std::vector<uint32_t>, std::string>;
   static std::mutex mutex;
   static std::map<Key, std::weak_ptr<Pipeline>> alive;
-  const Tuning tuning = tune(*device_, allowed, blob, dispatch);
+  const Tuning tuning = tune(*device_, features, blob, dispatch);
   check_textures(*tuning.shader, dispatch);
   check_options(dispatch);
   const auto constants = specialization(tuning, blob, dispatch);

@@ -31,7 +31,7 @@ class Pipelines {
   Pipelines(std::shared_ptr<Device> device, const std::string& folder);
   // Dispatches with the same shader and constants share a pipeline, even across models.
   std::shared_ptr<const Pipeline> get(const Blob& blob, const Dispatch& dispatch,
-                                      AllowedPaths allowed);
+                                      const Features& features);
   // Writes the cache file if it has changed. A failure only logs a warning.
   void save(const depute_host* host);
 

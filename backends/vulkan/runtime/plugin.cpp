@@ -17,8 +17,6 @@ constexpr depute_option_info kOptions[] = {
      "The folder for compiled shaders, in place of the plugin's cache folder."},
     {"max_submission", DEPUTE_INT, nullptr,
      "The most work that the device gets at a time, in millions of multiply-adds."},
-    {"fp16_arithmetic", DEPUTE_BOOLEAN, "false",
-     "Lets GEMMs on fp16 tensors keep short partial sums in fp16, which is less precise."},
     {"plain_shaders", DEPUTE_BOOLEAN, "false",
      "Uses none of the device's optional features, to rule out a fault in the driver."},
 };

@@ -64,7 +64,7 @@ Recording::Recording(Session& session, const Blob& blob)
   }
   std::vector<VkDescriptorSetLayout> layouts;
   for (const Dispatch& dispatch : blob.dispatches) {
-    pipelines_.push_back(session.pipelines.get(blob, dispatch, session.allowed_paths));
+    pipelines_.push_back(session.pipelines.get(blob, dispatch, session.features));
     if (pipelines_.back()->tuning.shader->traits & Shader::kChecksIndices) {
       faults_[layouts.size()] = staging;
       staging += device_.align(sizeof(Fault));

@@ -24,17 +24,13 @@ double max_submission(const depute_open_args& args, const Device& device) {
   return 1e6 * millions;
 }
 
-AllowedPaths paths_allowed_by(const Options& options) {
-  return {options.get("plain_shaders") != "true", options.get("fp16_arithmetic") == "true"};
-}
-
 }  // namespace
 
 Session::Session(const depute_open_args& args)
     : host(args.host),
       device(Device::open(Options(args).get("device").value_or(""))),
       pipelines(device, pipeline_folder(args)),
-      allowed_paths(paths_allowed_by(Options(args))),
+      features(Options(args).get("plain_shaders") == "true" ? Features{} : device->features),
       max_work(max_submission(args, *device)) {
   const std::string chosen = std::string("Vulkan runs on ") + device->properties.deviceName;
   host->log(host, DEPUTE_LOG_INFO, chosen.c_str());

@@ -25,7 +25,8 @@ class Session {
   const depute_host* const host;
   const std::shared_ptr<Device> device;
   Pipelines pipelines;
-  const AllowedPaths allowed_paths;
+  // The device's optional features, or none with the option plain_shaders.
+  const Features features;
   // The most work in one submission, in the units of `work_of_group`.
   const double max_work;
   std::unique_ptr<Buffer> arena, staging;

@@ -23,7 +23,6 @@ const Shader kShaders[] = {
     DEPUTE_SHADER(matmul, Plain, 0),
     DEPUTE_SHADER(matmul, Direct, 0),
     DEPUTE_SHADER(matmul, IntegerDot, 0),
-    DEPUTE_SHADER(matmul, Fp16, 0),
 #ifdef DEPUTE_HAS_COOPERATIVE
     DEPUTE_SHADER(matmul, Cooperative, 0),
 #endif

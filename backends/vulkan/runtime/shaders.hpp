@@ -7,7 +7,7 @@ namespace depute::vulkan {
 
 // Every shader has a plain path. Some also have paths for a family of GPUs, or for an optional
 // feature.
-enum class Path { kPlain, kDirect, kSubgroups, kIntegerDot, kFp16, kCooperative };
+enum class Path { kPlain, kDirect, kSubgroups, kIntegerDot, kCooperative };
 
 struct Shader {
   const char* name;

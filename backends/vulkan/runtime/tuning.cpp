@@ -15,9 +15,8 @@ struct AttentionTile {
 
 struct Family {
   uint32_t vendor;
-  // The small tile is for matrices that the large one would not fill the device with. The fp16 tile
-  // has fewer sums, as each needs a second register.
-  GemmTile large, small, fp16;
+  // The small tile is for matrices that the large one would not fill the device with.
+  GemmTile large, small;
   AttentionTile attention;
   // Whether shared memory is no faster than the cache, so that staging operands in it is a loss.
   bool prefers_direct = false;
@@ -26,14 +25,14 @@ struct Family {
 // The tiles are chosen from compilers' reports (benchmarks/shaders), and not from timings.
 // clang-format off
 constexpr Family kFamilies[] = {
-    {0x5143 /* Adreno */, {8, 8,  8, 16, 4}, {8, 8, 8,  8, 4}, {8, 4, 8, 16, 4}, { 8, 4, 2}},
-    {0x13b5 /* Mali   */, {8, 4, 16, 16, 4}, {8, 4, 8, 16, 2}, {4, 2, 8, 16, 4}, { 8, 2, 1}, true},
-    {0x1002 /* AMD    */, {8, 8, 16, 16, 4}, {8, 8, 8,  8, 4}, {8, 4, 8, 16, 4}, {16, 4, 2}},
-    {0x10de /* NVIDIA */, {8, 8, 16, 16, 4}, {8, 8, 8,  8, 4}, {8, 4, 8, 16, 4}, {16, 4, 2}},
+    {0x5143 /* Adreno */, {8, 8,  8, 16, 4}, {8, 8, 8,  8, 4}, { 8, 4, 2}},
+    {0x13b5 /* Mali   */, {8, 4, 16, 16, 4}, {8, 4, 8, 16, 2}, { 8, 2, 1}, true},
+    {0x1002 /* AMD    */, {8, 8, 16, 16, 4}, {8, 8, 8,  8, 4}, {16, 4, 2}},
+    {0x10de /* NVIDIA */, {8, 8, 16, 16, 4}, {8, 8, 8,  8, 4}, {16, 4, 2}},
 };
 // clang-format on
 // This needs no more than the least that Vulkan guarantees: 128 invocations and 16 KiB.
-constexpr Family kOtherFamily = {0, {8, 4, 8, 16, 4}, {4, 4, 8, 8, 2}, {4, 4, 8, 8, 2}, {4, 4, 1}};
+constexpr Family kOtherFamily = {0, {8, 4, 8, 16, 4}, {4, 4, 8, 8, 2}, {4, 4, 1}};
 
 constexpr uint32_t kTeamLanes = 16;
 
@@ -49,7 +48,6 @@ constexpr bool is_valid(const GemmTile& tile, uint32_t shared_bytes) {
 constexpr bool is_valid(const Family& family, uint32_t shared_bytes) {
   const AttentionTile& tile = family.attention;
   return is_valid(family.large, shared_bytes) && is_valid(family.small, shared_bytes) &&
-         is_valid(family.fp16, shared_bytes) &&
          (!family.prefers_direct ||
           (family.large.columns_each == 4 && family.small.columns_each == 4)) &&
          16 * tile.teams * (kTeamLanes * (tile.keys_each + 2) + 5) + 16 <= shared_bytes;
@@ -108,9 +106,6 @@ Tuning tune_gemm(const Device& device, const Features& features, const Blob& blo
     path = Path::kCooperative;
     const uint32_t each = is_large && subgroup >= 2 * side ? 4 : 2;
     tile = {each, each, 2 * side, 2 * side, 8};
-  } else if (has_fp16 && features.fp16_arithmetic && blob.type_of(dispatch.result) == kF16) {
-    path = Path::kFp16;
-    tile = family.fp16;
   } else if (family.prefers_direct && has_float_quads(dispatch)) {
     path = Path::kDirect;
   }
@@ -122,10 +117,8 @@ Tuning tune_gemm(const Device& device, const Features& features, const Blob& blo
 
 }  // namespace
 
-Tuning tune(const Device& device, AllowedPaths allowed, const Blob& blob,
+Tuning tune(const Device& device, const Features& features, const Blob& blob,
             const Dispatch& dispatch) {
-  Features features = allowed.exact ? device.features : Features{};
-  features.fp16_arithmetic &= allowed.fp16;
   if (dispatch.shader == "matmul") return tune_gemm(device, features, blob, dispatch);
   const Shader* plain = find_shader(dispatch.shader, Path::kPlain);
   check_blob(plain, "a dispatch has an unknown shader");

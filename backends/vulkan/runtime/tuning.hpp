@@ -8,12 +8,6 @@
 
 namespace depute::vulkan {
 
-// Which optional paths the application allows.
-struct AllowedPaths {
-  bool exact = true;  // subgroups, integer dot products and cooperative matrices
-  bool fp16 = false;  // fp16 sums, which lose precision
-};
-
 struct Tuning {
   const Shader* shader;
   uint32_t group_size;
@@ -21,7 +15,9 @@ struct Tuning {
   std::array<uint32_t, 5> constants{};
 };
 
-Tuning tune(const Device& device, AllowedPaths allowed, const Blob& blob, const Dispatch& dispatch);
+// `features` are those of the device that the application allows.
+Tuning tune(const Device& device, const Features& features, const Blob& blob,
+            const Dispatch& dispatch);
 
 // The part of a result matrix that one workgroup computes.
 struct Tile {

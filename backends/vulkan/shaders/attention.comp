@@ -6,8 +6,8 @@
 // scores some keys of a tile, and then sums some columns of the tile's values. With few rows, as in
 // decoding, several teams take turns at the tiles of the same rows, and merge their results.
 //
-// The slots are the queries, the keys and the values, and then perhaps a mask and its mask_end.comp.
-// Keys after the last one that a workgroup's rows can see are never read.
+// The slots are the queries, the keys and the values, and then perhaps a mask and its ends, from
+// mask_end.comp. Keys after the last one that a workgroup's rows can see are never read.
 #include "chain.glsl"
 
 OPTION(0, MASKED);
@@ -40,7 +40,7 @@ shared vec4 weights[TEAMS * TILE], partials[TEAMS * LANES];
 // of weights, and each team's largest scores, addresses of queries and of masks, and ends.
 shared vec4 totals[TEAMS * LANES], team_largest[TEAMS];
 shared ivec4 team_queries[TEAMS], team_masks[TEAMS], team_ends[TEAMS];
-// For the epilogue: each team's first row among all matrices', the rows that it writes, and COLUMNS.
+// For the epilogue: each team's first row among all matrices', how many it may write, and COLUMNS.
 shared ivec3 team_places[TEAMS];
 // The addresses of the matrix's keys and values.
 shared ivec2 bases;
@@ -181,7 +181,9 @@ void main() {
       int key = start + lane + j * LANES;
       scores[j] *= scale;
       if (MASKED != 0 && key < end) scores[j] = masked(scores[j], team_masks[team], key);
-      if (CAUSAL != 0) scores[j] = mix(vec4(-INF), scores[j], lessThan(ivec4(key), team_ends[team]));
+      if (CAUSAL != 0) {
+        scores[j] = mix(vec4(-INF), scores[j], lessThan(ivec4(key), team_ends[team]));
+      }
       if (key >= end) scores[j] = vec4(-INF);
       top = max(top, scores[j]);
     }

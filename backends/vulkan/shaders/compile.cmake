@@ -11,7 +11,7 @@ set(compile_shader ${GLSLANG} --quiet -g0 --target-env vulkan1.1)
 set(paths_of_gemv Subgroups)
 set(paths_of_normalize Subgroups)
 set(paths_of_reduce Subgroups)
-set(paths_of_matmul Direct IntegerDot Fp16)
+set(paths_of_matmul Direct IntegerDot)
 
 execute_process(COMMAND ${compile_shader} -DCOOPERATIVE -o ${CMAKE_CURRENT_BINARY_DIR}/trial.spv
                         ${shader_folder}/matmul.comp

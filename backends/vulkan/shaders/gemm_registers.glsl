@@ -1,6 +1,7 @@
-// Multiplies the slices in shared memory into the register tile: in fp32, in fp16 or in int8.
+// Multiplies the slices in shared memory into the register tile: in fp32 or in int8.
+// Sums in fp16 would be 8 dB noisier than PyTorch's float16, even over as few as 8 terms.
 
-#if defined(INTEGER_DOT)
+#ifdef INTEGER_DOT
 #define Cell ivec4
 const int CELL_SIZE = 16;
 
@@ -22,17 +23,6 @@ Cell load_cell(int side, Line line, Quad quad) {
   }
   return words;
 }
-#elif defined(FP16)
-#define Cell f16mat4x2
-const int CELL_SIZE = 8;
-
-Cell load_cell(int side, Line line, Quad quad) {
-  f16vec4 low = f16vec4(load_line(side, line, quad));
-  quad.offset += 4;
-  return Cell(low, f16vec4(load_line(side, line, quad)));
-}
-
-f16vec2 multiply_add(f16vec2 a, f16vec2 b, f16vec2 sum) { return fma(a, b, sum); }
 #else
 #define Cell vec4
 const int CELL_SIZE = 4;
@@ -54,13 +44,6 @@ void stage_cell(int side, int line, int cell, Cell value) {
 }
 
 void multiply_slice() {
-#ifdef FP16
-  // Only one slice is summed in fp16, so that the error does not grow with K.
-  f16vec2 partial[SUMS];
-  [[unroll]] for (int i = 0; i < SUMS; ++i) partial[i] = f16vec2(0);
-#else
-#define partial sums
-#endif
   [[unroll]] for (int cell = 0; cell < CELLS; ++cell) {
     Cell columns[COLUMNS_EACH];
     [[unroll]] for (int j = 0; j < COLUMNS_EACH; ++j) {
@@ -71,12 +54,9 @@ void multiply_slice() {
       [[unroll]] for (int part = 0; part < 4; ++part) {
         [[unroll]] for (int j = 0; j < COLUMNS_EACH; ++j) {
           int at = i * COLUMNS_EACH + j;
-          partial[at] = multiply_add(row[part], columns[j][part], partial[at]);
+          sums[at] = multiply_add(row[part], columns[j][part], sums[at]);
         }
       }
     }
   }
-#ifdef FP16
-  [[unroll]] for (int i = 0; i < SUMS; ++i) sums[i] += float(partial[i].x) + float(partial[i].y);
-#endif
 }

@@ -33,7 +33,9 @@ void multiply(int left, int right, int first_row, int first_column) {
   }
   for (int k = 0; k < K; k += SLICE) {
     [[unroll]] for (int i = 0; i < LEFT_SHARE; ++i) stage(LEFT, rows[i], place_of(LEFT, i), k);
-    [[unroll]] for (int i = 0; i < RIGHT_SHARE; ++i) stage(RIGHT, columns[i], place_of(RIGHT, i), k);
+    [[unroll]] for (int i = 0; i < RIGHT_SHARE; ++i) {
+      stage(RIGHT, columns[i], place_of(RIGHT, i), k);
+    }
     barrier();
     multiply_slice();
     barrier();

@@ -32,7 +32,9 @@ vec4 block_products(int left, int right, ivec4 columns, int k) {
     input_sum += x.x + x.y + x.z + x.w;
     [[unroll]] for (int j = 0; j < 4; ++j) {
       vec4 weights = unpacked(blocks[j][bit / 32], bit % 32, WEIGHT_BITS);
-      [[unroll]] for (int part = 0; part < 4; ++part) sums[j] = fma(x[part], weights[part], sums[j]);
+      [[unroll]] for (int part = 0; part < 4; ++part) {
+        sums[j] = fma(x[part], weights[part], sums[j]);
+      }
     }
   }
   if (INT8_WEIGHTS != 0) return sums;

@@ -4,10 +4,8 @@
 #ifdef INTEGER_DOT
 #extension GL_EXT_spirv_intrinsics : require
 #endif
-#if defined(FP16) || defined(COOPERATIVE)
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
-#endif
 #ifdef COOPERATIVE
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #define SUBGROUPS

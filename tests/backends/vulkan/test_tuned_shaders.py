@@ -116,15 +116,12 @@ def test_int8_is_the_same_with_and_without_dot_products(family, monkeypatch, lay
     assert error_of(fast, want) < 1.1 / 255 and ((fast - want).abs() > 1e-5).float().mean() < 1e-3
 
 
-@pytest.mark.parametrize("k", [44, pytest.param(4096, marks=slow)])
-def test_the_error_of_fp16_arithmetic_does_not_grow_with_k(family, k):
+def test_operands_in_fp16_are_summed_in_fp32(family):
     # Only what passes between two dispatches is stored in fp16.
-    model = Fn(lambda self, x: self.layer(x.tanh()).flip(0), layer=nn.Linear(k, 70))
-    x = torch.randn(75, k)
-    program, want = export(model, x, fp16=True), model(x)
-    (fast, shaders), (exact, usual) = run(program, x, fp16_arithmetic=True), run(program, x)
-    assert "matmul/Fp16" in shaders and "matmul/Fp16" not in usual
-    assert snr_db(exact, want) > 63 and snr_db(fast, want) > 58
+    model = Fn(lambda self, x: self.layer(x.tanh()), layer=nn.Linear(2048, 70))
+    got, _ = run(export(model, x := torch.randn(75, 2048), fp16=True), x)
+    # Rounding the two operands gives about 71 dB.
+    assert snr_db(got, model(x)) > 69
 
 
 def attend(query, key, value, mask=None):

@@ -1,0 +1,1 @@
+"""Times the Vulkan backend beside eager PyTorch on the same GPU."""

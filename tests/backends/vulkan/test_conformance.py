@@ -6,6 +6,7 @@ from depute.plugins import conformance
 from depute.plugins.conformance.cases import all_cases
 from depute.plugins.conformance.rules import RULES
 from depute_vulkan import VulkanPartitioner
+from depute_xnnpack import XnnpackQuantizer
 
 
 def test_a_share_of_the_cases():
@@ -25,8 +26,17 @@ def test_no_leak(monkeypatch):
 @pytest.mark.slow
 def test_every_other_op_model_rule_and_variant():
     results = conformance.run("vulkan", only={*all_cases(), *RULES, "variant"} - {"rule/no-leak"})
+    print(results)
     assert results.ok and len(results.ops) >= 189, str(results)
     assert not [case for case in results.declined if case.name.startswith("rule/")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["int8", "8da4w"])
+def test_models_that_were_quantized_for_the_cpu(scheme):
+    results = conformance.run("vulkan", quantizer=XnnpackQuantizer(scheme), only="*/quantized")
+    print(results)
+    assert results.ok and len(results.passed) > 10, str(results)
 
 
 @pytest.mark.slow

@@ -8,4 +8,5 @@ from depute.plugins import conformance
 @pytest.mark.slow
 def test_every_random_graph():
     results = conformance.run("vulkan", only="graph")
+    print(results)
     assert results.ok, str(results)

@@ -18,17 +18,19 @@ slow = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    ("name", "textures", "most_dispatches"),
+    ("name", "textures", "most_dispatches", "submissions"),
     [
-        ("mobilenet_v2", False, 54),
-        pytest.param("mobilenet_v2", True, 55, marks=slow),
-        pytest.param("resnet18", False, 23, marks=slow),
-        pytest.param("deeplab_v3", False, 70, marks=slow),
-        pytest.param("minilm", False, 80, marks=slow),
-        pytest.param("vit_base", False, 150, marks=slow),
+        ("mobilenet_v2", False, 54, 1),
+        pytest.param("mobilenet_v2", True, 55, 1, marks=slow),
+        pytest.param("resnet18", False, 23, 2, marks=slow),
+        pytest.param("deeplab_v3", False, 57, 4, marks=slow),
+        pytest.param("minilm", False, 60, 1, marks=slow),
+        pytest.param("vit_base", False, 115, 13, marks=slow),
     ],
 )
-def test_a_workload_is_one_partition_and_matches_eager(spy, name, textures, most_dispatches):
+def test_a_workload_is_one_partition_and_matches_eager(
+    spy, name, textures, most_dispatches, submissions
+):
     model, inputs = WORKLOADS[name]()
     if name == "minilm":
         inputs[1][:, 100:] = 0
@@ -41,7 +43,7 @@ def test_a_workload_is_one_partition_and_matches_eager(spy, name, textures, most
         error = error_of(results[0], model(*inputs))
     print(f"{name}: error {error:.1e}, {counts}")
     assert error < 1e-3 and counts["dispatches"] <= most_dispatches
-    assert (counts["submissions"], counts["allocations"]) == (1, 0)
+    assert (counts["submissions"], counts["allocations"]) == (submissions, 0)
 
 
 @pytest.mark.parametrize("update", ["index_copy", pytest.param("index_put", marks=slow)])

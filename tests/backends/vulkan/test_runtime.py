@@ -272,6 +272,14 @@ def test_a_file_of_the_first_version():
         assert error_of(*module.run(x, rows), saved_model(x, rows, total)) < 1e-3
 
 
+def test_a_file_of_the_second_version():
+    """Its three methods have the tuned shaders in floats, int8 and 4 bits, and a test for each."""
+    said = subprocess.check_output(
+        ["depute-run", "--verify", RELEASED / "vulkan_v2.pte"], text=True
+    )
+    assert said.count("passed") == 3
+
+
 def with_blob(file, blob):
     contents = pte.parse(memoryview(file))
     contents.blobs[0] = memoryview(blob + zlib.crc32(blob).to_bytes(4, "little"))

@@ -23,4 +23,5 @@ def test_shaders_in_which_some_invocations_are_idle():
 @pytest.mark.slow
 def test_every_case():
     results = conformance.run("vulkan", only={*all_cases(), "variant"})
+    print(results)
     assert results.ok and len(results.ops) >= 189, str(results)

@@ -141,10 +141,11 @@ def files(backend):
         names += ["model/mlp/quantized", "model/convnet/fp16"]
     yield from conformance(target, names)
     if backend == "vulkan":
-        from depute_vulkan import VulkanPartitioner
+        from depute_vulkan import VulkanPartitioner, VulkanQuantizer
 
         textured = Target(VulkanPartitioner(textures=True))
         yield from conformance(textured, ["model/convnet", "model/inverted-residual"])
+        yield from conformance(Target(backend, VulkanQuantizer("int8")), quantized)
 
 
 def write(backend, folder, sources):

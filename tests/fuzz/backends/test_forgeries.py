@@ -94,7 +94,12 @@ def test_the_runtime_allows_the_tflite_ops_that_we_write():
 
 @pytest.fixture(scope="module")
 def shaders():
-    model = Fn(lambda x, rows: F.max_pool2d(x, 2).softmax(-1)[:, rows])
+    def function(x, rows):
+        x = F.conv1d(x, torch.ones(4, 1, 3), padding=1, groups=4)
+        x = F.scaled_dot_product_attention(x, x, x, x > 0)
+        return F.max_pool2d(x, 2).softmax(-1)[:, rows]
+
+    model = Fn(function)
     inputs = torch.ones(2, 4, 4), torch.tensor([1])
     return depute.export(model, inputs, partitioners=["vulkan"], check=False).buffer, inputs
 
@@ -106,6 +111,13 @@ def shaders():
         ("normalize.options[0] = 0", "lanes are not a power of two up to 64"),
         ("index.options[0] = 100", "too many indices"),
         ("pool.params[29] = size(0)", "loop would not end"),
+        ("depthwise.options[0] = 1 << 30", "empty or too wide"),
+        ("depthwise.options[7] = 0", "empty or too wide"),
+        ("mask_end.options[0] = 3", "lanes are not a power of two up to 64"),
+        ("mask_end.params[0] = size((1 << 31) - 1)", "loop would not end"),
+        ("attention.params[2] = size((1 << 31) - 1)", "loop would not end"),
+        ("attention.params[3] = size((1 << 31) - 1)", "loop would not end"),
+        ("attention.params[0] = size(1 << 20)", "more than its result holds"),
         ("pool.count = size(1 << 31)", "more than its result holds"),
         ("normalize.params[0] = size(1 << 30)", "more than its result holds"),
         ("blob.storages[pool.result.storage].count = 1 << 24", "limit on memory"),

@@ -56,7 +56,7 @@ class Package:
 
 def build(kind: str, source: Path, out: Path, settings: dict[str, object]) -> None:
     flags = [f"-C{key}={value}" for key, value in settings.items()]
-    command = [sys.executable, "-m", "build", "-q", "--no-isolation", f"--{kind}", "-o", str(out)]
+    command = [sys.executable, "-m", "build", "--no-isolation", f"--{kind}", "-o", str(out)]
     subprocess.run([*command, *flags, str(source)], check=True)
 
 

@@ -119,7 +119,7 @@ depute_status depute_describe_output(const depute_module* module, const char* me
 depute_status depute_input_details(const depute_module* module, const char* method_name,
                                    size_t index, const char** name, int64_t* min_sizes) {
   Method* method;
-  depute_argument largest;
+  depute_argument largest{};
   Status status = find(module, method_name, method);
   if (status.ok()) status = describe_one(module, method_name, true, index, largest);
   if (!status.ok()) return status.code;

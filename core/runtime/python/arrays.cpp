@@ -118,14 +118,14 @@ py::object to_python(const Value& value) {
         // No operator takes nested lists, and in a damaged file a list could contain itself.
         items.append(item->kind == DEPUTE_LIST ? py::none() : to_python(*item));
       }
-      return std::move(items);
+      return items;
     }
     case DEPUTE_TENSOR: {
       const Tensor& tensor = tensor_of(value);
       py::array array = make_array(tensor, nullptr, 0);
       const DType shown = tensor.type() == DType::kBFloat16 ? DType::kFloat32 : tensor.type();
       convert(tensor.data, tensor.type(), array.mutable_data(), shown, tensor.numel());
-      return std::move(array);
+      return array;
     }
   }
   return py::none();

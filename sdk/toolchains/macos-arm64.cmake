@@ -4,6 +4,6 @@ set(CMAKE_SYSTEM_PROCESSOR arm64)
 set(zig_target aarch64-macos.13.0)
 include(${CMAKE_CURRENT_LIST_DIR}/zig.cmake)
 # Only Xcode has install_name_tool, so each binary is linked as it will be installed.
-set(CMAKE_INSTALL_NAME_TOOL false)
+find_program(CMAKE_INSTALL_NAME_TOOL false)
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 set(CMAKE_BUILD_WITH_INSTALL_NAME_DIR ON)

@@ -111,7 +111,10 @@ endif()
 file(GLOB cli_sources CONFIGURE_DEPENDS runtime/cli/*.cpp runtime/cli/${system}/*.cpp)
 add_executable(depute-run ${cli_sources})
 depute_target(depute-run)
-target_link_libraries(depute-run PRIVATE ${runtime} ${unused_sections})
+# In a wheel, the runner is apart from libdepute.so until it is installed, which auditwheel refuses.
+option(DEPUTE_MANYLINUX "Give a wheel's depute-run its own copy of the runtime" OFF)
+target_link_libraries(depute-run PRIVATE $<IF:$<BOOL:${DEPUTE_MANYLINUX}>,depute_static,${runtime}>
+                                         ${unused_sections})
 set_target_properties(depute-run PROPERTIES EXCLUDE_FROM_ALL $<PLATFORM_ID:iOS>)
 
 install(TARGETS depute EXPORT depute LIBRARY DESTINATION ${DEPUTE_PREFIX}lib

@@ -8,3 +8,4 @@ set(CMAKE_CXX_COMPILER ${prefix}/bin/${CMAKE_SYSTEM_PROCESSOR}-conda-linux-gnu-g
 foreach(kind EXE SHARED MODULE)
   set(CMAKE_${kind}_LINKER_FLAGS_INIT "-static-libstdc++ -Wl,--exclude-libs,ALL")
 endforeach()
+set(DEPUTE_MANYLINUX ON CACHE BOOL "")

@@ -35,7 +35,7 @@ def assert_portable(wheel, folder):
     shown = json.loads(run(sys.executable, "-m", "auditwheel", "show", "--json", wheel, cwd=folder))
     assert int(re.fullmatch(r"manylinux_2_(\d+)_\w+", shown["overall_tag"])[1]) <= 28, shown
     zipfile.ZipFile(wheel).extractall(folder)
-    for library in folder.rglob("*.so"):
+    for library in [*folder.rglob("*.so"), *folder.rglob("depute-run")]:
         paths = re.findall(r"PATH\).*\[(.*)\]", run("readelf", "-d", library, cwd=folder))
         assert all(path.startswith("$ORIGIN") for path in paths), library
 
@@ -90,14 +90,7 @@ def test_those_for_aarch64(tmp_path):
     runner.chmod(0o755)
     # This is the glibc 2.28 that the wheels are for.
     system = conda.manylinux_gcc("aarch64") / "aarch64-conda-linux-gnu/sysroot"
-    settings = [
-        "-L",
-        system,
-        "-E",
-        "LD_LIBRARY_PATH=depute/lib",
-        "-E",
-        "DEPUTE_PLUGIN_PATH=depute_xnnpack",
-    ]
+    settings = ["-L", system, "-E", "DEPUTE_PLUGIN_PATH=depute_xnnpack"]
     for command, output in (([QEMU[0], *settings, runner], "there"), (["depute-run"], "here")):
         subprocess.run(
             [*command, RELEASED / "v1.pte", "--output", output], cwd=tmp_path, check=True

@@ -1,6 +1,6 @@
 """Layers with the sizes and the epilogues that they have in real models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ class Layer:
     # The shader to report on, among the layer's dispatches.
     shader: str
     model: nn.Module
-    shapes: list[tuple[int, ...]]
+    shapes: Sequence[tuple[int, ...]]
     scheme: str = ""
     fp16: bool = False
 

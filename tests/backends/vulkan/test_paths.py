@@ -27,6 +27,8 @@ ROWS = ["linear", "softmax", "layer_norm", "rms_norm", "sum", "amax", "argmax", 
 SETS = {
     "tiled": {"only": [*GEMMS, "scaled_dot_product_attention"]},
     "rows": {"only": ROWS},
+    # SwiftShader takes a second or more to compile each shader, so it gets fewer cases.
+    "few": {"only": ["linear", "mm", "matmul", "layer_norm", "scaled_dot_product_attention/1"]},
     "fp16": {"only": GEMMS, "variant": "fp16"},
     "int8": {"only": [f"{op}/*/quantized" for op in LAYERS], "quantizer": VulkanQuantizer("int8")},
 }
@@ -58,6 +60,12 @@ def test_the_tiles_of_a_family(saved, family):
 def test_without_subgroups(saved):
     runner = ["depute-run", "--option", "vulkan.plain_shaders=true"]
     assert_conforms(saved("rows"), runner, os.environ)
+
+
+def test_swiftshader_with_malis_tiles_and_no_subgroups(saved):
+    runner = ["depute-run", "--option", "vulkan.plain_shaders=true"]
+    variables = os.environ | FAMILIES["mali"] | {"VK_ICD_FILENAMES": swiftshader()}
+    assert_conforms(saved("few"), runner, variables)
 
 
 @pytest.mark.parametrize("has_dot", [False, True])

@@ -13,6 +13,7 @@ def swiftshader(monkeypatch):
     monkeypatch.setenv("VK_ICD_FILENAMES", support.swiftshader())
 
 
+@pytest.mark.slow
 def test_shaders_in_which_some_invocations_are_idle():
     names = ["model/transformer", "model/conv-norm-relu6"]
     results = conformance.run("vulkan", only=names)

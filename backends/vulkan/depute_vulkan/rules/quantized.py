@@ -57,7 +57,7 @@ def dequantize(g: Emitter, x: Value, *_: Any) -> Value:
 def _floats(g: Emitter, x: Operand) -> Value:
     """A layer's input in floats. One that is quantized dynamically is used without rounding it."""
     if x.quantization is None or x.quantization.is_dynamic:
-        return x.value  # type: ignore[no-any-return]
+        return x.value
     return _dequantized(g, x.value, _per_tensor(x.quantization))
 
 

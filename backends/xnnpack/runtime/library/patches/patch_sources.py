@@ -53,9 +53,31 @@ def edit(source: Path, pattern: str, change: Callable[[str], str]) -> None:
     before = {path: path.read_text("utf-8") for path in source.glob(pattern)}
     after = {path: change(text) for path, text in before.items()}
     if after == before:
-        sys.exit(f"a patch to XNNPACK no longer applies: nothing in src/{pattern} matches it")
+        sys.exit(f"a patch to XNNPACK no longer applies: nothing in {pattern} matches it")
     for path, text in after.items():
         path.write_text(text, "utf-8")
+
+
+def march_for_zig(flag: re.Match[str]) -> str:
+    """Zig, which builds for Apple silicon, has -mcpu in place of -march."""
+    beyond_m1 = "".join(name for name in ("+i8mm", "+bf16") if name in flag[0])
+    return f"$<IF:$<BOOL:${{DEPUTE_ZIG}}>,-mcpu=apple_m1{beyond_m1},{flag[0]}>"
+
+
+def mend_builds(tree: Path) -> None:
+    """Make the sources compile on more toolchains, with no change to what they compute."""
+    edit(tree, "CMakeLists.txt", lambda text: re.sub(r"-march=armv8\.2\S+", march_for_zig, text))
+    # From GCC 13 on Arm, bfloat16 converts to _Float16 only by way of float.
+    cast = "static_cast<TOut>(x);"
+    by_float = "std::conditional_t<std::is_same<TIn, xnn_bfloat16>::value, float, TIn>"
+    edit(
+        tree / "src/reference",
+        "unary-elementwise.cc",
+        lambda text: text.replace(cast, f"static_cast<TOut>(static_cast<{by_float}>(x));"),
+    )
+    # cpuinfo uses a macro of windows.h that XNNPACK's build turns off.
+    cpuinfo = tree.with_name("cpuinfo")
+    edit(cpuinfo, "src/x86/windows/init.c", lambda text: re.sub(r"\bmax\(", "__max(", text))
 
 
 if __name__ == "__main__":
@@ -64,12 +86,7 @@ if __name__ == "__main__":
         edit(source, f"f32-{family}/**/*-sse*.c", lambda text: CLAMP.sub(r"\1(\3, \2)", text))
     for pattern in MIN_MAX_FILES:
         edit(source, pattern, keep_nan_in_min_max)
-    # cpuinfo uses a macro of windows.h that XNNPACK's build turns off.
-    edit(
-        source.parents[1] / "cpuinfo/src",
-        "x86/windows/init.c",
-        lambda text: re.sub(r"\bmax\(", "__max(", text),
-    )
+    mend_builds(source.parent)
     for name, code in OVERRIDDEN:
         if code not in (source / "configs" / f"{name}-config.c").read_text():
             sys.exit(f"a patch to XNNPACK no longer applies: {name}-config.c lacks `{code}`")

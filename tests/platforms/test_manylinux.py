@@ -89,8 +89,10 @@ def test_those_for_aarch64(tmp_path):
     (runner,) = tmp_path.glob("*.data/scripts/depute-run")
     runner.chmod(0o755)
     # This is the glibc 2.28 that the wheels are for.
-    system = conda.manylinux_gcc("aarch64") / "aarch64-conda-linux-gnu/sysroot"
-    settings = ["-L", system, "-E", "DEPUTE_PLUGIN_PATH=depute_xnnpack"]
+    gcc = conda.manylinux_gcc("aarch64")
+    (libgcc,) = gcc.glob("lib/gcc/aarch64-*/*/libgcc_s.so.1")
+    settings = ["-L", gcc / "aarch64-conda-linux-gnu/sysroot", "-E", f"LD_PRELOAD={libgcc}"]
+    settings += ["-E", "DEPUTE_PLUGIN_PATH=depute_xnnpack"]
     for command, output in (([QEMU[0], *settings, runner], "there"), (["depute-run"], "here")):
         subprocess.run(
             [*command, RELEASED / "v1.pte", "--output", output], cwd=tmp_path, check=True

@@ -9,8 +9,7 @@ import depute
 def test_smollm2_in_4_bits_gives_a_sensible_reply():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     program = depute.llm.export(name, quantize="8da4w", partitioners=["vulkan"], check=False)
-    # Only the embedding's rows are dequantized on the CPU.
-    assert len(program.report.partitions) == 1 and len(program.report.fallbacks) == 1
+    assert len(program.report.partitions) == 1 and not program.report.fallbacks
     chat = depute.llm.load(program.buffer).chat()
     reply = str(chat.send("What is the capital of France?", max_tokens=8))
     print(reply)

@@ -234,6 +234,30 @@ def test_packed_weights_with_zero_points(bits, group, columns):
     check(model, *runs, dynamic=[{0: Dim("rows", min=1, max=8)}])
 
 
+@pytest.mark.parametrize(("bits", "group", "most_zero"), [(8, 24, 0), (8, 12, 9), (4, 8, 3)])
+def test_an_embedding_dequantizes_only_the_rows_that_it_looks_up(spy, bits, group, most_zero):
+    high, groups = 2 ** (bits - 1) - 1, (3000, 24 // group)
+
+    def lookup(self, rows):
+        dequantize = torch.ops.quantized_decomposed.dequantize_per_channel_group
+        limits = -high - 1, high, torch.int8, group, torch.float32
+        return F.embedding(rows, dequantize(self.table, self.scales, self.zeros, *limits))
+
+    model = Fn(
+        lookup,
+        table=torch.randint(-high - 1, high + 1, (3000, 24), dtype=torch.int8),
+        scales=torch.rand(groups) + 0.5,
+        zeros=torch.randint(-most_zero, most_zero + 1, groups, dtype=torch.int32),
+    )
+    program = export(model, rows := torch.randint(3000, (2, 40)))
+    assert not program.report.fallbacks
+    before, module = spy["allocated_bytes"], depute.load(program.buffer)
+    assert_close(module.run(rows), model(rows))
+    assert spy["allocated_bytes"] - before < model.table.float().nbytes
+    with pytest.raises(depute.Error, match="index 3000 is out of range"):
+        module.run(torch.full((2, 40), 3000))
+
+
 @pytest.mark.parametrize("quantizer", ["xnnpack:int8", "xnnpack:8da4w"])
 def test_one_quantized_model_serves_the_cpu_and_the_gpu(quantizer):
     layers = nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3, groups=8), nn.MaxPool2d(2)

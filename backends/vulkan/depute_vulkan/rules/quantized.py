@@ -1,4 +1,4 @@
-"""Quantized linear layers and convolutions, and the conversions around other ops.
+"""Quantized linear layers, convolutions and embeddings, and the conversions around other ops.
 
 Between dispatches, a quantized activation is held as floats whose values are its integers. So an
 op with no integer shader runs in floats, and its conversions fuse into the epilogues around it.
@@ -16,6 +16,7 @@ from depute_vulkan.chains import Term, op
 from depute_vulkan.emitter import Emitter, Value
 from depute_vulkan.rules import convolution
 from depute_vulkan.rules.gemm import Scaled, Side, broadcast_gemm
+from depute_vulkan.rules.indexing import gathered_rows
 from depute_vulkan.rules.matmul import by_bindings
 from depute_vulkan.rules.table import rule
 from depute_vulkan.views import View
@@ -121,12 +122,32 @@ def _int8_linear(g: Emitter, x: Operand, data: torch.Tensor, q: Quantization) ->
     return by_bindings(g, integers, len(data), -(-data.shape[1] // 4) * 4, multiply)
 
 
-def _float_linear(g: Emitter, x: Value, data: torch.Tensor, q: Quantization, bits: int) -> Value:
+def _matrix_of(weight: Operand) -> tuple[torch.Tensor, Quantization, int, int]:
+    """A matrix's integers and their quantization, their bits, and how many share a scale."""
+    data, q = _weight_of(weight)
+    if weight.rank != 2:
+        raise Unsupported(f"its weight, {weight}, is not a matrix")
+    count, k = weight.shape
+    height, group = q.block or weight.shape
+    if height not in (1, count) or (group != k and group % 4):
+        raise Unsupported(
+            f"its scales are for blocks of {q.block}, not for multiples of 4 in a row"
+        )
+    return data, q, 4 if q.low >= -8 and q.high <= 7 else 8, group
+
+
+def _scale_table(q: Quantization, count: int, groups: int) -> torch.Tensor:
+    """For each row and group, the scale and then the zero point, if there is one."""
+    factors = [q.scale] if q.is_symmetric else [q.scale, q.zero_point]
+    return torch.stack([torch.as_tensor(f).float().expand(count, groups) for f in factors], -1)
+
+
+def _float_linear(
+    g: Emitter, x: Value, data: torch.Tensor, q: Quantization, bits: int, group: int
+) -> Value:
     """The shader dequantizes the weights as it loads them."""
     count, k = data.shape
-    group = q.block[1] if q.block else k
-    factors = [q.scale] if q.is_symmetric else [q.scale, q.zero_point]
-    table = torch.stack([torch.as_tensor(f).float().expand(count, k // group) for f in factors], -1)
+    table = _scale_table(q, count, k // group)
 
     def multiply(rows: View, part: slice) -> Value:
         scales = g.view(g.weights(table[part], torch.float32))
@@ -138,22 +159,41 @@ def _float_linear(g: Emitter, x: Value, data: torch.Tensor, q: Quantization, bit
 
 @rule("linear", plain=False, quantized=True)
 def linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | None) -> Value:
-    data, q = _weight_of(weight)
-    if weight.rank != 2:
-        raise Unsupported(f"its weight, {weight}, is not a matrix")
-    count, k = weight.shape
-    height, group = q.block or weight.shape
-    if height not in (1, count) or (group != k and group % 4):
-        raise Unsupported(
-            f"its scales are for blocks of {q.block}, not for multiples of 4 in a row"
-        )
-    bits = 4 if q.low >= -8 and q.high <= 7 else 8
+    data, q, bits, group = _matrix_of(weight)
     is_static = x.quantization and not x.quantization.is_dynamic
-    if is_static and bits == 8 and group == k and q.is_symmetric:
+    if is_static and bits == 8 and group == data.shape[1] and q.is_symmetric:
         y = _int8_linear(g, x, data, q)
     else:
-        y = _float_linear(g, _floats(g, x), data, q, bits)
+        y = _float_linear(g, _floats(g, x), data, q, bits, group)
     return _finished(g, y, bias, bias.shape if bias else ())
+
+
+@rule("embedding", plain=False, quantized=True)
+def embedding(g: Emitter, weight: Operand, indices: Operand, *_: Any) -> Value:
+    """Dequantize only the rows that are looked up. A tied `linear` shares the packed table."""
+    data, q, bits, group = _matrix_of(weight)
+    (count, k), per_word, low_bits = data.shape, 32 // bits, 32 - bits
+    if k % per_word:
+        raise Unsupported(f"its rows of {k} values are not whole words of {per_word}")
+    repeated = _packed(g, data, bits).strided(
+        (count, k // per_word, per_word), (k // per_word, 1, 0)
+    )
+    words = gathered_rows(g, Value.of(repeated, torch.int32), indices.value)
+    lifts = g.weights(2 ** torch.arange(low_bits, -1, -bits, dtype=torch.int32))
+
+    def integer(word: Term, lift: Term) -> Term:
+        # A chain has no shifts. This lifts the value to the word's top bits, and clears the others.
+        top = op("wrap_to_32", op("imul", word, lift)) & Term(-1 << low_bits)
+        return op("to_real", top) * 2.0**-low_bits
+
+    y = g.map(integer, words, lifts, dtype=torch.float32)
+    y = y.reshaped((*indices.shape, k // group, group))
+    table = g.weights(_scale_table(q, count, k // group), torch.float32)
+    factors: Any = g.view(gathered_rows(g, table, indices.value), torch.float32)
+    if not q.is_symmetric:
+        y = g.map(lambda a, b: a - b, y, Value.of(factors.narrowed(-1, 1, 1), torch.float32))
+    y = g.map(lambda a, b: a * b, y, Value.of(factors.narrowed(-1, 0, 1), torch.float32))
+    return _finished(g, y, None, ())
 
 
 @rule(*convolution.OPS, plain=False, quantized=True)

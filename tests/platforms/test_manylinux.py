@@ -32,7 +32,9 @@ def dist(tmp_path_factory):
 
 
 def assert_portable(wheel, folder):
-    shown = json.loads(run(sys.executable, "-m", "auditwheel", "show", "--json", wheel, cwd=folder))
+    shown = json.loads(
+        subprocess.check_output([sys.executable, "-m", "auditwheel", "show", "--json", wheel])
+    )
     assert int(re.fullmatch(r"manylinux_2_(\d+)_\w+", shown["overall_tag"])[1]) <= 28, shown
     zipfile.ZipFile(wheel).extractall(folder)
     for library in [*folder.rglob("*.so"), *folder.rglob("depute-run")]:
@@ -43,6 +45,15 @@ def assert_portable(wheel, folder):
 def test_auditwheel_accepts_them(dist, tmp_path):
     assert len(list(dist.glob("depute_xnnpack-*-py3-none-*.whl"))) == 1
     for wheel in dist.glob("*.whl"):
+        assert_portable(wheel, tmp_path)
+
+
+def test_auditwheel_accepts_the_other_plugins(tmp_path):
+    """MPS's wheel needs MLX's library. On Linux, Arm's and Core ML's wheels have no library."""
+    names = ["cadence", "mediatek", "openvino", "qualcomm", "vulkan"]
+    wheels = make_dist(tmp_path, f"--platforms {HERE} --packages", *names)
+    assert len(wheels) == len(names)
+    for wheel in wheels:
         assert_portable(wheel, tmp_path)
 
 

@@ -1,10 +1,13 @@
 // Error handling for a C++ backend: throw with `fail`, and catch with `status_of` at the C ABI.
 #pragma once
 
+#include <cstdio>
 #include <exception>
 #include <new>
-#include <sstream>
 #include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "depute/backend.h"
@@ -19,28 +22,39 @@ struct Failure {
   std::string message;
 };
 
+// This avoids streams, which add 500 KB to a plugin that links the C++ library statically.
 template <class Part>
-void print(std::ostream& out, const Part& part) {
-  out << part;
-}
-inline void print(std::ostream& out, uint8_t number) { out << +number; }
-template <class Item>
-void print(std::ostream& out, const std::vector<Item>& items) {
-  out << '[';
-  for (const Item& item : items) print(out << (&item == items.data() ? "" : ", "), item);
-  out << ']';
+void print(std::string& out, const Part& part) {
+  if constexpr (std::is_floating_point_v<Part>) {
+    char digits[32];
+    out.append(digits, std::snprintf(digits, sizeof(digits), "%g", double(part)));
+  } else if constexpr (std::is_enum_v<Part>) {
+    out += std::to_string(static_cast<long long>(part));
+  } else if constexpr (std::is_integral_v<Part> && !std::is_same_v<Part, char>) {
+    out += std::to_string(part);
+  } else if constexpr (std::is_pointer_v<Part>) {
+    out += part ? part : "";
+  } else if constexpr (std::is_same_v<Part, char> ||
+                       std::is_convertible_v<const Part&, std::string_view>) {
+    out += part;
+  } else {
+    const char* separator = "";
+    out += '[';
+    for (const auto& item : part) print(out += std::exchange(separator, ", "), item);
+    out += ']';
+  }
 }
 
-// Throws a Failure whose message is `parts`, joined. A part is a vector or anything that a stream
-// prints. The runtime adds the backend's name to the message.
+// Throws a Failure whose message is `parts`, joined. A part is a text, a number or a list of
+// those. The runtime adds the backend's name to the message.
 template <class... Parts>
 #ifdef __GNUC__
 [[gnu::cold, gnu::noinline]]
 #endif
 [[noreturn]] void fail(depute_status status, const Parts&... parts) {
-  std::ostringstream message;
+  std::string message;
   (for_backends::print(message, parts), ...);
-  throw Failure{status, message.str()};
+  throw Failure{status, message};
 }
 
 // Checks a condition that every valid file meets, and fails with DEPUTE_INVALID_FILE otherwise.

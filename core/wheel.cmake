@@ -54,10 +54,6 @@ else()
   endforeach()
   target_link_options(depute PRIVATE LINKER:-Bsymbolic-functions)
 endif()
-set_target_properties(_native PROPERTIES INSTALL_RPATH ${origin}/lib)
-if(DEPUTE_MANYLINUX)
-  return()
-endif()
 
 # The places where pip puts packages, as seen from the folder of scripts.
 set(python python${python_version})
@@ -65,3 +61,9 @@ set(packages lib/${python}/site-packages lib/${python}/dist-packages lib64/${pyt
              lib/python/site-packages .)
 list(TRANSFORM packages REPLACE ".+" ${origin}/../\\0/depute/lib)
 set_target_properties(depute-run PROPERTIES INSTALL_RPATH "${packages}")
+set_target_properties(_native PROPERTIES INSTALL_RPATH ${origin}/lib)
+if(DEPUTE_MANYLINUX)
+  set_target_properties(runner PROPERTIES OUTPUT_NAME depute-run INSTALL_RPATH ${origin}
+                                          CXX_VISIBILITY_PRESET default)
+  install(TARGETS runner DESTINATION depute/lib)
+endif()

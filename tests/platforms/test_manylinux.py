@@ -102,7 +102,12 @@ def test_those_for_aarch64(tmp_path):
     # This is the glibc 2.28 that the wheels are for.
     gcc = conda.manylinux_gcc("aarch64")
     (libgcc,) = gcc.glob("lib/gcc/aarch64-*/*/libgcc_s.so.1")
-    settings = ["-L", gcc / "aarch64-conda-linux-gnu/sysroot", "-E", f"LD_PRELOAD={libgcc}"]
+    settings = [
+        "-L",
+        gcc / "aarch64-conda-linux-gnu/sysroot",
+        "-E",
+        f"LD_LIBRARY_PATH=depute/lib:{libgcc.parent}",
+    ]
     settings += ["-E", "DEPUTE_PLUGIN_PATH=depute_xnnpack"]
     for command, output in (([QEMU[0], *settings, runner], "there"), (["depute-run"], "here")):
         subprocess.run(

@@ -170,7 +170,8 @@ def test_the_commands_that_need_no_torch(python, wine, folder):
     shutil.copy(RELEASED / "v1.pte", folder / f"{NAME}.pte")
     listed = depute("backends")
     assert "xnnpack" in listed and "vulkan" in listed
-    assert "forward" in depute("inspect", f"{NAME}.pte", "--html", "pagé.html")
+    assert "forward" in depute("inspect", f"{NAME}.pte")
+    depute("inspect", f"{NAME}.pte", "--html", "pagé.html")
     assert (folder / "pagé.html").read_text("utf-8").startswith("<!")
     assert "ms" in depute("profile", f"{NAME}.pte")
     assert "MiB" in depute("bench", f"{NAME}.pte")

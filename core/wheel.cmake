@@ -31,6 +31,10 @@ target_link_libraries(_native PRIVATE ${runtime} pybind11::headers depute_text_h
 install(TARGETS _native DESTINATION depute)
 file(GLOB license ${pybind11_DIR}/../../../../pybind11-*.dist-info/licenses/LICENSE)
 install(FILES ${license} DESTINATION depute/licenses RENAME pybind11)
+# An editable install relies on symbolic links. A checkout that has none gets copies.
+if(SKBUILD_STATE STREQUAL editable AND NOT IS_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/depute/plugins)
+  install(DIRECTORY ../partitioners ../plugins ../quantizers DESTINATION depute)
+endif()
 if(WIN32)
   return()
 endif()

@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <exception>
+#include <filesystem>
 #include <new>
 #include <string>
 #include <string_view>
@@ -21,6 +22,11 @@ struct Failure {
   // Empty if the host has already recorded the reason.
   std::string message;
 };
+
+inline void print(std::string& out, const std::filesystem::path& path) {
+  const auto text = path.u8string();
+  out.append(text.begin(), text.end());
+}
 
 // This avoids streams, which add 500 KB to a plugin that links the C++ library statically.
 template <class Part>
@@ -45,8 +51,8 @@ void print(std::string& out, const Part& part) {
   }
 }
 
-// Throws a Failure whose message is `parts`, joined. A part is a text, a number or a list of
-// those. The runtime adds the backend's name to the message.
+// Throws a Failure whose message is `parts`, joined. A part is a text, a number, a path or a
+// list of those. The runtime adds the backend's name to the message.
 template <class... Parts>
 #ifdef __GNUC__
 [[gnu::cold, gnu::noinline]]

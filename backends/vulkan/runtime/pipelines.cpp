@@ -5,6 +5,7 @@
 #include <fstream>
 #include <map>
 #include <random>
+#include <sstream>
 #include <tuple>
 
 #include "depute/system.hpp"

@@ -71,7 +71,9 @@ def test_beside_an_app_with_the_same_symbols(sdk, app):
 
 def test_with_java(sdk, app):
     subprocess.run(["make", "jar"], cwd=ROOT, check=True)
-    options = ["-Xcheck:jni", "-Djava.awt.headless=true", f"-Djava.library.path={sdk}/lib"]
+    # A mapped file installs a SIGBUS handler, about which -Xcheck:jni would print a warning.
+    options = ["-Xcheck:jni", "-XX:+AllowUserSignalHandlers", "-Djava.awt.headless=true"]
+    options.append(f"-Djava.library.path={sdk}/lib")
     jar = ROOT / f"dist/depute-{depute.__version__}.jar"
     assert_classifies(app, ["java", *options, "-cp", jar, "Classify.java"], "cat.png")
 

@@ -1,23 +1,23 @@
 #include "objc.hpp"
 
 #include <cxxabi.h>
-#include <dlfcn.h>
-
 #include <cstring>
 #include <typeinfo>
 
+#include "depute/system.hpp"
 #include "foundation.hpp"
 
 namespace depute::coreml {
 namespace {
 
 System open_system() {
-  // Objective-C classes cannot be unloaded, so the library is never closed.
-  void* library = dlopen(COREML_LIBRARY, RTLD_NOW | RTLD_LOCAL);
-  if (!library) fail(DEPUTE_UNAVAILABLE, "Core ML exists only on Apple's systems: ", dlerror());
+  const os::Library library(COREML_LIBRARY);
+  if (!library.is_loaded()) {
+    fail(DEPUTE_UNAVAILABLE, "Core ML exists only on Apple's systems: ", library.error());
+  }
   System system;
   const auto find = [&](auto& symbol, const char* name) {
-    symbol = reinterpret_cast<std::remove_reference_t<decltype(symbol)>>(dlsym(library, name));
+    symbol = reinterpret_cast<std::remove_reference_t<decltype(symbol)>>(library.find(name));
     if (!symbol) fail(DEPUTE_UNAVAILABLE, "this system lacks ", name);
   };
 #define COREML_FIND(name) find(system.name, #name)

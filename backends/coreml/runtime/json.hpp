@@ -1,4 +1,5 @@
 // A reader for the small JSON documents in a blob: its index, its metadata and its list of states.
+// A plugin cannot reach the core's JSON library, and this one builds with no download.
 #pragma once
 
 #include <cstdint>

@@ -1,8 +1,8 @@
 #include "litert.hpp"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
+
+#include "depute/system.hpp"
 
 namespace depute::mediatek {
 namespace {
@@ -14,33 +14,31 @@ constexpr char kLibrary[] = "libLiteRt.so";
 #endif
 
 std::string folder_of(void* function) {
-  Dl_info info{};
-  const std::string path = dladdr(function, &info) ? info.dli_fname : "";
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "." : path.substr(0, slash);
+  const std::string folder = os::file_that_holds(function).parent_path();
+  return folder.empty() ? "." : folder;
 }
 
-void* open_library() {
-  const auto open = [](const std::string& path) { return dlopen(path.c_str(), RTLD_NOW); };
-  void* library = nullptr;
-  if (const char* named = std::getenv("DEPUTE_LITERT_LIBRARY"); named && *named) {
-    library = open(named);
-  } else {
-    // Search beside this plugin, then in the ai-edge-litert package, then on the loader's path.
-    const std::string here = folder_of(reinterpret_cast<void*>(&open_library));
-    for (const std::string& folder : {here + "/", here + "/../ai_edge_litert/", std::string()}) {
-      if ((library = open(folder + kLibrary))) break;
-    }
+os::Library open_library() {
+  // Search beside this plugin, then in the ai-edge-litert package, then on the loader's path.
+  const std::string here = folder_of(reinterpret_cast<void*>(&open_library)) + "/";
+  std::vector<std::string> paths = {here + kLibrary, here + "../ai_edge_litert/" + kLibrary,
+                                    kLibrary};
+  const std::string named = os::environment("DEPUTE_LITERT_LIBRARY").value_or("");
+  if (!named.empty()) paths = {named};
+  std::string error;
+  for (const std::string& path : paths) {
+    const os::Library library(path);
+    if (library.is_loaded()) return library;
+    error = library.error();
   }
-  if (library) return library;
-  fail(DEPUTE_UNAVAILABLE, "cannot open LiteRT (", dlerror(),
+  fail(DEPUTE_UNAVAILABLE, "cannot open LiteRT (", error,
        "). Install ai-edge-litert, or give its library in DEPUTE_LITERT_LIBRARY");
 }
 
 LiteRt bind() {
-  void* library = open_library();
+  const os::Library library = open_library();
   const auto find = [&](const char* name) {
-    if (void* function = dlsym(library, name)) return function;
+    if (void* function = library.find(name)) return function;
     fail(DEPUTE_UNAVAILABLE, "the LiteRT library has no ", name, ". Use LiteRT 2.4");
   };
   // Older releases lack this function, and their other functions take different arguments.

@@ -1,9 +1,10 @@
 #include "session.hpp"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cctype>
+
+#include "depute/system.hpp"
 
 namespace depute::mediatek {
 namespace {
@@ -20,7 +21,7 @@ std::string chip_name(std::string name) {
 // Returns the function that reads Android's system properties, or null on other systems.
 auto property_reader() {
   return reinterpret_cast<int (*)(const char*, char*)>(
-      dlsym(RTLD_DEFAULT, "__system_property_get"));
+      os::Library::find_in_program("__system_property_get"));
 }
 
 // On a phone, `auto` means the NPU or nothing: any other alternative in the file is faster than

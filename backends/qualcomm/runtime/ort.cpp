@@ -1,13 +1,12 @@
 // Loads ONNX Runtime and its QNN execution provider at run time, and calls their C API.
 #include "ort.hpp"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 #include <filesystem>
 #include <sstream>
 
 #include "convert.hpp"
+#include "depute/system.hpp"
 
 namespace depute::qualcomm {
 namespace {
@@ -57,12 +56,12 @@ constexpr Text kHowToInstall =
 // The folders in DEPUTE_QNN_PATH, or else this plugin's folder and the Python packages beside it.
 std::vector<fs::path> library_folders() {
   std::vector<fs::path> folders;
-  Dl_info self;
   if (Text named = std::getenv("DEPUTE_QNN_PATH")) {
     std::istringstream list(named);
     for (std::string folder; std::getline(list, folder, ':');) folders.push_back(folder);
-  } else if (dladdr(reinterpret_cast<void*>(&require_htp), &self)) {
-    const fs::path plugin_folder = fs::absolute(self.dli_fname).parent_path();
+  } else if (const fs::path self = os::file_that_holds(reinterpret_cast<void*>(&require_htp));
+             !self.empty()) {
+    const fs::path plugin_folder = fs::absolute(self).parent_path();
     folders = {plugin_folder, plugin_folder / "../onnxruntime/capi",
                plugin_folder / "../onnxruntime_qnn"};
   }
@@ -80,19 +79,20 @@ std::string find_library(const std::string& name) {
   return name;
 }
 
-void* open_library(const std::string& path) {
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!library) {
-    fail(DEPUTE_UNAVAILABLE, dlerror(), ". ", kHowToInstall);
-  }
+os::Library open_library(const std::string& path) {
+  const os::Library library(path);
+  if (!library.is_loaded()) fail(DEPUTE_UNAVAILABLE, library.error(), ". ", kHowToInstall);
   return library;
 }
 
 // Fails early if the HTP cannot be reached, so that other phones never load ONNX Runtime.
 void require_driver() {
-  if (!kEmulated && !dlopen("libcdsprpc.so", RTLD_NOW | RTLD_LOCAL)) {
-    fail(DEPUTE_UNAVAILABLE, "this machine has no HTP (", dlerror(),
-         "), and its emulator runs only on x86-64 Linux");
+  if (!kEmulated) {
+    const os::Library driver("libcdsprpc.so");
+    if (!driver.is_loaded()) {
+      fail(DEPUTE_UNAVAILABLE, "this machine has no HTP (", driver.error(),
+           "), and its emulator runs only on x86-64 Linux");
+    }
   }
   // Android's loader can map a library inside an APK, but the HTP's loader cannot.
   const std::vector<fs::path> folders = library_folders();
@@ -112,17 +112,16 @@ class Ort {
     struct Base {
       void* const* (*get_api)(uint32_t);
     };
-    void* entry = dlsym(open_library(find_library("libonnxruntime.so")), "OrtGetApiBase");
+    void* entry = open_library(find_library("libonnxruntime.so")).find("OrtGetApiBase");
     table_ = entry ? reinterpret_cast<const Base* (*)()>(entry)()->get_api(kApiVersion) : nullptr;
     if (!table_) fail(DEPUTE_UNAVAILABLE, "ONNX Runtime 1.", kApiVersion, " or later is needed");
     const std::string provider = find_library("libonnxruntime_providers_qnn.so");
-    Dl_info loaded;
+    void* factories = open_library(provider).find("CreateEpFactories");
+    if (!factories) fail(DEPUTE_UNAVAILABLE, provider, " is not that of onnxruntime-qnn 2");
     // ONNX Runtime resolves a bare file name against its own folder, so give it the full path.
-    if (!dladdr(dlsym(open_library(provider), "CreateEpFactories"), &loaded)) {
-      fail(DEPUTE_UNAVAILABLE, provider, " is not that of onnxruntime-qnn 2");
-    }
+    const fs::path loaded = os::file_that_holds(factories);
     call(kCreateEnv, kLogErrors, "depute", &env);
-    if (!find_device()) call(kRegisterExecutionProviderLibrary, env, kProvider, loaded.dli_fname);
+    if (!find_device()) call(kRegisterExecutionProviderLibrary, env, kProvider, loaded.c_str());
     if (!find_device()) fail(DEPUTE_UNAVAILABLE, "ONNX Runtime finds no HTP on this machine");
     call(kCreateCpuMemoryInfo, 0, 0, &memory);
   }

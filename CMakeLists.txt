@@ -1,7 +1,7 @@
 # The top of the native build. pip builds it for the Python package (SKBUILD is then set); plain
 # CMake builds the SDK, the bare-metal library or the sanitized tests.
 cmake_minimum_required(VERSION 3.22)
-project(depute VERSION 0.1.0 LANGUAGES CXX)
+project(depute VERSION 0.2.0 LANGUAGES CXX)
 
 if(MSVC)
   message(FATAL_ERROR "The runtime's kernels need GCC or Clang. Use the preset windows-x86_64, whose "

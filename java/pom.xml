@@ -3,7 +3,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>depute</groupId>
   <artifactId>depute</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Runs PyTorch models from .pte files</description>
 
   <properties>

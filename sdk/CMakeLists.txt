@@ -11,7 +11,7 @@ endif()
 
 install(EXPORT depute NAMESPACE depute:: FILE depute-shared.cmake DESTINATION lib/cmake/depute)
 include(CMakePackageConfigHelpers)
-write_basic_package_version_file(depute-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(depute-config-version.cmake COMPATIBILITY SameMajorVersion)
 # A C program must link the C++ library explicitly. On Android, the app's ANDROID_STL chooses it.
 foreach(library stdc++ c++)
   if(library IN_LIST CMAKE_CXX_IMPLICIT_LINK_LIBRARIES AND NOT ANDROID)

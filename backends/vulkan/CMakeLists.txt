@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(depute_vulkan VERSION 0.1.0 LANGUAGES CXX)
+project(depute_vulkan VERSION 0.2.0 LANGUAGES CXX)
 
 # An sdist has a copy of depute's public headers. A checkout uses those of the core.
 set(CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/include/depute ${PROJECT_SOURCE_DIR}/../../core/include/depute)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from depute.runtime.pipeline import Pipeline, pipeline
     from depute.verify.compare import compare
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AccuracyError",

@@ -21,4 +21,4 @@ android {
     packaging { jniLibs.useLegacyPackaging = true }
 }
 
-dependencies { implementation("depute:depute-android:0.1.0") }
+dependencies { implementation("depute:depute-android:0.2.0") }

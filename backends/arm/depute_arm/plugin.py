@@ -11,7 +11,7 @@ ETHOS_U_ID = "EthosUBackend"
 def depute_backend() -> BackendInfo:
     return BackendInfo(
         name="arm",
-        version="0.1.0",
+        version="0.2.0",
         ids=[TOSA_ID, ETHOS_U_ID],
         executorch_ids=[ETHOS_U_ID],
         level="emulated",

@@ -9,7 +9,7 @@ BACKEND_ID = "DeputeCadence"
 def depute_backend() -> BackendInfo:
     return BackendInfo(
         name="cadence",
-        version="0.1.0",
+        version="0.2.0",
         ids=[BACKEND_ID],
         level="emulated",
         dynamic_shapes=False,

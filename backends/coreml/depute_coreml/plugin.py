@@ -26,7 +26,7 @@ def unavailable() -> str | None:
 def depute_backend() -> BackendInfo:
     return BackendInfo(
         name="coreml",
-        version="0.1.0",
+        version="0.2.0",
         ids=[EXECUTORCH_ID, DEPUTE_ID],
         executorch_ids=[EXECUTORCH_ID],
         level="native" if has_core_ml() else "stand-in",

@@ -12,7 +12,7 @@ DLA_ID = "NeuropilotBackend"
 def depute_backend() -> BackendInfo:
     return BackendInfo(
         name="mediatek",
-        version="0.1.0",
+        version="0.2.0",
         ids=[*TFLITE_IDS.values(), DLA_ID],
         executorch_ids=[DLA_ID],
         level="stand-in",

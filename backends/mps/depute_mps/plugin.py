@@ -13,7 +13,7 @@ def depute_backend() -> BackendInfo:
     on_metal = sys.platform == "darwin"
     return BackendInfo(
         name="mps",
-        version="0.1.0",
+        version="0.2.0",
         ids=[BACKEND_ID],
         level="native" if on_metal else "stand-in",
         tolerance=1e-3 if on_metal else 1e-4,

@@ -11,7 +11,7 @@ DEVICES = ("CPU", "GPU", "NPU")
 def depute_backend() -> BackendInfo:
     return BackendInfo(
         name="openvino",
-        version="0.1.0",
+        version="0.2.0",
         ids=[BACKEND_ID],
         cost=Cost(gflops=90, memory_gbps=15, call_us=20),
         deviations=["no-nan", "int32"],

@@ -13,7 +13,7 @@ BACKEND_ID = "DeputeQnnBackend"
 def depute_backend() -> BackendInfo:
     return BackendInfo(
         name="qualcomm",
-        version="0.1.0",
+        version="0.2.0",
         ids=[BACKEND_ID],
         level="emulated" if platform.machine() == "x86_64" else "native",
         cost=Cost(gflops=4000, memory_gbps=40, call_us=300, transfer_gbps=5),

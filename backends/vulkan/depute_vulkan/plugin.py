@@ -9,7 +9,7 @@ BACKEND_ID = "DeputeVulkan"
 def depute_backend() -> BackendInfo:
     return BackendInfo(
         name="vulkan",
-        version="0.1.0",
+        version="0.2.0",
         ids=[BACKEND_ID],
         tolerance=1e-3,
         export_options=[

@@ -9,7 +9,7 @@ BACKEND_ID = "XnnpackBackend"
 def depute_backend() -> BackendInfo:
     return BackendInfo(
         name="xnnpack",
-        version="0.1.0",
+        version="0.2.0",
         ids=[BACKEND_ID],
         executorch_ids=[BACKEND_ID],
         default=True,

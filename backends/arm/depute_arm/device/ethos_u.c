@@ -401,7 +401,7 @@ static const depute_plugin plugin = {
     .abi_major = DEPUTE_ABI_MAJOR,
     .abi_minor = DEPUTE_ABI_MINOR,
     .name = "arm",
-    .version = "0.1.0",
+    .version = "0.2.0",
     .backends = backends,
     .backend_count = 1,
 };

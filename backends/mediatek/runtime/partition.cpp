@@ -1,7 +1,6 @@
 #include "partition.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "blob.hpp"
@@ -151,19 +150,8 @@ void Partition::execute(const depute_execute_args& args) {
     mode == kWrite ? std::memcpy(mapped, host_data, size) : std::memcpy(host_data, mapped, size);
     check(api.UnlockTensorBuffer(buffers_[index]), "unlock a buffer");
   };
-  for (size_t i = 0; i < input_count_; ++i) {
-    const size_t bytes = ports_[i].bytes(*args.inputs[i]);
-    const depute_tensor& input = *args.inputs[i]->as.tensor;
-    const auto* floats = static_cast<const float*>(input.data);
-    const size_t size = input.dtype == DEPUTE_FLOAT32 ? bytes / 4 : 0;
-    // LiteRT's maximum ops would turn NaN into a number.
-    if (std::any_of(floats, floats + size, [](float x) { return std::isnan(x); })) {
-      fail(DEPUTE_INVALID_ARGUMENT, "the partition's input ", i,
-           " holds NaN, which LiteRT's kernels do not keep. Leave the ops that may meet it to "
-           "another backend, with skip_ops");
-    }
-    copy(i, *args.inputs[i], kWrite);
-  }
+  refuse_nan(args, "LiteRT");
+  for (size_t i = 0; i < input_count_; ++i) copy(i, *args.inputs[i], kWrite);
   check(api.RunCompiledModel(compiled_.get(), 0, input_count_, buffers_.data(), args.output_count,
                              buffers_.data() + input_count_),
         "run the model");

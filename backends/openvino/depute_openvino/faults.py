@@ -14,10 +14,11 @@ from depute.graph import (
     op_name,
     quantization_of,
 )
+from depute_openvino.integers import may_overflow
 
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "neg", "abs", "pow", "square"}
-# An int64 result of these may leave 32 bits although the operands fit.
-_GROWING = {"mul", "pow", "square", "prod", "cumprod", "bitwise_left_shift", "__lshift__"}
+# A partition refuses NaN, so the ops with which a model finds and replaces it must stay outside.
+_NAN_TESTS = {"isnan", "isfinite", "nan_to_num", "nansum", "nanmean"}
 # The argument of each op that PyTorch checks at run time. OpenVINO gives zeros for a bad value.
 _CHECKED = {"embedding": "indices", "index": "indices", "index_put": "indices", "one_hot": "self"}
 _CHECKED |= dict.fromkeys(["index_select", "gather", "take"], "index")
@@ -30,6 +31,11 @@ def _varies(argument: object) -> bool:
     if isinstance(argument, (list, tuple)):
         return any(map(_varies, argument))
     return isinstance(argument, Node) and constant_of(argument) is None
+
+
+def _selects_by_nan(node: Node) -> bool:
+    masks = [x for x in node.all_input_nodes if getattr(x.meta["val"], "dtype", None) == torch.bool]
+    return any(_name(x) in _NAN_TESTS for mask in masks for x in (mask, *mask.all_input_nodes))
 
 
 def _has_wide_weights(node: Node) -> bool:
@@ -58,8 +64,10 @@ def fault_in(node: Node) -> str | None:
     name, args, dtype = base_name(node), arguments(node), getattr(node.meta["val"], "dtype", None)
     if name in _ARITHMETIC and dtype in (torch.uint8, torch.int8):
         return "OpenVINO saturates 8-bit arithmetic, where PyTorch wraps around"
-    if name in _GROWING and dtype == torch.int64:
-        return "the result may not fit OpenVINO's 32-bit integers"
+    if may_overflow(node):
+        return "a value may not fit OpenVINO's 32-bit integers"
+    if name in _NAN_TESTS or (name in ("where", "masked_fill") and _selects_by_nan(node)):
+        return "it is meant for NaN, which OpenVINO's kernels do not keep"
     if name in _CHECKED and _varies(args[_CHECKED[name]]):
         return "OpenVINO gives zeros for an index that is out of range, instead of an error"
     if name in _DIVISIONS and dtype and not dtype.is_floating_point and _varies(args["other"]):

@@ -157,6 +157,7 @@ void Partition::compile(bool profiling) {
 
 void Partition::execute(const depute_execute_args& args) {
   const depute_host* host = args.host;
+  refuse_nan(args, "OpenVINO");
   if (bool(host->profiling(host)) != profiling_) compile(!profiling_);
   const auto set_input = [&](size_t index, const OvTensor& tensor) {
     check(api().infer_request_set_input_tensor_by_index(request_.get(), index, tensor.get()));

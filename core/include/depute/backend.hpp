@@ -25,6 +25,7 @@
 #include "depute/backend/arena.hpp"
 #include "depute/backend/blob.hpp"
 #include "depute/backend/failure.hpp"
+#include "depute/backend/nan.hpp"
 #include "depute/backend/options.hpp"
 #include "depute/backend/sizes.hpp"
 

@@ -80,9 +80,55 @@ def test_what_pytorch_refuses_is_an_error_too(function):
         depute.load(program.buffer).run(X, torch.tensor([2]))
 
 
-def test_a_product_keeps_its_64_bits():
-    runs = [(torch.tensor([n]),) for n in (3, 100_000)]
-    assert_runs(Fn(lambda i: i * i), *runs, partitioners=["openvino"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda i: i * i,
+        lambda i: i + i,
+        lambda i: -i - 2**30,
+        lambda i: i.sum(),
+        lambda i: i.cumsum(0),
+        lambda i: (i > 0).long().cumsum(0) * 2**30,
+        lambda i: (i.float() * 4).long(),
+        lambda i: i.masked_fill(i > 5, 2**40),
+        lambda i: i < torch.tensor([2**32, 2**33]),
+    ],
+)
+def test_integers_keep_their_64_bits(function):
+    runs = [(torch.tensor([n, n]),) for n in (3, 2**31 - 128)]
+    assert_runs(Fn(function), *runs, partitioners=["openvino"])
+
+
+def test_small_integers_stay_in_the_partition():
+    model = Fn(lambda x: x * ((x > 0).long().cumsum(1) + 1))
+    assert_whole(assert_runs(model, (X,), partitioners=["openvino"]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_nan_is_refused_and_not_turned_into_a_number(dtype):
+    x = X.to(dtype).clone()
+    module = depute.load(depute.export(nn.ReLU(), (x,), partitioners=["openvino"]).buffer)
+    x[1, 2] = -torch.inf
+    assert module.run(x)[0][1, 2] == 0
+    x[1, 3] = torch.nan
+    with pytest.raises(depute.InputError, match="input 0 holds NaN.*skip_ops"):
+        module.run(x)
+
+
+@pytest.mark.parametrize(
+    "clean",
+    [
+        torch.nan_to_num,
+        lambda x: torch.where(x.isnan(), 0, x),
+        lambda x: x.masked_fill(~x.isfinite(), 0),
+    ],
+)
+def test_a_model_may_replace_its_missing_values(clean):
+    missing = X.masked_fill(X > 0.5, torch.nan)
+    program = assert_runs(
+        Fn(lambda x: clean(x).relu()), (X,), (missing,), partitioners=["openvino"]
+    )
+    assert program.report.partitions
 
 
 def test_exporting_never_loads_the_telemetry_package(tmp_path):

@@ -133,6 +133,8 @@ void Partition::perform(size_t index, Run& run) {
 }
 
 void Partition::execute(const depute_execute_args& args) {
+  // On a GPU with matrix units, MLX would round the operands of an fp32 matmul to 10 bits.
+  const mx::config::ScopedUpdate full_precision(mx::config::ConfigDict{{"MLX_ENABLE_TF32", 0}});
   const depute_host* host = args.host;
   const size_t count = plans_.size();
   Run run{args, std::vector<std::optional<mx::array>>(count), std::vector<int64_t>(count), {}};

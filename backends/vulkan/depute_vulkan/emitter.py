@@ -78,6 +78,7 @@ class Emitter(Builder):
         self.binding_bytes = int(self.compile_specs["binding"])
         self.sizes = Sizes()
         self.dispatches: list[Dispatch] = []
+        # The debug handles of the op that is being lowered.
         self.handles: frozenset[int] = frozenset()
         # Whether that op's values are out of fp16's range, so that they are stored in fp32.
         self.needs_fp32 = False

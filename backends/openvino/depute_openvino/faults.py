@@ -33,9 +33,16 @@ def _varies(argument: object) -> bool:
     return isinstance(argument, Node) and constant_of(argument) is None
 
 
-def _selects_by_nan(node: Node) -> bool:
-    masks = [x for x in node.all_input_nodes if getattr(x.meta["val"], "dtype", None) == torch.bool]
-    return any(_name(x) in _NAN_TESTS for mask in masks for x in (mask, *mask.all_input_nodes))
+def _tests_for_nan(node: Node) -> bool:
+    compares_with_itself = _name(node) in ("eq", "ne") and node.args[0] is node.args[1]
+    return compares_with_itself or _name(node) in _NAN_TESTS
+
+
+def _expects_nan(node: Node) -> bool:
+    """Whether the op reads a tensor that the model tests for NaN, or that tensor's `abs`."""
+    sources = list(node.all_input_nodes)
+    sources += [x.all_input_nodes[0] for x in sources if _name(x) == "abs" and x.all_input_nodes]
+    return any(_tests_for_nan(user) for x in sources for user in x.users)
 
 
 def _has_wide_weights(node: Node) -> bool:
@@ -66,8 +73,8 @@ def fault_in(node: Node) -> str | None:
         return "OpenVINO saturates 8-bit arithmetic, where PyTorch wraps around"
     if may_overflow(node):
         return "a value may not fit OpenVINO's 32-bit integers"
-    if name in _NAN_TESTS or (name in ("where", "masked_fill") and _selects_by_nan(node)):
-        return "it is meant for NaN, which OpenVINO's kernels do not keep"
+    if _expects_nan(node):
+        return "the model expects NaN in its input, which OpenVINO's kernels do not keep"
     if name in _CHECKED and _varies(args[_CHECKED[name]]):
         return "OpenVINO gives zeros for an index that is out of range, instead of an error"
     if name in _DIVISIONS and dtype and not dtype.is_floating_point and _varies(args["other"]):

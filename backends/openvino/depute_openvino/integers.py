@@ -23,9 +23,9 @@ def may_overflow(node: Node) -> bool:
         return False
     operands = [x for x in node.all_input_nodes if _dtype(x) == torch.int64]
     constants = [x for x in operands if constant_of(x) is not None]
-    # A slice's `end` is often the largest int64, so only the numbers that are values count.
-    numbers = [arguments(node).get(key) for key in ("other", "value", "fill_value", "min", "max")]
-    if any(_bound(x, 0) > _LIMIT for x in constants + [n for n in numbers if isinstance(n, int)]):
+    # A slice's `end` is often the largest int64, which is no value of a tensor.
+    numbers = [x for key, x in arguments(node).items() if isinstance(x, int) and key != "end"]
+    if any(_bound(x, 0) > _LIMIT for x in (*constants, *numbers)):
         return True
     return _dtype(node) == torch.int64 and _result_bound(node, _DEPTH) > _LIMIT
 

@@ -202,7 +202,9 @@ def short_source(source: str) -> str:
 def _concatenate(chunks: pte.Chunks) -> bytes | mmap.mmap:
     if sum(map(len, chunks)) > _MAX_IN_MEMORY:
         with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
-            file.writelines(chunks)
+            for chunk in chunks:
+                file.write(chunk)
+                pte.release_pages(chunk)
             file.flush()
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return b"".join(chunks)
@@ -211,9 +213,8 @@ def _concatenate(chunks: pte.Chunks) -> bytes | mmap.mmap:
 def _in_blocks(data: bytes | mmap.mmap) -> Iterator[memoryview]:
     """Yield the data in blocks, releasing mapped pages so that saving does not load them all."""
     for start in range(0, len(data), _MAX_IN_MEMORY):
-        yield memoryview(data)[start : start + _MAX_IN_MEMORY]
-        if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            data.madvise(mmap.MADV_DONTNEED)
+        yield (block := memoryview(data)[start : start + _MAX_IN_MEMORY])
+        pte.release_pages(block)
 
 
 def combine(programs: Iterable[Program]) -> Program:

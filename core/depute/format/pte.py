@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import math
+import mmap
 import struct
 import zlib
 from collections import defaultdict
@@ -58,6 +59,17 @@ def same_bytes(a: memoryview, b: memoryview) -> bool:
     )
 
 
+def release_pages(data: bytes | memoryview) -> None:
+    """If a large view is of a read-only mapped file, take that file's pages out of memory.
+
+    Reading a file's parts in turn then holds only one of them at a time.
+    """
+    source = getattr(data, "obj", None)
+    is_worthwhile = len(data) >= 1 << 20 and hasattr(mmap, "MADV_DONTNEED")
+    if is_worthwhile and isinstance(source, mmap.mmap) and memoryview(source).readonly:
+        source.madvise(mmap.MADV_DONTNEED)
+
+
 def _padding(size: int) -> bytes:
     return bytes(-size % ALIGNMENT)
 
@@ -72,6 +84,7 @@ class _Segments:
 
     def add(self, data: memoryview) -> schema.Segment:
         sample = np.frombuffer(data, np.uint8)[:: max(1, len(data) // _SAMPLE) | 1].tobytes()
+        release_pages(data)
         similar = self._similar[len(data), sample]
         for other, offset in similar:
             if same_bytes(data, other):
@@ -109,6 +122,7 @@ def _join(buffer: bytes, header: bytes, data: _Segments) -> Chunks:
     chunks, checksum = [head, _padding(len(head)), *data.chunks, bytes(_TAIL)], 0
     for chunk in chunks:
         checksum = zlib.crc32(chunk, checksum)
+        release_pages(chunk)
     return [*chunks[:-1], struct.pack("<I", checksum), chunks[-1]]
 
 

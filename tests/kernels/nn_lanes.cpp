@@ -98,8 +98,9 @@ void check_attention() {
   for (int mask = 0; mask < 3; ++mask) {
     compare("attend", queries * value_depth, [&](const Level& level, float* out) {
       level.layers.attend(
-          {queries, keys, depth, value_depth, q.data(), k.data(), v.data(), out, 0.3f, visible,
-           mask == 1 ? keep.data() : nullptr, mask == 2 ? add.data() : nullptr, keys},
+          {queries, keys, depth, value_depth, q.data(), k.data(), v.data(), out, depth, depth,
+           value_depth, value_depth, 0.3f, visible, mask == 1 ? keep.data() : nullptr,
+           mask == 2 ? add.data() : nullptr, keys},
           workspace.data());
     });
   }

@@ -1,13 +1,12 @@
 // How the text library and the tasks report errors: by an exception, which the C API catches.
 #pragma once
 
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "runtime/api/api.hpp"
 
 namespace depute::text {
-
-using Json = nlohmann::json;
 
 struct Failure {
   depute_status status;
@@ -19,6 +18,25 @@ struct Failure {
   message.append(why);
   throw Failure{status, message.text()};
 }
+
+// The JSON library casts a float to an integer with no check, which is undefined for a huge one.
+template <class T, class = void>
+struct CheckedConversion : nlohmann::adl_serializer<T> {
+  template <class Value>
+  static void from_json(const Value& json, T& result) {
+    if constexpr (std::is_integral_v<T>) {
+      using Limits = std::numeric_limits<T>;
+      const double* real = json.template get_ptr<const double*>();
+      if (real && !(*real >= double(Limits::min()) && *real < double(Limits::max()))) {
+        fail(DEPUTE_INVALID_FILE, {"the file's JSON is damaged: an integer is out of range"});
+      }
+    }
+    nlohmann::adl_serializer<T>::from_json(json, result);
+  }
+};
+
+using Json = nlohmann::basic_json<std::map, std::vector, std::string, bool, int64_t, uint64_t,
+                                  double, std::allocator, CheckedConversion>;
 
 // Rethrows the failure of a call to the C API.
 inline void check_call(depute_status status) {

@@ -69,7 +69,7 @@ def _plugin(name, flags, tag):
     flags += {
         "arm": [f"-I{ROOT}/tests/backends/arm/device", "-w"],
         "cadence": ["-fwrapv", "-D_GNU_SOURCE=", f"-I{runtime.parent}/include"],
-        "vulkan": [f"-I{_setup_folder('vulkan')}"],
+        "vulkan": [f"-I{_setup_folder('vulkan')}", f"-I{runtime.parent}/depute_vulkan/include"],
     }.get(name, [])
     return [_compile(tag, sources, *flags), *libraries]
 

@@ -11,10 +11,14 @@ from tests.helpers.common import Fn, snr_db
 
 
 @torch.no_grad()
-def assert_within_bound(model, make_inputs, scheme, soc="SM8650", runs=2):
+def assert_within_bound(model, make_inputs, scheme, soc="SM8650", runs=2, on_cpu=()):
     data = [make_inputs() for _ in range(4)]
     quantized = depute.quantize(model, data[0], quantizer=QnnQuantizer(scheme), calibration=data)
-    program = depute.export(quantized, partitioners=[QnnPartitioner(soc), NoFallback()])
+    strict = [] if on_cpu else [NoFallback()]
+    program = depute.export(quantized, partitioners=[QnnPartitioner(soc), *strict])
+    assert sorted(fallback.op.split(".")[1] for fallback in program.report.fallbacks) == sorted(
+        on_cpu
+    )
     assert len(program.report.partitions) == 1
     assert not program.report.unchecked
     module, theirs = depute.load(program.buffer), quantized.module()
@@ -37,7 +41,12 @@ def test_a_vision_model_in_int8(name):
 
 
 @pytest.mark.slow
-def test_minilms_encoder_with_16_bit_activations():
+@pytest.mark.parametrize(
+    ("hidden", "on_cpu"),
+    # A mask that fp16 cannot hold is rescaled on the CPU, once for all the layers.
+    [(-10000, ""), (torch.finfo(torch.float32).min, "amax nan_to_num sub clamp eq")],
+)
+def test_minilms_encoder_with_16_bit_activations(hidden, on_cpu):
     from benchmarks.workloads import WORKLOADS
 
     bert = WORKLOADS["minilm"]()[0].model
@@ -45,10 +54,10 @@ def test_minilms_encoder_with_16_bit_activations():
 
     def inputs():
         mask = torch.zeros(1, 1, 1, 128)
-        mask[..., 100:] = torch.finfo(torch.float32).min
+        mask[..., 100:] = hidden
         return bert.embeddings(torch.randint(1000, 20000, (1, 128))), mask
 
-    assert_within_bound(encoder, inputs, "16a8w", runs=1)
+    assert_within_bound(encoder, inputs, "16a8w", runs=1, on_cpu=on_cpu.split())
 
 
 def test_a_llama_block_with_4_bit_weights():

@@ -18,10 +18,9 @@ from depute.llm import gptq
 from depute.llm.experts import ExpertLinear
 
 _MIB = 2**20
-_ROWS, _ROWS_AT_ONCE = 32, 4
+_ROWS, _ROWS_AT_ONCE = 16, 4
 # A bound on what the file holds for each quantized layer beside its weights: ops and debug data.
-# With static shapes, there are two methods, and each has its own.
-_GRAPH_BYTES, _STATIC_GRAPH_BYTES = 3 << 10, 8 << 10
+_BYTES_FOR_GRAPH = 8 << 10
 
 
 def _rounded_output(layer: Any, inputs: tuple[Tensor, ...]) -> Tensor:
@@ -78,7 +77,6 @@ def choose(
     text: Tensor,
     size: float,
     other_bytes: int,
-    static: bool,
 ) -> dict[nn.Module, int]:
     """Give each layer one of `widths`, which start at 4, so that the file fits in `size` MiB."""
     tables = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
@@ -86,8 +84,9 @@ def choose(
     floats = sum(x.nbytes for x in model.parameters() if id(x) not in narrow)
     # Each table has a scale for each row, and the head has a bias too.
     in_tables = sum(x.numel() for x in set(tables)) + 12 * len(tables[0])
-    graph = len(layers) * (_STATIC_GRAPH_BYTES if static else _GRAPH_BYTES)
-    least = other_bytes + floats + in_tables + graph + sum(_bytes_in(x, 4) for x in layers)
+    least = (
+        other_bytes + floats + in_tables + sum(_bytes_in(x, 4) + _BYTES_FOR_GRAPH for x in layers)
+    )
     left = size * _MIB - least
     if left < 0:
         raise ExportError(

@@ -78,7 +78,8 @@ def test_a_size_gives_the_sensitive_layers_more_bits():
         "qwen2_moe", hidden_size=256, moe_intermediate_size=128, initializer_range=0.05
     )
     small = llm.export(model, chunk=7, quantize="8da4w", min_snr_db=0, check=False)
-    size = 1.4 * len(small.buffer) / 2**20
+    # This leaves too little room to give every linear layer 8 bits.
+    size = 1.15 * len(small.buffer) / 2**20
     large = llm.export(model, chunk=7, quantize="8da4w", min_snr_db=0, size=size)
     assert 0.8 * size < len(large.buffer) / 2**20 <= size and "5 in" in str(large.report)
     worse, better = (snr_db(scores(x), tiny.scores(model, PROMPT)) for x in (small, large))

@@ -18,9 +18,10 @@ from depute.llm import gptq
 from depute.llm.experts import ExpertLinear
 
 _MIB = 2**20
-_ROWS, _ROWS_AT_ONCE = 16, 4
-# A bound on what the file holds for each quantized layer beside its weights: ops and debug data.
-_BYTES_FOR_GRAPH = 8 << 10
+_ROWS, _ROWS_AT_ONCE = 32, 4
+# Bounds on what the file holds beside its weights, which is ops, debug data and the report: once,
+# and for each quantized layer. With static shapes there are two methods, and each has its own ops.
+_BASE_BYTES, _LAYER_BYTES, _STATIC_LAYER_BYTES = 64 << 10, 3 << 10, 8 << 10
 
 
 def _rounded_output(layer: Any, inputs: tuple[Tensor, ...]) -> Tensor:
@@ -77,6 +78,7 @@ def choose(
     text: Tensor,
     size: float,
     other_bytes: int,
+    static: bool,
 ) -> dict[nn.Module, int]:
     """Give each layer one of `widths`, which start at 4, so that the file fits in `size` MiB."""
     tables = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
@@ -84,9 +86,8 @@ def choose(
     floats = sum(x.nbytes for x in model.parameters() if id(x) not in narrow)
     # Each table has a scale for each row, and the head has a bias too.
     in_tables = sum(x.numel() for x in set(tables)) + 12 * len(tables[0])
-    least = (
-        other_bytes + floats + in_tables + sum(_bytes_in(x, 4) + _BYTES_FOR_GRAPH for x in layers)
-    )
+    graph = _BASE_BYTES + len(layers) * (_STATIC_LAYER_BYTES if static else _LAYER_BYTES)
+    least = other_bytes + floats + in_tables + graph + sum(_bytes_in(x, 4) for x in layers)
     left = size * _MIB - least
     if left < 0:
         raise ExportError(

@@ -173,7 +173,8 @@ class LanguageExport:
         if self.size:
             _log.info("choosing each layer's bits")
             stored = sum(len(x.encode()) for x in methods.constants.values() if isinstance(x, str))
-            widths = bits.choose(model, layers, (4, *scheme.wider_bits), text, self.size, stored)
+            offered = (4, *scheme.wider_bits)
+            widths = bits.choose(model, layers, offered, text, self.size, stored, methods.static)
             counts = sorted(collections.Counter(widths.values()).items())
             notes.append(f"Bits: {', '.join(f'{b} in {count} layers' for b, count in counts)}")
         _log.info("quantizing")

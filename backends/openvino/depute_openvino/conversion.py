@@ -104,6 +104,12 @@ def check_on_cpu(model: Any) -> None:
             raise Unsupported(f"OpenVINO has no kernel for its {op.get_type_name()}")
 
 
+def drop_tensor_names(model: Any) -> None:
+    for op in model.get_ops():
+        for output in op.outputs():
+            output.get_tensor().set_names(set())
+
+
 def name_by_handles(model: Any) -> set[int]:
     """Name each op "HANDLE.POSITION", and return the handles. OpenVINO's names vary by process."""
     model.set_friendly_name("partition")
@@ -114,6 +120,4 @@ def name_by_handles(model: Any) -> set[int]:
         op.set_friendly_name(f"{handle}.{position}")
         for key in list(info):
             del info[key]
-        for output in op.outputs():
-            output.get_tensor().set_names(set())
     return handles - {-1}

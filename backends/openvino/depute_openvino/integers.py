@@ -19,15 +19,16 @@ _DEPTH = 8
 
 def may_overflow(node: Node) -> bool:
     """Whether the op may read a constant, or give a result, that needs over 32 bits."""
-    if not any(_dtype(x) == torch.int64 for x in (node, *node.all_input_nodes)):
-        return False
     operands = [x for x in node.all_input_nodes if _dtype(x) == torch.int64]
+    gives_int64 = _dtype(node) == torch.int64
+    if not (operands or gives_int64):
+        return False
     constants = [x for x in operands if constant_of(x) is not None]
     # A slice's `end` is often the largest int64, which is no value of a tensor.
     numbers = [x for key, x in arguments(node).items() if isinstance(x, int) and key != "end"]
     if any(_bound(x, 0) > _LIMIT for x in (*constants, *numbers)):
         return True
-    return _dtype(node) == torch.int64 and _result_bound(node, _DEPTH) > _LIMIT
+    return gives_int64 and _result_bound(node, _DEPTH) > _LIMIT
 
 
 def _dtype(node: Node) -> torch.dtype | None:

@@ -17,6 +17,7 @@ from depute.partitioners import GraphPartitioner, GraphPreprocess, Subgraph
 from depute.plugins import CompileSpec, Declined, PreprocessResult
 from depute_openvino import conversion
 from depute_openvino.faults import fault_in
+from depute_openvino.nan_checks import add_nan_checks
 from depute_openvino.plugin import BACKEND_ID, DEVICES
 from depute_openvino.sdk import ov
 
@@ -67,6 +68,8 @@ class OpenVINOPreprocess(GraphPreprocess):
         name of each mutable buffer and the key of its initial value.
         """
         model, named = conversion.convert(subgraph), {}
+        conversion.drop_tensor_names(model)
+        add_nan_checks(model)
         handles = conversion.name_by_handles(model)
 
         def stored(data: bytes) -> bytes:

@@ -21,9 +21,10 @@ namespace depute::openvino {
   X(infer_request_get_profiling_info) X(infer_request_infer) \
   X(infer_request_set_input_tensor_by_index) X(infer_request_set_output_tensor_by_index) \
   X(model_const_input_by_index) X(model_const_output_by_index) X(model_free) \
-  X(model_inputs_size) X(model_outputs_size) X(output_const_port_free) X(port_get_element_type) \
-  X(profiling_info_list_free) X(shape_free) X(tensor_create) X(tensor_create_from_host_ptr) \
-  X(tensor_data) X(tensor_free) X(tensor_get_byte_size) X(tensor_get_shape)
+  X(model_inputs_size) X(model_outputs_size) X(output_const_port_free) X(port_get_any_name) \
+  X(port_get_element_type) X(profiling_info_list_free) X(shape_free) X(tensor_create) \
+  X(tensor_create_from_host_ptr) X(tensor_data) X(tensor_free) X(tensor_get_byte_size) \
+  X(tensor_get_shape)
 // clang-format on
 
 // Each function has OpenVINO's name, without "ov_".

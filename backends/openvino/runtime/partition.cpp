@@ -95,11 +95,14 @@ Partition::Partition(Session& session, const depute_init_args& args) {
     add_buffer(session, host, name, read_named_data(reader, host), inputs + buffers_.size());
   }
   check_blob(model_inputs == inputs + buffers_.size() &&
-                 model_outputs == *args.output_count + buffers_.size(),
+                 model_outputs >= *args.output_count + buffers_.size(),
              "its inputs and outputs do not match the call");
   for (size_t i = 0; i < *args.output_count; ++i) {
     output_sizes_.push_back(
         sizes_of(make<Port>(api().model_const_output_by_index, model_.get(), i)));
+  }
+  for (size_t i = *args.output_count + buffers_.size(); i < model_outputs; ++i) {
+    nan_checks_.push_back(i);
   }
 
   settings_ = {{"PERFORMANCE_HINT", "LATENCY"}};
@@ -183,6 +186,7 @@ void Partition::execute(const depute_execute_args& args) {
   const uint64_t start_ns = profiling_ ? host->now_ns(host) : 0;
   check(api().infer_request_infer(request_.get()));
   if (profiling_) report_layers(host, start_ns);
+  for (size_t output : nan_checks_) refuse_computed_nan(output);
   for (size_t i = 0; i < args.output_count; ++i) {
     if (output_sizes_[i]) continue;
     const auto result =
@@ -193,6 +197,19 @@ void Partition::execute(const depute_execute_args& args) {
     if (bytes) std::memcpy(args.outputs[i]->as.tensor->data, data_of(result), bytes);
   }
   for (MutableBuffer* buffer : buffers_) std::swap(buffer->value, buffer->next);
+}
+
+// A check is a boolean output, which has the name of the op whose results it tests for NaN.
+void Partition::refuse_computed_nan(size_t output) {
+  const auto found =
+      make<OvTensor>(api().infer_request_get_output_tensor_by_index, request_.get(), output);
+  check_blob(bytes_of(found) == 1, "a check for NaN is not one boolean");
+  if (!*static_cast<const char*>(data_of(found))) return;
+  const Port port = make<Port>(api().model_const_output_by_index, model_.get(), output);
+  fail(DEPUTE_INVALID_ARGUMENT, "for this input, the partition's ",
+       take(get<char*>(api().port_get_any_name, port.get())),
+       ", or arithmetic after it, gives NaN, which OpenVINO would turn into a number. Leave the "
+       "ops that read it to another backend, with skip_ops");
 }
 
 // OpenVINO gives only each layer's duration, so the events are laid end to end.

@@ -17,6 +17,7 @@ class Partition {
   void add_buffer(Session& session, const depute_host* host, const std::string& name,
                   depute_bytes initial, size_t input);
   void compile(bool profiling);
+  void refuse_computed_nan(size_t output);
   void report_layers(const depute_host* host, uint64_t start_ns);
 
   Model model_;
@@ -25,6 +26,7 @@ class Partition {
   Request request_;
   bool profiling_ = false;
   std::vector<MutableBuffer*> buffers_;
+  std::vector<size_t> nan_checks_;  // Indices of the model's outputs.
   // Each output's sizes, or nothing if they vary, so that OpenVINO must allocate the output.
   std::vector<std::optional<std::vector<int64_t>>> output_sizes_;
 };

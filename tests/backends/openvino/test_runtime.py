@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import depute
+from depute.partitioners import NoFallback
 from depute_openvino import OpenVINOPartitioner
 from tests import RELEASED
 from tests.helpers.builds import check
@@ -129,6 +130,41 @@ def test_a_model_may_replace_its_missing_values(clean):
         Fn(lambda x: clean(x).relu()), (X,), (missing,), partitioners=["openvino"]
     )
     assert program.report.partitions
+
+
+@pytest.mark.parametrize(
+    ("origin", "model"),
+    [
+        ("Log", lambda x: x.log().relu()),
+        ("Sqrt", lambda x: (2 * x.rsqrt()).T.softmax(-1)),
+        ("Power", lambda x: (x**0.3).amax(-1)),
+        ("Divide", lambda x: ((x + 1) / (x + 1)).clamp(0, 2)),
+        ("Acosh", lambda x: (x + 1).acosh() > 0),
+        ("Softmax", lambda x: x.masked_fill(x < 0, -torch.inf).softmax(-1).relu()),
+    ],
+)
+def test_a_nan_that_a_partition_computes_is_an_error(origin, model):
+    x = X.abs() + 0.1
+    module = depute.load(assert_runs(Fn(model), (x,), partitioners=["openvino"]).buffer)
+    x[1] = -1
+    with pytest.raises(depute.InputError, match=f"partition's {origin}.*gives NaN.*skip_ops"):
+        module.run(x)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: torch.where(x > 0, x.log(), 0).relu(),
+        lambda x: torch.cat([-x.sqrt() * x + 1, x.log() / 2 - x]).T[:2].reshape(-1),
+    ],
+)
+def test_a_nan_that_is_discarded_or_returned_is_no_error(model):
+    x = X.abs() + 0.1
+    program = depute.export(Fn(model), (x,), partitioners=["openvino", NoFallback()])
+    x[1] = -1
+    torch.testing.assert_close(
+        torch.as_tensor(depute.load(program.buffer).run(x)[0]), model(x), equal_nan=True
+    )
 
 
 def test_exporting_never_loads_the_telemetry_package(tmp_path):

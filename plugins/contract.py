@@ -138,13 +138,16 @@ class Partitioner:
         `leaders` maps a node to a later node, its only user, whose partition it must share.
         """
         from depute.graph import acyclic_groups, only_reshapes
-        from depute.graph.grouping import computed_from_constants
+        from depute.graph.grouping import computed_from_constants, needing_fp32
 
         declined = {
             node: verdict.reason if isinstance(verdict, Declined) else "it is not supported"
             for node, verdict in verdicts.items()
             if not verdict
         }
+        if self.fp16 and not self.mixed_precision:
+            declined |= needing_fp32([node for node in verdicts if node not in declined])
+            leaders = {a: b for a, b in (leaders or {}).items() if b not in declined}
         for node in reversed(computed_from_constants(graph.nodes)):
             if verdicts.get(node) and node.users and all(user in declined for user in node.users):
                 declined[node] = "it only prepares a constant for an op that was declined"

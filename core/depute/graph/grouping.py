@@ -1,11 +1,12 @@
 """Cutting a graph into groups that can each run as one call."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 
 from torch.fx import Node
 
 from depute.graph.nodes import constant_of, is_getitem
+from depute.graph.quantization import with_conversions
 
 
 def computed_from_constants(nodes: Iterable[Node]) -> list[Node]:
@@ -17,6 +18,18 @@ def computed_from_constants(nodes: Iterable[Node]) -> list[Node]:
         if node.op == "call_function" and is_fixed:
             found[node] = None
     return list(found)
+
+
+def needing_fp32(nodes: Collection[Node]) -> dict[Node, str]:
+    """Return those of `nodes` that a backend with only fp16 must leave, each with the reason."""
+    among = set(nodes)
+    return {
+        node: f"it needs fp32, for {op.meta['needs_fp32']}"
+        for op in nodes
+        if "needs_fp32" in op.meta
+        for node in with_conversions(op)
+        if node in among
+    }
 
 
 def acyclic_groups(

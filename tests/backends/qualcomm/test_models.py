@@ -19,7 +19,7 @@ def assert_within_bound(model, make_inputs, scheme, soc="SM8650", runs=2, on_cpu
     assert sorted(fallback.op.split(".")[1] for fallback in program.report.fallbacks) == sorted(
         on_cpu
     )
-    assert len(program.report.partitions) == (2 if on_cpu else 1)
+    assert len(program.report.partitions) == 1
     assert not program.report.unchecked
     module, theirs = depute.load(program.buffer), quantized.module()
     tests = [make_inputs() for _ in range(runs)]
@@ -43,8 +43,7 @@ def test_a_vision_model_in_int8(name):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("hidden", "on_cpu"),
-    # A mask that fp16 cannot hold is rescaled on the CPU, once for all the layers. That splits
-    # the first layer's projections from the rest.
+    # A mask that fp16 cannot hold is rescaled on the CPU, once for all the layers.
     [(-10000, ""), (torch.finfo(torch.float32).min, "amax nan_to_num sub clamp eq")],
 )
 def test_minilms_encoder_with_16_bit_activations(hidden, on_cpu):

@@ -21,6 +21,7 @@ from depute.compiler.lowering.preprocessing import (
 )
 from depute.errors import BackendError, Unsupported
 from depute.graph import acyclic_groups, op_name
+from depute.graph.grouping import needing_fp32
 from depute.graph.nodes import (
     add_note,
     all_graphs,
@@ -33,7 +34,7 @@ from depute.graph.nodes import (
     with_getitems,
     writes,
 )
-from depute.graph.quantization import conversion_leaders, with_conversions
+from depute.graph.quantization import conversion_leaders
 from depute.graph.sizes import hoist_sizes
 from depute.graph.views import RESHAPES
 from depute.plugins import (
@@ -116,19 +117,16 @@ def _may_hold_state(partition: Partition, graph: Graph) -> bool:
 
 
 def _without_fp32_ops(partition: Partition, partitioner: Partitioner) -> Sequence[Sequence[Node]]:
-    """Split an fp16 partition around the ops that need fp32, unless the backend has both types."""
-    wide = [node for node in partition.nodes if partition.spec.fp16 and "needs_fp32" in node.meta]
-    for node in wide:
-        node.meta["kept_in_fp32"] = True
-    if not wide or partitioner.mixed_precision:
+    """Split an fp16 partition around any ops that need fp32, unless the backend has both types.
+
+    `Partitioner.group` leaves such ops out, but a partitioner may form its own groups.
+    """
+    left = needing_fp32(partition.nodes) if partition.spec.fp16 else {}
+    if not left or partitioner.mixed_precision:
         return [partition.nodes]
-    left = set()
-    for op in wide:
-        for node in set(with_conversions(op)).intersection(partition.nodes):
-            reason = f"it needs fp32, for {op.meta['needs_fp32']}"
-            decline(node, plugins.find(partition.spec.backend_id).name, reason)
-            left.add(node)
-    kept = set(partition.nodes) - left
+    for node, reason in left.items():
+        decline(node, plugins.find(partition.spec.backend_id).name, reason)
+    kept = set(partition.nodes).difference(left)
     return acyclic_groups(with_getitems(partition.nodes), kept, conversion_leaders(kept))
 
 
@@ -212,6 +210,8 @@ def _partition(graph: Graph, partitioner: Partitioner, kernels: Kernels) -> list
     add_note(graph, *result.notes)
     taken = {node for partition in partitions for node in partition.nodes}
     for node in operators(graph):
+        if partitioner.fp16 and "needs_fp32" in node.meta:
+            node.meta["kept_in_fp32"] = True
         if node not in taken:
             reason = result.declined.get(node, "the partitioner did not choose it")
             decline(node, name, "the core has a tuned kernel for it" if node in tuned else reason)

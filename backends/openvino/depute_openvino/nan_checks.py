@@ -30,6 +30,8 @@ _KEEPS_NAN = {
     "Result",
 }
 _KEEPS_NAN |= {"Reshape", "Squeeze", "Unsqueeze", "Transpose", "Broadcast", "Concat", "Slice"}
+# A check between a softmax and its product would also keep OpenVINO from fusing attention.
+_KEEPS_NAN |= {"MatMul"}
 
 
 def _constant(value: Any) -> np.ndarray | None:

@@ -141,6 +141,11 @@ def test_a_model_may_replace_its_missing_values(clean):
         ("Divide", lambda x: ((x + 1) / (x + 1)).clamp(0, 2)),
         ("Acosh", lambda x: (x + 1).acosh() > 0),
         ("Softmax", lambda x: x.masked_fill(x < 0, -torch.inf).softmax(-1).relu()),
+        (
+            "Softmax",
+            lambda x: ((x @ x.T).masked_fill(x[:, :1] < 0, -torch.inf).softmax(-1) @ x).relu(),
+        ),
+        ("Log", lambda x: (x.log() @ x.T).relu()),
     ],
 )
 def test_a_nan_that_a_partition_computes_is_an_error(origin, model):

@@ -120,6 +120,24 @@ array convolution(const Call& c) {
                           c.list(6, 5), c.int32(0), c.int32(1), c.stream);
 }
 
+// MLX's CPU device computes an undilated convolution as a GEMM, unless it has groups and more than
+// one spatial axis. For that it pads the input, and copies out every window (im2col).
+size_t im2col_bytes(const Call& c, const array& result) {
+  const size_t axes = c[0].ndim() - 2;
+  if (axes > 1 && c.int32(0) > 1) return 0;
+  mx::Shape padded = c[0].shape(), columns = result.shape();
+  columns.back() = padded.back();
+  for (size_t axis = 1; axis <= axes; ++axis) {
+    const size_t stride_at = 5 * axis - 3;
+    if (c.int32(stride_at + 3) > 1 || c.int32(stride_at + 4) > 1) return 0;
+    const int64_t size = padded[axis] + c.int64(stride_at + 1) + c.int64(stride_at + 2);
+    check_blob(size <= INT32_MAX, "no such convolution");
+    padded[axis] = size;
+    columns.push_back(c[1].shape(axis));
+  }
+  return byte_count(padded, mx::float32) + byte_count(columns, mx::float32);
+}
+
 // Integer division. MLX may round either down or toward zero, and the exporter corrects for both.
 array quotient(const Call& c) {
   for_each_integer(c[1], c.stream, [](int64_t divisor) {
@@ -311,6 +329,16 @@ const TensorOp* find_tensor_op(const std::string& name) {
 SizeOp find_size_op(const std::string& name) {
   const auto found = kSizeOps.find(name);
   return found == kSizeOps.end() ? nullptr : found->second;
+}
+
+size_t temporary_bytes(const Call& c, const mx::array& result) {
+  // On a GPU, MLX has fused kernels for these ops, and throws if it cannot allocate.
+  if (c.stream.device != mx::Device::cpu || result.size() == 0) return 0;
+  if (c.instruction.op == "convolution") return im2col_bytes(c, result);
+  if (c.instruction.op != "attention") return 0;
+  mx::Shape scores = result.shape();
+  scores.back() = c[1].shape(2);
+  return byte_count(scores, mx::float32);
 }
 
 }  // namespace depute::mps

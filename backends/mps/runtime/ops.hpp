@@ -83,6 +83,9 @@ using SizeOp = int64_t (*)(const Call&);
 const TensorOp* find_tensor_op(const std::string& name);
 SizeOp find_size_op(const std::string& name);
 
+// The bytes that an op needs while it computes `result`, if they can be far more than its tensors'.
+size_t temporary_bytes(const Call& call, const mx::array& result);
+
 // The bytes that a dense tensor takes. Fails if MLX could not hold it.
 inline size_t byte_count(const mx::Shape& shape, mx::Dtype dtype) {
   size_t bytes = dtype.size();

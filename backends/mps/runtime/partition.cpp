@@ -103,7 +103,8 @@ void Partition::perform(size_t index, Run& run) {
   switch (plan.kind) {
     case Kind::kTensorOp:
       result = (*plan.tensor_op)(call);
-      reserve_memory(run.args.host, run.bytes += byte_count(result->shape(), result->dtype()));
+      run.bytes += byte_count(result->shape(), result->dtype());
+      reserve_memory(run.args.host, run.bytes + temporary_bytes(call, *result));
       // No kernel is launched for an empty result.
       if (result->size() == 0) result = copy_to_mlx(nullptr, result->shape(), result->dtype());
       break;

@@ -147,11 +147,15 @@ def test_a_shader_gets_only_settings_that_are_safe(shaders, edit, message):
         ("xnnpack", lambda x: F.max_pool2d(x, 64, 1, 32)),
         ("xnnpack", lambda x: F.pad(x, (0, 4000, 0, 4000)).softmax(-1).mean(-1)),
         ("mps", lambda x: F.pad(x, (0, 4000, 0, 4000)).softmax(-1).mean(-1)),
+        ("mps", lambda x: F.conv2d(x, x[..., :1, :1], stride=2000, padding=2000)),
+        ("mps", lambda x: F.conv2d(x, x[..., :20, :20])),
+        ("mps", lambda x: F.scaled_dot_product_attention(*[x.view(1, 1, 4500, 20)] * 3)),
     ],
 )
 def test_memory_inside_a_partition_counts_against_the_limit(backend, function):
     x = torch.ones(1, 1, 300, 300)
     program = depute.export(Fn(function), (x,), partitioners=[backend], check=False)
     assert not program.report.fallbacks
+    limits, options = depute.Limits(memory=1 << 25), {"mps": {"device": "cpu"}}
     with pytest.raises(depute.Error, match="limit"):
-        depute.load(program.buffer, limits=depute.Limits(memory=1 << 25)).run(np.asarray(x))
+        depute.load(program.buffer, limits=limits, options=options).run(np.asarray(x))

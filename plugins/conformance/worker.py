@@ -70,14 +70,17 @@ class Worker:
 
 def _serve(connection: Connection, packed: bytes) -> None:
     """Warm torch up once and then fork, so that restarting after a crash takes milliseconds."""
+    import torch
+
     from depute.compiler.capture.torch_export import trace
 
     model, runs, _ = all_cases()["relu/1"].build()
     depute.to_edge(trace(model, runs[0], None, None))
     gc.freeze()
-    # The parent stays in this loop, forking a new child whenever one dies. Only Linux forks,
-    # because Apple's frameworks do not survive it.
-    while sys.platform == "linux" and (pid := os.fork()):
+    # Apple's frameworks do not survive a fork. Nor does CUDA, which tracing starts on a GPU.
+    can_fork = sys.platform == "linux" and not torch.accelerator.is_available()
+    # The parent stays in this loop, forking a new child whenever one dies.
+    while can_fork and (pid := os.fork()):
         connection.send(("died", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
     connection.send(("ready", None))
     session = functools.cache(lambda: Session(unpack(packed)))

@@ -37,6 +37,19 @@ def test_a_crash_a_hang_or_an_exit_fails_one_case(toy, register, tmp_path):
     assert run_script(tmp_path / "crash.py").returncode == -11
 
 
+def test_the_worker_does_not_fork_beside_a_gpu(toy, register, tmp_path, monkeypatch):
+    """CUDA does not work in a forked child. Here, such a child exits."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, torch\n"
+        "torch.accelerator.is_available = lambda: True\n"
+        "os.register_at_fork(after_in_child=lambda: os._exit(9))\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    results = conformance.run(register(toy, **parts(backend="Fatal")), only=["add/3", "linear/3"])
+    crash, after_crash = results.cases
+    assert "crashed with signal 11" in crash.reason and after_crash.outcome == "passed"
+
+
 def test_json_and_the_scripts_of_failures(toy, register, tmp_path, capsys):
     name = register(toy, **parts(backend="DropsNan"))
     words = ["conformance", name, "-k", "relu", "-k", "mul/3", "--json", "--scripts", str(tmp_path)]

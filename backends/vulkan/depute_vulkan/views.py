@@ -64,13 +64,13 @@ class View:
         """Swap the last two dims."""
         return self.picked([*range(len(self.shape) - 2), -1, -2])
 
-    def has_quads(self, dim: int) -> bool:
-        """Whether each line along a dim is contiguous, and starts at a multiple of 4."""
+    def has_quads(self, dim: int, quads: int = 1) -> bool:
+        """Whether each line along a dim is contiguous, and starts at a multiple of `4 * quads`."""
         others = [
             d for d, size in enumerate(self.shape) if d != dim % len(self.shape) and size != 1
         ]
         starts = [self.offset, *(self.strides[d] for d in others)]
-        return self.strides[dim] == 1 and all(alignment(start) >= 4 for start in starts)
+        return self.strides[dim] == 1 and all(alignment(start) >= 4 * quads for start in starts)
 
     def narrowed(self, dim: int, start: Any, size: Any, step: int = 1) -> "View":
         shape, strides = list(self.shape), list(self.strides)

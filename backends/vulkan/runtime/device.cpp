@@ -7,6 +7,24 @@
 namespace depute::vulkan {
 namespace {
 
+// A discrete GPU gets a queue without graphics if it has one. On an H100, that lets a core run more
+// workgroups that use shared memory.
+bool choose_queue(const Instance& vk, Hardware& hardware) {
+  const auto families = enumerate<VkQueueFamilyProperties>(
+      vk.GetPhysicalDeviceQueueFamilyProperties, hardware.physical);
+  const bool is_discrete = hardware.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  for (const VkQueueFlags avoided : {is_discrete ? +VK_QUEUE_GRAPHICS_BIT : 0, 0}) {
+    for (uint32_t i = 0; i < families.size(); ++i) {
+      const VkQueueFlags flags = families[i].queueFlags;
+      if (!(flags & VK_QUEUE_COMPUTE_BIT) || (flags & avoided)) continue;
+      hardware.family = i;
+      hardware.timestamp_bits = families[i].timestampValidBits;
+      return true;
+    }
+  }
+  return false;
+}
+
 // Fills in `hardware`. Returns the required feature that the device lacks, or null.
 const char* inspect_hardware(const Instance& vk, Hardware& hardware) {
   vk.GetPhysicalDeviceProperties(hardware.physical, &hardware.properties);
@@ -24,13 +42,7 @@ const char* inspect_hardware(const Instance& vk, Hardware& hardware) {
   if (hardware.properties.limits.maxPerStageDescriptorStorageBuffers < kSlots + 2) {
     return "10 storage buffers for a shader";
   }
-  for (const auto& family : enumerate<VkQueueFamilyProperties>(
-           vk.GetPhysicalDeviceQueueFamilyProperties, hardware.physical)) {
-    hardware.timestamp_bits = family.timestampValidBits;
-    if (family.queueFlags & VK_QUEUE_COMPUTE_BIT) return nullptr;
-    ++hardware.family;
-  }
-  return "a compute queue";
+  return choose_queue(vk, hardware) ? nullptr : "a compute queue";
 }
 
 int preference(const Hardware& hardware) {

@@ -45,9 +45,13 @@ Struct properties_of(const Instance& vk, VkPhysicalDevice physical, VkStructureT
 
 }  // namespace
 
-bool FeatureRequest::add_extension(const char* name) {
+bool FeatureRequest::offers(const char* name) const {
   const auto named = [&](const auto& found) { return std::strcmp(found.extensionName, name) == 0; };
-  if (std::none_of(offered_.begin(), offered_.end(), named)) return false;
+  return std::any_of(offered_.begin(), offered_.end(), named);
+}
+
+bool FeatureRequest::add_extension(const char* name) {
+  if (!offers(name)) return false;
   extensions.push_back(name);
   return true;
 }
@@ -70,6 +74,13 @@ FeatureRequest::FeatureRequest(const Instance& vk, VkPhysicalDevice physical)
                                                 nullptr)) {
   // Vulkan requires this extension to be enabled on any device that has it.
   add_extension("VK_KHR_portability_subset");
+
+  if (offers("VK_NV_shader_sm_builtins")) {
+    features.cores =
+        properties_of<VkPhysicalDeviceShaderSMBuiltinsPropertiesNV>(
+            vk, physical, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV)
+            .shaderSMCount;
+  }
 
   request("VK_EXT_subgroup_size_control", subgroups_,
           VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT);

@@ -12,6 +12,8 @@ struct Features {
   bool integer_dot = false;
   // The side of the square cooperative matrices that multiply fp16 and add in fp32, or 0.
   uint32_t matrix_side = 0;
+  // The number of streaming multiprocessors, which only NVIDIA's devices report, or 0.
+  uint32_t cores = 0;
 };
 
 // Finds a device's features, and holds what vkCreateDevice needs to enable them.
@@ -26,6 +28,7 @@ class FeatureRequest {
   void* chain = nullptr;
 
  private:
+  bool offers(const char* name) const;
   bool add_extension(const char* name);
   // If the device has the extension, fills in its struct and adds both to the request.
   template <class Struct>

@@ -240,7 +240,9 @@ void Recording::record_dispatch(size_t index, Workgroups groups) {
     // A slice of a few workgroups would leave the device idle, so no slice fills just a remainder.
     const double fitting = std::max(session_.max_work / groups.work_of_each, 1.0);
     const uint32_t count = std::min({double(groups.count - first), fitting, limit});
-    if (work_ > 0 && work_ + count * groups.work_of_each > session_.max_work) {
+    // Fewer workgroups than cores take as long as one on each core.
+    const double work = std::max(count, device_.features.cores) * groups.work_of_each;
+    if (work_ > 0 && work_ + work > session_.max_work) {
       commands().end();
       begin_submission();
     }
@@ -250,7 +252,7 @@ void Recording::record_dispatch(size_t index, Workgroups groups) {
                              &sets_[index], 0, nullptr);
     vk.CmdPushConstants(to, pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(first), &first);
     vk.CmdDispatch(to, count, 1, 1);
-    work_ += count * groups.work_of_each;
+    work_ += work;
     // Slices write different elements, but the validation layers cannot know that.
     if ((first += count) < groups.count) barrier({});
   }

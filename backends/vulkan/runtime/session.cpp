@@ -15,11 +15,13 @@ std::string pipeline_folder(const depute_open_args& args) {
   return given ? *given : cache_folder(args.host, "vulkan");
 }
 
-// Drivers reset a device after about two seconds. A slow phone does the default in a tenth of that.
+// Drivers reset a device after about two seconds. A slow phone, or one core of a GPU, does 2,000
+// million in a tenth of that.
 double max_submission(const depute_open_args& args, const Device& device) {
   const bool is_discrete = device.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
   const auto given = Options(args).get("max_submission");
-  const double millions = given ? std::strtod(given->c_str(), nullptr) : is_discrete ? 20000 : 2000;
+  const double usual = std::max(is_discrete ? 20000.0 : 2000.0, 2000.0 * device.features.cores);
+  const double millions = given ? std::strtod(given->c_str(), nullptr) : usual;
   if (millions < 1) fail(DEPUTE_INVALID_ARGUMENT, "the option max_submission must be at least 1");
   return 1e6 * millions;
 }

@@ -1,76 +1,103 @@
 #include "tuning.hpp"
 
+#include <cmath>
+
 #include "shader_checks.hpp"
 
 namespace depute::vulkan {
 namespace {
 
-// These are the TUNING constants of shaders/matmul.comp and shaders/attention.comp, in order.
+// But for `least_load`, these are the TUNING constants of the two shaders, in order.
 struct GemmTile {
-  uint32_t rows_each, columns_each, down, across, cells;
+  // On cooperative matrices, the first four count matrices and subgroups.
+  uint32_t rows_each, columns_each, down, across, cells, batch = 1, prefetch = 0, stages = 1;
+  // The workgroups for each core of the device, below which the next tile is faster.
+  double least_load = 0;
 };
 struct AttentionTile {
   uint32_t teams, keys_each, quads_each;
 };
 
+// The largest comes first, and is only for a GEMM that its blob marks as large.
+using GemmTiles = std::array<GemmTile, 4>;
+
 struct Family {
   uint32_t vendor;
-  // The small tile is for matrices that the large one would not fill the device with.
-  GemmTile large, small;
+  // The workgroup and the shared memory that a device must allow for these tiles.
+  uint32_t group_size, shared_bytes;
+  GemmTiles gemm;
   AttentionTile attention;
   // Whether shared memory is no faster than the cache, so that staging operands in it is a loss.
   bool prefers_direct = false;
+  GemmTiles cooperative = {{{4, 4, 2, 2, 4}, {2, 2, 2, 2, 4}}};
 };
 
-// The tiles are chosen from compilers' reports (benchmarks/shaders), and not from timings.
+// NVIDIA's GEMM tiles were timed on an H100. The rest are chosen from compilers' reports
+// (benchmarks/shaders).
 // clang-format off
 constexpr Family kFamilies[] = {
-    {0x5143 /* Adreno */, {8, 8,  8, 16, 4}, {8, 8, 8,  8, 4}, { 8, 4, 2}},
-    {0x13b5 /* Mali   */, {8, 4, 16, 16, 4}, {8, 4, 8, 16, 2}, { 8, 2, 1}, true},
-    {0x1002 /* AMD    */, {8, 8, 16, 16, 4}, {8, 8, 8,  8, 4}, {16, 4, 2}},
-    {0x10de /* NVIDIA */, {8, 8, 16, 16, 4}, {8, 8, 8,  8, 4}, {16, 4, 2}},
+    {0x5143 /* Adreno */, 256, 32 << 10, {{{8, 8,  8, 16, 4}, {8, 8, 8,  8, 4}}}, { 8, 4, 2}},
+    {0x13b5 /* Mali   */, 256, 32 << 10, {{{8, 4, 16, 16, 4}, {8, 4, 8, 16, 2}}}, { 8, 2, 1}, true},
+    {0x1002 /* AMD    */, 256, 32 << 10, {{{8, 8, 16, 16, 4}, {8, 8, 8,  8, 4}}}, {16, 4, 2}},
+    {0x10de /* NVIDIA */, 256, 48 << 10,
+     {{{8, 8, 16, 16,  4, 4, 1, 2, 0.75},
+       {4, 4,  8, 16,  8, 4, 1, 1, 1.5},
+       {4, 2,  8, 16, 16, 2, 1, 1, 0.5},
+       {2, 1,  8, 16, 32, 1, 1, 1}}},
+     {16, 4, 2}, false,
+     {{{4, 4, 2, 2,  4, 4, 1, 1, 1},
+       {1, 1, 4, 2, 16, 4}}}},
 };
 // clang-format on
-// This needs no more than the least that Vulkan guarantees: 128 invocations and 16 KiB.
-constexpr Family kOtherFamily = {0, {8, 4, 8, 16, 4}, {4, 4, 8, 8, 2}, {4, 4, 1}};
+// This needs no more than the least that Vulkan guarantees.
+constexpr Family kOtherFamily = {
+    0, 128, 16 << 10, {{{8, 4, 8, 16, 4}, {4, 4, 8, 8, 2}}}, {4, 4, 1}};
 
 constexpr uint32_t kTeamLanes = 16;
+// What a tile is chosen for when a device does not report its cores, or a GEMM's side is dynamic.
+constexpr uint32_t kUsualCores = 16, kUsualSide = 256;
 
-// Whether the invocations can stage a slice in equal shares, in at most `shared_bytes`.
-constexpr bool is_valid(const GemmTile& tile, uint32_t shared_bytes) {
-  const uint32_t group = tile.down * tile.across;
+// Whether a workgroup's invocations can stage a slice of the tile in equal shares.
+constexpr bool has_equal_shares(const GemmTile& tile, uint32_t group) {
   const uint32_t rows = tile.down * tile.rows_each, columns = tile.across * tile.columns_each;
-  return group % rows == 0 && group % columns == 0 && rows * tile.cells % group == 0 &&
-         columns * tile.cells % group == 0 &&
-         16 * tile.cells * (rows + columns + 4) + 32 <= shared_bytes;
+  return group % rows == 0 && group % columns == 0 && group % tile.cells == 0 &&
+         rows * tile.cells % group == 0 && columns * tile.cells % group == 0;
 }
 
-constexpr bool is_valid(const Family& family, uint32_t shared_bytes) {
+constexpr bool is_valid(const Family& family) {
+  for (const GemmTile& tile : family.gemm) {
+    if (tile.cells == 0) break;
+    const uint32_t group = tile.down * tile.across;
+    const uint32_t lines = tile.down * tile.rows_each + tile.across * tile.columns_each;
+    if (!has_equal_shares(tile, group) || group > family.group_size ||
+        tile.columns_each % tile.batch != 0 || (family.prefers_direct && tile.columns_each != 4) ||
+        16 * tile.stages * tile.cells * (lines + 4) + 32 > family.shared_bytes) {
+      return false;
+    }
+  }
   const AttentionTile& tile = family.attention;
-  return is_valid(family.large, shared_bytes) && is_valid(family.small, shared_bytes) &&
-         (!family.prefers_direct ||
-          (family.large.columns_each == 4 && family.small.columns_each == 4)) &&
-         16 * tile.teams * (kTeamLanes * (tile.keys_each + 2) + 5) + 16 <= shared_bytes;
+  return 16 * tile.teams * (kTeamLanes * (tile.keys_each + 2) + 5) + 16 <= family.shared_bytes;
 }
 
-constexpr uint32_t kFamilySharedBytes = 32 << 10, kFamilyGroup = 256;
-static_assert(is_valid(kOtherFamily, 16 << 10));
 static_assert([] {
-  bool all = true;
-  for (const Family& family : kFamilies) all = all && is_valid(family, kFamilySharedBytes);
+  bool all = is_valid(kOtherFamily);
+  for (const Family& family : kFamilies) all = all && is_valid(family);
   return all;
 }());
 
-bool has_room(const Device& device) {
+bool has_room(const Device& device, uint32_t group_size, uint32_t shared_bytes) {
   const VkPhysicalDeviceLimits& limits = device.properties.limits;
-  return limits.maxComputeSharedMemorySize >= kFamilySharedBytes &&
-         limits.maxComputeWorkGroupInvocations >= kFamilyGroup &&
-         limits.maxComputeWorkGroupSize[0] >= kFamilyGroup;
+  return limits.maxComputeSharedMemorySize >= shared_bytes &&
+         limits.maxComputeWorkGroupInvocations >= group_size &&
+         limits.maxComputeWorkGroupSize[0] >= group_size;
 }
 
 const Family& family_of(const Device& device) {
   for (const Family& family : kFamilies) {
-    if (family.vendor == device.properties.vendorID && has_room(device)) return family;
+    if (family.vendor == device.properties.vendorID &&
+        has_room(device, family.group_size, family.shared_bytes)) {
+      return family;
+    }
   }
   return kOtherFamily;
 }
@@ -87,32 +114,64 @@ bool has_float_quads(const Dispatch& dispatch) {
          !option(dispatch, kKernelOption);
 }
 
-Tuning tune_gemm(const Device& device, const Features& features, const Blob& blob,
-                 const Dispatch& dispatch) {
-  const bool is_large = option(dispatch, kLargeOption);
-  const Family& family = family_of(device);
-  GemmTile tile = is_large ? family.large : family.small;
-  const bool is_int8 = option(dispatch, kInt8Option);
-  const bool has_fp16 = !is_int8 && is_fp16(blob, dispatch, 0) &&
-                        (is_fp16(blob, dispatch, 1) || option(dispatch, kBitsOption));
-  // Four subgroups, two by two, each hold up to 4 x 4 matrices.
-  const uint32_t side = features.matrix_side, subgroup = features.subgroup_size;
-  const bool has_matrices = side && subgroup >= side && 4 * subgroup <= kFamilyGroup &&
-                            has_room(device) && find_shader("matmul", Path::kCooperative);
-  Path path = Path::kPlain;
-  if (is_int8 && features.integer_dot) {
-    path = Path::kIntegerDot;
-  } else if (has_fp16 && has_matrices) {
-    path = Path::kCooperative;
-    const uint32_t each = is_large && subgroup >= 2 * side ? 4 : 2;
-    tile = {each, each, 2 * side, 2 * side, 8};
-  } else if (family.prefers_direct && has_float_quads(dispatch)) {
-    path = Path::kDirect;
-  }
-  const uint32_t group = path == Path::kCooperative ? 4 * subgroup : tile.down * tile.across;
+// Whether a GEMM has enough of these tiles to keep the device busy.
+bool fills_device(const Device& device, const Blob& blob, const Dispatch& dispatch,
+                  const GemmTile& tile) {
+  const auto known = [&](uint32_t size, double otherwise) {
+    return blob.sizes[size].op == Size::kConstant ? blob.sizes[size].a : otherwise;
+  };
+  const auto tiles_along = [&](size_t param, uint32_t side) {
+    if (param >= dispatch.shader_params.size()) return 0.0;
+    return std::ceil(known(dispatch.shader_params[param], kUsualSide) / side);
+  };
+  const double tiles = known(dispatch.count, 1) * tiles_along(0, tile.down * tile.rows_each) *
+                       tiles_along(1, tile.across * tile.columns_each);
+  const uint32_t cores = device.features.cores ? device.features.cores : kUsualCores;
+  return tile.least_load == 0 || tiles >= tile.least_load * cores;
+}
+
+Tuning with_tile(Path path, uint32_t group, const GemmTile& tile, uint32_t matrix_side = 0) {
   return {find_shader("matmul", path),
           group,
-          {tile.rows_each, tile.columns_each, tile.down, tile.across, tile.cells}};
+          {tile.rows_each, tile.columns_each, tile.down, tile.across, tile.cells, tile.batch,
+           tile.prefetch, tile.stages, matrix_side}};
+}
+
+// Returns nothing if the device has no cooperative matrices, or if no tile suits its subgroups.
+std::optional<Tuning> tune_cooperative(const Device& device, const Features& features,
+                                       const Blob& blob, const Dispatch& dispatch) {
+  const uint32_t side = features.matrix_side, subgroup = features.subgroup_size;
+  if (!side || subgroup < side || !find_shader("matmul", Path::kCooperative)) return std::nullopt;
+  const GemmTiles& tiles = family_of(device).cooperative;
+  for (size_t i = option(dispatch, kLargeOption) ? 0 : 1; i < tiles.size() && tiles[i].cells; ++i) {
+    GemmTile tile = tiles[i];
+    const uint32_t group = tile.down * tile.across * subgroup;
+    tile.down *= side;
+    tile.across *= side;
+    const uint32_t lines = tile.down * tile.rows_each + tile.across * tile.columns_each;
+    if (has_equal_shares(tile, group) && tile.batch * subgroup <= side * side &&
+        has_room(device, group, 16 * lines * (tile.cells + 1) + 32) &&
+        fills_device(device, blob, dispatch, tile)) {
+      return with_tile(Path::kCooperative, group, tile, side);
+    }
+  }
+  return std::nullopt;
+}
+
+Tuning tune_gemm(const Device& device, const Features& features, const Blob& blob,
+                 const Dispatch& dispatch) {
+  const bool is_int8 = option(dispatch, kInt8Option);
+  if (!is_int8 && is_fp16(blob, dispatch, 0) &&
+      (is_fp16(blob, dispatch, 1) || option(dispatch, kBitsOption))) {
+    if (const auto tuning = tune_cooperative(device, features, blob, dispatch)) return *tuning;
+  }
+  const Family& family = family_of(device);
+  const GemmTile* tile = &family.gemm[option(dispatch, kLargeOption) ? 0 : 1];
+  while (!fills_device(device, blob, dispatch, *tile)) ++tile;
+  const Path path = is_int8 && features.integer_dot                      ? Path::kIntegerDot
+                    : family.prefers_direct && has_float_quads(dispatch) ? Path::kDirect
+                                                                         : Path::kPlain;
+  return with_tile(path, tile->down * tile->across, *tile);
 }
 
 }  // namespace

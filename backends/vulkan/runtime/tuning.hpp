@@ -12,7 +12,7 @@ struct Tuning {
   const Shader* shader;
   uint32_t group_size;
   // The shader's TUNING constants.
-  std::array<uint32_t, 5> constants{};
+  std::array<uint32_t, 9> constants{};
 };
 
 // `features` are those of the device that the application allows.

@@ -8,9 +8,10 @@ OPTION(1, BITS);
 // Whether each scale is followed by a zero point.
 OPTION(2, ASYMMETRIC);
 // The sides whose quads are contiguous and aligned, so that each takes one vector load.
-// ALONG_COLUMNS says the same of quads that run across the right side's columns.
+// ALONG_COLUMNS says the same of quads that run across the right side's columns. A side times
+// OCTETS says that it is fp16, and aligned to two quads.
 OPTION(8, VECTORS);
-const int LEFT = 1, RIGHT = 2, ALONG_COLUMNS = 4;
+const int LEFT = 1, RIGHT = 2, ALONG_COLUMNS = 4, OCTETS = 8;
 // A power of two that divides K, or 0. It spares the checks for the end of K.
 OPTION(9, K_DIVISOR);
 // If not 0, the image has this many channels, and K runs over [tap][channel], with the channels
@@ -64,6 +65,12 @@ vec4 load_matrix(int slot, int base, int stride, Quad quad) {
   if (!is_inside(quad)) return vec4(0);
   if ((VECTORS & side) != 0) return load_quad(slot, base + k);
   return load_strided(slot, base + k * stride, stride, 0, 4);
+}
+
+// Whether a side is a matrix of fp16 in whole, aligned quads, which can be copied as they are.
+bool has_half_quads(int side) {
+  bool is_matrix = INT8_WEIGHTS != side && (side == LEFT || (TAPS == 0 && BITS == 0));
+  return is_matrix && type_of(side - 1) == F16 && (VECTORS & side) != 0 && K_DIVISOR >= 4;
 }
 
 // A row of the left side or a column of the right. It holds what does not depend on K, because

@@ -31,9 +31,16 @@ float multiply_add(float a, float b, float sum) { return fma(a, b, sum); }
 Cell load_cell(int side, Line line, Quad quad) { return load_line(side, line, quad); }
 #endif
 
+// Whether the next slice is loaded into registers while this one is multiplied.
+TUNING(6, PREFETCH);
+// How many slices shared memory holds, which is 1 or 2. A second one saves a barrier for each.
+TUNING(7, STAGES);
 // The padding puts the cells that neighbouring invocations store into different memory banks.
-const int LEFT_PITCH = TILE_ROWS + 2, RIGHT_PITCH = TILE_COLUMNS + 2;
-shared Cell left_tile[CELLS * LEFT_PITCH], right_tile[CELLS * RIGHT_PITCH];
+const int PADDING_CELLS = CELLS < 8 ? 2 : 1;
+const int LEFT_PITCH = TILE_ROWS + PADDING_CELLS, RIGHT_PITCH = TILE_COLUMNS + PADDING_CELLS;
+shared Cell left_tile[STAGES * CELLS * LEFT_PITCH], right_tile[STAGES * CELLS * RIGHT_PITCH];
+
+uint staging_order(uint line) { return line; }
 
 void stage_cell(int side, int line, int cell, Cell value) {
   if (side == LEFT) {
@@ -43,8 +50,11 @@ void stage_cell(int side, int line, int cell, Cell value) {
   }
 }
 
-void multiply_slice() {
-  [[unroll]] for (int cell = 0; cell < CELLS; ++cell) {
+#include "gemm_staging.glsl"
+
+void multiply_slice(int first_cell) {
+  [[unroll]] for (int step = 0; step < CELLS; ++step) {
+    int cell = first_cell + step;
     Cell columns[COLUMNS_EACH];
     [[unroll]] for (int j = 0; j < COLUMNS_EACH; ++j) {
       columns[j] = right_tile[cell * RIGHT_PITCH + own_column() + j * ACROSS];
@@ -57,6 +67,29 @@ void multiply_slice() {
           sums[at] = multiply_add(row[part], columns[j][part], sums[at]);
         }
       }
+    }
+  }
+}
+
+void multiply(int left, int right, int first_row, int first_column) {
+  find_lines(left, right, first_row, first_column);
+  Cell fetched[SHARE];
+  if (PREFETCH != 0 && K > 0) {
+    [[unroll]] for (int i = 0; i < SHARE; ++i) fetched[i] = fetch(i, 0);
+  }
+  for (int k = 0, first_cell = 0; k < K; k += SLICE) {
+    [[unroll]] for (int i = 0; i < SHARE; ++i) {
+      stage(i, first_cell, PREFETCH != 0 ? fetched[i] : fetch(i, k));
+    }
+    barrier();
+    if (PREFETCH != 0 && k + SLICE < K) {
+      [[unroll]] for (int i = 0; i < SHARE; ++i) fetched[i] = fetch(i, k + SLICE);
+    }
+    multiply_slice(first_cell);
+    if (STAGES == 1) {
+      barrier();
+    } else {
+      first_cell ^= CELLS;
     }
   }
 }

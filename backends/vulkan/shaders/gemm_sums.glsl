@@ -22,13 +22,15 @@ void clear_sums() {
 
 // Shifting the sums avoids dynamic indexing, so they stay in registers with one copy of the
 // epilogue's code.
-void write_sums(ivec3 tile, int rows, int columns) {
-  int row_end = min(tile.y + TILE_ROWS, rows), first = tile.z + own_column();
-  int column_end = min(first + COLUMNS_EACH * COLUMN_STEP, columns);
+void write_sums(ivec3 tile, ivec2 sides) {
+  int row_end = min(tile.y + TILE_ROWS, sides.x), first = tile.z + own_column();
+  int column_end = min(first + COLUMNS_EACH * COLUMN_STEP, sides.y);
   [[dont_unroll]] for (int row = tile.y + own_row(); row < row_end; row += DOWN) {
-    [[dont_unroll]] for (int column = first; column < column_end; column += COLUMN_STEP) {
-      write_result((tile.x * rows + row) * columns + column, from_real(float(sums[0])));
-      [[unroll]] for (int j = 1; j < COLUMNS_EACH; ++j) sums[j - 1] = sums[j];
+    [[dont_unroll]] for (int column = first; column < column_end; column += BATCH * COLUMN_STEP) {
+      float values[BATCH];
+      [[unroll]] for (int j = 0; j < BATCH; ++j) values[j] = float(sums[j]);
+      write_batch(tile.x, sides, ivec2(row, column), ivec2(0, COLUMN_STEP), values);
+      [[unroll]] for (int j = BATCH; j < COLUMNS_EACH; ++j) sums[j - BATCH] = sums[j];
     }
     [[unroll]] for (int i = COLUMNS_EACH; i < SUMS; ++i) sums[i - COLUMNS_EACH] = sums[i];
   }

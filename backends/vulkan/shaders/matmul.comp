@@ -19,20 +19,41 @@ TUNING(2, DOWN);
 TUNING(3, ACROSS);
 // How many cells along K a slice has. A cell is one vector of a line, which is a row or a column.
 TUNING(4, CELLS);
+// How many results the epilogue computes together, so that their loads overlap.
+TUNING(5, BATCH);
 const int TILE_ROWS = DOWN * ROWS_EACH, TILE_COLUMNS = ACROSS * COLUMNS_EACH;
 const int SUMS = ROWS_EACH * COLUMNS_EACH;
+
+// Writes sums to a matrix, but not past its edge. The first one's row and column are `place`, and
+// the others follow at intervals of `step`.
+void write_batch(int matrix, ivec2 sides, ivec2 place, ivec2 step, float values[BATCH]) {
+  uint index = (matrix * sides.x + place.x) * sides.y + place.y, stride = step.x * sides.y + step.y;
+  if (BATCH > 1 && all(lessThan(place + (BATCH - 1) * step, sides))) {
+    // No load can be moved past a store or a branch, so all the loads come first.
+    uvec2 results[BATCH];
+    [[unroll]] for (int i = 0; i < BATCH; ++i) {
+      results[i] = chain(index + i * stride, from_real(values[i]));
+    }
+    [[unroll]] for (int i = 0; i < BATCH; ++i) {
+      store(result_address(index + i * stride), results[i]);
+    }
+    return;
+  }
+  [[dont_unroll]] for (int i = 0; i < BATCH && all(lessThan(place + i * step, sides)); ++i) {
+    write_result(index + i * stride, from_real(values[0]));
+    [[unroll]] for (int j = 1; j < BATCH; ++j) values[j - 1] = values[j];
+  }
+}
 
 // Each path defines clear_sums, multiply and write_sums.
 #if defined(COOPERATIVE)
 #include "gemm_cooperative.glsl"
-#include "gemm_staging.glsl"
 #elif defined(DIRECT)
 #include "gemm_sums.glsl"
 #include "gemm_direct.glsl"
 #else
 #include "gemm_sums.glsl"
 #include "gemm_registers.glsl"
-#include "gemm_staging.glsl"
 #endif
 
 // The epilogue reads these from here, which leaves the registers to the loop over K.
@@ -49,5 +70,5 @@ void main() {
   barrier();
   clear_sums();
   multiply(address(0, tile.x), address(1, tile.x), tile.y, tile.z);
-  write_sums(kept_tile, kept_sides.x, kept_sides.y);
+  write_sums(kept_tile, kept_sides);
 }

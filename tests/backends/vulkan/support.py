@@ -59,10 +59,11 @@ def swiftshader():
     return str(found[0])
 
 
-# The variables with which spy.cpp gets each family's tiles. NVIDIA's are the same as AMD's.
+# The variables with which spy.cpp gets each family's tiles.
 FAMILIES = {
     "other": {},
     "adreno": {"SPY_VENDOR": "0x5143"},
     "mali": {"SPY_VENDOR": "0x13b5"},
     "amd": {"SPY_VENDOR": "0x1002"},
+    "nvidia": {"SPY_VENDOR": "0x10de"},
 }

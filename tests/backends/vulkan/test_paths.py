@@ -52,7 +52,7 @@ def assert_conforms(folder, runner, variables):
     assert results.ok and len(results.passed) > 25, str(results)
 
 
-@pytest.mark.parametrize("family", ["adreno", "mali", "amd"])
+@pytest.mark.parametrize("family", ["adreno", "mali", "amd", "nvidia"])
 def test_the_tiles_of_a_family(saved, family):
     assert_conforms(saved("tiled"), ["depute-run"], os.environ | FAMILIES[family])
 
@@ -89,13 +89,14 @@ def test_cooperative_matrices(saved, new_lavapipe):
     assert_conforms(saved("fp16"), *new_lavapipe)
 
 
-@pytest.mark.parametrize(("rows", "k", "columns"), [(75, 44, 70), (770, 150, 701)])
-def test_cooperative_matrices_over_several_tiles(new_lavapipe, tmp_path, rows, k, columns):
+@pytest.mark.parametrize("family", ["other", "nvidia"])
+@pytest.mark.parametrize(("rows", "k", "columns"), [(75, 44, 70), (770, 150, 701), (40, 328, 50)])
+def test_cooperative_matrices_over_several_tiles(new_lavapipe, tmp_path, family, rows, k, columns):
     model = Fn(lambda self, x: self.layer(x.tanh()).relu(), layer=nn.Linear(k, columns))
     export(model, x := torch.randn(rows, k), fp16=True).save(tmp_path / "model.pte")
     np.save(tmp_path / "x.npy", x)
     runner, variables = new_lavapipe
     words = ["model.pte", "x.npy", "--output", ".", "--trace", "trace.json"]
-    subprocess.run([*runner, *words], env=variables, cwd=tmp_path, check=True)
+    subprocess.run([*runner, *words], env=variables | FAMILIES[family], cwd=tmp_path, check=True)
     assert "matmul/Cooperative" in (tmp_path / "trace.json").read_text()
     assert error_of(np.load(tmp_path / "output_0.npy"), model(x)) < 1e-3

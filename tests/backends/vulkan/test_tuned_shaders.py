@@ -43,7 +43,10 @@ def assert_right(model, *inputs):
         (torch.matmul, [(2, 70, 36), (2, 36, 132)], True),
         (lambda x, y: x.T @ y, [(37, 131), (37, 69)], False),
         # This one gets the large tile.
-        (F.linear, [(770, 20), (701, 20)], True),
+        (F.linear, [(770, 52), (701, 52)], True),
+        # NVIDIA has four tiles. These get the second and the last, over several slices of K.
+        (F.linear, [(300, 100), (201, 100)], True),
+        (F.linear, [(21, 300), (35, 300)], True),
     ],
 )
 def test_gemm(family, function, shapes, has_quads):

@@ -27,6 +27,8 @@ _LARGE_SIDE, _LARGE_TILES = 128, 32
 _GEMV_BLOCK = {0: 4, 8: 16, 4: 32}
 # Beside the two sides' bits: the right side has aligned quads across its columns.
 _ALONG_COLUMNS = 4
+# Times a side's bit: it is float16, and aligned to two quads.
+_OCTETS = 8
 
 
 class Side(enum.IntEnum):
@@ -57,6 +59,10 @@ class Im2col:
     padding_value: int = 0
 
 
+def _has_octets(side: View, dim: int) -> bool:
+    return bool(side.storage and side.storage.dtype == torch.float16 and side.has_quads(dim, 2))
+
+
 def gemm(
     left: View,
     right: View,
@@ -78,12 +84,14 @@ def gemm(
     elif im2col:
         params += [0, 0, im2col.padding_value, 0, 0, *im2col.params]
     vectors = left.has_quads(-1) * Side.LEFT + right.has_quads(-2) * Side.RIGHT
+    octets = _has_octets(left, -1) * Side.LEFT + _has_octets(right, -2) * Side.RIGHT
+    has_column_quads = right.has_quads(-1) and alignment(columns) >= 4
     is_wide = min(max_size(rows), max_size(columns)) >= _LARGE_SIDE
     options = [
         *((scaled.bits, scaled.has_zero_points) if scaled else (0, 0)),
         (left.strides[-1] == 1) * Side.LEFT + (right.strides[-2] == 1) * Side.RIGHT,
         *(im2col.options if im2col else (0, 0, 0, 0)),
-        vectors + right.has_quads(-1) * (alignment(columns) >= 4) * _ALONG_COLUMNS,
+        vectors + has_column_quads * _ALONG_COLUMNS + octets * _OCTETS,
         alignment(k),
         im2col.channels if im2col else 0,
         int8_weights,

@@ -80,7 +80,7 @@ def main(words: list[str]) -> int:
     gpu = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent)
-    parser.add_argument("--runs", type=int, default=21)
+    parser.add_argument("--runs", type=int, default=101, help="enough for the GPU to leave idle")
     parser.add_argument("--torch-device", default=gpu, help="default: PyTorch's GPU")
     parser.add_argument("--option", action="append", default=[], help="is passed to depute-run")
     options = parser.parse_args(words)

@@ -1,6 +1,7 @@
 """`depute export hf:`, `depute run` and `depute-run` with tasks."""
 
 import json
+import subprocess
 
 import pytest
 import torch
@@ -94,3 +95,16 @@ def test_depute_run_prints_what_generate_does(command, words):
     words = [RELEASED / "llm_v1.pte", "--prompt", "Hello", "--max-tokens", 12, *words]
     want = command("generate", *words, "--json")["text"]
     assert want and check("depute-run", *words) == f"{want}\n".replace("\r", "\n")
+
+
+def test_depute_run_refuses_a_trace_of_a_prompt(tmp_path):
+    words = [
+        "depute-run",
+        RELEASED / "llm_v1.pte",
+        "--prompt",
+        "Hi",
+        "--trace",
+        tmp_path / "t.json",
+    ]
+    ran = subprocess.run(words, capture_output=True, text=True)
+    assert ran.returncode == 1 and "no INPUT, --trace or --output" in ran.stderr

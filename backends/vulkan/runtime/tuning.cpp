@@ -188,8 +188,10 @@ Tuning tune(const Device& device, const Features& features, const Blob& blob,
   }
   const Shader* shuffling = find_shader(dispatch.shader, Path::kSubgroups);
   const uint32_t subgroup = features.subgroup_size;
-  if (shuffling && subgroup && device.group_size % subgroup == 0 && option(dispatch, 0) > 1) {
-    return {shuffling, device.group_size, {subgroup}};
+  // With the smallest workgroups, a few rows are spread over the most cores.
+  const uint32_t group = device.features.cores ? kMaxLanes : device.group_size;
+  if (shuffling && subgroup && group % subgroup == 0 && option(dispatch, 0) > 1) {
+    return {shuffling, group, {subgroup}};
   }
   return {plain, device.group_size};
 }

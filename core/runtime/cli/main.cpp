@@ -273,9 +273,16 @@ void verify(const Command& command) {
                            " tests failed");
 }
 
+void reply(const Command& command) {
+  if (!command.inputs.empty() || !command.trace.empty() || !command.output.empty()) {
+    throw std::runtime_error("--prompt only prints a reply; give it no INPUT, --trace or --output");
+  }
+  print_reply(load(command, command.file), command.prompt);
+}
+
 void run(const Command& command) {
   if (command.verify) return verify(command);
-  if (command.prompt.text) return print_reply(load(command, command.file), command.prompt);
+  if (command.prompt.text) return reply(command);
   Trace trace;
   Module module = trace.span("load", "load", [&] { return load(command, command.file); });
   std::deque<Array> arrays;

@@ -2,6 +2,9 @@
 
 Each check is an extra boolean output, named after the op that makes the NaN. The runtime fails a
 run in which one is true. A NaN that reaches an output, or that `where` discards, needs no check.
+
+Most ops also make NaN from an infinity. Checking every layer's result would be slow, so the first
+such op that an infinity can reach checks its operand instead.
 """
 
 import functools
@@ -17,21 +20,23 @@ _ops = ov.opset13
 # The ops that give NaN for some finite operands.
 _PARTIAL = {"Log", "Sqrt", "Power", "Divide", "Mod", "FloorMod"}
 _PARTIAL |= {"Acos", "Asin", "Acosh", "Atanh", "ErfInv"}
-# The ops that treat a NaN as PyTorch does. Any other op may lose it.
-_KEEPS_NAN = {
-    "Add",
-    "Subtract",
-    "Multiply",
-    "Divide",
-    "Negative",
-    "Log",
-    "Sqrt",
-    "Select",
-    "Result",
-}
-_KEEPS_NAN |= {"Reshape", "Squeeze", "Unsqueeze", "Transpose", "Broadcast", "Concat", "Slice"}
-# A check between a softmax and its product would also keep OpenVINO from fusing attention.
-_KEEPS_NAN |= {"MatMul"}
+_MOVES = {"Reshape", "Squeeze", "Unsqueeze", "Transpose", "Broadcast", "Concat", "Slice", "Select"}
+_ARITHMETIC = {"Add", "Subtract", "Multiply", "Divide", "Negative", "Log", "Sqrt"}
+# The ops that treat a NaN as PyTorch does. Any other op may lose it. A check between a softmax and
+# its MatMul would also keep OpenVINO from fusing attention.
+_KEEPS_NAN = _MOVES | _ARITHMETIC | {"MatMul", "Result"}
+
+# The ops whose results are finite even if an operand is infinite.
+_BOUNDED = {"Tanh", "Sigmoid", "Erf", "Sign", "Atan", "FakeQuantize", "Softmax"}
+# The ops that can meet opposite infinities, and then give NaN as PyTorch does.
+_SUMS = {"ReduceSum", "ReduceMean", "CumSum", "Softmax", "LogSoftmax"}
+# The ops that treat an infinity as PyTorch does. Any other op refuses one.
+_TAKES_INFINITY = _MOVES | _ARITHMETIC | _PARTIAL | _BOUNDED | _SUMS | {"Result", "Convert"}
+_TAKES_INFINITY |= {"ConvertLike", "StridedSlice", "Split", "VariadicSplit", "Pad", "Tile", "Roll"}
+_TAKES_INFINITY |= {"Gather", "GatherElements", "GatherND", "ScatterUpdate", "ScatterNDUpdate"}
+_TAKES_INFINITY |= {"Maximum", "Minimum", "Clamp", "ReduceMax", "ReduceMin", "MaxPool", "TopK"}
+_TAKES_INFINITY |= {"Relu", "Elu", "SoftPlus", "Abs", "Exp", "Floor", "Ceiling", "Round"}
+_ATTENTION_MASK = ("ScaledDotProductAttention", 3)
 
 
 def _constant(value: Any) -> np.ndarray | None:
@@ -50,16 +55,65 @@ def _makes_nan(op: Any) -> bool:
     return kind in _PARTIAL
 
 
-def _holds_nan(value: Any) -> Any:
-    return _ops.reduce_logical_or(_ops.reshape(_ops.is_nan(value), [-1], False), [0])
+def _is_positive(value: Any) -> bool:
+    """Whether the value is like a norm's `sqrt(mean(x * x) + eps)`, or a part of that."""
+    op = value.get_node()
+    if op.get_type_name() == "Sqrt":
+        return _is_positive(op.input_value(0))
+    eps = _constant(op.input_value(1)) if op.get_type_name() == "Add" else None
+    is_mean = eps is not None and op.input_value(0).get_node().get_type_name() == "ReduceMean"
+    return is_mean and bool(np.all(eps > 0))
 
 
-def add_nan_checks(model: Any) -> None:
-    """Add the checks after the model's own outputs."""
-    # The values that depend on an input's elements, and the op whose NaN each value may hold.
+def _makes_infinity(op: Any) -> bool:
+    kind = op.get_type_name()
+    if kind == "Select":
+        choices = (_constant(value) for value in op.input_values()[1:])
+        return any(choice is not None and np.isinf(choice).any() for choice in choices)
+    if kind in ("Power", "Divide"):
+        fixed = _constant(op.input_value(1))
+        has_pole = fixed is None or bool(np.any(fixed < 0 if kind == "Power" else fixed == 0))
+        return has_pole and not _is_positive(op.input_value(0 if kind == "Power" else 1))
+    return kind in ("Exp", "Log", "Atanh", "ErfInv")
+
+
+def _makes_nan_from_infinity(op: Any, is_unbounded: list[bool]) -> bool:
+    """For an op that takes infinities. `is_unbounded` says which operands may hold one."""
+    kind = op.get_type_name()
+    if kind not in ("Add", "Subtract", "Multiply", "Divide"):
+        return kind in _SUMS | _PARTIAL or kind == _ATTENTION_MASK[0]
+    if all(is_unbounded):
+        return True
+    other = _constant(op.input_value(is_unbounded.index(False)))
+    if other is None:
+        return kind == "Multiply"
+    return bool(np.isinf(other).any() or (kind == "Multiply" and (other == 0).any()))
+
+
+def _rule_out_infinity(value: Any, unbounded: set[Any]) -> None:
+    """A checked value is finite. So are its terms and factors, such as a transformer's residual."""
+    waiting = [value]
+    while waiting:
+        if (value := waiting.pop()) in unbounded:
+            unbounded.remove(value)
+            if value.get_node().get_type_name() in ("Add", "Subtract", "Multiply"):
+                waiting += value.get_node().input_values()
+
+
+def _check(value: Any, must_be_finite: bool) -> Any:
+    is_bad = _ops.logical_not(_ops.is_finite(value)) if must_be_finite else _ops.is_nan(value)
+    return _ops.reduce_logical_or(_ops.reshape(is_bad, [-1], False), [0])
+
+
+def add_nan_checks(model: Any, input_count: int) -> None:
+    """Add the checks after the model's own outputs. Its later inputs are mutable buffers."""
+    # The values that depend on an input's elements, and those of them that may hold an infinity.
     varying = {parameter.output(0) for parameter in model.get_parameters()}
+    unbounded = {parameter.output(0) for parameter in model.get_parameters()[:input_count]}
+    # The op whose NaN each value may hold.
     origins: dict[Any, str] = {}
-    checked: dict[str, dict[Any, None]] = defaultdict(dict)
+    # For each value to check: the op to name, and whether an infinity is refused too.
+    checks: dict[Any, tuple[str, bool]] = {}
     for op in model.get_ordered_ops():
         kind, operands = op.get_type_name(), op.input_values()
         if kind == "ShapeOf" or varying.isdisjoint(operands):
@@ -68,12 +122,28 @@ def add_nan_checks(model: Any) -> None:
         suspects = [value for value in operands if value in origins]
         if kind not in _KEEPS_NAN:
             for value in suspects:
-                checked[origins[value]][value] = None
+                checks.setdefault(value, (origins[value], False))
         elif suspects:
             origins[op.output(0)] = origins[suspects[0]]
-        if op.get_output_element_type(0).is_real() and _makes_nan(op):
+        if not op.get_output_element_type(0).is_real():
+            continue
+        is_unbounded = [x in unbounded and x.get_element_type().is_real() for x in operands]
+        for slot, value in enumerate(operands):
+            if (
+                is_unbounded[slot]
+                and kind not in _TAKES_INFINITY
+                and (kind, slot) != _ATTENTION_MASK
+            ):
+                checks[value], is_unbounded[slot] = (origins.get(value, kind), True), False
+                _rule_out_infinity(value, unbounded)
+        if _makes_nan(op) or (any(is_unbounded) and _makes_nan_from_infinity(op, is_unbounded)):
             origins.setdefault(op.output(0), kind)
-    for origin, values in checked.items():
-        found = functools.reduce(_ops.logical_or, map(_holds_nan, values))
-        found.output(0).get_tensor().set_names({origin})
+        if _makes_infinity(op) or (any(is_unbounded) and kind in _TAKES_INFINITY - _BOUNDED):
+            unbounded.update(op.outputs())
+    by_name = defaultdict(list)
+    for value, (name, must_be_finite) in checks.items():
+        by_name[name].append(_check(value, must_be_finite))
+    for name, tests in by_name.items():
+        found = functools.reduce(_ops.logical_or, tests)
+        found.output(0).get_tensor().set_names({name})
         model.add_results([_ops.result(found)])

@@ -69,7 +69,7 @@ class OpenVINOPreprocess(GraphPreprocess):
         """
         model, named = conversion.convert(subgraph), {}
         conversion.drop_tensor_names(model)
-        add_nan_checks(model)
+        add_nan_checks(model, len(model.get_parameters()) - len(subgraph.states))
         handles = conversion.name_by_handles(model)
 
         def stored(data: bytes) -> bytes:

@@ -199,7 +199,7 @@ void Partition::execute(const depute_execute_args& args) {
   for (MutableBuffer* buffer : buffers_) std::swap(buffer->value, buffer->next);
 }
 
-// A check is a boolean output, which has the name of the op whose results it tests for NaN.
+// A check is a boolean output, which has the name of the op that may have made a NaN.
 void Partition::refuse_computed_nan(size_t output) {
   const auto found =
       make<OvTensor>(api().infer_request_get_output_tensor_by_index, request_.get(), output);
@@ -208,8 +208,8 @@ void Partition::refuse_computed_nan(size_t output) {
   const Port port = make<Port>(api().model_const_output_by_index, model_.get(), output);
   fail(DEPUTE_INVALID_ARGUMENT, "for this input, the partition's ",
        take(get<char*>(api().port_get_any_name, port.get())),
-       ", or arithmetic after it, gives NaN, which OpenVINO would turn into a number. Leave the "
-       "ops that read it to another backend, with skip_ops");
+       ", or arithmetic after it, meets an infinity or gives NaN, and OpenVINO would turn NaN into "
+       "a number. Leave that op and those that read it to another backend, with skip_ops");
 }
 
 // OpenVINO gives only each layer's duration, so the events are laid end to end.

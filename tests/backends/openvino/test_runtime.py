@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 import depute
@@ -170,6 +171,45 @@ def test_a_nan_that_is_discarded_or_returned_is_no_error(model):
     torch.testing.assert_close(
         torch.as_tensor(depute.load(program.buffer).run(x)[0]), model(x), equal_nan=True
     )
+
+
+FILTERS = torch.randn(4, 4, 3, 3, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: x - x.flip(-1),
+        lambda x: x * torch.arange(8.0),
+        lambda x: x * (x < 0),
+        lambda x: x.sum(-1),
+        lambda x: x.softmax(-1),
+        lambda x: x + F.linear(F.layer_norm(x, [8]), torch.eye(8)),
+        lambda x: F.conv2d(F.conv2d(x.relu(), FILTERS).relu(), FILTERS),
+        lambda x: F.conv2d(x.relu().log(), FILTERS),
+        lambda x: F.conv2d(1 / x.relu(), FILTERS),
+        lambda x: x.masked_fill(x < 0, -torch.inf) * (x > 0),
+        lambda x: F.scaled_dot_product_attention(x, x, x),
+        torch.sin,
+        F.silu,
+    ],
+)
+def test_a_nan_from_an_infinity_is_an_error(layer):
+    model, x = Fn(lambda x: layer(x).clamp(-5, 5)), torch.rand(1, 4, 6, 8) + 0.1
+    module = depute.load(assert_runs(model, (x,), partitioners=["openvino"]).buffer)
+    x[0, 1, 2] = torch.tensor([torch.inf, -torch.inf, 0, 0, 0, 0, 0, torch.inf])
+    assert model(x).isnan().any()
+    with pytest.raises(depute.InputError, match="meets an infinity or gives NaN.*skip_ops"):
+        module.run(x)
+
+
+def test_an_infinity_that_makes_no_nan_is_no_error():
+    def model(x, mask):
+        attended = F.scaled_dot_product_attention(x, x, x, 2 * mask)
+        return attended + (x @ x.mT + mask).softmax(-1) @ x + mask.tanh() @ x
+
+    x, mask = torch.randn(1, 2, 5, 4), torch.full((5, 5), -torch.inf).triu(1)
+    assert_whole(assert_runs(Fn(model), (x, mask), partitioners=["openvino"]))
 
 
 def test_exporting_never_loads_the_telemetry_package(tmp_path):

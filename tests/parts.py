@@ -61,8 +61,17 @@ PARTS = {
     "mps": _backend("mps", "conformance, OpInfo, and models", "coreml"),
     "openvino": _backend("openvino", "conformance, and models"),
     "qualcomm": _backend("qualcomm", "conformance, and models on several chips"),
-    "vulkan": _backend(
-        "vulkan", "conformance on two drivers and each path, and models", packages="test"
+    "vulkan": Part(
+        "conformance on lavapipe",
+        "backends/vulkan/test_conformance*.py backends/vulkan/test_graphs.py",
+        "xnnpack vulkan",
+        "test",
+    ),
+    "vulkan-paths": Part(
+        "SwiftShader, each path and family of GPUs, and models",
+        "backends/vulkan/test_[!cg]*.py",
+        "xnnpack vulkan",
+        "test",
     ),
     "sdk": Part(
         "the SDK's archives, and firmware",

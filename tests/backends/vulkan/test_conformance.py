@@ -5,8 +5,6 @@ import pytest
 from depute.plugins import conformance
 from depute.plugins.conformance.cases import all_cases
 from depute.plugins.conformance.rules import RULES
-from depute_vulkan import VulkanPartitioner
-from depute_xnnpack import XnnpackQuantizer
 
 
 def test_a_share_of_the_cases():
@@ -29,20 +27,3 @@ def test_every_other_op_model_rule_and_variant():
     print(results)
     assert results.ok and len(results.ops) >= 189, str(results)
     assert not [case for case in results.declined if case.name.startswith("rule/")]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("scheme", ["int8", "8da4w"])
-def test_models_that_were_quantized_for_the_cpu(scheme):
-    results = conformance.run("vulkan", quantizer=XnnpackQuantizer(scheme), only="*/quantized")
-    print(results)
-    assert results.ok and len(results.passed) > 10, str(results)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("fp16", [False, True])
-def test_every_convolution_on_textures(fp16):
-    """The sample that a variant gets has few convolutions, and no variant has both settings."""
-    only = ["conv2d", "model/convnet", "model/inverted-residual", "model/unet"]
-    results = conformance.run(VulkanPartitioner(textures=True, fp16=fp16), only=only)
-    assert results.ok, str(results)

@@ -34,6 +34,7 @@ _SUMS = {"ReduceSum", "ReduceMean", "CumSum", "Softmax", "LogSoftmax"}
 _TAKES_INFINITY = _MOVES | _ARITHMETIC | _PARTIAL | _BOUNDED | _SUMS | {"Result", "Convert"}
 _TAKES_INFINITY |= {"ConvertLike", "StridedSlice", "Split", "VariadicSplit", "Pad", "Tile", "Roll"}
 _TAKES_INFINITY |= {"Gather", "GatherElements", "GatherND", "ScatterUpdate", "ScatterNDUpdate"}
+_TAKES_INFINITY |= {"ScatterElementsUpdate", "SliceScatter", "Reverse", "AdaptiveMaxPool"}
 _TAKES_INFINITY |= {"Maximum", "Minimum", "Clamp", "ReduceMax", "ReduceMin", "MaxPool", "TopK"}
 _TAKES_INFINITY |= {"Relu", "Elu", "SoftPlus", "Abs", "Exp", "Floor", "Ceiling", "Round"}
 _ATTENTION_MASK = ("ScaledDotProductAttention", 3)
@@ -60,9 +61,9 @@ def _is_positive(value: Any) -> bool:
     op = value.get_node()
     if op.get_type_name() == "Sqrt":
         return _is_positive(op.input_value(0))
-    eps = _constant(op.input_value(1)) if op.get_type_name() == "Add" else None
-    is_mean = eps is not None and op.input_value(0).get_node().get_type_name() == "ReduceMean"
-    return is_mean and bool(np.all(eps > 0))
+    if op.get_type_name() != "Add" or (eps := _constant(op.input_value(1))) is None:
+        return False
+    return op.input_value(0).get_node().get_type_name() == "ReduceMean" and bool(np.all(eps > 0))
 
 
 def _makes_infinity(op: Any) -> bool:

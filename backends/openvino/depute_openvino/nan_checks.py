@@ -102,8 +102,12 @@ def _rule_out_infinity(value: Any, unbounded: set[Any]) -> None:
 
 
 def _check(value: Any, must_be_finite: bool) -> Any:
-    is_bad = _ops.logical_not(_ops.is_finite(value)) if must_be_finite else _ops.is_nan(value)
-    return _ops.reduce_logical_or(_ops.reshape(is_bad, [-1], False), [0])
+    if not must_be_finite:
+        return _ops.reduce_logical_or(_ops.reshape(_ops.is_nan(value), [-1], False), [0])
+    # Testing a sum is far faster than testing each element. Scaled down, it cannot overflow.
+    elements = _ops.convert(_ops.reshape(value, [-1], False), "f32")
+    scaled = _ops.multiply(elements, np.float32(2.0**-32))
+    return _ops.logical_not(_ops.is_finite(_ops.reduce_sum(scaled, [0])))
 
 
 def add_nan_checks(model: Any, input_count: int) -> None:

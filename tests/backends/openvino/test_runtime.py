@@ -203,6 +203,10 @@ def test_a_nan_from_an_infinity_is_an_error(layer):
         module.run(x)
 
 
+def test_huge_finite_inputs_are_not_taken_for_infinities():
+    assert_runs(nn.LeakyReLU(), (torch.full((64,), 3e38),), partitioners=["openvino"])
+
+
 def test_an_infinity_that_makes_no_nan_is_no_error():
     def model(x, mask):
         attended = F.scaled_dot_product_attention(x, x, x, 2 * mask)

@@ -40,7 +40,7 @@ def spy(spy_library, tmp_path, monkeypatch):
     spy.log.touch()
     monkeypatch.setenv("DEPUTE_VULKAN_LOADER", spy_library)
     monkeypatch.setenv("SPY_LOG", str(spy.log))
-    # Without this, newer layers do not check what shaders read and write.
+    # Without this, newer layers do not check what shaders write.
     monkeypatch.setenv("VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "1")
     monkeypatch.setenv("LP_NUM_THREADS", "1")
     yield spy

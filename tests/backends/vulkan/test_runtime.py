@@ -84,9 +84,9 @@ def test_the_validation_layers_would_report_a_missing_barrier(spy):
     depute.load(export(lambda x: x.softmax(1).softmax(0).softmax(1).softmax(0), x).buffer).run(x)
     said = spy.log.read_text().replace("_", "-")
     spy.log.write_text("")
-    assert "-AFTER-" in said
-    if "READ-AFTER-WRITE" not in said:
-        pytest.skip("these layers see what our shaders write, but not what they read")
+    if "WRITE-AFTER-WRITE hazard detected" in said:  # Debian 12's layers word it otherwise.
+        pytest.skip("these newer layers see what our shaders write, but not what they read")
+    assert "SYNC-HAZARD-READ-AFTER-WRITE" in said
 
 
 def test_weights_go_up_once_for_all_methods_and_runs(layers, spy):

@@ -13,6 +13,9 @@ struct GemmTile {
   uint32_t rows_each, columns_each, down, across, cells, batch = 1, prefetch = 0, stages = 1;
   // The workgroups for each core of the device, below which the next tile is faster.
   double least_load = 0;
+
+  constexpr uint32_t rows() const { return down * rows_each; }
+  constexpr uint32_t columns() const { return across * columns_each; }
 };
 struct AttentionTile {
   uint32_t teams, keys_each, quads_each;
@@ -59,7 +62,7 @@ constexpr uint32_t kUsualCores = 16, kUsualSide = 256;
 
 // Whether a workgroup's invocations can stage a slice of the tile in equal shares.
 constexpr bool has_equal_shares(const GemmTile& tile, uint32_t group) {
-  const uint32_t rows = tile.down * tile.rows_each, columns = tile.across * tile.columns_each;
+  const uint32_t rows = tile.rows(), columns = tile.columns();
   return group % rows == 0 && group % columns == 0 && group % tile.cells == 0 &&
          rows * tile.cells % group == 0 && columns * tile.cells % group == 0;
 }
@@ -68,7 +71,7 @@ constexpr bool is_valid(const Family& family) {
   for (const GemmTile& tile : family.gemm) {
     if (tile.cells == 0) break;
     const uint32_t group = tile.down * tile.across;
-    const uint32_t lines = tile.down * tile.rows_each + tile.across * tile.columns_each;
+    const uint32_t lines = tile.rows() + tile.columns();
     if (!has_equal_shares(tile, group) || group > family.group_size ||
         tile.columns_each % tile.batch != 0 || (family.prefers_direct && tile.columns_each != 4) ||
         16 * tile.stages * tile.cells * (lines + 4) + 32 > family.shared_bytes) {
@@ -124,8 +127,8 @@ bool fills_device(const Device& device, const Blob& blob, const Dispatch& dispat
     if (param >= dispatch.shader_params.size()) return 0.0;
     return std::ceil(known(dispatch.shader_params[param], kUsualSide) / side);
   };
-  const double tiles = known(dispatch.count, 1) * tiles_along(0, tile.down * tile.rows_each) *
-                       tiles_along(1, tile.across * tile.columns_each);
+  const double tiles =
+      known(dispatch.count, 1) * tiles_along(0, tile.rows()) * tiles_along(1, tile.columns());
   const uint32_t cores = device.features.cores ? device.features.cores : kUsualCores;
   return tile.least_load == 0 || tiles >= tile.least_load * cores;
 }
@@ -148,7 +151,7 @@ std::optional<Tuning> tune_cooperative(const Device& device, const Features& fea
     const uint32_t group = tile.down * tile.across * subgroup;
     tile.down *= side;
     tile.across *= side;
-    const uint32_t lines = tile.down * tile.rows_each + tile.across * tile.columns_each;
+    const uint32_t lines = tile.rows() + tile.columns();
     if (has_equal_shares(tile, group) && tile.batch * subgroup <= side * side &&
         has_room(device, group, 16 * lines * (tile.cells + 1) + 32) &&
         fills_device(device, blob, dispatch, tile)) {

@@ -13,8 +13,8 @@ const int CELL_SIZE = 8;
 
 // An odd pitch spreads the lines over the memory banks.
 const int PITCH = CELLS + 1;
-// The tile's rows, and then its columns. The epilogue reuses this for one matrix of each subgroup.
 const int SUM_CELLS = SIDE * SIDE / 4;
+// The tile's rows, and then its columns. The epilogue reuses this for one matrix of each subgroup.
 shared Cell staged[(TILE_ROWS + TILE_COLUMNS) * PITCH];
 Matrix(float, gl_MatrixUseAccumulator) sums[SUMS];
 

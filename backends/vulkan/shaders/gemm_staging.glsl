@@ -15,11 +15,11 @@ int side_of(int i) { return i < LEFT_SHARE ? LEFT : RIGHT; }
 // The line in the tile, and the cell along K, of the i-th cell of this invocation's share.
 ivec2 place_of(int i) {
   int side = side_of(i), nth = side == LEFT ? i : i - LEFT_SHARE;
-  uint lines = side == LEFT ? TILE_ROWS : TILE_COLUMNS, self = local_index();
+  uint count = side == LEFT ? TILE_ROWS : TILE_COLUMNS, self = local_index();
   if ((K_CONTIGUOUS & side) != 0) {
     return ivec2(staging_order(self / CELLS) + nth * (GROUP / CELLS), self % CELLS);
   }
-  return ivec2(self % lines, (GROUP == lines ? 0 : self / lines) + nth * (GROUP / lines));
+  return ivec2(self % count, (GROUP == count ? 0 : self / count) + nth * (GROUP / count));
 }
 
 Line lines[SHARE];

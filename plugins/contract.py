@@ -108,6 +108,9 @@ class Partitioner:
     # Whether an fp16 backend computes an op in fp32 if it has `meta["needs_fp32"]`. If not, depute
     # takes such ops out of its partitions.
     mixed_precision: bool = False
+    # Whether the fp16 hardware has no NaN or infinity. If so, the file checks on the CPU that none
+    # enters a partition, and that ops such as `log` and `div` make none there.
+    finite_only: bool = False
 
     def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
         """Return a function that makes a partitioner for each other chip or precision, by name.

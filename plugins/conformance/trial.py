@@ -114,7 +114,7 @@ def excuse_for(target: Target, inputs: Sequence[Any], expected: list[Expected]) 
     has_nan = any(x.isnan().any() for x in given)
     declared = target.info.deviations
     if "no-nan" in declared and (has_nan or not all(x.isfinite().all() for x in outputs)):
-        return Excuse("NaN or infinity", DEVIATIONS["no-nan"])
+        return Excuse("NaN or infinity")
     wide = (x for x in (*given, *outputs) if x.dtype == torch.int64)
     if "int32" in declared and any((x != x.int()).any() for x in wide):
         return Excuse("integers over 32 bits", DEVIATIONS["int32"])

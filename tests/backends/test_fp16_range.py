@@ -51,6 +51,11 @@ CASES = {
     "normalize": (lambda x: F.normalize(x.relu()), sizes(1, 1000, 0), "an eps"),
     "log of silence": (lambda x: (x.relu() + 1e-10).log(), sizes(1, 0), "an eps"),
     "softplus": (lambda x: (x.relu().exp() + 1).log(), sizes(1, 10), "a sum of exponentials"),
+    "log of a probability": (
+        lambda x: x.sigmoid().log() + x.softmax(-1).log(),
+        sizes(1, 10),
+        "the logarithm of a probability",
+    ),
     "logsumexp": (lambda x: x.logsumexp(-1) + F.mish(x).mean(-1), sizes(1, 200), ""),
     "rotary": (
         lambda x, at: x * (at[:, None].float() * SPEEDS).cos(),

@@ -66,9 +66,9 @@ def test_a_split_leaves_ops_out_or_makes_more_calls(toy, register):
         conformance.check(name, chain, runs, split=2)
 
 
-def test_a_declared_deviation_is_no_pass_and_excuses_nothing_else(toy, register):
+def test_hardware_without_nan_may_not_answer_wrongly(toy, register):
     name = register(toy, deviations=["no-nan"], **parts(backend="DropsNanAndAddsWrongly"))
-    with pytest.raises(Deviated, match="no NaN"):
+    with pytest.raises(conformance.Failure, match="but PyTorch gives nan"):
         check(name, "relu/2")
     with pytest.raises(conformance.Failure):
         check(name, "add/1")

@@ -47,7 +47,7 @@ class NeuroPilotPartitioner(RulePartitioner):
     """
 
     rules = rules
-    fp16 = True
+    fp16 = finite_only = True
     unfused = True
 
     def __init__(

@@ -29,7 +29,7 @@ class QnnPartitioner(RulePartitioner):
 
     backend_id = BACKEND_ID
     rules = rules
-    fp16 = True
+    fp16 = finite_only = True
 
     def __init__(
         self,

@@ -38,8 +38,9 @@ def test_a_case(name):
 @pytest.mark.parametrize("name", NOT_FINITE)
 def test_nan_is_refused(name):
     model, runs, _ = all_cases()[name].build()
-    program = depute.export(model, runs[0], partitioners=["mediatek"], check=False)
-    with pytest.raises(depute.InputError, match="holds NaN"):
+    finite = tuple(x.nan_to_num(1, 1, 1) + 9 if x.is_floating_point() else x for x in runs[0])
+    program = depute.export(model, finite, partitioners=["mediatek"], check=False)
+    with pytest.raises(depute.InputError, match="is nan, but"):
         depute.load(program.buffer).run(*runs[0])
 
 

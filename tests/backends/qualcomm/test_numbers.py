@@ -35,20 +35,29 @@ FUNCTIONS = {
     "log": torch.log,
     "rsqrt": torch.rsqrt,
     "fourth power": lambda x: x**4,
+    "cube": lambda x: x**3,
+    "first power": lambda x: x**1,
+    "fractional power": lambda x: x**0.3,
     "inverse fourth power": lambda x: x**-4,
     "quotient": lambda x: x / x.abs().clamp(min=1e-3),
 }
+# These refuse a number for which their result does not fit in fp16.
+PARTIAL = ("exp", "exp2", "log", "rsqrt", "fractional power", "inverse fourth power")
 
 
 def test_functions_on_every_fp16_number():
-    model = Fn(lambda x: [function(x) for function in FUNCTIONS.values()])
-    results, wrong = load(model, torch.ones_like(EVERY_HALF)).run(EVERY_HALF), {}
-    for name, got, want in zip(FUNCTIONS, results, model(EVERY_HALF.double()), strict=True):
-        got, want = torch.as_tensor(got).double(), want.where(want.abs() < 65520, want * torch.inf)
-        # Within four roundings, of the result or of 1. The HTP has no NaN, and no 1 / 0.
+    model = Fn(lambda *inputs: [f(x) for f, x in zip(FUNCTIONS.values(), inputs, strict=True)])
+    inputs = [
+        EVERY_HALF.where(function(EVERY_HALF).abs() <= 65504, 1) if name in PARTIAL else EVERY_HALF
+        for name, function in FUNCTIONS.items()
+    ]
+    results, wrong = load(model, *map(torch.ones_like, inputs)).run(*inputs), {}
+    for (name, function), x, got in zip(FUNCTIONS.items(), inputs, results, strict=True):
+        got, want = torch.as_tensor(got).double(), function(x.double())
+        want = want.where(want.abs() < 65520, want * torch.inf)
+        # Within four roundings, of the result or of 1.
         near = (got - want).abs() <= 4 * 2**-10 * want.abs().clamp(min=1)
-        counted = ~want.isnan() & (EVERY_HALF != 0)
-        if len(where := EVERY_HALF[counted & ~near & (got != want)]):
+        if len(where := x[~near & (got != want)]):
             wrong[name] = len(where), where[0], where[-1]
     assert not wrong
 
@@ -71,7 +80,7 @@ def test_tanh_after_a_matmul_is_not_approximated():
 def test_an_input_that_the_htp_would_misread_is_refused(value):
     x = torch.ones(3)
     module = load(torch.neg, x)
-    with pytest.raises(depute.InputError, match="input0 holds .* no NaN or infinity"):
+    with pytest.raises(depute.InputError, match=f"element 1 of .3. is {value}, but aten.neg"):
         module.run(torch.tensor([1, value, 1]))
     assert module.run(x)[0].tolist() == [-1, -1, -1]
 

@@ -68,7 +68,8 @@ def test_each_op_is_an_event(saved, tmp_path, monkeypatch):
     for _ in range(2):
         module._native.record(True)
         module.run(X)
-        *inner, call = module._native.record(False)
+        check, *inner, call = module._native.record(False)
+        assert check[3] <= call[2]
         handles = {event[0]: event[1] for event in inner}
         assert 0 <= handles["linear"] < handles["tanh"]
         assert all(call[2] <= event[2] <= event[3] <= call[3] for event in inner)
@@ -82,6 +83,11 @@ def test_each_op_is_an_event(saved, tmp_path, monkeypatch):
 def test_files_of_the_first_version(kind):
     (got,) = depute.load(RELEASED / f"qualcomm_v1_{kind}.pte").run(X)
     assert got.tolist() == [[0, 0, 0], [1, 3, 5]]
+
+
+def test_a_file_without_checks_on_the_cpu_still_refuses_nan():
+    with pytest.raises(depute.InputError, match="input0 holds nan"):
+        depute.load(RELEASED / "qualcomm_v1_graph.pte").run(X * torch.nan)
 
 
 def test_a_file_of_the_second_version():

@@ -100,7 +100,10 @@ def exp(g: OnnxBuilder, x: Any) -> Value:
 def power(g: OnnxBuilder, x: Operand, y: float) -> Value:
     if not 0 < abs(y) <= 4:
         raise Unsupported(f"its exponent is {y}, and the HTP is right only for small ones")
-    return mul(g, x, x) if y == 2 else g.op("Pow", x, y)
+    if y in (1, 2):
+        return mul(g, x, x) if y == 2 else g.read(x)
+    # The HTP's Pow is wrong for -0, where (-0) ** 4 gives 16. Only an odd power needs the sign.
+    return g.op("Pow", x if y % 2 == 1 else g.op("Abs", x), y)
 
 
 @rule("pow.Scalar")

@@ -157,7 +157,7 @@ def _scalars(node: Node) -> list[float]:
     return [x for x in given if isinstance(x, (int, float))]
 
 
-def _mark(nodes: Iterable[Node], reason: str) -> None:
+def mark(nodes: Iterable[Node], reason: str) -> None:
     for node in nodes:
         # An op that runs on integers has no fp16 values.
         if _name(node) and not any(form.output for form in quantized_forms(node)):
@@ -170,13 +170,20 @@ def mark_by_structure(graph: Graph) -> None:
     def is_periodic(node: Node, _: Node) -> bool:
         return _name(node) in ("sin", "cos")
 
+    def is_probability(node: Node) -> bool:
+        return _name(node) in ("sigmoid", "softmax", "_softmax")
+
+    def is_logarithm(node: Node, _: Node) -> bool:
+        return _name(node) in ("log", "log2", "log10", "log1p")
+
     squares = _paths(graph, lambda node: bool(squared(node)), _compresses, adjacent=False)
-    _mark(squares, "a sum of squares")
-    _mark(_paths(graph, _is_unshifted_exp, _compresses), "a sum of exponentials")
-    _mark(_paths(graph, _has_tiny_eps, _compresses), "an eps below 6e-5")
-    _mark(_paths(graph, _holds_positions, is_periodic, adjacent=False), "angles from positions")
+    mark(squares, "a sum of squares")
+    mark(_paths(graph, _is_unshifted_exp, _compresses), "a sum of exponentials")
+    mark(_paths(graph, is_probability, is_logarithm), "the logarithm of a probability")
+    mark(_paths(graph, _has_tiny_eps, _compresses), "an eps below 6e-5")
+    mark(_paths(graph, _holds_positions, is_periodic, adjacent=False), "angles from positions")
     for value in _wide_values(graph):
-        _mark([value, *value.users], "a mask or a constant past 65504")
+        mark([value, *value.users], "a mask or a constant past 65504")
 
 
 class _RangeSurvey(Interpreter):
@@ -186,7 +193,7 @@ class _RangeSurvey(Interpreter):
         # A mask of -30000 has no need of headroom, since it is the same for every input.
         tensors = [x for x in values if _peak(x) > _LARGEST / _HEADROOM]
         if any(_peak(x) > _LARGEST or not _is_large_only_as_a_mask(x) for x in tensors):
-            _mark([node], "the example's values, which near or pass 65504")
+            mark([node], "the example's values, which near or pass 65504")
         return result
 
 

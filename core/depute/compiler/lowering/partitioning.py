@@ -1,6 +1,7 @@
 """Offers a graph to one partitioner after another, and checks what each returns."""
 
 import contextlib
+import functools
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from depute._torch import is_erased, write_count
 from depute.compiler.decompositions.decomposer import Decomposer
 from depute.compiler.ir.method import Method, as_exported_program
 from depute.compiler.ir.subgraphs import order_with
+from depute.compiler.lowering import finite_only
 from depute.compiler.lowering.fp16_range import mark_by_structure, prepare_for_fp16
 from depute.compiler.lowering.portable import Kernels, Trait, has_dropout
 from depute.compiler.lowering.preprocessing import (
@@ -67,6 +69,8 @@ def lower(
     for name, partitioners in lists.items():
         if narrow := next((p for p in partitioners if p.fp16), None):
             _prepare_for_fp16(methods[name], narrow, in_fp32)
+        if any(p.finite_only for p in partitioners):
+            finite_only.mark_by_example(methods[name])
     for rank in range(max(map(len, lists.values()), default=0)):
         groups = [
             Group(name, nodes, partition.spec, _may_hold_state(partition, graph))
@@ -76,6 +80,7 @@ def lower(
             for partition in _partition(graph, partitioners[rank], kernels)
             for nodes in _without_fp32_ops(partition, partitioners[rank])
         ]
+        _add_checks([group for group in groups if lists[group.method][rank].finite_only])
         GroupCompiler(methods).compile_and_fuse(groups)
     preprocess_together(methods)
 
@@ -107,6 +112,14 @@ def _prepare_for_fp16(method: Method, partitioner: Partitioner, in_fp32: Contain
     for node in (node for graph in all_graphs(method.graph) for node in operators(graph)):
         if node.meta.get("debug_handle") in in_fp32:
             node.meta.setdefault("needs_fp32", "the accuracy of an output")
+
+
+def _add_checks(groups: Sequence[Group]) -> None:
+    """Guard the partitions of hardware that has no NaN. ExecuTorch has no kernel for that."""
+    checker = functools.cache(finite_only.Checker)
+    for group in groups if plugins.target_runtime() == "depute" else ():
+        backend = plugins.find(group.spec.backend_id).name
+        group.nodes = checker(group.nodes[0].graph, backend).check(group.nodes, group.wants_state)
 
 
 def _may_hold_state(partition: Partition, graph: Graph) -> bool:
@@ -202,6 +215,8 @@ def _partition(graph: Graph, partitioner: Partitioner, kernels: Kernels) -> list
     if partitioner.fp16:
         # Decompositions may have brought in sums of squares or of exponentials.
         mark_by_structure(graph)
+    if partitioner.finite_only:
+        finite_only.mark_repairs(graph)
 
     program = as_exported_program(graph)
     with _read_only(graph, name, "partition"):

@@ -1,0 +1,225 @@
+"""Keeps NaN and infinity out of the partitions of fp16 hardware that has neither.
+
+Such hardware gives some number for `log(-1)` or `1 / 0`. Where the model expects that result and
+replaces it, the ops stay in fp32. Elsewhere the CPU checks the op's operand in each run, unless the
+graph shows that it is in the op's domain. The CPU also checks each partition's inputs.
+"""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import torch
+from torch.fx import Graph, Node
+
+from depute.compiler.ir.interpreter import Interpreter, copies
+from depute.compiler.ir.method import Method
+from depute.compiler.ir.range_check import check_range
+from depute.compiler.lowering.fp16_range import mark
+from depute.compiler.lowering.value_flow import (
+    Masks,
+    bounds_of,
+    is_float,
+    masked_at_run_time,
+    name_of,
+    only_quantized,
+    repairs,
+)
+from depute.graph.nodes import (
+    all_graphs,
+    call,
+    constant_of,
+    inherit,
+    op_name,
+    operators,
+    state_of,
+    with_getitems,
+)
+from depute.graph.quantization import is_quantize
+from depute.plugins import target_runtime
+
+_LARGEST = torch.finfo(torch.float16).max
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The values that an operand may hold. With `by_magnitude`, their sign is ignored."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    by_magnitude: bool = False
+
+    def __str__(self) -> str:
+        kind = "magnitudes" if self.by_magnitude else "values"
+        start, end = f" from {self.low:.5g}", f" up to {self.high:.5g}"
+        return kind + start * (self.low > -math.inf) + end * (self.high < math.inf)
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        judged = tensor.abs() if self.by_magnitude else tensor
+        return bool(((judged >= self.low) & (judged <= self.high)).all())
+
+    def always_holds(self, operand: Node) -> bool:
+        if (known := constant_of(operand)) is not None:
+            return self.holds(known)
+        low, high = bounds_of(operand)
+        if self.by_magnitude and high < 0:
+            low, high = -high, -low
+        return self.low <= low and high <= self.high
+
+
+# The least positive number in fp16 is 2^-24, and the least whose reciprocal fits is 1 / 65504.
+_POSITIVE, _DIVISOR = Domain(2.0**-24), Domain(1 / _LARGEST, by_magnitude=True)
+_BELOW_ONE = 1 - 2.0**-11
+_FIRST_OPERAND = {
+    **dict.fromkeys(["log", "log2", "log10", "rsqrt"], _POSITIVE),
+    **dict.fromkeys(["exp", "expm1"], Domain(high=math.log(_LARGEST))),
+    **dict.fromkeys(["sinh", "cosh"], Domain(high=math.log(_LARGEST), by_magnitude=True)),
+    **dict.fromkeys(["asin", "acos"], Domain(-1, 1)),
+    **dict.fromkeys(["atanh", "erfinv"], Domain(-_BELOW_ONE, _BELOW_ONE)),
+    "sqrt": Domain(0),
+    "acosh": Domain(1),
+    "log1p": Domain(-_BELOW_ONE),
+    "exp2": Domain(high=math.log2(_LARGEST)),
+    "reciprocal": _DIVISOR,
+}
+_SOFTMAXES = ("softmax", "_softmax", "log_softmax", "_log_softmax")
+# Without infinity, a masked score is near -65504. The largest of a row must be clearly above that.
+_ROW_MAXIMUM = Domain(-64000)
+_DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
+# These ops are defined for all finite operands, so their decompositions need no checks.
+_NAMES = """elu selu celu softplus mish sigmoid silu log_sigmoid softmax _softmax log_softmax
+_log_softmax logsumexp scaled_dot_product_attention layer_norm group_norm rms_norm"""
+_TOTAL = frozenset(f"aten.{name}" for name in _NAMES.split())
+
+
+def _power_domain(base: Any, exponent: Any) -> tuple[Any, Domain | None]:
+    if isinstance(base, (int, float)):
+        if base <= 0 or base == 1:
+            return exponent, None
+        limit = math.log(_LARGEST, base)
+        return exponent, Domain(high=limit) if base > 1 else Domain(low=limit)
+    if not isinstance(exponent, (int, float)):
+        return base, _POSITIVE
+    least = _LARGEST ** (1 / exponent) if exponent < 0 else 0
+    if exponent % 1:
+        return base, Domain(max(least, _POSITIVE.low) if exponent < 0 else 0)
+    return base, Domain(least, by_magnitude=True) if exponent < 0 else None
+
+
+def _risk(node: Node) -> tuple[Node, Domain] | None:
+    """Return the operand for which an op may give NaN or infinity, and that operand's domain."""
+    name, origin = name_of(node), node.meta.get("origin", node.target)
+    operand: Any
+    if name == "pow":
+        operand, domain = _power_domain(*node.args[:2])
+    elif name in _DIVISIONS:
+        operand, domain = node.args[1], _DIVISOR
+    elif name in _FIRST_OPERAND:
+        operand, domain = node.args[0], _FIRST_OPERAND[name]
+    else:
+        return None
+    if not domain or not is_float(operand) or str(getattr(origin, "overloadpacket", "")) in _TOTAL:
+        return None
+    return None if domain.always_holds(operand) else (operand, domain)
+
+
+def _risks(graph: Graph) -> dict[Node, tuple[Node, Domain]]:
+    """Quantization turns NaN and infinity into integers in PyTorch too, so it needs no check."""
+    exempt = only_quantized(graph)
+    return {op: risk for op in operators(graph) if op not in exempt and (risk := _risk(op))}
+
+
+def _masked_softmaxes(graph: Graph) -> set[Node]:
+    """Return the softmaxes that give NaN if a run masks a whole row with -inf."""
+    masked = masked_at_run_time(graph)
+    ops = (op for op in operators(graph) if name_of(op) in _SOFTMAXES and op.args[0] in masked)
+    # PyTorch's attention gives zeros for such a row, and so does its decomposition.
+    return {op for op in ops if "attention" not in str(op.meta.get("origin"))}
+
+
+def _unscaled(softmax: Node) -> Node:
+    """Return a softmax's scores from before any factor that would shrink their mask."""
+    scores: Any = softmax.args[0]
+    while name_of(scores) in ("mul", "div") and not isinstance(scores.args[1], Node):
+        scores = scores.args[0]
+    return cast(Node, scores)
+
+
+class _ExampleSurvey(Interpreter):
+    """Marks each op whose check the example would fail."""
+
+    def __init__(self, root: Graph) -> None:
+        super().__init__()
+        self.masks = {graph: Masks(graph) for graph in all_graphs(root)}
+        self.risks = {op: risk for graph in self.masks for op, risk in _risks(graph).items()}
+        self.softmaxes = {op for graph in self.masks for op in _masked_softmaxes(graph)}
+
+    def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
+        operand, domain = self.risks.get(node, (None, Domain()))
+        for argument, value in zip(node.args, args, strict=True):
+            if not is_float(argument):
+                continue
+            is_outside = argument is operand and not domain.holds(value)
+            is_mask = self.masks[node.graph].accepts(node, argument)
+            if node in self.softmaxes and argument is node.args[0]:
+                is_outside = not _ROW_MAXIMUM.holds(value.amax(args[1]))
+            if is_outside or (not is_mask and value.isneginf().any()):
+                mark([node], "the example's NaN or infinity")
+        return super().operator(node, args, kwargs)
+
+
+def mark_by_example(method: Method) -> None:
+    if method.example is not None:
+        # If the graph fails on its example, verification says so with a better message.
+        with torch.random.fork_rng(devices=[]), contextlib.suppress(Exception):
+            _ExampleSurvey(method.graph).run(method.graph, copies(method.example))
+
+
+def mark_repairs(graph: Graph) -> None:
+    """Keep in fp32 the ops whose NaN or infinity the model replaces, up to where it does so."""
+    risks = {*_risks(graph), *_masked_softmaxes(graph)}
+    mark(repairs(graph, risks), "a NaN or an infinity that the model replaces")
+    if target_runtime() == "executorch":
+        mark(risks, "a possible NaN or infinity, which ExecuTorch's runtime cannot check for")
+
+
+class Checker:
+    """Adds the checks for one graph's partitions on the backend of this name."""
+
+    def __init__(self, graph: Graph, backend: str) -> None:
+        self._backend, self._masks, self._risks = backend, Masks(graph), _risks(graph)
+        self._softmaxes = _masked_softmaxes(graph)
+
+    def check(self, partition: Sequence[Node], holds_state: bool) -> list[Node]:
+        """Return the partition's new list of ops. A value that it computes becomes an output."""
+        inside = set(with_getitems(partition))
+        first_readers: dict[tuple[Node, Domain], Node] = {}
+        for op in partition:
+            if op in self._risks:
+                first_readers.setdefault(self._risks[op], op)
+            for value in filter(is_float, op.all_input_nodes):
+                is_stored = constant_of(value) is not None or (holds_state and state_of(value))
+                if value not in inside and not is_stored and not is_quantize(op):
+                    low = -math.inf if self._masks.accepts(op, value) else -_LARGEST
+                    first_readers.setdefault((value, Domain(low, _LARGEST)), op)
+        for (operand, domain), op in first_readers.items():
+            self._insert(op, operand, domain, str(domain), "Keep its operand in that range")
+        maxima = []
+        for op in filter(self._softmaxes.__contains__, partition):
+            maxima.append(call(op, torch.ops.aten.amax.default, _unscaled(op), [op.args[1]], True))
+            need = "each row's maximum to be above the mask"
+            self._insert(op, maxima[-1], _ROW_MAXIMUM, need, "Leave a score unmasked in each row")
+        return sorted([*partition, *maxima])
+
+    def _insert(self, op: Node, value: Node, domain: Domain, need: str, remedy: str) -> None:
+        message = (
+            f"{op_name(op)} needs {need} on {self._backend}, which loses NaN and infinity. "
+            f"{remedy}, or leave the op to another backend with skip_ops"
+        )
+        limits = float(domain.low), float(domain.high), domain.by_magnitude
+        with op.graph.inserting_before(op):
+            check = op.graph.call_function(check_range, (value, *limits, message))
+        inherit(check, op)
+        check.meta["val"] = None

@@ -134,7 +134,7 @@ def main(arguments=None):
     if unknown := [name for name in options.names if name not in summaries]:
         parser.error(f'there is no part "{unknown[0]}". The parts are {", ".join(summaries)}')
     if options.list:
-        print(*(f"{name:12}{summary}" for name, summary in summaries.items()), sep="\n")
+        print(*(f"{name:14}{summary}" for name, summary in summaries.items()), sep="\n")
         return 0
 
     lines, failed = [], []
@@ -144,7 +144,7 @@ def main(arguments=None):
         if subprocess.run(["make", *make_arguments(name)], cwd=ROOT).returncode:
             failed.append(name)
         minutes = (time.monotonic() - start) / 60
-        lines.append(f"{name:12}{'FAILED' if name in failed else 'passed'} in {minutes:.1f} min")
+        lines.append(f"{name:14}{'FAILED' if name in failed else 'passed'} in {minutes:.1f} min")
     print(*lines, f"Failed: {' '.join(failed)}" if failed else "No part failed.", sep="\n")
     return 1 if failed else 0
 

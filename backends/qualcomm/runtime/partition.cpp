@@ -87,6 +87,25 @@ void Partition::load(bool profiling) {
   device().loaded.insert(this);
 }
 
+void Partition::run(const depute_host* host) {
+  const std::lock_guard guard(device().lock);
+  load(can_profile_ && host->profiling(host));
+  const uint64_t start = host->now_ns(host);
+  try {
+    graph_->run(blob_, addresses_);
+  } catch (const Failure& why) {
+    if (!profile_) throw;
+    // Qualcomm's profiler fails on some graphs that run well without it, such as many with a Where.
+    load(false);
+    graph_->run(blob_, addresses_);
+    can_profile_ = false;
+    const std::string note =
+        "a partition is timed only as a whole, since Qualcomm's profiler says: ";
+    host->log(host, DEPUTE_LOG_WARNING, (note + why.message).c_str());
+  }
+  if (profile_) profile_->report(host, start, host->now_ns(host));
+}
+
 void Partition::execute(const depute_execute_args& args) {
   const size_t inputs = blob_.inputs.size();
   // A forged file could pass other values than at load, so each run checks its arguments again.
@@ -95,13 +114,7 @@ void Partition::execute(const depute_execute_args& args) {
     const Conversion& conversion = conversion_for(*args.inputs[i], port, false);
     conversion.to_device(port, args.inputs[i]->as.tensor->data, addresses_[i]);
   }
-  {
-    const std::lock_guard guard(device().lock);
-    load(args.host->profiling(args.host));
-    const uint64_t start = args.host->now_ns(args.host);
-    graph_->run(blob_, addresses_);
-    if (profile_) profile_->report(args.host, start, args.host->now_ns(args.host));
-  }
+  run(args.host);
   for (size_t i = 0; i < args.output_count; ++i) {
     const Port& port = blob_.outputs[i];
     const Conversion& conversion = conversion_for(*args.outputs[i], port, true);

@@ -12,6 +12,7 @@ import depute
 from depute.format import pte
 from depute_qualcomm import QnnPartitioner
 from tests import RELEASED
+from tests.helpers.common import Fn
 
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 
@@ -77,6 +78,16 @@ def test_each_op_is_an_event(saved, tmp_path, monkeypatch):
     assert len(counts) == 1
     module.run(X)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_graph_that_qualcomms_profiler_fails_on_is_timed_as_a_whole(caplog):
+    model, x = Fn(lambda x: torch.where(x > 1, 0.0, 1.0)), torch.tensor(X)
+    module = depute.load(depute.export(model, (x,), partitioners=["qualcomm"]).buffer)
+    for _ in range(2):
+        module._native.record(True)
+        assert module.run(X)[0].tolist() == model(x).tolist()
+        assert module._native.record(False)[-1][0] == "DeputeQnnBackend"
+    assert caplog.text.count("timed only as a whole") == 1
 
 
 @pytest.mark.parametrize("kind", ["context", "graph"])

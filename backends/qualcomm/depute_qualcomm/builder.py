@@ -15,8 +15,9 @@ import numpy as np
 import onnx
 import torch
 from onnx import TensorProto, helper, numpy_helper
+from torch.fx import Node
 
-from depute.graph import Quantization, quantization_of
+from depute.graph import Quantization, arguments, base_name, quantization_of
 from depute.partitioners import Builder, Operand
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported
 from depute_qualcomm.blob import Blob, Port
@@ -75,6 +76,12 @@ def _integers(name: str, q: Quantization) -> Value:
         raise Unsupported("the HTP's activations have 8 or 16 bits, and one scale that is fixed")
     whole = dataclasses.replace(q, low=torch.iinfo(q.dtype).min, high=torch.iinfo(q.dtype).max)
     return Value(name, _DTYPES[q.dtype], whole)
+
+
+def _layer_kind(node: Node) -> tuple[str, bool]:
+    """An embedding counts as a linear layer, so that a language model's tied weights stay one."""
+    name = base_name(node)
+    return "linear" if name == "embedding" else name, bool(arguments(node).get("transposed"))
 
 
 def _zero_point(q: Quantization) -> int:
@@ -156,16 +163,19 @@ class OnnxBuilder(Builder):
         return PreprocessResult(bytes(blob), debug_handle_map=self.handles)
 
     def array(self, data: Any, dtype: int = 0, quantization: Any = None) -> Value:
-        """Store a constant, once for each `quantization` that it is read with.
+        """Store a constant, once for each `quantization` and each kind of layer that reads it.
 
-        QNN keeps the scale in the tensor, so two readers of one name would get the same scale.
+        QNN keeps the scale in the tensor, and ONNX Runtime reorders a layer's weight under its
+        name. Two readers of one name would therefore get the first one's scale and order.
         """
         array = np.asarray(data.detach() if torch.is_tensor(data) else data)
         dtype = dtype or helper.np_dtype_to_tensor_dtype(array.dtype)
         name = f"weight{len(self.weights)}"
         if not self.trial:
             stored = array.astype(helper.tensor_dtype_to_np_dtype(dtype), copy=False)
-            key = dtype, stored.shape, quantization, hashlib.sha256(stored.tobytes()).digest()
+            reader = _layer_kind(self.node) if stored.ndim > 1 else None
+            digest = hashlib.sha256(stored.tobytes()).digest()
+            key = dtype, stored.shape, quantization, reader, digest
             if self._names.setdefault(key, name) == name:
                 self.weights.append(numpy_helper.from_array(stored, name))
             name = self._names[key]
@@ -208,6 +218,8 @@ class OnnxBuilder(Builder):
         if isinstance(x, Operand):
             if x.quantization and x.constant is not None:
                 return self.quantized(x.constant.reshape(sizes(check(x).shape)), x.quantization)
+            if x.constant is not None and x.dtype.is_floating_point:
+                return self.constant(x)
             if x.quantization:
                 return dataclasses.replace(x.value, quantization=x.quantization)
             if not x.dtype.is_floating_point and x.dtype != torch.bool:

@@ -81,11 +81,11 @@ def test_each_op_is_an_event(saved, tmp_path, monkeypatch):
 
 
 def test_a_graph_that_qualcomms_profiler_fails_on_is_timed_as_a_whole(caplog):
-    model, x = Fn(lambda x: torch.where(x > 1, 0.0, 1.0)), torch.tensor(X)
+    model, x = Fn(lambda x: torch.where(x > 0.5, 0.0, 1.0)), torch.rand(1, 12, 16, 32)
     module = depute.load(depute.export(model, (x,), partitioners=["qualcomm"]).buffer)
     for _ in range(2):
         module._native.record(True)
-        assert module.run(X)[0].tolist() == model(x).tolist()
+        assert module.run(x)[0].tolist() == model(x.half()).tolist()
         assert module._native.record(False)[-1][0] == "DeputeQnnBackend"
     assert caplog.text.count("timed only as a whole") == 1
 

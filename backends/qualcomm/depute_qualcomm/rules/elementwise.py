@@ -36,6 +36,9 @@ def _factor(y: Any) -> Any:
 @rule("add.Tensor add.Scalar sub.Tensor sub.Scalar", quantized=True)
 @rule(derived="rsub.Tensor rsub.Scalar", quantized=True)
 def add_or_sub(g: OnnxBuilder, x: Any, y: Any, alpha: float) -> Value:
+    if x is y and alpha == 1 and base_name(g.node) == "add" and not x.quantization:
+        # In fp16, the HTP's Add of a tensor to itself is wrong after a slice or a join.
+        return g.op("Mul", x, 2)
     if alpha != 1:
         _only_floats(g)
         y = g.op("Mul", y, _factor(alpha)) if isinstance(y, Operand) else y * alpha

@@ -50,8 +50,12 @@ def convolution(g: OnnxBuilder, x: Operand, weight: Operand, bias: Any, *_: Any)
     settings = {"strides": w.stride, "pads": w.before + w.after, "group": w.groups}
     if w.groups > 1 and max(w.dilation) > 1 and max(w.stride) > 1:
         raise Unsupported("with groups, the HTP takes a stride or a dilation, but not both")
+    if w.result_shape[1] == w.input_shape[3] == 1 and any(w.before + w.after):
+        raise Unsupported("the HTP is wrong for one output channel of a padded image of width 1")
     if w.transposed:
         settings["output_padding"] = w.without("groups", "dilation").output_padding
+        if any(extra > cut for extra, cut in zip(w.output_padding, w.before, strict=True)):
+            raise Unsupported("its output_padding is over its padding, which the HTP gets wrong")
     shape = [*weight.shape[:2], *w.kernel]
     if x.quantization and not w.transposed and _needs_dense(w, w.groups):
         weight, settings["group"] = copy.copy(weight), 1
@@ -71,7 +75,16 @@ def _settings(w: Window) -> dict[str, Any]:
 @rule("max_pool1d max_pool2d", quantized=True)
 def max_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     w = window_of(g.node).without("dilation").as_2d()
-    return _result(g, g.move("MaxPool", g.reshape(x, w.input_shape), **_settings(w)))
+    image, settings = g.reshape(x, w.input_shape), _settings(w)
+    is_usual = list(w.kernel) == [3, 3] or (list(w.kernel) == [2, 2] and not any(w.before))
+    if x.quantization or list(w.stride) != [2, 2] or is_usual:
+        return _result(g, g.move("MaxPool", image, **settings))
+    # In fp16, the HTP's kernel for these strides is wrong or crashes on other windows, so pool the
+    # rows and the columns apart.
+    (height, width), (top, left, bottom, right) = w.kernel, settings["pads"]
+    rows = {"kernel_shape": [height, 1], "strides": [2, 1], "pads": [top, 0, bottom, 0]}
+    columns = {"kernel_shape": [1, width], "strides": [1, 2], "pads": [0, left, 0, right]}
+    return _result(g, g.move("MaxPool", g.move("MaxPool", image, **rows), **columns))
 
 
 @rule("avg_pool1d avg_pool2d", quantized=True)

@@ -20,7 +20,14 @@ def reshape(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
 
 @rule("permute transpose.int t", quantized=True)
 def permute(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
-    return g.move("Transpose", x, perm=permutation(g.node))
+    order = permutation(g.node)
+    if x.rank < 5 or 1 not in x.shape:
+        return g.move("Transpose", x, perm=order)
+    # Between two reshapes, the HTP's compiler can lose a transpose of rank 5 with a dim of size 1.
+    kept = [dim for dim, size in enumerate(x.shape) if size > 1] or [0]
+    squeezed = g.reshape(x, [x.shape[dim] for dim in kept])
+    moved = g.move("Transpose", squeezed, perm=[kept.index(dim) for dim in order if dim in kept])
+    return g.reshape(moved, g.result.shape)
 
 
 def sliced(g: OnnxBuilder, x: Any, axis: int, start: int, end: int, step: int = 1) -> Value:
@@ -84,11 +91,40 @@ def flip(g: OnnxBuilder, x: Operand, dims: list[int]) -> Value:
 def constant_pad(g: OnnxBuilder, x: Operand, amounts: list[int], value: float | None) -> Value:
     if min(amounts, default=0) < 0 or x.rank > 4:
         raise Unsupported("the HTP pads by no negative amount, and at most 4 dims")
-    before, after = zip(*pad_sides(amounts, len(sizes(x.shape))), strict=True)
-    filler = g.array(value or 0, FP32) if x.quantization else g.floats(value or 0)
     if x.quantization and value:
         raise Unsupported("quantized, it pads only with zeros")
+    sides = pad_sides(amounts, len(sizes(x.shape)))
+    # If it pads only the end of each row, the HTP's Pad can leave that end unwritten.
+    if sides[-1][1] and not sides[-1][0]:
+        return _padded_by_joining(g, x, sides, value or 0)
+    before, after = zip(*sides, strict=True)
+    filler = g.array(0, FP32) if x.quantization else g.floats(value or 0)
     return g.move("Pad", x, g.ints([*before, *after]), filler)
+
+
+def _padded_by_joining(g: OnnxBuilder, x: Operand, sides: Sequence[Any], number: float) -> Value:
+    padded, shape = g.read(x), sizes(x.shape)
+    source = g.move("Slice", x, g.ints([0] * len(shape)), g.ints([1] * len(shape)))
+    for axis, counts in reversed(list(enumerate(sides))):
+        if any(counts):
+            before, after = (
+                [_filled(g, source, [*shape[:axis], n, *shape[axis + 1 :]], number)] if n else []
+                for n in counts
+            )
+            padded = g.move("Concat", *before, padded, *after, axis=axis)
+            shape[axis] += sum(counts)
+    return padded
+
+
+def _filled(g: OnnxBuilder, source: Value, shape: Sequence[int], number: float) -> Value:
+    """Make a block of one number, which is 0 if quantized, from the single element `source`.
+
+    The compiler would turn a join with a constant block back into a Pad.
+    """
+    if source.quantization:
+        return g.move("Tile", g.move("Sub", source, source), g.ints(shape))
+    bound = g.floats([number])
+    return g.move("Tile", g.move("Max", g.move("Min", source, bound), bound), g.ints(shape))
 
 
 @rule("pad", quantized=True)

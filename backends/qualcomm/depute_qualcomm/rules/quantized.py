@@ -9,7 +9,7 @@ from onnx import TensorProto
 from depute.graph import quantization_of, quantize_bias
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
-from depute_qualcomm.builder import FP32, INT32, OnnxBuilder, Value, check
+from depute_qualcomm.builder import FP16, FP32, INT32, OnnxBuilder, Value, check
 from depute_qualcomm.rules.table import as_result, check_quantized, rules
 
 quantized = torch.ops.quantized_decomposed
@@ -19,7 +19,10 @@ _LARGEST_FACTOR = 0x7F7F
 
 @rules.op(quantized.quantize_per_tensor.default)
 def quantize(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
-    return as_result(g, x.value)
+    if x.rank < 5 or x.value.dtype != FP16:
+        return as_result(g, x.value)
+    # Quantizing a matmul's result of rank 5 can crash.
+    return g.reshape(as_result(g, g.reshape(x, [-1, x.shape[-1]])), x.shape)
 
 
 @rules.op(quantized.dequantize_per_tensor.default, quantized.dequantize_per_channel.default)

@@ -1,5 +1,6 @@
 """Ops that OpenVINO converts, but then computes differently from PyTorch."""
 
+import math
 from typing import Any
 
 import torch
@@ -62,6 +63,37 @@ def _follows_dequantize(node: Node) -> bool:
     return False
 
 
+def _has_a_constant_along_dim_1(node: Node) -> bool:
+    """Whether an op of rank 4 or more has a constant with one value for each index of dim 1."""
+    shape = getattr(node.meta["val"], "shape", ())
+    constants = [x for x in map(constant_of, node.all_input_nodes) if x is not None]
+    if len(shape) < 4 or not (varied := [x for x in constants if x.numel() > 1]):
+        return False
+    if "prelu" in _name(node) or "batch_norm" in _name(node):
+        return True
+    aligned = ((1,) * (len(shape) - x.dim()) + tuple(x.shape) for x in varied)
+    return _is_pointwise(node) and any(sizes[1] == math.prod(sizes) for sizes in aligned)
+
+
+def _follows_a_linear_layer(node: Node) -> bool:
+    """Whether only ops that OpenVINO may fuse into a layer lie between that layer and this op."""
+    for source in filter(_varies, node.all_input_nodes):
+        if _name(source) in ("linear", "matmul"):
+            weight = source.all_input_nodes[:2][-1]
+            if not _varies(weight.args[0] if is_dequantize(weight) else weight):
+                return True
+        is_fusable = _is_pointwise(source) or is_quantize(source) or is_dequantize(source)
+        has_one_input = sum(map(_varies, source.all_input_nodes)) == 1
+        if is_fusable and has_one_input and _follows_a_linear_layer(source):
+            return True
+    return False
+
+
+def _is_pointwise(node: Node) -> bool:
+    is_tagged = torch.Tag.pointwise in getattr(node.target, "tags", ())
+    return is_tagged or _name(node) in ("rsub", "prelu", "hardswish", "relu6")
+
+
 def _name(node: Any) -> str:
     return op_name(node).removeprefix("aten.").partition(".")[0]
 
@@ -81,6 +113,10 @@ def fault_in(node: Node) -> str | None:
         return "OpenVINO does not report an integer division by zero"
     if name.startswith("avg_pool") and args["ceil_mode"]:
         return "with ceil_mode, OpenVINO divides the last window by another count"
+    if _has_a_constant_along_dim_1(node) and _follows_a_linear_layer(node):
+        return "after a linear layer of rank 4, OpenVINO applies its constant along the last dim"
+    if name == "einsum" and not all(map(_varies, args["tensors"])):
+        return "OpenVINO may confuse its constant with a tied weight, so it gets the op's parts"
     if name.startswith("log_sigmoid"):
         return "OpenVINO's underflows to -inf"
     if (name == "round" and args.get("decimals")) or (

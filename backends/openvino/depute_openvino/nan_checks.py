@@ -110,8 +110,11 @@ def _check(value: Any, must_be_finite: bool) -> Any:
     return _ops.logical_not(_ops.is_finite(_ops.reduce_sum(scaled, [0])))
 
 
-def add_nan_checks(model: Any, input_count: int) -> None:
-    """Add the checks after the model's own outputs. Its later inputs are mutable buffers."""
+def add_nan_checks(model: Any, input_count: int) -> set[Any]:
+    """Add the checks after the model's own outputs. Its later inputs are mutable buffers.
+
+    Returns the values that may still hold an infinity.
+    """
     # The values that depend on an input's elements, and those of them that may hold an infinity.
     varying = {parameter.output(0) for parameter in model.get_parameters()}
     unbounded = {parameter.output(0) for parameter in model.get_parameters()[:input_count]}
@@ -152,3 +155,4 @@ def add_nan_checks(model: Any, input_count: int) -> None:
         found = functools.reduce(_ops.logical_or, tests)
         found.output(0).get_tensor().set_names({name})
         model.add_results([_ops.result(found)])
+    return unbounded

@@ -15,7 +15,7 @@ from depute.format.envelope import Envelope
 from depute.graph.passes import fold_batch_norm
 from depute.partitioners import GraphPartitioner, GraphPreprocess, Subgraph
 from depute.plugins import CompileSpec, Declined, PreprocessResult
-from depute_openvino import conversion
+from depute_openvino import conversion, corrections
 from depute_openvino.faults import fault_in
 from depute_openvino.nan_checks import add_nan_checks
 from depute_openvino.plugin import BACKEND_ID, DEVICES
@@ -69,7 +69,10 @@ class OpenVINOPreprocess(GraphPreprocess):
         """
         model, named = conversion.convert(subgraph), {}
         conversion.drop_tensor_names(model)
-        add_nan_checks(model, len(model.get_parameters()) - len(subgraph.states))
+        unbounded = add_nan_checks(model, len(model.get_parameters()) - len(subgraph.states))
+        corrections.keep_infinite_extremes(model, unbounded)
+        corrections.keep_softplus_positive(model)
+        corrections.separate_tied_weights(model)
         handles = conversion.name_by_handles(model)
 
         def stored(data: bytes) -> bytes:

@@ -1,0 +1,95 @@
+"""Edits to a converted model, which keep OpenVINO's CPU plugin from a wrong result."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+
+from depute_openvino.sdk import ov
+
+_ops = ov.opset13
+_LAYERS = {"MatMul", "Convolution", "GroupConvolution"}
+_LAYERS |= {"ConvolutionBackpropData", "GroupConvolutionBackpropData"}
+# The ops between a stored weight and its layer.
+_PREPARING = ("Convert", "ConvertLike", "Subtract", "Multiply", "Reshape", "Unsqueeze")
+_WINDOW = ("strides", "dilations", "pads_begin", "pads_end", "kernel", "rounding_type")
+
+
+def _weight_path(layer: Any) -> list[Any]:
+    """Return the ops from a layer back to its stored weight, or [] if it has none."""
+    path = [layer, layer.input_value(1).get_node()]
+    while path[-1].get_type_name() in _PREPARING:
+        path.append(path[-1].input_value(0).get_node())
+    return path if path[-1].get_type_name() == "Constant" else []
+
+
+def separate_tied_weights(model: Any) -> None:
+    """Make a layer read its own copy of a weight that another layer reads transposed.
+
+    The plugin caches a packed weight by its address and shape, and the file stores equal weights at
+    one address. A weight that is reversed twice gets a new address at load, and takes no more room.
+    """
+    readers = defaultdict(list)
+    for op in model.get_ordered_ops():
+        if op.get_type_name() in _LAYERS and (path := _weight_path(op)):
+            readers[hashlib.sha256(path[-1].data.tobytes()).digest()].append(path)
+    for paths in readers.values():
+        transposing = [path for path in paths if _has_inputs_first(path[0])]
+        for *_, reader, weight in transposing if len(transposing) < len(paths) else ():
+            slot = reader.input(int(reader.get_type_name() in _LAYERS))
+            slot.replace_source_output(_reversed(_reversed(weight.output(0))))
+
+
+def _has_inputs_first(layer: Any) -> bool:
+    """Whether a layer's weight has its input channels before its output channels."""
+    if layer.get_type_name() == "MatMul":
+        return not layer.get_attributes()["transpose_b"]
+    return "Backprop" in layer.get_type_name()
+
+
+def _reversed(value: Any) -> Any:
+    return _ops.slice(value, [-1], [-(2**31)], [-1], [0]).output(0)
+
+
+def _correct(op: Any, condition: Any, value: Any) -> None:
+    """Give the readers of an op's first result `value` instead, where `condition` is true."""
+    readers = op.output(0).get_target_inputs()
+    corrected = _ops.select(condition, value, op.output(0))
+    for reader in readers:
+        reader.replace_source_output(corrected.output(0))
+
+
+def _number(value: float, like: Any) -> Any:
+    return _ops.constant(np.float32(value), like.get_element_type())
+
+
+def keep_infinite_extremes(model: Any, unbounded: Container[Any]) -> None:
+    """The plugin starts a maximum at the lowest finite number, so that of only -inf is finite.
+
+    `unbounded` has the values that may hold an infinity.
+    """
+    for op in model.get_ops():
+        kind = op.get_type_name()
+        if kind not in ("ReduceMax", "ReduceMin", "MaxPool") or op.input_value(0) not in unbounded:
+            continue
+        x = op.input_value(0)
+        infinity = _number(np.inf if kind == "ReduceMin" else -np.inf, x)
+        counts = _ops.select(_ops.equal(x, infinity), _number(0, x), _number(1, x))
+        if kind == "MaxPool":
+            given = op.get_attributes()
+            window = (given[key] for key in _WINDOW)
+            found = ov.opset14.max_pool(counts, *window).output(0)
+        else:
+            found = _ops.reduce_max(counts, op.input_value(1), op.get_keep_dims())
+        _correct(op, _ops.equal(found, _number(0, x)), infinity)
+
+
+def keep_softplus_positive(model: Any) -> None:
+    """The plugin's softplus can be off by 2e-6, and so negative. Below -4, use its series."""
+    for op in (op for op in model.get_ops() if op.get_type_name() == "SoftPlus"):
+        x = op.input_value(0)
+        e = _ops.exp(x)
+        series = e * (_number(1, x) - e * (_number(1 / 2, x) - e * _number(1 / 3, x)))
+        _correct(op, _ops.less(x, _number(-4, x)), series)

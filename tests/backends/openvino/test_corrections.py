@@ -1,0 +1,37 @@
+"""Results at the ends of the number line, which OpenVINO's own kernels get wrong."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import depute
+from depute.partitioners import NoFallback
+from tests.helpers.common import Fn
+
+
+def run(function, x):
+    example = (torch.ones_like(x),)
+    program = depute.export(Fn(function), example, partitioners=["openvino", NoFallback()])
+    return depute.load(program.buffer).run(x)[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.amax(-1),
+        lambda x: (-x).amin((2, 3), True),
+        lambda x: x.masked_fill(x > 0, -torch.inf).max(2)[0],
+        lambda x: F.max_pool2d(x, 3, 2, 1, ceil_mode=True),
+        lambda x: F.max_pool1d(x[0], 2, dilation=2),
+    ],
+)
+def test_a_maximum_of_only_minus_infinity(function):
+    x = torch.randn(1, 3, 6, 6)
+    x[0, 0], x[0, 1], x[0, 2, :4] = -torch.inf, torch.finfo(x.dtype).min, -torch.inf
+    np.testing.assert_array_equal(run(function, x), function(x))
+
+
+def test_softplus_keeps_its_precision_far_to_the_left():
+    x = torch.linspace(-80, 30, 999)
+    np.testing.assert_allclose(run(F.softplus, x), F.softplus(x), rtol=1e-4)

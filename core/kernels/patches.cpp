@@ -5,17 +5,22 @@
 namespace depute {
 namespace {
 
-// Calls body(windows, tap, input offset, row offset) for each row of the im2col matrix. There is a
-// row for each plane (one channel of one image) and each tap (one position in the window).
+// Calls body(windows, tap, input offset, planes, row offset) for the rows of the im2col matrix.
+// There is a row for each plane (one channel of one image) and each tap (one position in the
+// window). A call takes several planes, since placing a tap can cost more than copying its row.
 template <class Body>
 void each_line(Context& ctx, const Windows& w, int64_t planes, const Body& body) {
+  constexpr int64_t kPlanes = 8;
   const WindowRun run(w, 0, w.count());
-  ctx.parallel_for(planes, grain_for(w.taps() * w.count()),
-                   [&](int64_t begin, int64_t end, size_t) {
-                     for (int64_t line = begin * w.taps(); line < end * w.taps(); ++line) {
-                       body(run, line % w.taps(), line / w.taps() * w.size(), line * w.count());
-                     }
-                   });
+  const auto lines_of = [&](int64_t begin, int64_t end, size_t) {
+    for (int64_t plane = begin; plane < end; plane += kPlanes) {
+      for (int64_t tap = 0; tap < w.taps(); ++tap) {
+        body(run, tap, plane * w.size(), std::min(kPlanes, end - plane),
+             (plane * w.taps() + tap) * w.count());
+      }
+    }
+  };
+  ctx.parallel_for(planes, grain_for(w.taps() * w.count()), lines_of);
 }
 
 Status im2col(Context& ctx, const Tensor& in, const Ints& taps, const Ints& dilation,
@@ -35,8 +40,8 @@ Status im2col(Context& ctx, const Tensor& in, const Ints& taps, const Ints& dila
     auto* y = io.write(out, sizes);
     DEPUTE_TRY(io.status());
     each_line(ctx, w, product(leading(in.shape(), 2)),
-              [&](const WindowRun& run, int64_t tap, int64_t plane, int64_t line) {
-                run.im2col(tap, x + plane, 1, y + line, 0);
+              [&](const WindowRun& run, int64_t tap, int64_t plane, int64_t count, int64_t line) {
+                run.im2col(tap, x + plane, count, y + line, w.taps() * w.count());
               });
     return {};
   });
@@ -60,8 +65,8 @@ Status col2im(Context& ctx, const Tensor& in, const Ints& image, const Ints& tap
     DEPUTE_TRY(io.status());
     std::fill_n(y, out.numel(), 0);
     each_line(ctx, w, product(front),
-              [&](const WindowRun& run, int64_t tap, int64_t plane, int64_t line) {
-                run.col2im(tap, x + line, 0, 1, y + plane);
+              [&](const WindowRun& run, int64_t tap, int64_t plane, int64_t count, int64_t line) {
+                run.col2im(tap, x + line, w.taps() * w.count(), count, y + plane);
               });
     return {};
   });

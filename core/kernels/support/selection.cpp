@@ -17,6 +17,14 @@ Walk<3> walk_with(const Selection& selection, const View& other) {
   return walk;
 }
 
+// Copies a selected element out. Whole rows, as in an embedding, are copied at once.
+struct Read {
+  template <class T>
+  void operator()(T selected, T& to) const {
+    to = selected;
+  }
+};
+
 // Calls visit(selected, other) on the elements in [begin, end) of the walk.
 template <class T, class Visit>
 void visit_pairs(const Walk<3>& walk, int64_t begin, int64_t end, const Selection& selection,
@@ -28,7 +36,11 @@ void visit_pairs(const Walk<3>& walk, int64_t begin, int64_t end, const Selectio
     const int64_t* offsets = selection.offsets.first<int64_t>() + at[kOffsets];
     if (strides[kOffsets] == 0 && strides[kBase] == 1 && strides[kOther] == 1) {
       base += *offsets;
-      for (int64_t i = 0; i < length; ++i) visit(base[i], values[i]);
+      if constexpr (std::is_same_v<Visit, Read>) {
+        std::memmove(values, base, length * sizeof(T));
+      } else {
+        for (int64_t i = 0; i < length; ++i) visit(base[i], values[i]);
+      }
     } else {
       for (int64_t i = 0; i < length; ++i) {
         visit(base[i * strides[kBase] + offsets[i * strides[kOffsets]]],
@@ -107,7 +119,7 @@ Status read_selection(Context& ctx, const Selection& selection, Sizes shape, Ten
   ctx.parallel_for(walk.count(), kGrain, [&](int64_t begin, int64_t end, size_t) {
     with_width(out.type(), [&](auto zero) {
       using W = decltype(zero);
-      visit_pairs<W>(walk, begin, end, selection, target, [](W selected, W& to) { to = selected; });
+      visit_pairs<W>(walk, begin, end, selection, target, Read{});
     });
   });
   return {};

@@ -174,6 +174,7 @@ def _cases():
     yield "through_half", lambda x: x.half().float() - x, ROWS
     # Reductions
     yield "softmax", lambda x: tuple(x.softmax(dim) for dim in range(3)), ROWS
+    yield "softmax_of_one", lambda x: x[..., :1].softmax(-1) * x, ROWS
     yield "softmax_channels", after_conv(lambda x: x.softmax(1)), IMAGE
     yield "mean", lambda x: (x.abs().mean(), x.mean(1), x.mean((0, -1), keepdim=True)), ROWS
     yield "sum", after_conv(lambda x: (x.sum(1), x.sum((0, 2)), x.sum(-1, keepdim=True))), IMAGE

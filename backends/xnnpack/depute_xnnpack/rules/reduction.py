@@ -12,7 +12,7 @@ from depute.plugins import Unsupported
 from depute_xnnpack import schema
 from depute_xnnpack.emitter import Emitter
 from depute_xnnpack.layout import Value, as_images, from_images, in_order, reshaped, resized
-from depute_xnnpack.rules.table import rules, unary, window
+from depute_xnnpack.rules.table import binary, rules, unary, window
 
 # XNNPACK adds in sequence, so rounding errors grow with the count.
 _LONGEST_SUM = 1 << 18
@@ -88,6 +88,9 @@ def amin(g: Emitter, x: Operand, dims: Any = None, _: bool = False) -> Value:
 def softmax(g: Emitter, x: Operand, dim: int, dtype: Any = None) -> Value:
     _check_dtype(x, dtype)
     (dim,) = _dims(x, [dim])
+    if isinstance(x.shape[dim], int) and x.shape[dim] == 1:
+        # A call for each row of one element is slow. The result is 1, or NaN if `x` is not finite.
+        return binary(g, "Add", binary(g, "Subtract", x, x), 1.0)
     order = (*(other for other in x.value.order if other != dim), dim)
     return unary(g, "Softmax", Value(in_order(g, x.value, order), order))
 

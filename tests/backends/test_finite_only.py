@@ -139,3 +139,12 @@ def test_the_finite_numbers_of_the_cases_that_hold_nan(backend):
             conformance.check(backend, model, finite, **settings)
             passed += 1
     assert passed >= 25
+
+
+def test_a_complex_constant_has_no_bounds(backend):
+    phases = torch.polar(torch.ones(8), torch.arange(8.0))
+
+    def function(x):
+        return (x * phases).sum(0).abs().sqrt()
+
+    assert_right(export(function, backend), function, X * 2)

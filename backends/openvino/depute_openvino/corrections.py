@@ -29,7 +29,7 @@ def separate_tied_weights(model: Any) -> None:
     """Make a layer read its own copy of a weight that another layer reads transposed.
 
     The plugin caches a packed weight by its address and shape, and the file stores equal weights at
-    one address. A weight that is reversed twice gets a new address at load, and takes no more room.
+    one address. A weight that is reversed twice gets a new address at load, yet is stored once.
     """
     readers = defaultdict(list)
     for op in model.get_ordered_ops():

@@ -17,7 +17,8 @@ from depute._torch import pytree
 from depute.compiler.ir.interpreter import Interpreter, copies
 from depute.compiler.ir.method import Method
 from depute.compiler.lowering.fp16_rewrites import fuse_rms_norms, rescale_masks, squared
-from depute.graph.nodes import add_note, all_graphs, base_name, constant_of, operators, user_inputs
+from depute.compiler.lowering.value_flow import name_of
+from depute.graph.nodes import add_note, all_graphs, constant_of, operators, user_inputs
 from depute.graph.quantization import quantized_forms
 
 _LARGEST, _SMALLEST_NORMAL = torch.finfo(torch.float16).max, torch.finfo(torch.float16).tiny
@@ -30,11 +31,6 @@ select cat stack tril triu _to_copy clone matmul mm bmm outer einsum"""
 _UNBOUNDED = frozenset(_NAMES.split())
 # These ops bring a very large or very small value back into range, and so depend on its size.
 _COMPRESSING = ("sqrt", "rsqrt", "reciprocal", "log", "log2", "log10", "log1p")
-
-
-def _name(node: Node) -> str:
-    """An ATen op's name, or "" for any other node."""
-    return base_name(node) if getattr(node.target, "namespace", "") == "aten" else ""
 
 
 def _is_fp32(node: Node) -> bool:
@@ -59,13 +55,13 @@ def _peak(value: Any) -> float:
 
 def _passes_on(node: Node, operand: Node) -> bool:
     """Whether an op's result is out of range if this operand is."""
-    return _is_fp32(node) and _name(node) in _UNBOUNDED and not _compresses(node, operand)
+    return _is_fp32(node) and name_of(node) in _UNBOUNDED and not _compresses(node, operand)
 
 
 def _compresses(node: Node, operand: Node) -> bool:
-    if _name(node) == "pow":
+    if name_of(node) == "pow":
         return any(exponent < 1 for exponent in _numbers(node))
-    return _name(node) in _COMPRESSING or (_name(node) == "div" and node.args[1] is operand)
+    return name_of(node) in _COMPRESSING or (name_of(node) == "div" and node.args[1] is operand)
 
 
 def _paths(
@@ -98,10 +94,10 @@ def _paths(
 
 def _is_unshifted_exp(node: Node) -> bool:
     """Whether this is an `exp` whose argument is not known to be at most 0."""
-    if _name(node) != "exp":
+    if name_of(node) != "exp":
         return False
     x: Any = node.args[0]
-    names = [_name(n) for n in (x, *x.all_input_nodes)]
+    names = [name_of(n) for n in (x, *x.all_input_nodes)]
     return not (names[:1] == ["neg"] and "abs" in names) and not (
         names[:1] == ["sub"] and _depends_on_a_maximum(x.args[1])
     )
@@ -116,20 +112,20 @@ def _depends_on_a_maximum(node: Any, depth: int = 3) -> bool:
 
 def _has_tiny_eps(node: Node) -> bool:
     names = ("add", "clamp", "clamp_min", "maximum")
-    is_floor = _name(node) in names
+    is_floor = name_of(node) in names
     return is_floor and any(0 < x < _SMALLEST_NORMAL for x in _numbers(node))
 
 
 def _reads_integers(node: Node) -> bool:
     values = (x.meta["val"] for x in node.all_input_nodes if constant_of(x) is None)
     kinds = (torch.int16, torch.int32, torch.int64)
-    is_unbounded = _name(node) in _UNBOUNDED
+    is_unbounded = name_of(node) in _UNBOUNDED
     return is_unbounded and any(getattr(x, "dtype", None) in kinds for x in values)
 
 
 def _holds_positions(node: Node) -> bool:
     is_input = node.op == "placeholder" and constant_of(node) is None
-    is_counted = _name(node) == "arange"
+    is_counted = name_of(node) == "arange"
     return is_input or is_counted or _reads_integers(node)
 
 
@@ -140,9 +136,9 @@ def _wide_values(graph: Graph, known: Iterable[Node] = ()) -> set[Node]:
         if node.op != "call_function":
             if _peak(constant_of(node)) > _LARGEST:
                 wide.add(node)
-        elif _name(node).startswith("clamp") and any(abs(x) <= _LARGEST for x in _numbers(node)):
+        elif name_of(node).startswith("clamp") and any(abs(x) <= _LARGEST for x in _numbers(node)):
             continue
-        elif _name(node) in (*_UNBOUNDED, "full", "full_like", "scalar_tensor"):
+        elif name_of(node) in (*_UNBOUNDED, "full", "full_like", "scalar_tensor"):
             has_huge = any(_LARGEST < abs(x) < math.inf for x in _scalars(node))
             if has_huge or any(x in wide and _passes_on(node, x) for x in node.all_input_nodes):
                 wide.add(node)
@@ -153,14 +149,14 @@ def _scalars(node: Node) -> list[float]:
     """The numbers that become values of an op's result, unlike a size or a clamp's unused bound."""
     arithmetic = ("add", "sub", "rsub", "mul", "where", "masked_fill", "full", "full_like")
     names = (*arithmetic, "scalar_tensor")
-    given = node.args if _name(node) in names else ()
+    given = node.args if name_of(node) in names else ()
     return [x for x in given if isinstance(x, (int, float))]
 
 
 def mark(nodes: Iterable[Node], reason: str) -> None:
     for node in nodes:
         # An op that runs on integers has no fp16 values.
-        if _name(node) and not any(form.output for form in quantized_forms(node)):
+        if name_of(node) and not any(form.output for form in quantized_forms(node)):
             node.meta.setdefault("needs_fp32", reason)
 
 
@@ -168,13 +164,13 @@ def mark_by_structure(graph: Graph) -> None:
     """Mark the ops that can leave fp16's range on ordinary inputs, whatever the example holds."""
 
     def is_periodic(node: Node, _: Node) -> bool:
-        return _name(node) in ("sin", "cos")
+        return name_of(node) in ("sin", "cos")
 
     def is_probability(node: Node) -> bool:
-        return _name(node) in ("sigmoid", "softmax", "_softmax")
+        return name_of(node) in ("sigmoid", "softmax", "_softmax")
 
     def is_logarithm(node: Node, _: Node) -> bool:
-        return _name(node) in ("log", "log2", "log10", "log1p")
+        return name_of(node) in ("log", "log2", "log10", "log1p")
 
     squares = _paths(graph, lambda node: bool(squared(node)), _compresses, adjacent=False)
     mark(squares, "a sum of squares")

@@ -12,7 +12,6 @@ from depute.graph.nodes import (
     base_name,
     constant_of,
     is_getitem,
-    is_operator,
     operators,
     user_inputs,
 )
@@ -44,8 +43,8 @@ _LEAST_FACTOR = 2.0**-8
 
 
 def name_of(node: Node) -> str:
-    """An operator's name without its overload, or "" for any other node."""
-    return base_name(node) if is_operator(node) else ""
+    """An ATen op's name without its overload, or "" for any other node."""
+    return base_name(node) if getattr(node.target, "namespace", "") == "aten" else ""
 
 
 def is_float(value: Any) -> bool:
@@ -58,7 +57,7 @@ def bounds_of(value: Any, depth: int = 8) -> Bounds:
     """Return limits that an argument's elements keep for every input, looking `depth` ops back."""
     if isinstance(value, (int, float)):
         return value, value
-    if (known := constant_of(value)) is not None and known.numel():
+    if (known := constant_of(value)) is not None and known.numel() and is_float(value):
         return float(known.min()), float(known.max())
     if not depth or not isinstance(value, Node) or not (name := name_of(value)):
         return _ANY

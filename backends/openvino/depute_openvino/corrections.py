@@ -31,10 +31,14 @@ def separate_tied_weights(model: Any) -> None:
     The plugin caches a packed weight by its address and shape, and the file stores equal weights at
     one address. A weight that is reversed twice gets a new address at load, yet is stored once.
     """
+    layers = (op for op in model.get_ordered_ops() if op.get_type_name() in _LAYERS)
+    weighted = list(filter(None, map(_weight_path, layers)))
+    # Most models read every weight in one order, and so need none of them hashed.
+    if len({_has_inputs_first(path[0]) for path in weighted}) < 2:
+        return
     readers = defaultdict(list)
-    for op in model.get_ordered_ops():
-        if op.get_type_name() in _LAYERS and (path := _weight_path(op)):
-            readers[hashlib.sha256(path[-1].data.tobytes()).digest()].append(path)
+    for path in weighted:
+        readers[hashlib.sha256(path[-1].data.tobytes()).digest()].append(path)
     for paths in readers.values():
         transposing = [path for path in paths if _has_inputs_first(path[0])]
         for *_, reader, weight in transposing if len(transposing) < len(paths) else ():

@@ -5,7 +5,6 @@ replaces it, the ops stay in fp32. Elsewhere the CPU checks the op's operand in 
 graph shows that it is in the op's domain. The CPU also checks each partition's inputs.
 """
 
-import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,10 +13,10 @@ from typing import Any, cast
 import torch
 from torch.fx import Graph, Node
 
-from depute.compiler.ir.interpreter import Interpreter, copies
+from depute.compiler.ir.interpreter import Interpreter
 from depute.compiler.ir.method import Method
 from depute.compiler.ir.range_check import check_range
-from depute.compiler.lowering.fp16_range import mark
+from depute.compiler.lowering.fp16_range import LARGEST, mark, run_example
 from depute.compiler.lowering.value_flow import (
     Masks,
     bounds_of,
@@ -39,8 +38,6 @@ from depute.graph.nodes import (
 )
 from depute.graph.quantization import is_quantize
 from depute.plugins import target_runtime
-
-_LARGEST = torch.finfo(torch.float16).max
 
 
 @dataclass(frozen=True)
@@ -70,18 +67,18 @@ class Domain:
 
 
 # The least positive number in fp16 is 2^-24, and the least whose reciprocal fits is 1 / 65504.
-_POSITIVE, _DIVISOR = Domain(2.0**-24), Domain(1 / _LARGEST, by_magnitude=True)
+_POSITIVE, _DIVISOR = Domain(2.0**-24), Domain(1 / LARGEST, by_magnitude=True)
 _BELOW_ONE = 1 - 2.0**-11
 _FIRST_OPERAND = {
     **dict.fromkeys(["log", "log2", "log10", "rsqrt"], _POSITIVE),
-    **dict.fromkeys(["exp", "expm1"], Domain(high=math.log(_LARGEST))),
-    **dict.fromkeys(["sinh", "cosh"], Domain(high=math.log(_LARGEST), by_magnitude=True)),
+    **dict.fromkeys(["exp", "expm1"], Domain(high=math.log(LARGEST))),
+    **dict.fromkeys(["sinh", "cosh"], Domain(high=math.log(LARGEST), by_magnitude=True)),
     **dict.fromkeys(["asin", "acos"], Domain(-1, 1)),
     **dict.fromkeys(["atanh", "erfinv"], Domain(-_BELOW_ONE, _BELOW_ONE)),
     "sqrt": Domain(0),
     "acosh": Domain(1),
     "log1p": Domain(-_BELOW_ONE),
-    "exp2": Domain(high=math.log2(_LARGEST)),
+    "exp2": Domain(high=math.log2(LARGEST)),
     "reciprocal": _DIVISOR,
 }
 _SOFTMAXES = ("softmax", "_softmax", "log_softmax", "_log_softmax")
@@ -98,11 +95,11 @@ def _power_domain(base: Any, exponent: Any) -> tuple[Any, Domain | None]:
     if isinstance(base, (int, float)):
         if base <= 0 or base == 1:
             return exponent, None
-        limit = math.log(_LARGEST, base)
+        limit = math.log(LARGEST, base)
         return exponent, Domain(high=limit) if base > 1 else Domain(low=limit)
     if not isinstance(exponent, (int, float)):
         return base, _POSITIVE
-    least = _LARGEST ** (1 / exponent) if exponent < 0 else 0
+    least = LARGEST ** (1 / exponent) if exponent < 0 else 0
     if exponent % 1:
         return base, Domain(max(least, _POSITIVE.low) if exponent < 0 else 0)
     return base, Domain(least, by_magnitude=True) if exponent < 0 else None
@@ -172,9 +169,7 @@ class _ExampleSurvey(Interpreter):
 
 def mark_by_example(method: Method) -> None:
     if method.example is not None:
-        # If the graph fails on its example, verification says so with a better message.
-        with torch.random.fork_rng(devices=[]), contextlib.suppress(Exception):
-            _ExampleSurvey(method.graph).run(method.graph, copies(method.example))
+        run_example(method, _ExampleSurvey(method.graph))
 
 
 def mark_repairs(graph: Graph) -> None:
@@ -202,8 +197,8 @@ class Checker:
             for value in filter(is_float, op.all_input_nodes):
                 is_stored = constant_of(value) is not None or (holds_state and state_of(value))
                 if value not in inside and not is_stored and not is_quantize(op):
-                    low = -math.inf if self._masks.accepts(op, value) else -_LARGEST
-                    first_readers.setdefault((value, Domain(low, _LARGEST)), op)
+                    low = -math.inf if self._masks.accepts(op, value) else -LARGEST
+                    first_readers.setdefault((value, Domain(low, LARGEST)), op)
         for (operand, domain), op in first_readers.items():
             self._insert(op, operand, domain, str(domain), "Keep its operand in that range")
         maxima = []

@@ -21,7 +21,7 @@ from depute.compiler.lowering.value_flow import name_of
 from depute.graph.nodes import add_note, all_graphs, constant_of, operators, user_inputs
 from depute.graph.quantization import quantized_forms
 
-_LARGEST, _SMALLEST_NORMAL = torch.finfo(torch.float16).max, torch.finfo(torch.float16).tiny
+LARGEST, _SMALLEST_NORMAL = torch.finfo(torch.float16).max, torch.finfo(torch.float16).tiny
 # Other inputs may give larger values than the example does, so it must leave this much headroom.
 _HEADROOM = 4
 # These ops neither compress nor bound their operands, so a value out of range stays out of range.
@@ -134,12 +134,12 @@ def _wide_values(graph: Graph, known: Iterable[Node] = ()) -> set[Node]:
     wide = set(known)
     for node in filter(_is_fp32, graph.nodes):
         if node.op != "call_function":
-            if _peak(constant_of(node)) > _LARGEST:
+            if _peak(constant_of(node)) > LARGEST:
                 wide.add(node)
-        elif name_of(node).startswith("clamp") and any(abs(x) <= _LARGEST for x in _numbers(node)):
+        elif name_of(node).startswith("clamp") and any(abs(x) <= LARGEST for x in _numbers(node)):
             continue
         elif name_of(node) in (*_UNBOUNDED, "full", "full_like", "scalar_tensor"):
-            has_huge = any(_LARGEST < abs(x) < math.inf for x in _scalars(node))
+            has_huge = any(LARGEST < abs(x) < math.inf for x in _scalars(node))
             if has_huge or any(x in wide and _passes_on(node, x) for x in node.all_input_nodes):
                 wide.add(node)
     return wide
@@ -187,21 +187,21 @@ class _RangeSurvey(Interpreter):
         result = super().operator(node, args, kwargs)
         values = pytree.tree_leaves((args, kwargs, result))
         # A mask of -30000 has no need of headroom, since it is the same for every input.
-        tensors = [x for x in values if _peak(x) > _LARGEST / _HEADROOM]
-        if any(_peak(x) > _LARGEST or not _is_large_only_as_a_mask(x) for x in tensors):
+        tensors = [x for x in values if _peak(x) > LARGEST / _HEADROOM]
+        if any(_peak(x) > LARGEST or not _is_large_only_as_a_mask(x) for x in tensors):
             mark([node], "the example's values, which near or pass 65504")
         return result
 
 
 def _is_large_only_as_a_mask(tensor: torch.Tensor) -> bool:
-    large = tensor[tensor.isfinite() & (tensor.abs() > _LARGEST / _HEADROOM)]
-    return bool(large.max() < 0 and large.max() - large.min() < _LARGEST / 16)
+    large = tensor[tensor.isfinite() & (tensor.abs() > LARGEST / _HEADROOM)]
+    return bool(large.max() < 0 and large.max() - large.min() < LARGEST / 16)
 
 
 def prepare_for_fp16(method: Method, accepts: Callable[[Node], Any]) -> None:
     """Rewrite what can be brought into range, and mark the ops that the example takes out of it."""
     given = zip(user_inputs(method.graph), method.example or (), strict=False)
-    wide_inputs = [node for node, value in given if _peak(value) > _LARGEST]
+    wide_inputs = [node for node, value in given if _peak(value) > LARGEST]
     counts: Counter[str] = Counter()
     for graph in all_graphs(method.graph):
         counts["RMS norms"] += fuse_rms_norms(graph, accepts)
@@ -210,7 +210,12 @@ def prepare_for_fp16(method: Method, accepts: Callable[[Node], Any]) -> None:
     if +counts:
         listed = ", ".join(f"{kind} ({count})" for kind, count in (+counts).items())
         add_note(method.graph, f"Rewritten to stay within fp16's range: {listed}")
+    run_example(method, _RangeSurvey())
+
+
+def run_example(method: Method, survey: Interpreter) -> None:
+    """Show a survey the values of the method's example, if it has one."""
     if method.example is not None:
         # If the graph fails on its example, verification says so with a better message.
         with torch.random.fork_rng(devices=[]), contextlib.suppress(Exception):
-            _RangeSurvey().run(method.graph, copies(method.example))
+            survey.run(method.graph, copies(method.example))

@@ -31,6 +31,7 @@ flip roll index index_select gather split split_with_sizes unbind amax amin max_
 # The same, but the element may come from any argument.
 _MERGING = _names("""cat stack where masked_fill maximum minimum max min pad constant_pad_nd tril
 triu _to_copy copy index_put slice_scatter select_scatter max_pool2d_with_indices""")
+_COPYING = _SELECTING | _MERGING
 _COMPARISONS = _names("eq ne lt le gt ge")
 # These ops give the same result for -inf as for any very negative number.
 _ABSORBING = _COMPARISONS | _names("""softmax _softmax exp sigmoid hardsigmoid tanh relu relu6 elu
@@ -114,11 +115,11 @@ class Masks:
             return value is given["attn_mask"]
         if name == "clamp" and given["min"] is not None:
             return True
-        return user in self._absorbed and user.op != "output" and _keeps_masks(user, value)
+        return user in self._absorbed and _keeps_masks(user, value)
 
 
 def _copies(node: Node) -> bool:
-    return is_getitem(node) or name_of(node) in _SELECTING | _MERGING
+    return is_getitem(node) or name_of(node) in _COPYING
 
 
 def _shifts_or_copies(node: Node, operand: Node) -> bool:
@@ -165,8 +166,9 @@ def only_quantized(graph: Graph) -> set[Node]:
     """Return the values that go, through elementwise ops alone, only into quantization."""
     found: set[Node] = set()
     for node in reversed(graph.nodes):
-        if all(is_quantize(u) or (u in found and _is_elementwise(u)) for u in node.users):
-            found.update([node] if node.users else [])
+        leads_there = (is_quantize(u) or (u in found and _is_elementwise(u)) for u in node.users)
+        if node.users and all(leads_there):
+            found.add(node)
     return found
 
 

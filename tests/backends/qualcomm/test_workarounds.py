@@ -3,19 +3,25 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 import depute
 from depute.partitioners import NoFallback
-from depute_qualcomm import QnnQuantizer
+from depute_qualcomm import QnnPartitioner, QnnQuantizer
 from tests.helpers.common import Fn
 
 CASES = {
-    "pad after": (lambda x: F.pad(x + x, [0, 1, 0, 1]).relu(), [1, 28, 32, 8]),
+    "pad after": (lambda x: F.pad(x * 2, [0, 1, 0, 1]).relu(), [1, 28, 32, 8]),
     "sum with itself": (lambda x: (y := x.relu()[:, 1:]) + y, [1, 28, 8, 32]),
-    "pool of one column": (lambda x: F.max_pool2d(x + x, [3, 1], 2), [1, 3, 16, 2]),
-    "padded pool": (lambda x: F.max_pool2d(x + x, 2, 2, 1), [2, 4, 32, 32]),
-    "wide pool": (lambda x: F.max_pool2d(x + x, 7, 2, 3), [1, 28, 32, 16]),
-    "maximum over a dim of 1": (lambda x: (x + x).amax((2, 3), True), [1, 8, 8, 1]),
+    "pool of one column": (lambda x: F.max_pool2d(x * 2, [3, 1], 2), [1, 3, 16, 2]),
+    "padded pool": (lambda x: F.max_pool2d(x * 2, 2, 2, 1), [2, 4, 32, 32]),
+    "wide pool": (lambda x: F.max_pool2d(x * 2, 7, 2, 3), [1, 28, 32, 16]),
+    "pool of one window": (lambda x: F.max_pool1d(x * 2, 5), [1, 33, 8]),
+    "padded pool of one column": (
+        lambda x: F.max_pool2d(x * 2, [1, 7], [4, 5], [0, 3]),
+        [1, 1, 4, 1],
+    ),
+    "maximum over a dim of 1": (lambda x: (x * 2).amax((2, 3), True), [1, 8, 8, 1]),
 }
 
 
@@ -48,13 +54,47 @@ def test_a_quantized_matmul_of_rank_5():
     ("layer", "width", "reason"),
     [
         (
-            torch.nn.ConvTranspose2d(8, 4, 2, stride=2, output_padding=1),
+            nn.ConvTranspose2d(8, 4, 2, stride=2, output_padding=1),
             7,
             "output_padding is over",
         ),
-        (torch.nn.Conv2d(8, 1, 3, padding=1), 1, "one output channel"),
+        (nn.Conv2d(8, 1, 3, padding=1), 1, "one output channel"),
     ],
 )
 def test_a_convolution_that_would_be_wrong_is_declined(layer, width, reason):
     program = depute.export(layer, (torch.randn(1, 8, 8, width),), partitioners=["qualcomm"])
     assert reason in str(program.report)
+
+
+# Each layer, with the shape of its input.
+WINDOWS = {
+    "dilated row": (nn.Conv1d(4, 8, 3, padding=4, dilation=4), [1, 4, 24]),
+    "long kernel on a row": (nn.Conv1d(4, 8, 15, padding="same"), [1, 4, 48]),
+    "one strided position": (nn.Conv1d(8, 4, 3, 4, 1), [1, 8, 3]),
+    "one dilated position": (nn.Conv1d(2, 2, 3, 2, 1, 2), [1, 2, 3]),
+    "one channel": (nn.Conv2d(1, 1, 3, (2, 3)), [1, 1, 16, 33]),
+    "large depthwise": (nn.Conv2d(33, 33, 9, 2, (0, 4), groups=33), [2, 33, 40, 32]),
+    "large dilated depthwise": (nn.Conv1d(4, 4, 9, 1, 8, 2, groups=4), [1, 4, 32]),
+    "few channels past a block": (nn.Conv2d(36, 36, 2, 2, groups=36), [1, 36, 8, 8]),
+    "stride over the kernel": (nn.Conv2d(33, 33, 3, 4, (0, 1), groups=33), [1, 33, 7, 64]),
+    "blur of an image": (nn.Conv2d(3, 3, 9, 1, 4, groups=3), [1, 3, 20, 8]),
+    "first layer of SRCNN": (nn.Conv2d(3, 64, 9, 1, 4), [1, 3, 20, 32]),
+    "wide padding": (nn.Conv2d(8, 2, (1, 5), padding=1), [1, 8, 8, 9]),
+    "scale of each channel": (nn.Conv2d(33, 33, 1, 2, groups=33), [1, 33, 5, 3]),
+}
+
+
+@pytest.mark.parametrize("scheme", [None, "8a8w"])
+@pytest.mark.parametrize("name", WINDOWS)
+def test_a_window_that_the_htp_alone_gets_wrong(name, scheme):
+    torch.manual_seed(0)
+    layer, shape = WINDOWS[name]
+    layer.reset_parameters()
+    model, x = layer, torch.randn(shape)
+    if scheme:
+        model = depute.quantize(layer, (x,), quantizer=QnnQuantizer(scheme), calibration=[(x,)])
+    program = depute.export(model, (x,), partitioners=[QnnPartitioner("SM8850")], check=False)
+    module, want = depute.load(program.buffer), layer(x).detach()
+    module.run(-x)
+    error = (torch.tensor(module.run(x)[0]) - want).abs().max()
+    assert error <= (0.05 if scheme else 0.005) * want.abs().max()

@@ -1,6 +1,7 @@
 """Convolutions, pooling and resizing. A 1-D op runs as a 2-D op with a height of 1."""
 
 import copy
+import dataclasses
 import functools
 import math
 from typing import Any
@@ -12,11 +13,10 @@ from depute.graph import Window, window_of
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import OnnxBuilder, Value
+from depute_qualcomm.rules.convolving import MOST_DEPTHWISE_STRIDE, convolve, dense, needs_dense
 from depute_qualcomm.rules.movement import sliced
 from depute_qualcomm.rules.quantized import scaled, weight_and_bias
 from depute_qualcomm.rules.table import rule
-
-_MOST_DEPTHWISE_STRIDE = 3
 
 
 def _nchw(x: Operand) -> list[int]:
@@ -27,43 +27,17 @@ def _result(g: OnnxBuilder, image: Value) -> Value:
     return image if g.result.rank == 4 else g.reshape(image, g.result.shape)
 
 
-def _needs_dense(w: Window, groups: int) -> bool:
-    """The HTP's strided depthwise convolution is wrong on 2 to 4 channels of 8-bit integers.
-
-    Raises Unsupported for a depthwise convolution on integers that does not compile at all.
-    """
-    if 4 < groups == w.input_shape[1] and max(w.stride) > _MOST_DEPTHWISE_STRIDE:
-        raise Unsupported(f"quantized and depthwise, its stride is over {_MOST_DEPTHWISE_STRIDE}")
-    return 1 < groups == w.input_shape[1] <= 4 and max(w.stride) > 1
-
-
-def _dense(weight: torch.Tensor, groups: int) -> torch.Tensor:
-    """Pad a depthwise weight with zeros, so that each output channel reads all input channels."""
-    own = torch.eye(groups, dtype=weight.dtype).repeat_interleave(len(weight) // groups, 0)
-    return weight * own[:, :, None, None]
-
-
 @rule("convolution conv1d conv1d.padding conv2d conv2d.padding", quantized=True, weighted=True)
 @rule("conv_transpose1d conv_transpose2d.input", quantized=True, weighted=True)
 def convolution(g: OnnxBuilder, x: Operand, weight: Operand, bias: Any, *_: Any) -> Value:
     w = window_of(g.node).as_2d()
-    settings = {"strides": w.stride, "pads": w.before + w.after, "group": w.groups}
-    if w.groups > 1 and max(w.dilation) > 1 and max(w.stride) > 1:
-        raise Unsupported("with groups, the HTP takes a stride or a dilation, but not both")
-    if w.result_shape[1] == w.input_shape[3] == 1 and any(w.before + w.after):
-        raise Unsupported("the HTP is wrong for one output channel of a padded image of width 1")
-    if w.transposed:
-        settings["output_padding"] = w.without("groups", "dilation").output_padding
-        if any(extra > cut for extra, cut in zip(w.output_padding, w.before, strict=True)):
-            raise Unsupported("its output_padding is over its padding, which the HTP gets wrong")
     shape = [*weight.shape[:2], *w.kernel]
-    if x.quantization and not w.transposed and _needs_dense(w, w.groups):
-        weight, settings["group"] = copy.copy(weight), 1
-        weight.constant = _dense(weight.require_constant("weight").reshape(shape), w.groups)
-        shape = list(weight.constant.shape)
+    if x.quantization and not w.transposed and needs_dense(w):
+        weight = copy.copy(weight)
+        weight.constant = dense(weight.require_constant("weight").reshape(shape), w.groups)
+        w, shape = dataclasses.replace(w, groups=1), list(weight.constant.shape)
     parameters = weight_and_bias(g, x, weight, bias, shape, int(w.transposed))
-    image, kind = g.reshape(x, w.input_shape), "ConvTranspose" if w.transposed else "Conv"
-    return _result(g, g.op(kind, image, *parameters, dilations=w.dilation, **settings))
+    return _result(g, convolve(g, w, g.reshape(x, w.input_shape), *parameters))
 
 
 def _settings(w: Window) -> dict[str, Any]:
@@ -72,10 +46,21 @@ def _settings(w: Window) -> dict[str, Any]:
     return {"kernel_shape": w.kernel, "strides": w.stride, "pads": [*w.before, *after]}
 
 
+def _cropped(g: OnnxBuilder, image: Value, w: Window) -> Value:
+    """Drop the last rows and columns, if no window reaches them."""
+    for dim, size in enumerate(w.input_shape[2:]):
+        if w.overhang(dim) < 0:
+            image = sliced(g, image, 2 + dim, 0, size + w.overhang(dim))
+    return image
+
+
 @rule("max_pool1d max_pool2d", quantized=True)
 def max_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     w = window_of(g.node).without("dilation").as_2d()
     image, settings = g.reshape(x, w.input_shape), _settings(w)
+    # The HTP may take a pool with a single window for a pool of the whole image.
+    if w.result_shape[2:] == (1, 1):
+        image = _cropped(g, image, w)
     is_usual = list(w.kernel) == [3, 3] or (list(w.kernel) == [2, 2] and not any(w.before))
     if x.quantization or list(w.stride) != [2, 2] or is_usual:
         return _result(g, g.move("MaxPool", image, **settings))
@@ -95,29 +80,29 @@ def avg_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     image, settings = g.reshape(x, w.input_shape), _settings(w)
     batch, channels, rows, columns = w.result_shape
     is_tiling = not any(settings["pads"]) and (w.kernel == w.stride or rows == columns == 1)
-    if is_tiling and (max(w.kernel) > _MOST_DEPTHWISE_STRIDE or rows == columns == 1):
-        for dim, size in enumerate(w.input_shape[2:]):
-            if w.overhang(dim) < 0:
-                image = sliced(g, image, 2 + dim, 0, size + w.overhang(dim))
+    if is_tiling and (max(w.kernel) > MOST_DEPTHWISE_STRIDE or rows == columns == 1):
+        image = _cropped(g, image, w)
         if rows == columns == 1:
             return _result(g, g.op("ReduceMean", image, g.ints([2, 3])))
         tiles = g.reshape(image, [batch * channels * rows, w.kernel[0], columns, w.kernel[1]])
         return g.reshape(g.op("ReduceMean", tiles, g.ints([1, 3])), g.result.shape)
     area, counts = math.prod(w.kernel), _counts(w)
+    w = dataclasses.replace(w, groups=channels, after=tuple(settings["pads"][2:]))
     if not x.quantization:
         # A power of two is exact in fp16, and keeps the sum from overflowing.
         unit = 2.0 ** -math.ceil(math.log2(area))
         weight = g.floats(torch.full((channels, 1, *w.kernel), unit))
-        total = g.op("Conv", image, weight, group=channels, **settings)
+        total = convolve(g, w, image, weight)
         is_exact = bool((counts * unit == 1).all())
         return _result(g, total if is_exact else g.op("Mul", total, g.floats(1 / (counts * unit))))
     if (counts != area).any():
         raise Unsupported("quantized, each window must count all its elements")
     # The HTP drops the low bits of a 16-bit sum, so the weights are as large as they can be.
     integers = torch.full((channels, 1, *w.kernel), 127)
-    integers = _dense(integers, channels) if _needs_dense(w, channels) else integers
+    if needs_dense(w):
+        integers, w = dense(integers, channels), dataclasses.replace(w, groups=1)
     weight = scaled(g, integers, TensorProto.INT8, torch.tensor([1 / (127 * area)]), 0)
-    return _result(g, g.op("Conv", image, weight, group=channels // integers.shape[1], **settings))
+    return _result(g, convolve(g, w, image, weight))
 
 
 def _counts(w: Window) -> torch.Tensor:

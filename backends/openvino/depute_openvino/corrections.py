@@ -90,6 +90,20 @@ def keep_infinite_extremes(model: Any, unbounded: Container[Any]) -> None:
         _correct(op, _ops.equal(found, _number(0, x)), infinity)
 
 
+def spread_nan_in_softmax(model: Any, unbounded: Container[Any]) -> None:
+    """A row that holds +inf is NaN throughout in PyTorch, but only at that place in the plugin.
+
+    A MatMul spreads the NaN by itself, and a correction would keep attention from being fused.
+    """
+    for op in model.get_ops():
+        if op.get_type_name() not in ("Softmax", "LogSoftmax"):
+            continue
+        readers = {x.get_node().get_type_name() for x in op.output(0).get_target_inputs()}
+        if (x := op.input_value(0)) in unbounded and readers != {"MatMul"}:
+            largest = _ops.reduce_max(x, [op.get_attributes()["axis"]], True)
+            _correct(op, _ops.equal(largest, _number(np.inf, x)), _number(np.nan, x))
+
+
 def keep_softplus_positive(model: Any) -> None:
     """The plugin's softplus can be off by 2e-6, and so negative. Below -4, use its series."""
     for op in (op for op in model.get_ops() if op.get_type_name() == "SoftPlus"):

@@ -1,6 +1,7 @@
 """Ops that OpenVINO converts, but then computes differently from PyTorch."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from depute.graph import (
     is_quantize,
     op_name,
     quantization_of,
+    window_of,
 )
 from depute_openvino.integers import may_overflow
 
@@ -25,6 +27,8 @@ _CHECKED = {"embedding": "indices", "index": "indices", "index_put": "indices", 
 _CHECKED |= dict.fromkeys(["index_select", "gather", "take"], "index")
 _CLAMPS = {"clamp", "clamp_min", "clamp_max", "hardtanh", "relu6"}
 _LAYERS = ("linear", "conv")
+_SCALING = ("mul", "div", "neg")
+_READING_SIGNS = ("reciprocal", "rsqrt", "atan2", "copysign", "signbit")
 _DIVISIONS = {"div", "floor_divide", "remainder", "fmod"}
 
 
@@ -89,6 +93,35 @@ def _follows_a_linear_layer(node: Node) -> bool:
     return False
 
 
+def _scaled_readers(node: Node) -> Iterator[tuple[Node, Node]]:
+    """Yield (reader, operand) for the op's result, also after more scaling or padding."""
+    for user in node.users:
+        yield user, node
+        if _name(user) in (*_SCALING, "pad", "constant_pad_nd"):
+            yield from _scaled_readers(user)
+
+
+def _looks_like_a_kernel(node: Node) -> bool:
+    """Whether the op's constant varies along a spatial dim, and a later kernel is as long there."""
+    shapes = [x.shape for x in map(constant_of, node.all_input_nodes) if x is not None]
+    layers = (reader for reader, _ in _scaled_readers(node) if _name(reader).startswith("conv"))
+    return any(
+        1 < size == length
+        for shape in shapes
+        for layer in layers
+        for size, length in zip(shape[::-1], window_of(layer).kernel[::-1], strict=False)
+    )
+
+
+def _makes_a_negative_zero_that_counts(node: Node) -> bool:
+    factors = (x if isinstance(x, (int, float)) else constant_of(x) for x in node.args)
+    is_negative = any(x is not None and torch.as_tensor(x).lt(0).all() for x in factors)
+    return (is_negative or _name(node) == "neg") and any(
+        _name(reader) in _READING_SIGNS or (_name(reader) == "div" and reader.args[1] is operand)
+        for reader, operand in _scaled_readers(node)
+    )
+
+
 def _is_pointwise(node: Node) -> bool:
     is_tagged = torch.Tag.pointwise in getattr(node.target, "tags", ())
     return is_tagged or _name(node) in ("rsub", "prelu", "hardswish", "relu6")
@@ -115,6 +148,10 @@ def fault_in(node: Node) -> str | None:
         return "with ceil_mode, OpenVINO divides the last window by another count"
     if _has_a_constant_along_dim_1(node) and _follows_a_linear_layer(node):
         return "after a linear layer of rank 4, OpenVINO applies its constant along the last dim"
+    if name in _SCALING and _looks_like_a_kernel(node):
+        return "OpenVINO moves its constant into the kernel of the convolution that follows"
+    if name in _SCALING and _makes_a_negative_zero_that_counts(node):
+        return "OpenVINO gives 0 instead of -0, and a later op depends on that sign"
     if name == "einsum" and not all(map(_varies, args["tensors"])):
         return "OpenVINO may confuse its constant with a tied weight, so it gets the op's parts"
     if name.startswith("log_sigmoid"):

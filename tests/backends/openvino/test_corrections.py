@@ -35,3 +35,32 @@ def test_a_maximum_of_only_minus_infinity(function):
 def test_softplus_keeps_its_precision_far_to_the_left():
     x = torch.linspace(-80, 30, 999)
     np.testing.assert_allclose(run(F.softplus, x), F.softplus(x), rtol=1e-4)
+
+
+@pytest.mark.parametrize("function", [lambda x: x.softmax(-1), lambda x: (x + 1).log_softmax(0)])
+def test_a_softmax_of_infinity_is_nan_throughout(function):
+    x = torch.randn(3, 4)
+    x[0, 0], x[1, 2] = torch.inf, -torch.inf
+    np.testing.assert_allclose(run(function, x), function(x), rtol=1e-5)
+
+
+KERNEL, COLUMNS = torch.linspace(-1, 1, 144).view(4, 4, 3, 3), torch.tensor([0.5, -1.0, 2.0])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.conv2d(x * COLUMNS, KERNEL, padding=1),
+        lambda x: F.conv2d(x / COLUMNS[:, None] * 2, KERNEL[:, :1], padding=1, groups=4),
+        lambda x: F.conv2d(F.pad(x * COLUMNS, [1] * 4), KERNEL),
+        lambda x: 1 / -x.relu(),
+        lambda x: x / (x.relu() * -2),
+    ],
+)
+def test_a_scaling_that_openvino_would_get_wrong(function):
+    def model(x):
+        return function(F.conv2d(x, KERNEL.flip(0), padding=1))
+
+    x = torch.linspace(-1, 1, 36).view(1, 4, 3, 3)
+    program = depute.export(Fn(model), (x,), partitioners=["openvino"], check=False)
+    np.testing.assert_allclose(depute.load(program.buffer).run(x)[0], model(x), 1e-4, 1e-4)

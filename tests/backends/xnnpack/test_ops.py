@@ -98,3 +98,9 @@ def test_half_promotes_with_float():
     program = export(torch.mul, inputs)
     assert_whole(program)
     assert_matches(depute.load(program.buffer).run(*inputs), eager(torch.mul, inputs))
+
+
+def test_negating_zero_gives_minus_zero():
+    x = torch.tensor([0.0, -0.0, 2.0])
+    (got,) = depute.load(export(as_module(lambda x: 1 / -x), (x,)).buffer).run(x)
+    assert got.tolist() == [-math.inf, math.inf, -0.5]

@@ -69,7 +69,9 @@ Activation activation_of(const Graph& graph, const Node& node) {
 std::unique_ptr<Operator> make_unary_rows(Session& session, const Graph& graph, const Node& node) {
   // Using our GELU here too keeps a result the same whether or not a shape lets it be fused.
   const bool is_gelu = node.is(xnn_unary_gelu) && activation_of(graph, node).apply;
-  if (!node.is_own_function() && !(is_gelu && session.settings.fuses)) return nullptr;
+  // XNNPACK negates by subtracting from 0, which gives 0 the wrong sign.
+  const bool negates = node.is(xnn_unary_negate) && graph.output(node).type == xnn_datatype_fp32;
+  if (!node.is_own_function() && !negates && !(is_gelu && session.settings.fuses)) return nullptr;
   return std::make_unique<UnaryRows>(session, graph, node);
 }
 

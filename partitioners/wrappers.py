@@ -29,7 +29,7 @@ class Wrapper(Partitioner):
         self.backend_id, self.runs_on_cpu = self.inner.backend_id, self.inner.runs_on_cpu
         self.fp16, self.mixed_precision = self.inner.fp16, self.inner.mixed_precision
         self.unfused, self.chip = self.inner.unfused, self.inner.chip
-        self.finite_only = self.inner.finite_only
+        self.finite_only, self.checks_overflow = self.inner.finite_only, self.inner.checks_overflow
 
     def supports(self, node: Node) -> bool | Declined:
         return self.inner.supports(node)

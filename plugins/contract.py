@@ -111,6 +111,8 @@ class Partitioner:
     # Whether the fp16 hardware has no NaN or infinity. If so, the file checks on the CPU that none
     # enters a partition, and that ops such as `log` and `div` make none there.
     finite_only: bool = False
+    # Whether the file checks on the CPU that an fp16 partition's inputs and results fit fp16.
+    checks_overflow: bool = True
 
     def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
         """Return a function that makes a partitioner for each other chip or precision, by name.

@@ -23,6 +23,8 @@ class VulkanPartitioner(RulePartitioner):
     backend_id = BACKEND_ID
     holds_state = mixed_precision = True
     rules = rules
+    # A check on the CPU would copy the tensors that a caller keeps in device memory.
+    checks_overflow = False
 
     def __init__(
         self,

@@ -20,11 +20,12 @@ def load_whole(model, *inputs):
 def test_inputs_constants_and_results_are_rounded_and_overflow():
     weight, x = torch.randn(64), torch.randn(64)
     module = load_whole(Fn(lambda m, x: (y := x * m.weight, y * x), weight=weight), x)
-    for given in (x, x * 300, x * 1e-3):
+    for given in (x, x * 30, x * 1e-3):
         first = given.half() * weight.half()
         for got, want in zip(module.run(given), (first, first * given.half()), strict=True):
             np.testing.assert_array_equal(got, want.float())
-    assert np.isinf(module.run(x * 300)[1]).any()
+    with pytest.raises(depute.InputError, match="inf, because an op on mediatek overflowed"):
+        module.run(x * 300)
 
 
 def test_gelu_is_the_tanh_approximation():

@@ -19,7 +19,7 @@ from depute.compiler.ir.instructions import (
     Storage,
     TensorSlot,
 )
-from depute.compiler.ir.range_check import check_range
+from depute.compiler.ir.range_check import CHECKS
 from depute.compiler.lowering.portable import Trait
 from depute.format import schema
 from depute.graph.nodes import (
@@ -122,8 +122,9 @@ class Linearizer(InstructionBuilder):
         if op in _ASSERTS:
             message = args[1] if len(args) > 1 else "an assertion in the model failed"
             return self.kernel(_ASSERTS[op], [args[0], message])
-        if op is check_range:
-            return self.kernel("depute::check_range", list(args))
+        if op in CHECKS:
+            given = [ListOf("List[Tensor]", x) if isinstance(x, list) else x for x in args]
+            return self.kernel(op.name(), given)
         if op is torch.sym_sum:
             total, *rest = args[0] if len(args) == 1 else args
             for term in rest:

@@ -1,11 +1,29 @@
-"""The op that fails a run if a tensor holds a value outside a range."""
+"""The ops that fail a run if a tensor holds a value that a backend's hardware cannot."""
+
+from typing import Any
 
 import torch
+from torch.fx import Node
 
-_NAME = "depute::check_range"
-torch.library.define(
-    _NAME, "(Tensor x, float low, float high, bool by_magnitude, str message) -> ()"
-)
-# The check stands for a limit of some hardware. PyTorch has no such limit, so it checks nothing.
-torch.library.impl(_NAME, "CompositeExplicitAutograd", lambda *_: None)
-check_range = torch.fx.node.has_side_effect(torch.ops.depute.check_range.default)
+from depute.graph.nodes import inherit
+
+
+def _define(name: str, parameters: str) -> Any:
+    torch.library.define(f"depute::{name}", f"(Tensor x, {parameters}, str message) -> ()")
+    # A check stands for a limit of some hardware. PyTorch has no such limit, so it checks nothing.
+    torch.library.impl(f"depute::{name}", "CompositeExplicitAutograd", lambda *_: None)
+    return torch.fx.node.has_side_effect(getattr(torch.ops.depute, name).default)
+
+
+check_range = _define("check_range", "float low, float high, bool by_magnitude")
+check_fits_fp16 = _define("check_fits_fp16", "float low")
+check_no_overflow = _define("check_no_overflow", "Tensor[] sources")
+CHECKS = (check_range, check_fits_fp16, check_no_overflow)
+
+
+def add_check(blamed: Node, before: Node, check: Any, *args: Any) -> None:
+    """Insert a check, whose error gives the source line of `blamed`."""
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(check, args)
+    inherit(node, blamed)
+    node.meta["val"] = None

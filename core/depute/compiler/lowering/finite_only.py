@@ -15,7 +15,7 @@ from torch.fx import Graph, Node
 
 from depute.compiler.ir.interpreter import Interpreter
 from depute.compiler.ir.method import Method
-from depute.compiler.ir.range_check import check_range
+from depute.compiler.ir.range_check import add_check, check_range
 from depute.compiler.lowering.fp16_range import LARGEST, mark, run_example
 from depute.compiler.lowering.value_flow import (
     Masks,
@@ -30,7 +30,6 @@ from depute.graph.nodes import (
     all_graphs,
     call,
     constant_of,
-    inherit,
     op_name,
     operators,
     state_of,
@@ -122,8 +121,11 @@ def _risk(node: Node) -> tuple[Node, Domain] | None:
     return None if domain.always_holds(operand) else (operand, domain)
 
 
-def _risks(graph: Graph) -> dict[Node, tuple[Node, Domain]]:
-    """Quantization turns NaN and infinity into integers in PyTorch too, so it needs no check."""
+def risks_of(graph: Graph) -> dict[Node, tuple[Node, Domain]]:
+    """Return each op that may give NaN or infinity, with the operand at fault and its domain.
+
+    Quantization turns NaN and infinity into integers in PyTorch too, so it needs no check.
+    """
     exempt = only_quantized(graph)
     return {op: risk for op in operators(graph) if op not in exempt and (risk := _risk(op))}
 
@@ -150,7 +152,7 @@ class _ExampleSurvey(Interpreter):
     def __init__(self, root: Graph) -> None:
         super().__init__()
         self.masks = {graph: Masks(graph) for graph in all_graphs(root)}
-        self.risks = {op: risk for graph in self.masks for op, risk in _risks(graph).items()}
+        self.risks = {op: risk for graph in self.masks for op, risk in risks_of(graph).items()}
         self.softmaxes = {op for graph in self.masks for op in _masked_softmaxes(graph)}
 
     def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
@@ -174,7 +176,7 @@ def mark_by_example(method: Method) -> None:
 
 def mark_repairs(graph: Graph) -> None:
     """Keep in fp32 the ops whose NaN or infinity the model replaces, up to where it does so."""
-    risks = {*_risks(graph), *_masked_softmaxes(graph)}
+    risks = {*risks_of(graph), *_masked_softmaxes(graph)}
     mark(repairs(graph, risks), "a NaN or an infinity that the model replaces")
     if target_runtime() == "executorch":
         mark(risks, "a possible NaN or infinity, which ExecuTorch's runtime cannot check for")
@@ -184,7 +186,7 @@ class Checker:
     """Adds the checks for one graph's partitions on the backend of this name."""
 
     def __init__(self, graph: Graph, backend: str) -> None:
-        self._backend, self._masks, self._risks = backend, Masks(graph), _risks(graph)
+        self._backend, self._masks, self._risks = backend, Masks(graph), risks_of(graph)
         self._softmaxes = _masked_softmaxes(graph)
 
     def check(self, partition: Sequence[Node], holds_state: bool) -> list[Node]:
@@ -214,7 +216,4 @@ class Checker:
             f"{remedy}, or leave the op to another backend with skip_ops"
         )
         limits = float(domain.low), float(domain.high), domain.by_magnitude
-        with op.graph.inserting_before(op):
-            check = op.graph.call_function(check_range, (value, *limits, message))
-        inherit(check, op)
-        check.meta["val"] = None
+        add_check(op, op, check_range, value, *limits, message)

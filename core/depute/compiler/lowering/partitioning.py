@@ -14,6 +14,7 @@ from depute.compiler.ir.method import Method, as_exported_program
 from depute.compiler.ir.subgraphs import order_with
 from depute.compiler.lowering import finite_only
 from depute.compiler.lowering.fp16_range import mark_by_structure, prepare_for_fp16
+from depute.compiler.lowering.overflow_checks import OverflowChecker
 from depute.compiler.lowering.portable import Kernels, Trait, has_dropout
 from depute.compiler.lowering.preprocessing import (
     Group,
@@ -80,7 +81,9 @@ def lower(
             for partition in _partition(graph, partitioners[rank], kernels)
             for nodes in _without_fp32_ops(partition, partitioners[rank])
         ]
-        _add_checks([group for group in groups if lists[group.method][rank].finite_only])
+        for name, partitioners in lists.items():
+            if rank < len(partitioners):
+                _add_checks([group for group in groups if group.method == name], partitioners[rank])
         GroupCompiler(methods).compile_and_fuse(groups)
     preprocess_together(methods)
 
@@ -114,12 +117,17 @@ def _prepare_for_fp16(method: Method, partitioner: Partitioner, in_fp32: Contain
             node.meta.setdefault("needs_fp32", "the accuracy of an output")
 
 
-def _add_checks(groups: Sequence[Group]) -> None:
-    """Guard the partitions of hardware that has no NaN. ExecuTorch has no kernel for that."""
-    checker = functools.cache(finite_only.Checker)
+def _add_checks(groups: Sequence[Group], partitioner: Partitioner) -> None:
+    """Guard the partitions that compute in fp16. ExecuTorch has no kernels for that."""
+    finite, overflow = functools.cache(finite_only.Checker), functools.cache(OverflowChecker)
     for group in groups if plugins.target_runtime() == "depute" else ():
-        backend = plugins.find(group.spec.backend_id).name
-        group.nodes = checker(group.nodes[0].graph, backend).check(group.nodes, group.wants_state)
+        place = group.nodes[0].graph, plugins.find(group.spec.backend_id).name
+        if group.spec.fp16 and partitioner.checks_overflow:
+            if not partitioner.finite_only:
+                overflow(*place).check_inputs(group.nodes, group.wants_state)
+            overflow(*place).check_results(group.nodes, group.wants_state)
+        if partitioner.finite_only:
+            group.nodes = finite(*place).check(group.nodes, group.wants_state)
 
 
 def _may_hold_state(partition: Partition, graph: Graph) -> bool:

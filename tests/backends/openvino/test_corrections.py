@@ -1,9 +1,10 @@
-"""Results at the ends of the number line, which OpenVINO's own kernels get wrong."""
+"""Values and arguments that OpenVINO's own kernels and passes get wrong."""
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 import depute
 from depute.partitioners import NoFallback
@@ -64,3 +65,13 @@ def test_a_scaling_that_openvino_would_get_wrong(function):
     x = torch.linspace(-1, 1, 36).view(1, 4, 3, 3)
     program = depute.export(Fn(model), (x,), partitioners=["openvino"], check=False)
     np.testing.assert_allclose(depute.load(program.buffer).run(x)[0], model(x), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [nn.Conv2d(1, 3, (2, 3), (1, 4)), nn.MaxPool2d(2, 3, 1, ceil_mode=True)],
+)
+def test_a_window_that_openvino_would_get_wrong(layer):
+    x = torch.randn(2, 1, 8, 4)
+    program = depute.export(layer, (x,), partitioners=["openvino"], check=False)
+    np.testing.assert_allclose(depute.load(program.buffer).run(x)[0], layer(x).detach(), 0, 1e-5)

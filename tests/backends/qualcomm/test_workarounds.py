@@ -21,6 +21,7 @@ CASES = {
         lambda x: F.max_pool2d(x * 2, [1, 7], [4, 5], [0, 3]),
         [1, 1, 4, 1],
     ),
+    "pool with a stride of 8": (lambda x: F.max_pool2d(x * 2, 8), [1, 8, 16, 32]),
     "maximum over a dim of 1": (lambda x: (x * 2).amax((2, 3), True), [1, 8, 8, 1]),
 }
 
@@ -67,7 +68,7 @@ def test_a_convolution_that_would_be_wrong_is_declined(layer, width, reason):
 
 
 # Each layer, with the shape of its input.
-WINDOWS = {
+LAYERS = {
     "dilated row": (nn.Conv1d(4, 8, 3, padding=4, dilation=4), [1, 4, 24]),
     "long kernel on a row": (nn.Conv1d(4, 8, 15, padding="same"), [1, 4, 48]),
     "one strided position": (nn.Conv1d(8, 4, 3, 4, 1), [1, 8, 3]),
@@ -79,16 +80,18 @@ WINDOWS = {
     "stride over the kernel": (nn.Conv2d(33, 33, 3, 4, (0, 1), groups=33), [1, 33, 7, 64]),
     "blur of an image": (nn.Conv2d(3, 3, 9, 1, 4, groups=3), [1, 3, 20, 8]),
     "first layer of SRCNN": (nn.Conv2d(3, 64, 9, 1, 4), [1, 3, 20, 32]),
+    "large and strided": (nn.Conv2d(64, 4, 9, 2, 4), [2, 64, 16, 16]),
+    "linear of rank 5": (nn.Linear(5, 4), [2, 3, 5, 4, 5]),
     "wide padding": (nn.Conv2d(8, 2, (1, 5), padding=1), [1, 8, 8, 9]),
     "scale of each channel": (nn.Conv2d(33, 33, 1, 2, groups=33), [1, 33, 5, 3]),
 }
 
 
 @pytest.mark.parametrize("scheme", [None, "8a8w"])
-@pytest.mark.parametrize("name", WINDOWS)
-def test_a_window_that_the_htp_alone_gets_wrong(name, scheme):
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_that_the_htp_alone_gets_wrong(name, scheme):
     torch.manual_seed(0)
-    layer, shape = WINDOWS[name]
+    layer, shape = LAYERS[name]
     layer.reset_parameters()
     model, x = layer, torch.randn(shape)
     if scheme:

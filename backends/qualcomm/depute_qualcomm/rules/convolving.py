@@ -14,8 +14,8 @@ from depute_qualcomm.builder import OnnxBuilder, Value
 from depute_qualcomm.rules.movement import sliced
 
 MOST_DEPTHWISE_STRIDE = 3
-# The HTP splits a larger depthwise kernel into parts.
-_LARGEST_WHOLE_KERNEL = 7
+# Most of the faults are in kernels with a longer side than this.
+_LARGEST_USUAL_KERNEL = 7
 
 
 def needs_dense(w: Window) -> bool:
@@ -34,23 +34,27 @@ def dense(weight: torch.Tensor, groups: int) -> torch.Tensor:
     return weight * own[:, :, None, None]
 
 
-def convolve(g: OnnxBuilder, w: Window, image: Value, *parameters: Value) -> Value:
-    """`parameters` are the weight and any bias. Raises Unsupported if no way is known to work."""
+def check_window(w: Window, is_quantized: bool) -> None:
+    """Raise Unsupported for a convolution that no known way gets right."""
     if w.groups > 1 and max(w.dilation) > 1 and max(w.stride) > 1:
         raise Unsupported("with groups, the HTP takes a stride or a dilation, but not both")
     if w.result_shape[1] == w.input_shape[3] == 1 and any(w.before + w.after):
         raise Unsupported("the HTP is wrong for one output channel of a padded image of width 1")
     if w.transposed:
-        extras = w.without("groups", "dilation").output_padding
-        if any(map(operator.gt, extras, w.before)):
+        if any(map(operator.gt, w.without("groups", "dilation").output_padding, w.before)):
             raise Unsupported("its output_padding is over its padding, which the HTP gets wrong")
-        settings = {"strides": w.stride, "pads": w.before + w.after, "output_padding": extras}
-        return g.op("ConvTranspose", image, *parameters, dilations=w.dilation, group=1, **settings)
-    if any(map(operator.ge, w.before, w.spans)):
+    elif any(map(operator.ge, w.before, w.spans)):
         raise Unsupported("its padding is as wide as its window, which the HTP gets wrong")
-    is_quantized = bool(image.quantization)
-    if _is_large_and_depthwise(w) and 2 in w.dilation and not is_quantized:
+    elif _is_large(w) and _is_depthwise(w) and 2 in w.dilation and not is_quantized:
         raise Unsupported("the HTP is wrong for a large depthwise kernel with a dilation of 2")
+
+
+def convolve(g: OnnxBuilder, w: Window, image: Value, *parameters: Value) -> Value:
+    """`parameters` are the weight and any bias."""
+    if w.transposed:
+        settings = {"pads": w.before + w.after, "output_padding": w.output_padding}
+        return g.op("ConvTranspose", image, *parameters, strides=w.stride, **settings)
+    is_quantized = bool(image.quantization)
     stride = (1, 1) if _has_wrong_stride(w, is_quantized) else w.stride
     extra = (0, int(_needs_another_column(dataclasses.replace(w, stride=stride))))
     pads = [*w.before, *map(operator.add, w.after, extra)]
@@ -68,8 +72,8 @@ def _is_depthwise(w: Window) -> bool:
     return bool(w.groups == w.input_shape[1] == w.result_shape[1])
 
 
-def _is_large_and_depthwise(w: Window) -> bool:
-    return _is_depthwise(w) and max(w.kernel) > _LARGEST_WHOLE_KERNEL
+def _is_large(w: Window) -> bool:
+    return max(w.kernel) > _LARGEST_USUAL_KERNEL
 
 
 def _is_one_padded_column(w: Window) -> bool:
@@ -78,7 +82,8 @@ def _is_one_padded_column(w: Window) -> bool:
 
 def _has_wrong_stride(w: Window, is_quantized: bool) -> bool:
     """Whether to compute every position instead, and then keep those that the stride picks."""
-    if _is_one_padded_column(w) or (_is_large_and_depthwise(w) and w.stride == (2, 2)):
+    skips_absent_rows = w.input_shape[2] == 1 < w.stride[0]
+    if skips_absent_rows or _is_one_padded_column(w) or (_is_large(w) and w.stride == (2, 2)):
         return True
     leaves_gaps = any(map(operator.gt, w.stride, w.kernel))
     # The HTP works on blocks of 32 channels, and has other kernels for a last block of up to 4.

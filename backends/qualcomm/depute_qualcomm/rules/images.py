@@ -13,7 +13,13 @@ from depute.graph import Window, window_of
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import OnnxBuilder, Value
-from depute_qualcomm.rules.convolving import MOST_DEPTHWISE_STRIDE, convolve, dense, needs_dense
+from depute_qualcomm.rules.convolving import (
+    MOST_DEPTHWISE_STRIDE,
+    check_window,
+    convolve,
+    dense,
+    needs_dense,
+)
 from depute_qualcomm.rules.movement import sliced
 from depute_qualcomm.rules.quantized import scaled, weight_and_bias
 from depute_qualcomm.rules.table import rule
@@ -31,6 +37,7 @@ def _result(g: OnnxBuilder, image: Value) -> Value:
 @rule("conv_transpose1d conv_transpose2d.input", quantized=True, weighted=True)
 def convolution(g: OnnxBuilder, x: Operand, weight: Operand, bias: Any, *_: Any) -> Value:
     w = window_of(g.node).as_2d()
+    check_window(w, bool(x.quantization))
     shape = [*weight.shape[:2], *w.kernel]
     if x.quantization and not w.transposed and needs_dense(w):
         weight = copy.copy(weight)
@@ -57,10 +64,15 @@ def _cropped(g: OnnxBuilder, image: Value, w: Window) -> Value:
 @rule("max_pool1d max_pool2d", quantized=True)
 def max_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     w = window_of(g.node).without("dilation").as_2d()
-    image, settings = g.reshape(x, w.input_shape), _settings(w)
+    image = g.reshape(x, w.input_shape)
     # The HTP may take a pool with a single window for a pool of the whole image.
     if w.result_shape[2:] == (1, 1):
         image = _cropped(g, image, w)
+        sides = tuple(size + min(w.overhang(dim), 0) for dim, size in enumerate(w.input_shape[2:]))
+        return _result(g, g.move("MaxPool", image, kernel_shape=sides))
+    if x.quantization and w.stride[1] == 8:
+        raise Unsupported("quantized, the HTP is wrong for a stride of 8")
+    settings = _settings(w)
     is_usual = list(w.kernel) == [3, 3] or (list(w.kernel) == [2, 2] and not any(w.before))
     if x.quantization or list(w.stride) != [2, 2] or is_usual:
         return _result(g, g.move("MaxPool", image, **settings))
@@ -88,6 +100,7 @@ def avg_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
         return g.reshape(g.op("ReduceMean", tiles, g.ints([1, 3])), g.result.shape)
     area, counts = math.prod(w.kernel), _counts(w)
     w = dataclasses.replace(w, groups=channels, after=tuple(settings["pads"][2:]))
+    check_window(w, bool(x.quantization))
     if not x.quantization:
         # A power of two is exact in fp16, and keeps the sum from overflowing.
         unit = 2.0 ** -math.ceil(math.log2(area))

@@ -9,6 +9,7 @@ from depute.partitioners import Attention, Call, Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import FP16, MASK, OnnxBuilder, Value
 from depute_qualcomm.rules.elementwise import clamp, compare, exp, where
+from depute_qualcomm.rules.movement import check_product_shape
 from depute_qualcomm.rules.quantized import weight_and_bias
 from depute_qualcomm.rules.table import rule, rules
 
@@ -17,6 +18,7 @@ from depute_qualcomm.rules.table import rule, rules
 def linear(g: OnnxBuilder, x: Operand, weight: Operand, bias: Operand | None) -> Value:
     if weight.rank != 2 or (bias and bias.shape != weight.shape[:1]):
         raise Unsupported(f"its weight, {weight}, is no matrix, or its bias no vector")
+    check_product_shape(g.result.shape, weight.shape[0])
     rows = g.reshape(x, [math.prod(x.shape[:-1]), x.shape[-1]])
     result = g.op("Gemm", rows, *weight_and_bias(g, x, weight, bias, weight.shape), transB=1)
     return result if x.rank == 2 else g.reshape(result, g.result.shape)

@@ -6,7 +6,15 @@ from typing import Any
 
 import torch
 
-from depute.graph import RESHAPES, constant_of, is_dequantize, pad_sides, permutation
+from depute.graph import (
+    RESHAPES,
+    constant_of,
+    is_dequantize,
+    is_quantize,
+    op_name,
+    pad_sides,
+    permutation,
+)
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import FP32, OnnxBuilder, Value, sizes
@@ -15,7 +23,18 @@ from depute_qualcomm.rules.table import as_result, axis_of, rule
 
 @rule(*RESHAPES, quantized=True, booleans=True)
 def reshape(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
+    source = x.node
+    while is_dequantize(source) or is_quantize(source) or source.target in RESHAPES:
+        source = source.all_input_nodes[0]
+    if op_name(source).removeprefix("aten.").startswith(("linear", "matmul", "mm", "addmm")):
+        check_product_shape(g.result.shape, source.meta["val"].shape[-1])
     return g.reshape(x, g.result.shape)
+
+
+def check_product_shape(shape: Sequence[int], columns: int) -> None:
+    """The HTP is wrong, or crashes, if a product is reshaped to square matrices of rank 5."""
+    if len(shape) == 5 and shape[-2] == shape[-1] == columns:
+        raise Unsupported(f"the HTP is wrong for a product of the shape {list(shape)}")
 
 
 @rule("permute transpose.int t", quantized=True)

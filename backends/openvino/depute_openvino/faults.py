@@ -8,7 +8,6 @@ import torch
 from torch.fx import Node
 
 from depute.graph import (
-    Window,
     arguments,
     base_name,
     constant_of,
@@ -123,17 +122,21 @@ def _makes_a_negative_zero_that_counts(node: Node) -> bool:
     )
 
 
-def _drops_a_window(w: Window) -> bool:
-    """Whether PyTorch may leave out a window of a pool with ceil_mode, since it holds no input."""
-    return any(
-        step + pad > span for step, pad, span in zip(w.stride, w.after, w.spans, strict=True)
-    )
-
-
-def _is_one_strided_column(w: Window) -> bool:
+def _window_fault_in(node: Node, args: dict[str, Any]) -> str | None:
+    if "weight" not in args and not args.get("ceil_mode"):
+        return None
+    w = window_of(node)
+    if w.ceil_mode:
+        ends = zip(w.stride, w.after, w.spans, strict=True)
+        may_drop_one = any(step + padding > span for step, padding, span in ends)
+        return "with ceil_mode, OpenVINO keeps a window of only padding" if may_drop_one else None
+    if max(w.kernel) == 1 < max(w.stride) and any(w.before):
+        return "OpenVINO moves the stride of a kernel of size 1 to before its padding"
     width = w.result_shape[-1]
-    may_be_one = not isinstance(width, int) or width == 1
-    return w.dims > 1 and w.input_shape[1] == w.stride[-2] == 1 < w.stride[-1] and may_be_one
+    strides_only_across = w.dims > 1 and w.stride[-2] == 1 < w.stride[-1]
+    if w.input_shape[1] == 1 and strides_only_across and (width == 1 or not isinstance(width, int)):
+        return "OpenVINO's is wrong for one input channel, if its stride leaves one column"
+    return None
 
 
 def _is_pointwise(node: Node) -> bool:
@@ -160,10 +163,8 @@ def fault_in(node: Node) -> str | None:
         return "OpenVINO does not report an integer division by zero"
     if name.startswith("avg_pool") and args["ceil_mode"]:
         return "with ceil_mode, OpenVINO divides the last window by another count"
-    if name.startswith("max_pool") and args["ceil_mode"] and _drops_a_window(window_of(node)):
-        return "with ceil_mode, OpenVINO keeps a last window that starts in the padding"
-    if name.startswith("conv") and "weight" in args and _is_one_strided_column(window_of(node)):
-        return "OpenVINO's is wrong for one input channel, if its stride leaves one column"
+    if name.startswith(("conv", "max_pool")) and (why := _window_fault_in(node, args)):
+        return why
     if _has_a_constant_along_dim_1(node) and _follows_a_linear_layer(node):
         return "after a linear layer of rank 4, OpenVINO applies its constant along the last dim"
     if name in _SCALING and _looks_like_a_kernel(node):

@@ -69,7 +69,11 @@ def test_a_scaling_that_openvino_would_get_wrong(function):
 
 @pytest.mark.parametrize(
     "layer",
-    [nn.Conv2d(1, 3, (2, 3), (1, 4)), nn.MaxPool2d(2, 3, 1, ceil_mode=True)],
+    [
+        nn.Conv2d(1, 3, (2, 3), (1, 4)),
+        nn.MaxPool2d(2, 3, 1, ceil_mode=True),
+        nn.Sequential(nn.Conv2d(1, 4, 1), nn.ReLU(), nn.Conv2d(4, 4, 1, 3, 1)),
+    ],
 )
 def test_a_window_that_openvino_would_get_wrong(layer):
     x = torch.randn(2, 1, 8, 4)

@@ -90,6 +90,19 @@ def keep_infinite_extremes(model: Any, unbounded: Container[Any]) -> None:
         _correct(op, _ops.equal(found, _number(0, x)), infinity)
 
 
+def keep_extremes_in_float(model: Any) -> None:
+    """A maximum that the plugin fuses with a quantization is wrong. More readers prevent that."""
+    ops, kinds = model.get_ops(), ("ReduceMax", "ReduceMin", "AdaptiveMaxPool")
+    if not any(op.get_type_name() == "FakeQuantize" for op in ops):
+        return
+    results = (op.output(0) for op in ops if op.get_type_name() in kinds)
+    for result in (x for x in results if x.get_element_type().is_real()):
+        readers = result.get_target_inputs()
+        same = _ops.select(_ops.is_nan(result), _number(np.nan, result), result)
+        for reader in readers:
+            reader.replace_source_output(same.output(0))
+
+
 def spread_nan_in_softmax(model: Any, unbounded: Container[Any]) -> None:
     """A row that holds +inf is NaN throughout in PyTorch, but only at that place in the plugin.
 

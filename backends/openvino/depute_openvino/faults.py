@@ -8,6 +8,7 @@ import torch
 from torch.fx import Node
 
 from depute.graph import (
+    RESHAPES,
     arguments,
     base_name,
     constant_of,
@@ -15,6 +16,7 @@ from depute.graph import (
     is_quantize,
     op_name,
     quantization_of,
+    shape_of,
     window_of,
 )
 from depute_openvino.integers import may_overflow
@@ -122,6 +124,17 @@ def _makes_a_negative_zero_that_counts(node: Node) -> bool:
     )
 
 
+def _reduces_before_a_new_dim(node: Node, dims: Any) -> bool:
+    source = node.all_input_nodes[0]
+    if source.target not in RESHAPES:
+        return False
+    old, new = shape_of(source.all_input_nodes[0]), shape_of(source)
+    if len(new) <= len(old):
+        return False
+    first = min(dim % len(new) for dim in ([dims] if isinstance(dims, int) else dims or [0]))
+    return any(isinstance(size, int) and size == 1 for size in new[first + 1 :])
+
+
 def _window_fault_in(node: Node, args: dict[str, Any]) -> str | None:
     if "weight" not in args and not args.get("ceil_mode"):
         return None
@@ -165,6 +178,8 @@ def fault_in(node: Node) -> str | None:
         return "with ceil_mode, OpenVINO divides the last window by another count"
     if name.startswith(("conv", "max_pool")) and (why := _window_fault_in(node, args)):
         return why
+    if args.get("keepdim") and _reduces_before_a_new_dim(node, args.get("dim")):
+        return "OpenVINO misplaces the dim of size 1 that was just added to its input"
     if _has_a_constant_along_dim_1(node) and _follows_a_linear_layer(node):
         return "after a linear layer of rank 4, OpenVINO applies its constant along the last dim"
     if name in _SCALING and _looks_like_a_kernel(node):

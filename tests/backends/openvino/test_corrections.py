@@ -8,7 +8,7 @@ from torch import nn
 
 import depute
 from depute.partitioners import NoFallback
-from tests.helpers.common import Fn
+from tests.helpers.common import Fn, snr_db
 
 
 def run(function, x):
@@ -79,3 +79,25 @@ def test_a_window_that_openvino_would_get_wrong(layer):
     x = torch.randn(2, 1, 8, 4)
     program = depute.export(layer, (x,), partitioners=["openvino"], check=False)
     np.testing.assert_allclose(depute.load(program.buffer).run(x)[0], layer(x).detach(), 0, 1e-5)
+
+
+def test_a_sum_before_a_new_dim():
+    def model(x):
+        return x.unsqueeze(2).sum(0, keepdim=True) + torch.arange(4.0).view(4, 1, 1)
+
+    x = torch.randn(3, 4, 5)
+    program = depute.export(Fn(model), (x,), partitioners=["openvino"], check=False)
+    np.testing.assert_allclose(depute.load(program.buffer).run(x)[0], model(x), 0, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "extreme", [lambda x: x.amax(1, True), lambda x: x.amin(1, True), nn.AdaptiveMaxPool2d(1)]
+)
+def test_an_extreme_that_is_quantized(extreme):
+    torch.manual_seed(0)
+    x = torch.randn(1, 4, 4, 32)
+    weight = torch.randn(8, extreme(x).numel())
+    model = Fn(lambda x: F.linear(extreme(x.tanh() - 1.5).flatten(), weight))
+    quantized = depute.quantize(model, (x,), quantizer="openvino", calibration=[(x,)])
+    program = depute.export(quantized, (x,), partitioners=["openvino"], check=False)
+    assert snr_db(depute.load(program.buffer).run(x)[0], quantized.module()(x)) > 30

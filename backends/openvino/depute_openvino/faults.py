@@ -135,6 +135,14 @@ def _reduces_before_a_new_dim(node: Node, dims: Any) -> bool:
     return any(isinstance(size, int) and size == 1 for size in new[first + 1 :])
 
 
+def _joins_channels(node: Node, dim: int) -> bool:
+    """The channels are dim 1, but for a linear layer that reads the result they are the last."""
+    rank = len(shape_of(node))
+    readers = (reader for q in node.users for dq in q.users for reader in dq.users)
+    is_multiplied = any(_name(reader) in ("linear", "matmul") for reader in readers)
+    return dim % rank == 1 and (rank == 2 or not is_multiplied)
+
+
 def _window_fault_in(node: Node, args: dict[str, Any]) -> str | None:
     if "weight" not in args and not args.get("ceil_mode"):
         return None
@@ -204,8 +212,10 @@ def _quantized_fault_in(node: Node, name: str, args: dict[str, Any]) -> str | No
     is_requantized = any(map(is_quantize, node.users))
     if name.startswith(_LAYERS) and _has_wide_weights(node):
         return 'its 8-bit weights overflow on a CPU without VNNI. Use quantizer="openvino"'
-    if name == "cat" and is_requantized and args["dim"] % node.meta["val"].dim() != 1:
+    if name in ("cat", "stack") and is_requantized and not _joins_channels(node, args["dim"]):
         return "OpenVINO joins quantized tensors only along their channels"
+    if name == "linear" and len(shape_of(node)) == 1 and is_dequantize(args["input"]):
+        return "OpenVINO adds a dim to the result of a quantized vector"
     if name.startswith("avg_pool") and any(args["padding"]) and _follows_dequantize(node):
         return "OpenVINO pads a quantized tensor without regard to its zero point"
     if name in _CLAMPS and not is_requantized and _follows_dequantize(node):

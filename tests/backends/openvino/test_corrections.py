@@ -101,3 +101,13 @@ def test_an_extreme_that_is_quantized(extreme):
     quantized = depute.quantize(model, (x,), quantizer="openvino", calibration=[(x,)])
     program = depute.export(quantized, (x,), partitioners=["openvino"], check=False)
     assert snr_db(depute.load(program.buffer).run(x)[0], quantized.module()(x)) > 30
+
+
+@pytest.mark.parametrize("join", [torch.cat, torch.stack])
+def test_a_quantized_join_before_a_linear_layer(join):
+    torch.manual_seed(0)
+    x, weight = torch.randn(1, 4, 6), torch.randn(5, 6)
+    model = Fn(lambda x: F.linear(join([x.relu(), -x], 1), weight))
+    quantized = depute.quantize(model, (x,), quantizer="openvino", calibration=[(x,)])
+    program = depute.export(quantized, (x,), partitioners=["openvino"], check=False)
+    assert snr_db(depute.load(program.buffer).run(x)[0], quantized.module()(x)) > 30

@@ -12,6 +12,7 @@ from torch.fx import Node
 
 from depute import ExportError
 from depute.format.envelope import Envelope
+from depute.graph import base_name
 from depute.graph.passes import fold_batch_norm
 from depute.partitioners import GraphPartitioner, GraphPreprocess, Subgraph
 from depute.plugins import CompileSpec, Declined, PreprocessResult
@@ -51,8 +52,10 @@ class OpenVINOPartitioner(GraphPartitioner):
         self.compile_specs = [CompileSpec(key, text.encode()) for key, text in settings.items()]
 
     def supports(self, node: Node) -> bool | Declined:
-        why = fault_in(node)
-        return Declined(why) if why else super().supports(node)
+        if why := fault_in(node):
+            # OpenVINO would put the pieces of a linear layer together again.
+            return Declined(why, offer_pieces=base_name(node) != "linear")
+        return super().supports(node)
 
     def check(self, subgraph: Subgraph) -> None:
         conversion.check_on_cpu(conversion.convert(subgraph))

@@ -96,18 +96,25 @@ def test_a_sum_before_a_new_dim():
 def test_an_extreme_that_is_quantized(extreme):
     torch.manual_seed(0)
     x = torch.randn(1, 4, 4, 32)
-    weight = torch.randn(8, extreme(x).numel())
-    model = Fn(lambda x: F.linear(extreme(x.tanh() - 1.5).flatten(), weight))
+    weight = torch.randn(8, extreme(x).shape[1], 1, 1)
+    model = Fn(lambda x: F.conv2d(extreme(x.tanh() - 1.5), weight))
     quantized = depute.quantize(model, (x,), quantizer="openvino", calibration=[(x,)])
     program = depute.export(quantized, (x,), partitioners=["openvino"], check=False)
     assert snr_db(depute.load(program.buffer).run(x)[0], quantized.module()(x)) > 30
 
 
-@pytest.mark.parametrize("join", [torch.cat, torch.stack])
-def test_a_quantized_join_before_a_linear_layer(join):
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.cat([x.relu(), -x], 1),
+        lambda x: torch.stack([x.relu(), -x], 1),
+        lambda x: x.sum((0, 1)),
+    ],
+)
+def test_a_join_or_a_vector_before_a_quantized_linear_layer(function):
     torch.manual_seed(0)
     x, weight = torch.randn(1, 4, 6), torch.randn(5, 6)
-    model = Fn(lambda x: F.linear(join([x.relu(), -x], 1), weight))
+    model = Fn(lambda x: F.linear(function(x), weight))
     quantized = depute.quantize(model, (x,), quantizer="openvino", calibration=[(x,)])
     program = depute.export(quantized, (x,), partitioners=["openvino"], check=False)
     assert snr_db(depute.load(program.buffer).run(x)[0], quantized.module()(x)) > 30

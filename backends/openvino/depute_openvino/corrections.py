@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from depute_openvino.nan_checks import constant_value
 from depute_openvino.sdk import ov
 
 _ops = ov.opset13
@@ -14,6 +15,7 @@ _LAYERS = {"MatMul", "Convolution", "GroupConvolution"}
 _LAYERS |= {"ConvolutionBackpropData", "GroupConvolutionBackpropData"}
 # The ops between a stored weight and its layer.
 _PREPARING = ("Convert", "ConvertLike", "Subtract", "Multiply", "Reshape", "Unsqueeze")
+_EXTREMES = ("ReduceMax", "ReduceMin", "AdaptiveMaxPool")
 _WINDOW = ("strides", "dilations", "pads_begin", "pads_end", "kernel", "rounding_type")
 
 
@@ -90,17 +92,28 @@ def keep_infinite_extremes(model: Any, unbounded: Container[Any]) -> None:
         _correct(op, _ops.equal(found, _number(0, x)), infinity)
 
 
-def keep_extremes_in_float(model: Any) -> None:
-    """A maximum that the plugin fuses with a quantization is wrong. More readers prevent that."""
-    ops, kinds = model.get_ops(), ("ReduceMax", "ReduceMin", "AdaptiveMaxPool")
+def keep_apart_from_quantization(model: Any) -> None:
+    """The plugin is wrong if it fuses a maximum, or a negative gain, with a quantization.
+
+    It fuses only a value that has one reader, so pass each through a `Select` that changes nothing.
+    """
+    ops = model.get_ops()
     if not any(op.get_type_name() == "FakeQuantize" for op in ops):
         return
-    results = (op.output(0) for op in ops if op.get_type_name() in kinds)
-    for result in (x for x in results if x.get_element_type().is_real()):
-        readers = result.get_target_inputs()
-        same = _ops.select(_ops.is_nan(result), _number(np.nan, result), result)
-        for reader in readers:
-            reader.replace_source_output(same.output(0))
+    for op in ops:
+        is_at_risk = op.get_type_name() in _EXTREMES or _has_negative_gains(op)
+        if is_at_risk and (result := op.output(0)).get_element_type().is_real():
+            readers = result.get_target_inputs()
+            same = _ops.select(_ops.is_nan(result), _number(np.nan, result), result)
+            for reader in readers:
+                reader.replace_source_output(same.output(0))
+
+
+def _has_negative_gains(op: Any) -> bool:
+    if op.get_type_name() not in ("Multiply", "Divide"):
+        return False
+    gains = map(constant_value, op.input_values())
+    return any(x is not None and x.size > 1 and (x < 0).any() for x in gains)
 
 
 def spread_nan_in_softmax(model: Any, unbounded: Container[Any]) -> None:

@@ -40,10 +40,10 @@ _TAKES_INFINITY |= {"Relu", "Elu", "SoftPlus", "Abs", "Exp", "Floor", "Ceiling",
 _ATTENTION_MASK = ("ScaledDotProductAttention", 3)
 
 
-def _constant(value: Any) -> np.ndarray | None:
+def constant_value(value: Any) -> np.ndarray | None:
     op = value.get_node()
     if op.get_type_name() in ("Convert", "ConvertLike"):
-        return _constant(op.input_value(0))
+        return constant_value(op.input_value(0))
     return np.array(op.get_vector()) if op.get_type_name() == "Constant" else None
 
 
@@ -51,7 +51,7 @@ def _makes_nan(op: Any) -> bool:
     kind = op.get_type_name()
     if kind in ("Softmax", "LogSoftmax"):  # A mask can fill a whole row with -inf.
         return op.input_value(0).get_node().get_type_name() in ("Add", "Select")
-    if kind in ("Power", "Divide") and (fixed := _constant(op.input_value(1))) is not None:
+    if kind in ("Power", "Divide") and (fixed := constant_value(op.input_value(1))) is not None:
         return bool(np.any(fixed % 1 if kind == "Power" else fixed == 0))
     return kind in _PARTIAL
 
@@ -61,7 +61,7 @@ def _is_positive(value: Any) -> bool:
     op = value.get_node()
     if op.get_type_name() == "Sqrt":
         return _is_positive(op.input_value(0))
-    if op.get_type_name() != "Add" or (eps := _constant(op.input_value(1))) is None:
+    if op.get_type_name() != "Add" or (eps := constant_value(op.input_value(1))) is None:
         return False
     return op.input_value(0).get_node().get_type_name() == "ReduceMean" and bool(np.all(eps > 0))
 
@@ -69,10 +69,10 @@ def _is_positive(value: Any) -> bool:
 def _makes_infinity(op: Any) -> bool:
     kind = op.get_type_name()
     if kind == "Select":
-        choices = (_constant(value) for value in op.input_values()[1:])
+        choices = (constant_value(value) for value in op.input_values()[1:])
         return any(choice is not None and np.isinf(choice).any() for choice in choices)
     if kind in ("Power", "Divide"):
-        fixed = _constant(op.input_value(1))
+        fixed = constant_value(op.input_value(1))
         has_pole = fixed is None or bool(np.any(fixed < 0 if kind == "Power" else fixed == 0))
         return has_pole and not _is_positive(op.input_value(0 if kind == "Power" else 1))
     return kind in ("Exp", "Log", "Atanh", "ErfInv")
@@ -85,7 +85,7 @@ def _makes_nan_from_infinity(op: Any, is_unbounded: list[bool]) -> bool:
         return kind in _SUMS | _PARTIAL or kind == _ATTENTION_MASK[0]
     if all(is_unbounded):
         return True
-    other = _constant(op.input_value(is_unbounded.index(False)))
+    other = constant_value(op.input_value(is_unbounded.index(False)))
     if other is None:
         return kind == "Multiply"
     return bool(np.isinf(other).any() or (kind == "Multiply" and (other == 0).any()))

@@ -74,7 +74,7 @@ class OpenVINOPreprocess(GraphPreprocess):
         conversion.drop_tensor_names(model)
         unbounded = add_nan_checks(model, len(model.get_parameters()) - len(subgraph.states))
         corrections.keep_infinite_extremes(model, unbounded)
-        corrections.keep_extremes_in_float(model)
+        corrections.keep_apart_from_quantization(model)
         corrections.spread_nan_in_softmax(model, unbounded)
         corrections.keep_softplus_positive(model)
         corrections.separate_tied_weights(model)

@@ -109,9 +109,10 @@ def test_an_extreme_that_is_quantized(extreme):
         lambda x: torch.cat([x.relu(), -x], 1),
         lambda x: torch.stack([x.relu(), -x], 1),
         lambda x: x.sum((0, 1)),
+        lambda x: x * torch.linspace(-1, 1, 6),
     ],
 )
-def test_a_join_or_a_vector_before_a_quantized_linear_layer(function):
+def test_an_op_before_a_quantized_linear_layer(function):
     torch.manual_seed(0)
     x, weight = torch.randn(1, 4, 6), torch.randn(5, 6)
     model = Fn(lambda x: F.linear(function(x), weight))

@@ -22,6 +22,7 @@ CASES = {
         [1, 1, 4, 1],
     ),
     "pool with a stride of 8": (lambda x: F.max_pool2d(x * 2, 8), [1, 8, 16, 32]),
+    "product after expand": (lambda x: (x * 3).expand(2, 65) * 2, [2, 1]),
     "maximum over a dim of 1": (lambda x: (x * 2).amax((2, 3), True), [1, 8, 8, 1]),
 }
 
@@ -82,6 +83,7 @@ LAYERS = {
     "first layer of SRCNN": (nn.Conv2d(3, 64, 9, 1, 4), [1, 3, 20, 32]),
     "large and strided": (nn.Conv2d(64, 4, 9, 2, 4), [2, 64, 16, 16]),
     "linear of rank 5": (nn.Linear(5, 4), [2, 3, 5, 4, 5]),
+    "linear of one number": (nn.Linear(1, 5), [1, 1]),
     "wide padding": (nn.Conv2d(8, 2, (1, 5), padding=1), [1, 8, 8, 9]),
     "scale of each channel": (nn.Conv2d(33, 33, 1, 2, groups=33), [1, 33, 5, 3]),
 }

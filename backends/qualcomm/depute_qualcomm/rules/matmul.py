@@ -18,6 +18,8 @@ from depute_qualcomm.rules.table import rule, rules
 def linear(g: OnnxBuilder, x: Operand, weight: Operand, bias: Operand | None) -> Value:
     if weight.rank != 2 or (bias and bias.shape != weight.shape[:1]):
         raise Unsupported(f"its weight, {weight}, is no matrix, or its bias no vector")
+    if x.quantization and math.prod(x.shape) == 1:
+        raise Unsupported("quantized, its input is one number, and Qualcomm's compiler would hang")
     check_product_shape(g.result.shape, weight.shape[0])
     rows = g.reshape(x, [math.prod(x.shape[:-1]), x.shape[-1]])
     result = g.op("Gemm", rows, *weight_and_bias(g, x, weight, bias, weight.shape), transB=1)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx import Node
 
 from depute.graph import (
     RESHAPES,
@@ -20,13 +21,16 @@ from depute.plugins import Unsupported
 from depute_qualcomm.builder import FP32, OnnxBuilder, Value, sizes
 from depute_qualcomm.rules.table import as_result, axis_of, rule
 
+_PRODUCTS = tuple(f"aten.{name}" for name in ("linear", "matmul", "mm", "addmm", "bmm"))
+_REORDERING = ("aten.permute", "aten.transpose")
+
 
 @rule(*RESHAPES, quantized=True, booleans=True)
 def reshape(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     source = x.node
-    while is_dequantize(source) or is_quantize(source) or source.target in RESHAPES:
+    while _only_relabels(source):
         source = source.all_input_nodes[0]
-    if op_name(source).removeprefix("aten.").startswith(("linear", "matmul", "mm", "addmm")):
+    if op_name(source).startswith(_PRODUCTS):
         check_product_shape(g.result.shape, source.meta["val"].shape[-1])
     return g.reshape(x, g.result.shape)
 
@@ -89,7 +93,28 @@ def tile(g: OnnxBuilder, x: Operand, _: Any) -> Value:
     whole = sizes(g.result.shape)
     shape = [1] * (len(whole) - x.rank) + list(x.shape)
     counts = [new // old for new, old in zip(whole, shape, strict=True)]
-    return g.move("Tile", g.reshape(x, shape), g.ints(counts))
+    value = g.reshape(x, shape)
+    if not _has_other_readers_than_matmuls(g.node):
+        return g.move("Tile", value, g.ints(counts))
+    # The HTP's compiler can drop a Tile before a product, and leave most of the result unwritten.
+    for axis, count in reversed(list(enumerate(counts))):
+        if count > 1:
+            value = _gathered(g, value, axis, list(range(shape[axis])) * count)
+    return value
+
+
+def _has_other_readers_than_matmuls(node: Node) -> bool:
+    return any(
+        _has_other_readers_than_matmuls(user)
+        if _only_relabels(user) or op_name(user).startswith(_REORDERING)
+        else user.op != "output" and not op_name(user).startswith(_PRODUCTS)
+        for user in node.users
+    )
+
+
+def _only_relabels(node: Node) -> bool:
+    """Whether an op only changes a value's shape or its quantization."""
+    return is_dequantize(node) or is_quantize(node) or node.target in RESHAPES
 
 
 def _gathered(g: OnnxBuilder, x: Any, axis: int, order: Sequence[int]) -> Value:

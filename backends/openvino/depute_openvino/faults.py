@@ -117,7 +117,8 @@ def _looks_like_a_kernel(node: Node) -> bool:
 
 def _makes_a_negative_zero_that_counts(node: Node) -> bool:
     factors = (x if isinstance(x, (int, float)) else constant_of(x) for x in node.args)
-    is_negative = any(x is not None and torch.as_tensor(x).lt(0).all() for x in factors)
+    known = (torch.as_tensor(x) for x in factors if x is not None)
+    is_negative = any(not x.is_complex() and x.lt(0).all() for x in known)
     return (is_negative or _name(node) == "neg") and any(
         _name(reader) in _READING_SIGNS or (_name(reader) == "div" and reader.args[1] is operand)
         for reader, operand in _scaled_readers(node)

@@ -143,9 +143,13 @@ def in_the_writers_instructions(patch, model):
     right = pte.serialize
 
     def wrong(contents):
-        for chain in (plan.chains[0] for plan in contents.plans):
-            if len(chain.instructions) > 8:
-                del chain.instructions[-3]
+        for plan in contents.plans:
+            instructions = plan.chains[0].instructions
+            # Losing a range check would not change a result.
+            checks = {i for i, op in enumerate(plan.operators) if "::check_" in op.name}
+            computing = [x for x in instructions if getattr(x.of, "operator", None) not in checks]
+            if len(computing) > 8:
+                instructions.remove(computing[-3])
         return right(contents)
 
     patch.setattr(pte, "serialize", wrong)

@@ -43,6 +43,7 @@ FUNCTIONS = {
 }
 # These refuse a number for which their result does not fit in fp16.
 PARTIAL = ("exp", "exp2", "log", "rsqrt", "fractional power", "inverse fourth power")
+PARTIAL += ("fourth power", "cube")
 
 
 def test_functions_on_every_fp16_number():

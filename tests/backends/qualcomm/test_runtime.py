@@ -69,8 +69,8 @@ def test_each_op_is_an_event(saved, tmp_path, monkeypatch):
     for _ in range(2):
         module._native.record(True)
         module.run(X)
-        check, *inner, call = module._native.record(False)
-        assert check[3] <= call[2]
+        before, *inner, call, after = module._native.record(False)
+        assert before[3] <= call[2] <= call[3] <= after[2]
         handles = {event[0]: event[1] for event in inner}
         assert 0 <= handles["linear"] < handles["tanh"]
         assert all(call[2] <= event[2] <= event[3] <= call[3] for event in inner)
@@ -86,7 +86,7 @@ def test_a_graph_that_qualcomms_profiler_fails_on_is_timed_as_a_whole(caplog):
     for _ in range(2):
         module._native.record(True)
         assert module.run(x)[0].tolist() == model(x.half()).tolist()
-        assert module._native.record(False)[-1][0] == "DeputeQnnBackend"
+        assert module._native.record(False)[-2][0] == "DeputeQnnBackend"
     assert caplog.text.count("timed only as a whole") == 1
 
 

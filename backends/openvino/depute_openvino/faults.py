@@ -14,6 +14,7 @@ from depute.graph import (
     constant_of,
     is_dequantize,
     is_quantize,
+    named_dims,
     op_name,
     quantization_of,
     shape_of,
@@ -132,7 +133,7 @@ def _reduces_before_a_new_dim(node: Node, dims: Any) -> bool:
     old, new = shape_of(source.all_input_nodes[0]), shape_of(source)
     if len(new) <= len(old):
         return False
-    first = min(dim % len(new) for dim in ([dims] if isinstance(dims, int) else dims or [0]))
+    first = min(named_dims(dims, len(new)))
     return any(isinstance(size, int) and size == 1 for size in new[first + 1 :])
 
 

@@ -20,6 +20,7 @@ from depute.compiler.lowering.fp16_range import LARGEST, mark, run_example
 from depute.compiler.lowering.value_flow import (
     Masks,
     bounds_of,
+    float_inputs,
     is_float,
     masked_at_run_time,
     name_of,
@@ -32,8 +33,6 @@ from depute.graph.nodes import (
     constant_of,
     op_name,
     operators,
-    state_of,
-    with_getitems,
 )
 from depute.graph.quantization import is_quantize
 from depute.plugins import target_runtime
@@ -191,14 +190,13 @@ class Checker:
 
     def check(self, partition: Sequence[Node], holds_state: bool) -> list[Node]:
         """Return the partition's new list of ops. A value that it computes becomes an output."""
-        inside = set(with_getitems(partition))
+        inputs = set(float_inputs(partition, holds_state))
         first_readers: dict[tuple[Node, Domain], Node] = {}
         for op in partition:
             if op in self._risks:
                 first_readers.setdefault(self._risks[op], op)
-            for value in filter(is_float, op.all_input_nodes):
-                is_stored = constant_of(value) is not None or (holds_state and state_of(value))
-                if value not in inside and not is_stored and not is_quantize(op):
+            for value in op.all_input_nodes:
+                if value in inputs and not is_quantize(op):
                     low = -math.inf if self._masks.accepts(op, value) else -LARGEST
                     first_readers.setdefault((value, Domain(low, LARGEST)), op)
         for (operand, domain), op in first_readers.items():

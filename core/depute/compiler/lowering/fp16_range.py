@@ -33,7 +33,7 @@ _UNBOUNDED = frozenset(_NAMES.split())
 _COMPRESSING = ("sqrt", "rsqrt", "reciprocal", "log", "log2", "log10", "log1p")
 
 
-def _is_fp32(node: Node) -> bool:
+def is_fp32(node: Node) -> bool:
     return getattr(node.meta.get("val"), "dtype", None) == torch.float32
 
 
@@ -55,7 +55,7 @@ def _peak(value: Any) -> float:
 
 def _passes_on(node: Node, operand: Node) -> bool:
     """Whether an op's result is out of range if this operand is."""
-    return _is_fp32(node) and name_of(node) in _UNBOUNDED and not _compresses(node, operand)
+    return is_fp32(node) and name_of(node) in _UNBOUNDED and not _compresses(node, operand)
 
 
 def _compresses(node: Node, operand: Node) -> bool:
@@ -74,7 +74,7 @@ def _paths(
 
     Unless `adjacent`, at least one op must lie between the two.
     """
-    sources = {node for node in graph.nodes if _is_fp32(node) and starts(node)}
+    sources = {node for node in graph.nodes if is_fp32(node) and starts(node)}
     carried: set[Node] = set()
     ops = operators(graph) if sources else []
     for node in ops:
@@ -132,7 +132,7 @@ def _holds_positions(node: Node) -> bool:
 def _wide_values(graph: Graph, known: Iterable[Node] = ()) -> set[Node]:
     """Return the values that a constant past fp16's range, such as a mask, makes too large."""
     wide = set(known)
-    for node in filter(_is_fp32, graph.nodes):
+    for node in filter(is_fp32, graph.nodes):
         if node.op != "call_function":
             if _peak(constant_of(node)) > LARGEST:
                 wide.add(node)

@@ -8,14 +8,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch.fx import Graph, Node
 
 from depute._torch import pytree
 from depute.compiler.ir.range_check import add_check, check_fits_fp16, check_no_overflow
 from depute.compiler.lowering.finite_only import risks_of
-from depute.compiler.lowering.fp16_range import LARGEST
-from depute.compiler.lowering.value_flow import Masks, is_float, name_of
+from depute.compiler.lowering.fp16_range import LARGEST, is_fp32
+from depute.compiler.lowering.value_flow import Masks, float_inputs, is_float, name_of
 from depute.graph.nodes import arguments, constant_of, op_name, state_of, with_getitems, writes
 from depute.graph.quantization import is_dequantize, is_quantize
 
@@ -24,10 +23,6 @@ _REMEDY = "Export with an example whose values are as large, which keeps such op
 _EXPONENTIALS = ("exp", "expm1", "exp2", "sinh", "cosh")
 # More ops that give an infinity or a NaN for some finite operands.
 _PARTIAL = frozenset(["logit", "lgamma", "digamma", "xlogy", "var", "var_mean", "std", "std_mean"])
-
-
-def _is_fp32(value: Node) -> bool:
-    return getattr(value.meta.get("val"), "dtype", None) == torch.float32
 
 
 def _is_out_of_range(argument: Any) -> bool:
@@ -54,11 +49,11 @@ class OverflowChecker:
         self._partial = {op for op in risks_of(graph) if name_of(op) not in _EXPONENTIALS}
 
     def check_inputs(self, partition: Sequence[Node], holds_state: bool) -> None:
-        inputs, seen = set(_inputs(partition, holds_state)), set()
+        inputs, seen = set(float_inputs(partition, holds_state)), set()
         for op in partition:
             if "needs_fp32" in op.meta or is_quantize(op):
                 continue
-            for value in (x for x in op.all_input_nodes if x in inputs and _is_fp32(x)):
+            for value in (x for x in op.all_input_nodes if x in inputs and is_fp32(x)):
                 low = -math.inf if self._masks.accepts(op, value) else -LARGEST
                 if (value, low) not in seen:
                     seen.add((value, low))
@@ -68,9 +63,9 @@ class OverflowChecker:
     def check_results(self, partition: Sequence[Node], holds_state: bool) -> None:
         nodes = with_getitems(partition)
         inside, expected = set(nodes), self._may_be_infinite(nodes)
-        inputs, end = _inputs(partition, holds_state), max(nodes).next
+        inputs, end = float_inputs(partition, holds_state), max(nodes).next
         held = {new for old, new in self._writes.items() if holds_state and state_of(old)}
-        for value in filter(_is_fp32, nodes):
+        for value in filter(is_fp32, nodes):
             is_unchecked = value in expected or value in held or is_dequantize(value)
             if not is_unchecked and not inside.issuperset(value.users):
                 cause = f"an op on {self._backend} overflowed fp16, which ends at 65504"
@@ -79,7 +74,7 @@ class OverflowChecker:
     def _may_be_infinite(self, nodes: Sequence[Node]) -> set[Node]:
         """Return the values in which PyTorch may get an infinity or a NaN from finite inputs."""
         found = {op for op in nodes if op in self._partial or name_of(op) in _PARTIAL}
-        found |= {op for op in nodes if is_float(op) and not _is_fp32(op)}
+        found |= {op for op in nodes if is_float(op) and not is_fp32(op)}
         found |= {op for op in nodes if any(map(_is_out_of_range, _data_arguments(op)))}
         count = -1
         # A buffer carries such a value into the next run, so repeat until nothing is added.
@@ -90,11 +85,3 @@ class OverflowChecker:
                     found.add(op)
             found |= {old for old, new in self._writes.items() if state_of(old) and new in found}
         return found
-
-
-def _inputs(partition: Sequence[Node], holds_state: bool) -> list[Node]:
-    """Return the float tensors that a partition gets in each run."""
-    inside = set(with_getitems(partition))
-    read = dict.fromkeys(x for op in partition for x in op.all_input_nodes if x not in inside)
-    given = (x for x in read if constant_of(x) is None and not (holds_state and state_of(x)))
-    return list(filter(is_float, given))

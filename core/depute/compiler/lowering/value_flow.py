@@ -1,7 +1,7 @@
 """What a graph's structure says of its values: their bounds, and where an infinity is expected."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,9 @@ from depute.graph.nodes import (
     constant_of,
     is_getitem,
     operators,
+    state_of,
     user_inputs,
+    with_getitems,
 )
 from depute.graph.quantization import is_quantize
 
@@ -190,3 +192,11 @@ def repairs(graph: Graph, sources: Container[Node]) -> set[Node]:
         if node in reached and not found.isdisjoint(node.users):
             found.add(node)
     return found
+
+
+def float_inputs(partition: Sequence[Node], holds_state: bool) -> list[Node]:
+    """Return the float tensors that a partition gets in each run."""
+    inside = set(with_getitems(partition))
+    read = dict.fromkeys(x for op in partition for x in op.all_input_nodes if x not in inside)
+    given = (x for x in read if constant_of(x) is None and not (holds_state and state_of(x)))
+    return list(filter(is_float, given))

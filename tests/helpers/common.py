@@ -1,6 +1,7 @@
 """What many tests need."""
 
 import copy
+import mmap
 
 import numpy as np
 import pytest
@@ -37,6 +38,17 @@ def slow_but(every, cases):
     """Parameters for a sweep, of which only one in `every` runs by default."""
     marks = [()] + [pytest.mark.slow] * (every - 1)
     return [pytest.param(case, marks=marks[i % every]) for i, case in enumerate(cases)]
+
+
+def at_page_start(array):
+    """A copy of `array` at the start of a page of memory.
+
+    The runtime copies an input that ends just before a page boundary, since kernels read a little
+    past the end. A test of zero-copy inputs therefore cannot leave the address to the allocator.
+    """
+    placed = np.ndarray(array.shape, array.dtype, buffer=mmap.mmap(-1, array.nbytes))
+    placed[...] = array
+    return placed
 
 
 def snr_db(got, want):

@@ -10,7 +10,7 @@ import torch
 
 import depute
 from depute import plugins
-from tests.helpers.common import Fn, assert_close
+from tests.helpers.common import Fn, assert_close, at_page_start
 
 X = np.float32([[-1, 2, -3, 4]])
 
@@ -45,10 +45,7 @@ def test_an_input_is_a_read_only_view_of_the_callers_array(load):
         seen.append((inputs[0].ctypes.data, inputs[0].flags.writeable))
         relu(context, inputs, outputs)
 
-    # An input near the end of a page is copied, so put this one at the start of a page.
-    memory = np.zeros(2048, np.float32)
-    frame = memory[-memory.ctypes.data % 4096 // 4 :][:4].reshape(1, 4)
-    frame[:] = X
+    frame = at_page_start(X)
     assert_close(load(execute).run(frame), torch.tensor(X).relu())
     assert seen == [(frame.ctypes.data, False)]
 

@@ -22,10 +22,10 @@ from depute_coreml.package import Package
 from tests import RELEASED
 from tests.backends.coreml.support import blobs, export, package, with_blob
 from tests.helpers.builds import check
-from tests.helpers.common import Fn, assert_close
+from tests.helpers.common import Fn, assert_close, at_page_start
 from tests.llm import tiny
 
-X = np.linspace(-1, 1, 32, dtype="f").reshape(2, 16)
+X = at_page_start(np.linspace(-1, 1, 32, dtype="f").reshape(2, 16))
 ONES = np.ones(2, "f")
 STATEFUL = RELEASED / "coreml_v1.pte"
 N = torch.export.Dim("n", min=1, max=16)

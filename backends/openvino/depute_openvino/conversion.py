@@ -54,7 +54,7 @@ def _last_line(error: Exception) -> str:
 
 
 def _mark(decoder: Any, node: Any) -> None:
-    # The decoder of a list of arguments has no node of ours.
+    # OpenVINO also makes a decoder for each list argument, which has no FX node.
     source = getattr(decoder, "pt_module", None)
     if isinstance(source, torch.fx.Node) and "debug_handle" in source.meta:
         node.get_rt_info()[_HANDLE] = str(source.meta["debug_handle"])
@@ -90,17 +90,14 @@ def convert(subgraph: Subgraph) -> Any:
 
 
 def check_on_cpu(model: Any) -> None:
-    """Ask the CPU plugin, the one that every machine has, so that all export the same file."""
+    """Ask OpenVINO's CPU plugin, which every machine has, so that a file is the same anywhere."""
     try:
         taken = _core().query_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     except RuntimeError as error:
         raise Unsupported(f"OpenVINO cannot compile it: {_last_line(error)}") from None
     for op in model.get_ops():
-        if op.get_friendly_name() not in taken and op.get_type_name() not in (
-            "Parameter",
-            "Constant",
-            "Result",
-        ):
+        needs_kernel = op.get_type_name() not in ("Parameter", "Constant", "Result")
+        if needs_kernel and op.get_friendly_name() not in taken:
             raise Unsupported(f"OpenVINO has no kernel for its {op.get_type_name()}")
 
 
@@ -111,7 +108,7 @@ def drop_tensor_names(model: Any) -> None:
 
 
 def name_by_handles(model: Any) -> set[int]:
-    """Name each op "HANDLE.POSITION", and return the handles. OpenVINO's names vary by process."""
+    """Name each op "DEBUG_HANDLE.POSITION", which is reproducible, and return the handles."""
     model.set_friendly_name("partition")
     handles = set()
     for position, op in enumerate(model.get_ordered_ops()):

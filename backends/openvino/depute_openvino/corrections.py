@@ -1,4 +1,4 @@
-"""Edits to a converted model, which keep OpenVINO's CPU plugin from a wrong result."""
+"""Edits to a converted model that work around wrong results of OpenVINO's CPU plugin."""
 
 import hashlib
 from collections import defaultdict
@@ -61,7 +61,7 @@ def _reversed(value: Any) -> Any:
 
 def _correct(op: Any, condition: Any, value: Any) -> None:
     """Give the readers of an op's first result `value` instead, where `condition` is true."""
-    readers = op.output(0).get_target_inputs()
+    readers = [x for x in op.output(0).get_target_inputs() if x.get_node() is not condition]
     corrected = _ops.select(condition, value, op.output(0))
     for reader in readers:
         reader.replace_source_output(corrected.output(0))
@@ -72,7 +72,7 @@ def _number(value: float, like: Any) -> Any:
 
 
 def keep_infinite_extremes(model: Any, unbounded: Container[Any]) -> None:
-    """The plugin starts a maximum at the lowest finite number, so that of only -inf is finite.
+    """Make the maximum of nothing but -inf be -inf. The plugin gives the lowest finite number.
 
     `unbounded` has the values that may hold an infinity.
     """
@@ -103,10 +103,7 @@ def keep_apart_from_quantization(model: Any) -> None:
     for op in ops:
         is_at_risk = op.get_type_name() in _EXTREMES or _has_negative_gains(op)
         if is_at_risk and (result := op.output(0)).get_element_type().is_real():
-            readers = result.get_target_inputs()
-            same = _ops.select(_ops.is_nan(result), _number(np.nan, result), result)
-            for reader in readers:
-                reader.replace_source_output(same.output(0))
+            _correct(op, _ops.is_nan(result), _number(np.nan, result))
 
 
 def _has_negative_gains(op: Any) -> bool:

@@ -61,7 +61,7 @@ def _has_wide_weights(node: Node) -> bool:
 
 
 def _follows_dequantize(node: Node) -> bool:
-    """Whether its input comes from a quantized activation, with no layer in between."""
+    """Whether the op's input comes from a quantized activation, with no layer in between."""
     while (source := next(filter(_varies, node.all_input_nodes), None)) and source.all_input_nodes:
         if is_dequantize(node := source):
             return True
@@ -105,7 +105,7 @@ def _scaled_readers(node: Node) -> Iterator[tuple[Node, Node]]:
 
 
 def _looks_like_a_kernel(node: Node) -> bool:
-    """Whether the op's constant varies along a spatial dim, and a later kernel is as long there."""
+    """Whether the op's constant has, in some spatial dim, the size of a later conv's kernel."""
     shapes = [x.shape for x in map(constant_of, node.all_input_nodes) if x is not None]
     layers = (reader for reader, _ in _scaled_readers(node) if _name(reader).startswith("conv"))
     return any(
@@ -138,7 +138,7 @@ def _reduces_before_a_new_dim(node: Node, dims: Any) -> bool:
 
 
 def _joins_channels(node: Node, dim: int) -> bool:
-    """The channels are dim 1, but for a linear layer that reads the result they are the last."""
+    """Whether a `cat` is along the channels: dim 1, or the last dim if a linear layer reads it."""
     rank = len(shape_of(node))
     readers = (reader for q in node.users for dq in q.users for reader in dq.users)
     is_multiplied = any(_name(reader) in ("linear", "matmul") for reader in readers)
@@ -210,7 +210,7 @@ def fault_in(node: Node) -> str | None:
 
 
 def _quantized_fault_in(node: Node, name: str, args: dict[str, Any]) -> str | None:
-    """OpenVINO moves each dequantization as far down the graph as it can, and sometimes too far."""
+    """Return a fault of quantized graphs. Most come of OpenVINO's delaying a dequantization."""
     is_requantized = any(map(is_quantize, node.users))
     if name.startswith(_LAYERS) and _has_wide_weights(node):
         return 'its 8-bit weights overflow on a CPU without VNNI. Use quantizer="openvino"'

@@ -79,7 +79,7 @@ def _makes_infinity(op: Any) -> bool:
 
 
 def _makes_nan_from_infinity(op: Any, is_unbounded: list[bool]) -> bool:
-    """For an op that takes infinities. `is_unbounded` says which operands may hold one."""
+    """Whether the op can give NaN if the operands that `is_unbounded` marks hold an infinity."""
     kind = op.get_type_name()
     if kind not in ("Add", "Subtract", "Multiply", "Divide"):
         return kind in _SUMS | _PARTIAL or kind == _ATTENTION_MASK[0]
@@ -92,7 +92,7 @@ def _makes_nan_from_infinity(op: Any, is_unbounded: list[bool]) -> bool:
 
 
 def _rule_out_infinity(value: Any, unbounded: set[Any]) -> None:
-    """A checked value is finite. So are its terms and factors, such as a transformer's residual."""
+    """Record that a checked value is finite, and so are the terms and factors that made it."""
     waiting = [value]
     while waiting:
         if (value := waiting.pop()) in unbounded:
@@ -111,7 +111,7 @@ def _check(value: Any, must_be_finite: bool) -> Any:
 
 
 def add_nan_checks(model: Any, input_count: int) -> set[Any]:
-    """Add the checks after the model's own outputs. Its later inputs are mutable buffers.
+    """Add the checks after the model's outputs. Inputs from `input_count` on are mutable buffers.
 
     Returns the values that may still hold an infinity.
     """

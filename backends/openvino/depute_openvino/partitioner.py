@@ -53,7 +53,7 @@ class OpenVINOPartitioner(GraphPartitioner):
 
     def supports(self, node: Node) -> bool | Declined:
         if why := fault_in(node):
-            # OpenVINO would put the pieces of a linear layer together again.
+            # Do not decompose a linear layer, since OpenVINO would fuse its ops again.
             return Declined(why, offer_pieces=base_name(node) != "linear")
         return super().supports(node)
 

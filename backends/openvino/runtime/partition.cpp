@@ -34,7 +34,7 @@ OvTensor wrap(ov_element_type_e type, const int64_t* sizes, int64_t rank, const 
                         ov_shape_t{rank, const_cast<int64_t*>(sizes)}, const_cast<void*>(data));
 }
 
-// Wraps an argument's memory without a copy. OpenVINO checks it against the model's own form.
+// Wraps an argument's memory without a copy. OpenVINO checks its dtype and shape.
 OvTensor wrap(const depute_value& value) {
   if (value.kind == DEPUTE_INT) return wrap(I64, nullptr, 0, &value.as.integer);
   check_blob(value.kind == DEPUTE_TENSOR, "an argument is neither a tensor nor an integer");
@@ -219,7 +219,7 @@ void Partition::report_layers(const depute_host* host, uint64_t start_ns) {
   for (size_t i = 0; i < layers.size; ++i) {
     const ov_profiling_info_t& layer = layers.profiling_infos[i];
     if (layer.status != ov_profiling_info_t::EXECUTED) continue;
-    // Export starts each layer's name with its op's handle. OpenVINO's own layers have none.
+    // A layer's name starts with its op's debug handle, unless OpenVINO added the layer.
     const char* name = layer.node_name;
     const int64_t handle = std::isdigit(static_cast<unsigned char>(*name)) ? std::atoll(name) : -1;
     const uint64_t end_ns = start_ns + 1000 * layer.real_time;

@@ -26,7 +26,7 @@ from depute_qualcomm.chips import find_chip
 BOOL, INT32 = TensorProto.BOOL, TensorProto.INT32
 FP16, FP32 = TensorProto.FLOAT16, TensorProto.FLOAT
 FP16_MAX = 65504.0
-# Masks are raised to this before any arithmetic, since overflow gives NaN from the HTP v79 on.
+# Attention masks are clamped to this, since an overflow gives NaN from the HTP v79 on.
 MASK = -30000.0
 _MAX_RANK = 5
 # The HTP has 32-bit addresses, and ONNX limits its files to the same size.

@@ -103,7 +103,7 @@ def _renamed(blob: Blob, prefix: str) -> Blob:
 
 
 def _compile(results: list[PreprocessResult], precompile: bool, draw: bool) -> None:
-    """Compile in place. Without `precompile`, still compile if possible, to find errors early."""
+    """Store context binaries in the results. Without `precompile`, compile only to find errors."""
     blobs = [parse(result.blob) for result in results]
     if not (precompile or draw or (compiler.is_installed() and platform.machine() == "x86_64")):
         return

@@ -65,7 +65,7 @@ def in_fork(task: Callable[..., Any], folder: str, *request: Any) -> int:
     if pid := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     try:
-        # An interrupt ends the parent, and must end the compiler too.
+        # End this fork when its parent ends, as it does on an interrupt.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
         log = os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT)
         for stream in (1, 2):

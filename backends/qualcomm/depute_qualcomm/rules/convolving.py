@@ -1,4 +1,4 @@
-"""Emits a 2-D convolution, avoiding the settings for which the HTP's result is wrong.
+"""Emits a 2-D convolution, avoiding the settings that the HTP (Qualcomm's NPU) gets wrong.
 
 Qualcomm documents none of these faults. They were found by comparing its emulator with PyTorch.
 """
@@ -19,9 +19,9 @@ _LARGEST_USUAL_KERNEL = 7
 
 
 def needs_dense(w: Window) -> bool:
-    """The HTP's strided depthwise convolution is wrong on 2 to 4 channels of 8-bit integers.
+    """Whether a quantized depthwise convolution must be emitted as an ordinary one.
 
-    Raises Unsupported for a depthwise convolution on integers that does not compile at all.
+    The HTP is wrong for a strided one of 2 to 4 channels. If neither form compiles, this raises.
     """
     if 4 < w.groups == w.input_shape[1] and max(w.stride) > MOST_DEPTHWISE_STRIDE:
         raise Unsupported(f"quantized and depthwise, its stride is over {MOST_DEPTHWISE_STRIDE}")
@@ -35,7 +35,7 @@ def dense(weight: torch.Tensor, groups: int) -> torch.Tensor:
 
 
 def check_window(w: Window, is_quantized: bool) -> None:
-    """Raise Unsupported for a convolution that no known way gets right."""
+    """Raise Unsupported for a convolution that has no known workaround."""
     if w.groups > 1 and max(w.dilation) > 1 and max(w.stride) > 1:
         raise Unsupported("with groups, the HTP takes a stride or a dilation, but not both")
     if w.result_shape[1] == w.input_shape[3] == 1 and any(w.before + w.after):
@@ -92,11 +92,11 @@ def _has_wrong_stride(w: Window, is_quantized: bool) -> bool:
 
 
 def _needs_another_column(w: Window) -> bool:
-    """Whether to pad one more column and drop its result, which keeps the HTP from a shortcut.
+    """Whether to pad one more column and drop its result, to avoid a faulty special case.
 
-    The HTP ignores the dilation of a window that fits only once. It also folds a single row into 8
-    if the padding keeps its length, and a window then reaches only the neighbouring rows. Its
-    special kernel for a 9x9 window on three channels, as in SRCNN, is wrong on integers.
+    The HTP ignores the dilation of a window that fits only once. With "same" padding, it splits a
+    single row into 8, and is wrong if a window reaches past the adjacent part. Its special kernel
+    for a 9x9 window on three channels, as in SRCNN, is wrong on integers.
     """
     height, width = w.input_shape[2:]
     keeps_length = w.stride[1] == 1 and w.before[1] + w.after[1] == w.spans[1] - 1

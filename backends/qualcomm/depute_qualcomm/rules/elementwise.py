@@ -37,7 +37,7 @@ def _factor(y: Any) -> Any:
 @rule(derived="rsub.Tensor rsub.Scalar", quantized=True)
 def add_or_sub(g: OnnxBuilder, x: Any, y: Any, alpha: float) -> Value:
     if x is y and alpha == 1 and base_name(g.node) == "add" and not x.quantization:
-        # In fp16, the HTP's Add of a tensor to itself is wrong after a slice or a join.
+        # In fp16, the HTP's Add of a tensor to itself is wrong after a Slice or a Concat.
         return g.op("Mul", x, 2)
     if alpha != 1:
         _only_floats(g)
@@ -161,7 +161,7 @@ def tanh(g: OnnxBuilder, x: Operand) -> Value:
 
 
 # In fp16, the HTP's Sigmoid, Gelu, HardSwish and Elu have 6 to 9 dB less SNR than PyTorch's. Its
-# Tanh and Exp are as accurate as PyTorch's, so the rules below avoid the former ops.
+# Tanh and Exp are as accurate as PyTorch's, so the rules below are built from those two.
 
 
 @rule("sigmoid", quantized=True)

@@ -1,4 +1,4 @@
-"""Convolutions, pooling and resizing. A 1-D op runs as a 2-D op with a height of 1."""
+"""Convolutions, pooling and resizing for the HTP, Qualcomm's NPU. A 1-D op runs as a 2-D one."""
 
 import copy
 import dataclasses
@@ -65,7 +65,7 @@ def _cropped(g: OnnxBuilder, image: Value, w: Window) -> Value:
 def max_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     w = window_of(g.node).without("dilation").as_2d()
     image = g.reshape(x, w.input_shape)
-    # The HTP may take a pool with a single window for a pool of the whole image.
+    # The HTP may treat a single window as global pooling, so crop the image to that window.
     if w.result_shape[2:] == (1, 1):
         image = _cropped(g, image, w)
         sides = tuple(size + min(w.overhang(dim), 0) for dim, size in enumerate(w.input_shape[2:]))
@@ -76,8 +76,8 @@ def max_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     is_usual = list(w.kernel) == [3, 3] or (list(w.kernel) == [2, 2] and not any(w.before))
     if x.quantization or list(w.stride) != [2, 2] or is_usual:
         return _result(g, g.move("MaxPool", image, **settings))
-    # In fp16, the HTP's kernel for these strides is wrong or crashes on other windows, so pool the
-    # rows and the columns apart.
+    # In fp16, the HTP is wrong or crashes for other windows at a stride of 2, so pool the rows
+    # and the columns separately.
     (height, width), (top, left, bottom, right) = w.kernel, settings["pads"]
     rows = {"kernel_shape": [height, 1], "strides": [2, 1], "pads": [top, 0, bottom, 0]}
     columns = {"kernel_shape": [1, width], "strides": [1, 2], "pads": [0, left, 0, right]}

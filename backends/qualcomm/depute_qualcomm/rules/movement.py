@@ -1,4 +1,4 @@
-"""Ops that move elements without computing on them."""
+"""Ops that move elements without computing on them, for the HTP, Qualcomm's NPU."""
 
 import math
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ def reshape(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
 
 
 def check_product_shape(shape: Sequence[int], columns: int) -> None:
-    """The HTP is wrong, or crashes, if a product is reshaped to square matrices of rank 5."""
+    """The HTP is wrong or crashes if a matmul's result becomes square matrices of rank 5."""
     if len(shape) == 5 and shape[-2] == shape[-1] == columns:
         raise Unsupported(f"the HTP is wrong for a product of the shape {list(shape)}")
 
@@ -96,7 +96,7 @@ def tile(g: OnnxBuilder, x: Operand, _: Any) -> Value:
     value = g.reshape(x, shape)
     if not _has_other_readers_than_matmuls(g.node):
         return g.move("Tile", value, g.ints(counts))
-    # The HTP's compiler can drop a Tile before a product, and leave most of the result unwritten.
+    # The HTP's compiler can drop a Tile before a Mul, and leave most of the result unwritten.
     for axis, count in reversed(list(enumerate(counts))):
         if count > 1:
             value = _gathered(g, value, axis, list(range(shape[axis])) * count)
@@ -163,7 +163,7 @@ def _padded_by_joining(g: OnnxBuilder, x: Operand, sides: Sequence[Any], number:
 def _filled(g: OnnxBuilder, source: Value, shape: Sequence[int], number: float) -> Value:
     """Make a block of one number, which is 0 if quantized, from the single element `source`.
 
-    The compiler would turn a join with a constant block back into a Pad.
+    The compiler would turn a Concat with a constant block back into a Pad.
     """
     if source.quantization:
         return g.move("Tile", g.move("Sub", source, source), g.ints(shape))

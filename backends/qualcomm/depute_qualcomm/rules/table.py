@@ -14,7 +14,7 @@ rules = RuleTable(OnnxBuilder)
 
 
 def _lower(g: OnnxBuilder, call: Invocation, booleans: bool = False, weighted: bool = False) -> Any:
-    """Run a rule. It may take `booleans`, or be `weighted` and check its quantization itself."""
+    """Run a rule. `booleans` allows bool operands. A `weighted` rule checks quantization itself."""
     if call.is_quantized:
         if not weighted:
             check_quantized(g, *g.operands)

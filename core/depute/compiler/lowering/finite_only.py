@@ -1,8 +1,8 @@
 """Keeps NaN and infinity out of the partitions of fp16 hardware that has neither.
 
-Such hardware gives some number for `log(-1)` or `1 / 0`. Where the model expects that result and
-replaces it, the ops stay in fp32. Elsewhere the CPU checks the op's operand in each run, unless the
-graph shows that it is in the op's domain. The CPU also checks each partition's inputs.
+Such hardware gives a finite number for `log(-1)` or `1 / 0`. Where the model itself replaces a NaN,
+the ops stay in fp32. Elsewhere the CPU checks the op's operand in each run, unless the graph shows
+that the operand is in the op's domain. The CPU also checks each partition's inputs.
 """
 
 import math
@@ -27,13 +27,7 @@ from depute.compiler.lowering.value_flow import (
     only_quantized,
     repairs,
 )
-from depute.graph.nodes import (
-    all_graphs,
-    call,
-    constant_of,
-    op_name,
-    operators,
-)
+from depute.graph.nodes import all_graphs, call, constant_of, op_name, operators
 from depute.graph.quantization import is_quantize
 from depute.plugins import target_runtime
 
@@ -80,7 +74,7 @@ _FIRST_OPERAND = {
     "reciprocal": _DIVISOR,
 }
 _SOFTMAXES = ("softmax", "_softmax", "log_softmax", "_log_softmax")
-# Without infinity, a masked score is near -65504. The largest of a row must be clearly above that.
+# Without infinity, a masked score is near -65504, so a row's largest score must be well above it.
 _ROW_MAXIMUM = Domain(-64000)
 _DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
 # These ops are defined for all finite operands, so their decompositions need no checks.
@@ -138,7 +132,7 @@ def _masked_softmaxes(graph: Graph) -> set[Node]:
 
 
 def _unscaled(softmax: Node) -> Node:
-    """Return a softmax's scores from before any factor that would shrink their mask."""
+    """Return a softmax's scores before their scaling, which would shrink the mask's values too."""
     scores: Any = softmax.args[0]
     while name_of(scores) in ("mul", "div") and not isinstance(scores.args[1], Node):
         scores = scores.args[0]
@@ -146,7 +140,7 @@ def _unscaled(softmax: Node) -> Node:
 
 
 class _ExampleSurvey(Interpreter):
-    """Marks each op whose check the example would fail."""
+    """Runs the example, and keeps in fp32 each op whose run-time check it would fail."""
 
     def __init__(self, root: Graph) -> None:
         super().__init__()
@@ -169,8 +163,7 @@ class _ExampleSurvey(Interpreter):
 
 
 def mark_by_example(method: Method) -> None:
-    if method.example is not None:
-        run_example(method, _ExampleSurvey(method.graph))
+    run_example(method, _ExampleSurvey(method.graph))
 
 
 def mark_repairs(graph: Graph) -> None:
@@ -189,7 +182,7 @@ class Checker:
         self._softmaxes = _masked_softmaxes(graph)
 
     def check(self, partition: Sequence[Node], holds_state: bool) -> list[Node]:
-        """Return the partition's new list of ops. A value that it computes becomes an output."""
+        """Add the checks, and return the partition's ops with the row maxima that they need."""
         inputs = set(float_inputs(partition, holds_state))
         first_readers: dict[tuple[Node, Domain], Node] = {}
         for op in partition:

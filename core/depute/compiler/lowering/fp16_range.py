@@ -70,9 +70,9 @@ def _paths(
     ends: Callable[[Node, Node], bool],
     adjacent: bool = True,
 ) -> set[Node]:
-    """Return the ops on any path from a start, through unbounded ops, to an op that `ends` it.
+    """Return the ops on each path from a `starts` op, through unbounded ops, to an `ends` op.
 
-    Unless `adjacent`, at least one op must lie between the two.
+    Unless `adjacent` is true, at least one op must lie between the start and the end.
     """
     sources = {node for node in graph.nodes if is_fp32(node) and starts(node)}
     carried: set[Node] = set()
@@ -214,7 +214,7 @@ def prepare_for_fp16(method: Method, accepts: Callable[[Node], Any]) -> None:
 
 
 def run_example(method: Method, survey: Interpreter) -> None:
-    """Show a survey the values of the method's example, if it has one."""
+    """Run the method's example, if it has one, through an interpreter that inspects its values."""
     if method.example is not None:
         # If the graph fails on its example, verification says so with a better message.
         with torch.random.fork_rng(devices=[]), contextlib.suppress(Exception):

@@ -78,8 +78,8 @@ def _emit(before: Node, op: Any, *args: Any, **kwargs: Any) -> Node:
 def _narrowed(mask: Node, before: Node) -> tuple[Node, Node]:
     """Return a factor for the scores, and a mask in fp16's range, that give the same softmax.
 
-    Each row of the mask is shifted so that its top is 0. A row that is masked throughout absorbs
-    its scores in fp32, so the factor is 0 there, and 1 elsewhere. -inf stays as it is.
+    Each row of the mask is shifted so that its maximum is 0, and -inf stays. In a fully masked row,
+    fp32 rounds the scores away when it adds the mask, so the factor is 0 there and 1 elsewhere.
     """
     top = _emit(before, aten.amax.default, mask, [-1], True)
     top = _emit(before, aten.nan_to_num.default, top, 0.0, 0.0, 0.0)
@@ -119,7 +119,7 @@ def rescale_masks(graph: Graph, wide: Container[Node]) -> int:
         elif not _feeds_only_softmax(node):
             continue
         elif node.target is aten.masked_fill.Scalar and -math.inf < node.args[2] < 2 * _MASK:
-            # Scores that already have a wide mask would be above this one, so leave those alone.
+            # If the scores hold an earlier, larger mask, lessening this one would reorder them.
             if node.args[0] not in wide:
                 node.args = (*node.args[:2], _MASK)
                 count += 1

@@ -1,7 +1,7 @@
-"""Fails a run whose values pass fp16's range in a partition, though the example's did not.
+"""Adds checks that fail a run in which an fp16 partition overflows.
 
-The CPU checks the values that enter and leave the partition. An overflow inside it shows there as
-an infinity or a NaN, so a result that may hold one in PyTorch too is not checked.
+The CPU checks the values that enter and leave the partition. An overflow shows as an infinity or a
+NaN in a result, so a result that may rightly hold one, as `log(x)` may, is not checked.
 """
 
 import math
@@ -26,7 +26,7 @@ _PARTIAL = frozenset(["logit", "lgamma", "digamma", "xlogy", "var", "var_mean", 
 
 
 def _is_out_of_range(argument: Any) -> bool:
-    """Whether this is a constant, or a buffer's first value, that is not finite in fp16."""
+    """Whether this is a constant, or a buffer's initial value, that is not finite in fp16."""
     if isinstance(argument, float):
         return not abs(argument) <= LARGEST
     state = state_of(argument)
@@ -35,7 +35,7 @@ def _is_out_of_range(argument: Any) -> bool:
 
 
 def _data_arguments(op: Node) -> list[Any]:
-    """Return an op's arguments, less the mask of attention, whose -inf never reaches its result."""
+    """Return an op's arguments, except an attention mask, whose -inf never reaches the result."""
     if name_of(op) == "scaled_dot_product_attention":
         return [value for key, value in arguments(op).items() if key != "attn_mask"]
     return list(pytree.tree_leaves((op.args, op.kwargs)))

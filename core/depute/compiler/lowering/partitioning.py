@@ -40,12 +40,7 @@ from depute.graph.nodes import (
 from depute.graph.quantization import conversion_leaders
 from depute.graph.sizes import hoist_sizes
 from depute.graph.views import RESHAPES
-from depute.plugins import (
-    Declined,
-    Partition,
-    Partitioner,
-    PartitionResult,
-)
+from depute.plugins import Declined, Partition, Partitioner, PartitionResult
 from depute.plugins.discovery import blaming
 
 _COMPOSITES = {"scaled_dot_product_attention", "softplus", "mish", "log_softmax", "log_sigmoid"}
@@ -118,7 +113,7 @@ def _prepare_for_fp16(method: Method, partitioner: Partitioner, in_fp32: Contain
 
 
 def _add_checks(groups: Sequence[Group], partitioner: Partitioner) -> None:
-    """Guard the partitions that compute in fp16. ExecuTorch has no kernels for that."""
+    """Add run-time range checks around fp16 partitions. ExecuTorch's runtime cannot run them."""
     finite, overflow = functools.cache(finite_only.Checker), functools.cache(OverflowChecker)
     for group in groups if plugins.target_runtime() == "depute" else ():
         place = group.nodes[0].graph, plugins.find(group.spec.backend_id).name

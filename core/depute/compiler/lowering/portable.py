@@ -52,7 +52,7 @@ class Trait(enum.IntFlag):
 @dataclass(frozen=True)
 class Kernel:
     name: str
-    # The op's arguments that the call passes, in order. The outputs follow them.
+    # The op's arguments that the kernel takes, in order. Its outputs follow them.
     parameters: tuple[Parameter, ...]
     traits: Trait
 

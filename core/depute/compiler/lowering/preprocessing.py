@@ -24,11 +24,7 @@ from depute.graph.nodes import (
     with_getitems,
     writes,
 )
-from depute.plugins import (
-    DelegationSpec,
-    Preprocess,
-    PreprocessResult,
-)
+from depute.plugins import DelegationSpec, Preprocess, PreprocessResult
 from depute.plugins.discovery import blaming
 
 
@@ -125,11 +121,8 @@ class GroupCompiler:
         if not isinstance(attempt, Unsupported):
             return [group]
         if len(group.nodes) == 1:
-            decline(
-                group.nodes[0],
-                plugins.find(group.spec.backend_id).name,
-                f"its compiler says: {attempt}",
-            )
+            name = plugins.find(group.spec.backend_id).name
+            decline(group.nodes[0], name, f"its compiler says: {attempt}")
             group.nodes[0].meta["failed_to_compile"] = True
             return []
         middle = len(group.nodes) // 2

@@ -30,7 +30,7 @@ def _names(text: str) -> frozenset[str]:
 # Each element of these ops' results is an element of their first argument.
 _SELECTING = _names("""view squeeze unsqueeze expand repeat permute transpose t slice select clone
 flip roll index index_select gather split split_with_sizes unbind amax amin max_pool2d""")
-# The same, but the element may come from any argument.
+# Each element of these ops' results is an element of one of their arguments.
 _MERGING = _names("""cat stack where masked_fill maximum minimum max min pad constant_pad_nd tril
 triu _to_copy copy index_put slice_scatter select_scatter max_pool2d_with_indices""")
 _COPYING = _SELECTING | _MERGING
@@ -57,7 +57,7 @@ def is_float(value: Any) -> bool:
 
 
 def bounds_of(value: Any, depth: int = 8) -> Bounds:
-    """Return limits that an argument's elements keep for every input, looking `depth` ops back."""
+    """Return bounds on an argument's elements that hold for any input. Looks `depth` ops back."""
     if isinstance(value, (int, float)):
         return value, value
     if (known := constant_of(value)) is not None and known.numel() and is_float(value):
@@ -95,7 +95,7 @@ class Masks:
     def __init__(self, graph: Graph) -> None:
         # The values in which such a number has no effect on any output.
         self._absorbed: set[Node] = set()
-        # Those, and the values from which it reaches an output still as a mask.
+        # The values in which it either has no effect, or stays very negative up to an output.
         self._harmless: set[Node] = set()
         for node in reversed(graph.nodes):
             if all(self._absorbs(user, node) for user in node.users):
@@ -165,7 +165,7 @@ def _is_elementwise(node: Node) -> bool:
 
 
 def only_quantized(graph: Graph) -> set[Node]:
-    """Return the values that go, through elementwise ops alone, only into quantization."""
+    """Return the values that are only ever quantized, directly or after elementwise ops."""
     found: set[Node] = set()
     for node in reversed(graph.nodes):
         leads_there = (is_quantize(u) or (u in found and _is_elementwise(u)) for u in node.users)

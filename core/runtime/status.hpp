@@ -39,7 +39,7 @@ class MessagePart {
     const void* data;
     size_t size;
   };
-  // Every message builds its parts in place, so their size counts in a microcontroller's flash.
+  // Each error site builds its parts inline, so a union keeps a microcontroller's code small.
   union {
     List list_;
     int64_t integer_;

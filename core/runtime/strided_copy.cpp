@@ -11,7 +11,7 @@ void copy_row(char* to, int64_t to_stride, const char* from, int64_t from_stride
     std::memcpy(to + i * to_stride, from + i * from_stride, kItem);
 }
 
-// Copies one way or the other, and returns the end of the dense memory that it has covered.
+// Copies strided to dense if `to_dense`, or else the reverse. Returns the end of the dense bytes.
 char* walk(char* dense, char* strided, Sizes sizes, const int64_t* strides, size_t item,
            bool to_dense) {
   if (is_row_major(sizes, strides)) {

@@ -33,7 +33,7 @@ struct ModuleLock {
   explicit ModuleLock(depute_module&) {}
 };
 #else
-// The Python module shares it with the library.
+// Exported so that the Python extension and the shared library see the same variable.
 __attribute__((visibility("default"))) inline thread_local Message last_error;
 
 struct ModuleLock : std::lock_guard<RunMutex> {
@@ -59,7 +59,7 @@ inline Status refuse(MessageParts why) { return last_error.fail(DEPUTE_INVALID_A
 
 // Finds the method for a run, and checks the number of its outputs.
 Status find_to_run(const depute_module* module, const char* name, size_t outputs, Method*& method);
-// Gives the caller the results of a run that ended with `status`, or else its error.
+// Copies a run's results to `outputs`, or sets `last_error` if the run's `status` is a failure.
 Status deliver(depute_module* module, const Method& method, Status status,
                Span<depute_argument> outputs);
 

@@ -23,7 +23,7 @@ Status allocate(depute_module* module, const char* backend, size_t size, depute_
   return refuse({"the module runs nothing on the backend \"", backend, "\""});
 }
 
-// A buffer belongs to no module, so `call` gets a host of its own.
+// A buffer may outlive its module, so `call` gets a temporary set of the runtime's services.
 template <class Call>
 depute_status with_host(const depute_buffer* buffer, const Call& call) {
   return without_exceptions([&] {

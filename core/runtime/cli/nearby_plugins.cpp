@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 using Paths = std::vector<fs::path>;
 
-// Returns what the folders hold whose name has this start and this end, sorted in each folder.
+// Lists the folders' entries whose names have this prefix and suffix, sorted within each folder.
 Paths entries(const Paths& folders, const std::string& start, const std::string& end = "") {
   Paths found;
   for (const fs::path& folder : folders) {

@@ -1,4 +1,4 @@
-// What depute-run needs to know and do as a process, on POSIX systems and on Windows.
+// The process-level services that depute-run needs. posix/ and windows/ each implement them.
 #pragma once
 
 #include <filesystem>
@@ -26,7 +26,7 @@ void ignore_interruptions();
 
 struct ChildEnd {
   enum { kExited, kCrashed, kHung } how;
-  // The exit status, or the signal or exception of a crash, as words.
+  // Text such as "status 1", "signal 11" or "exception 0xC0000005". It is empty after a hang.
   std::string detail;
 };
 

@@ -1,4 +1,3 @@
-// Collects profiling events, and writes them as Chrome's trace JSON.
 #include "runtime/cli/trace.hpp"
 
 #include <chrono>

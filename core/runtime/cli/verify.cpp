@@ -1,4 +1,3 @@
-// Reads the tests that are bundled in a file, runs them, and compares the outputs.
 #include "runtime/cli/verify.hpp"
 
 #include <cmath>
@@ -13,7 +12,8 @@ namespace {
 
 using flat::Table;
 
-// The FlatBuffer fields of the bundle, a test, an array and a limit. See depute/format/bundle.py.
+// FlatBuffer field indices (depute/format/bundle.py) of the bundle, a test, an array and a limit. A
+// limit is a reference output with a bound on the largest error or on the summed squared error.
 enum { kCases };
 enum { kMethod, kInputs, kOutputs };
 enum { kNpy, kRelative, kAbsolute, kLimits };

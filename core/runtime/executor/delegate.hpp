@@ -10,7 +10,7 @@ class Delegate {
  public:
   Status init(Context& ctx, const Program& program, Plugins& plugins, flat::Table table,
               const char* method, Values args);
-  // `buffers` is null, or has each argument's device buffer.
+  // `buffers` is null, or holds each argument's device buffer handle (null for host memory).
   Status execute(Context& ctx, Plugins& plugins, void* const* buffers);
   Status reset(Plugins& plugins);
   void destroy(Plugins& plugins);

@@ -3,7 +3,7 @@
 namespace depute {
 namespace {
 
-// Further live tensors stay on the host, so that a forged file cannot make loading quadratic.
+// Live tensors beyond this many stay on the host, so a forged file cannot make loading quadratic.
 constexpr size_t kMaxLive = 1024;
 
 bool overlap(const StoredTensor& a, const StoredTensor& b) {
@@ -28,7 +28,7 @@ Status call_owner(Plugins& plugins, const BackendSession& owner, const Call& cal
   return plugins.name_backend(owner, plugins.call([&] { return call(*memory_of(owner)); }));
 }
 
-// Returns the bytes of an input, or 0 if it does not fit the method, which `Inputs` then reports.
+// Returns an input's size in bytes, or 0 for a wrong dtype or shape, which `Inputs` then reports.
 size_t bytes_of(const depute_argument& given, const StoredTensor& declared) {
   if (given.dtype != declared.dtype || given.rank != declared.rank) return 0;
   for (int32_t dim = 0; dim < given.rank; ++dim) {
@@ -195,7 +195,7 @@ Status DeviceTensors::bind(Arguments& inputs, Values outputs, Arguments destinat
     DEPUTE_CHECK(ctx_, outputs[i]->kind == DEPUTE_TENSOR, "output ", i, " is not a tensor");
     DEPUTE_CHECK(ctx_, count_uses(buffer, inputs, destinations) == 1, "the buffer of output ", i,
                  " is also another argument. Give it a buffer of its own");
-    // The size is checked now, since the run may change the module's state.
+    // Check the size before the run, since failing after it would leave the state changed.
     DEPUTE_TRY(check_size(ctx_, *buffer, stored(*outputs[i]).max_bytes()));
     try_bind(stored(*outputs[i]), *buffer);
   }

@@ -6,7 +6,7 @@
 #include "runtime/executor/inputs.hpp"
 
 struct depute_buffer {
-  // Only the plugin and the backend are used, since the buffer may outlive the session.
+  // Only its `plugin` and `backend` fields may be used, since the buffer may outlive the session.
   depute::BackendSession owner;
   void* handle;
   size_t size;
@@ -43,18 +43,19 @@ class DeviceTensors {
 
   // Starts a run. Device tensors among `inputs` are replaced with their stand-ins in host memory.
   Status bind(Arguments& inputs, Values outputs, Arguments destinations);
-  // Gives the buffer of each of a partition's arguments, or null if the backend has no memory.
+  // Sets `buffers` to the device handle of each argument, unless the partition uses host memory.
   Status buffers_for(const Delegate& delegate, Values args, void* const*& buffers);
   // Ends a run, by uploading the results that are bound to buffers but were computed on the host.
   Status finish(Arguments inputs, Values outputs, Arguments destinations);
 
  private:
   struct Place {
-    // The backend whose partitions use the tensor, and whether anything else does too.
+    // The backend that uses the tensor, and whether the tensor must be in host memory regardless.
     const BackendSession* session;
     bool needs_host;
     bool is_written, is_read, is_output;
-    // For a tensor between partitions. Tensors that the memory plan puts at one address share it.
+    // The buffer of a tensor that passes between partitions: `own`, or the `own` of another tensor
+    // that the memory plan puts at the same address.
     const depute_buffer* shared;
     depute_buffer own;
     // The application's buffer, if this run uses it directly.
@@ -74,7 +75,8 @@ class DeviceTensors {
   Inputs& inputs_;
   // One for each tensor of the method. Empty if none of the module's backends has device memory.
   Span<Place> places_;
-  // While loading: the partitions' outputs whose host memory no later tensor has reused.
+  // Scratch for loading. During `visit` it lists the partitions' outputs whose host memory no later
+  // tensor has reused. During `allocate` it lists the tensors that own a buffer.
   const StoredTensor** live_data_ = nullptr;
   size_t live_count_ = 0;
   Span<depute_argument> host_inputs_;

@@ -37,7 +37,7 @@ Status keep(Context& ctx, std::string_view text, const char*& kept) {
 
 }  // namespace
 
-// This finds most absent backends quickly, before any partition is compiled.
+// Detects most unavailable backends early, before time is spent compiling any partition.
 Status Executor::check_backends() {
   for (Table plan : program_.plans()) {
     if (name_of(plan).alternative != alternative_) continue;

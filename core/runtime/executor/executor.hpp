@@ -27,7 +27,7 @@ class Executor {
   // The mutable buffers, other than those that a backend holds.
   Arena state() const { return state_; }
   Method* find(std::string_view name) const;
-  // Appends an error that says that `name` is no method, and lists the methods.
+  // Appends an error that says that no method is called `name`, and lists the methods.
   void explain_missing(std::string_view name, Message& message) const;
 
   // `outputs` matters only if some are device tensors, and may otherwise be empty.

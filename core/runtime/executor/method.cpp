@@ -209,7 +209,7 @@ Status Method::place_device_tensors() {
     if (instruction.delegate) {
       devices_.visit(*instruction.delegate, instruction.args);
     } else {
-      // A jump has room for two arguments, but only one.
+      // `args` always has two slots for a jump, but only the first, the condition, is set.
       const bool is_jump = instruction.kind == kinds::kJumpFalse;
       devices_.visit(is_jump ? instruction.args.first(1) : instruction.args, instruction.op);
     }

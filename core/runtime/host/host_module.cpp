@@ -133,7 +133,7 @@ bool HostPlatform::interrupted() {
   return interrupter();
 }
 
-// Gives a mapped file its checksum, with which it can tell a write from a touch or a rename.
+// Records a mapped file's checksum, so that a later write can be told from a touch or a rename.
 Status HostModule::remember_checksum(bool of_weights) {
   MappedFile* mapped = (of_weights ? platform.weights : platform.file).mapped();
   if (!mapped) return {};

@@ -26,9 +26,9 @@ class HostPlatform : public Platform {
   std::function<void(int64_t, const depute_tensor&)> watcher;
   // Returns whether to stop the run. It may be slow, as it is called at most ten times a second.
   bool (*interrupter)() = nullptr;
-  // The folder that holds each plugin's cache folder. Empty means none, and absent the default.
+  // The parent of the plugins' cache folders. "" disables caching, and nullopt selects the default.
   std::optional<std::string> cache_root;
-  // How often the module has been cancelled. A run that was started at a lower count must stop.
+  // The number of cancellations so far. A run must stop once this differs from its `started_at`.
   std::atomic<uint64_t> cancellations{0};
   std::optional<uint64_t> started_at;
 

@@ -57,8 +57,7 @@ struct Process {
   }
 };
 
-// A child that is forked while another thread makes the instance would wait for that thread
-// forever.
+// Construct at library load. A child forked during lazy construction would wait for it forever.
 [[maybe_unused]] static const Process& made_at_load = Process::get();
 
 std::mutex& process_mutex() { return Process::get().mutex; }

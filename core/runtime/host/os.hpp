@@ -12,7 +12,7 @@ namespace depute::os {
 struct FileInfo {
   enum { kRegular, kFolder, kOther } kind;
   int64_t size;
-  // The time of the last write, in units of the system's own.
+  // The time of the last write, in units that depend on the operating system.
   uint64_t modified;
 };
 
@@ -20,7 +20,7 @@ struct FileInfo {
 int open_to_read(const char* path);
 void close(int fd);
 bool file_info(int fd, FileInfo& info);
-// These move exactly `size` bytes, or fail.
+// These transfer exactly `size` bytes, or fail.
 bool read_fully(int fd, void* to, size_t size, int64_t offset);
 bool write_fully(int fd, const void* from, size_t size);
 
@@ -33,7 +33,7 @@ void make_private_folder(const std::string& path);
 void use_huge_pages(void* memory, size_t size, bool on);
 void release_pages(void* memory, size_t size);
 
-// The default number of threads: one for each core that the process may use and that is not slow.
+// Returns the number of cores that the process may use, leaving out slow efficiency cores on POSIX.
 size_t default_threads();
 // Starts a thread that is never joined, and that gets none of the application's signals. Throws
 // std::system_error if it cannot.

@@ -1,4 +1,4 @@
-// RunQueue: the asynchronous runs of one module, which take place in the order of their starts.
+// RunQueue: executes one module's asynchronous runs one at a time, in the order they were started.
 #pragma once
 
 #include <future>

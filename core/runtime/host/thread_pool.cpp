@@ -13,7 +13,7 @@
 namespace depute {
 namespace {
 
-// How long a thread spins: longer than the gaps between a run's parallel loops, but soon over.
+// How long an idle worker spins before it sleeps: longer than the gaps between a run's loops.
 constexpr std::chrono::microseconds kSpinTime{500};
 // After this long, a spinning thread yields, since the thread that it waits for may need its core.
 constexpr std::chrono::microseconds kHoldTime{20};
@@ -69,7 +69,7 @@ class Pool {
       for (; workers_ < workers; ++workers_)
         os::start_worker([this, thread = workers_ + 1] { work(thread); });
     } catch (const std::system_error&) {
-      // The threads that did start do all the work.
+      // If a thread cannot be created, the existing threads share all the work.
     }
   }
 
@@ -118,8 +118,8 @@ Pool& pool() {
   }();
   return *current;
 }
-// A child that is forked while another thread makes the pool would wait for that thread forever.
-// So the pool, which has no threads yet, is made when the library is loaded.
+// Construct the pool, which has no threads yet, at library load. A child that was forked while
+// another thread was constructing it would wait for that thread forever.
 [[maybe_unused]] const Pool& made_at_load = pool();
 
 }  // namespace

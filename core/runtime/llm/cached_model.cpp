@@ -6,7 +6,8 @@ namespace depute {
 namespace {
 
 constexpr size_t kUnlimited = SIZE_MAX;
-// A chat template may end a prompt with a few tokens that the next prompt lacks.
+// The checkpoint is taken this many tokens before a prompt's end, since a chat template may end a
+// prompt with a few tokens that the next prompt lacks.
 constexpr size_t kCheckpointMargin = 8;
 
 depute_argument integers(const int64_t* data, std::initializer_list<int64_t> sizes) {
@@ -28,7 +29,7 @@ Status not_a_language_model() {
        "needs. Write one with `depute export hf:REPO`, or with depute.llm.export"});
 }
 
-// Runs a method that gives logits, and copies the last `rows` rows of them, or else the first.
+// Runs a method and fills `logits` from the end of its output if `last`, or else from the start.
 Status run_for_logits(depute_module* module, const char* method, Span<const depute_argument> inputs,
                       bool last, Span<float> logits) {
   depute_argument result{};
@@ -86,7 +87,7 @@ Status CachedModel::open(depute_module* module) {
   has_prefill_ = executor.find("prefill"), sees_ = executor.find("see");
   is_executorchs_ = !forward->metadata();
   context_ = constant("get_max_context_len", 0);
-  // Nothing says what state a file from ExecuTorch has, so it is never rolled back.
+  // A file that ExecuTorch exported does not describe its state, so it is never rolled back.
   max_rollback_ = constant("get_max_rollback", is_executorchs_ ? 0 : kUnlimited);
   ring_length_ = constant("get_ring_len", 0);
   short_context_ = constant("get_short_context_len", kUnlimited);
@@ -118,7 +119,7 @@ Span<const float> CachedModel::logits_after(TokenIds text) const {
   return {&logits_[(text.size() + known_rows_ - 1 - cached_.size()) * vocabulary_], vocabulary_};
 }
 
-// Makes the state hold only its first `count` tokens, of a text that will have `length`.
+// Truncates the state to its first `count` tokens. `length` is the length of the text to be run.
 Status CachedModel::rewind(size_t count, size_t length) {
   cached_.resize(count), known_rows_ = 0;
   if (count < checkpoint_.filled.count) checkpoint_.filled = {};
@@ -155,8 +156,8 @@ Status CachedModel::run_chunk(TokenIds tokens) {
   const size_t start = cached_.size();
   size_t count = std::min(tokens.size(), chunk_), padded = count;
   if (has_prefill_ && count < chunk_) {
-    // Later tokens overwrite the padding, if the state lets them. The logits are then the
-    // padding's, so the last token is left for `forward`.
+    // `prefill` has a fixed length. Padding is safe if later tokens can overwrite it in the cache.
+    // The logits then belong to the padding, so the last real token is left for `forward`.
     const bool pads = count > 2 && start + chunk_ <= std::min(context_, short_context_) &&
                       max_rollback_ == kUnlimited;
     count = pads ? count - 1 : 1, padded = pads ? chunk_ : 1;
@@ -168,7 +169,7 @@ Status CachedModel::run_chunk(TokenIds tokens) {
   const depute_argument inputs[] = {integers(ids.data(), {1, size}),
                                     integers(positions.data(), {is_executorchs_ ? 1 : size})};
   const size_t end = std::max(end_, start + padded);
-  // A run that fails may leave any state half written. Then only a checkpoint is of use.
+  // A failed run may half write the state. If rollback is bounded, only a checkpoint is then safe.
   end_ = max_rollback_ == kUnlimited ? end : kUnlimited;
   DEPUTE_TRY(run_for_logits(module_, has_prefill_ && padded > 1 ? "prefill" : "forward", inputs,
                             true, {logits_.data(), vocabulary_}));
@@ -180,7 +181,7 @@ Status CachedModel::run(TokenIds text, TokenIds guesses, bool is_prompt) {
   DEPUTE_TRY(rewind(reusable(text), text.size()));
   if (is_prompt && max_rollback_ != kUnlimited && buffers_.exist()) {
     const size_t mark = text.size() - std::min(text.size(), kCheckpointMargin);
-    // With fixed sizes, stopping inside a chunk would run that chunk one token at a time.
+    // `prefill` has a fixed length, so stop between chunks: a partial one would run token by token.
     while (cached_.size() + (has_prefill_ ? chunk_ : 1) <= mark) {
       DEPUTE_TRY(run_chunk(text.first(mark).from(cached_.size())));
     }

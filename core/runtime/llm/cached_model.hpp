@@ -1,5 +1,5 @@
-// CachedModel: gives a language model's logits after any text, and runs only the tokens that its
-// state does not hold yet. docs/language-models.md lists the methods of the file that it calls.
+// CachedModel: computes a language model's next-token logits for any text, running only the tokens
+// that its state (such as a KV cache) lacks. docs/language-models.md lists the methods it calls.
 #pragma once
 
 #include <string>
@@ -22,20 +22,20 @@ class CachedModel {
   size_t context() const { return context_; }
   size_t vocabulary() const { return vocabulary_; }
   const std::vector<int64_t>& stop_tokens() const { return stop_tokens_; }
-  // Whether the model takes this id. Those past the vocabulary stand for parts of an image.
+  // Whether this id is a valid input. In a vision model, ids past the vocabulary are image tokens.
   bool takes(int64_t token) const { return token >= 0 && (sees_ || size_t(token) < vocabulary_); }
-  // The most guessed tokens that one run can check. It is 0 for a file that cannot do that.
+  // The most speculative tokens that one run can verify, or 0 if the file does not support that.
   size_t max_guesses() const { return recent_rows_ ? recent_rows_ - 1 : 0; }
 
   // How many of the text's first tokens need not be run again.
   size_t reusable(TokenIds text) const;
-  // Whether the logits after `text` are known, from a run whose guesses were right.
+  // Whether the last run already computed the logits after `text`, as when its guesses were right.
   bool knows(TokenIds text) const;
   void forget_logits() { known_rows_ = 0; }
-  // Runs the text and then the `guesses` at its next tokens. The state near the end of a prompt is
-  // copied, if it could not be rolled back to there for the next prompt.
+  // Runs `text`, and then the speculative `guesses`. If `is_prompt` and rollback is limited, this
+  // also checkpoints the state near the prompt's end, for the next prompt to resume from.
   Status run(TokenIds text, TokenIds guesses, bool is_prompt);
-  // Needs `knows(text)`.
+  // Requires `knows(text)`.
   Span<const float> logits_after(TokenIds text) const;
 
   // state_file.cpp implements these.
@@ -58,17 +58,17 @@ class CachedModel {
 
   depute_module* module_ = nullptr;
   size_t context_ = 0, chunk_ = 0, vocabulary_ = 0, recent_rows_ = 0;
-  // How many tokens the state can go back, and the length up to which it can go back any number.
+  // At most `max_rollback_` tokens can be undone once the text outgrows the ring buffer's length.
   size_t max_rollback_ = 0, ring_length_ = 0;
-  // The keys of a longer text differ from those of a shorter one at every position.
+  // With LongRoPE, all the cached keys change when a text grows past this length.
   size_t short_context_ = 0;
   bool has_prefill_ = false, sees_ = false;
-  // A file from ExecuTorch takes only the first token's position.
+  // Whether ExecuTorch exported the file, whose methods then take only the first token's position.
   bool is_executorchs_ = false;
   std::vector<int64_t> stop_tokens_;
   StateBuffers buffers_;
 
-  // The tokens that the state holds. `end_` is one past the highest position written since 0.
+  // The tokens in the state. `end_` is one past the highest position written since it was emptied.
   std::vector<int64_t> cached_;
   size_t end_ = 0;
   bool cached_is_long_ = false;

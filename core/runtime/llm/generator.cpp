@@ -87,7 +87,7 @@ Status depute_generator::feed(TokenIds text, const depute_sampling& settings) {
     return refuse({"the prompt has ", count, " tokens, but the context holds ", model.context(),
                    ". Shorten it, or export with a larger --context"});
   }
-  // The dropped tokens stay dropped if the new prompt has them too.
+  // Tokens evicted from a full context stay evicted if the new prompt has the same prefix.
   const size_t dropped = text_.size() - seen_.size();
   const bool has_dropped = settings.sinks == settings_.sinks &&
                            std::min(common, text.size() - 1) >= settings.sinks + dropped;
@@ -105,7 +105,7 @@ Status depute_generator::guess(std::vector<int64_t>& guesses) {
     const TokenIds found = looked_up(seen(), most);
     guesses.assign(found.begin(), found.end());
   }
-  // A draft model has no guess for a text that it cannot take.
+  // If the draft model refuses the text, as when it is too long, go on without guesses.
   depute_generator* draft = settings_.draft;
   if (!guesses.empty() || !draft || !draft->feed(seen(), {}).ok()) return {};
   for (int64_t token = 0; guesses.size() < most; guesses.push_back(token)) {

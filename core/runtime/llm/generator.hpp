@@ -14,7 +14,7 @@ struct depute_generator {
   size_t pending() const { return seen_.size() - model.reusable(seen()); }
 
   depute::CachedModel model;
-  // What the latest restored file held beside the state.
+  // The caller's note from the state file that was last restored.
   std::string note;
 
  private:

@@ -8,26 +8,26 @@
 
 namespace depute {
 
-// Which positions the state holds: those below `count`, unless a ring has lost them to the later
-// positions up to `end`.
+// The state holds the text's positions below `count`. Positions below `end` have been written, so a
+// ring buffer may have overwritten its oldest ones.
 struct Filled {
   size_t count = 0, end = 0;
 };
 
 class StateBuffers {
  public:
-  // Finds nothing unless all `count` buffers are there. A backend may hold some in its own memory.
+  // Finds all `count` buffers, or none if any is missing, as when a backend keeps some to itself.
   void find(const Executor& executor, size_t count, size_t context);
   bool exist() const { return !buffers_.empty(); }
 
-  // Returns the memory that holds the text, and nothing that is left from another text. Without
-  // `everything`, it leaves out the buffers that later tokens only append to.
+  // Returns the byte ranges that hold the filled positions, and no stale data from another text.
+  // Unless `everything`, it skips full-length KV caches, which later tokens only append to.
   std::vector<Span<char>> pieces(Filled filled, bool everything) const;
 
  private:
   struct Buffer {
     Span<char> bytes;
-    // Keys and values are `heads` runs of `rows` positions. Other buffers have 0 rows.
+    // A KV cache is laid out as [heads, rows, head size]. For any other buffer, `rows` is 0.
     size_t heads, rows;
   };
 

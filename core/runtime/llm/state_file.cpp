@@ -1,7 +1,7 @@
-// Saves and restores what a language model holds of a text. The file has a Header, the tokens, the
-// caller's note, the state's memory, and the CRC-32 of all of those.
+// Saves and restores a language model's state, such as its KV cache. The file has a Header, the
+// tokens, the caller's note, the state's memory, and the CRC-32 of all of those.
 //
-// If a backend keeps the state to itself, the file has none, and the tokens are run again.
+// If a backend keeps the state to itself, the file omits that memory, and the tokens are run again.
 #include "depute/crc32.hpp"
 #include "runtime/host/atomic_write.hpp"
 #include "runtime/host/file_bytes.hpp"

@@ -47,7 +47,7 @@ bool handler_raised() {
   try {
     py::module_::import("depute.runtime.adapter").attr("tell")(error.value());
   } catch (const py::error_already_set&) {
-    // A second signal came. The run stops all the same.
+    // A second signal interrupted the recording of the first exception. The run still stops.
   }
   return true;
 }

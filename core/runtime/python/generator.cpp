@@ -24,7 +24,7 @@ class PythonGenerator {
     auto* handle = py::capsule(module.attr("handle")()).get_pointer<depute_module>();
     call_unlocked([&] {
       depute_generator* probe = nullptr;
-      // This gives the error that suits a file that is no language model.
+      // Try a generator first, so that other kinds of file get the "no language model" error.
       text::check_call(depute_generator_create(handle, &probe));
       depute_generator_free(probe);
       task_.emplace(handle).generator();
@@ -61,7 +61,7 @@ class PythonGenerator {
     return {reply_->prompt_size, task_->generator()->pending()};
   }
 
-  // Returns the new token or None, the text to show, and the ending or 0.
+  // Returns the new token or None, the text to show, and the depute_ending (0 until the end).
   py::tuple step() {
     std::string fragment;
     const size_t before = reply_->tokens.size();
@@ -89,7 +89,7 @@ class PythonGenerator {
   }
 
  private:
-  // The hook gets copies, since it may keep them.
+  // Calls the Python hook. It gets copies of the arrays, since it may keep references to them.
   static int adjust_logits(void* self, float* logits, size_t count, const int64_t* text,
                            size_t size) {
     auto& generator = *static_cast<PythonGenerator*>(self);

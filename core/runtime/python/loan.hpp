@@ -16,7 +16,7 @@ class Loan {
   explicit Loan(bool copies) : copies_(copies || !memory_owner) {}
   Loan(const Loan&) = delete;
 
-  // A view may outlive the call, as in an exception's traceback. It must not dangle then.
+  // A view may outlive the call, as in a traceback. Give such a view an owner, so it cannot dangle.
   ~Loan() {
     for (const py::array& view : views_) {
       if (view.ref_count() == 1) continue;
@@ -35,7 +35,7 @@ class Loan {
   // Whether Python still refers to a view, or to an array that was derived from one.
   bool is_outstanding() const {
     const auto is_kept = [](const py::array& view) { return view.ref_count() > 1; };
-    // A reference from garbage does not count. The younger generations are quick to collect.
+    // Uncollected cycles may hold references, so collect them, the cheap young generations first.
     for (int generation = 0; std::any_of(views_.begin(), views_.end(), is_kept); ++generation) {
       if (generation == 3) return true;
       py::module_::import("gc").attr("collect")(generation);

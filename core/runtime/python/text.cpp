@@ -82,8 +82,7 @@ class PythonPipeline {
 
   const char* task() const { return depute_pipeline_task(pipeline_.get()); }
 
-  // `fields` are those of a depute_request. Returns the text, the items, the vector and the
-  // classes.
+  // `fields` are those of a depute_request. Returns (text, items, embedding, classes).
   py::tuple run(const py::kwargs& fields) {
     const PythonRequest request(fields);
     const depute_result* result;

@@ -7,7 +7,7 @@ namespace depute::tasks {
 namespace {
 
 constexpr size_t kMinRate = 1000, kMaxRate = 768'000, kMaxSeconds = 4 * 3600;
-// The low-pass filter is a sinc with this many zeros on each side, under a Hann window.
+// The low-pass filter is a Hann-windowed sinc with `kZeros` zero crossings on each side.
 constexpr int kZeros = 32, kStepsPerZero = 512;
 
 std::vector<float> resampled(const std::vector<float>& samples, double from, double to) {

@@ -1,4 +1,4 @@
-// Transcribes speech with a model that gives a token, or a blank, for each short span of time.
+// Transcribes speech by greedy CTC decoding: the model gives a token or a blank for each frame.
 #include "runtime/tasks/task.hpp"
 
 namespace depute::tasks {

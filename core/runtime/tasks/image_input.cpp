@@ -1,5 +1,5 @@
-// Resizes and crops an image as a model's processor does, with Pillow's filters and rounding. An
-// exported method would need memory planned for the largest image that it could ever get.
+// Resizes and crops an image as transformers' image processors do, with Pillow's filters and
+// rounding. This is not an exported method, which would need memory planned for the largest image.
 #include <cmath>
 
 #include "runtime/tasks/task.hpp"
@@ -104,7 +104,7 @@ Values prepare_image(const Task& task, const Request& request) {
     axis.start = member(settings, "rounds_margin", false) ? std::nearbyint(margin) : margin;
   }
   const int filter = settings.at("filter");
-  // Each pass rounds, so their order matters. This is Pillow's rule for it, from version 13 on.
+  // Each pass rounds to 8 bits, so their order matters. This is the order of Pillow 13 and later.
   const int64_t fewer_rows = rows.before - rows.after;
   std::vector<uint8_t> pixels;
   if (fewer_rows > 0 && fewer_rows > 2 * (columns.before - columns.after)) {

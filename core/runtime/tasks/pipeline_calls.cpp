@@ -6,7 +6,7 @@ namespace {
 
 using Driver = Result (*)(Task&, const Request&);
 
-// A file's settings name its driver.
+// A driver is the function that runs one kind of task. The file's task settings give its name.
 Driver driver_named(const std::string& name) {
   constexpr std::pair<const char*, Driver> kDrivers[] = {
       {"classification", classify},         {"ctc", transcribe_with_ctc},

@@ -11,7 +11,7 @@ std::vector<int64_t> prompt_of(Task& task, const Request& request);
 
 class Reply {
  public:
-  // Feeds the prompt to the task's generator. An invalid request leaves that as it was.
+  // Feeds the prompt to the task's generator. An invalid request leaves the generator unchanged.
   Reply(Task& task, const Request& request);
   Reply(const Reply&) = delete;
 

@@ -9,7 +9,7 @@ namespace {
 struct Beam {
   Ids tokens;
   float score = 0;
-  // The row of the cache that holds all its tokens but the last.
+  // The KV cache's batch row that holds all of this beam's tokens but the last.
   size_t row = 0;
 };
 
@@ -140,7 +140,7 @@ Ids search(const Task& task, const Request& request, Values values, Ids prompt, 
   for (const int64_t token : prompt)
     running[0].tokens.push_back(token), step(task, values, running);
   const Generation g(task, request, 1 + prompt.size());
-  // Even if each beam's best tokens end it, enough candidates remain to go on with.
+  // Keep enough candidates that `g.beams` remain even if every beam's best tokens are end tokens.
   const size_t count = g.beams == 1 ? 1 : g.beams * std::max<size_t>(2, 1 + g.ends.size());
   while (true) {
     std::vector<Beam> candidates =

@@ -13,8 +13,8 @@ using Ids = std::vector<int64_t>;
 using Rule = std::function<void(Span<const int64_t> generated, Span<float> scores)>;
 
 void run_encoder(const Task& task, Values& values);
-// Continues from `run_encoder`. `prompt` has the tokens that must follow the decoder's first one.
-// Returns the tokens after those, without the token that ends them.
+// Decodes after `run_encoder`. `prompt` holds the tokens forced after the decoder's start token.
+// Returns the generated tokens, without the end-of-sequence token.
 Ids search(const Task& task, const Request& request, Values values, Ids prompt = {},
            const Rule& rule = {});
 

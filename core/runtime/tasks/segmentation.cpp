@@ -1,5 +1,5 @@
-// Gives each pixel of an image a label. The logits are enlarged one row at a time, because all of
-// them at the image's size could take gigabytes.
+// Gives each pixel of an image a label. The logits are upsampled bilinearly one row at a time,
+// because upsampling them all at once could take gigabytes.
 #include <set>
 
 #include "runtime/tasks/task.hpp"

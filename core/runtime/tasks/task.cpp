@@ -119,7 +119,7 @@ std::string Task::tidied(std::string text) const {
 }
 
 Values run_whole(const Task& task, const Request& request) {
-  // A model that tells the texts of a pair apart has a method for pairs, or else takes only pairs.
+  // A model that uses token types either has a method for pairs, or takes only pairs in "forward".
   const char* method =
       request.text_pair && task.has_method("forward_pair") ? "forward_pair" : "forward";
   Values values;

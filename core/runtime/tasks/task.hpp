@@ -1,4 +1,4 @@
-// What a task's driver works with: the file's methods and settings, a request, and a result.
+// The types used by drivers: the functions that each run one kind of task, such as classification.
 #pragma once
 
 #include "depute/module.hpp"
@@ -80,7 +80,7 @@ class Task {
   std::pair<int64_t, int64_t> bounds(const char* method, int32_t dim) const;
   std::string label(size_t index) const { return settings.at("labels").at(index); }
   const text::TextModel& text() const;
-  // Decodes without special tokens, and tidies the spaces if the model's tokenizer would.
+  // Decodes without special tokens. `tidied` is transformers' clean_up_tokenization_spaces.
   std::string decode(const std::vector<int64_t>& ids) const;
   std::string tidied(std::string text) const;
   // A language model's generator, which keeps its state between requests.
@@ -88,8 +88,8 @@ class Task {
 
   depute_module* const module;
   const Json settings;
-  // A language model keeps these between requests: its tokens as grammars need them, and which
-  // image it has the embeddings of.
+  // A language model caches these between requests: its vocabulary as llguidance indexes it, and
+  // the hash of the image whose embeddings it holds, or -1.
   std::optional<text::GrammarVocabulary> grammar_vocabulary;
   int64_t image_digest = -1;
 
@@ -107,7 +107,7 @@ std::vector<float> prepare_audio(const Task& task, const Request& request);
 // Prepares an image or a text, and runs the model and then `postprocess`.
 Values run_whole(const Task& task, const Request& request);
 
-// The drivers. pipeline_calls.cpp says which task each serves.
+// The drivers. The "driver" in a file's task settings selects one by name.
 Result classify(Task& task, const Request& request);
 Result classify_tokens(Task& task, const Request& request);
 Result continue_text(Task& task, const Request& request);

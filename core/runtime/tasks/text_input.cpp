@@ -13,7 +13,7 @@ text::Tokens tokens_of(const Task& task, const char* given) {
   return tokens;
 }
 
-// Keeps `room` tokens in all. The longer text loses tokens first, as in `tokenizers`.
+// Keeps `room` tokens in all. The longer text is cut first, as in the `tokenizers` library.
 void truncate(text::Tokens& first, text::Tokens& second, size_t room) {
   const bool is_first_longer = first.size() > second.size();
   text::Tokens &longer = is_first_longer ? first : second,

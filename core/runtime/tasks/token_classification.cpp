@@ -4,7 +4,7 @@
 namespace depute::tasks {
 namespace {
 
-// "B-PER" begins a person, and "I-PER" goes on with one.
+// Strips a label's BIO prefix: "B-PER" begins the entity "PER", and "I-PER" continues it.
 std::string entity_of(const std::string& label) {
   return text::starts_with(label, "B-") || text::starts_with(label, "I-") ? label.substr(2) : label;
 }

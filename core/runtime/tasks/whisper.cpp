@@ -11,7 +11,7 @@ namespace {
 class Spectrogram {
  public:
   Spectrogram(const Task& task, std::vector<float> samples) {
-    // The method takes one window's samples, and half a Fourier transform more on each side.
+    // The method "preprocess" takes one window's samples, plus half an FFT length on each side.
     const int64_t span = task.bounds("preprocess", 1).second, hop = task.settings.at("hop");
     window = task.settings.at("window");
     if (hop < 1 || window < 1 || window > span / hop)
@@ -80,7 +80,8 @@ Ids opening(const Task& task, const Request& request, Span<float> logits) {
           task.settings.at(request.flags & DEPUTE_TRANSLATE ? "translate_id" : "transcribe_id")};
 }
 
-// Every id from `zero` on is a time. Times open and close each segment, and never go back.
+// Whisper's timestamp rules. Ids from `zero` on are timestamps, and `zero - 1` is <|notimestamps|>.
+// A timestamp opens and closes each segment, and timestamps never decrease.
 Rule timing_rule(int64_t zero, int64_t end_of_text, size_t latest_start) {
   return [=](Span<const int64_t> tokens, Span<float> scores) {
     const auto is_time = [=](int64_t token) { return token >= zero; };
@@ -92,7 +93,7 @@ Rule timing_rule(int64_t zero, int64_t end_of_text, size_t latest_start) {
     for (const int64_t token : tokens)
       forbid(scores, zero, is_time(token) ? token + !has_closed : 0);
     if (count == 0) forbid(scores, 0, zero), forbid(scores, zero + latest_start + 1, SIZE_MAX);
-    // A time comes next if all the times together are likelier than any other token.
+    // Force a timestamp if all timestamps together are likelier than any single other token.
     const Span<float> words = scores.first(std::min<size_t>(zero, scores.size()));
     float likeliest = -HUGE_VALF;
     for (const float score : words) likeliest = std::max(likeliest, score);
@@ -123,7 +124,7 @@ Result transcribe_with_whisper(Task& task, const Request& request) {
     if (!is_timed) prompt.push_back(zero - 1);
     const Ids tokens = search(task, request, std::move(values), prompt, rule);
 
-    // One step of time is two frames. `done` counts the frames up to the end of the last segment.
+    // A timestamp counts pairs of frames. `done` is the frame at which the last segment ended.
     const int64_t length = std::min(spectrogram.window, spectrogram.frames - first);
     int64_t start = 0, done = 0;
     Ids words;
@@ -139,8 +140,7 @@ Result transcribe_with_whisper(Task& task, const Request& request) {
       if (!words.empty()) close_segment(2 * (token - zero));
       start = 2 * (token - zero);
     }
-    // A segment that was opened but not closed is left for the next window, unless it is the only
-    // one.
+    // An unclosed segment is left for the next window, unless it is this window's only segment.
     const bool ends_closed = tokens.size() > 1 && tokens.back() >= zero && tokens.end()[-2] < zero;
     const bool is_whole = ends_closed || done == 0;
     if (is_whole && !words.empty())

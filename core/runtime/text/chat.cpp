@@ -11,7 +11,8 @@
 namespace depute::text {
 namespace {
 
-// Hides the special tokens that messages spell behind a random number while the template runs.
+// Stops messages from injecting special tokens. While the template runs, each special token's text
+// in a message is replaced with a random marker, and is later tokenized as plain text.
 class Escapes {
  public:
   explicit Escapes(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
@@ -77,7 +78,7 @@ jinja::Value parsed(std::string_view json, const char* what, jinja::Value::Kind 
        {"the ", what, " are not a JSON ", kind == jinja::Value::kList ? "array" : "object"});
 }
 
-// The template of a model that sees takes each content as a list of texts and images.
+// Converts each message's content to the list of text and image parts that vision templates take.
 jinja::Value in_parts(const jinja::Value& messages, bool has_image) {
   jinja::List result = messages.items();
   const jinja::Value image = jinja::Entries{{"type", "image"}};

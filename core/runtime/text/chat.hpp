@@ -7,11 +7,11 @@ namespace depute::text {
 
 // What a template is rendered with, as JSON.
 struct Conversation {
-  // An array of objects.
+  // A JSON array of message objects.
   std::string_view messages;
-  // An array and an object. Either may be null.
+  // A JSON array of tools, and a JSON object of extra template variables. Either may be null.
   const char *tools = nullptr, *variables = nullptr;
-  // Whether an image comes with it. Unless a message says where, it starts the user's first one.
+  // Whether there is an image. Unless a message places it, it goes first in the first user message.
   bool has_image = false;
 };
 
@@ -26,13 +26,13 @@ class ChatTemplate {
 
  private:
   std::string source_, source_for_tools_;
-  // For a model that sees: the text that the template writes for an image, what the model takes in
-  // its place, and the text before the whole prompt.
+  // For a vision model: the marker that the template writes for an image, the text that replaces
+  // the marker, and the text that precedes the whole prompt.
   std::string image_marker_, image_text_, prefix_;
   std::map<std::string, std::string> variables_;
 };
 
-// Everything that a file stores about text.
+// A model file's tokenizer and chat template.
 struct TextModel {
   TextModel(std::string_view tokenizer_json, std::string_view chat_json)
       : tokenizer(tokenizer_json), chat(chat_json) {}
@@ -42,7 +42,7 @@ struct TextModel {
   ChatTemplate chat;
 };
 
-// Returns the range that makes all of `text` plain for `Tokenizer::encode`.
+// Returns the `plain` ranges with which `Tokenizer::encode` finds no special tokens in `text`.
 inline std::vector<Range> all_of(std::string_view text) { return {{0, text.size()}}; }
 
 }  // namespace depute::text

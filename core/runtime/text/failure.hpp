@@ -50,7 +50,7 @@ T member(const Json& object, const char* key, T otherwise) {
   return found == object.end() || found->is_null() ? otherwise : found->template get<T>();
 }
 
-// Runs the body of a function of the C API.
+// Runs the body of a C API function, and turns an exception into a status and `last_error`.
 template <class Call>
 depute_status catching(const Call& call) {
   return without_exceptions([&]() -> Status {

@@ -25,7 +25,7 @@ struct TokenizerSettings {
   uint32_t tok_eos_extra_count;
 };
 
-// Room for LlgConstraintInit, which only the library reads and writes.
+// Opaque storage for LlgConstraintInit, which only llguidance reads and writes.
 struct MatcherSettings {
   alignas(std::max_align_t) char bytes[1024];
 };
@@ -57,7 +57,7 @@ Library load_library() {
   std::unique_lock lock(process_mutex());
   const std::string path = library_path();
   lock.unlock();
-  // An app may have linked the library into itself.
+  // If this fails to load, `find` searches the program, which may have linked llguidance in.
   const os::Library library(path);
   const std::string why = library.is_loaded() ? path + " is too old" : library.error();
   const auto find = [&](auto& function, const char* name) {
@@ -104,7 +104,7 @@ GrammarVocabulary::GrammarVocabulary(const std::string& tokenizer_json, size_t s
   settings.tokenizer_json = tokenizer_json.c_str();
   settings.tok_eos = stops[0], settings.tok_eos_extra = stops.data() + 1;
   settings.tok_eos_extra_count = stops.size() - 1;
-  // Only skipping ahead needs exact tokenizing, and the model picks every token here.
+  // Only llguidance's fast-forward tokens need exact tokenization, and those are not used here.
   settings.use_approximate_greedy_tokenize_fn = true;
   char error[512] = "";
   LlgTokenizer* made = llg().new_tokenizer(&settings, error, sizeof(error));

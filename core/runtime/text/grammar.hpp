@@ -1,5 +1,5 @@
-// Holds generated text to a JSON schema or a grammar. The llguidance library says which tokens may
-// come next. It is written in Rust, so it is loaded when first needed instead of being built here.
+// Constrains generated text to a JSON schema or a grammar. The llguidance library says which tokens
+// may come next. It is written in Rust, so it is loaded on first use instead of being built here.
 #pragma once
 
 #include <memory>
@@ -12,7 +12,7 @@ struct LlgMatcher;
 
 namespace depute::text {
 
-// Makes later calls load llguidance from this file, unless they have already loaded it.
+// Sets the path of the llguidance library. This has no effect once the library is loaded.
 void set_grammar_library(std::string path);
 
 // A model's tokens, as llguidance indexes them.
@@ -25,7 +25,7 @@ class GrammarVocabulary {
   std::shared_ptr<LlgTokenizer> tokenizer;
 };
 
-// Follows one text through a grammar.
+// Tracks the grammar's state while one text is generated.
 class GrammarMatcher {
  public:
   static GrammarMatcher of_schema(const GrammarVocabulary& vocabulary, std::string schema);
@@ -33,7 +33,7 @@ class GrammarMatcher {
 
   // Sets the logit of each token that cannot come next to -infinity.
   void forbid(Span<float> logits);
-  // Returns whether the text is now whole, and cannot go on.
+  // Consumes a token. Returns whether the text is now complete, so that no token may follow.
   bool accept(int64_t token);
 
  private:

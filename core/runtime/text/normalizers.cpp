@@ -35,11 +35,11 @@ std::vector<Letter> decomposed(const AlignedText& text, bool compatible) {
   return letters;
 }
 
-// Returns the character that two compose to, or 0.
+// Returns the canonical composition of two code points, or 0 if they have none.
 int32_t composite(int32_t base, int32_t next) {
   int32_t pair[] = {base, next};
   const auto options = utf8proc_option_t(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
-  // utf8proc takes U+11A7 for the end of a Hangul syllable, and would drop it.
+  // utf8proc mistakes U+11A7 for a Hangul trailing consonant, and would drop it.
   const bool joins =
       next >= 0x80 && next != 0x11A7 && utf8proc_normalize_utf32(pair, 2, options) == 1;
   return joins && has(Property::kDecomposable, pair[0]) ? pair[0] : 0;

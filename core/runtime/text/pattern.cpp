@@ -13,14 +13,14 @@ namespace {
 }  // namespace
 
 Pattern Pattern::regex(std::string_view source) {
-  // In PCRE2, \s also matches U+180E, which is no longer a space.
+  // Rewrite \s and \S, since PCRE2's \s also matches U+180E, which Unicode no longer calls a space.
   std::string edited;
   for (size_t i = 0; i < source.size(); ++i) {
     const std::string_view next = source.substr(i, source[i] == '\\' ? 2 : 1);
     edited += next == "\\s" ? "\\p{White_Space}" : next == "\\S" ? "\\P{White_Space}" : next;
     i += next.size() - 1;
   }
-  // The limit is in KiB. \C could end a match inside a character.
+  // The heap limit is in KiB. \C is forbidden because it could end a match inside a character.
   edited = "(*LIMIT_HEAP=65536)" + edited;
   const uint32_t options = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
   int error;

@@ -22,7 +22,7 @@ Finder characters_where(bool (*holds)(int32_t)) {
 
 bool is_punctuation(int32_t code) { return has(Property::kPunctuation, code); }
 
-// What becomes of a delimiter, in the order of the names in `splitting`.
+// What a split does with each delimiter. The order must match `kNames` below.
 enum Behavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
 // With `invert`, the delimiters are what lies between the matches.
@@ -93,7 +93,7 @@ void add_byte_level_steps(const Json& json, std::vector<PreTokenizer>& steps) {
   }));
 }
 
-// SentencePiece's way: a visible marker stands for each space, and starts a word.
+// As in SentencePiece, a visible marker replaces each space and starts a new word.
 void add_metaspace_steps(const Json& json, std::vector<PreTokenizer>& steps) {
   const std::string marker = json.at("replacement");
   if (marker.empty()) fail(DEPUTE_INVALID_FILE, {"the tokenizer's Metaspace has no replacement"});

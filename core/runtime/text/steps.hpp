@@ -8,7 +8,7 @@
 
 namespace depute::text {
 
-// The most bytes that one call tokenizes or decodes, and the most that a step may turn them into.
+// The largest text that can be tokenized, and the most bytes that any step or decoding may produce.
 inline constexpr size_t kMaxTextBytes = 16 << 20, kMaxGrownBytes = 4 * kMaxTextBytes;
 
 inline void check_growth(size_t size) {
@@ -85,7 +85,7 @@ PreTokenizer make_pre_tokenizer(const Json& json);
 WordModel make_word_model(const Json& json, Vocabulary& vocabulary);
 Decoder make_decoder(const Json& json);
 
-// Returns the steps that `json` stands for: none if it is null, or those of a Sequence's `key`.
+// Flattens `json` into a list of steps. Null has none, and a Sequence lists its steps under `key`.
 inline std::vector<const Json*> steps_of(const Json& json, const char* key) {
   std::vector<const Json*> steps, pending = {&json};
   while (!pending.empty()) {
@@ -114,7 +114,7 @@ inline int32_t character_for_byte(uint8_t byte) {
   return byte == 0xAD ? 256 + 33 + 34 : byte;
 }
 
-// Finds the strings of a set that a text starts with.
+// A trie of bytes, for finding which of its keys are prefixes of a text.
 class Trie {
  public:
   void add(std::string_view key, int32_t value) {
@@ -126,7 +126,7 @@ class Trie {
     values_[node] = value;
   }
 
-  // Calls `use(value, size)` for each, from the shortest to the longest.
+  // Calls `use(value, size)` for each key that is a prefix of `text`, shortest first.
   template <class Use>
   void prefixes(std::string_view text, const Use& use) const {
     uint64_t node = 0;

@@ -1,4 +1,4 @@
-// StopStrings: cuts a stream of text at the first of some strings, which is never shown.
+// StopStrings: ends a stream of text just before the first stop string that appears in it.
 #pragma once
 
 #include "runtime/text/unicode.hpp"

@@ -140,7 +140,7 @@ void Tokenizer::encode_words(AlignedText text, Tokens& tokens) const {
   }
 }
 
-// Leaves the spaces at each end of a token out of its origin.
+// Shrinks each token's offsets (`origin`) to exclude its leading and trailing spaces.
 void Tokenizer::trim_offsets(Tokens& tokens) const {
   for (Token& token : tokens) {
     uint32_t before = 0, after = 0, count = 0;
@@ -222,7 +222,7 @@ std::string Tokenizer::decode(const std::vector<int64_t>& ids, bool keeps_specia
 TextStream::TextStream(const Tokenizer& tokenizer, Span<const int64_t> before)
     : tokenizer_(tokenizer),
       window_(before.end() - std::min<size_t>(before.size(), 8), before.end()) {
-  // A character that the earlier tokens leave unfinished is shown once it is whole.
+  // If `before` ends inside a character, that character is emitted once it is complete.
   for (shown_count_ = window_.size();; --shown_count_) {
     shown_ = tokenizer.decode({window_.begin(), window_.begin() + shown_count_}, false);
     if (!shown_count_ || !ends_with(shown_, kReplacementCharacter)) break;

@@ -11,7 +11,7 @@ struct Token {
   int64_t id;
   // The "token type", which tells the two texts of a pair apart.
   int64_t type;
-  // Where the token is in its text. It is empty for a token of the frame, such as [CLS].
+  // The token's byte offsets. They are empty for a token that `framed` added, such as [CLS].
   Origin origin;
   bool is_frame;
 };
@@ -23,17 +23,17 @@ class Tokenizer {
   explicit Tokenizer(std::string_view json);
   Tokenizer(const Tokenizer&) = delete;
 
-  // A special token's spelling becomes that token, unless it overlaps one of the `plain` ranges.
+  // The text of a special token encodes as that token, unless it overlaps a `plain` range.
   Tokens encode(std::string_view text, const std::vector<Range>& plain = {}) const;
   // Adds the tokens that the model expects around one text or a pair.
   Tokens framed(const Tokens& first, const Tokens* second = nullptr) const;
   std::string decode(const std::vector<int64_t>& ids, bool keeps_special) const;
-  // Decodes the tokens' own strings.
+  // Decodes tokens that are given as their vocabulary strings.
   std::string join(Strings tokens) const { return decoder_(std::move(tokens))[0]; }
 
   // Returns a token's string in the vocabulary, or null.
   const std::string* spelling(int64_t id) const;
-  // Returns where `text` spells special tokens.
+  // Returns the byte ranges at which the text of a special token appears in `text`.
   std::vector<Range> find_special(std::string_view text) const;
 
  private:
@@ -42,7 +42,7 @@ class Tokenizer {
     std::string content;
     bool is_special, is_single_word, strips_left, strips_right;
   };
-  // A part of a frame: a fixed token, or else all the tokens of text 0 or 1.
+  // A part of the post-processor's template (the frame): a fixed token, or all of text 0 or 1.
   struct FramePart {
     std::optional<int64_t> id;
     int64_t type;
@@ -51,7 +51,7 @@ class Tokenizer {
 
   void add_token(const Json& json);
   void read_frames(const Json& json);
-  // Calls `between(part)` for the text around the added tokens, and appends those to `tokens`.
+  // Appends the added tokens in `text` to `tokens`, and calls `between` on each part around them.
   void split_added(const AlignedText& text, const Trie& trie, const std::vector<Range>& plain,
                    Tokens& tokens, const std::function<void(AlignedText)>& between) const;
   void encode_words(AlignedText text, Tokens& tokens) const;
@@ -66,7 +66,7 @@ class Tokenizer {
   std::unordered_map<int64_t, AddedToken> added_;
   // The added tokens that are found before the text is normalized, and those found after.
   Trie raw_added_, normalized_added_;
-  // For one text, and for a pair.
+  // The post-processor's templates for one text and for a pair.
   std::vector<FramePart> frames_[2] = {{{{}, 0, 0}}, {{{}, 0, 0}, {{}, 1, 1}}};
   bool trims_offsets_ = false, has_prefix_space_ = false;
 };
@@ -74,7 +74,7 @@ class Tokenizer {
 // Decodes tokens one at a time, into fragments that never split a character.
 class TextStream {
  public:
-  // `before` holds the preceding tokens, on which it may depend whether a space comes first.
+  // `before` holds the preceding tokens, which may decide whether the text starts with a space.
   TextStream(const Tokenizer& tokenizer, Span<const int64_t> before);
   std::string step(int64_t id);
 

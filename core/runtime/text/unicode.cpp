@@ -41,7 +41,7 @@ bool is_space(int32_t code) {
 }
 
 std::string lowercase(int32_t code) {
-  // Only the dotted capital I becomes two characters. utf8proc is older than the other two.
+  // Only U+0130 lowercases to two characters. U+A7CB and U+A7DC are newer than utf8proc's tables.
   if (code == 0x130) return "i\xCC\x87";
   return utf8(code == 0xA7CB ? 0x264 : code == 0xA7DC ? 0x19B : utf8proc_tolower(code));
 }

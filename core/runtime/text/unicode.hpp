@@ -62,8 +62,7 @@ std::string replaced(std::string_view text, std::string_view old, std::string_vi
 bool is_space(int32_t code);
 std::string lowercase(int32_t code);
 
-// `tokenizers` takes these properties from an old version of Unicode, so they have their own
-// tables.
+// These have their own tables, because `tokenizers` takes them from an old version of Unicode.
 enum class Property { kPunctuation, kControl, kMark, kNonspacingMark, kCombining, kDecomposable };
 bool has(Property property, int32_t code);
 

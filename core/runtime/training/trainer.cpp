@@ -43,7 +43,7 @@ struct depute_trainer {
     if (o.kind != DEPUTE_SGD) {
       DEPUTE_TRY(within("beta1", o.beta1, 0, 1));
       DEPUTE_TRY(within("beta2", o.beta2, 0, 1));
-      // With 0, a weight whose gradient is 0 would become NaN.
+      // With an epsilon of 0, a weight whose gradient is 0 would become NaN.
       DEPUTE_TRY(within("epsilon", o.epsilon, 1e-38, HUGE_VALF));
     }
     optimizer = o;

@@ -16,7 +16,7 @@ constexpr char kJobVariable[] = "DEPUTE_RUN_JOB";
 }  // namespace
 
 std::vector<std::string> start_process(int, char**) {
-  // The console outlives the process, so it gets its code page back.
+  // The console outlives this process, so restore its original code page at exit.
   static const UINT code_page = GetConsoleOutputCP();
   SetConsoleOutputCP(CP_UTF8);
   std::atexit([] { std::fflush(nullptr), SetConsoleOutputCP(code_page); });

@@ -1,4 +1,4 @@
-// Counts the cores that are worth a thread.
+// Chooses the default thread count from the CPU affinity, the cores' speeds and the cgroup quota.
 #include <sched.h>
 #ifdef __APPLE__
 #include <sys/sysctl.h>
@@ -14,7 +14,7 @@
 namespace depute {
 namespace {
 
-// Returns number `index` (0 or 1) of a text file, or 0 if there is no such number.
+// Returns the first (`index` 0) or second (`index` 1) integer in a text file, or 0 if it is absent.
 long long read_number(const std::string& path, int index = 0) {
   long long numbers[2] = {};
   std::FILE* file = std::fopen(path.c_str(), "re");
@@ -35,7 +35,7 @@ size_t cgroup_quota() {
   return quota > 0 && period > 0 ? static_cast<size_t>((quota + period - 1) / period) : 0;
 }
 
-// Counts the fast ones of `cpus`, whose speeds are in `folder`, as in /sys/devices/system/cpu.
+// Counts the fast cores among `cpus`, reading their speeds from `folder` (/sys/devices/system/cpu).
 // A slow core would delay the end of every parallel loop. Only the slowest kind of core is left
 // out, and only if it has less than two thirds of the speed of the fastest.
 [[maybe_unused]] size_t count_fast_cores(const std::string& folder, const std::vector<int>& cpus) {

@@ -66,7 +66,7 @@ class WatchedMapping final : public MappedFile {
 
   // Whether `fd_` shares its file position with the caller's descriptor.
   bool shares_position_ = false;
-  // This starts at a page, so it may start before `bytes_`.
+  // The whole mapping. It starts at a page boundary, so it may start before `bytes_`.
   depute_bytes mapping_{};
   std::optional<BusErrorGuard> guard_;
   // The file's status when its contents were last known to be right.

@@ -8,7 +8,7 @@
 namespace depute::os {
 namespace {
 
-// One read or write counts its bytes in 32 bits.
+// ReadFile and WriteFile take a 32-bit size, so large transfers are split.
 DWORD next_part(size_t left) { return DWORD(std::min<size_t>(left, 1 << 30)); }
 
 }  // namespace
@@ -79,7 +79,7 @@ size_t default_threads() {
 }
 
 void start_worker(std::function<void()> work) {
-  // The thread outlives a FreeLibrary, so its code must too.
+  // Pin this DLL in memory, since the thread keeps running its code after a FreeLibrary.
   HMODULE own;
   GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
                      reinterpret_cast<const wchar_t*>(&start_worker), &own);

@@ -6,7 +6,7 @@
 namespace depute::text::jinja {
 namespace {
 
-// `characters` lists what to remove, or is not a string, which means white space.
+// Strips the characters in the string `characters`, or white space if that is not a string.
 std::string stripped(std::string_view text, const Value& characters, bool left, bool right) {
   const auto is_removed = [&](size_t at) {
     const auto [code, size] = character_at(text, at);

@@ -1,4 +1,4 @@
-// Splits a template into its words: plain text, the edges of tags, and what the tags hold.
+// The Jinja lexer. A Word is a lexical token: plain text, a tag's delimiter, or part of a tag.
 #pragma once
 
 #include "runtime/text/template/value.hpp"

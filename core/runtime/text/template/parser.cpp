@@ -72,7 +72,7 @@ class Parser {
     if (accept({"if"})) return conditional();
     if (accept({"for"})) return loop();
     if (accept({"break", "continue"})) return {Node::kJump, last()};
-    // This tag only marks the replies, for training.
+    // transformers uses this tag to mark the assistant's text for training. It changes no output.
     if (accept({"generation"})) return body({"endgeneration"});
     if (accept({"set"})) {
       Node target = targets();
@@ -234,7 +234,7 @@ class Parser {
     for (; accept({"|", "is"}); value = linked(std::move(value))) {
       const bool is_test = last() == "is", is_negated = is_test && accept({"not"});
       value = with_arguments(node(is_test ? Node::kTest : Node::kFilter, name(), std::move(value)));
-      // A test's one argument needs no brackets.
+      // A test's single argument needs no parentheses, as in `x is divisibleby 3`.
       const bool follows = (sees_name() && !sees({"else", "or", "and", "if", "is"})) ||
                            next().kind == Word::kLiteral || sees({"[", "{"});
       if (is_test && last() != ")" && follows) value.children.push_back(suffixed(primary()));

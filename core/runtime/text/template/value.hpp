@@ -13,7 +13,7 @@ namespace depute::text::jinja {
   fail(DEPUTE_INVALID_FILE, {"the file's chat template fails: ", message.text()});
 }
 
-// The limits on one rendering. A unit of work is about one byte that is made or read.
+// The limits on one rendering. A unit of work is about one byte that is written or read.
 inline constexpr size_t kMaxWork = 256 << 20, kWorkPerStep = 64, kMaxDepth = 100;
 inline thread_local size_t work_left = 0;
 

@@ -3,10 +3,10 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-int main(int count, char** words) {
+int main(int argc, char** argv) {
   void* runner = dlopen("libdepute-run.so", RTLD_NOW);
   int (*run)(int, char**) = runner ? (int (*)(int, char**))dlsym(runner, "main") : NULL;
-  if (run) return run(count, words);
+  if (run) return run(argc, argv);
   fprintf(stderr, "depute-run: %s. Install depute again\n", dlerror());
   return 1;
 }

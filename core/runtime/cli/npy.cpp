@@ -82,9 +82,9 @@ Array parse_npy(const std::string& file, const std::string& name, depute_dtype w
   if (!shape.eof() || file.size() - start != size) fail("it is truncated or damaged");
   array.data.assign(file.begin() + start, file.end());
 
-  const size_t word = array.dtype == DEPUTE_COMPLEX64 ? item / 2 : item;
-  for (size_t at = 0; code[0] == '>' && at < size; at += word) {
-    std::reverse(array.data.data() + at, array.data.data() + at + word);
+  const size_t part = array.dtype == DEPUTE_COMPLEX64 ? item / 2 : item;
+  for (size_t at = 0; code[0] == '>' && at < size; at += part) {
+    std::reverse(array.data.data() + at, array.data.data() + at + part);
   }
   // Writers space the header differently, so look only for True: fortran_order is the only boolean.
   if (header.find("True") != header.npos && size) {

@@ -38,21 +38,21 @@ uint32_t parallel_crc32(size_t threads, depute_bytes bytes, uint32_t before) {
 
 std::optional<uint32_t> parallel_crc32(size_t threads, int fd, int64_t offset, size_t size,
                                        uint32_t before) {
-  std::atomic<bool> whole = true;
+  std::atomic<bool> read_ok = true;
   const uint32_t result = by_chunks(threads, size, before, [&](size_t start, size_t length) {
     alignas(64) char buffer[kBufferSize];
     uint32_t crc = 0;
-    for (size_t done = 0; done < length && whole; done += kBufferSize) {
+    for (size_t done = 0; done < length && read_ok; done += kBufferSize) {
       const size_t count = std::min(kBufferSize, length - done);
       if (os::read_fully(fd, buffer, count, offset + start + done)) {
         crc = crc32(buffer, count, crc);
       } else {
-        whole = false;
+        read_ok = false;
       }
     }
     return crc;
   });
-  return whole ? std::optional(result) : std::nullopt;
+  return read_ok ? std::optional(result) : std::nullopt;
 }
 
 }  // namespace depute

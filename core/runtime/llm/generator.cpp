@@ -89,11 +89,11 @@ Status depute_generator::feed(TokenIds text, const depute_sampling& settings) {
   }
   // Tokens evicted from a full context stay evicted if the new prompt has the same prefix.
   const size_t dropped = text_.size() - seen_.size();
-  const bool has_dropped = settings.sinks == settings_.sinks &&
-                           std::min(common, text.size() - 1) >= settings.sinks + dropped;
+  const bool stay_dropped = settings.sinks == settings_.sinks &&
+                            std::min(common, text.size() - 1) >= settings.sinks + dropped;
   text_.assign(text.begin(), text.end());
   sampler_.start(settings_ = settings);
-  drop_tokens(has_dropped ? dropped : 0);
+  drop_tokens(stay_dropped ? dropped : 0);
   model.forget_logits();
   stopped_ = false, is_prompt_ = true;
   return {};

@@ -23,9 +23,9 @@ std::vector<float> resampled(const std::vector<float>& samples, double from, dou
     const size_t end = std::min<size_t>(centre + kZeros / band + 1, samples.size());
     double sum = 0;
     for (size_t k = std::max(std::ceil(centre - kZeros / band), 0.0); k < end; ++k) {
-      const double step = std::abs(k - centre) * band * kStepsPerZero;
-      const size_t below = step;
-      sum += samples[k] * (filter[below] + (step - below) * (filter[below + 1] - filter[below]));
+      const double tap = std::abs(k - centre) * band * kStepsPerZero;
+      const size_t below = tap;
+      sum += samples[k] * (filter[below] + (tap - below) * (filter[below + 1] - filter[below]));
     }
     result[i] = sum * band;
   }

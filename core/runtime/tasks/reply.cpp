@@ -60,11 +60,11 @@ std::string Reply::step() {
     return stops_.flush();
   }
   tokens.push_back(token);
-  const bool is_whole = matcher_ && matcher_->accept(token);
+  const bool is_complete = matcher_ && matcher_->accept(token);
   const std::string shown =
       stops_.add(stream_ ? stream_->step(token) : std::to_string(token) + " ");
   if (tokens.size() == max_tokens_) ending = DEPUTE_ENDED_BY_LENGTH;
-  if (is_whole || stops_.found()) ending = DEPUTE_ENDED_BY_STOP;
+  if (is_complete || stops_.found()) ending = DEPUTE_ENDED_BY_STOP;
   return ending ? shown + stops_.flush() : shown;
 }
 

@@ -17,11 +17,11 @@ struct Beam {
 struct Generation {
   Generation(const Task& task, const Request& request, size_t prompt_size)
       : json(task.settings.at("generation")), prompt_size(prompt_size) {
-    const size_t room = task.settings.at("max_decoder_length");
+    const size_t limit = task.settings.at("max_decoder_length");
     const size_t count =
         request.max_tokens ? request.max_tokens : member<size_t>(json, "max_new_tokens", 0);
     max_length = std::min(
-        room, count ? prompt_size + std::min(count, room) : member(json, "max_length", room));
+        limit, count ? prompt_size + std::min(count, limit) : member(json, "max_length", limit));
     beams = request.beams ? request.beams : member<size_t>(json, "num_beams", 1);
     const size_t most = task.bounds("decode", 0).second;
     if (beams < 1 || beams > most)
@@ -97,8 +97,8 @@ std::vector<Beam> extensions(const Generation& g, const Rule& rule, const std::v
   for (size_t i = 0; i < beams.size(); ++i) {
     const Span<float> scores = logits.from(i * size).first(size);
     const Ids& tokens = beams[i].tokens;
-    const float total = g.beams > 1 ? log_sum_exp(scores) : 0;
-    for (float& score : scores) score -= total;
+    const float log_sum = g.beams > 1 ? log_sum_exp(scores) : 0;
+    for (float& score : scores) score -= log_sum;
     g.constrain(tokens, scores);
     if (rule) rule(Span(tokens.data(), tokens.size()).from(g.prompt_size), scores);
     for (size_t token = 0; token < size; ++token) {

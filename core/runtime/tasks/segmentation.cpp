@@ -13,9 +13,9 @@ struct Between {
   float weight;
 
   Between(size_t pixel, size_t pixels, size_t logits) {
-    const float place = std::max(static_cast<float>(logits) / pixels * (pixel + 0.5f) - 0.5f, 0.0f);
-    first = std::min<size_t>(place, logits - 1), second = std::min(first + 1, logits - 1);
-    weight = place - first;
+    const float coord = std::max(static_cast<float>(logits) / pixels * (pixel + 0.5f) - 0.5f, 0.0f);
+    first = std::min<size_t>(coord, logits - 1), second = std::min(first + 1, logits - 1);
+    weight = coord - first;
   }
   float mix(const float* values, size_t stride) const {
     return (1 - weight) * values[first * stride] + weight * values[second * stride];

@@ -13,13 +13,13 @@ text::Tokens tokens_of(const Task& task, const char* given) {
   return tokens;
 }
 
-// Keeps `room` tokens in all. The longer text is cut first, as in the `tokenizers` library.
-void truncate(text::Tokens& first, text::Tokens& second, size_t room) {
+// Keeps `limit` tokens in all. The longer text is cut first, as in the `tokenizers` library.
+void truncate(text::Tokens& first, text::Tokens& second, size_t limit) {
   const bool is_first_longer = first.size() > second.size();
   text::Tokens &longer = is_first_longer ? first : second,
                &shorter = is_first_longer ? second : first;
-  shorter.resize(std::min(shorter.size(), room / 2));
-  longer.resize(room - shorter.size());
+  shorter.resize(std::min(shorter.size(), limit / 2));
+  longer.resize(limit - shorter.size());
 }
 
 }  // namespace

@@ -94,10 +94,10 @@ Rule timing_rule(int64_t zero, int64_t end_of_text, size_t latest_start) {
       forbid(scores, zero, is_time(token) ? token + !has_closed : 0);
     if (count == 0) forbid(scores, 0, zero), forbid(scores, zero + latest_start + 1, SIZE_MAX);
     // Force a timestamp if all timestamps together are likelier than any single other token.
-    const Span<float> words = scores.first(std::min<size_t>(zero, scores.size()));
+    const Span<float> others = scores.first(std::min<size_t>(zero, scores.size()));
     float likeliest = -HUGE_VALF;
-    for (const float score : words) likeliest = std::max(likeliest, score);
-    if (log_sum_exp(scores.from(words.size())) > likeliest) forbid(scores, 0, zero);
+    for (const float score : others) likeliest = std::max(likeliest, score);
+    if (log_sum_exp(scores.from(others.size())) > likeliest) forbid(scores, 0, zero);
   };
 }
 
@@ -115,7 +115,7 @@ Result transcribe_with_whisper(Task& task, const Request& request) {
       is_timed ? timing_rule(zero, end_of_text, member<uint32_t>(task.settings, "latest_start", -1))
                : nullptr;
   Result result;
-  Ids prompt, all_words;
+  Ids prompt, all_text_ids;
   for (int64_t first = 0; first < spectrogram.frames;) {
     Values values;
     values.emplace("input_features", spectrogram.features(first));
@@ -127,27 +127,27 @@ Result transcribe_with_whisper(Task& task, const Request& request) {
     // A timestamp counts pairs of frames. `done` is the frame at which the last segment ended.
     const int64_t length = std::min(spectrogram.window, spectrogram.frames - first);
     int64_t start = 0, done = 0;
-    Ids words;
+    Ids text_ids;
     const auto close_segment = [&](int64_t end) {
-      all_words.insert(all_words.end(), words.begin(), words.end());
-      result.items.push_back({"", 0, 0, task.decode(words), (first + start) * frame_seconds,
+      all_text_ids.insert(all_text_ids.end(), text_ids.begin(), text_ids.end());
+      result.items.push_back({"", 0, 0, task.decode(text_ids), (first + start) * frame_seconds,
                               (first + end) * frame_seconds});
-      words.clear(), done = end;
+      text_ids.clear(), done = end;
     };
     for (const int64_t token : tokens) {
-      if (token < end_of_text) words.push_back(token);
+      if (token < end_of_text) text_ids.push_back(token);
       if (token < zero || !is_timed) continue;
-      if (!words.empty()) close_segment(2 * (token - zero));
+      if (!text_ids.empty()) close_segment(2 * (token - zero));
       start = 2 * (token - zero);
     }
     // An unclosed segment is left for the next window, unless it is this window's only segment.
     const bool ends_closed = tokens.size() > 1 && tokens.back() >= zero && tokens.end()[-2] < zero;
-    const bool is_whole = ends_closed || done == 0;
-    if (is_whole && !words.empty())
+    const bool is_consumed = ends_closed || done == 0;
+    if (is_consumed && !text_ids.empty())
       close_segment(std::max(start, std::min(length, spectrogram.recorded_frames - first)));
-    first += is_whole ? length : done;
+    first += is_consumed ? length : done;
   }
-  result.text = task.decode(all_words);
+  result.text = task.decode(all_text_ids);
   if (!(request.flags & DEPUTE_TIMESTAMPS)) result.items.clear();
   return result;
 }

@@ -104,11 +104,8 @@ def _prepare(source: str, folder: Path, threads: int) -> tuple[list[int], float]
 
     torch.set_num_threads(threads)
     model = hf.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
-    tokenizer, text, config = (
-        hf.AutoTokenizer.from_pretrained(source),
-        public_domain_text(),
-        model.config,
-    )
+    tokenizer = hf.AutoTokenizer.from_pretrained(source)
+    text, config = public_domain_text(), model.config
     (folder / "text.txt").write_text(text)
     if llama_cpp.available():
         llama_cpp.write(model, tokenizer, folder / "model.gguf")
@@ -153,10 +150,8 @@ def _measure(
         speeds = [f"{median:.{int(median < 100)}f}" for median in medians]
         return [name, *speeds, share, f"{quality:.2f}" if ids else "-", f"{size / 2**20:.1f}"]
 
-    our_rates, quality = (
-        [run["rates"] for run in our_runs],
-        len(ids) and perplexity(ours, ids, threads),
-    )
+    our_rates = [run["rates"] for run in our_runs]
+    quality = len(ids) and perplexity(ours, ids, threads)
     rows = [row(f"depute {scheme}", ours, our_rates, cache_bytes, quality)]
     rows[0] += [f"{our_runs[0]['mib']:.0f}", f"{seconds:.0f}"]
     if theirs:

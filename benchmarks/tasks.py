@@ -41,10 +41,8 @@ def race(title: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> None
 
 
 def tokenize(name: str) -> None:
-    text, theirs = (
-        (public_domain_text() * 40)[: 2**20],
-        hf.AutoTokenizer.from_pretrained(name).backend_tokenizer,
-    )
+    text = (public_domain_text() * 40)[: 2**20]
+    theirs = hf.AutoTokenizer.from_pretrained(name).backend_tokenizer
     ours = _native.Tokenizer(theirs.to_str(), "{}")
     assert ours.encode(text, 0) == theirs.encode(text).ids
     race(

@@ -9,13 +9,7 @@ from depute.graph import operators
 from depute.graph.quantization import is_conversion, ops_around
 from depute.partitioners.rules import RuleTable
 from depute.partitioners.selection import SelectivePartitioner
-from depute.plugins import (
-    CompileSpec,
-    Declined,
-    PartitionResult,
-    Preprocess,
-    PreprocessResult,
-)
+from depute.plugins import CompileSpec, Declined, PartitionResult, Preprocess, PreprocessResult
 
 
 class RulePartitioner(SelectivePartitioner):

@@ -32,11 +32,7 @@ from depute.quantizers.capture_check import check_prepared
 from depute.quantizers.correction import correct_biases, mean_inputs
 from depute.quantizers.joins import mark_uneven_joins
 from depute.quantizers.lists import check_settings, quantizer_list
-from depute.quantizers.mutation import (
-    loosen_views,
-    remove_in_place_ops,
-    writes_to_results,
-)
+from depute.quantizers.mutation import loosen_views, remove_in_place_ops, writes_to_results
 from depute.quantizers.samples import SampleLog
 from depute.quantizers.sensitivity import Sensitivity, measured_values, with_only
 from depute.quantizers.state import State

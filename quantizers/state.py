@@ -10,9 +10,7 @@ from depute.compiler.capture.programs import identity
 from depute.compiler.capture.training_mode import uses_batch_statistics
 from depute.graph.nodes import arguments
 from depute.quantizers.attributes import attribute
-from depute.quantizers.mutation import (
-    written_memory,
-)
+from depute.quantizers.mutation import written_memory
 
 
 class State:

@@ -53,10 +53,8 @@ def time_eager(file: Path, inputs: list[Path], fp16: bool, options: argparse.Nam
 
 def measure(model: Path, precision: str, options: argparse.Namespace) -> tuple[list[str], bool]:
     """Return the cells of a row after the first two, and whether depute's output is right."""
-    about, expected = (
-        json.loads((model / "about.json").read_text()),
-        np.load(model / "expected.npy"),
-    )
+    about = json.loads((model / "about.json").read_text())
+    expected = np.load(model / "expected.npy")
     inputs = [model / f"input_{number}.npy" for number in range(about["inputs"])]
 
     def cell(ms: float) -> str:

@@ -31,10 +31,8 @@ def _on_images(family: str, kind: Any = hf.AutoModel) -> Model:
     config = _config(family)
     side = config.image_size if isinstance(getattr(config, "image_size", None), int) else 224
     if family == "efficientnet":
-        side, config = (
-            224,
-            type(config)(width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280),
-        )
+        side = 224
+        config = type(config)(width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280)
     return kind.from_config(config), {"pixel_values": torch.randn(1, 3, side, side)}
 
 

@@ -94,7 +94,7 @@ def storage_id(tensor: torch.Tensor) -> int:
 
 
 def write_count(tensor: torch.Tensor) -> int | None:
-    """How often a tensor has been written in place. Inference mode does not count that."""
+    """How often a tensor was written in place, or None for an inference-mode tensor."""
     return None if tensor.is_inference() else int(tensor._version)
 
 
@@ -244,7 +244,7 @@ def _replaced_item(table: MutableMapping[Any, Any], key: Any, value: Any) -> Ite
 
 
 def keeping_frames(choose: Callable[[traceback.StackSummary], Any]) -> Patch:
-    """Choose a stack trace's frames. PyTorch keeps only `forward`'s, and so loses helpers'."""
+    """Let `choose` filter each node's stack trace. PyTorch keeps only frames of `forward`."""
     return _wrapped(TracerBase, "_filter_traceback_frames", lambda *given: choose(given[-1]))
 
 

@@ -1,4 +1,4 @@
-"""The releases of PyTorch that export has been tested with. Install pins none of them."""
+"""The releases of PyTorch that export is tested with. The package does not require them."""
 
 import re
 import sys

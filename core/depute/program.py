@@ -17,7 +17,7 @@ from depute.report import Loss, MeasuredNote, Report, report_from_dict
 
 # A larger program is kept in a memory-mapped temporary file instead of in memory.
 _MAX_IN_MEMORY = 256 << 20
-# An SNR past this is rounding noise, which differs from run to run.
+# Saved SNRs are capped here. Above this, the noise is rounding, which differs from run to run.
 _EXACT_DB = 100
 
 # What to use in place of the members of ExecuTorch's ExecutorchProgramManager.
@@ -44,7 +44,7 @@ class Program:
         self._bytes = _concatenate(pte.serialize(contents))
 
     def _final(self) -> bytes | mmap.mmap:
-        """Return the file with its latest reports, which the checks add to after it is written."""
+        """Return the file's bytes, rewritten if the accuracy checks have since changed a report."""
         if self._stored != [_saved_form(report) for report in self._reports]:
             self._write(pte.parse(view_of(self)))
         return self._bytes
@@ -170,7 +170,7 @@ def _whole_db(snr_db: float) -> int:
 
 
 def _saved_form(report: Report) -> dict[str, Any]:
-    """Leave out paths, timings and fine figures, so that the file is the same at each export."""
+    """Drop paths and measurements from a report, and round SNRs, to keep files reproducible."""
     replace = dataclasses.replace
     rounded = [
         Loss(x.method, x.output, x.inputs, x.reference, top1_agreement=x.top1_agreement)

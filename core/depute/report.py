@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-# Values of `Agreement.reference`. Export compares with the second if it was given no nn.Module.
+# Values of `Agreement.reference`. The second applies if export was given no nn.Module.
 EAGER_MODEL, EXPORTED_PROGRAM = "the model", "the ExportedProgram"
 TUNED_KERNELS = "tuned kernels"
 
@@ -57,7 +57,7 @@ class TunedOp:
 
 @dataclass(frozen=True)
 class Agreement:
-    """The result of a capture check or a lowering check that a method passed."""
+    """A passed accuracy check: the graph against the model, or the file against the graph."""
 
     method: str
     # What the method was compared with, such as "the model".

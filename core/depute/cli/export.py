@@ -177,7 +177,7 @@ def _exported(arguments: argparse.Namespace, partitioners: list[Any]) -> tuple[A
     if wants_cache and is_image_chat(config):
         _refuse(arguments, ("batch", "length"), "is not for a language model. Use --context")
         export = functools.partial(export_image_chat, image_size=arguments.image_size)
-        # A model that does not chat is exported below, with a note.
+        # A model with no chat template or processor is exported below, as a plain forward pass.
         with contextlib.suppress(NoTask):
             return _language_model(export, arguments, partitioners), None
     _refuse(arguments, _FOR_LANGUAGE_MODELS, "is only for a causal language model with a cache")
@@ -225,7 +225,7 @@ def _whole_task(
 
 
 def _in_precision(arguments: argparse.Namespace, partitioners: list[Any]) -> list[Any]:
-    """With --fp16, set each backend's own option for that."""
+    """With --fp16, replace each backend's name by a partitioner with its fp16 option set."""
     if not arguments.fp16:
         return partitioners
 

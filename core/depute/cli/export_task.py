@@ -1,4 +1,4 @@
-"""The part of `depute export` that writes a Hugging Face model's whole task."""
+"""`depute export` for a Hugging Face task: the model with its pre- and postprocessing."""
 
 import argparse
 import re
@@ -12,7 +12,7 @@ from depute import _reading
 from depute.errors import ExportError
 
 SHAPES = ("batch", "length", "image_size")
-# Each of these describes the model's own tensors, and so asks for a plain forward pass.
+# These options apply only to a plain forward pass, so any of them turns off the task export.
 _FOR_TENSORS = ("no_task", "no_cache", "input", "image_mean", "image_std", "allow_training_mode")
 
 

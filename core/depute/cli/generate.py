@@ -120,7 +120,7 @@ def run(arguments: argparse.Namespace) -> int:
     )
     for message in _messages(arguments):
         stream = send(message, **settings)
-        # A chat keeps its image.
+        # A chat remembers its image, so only the first message passes it.
         settings["image"] = None if chats else settings["image"]
         if arguments.json:
             text = str(stream)

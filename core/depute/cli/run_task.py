@@ -1,4 +1,4 @@
-"""The part of `depute run` that gives text, images or audio to a file's task."""
+"""`depute run` for a file with a task, which takes text, images or audio instead of tensors."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ from depute._files import replace_files, write_text
 from depute.cli.common import positive, print_json, saved_by
 from depute.report import printable
 
-# The pipeline's setting for each argument.
+# Maps each command-line option to the name of the pipeline's setting.
 _SETTINGS = {
     "top_k": "top_k",
     "threshold": "threshold",
@@ -39,7 +39,7 @@ def add_task_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def is_for_task(module: Any, arguments: argparse.Namespace) -> bool:
-    """Whether the inputs are raw ones, and not tensors."""
+    """Whether the file has a task and the inputs are text, images or audio, not array files."""
     words = arguments.inputs
     has_arrays = any(
         word.endswith((".npy", ".npz")) or _reading.holds_arrays(word) for word in words
@@ -54,10 +54,10 @@ def is_for_task(module: Any, arguments: argparse.Namespace) -> bool:
 
 
 def _text_of(word: str) -> str:
-    """A word is the text itself, unless it names a file."""
+    """Return the contents of the file that an argument names, or else the argument itself."""
     try:
         is_file = Path(word).is_file()
-    except OSError:  # It is too long for a name.
+    except OSError:  # The text is too long to be a file name.
         is_file = False
     if (
         not is_file

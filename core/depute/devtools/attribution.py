@@ -69,7 +69,7 @@ class Attribution:
                 if reached is not None and nested.end <= reached:
                     continue
                 nodes = self._event_nodes.get((index, nested.handle))
-                # An event that names no nodes and has no siblings adds nothing to the call's time.
+                # If it names no nodes and all events span the same time, time the whole call.
                 if not nodes and all(other[2:] == nested[2:] for other in inner):
                     break
                 time = nested.end - start

@@ -22,7 +22,7 @@ def add_test(
     atol: float | None,
     limits: Sequence[Sequence[tuple[Any, float, float]]] = (),
 ) -> None:
-    """`limits` may give, for each output, the fields of each of its `bundle.Limit`s."""
+    """Add a test. `limits` lists each output's other passing bounds: (reference, atol, noise)."""
     plan = next((plan for plan in file.plans if plan.name == method), None)
     if plan is None:
         raise ExportError(f"there is no method {method!r}, only {[p.name for p in file.plans]}")

@@ -1,4 +1,4 @@
-"""Summarizes a .pte file as JSON-serializable data, for `depute inspect` and for the page."""
+"""Summarizes a .pte file as JSON-serializable data, for `depute inspect` and its HTML page."""
 
 import math
 import mmap
@@ -74,7 +74,7 @@ def summarize(file: pte.Pte, size: int) -> dict[str, Any]:
 
 
 def _parts(file: pte.Pte, size: int) -> dict[str, int]:
-    """Return the bytes in each part, which add up to the size. Shared data counts in its first."""
+    """Split the file's size by kind of data. Shared bytes count toward the first kind only."""
     named = file.named_data
     pieces = {
         "backends' weights": [x for key, x in named.items() if not key.startswith("depute.")],
@@ -94,7 +94,7 @@ def _parts(file: pte.Pte, size: int) -> dict[str, int]:
 
 
 def _memory(methods: list[dict[str, Any]], alternative: int) -> dict[str, int]:
-    """A load plans memory for each method's tensors, and once for the state that they share."""
+    """Sum an alternative's planned memory. Its methods share their state, which counts once."""
     loaded = [method for method in methods if method["alternative"] == alternative]
     state = max((method["state_bytes"] for method in loaded), default=0)
     tensors = sum(method["planned_bytes"] - method["state_bytes"] for method in loaded)
@@ -150,7 +150,7 @@ def _value(value: Any, info: metadata.Input | None) -> dict[str, Any]:
     if isinstance(value, schema.Tensor):
         dtype, shape = _dtype_name(value), tuple(value.sizes)
         if value.dynamism and not info:
-            # Nothing says which of its sizes vary.
+            # Without depute's metadata, the file does not say which dimensions are dynamic.
             return {
                 "name": name,
                 "type": f"{dtype}, up to {list(shape)}",

@@ -55,7 +55,7 @@ def percentiles(milliseconds: Any) -> dict[str, float]:
 
 
 class Profile:
-    """The time of each op, from `Module.profile`. It prints as a table; notebooks show a page."""
+    """The time of each op, from `Module.profile`. It prints as a table, or as HTML in notebooks."""
 
     def __init__(
         self, info: MethodInfo, runs: Sequence[Run], load_ms: dict[str, float], alternative: int

@@ -1,4 +1,4 @@
-"""Attention over a decoder's KV buffers. transformers calls it in place of its own."""
+"""An attention function for transformers' models that uses a Decoder's KV cache buffers."""
 
 import contextvars
 from collections.abc import Callable
@@ -18,9 +18,9 @@ current: contextvars.ContextVar[Run | None] = contextvars.ContextVar("run", defa
 
 @dataclass(frozen=True)
 class MaskRule:
-    """A model's own rule for which keys a query sees. It can be applied to a ring's positions."""
+    """A model's attention mask as a function of positions, so that it works on a ring buffer."""
 
-    # Takes the indices of the batch, the head, the query and the key.
+    # Whether a query attends to a key, given the indices of the batch, head, query and key.
     sees: Callable[..., Tensor]
     window: int | None
 
@@ -39,7 +39,7 @@ def _make_mask(**given: Any) -> Any:
 
 
 def install(model: Any) -> bool:
-    """Give the model this attention, and return whether it is able to take it."""
+    """Make the model use `attend`, and return whether the model accepted the change."""
     import transformers
 
     transformers.AttentionInterface.register(NAME, attend)
@@ -72,9 +72,9 @@ def attend(
     position_bias: Tensor | None = None,
     **_others: Any,
 ) -> tuple[Tensor, None]:
-    """`s_aux` holds each head's attention sink: a score that has no value.
+    """Compute attention. `s_aux` has each head's sink, an extra softmax logit with no value.
 
-    Outside a Decoder's forward pass, and in layers that are not causal, no buffer is used.
+    Outside a Decoder's forward pass, and in layers that are not causal, the KV cache is not used.
     """
     is_plain = not softcap and s_aux is None and position_bias is None
     run, is_causal = current.get(), getattr(layer, "is_causal", True)
@@ -102,7 +102,7 @@ def attend(
 
 
 def _grouped_matmul(x: Tensor, shared: Tensor) -> Tensor:
-    """Multiply by heads that each serve several of x's heads, without repeating them."""
+    """A matmul for grouped-query attention that does not repeat the key or value heads."""
     batch, heads, rows, width = x.shape
     grouped = x.reshape(batch, shared.shape[1], heads // shared.shape[1] * rows, width)
     return (grouped @ shared).reshape(batch, heads, rows, shared.shape[3])

@@ -1,4 +1,4 @@
-"""Chooses the bits of each layer's weights, for a file of a given size.
+"""Chooses the bit width of each layer's weights, so that the file fits in a given size.
 
 A layer's sensitivity is the rise in the model's loss that its rounding errors cause. That is
 estimated from the gradient at the layer's output (the Fisher information), in one backward pass.
@@ -19,8 +19,8 @@ from depute.llm.experts import ExpertLinear
 
 _MIB = 2**20
 _ROWS, _ROWS_AT_ONCE = 32, 4
-# Bounds on what the file holds beside its weights, which is ops, debug data and the report: once,
-# and for each quantized layer. With static shapes there are two methods, and each has its own ops.
+# Upper bounds on the bytes of ops, debug data and the report: a fixed part, and a part for each
+# quantized layer. Static shapes cost more, as there are two methods and each has its own ops.
 _BASE_BYTES, _LAYER_BYTES, _STATIC_LAYER_BYTES = 64 << 10, 3 << 10, 8 << 10
 
 
@@ -63,7 +63,7 @@ def _sensitivities(model: Any, layers: list[Any], text: Tensor) -> dict[Any, flo
 
 def _bytes_in(layer: Any, bits: int) -> int:
     count, rows = layer.weight.numel(), layer.weight.numel() // layer.weight.shape[-1]
-    # A row of 8 bits has a float scale, and each input may have a smoothing factor.
+    # In 8 bits, each row has a float scale, and each input channel may have a smoothing factor.
     return (
         count + 4 * (rows + count // rows)
         if bits == 8
@@ -84,7 +84,7 @@ def choose(
     tables = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
     narrow = {id(layer.weight) for layer in layers} | set(map(id, tables))
     floats = sum(x.nbytes for x in model.parameters() if id(x) not in narrow)
-    # Each table has a scale for each row, and the head has a bias too.
+    # The embedding and the head are int8 with a float scale per row, and the head has a bias too.
     in_tables = sum(x.numel() for x in set(tables)) + 12 * len(tables[0])
     graph = _BASE_BYTES + len(layers) * (_STATIC_LAYER_BYTES if static else _LAYER_BYTES)
     least = other_bytes + floats + in_tables + graph + sum(_bytes_in(x, 4) for x in layers)
@@ -94,7 +94,7 @@ def choose(
             f"the size is {size:g} MiB, but in 4 bits the file takes {least / _MIB:.1f}. Give more"
         )
     costs, bits = _sensitivities(model, layers, text), dict.fromkeys(layers, 4)
-    # Each step widens one layer. A further bit leaves a quarter of the loss.
+    # Widen layers greedily, by gain per byte. Each extra bit cuts a layer's loss to a quarter.
     steps = []
     for layer in layers:
         is_grouped = isinstance(layer, nn.Linear) and layer.in_features % GROUP == 0

@@ -14,7 +14,7 @@ _KINDS = ("conv_states", "recurrent_states")
 
 
 def _slots(cache: Any) -> Iterator[tuple[str, Any, str, int]]:
-    """Yield a name for each place that may hold recurrent state, with its layer, kind and index."""
+    """Yield (name, layer, kind, index) for each cache slot that may hold recurrent state."""
     for number, layer in enumerate(cache.layers):
         for kind in _KINDS:
             for index in getattr(layer, kind, ()):
@@ -32,7 +32,7 @@ def recurrent_state(cache: Any) -> dict[str, Tensor]:
 
 
 class RunCache(DynamicCache):
-    """transformers' own layers update copies of the recurrent state, which `commit` writes back."""
+    """A cache over the decoder's buffers. Recurrent state is copied, and `commit` stores it."""
 
     def __init__(self, config: Any, run: Run, route: Route) -> None:
         super().__init__(config=config)
@@ -72,11 +72,11 @@ class RunCache(DynamicCache):
         return True
 
     def get_conv_state(self, layer_idx: int, state_idx: int = 0) -> Tensor | None:
-        """With None, a layer takes its path for any number of tokens, and not that for one."""
+        """Returning None makes a layer take its multi-token path, not its single-token path."""
         if self._route.recurrence is Recurrence.ANY_LENGTH:
             return None
         return super().get_conv_state(layer_idx, state_idx)
 
     def get_recurrent_states_to_keep(self, layer_idx: int | None = None) -> int:
-        """A layer goes token by token through as many tokens as it must keep the states of."""
+        """Asking a layer to keep every token's state makes it run the tokens one at a time."""
         return len(self._run.positions) if self._route.recurrence is Recurrence.STEPS else 0

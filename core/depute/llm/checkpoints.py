@@ -45,7 +45,7 @@ def last_logits_only(model: Any, count: int) -> Any:
     """Return a context manager within which the head runs on only the last `count` tokens."""
 
     def last(_: Any, inputs: tuple[Tensor]) -> Tensor:
-        # Unlike a slice, this has a size that is plainly at most `count`, for the memory plan.
+        # Unlike a slice, `index_select` gives a size that the memory planner can bound by `count`.
         length = inputs[0].shape[1]
         kept = torch.sym_min(length, count)
         return (

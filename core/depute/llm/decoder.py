@@ -31,10 +31,10 @@ class Decoder(nn.Module):
 
     Use it to export a decoder along with other methods; otherwise, use `depute.llm.export`. `model`
     must have a language-model head, and is not modified. `int8_cache` stores keys and values in
-    int8. `chunk` is the most tokens in one run; with it, a sliding window's keys stay in a ring.
+    int8. `chunk` is the most tokens in one run; it lets sliding-window layers use a ring buffer.
     `static` avoids every size that depends on the positions, and is the default for a float cache.
     `inputs` are examples of further keyword inputs, which every `forward` call must also pass.
-    Raises ExportError if running on the state would change the model's output.
+    Raises ExportError if running in chunks with a cache would change the model's output.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class Decoder(nn.Module):
         if not 2 <= context <= (limit or context):
             raise ExportError(f"the context is {context}, but this model's is from 2 to {limit}")
         self.context = context
-        # The logits after each of a run's last few tokens, if a runner is to check guesses.
+        # For speculative decoding only: the logits after each of a run's last few tokens.
         self.register_buffer("recent_logits", None)
         trial, failures = Trial(sharing_weights(model).eval(), context, chunk, inputs), []
         for route in routes(trial.recurrent):
@@ -76,7 +76,7 @@ class Decoder(nn.Module):
         self.eval()
 
     def _take(self, route: Route, model: Any) -> bool:
-        """Adapt a copy of the model to the route, and return whether that is possible."""
+        """Set up a copy of the model with the route's attention. Return whether it accepts that."""
         self._route, self.model = route, sharing_weights(model).eval()
         use_expert_linears(self.model)
         self.state.length = rotary.use_tables(self.model, self.context)
@@ -91,7 +91,7 @@ class Decoder(nn.Module):
         return self._route.recurrence is not Recurrence.ANY_LENGTH
 
     def constants(self) -> dict[str, int]:
-        """Return the constant methods that tell a runner how the state may be reused."""
+        """Return the constant methods that tell the runtime how it may reuse the state."""
         found = {"get_state_count": len(list(self.state.buffers()))}
         if limits := self.state.limits():
             found |= {"get_max_rollback": limits[0], "get_ring_len": limits[1]}

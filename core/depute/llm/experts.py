@@ -25,7 +25,7 @@ class ExpertLinear(nn.Module):
         self.register_buffer("scales", None)
 
     def forward(self, x: Tensor, experts: Tensor) -> Tensor:
-        # The op has no gradient, which choosing bits needs.
+        # The custom op has no backward, and choosing bit widths (bits.py) needs gradients.
         multiply = in_pytorch if x.requires_grad and type(x) is Tensor else expert_linear
         y = multiply(x, experts, self.weight, self.scales)
         return y if self.bias is None else y + nn.functional.embedding(experts, self.bias)

@@ -221,7 +221,7 @@ class LanguageExport:
                 f"{self.quantize} needs a model that is one graph for any number of tokens, which "
                 f"{type(model).__name__} is not. Choose a dynamic or weight-only scheme"
             )
-        # With LongRoPE, quantizing uses texts that are short enough for one set of frequencies.
+        # With LongRoPE, keep the sample texts within the length that uses the short frequencies.
         longest = decoder.state.length.limit if decoder.state.length else decoder.context
         text = self._calibration_ids(model, longest) if scheme else None
         # The float model is freed to save memory, so record its logits first.
@@ -260,7 +260,7 @@ class LanguageExport:
 
 
 def _add_decoder_check(report: Report, cached: Agreement) -> None:
-    """Report that export's reference was the Decoder, which was itself compared with the model."""
+    """Add the Decoder's check against the model, and name the Decoder as the others' reference."""
 
     def renamed(result: Agreement) -> Agreement:
         is_decoder = result.reference == EAGER_MODEL and result.method not in ("preprocess", "see")

@@ -98,7 +98,7 @@ class LanguageModel:
 
     @contextlib.contextmanager
     def _claim(self, draft: "LanguageModel | None") -> Iterator[None]:
-        """Lock this model and its draft, whose own stream then cannot go on."""
+        """Lock this model and its draft model. This ends any stream of the draft model's own."""
         with contextlib.ExitStack() as locks:
             for model in sorted({self, draft or self}, key=id):
                 locks.enter_context(model._lock)
@@ -134,10 +134,10 @@ class LanguageModel:
         sampling settings are as in transformers, and a `temperature` of 0 is greedy. With `sinks`,
         generation continues when the context is full, keeping that many initial tokens and the
         latest ones. `ignore_stop` continues past stop tokens, and the text ends before any `stop`
-        string. It is held to a JSON `schema` or a Lark `grammar`. `adjust_logits(tokens, logits)`
+        string. A JSON `schema` or a Lark `grammar` constrains it. `adjust_logits(tokens, logits)`
         may change the array `logits` in place. `tools` and `variables` go to the chat template.
-        `image` is for a model that sees. `prompt_lookup` and a smaller `draft` model guess tokens
-        ahead, which changes only the speed. A prefix shared with the previous call is reused from
+        `image` is for a vision model. `prompt_lookup` or a smaller `draft` model gives speculative
+        decoding, which changes only the speed. A prefix shared with the last call is reused from
         the cache. Raises InputError for an invalid prompt or setting.
         """
         for name, count in (("max_tokens", max_tokens or 0), ("top_k", top_k), ("sinks", sinks)):
@@ -176,12 +176,12 @@ class LanguageModel:
         return Chat(self, system)
 
     def save_state(self, path: Path, note: str = "") -> None:
-        """Save the state for the text so far, with a `note`. It fits only this model's file."""
+        """Save the KV cache and other state, with a `note`. Only the same .pte can restore it."""
         with self._lock:
             self._generator.save(os.fsencode(path), note.encode())
 
     def restore_state(self, path: Path) -> str:
-        """Restore a saved state, so that a prompt need not run its text again. Returns the note."""
+        """Restore a saved state and return its note. Later prompts reuse the cached prefix."""
         with self._lock:
             self._current = Stats(0, 0)
             return bytes(self._generator.restore(os.fsencode(path))).decode(errors="replace")
@@ -204,7 +204,7 @@ class Chat:
         self._earlier += [{"role": "system", "content": system}] if system else []
         self._reply: Stream | None = None
         self._image: Any = None
-        # This is the model's current turn for as long as the model's state is this chat's.
+        # This is the same object as `model._current` while the KV cache holds this chat.
         self._turn: Stats | None = None
 
     @property
@@ -234,7 +234,7 @@ class Chat:
     def save(self, path: Path) -> None:
         """Save the messages and the model's state. An image must be given again after restoring."""
         if self._turn is None or self._turn is not self._model._current:
-            # The state is that of another text, which must not go into this chat's file.
+            # The cache holds another text. Overwrite it, so that it is not saved with this chat.
             str(self._model.generate([0], max_tokens=1))
         self._model.save_state(path, json.dumps(self.messages))
 

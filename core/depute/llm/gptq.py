@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# Added to the covariance's diagonal, as a fraction of its mean, because the samples are few, and
-# may be unlike the text that the model will get.
+# GPTQ's damping, added to the covariance's diagonal as a fraction of its mean. It is large because
+# the calibration samples are few, and may be unlike the text that the model will get.
 _RIDGE = 0.5
 _CLIPPINGS = (1.0, 0.94, 0.88, 0.8)
 _BATCH = 64

@@ -90,7 +90,7 @@ def layer_results(model: Any, layers: Iterable[nn.Module], tokens: Tensor) -> di
 def layer_losses(
     model: Any, exact: dict[str, Tensor], tokens: Tensor, prefix: str
 ) -> list[LayerLoss]:
-    """Compare with what `layer_results` gave before quantizing. `prefix` is the model's name."""
+    """Return each layer's SNR against its float result in `exact`. Names get the `prefix`."""
     layers = {name: model.get_submodule(name) for name in exact}
     ours = layer_results(model, layers.values(), tokens)
     return [

@@ -23,7 +23,7 @@ class _RecentLogits(nn.Module):
 
 
 class _SetLength(nn.Module):
-    """It holds the whole state, so that its buffer has the name by which the runtime finds it."""
+    """The method `set_length`. It holds all of `state`, since the runtime finds buffers by name."""
 
     def __init__(self, state: Any) -> None:
         super().__init__()
@@ -41,11 +41,11 @@ class Methods:
     static: bool
     vocabulary: int
     constants: dict[str, Any]
-    # Each further method's module and example.
+    # The module and example inputs of each method other than "forward" and "prefill".
     others: dict[str, tuple[nn.Module, tuple[Tensor, ...]]] = field(default_factory=dict)
 
     def add_helpers(self, decoder: Decoder, speculates: bool) -> None:
-        """Add what a runner needs to reuse the decoder's state, and to check guessed tokens."""
+        """Add the methods that the runtime needs for state reuse and for speculative decoding."""
         self.constants |= decoder.constants()
         if decoder.state.length:
             self.others["set_length"] = _SetLength(decoder.state).eval(), (torch.tensor([1]),)
@@ -57,7 +57,7 @@ class Methods:
         return torch.arange(1, count + 1)[None] * 11 % self.vocabulary, torch.arange(count)
 
     def any_length(self) -> tuple[tuple[Tensor, Tensor], Any]:
-        """Return an example of a run of up to a chunk, and its dynamic shapes."""
+        """Return example inputs, and dynamic shapes that allow from 1 to `chunk` tokens."""
         count = torch.export.Dim("tokens", min=1, max=self.chunk)
         return self.example(min(self.chunk, _CHECKED_TOKENS + 2)), ({1: count}, {0: count})
 

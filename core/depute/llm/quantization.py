@@ -111,7 +111,7 @@ def sample_text(model: Any, length: int, rows: int, seed: int = 0) -> Tensor:
 
 
 def layers_to_quantize(model: Any) -> list[Any]:
-    """Leave out the head, an image encoder, and routers, whose errors would change the experts."""
+    """Skip the head, any image encoder, and MoE routers, whose errors would pick other experts."""
     inside = list(model.get_decoder().modules())
     routes = {len(layer.weight) for layer in inside if isinstance(layer, ExpertLinear)}
     return [
@@ -124,7 +124,7 @@ def layers_to_quantize(model: Any) -> list[Any]:
 
 
 class _Calibration:
-    """A hook that quantizes each layer as the text reaches it, with the earlier layers' errors."""
+    """A pre-hook that quantizes a layer when it first runs, on inputs from quantized layers."""
 
     def __init__(self, scheme: Scheme, bits: Mapping[nn.Module, int]) -> None:
         self._scheme, self._bits = scheme, bits
@@ -152,15 +152,15 @@ class _Calibration:
 
 
 def _quantize_tables(model: Any, scheme: Scheme, hidden: Tensor) -> None:
-    """Give the embedding and the head 8 bits. They stay tied if they were.
+    """Quantize the embedding and the head to 8 bits. Tied weights stay tied.
 
-    The head's input, of which `hidden` has samples, has a large constant part. A float bias
-    accounts for that exactly.
+    The head's input, sampled in `hidden`, has a large mean. The mean is subtracted from the input,
+    and its exact contribution is added back as a float bias.
     """
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
     mean, is_tied = hidden.mean(0), head.weight is embedding.weight
     factors = gptq.InputStatistics(hidden - mean, scheme.dynamic).smoothing
-    # Smoothing costs a tied embedding some precision, so it goes only half of the way.
+    # Smoothing costs a tied embedding some precision, so use the factors' square roots.
     factors = None if factors is None else factors.sqrt()
     head.bias = nn.Parameter(F.linear(mean, head.weight, head.bias))
     rows = _per_channel(head.weight if factors is None else head.weight / factors)

@@ -1,7 +1,7 @@
-"""Rotary embeddings whose frequencies depend on the text's length, as tables.
+"""Replaces rotary embeddings whose frequencies depend on the text's length by lookup tables.
 
-With LongRoPE, a text past the model's original length has other frequencies at every position. A
-chunk cannot tell that from its own positions, so the runner first says how long the text is.
+With LongRoPE, a text longer than the model's original context uses other frequencies at every
+position. A chunk's own positions do not show that, so the runtime first calls `set_length`.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ _VARYING = ("longrope", "dynamic")
 
 
 class TextLength(nn.Module):
-    """Whether the text is longer than `limit`. The file's method `set_length` calls it."""
+    """Stores whether the text is longer than `limit`. The exported method `set_length` calls it."""
 
     def __init__(self, limit: int) -> None:
         super().__init__()
@@ -31,7 +31,7 @@ class TextLength(nn.Module):
 
 
 class _Tables(nn.Module):
-    """A rotary module's results for a short text, followed by those for a long one."""
+    """Tables of cos and sin. With LongRoPE, the rows for long texts follow those for short ones."""
 
     def __init__(self, rotary: nn.Module, context: int, length: TextLength | None) -> None:
         super().__init__()
@@ -39,7 +39,7 @@ class _Tables(nn.Module):
         parts = [rotary(torch.zeros(1), torch.arange(count)[None]) for count in counts]
         for name, tables in zip(("cos", "sin"), zip(*parts, strict=True), strict=True):
             self.register_buffer(name, torch.cat(tables, 1)[0])
-        # In a tuple, so that the buffer has only its name in the decoder's state.
+        # The tuple avoids registering a submodule, which would give its buffer a second name.
         self._length = (length,)
 
     def forward(self, x: Tensor, position_ids: Tensor) -> tuple[Tensor, Tensor]:
@@ -49,7 +49,7 @@ class _Tables(nn.Module):
 
 
 def use_tables(model: Any, context: int) -> TextLength | None:
-    """Replace such modules in place. Returns None if the context has one set of frequencies."""
+    """Replace length-dependent rotary modules. Returns None if one set of frequencies suffices."""
     rope = getattr(model.config.get_text_config(decoder=True), "rope_parameters", None) or {}
     limit = rope.get("original_max_position_embeddings", context)
     length = TextLength(limit) if rope.get("rope_type") == "longrope" and limit < context else None

@@ -1,4 +1,4 @@
-"""The ways in which a model can be run on a decoder's state. A trial picks the first that works."""
+"""Routes: ways to run a model's attention and recurrence. Decoder uses the first that works."""
 
 import enum
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ class Recurrence(enum.Enum):
     ANY_LENGTH = enum.auto()
     # The model's own scan takes a chunk of a fixed size.
     SCAN = enum.auto()
-    # That scan ignores the earlier state, so the recurrence is unrolled over the chunk.
+    # The recurrence is unrolled over the chunk, for a model whose scan ignores the earlier state.
     STEPS = enum.auto()
     # The whole model takes one token at a time.
     ONE_TOKEN = enum.auto()

@@ -14,7 +14,7 @@ from depute._torch import check
 
 
 class KvBuffer(nn.Module):
-    """One layer's keys or values. With fewer rows than the context it is a ring.
+    """One layer's keys or values. With fewer rows than the context, it is a ring buffer.
 
     Position p is in row p % rows. In int8, each head has a scale for each position.
     """
@@ -27,7 +27,7 @@ class KvBuffer(nn.Module):
         self.rows = rows
 
     def forward(self, new: Tensor, rows: Tensor, count: Any) -> Tensor:
-        """Write `new` to these rows, and return the first `count` rows."""
+        """Write `new` at the indices `rows`. Return the first `count` rows, or all for None."""
 
         def written(buffer: Tensor, values: Tensor) -> Tensor:
             whole = buffer.index_copy_(2, rows, values)
@@ -49,11 +49,11 @@ class State(nn.Module):
         self.kv = nn.ModuleList()
         # Convolution windows and recurrent states, under the names that cache.py gives them.
         self.recurrent = nn.Module()
-        # One past the highest position written. It exists only if going back can lose something.
+        # One past the highest position written. It is tracked only if rollback is limited.
         self.register_buffer("end", None)
 
     def rows_for(self, window: int | None) -> int:
-        """A ring holds the window of a chunk's first token, and the rest of that chunk."""
+        """Return a KV buffer's rows. A ring needs the first token's window plus a chunk's rest."""
         if window is None or self.chunk is None or self.static:
             return self.context
         return min(window + self.chunk - 1, self.context)
@@ -63,9 +63,9 @@ class State(nn.Module):
         return any(True for _ in self.recurrent.buffers())
 
     def limits(self) -> tuple[int, int] | None:
-        """Return how many tokens a run may go back, and the length up to which it may go further.
+        """Return (most tokens that a run may roll back, text length up to which it has no limit).
 
-        None means that a run may start at any earlier position.
+        None means that a run may always start at any earlier position.
         """
         rows = min((buffer.rows for buffer in self.kv), default=self.context)
         if self.is_recurrent:
@@ -73,7 +73,7 @@ class State(nn.Module):
         return (self.chunk, rows) if self.chunk and rows < self.context else None
 
     def clear(self, int8: bool) -> None:
-        """Make the buffers as a file starts with them."""
+        """Reset the buffers to the initial values that the exported file will have."""
         self.kv = nn.ModuleList(KvBuffer(buffer.items, buffer.rows, int8) for buffer in self.kv)
         self.int8 = int8
         for buffer in self.recurrent.buffers():
@@ -81,7 +81,7 @@ class State(nn.Module):
         self.end = torch.zeros(1, dtype=torch.int64) if self.limits() else None
 
     def advance(self, positions: Tensor) -> None:
-        """Fail if the state no longer holds what a run at these positions needs."""
+        """Update `end`. Fail if the state no longer holds what a run at these positions needs."""
         if self.end is None or not (limits := self.limits()):
             return
         first, end = positions[:1], positions[-1:] + 1
@@ -99,14 +99,14 @@ class Run:
 
     state: State
     positions: Tensor
-    # Whether the model has a cache object, without which its masks are for the new tokens alone.
+    # Whether the model is given a cache object. Without one, its masks cover only the new tokens.
     has_cache: bool
     claimed: int = 0
     masks: dict[Any, Tensor] = field(default_factory=dict)
 
     @functools.cached_property
     def length(self) -> Any:
-        """The number of positions in use, as a size."""
+        """The number of positions in use, as a data-dependent symbolic size."""
         length = (self.positions[-1] + 1).item()
         check(length >= 1)
         check(length <= self.state.context)
@@ -130,7 +130,7 @@ class Run:
         return state.kv[self.claimed - 1](new, written, count)
 
     def key_positions(self, window: int | None, count: Any) -> Tensor:
-        """Return the position in each row. It is negative for a ring's row that is not filled."""
+        """Return the position that each row holds, which is negative for an unfilled ring row."""
         rows, last = self.state.rows_for(window), self.positions[-1:]
         indices = torch.arange(rows if count is None else count)
         return indices if rows == self.state.context else last - (last - indices) % rows

@@ -1,4 +1,4 @@
-"""Stores a tokenizer and its chat template in a file, once the native library matches them."""
+"""Serializes a tokenizer and its chat template, and checks that the C++ tokenizer matches them."""
 
 import json
 from typing import Any
@@ -21,7 +21,7 @@ _TURNS = [("user", ' Hi,\n\n"you"! '), ("assistant", "Hello.\n"), ("user", "Grö
 def describe(tokenizer: Any, *, chat: bool = True) -> dict[str, str]:
     """Serialize a transformers tokenizer, as the values of the file's constant methods by name.
 
-    Raises ExportError unless the native text library then does as transformers does.
+    Raises ExportError if the C++ tokenizer or chat template gives other results than transformers.
     """
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise ExportError(

@@ -1,4 +1,4 @@
-"""Checks that a decoder, run in chunks on its state, gives the model's answer for a whole text."""
+"""Checks that a Decoder, run in chunks with its cache, matches the model run on the whole text."""
 
 from typing import Any
 
@@ -9,13 +9,13 @@ from depute.llm.checkpoints import cache_argument, is_quantized, last_logits_onl
 from depute.llm.routes import Recurrence, Route
 from depute.verify.tolerance import compare
 
-# The runs that end each text. They are short, so that the earlier state still shows in the result.
+# The token counts of each text's last runs. They are small, so that the cache affects the logits.
 _LAST_RUNS = (2, 1)
 _ASSUMED_CHUNK = 8
 
 
 def _spans(config: Any) -> list[int]:
-    """Return the lengths past which the model treats a text differently."""
+    """Return the lengths at which the model's behaviour changes, such as its sliding window."""
     rope = getattr(config, "rope_parameters", None) or {}
     original = rope.get("rope_type") == "longrope" and rope["original_max_position_embeddings"]
     names = ("sliding_window", "attention_chunk_size", "window_size", "keep_window_size")
@@ -24,7 +24,7 @@ def _spans(config: Any) -> list[int]:
 
 
 class Trial:
-    """The model's answers for a text that is longer than a chunk and than any of its windows."""
+    """Reference logits and state for a text longer than a chunk and than any attention window."""
 
     @torch.no_grad()
     def __init__(self, model: Any, context: int, chunk: int | None, inputs: dict[str, Any]) -> None:
@@ -39,7 +39,7 @@ class Trial:
         name = "decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"
         is_recurrent = cache.has_recurrent_layers(model.config)
         self._texts: list[tuple[Tensor, Tensor, dict[str, Tensor]]] = []
-        # A short text comes second, to show that it inherits nothing from the first.
+        # A short text comes second, to check that no state leaks from the first.
         for text in (tokens, tokens[:, 1:5]):
             with quietly(), last_logits_only(model, 1):
                 result = model(**{name: text}, **inputs, use_cache=is_recurrent)
@@ -68,7 +68,7 @@ class Trial:
         return max(compare(*pair, 0).error for pair in [(ours, logits), *pairs])
 
     def failure(self, decoder: Any, route: Route) -> str | None:
-        """Return what goes wrong on this route, or None."""
+        """Run the decoder on the texts, and return why it fails or mismatches, or None."""
         try:
             with quietly():
                 self.error = max(self._error_on(decoder, route, *text) for text in self._texts)

@@ -41,7 +41,7 @@ def tell(error: BaseException) -> tuple[int, str]:
 
 
 def forget_raised() -> None:
-    """Drop an exception that did not fail the call, as when it only skipped an alternative."""
+    """Forget a callback's exception after a successful call, such as a load that fell back."""
     _raised.pop(threading.get_ident(), None)
 
 

@@ -1,4 +1,4 @@
-"""`depute.pipeline`: does a file's whole task, and gives results as transformers' pipelines do."""
+"""`depute.pipeline`: runs a file on text, images or audio, as transformers' pipelines do."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ class _Item(NamedTuple):
 
 
 def _entity(item: _Item, text: bytes, is_grouped: bool) -> dict[str, Any]:
-    """The driver counts bytes, and transformers counts characters."""
+    """Convert an entity's UTF-8 byte offsets to the character offsets that transformers gives."""
     start, end = (len(text[: int(at)].decode(errors="ignore")) for at in (item.start, item.end))
     kind = (
         {"entity_group": item.label} if is_grouped else {"entity": item.label, "index": item.number}
@@ -78,7 +78,7 @@ class Pipeline:
         ]
         if self.task.endswith("feature-extraction"):
             return np.stack(results) if is_many else results[0]
-        # Without `top_k`, transformers gives each text's best label, in a list for a string.
+        # Without `top_k`, transformers gives only the best label, in a list if given one string.
         if self.task == "text-classification" and "top_k" not in settings:
             results, is_many = [best for (best,) in results], is_many or isinstance(inputs, str)
         return results if is_many else results[0]

@@ -76,7 +76,7 @@ def prompt_fields(
 
 
 def _find_llguidance() -> None:
-    """Its Python extension also has its C API, which the runtime calls."""
+    """Point the runtime at llguidance's Python extension, which also exports llguidance's C API."""
     package = importlib.util.find_spec("llguidance")
     spec = package and PathFinder.find_spec("_lib", package.submodule_search_locations)
     if spec and spec.origin:
@@ -84,7 +84,7 @@ def _find_llguidance() -> None:
 
 
 def ending_fields(stop: Any, schema: Any, grammar: str | None) -> dict[str, Any]:
-    """Return the fields that say what text may be generated."""
+    """Return the request's fields for stop strings and for constrained decoding."""
     if schema is not None or grammar is not None:
         _find_llguidance()
     stops = [stop] if isinstance(stop, str) else stop or ()

@@ -99,7 +99,7 @@ def _audio_fields(value: Any) -> dict[str, Any]:
 
 
 def _count(name: str, value: Any) -> int:
-    """The drivers take 0 for their default."""
+    """Validate a positive count. None becomes 0, which the C++ runtime takes as its default."""
     if value is not None and not (isinstance(value, (int, np.integer)) and value > 0):
         raise InputError(f"{name} is {value!r}, but a whole number from 1 is needed")
     return min(int(value or 0), _ALL)

@@ -9,7 +9,7 @@ from typing import Any
 
 class RunQueue:
     def __init__(self) -> None:
-        # A forked child lacks the thread, and so must not wait for it.
+        # A forked child has no worker thread, so `wait` does nothing in any other process.
         self.process = os.getpid()
         self._thread = futures.ThreadPoolExecutor(1, "depute")
         self._unfinished: set[futures.Future[Any]] = set()

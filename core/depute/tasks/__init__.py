@@ -1,4 +1,4 @@
-"""Exports a Hugging Face model for its whole task. Each task is one module of this folder."""
+"""Exports a Hugging Face model with its pre- and postprocessing, for `depute.pipeline`."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""What a task provides: the file's methods and settings, and transformers' answer to check them."""
+"""The base class of tasks. A task's driver is the C++ code that calls its methods on raw input."""
 
 import functools
 import inspect
@@ -92,7 +92,7 @@ class Method:
     sizes: Mapping[str, Mapping[int, Any]] = field(default_factory=dict)
     # Whether this is the model itself, which is quantized and goes to the user's backends.
     is_model: bool = False
-    # The batch of the example, if the method takes more than the one sample that a driver gives.
+    # The batch size of the example inputs. The driver itself passes one sample at a time.
     batch: int = 1
 
     @property
@@ -124,7 +124,7 @@ class Task:
         raise NotImplementedError
 
     def settings(self) -> dict[str, Any]:
-        """Return the data that the driver reads."""
+        """Return the settings that the file stores as JSON for the driver, such as the labels."""
         return {}
 
     def samples(self) -> list[Any]:
@@ -132,7 +132,7 @@ class Task:
         raise NotImplementedError
 
     def tensors(self, sample: Any) -> Tensors:
-        """Return what the driver makes of a raw input, before the first method."""
+        """Return the tensors that the driver computes from a raw input for the first method."""
         raise NotImplementedError
 
     def answers(self, sample: Any, ours: Pipeline) -> tuple[Any, Any]:

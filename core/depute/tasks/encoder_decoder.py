@@ -1,7 +1,7 @@
 """An encoder-decoder as the two methods that core/runtime/tasks/search.hpp drives.
 
 The KV cache passes through their inputs and outputs, so that beam search can reorder it. It is
-transformers' own cache, so no code here is for one family.
+transformers' own cache class, so no code here is specific to a model family.
 """
 
 import inspect
@@ -36,7 +36,7 @@ def _cache(tensors: Tensors, prefix: str) -> Any:
     cache = import_transformers().DynamicCache()
     items = [x for name, x in tensors.items() if name.startswith(prefix)]
     for index, (keys, values) in enumerate(zip(items[::2], items[1::2], strict=True)):
-        # Adding them with `update` would copy them.
+        # `update` copies its inputs, so create the layer from one position and then assign them.
         cache.update(keys[:, :, :1], values[:, :, :1], index)
         cache.layers[index].keys, cache.layers[index].values = keys, values
     return cache

@@ -1,4 +1,4 @@
-"""`depute.tasks.export`: writes a model's methods, settings and tokenizer, and checks the whole."""
+"""`depute.tasks.export`: exports a model with its pre- and postprocessing, and checks them."""
 
 import json
 import logging
@@ -63,7 +63,7 @@ def export(
 
 
 class TaskExport:
-    """A task's methods on their way into a file, with an example for each."""
+    """The steps of `export`. It holds the task's methods, and example inputs for each."""
 
     def __init__(self, model: Any, source: str, partitioners: Any, **shapes: Any) -> None:
         self._backends = flat_list(partitioners)
@@ -95,7 +95,7 @@ class TaskExport:
     def quantize(
         self, quantizer: Any, samples: Iterable[Any], min_snr_db: float | None
     ) -> list[Any]:
-        """Quantize the model's own methods, and return each one's Calibrated."""
+        """Quantize the methods that run the model itself, and return a `Calibrated` for each."""
         _log.info("quantizing")
         with quietly():
             data = list(map(self._examples_for, samples))
@@ -132,9 +132,9 @@ class TaskExport:
         constants: dict[str, str] = {}
         if task.tokenizer is not None:
             described["tidies_spaces"] = _tidies_spaces(task.tokenizer)
-            # A CTC model's labels are all that its driver needs.
+            # A CTC model is decoded from its labels alone, so its tokenizer is not stored.
             constants = {} if task.driver == "ctc" else text.describe(task.tokenizer, chat=False)
-        # The small methods around the model stay in fp32 on the CPU, on a backend that is in use.
+        # Pre- and postprocessing stay in fp32, on those of the user's backends that run on the CPU.
         on_cpu = [each for each in backends if each.runs_on_cpu and not each.fp16]
         return api.export(
             {name: quantized.get(name, method.module) for name, method in methods.items()},
@@ -148,7 +148,7 @@ class TaskExport:
         )
 
     def _check(self, program: Program) -> None:
-        """A file in lower precision has its own check of loss, so its task is checked in fp32."""
+        """Compare with transformers. A lossy or unchecked file is exported again in fp32 for it."""
         report, task = program.report, self.task
         is_exact = not report.loss and not report.unchecked
         checked = program if is_exact else self._export({}, flat_list(None), check=False)

@@ -78,7 +78,7 @@ class _ImageChatExport(LanguageExport):
         )
 
     def _image_in_text(self, image: Any) -> dict[str, str]:
-        """Find what the template writes for an image, and what the processor makes of that."""
+        """Find the chat template's image marker, and the text that the processor expands it to."""
         processor, tokenizer = self._processor, self.tokenizer
         parts = [{"type": "image"}, {"type": "text", "text": _QUESTION}]
         written = processor.apply_chat_template([{"role": "user", "content": parts}])

@@ -64,7 +64,7 @@ def _geometry(processor: Any) -> dict[str, Any]:
 
 
 def _picture(height: int, width: int) -> Any:
-    """Make an image with smooth areas, edges and detail, so that each step of resizing shows."""
+    """Make a test image with gradients, edges and fine detail, which exposes resizing errors."""
     from PIL import Image
 
     random = np.random.default_rng(0)
@@ -96,7 +96,7 @@ class ImageTask(Task):
             )
 
     def load_processor(self) -> Any:
-        # The package's own AutoImageProcessor insists on torchvision.
+        # The top-level `transformers.AutoImageProcessor` needs torchvision; this import does not.
         import_transformers()
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
@@ -251,7 +251,7 @@ class SemanticSegmentation(ImageTask):
         return is_for(model, "ForSemanticSegmentation")
 
     def answers(self, sample: Any, ours: Pipeline) -> tuple[Any, Any]:
-        """Compare the share of pixels that agree, since a few lie on a tie."""
+        """Compare the fraction of pixels that agree, since near-ties flip a few pixels' classes."""
         got, want = (
             {x["label"]: np.asarray(x["mask"]) for x in each(sample)}
             for each in (ours, self.reference())

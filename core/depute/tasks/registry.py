@@ -1,4 +1,4 @@
-"""Loads a checkpoint whole, and finds its task."""
+"""Loads a Hugging Face checkpoint, checking that its weights fit its class, and finds its task."""
 
 import re
 from typing import Any
@@ -46,7 +46,7 @@ def load_checkpoint(source: str, config: Any = None) -> Any:
         {key for key in found[f"{kind}_keys"] if not _LEFTOVERS.search(key)}
         for kind in ("missing", "unexpected")
     )
-    # A head may leave out its encoder's pooler, and so may an encoder's checkpoint.
+    # A model with a head may not use the pooler, and a bare encoder's checkpoint may lack it.
     unused = {key for key in unused if "pooler." not in key}
     if missing and all(key.startswith("pooler.") for key in missing):
         model.pooler, missing = None, set()

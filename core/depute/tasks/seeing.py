@@ -1,4 +1,4 @@
-"""The modules that let a language model see: one stores an image's embeddings, one reads them."""
+"""Modules of a vision-language model: one stores an image's embeddings, the other reads them."""
 
 from typing import Any
 
@@ -10,9 +10,9 @@ from depute.llm.decoder import Decoder
 
 
 class _FixedSizes(TorchFunctionMode):
-    """Replaces sizes that depend on data by those of the first run, and checks that they hold.
+    """Freezes `tolist` results and boolean masks at their first values, and asserts them later.
 
-    Image encoders drop the tiles that only pad a batch. One image always has the same tiles.
+    Image encoders use these to drop padding tiles, but a single image always has the same tiles.
     """
 
     def __init__(self, first_run: list[Any]) -> None:
@@ -37,7 +37,7 @@ class _FixedSizes(TorchFunctionMode):
 
 
 class See(nn.Module):
-    """The method `see`. `inputs` are the processor's tensors for one image."""
+    """The method `see`: encodes an image into a buffer. `inputs` come from the image processor."""
 
     def __init__(self, model: Any, inputs: dict[str, Tensor]) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class See(nn.Module):
 
 
 class SeeingDecoder(nn.Module):
-    """The method `forward`. An id past the vocabulary stands for a row of the image."""
+    """The method `forward`. A token id past the vocabulary selects one of the image embeddings."""
 
     def __init__(self, decoder: Decoder, image: Tensor, vocabulary: int) -> None:
         super().__init__()

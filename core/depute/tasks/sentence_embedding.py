@@ -1,4 +1,4 @@
-"""Text embeddings, with the pooling and the later modules of sentence-transformers."""
+"""Text embeddings, with sentence-transformers' Pooling, Dense and Normalize modules."""
 
 import json
 from collections.abc import Callable
@@ -19,7 +19,7 @@ def _mean(states: Tensor, weights: Tensor, power: float = 1) -> Tensor:
     return (states * weights).sum(1) / weights.sum(1).clamp(min=1e-9) ** power
 
 
-# Each takes the hidden states and a mask of floats. They are joined in this order.
+# Each pooling takes the hidden states and a float mask. Results are concatenated in this order.
 _POOLS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "cls": lambda states, mask: states[:, 0],
     "max": lambda states, mask: states.masked_fill(mask == 0, -1e9).amax(1),
@@ -65,7 +65,7 @@ class SentenceEmbedding(TextTask):
         return nn.Sequential(linear, activation())
 
     def _head(self) -> nn.Module:
-        """Without a modules.json, sentence-transformers takes the mean."""
+        """Build the modules in modules.json. The default is sentence-transformers' mean pooling."""
         modes, steps = ["mean"], []
         for module in self._json("modules.json"):
             kind = module["type"].rpartition(".")[2]

@@ -96,7 +96,7 @@ class TextClassification(TextTask):
             types in self.tokenizer("a", "b")
             and types in inspect.signature(self.model.forward).parameters
         )
-        # A model with one score ranks pairs, and has no use for a method without their types.
+        # A model with one label is a reranker of text pairs, so its `forward` takes token types.
         methods = {
             "forward": self.encoder(*[types] * (has_types and self.model.config.num_labels == 1))
         }

@@ -179,7 +179,7 @@ def _with_weights(
 
 
 def _method_returning(states: Mapping[str, State], like: Method) -> Method:
-    """Build a method that returns the state buffers. This also stops backends from owning them."""
+    """Build a method that returns the state buffers, which also keeps backends from owning them."""
     graph, mode = Graph(), fake_mode_of(like.graph)
     nodes = [graph.placeholder(f"weight_{index}") for index in range(len(states))]
     for node, state in zip(nodes, states.values(), strict=True):

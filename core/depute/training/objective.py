@@ -49,7 +49,7 @@ def choose(model: nn.Module, patterns: str | Iterable[str] | None) -> dict[str, 
 
 
 def copy_sharing_weights(model: nn.Module, trained: Container[str] | None = None) -> nn.Module:
-    """Copy the model. With `trained`, only those require gradients, and buffers are not shared."""
+    """Copy the model. With `trained`, only those weights get gradients, and buffers are copied."""
     memo: dict[int, Any] = {
         id(p): p if trained is None else nn.Parameter(p.detach(), name in trained)
         for name, p in model.named_parameters()

@@ -66,7 +66,7 @@ class Ancestry:
 
     @functools.cached_property
     def selected(self) -> set[Node]:
-        """Indices from an op such as topk, and the values that they pick, up to the next matmul."""
+        """Indices from an op such as topk, and their descendants up to the next matmul or conv."""
         return self._descendants(filter(is_selection, self.nodes), stops_at=is_layer)
 
     @functools.cached_property

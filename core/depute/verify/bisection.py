@@ -35,7 +35,7 @@ class Bisection:
         self.faults = functools.cache(self._faults)
 
     def _faults(self, count: int) -> list[Evidence] | None:
-        """The wrong results of the first `count` ops. None if the backend refuses them."""
+        """Run the first `count` ops, and return their wrong outputs, or None if they cannot run."""
         if not count:
             return []
         prefix = cut(self.nodes[:count])

@@ -137,7 +137,7 @@ class Verification:
                 self._check_loss(trial, answer, actual.get(trial))
 
     def ops_needing_fp32(self) -> frozenset[int]:
-        """After a failed check, the debug handles of the ops that fp16 ruins, if any."""
+        """After a failed check, return the debug handles of the ops that need fp32, if any."""
         if not any(result.fp16 for results in self.results.values() for result in results):
             return frozenset()
         floor_db = loss.DEFAULT_FLOOR_DB if self.floor_db is None else self.floor_db
@@ -195,7 +195,7 @@ class Verification:
         return outputs + [inputs[i] for i in mutated_inputs(self.methods[trial.method].graph)]
 
     def _refused(self, trial: Trial, error: Exception) -> None:
-        """Raise for a failed run. A clear error at size 1 misleads nobody, so it is only noted."""
+        """Raise for a failed run. At size 1 it is only noted, as an error is no wrong answer."""
         message = f"the exported program fails on {trial}: {error}"
         if trial.kind is not Kind.SIZE_ONE:
             is_own = isinstance(error, Error) and not isinstance(error, InputError)

@@ -233,7 +233,7 @@ class _Comparer:
                 return node, dataclasses.replace(self._layer(*evidence), **_named(node))
         if not wrong_end:
             return None
-        # No prefix of the partition fails alone if the faulty fusion needs the whole partition.
+        # No prefix fails alone, as when a faulty fusion occurs only in the whole partition.
         for group, _, layer in logged:
             if layer.problem:
                 return leading(group), dataclasses.replace(layer, **_named(leading(group)))

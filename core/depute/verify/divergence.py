@@ -107,7 +107,7 @@ class _Chain(Interpreter):
 
 
 class _Watcher(Fp16):
-    """Runs each partition and portable op on PyTorch's inputs, and stops at the first wrong one."""
+    """Reruns each partition and op on the runtime with PyTorch's values, until one is wrong."""
 
     def __init__(self, order: list[Node], tolerance: float) -> None:
         super().__init__()

@@ -40,8 +40,7 @@ class _Survey(Fp16):
             for tensor in _floats((args, kwargs, exact)):
                 if (beyond := tensor.isfinite() & (tensor.abs() > _LARGEST)).any():
                     figures.append(-math.inf)
-                    # A mask that overflows to -inf is usually harmless, so it is not forced to
-                    # fp32.
+                    # A mask that overflows to -inf is usually harmless, so it need not be fp32.
                     if (beyond & ~masked(tensor)).any():
                         self.overflowing.add(handle)
             self.alone_db[handle] = min([self.alone_db.get(handle, math.inf), *figures])
@@ -69,7 +68,7 @@ def ops_needing_fp32(
     survey = _Survey()
     for trial in replays.trials:
         replays.run(survey, trial)
-    # The target: overflow may cost at most the allowance, and the SNR must clear the floor.
+    # Aim for within the allowance of fp16 without overflow, and for the allowance above the floor.
     target = max(snr_db(Fp16()) - LOWERING_ALLOWANCE_DB, floor_db + LOWERING_ALLOWANCE_DB)
     if snr_db(Fp16(overflow=True)) >= target:
         return frozenset()

@@ -18,7 +18,7 @@ from depute.verify.tolerance import as_real, is_numeric
 from depute.verify.trials import is_placeholder
 
 DEFAULT_FLOOR_DB = 10.0
-# The lowering check lets a file be this much noisier than its graph.
+# The lowering check lets a file be this much noisier than its graph, so targets add this margin.
 LOWERING_ALLOWANCE_DB = 3.0
 # An output of integer labels has no SNR, so at least this fraction of them must be unchanged.
 _LEAST_AGREEMENT = 0.5

@@ -13,7 +13,7 @@ from torch import Tensor
 
 # A tensor whose values all stay below this has a single scale.
 _MODERATE = 16.0
-# Outliers are at least 2**7, and an empty gap of 3 powers of two separates them from the rest.
+# Outliers are at least 2**7, and at least 3 empty octaves separate them from the other values.
 _OUTLIER_OCTAVE, _GAP_OCTAVES = 7, 3
 # A slice needs this many elements for its peak to be a useful scale.
 _SMALLEST_SLICE = 8

@@ -15,8 +15,8 @@ from depute.verify.tolerance import absolute_errors, as_real
 # For each sample, the actual output and the float model's output.
 Pairs = Sequence[tuple[Any, Any]]
 
-# Values at least 64 times below an output's peak get a separate SNR, if they are at least a tenth
-# of the output. The last constant is a minimum signal power per element.
+# Values 64 times smaller than an output's peak get a separate SNR, if they make up a tenth of the
+# output. `_LEAST_POWER` is a floor on their signal power per element, also used for a zero signal.
 _FAR_BELOW, _LEAST_SHARE, _LEAST_POWER = 64, 0.1, 1e-4
 # Softmax gives no weight to a score that is this far below all the others.
 _HIDDEN_BY = 10

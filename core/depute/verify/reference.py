@@ -53,7 +53,7 @@ class Reference:
         self._written = [(w, initial[identity(w)]) for w in plain if identity(w) in initial]
 
     def answers(self, trials: Sequence[Trial], notes: list[str]) -> dict[Trial, Answer]:
-        """Run the trials in order. A generated one that the model rejects only gets a note."""
+        """Run the trials in order. If the model fails on a generated input, only add a note."""
         found: dict[Trial, Answer] = {}
         with preserved(self.models.values(), self._written) as snapshot:
             for trial in trials:

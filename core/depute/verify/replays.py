@@ -30,7 +30,7 @@ _MARGIN = 2
 
 
 class Replays:
-    """Caches the graph's results for each trial. `methods` is called only when one is needed."""
+    """Caches the graph's results for each trial. `methods` builds the graphs on first use."""
 
     def __init__(self, methods: Callable[[], Mapping[str, Method]], trials: Sequence[Trial]):
         self.methods, self.trials = functools.cache(methods), list(trials)
@@ -41,7 +41,7 @@ class Replays:
         return any(state_of(n) for m in self.methods().values() for n in all_nodes(m.graph))
 
     def history(self, trial: Trial) -> list[Trial]:
-        """The trials to run to reproduce this one: all up to it if the model has state."""
+        """The trials needed to reproduce `trial`. With state, these include all earlier ones."""
         return self.trials[: self.trials.index(trial) + 1] if self.has_state else [trial]
 
     def answer(self, trial: Trial, way: type[Interpreter] = Interpreter, *settings: Any) -> Any:

@@ -61,9 +61,9 @@ class Fp16(Interpreter):
 
 
 class Precise(Interpreter):
-    """Runs an fp16, bf16 or quantized graph in fp32, giving the signal to measure noise against.
+    """Runs an fp16, bf16 or quantized graph in fp32, as the reference for measuring noise.
 
-    Weights stay quantized. Their error is thus not counted as noise, which tightens the tolerance.
+    Weights stay quantized, so their error does not count as noise and cannot loosen the tolerance.
     """
 
     def value(self, tensor: Any) -> Any:

@@ -20,7 +20,7 @@ FEW = 256
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16, torch.uint16)
 
 # PyTorch's results can be 1e-4 off if several threads make a process's first call of an MKL vector
-# function such as sqrt (pytorch/pytorch#188792). One single-threaded call first prevents that.
+# function such as sqrt. One single-threaded call at import prevents that.
 torch.ones(1, dtype=torch.float32, device="cpu").sqrt()
 
 

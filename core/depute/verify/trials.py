@@ -83,7 +83,7 @@ def is_constant(tensor: torch.Tensor) -> bool:
 
 
 def is_placeholder(inputs: list[Any]) -> bool:
-    """Whether the inputs are all constant, as zeros are. Such inputs hide most faults."""
+    """Whether each input tensor is filled with one value, such as zero, which hides most faults."""
     tensors = [x for x in inputs if isinstance(x, torch.Tensor) and x.numel() > 1]
     return any(map(_is_float, tensors)) and all(map(is_constant, tensors))
 

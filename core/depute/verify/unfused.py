@@ -1,6 +1,6 @@
-"""Composite ops as hardware computes them if it has only primitive ops, each with an fp16 result.
+"""Simulates composite ops on hardware that runs them as primitive ops, each rounded to fp16.
 
-PyTorch's fp16 kernels keep such an op's intermediate values in fp32, and are about 3 dB quieter.
+PyTorch's fp16 kernels keep such an op's intermediate values in fp32, for about 3 dB more SNR.
 Only precision is simulated here, because a backend must keep these values within fp16's range.
 """
 

@@ -59,7 +59,7 @@ def values_on_runtime(
         native.watch(None)
     found: dict[int, Shown] = {}
     inner: list[tuple[int, Any]] = []
-    # An instruction's results come just before its event.
+    # Results have a negative handle, and `position` indexes their instruction's profiling event.
     for (position, is_result), group in itertools.groupby(logged, lambda x: (x[0], x[1] < 0)):
         if is_result:
             found.setdefault(events[position][1], Shown([array for *_, array in group], inner))

@@ -50,9 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TEXT",
         help="end before this text; may be repeated",
     )
-    held = parser.add_mutually_exclusive_group()
-    held.add_argument("--schema", metavar="FILE", help="hold the text to this JSON schema")
-    held.add_argument("--grammar", metavar="FILE", help="hold the text to this Lark grammar")
+    constraint = parser.add_mutually_exclusive_group()
+    constraint.add_argument("--schema", metavar="FILE", help="hold the text to this JSON schema")
+    constraint.add_argument("--grammar", metavar="FILE", help="hold the text to this Lark grammar")
     add("--image", metavar="FILE", help="an image to ask about, for a model that sees")
     add("--prompt-lookup", action="store_true", help="guess tokens ahead from the text so far")
     add("--draft", metavar="FILE", help="guess tokens ahead with this smaller model")

@@ -76,7 +76,7 @@ def summarize(file: pte.Pte, size: int) -> dict[str, Any]:
 def _parts(file: pte.Pte, size: int) -> dict[str, int]:
     """Split the file's size by kind of data. Shared bytes count toward the first kind only."""
     named = file.named_data
-    pieces = {
+    by_part = {
         "backends' weights": [x for key, x in named.items() if not key.startswith("depute.")],
         "constants": file.constants,
         "initial state": file.initial_values,
@@ -86,7 +86,7 @@ def _parts(file: pte.Pte, size: int) -> dict[str, int]:
     }
     counted: set[tuple[int, int]] = set()
     parts = {}
-    for part, views in pieces.items():
+    for part, views in by_part.items():
         places = {(np.frombuffer(x, np.uint8).ctypes.data, len(x)) for x in views} - counted
         parts[part] = sum(length for _, length in places)
         counted |= places
@@ -117,8 +117,8 @@ def _method(file: pte.Pte, plan: schema.Plan, info: metadata.Method | None) -> d
         "alternative": alternative,
         "inputs": [_value(plan.values[i].of, x) for i, x in zip(plan.inputs, inputs, strict=True)],
         "outputs": [
-            _value(plan.values[i].of, least) | {"name": x, "value": _constant(file, plan, i)}
-            for i, x, least in zip(plan.outputs, names, outputs, strict=True)
+            _value(plan.values[i].of, meta) | {"name": x, "value": _constant(file, plan, i)}
+            for i, x, meta in zip(plan.outputs, names, outputs, strict=True)
         ],
         "conditions": [condition.text for condition in info.conditions] if info else [],
         "state": [t.extra.name for t in state if t.extra],

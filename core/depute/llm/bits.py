@@ -32,8 +32,8 @@ def _rounded_output(layer: Any, inputs: tuple[Tensor, ...]) -> Tensor:
         return rounded(*inputs)
     width = layer.weight.shape[1]
     group = GROUP if width % GROUP == 0 else width
-    steps = gptq.group_scales(layer.weight, group, 7, torch.ones(width)).repeat_interleave(group, 1)
-    return F.linear(inputs[0], (layer.weight / steps).round().clamp(-8, 7) * steps, layer.bias)
+    scale = gptq.group_scales(layer.weight, group, 7, torch.ones(width)).repeat_interleave(group, 1)
+    return F.linear(inputs[0], (layer.weight / scale).round().clamp(-8, 7) * scale, layer.bias)
 
 
 def _sensitivities(model: Any, layers: list[Any], text: Tensor) -> dict[Any, float]:
@@ -82,12 +82,12 @@ def choose(
 ) -> dict[nn.Module, int]:
     """Give each layer one of `widths`, which start at 4, so that the file fits in `size` MiB."""
     tables = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
-    narrow = {id(layer.weight) for layer in layers} | set(map(id, tables))
-    floats = sum(x.nbytes for x in model.parameters() if id(x) not in narrow)
+    quantized = {id(layer.weight) for layer in layers} | set(map(id, tables))
+    float_bytes = sum(x.nbytes for x in model.parameters() if id(x) not in quantized)
     # The embedding and the head are int8 with a float scale per row, and the head has a bias too.
     in_tables = sum(x.numel() for x in set(tables)) + 12 * len(tables[0])
-    graph = _BASE_BYTES + len(layers) * (_STATIC_LAYER_BYTES if static else _LAYER_BYTES)
-    least = other_bytes + floats + in_tables + graph + sum(_bytes_in(x, 4) for x in layers)
+    overhead = _BASE_BYTES + len(layers) * (_STATIC_LAYER_BYTES if static else _LAYER_BYTES)
+    least = other_bytes + float_bytes + in_tables + overhead + sum(_bytes_in(x, 4) for x in layers)
     left = size * _MIB - least
     if left < 0:
         raise ExportError(
@@ -95,14 +95,14 @@ def choose(
         )
     costs, bits = _sensitivities(model, layers, text), dict.fromkeys(layers, 4)
     # Widen layers greedily, by gain per byte. Each extra bit cuts a layer's loss to a quarter.
-    steps = []
+    upgrades = []
     for layer in layers:
         is_grouped = isinstance(layer, nn.Linear) and layer.in_features % GROUP == 0
         for low, high in itertools.pairwise(widths if is_grouped else (4, 8)):
             extra = max(_bytes_in(layer, high) - _bytes_in(layer, low), 1)
             gain = costs[layer] * (4.0 ** (4 - low) - 4.0 ** (4 - high))
-            steps.append((gain / extra, extra, layer, low, high))
-    for _, extra, layer, low, high in sorted(steps, key=lambda step: -step[0]):
+            upgrades.append((gain / extra, extra, layer, low, high))
+    for _, extra, layer, low, high in sorted(upgrades, key=lambda x: -x[0]):
         if bits[layer] == low and extra <= left:
             bits[layer], left = high, left - extra
     return bits

@@ -113,13 +113,13 @@ def sample_text(model: Any, length: int, rows: int, seed: int = 0) -> Tensor:
 def layers_to_quantize(model: Any) -> list[Any]:
     """Skip the head, any image encoder, and MoE routers, whose errors would pick other experts."""
     inside = list(model.get_decoder().modules())
-    routes = {len(layer.weight) for layer in inside if isinstance(layer, ExpertLinear)}
+    expert_counts = {len(layer.weight) for layer in inside if isinstance(layer, ExpertLinear)}
     return [
         layer
         for layer in inside
         if isinstance(layer, (nn.Linear, ExpertLinear))
         and layer is not model.get_output_embeddings()
-        and (isinstance(layer, ExpertLinear) or layer.out_features not in routes)
+        and (isinstance(layer, ExpertLinear) or layer.out_features not in expert_counts)
     ]
 
 

@@ -48,11 +48,11 @@ def _geometry(processor: Any) -> dict[str, Any]:
     found: dict[str, Any] = {"filter": int(processor.resample)}
     if "shortest_edge" not in size:
         found["size"] = [size.get("height"), size.get("width")]
-    elif share := getattr(processor, "crop_pct", None):
+    elif crop_pct := getattr(processor, "crop_pct", None):
         # ConvNeXt's processor crops a small image, and stretches a large one.
         side = size["shortest_edge"]
         found |= (
-            {"shortest": int(side / share), "crop": [side] * 2}
+            {"shortest": int(side / crop_pct), "crop": [side] * 2}
             if side < 384
             else {"size": [side] * 2}
         )

@@ -72,14 +72,14 @@ def compare(
         )
     module = load(view_of(program), verify=False)
     module.meta(method)
-    lowered, fillers = program._lowered[module.alternative][method]
+    lowered, instruction_nodes = program._lowered[module.alternative][method]
     args = (inputs,) if isinstance(inputs, torch.Tensor) else tuple(inputs)
     flat = flatten_example(method, lowered.in_spec, (args, dict(kwargs or {})))
     shown, outputs = values_on_runtime(module, method, flat)
     comparer = _Comparer(lowered, flat, tolerance)
     for index, seen in shown.items():
-        if fillers[index] is not None:
-            comparer.instruction(fillers[index], seen)
+        if instruction_nodes[index] is not None:
+            comparer.instruction(instruction_nodes[index], seen)
     expected = _eager(model, lowered, flat)
     faults = [comparer.fault, comparer.departure(model, expected)]
     if any(map(_has_nan, outputs)):
@@ -200,9 +200,9 @@ class _Comparer:
 
     def _logged(self, delegate: Delegate, shown: Shown) -> Iterator[tuple[list[Node], Node, Layer]]:
         """For each group of fused ops, the logged value that best matches the group's result."""
-        behind, arrays = nodes_by_event(delegate), defaultdict(list)
+        event_nodes, arrays = nodes_by_event(delegate), defaultdict(list)
         for handle, array in shown.inner:
-            arrays[tuple(behind.get(handle, ()))].append(array)
+            arrays[tuple(event_nodes.get(handle, ()))].append(array)
         for group, own in arrays.items():
             members = with_getitems(group)
             results = [n for n in members if self._can_judge(n) and n.users.keys() - members]

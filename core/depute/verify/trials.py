@@ -112,8 +112,8 @@ def other_sizes(method: Method, example: list[Any], ones: bool = False) -> Itera
         is_tensor = isinstance(fake, torch.Tensor)
         pairs = zip(expressions(fake), real.shape, strict=True) if is_tensor else [(fake, real)]
         for size, actual in pairs:
-            if isinstance(expression(size), sympy.Expr) and (line := linear_in(expression(size))):
-                now[line[0]] = (actual - line[2]) // line[1]
+            if isinstance(expression(size), sympy.Expr) and (linear := linear_in(expression(size))):
+                now[linear[0]] = (actual - linear[2]) // linear[1]
     if not now:
         return
     guards = rules.guards()

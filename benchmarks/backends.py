@@ -33,7 +33,7 @@ SCHEMES = {
     "arm": ("int8", "16a8w"),
     "cadence": ("int8", "int8"),
 }
-# The last sample of each list is the one that is judged. Export and calibration never see it.
+# Accuracy is measured on each model's last sample, which export and calibration never see.
 _PHOTOGRAPHS = ("astronaut", "coffee", "rocket", "hubble_deep_field", "retina", "camera", "chelsea")
 _HEADER = ("Model", "Backend", "Scheme", "Partitions", "Delegated", "File", "Cosine", "SNR")
 
@@ -103,7 +103,7 @@ def measure(name: str, backend: str) -> list[str]:
         except depute.AccuracyError:
             exported = depute.quantize(model, example, min_snr_db=-100, **settings)
             scheme += ", refused by default"
-    # This function runs the file itself, so the check would only repeat the emulator's work.
+    # The file is run below, so export's accuracy check would only repeat the emulator's work.
     program = depute.export(exported, example, partitioners=[backend], check=False)
     got = torch.as_tensor(depute.load(program.buffer).run(*judged)[0]).double().flatten()
     want, report = model(*judged).double().flatten(), program.report

@@ -1,4 +1,4 @@
-"""What experts, a JSON schema and speculative decoding do to the time of a token.
+"""Measures time per token with a mixture of experts, a JSON schema, and speculative decoding.
 
 Usage: python -m benchmarks.generation [experts] [schema] [guessing]
 """
@@ -31,7 +31,7 @@ SCHEMA = {
 
 
 def _in_turns(rounds: int, *streams: Callable[[int], Any]) -> tuple[list[float], list[list[str]]]:
-    """Return each kind of stream's median milliseconds a token, and its texts."""
+    """Run the streams alternately, and return each one's median ms per token and its texts."""
     done = [[(str(s := start(i)), s.stats) for start in streams] for i in range(rounds)]
     kinds = list(zip(*done, strict=True))
     rates = [[x.tokens_per_second for _, x in kind if x.tokens_per_second] for kind in kinds]
@@ -46,7 +46,7 @@ def _report(what: str, time: float, other: str, other_time: float) -> None:
 
 
 def experts() -> None:
-    """Two of 16 experts are active. The dense model has as many weights, too many for a cache."""
+    """Compare 2 of 16 experts with a dense model of the same active size, too big for CPU cache."""
     torch.manual_seed(0)
     sizes = {
         "vocab_size": 8192,
@@ -105,7 +105,7 @@ def guessing() -> None:
         start = functools.partial(
             _smollm2(scheme).generate, [{"role": "user", "content": text}], max_tokens=128
         )
-        # From the second run on, the prompt comes from the cache, and so is rounded the same way.
+        # Put the prompt in the KV cache first, so that every timed run has the same rounding.
         str(start(max_tokens=1))
         (fast, plain), texts = _in_turns(
             5, lambda _, f=start, s=settings: f(**s), lambda _, f=start: f()

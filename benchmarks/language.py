@@ -29,7 +29,7 @@ REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FORMATS = {"int8-dynamic": "Q8_0", "8da4w": "Q4_0", "8da4w --size 100.3": "Q4_K_M"}
 PROMPTS, GENERATED, DEPTH = [128, 1024], 128, 2000
 CHUNK, CHUNKS = 512, 12
-# The most tokens that a file takes in one run, by default.
+# The default prefill chunk size: the most tokens that an exported model takes in one call.
 PREFILL = 128
 
 
@@ -67,7 +67,7 @@ def perplexity(path: Path, ids: list[int], threads: int) -> float:
 
 
 def float_perplexity(model: Any, ids: list[int]) -> float:
-    """Return the same measure for a model of transformers."""
+    """Return what `perplexity` measures, but for an unexported `transformers` model."""
     import torch
 
     tokens, half = torch.tensor(ids[: CHUNK * CHUNKS]).view(CHUNKS, CHUNK), CHUNK // 2
@@ -98,7 +98,7 @@ def _save_a_billion(folder: Path) -> str:
 
 
 def _prepare(source: str, folder: Path, threads: int) -> tuple[list[int], float]:
-    """Write the text and llama.cpp's model, and return the ids and the KV bytes of a token."""
+    """Write the text and the GGUF model. Return the text's token ids, and KV bytes per token."""
     import torch
     import transformers as hf
 
@@ -120,7 +120,7 @@ def _prepare(source: str, folder: Path, threads: int) -> tuple[list[int], float]
 def _measure(
     source: str, folder: Path, scheme: str, ids: list[int], cache_bytes: float, settings: Any
 ) -> list[list[str]]:
-    """A seeded model has no `ids`, as its perplexity would mean nothing."""
+    """Return one scheme's rows. `ids` is empty for random weights, which get no perplexity."""
     ours, threads, start = folder / "model.pte", settings.threads, time.perf_counter()
     export = [sys.executable, "-m", "depute", "export", f"hf:{source}", "--quantize"]
     export += scheme.split()
@@ -158,7 +158,7 @@ def _measure(
         quality = len(ids) and llama_cpp.perplexity(
             theirs, folder / "text.txt", CHUNK, CHUNKS, threads
         )
-        # Its cache is in fp16.
+        # llama.cpp's KV cache is in fp16, so it has half as many bytes per token.
         rows.append(
             [
                 *row(f"llama.cpp {FORMATS[scheme]}", theirs, their_runs, cache_bytes / 2, quality),

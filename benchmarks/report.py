@@ -18,7 +18,7 @@ MEASURES = {
     "error": "Largest error over eager PyTorch's largest output",
 }
 PEERS = ("executorch", "onnxruntime", "openvino")
-# A peer whose error in fp32 is larger has computed something else, so its time does not count.
+# If another engine's fp32 error exceeds this, its result is wrong and its time does not count.
 WRONG = 1e-2
 # These workloads measure overheads and are not real models, so the summary leaves them out.
 TOYS = ("running_sum", "tiny_linear")
@@ -61,7 +61,7 @@ def over_fastest_peer(results: dict[str, Results]) -> dict[str, float]:
 def text(results: dict[str, Results]) -> str:
     parts = [f"{title}\n\n{table(results, key)}" for key, title in MEASURES.items()]
     ratios = over_fastest_peer(results)
-    # The peak is measured after each workload. Other load can only lower it, so take the maximum.
+    # Peak GFLOP/s is measured after each workload. Background load only lowers it, so take the max.
     peak = max(row.get("depute", {}).get("peak_gflops", 0) for row in results.values())
     rows = [["workload", "over the fastest peer", "GFLOP/s", "peak", "share"]]
     for name, ratio in ratios.items():

@@ -1,4 +1,4 @@
-"""Times the text library against `tokenizers`, and Whisper against CTranslate2, in turns.
+"""Times depute's tokenizer against `tokenizers`, and its Whisper against CTranslate2's.
 
 Usage: python -m benchmarks.tasks
 """
@@ -53,7 +53,7 @@ def tokenize(name: str) -> None:
 
 
 def transcribe(folder: Path) -> None:
-    """Both engines start from samples, and end with text."""
+    """Time both engines end to end, from audio samples to text."""
     import ctranslate2
 
     verses = public_domain_text()[:700].replace("\n", " ")

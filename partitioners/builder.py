@@ -24,7 +24,7 @@ class Operand:
         self.shape: tuple[Any, ...] = tuple(size_of(size) for size in fake.shape)
         self.rank = len(self.shape)
         self.is_static = all(isinstance(size, int) for size in self.shape)
-        # The value of a weight, in any strides. None for a tensor that is computed at run time.
+        # A weight's tensor, which may not be contiguous. None if it is computed at run time.
         self.constant = constant_of(node)
         self.state = state_of(node)
         # The scale and zero point of a quantized tensor. See `RuleTable.quantized`.
@@ -83,7 +83,7 @@ class Builder:
         raise NotImplementedError
 
     def number(self, size: SymbolicSize, index: int) -> None:
-        """Declare that input `index` of the call is an integer that no input's shape gives."""
+        """Declare the call's input `index` as an integer: a size that no input's shape provides."""
 
     def constant(self, operand: Operand) -> Any:
         """Return a value for a weight. Called when a rule first reads the weight's `value`."""

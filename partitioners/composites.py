@@ -40,8 +40,8 @@ def _variance(var: Any, g: Builder, x: Any, dims: Any, unbiased: bool, keepdim: 
     return var(g, x, dims, correction=int(unbiased), keepdim=keepdim)
 
 
-# How each op is lowered by the rule of another op, which is the function's first parameter.
-# `RuleTable.op` lists these for vendors.
+# Lowerings of one op in terms of another. Each function's first parameter is the backend's rule for
+# the other op. Keep the list in the docstring of `RuleTable.op` in step with this table.
 DERIVED: dict[str, Callable[..., Any]] = {
     "relu": lambda clamp, g, x: clamp(g, x, 0, None),
     "relu6": lambda clamp, g, x: clamp(g, x, 0, 6),
@@ -132,7 +132,7 @@ def affine_terms(weight: Any, bias: Any, rank: int = 0) -> Iterator[tuple[str, A
 def batch_norm_terms(args: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the fp32 scale and shift per channel that an inference batch norm amounts to.
 
-    `args` follow the input of aten._native_batch_norm_legit_no_training, and must be constants.
+    `args` are the arguments of _native_batch_norm_legit_no_training after the input, all constant.
     """
     *terms, _momentum, eps = args
     weight, bias, mean, variance = (

@@ -1,4 +1,4 @@
-"""From what the user gave as `partitioners` to a list of objects for each method."""
+"""Turns the user's `partitioners` argument into a list of Partitioners for each method."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -16,7 +16,7 @@ _Self = TypeVar("_Self", bound="Reordered")
 
 
 class Reordered:
-    """A base for a backend's value: a dataclass with a field `order` and with `stored_shape`."""
+    """A mixin for a backend's tensor dataclass, which must define `order` and `stored_shape`."""
 
     # PyTorch's dim for each axis in memory.
     order: tuple[int, ...]

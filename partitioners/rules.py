@@ -58,7 +58,7 @@ class Invocation:
     builder: Any
     args: Sequence[Any]
     kwargs: dict[str, Any]
-    # Whether the op matched with its conversions, as described in `RuleTable.quantized`.
+    # Whether the op matched with its quantize and dequantize nodes, as in `RuleTable.quantized`.
     is_quantized: bool
 
     def run(self, convert: Callable[[Operand], Any] = lambda x: x) -> Any:
@@ -127,8 +127,9 @@ class RuleTable:
         share, calls `invocation.run()`, and returns the result.
 
         The decorator takes `(*ops, derived="", plain=True, quantized=False, **options)`, and
-        `defaults` changes those defaults. `plain` registers the rule as `op` does, and `quantized`
-        as `quantized` does. The decorated function stays unwrapped, so other rules can call it.
+        `defaults` changes those defaults. `plain` registers the rule with `RuleTable.op`, and
+        `quantized` with `RuleTable.quantized`. The decorated function stays unwrapped, so other
+        rules can call it.
         """
 
         def decorate(*ops: Any, derived: str = "", **given: Any) -> Callable[[Rule], Rule]:
@@ -185,7 +186,10 @@ class RuleTable:
     def quantized_nodes(
         self, op: Node, compile_specs: Sequence[CompileSpec] = ()
     ) -> tuple[Node, ...] | Declined:
-        """Return the op and its conversions if a quantized rule takes them, or () if none fits."""
+        """Return the op and its quantize and dequantize nodes, if a quantized rule accepts them.
+
+        Returns Declined if the rule declines, and () if the op is not quantized or has no rule.
+        """
         match = self._quantized_match(op, compile_specs)
         return match.nodes if isinstance(match, _Match) else () if match is None else match
 

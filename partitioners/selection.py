@@ -11,7 +11,7 @@ from depute._torch import OpOverload, OpOverloadPacket
 from depute.errors import ExportError
 from depute.plugins import Declined, Partitioner
 
-# The graph may keep a higher-level op than Core ATen's, but users may give either name.
+# Maps an op in the graph to another name that users may select it by, such as its Core ATen op.
 _FAMILIES = {
     **{f"aten.conv{kind}{n}d": "aten.convolution" for kind in ("", "_transpose") for n in "123"},
     "aten._native_batch_norm_legit_no_training": "aten.batch_norm",

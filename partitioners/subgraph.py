@@ -20,10 +20,10 @@ from depute.graph.sizes import example_of, expressions, lower_bound, max_size
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output. `shape` has None for each dynamic size, between the two bounds.
+    """An input or an output. A dynamic size is None in `shape`, within `min_shape` and `max_shape`.
 
-    A size that the partition cannot compute from its tensors arrives as an int, with `is_number`.
-    A float or a bool that is computed from sizes does too, and its `dtype` says so.
+    `is_number` marks a scalar: a size that the partition cannot compute from its tensors, or a
+    float or a bool that is computed from sizes. Its `dtype` tells which.
     """
 
     name: str

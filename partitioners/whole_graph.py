@@ -33,8 +33,8 @@ class GraphPartitioner(SelectivePartitioner):
     def check(self, subgraph: Subgraph) -> None:
         """Raise Unsupported, with the reason, unless the compiler takes this subgraph.
 
-        It holds one op, and the dequantization of that op's weights. The answer is reused for ops
-        that differ only in the values of their weights.
+        The subgraph holds one op, and the dequantization of that op's weights. The answer is reused
+        for ops that differ only in the values of their weights.
         """
         raise NotImplementedError(f"{type(self).__name__} has no check method")
 
@@ -50,7 +50,7 @@ class GraphPartitioner(SelectivePartitioner):
     def _ask(self, node: Node) -> bool | Declined:
         weights = list(filter(_is_quantized_weight, node.all_input_nodes))
         piece = cut([*weights, node])
-        # Another op may use one of the weights too, which makes it an output of the cut.
+        # A weight that other ops use too becomes an output of the subgraph. Drop such outputs.
         results = zip(piece.outputs, outputs(piece.graph), strict=True)
         piece.graph.output_node().args = (tuple(new for old, new in results if old not in weights),)
         try:

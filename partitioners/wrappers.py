@@ -70,8 +70,8 @@ class Restrict(Wrapper):
         position = {node: i for i, node in enumerate(operators(exported_program.graph))}
         for node in position:
             if isinstance(verdict := self._selection.allows(node), Declined):
-                # A quantized op takes its conversions along, so the next backend gets it whole.
-                # The node may also be the ReLU between such an op and its quantize.
+                # Decline a quantized op with its quantize and dequantize nodes, so the next backend
+                # gets them all. `node` may also be the ReLU between such an op and its quantize.
                 ops = [node] if is_conversion(node) else ops_around(node)
                 for whole in map(with_conversions, ops):
                     if node in whole:

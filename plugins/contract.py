@@ -49,8 +49,8 @@ class DelegationSpec:
     # names to values. The accuracy check then tries no other sizes.
     sizes: Sequence[Mapping[str, int]] = ()
     # Whether the fp16 hardware has only primitive ops. Norms and attention are then rounded after
-    # each step, scalars are fp16 too, and GELU is the tanh approximation. The check does likewise.
-    # A list of op overloads says this of those ops alone.
+    # each step, scalars are fp16 too, and GELU is the tanh approximation. The accuracy check
+    # simulates this. Give a list of op overloads if it applies only to those ops.
     unfused: bool | Sequence[Any] = False
     # The chip or device that the blob is for, as the report names it. Empty if any will do.
     chip: str = ""
@@ -108,10 +108,10 @@ class Partitioner:
     # Whether an fp16 backend computes an op in fp32 if it has `meta["needs_fp32"]`. If not, depute
     # takes such ops out of its partitions.
     mixed_precision: bool = False
-    # Whether the fp16 hardware has no NaN or infinity. If so, the file checks on the CPU that none
-    # enters a partition, and that ops such as `log` and `div` make none there.
+    # Whether the fp16 hardware has no NaN or infinity. If so, export adds run-time checks, on the
+    # CPU, that no such value enters a partition or comes from one of its ops, such as `log`.
     finite_only: bool = False
-    # Whether the file checks on the CPU that an fp16 partition's inputs and results fit fp16.
+    # Whether export adds run-time CPU checks that an fp16 partition's inputs and results fit fp16.
     checks_overflow: bool = True
 
     def variants(self) -> Mapping[str, Callable[[], Partitioner]]:

@@ -79,11 +79,11 @@ class BackendInfo:
     library: str | os.PathLike[str] | None = None
     # The names of the plugin's custom kernels. The plugin is loaded if a file needs one of them.
     kernels: Sequence[str] = ()
-    # Whether the backend supports dynamic shapes. If not, language models get static methods.
+    # Whether the backend supports dynamic shapes. If not, language models export with static ones.
     dynamic_shapes: bool = True
     # Known limits of the hardware: "no-nan" (no NaN or infinity), "int32" (32-bit integers), and
     # "coarse-rounding" (fp16 and 16-bit integer results up to 18 dB noisier than PyTorch's). A
-    # conformance case that a limit concerns may then deviate, which the op table shows.
+    # conformance case that hits one may then deviate without failing, and the op table says so.
     deviations: Sequence[Literal["no-nan", "int32", "coarse-rounding"]] = ()
 
     def library_path(self) -> str:

@@ -56,11 +56,11 @@ def patch_batch_norm(
     def unless_handled(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return lambda model: model if is_handled(model) else original(model)
 
-    # These fold a norm into a layer whose result has other users too, share the folded weight
-    # between layers, and fail on a grouped transposed convolution.
+    # torchao's two passes fold a norm even if the layer's result has other users, share the folded
+    # weight between layers, and fail on a grouped transposed convolution.
     quantize_pt2e._fuse_conv_bn_ = fold
     quantize_pt2e._fuse_linear_bn_ = lambda model: None
-    # These three passes swap in patterns whose eps is 1e-5, whatever the layer's eps was.
+    # torchao's next three passes swap in patterns whose eps is 1e-5, whatever the layer's eps was.
     quantize_pt2e._fuse_conv_bn_qat = unless_handled(quantize_pt2e._fuse_conv_bn_qat)
     quantize_pt2e._fold_conv_bn_qat = unless_handled(quantize_pt2e._fold_conv_bn_qat)
     export_utils._replace_batchnorm = set_training

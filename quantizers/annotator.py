@@ -27,7 +27,7 @@ from depute.quantizers.schemes import EMBEDDINGS, SCHEMES, Scheme
 from depute.verify.discontinuities import base_name, is_layer
 
 ANNOTATION = "quantization_annotation"
-# The `node.meta` key that names a node's layer, by the name of the layer's first node.
+# The `node.meta` key of a node's layer: the name of the first of the nodes quantized as one unit.
 LAYER = "quantized_layer"
 
 
@@ -57,7 +57,7 @@ Setting = Scheme | str | None
 # Export removes these ops or turns them into views, so every backend supports them.
 _RESHAPES = """alias clone contiguous detach dropout flatten reshape squeeze unflatten unsqueeze
 view _unsafe_view"""
-# A larger constant is a mask. Quantizing with it would leave no precision for the other operand.
+# A constant above this is taken for a mask. Its range would leave the other operand no precision.
 _LARGEST_CONSTANT = 1e3
 
 
@@ -78,7 +78,8 @@ class TableQuantizer(Quantizer):
         Role.COMPUTES: "add sub mul mean adaptive_avg_pool2d avg_pool2d matmul bmm",
         Role.KEEPS: "cat max_pool2d permute transpose slice select relu hardtanh",
     }
-    # If false, there are float kernels too, so a weightless op is quantized only if its inputs are.
+    # Whether to quantize every op in the table. If False, which suits a backend with float kernels,
+    # an op with no weight is quantized only if its inputs already are.
     integer_only: ClassVar[bool] = False
     # Whether the backend can still run a layer that is kept in floating point. If it cannot, a
     # model that misses the default accuracy floor is refused, rather than split with the CPU.
@@ -159,7 +160,7 @@ class TableQuantizer(Quantizer):
                 observer.feeds_softmax |= source in scores
 
     def validate(self, model: GraphModule) -> None:
-        """Only what the tables allow is annotated, so there is nothing to refuse."""
+        """Do nothing: only the ops in the table are annotated, so the model is always valid."""
 
 
 def _back_to_layers(graph: Graph, ends: Iterable[Node]) -> set[Node]:
@@ -213,9 +214,9 @@ class _Annotator:
         self.quantizer, self.model = quantizer, model
         self.written = written_memory(model.graph)
         self.constants = constant_nodes(model)
-        # Values that mix very different ranges, and so stay in floating point. In QAT no ranges are
-        # known yet, so this is assumed of each join near the outputs, such as a detector's boxes
-        # and scores.
+        # `uneven` holds the values that mix very different ranges, and so stay in floating point.
+        # In QAT no ranges are known yet, so this is assumed of each `cat` or `stack` after the last
+        # layers, such as the one that joins a detector's boxes and scores.
         tail = _reaching_outputs(model.graph) if quantizer.qat else ()
         self.uneven: set[Node] = set()
         for node in model.graph.nodes:
@@ -286,7 +287,7 @@ class _Annotator:
         torch.fx.node.map_arg(node.kwargs, by_keyword.append)
         if not floats or by_keyword or not self.written.isdisjoint((node, *floats)):
             return
-        # One step of error in a mask, times a number such as -10000, would hide every score.
+        # A mask's rounding error, times a number such as -10000, would swamp the attention scores.
         if self.quantizer.has_floats and _computes_a_mask(node):
             return
         if not self.quantizer.integer_only:
@@ -347,7 +348,7 @@ _BINARY = ("add", "sub", "mul", "div")
 
 
 def _computes_a_mask(node: Node, depth: int = 4) -> bool:
-    """Whether this is a product with a huge number, or an elementwise op that feeds only such."""
+    """Whether this op multiplies by a huge scalar, or is arithmetic that feeds only such ops."""
     if _op_name(node.target) not in (*_BINARY, "rsub") or not depth:
         return False
     if any(isinstance(x, (int, float)) and abs(x) > _LARGEST_CONSTANT for x in node.args):

@@ -20,7 +20,7 @@ _NORMS = (aten.batch_norm.default, aten._native_batch_norm_legit_no_training.def
 _TERMS = ("running_mean", "running_var", "weight", "bias")
 # The `node.meta` key of a norm that this module has seen, which torchao's patterns must not touch.
 HANDLED = "depute_batch_norm"
-# Training divides by each channel's scale, so a gain of zero is replaced with this.
+# QAT divides by each channel's scale, so a scale of smaller magnitude is replaced with this.
 _SMALLEST_SCALE = 1e-8
 
 

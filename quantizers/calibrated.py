@@ -23,7 +23,7 @@ from depute.verify.loss import DEFAULT_FLOOR_DB, LOWERING_ALLOWANCE_DB, Baseline
 from depute.verify.reference import Reference
 from depute.verify.trials import Trial
 
-# An example whose SNR is this far below the calibration data's is blamed on its input range.
+# If an out-of-range example's SNR is this far below the calibration data's, blame its input range.
 _MUCH_WORSE_DB = 6
 # The SNR that fp32 rounding alone may give.
 _FP32_DB = 80
@@ -81,7 +81,7 @@ class Calibrated:
 
     @exclusive
     def exported_program(self) -> ExportedProgram:
-        """The quantized model, for `depute.export`. Unless `meet` was called, it meets 10 dB."""
+        """The quantized model, for `depute.export`. The SNR floor is 10 dB unless `meet` set it."""
         kept, source = self._layers_to_keep(), self._sensitivity.module
         graph = copy.deepcopy(source.graph)
         if kept:
@@ -116,7 +116,7 @@ class Calibrated:
         measured = self._sensitivity.outputs_on(example.inputs[0], kept)
         for index in self._sensitivity.measured.outputs:
             ours, theirs, exact = got[index], measured[index], example.expected[0][index]
-            # Different strides may flip a few roundings, but add no more than the existing noise.
+            # Other strides may flip a few roundings, so allow noise on the order of quantization's.
             allowed_db = (
                 min(metrics.snr_db([(theirs, exact)]), _FP32_DB) - 2 * LOWERING_ALLOWANCE_DB
             )
@@ -133,7 +133,7 @@ class Calibrated:
         sensitivity = self._sensitivity
         if not sensitivity.sets[0].are_typical or sensitivity.snr_db(()) >= floor_db:
             return set()
-        # Export applies a low floor to the file with no allowance, so aim a little above it here.
+        # Export allows no margin for backend rounding below the default floor, so add one here.
         target_db = max(floor_db, min(floor_db, DEFAULT_FLOOR_DB) + LOWERING_ALLOWANCE_DB)
         kept = sensitivity.fewest_to_keep(target_db)
         return kept if len(kept) < len(sensitivity.layers) else sensitivity.fewest_to_keep(floor_db)

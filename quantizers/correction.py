@@ -17,7 +17,7 @@ EXACT_BIAS = "exact_bias"
 
 
 class _Mean(torch.nn.Module):
-    """Accumulates a layer's mean input. Images of other sizes than the first are left out."""
+    """Accumulates a layer's mean input. Images whose size differs from the first's are skipped."""
 
     def __init__(self, rank: int) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
 """Handles in-place ops and views before quantization.
 
-PT2E works on graphs that still have them, and a quantized copy of a tensor would miss a write.
+PT2E's graphs are not functional, and a quantized copy of a tensor would miss a later write to it.
 """
 
 from typing import Any
@@ -57,7 +57,7 @@ def written_memory(graph: Graph) -> set[Node]:
 
 
 def writes_to_results(graph: Graph) -> bool:
-    """Whether an op writes to another's result, and not only to buffers and inputs."""
+    """Whether any op writes in place to an intermediate tensor, rather than a buffer or input."""
     return any(n.op == "call_function" and not _aliases_input(n) for n in written_memory(graph))
 
 

@@ -22,7 +22,7 @@ _BINS = 2048
 _MOST_HISTOGRAMS = 16
 _HEADROOM = 0.1
 _SMALLEST_SCALE = 1e-12
-# Values of this size can only come from a mask, wherever they are.
+# A value of this magnitude is taken for a mask, even in a tensor that feeds no softmax.
 _ALWAYS_A_MASK = 1e9
 # Mask values are clipped before a range is chosen: to 20 below the lowest real score, which is
 # enough for softmax to ignore them, or else to a magnitude of 100.
@@ -76,7 +76,7 @@ class _Observer(FakeQuantizeBase):
 
 
 class Activations(_Observer):
-    """Finds one range for a tensor: that of least squared error or, in QAT, a moving average.
+    """Finds a per-tensor range: the one with least squared error or, in QAT, a moving average.
 
     A model's output is never clipped, and gets some headroom, because its largest scores matter
     most and clipping would make them tie.
@@ -206,12 +206,12 @@ class Weights(_Observer):
         largest = blocks.abs().amax(1, keepdim=True)
         if not largest.isfinite().all():
             raise ExportError(f"a weight of sizes {list(weight.shape)} holds NaN or infinity")
-        # Any scale suits an all-zero block. A typical one keeps scale ratios in hardware's limits.
+        # Give an all-zero block the largest scale, to keep scale ratios within hardware limits.
         best = (largest.where(largest > 0, largest.max()) / self.high).clamp(min=_SMALLEST_SCALE)
         least = torch.full_like(best, torch.inf)
         # With few bits, it pays to clip the largest weights.
         for scale in [best * f for f in _CLIPPINGS] if self.scheme.weight_bits < 8 else ():
-            # Kernels for groups keep their scales in bfloat16.
+            # Kernels for group-wise weights store their scales in bfloat16.
             scale = scale.bfloat16().float()
             levels = (blocks / scale).round_().clamp_(self.low, self.high)
             error = levels.mul_(scale).sub_(blocks).square_().sum(1, keepdim=True)

@@ -14,7 +14,7 @@ _MOST_KEPT = 8
 
 
 def _ordinary_values(value: Any) -> torch.Tensor:
-    """The finite floats of an input, without those of a mask."""
+    """The finite floats of an input, without mask values (negative outliers such as -1e9)."""
     if not (torch.is_tensor(value) and value.is_floating_point()):
         return torch.zeros(0)
     return value[value.isfinite() & ~masked(value.float())].float()

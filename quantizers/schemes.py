@@ -27,7 +27,7 @@ class Scheme:
     only: tuple[str, ...] | None = None
     # Whether weights of under 8 bits use a symmetric range, such as -7 to 7 rather than -8 to 7.
     balanced: bool = False
-    # The bits that a language model's most sensitive layers may get, if its size allows.
+    # Wider bit widths that a language model's most sensitive layers may get, within a size budget.
     wider_bits: tuple[int, ...] = (8,)
 
     def __post_init__(self) -> None:

@@ -86,7 +86,7 @@ def _unquantized(node: Node) -> Node:
 
 
 def with_only(graph: Graph, layers: Collection[str]) -> Graph:
-    """A copy of a converted graph, in which a value is rounded only for these layers."""
+    """Return a copy of a converted graph in which only `layers` are still quantized."""
     graph = copy.deepcopy(graph)
     for node in graph.nodes:
         if EXACT_BIAS in node.meta and _layer(node) not in layers:
@@ -99,7 +99,7 @@ def with_only(graph: Graph, layers: Collection[str]) -> Graph:
             if _layer(source) not in layers:
                 node.replace_input_with(used, source)
                 continue
-            # Keep the producer's rounding, but not one that was made for this user.
+            # Keep the Q/DQ pair on the producer's result, but bypass any pair added for this user.
             made = getattr(source.meta.get(ANNOTATION), "output_qspec", None)
             while is_dequantize(used) and (used.args[0].args[0] is not source or not made):
                 node.replace_input_with(used, used := used.args[0].args[0])
@@ -112,10 +112,10 @@ def with_only(graph: Graph, layers: Collection[str]) -> Graph:
 
 @dataclass(frozen=True)
 class Measured:
-    # The positions of the outputs that are numbers.
+    # The positions of the outputs that are quantities, so that their SNR is meaningful.
     outputs: list[int]
-    # The names of the float values that decide the other outputs. Those outputs are labels, or rows
-    # that an op such as topk picks, where a harmless swap of two would look like noise.
+    # The other outputs are labels, or rows picked by an op such as topk, where a harmless swap
+    # would look like noise. These nodes decide those outputs, and are measured in their place.
     inner: list[str]
 
 
@@ -157,6 +157,7 @@ class Sensitivity:
     """Measures variants of a converted model, with different layers quantized.
 
     The model's weights must still be floats. `reset` restores its mutable buffers after a run.
+    In the methods, `kept` names the layers that stay in floating point.
     """
 
     def __init__(
@@ -208,7 +209,7 @@ class Sensitivity:
             graph = self._variant(key[1])
             outputs, inner = self._run(graph, inputs, lambda node: node.name in names and node.name)
             values = [outputs[i] for i in self.measured.outputs] + [inner[name] for name in names]
-            if kept:  # a search makes too many runs to keep them all
+            if kept:  # A search makes too many runs to cache them all.
                 return outputs, values
             self._runs[key] = outputs, values
         return self._runs[key]

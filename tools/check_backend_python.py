@@ -1,6 +1,6 @@
 """Checks that the Python of each backend uses only what depute and PyTorch make public.
 
-A backend may use the names of depute that the pinned listing has, may read the keys of `node.meta`
+A backend may use depute's names in tests/release/pinned/python.txt, may read the `node.meta` keys
 that the docstring of `depute.graph` lists, and may use no name of torch that starts with "_",
 except for operators such as `aten._softmax`. The arguments are files; the default is every backend.
 """

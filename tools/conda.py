@@ -33,7 +33,7 @@ def manylinux_gcc(processor: str) -> Path:
     """A GCC for glibc 2.28, where sdk/toolchains/manylinux.cmake looks for it."""
     target = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[processor]
     prefix = environment(f"gcc-{processor}", f"gxx_{target}=14", f"sysroot_{target}=2.28")
-    # As installed, it writes its own folder into the search path of every binary.
+    # conda's GCC adds its own folder to the rpath of every binary, so remove that from its specs.
     for specs in prefix.glob("lib/gcc/*/*/specs"):
         if (text := re.sub(r"-rpath [^\s}]+", "", specs.read_text())) != specs.read_text():
             specs.unlink()  # It may be a hard link to conda's cache.

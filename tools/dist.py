@@ -20,8 +20,8 @@ ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "build/dist"
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 THIS_PLATFORM = f"manylinux-{platform.machine()}"
-# Each has a file in sdk/toolchains. The values are the tag of its wheels, and the conda platform
-# whose Python headers it uses. The headers of 64-bit Linux serve both of its processors.
+# Each platform has a file in sdk/toolchains, and maps to its wheel tag and the conda platform of
+# its Python headers. None means the host's, as x86-64 and aarch64 Linux can share headers.
 PLATFORMS = {
     "manylinux-x86_64": ("manylinux_2_28_x86_64", None),
     "manylinux-aarch64": ("manylinux_2_28_aarch64", None),
@@ -43,13 +43,13 @@ class Package:
         return str(self.settings["project"]["name"])
 
     def builds_for(self, target: str) -> bool:
-        """A package lists the platforms that it can be cross-compiled for, beyond Linux."""
+        """A package builds for Linux, and for the platforms that its pyproject.toml lists."""
         links_an_sdk = any(
             not need.startswith(("scikit-build-core", "pybind11"))
             for need in self.settings["build-system"]["requires"]
         )
         listed = self.settings["tool"].get("depute", {}).get("platforms", [])
-        # A vendor's library is installed only for this machine.
+        # A vendor's SDK is installed only for the host, so it cannot be linked in a cross build.
         is_linux = target == THIS_PLATFORM if links_an_sdk else target.startswith("manylinux")
         return is_linux or target in listed
 

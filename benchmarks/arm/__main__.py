@@ -24,7 +24,7 @@ CPUS = {
     "dotprod": ("neoverse-n1", 0xD0C),
     "i8mm": ("max,sve=off,sme=off", 0xD4F),
 }
-# The option of each of depute's columns.
+# For each of depute's columns in the table, the run-time option that the XNNPACK backend gets.
 SETTINGS = {"depute": "kernels=auto", "XNNPACK alone": "kernels=xnnpack", "fp16": "precision=fp16"}
 ONNX_RUNTIME = "ONNX Runtime"
 MODELS = ("mobilenet_v2", "resnet18", "minilm")
@@ -56,7 +56,7 @@ def build_tools() -> None:
 
 
 def make_root(folder: Path, cpu: str) -> Path:
-    """Both engines choose kernels by /proc/cpuinfo, which would otherwise describe the host."""
+    """Make QEMU's root folder, with a /proc/cpuinfo for `cpu`: engines choose kernels by it."""
     (folder / "lib").symlink_to("/usr/aarch64-linux-gnu/lib")
     (folder / "proc").mkdir()
     core = "CPU implementer\t: 0x41\nCPU architecture: 8\nCPU variant\t: 0x1\n"

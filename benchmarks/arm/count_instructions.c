@@ -31,7 +31,7 @@ static void on_translation(uint64_t id, void* translated) {
                                            qemu_plugin_tb_n_insns(translated));
 }
 
-// A block may be only a part of its loop, which ends at the next conditional branch backwards.
+// A translation block may be only part of a loop, so scan to the next backward conditional branch.
 static void print_loop(const uint32_t* code) {
   for (;; ++code) {
     const int is_branch = (*code & 0xff000010) == 0x54000000 || (*code & 0x7e000000) == 0x34000000;

@@ -14,7 +14,7 @@ def _llvm(tool: str, text: str, *words: str) -> str:
 
 
 def describe(code: bytes) -> list[str]:
-    """Return the loop's length, multiplications, uses of the stack, and share of each peak."""
+    """Count instructions, multiplies and stack accesses, and give each core's share of peak."""
     listed = " ".join(map(hex, code))
     assembly = _llvm("mc", listed, "--disassemble", "--triple=aarch64", "--mattr=+all")
     multiplies, shares = len(_MULTIPLIES.findall(assembly)), []

@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from torch.export.passes import move_to_device_pass
 
-# The most error that each precision may have, over the largest output.
+# The error allowed in each precision, relative to the output's largest magnitude.
 PRECISIONS = {"fp32": 1e-3, "fp16": 5e-2}
 
 
@@ -38,7 +38,7 @@ def time_depute(file: Path, inputs: list[Path], options: argparse.Namespace) -> 
 
 @torch.no_grad()
 def time_eager(file: Path, inputs: list[Path], fp16: bool, options: argparse.Namespace) -> float:
-    """Run the saved graph op by op, with no compiler. In fp16, autocast picks the ops to lower."""
+    """Run the saved graph op by op, with no compiler. With `fp16`, run it under autocast."""
     device = torch.device(options.torch_device)
     model = move_to_device_pass(torch.export.load(file), device).module()
     tensors, times = [torch.from_numpy(np.load(path)) for path in inputs], []
@@ -52,7 +52,7 @@ def time_eager(file: Path, inputs: list[Path], fp16: bool, options: argparse.Nam
 
 
 def measure(model: Path, precision: str, options: argparse.Namespace) -> tuple[list[str], bool]:
-    """Return the cells of a row after the first two, and whether depute's output is right."""
+    """Return a row's cells of times and error, and whether depute's output is within tolerance."""
     about = json.loads((model / "about.json").read_text())
     expected = np.load(model / "expected.npy")
     inputs = [model / f"input_{number}.npy" for number in range(about["inputs"])]

@@ -38,7 +38,7 @@ def main() -> int:
         print(f"{gpu.name} ...", file=sys.stderr)
         output = gpu.run(compilers[gpu.machine], *blobs)
         (folder / f"{name}.txt").write_text(output)
-        # A layer's first dispatch of its shader is the one that it is there for.
+        # If a layer dispatches its shader more than once, report on the first dispatch.
         found = {(r.blob, r.shader): r for r in reversed(reports.read(output, gpu.driver))}
         columns.append([found[number, layer.shader] for number, layer in enumerate(chosen)])
     print(f"Mesa {mesa.version()}. Each driver's statistics and assembly are in {folder}.\n")

@@ -1,5 +1,5 @@
 // Compiles each dispatch of some blobs as the plugin would, and prints the driver's report on it.
-// It is built with the plugin's own sources, so the paths and the tiles are those of a real run.
+// It is built from the plugin's sources, so shader variants and tile sizes match a real run.
 //
 // Usage: compile BLOB...
 #include <cstdio>
@@ -66,7 +66,7 @@ void report(const Pipeline& pipeline) {
   }
   check(FIND(GetPipelineExecutableInternalRepresentationsKHR)(device, &which, &count, forms.data()),
         "reading the assembly");
-  // The last form is the machine's code.
+  // The driver's last internal representation is the GPU's assembly.
   if (count) std::printf("@assembly\n%s\n", texts[count - 1].c_str());
 }
 

@@ -62,7 +62,7 @@ def layers() -> list[Layer]:
     def heads(count: int, shared: int, size: int) -> list[tuple[int, ...]]:
         return [(1, count, 128, size), *[(1, shared, 2048, size)] * 2, (128, 2048)]
 
-    # Only what passes between two layers is stored in fp16.
+    # Only intermediate tensors are stored in fp16, so put a layer on each side of the measured one.
     inner = chain(nn.Tanh(), mlp, nn.Linear(3072, 4))
     return [
         Layer("GEMM, 4096 cubed", "matmul", square, cubed),

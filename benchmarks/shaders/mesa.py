@@ -46,7 +46,7 @@ def _debian_mirror() -> str:
 
 
 def unpacked(machine: str) -> Path:
-    """Return the tree of packages. apt gets its own lists, so the system is not changed."""
+    """Return the folder of unpacked packages. apt gets its own lists, so the system is intact."""
     folder = BUILD / machine
     if (tree := folder / "tree").exists():
         return tree
@@ -79,7 +79,7 @@ def version() -> str:
 
 
 def launcher(machine: str = HOST, preload: str = "") -> list[str]:
-    """The words that run a program with the tree's libraries, which need a newer C library."""
+    """Return a command prefix that uses the unpacked libraries, and the newer glibc they need."""
     libraries = unpacked(machine) / f"usr/lib/{machine}-linux-gnu"
     words = [libraries / _MACHINES[machine][1], "--library-path", libraries]
     words += ["--preload", libraries / preload] if preload else []
@@ -97,7 +97,7 @@ def environment(driver: str, machine: str = HOST) -> dict[str, str]:
 
 
 def build_plugin() -> Path:
-    """Build the plugin with the tree's glslang, which has cooperative matrices."""
+    """Build the plugin with Debian unstable's glslang, which supports cooperative matrices."""
     glslang, folder = BUILD / "glslang", BUILD / "plugin"
     command = shlex.join([*launcher(), str(unpacked(HOST) / "usr/bin/glslang")])
     glslang.write_text(f'#!/bin/sh\nexec {command} "$@"\n')

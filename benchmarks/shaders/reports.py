@@ -1,4 +1,4 @@
-"""Reads the output of compile.cpp: registers, spills, and the mix of the inner loop."""
+"""Reads the output of compile.cpp: registers, spills, and the inner loop's instruction mix."""
 
 import re
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Dialect:
     instruction: str
     label: str
     jump: str
-    # An instruction after which the next one does not run.
+    # An instruction that never falls through: an unconditional jump, or the end of the program.
     leaves: str
     multiply_add: str
 
@@ -62,10 +62,10 @@ DIALECTS = {
 
 @dataclass(frozen=True)
 class Report:
-    # The number of the blob.
+    # The blob's index among the arguments of compile.cpp.
     blob: int
     shader: str
-    # It is empty for the plain path.
+    # The shader's variant, such as "IntegerDot". It is empty for the generic variant.
     path: str
     registers: int
     spills: int
@@ -74,7 +74,7 @@ class Report:
 
 
 def _parse(assembly: str, dialect: Dialect) -> tuple[list[str], dict[int, int]]:
-    """Return the instructions, and for the index of each jump that of its target."""
+    """Return the instructions, and a map from each jump's index to its target's index."""
     code: list[str] = []
     labels: dict[str, int] = {}
     targets: dict[int, str] = {}
@@ -94,7 +94,7 @@ def _parse(assembly: str, dialect: Dialect) -> tuple[list[str], dict[int, int]]:
 
 
 def _reached(edges: dict[int, list[int]], start: int, stop: int = -1) -> set[int]:
-    """Return what the edges lead to from `start`, without going on from `stop`."""
+    """Return the nodes reachable from `start`, without following the edges out of `stop`."""
     found, waiting = set(), [start]
     while waiting:
         if (at := waiting.pop()) not in found:
@@ -115,7 +115,7 @@ def _loops(code: list[str], jumps: dict[int, int], dialect: Dialect) -> dict[int
     loops: dict[int, set[int]] = {}
     for header, sources in before.items():
         for source in sources if len(sources) > 1 else ():
-            # It is a back edge if every way to it from the entry passes through the header.
+            # The edge from `source` is a back edge if `header` dominates `source`.
             if 0 not in (body := _reached(before, source, header)):
                 loops.setdefault(header, set()).update(body)
     return loops
@@ -126,7 +126,7 @@ def inner_loop(assembly: str, dialect: Dialect) -> list[str]:
     code, jumps = _parse(assembly, dialect)
     loops = _loops(code, jumps, dialect)
     bodies = [body for body in loops.values() if not any(other < body for other in loops.values())]
-    # What is in no loop counts too, since a loop may have been unrolled away.
+    # The code outside all loops is a candidate too, since a loop may have been fully unrolled.
     bodies.append(set(range(len(code))).difference(*loops.values()))
 
     def multiply_adds(body: set[int]) -> int:

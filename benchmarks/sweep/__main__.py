@@ -48,7 +48,7 @@ class OneOp(nn.Module):
 
 
 class Recorder(TorchDispatchMode):
-    """Keeps the largest call of each op with each set of arguments and each size of window."""
+    """Keeps the largest call of each op, for each combination of arguments and kernel size."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]

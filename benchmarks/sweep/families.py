@@ -1,4 +1,4 @@
-"""Models of many families, with seeded weights, their usual widths and as few layers as work."""
+"""Models of many families, with seeded weights, their usual widths and the fewest layers."""
 
 from collections.abc import Callable
 from typing import Any

@@ -28,7 +28,7 @@ def is_quantization(node: Node) -> bool:
 
 @dataclass(frozen=True)
 class Limit:
-    """One way for an output to be right. `depute-run --verify` applies the same two tests."""
+    """An error bound that an output may meet. `depute-run --verify` applies the same two tests."""
 
     reference: Tensor
     # Either no element is further from the reference than `absolute`, or the sum of the squared
@@ -57,7 +57,7 @@ class Expected:
     value: Any
     tolerance: float
     limits: Sequence[Limit] = ()
-    # For a result in fp16 or 16-bit integers, the limit of a backend with "coarse-rounding".
+    # A looser limit for a 16-bit result, used if the backend declares "coarse-rounding".
     coarse: Limit | None = None
 
     def relaxed(self) -> "Expected":
@@ -163,7 +163,7 @@ class Bound:
         for index, value in enumerate(values):
             signal, half, step = signals[index], halves[index], steps[index]
             limits = list(self._limits(value, signal, half, step))
-            # A quantized graph's float output may repeat a few values, so count the distinct ones.
+            # Noise power is unreliable for few distinct values, which a quantized graph may give.
             if index in self.float_outputs and limits and half is not None:
                 few = _few_values_limit(half, half.unique().numel(), torch.finfo(torch.half).eps)
                 limits = [*few, *limits]
@@ -182,7 +182,7 @@ class Bound:
 
     @torch.no_grad()
     def _in_fp16(self, inputs: Sequence[Any], values: list[Any]) -> list[Any]:
-        """PyTorch's results in fp16. They are simulated if it has no kernel, or if it overflows."""
+        """Return PyTorch's fp16 results, or simulated ones if it lacks a kernel or overflows."""
         assert self.rounding
         own = copy.deepcopy(list(inputs))
         simulated = [*pytree.tree_leaves(self.rounding.run(*own, enable_io_processing=False)), *own]
@@ -212,7 +212,7 @@ class Bound:
 
 
 def _rounding_limits(theirs: Tensor, signal: Tensor, epsilon: float) -> Iterator[Limit]:
-    """The limits for a result in low precision, of which `theirs` is PyTorch's."""
+    """Yield the limits for a low-precision result. `theirs` is PyTorch's in that precision."""
     if not as_real(theirs).is_floating_point():
         yield Limit(theirs)
     yield from _few_values_limit(theirs, theirs.numel(), epsilon)
@@ -248,7 +248,7 @@ def _epsilon(value: Any) -> float:
 
 def _output_steps(quantized: GraphModule) -> list[float]:
     """Return each output's quantization step if a single quantized op computes it, or else 0."""
-    # For each node, how many times its value has been rounded since the inputs were.
+    # For each node, the most quantize ops on a path to it, apart from those of inputs and weights.
     roundings: dict[Node, int] = {}
     computed: set[Node] = set()
     for node in quantized.graph.nodes:

@@ -32,7 +32,7 @@ _SIZES = {"n": (3, 9, 1, 4), "m": (6, 4, 16, 7)}
 _FLOATS = re.compile(r"\b[fpu]\(|/")
 _NOT_PLAIN_FP32 = re.compile(r"special|inf|\.(half|double|bfloat16)\(")
 _NO_FP16_IN_PYTORCH = ("aten.avg_pool3d",)
-# Later releases of PyTorch do not let attention have both.
+# From PyTorch 2.14, attention refuses a mask together with is_causal, so such cases are skipped.
 _REFUSED_FROM_2_14 = "mask, is_causal=True"
 
 
@@ -50,7 +50,7 @@ class Case:
     # A quantization scheme and one of `Partitioner.variants`, or "" for the backend's defaults.
     scheme: str = ""
     variant: str = ""
-    # If not 0, the seed with which the backend's partitions are split.
+    # If not 0, the backend's partitions are split at random with this seed.
     split: int = 0
 
     @property

@@ -1,6 +1,6 @@
-"""Conformance on a device with no Python: the folder of saved cases, and the trip there and back.
+"""Conformance on a device with no Python: saves cases in a folder, runs them, and reads results.
 
-The folder holds a .pte file for each case that gets to run, and `cases.json`, which describes every
+The folder holds a .pte file for each case that exported, and `cases.json`, which describes every
 case. `depute-run --verify` adds `results.txt`, with a line for each file: its name, a verdict and a
 message, with tabs between them.
 """
@@ -38,7 +38,8 @@ class SavedCase:
     file: bytes
     # The outcome and its reason if the file's tests pass.
     if_right: tuple[Outcome, str]
-    # What the backend may refuse in the case, and the declared deviation that the case concerns.
+    # The values in this case that the backend may refuse, such as "NaN", and the declared hardware
+    # limit that excuses a wrong answer. Each is "" if there is none.
     refused: str
     deviation: str
 

@@ -23,7 +23,7 @@ _SHAPES = (
     *((1, 12, 32), (2, 9, 16), (1, 20, 64), (8, 48)),
 )
 _SCALARS = ("2.0", "5.0", "0.5", "0.25", "-2.0", "-0.5", "1.0", "3")
-# What models add to the attention scores of padding.
+# The values that real models add to attention scores to mask out padding.
 _MASK_VALUES = ("-torch.inf", "-10000.0", "-1e9", "torch.finfo(torch.float32).min")
 
 # The kinds of statement, with their weights in the draw. $x is an earlier value, and $y another of
@@ -63,7 +63,7 @@ class _Generator:
         self.values = [self.tensor("x", f"f({shape})", 0) for _ in range(self.random.randint(1, 2))]
 
     def tensor(self, prefix: str, code: str, sharing: float = 0.5) -> str:
-        """Name an input or a weight. With the chance `sharing`, reuse one of the same code."""
+        """Add a tensor and return its name. With probability `sharing`, reuse one of equal code."""
         alike = [name for name, other in self.tensors.items() if other == code]
         if alike and self.random.random() < sharing:
             return self.random.choice(alike)
@@ -87,7 +87,7 @@ class _Generator:
             case "window":
                 return choice(("2", "3, 1, 1", "3, 2, 1", "3, padding=1", "4", "5, 1, 2"))
             case "vector":
-                # The ramps and the uniform vectors of one width quantize to the same integers.
+                # Multiples of a ramp or of ones quantize to equal integers with different scales.
                 kinds = f"f({width})", f"torch.linspace(0, 1, {width})", f"torch.ones({width})"
                 return self.tensor("V", f"{choice(kinds)} * {choice(_SCALARS[:3])}")
             case "matrix" | "square":

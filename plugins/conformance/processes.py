@@ -82,7 +82,7 @@ class Child:
 
 
 def _inheriting(descriptor: int) -> dict[str, Any]:
-    """The arguments of Popen that pass a connection on. On Windows, its `fileno` is a handle."""
+    """Return Popen's arguments for the child to inherit `descriptor`, a handle on Windows."""
     if sys.platform == "win32":
         os.set_handle_inheritable(descriptor, True)
         attributes = {"handle_list": [descriptor]}

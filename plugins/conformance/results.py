@@ -21,7 +21,7 @@ class Result:
     outcome: Outcome
     # Why the backend declined the case, or what went wrong.
     reason: str = ""
-    # Such as "aten.add"; empty for any case but an op's own.
+    # The op under test, such as "aten.add". Empty for a model, a graph, a rule or a variant.
     op: str = ""
     description: str = ""
     # For a failure, a Python script that reproduces it.
@@ -90,7 +90,7 @@ class Results:
             cases = by_op[op]
             passed = [case for case in cases if case.outcome == "passed"]
             forms = dict.fromkeys(_form(case) or "static" for case in passed)
-            # Give reasons only within the forms that passed; a missing form speaks for itself.
+            # Omit the reasons of a form (such as fp16) that never passed: the row does not list it.
             reasons = dict.fromkeys(
                 _without_op(case.reason)
                 for case in cases

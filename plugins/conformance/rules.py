@@ -28,7 +28,7 @@ from depute.plugins.conformance.target import Failure, Target, unpack
 from depute.plugins.conformance.trial import Trial, arrays, first_fallback, prepare
 from depute.verify.tolerance import compare
 
-# From each group, rules use the first case that the backend fully runs, in one of _FORMS.
+# From each group, the rules use the first case that is fully delegated, trying _FORMS in order.
 _MODELS = (("model/mlp", "linear/1"), ("model/inverted-residual", "conv2d/1"), ("add/1",))
 _FORMS = ("", "/quantized", "/fp16")
 

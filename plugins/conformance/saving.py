@@ -1,4 +1,4 @@
-"""Bundles a case's runs and their limits in its file, for `depute-run --verify`."""
+"""Bundles a case's inputs, outputs and error bounds in its .pte file, for `depute-run --verify`."""
 
 import torch
 
@@ -44,6 +44,6 @@ def with_tests(trial: Trial, case: Case) -> SavedCase:
 
 
 def _peak(value: torch.Tensor) -> float:
-    """The scale of an output's tolerance. Integers have none, since they must be exact."""
+    """The largest finite magnitude, which scales the tolerance. Integers get 0: they are exact."""
     real = as_real(value)
     return float(finite_magnitudes(real).max()) if real.is_floating_point() and real.numel() else 0

@@ -16,7 +16,7 @@ class _RandomSelection(Selection):
         self._seed = seed
 
     def allows(self, node: Node) -> bool | Declined:
-        # The ops of a decomposition share their handle, and so their verdict.
+        # The ops of one decomposition share a debug handle, so all or none of them are declined.
         draw = random.Random(f"{self._seed} {node.meta.get('debug_handle')}").random()
         if draw < 0.15 and not is_conversion(node):
             return Declined("the suite splits the graph here", offer_pieces=False)

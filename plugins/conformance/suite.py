@@ -30,7 +30,8 @@ class Survey:
 def cases_for(survey: Survey, graphs: int, variant: str, samples: bool) -> dict[str, Case]:
     """Return the cases by name. A random graph is only a template, with no body yet.
 
-    With `samples`, the backend's other variants get some cases too. Otherwise all run on `variant`.
+    A variant is a chip or a precision. Cases run on `variant`. With `samples`, some also run on
+    each of the backend's other variants.
     """
     others = survey.variants if samples else ()
     cases = [dataclasses.replace(case, variant=variant) for case in all_cases().values()]

@@ -108,7 +108,7 @@ class Excuse:
 
 
 def excuse_for(target: Target, inputs: Sequence[Any], expected: list[Expected]) -> Excuse:
-    """Any backend may refuse NaN. Other excuses need a declaration, and a run that it concerns."""
+    """Any backend may refuse NaN. Other excuses need a declared deviation that the run reaches."""
     given = [x for x in inputs if torch.is_tensor(x)]
     outputs = [x.value for x in expected[: len(expected) - len(inputs)] if torch.is_tensor(x.value)]
     has_nan = any(x.isnan().any() for x in given)
@@ -122,7 +122,7 @@ def excuse_for(target: Target, inputs: Sequence[Any], expected: list[Expected]) 
 
 
 def _misaligned(value: Any, offset: int) -> Any:
-    """Copy a tensor to `offset` elements past an aligned address, as a caller's input may be."""
+    """Copy a tensor to `offset` elements past an aligned address, to test unaligned inputs."""
     if not isinstance(value, torch.Tensor):
         return value
     memory = torch.empty(value.numel() + offset, dtype=value.dtype)

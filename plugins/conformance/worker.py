@@ -21,7 +21,7 @@ from depute.plugins.conformance.results import Outcome
 from depute.plugins.conformance.suite import Survey
 from depute.plugins.conformance.target import Deviated, Failure, Refused, Target, unpack
 
-# The time allowed for importing torch and a vendor's SDK, apart from the cases' timeouts.
+# The time allowed for the process to start and import torch. No case's timeout includes it.
 _START_SECONDS = 600
 
 
@@ -142,7 +142,7 @@ class Session:
         return _outcome_of(self.check_rule if isinstance(case, str) else self._check, case)
 
     def saved(self, case: Case) -> tuple[Outcome, str] | SavedCase:
-        """Export a case with its test inside, or return the outcome if it never gets to run."""
+        """Export a case with its test bundled. If export is declined or fails, give the outcome."""
         from depute.plugins.conformance import saving, trial
 
         found = []
@@ -188,7 +188,7 @@ def _lacks_sdk(error: depute.BackendError, info: BackendInfo) -> bool:
         parts = (info.backend, info.partitioner)
         own = {re.split("[.:]", part)[0] for part in parts if isinstance(part, str)}
         return str(cause.name).partition(".")[0] not in own
-    # The system's loader has only its message to say that a dependency is missing.
+    # The dynamic loader gives no error code for a missing dependency, so match its message.
     is_built = info.library is None or os.path.exists(info.library_path())
     return is_built and bool(re.search("cannot open shared object|Library not loaded", str(error)))
 

@@ -52,7 +52,7 @@ def _identifier(name: str) -> str:
 
 
 def _backend_id(name: str) -> str:
-    """ExecuTorch's ids look like "OpenvinoBackend", so a package's name is never one of them."""
+    """Use the package's name, which cannot clash with ExecuTorch's ids, like "OpenvinoBackend"."""
     return f"depute_{_identifier(name)}"
 
 

@@ -4,7 +4,6 @@ The KV cache passes through their inputs and outputs, so that beam search can re
 transformers' own cache class, so no code here is specific to a model family.
 """
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from depute.errors import ExportError
-from depute.llm.checkpoints import import_transformers
+from depute.llm.checkpoints import cache_argument, import_transformers
 from depute.runtime.pipeline import Pipeline
 from depute.tasks.base import Method, Tensors, dim, is_for, named
 from depute.tasks.texts import TextTask
@@ -51,10 +50,7 @@ def max_decoder_length(config: Any) -> int:
 
 def methods_of(model: Any, inputs: Mapping[str, Mapping[int, Any]]) -> dict[str, Method]:
     """`inputs` has the dynamic sizes of each of the encoder's inputs."""
-
-    cache_name = (
-        "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-    )
+    cache_name = cache_argument(model)
 
     def encode(**given: Tensor) -> Tensors:
         result = model(**given, use_cache=True)

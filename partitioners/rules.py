@@ -202,10 +202,10 @@ class RuleTable:
     def chain_from(self, node: Node) -> list[Node]:
         """Return the nodes near this node that could be in one pattern with it."""
         reach = len(self._patterns[0][0]) - 1 if self._patterns else 0
-        found, edge = {node}, [node]
+        found, frontier = {node}, [node]
         for _ in range(reach):
-            edge = [u for n in edge for u in n.all_input_nodes if len(u.users) == 1]
-            found.update(edge)
+            frontier = [u for n in frontier for u in n.all_input_nodes if len(u.users) == 1]
+            found.update(frontier)
         for _ in range(reach):
             if len(node.users) != 1:
                 break

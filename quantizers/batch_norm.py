@@ -102,8 +102,8 @@ def simulate_folding(model: GraphModule, is_quantized: Any) -> None:
         with graph.inserting_before(layer):
             reads = [term and graph.node_copy(term) for term in terms]
             scale = graph.call_function(folding_scale, (*reads, given["eps"]))
-            settings = own["weight"], scale, transposed_groups(layer)
-            weight = graph.call_function(scaled_channels, settings)
+            operands = own["weight"], scale, transposed_groups(layer)
+            weight = graph.call_function(scaled_channels, operands)
         with graph.inserting_before(norm):
             result = graph.call_function(unscaled_result, (layer, scale, own["bias"]))
         weight.meta["val"], result.meta["val"] = own["weight"].meta["val"], layer.meta["val"]

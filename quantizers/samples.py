@@ -52,8 +52,8 @@ class SampleLog:
             if not values.numel() or is_constant(values):
                 continue
             scale = (max(high, 0) - min(low, 0)) / 255 or 1.0
-            held = (values.clamp(min(low, 0), max(high, 0)) / scale).round() * scale
-            if metrics.snr_db([(held, values)]) < least_db:
+            rounded = (values.clamp(min(low, 0), max(high, 0)) / scale).round() * scale
+            if metrics.snr_db([(rounded, values)]) < least_db:
                 return position, (
                     f"ranges from {values.min():.3g} to {values.max():.3g} in the example, but "
                     f"from {low:.3g} to {high:.3g} in the calibration data"

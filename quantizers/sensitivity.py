@@ -124,7 +124,7 @@ def measured_values(module: GraphModule) -> Measured:
     graph = module.graph
     ancestry, constants = Ancestry([graph]), constant_nodes(module)
 
-    def is_number(node: Any) -> bool:
+    def is_quantity(node: Any) -> bool:
         value: Any = node.meta.get("val") if isinstance(node, Node) else None
         if not torch.is_tensor(value) or node in ancestry.selected:
             return False
@@ -132,12 +132,12 @@ def measured_values(module: GraphModule) -> Measured:
         return bool(value.is_floating_point() or value.is_complex() or is_rounded)
 
     outputs = pytree.tree_leaves(graph.output_node().args)
-    behind = {node for node in outputs if isinstance(node, Node) and not is_number(node)}
+    behind = {node for node in outputs if isinstance(node, Node) and not is_quantity(node)}
     for node in reversed(graph.nodes):
-        if node in behind and not is_number(node):
+        if node in behind and not is_quantity(node):
             behind.update(node.all_input_nodes)
-    inner = [n.name for n in graph.nodes if n in behind and is_number(n) and n not in constants]
-    return Measured([i for i, node in enumerate(outputs) if is_number(node)], inner)
+    inner = [n.name for n in graph.nodes if n in behind and is_quantity(n) and n not in constants]
+    return Measured([i for i, node in enumerate(outputs) if is_quantity(node)], inner)
 
 
 class _Recorder(Interpreter):

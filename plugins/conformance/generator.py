@@ -134,14 +134,14 @@ class _Generator:
 @torch.no_grad()
 def generate(seed: int, template: Case) -> Graph:
     torch.manual_seed(seed)
-    made = _Generator(seed)
-    count = made.random.randint(*_STATEMENTS)
-    while len(made.statements) < count:
+    generator = _Generator(seed)
+    count = generator.random.randint(*_STATEMENTS)
+    while len(generator.statements) < count:
         # A template that does not fit the value's shape is skipped.
         with contextlib.suppress(RuntimeError, ValueError, IndexError, AttributeError):
-            made.try_statement()
-    used = {name for statement in made.statements for name in names_in(statement.expression)}
+            generator.try_statement()
+    used = {name for statement in generator.statements for name in names_in(statement.expression)}
     # The outputs are the values that nothing reads, and one more that may also have readers.
-    extra = made.random.choice(made.statements).name
-    outputs = tuple(s.name for s in made.statements if s.name not in used or s.name == extra)
-    return Graph(template, made.tensors, tuple(made.statements), outputs).pruned()
+    extra = generator.random.choice(generator.statements).name
+    outputs = tuple(s.name for s in generator.statements if s.name not in used or s.name == extra)
+    return Graph(template, generator.tensors, tuple(generator.statements), outputs).pruned()

@@ -157,8 +157,8 @@ def prepare(
             raise Unsupported(fallback) from None
         raise
     holds_state = len(writes(graph)) < len(writes(edge.exported_program().graph))
-    made = captured, converted, buffer, fallback, holds_state, partitioner.fp16
-    return Trial(target, model, runs, *made)
+    fields = captured, converted, buffer, fallback, holds_state, partitioner.fp16
+    return Trial(target, model, runs, *fields)
 
 
 def first_fallback(graph: Graph) -> str:

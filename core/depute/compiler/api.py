@@ -61,7 +61,7 @@ def export(
 
 
 class _WholeModule(NoFallback):
-    """A lowered module must run wholly on its backend, so even tuned kernels are refused."""
+    """Refuses any op that the backend did not take, even if depute has a tuned kernel for it."""
 
     _allows_tuned = False
 
@@ -69,10 +69,10 @@ class _WholeModule(NoFallback):
 def lower_module(
     model: Model, args: Any = (), kwargs: Any = None, *, partitioner: Any, check: bool = True
 ) -> LoweredModule:
-    """Hand a whole module to a backend, or raise ExportError with the ops that it declines.
+    """Compile a whole module for one backend. Raises ExportError if the backend declines any op.
 
-    The result is an nn.Module that runs the compiled blob. The file of a larger model that uses it
-    holds the blob unchanged. Its `program` attribute is a program of this module alone.
+    The result is an nn.Module that runs the compiled blob. Exporting a larger model that contains
+    the result stores the blob unchanged. The result's `program` attribute holds this module alone.
     """
     partitioners = [partitioner, _WholeModule()]
     program, edge = _export(model, args, kwargs, partitioners, None, EdgeCompileConfig(), check)

@@ -1,4 +1,4 @@
-"""The staged API's options, under ExecuTorch's names. None of them is ignored in silence."""
+"""The staged API's options, under ExecuTorch's names. No option is silently ignored."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -64,8 +64,8 @@ class EdgeCompileConfig:
 class ExecutorchBackendConfig:
     """Options of `to_executorch`.
 
-    `passes` run after all other passes. The fields that default to True are ExecuTorch's switches
-    for things that depute always does. Setting any other raises an error that names the equivalent.
+    `passes` run after the user's other passes. The fields that default to True are things that
+    depute always does. Setting any other field raises an error that says what to do instead.
     """
 
     _: KW_ONLY
@@ -92,7 +92,7 @@ def refuse(name: str) -> ExportError:
 
 
 def notes_on(config: Any, used: Sequence[str]) -> list[str]:
-    """Check depute's or ExecuTorch's config object, of which the caller reads the fields `used`."""
+    """Return a note, or raise, for each non-default field of `config` that is not in `used`."""
     if config is None:
         return []
     if not dataclasses.is_dataclass(config) or isinstance(config, type):

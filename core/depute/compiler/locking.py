@@ -1,4 +1,4 @@
-"""One export at a time. PyTorch's tracer keeps its state in globals, and patches shared classes."""
+"""Allows one export at a time, since PyTorch's tracer uses globals and patches shared classes."""
 
 import functools
 import os

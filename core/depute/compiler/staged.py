@@ -73,7 +73,7 @@ class EdgeProgramManager:
         return set(self._constants)
 
     def exported_program(self, method_name: str = "forward") -> ExportedProgram:
-        """A copy of one method at this stage."""
+        """Return a copy of one method as it is at this stage."""
         self._check_names([method_name], "exported_program")
         return self._methods[method_name].exported_program()
 

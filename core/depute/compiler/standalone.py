@@ -1,6 +1,6 @@
 """Runs part of a graph on the native runtime, as a program of its own.
 
-Verification uses this to find a wrong op, and cost-based partitioning to time candidates.
+Verification uses this to find a wrong op, and cost-based partitioning uses it to time candidates.
 """
 
 import math

@@ -1,1 +1,1 @@
-"""The file formats: .pte programs, .ptd weights, and depute's additions to them. No torch here."""
+"""File formats: .pte programs, .ptd weights and depute's additions. This must not import torch."""

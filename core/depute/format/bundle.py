@@ -10,7 +10,7 @@ IDENTIFIER = b"DT01"
 
 @dataclass
 class Limit:
-    """Another way for an output to be right. NaN and infinity must match the reference's."""
+    """An alternative reference and tolerance for an output. NaN and infinity must match exactly."""
 
     # The reference, as the bytes of a .npy file.
     npy: bytes

@@ -25,11 +25,11 @@ class Node:
     handle: int
     # The index of the instruction that runs the op, or -1 for a view that needs no instruction.
     instruction: int
-    # The backend's name, or "" if one of the core's kernels runs the op.
+    # The backend's name, or "" if one of the runtime's built-in kernels runs the op.
     backend: str
-    # Why the op fell back. It is "" for an op on a backend or on one of the core's tuned kernels.
+    # Why no backend took the op. It is "" for an op on a backend or on a tuned built-in kernel.
     reason: str
-    type: str
+    type: str  # The first result's dtype and shape, such as "float32[1, 8]".
     flops: int
     # Bytes read from weights and the method's inputs (not from `inputs`), and bytes written.
     reads: int

@@ -11,7 +11,7 @@ __all__ = ["Envelope"]
 
 @dataclass(frozen=True)
 class Envelope:
-    """The fields around a blob's body, with which a runtime refuses a damaged or newer blob.
+    """The header and trailer fields that let a runtime reject a damaged or incompatible blob.
 
     `layout` lists the fields in order: "body", "checksum", and any of "magic", "version", "size".
     Numbers are little-endian uint32. The size and the checksum, a CRC-32, are those of the body.
@@ -29,7 +29,7 @@ class Envelope:
         return b"".join(fields[name] for name in self.layout.split())
 
     def unseal(self, blob: bytes | memoryview, what: str = "the blob") -> bytes:
-        """Return a blob's body. Raises LoadError, which calls the blob `what`, if a check fails."""
+        """Return a blob's body, or raise LoadError. `what` names the blob in the message."""
         sizes = {"magic": len(self.magic), "body": len(blob) - len(self.seal(b""))}
         stream = io.BytesIO(blob)
         fields = {name: stream.read(sizes.get(name, 4)) for name in self.layout.split()}

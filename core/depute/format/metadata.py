@@ -11,7 +11,7 @@ IDENTIFIER = b"DM01"
 REPORT_KEY = "depute.report"
 # A compile spec on each delegate: how many of its call's arguments are outputs, as a uint32.
 OUTPUT_COUNT_KEY = "depute.output_count"
-# A file from `depute.combine` holds several alternatives. "forward#1" is the second's "forward".
+# A file from `depute.combine` holds alternative programs. "forward#1" is "forward" in the second.
 ALTERNATIVE_MARK = "#"
 MAX_ALTERNATIVES = 100
 
@@ -62,7 +62,7 @@ class Method:
     origins: list[str]
     # The pytree structure of the inputs and outputs, as JSON. depute.runtime.nesting parses it.
     nesting: str
-    # Only their `min_sizes` are set. It may be absent.
+    # The outputs, with only `min_sizes` set. A file may lack this field.
     outputs: list[Input] = field(default_factory=list)
 
 

@@ -21,7 +21,7 @@ ALIGNMENT = 128
 _TAIL = 128
 # How many bytes of a buffer are sampled to find candidates for deduplication.
 _SAMPLE = 256
-# Each of these entries holds the CRC-32 of all other bytes of its file, as a little-endian uint32.
+# Named data in a .pte and a .ptd file: the CRC-32 of the file's other bytes, little-endian uint32.
 CHECKSUM_KEY, WEIGHTS_CHECKSUM_KEY = "depute.checksum", "depute.weights_checksum"
 _ITEM_SIZES = dict(schema.DTYPES.values())
 
@@ -30,7 +30,7 @@ Chunks = list[bytes | memoryview]
 
 @dataclass
 class Pte:
-    """A parsed program. Tensors index its lists of data from 1, and delegates `blobs` from 0."""
+    """A parsed program. `blobs` is indexed from 0, and `constants` and `initial_values` from 1."""
 
     plans: list[schema.Plan] = field(default_factory=list)
     constants: list[memoryview] = field(default_factory=list)
@@ -62,7 +62,7 @@ def same_bytes(a: memoryview, b: memoryview) -> bool:
 def release_pages(data: bytes | memoryview) -> None:
     """If a large view is of a read-only mapped file, take that file's pages out of memory.
 
-    Reading a file's parts in turn then holds only one of them at a time.
+    A caller that reads a file one part at a time then keeps only one part resident.
     """
     source = getattr(data, "obj", None)
     is_worthwhile = len(data) >= 1 << 20 and hasattr(mmap, "MADV_DONTNEED")

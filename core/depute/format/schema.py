@@ -1,6 +1,6 @@
 """The tables of ExecuTorch's .pte (ET12) and .ptd (FT01) files, field for field in wire order.
 
-core/runtime/loader/schema.hpp has the same positions for the reader in C++.
+core/runtime/loader/schema.hpp lists the same field positions for the C++ reader.
 """
 
 from dataclasses import dataclass, field

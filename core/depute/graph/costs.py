@@ -29,7 +29,7 @@ def bytes_of(node: Node) -> int:
 
 
 def flops_of(node: Node) -> int:
-    """Count two for each multiply-add, or for other ops one for each element read or written."""
+    """Count two FLOPs per multiply-add, or for other ops one per element of the largest tensor."""
     if alias_offset(node) is not None:
         return 0
     name = node.target.overloadpacket.__name__

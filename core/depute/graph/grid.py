@@ -101,8 +101,8 @@ def blocks_of(ranges: Ranges) -> list[Ranges] | None:
 class Grid:
     """Every combination of the symbols' values, or a sample if there are more than `most`.
 
-    A sample has the smallest values, where most special cases lie, the largest, some in between,
-    and those of the points in `including`.
+    For each symbol, a sample has the smallest values (where most special cases lie), the largest
+    value, random values in between, and the symbol's values at the points in `including`.
     """
 
     def __init__(
@@ -116,7 +116,7 @@ class Grid:
         }
         points, axes = list(including), {}
         fits = math.prod(map(len, spans.values())) <= most
-        # Share `most` among the axes. Short ranges go first, and leave the rest to long ones.
+        # Divide the budget of points among the axes, shortest first, so long ones get what is left.
         for done, symbol in enumerate(sorted(self.symbols, key=lambda s: len(spans[s]))):
             span, share = spans[symbol], max(4, int(most ** (1 / (len(spans) - done))))
             if len(span) <= share or fits:

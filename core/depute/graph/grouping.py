@@ -21,7 +21,7 @@ def computed_from_constants(nodes: Iterable[Node]) -> list[Node]:
 
 
 def needing_fp32(nodes: Collection[Node]) -> dict[Node, str]:
-    """Return those of `nodes` that a backend with only fp16 must leave, each with the reason."""
+    """Return those of `nodes` that an fp16-only backend must decline, each with the reason."""
     among = set(nodes)
     return {
         node: f"it needs fp32, for {op.meta['needs_fp32']}"

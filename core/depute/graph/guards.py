@@ -2,9 +2,9 @@
 
 PyTorch records a guard whenever any code compares a dynamic size. A guard from the model's own
 Python decides which ops are in the graph, so it must stay. But most guards come from inside an op,
-while PyTorch works out the strides of its result or looks for a fast path. The graph holds that op
-whole, and our tensors are always row-major, so such a guard matters only if the op fails without
-it, or gives a result of another shape.
+while PyTorch works out the strides of its result or looks for a fast path. That op is one node in
+the graph, and our tensors are always row-major, so such a guard matters only if the op fails or
+gives a result of another shape at the sizes that violate the guard.
 
 The guards from inside an op are therefore held back. The op is run on meta tensors at sizes that
 violate them, and a guard is recorded only if the op fails there or the traced shape is wrong.
@@ -72,7 +72,7 @@ class Cause:
     line: str
     # The op that needs the guard, or None if Python code compared the size.
     op: Any = None
-    # False if the user captured the program, so that only the line is known.
+    # False if the user called torch.export themselves, in which case only the line is known.
     is_known: bool = True
 
 
@@ -109,7 +109,7 @@ class Guards:
 
     @contextlib.contextmanager
     def replaying(self, op: Any, line: Callable[[], str]) -> Iterator[None]:
-        """Blame new guards on an op of an existing graph, and on its source line."""
+        """Attribute the guards recorded in this block to an op of a graph and its source line."""
         outer, self._replayed = self._replayed, (op, line)
         try:
             yield
@@ -161,7 +161,7 @@ class Guards:
             self.causes.setdefault(recorded, cause)
 
     def cause_of(self, recorded: Any) -> Cause | None:
-        """Why a guard was recorded. If depute did not see it happen, only the line is known."""
+        """Why a guard was recorded. Only the line is known for a guard from a user's capture."""
         frame = recorded.sloc.framework_loc
         is_users = hasattr(frame, "filename") and not frame.filename.startswith(NOT_USERS)
         line = f"{frame.filename}:{frame.lineno}: {frame.line}" if is_users else ""
@@ -264,7 +264,7 @@ class Guards:
             return 0, None
         lower = int(known.lower)
         if lower <= 2 and symbol.is_positive:
-            # Tracing takes a size to be at least 2, but a file accepts 1 unless it is told not to.
+            # Tracing assumes sizes of at least 2, but a file accepts 1 unless a Dim's min is above.
             uses = [own for own in self.declared.values() if own.symbol is not None]
             lower = max([1, *(own.lower for own in uses if self.env.replace(own.symbol) == symbol)])
         return lower, int(known.upper) if known.upper.is_Integer else None
@@ -332,7 +332,7 @@ class Guards:
         known = [point for guard in guards for point in self._breaking(guard) or ()]
         grid, allowed = self._grid(symbols, most=_MOST_POINTS, including=known)
         broken = {guard: allowed & ~grid.values(current) for guard, current in guards.items()}
-        # Number each point by the set of guards that it violates. Case 0 is the example's: none.
+        # A point's case is the bitmask of the guards that it violates. The example is in case 0.
         cases = sum(mask.astype(np.int64) << bit for bit, mask in enumerate(broken.values()))
         others = [cases == case for case in np.unique(cases) if case]
         if len(others) > _MOST_CASES:
@@ -418,5 +418,5 @@ def _users_line() -> str:
             file, number = frame.f_code.co_filename, frame.f_lineno
             innermost = f"{file}:{number}: {linecache.getline(file, number).strip()}"
         frame = frame.f_back
-    # Without torch.export's frame on the stack, no model is running, so the line is irrelevant.
+    # Without torch.export's frame on the stack, no model is running, so there is no such line.
     return innermost.removesuffix(": ") if frame else ""

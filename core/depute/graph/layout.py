@@ -31,7 +31,7 @@ def choose_layout(graph: Graph, ops: Collection[Any], neutral: Collection[Any] =
             node.meta["is_channels_last"] = bool(last)
             continue
         follows = is_operator(node) and (node.target in neutral or _is_pointwise(node))
-        # A computed tensor of lower rank would broadcast along the wrong dims.
+        # In channels-last, a non-constant input of lower rank would broadcast along the wrong dims.
         alike = all(_is_image(u) or all(t.numel() == 1 for t in tensors_of(u)) for u in used)
         wanted = _is_image(node) and (node.target in ops or (follows and alike and bool(last)))
         node.meta["is_channels_last"] = wanted

@@ -11,8 +11,8 @@ def pack_lifetimes(
 ) -> list[int]:
     """Return an offset for each (size, first use, last use), or -1 if it would end past `limit`.
 
-    Each buffer in turn takes the lowest aligned gap among the earlier buffers that are live with
-    it. Giving the largest buffers first usually packs best.
+    This is first fit: each buffer takes the lowest aligned gap between the earlier buffers whose
+    lifetimes overlap its own. Giving the largest buffers first usually packs best.
     """
     _, firsts, lasts = np.array(buffers, np.int64).reshape(-1, 3).T
     starts, ends = np.full((2, len(buffers)), -1, np.int64)

@@ -1,8 +1,8 @@
 """Reading and editing the nodes of an exported graph.
 
-Besides the public keys, depute keeps these in `node.meta`: "constant" on a weight, "state" on a
-mutable buffer, "body" on the node that holds a branch's or a loop's graph, "writes" on the output
-node, and the keys in PROVENANCE.
+The main private keys of `node.meta` are "constant" on a weight, "state" on a mutable buffer, "body"
+on the node that holds a branch's or a loop's graph, "writes" (the names of mutated placeholders) on
+the output node, and the keys in PROVENANCE.
 """
 
 import functools
@@ -28,8 +28,8 @@ from depute._torch import (
 from depute.graph.guards import guards_of
 
 # The keys that a new node inherits from the node that it replaces. "origin" is the op that the
-# model called, and "call_index" counts its module's earlier calls of it. "fused" lists the debug
-# handle and name of each op that was fused into the node. "declined" holds the backends' reasons.
+# model called, and "call_index" counts earlier calls of that op in the same module. "fused" lists
+# the debug handle and name of each op fused into the node. "declined" says why backends refused it.
 PROVENANCE = (
     *("stack_trace", "nn_module_stack", "debug_handle"),
     *("origin", "call_index", "fused", "declined", "needs_fp32"),
@@ -39,7 +39,7 @@ NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A mutable buffer. Methods that use the same name share it."""
+    """A mutable buffer. Methods that use the same tensor of the model share one State."""
 
     name: str
     initial: torch.Tensor
@@ -110,7 +110,7 @@ def with_getitems(nodes: Iterable[Node]) -> list[Node]:
 
 
 def is_tuned(node: Node) -> bool:
-    """Whether a CPU backend left this op to one of the core's tuned kernels."""
+    """Whether this op was kept from a CPU backend because the runtime has a tuned kernel for it."""
     return bool(node.meta.get("tuned"))
 
 
@@ -350,7 +350,7 @@ _TRACING = (f"{_TORCH}export{os.sep}", f"{_TORCH}fx{os.sep}", "<eval_with_key")
 
 
 def source_of(node: Node) -> str:
-    """Return the innermost line outside PyTorch behind a node, as "file:line: code", or ""."""
+    """Return the innermost line of user code that made a node, as "file:line: code", or ""."""
     found = _FRAME.findall(node.meta.get("stack_trace") or "")
     frames = [frame for frame in found if not frame[0].startswith(_TRACING)]
     users = [frame for frame in frames if not frame[0].startswith(_TORCH)]

@@ -124,7 +124,7 @@ def is_conversion(node: Node) -> bool:
 
 
 def quantization_of(node: Node) -> Quantization | None:
-    """Return what a quantize or a dequantize node applies, or None for any other node."""
+    """Return a quantize or dequantize node's parameters. None for other or unsupported nodes."""
     if not (is_quantize(node) or is_dequantize(node)):
         return None
     given = arguments(node)
@@ -160,7 +160,7 @@ def quantization_of(node: Node) -> Quantization | None:
 
 
 def _chain(dequantize: Node) -> list[Node]:
-    """Return the nodes that quantize a dequantize's input dynamically, if any, and then itself."""
+    """Return [choose_qparams, 2 getitems, quantize, dequantize] if dynamic, else [dequantize]."""
     source, *rest = dequantize.all_input_nodes
     if len(rest) == 2 and all(map(is_getitem, rest)) and is_quantize(source):
         chooser = producer(rest[0])
@@ -182,7 +182,7 @@ class QuantizedOp:
     # For each dequantized input: the node of the integers (or of the floats, if the quantization is
     # dynamic), and the quantization.
     inputs: dict[Node, tuple[Node, Quantization]]
-    # None for a result in floating point. A ReLU or a clamp after the op narrows its range.
+    # The result's quantization, or None for floats. A following ReLU or clamp narrows its range.
     output: Quantization | None
     # All the nodes, in topological order. The last node gives the result.
     nodes: tuple[Node, ...]
@@ -231,7 +231,7 @@ def with_conversions(op: Node) -> tuple[Node, ...]:
 
 
 def conversion_leaders(nodes: Collection[Node]) -> dict[Node, Node]:
-    """Return the `leaders` that keep each quantized op among `nodes` with its conversions."""
+    """Map each quantized op's nodes to its last node, so `acyclic_groups` keeps them together."""
     leaders: dict[Node, Node] = {}
     for op in nodes:
         for form in quantized_forms(op):

@@ -36,7 +36,7 @@ _ALONG = {
 
 
 def limit_rank(graph: Graph, most: int) -> None:
-    """Merge neighboring dims, so that only reshapes at the graph's edge exceed the rank `most`.
+    """Merge adjacent dims, so that only reshapes of inputs and outputs exceed the rank `most`.
 
     The pass handles pointwise ops, permutes, reductions, softmax, cat, slice and select of static
     shapes. It raises Unsupported for any other op over the limit, which depute then runs elsewhere.
@@ -86,7 +86,7 @@ def _merged(node: Node, most: int) -> Node | None:
         given["dim"] = chosen[0] if single else chosen
     elif torch.Tag.pointwise in getattr(node.target, "tags", ()):
         kinds = [tuple(shape(u)[dim] == 1 for u in node.all_input_nodes) for dim in range(rank)]
-        # A dim that is 1 in every input joins its neighbour.
+        # Adjacent dims merge if they broadcast alike. A dim that is 1 in every input always merges.
         last = next((kind for kind in kinds if not all(kind)), kinds[0])
         runs = _runs([last := last if all(kind) else kind for kind in kinds])
     else:

@@ -122,7 +122,7 @@ def window_of(node: Node) -> Window:
 
 
 def _clipped(kernel: int, stride: int, padding: int, size: Any) -> tuple[int, int]:
-    """With ceil_mode, a pool's one window may be larger than its input. Drop the empty part."""
+    """With ceil_mode, a pool's only window may exceed the padded input. Shrink it to fit."""
     if isinstance(size, int) and kernel > size + 2 * padding:
         return size + 2 * padding, size + 2 * padding
     return kernel, stride

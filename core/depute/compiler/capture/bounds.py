@@ -51,7 +51,7 @@ def check_bounds(method: Method) -> None:
 
 
 def _bound_by_check(check: Node) -> None:
-    """Learn a bound from a check such as `4 * n <= 30`. PyTorch only learns one from `n <= 30`."""
+    """Bound `n` from a check such as `4 * n <= 30`. PyTorch handles only the form `n <= 30`."""
     test: Any = check.args[0].meta["val"] if isinstance(check.args[0], Node) else None
     relation = expression(test)
     if getattr(relation, "rel_op", "") not in ("<", "<=", ">", ">="):
@@ -78,7 +78,7 @@ def _bound_repeats(node: Node) -> None:
     count = upper_bound(source.numel() if given.get("dim") is None else source.shape[given["dim"]])
     most = _largest_value(repeats)
     totals = [] if most is None or count is None else [count * most]
-    # A single count applies to every element, so its sum is not the total.
+    # A single repeat count is broadcast to every element, so its sum is not the output size.
     if expression(repeats.meta["val"].numel()) != 1:
         constant = constant_of(repeats)
         totals += _checked(repeats, aten.sum) if constant is None else [int(constant.sum())]
@@ -94,7 +94,7 @@ def _bound_repeats(node: Node) -> None:
 
 
 def _checked(node: Node, reduction: Any) -> list[int]:
-    """The bounds that the model has checked on a reduction, such as on `node.sum().item()`."""
+    """The upper bounds that `torch._check` put on a reduction, such as `node.sum().item()`."""
     reduced = [
         user for user in node.users if getattr(user.target, "overloadpacket", None) is reduction
     ]

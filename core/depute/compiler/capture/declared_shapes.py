@@ -24,7 +24,7 @@ from depute.graph.guards import Cause, Declared, Guards
 
 
 def declare(guards: Guards, model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> None:
-    """Tell `guards` the declared ranges and equalities. `args` and `kwargs` are the fake inputs.
+    """Give `guards` the declared ranges and equalities. `args` and `kwargs` are the fake inputs.
 
     torch.export applies the range of a Dim.DYNAMIC, and equates the uses of one named Dim, only
     after tracing. Applying both beforehand avoids guards that hold on the whole range anyway.
@@ -120,8 +120,8 @@ def single_guards(guards: Guards, symbol: Any) -> dict[Any, Cause | None]:
 def harmless_guards(guards: Guards) -> list[Any]:
     """The recorded guards that PyTorch cannot prove, but that refuse no declared size above 1.
 
-    PyTorch refuses a named Dim that has any unproved guard, so these are hidden from its check. The
-    sizes 0 and 1 are left out because that check ignores them too.
+    PyTorch's constraint check refuses a named Dim that has any unproved guard, so the caller hides
+    these guards from that check. The sizes 0 and 1 are left out because the check ignores them too.
     """
     ranges = {
         symbol: span for each in guards.declared.values() for symbol, span in _span(guards, each)
@@ -138,7 +138,7 @@ def harmless_guards(guards: Guards) -> list[Any]:
 
 
 def _span(guards: Guards, own: Declared) -> list[tuple[Any, tuple[int, int | None]]]:
-    """The symbol that a named Dim now depends on, if any, and the part of its range above 1."""
+    """[(symbol, declared range from 2 up)] for a named Dim that has one free symbol, else []."""
     if not own.is_named or len(symbols := guards.env.replace(own.symbol).free_symbols) != 1:
         return []
     root = getattr(own.dim, "root", own.dim)

@@ -27,7 +27,7 @@ _RELATIONS = {
 
 @dataclass(frozen=True)
 class Requirement:
-    words: str
+    words: str  # The guards in English, such as "x.shape[1] must be a multiple of 4".
     # The refused sizes, such as "9 of the 13 sizes from 8 to 20, such as 9, 14 and 19". Empty if
     # the range is too large to try in full and no sampled size is refused.
     refused: str

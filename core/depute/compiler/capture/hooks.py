@@ -58,7 +58,7 @@ class Capturing(contextlib.ExitStack):
         return self
 
     def _make_fake_inputs(self, original: Any, model: Any, *args: Any, **options: Any) -> Any:
-        """Start managing the ShapeEnv's guards, before the model runs."""
+        """Make the fake inputs, and start filtering their ShapeEnv's guards before tracing."""
         made = original(model, *args, **options)
         mode, fake_args, fake_kwargs, *_, dynamic_shapes = made
         if dynamic_shapes and self.guards is None:
@@ -69,7 +69,7 @@ class Capturing(contextlib.ExitStack):
         return made
 
     def _check_constraints(self, original: Any, **arguments: Any) -> None:
-        """If PyTorch refuses the declared shapes, ask again without the guards that always hold."""
+        """Run PyTorch's constraint check. If it fails, retry without guards that always hold."""
         if self.guards is None:
             original(**arguments)
             return
@@ -90,11 +90,11 @@ class Capturing(contextlib.ExitStack):
     def _stand_in(self, original: Any, mode: Any, function: Any, args: Any, kwargs: Any) -> Any:
         """The function that tracing calls in place of `function`, with its arguments."""
         if function is torch.Tensor.contiguous and self.guards:
-            # `contiguous` reads strides before dispatch, so the op's hook would miss its guards.
+            # `contiguous` reads strides before dispatch, so `tracing_ops` would miss its guards.
             compute = functools.partial(function, *args, **kwargs)
             return self.guards.run, (aten.contiguous.default, args, kwargs, compute), {}
         if function is torch.as_tensor and args and isinstance(args[0], (list, tuple)):
-            # pack_padded_sequence calls this on lists. Only `torch.tensor` keeps them symbolic.
+            # pack_padded_sequence passes lists of sizes. Only `torch.tensor` keeps them symbolic.
             function = torch.tensor
         return original(mode, _STAND_INS.get(function, function), args, kwargs)
 
@@ -122,7 +122,7 @@ def tracing_ops(guards: Guards) -> Iterator[None]:
     def proxy_call(
         original: Any, mode: Any, op: Any, pre_dispatch: bool, args: Any, kwargs: Any
     ) -> Any:
-        # If the tracer decomposes the op, a guard decides which ops are recorded, so it must stay.
+        # Keep every guard of an op that the tracer decomposes: they decide which ops are recorded.
         if op in mode.decomposition_table or (not pre_dispatch and can_decompose(op)):
             return original(mode, op, pre_dispatch, args, kwargs)
         if op is aten.tensor_split.sections and shape_rules.splits_unevenly(*args, **kwargs):
@@ -149,11 +149,11 @@ def functionalizing(guards: Guards | None) -> Iterator[None]:
         return
 
     def run_node(original: Any, interpreter: Any, node: Any) -> Any:
-        """Tell `guards` about each op, since `reshape` and the like never reach the tracer."""
+        """Filter each node's guards here, since ops such as `reshape` never reach the tracer."""
         op = node.target
         with guards.replaying(op, functools.partial(source_of, node)):
             if op in _REGIONS:
-                # PyTorch would call the region's module, whose ops would not pass through here.
+                # Interpret an autocast or grad-mode subgraph, so that its ops reach this hook too.
                 args, kwargs = interpreter.fetch_args_kwargs_from_env(node)
                 return op(*map(_interpreted, args), **kwargs)
             # Keep `narrow`'s guards: the sign of its start changes its values but not its sizes.

@@ -32,14 +32,14 @@ class InputRules:
 
     Tracing has its own symbols, such as `s0`. Here each dynamic input size gets a named symbol,
     such as `x.shape[1]`. A traced symbol takes its value from the first input size that determines
-    it, and every other input size that contains it must agree.
+    it. Every other input size that depends on that symbol must be consistent with this value.
     """
 
     def __init__(self, method: Method) -> None:
         self.method = method
         self.shape_env = fake_mode_of(method.graph).shape_env
         self.inputs = method.input_names()
-        # For each named symbol, the runtime's code that reads it, and its traced expression.
+        # For each named symbol: the [opcode, operand] that reads it, and its traced expression.
         self.reads: dict[Any, Code] = {}
         self.traced: dict[Any, Any] = {}
         for index, (node, name) in enumerate(self.inputs.items()):

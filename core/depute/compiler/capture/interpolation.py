@@ -1,8 +1,8 @@
 """F.interpolate with scale factors that are computed from dynamic sizes.
 
-PyTorch's upsampling ops take their factors as plain floats, so tracing one would make those sizes
-static. Capture therefore records the custom op `depute::upsample`. Normalization turns that back
-into PyTorch's op, since our kernels can read the factors at run time.
+PyTorch's upsampling ops take their factors as plain floats, so tracing them would make those sizes
+static. Capture therefore records the custom op `depute::upsample`. Normalization replaces it with
+PyTorch's op, since our kernels can read the factors at run time.
 """
 
 from collections.abc import Sequence

@@ -1,8 +1,8 @@
 """Packed sequences for torch.export, which cannot trace PyTorch's own handling of them.
 
 These functions give the same tensors as eager PyTorch, so a model may also work on the `data` of a
-PackedSequence. The number of its rows and of its time steps depend on the lengths, and are bounded
-by the padded input's sizes.
+PackedSequence. The numbers of rows and of time steps depend on the sequences' lengths, and are
+bounded by the padded input's sizes.
 """
 
 import sys
@@ -65,8 +65,8 @@ def size(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     """Stands in for `Tensor.size`, to make one test in pad_packed_sequence a run-time check.
 
     pad_packed_sequence raises an error if the number of time steps exceeds its `total_length`, and
-    tracing cannot branch on that. It cannot be patched itself, as models import it by name. But it
-    calls `size` just before the test, which is where the check is added.
+    tracing cannot branch on that test. Models import the function by name, so it cannot be patched.
+    But it calls `size` just before the test, so the run-time check is added here.
     """
     frame: Any = sys._getframe() if hasattr(tensor, _COUNT) else None
     while frame and frame.f_code is not pad_packed_sequence.__code__:
@@ -97,7 +97,7 @@ def run_network(network: Any, sequence: PackedSequence, hx: Any = None) -> Any:
 
 def _sequence_count(data: Tensor, batch_sizes: Tensor) -> Any:
     if not hasattr(batch_sizes, _COUNT):
-        # The model was given the PackedSequence. Its first time step holds every sequence.
+        # The PackedSequence is an input of the model. Its first time step holds every sequence.
         count = batch_sizes[0].item()
         check(count >= 1)
         check(count <= data.shape[0])

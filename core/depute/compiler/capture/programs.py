@@ -61,8 +61,8 @@ def _is_functional(node: Node) -> bool:
 def _was_autocast(node: Node) -> bool:
     """Whether an op was traced under an outer `torch.autocast`, which records no casts.
 
-    Only the mixed dtypes reveal it. Tracing again inserts the casts if autocast is still on, and
-    otherwise corrects the dtypes.
+    The only sign is that the op mixes float32 with a 16-bit float. Tracing again inserts the casts
+    if autocast is still on, and otherwise corrects the dtypes.
     """
     result = node.meta.get("val")
     if not isinstance(node.target, OpOverload) or not isinstance(result, torch.Tensor):
@@ -74,7 +74,7 @@ def _was_autocast(node: Node) -> bool:
 
 
 def _assume_as_tracing_did(program: ExportedProgram) -> None:
-    """Restore tracing's assumption that dynamic sizes are at least 2, which saving loses.
+    """Restore tracing's assumption that dynamic sizes are at least 2. torch.export.save loses it.
 
     Without the assumption, nearly every op that is traced again would add a guard against size 1.
     """
@@ -86,7 +86,7 @@ def _assume_as_tracing_did(program: ExportedProgram) -> None:
 
 
 def functionalize(program: ExportedProgram) -> ExportedProgram:
-    """Remove in-place ops. This traces again, which is slow, so a functional graph skips it."""
+    """Remove in-place ops by tracing again. That is slow, so it is skipped if not needed."""
     if isinstance(program, OwnProgram):
         return program
     _assume_as_tracing_did(program)
@@ -165,7 +165,7 @@ def _find_state(programs: Mapping[str, ExportedProgram]) -> dict[tuple[Any, ...]
 
 
 def methods_of(programs: Mapping[str, ExportedProgram]) -> dict[str, Method]:
-    """Functional graphs in which weights, state and each op's debug handle are marked."""
+    """Convert programs to functional graphs, and mark weights, state and debug handles in them."""
     functional = {name: functionalize(program) for name, program in programs.items()}
     states = _find_state(functional)
     handles = itertools.count(1)
@@ -195,7 +195,7 @@ def _flat_example(program: ExportedProgram) -> list[Any] | None:
 
 
 def method_of(graph: Graph, program: ExportedProgram) -> Method:
-    """A graph that was made from a program, with that program's signature and dynamic shapes."""
+    """Wrap a graph made from `program` as a Method with the program's signature and ranges."""
     return Method(
         graph,
         program.call_spec.in_spec,

@@ -17,7 +17,7 @@ from depute.graph.sizes import expression
 
 
 def refused_sizes(name: str, method: Method) -> list[str]:
-    """Notes for the report. Raises ExportError if a dynamic size is left with one value."""
+    """Notes for the export report. Raises ExportError if guards fix a dynamic size to one value."""
     rules = InputRules(method)
     if rules.shape_env is None:
         return []
@@ -50,7 +50,7 @@ def _is_declared(guard: Any, declared: dict[Any, Declared]) -> bool:
 
 
 def _declared_range(rules: InputRules, symbol: Any, own: Declared | None) -> tuple[int, int | None]:
-    """The range before any guard narrowed it. It leaves out 0, which few users mean to allow."""
+    """A symbol's range before guards narrowed it, without size 0, which few users mean to allow."""
     lower, upper = rules.span(symbol)
     if own is not None:
         lower, upper = own.lower, own.upper or upper

@@ -16,8 +16,8 @@ def clamped_slice(
 ) -> tuple[Any, ...]:
     """Arguments for an equivalent slice whose start and end are in range at every input size.
 
-    PyTorch would guard on whether it clamps them. For `x[:8]` with 4 to 20 rows, for example, the
-    end becomes `min(8, rows)`.
+    Otherwise PyTorch adds a guard on whether they need clamping. For `x[:8]` with 4 to 20 rows, for
+    example, the end becomes `min(8, rows)`.
     """
     given = x, dim, start, end, step
     size = x.shape[dim] if -x.dim() <= dim < x.dim() else None
@@ -40,7 +40,7 @@ def clamped_slice(
 
 
 def _position(guards: Guards, index: Any, size: Any) -> Any:
-    """An index as a non-negative position, or None if its sign depends on the sizes."""
+    """An index counted from the front of the dim, or None if its sign depends on the sizes."""
     if guards.always(index >= 0):
         return index
     return index + size if guards.always(index < 0) else None
@@ -59,7 +59,7 @@ def _larger(guards: Guards, a: Any, b: Any) -> Any:
 
 
 def splits_unevenly(x: Tensor, sections: Any, dim: int = 0) -> bool:
-    """Whether `tensor_split` cuts a dynamic size, on whose remainder PyTorch would branch."""
+    """Whether `tensor_split` splits a dynamic dim. PyTorch would guard on `size % sections`."""
     is_valid = isinstance(sections, int) and sections > 0 and -x.dim() <= dim < x.dim()
     return is_valid and isinstance(x.shape[dim], torch.SymInt)
 

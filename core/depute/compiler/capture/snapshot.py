@@ -19,7 +19,7 @@ from depute._torch import MODULE_TABLES
 
 # How many containers and helper objects deep the search goes below each module.
 _DEPTH = 4
-# A larger parameter or buffer is saved only if the graph says that it is written to.
+# Buffers up to this size are always saved. Larger ones, and parameters, only if in `written`.
 _SMALL_WEIGHT_BYTES = 1 << 14
 _WEIGHT_TABLES = tuple(f".{table}" for table in MODULE_TABLES[1:])
 _SEQUENCES = (list, set, collections.deque)
@@ -90,7 +90,7 @@ class Snapshot:
         return found
 
     def restore_buffers(self) -> None:
-        """Restore only the state that an exported program keeps."""
+        """Restore parameters and buffers, but not plain Python attributes."""
         for tensor, initial in self._written:
             with torch.inference_mode(tensor.is_inference()), torch.no_grad():
                 tensor.copy_(initial)

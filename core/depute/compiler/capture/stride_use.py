@@ -49,9 +49,9 @@ def _may_write_through_view(write: Node) -> bool:
 
 
 def padding_guards(graph: Graph) -> Iterator[tuple[Any, Node]]:
-    """For each dynamic padding, a guard on whether it adds any elements, as in the example.
+    """For each pad op with dynamic amounts, a guard that it adds elements iff the example's did.
 
-    A padding that adds nothing keeps its input's strides, and PyTorch records no guard for that.
+    A pad that adds nothing keeps its input's strides, and PyTorch records no guard for that.
     """
     for node in graph.nodes:
         if node.target in (aten.pad.default, aten.constant_pad_nd.default):

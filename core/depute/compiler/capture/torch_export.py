@@ -29,7 +29,7 @@ def trace(
     If the model is a rewritten graph of an earlier capture, give that program as `made_from`. The
     graph no longer has the Python branches that the earlier guards came from, so they are copied.
     """
-    # If one tensor is given for two inputs, torch.export ignores one of them. So clone repeats.
+    # If one tensor is given for two inputs, torch.export ignores one input, so clone duplicates.
     if repeats_a_tensor((args, kwargs)):
         seen: dict[int, torch.Tensor] = {}
         args, kwargs = pytree.tree_map_only(

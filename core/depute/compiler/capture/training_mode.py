@@ -20,7 +20,7 @@ def _operators(program: ExportedProgram) -> list[Node]:
 
 
 def uses_batch_statistics(node: Node) -> bool:
-    """Whether a norm ignores its running statistics. One that has none does not count."""
+    """Whether a norm op has running statistics, but normalizes with the batch's instead."""
     if not isinstance(node.target, OpOverload) or "norm" not in op_name(node):
         return False
     given = arguments(node)

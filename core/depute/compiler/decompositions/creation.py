@@ -77,7 +77,7 @@ def _refuse_generator(generator: Any) -> None:
 
 
 def _fine_uniform(shape: Any) -> Tensor:
-    """Uniform numbers in float64, which resolves rare events whatever the result's dtype is."""
+    """Uniform samples in float64, so that tiny probabilities work whatever the op's dtype is."""
     return torch.rand(shape, dtype=torch.float64)
 
 

@@ -29,7 +29,7 @@ _MAX_DEPTH = 12
 
 @dataclass(frozen=True)
 class _Failure:
-    """Why a decomposition gave no graph. One that just does not apply has no reason."""
+    """Why a decomposition gave no graph. `reason` is empty if it simply does not apply."""
 
     reason: str = ""
     # Whether the op is refused outright, so that no other decomposition is tried.
@@ -43,10 +43,10 @@ def _hold(*results: Any) -> None:
 class Decomposer:
     """Replaces a declined node with a decomposition, if `accept` takes every op in it.
 
-    `accept` gives a verdict on a node, and may rewrite the node's arguments.
+    `accept` says whether the backend supports a node, and may rewrite the node's arguments.
 
-    `thorough` is for the last resort, the portable kernels. It also decomposes Core ATen ops, and
-    allows decompositions that hold for only some dynamic sizes, which add a guard.
+    Set `thorough` for the portable kernels, the last resort. It allows PyTorch's decompositions of
+    Core ATen ops, and decompositions that add a guard because they hold for only some sizes.
     """
 
     def __init__(self, accept: Callable[[Node], bool | Declined], thorough: bool = False) -> None:
@@ -110,7 +110,7 @@ class Decomposer:
         except Exception as error:
             cause = f"{type(error).__name__}: " + str(error).strip().split("\n")[0][:200]
             result = _Failure(f"decomposing {node.target} fails with {cause}")
-        # Do not cache a trace with a data-dependent size, as its uses would share one symbol.
+        # Do not cache a trace with a data-dependent size: its copies would all share one symbol.
         if isinstance(result, _Failure) or not free_unbacked_symbols(
             [part.meta["val"] for part in result.nodes if is_operator(part)]
         ):
@@ -146,7 +146,7 @@ def _between(first: Node, last: Node) -> list[Node]:
 
 
 def _splice(node: Node, decomposition: Graph) -> Node:
-    """Insert a decomposition before the node, and return a holder of its results.
+    """Insert a decomposition before the node, and return a `_hold` node that uses its results.
 
     The node keeps its users until `_commit`.
     """
@@ -176,7 +176,7 @@ def _commit(node: Node, holder: Node) -> None:
     results = list(holder.args)
     node.graph.erase_node(holder)
     for result, value in zip(results, leaves(node.meta["val"]), strict=False):
-        # Keep the old symbol for a data-dependent size: the graph and its bound refer to it.
+        # Keep a data-dependent size's old symbol: later nodes and the size's bound refer to it.
         if isinstance(result, Node) and free_unbacked_symbols(value) and not result.users:
             result.meta["val"] = value
     replace(node, results if isinstance(node.meta["val"], (list, tuple)) else results[0])

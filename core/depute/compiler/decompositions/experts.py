@@ -1,4 +1,4 @@
-"""The op behind mixtures of experts, whose kernel is in kernels/experts.cpp."""
+"""`depute::expert_linear`, the mixture-of-experts matmul. Its kernel is in kernels/experts.cpp."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ GROUP = 32
 # its input by its expert's weights, so the result is [tokens, choices, outputs]. The weights are:
 # - float [experts, outputs, inputs], with no scales;
 # - int8 of the same sizes, with float scales [experts, outputs]; or
-# - 4 bits, as `pack` gives them for each expert.
+# - 4-bit, with each expert's weights and scales in the layout that `pack` returns.
 torch.library.define(
     "depute::expert_linear", "(Tensor x, Tensor experts, Tensor weight, Tensor? scales) -> Tensor"
 )
@@ -24,8 +24,8 @@ expert_linear = torch.ops.depute.expert_linear.default
 def pack(integers: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
     """Pack a matrix of integers from -8 to 7, and the scales of its groups.
 
-    Byte i of a group has weight i, plus 8, in its low half, and weight i + 16 in its high half.
-    The scales become the bits of bfloat16 numbers.
+    Each weight is stored plus 8. Byte i of a group holds weight i in its low nibble, and weight
+    i + 16 in its high nibble. The scales are bfloat16, reinterpreted as int16.
     """
     low, high = (integers + 8).byte().unflatten(1, (-1, 2, GROUP // 2)).unbind(2)
     return (low | high << 4).flatten(1), scales.bfloat16().view(torch.int16)

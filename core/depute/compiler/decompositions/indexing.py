@@ -63,7 +63,7 @@ def fractional_max_pool(
     x: Tensor, kernel: list[int], sizes: list[int], samples: Tensor
 ) -> tuple[Tensor, Tensor]:
     rank = len(kernel)
-    # Each plane has its own random windows. In 2-D, PyTorch reads the width's sample first.
+    # Each (batch, channel) has its own random windows. In 2-D, the width's sample comes first.
     samples = (samples.flip(-1) if rank == 2 else samples).reshape(-1, rank)
     planes = x.reshape(-1, math.prod(x.shape[-rank:]))
     flat = torch.zeros((), dtype=torch.int64)

@@ -179,7 +179,7 @@ def attention(
     else:
         if attn_mask.dtype == torch.bool:
             attn_mask = torch.where(attn_mask, 0.0, -math.inf)
-        # A query that sees no key gives zeros, not NaNs.
+        # A query whose keys are all masked gives zeros, not NaNs.
         sees = (attn_mask != -math.inf).any(-1, keepdim=True)
         if is_causal:
             sees = ((attn_mask != -math.inf) & ~future).any(-1, keepdim=True)
@@ -211,7 +211,7 @@ def complex_exp(z: Tensor) -> Any:
     return torch.view_as_complex(torch.stack([size * imaginary.cos(), sine], -1))
 
 
-# PyTorch's decompositions of these lead only to the same op under another name.
+# PyTorch decomposes these ops only to `prims` ops, which we map back to the same ATen ops.
 distrust(aten.exp.default, aten.tanh.default, aten.erf.default)
 
 
@@ -219,7 +219,7 @@ distrust(aten.exp.default, aten.tanh.default, aten.erf.default)
 
 
 def applied_factors(op: Any, x: Tensor, factors: Sequence[float] | None) -> Any:
-    """The scale factors that eager PyTorch uses: it replaces some with the ratio of the sizes."""
+    """The scale factors that eager PyTorch really uses. At some sizes it uses output / input."""
     if not factors or not all(isinstance(size, int) for size in x.shape[2:]):
         return factors
     axes = [

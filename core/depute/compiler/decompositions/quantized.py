@@ -61,7 +61,7 @@ def _packed(weight: Tensor, bits: int) -> Tensor:
 
 
 def pack_embeddings(graph: Graph) -> None:
-    """Look rows up in the quantized table, rather than dequantize the whole table in each run."""
+    """Fuse dequantize into embedding, so that a run dequantizes only the rows that it looks up."""
     for node in graph.find_nodes(op="call_function", target=aten.embedding.default):
         table, indices, *_ = arguments(node).values()
         q = quantization_of(table) if is_dequantize(table) else None

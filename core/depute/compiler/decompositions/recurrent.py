@@ -100,5 +100,5 @@ _CELLS = {"lstm": _lstm_cell, "gru": _gru_cell, "rnn_tanh": _tanh_cell, "rnn_rel
 for _name, _cell in _CELLS.items():
     decomposes(getattr(aten, _name).input)(functools.partial(_unrolled, _cell))
     decomposes(getattr(aten, f"{_name}_cell").default)(functools.partial(_one_step, _cell))
-    distrust(getattr(aten, _name).input)  # PyTorch's decomposition fixes the length
-    distrust(getattr(aten, _name).data)  # PyTorch's decomposition reads the batch sizes
+    distrust(getattr(aten, _name).input)  # PyTorch's would make the sequence length static
+    distrust(getattr(aten, _name).data)  # PyTorch's reads the values of `batch_sizes`

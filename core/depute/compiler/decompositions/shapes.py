@@ -48,7 +48,7 @@ def select(x: Tensor, dim: int, index: Any) -> Any:
 
 @decomposes(aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default)
 def split_with_sizes(x: Tensor, sizes: list[Any], dim: int) -> Any:
-    # Sizes that come from data might not add up, which only the kernel checks.
+    # Data-dependent sizes might not add up to the dim's size, and only the kernel checks that.
     if not statically_known_true(sum(sizes) == x.shape[dim]):
         return NotImplemented
     starts = [sum(sizes[:i]) for i in range(len(sizes))]

@@ -15,9 +15,9 @@ _DISTRUSTED: set[Any] = set()
 def decomposes(*ops: Any) -> Callable[[Decomposition], Decomposition]:
     """Register a function that computes these overloads with other torch ops.
 
-    An op of a library that may not be imported is given by its name.
-    It is traced on fake tensors, with all of the schema's arguments. It may return NotImplemented
-    to leave a case to the next decomposition, or raise Unsupported to refuse the case.
+    The function is traced on fake tensors, with all of the schema's arguments. It may return
+    NotImplemented to leave a case to the next decomposition, or raise Unsupported to refuse the
+    case. Give an op by its name, as a string, if its library might not be imported.
     """
 
     def register(function: Decomposition) -> Decomposition:

@@ -1,1 +1,1 @@
-"""From lowered graphs to a file: instructions, the memory plan, guards and debug information."""
+"""Turns lowered graphs into a file: instructions, the memory plan, guards and debug information."""

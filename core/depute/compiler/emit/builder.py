@@ -64,7 +64,7 @@ class InstructionBuilder(abc.ABC):
         """Emit a graph whose inputs are in `slots`, and return its results."""
 
     def new_slot(self, value: Any) -> Any:
-        """Make new slots to hold a result like this fake value."""
+        """Make a slot for a fake tensor or a number, or a list of slots for a list of them."""
         if isinstance(value, (list, tuple)):
             return [self.new_slot(item) for item in value]
         if isinstance(value, torch.SymInt):

@@ -1,4 +1,4 @@
-"""Emits branches and loops as jumps. Each copies its results into slots of its own."""
+"""Emits branches and loops as jumps. Each branch or loop copies its results into new slots."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -57,7 +57,7 @@ def _start_carrying(out: InstructionBuilder, node: Node, initial: Any) -> list[A
 
 
 def _carry(out: InstructionBuilder, carried: list[Any], values: list[Any]) -> None:
-    """Assign a loop's carried values simultaneously, as one may be another's old value."""
+    """Update a loop's carried slots. A new value that aliases one of the slots is cloned first."""
     old = {slot.storage if isinstance(slot, TensorSlot) else slot for slot in carried}
     changes = [
         (slot, out.clone(value) if getattr(value, "storage", value) in old else value)

@@ -52,7 +52,7 @@ def nodes_by_event(delegate: Delegate) -> dict[int, list[Node]]:
 
 
 def without_blobs(methods: Mapping[str, Method], listings: Mapping[str, Listing]) -> dict[str, Any]:
-    """For `depute.compare`: each method, with the node that each of its instructions computes.
+    """Pair each method with the node that each of its instructions computes, for `depute.compare`.
 
     This removes the blobs from the methods, so that no second copy of the weights stays alive.
     """

@@ -1,4 +1,4 @@
-"""From lowered methods to the contents of a .pte file."""
+"""Converts lowered methods to the contents of a .pte file."""
 
 import struct
 from collections.abc import Mapping
@@ -51,8 +51,8 @@ def emit(
     infos = []
     for name, listing in listings.items():
         if file.needs_depute(listing):
-            # ExecuTorch's runtime would mishandle this method's state. It lacks this kernel, so it
-            # refuses the file. Appending the call keeps every jump's target valid.
+            # ExecuTorch's runtime would neither share nor zero this method's buffers, so call a
+            # kernel that it lacks to make it refuse the file. Appending keeps jump targets valid.
             listing.instructions.append(Instruction("kernel", "depute::needs_depute", []))
         file.contents.plans.append(_Plan(file).build(name, listing, arenas[name]))
         infos.append(_metadata(name, methods[name], listing))
@@ -210,7 +210,7 @@ class _Plan:
         return tensor
 
     def _declare(self, state: State) -> None:
-        """Add the tensor that holds a buffer's name and initial value. Other uses alias it."""
+        """Add a tensor with a buffer's name and initial value, at the buffer's arena offset."""
         sizes = list(state.initial.shape)
         storage = Storage("state", state.initial.nbytes, state=state)
         tensor = self._tensor(TensorSlot(state.initial.dtype, sizes, tuple(sizes), storage))

@@ -1,4 +1,4 @@
-"""Compiles the guards on a method's inputs to the stack code that the runtime checks them with."""
+"""Compiles the guards on a method's inputs to bytecode for the runtime's stack machine."""
 
 import functools
 from typing import Any
@@ -52,7 +52,7 @@ _FORMS: dict[str, Any] = {
 }
 
 
-# A guard that the stack code cannot express is stored as up to this many sizes that violate it.
+# A guard that the bytecode cannot express is stored as a list of up to this many violating sizes.
 _MOST_LISTED = 20_000
 
 

@@ -1,4 +1,4 @@
-"""From a graph of kernels, delegates and control flow to a list of instructions."""
+"""Converts a graph of kernels, delegates and control flow to a list of instructions."""
 
 import operator
 from typing import Any
@@ -80,7 +80,7 @@ class Linearizer(InstructionBuilder):
         if isinstance(slot, TensorSlot):
             slot.storage.kind = "input"
             # ExecuTorch's runtime does not convert an input's layout, so the file declares the
-            # example's channels-last order, and converts it with a kernel.
+            # example's channels-last order, and a kernel converts the input to row-major.
             if self.kernels.for_executorch and node.meta.get("channels_last"):
                 if node in writes(node.graph):
                     raise refusal(node, "it is channels-last and mutated", "Make it contiguous")
@@ -154,7 +154,7 @@ class Linearizer(InstructionBuilder):
         args = [_literal(given[p.name], p.type) for p in kernel.parameters]
         results = [_nothing() if slot is None else slot for slot in leaves(result)]
         listed = ListOf("List[Tensor]", results)
-        # ExecuTorch's calling convention: the out arguments, then again as the return value.
+        # ExecuTorch's calling convention lists the outputs twice: as out arguments and as results.
         if isinstance(result, TensorSlot):
             args += [result, result]
         elif len(schema_of(node.target).returns) == 1:

@@ -49,7 +49,7 @@ Lifetimes = dict[Storage, list[int]]
 
 
 def _may_overwrite(instruction: Instruction) -> TensorSlot | None:
-    """The argument that the instruction could overwrite with its result, if it is dead by then."""
+    """The argument that the result could overwrite. The caller must check that it is dead."""
     source = instruction.args[0] if instruction.in_place and len(instruction.fills) == 1 else None
     if not isinstance(source, TensorSlot):
         return None
@@ -93,7 +93,8 @@ def _update_state_in_place(listing: Listing) -> None:
         first, last_read = writers[new][0], lifetimes.get(state, [-1, -1])[1]
         source = _may_overwrite(listing.instructions[first])
         updates = last_read == first and source is not None and source.storage is state
-        # Allow only one writer: a failure between two would leave neither value in the buffer.
+        # Unless the op updates the old value in place, allow only one writing instruction. A run
+        # that failed between two writers would leave neither the old nor the new value.
         if updates or (last_read < first and len(writers[new]) == 1):
             new.merged_into = state
             needless.add(copy)

@@ -1,1 +1,1 @@
-"""The compiler's own data: a method, a delegate, and the instructions that a method becomes."""
+"""The compiler's intermediate representation: methods, delegates and instructions."""

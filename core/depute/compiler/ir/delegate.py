@@ -32,7 +32,7 @@ class Delegate:
 
 
 def delegate_nodes(root: Graph) -> list[Node]:
-    """The calls of partitions, including those inside branches and loops."""
+    """The nodes that call a delegate, including those inside branches and loops."""
     return [n for graph in all_graphs(root) for n in graph.nodes if isinstance(n.target, Delegate)]
 
 

@@ -141,7 +141,7 @@ def as_exported_program(graph: Graph, method: Method | None = None) -> ExportedP
 
 
 def import_graph(module: GraphModule, is_body: bool = False) -> Graph:
-    """Copy a module's graph, moving the tensors and subgraphs that it reads into its nodes."""
+    """Copy a module's graph, storing the tensors and subgraphs that it reads in `node.meta`."""
     graph = Graph()
     copies: dict[Node, Node] = {}
     for node in module.graph.nodes:

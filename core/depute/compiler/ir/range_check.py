@@ -1,4 +1,4 @@
-"""The ops that fail a run if a tensor holds a value that a backend's hardware cannot."""
+"""Ops that fail a run if a tensor's values are outside the range that a backend supports."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from depute.graph.nodes import inherit
 
 def _define(name: str, parameters: str) -> Any:
     torch.library.define(f"depute::{name}", f"(Tensor x, {parameters}, str message) -> ()")
-    # A check stands for a limit of some hardware. PyTorch has no such limit, so it checks nothing.
+    # The limits are those of a backend's hardware, so in PyTorch the op does nothing.
     torch.library.impl(f"depute::{name}", "CompositeExplicitAutograd", lambda *_: None)
     return torch.fx.node.has_side_effect(getattr(torch.ops.depute, name).default)
 

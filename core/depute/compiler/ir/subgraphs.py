@@ -1,4 +1,4 @@
-"""Cutting nodes out of a graph as a graph of their own, and replacing them with a delegate call."""
+"""Extracts nodes into a subgraph, and replaces them with a delegate call."""
 
 import heapq
 import operator
@@ -80,7 +80,7 @@ def cut(nodes: Sequence[Node], held: Collection[Node] = ()) -> Cut:
 
 
 def _is_used_outside(node: Node, inside: set[Node], kept: list[Node]) -> bool:
-    """Whether a value is read outside the subgraph, other than to update a buffer that it owns."""
+    """Whether a value is read outside the subgraph, other than as an owned buffer's new value."""
     return any(
         user not in inside
         and (user.op != "output" or not kept or outputs(node.graph).count(node) > kept.count(node))
@@ -89,7 +89,7 @@ def _is_used_outside(node: Node, inside: set[Node], kept: list[Node]) -> bool:
 
 
 def order_with(graph: Graph, groups: Sequence[Sequence[Node]]) -> list[Any] | None:
-    """Sort the graph topologically with each group contracted to one item, which is its index.
+    """Sort the nodes topologically, with each group of nodes replaced by its index in `groups`.
 
     The order stays close to the present one. The result is None if the groups form a cycle.
     """

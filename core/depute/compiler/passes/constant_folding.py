@@ -28,7 +28,7 @@ from depute.graph.views import PERMUTES
 
 aten = torch.ops.aten
 
-# To keep the file small, fold only results of at most this many bytes or their inputs' size.
+# To keep the file small, a result above this size is folded only if no larger than its inputs.
 _MAX_FOLDED_BYTES = 1 << 20
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 _DIALECTS = "executorch.exir.dialects"
-# How edge ops appear in an import, and when a pass compares targets as text.
+# Prefixes of the strings that name edge ops, in an import or in a comparison of targets as text.
 _TEXTS = (_DIALECTS, "executorch_exir_dialects_edge", "EdgeOpOverload")
-# These hold no pass's own patterns, and searching them would take long.
+# The search skips these packages. They hold none of the user's patterns, and are slow to search.
 _LIBRARIES = ("builtins", "torch", "depute", "abc", "typing", "executorch.exir.pass_base")
 _MAX_DEPTH = 6
 

@@ -1,7 +1,7 @@
 """Rewrites a functional graph so that nothing in it depends on memory layout.
 
 Afterwards every tensor is a plain row-major value: copies that only changed a layout are gone, and
-equivalent view ops are replaced by one of them.
+equivalent view ops have one canonical form (`reshape` becomes `view`, for example).
 """
 
 import operator
@@ -117,7 +117,7 @@ def _same_dtype_and_shape(node: Node, source: Node) -> bool:
 def _identity(node: Node) -> Any:
     source = first_argument(node)
     if node.target is aten.slice.Tensor and not is_static(source.meta["val"]):
-        # Tracing assumes that a dynamic size is at least 2, so equal shapes prove too little here.
+        # Tracing assumes dynamic sizes are at least 2, so equal shapes do not prove a no-op slice.
         given = arguments(node)
         if given["start"] not in (None, 0) or given["step"] != 1:
             return None
@@ -138,7 +138,7 @@ def _no_dropout(node: Node) -> Any:
 
 @_rewrites(aten.rms_norm.default)
 def _default_eps(node: Node) -> None:
-    """Make eps explicit. The default is that of the compute dtype, which is at least float32."""
+    """Make eps explicit. It defaults to the machine epsilon of float32, or of a wider input."""
     if arguments(node)["eps"] is None:
         dtype = torch.promote_types(first_argument(node).meta["val"].dtype, torch.float32)
         set_arguments(node, eps=torch.finfo(dtype).eps)
@@ -169,7 +169,7 @@ def _view(node: Node) -> Any:
 
 @_rewrites(aten.unsqueeze.default)
 def _duplicate_unsqueeze(node: Node) -> Any:
-    """Reuse an identical earlier unsqueeze, or every transformer layer might copy one table."""
+    """Reuse an identical earlier unsqueeze, so transformer layers do not each copy one table."""
     twins = (n for n in first_argument(node).users if n.target is node.target and n < node)
     return next((twin for twin in twins if arguments(twin) == arguments(node)), None)
 

@@ -23,7 +23,7 @@ aten = torch.ops.aten
 
 
 def resolve_strides(graph: Graph) -> None:
-    """Call this while the graph's fake tensors still have their original strides."""
+    """Remove the graph's dependence on strides. Its fake tensors must still have the true ones."""
     for op in (aten.as_strided.default, aten.as_strided_copy.default):
         for node in graph.find_nodes(op="call_function", target=op):
             _restride(node)
@@ -39,7 +39,7 @@ def resolve_strides(graph: Graph) -> None:
 
 
 def _only_checked(node: Node) -> set[Node]:
-    """A data-dependent stride or offset with its assertions, if only those assertions read it."""
+    """The nodes to erase if a data-dependent stride or offset feeds only assertions, else none."""
     if not free_unbacked_symbols(node.meta["val"]):
         return set()
     found, waiting = {node}, [node]
@@ -101,7 +101,7 @@ def _offset_in(node: Node, base: Node, offset: Any) -> Any:
 
 
 def _restride(node: Node) -> None:
-    """Make `as_strided` read a row-major tensor with the same memory layout as its input's base."""
+    """Make `as_strided` read its input's base tensor, permuted to the order it has in memory."""
     base, size, stride, offset = arguments(node).values()
     dtype, storage = base.meta["val"].dtype, storage_id(base.meta["val"])
     while _is_view(base):

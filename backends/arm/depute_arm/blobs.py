@@ -7,7 +7,7 @@ from typing import Any
 
 from depute.format.envelope import Envelope
 
-# The envelope's fields follow the FlatBuffer, so that other TOSA readers ignore them.
+# The version, checksum and magic come after the FlatBuffer, where other TOSA readers ignore them.
 TOSA = Envelope("body version checksum magic", b"depute.T")
 
 _BLOCK = struct.Struct("<16sI12x")
@@ -22,7 +22,7 @@ _FIRST, _LAST = b"vela_bin_stream", b"vela_end_stream"
 
 
 def ethos_u_blob(compiled: Mapping[str, Any], tosa: bytes) -> bytes:
-    """`compiled` holds the arrays of Vela's raw output, and its memory mode's `axi_ports`."""
+    """Write the blob. `compiled` has the raw output of Vela, Arm's compiler, plus `axi_ports`."""
 
     def ports(kind: str) -> bytes:
         columns = (compiled[f"{kind}_{key}"] for key in ("shape", "elem_size", "offset", "region"))
@@ -51,5 +51,5 @@ def is_for_ethos_u(blob: bytes) -> bool:
 
 
 def host_copy_key(blob: bytes) -> str:
-    """Return the key of an Ethos-U blob's TOSA in the named data. A damaged blob matches none."""
+    """Return the named-data key of an Ethos-U blob's TOSA graph. Damage changes the key."""
     return f"arm.tosa.{hashlib.sha256(blob).hexdigest()[:32]}"

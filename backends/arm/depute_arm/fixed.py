@@ -133,7 +133,7 @@ def total(x: Value, dims: Sequence[int]) -> Value:
 
 
 def rough_maximum(x: Value, dims: Sequence[int]) -> Value:
-    """Find the maximum to half an LSB, in at most 16 bits, as the U55 cannot reduce int32."""
+    """Find the maximum, rounding wider inputs to int16 first: the U55 has no int32 REDUCE_MAX."""
     if x.dtype not in ("int8", "int16"):
         x = rescale(x, x.absmax * x.scale / 2**14, "int16")
     return x.reduce("MAX", dims)
@@ -165,7 +165,7 @@ def _mantissa_log(u: Any) -> Any:
 
 
 def exp_of_minus(x: Value, bits: int) -> Value:
-    """Compute exp(-x) for x >= 0, as a right shift and a polynomial in the remainder."""
+    """Compute exp(-x), x >= 0, as 2^-n (a right shift) times a polynomial in the remainder."""
     octaves = apply("MINIMUM", rescale(x, math.log(2) / 2**24), 31 << 24)
     whole = _shift_down(octaves, 24)
     rest = apply("SUB", octaves, _shift_up(whole, 24))

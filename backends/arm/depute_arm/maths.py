@@ -109,7 +109,7 @@ def summed(x: Value, scale: Any, absmax: float) -> Value:
 
 
 def below_maximum(x: Value, dims: Sequence[int]) -> tuple[Value, float]:
-    """Return (about the maximum - x), and a bound on the error of that maximum."""
+    """Return max(x) - x and a bound on the error of max(x), which is approximate for int32."""
     if x.dtype != "int32":
         return sub(wide(x).reduce("MAX", dims), wide(x)), 0.0
     largest = fixed.rough_maximum(x, dims)
@@ -128,16 +128,16 @@ def exp_of_minus(x: Value, bits: int) -> Value:
 
 def softmax(x: Value, dim: int, bits: int) -> Value:
     below, slack = below_maximum(x, [dim])
-    weights = total(terms := exp_of_minus(below, bits), [dim])
+    exp_sum = total(terms := exp_of_minus(below, bits), [dim])
     if x.is_quantized:
-        return mul(terms, fixed.inverse_power(weights, 1, 0.99 * math.exp(-slack), bits))
-    return mul(terms, apply("RECIPROCAL", weights))
+        return mul(terms, fixed.inverse_power(exp_sum, 1, 0.99 * math.exp(-slack), bits))
+    return mul(terms, apply("RECIPROCAL", exp_sum))
 
 
 def log_softmax(x: Value, dim: int, bits: int) -> Value:
     below, _ = below_maximum(x, [dim])
-    weights = total(exp_of_minus(below, bits), [dim])
-    log = fixed.log(weights, bits) if x.is_quantized else apply("LOG", weights)
+    exp_sum = total(exp_of_minus(below, bits), [dim])
+    log = fixed.log(exp_sum, bits) if x.is_quantized else apply("LOG", exp_sum)
     return sub(mul(below, -1), log)
 
 

@@ -71,7 +71,7 @@ class EthosUPartitioner(_ArmPartitioner):
     """Takes the quantized ops that Vela compiles for a chip, such as "ethos-u55-128".
 
     `system_config` and `memory_mode` name sections of `config`, by default Arm's vela.ini.
-    Without `host_copy`, the file is smaller and runs only on the device.
+    `host_copy` also stores the TOSA graph. Without it the file is smaller, but runs only on an NPU.
     """
 
     backend_id = ETHOS_U_ID

@@ -25,7 +25,7 @@ _ATTRIBUTES = {
 }
 _ENUMS = {"acc_type": _DTYPES, "mode": ts.ResizeMode.__members__}
 _WITH_NAN = {"CLAMP", "MAXIMUM", "MINIMUM", "MAX_POOL2D", "REDUCE_MAX", "REDUCE_MIN"}
-# The operators that both the FP and the INT profile have for integers.
+# The operators whose integer forms are in the FP profile as well as the INT profile.
 _IN_BOTH = {"CONST", "IDENTITY", "ADD", "SUB", "MUL"}
 _NEEDS_INT16 = {"CLAMP", "CONCAT", "MAX_POOL2D", "RESIZE", "TABLE"}
 # The limits of TOSA's level 8K.

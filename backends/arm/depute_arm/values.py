@@ -54,7 +54,7 @@ class Value(Reordered):
         return self.stored().data if self.tensor.data is not None else None
 
     def bare(self) -> "Value":
-        """Drop the quantization. The next op takes it from the graph's dequantize node."""
+        """Drop the scale and zero point. The next op gets them from the graph's dequantize node."""
         return Value(self.tensor, self.order)
 
     def stored(self, order: Sequence[int] | None = None) -> Tensor:

@@ -27,7 +27,7 @@ _FAMILIES = {
     "ethos-u85": ((128, 256, 512, 1024, 2048), "Ethos_U85_SYS_DRAM_Mid", "Shared_Sram"),
 }
 CHIPS = [f"{family}-{macs}" for family, (sizes, *_) in _FAMILIES.items() for macs in sizes]
-# For each area of a memory mode, the driver's settings that send it through AXI port 0 or 1.
+# For each memory area, the driver's build settings that route the area through AXI port 0 or 1.
 _REGION_SETTINGS = {
     "const_mem_area": ("NPU_QCONFIG=1 NPU_REGIONCFG_0=1", "NPU_QCONFIG=2 NPU_REGIONCFG_0=3"),
     "arena_mem_area": ("NPU_REGIONCFG_1=0", "NPU_REGIONCFG_1=2"),
@@ -79,7 +79,7 @@ class Vela:
         return Vela(chip, system, mode, tuple(flags), _axi_ports(ini, mode))
 
     def compile(self, tosa: bytes, keep: Path | None = None) -> tuple[dict[str, Any], str]:
-        """Return Vela's raw output and a summary. Its files are kept with the prefix `keep`."""
+        """Return Vela's raw output and a summary. `keep` is a path prefix for saving its files."""
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             (source := folder / "graph.tosa").write_bytes(tosa)
@@ -162,7 +162,7 @@ def _sections(ini: configparser.ConfigParser, kind: str) -> list[str]:
 
 
 def _axi_ports(ini: configparser.ConfigParser, mode: str) -> tuple[int, ...]:
-    """Return the port of each area, following `inherit`. Vela reports a broken chain itself."""
+    """Return each memory area's AXI port, following `inherit`. Vela reports a bad `inherit`."""
     areas: dict[str, str] = {}
     section, unseen = f"Memory_Mode.{mode}", set(ini.sections())
     while section in unseen:

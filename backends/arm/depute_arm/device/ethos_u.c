@@ -25,9 +25,9 @@ typedef struct {
   const depute_host* host;
   depute_bytes blocks[BLOCKS];
   size_t scratch_size;
-  size_t fast_size;      /* the least fast memory that the commands need */
-  size_t fast_limit;     /* the most that they may use, if the file does not give the exact size */
-  const char* axi_ports; /* the port, 0 or 1, that Vela assumed for each region; NULL if unknown */
+  size_t fast_size;      /* the fewest bytes of fast memory (SRAM) that the commands need */
+  size_t fast_limit;     /* the most fast memory they may use, if the file gives no exact size */
+  const char* axi_ports; /* the AXI port, 0 or 1, that Vela assumed for each region, or NULL */
 } partition;
 
 /* Where an input or an output lies in the scratch memory. */
@@ -42,7 +42,7 @@ typedef struct {
 } counter;
 
 enum { COUNTERS = 4 };
-/* The top bit is the cycle counter's. */
+/* Selects the event counters (the low bits) and the cycle counter (the top bit). */
 #define COUNTER_MASK (1u << 31 | ((1u << COUNTERS) - 1))
 
 /* An error message that is built from parts, since firmware may have no snprintf. */
@@ -62,7 +62,7 @@ __attribute__((weak)) int depute_ethos_u_flush_cache(const void* data, size_t si
   volatile uint32_t* const dccimvac = (volatile uint32_t*)0xe000ef70;
   uint32_t control, exception;
   __asm__ volatile("mrs %0, control\n mrs %1, ipsr" : "=r"(control), "=r"(exception));
-  /* Either register would fault in an unprivileged thread. Handlers are always privileged. */
+  /* Accessing CCR or DCCIMVAC faults in an unprivileged thread. Handlers are always privileged. */
   if (control & CONTROL_UNPRIVILEGED && !exception) return 0;
   __asm__ volatile("dsb" : : : "memory");
   if (!size || !(*ccr & CCR_DATA_CACHE)) return 1;
@@ -136,7 +136,8 @@ static bool match_ports(const partition* p, int block, const depute_value* const
   return true;
 }
 
-/* Returns depute's record at this position from the end of the weights, without its magic. */
+/* depute appends records to the weights. Returns the payload of the record at `position` (1 is the
+ * last record), or NULL if its magic differs. */
 static const char* record_at(depute_bytes weights, size_t position, const char* magic) {
   if (weights.size < position * RECORD_BYTES) return NULL;
   const char* record = (const char*)weights.data + weights.size - position * RECORD_BYTES;
@@ -153,7 +154,7 @@ static bool skip_prefix(depute_bytes* text, const char* prefix) {
   return true;
 }
 
-/* Finds the memory mode among the flags that ExecuTorch gave to Vela, if it is one of Arm's. */
+/* Reads the memory mode from ExecuTorch's flags for Vela. Only Arm's standard modes are known. */
 static void read_vela_flags(partition* p, depute_bytes flags) {
   while (flags.size && !skip_prefix(&flags, "--memory-mode="))
     flags = (depute_bytes){(const char*)flags.data + 1, flags.size - 1};
@@ -170,7 +171,7 @@ static void read_vela_flags(partition* p, depute_bytes flags) {
   }
 }
 
-/* depute records what the memory mode needs after the weights, and ExecuTorch in a compile spec. */
+/* depute's files describe the memory mode after the weights; ExecuTorch's do in a compile spec. */
 static void read_memory_mode(partition* p, const depute_init_args* args) {
   const char* fast = record_at(p->blocks[WEIGHT_DATA], 1, "dpU1");
   if (fast) {
@@ -235,7 +236,7 @@ static depute_status init(const depute_init_args* args, void** handle) {
                       "the blob's inputs and outputs are not the call's");
   }
 #ifdef ETHOSU_MULTI_VARIANT
-  /* Failing now, and not in the first run, lets the runtime try the file's next alternative. */
+  /* Fail at load, not in the first run, so the runtime can try the file's next compiled variant. */
   struct ethosu_driver* driver;
   const depute_status status = reserve(&p, &driver);
   if (status != DEPUTE_OK) return status;
@@ -244,7 +245,7 @@ static depute_status init(const depute_init_args* args, void** handle) {
   *handle = host->allocate(host, sizeof p);
   if (!*handle) return host->fail(host, DEPUTE_OUT_OF_MEMORY, "no memory for an Ethos-U partition");
   memcpy(*handle, &p, sizeof p);
-  /* A file that was copied to RAM may still be in the cache. It is read-only, so once is enough. */
+  /* A file copied to RAM may still be in the cache. The file is read-only, so flush only once. */
   if (!depute_ethos_u_flush_cache(args->blob.data, args->blob.size)) {
     host->log(host, DEPUTE_LOG_WARNING,
               "the Ethos-U backend cannot flush the data cache from this task, so the NPU's data "
@@ -253,8 +254,7 @@ static depute_status init(const depute_init_args* args, void** handle) {
   return DEPUTE_OK;
 }
 
-/* The U85 names its ports' events differently, and a single-variant driver declares only one set.
- */
+/* The U85's memory events have other names, and a driver for one chip declares only that set. */
 static counter counter_at(const struct ethosu_driver* driver, uint32_t index) {
   static const counter common[] = {{ETHOSU_PMU_NPU_ACTIVE, "ethos-u.npu_active"},
                                    {ETHOSU_PMU_MAC_ACTIVE, "ethos-u.mac_active"}};
@@ -341,7 +341,7 @@ static depute_status invoke(partition* p, struct ethosu_driver* driver, char* sc
   depute_ethos_u_flush_cache(scratch, p->scratch_size);
   depute_ethos_u_flush_cache((const void*)(uintptr_t)driver->fast_memory, driver->fast_memory_size);
 
-  /* Powering up resets the NPU and its counters, so the power must be on before they are set. */
+  /* Powering up resets the NPU and its counters, so power up before configuring the counters. */
   const bool profiling = host->profiling(host) && !ethosu_request_power(driver);
   if (profiling) start_counters(driver);
   const uint64_t start = profiling ? host->now_ns(host) : 0;

@@ -133,7 +133,7 @@ def element(g: TosaBuilder, x: Any) -> Value:
 def where(g: TosaBuilder, condition: Value, x: Any, y: Any) -> Value:
     x, y = g.as_result(element(g, x)), g.as_result(element(g, y))
     if x.is_quantized and condition.data is not None:
-        # The U55 has no SELECT.
+        # The Ethos-U55 has no SELECT, so multiply each side by a constant mask and add.
         first, second = (literal(condition.data == side, "int32") for side in (True, False))
         return add(mul(x, fixed.scaled(first, 1.0, 1)), mul(y, fixed.scaled(second, 1.0, 1)))
     return g.as_result(select(truth(condition), x, y))

@@ -25,7 +25,7 @@ def channels_last(rank: int) -> list[int]:
 
 
 def fit_windows(x: Value, w: Window) -> tuple[Value, list[int]]:
-    """Crop `x` so the last window ends at the padded edge, as TOSA needs. Also give the padding."""
+    """Return `x` and its padding, cropped so the last window ends at the edge, as TOSA needs."""
     if max(*w.spans, *w.stride, *w.before) > MAX_KERNEL:
         raise Unsupported(f"its kernel, stride or padding is over TOSA's limit of {MAX_KERNEL}")
     pads = []
@@ -42,11 +42,11 @@ def convolve(
     op: str, x: Value, weight: Tensor, bias: Any, shape: Sizes, **attributes: Any
 ) -> Value:
     """Return raw accumulators. `weight` has TOSA's dim order, and `shape` has PyTorch's."""
-    order, sums = channels_last(x.rank), maths.sum_dtype(x)
-    bias = bias if isinstance(bias, Tensor) else constant(bias, sums)
+    order, dtype = channels_last(x.rank), maths.sum_dtype(x)
+    bias = bias if isinstance(bias, Tensor) else constant(bias, dtype)
     inputs = [x.stored(order), weight, bias, constant(x.zero, x.dtype), constant(0, weight.dtype)]
     sizes = tuple(shape[dim] for dim in order)
-    return Value(Tensor(op, sums, sizes, inputs, {**attributes, "acc_type": sums}), tuple(order))
+    return Value(Tensor(op, dtype, sizes, inputs, {**attributes, "acc_type": dtype}), tuple(order))
 
 
 def _layer(g: TosaBuilder, x: Value, weight: Value, bias: Any, op: str, **settings: Any) -> Value:
@@ -62,8 +62,8 @@ def _layer(g: TosaBuilder, x: Value, weight: Value, bias: Any, op: str, **settin
         # TOSA would round an fp16 sum before it adds the bias, and again after.
         if kernel.dtype == "float16":
             kernel = Tensor("CAST", "float32", kernel.shape, [kernel])
-        sums = wide(bias).stored() if bias else np.zeros(channels)
-        return g.store(convolve(op, wide(x), kernel, sums, **settings))
+        biases = wide(bias).stored() if bias else np.zeros(channels)
+        return g.store(convolve(op, wide(x), kernel, biases, **settings))
     if not x.is_quantized or weight.dtype != "int8" or weight.zero or kernel.data is None:
         raise Unsupported("it needs a quantized input, and constant symmetric weights of 8 bits")
     if bias and bias.data is None:

@@ -33,14 +33,14 @@ def look_up(g: TosaBuilder, x: Value, *args: Any, **kwargs: Any) -> Value:
     dtype = dtype_name(q.dtype)
     exact = (exact * (1 / q.scale)).nan_to_num(0).numpy()
     rounded = (np.rint(exact) + q.zero_point).clip(q.low, q.high)
-    form = {"scale": q.scale, "zero": q.zero_point, "low": q.low, "high": q.high}
+    quantization = {"scale": q.scale, "zero": q.zero_point, "low": q.low, "high": q.high}
     if x.dtype == dtype == "int16":
         knots = rounded[::_SPACING]
-        between = np.interp(np.arange(len(rounded)), np.arange(len(knots)) * _SPACING, knots)
-        if np.abs(between - rounded).max() < 1.5 and np.abs(np.diff(knots)).max() < 2**15:
+        interpolated = np.interp(np.arange(len(rounded)), np.arange(len(knots)) * _SPACING, knots)
+        if np.abs(interpolated - rounded).max() < 1.5 and np.abs(np.diff(knots)).max() < 2**15:
             sums = Tensor("TABLE", "int32", x.tensor.shape, [x.tensor, constant(knots, dtype)])
             return fixed.scaled(replace(x, tensor=sums), q.scale / _SPACING, 2**15 * _SPACING)
-    return replace(_gathered(x, rounded, dtype), **form)
+    return replace(_gathered(x, rounded, dtype), **quantization)
 
 
 def _gathered(x: Value, entries: np.ndarray, dtype: str) -> Value:
@@ -154,7 +154,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "tan": lambda x: mul(sin(x), reciprocal(cos(x))),
     "trunc": trunc,
 }
-# These formulas are also correct for integers.
+# Unlike the formulas above, these also accept integer tensors.
 EXACT: dict[str, Callable[..., Value]] = {
     "abs": absolute,
     "neg": negate,

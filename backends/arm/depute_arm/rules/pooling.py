@@ -115,7 +115,7 @@ def bilinear(g: TosaBuilder, x: Value, size: Any, corners: bool, factors: Any) -
     sums = _resize(maths.wide(x), counts, ratios, "BILINEAR", corners)
     if not x.is_quantized:
         return sums
-    # The interpolation weights sum to `whole`, so dividing by it preserves the zero point.
+    # The interpolation weights sum to `whole`. Dividing by `whole` keeps the input's zero point.
     whole = math.prod(sums.tensor.inputs[1].data[::2].tolist())
     sums = maths.summed(sums, 1 / whole, np.iinfo(x.dtype).max * whole)
     q = g.result.quantization

@@ -16,7 +16,7 @@ from depute_arm.values import Value, apply
 
 
 def _as_result(g: TosaBuilder, x: Value) -> Value:
-    """Widen the input. Declines an op whose `dtype` argument would convert the input first."""
+    """Widen fp16 to fp32. Declines an op that converts its input to another dtype first."""
     if x.is_quantized or x.dtype == dtype_of(g.result):
         return wide(x)
     raise Unsupported(f"it converts {x.dtype} to {dtype_of(g.result)} first")
@@ -74,7 +74,7 @@ def softmax(g: TosaBuilder, x: Value, dim: int, dtype: Any) -> Value:
 
 @rule("log_softmax.int _log_softmax")
 def log_softmax(g: TosaBuilder, x: Value, dim: int, dtype: Any) -> Value:
-    # Use full precision, since the result's scale can be far finer than the largest term needs.
+    # Always use 20 bits of precision, since the result's scale can be too fine for `g.bits`.
     return maths.log_softmax(_as_result(g, x), dim, 20)
 
 
@@ -97,6 +97,6 @@ def norm(g: TosaBuilder, x: Value, *args: Any) -> Value:
 
 @rule("_native_batch_norm_legit_no_training", quantized=False)
 def batch_norm(g: TosaBuilder, x: Value, *args: Any) -> list[Value]:
-    weight, bias, centre, spread = _per_channel(x, *args[:4])
-    gain = mul(apply("RSQRT", add(wide(spread), args[5])), weight)
-    return [add(mul(sub(wide(x), centre), gain), bias)]
+    weight, bias, running_mean, running_var = _per_channel(x, *args[:4])
+    gain = mul(apply("RSQRT", add(wide(running_var), args[5])), weight)
+    return [add(mul(sub(wide(x), running_mean), gain), bias)]

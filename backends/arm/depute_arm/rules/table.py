@@ -12,7 +12,7 @@ from depute_arm.values import Value
 
 
 def _lower(g: TosaBuilder, call: Invocation, weighted: bool = False) -> Any:
-    """Give a rule Values, and convert what it returns to the result's dtype, scale and shape.
+    """Run a rule on Values, and convert its return value to the result's dtype, scale and shape.
 
     With `weighted`, constants after the first argument may be quantized per channel.
     """

@@ -13,7 +13,7 @@ from pathlib import Path
 from depute import BackendError, plugins
 from depute_cadence.instructions import Instruction
 
-# QEMU lists each block of instructions when it translates it, and logs a line each time it runs.
+# QEMU lists a block's instructions once, on translation, and logs a line each time the block runs.
 _LISTED = re.compile(rb"0x([0-9a-f]{8}): ")
 _RUN = re.compile(rb"Trace \d+: \w+ \[\w+/0*([0-9a-f]{8})/")
 _MARK = b" between_steps\n"

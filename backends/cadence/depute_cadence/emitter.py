@@ -77,7 +77,7 @@ class Emitter(Builder):
         quantized = (reals * (1 / result.scale)).round() + result.zero_point
         table = quantized.nan_to_num(0).clamp(result.low, result.high).to(torch.int8)
         if torch.equal(table.long(), integers):
-            # The table is the identity. Drop `unpadded`, as the padding may no longer mean zero.
+            # The table is the identity. Drop `unpadded`: the padding may not be the new zero point.
             return x.seen_as(x.view)
         order, shape = x.order, Matrix(1, 1, x.view.numel())
         x, out = self.dense(x, order), self.new(order, x.view.shape)

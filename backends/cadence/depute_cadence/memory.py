@@ -22,7 +22,7 @@ class Plan:
 
 
 def plan(instructions: Sequence[Instruction], banks: Mapping[str, int | None]) -> Plan:
-    """Fill the banks, fastest first. A bank too small for all takes the most accessed buffers."""
+    """Fill the banks, fastest first. If space is short, prefer the most accesses per byte."""
     lives: dict[Buffer, tuple[int, int]] = {}
     traffic: Counter[Buffer] = Counter()
     for index, op in enumerate(instructions):

@@ -40,7 +40,7 @@ def remove_dead_code(instructions: list[Instruction]) -> None:
 
 
 def pool_before_lookups(instructions: list[Instruction]) -> None:
-    """Swap a monotonic lookup with the max pool after it, so that it reads fewer elements."""
+    """Swap a monotonic lookup with the max pool after it, so the lookup reads fewer elements."""
     for lookup, pool in _pairs(instructions):
         table, window = lookup.table, pool.shape
         if lookup.kind != "lookup" or pool.kind != "max_pool" or table is None:

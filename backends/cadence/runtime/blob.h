@@ -120,7 +120,7 @@ const char* cadence_check(const void* data, size_t size);
 /* Runs one instruction. `spaces` has the address of each space. */
 void cadence_run(const Instruction* op, int8_t* const* spaces);
 const char* cadence_kind_name(const Instruction* op);
-/* Runs a whole blob on the Xtensa build of the kernels. Returns why that failed, or NULL. */
+/* Runs a whole blob on the kernels' Xtensa build, under QEMU. Returns an error message or NULL. */
 const char* cadence_emulate(const Blob* blob, int8_t* const* spaces);
 
 #endif

@@ -13,8 +13,8 @@ static Bank banks[CADENCE_MAX_BANKS];
 
 typedef struct {
   const depute_host* host;
-  const Blob* blob;       /* the header, spaces and instructions; perhaps a copy */
-  const void* whole_blob; /* the original, with the constants */
+  const Blob* blob;       /* the header, spaces and instructions; see bytes_to_copy */
+  const void* whole_blob; /* the blob in the file, including its constants */
   const void* is_emulated;
   int8_t* bank_memory[CADENCE_MAX_BANKS]; /* from the application, or NULL */
   int8_t* spaces[];

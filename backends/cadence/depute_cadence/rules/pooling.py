@@ -12,7 +12,7 @@ from depute_cadence.fixed_point import check_int8, factors
 from depute_cadence.instructions import Value, Window
 from depute_cadence.rules.table import aten, channels_last, checked, rules, window
 
-# An average divides by the kernel's area, or by the window's area without or with its padding.
+# An average's divisor is a constant, or each window's area without or with its padding.
 _FIXED, _WITHOUT_PADDING, _WITH_PADDING = range(3)
 
 

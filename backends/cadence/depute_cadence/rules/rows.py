@@ -14,7 +14,7 @@ from depute_cadence.fixed_point import check_int8, factors
 from depute_cadence.instructions import Matrix, Value
 from depute_cadence.rules.table import floats_of, rules
 
-# These kernels compute in units of 1/256 of the result's scale, and round at the end.
+# The log-softmax and norm kernels compute in 1/256ths of the result's scale, and round at the end.
 _FINE = 256
 
 

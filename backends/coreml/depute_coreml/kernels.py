@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-Array = Any  # coremltools writes out every default, so numbers and flags are arrays too.
+Array = Any  # Numbers and flags are arrays too. coremltools writes out every default argument.
 
 KERNELS: dict[str, Callable[..., Any]] = {}
 
@@ -118,7 +118,7 @@ def cumsum(x: Array, axis: Array, exclusive: Array, reverse: Array) -> Array:
 @kernel
 def topk(x: Array, k: Array, axis: Array, ascending: Array, **_: Any) -> Array:
     order = np.argsort(x, axis, "stable")
-    if not ascending:  # Of equal elements, the earlier must still come first.
+    if not ascending:  # Ties must keep their original order.
         flipped = np.argsort(np.flip(x, int(axis)), axis, "stable")
         order = x.shape[axis] - 1 - np.flip(flipped, int(axis))
     order = order.take(range(k), axis)
@@ -204,7 +204,7 @@ def conv_transpose(
 def _pool(
     combine: Any, fill: float, edge: float, x: Array, kernel_sizes: Array, **more: Any
 ) -> Array:
-    """`edge` is the value of the padding, and `fill` the value of what `ceil_mode` adds."""
+    """`edge` is the value of the padding, and `fill` of the extra padding that `ceil_mode` adds."""
     sides, strides = _sides(more["pad_type"], more["pad"], x.ndim), more["strides"]
     x = _padded(x, sides, edge)
     if more["ceil_mode"]:
@@ -306,7 +306,7 @@ def slice_by_index(x: Array, begin: Array, end: Array, **more: Any) -> Array:
 
 
 def _checked(indices: Array, size: int) -> Array:
-    """Check indices. Since iOS 17 negative ones are invalid too, and a device does not check."""
+    """Check bounds, which a device does not. Since iOS 17, negative indices are invalid too."""
     if (outside := (indices < 0) | (indices >= size)).any():
         raise IndexError(f"the index {indices[outside].flat[0]} is out of range for size {size}")
     return indices

@@ -45,7 +45,7 @@ def too_old(feature: str, needed: int, target: int) -> str:
 
 
 def unnumbered(message: object) -> str:
-    """Remove the process-specific names of sizes, since reasons are stored in the .pte file."""
+    """Replace symbol names such as is12, which vary by run, as messages go in the .pte file."""
     return re.sub(r"\bis\d+\b", "?", str(message))
 
 

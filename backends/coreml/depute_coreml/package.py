@@ -106,7 +106,7 @@ class Package:
             state = json.loads(bytes(files[_STATE])) if _STATE in files else None
             if state and state["version"] != _STATE_VERSION:
                 raise ValueError(f"its state has version {state['version']}; upgrade depute-coreml")
-            # The name of the model's buffer behind each state.
+            # Maps each Core ML state to the name of the PyTorch buffer that it holds.
             self.buffers: dict[str, str] = state["buffers"] if state else {}
         except Exception as error:
             raise LoadError(f"the Core ML package cannot be read: {error!r}") from error

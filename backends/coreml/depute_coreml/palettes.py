@@ -8,7 +8,7 @@ import torch
 from depute import ExportError
 
 BITS = (1, 2, 4, 6, 8)
-# A smaller weight would save less than its table costs.
+# With fewer elements than this, a weight would save less space than its palette takes.
 _SMALLEST = 2048
 _ROUNDS = 100
 

@@ -98,7 +98,7 @@ class CoreMLPartitioner(RulePartitioner):
         verdict = super().supports(node)
         if verdict and node.meta.get("updates_state") and (why := self._cannot_hold(node)):
             return Declined(f"it updates a buffer, and {why}", offer_pieces=False)
-        # Without its dequantize, an op would receive its whole weight as floats on every call.
+        # Take an op only with its weight's dequantize, or every call would pass in a float weight.
         op = next(iter(node.users), node) if _is_quantized_weight(node) else node
         if (verdict or op is not node) and any(map(_is_quantized_weight, op.all_input_nodes)):
             whole = self.rules.quantized_nodes(op, self.compile_specs)
@@ -134,8 +134,8 @@ class CoreMLPartitioner(RulePartitioner):
         for name, why in problems.items():
             notes.append(f'coreml: the runtime keeps the buffer "{name}": {why}')
         holds = bool(buffers) and not problems
-        # ExecuTorch cannot pass sizes or int8 tensors. Inner tensors count too, since a wrapping
-        # partitioner may still split this partition.
+        # ExecuTorch cannot pass sizes or int8 tensors to Core ML. Intermediate tensors count too,
+        # since a partitioner that wraps this class may still split the partition.
         values = [node.meta["val"] for node in (*inputs, *inside) if constant_of(node) is None]
         has_sizes = any(isinstance(x, torch.SymInt) for x in values)
         has_int8 = any(getattr(x, "dtype", None) == torch.int8 for x in values)
@@ -144,7 +144,7 @@ class CoreMLPartitioner(RulePartitioner):
         if choices:
             specs.append(CompileSpec(SIZES_KEY, json.dumps(choices, sort_keys=True).encode()))
         backend_id = DEPUTE_ID if is_ours else EXECUTORCH_ID
-        # Without `unfused` here, export moves attention to fp32 wherever its noise shows.
+        # `unfused` is left out, so export moves attention to fp32 if its fp16 error is too large.
         spec = DelegationSpec(backend_id, tuple(specs), self.fp16, choices, chip=self.chip)
         return Partition(partition.nodes, spec, holds)
 

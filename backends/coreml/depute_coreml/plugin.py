@@ -6,7 +6,7 @@ import sys
 from depute.plugins import BackendInfo, Cost, Option, hookimpl
 
 EXECUTORCH_ID = "CoreMLBackend"
-# The id of a blob that ExecuTorch would misread, since it shares state or takes int8 or sizes.
+# The id of blobs that ExecuTorch would misread: those that share state, or take int8 or sizes.
 DEPUTE_ID = "DeputeCoreMLBackend"
 # ExecuTorch's names for the compute units. In upper case, they name `coremltools.ComputeUnit`s.
 COMPUTE_UNITS = ("all", "cpu_only", "cpu_and_gpu", "cpu_and_ne")

@@ -1,4 +1,4 @@
-"""Runs the backend's blobs on the stand-in. A Mac uses the C++ in runtime/ instead."""
+"""Runs blobs on a NumPy interpreter where Core ML is absent. A Mac uses the C++ in runtime/."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class _Partition:
     context: Context
 
     def buffer(self, state: str) -> Any:
-        """Return a state's key for sharing. ExecuTorch's files name no buffers, and share none."""
+        """Return the key under which partitions share a state. ExecuTorch's files share none."""
         return self.package.buffers.get(state, (self, state))
 
 
@@ -90,7 +90,7 @@ def _as_feature(name: str, feature: Any, value: Any) -> np.ndarray:
         raise InputError(f"{name} has the shape {array.shape}, but enumerated_shapes gave {listed}")
     fits = len(ranges) == array.ndim and all(map(range.__contains__, ranges, array.shape))
     if not listed and not fits:
-        sizes = [(sizes.start, sizes.stop - 1) for sizes in ranges]
+        sizes = [(allowed.start, allowed.stop - 1) for allowed in ranges]
         raise InputError(f"{name} has the shape {array.shape}, but Core ML takes sizes in {sizes}")
     if feature.dataType != _INT32_ARRAY:
         return array.astype(np.float32, copy=False)

@@ -39,7 +39,7 @@ def choices_of(graph: Graph, shapes: Mapping[str, Sequence[Sequence[int]]]) -> l
         return []
     # torch.fx renames an argument that shadows a builtin, so "input" becomes "input_1".
     renamed = {name: f"{name}_1" for name in shapes.keys() - varying if f"{name}_1" in varying}
-    shapes = {renamed.get(name, name): listed_shape for name, listed_shape in shapes.items()}
+    shapes = {renamed.get(name, name): listed for name, listed in shapes.items()}
     if unknown := [name for name in shapes if name not in varying]:
         raise ExportError(
             f"enumerated_shapes names {unknown}, but the inputs with dynamic sizes are "
@@ -52,12 +52,12 @@ def choices_of(graph: Graph, shapes: Mapping[str, Sequence[Sequence[int]]]) -> l
         solved = sympy.solve([expression(size) - n for size, n in pairs], dict=True)
         if (
             not solved
-            or any(len(listed_shape) != len(shape) for listed_shape, shape in given)
+            or any(len(symbolic) != len(shape) for symbolic, shape in given)
             or any(n > (upper_bound(size) or n) for size, n in pairs)
         ):
             raise ExportError(
                 f"enumerated_shapes has {list(case)}, which does not fit "
-                f"{[listed_shape for listed_shape, _ in given]} within the bounds of dynamic_shapes"
+                f"{[symbolic for symbolic, _ in given]} within the bounds of dynamic_shapes"
             )
         if left := [name for name, shape in varying.items() if _symbols(shape) - solved[0].keys()]:
             raise ExportError(

@@ -58,7 +58,7 @@ class _Op:
     type: str
     # The op's index in the program, which is also its handle in a profile.
     index: int
-    # The names of the values that each parameter gets.
+    # Maps each parameter to the names of its argument values.
     inputs: dict[str, list[str]]
     outputs: dict[str, tuple[str, tuple[int | None, ...]]]
 
@@ -70,7 +70,7 @@ class _Op:
             for (name, (dtype, shape)), result in zip(self.outputs.items(), results, strict=True):
                 values[name] = result = np.asarray(result, dtype)
                 sizes = zip(shape, result.shape, strict=False)
-                if len(shape) != result.ndim or any(n not in (None, item) for n, item in sizes):
+                if len(shape) != result.ndim or any(n not in (None, size) for n, size in sizes):
                     raise BackendError(f"{name} has the shape {result.shape}, but declares {shape}")
 
 

@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A new system may compile differently. depute_coreml/placements.py uses the same names.
+// The name has the OS release, as releases may compile differently. placements.py uses this name.
 std::string cache_entry_of(const Package& package) {
   utsname system = {};
   uname(&system);
@@ -31,7 +31,7 @@ void move_folder(const fs::path& from, const fs::path& to) {
   if (error) throw fs::filesystem_error("cannot copy", from, to, error);
 }
 
-// The entry appears whole or not at all, because other processes share the cache.
+// Creates the cache entry atomically, because other processes share the cache.
 void compile_into(const fs::path& entry, const Package& package) {
   const TemporaryFolder draft(entry.parent_path());
   // Core ML names its result after the package, so concurrent compilations need distinct names.
@@ -82,7 +82,7 @@ TemporaryFolder::~TemporaryFolder() {
 
 CompiledModel::CompiledModel(const Package& package, NSInteger units, fs::path cache) try {
   if (cache.empty()) cache = own_cache_.emplace(fs::temp_directory_path()).path;
-  // The path must last, since Core ML keys its own device-specific cache by it.
+  // The path must be stable, since it is the key of Core ML's own device-specific cache.
   const fs::path entry = fs::absolute(cache) / cache_entry_of(package);
   Id error = nullptr;
   if (fs::exists(entry)) {

@@ -17,11 +17,10 @@ class Feature {
   // Whether the model takes this input in more than one shape.
   bool is_flexible() const;
 
-  // Returns an input's MLFeatureValue. It points at the tensor's own memory if the dtypes are
-  // equal.
+  // Returns an input's MLFeatureValue, which shares the tensor's memory if the dtypes match.
   Id bind(const depute_value& input);
-  // Returns an MLMultiArray over an output's memory, in which Core ML can put its result. Returns
-  // null if the result has another dtype or shape.
+  // Returns an output backing: an MLMultiArray over the output's memory, for Core ML to write its
+  // result into. Returns null if the result has another dtype or shape.
   Object backing_for(const depute_tensor& output) const;
   // Sets an output from the MLFeatureProvider of a prediction.
   void collect(Id prediction, Id backing, depute_tensor& output, const depute_host* host) const;

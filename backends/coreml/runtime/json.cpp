@@ -45,8 +45,8 @@ std::string take_string(std::string_view& text) {
       check_blob(kEscapes.find(c) != kEscapes.npos, kBadJson);
       result += kEscaped[kEscapes.find(c)];
     } else {
-      // Only the names of the model's buffers go beyond ASCII, and those are only compared with
-      // each other. Such an escape can therefore stay as it is written.
+      // A non-ASCII escape is left undecoded. Only the names of the model's buffers contain such
+      // escapes, and those names are only compared with each other.
       const std::string_view digits = take_characters(text, 4);
       const auto code = parse_number<uint16_t>(digits, 16);
       result += code < 0x80 ? std::string(1, code) : "\\u" + std::string(digits);

@@ -1,5 +1,5 @@
 // A reader for the small JSON documents in a blob: its index, its metadata and its list of states.
-// A plugin cannot reach the core's JSON library, and this one builds with no download.
+// A plugin cannot use the core's JSON library, and this reader needs no download to build.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace depute::coreml {
 
-// Asking a value for something of another kind fails with DEPUTE_INVALID_FILE.
+// An accessor fails with DEPUTE_INVALID_FILE if the value has another JSON type.
 class Json {
  public:
   // Parses the value at the start of `text`, and removes it from `text`.

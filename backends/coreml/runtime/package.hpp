@@ -23,7 +23,7 @@ class Package {
   // Identifies the contents, in 32 hexadecimal digits.
   std::string digest;
   std::vector<std::string> inputs, outputs;
-  // The name of the model's buffer behind each state. ExecuTorch's files name no buffers.
+  // Maps each Core ML state to the name of its PyTorch buffer. Empty for ExecuTorch's files.
   std::map<std::string, std::string> buffers;
 
  private:

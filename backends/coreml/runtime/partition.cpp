@@ -5,7 +5,7 @@
 namespace depute::coreml {
 namespace {
 
-// Reads the blob, and checks it against its call before the costly compilation.
+// Reads the blob, and checks its input and output counts before the costly compilation.
 Package package_for(const depute_init_args& args) {
   Package package(args.blob);
   const size_t inputs = package.inputs.size(), outputs = package.outputs.size();
@@ -30,13 +30,14 @@ Partition::Partition(Session& session, const depute_init_args& args)
   const Id description = send::model_description(model_.get());
   inputs_ = features_of(send::input_descriptions(description), package_.inputs);
   outputs_ = features_of(send::output_descriptions(description), package_.outputs);
-  // Core ML refuses a backing only by failing the run, and a run with state cannot be repeated.
+  // An output backing is a buffer of ours for Core ML to write a result into. Core ML rejects a
+  // backing only by failing the run, and a run that updates state cannot be retried.
   offers_backings_ = is_ios_16() && state_.empty();
   // A backing needs its shape before the run, so nothing that the shapes depend on may vary.
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (args.args[i]->kind != DEPUTE_TENSOR || inputs_[i].is_flexible()) offers_backings_ = false;
   }
-  // Core ML reads the weights from the compiled model.
+  // The blob's pages can be released, since Core ML reads the weights from the compiled model.
   args.host->discard(args.host, args.blob);
 }
 

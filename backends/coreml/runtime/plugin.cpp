@@ -12,13 +12,13 @@ Devices devices() {
   return {{"all", "Core ML, which chooses among the CPU, the GPU and the Neural Engine"}};
 }
 
-// The runtime calls `is_available` first, so Core ML is open by the time that a pool is made.
+// The runtime calls `is_available` first, so Core ML is loaded before any AutoreleasePool is made.
 constexpr depute_backend backend_named(const char* id) {
   return with_devices<devices>(
       fork_unsafe(backend_of<Session, Partition, AutoreleasePool>(id, is_available)));
 }
 
-// The second id marks a blob that ExecuTorch would misread. The two have one format.
+// The second id marks a blob that ExecuTorch would misread. Both ids use the same format.
 constexpr depute_backend kExecuTorchBackend = backend_named("CoreMLBackend");
 constexpr depute_backend kDeputeBackend = backend_named("DeputeCoreMLBackend");
 constexpr const depute_backend* kBackends[] = {&kExecuTorchBackend, &kDeputeBackend};

@@ -1,4 +1,4 @@
-// What the Core ML partitions of one loaded model share.
+// The state that all Core ML partitions of one loaded model share.
 #pragma once
 
 #include <map>
@@ -26,7 +26,7 @@ struct Session {
   // The folder for compiled models, or "" for none.
   std::string cache;
   // Core ML models cannot share a state, so each mutable buffer lives in the model that used it
-  // last. This maps a buffer's name to that model's state, and to the buffer's name in there.
+  // last. This maps a buffer's name to that model's State, and the buffer's name in that State.
   std::map<std::string, std::pair<const State*, std::string>> holders;
 };
 

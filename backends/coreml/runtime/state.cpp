@@ -12,7 +12,7 @@ State::State(Session& session, const Package& package, Id model)
   for (Id key : from_ns_array(send::all_keys(send::state_descriptions(description)))) {
     const std::string name = from_ns_string(key);
     const auto shared = package.buffers.find(name);
-    // A state with no buffer name belongs to this model alone, so it gets a key that no other has.
+    // A state with no buffer name belongs to this model alone, so it gets a unique key.
     const std::string own = name + '\0' + std::to_string(reinterpret_cast<uintptr_t>(this));
     buffers_.push_back({name, shared == package.buffers.end() ? own : shared->second});
   }

@@ -30,7 +30,7 @@ class State {
   };
 
   void with_array(const std::string& name, const std::function<void(Id)>& use) const;
-  // A buffer's elements travel as dense fp16. Empty bytes stand for zeros.
+  // These pass a buffer's elements as dense fp16. Writing empty `bytes` zeroes the buffer.
   std::string read(const std::string& name) const;
   void write(const std::string& name, std::string_view bytes) const;
 

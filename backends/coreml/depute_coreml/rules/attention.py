@@ -16,9 +16,9 @@ from depute_coreml.rules.elementwise import scaled
 from depute_coreml.rules.reduction import reduce
 from depute_coreml.rules.table import rule
 
-# The number that hides a score. It is finite, with room to add a score to it.
+# The value added to a masked score. It is finite, and adding a score to it does not overflow.
 _HIDDEN_IN_FP16, _HIDDEN_IN_FP32 = -30000.0, -1e30
-# A row of an fp16 mask whose maximum is below this would round off the scores that it is added to.
+# If the maximum of an fp16 mask's row is below this, adding the row would round off the scores.
 _COARSE = -16.0
 
 
@@ -33,7 +33,7 @@ def attention(g: MilBuilder, q: Operand, k: Operand, v: Operand, *args: Any, **k
         # PyTorch keeps the scores in fp32 even for fp16 tensors.
         g.real = FP32
     # The unscaled scores could overflow fp16, so scale the query first, by an exact power of two.
-    # For the rest, a second multiplication would add more noise than an inexact divisor does.
+    # For the remaining factor, an inexact divisor adds less error than two multiplications would.
     factor = a.factor(q.shape[-1])
     power = 2.0 ** math.floor(math.log2(abs(factor) or 1))
     scores = _by_heads(g, g.cast(scaled(g, g.get(q), power), g.real), q, k, transpose=True)
@@ -81,7 +81,7 @@ def _hiding(g: MilBuilder, allowed: Any) -> Any:
 
 
 def _bias(g: MilBuilder, mask: Any, dtype: torch.dtype) -> tuple[Any, Any]:
-    """Return the term that a mask adds to the scores, and which of its rows hide every key."""
+    """Return the term that a mask adds to the scores, and which rows are fully masked."""
     top = reduce(g, "max", g.cast(mask, g.real), -1)
     if dtype == torch.bool:
         return _hiding(g, mask), g.emit("equal", x=top, y=0.0)

@@ -18,7 +18,7 @@ def promoted(g: MilBuilder, x: Any) -> Any:
 
 
 def _each(function: Any, table: dict[str, str], **settings: Any) -> None:
-    """Register `function(op, g, ...)` for each MIL op in a table of its ATen ops."""
+    """Register `function(op, g, ...)` as a rule. `table` maps each MIL op to its ATen ops."""
     for op, names in table.items():
         rule(names, **settings)(functools.partial(function, op))
 
@@ -34,9 +34,9 @@ _each(_unary, {name: name for name in _SAME_NAME.split()})
 
 
 def scaled(g: MilBuilder, var: Any, factor: float, slack: float = 1e-9) -> Any:
-    """Multiply a float value by a number without rounding the number to fp16, as PyTorch does.
+    """Multiply a float value by a number. Like PyTorch, avoid rounding the number to fp16.
 
-    One division is used if its fp16 divisor has a relative error within `slack`.
+    Divide instead if the number's reciprocal, rounded to fp16, has a relative error within `slack`.
     """
     factors = [factor]
     if g.real is FP16 and 0 < abs(factor) < math.inf:

@@ -57,7 +57,7 @@ def addmm(g: MilBuilder, bias: Operand, x: Operand, y: Operand, *, beta: Any, al
 
 
 def _normalized(g: MilBuilder, var: Any, count: int, eps: float, **affine: Any) -> Any:
-    """Normalize the last `count` dims. An eps that rounds to 0 would turn a flat row to NaN."""
+    """Normalize the last `count` dims. If eps rounded to 0, a constant row would give NaN."""
     eps = max(eps, 2.0**-24) if g.real is FP16 else eps
     axes = list(range(var.rank - count, var.rank))
     return g.emit("layer_norm", x=var, axes=axes, epsilon=float(eps), **affine)

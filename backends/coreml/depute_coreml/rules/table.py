@@ -63,7 +63,7 @@ def _as_floats(x: Operand) -> Operand:
 
 
 def _dequantized(g: MilBuilder, x: Operand) -> Operand:
-    # Skip a direct input of the node: its quantization comes from another op's dequantize.
+    # The node reads a direct input as is. Any quantization on it is from another op's dequantize.
     if not x.quantization or x.node in g.node.all_input_nodes:
         return x
     floats = _as_floats(x)

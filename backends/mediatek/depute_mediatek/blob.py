@@ -1,4 +1,4 @@
-"""The two blob layouts, for TFLite and for a compiled DLA. runtime/blob.cpp reads them."""
+"""The blob layouts for TFLite and for a DLA (the NPU's binary). runtime/blob.cpp reads them."""
 
 import hashlib
 import struct
@@ -15,8 +15,8 @@ _LEAST_SHARED = 1024
 def with_tflite(model: bytes) -> PreprocessResult:
     """Return a blob in depute's layout. In version 1, its body is a whole TFLite model.
 
-    In version 2, the body alternates between a stretch of the model, preceded by its size, and the
-    key of the array that follows that stretch. Partitions and methods thereby share their weights.
+    In version 2, large arrays move to the named data, so that partitions and methods share weights.
+    The body alternates between a size-prefixed chunk of the model and the next array's key.
     """
     view, parts, named, done = memoryview(model), [], {}, 0
     for start, end in tflite.array_spans(model, _LEAST_SHARED):

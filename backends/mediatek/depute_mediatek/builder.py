@@ -99,7 +99,7 @@ class TfliteBuilder(Builder):
         return Value(self.model.reshape(x.tensor, [shape[dim] for dim in order]), order)
 
     def aligned(self, values: Sequence[Value]) -> tuple[list[Tensor], tuple[int, ...]]:
-        """Give tensors one rank, and the dim order of the one that costs most to transpose."""
+        """Give the values one rank, and the dim order of the value that is costliest to permute."""
         rank = max(x.rank for x in values)
 
         def cost(x: Value) -> tuple[bool, int, bool]:

@@ -97,7 +97,7 @@ class NeuroPilotPartitioner(RulePartitioner):
                 "ExecuTorch's MediaTek backend runs only a DLA, which takes the NeuroPilot SDK. "
                 f"{sdk.REMEDY}, and do not give dla=False"
             )
-        # Leave a declined op's conversions to the next backend too, so that it can run on integers.
+        # Also decline a declined op's (de)quantize nodes, so the next backend can run it quantized.
         kept = dict(verdicts)
         for op in (node for node, verdict in verdicts.items() if not verdict):
             around = [*filter(is_dequantize, op.all_input_nodes), *filter(is_quantize, op.users)]
@@ -119,7 +119,7 @@ class NeuroPilotPartitioner(RulePartitioner):
 def _edge_conversions(nodes: Sequence[Node]) -> set[Node]:
     """Return the ops that quantize a partition's inputs or dequantize its outputs.
 
-    The CPU does these exactly, while fp16 would keep only 11 bits of a 16-bit activation.
+    The CPU converts exactly, while the NPU's fp16 would keep only 11 bits of a 16-bit activation.
     """
     inside = set(nodes)
     entering = {node for node in nodes if is_quantize(node) and node.args[0] not in inside}

@@ -9,7 +9,7 @@ from depute.quantizers import SCHEMES, FixedRange, Role, Scheme, TableQuantizer
 from depute_mediatek.model import MAX_RANK
 
 _NAMES = {"A8W8": "int8", "A16W8": "16a8w", "A8W4": "8a4w", "A16W4": "16a4w"}
-# In 16 bits, TFLite interpolates these functions from tables that are many LSBs off.
+# In int16, TFLite interpolates these functions from tables, with errors of many LSBs.
 _CURVES = ("gelu", "hardswish", "sigmoid", "tanh")
 
 

@@ -3,7 +3,7 @@
 namespace depute::mediatek {
 namespace {
 
-// The body alternates between a size followed by that many bytes, and the key of some named data.
+// The body alternates between a size-prefixed chunk of the model and the key of a named array.
 void assemble(depute_bytes body, const depute_host* host, std::vector<char>& model) {
   constexpr size_t kKeySize = 64;
   std::vector<depute_bytes> parts;

@@ -118,8 +118,8 @@ std::vector<char> rounding_to_fp16(depute_bytes model) {
   codes.push_back(prefix.table({{0, kCastCode}, {3, kCastCode}}));
   const auto list = [&](uint32_t index) { return prefix.vector<uint32_t>({index}); };
 
-  // Makes the tensor `index` the rounded form of a new tensor, whose index it returns. The ops that
-  // read the tensor thus need no change.
+  // Adds a tensor for the unrounded value, and casts that through fp16 into the tensor `index`, so
+  // the ops that read `index` need no change. Returns the index of the unrounded tensor.
   std::vector<bool> is_rounded(old_tensors.size());
   const auto round = [&](uint32_t index) {
     const Table tensor = old_tensors[index];

@@ -1,4 +1,4 @@
-// Makes LiteRT's reference kernels compute as the NPU does, for a computer that stands in for it.
+// Makes LiteRT's reference kernels imitate the NPU's arithmetic, on a computer that has no NPU.
 #pragma once
 
 #include <vector>

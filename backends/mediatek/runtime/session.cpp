@@ -24,8 +24,8 @@ auto property_reader() {
       os::Library::find_in_program("__system_property_get"));
 }
 
-// On a phone, `auto` means the NPU or nothing: any other alternative in the file is faster than
-// the reference kernels.
+// On a phone, `auto` requires the NPU. Without an NPU, any other backend that the file was exported
+// for is faster than LiteRT's reference kernels.
 int hardware_for(const std::string& accelerator, bool has_npu) {
   if (accelerator == "npu" || (accelerator == "auto" && property_reader())) return kNpu;
   return accelerator != "cpu" && has_npu ? kNpu | kCpu : kCpu;

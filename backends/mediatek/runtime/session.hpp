@@ -18,21 +18,21 @@ bool has_npu_libraries(const std::string& folder);
 struct Session {
   explicit Session(const depute_open_args& args);
 
-  // The status for a failure to set up the accelerator. If only the NPU will do, it is
-  // DEPUTE_UNAVAILABLE, so that the file's next alternative is tried.
+  // The status for a failure to set up the accelerator. If the NPU is required, the status is
+  // DEPUTE_UNAVAILABLE, so that the runtime tries the next backend that the file was exported for.
   depute_status setup_failure() const {
     return hardware == kNpu ? DEPUTE_UNAVAILABLE : DEPUTE_BACKEND_FAILED;
   }
 
-  // Whether the blobs are in ExecuTorch's layout, whose backend id names no chip.
+  // Whether the blobs hold a DLA (the NPU's binary) in ExecuTorch's layout, whose id names no chip.
   const bool has_dla;
   // The bytes that all partitions' tensors and copied weights take, for the host's memory limit.
   uint64_t tensor_bytes = 0;
-  // The chip that the application asked to simulate, if any.
+  // The chip named by the option `platform`, if any. A file built for another chip is refused.
   std::string platform;
   // The accelerators to use, as a bit mask of Hardware values.
   int hardware = kCpu;
-  // Whether this is a computer, whose reference kernels imitate the NPU's arithmetic.
+  // Whether the reference kernels imitate the NPU's fp16: true on the CPU, except on Android.
   bool stands_in = false;
   // The folders of the NPU's libraries and of compiled models. LiteRT keeps pointers to both.
   std::string npu_libraries, cache;

@@ -12,7 +12,7 @@ from depute_mediatek.builder import TfliteBuilder, Value
 from depute_mediatek.model import Tensor
 from depute_mediatek.rules.table import aten, check_rescale, clamped, rule, stored
 
-# The largest number that the NPU's floating point holds, and the smallest normal one.
+# The NPU computes floats in fp16. These are fp16's largest and smallest normal numbers.
 FP16_MAX, FP16_TINY = 65504.0, 2.0**-14
 
 
@@ -174,7 +174,7 @@ def cast(g: TfliteBuilder, x: Operand, *, dtype: Any) -> Value:
 
 @rule("where.self", derived="masked_fill.Scalar")
 def where(g: TfliteBuilder, flags: Operand, x: Any, y: Any) -> Value:
-    """The NPU has no select. Push each branch very low where unchosen, and take the maximum."""
+    """The NPU has no select. Set each branch to -inf where not chosen, and take the maximum."""
     x = binary(g, "MINIMUM", signs(g, flags.value, math.inf), x)
     y = binary(g, "MINIMUM", signs(g, flags.value, -math.inf), y)
     return binary(g, "MAXIMUM", x, y)

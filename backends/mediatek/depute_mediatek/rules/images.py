@@ -94,10 +94,10 @@ def _deconvolve(g: TfliteBuilder, x: Operand, weight: Operand, bias: Any, w: Win
         raise Unsupported("its output padding is larger than its padding")
     weights = Weights.of(g, x, weight, bias, 1)
     weights.data = weights.data.unsqueeze(2) if weight.rank == 3 else weights.data
-    filters, shift = weights.tensors(images, _NHWC, packs=False)
+    filters, biases = weights.tensors(images, _NHWC, packs=False)
     shape = [images.shape[0], *full, weight.shape[1]]
     options = {"padding": _VALID, "strideH": stride[0], "strideW": stride[1]}
-    result = g.compute("TRANSPOSE_CONV", [shape, filters, images, shift], shape, **options)
+    result = g.compute("TRANSPOSE_CONV", [shape, filters, images, biases], shape, **options)
     return _result(g, sliced(g, Value.of(result), dict(enumerate(kept, 1))).tensor)
 
 
@@ -116,7 +116,7 @@ def _pool(g: TfliteBuilder, code: str, x: Operand) -> Value:
     _require("window's area", [math.prod(kernel)], range(1, MAX_SIDE + 1))
     if kernel != (1, 1) and (kernel != images.shape[1:3] or any(padding)):
         _require("window", kernel, range(1, 9))
-        if any(skip > size for skip, size in zip(stride, kernel, strict=True)):
+        if any(s > k for s, k in zip(stride, kernel, strict=True)):
             raise Unsupported(f"its stride, {list(stride)}, is over its window, {list(kernel)}")
     # An average excludes TFLite's implicit padding, but includes the zeros of an explicit PAD.
     same &= not (counts_padding and any(padding))

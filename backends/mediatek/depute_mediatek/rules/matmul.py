@@ -73,8 +73,8 @@ def attention(g: TfliteBuilder, query: Any, key: Any, value: Any, *args: Any, **
             return x
         return g.reshaped(x, (*key.shape[:-2], batch[-1] // key.shape[-3] * length, x.shape[-1]))
 
-    # The query takes a power of 2, which is exact, and the softmax takes the rest of the factor.
-    # That rest is 16 to 32, so scores of up to a million do not overflow.
+    # Split the scale: the query is multiplied by a power of 2, which is exact, and the softmax by
+    # the rest, `beta`. As `beta` is 16 to 32, scores of up to a million do not overflow fp16.
     factor = a.factor(head_size)
     if not 2**-10 <= abs(factor) <= 2**10:
         raise Unsupported(f"its scale, {factor}, is too far from 1 for fp16")
@@ -113,9 +113,9 @@ def _masked(g: TfliteBuilder, scores: Value, mask: Operand, beta: float) -> tupl
 
 
 def _bias(g: TfliteBuilder, mask: Operand, beta: float) -> tuple[Value, Any]:
-    """Return a finite form of an additive mask, and the top of each row if it is computed.
+    """Return a finite additive mask divided by `beta`, and its row maxima (None if constant).
 
-    Each row is shifted so that its top is 0, as fp16 would lose the scores beside a large offset.
+    Each row is shifted to a maximum of 0, since in fp16 a large offset would round off the scores.
     """
     if mask.constant is not None:
         shifted = mask.constant - mask.constant.amax(-1, keepdim=True).nan_to_num(neginf=0)

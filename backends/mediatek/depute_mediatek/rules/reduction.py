@@ -24,7 +24,7 @@ from depute_mediatek.rules.table import check_rescale, rule, rules
 
 # The most elements that a quantized mean can sum without overflowing int32.
 _MOST_SUMMED = {torch.int8: 2**18, torch.int16: 2**15}
-# Each row is scaled to a peak under this before it is squared, which leaves room to add eps.
+# Before squaring, each row is scaled to a peak magnitude below this, so eps can still be added.
 _SCALED_PEAK = 32
 
 
@@ -73,7 +73,7 @@ def _affine(g: TfliteBuilder, x: Value, weight: Any, bias: Any, rank: int) -> Va
 
 
 def _row_factors(g: TfliteBuilder, x: Value, dims: Sequence[int], eps: float) -> tuple[Value, Any]:
-    """Return a factor for each row with which fp16 holds its squares, and eps scaled to match.
+    """Return a factor per row that keeps its squares within fp16, and eps scaled to match.
 
     The factor is a power of 4, so it adds no rounding error. It is the largest that keeps both the
     row's peak and the root of eps within `_SCALED_PEAK`, and is looked up by comparisons.
@@ -87,7 +87,7 @@ def _row_factors(g: TfliteBuilder, x: Value, dims: Sequence[int], eps: float) ->
         return Value.of(Tensor.of(torch.tensor(items, dtype=torch.float32).view(shape)))
 
     peak = reduce(g, "REDUCE_MAX", unary(g, "ABS", x), dims)
-    # The smallest factor suits every finite peak. Halving the peak lets fp16 hold its bound.
+    # The smallest factor must suit every finite peak. Compare halves, so its bound fits in fp16.
     bounds = table([min(_SCALED_PEAK / 2 / factor, FP16_MAX) for factor in factors])
     fits = as_floats(g, greater(g, bounds, binary(g, "MUL", peak, 0.5)))
 
@@ -110,8 +110,8 @@ def mean_of_squares(g: TfliteBuilder, square: Call, mean: Call) -> Value:
     dims = named_dims(mean.args.get("dim"), x.rank)
     factor, _ = _row_factors(g, x.value, dims, 0)
     y = binary(g, "MUL", x, factor)
-    power = reduce(g, "MEAN", binary(g, "MUL", y, y), dims)
-    return g.reshaped(binary(g, "DIV", binary(g, "DIV", power, factor), factor), g.result.shape)
+    scaled = reduce(g, "MEAN", binary(g, "MUL", y, y), dims)
+    return g.reshaped(binary(g, "DIV", binary(g, "DIV", scaled, factor), factor), g.result.shape)
 
 
 @rule("layer_norm rms_norm group_norm", derived="native_layer_norm")
@@ -126,8 +126,8 @@ def norm(g: TfliteBuilder, x: Operand, *args: Any) -> Value:
         y = binary(g, "SUB", y, reduce(g, "MEAN", y, dims))
     factor, eps = _row_factors(g, y, dims, n.eps)
     y = binary(g, "MUL", y, factor)
-    power = reduce(g, "MEAN", binary(g, "MUL", y, y), dims)
-    y = binary(g, "MUL", y, unary(g, "RSQRT", binary(g, "ADD", power, eps)))
+    mean_square = reduce(g, "MEAN", binary(g, "MUL", y, y), dims)
+    y = binary(g, "MUL", y, unary(g, "RSQRT", binary(g, "ADD", mean_square, eps)))
     return _affine(g, g.reshaped(y, x.shape), n.weight, n.bias, x.rank if n.groups else 0)
 
 

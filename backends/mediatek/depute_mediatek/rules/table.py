@@ -80,7 +80,7 @@ def _extremes(x: Tensor) -> tuple[float, float]:
 
 
 def stored(x: Tensor, number: float) -> float:
-    """Return the element that represents a number in this tensor."""
+    """Return a number as `x` would store it: as an integer if `x` is quantized."""
     if x.dtype == torch.bool:
         raise Unsupported("the MDLA does not compute on booleans")
     if math.isnan(number):

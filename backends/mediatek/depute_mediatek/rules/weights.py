@@ -26,10 +26,10 @@ class Weights:
     def of(cls, g: TfliteBuilder, x: Operand, weight: Operand, bias: Any, axis: int) -> "Weights":
         count, q = weight.shape[axis], weight.quantization
         data = weight.require_constant("weight").movedim(axis, 0)
-        shift = torch.zeros(count) if bias is None else bias.reals("bias").expand(count)
+        biases = torch.zeros(count) if bias is None else bias.reals("bias").expand(count)
         if not x.quantization and not q:
             check_type(data.dtype, None)
-            return cls(data, shift.float())
+            return cls(data, biases.float())
         if not (x.quantization and q and q.dtype == torch.int8 and q.is_symmetric):
             raise Unsupported(
                 "the MDLA needs quantized inputs, and symmetric weights of 8 or 4 bits"
@@ -37,7 +37,7 @@ class Weights:
         scales = q.channel_scales(axis, count)
         check_rescale(g, scales * x.quantization.scale)
         bits = 4 if q.low >= -8 and q.high < 8 else 8
-        return cls(data, quantize_bias(shift, scales * x.quantization.scale), scales, bits)
+        return cls(data, quantize_bias(biases, scales * x.quantization.scale), scales, bits)
 
     def tensors(self, x: Tensor, order: Any, part: slice = slice(None), packs: bool = True) -> Any:
         """Return the weights, permuted to `order`, and the bias, for a slice of channels."""

@@ -1,4 +1,4 @@
-"""Collects a partition's inputs, outputs and buffers, and writes the instructions they need."""
+"""Collects a partition's inputs, outputs and mutable buffers, and serializes its MLX graph."""
 
 import dataclasses
 import hashlib
@@ -127,7 +127,7 @@ class MlxBuilder(Builder):
         index: dict[Expression, int] = {}
         first: dict[str, int] = {}
         named: dict[str, Any] = {}
-        for expression in _dependencies([*self._outputs, *self._writes], lambda op: True):
+        for expression in _dependencies([*self._outputs, *self._writes], lambda expr: True):
             op = _instruction(expression, index, named)
             # Equal instructions run once, for example when every layer prepares the same mask.
             index[expression] = first.setdefault(repr(op), len(instructions))

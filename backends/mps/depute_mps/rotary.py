@@ -114,7 +114,7 @@ def _varying_axes(x: Node, cos: Node) -> list[int] | None:
 
 
 def _source(node: Any) -> Any:
-    """Skip back over reshapes, float casts and multiplications by 1 that keep the same rows."""
+    """Skip back over float casts, multiplications by 1, and reshapes that keep the last dim."""
     while _is(node, *RESHAPES, *_CASTS) or (_is(node, aten.mul.Tensor) and node.args[1] == 1):
         source = node.args[0]
         if shape_of(source)[-1:] != shape_of(node)[-1:] or not _dtype(source).is_floating_point:
@@ -126,7 +126,7 @@ def _source(node: Any) -> Any:
 
 
 def _from_angles(cos: Node, sin: Node) -> Any:
-    """Find positions and periods where the angles are `cat([positions * frequencies] * 2)`."""
+    """Find positions and periods (1 / frequencies) in `cat([positions * frequencies] * 2)`."""
     if not (_is(cos, aten.cos.default) and _is(sin, aten.sin.default)) or cos.args != sin.args:
         return None
     halves = _halves(cos.args[0])

@@ -24,7 +24,7 @@ void for_each_integer(const array& integers, mx::Stream stream, Visit visit) {
   }
 }
 
-// MLX checks no index, and would read or write outside the tensor.
+// MLX does not bounds-check indices, and would read or write outside the tensor.
 void check_index(int64_t index, int64_t size, bool wraps) {
   if (index >= size || index < (wraps ? -size : 0)) {
     fail(DEPUTE_INVALID_ARGUMENT, "index ", index, " is out of range for a dim of size ", size);

@@ -29,7 +29,7 @@ const T& argument(const std::vector<T>& all, size_t index) {
   return all[index];
 }
 
-// An instruction's arguments in one run. They are untrusted, so each accessor checks its own.
+// An instruction's arguments in one run. They are untrusted, so each accessor checks what it reads.
 struct Call {
   const Instruction& instruction;
   mx::Stream stream;
@@ -83,7 +83,7 @@ using SizeOp = int64_t (*)(const Call&);
 const TensorOp* find_tensor_op(const std::string& name);
 SizeOp find_size_op(const std::string& name);
 
-// The bytes that an op needs while it computes `result`, if they can be far more than its tensors'.
+// The scratch bytes that an op needs for `result`, or 0 unless they can far exceed its tensors.
 size_t temporary_bytes(const Call& call, const mx::array& result);
 
 // The bytes that a dense tensor takes. Fails if MLX could not hold it.

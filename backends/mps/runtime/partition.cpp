@@ -123,7 +123,7 @@ void Partition::perform(size_t index, Run& run) {
     case Kind::kReadState: {
       const auto held = session_.buffers.find(instruction.name);
       const mx::array& now = held == session_.buffers.end() ? call[0] : held->second;
-      // Another method may compute in another precision.
+      // The buffer may have been written by a method that was exported with another precision.
       result = mx::astype(now, call.dtype(), call.stream);
       break;
     }

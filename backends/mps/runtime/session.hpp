@@ -29,7 +29,7 @@ struct Session {
   std::map<std::string, mx::array> weights;
   // The mutable buffers, by name. A buffer that is absent still has its initial value.
   std::map<std::string, mx::array> buffers;
-  // The size of all constants, and the largest total that has passed the host's memory limit.
+  // The bytes of all constants, and the largest total that the host's memory limit has allowed.
   uint64_t constant_bytes = 0, allowed_bytes = 0;
 };
 

@@ -55,7 +55,7 @@ def convolution(g: MlxBuilder, x: Value, weight: Value, bias: Value | None, *_: 
     if w.transposed:
         sides = zip(extents, w.before, w.output_padding, strict=True)
         widths, stride, input_dilation = (
-            [(r - p, r - p + e) for r, p, e in sides],
+            [(extent - p, extent - p + extra) for extent, p, extra in sides],
             input_dilation,
             stride,
         )
@@ -64,7 +64,7 @@ def convolution(g: MlxBuilder, x: Value, weight: Value, bias: Value | None, *_: 
         numbers += stride[i], max(before, 0), max(after, 0), w.dilation[i], input_dilation[i]
         spanned = (x.shape[i - dims] - 1) * input_dilation[i] + before + after - extents[i]
         sizes.append(spanned // stride[i] + 1)
-    # MLX rounds before a bias can be added, and rounding twice would cost 3 dB, so use fp32.
+    # MLX's convolution has no bias. Rounding to 16 bits twice would cost 3 dB of SNR, so use fp32.
     image = _channels_last(x, dims).wide() if bias else _channels_last(x, dims)
     weight = _filter(weight, w.groups, w.transposed).to(image.dtype)
     y = Value("convolution", [image, weight], numbers)

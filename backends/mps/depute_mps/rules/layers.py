@@ -73,7 +73,7 @@ def attention(g: MlxBuilder, q: Value, k: Value, v: Value, *args: Any, **kwargs:
 
 @rule(ROPE)
 def rope(g: MlxBuilder, x: Value, positions: Value, axes: list[int], periods: Any) -> Value:
-    """MLX counts positions up from one offset per batch item, so make each position an item."""
+    """MLX takes one start position per batch item, so make each position its own batch item."""
     heads = [axis for axis in range(x.rank - 1) if axis not in axes]
     order = [*axes, *heads, x.rank - 1]
     count, head_count = (math.prod(x.shape[axis] for axis in group) for group in (axes, heads))

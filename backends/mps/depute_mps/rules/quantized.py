@@ -41,7 +41,7 @@ class _Packed:
             grid = torch.atleast_2d(torch.as_tensor(values)).float().expand(rows, -1)
             return grid.repeat_interleave(block // group, 1)
 
-        # A power of two keeps the bias of symmetric weights exact in 16 bits.
+        # Offset by a power of two if possible, so a symmetric weight's bias is exact in 16 bits.
         half = 2 ** (bits - 1)
         lowest = -half if -half <= q.low and q.high < half else q.low
         scales = by_group(q.scale)

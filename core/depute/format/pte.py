@@ -155,8 +155,8 @@ def serialize(pte: Pte) -> Chunks:
 
 def serialize_apart(pte: Pte) -> tuple[Chunks, Chunks]:
     """Return a .pte file without weights, and a .ptd file with them. This modifies `pte`."""
-    own = {key: data for key, data in pte.named_data.items() if key.startswith("depute.")}
-    moved = {key: data for key, data in pte.named_data.items() if key not in own}
+    kept = {key: data for key, data in pte.named_data.items() if key.startswith("depute.")}
+    moved = {key: data for key, data in pte.named_data.items() if key not in kept}
     layouts: dict[str, schema.TensorLayout] = {}
 
     def move(tensor: schema.Tensor, key: str, data: memoryview) -> None:
@@ -184,7 +184,7 @@ def serialize_apart(pte: Pte) -> tuple[Chunks, Chunks]:
     segments, index = _sorted([*map(pool.add, moved.values()), pool.add_checksum()])
     keys = [*moved, WEIGHTS_CHECKSUM_KEY]
     named = [schema.NamedWeight(k, i, layouts.get(k)) for k, i in zip(keys, index, strict=True)]
-    rest = dataclasses.replace(pte, constants=[], named_data=own)
+    rest = dataclasses.replace(pte, constants=[], named_data=kept)
     return serialize(rest), _join(*_ptd_tables(segments, named, pool.size + _TAIL), pool)
 
 

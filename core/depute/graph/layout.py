@@ -26,14 +26,14 @@ def choose_layout(graph: Graph, ops: Collection[Any], neutral: Collection[Any] =
     converted: dict[Node, Node] = {}
     for node in list(graph.nodes):
         used = [source for source in node.all_input_nodes if constant_of(source) is None]
-        last = [source for source in used if source.meta.get("is_channels_last")]
+        nhwc = [source for source in used if source.meta.get("is_channels_last")]
         if is_getitem(node):
-            node.meta["is_channels_last"] = bool(last)
+            node.meta["is_channels_last"] = bool(nhwc)
             continue
         follows = is_operator(node) and (node.target in neutral or _is_pointwise(node))
         # In channels-last, a non-constant input of lower rank would broadcast along the wrong dims.
         alike = all(_is_image(u) or all(t.numel() == 1 for t in tensors_of(u)) for u in used)
-        wanted = _is_image(node) and (node.target in ops or (follows and alike and bool(last)))
+        wanted = _is_image(node) and (node.target in ops or (follows and alike and bool(nhwc)))
         node.meta["is_channels_last"] = wanted
         for source in filter(_is_image, used):
             if source.meta["is_channels_last"] != wanted:

@@ -198,9 +198,9 @@ class SizeCompiler:
     def solve(self, expr: Any) -> Any:
         """Recover a symbol `s` from a dim of size `a * s + b`. Unsupported for anything else."""
         for size in self._dims:
-            if (line := linear_in(size)) and line[0] == expr:
-                shifted = self.fold("sub", [self.compile(size), line[2]])
-                return self.fold("floor_div", [shifted, line[1]])
+            if (linear := linear_in(size)) and linear[0] == expr:
+                shifted = self.fold("sub", [self.compile(size), linear[2]])
+                return self.fold("floor_div", [shifted, linear[1]])
         raise Unsupported(f"the size {expr} cannot be computed from the inputs' shapes")
 
     def constant(self, number: int) -> Any:

@@ -56,9 +56,9 @@ def _bound_by_check(check: Node) -> None:
     relation = expression(test)
     if getattr(relation, "rel_op", "") not in ("<", "<=", ">", ">="):
         return
-    line = linear_in(relation.lts - relation.gts + int(len(relation.rel_op) == 1))
-    if line and line[1] > 1 and test.node.shape_env.is_unbacked_symint(line[0]):
-        symbol, scale, offset = line
+    linear = linear_in(relation.lts - relation.gts + int(len(relation.rel_op) == 1))
+    if linear and linear[1] > 1 and test.node.shape_env.is_unbacked_symint(linear[0]):
+        symbol, scale, offset = linear
         _limit(test.node.shape_env, symbol, -offset // scale)
 
 
@@ -70,8 +70,8 @@ def _limit(shape_env: Any, symbol: Any, upper: int) -> None:
 
 def _bound_repeats(node: Node) -> None:
     """Bound the size of `repeat_interleave`, if its counts are constant, clamped or checked."""
-    open_sizes = [size for size in node.meta["val"].shape if upper_bound(size) is None]
-    if not open_sizes:
+    unbounded = [size for size in node.meta["val"].shape if upper_bound(size) is None]
+    if not unbounded:
         return
     given = arguments(node)
     repeats, source = given["repeats"], given.get("self", given["repeats"]).meta["val"]
@@ -82,7 +82,7 @@ def _bound_repeats(node: Node) -> None:
     if expression(repeats.meta["val"].numel()) != 1:
         constant = constant_of(repeats)
         totals += _checked(repeats, aten.sum) if constant is None else [int(constant.sum())]
-    if not totals or not expression(open_sizes[0]).is_Symbol:
+    if not totals or not expression(unbounded[0]).is_Symbol:
         raise refusal(
             node,
             "the repeats' total depends on their values, so it has no upper bound, and memory is "
@@ -90,7 +90,7 @@ def _bound_repeats(node: Node) -> None:
             "Bound it after the call with `torch._check(result.shape[dim] <= N)`, clamp the "
             "repeats with `repeats.clamp(max=N)`, or give `output_size=` if the total is fixed",
         )
-    _limit(open_sizes[0].node.shape_env, expression(open_sizes[0]), min(totals))
+    _limit(unbounded[0].node.shape_env, expression(unbounded[0]), min(totals))
 
 
 def _checked(node: Node, reduction: Any) -> list[int]:

@@ -66,14 +66,14 @@ def _dynamic_dims(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> li
         if isinstance(leaf, torch.SymInt):
             found.append(((indices[id(leaf)], None), names[id(leaf)], leaf, spec))
         elif isinstance(leaf, torch.Tensor) and spec:
-            for dim, own in spec.items() if isinstance(spec, dict) else enumerate(spec):
+            for dim, dim_spec in spec.items() if isinstance(spec, dict) else enumerate(spec):
                 place, name = (indices[id(leaf)], dim), f"{names[id(leaf)]}.shape[{dim}]"
-                if dim < 0 and _may_vary(own):
+                if dim < 0 and _may_vary(dim_spec):
                     raise ExportError(
                         f"dynamic_shapes names {name}, but torch.export ignores a negative dim. "
                         f"Write it as {dim + leaf.dim()}"
                     )
-                found.append((place, name, leaf.shape[dim], own))
+                found.append((place, name, leaf.shape[dim], dim_spec))
 
     inputs = named if isinstance(dynamic_shapes, dict) else type(dynamic_shapes)(named.values())
     map_dynamic_shapes(visit, inputs, dynamic_shapes)

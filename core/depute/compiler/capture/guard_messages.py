@@ -182,9 +182,9 @@ def _pattern(values: Any, allowed: Any) -> str:
 
 def _period(allowed: Any) -> int | None:
     """The shortest period of a boolean mask whose first and last items are true, or None."""
-    steps = np.unique(np.diff(np.flatnonzero(allowed)))
-    if len(steps) == 1:
-        return int(steps[0])
+    gaps = np.unique(np.diff(np.flatnonzero(allowed)))
+    if len(gaps) == 1:
+        return int(gaps[0])
     periods = range(2, min(len(allowed) // 2, _LONGEST_PERIOD) + 1)
     return next((n for n in periods if np.array_equal(allowed[n:], allowed[:-n])), None)
 

@@ -54,7 +54,7 @@ def inherited_shapes(program: ExportedProgram, args: Any, kwargs: Any, given: An
 
     def spec(_: Any, leaf: Any) -> Any:
         index = next(indices)
-        dims = {dim: own.dim for (place, dim), own in declared.items() if place == index}
+        dims = {dim: entry.dim for (place, dim), entry in declared.items() if place == index}
         return dims if isinstance(leaf, torch.Tensor) else dims.get(None)
 
     return map_dynamic_shapes(spec, (*args, *(kwargs or {}).values()))

@@ -53,8 +53,8 @@ class InputRules:
         # Each traced symbol as an expression of named symbols.
         self.symbols: dict[Any, Any] = {}
         for read, size in sorted(self.traced.items(), key=lambda item: not item[1].is_Symbol):
-            if (line := linear_in(size)) and line[0] not in self.symbols:
-                self.symbols[line[0]] = size_functions.FloorDiv(read - line[2], line[1])
+            if (linear := linear_in(size)) and linear[0] not in self.symbols:
+                self.symbols[linear[0]] = size_functions.FloorDiv(read - linear[2], linear[1])
 
     def _add(self, name: str, size: Any, code: Code) -> None:
         if not isinstance(size, int):

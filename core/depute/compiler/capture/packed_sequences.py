@@ -30,9 +30,9 @@ def pack(padded: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Te
         ((lengths > 0) & (lengths <= steps)).all(),
         "pack_padded_sequence needs every length to be from 1 to the padded length",
     )
-    places = torch.arange(count)
+    indices = torch.arange(count)
     aten._assert_async.msg(
-        (lengths.index_select(0, (places - 1).clamp(min=0)) >= lengths).all(),
+        (lengths.index_select(0, (indices - 1).clamp(min=0)) >= lengths).all(),
         "pack_padded_sequence needs the lengths in decreasing order, unless enforce_sorted=False",
     )
     present = torch.arange(steps)[:, None] < lengths
@@ -50,10 +50,10 @@ def pad(
     data: Tensor, batch_sizes: Tensor, batch_first: bool, value: Any, steps: Any
 ) -> tuple[Tensor, Tensor]:
     """Stands in for `torch._pad_packed_sequence`."""
-    places = torch.arange(_sequence_count(data, batch_sizes))
+    indices = torch.arange(_sequence_count(data, batch_sizes))
     sizes = F.pad(batch_sizes, (0, steps - batch_sizes.shape[0]))
-    present = places < sizes[:, None]
-    rows = torch.where(present, (sizes.cumsum(0) - sizes)[:, None] + places, 0)
+    present = indices < sizes[:, None]
+    rows = torch.where(present, (sizes.cumsum(0) - sizes)[:, None] + indices, 0)
     absent = ~present
     for _ in data.shape[1:]:
         absent = absent.unsqueeze(-1)

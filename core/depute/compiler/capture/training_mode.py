@@ -61,8 +61,8 @@ def refuse_training_mode(
 
     def suspects(captured: ExportedProgram) -> list[Node]:
         # Layers such as stochastic depth use plain random ops, which have no training flag.
-        drawn = (n for n in _operators(captured) if is_random(n) or uses_batch_statistics(n))
-        return [n for n in drawn if "dropout" not in op_name(n) or _is_active(n)]
+        ops = (n for n in _operators(captured) if is_random(n) or uses_batch_statistics(n))
+        return [n for n in ops if "dropout" not in op_name(n) or _is_active(n)]
 
     if not training or not (found := suspects(program)):
         return

@@ -27,9 +27,9 @@ def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> T
 
 @decomposes(aten.index_fill.int_Tensor)
 def index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
-    lanes = torch.atleast_1d(x)
-    indices = [None] * (dim % lanes.dim()) + [index]
-    return aten.index_put(lanes, indices, value.to(x.dtype)).view(x.shape)
+    target = torch.atleast_1d(x)
+    indices = [None] * (dim % target.dim()) + [index]
+    return aten.index_put(target, indices, value.to(x.dtype)).view(x.shape)
 
 
 @decomposes(aten.index_reduce.default)
@@ -85,10 +85,10 @@ def histogram(
     x: Tensor, edges: Tensor, *, weight: Tensor | None = None, density: bool = False
 ) -> tuple[Tensor, Tensor]:
     x, bins = x.reshape(-1), edges.shape[0] - 1
-    places = (torch.searchsorted(edges, x, right=True) - 1).clamp(0, bins - 1)
+    bin_indices = (torch.searchsorted(edges, x, right=True) - 1).clamp(0, bins - 1)
     inside = (x >= edges[0]) & (x <= edges[-1])
     amounts = torch.where(inside, torch.ones_like(x) if weight is None else weight.reshape(-1), 0)
-    counts = x.new_zeros(bins).index_add(0, places, amounts)
+    counts = x.new_zeros(bins).index_add(0, bin_indices, amounts)
     return counts / counts.sum() / edges.diff() if density else counts, edges.clone()
 
 

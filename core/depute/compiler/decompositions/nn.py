@@ -192,8 +192,8 @@ def attention(
 def _repeat_heads(x: Tensor, heads: int) -> Tensor:
     if statically_known_true(x.shape[-3] == heads):
         return x
-    *batch, own, length, head_dim = x.shape
-    return x.unsqueeze(-3).expand(*batch, own, heads // own, length, head_dim).flatten(-4, -3)
+    *batch, groups, length, head_dim = x.shape
+    return x.unsqueeze(-3).expand(*batch, groups, heads // groups, length, head_dim).flatten(-4, -3)
 
 
 @decomposes(aten.silu.default)
@@ -206,9 +206,9 @@ def complex_exp(z: Tensor) -> Any:
     if not z.is_complex():
         return NotImplemented
     real, imaginary = torch.view_as_real(z).unbind(-1)
-    size = real.exp()
-    sine = torch.where(imaginary == 0, imaginary, size * imaginary.sin())
-    return torch.view_as_complex(torch.stack([size * imaginary.cos(), sine], -1))
+    magnitude = real.exp()
+    sine = torch.where(imaginary == 0, imaginary, magnitude * imaginary.sin())
+    return torch.view_as_complex(torch.stack([magnitude * imaginary.cos(), sine], -1))
 
 
 # PyTorch decomposes these ops only to `prims` ops, which we map back to the same ATen ops.

@@ -70,8 +70,8 @@ def pack_embeddings(graph: Graph) -> None:
             continue
         if node.meta["val"].dtype != torch.float32 or (q.block and q.block[0] != 1):
             continue
-        reach = max(-q.low, q.high + 1) if q.dtype.is_signed else 256
-        fitting = (n for n in (2, 4) if reach <= 2 ** (n - 1) and weight.shape[1] * n % 8 == 0)
+        magnitude = max(-q.low, q.high + 1) if q.dtype.is_signed else 256
+        fitting = (n for n in (2, 4) if magnitude <= 2 ** (n - 1) and weight.shape[1] * n % 8 == 0)
         bits = next(fitting, 8)
         scales, zeros = (
             torch.as_tensor(x).float().expand(len(weight), -1 if q.block else 1).squeeze(1)

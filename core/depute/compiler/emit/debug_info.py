@@ -118,8 +118,8 @@ class _Describer:
             self.origins[inner] = self.origins[outer]
         self._graph(delegate.graph, call)
         for key, nodes in nodes_by_event(delegate).items():
-            behind = [self.origins[node][0] for node in nodes]
-            self.method.events.append([self.instructions[call], key, *behind])
+            covered = [self.origins[node][0] for node in nodes]
+            self.method.events.append([self.instructions[call], key, *covered])
 
     def _operator(self, node: Node, call: Node | None) -> None:
         first = tensors_of(node)[0]

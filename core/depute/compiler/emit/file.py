@@ -248,10 +248,10 @@ def _metadata(name: str, method: Method, listing: Listing) -> metadata.Method:
     rules = InputRules(method)
     written = writes(method.graph)
     inputs = [
-        metadata.Input(own_name, rules.min_sizes(node), written=node in written)
+        metadata.Input(label, rules.min_sizes(node), written=node in written)
         if isinstance(node.meta["val"], torch.Tensor)
-        else metadata.Input(own_name, varies=not isinstance(expression(node.meta["val"]), _FIXED))
-        for node, own_name in rules.inputs.items()
+        else metadata.Input(label, varies=not isinstance(expression(node.meta["val"]), _FIXED))
+        for node, label in rules.inputs.items()
     ]
     origins = [instruction.source for instruction in listing.instructions]
     results = (x for node in method.graph.output_node().all_input_nodes for x in tensors_of(node))

@@ -44,12 +44,12 @@ class Method:
     def input_names(self) -> dict[Node, str]:
         """Each input's parameter name, or its node's name if it is inside a list or a dict."""
         specs = [spec for side in self.in_spec.children() for spec in side.children()]
-        own = [
+        names = [
             name if spec.is_leaf() else None
             for name, spec in zip(self.names, specs, strict=True)
             for _ in range(spec.num_leaves)
         ]
-        return {n: name or n.name for n, name in zip(user_inputs(self.graph), own, strict=True)}
+        return {n: name or n.name for n, name in zip(user_inputs(self.graph), names, strict=True)}
 
     def exported_program(self) -> ExportedProgram:
         return as_exported_program(copy_graph(self.graph), self)

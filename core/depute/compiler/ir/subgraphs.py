@@ -98,18 +98,18 @@ def order_with(graph: Graph, groups: Sequence[Sequence[Node]]) -> list[Any] | No
     users: dict[Any, set[Any]] = defaultdict(set)
     waiting: dict[Any, int] = defaultdict(int)
     for index, node in enumerate(graph.nodes):
-        own = unit.get(node, node)
-        position[own] = index
-        for source in {unit.get(used, used) for used in node.all_input_nodes} - {own}:
-            if own not in users[source]:
-                users[source].add(own)
-                waiting[own] += 1
-    by_position = {index: own for own, index in position.items()}
-    ready = sorted(index for own, index in position.items() if not waiting[own])
+        item = unit.get(node, node)
+        position[item] = index
+        for source in {unit.get(used, used) for used in node.all_input_nodes} - {item}:
+            if item not in users[source]:
+                users[source].add(item)
+                waiting[item] += 1
+    by_position = {index: item for item, index in position.items()}
+    ready = sorted(index for item, index in position.items() if not waiting[item])
     order = []
     while ready:
-        order.append(own := by_position[heapq.heappop(ready)])
-        for user in users[own]:
+        order.append(item := by_position[heapq.heappop(ready)])
+        for user in users[item]:
             waiting[user] -= 1
             if not waiting[user]:
                 heapq.heappush(ready, position[user])

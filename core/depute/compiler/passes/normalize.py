@@ -234,7 +234,7 @@ def _masked_select(node: Node) -> None:
     sizes = zip(
         expressions(values)[::-1] + (1,) * mask.dim(), expressions(mask)[::-1], strict=False
     )
-    if any(own == 1 and other != 1 for own, other in sizes):
+    if any(size == 1 and mask_size != 1 for size, mask_size in sizes):
         problem = "torch.export gives too small a bound when the mask is larger than the input"
         raise refusal(node, problem, "Expand the input to the mask's sizes first")
 

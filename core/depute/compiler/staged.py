@@ -16,6 +16,7 @@ from depute.compiler.capture.training_mode import refuse_training_graph
 from depute.compiler.configs import EdgeCompileConfig, ExecutorchBackendConfig, notes_on, refuse
 from depute.compiler.emit.debug_info import describe_method, without_blobs
 from depute.compiler.emit.file import emit
+from depute.compiler.emit.linearize import ASSERT_KERNELS
 from depute.compiler.ir.delegate import delegates_of
 from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
@@ -40,11 +41,6 @@ Programs: TypeAlias = ExportedProgram | Mapping[str, ExportedProgram]
 Passes = Iterable[Callable[..., Any]] | Mapping[str, Iterable[Callable[..., Any]]]
 
 _COMPILE_FIELDS = ("runtime", "allow_training_mode")
-_ASSERTS = (
-    torch.ops.aten._assert_scalar.default,
-    torch.ops.aten._assert_async.default,
-    torch.ops.aten._assert_async.msg,
-)
 
 
 class EdgeProgramManager:
@@ -150,7 +146,7 @@ class EdgeProgramManager:
 
 def _drop_asserts(graph: Graph) -> None:
     """Remove runtime assertions, for which ExecuTorch's runtime has no kernel."""
-    for op in _ASSERTS:
+    for op in ASSERT_KERNELS:
         for node in graph.find_nodes(op="call_function", target=op):
             graph.erase_node(node)
     remove_unused(graph)

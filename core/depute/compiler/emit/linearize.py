@@ -38,7 +38,8 @@ from depute.graph.views import RESHAPES, alias_offset
 
 aten = torch.ops.aten
 
-_ASSERTS = {
+# The kernel for each runtime assertion.
+ASSERT_KERNELS = {
     aten._assert_scalar.default: "aten::_assert_scalar",
     aten._assert_async.msg: "aten::_assert_async.msg",
     aten._assert_async.default: "aten::_assert_async.msg",
@@ -119,9 +120,9 @@ class Linearizer(InstructionBuilder):
             return results
         if op in control_flow.EMITTERS:
             return control_flow.EMITTERS[op](self, node, *args)
-        if op in _ASSERTS:
+        if op in ASSERT_KERNELS:
             message = args[1] if len(args) > 1 else "an assertion in the model failed"
-            return self.kernel(_ASSERTS[op], [args[0], message])
+            return self.kernel(ASSERT_KERNELS[op], [args[0], message])
         if op in CHECKS:
             given = [ListOf("List[Tensor]", x) if isinstance(x, list) else x for x in args]
             return self.kernel(op.name(), given)

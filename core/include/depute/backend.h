@@ -57,7 +57,7 @@ enum {
   DEPUTE_INVALID_FILE = 1,     /* a damaged or foreign file or blob */
   DEPUTE_INVALID_ARGUMENT = 2, /* a wrong input, index or option */
   DEPUTE_UNSUPPORTED = 3,      /* well formed, but not implemented */
-  DEPUTE_UNAVAILABLE = 4,      /* a backend, device or library is missing, or is another one */
+  DEPUTE_UNAVAILABLE = 4,      /* a backend, device or library is missing or incompatible */
   DEPUTE_OUT_OF_MEMORY = 5,
   DEPUTE_BACKEND_FAILED = 6,
   DEPUTE_IO_FAILED = 7,
@@ -99,7 +99,7 @@ enum {
   DEPUTE_TENSOR = 4,
   DEPUTE_STRING = 5,
   DEPUTE_LIST = 6,
-  DEPUTE_DEVICE_TENSOR = 7 /* only for the arguments of depute.h */
+  DEPUTE_DEVICE_TENSOR = 7 /* only in depute.h's `depute_argument`; a plugin never sees it */
 };
 
 /* One argument of a call. */
@@ -217,8 +217,7 @@ typedef struct depute_open_args {
   size_t struct_size;
   const depute_host* host;
   void* user_data; /* from depute_backend */
-  /* The options addressed to this plugin. Unless it declares its options, fail on an unknown key.
-   */
+  /* This plugin's options. If the plugin declares none, `open` must itself refuse unknown keys. */
   const depute_option* options;
   size_t option_count;
 } depute_open_args;
@@ -252,9 +251,9 @@ typedef struct depute_execute_args {
   depute_value* const* outputs;
   size_t output_count;
 
-  /* Since ABI 1.2. NULL unless the backend has `memory`. Otherwise there is an entry for each input
-   * and then each output: the buffer that holds the tensor, or NULL if its `data` does. An output's
-   * buffer has room for its upper bounds, and must be filled when `execute` returns. */
+  /* Since ABI 1.2. NULL unless `depute_backend.memory` is set. One entry for each input and then
+   * each output: the tensor's device buffer, or NULL if the tensor is in host memory. An output's
+   * buffer is large enough for its upper bounds, and must be filled when `execute` returns. */
   void* const* buffers DEPUTE_APPENDED;
 } depute_execute_args;
 
@@ -287,8 +286,9 @@ typedef struct depute_backend {
   void* user_data;
 
   /* Required. These prepare one partition, run it and free it. If the blob is for another chip or
-   * driver, `init` fails with DEPUTE_UNAVAILABLE, and the runtime tries the file's next
-   * alternative. So it does if `open` or `is_available` fails with that status. */
+   * driver, `init` fails with DEPUTE_UNAVAILABLE. On that status from `init`, `open` or
+   * `is_available`, the runtime tries the file's next alternative: the same model, compiled for
+   * another backend or chip. */
   depute_status (*init)(const depute_init_args* args, void** handle);
   depute_status (*execute)(void* handle, const depute_execute_args* args);
   void (*destroy)(void* handle);
@@ -308,7 +308,7 @@ typedef struct depute_backend {
   /* Since ABI 1.2, and optional. Calls `found` for each usable device on this machine. */
   depute_status (*devices)(const depute_host* host, void* user_data, depute_device_found found,
                            void* closure) DEPUTE_APPENDED;
-  /* Since ABI 1.2, and optional. With this, tensors can enter and leave a partition in buffers. */
+  /* Since ABI 1.2, and optional. Lets a partition's inputs and outputs stay in device memory. */
   const depute_device_memory* memory DEPUTE_APPENDED;
 } depute_backend;
 

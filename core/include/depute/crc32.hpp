@@ -87,7 +87,7 @@ __attribute__((target("pclmul"))) inline uint32_t update_with_instructions(uint3
                                                                            size_t size) {
   constexpr size_t kLanes = 4, kBlock = kLanes * sizeof(__m128i);
   if (size < 2 * kBlock) return update_portable(sum, next, size);
-  // These advance a lane's two halves by one block. The shift aligns a bit-reflected product.
+  // These factors move each half of a lane one block ahead. The shift corrects for bit reflection.
   constexpr int64_t kFirstHalf = int64_t{x_to_the(8 * kBlock + 32)} << 1;
   constexpr int64_t kSecondHalf = int64_t{x_to_the(8 * kBlock - 32)} << 1;
   const __m128i factors = _mm_set_epi64x(kSecondHalf, kFirstHalf);

@@ -24,7 +24,7 @@ typedef struct depute_argument {
   depute_dtype dtype;
   int32_t rank;
   int64_t sizes[DEPUTE_MAX_RANK];
-  /* An input's strides, in elements. NULL means dense and row-major. Outputs are always so. */
+  /* An input's strides, in elements. NULL means dense and row-major, as all outputs are. */
   const int64_t* strides;
   /* A run writes to an input's data only if the model mutates that input. */
   void* data;
@@ -83,8 +83,8 @@ typedef struct depute_load_options {
   int verify;
   /* DEPUTE_LOAD_* bits. Since version 1.1 of the ABI. */
   uint64_t flags;
-  /* Where backends may keep compiled models, or "" for nowhere. The default is the variable
-   * DEPUTE_CACHE, or else "depute" in the user's cache folder. Since version 1.2 of the ABI. */
+  /* Where backends may keep compiled models, or "" for nowhere. The default is the environment
+   * variable DEPUTE_CACHE, or else "depute" in the user's cache folder. Since ABI 1.2. */
   const char* cache_folder DEPUTE_APPENDED;
 } depute_load_options;
 
@@ -160,14 +160,14 @@ DEPUTE_API depute_status depute_wait(depute_pending* run);
 DEPUTE_API void depute_cancel(depute_module* module);
 
 /* Allocates a buffer on the device of the module's plugin named `backend`, such as "vulkan". The
- * buffer may outlive the module, and serves any other module on that device. Not on bare metal. */
+ * buffer may outlive the module. Other modules on that device may use it. Not on bare metal. */
 DEPUTE_API depute_status depute_buffer_allocate(depute_module* module, const char* backend,
                                                 size_t size, depute_buffer** buffer);
 DEPUTE_API void depute_buffer_free(depute_buffer* buffer);
 /* Copy to and from the first `size` bytes of a buffer that no run is using. */
 DEPUTE_API depute_status depute_buffer_write(depute_buffer* buffer, const void* from, size_t size);
 DEPUTE_API depute_status depute_buffer_read(depute_buffer* buffer, void* to, size_t size);
-/* Returns the backend's own object for the buffer, whose type the backend's manual gives. */
+/* Returns the backend's native handle for the buffer. The backend's manual gives its type. */
 DEPUTE_API void* depute_buffer_handle(const depute_buffer* buffer);
 
 /* Restores every mutable buffer, such as a KV cache, to its initial value. */

@@ -26,14 +26,14 @@ typedef struct depute_sampling {
   size_t sinks;
   /* Nonzero returns a stop token like any other token, and does not end generation. */
   int ignore_stop;
-  /* Is called before each token is picked, with the text so far, and may change the logits. Setting
-   * a logit to -INFINITY forbids its token. It returns nonzero to fail with DEPUTE_CANCELLED. */
+  /* Called with the tokens so far before each token is sampled. It may change the logits, where
+   * -INFINITY forbids a token. If it returns nonzero, generation fails with DEPUTE_CANCELLED. */
   int (*adjust_logits)(void* user_data, float* logits, size_t logit_count, const int64_t* text,
                        size_t text_count);
   void* user_data;
   /* Speculative decoding, in which one run checks several guessed tokens. The guesses come from a
-   * smaller model with the same tokenizer, from earlier in the text, or from both. They change the
-   * speed, and not the tokens. */
+   * smaller model with the same tokenizer (`draft`), from earlier in the text (`prompt_lookup`), or
+   * from both. They affect only the speed, and never which tokens are generated. */
   depute_generator* draft;
   int prompt_lookup;
 } depute_sampling;
@@ -58,8 +58,8 @@ DEPUTE_API size_t depute_generator_pending(const depute_generator* generator);
  * run it again. `note` may be NULL, or any text to keep with it, such as a chat's messages. */
 DEPUTE_API depute_status depute_generator_save(const depute_generator* generator, const char* path,
                                                const char* note);
-/* Restores what a generator of the same file saved. If `note` is not NULL, it gets the saved text,
- * which is valid until the next restore. */
+/* Restores a state that was saved with the same model file. If `note` is not NULL, it receives the
+ * saved note, which is valid until the next restore. */
 DEPUTE_API depute_status depute_generator_restore(depute_generator* generator, const char* path,
                                                   const char** note);
 

@@ -1,8 +1,8 @@
-/* The C API that does a whole task: text, pixels or samples in, and labels, boxes, a vector or text
- * out. `depute export hf:NAME` writes the files. A build with DEPUTE_TEXT=OFF refuses them.
+/* The C API that runs a model with its pre- and post-processing, like transformers' pipeline. It
+ * takes text, an image or audio, and returns labels, boxes, an embedding or text.
  *
- * Use a pipeline from one thread at a time, and free it before its module.
- */
+ * `depute export hf:NAME` writes the model files, which a build with DEPUTE_TEXT=OFF refuses.
+ * Use a pipeline from one thread at a time, and free it before its module. */
 #ifndef DEPUTE_PIPELINE_H_
 #define DEPUTE_PIPELINE_H_
 
@@ -17,7 +17,7 @@ typedef struct depute_message {
 
 /* For `depute_request.flags`. */
 enum {
-  DEPUTE_TRUNCATE = 1,       /* cuts text that is past the model's length, instead of failing */
+  DEPUTE_TRUNCATE = 1,       /* truncates text that is too long for the model, instead of failing */
   DEPUTE_RAW_SCORES = 2,     /* classification: gives logits instead of probabilities */
   DEPUTE_GROUP_ENTITIES = 4, /* token classification: joins the tokens of each entity */
   DEPUTE_TIMESTAMPS = 8,     /* Whisper: gives an item for each segment */
@@ -48,13 +48,13 @@ typedef struct depute_request {
   const char* language; /* Whisper: a code such as "fr". By default it is detected */
   size_t max_tokens;    /* the most tokens to generate, for each window of audio */
   size_t beams;         /* encoder-decoders: 1 is greedy, and the most is 8 */
-  /* Language models: how to sample, and a function that gets each new fragment of the text. It
-   * returns nonzero to stop. */
+  /* Language models: the sampling settings, and a callback that receives each new fragment of the
+   * text. The callback returns nonzero to stop generation. */
   const depute_sampling* sampling;
   int (*on_text)(void* user_data, const char* fragment);
   void* user_data;
 
-  /* The rest is for language models. These two are other ways to give the prompt: as token ids, or
+  /* The remaining fields are for language models. The prompt can also be given as token ids, or
    * as a JSON array of messages, which may have more fields, such as "tool_calls". */
   const int64_t* tokens;
   size_t token_count;
@@ -65,7 +65,7 @@ typedef struct depute_request {
   /* The text ends just before the first of these strings. */
   const char* const* stop;
   size_t stop_count;
-  /* The text is held to a JSON schema, or to a grammar in Lark's syntax. Both need llguidance. */
+  /* Constrain the output to a JSON schema, or to a Lark grammar. Both need llguidance. */
   const char* json_schema;
   const char* grammar;
 } depute_request;
@@ -82,7 +82,7 @@ typedef enum depute_ending {
 typedef struct depute_item {
   const char* label; /* "" for speech */
   const char* text;  /* the words of an entity or a segment, or else "" */
-  /* The label's number. For a token that is not grouped, its position instead. */
+  /* The label's index. In token classification without grouping, the token's position instead. */
   int64_t index;
   double score;
   /* An entity's range of bytes in the text, or a segment's range of seconds. */
@@ -91,7 +91,7 @@ typedef struct depute_item {
   double box[4];
 } depute_item;
 
-/* What a task does not give is empty. Later releases may append fields. */
+/* The fields that a task does not produce are empty. Later releases may append fields. */
 typedef struct depute_result {
   const char* text;
   const depute_item* items;
@@ -110,8 +110,8 @@ DEPUTE_API void depute_pipeline_free(depute_pipeline* pipeline);
 DEPUTE_API const char* depute_pipeline_task(const depute_pipeline* pipeline);
 /* Returns nonzero if the file has a chat template, and so takes `messages`. */
 DEPUTE_API int depute_pipeline_can_chat(const depute_pipeline* pipeline);
-/* Gives a language model's generator, to save or restore its state, or to be another's draft. It
- * belongs to the pipeline. */
+/* Gives a language model's generator, for saving and restoring its state, or for use as another
+ * model's `depute_sampling.draft`. The pipeline owns the generator. */
 DEPUTE_API depute_status depute_pipeline_generator(depute_pipeline* pipeline,
                                                    depute_generator** generator);
 /* The result belongs to the pipeline, and is valid until its next run. */

@@ -1,4 +1,4 @@
-// The C++17 API that does a whole task: a thin layer over pipeline.h that throws on failure.
+// The C++17 API for task pipelines: a thin layer over pipeline.h that throws on failure.
 #pragma once
 
 #include "depute/module.hpp"
@@ -7,8 +7,8 @@
 namespace depute {
 inline namespace v1 {
 
-// Each call returns a result that is valid until the next one. `settings` may set the fields of
-// `depute_request` that follow the inputs.
+// Runs a model with its pre- and post-processing. A result is valid until the next call. `settings`
+// may set the fields of `depute_request` that follow the inputs.
 class Pipeline {
  public:
   explicit Pipeline(const std::string& path, const depute_load_options* options = nullptr)

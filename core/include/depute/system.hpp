@@ -1,4 +1,4 @@
-// Shared libraries, paths and the environment, alike on POSIX systems and on Windows.
+// Portable access to shared libraries, paths and environment variables, on POSIX and Windows.
 //
 // Every path and value in depute's APIs is UTF-8. Windows reads a plain `char` string in a legacy
 // code page, so there such strings must go through these functions.
@@ -70,8 +70,8 @@ inline std::filesystem::path file_that_holds(const void* address) {
 // A shared library, which stays loaded for the life of the process.
 class Library {
  public:
-  // A bare file name is searched for as the system does. On Windows, the DLLs that a library needs
-  // may be in its own folder.
+  // A bare file name is looked up on the system's library search path. On Windows, the DLLs that a
+  // library needs may be in its own folder.
   explicit Library(const std::string& path) {
 #ifdef _WIN32
     std::filesystem::path file = path_of(path);

@@ -28,7 +28,7 @@ enum {
   DEPUTE_TEXT_SPECIAL = 2
 };
 
-/* Reads the tokenizer that a module's file holds. It may outlive the module. */
+/* Loads the tokenizer that is stored in a module's file. The tokenizer may outlive the module. */
 DEPUTE_API depute_status depute_tokenizer_load(depute_module* module, depute_tokenizer** tokenizer);
 /* Reads the contents of a tokenizer.json. `chat` is NULL, or JSON of the form
  * {"template": TEXT, "variables": {NAME: TEXT}}. */
@@ -44,7 +44,7 @@ DEPUTE_API depute_status depute_tokenize(depute_tokenizer* tokenizer, const char
  * "content". Text in the messages never becomes a special token. */
 DEPUTE_API depute_status depute_tokenize_chat(depute_tokenizer* tokenizer, const char* messages,
                                               depute_tokens* tokens);
-/* Gives text that ends with a NUL, and its size without that. `size` may be NULL. */
+/* Gives NUL-terminated text, and its size in bytes without the NUL. `size` may be NULL. */
 DEPUTE_API depute_status depute_detokenize(depute_tokenizer* tokenizer, const int64_t* ids,
                                            size_t count, uint64_t flags, const char** text,
                                            size_t* size);

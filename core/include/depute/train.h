@@ -39,7 +39,7 @@ DEPUTE_API DEPUTE_EXPERIMENTAL depute_status depute_trainer_step(depute_trainer*
                                                                  const depute_argument* inputs,
                                                                  size_t input_count, float* loss);
 /* Updates the weights from the caller's gradients, without running the model. The gradients are
- * dense tensors that match the outputs of the method "gradients", less its first (the loss). */
+ * dense tensors that match the outputs of the method "gradients", except the first (the loss). */
 DEPUTE_API DEPUTE_EXPERIMENTAL depute_status depute_trainer_apply(depute_trainer* trainer,
                                                                   const depute_argument* gradients,
                                                                   size_t count);

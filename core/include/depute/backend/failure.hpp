@@ -51,7 +51,7 @@ void print(std::string& out, const Part& part) {
   }
 }
 
-// Throws a Failure whose message is `parts`, joined. A part is a text, a number, a path or a
+// Throws a Failure whose message is `parts`, joined. A part is a string, a number, a path or a
 // list of those. The runtime adds the backend's name to the message.
 template <class... Parts>
 #ifdef __GNUC__

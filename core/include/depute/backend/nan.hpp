@@ -1,4 +1,4 @@
-// Keeps NaN away from an engine that would turn it into a number without a word.
+// Refuses NaN inputs, for a backend whose library would silently turn NaN into a number.
 #pragma once
 
 #include <cstdint>

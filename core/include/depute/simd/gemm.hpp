@@ -80,8 +80,8 @@ template <class Acc, class A>
 void gemm_update_by_lanes(Acc& acc, const A& a, const float*& b, int64_t b_stride);
 #endif
 
-// With `kMultipliesByLane`: the updates for four values of K, whose elements of A are contiguous.
-// This advances `b`.
+// Applies the updates for four values of K, and advances `b` past them. It needs
+// `kMultipliesByLane`, and A must be contiguous along K.
 template <int Rows, int Vectors>
 DEPUTE_INLINE void gemm_update_four(Vector<float> (&acc)[Rows][Vectors], const float* a,
                                     int64_t a_stride, const float*& b, int64_t b_stride) {

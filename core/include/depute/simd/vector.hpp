@@ -17,7 +17,7 @@
 #define DEPUTE_INLINE inline __attribute__((always_inline))
 #define DEPUTE_UNROLL _Pragma("GCC unroll 16")
 
-// Define this first to choose another width. The compiler splits vectors too wide for the CPU.
+// Predefine this macro to choose another width. The compiler splits vectors too wide for the CPU.
 #ifndef DEPUTE_VECTOR_BYTES
 #if defined(__AVX512F__)
 #define DEPUTE_VECTOR_BYTES 64

@@ -48,8 +48,8 @@ Status scale(Context& ctx, In a, Other b, Tensor& out) {
   return map<domain>(ctx, out, op, Operand(a), Operand(b).unrounded());
 }
 
-// `divide` keeps an integer divisor of 0 from reaching these. They treat -1 specially, because
-// dividing the lowest integer by -1 would trap.
+// The next four ops never see an integer divisor of 0, which `divide` catches first. A divisor of
+// -1 is a special case, because INT64_MIN / -1 would trap.
 constexpr auto kFmod = [](auto x, auto y) {
   if constexpr (kIsInteger<decltype(x)>) {
     return y == -1 ? 0 : x % y;

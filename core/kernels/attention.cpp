@@ -106,8 +106,8 @@ Status attend(Staging<T>& io, const Arguments& a, Tensor& out) {
   const int64_t used = keep && keys ? keys_in_use(keep, product(leading(mask, 1)), keys) : keys;
   const double cost =
       0.25 * std::min(queries + 4, simd::kAttentionQueries) * used * (head_dim + value_dim);
-  // Decoding's time is that of reading the keys and values, so the heads that share them go
-  // together.
+  // Decoding is bound by reading the keys and values, so the query heads that share them are
+  // computed in one call.
   const bool together = queries <= simd::kFewQueries && key.repeats > 1 &&
                         key.repeats == value.repeats && product(leading(mask, 2)) == 1;
   const int64_t grain =

@@ -6,8 +6,8 @@
 namespace depute {
 namespace {
 
-// A convolution maps images to features, with one plane of features for each filter. A transposed
-// convolution is the same map run backwards, from features to images.
+// Here "images" are a convolution's input and "features" its output, with a plane for each filter.
+// A transposed convolution is the same map run backwards, from features to images.
 struct Convolution {
   Windows windows;
   int64_t batch, groups, channels, filters;  // `channels` and `filters` are per group

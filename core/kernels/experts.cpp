@@ -1,5 +1,5 @@
-// The linear layers of a mixture of experts. The choices are sorted by expert, so that the weights
-// of each chosen expert are read once, and those of the others never.
+// The linear layers of a mixture of experts. A choice is one token routed to one expert. Choices
+// are sorted by expert, so the weights of each chosen expert are read once, and the others never.
 // depute/compiler/decompositions/experts.py defines the op and the formats of its weights.
 #include "kernels/simd/routines.hpp"
 #include "kernels/support/staging.hpp"
@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kTaskColumns = 32;
 
-// Returns the bits of each weight, or 0 if the weights and their scales do not fit `k_size` inputs.
+// Returns the bits per weight (4, 8, or 32 for floats), or 0 for invalid dtypes or shapes.
 int weight_bits(const Tensor& weight, const Tensor* scales, int64_t k_size) {
   if (weight.rank != 3) return 0;
   const auto has_scales = [&](DType type, const Ints& sizes) {

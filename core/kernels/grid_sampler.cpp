@@ -86,7 +86,7 @@ Status sample(Staging<T>& io, const Sampling& s, const Tensor& in, const Tensor&
             if (w >= 0 && h >= 0 && d >= 0) {
               places[taps++] = (d * in.size(-2) + h) * in.size(-1) + w;
             } else if (!s.is_volume) {
-              start += weights[taps] * 0;  // passes on a NaN
+              start += weights[taps] * 0;  // a NaN weight still makes the result NaN
             }
           }
         }

@@ -8,7 +8,7 @@
 namespace depute {
 namespace {
 
-// Writes each position of `value` to the row that `indices` gives, or else from `start` on.
+// Copies the tokens of `value` to the cache positions in `indices`, or else to `start` onwards.
 Status write_cache(Context& ctx, const Tensor& value, Tensor& cache, int64_t start,
                    const Tensor* indices) {
   DEPUTE_CHECK(ctx,
@@ -34,7 +34,7 @@ Status write_cache(Context& ctx, const Tensor& value, Tensor& cache, int64_t sta
   return {};
 }
 
-// The result of these two is a placeholder, which nothing reads.
+// These two ops update the cache in place. Their output tensor is a placeholder that nothing reads.
 Status update_cache(Context& ctx, const Tensor& value, Tensor& cache, int64_t start, Tensor&) {
   return write_cache(ctx, value, cache, start, nullptr);
 }

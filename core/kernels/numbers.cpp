@@ -132,7 +132,7 @@ Status assert_tensor(Context& ctx, const Tensor& condition, std::string_view mes
   return assert_number(ctx, scalar_of(number).real, message);
 }
 
-// A no-op that ExecuTorch's runtime lacks, which makes it refuse a file that it would run wrongly.
+// A no-op that ExecuTorch lacks. Export adds it to methods that ExecuTorch would run wrongly.
 Status needs_depute(Context&) { return {}; }
 
 Status view(Context& ctx, const Tensor& in, Ints sizes, Tensor& out) {

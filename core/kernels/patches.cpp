@@ -5,9 +5,9 @@
 namespace depute {
 namespace {
 
-// Calls body(windows, tap, input offset, planes, row offset) for the rows of the im2col matrix.
+// Calls body(windows, tap, image offset, plane count, row offset) for the im2col matrix's rows.
 // There is a row for each plane (one channel of one image) and each tap (one position in the
-// window). A call takes several planes, since placing a tap can cost more than copying its row.
+// window). A call covers several planes, since finding a tap's bounds can cost more than its copy.
 template <class Body>
 void each_line(Context& ctx, const Windows& w, int64_t planes, const Body& body) {
   constexpr int64_t kPlanes = 8;

@@ -112,7 +112,7 @@ Status transform(Context& ctx, const Tensor& in, const Parameters& p, Tensor& ou
 
 struct Rounding {
   double low, high;
-  // The dtype in which the scale is inverted.
+  // The dtype to which 1 / scale is rounded.
   DType inverse = DType::kFloat64;
   // Whether the zero point is added before rounding, which decides ties.
   bool shifts_first = false;

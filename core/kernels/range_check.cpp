@@ -46,7 +46,7 @@ Status refuse(Context& ctx, const Tensor& in, Element wrong, std::string_view jo
                      Scalar::of_real(wrong.value), joint, message);
 }
 
-// Fails unless each element, or each element's magnitude, is from `low` to `high`. NaN never is.
+// Fails unless each element, or with `by_magnitude` its magnitude, is in [low, high]. NaN fails.
 Status check_range(Context& ctx, const Tensor& in, double low, double high, bool by_magnitude,
                    std::string_view message) {
   DEPUTE_TRY(check_type(ctx, in));

@@ -9,7 +9,7 @@ Status put_converted(Context& ctx, const View& to, Tensor from) {
   return assign(ctx, to, from);
 }
 
-// PyTorch lets an empty vector join tensors of any shape.
+// PyTorch's cat ignores an input of shape [0], whatever the shapes of the others.
 bool is_skipped(In input) { return input.rank == 1 && input.size(0) == 0; }
 
 Status cat(Context& ctx, List<In> inputs, int64_t dim, Tensor& out) {

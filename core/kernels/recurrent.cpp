@@ -25,7 +25,7 @@ struct Network {
   int64_t active(int64_t t) const { return batch_sizes ? batch_sizes->as<int64_t>()[t] : batch(); }
   int64_t units() const { return (memory ? *memory : hidden).size(2); }
   int64_t gates() const { return units() * (cell == kLstm ? 4 : cell == kGru ? 3 : 1); }
-  // The size of the hidden state and the output. An LSTM with a projection has fewer than `units`.
+  // The size of the hidden state and the output. It differs from `units` in a projected LSTM.
   int64_t width() const { return hidden.size(2); }
   bool projects() const { return width() != units(); }
   int64_t parameters_each() const { return 2 + 2 * has_biases + projects(); }
@@ -80,9 +80,9 @@ Status check(Context& ctx, const Network& net) {
   return {};
 }
 
-// One time step of `n` units of one sequence. `gates` and `from_state` are the input's and the
-// hidden state's terms of the gates' sums, and may be overwritten. Each gate is `stride` further
-// on.
+// Runs one time step for `n` units of one sequence. `gates` holds W_ih x + b_ih, and is used as
+// scratch. `from_state` holds W_hh h + b_hh, where h is `before`, the previous hidden state. In
+// both arrays, consecutive gates are `stride` elements apart.
 template <class T>
 void step(Cell cell, int64_t n, int64_t stride, T* gates, const T* from_state, const T* before,
           T* hidden, T* memory) {
@@ -114,7 +114,7 @@ void step(Cell cell, int64_t n, int64_t stride, T* gates, const T* from_state, c
 }
 
 // Multiplies the hidden state by one layer's recurrent weights. Threads divide the units, so each
-// keeps its share of the weights in its own cache, and they meet only once in a time step.
+// keeps its share of the weights in its own cache, and they synchronize only once per time step.
 template <class T>
 class Recurrence {
  public:
@@ -142,7 +142,7 @@ class Recurrence {
   // Calls body(units) in parallel, for ranges that cover all units.
   template <class Body>
   void each_share(int64_t rows, const Body& body) const {
-    // Fewer multiplications than this take less time than the threads take to meet.
+    // Fewer multiplications than this take less time than synchronizing the threads.
     constexpr double kLeastWork = 32 << 10;
     const int64_t panel = routines_.panel_width, count = padded_ / panel;
     const bool is_small = 1.0 * rows * gates_ * width_ < 2 * kLeastWork;
@@ -152,7 +152,7 @@ class Recurrence {
     });
   }
 
-  // Taking the gates `backwards` in every other step starts with the weights that are in cache.
+  // The caller alternates `backwards`, so each time step starts with the gate that is still cached.
   void multiply(const T* hidden, int64_t rows, Band units, bool backwards, T* sums) const {
     for (int64_t done = 0, count = gates_ / units_; done < count; ++done) {
       const int64_t gate = backwards ? count - 1 - done : done, first = gate * units_ + units.begin;
@@ -314,7 +314,7 @@ Status packed_rnn(Context& ctx, const Tensor& data, const Tensor& batch_sizes, c
   return run(ctx, net, dropout, train, out, hidden, nullptr);
 }
 
-// These are marked kFast because their decomposition repeats the cell for every time step.
+// kFast keeps CPU backends from taking these ops' decompositions, which unroll every time step.
 constexpr Kernel kKernels[] = {
     kernel<lstm>("depute::lstm.input_out", kFast),
     kernel<rnn<kGru>>("depute::gru.input_out", kFast),

@@ -15,7 +15,7 @@ struct Resize {
   size_t dims;
   bool align_corners;
   Ints sizes;
-  double factors[3];  // 0 where only the size is given
+  double factors[3];  // the scale factors, or 0 where only the output size is given
 };
 
 // The filter along one axis. Output i is the sum, for t below counts[i], of weights[i * taps + t]

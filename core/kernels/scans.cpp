@@ -9,7 +9,7 @@
 namespace depute {
 namespace {
 
-// Calls accumulate(total, offset, position) along each lane, with a total that begins as `start`.
+// Calls accumulate(total, offset, position) along each lane, with `total` initialized to `start`.
 // Neighbouring lanes advance together, so that memory is read in order.
 template <class A, class Accumulate>
 void scan(Context& ctx, Lanes lanes, A start, Accumulate accumulate) {

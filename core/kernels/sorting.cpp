@@ -23,7 +23,7 @@ struct Request {
   bool keepdim = true;
 };
 
-// Writes each lane's first entries and their indices, after `arrange` has put them in order.
+// Reorders each lane with `arrange`, then writes its first `request.count` values and indices.
 template <class Arrange>
 Status pick(Context& ctx, In in, Request request, Arrange arrange, Tensor& values,
             Tensor& indices) {

@@ -59,8 +59,8 @@ Status run_stage(Context& ctx, In from, Stage stage, Tensor& to) {
   return {};
 }
 
-// Applies `plain` along each dim. If `half` is set, it is the last dim's real-input or real-output
-// stage, and runs first or last respectively.
+// Applies the complex transform `plain` along each of `dims`. If `half` is set, it replaces `plain`
+// for the last of them: a real-to-complex stage runs first, and a complex-to-real stage last.
 Status transform(Context& ctx, Tensor data, Sizes dims, Stage plain, std::optional<Stage> half,
                  Tensor& out) {
   DEPUTE_CHECK(ctx, data.type() != DType::kFloat64, "transforms of float64 are not implemented");

@@ -1,4 +1,4 @@
-// Copies of PyTorch's views, and the scatters that write through them.
+// The copying variants of PyTorch's view ops (slice_copy), and their inverses (slice_scatter).
 #include "kernels/support/view.hpp"
 
 namespace depute {

@@ -64,7 +64,7 @@ void start_from_mask(const Attention<T>& a, int64_t query, int64_t queries, Seen
   pack<T>({first, 1, stride}, seen.end - seen.begin, queries, {scores, kNR<T>, 0});
 }
 
-// The online softmax of a panel of queries: each query's largest score, sum of weights and output.
+// The online softmax's state for some queries: each one's largest score, sum of weights and output.
 template <class T>
 struct Running {
   T *most, *total, *out;
@@ -190,7 +190,7 @@ void attend_alone(const Attention<T>& a, const T* query, Seen seen, const T* mas
   }
 }
 
-// Every query of every head takes a tile of keys while that is in the cache.
+// Loops over tiles of keys outermost, so that all queries and heads use a tile while it is cached.
 template <class T>
 void attend_few(const Attention<T>& a, T* workspace) {
   const int64_t rows = a.heads * a.queries;

@@ -31,7 +31,7 @@ DEPUTE_INLINE Vector<float> as_floats(Vector<int32_t> x) {
   return __builtin_convertvector(x, Vector<float>);
 }
 
-// Returns the weights that the low 4 bits of each lane stand for.
+// Dequantizes the low 4 bits of each lane, as (bits - 8) * scale.
 DEPUTE_INLINE Vector<float> scaled_nibbles(Vector<int32_t> x, Vector<float> scale) {
 #if defined(__AVX512F__)
   constexpr Vector<float> kLevels = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};

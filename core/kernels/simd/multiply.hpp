@@ -68,7 +68,7 @@ DEPUTE_INLINE void multiply_tile(const GemmCall<T>& p, int64_t row, int64_t colu
   for (int i = 0; i < Rows; ++i) __builtin_prefetch(p.c + (row + i) * p.c_stride + column, 1);
   int64_t k = p.k_size;
   if constexpr (Rows == 1) {
-    // One row has too few sums to hide the latency of an addition, so four sets take turns.
+    // One row has too few accumulators to hide the FMA latency, so K is spread over four sets.
     Vector<T> sets[4][1][Vectors] = {};
     for (; k >= 4; k -= 4) {
       DEPUTE_UNROLL

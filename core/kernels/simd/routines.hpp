@@ -75,7 +75,7 @@ struct Attention {
   int64_t queries, keys, head_dim, value_dim;
   const T *query, *key, *value;
   T* out;
-  // The distance between the rows of each.
+  // The row strides of the four arrays, in elements.
   int64_t query_stride, key_stride, value_stride, out_stride;
   T scale;
   // For causal attention: query i sees the keys below `visible + i`.
@@ -84,12 +84,12 @@ struct Attention {
   const uint8_t* keep;
   const T* add;
   int64_t mask_stride;
-  // With few queries: how many heads, up to kAttentionQueries, share the keys, values and mask.
-  // Each head's queries and results follow those of the head before.
+  // How many heads, up to kAttentionQueries, share the keys, values and mask. It must be 1 unless
+  // `queries` <= kFewQueries. Each head's queries and results follow those of the head before.
   int64_t heads = 1;
 };
-// Up to this many queries get the same bits as they would one at a time, which speculative decoding
-// relies on.
+// With up to this many queries, the results are bit-identical to running each query alone.
+// Speculative decoding relies on that.
 constexpr int64_t kFewQueries = 4;
 constexpr int64_t kAttentionQueries = 64, kAttentionKeys = 96;
 // The workspace has kAttentionQueries * (head_dim + value_dim + kAttentionSpare) elements.

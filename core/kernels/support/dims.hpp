@@ -5,7 +5,7 @@
 
 namespace depute {
 
-// A grain is the least work worth giving to another thread. This is the grain for cheap elements.
+// A grain is the fewest items worth a parallel task. This is the grain for cheap elementwise work.
 constexpr int64_t kGrain = 32768;
 
 // Returns the grain for items that each cost as much as `cost` cheap elements.
@@ -43,7 +43,7 @@ class DimSet {
   uint64_t bits_;
 };
 
-// Grows `shape` to what it and `other` broadcast to.
+// Replaces `shape` with the broadcast of `shape` and `other`.
 inline Status broadcast_with(Context& ctx, Ints& shape, Sizes other) {
   Ints result;
   for (size_t back = std::max(shape.size(), other.size()); back > 0; --back) {

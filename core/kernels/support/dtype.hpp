@@ -68,7 +68,7 @@ inline bool is_integral(DType dtype) { return !is_floating(dtype) && dtype != DT
 // PyTorch's `promote_types`.
 DType promote(DType a, DType b);
 
-// Kernels compute in int64, float32, float64 or complex64, so few copies of each are compiled.
+// Kernels compute only in int64, float32, float64 or complex64, which limits their code size.
 inline DType compute_type(DType dtype) {
   if (is_integral(dtype)) return DType::kInt64;
   return dtype == DType::kFloat16 || dtype == DType::kBFloat16 ? DType::kFloat32 : dtype;
@@ -83,7 +83,7 @@ constexpr DType dtype_of() {
   return DType::kBool;  // kernels read bools as uint8_t, since a file may hold any byte
 }
 
-// Whether this build compiles kernels for this compute type. A selective build may leave some out.
+// Whether kernels are compiled for this compute type. A build for chosen dtypes leaves some out.
 constexpr bool computes_in(DType type) {
   if (type == DType::kInt64) {
     return has_dtype(DType::kBool) || has_dtype(DType::kUInt8) || has_dtype(DType::kInt8) ||

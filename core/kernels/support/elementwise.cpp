@@ -112,7 +112,7 @@ DType promotion_type(const Operand& operand) {
 }
 
 // Runs the loop while prefetching the output `kPrefetchDistance` elements ahead, since the loop
-// alone keeps too few cache lines in flight. It prefetches in small chunks, to overlap computing.
+// alone keeps too few cache lines in flight. Small chunks let prefetching overlap the computation.
 void run_prefetching(BlockLoop loop, std::initializer_list<Operand> operands, const void** blocks,
                      char* target, int64_t length) {
   constexpr int64_t kChunk = 128;
@@ -150,7 +150,7 @@ Status run_blocks(Context& ctx, Tensor& out, BlockLoop loop,
   uint64_t* buffers;
   DEPUTE_TRY(ctx.scratch(per_thread * ctx.threads(), buffers));
 
-  // One chunk per thread lets a thread find much of a large tensor still in its cache.
+  // A large tensor is split into one range per thread, much of which may still be in its cache.
   const int64_t grain = count >= kOutOfCache ? count / ctx.threads() : kGrain;
   ctx.parallel_for(count, grain, [&](int64_t begin, int64_t end, size_t thread) {
     const int64_t block = std::min(kBlock, end - begin);

@@ -6,7 +6,7 @@
 #include "kernels/support/dims.hpp"
 #include "kernels/support/dtype.hpp"
 
-// An output either shares an input's memory exactly, or does not overlap it at all.
+// Vectorizing is safe: an output either aliases an input exactly, or does not overlap it at all.
 #if defined(__clang__)
 #define DEPUTE_INDEPENDENT_ITERATIONS
 #else
@@ -51,7 +51,8 @@ struct Operand {
   DType common_type{}, loop_type{};
 };
 
-// PyTorch's `result_type`: scalars and 0-d tensors count only if they are of a higher category.
+// PyTorch's `result_type`. A scalar or a 0-d tensor affects the result only if its category is
+// higher than the other operand's (bool < integer < floating < complex).
 DType common_type(const Operand& a, const Operand& b);
 
 // An op's inner loop, which runs over dense blocks of operands that are already converted.

@@ -42,7 +42,7 @@ class Gemm {
     const auto block = block_size(count);
     const int64_t height = block.first, width = block.second;
     const int64_t down = ceil_div(rows_, height), across = ceil_div(columns_, width);
-    // A multiply-add here is cheap, unless few rows share each element of b.
+    // The cost of a block is its multiply-adds, plus reading b, which dominates if it has few rows.
     const int64_t grain = grain_for((0.125 * height + 0.5) * width * k_size_);
     cancellable_for(
         ctx_, count * down * across, grain, [&](int64_t begin, int64_t end, size_t thread) {
@@ -54,7 +54,7 @@ class Gemm {
         });
   }
 
-  // Computes one block, of at most kBlockColumns, on the calling thread.
+  // Computes one block of c, at most kBlockColumns wide, on the calling thread.
   void block(const GemmOperands<T>& operands, Band rows, Band columns, size_t thread) const;
 
   // Computes one block without `b` in memory: pack(k_range, panels) produces its packed rows.

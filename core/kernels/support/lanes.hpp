@@ -56,7 +56,7 @@ A fold_run(const T* x, int64_t begin, int64_t end, int64_t lane, A start, Accumu
 }
 
 // Reduces each lane to one result, in scratch memory. accumulate(total, x, lane, position) adds an
-// element, and merge(a, b) joins two totals. Their order does not depend on the thread count.
+// element, and merge(a, b) joins two totals. The results do not depend on the thread count.
 template <class T, class A, class Accumulate, class Merge>
 Status fold(Context& ctx, const Reduction& reduction, A start, Accumulate accumulate, Merge merge,
             A*& results) {

@@ -17,7 +17,7 @@ Walk<3> walk_with(const Selection& selection, const View& other) {
   return walk;
 }
 
-// Copies a selected element out. Whole rows, as in an embedding, are copied at once.
+// Copies a selected element out. `visit_pairs` detects this type, and copies whole rows at once.
 struct Read {
   template <class T>
   void operator()(T selected, T& to) const {

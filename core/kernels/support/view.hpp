@@ -41,7 +41,6 @@ struct View {
     view.offset = offset;
     return view;
   }
-  // Broadcasts to `shape`, or fails.
   Status expand(Context& ctx, Sizes shape);
 
   void* data;
@@ -69,7 +68,7 @@ void convert_all(Context& ctx, const void* from, DType from_type, void* to, DTyp
 // Resizes `out` like `in`, and copies or converts into it. If they share memory, nothing is copied.
 Status copy_tensor(Context& ctx, const Tensor& in, Tensor& out);
 
-// Makes an uninitialized tensor that is valid until the instruction ends.
+// Makes an uninitialized tensor in scratch memory, which is valid until the kernel returns.
 Status scratch_tensor(Context& ctx, DType dtype, Sizes shape, Tensor& tensor);
 
 // These replace `tensor` with a copy in scratch memory, unless its dtype or shape already matches.

@@ -33,9 +33,9 @@ struct Windows {
   int64_t count() const { return z.windows * y.windows * x.windows; }
   int64_t taps() const { return z.taps * y.taps * x.taps; }
 
-  // Checks the arguments, and bounds them so that no position overflows.
+  // Stores the arguments, after checking that they are small enough for no position to overflow.
   Status describe(Context& ctx, size_t spatial_dims, const WindowArguments& arguments);
-  // Counts the windows that fit in the last `dims` of `sizes`.
+  // Sets each axis's input size from the last `dims` of `sizes`, and counts the windows that fit.
   Status slide(Context& ctx, Sizes sizes, bool ceil_mode = false);
   // Returns `front`, followed by this field of each of the op's axes.
   Ints shape(Ints front, int64_t WindowAxis::* field);

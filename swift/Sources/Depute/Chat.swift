@@ -21,8 +21,8 @@ public final class Chat: @unchecked Sendable {
   // Only the module's queue touches this.
   private var history: [Message]
 
-  /// `messages` may be a system prompt, or a saved conversation. Only a model that sees takes an
-  /// `image`, which the whole conversation is then about.
+  /// `messages` may be a system prompt, or a saved conversation. Only a vision-language model takes
+  /// an `image`, which the whole conversation is then about.
   public init(_ pipeline: Pipeline, messages: [Message] = [], image: RGBImage? = nil) throws {
     try require(
       pipeline.canChat, "the file has no chat template. Export an instruction-tuned model")
@@ -40,8 +40,8 @@ public final class Chat: @unchecked Sendable {
     }
   }
 
-  /// Streams the reply, and adds both turns to the conversation. A reply that is stopped is added as
-  /// far as it was generated. If it fails, or is stopped before it has begun, nothing is added.
+  /// Streams the reply, and adds both turns to the conversation. A cancelled reply is added as far
+  /// as it was generated. If the reply fails, or is cancelled before any text, nothing is added.
   public func reply(
     to text: String, from role: Message.Role = .user, options: GenerationOptions = .init()
   ) -> TextStream {

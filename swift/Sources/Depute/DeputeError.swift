@@ -26,7 +26,7 @@ public struct DeputeError: LocalizedError, CustomStringConvertible, Equatable {
   public var errorDescription: String? { message }
 }
 
-/// Throws if a C call failed. The message belongs to the thread, so call this straight after it.
+/// Throws if a C call failed. The error message is thread-local, so check straight after the call.
 func check(_ status: depute_status) throws {
   if status == DEPUTE_OK { return }
   if status == DEPUTE_CANCELLED { throw CancellationError() }

@@ -6,20 +6,20 @@ public struct GenerationOptions: Sendable {
   public var topK: Int
   public var topP: Double
   public var repetitionPenalty: Double
-  /// Without a seed, each reply is sampled anew.
+  /// If this is nil, each reply uses a new random seed.
   public var seed: UInt64?
   /// The text ends just before the first of these strings.
   public var stop: [String]
   /// Whether generation goes on past a stop token, as a benchmark needs.
   public var ignoresStopTokens = false
-  /// The number of attention sinks. With any, generation goes on when the context is full.
+  /// The number of attention sinks. If it is above 0, generation goes on when the context is full.
   public var sinks = 0
-  /// Guesses tokens from earlier in the text. That changes the speed, and not the tokens.
+  /// Turns on speculative decoding with guesses from earlier in the text. Only the speed changes.
   public var usesPromptLookup = false
   /// For the chat template: a JSON array of tools, and a JSON object of other variables.
   public var tools: String?
   public var templateVariables: String?
-  /// Holds the text to a JSON schema. This needs the library llguidance.
+  /// Constrains the output to a JSON schema. This needs the library llguidance.
   public var jsonSchema: String?
   /// An encoder-decoder's number of beams. The default is the model's own.
   public var beams: Int?

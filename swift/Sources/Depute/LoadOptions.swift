@@ -6,11 +6,11 @@ public struct LoadOptions: Sendable {
   public var threads: Int
   /// Run-time options, by backend and then by key. Each backend's manual lists its own.
   public var backends: [String: [String: String]]
-  /// The .ptd file, if the weights were saved apart.
+  /// The .ptd file, if the weights were saved in a separate file.
   public var weights: URL?
   /// Where backends keep compiled models. The default is in the app's Library/Caches.
   public var cacheFolder: URL?
-  /// The most bytes that the file may demand. The default is 64 GiB.
+  /// The most memory, in bytes, that the model may allocate. The default is 64 GiB.
   public var memoryLimit: Int?
   /// Whether the file's checksum is verified, which reads the whole file.
   public var verifiesChecksum: Bool

@@ -5,7 +5,8 @@ import Foundation
 /// Threads and tasks may share a module. Its calls run one at a time, in order.
 public final class Module: @unchecked Sendable {
   public let methods: [Method]
-  /// Which of the file's alternatives was loaded. It is the first that can run on this device.
+  /// A file may hold the model several times, for different backends. This is the index of the
+  /// alternative that was loaded, which is the first that can run on this device.
   public let alternative: Int
   /// Why each earlier alternative cannot run here.
   public let skipped: [String]

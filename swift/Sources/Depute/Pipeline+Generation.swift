@@ -1,7 +1,7 @@
 /// The fragments of a text, as they are generated. Leaving the loop over them stops the model.
 public typealias TextStream = AsyncThrowingStream<String, Error>
 
-/// Language models and encoder-decoders. Only a model that sees takes an `image`.
+/// Language models and encoder-decoders. Only a vision-language model takes an `image`.
 extension Pipeline {
   /// Continues a text, or for an encoder-decoder, rewrites it.
   public func generate(
@@ -68,7 +68,7 @@ extension Pipeline {
     case DEPUTE_ENDED_BY_CONTEXT: return Completion(text: text, ending: .contextFull)
     case DEPUTE_ENDED_BY_CALLER: throw CancellationError()
     default:
-      // An encoder-decoder's search settles on its text only at the end.
+      // An encoder-decoder does not stream, since beam search knows its text only at the end.
       emit(text)
       return Completion(text: text, ending: nil)
     }

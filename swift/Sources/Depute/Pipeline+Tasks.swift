@@ -29,7 +29,7 @@ extension Pipeline {
   public func detect(_ image: RGBImage, threshold: Double = 0.5) async throws -> [Detection] {
     try await run("object-detection") { request, arena in
       request.set(image, in: arena)
-      // To C, a threshold of 0 means the default.
+      // The C API would read a threshold of 0 as the default, 0.5.
       request.threshold = max(threshold, .leastNormalMagnitude)
     } read: {
       $0.detections()
@@ -72,8 +72,8 @@ extension Pipeline {
     }
   }
 
-  /// Transcribes samples from -1 to 1, whose channels are interleaved. The last three settings are
-  /// Whisper's. Its `language` is a code such as "fr", and by default is detected.
+  /// Transcribes samples from -1 to 1, whose channels are interleaved. The last three parameters
+  /// apply only to Whisper. `language` is a code such as "fr", and is detected by default.
   public func transcribe(
     _ samples: [Float], sampleRate: Int, channels: Int = 1, language: String? = nil,
     translates: Bool = false, timestamps: Bool = false

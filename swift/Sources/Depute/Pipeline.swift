@@ -1,9 +1,9 @@
 import Foundation
 
-/// A file's whole task: text, pixels or samples in, and labels, boxes, a vector or text out.
+/// Runs a model with its pre- and post-processing, like transformers' pipeline.
 ///
-/// `depute export hf:NAME` writes the files. Calls run in the background, one at a time, and
-/// cancelling a call's task stops it. A call that is for another task throws.
+/// `depute export hf:NAME` writes the model files. Calls run in the background, one at a time, and
+/// cancelling the Swift task stops the call. A method that does not suit the model's `task` throws.
 public final class Pipeline: @unchecked Sendable {
   /// The task's name, such as "image-classification".
   public let task: String

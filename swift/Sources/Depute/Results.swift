@@ -16,7 +16,7 @@ public struct Detection: Hashable, Sendable {
 /// The class of each pixel of an image.
 public struct Segmentation: Sendable {
   public let width, height: Int
-  /// Each pixel's index, row by row.
+  /// Each pixel's class index, row by row.
   public let classes: [Int32]
   /// The labels of the indices that occur.
   public let labels: [Int32: String]
@@ -53,6 +53,6 @@ public struct Completion: Equatable, Sendable {
   }
 
   public let text: String
-  /// Nil for an encoder-decoder, which does not say.
+  /// Why generation ended. It is nil for an encoder-decoder, which does not report a reason.
   public let ending: Ending?
 }

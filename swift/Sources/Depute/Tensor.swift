@@ -49,7 +49,7 @@ public final class Tensor: CustomStringConvertible, @unchecked Sendable {
   /// A copy of the elements' bytes.
   public var data: Data { Data(bytes) }
 
-  /// Gives access to the elements with no copy, such as to fill one tensor for each video frame.
+  /// Gives access to the elements without a copy, such as to refill a tensor for each video frame.
   public func withUnsafeMutableBufferPointer<Scalar: TensorScalar, Result>(
     of type: Scalar.Type, _ body: (UnsafeMutableBufferPointer<Scalar>) throws -> Result
   ) throws -> Result {

@@ -178,7 +178,7 @@ NATIVE(jbyteArray, whySkipped, jlong handle, jint alternative) {
   return why ? bytes_of(env, why) : NULL;
 }
 
-/* Frees the generator, which must not outlive any other call that may write its KV cache. */
+/* Frees the generator, since the caller is about to change the KV cache that it keeps track of. */
 static depute_module* without_generator(jlong address) {
   Handle* handle = pointer(address);
   depute_generator_free(handle->generator);
@@ -200,7 +200,7 @@ NATIVE(jint, arity, jlong handle, jint method, jboolean of_inputs) {
   return (jint)(of_inputs ? inputs : outputs);
 }
 
-/* Fills slot 0 with the sizes' upper bounds and slot 1 with the lower, and returns the name. */
+/* Returns the name. Slot 0 gets the sizes' upper bounds, and slot 1 an input's lower bounds. */
 NATIVE(jbyteArray, describe, jlong handle, jint method, jboolean input, jint index,
        jlongArray slots) {
   depute_module* module = module_of(handle);
@@ -281,7 +281,7 @@ NATIVE(jboolean, canChat, jlong handle) {
   return depute_pipeline_can_chat(((Handle*)pointer(handle))->pipeline) != 0;
 }
 
-/* The positions in the `numbers` of `perform`. Request.java must match. */
+/* Indices into the `numbers` argument of `perform`. Request.numbers() in Java must match. */
 enum {
   TEXTS,
   MESSAGES,
@@ -377,7 +377,7 @@ static void deliver(JNIEnv* env, jobject sink, const depute_result* result) {
   (*env)->CallVoidMethod(env, sink, end, text, embedding, classes, (jint)result->ending);
 }
 
-/* `packed` holds NUL-ended strings, in the order of Request.packedTexts. `draft` may be 0. */
+/* Runs a pipeline. `packed` comes from Request.packedTexts, and `draft` is a Handle or 0. */
 NATIVE(void, perform, jlong address, jlong draft, jbyteArray packed, jbyteArray rgb,
        jfloatArray audio, jlongArray numbers, jdouble threshold, jdouble temperature, jint top_k,
        jdouble top_p, jdouble penalty, jlong seed, jint sinks, jboolean ignore_stop, jobject sink) {

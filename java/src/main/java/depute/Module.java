@@ -26,7 +26,7 @@ public final class Module implements AutoCloseable {
 
   private final Map<String, MethodInfo> methods = new LinkedHashMap<>();
   private final List<String> skipped = new ArrayList<>();
-  // Calls hold `callLock`. `cancel` must not wait, so it holds `handleLock`. `close` holds both.
+  // Calls hold `callLock`. `cancel` must not block, so it takes `handleLock`. `close` takes both.
   private final ReentrantLock callLock = new ReentrantLock();
   private final Object handleLock = new Object();
   private long handle;
@@ -252,7 +252,7 @@ public final class Module implements AutoCloseable {
     }
   }
 
-  /** Opens the file's task, and returns its name. */
+  /** Creates the native pipeline, and returns the name of its task. */
   String openPipeline() {
     return Native.decode(Native.openPipeline(handle));
   }
@@ -261,7 +261,7 @@ public final class Module implements AutoCloseable {
     return Native.canChat(handle);
   }
 
-  /** {@code draft} is this module, unless the request has a draft. */
+  /** Runs the pipeline. {@code draft} is the draft model's module, or this if there is none. */
   void perform(Request request, Module draft, Result.Builder sink) {
     lockOpenModule();
     try {
@@ -292,7 +292,7 @@ public final class Module implements AutoCloseable {
     }
   }
 
-  /** Waits for the call in progress, and frees the module. Its outputs stay valid. */
+  /** Waits for the call in progress, and frees the module. Earlier results stay valid. */
   @Override
   public void close() {
     lock();

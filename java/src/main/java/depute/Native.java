@@ -4,7 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.nio.ByteBuffer;
 
-/** The functions of native.c. A handle must not be freed yet, and serves one thread at a time. */
+/** The functions of native.c. Use a handle from one thread at a time, and never after free. */
 final class Native {
   static {
     System.loadLibrary("depute_jni");

@@ -48,8 +48,8 @@ public final class Options {
   }
 
   /**
-   * By default, a file that has a checksum is compared with it. True also refuses a file that has
-   * none, and false skips the comparison.
+   * By default, a file's checksum is verified if it has one. True also refuses a file that has no
+   * checksum, and false skips the verification.
    */
   public Options verify(boolean verify) {
     this.verify = verify;

@@ -3,8 +3,8 @@ package depute;
 import java.util.List;
 
 /**
- * A file's whole task: text, pixels or samples in, and labels, boxes, a vector or text out. Threads
- * may share a pipeline, and their calls are serialized. Only {@link #close} frees its memory.
+ * Runs a model with its pre- and post-processing, like transformers' pipeline. Threads may share a
+ * pipeline, and their calls are serialized. Only {@link #close} frees its memory.
  */
 public final class Pipeline implements AutoCloseable {
   private final Module module;
@@ -22,7 +22,7 @@ public final class Pipeline implements AutoCloseable {
     }
   }
 
-  /** Loads a file from {@code depute export hf:NAME}. */
+  /** Loads a file that {@code depute export hf:NAME} wrote. */
   public static Pipeline load(String path, Options options) {
     return new Pipeline(Module.load(path, options));
   }
@@ -62,12 +62,12 @@ public final class Pipeline implements AutoCloseable {
     return builder.result;
   }
 
-  /** Saves a language model's state for the text so far, with a note such as the chat's messages. */
+  /** Saves a language model's state for the text so far, with a note such as the chat history. */
   public void saveState(String path, String note) {
     module.moveState(true, path, note);
   }
 
-  /** Restores a state, so that a prompt need not run its text again. Returns the saved note. */
+  /** Restores a state, so a prompt that starts with its text skips that text. Returns the note. */
   public String restoreState(String path) {
     return module.moveState(false, path, "");
   }

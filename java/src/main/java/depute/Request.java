@@ -111,7 +111,7 @@ public final class Request {
     return this;
   }
 
-  /** Cuts text that is past the model's length, instead of failing. */
+  /** Truncates text that is too long for the model, instead of failing. */
   public Request truncate() {
     return with(TRUNCATE);
   }
@@ -179,13 +179,13 @@ public final class Request {
     return this;
   }
 
-  /** Holds the text to a JSON schema. This needs the library llguidance. */
+  /** Constrains the output to a JSON schema. This needs the library llguidance. */
   public Request jsonSchema(String json) {
     schema = json;
     return this;
   }
 
-  /** Holds the text to a grammar in Lark's syntax. This needs the library llguidance. */
+  /** Constrains the output to a grammar in Lark's syntax. This needs the library llguidance. */
   public Request grammar(String lark) {
     grammar = lark;
     return this;
@@ -208,13 +208,13 @@ public final class Request {
     return this;
   }
 
-  /** Guesses tokens ahead from the text so far, which changes only the speed. */
+  /** Turns on speculative decoding with guesses from the text so far. Only the speed changes. */
   public Request promptLookup() {
     promptLookup = true;
     return this;
   }
 
-  /** Guesses tokens ahead with a smaller model, which changes only the speed. */
+  /** Turns on speculative decoding with a smaller draft model. Only the speed changes. */
   public Request draft(Pipeline model) {
     draft = model;
     return this;
@@ -229,7 +229,7 @@ public final class Request {
     return Native.encode(all.toArray(new String[0]));
   }
 
-  /** In the order that native.c reads them. */
+  /** Returns the integer settings, in the order in which native.c reads them. */
   long[] numbers() {
     return new long[] {
       texts.size(), messages.size() / 2, width, height, channels, rate, flags, topK, maxTokens, beams,

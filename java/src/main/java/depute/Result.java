@@ -11,7 +11,7 @@ public final class Result {
     public final String label;
     /** The words of an entity or a segment. */
     public final String text;
-    /** The label's number. For a token that is not grouped, its position instead. */
+    /** The label's index. In token classification without grouping, the token's position. */
     public final long index;
     public final double score;
     /** An entity's range of bytes in the text's UTF-8, or a segment's range of seconds. */
@@ -34,7 +34,7 @@ public final class Result {
 
   /** Why a language model's text ended. The order is that of {@code depute_ending}. */
   public enum Ending {
-    /** The task is no language model's. */
+    /** The task generates no text, or the model is an encoder-decoder or transcribes speech. */
     NONE,
     /** A stop token, a stop string, or the end of the grammar. */
     STOP,

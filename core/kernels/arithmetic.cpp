@@ -154,7 +154,7 @@ constexpr auto kGcd = [](int64_t x, int64_t y) {
 // For a 16-bit dtype, adds or subtracts 1 in the bit pattern, which is ordered like the magnitude.
 Status nextafter(Context& ctx, In from, In toward, Tensor& out) {
   const DType type = out.type();
-  const auto half_step = [type](float x, float y) {
+  const auto next_16_bit = [type](float x, float y) {
     if (x != x || y != y) return x + y;
     if (x == y) return y;
     uint16_t bits;
@@ -163,7 +163,7 @@ Status nextafter(Context& ctx, In from, In toward, Tensor& out) {
     convert(&bits, type, &x, DType::kFloat32, 1);
     return x;
   };
-  if (element_size(type) == 2) return map<kFloats>(ctx, out, half_step, from, toward);
+  if (element_size(type) == 2) return map<kFloats>(ctx, out, next_16_bit, from, toward);
   return map<kFloats>(ctx, out, [](auto x, auto y) { return std::nextafter(x, y); }, from, toward);
 }
 

@@ -148,7 +148,7 @@ Status normalize_channels(Staging<T>& io, const Tensor& in, const BatchNorm& nor
   const T *running_mean = io.read(norm.running_mean), *variance = io.read(norm.running_variance);
   const Ints saved{norm.running_mean ? 0 : channels};
   T *y = io.write(out, in.shape()), *means = io.write(norm.mean, saved);
-  T *deviations = io.write(norm.inverse_deviation, saved), *scales = io.scratch({channels});
+  T *inverses = io.write(norm.inverse_deviation, saved), *scales = io.scratch({channels});
   DEPUTE_TRY(io.status());
   const double cost = norm.running_mean ? 16 : 1.0 * batch * (size + 32);
   io.ctx.parallel_for(channels, grain_for(cost), [&](int64_t begin, int64_t end, size_t) {
@@ -156,7 +156,7 @@ Status normalize_channels(Staging<T>& io, const Tensor& in, const BatchNorm& nor
       const Moments<T> m = norm.running_mean ? Moments<T>{running_mean[c], variance[c]}
                                              : moments(x + c * size, size, batch, channels * size);
       scales[c] = m.inverse_deviation(norm.eps);
-      if (!norm.running_mean) means[c] = m.mean, deviations[c] = scales[c];
+      if (!norm.running_mean) means[c] = m.mean, inverses[c] = scales[c];
       if (weight) scales[c] *= weight[c];
     }
   });

@@ -135,7 +135,7 @@ Status reduce_windows(Staging<T>& io, Pool& pool, const Tensor& in, Tensor& out)
   };
   return each_row(io, pool, [&](int64_t plane, Extent ez, Extent ey, int64_t at, size_t thread) {
     T* __restrict line = lines + thread * per_thread;
-    const int64_t width = w.x.size, stride = w.x.dilation;
+    const int64_t width = w.x.size, dilation = w.x.dilation;
     std::fill_n(line, width, kStart);
     each_line(w, ez, ey, [&](int64_t row) {
       for (int64_t i = 0; i < width; ++i) line[i] = combine(line[i], x[plane + row + i]);
@@ -143,7 +143,7 @@ Status reduce_windows(Staging<T>& io, Pool& pool, const Tensor& in, Tensor& out)
     for (int64_t k = 0; k < w.x.windows; ++k) {
       const Extent ex = pool.x[k];
       std::conditional_t<Max || std::is_integral_v<T>, T, double> total = kStart;
-      for (int64_t i = ex.begin; i < ex.end; i += stride) {
+      for (int64_t i = ex.begin; i < ex.end; i += dilation) {
         total = Max ? combine(total, line[i]) : total + line[i];
       }
       if constexpr (!Max) {

@@ -43,7 +43,7 @@ DEPUTE_INLINE Vector<float> scaled_nibbles(Vector<int32_t> x, Vector<float> scal
 
 template <int Bits, int Rows, int Columns>
 DEPUTE_INLINE void expert_tile(const ExpertBlock& p, int64_t row, int64_t column) {
-  constexpr int64_t kAhead = 2048, kHalf = kExpertGroup / 2;
+  constexpr int64_t kPrefetchBytes = 2048, kHalf = kExpertGroup / 2;
   const int64_t stride = p.k_size * Bits / 8;
   Vector<float> sums[Rows][Columns] = {};
   // A partial tile repeats its last column.
@@ -60,7 +60,7 @@ DEPUTE_INLINE void expert_tile(const ExpertBlock& p, int64_t row, int64_t column
         const uint16_t* scales = static_cast<const uint16_t*>(p.scales);
         const uint16_t bits = scales[column_at(j) * (stride / kHalf) + group];
         const auto scale = Vector<float>(Vector<uint32_t>(splat(bits)) << 16);
-        __builtin_prefetch(bytes + kAhead + Columns * stride);
+        __builtin_prefetch(bytes + kPrefetchBytes + Columns * stride);
         DEPUTE_UNROLL
         for (int64_t i = 0; i < kHalf; i += kLanes<float>) {
           const Vector<int32_t> both = widen(bytes + i);

@@ -26,7 +26,6 @@ inline Ints at_least_1d(Sizes sizes) { return sizes.empty() ? Ints{1} : Ints(siz
 class DimSet {
  public:
   static DimSet all() { return DimSet(~uint64_t{0}); }
-  static DimSet only(int64_t dim) { return DimSet(uint64_t{1} << dim); }
   explicit DimSet(uint64_t bits = 0) : bits_(bits) {}
 
   bool has(int64_t dim) const { return (bits_ >> dim) & 1; }

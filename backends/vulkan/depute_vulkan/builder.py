@@ -59,7 +59,7 @@ class VulkanBuilder(Emitter):
         return Value.of(view, operand.dtype)
 
     def _settled(self, value: Value, dtype: torch.dtype) -> View:
-        """Store a value densely in this dtype, where updating a mutable buffer cannot change it."""
+        """Store a value densely in this dtype, in memory that no mutable buffer's update alters."""
         view: Any = self.view(value, dtype)
         fit = view.is_dense and view.storage.dtype == dtype and not view.storage.state
         return self.check(view if fit else self.copy(value, dtype))

@@ -122,7 +122,7 @@ class Chain:
 
     @staticmethod
     def of(term: Term, kernel: Kernel | None = None) -> "Chain | None":
-        """Compile a formula, or return None if it exceeds one dispatch. It is `kernel`'s input."""
+        """Compile a formula (`kernel`'s input, if given). Return None if over one dispatch."""
         kernel, *others = [*filter(None, [kernel]), *term.leaves(Kernel)] or [None]
         fixed, views = kernel.operands if kernel else [], term.leaves(View)
         chain = Chain(kernel, fixed + views, term.leaves((int, SymbolicSize, Formula)))

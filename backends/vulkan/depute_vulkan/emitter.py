@@ -80,7 +80,7 @@ class Emitter(Builder):
         self.dispatches: list[Dispatch] = []
         # The debug handles of the op that is being lowered.
         self.handles: frozenset[int] = frozenset()
-        # Whether that op's values are out of fp16's range, so that they are stored in fp32.
+        # Whether the current op's values can exceed fp16's range, and so must be stored in fp32.
         self.needs_fp32 = False
 
     def stored_dtype(self, dtype: torch.dtype, data: torch.Tensor | None = None) -> torch.dtype:
@@ -145,7 +145,7 @@ class Emitter(Builder):
         return view
 
     def reals(self, value: Value, dtype: torch.dtype | None = None) -> View:
-        """Like `view`, for a kernel that reads only floats."""
+        """Like `view`, but decline a value that is not floating point."""
         if not value.dtype.is_floating_point:
             raise Unsupported(f"{value} is not in floating point")
         return self.view(value, dtype)

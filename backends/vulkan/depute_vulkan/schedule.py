@@ -66,7 +66,8 @@ def needed(dispatches: list[Dispatch], outputs: list[View]) -> list[Dispatch]:
 
 def in_phases(dispatches: list[Dispatch]) -> list[Dispatch]:
     """Schedule each dispatch as late as possible, to group independent ones and free memory."""
-    # For each storage, the most phases from the end at which a later dispatch reads or writes it.
+    # A phase is a run of independent dispatches, and a depth counts phases back from the end.
+    # These hold, for each storage, the greatest depth of a later dispatch that reads or writes it.
     read: dict[Any, int] = defaultdict(int)
     written: dict[Any, int] = defaultdict(int)
     depths = {}

@@ -12,9 +12,9 @@ from depute.format.flatbuffer import i32, i64, u8, u32, u64
 
 IDENTIFIER = b"DVK2"
 NONE = -1
-# These are only for quantized tensors. Like a bool, each takes a whole word on the device.
+# The dtypes of quantized tensors. Like a bool, each element takes 32 bits on the device.
 BYTES = (torch.int8, torch.uint8)
-# A storage's `type` is an index into this tuple. The gap is for an operand with no storage.
+# A storage's `type` is an index into this tuple. None is the type of an operand with no storage.
 DTYPES = (torch.float32, torch.float16, torch.int32, torch.int64, torch.bool, None, *BYTES)
 # The most operands, constants and opcodes in one dispatch, and the highest rank of a view.
 SLOTS, CONSTANTS, CODES, RANK = 8, 12, 24, 8

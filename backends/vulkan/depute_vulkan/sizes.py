@@ -67,7 +67,7 @@ class Sizes(SizeCompiler):
         return functools.reduce(functools.partial(self._entry, SizeOp[op.upper()]), list(operands))
 
     def solve(self, symbol: Any) -> int:
-        """Compute a symbol's least value that explains the inputs' sizes.
+        """Compile the least value of a symbol that is consistent with the inputs' sizes.
 
         Results depend only on those sizes, so the least value is as good as the true one. For
         example, `(s - 1) // 4` can be computed from an input of size `(s - 1) // 2`.

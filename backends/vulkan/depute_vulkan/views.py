@@ -28,7 +28,7 @@ class Storage:
         return self.count * (4 if self.dtype.itemsize == 1 else self.dtype.itemsize)
 
     def texture(self, extent: tuple[int, ...]) -> "Storage":
-        """A texture that a dispatch can write beside this. It is of floats, whatever this holds."""
+        """Return a texture to write along with this storage: fp16 if this is fp16, else fp32."""
         dtype = torch.float16 if self.dtype == torch.float16 else torch.float32
         return Storage(dtype, 0, extent=extent)
 
@@ -65,7 +65,7 @@ class View:
         return self.picked([*range(len(self.shape) - 2), -1, -2])
 
     def has_quads(self, dim: int, quads: int = 1) -> bool:
-        """Whether each line along a dim is contiguous, and starts at a multiple of `4 * quads`."""
+        """Whether `dim` is contiguous and always starts at a multiple of `4 * quads` elements."""
         others = [
             d for d, size in enumerate(self.shape) if d != dim % len(self.shape) and size != 1
         ]

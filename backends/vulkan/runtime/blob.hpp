@@ -31,7 +31,7 @@ struct Storage {
   std::string key, name;         // the key of its named data; the name of a mutable buffer
   std::vector<uint32_t> extent;  // a texture's width, height and depth
 
-  // Such an element is a byte on the host and a word in the arena, as shaders cannot write bytes.
+  // Whether an element is a byte on the host but 32 bits on the device. Shaders cannot write bytes.
   bool is_widened() const { return type == kBool || type >= kI8; }
   uint64_t item_bytes() const { return type == kF16 ? 2 : type == kI64 ? 8 : 4; }
   // The size rounded up to whole 32-bit words, and at least one word.

@@ -7,8 +7,8 @@
 namespace depute::vulkan {
 namespace {
 
-// A discrete GPU gets a queue without graphics if it has one. On an H100, that lets a core run more
-// workgroups that use shared memory.
+// On a discrete GPU, prefer a compute queue without graphics. On an H100, such a queue lets each
+// multiprocessor run more workgroups that use shared memory.
 bool choose_queue(const Instance& vk, Hardware& hardware) {
   const auto families = enumerate<VkQueueFamilyProperties>(
       vk.GetPhysicalDeviceQueueFamilyProperties, hardware.physical);

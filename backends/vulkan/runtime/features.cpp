@@ -101,13 +101,13 @@ FeatureRequest::FeatureRequest(const Instance& vk, VkPhysicalDevice physical)
 
   request("VK_KHR_cooperative_matrix", matrices_, kMatrixFeatures);
   if (!matrices_.sType) return;
-  // The shaders load matrices only from shared memory, so they need no checks of buffers' bounds.
+  // The shaders load matrices only from shared memory, so these loads need no buffer bounds checks.
   matrices_.cooperativeMatrixRobustBufferAccess = VK_FALSE;
   request("VK_KHR_shader_float16_int8", fp16_,
           VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES_KHR);
   request("VK_KHR_vulkan_memory_model", memory_model_,
           VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES_KHR);
-  // Once the memory model is on, every shader's atomics need this part of it too.
+  // With the memory model enabled, every shader's atomics also need its device scope feature.
   memory_model_.vulkanMemoryModel &= memory_model_.vulkanMemoryModelDeviceScope;
   if (matrices_.cooperativeMatrix && memory_model_.vulkanMemoryModel && features.subgroup_size &&
       fp16_.shaderFloat16) {

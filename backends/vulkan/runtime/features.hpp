@@ -1,4 +1,4 @@
-// The optional features of a device that some shaders have a faster path for.
+// The optional device features for which some shaders have a faster variant.
 #pragma once
 
 #include "loader.hpp"
@@ -8,7 +8,7 @@ namespace depute::vulkan {
 struct Features {
   // The subgroup's size if subgroups can shuffle and can be required to be full, and otherwise 0.
   uint32_t subgroup_size = 0;
-  // Whether the hardware has dot products of four signed bytes. A driver's emulation is no gain.
+  // Whether 4 x int8 dot products are hardware accelerated. Emulation by the driver is no faster.
   bool integer_dot = false;
   // The side of the square cooperative matrices that multiply fp16 and add in fp32, or 0.
   uint32_t matrix_side = 0;

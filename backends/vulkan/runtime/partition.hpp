@@ -9,7 +9,7 @@ namespace depute::vulkan {
 
 inline void check_arguments(const Blob& blob, const std::vector<Use>& uses,
                             const depute_value* const* values, size_t count) {
-  // By Type. No storage has the type kIndex.
+  // Indexed by Type. The entry for kIndex is a placeholder, since no storage has that type.
   constexpr depute_dtype kDtypes[] = {DEPUTE_FLOAT32, DEPUTE_FLOAT16, DEPUTE_INT32, DEPUTE_INT64,
                                       DEPUTE_BOOL,    DEPUTE_INT64,   DEPUTE_INT8,  DEPUTE_UINT8};
   check_blob(count == uses.size(), "its number of arguments does not match the call");
@@ -34,7 +34,7 @@ inline Blob parse_for(const depute_init_args& args) {
   return blob;
 }
 
-// Copies elements, and converts those of a widened storage between bytes and words.
+// Copies elements. A bool, int8 or uint8 is converted between a host byte and a 32-bit device word.
 template <class From, class To>
 void transfer(const Storage& storage, uint64_t count, const void* from, void* to) {
   const auto* first = static_cast<const From*>(from);

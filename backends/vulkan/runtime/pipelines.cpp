@@ -88,7 +88,7 @@ void Pipelines::save(const depute_host* host) {
   const auto temporary = os::path_of(path_ + "." + std::to_string(std::random_device()()));
   std::error_code error;
   std::ofstream file(temporary, std::ios::binary);
-  // The compiled shaders are the user's own.
+  // Only the file's owner may read or change the compiled shaders.
   std::filesystem::permissions(temporary, std::filesystem::perms(0600), error);
   file.write(data.data(), size + 4);
   file.close();

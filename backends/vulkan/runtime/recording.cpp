@@ -8,10 +8,10 @@
 namespace depute::vulkan {
 namespace {
 
-// A multiple of every alignment that a device may ask of uniform buffers.
+// The stride between dispatches' Parameters. It is a multiple of any uniform buffer alignment.
 constexpr uint64_t kParameterBytes = 1536;
 static_assert(sizeof(Parameters) <= kParameterBytes);
-// Each submission keeps a command buffer, so a file must not ask for any number of them.
+// Each submission holds a command buffer, so this limits how many a model file can demand.
 constexpr size_t kMaxSubmissions = 1 << 16;
 
 uint64_t ceil_div(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
@@ -180,8 +180,8 @@ void Recording::bind(size_t argument, const TensorBuffer* buffer) {
   if (std::exchange(bound_[argument], wanted) != wanted) recorded_ = false;
 }
 
-// A widened element is a byte in a TensorBuffer and a word in the arena, so each is copied by
-// itself.
+// A bool, int8 or uint8 is one byte in a TensorBuffer but 32 bits in the arena, so each element
+// needs a copy region of its own.
 void Recording::copy_widened(const Region& from, const Region& to, uint64_t count, bool to_bytes) {
   if (!to_bytes) {
     device_.vk.CmdFillBuffer(commands().handle, to.buffer, to.offset, 4 * count, 0);
@@ -237,10 +237,10 @@ void Recording::record_dispatch(size_t index, Workgroups groups) {
   const double limit = device_.properties.limits.maxComputeWorkGroupCount[0];
   check_blob(groups.count <= UINT32_MAX, "a dispatch is too large");
   for (uint32_t first = 0; first < groups.count;) {
-    // A slice of a few workgroups would leave the device idle, so no slice fills just a remainder.
+    // Cut the dispatch into slices that each fill a whole submission. Small ones idle the device.
     const double fitting = std::max(session_.max_work / groups.work_of_each, 1.0);
     const uint32_t count = std::min({double(groups.count - first), fitting, limit});
-    // Fewer workgroups than cores take as long as one on each core.
+    // A slice with fewer workgroups than the device has cores takes as long as one workgroup each.
     const double work = std::max(count, device_.features.cores) * groups.work_of_each;
     if (work_ > 0 && work_ + work > session_.max_work) {
       commands().end();

@@ -18,7 +18,7 @@ class Recording {
  public:
   Recording(Session& session, const Blob& blob);
 
-  // Sets where an argument is for the next run: in `buffer`, or staged if that is null.
+  // Sets an argument's location for the next run: `buffer`, or the staging buffer if that is null.
   void bind(size_t argument, const TensorBuffer* buffer);
   // Records the commands again if the sizes, any buffer or `timed` have changed.
   void prepare(const std::vector<int64_t>& sizes, bool sizes_changed, bool timed);
@@ -56,9 +56,9 @@ class Recording {
   std::vector<VkDescriptorSet> sets_;
   std::vector<uint64_t> offsets_;  // of each storage, in the arena
   std::vector<uint64_t> staged_;   // the offset of each argument in the staging buffer
-  // The number and the handle of each argument's TensorBuffer. The number 0 means none.
+  // The unique `number` and the handle of each argument's TensorBuffer. The number 0 means none.
   std::vector<std::pair<uint64_t, VkBuffer>> bound_;
-  std::map<size_t, uint64_t> faults_;  // by dispatch, the offset of its Fault in that buffer
+  std::map<size_t, uint64_t> faults_;  // by dispatch, the offset of its Fault in the staging buffer
   // The indices of the dispatches that are not empty at the recorded sizes.
   std::vector<size_t> dispatched_;
   VkQueryPool queries_ = VK_NULL_HANDLE;
@@ -68,7 +68,7 @@ class Recording {
   // A run submits the first `submission_count_` of these in turn.
   std::deque<Commands> submissions_;
   size_t submission_count_ = 0;
-  // The work in the submission that is being recorded.
+  // The estimated multiply-adds in the submission that is being recorded.
   double work_ = 0;
 };
 

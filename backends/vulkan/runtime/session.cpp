@@ -15,8 +15,8 @@ std::string pipeline_folder(const depute_open_args& args) {
   return given ? *given : cache_folder(args.host, "vulkan");
 }
 
-// Drivers reset a device after about two seconds. A slow phone, or one core of a GPU, does 2,000
-// million in a tenth of that.
+// Drivers reset a device whose submission takes about two seconds. A slow phone, or one core of a
+// GPU, does 2,000 million multiply-adds in a tenth of that time.
 double max_submission(const depute_open_args& args, const Device& device) {
   const bool is_discrete = device.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
   const auto given = Options(args).get("max_submission");

@@ -27,7 +27,7 @@ class Session {
   Pipelines pipelines;
   // The device's optional features, or none with the option plain_shaders.
   const Features features;
-  // The most work in one submission, in the units of `work_of_group`.
+  // The most work in one submission, in multiply-adds as `work_of_group` estimates them.
   const double max_work;
   std::unique_ptr<Buffer> arena, staging;
   // Incremented whenever the arena or the staging buffer is replaced.

@@ -11,11 +11,11 @@ constexpr uint64_t kMaxLanes = 64, kMaxIndices = 4;
 constexpr uint64_t kMaxLoopCount = INT32_MAX - 1024;
 // The indices at which shaders/window.glsl reads its kernel size, input sizes and dilation.
 constexpr int kKernelOption = 5, kInputSizes = 12, kDilation = 27;
-// Options of the GEMM's shaders, and one of attention's. Only the runtime reads kLargeOption, and
-// kWideValuesOption, which says that the values have over 64 columns.
+// Indices of the GEMM shaders' options, and of attention's kWideValuesOption (the values have over
+// 64 columns). Only the runtime reads kLargeOption and kWideValuesOption, to choose tiles.
 constexpr int kBitsOption = 1, kVectorsOption = 8, kDivisorOption = 9, kInt8Option = 11,
               kLargeOption = 13, kWideValuesOption = 4;
-// The most input values that a depthwise invocation holds. Floats count keys exactly to kMaxKeys.
+// The most inputs that a depthwise invocation holds, and the most keys that fp32 counts exactly.
 constexpr uint64_t kMaxSpan = 32, kMaxKeys = 1 << 24;
 
 inline bool uses_shader(const Dispatch& dispatch, std::initializer_list<const char*> shaders) {

@@ -5,8 +5,8 @@
 
 namespace depute::vulkan {
 
-// Every shader has a plain path. Some also have paths for a family of GPUs, or for an optional
-// feature.
+// A path is a compiled variant of a shader. Every shader has kPlain, and some also have variants
+// for a family of GPUs or for an optional device feature.
 enum class Path { kPlain, kDirect, kSubgroups, kIntegerDot, kCooperative };
 
 struct Shader {

@@ -32,7 +32,7 @@ class TensorBuffer : public depute_vulkan_buffer {
   }
 
   const std::shared_ptr<Device> owner;
-  // Unlike its address or its Vulkan handle, no later buffer has the same number.
+  // A unique id. A later buffer may reuse this one's address or Vulkan handle, but not its number.
   const uint64_t number = ++count_;
 
  private:

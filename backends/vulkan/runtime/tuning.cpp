@@ -7,11 +7,11 @@
 namespace depute::vulkan {
 namespace {
 
-// But for `least_load`, these are the TUNING constants of the two shaders, in order.
+// Except for `least_load`, the fields are the TUNING constants of matmul.comp and attention.comp.
 struct GemmTile {
-  // On cooperative matrices, the first four count matrices and subgroups.
+  // With cooperative matrices, the `_each` fields count matrices; `down` and `across`, subgroups.
   uint32_t rows_each, columns_each, down, across, cells, batch = 1, prefetch = 0, stages = 1;
-  // The workgroups for each core of the device, below which the next tile is faster.
+  // With fewer workgroups per core than this, the next smaller tile is faster.
   double least_load = 0;
 
   constexpr uint32_t rows() const { return down * rows_each; }
@@ -21,12 +21,12 @@ struct AttentionTile {
   uint32_t teams, keys_each, quads_each;
 };
 
-// The largest comes first, and is only for a GEMM that its blob marks as large.
+// The tiles go from largest to smallest. The first is only for a GEMM that the blob marks as large.
 using GemmTiles = std::array<GemmTile, 4>;
 
 struct Family {
   uint32_t vendor;
-  // The workgroup and the shared memory that a device must allow for these tiles.
+  // The workgroup size and the shared memory that a device must allow for these tiles.
   uint32_t group_size, shared_bytes;
   GemmTiles gemm;
   AttentionTile attention;
@@ -52,15 +52,15 @@ constexpr Family kFamilies[] = {
        {1, 1, 4, 2, 16, 4}}}},
 };
 // clang-format on
-// This needs no more than the least that Vulkan guarantees.
+// The fallback for any other device. Its tiles fit the minimum limits that Vulkan guarantees.
 constexpr Family kOtherFamily = {
     0, 128, 16 << 10, {{{8, 4, 8, 16, 4}, {4, 4, 8, 8, 2}}}, {4, 4, 1}};
 
 constexpr uint32_t kTeamLanes = 16;
-// What a tile is chosen for when a device does not report its cores, or a GEMM's side is dynamic.
+// The values assumed if a device does not report its cores, or if a GEMM's size is dynamic.
 constexpr uint32_t kUsualCores = 16, kUsualSide = 256;
 
-// Whether a workgroup's invocations can stage a slice of the tile in equal shares.
+// Whether copying a K slice of the tile to shared memory divides evenly among `group` invocations.
 constexpr bool has_equal_shares(const GemmTile& tile, uint32_t group) {
   const uint32_t rows = tile.rows(), columns = tile.columns();
   return group % rows == 0 && group % columns == 0 && group % tile.cells == 0 &&
@@ -109,7 +109,7 @@ bool is_fp16(const Blob& blob, const Dispatch& dispatch, size_t slot) {
   return slot < dispatch.operands.size() && blob.type_of(dispatch.operands[slot]) == kF16;
 }
 
-// Whether both sides of a GEMM are matrices of floats that can be read in aligned quads.
+// Whether both operands of a GEMM are float matrices that allow aligned vec4 loads.
 bool has_float_quads(const Dispatch& dispatch) {
   const uint64_t vectors = option(dispatch, kVectorsOption);
   return (vectors & 1) && (vectors & 6) && option(dispatch, kDivisorOption) >= 4 &&
@@ -204,7 +204,7 @@ std::optional<Tile> tile_of(const Tuning& tuning, uint64_t matrix_rows) {
   const auto& constants = tuning.constants;
   if (name == "matmul") return Tile{constants[0] * constants[2], constants[1] * constants[3]};
   if (name != "attention") return std::nullopt;
-  // Each team takes four rows, unless there are too few. The shader computes the same.
+  // A team of 16 invocations takes four rows. This must match `blocks` in attention.comp.
   uint64_t rows = 4;
   while (rows < matrix_rows && rows < 4 * constants[0]) rows *= 2;
   return Tile{rows, 4 * kTeamLanes * constants[2]};

@@ -1,4 +1,4 @@
-// Fits a dispatch to a device: which path of its shader runs, and with what tiles.
+// Fits a dispatch to a device: chooses the variant of its shader, and the tile sizes.
 #pragma once
 
 #include <array>
@@ -11,11 +11,11 @@ namespace depute::vulkan {
 struct Tuning {
   const Shader* shader;
   uint32_t group_size;
-  // The shader's TUNING constants.
+  // The specialization constants that the shader declares with TUNING.
   std::array<uint32_t, 9> constants{};
 };
 
-// `features` are those of the device that the application allows.
+// `features` are the device's optional features, less any that the application has turned off.
 Tuning tune(const Device& device, const Features& features, const Blob& blob,
             const Dispatch& dispatch);
 
@@ -24,7 +24,7 @@ struct Tile {
   uint64_t rows, columns;
 };
 
-// For the shaders whose count is of matrices and not of invocations: matmul and attention.
+// Returns nothing except for matmul and attention, whose dispatches count matrices.
 std::optional<Tile> tile_of(const Tuning& tuning, uint64_t matrix_rows);
 
 }  // namespace depute::vulkan

@@ -19,7 +19,7 @@ inline double work_of_group(const Dispatch& dispatch, const Parameters& paramete
   const auto is = [&](const char* shader) { return dispatch.shader == shader; };
   if (const std::optional<Tile> tile = tile_of(tuning, p[0])) {
     if (is("matmul")) return tile->rows * tile->columns * (p[2] + epilogue);
-    // The host does not know the mask, so this assumes that every key is seen.
+    // The host does not know the mask, so this assumes that no key is masked.
     return tile->rows * (2.0 * p[2] * (p[3] + tile->columns) + tile->columns * epilogue);
   }
   double each = epilogue;

@@ -2,21 +2,21 @@
 #extension GL_GOOGLE_include_directive : require
 // Attention with an online softmax, as in FlashAttention: the scores exist one tile at a time.
 //
-// A team of 16 invocations works on four query rows, which are the components of a vec4. Each lane
+// A team of 16 invocations (lanes) works on four query rows, the components of a vec4. Each lane
 // scores some keys of a tile, and then sums some columns of the tile's values. With few rows, as in
-// decoding, several teams take turns at the tiles of the same rows, and merge their results.
+// decoding, several teams divide the tiles of the same rows among them, and merge their results.
 //
-// The slots are the queries, the keys and the values, and then perhaps a mask and its ends, from
-// mask_end.comp. Keys after the last one that a workgroup's rows can see are never read.
+// Operands 0 to 2 are the queries, keys and values. If MASKED, 3 is the mask and 4 has the position
+// after each row's last unmasked key. Keys after the last that a workgroup can see are never read.
 #include "chain.glsl"
 
 OPTION(0, MASKED);
 OPTION(1, CAUSAL);
-// A bit for each of the first three slots, set if its rows are made of whole, aligned quads.
+// One bit each for the queries, keys and values, set if the rows consist of aligned vec4s (quads).
 OPTION(2, VECTORS);
-// Whether the scale is the default for the head's size, in place of SCALE.
+// Whether to scale by 1 / sqrt(HEAD_SIZE) instead of by SCALE.
 OPTION(3, DEFAULT_SCALE);
-// Option 4 is for the runtime, which chooses QUADS_EACH by it.
+// Only the runtime reads option 4, to choose QUADS_EACH.
 
 TUNING(0, TEAMS);
 TUNING(1, KEYS_EACH);
@@ -36,11 +36,11 @@ const int LANES = 16, TILE = LANES * KEYS_EACH, TEAM_COLUMNS = 4 * LANES * QUADS
 #define INNER_STRIDE(slot) PARAM(9 + slot)
 
 shared vec4 weights[TEAMS * TILE], partials[TEAMS * LANES];
-// What lasts from tile to tile is kept here, since Mali has no registers to spare: each lane's sum
-// of weights, and each team's largest scores, addresses of queries and of masks, and ends.
+// State that outlives a tile is in shared memory, since Mali has no registers to spare: each lane's
+// softmax denominator, and each team's running maxima, query and mask addresses, and `ends_of`.
 shared vec4 totals[TEAMS * LANES], team_largest[TEAMS];
 shared ivec4 team_queries[TEAMS], team_masks[TEAMS], team_ends[TEAMS];
-// For the epilogue: each team's first row among all matrices', how many it may write, and COLUMNS.
+// For each team's epilogue: its first row across all matrices, the rows it may write, and COLUMNS.
 shared ivec3 team_places[TEAMS];
 // The addresses of the matrix's keys and values.
 shared ivec2 bases;
@@ -62,7 +62,7 @@ vec4 share(vec4 x, vec4 largest) {
   return mix(result, vec4(0), is_hidden(x));
 }
 
-// The rows' indices among those of all matrices. Rows past the edge repeat the last valid one.
+// Returns four rows' indices, counted across all matrices. Rows past the edge repeat the last one.
 uvec4 rows_from(int matrix, int first) {
   return matrix * ROWS + min(first + ivec4(0, 1, 2, 3), ROWS - 1);
 }
@@ -86,10 +86,10 @@ vec4 masked(vec4 scores, ivec4 masks, int key) {
   return scores;
 }
 
-// Each is a quad of columns for each of the four rows.
+// The output accumulators. Each mat4 holds four columns of each of the team's four rows.
 mat4 sums[QUADS_EACH];
 
-// The first column of each of this lane's quads. One past the edge repeats the last valid one.
+// The first column of each of this lane's quads. A quad past the edge repeats the last valid quad.
 int quad_columns[QUADS_EACH];
 
 void add_value(int row, vec4 weight) {
@@ -211,7 +211,7 @@ void main() {
     }
   }
 
-  // Merge the teams that took turns. A row that sees no key has a total of 0, and gives zeros.
+  // Merge the teams that shared rows. A row that sees no key has a total of 0, and gives zeros.
   int partner = (team - turn) * LANES + lane;
   vec4 largest = team_largest[team];
   vec4 decay = share(largest, gathered(largest, false, partner, LANES, turns));

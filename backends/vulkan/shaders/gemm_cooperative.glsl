@@ -6,12 +6,12 @@ TUNING(8, SIDE);
 const int SUBGROUPS_ACROSS = ACROSS / SIDE, SUBGROUP_COUNT = DOWN / SIDE * SUBGROUPS_ACROSS;
 #define Matrix(type, use) coopmat<type, gl_ScopeSubgroup, SIDE, SIDE, use>
 
-// A cell is eight halves. A matrix's rows must be aligned to 16 bytes, and shared memory is only
-// aligned to its type, so the type cannot be smaller.
+// A cell, the unit of shared memory, is eight fp16 values. A matrix's rows must be aligned to 16
+// bytes, and shared memory is only aligned to its type, so the type cannot be smaller.
 #define Cell uvec4
 const int CELL_SIZE = 8;
 
-// An odd pitch spreads the lines over the memory banks.
+// A line is a left row or a right column. An odd stride between lines avoids bank conflicts.
 const int PITCH = CELLS + 1;
 const int SUM_CELLS = SIDE * SIDE / 4;
 // The tile's rows, and then its columns. The epilogue reuses this for one matrix of each subgroup.
@@ -38,8 +38,8 @@ Cell load_cell(int side, Line line, Quad quad) {
   return Cell(load_halves(side, line, quad), load_halves(side, line, next));
 }
 
-// Eight neighbouring invocations store at once. With four cells a line, lines that are four apart
-// are those that use different banks.
+// Eight neighbouring invocations store at once. With four cells per line, this pairs up lines that
+// are four apart, because those lie in different memory banks.
 uint staging_order(uint line) {
   return CELLS == 4 ? (line & ~7) | (line & 1) << 2 | (line & 6) >> 1 : line;
 }
@@ -83,11 +83,11 @@ void multiply_step(int step, int first_sum, int end_sum) {
   }
 }
 
-// The slice that is on its way from memory.
+// This invocation's share of the next K slice, prefetched into registers.
 Cell fetched[SHARE];
 
-// Stages that slice, and starts to load the one at `k`. Past the end of K it loads the last one
-// again, since with a branch NVIDIA's compiler waits for each load at once.
+// Stores `fetched` to shared memory, and starts to load the slice at `k`. Past the end of K it
+// reloads the last slice, since with a branch NVIDIA's compiler waits for each load immediately.
 void advance(int k) {
   [[unroll]] for (int i = 0; i < SHARE; ++i) stage(i, 0, fetched[i]);
   [[unroll]] for (int i = 0; i < SHARE; ++i) fetched[i] = fetch(i, min(k, (K - 1) & -SLICE));

@@ -1,7 +1,7 @@
-// The GEMM's loop over K with no staging, for Mali, whose shared memory is only its cache.
+// The GEMM's K loop without shared memory, for Mali, where shared memory is no faster than cache.
 //
-// Both sides must be floats in aligned quads, and an invocation must have four columns. Lines past
-// the edge are read like the others, which robustBufferAccess allows, and their sums are discarded.
+// Both operands must be floats in aligned vec4s (quads), and COLUMNS_EACH must be 4. Reads past the
+// matrix's edge are unchecked, which robustBufferAccess allows, and their sums are discarded.
 
 void multiply(int left, int right, int first_row, int first_column) {
   bool along_columns = (VECTORS & RIGHT) == 0;
@@ -20,7 +20,7 @@ void multiply(int left, int right, int first_row, int first_column) {
     [[unroll]] for (int i = 0, at = left; i < ROWS_EACH; ++i, at += row_step) {
       vec4 row = load_nth_quad(0, at);
       [[unroll]] for (int step = 0; step < 16; ++step) {
-        // Touching each load of the block first keeps the loads together. Otherwise Mali spills.
+        // Using each of the four loads early keeps them together. Otherwise Mali spills registers.
         int j = along_columns ? step / 4 : step % 4, part = along_columns ? step % 4 : step / 4;
         sums[4 * i + j] = fma(row[part], block[part][j], sums[4 * i + j]);
       }

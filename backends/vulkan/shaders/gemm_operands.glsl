@@ -1,4 +1,4 @@
-// Loads the operands of a batched GEMM, [ROWS, K] by [K, COLUMNS], four elements of K at a time.
+// Loads the operands of a batched GEMM, [ROWS, K] by [K, COLUMNS], in quads: four elements along K.
 //
 // The left operand is in slot 0. The right operand, in slot 1, is a matrix; or an image that is
 // read as im2col, if TAPS > 0; or weights quantized to BITS bits, whose scales are in slot 2.
@@ -7,9 +7,9 @@
 OPTION(1, BITS);
 // Whether each scale is followed by a zero point.
 OPTION(2, ASYMMETRIC);
-// The sides whose quads are contiguous and aligned, so that each takes one vector load.
-// ALONG_COLUMNS says the same of quads that run across the right side's columns. A side times
-// OCTETS says that it is fp16, and aligned to two quads.
+// Flags. LEFT and RIGHT mark an operand whose quads are contiguous and aligned, so each takes one
+// vector load. ALONG_COLUMNS says the same of four adjacent columns of the right operand.
+// LEFT * OCTETS and RIGHT * OCTETS mark an operand that is fp16 and aligned to eight elements.
 OPTION(8, VECTORS);
 const int LEFT = 1, RIGHT = 2, ALONG_COLUMNS = 4, OCTETS = 8;
 // A power of two that divides K, or 0. It spares the checks for the end of K.
@@ -17,12 +17,12 @@ OPTION(9, K_DIVISOR);
 // If not 0, the image has this many channels, and K runs over [tap][channel], with the channels
 // padded to whole quads. Otherwise K runs over [channel][tap].
 OPTION(10, CHANNELS);
-// If not 0, the side that is int8 weights, four to a word, with no scales. The other side then
-// holds integers from -128 to 127.
+// LEFT or RIGHT if that operand is int8 weights, four to a word and with no scales; otherwise 0.
+// The other operand then holds integers from -128 to 127.
 OPTION(11, INT8_WEIGHTS);
 // QUANT_GROUP_SIZE, if the blob gives it as a constant, which is far cheaper to divide by.
 OPTION(12, KNOWN_GROUP_SIZE);
-// Option 13 is for the runtime, which chooses the tile by it.
+// Only the runtime reads option 13, to choose the tile size.
 
 #define ROWS PARAM(0)
 #define COLUMNS PARAM(1)
@@ -77,7 +77,7 @@ bool has_half_quads(int side) {
 // Mesa's compilers do not move such work out of a loop.
 struct Line {
   int base;
-  // For an image: the output pixel, or if `line_of` can tell, the corner of its window.
+  // For an image: the window's corner if CHANNELS > 0 and not TRANSPOSED, or else the output pixel.
   ivec3 pixel;
   // For quantized weights: the index of the first scale.
   int scales;

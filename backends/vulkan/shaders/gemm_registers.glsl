@@ -1,4 +1,4 @@
-// Multiplies the slices in shared memory into the register tile: in fp32 or in int8.
+// Multiplies K slices of both operands, held in shared memory, into registers, in fp32 or int8.
 // Sums in fp16 would be 8 dB noisier than PyTorch's float16, even over as few as 8 terms.
 
 #ifdef INTEGER_DOT
@@ -33,7 +33,7 @@ Cell load_cell(int side, Line line, Quad quad) { return load_line(side, line, qu
 
 // Whether the next slice is loaded into registers while this one is multiplied.
 TUNING(6, PREFETCH);
-// How many slices shared memory holds, which is 1 or 2. A second one saves a barrier for each.
+// The number of slices in shared memory, 1 or 2. Double buffering saves one barrier per slice.
 TUNING(7, STAGES);
 // The padding puts the cells that neighbouring invocations store into different memory banks.
 const int PADDING_CELLS = CELLS < 8 ? 2 : 1;

@@ -1,5 +1,5 @@
-// Shares out the work of staging a slice of both operands in shared memory. The file that includes
-// this one defines Cell, CELL_SIZE, load_cell, staging_order and stage_cell.
+// Divides among a workgroup the copying (staging) of a K slice of both operands to shared memory.
+// The including file defines Cell (a vector), CELL_SIZE, load_cell, staging_order and stage_cell.
 
 // The sides that are contiguous along K. To coalesce loads, neighbouring invocations read along K
 // for those, and along rows or columns otherwise.
@@ -12,7 +12,7 @@ const int SHARE = LEFT_SHARE + TILE_COLUMNS * CELLS / GROUP;
 
 int side_of(int i) { return i < LEFT_SHARE ? LEFT : RIGHT; }
 
-// The line in the tile, and the cell along K, of the i-th cell of this invocation's share.
+// Locates this invocation's i-th cell: its row or column in the tile, and its index along K.
 ivec2 place_of(int i) {
   int side = side_of(i), nth = side == LEFT ? i : i - LEFT_SHARE;
   uint count = side == LEFT ? TILE_ROWS : TILE_COLUMNS, self = local_index();
@@ -32,7 +32,7 @@ void stage(int i, int first_cell, Cell value) {
   stage_cell(side_of(i), place_of(i).x, first_cell + place_of(i).y, value);
 }
 
-// Lines past the edge repeat the last valid one, and their sums are discarded.
+// Rows and columns past the matrix's edge repeat the last valid one, and their sums are discarded.
 void find_lines(int left, int right, int first_row, int first_column) {
   [[unroll]] for (int i = 0; i < SHARE; ++i) {
     lines[i] = side_of(i) == LEFT

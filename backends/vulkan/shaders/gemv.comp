@@ -3,8 +3,8 @@
 // A few rows times weights in floats, 8 bits or 4 bits, as in an LLM's decoding. LANES invocations
 // share four columns, so each input value is loaded once for four weights.
 //
-// A lane reads a block of each column in one vector load. Both sides must be contiguous along K
-// and aligned to blocks, and a block must have one scale.
+// An invocation reads BLOCK weights of each column in one vector load. Both operands must be
+// contiguous along K and aligned to BLOCK, and a block's weights must share one scale.
 #include "chain.glsl"
 #include "gemm_operands.glsl"
 #include "lanes.glsl"
@@ -12,7 +12,7 @@
 const int WEIGHT_BITS = INT8_WEIGHTS != 0 ? 8 : BITS;
 const int BLOCK = WEIGHT_BITS == 4 ? 32 : WEIGHT_BITS == 8 ? 16 : 4;
 
-// The dot products of the input's block at `k` with that of four columns.
+// Returns the dot products of the input's block at `k` with the same block of four columns.
 vec4 block_products(int left, int right, ivec4 columns, int k) {
   vec4 sums = vec4(0);
   ivec4 starts = right + columns * RIGHT_COLUMN_STRIDE;

@@ -17,7 +17,7 @@ TUNING(0, ROWS_EACH);
 TUNING(1, COLUMNS_EACH);
 TUNING(2, DOWN);
 TUNING(3, ACROSS);
-// How many cells along K a slice has. A cell is one vector of a line, which is a row or a column.
+// The number of vectors (cells) along K that one iteration of the K loop reads per row or column.
 TUNING(4, CELLS);
 // How many results the epilogue computes together, so that their loads overlap.
 TUNING(5, BATCH);
@@ -45,7 +45,7 @@ void write_batch(int matrix, ivec2 sides, ivec2 place, ivec2 step, float values[
   }
 }
 
-// Each path defines clear_sums, multiply and write_sums.
+// Each variant defines clear_sums, multiply and write_sums.
 #if defined(COOPERATIVE)
 #include "gemm_cooperative.glsl"
 #elif defined(DIRECT)
@@ -56,7 +56,7 @@ void write_batch(int matrix, ivec2 sides, ivec2 place, ivec2 step, float values[
 #include "gemm_registers.glsl"
 #endif
 
-// The epilogue reads these from here, which leaves the registers to the loop over K.
+// The epilogue reads these from shared memory, so they occupy no registers during the K loop.
 shared ivec3 kept_tile;
 shared ivec2 kept_sides;
 

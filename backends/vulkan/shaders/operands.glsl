@@ -19,7 +19,7 @@ layout(constant_id = 3) const int RESULT_TYPE = 0;
 layout(constant_id = 4) const int RESULT_RANK = 1;
 // Ids 5 to 31 belong to the epilogue in chain.glsl. Ids from 32 on are options of each shader.
 #define OPTION(number, name) layout(constant_id = 32 + number) const int name = 0
-// A blob sets the options, but the runtime sets these to suit the device. See runtime/tuning.cpp.
+// The blob sets each OPTION. The runtime sets each TUNING for the device, in runtime/tuning.cpp.
 #define TUNING(number, name) layout(constant_id = 48 + number) const int name = 1
 
 // An operand of type INDEX has no memory: the value of each element is its address. I8 and U8 are

@@ -1,4 +1,4 @@
-"""Attention in one dispatch, which keeps no scores in memory and stops at the last key it sees."""
+"""Attention in one dispatch, which stores no scores and skips the masked keys at a row's end."""
 
 import math
 from typing import Any
@@ -14,9 +14,9 @@ from depute_vulkan.rules.table import lanes_for, rule
 from depute_vulkan.sizes import alignment
 from depute_vulkan.views import View
 
-# More keys times this sum would make an invocation's loops too long for some drivers.
+# Some drivers cut long loops short, so keys * (head size + _STEPS_OF_A_KEY) has an upper limit.
 _MOST_STEPS, _STEPS_OF_A_KEY = 14 << 20, 96
-# With more columns of values than this, the runtime may give each invocation twice as many.
+# If the values' head size exceeds this, the runtime may double the columns per invocation.
 _TEAM_COLUMNS = 64
 
 

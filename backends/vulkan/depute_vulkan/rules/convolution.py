@@ -19,7 +19,7 @@ OPS = (
     "convolution conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding",
     "conv_transpose1d conv_transpose2d.input conv_transpose3d.input",
 )
-# The most input values of a row that a depthwise invocation holds, and the most rows that it reads.
+# The most input columns that a depthwise invocation holds, and the most kernel rows that it reads.
 _MOST_SPAN, _MOST_ROWS = 32, 1 << 12
 
 
@@ -33,7 +33,7 @@ def by_output_channel(weight: torch.Tensor, w: Window) -> torch.Tensor:
 def by_taps(weight: torch.Tensor, w: Window) -> torch.Tensor:
     """Arrange weights as [group, output channel, tap x input channel].
 
-    The channels are padded to whole quads, so that each quad of K reads a single pixel.
+    The channels are padded to a multiple of 4, so each vec4 load along K reads a single pixel.
     """
     taps = by_output_channel(weight, w).transpose(2, 3)
     padding = 0 if _is_pointwise(w) else -taps.shape[-1] % 4
@@ -41,7 +41,7 @@ def by_taps(weight: torch.Tensor, w: Window) -> torch.Tensor:
 
 
 def is_depthwise(w: Window) -> bool:
-    """Whether the depthwise shader can run it."""
+    """Whether the convolution is depthwise and within the depthwise shader's limits."""
     fits = 3 * w.stride[-1] + w.spans[-1] <= _MOST_SPAN and math.prod(w.kernel[:-1]) <= _MOST_ROWS
     fits = fits and w.dilation[-1] <= _MOST_SPAN
     return fits and not w.transposed and w.groups == w.input_shape[1] and w.groups > 1
@@ -74,7 +74,7 @@ def as_gemm(
     zero_point: int | None = None,
     is_by_taps: bool = True,
 ) -> Value:
-    """Multiply filters, [group, output channel, K], by the image's windows.
+    """Multiply filters, [group, output channel, K], by the image's implicit im2col matrix.
 
     With a zero point, the image holds integers and the filters are packed int8.
     """

@@ -21,13 +21,13 @@ from depute_vulkan.views import View
 _NARROW = 4
 # The largest K that keeps an invocation's loop short, for the tiled shader and for the others.
 _MAX_TILED_K, _MAX_K = 1 << 15, 1 << 22
-# A large tile has up to this side, and a device needs about this many to be busy.
+# The longest side of the runtime's large tile, and about how many such tiles keep a device busy.
 _LARGE_SIDE, _LARGE_TILES = 128, 32
-# How many weights the GEMV shader loads at a time, by their bits. 0 stands for floats.
+# The number of weights in one load of the GEMV shader, by bit width. The key 0 is for floats.
 _GEMV_BLOCK = {0: 4, 8: 16, 4: 32}
-# Beside the two sides' bits: the right side has aligned quads across its columns.
+# In the VECTORS option, after the two `Side` bits: the right operand allows vec4 loads of a row.
 _ALONG_COLUMNS = 4
-# Times a side's bit: it is float16, and aligned to two quads.
+# In the VECTORS option, `side * _OCTETS` marks an operand that is fp16 and aligned to 8 elements.
 _OCTETS = 8
 
 
@@ -39,7 +39,7 @@ class Side(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Scaled:
-    """Says that the right side is packed integers, with a scale for each `group` along K."""
+    """Describes a right operand of packed integers, with a scale for each `group` along K."""
 
     bits: int
     scales: View
@@ -49,7 +49,7 @@ class Scaled:
 
 @dataclass(frozen=True)
 class Im2col:
-    """Says that the right side is the windows of an image."""
+    """Describes a right operand that is an image, which the shader reads as its im2col matrix."""
 
     options: Sequence[int]
     # The shader's parameters from index 12 on.
@@ -71,7 +71,7 @@ def gemm(
     im2col: Im2col | None = None,
     int8_weights: Side = Side.NEITHER,
 ) -> Value:
-    """Multiply [..., rows, K] by [..., K, columns]. The strides of packed weights count words."""
+    """Multiply [..., rows, K] by [..., K, columns]. Packed weights' strides count int32 words."""
     *batch, rows, k = left.shape
     columns, matrices = right.shape[-1], math.prod(batch)
     if max_size(k) > _MAX_K:

@@ -124,7 +124,7 @@ def joined(g: Emitter, parts: Sequence[Value], dim: int, dtype: torch.dtype) -> 
 def cat(g: Emitter, tensors: list[Value], dim: int) -> Value:
     parts = [g.cast(x, g.result.dtype) for x in tensors if 0 not in x.shape]
     if len(parts) == 2 and dim % g.result.rank == g.result.rank - 1:
-        # A formula can select between two equal halves of a row, as in RoPE, with no copy.
+        # Two halves of equal shape, as in RoPE, need no copy: a `where` selects between them.
         shape = (math.prod(parts[0].shape[:-1]), 2, parts[0].shape[-1])
         halves = [_twice(x, shape) for x in parts if x.shape == parts[0].shape]
         if len(halves) == 2 and None not in halves:

@@ -56,14 +56,14 @@ def dequantize(g: Emitter, x: Value, *_: Any) -> Value:
 
 
 def _floats(g: Emitter, x: Operand) -> Value:
-    """A layer's input in floats. One that is quantized dynamically is used without rounding it."""
+    """Return a layer's input as floats. Dynamic quantization is skipped, so nothing is rounded."""
     if x.quantization is None or x.quantization.is_dynamic:
         return x.value
     return _dequantized(g, x.value, _per_tensor(x.quantization))
 
 
 def _integers(g: Emitter, x: Operand) -> tuple[Value, Quantization]:
-    """A layer's statically quantized input, moved to the range of int8."""
+    """Return a layer's statically quantized input and its quantization, with uint8 made int8."""
     q = _per_tensor(x.quantization)
     if q.dtype == torch.int8:
         return dataclasses.replace(x.value, dtype=torch.float32), q
@@ -87,9 +87,9 @@ def _finished(g: Emitter, y: Value, bias: Operand | None, shape: tuple[int, ...]
 
 
 def _packed(g: Emitter, integers: torch.Tensor, bits: int) -> View:
-    """Pad each row to whole int32s, with the first value in the lowest bits.
+    """Pack each row into int32 words, padded with zeros, with the first value in the lowest bits.
 
-    The view has the integers' shape, but its strides count words.
+    The view has the unpacked shape, but its strides count words.
     """
     padding = -integers.shape[-1] % (32 // bits)
     if g.trial:
@@ -104,7 +104,7 @@ def _packed(g: Emitter, integers: torch.Tensor, bits: int) -> View:
 def _rescaled(
     g: Emitter, sums: Value, x: Quantization, scales: torch.Tensor, weight_sums: torch.Tensor
 ) -> Value:
-    """Turn sums of products of integers into reals. The tensors broadcast against `sums`."""
+    """Dequantize an integer GEMM's sums. `scales` and `weight_sums` broadcast against `sums`."""
     offsets = g.weights((x.zero_point * weight_sums).float(), torch.float32)
     factors = g.weights((scales.double() * x.scale).float(), torch.float32)
     return g.map(lambda total, offset, factor: (total - offset) * factor, sums, offsets, factors)
@@ -123,7 +123,7 @@ def _int8_linear(g: Emitter, x: Operand, data: torch.Tensor, q: Quantization) ->
 
 
 def _matrix_of(weight: Operand) -> tuple[torch.Tensor, Quantization, int, int]:
-    """A matrix's integers and their quantization, their bits, and how many share a scale."""
+    """Return a weight matrix's integers, quantization, bit width and quantization group size."""
     data, q = _weight_of(weight)
     if weight.rank != 2:
         raise Unsupported(f"its weight, {weight}, is not a matrix")
@@ -145,7 +145,7 @@ def _scale_table(q: Quantization, count: int, groups: int) -> torch.Tensor:
 def _float_linear(
     g: Emitter, x: Value, data: torch.Tensor, q: Quantization, bits: int, group: int
 ) -> Value:
-    """The shader dequantizes the weights as it loads them."""
+    """Multiply float inputs by quantized weights, which the shader dequantizes as it loads them."""
     count, k = data.shape
     table = _scale_table(q, count, k // group)
 
@@ -182,7 +182,7 @@ def embedding(g: Emitter, weight: Operand, indices: Operand, *_: Any) -> Value:
     lifts = g.weights(2 ** torch.arange(low_bits, -1, -bits, dtype=torch.int32))
 
     def integer(word: Term, lift: Term) -> Term:
-        # A chain has no shifts. This lifts the value to the word's top bits, and clears the others.
+        # There is no shift opcode. Multiply the value into the word's top bits, and mask the rest.
         top = op("wrap_to_32", op("imul", word, lift)) & Term(-1 << low_bits)
         return op("to_real", top) * 2.0**-low_bits
 

@@ -24,7 +24,7 @@ NormMode = enum.IntEnum("NormMode", "SOFTMAX ATTENTION LOG_SOFTMAX STANDARDIZE R
 # A longer row is reduced in two passes. That spreads it over the device, and keeps each invocation
 # far from the 65,535 iterations after which some drivers end a loop.
 _CHUNK = 1 << 14
-# The longest row for the shaders that cannot split one.
+# The longest row for the scan and normalize shaders, which cannot split a row into chunks.
 _LONGEST = 1 << 18
 
 

@@ -28,7 +28,7 @@ def _extent(shape: Shape) -> tuple[int, ...]:
 
 
 def _texture_of(g: Emitter, x: Value) -> Storage:
-    """Have the convolution that produced x also write a texture, or else add a conversion."""
+    """Return a texture of x, written by x's texture convolution or else by a `to_texture` copy."""
     view: Any = g.reals(x)
     dispatch = next((s for s in reversed(g.dispatches) if s.result.storage is view.storage), None)
     if not (dispatch and dispatch.result == view and dispatch.kernel.shape == x.shape):

@@ -31,7 +31,7 @@ class Geometry:
         return Geometry(w.result_shape[2:], w.kernel, w.stride, w.before, w.dilation, w.transposed)
 
     def options(self) -> list[int]:
-        """Return the window's specialization constants, which are a shader's fifth onward."""
+        """Return the window's specialization constants, which are a shader's options 4 to 7."""
         return [self.transposed, *map(int, _in_three(self.kernel, 1))]
 
     def parameters(self, x: View, before: Sequence[Any] = ()) -> list[Any]:

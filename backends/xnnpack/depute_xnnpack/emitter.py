@@ -60,7 +60,7 @@ def check_int8(q: Quantization | None) -> Quantization:
 
 
 def check_ratio(ratio: float, least_power: int) -> None:
-    """XNNPACK only asserts these limits, and would give wrong answers beyond them."""
+    """Decline a requantization scale that XNNPACK only checks by assert, and would get wrong."""
     if not 2.0**least_power <= ratio < 255:
         raise Unsupported(f"it rescales by {ratio:.3g}, outside 2^{least_power} to 255")
 
@@ -133,7 +133,7 @@ class Emitter(Builder):
         return output
 
     def weights(self, data: torch.Tensor, quantization: Quantization | None = None) -> Buffer:
-        """Make a constant. It stays fp16 only for depute's runtime, which widens it at load."""
+        """Make a constant. fp16 data stays fp16 only for depute's runtime, which can widen it."""
         if quantization and not quantization.is_dynamic:
             return Buffer(tuple(data.shape), data.dtype, data, check_int8(quantization))
         half = data.dtype == torch.float16 and not self.for_executorch

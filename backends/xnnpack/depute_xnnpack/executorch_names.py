@@ -45,7 +45,7 @@ class XNNPACKQuantizer(XnnpackQuantizer):
         return self
 
     def set_global(self, quantization_config: Scheme | None) -> "XNNPACKQuantizer":
-        """Set the scheme of every layer that has no other."""
+        """Set the default scheme, for every layer that no other setter covers."""
         self._with(quantization_config).scheme = quantization_config
         return self
 
@@ -68,7 +68,7 @@ class XNNPACKQuantizer(XnnpackQuantizer):
         return self._with(quantization_config, ops={operator_type: quantization_config})
 
     def set_filter_function(self, filter_fn: Any) -> None:
-        """Raise an error that names the equivalent."""
+        """Raise an error that says what to use instead, since depute has no filter function."""
         raise ExportError(
             "depute has no filter function. Subclass XnnpackQuantizer, and override scheme_for"
         )

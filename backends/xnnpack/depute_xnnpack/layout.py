@@ -77,7 +77,7 @@ def reshaped(g: Emitter, x: Value, shape: Sequence[Any]) -> Value:
 
 
 def aligned(g: Emitter, values: Sequence[Value]) -> tuple[list[Buffer], tuple[int, ...]]:
-    """Give tensors one rank, and the dim order of the one that costs most to transpose."""
+    """Give all values the same rank, and the dim order of the one that costs most to transpose."""
     rank = max(x.rank for x in values)
 
     def cost(x: Value) -> tuple[bool, int, bool]:

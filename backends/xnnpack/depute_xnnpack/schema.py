@@ -15,7 +15,7 @@ NONE = 0xFFFFFFFF
 FP32, FP16 = 1, 2
 INT8, INT32, DYNAMIC_INT8 = 3, 5, 9
 CHANNEL_INT8, CHANNEL_INT32, CHANNEL_INT4, GROUP_INT4 = 6, 7, 8, 10
-# depute's extension. `pack_5_bits` in writer.py gives its layout.
+# 5-bit weights with a scale per group, which only depute has. See `pack_5_bits` in writer.py.
 GROUP_INT5 = 64
 EXTERNAL_INPUT, EXTERNAL_OUTPUT = 1, 2
 TRANSPOSED, ALIGN_CORNERS, KEEP_DIMS = 0x1, 0x8, 0x40
@@ -288,7 +288,7 @@ class Graph:
 
 
 def serialize(graph: Graph, extended: bool) -> bytes:
-    """Write a header, which locates the graph and an empty constant section, and the graph."""
+    """Return a header and then the graph. The header locates the graph and empty constant data."""
     body = encode(graph, b"XND1" if extended else b"XN01")
     start, size = 32, len(body)
     end = start + size + -size % 16

@@ -1,4 +1,4 @@
-"""Asks the plugin's library whether it can load a blob. ctypes serves every version of Python."""
+"""Asks the plugin's library whether it can load a blob. With ctypes, one build fits any Python."""
 
 import ctypes
 import functools

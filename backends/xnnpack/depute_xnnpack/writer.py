@@ -23,7 +23,7 @@ def max_sizes(sizes: Sequence[Any]) -> list[int]:
 
 
 def pack_5_bits(weight: torch.Tensor) -> torch.Tensor:
-    """Add 16. A row has the low 4 bits, then the top bits of its even and of its odd columns."""
+    """Pack each row of weight + 16 as its low nibbles, even columns' top bits, then odd ones'."""
     unsigned = (weight + 16).byte()
     tops = torch.cat([unsigned[:, ::2], unsigned[:, 1::2]], 1) >> 4
     top_bytes = np.packbits(tops.numpy(), 1, bitorder="little")

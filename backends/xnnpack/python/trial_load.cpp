@@ -1,5 +1,5 @@
 // Lets export check that the plugin can load a blob, with neither a model file nor depute's
-// runtime. depute_xnnpack/trial_load.py calls it. Only the library in the Python package has it.
+// runtime. depute_xnnpack/trial_load.py calls it. It is built only into the Python package.
 #include <algorithm>
 #include <cstdio>
 #include <list>

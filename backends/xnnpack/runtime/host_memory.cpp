@@ -9,7 +9,7 @@
 namespace depute::xnnpack {
 namespace {
 
-// This exceeds the 32 MiB that `check_memory` allows without asking the host.
+// The most heap used once the host refuses. It exceeds the 32 MiB that `check_memory` never checks.
 constexpr size_t kMaxOverdraft = 48 << 20;
 
 thread_local const depute_host* current_host = nullptr;

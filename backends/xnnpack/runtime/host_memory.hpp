@@ -21,7 +21,7 @@ void* host_allocate(size_t size);
 void host_free(void* memory);
 
 // XNNPACK's allocator. XNNPACK does not check every small allocation for null, so if the host
-// refuses, a limited amount comes from malloc. `was_overdrawn` reports that once, then resets.
+// refuses, a limited amount comes from the heap. `was_overdrawn` says whether any did, and resets.
 extern const xnn_allocator kHostAllocator;
 bool was_overdrawn();
 

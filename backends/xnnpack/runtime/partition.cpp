@@ -11,7 +11,7 @@ namespace depute::xnnpack {
 namespace {
 
 // At load, shapes are at their upper bounds, which may be far above any real input. Planning takes
-// memory in proportion to them, so with a larger tensor than this it waits for the first run.
+// memory in proportion, so it waits for the first run if any tensor has more bytes than this.
 constexpr size_t kMaxPlannedAtLoad = 16 << 20;
 
 bool can_hold(const depute_tensor& tensor, const Value& value) {

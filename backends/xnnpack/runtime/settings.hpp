@@ -1,4 +1,4 @@
-// The run-time options, and what they come to on this processor.
+// The run-time options, and the settings that they resolve to on this processor.
 #pragma once
 
 #include "depute/backend.hpp"
@@ -21,7 +21,7 @@ struct Settings {
 
   // Whether our own GEMM and depthwise kernels are used for fp32, and for quantized layers.
   bool own_kernels, own_quantized;
-  // Winograd and the fusion of elementwise nodes save work even if the library runs other layers.
+  // Whether to use Winograd, and to fuse elementwise nodes. Both help even without `own_kernels`.
   bool winograd, fuses;
   bool bf16, fp16;
   bool plans_at_load;

@@ -38,7 +38,7 @@ def _filter(g: Emitter, weight: torch.Tensor, transposed: bool, groups: int) -> 
 
 
 def _has_phases(g: Emitter, w: Window) -> bool:
-    """Whether `_by_phases` can compute this transposed convolution."""
+    """Whether this transposed convolution can run as a plain one and a pixel shuffle."""
     is_plain = w.groups == 1 and w.dilation == (1, 1) and is_static(w.input_shape)
     sides = zip(w.kernel, w.stride, w.output_padding, w.before, strict=True)
     fits = all(kernel % stride == 0 and extra <= before for kernel, stride, extra, before in sides)
@@ -50,7 +50,7 @@ def _by_phases(
 ) -> Buffer:
     """Compute a transposed convolution as a plain one, which is faster, and a pixel shuffle.
 
-    The pixels at each position within the stride, called a phase, use their own share of the
+    Output pixels at the same offset within the stride form a phase, and use the same subset of the
     kernel's taps. The plain convolution has a set of output channels for each phase.
     """
     (batch, height, width, inputs), outputs, (down, across) = x.sizes, len(weights), w.stride

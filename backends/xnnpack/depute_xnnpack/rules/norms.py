@@ -29,8 +29,8 @@ def _last(g: Emitter, x: Value, dim: int) -> Value:
 
 @rules.op("layer_norm")
 def layer_norm(g: Emitter, x: Operand, shape: Any, weight: Any, bias: Any, eps: float) -> Value:
-    # Leaving the partition would transpose channels-last images there and back. Any other layer
-    # norm is as fast on the core's tuned kernel, which ExecuTorch's runtime has too.
+    # Declining would transpose channels-last images out of the partition and back. Any other layer
+    # norm is as fast on the runtime's built-in kernel, in depute and in ExecuTorch.
     source = g.node.args[0]
     is_moved = isinstance(source, Node) and source.target in (
         aten.permute.default,

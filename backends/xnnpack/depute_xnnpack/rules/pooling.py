@@ -13,7 +13,7 @@ from depute_xnnpack.rules.movement import joined
 from depute_xnnpack.rules.reduction import mean
 from depute_xnnpack.rules.table import rules, window
 
-# With fewer channels, copying pixel by pixel is slower than the core's kernel.
+# With fewer channels, upsampling by copying pixels is slower than the runtime's built-in kernel.
 _FEWEST_CHANNELS = 8
 # Up to this factor, PyTorch's rounded scale picks the same pixels as exact division.
 _LARGEST_FACTOR = 8

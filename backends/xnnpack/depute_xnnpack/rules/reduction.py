@@ -89,7 +89,7 @@ def softmax(g: Emitter, x: Operand, dim: int, dtype: Any = None) -> Value:
     _check_dtype(x, dtype)
     (dim,) = _dims(x, [dim])
     if isinstance(x.shape[dim], int) and x.shape[dim] == 1:
-        # A call for each row of one element is slow. The result is 1, or NaN if `x` is not finite.
+        # XNNPACK's softmax is slow on rows of one element. The result is 1, or NaN if not finite.
         return binary(g, "Add", binary(g, "Subtract", x, x), 1.0)
     order = (*(other for other in x.value.order if other != dim), dim)
     return unary(g, "Softmax", Value(in_order(g, x.value, order), order))

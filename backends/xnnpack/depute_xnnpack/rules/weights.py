@@ -11,7 +11,7 @@ from depute.plugins import Unsupported
 from depute_xnnpack import schema
 from depute_xnnpack.emitter import Buffer, Emitter, check_ratio
 
-# XNNPACK's kernels take groups whose size is a multiple of this.
+# XNNPACK's kernels need a quantization group size that is a multiple of this.
 _GROUP = 32
 
 
@@ -31,7 +31,7 @@ def _float_bias(g: Emitter, bias: Operand | None) -> Any:
 def filter_and_bias(
     g: Emitter, x: Operand, weight: Operand, data: torch.Tensor, bias: Operand | None, axis: int = 0
 ) -> dict[str, Any]:
-    """`data` is the weight in XNNPACK's layout. In PyTorch's, output channels are on `axis`."""
+    """`data` is `weight` in XNNPACK's layout. `axis` is the output channel dim of `weight`."""
     if not (x.quantization or weight.quantization or g.result.quantization):
         return {"filter": g.weights(data), "bias": _float_bias(g, bias)}
     q = _quantization(weight)

@@ -25,7 +25,7 @@ bool weights_fit(const Graph& graph, const Node& node) {
   if (input == xnn_datatype_fp32) {
     const bool four_bit =
         filter == xnn_datatype_qcint4 || (filter == xnn_datatype_qbint4 && node.dynamic_dims > 0);
-    // Only our own kernels take a fifth bit.
+    // Only our own kernel runs 5-bit weights, so the node must meet that kernel's requirements.
     const Value& weights = graph.input(node, 1);
     if (weights.has_fifth_bit &&
         (node.dynamic_dims != 1 || weights.quantization.block_size % 32 ||

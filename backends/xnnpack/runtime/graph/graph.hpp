@@ -44,7 +44,7 @@ struct Value {
   depute_bytes data = {};
   // The type is fp32, but `data` holds fp16.
   bool stored_as_fp16 = false;
-  // The type is qbint4, but each row ends with a fifth bit for its even, then its odd weights.
+  // 5-bit weights, typed as qbint4. Each row ends with its even, then its odd weights' top bits.
   bool has_fifth_bit = false;
   // For an input or an output: its position among the arguments of the delegate call.
   uint32_t argument = kNone;

@@ -28,7 +28,7 @@ void fold_dynamic_quantization(Graph& graph) {
   graph.nodes = std::move(prepacked);
 }
 
-// XNNPACK would accumulate in fp16 where PyTorch uses fp32, so that is only done on request.
+// XNNPACK accumulates fp16 in fp16, while PyTorch uses fp32. So by default, fp16 nodes run in fp32.
 void compute_fp16_as_fp32(Graph& graph) {
   for (Value& value : graph.values) {
     if (value.type != xnn_datatype_fp16 || !value.is_constant()) continue;
@@ -65,7 +65,7 @@ void compute_fp16_as_fp32(Graph& graph) {
   graph.nodes = std::move(nodes);
 }
 
-// Returns 5-bit weights as the sum of two sets of 4-bit ones: their high bits, and their lowest.
+// Splits 5-bit weights into two 4-bit tensors that add up to them: the top 4 bits, and the low bit.
 std::array<Value, 2> in_4_bits(Graph& graph, const Value& weights) {
   const size_t length = weights.shape[1], size = count(weights.shape);
   const auto own = [&](size_t bytes) {
@@ -81,7 +81,7 @@ std::array<Value, 2> in_4_bits(Graph& graph, const Value& weights) {
   }
   const depute_bytes scales = weights.quantization.scales;
   auto* doubled = reinterpret_cast<uint16_t*>(own(scales.size));
-  // 0x80 is one step of a bfloat16's exponent.
+  // Adding 0x80 increments a bfloat16's exponent, which doubles the scale.
   for (size_t i = 0; i < scales.size / 2; ++i)
     doubled[i] = static_cast<const uint16_t*>(scales.data)[i] + 0x80;
   std::array<Value, 2> parts = {weights, weights};

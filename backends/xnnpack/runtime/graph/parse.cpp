@@ -108,7 +108,7 @@ constexpr NodeKind kKinds[] = {
     unary("ApproxGelu", kGeluTanh),
 };
 constexpr size_t kStandardKinds = 47;
-// In a standard blob, the next tag is ExecuTorch 1.6's. In ours, that tag was already taken.
+// ExecuTorch 1.6 gives tag 48 to this node. In an XND1 blob, that tag is our first extension.
 constexpr NodeKind kNextStandardKind = unary("ApproxGelu", kGeluTanh);
 
 // Indexed by the blob's data type. Types that are internal to XNNPACK map to invalid.
@@ -119,7 +119,7 @@ constexpr xnn_datatype kTypes[] = {
     xnn_datatype_int32,
 };
 
-// depute's extension.
+// The data type of 5-bit weights with a scale per group, which is valid only in an XND1 blob.
 constexpr uint16_t kGroupInt5 = 64;
 
 // The union tag of a value's quantization parameters.

@@ -5,7 +5,7 @@
 namespace depute::xnnpack {
 namespace {
 
-// A unary function on its own, which neither follows a layer nor is part of a chain.
+// Runs a unary function that was fused neither into the preceding layer nor into a RowChain.
 class UnaryRows final : public Operator {
  public:
   using Operator::Operator;
@@ -67,7 +67,7 @@ Activation activation_of(const Graph& graph, const Node& node) {
 }
 
 std::unique_ptr<Operator> make_unary_rows(Session& session, const Graph& graph, const Node& node) {
-  // Using our GELU here too keeps a result the same whether or not a shape lets it be fused.
+  // Our GELU also runs unfused, so that results do not depend on whether a shape allows fusion.
   const bool is_gelu = node.is(xnn_unary_gelu) && activation_of(graph, node).apply;
   // XNNPACK negates by subtracting from 0, which gives 0 the wrong sign.
   const bool negates = node.is(xnn_unary_negate) && graph.output(node).type == xnn_datatype_fp32;

@@ -1,4 +1,4 @@
-// Which nodes are functions of our row microkernels, and a base for layers that fuse activations.
+// Maps nodes to our row-wise microkernels, and defines a base for layers that fuse an activation.
 #pragma once
 
 #include <optional>
@@ -8,10 +8,10 @@
 
 namespace depute::xnnpack {
 
-// The function that computes an elementwise node, or a reduction if that is over the last dim.
+// The microkernel function for a node, if any. The caller checks that a reduction is over rows.
 std::optional<RowFunction> row_function(const Node& node);
 
-// Returns no activation unless the node is one, in fp32.
+// The result's `apply` is null unless the node is an fp32 activation.
 Activation activation_of(const Graph& graph, const Node& node);
 
 // An operator that can apply an activation to each part of its output while that is in cache.
@@ -25,7 +25,7 @@ class ActivatingOperator : public Operator {
     if (activation.apply) activation_ = activation, result_ = node.outputs[0];
     return activation.apply;
   }
-  // The value that this writes, which is the activation's output if one is fused.
+  // The value that this operator writes, which is the activation's output if one is fused.
   ValueId result() const { return result_; }
 
  protected:

@@ -9,7 +9,7 @@ class DirectGemm : public BlockedGemm {
  public:
   using BlockedGemm::BlockedGemm;
 
-  // From the next `reshape` on, Winograd's fallback does not prepack weights, as it seldom runs.
+  // A GEMM that is Winograd's fallback seldom runs, so from the next `reshape` it does not prepack.
   void set_is_fallback(bool is_fallback) { may_prepack_ = !is_fallback; }
   void set_output(const FusedOutput& output) { output_ = output; }
   // Microkernel arguments whose epilogue applies to all rows of these columns.

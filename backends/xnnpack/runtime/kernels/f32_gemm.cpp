@@ -61,7 +61,7 @@ class F32Gemm : public DirectGemm {
   void pack_a(const Operands& operands, int64_t row, int64_t rows, Group32* to) override {
     const int64_t stride = blocking_.packed_a_stride;
     gemm_.im2col(input(operands.in), row, rows, 0, to, stride);
-    // A row's last group or vector may be partly used, and a NaN in the rest would spread.
+    // Zero the end of each bfloat16 row. The kernel reads past K, and a NaN there would spread.
     for (int64_t i = 0; gemm_.kr == 2 && i < rows; ++i) {
       std::memset(reinterpret_cast<uint16_t*>(to + i * stride) + length_, 0, 64);
     }
@@ -124,7 +124,7 @@ class FewRowsGemm final : public F32Gemm {
   static constexpr int64_t kMaxRows = 32, kColumns = 48;
 
   bool has_few_rows() const { return packs_in_each_run() && blocking_.rows <= kMaxRows; }
-  // This route always computes in fp32, so it has a blocking of its own.
+  // The transposed GEMM always computes in fp32, even with bf16 on, so it has its own KC.
   int64_t kc() const { return round_up(ceil_div(length_, ceil_div(length_, kMaxKC)), 16); }
 
   void run_columns(const Operands& tensors, const Group32* packed_input, const WeightBlock& block,

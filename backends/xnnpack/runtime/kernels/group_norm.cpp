@@ -38,7 +38,7 @@ class GroupNorm final : public ActivatingOperator {
   }
 
  private:
-  // The sizes that stay in the L2 cache and in the L1 cache.
+  // A block of this many floats stays in the L2 cache, and a tile stays in L1.
   static constexpr int64_t kBlockFloats = 32 << 10, kTileFloats = 2 << 10;
 
   // Blocks are numbered across the batch.
@@ -48,7 +48,7 @@ class GroupNorm final : public ActivatingOperator {
   int64_t pixels_in(int64_t block) const {
     return std::min(block_pixels_, pixels_ - block % blocks_ * block_pixels_);
   }
-  // The block's means, then its sums of squares.
+  // The block's mean for each channel, then its sum of squared deviations for each channel.
   float* moments(int64_t block) const {
     return reinterpret_cast<float*>(session_.shared_scratch()) + block * 2 * channels_;
   }

@@ -133,7 +133,7 @@ class QuantizedGemm final : public DirectGemm {
   // A dynamically quantized row starts with this many 32-bit groups, for its RowQuantization.
   static constexpr int64_t kHeader = 16;
 
-  // How many 4-bit or 5-bit weights share a scale, or 0 for int8 weights.
+  // How many 4-bit or 5-bit weights share a scale (0 for int8 weights), and the bits per weight.
   const int64_t int4_block_, bits_;
   const QuantizedMicrokernels& micro_;
   int64_t length_ = 0;

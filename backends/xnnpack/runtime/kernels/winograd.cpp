@@ -77,7 +77,7 @@ class Winograd final : public BlockedGemm {
     return blocking;
   }
 
-  // Whether int8 sums cannot overflow. This reads all the weights, so it waits for the first run.
+  // Whether the int8 sums are exact. The check reads all weights, so it waits for the first run.
   bool sums_fit() {
     if (!micro_.sums_fit) return true;
     const Weights all = {constant<char>(1), blocking_.columns, 9 * channels(), 9 * channels()};

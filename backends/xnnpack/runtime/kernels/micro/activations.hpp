@@ -7,8 +7,8 @@
 namespace depute::xnnpack {
 namespace {
 
-// x times the normal distribution's CDF, which is within 2e-7 here. The distribution's tail beyond
-// |x| is computed as 2 to the power of a polynomial, so there is no division.
+// x times the normal CDF, which is approximated to within 2e-7. The distribution's tail beyond |x|
+// is computed as 2 to the power of a polynomial, so there is no division.
 DEPUTE_INLINE Floats fast_gelu(Floats x) {
   constexpr float kRounder = 0x1.8p23f, kEnd = 5.6f;
   const Floats a = magnitude(x);

@@ -7,7 +7,7 @@
 namespace depute::xnnpack {
 namespace {
 
-// Assembly, so that this file needs no compiler flag beyond those of the other VNNI kernels.
+// Inline assembly lets this file compile with only the flags of the other VNNI kernels.
 struct Bf16Traits : F32Traits {
   using Stored = uint16_t;
   static constexpr int64_t kKR = 2;

@@ -57,7 +57,7 @@ template <class Traits>
 struct Microkernel {
   static DEPUTE_INLINE int64_t panel_rows(int64_t k_size) { return k_size + Traits::kColumnSums; }
 
-  // Accumulates the first `count` packed groups, or none, four at a time. Returns how many.
+  // For NEON fp32, accumulates up to `count` groups, four at a time. Returns how many, or else 0.
   template <class Tile>
   static DEPUTE_INLINE int64_t update_by_lanes([[maybe_unused]] Tile& sums,
                                                [[maybe_unused]] const Group32* in,

@@ -6,7 +6,7 @@
 namespace depute::xnnpack {
 namespace {
 
-// Every copy writes whole vectors. The next copy overwrites what went past the end of the last.
+// Every copy writes whole vectors, so it may overrun. The next copy overwrites the excess.
 template <class Traits>
 void im2col(const ConvInput& input, int64_t first, int64_t count, int32_t zero_point, Group32* rows,
             int64_t stride) {

@@ -1,10 +1,9 @@
-// The GEMM of dynamically quantized int8 rows and 4-bit or 5-bit weights with a scale per 32, for
-// x86.
+// The x86 GEMM of dynamically quantized int8 rows and 4-bit or 5-bit weights with a scale per 32.
 //
 // A byte holds the weights at an even and the following odd position along K. So that the weights
 // need no shuffling, each row of A is stored with all its even elements first, then the odd ones.
 // Each block of 32 is summed in integers, then scaled and accumulated in fp32.
-// A fifth bit for each even weight follows a column's bytes, and then one for each odd weight.
+// With 5 bits, a column's nibbles are followed by the top bits of its even, then its odd weights.
 #pragma once
 
 #include "int8_gemm.hpp"
@@ -184,9 +183,9 @@ void pack_blocks(const Weights& weights, Group32* packed) {
 
 // Multiplies all the rows by a few columns, so that each vector of weights is unpacked only once.
 //
-// With w the unsigned weights, h their zero, and x and z an input and its zero point less 128, a
-// lane needs the sum of (w - h)(x - z). That is the sum of w x, less z times the sum of w, less h
-// times the sum of x - z. The last term is the same for every column.
+// Let w be an unsigned weight, h its zero point, and x and z an input and its zero point, each
+// minus 128. A lane needs sum((w - h) * (x - z)) = sum(w * x) - z * sum(w) - h * sum(x - z).
+// The last term is the same for every column.
 template <int Bits, int Rows, int Columns>
 DEPUTE_INLINE void gemv_tile(const Gemm& p, const Weights& w, int64_t column, float (*sums)[kNC]) {
   constexpr Group32 kSignBits = 0x80808080;
@@ -195,7 +194,7 @@ DEPUTE_INLINE void gemv_tile(const Gemm& p, const Weights& w, int64_t column, fl
   Groups order, lane;
   for (int i = 0; i < kWidth; ++i)
     order[i] = 0x01008080 + i / kBlockGroups * 0x02020000, lane[i] = i;
-  // -z may be 128, which is no int8. So the sum of w is multiplied by z, and then subtracted.
+  // -z may be 128, which overflows int8. So the sum of w is multiplied by z, and then subtracted.
   Groups zeros[Rows];
   for (int i = 0; i < Rows; ++i)
     zeros[i] = splat(kByteOnes * Group32(row_quantization(p, i).zero_point)) ^ kSignBits;

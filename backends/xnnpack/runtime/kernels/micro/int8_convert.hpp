@@ -56,7 +56,7 @@ DEPUTE_INLINE void narrow(int8_t* to, Ints x, int64_t lanes) {
 #endif
 }
 
-// Clamps `x` to the integers `low` and `high`, rounds it, adds the zero point and stores int8.
+// Clamps `x` to the whole numbers `low` and `high`, rounds, adds the zero point and stores int8.
 DEPUTE_INLINE void store_int8(int8_t* to, Floats x, float low, float high, int32_t zero_point,
                               int64_t lanes) {
   narrow(to, round_and_add(clamp(x, splat(low), splat(high)), zero_point), lanes);

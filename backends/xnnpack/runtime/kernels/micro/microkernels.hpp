@@ -21,7 +21,7 @@ inline constexpr int64_t kCacheLine = 16;
 
 // A block of B has at most kNC columns, and starts at a multiple of kColumnUnit.
 inline constexpr int64_t kNC = 64, kColumnUnit = 16;
-// A GEMV gives a row the same bits however many rows it has, which speculative decoding relies on.
+// A GEMV's result for a row is bitwise the same at any row count, as speculative decoding requires.
 inline constexpr int64_t kMR = 6, kMaxGemvRows = 4;
 // 4-bit weights have a scale for every block of this many weights.
 inline constexpr int64_t kInt4Block = 32;
@@ -219,7 +219,7 @@ struct F32Microkernels {
   // For 3x3 with strides 1 and 2, then 5x5 with strides 1 and 2, then in fp32 7x7 with stride 1.
   DepthwiseMicrokernel depthwise[5], int8_depthwise[4];
   void (*rowwise)(const RowwiseOp&);
-  // Returns no activation for a function that is not one.
+  // The result's `apply` is null if the function is not an activation.
   Activation (*activation)(RowFunction, float slope);
   // For each column of a dense matrix: its mean, and the sum of squared differences from that.
   void (*column_moments)(const float* in, int64_t rows, int64_t width, float* means,

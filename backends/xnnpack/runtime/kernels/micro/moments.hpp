@@ -17,7 +17,7 @@ DEPUTE_INLINE double mean_about(const float* x, int64_t count, float center) {
     each_vector<float>(
         min(count - start, kRun), DEPUTE_EACH(i, n) {
           const Floats v = load(x + start + i, n, center) - center;
-          // Two sums take turns, so that neither waits for the last addition.
+          // Alternating between two accumulators hides the latency of the addition.
           const Floats updated = sum + (Squares ? v * v : v);
           sum = other, other = updated;
         });

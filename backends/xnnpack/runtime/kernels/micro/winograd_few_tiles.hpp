@@ -12,7 +12,7 @@ namespace depute::xnnpack {
 namespace {
 
 constexpr int kKC = 2 * kCacheLine, kBatchTiles = kRegisters / 4;
-// The most tiles at which this method wins. Narrow vectors suffer from its many broadcasts.
+// The most tiles for which this beats packing the weights. Its broadcasts hurt narrow vectors most.
 constexpr int kFewTiles = kWidth == 16 ? 64 : kWidth;
 template <class Traits>
 using TapRow = Vector<typename Traits::Factor>[3][kKC];

@@ -18,9 +18,9 @@ void install_fma3_gemm(xnn_gemm_config& config);
 enum class X86Level { kBaseline, kAvx2, kAvx512, kAvx512Vnni };
 X86Level x86_level();
 
-// Whether this many threads are more than the chip has out-of-order cores for.
+// Whether the chip has in-order cores, and too few out-of-order cores for this many threads.
 bool uses_in_order_cores(size_t threads);
-// Whether the CPU computes in fp16, and whether XNNPACK has microkernels that do or emulate that.
+// Whether the CPU has fp16 arithmetic, and whether XNNPACK has native or emulated fp16 kernels.
 bool has_fp16_arithmetic();
 bool has_fp16_microkernels();
 

@@ -124,8 +124,8 @@ void for_each_tile(pthreadpool_t pool, std::array<size_t, N> grid, size_t height
   });
 }
 
-// The type of the core that this thread is on, if XNNPACK has microkernels for it. Asking takes a
-// system call on a chip with several types, and threads seldom move, so the answer is reused.
+// Returns the microarchitecture index of this thread's core, or `otherwise` if it exceeds `last`.
+// On a hybrid chip this takes a system call, and threads seldom move, so it is cached for 16 calls.
 uint32_t core_type(uint32_t otherwise, uint32_t last) {
   thread_local uint32_t calls = 0, type = 0;
   if (calls++ % 16 == 0) type = cpuinfo_get_current_uarch_index_with_default(otherwise);

@@ -51,8 +51,8 @@ std::vector<uint32_t> specialization(const Tuning& tuning, const Blob& blob,
 Pipelines::Pipelines(std::shared_ptr<Device> device, const std::string& folder)
     : device_(std::move(device)) {
   if (folder.empty()) return;
-  std::error_code exists;
-  std::filesystem::create_directory(os::path_of(folder), exists);
+  std::error_code ignored;
+  std::filesystem::create_directory(os::path_of(folder), ignored);
   // Some drivers crash on a foreign or damaged cache, so name it by driver and end it with a CRC.
   const VkPhysicalDeviceProperties& about = device_->properties;
   std::ostringstream path;

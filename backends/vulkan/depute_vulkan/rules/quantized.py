@@ -111,13 +111,13 @@ def _rescaled(
 
 
 def _int8_linear(g: Emitter, x: Operand, data: torch.Tensor, q: Quantization) -> Value:
-    integers, steps = _integers(g, x)
+    integers, input_q = _integers(g, x)
     scales = q.channel_scales(0, len(data))
 
     def multiply(rows: View, part: slice) -> Value:
         weights = _packed(g, data[part], 8).transposed()
         sums = broadcast_gemm(rows, weights, int8_weights=Side.RIGHT)
-        return _rescaled(g, sums, steps, scales[part], data[part].sum(1))
+        return _rescaled(g, sums, input_q, scales[part], data[part].sum(1))
 
     return by_bindings(g, integers, len(data), -(-data.shape[1] // 4) * 4, multiply)
 
@@ -199,7 +199,7 @@ def embedding(g: Emitter, weight: Operand, indices: Operand, *_: Any) -> Value:
 @rule(*convolution.OPS, plain=False, quantized=True)
 def convolve(g: Emitter, x: Operand, weight: Operand, bias: Operand | None, *_: Any) -> Value:
     data, q = _weight_of(weight)
-    w, (integers, steps) = window_of(g.node), _integers(g, x)
+    w, (integers, input_q) = window_of(g.node), _integers(g, x)
     per_channel = (w.result_shape[1], *[1] * w.dims)
     scales = dataclasses.replace(q, zero_point=0).reals(torch.ones_like(data))
     scales = convolution.by_output_channel(scales, w).flatten(2).flatten(0, 1)
@@ -208,7 +208,7 @@ def convolve(g: Emitter, x: Operand, weight: Operand, bias: Operand | None, *_: 
         y = convolution.convolved(g, _floats(g, x), g.weights(q.reals(data)), w)
     else:
         filters = convolution.by_taps(data, w)
-        sums = convolution.as_gemm(g, integers, _packed(g, filters, 8), w, steps.zero_point)
+        sums = convolution.as_gemm(g, integers, _packed(g, filters, 8), w, input_q.zero_point)
         weight_sums = filters.sum(-1).view(per_channel)
-        y = _rescaled(g, sums, steps, scales[:, 0].reshape(per_channel), weight_sums)
+        y = _rescaled(g, sums, input_q, scales[:, 0].reshape(per_channel), weight_sums)
     return _finished(g, y, bias, per_channel)

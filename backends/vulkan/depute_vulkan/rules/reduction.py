@@ -143,8 +143,8 @@ def normalized(g: Emitter, x: Value, dims: Any, mode: int, eps: float = 0) -> Va
 
     if mode >= NormMode.STANDARDIZE:
         x = x if mode == NormMode.RMS else _centred(g, x, dims)
-        spread = statistic(mean(g, g.map(lambda a: a * a, x), dims))
-        return g.map(lambda a, s: a / op("sqrt", s + eps), x, spread)
+        mean_square = statistic(mean(g, g.map(lambda a: a * a, x), dims))
+        return g.map(lambda a, s: a / op("sqrt", s + eps), x, mean_square)
     peak = statistic(reduced(g, x, dims, Reduction.MAX))
     powers = g.map(lambda a, p: op("exp", a - p), x, peak)
     total = statistic(reduced(g, powers, dims, Reduction.SUM))

@@ -30,10 +30,10 @@ def _extent(shape: Shape) -> tuple[int, ...]:
 def _texture_of(g: Emitter, x: Value) -> Storage:
     """Return a texture of x, written by x's texture convolution or else by a `to_texture` copy."""
     view: Any = g.reals(x)
-    dispatch = next((s for s in reversed(g.dispatches) if s.result.storage is view.storage), None)
+    dispatch = next((d for d in reversed(g.dispatches) if d.result.storage is view.storage), None)
     if not (dispatch and dispatch.result == view and dispatch.kernel.shape == x.shape):
-        copies = (s for s in g.dispatches if s.kernel.shader == "to_texture")
-        dispatch = next((s for s in copies if s.chain.operands == [view]), None)
+        copies = (d for d in g.dispatches if d.kernel.shader == "to_texture")
+        dispatch = next((d for d in copies if d.chain.operands == [view]), None)
     if dispatch is None:
         texels = (x.shape[0] * _layers(x.shape[1]), *x.shape[2:])
         params = Geometry(texels).parameters(view, [x.shape[1]])

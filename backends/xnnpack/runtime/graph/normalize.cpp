@@ -11,21 +11,21 @@ namespace {
 // XNNPACK does not expose the parameters of a dynamically quantized tensor, so such a tensor
 // cannot pass between operators. Each consumer quantizes the fp32 source instead.
 void fold_dynamic_quantization(Graph& graph) {
-  std::vector<ValueId> weights_range(graph.values.size(), kNone);
-  std::vector<Node> prepacked;
+  std::vector<ValueId> fp32_source(graph.values.size(), kNone);
+  std::vector<Node> kept;
   for (Node& node : graph.nodes) {
     if (node.is(xnn_unary_convert) && graph.output(node).type == xnn_datatype_qdint8) {
       require(!graph.output(node).is_output, "an output is dynamically quantized");
-      weights_range[node.outputs[0]] = node.inputs[0];
+      fp32_source[node.outputs[0]] = node.inputs[0];
       continue;
     }
     if (has_weights(node.op) || node.op == Op::kBatchMatmul) {
       node.dynamic_dims = graph.input(node).quantization.dynamic_dims;
-      if (weights_range[node.inputs[0]] != kNone) node.inputs[0] = weights_range[node.inputs[0]];
+      if (fp32_source[node.inputs[0]] != kNone) node.inputs[0] = fp32_source[node.inputs[0]];
     }
-    prepacked.push_back(std::move(node));
+    kept.push_back(std::move(node));
   }
-  graph.nodes = std::move(prepacked);
+  graph.nodes = std::move(kept);
 }
 
 // XNNPACK accumulates fp16 in fp16, while PyTorch uses fp32. So by default, fp16 nodes run in fp32.

@@ -54,14 +54,14 @@ void Depthwise::reshape() {
 
 void Depthwise::run(void* const* data) {
   const ConvInput& w = input_;
-  const size_t pixel = w.channels * graph_.output(node_).element_size();
+  const size_t pixel_bytes = w.channels * graph_.output(node_).element_size();
   const auto* in = static_cast<const char*>(data[node_.inputs[0]]);
   auto* out = static_cast<char*>(data[result()]);
   session_.parallel_for(graph_.output(node_).shape[0] * w.out[0], [&](size_t row, size_t) {
     const auto row_at = [&](int64_t y) {
-      return in + (row / w.out[0] * w.in[0] + y) * w.in[1] * pixel;
+      return in + (row / w.out[0] * w.in[0] + y) * w.in[1] * pixel_bytes;
     };
-    run_row(row % w.out[0], row_at, out + row * w.out[1] * pixel);
+    run_row(row % w.out[0], row_at, out + row * w.out[1] * pixel_bytes);
   });
 }
 

@@ -58,9 +58,9 @@ class QuantizedGemm final : public DirectGemm {
     if (node_.dynamic_dims) {
       const float* in = static_cast<const float*>(operands.in) + row * length_;
       for (int64_t i = 0; i < rows; ++i) {
-        const RowQuantization scale =
+        const RowQuantization header =
             micro_.quantize_row(in + i * length_, length_, to + i * stride + kHeader);
-        std::memcpy(to + i * stride, &scale, sizeof(scale));
+        std::memcpy(to + i * stride, &header, sizeof(header));
       }
       zeros.rows = to, to += kHeader;
     } else {

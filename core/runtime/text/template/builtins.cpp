@@ -1,55 +1,11 @@
 // Jinja's filters and tests, and the methods of Python's strings and dicts.
 #include <cmath>
+#include <sstream>
 
-#include "runtime/text/template/value.hpp"
+#include "runtime/text/template/strings.hpp"
 
 namespace depute::text::jinja {
 namespace {
-
-// Strips the characters in the string `characters`, or white space if that is not a string.
-std::string stripped(std::string_view text, const Value& characters, bool left, bool right) {
-  const auto is_removed = [&](size_t at) {
-    const auto [code, size] = character_at(text, at);
-    if (characters.kind == Value::kString)
-      return characters.contains(std::string(text.substr(at, size)));
-    return is_space(code) || (code >= 0x1C && code <= 0x1F);
-  };
-  while (left && !text.empty() && is_removed(0)) text.remove_prefix(character_at(text, 0).size);
-  while (right && !text.empty() && is_removed(previous_character(text, text.size()))) {
-    text = text.substr(0, previous_character(text, text.size()));
-  }
-  return std::string(text);
-}
-
-// `style` is "upper", "lower", "capitalize" or "title".
-std::string recased(const std::string& text, const std::string& style) {
-  std::string result;
-  bool follows_letter = false;
-  spend(16 * text.size());
-  for_each_character(text, [&](int32_t code, size_t at, size_t) {
-    const bool is_upper = style == "upper" || (style == "capitalize" && at == 0) ||
-                          (style == "title" && !follows_letter);
-    result += is_upper ? utf8(utf8proc_toupper(code)) : lowercase(code);
-    follows_letter = utf8proc_islower(code) || utf8proc_isupper(code);
-  });
-  return result;
-}
-
-List split(std::string text, const Value& separator, int64_t most) {
-  List parts;
-  const bool at_spaces = separator.kind != Value::kString;
-  if (!at_spaces && !separator.is_true()) fail_template({"it splits at an empty string"});
-  size_t start = 0;
-  for (;; --most) {
-    const char* spaces = " \t\n\r\f\v";
-    if (at_spaces && (start = text.find_first_not_of(spaces, start)) == text.npos) return parts;
-    const size_t end =
-        at_spaces ? text.find_first_of(spaces, start) : text.find(separator.string(), start);
-    if (end == text.npos || most == 0) return parts.push_back(text.substr(start)), parts;
-    parts.push_back(text.substr(start, end - start));
-    start = end + (at_spaces ? 1 : separator.string().size());
-  }
-}
 
 std::string joined(const List& items, const Value& separator) {
   std::string text;
@@ -58,10 +14,13 @@ std::string joined(const List& items, const Value& separator) {
   return text;
 }
 
-// Follows a path such as "function.name".
+// Follows a path such as "tool_calls.0.name".
 Value attribute_of(Value value, const Value& path) {
   if (path.kind != Value::kString) return path.is_whole() ? value.at(path) : value;
-  for (const Value& name : split(path.text(), ".", -1)) value = value.at(name);
+  for (const Value& name : split(path.text(), ".", -1)) {
+    const bool is_index = name.text().find_first_not_of("0123456789") == std::string::npos;
+    value = value.at(is_index ? apply_filter("int", name, {}) : name);
+  }
   return value;
 }
 
@@ -92,16 +51,20 @@ List mapped(const Value& value, const Arguments& arguments) {
     item = arguments.positional.empty()
                ? attribute_of(item, arguments.get(0, "attribute"))
                : apply_filter(arguments.positional[0].text(), item, after(arguments, 1));
-    if (item.kind == Value::kUndefined) item = arguments.get(SIZE_MAX, "default");
+    const Value otherwise = arguments.get(SIZE_MAX, "default", nullptr);
+    if (item.kind == Value::kUndefined && otherwise.kind != Value::kNone) item = otherwise;
   }
   return items;
 }
 
+// Returns what sorting compares, which is in lower case unless the template asks otherwise.
+Value key_of(const Value& item, const Value& attribute, bool by_case) {
+  const Value found = attribute_of(item, attribute);
+  return found.kind == Value::kString && !by_case ? recased(found.text(), "lower") : found;
+}
+
 List sorted(List items, const Value& attribute, bool is_reversed, bool by_case) {
-  const auto key = [&](const Value& item) {
-    const Value found = attribute_of(item, attribute);
-    return found.kind == Value::kString && !by_case ? recased(found.text(), "lower") : found;
-  };
+  const auto key = [&](const Value& item) { return key_of(item, attribute, by_case); };
   std::stable_sort(items.begin(), items.end(), [&](const Value& a, const Value& b) {
     return is_reversed ? key(b) < key(a) : key(a) < key(b);
   });
@@ -111,7 +74,7 @@ List sorted(List items, const Value& attribute, bool is_reversed, bool by_case) 
 std::string indented(const Value& value, const Arguments& arguments) {
   const Value width = arguments.get(0, "width", int64_t{4});
   const Value margin = width.is_whole() ? apply_operator("*", " ", width) : width;
-  List lines = split(value.text(), "\n", -1);
+  List lines = split_lines(value.text() + "\n");
   for (Value& line : lines) {
     const bool is_first = &line == lines.data();
     if (is_first ? arguments.get(1, "first").is_true()
@@ -122,11 +85,35 @@ std::string indented(const Value& value, const Arguments& arguments) {
   return joined(lines, "\n");
 }
 
+// Reads a number as Python's `float` does. The result is undefined if the text is not a number.
+Value parsed_number(const std::string& text) {
+  const std::string word = recased(stripped(text, {}, true, true), "lower");
+  const std::string unsigned_word = stripped(word, "+-", true, false);
+  bool is_exotic = unsigned_word == "inf" || unsigned_word == "infinity" || unsigned_word == "nan";
+  bool is_plain = true;
+  for_each_character(word, [&](int32_t code, size_t at, size_t) {
+    is_exotic |= code > 0x7F && utf8proc_category(code) == UTF8PROC_CATEGORY_ND;
+    is_exotic |= code == '_' && at && std::isdigit(uint8_t(word[at - 1]));
+    is_plain &= std::u32string_view(U"0123456789+-.e").find(code) != word.npos;
+  });
+  if (is_exotic) fail_template({"depute cannot read the number ", word.substr(0, 40).c_str()});
+  std::istringstream stream(word);
+  stream.imbue(std::locale::classic());
+  double number;
+  return is_plain && stream >> number && stream.eof() ? Value(number) : Value();
+}
+
 Value as_number(const Value& value, bool is_whole, const Value& otherwise) {
-  const Json parsed = Json::parse(value.kind == Value::kString ? value.text() : "", nullptr, false);
-  if (!value.is_number() && !parsed.is_number()) return otherwise;
-  const double number = value.is_number() ? value.number() : parsed.get<double>();
-  return is_whole && std::abs(number) < 0x1p53 ? Value(static_cast<int64_t>(number)) : number;
+  const Value found = value.kind == Value::kString ? parsed_number(value.text()) : value;
+  if (!found.is_number()) return otherwise;
+  if (!is_whole) return found.number();
+  return found.is_whole() ? found.integer : exact_integer(found.real);
+}
+
+// Jinja's marked strings have methods of their own, which escape HTML in their arguments.
+void refuse_markup(const std::string& name, const Value& value) {
+  if (value.variety == Value::kMarkup)
+    fail_template({"depute lacks \"", name.c_str(), "\" after the filter \"safe\""});
 }
 
 Value apply_list_filter(const std::string& name, const Value& value, const Arguments& a) {
@@ -138,8 +125,9 @@ Value apply_list_filter(const std::string& name, const Value& value, const Argum
     return sorted(items, a.get(2, "attribute"), a.get(0, "reverse").is_true(),
                   a.get(1, "case_sensitive").is_true());
   }
+  const bool by_case = a.get(0, "case_sensitive").is_true();
   if (name == "min" || name == "max") {
-    return apply_filter("first", sorted(items, a.get(1, "attribute"), name == "max", false), {});
+    return apply_filter("first", sorted(items, a.get(1, "attribute"), name == "max", by_case), {});
   }
   if (name == "join") {
     for (Value& item : items) item = attribute_of(item, a.get(1, "attribute"));
@@ -147,33 +135,56 @@ Value apply_list_filter(const std::string& name, const Value& value, const Argum
   }
   if (name != "unique") fail_template({"depute lacks the filter \"", name.c_str(), "\""});
   Entries seen;
-  for (const Value& item : items) set_entry(seen, item, {});
-  return Value(seen).items();
+  List kept;
+  for (const Value& item : items) {
+    set_entry(seen, key_of(item, a.get(1, "attribute"), by_case), {});
+    if (seen.size() > kept.size()) kept.push_back(item);
+  }
+  return Value(kept).as(Value::kIterator);
 }
 
 }  // namespace
 
 Value apply_filter(const std::string& name, const Value& value, const Arguments& a) {
-  if (name == "safe" || name == "string") return value.text();
+  if (name == "safe") return Value(value.text()).as(Value::kMarkup);
+  if (name == "string") return value.kind == Value::kString ? value : value.text();
+  refuse_markup(name, value);
   if (name == "length" || name == "count") return static_cast<int64_t>(value.size());
   if (name == "tojson") return to_json(value, a);
-  if (name == "trim") return apply_method("strip", value.text(), a);
+  if (name == "trim") return stripped(value.text(), a.get(0, "chars"), true, true);
   if (name == "upper" || name == "lower" || name == "capitalize" || name == "title") {
-    return recased(value.text(), name);
+    return recased(value.text(), name == "title" ? "title filter" : name);
   }
-  if (name == "replace") return apply_method(name, value.text(), a);
+  if (name == "replace") {
+    const Value count = a.get(2, "count");
+    return joined(split(value.text(), a.get(0, "old").text(),
+                        count.is_whole() ? std::max<int64_t>(count.integer, -1) : -1),
+                  a.get(1, "new"));
+  }
   if (name == "indent") return indented(value, a);
+  if (name == "int" && !(a.get(1, "base", int64_t{10}) == int64_t{10}))
+    fail_template({"depute's int reads only base 10"});
   if (name == "int") return as_number(value, true, a.get(0, "default", int64_t{0}));
   if (name == "float") return as_number(value, false, a.get(0, "default", 0.0));
-  if (name == "abs") return value.number() < 0 ? apply_operator("-", int64_t{0}, value) : value;
-  if (name == "reverse") return slice(value, {}, {}, int64_t{-1});
-  if (name == "items")
-    return value.kind == Value::kUndefined ? List{} : apply_method(name, value, a);
-  if (name == "dictsort")
-    return sorted(apply_method("items", value, {}).items(), int64_t{0}, false, false);
-  if (name == "map") return mapped(value, a);
+  if (name == "abs")
+    return apply_operator("*", int64_t{std::signbit(value.number()) ? -1 : 1}, value);
+  if (name == "reverse") {
+    const Value reversed =
+        slice(value.kind == Value::kString ? value : value.items(), {}, {}, int64_t{-1});
+    if (value.kind == Value::kString) return reversed;
+    return reversed.as(value.variety == Value::kIterator ? Value::kPlain : Value::kIterator);
+  }
+  if (name == "items") {
+    const Value pairs = value.kind == Value::kUndefined ? List{} : apply_method(name, value, a);
+    return pairs.as(Value::kIterator);
+  }
+  if (name == "dictsort") {
+    return sorted(apply_method("items", value, {}).items(), int64_t{a.get(1, "by") == "value"},
+                  a.get(2, "reverse").is_true(), a.get(0, "case_sensitive").is_true());
+  }
+  if (name == "map") return Value(mapped(value, a)).as(Value::kIterator);
   if (name == "select" || name == "reject" || name == "selectattr" || name == "rejectattr") {
-    return selected(name, value, a);
+    return Value(selected(name, value, a)).as(Value::kIterator);
   }
   if (name == "default" || name == "d") {
     const bool is_missing =
@@ -187,18 +198,19 @@ bool apply_test(const std::string& name, const Value& value, const Arguments& a)
   const Value::Kind kind = value.kind;
   const bool is_iterable =
       kind == Value::kUndefined || (kind >= Value::kString && kind <= Value::kDict);
-  const std::pair<const char*, bool> kinds[] = {{"defined", kind != Value::kUndefined},
-                                                {"undefined", kind == Value::kUndefined},
-                                                {"none", kind == Value::kNone},
-                                                {"boolean", kind == Value::kBoolean},
-                                                {"integer", kind == Value::kInteger},
-                                                {"float", kind == Value::kReal},
-                                                {"number", value.is_number()},
-                                                {"string", kind == Value::kString},
-                                                {"mapping", kind == Value::kDict},
-                                                {"callable", kind == Value::kFunction},
-                                                {"iterable", is_iterable},
-                                                {"sequence", is_iterable}};
+  const std::pair<const char*, bool> kinds[] = {
+      {"defined", kind != Value::kUndefined},
+      {"undefined", kind == Value::kUndefined},
+      {"none", kind == Value::kNone},
+      {"boolean", kind == Value::kBoolean},
+      {"integer", kind == Value::kInteger},
+      {"float", kind == Value::kReal},
+      {"number", value.is_number()},
+      {"string", kind == Value::kString},
+      {"mapping", kind == Value::kDict},
+      {"callable", kind == Value::kFunction || kind == Value::kUndefined},
+      {"iterable", is_iterable},
+      {"sequence", is_iterable && !value.is_lazy()}};
   for (const auto& [known, holds] : kinds) {
     if (name == known) return holds;
   }
@@ -206,9 +218,15 @@ bool apply_test(const std::string& name, const Value& value, const Arguments& a)
     return kind == Value::kBoolean && value.integer == (name == "true");
   if (name == "odd" || name == "even") return (value.whole() & 1) == (name == "odd");
   if (name == "divisibleby") return !apply_operator("%", value, a.get(0, "num")).is_true();
+  if (name == "sameas") {
+    const Value other = a.get(0, "other");
+    if (other.kind != Value::kNone && other.kind != Value::kBoolean)
+      fail_template({"depute's sameas compares only with none, true or false"});
+    return kind == other.kind && value == other;
+  }
   const std::pair<const char*, const char*> comparisons[] = {
-      {"equalto", "=="}, {"eq", "=="}, {"sameas", "=="}, {"ne", "!="}, {"lt", "<"},
-      {"le", "<="},      {"gt", ">"},  {"ge", ">="},     {"in", "in"}};
+      {"equalto", "=="}, {"eq", "=="}, {"ne", "!="}, {"lt", "<"},
+      {"le", "<="},      {"gt", ">"},  {"ge", ">="}, {"in", "in"}};
   for (const auto& [known, symbol] : comparisons) {
     if (name == known || name == symbol)
       return apply_operator(symbol, value, a.get(0, "")).is_true();
@@ -217,15 +235,18 @@ bool apply_test(const std::string& name, const Value& value, const Arguments& a)
 }
 
 Value apply_method(const std::string& name, const Value& value, const Arguments& a) {
+  refuse_markup(name, value);
   if (name == "get")
     return value.entries(),
            value.contains(a.get(0, "")) ? value.at(a.get(0, "")) : a.get(1, "", nullptr);
   if (name == "keys" || name == "values" || name == "items") {
     List result;
     for (const auto& [key, item] : value.entries()) {
-      result.push_back(name == "items" ? Value(List{key, item}) : name == "keys" ? key : item);
+      result.push_back(name == "items"  ? Value(List{key, item}).as(Value::kTuple)
+                       : name == "keys" ? key
+                                        : item);
     }
-    return result;
+    return Value(result).as(Value::kView);
   }
   if (value.kind != Value::kString)
     fail_template({"only a string has the method \"", name.c_str(), "\""});
@@ -241,11 +262,9 @@ Value apply_method(const std::string& name, const Value& value, const Arguments&
   if (name == "split")
     return split(text, first, std::max<int64_t>(a.get(1, "maxsplit", int64_t{-1}).whole(), -1));
   if (name == "join") return joined(first.items(), value);
-  if (name == "replace") {
-    return joined(
-        split(text, first.text(), std::max<int64_t>(a.get(2, "count", int64_t{-1}).whole(), -1)),
-        a.get(1, "new"));
-  }
+  if (name == "replace") return apply_filter(name, value, a);
+  if (name != "format" && a.positional.size() > 1)
+    fail_template({"depute has no method \"", name.c_str(), "\" with several arguments"});
   if (name == "startswith" || name == "endswith") {
     const List choices = first.kind == Value::kList ? first.items() : List{first};
     return std::any_of(choices.begin(), choices.end(), [&](const Value& choice) {

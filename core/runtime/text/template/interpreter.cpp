@@ -1,6 +1,7 @@
 // Renders a template's syntax tree.
 #include <ctime>
 #include <deque>
+#include <optional>
 
 #include "runtime/text/template/syntax.hpp"
 
@@ -14,7 +15,7 @@ Value range(const Arguments& a) {
   for (double i = has_start ? a.get(0, "").whole() : 0; step < 0 ? i > stop : i < stop; i += step) {
     spend(kWorkPerStep), numbers.push_back(apply_filter("int", i, {}));
   }
-  return numbers;
+  return Value(numbers).as(Value::kRange);
 }
 
 // The entries of a dict, if one is given, and then the named arguments.
@@ -58,11 +59,12 @@ class Interpreter {
       case Node::kName:
         return look_up(node.name);
       case Node::kList:
-        return arguments_of(node, 0).positional;
+        return Value(arguments_of(node, 0).positional)
+            .as(node.name == "tuple" ? Value::kTuple : Value::kPlain);
       case Node::kDict:
         return dict(node);
       case Node::kItem:
-        return child(0).at(child(1));
+        return node.name == "." ? child(0).attribute(child(1)) : child(0).at(child(1));
       case Node::kSlice:
         return slice(child(0), child(1), child(2), child(3));
       case Node::kNot:
@@ -75,6 +77,8 @@ class Interpreter {
           return apply_operator(node.name, left, child(1));
         return left.is_true() == (node.name == "or") ? left : child(1);
       }
+      case Node::kChained:
+        return compare(node).has_value();
       case Node::kCall:
       case Node::kMethod:
       case Node::kFilter:
@@ -87,6 +91,7 @@ class Interpreter {
       case Node::kSet:
         return assign(node.children[0], child(1)), Value();
       case Node::kMacro:
+        if (scope_ != &globals_) fail_template({"depute lacks macros inside a loop or a macro"});
         return define(node.name, [this, &node](const Arguments& a) { return expand(node, a); }),
                Value();
       case Node::kJump:
@@ -121,6 +126,8 @@ class Interpreter {
         if (key.string() == name) return value;
       }
     }
+    if (scope_ != &globals_ && (name == "varargs" || name == "kwargs"))
+      fail_template({"depute lacks a macro's ", name.c_str()});
     return {};
   }
 
@@ -139,6 +146,16 @@ class Interpreter {
       }
     }
     return arguments;
+  }
+
+  // Returns the last operand of a chain of comparisons, or nothing if one of them is false.
+  std::optional<Value> compare(const Node& node) {
+    const Nested nested(depth_);
+    const std::optional<Value> left =
+        node.kind == Node::kChained ? compare(node.children[0]) : evaluate(node.children[0]);
+    if (!left) return std::nullopt;
+    const Value right = evaluate(node.children[1]);
+    return apply_operator(node.name, *left, right).is_true() ? std::optional(right) : std::nullopt;
   }
 
   Value dict(const Node& node) {
@@ -199,7 +216,9 @@ class Interpreter {
                           i + 1 == count,
                           count,
                           i ? items[i - 1] : Value(),
-                          i + 1 < count ? items[i + 1] : Value()};
+                          i + 1 < count ? items[i + 1] : Value(),
+                          int64_t{1},
+                          int64_t{0}};
       Entries attributes;
       for (size_t k = 0; k < state.size(); ++k)
         attributes.emplace_back(loop_attributes_[k], state[k]);
@@ -221,8 +240,8 @@ class Interpreter {
     return evaluate(macro.children[0]);
   }
 
-  const List loop_attributes_ = {"index", "index0", "revindex", "revindex0", "first",
-                                 "last",  "length", "previtem", "nextitem"};
+  const List loop_attributes_ = {"index",  "index0",   "revindex", "revindex0", "first", "last",
+                                 "length", "previtem", "nextitem", "depth",     "depth0"};
   Scope globals_{nullptr};
   Scope* scope_ = &globals_;
   std::deque<Entries> namespaces_;

@@ -31,6 +31,8 @@ std::string read_string(std::string_view& rest) {
                                      : letter == 'U' ? 8
                                                      : 0) {
       text += utf8(std::strtoul(std::string(take(rest, digits)).c_str(), nullptr, 16) % 0x110000);
+    } else if (letter == 'N' || (letter >= '0' && letter <= '7')) {
+      fail_template({"depute lacks octal and named escapes in a string"});
     } else if (letter != '\n') {
       text += {'\\', letter};
     }

@@ -123,7 +123,7 @@ class Parser {
 
   Node tuple() {
     if (depth_ == 0 || last() == "{{") chained_ = 0;
-    Node items = node(Node::kList, "", expression());
+    Node items = node(Node::kList, "tuple", expression());
     if (!sees({","})) return std::move(items.children[0]);
     while (accept({","}) && !sees({")", "%}", "}}"})) items.children.push_back(expression());
     return items;
@@ -144,17 +144,21 @@ class Parser {
         {"or"},     {"and"}, {"==", "!=", "<", ">", "<=", ">=", "in", "not"},
         {"+", "-"}, {"~"},   {"*", "/", "//", "%"},
         {"**"}};
+    constexpr size_t kComparisons = 2;
     if (level == std::size(kLevels)) return filtered(unary());
-    if (level == 2 && accept({"not"})) {
+    if (level == kComparisons && accept({"not"})) {
       const Nested nested(depth_);
       return node(Node::kNot, "", binary(level));
     }
     Node left = binary(level + 1);
-    while (std::count(kLevels[level].begin(), kLevels[level].end(), next().symbol)) {
+    const std::vector<std::string>& symbols = kLevels[level];
+    for (bool is_first = true; std::count(symbols.begin(), symbols.end(), next().symbol);
+         is_first = false) {
       std::string symbol = words_[at_++].symbol;
       if (symbol == "not") expect("in"), symbol = "not in";
+      const Node::Kind kind = level == kComparisons && !is_first ? Node::kChained : Node::kOperator;
       Node right = binary(level + 1);
-      left = linked(node(Node::kOperator, symbol, std::move(left), std::move(right)));
+      left = linked(node(kind, symbol, std::move(left), std::move(right)));
     }
     return left;
   }
@@ -163,7 +167,7 @@ class Parser {
     if (!accept({"-", "+"})) return suffixed(primary());
     const Nested nested(depth_);
     const std::string sign = last();
-    return node(Node::kOperator, sign, literal(int64_t{0}), unary());
+    return node(Node::kOperator, "*", literal(int64_t{sign == "-" ? -1 : 1}), unary());
   }
 
   Node primary() {
@@ -177,7 +181,7 @@ class Parser {
     if (accept({"true", "True", "false", "False"})) return literal(last().size() == 4);
     if (accept({"none", "None"})) return literal(nullptr);
     if (accept({"("})) {
-      Node inner = sees({")"}) ? Node{Node::kList} : tuple();
+      Node inner = sees({")"}) ? Node{Node::kList, "tuple"} : tuple();
       return expect(")"), inner;
     }
     if (!accept({"[", "{"})) return {Node::kName, name()};
@@ -223,7 +227,7 @@ class Parser {
       } else if (next(1).symbol == "(") {
         value = with_arguments(node(Node::kMethod, name(), std::move(value)));
       } else {
-        value = node(Node::kItem, "", std::move(value),
+        value = node(Node::kItem, ".", std::move(value),
                      literal(sees_name() ? name() : primary().value));
       }
     }

@@ -10,11 +10,12 @@ struct Node {
   enum Kind {
     kLiteral,   // none: it has a `value`
     kName,      // the variable's name
-    kList,      // the items
+    kList,      // "tuple" or ""; the items
     kDict,      // keys and values in turn
-    kItem,      // the container, and the key
+    kItem,      // "." for an attribute, or ""; the container, and the key
     kSlice,     // the container, start, stop and step
     kOperator,  // the symbol; two operands
+    kChained,   // in `a < b < c`, the last symbol; the comparison `a < b`, and `c`
     kNot,       // the operand
     kCall,      // the function, and then the arguments
     kMethod,    // the method's name; the object, and then the arguments

@@ -1,6 +1,9 @@
 #include "runtime/text/template/value.hpp"
 
 #include <cmath>
+#include <sstream>
+
+#include "runtime/text/template/strings.hpp"
 
 namespace depute::text::jinja {
 namespace {
@@ -20,13 +23,59 @@ Value arithmetic(char symbol, const Value& a, const Value& b) {
   if ((symbol == '/' || symbol == 'f' || symbol == '%') && b.number() == 0) {
     fail_template({"it divides by zero"});
   }
-  const double x = a.number(), y = b.number(), quotient = y ? std::floor(x / y) : 0;
-  const double results[] = {x + y,         x - y, x * y, y ? x / y : 0, quotient, x - y * quotient,
-                            std::pow(x, y)};
+  const double x = a.is_whole() ? exact_integer(a.integer) : a.number();
+  const double y = b.is_whole() ? exact_integer(b.integer) : b.number();
+  // Python's remainder has the sign of the divisor.
+  double rest = y ? std::fmod(x, y) : 0;
+  rest = rest == 0 ? std::copysign(0, y) : (rest < 0) != (y < 0) ? rest + y : rest;
+  const double ratio = y ? x / y : 0, quotient = y ? std::round((x - rest) / y) : 0;
+  const double results[] = {x + y, x - y,         x * y, ratio, std::copysign(quotient, ratio),
+                            rest,  std::pow(x, y)};
   const double result = results[std::string_view("+-*/f%p").find(symbol)];
+  if (!std::isfinite(result)) fail_template({"a result is not a finite number"});
   if (symbol == '/' || !a.is_whole() || !b.is_whole() || (symbol == 'p' && y < 0)) return result;
-  if (!(std::abs(result) < 0x1p53)) fail_template({"an integer is too large"});
-  return static_cast<int64_t>(result);
+  return exact_integer(result);
+}
+
+// Writes the fewest digits that read back as the same number, in the form of Python's `repr`.
+std::string real_text(double number) {
+  const auto written = [&](std::ios::fmtflags notation, int decimals) {
+    std::ostringstream stream;
+    stream.imbue(std::locale::classic()), stream.setf(notation), stream.precision(decimals);
+    return spend(16 * kWorkPerStep), stream << number, stream.str();
+  };
+  int decimals = 0;
+  const auto scientific = [&] { return written(std::ios::scientific, decimals); };
+  while (decimals < 16 && Json::parse(scientific(), nullptr, false) != number) ++decimals;
+  const std::string text = scientific();
+  const int exponent = std::atoi(&text[text.find('e') + 1]);
+  if (exponent < -4 || exponent >= 16) return text;
+  return written(std::ios::fixed, std::max(decimals - exponent, 1));
+}
+
+// The methods that transformers lets a template see. They matter where a name is also a dict's key.
+bool has_method(const Value& value, const Value& name) {
+  const std::string_view names =
+      value.kind == Value::kDict     ? " copy fromkeys get items keys values "
+      : value.kind == Value::kList   ? " count index "
+      : value.kind == Value::kString ? " count find format index join replace split strip title "
+                                     : "";
+  return name.kind == Value::kString && !value.is_lazy() &&
+         names.find(" " + name.text() + " ") != names.npos;
+}
+
+const Function kUncalledMethod = [](const Arguments&) -> Value {
+  fail_template({"depute calls a method only where it is named"});
+};
+
+std::string escaped_html(const Value& value) {
+  std::string text = value.string();
+  if (value.variety == Value::kMarkup) return text;
+  const std::pair<const char*, const char*> entities[] = {
+      {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};
+  for (const auto& [character, entity] : entities)
+    spend(text.size()), text = replaced(text, character, entity);
+  return text;
 }
 
 Value from_parsed(const nlohmann::ordered_json& json) {
@@ -58,13 +107,13 @@ struct JsonWriter {
     List items = value.items();
     if (sorts && !is_list) std::stable_sort(items.begin(), items.end());
     const auto line = [&](size_t depth) {
-      return indent.is_whole()
-                 ? "\n" + apply_operator("*", " ", indent.whole() % 1024 * int64_t(depth)).text()
-                 : "";
+      return indent.kind > Value::kNone ? "\n" + apply_operator("*", indent, int64_t(depth)).text()
+                                        : "";
     };
     std::string text = is_list ? "[" : "{";
     for (const Value& item : items) {
-      const std::string key = is_list ? "" : write(item.text(), 0) + colon;
+      const std::string key =
+          is_list ? "" : write(item.kind == Value::kString ? item : write(item, 0), 0) + colon;
       const std::string part = (&item == items.data() ? "" : comma) + line(level + 1) + key +
                                write(is_list ? item : value.at(item), level + 1);
       spend(part.size()), text += part;
@@ -96,7 +145,7 @@ Value::Value(Entries entries) : kind(kDict) {
 
 bool Value::is_true() const {
   if (kind == kString) return !string().empty();
-  if (kind == kList || kind == kDict) return size();
+  if (kind == kList || kind == kDict) return size() || variety == kIterator;
   return is_number() ? number() != 0 : kind > kNone;
 }
 
@@ -141,11 +190,20 @@ Value Value::at(const Value& key) const {
       if (name == key) return value;
     }
   } else if ((kind == kList || kind == kString) && key.is_whole()) {
+    if (is_lazy()) return {};
     const uint64_t index = key.integer + (key.integer < 0 ? size() : 0);
     if (index < size())
       return kind == kList ? list()[index] : slice(*this, int64_t(index), int64_t(index + 1), {});
   }
-  return {};
+  return has_method(*this, key) ? Value(&kUncalledMethod) : Value();
+}
+
+Value Value::attribute(const Value& name) const {
+  // transformers' sandbox hides the methods that would change a dict, and their names with them.
+  for (const char* hidden : {"clear", "pop", "popitem", "setdefault", "update"}) {
+    if (kind == kDict && name == hidden) return {};
+  }
+  return has_method(*this, name) ? Value(&kUncalledMethod) : at(name);
 }
 
 bool Value::contains(const Value& item) const {
@@ -163,6 +221,7 @@ std::string Value::text() const {
 }
 
 std::string Value::quoted() const {
+  if (variety > kTuple || kind > kDict) fail_template({"it prints an object that is not data"});
   switch (kind) {
     case kNone:
       return "None";
@@ -171,33 +230,32 @@ std::string Value::quoted() const {
     case kInteger:
       return std::to_string(integer);
     case kReal:
-      return Json(real).dump();
-    case kString: {
-      const bool has_single = string().find('\'') != std::string::npos;
-      const std::string quote = has_single && string().find('"') == std::string::npos ? "\"" : "'";
-      std::string body = replaced(replaced(text(), "\\", "\\\\"), quote, "\\" + quote);
-      return quote + replaced(replaced(replaced(body, "\n", "\\n"), "\t", "\\t"), "\r", "\\r") +
-             quote;
+      return real_text(real);
+    case kString:
+      return quoted_string(string());
+    case kList: {
+      const char* end = variety != kTuple ? "]" : size() == 1 ? ",)" : ")";
+      return listed(variety == kTuple ? "(" : "[", list(), std::mem_fn(&Value::quoted), end);
     }
-    case kList:
-      return listed("[", list(), [](const Value& item) { return item.quoted(); }, "]");
     case kDict:
       return listed(
           "{", entries(), [](auto& e) { return e.first.quoted() + ": " + e.second.quoted(); }, "}");
     default:
-      return kind == kUndefined ? "Undefined" : kind == kNamespace ? "<Namespace>" : "<function>";
+      return "Undefined";
   }
 }
 
 bool operator==(const Value& a, const Value& b) {
   spend(8);
+  if (a.is_whole() && b.is_whole()) return a.integer == b.integer;
   if (a.is_number() && b.is_number()) return a.number() == b.number();
   if (a.kind != b.kind) return false;
   if (a.kind == Value::kString) {
     return a.string().size() == b.string().size() &&
            (spend(a.string().size()), a.string() == b.string());
   }
-  if (a.kind == Value::kList) return a.size() == b.size() && a.items() == b.items();
+  if (a.kind == Value::kList)
+    return a.variety == b.variety && a.size() == b.size() && a.items() == b.items();
   if (a.kind != Value::kDict) return a.integer == b.integer;
   const auto is_shared = [&](const auto& entry) { return b.at(entry.first) == entry.second; };
   return a.size() == b.size() && std::all_of(a.entries().begin(), a.entries().end(), is_shared);
@@ -205,7 +263,13 @@ bool operator==(const Value& a, const Value& b) {
 
 bool operator<(const Value& a, const Value& b) {
   spend(8);
-  if (a.kind == Value::kList) return a.items() < b.items();
+  if (a.kind == Value::kList) {
+    // Python orders only the first items that differ, so equal ones need have no order.
+    const List left = a.items(), right = b.items();
+    const auto [x, y] = std::mismatch(left.begin(), left.end(), right.begin(), right.end());
+    return y != right.end() && (x == left.end() || *x < *y);
+  }
+  if (a.is_whole() && b.is_whole()) return a.integer < b.integer;
   return a.kind == Value::kString ? a.text() < b.string() : a.number() < b.number();
 }
 
@@ -216,19 +280,40 @@ void set_entry(Entries& entries, const Value& key, Value value) {
   spend(2 * kWorkPerStep), entries.emplace_back(key, std::move(value));
 }
 
+int64_t exact_integer(double number) {
+  if (!(std::abs(number) < 0x1p53)) fail_template({"an integer is too large"});
+  return static_cast<int64_t>(number);
+}
+
 Value from_json(std::string_view json) {
-  const auto limit_depth = [](size_t depth, auto, auto&) {
+  // The parser would silently turn an integer past int64 into an unsigned one or a float.
+  bool has_long_digits = false;
+  size_t digits = 0;
+  for (char c : json) {
+    digits = c >= (digits ? '0' : '1') && c <= '9' ? digits + 1 : 0;
+    has_long_digits |= digits >= 19;
+  }
+  const auto check = [&](size_t depth, auto, const nlohmann::ordered_json& item) {
     if (depth >= kMaxDepth) fail(DEPUTE_INVALID_ARGUMENT, {"the messages nest too deeply"});
+    const bool is_wide = item.is_number_unsigned()
+                             ? item.get<uint64_t>() > INT64_MAX
+                             : item.is_number_float() && std::abs(item.get<double>()) >= 0x1p63;
+    if (is_wide && has_long_digits) {
+      fail(DEPUTE_INVALID_ARGUMENT, {"the messages or tools hold the number ", item.dump().c_str(),
+                                     ", which does not fit 64 bits. Give it as a string"});
+    }
     return true;
   };
-  const auto parsed = nlohmann::ordered_json::parse(json, limit_depth, false);
+  const auto parsed = nlohmann::ordered_json::parse(json, check, false);
   if (parsed.is_discarded()) fail(DEPUTE_INVALID_ARGUMENT, {"the messages are not JSON in UTF-8"});
   return from_parsed(parsed);
 }
 
 std::string to_json(const Value& value, const Arguments& settings) {
-  const Value indent = settings.get(1, "indent"), given = settings.get(2, "separators");
-  const Value separators = given.is_true() ? given : List{indent.is_whole() ? "," : ", ", ": "};
+  const Value width = settings.get(1, "indent"), given = settings.get(2, "separators");
+  const Value indent = width.is_whole() ? apply_operator("*", " ", width) : width;
+  const Value separators =
+      given.is_true() ? given : List{indent.kind > Value::kNone ? "," : ", ", ": "};
   const JsonWriter writer{settings.get(0, "ensure_ascii").is_true(),
                           settings.get(3, "sort_keys").is_true(), indent,
                           separators.at(int64_t{0}).text(), separators.at(int64_t{1}).text()};
@@ -236,16 +321,20 @@ std::string to_json(const Value& value, const Arguments& settings) {
 }
 
 Value apply_operator(const std::string& symbol, const Value& a, const Value& b) {
+  if (a.is_lazy() && b.is_lazy())
+    fail_template({"depute has no ", symbol.c_str(), " for two iterators"});
   if (symbol == "==" || symbol == "!=") return (a == b) == (symbol == "==");
   if (symbol == "<" || symbol == ">=") return (a < b) == (symbol == "<");
   if (symbol == ">" || symbol == "<=") return (b < a) == (symbol == ">");
   if (symbol == "in" || symbol == "not in") return b.contains(a) == (symbol == "in");
   if (symbol == "~") return a.text() + b.text();
+  if (symbol == "+" && (a.variety == Value::kMarkup || b.variety == Value::kMarkup))
+    return Value(escaped_html(a) + escaped_html(b)).as(Value::kMarkup);
   if (symbol == "+" && a.kind == Value::kString) return a.text() + b.string();
   if (symbol == "+" && a.kind == Value::kList && b.kind == Value::kList) {
     List items = a.items();
     for (Value& item : b.items()) items.push_back(std::move(item));
-    return items;
+    return Value(items).as(a.variety);
   }
   if (symbol == "*" && a.kind == Value::kString) {
     std::string repeated;
@@ -256,6 +345,7 @@ Value apply_operator(const std::string& symbol, const Value& a, const Value& b) 
 }
 
 Value slice(const Value& value, const Value& start, const Value& stop, const Value& step) {
+  if (value.kind == Value::kDict) fail_kind(value, "a list or a string");
   const int64_t size = value.size();
   const int64_t stride = step.is_whole() ? std::clamp(step.integer, -size - 1, size + 1) : 1;
   if (stride == 0) fail_template({"a slice has the step 0"});
@@ -270,7 +360,7 @@ Value slice(const Value& value, const Value& start, const Value& stop, const Val
     const List all = value.items();
     List part;
     for (int64_t i = first; stride < 0 ? i > end : i < end; i += stride) part.push_back(all[i]);
-    return part;
+    return Value(part).as(value.variety);
   }
   std::vector<uint32_t> starts;
   const std::string& text = value.string();

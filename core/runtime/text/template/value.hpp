@@ -57,6 +57,16 @@ struct Value {
     kFunction
   };
 
+  // The types of Python that hold what a list or a string holds, but behave a little differently.
+  enum Variety {
+    kPlain,
+    kTuple,
+    kRange,
+    kView,      // a dict's keys(), values() or items()
+    kIterator,  // the result of a filter such as `select`, which is true even if it is empty
+    kMarkup     // the result of the filter `safe`, which escapes HTML in a string added to it
+  };
+
   Value() = default;
   Value(std::nullptr_t) : kind(kNone) {}
   Value(bool truth) : kind(kBoolean), integer(truth) {}
@@ -69,8 +79,14 @@ struct Value {
   explicit Value(Entries* attributes) : kind(kNamespace), attributes(attributes) {}
   explicit Value(const Function* function) : kind(kFunction), function(function) {}
 
+  Value as(Variety wanted) const {
+    Value copy = *this;
+    return copy.variety = wanted, copy;
+  }
+
   bool is_whole() const { return kind == kBoolean || kind == kInteger; }
   bool is_number() const { return is_whole() || kind == kReal; }
+  bool is_lazy() const { return variety == kView || variety == kIterator; }
   bool is_true() const;
 
   // Each of these fails for a value of another kind.
@@ -82,14 +98,17 @@ struct Value {
   // What a loop visits: a list's items, a dict's keys or a string's characters.
   List items() const;
   size_t size() const;
-  // An item, an entry or an attribute. It is undefined if there is none.
+  // `value[key]`: an item or an entry, or else a method of that name, or else undefined.
   Value at(const Value& key) const;
+  // `value.name`, which unlike `value[name]` prefers a method to a dict's entry.
+  Value attribute(const Value& name) const;
   bool contains(const Value& item) const;
   // As Python's `str` and `repr`.
   std::string text() const;
   std::string quoted() const;
 
   Kind kind = kUndefined;
+  Variety variety = kPlain;
   union {
     int64_t integer = 0;
     double real;
@@ -121,6 +140,9 @@ struct Arguments {
     return otherwise;
   }
 };
+
+// Truncates a number, and fails if it is too large for a double to have held it exactly.
+int64_t exact_integer(double number);
 
 Value from_json(std::string_view json);
 // `settings` are those of Python's json.dumps.

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import transformers as hf
 
@@ -100,6 +101,20 @@ def test_a_stop_token_ends_the_stream():
 def test_no_piece_splits_a_character(model, text):
     stream = model.generate("é" * 5, adjust_logits=tiny.saying(text))
     assert "".join(stream) == text
+
+
+def test_a_reply_that_ends_inside_a_character_keeps_the_text_before_it():
+    """Real vocabularies have tokens such as this one: a mark, and the first bytes of an emoji."""
+    tokenizer = tiny.tokenizer()
+    settings = json.loads(tokenizer.backend_tokenizer.to_str())
+    vocabulary = settings["model"]["vocab"]
+    vocabulary["!ðŁ"] = token = vocabulary.pop("~")
+    changed = hf.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer.from_str(json.dumps(settings))
+    )
+    model = llm.load(llm.export(MODEL, tokenizer=changed, check=False).buffer)
+    stream = model.generate(PROMPT, max_tokens=1, adjust_logits=lambda _, x: x.put(token, 1e6))
+    assert str(stream) == "!"
 
 
 def test_a_chat_reuses_the_cache_and_gives_what_a_fresh_one_would(model, path):

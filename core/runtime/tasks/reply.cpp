@@ -57,7 +57,7 @@ std::string Reply::step() {
   text::check_call(generator_->next(token).code);
   if (token < 0) {
     ending = token == DEPUTE_STOPPED ? DEPUTE_ENDED_BY_STOP : DEPUTE_ENDED_BY_CONTEXT;
-    return stops_.flush();
+    return held_text();
   }
   tokens.push_back(token);
   const bool is_complete = matcher_ && matcher_->accept(token);
@@ -65,7 +65,12 @@ std::string Reply::step() {
       stops_.add(stream_ ? stream_->step(token) : std::to_string(token) + " ");
   if (tokens.size() == max_tokens_) ending = DEPUTE_ENDED_BY_LENGTH;
   if (is_complete || stops_.found()) ending = DEPUTE_ENDED_BY_STOP;
-  return ending ? shown + stops_.flush() : shown;
+  return ending ? shown + held_text() : shown;
+}
+
+std::string Reply::held_text() {
+  const std::string shown = stream_ && !stops_.found() ? stops_.add(stream_->rest()) : "";
+  return shown + stops_.flush();
 }
 
 Result continue_text(Task& task, const Request& request) {

@@ -26,6 +26,8 @@ class Reply {
  private:
   static int adjust_logits(void* self, float* logits, size_t count, const int64_t* text,
                            size_t size);
+  // Returns the text that was still held back when the reply ended.
+  std::string held_text();
 
   depute_generator* const generator_;
   const size_t max_tokens_;

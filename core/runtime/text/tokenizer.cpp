@@ -240,4 +240,11 @@ std::string TextStream::step(int64_t id) {
   return fragment;
 }
 
+std::string TextStream::rest() const {
+  std::string text = tokenizer_.decode(window_, false);
+  while (ends_with(text, kReplacementCharacter))
+    text.resize(text.size() - kReplacementCharacter.size());
+  return repaired(std::string_view(text).substr(std::min(shown_.size(), text.size())));
+}
+
 }  // namespace depute::text

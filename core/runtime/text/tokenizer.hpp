@@ -77,6 +77,8 @@ class TextStream {
   // `before` holds the preceding tokens, which may decide whether the text starts with a space.
   TextStream(const Tokenizer& tokenizer, Span<const int64_t> before);
   std::string step(int64_t id);
+  // Returns the text that `step` has held back, without the unfinished character at its end.
+  std::string rest() const;
 
  private:
   const Tokenizer& tokenizer_;

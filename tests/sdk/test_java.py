@@ -39,6 +39,7 @@ def export_odd_models(folder):
 
     for name, model, inputs in [
         ("kinds", Fn(kinds, runs=torch.tensor([0])), (torch.ones(3), 2.5, "fast", True)),
+        ("delay", Fn(lambda now, before: (now + before, now)), (torch.ones(2), torch.ones(2))),
         ("count", Fn(count), (torch.tensor(3),)),
     ]:
         depute.export(model, inputs, partitioners=[]).save(folder / f"{name}.pte")

@@ -8,6 +8,7 @@ import java.util.Collections;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.ReentrantLock;
 
 /**
@@ -23,7 +24,9 @@ public final class Module implements AutoCloseable {
   }
 
   private static final long STOPPED = -1;
+  private static final AtomicLong CREATED = new AtomicLong();
 
+  private final long serial = CREATED.getAndIncrement();
   private final Map<String, MethodInfo> methods = new LinkedHashMap<>();
   private final List<String> skipped = new ArrayList<>();
   // Calls hold `callLock`. `cancel` must not block, so it takes `handleLock`. `close` takes both.
@@ -166,16 +169,32 @@ public final class Module implements AutoCloseable {
     lockOpenModule();
     try {
       Native.run(handle, method.index, slots.longs, inputs.length, owners);
-      for (int i = 0; i < outputs.length; i++) {
-        int slot = inputs.length + i;
-        DType dtype = slots.dtype(slot);
-        if (dtype != null) {
-          outputs[i] = outputTensor(i, dtype, slots.shape(slot), outputs[i]);
-          slots.copyTo(slot, outputs[i], owners);
-        }
-      }
+      copyOutputs(slots, inputs.length, outputs, owners);
     } finally {
       callLock.unlock();
+    }
+  }
+
+  private static void copyOutputs(Slots slots, int first, Tensor[] outputs, Object[] owners) {
+    // An output may be a view of an input that the caller also gave for an output. Save it first.
+    Tensor[] saved = new Tensor[outputs.length];
+    for (int i = 0; i < outputs.length; i++) {
+      DType dtype = slots.dtype(first + i);
+      if (dtype != null) {
+        long[] shape = slots.shape(first + i);
+        outputs[i] = outputTensor(i, dtype, shape, outputs[i]);
+        if (slots.overlaps(first + i, outputs[i].byteCount(), outputs)) {
+          saved[i] = Tensor.allocate(dtype, shape);
+          slots.copyTo(first + i, saved[i], new Object[] {owners, saved});
+        }
+      }
+    }
+    for (int i = 0; i < outputs.length; i++) {
+      if (saved[i] != null) {
+        outputs[i].bytes().put(saved[i].bytes());
+      } else if (slots.dtype(first + i) != null) {
+        slots.copyTo(first + i, outputs[i], owners);
+      }
     }
   }
 
@@ -263,10 +282,12 @@ public final class Module implements AutoCloseable {
 
   /** Runs the pipeline. {@code draft} is the draft model's module, or this if there is none. */
   void perform(Request request, Module draft, Result.Builder sink) {
-    lockOpenModule();
+    // Two modules may be each other's draft, so every thread locks them in the same order.
+    Module older = serial < draft.serial ? this : draft, newer = older == this ? draft : this;
+    older.lockOpenModule();
     try {
       if (draft != this) {
-        draft.lockOpenModule();
+        newer.lockOpenModule();
       }
       try {
         Sampling s = request.sampling;
@@ -275,11 +296,11 @@ public final class Module implements AutoCloseable {
             s.topK, s.topP, s.repetitionPenalty, s.seed, s.sinks, s.ignoreStop, sink);
       } finally {
         if (draft != this) {
-          draft.callLock.unlock();
+          newer.callLock.unlock();
         }
       }
     } finally {
-      callLock.unlock();
+      older.callLock.unlock();
     }
   }
 

@@ -77,6 +77,18 @@ final class Slots {
     return Arrays.copyOfRange(longs, at + SIZES, at + SIZES + (int) longs[at + RANK]);
   }
 
+  /** Returns whether a slot's tensor, of this many bytes, shares memory with any of these. */
+  boolean overlaps(int index, long byteCount, Tensor[] tensors) {
+    long start = longs[index * SLOT + VALUE];
+    for (Tensor tensor : tensors) {
+      if (tensor != null && start - tensor.address < tensor.byteCount()
+          && tensor.address - start < byteCount) {
+        return isTensor(index);
+      }
+    }
+    return false;
+  }
+
   /** Copies an output into a tensor of its dtype and shape. */
   void copyTo(int index, Tensor tensor, Object[] owners) {
     long kind = longs[index * SLOT + KIND], value = longs[index * SLOT + VALUE];

@@ -54,6 +54,16 @@ public class RunTest {
   }
 
   @Test
+  public void anInputMayReceiveAnOutput() throws IOException {
+    try (Module module = Module.load("delay.pte")) {
+      Tensor now = Tensor.of(new float[] {1, 2}, 2), before = Tensor.of(new float[] {10, 20}, 2);
+      module.runInto(Arrays.asList(now, before), "forward", now, before);
+      assertEquals(22, now.floats().get(1), 0);
+      assertEquals(2, before.floats().get(1), 0);
+    }
+  }
+
+  @Test
   public void wrongInputsThrowAndLeaveTheModuleWorking() throws IOException {
     try (Module module = Module.load("net.pte")) {
       Status invalid = Status.INVALID_ARGUMENT;

@@ -96,3 +96,10 @@ def test_float_layers(backend, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_quantized_layers(backend, seed):
     check(backend, seed, True)
+
+
+@pytest.mark.parametrize("backend", ["mps", "openvino", "vulkan", "xnnpack"])
+def test_an_adaptive_pool_whose_sizes_multiply_past_32_bits(backend):
+    model, x = nn.AdaptiveAvgPool1d(44100), torch.linspace(0, 1, 100_000).view(1, 1, -1)
+    program = depute.export(model, (x,), partitioners=[backend], check=False)
+    torch.testing.assert_close(torch.tensor(depute.load(program.buffer).run(x)[0]), model(x))

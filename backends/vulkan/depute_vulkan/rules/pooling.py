@@ -37,7 +37,9 @@ def _by_plane(
 def _pool(g: Emitter, x: Value, mode: int, sides: Sequence[Any] = ()) -> Value:
     """`sides` is given only for an adaptive pool, and holds the result's spatial sizes."""
     if sides:
-        pairs = zip(x.shape[-len(sides) :], sides, strict=True)
+        pairs = list(zip(x.shape[-len(sides) :], sides, strict=True))
+        if any((max_size(old) + 1) * max_size(new) >= 2**31 for old, new in pairs):
+            raise Unsupported("a size times its pooled size overflows the shader's 32-bit integers")
         window = Geometry(sides)
         taps = math.prod(max_size(old) // max(int(new), 1) + 2 for old, new in pairs)
     else:

@@ -29,7 +29,10 @@ class ArenaPlanner {
       if (offset + bytes <= other.start) break;
       offset = std::max(offset, other.end);
     }
-    blocks_.insert(first_from(offset), {offset, offset + bytes, lifetime});
+    // An empty tensor may share its offset. It stays in front, so that `release` frees it first.
+    auto next = first_from(offset);
+    while (next != blocks_.end() && next->end == offset) ++next;
+    blocks_.insert(next, {offset, offset + bytes, lifetime});
     size_ = std::max(size_, offset + bytes);
     return offset;
   }

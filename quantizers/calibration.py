@@ -93,6 +93,7 @@ class Inputs:
         if not arrays.keys() >= set(names):
             if len(arrays) != len(names):
                 raise ExportError(f"{path} holds {list(arrays)}, but the model takes {names}")
+            _reading.check_order(str(path), arrays, names)
             arrays = dict(zip(names, arrays.values(), strict=True))
         example = dict(zip(self.names, self.example, strict=True))
         columns = {}

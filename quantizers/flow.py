@@ -32,7 +32,7 @@ from depute.quantizers.capture_check import check_prepared
 from depute.quantizers.correction import correct_biases, mean_inputs
 from depute.quantizers.joins import mark_uneven_joins
 from depute.quantizers.lists import check_settings, quantizer_list
-from depute.quantizers.mutation import loosen_views, remove_in_place_ops, writes_to_results
+from depute.quantizers.mutation import has_hidden_writes, loosen_views, remove_in_place_ops
 from depute.quantizers.samples import SampleLog
 from depute.quantizers.sensitivity import Sensitivity, measured_values, with_only
 from depute.quantizers.state import State
@@ -185,7 +185,7 @@ def _editable(program: ExportedProgram) -> GraphModule:
     with _quiet():
         module = program.module(check_guards=False)
         remove_in_place_ops(module.graph)
-        if writes_to_results(module.graph):
+        if has_hidden_writes(module):
             module = functionalize(program).module(check_guards=False)
     loosen_views(module.graph)
     module.recompile()

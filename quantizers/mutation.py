@@ -6,9 +6,10 @@ PT2E's graphs are not functional, and a quantized copy of a tensor would miss a 
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 
 from depute._torch import OpOverload, overload_name, schema_of
+from depute.graph.nodes import arguments, leaves
 
 _WAS_VIEW = "was_view"
 
@@ -47,18 +48,31 @@ def remove_in_place_ops(graph: Graph) -> None:
             node.target = pure
 
 
+def _written_arguments(node: Node) -> list[Node]:
+    """Return the tensors that an op writes to. They need not come first, as `out=` shows."""
+    if not _writes(node):
+        return []
+    pairs = zip(schema_of(node.target).arguments, arguments(node).values(), strict=True)
+    written = (x for declared, x in pairs if declared.alias_info and declared.alias_info.is_write)
+    return [x for given in written for x in leaves(given) if isinstance(x, Node)]
+
+
 def written_memory(graph: Graph) -> set[Node]:
+    """Return each tensor that shares its memory with one that some op writes to."""
     roots: dict[Node, Node] = {}
     for node in graph.nodes:
-        sources = node.all_input_nodes
+        sources = _written_arguments(node) or node.all_input_nodes
         roots[node] = roots[sources[0]] if sources and _aliases_input(node) else node
-    written = {roots[node.all_input_nodes[0]] for node in graph.nodes if _writes(node)}
+    written = {roots[x] for node in graph.nodes for x in _written_arguments(node)}
     return {node for node, root in roots.items() if root in written}
 
 
-def writes_to_results(graph: Graph) -> bool:
-    """Whether any op writes in place to an intermediate tensor, rather than a buffer or input."""
-    return any(n.op == "call_function" and not _aliases_input(n) for n in written_memory(graph))
+def has_hidden_writes(module: GraphModule) -> bool:
+    """Whether an op writes to an intermediate tensor, or inside a region such as `no_grad`."""
+    regions = [x for x in module.modules() if isinstance(x, GraphModule) and x is not module]
+    return any(_writes(node) for region in regions for node in region.graph.nodes) or any(
+        x.op == "call_function" and not _aliases_input(x) for x in written_memory(module.graph)
+    )
 
 
 def loosen_views(graph: Graph) -> None:

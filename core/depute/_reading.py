@@ -3,11 +3,11 @@
 import contextlib
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from depute.errors import InputError
+from depute.errors import ExportError, InputError
 
 File = str | os.PathLike[str]
 
@@ -54,6 +54,16 @@ def read_arrays(path: File) -> dict[str, Any]:
     return {name: x.astype(x.dtype.newbyteorder("="), copy=False) for name, x in arrays.items()}
 
 
+def check_order(source: str, given: Iterable[str], inputs: Sequence[str]) -> None:
+    """Refuse to match arrays to inputs by position if one has the name of another input."""
+    for position, name in enumerate(given):
+        if name in inputs and inputs.index(name) != position:
+            raise ExportError(
+                f'{source} has "{name}" at position {position}, and other names that the model '
+                f"lacks. Name every array after one of its inputs, which are {list(inputs)}"
+            )
+
+
 def not_utf8(source: File) -> InputError:
     return InputError(f"{source} is not text in UTF-8, or holds NUL. Save it as plain UTF-8")
 
@@ -73,7 +83,7 @@ def read_text(path: File) -> str:
 
 def holds_arrays(path: File) -> bool:
     """Whether the file has a .npy or .npz signature. Pipes are not read, and give False."""
-    return _first_bytes(path).startswith((b"\x93NUMPY", b"PK"))
+    return _first_bytes(path).startswith((b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06"))
 
 
 def _first_bytes(path: File) -> bytes:

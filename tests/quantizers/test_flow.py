@@ -304,3 +304,36 @@ def test_exporting_does_not_import_torchao():
     subprocess.run(
         [sys.executable, "-c", f"{script}; assert 'torchao' not in sys.modules"], check=True
     )
+
+
+def _under_no_grad(total, y):
+    with torch.no_grad():
+        total.add_(y)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda total, y: torch.add(y.detach(), total, out=total),
+        lambda total, y: torch.add(y.detach(), total, out=total[:]).mul_(0.5),
+        _under_no_grad,
+    ],
+)
+def test_a_write_to_any_argument_leaves_the_users_buffer_alone(write):
+    def forward(m, x):
+        write(m.total, m.layer(x))
+        return m.total * 1
+
+    model, data = Fn(forward, layer=nn.Linear(8, 8), total=torch.zeros(3, 8)), samples(3, 8)
+    module = depute.load(depute.export(quantized(model, data)).buffer)
+    assert not model.total.any()
+    with torch.no_grad():
+        for inputs in data[:3]:
+            assert snr_db(module.run(*inputs)[0], model(*inputs)) > 30
+
+
+def test_calibration_arrays_are_not_matched_against_their_names(tmp_path):
+    model, example = nn.Bilinear(4, 4, 2).eval(), (torch.randn(1, 4), torch.randn(1, 4))
+    np.savez(tmp_path / "data.npz", input2=np.ones((8, 4), "f"), x=np.ones((8, 4), "f"))
+    with pytest.raises(depute.ExportError, match='"input2" at position 0'):
+        depute.quantize(model, example, quantizer="xnnpack", calibration=tmp_path / "data.npz")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from depute._reading import read_arrays
+from depute._reading import check_order, read_arrays
 from depute._torch import without_noise
 from depute.cli import huggingface
 from depute.errors import ExportError
@@ -47,7 +47,10 @@ def _by_name(inputs: Inputs, order: list[str]) -> dict[str, torch.Tensor]:
     """Return the inputs by name in the order of `order`, or {} if any name is not in `order`."""
     given = dict(inputs)
     named = {name: given[name] for name in order if name in given}
-    return named if len(named) == len(inputs) else {}
+    if len(named) == len(inputs):
+        return named
+    check_order("--input", (name for name, _ in inputs), order)
+    return {}
 
 
 @without_noise()

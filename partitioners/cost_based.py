@@ -56,8 +56,11 @@ def _native_backends() -> list[str]:
 class _ByCost(Wrapper):
     def __init__(self, inner: Partitioner, rivals: Sequence[Partitioner], measure: bool) -> None:
         super().__init__(inner)
-        self.options = {plugins.find(p.backend_id).name: p for p in (inner, *rivals)}
-        self.costs = {name: plugins.find(name).cost for name in self.options}
+        self.options: dict[str, Partitioner] = {}
+        for number, p in enumerate((inner, *rivals), 1):
+            name = plugins.find(p.backend_id).name
+            self.options[f"{name} #{number}" if name in self.options else name] = p
+        self.costs = {name: plugins.find(p.backend_id).cost for name, p in self.options.items()}
         self.measure = measure or None in self.costs.values()
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,3 +136,31 @@ def test_a_mistake_gets_one_message(model, capsys, words, message):
 def test_a_mistake_gets_one_message_from_depute_run(model, words, message):
     result = subprocess.run(["depute-run", *words.split()], capture_output=True, text=True)
     assert result.returncode == 1 and message in result.stderr
+
+
+SOURCE = """
+import torch
+
+def build():
+    return torch.nn.Bilinear(2, 2, {}).eval(), (torch.ones(1, 2), torch.ones(1, 2))
+"""
+
+
+def test_example_arrays_are_not_matched_against_their_names(command):
+    Path("a.py").write_text(SOURCE.format(1))
+    np.savez("in.npz", input2=np.ones((1, 2), "f"), x=np.ones((1, 2), "f"))
+    assert '"input2" at position 0' in command(
+        "export", "a.py:build", "--input", "in.npz", status=1
+    )
+
+
+def test_sources_with_one_short_name_are_benchmarked_apart(command):
+    for size, name in enumerate("ab", 1):
+        Path(f"{name}.py").write_text(SOURCE.format(size))
+    words = "a.py:build", "b.py:build", "-p", "none", "--runs", 1, "--keep", "kept", "--json"
+    assert len({row["name"] for row in command("bench", *words)["files"]}) == 2
+    assert len(list(Path("kept").glob("*.pte"))) == 2
+
+
+def test_run_does_not_write_over_its_model(command):
+    assert "is the file to read" in command("run", "le modèle.pte", "-o", "le modèle.pte", status=1)

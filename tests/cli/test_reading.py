@@ -15,6 +15,7 @@ import torch
 from PIL import Image
 
 import depute
+from depute import _reading
 from depute.llm.generation import LanguageModel
 from depute.quantizers.calibration import ImageFolder, Inputs
 from tests import RELEASED, ROOT
@@ -326,3 +327,8 @@ def test_a_name_that_the_terminal_cannot_show():
 def test_inspect_does_not_print_a_whole_tokenizer(command):
     printed = command("inspect", RELEASED / "llm_v1.pte")
     assert " characters)" in printed and max(map(len, printed.split("\n"))) < 400
+
+
+def test_a_text_that_starts_with_pk_is_no_archive():
+    Path("note.txt").write_text("PKI certificates expire")
+    assert not _reading.holds_arrays("note.txt")

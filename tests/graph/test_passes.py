@@ -111,3 +111,12 @@ def test_limit_rank(function):
 def test_limit_rank_declines_what_it_cannot_merge():
     with pytest.raises(Unsupported, match="conv3d.* more than 4 dims"):
         after(lambda g: limit_rank(g, 4), nn.Conv3d(1, 1, 1), torch.randn(1, 1, 2, 2, 2))
+
+
+def test_a_norm_is_not_folded_past_a_fused_activation():
+    def edit(graph):
+        fuse_activations(graph, ops=[aten.conv2d.default])
+        fold_batch_norm(graph)
+
+    model = nn.Sequential(nn.Conv2d(4, 6, 1), nn.ReLU(), norm(nn.BatchNorm2d, 6))
+    assert len(names(after(edit, model, torch.randn(2, 4, 3, 3)))) == 2

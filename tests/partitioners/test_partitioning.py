@@ -385,3 +385,8 @@ def test_a_restriction_never_parts_a_quantized_op_from_its_conversions(skipped):
     quantized = depute.quantize(model, X, quantizer="xnnpack", calibration=[X])
     report = depute.export(quantized, partitioners=[Restrict("xnnpack", skip_ops=[skipped])]).report
     assert not [f for f in report.fallbacks if "its compiler says" in f.reason]
+
+
+def test_auto_compares_two_partitioners_of_one_backend():
+    program = assert_runs(nn.ReLU(), X, partitioners=auto(["xnnpack", "xnnpack"]))
+    assert "xnnpack #2" in program.report.notes[0]

@@ -89,3 +89,13 @@ def test_detection_on_images_of_any_proportions(tmp_path):
         assert_answers(got, want)
     with pytest.raises(depute.InputError, match="900 by 20 pixels, which is too narrow"):
         ours(CAT.resize((900, 20)))
+
+
+@pytest.mark.parametrize("size", [(48, 48), (40, 64)])
+def test_a_size_stretches_the_image_even_if_the_processor_would_crop(tmp_path, size):
+    config = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], **LABELS)
+    folder = saved(tmp_path, hf.ResNetForImageClassification, config, PROCESSORS["by a share"]())
+    ours = depute.pipeline(depute.tasks.export(folder, image_size=size).buffer)
+    stretching = hf.ViTImageProcessorPil(size=dict(zip(SQUARE, size, strict=True)), resample=1)
+    theirs = hf.pipeline("image-classification", str(folder), image_processor=stretching)
+    assert_answers(ours(ROCKET), theirs(ROCKET))

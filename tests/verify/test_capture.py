@@ -13,6 +13,7 @@ from torch import nn
 from torch.export import Dim
 
 import depute
+from depute.compiler.capture.snapshot import preserved
 from tests.helpers import toy
 from tests.helpers.common import Fn, assert_close
 
@@ -257,3 +258,11 @@ def test_exports_from_two_threads():
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(export, range(6))) == [export(0), export(1)] * 3
+
+
+def test_a_value_that_was_nan_is_restored():
+    model = nn.Module()
+    model.best = torch.full((1,), torch.nan)
+    with preserved([model]):
+        model.best.fill_(1)
+    assert model.best.isnan().all()

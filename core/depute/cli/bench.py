@@ -124,14 +124,17 @@ def _sources(paths: list[str], lists: list[str], folder: Path) -> Iterator[dict[
     from depute.cli import sources
 
     folder.mkdir(parents=True, exist_ok=True)
-    for path in paths:
+    names = list(map(sources.short_name, paths))
+    for path, name in zip(paths, names, strict=True):
         try:
             with contextlib.redirect_stdout(sys.stderr):
                 source = sources.load(path, [])
         except depute.Error as error:
             yield {"name": path, "error": str(error)}
             continue
-        yield from _exported(source, sources.short_name(path), lists, folder)
+        yield from _exported(
+            source, name if names.count(name) == 1 else _file_part(path), lists, folder
+        )
 
 
 def _measured(row: dict[str, Any], timeout: int = 600, **settings: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +51,10 @@ def not_negative(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0")
 
 
-def refuse_overwriting(source: str, *outputs: str | None) -> None:
+def refuse_overwriting(sources: Iterable[str | None], *outputs: str | None) -> None:
+    read = {Path(source).resolve() for source in sources if source}
     for path in outputs:
-        if path and Path(path).resolve() == Path(source).resolve():
+        if path and Path(path).resolve() in read:
             raise InputError(f"{path} is the file to read. Name another to write")
 
 

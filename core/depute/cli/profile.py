@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from depute.devtools import read_profile
 
-    for source in filter(None, (arguments.file, arguments.read)):
-        refuse_overwriting(source, arguments.csv, arguments.trace, arguments.html)
+    sources = arguments.file, arguments.weights, arguments.read, *arguments.inputs
+    refuse_overwriting(sources, arguments.csv, arguments.trace, arguments.html)
     settings = {"method": arguments.method, "debug": arguments.debug}
     if arguments.read and arguments.inputs:
         raise depute.InputError("--read runs nothing, so it takes no inputs")

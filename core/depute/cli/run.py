@@ -18,6 +18,7 @@ from depute.cli.common import (
     not_negative,
     positive,
     print_json,
+    refuse_overwriting,
     saved_by,
 )
 from depute.cli.inputs import add_image_arguments, image_settings, read_inputs
@@ -152,6 +153,7 @@ def _verify(module: Any, arguments: argparse.Namespace) -> int:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    refuse_overwriting([arguments.file, arguments.weights, arguments.labels], arguments.output)
     module = load_module(arguments)
     if arguments.seed is not None:
         module.seed(arguments.seed)

@@ -35,8 +35,8 @@ _WEIGHTED = (
 
 
 def can_absorb_norm(layer: Node) -> bool:
-    """Whether a layer has one user and has its output channels in dim 1, as batch norm does."""
-    if layer.target not in _WEIGHTED or len(layer.users) > 1:
+    """Whether a layer has one user, no fused activation, and its output channels in dim 1."""
+    if layer.target not in _WEIGHTED or len(layer.users) > 1 or "clamp" in layer.meta:
         return False
     return bool(arguments(layer)["weight"].meta["val"].dim() == layer.meta["val"].dim())
 

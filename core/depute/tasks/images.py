@@ -113,9 +113,10 @@ class ImageTask(Task):
             self.processor = kind(
                 self.processor.data_config | changed, self.model.config.architecture
             )
-        elif getattr(self.processor, "crop_pct", None):
-            self.processor = kind(**settings | {"size": {"shortest_edge": height}})
         else:
+            if getattr(self.processor, "crop_pct", None):
+                # Such a processor always crops, so give its other settings to a plain one.
+                kind = import_transformers().ViTImageProcessorPil
             size = {"height": height, "width": width}
             self.processor = kind(**settings | {"size": size, "do_center_crop": False})
         self.geometry = _geometry(self.processor)

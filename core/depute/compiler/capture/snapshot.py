@@ -155,7 +155,9 @@ def _items_of(value: Any) -> list[tuple[Any, Any]] | None:
 
 def _is_same(holder: Any, old: Any) -> bool:
     if isinstance(holder, Tensor):
-        return holder.shape == old.shape and bool(((holder == old) | (old != old)).all())
+        if holder.shape != old.shape:
+            return False
+        return bool(((holder == old) | ((holder != holder) & (old != old))).all())
     if isinstance(holder, np.ndarray):
         return holder.tobytes() == old.tobytes()
     now = _items_of(holder) or []

@@ -9,6 +9,7 @@ from torch.fx import Node
 
 from depute._torch import OpOverload, OpOverloadPacket
 from depute.errors import ExportError
+from depute.graph.nodes import class_name
 from depute.plugins import Declined, Partitioner
 
 # Maps an op in the graph to another name that users may select it by, such as its Core ATen op.
@@ -52,16 +53,12 @@ def _op_names(node: Node) -> set[str]:
     return names
 
 
-def _module_name(module: str | type) -> str:
-    return module if isinstance(module, str) else f"{module.__module__}.{module.__qualname__}"
-
-
 def module_names(node: Node) -> set[str]:
     """Return the name and the class name of every module that contains a node."""
     names = set()
     for path, kind in (node.meta.get("nn_module_stack") or {}).values():
         parts = path.split(".")
-        names |= {".".join(parts[: i + 1]) for i in range(len(parts))} | {_module_name(kind)}
+        names |= {".".join(parts[: i + 1]) for i in range(len(parts))} | {class_name(kind)}
     return names
 
 
@@ -77,9 +74,9 @@ class Selection:
         self.only_ops = None if only_ops is None else set(map(_op_name, _many(only_ops)))
         self.skip_ops = set(map(_op_name, _many(skip_ops)))
         self.only_modules = (
-            None if only_modules is None else set(map(_module_name, _many(only_modules)))
+            None if only_modules is None else set(map(class_name, _many(only_modules)))
         )
-        self.skip_modules = set(map(_module_name, _many(skip_modules)))
+        self.skip_modules = set(map(class_name, _many(skip_modules)))
 
     def allows(self, node: Node) -> bool | Declined:
         if self.skip_ops and self.skip_ops & _op_names(node):

@@ -10,7 +10,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from depute.errors import ExportError
 from depute.graph.fusion import clamp_range
-from depute.graph.nodes import arguments
+from depute.graph.nodes import arguments, base_name, class_name
 from depute.quantizers import batch_norm, observers, rewrites
 from depute.quantizers._torchao import (
     FixedQParamsQuantizationSpec,
@@ -24,7 +24,7 @@ from depute.quantizers.attributes import attribute, constant_nodes
 from depute.quantizers.joins import UNEVEN, is_join
 from depute.quantizers.mutation import remove_in_place_ops, written_memory
 from depute.quantizers.schemes import EMBEDDINGS, SCHEMES, Scheme
-from depute.verify.discontinuities import base_name, is_layer
+from depute.verify.discontinuities import is_layer
 
 ANNOTATION = "quantization_annotation"
 # The `node.meta` key of a node's layer: the name of the first of the nodes quantized as one unit.
@@ -120,11 +120,11 @@ class TableQuantizer(Quantizer):
         """The scheme for a node, or None. Override this to skip nodes that the hardware refuses."""
         stack = list((node.meta.get("nn_module_stack") or {}).values())[::-1]
         names = {key: value for key, value in self.modules.items() if isinstance(key, str)}
-        kinds = {_class_name(k): v for k, v in self.modules.items() if isinstance(k, type)}
+        kinds = {class_name(k): v for k, v in self.modules.items() if isinstance(k, type)}
         inner = stack[0][0].split(".") if stack else []
         paths = [".".join(inner[:end]) for end in range(len(inner), 0, -1)]
         found = [names[path] for path in (*paths, *(path for path, _ in stack)) if path in names]
-        found += [kinds[name] for _, kind in stack if (name := _class_name(kind)) in kinds]
+        found += [kinds[name] for _, kind in stack if (name := class_name(kind)) in kinds]
         return found[0] if found else self.ops.get(_op_name(node.target), self.scheme)
 
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
@@ -188,10 +188,6 @@ def _reaching_softmax(graph: Graph) -> set[Node]:
 def _op_name(op: Any) -> str:
     name = str(op).removeprefix("aten.")
     return name.partition(".")[0]
-
-
-def _class_name(kind: Any) -> str:
-    return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _is_float(node: Any) -> bool:

@@ -7,8 +7,8 @@ import torch
 from torch.fx import GraphModule, Interpreter, Node
 
 from depute.compiler.ir.interpreter import copies
+from depute.graph.nodes import base_name
 from depute.quantizers.attributes import constant_nodes
-from depute.verify.discontinuities import base_name
 from depute.verify.magnitudes import finite_magnitudes
 
 # The `node.meta` key of a join that stays in floating point.

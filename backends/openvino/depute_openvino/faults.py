@@ -15,7 +15,6 @@ from depute.graph import (
     is_dequantize,
     is_quantize,
     named_dims,
-    op_name,
     quantization_of,
     shape_of,
     window_of,
@@ -42,14 +41,16 @@ def _varies(argument: object) -> bool:
 
 
 def _tests_for_nan(node: Node) -> bool:
-    compares_with_itself = _name(node) in ("eq", "ne") and node.args[0] is node.args[1]
-    return compares_with_itself or _name(node) in _NAN_TESTS
+    compares_with_itself = base_name(node) in ("eq", "ne") and node.args[0] is node.args[1]
+    return compares_with_itself or base_name(node) in _NAN_TESTS
 
 
 def _expects_nan(node: Node) -> bool:
     """Whether the op reads a tensor that the model tests for NaN, or that tensor's `abs`."""
     sources = list(node.all_input_nodes)
-    sources += [x.all_input_nodes[0] for x in sources if _name(x) == "abs" and x.all_input_nodes]
+    sources += [
+        x.all_input_nodes[0] for x in sources if base_name(x) == "abs" and x.all_input_nodes
+    ]
     return any(_tests_for_nan(user) for x in sources for user in x.users)
 
 
@@ -65,7 +66,7 @@ def _follows_dequantize(node: Node) -> bool:
     while (source := next(filter(_varies, node.all_input_nodes), None)) and source.all_input_nodes:
         if is_dequantize(node := source):
             return True
-        if _name(node).startswith(_LAYERS):
+        if base_name(node).startswith(_LAYERS):
             break
     return False
 
@@ -76,7 +77,7 @@ def _has_a_constant_along_dim_1(node: Node) -> bool:
     constants = [x for x in map(constant_of, node.all_input_nodes) if x is not None]
     if len(shape) < 4 or not (varied := [x for x in constants if x.numel() > 1]):
         return False
-    if "prelu" in _name(node) or "batch_norm" in _name(node):
+    if "prelu" in base_name(node) or "batch_norm" in base_name(node):
         return True
     aligned = ((1,) * (len(shape) - x.dim()) + tuple(x.shape) for x in varied)
     return _is_pointwise(node) and any(sizes[1] == math.prod(sizes) for sizes in aligned)
@@ -85,7 +86,7 @@ def _has_a_constant_along_dim_1(node: Node) -> bool:
 def _follows_a_linear_layer(node: Node) -> bool:
     """Whether only ops that OpenVINO may fuse into a layer lie between that layer and this op."""
     for source in filter(_varies, node.all_input_nodes):
-        if _name(source) in ("linear", "matmul"):
+        if base_name(source) in ("linear", "matmul"):
             weight = source.all_input_nodes[:2][-1]
             if not _varies(weight.args[0] if is_dequantize(weight) else weight):
                 return True
@@ -100,14 +101,14 @@ def _scaled_readers(node: Node) -> Iterator[tuple[Node, Node]]:
     """Yield (reader, operand) for the op's result, also after more scaling or padding."""
     for user in node.users:
         yield user, node
-        if _name(user) in (*_SCALING, "pad", "constant_pad_nd"):
+        if base_name(user) in (*_SCALING, "pad", "constant_pad_nd"):
             yield from _scaled_readers(user)
 
 
 def _looks_like_a_kernel(node: Node) -> bool:
     """Whether the op's constant has, in some spatial dim, the size of a later conv's kernel."""
     shapes = [x.shape for x in map(constant_of, node.all_input_nodes) if x is not None]
-    layers = (reader for reader, _ in _scaled_readers(node) if _name(reader).startswith("conv"))
+    layers = (reader for reader, _ in _scaled_readers(node) if base_name(reader).startswith("conv"))
     return any(
         1 < size == length
         for shape in shapes
@@ -120,8 +121,9 @@ def _makes_a_negative_zero_that_counts(node: Node) -> bool:
     factors = (x if isinstance(x, (int, float)) else constant_of(x) for x in node.args)
     known = (torch.as_tensor(x) for x in factors if x is not None)
     is_negative = any(not x.is_complex() and x.lt(0).all() for x in known)
-    return (is_negative or _name(node) == "neg") and any(
-        _name(reader) in _READING_SIGNS or (_name(reader) == "div" and reader.args[1] is operand)
+    return (is_negative or base_name(node) == "neg") and any(
+        base_name(reader) in _READING_SIGNS
+        or (base_name(reader) == "div" and reader.args[1] is operand)
         for reader, operand in _scaled_readers(node)
     )
 
@@ -141,7 +143,7 @@ def _joins_channels(node: Node, dim: int) -> bool:
     """Whether a `cat` is along the channels: dim 1, or the last dim if a linear layer reads it."""
     rank = len(shape_of(node))
     readers = (reader for q in node.users for dq in q.users for reader in dq.users)
-    is_multiplied = any(_name(reader) in ("linear", "matmul") for reader in readers)
+    is_multiplied = any(base_name(reader) in ("linear", "matmul") for reader in readers)
     return dim % rank == 1 and (rank == 2 or not is_multiplied)
 
 
@@ -164,11 +166,7 @@ def _window_fault_in(node: Node, args: dict[str, Any]) -> str | None:
 
 def _is_pointwise(node: Node) -> bool:
     is_tagged = torch.Tag.pointwise in getattr(node.target, "tags", ())
-    return is_tagged or _name(node) in ("rsub", "prelu", "hardswish", "relu6")
-
-
-def _name(node: Any) -> str:
-    return op_name(node).removeprefix("aten.").partition(".")[0]
+    return is_tagged or base_name(node) in ("rsub", "prelu", "hardswish", "relu6")
 
 
 def fault_in(node: Node) -> str | None:
@@ -222,7 +220,7 @@ def _quantized_fault_in(node: Node, name: str, args: dict[str, Any]) -> str | No
         return "OpenVINO pads a quantized tensor without regard to its zero point"
     if name in _CLAMPS and not is_requantized and _follows_dequantize(node):
         return "OpenVINO rounds its bounds to the input's quantization steps"
-    is_scaled = name.startswith("upsample") and _name(node.args[0]) in _ARITHMETIC
+    is_scaled = name.startswith("upsample") and base_name(node.args[0]) in _ARITHMETIC
     if is_scaled and any(map(is_quantize, node.graph.nodes)):
         return "in a quantized model, OpenVINO takes the arithmetic before it for a dequantization"
     return None

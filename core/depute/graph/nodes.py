@@ -141,8 +141,13 @@ def op_name(node: Node) -> str:
 
 
 def base_name(node: Node) -> str:
-    """Return an operator's name without its namespace and overload, such as "add"."""
-    return str(node.target).split(".")[1]
+    """Return a name such as "add" for aten.add.Tensor, or "" for a node that calls no operator."""
+    return str(node.target).split(".")[1] if isinstance(node.target, OpOverload) else ""
+
+
+def class_name(kind: str | type) -> str:
+    """Return a module class's full name, as `nn_module_stack` has it. A string stays as it is."""
+    return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__qualname__}"
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -1,12 +1,10 @@
 """Classifies discontinuous ops, such as argmax, whose result a tiny rounding error can change."""
 
-from typing import Any
-
 import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from depute.graph.nodes import is_getitem, producer, tensors_of
+from depute.graph.nodes import base_name, is_getitem, producer, tensors_of
 
 _CASTS = {"_to_copy", "to", "type_as", "copy", "convert_element_type"}
 _ROUNDINGS = {"round", "floor", "ceil", "trunc", "fix"}
@@ -18,12 +16,6 @@ _RANKINGS = {
     *("argmax", "argmin", "argsort", "sort", "topk", "kthvalue", "max", "min", "median"),
     *(f"max_pool{rank}d_with_indices" for rank in "123"),
 }
-
-
-def base_name(node: Node) -> str:
-    """Return a name such as "add" for aten.add.Tensor, or "" for a node that calls no op."""
-    packet: Any = getattr(node.target, "overloadpacket", None)
-    return packet.__name__ if packet else ""
 
 
 def _reads_floats(node: Node) -> bool:

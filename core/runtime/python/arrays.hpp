@@ -4,6 +4,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
+#include "runtime/api/api.hpp"
 #include "runtime/executor/inputs.hpp"
 
 namespace depute {
@@ -12,6 +13,12 @@ namespace py = pybind11;
 
 [[noreturn]] void raise_error(const char* error, const std::string& message);
 void check(Status status, const Message& message);
+// Calls a function of the C API without the GIL, and raises the error of the status it returns.
+template <class Call>
+void call_api_unlocked(const Call& call) {
+  const depute_status status = (py::gil_scoped_release(), call());
+  check({status}, last_error);
+}
 // Decodes leniently, since a message that quotes a damaged file may not be valid UTF-8.
 py::str to_text(std::string_view text);
 

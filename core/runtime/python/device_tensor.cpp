@@ -2,23 +2,12 @@
 
 #include <pybind11/stl.h>
 
-#include "runtime/api/api.hpp"
 #include "runtime/python/arrays.hpp"
 #include "runtime/python/bindings.hpp"
 #include "runtime/strided_copy.hpp"
 
 namespace depute {
 namespace {
-
-template <class Call>
-void call_api_unlocked(const Call& call) {
-  depute_status status;
-  {
-    const py::gil_scoped_release unlocked;
-    status = call();
-  }
-  check({status}, last_error);
-}
 
 Tensor tensor_in(const depute_argument& argument, void* data) {
   return {{data, argument.sizes, argument.rank, argument.dtype}};

@@ -11,11 +11,7 @@ namespace {
 // Runs native code that may throw a text::Failure, without the GIL.
 template <class Call>
 void call_unlocked(const Call& call) {
-  const depute_status status = [&] {
-    const py::gil_scoped_release released;
-    return text::catching(call);
-  }();
-  check({status}, last_error);
+  call_api_unlocked([&] { return text::catching(call); });
 }
 
 class PythonGenerator {

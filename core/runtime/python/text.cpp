@@ -4,7 +4,6 @@
 #include <pybind11/stl.h>
 
 #include "depute/pipeline.h"
-#include "runtime/api/api.hpp"
 #include "runtime/python/arrays.hpp"
 #include "runtime/python/request.hpp"
 
@@ -86,10 +85,7 @@ class PythonPipeline {
   py::tuple run(const py::kwargs& fields) {
     const PythonRequest request(fields);
     const depute_result* result;
-    check_text_call([&] {
-      const py::gil_scoped_release released;
-      return depute_pipeline_run(pipeline_.get(), &request, &result);
-    }());
+    call_api_unlocked([&] { return depute_pipeline_run(pipeline_.get(), &request, &result); });
     py::list items;
     for (const depute_item& x : Span(result->items, result->item_count)) {
       items.append(py::make_tuple(x.label, x.text, x.index, x.score, x.start, x.end,

@@ -23,7 +23,7 @@ from depute.compiler.lowering.preprocessing import (
     preprocess_together,
 )
 from depute.errors import BackendError, Unsupported
-from depute.graph import acyclic_groups, op_name
+from depute.graph import acyclic_groups, base_name
 from depute.graph.grouping import needing_fp32
 from depute.graph.nodes import (
     add_note,
@@ -96,7 +96,7 @@ def composites_in_fp16(
         if any(p.fp16 for p in partitioners)
         for graph in all_graphs(methods[name].graph)
         for node in operators(graph)
-        if op_name(node).removeprefix("aten.").partition(".")[0] in _COMPOSITES
+        if base_name(node) in _COMPOSITES
     )
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import depute
+from tests.helpers.common import slow_but
 from tests.llm import tiny
 
 PROMPT, CONTEXT = list(range(5, 60, 5)), 32
@@ -45,7 +46,7 @@ def file_of(model, chunk):
     )
 
 
-@pytest.mark.parametrize("cache", ["float", "int8", pytest.param("ring", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cache", slow_but(3, ["float", "int8", "ring"]))
 def test_a_llama(cache):
     import executorch.kernels.quantized  # noqa: F401
 

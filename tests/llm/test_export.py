@@ -38,21 +38,13 @@ def generated(program, prompt=PROMPT, count=20):
     return stream.tokens
 
 
-QUICK = [
-    "llama3",
-    "gpt2",
-    "qwen2_moe",
-    "gpt_oss",
-    "lfm2",
-    "mamba",
-    "qwen3_next",
-    "bloom",
-    "longrope",
-]
+QUICK = ("llama3", "qwen2_moe", "lfm2", "longrope")
 UNUSUAL = list(tiny.FAMILIES)[list(tiny.FAMILIES).index("mixtral") :]
 
 
-@pytest.mark.parametrize("family", slow_but(len(QUICK), [*dict.fromkeys([*QUICK, *tiny.FAMILIES])]))
+@pytest.mark.parametrize(
+    "family", [pytest.param(x, marks=() if x in QUICK else pytest.mark.slow) for x in tiny.FAMILIES]
+)
 def test_each_family(family):
     """The prompt is longer than a chunk and any window, and the text passes LongRoPE's end."""
     model = tiny.model(family)
@@ -63,7 +55,7 @@ def test_each_family(family):
     assert tiny.greedy(model, PROMPT, 20) == expected, "the model was changed"
 
 
-@pytest.mark.parametrize("family", slow_but(1, UNUSUAL))
+@pytest.mark.parametrize("family", slow_but(len(UNUSUAL), UNUSUAL))
 def test_each_unusual_family_in_4_bits(family):
     model = tiny.model(family, initializer_range=0.05, intermediate_size=256)
     program = llm.export(model, chunk=7, quantize="8da4w", min_snr_db=5)

@@ -9,6 +9,7 @@ import pytest
 import depute
 from depute import llm
 from tests import RELEASED
+from tests.helpers.common import slow_but
 from tests.llm import tiny
 
 TEXT = list(range(5, 250, 5))
@@ -24,7 +25,7 @@ def exported(family, **settings):
     ).buffer
 
 
-@pytest.mark.parametrize("family", KINDS)
+@pytest.mark.parametrize("family", slow_but(2, KINDS))
 def test_any_sequence_of_prompts(family):
     (model, file), choose, text = exported(family), random.Random(0), TEXT[:30]
     ours, reused = llm.load(file), 0

@@ -108,7 +108,7 @@ def test_matches_eager(name, partitioners):
     assert_right(depute.load(program.buffer).run(*model.inputs), model)
 
 
-@pytest.mark.parametrize("name", slow_but("densenet", "preactivation_resnet", "yolo_head", "t5"))
+@pytest.mark.parametrize("name", slow_but("preactivation_resnet", "yolo_head"))
 @pytest.mark.parametrize("scheme", [None, "int8"])
 def test_the_default_check_accepts_it(name, scheme):
     case = captured(name)

@@ -22,6 +22,7 @@ def run_script(path):
     return subprocess.run([sys.executable, path], env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_crash_a_hang_or_an_exit_fails_one_case(toy, register, tmp_path):
     name = register(toy, **parts(backend="Fatal"))
     only = ["add/3", "linear/3", "mul/3", "relu/4", "model/shared-weight/fp16"]
@@ -63,6 +64,7 @@ def test_json_and_the_scripts_of_failures(toy, register, tmp_path, capsys):
     assert f"Failure: {failure['reason']}" in run_script(script).stderr
 
 
+@pytest.mark.slow
 def test_declining_everything_is_no_pass(toy, register, capsys):
     name = register(toy, **parts(partitioner="DeclinesAll"))
     assert main(["conformance", name, "-k", "add/1", "-k", "rule/light-entry-point"]) == 1
@@ -101,6 +103,7 @@ def test_an_entry_point_that_imports_torch(toy, register, tmp_path, monkeypatch)
         conformance.check_rule("toy", "rule/light-entry-point")
 
 
+@pytest.mark.slow
 def test_progress_shows_on_a_terminal():
     ours, terminal = pty.openpty()
     words = ["depute", "conformance", "xnnpack", "-k", "relu/1"]

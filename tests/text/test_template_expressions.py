@@ -72,7 +72,7 @@ def views(expression):
     yield from (expression, f"not ({expression})", f"({expression}) | list")
 
 
-@pytest.mark.parametrize("name", FILTERS.split())
+@pytest.mark.parametrize("name", slow_but(4, FILTERS.split()))
 def test_filters(check, name):
     answered = [check(view) for value in VALUES for view in views(f"{value} | {name}")]
     assert any(answered) or name == "int(base=16)"
@@ -83,13 +83,13 @@ def test_tests(check, name):
     assert sum(check(f"{value} is {name}") for value in VALUES)
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES.split())
+@pytest.mark.parametrize("suffix", slow_but(3, SUFFIXES.split()))
 def test_attributes_and_methods(check, suffix):
     answered = [check(view) for value in VALUES for view in views(f"({value}){suffix}")]
     assert any(answered) or suffix in (".startswith('t',1)", ".find('a',9)")
 
 
-@pytest.mark.parametrize("operator", slow_but(7, OPERATORS))
+@pytest.mark.parametrize("operator", slow_but(len(OPERATORS), OPERATORS))
 def test_operators(check, operator):
     # Jinja would fill the memory with a text that is repeated 2 ** 62 times.
     values = [value for value in VALUES if (operator, value) != ("*", "large")]

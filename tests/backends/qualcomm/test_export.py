@@ -56,6 +56,7 @@ def test_a_rank_past_the_limit():
     assert "rank 6, past the HTP's limit of 5" in reason(nn.ReLU(), torch.randn(2, 1, 2, 1, 2, 2))
 
 
+@pytest.mark.slow
 def test_a_size_past_the_limit():
     sides = torch.ones(40000, 1), torch.ones(1, 40000)
     assert "3.0 GiB, past the HTP's limit of 2" in reason(Fn(torch.mul), *sides, check=False)

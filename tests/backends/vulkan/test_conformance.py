@@ -15,6 +15,7 @@ def test_a_share_of_the_cases():
     assert results.ok and len(results.passed) > 40, str(results)
 
 
+@pytest.mark.slow
 def test_no_leak(monkeypatch):
     """Without the validation layers, which themselves keep some memory for each load."""
     monkeypatch.delenv("DEPUTE_VULKAN_LOADER")

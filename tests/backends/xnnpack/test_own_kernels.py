@@ -20,7 +20,7 @@ from depute.quantizers import SCHEMES
 from depute_xnnpack import XnnpackQuantizer
 from tests.backends.xnnpack.cases import affine, after_conv
 from tests.backends.xnnpack.support import assert_matches, eager, export, with_specials
-from tests.helpers.common import Fn, assert_whole
+from tests.helpers.common import Fn, assert_whole, slow_but
 
 
 class Each(nn.Module):
@@ -314,7 +314,7 @@ def run_with(request, tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("threads", slow_but(3, [2, 1, 7]))
 @pytest.mark.parametrize("cap", ["baseline", "avx2", "avx512bw", "avx512"])
 def test_each_instruction_set(run_with, cap, threads):
     needs = {"avx2": "avx2", "avx512bw": "avx512bw", "avx512": "avx512_vnni"}.get(cap)

@@ -46,7 +46,7 @@ def check(operand: Operand) -> None:
 
 
 def state_problem(node: Node, target: int, fp16: bool) -> str:
-    """Return why a mutable buffer like this node's tensor cannot be Core ML state, or ""."""
+    """Return why this node's tensor cannot be kept between runs as Core ML state, or ""."""
     dtype, state = node.meta["val"].dtype, state_of(node)
     if why := mil.too_old("Core ML state", 18, target):
         return why

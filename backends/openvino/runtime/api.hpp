@@ -1,4 +1,4 @@
-// OpenVINO's C API, loaded at run time. Unlike its C++ API, it serves a plugin from any compiler.
+// OpenVINO's C API, loaded at run time. Unlike its C++ API, it works with any compiler.
 #pragma once
 
 // windows.h has a type of this name.

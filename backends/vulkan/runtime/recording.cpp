@@ -240,7 +240,7 @@ void Recording::record_dispatch(size_t index, Workgroups groups) {
     // Cut the dispatch into slices that each fill a whole submission. Small ones idle the device.
     const double fitting = std::max(session_.max_work / groups.work_of_each, 1.0);
     const uint32_t count = std::min({double(groups.count - first), fitting, limit});
-    // A slice with fewer workgroups than the device has cores takes as long as one workgroup each.
+    // A slice that leaves some of the device's cores idle takes as long as one that fills them.
     const double work = std::max(count, device_.features.cores) * groups.work_of_each;
     if (work_ > 0 && work_ + work > session_.max_work) {
       commands().end();

@@ -3,7 +3,7 @@
 namespace depute {
 namespace {
 
-// Live tensors beyond this many stay on the host, so a forged file cannot make loading quadratic.
+// At most this many tensors are on a device at once, so a forged file cannot make loading slow.
 constexpr size_t kMaxLive = 1024;
 
 bool overlap(const StoredTensor& a, const StoredTensor& b) {

@@ -57,7 +57,7 @@ struct Value {
     kFunction
   };
 
-  // The types of Python that hold what a list or a string holds, but behave a little differently.
+  // Python types that are stored here as a list or a string, but differ from those in details.
   enum Variety {
     kPlain,
     kTuple,
@@ -119,7 +119,7 @@ struct Value {
  private:
   const List& list() const { return *static_cast<const List*>(data_.get()); }
 
-  // The string, the List or the Entries.
+  // Points to a std::string, a List or an Entries, depending on `kind`.
   std::shared_ptr<const void> data_;
   size_t depth_ = 0;
 };

@@ -50,7 +50,7 @@ struct Tile {
   }
 };
 
-// Fewer rows than `Rows` are passed on to a smaller instance.
+// A call with fewer rows than `Rows` goes on to the instantiation for that many rows.
 template <size_t Rows>
 void gemm(size_t rows, size_t columns, size_t k_bytes, const float* in, size_t in_stride,
           const float* weights, float* out, size_t out_stride, size_t tile_stride,

@@ -34,6 +34,7 @@ def assert_repeatable(cases, folder):
     assert in_another_process(cases, folder / "else where", hash_seed=7, threads=3) == first
 
 
+@pytest.mark.slow
 def test_on_the_cpu(tmp_path):
     assert_repeatable(["portable/dynamic", "xnnpack/quantized", "xnnpack/state"], tmp_path)
 

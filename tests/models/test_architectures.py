@@ -83,7 +83,7 @@ def slow_but(*quick):
     ]
 
 
-@pytest.fixture(params=["portable", "xnnpack"])
+@pytest.fixture(params=[pytest.param("portable", marks=pytest.mark.slow), "xnnpack"])
 def partitioners(request):
     if request.param == "portable":
         return []

@@ -85,6 +85,7 @@ def test_what_is_within_the_bounds_passes(toy, register, classes, case):
     assert check(register(toy, **parts(**classes)), case) is None
 
 
+@pytest.mark.slow
 def test_open_files_are_a_leak(toy, register):
     with pytest.raises(conformance.Failure, match="loaded and freed leaves behind 1 "):
         check(register(toy, **parts(backend="LeaksFiles")), "rule/no-leak")
@@ -136,6 +137,7 @@ def test_a_native_backend_that_writes_to_an_input(ctoy, register, case):
         check(register(info), case)
 
 
+@pytest.mark.slow
 def test_a_native_backend_that_leaks(ctoy, register):
     info = ctoy(("host->release(host, partition);", ""))
     with pytest.raises(conformance.Failure, match=r"leaves behind \d+ bytes of heap"):

@@ -51,6 +51,7 @@ def test_the_worker_does_not_fork_beside_a_gpu(toy, register, tmp_path, monkeypa
     assert "crashed with signal 11" in crash.reason and after_crash.outcome == "passed"
 
 
+@pytest.mark.slow
 def test_json_and_the_scripts_of_failures(toy, register, tmp_path, capsys):
     name = register(toy, **parts(backend="DropsNan"))
     words = ["conformance", name, "-k", "relu", "-k", "mul/3", "--json", "--scripts", str(tmp_path)]

@@ -14,18 +14,16 @@ from tests import ROOT
 from tests.plugins.environment import Environment
 
 PAGE = ROOT / "docs/writing-a-backend.md"
-# A case of each of the scaffold's ops. The slow test runs the other cases, and the rules.
-RELEVANT = "-k add/1 -k mul/3 -k relu/1 -k linear/1 -k model/shared-weight"
 
 
-def follow_the_page(environment, edit=lambda commands: commands):
+def follow_the_page(environment):
     """Runs each shell block, and appends each Python block to the file named just before it."""
     said = []
     pieces = PAGE.read_text().split("```")
     for prose, block in zip(pieces[::2], pieces[1::2], strict=False):
         language, _, code = block.partition("\n")
         if language == "sh":
-            said.append(environment.shell(edit(code)))
+            said.append(environment.shell(code))
         else:
             with open(environment.folder / re.findall(r"`(.*?)`", prose)[-1], "a") as file:
                 file.write(f"\n\n{code}")
@@ -44,13 +42,6 @@ def check_what_the_page_promises(said):
     assert re.search(r"\d+ passed, \d+ declined, 0 failed", graph)
     assert re.search(r"comet for a1 \(native\) +1 +2", graph) and "comet.chip, at run time" in graph
     assert "3 passed, 1 declined, 0 failed" in fused
-
-
-def test_the_page(tmp_path):
-    def edit(commands):
-        return re.sub(r"^depute conformance \w+$", rf"\g<0> {RELEVANT}", commands, flags=re.M)
-
-    check_what_the_page_promises(follow_the_page(Environment(tmp_path), edit))
 
 
 @pytest.mark.slow

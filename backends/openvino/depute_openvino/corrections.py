@@ -16,6 +16,7 @@ _LAYERS |= {"ConvolutionBackpropData", "GroupConvolutionBackpropData"}
 # The ops between a stored weight and its layer.
 _PREPARING = ("Convert", "ConvertLike", "Subtract", "Multiply", "Reshape", "Unsqueeze")
 _EXTREMES = ("ReduceMax", "ReduceMin", "AdaptiveMaxPool")
+_MOVING_CHANNELS = {"ReduceMax", "ReduceMin", "ReduceSum", "ReduceMean", "Gather", "Reshape"}
 _WINDOW = ("strides", "dilations", "pads_begin", "pads_end", "kernel", "rounding_type")
 
 
@@ -95,15 +96,42 @@ def keep_infinite_extremes(model: Any, unbounded: Container[Any]) -> None:
 def keep_apart_from_quantization(model: Any) -> None:
     """The plugin is wrong if it fuses a maximum, or a negative gain, with a quantization.
 
-    It fuses only a value that has one reader, so pass each through a `Select` that changes nothing.
+    It also takes a gain per channel for a dequantization, and may delay that past an op that moves
+    or drops the channels. A `Select` that changes nothing, after each such op, prevents both.
     """
     ops = model.get_ops()
     if not any(op.get_type_name() == "FakeQuantize" for op in ops):
         return
     for op in ops:
-        is_at_risk = op.get_type_name() in _EXTREMES or _has_negative_gains(op)
+        is_at_risk = (
+            op.get_type_name() in _EXTREMES or _has_negative_gains(op) or _scales_before_a_move(op)
+        )
         if is_at_risk and (result := op.output(0)).get_element_type().is_real():
             _correct(op, _ops.is_nan(result), _number(np.nan, result))
+
+
+def _scales_before_a_move(op: Any) -> bool:
+    readers = {x.get_node().get_type_name() for x in op.output(0).get_target_inputs()}
+    return _scales_channels(op) and not readers.isdisjoint(_MOVING_CHANNELS)
+
+
+def _scales_channels(op: Any) -> bool:
+    """Whether an op gives an activation a gain for each channel, and perhaps a shift."""
+    kind = op.get_type_name()
+    if kind not in ("Add", "Subtract", "Multiply", "Divide"):
+        return kind in ("BatchNormInference", "GroupNormalization")
+    varying = [x.get_node() for x in op.input_values() if not _is_stored(x.get_node())]
+    if len(varying) != 1:
+        return False
+    shapes = (x.get_partial_shape() for x in op.input_values() if _is_stored(x.get_node()))
+    has_several = any(shape.is_dynamic or np.prod(shape.to_shape()) > 1 for shape in shapes)
+    return (kind in ("Multiply", "Divide") and has_several) or _scales_channels(varying[0])
+
+
+def _is_stored(op: Any) -> bool:
+    while op.get_type_name() in _PREPARING:
+        op = op.input_value(0).get_node()
+    return bool(op.get_type_name() == "Constant")
 
 
 def _has_negative_gains(op: Any) -> bool:

@@ -119,3 +119,22 @@ def test_an_op_before_a_quantized_linear_layer(function):
     quantized = depute.quantize(model, (x,), quantizer="openvino", calibration=[(x,)])
     program = depute.export(quantized, (x,), partitioners=["openvino"], check=False)
     assert snr_db(depute.load(program.buffer).run(x)[0], quantized.module()(x)) > 30
+
+
+GAIN = torch.linspace(0.5, 2, 8)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: (x * GAIN[:, None] + GAIN[:, None]).amin(0), [2, 8, 8]),
+        (lambda x: F.batch_norm(x, GAIN, GAIN).amax(0), [2, 8, 8]),
+        (lambda x: F.pixel_shuffle(F.group_norm(x, 1), 2), [1, 32, 4, 4]),
+        (lambda x: F.group_norm(x, 4)[..., 3], [1, 4, 4, 8, 32]),
+    ],
+)
+def test_a_gain_before_an_op_that_moves_the_channels(function, shape):
+    model, x = Fn(lambda m, x: m.layer(function(x)), layer=nn.Linear(8, 5)), torch.randn(shape)
+    quantized = depute.quantize(model, (x,), quantizer="openvino", calibration=[(x,)])
+    program = depute.export(quantized, (x,), partitioners=["openvino"], check=False)
+    assert snr_db(depute.load(program.buffer).run(x)[0], model(x)) > 25

@@ -103,3 +103,28 @@ def test_a_layer_that_the_htp_alone_gets_wrong(name, scheme):
     module.run(-x)
     error = (torch.tensor(module.run(x)[0]) - want).abs().max()
     assert error <= (0.05 if scheme else 0.005) * want.abs().max()
+
+
+WEIGHT, ROWS = torch.linspace(-1, 1, 40).view(5, 8), torch.arange(33).view(33, 1) % 3 > 0
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "scheme"),
+    [
+        (lambda x: x * x.mean(2, True), [3, 1, 32, 1], None),
+        (lambda x: x * F.adaptive_avg_pool2d(x, 1), [3, 1, 32, 1], None),
+        (lambda x: torch.where(ROWS, x, -x), [2, 8, 2, 33, 3], None),
+        (lambda x: F.adaptive_avg_pool2d(x.exp(), 1), [2, 8, 8, 1], "16a8w"),
+        (lambda x: F.pad(x, [2, 2, 1, 0], mode="reflect") + 1, [2, 3, 64, 4], "16a8w"),
+        (lambda x: F.pad(x, [1, 1, 0, 0], mode="replicate") + 1, [2, 1, 64, 2], "16a8w"),
+        (lambda x: F.linear(x.clamp(-0.5, 1).maximum(WEIGHT[3, :1]), WEIGHT), [16, 8], "16a8w"),
+        (lambda x: F.linear(F.scaled_dot_product_attention(x, x, x), WEIGHT), [1, 16, 8], "16a8w"),
+    ],
+)
+def test_ops_that_are_wrong_only_together_or_at_some_sizes(function, shape, scheme):
+    model, x = Fn(function), torch.randn(shape)
+    if scheme:
+        model = depute.quantize(model, (x,), quantizer=QnnQuantizer(scheme), calibration=[(x,)])
+    program = depute.export(model, (x,), partitioners=[QnnPartitioner("SM8450")], check=False)
+    error = torch.tensor(depute.load(program.buffer).run(x)[0]) - function(x)
+    assert error.abs().max() <= 0.02 * function(x).abs().max()

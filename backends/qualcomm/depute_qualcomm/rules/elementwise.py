@@ -9,14 +9,24 @@ from depute.graph import base_name
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import BOOL, FP16, FP16_MAX, OnnxBuilder, Value
-from depute_qualcomm.rules.table import between, rule
+from depute_qualcomm.rules.table import as_result, between, rule
 
 _SMALLEST_NORMAL = 2.0**-14
 # Outside this range, exp underflows or overflows fp16. Far outside, the HTP's Exp wraps around.
 _EXPONENTS = (-20.0, 11.5)
 
 
-@rule("abs neg maximum minimum", quantized=True)
+@rule("maximum minimum", quantized=True)
+def extreme(g: OnnxBuilder, x: Operand, y: Operand) -> Value:
+    """The HTP merges a quantized number into an earlier clamp, without regard to their scales."""
+    for tensor, other in ((x, y), (y, x)) if g.result.quantization else ():
+        if (number := _number_in(other)) is not None and tensor.constant is None:
+            bounds = (number, None) if base_name(g.node) == "maximum" else (None, number)
+            return g.reshape(clamp(g, as_result(g, g.read(tensor)), *bounds), g.result.shape)
+    return same_name(g, x, y)
+
+
+@rule("abs neg", quantized=True)
 @rule("ceil floor log round sign sqrt")
 def same_name(g: OnnxBuilder, *inputs: Any) -> Value:
     return g.op(base_name(g.node).removesuffix("imum").title(), *inputs)
@@ -242,8 +252,15 @@ def logical(g: OnnxBuilder, *inputs: Operand) -> Value:
     return g.op(base_name(g.node).partition("_")[2].title(), *inputs)
 
 
+def _check_condition(condition: Operand) -> None:
+    if math.prod(condition.shape) > 1 == condition.shape[-1]:
+        raise Unsupported(f"at rank 5, the HTP broadcasts the condition {condition} wrongly")
+
+
 @rule("where.self where.ScalarSelf where.ScalarOther", derived="masked_fill.Scalar", booleans=True)
 def where(g: OnnxBuilder, condition: Any, x: Any, y: Any) -> Value:
+    if g.result.rank == 5 and g.result.shape[0] > 1 and isinstance(condition, Operand):
+        _check_condition(condition)
     choices = g.read(x), g.read(y)
     if any(choice.dtype != FP16 for choice in choices):
         raise Unsupported("it does not choose between floats")

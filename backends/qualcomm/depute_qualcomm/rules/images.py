@@ -22,6 +22,7 @@ from depute_qualcomm.rules.convolving import (
 )
 from depute_qualcomm.rules.movement import sliced
 from depute_qualcomm.rules.quantized import scaled, weight_and_bias
+from depute_qualcomm.rules.reductions import mean
 from depute_qualcomm.rules.table import rule
 
 
@@ -95,7 +96,7 @@ def avg_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     if is_tiling and (max(w.kernel) > MOST_DEPTHWISE_STRIDE or rows == columns == 1):
         image = _cropped(g, image, w)
         if rows == columns == 1:
-            return _result(g, g.op("ReduceMean", image, g.ints([2, 3])))
+            return mean(g, image, [batch, channels, *w.kernel], [2, 3])
         tiles = g.reshape(image, [batch * channels * rows, w.kernel[0], columns, w.kernel[1]])
         return g.reshape(g.op("ReduceMean", tiles, g.ints([1, 3])), g.result.shape)
     area, counts = math.prod(w.kernel), _counts(w)

@@ -5,13 +5,16 @@ from typing import Any
 
 import torch
 
+from depute.graph import base_name
 from depute.partitioners import Attention, Call, Operand
 from depute.plugins import Unsupported
 from depute_qualcomm.builder import FP16, MASK, OnnxBuilder, Value
 from depute_qualcomm.rules.elementwise import clamp, compare, exp, where
-from depute_qualcomm.rules.movement import check_product_shape
+from depute_qualcomm.rules.movement import check_product_shape, source_of_values
 from depute_qualcomm.rules.quantized import weight_and_bias
 from depute_qualcomm.rules.table import rule, rules
+
+_MATMULS = ("matmul", "mm", "bmm", "addmm", "baddbmm", "scaled_dot_product_attention")
 
 
 @rule("linear", quantized=True, weighted=True)
@@ -20,6 +23,9 @@ def linear(g: OnnxBuilder, x: Operand, weight: Operand, bias: Operand | None) ->
         raise Unsupported(f"its weight, {weight}, is no matrix, or its bias no vector")
     if x.quantization and math.prod(x.shape) == 1:
         raise Unsupported("quantized, its input is one number, and Qualcomm's compiler would hang")
+    has_16_rows = math.prod(x.shape[:-1]) == 16 and x.quantization and x.dtype.itemsize == 2
+    if has_16_rows and base_name(source_of_values(x.node)) in _MATMULS:
+        raise Unsupported("on 16-bit integers, the HTP is wrong for 16 rows that a matmul gives")
     check_product_shape(g.result.shape, weight.shape[0])
     rows = g.reshape(x, [math.prod(x.shape[:-1]), x.shape[-1]])
     result = g.op("Gemm", rows, *weight_and_bias(g, x, weight, bias, weight.shape), transB=1)

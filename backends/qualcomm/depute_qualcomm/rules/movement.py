@@ -27,12 +27,17 @@ _REORDERING = ("aten.permute", "aten.transpose")
 
 @rule(*RESHAPES, quantized=True, booleans=True)
 def reshape(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
-    source = x.node
-    while _only_relabels(source):
-        source = source.all_input_nodes[0]
+    source = source_of_values(x.node)
     if op_name(source).startswith(_PRODUCTS):
         check_product_shape(g.result.shape, source.meta["val"].shape[-1])
     return g.reshape(x, g.result.shape)
+
+
+def source_of_values(node: Node) -> Node:
+    """Return the op that computed a tensor's values, before any reshapes and quantization."""
+    while _only_relabels(node):
+        node = node.all_input_nodes[0]
+    return node
 
 
 def check_product_shape(shape: Sequence[int], columns: int) -> None:
@@ -175,6 +180,8 @@ def _filled(g: OnnxBuilder, source: Value, shape: Sequence[int], number: float) 
 def pad(g: OnnxBuilder, x: Operand, amounts: list[int], mode: str, value: Any) -> Value:
     if mode == "constant":
         return constant_pad(g, x, amounts, value)
+    if x.quantization and x.dtype.itemsize == 2 and any(amounts[:2]) and g.result.shape[-1] <= 8:
+        raise Unsupported("on 16-bit integers, the HTP pads rows of up to 8 elements wrongly")
     padded = g.read(x)
     for back, pair in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
         places = torch.arange(x.shape[-back], dtype=torch.float64)[None]

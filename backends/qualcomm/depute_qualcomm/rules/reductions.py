@@ -1,6 +1,7 @@
 """Reductions, softmax and norms for the HTP, Qualcomm's NPU."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -21,8 +22,23 @@ def reduce(g: OnnxBuilder, x: Operand, dims: Any = None, keepdim: bool = False) 
     # On 8-bit integers, the HTP's maximum is wrong if its axes include one of size 1.
     if not (axes := [axis for axis in axes if sizes(x.shape)[axis] > 1]):
         return g.reshape(x, g.result.shape)
+    if name == "mean":
+        return mean(g, x, x.shape, axes)
     emit = g.move if name in ("max", "min") else g.op
     return g.reshape(emit(f"Reduce{name.title()}", x, g.ints(axes)), g.result.shape)
+
+
+def mean(g: OnnxBuilder, x: Any, shape: Sequence[int], axes: Sequence[int]) -> Value:
+    """Average a value of this shape along the axes, and give it the current result's shape.
+
+    The HTP is wrong on 16-bit integers if an axis has the size 1. It is also wrong for the product
+    of a one-channel image and its mean, so such an image loses its channel dim first.
+    """
+    if not (axes := [axis for axis in axes if shape[axis] > 1]):
+        return g.reshape(x, g.result.shape)
+    if len(shape) == 4 and shape[1] == 1:
+        x, axes = g.reshape(x, [shape[0], *shape[2:]]), [max(axis - 1, 0) for axis in axes]
+    return g.reshape(g.op("ReduceMean", x, g.ints(axes)), g.result.shape)
 
 
 def _around(x: Operand, dim: int) -> list[int]:

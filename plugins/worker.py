@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -99,9 +100,17 @@ class _Process:
                 file.close()
 
 
+def _exit_after(parent: int) -> None:
+    """A parent that is killed cannot stop its worker, which may be in a tool that hangs."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
 def _serve() -> None:
     import ctypes
 
+    threading.Thread(target=_exit_after, args=[os.getppid()], daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

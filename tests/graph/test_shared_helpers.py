@@ -1,9 +1,13 @@
 """The helpers that backends share say what PyTorch does."""
 
 import ast
+import contextlib
 import importlib
 import os
+import select
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -142,3 +146,20 @@ def test_an_envelope_refuses_every_changed_byte_and_every_truncation(layout):
 def test_only_known_ops_can_be_derived():
     with pytest.raises(ValueError, match="aten.tanh.default cannot be derived"):
         RuleTable(Builder).op("sigmoid", derived="tanh")(lambda g, x: x)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it waits through a pidfd")
+def test_a_busy_worker_ends_when_its_parent_is_killed():
+    script = """
+import os, signal, time
+from depute.plugins import Worker
+print((worker := Worker()).call(os.getpid)[0], flush=True)
+signal.alarm(1)
+worker.call(time.sleep, 60)
+"""
+    pid = int(subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE).stdout)
+    with contextlib.suppress(ProcessLookupError):
+        handle = os.pidfd_open(pid)
+        has_ended, _, _ = select.select([handle], [], [], 20)
+        os.close(handle)
+        assert has_ended

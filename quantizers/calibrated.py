@@ -1,7 +1,7 @@
 """A calibrated model, which can be made to meet an accuracy floor and then be converted."""
 
 import copy
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -55,11 +55,12 @@ class Calibrated:
         example: Example,
         retrace: Callable[[GraphModule], ExportedProgram],
         written: Container[str],
+        buffers: Mapping[str, torch.Tensor],
         has_floats: bool,
     ) -> None:
         self._sensitivity, self._sets, self._capture = sensitivity, sets, capture
         self._example, self._retrace, self._written = example, retrace, written
-        self._has_floats = has_floats
+        self._buffers, self._has_floats = buffers, has_floats
         # The layers that stay in floating point, once a floor has been met.
         self._kept: set[str] | None = None
         self._floor_db = DEFAULT_FLOOR_DB
@@ -88,7 +89,7 @@ class Calibrated:
             graph = with_only(graph, self._sensitivity.layers.keys() - kept)
         loose_views_to_copies(graph)
         module = GraphModule(source, graph)
-        _store_integers(module, self._written)
+        stored = _store_integers(module, self._written)
         # A new module holds only what its graph still reads.
         program = self._retrace(GraphModule(module, module.graph))
         self._check_stored(program, kept)
@@ -97,9 +98,10 @@ class Calibrated:
             LayerLoss("", module_of(node), results[name], name not in kept)
             for name, node in self._sensitivity.layers.items()
         ]
-        Baseline(self._sets, self._floor_db, self._capture, self._notes(kept), layers).attach(
-            program
-        )
+        live = {node.target for node in module.graph.find_nodes(op="get_attr")} - stored
+        frozen = {name: buffer for name, buffer in self._buffers.items() if name not in live}
+        notes = self._notes(kept)
+        Baseline(self._sets, self._floor_db, self._capture, notes, layers, frozen).attach(program)
         return program
 
     def _check_stored(self, program: ExportedProgram, kept: set[str]) -> None:
@@ -187,14 +189,17 @@ def _under_the_floor(samples: Samples, snr_db: float, remedy: str) -> Exception:
 
 
 @torch.no_grad()
-def _store_integers(module: GraphModule, written: Container[str]) -> None:
-    """Replace each float weight and its quantize op with the integer weight."""
+def _store_integers(module: GraphModule, written: Container[str]) -> set[str]:
+    """Replace each float weight and its quantize op with integers. Return the weights' names."""
+    stored = set()
     for node in [node for node in module.graph.nodes if is_quantize(node)]:
         sources = node.all_input_nodes
         if all(used.op == "get_attr" and used.target not in written for used in sources):
+            stored |= {used.target for used in sources}
             with module.graph.inserting_before(node):
                 node.replace_all_uses_with(add_buffer(module, evaluate(module, node).contiguous()))
             module.graph.erase_node(node)
     for node in module.graph.find_nodes(op="get_attr"):
         if not node.users:
             module.graph.erase_node(node)
+    return stored

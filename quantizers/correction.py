@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from depute.quantizers.attributes import add_buffer, attribute, evaluate
+from depute.quantizers.mutation import written_memory
 from depute.quantizers.observers import Weights
 
 # The `node.meta` key that names a corrected layer's original bias.
@@ -50,7 +51,9 @@ def _is_correctable(model: GraphModule, node: Node) -> bool:
 def mean_inputs(prepared: GraphModule) -> Iterator[dict[str, Tensor]]:
     """Observe the runs inside the block. Afterwards, the dict holds each layer's mean input."""
     graph, watchers, means = prepared.graph, {}, dict[str, Tensor]()
-    for node in [node for node in graph.nodes if _is_correctable(prepared, node)]:
+    written = written_memory(graph)
+    layers = [node for node in graph.nodes if _is_correctable(prepared, node)]
+    for node in (layer for layer in layers if layer.args[2] not in written):
         rank = attribute(prepared, node.args[1].args[0]).dim() - 1
         prepared.add_module(name := f"_mean_{node.name}", _Mean(rank))
         with graph.inserting_before(node):

@@ -15,7 +15,7 @@ from torch.fx import GraphModule
 
 from depute._torch import pytree
 from depute.compiler.capture.model import captured, example_of
-from depute.compiler.capture.programs import functionalize
+from depute.compiler.capture.programs import check_assignments, functionalize
 from depute.compiler.capture.torch_export import trace
 from depute.compiler.ir.interpreter import copies
 from depute.compiler.locking import exclusive
@@ -114,6 +114,8 @@ def calibrate(
     module = _editable(program)
     check_settings(module.graph, quantizers)
     state = State(module)
+    read = {node.target for node in module.graph.find_nodes(op="get_attr") if node.users}
+    buffers = {k: x for k, x in module.named_buffers(remove_duplicate=False) if k in read}
     fold_batch_norms(module)
     measured = measured_values(module)
     if calibration is not None:
@@ -150,6 +152,7 @@ def calibrate(
         Example(inputs.names, log if is_static else None),
         retrace,
         state.saved.keys(),
+        buffers,
         any(not getattr(q, "integer_only", False) or q.has_floats for q in quantizers),
     )
 
@@ -182,6 +185,7 @@ def _check_unrounded(
 
 def _editable(program: ExportedProgram) -> GraphModule:
     """The program as a GraphModule with no in-place writes to intermediate tensors."""
+    check_assignments(program)
     with _quiet():
         module = program.module(check_guards=False)
         remove_in_place_ops(module.graph)

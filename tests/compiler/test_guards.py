@@ -162,6 +162,17 @@ def test_a_write_through_what_may_be_a_view_keeps_the_guards_on_strides():
     assert (2, 8) in refused(program, model, ROWS)
 
 
+def test_a_write_to_the_source_of_what_may_be_a_view_keeps_them_too():
+    def write(x):
+        padded = F.pad(x, (0, -x.shape[1] % 4))
+        part = padded[:, : x.shape[1]].contiguous()
+        padded.add_(1)
+        return part * 2
+
+    program = export(model := Model(write), ROWS, partitioners=[])
+    assert (2, 8) in refused(program, model, ROWS)
+
+
 def test_what_an_op_needs_is_said_with_the_op_and_its_line():
     model = Model(lambda x: x.view(2, -1, 4).sum(-1))
     program = export(model, shape := [2, (1, 12, 20)], partitioners=[])

@@ -218,3 +218,24 @@ def test_random_numbers_follow_the_seed():
     draw = first.run(x)
     assert np.array_equal(draw, second.run(x))
     assert not np.array_equal(draw, first.run(x))
+
+
+@pytest.mark.parametrize(
+    ("initial", "shapes"),
+    [
+        (torch.tensor([0, 0]), None),
+        (torch.zeros(2).half(), None),
+        (torch.zeros(2), {"args": ({0: torch.export.Dim("n", max=2)},)}),
+    ],
+)
+def test_an_assignment_that_changes_a_buffers_dtype_or_shape_is_refused(initial, shapes):
+    def forward(m, x):
+        before, m.last = m.last.sum(), x * 2
+        return before
+
+    model, x = Fn(forward, last=initial), torch.ones(2)
+    message = r"(?s)another dtype or shape to a buffer.*test_state.py:\d+"
+    with pytest.raises(depute.ExportError, match=message):
+        depute.export(model, (x,), dynamic_shapes=shapes)
+    with pytest.raises(depute.ExportError, match=message):
+        depute.quantize(model, (x,), dynamic_shapes=shapes, quantizer="xnnpack")

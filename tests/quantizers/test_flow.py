@@ -337,3 +337,28 @@ def test_calibration_arrays_are_not_matched_against_their_names(tmp_path):
     np.savez(tmp_path / "data.npz", input2=np.ones((8, 4), "f"), x=np.ones((8, 4), "f"))
     with pytest.raises(depute.ExportError, match='"input2" at position 0'):
         depute.quantize(model, example, quantizer="xnnpack", calibration=tmp_path / "data.npz")
+
+
+def test_a_bias_that_the_model_changes_is_not_frozen():
+    def forward(m, x):
+        y = nn.functional.linear(x, m.weight, m.bias)
+        m.bias.add_(0.1)
+        return y
+
+    model = Fn(forward, weight=nn.Parameter(torch.randn(8, 8) / 3), bias=torch.zeros(8))
+    data = samples(1, 8, count=16)
+    module = depute.load(depute.export(quantized(model, data)).buffer)
+    for inputs in data[:12]:
+        assert snr_db(module.run(*inputs)[0], model(*inputs)) > 25
+
+
+def test_a_buffer_that_another_method_writes_is_not_frozen():
+    memory, data = torch.randn(3, 8), samples(3, 8)
+    write = Fn(lambda m, x: m.memory.copy_(x) * 1, memory=memory)
+    read = Fn(lambda m, x: m.layer(x) + m.memory, layer=nn.Linear(8, 8), memory=memory)
+    with pytest.raises(depute.ExportError, match='read was quantized with the buffer "memory"'):
+        depute.export({"write": write, "read": quantized(read, data)}, data[0])
+    dynamic = depute.quantize(read, data[0], quantizer="xnnpack:int8-dynamic")
+    module = depute.load(depute.export({"write": write, "read": dynamic}, data[0]).buffer)
+    module.call("write", *data[1]), write(*data[1])
+    assert snr_db(module.call("read", *data[0]), read(*data[0])) > 30

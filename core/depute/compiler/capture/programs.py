@@ -24,6 +24,7 @@ from depute._torch import (
 )
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.capture.hooks import functionalizing
+from depute.compiler.diagnostics import refusal
 from depute.compiler.ir.method import Method, OwnProgram, import_graph
 from depute.errors import ExportError
 from depute.graph.guards import guards_of
@@ -36,7 +37,9 @@ from depute.graph.nodes import (
     module_of,
     placeholders,
     tensors_of,
+    values_of,
 )
+from depute.graph.sizes import expressions
 
 aten = torch.ops.aten
 
@@ -85,10 +88,28 @@ def _assume_as_tracing_did(program: ExportedProgram) -> None:
             ranges[size.node.expr] = type(known)(2, known.upper)
 
 
+def check_assignments(program: ExportedProgram) -> None:
+    """Refuse `self.buffer = value` if it changes the buffer's dtype or shape.
+
+    torch.export records the assignment as a `copy_`, which would cast or broadcast the value. Only
+    its name tells it from a `copy_` that the model wrote.
+    """
+    for node in program.graph.find_nodes(op="call_function", target=aten.copy_.default):
+        if node.name.startswith("copy__default"):
+            old, new = values_of(node.args[:2])
+            if old.dtype != new.dtype or expressions(old) != expressions(new):
+                raise refusal(
+                    node,
+                    "the model assigns a value of another dtype or shape to a buffer",
+                    "Register the buffer with the dtype and the static shape of that value",
+                )
+
+
 def functionalize(program: ExportedProgram) -> ExportedProgram:
     """Remove in-place ops by tracing again. That is slow, so it is skipped if not needed."""
     if isinstance(program, OwnProgram):
         return program
+    check_assignments(program)
     _assume_as_tracing_did(program)
     plain = (torch.Tensor, torch.nn.Parameter)
     if (

@@ -30,6 +30,24 @@ def depends_on_strides(graph: Graph) -> bool:
                 return True
             if schema_of(op).is_mutable and node.all_input_nodes and _may_write_through_view(node):
                 return True
+    return _writes_to_a_source(graph)
+
+
+def _writes_to_a_source(graph: Graph) -> bool:
+    """Whether an in-place op writes to a tensor while a possible view of it is still in use."""
+    bases: dict[Node, Node] = {}
+    possible_views: set[Node] = set()
+    for node in graph.nodes:
+        op, sources = node.target, node.all_input_nodes
+        is_write = isinstance(op, OpOverload) and schema_of(op).is_mutable
+        is_alias = is_write or is_getitem(node) or (isinstance(op, OpOverload) and op.is_view)
+        bases[node] = bases[sources[0]] if is_alias and sources else node
+        views = (view for view in possible_views if bases[view] is bases[node])
+        if is_write and any(user > node for view in views for user in view.users):
+            return True
+        may_copy = getattr(op, "overloadpacket", None) in _MAY_COPY
+        if is_alias and not is_write and (may_copy or sources[0] in possible_views):
+            possible_views.add(node)
     return False
 
 

@@ -241,3 +241,22 @@ def test_a_stored_tokenizer_keeps_its_merges(pair):
     vocabulary = {token: i for i, token in enumerate([*pair, "".join(pair)])}
     given = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [pair])).to_str()
     assert tokenizers.Tokenizer.from_str(text._compact(given)).to_str() == given
+
+
+def test_the_pipeline_follows_the_models_generation_config_or_says_why_not():
+    model, tokenizer = tiny.model(num_hidden_layers=1), tiny.tokenizer()
+    model.generation_config.update(repetition_penalty=1.5)
+    ours = depute.pipeline(llm.export(model, tokenizer=tokenizer, check=False).buffer)
+    theirs = hf.pipeline("text-generation", model, tokenizer=tokenizer)
+    ((got,), (want,)) = (
+        ours("aaaa", max_new_tokens=30),
+        theirs("aaaa", max_new_tokens=30, do_sample=False),
+    )
+    assert got["generated_text"] == want["generated_text"].rstrip("\ufffd")
+    with pytest.raises(depute.InputError, match="the context filled"):
+        ours("a" * 126, max_new_tokens=40)
+    with pytest.raises(depute.InputError, match="ends with the assistant's message"):
+        ours([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Sure,"}])
+    model.generation_config.update(no_repeat_ngram_size=2)
+    with pytest.raises(depute.InputError, match="sets no_repeat_ngram_size"):
+        depute.pipeline(llm.export(model, tokenizer=tokenizer, check=False).buffer)("a")

@@ -161,3 +161,16 @@ def test_programs_in_c_and_java_on_the_sdk_alone(exported, tmp_path):
         ROOT / f"dist/depute-{depute.__version__}.jar",
     )
     assert check(*java, examples / "Tasks.java", *files) == want
+
+
+def test_whisper_uses_the_language_that_it_was_saved_with(tmp_path):
+    model = hf.WhisperForConditionalGeneration.from_pretrained(WHISPER)
+    model.generation_config.language = "german"
+    for part in (model, hf.AutoProcessor.from_pretrained(WHISPER)):
+        part.save_pretrained(tmp_path)
+    ours = depute.pipeline(depute.tasks.export(tmp_path).buffer)
+    sound, settings = spoken(SENTENCE, tmp_path / "a.wav"), {"max_new_tokens": 12}
+    want = hf.pipeline("automatic-speech-recognition", str(tmp_path))(
+        sound, generate_kwargs=settings
+    )
+    assert ours(sound, max_new_tokens=12) == want != ours(sound, max_new_tokens=12, language="en")

@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 import depute
 from tests import RELEASED
 from tests.helpers.builds import check
+from tests.helpers.common import slow_but
 from tests.tasks.support import WORDS, assert_nearly, bert, saved, word_pieces
 
 TEXT, PAIR = "The cat, naïve 東 dog!", {"text": "a cat", "text_pair": "the dog barks"}
@@ -58,6 +59,14 @@ def test_a_long_pair_is_truncated_only_if_asked(classifier, lengths):
 def test_a_wrong_call_names_its_cause(classifier, inputs, settings, message):
     with pytest.raises(depute.InputError, match=message):
         depute.pipeline(classifier / "model.pte")(inputs, **settings)
+
+
+def test_a_tokenizer_may_truncate_from_the_left(tmp_path):
+    folder = bert(tmp_path, hf.BertForSequenceClassification)
+    hf.AutoTokenizer.from_pretrained(folder, truncation_side="left").save_pretrained(folder)
+    text = "cat " * 90 + "dog a " * 40
+    want = hf.pipeline("text-classification", str(folder))(text, truncation=True)
+    assert_nearly(depute.pipeline(depute.tasks.export(folder).buffer)(text, truncation=True), want)
 
 
 def test_it_needs_neither_torch_nor_transformers(classifier):
@@ -125,7 +134,10 @@ def test_embeddings_follow_the_modules_of_sentence_transformers(tmp_path):
     assert_nearly(got[0].tolist(), (want / want.norm()).tolist())
 
 
-def test_an_encoder_decoder_searches_as_transformers_does(tmp_path):
+@pytest.mark.parametrize(
+    "more", slow_but(2, [{"min_new_tokens": 9, "renormalize_logits": True}, {}])
+)
+def test_an_encoder_decoder_searches_as_transformers_does(tmp_path, more):
     sizes = {f"{side}_{name}": n for side in ("encoder", "decoder") for name, n in
              [("layers", 1), ("attention_heads", 2), ("ffn_dim", 16)]}  # fmt: skip
     ids = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3, "decoder_start_token_id": 3}
@@ -145,6 +157,7 @@ def test_an_encoder_decoder_searches_as_transformers_does(tmp_path):
     model.generation_config.update(
         num_beams=3, length_penalty=1.5, no_repeat_ngram_size=2, min_length=4, forced_bos_token_id=2
     )
+    model.generation_config.update(**more)
     model.save_pretrained(folder)
     ours = depute.pipeline(depute.tasks.export(folder).buffer)
     for text in (TEXT, "dog", "the cat sat on a mat", "x y z"):
@@ -152,6 +165,10 @@ def test_an_encoder_decoder_searches_as_transformers_does(tmp_path):
             inputs = tokenizer(text, return_tensors="pt", return_token_type_ids=False)
             (tokens,) = model.generate(**inputs, max_new_tokens=20, **settings)
             assert ours(text, max_new_tokens=20, **settings) == tokenizer.decode(tokens, True)
+    model.generation_config.update(encoder_no_repeat_ngram_size=3)
+    model.save_pretrained(folder)
+    with pytest.raises(depute.ExportError, match="have encoder_no_repeat_ngram_size, which"):
+        depute.tasks.export(folder)
 
 
 def test_a_file_of_the_first_version():

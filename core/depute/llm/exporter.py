@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import json
 import logging
 import math
 import os
@@ -19,6 +20,7 @@ from depute.compiler.locking import exclusive
 from depute.errors import ExportError
 from depute.llm import bits, checkpoints, quantization, text
 from depute.llm.decoder import Decoder, longest_context, sharing_weights
+from depute.llm.generation_config import other_settings
 from depute.llm.loss import HeldOutText, layer_losses, layer_results, restore_sensitive_layers
 from depute.llm.methods import Methods
 from depute.llm.routes import Recurrence
@@ -323,7 +325,7 @@ def _scheme(name: str, backends: list[plugins.BackendInfo]) -> Scheme:
 def metadata(model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
     """Return the `constant_methods` that `depute.llm.load` needs in a file with a Decoder.
 
-    They hold the `context` length, the `model`'s stop tokens, and the `tokenizer`, if any.
+    They hold the `context` length, the `model`'s generation settings, and any `tokenizer`.
     """
     eos = model.generation_config.eos_token_id
     stops: list[Any] = eos if isinstance(eos, list) else [eos]
@@ -332,6 +334,11 @@ def metadata(model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
         "get_max_context_len": context,
         "get_eos_ids": torch.tensor(sorted(set(stops) - {None}), dtype=torch.int64),
     }
+    penalty = model.generation_config.repetition_penalty or 1
+    lacking = other_settings(model.generation_config, ["repetition_penalty"])
+    if penalty != 1 or lacking:
+        settings = {"repetition_penalty": penalty, "lacking": ", ".join(lacking)}
+        constants["get_generation_settings"] = json.dumps(settings)
     if tokenizer is not None:
         constants |= text.describe(tokenizer)
     return constants

@@ -103,6 +103,11 @@ class Pipeline:
             value = settings["text"]
             fields = {"pixels": fields["pixels"], "max_tokens": fields["max_tokens"]}
             fields = requests.INPUT_FIELDS["text"](value) | fields
+        if "messages_json" in fields and value[-1]["role"] == "assistant":
+            raise InputError(
+                "the chat ends with the assistant's message, which transformers would continue. "
+                "depute cannot, so end it with the user's, or give the whole prompt as text"
+            )
         with self._lock:
             text, found, embedding, classes = self._native.run(**fields)
         items = [_Item(*item) for item in found]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from depute.errors import ExportError
 from depute.llm.checkpoints import cache_argument, import_transformers
+from depute.llm.generation_config import other_settings
 from depute.runtime.pipeline import Pipeline
 from depute.tasks.base import Method, Tensors, dim, is_for, named
 from depute.tasks.texts import TextTask
@@ -22,7 +23,7 @@ CHECKED_TOKENS = 12
 _KEPT_SETTINGS = """
     decoder_start_token_id max_length max_new_tokens min_length num_beams length_penalty
     early_stopping no_repeat_ngram_size repetition_penalty forced_bos_token_id forced_eos_token_id
-    suppress_tokens begin_suppress_tokens
+    suppress_tokens begin_suppress_tokens min_new_tokens renormalize_logits
 """
 
 
@@ -110,6 +111,11 @@ def generation_settings(model: Any, **defaults: Any) -> dict[str, Any]:
         raise ExportError(
             "the model's generation settings ask for sampling, forbidden phrases or "
             'early_stopping="never", which depute lacks. Save it without them'
+        )
+    if lacking := other_settings(config, [*_KEPT_SETTINGS.split(), "bad_words_ids"]):
+        raise ExportError(
+            f"the model's generation settings have {', '.join(lacking)}, which depute lacks. Save "
+            "it without them"
         )
     given = {name: getattr(config, name, None) for name in _KEPT_SETTINGS.split()}
     settings = defaults | {name: value for name, value in given.items() if value is not None}

@@ -179,10 +179,17 @@ class ImageClassification(ImageTask):
         return super().settings() | {"top_k": 5}
 
     def answers(self, sample: Any, ours: Pipeline) -> tuple[Any, Any]:
-        """Compare every label's score by name, since close scores may come in another order."""
-        both = (each(sample, top_k=len(self.labels())) for each in (ours, self.reference()))
-        got, want = (sorted(found, key=lambda x: (x["label"], x["score"])) for found in both)
-        return got, want
+        """Compare every label's score, and the logits too, since small scores hide an error."""
+
+        def answer(pipeline: Any) -> dict[str, Any]:
+            def by_label(**how: str) -> list[Any]:
+                found = pipeline(sample, top_k=len(self.labels()), **how)
+                return sorted(found, key=lambda x: (x["label"], x["score"]))
+
+            logits = np.array([x["score"] for x in by_label(function_to_apply="none")])
+            return {"scores": by_label(), "logits": logits}
+
+        return answer(ours), answer(self.reference())
 
 
 class ImageEmbedding(ImageTask):

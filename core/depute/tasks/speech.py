@@ -113,6 +113,24 @@ class Whisper(SpeechTask):
             self.model, {"input_features": {}}
         )
 
+    def _own_language(self, languages: dict[str, int]) -> str | None:
+        """Return the language that the model was saved to use, as a fine-tuned one often is."""
+        config = self.model.generation_config
+        language, task = (getattr(config, name, None) for name in ("language", "task"))
+        if language is None and task is None:
+            # Older checkpoints give both as the tokens at positions 1 and 2.
+            pairs = (getattr(x, "forced_decoder_ids", None) for x in (config, self.model.config))
+            forced = dict(next(filter(None, pairs), ()))
+            language = next((k for k, token in languages.items() if token == forced.get(1)), None)
+            tasks = getattr(config, "task_to_id", {})
+            task = next((name for name in tasks if tasks[name] == forced.get(2)), None)
+        if task == "translate":
+            raise ExportError(
+                'the model is saved to translate. Save it without that, and give task="translate" '
+                "to the pipeline"
+            )
+        return language.lower().strip("<|>") if language else None
+
     def settings(self) -> dict[str, Any]:
         config = self.model.generation_config
         ids = getattr(config, "lang_to_id", {}) if getattr(config, "is_multilingual", True) else {}
@@ -129,6 +147,7 @@ class Whisper(SpeechTask):
             "hop": self.processor.hop_length,
             "window": self.processor.nb_max_frames,
             "languages": languages,
+            "language": self._own_language(languages),
             "first_time_id": config.no_timestamps_token_id + 1,
             "latest_start": getattr(config, "max_initial_timestamp_index", None),
         }

@@ -60,7 +60,10 @@ class TextTask(Task):
         return self.forward(dict.fromkeys(["input_ids", "attention_mask", *extra], self.sizes))
 
     def settings(self) -> dict[str, Any]:
-        return {"padding_id": self.tokenizer.pad_token_id}
+        return {
+            "padding_id": self.tokenizer.pad_token_id,
+            "truncates_left": self.tokenizer.truncation_side == "left",
+        }
 
     def samples(self) -> list[Any]:
         return list(_TEXTS)

@@ -86,6 +86,11 @@ class PythonPipeline {
     const PythonRequest request(fields);
     const depute_result* result;
     call_api_unlocked([&] { return depute_pipeline_run(pipeline_.get(), &request, &result); });
+    if (result->ending == DEPUTE_ENDED_BY_CONTEXT) {
+      raise_error("InputError",
+                  "the context filled before the reply ended. Lower max_new_tokens, shorten the "
+                  "prompt, or export with a larger --context. depute.llm gives the partial reply");
+    }
     py::list items;
     for (const depute_item& x : Span(result->items, result->item_count)) {
       items.append(py::make_tuple(x.label, x.text, x.index, x.score, x.start, x.end,

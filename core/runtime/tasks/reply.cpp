@@ -22,6 +22,21 @@ std::optional<text::GrammarMatcher> matcher_for(Task& task, const Request& reque
              : text::GrammarMatcher::of_schema(*task.grammar_vocabulary, request.json_schema);
 }
 
+// Returns what the model's generation config asks of greedy decoding.
+depute_sampling models_own_sampling(const Task& task) {
+  depute_sampling sampling = {};
+  sampling.struct_size = sizeof(sampling);
+  if (!task.has_method("get_generation_settings")) return sampling;
+  const Json settings = Json::parse(text::string_method(task.module, "get_generation_settings"));
+  if (const std::string lacking = settings.at("lacking"); !lacking.empty()) {
+    fail(DEPUTE_INVALID_ARGUMENT,
+         {"the model's generation config sets ", lacking.c_str(), ", which the pipeline lacks. ",
+          "Use depute.llm or `depute generate`, or give sampling settings of your own"});
+  }
+  sampling.repetition_penalty = settings.at("repetition_penalty");
+  return sampling;
+}
+
 }  // namespace
 
 Reply::Reply(Task& task, const Request& request)
@@ -74,7 +89,10 @@ std::string Reply::held_text() {
 }
 
 Result continue_text(Task& task, const Request& request) {
-  Reply reply(task, request);
+  const depute_sampling defaults = request.sampling ? depute_sampling{} : models_own_sampling(task);
+  Request whole = request;
+  if (!whole.sampling) whole.sampling = &defaults;
+  Reply reply(task, whole);
   Result result;
   while (!reply.ending) {
     const std::string fragment = reply.step();

@@ -64,7 +64,10 @@ struct Generation {
             suppressed = member(json, "suppress_tokens", Ids());
   const Ids suppressed_at_first = member(json, "begin_suppress_tokens", Ids());
   const size_t ngram = member<size_t>(json, "no_repeat_ngram_size", 0);
-  const size_t min_length = member<size_t>(json, "min_length", 0);
+  const size_t min_length = json.contains("min_new_tokens")
+                                ? prompt_size + json.at("min_new_tokens").get<size_t>()
+                                : member<size_t>(json, "min_length", 0);
+  const bool renormalizes = member(json, "renormalize_logits", false);
   const int64_t forced_first = member<int64_t>(json, "forced_bos_token_id", -1);
   const int64_t forced_last = member<int64_t>(json, "forced_eos_token_id", -1);
   const float penalty = member(json, "repetition_penalty", 1.0f);
@@ -101,8 +104,10 @@ std::vector<Beam> extensions(const Generation& g, const Rule& rule, const std::v
     for (float& score : scores) score -= log_sum;
     g.constrain(tokens, scores);
     if (rule) rule(Span(tokens.data(), tokens.size()).from(g.prompt_size), scores);
+    const float start =
+        g.beams > 1 ? beams[i].score - (g.renormalizes ? log_sum_exp(scores) : 0) : 0;
     for (size_t token = 0; token < size; ++token) {
-      const float score = scores[token] + (g.beams > 1 ? beams[i].score : 0);
+      const float score = scores[token] + start;
       if (!(score > (best.size() == count ? best.back().score : -HUGE_VALF))) continue;
       const auto is_worse = [&](const Candidate& other) { return other.score < score; };
       best.insert(std::find_if(best.begin(), best.end(), is_worse), {score, i, token});

@@ -14,12 +14,16 @@ text::Tokens tokens_of(const Task& task, const char* given) {
 }
 
 // Keeps `limit` tokens in all. The longer text is cut first, as in the `tokenizers` library.
-void truncate(text::Tokens& first, text::Tokens& second, size_t limit) {
+void truncate(text::Tokens& first, text::Tokens& second, size_t limit, bool from_left) {
+  const auto keep = [=](text::Tokens& tokens, size_t count) {
+    if (from_left) tokens.erase(tokens.begin(), tokens.end() - count);
+    tokens.resize(count);
+  };
   const bool is_first_longer = first.size() > second.size();
   text::Tokens &longer = is_first_longer ? first : second,
                &shorter = is_first_longer ? second : first;
-  shorter.resize(std::min(shorter.size(), limit / 2));
-  longer.resize(limit - shorter.size());
+  keep(shorter, std::min(shorter.size(), limit / 2));
+  keep(longer, limit - shorter.size());
 }
 
 }  // namespace
@@ -40,7 +44,7 @@ text::Tokens prepare_text(const Task& task, const Request& request, const char* 
            {"the text has ", tokens.size(), " tokens, but the model takes at most ", most,
             ". Shorten it, or ask for truncation"});
     }
-    truncate(first, second, most - frame);
+    truncate(first, second, most - frame, member(task.settings, "truncates_left", false));
     tokens = tokenizer.framed(first, request.text_pair ? &second : nullptr);
   }
   const int64_t length = std::max<int64_t>(tokens.size(), least);

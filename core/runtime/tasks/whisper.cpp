@@ -64,7 +64,8 @@ class Spectrogram {
 // Returns the tokens for the language and the task. `logits` are those of the decoder's first step.
 Ids opening(const Task& task, const Request& request, Span<float> logits) {
   const auto languages = member(task.settings, "languages", std::map<std::string, size_t>());
-  const std::string asked = request.language ? request.language : "";
+  const std::string asked =
+      request.language ? request.language : member<std::string>(task.settings, "language", "");
   if (languages.empty() && (asked.empty() || asked == "en" || asked == "english")) return {};
   if (!asked.empty() && !languages.count(asked)) {
     fail(DEPUTE_INVALID_ARGUMENT,

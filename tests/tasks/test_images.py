@@ -102,7 +102,8 @@ def test_a_size_stretches_the_image_even_if_the_processor_would_crop(tmp_path, s
 
 
 def test_the_check_sees_a_missing_step_even_if_every_score_is_small(tmp_path):
-    config = hf.ViTConfig(image_size=32, patch_size=8, num_labels=1000, **SIZES)
+    sizes = SIZES | {"initializer_range": 0.1}
+    config = hf.ViTConfig(image_size=32, patch_size=8, num_labels=1000, **sizes)
     processor = hf.EfficientNetImageProcessorPil(size=SQUARE, rescale_offset=True)
     with pytest.raises(depute.AccuracyError, match="logits"):
         depute.tasks.export(saved(tmp_path, hf.ViTForImageClassification, config, processor))

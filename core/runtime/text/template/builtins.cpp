@@ -1,6 +1,6 @@
 // Jinja's filters and tests, and the methods of Python's strings and dicts.
+#include <clocale>
 #include <cmath>
-#include <sstream>
 
 #include "runtime/text/template/strings.hpp"
 
@@ -97,10 +97,12 @@ Value parsed_number(const std::string& text) {
     is_plain &= std::u32string_view(U"0123456789+-.e").find(code) != word.npos;
   });
   if (is_exotic) fail_template({"depute cannot read the number ", word.substr(0, 40).c_str()});
-  std::istringstream stream(word);
-  stream.imbue(std::locale::classic());
-  double number;
-  return is_plain && stream >> number && stream.eof() ? Value(number) : Value();
+  const std::string local = replaced(word, ".", std::localeconv()->decimal_point);
+  char* end;
+  const double number = std::strtod(local.c_str(), &end);
+  if (!is_plain || local.empty() || *end) return {};
+  if (std::isinf(number)) fail_template({"a number is too large"});
+  return number;
 }
 
 Value as_number(const Value& value, bool is_whole, const Value& otherwise) {

@@ -1,7 +1,8 @@
 #include "runtime/text/template/value.hpp"
 
+#include <clocale>
 #include <cmath>
-#include <sstream>
+#include <cstdio>
 
 #include "runtime/text/template/strings.hpp"
 
@@ -39,29 +40,30 @@ Value arithmetic(char symbol, const Value& a, const Value& b) {
 
 // Writes the fewest digits that read back as the same number, in the form of Python's `repr`.
 std::string real_text(double number) {
-  const auto written = [&](std::ios::fmtflags notation, int decimals) {
-    std::ostringstream stream;
-    stream.imbue(std::locale::classic()), stream.setf(notation), stream.precision(decimals);
-    return spend(16 * kWorkPerStep), stream << number, stream.str();
+  const auto written = [&](const char* format, int decimals) {
+    char text[48];
+    std::snprintf(text, sizeof(text), format, decimals, number);
+    return spend(16 * kWorkPerStep), replaced(text, std::localeconv()->decimal_point, ".");
   };
   int decimals = 0;
-  const auto scientific = [&] { return written(std::ios::scientific, decimals); };
-  while (decimals < 16 && Json::parse(scientific(), nullptr, false) != number) ++decimals;
-  const std::string text = scientific();
+  while (decimals < 16 && Json::parse(written("%.*e", decimals), nullptr, false) != number)
+    ++decimals;
+  const std::string text = written("%.*e", decimals);
   const int exponent = std::atoi(&text[text.find('e') + 1]);
   if (exponent < -4 || exponent >= 16) return text;
-  return written(std::ios::fixed, std::max(decimals - exponent, 1));
+  return written("%.*f", std::max(decimals - exponent, 1));
 }
 
-// The methods that transformers lets a template see. They matter where a name is also a dict's key.
+bool is_among(std::string_view names, const Value& name) {
+  return name.kind == Value::kString && names.find(" " + name.text() + " ") != names.npos;
+}
+
+// Whether a value has a method of this name. Only the names that data may also use are listed.
 bool has_method(const Value& value, const Value& name) {
-  const std::string_view names =
-      value.kind == Value::kDict     ? " copy fromkeys get items keys values "
-      : value.kind == Value::kList   ? " count index "
-      : value.kind == Value::kString ? " count find format index join replace split strip title "
-                                     : "";
-  return name.kind == Value::kString && !value.is_lazy() &&
-         names.find(" " + name.text() + " ") != names.npos;
+  if (value.kind == Value::kDict) return is_among(" copy fromkeys get items keys values ", name);
+  if (value.kind == Value::kList) return !value.is_lazy() && is_among(" count index ", name);
+  return value.kind == Value::kString &&
+         is_among(" count find format index join replace split strip title ", name);
 }
 
 const Function kUncalledMethod = [](const Arguments&) -> Value {
@@ -200,9 +202,7 @@ Value Value::at(const Value& key) const {
 
 Value Value::attribute(const Value& name) const {
   // transformers' sandbox hides the methods that would change a dict, and their names with them.
-  for (const char* hidden : {"clear", "pop", "popitem", "setdefault", "update"}) {
-    if (kind == kDict && name == hidden) return {};
-  }
+  if (kind == kDict && is_among(" clear pop popitem setdefault update ", name)) return {};
   return has_method(*this, name) ? Value(&kUncalledMethod) : at(name);
 }
 

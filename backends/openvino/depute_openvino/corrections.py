@@ -20,12 +20,18 @@ _MOVING_CHANNELS = {"ReduceMax", "ReduceMin", "ReduceSum", "ReduceMean", "Gather
 _WINDOW = ("strides", "dilations", "pads_begin", "pads_end", "kernel", "rounding_type")
 
 
-def _weight_path(layer: Any) -> list[Any]:
-    """Return the ops from a layer back to its stored weight, or [] if it has none."""
-    path = [layer, layer.input_value(1).get_node()]
+def _stored_path(op: Any) -> list[Any]:
+    """Return the ops from this one back to the constant that it prepares, or [] if it has none."""
+    path = [op]
     while path[-1].get_type_name() in _PREPARING:
         path.append(path[-1].input_value(0).get_node())
     return path if path[-1].get_type_name() == "Constant" else []
+
+
+def _weight_path(layer: Any) -> list[Any]:
+    """Return the ops from a layer back to its stored weight, or [] if it has none."""
+    path = _stored_path(layer.input_value(1).get_node())
+    return [layer, *path] if path else []
 
 
 def separate_tied_weights(model: Any) -> None:
@@ -112,7 +118,7 @@ def keep_apart_from_quantization(model: Any) -> None:
 
 def _scales_before_a_move(op: Any) -> bool:
     readers = {x.get_node().get_type_name() for x in op.output(0).get_target_inputs()}
-    return _scales_channels(op) and not readers.isdisjoint(_MOVING_CHANNELS)
+    return not readers.isdisjoint(_MOVING_CHANNELS) and _scales_channels(op)
 
 
 def _scales_channels(op: Any) -> bool:
@@ -120,18 +126,12 @@ def _scales_channels(op: Any) -> bool:
     kind = op.get_type_name()
     if kind not in ("Add", "Subtract", "Multiply", "Divide"):
         return kind in ("BatchNormInference", "GroupNormalization")
-    varying = [x.get_node() for x in op.input_values() if not _is_stored(x.get_node())]
+    varying = [x.get_node() for x in op.input_values() if not _stored_path(x.get_node())]
     if len(varying) != 1:
         return False
-    shapes = (x.get_partial_shape() for x in op.input_values() if _is_stored(x.get_node()))
+    shapes = (x.get_partial_shape() for x in op.input_values() if _stored_path(x.get_node()))
     has_several = any(shape.is_dynamic or np.prod(shape.to_shape()) > 1 for shape in shapes)
     return (kind in ("Multiply", "Divide") and has_several) or _scales_channels(varying[0])
-
-
-def _is_stored(op: Any) -> bool:
-    while op.get_type_name() in _PREPARING:
-        op = op.input_value(0).get_node()
-    return bool(op.get_type_name() == "Constant")
 
 
 def _has_negative_gains(op: Any) -> bool:

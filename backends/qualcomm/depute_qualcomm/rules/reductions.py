@@ -19,11 +19,11 @@ def reduce(g: OnnxBuilder, x: Operand, dims: Any = None, keepdim: bool = False) 
     if x.rank > 4:
         raise Unsupported(f"{x} has rank {x.rank}, past the HTP's limit of 4 for reductions")
     name, axes = base_name(g.node).removeprefix("a"), named_dims(dims, len(sizes(x.shape)))
+    if name == "mean":
+        return mean(g, x, sizes(x.shape), axes)
     # On 8-bit integers, the HTP's maximum is wrong if its axes include one of size 1.
     if not (axes := [axis for axis in axes if sizes(x.shape)[axis] > 1]):
         return g.reshape(x, g.result.shape)
-    if name == "mean":
-        return mean(g, x, x.shape, axes)
     emit = g.move if name in ("max", "min") else g.op
     return g.reshape(emit(f"Reduce{name.title()}", x, g.ints(axes)), g.result.shape)
 

@@ -20,18 +20,21 @@ _MOVING_CHANNELS = {"ReduceMax", "ReduceMin", "ReduceSum", "ReduceMean", "Gather
 _WINDOW = ("strides", "dilations", "pads_begin", "pads_end", "kernel", "rounding_type")
 
 
-def _stored_path(op: Any) -> list[Any]:
-    """Return the ops from this one back to the constant that it prepares, or [] if it has none."""
-    path = [op]
-    while path[-1].get_type_name() in _PREPARING:
-        path.append(path[-1].input_value(0).get_node())
-    return path if path[-1].get_type_name() == "Constant" else []
+def _is_stored(value: Any) -> bool:
+    """Whether a value is a constant, or is prepared from constants alone."""
+    op = value.get_node()
+    if op.get_type_name() not in _PREPARING:
+        return bool(op.get_type_name() == "Constant")
+    is_arithmetic = op.get_type_name() in ("Subtract", "Multiply")
+    return all(map(_is_stored, op.input_values()[: 2 if is_arithmetic else 1]))
 
 
 def _weight_path(layer: Any) -> list[Any]:
     """Return the ops from a layer back to its stored weight, or [] if it has none."""
-    path = _stored_path(layer.input_value(1).get_node())
-    return [layer, *path] if path else []
+    path = [layer, layer.input_value(1).get_node()]
+    while path[-1].get_type_name() in _PREPARING:
+        path.append(path[-1].input_value(0).get_node())
+    return path if path[-1].get_type_name() == "Constant" else []
 
 
 def separate_tied_weights(model: Any) -> None:
@@ -126,10 +129,10 @@ def _scales_channels(op: Any) -> bool:
     kind = op.get_type_name()
     if kind not in ("Add", "Subtract", "Multiply", "Divide"):
         return kind in ("BatchNormInference", "GroupNormalization")
-    varying = [x.get_node() for x in op.input_values() if not _stored_path(x.get_node())]
+    varying = [x.get_node() for x in op.input_values() if not _is_stored(x)]
     if len(varying) != 1:
         return False
-    shapes = (x.get_partial_shape() for x in op.input_values() if _stored_path(x.get_node()))
+    shapes = (x.get_partial_shape() for x in op.input_values() if _is_stored(x))
     has_several = any(shape.is_dynamic or np.prod(shape.to_shape()) > 1 for shape in shapes)
     return (kind in ("Multiply", "Divide") and has_several) or _scales_channels(varying[0])
 

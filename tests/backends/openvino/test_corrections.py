@@ -128,6 +128,7 @@ GAIN = torch.linspace(0.5, 2, 8)
     ("function", "shape"),
     [
         (lambda x: (x * GAIN[:, None] + GAIN[:, None]).amin(0), [2, 8, 8]),
+        (lambda x: (GAIN[:, None] * x + GAIN[:, None]).amin(0), [2, 8, 8]),
         (lambda x: F.batch_norm(x, GAIN, GAIN).amax(0), [2, 8, 8]),
         (lambda x: F.pixel_shuffle(F.group_norm(x, 1), 2), [1, 32, 4, 4]),
         (lambda x: F.group_norm(x, 4)[..., 3], [1, 4, 4, 8, 32]),

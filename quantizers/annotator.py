@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from depute.compiler.capture.aliasing import written_memory
 from depute.errors import ExportError
 from depute.graph.fusion import clamp_range
 from depute.graph.nodes import arguments, base_name, class_name
@@ -22,7 +23,7 @@ from depute.quantizers._torchao import (
 )
 from depute.quantizers.attributes import attribute, constant_nodes
 from depute.quantizers.joins import UNEVEN, is_join
-from depute.quantizers.mutation import remove_in_place_ops, written_memory
+from depute.quantizers.mutation import remove_in_place_ops
 from depute.quantizers.schemes import EMBEDDINGS, SCHEMES, Scheme
 from depute.verify.discontinuities import is_layer
 

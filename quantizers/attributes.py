@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
+from depute.compiler.capture.aliasing import written_memory
 from depute.graph.nodes import fake_mode_of, fake_tensor, is_random
-from depute.quantizers.mutation import written_memory
 
 
 def attribute(model: GraphModule, node: Node) -> Any:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from depute.compiler.capture.aliasing import written_memory
 from depute.quantizers.attributes import add_buffer, attribute, evaluate
-from depute.quantizers.mutation import written_memory
 from depute.quantizers.observers import Weights
 
 # The `node.meta` key that names a corrected layer's original bias.

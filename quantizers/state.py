@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from depute.compiler.capture.aliasing import written_memory
 from depute.compiler.capture.programs import identity
 from depute.compiler.capture.training_mode import uses_batch_statistics
 from depute.graph.nodes import arguments
 from depute.quantizers.attributes import attribute
-from depute.quantizers.mutation import written_memory
 
 
 class State:

@@ -8,7 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from depute.compiler.capture.programs import identity, weights_of
+from depute.compiler.capture.programs import FROZEN_BUFFERS, identity, weights_of
 from depute.compiler.locking import exclusive
 from depute.graph.nodes import module_of
 from depute.graph.quantization import is_quantize
@@ -100,8 +100,10 @@ class Calibrated:
         ]
         live = {node.target for node in module.graph.find_nodes(op="get_attr")} - stored
         frozen = {name: buffer for name, buffer in self._buffers.items() if name not in live}
-        notes = self._notes(kept)
-        Baseline(self._sets, self._floor_db, self._capture, notes, layers, frozen).attach(program)
+        program.graph_module.meta[FROZEN_BUFFERS] = frozen
+        Baseline(self._sets, self._floor_db, self._capture, self._notes(kept), layers).attach(
+            program
+        )
         return program
 
     def _check_stored(self, program: ExportedProgram, kept: set[str]) -> None:

@@ -162,6 +162,26 @@ def test_a_write_through_what_may_be_a_view_keeps_the_guards_on_strides():
     assert (2, 8) in refused(program, model, ROWS)
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("to_the_source", [False, True])
+def test_so_does_a_write_where_the_example_needed_no_copy(mode, to_the_source):
+    def write(x):
+        padded = F.pad(x, (0, -x.shape[1] % 4)) * 1
+        part = padded[:, : x.shape[1]].contiguous()
+        (padded if to_the_source else part).add_(1)
+        return padded.sum() + part
+
+    with mode():
+        program = export(model := Model(write), shape := [2, (2, 8, 12)], check=False)
+    assert [n for _, n in refused(program, model, shape)] == [2, 3, 5, 6, 7, 9, 10, 11]
+
+
+def test_a_write_to_a_tensor_that_is_always_contiguous_refuses_no_size():
+    model = Model(lambda x: (x * 2).contiguous().relu_().transpose(0, 1).reshape(-1))
+    shape = [(1, 2, 3), (1, 4, 5), 2]
+    assert not refused(export(model, shape), model, shape)
+
+
 def test_a_write_to_the_source_of_what_may_be_a_view_keeps_them_too():
     def write(x):
         padded = F.pad(x, (0, -x.shape[1] % 4))

@@ -358,6 +358,10 @@ def test_a_buffer_that_another_method_writes_is_not_frozen():
     read = Fn(lambda m, x: m.layer(x) + m.memory, layer=nn.Linear(8, 8), memory=memory)
     with pytest.raises(depute.ExportError, match='read was quantized with the buffer "memory"'):
         depute.export({"write": write, "read": quantized(read, data)}, data[0])
+    with pytest.raises(depute.ExportError, match='read was quantized with the buffer "memory"'):
+        depute.to_edge(
+            {"write": torch.export.export(write, data[0]), "read": quantized(read, data)}
+        )
     dynamic = depute.quantize(read, data[0], quantizer="xnnpack:int8-dynamic")
     module = depute.load(depute.export({"write": write, "read": dynamic}, data[0]).buffer)
     module.call("write", *data[1]), write(*data[1])

@@ -8,15 +8,14 @@ from torch.export import ExportedProgram
 
 from depute.compiler.capture.lowered_module import LoweredModule
 from depute.compiler.capture.model import Model, captured, collector_paused, example_of
-from depute.compiler.capture.programs import identity
 from depute.compiler.capture.torch_export import repeats_a_tensor
 from depute.compiler.configs import EdgeCompileConfig
 from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
 from depute.compiler.lowering import partitioning
 from depute.compiler.staged import EdgeProgramManager, to_edge
-from depute.errors import AccuracyError, ExportError
-from depute.graph.nodes import placeholders, state_of
+from depute.errors import AccuracyError
+from depute.graph.nodes import state_of
 from depute.partitioners import NoFallback
 from depute.program import Program
 from depute.report import all_unchecked
@@ -113,7 +112,6 @@ def _export(
         # `captured` has checked the modules for training mode, so `to_edge` need not.
         accepted = EdgeCompileConfig(runtime=config.runtime, allow_training_mode=True)
         whole = to_edge(programs, constants, accepted)
-    _check_frozen_buffers(models, whole._methods)
     lists = whole._partitioner_lists(partitioners)
     in_fp32: frozenset[int] = frozenset()
     while True:
@@ -157,18 +155,3 @@ def _cautions(name: str, model: Model, method: Method) -> Iterator[str]:
             f"{name} ignores its input {unused[0]}, as torch.export does when one tensor is given "
             "for two inputs. Capture it with a separate tensor for each"
         )
-
-
-def _check_frozen_buffers(models: Mapping[str, Any], methods: Mapping[str, Method]) -> None:
-    """Refuse a quantized method that would miss another method's writes to a buffer."""
-    states = (state_of(node) for each in methods.values() for node in placeholders(each.graph))
-    written = {state.identity for state in states if state}
-    for method, model in models.items():
-        baseline = Baseline.of(model)
-        for name, buffer in baseline.frozen.items() if baseline else ():
-            if identity(buffer) in written:
-                raise ExportError(
-                    f'{method} was quantized with the buffer "{name}" as a constant, but another '
-                    "method writes that buffer. Use a scheme that needs no calibration, such as "
-                    "int8-dynamic, or leave the ops that read it unquantized"
-                )

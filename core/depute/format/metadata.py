@@ -51,6 +51,8 @@ class Input:
     written: bool = False
     # Whether this is an integer input that may differ from its value at export.
     varies: bool = False
+    # If the answer depends on the input's strides: its dims in memory order, outermost first.
+    dim_order: list[i64] = field(default_factory=list)
 
 
 @dataclass

@@ -52,8 +52,6 @@ class Baseline:
     capture: Agreement
     notes: list[str]
     layers: list[LayerLoss]
-    # The model's buffers whose values quantization built into new constants, by name.
-    frozen: dict[str, Any]
 
     def attach(self, program: ExportedProgram) -> None:
         program._depute_baseline = self

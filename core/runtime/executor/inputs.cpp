@@ -52,6 +52,20 @@ bool same_number(const depute_argument& a, const depute_argument& b) {
   return x == y || (x != x && y != y);
 }
 
+// Whether a tensor is dense, with its dims in this order in memory. An empty order allows anything.
+bool has_dim_order(const depute_argument& tensor, flat::Vector<int64_t> order) {
+  const Sizes sizes = shape_of(tensor);
+  int64_t expected = 1;
+  for (size_t i = order.size(); i-- && product(sizes);) {
+    const uint64_t dim = order[i];
+    if (dim >= sizes.size() || order.size() != sizes.size()) return false;
+    const int64_t stride = tensor.strides ? tensor.strides[dim] : product(sizes.from(dim + 1));
+    if (sizes[dim] != 1 && stride != expected) return false;
+    if (__builtin_mul_overflow(expected, sizes[dim], &expected)) return false;
+  }
+  return true;
+}
+
 // Returns null if `given` fits the input, and otherwise advice for the error message.
 const char* mismatch(const Input& input, const depute_argument& given) {
   const char* const kFixed = "Its value was fixed at export: make it a tensor to let it vary";
@@ -200,6 +214,13 @@ Status Inputs::check(Context& ctx, Arguments given) const {
     const Status status = ctx.invalid();
     explain_input(message, inputs_[i], i, problem.text(), remedy);
     return status;
+  }
+  for (size_t i = 0; i < given.size(); ++i) {
+    const auto order = inputs_[i].info.vector<int64_t>(schema::input::kDimOrder);
+    DEPUTE_CHECK(ctx, given[i].kind != DEPUTE_TENSOR || has_dim_order(given[i], order), "input ", i,
+                 " (", inputs_[i].name,
+                 ") has another layout in memory than its example, and the model's answer depends "
+                 "on that. Copy it to the example's layout, or export with it as the example");
   }
   for (flat::Table guard : guards_) {
     if (guard_holds(guard.vector<int64_t>(schema::guard::kCode), given)) continue;

@@ -28,7 +28,7 @@ namespace instruction { enum { kKernel = 1, kDelegate, kMove, kJumpFalse, kFree 
 // depute's metadata, which is a FlatBuffer in the file's named data (depute/format/metadata.py).
 namespace metadata { enum { kWriter, kMethods }; }
 namespace method { enum { kName, kInputs, kGuards, kOrigins, kNesting, kOutputs }; }
-namespace input { enum { kName, kMinSizes, kWritten, kVaries }; }
+namespace input { enum { kName, kMinSizes, kWritten, kVaries, kDimOrder }; }
 namespace guard { enum { kText, kCode, kRequirement, kSource }; }
 // clang-format on
 

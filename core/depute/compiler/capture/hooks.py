@@ -18,6 +18,7 @@ from depute import _torch
 from depute._torch import OpOverload, can_decompose, pytree
 from depute.compiler.capture import interpolation, packed_sequences, shape_rules
 from depute.compiler.capture.declared_shapes import declare, harmless_guards
+from depute.compiler.capture.stride_use import SkippedCopies
 from depute.graph.guards import Guards, guards_of
 from depute.graph.nodes import source_of
 
@@ -43,6 +44,7 @@ class Capturing(contextlib.ExitStack):
         self.guards: Guards | None = None
         # Whether the model has run, and PyTorch has begun to check the declared shapes.
         self.is_checking = False
+        self.skipped_copies = SkippedCopies()
 
     def __enter__(self) -> "Capturing":
         for patch in (
@@ -89,14 +91,21 @@ class Capturing(contextlib.ExitStack):
 
     def _stand_in(self, original: Any, mode: Any, function: Any, args: Any, kwargs: Any) -> Any:
         """The function that tracing calls in place of `function`, with its arguments."""
-        if function is torch.Tensor.contiguous and self.guards:
-            # `contiguous` reads strides before dispatch, so `tracing_ops` would miss its guards.
-            compute = functools.partial(function, *args, **kwargs)
-            return self.guards.run, (aten.contiguous.default, args, kwargs, compute), {}
+        if function is torch.Tensor.contiguous:
+            return self._contiguous, args, kwargs
         if function is torch.as_tensor and args and isinstance(args[0], (list, tuple)):
             # pack_padded_sequence passes lists of sizes. Only `torch.tensor` keeps them symbolic.
             function = torch.tensor
         return original(mode, _STAND_INS.get(function, function), args, kwargs)
+
+    def _contiguous(self, *args: Any, **kwargs: Any) -> Any:
+        # `contiguous` reads strides before dispatch, so `tracing_ops` would miss its guards.
+        compute = functools.partial(torch.Tensor.contiguous, *args, **kwargs)
+        op = aten.contiguous.default
+        result = self.guards.run(op, args, kwargs, compute) if self.guards else compute()
+        if result is args[0]:
+            self.skipped_copies.add(result)
+        return result
 
 
 _NETWORKS = (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN)

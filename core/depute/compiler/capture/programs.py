@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ from depute._torch import (
 )
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.capture.hooks import functionalizing
+from depute.compiler.capture.input_layouts import required_dim_orders
 from depute.compiler.diagnostics import refusal
 from depute.compiler.ir.method import Method, OwnProgram, import_graph
 from depute.errors import ExportError
@@ -43,6 +44,8 @@ from depute.graph.sizes import expressions
 
 aten = torch.ops.aten
 
+# A key of a graph module's `meta`: the buffers, by name, that quantization turned into constants.
+FROZEN_BUFFERS = "frozen_buffers"
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _PURE = ("aten", "quantized_decomposed", "torchao")
 _STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -185,10 +188,23 @@ def _find_state(programs: Mapping[str, ExportedProgram]) -> dict[tuple[Any, ...]
     return states
 
 
+def _check_frozen_buffers(programs: Mapping[str, ExportedProgram], written: Container[Any]) -> None:
+    """Refuse a quantized method that would miss another method's writes to a buffer."""
+    for method, program in programs.items():
+        for name, buffer in program.graph_module.meta.get(FROZEN_BUFFERS, {}).items():
+            if identity(buffer) in written:
+                raise ExportError(
+                    f'{method} was quantized with the buffer "{name}" as a constant, but another '
+                    "method writes that buffer. Use a scheme that needs no calibration, such as "
+                    "int8-dynamic, or leave the ops that read it unquantized"
+                )
+
+
 def methods_of(programs: Mapping[str, ExportedProgram]) -> dict[str, Method]:
     """Convert programs to functional graphs, and mark weights, state and debug handles in them."""
     functional = {name: functionalize(program) for name, program in programs.items()}
     states = _find_state(functional)
+    _check_frozen_buffers(programs, states)
     handles = itertools.count(1)
     methods = {}
     for name, program in functional.items():
@@ -225,6 +241,7 @@ def method_of(graph: Graph, program: ExportedProgram) -> Method:
         _ranges(program, fake_mode_of(graph).shape_env),
         saved_guard_sources(program),
         _flat_example(program),
+        required_dim_orders(program),
     )
 
 

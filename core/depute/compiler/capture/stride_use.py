@@ -8,8 +8,10 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from depute._torch import OpOverload, schema_of
-from depute.graph.nodes import is_getitem, values_of
+from depute._torch import storage_id, write_count
+from depute.compiler.capture.aliasing import aliased_input, memory_owners, written_arguments
+from depute.graph.guards import Guards
+from depute.graph.nodes import arguments, tensors_of, values_of
 from depute.graph.sizes import expression
 
 aten = torch.ops.aten
@@ -22,48 +24,77 @@ _READ_STRIDES = (
 _MAY_COPY = (aten.reshape, aten.reshape_as, aten.flatten, aten.ravel, aten.contiguous)
 
 
+class SkippedCopies:
+    """The tensors that `contiguous` returned as they were, which leaves no node in the graph.
+
+    With other strides it would have made a copy, so a later write would have had another effect.
+    """
+
+    def __init__(self) -> None:
+        self._tensors: list[tuple[torch.Tensor, int | None]] = []
+
+    def add(self, tensor: torch.Tensor) -> None:
+        self._tensors.append((tensor, write_count(tensor)))
+
+    def written(self, graph: Graph) -> list[torch.Tensor]:
+        """Return those whose memory the traced model wrote afterwards."""
+        targets = (x for node in graph.nodes for x in written_arguments(node))
+        storages = {storage_id(tensor) for x in targets for tensor in tensors_of(x)}
+        # Inference mode counts no writes, so there a write at any time must do.
+        return [
+            tensor
+            for tensor, count in self._tensors
+            if (storage_id(tensor) in storages if count is None else write_count(tensor) != count)
+        ]
+
+
+def may_have_gaps(tensor: torch.Tensor, guards: Guards) -> bool:
+    """Whether a tensor that is dense for the example may not be at some other dynamic size."""
+    expected: Any = 1
+    for dim in sorted(range(tensor.dim()), key=lambda d: optimization_hint(tensor.stride(d))):
+        size = tensor.shape[dim]
+        if not guards.always((size <= 1) | (tensor.stride(dim) == expected)):
+            return True
+        expected *= size
+    return False
+
+
 def depends_on_strides(graph: Graph) -> bool:
     """Whether a graph reads strides, or writes to a tensor that may or may not be a view."""
-    for node in graph.nodes:
-        if isinstance(op := node.target, OpOverload):
-            if op.overloadpacket in _READ_STRIDES:
-                return True
-            if schema_of(op).is_mutable and node.all_input_nodes and _may_write_through_view(node):
-                return True
-    return _writes_to_a_source(graph)
+    reads = any(getattr(n.target, "overloadpacket", None) in _READ_STRIDES for n in graph.nodes)
+    written = (x for node in graph.nodes for x in written_arguments(node))
+    return reads or any(map(_may_be_a_shared_view, written)) or _writes_to_a_source(graph)
+
+
+def _may_copy(node: Node) -> bool:
+    op = getattr(node.target, "overloadpacket", None)
+    return op in _MAY_COPY or (op is aten.to and arguments(node)["memory_format"] is not None)
 
 
 def _writes_to_a_source(graph: Graph) -> bool:
     """Whether an in-place op writes to a tensor while a possible view of it is still in use."""
-    bases: dict[Node, Node] = {}
+    owners = memory_owners(graph)
     possible_views: set[Node] = set()
     for node in graph.nodes:
-        op, sources = node.target, node.all_input_nodes
-        is_write = isinstance(op, OpOverload) and schema_of(op).is_mutable
-        is_alias = is_write or is_getitem(node) or (isinstance(op, OpOverload) and op.is_view)
-        bases[node] = bases[sources[0]] if is_alias and sources else node
-        views = (view for view in possible_views if bases[view] is bases[node])
-        if is_write and any(user > node for view in views for user in view.users):
+        written = {owners[x] for x in written_arguments(node)}
+        views = (view for view in possible_views if owners[view] in written)
+        if written and any(user > node for view in views for user in view.users):
             return True
-        may_copy = getattr(op, "overloadpacket", None) in _MAY_COPY
-        if is_alias and not is_write and (may_copy or sources[0] in possible_views):
+        if not written and (_may_copy(node) or aliased_input(node) in possible_views):
             possible_views.add(node)
     return False
 
 
-def _may_write_through_view(write: Node) -> bool:
-    """Whether an in-place op writes to a possible view of a tensor that something else reads."""
-    node, crossed = write.all_input_nodes[0], False
-    while True:
-        readers = [user for user in node.users if user.target is not aten.sym_size.int]
-        if crossed and (node.op == "placeholder" or len(readers) > 1):
+def _may_be_a_shared_view(node: Node) -> bool:
+    """Whether a tensor may or may not be a view of an input, or of a tensor with other readers."""
+    crossed = False
+    while source := aliased_input(node):
+        crossed |= _may_copy(node)
+        readers = [user for user in source.users if user.target is not aten.sym_size.int]
+        if crossed and (source.op == "placeholder" or len(readers) > 1):
             return True
-        op = node.target
-        is_alias = isinstance(op, OpOverload) and (op.is_view or schema_of(op).is_mutable)
-        if not (is_alias or is_getitem(node)):
-            return False
-        crossed |= getattr(op, "overloadpacket", None) in _MAY_COPY
-        node = node.all_input_nodes[0]
+        node = source
+    return False
 
 
 def padding_guards(graph: Graph) -> Iterator[tuple[Any, Node]]:

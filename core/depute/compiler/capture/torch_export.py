@@ -11,7 +11,8 @@ from depute._torch import pytree, without_partial_graph
 from depute.compiler.capture.declared_shapes import violation
 from depute.compiler.capture.hooks import Capturing
 from depute.compiler.capture.inherited_guards import inherit_guards, inherited_shapes, rules_of
-from depute.compiler.capture.stride_use import depends_on_strides, padding_guards
+from depute.compiler.capture.input_layouts import required_dim_orders
+from depute.compiler.capture.stride_use import depends_on_strides, may_have_gaps, padding_guards
 from depute.errors import ExportError
 from depute.graph.guards import NOT_USERS, Cause, Guards
 from depute.graph.nodes import source_of
@@ -43,7 +44,8 @@ def trace(
         dynamic_shapes = inherited_shapes(made_from, args, kwargs, dynamic_shapes)
 
     def traced(guards: Guards, inputs: list[Any], graph: torch.fx.Graph) -> None:
-        if depends_on_strides(graph):
+        written = capturing.skipped_copies.written(graph)
+        if depends_on_strides(graph) or any(may_have_gaps(x, guards) for x in written):
             for guard, cause in guards.dropped.items():
                 guards.record(guard, cause)
             for guard, node in padding_guards(graph):
@@ -54,7 +56,7 @@ def trace(
     capturing = Capturing(_user_frames, traced)
     try:
         with capturing, without_partial_graph():
-            return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+            program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
     except ExportError:
         raise
     except Exception as error:
@@ -64,6 +66,9 @@ def trace(
             f"torch.export cannot capture {type(model).__name__}: {type(error).__name__}: {error}"
             f"{_raised_at(error)}"
         ) from error
+    is_at_risk = bool(capturing.skipped_copies.written(program.graph))
+    required_dim_orders(program, model, made_from, is_at_risk)
+    return program
 
 
 def repeats_a_tensor(inputs: Any) -> bool:

@@ -253,6 +253,8 @@ def _metadata(name: str, method: Method, listing: Listing) -> metadata.Method:
         else metadata.Input(label, varies=not isinstance(expression(node.meta["val"]), _FIXED))
         for node, label in rules.inputs.items()
     ]
+    for index, order in method.dim_orders.items():
+        inputs[index].dim_order = order
     origins = [instruction.source for instruction in listing.instructions]
     results = (x for node in method.graph.output_node().all_input_nodes for x in tensors_of(node))
     least = {expression(size): lower_bound(size) for x in results for size in x.shape}

@@ -37,6 +37,8 @@ class Method:
     guard_sources: list[str] = field(default_factory=list)
     # The flattened example inputs, if the program has any.
     example: list[Any] | None = None
+    # For the index of each input whose strides change the answer, its dims in memory order.
+    dim_orders: dict[int, list[int]] = field(default_factory=dict)
 
     def copy(self) -> "Method":
         return dataclasses.replace(self, graph=copy_graph(self.graph))

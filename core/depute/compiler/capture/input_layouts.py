@@ -1,0 +1,105 @@
+"""Finds the inputs whose strides change the model's answer, by running it with other strides.
+
+A file gives the answer for the example's strides, so the runtime refuses any others for them.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.func import functional_call
+
+from depute._torch import pytree
+from depute.compiler.capture.snapshot import preserved
+from depute.compiler.capture.stride_use import depends_on_strides
+from depute.errors import ExportError
+
+
+def required_dim_orders(
+    program: ExportedProgram,
+    model: nn.Module | None = None,
+    made_from: ExportedProgram | None = None,
+    is_at_risk: bool = False,
+) -> dict[int, list[int]]:
+    """For the index of each such input, its dims in the order that they must have in memory.
+
+    The result is kept with the program. Give the user's `model` if it is known: it may adapt to
+    any strides by calling `x.stride()`, whereas the program has the example's as constants. A
+    program that was rewritten from the program `made_from` has the same requirements as that one.
+    Set `is_at_risk` if the model may depend on strides in a way that its graph does not show.
+    """
+    meta = program.graph_module.meta
+    if made_from is not None:
+        meta["required_dim_orders"] = required_dim_orders(made_from)
+    elif "required_dim_orders" not in meta:
+        must_probe = program.example_inputs and (is_at_risk or depends_on_strides(program.graph))
+        meta["required_dim_orders"] = dict(_probe(program, model)) if must_probe else {}
+    return meta["required_dim_orders"]
+
+
+def _probe(program: ExportedProgram, model: nn.Module | None) -> Iterator[tuple[int, list[int]]]:
+    model = program.module() if model is None else model
+    args, kwargs = program.example_inputs
+    kwargs = {key: kwargs[key] for key in program.call_spec.in_spec.child(1).context}
+    example, spec = pytree.tree_flatten((args, kwargs))
+
+    def outcome(changed: dict[int, Tensor]) -> list[Any] | None:
+        """The outputs, and the inputs after the run. None if the model refuses these strides."""
+        inputs = [changed[i] if i in changed else _copy(x) for i, x in enumerate(example)]
+        weights = {n: x.clone() for n, x in (*model.named_parameters(), *model.named_buffers())}
+        with preserved([model]), torch.no_grad(), torch.random.fork_rng([]):
+            try:
+                outputs = functional_call(model, weights, *pytree.tree_unflatten(inputs, spec))
+            except (RuntimeError, IndexError, AssertionError):
+                return None
+        return [x for x in pytree.tree_leaves((outputs, inputs)) if isinstance(x, Tensor)]
+
+    expected = outcome({}) or []
+    for index, x in enumerate(example):
+        if not isinstance(x, Tensor) or x.numel() < 2:
+            continue
+        outcomes = filter(None, (outcome({index: other}) for other in _other_layouts(_copy(x))))
+        if all(len(got) == len(expected) and all(map(_agree, got, expected)) for got in outcomes):
+            continue
+        order = sorted(range(x.dim()), key=lambda dim: -x.stride(dim))
+        if not x.permute(order).is_contiguous():
+            raise ExportError(
+                f"the model's answer depends on the strides of input {index}, and its example has "
+                f"the strides {x.stride()}, which leave gaps or overlaps in memory. Call "
+                "`.contiguous()` on the example"
+            )
+        yield index, order
+
+
+def _copy(x: Any) -> Any:
+    """Copy a tensor with its strides. If all its values are equal, the copy gets varied ones."""
+    if not isinstance(x, Tensor) or x.numel() == 0:
+        return x
+    values = x.detach()
+    if (values == values.flatten()[0]).all():
+        coins = torch.randint(2, x.shape, generator=torch.Generator().manual_seed(0))
+        # Integers may be indices or a mask, for which 0 and 1 are the safest values.
+        values = (coins + 0.5 if x.is_floating_point() else coins) if x.numel() > 1 else values
+    if 0 in x.stride():
+        return values.to(x.dtype, copy=True)
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype).copy_(values)
+
+
+def _other_layouts(x: Tensor) -> Iterator[Tensor]:
+    """The same values with gaps between them, in row-major order, and in other dim orders."""
+    yield torch.stack([x, torch.zeros_like(x)], -1)[..., 0]
+    dims = list(range(x.dim()))
+    channels_last = [*dims[:1], *dims[2:], *dims[1:2]]
+    for order in dict.fromkeys(map(tuple, (dims, dims[::-1], channels_last))):
+        yield torch.empty_permuted(x.shape, order, dtype=x.dtype).copy_(x)
+
+
+def _agree(got: Tensor, expected: Tensor) -> bool:
+    """Whether two results differ only by rounding, as sums in another order do."""
+    if got.shape != expected.shape or not got.numel() or not got.is_floating_point():
+        return torch.equal(got, expected)
+    scale = float(expected.nan_to_num(0, 0, 0).abs().max())
+    tolerance = scale * torch.finfo(got.dtype).eps ** 0.5
+    return torch.allclose(got, expected, rtol=0, atol=tolerance, equal_nan=True)

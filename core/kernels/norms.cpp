@@ -130,7 +130,8 @@ Status group_norm(Context& ctx, const Tensor& in, const Tensor* weight, const Te
   });
 }
 
-// Without running statistics, the batch's own are used, and are also written as outputs.
+// If `running_mean` is null, the statistics are computed from the batch, and are also written to
+// the outputs `mean` and `inverse_deviation`.
 struct BatchNorm {
   const Tensor *weight, *bias, *running_mean, *running_variance;
   double eps;

@@ -132,7 +132,8 @@ Status assert_tensor(Context& ctx, const Tensor& condition, std::string_view mes
   return assert_number(ctx, scalar_of(number).real, message);
 }
 
-// A no-op that ExecuTorch lacks. Export adds it to methods that ExecuTorch would run wrongly.
+// This op does nothing. Export adds it to a method that ExecuTorch's runtime would run wrongly:
+// that runtime has no kernel for the op, so it refuses the method.
 Status needs_depute(Context&) { return {}; }
 
 Status view(Context& ctx, const Tensor& in, Ints sizes, Tensor& out) {

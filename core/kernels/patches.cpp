@@ -7,7 +7,8 @@ namespace {
 
 // Calls body(windows, tap, image offset, plane count, row offset) for the im2col matrix's rows.
 // There is a row for each plane (one channel of one image) and each tap (one position in the
-// window). A call covers several planes, since finding a tap's bounds can cost more than its copy.
+// window). A call covers several planes, which share the work of finding where the tap is inside
+// the image. That work can cost more than copying one row.
 template <class Body>
 void each_line(Context& ctx, const Windows& w, int64_t planes, const Body& body) {
   constexpr int64_t kPlanes = 8;

@@ -68,7 +68,8 @@ Status adaptive(Context& ctx, const Tensor& in, size_t dims, Sizes pooled, Pool&
 const Extent* find_extents(AnyStaging& io, const WindowAxis& axis, bool is_adaptive) {
   Extent* extents = io.scratch_of<Extent>({axis.windows});
   if (!io.status().ok()) return nullptr;
-  // An adaptive window starts at i * size / windows. A quotient and a remainder avoid overflow.
+  // An adaptive window starts at i * size / windows. The product could overflow, so the loop keeps
+  // a running quotient and remainder instead.
   for (int64_t i = 0, quotient = 0, remainder = 0; i < axis.windows; ++i) {
     if (is_adaptive) {
       const int64_t begin = quotient;
@@ -85,8 +86,8 @@ const Extent* find_extents(AnyStaging& io, const WindowAxis& axis, bool is_adapt
   return extents;
 }
 
-// Calls body(plane offset, z, y, output offset, thread) for each row of windows. A plane is never
-// split between threads.
+// Calls body(plane offset, z extent, y extent, output offset, thread) for each row of the output. A
+// plane is never split between threads.
 template <class Body>
 Status each_row(AnyStaging& io, Pool& pool, const Body& body) {
   const Windows& w = pool.windows;

@@ -114,7 +114,7 @@ struct Rounding {
   double low, high;
   // The dtype to which 1 / scale is rounded.
   DType inverse = DType::kFloat64;
-  // Whether the zero point is added before rounding, which decides ties.
+  // Whether the zero point is added before rounding or after. The order changes how ties round.
   bool shifts_first = false;
 };
 

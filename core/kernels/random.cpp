@@ -1,4 +1,4 @@
-// Random numbers, from the module's generator. Export decomposes other distributions into these.
+// Random numbers, from the model's generator. Export decomposes other distributions into these ops.
 #include <cmath>
 #include <numeric>
 
@@ -8,7 +8,8 @@
 namespace depute {
 namespace {
 
-// Returns a number in [0, 1) with `bits` bits, few enough that the dtype cannot round it up to 1.
+// Returns a number in [0, 1) with `bits` random bits. Pass no more bits than the output's dtype can
+// hold, or the conversion could round the number up to 1.
 double uniform(Context& ctx, int bits = 53) {
   return static_cast<int64_t>(ctx.random_bits() >> (64 - bits)) / double(int64_t{1} << bits);
 }

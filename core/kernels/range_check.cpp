@@ -1,4 +1,5 @@
-// The checks that export puts around a partition that computes in fp16.
+// Ops that check at run time that values are in range. Export inserts them around a partition that
+// a backend computes in fp16.
 #include <algorithm>
 #include <cmath>
 
@@ -66,7 +67,8 @@ Status check_fits_fp16(Context& ctx, const Tensor& in, double low, std::string_v
   return refuse(ctx, in, find_first(in, is_lost), ", but ", message);
 }
 
-// Fails if a result holds an infinity or a NaN, though all of its sources are finite in fp16.
+// Fails if `result` holds an infinity or a NaN although every element of `sources`, the tensors it
+// was computed from, is within fp16's finite range.
 Status check_no_overflow(Context& ctx, const Tensor& result, List<In> sources,
                          std::string_view message) {
   DEPUTE_TRY(check_type(ctx, result));

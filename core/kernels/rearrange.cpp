@@ -62,7 +62,8 @@ Status repeat(Context& ctx, In in, const Ints& repeats, Tensor& out) {
   return materialize(ctx, tiled, shape, out);
 }
 
-// Each shifted dim splits the copy in two.
+// Copies `from` to `to`, rolled by `shifts`. It recurses over the dims, and copies each shifted dim
+// in two parts: the part that wraps around, and the rest.
 void copy_rolled(Context& ctx, const View& to, const View& from, Sizes shifts, int64_t dim) {
   if (dim == to.rank()) return copy_view(ctx, to, from);
   const int64_t shift = shifts[dim], rest = to.sizes[dim] - shift;
@@ -109,7 +110,8 @@ Status padded_shape(Context& ctx, In in, Sizes pad, Border border, Ints& shape) 
   return {};
 }
 
-// Each padded dim splits the copy in three: before the input, inside it and after it.
+// Copies `from` to `to` with padding. It recurses over the padded dims, and writes each in three
+// parts: the padding before the input, the input, and the padding after it.
 void copy_padded(Context& ctx, const View& to, const View& from, Sizes pad, Border border,
                  Scalar value) {
   if (pad.empty()) return copy_view(ctx, to, from);
@@ -155,7 +157,8 @@ Status pad_edges(Context& ctx, In in, const Ints& given, Tensor& out) {
   return pad_with<border>(ctx, in, pad, {}, out);
 }
 
-// Views the last three dims as the dims `parts`, and permutes those by `order`.
+// Reshapes the last three dims to the sizes `parts`, and returns a view with those new dims
+// permuted by `order`.
 View split_image(In in, const Ints& parts, std::initializer_list<int> order) {
   const int64_t lead = in.rank - 3;
   const View split(in.data, in.type(), spliced(in.shape(), lead, 3, parts));

@@ -13,8 +13,8 @@ struct Network {
   bool has_biases;
   int64_t layers;
   bool bidirectional, batch_first;
-  // Set if `in` is the data of a PackedSequence: for each time step in turn, a row for each of the
-  // first batch_sizes[step] sequences.
+  // Set if `in` is the data of a PackedSequence. Its rows are then grouped by time step, and step t
+  // has a row for each of the first batch_sizes[t] sequences.
   const Tensor* batch_sizes = nullptr;
 
   int64_t directions() const { return bidirectional ? 2 : 1; }
@@ -124,7 +124,7 @@ class Recurrence {
         gates_(net.gates()),
         width_(net.width()),
         padded_(round_up(units_, routines_.panel_width)),
-        // Packing pays off only if enough rows and steps share each weight.
+        // Packing the weights for the GEMM pays off only if enough input rows reuse them.
         packs_(net.rows() >= 16),
         packed_(io.scratch({packs_, gates_ / units_, padded_, width_})) {}
 
@@ -152,7 +152,8 @@ class Recurrence {
     });
   }
 
-  // The caller alternates `backwards`, so each time step starts with the gate that is still cached.
+  // `backwards` reverses the order of the gates. The caller alternates it, so each time step starts
+  // with the gate whose weights are still in the cache.
   void multiply(const T* hidden, int64_t rows, Band units, bool backwards, T* sums) const {
     for (int64_t done = 0, count = gates_ / units_; done < count; ++done) {
       const int64_t gate = backwards ? count - 1 - done : done, first = gate * units_ + units.begin;
@@ -213,7 +214,8 @@ Status run_layers(Staging<T>& io, const Network& net, Tensor& out, Tensor& last_
   if (!io.status().ok() || batch == 0) return io.status();
   std::copy_n(first_hidden, net.hidden.numel(), hidden);
   if (memory) std::copy_n(first_memory, net.memory->numel(), memory);
-  // The rows of sequences that have not started yet are projected too, and then ignored.
+  // Zero this, because the projection also reads the rows of sequences that have not started yet.
+  // Their results are ignored.
   std::fill_n(unprojected, batch * units, T(0));
 
   const auto linear = [](const Gemm<T>& gemm, const T* in, int64_t k_size, const T* weight,
@@ -314,7 +316,8 @@ Status packed_rnn(Context& ctx, const Tensor& data, const Tensor& batch_sizes, c
   return run(ctx, net, dropout, train, out, hidden, nullptr);
 }
 
-// kFast keeps CPU backends from taking these ops' decompositions, which unroll every time step.
+// kFast makes export keep these ops whole. Otherwise a CPU backend could take their decompositions,
+// which unroll every time step.
 constexpr Kernel kKernels[] = {
     kernel<lstm>("depute::lstm.input_out", kFast),
     kernel<rnn<kGru>>("depute::gru.input_out", kFast),

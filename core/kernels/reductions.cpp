@@ -168,7 +168,8 @@ Status truth_of_all(Context& ctx, In in, Tensor& out) {
   return truth<every>(ctx, in, {}, false, out);
 }
 
-// The variance, or with `root` the standard deviation. Two passes stay accurate at a large mean.
+// Computes the variance, or with `root` the standard deviation. The mean is found in a separate
+// pass first, which keeps the result accurate when the mean is large.
 Status moments(Context& ctx, In in, Dims dims, std::optional<double> correction, bool keepdim,
                bool root, Tensor& spread, Tensor* mean) {
   Reduction reduction;

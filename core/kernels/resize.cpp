@@ -43,7 +43,8 @@ int64_t index_of(T position, int64_t most) {
                                           : 0;
 }
 
-// Returns the input that output `i` copies. Ties follow PyTorch, which special-cases small images.
+// Returns the index of the input that output `i` copies. It rounds exactly as PyTorch does, which
+// uses a different formula for small 2-d outputs.
 template <class T>
 int64_t nearest(const Resize& resize, size_t dim, int64_t from, T scale, int64_t i) {
   const int64_t to = resize.sizes[dim];
@@ -56,7 +57,8 @@ int64_t nearest(const Resize& resize, size_t dim, int64_t from, T scale, int64_t
   return index_of<float>(static_cast<float>(scale) * (exact ? i + 0.5 : i), from - 1);
 }
 
-// Positions are computed in T and in PyTorch's order, because their rounding picks the inputs.
+// Computes the filter for one axis. Positions are computed in T, with PyTorch's order of
+// operations, because a different rounding could select different inputs.
 template <class T>
 Taps<T> find_taps(AnyStaging& io, const Resize& resize, size_t dim, int64_t from) {
   const Filter filter = resize.filter;
@@ -102,7 +104,8 @@ Taps<T> find_taps(AnyStaging& io, const Resize& resize, size_t dim, int64_t from
   return result;
 }
 
-// For uint8, PyTorch merges the weights that are clamped to an edge, and rounds all to 16 bits.
+// Adjusts the weights as PyTorch does for uint8 images: the weight of a position outside the input
+// is added to that of the edge, and then all are rounded to 16-bit fixed point.
 template <class T>
 void round_weights(const Taps<T>& taps, int64_t from, int64_t to) {
   T largest = 0;

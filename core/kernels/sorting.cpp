@@ -71,7 +71,7 @@ Status pick(Context& ctx, In in, Request request, Arrange arrange, Tensor& value
 // so that with the same C++ library, ties come in PyTorch's order.
 Status sort_stable(Context& ctx, In in, std::optional<bool> stable, int64_t dim, bool descending,
                    Tensor& values, Tensor& indices) {
-  // PyTorch sorts long vectors of integers by radix, which is stable.
+  // PyTorch sorts long vectors of integers with a radix sort, which is stable, so this must be too.
   const bool by_radix =
       in.rank == 1 && in.size(0) >= 32768 && is_integral(in.type()) && !descending;
   const auto arrange = [is_stable = by_radix || stable.value_or(false)](Entries e, const Keys&) {

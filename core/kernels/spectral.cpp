@@ -8,7 +8,7 @@
 namespace depute {
 namespace {
 
-// The transform along one dim, of `points` points, of which the first `kept` are output. With
+// An FFT of length `points` along one dim. Only the first `kept` results are output. With
 // `to_real`, the input is half of a Hermitian sequence.
 struct Stage {
   int64_t dim, points, kept;
@@ -59,8 +59,9 @@ Status run_stage(Context& ctx, In from, Stage stage, Tensor& to) {
   return {};
 }
 
-// Applies the complex transform `plain` along each of `dims`. If `half` is set, it replaces `plain`
-// for the last of them: a real-to-complex stage runs first, and a complex-to-real stage last.
+// Applies the complex transform `plain` along each of `dims`. If `half` is set, the last of `dims`
+// gets that real transform instead. It runs before the others if it is real-to-complex, and after
+// them if it is complex-to-real.
 Status transform(Context& ctx, Tensor data, Sizes dims, Stage plain, std::optional<Stage> half,
                  Tensor& out) {
   DEPUTE_CHECK(ctx, data.type() != DType::kFloat64, "transforms of float64 are not implemented");

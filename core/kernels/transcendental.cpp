@@ -69,7 +69,7 @@ Status softmax_along(Staging<T>& io, const Tensor& in, int64_t dim, bool log, Te
   return {};
 }
 
-// The ignored argument is `dtype` or `half_to_float`, either of which the output's dtype implies.
+// The ignored argument is `dtype` or `half_to_float`. The dtype of `out` already reflects it.
 template <bool Log>
 Status softmax(Context& ctx, const Tensor& in, int64_t dim, Ignored, Tensor& out) {
   const int64_t rank = std::max<int32_t>(in.rank, 1);

@@ -50,7 +50,7 @@ Status Context::resize(Tensor& out, Sizes sizes) {
     valid &= size == 0 || (size > 0 && !__builtin_mul_overflow(bytes, size, &bytes));
   }
   valid &= bytes <= INT64_MAX;
-  // Bound an empty tensor's other dims too, since kernels may loop over them.
+  // An empty tensor needs no memory, but kernels may loop over its nonzero dims, so limit those.
   if (valid && empty) DEPUTE_TRY(check_memory(bytes));
   if (valid && (empty || bytes <= out.capacity) && (out.dynamic || sizes == out.shape())) {
     for (size_t i = 0; i < sizes.size(); ++i) const_cast<int64_t*>(out.sizes)[i] = sizes[i];
@@ -98,7 +98,7 @@ void Context::release(Pool& pool, const Pool& kept) {
 
 void Context::free_since(const Pool& mark) {
   release(persistent_, mark);
-  // The rest of the newest block may have been used, and so is no longer zero.
+  // Mark the newest block as full. Allocations must be zeroed, and its free part may hold old data.
   persistent_.used = persistent_.size;
 }
 

@@ -1,5 +1,5 @@
 // Context: what a kernel is given besides its arguments, namely error reporting, memory, threads
-// and random numbers. Each loaded module has one Context.
+// and random numbers. Each loaded model has one Context.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,8 @@
 
 namespace depute {
 
-// Limits on what a file may demand, with their defaults. The fields are those of `depute_limits`.
+// Limits on the resources that a model file may demand, with their defaults. The C API's
+// `depute_limits` documents each field.
 struct Limits {
   uint64_t memory = uint64_t{64} << 30, rank = kMaxRank, nesting = 64, methods = 4096,
            inputs = 4096, items = 10'000'000, iterations = 100'000'000;
@@ -51,8 +52,9 @@ class Context {
   // it is also the check that `out` can hold the result.
   Status resize(Tensor& out, Sizes sizes);
 
-  // Allocates uninitialized memory, aligned to 64 bytes, that lasts until the instruction ends and
-  // is reused by later runs. Not for use inside `parallel_for`: allocate per thread beforehand.
+  // Allocates uninitialized memory, aligned to 64 bytes. It is valid until the current kernel or
+  // backend call ends, and is then reused. Do not call this inside `parallel_for`: allocate for
+  // every thread beforehand.
   template <class T>
   Status scratch(size_t count, T*& memory) {
     void* bytes = nullptr;
@@ -114,7 +116,8 @@ class Context {
     return cancelled;
   }
 
-  // Leaks all memory. For a forked child, where an allocation may have been left half done.
+  // Forgets all memory without freeing it. A forked child needs this, since the fork may have
+  // caught another thread in the middle of an allocation.
   void abandon() {
     persistent_ = {nullptr, 0, 0, persistent_.total}, scratch_ = {}, backend_bytes_ = 0;
   }

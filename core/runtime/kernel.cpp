@@ -25,7 +25,8 @@ Status check_overlaps(Context& ctx, const Kernel& kernel, Values args) {
   if (kernel.traits & (kInPlace | kView)) return {};
   for (size_t i = kernel.first_output; i < std::min<size_t>(kernel.end, args.size()); ++i) {
     for (size_t j = 0; j < i; ++j) {
-      // No kernel has both a list input and a list output, and comparing two would be quadratic.
+      // Skip a pair of lists, which would take quadratic time to compare. No kernel has both a list
+      // input and a list output.
       if (args[i]->kind == DEPUTE_LIST && args[j]->kind == DEPUTE_LIST) continue;
       for (const Value* other : maybe_tensors(args[j])) {
         for (const Value* output : maybe_tensors(args[i])) {

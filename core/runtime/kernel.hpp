@@ -3,8 +3,9 @@
 //   Status leaky_relu(Context& ctx, const Tensor& in, Scalar slope, Tensor& out);
 //   constexpr Kernel kKernels[] = {kernel<leaky_relu>("aten::leaky_relu.out", kInPlace)};
 //
-// The parameters follow the schema of the op's out variant: every argument, then the outputs. Their
-// kinds are checked before the call; their dtypes, sizes and values are the kernel's to check.
+// The parameters follow the schema of the op's out variant: every argument, then the outputs. The
+// runtime checks that each is of the right kind (tensor, int, list, ...) before the call. The
+// kernel must check dtypes, sizes and values itself.
 #pragma once
 
 #include <optional>
@@ -21,7 +22,7 @@ enum KernelTrait : uint32_t {
   kInPlace = 1,
   // The kernel handles complex tensors. Without this trait, export refuses them.
   kComplex = 2,
-  // The kernel is tuned, so a CPU backend is not offered the op's decomposition.
+  // The kernel is optimized, so export does not decompose the op for a CPU backend.
   kFast = 4,
   // The kernel points its output at its input's memory, and copies nothing.
   kView = 8,
@@ -62,7 +63,8 @@ class Ints {
   int64_t back() const { return items_[size_ - 1]; }
   const int64_t* begin() const { return items_; }
   const int64_t* end() const { return items_ + size_; }
-  // Items past the capacity are dropped. That is safe: `resize` refuses a shape so long.
+  // Items past the capacity are dropped. That is safe, because a shape that long exceeds kMaxRank,
+  // and `Context::resize` refuses it.
   void push_back(int64_t item) {
     if (size_ < kCapacity) items_[size_++] = item;
   }
@@ -203,8 +205,8 @@ Status boxed(Context& ctx, Values args) {
 
 }  // namespace detail
 
-// Makes a table entry. For a kernel that a selective build leaves out, the entry is empty, so that
-// the linker can drop the kernel's code.
+// Makes an entry for a table of kernels. If the build is limited to certain ops and this is not one
+// of them, the entry is empty, so that the linker can drop the kernel's code.
 template <auto function>
 constexpr Kernel kernel(const char* name, uint32_t traits = 0) {
   if (!has_kernel(name)) return {};

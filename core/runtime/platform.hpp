@@ -61,8 +61,9 @@ class Platform {
   virtual bool profiling() const { return false; }
   virtual void event(const depute_event& /*event*/) {}
   virtual bool watching() const { return false; }
-  // Receives intermediate tensors while `watching()` is true. An instruction's results have the
-  // handle -1 and arrive just before its profiling event; other handles are a backend's.
+  // Receives intermediate tensors while `watching()` is true. For an instruction's results,
+  // `handle` is -1, and they arrive just before the instruction's profiling event. For a tensor
+  // from inside a partition, `handle` is the debug handle that the backend reports.
   virtual void value(int64_t /*handle*/, const depute_tensor& /*value*/) {}
   // Whether the user wants the run to stop. Called after every instruction, so it must be fast.
   virtual bool interrupted() { return false; }

@@ -1,5 +1,5 @@
-// Says which kernels and dtypes this build has. A selective build (core/selective.cmake) lists them
-// in the generated selected.inc; any other build has them all.
+// Says which kernels and dtypes this build has. A selective build (core/selective.cmake) saves
+// space by including only those listed in the generated selected.inc. Any other build has them all.
 #pragma once
 
 #include <initializer_list>

@@ -13,7 +13,7 @@ void Message::write(std::string_view text) {
   text_[length_] = 0;
 }
 
-// Numbers are formatted by hand, since printf would be most of the bare-metal runtime.
+// Numbers are formatted by hand, since printf would be most of the bare-metal runtime's code size.
 void Message::write_integer(int64_t integer) {
   char digits[20];
   size_t first = sizeof(digits);

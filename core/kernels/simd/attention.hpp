@@ -71,7 +71,8 @@ struct Running {
 };
 
 // Turns scores into weights, relative to the largest score so far, and rescales the earlier sums.
-// This is bound by arithmetic, so it also prefetches what the next two GEMMs will read.
+// The loop is compute-bound, so it uses the idle memory bandwidth to prefetch what the next two
+// GEMMs will read.
 template <class T>
 void weigh(T* scores, int64_t keys, int64_t columns, int64_t value_dim, Running<T> running,
            const T* values, const T* next_keys) {
@@ -167,8 +168,8 @@ void attend_panels(const Attention<T>& a, T* workspace) {
   }
 }
 
-// Adds a tile of keys to one query's online softmax. One query, as in decoding, would leave most
-// lanes empty, so this vectorizes along the head dim.
+// Adds a tile of keys to one query's online softmax. With a single query, as in decoding, a lane
+// per query would leave most lanes empty, so this vectorizes along the head dim.
 template <class T>
 void attend_alone(const Attention<T>& a, const T* query, Seen seen, const T* mask,
                   Running<T> running, T* scores) {

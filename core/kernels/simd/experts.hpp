@@ -1,5 +1,6 @@
-// Multiplies a few rows by one expert's weights, which are read in place and dequantized in
-// registers. Each result is summed in the same order, however many rows there are.
+// Multiplies a few input rows by the weights of one expert of a mixture-of-experts layer. The
+// weights are read in place and dequantized in registers. Each result is summed in the same order,
+// however many rows there are.
 #pragma once
 
 #include "depute/simd/vector.hpp"

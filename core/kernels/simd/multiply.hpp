@@ -10,8 +10,8 @@
 namespace depute::simd {
 namespace {
 
-// Transposes one vector's worth of rows j: to[k * to_stride + j] = from[j * from_stride + k]. Rows
-// from `count` on repeat the last row, so that unused lanes hold no slow denormals.
+// Transposes as many rows as a vector has lanes: to[k * to_stride + j] = from[j * from_stride + k].
+// If only `count` rows exist, the last is repeated, so that unused lanes hold no slow denormals.
 template <class T>
 DEPUTE_INLINE void transpose_strip(const T* from, int64_t from_stride, int64_t count,
                                    int64_t k_size, T* to, int64_t to_stride) {
@@ -68,7 +68,7 @@ DEPUTE_INLINE void multiply_tile(const GemmCall<T>& p, int64_t row, int64_t colu
   for (int i = 0; i < Rows; ++i) __builtin_prefetch(p.c + (row + i) * p.c_stride + column, 1);
   int64_t k = p.k_size;
   if constexpr (Rows == 1) {
-    // One row has too few accumulators to hide the FMA latency, so K is spread over four sets.
+    // One row has too few accumulators to hide the FMA latency, so use four sets of them in turn.
     Vector<T> sets[4][1][Vectors] = {};
     for (; k >= 4; k -= 4) {
       DEPUTE_UNROLL
@@ -107,7 +107,8 @@ __attribute__((noinline)) void multiply_columns(const GemmCall<T>& p, int64_t ro
   multiply_tile<T, Rows, Vectors>(p, row, column, b, c, c_stride, column_bias);
 }
 
-// One strip of a's rows stays in the L1 cache while b's panels stream past from L2.
+// Computes `Rows` rows of c. Those rows of `a` stay in the L1 cache while b's packed panels stream
+// in from L2.
 template <class T, int Rows>
 void multiply_strip(const GemmCall<T>& p, int64_t row) {
   constexpr int64_t width = kNR<T>;

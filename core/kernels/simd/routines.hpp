@@ -111,7 +111,8 @@ struct LayerRoutines {
   void (*attend)(const Attention<T>&, T* workspace);
 };
 
-// out[i][j] = the dot product of in[i] with the weights of column j, for a range of columns.
+// A matmul with one expert's weights, in a mixture-of-experts layer. For each column j in
+// [first_column, end_column), out[i][j] is the dot product of in[i] with that column's weights.
 struct ExpertBlock {
   int bits;  // 4, 8, or 32 for floats
   int64_t rows, k_size, first_column, end_column;

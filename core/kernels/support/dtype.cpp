@@ -70,13 +70,13 @@ void convert(const void* from, DType from_type, void* to, DType to_type, int64_t
     if (from != to) std::memmove(to, from, count * element_size(to_type));
     return;
   }
-  // A bool in a file may be any byte, but a C++ bool must be 0 or 1.
+  // Read bools as uint8: one from a file may be any byte, but a C++ bool must be 0 or 1.
   if (from_type == DType::kBool) from_type = DType::kUInt8;
   int64_t done = 0;
 #if defined(__x86_64__)
   const bool widen = from_type == DType::kFloat16 && to_type == DType::kFloat32;
   const bool narrow = from_type == DType::kFloat32 && to_type == DType::kFloat16;
-  // clang 14 cannot test for F16C, but every processor with AVX2 has it.
+  // Test for AVX2, because clang 14 cannot test for F16C. Every processor with AVX2 has F16C.
   if ((widen || narrow) && __builtin_cpu_supports("avx2")) {
     done = convert_by_f16c(from, to, widen, count);
   }

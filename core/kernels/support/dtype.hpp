@@ -83,7 +83,8 @@ constexpr DType dtype_of() {
   return DType::kBool;  // kernels read bools as uint8_t, since a file may hold any byte
 }
 
-// Whether kernels are compiled for this compute type. A build for chosen dtypes leaves some out.
+// Whether kernels are compiled for this compute type. To save code size, a build can be limited to
+// certain dtypes, and it then omits the compute types that those do not need.
 constexpr bool computes_in(DType type) {
   if (type == DType::kInt64) {
     return has_dtype(DType::kBool) || has_dtype(DType::kUInt8) || has_dtype(DType::kInt8) ||

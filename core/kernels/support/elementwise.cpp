@@ -8,7 +8,7 @@ namespace depute {
 namespace {
 
 constexpr int64_t kBlock = 1024, kOutOfCache = 1 << 20, kPrefetchDistance = 1024;
-// A broadcast operand's rows are read in place if they are this long, and are otherwise copied.
+// A broadcast operand's rows are read in place if they are at least this long, or else copied.
 constexpr int64_t kLongRun = 64;
 
 Walk<1> broadcast_walk(Sizes sizes, Sizes shape) {
@@ -44,7 +44,8 @@ class Reader {
     phase_ = 0;
   }
 
-  // Shortens the next block from `count`, if that lets this operand be read without a copy.
+  // Returns the length to use for the next block: `count`, or less if a shorter block lets this
+  // operand be read without a copy.
   int64_t limit(int64_t count) const {
     if (pattern_) return std::min(count, block_ - phase_);
     const bool in_place = walk_.inner().strides[0] == 1 && walk_.inner().size >= kLongRun;
@@ -150,7 +151,8 @@ Status run_blocks(Context& ctx, Tensor& out, BlockLoop loop,
   uint64_t* buffers;
   DEPUTE_TRY(ctx.scratch(per_thread * ctx.threads(), buffers));
 
-  // A large tensor is split into one range per thread, much of which may still be in its cache.
+  // Split a large tensor into just one range per thread, since much of a thread's range may still
+  // be in that thread's cache.
   const int64_t grain = count >= kOutOfCache ? count / ctx.threads() : kGrain;
   ctx.parallel_for(count, grain, [&](int64_t begin, int64_t end, size_t thread) {
     const int64_t block = std::min(kBlock, end - begin);

@@ -1,4 +1,5 @@
-// Elementwise kernels: `map` does the broadcasting, dtypes and threads around a scalar lambda.
+// Elementwise kernels: `map` applies a scalar lambda to tensors, and handles the broadcasting, the
+// dtype conversions and the threads.
 //
 //   return map<kReals>(ctx, out, [](auto x, auto y) { return x * y; }, a, b);
 #pragma once

@@ -55,7 +55,8 @@ void pass(const Complex128* x, Complex128* y, const Complex128* roots, int64_t s
         out[0] = in[0] + in[gap];
         out[done] = times(in[0] - in[gap], roots[p]);
       } else {
-        // An odd radix. Opposite inputs share a cosine and a sine, and so do opposite outputs.
+        // An odd radix. Inputs j and radix - j have conjugate twiddle factors, so they are handled
+        // as a pair. So are outputs k and radix - k.
         Complex128 sums[fixed_radix ? fixed_radix : kLargestRadix], total = in[0];
         for (int64_t j = 1; j <= radix / 2; ++j) {
           total += sums[j] = in[j * gap] + in[(radix - j) * gap];

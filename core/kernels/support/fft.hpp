@@ -21,7 +21,8 @@ class Fft {
  private:
   void transform(Complex128* data) const;
 
-  // A length with a large prime factor becomes a convolution of the larger `size_` (Bluestein).
+  // `size_` is the length of the FFT that actually runs. It equals `length_`, unless that has a
+  // large prime factor: Bluestein's algorithm then pads to a power of two.
   int64_t length_, size_;
   Complex128 *roots_, *chirp_ = nullptr, *filter_;
 };

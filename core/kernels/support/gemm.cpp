@@ -5,10 +5,10 @@ namespace {
 
 // With no more rows than this, packing `b` would cost more than it saves.
 constexpr int64_t kFewRows = 4;
-// An unpacked `b` is read in short runs along both N and K, which stay in the L1 cache.
+// An unpacked `b` is read this many rows or columns at a time, so that they stay in the L1 cache.
 constexpr int64_t kRun = 16;
-// A block's height is a multiple of this, and so of the microkernel's rows. Every block packs `b`
-// again, which would cost too much for shorter blocks.
+// The height of a block of the output is rounded up to a multiple of this, which is a multiple of
+// the microkernel's rows. Every block packs `b` again, so shorter blocks would cost too much.
 constexpr int64_t kLeastHeight = 48;
 
 }  // namespace

@@ -57,7 +57,8 @@ class Gemm {
   // Computes one block of c, at most kBlockColumns wide, on the calling thread.
   void block(const GemmOperands<T>& operands, Band rows, Band columns, size_t thread) const;
 
-  // Computes one block without `b` in memory: pack(k_range, panels) produces its packed rows.
+  // Computes one block when `b` is not stored as a matrix. The callback pack(k_range, panels) must
+  // write those rows of `b`, packed, to `panels`.
   template <class Pack>
   void block(const GemmOperands<T>& operands, Band rows, Band columns, size_t thread,
              const Pack& pack) const {
@@ -71,7 +72,7 @@ class Gemm {
     } while ((k += block_k_) < k_size_);
   }
 
-  // A packed block of floats takes at most 192 KiB, which fits easily in the L2 cache.
+  // With these sizes, a packed float block of `b` takes at most 192 KiB, and fits in the L2 cache.
   static constexpr int64_t kBlockColumns = 128, kBlockK = 384;
   const simd::GemmRoutines<T>& routines = simd::gemm_routines<T>();
 

@@ -1,4 +1,5 @@
-// Maps a tensor's values to int64 keys of the same order, so that sorting is compiled only once.
+// Maps a tensor's values to int64 keys that sort in the same order, so that one compiled sort
+// serves every dtype.
 #pragma once
 
 #include "kernels/support/view.hpp"

@@ -1,4 +1,5 @@
-// Lets a kernel be written for one compute type T: tensors of other dtypes pass through copies.
+// Lets a kernel be written for one element type T. An input of another dtype is converted to a
+// temporary array of T, and an output of another dtype is converted from one at the end.
 //
 //   return in_floating(ctx, in.type(), [&](auto& io) -> Status {
 //     const auto* x = io.read(in);
@@ -12,7 +13,8 @@
 
 namespace depute {
 
-// The first failure is remembered, so request all buffers, then check `status` once before use.
+// Hands out a kernel's buffers, and remembers the first failure. So request all the buffers, and
+// then check `status` once before using any.
 class AnyStaging {
  public:
   AnyStaging(Context& context, DType compute) : ctx(context), compute_(compute) {}
@@ -75,7 +77,8 @@ Status in_floating(Context& ctx, DType dtype, const Body& body) {
   return staged<float>(ctx, body);
 }
 
-// Like `in_floating`, but integers compute in int64_t, whose low bits match narrower arithmetic.
+// Like `in_floating`, but also accepts integer dtypes, which are computed in int64_t. Truncating
+// the result gives the same bits as computing in the narrower dtype.
 template <class Body>
 Status in_numeric(Context& ctx, DType dtype, const Body& body) {
   if constexpr (computes_in(DType::kInt64)) {

@@ -65,14 +65,15 @@ void copy_tile(W* to, const W* from, Dim rows, Dim columns) {
   copy_rectangle(to, from, rows, columns);
 }
 
-// Copies the innermost dim and the dim `partner` in tiles that stay in the cache.
+// Copies in 2-d tiles that fit in the cache. A tile spans the innermost dim and the dim `partner`.
 template <class W>
 void copy_tiled(Context& ctx, W* to, const W* from, const Walk<2>& walk, int partner) {
   const Dim rows = walk.dim(partner), columns = walk.inner();
   constexpr int64_t kArea = kTileSide * kTileSide;
   const int64_t height = (kArea / std::min(columns.size, kTileSide)) & ~3;
   const int64_t width = (kArea / std::min(rows.size, kTileSide)) & ~3;
-  // The third and fourth offsets of this walk are each tile's first row and first column.
+  // This iterates over the tiles. It tracks four offsets: into `to`, into `from`, and the indices
+  // of the tile's first row and first column.
   Walk<4> tiles;
   for (int d = 0; d < walk.rank() - 1; ++d) {
     const Dim& dim = walk.dim(d);
@@ -92,7 +93,7 @@ void copy_tiled(Context& ctx, W* to, const W* from, const Walk<2>& walk, int par
   });
 }
 
-// Copies whole rows in a plain loop, which is cheaper per row than advancing a cursor.
+// Copies whole rows in a plain loop, which costs less per row than `Walk`'s general iteration.
 template <class W>
 void copy_rows(Context& ctx, W* to, const W* from, const Walk<2>& walk) {
   Walk<2> rows;

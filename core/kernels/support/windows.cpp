@@ -68,7 +68,8 @@ Ints Windows::shape(Ints front, int64_t WindowAxis::* field) {
   return front;
 }
 
-// Calls body(offset in the line, offset in the plane, length) for each segment outside the padding.
+// Finds the segments of consecutive windows whose `tap` reads the input and not the padding. For
+// each, calls body(offset in the im2col row, offset in the input channel, length).
 template <class Body>
 void WindowRun::each_segment(int64_t tap, const Body& body) const {
   const WindowAxis &z = windows_.z, &y = windows_.y, &x = windows_.x;

@@ -1,4 +1,5 @@
-// What the C API's files share: the module, the last error, and reading the caller's structs.
+// Internals shared by the files that implement the C API: the struct of a loaded model, the last
+// error, and helpers that read the caller's structs.
 #pragma once
 
 #include <cstring>
@@ -63,7 +64,8 @@ Status find_to_run(const depute_module* module, const char* name, size_t outputs
 Status deliver(depute_module* module, const Method& method, Status status,
                Span<depute_argument> outputs);
 
-// Copies as much of a struct as the caller's version has, and zeroes the rest. `given` may be null.
+// Copies the caller's struct, which may be from an older header and so be shorter. The fields past
+// its `struct_size` are zeroed. `given` may be null.
 template <class Struct>
 Status read_struct(const Struct* given, const char* whose, Struct& copy) {
   copy = {};

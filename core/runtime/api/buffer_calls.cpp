@@ -23,7 +23,8 @@ Status allocate(depute_module* module, const char* backend, size_t size, depute_
   return refuse({"the module runs nothing on the backend \"", backend, "\""});
 }
 
-// A buffer may outlive its module, so `call` gets a temporary set of the runtime's services.
+// Calls `call` with a temporary context through which it can call the buffer's backend. The
+// module's own context cannot be used, because a buffer may outlive its module.
 template <class Call>
 depute_status with_host(const depute_buffer* buffer, const Call& call) {
   return without_exceptions([&] {

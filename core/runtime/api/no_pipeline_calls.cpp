@@ -1,4 +1,5 @@
-// Stands in for pipeline.h in a build without the text library, so that its callers still link.
+// Stubs for the functions of pipeline.h, so that their callers still link in a build with
+// DEPUTE_TEXT=OFF.
 #include "depute/pipeline.h"
 #include "runtime/api/api.hpp"
 

@@ -11,7 +11,7 @@ namespace depute {
 
 class BoardPlatform final : public Platform {
  public:
-  // The first `taken` bytes of the options' memory are in use.
+  // Allocates from `options.memory`, whose first `taken` bytes are already in use.
   BoardPlatform(const depute_load_options& options, size_t taken)
       : options_(options), top_(taken), peak_(taken) {}
 

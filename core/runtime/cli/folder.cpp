@@ -1,4 +1,5 @@
-// Starts a process for each file, so that a backend's crash or hang costs only that file's result.
+// Tests each .pte file of a folder in its own process, so that a backend's crash or hang loses only
+// that file's result.
 #include "runtime/cli/folder.hpp"
 
 #include <algorithm>
@@ -22,7 +23,7 @@ std::string on_one_line(std::string text) {
   return text;
 }
 
-// Returns the verdict and the message.
+// Runs `test`, and returns a verdict such as "passed", then a tab, then a message.
 std::string result_of(const std::function<std::string()>& test) {
   try {
     const std::string problem = test();

@@ -1,5 +1,6 @@
-/* The depute-run of a manylinux wheel. A wheel's scripts are apart from its libraries until it is
- * installed, so auditwheel refuses a script that links one. This opens the runner instead. */
+/* The depute-run executable in a manylinux wheel. It loads the real program with dlopen, because
+ * auditwheel refuses an executable that links to one of the wheel's libraries: the two are stored
+ * in separate folders until the wheel is installed. */
 #include <dlfcn.h>
 #include <stdio.h>
 

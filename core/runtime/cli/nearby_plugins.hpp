@@ -6,7 +6,7 @@
 namespace depute {
 
 // Loads the plugins in DEPUTE_PLUGIN_PATH and in the Python environment of this executable. Returns
-// their load errors, which are shown only if the file then lacks a backend.
+// their load errors. The caller shows those only if the model needs a backend that is unavailable.
 std::string load_nearby_plugins();
 
 }  // namespace depute

@@ -86,7 +86,8 @@ Array parse_npy(const std::string& file, const std::string& name, depute_dtype w
   for (size_t at = 0; code[0] == '>' && at < size; at += part) {
     std::reverse(array.data.data() + at, array.data.data() + at + part);
   }
-  // Writers space the header differently, so look only for True: fortran_order is the only boolean.
+  // Check for 'fortran_order': True. The spacing varies between writers, so search only for "True":
+  // the header has no other boolean.
   if (header.find("True") != header.npos && size) {
     int64_t stride = 1;
     for (int64_t n : array.sizes) array.strides.push_back(std::exchange(stride, stride * n));

@@ -17,7 +17,8 @@ struct Array {
   depute_argument argument() const;
 };
 
-// `wanted` is the dtype that the model takes, or -1. `name` appears in error messages.
+// `wanted` is the dtype that the model takes, or -1. If it is bfloat16, float32 data is converted
+// to it. `name` appears in error messages.
 Array read_npy(const std::string& path, depute_dtype wanted);
 Array parse_npy(const std::string& file, const std::string& name, depute_dtype wanted);
 std::string to_npy(const depute_argument& tensor);

@@ -31,8 +31,8 @@ struct ChildEnd {
 };
 
 // Calls `work` in a child process, which is killed after `timeout` seconds. Windows cannot fork, so
-// there the child starts this program again, with the same arguments, and gets `job` from
-// `job_from_parent`.
+// there `work` is ignored, and the child runs this program again with the same arguments. That
+// child must call `job_from_parent`, which returns `job`, and do the work itself.
 ChildEnd run_in_child(const std::string& job, const std::function<void()>& work, double timeout);
 std::optional<std::string> job_from_parent();
 

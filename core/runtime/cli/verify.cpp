@@ -12,8 +12,9 @@ namespace {
 
 using flat::Table;
 
-// FlatBuffer field indices (depute/format/bundle.py) of the bundle, a test, an array and a limit. A
-// limit is a reference output with a bound on the largest error or on the summed squared error.
+// The field indices of four FlatBuffer tables (depute/format/bundle.py): the bundle of tests, one
+// test, an input or output array, and a limit. A limit is another way for an output to pass: it has
+// its own reference array, and bounds on the largest error and on the summed squared error.
 enum { kCases };
 enum { kMethod, kInputs, kOutputs };
 enum { kNpy, kRelative, kAbsolute, kLimits };
@@ -79,7 +80,7 @@ bool is_within(const Output& got, const depute_argument& reference, Table limit)
     if (actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]))) continue;
     double error = std::abs(static_cast<double>(actual[i]) - static_cast<double>(expected[i]));
     if (std::isnan(error)) return false;
-    // Doubles cannot tell all 64-bit integers apart.
+    // Unequal integers differ by at least 1, even if they convert to the same double.
     if (std::is_integral_v<T>) error = std::max(error, 1.0);
     worst = std::max(worst, error);
     noise += error * error;

@@ -98,8 +98,8 @@ Status Delegate::copy_outputs(Context& ctx) {
 
 Status Delegate::execute(Context& ctx, Plugins& plugins, void* const* buffers) {
   DEPUTE_TRY(plugins.check_fork(*session_));
-  // Check the arguments again: a move instruction may have replaced any value, and a backend writes
-  // static outputs without calling `resize`, which would check them.
+  // Check the arguments on every run. A move instruction may have replaced one with another value,
+  // and a backend writes fixed-shape outputs without calling `resize`, which would check them.
   for (size_t i = 0; i < args_.size(); ++i) {
     if (const Reordered* r = reordered_[i]) {
       const Tensor* now = r->original->kind == DEPUTE_TENSOR ? &tensor_of(*r->original) : nullptr;

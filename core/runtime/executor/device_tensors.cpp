@@ -3,7 +3,8 @@
 namespace depute {
 namespace {
 
-// At most this many tensors are on a device at once, so a forged file cannot make loading slow.
+// At most this many live tensors are kept on a device. Loading compares each tensor with all the
+// live ones, so without a cap a malicious file could make loading slow.
 constexpr size_t kMaxLive = 1024;
 
 bool overlap(const StoredTensor& a, const StoredTensor& b) {
@@ -28,7 +29,8 @@ Status call_owner(Plugins& plugins, const BackendSession& owner, const Call& cal
   return plugins.name_backend(owner, plugins.call([&] { return call(*memory_of(owner)); }));
 }
 
-// Returns an input's size in bytes, or 0 for a wrong dtype or shape, which `Inputs` then reports.
+// Returns an input's size in bytes, or 0 if its dtype or shape is wrong. `Inputs::bind` reports
+// that error later.
 size_t bytes_of(const depute_argument& given, const StoredTensor& declared) {
   if (given.dtype != declared.dtype || given.rank != declared.rank) return 0;
   for (int32_t dim = 0; dim < given.rank; ++dim) {
@@ -91,7 +93,8 @@ Status DeviceTensors::begin() {
   return {};
 }
 
-// Records one use of a value, by a partition of `session` or, if that is null, by the host.
+// Records that a value is read or written by a partition on the backend `session`, or by the host
+// if `session` is null.
 void DeviceTensors::use(const Value& value, const BackendSession* session, bool writes) {
   if (value.kind == DEPUTE_LIST) {
     for (const Value* item : Values(value.as.items, value.length)) {
@@ -107,7 +110,8 @@ void DeviceTensors::use(const Value& value, const BackendSession* session, bool 
   if (!writes) {
     place.is_read = true;
     if (place.is_written || (tensor.is_input && !is_planned)) return;
-    // No instruction wrote this tensor, so it may be a view that the memory plan laid over another.
+    // No instruction wrote this tensor, so it may be a view that shares another tensor's planned
+    // memory. Keep it on the host, along with every live tensor that it overlaps.
     place.needs_host = true;
     for (const StoredTensor* live : Span(live_data_, live_count_)) {
       if (overlap(*live, tensor)) place_of(*live).needs_host = true;
@@ -129,7 +133,8 @@ void DeviceTensors::visit(const Delegate& delegate, Values args) {
   }
 }
 
-// A kernel's last argument is its result, which also comes just before as the `out` argument.
+// Records the uses of an instruction that runs on the host. A kernel's last argument is its result.
+// The same value also appears earlier as the `out` argument, and both count as writes.
 void DeviceTensors::visit(Values args, bool is_kernel) {
   for (size_t i = 0; i < args.size() && !places_.empty(); ++i) {
     use(*args[i], nullptr, is_kernel && i > 0 && args[i] == args.back());
@@ -152,7 +157,8 @@ Status DeviceTensors::allocate(Values outputs) {
   for (const StoredTensor& tensor : values_.tensors()) {
     Place& place = place_of(tensor);
     if (place.needs_host || !place.is_written || !place.is_read || place.is_output) continue;
-    // A GPU's shaders cannot address single bytes, so a mask converts faster on the host.
+    // Keep bool tensors on the host. GPU shaders cannot address single bytes, so bools need a
+    // conversion, which is faster on the host.
     if (tensor.type() == DType::kBool) continue;
     for (const StoredTensor* owner : Span(live_data_, live_count_)) {
       const Place& other = place_of(*owner);
@@ -224,7 +230,7 @@ Status DeviceTensors::bind(Arguments& inputs, Values outputs, Arguments destinat
 }
 
 Status DeviceTensors::buffers_for(const Delegate& delegate, Values args, void* const*& buffers) {
-  // A debugger that watches the tensors reads them from host memory.
+  // Use no device buffers while a debugger watches the tensors, since it reads host memory.
   if (places_.empty() || !memory_of(delegate.session()) || ctx_.platform().watching()) return {};
   void** handles;
   DEPUTE_TRY(ctx_.scratch(args.size(), handles));

@@ -25,8 +25,9 @@ void release_buffer(Plugins& plugins, const depute_buffer& buffer);
 Status upload(Context& ctx, Plugins& plugins, const depute_buffer& buffer, depute_bytes from);
 Status download(Context& ctx, Plugins& plugins, const depute_buffer& buffer, void* to, size_t size);
 
-// The device buffers of one method. A tensor may stay on a device if nothing but one backend's
-// partitions touches it. Any other tensor is in host memory, and is copied if it is bound.
+// The device buffers of one method. A tensor may stay on a device if only one backend's partitions
+// use it. Any other tensor is in host memory. If the application passes a device buffer for such a
+// tensor, the data is copied.
 class DeviceTensors {
  public:
   DeviceTensors(Context& ctx, Plugins& plugins, const ValueTable& values, Inputs& inputs)
@@ -41,11 +42,12 @@ class DeviceTensors {
   // Forgets the buffers without releasing them.
   void abandon() { places_ = {}; }
 
-  // Starts a run. Device tensors among `inputs` are replaced with their stand-ins in host memory.
+  // Starts a run. Each device tensor in `inputs` is replaced with a host tensor of the same shape.
+  // Its data is downloaded, unless the backend can use the device buffer directly.
   Status bind(Arguments& inputs, Values outputs, Arguments destinations);
   // Sets `buffers` to the device handle of each argument, unless the partition uses host memory.
   Status buffers_for(const Delegate& delegate, Values args, void* const*& buffers);
-  // Ends a run, by uploading the results that are bound to buffers but were computed on the host.
+  // Ends a run. Uploads each result that is in host memory but is wanted in a device buffer.
   Status finish(Arguments inputs, Values outputs, Arguments destinations);
 
  private:

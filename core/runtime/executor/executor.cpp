@@ -14,7 +14,9 @@ struct PlanName {
   size_t alternative;
 };
 
-// "forward#1" is the method "forward" of the second alternative.
+// Splits the name of an execution plan. A file may hold several alternatives: the same model
+// lowered for different backends. "forward#1" is the method "forward" of alternative 1, counting
+// from 0.
 PlanName name_of(Table plan) {
   const std::string_view name = plan.string(schema::plan::kName);
   const size_t mark = name.rfind(schema::kAlternativeMark);
@@ -117,7 +119,8 @@ Status Executor::reading_files(const Work& work) {
   return status;
 }
 
-// Outputs are read after the last check for changed files, so none may point into a mapped file.
+// Copies any output that points into a memory-mapped file. The caller reads the outputs after the
+// last check that the file is unchanged, so a later change would go unnoticed.
 Status Executor::copy_mapped_outputs(Method& method) {
   for (const Value* output : method.outputs()) {
     if (output->kind != DEPUTE_TENSOR) continue;
@@ -128,7 +131,8 @@ Status Executor::copy_mapped_outputs(Method& method) {
       DEPUTE_TRY(copy_if_mapped(ctx_, bytes));
       tensor.data = const_cast<void*>(bytes.data);
     } else {
-      // Scratch memory suffices for a view, since each run points the view at its constant again.
+      // This output is a view of a constant. A temporary copy is enough, since the next run points
+      // the view at the constant again.
       char* copy;
       DEPUTE_TRY(ctx_.scratch(bytes.size, copy));
       tensor.data = std::memcpy(copy, bytes.data, bytes.size);

@@ -33,12 +33,13 @@ class Executor {
   // `outputs` matters only if some are device tensors, and may otherwise be empty.
   Status run(Method& method, Arguments inputs, Arguments outputs = {});
   Status reset();
-  // For a child that was forked while another thread was in `run`. That thread may have been
-  // anywhere inside a backend, so the backends' state is leaked, and the next run creates it anew.
+  // Call this in a child process that was forked while another thread was in `run`. That thread may
+  // have been anywhere inside a backend, so the backends' state is leaked, and the next run
+  // recreates it.
   void abandon_run();
 
  private:
-  // Calls `work` between two checks that the files have not changed.
+  // Calls `work`, and checks before and after that the mapped model files are unchanged.
   template <class Work>
   Status reading_files(const Work& work);
   Status copy_mapped_outputs(Method& method);

@@ -287,7 +287,8 @@ Status Inputs::bind(Context& ctx, const ValueTable& values, Arguments given) {
     tensor.data = data;
     tensor.capacity = input.written || data == input.staging ? size : 0;
   }
-  // ExecuTorch plans inputs in the arena. Fill those last, as the arena may hold another input.
+  // A file from ExecuTorch gives its inputs a place in the arena. Copy them there last, since that
+  // could overwrite another input, which the loop above must first copy out.
   for (size_t i = 0; i < given.size(); ++i) {
     if (inputs_[i].declared.kind != DEPUTE_TENSOR) continue;
     StoredTensor& tensor = stored(inputs_[i].declared);

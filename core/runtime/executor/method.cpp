@@ -23,7 +23,8 @@ Status truth(Context& ctx, const Value& value, bool& result) {
   return {};
 }
 
-// Detaches a view, so that one which this run does not reach cannot point at the last run's inputs.
+// Makes a view empty. Otherwise, if a run skipped the instruction that sets the view, it could
+// still point at the previous run's inputs.
 void empty_view(StoredTensor& view) {
   alignas(64) static const char kNothing[DEPUTE_OVERREAD] = {};
   view.data = const_cast<char*>(kNothing);
@@ -68,7 +69,8 @@ Status Method::load(const Program& program, Table plan, Arena& state) {
   DEPUTE_TRY(inputs_.load(ctx_, values_, plan, metadata_));
   DEPUTE_TRY(values_.at(ctx_, plan.vector<int32_t>(schema::plan::kOutputs), outputs_));
   DEPUTE_TRY(ctx_.allocate(outputs_.size(), declared_outputs_));
-  // The caller copies each output, even if many are one tensor, so bound their total size.
+  // Limit the outputs' total size. The caller makes a copy of each output, even if many outputs are
+  // the same tensor.
   uint64_t output_bytes = 0;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Value& output = declared_outputs_[i] = *outputs_[i];
@@ -161,7 +163,8 @@ Status Method::load_instruction(const Program& program, Table plan, Table entry,
   return ctx_.damaged("an instruction has the unknown kind ", instruction.kind);
 }
 
-// A tensor with no planned memory is an input or a view, or else is allocated separately here.
+// Handles the tensors that have no place in the memory plan. Inputs and views get their data at run
+// time, and the rest are allocated here.
 Status Method::bind_unplanned_tensors() {
   // Mark the inputs with a dummy address, so that the loop at the end does not allocate them.
   for (const Inputs::Input& input : inputs_.all()) {
@@ -188,7 +191,8 @@ Status Method::bind_unplanned_tensors() {
   for (const Instruction& instruction : instructions_) {
     jumps |= instruction.kind == kinds::kJumpFalse;
     if (instruction.kind != kinds::kMove) continue;
-    // After such a move, the view instruction could permanently repoint an arbitrary tensor.
+    // Refuse a move into a view. The view instruction would then act on the tensor that was moved
+    // in, and permanently change that tensor's data pointer.
     const Value& target = *instruction.args[1];
     if (target.kind == DEPUTE_TENSOR && stored(target).storage == StoredTensor::kView) {
       return ctx_.damaged("a move replaces a view");
@@ -332,7 +336,8 @@ Status Method::restart_backends(const Program& program) {
   return place_device_tensors();
 }
 
-// A file without depute's metadata is ExecuTorch's, and may keep mutable buffers in any arena.
+// Zeroes the arenas that may hold mutable buffers. A file without depute's metadata was written by
+// ExecuTorch, and may keep them in any arena.
 void Method::clear_state() { values_.clear(metadata_ ? schema::kStateArena : 1); }
 
 Status Method::restore_state() {

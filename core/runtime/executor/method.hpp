@@ -21,7 +21,8 @@ class Method {
   Status run(Arguments inputs, Arguments destinations);
   void clear_state();
   Status restore_state();
-  // After a fork during a run, these leak the delegates' state, and then create it anew.
+  // For a child process that was forked during a run: `abandon_backends` leaks the delegates'
+  // state, and `restart_backends` recreates it.
   void abandon_backends();
   Status restart_backends(const Program& program);
 

@@ -1,5 +1,5 @@
-// The runtime's side of the plugin ABI, for one module: the `depute_host` services that plugins
-// call, and the session that each backend opens.
+// The runtime's side of the plugin ABI, for one loaded model. It implements `depute_host`, the
+// callbacks that plugins use, and keeps a session (a backend's state for this model) per backend.
 #pragma once
 
 #include "runtime/loader/program.hpp"

@@ -27,7 +27,7 @@ class Draft {
   void close();
 
  private:
-  // The two ways to make a draft on POSIX.
+  // POSIX only. The first makes a nameless file with O_TMPFILE, and the second is the fallback.
   bool create_unnamed();
   bool create_named();
   std::string new_name() const;

@@ -45,7 +45,8 @@ void* HostPlatform::allocate(size_t size) {
   return reinterpret_cast<void*>(start);
 }
 
-// With huge pages, writing one token to a KV cache would commit the memory of the whole cache.
+// Turns huge pages off. With them, writing one token to a KV cache would commit the memory of the
+// whole cache.
 void HostPlatform::expect_sparse(void* memory, size_t size) {
   os::use_huge_pages(memory, size, false);
 }
@@ -53,7 +54,8 @@ void HostPlatform::expect_sparse(void* memory, size_t size) {
 void HostPlatform::release(void* memory) {
   if (!memory) return;
   const Header header = static_cast<Header*>(memory)[-1];
-  // Return large blocks' pages to the system. malloc would keep those of outgrown scratch memory.
+  // Return a large block's pages to the system explicitly. Otherwise malloc would keep the pages of
+  // scratch blocks that were replaced by larger ones.
   if (header.size >= 1 << 20) os::release_pages(memory, header.size);
   std::free(header.block);
 }
@@ -133,7 +135,8 @@ bool HostPlatform::interrupted() {
   return interrupter();
 }
 
-// Records a mapped file's checksum, so that a later write can be told from a touch or a rename.
+// Records a mapped file's checksum. If the file's timestamps change later, the checksum shows
+// whether it was written to, or only touched or renamed.
 Status HostModule::remember_checksum(bool of_weights) {
   MappedFile* mapped = (of_weights ? platform.weights : platform.file).mapped();
   if (!mapped) return {};
@@ -144,7 +147,7 @@ Status HostModule::remember_checksum(bool of_weights) {
     if (verify == Verify::kNever) return {};
     const depute_bytes all = mapped->bytes();
     checksum = {all, {all.data, 0}, platform.crc32(all, 0)};
-    // The CRC must be of the same bytes that were loaded.
+    // Drop this CRC if the file has changed meanwhile, since it must describe the loaded bytes.
     if (!mapped->is_intact(platform.thread_count, true)) return {};
   }
   mapped->expect(checksum);

@@ -24,11 +24,13 @@ class HostPlatform : public Platform {
   std::function<uint64_t()> clock;
   std::function<void(const depute_event&)> listener;
   std::function<void(int64_t, const depute_tensor&)> watcher;
-  // Returns whether to stop the run. It may be slow, as it is called at most ten times a second.
+  // A callback that returns whether to stop the run. It is called at most ten times a second, so it
+  // need not be fast.
   bool (*interrupter)() = nullptr;
   // The parent of the plugins' cache folders. "" disables caching, and nullopt selects the default.
   std::optional<std::string> cache_root;
-  // The number of cancellations so far. A run must stop once this differs from its `started_at`.
+  // `cancellations` counts the requests to cancel. `started_at` is that count at the time when the
+  // current run was queued. The run must stop once the two differ.
   std::atomic<uint64_t> cancellations{0};
   std::optional<uint64_t> started_at;
 
@@ -66,7 +68,8 @@ struct HostModule {
   // Set `platform.file`, `limits` and `verify` first. A `threads` of 0 chooses the default.
   Status load(size_t threads, const std::vector<const depute_plugin*>& plugins,
               Span<const depute_option> options, Message& message);
-  // Runs a method that was queued when `platform.cancellations` was `started_at`. Hold `mutex`.
+  // Runs a queued method, unless it was cancelled while it waited. `started_at` is the value that
+  // `platform.cancellations` had when it was queued. The caller must hold `mutex`.
   Status run_started(Method& method, Arguments inputs, Arguments outputs, uint64_t started_at);
 
   HostPlatform platform;
@@ -85,7 +88,7 @@ struct HostModule {
   Status remember_checksum(bool of_weights);
 };
 
-// The runtime's services, for calling a plugin outside any module.
+// A minimal runtime with no model, for calling a plugin when none is loaded.
 struct BareHost {
   explicit BareHost(Span<const depute_plugin* const> known = {})
       : plugins(ctx, program, known, {}) {}

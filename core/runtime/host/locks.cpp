@@ -57,7 +57,8 @@ struct Process {
   }
 };
 
-// Construct at library load. A child forked during lazy construction would wait for it forever.
+// Construct the instance when the library loads. If that were left until first use, a child forked
+// during the construction would wait forever for it to finish.
 [[maybe_unused]] static const Process& made_at_load = Process::get();
 
 std::mutex& process_mutex() { return Process::get().mutex; }

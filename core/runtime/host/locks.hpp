@@ -9,7 +9,8 @@
 
 namespace depute {
 
-// Protects process-wide tables. fork waits for this mutex, so hold it briefly and call nothing.
+// Protects process-wide tables. fork() waits for this mutex, so hold it only briefly, and call no
+// outside code while holding it.
 std::mutex& process_mutex();
 
 // Records that this process uses the plugin. Returns false if a parent used it before the fork.

@@ -34,8 +34,9 @@ class MappedFile {
   // Gives `is_intact` the checksum of the contents as they were loaded.
   void expect(const Checksum& checksum) { expected_ = checksum; }
 
-  // Whether the bytes are unchanged since they were mapped; once false, always false. If
-  // `was_read`, they were in use since the last call, so a change that was later undone counts too.
+  // Whether the bytes are unchanged since they were mapped. Once false, it stays false. Set
+  // `was_read` if the bytes were in use since the last call: then a change counts even if it was
+  // undone.
   virtual bool is_intact(size_t threads, bool was_read) = 0;
 
  protected:

@@ -29,7 +29,8 @@ std::string user_cache_folder();
 // Makes a folder that other users cannot read, unless it exists.
 void make_private_folder(const std::string& path);
 
-// Hints about the whole pages inside a range of the heap. `release_pages` loses their contents.
+// Hints to the system about a range of heap memory. They affect only the pages that lie wholly
+// inside the range. `release_pages` discards those pages' contents.
 void use_huge_pages(void* memory, size_t size, bool on);
 void release_pages(void* memory, size_t size);
 

@@ -13,9 +13,10 @@
 namespace depute {
 namespace {
 
-// How long an idle worker spins before it sleeps: longer than the gaps between a run's loops.
+// How long an idle worker spins before it sleeps. This is longer than the gap between two parallel
+// loops of one model run.
 constexpr std::chrono::microseconds kSpinTime{500};
-// After this long, a spinning thread yields, since the thread that it waits for may need its core.
+// After this long, a spinning thread yields its CPU core, which the thread it waits for may need.
 constexpr std::chrono::microseconds kHoldTime{20};
 
 void relax() {

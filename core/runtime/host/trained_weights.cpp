@@ -43,7 +43,7 @@ Status TrainedWeights::find() {
   if (!valid) return ctx.damaged("the file's list of weights is damaged. Export it again");
   const Tensor& bytes = tensor_of(head->declared_outputs()[0]);
   head_ = {bytes.data, bytes.nbytes()};
-  // `save` writes the header much later, when a mapped model file may have changed.
+  // Copy the header out of the mapped model file, which may change before `save` needs the header.
   DEPUTE_TRY(copy_if_mapped(ctx, head_));
   return {};
 }
@@ -77,8 +77,8 @@ Status TrainedWeights::load(depute_bytes file, bool as_initial) const {
     return ctx.damaged("the weights were trained in another model, or beside other frozen ",
                        "weights. Load them with the program that saved them");
   }
-  // Make these weights the values that a reset returns to. Setting them in the file's method
-  // "weights" is enough: a reset restores that method last, over what the other methods wrote.
+  // Make a reset restore these weights. Each method has its own initial values, but it is enough to
+  // change those of the method "weights": a reset applies them last, so they overwrite the others.
   if (as_initial) {
     for (StoredTensor& tensor : method_->tensors()) tensor.initial = nullptr;
   }

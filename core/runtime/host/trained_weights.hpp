@@ -1,6 +1,6 @@
-// Saves and loads the weights that on-device training changes, as a .ptd file. A program that was
-// exported for training has two methods for this: "weights" returns those tensors, and "ptd_head"
-// returns the file's header, ready made. The tensors' data and a CRC-32 follow the header.
+// Saves and loads the weights that on-device training changes, as a .ptd (weights) file. That file
+// holds a header, the tensors' data and a CRC-32. A program exported for training has two methods
+// for this: "weights" returns the tensors, and "ptd_head" returns the header's bytes.
 #pragma once
 
 #include <vector>
@@ -30,7 +30,8 @@ class TrainedWeights {
   depute_bytes head_{};
 };
 
-// If `file`, the weights of a newly loaded program, was saved by a trainer, copies it in.
+// `file` is the weights file given with a newly loaded program. If on-device training saved it,
+// this copies its weights into the program. Otherwise this does nothing.
 Status adopt_trained_weights(Executor& executor, depute_bytes file);
 
 }  // namespace depute

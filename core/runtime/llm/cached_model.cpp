@@ -6,8 +6,9 @@ namespace depute {
 namespace {
 
 constexpr size_t kUnlimited = SIZE_MAX;
-// The checkpoint is taken this many tokens before a prompt's end, since a chat template may end a
-// prompt with a few tokens that the next prompt lacks.
+// A checkpoint is a copy of the model's state, from which the next prompt can resume. It is taken
+// this many tokens before a prompt's end, since a chat template may end a prompt with a few tokens
+// that the next prompt lacks.
 constexpr size_t kCheckpointMargin = 8;
 
 depute_argument integers(const int64_t* data, std::initializer_list<int64_t> sizes) {
@@ -156,8 +157,9 @@ Status CachedModel::run_chunk(TokenIds tokens) {
   const size_t start = cached_.size();
   size_t count = std::min(tokens.size(), chunk_), padded = count;
   if (has_prefill_ && count < chunk_) {
-    // `prefill` has a fixed length. Padding is safe if later tokens can overwrite it in the cache.
-    // The logits then belong to the padding, so the last real token is left for `forward`.
+    // The `prefill` method takes exactly `chunk_` tokens, so fewer are padded or run one at a time.
+    // Padding is safe if later tokens can overwrite it in the cache. A padded run returns the
+    // logits of the padding, so the last real token is left for a later call of `forward`.
     const bool pads = count > 2 && start + chunk_ <= std::min(context_, short_context_) &&
                       max_rollback_ == kUnlimited;
     count = pads ? count - 1 : 1, padded = pads ? chunk_ : 1;
@@ -169,7 +171,8 @@ Status CachedModel::run_chunk(TokenIds tokens) {
   const depute_argument inputs[] = {integers(ids.data(), {1, size}),
                                     integers(positions.data(), {is_executorchs_ ? 1 : size})};
   const size_t end = std::max(end_, start + padded);
-  // A failed run may half write the state. If rollback is bounded, only a checkpoint is then safe.
+  // If this run fails, it may leave the state half written. For a model with limited rollback, set
+  // `end_` so that `can_roll_back` fails until the run succeeds.
   end_ = max_rollback_ == kUnlimited ? end : kUnlimited;
   DEPUTE_TRY(run_for_logits(module_, has_prefill_ && padded > 1 ? "prefill" : "forward", inputs,
                             true, {logits_.data(), vocabulary_}));
@@ -181,7 +184,8 @@ Status CachedModel::run(TokenIds text, TokenIds guesses, bool is_prompt) {
   DEPUTE_TRY(rewind(reusable(text), text.size()));
   if (is_prompt && max_rollback_ != kUnlimited && buffers_.exist()) {
     const size_t mark = text.size() - std::min(text.size(), kCheckpointMargin);
-    // `prefill` has a fixed length, so stop between chunks: a partial one would run token by token.
+    // Run up to the checkpoint. With a `prefill` method, stop after the last full chunk, since a
+    // partial chunk would run token by token.
     while (cached_.size() + (has_prefill_ ? chunk_ : 1) <= mark) {
       DEPUTE_TRY(run_chunk(text.first(mark).from(cached_.size())));
     }

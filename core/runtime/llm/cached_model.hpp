@@ -29,11 +29,13 @@ class CachedModel {
 
   // How many of the text's first tokens need not be run again.
   size_t reusable(TokenIds text) const;
-  // Whether the last run already computed the logits after `text`, as when its guesses were right.
+  // Whether the last run already computed the logits that follow `text`. That happens when its
+  // speculative tokens turn out to be right.
   bool knows(TokenIds text) const;
   void forget_logits() { known_rows_ = 0; }
-  // Runs `text`, and then the speculative `guesses`. If `is_prompt` and rollback is limited, this
-  // also checkpoints the state near the prompt's end, for the next prompt to resume from.
+  // Runs `text`, and then the speculative `guesses`. Some models can undo only a few tokens of
+  // their state. For those, if `is_prompt`, this also copies the state near the prompt's end, so
+  // that the next prompt can resume from there.
   Status run(TokenIds text, TokenIds guesses, bool is_prompt);
   // Requires `knows(text)`.
   Span<const float> logits_after(TokenIds text) const;
@@ -58,7 +60,8 @@ class CachedModel {
 
   depute_module* module_ = nullptr;
   size_t context_ = 0, chunk_ = 0, vocabulary_ = 0, recent_rows_ = 0;
-  // At most `max_rollback_` tokens can be undone once the text outgrows the ring buffer's length.
+  // A sliding-window KV cache is a ring buffer of `ring_length_` tokens. Once the text is longer
+  // than that, at most `max_rollback_` tokens can be undone.
   size_t max_rollback_ = 0, ring_length_ = 0;
   // With LongRoPE, all the cached keys change when a text grows past this length.
   size_t short_context_ = 0;
@@ -68,7 +71,8 @@ class CachedModel {
   std::vector<int64_t> stop_tokens_;
   StateBuffers buffers_;
 
-  // The tokens in the state. `end_` is one past the highest position written since it was emptied.
+  // `cached_` is the tokens in the state. `end_` is one past the highest position written since the
+  // state was last emptied, including padding and tokens that were undone.
   std::vector<int64_t> cached_;
   size_t end_ = 0;
   bool cached_is_long_ = false;

@@ -1,4 +1,4 @@
-// Implements generate.h.
+// Implements the C API for generating tokens with a language model (generate.h).
 #include "runtime/llm/generator.hpp"
 
 #include <set>
@@ -14,8 +14,9 @@ bool set_claimed(const depute_module* module, bool claimed) {
   return claimed ? modules.insert(module).second : modules.erase(module);
 }
 
-// Prompt lookup: finds where the text's last tokens came before, and returns what followed them.
-// The longest match wins, and then the latest. One token alone is too weak a hint.
+// Guesses the next tokens by prompt lookup: finds an earlier occurrence of the text's last tokens,
+// and returns what followed it. The longest match wins, and among equals the latest. A match of one
+// token is too weak a hint, and is ignored.
 TokenIds looked_up(TokenIds text, size_t most) {
   constexpr size_t kShortest = 2, kLongest = 8;
   size_t best = 0, best_length = kShortest;
@@ -122,8 +123,9 @@ Status depute_generator::next(int64_t& token) {
     token = stopped_ ? DEPUTE_STOPPED : DEPUTE_CONTEXT_FULL;
     return {};
   }
-  // The context is full, so drop older tokens after the sinks. Cached keys depend on their
-  // positions, in ways that differ between models, so the tokens that are kept must be run again.
+  // The context is full, so drop the oldest tokens, except the first `sinks` (the attention sinks).
+  // Cached keys depend on their positions, in ways that differ between models, so the tokens that
+  // are kept must be run again.
   if (full) {
     const size_t window = model.context() - settings_.sinks;
     drop_tokens(text_.size() - settings_.sinks - std::clamp(pending(), window / 2, window));

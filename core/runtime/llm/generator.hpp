@@ -1,4 +1,5 @@
-// The loop behind generate.h. It picks each token, and decides which tokens the model sees.
+// The token generation loop of the C API (generate.h). It picks each token, and decides which
+// tokens stay in the model's context.
 #pragma once
 
 #include "runtime/llm/cached_model.hpp"
@@ -27,7 +28,8 @@ struct depute_generator {
   bool stopped_ = false, is_prompt_ = false;
   depute_sampling settings_ = {};
   depute::Sampler sampler_;
-  // The model sees `text_` without the tokens that were dropped after the attention sinks.
+  // `text_` is the whole text, and `seen_` is the part in the model's context. When the context is
+  // full, `seen_` keeps its first tokens (the attention sinks) and drops the oldest of the rest.
   std::vector<int64_t> text_, seen_;
   std::vector<float> logits_;
 };

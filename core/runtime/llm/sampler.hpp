@@ -69,7 +69,8 @@ class Sampler {
     double total = 0;
     for (Candidate& c : candidates_) total += c.weight = std::exp(static_cast<float>(c.weight));
     if (settings_.top_p > 0 && settings_.top_p < 1) {
-      // Tokens below this weight hold under 1 - top_p of the mass, so drop them before sorting.
+      // The tokens below this weight together have a probability under 1 - top_p, so top-p cannot
+      // keep any of them. Drop them before sorting.
       const double least = total * (1 - settings_.top_p) / candidates_.size();
       const auto is_small = [&](const Candidate& c) { return c.weight < least; };
       candidates_.erase(std::remove_if(candidates_.begin(), candidates_.end(), is_small),
@@ -89,7 +90,7 @@ class Sampler {
   }
 
   depute_sampling settings_ = {};
-  // Used directly, since the standard distributions give different numbers on different platforms.
+  // Its raw bits are used, since the standard library's distributions differ between platforms.
   std::mt19937_64 random_;
   std::vector<bool> seen_;
   std::vector<Candidate> candidates_;

@@ -8,20 +8,23 @@
 
 namespace depute {
 
-// The state holds the text's positions below `count`. Positions below `end` have been written, so a
-// ring buffer may have overwritten its oldest ones.
+// How much of the state is in use. It holds the text's first `count` tokens. `end` is one past the
+// highest position written, and exceeds `count` after a rollback. A KV cache that is a ring buffer
+// keeps only the latest positions before `end`.
 struct Filled {
   size_t count = 0, end = 0;
 };
 
 class StateBuffers {
  public:
-  // Finds all `count` buffers, or none if any is missing, as when a backend keeps some to itself.
+  // Finds all `count` buffers. If any is missing, as when a backend holds it in its own memory,
+  // this finds none.
   void find(const Executor& executor, size_t count, size_t context);
   bool exist() const { return !buffers_.empty(); }
 
   // Returns the byte ranges that hold the filled positions, and no stale data from another text.
-  // Unless `everything`, it skips full-length KV caches, which later tokens only append to.
+  // Unless `everything` is set, it skips KV caches that span the whole context: later tokens only
+  // append to those, so they need no copy to be rolled back.
   std::vector<Span<char>> pieces(Filled filled, bool everything) const;
 
  private:

@@ -1,7 +1,8 @@
 // Saves and restores a language model's state, such as its KV cache. The file has a Header, the
 // tokens, the caller's note, the state's memory, and the CRC-32 of all of those.
 //
-// If a backend keeps the state to itself, the file omits that memory, and the tokens are run again.
+// If a backend holds the state in its own memory, the file omits the state's memory, and the tokens
+// must be run again after a restore.
 #include "depute/crc32.hpp"
 #include "runtime/host/atomic_write.hpp"
 #include "runtime/host/file_bytes.hpp"
@@ -14,7 +15,8 @@ constexpr char kMagic[8] = {'D', 'P', 'S', 'T', 'A', 'T', 'E', '1'};
 
 struct Header {
   char magic[8];
-  // The checksum of the model's file, and which of its alternatives was loaded.
+  // The checksum of the model's file, and the index of the alternative that was loaded. (A file may
+  // hold several alternatives: the same model lowered for different backends.)
   uint32_t model, alternative;
   uint64_t count, end, is_long, note_size, state_size;
 };

@@ -10,12 +10,15 @@ namespace depute {
 using flat::Table;
 using Tables = flat::Vector<Table>;
 
-// Initializing a delegate costs far more than loading any other item.
+// A delegate call counts as this many items toward `limits.items`, since initializing one costs far
+// more than loading anything else.
 constexpr uint64_t kItemsPerDelegate = 100;
-// Exporters plan only a few arenas, and every run compares each input's address with every arena.
+// The number of memory arenas is capped, because every run compares each input's address with every
+// arena. Real files have only a few.
 constexpr size_t kMaxArenas = 256;
 
-// Returns the length of a vector of any element type, since every element takes at least a byte.
+// Returns the length of a vector of any element type. Reading it as a vector of bytes stays in
+// bounds, since every element takes at least a byte.
 inline size_t length(Table table, int field) { return table.vector<uint8_t>(field).size(); }
 
 // Returns how deeply a method's inputs and outputs nest. `json` describes them with one outer

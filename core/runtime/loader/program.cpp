@@ -8,7 +8,8 @@ namespace {
 
 using flat::Table;
 
-// Bare metal skips the limit check and the sorted keys: its small memory already bounds a program.
+// If false, loading skips `LimitCheck`, and named data is found by a linear search. Bare metal can
+// afford that, since its small memory already bounds a program's size.
 constexpr bool kFilesMayBeHuge = !kBareMetal;
 
 constexpr size_t kLargestCopiedTables = 16 << 20;
@@ -130,7 +131,7 @@ Status Program::File::checksum(Context& ctx, std::string_view key, Checksum& fou
     }
   }
   if (!stored.data) return {};
-  // The checksum covers the length in the header, since the caller may pass more, such as a whole
+  // Take the file's end from its header, since the caller may pass more bytes, such as a whole
   // flash partition. If the header is damaged, the ranges stay in bounds and the CRC differs.
   const size_t before = static_cast<const char*>(stored.data) - first;
   const size_t after = before + stored.size, end = segment_base + segments_size;

@@ -41,7 +41,8 @@ class Program {
                        const void*& data) const;
   Status blob(Context& ctx, flat::Table reference, depute_bytes& found) const;
   Status named_data(Context& ctx, std::string_view key, depute_bytes& found) const;
-  // Kernels may read DEPUTE_OVERREAD bytes past their data. If that is unsafe here, copies `data`.
+  // Kernels may read DEPUTE_OVERREAD bytes past the end of their data. If the bytes after `data`
+  // may be unreadable, this replaces `data` with a padded copy.
   Status allow_overread(Context& ctx, depute_bytes& data) const;
 
  private:

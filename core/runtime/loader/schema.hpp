@@ -37,7 +37,8 @@ constexpr char kMetadataKey[] = "depute.metadata";
 constexpr char kChecksumKey[] = "depute.checksum";
 constexpr char kWeightsChecksumKey[] = "depute.weights_checksum";
 constexpr char kOutputCountKey[] = "depute.output_count";
-// In a plan's name, such as "forward#1", this separates the method from its alternative's index.
+// A file may hold several alternatives: the same model lowered for different backends. In a plan's
+// name, such as "forward#1", this separates the method's name from the alternative's index.
 constexpr char kAlternativeMark = '#';
 // The arena of the mutable buffers, which methods share.
 constexpr unsigned kStateArena = 2;

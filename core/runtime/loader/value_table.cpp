@@ -48,7 +48,7 @@ Status load_shape(Context& ctx, Table table, StoredTensor& tensor) {
     if (order[dim] != dim) tensor.dim_order = static_cast<const uint8_t*>(order.bytes());
   }
   if (seen != (1u << rank) - 1) return ctx.damaged("a tensor's dim order is no permutation");
-  // Bound an empty tensor's other dims too, since kernels may loop over them.
+  // An empty tensor needs no memory, but kernels may loop over its nonzero dims, so limit those.
   if (product(both.first(rank)) == 0) DEPUTE_TRY(ctx.check_memory(bytes));
   tensor.rank = static_cast<int32_t>(rank);
   tensor.sizes = both.data();
@@ -72,7 +72,8 @@ Status bind_constant(Context& ctx, const Program& program, const void* data, Sto
     return {};
   }
   depute_bytes bytes{data, tensor.max_bytes()};
-  // Kernels check indices and then read them again, so indices must not change with the file.
+  // These may be indices, so copy them out of a mapped file. Kernels check an index and then read
+  // it again, and the file could be overwritten in between.
   if (tensor.type() == DType::kInt64 || tensor.type() == DType::kInt32) {
     DEPUTE_TRY(copy_if_mapped(ctx, bytes));
   }
@@ -94,7 +95,8 @@ Status ValueTable::load(Context& ctx, const Program& program, Table plan, Arena&
   for (size_t i = 0; i < entries.size(); ++i) {
     DEPUTE_TRY(load_value(ctx, program, entries[i], values_[i]));
   }
-  // Every initial value is copied at load, so many that overlap could make loading very slow.
+  // The initial values together must fit in the arenas. Each is copied at load, so a file with many
+  // overlapping ones could make loading very slow.
   uint64_t unclaimed = 0;
   for (Arena arena : arenas_) unclaimed += arena.size();
   for (const StoredTensor& tensor : tensors_) {

@@ -35,8 +35,9 @@ depute_dtype find_dtype(Matches matches) {
   return found == std::end(kDTypeCodes) ? -1 : found->dtype;
 }
 
-// The entries of NumPy's C API that every run needs. pybind11 finds them by parsing NumPy's
-// version, which takes twice as long as the rest of a small model's first run.
+// The entries of NumPy's C API that every run needs. They are looked up here, because pybind11's
+// own lookup parses NumPy's version, which takes twice as long as the rest of a small model's first
+// run.
 struct NumPy {
   PyTypeObject* array_type;
   decltype(Api::PyArray_DescrFromType_) describe;
@@ -56,8 +57,8 @@ const NumPy& numpy() {
                 reinterpret_cast<decltype(api.make_array)>(table[94])};
 }
 
-// With null `data`, the array allocates its own memory. py::array's constructor would also allocate
-// vectors for the shape and the strides.
+// With null `data`, the array allocates its own memory. This calls NumPy directly, because
+// py::array's constructor allocates vectors for the shape and the strides.
 py::array make_array(const Tensor& tensor, void* data, int flags) {
   const DTypeCodes* codes = kDTypeCodes;
   while (codes->dtype != tensor.dtype) ++codes;
@@ -166,8 +167,8 @@ std::string Borrowed::read_array(py::array array, depute_dtype wanted, depute_ar
 
 std::string Borrowed::read_dlpack(py::handle object, depute_argument& argument) {
   auto source = py::reinterpret_borrow<py::object>(object);
-  // DLPack cannot express torch's lazy negation and conjugation, and torch will not export a tensor
-  // that requires a gradient.
+  // Detach and resolve a torch tensor first. torch will not export a tensor that requires a
+  // gradient, and DLPack cannot express torch's lazy negation and conjugation.
   if (py::hasattr(source, "resolve_neg")) {
     if (source.attr("requires_grad").cast<bool>()) source = source.attr("detach")();
     source = source.attr("resolve_neg")().attr("resolve_conj")();

@@ -13,13 +13,13 @@ namespace py = pybind11;
 
 [[noreturn]] void raise_error(const char* error, const std::string& message);
 void check(Status status, const Message& message);
-// Calls a function of the C API without the GIL, and raises the error of the status it returns.
+// Calls a function of the C API without the GIL, and raises a Python exception if it fails.
 template <class Call>
 void call_api_unlocked(const Call& call) {
   const depute_status status = (py::gil_scoped_release(), call());
   check({status}, last_error);
 }
-// Decodes leniently, since a message that quotes a damaged file may not be valid UTF-8.
+// Decodes UTF-8, replacing invalid bytes, which a message that quotes a damaged file may contain.
 py::str to_text(std::string_view text);
 
 // Returns a copy that Python owns. NumPy has no bfloat16, so that dtype is widened to float32.
@@ -47,7 +47,8 @@ class Borrowed {
   int64_t strides_[kMaxRank];
 };
 
-// Resizes a Python backend's or kernel's output to the sizes of `array`, and copies `array` in.
+// Stores `array`, a result from a backend or kernel written in Python, in `output`. It resizes
+// `output` to match, and copies the data.
 Status fill_from_python(const depute_host* host, py::handle array, Value& output);
 
 }  // namespace depute

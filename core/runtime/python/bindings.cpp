@@ -27,7 +27,8 @@ py::dict default_limits() {
   return limits;
 }
 
-// Python handles signals only on its main thread, so other threads need not wait for the GIL.
+// The id of Python's main thread. Only that thread handles signals, so `handler_raised` need not
+// take the GIL on any other.
 unsigned long main_thread;
 
 // Call this once, holding the GIL.
@@ -73,7 +74,7 @@ class Module {
     for (const auto& [name, field] : kLimits) host_.limits.*field = limits[name].cast<uint64_t>();
   }
 
-  // None verifies the checksums that the files have, and True also requires them.
+  // None verifies checksums if the files have them. True also requires them, and False skips them.
   void set_verify(std::optional<bool> verify) {
     host_.verify = !verify ? Verify::kIfPresent : *verify ? Verify::kAlways : Verify::kNever;
   }
@@ -167,8 +168,8 @@ class Module {
     return run_into(name, given, {}, cancellations());
   }
 
-  // `out` is empty, or has a DeviceTensor or None for each output. The run is cancelled if
-  // `cancellations` has changed since it was `started_at`.
+  // `out` is empty, or has a DeviceTensor or None for each output. `started_at` is the value that
+  // `cancellations()` had when the run was requested. The run is cancelled if that count changes.
   py::list run_into(std::string_view name, const py::tuple& given,
                     const std::vector<DeviceTensor*>& out, uint64_t started_at) {
     Method& method = find(name);
@@ -238,8 +239,8 @@ class Module {
     return py::cast(std::exchange(events_, {}));
   }
 
-  // While events are recorded, appends (number of events so far, handle, array) to the list
-  // `values` for each intermediate tensor. None stops that.
+  // Makes runs append (number of events so far, handle, array) to the list `values` for each
+  // intermediate tensor, as long as `record` is on. Passing None turns this off.
   void watch(const py::object& values) {
     const auto lock = locked([] { return Status{}; });
     host_.platform.watcher = nullptr;

@@ -7,7 +7,8 @@
 
 namespace depute {
 
-// Each of these adds classes to the module. `Host` gives a Python backend the runtime's services.
+// Each of these adds classes to the extension module. `bind_host` adds `Host`, through which a
+// backend written in Python calls the runtime.
 void bind_device_tensor(pybind11::module_& module);
 void bind_draft(pybind11::module_& module);
 void bind_generator(pybind11::module_& module);

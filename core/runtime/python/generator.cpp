@@ -1,4 +1,4 @@
-// Binds a language model's replies, one token at a time, for depute.llm.
+// Python bindings that generate a language model's reply one token at a time, for depute.llm.
 #include "runtime/llm/generator.hpp"
 
 #include "runtime/python/arrays.hpp"
@@ -20,7 +20,8 @@ class PythonGenerator {
     auto* handle = py::capsule(module.attr("handle")()).get_pointer<depute_module>();
     call_unlocked([&] {
       depute_generator* probe = nullptr;
-      // Try a generator first, so that other kinds of file get the "no language model" error.
+      // Create and free a generator first, so that a file of another kind fails with the clear
+      // error "the file is no language model".
       text::check_call(depute_generator_create(handle, &probe));
       depute_generator_free(probe);
       task_.emplace(handle).generator();
@@ -57,7 +58,8 @@ class PythonGenerator {
     return {reply_->prompt_size, task_->generator()->pending()};
   }
 
-  // Returns the new token or None, the text to show, and the depute_ending (0 until the end).
+  // Returns the new token or None, the text to show, and why the reply ended (a depute_ending, or 0
+  // if it has not ended).
   py::tuple step() {
     std::string fragment;
     const size_t before = reply_->tokens.size();

@@ -7,8 +7,8 @@
 
 namespace depute {
 
-// While a run is in progress on this thread, returns an object that keeps the memory of all its
-// tensors alive. Where there is none, as in text generation, a Loan hands out copies.
+// During a run on this thread, this points to a function that returns an object that keeps all the
+// run's tensor memory alive. If it is null, as in text generation, a Loan hands out copies.
 inline thread_local const std::function<py::object()>* memory_owner = nullptr;
 
 class Loan {
@@ -16,7 +16,8 @@ class Loan {
   explicit Loan(bool copies) : copies_(copies || !memory_owner) {}
   Loan(const Loan&) = delete;
 
-  // A view may outlive the call, as in a traceback. Give such a view an owner, so it cannot dangle.
+  // Python may keep a view after the call, for example in a traceback. Give such a view a base
+  // object that keeps its memory alive.
   ~Loan() {
     for (const py::array& view : views_) {
       if (view.ref_count() == 1) continue;

@@ -75,7 +75,8 @@ bool lies_in(const py::array& array, const Value& value) {
   return reinterpret_cast<uintptr_t>(array.data()) - start < tensor_of(value).nbytes();
 }
 
-// `in_place` has, for each output, the view that the backend may have filled, if there is one.
+// Copies the Python `results` into `outputs`. `in_place[i]`, if set, is a NumPy view of output i.
+// If result i is that same view, the backend wrote the output directly, and no copy is needed.
 depute_status fill(const depute_host* host, const py::list& results, Values outputs,
                    const std::vector<py::object>& in_place = {}) {
   if (results.size() != outputs.size()) {
@@ -86,7 +87,7 @@ depute_status fill(const depute_host* host, const py::list& results, Values outp
   const auto is_filled = [&](size_t i) {
     return i < in_place.size() && in_place[i].is(py::object(results[i]));
   };
-  // A result may be a view of an output's memory, which the copies below would overwrite.
+  // A result may be a view of an output's memory, which the next loop overwrites, so copy it first.
   for (size_t i = 0; i < in_place.size(); ++i) {
     if (is_filled(i) || !py::isinstance<py::array>(results[i])) continue;
     const auto holds = [&](const Value* output) {

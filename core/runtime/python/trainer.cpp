@@ -68,7 +68,8 @@ class PythonTrainer {
   }
 
  private:
-  // Calls `work` without the GIL. A failure raises the class `error`, or else the status's class.
+  // Calls `work` without the GIL. A failure raises the exception class named `error`, or if that is
+  // null, the class that corresponds to the status code.
   template <class Work>
   void call(const Work& work, const char* error = nullptr) {
     if (module_->mutex.is_held_by_this_thread()) {

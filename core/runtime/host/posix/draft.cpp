@@ -1,5 +1,6 @@
-// With O_TMPFILE a draft has no name until it is complete, so a killed process leaves nothing
-// behind. Otherwise it is a hidden .part file, which its writer keeps locked.
+// The POSIX implementation of Draft, a temporary file that is renamed over its target once it is
+// complete. With O_TMPFILE it has no name until then, so a killed process leaves nothing behind.
+// Otherwise it is a hidden .part file, which its writer keeps locked.
 #include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>

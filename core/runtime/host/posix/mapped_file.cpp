@@ -1,6 +1,7 @@
-// A mapping shows whatever is written to its file later, even with MAP_PRIVATE. Every write changes
-// the file's ctime, so comparing that with fstat is the fast check. A rename, a chmod or a touch
-// changes it too, and then the contents are compared with a known CRC.
+// Maps a file on POSIX, and detects changes to it. A mapping shows whatever is written to its file
+// later, even with MAP_PRIVATE. Every write changes the file's ctime, so the fast check is an
+// fstat. A rename, a chmod or a touch also changes the ctime, so if it differs, the contents are
+// compared with a known CRC.
 #include "runtime/host/mapped_file.hpp"
 
 #include <fcntl.h>
@@ -79,7 +80,7 @@ bool WatchedMapping::open(int fd, int64_t offset, size_t size) {
   if (known_.st_size - offset < int64_t(size)) return errno = EBUSY, false;
   const size_t lead = offset % sysconf(_SC_PAGESIZE);
 #ifdef __linux__
-  // Unlike a duplicate, a descriptor that is opened afresh shares no position and no flock.
+  // Reopen the file through /proc. A dup would share the caller's file position and flock.
   fd_ = ::open(("/proc/self/fd/" + std::to_string(fd)).c_str(), O_RDONLY | O_CLOEXEC);
 #endif
   if (fd_ < 0) {
@@ -140,7 +141,7 @@ bool WatchedMapping::has_same_contents(size_t threads, const struct stat& now, b
   // accept a new mtime only from `touch`, which unlike a write also sets the atime.
   if (was_read && modified && !(now.st_atim == now.st_mtim)) return false;
   if (!expected_) {
-    // With no CRC, the new ctime must be explained by a deletion, a replacement or a chmod.
+    // With no CRC, accept a new ctime only if a deletion, replacement, chmod or chown explains it.
     return !modified && (now.st_nlink != known_.st_nlink || now.st_mode != known_.st_mode ||
                          now.st_uid != known_.st_uid || now.st_gid != known_.st_gid);
   }

@@ -28,7 +28,8 @@ void advise(void* memory, size_t size, uintptr_t unit, int advice) {
   if (first < end) madvise(reinterpret_cast<void*>(first), end - first, advice);
 }
 
-// While this lives, the thread blocks every signal but faults. New threads inherit that.
+// While this object exists, the calling thread blocks all signals except faults such as SIGSEGV.
+// Threads that it starts meanwhile inherit that mask.
 class BlockedSignals {
  public:
   BlockedSignals() {

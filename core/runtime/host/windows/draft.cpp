@@ -1,4 +1,5 @@
-// A draft is a .part file that its writer holds open, so that nobody else can delete it.
+// The Windows implementation of Draft, a temporary file that is renamed over its target once it is
+// complete. It is a .part file that its writer holds open, so that nobody else can delete it.
 #include <cstring>
 
 #include "runtime/host/atomic_write.hpp"

@@ -1,4 +1,4 @@
-// Windows can keep every writer away from a file that is open, so a mapping never changes.
+// Maps a file on Windows. The file is opened without write sharing, so the mapping never changes.
 #include "runtime/host/mapped_file.hpp"
 
 #include "runtime/host/os.hpp"

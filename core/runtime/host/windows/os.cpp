@@ -14,7 +14,7 @@ DWORD next_part(size_t left) { return DWORD(std::min<size_t>(left, 1 << 30)); }
 }  // namespace
 
 int open_to_read(const char* path) {
-  // With backup semantics a folder opens too, so the caller can say that it is one.
+  // FILE_FLAG_BACKUP_SEMANTICS lets a folder open too, so the caller can report "it is a folder".
   return descriptor_of(CreateFileW(extended_path(path).c_str(), GENERIC_READ, kShareAll, nullptr,
                                    OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, nullptr));
 }
@@ -62,12 +62,13 @@ bool write_fully(int fd, const void* from, size_t size) {
 
 std::string user_cache_folder() { return environment("LOCALAPPDATA").value_or(""); }
 
-// A folder inherits its parent's permissions, and LOCALAPPDATA is private to its user.
+// This sets no permissions: a folder inherits its parent's, and LOCALAPPDATA is already private.
 void make_private_folder(const std::string& path) {
   CreateDirectoryW(extended_path(path).c_str(), nullptr);
 }
 
-// Large pages need a privilege that applications lack, and the heap returns large blocks itself.
+// These do nothing on Windows. Large pages need a privilege that applications lack, and the heap
+// already returns large blocks to the system.
 void use_huge_pages(void*, size_t, bool) {}
 void release_pages(void*, size_t) {}
 

@@ -1,4 +1,5 @@
-// Shapes, fusion and the memory plan are redone only when an input's shape changes.
+// Loads and runs one delegated subgraph. Shape inference, fusion and memory planning are redone
+// only when an input's shape changes.
 #include "partition.hpp"
 
 #include <algorithm>
@@ -11,7 +12,8 @@ namespace depute::xnnpack {
 namespace {
 
 // At load, shapes are at their upper bounds, which may be far above any real input. Planning takes
-// memory in proportion, so it waits for the first run if any tensor has more bytes than this.
+// memory in proportion to the shapes. So if any tensor has more bytes than this, planning is put
+// off until the first run.
 constexpr size_t kMaxPlannedAtLoad = 16 << 20;
 
 bool can_hold(const depute_tensor& tensor, const Value& value) {
@@ -41,7 +43,8 @@ void widen_indices(void* data, size_t size) {
   }
 }
 
-// This check is repeated in each run, since a malformed file can pass any value as the argument.
+// Returns the argument's tensor. Its type is checked in each run, since a malformed file can pass
+// any value as the argument.
 depute_tensor& tensor_for(const Value& value, const depute_value& argument) {
   require(argument.kind == DEPUTE_TENSOR && can_hold(*argument.as.tensor, value), "argument ",
           value.argument, " is not a tensor of XNNPACK's type ", int(value.type));

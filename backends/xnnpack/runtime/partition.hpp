@@ -1,4 +1,5 @@
-// A Partition is one delegated subgraph: its blob parsed, its operators made, its memory planned.
+// A Partition is one delegated subgraph. It parses its blob, creates the operators, plans their
+// memory, and runs them.
 #pragma once
 
 #include "schedule.hpp"

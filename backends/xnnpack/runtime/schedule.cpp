@@ -1,5 +1,6 @@
-// The fusion pass. One walk over the nodes forms chains of row-wise nodes, layers with a fused
-// add, clamp or activation, and convolutions fused with the depthwise convolution that follows.
+// The fusion pass. In one walk over the nodes, it fuses consecutive nodes that work along the last
+// dim; a layer with the add, clamp or activation after it; and a convolution with the depthwise
+// convolution after it.
 #include "schedule.hpp"
 
 #include <algorithm>

@@ -7,7 +7,7 @@ namespace depute::xnnpack {
 
 // One call of an operator, which covers one node or several fused nodes.
 struct Stage {
-  // The first node, which errors and profiling events name.
+  // The first node. Errors and profiling events are reported under its name.
   const Node* node;
   // Null if the output is empty.
   Operator* op;
@@ -18,7 +18,7 @@ struct Stage {
   const Node* last = node;
 };
 
-// `operators` has one entry per node. Those that can be fused must have been reshaped.
+// `operators` has one entry per node. Call `reshape` beforehand on each operator that can be fused.
 std::vector<Stage> schedule(Session& session, const Graph& graph,
                             const std::vector<std::unique_ptr<Operator>>& operators);
 

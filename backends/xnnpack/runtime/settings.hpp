@@ -21,7 +21,8 @@ struct Settings {
 
   // Whether our own GEMM and depthwise kernels are used for fp32, and for quantized layers.
   bool own_kernels, own_quantized;
-  // Whether to use Winograd, and to fuse elementwise nodes. Both help even without `own_kernels`.
+  // Whether to use Winograd, and whether to fuse elementwise nodes. Both are faster than XNNPACK
+  // alone even where its GEMMs are preferred, so neither depends on `own_kernels`.
   bool winograd, fuses;
   bool bf16, fp16;
   bool plans_at_load;

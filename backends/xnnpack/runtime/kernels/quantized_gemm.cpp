@@ -1,7 +1,8 @@
-// Linear layers and convolutions with 8-bit, 5-bit or 4-bit weights, as GEMMs on x86.
+// Runs linear layers and convolutions with 8-bit, 5-bit or 4-bit weights as GEMMs, on x86.
 //
-// A static int8 input goes through im2col, and the output is requantized to int8. An fp32 input is
-// quantized dynamically, row by row, and the output is fp32. K is never split into blocks.
+// A statically quantized int8 input goes through im2col, and the output is requantized to int8. An
+// fp32 input is quantized dynamically, row by row, and the output is fp32. K is never split into
+// blocks.
 #include "direct_gemm.hpp"
 #include "requantize.hpp"
 
@@ -33,7 +34,8 @@ class QuantizedGemm final : public DirectGemm {
     }
     const int64_t k_size = ceil_div(length_, micro_.gemm.kr);
     const int64_t lines = ceil_div(k_size, kCacheLine);
-    // `scan_rows` appends its results to each packed row.
+    // Without VNNI, `scan_rows` marks the inputs that could overflow an int16 sum. Its results
+    // follow each packed row, and take up to five 32-bit groups plus one per cache line.
     const int64_t row_size = micro_.scan_rows ? lines * (kCacheLine + 1) + 5 : k_size;
     Blocking blocking =
         direct_blocking(k_size, k_size, row_size + (node_.dynamic_dims ? kHeader : 0));
@@ -153,7 +155,8 @@ std::unique_ptr<Operator> make_quantized_gemm(Session& session, const Graph& gra
   const bool is_dynamic = node.op == Op::kFullyConnected && node.dynamic_dims == 1;
   const bool int8 =
       is_symmetric_int8(weights) && (is_dynamic || graph.input(node).type == xnn_datatype_qint8);
-  // For blockwise 4-bit weights, XNNPACK's AVX-512 microkernel gets the last of three rows wrong.
+  // Blockwise 4-bit weights also use our kernel. Given three rows, XNNPACK's AVX-512 microkernel
+  // computes the last row wrongly.
   const bool int4 = is_dynamic && weights.type == xnn_datatype_qbint4 &&
                     weights.quantization.block_size % kInt4Block == 0;
   if (!int8 && !int4) return nullptr;

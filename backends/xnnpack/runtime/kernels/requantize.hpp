@@ -13,7 +13,8 @@ inline bool is_symmetric_int8(const Value& weights) {
          weights.quantization.zero_point == 0;
 }
 
-// The factor from a channel's int32 sum to the output. It excludes a dynamic input's own scale.
+// Returns the factor that converts a channel's int32 sum to the output. For a dynamically quantized
+// input, this is only the weights' scale, since the input's is not known yet.
 inline float requantization_scale(const Graph& graph, const Node& node, size_t channel) {
   const Quantization& weights = graph.input(node, 1).quantization;
   float scale = weights.scale;

@@ -68,7 +68,8 @@ class RowChain final : public Operator {
   }
 
  private:
-  // Narrower rows would leave vector lanes empty, and wider rows would not stay in cache.
+  // Rows below kMinWidth would leave vector lanes empty, and rows above kMaxWidth would not stay in
+  // cache. kMaxLength is the most nodes in a chain.
   static constexpr size_t kMinWidth = 16, kMaxWidth = 1 << 14, kMaxLength = 16;
   // About how many floats of each tensor one task covers.
   static constexpr size_t kTaskFloats = 1 << 10;
@@ -173,7 +174,8 @@ class RowChain final : public Operator {
     }
   }
 
-  // The leading dims, without those of size 1. A task is a range of the last of these dims.
+  // The output's dims, without the last dim and any of size 1. One task covers up to `task_rows_`
+  // consecutive indices of `dims_.back()`.
   Shape dims_;
   int64_t task_rows_ = 1, tasks_per_line_ = 1;
   std::map<ValueId, int64_t> scratch_offsets_;

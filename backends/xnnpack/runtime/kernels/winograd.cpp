@@ -1,4 +1,4 @@
-// 3x3 convolutions with stride 1 by Winograd's F(4x4, 3x3), in fp32 or int8.
+// Computes 3x3 convolutions with stride 1 by Winograd's F(4x4, 3x3), in fp32 or int8.
 //
 // Each 6x6 input tile and each 3x3 filter is transformed to 36 values. That gives 36 independent
 // GEMMs, called planes, with a row per tile and K equal to the input channels. Their sums are
@@ -51,7 +51,8 @@ class Winograd final : public BlockedGemm {
   }
 
  private:
-  // The largest prepacked weights, and the largest block of `run_few_tiles`, in 4-byte units.
+  // Two limits in 4-byte units: on transformed weights that are packed once and kept, and on the
+  // transformed input tiles that `run_few_tiles` processes at a time.
   static constexpr int64_t kMaxPrepacked = 200 << 10, kMaxFewTilesSize = 150 << 10;
   static constexpr int64_t kMaxFewTiles = 32;
 
@@ -77,7 +78,8 @@ class Winograd final : public BlockedGemm {
     return blocking;
   }
 
-  // Whether the int8 sums are exact. The check reads all weights, so it waits for the first run.
+  // Whether the int8 sums are exact. The check reads all weights, so it is put off until the first
+  // run.
   bool sums_fit() {
     if (!micro_.sums_fit) return true;
     const Weights all = {constant<char>(1), blocking_.columns, 9 * channels(), 9 * channels()};
@@ -140,8 +142,9 @@ class Winograd final : public BlockedGemm {
     if (!micro_.transform_output(input(nullptr), tile, sums, direct)) finite_ = false;
   }
 
-  // For small images with large weights, which are transformed in registers as they are used. Each
-  // thread transforms the input for itself, which is faster than reading another core's result.
+  // Runs a layer with a small image and large weights. The weights are transformed in registers as
+  // they are used. Each thread transforms the input for itself, which is faster than reading
+  // another core's result.
   void run_few_tiles(const Operands& operands) {
     const int64_t threads = session_.host->threads, blocks = ceil_div(blocking_.rows, few_tiles_);
     const int64_t lines = ceil_div(blocking_.columns, kCacheLine),
@@ -198,7 +201,7 @@ class Winograd final : public BlockedGemm {
 
 }  // namespace
 
-// With few channels, the transforms cost more than they save.
+// Winograd needs at least 16 channels. With fewer, the transforms cost more than they save.
 bool suits_winograd(const Session& session, const Node& node) {
   if (!session.settings.winograd) return false;
   const Window &w = node.window, plain;

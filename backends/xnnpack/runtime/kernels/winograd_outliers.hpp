@@ -1,8 +1,8 @@
 // Detects fp32 inputs on which Winograd's method would be much less accurate than a direct GEMM.
 //
-// The transforms mix all 6x6 pixels of a tile. A pixel cancels out of the outputs whose windows do
-// not contain it only up to rounding. So a no-data value of 1e9 leaves an error of about 100 in
-// outputs that should not depend on that value.
+// The transforms mix all 6x6 pixels of a tile. If an output's 3x3 window does not contain a pixel,
+// that pixel cancels out, but leaves a rounding error. So a pixel of 1e9, such as a marker for
+// missing data, leaves an error of about 100 in outputs that should not depend on it.
 #pragma once
 
 #include <algorithm>
@@ -12,8 +12,8 @@
 
 namespace depute::xnnpack {
 
-// Winograd's error is about 1e-6 of a tile's largest value. Up to this ratio, it stays below 1e-4
-// of the largest value in each 3x3 window.
+// The largest allowed ratio of a tile's largest value to the largest value in one of its 3x3
+// windows. Winograd's error is about 1e-6 of the first, so it stays below 1e-4 of the second.
 constexpr float kMaxRatio = 64;
 // A window of zeros, as left by padding or a mask, counts as having this magnitude. Otherwise any
 // ordinary activation beside it would be an outlier.
@@ -67,7 +67,8 @@ inline bool has_outlier(Session& session, const WinogradMicrokernels& micro, con
     for (float seen = largest; range.largest > seen;)
       largest.compare_exchange_weak(seen, range.largest);
   });
-  // If all pixels are within the ratio, so is every window that is not wholly in the padding.
+  // If no pixel exceeds kMaxRatio times the smallest pixel, there is no outlier. This shortcut does
+  // not hold if a window lies wholly in the padding.
   const bool has_empty_windows = std::max(w.pad_before[0], w.pad_before[1]) > 2 ||
                                  w.out[0] > w.in[0] + w.pad_before[0] ||
                                  w.out[1] > w.in[1] + w.pad_before[1];

@@ -10,7 +10,7 @@ namespace {
 // Below these sizes, one thread finishes in about the time that it takes to wake another.
 constexpr size_t kSerialElements = 1 << 14;
 constexpr size_t kSerialMultiplyAdds = 1 << 17;
-// A multiple of the NR of every quantized or fp16 GEMM microkernel.
+// A multiple of the tile width (NR) of every quantized or fp16 GEMM microkernel.
 constexpr size_t kOtherNR = 64;
 
 // Half of L2. The other half is left for the activations.

@@ -1,4 +1,4 @@
-// What the rest of the plugin uses of the XNNPACK library.
+// The interface through which the rest of the plugin uses the XNNPACK library.
 #pragma once
 
 #include <memory>

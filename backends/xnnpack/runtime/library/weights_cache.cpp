@@ -42,7 +42,8 @@ struct PackedWeights : xnn_weights_cache_provider {
 std::shared_ptr<xnn_weights_cache_provider> WeightsCache::entry(const depute_host* host,
                                                                 const Graph& graph,
                                                                 const Node& node) {
-  // XNNPACK's own key is a weak hash, and omits many parameters that affect the packing.
+  // Build our own key, because XNNPACK's is a weak hash that omits many parameters that affect the
+  // packing.
   std::string key;
   append(key, node.op, node.flags, node.window, node.dynamic_dims);
   // The clamp selects the microkernel, and microkernels differ in their packed layouts.

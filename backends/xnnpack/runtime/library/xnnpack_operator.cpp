@@ -132,8 +132,9 @@ bool reshapes_safely(const Node& node) {
     case Op::kArgMaxPool:
       return false;
     default:
-      // A dynamically quantized convolution has one buffer per image. On a reshape, XNNPACK frees
-      // as many buffers as the new batch has images, instead of the old batch.
+      // A dynamically quantized convolution (`dynamic_dims` > 1) is unsafe too. It has one buffer
+      // per image, and on a reshape XNNPACK wrongly uses the new batch size to free the old
+      // buffers.
       return node.dynamic_dims <= 1;
   }
 }
@@ -145,7 +146,8 @@ class XnnpackOperator final : public Operator {
   bool reshapes_after_fusion() const override { return true; }
 
   void reshape() override {
-    // XNNPACK skips a node with an empty input, even if the output is not empty.
+    // XNNPACK skips a node with an empty input even if the output is not empty, so `run` fills such
+    // an output itself.
     has_empty_input_ = std::any_of(node_.inputs.begin(), node_.inputs.end(),
                                    [&](ValueId id) { return count(graph_.values[id].shape) == 0; });
     if (has_empty_input_) {

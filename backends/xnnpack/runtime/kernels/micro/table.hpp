@@ -44,7 +44,8 @@ constexpr WinogradMicrokernels winograd(double cost,
 [[maybe_unused]] constexpr double kWinogradCost = 1.2;
 
 #if defined(__AVX512VNNI__)
-// VNNI multiplies twice as many int8 per instruction as the int16 that Winograd needs.
+// The cost of a Winograd multiply, relative to one in a direct convolution. It is higher with VNNI:
+// Winograd needs int16, and an instruction multiplies half as many int16 as int8 values.
 constexpr double kInt8WinogradCost = 3;
 template <bool>
 constexpr QuantizedMicrokernels kInt8 = {kGemm<Int8Traits>, quantize_row, nullptr};

@@ -20,7 +20,8 @@ struct F32Winograd : F32Traits {
   static constexpr Factor kA = 0.625f, kB = 1.5f, kScale = 1;
 
   static DEPUTE_INLINE Floats load_pixels(const float* from, int32_t) { return load(from); }
-  // Loads one tap's weights for kWidth columns, as a vector of columns for each input channel.
+  // Loads the weights of one tap (a position in the 3x3 filter) for kWidth output channels. Each
+  // vector in `to` holds those weights for one input channel.
   static DEPUTE_INLINE void read_taps(const float* from, int64_t stride, int64_t columns,
                                       int64_t elements, Floats* to) {
     Groups square[kWidth];
@@ -62,7 +63,8 @@ struct Transforms {
   static constexpr Total kOverZero = Traits::kScale / (kAA * kBB), kOverInfinity = Traits::kScale;
   static constexpr Total kOverA = Traits::kScale / (2 * kAA * (kAA - kBB));
   static constexpr Total kOverB = Traits::kScale / (2 * kBB * (kBB - kAA));
-  // How many 32-bit packed groups along K one call of `read_taps` loads.
+  // Input channels are packed kKR to a 32-bit group. One call of `read_taps` loads this many
+  // groups.
   static constexpr int64_t kTapGroups = kLanes<typename Traits::Element> / Traits::kKR;
 
   static DEPUTE_INLINE void input(const Factors (&d)[6], Factors (&to)[6]) {
@@ -258,7 +260,8 @@ DEPUTE_INLINE Floats largest_of_each(Floats (&v)[kWidth]) {
           const auto absolute = [&](int64_t c) {
             return Floats(Ints(load(pixel + c)) & INT32_MAX);
           };
-          // Winograd layers have at least a vector of channels, so the last load can overlap.
+          // A Winograd layer has at least kWidth channels. So the last kWidth channels are loaded
+          // as one whole vector, which may overlap the loop's loads.
           each[i] = max(absolute(channels - kWidth), Floats{});
           for (int64_t c = 0; c < channels - kWidth; c += kWidth)
             each[i] = max(absolute(c), each[i]);

@@ -1,5 +1,6 @@
-// Winograd's 36 GEMMs for a layer with so few tiles that storing the transformed weights would cost
-// more than the multiplications. Each of the 6x6 positions in a transformed tile is called a plane.
+// Computes the 36 GEMMs of a Winograd convolution that has so few tiles that storing the
+// transformed weights would cost more than the multiplications. There is one GEMM, called a plane,
+// for each of the 6x6 positions in a transformed tile.
 //
 // The 3x3 weights of one vector of output channels are loaded into L1 and transformed vertically
 // there. They are transformed horizontally in registers as they are used, three planes at a time.
@@ -12,7 +13,8 @@ namespace depute::xnnpack {
 namespace {
 
 constexpr int kKC = 2 * kCacheLine, kBatchTiles = kRegisters / 4;
-// The most tiles for which this beats packing the weights. Its broadcasts hurt narrow vectors most.
+// Up to this many tiles, this kernel is faster than a GEMM on packed weights. The limit is lower
+// with narrow vectors, where the kernel's broadcasts cost relatively more.
 constexpr int kFewTiles = kWidth == 16 ? 64 : kWidth;
 template <class Traits>
 using TapRow = Vector<typename Traits::Factor>[3][kKC];
@@ -31,7 +33,8 @@ struct PlaneRow {
   const Group32* upcoming;
 };
 
-// Computes three planes of the row: those of the points 0 and ±a, or ±b and infinity if `Second`.
+// Computes three of the row's six planes: those for the interpolation points 0 and ±a or, if
+// `Second`, those for ±b and infinity.
 template <class Traits, int Tiles, bool Second>
 DEPUTE_INLINE void multiply_half(const PlaneRow<Traits>& r) {
   using Factors = Vector<typename Traits::Factor>;

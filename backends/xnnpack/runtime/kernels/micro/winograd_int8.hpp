@@ -1,9 +1,10 @@
 // The traits for an exact int8 Winograd F(4x4, 3x3) on x86. Transformed values are int16, and two
 // channels form one 32-bit packed group.
 //
-// With the points 1 and 2, the transforms grow an input at most 100 times and a weight 49 times, so
-// both fit in int16. Sums wrap modulo 2^32 and come out 576 = 9 * 64 times too large. 9 has an
-// inverse modulo 2^32 but 64 does not, so only 26 bits of each result are recovered.
+// With the interpolation points ±1 and ±2, the transforms grow an input at most 100 times and a
+// weight 49 times, so both fit in int16. Sums wrap modulo 2^32 and come out 576 = 9 * 64 times too
+// large. 9 has an inverse modulo 2^32 but 64 does not, so only 26 bits of each result are
+// recovered.
 #pragma once
 
 #include "int8_gemm.hpp"
@@ -77,7 +78,8 @@ struct Int8Winograd {
   static DEPUTE_INLINE Ints accumulate(Ints sum, Groups x, Groups weights) {
     return add_short_products(sum, Shorts(x), Shorts(weights));
   }
-  // Stores the sums in whole vectors, adding to the previous sums if the epilogue has a residual.
+  // Stores the sums in whole vectors. A non-null `residual` is only a flag here: it means that the
+  // sums are added to those already in the output.
   template <int Rows, int Vectors>
   static DEPUTE_INLINE void apply_epilogue(const Gemm& p, Ints (&sums)[Rows][Vectors],
                                            const Group32*, int64_t row, int64_t column) {

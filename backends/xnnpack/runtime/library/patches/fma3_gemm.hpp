@@ -2,7 +2,8 @@
 // but no AVX-512. The build compiles this file on its own, with AVX and FMA enabled.
 //
 // XNNPACK's microkernels broadcast five rows before they multiply, which needs 17 registers out of
-// 16. GCC spills an accumulator, and they reach 40% of peak. These read the same packed weights.
+// 16. GCC spills an accumulator, so they reach only 40% of peak. The replacements read the same
+// packed weights.
 #define DEPUTE_VECTOR_BYTES 32
 
 #include <xnnpack/config.h>

@@ -31,7 +31,8 @@ void cap_instruction_set(xnn_hardware_config& cpu) {
   cpu.use_x86_avx = cpu.use_x86_f16c = cpu.use_x86_fma3 = cpu.use_x86_avx2 = false;
 }
 
-// XNNPACK's AVX-512 sigmoid does not clamp its argument, and overflows to NaN near 1e27.
+// Use XNNPACK's AVX2 sigmoid. The AVX-512 one does not clamp its argument, and overflows to NaN
+// near 1e27.
 void avoid_unbounded_sigmoid() {
   if (!xnn_init_hardware_config()->use_x86_avx2) return;
   const_cast<xnn_unary_elementwise_config*>(xnn_init_f32_sigmoid_config())->ukernel =

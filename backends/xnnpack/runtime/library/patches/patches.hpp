@@ -14,14 +14,16 @@ void apply_patches();
 // Call this only on a CPU with FMA3.
 void install_fma3_gemm(xnn_gemm_config& config);
 
-// The best instruction set of our own microkernels that the CPU has and that DEPUTE_ISA allows.
+// The instruction sets that our own microkernels are built for. `x86_level` returns the best one
+// that the CPU has and that the environment variable DEPUTE_ISA allows.
 enum class X86Level { kBaseline, kAvx2, kAvx512, kAvx512Vnni };
 X86Level x86_level();
 
 // Whether the chip has in-order cores, and too few out-of-order cores for this many threads.
 bool uses_in_order_cores(size_t threads);
-// Whether the CPU has fp16 arithmetic, and whether XNNPACK has native or emulated fp16 kernels.
+// Whether the CPU has native fp16 arithmetic.
 bool has_fp16_arithmetic();
+// Whether XNNPACK has fp16 kernels for this CPU, either native or emulated.
 bool has_fp16_microkernels();
 
 // The tile width of XNNPACK's fp32 GEMM microkernel.
@@ -41,7 +43,8 @@ struct LoopHints {
 
 }  // namespace depute::xnnpack
 
-// Our definition of pthreadpool's opaque type: XNNPACK's loops run on the host's threads.
+// Our definition of pthreadpool's opaque type. It makes XNNPACK's loops run on the threads of the
+// host, which is the depute runtime that loaded this plugin.
 struct pthreadpool {
   const depute_host* host;
   depute::xnnpack::LoopHints hints;

@@ -1,5 +1,6 @@
-// Implements the part of the pthreadpool API that XNNPACK calls, on the host's threads. The real
-// pthreadpool is not linked, since two pools of spinning threads would compete for the same cores.
+// Implements the part of the pthreadpool API that XNNPACK calls, on the threads of the depute
+// runtime (the host). The real pthreadpool is not linked, since two pools of spinning threads would
+// compete for the same cores.
 #include <cpuinfo.h>
 
 #include <algorithm>
@@ -15,7 +16,8 @@
 
 namespace {
 
-// This many chunks are enough to balance threads that run at different speeds.
+// Each thread's part of a loop is split into this many chunks, which is enough to balance threads
+// that run at different speeds.
 constexpr size_t kChunksPerPart = 24;
 constexpr size_t kMaxParts = 32;
 
@@ -124,8 +126,9 @@ void for_each_tile(pthreadpool_t pool, std::array<size_t, N> grid, size_t height
   });
 }
 
-// Returns the microarchitecture index of this thread's core, or `otherwise` if it exceeds `last`.
-// On a hybrid chip this takes a system call, and threads seldom move, so it is cached for 16 calls.
+// Returns the microarchitecture index of this thread's core, or `otherwise` if that exceeds `last`.
+// On a hybrid chip the lookup is a system call. Threads seldom change cores, so the result is
+// reused for 16 calls.
 uint32_t core_type(uint32_t otherwise, uint32_t last) {
   thread_local uint32_t calls = 0, type = 0;
   if (calls++ % 16 == 0) type = cpuinfo_get_current_uarch_index_with_default(otherwise);

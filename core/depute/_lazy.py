@@ -6,7 +6,7 @@ from typing import Any
 
 from depute import _torch_versions
 
-# What to use in place of ExecuTorch's names that depute lacks.
+# For each ExecuTorch name that depute lacks, what to use instead.
 EQUIVALENTS = {
     "Runtime": "depute.load(path), whose Module has `methods`, `meta` and `run`",
     "generate_etrecord": "`depute profile` or depute.compare, as each file has debug information",
@@ -22,8 +22,8 @@ def lazy_exports(
     """Return a module-level `__getattr__` for `package` that imports each name on first use.
 
     `modules` maps each name to the relative module that defines it, as in {"export": ".api"}. A
-    name that maps to itself, as in {"llm": ".llm"}, gives the submodule. `instead` maps a name
-    that users may expect to what they should use, which an ImportError then tells them.
+    name that maps to itself, as in {"llm": ".llm"}, gives the submodule. `instead` maps missing
+    names to advice on what to use. Asking for such a name raises an ImportError with that advice.
     """
 
     def load(name: str) -> Any:

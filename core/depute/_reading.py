@@ -12,7 +12,8 @@ from depute.errors import ExportError, InputError
 File = str | os.PathLike[str]
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-# Pillow would run Ghostscript for EPS and IPTC, and recognizes but cannot decode the rest.
+# The image formats that are never opened. Pillow would run Ghostscript for EPS and IPTC, and it
+# recognizes but cannot decode the others.
 _UNREAD_FORMATS = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
 # A file with the signature of one of these formats is an image, even if the rest is damaged. The
 # signatures of other formats are so short that a text file could start with one.
@@ -111,7 +112,7 @@ def _format_named_by(path: File) -> str | None:
 
 
 def _open_image(path: File) -> Any:
-    """A format with no signature, such as TGA, is tried only if the extension names it."""
+    """Open an image. A format with no signature, such as TGA, needs a matching file extension."""
     named = _format_named_by(path)
     formats = [
         name
@@ -156,7 +157,7 @@ def _eight_bit_grey(image: Any, tiff_tags: Mapping[int, Any]) -> Any:
 
 
 def upright(source: Any) -> Any:
-    """Return a file's image, or a Pillow image, upright and on a white background."""
+    """Given a path or a Pillow image, return the image rotated per EXIF, on a white background."""
     library = pillow()
     from PIL import ImageOps
 

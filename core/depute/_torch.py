@@ -168,7 +168,8 @@ def static_value(env: Any, expression: Any) -> Any:
 # ShapeEnv's own static evaluation, which `deciding_comparisons` does not patch.
 unpatched_static_value = ShapeEnv._maybe_evaluate_static
 
-# Messages that say nothing about the user's model, or that repeat an error that depute raises.
+# The log messages and warnings to silence. They say nothing about the user's model, or they repeat
+# an error that depute raises.
 
 _NOISY_LOGS = {
     "torch._subclasses.fake_tensor": "failed while attempting to run meta",
@@ -188,7 +189,10 @@ _NOISY_WARNINGS = (
 
 @contextlib.contextmanager
 def without_noise() -> Iterator[None]:
-    """Silence only the messages above. Unlike `catch_warnings`, keep filters added meanwhile."""
+    """Silence the messages listed above.
+
+    Unlike `warnings.catch_warnings`, this keeps any filters that are added inside the block.
+    """
 
     def is_wanted(record: logging.LogRecord) -> bool:
         return _NOISY_LOGS[record.name] not in str(record.msg)
@@ -267,12 +271,12 @@ def around_fake_inputs(wrapper: Wrapper) -> Patch:
 
 
 def around_constraint_check(wrapper: Wrapper) -> Patch:
-    """Wrap the check that refuses a named Dim for any guard it cannot prove, even a true one."""
+    """Wrap PyTorch's check of named Dims, which fails on any unproved guard, even a true one."""
     return _wrapped(torch.export._trace, "produce_guards_and_solve_constraints", wrapper)
 
 
 def around_function_table(wrapper: Wrapper) -> Patch:
-    """Wrap the lookup with which tracing substitutes some torch functions, so we can add more."""
+    """Wrap the method in which tracing swaps some torch functions for others, to add our swaps."""
     return _wrapped(_NonStrictTorchFunctionHandler, "_override", wrapper)
 
 
@@ -282,9 +286,10 @@ def around_forward(kind: type, wrapper: Wrapper) -> Patch:
 
 
 def without_causal_detection() -> Patch:
-    """nn.Transformer reads its mask's values to see if it is causal, which tracing cannot do.
+    """Stop nn.Transformer from reading its mask's values to see whether the mask is causal.
 
-    The answer only selects a faster kernel. Without it the mask is applied, whatever it holds.
+    Tracing cannot read values. The test only selects a faster kernel, and without the test the mask
+    is applied as usual.
     """
 
     def is_causal(original: Any, mask: Any, is_causal: Any = None, size: Any = None) -> Any:
@@ -331,9 +336,10 @@ def around_traced_ops(env: Any, wrapper: Wrapper, pooled_size: Wrapper) -> Itera
 
     with (
         _wrapped(proxy_tensor, "proxy_call", wrapper),
-        # This function asks about strides only to describe them in metadata that we do not read.
+        # `set_meta` compares strides only for metadata that we do not read, so drop its guards.
         _wrapped(proxy_tensor, "set_meta", set_meta),
-        # PyTorch's other rule for `view` derives a size such as `n // (n // 4)` where 4 was given.
+        # Force the shape rule of `view` that is meant for data-dependent sizes. The usual rule
+        # derives a size such as `n // (n // 4)` where 4 was given.
         _wrapped(fake_impls, "_view_has_unbacked_input", lambda *_: True),
         _wrapped(torch._meta_registrations, "pooling_output_shape_pad_lr", pooled_size),
     ):
@@ -341,7 +347,10 @@ def around_traced_ops(env: Any, wrapper: Wrapper, pooled_size: Wrapper) -> Itera
 
 
 def around_replayed_nodes(wrapper: Wrapper) -> Patch:
-    """Wrap each node of `run_decompositions`'s untraced replay, which no other hook sees."""
+    """Wrap the execution of each node by an FX Interpreter.
+
+    `run_decompositions` replays the graph once without tracing, and no other hook sees those ops.
+    """
     return _wrapped(torch.fx.Interpreter, "run_node", wrapper)
 
 

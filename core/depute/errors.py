@@ -12,7 +12,8 @@ class ExportError(Error):
 class AccuracyError(ExportError):
     """The exported program's outputs differ from the model's by more than the tolerance."""
 
-    # The check that failed: "capture", "lowering" or "loss".
+    # The check that failed: "capture" (the graph against the eager model), "lowering" (the file
+    # against that graph) or "loss" (a quantized or fp16 file against the float model).
     check: str = ""
     # The stage of export at fault, such as "torch.export", "quantization" or "backend".
     stage: str = ""
@@ -33,7 +34,8 @@ class BackendError(Error):
 class Unavailable(BackendError):
     """A backend's device is absent, or is not the one that the file was compiled for.
 
-    If a backend raises this while a file loads, the file's next alternative is tried.
+    A file from `depute.combine` holds several alternative programs. If a backend raises this while
+    one of them loads, the next is tried.
     """
 
 

@@ -76,7 +76,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _files(paths: list[str]) -> Iterator[dict[str, Any]]:
-    """Yield each .pte file. With one path, names are relative, so a baseline survives a move."""
+    """Yield a row for each .pte file.
+
+    If only one path is given, the rows' names are relative to it, so that a saved baseline still
+    matches after the files are moved.
+    """
     for path in map(Path, paths):
         found = sorted(path.rglob("*.pte")) if path.is_dir() else [path]
         if not found:

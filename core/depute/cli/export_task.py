@@ -12,7 +12,8 @@ from depute import _reading
 from depute.errors import ExportError
 
 SHAPES = ("batch", "length", "image_size")
-# These options apply only to a plain forward pass, so any of them turns off the task export.
+# These options apply only to a plain forward pass. If any is given, the model is exported without
+# its pre- and postprocessing.
 _FOR_TENSORS = ("no_task", "no_cache", "input", "image_mean", "image_std", "allow_training_mode")
 
 

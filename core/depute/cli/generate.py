@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _checked(text: str, source: str) -> str:
-    """Reject NUL, and the surrogates that stand for undecodable bytes, which tokenizers refuse."""
+    """Reject text that tokenizers refuse: NUL, or surrogates that stand for undecodable bytes."""
     if re.search("[\0\ud800-\udfff]", text):
         raise not_utf8(source)
     return text

@@ -28,7 +28,10 @@ def image_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def read_inputs(words: list[str], expected: list[Any], **settings: Any) -> list[Any]:
-    """Read the inputs, or use tensors of ones if `words` is empty. `settings` normalize images."""
+    """Read the inputs that the command-line `words` name. With no words, use tensors of ones.
+
+    `settings` may hold the `mean` and `std` with which images are normalized.
+    """
     if not words:
         return [_ones(meta) for meta in expected]
     inputs: list[Any] = []
@@ -44,7 +47,7 @@ def read_inputs(words: list[str], expected: list[Any], **settings: Any) -> list[
 
 
 def _is_image(path: str) -> bool:
-    """Rule out array files first, so that reading them does not need Pillow."""
+    """Whether a file is an image. NumPy files are ruled out first, so they do not need Pillow."""
     if _reading.holds_arrays(path):
         return False
     if Path(path).suffix.lower() in (".npy", ".npz") and not importlib.util.find_spec("PIL"):

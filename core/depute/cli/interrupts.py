@@ -56,6 +56,7 @@ def interruptible() -> Iterator[None]:
 
 def import_exporter() -> None:
     """Import torch and the compiler, or raise an error that says what to install."""
-    # KeyboardInterrupt during torch's native start-up would abort, so let SIGINT kill the process.
+    # A KeyboardInterrupt while torch's C++ code starts up would abort the process. So use the
+    # default SIGINT handler meanwhile, which ends the process quietly.
     with _handled_by(signal.SIG_DFL):
         _ = depute.export

@@ -55,7 +55,7 @@ def _by_stage(texts: list[str], exports: bool) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def applied(arguments: argparse.Namespace) -> Iterator[None]:
-    """Give the options to each partitioner made by name, and to each file that is loaded."""
+    """Within the block, apply --option to partitioners created by name and to loaded files."""
     if not getattr(arguments, "option", None):
         yield
         return

@@ -1,4 +1,7 @@
-"""`depute run` for a file with a task, which takes text, images or audio instead of tensors."""
+"""`depute run` for a file with a task, such as image classification.
+
+Such a file has its own pre- and postprocessing, so it takes text, images or audio, not tensors.
+"""
 
 import argparse
 import json

@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     output = arguments.output or arguments.file
     debug = arguments.debug or str(Path(output).with_suffix(".debug"))
     refuse_overwriting([arguments.file], debug)
-    # The stripped file gets a new checksum, which would hide any damage to the original.
+    # Verify the original's checksum, because the stripped file's new one would hide any damage.
     save_apart(pte.parse(map_file(arguments.file, verify_checksum=True)), output, None, debug)
     print(f"Wrote {output} and {debug}")
     return 0

@@ -51,7 +51,8 @@ def export(
 
     `check` runs the result on the example inputs, and raises AccuracyError unless it gives the
     model's answer. Where precision was lowered, each output must keep a signal-to-noise ratio of
-    `min_snr_db` against the float model: 10 dB, or what `depute.quantize` was given.
+    `min_snr_db` against the float model. The default is the value given to `depute.quantize`, or
+    else 10 dB.
 
     Active dropout and batch statistics are an error, unless `allow_training_mode` is set.
     """
@@ -61,7 +62,7 @@ def export(
 
 
 class _WholeModule(NoFallback):
-    """Refuses any op that the backend did not take, even if depute has a tuned kernel for it."""
+    """Refuses any op that the backend did not take, even one with a fast built-in kernel."""
 
     _allows_tuned = False
 
@@ -104,7 +105,8 @@ def _export(
     with collector_paused():
         programs = {}
         for name, each in models.items():
-            # `depute.quantize` has already checked its model for training mode.
+            # A model with a Baseline comes from `depute.quantize`, which has already checked it for
+            # training mode.
             allowed = config.allow_training_mode or bool(Baseline.of(each))
             programs[name] = captured(
                 name, each, examples[name], for_method(dynamic_shapes, name), allowed

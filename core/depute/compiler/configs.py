@@ -1,4 +1,7 @@
-"""The staged API's options, under ExecuTorch's names. No option is silently ignored."""
+"""The options of `to_edge` and `to_executorch`, named as in ExecuTorch.
+
+No option is silently ignored.
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence

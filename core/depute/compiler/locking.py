@@ -15,7 +15,7 @@ _lock = threading.RLock()
 
 
 def _new_lock() -> None:
-    """Give a forked child a free lock, since the thread that held the old one does not exist."""
+    """Give a forked child a new lock, since the old one may be held by a thread that it lacks."""
     global _lock
     _lock = threading.RLock()
 

@@ -69,7 +69,8 @@ class Attribution:
                 if reached is not None and nested.end <= reached:
                     continue
                 nodes = self._event_nodes.get((index, nested.handle))
-                # If it names no nodes and all events span the same time, time the whole call.
+                # If this event covers no nodes, and all the backend's events have the same start
+                # and end, ignore them and time the delegate call as a whole.
                 if not nodes and all(other[2:] == nested[2:] for other in inner):
                     break
                 time = nested.end - start
@@ -102,13 +103,16 @@ class Attribution:
         return unit
 
     def _assign_owners(self) -> None:
-        """Give each node to the slowest unit that covers it, so that its FLOPs count once."""
+        """Assign each node to the slowest TimedUnit that covers it, so its FLOPs count once."""
         self.owners: dict[int, TimedUnit] = {}
         for unit in sorted(self.units, key=lambda unit: sum(unit.times)):
             self.owners.update(dict.fromkeys(unit.nodes, unit))
 
     def _assign_unreported_nodes(self) -> None:
-        """Add each unreported node to its producer's unit, since the backend fused it at load."""
+        """Add each delegated node that no event covers to the unit of the node that feeds it.
+
+        Such a node has no event because the backend fused the two when it loaded the file.
+        """
         order = {unit: position for position, unit in enumerate(self.units)}
         nodes = self._method.graph.nodes
         for index, node in enumerate(nodes):

@@ -22,7 +22,12 @@ def add_test(
     atol: float | None,
     limits: Sequence[Sequence[tuple[Any, float, float]]] = (),
 ) -> None:
-    """Add a test. `limits` lists each output's other passing bounds: (reference, atol, noise)."""
+    """Add a test case to the file.
+
+    `limits` has, for each output, a list of (reference, atol, noise). An output that fails against
+    `expected` still passes if it is within `atol` of such a reference, or if its sum of squared
+    errors from that reference is at most `noise`.
+    """
     plan = next((plan for plan in file.plans if plan.name == method), None)
     if plan is None:
         raise ExportError(f"there is no method {method!r}, only {[p.name for p in file.plans]}")
@@ -158,6 +163,6 @@ def _is_within(got: Any, limit: bundle.Limit) -> bool:
         raise _damaged()
     differ = (got != reference) & ~((got != got) & (reference != reference))
     errors = np.abs(got[differ].astype(complex) - reference[differ])
-    # Doubles cannot tell all 64-bit integers apart.
+    # Two different 64-bit integers can convert to the same double, so count an error of at least 1.
     errors = errors if got.dtype.kind in "fc" else np.maximum(errors, 1)
     return bool((errors <= limit.absolute).all() or np.square(errors).sum() <= limit.noise)

@@ -94,7 +94,10 @@ def _parts(file: pte.Pte, size: int) -> dict[str, int]:
 
 
 def _memory(methods: list[dict[str, Any]], alternative: int) -> dict[str, int]:
-    """Sum an alternative's planned memory. Its methods share their state, which counts once."""
+    """Sum the planned memory of one alternative (one of the programs in a combined file).
+
+    Its methods share their mutable buffers, so those count once.
+    """
     loaded = [method for method in methods if method["alternative"] == alternative]
     state = max((method["state_bytes"] for method in loaded), default=0)
     tensors = sum(method["planned_bytes"] - method["state_bytes"] for method in loaded)

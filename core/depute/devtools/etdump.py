@@ -1,4 +1,7 @@
-"""Reads the timing events of an ExecuTorch ETDump (ED00). Tables list fields in wire order."""
+"""Reads the timing events of an ExecuTorch ETDump (ED00).
+
+Each dataclass is a FlatBuffers table, so its fields must stay in the schema's order.
+"""
 
 from dataclasses import dataclass
 

@@ -29,7 +29,10 @@ class MethodInfo:
 
 
 def read_methods(data: memoryview, path: str, debug_path: Any = None) -> dict[Any, MethodInfo]:
-    """Return the methods by (name, alternative). The runtime must have validated the file."""
+    """Return the methods by (name, alternative). The runtime must have validated the file.
+
+    `alternative` is the program's index in a file from `depute.combine`, and otherwise 0.
+    """
     file = pte.parse(data)
     debug_info = _debug_information(file, path, debug_path)
     title, contents = os.path.basename(path) or "program", summarize(file, len(data))

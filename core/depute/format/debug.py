@@ -31,7 +31,8 @@ class Node:
     reason: str
     type: str  # The first result's dtype and shape, such as "float32[1, 8]".
     flops: int
-    # Bytes read from weights and the method's inputs (not from `inputs`), and bytes written.
+    # `reads` is the bytes read from weights and from the method's inputs, but not from other nodes'
+    # results. `writes` is the bytes written.
     reads: int
     writes: int
     # The indices of the nodes whose results the op reads.

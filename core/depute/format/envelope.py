@@ -1,4 +1,4 @@
-"""Sealing a backend's blob with a magic number, a version and a checksum."""
+"""Wraps a backend's compiled blob with a magic number, a version and a checksum."""
 
 import io
 import zlib

@@ -1,4 +1,4 @@
-"""FlatBuffers described by dataclasses, so that a schema is written once and needs no flatc.
+"""Reads and writes FlatBuffers whose schema is given as dataclasses, so that no flatc is needed.
 
 A table is a dataclass whose fields are in the schema's order. A field's annotation is a scalar type
 (`i8` to `f64`), `bool`, `str`, `bytes`, another table, a `list` of those, `Table | None`, or a
@@ -103,7 +103,7 @@ class _Writer:
         for field in fields:
             value = getattr(table, field.name)
             if isinstance(field.kind, str):
-                # -0.0 equals the default 0, but must be kept.
+                # Always write floats, because -0.0 equals the default 0 and would be lost.
                 if value != field.default or field.kind in "fd":
                     scalars.append((field.slot, field.kind, value))
             elif value is None:

@@ -12,7 +12,7 @@ def is_in_place(node: Node) -> bool:
 
 
 def written_arguments(node: Node) -> list[Node]:
-    """Return the tensors that an op writes to. They need not come first, as `out=` shows."""
+    """Return the tensors that an op writes to, in any argument position, including `out=`."""
     if not is_in_place(node):
         return []
     pairs = zip(schema_of(node.target).arguments, arguments(node).values(), strict=True)

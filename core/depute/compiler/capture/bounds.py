@@ -25,7 +25,8 @@ aten = torch.ops.aten
 
 _REPEATS = (aten.repeat_interleave.Tensor, aten.repeat_interleave.self_Tensor)
 _CLAMPS = (aten.clamp, aten.clamp_min, aten.clamp_max)
-# Ops that only select, convert or round values, and so keep an integer upper bound on them.
+# Ops that only select, convert or round values. An integer upper bound on the input's values also
+# holds for the result.
 _KEEP_BOUND = (
     *(aten._to_copy, aten.round, aten.floor, aten.ceil, aten.trunc, aten.relu),
     *(aten.view, aten.squeeze, aten.unsqueeze, aten.select, aten.slice, aten.expand),

@@ -118,7 +118,7 @@ def single_guards(guards: Guards, symbol: Any) -> dict[Any, Cause | None]:
 
 
 def harmless_guards(guards: Guards) -> list[Any]:
-    """The recorded guards that PyTorch cannot prove, but that refuse no declared size above 1.
+    """Return the guards on one named Dim that hold for every declared size above 1.
 
     PyTorch's constraint check refuses a named Dim that has any unproved guard, so the caller hides
     these guards from that check. The sizes 0 and 1 are left out because the check ignores them too.
@@ -138,7 +138,10 @@ def harmless_guards(guards: Guards) -> list[Any]:
 
 
 def _span(guards: Guards, own: Declared) -> list[tuple[Any, tuple[int, int | None]]]:
-    """[(symbol, declared range from 2 up)] for a named Dim that has one free symbol, else []."""
+    """Return [(symbol, range)] for a named Dim whose size has one free symbol, or else [].
+
+    The range is the declared one, without the sizes 0 and 1.
+    """
     if not own.is_named or len(symbols := guards.env.replace(own.symbol).free_symbols) != 1:
         return []
     root = getattr(own.dim, "root", own.dim)

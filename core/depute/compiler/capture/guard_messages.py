@@ -158,7 +158,7 @@ def _listed(numbers: Any, conjunction: str) -> str:
 
 
 def _pattern(values: Any, allowed: Any) -> str:
-    """Describe the allowed values as the words after "must", or "" if no short description fits."""
+    """Return a phrase for the allowed values, such as "be odd", or "" if no short one fits."""
     accepted = values[allowed]
     if len(accepted) <= 1:
         return f"be {accepted[0]}" if len(accepted) else ""

@@ -1,7 +1,7 @@
 """The hooks that change how PyTorch traces a model. `depute._torch` patches them in.
 
-The patches are global, so eager code in another thread can reach a hook. Such a hook passes real
-tensors on to the original function.
+The patches are global, so eager code in another thread can reach a hook. A hook that gets real
+tensors passes them on to the original function.
 """
 
 import contextlib
@@ -99,7 +99,8 @@ class Capturing(contextlib.ExitStack):
         return original(mode, _STAND_INS.get(function, function), args, kwargs)
 
     def _contiguous(self, *args: Any, **kwargs: Any) -> Any:
-        # `contiguous` reads strides before dispatch, so `tracing_ops` would miss its guards.
+        # `contiguous` reads strides before dispatch, so `tracing_ops` would miss its guards. Pass
+        # the call to `guards.run` here, which drops the guards that concern only strides.
         compute = functools.partial(torch.Tensor.contiguous, *args, **kwargs)
         op = aten.contiguous.default
         result = self.guards.run(op, args, kwargs, compute) if self.guards else compute()
@@ -118,7 +119,7 @@ _STAND_INS: dict[Any, Any] = {
 
 
 def _recurrent_forward(original: Any, network: Any, input: Any, hx: Any = None) -> Any:
-    """Replace an RNN's `forward` on a PackedSequence, which reads a size from tensor values."""
+    """Replace an RNN's `forward` for a PackedSequence, where PyTorch's needs tensor values."""
     if isinstance(input, PackedSequence) and _torch.is_fake(input.data):
         return packed_sequences.run_network(network, input, hx)
     return original(network, input, hx)
@@ -126,12 +127,13 @@ def _recurrent_forward(original: Any, network: Any, input: Any, hx: Any = None) 
 
 @contextlib.contextmanager
 def tracing_ops(guards: Guards) -> Iterator[None]:
-    """While a tracer runs, tell `guards` where each op that it records starts and ends."""
+    """Run each traced op through `guards.run`, which drops the guards that concern only strides."""
 
     def proxy_call(
         original: Any, mode: Any, op: Any, pre_dispatch: bool, args: Any, kwargs: Any
     ) -> Any:
-        # Keep every guard of an op that the tracer decomposes: they decide which ops are recorded.
+        # If the tracer decomposes an op, keep all of its guards, because they decide which ops end
+        # up in the graph.
         if op in mode.decomposition_table or (not pre_dispatch and can_decompose(op)):
             return original(mode, op, pre_dispatch, args, kwargs)
         if op is aten.tensor_split.sections and shape_rules.splits_unevenly(*args, **kwargs):

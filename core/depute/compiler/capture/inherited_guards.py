@@ -19,7 +19,10 @@ from depute.graph.sizes import expression
 
 
 def rules_of(program: ExportedProgram) -> InputRules:
-    """A program's input guards. Call this before tracing, or PyTorch reads the wrong ShapeEnv."""
+    """Return a program's input guards.
+
+    Call this before the new capture starts. During tracing, PyTorch would read the wrong ShapeEnv.
+    """
     signature = torch.fx.Graph()
     nodes = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):

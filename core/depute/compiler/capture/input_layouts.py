@@ -1,6 +1,7 @@
 """Finds the inputs whose strides change the model's answer, by running it with other strides.
 
-A file gives the answer for the example's strides, so the runtime refuses any others for them.
+The exported file computes the answer for the example's strides. So for these inputs, the runtime
+refuses any other memory layout.
 """
 
 from collections.abc import Iterator
@@ -23,12 +24,13 @@ def required_dim_orders(
     made_from: ExportedProgram | None = None,
     is_at_risk: bool = False,
 ) -> dict[int, list[int]]:
-    """For the index of each such input, its dims in the order that they must have in memory.
+    """Map the index of each input whose strides matter to the order of its dims in memory.
 
-    The result is kept with the program. Give the user's `model` if it is known: it may adapt to
-    any strides by calling `x.stride()`, whereas the program has the example's as constants. A
-    program that was rewritten from the program `made_from` has the same requirements as that one.
-    Set `is_at_risk` if the model may depend on strides in a way that its graph does not show.
+    The result is cached in the program. Give the user's `model` if it is known, because the model
+    may adapt to any strides by calling `x.stride()`, whereas the program holds the example's
+    strides as constants. If the program is a rewrite of `made_from`, it inherits that program's
+    result. Set `is_at_risk` if the model may depend on strides in a way that its graph does not
+    show.
     """
     meta = program.graph_module.meta
     if made_from is not None:
@@ -74,7 +76,10 @@ def _probe(program: ExportedProgram, model: nn.Module | None) -> Iterator[tuple[
 
 
 def _copy(x: Any) -> Any:
-    """Copy a tensor with its strides. If all its values are equal, the copy gets varied ones."""
+    """Copy a tensor with its strides.
+
+    If all its values are equal, the copy gets random ones, since equal values would hide a misread.
+    """
     if not isinstance(x, Tensor) or x.numel() == 0:
         return x
     values = x.detach()

@@ -39,7 +39,8 @@ class InputRules:
         self.method = method
         self.shape_env = fake_mode_of(method.graph).shape_env
         self.inputs = method.input_names()
-        # For each named symbol: the [opcode, operand] that reads it, and its traced expression.
+        # For each named symbol, `reads` has the [opcode, operand] with which the runtime's guard
+        # bytecode loads its value, and `traced` has its expression in tracing's symbols.
         self.reads: dict[Any, Code] = {}
         self.traced: dict[Any, Any] = {}
         for index, (node, name) in enumerate(self.inputs.items()):

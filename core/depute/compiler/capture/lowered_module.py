@@ -83,8 +83,9 @@ class LoweredModule(torch.nn.Module):
         if not all(isinstance(value, torch.Tensor) and is_static(value) for value in values):
             raise ExportError(f"a lowered module takes and gives only static tensors. {_INSTEAD}")
         self._lowered = _Lowered(method, program)
-        # An ExportedProgram holds only an integer key into the weak table `_Lowered.by_key`. It
-        # does keep buffers alive, so attaching the table's entry to a buffer keeps the key valid.
+        # An ExportedProgram refers to this module only by an integer key into the weak table
+        # `_Lowered.by_key`. But a program keeps its buffers alive, so attach the table's entry to a
+        # buffer. The key then stays valid as long as the program exists.
         self.register_buffer("anchor", torch.empty(0), persistent=False)
         self.anchor.lowered = self._lowered
 

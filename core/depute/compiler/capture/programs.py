@@ -44,7 +44,8 @@ from depute.graph.sizes import expressions
 
 aten = torch.ops.aten
 
-# A key of a graph module's `meta`: the buffers, by name, that quantization turned into constants.
+# Under this key, a graph module's `meta` holds the buffers that quantization turned into constants,
+# by name.
 FROZEN_BUFFERS = "frozen_buffers"
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _PURE = ("aten", "quantized_decomposed", "torchao")
@@ -95,7 +96,7 @@ def check_assignments(program: ExportedProgram) -> None:
     """Refuse `self.buffer = value` if it changes the buffer's dtype or shape.
 
     torch.export records the assignment as a `copy_`, which would cast or broadcast the value. Only
-    its name tells it from a `copy_` that the model wrote.
+    the node's name distinguishes it from a `copy_` that the model calls itself.
     """
     for node in program.graph.find_nodes(op="call_function", target=aten.copy_.default):
         if node.name.startswith("copy__default"):
@@ -138,7 +139,10 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
 
 
 def _with_own_copies(program: ExportedProgram) -> ExportedProgram:
-    """Clone the source of each `copy_`. PyTorch loses a write if two buffers get one value."""
+    """Clone the source of each `copy_`.
+
+    Otherwise, if one value is copied into two buffers, functionalization loses one of the writes.
+    """
     if not program.graph.find_nodes(op="call_function", target=aten.copy_.default):
         return program
     graph = copy.deepcopy(program.graph)

@@ -1,4 +1,4 @@
-"""Says which sizes in the declared ranges a file refuses, and why."""
+"""Reports which sizes in the declared dynamic ranges the exported file will refuse, and why."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -50,7 +50,10 @@ def _is_declared(guard: Any, declared: dict[Any, Declared]) -> bool:
 
 
 def _declared_range(rules: InputRules, symbol: Any, own: Declared | None) -> tuple[int, int | None]:
-    """A symbol's range before guards narrowed it, without size 0, which few users mean to allow."""
+    """Return a symbol's range as declared, before guards narrowed it.
+
+    Size 0 is left out, since few users mean to allow it.
+    """
     lower, upper = rules.span(symbol)
     if own is not None:
         lower, upper = own.lower, own.upper or upper
@@ -78,7 +81,8 @@ def _tied_sizes(guards: Guards, rules: InputRules) -> Iterator[str]:
         size = sympy.Integer(own.example) if own.symbol is None else guards.env.replace(own.symbol)
         if size == own.symbol or not size.free_symbols <= rules.symbols.keys():
             continue
-        # An unbounded Dim.AUTO means "dynamic if possible", and users often give it to every dim.
+        # Give no note for an unbounded Dim.AUTO. It only means "dynamic if possible", and users
+        # often give it to every dim.
         if is_auto(own) and own.upper is None:
             continue
         cause = cause_of_replacement(guards, own.symbol)

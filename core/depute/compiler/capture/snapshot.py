@@ -19,7 +19,8 @@ from depute._torch import MODULE_TABLES
 
 # How many containers and helper objects deep the search goes below each module.
 _DEPTH = 4
-# Buffers up to this size are always saved. Larger ones, and parameters, only if in `written`.
+# Buffers up to this size are always saved. Larger buffers, and all parameters, are saved only if
+# the caller lists them in the `written` argument of Snapshot.
 _SMALL_WEIGHT_BYTES = 1 << 14
 _WEIGHT_TABLES = tuple(f".{table}" for table in MODULE_TABLES[1:])
 _SEQUENCES = (list, set, collections.deque)
@@ -28,7 +29,7 @@ _SEQUENCES = (list, set, collections.deque)
 class Snapshot:
     """The attributes of some modules, and the containers, objects and arrays that those hold.
 
-    `written` pairs the tensors that a run is known to write with their present values.
+    `written` has a pair (tensor, its current value) for each tensor that the run is known to write.
     """
 
     def __init__(

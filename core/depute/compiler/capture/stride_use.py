@@ -1,4 +1,4 @@
-"""Finds the rare models whose answer depends on strides, and so need the guards on them."""
+"""Finds the rare models whose answer depends on strides. Guards on strides are kept for these."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -25,9 +25,10 @@ _MAY_COPY = (aten.reshape, aten.reshape_as, aten.flatten, aten.ravel, aten.conti
 
 
 class SkippedCopies:
-    """The tensors that `contiguous` returned as they were, which leaves no node in the graph.
+    """The tensors for which `contiguous` made no copy, and so left no node in the graph.
 
-    With other strides it would have made a copy, so a later write would have had another effect.
+    With other strides, `contiguous` would have made a copy, so a later in-place write would have
+    had a different effect.
     """
 
     def __init__(self) -> None:
@@ -37,10 +38,10 @@ class SkippedCopies:
         self._tensors.append((tensor, write_count(tensor)))
 
     def written(self, graph: Graph) -> list[torch.Tensor]:
-        """Return those whose memory the traced model wrote afterwards."""
+        """Return the recorded tensors whose memory was written after the call of `contiguous`."""
         targets = (x for node in graph.nodes for x in written_arguments(node))
         storages = {storage_id(tensor) for x in targets for tensor in tensors_of(x)}
-        # Inference mode counts no writes, so there a write at any time must do.
+        # An inference-mode tensor has no version counter, so any write in the graph counts for it.
         return [
             tensor
             for tensor, count in self._tensors
@@ -49,7 +50,7 @@ class SkippedCopies:
 
 
 def may_have_gaps(tensor: torch.Tensor, guards: Guards) -> bool:
-    """Whether a tensor that is dense for the example may not be at some other dynamic size."""
+    """Whether a tensor may be non-dense at some dynamic size, even if dense for the example."""
     expected: Any = 1
     for dim in sorted(range(tensor.dim()), key=lambda d: optimization_hint(tensor.stride(d))):
         size = tensor.shape[dim]
@@ -60,7 +61,7 @@ def may_have_gaps(tensor: torch.Tensor, guards: Guards) -> bool:
 
 
 def depends_on_strides(graph: Graph) -> bool:
-    """Whether a graph reads strides, or writes to a tensor that may or may not be a view."""
+    """Whether a graph reads strides, or writes to a tensor that is a view for only some strides."""
     reads = any(getattr(n.target, "overloadpacket", None) in _READ_STRIDES for n in graph.nodes)
     written = (x for node in graph.nodes for x in written_arguments(node))
     return reads or any(map(_may_be_a_shared_view, written)) or _writes_to_a_source(graph)
@@ -86,7 +87,7 @@ def _writes_to_a_source(graph: Graph) -> bool:
 
 
 def _may_be_a_shared_view(node: Node) -> bool:
-    """Whether a tensor may or may not be a view of an input, or of a tensor with other readers."""
+    """Whether strides decide if a tensor aliases an input, or a tensor that has other readers."""
     crossed = False
     while source := aliased_input(node):
         crossed |= _may_copy(node)
@@ -98,7 +99,7 @@ def _may_be_a_shared_view(node: Node) -> bool:
 
 
 def padding_guards(graph: Graph) -> Iterator[tuple[Any, Node]]:
-    """For each pad op with dynamic amounts, a guard that it adds elements iff the example's did.
+    """Yield a guard for each pad with dynamic amounts: it adds elements iff the example's does.
 
     A pad that adds nothing keeps its input's strides, and PyTorch records no guard for that.
     """

@@ -27,8 +27,8 @@ def trace(
 ) -> ExportedProgram:
     """Capture a model.
 
-    If the model is a rewritten graph of an earlier capture, give that program as `made_from`. The
-    graph no longer has the Python branches that the earlier guards came from, so they are copied.
+    If the model is a rewritten graph of an earlier capture, give that program as `made_from`. Its
+    guards are then copied, because the graph lacks the Python branches that produced them.
     """
     # If one tensor is given for two inputs, torch.export ignores one input, so clone duplicates.
     if repeats_a_tensor((args, kwargs)):

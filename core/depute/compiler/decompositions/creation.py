@@ -44,7 +44,7 @@ def arange(start: Any, end: Any, *, dtype: DType = None, **_: Any) -> Tensor:
 @decomposes(aten.linspace.default, aten.linspace.Tensor_Tensor)
 @decomposes(aten.linspace.Tensor_Scalar, aten.linspace.Scalar_Tensor)
 def integer_linspace(start: Any, end: Any, steps: int, *, dtype: DType = None, **_: Any) -> Any:
-    """PyTorch's kernel truncates the endpoints first, but its decomposition does not."""
+    """Truncate the endpoints first, as PyTorch's kernel does and its decomposition does not."""
     if dtype is None or dtype.is_floating_point or dtype.is_complex:
         return NotImplemented
     first, last = ((torch.zeros((), dtype=torch.float64) + x).trunc() for x in (start, end))

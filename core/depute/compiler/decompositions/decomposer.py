@@ -1,4 +1,4 @@
-"""Decomposition on demand: an op is replaced only if all the ops that replace it are accepted."""
+"""Decomposes an op on demand, and only if the backend accepts every op in the decomposition."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -45,8 +45,9 @@ class Decomposer:
 
     `accept` says whether the backend supports a node, and may rewrite the node's arguments.
 
-    Set `thorough` for the portable kernels, the last resort. It allows PyTorch's decompositions of
-    Core ATen ops, and decompositions that add a guard because they hold for only some sizes.
+    Set `thorough` when lowering to the runtime's built-in kernels, which are the last resort. It
+    also allows PyTorch's decompositions of Core ATen ops, and decompositions that add a guard
+    because they hold for only some sizes.
     """
 
     def __init__(self, accept: Callable[[Node], bool | Declined], thorough: bool = False) -> None:

@@ -59,7 +59,10 @@ torch.library.impl("depute::expert_linear", "CPU", in_pytorch)
 def grouped_mm(
     x: Tensor, weight: Tensor, ends: Any = None, bias: Any = None, dtype: Any = None
 ) -> Any:
-    """`ends` says where each expert's rows end. The op leaves any later rows undefined."""
+    """Decompose a matmul in which consecutive groups of rows each use one expert's weights.
+
+    `ends` says where each expert's rows end. The op leaves any rows after the last end undefined.
+    """
     if x.dim() != 2 or weight.dim() != 3 or bias is not None:
         return NotImplemented
     experts = (torch.arange(x.shape[0])[:, None] >= ends[:-1]).sum(1, keepdim=True)

@@ -211,7 +211,8 @@ def complex_exp(z: Tensor) -> Any:
     return torch.view_as_complex(torch.stack([magnitude * imaginary.cos(), sine], -1))
 
 
-# PyTorch decomposes these ops only to `prims` ops, which we map back to the same ATen ops.
+# Never use PyTorch's decompositions of these ops. They give only `prims` ops, which we would map
+# back to the same ATen ops.
 distrust(aten.exp.default, aten.tanh.default, aten.erf.default)
 
 
@@ -219,7 +220,10 @@ distrust(aten.exp.default, aten.tanh.default, aten.erf.default)
 
 
 def applied_factors(op: Any, x: Tensor, factors: Sequence[float] | None) -> Any:
-    """The scale factors that eager PyTorch really uses. At some sizes it uses output / input."""
+    """Return the scale factors that eager PyTorch really applies.
+
+    At some sizes it ignores the given factor, and uses the output size divided by the input size.
+    """
     if not factors or not all(isinstance(size, int) for size in x.shape[2:]):
         return factors
     axes = [

@@ -39,7 +39,8 @@ def squeeze(x: Tensor, dims: Any = None) -> Any:
 
 @decomposes(aten.select.int)
 def select(x: Tensor, dim: int, index: Any) -> Any:
-    # A slice would clamp an index that is out of range, where select must fail.
+    # Decompose only if the index and the size are static. Otherwise the index could be out of range
+    # at run time, and a slice would clamp it where select must fail.
     if not isinstance(index, int) or not isinstance(x.shape[dim], int):
         return NotImplemented
     start = index % x.shape[dim]
@@ -65,7 +66,7 @@ def split(x: Tensor, size: Any, dim: int) -> Any:
 
 @decomposes(aten.diag_embed.default)
 def diag_embed(x: Tensor, offset: int, first: int, second: int) -> Any:
-    """PyTorch's decomposition ends in `contiguous`, which adds a guard on a dynamic size."""
+    """For a dynamic size, replace PyTorch's decomposition, whose `contiguous` would add a guard."""
     if isinstance(x.shape[-1], int):
         return NotImplemented
     # Row i of the matrix holds padded[i], in column i + offset.

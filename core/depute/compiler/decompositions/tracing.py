@@ -73,7 +73,8 @@ def trace(node: Node, decomposition: Callable[..., Any], own: bool, may_guard: b
         lookup = dict(zip(inputs, values, strict=True))
         given = split_arguments(node.target, arguments(node)) if own else (node.args, node.kwargs)
         args, kwargs = _plain(given, lookup)
-        # The tracer's function mode would record PyTorch's own decomposition as the op itself.
+        # Turn off __torch_function__. With it, the tracer would record a call of PyTorch's
+        # decomposition as the very op that is being decomposed.
         with no_torch_function():
             results = decomposition(*args, **kwargs)
         if results is NotImplemented:

@@ -57,7 +57,11 @@ def _start_carrying(out: InstructionBuilder, node: Node, initial: Any) -> list[A
 
 
 def _carry(out: InstructionBuilder, carried: list[Any], values: list[Any]) -> None:
-    """Update a loop's carried slots. A new value that aliases one of the slots is cloned first."""
+    """Copy the next iteration's values into the loop-carried slots.
+
+    A value that aliases one of those slots is cloned first, so that it is not overwritten too
+    early.
+    """
     old = {slot.storage if isinstance(slot, TensorSlot) else slot for slot in carried}
     changes = [
         (slot, out.clone(value) if getattr(value, "storage", value) in old else value)

@@ -52,9 +52,10 @@ def nodes_by_event(delegate: Delegate) -> dict[int, list[Node]]:
 
 
 def without_blobs(methods: Mapping[str, Method], listings: Mapping[str, Listing]) -> dict[str, Any]:
-    """Pair each method with the node that each of its instructions computes, for `depute.compare`.
+    """Return each method with a list of the nodes that its instructions compute.
 
-    This removes the blobs from the methods, so that no second copy of the weights stays alive.
+    `depute.compare` uses the result. The backends' compiled blobs are removed from the methods, so
+    that no second copy of the weights stays alive.
     """
     for method in methods.values():
         for node in (node for graph in all_graphs(method.graph) for node in graph.nodes):

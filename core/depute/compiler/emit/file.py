@@ -67,7 +67,10 @@ def _states(listing: Listing) -> dict[State, None]:
 
 
 def _refuse_sharing(listings: Mapping[str, Listing]) -> None:
-    """Refuse a mutable buffer that two methods use, even if a backend owns it."""
+    """For ExecuTorch's runtime, refuse a mutable buffer that two methods use.
+
+    This includes a buffer that is stored inside a backend.
+    """
     seen: dict[State, Listing] = {}
     for listing in listings.values():
         graphs = [x.target.graph for x in listing.instructions if isinstance(x.target, Delegate)]
@@ -122,7 +125,8 @@ class _Plan:
         self.delegates: list[schema.Delegate] = []
 
     def build(self, name: str, listing: Listing, arena_size: int) -> schema.Plan:
-        # An input gets a value of its own even if it is a literal, as runtimes write to inputs.
+        # Each input gets its own entry in the value table. Literals normally share entries, but a
+        # runtime overwrites an input's entry.
         inputs = [
             self.index(x) if isinstance(x, (TensorSlot, NumberSlot)) else self._add(self._value(x))
             for x in listing.inputs

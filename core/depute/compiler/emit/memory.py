@@ -49,14 +49,17 @@ Lifetimes = dict[Storage, list[int]]
 
 
 def _may_overwrite(instruction: Instruction) -> TensorSlot | None:
-    """The argument that the result could overwrite. The caller must check that it is dead."""
+    """Return the argument that the result could overwrite, if no later instruction reads it.
+
+    The caller must check for such later readers.
+    """
     source = instruction.args[0] if instruction.in_place and len(instruction.fills) == 1 else None
     if not isinstance(source, TensorSlot):
         return None
     (result,) = instruction.fills
     if (source.dtype, source.shape) != (result.dtype, result.shape) or not source.is_whole:
         return None
-    # Another view of the same memory would be read after parts of it have changed.
+    # Refuse if another argument shares this memory, since the op would read it half overwritten.
     others = [slot for slot in instruction.tensors()[1:] if slot is not result]
     overlaps = any(slot.storage.root is source.storage.root for slot in others)
     return None if overlaps or source.size != result.size else source
@@ -98,5 +101,5 @@ def _update_state_in_place(listing: Listing) -> None:
         if updates or (last_read < first and len(writers[new]) == 1):
             new.merged_into = state
             needless.add(copy)
-    # The write-backs come last, so removing them moves no jump's target.
+    # The copies in `write_backs` are the last instructions, so removing them shifts no jump target.
     listing.instructions[:] = [i for i in listing.instructions if i not in needless]

@@ -22,7 +22,8 @@ class Delegate:
     # For each op's debug handle, the handles of the ops that the backend fused into that op.
     fused: dict[int, list[int]] = field(default_factory=dict)
 
-    # Runs the blob on the runtime. The staged API sets it, for users who call a lowered graph.
+    # Runs the compiled blob on the native runtime. Lowering sets this, so that users can call a
+    # lowered graph from Python.
     runner: Callable[["Delegate", Sequence[Any]], Any] = field(init=False)
 
     __name__ = "call_delegate"

@@ -99,5 +99,6 @@ class Listing:
     instructions: list[Instruction] = field(default_factory=list)
     # The first and the last instruction of each loop, inner ones first.
     loops: list[tuple[int, int]] = field(default_factory=list)
-    # The last instructions, which copy new values into mutated buffers and inputs.
+    # The instructions at the end of the method that copy new values into mutated buffers and
+    # inputs.
     write_backs: list[Instruction] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""A method as the compiler holds it, and conversions to and from PyTorch's graph containers."""
+"""The compiler's form of a method, and its conversions to and from PyTorch's graph classes."""
 
 import copy
 import dataclasses
@@ -37,7 +37,8 @@ class Method:
     guard_sources: list[str] = field(default_factory=list)
     # The flattened example inputs, if the program has any.
     example: list[Any] | None = None
-    # For the index of each input whose strides change the answer, its dims in memory order.
+    # Maps the index of each input whose strides affect the result to the order of its dims in
+    # memory.
     dim_orders: dict[int, list[int]] = field(default_factory=dict)
 
     def copy(self) -> "Method":

@@ -37,7 +37,7 @@ class Cut:
 def cut(nodes: Sequence[Node], held: Collection[Node] = ()) -> Cut:
     """Copy nodes, given in graph order, into a graph of their own.
 
-    `held` lists the mutable buffers that the subgraph will own.
+    `held` lists the mutable buffers that the backend will store and update itself.
     """
     members = with_getitems(nodes)
     inside = set(members)
@@ -80,7 +80,10 @@ def cut(nodes: Sequence[Node], held: Collection[Node] = ()) -> Cut:
 
 
 def _is_used_outside(node: Node, inside: set[Node], kept: list[Node]) -> bool:
-    """Whether a value is read outside the subgraph, other than as an owned buffer's new value."""
+    """Whether a value is used outside the subgraph.
+
+    `kept` has the new values of the buffers that the backend stores. Updating one is not a use.
+    """
     return any(
         user not in inside
         and (user.op != "output" or not kept or outputs(node.graph).count(node) > kept.count(node))

@@ -1,8 +1,9 @@
-"""Keeps NaN and infinity out of the partitions of fp16 hardware that has neither.
+"""Keeps NaN and infinity out of partitions on fp16 hardware that cannot represent them.
 
-Such hardware gives a finite number for `log(-1)` or `1 / 0`. Where the model itself replaces a NaN,
-the ops stay in fp32. Elsewhere the CPU checks the op's operand in each run, unless the graph shows
-that the operand is in the op's domain. The CPU also checks each partition's inputs.
+Such hardware gives a finite number for `log(-1)` or `1 / 0`. If the model itself replaces the NaN,
+as with `nan_to_num`, the ops involved stay in fp32. Otherwise the CPU checks the op's operand in
+each run, unless the graph proves that the operand is in the op's domain. The CPU also checks each
+partition's inputs.
 """
 
 import math
@@ -74,7 +75,8 @@ _FIRST_OPERAND = {
     "reciprocal": _DIVISOR,
 }
 _SOFTMAXES = ("softmax", "_softmax", "log_softmax", "_log_softmax")
-# Without infinity, a masked score is near -65504, so a row's largest score must be well above it.
+# The allowed range of the largest score in a softmax row. On this hardware a mask of -inf becomes
+# about -65504, so a maximum near that value means that the whole row is masked.
 _ROW_MAXIMUM = Domain(-64000)
 _DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
 # These ops are defined for all finite operands, so their decompositions need no checks.
@@ -117,7 +119,8 @@ def _risk(node: Node) -> tuple[Node, Domain] | None:
 def risks_of(graph: Graph) -> dict[Node, tuple[Node, Domain]]:
     """Return each op that may give NaN or infinity, with the operand at fault and its domain.
 
-    Quantization turns NaN and infinity into integers in PyTorch too, so it needs no check.
+    An op whose result is only ever quantized is left out. Quantization turns NaN and infinity into
+    ordinary integers in PyTorch too.
     """
     exempt = only_quantized(graph)
     return {op: risk for op in operators(graph) if op not in exempt and (risk := _risk(op))}
@@ -132,7 +135,7 @@ def _masked_softmaxes(graph: Graph) -> set[Node]:
 
 
 def _unscaled(softmax: Node) -> Node:
-    """Return a softmax's scores before their scaling, which would shrink the mask's values too."""
+    """Return a softmax's scores from before any scaling, since scaling also shrinks the mask."""
     scores: Any = softmax.args[0]
     while name_of(scores) in ("mul", "div") and not isinstance(scores.args[1], Node):
         scores = scores.args[0]
@@ -140,7 +143,7 @@ def _unscaled(softmax: Node) -> Node:
 
 
 class _ExampleSurvey(Interpreter):
-    """Runs the example, and keeps in fp32 each op whose run-time check it would fail."""
+    """Runs the example inputs, and marks for fp32 each op whose run-time check would fail."""
 
     def __init__(self, root: Graph) -> None:
         super().__init__()
@@ -167,7 +170,7 @@ def mark_by_example(method: Method) -> None:
 
 
 def mark_repairs(graph: Graph) -> None:
-    """Keep in fp32 the ops whose NaN or infinity the model replaces, up to where it does so."""
+    """Keep in fp32 each path from a possible NaN or infinity to an op that replaces it."""
     risks = {*risks_of(graph), *_masked_softmaxes(graph)}
     mark(repairs(graph, risks), "a NaN or an infinity that the model replaces")
     if target_runtime() == "executorch":
@@ -175,14 +178,14 @@ def mark_repairs(graph: Graph) -> None:
 
 
 class Checker:
-    """Adds the checks for one graph's partitions on the backend of this name."""
+    """Adds run-time range checks to the partitions that one backend has in one graph."""
 
     def __init__(self, graph: Graph, backend: str) -> None:
         self._backend, self._masks, self._risks = backend, Masks(graph), risks_of(graph)
         self._softmaxes = _masked_softmaxes(graph)
 
     def check(self, partition: Sequence[Node], holds_state: bool) -> list[Node]:
-        """Add the checks, and return the partition's ops with the row maxima that they need."""
+        """Add the checks. Return the partition's ops, plus an `amax` for each checked softmax."""
         inputs = set(float_inputs(partition, holds_state))
         first_readers: dict[tuple[Node, Domain], Node] = {}
         for op in partition:

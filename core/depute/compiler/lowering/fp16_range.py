@@ -22,14 +22,16 @@ from depute.graph.nodes import add_note, all_graphs, constant_of, operators, use
 from depute.graph.quantization import quantized_forms
 
 LARGEST, _SMALLEST_NORMAL = torch.finfo(torch.float16).max, torch.finfo(torch.float16).tiny
-# Other inputs may give larger values than the example does, so it must leave this much headroom.
+# Other inputs may give larger values, so the example's values must stay below fp16's maximum
+# divided by this.
 _HEADROOM = 4
 # These ops neither compress nor bound their operands, so a value out of range stays out of range.
 _NAMES = """add sub rsub mul div neg square pow sum mean cumsum amax amin max min maximum minimum
 clamp clamp_min where masked_fill view squeeze unsqueeze expand repeat permute transpose t slice
 select cat stack tril triu _to_copy clone matmul mm bmm outer einsum"""
 _UNBOUNDED = frozenset(_NAMES.split())
-# These ops bring a very large or very small value back into range, and so depend on its size.
+# These ops bring a very large or very small operand back into range. Their result would fit in
+# fp16, but it is wrong if the operand has already overflowed or underflowed.
 _COMPRESSING = ("sqrt", "rsqrt", "reciprocal", "log", "log2", "log10", "log1p")
 
 
@@ -70,7 +72,7 @@ def _paths(
     ends: Callable[[Node, Node], bool],
     adjacent: bool = True,
 ) -> set[Node]:
-    """Return the ops on each path from a `starts` op, through unbounded ops, to an `ends` op.
+    """Return the ops on each path from a `starts` op, through _UNBOUNDED ops, to an `ends` op.
 
     Unless `adjacent` is true, at least one op must lie between the start and the end.
     """
@@ -130,7 +132,7 @@ def _holds_positions(node: Node) -> bool:
 
 
 def _wide_values(graph: Graph, known: Iterable[Node] = ()) -> set[Node]:
-    """Return the values that a constant past fp16's range, such as a mask, makes too large."""
+    """Return the values that exceed fp16's range because of a large constant, such as a mask."""
     wide = set(known)
     for node in filter(is_fp32, graph.nodes):
         if node.op != "call_function":
@@ -146,7 +148,7 @@ def _wide_values(graph: Graph, known: Iterable[Node] = ()) -> set[Node]:
 
 
 def _scalars(node: Node) -> list[float]:
-    """The numbers that become values of an op's result, unlike a size or a clamp's unused bound."""
+    """Return the scalars that an op computes or fills with, but not sizes or clamp bounds."""
     arithmetic = ("add", "sub", "rsub", "mul", "where", "masked_fill", "full", "full_like")
     names = (*arithmetic, "scalar_tensor")
     given = node.args if name_of(node) in names else ()
@@ -155,7 +157,7 @@ def _scalars(node: Node) -> list[float]:
 
 def mark(nodes: Iterable[Node], reason: str) -> None:
     for node in nodes:
-        # An op that runs on integers has no fp16 values.
+        # Skip a quantized op with an integer output, since it has no fp16 values.
         if name_of(node) and not any(form.output for form in quantized_forms(node)):
             node.meta.setdefault("needs_fp32", reason)
 
@@ -186,7 +188,8 @@ class _RangeSurvey(Interpreter):
     def operator(self, node: Node, args: Any, kwargs: Any) -> Any:
         result = super().operator(node, args, kwargs)
         values = pytree.tree_leaves((args, kwargs, result))
-        # A mask of -30000 has no need of headroom, since it is the same for every input.
+        # Mark the op if a value is too near fp16's maximum. A mask such as -30000 only has to fit,
+        # since it is the same for every input.
         tensors = [x for x in values if _peak(x) > LARGEST / _HEADROOM]
         if any(_peak(x) > LARGEST or not _is_large_only_as_a_mask(x) for x in tensors):
             mark([node], "the example's values, which near or pass 65504")
@@ -199,7 +202,7 @@ def _is_large_only_as_a_mask(tensor: torch.Tensor) -> bool:
 
 
 def prepare_for_fp16(method: Method, accepts: Callable[[Node], Any]) -> None:
-    """Rewrite what can be brought into range, and mark the ops that the example takes out of it."""
+    """Rewrite RMS norms and masks to fit in fp16, and mark the other ops that need fp32."""
     given = zip(user_inputs(method.graph), method.example or (), strict=False)
     wide_inputs = [node for node, value in given if _peak(value) > LARGEST]
     counts: Counter[str] = Counter()

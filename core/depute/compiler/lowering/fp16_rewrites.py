@@ -47,7 +47,7 @@ def _rms_eps(root: Any, x: Any) -> float | None:
 
 
 def fuse_rms_norms(graph: Graph, accepts: Callable[[Node], Any]) -> int:
-    """Replace each RMS norm that is spelled out with `aten.rms_norm`, and return how many."""
+    """Fuse each RMS norm that is written as separate ops into `aten.rms_norm`. Return the count."""
     count = 0
     for node in list(graph.nodes):
         if _is_call(node, aten.mul.Tensor):
@@ -96,7 +96,10 @@ def _feeds_only_softmax(node: Node) -> bool:
 
 
 def rescale_masks(graph: Graph, wide: Container[Node]) -> int:
-    """Rewrite each use of a mask that is among the `wide` values, and return how many."""
+    """Bring attention masks into fp16's range, and return how many uses were rewritten.
+
+    `wide` holds the values that are known to exceed that range.
+    """
     narrowed: dict[Node, tuple[Node, Node]] = {}
 
     def is_mask(x: Any) -> bool:
@@ -119,7 +122,8 @@ def rescale_masks(graph: Graph, wide: Container[Node]) -> int:
         elif not _feeds_only_softmax(node):
             continue
         elif node.target is aten.masked_fill.Scalar and -math.inf < node.args[2] < 2 * _MASK:
-            # If the scores hold an earlier, larger mask, lessening this one would reorder them.
+            # Skip scores that already hold a huge mask. Raising this fill value to _MASK could
+            # change which masked scores are the largest.
             if node.args[0] not in wide:
                 node.args = (*node.args[:2], _MASK)
                 count += 1

@@ -1,7 +1,8 @@
 """Adds checks that fail a run in which an fp16 partition overflows.
 
 The CPU checks the values that enter and leave the partition. An overflow shows as an infinity or a
-NaN in a result, so a result that may rightly hold one, as `log(x)` may, is not checked.
+NaN in a result. So a result is not checked if it can hold one without any overflow, as `log(x)`
+can.
 """
 
 import math
@@ -19,9 +20,11 @@ from depute.graph.nodes import arguments, constant_of, op_name, state_of, with_g
 from depute.graph.quantization import is_dequantize, is_quantize
 
 _REMEDY = "Export with an example whose values are as large, which keeps such ops in fp32"
-# Of the ops with a limited domain, these give an infinity only by overflowing.
+# `risks_of` finds the ops that can give an infinity or a NaN, such as log, div and exp. The ops
+# listed here do so only by overflowing, so their results are still checked.
 _EXPONENTIALS = ("exp", "expm1", "exp2", "sinh", "cosh")
-# More ops that give an infinity or a NaN for some finite operands.
+# Ops that `risks_of` does not find, but that also give an infinity or a NaN for some finite
+# operands.
 _PARTIAL = frozenset(["logit", "lgamma", "digamma", "xlogy", "var", "var_mean", "std", "std_mean"])
 
 
@@ -42,7 +45,7 @@ def _data_arguments(op: Node) -> list[Any]:
 
 
 class OverflowChecker:
-    """Adds the checks for one graph's partitions on the backend of this name."""
+    """Adds overflow checks to the partitions that one backend has in one graph."""
 
     def __init__(self, graph: Graph, backend: str) -> None:
         self._backend, self._masks, self._writes = backend, Masks(graph), writes(graph)
@@ -77,7 +80,8 @@ class OverflowChecker:
         found |= {op for op in nodes if is_float(op) and not is_fp32(op)}
         found |= {op for op in nodes if any(map(_is_out_of_range, _data_arguments(op)))}
         count = -1
-        # A buffer carries such a value into the next run, so repeat until nothing is added.
+        # A mutable buffer carries an infinity or a NaN into the next run, so repeat until nothing
+        # is added.
         while count < len(found):
             count = len(found)
             for op in nodes:

@@ -1,4 +1,4 @@
-"""Offers a graph to one partitioner after another, and checks what each returns."""
+"""Lets each partitioner in turn claim ops of a graph, and validates what it returns."""
 
 import contextlib
 import functools
@@ -86,9 +86,10 @@ def lower(
 def composites_in_fp16(
     methods: Mapping[str, Method], lists: Mapping[str, Sequence[Partitioner]]
 ) -> frozenset[int]:
-    """Return the debug handles of the ops that an fp16 backend computes in several rounded steps.
+    """Return the debug handles of composite ops, such as attention, that may run in fp16.
 
-    PyTorch keeps the values between those steps in fp32, and so is less noisy.
+    An fp16 backend rounds after each step of such an op. PyTorch keeps the intermediate values in
+    fp32, so its result is more accurate.
     """
     return frozenset(
         node.meta["debug_handle"]
@@ -113,7 +114,10 @@ def _prepare_for_fp16(method: Method, partitioner: Partitioner, in_fp32: Contain
 
 
 def _add_checks(groups: Sequence[Group], partitioner: Partitioner) -> None:
-    """Add run-time range checks around fp16 partitions. ExecuTorch's runtime cannot run them."""
+    """Add run-time range checks around fp16 partitions, unless the target is ExecuTorch.
+
+    ExecuTorch's runtime has no kernels for these checks.
+    """
     finite, overflow = functools.cache(finite_only.Checker), functools.cache(OverflowChecker)
     for group in groups if plugins.target_runtime() == "depute" else ():
         place = group.nodes[0].graph, plugins.find(group.spec.backend_id).name
@@ -126,14 +130,18 @@ def _add_checks(groups: Sequence[Group], partitioner: Partitioner) -> None:
 
 
 def _may_hold_state(partition: Partition, graph: Graph) -> bool:
-    """An fp16 backend stores its buffers in fp16, even if it computes some ops in fp32."""
+    """Whether the backend may store the mutable buffers that this partition uses.
+
+    It may not if a buffer's new value needs fp32. An fp16 backend stores its buffers in fp16, even
+    if it computes some ops in fp32.
+    """
     stored = (value for buffer, value in writes(graph).items() if state_of(buffer))
     overflows = any("needs_fp32" in value.meta and value in partition.nodes for value in stored)
     return partition.holds_state and not (partition.spec.fp16 and overflows)
 
 
 def _without_fp32_ops(partition: Partition, partitioner: Partitioner) -> Sequence[Sequence[Node]]:
-    """Split an fp16 partition around any ops that need fp32, unless the backend has both types.
+    """Split an fp16 partition around ops that need fp32, unless the backend can run fp32 too.
 
     `Partitioner.group` leaves such ops out, but a partitioner may form its own groups.
     """
@@ -161,7 +169,10 @@ def _mark_state_updates(graph: Graph, kernels: Kernels) -> None:
 
 
 def _snapshot(graph: Graph) -> list[Any]:
-    """Record a graph's state. An edit replaces a node's argument tuples, so identity detects it."""
+    """Record a graph's nodes and their arguments, in order to detect edits later.
+
+    FX replaces a node's `args` or `kwargs` on every edit, so comparing them by identity is enough.
+    """
     return [
         (node, node.target, node.args, node.kwargs, node.meta.get("val"), _version(node))
         for node in graph.nodes
@@ -216,7 +227,7 @@ def _partition(graph: Graph, partitioner: Partitioner, kernels: Kernels) -> list
     hoist_sizes(graph)
     remove_unused(graph)
     if partitioner.fp16:
-        # Decompositions may have brought in sums of squares or of exponentials.
+        # Decompositions may have added ops that overflow fp16, such as sums of squares. Mark them.
         mark_by_structure(graph)
     if partitioner.finite_only:
         finite_only.mark_repairs(graph)

@@ -1,4 +1,4 @@
-"""Matches the undelegated ops to portable kernels, decomposing the ops that have none."""
+"""Matches each undelegated op to a portable (built-in CPU) kernel, or else decomposes it."""
 
 import enum
 import functools
@@ -147,7 +147,10 @@ class Kernels:
         return True
 
     def _number_overload(self, node: Node) -> Any:
-        """The Scalar overload for a Tensor op that was given a number, to keep its precision."""
+        """If an op was given a number for a Tensor argument, return its Scalar overload, if any.
+
+        Converting the number to a tensor instead could round it.
+        """
         numbers = _numbers_for_tensors(node)
         if not numbers:
             return None

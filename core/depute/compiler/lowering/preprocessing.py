@@ -1,4 +1,4 @@
-"""Has backends compile their partitions, and finds the ops at fault if a compiler refuses one."""
+"""Calls each backend's compiler on its partitions, and finds the ops at fault if it refuses."""
 
 import contextlib
 import copy
@@ -34,7 +34,7 @@ def decline(node: Node, name: str, reason: str) -> None:
 
 @dataclass(eq=False)
 class Group:
-    """Nodes that are to become one delegate. `held` lists the mutable buffers that it will own."""
+    """Nodes that are to become one delegate. `held` lists the buffers that the backend stores."""
 
     method: str
     nodes: Sequence[Node]
@@ -72,7 +72,7 @@ class GroupCompiler:
             remove_unused(graph)
 
     def _grant_state(self, groups: list[Group]) -> None:
-        """Give a backend each mutable buffer that no op outside its partitions touches."""
+        """Let a backend store each mutable buffer that no op outside its partitions touches."""
         for group in groups:
             group.held = []
         home = {n: g for g in groups if g.wants_state for n in with_getitems(g.nodes)}
@@ -106,7 +106,11 @@ class GroupCompiler:
         return self.attempts[key]
 
     def _salvage(self, group: Group) -> list[Group]:
-        """Bisect a refused group into the fewest parts that compile. They own no mutable buffer."""
+        """Split a group that the compiler refused into parts that compile.
+
+        Bisection finds the ops that compile, which are then regrouped. The resulting parts store no
+        mutable buffers.
+        """
         kept = {node for part in self._bisect(group.part(group.nodes)) for node in part.nodes}
         if len(kept) == len(group.nodes) and not self._compiles(whole := group.part(group.nodes)):
             name, graph = plugins.find(group.spec.backend_id).name, group.nodes[0].graph

@@ -1,4 +1,4 @@
-"""What a graph's structure says of its values: their bounds, and where an infinity is expected."""
+"""Infers facts about values from a graph's structure: bounds, and where infinity is expected."""
 
 import math
 from collections.abc import Container, Sequence
@@ -90,12 +90,13 @@ def bounds_of(value: Any, depth: int = 8) -> Bounds:
 
 
 class Masks:
-    """Finds where a very negative number does as well as -inf, as in an attention mask."""
+    """Finds where a very negative number can stand in for -inf, as in an attention mask."""
 
     def __init__(self, graph: Graph) -> None:
-        # The values in which such a number has no effect on any output.
+        # The values in which replacing -inf by a very negative number changes no output.
         self._absorbed: set[Node] = set()
-        # The values in which it either has no effect, or stays very negative up to an output.
+        # Those values, and also the ones from which the very negative number reaches an output and
+        # is still very negative there.
         self._harmless: set[Node] = set()
         for node in reversed(graph.nodes):
             if all(self._absorbs(user, node) for user in node.users):
@@ -141,7 +142,7 @@ def _keeps_masks(node: Node, operand: Node) -> bool:
 
 
 def masked_at_run_time(graph: Graph) -> set[Node]:
-    """Return the values in which the inputs decide which elements are -inf."""
+    """Return the values that may hold -inf at positions that depend on the graph's inputs."""
     found = set(user_inputs(graph))
     for node in operators(graph):
         if name_of(node) in ("where", "masked_fill"):
@@ -175,9 +176,10 @@ def only_quantized(graph: Graph) -> set[Node]:
 
 
 def repairs(graph: Graph, sources: Container[Node]) -> set[Node]:
-    """Return the ops on each elementwise path from a source to an op that makes it finite again.
+    """Return the ops on each elementwise path from one of `sources` to an op in _REPAIRING.
 
-    Examples are `log(x).clamp(min=-20)` and `where(y == 0, 0, x / y)`.
+    On such a path, the model replaces a NaN or an infinity with a finite value. Examples are
+    `log(x).clamp(min=-20)` and `where(y == 0, 0, x / y)`.
     """
     reached: set[Node] = set()
     ends: set[Node] = set()

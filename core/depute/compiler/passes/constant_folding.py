@@ -28,7 +28,8 @@ from depute.graph.views import PERMUTES
 
 aten = torch.ops.aten
 
-# To keep the file small, a result above this size is folded only if no larger than its inputs.
+# To keep the file small, an op whose result has more bytes than this is folded only if the result
+# is no larger than the op's inputs.
 _MAX_FOLDED_BYTES = 1 << 20
 
 
@@ -52,7 +53,8 @@ def fold(node: Node) -> bool:
     if not is_operator(node) or any("constant" not in used.meta for used in node.all_input_nodes):
         return False
     results = tensors_of(node)
-    # Backends must see quantized weights as they are, and a custom op may do anything.
+    # Do not fold a dequantize, since backends must see the quantized weights. Do not fold a custom
+    # op either, since it may have side effects.
     if "dequantize" in str(node.target) or is_random(node) or not all(map(is_static, results)):
         return False
     if getattr(node.target, "namespace", "") not in _PURE:

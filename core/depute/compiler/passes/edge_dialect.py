@@ -1,4 +1,4 @@
-"""Detects a pass that was written for ExecuTorch's edge dialect, and so would match nothing."""
+"""Detects a user's pass that looks for ExecuTorch's edge ops, which depute's graphs never have."""
 
 import contextlib
 import functools
@@ -27,7 +27,7 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _referents(value: Any) -> list[Any]:
-    """Return what a function names, what an object or a class holds, or a container's items."""
+    """Return a function's names and constants, an object's attributes, or a container's items."""
     if isinstance(value, dict):
         return [*value, *value.values()]
     if isinstance(value, (list, tuple, set, frozenset)):

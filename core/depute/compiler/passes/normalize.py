@@ -169,7 +169,10 @@ def _view(node: Node) -> Any:
 
 @_rewrites(aten.unsqueeze.default)
 def _duplicate_unsqueeze(node: Node) -> Any:
-    """Reuse an identical earlier unsqueeze, so transformer layers do not each copy one table."""
+    """Reuse an identical earlier unsqueeze.
+
+    Otherwise each layer of a transformer would make its own copy of a table that all layers share.
+    """
     twins = (n for n in first_argument(node).users if n.target is node.target and n < node)
     return next((twin for twin in twins if arguments(twin) == arguments(node)), None)
 

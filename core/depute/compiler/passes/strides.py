@@ -23,7 +23,10 @@ aten = torch.ops.aten
 
 
 def resolve_strides(graph: Graph) -> None:
-    """Remove the graph's dependence on strides. Its fake tensors must still have the true ones."""
+    """Remove the graph's dependence on strides.
+
+    Call this while the fake tensors still have PyTorch's strides, before they are made row-major.
+    """
     for op in (aten.as_strided.default, aten.as_strided_copy.default):
         for node in graph.find_nodes(op="call_function", target=op):
             _restride(node)
@@ -39,7 +42,7 @@ def resolve_strides(graph: Graph) -> None:
 
 
 def _only_checked(node: Node) -> set[Node]:
-    """The nodes to erase if a data-dependent stride or offset feeds only assertions, else none."""
+    """If a data-dependent stride or offset feeds only assertions, return the nodes to erase."""
     if not free_unbacked_symbols(node.meta["val"]):
         return set()
     found, waiting = {node}, [node]
@@ -115,7 +118,8 @@ def _restride(node: Node) -> None:
         )
     offset = _offset_in(node, base, offset)
     memory = call(node, aten.permute.default, base, _memory_order(node, base))
-    # Keep the true strides, since a later `as_strided` may look for its base through this node.
+    # Give this node PyTorch's strides instead of row-major ones, since a later `as_strided` may
+    # look for its base through this node.
     memory.meta["val"] = base.meta["val"].permute(memory.args[1])
     node.args, node.kwargs = (memory, size, stride, offset), {}
 

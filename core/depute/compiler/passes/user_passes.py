@@ -66,7 +66,7 @@ def _nodes(root: GraphModule) -> list[Any]:
 
 
 def _restore_interface(graph: Graph, old_inputs: list[Any], old: Graph, name: str) -> None:
-    """Copy the metadata of the old inputs and outputs, which a pass that re-traces has lost."""
+    """Copy the old inputs' and outputs' metadata, which is lost if a pass re-traces the graph."""
     inputs = placeholders(graph)
     marked = [node for node in inputs if "constant" in node.meta]
     if len(marked) >= sum("constant" in node.meta and not is_erased(node) for node in old_inputs):

@@ -1,4 +1,6 @@
-"""Renders a file or a profile as one self-contained HTML page. Each panel has its own script here.
+"""Renders a .pte file or a profile as one self-contained HTML page.
+
+Each panel of the page has its own script in this folder.
 
 Names from the model enter the page only as JSON, and the scripts put them only in text nodes.
 """
@@ -12,7 +14,7 @@ from typing import Any
 from depute.devtools.method_info import MethodInfo
 from depute.report import TUNED_KERNELS, Report, readable_size, report_from_dict, shortened
 
-# In the order in which they run.
+# The page's scripts, in the order in which they run.
 _SCRIPTS = ("elements", "tree", "graph", "details", "boxes", "timeline", "sizes", "lists", "main")
 _MAX_VALUE = 2000
 
@@ -47,7 +49,8 @@ def _method(method: MethodInfo, reports: Sequence[Report]) -> dict[str, Any]:
     facts, alternative = method.facts, method.facts["alternative"]
     report = reports[alternative] if alternative < len(reports) else Report()
     memory = method.contents["memory"][alternative]
-    # An op with neither a backend nor a reason for falling back runs on an optimized core kernel.
+    # An op with neither a backend nor a reason for falling back runs on one of the runtime's
+    # optimized built-in kernels.
     nodes = [
         vars(node) | {"backend": node.backend or ("" if node.reason else TUNED_KERNELS)}
         for node in method.graph.nodes

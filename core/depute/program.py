@@ -17,7 +17,8 @@ from depute.report import Loss, MeasuredNote, Report, report_from_dict
 
 # A larger program is kept in a memory-mapped temporary file instead of in memory.
 _MAX_IN_MEMORY = 256 << 20
-# Saved SNRs are capped here. Above this, the noise is rounding, which differs from run to run.
+# The SNRs that a file stores are capped at this many dB. Above it, the only noise is float
+# rounding, which differs from run to run.
 _EXACT_DB = 100
 
 # What to use in place of the members of ExecuTorch's ExecutorchProgramManager.
@@ -34,7 +35,8 @@ class Program:
 
     def __init__(self, contents: pte.Pte, reports: list[Report], lowered: list[Any]) -> None:
         self._reports = reports
-        # The lowered graphs of each alternative, for `depute.compare`. Pickling drops them.
+        # The lowered graphs, which `depute.compare` needs. There is one entry, or after `combine`
+        # one for each combined program. Pickling drops the graphs.
         self._lowered = lowered
         self._write(contents)
 
@@ -149,7 +151,7 @@ def _store_reports(contents: pte.Pte, reports: list[dict[str, Any]]) -> None:
 
 
 def reports_of(contents: pte.Pte) -> list[Report]:
-    """Return the saved report of each alternative. Files from other exporters have none."""
+    """Return the report of each program in the file. Files from other exporters have none."""
     try:
         saved = json.loads(bytes(contents.named_data.get(metadata.REPORT_KEY, b"[]")))
         reports = [report_from_dict(one) for one in saved]

@@ -14,7 +14,7 @@ TUNED_KERNELS = "tuned kernels"
 
 
 class MeasuredNote(str):
-    """A note with measured figures, which may differ at each export. The file omits it."""
+    """A note with measured figures, which may differ at each export, so it is not saved."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Partition:
     backend: str
     ops: list[str]
     method: str
-    # How the backend ran on the exporting machine: "native", "emulated" or "stand-in".
+    # How the backend ran on the exporting machine: "native", "emulated" (on the vendor's emulator)
+    # or "stand-in" (another engine ran its compiled code).
     level: str
     flops: int
     # The chip that the partition was compiled for, if it matters.
@@ -33,9 +34,9 @@ class Partition:
 
 @dataclass(frozen=True)
 class Fallback:
-    """An op that no backend took, so that a portable kernel runs it.
+    """An op that no backend took, so one of the runtime's own portable kernels runs it.
 
-    `reason` has each backend's reason to decline it. `module` and `source` locate it in the model.
+    `reason` says why each backend declined the op. `module` and `source` locate it in the model.
     """
 
     op: str
@@ -48,7 +49,7 @@ class Fallback:
 
 @dataclass(frozen=True)
 class TunedOp:
-    """An op, such as attention, that a CPU backend left to the core's own optimized kernel."""
+    """An op, such as attention, that runs on the runtime's optimized kernel, not a CPU backend."""
 
     op: str
     method: str
@@ -57,7 +58,10 @@ class TunedOp:
 
 @dataclass(frozen=True)
 class Agreement:
-    """A passed accuracy check: the graph against the model, or the file against the graph."""
+    """An accuracy check that passed.
+
+    It compared either the captured graph with the model, or the exported file with that graph.
+    """
 
     method: str
     # What the method was compared with, such as "the model".
@@ -121,11 +125,11 @@ class Report:
     partitions: list[Partition] = field(default_factory=list)
     # The ops that fell back to the portable kernels.
     fallbacks: list[Fallback] = field(default_factory=list)
-    # The ops that run on the core's tuned kernels. They are neither delegated nor fallbacks.
+    # The ops on the runtime's own optimized kernels. They are neither delegated nor fallbacks.
     tuned: list[TunedOp] = field(default_factory=list)
     # The bytes planned for all methods' tensors and for the mutable buffers.
     arena_bytes: int = 0
-    # The largest error of the lowering check, or None if that did not run.
+    # The largest error in `lowering` below, or None if that check did not run.
     error: float | None = None
     # Each check, method or backend that was not verified, with the reason.
     unchecked: dict[str, str] = field(default_factory=dict)

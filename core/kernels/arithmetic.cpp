@@ -32,7 +32,8 @@ Status rsub(Context& ctx, In a, Other b, Scalar alpha, Tensor& out) {
   return add_scaled(ctx, b, a, negated(alpha), out);
 }
 
-// Like PyTorch, this avoids std::complex's operator*, which makes a call to recover infinities.
+// Like PyTorch, this avoids std::complex's operator*, which calls a library function to handle
+// infinities.
 constexpr auto kMul = [](auto x, auto y) {
   if constexpr (kIsComplex<decltype(x)>) {
     return Complex(x.real() * y.real() - x.imag() * y.imag(),

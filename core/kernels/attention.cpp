@@ -43,7 +43,8 @@ const U* widen(AnyStaging& io, const U* mask, int64_t rows, int64_t keys) {
   return wide;
 }
 
-// Counts the keys up to the last that the mask keeps, so the unused end of a KV cache is skipped.
+// Returns one past the index of the last key that any row of the mask keeps. Attention stops there,
+// which skips the unused end of a KV cache.
 int64_t keys_in_use(const uint8_t* keep, int64_t rows, int64_t keys) {
   constexpr int64_t kRun = 64;
   int64_t used = 0;

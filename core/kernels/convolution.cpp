@@ -51,8 +51,9 @@ Status describe(Context& ctx, const Tensor& in, const Tensor& weight, Sizes stri
   return {};
 }
 
-// A depthwise convolution's GEMM would be too thin to be fast. Instead each plane is copied with
-// its padding, its columns grouped by x modulo the stride, so every tap reads consecutive elements.
+// A depthwise convolution's GEMM would be too thin to be fast. Instead, each plane is copied into
+// this padded layout. The columns of a row are grouped by x modulo the stride (their phase), so
+// that every tap reads consecutive elements.
 struct PaddedPlane {
   explicit PaddedPlane(const Windows& w)
       : layers(reach(w.z)),

@@ -1,4 +1,4 @@
-// Sums, means or maxima of bags of embeddings.
+// embedding_bag: reduces each bag (a group of rows of an embedding table) by sum, mean or max.
 #include "kernels/support/staging.hpp"
 
 namespace depute {

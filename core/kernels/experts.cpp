@@ -1,6 +1,7 @@
 // The linear layers of a mixture of experts. A choice is one token routed to one expert. Choices
-// are sorted by expert, so the weights of each chosen expert are read once, and the others never.
-// depute/compiler/decompositions/experts.py defines the op and the formats of its weights.
+// are sorted by expert, so each chosen expert's weights are read once. The weights of other experts
+// are never read. depute/compiler/decompositions/experts.py defines the op and the formats of its
+// weights.
 #include "kernels/simd/routines.hpp"
 #include "kernels/support/staging.hpp"
 

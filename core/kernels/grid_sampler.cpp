@@ -30,7 +30,7 @@ T pad(const Sampling& s, T position, int64_t size) {
   return std::clamp<T>(position, 0, size - 1);
 }
 
-// The inputs that one point reads along one axis. An index of -1 reads zero.
+// The input elements that one grid point reads along one axis. An index of -1 reads zero.
 template <class T>
 struct Neighbors {
   int count = 1;

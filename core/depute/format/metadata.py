@@ -9,15 +9,20 @@ KEY = "depute.metadata"
 IDENTIFIER = b"DM01"
 # This entry is a JSON list of export reports, one for each program given to `depute.combine`.
 REPORT_KEY = "depute.report"
-# A compile spec on each delegate: how many of its call's arguments are outputs, as a uint32.
+# The key of a compile spec that each delegate has. Its value is a uint32: how many of the delegate
+# call's arguments are outputs.
 OUTPUT_COUNT_KEY = "depute.output_count"
-# A file from `depute.combine` holds alternative programs. "forward#1" is "forward" in the second.
+# A file from `depute.combine` holds several alternative programs. This mark joins a method's name
+# to its program's index: "forward#1" is the method "forward" of the second program.
 ALTERNATIVE_MARK = "#"
 MAX_ALTERNATIVES = 100
 
 
 class Opcode(enum.IntEnum):
-    """The stack machine for guards. Opcodes 0 to 2 push a value; the rest pop two and push one."""
+    """The opcodes of the stack machine that evaluates a `Condition`.
+
+    Opcodes 0 to 2 push a value. The rest pop two values and push one.
+    """
 
     CONSTANT = 0
     SIZE = 1  # pushes the size of dim `operand % 16` of input `operand // 16`
@@ -51,7 +56,8 @@ class Input:
     written: bool = False
     # Whether this is an integer input that may differ from its value at export.
     varies: bool = False
-    # If the answer depends on the input's strides: its dims in memory order, outermost first.
+    # The input's dims in memory order, outermost first. This is set only if the model's result
+    # depends on the input's strides.
     dim_order: list[i64] = field(default_factory=list)
 
 

@@ -21,7 +21,8 @@ ALIGNMENT = 128
 _TAIL = 128
 # How many bytes of a buffer are sampled to find candidates for deduplication.
 _SAMPLE = 256
-# Named data in a .pte and a .ptd file: the CRC-32 of the file's other bytes, little-endian uint32.
+# The named-data keys of the checksum in a .pte file and in a .ptd file (separately saved weights).
+# The checksum is the CRC-32 of all the file's other bytes, as a little-endian uint32.
 CHECKSUM_KEY, WEIGHTS_CHECKSUM_KEY = "depute.checksum", "depute.weights_checksum"
 _ITEM_SIZES = dict(schema.DTYPES.values())
 

@@ -25,7 +25,8 @@ DTYPES = {
 DTYPE_NAMES = {number: name for name, (number, _) in DTYPES.items()}
 MAX_RANK = 16
 MAX_SIZE = 2**31 - 1
-# The memory arenas: 0 is reserved, 1 holds a method's temporaries, and 2 the state of all methods.
+# The ids of the memory arenas. 0 is reserved, 1 holds a method's temporaries, and 2 holds the
+# mutable buffers of all methods.
 WORK_ARENA, STATE_ARENA = 1, 2
 
 

@@ -5,11 +5,12 @@ Edit a graph in place; nothing traces it again. A backend may read these keys of
 
 - `val`: the node's result, as a fake tensor, a number, or a sequence of those.
 - `debug_handle`: the number by which profiles and `debug_handle_map` name an operator.
-- `origin`: the op that the model called, which the ops of its decomposition keep.
+- `origin`: the op that the model called. If that op was decomposed, each of its parts has this key.
 - `updates_state`: true on an op that updates a mutable buffer in place.
-- `needs_fp32`: why fp16 cannot hold the op's values. See `Partitioner.mixed_precision`.
+- `needs_fp32`: why fp16 cannot hold the op's values. An fp16 backend gets such an op only if it can
+  compute the op in fp32 (`Partitioner.mixed_precision`).
 - `is_body`: true on the output node of a branch's or a loop's graph.
-- `clamp`: the bounds that `passes.fuse_activations` fused into the op.
+- `clamp`: the (low, high) bounds of a ReLU or clamp that `passes.fuse_activations` fused in.
 - `is_channels_last`: the layout that `passes.choose_layout` chose.
 - `quantization`: the result's quantization, after `passes.fold_quantize_pairs`.
 - `input_quantizations`: the arguments' quantizations, after the same pass.

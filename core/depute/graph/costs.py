@@ -29,7 +29,11 @@ def bytes_of(node: Node) -> int:
 
 
 def flops_of(node: Node) -> int:
-    """Count two FLOPs per multiply-add, or for other ops one per element of the largest tensor."""
+    """Estimate a node's FLOPs.
+
+    Matmuls, convolutions, attention and RNNs count two per multiply-add. Other ops count one per
+    element of their largest tensor.
+    """
     if alias_offset(node) is not None:
         return 0
     name = node.target.overloadpacket.__name__

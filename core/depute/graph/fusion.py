@@ -48,7 +48,7 @@ def transposed_groups(layer: Node) -> int | None:
 
 
 def scaled_channels(weight: Tensor, scale: Tensor, groups: int | None) -> Tensor:
-    """Scale each output channel of a weight. `groups` is the result of `transposed_groups`."""
+    """Scale each output channel of a weight. `groups` is None unless the layer is transposed."""
     spatial = (1,) * (weight.dim() - 2)
     if groups is None:
         return weight * scale.view(-1, 1, *spatial)

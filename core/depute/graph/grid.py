@@ -17,7 +17,7 @@ Ranges = Mapping[Any, tuple[int, int | None]]
 
 _MOST_POINTS = 1 << 20
 _MOST_BLOCKS = 16
-# How far above its least value a symbol with no upper bound is sampled.
+# A symbol with no upper bound is cut off this far above its lower bound.
 _UNBOUNDED_SPAN = 4096
 
 
@@ -87,7 +87,10 @@ def evaluate(expression: Any, values: Mapping[Any, Any]) -> Any:
 
 
 def blocks_of(ranges: Ranges) -> list[Ranges] | None:
-    """Split ranges into blocks that each fit a complete Grid. None if there would be too many."""
+    """Split the ranges into blocks, each small enough for a Grid to cover without sampling.
+
+    Returns None if there would be too many blocks.
+    """
     lengths = {s: math.inf if high is None else high - low + 1 for s, (low, high) in ranges.items()}
     longest = max(sorted(lengths, key=str), key=lengths.__getitem__)
     others = math.prod(length for symbol, length in lengths.items() if symbol is not longest)
@@ -101,8 +104,12 @@ def blocks_of(ranges: Ranges) -> list[Ranges] | None:
 class Grid:
     """Every combination of the symbols' values, or a sample if there are more than `most`.
 
+    A symbol with no upper bound is cut off at `_UNBOUNDED_SPAN` above its lower bound.
+    `is_complete` is false if any symbol was cut off or sampled.
+
     For each symbol, a sample has the smallest values (where most special cases lie), the largest
-    value, random values in between, and the symbol's values at the points in `including`.
+    value, and random values in between. It also has the symbol's value at each point in
+    `including`, unless that value is outside the range or past the cutoff.
     """
 
     def __init__(

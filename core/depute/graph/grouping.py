@@ -37,10 +37,14 @@ def acyclic_groups(
 ) -> list[list[Node]]:
     """Split the accepted ones of `nodes`, which are in graph order, into the fewest groups.
 
-    A node's level is the most times that any path to it leaves the accepted nodes. A level is a
-    group: paths never go down a level, so none returns to a group, and no grouping can have fewer
-    than the longest path needs. One pass over the edges. `leaders` maps a node to another node
-    whose group it must join. A node that is computed only from constants joins its first user.
+    Each group must be able to run as one call, so no path may leave a group and come back to it. A
+    node's level is the most times that any path to it steps from an accepted node to one that is
+    not. The accepted nodes of each level form a group. Levels never decrease along a path, so no
+    path comes back. No grouping has fewer groups, since the path with the most such steps needs one
+    for each level. Finding the levels takes one pass over the edges.
+
+    `leaders` maps a node to another node whose group it must join. A node that is computed only
+    from constants joins the group of its first user.
     """
     # For each node, the lowest level that an accepted user of the node can have.
     level: dict[Node, int] = {}

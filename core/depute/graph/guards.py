@@ -1,4 +1,4 @@
-"""Keeps tracing from recording guards that the file does not need.
+"""Keeps tracing from recording guards that the exported file does not need.
 
 PyTorch records a guard whenever any code compares a dynamic size. A guard from the model's own
 Python decides which ops are in the graph, so it must stay. But most guards come from inside an op,
@@ -8,7 +8,8 @@ gives a result of another shape at the sizes that violate the guard.
 
 The guards from inside an op are therefore held back. The op is run on meta tensors at sizes that
 violate them, and a guard is recorded only if the op fails there or the traced shape is wrong.
-PyTorch never learns of the other guards, so a later branch on the same condition adds its own.
+PyTorch never learns of the other guards, so if the model later branches on the same condition, that
+branch still records a guard.
 """
 
 import contextlib
@@ -30,8 +31,8 @@ from depute._torch import no_torch_function, pytree
 from depute.graph.grid import Grid, NotEvaluable, Point, blocks_of, evaluate
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-# Sizes that violate the same subset of an op's guards form a case. The op is tried at this many
-# sizes in each case.
+# Input sizes are grouped into cases by which of an op's guards they violate. In each case, the op
+# is run at this many sizes.
 _TRIALS = 4
 _MOST_CASES = 64
 _MOST_POINTS = 1 << 14
@@ -161,7 +162,10 @@ class Guards:
             self.causes.setdefault(recorded, cause)
 
     def cause_of(self, recorded: Any) -> Cause | None:
-        """Why a guard was recorded. Only the line is known for a guard from a user's capture."""
+        """Why a guard was recorded.
+
+        If the user called torch.export themselves, only the source line is known.
+        """
         frame = recorded.sloc.framework_loc
         is_users = hasattr(frame, "filename") and not frame.filename.startswith(NOT_USERS)
         line = f"{frame.filename}:{frame.lineno}: {frame.line}" if is_users else ""
@@ -258,13 +262,14 @@ class Guards:
         return value, None
 
     def span(self, symbol: Any) -> tuple[int, int | None]:
-        """The least and the greatest value of an input's symbol. 0 is left out for a size."""
+        """The least and the greatest value of an input's symbol. A size is taken to be above 0."""
         known = self.env.var_to_range[symbol]
         if not known.lower.is_Integer:
             return 0, None
         lower = int(known.lower)
         if lower <= 2 and symbol.is_positive:
-            # Tracing assumes sizes of at least 2, but a file accepts 1 unless a Dim's min is above.
+            # Tracing assumes sizes of at least 2. But the exported file accepts a size of 1, unless
+            # the user's Dim sets a higher minimum.
             uses = [own for own in self.declared.values() if own.symbol is not None]
             lower = max([1, *(own.lower for own in uses if self.env.replace(own.symbol) == symbol)])
         return lower, int(known.upper) if known.upper.is_Integer else None
@@ -309,7 +314,7 @@ class Guards:
         return None if blocks is None else []
 
     def _needed(self, held: list[Any], op: Any, given: Any, result: Any) -> list[Any]:
-        """The guards without which an op fails, or gives a result of another shape."""
+        """Select the held guards whose violation makes the op fail or return another shape."""
         arguments, nesting = pytree.tree_flatten(given)
         trial = _Trial(op, nesting, _forms(arguments), _forms(pytree.tree_leaves(result)))
         key = trial, tuple(held)

@@ -1,8 +1,8 @@
 """Reading and editing the nodes of an exported graph.
 
-The main private keys of `node.meta` are "constant" on a weight, "state" on a mutable buffer, "body"
-on the node that holds a branch's or a loop's graph, "writes" (the names of mutated placeholders) on
-the output node, and the keys in PROVENANCE.
+depute keeps private keys in `node.meta`. The main ones are those in PROVENANCE, and these:
+"constant" holds a weight's tensor, and "state" a mutable buffer's State. "body" holds the graph of
+a branch or a loop. "writes", on the output node, lists the names of the mutated placeholders.
 """
 
 import functools
@@ -68,7 +68,7 @@ def user_inputs(graph: Graph) -> list[Node]:
 
 
 def writes(graph: Graph) -> dict[Node, Node]:
-    """Map each mutated buffer or input to its new value. These are the first outputs."""
+    """Map each mutated buffer or input to its new value. The graph outputs these values first."""
     output = graph.output_node()
     by_name = {node.name: node for node in placeholders(graph)}
     names = output.meta.get("writes", ())
@@ -110,7 +110,7 @@ def with_getitems(nodes: Iterable[Node]) -> list[Node]:
 
 
 def is_tuned(node: Node) -> bool:
-    """Whether this op was kept from a CPU backend because the runtime has a tuned kernel for it."""
+    """Whether this op was withheld from a CPU backend, as the runtime has a fast kernel for it."""
     return bool(node.meta.get("tuned"))
 
 
@@ -240,7 +240,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 def fake_tensor(mode: FakeTensorMode, shape: Any, dtype: torch.dtype) -> FakeTensor:
     if all(isinstance(size, int) for size in shape):
         return FakeTensor(mode, torch.empty(shape, dtype=dtype, device="meta"), torch.device("cpu"))
-    # Creating the tensor could add guards only on its strides, which do not matter here.
+    # Suppressing guards is safe: any that this would add are about strides, which do not matter.
     with mode, mode.shape_env.suppress_guards():
         return torch.empty(shape, dtype=dtype)
 
@@ -291,7 +291,7 @@ def add_constant(graph: Graph, tensor: torch.Tensor, name: str = "constant") -> 
     value = fake_tensor(fake_mode_of(graph), tensor.shape, tensor.dtype)
     name = "c_" + re.sub(r"\W", "_", name)
     if graph.output_node().meta.get("is_body"):
-        # The inputs of a branch or a loop are fixed by its caller.
+        # The caller of a branch or a loop fixes its inputs, so use get_attr and not a placeholder.
         inputs = placeholders(graph)
         with graph.inserting_after(inputs[-1]) if inputs else graph.inserting_before(None):
             node = graph.create_node("get_attr", name, name=name)

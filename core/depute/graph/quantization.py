@@ -36,8 +36,9 @@ class Quantization:
     dtype: torch.dtype
     low: int
     high: int
-    # Numbers for per-tensor quantization, None for dynamic quantization, and otherwise tensors of
-    # the quantized tensor's rank with an item for each block.
+    # The scale and the zero point are numbers for per-tensor quantization, and None for dynamic
+    # quantization. Otherwise they are tensors of the quantized tensor's rank, with an item for each
+    # block.
     scale: Any
     zero_point: Any
     # The sizes of the blocks that share a scale, or None for the whole tensor.
@@ -57,7 +58,10 @@ class Quantization:
         return not self.is_dynamic and not torch.as_tensor(self.zero_point).any()
 
     def channel_scales(self, axis: int, count: int) -> torch.Tensor:
-        """Return the scales of `count` channels. Unsupported if they vary along another axis."""
+        """Return one scale for each of the `count` channels along `axis`.
+
+        Raises Unsupported if the scales are dynamic, or vary along another axis.
+        """
         if self.is_per_tensor:
             return torch.full((count,), self.scale)
         if self.is_dynamic or not self.scale.shape[axis] == self.scale.numel() == count:
@@ -160,7 +164,11 @@ def quantization_of(node: Node) -> Quantization | None:
 
 
 def _chain(dequantize: Node) -> list[Node]:
-    """Return [choose_qparams, 2 getitems, quantize, dequantize] if dynamic, else [dequantize]."""
+    """Return the nodes that make up one dequantized input.
+
+    For dynamic quantization these are choose_qparams, its two getitems, the quantize and the
+    dequantize. Otherwise there is only the dequantize.
+    """
     source, *rest = dequantize.all_input_nodes
     if len(rest) == 2 and all(map(is_getitem, rest)) and is_quantize(source):
         chooser = producer(rest[0])
@@ -225,7 +233,7 @@ def ops_around(node: Node) -> list[Node]:
 
 
 def with_conversions(op: Node) -> tuple[Node, ...]:
-    """Return an op with the nodes that it needs to run on integers, if it is a quantized op."""
+    """Return the nodes of the QuantizedOp that `op` matches, or only `op` if it matches none."""
     form = next(quantized_forms(op), None)
     return form.nodes if form else (op,)
 
@@ -244,7 +252,7 @@ def conversion_leaders(nodes: Collection[Node]) -> dict[Node, Node]:
 def tidy_conversions(graph: Graph) -> None:
     """Drop each quantize that only undoes a dequantize, and copy each dequantize for each user.
 
-    Any op can then go to a backend together with its conversions.
+    No two ops then share a dequantize, so each can go to a backend together with its own.
     """
     for node in [node for node in graph.nodes if is_quantize(node)]:
         _place_like(node, source := first_argument(node))
@@ -255,7 +263,8 @@ def tidy_conversions(graph: Graph) -> None:
     dequantizes = [node for node in graph.nodes if is_dequantize(node)]
     for node in dequantizes:
         chain = _chain(node)
-        # Conversions that quantize the tensor again at run time must keep sharing one input node.
+        # Make no copy for a user that is itself a conversion. If the tensor is quantized again at
+        # run time, choose_qparams and the quantize must keep reading the same node.
         for user in [user for user in node.users if not is_conversion(user)]:
             copies: dict[Node, Node] = {}
             with graph.inserting_before(user):
@@ -289,7 +298,8 @@ def fold_quantize_pairs(graph: Graph, ops: Collection[Any] | None = None) -> Non
     The op then works on integers, so PyTorch can no longer run the graph. `meta["quantization"]`
     describes the result, and its range includes any fused ReLU or clamp.
     `meta["input_quantizations"]` maps each argument's name to its Quantization, in the argument's
-    nesting, with None for a tensor that has none. A rule table uses `RuleTable.quantized` instead.
+    nesting, with None for a tensor that has none. A backend that is written with a `RuleTable` uses
+    `RuleTable.quantized` instead of this pass.
     """
     tidy_conversions(graph)
     for node in operators(graph):

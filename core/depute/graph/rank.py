@@ -36,10 +36,11 @@ _ALONG = {
 
 
 def limit_rank(graph: Graph, most: int) -> None:
-    """Merge adjacent dims, so that only reshapes of inputs and outputs exceed the rank `most`.
+    """Merge adjacent dims, so that no op has a tensor of more than `most` dims.
 
-    The pass handles pointwise ops, permutes, reductions, softmax, cat, slice and select of static
-    shapes. It raises Unsupported for any other op over the limit, which depute then runs elsewhere.
+    Only the reshapes of inputs and outputs may still exceed the limit. The pass handles pointwise
+    ops, permutes, reductions, softmax, cat, slice and select of static shapes. It raises
+    Unsupported for any other op over the limit, which depute then runs elsewhere.
     """
     for node in operators(graph):
         tensors = [t for n in (node, *node.all_input_nodes) for t in tensors_of(n)]

@@ -55,7 +55,8 @@ def lower_bound(size: Any) -> int:
     if isinstance(size, int):
         return size
     value, known = size.node.expr, size.node.shape_env.var_to_range
-    # Tracing assumes that each size is at least 2, even if the file accepts 0 and 1.
+    # Tracing assumes that each size is at least 2, even if the exported file accepts 0 and 1. So a
+    # lower bound of 2 or less is taken as 0.
     ranges = {
         s: r if r.lower > 2 else ValueRanges(0, r.upper)
         for s in value.free_symbols
@@ -66,7 +67,10 @@ def lower_bound(size: Any) -> int:
 
 
 def example_of(value: Any) -> Any:
-    """Make an input at the example's sizes. Integers are zero, which is valid as an index."""
+    """Make a real input from a traced value, with the sizes that the example input had.
+
+    An integer tensor is filled with zeros, since zero is a valid index.
+    """
     if not isinstance(value, torch.Tensor):
         return optimization_hint(value, fallback=1)
     shape = [optimization_hint(size, fallback=1) for size in value.shape]
@@ -90,8 +94,8 @@ def _interval_bound(value: Any, ranges: frozenset[tuple[Any, Any]]) -> Any:
 class SymbolicSize:
     """A size that varies from run to run. Two are equal only if their expressions are the same.
 
-    A torch.SymInt would answer `size > 4` from the example input, and the blob would be wrong for
-    other inputs. A SymbolicSize raises Unsupported instead.
+    A torch.SymInt would answer `size > 4` from the example input, and the backend's compiled code
+    would be wrong for other inputs. A SymbolicSize raises Unsupported instead.
     """
 
     def __init__(self, symint: torch.SymInt) -> None:
@@ -171,7 +175,8 @@ class SizeCompiler:
     """
 
     def __init__(self) -> None:
-        # The value of each expression. Add here the sizes that arrive as integer inputs.
+        # The backend's value for each expression compiled so far. A subclass adds the sizes that it
+        # gets as integer inputs.
         self.known: dict[Any, Any] = {}
         self._dims: dict[Any, tuple[Any, int]] = {}
 
@@ -212,7 +217,10 @@ class SizeCompiler:
         raise NotImplementedError
 
     def fold(self, op: str, operands: Iterable[Any]) -> Any:
-        """Emit "sub" or an operator of `arithmetic_of`, from the left, over values or ints."""
+        """Emit `op` applied to the operands from left to right.
+
+        `op` is "sub" or an operator of `arithmetic_of`. Each operand is a backend value or an int.
+        """
         raise NotImplementedError
 
 

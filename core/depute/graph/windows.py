@@ -64,7 +64,7 @@ class Window:
         return dataclasses.replace(self, **changed)
 
     def without(self, *names: str) -> Window:
-        """Return this window, or raise Unsupported if it uses any of the named settings."""
+        """Return this window. Raises Unsupported if any named setting is not at its default."""
         for name in names:
             value, neutral = getattr(self, name), _NEUTRAL.get(name, 1 if name == "groups" else 0)
             if any((item or 0) != neutral for item in leaves(value)):

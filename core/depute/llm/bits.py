@@ -19,8 +19,9 @@ from depute.llm.experts import ExpertLinear
 
 _MIB = 2**20
 _ROWS, _ROWS_AT_ONCE = 32, 4
-# Upper bounds on the bytes of ops, debug data and the report: a fixed part, and a part for each
-# quantized layer. Static shapes cost more, as there are two methods and each has its own ops.
+# Upper bounds on the file's bytes besides weights (ops, debug data and the export report): a fixed
+# part, and a part for each quantized layer. A layer costs more with static shapes, because the file
+# then has separate methods for prefill and decoding, each with its own ops.
 _BASE_BYTES, _LAYER_BYTES, _STATIC_LAYER_BYTES = 64 << 10, 3 << 10, 8 << 10
 
 
@@ -80,7 +81,7 @@ def choose(
     other_bytes: int,
     static: bool,
 ) -> dict[nn.Module, int]:
-    """Give each layer one of `widths`, which start at 4, so that the file fits in `size` MiB."""
+    """Choose each layer's bits from `widths`, lowest 4, so that the file fits in `size` MiB."""
     tables = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
     quantized = {id(layer.weight) for layer in layers} | set(map(id, tables))
     float_bytes = sum(x.nbytes for x in model.parameters() if id(x) not in quantized)

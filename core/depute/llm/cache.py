@@ -32,7 +32,10 @@ def recurrent_state(cache: Any) -> dict[str, Tensor]:
 
 
 class RunCache(DynamicCache):
-    """A cache over the decoder's buffers. Recurrent state is copied, and `commit` stores it."""
+    """A transformers cache that is backed by the decoder's buffers.
+
+    The model works on a copy of the recurrent state, and `commit` writes that copy back.
+    """
 
     def __init__(self, config: Any, run: Run, route: Route) -> None:
         super().__init__(config=config)
@@ -55,7 +58,7 @@ class RunCache(DynamicCache):
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         if not self._route.own_attention:
-            return keys, values  # attention.py stores them.
+            return keys, values  # depute's attention function stores them in the KV buffers.
         count = self._run.rows_read(None, skips_masked=False)
         return self._run.update(keys, None, count), self._run.update(values, None, count)
 

@@ -42,7 +42,7 @@ def cache_argument(model: Any) -> str:
 
 
 def last_logits_only(model: Any, count: int) -> Any:
-    """Return a context manager within which the head runs on only the last `count` tokens."""
+    """Return a context manager in which the LM head runs on only the last `count` tokens."""
 
     def last(_: Any, inputs: tuple[Tensor]) -> Tensor:
         # Unlike a slice, `index_select` gives a size that the memory planner can bound by `count`.
@@ -71,7 +71,7 @@ def is_quantized(model: nn.Module) -> bool:
 
 
 def with_adapter(model: Any, adapter: str | os.PathLike[str]) -> Any:
-    """Apply a LoRA adapter in place. It is merged into float weights, but not quantized ones."""
+    """Apply a LoRA adapter in place. It is merged into the weights unless they are quantized."""
     try:
         import peft
     except ModuleNotFoundError:

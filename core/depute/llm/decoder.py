@@ -32,9 +32,10 @@ class Decoder(nn.Module):
     Use it to export a decoder along with other methods; otherwise, use `depute.llm.export`. `model`
     must have a language-model head, and is not modified. `int8_cache` stores keys and values in
     int8. `chunk` is the most tokens in one run; it lets sliding-window layers use a ring buffer.
-    `static` avoids every size that depends on the positions, and is the default for a float cache.
-    `inputs` are examples of further keyword inputs, which every `forward` call must also pass.
-    Raises ExportError if running in chunks with a cache would change the model's output.
+    With `static`, no tensor's size depends on the positions' values. That is the default unless
+    `int8_cache` is set. `inputs` are examples of further keyword inputs, which every `forward` call
+    must also pass. Raises ExportError if running in chunks with a cache would change the model's
+    output.
     """
 
     def __init__(
@@ -76,7 +77,10 @@ class Decoder(nn.Module):
         self.eval()
 
     def _take(self, route: Route, model: Any) -> bool:
-        """Set up a copy of the model with the route's attention. Return whether it accepts that."""
+        """Set up a copy of the model to run its attention and recurrent layers as `route` says.
+
+        Returns False if the route needs depute's attention function, and the model refuses it.
+        """
         self._route, self.model = route, sharing_weights(model).eval()
         use_expert_linears(self.model)
         self.state.length = rotary.use_tables(self.model, self.context)
@@ -91,7 +95,7 @@ class Decoder(nn.Module):
         return self._route.recurrence is not Recurrence.ANY_LENGTH
 
     def constants(self) -> dict[str, int]:
-        """Return the constant methods that tell the runtime how it may reuse the state."""
+        """Return constants for the file that tell the runtime how it may reuse the state."""
         found = {"get_state_count": len(list(self.state.buffers()))}
         if limits := self.state.limits():
             found |= {"get_max_rollback": limits[0], "get_ring_len": limits[1]}

@@ -1,4 +1,4 @@
-"""Mixtures of experts, on an op that reads only the weights of the experts that were chosen."""
+"""Runs mixture-of-experts layers with an op that reads only the chosen experts' weights."""
 
 from typing import Any
 
@@ -25,13 +25,14 @@ class ExpertLinear(nn.Module):
         self.register_buffer("scales", None)
 
     def forward(self, x: Tensor, experts: Tensor) -> Tensor:
-        # The custom op has no backward, and choosing bit widths (bits.py) needs gradients.
+        # The custom op has no backward, so use plain PyTorch ops where a gradient is needed, as it
+        # is for choosing bit widths (bits.py).
         multiply = in_pytorch if x.requires_grad and type(x) is Tensor else expert_linear
         y = multiply(x, experts, self.weight, self.scales)
         return y if self.bias is None else y + nn.functional.embedding(experts, self.bias)
 
     def quantize(self, bits: int) -> None:
-        """Round to the nearest, since each expert sees too few tokens for GPTQ."""
+        """Quantize by rounding to nearest, since each expert sees too few tokens for GPTQ."""
         width = self.weight.shape[2]
 
         def rounded(weight: Tensor) -> tuple[Tensor, Tensor]:

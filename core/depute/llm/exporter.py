@@ -62,13 +62,14 @@ def export(
 
     `model` is a Hugging Face name, a folder, or an fp32 model (not modified) with its `tokenizer`.
     `context` is the cache's length, by default up to 2048, and `chunk` the most tokens in one run.
-    `quantize` names a scheme of the first backend, such as "8da4w". With a `size` in MiB, the most
-    sensitive layers get more bits, as far as the file then fits. `calibration` is typical text; by
-    default the model generates some. `int8_cache` stores the cache in int8. `adapter` is a LoRA
-    adapter, and `hadamard` names the layers whose inputs get a Hadamard rotation. `static` chooses
-    static shapes, by default only if a backend or a recurrent layer needs them. `partitioners`
-    lists backends in order of preference. Raises ExportError, or with `check` an AccuracyError if
-    the output is wrong or its SNR against the float model is under `min_snr_db`.
+    `quantize` names one of the first backend's quantization schemes, such as "8da4w". `size` is a
+    budget for the file in MiB: the most sensitive layers get more bits until it is used up.
+    `calibration` is typical text; by default the model generates some. `int8_cache` stores the
+    cache in int8. `adapter` is a LoRA adapter, and `hadamard` names the layers whose inputs get a
+    Hadamard rotation. `static` asks for static shapes. By default they are used only if a backend
+    or a recurrent layer needs them. `partitioners` lists backends in order of preference. Raises
+    ExportError, or with `check` an AccuracyError if the output is wrong or its SNR against the
+    float model is under `min_snr_db`.
     """
     settings = {name: value for name, value in locals().items() if name != "model"}
     return LanguageExport(model, **settings).program()
@@ -76,7 +77,7 @@ def export(
 
 @dataclass
 class LanguageExport:
-    """The steps of `export`, whose arguments are its fields."""
+    """The steps of `export`. The fields are that function's arguments."""
 
     source: Any
     tokenizer: Any = None
@@ -167,7 +168,7 @@ class LanguageExport:
     def _quantize_layers(
         self, model: Any, methods: Methods, text: Tensor, held_out: HeldOutText
     ) -> tuple[list[str], list[LayerLoss]]:
-        """Quantize the weights in place, and return the report's notes and layers."""
+        """Quantize the weights in place. Returns notes and per-layer SNRs for the report."""
         scheme = self._scheme
         assert scheme
         layers = quantization.layers_to_quantize(model)
@@ -190,13 +191,14 @@ class LanguageExport:
         )
 
     def _quantize_graph(self, methods: Methods, text: Tensor) -> tuple[list[str], list[LayerLoss]]:
-        """Replace the decoder by its quantized graph, and return the report's notes and layers."""
+        """Replace the decoder by its quantized graph. Returns the report's notes and layer SNRs."""
         samples = [
             (row[None, positions], positions)
             for row in text
             for positions in torch.arange(len(row)).split(methods.chunk)
         ]
-        # The embedding's 8-bit rows are those of a tied head, so the file stores them once.
+        # Quantize the embedding to 8 bits too. An LM head that is tied to it has the same 8-bit
+        # rows, so the file stores them once.
         owner = self._backends[0].name if self._backends else "portable"
         example, shapes = methods.any_length()
         quantized = quantize_graph(
@@ -262,7 +264,10 @@ class LanguageExport:
 
 
 def _add_decoder_check(report: Report, cached: Agreement) -> None:
-    """Add the Decoder's check against the model, and name the Decoder as the others' reference."""
+    """Add `cached`, the comparison of the Decoder with the user's model, to the report.
+
+    The report's other checks compared against the Decoder, so relabel them to say so.
+    """
 
     def renamed(result: Agreement) -> Agreement:
         is_decoder = result.reference == EAGER_MODEL and result.method not in ("preprocess", "see")
@@ -291,14 +296,15 @@ def _loaded(model: Any) -> Any:
 
 @torch.no_grad()
 def _check_loss(program: Program, simulator: Any, text: HeldOutText, floor_db: float) -> None:
-    """Measure the loss on `text` with the file or, if it cannot run here, with `simulator`."""
+    """Measure the accuracy lost on `text`. `simulator` stands in for a file that cannot run."""
     _log.info("measuring the loss")
     if simulator is None:
         decode, how = load(view_of(program), verify=False), "against the float model"
     else:
         decode, how = simulator, "against the float model, simulated in PyTorch"
     report, loss = program.report, text.loss(text.decoded_by(decode), how)
-    # Replace export's own figures, which used a synthetic example and had no float model.
+    # Replace the figures from `depute.export`, which had only a synthetic example and no float
+    # model.
     report.loss = [loss]
     report.unchecked = {k: v for k, v in report.unchecked.items() if not k.startswith(WEIGHTS_LOSS)}
     if loss.snr_db is not None and loss.snr_db < floor_db:

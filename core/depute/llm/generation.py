@@ -15,7 +15,7 @@ from depute.errors import InputError
 from depute.runtime import module as modules
 from depute.runtime import prompts
 
-# The values of `depute_ending`.
+# A name for each value of the C enum `depute_ending`, which says why generation ended.
 _ENDINGS = {0: None, 1: "stop", 2: "length", 3: "context"}
 _NO_LIMIT = 2**62
 Path = str | os.PathLike[str]
@@ -33,8 +33,8 @@ class Stats:
     prompt_tokens_per_second: float = 0.0
     # The decoding speed, which excludes the first token.
     tokens_per_second: float = 0.0
-    # Why it ended: "stop" (a stop token or string, or the grammar's end), "length" (`max_tokens`)
-    # or "context". None until then.
+    # Why generation ended: "stop" (a stop token or string, or the grammar's end), "length"
+    # (`max_tokens`) or "context" (the context is full). It is None until generation ends.
     ending: str | None = None
 
 
@@ -98,7 +98,7 @@ class LanguageModel:
 
     @contextlib.contextmanager
     def _claim(self, draft: "LanguageModel | None") -> Iterator[None]:
-        """Lock this model and its draft model. This ends any stream of the draft model's own."""
+        """Lock this model and its draft model, and end any stream that the draft was generating."""
         with contextlib.ExitStack() as locks:
             for model in sorted({self, draft or self}, key=id):
                 locks.enter_context(model._lock)
@@ -134,11 +134,12 @@ class LanguageModel:
         sampling settings are as in transformers, and a `temperature` of 0 is greedy. With `sinks`,
         generation continues when the context is full, keeping that many initial tokens and the
         latest ones. `ignore_stop` continues past stop tokens, and the text ends before any `stop`
-        string. A JSON `schema` or a Lark `grammar` constrains it. `adjust_logits(tokens, logits)`
-        may change the array `logits` in place. `tools` and `variables` go to the chat template.
-        `image` is for a vision model. `prompt_lookup` or a smaller `draft` model gives speculative
-        decoding, which changes only the speed. A prefix shared with the last call is reused from
-        the cache. Raises InputError for an invalid prompt or setting.
+        string. A JSON `schema` or a Lark `grammar` constrains the text. The callback
+        `adjust_logits(tokens, logits)` may change the array `logits` in place. `tools` and
+        `variables` go to the chat template. `image` is for a vision model. `prompt_lookup` or a
+        smaller `draft` model gives speculative decoding, which changes only the speed. A prefix
+        shared with the last call is reused from the cache. Raises InputError for an invalid prompt
+        or setting.
         """
         for name, count in (("max_tokens", max_tokens or 0), ("top_k", top_k), ("sinks", sinks)):
             if not isinstance(count, int) or not 0 <= count < 2**63:

@@ -1,4 +1,4 @@
-"""Finds the settings of transformers' GenerationConfig that change a result without sampling."""
+"""Finds the settings of transformers' GenerationConfig that matter even when sampling is off."""
 
 from collections.abc import Container
 from typing import Any

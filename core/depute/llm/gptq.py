@@ -23,8 +23,9 @@ class InputStatistics:
 
     def __init__(self, given: Tensor, smooth: bool = False) -> None:
         self.rows = F.normalize(given.flatten(0, -2), dim=1)
-        # Per-channel factors for the input, which the weights undo, so that a few outlier channels
-        # do not set the quantization range of all (SmoothQuant, Xiao et al., 2022).
+        # The input is multiplied by these per-channel factors and the weights are divided by them,
+        # so that a few outlier channels do not set the quantization range of the whole input
+        # (SmoothQuant, Xiao et al., 2022).
         self.smoothing = None
         if smooth:
             largest = self.rows.abs().amax(0).clamp(min=1e-6)

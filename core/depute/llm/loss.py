@@ -24,7 +24,7 @@ _TOKENS, _ROWS_KEPT = 64, 16
 
 @dataclass
 class HeldOutText:
-    """Tokens not used in calibration, and the float model's logits after all but the last."""
+    """Tokens not used in calibration, and the float model's logits for predicting each next one."""
 
     tokens: Tensor
     logits: Tensor
@@ -64,7 +64,10 @@ def _centred(logits: Tensor) -> Tensor:
 
 
 def logits_snr_db(ours: Tensor, theirs: Tensor) -> float:
-    """Centre the logits: softmax ignores a common offset, and in GPT-2 that dwarfs the signal."""
+    """Return the SNR of the logits, after subtracting each row's mean.
+
+    Softmax ignores a common offset, and in GPT-2 that offset dwarfs the signal.
+    """
     return metrics.snr_db([(_centred(ours), _centred(theirs))])
 
 

@@ -1,4 +1,4 @@
-"""The methods of a language model's file, with their examples."""
+"""The methods that an exported language model has, with example inputs for each."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +23,11 @@ class _RecentLogits(nn.Module):
 
 
 class _SetLength(nn.Module):
-    """The method `set_length`. It holds all of `state`, since the runtime finds buffers by name."""
+    """The exported method `set_length`, which tells a LongRoPE model the text's length.
+
+    It holds all of `state` so that its buffer keeps the same name as in the other methods. The
+    runtime finds buffers by name.
+    """
 
     def __init__(self, state: Any) -> None:
         super().__init__()

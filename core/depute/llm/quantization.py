@@ -64,7 +64,7 @@ def _per_channel(weight: Tensor, qmax: int = 127) -> tuple[Tensor, Tensor, int]:
 
 
 def _prepare_input(layer: Any, inputs: tuple[Any]) -> Tensor:
-    """Quantize and dequantize a layer's input per token. Layers with the same input share it."""
+    """Fake-quantize a layer's input per token. Layers with the same input share the result."""
     [given] = inputs
     key = write_count(given), layer.input_group
     if getattr(given, "prepared_for", None) != key:
@@ -111,7 +111,11 @@ def sample_text(model: Any, length: int, rows: int, seed: int = 0) -> Tensor:
 
 
 def layers_to_quantize(model: Any) -> list[Any]:
-    """Skip the head, any image encoder, and MoE routers, whose errors would pick other experts."""
+    """Return the decoder's linear layers and expert layers.
+
+    This leaves out the LM head, any image encoder, and MoE routers. An error in a router would send
+    a token to other experts.
+    """
     inside = list(model.get_decoder().modules())
     expert_counts = {len(layer.weight) for layer in inside if isinstance(layer, ExpertLinear)}
     return [
@@ -124,7 +128,10 @@ def layers_to_quantize(model: Any) -> list[Any]:
 
 
 class _Calibration:
-    """A pre-hook that quantizes a layer when it first runs, on inputs from quantized layers."""
+    """A forward pre-hook that quantizes each layer when it first runs.
+
+    Earlier layers are already quantized by then, so a layer is calibrated on their real outputs.
+    """
 
     def __init__(self, scheme: Scheme, bits: Mapping[nn.Module, int]) -> None:
         self._scheme, self._bits = scheme, bits
@@ -152,7 +159,7 @@ class _Calibration:
 
 
 def _quantize_tables(model: Any, scheme: Scheme, hidden: Tensor) -> None:
-    """Quantize the embedding and the head to 8 bits. Tied weights stay tied.
+    """Quantize the embedding and the LM head to 8 bits. Tied weights stay tied.
 
     The head's input, sampled in `hidden`, has a large mean. The mean is subtracted from the input,
     and its exact contribution is added back as a float bias.

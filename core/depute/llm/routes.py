@@ -1,4 +1,7 @@
-"""Routes: ways to run a model's attention and recurrence. Decoder uses the first that works."""
+"""A route is one way to run a model's attention and recurrent layers with a cache.
+
+The Decoder tries the routes in order, and uses the first that reproduces the model's output.
+"""
 
 import enum
 from collections.abc import Iterable, Iterator
@@ -6,7 +9,7 @@ from dataclasses import dataclass
 
 
 class Recurrence(enum.Enum):
-    """How recurrent layers get through several tokens, from the fastest way to the slowest."""
+    """How recurrent layers process several tokens, from the fastest way to the slowest."""
 
     # One graph takes any number of tokens. This suits attention and convolutions.
     ANY_LENGTH = enum.auto()

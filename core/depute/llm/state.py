@@ -53,7 +53,11 @@ class State(nn.Module):
         self.register_buffer("end", None)
 
     def rows_for(self, window: int | None) -> int:
-        """Return a KV buffer's rows. A ring needs the first token's window plus a chunk's rest."""
+        """Return how many rows the KV buffer of a layer with this sliding `window` needs.
+
+        `chunk` is the most tokens in one run. A ring buffer must hold the window of a chunk's first
+        token, and the rest of that chunk.
+        """
         if window is None or self.chunk is None or self.static:
             return self.context
         return min(window + self.chunk - 1, self.context)
@@ -63,9 +67,10 @@ class State(nn.Module):
         return any(True for _ in self.recurrent.buffers())
 
     def limits(self) -> tuple[int, int] | None:
-        """Return (most tokens that a run may roll back, text length up to which it has no limit).
+        """Return the limits on rollback, which is starting a run at an earlier position.
 
-        None means that a run may always start at any earlier position.
+        The result is (tokens, length): a run may go back by at most `tokens`, or by any amount
+        while the text is no longer than `length`. None means that there is no limit.
         """
         rows = min((buffer.rows for buffer in self.kv), default=self.context)
         if self.is_recurrent:

@@ -7,9 +7,9 @@ from depute import _native
 from depute.errors import Error, ExportError
 
 TOKENIZER, CHAT = "get_tokenizer", "get_chat_template"
-# The flag DEPUTE_TEXT_SPECIAL of text.h.
+# The flag DEPUTE_TEXT_SPECIAL of text.h, with which special tokens are recognized in text.
 _SPECIAL = 2
-# Export tries the native tokenizer on these, and on tokens from all over the vocabulary.
+# The C++ tokenizer is checked on these texts, and on tokens from all over the vocabulary.
 _TEXTS = (
     " The quick fox isn't 12,345.6 miles away -- we've DON'T!  \t\r\n\n  def f(x): return x**2 ",
     "Größe naïve İ ﬁ ½ \uff21 e\u0301 ΟΔΟΣ Съешь 東京は日本の首都です。한국어",

@@ -9,7 +9,8 @@ from depute.llm.checkpoints import cache_argument, is_quantized, last_logits_onl
 from depute.llm.routes import Recurrence, Route
 from depute.verify.tolerance import compare
 
-# The token counts of each text's last runs. They are small, so that the cache affects the logits.
+# Each test text ends with runs of this many tokens. They are short, so that the final logits depend
+# on what the cache holds.
 _LAST_RUNS = (2, 1)
 _ASSUMED_CHUNK = 8
 

@@ -19,7 +19,7 @@ _ERRORS = {
     BACKEND_FAILED: BackendError,
     CANCELLED: Cancelled,
 }
-# The depute_kind of each type of option.
+# For each Python type that a backend option may have, its `depute_kind` in backend.h.
 _KINDS = {int: 1, bool: 2, str: 5}
 
 # By thread: the exception that a Python callback raised, kept while the C++ runtime unwinds.
@@ -41,7 +41,7 @@ def tell(error: BaseException) -> tuple[int, str]:
 
 
 def forget_raised() -> None:
-    """Forget a callback's exception after a successful call, such as a load that fell back."""
+    """Forget a callback's exception if the call succeeded anyway, as when a load falls back."""
     _raised.pop(threading.get_ident(), None)
 
 

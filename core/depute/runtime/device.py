@@ -12,8 +12,9 @@ from depute.errors import InputError
 class DeviceTensor(_native.DeviceTensor):
     """A tensor on a backend's device, from `Module.allocate`. It may be an input or an `out`.
 
-    It may outlive its module, and serves any other module on the same device. `write` sets its
-    shape, and a run that fills it sets its shape and dtype, within the memory first allocated.
+    It may outlive its module, and any other module on the same device may use it. `write` changes
+    its shape, and a run that outputs to it changes its shape and dtype. The new contents must fit
+    in the memory that was first allocated.
     """
 
     def __init__(self, module: Any, backend: str, shape: Sequence[int], dtype: Any) -> None:

@@ -14,7 +14,8 @@ class Limits:
     The defaults fit any real model. A value that is not a positive integer raises InputError.
     """
 
-    # Bytes of planned memory, tables, scratch, and backends' allocations through the runtime.
+    # The total bytes of tensor arenas, the runtime's tables, scratch memory, and what backends
+    # allocate through the runtime.
     memory: int = default_limits["memory"]
     # The rank of a tensor. This limit cannot be raised above its default.
     rank: int = default_limits["rank"]

@@ -49,7 +49,7 @@ class Module:
 
     @property
     def skipped(self) -> list[str]:
-        """Why each alternative before the loaded one cannot run on this machine."""
+        """For a file from `depute.combine`, why each program before the loaded one cannot run."""
         return list(self._skipped)
 
     def meta(self, method: str = "forward") -> MethodMeta:
@@ -125,8 +125,9 @@ class Module:
     ) -> "Profile":
         """Run `method` once to warm up, then `runs` times, and return the time of each op.
 
-        The runs update mutable buffers, and no other thread may use the module meanwhile. For a
-        stripped file NAME.pte, `debug` is the path of its debug information (default: NAME.debug).
+        The runs update mutable buffers, and no other thread may use the module meanwhile. If
+        NAME.pte was saved with its debug information in a separate file, `debug` is that file's
+        path (default: NAME.debug).
         """
         from depute.devtools.traces import record
 
@@ -191,7 +192,7 @@ def _wrong_out(method: str, index: int, array: Any, expected: str) -> InputError
 
 
 def _native_source(source: Any, what: str, verify: bool | None) -> Any:
-    """Convert a source for the extension, which takes a bytearray as a path and a view as data."""
+    """Convert a source for the C++ extension: a path to a bytearray, and data to a memoryview."""
     if isinstance(source, (str, os.PathLike)):
         return bytearray(os.fsencode(source))
     if isinstance(source, (bytes, bytearray, memoryview)):
@@ -266,7 +267,10 @@ def load(
 def _load(
     native: Any, threads: int, options: Mapping[str, Mapping[str, Any]], timestamps: list[float]
 ) -> list[str]:
-    """Load the file's plugins and then its methods. Returns why alternatives were skipped."""
+    """Load the file's plugins and then its methods.
+
+    A file may hold several alternative programs. Returns why each skipped one cannot run here.
+    """
     backend_ids, kernels = native.needs()
     timestamps.append(time.perf_counter())
     provided: dict[str, Any] = {}

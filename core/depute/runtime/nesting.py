@@ -26,7 +26,10 @@ class Fields(dict[str, Any]):
 
 
 def parse(text: str, outputs: int) -> dict[str, Any] | None:
-    """Parse a method's structure, if the file has one. The loader has already limited its depth."""
+    """Parse the JSON that describes a method's inputs and outputs. None if the file has none.
+
+    The C++ loader has already limited how deeply the JSON nests.
+    """
     try:
         if not (call := json.loads(text or "null")):
             return None

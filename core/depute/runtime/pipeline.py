@@ -13,7 +13,7 @@ from depute.runtime.module import Module, Source, load
 
 
 class _Item(NamedTuple):
-    """The fields of a `depute_item`."""
+    """One label, detected object, entity or speech segment: a `depute_item` of pipeline.h."""
 
     label: str
     text: str

@@ -1,4 +1,4 @@
-"""Converts a language model's prompt and settings to the fields of a `depute_request`."""
+"""Converts a language model's prompt and settings to fields of the C struct `depute_request`."""
 
 import importlib.util
 import json

@@ -1,4 +1,4 @@
-"""Converts a pipeline's inputs and settings to the fields of a `depute_request`."""
+"""Converts a pipeline's inputs and settings to fields of the C struct `depute_request`."""
 
 import os
 from collections.abc import Mapping

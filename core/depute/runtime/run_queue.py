@@ -25,7 +25,7 @@ class RunQueue:
         return future
 
     def wait(self) -> None:
-        # A future's callbacks run on the worker, which would wait for itself.
+        # Never wait on the worker thread, where a future's callbacks run: it would wait for itself.
         if (
             self._unfinished
             and self.process == os.getpid()

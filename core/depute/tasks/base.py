@@ -1,4 +1,7 @@
-"""The base class of tasks. A task's driver is the C++ code that calls its methods on raw input."""
+"""The base class of tasks, such as image classification.
+
+A task exports several methods. Its driver is the C++ code that calls them on raw input at run time.
+"""
 
 import functools
 import inspect
@@ -85,7 +88,7 @@ def tensors_only(model: Any, names: Iterable[str]) -> nn.Module:
 
 @dataclass
 class Method:
-    """One method of the file. It takes its inputs, by name, from the methods that ran before it."""
+    """One exported method. Its inputs are matched by name to the outputs of earlier methods."""
 
     module: nn.Module
     # The dynamic sizes of each input that has any, by dimension.
@@ -128,7 +131,7 @@ class Task:
         return {}
 
     def samples(self) -> list[Any]:
-        """Return raw inputs for the check. The first is also the example."""
+        """Return raw inputs on which to compare with transformers. The first is used to trace."""
         raise NotImplementedError
 
     def tensors(self, sample: Any) -> Tensors:
@@ -150,7 +153,11 @@ class Task:
         return [str(config.id2label.get(i, f"LABEL_{i}")) for i in range(config.num_labels)]
 
     def forward(self, sizes: Mapping[str, Mapping[int, Any]]) -> Method:
-        """Return the model as a method with the inputs in `sizes`, and the user's batch."""
+        """Return the model as a method whose inputs are the keys of `sizes`.
+
+        `sizes` has each input's dynamic dims. The batch dim that the user asked for is added to
+        them.
+        """
         least, most = self.shapes.batch
         batched = {name: {0: dim("batch", (least, most)), **own} for name, own in sizes.items()}
         return Method(tensors_only(self.model, sizes), batched, True, max(least, min(most, 2)))

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-# Relative to the largest number, or to 1 for scores. Pillow's versions and torchvision each round a
-# resized image differently, which changes some models' answers by half of this.
+# The allowed error, as a fraction of an array's largest magnitude. For a single number, such as a
+# score, the scale is at least 1. Pillow's versions and torchvision each round a resized image
+# differently, which changes some models' answers by half of this tolerance.
 TOLERANCE = 0.02
 
 

@@ -1,7 +1,8 @@
-"""An encoder-decoder as the two methods that core/runtime/tasks/search.hpp drives.
+"""Exports an encoder-decoder model as two methods, `encode` and `decode`.
 
-The KV cache passes through their inputs and outputs, so that beam search can reorder it. It is
-transformers' own cache class, so no code here is specific to a model family.
+The beam search in core/runtime/tasks/search.hpp calls them. The KV cache passes through their
+inputs and outputs, so that the search can reorder it. The model gets it as transformers' own cache
+class, so no code here is specific to a model family.
 """
 
 from collections.abc import Mapping
@@ -18,7 +19,8 @@ from depute.tasks.base import Method, Tensors, dim, is_for, named
 from depute.tasks.texts import TextTask
 
 MAX_BEAMS, DEFAULT_NEW_TOKENS, _MAX_POSITIONS = 8, 256, 1024
-# Enough tokens to exercise the cache, and few enough that a near tie is unlikely.
+# How many tokens are generated for the comparison with transformers. This is enough to exercise the
+# cache, and few enough that a near tie between two tokens is unlikely.
 CHECKED_TOKENS = 12
 _KEPT_SETTINGS = """
     decoder_start_token_id max_length max_new_tokens min_length num_beams length_penalty
@@ -67,7 +69,8 @@ def methods_of(model: Any, inputs: Mapping[str, Mapping[int, Any]]) -> dict[str,
             _cache(given, "past"), _cache(given, "cross")
         )
         beams, length = decoder_input_ids.shape[0], given["cross0"].shape[2]
-        # Every beam shares the cached keys of the encoder's output, so only its shape is read.
+        # Zeros can stand in for the encoder's output. Its keys and values are already in the
+        # cross-attention cache, which all beams share, so the model reads only its shape.
         encoded = torch.zeros(()).expand(beams, length, model.config.hidden_size)
         masks = {name: given[name].expand(beams, -1) for name in given.keys() & {"attention_mask"}}
         result = model(

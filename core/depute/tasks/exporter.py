@@ -77,7 +77,7 @@ class TaskExport:
             self._examples = self._examples_for(self.task.samples()[0])
 
     def _examples_for(self, sample: Any) -> Examples:
-        """Run the methods in turn on one raw input, as the driver does, and return their inputs."""
+        """Run the methods in turn on one raw input, as the runtime will. Return their inputs."""
         values: Tensors = self.task.tensors(sample)
         examples = {}
         for name, method in self._methods.items():
@@ -99,7 +99,8 @@ class TaskExport:
         _log.info("quantizing")
         with quietly():
             data = list(map(self._examples_for, samples))
-        # A synthetic example could lie outside the ranges of real inputs.
+        # Use a calibration sample as the example, since a synthetic one could lie outside the
+        # calibrated ranges.
         self._examples = data[0] if data else self._examples
         models = {name: method for name, method in self._methods.items() if method.is_model}
         calibrated = [
@@ -148,7 +149,11 @@ class TaskExport:
         )
 
     def _check(self, program: Program) -> None:
-        """Compare with transformers. A lossy or unchecked file is exported again in fp32 for it."""
+        """Compare the exported task's answers with transformers'.
+
+        If the program has lower precision, or could not be fully checked here, a plain fp32 export
+        is compared in its place.
+        """
         report, task = program.report, self.task
         is_exact = not report.loss and not report.unchecked
         checked = program if is_exact else self._export({}, flat_list(None), check=False)

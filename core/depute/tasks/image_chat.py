@@ -28,7 +28,8 @@ _log = logging.getLogger("depute")
 # The settings with which processors cut an image into tiles.
 _TILING = ("do_image_splitting", "crop_to_patches", "do_pan_and_scan")
 _QUESTION = "What is in this picture?"
-# Other versions of Pillow round some pixels differently, so even float logits may not match.
+# The lowest SNR that an unquantized model's logits may have. They need not match exactly, because
+# versions of Pillow round some pixels differently.
 _FLOAT_FLOOR_DB = 30
 _REMEDY = "Export the language model alone with depute.llm.export, and report this"
 
@@ -128,7 +129,7 @@ class _ImageChatExport(LanguageExport):
         return program
 
     def _compare(self, program: Program, image: Any) -> None:
-        """Compare the prompt and the first token's logits, from an image and a text."""
+        """Compare the prompt's token ids and the first logits with transformers', for one image."""
         with quietly():
             inputs = self._inputs(image)
             want = self.float_model()(**inputs, use_cache=False).logits[:, -1]

@@ -22,7 +22,7 @@ from depute.tasks.base import (
     scores_of,
 )
 
-# Pillow's numbers for the filters that the driver has.
+# The resampling filters that the C++ runtime implements, with Pillow's number for each.
 _FILTERS = {"lanczos": 1, "bilinear": 2, "bicubic": 3}
 # The shortest side that a model with no fixed size is exported for.
 _LEAST_SIDE = 64
@@ -153,7 +153,10 @@ class ImageTask(Task):
         }
 
     def pixels_of(self, values: Tensor) -> Tensor:
-        """Undo the processor's normalization, since it has no way to only resize."""
+        """Recover the resized uint8 pixels from the processor's normalized output.
+
+        The processor has no way to resize an image without normalizing it.
+        """
         black, white = (
             self.normalize(torch.full((1, 1, 1, 3), level))["pixel_values"] for level in (0, 255)
         )

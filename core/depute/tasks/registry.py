@@ -37,7 +37,7 @@ def _class_of(config: Any) -> Any:
 
 
 def load_checkpoint(source: str, config: Any = None) -> Any:
-    """Load the class that a checkpoint was saved from. It must have every weight, and no other."""
+    """Load a checkpoint as the class that it was saved from. Missing or unused weights fail."""
     config = config or fetched(import_transformers().AutoConfig, source, "model")
     settings = {"config": config, "dtype": torch.float32, "output_loading_info": True}
     with quietly():

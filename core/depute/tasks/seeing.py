@@ -10,9 +10,11 @@ from depute.llm.decoder import Decoder
 
 
 class _FixedSizes(TorchFunctionMode):
-    """Freezes `tolist` results and boolean masks at their first values, and asserts them later.
+    """Replaces `tolist` results and boolean masks by constants, so that tracing sees fixed sizes.
 
-    Image encoders use these to drop padding tiles, but a single image always has the same tiles.
+    The constants are the values from the first run, and later runs assert that they are unchanged.
+    Image encoders use these ops to drop padding tiles, but a single image always has the same
+    tiles.
     """
 
     def __init__(self, first_run: list[Any]) -> None:

@@ -13,7 +13,7 @@ from depute.tasks import encoder_decoder
 from depute.tasks.base import Method, Shapes, Task, Tensors, companion, dim, is_for, named
 
 _DEFAULT_MAX_SECONDS = 60
-# transformers' pipeline uses this many unless the model sets its own.
+# transformers' pipeline uses this many beams, unless the model sets its own number.
 _WHISPER_BEAMS = 5
 
 

@@ -1,4 +1,4 @@
-"""Traces the backward pass: turns a program that returns a loss into a joint program."""
+"""Traces the backward pass: makes a program that returns a loss also return its gradients."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _REMEDY = "Write this operation with other ops, or train only parameters that co
 
 
 class _Autograd(Interpreter):
-    """Runs the forward graph, and makes each backward op inherit its forward op's location."""
+    """Runs the forward graph. Each backward op gets its forward op's source line and module."""
 
     def __init__(self, module: GraphModule) -> None:
         super().__init__(module)
@@ -85,7 +85,7 @@ def differentiate(
             enable_python_dispatcher(),
             torch.enable_grad(),
             traceback.preserve_node_meta(),
-            # The backward ops of fused attention and of oneDNN have no decompositions.
+            # Turn off fused attention and oneDNN, since their backward ops have no decompositions.
             sdpa_kernel(SDPBackend.MATH),
             torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None),
         ):

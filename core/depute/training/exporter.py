@@ -137,7 +137,7 @@ def _is_random(methods: Mapping[str, Method]) -> bool:
 
 
 def _without_dropout(model: nn.Module) -> nn.Module:
-    """Return a copy with dropout off, for the check: depute's random numbers are not PyTorch's."""
+    """Return a copy with dropout off, to compare with PyTorch, whose random numbers differ."""
     twin = copy_sharing_weights(model)
     for module in twin.modules():
         module.training &= isinstance(module, NormBase)
@@ -173,13 +173,17 @@ def _with_weights(
         digest.update(f"{name} {name in trained} ".encode())
         digest.update(b"" if name in saved else as_bytes(tensor))
     head = head_for({name: state.initial for name, state in saved.items()}, digest.hexdigest())
-    # The runtime requires "weights" to be the last method that has state.
+    # "weights" must be the last method that has mutable buffers. A reset restores the methods in
+    # order, and the runtime keeps loaded weights only in this method's initial values.
     methods["weights"] = _method_returning(saved, methods["gradients"])
     return EdgeProgramManager(methods, {"ptd_head": _constant_method(head)}, "depute")
 
 
 def _method_returning(states: Mapping[str, State], like: Method) -> Method:
-    """Build a method that returns the state buffers, which also keeps backends from owning them."""
+    """Build a method that returns the mutable buffers.
+
+    This use also stops a backend from keeping those buffers in its own memory.
+    """
     graph, mode = Graph(), fake_mode_of(like.graph)
     nodes = [graph.placeholder(f"weight_{index}") for index in range(len(states))]
     for node, state in zip(nodes, states.values(), strict=True):

@@ -49,7 +49,10 @@ def choose(model: nn.Module, patterns: str | Iterable[str] | None) -> dict[str, 
 
 
 def copy_sharing_weights(model: nn.Module, trained: Container[str] | None = None) -> nn.Module:
-    """Copy the model. With `trained`, only those weights get gradients, and buffers are copied."""
+    """Copy the model's modules, but share the memory of its parameters and buffers.
+
+    If `trained` is given, only the parameters named in it get gradients, and buffers are copied.
+    """
     memo: dict[int, Any] = {
         id(p): p if trained is None else nn.Parameter(p.detach(), name in trained)
         for name, p in model.named_parameters()
@@ -71,7 +74,10 @@ def input_names(model: nn.Module, count: int) -> list[str]:
 
 
 def wrapped(model: nn.Module, names: list[str], call: Callable[..., Any] | None) -> nn.Module:
-    """Return a module with inputs called `names` that runs `call(model, *inputs)`, or the model."""
+    """Wrap `model` in a module whose inputs are named `names`.
+
+    The wrapper runs `call(model, *inputs)`, or `model(*inputs)` if `call` is None.
+    """
 
     class Objective(nn.Module):
         def __init__(self) -> None:

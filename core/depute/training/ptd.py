@@ -1,4 +1,7 @@
-"""The layout of a .ptd file of trained weights. Export fixes it; a device only adds the data."""
+"""Builds the header of a .ptd file of trained weights.
+
+The header is built at export, so a device that trains the model only appends the data.
+"""
 
 from collections.abc import Mapping
 

@@ -45,7 +45,7 @@ def _settings(optimizer: SGD | Adam) -> tuple[Any, ...]:
 
 @experimental
 class Trainer:
-    """Trains a loaded `module` from `training.export`. Its `forward` sees every update."""
+    """Trains a loaded `module` from `training.export`. The module's `forward` sees each update."""
 
     def __init__(self, module: Module, optimizer: SGD | Adam) -> None:
         if not isinstance(module, Module):

@@ -1,4 +1,4 @@
-"""Tracks what each value depends on, such as fp16 or random ops, which sets its tolerance."""
+"""Finds which values depend on fp16, random ops and so on. That decides their tolerance."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -45,7 +45,10 @@ def fp16_nodes(root: Graph) -> list[Node]:
 
 
 class Ancestry:
-    """Sets of nodes, by what they depend on, across methods that may share buffers."""
+    """Sets of nodes, grouped by what they depend on.
+
+    `graphs` are all of a program's methods, since a dependency can pass through a shared buffer.
+    """
 
     def __init__(self, graphs: Iterable[Graph]) -> None:
         self.graphs = list(graphs)

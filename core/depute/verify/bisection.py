@@ -25,7 +25,10 @@ def leading(nodes: list[Node]) -> Node:
 
 
 class Bisection:
-    """`values` has PyTorch's value for each node, and `is_wrong` judges a backend's value."""
+    """Searches one partition for the op that its backend computes wrongly.
+
+    `values` has PyTorch's value for each node, and `is_wrong` judges a backend's value.
+    """
 
     def __init__(
         self, delegate: Delegate, values: Mapping[Node, Any], is_wrong: Callable[[Node, Any], Any]
@@ -48,7 +51,7 @@ class Bisection:
         return [pair for pair in zip(prefix.outputs, results, strict=True) if self.is_wrong(*pair)]
 
     def culprit(self, wrong: int, guess: int = 0) -> tuple[Node, Evidence] | None:
-        """Find the wrong op among the first `wrong` ops. None if that prefix runs correctly alone.
+        """Find the wrong op among the first `wrong` ops, or None if those run correctly alone.
 
         `guess` is the length of a prefix that is probably correct, and is tried first.
         """

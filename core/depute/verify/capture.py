@@ -46,7 +46,7 @@ def rewriting_stages(programs: Mapping[str, ExportedProgram]) -> Iterator[tuple[
 
 
 def random_difference(got: Any, want: Any, result: Result) -> Difference:
-    """Compare a random output by dtype and shape only, unless its shape may be random too."""
+    """Compare a random output by dtype and shape only. Skip even that if its shape may vary."""
     return Difference(0.0, "" if result.selected else form_problem(got, want))
 
 

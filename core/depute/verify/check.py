@@ -1,4 +1,9 @@
-"""Runs the capture, lowering and loss checks on a program, and writes the results in its report."""
+"""Runs the three accuracy checks on a program, and writes the results in its report.
+
+The capture check compares the compiler's graph with the user's model. The lowering check compares
+the exported file with that graph. The loss check compares a quantized or fp16 file with the float
+model. A trial is one call of a method, on the example inputs or on a variation of them.
+"""
 
 import dataclasses
 import functools
@@ -156,7 +161,8 @@ class Verification:
         try:
             self.module = load_without(self.program, absent) if wanted - absent else None
         except Unavailable:
-            # Some blob is for a device that this machine lacks, so find the methods that hold one.
+            # Some partition was compiled for a device that this machine lacks. Load each method
+            # alone, to find the methods that have such a partition.
             for name in sorted(self.methods.keys() - absent):
                 try:
                     load_without(self.program, self.methods.keys() - {name})
@@ -195,7 +201,10 @@ class Verification:
         return outputs + [inputs[i] for i in mutated_inputs(self.methods[trial.method].graph)]
 
     def _refused(self, trial: Trial, error: Exception) -> None:
-        """Raise for a failed run. At size 1 it is only noted, as an error is no wrong answer."""
+        """Raise for a failed run, or only add a note if the trial set dynamic sizes to 1.
+
+        An error at size 1 is tolerated because it is not a silently wrong answer.
+        """
         message = f"the exported program fails on {trial}: {error}"
         if trial.kind is not Kind.SIZE_ONE:
             is_own = isinstance(error, Error) and not isinstance(error, InputError)
@@ -265,7 +274,8 @@ class Verification:
         for samples, outputs in sets:
             for result, measured in loss.measure(name, results, samples, outputs, how):
                 self.report.loss.append(measured)
-                # `depute.quantize` has already checked integer labels, by the scores behind them.
+                # Do not judge integer labels again: `depute.quantize` has already checked the
+                # scores that they were computed from.
                 is_judged = baseline and measured.snr_db is None
                 if not is_judged and loss.is_under(floor_db, result, measured, samples):
                     stage = "quantization" if result.dequantized else "fp16"

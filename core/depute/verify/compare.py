@@ -57,11 +57,12 @@ def compare(
     method: str = "forward",
     tolerance: float | None = None,
 ) -> Comparison:
-    """Run a program once, and compare each value that can be seen with PyTorch's.
+    """Run a program once, and compare each value that the runtime exposes with PyTorch's.
 
     The result's `first` is the first op that diverges or makes a NaN. Inside a partition, that op
     is found from the values that the backend logs, and by compiling parts of the partition.
-    `tolerance` is a fraction of each value's largest element, by default that of export's check.
+    `tolerance` is the allowed error, as a fraction of each value's largest element. The default is
+    the tolerance of export's accuracy check.
     """
     if not isinstance(model, (torch.nn.Module, ExportedProgram)):
         raise InputError(f"the model is a {type(model).__name__}, not a Module or ExportedProgram")
@@ -233,7 +234,8 @@ class _Comparer:
                 return node, dataclasses.replace(self._layer(*evidence), **_named(node))
         if not wrong_end:
             return None
-        # No prefix fails alone, as when a faulty fusion occurs only in the whole partition.
+        # Bisection found no prefix of the partition that is wrong when run alone. This happens if
+        # the backend makes a faulty fusion only in the whole partition.
         for group, _, layer in logged:
             if layer.problem:
                 return leading(group), dataclasses.replace(layer, **_named(leading(group)))
@@ -285,7 +287,8 @@ class _Comparer:
             if "fused" in node.meta or node in self.random or not torch.is_tensor(want):
                 continue
             if not form_problem(got, want) and (x := self._layer(node, got, want)).problem:
-                # Blame an op that a pass inserted just before this one, which has no counterpart.
+                # If an op that feeds this one is not in the original graph, a pass inserted it, so
+                # blame that op instead.
                 while new := [
                     u for u in node.all_input_nodes if is_operator(u) and _key(u) not in wanted
                 ]:

@@ -1,4 +1,7 @@
-"""Finds why a file differs from its graph: the file writer, a backend or a portable kernel."""
+"""Finds why an exported file gives other results than its graph does in PyTorch.
+
+The cause may be the file writer, a backend, or one of the runtime's own (portable) kernels.
+"""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -107,7 +110,10 @@ class _Chain(Interpreter):
 
 
 class _Watcher(Fp16):
-    """Reruns each partition and op on the runtime with PyTorch's values, until one is wrong."""
+    """Runs the graph in PyTorch, and repeats each partition and op on the runtime.
+
+    Both get the same inputs. The first result that differs raises _Diverges.
+    """
 
     def __init__(self, order: list[Node], tolerance: float) -> None:
         super().__init__()

@@ -24,7 +24,10 @@ _LARGEST = torch.finfo(torch.float16).max
 
 
 class _Survey(Fp16):
-    """Runs in fp32, and measures the SNR of each op alone in fp16, keyed by debug handle."""
+    """Runs the graph in fp32, and measures the SNR that each op would have in fp16 by itself.
+
+    Ops are identified by their debug handles.
+    """
 
     def __init__(self) -> None:
         super().__init__(overflow=True)
@@ -40,7 +43,8 @@ class _Survey(Fp16):
             for tensor in _floats((args, kwargs, exact)):
                 if (beyond := tensor.isfinite() & (tensor.abs() > _LARGEST)).any():
                     figures.append(-math.inf)
-                    # A mask that overflows to -inf is usually harmless, so it need not be fp32.
+                    # An attention mask such as -1e9 overflows to -inf. That is usually harmless, so
+                    # it does not force the op to fp32.
                     if (beyond & ~masked(tensor)).any():
                         self.overflowing.add(handle)
             self.alone_db[handle] = min([self.alone_db.get(handle, math.inf), *figures])
@@ -68,7 +72,8 @@ def ops_needing_fp32(
     survey = _Survey()
     for trial in replays.trials:
         replays.run(survey, trial)
-    # Aim for within the allowance of fp16 without overflow, and for the allowance above the floor.
+    # The target SNR is the higher of two: a margin below what fp16 would give if nothing
+    # overflowed, and the same margin above the floor.
     target = max(snr_db(Fp16()) - LOWERING_ALLOWANCE_DB, floor_db + LOWERING_ALLOWANCE_DB)
     if snr_db(Fp16(overflow=True)) >= target:
         return frozenset()

@@ -18,12 +18,14 @@ from depute.verify.tolerance import as_real, is_numeric
 from depute.verify.trials import is_placeholder
 
 DEFAULT_FLOOR_DB = 10.0
-# The lowering check lets a file be this much noisier than its graph, so targets add this margin.
+# An exported file may be this much noisier than its graph in PyTorch and still pass. So a search
+# for a target SNR aims this much higher.
 LOWERING_ALLOWANCE_DB = 3.0
 # An output of integer labels has no SNR, so at least this fraction of them must be unchanged.
 _LEAST_AGREEMENT = 0.5
 _MOST_NAMED = 8
-# The report's name for the loss that cannot be measured if the model was quantized elsewhere.
+# The report lists this as unchecked if the model was not quantized by depute, since there is then
+# no float model to compare with.
 WEIGHTS_LOSS = "the loss from the quantized weights"
 
 
@@ -38,13 +40,13 @@ class Samples:
 
     @property
     def are_typical(self) -> bool:
-        """False for inputs such as all zeros, whose loss is reported but not held to the floor."""
+        """False for inputs such as all zeros, whose SNR is reported but need not meet the floor."""
         return not all(map(is_placeholder, self.inputs))
 
 
 @dataclass
 class Baseline:
-    """The float model's results, which `depute.quantize` attaches to its output for export."""
+    """The float model's results. `depute.quantize` attaches them to its output, for export."""
 
     samples: list[Samples]
     floor_db: float

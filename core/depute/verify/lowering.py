@@ -1,4 +1,7 @@
-"""The lowering check: compares the file with the compiler's graph, run in the same precision."""
+"""The lowering check: compares the exported file with its graph, run in PyTorch.
+
+The graph runs in the same precision as the file, so a loss from fp16 or quantization passes.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any

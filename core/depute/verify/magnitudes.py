@@ -13,11 +13,13 @@ from torch import Tensor
 
 # A tensor whose values all stay below this has a single scale.
 _MODERATE = 16.0
-# Outliers are at least 2**7, and at least 3 empty octaves separate them from the other values.
+# An outlier is at least 2**7, and is separated from the other values by at least 3 octaves (ranges
+# from 2**n to 2**(n+1)) that hold no value.
 _OUTLIER_OCTAVE, _GAP_OCTAVES = 7, 3
 # A slice needs this many elements for its peak to be a useful scale.
 _SMALLEST_SLICE = 8
-# In normally distributed values, the peak is about this many times the lowest decile.
+# For normally distributed values, the largest magnitude is about this many times the 10th
+# percentile of the magnitudes.
 _PEAK_OVER_DECILE = 32
 
 

@@ -15,8 +15,9 @@ from depute.verify.tolerance import absolute_errors, as_real
 # For each sample, the actual output and the float model's output.
 Pairs = Sequence[tuple[Any, Any]]
 
-# Values 64 times smaller than an output's peak get a separate SNR, if they make up a tenth of the
-# output. `_LEAST_POWER` is a floor on their signal power per element, also used for a zero signal.
+# Values that are `_FAR_BELOW` times smaller than an output's peak get a separate SNR, if they make
+# up at least `_LEAST_SHARE` of the output. Their signal power per element counts as at least
+# `_LEAST_POWER`. An output that is all zeros is given that power too.
 _FAR_BELOW, _LEAST_SHARE, _LEAST_POWER = 64, 0.1, 1e-4
 # Softmax gives no weight to a score that is this far below all the others.
 _HIDDEN_BY = 10
@@ -34,7 +35,7 @@ def _tensors(pairs: Pairs) -> list[tuple[Tensor, Tensor]] | None:
 
 
 def _without_masks(got: Tensor, want: Tensor) -> tuple[Tensor, Tensor]:
-    """Zeroes the masked elements, and those that are not finite in the float model.
+    """Zeroes the elements whose expected value is a mask, such as -1e9, or is not finite.
 
     A mask value may change, as long as it stays low enough to hide its element from a softmax. The
     amount by which it rises above that level counts as error.

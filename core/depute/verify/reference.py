@@ -23,8 +23,9 @@ from depute.verify.trials import Kind, Trial, with_other_values
 
 # How many times a model is called again to detect state in its Python attributes.
 _REPEATS = 4
-# An integer attribute that changed is also advanced by this much, to expose a counter that matters
-# only rarely. It is prime, so that it is not a multiple of any likely period.
+# If a call changes an integer attribute of the model, the attribute is also advanced by this much.
+# That exposes a counter that affects the result only rarely. The number is prime, so that it is not
+# a multiple of any likely period.
 _LEAP = 1_000_003
 
 
@@ -138,8 +139,8 @@ def _hidden_state(method: str, attributes: list[str], problem: str) -> Exception
 def as_captured(graph: Graph) -> Iterator[None]:
     """Makes an eager call repeatable, and keeps it on the path that tracing took."""
     has_empty = any(_makes_empty(node.meta.get("origin", node.target)) for node in graph.nodes)
-    # The fast path of nn.TransformerEncoder zeroes padded positions, where the documented
-    # computation, which tracing records, does not.
+    # Turn off the fast path of nn.TransformerEncoder. It zeroes padded positions, but the path that
+    # tracing records does not.
     fast_path = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
@@ -158,7 +159,7 @@ def seeded() -> Iterator[None]:
 
 
 class _ZeroEmpty(TorchFunctionMode):
-    """Our programs fill `empty` tensors with zeros, so the reference does too."""
+    """Exported programs fill `torch.empty` tensors with zeros, so this makes PyTorch do so too."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))

@@ -1,4 +1,7 @@
-"""Runs the trials on the compiler's graph in PyTorch, and measures its sensitivity to rounding."""
+"""Runs the compiler's graph in PyTorch, and measures its sensitivity to rounding.
+
+A trial is one call of a method, with the inputs that the accuracy checks use.
+"""
 
 import functools
 import math
@@ -25,7 +28,8 @@ from depute.verify.tolerance import (
 from depute.verify.trials import Trial
 
 _JITTERED_RUNS = 4
-# A real error may be this many times the largest that the jittered runs showed.
+# A jittered run adds random rounding errors to each op. A real error may be up to this many times
+# the largest error that such runs show.
 _MARGIN = 2
 
 

@@ -13,7 +13,13 @@ from depute.verify.ancestry import Ancestry
 
 @dataclass(frozen=True)
 class Result:
-    """An output or a mutated input. Each flag says whether it depends on that kind of op."""
+    """An output or a mutated input of a method.
+
+    Each flag from `random` on says whether the result depends on that kind of op. `discontinuous`
+    means an op such as argmax or a comparison, `rounded` a rounding to integers, and `selected` a
+    choice of elements, as by topk. `fp16` means an fp32 op that a backend computes in fp16.
+    `quantized` means a quantized activation, and `dequantized` a quantized weight or activation.
+    """
 
     name: str
     is_output: bool

@@ -18,7 +18,8 @@ from depute.verify.discontinuities import is_cast, is_discontinuous, ranks, roun
 from depute.verify.magnitudes import finite_magnitudes, without_outliers
 from depute.verify.unfused import unfused_result
 
-# How many random roundings (see `OtherTies`) a quantized file is compared with before it fails.
+# A quantized file that mismatches is compared with this many runs of `OtherTies`, each with its own
+# seed, before it fails the check.
 OTHER_TIES = 8
 
 
@@ -86,7 +87,7 @@ class Precise(Interpreter):
 
 
 class OtherTies(Fp16):
-    """Runs a quantized graph with values near a tie rounded either way, as a backend may."""
+    """Runs a quantized graph, rounding values near a tie up or down at random, as a backend may."""
 
     def __init__(self, seed: int) -> None:
         super().__init__()

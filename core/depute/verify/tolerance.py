@@ -15,7 +15,8 @@ from depute.verify.magnitudes import finite_magnitudes, local_scales, masked
 
 # The bound on an error in fp32, as a fraction of the expected value's scale.
 FP32 = 1e-4
-# With fewer elements than this, the ratio of two noise powers is mostly chance.
+# A tensor with fewer elements than this is too small to judge by noise power alone, which would be
+# mostly chance. So it also passes if its error is within a few epsilons.
 FEW = 256
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16, torch.uint16)
 
@@ -153,7 +154,8 @@ def _noise_meter(signal: Tensor, theirs: Tensor, local: bool) -> Callable[[Tenso
         return lambda values: float((values != signal).sum())
     signal = signal.double()
     counted = theirs.isfinite() & signal.isfinite()
-    # Quantization saturates a mask, and that error would drown all the others.
+    # Leave out mask values such as -1e9. Quantization clamps them, and that error would drown all
+    # the others.
     counted = counted & ~masked(signal) if local else counted
     scales = local_scales(signal).clamp(min=1e-300) if local else 1
     return lambda values: float(((values - signal) / scales)[counted].square().sum())

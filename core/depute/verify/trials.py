@@ -26,7 +26,8 @@ class Kind(enum.Enum):
     EXAMPLE = enum.auto()
     # A second call, with other sizes or values. It also checks the state that the first call left.
     LATER = enum.auto()
-    # Tracing assumes that a dynamic size is above 1, and does not record where that mattered.
+    # A call with dynamic sizes of 1. Tracing assumes that they are above 1, and does not record
+    # where that mattered.
     SIZE_ONE = enum.auto()
 
 

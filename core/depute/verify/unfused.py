@@ -60,7 +60,8 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Any, *settings: 
     if mask is not None and mask.dtype == torch.bool:
         scores = scores.where(mask, -math.inf)
     elif mask is not None:
-        # A row's offset does not change its softmax, unless it is so large as to absorb the scores.
+        # Subtract each mask row's maximum, which does not change the softmax. Keep a huge maximum,
+        # since adding it rounds the scores away and so does change the result.
         top = mask.amax(-1, keepdim=True)
         scores = _rounded(scores + (mask - top.where(top.abs() < 2**16, 0)))
     weights = scores.softmax(-1).masked_fill(scores.isneginf().all(-1, keepdim=True), 0)
@@ -91,7 +92,11 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
 def unfused_result(
     op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], unfused: bool | Sequence[Any] = True
 ) -> Tensor | None:
-    """Return an fp32 op's result before its last rounding, or None if it is not among `unfused`."""
+    """Compute an fp32 op in steps that are each rounded to fp16, except for the last.
+
+    `unfused` lists the ops to treat this way, or is a bool for all ops. Returns None for any other
+    op, and for one that has no formula here.
+    """
     if not (unfused if isinstance(unfused, bool) else op in unfused):
         return None
     if op not in _FORMULAS or getattr(args[0], "dtype", None) != torch.float32:

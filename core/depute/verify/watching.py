@@ -19,7 +19,10 @@ _MOST_ORDERS = 24
 def values_in_pytorch(
     way: type[Interpreter], graph: Graph, inputs: Sequence[Any]
 ) -> tuple[dict[Node, Any], list[Any]]:
-    """Return each node's first value, in the order of execution, and the outputs."""
+    """Run the graph with the interpreter `way`. Return each node's value, and the outputs.
+
+    The values are in execution order. A node that runs several times keeps its first value.
+    """
     values: dict[Node, Any] = {}
 
     class Recorder(way):  # type: ignore[valid-type, misc]
@@ -59,7 +62,8 @@ def values_on_runtime(
         native.watch(None)
     found: dict[int, Shown] = {}
     inner: list[tuple[int, Any]] = []
-    # Results have a negative handle, and `position` indexes their instruction's profiling event.
+    # Each logged item is (position, handle, array). An instruction's results have a negative
+    # handle, and their `position` is the index of that instruction's event in `events`.
     for (position, is_result), group in itertools.groupby(logged, lambda x: (x[0], x[1] < 0)):
         if is_result:
             found.setdefault(events[position][1], Shown([array for *_, array in group], inner))

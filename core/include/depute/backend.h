@@ -149,7 +149,7 @@ enum { DEPUTE_LOG_DEBUG = 0, DEPUTE_LOG_INFO = 1, DEPUTE_LOG_WARNING = 2, DEPUTE
 typedef struct depute_event {
   size_t struct_size;
   const char* name;
-  int64_t handle; /* a key of the debug-handle map made with the blob, or -1 */
+  int64_t handle; /* the op's key in the debug-handle map from the backend's compiler, or -1 */
   uint64_t start_ns;
   uint64_t end_ns;
   /* The reading of a hardware counter, such as cycles, over this time span, or 0. */
@@ -192,7 +192,8 @@ struct depute_host {
   depute_status (*resize)(const depute_host*, depute_tensor* output, const int64_t* sizes,
                           int32_t rank);
 
-  /* Nonzero while the application is profiling: time work with `now_ns`, and report an `event`. */
+  /* `profiling` returns nonzero while the application is profiling. The backend should then time
+   * its work with `now_ns`, and report each span with `event`. */
   int (*profiling)(const depute_host*);
   uint64_t (*now_ns)(const depute_host*);
   void (*event)(const depute_host*, const depute_event* event);
@@ -253,7 +254,8 @@ typedef struct depute_execute_args {
 
   /* Since ABI 1.2. NULL unless `depute_backend.memory` is set. One entry for each input and then
    * each output: the tensor's device buffer, or NULL if the tensor is in host memory. An output's
-   * buffer is large enough for its upper bounds, and must be filled when `execute` returns. */
+   * buffer has room for the output at its largest sizes, and must be filled when `execute`
+   * returns. */
   void* const* buffers DEPUTE_APPENDED;
 } depute_execute_args;
 
@@ -286,9 +288,9 @@ typedef struct depute_backend {
   void* user_data;
 
   /* Required. These prepare one partition, run it and free it. If the blob is for another chip or
-   * driver, `init` fails with DEPUTE_UNAVAILABLE. On that status from `init`, `open` or
-   * `is_available`, the runtime tries the file's next alternative: the same model, compiled for
-   * another backend or chip. */
+   * driver, `init` fails with DEPUTE_UNAVAILABLE. A file may hold the same model compiled for
+   * several backends or chips. If `init`, `open` or `is_available` returns that status, the runtime
+   * tries the next one. */
   depute_status (*init)(const depute_init_args* args, void** handle);
   depute_status (*execute)(void* handle, const depute_execute_args* args);
   void (*destroy)(void* handle);

@@ -123,13 +123,15 @@ DEPUTE_API const char* depute_method_name(const depute_module* module, size_t in
 /* A file may hold a model several times, for different backends. Returns the index of the
  * alternative that was loaded, which is the first that can run here. */
 DEPUTE_API size_t depute_alternative(const depute_module* module);
-/* Says why an earlier alternative cannot run here. Returns NULL for any other `index`. */
+/* Says why the alternative at `index` cannot run here. Returns NULL unless that alternative comes
+ * before the loaded one. */
 DEPUTE_API const char* depute_why_skipped(const depute_module* module, size_t index);
 
 /* Counts a method's inputs and outputs. Here and below, a NULL `method` means "forward". */
 DEPUTE_API depute_status depute_method_arity(const depute_module* module, const char* method,
                                              size_t* input_count, size_t* output_count);
-/* Describe a tensor by its dtype and its sizes' upper bounds, or a number by its exported value. */
+/* These describe an input or an output. For a tensor they give the dtype and the upper bound of
+ * each size. For a number they give the value that it had at export. */
 DEPUTE_API depute_status depute_describe_input(const depute_module* module, const char* method,
                                                size_t index, depute_argument* description);
 DEPUTE_API depute_status depute_describe_output(const depute_module* module, const char* method,

@@ -1,5 +1,5 @@
-/* The C API that generates token ids from a language model, which `depute export` or
- * `depute.llm.export` must have written.
+/* The C API that generates token ids from a language model. The model's file must have been written
+ * by `depute export` or `depute.llm.export`.
  *
  * A generator owns its module's KV cache. Use a generator from one thread at a time, run nothing
  * else on its module, and free the generator before the module.

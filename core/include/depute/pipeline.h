@@ -1,8 +1,9 @@
 /* The C API that runs a model with its pre- and post-processing, like transformers' pipeline. It
  * takes text, an image or audio, and returns labels, boxes, an embedding or text.
  *
- * `depute export hf:NAME` writes the model files, which a build with DEPUTE_TEXT=OFF refuses.
- * Use a pipeline from one thread at a time, and free it before its module. */
+ * `depute export hf:NAME` writes such a model file. A runtime that was built with DEPUTE_TEXT=OFF
+ * cannot run it as a pipeline. Use a pipeline from one thread at a time, and free it before its
+ * module. */
 #ifndef DEPUTE_PIPELINE_H_
 #define DEPUTE_PIPELINE_H_
 
@@ -65,7 +66,8 @@ typedef struct depute_request {
   /* The text ends just before the first of these strings. */
   const char* const* stop;
   size_t stop_count;
-  /* Constrain the output to a JSON schema, or to a Lark grammar. Both need llguidance. */
+  /* Constrain the output to a JSON schema, or to a Lark grammar. Both need the llguidance
+   * library. */
   const char* json_schema;
   const char* grammar;
 } depute_request;
@@ -73,9 +75,9 @@ typedef struct depute_request {
 /* Why a language model's text ended. */
 typedef enum depute_ending {
   DEPUTE_ENDED_BY_STOP = 1, /* a stop token, a stop string, or the end of the grammar */
-  DEPUTE_ENDED_BY_LENGTH,   /* `max_tokens` */
+  DEPUTE_ENDED_BY_LENGTH,   /* `max_tokens` was reached */
   DEPUTE_ENDED_BY_CONTEXT,  /* the context is full */
-  DEPUTE_ENDED_BY_CALLER    /* `on_text` */
+  DEPUTE_ENDED_BY_CALLER    /* `on_text` returned nonzero */
 } depute_ending;
 
 /* A label, a detected object, an entity in a text, or a segment of speech. */

@@ -7,8 +7,8 @@
 namespace depute {
 inline namespace v1 {
 
-// Runs a model with its pre- and post-processing. A result is valid until the next call. `settings`
-// may set the fields of `depute_request` that follow the inputs.
+// Runs a model with its pre- and post-processing. A result is valid until the next call. Each call
+// fills in the input fields of `settings`. The caller may set its other fields, such as `top_k`.
 class Pipeline {
  public:
   explicit Pipeline(const std::string& path, const depute_load_options* options = nullptr)

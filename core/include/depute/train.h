@@ -1,8 +1,8 @@
-/* The experimental C API that trains a model, which `depute.training.export` must have written.
+/* The experimental C API that trains a model. Its file must come from `depute.training.export`.
  *
  * Use a trainer from one thread at a time, and free it before its module. Other threads may run the
  * module meanwhile: they see the weights from before or after a step, never from during one.
- * Training needs an operating system.
+ * Bare-metal builds cannot train.
  */
 #ifndef DEPUTE_TRAIN_H_
 #define DEPUTE_TRAIN_H_

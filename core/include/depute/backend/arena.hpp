@@ -1,4 +1,4 @@
-// Memory planning: packs tensors into one buffer, in which disjoint lifetimes share bytes.
+// Memory planning: packs tensors into one buffer. Tensors with disjoint lifetimes may share bytes.
 #pragma once
 
 #include <algorithm>
@@ -29,7 +29,8 @@ class ArenaPlanner {
       if (offset + bytes <= other.start) break;
       offset = std::max(offset, other.end);
     }
-    // An empty tensor may share its offset. It stays in front, so that `release` frees it first.
+    // An empty tensor may have the same offset as another tensor. Keep the empty one earlier in the
+    // list, so that `release` frees it first.
     auto next = first_from(offset);
     while (next != blocks_.end() && next->end == offset) ++next;
     blocks_.insert(next, {offset, offset + bytes, lifetime});

@@ -19,7 +19,7 @@ inline namespace for_backends {
 
 struct Failure {
   depute_status status;
-  // Empty if the host has already recorded the reason.
+  // Empty if the runtime has already recorded the reason.
   std::string message;
 };
 
@@ -69,7 +69,7 @@ void require(bool condition, const Parts&... parts) {
   if (!condition) fail(DEPUTE_INVALID_FILE, parts...);
 }
 
-// Throws if a function of depute_host failed. The host's message is kept.
+// Throws if a function of depute_host failed. The message that it recorded is kept.
 inline void check_host(depute_status status) {
   if (status != DEPUTE_OK) throw Failure{status, ""};
 }

@@ -10,8 +10,8 @@ namespace depute {
 inline namespace for_backends {
 namespace detail {
 
-// Without its sign, a NaN's bits are above those of infinity. With no early exit, the loop
-// vectorizes.
+// With the sign bit cleared, a NaN's bits are greater than infinity's as an integer. The loop has
+// no early exit, so that it vectorizes.
 template <class Bits>
 bool holds_nan(const depute_tensor& tensor, Bits infinity) {
   size_t count = 1;

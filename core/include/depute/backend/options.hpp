@@ -16,7 +16,7 @@ class Options {
  public:
   using Names = std::initializer_list<std::string_view>;
 
-  // For a plugin that declares its options, which the runtime has therefore checked.
+  // Use this if the plugin declares its options. The runtime has then already checked the keys.
   explicit Options(const depute_open_args& args) : args_(args) {}
   // Fails with DEPUTE_INVALID_ARGUMENT if the application gave a key that is not among `keys`.
   Options(const depute_open_args& args, Names keys) : args_(args) {

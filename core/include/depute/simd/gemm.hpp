@@ -1,4 +1,4 @@
-// The register-tiled GEMM microkernel of the core's kernels and of the XNNPACK backend.
+// The register-tiled GEMM microkernel that the runtime's own kernels and the XNNPACK backend share.
 //
 // For C = A * B, a tile of up to MR rows and NR columns of C stays in vector registers while the
 // caller loops over K. A is read in place, one element at a time. B is usually packed into panels
@@ -49,9 +49,9 @@ DEPUTE_INLINE void gemm_update(Acc (&acc)[Rows][Vectors], const ReadA& a, const 
 #if defined(__aarch64__) && DEPUTE_VECTOR_BYTES == 16
 constexpr bool kMultipliesByLane = true;
 
-// The updates for four values of K. NEON multiplies by one lane of a register, so a row of A takes
-// one load instead of four. A full tile then fills all 32 registers, and avoids spills only in
-// exactly this order, which the volatile statements keep.
+// Applies the updates for four values of K. NEON can multiply by one lane of a register, so four
+// elements of a row of A take one load instead of four. A full tile then fills all 32 registers. It
+// avoids spills only if the instructions run in exactly this order, so they are volatile.
 template <int Lane = 0, int Rows, int Vectors>
 DEPUTE_INLINE void gemm_update_by_lanes(Vector<float> (&acc)[Rows][Vectors],
                                         const Vector<float> (&a)[Rows], const float*& b,

@@ -79,7 +79,7 @@ DEPUTE_INLINE Floats normal_cdf(Floats x) {
   const Floats ratio =
       polynomial(t, 0.024648864f, -0.14753582f, 0.28510606f, -0.19301872f, 0.19280505f,
                  0.036811672f, 0.102731355f, 0.098662846f, 0.09978865f, -0.f);
-  // `high` has few enough bits for its square to be exact.
+  // Split `a` into `high` and a remainder. `high` has few enough bits for its square to be exact.
   const Floats high = Floats(Bits(a) & 0xfffff000);
   Bits power;
   const Floats density = exp_parts(-0.5f * high * high, power, 0.5f * (high - a) * (high + a));
@@ -119,7 +119,7 @@ template <class V>
 DEPUTE_INLINE V gelu(V x) {
   return x * normal_cdf(x);
 }
-// (1 + tanh(u)) / 2 is sigmoid(2 * u).
+// GELU's tanh approximation, computed with the identity (1 + tanh(u)) / 2 = sigmoid(2 * u).
 template <class V>
 DEPUTE_INLINE V gelu_tanh(V x) {
   using T = decltype(+x[0]);

@@ -73,7 +73,8 @@ DEPUTE_INLINE void store(T* to, Vector<T> v) {
   *reinterpret_cast<typename VectorOf<T>::Unaligned*>(to) = v;
 }
 
-// Copies fewer elements than a vector holds. A plain loop would be compiled to a call to memcpy.
+// Copies fewer elements than a vector holds. It copies in powers of two, because a plain loop would
+// be compiled to a call to memcpy.
 template <class T>
 DEPUTE_INLINE void copy_few(const T* from, T* to, int64_t count) {
   DEPUTE_UNROLL

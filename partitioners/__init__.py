@@ -1,4 +1,4 @@
-"""Partitioners: the toolkits for vendors, and wrappers that limit or combine them.
+"""Toolkits for writing a backend's partitioner, and wrappers that limit or combine partitioners.
 
 Code that helps any backend to choose or lower ops belongs here. Code for one backend does not.
 """

@@ -62,14 +62,16 @@ class Operand:
 class Builder:
     """Collects one partition in a backend's format. Any method may raise Unsupported.
 
-    The rule table declares the inputs in order, runs the rules, and declares the outputs in order.
+    depute declares the partition's inputs in order, runs the backend's lowering rule for each op,
+    and then declares the outputs in order. "The call" below is the run-time call of the partition.
     """
 
     # Unless this is set, a node with a dynamic size is declined before its rule is called.
     dynamic_shapes: bool = False
     # True during partitioning. `finish` will not be called, so skip heavy work on weights.
     trial: bool = False
-    # The node being lowered and its result. Several results are a list, with None for unused ones.
+    # The node being lowered, and its result as an Operand. If the node has several results,
+    # `result` is a list, with None for each unused one.
     node: Node
     result: Any
     # The tensors among that node's arguments, in order.
@@ -83,7 +85,10 @@ class Builder:
         raise NotImplementedError
 
     def number(self, size: SymbolicSize, index: int) -> None:
-        """Declare the call's input `index` as an integer: a size that no input's shape provides."""
+        """Declare the call's input `index` as an integer.
+
+        The integer is a dynamic size that cannot be read from the shape of any tensor input.
+        """
 
     def constant(self, operand: Operand) -> Any:
         """Return a value for a weight. Called when a rule first reads the weight's `value`."""
@@ -94,11 +99,14 @@ class Builder:
         raise NotImplementedError
 
     def state(self, operand: Operand) -> Any:
-        """Return a value for the mutable buffer `operand.state`. Used only with `holds_state`."""
+        """Return the backend's value for the mutable buffer `operand.state`.
+
+        This and `write_state` are called only if the backend's partitioner sets `holds_state`.
+        """
         raise Unsupported("the backend holds no state")
 
     def write_state(self, buffer: Operand, new: Operand) -> None:
-        """Store `new` in a mutable buffer when the call ends. Used only with `holds_state`."""
+        """Store `new` in a mutable buffer when the call ends."""
         raise Unsupported("the backend holds no state")
 
     def finish(self) -> PreprocessResult:
@@ -110,7 +118,7 @@ class Builder:
         return [result for result in leaves(self.result) if result is not None]
 
     def map_results(self, function: Callable[[Any, Operand], Any], values: Any) -> Any:
-        """Replace each value that a rule returned with `function(value, result)`, if it is used."""
+        """Map `function(value, result)` over the values that a rule returned for used results."""
         if isinstance(self.result, Operand):
             return function(values, self.result)
         pairs = zip(values, self.result, strict=False)

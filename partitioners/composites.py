@@ -76,9 +76,10 @@ class Attention:
 
     @classmethod
     def of(cls, args: Sequence[Any], kwargs: Any, both_masks: bool = False) -> "Attention":
-        """Read the arguments of `rule(builder, query, key, value, *args, **kwargs)`.
+        """Read the `args` and `kwargs` that a rule gets after the query, key and value.
 
-        Declines dropout. Without `both_masks`, also declines a mask together with `is_causal`.
+        Raises Unsupported for dropout, and for a mask together with `is_causal` unless `both_masks`
+        is set.
         """
         mask, dropout, is_causal = args
         if dropout:
@@ -108,7 +109,7 @@ class Norm:
 
     @classmethod
     def of(cls, builder: Builder, x: Any, args: Sequence[Any]) -> "Norm":
-        """Read the arguments of `rule(builder, x, *args)`. Declines running statistics."""
+        """Read a rule's `args` after the input `x`. Raises Unsupported for running statistics."""
         op, names = base_name(builder.node), [p.name for p in parameters(builder.node.target)]
         given = dict(zip(names[1:], args, strict=True))
         if given.get("running_mean") is not None or not given.get("use_input_stats", True):

@@ -17,7 +17,7 @@ from depute.plugins import Cost, Partitioner, PartitionResult
 from depute.report import MeasuredNote
 
 _PORTABLE = "portable"
-# The portable kernels' speed, in round figures for two laptop cores.
+# The approximate speed of the runtime's built-in (portable) kernels on two laptop CPU cores.
 _PORTABLE_COST = Cost(gflops=60, memory_gbps=10)
 
 
@@ -84,7 +84,10 @@ class _ByCost(Wrapper):
         return PartitionResult(kept, result.declined, result.notes)
 
     def _figures(self, nodes: list[Node]) -> tuple[bool, dict[str, tuple[float, float]]]:
-        """Return for each backend the seconds of computation, and of calls and transfers."""
+        """Return whether the times were measured, and each backend's times in seconds.
+
+        Each backend has two times: that of the computation, and that of calls and data transfers.
+        """
         if self.measure:
             from depute.compiler.standalone import time_nodes
 

@@ -48,7 +48,7 @@ class Reordered:
         return dataclasses.replace(self, order=order)  # type: ignore[type-var]
 
     def order_as(self, shape: Sequence[Any]) -> tuple[int, ...] | None:
-        """Return the `order` after a reshape that only adds or removes sizes of 1, or else None."""
+        """Return the `order` after a reshape to `shape`, or None unless only size-1 dims change."""
         current = self.shape
         old, new = ([dim for dim, n in enumerate(sizes) if n != 1] for sizes in (current, shape))
         if [current[dim] for dim in old] != [shape[dim] for dim in new]:

@@ -1,4 +1,4 @@
-"""The Partitioner and the Preprocess of a backend that has a rule table."""
+"""The Partitioner and the Preprocess of a backend that lowers each op with a rule function."""
 
 from collections.abc import Sequence
 
@@ -34,7 +34,8 @@ class RulePartitioner(SelectivePartitioner):
         if isinstance(refused := matches[node], Declined):
             verdict = refused
         elif is_conversion(node) and isinstance(verdict, Declined):
-            # Decomposing a weight's dequantize would fold the weight back into floats.
+            # Do not offer the backend this op's decomposition. Constant folding would turn a
+            # decomposed dequantize of a weight back into a float weight.
             verdict = Declined(verdict.reason, offer_pieces=False)
         nearby = [other for other in self.rules.chain_from(node) if self._allowed(other)]
         return any(node in m for m in self.rules.matches(nearby, self.compile_specs)) or verdict

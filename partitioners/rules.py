@@ -52,7 +52,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Invocation:
-    """A rule and its arguments, as the wrapper of `RuleTable.decorator` receives them."""
+    """A pending call of a rule. The `wrapper` given to `RuleTable.decorator` receives one."""
 
     rule: Callable[..., Any]
     builder: Any
@@ -112,11 +112,12 @@ class RuleTable:
     def quantized(self, *ops: Any, derived: str = "") -> Callable[[Rule], Rule]:
         """Like `op`, for these ops together with the dequantize and quantize nodes around them.
 
-        A dequantized input comes as the integers, with their `quantization`. A dynamically
-        quantized input comes as the floats. `builder.result` is likewise the quantized result. The
-        rule must clamp it to its quantization's `low` and `high`, which include any fused ReLU.
-        Other tensors, such as a bias, have no quantization. A rule that declines is tried again
-        with the result in floating point. If it declines again, each node is lowered separately.
+        The rule gets a dequantized input as the integer tensor, with its `quantization` set. It
+        gets a dynamically quantized input as the float tensor. `builder.result` is the quantized
+        result, which the rule must clamp to its quantization's `low` and `high`. Those bounds
+        include any fused ReLU. Other tensors, such as a bias, have no quantization. A rule that
+        declines is tried again with the result in floating point. If it declines again, each node
+        is lowered separately.
         """
         return self._register(self._quantized, ops, derived)
 

@@ -1,4 +1,4 @@
-"""The ops and submodules that the user allows a backend to take."""
+"""Filters by op and by submodule, with which the user limits the nodes that a backend takes."""
 
 import difflib
 from collections.abc import Iterable

@@ -20,10 +20,11 @@ from depute.graph.sizes import example_of, expressions, lower_bound, max_size
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output. A dynamic size is None in `shape`, within `min_shape` and `max_shape`.
+    """An input or an output of a subgraph.
 
+    A dynamic size is None in `shape`, and its bounds are in `min_shape` and `max_shape`.
     `is_number` marks a scalar: a size that the partition cannot compute from its tensors, or a
-    float or a bool that is computed from sizes. Its `dtype` tells which.
+    float or a bool that is computed from sizes. The `dtype` tells which kind of scalar it is.
     """
 
     name: str

@@ -18,12 +18,14 @@ from depute.plugins import CompileSpec, Declined, Preprocess, PreprocessResult, 
 
 
 class GraphPartitioner(SelectivePartitioner):
-    """Takes each op that the vendor's compiler accepts alone. Set `backend_id`; override `check`.
+    """Takes each op that the vendor's compiler accepts as a graph of one op.
 
-    `only_ops` and `skip_ops` are as for `RulePartitioner`.
+    A subclass sets `backend_id` and overrides `check`. `only_ops` limits the backend to some ops,
+    and `skip_ops` excludes some, as in `RulePartitioner`.
     """
 
-    # Whether the compiler takes sizes that vary. If not, it is never asked about such an op.
+    # Whether the compiler supports dynamic shapes. If not, ops with dynamic shapes are declined
+    # without a call to `check`.
     dynamic_shapes: bool = False
 
     def __init__(self, *, only_ops: Iterable[Any] | None = None, skip_ops: Iterable[Any] = ()):
@@ -56,7 +58,8 @@ class GraphPartitioner(SelectivePartitioner):
         try:
             self.check(Subgraph(piece.graph))
         except Unsupported as why:
-            # Decomposing a weight's dequantize would fold the weight back into floats.
+            # Do not offer the backend the decomposition of a quantize or dequantize. Constant
+            # folding would turn a decomposed dequantize of a weight back into a float weight.
             return Declined(str(why), offer_pieces=not is_conversion(node))
         return True
 
@@ -76,7 +79,7 @@ def _is_quantized_weight(node: Node) -> bool:
 
 
 def _signature(node: Node) -> Any:
-    """Return all that a compiler can know of an op, apart from its weights' values."""
+    """Return a cache key with all that a compiler can know of an op, except its weights' values."""
 
     def describe(source: Node) -> Any:
         if _is_quantized_weight(source):

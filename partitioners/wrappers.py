@@ -98,7 +98,7 @@ class Restrict(Wrapper):
 
 
 class NoFallback(Partitioner):
-    """Strict mode. Put it last in a list, and an op that no backend took is an error.
+    """Strict mode. As the last partitioner in a list, it raises an error if any op is left over.
 
     Reshapes that cost nothing at run time are still allowed.
     """

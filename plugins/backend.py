@@ -9,7 +9,10 @@ from depute.plugins.contract import CompileSpec
 
 
 class Context(Protocol):
-    """Runtime services for one partition. It may be stored, but works only during a callback."""
+    """Runtime services for one partition.
+
+    A backend may keep the context, but may use it only while depute is calling the backend.
+    """
 
     @property
     def method(self) -> str:
@@ -37,7 +40,7 @@ class Context(Protocol):
 
     @property
     def cache_folder(self) -> str | None:
-        """The plugin's folder for compiled models, which processes share, or None."""
+        """The plugin's folder for caching compiled models, or None. Other processes share it."""
 
     def named_data(self, key: str) -> bytes:
         """Return what `PreprocessResult.named_data` held under `key`, or raise LoadError."""
@@ -55,7 +58,7 @@ class Context(Protocol):
         """Report a span that was measured elsewhere, such as one of the SDK's own layer times."""
 
     def value(self, handle: int, array: Any) -> None:
-        """Report the intermediate result for `handle`. It is ignored outside `depute.compare`."""
+        """Report the intermediate tensor for a debug `handle`. Only `depute.compare` uses it."""
 
 
 class Backend:
@@ -91,7 +94,10 @@ class Backend:
         return {}
 
     def output_count(self, blob: bytes) -> int | None:
-        """Return a blob's number of outputs. Only ExecuTorch's files need it, as they omit it."""
+        """Return a blob's number of outputs. This is needed only for files that ExecuTorch wrote.
+
+        Those files do not record the number.
+        """
         return None
 
     def init(self, blob: bytes, compile_specs: Sequence[CompileSpec], context: Context) -> Any:

@@ -61,7 +61,8 @@ class Declined:
     """A partitioner's refusal of a node, with the `reason` for the report. It is falsy."""
 
     reason: str
-    # Whether to offer the op's decomposition instead. Use False if the user said to skip the op.
+    # Whether depute should decompose the op, and ask the partitioner about each part. Use False if
+    # the user said to skip the op.
     offer_pieces: bool = True
 
     def __bool__(self) -> bool:
@@ -75,7 +76,7 @@ class Partition:
     nodes: Sequence[Node]
     spec: DelegationSpec
     # Whether the backend asks to own the mutable buffers that these nodes use. It gets a buffer
-    # only if, in every method, all uses of the buffer are in one partition of this backend.
+    # only if each method that uses the buffer does so within a single partition of this backend.
     holds_state: bool = False
 
 
@@ -97,32 +98,38 @@ class Partitioner:
 
     backend_id: str = ""
     compile_specs: Sequence[CompileSpec] = ()
-    # Whether the backend runs on the CPU. If so, and it declines an op that the core has a tuned
-    # kernel for, that kernel runs the op, and the op's decomposition is not offered.
+    # Whether the backend runs on the CPU. If such a backend declines an op for which depute's
+    # runtime has an optimized kernel, that kernel runs the op. depute then does not decompose the
+    # op to ask the backend about its parts.
     runs_on_cpu: bool = False
-    # The values for the fields of `DelegationSpec` and `Partition` that have these names.
+    # `group` copies these four to the `DelegationSpec` and `Partition` fields of the same names.
     chip: str = ""
     fp16: bool = False
     unfused: bool | Sequence[Any] = False
     holds_state: bool = False
-    # Whether an fp16 backend computes an op in fp32 if it has `meta["needs_fp32"]`. If not, depute
-    # takes such ops out of its partitions.
+    # Whether this fp16 backend can compute in fp32 the nodes marked with `meta["needs_fp32"]`. If
+    # it cannot, depute leaves those nodes out of the backend's partitions.
     mixed_precision: bool = False
-    # Whether the fp16 hardware has no NaN or infinity. If so, export adds run-time checks, on the
-    # CPU, that no such value enters a partition or comes from one of its ops, such as `log`.
+    # Whether the fp16 hardware has no NaN or infinity. If so, export adds run-time checks on the
+    # CPU. They check that a partition's inputs are finite, and that no op in it gets an operand
+    # that would give NaN or infinity, such as a negative number for `log`.
     finite_only: bool = False
-    # Whether export adds run-time CPU checks that an fp16 partition's inputs and results fit fp16.
+    # Whether export guards each fp16 partition against overflow. The guards run on the CPU at run
+    # time, and check that the partition's inputs and results are within fp16's range.
     checks_overflow: bool = True
 
     def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
-        """Return a function that makes a partitioner for each other chip or precision, by name.
+        """Map the name of each other supported chip or precision to a factory of its partitioner.
 
         The conformance suite runs a sample of its cases on each.
         """
         return {}
 
     def supports(self, node: Node) -> bool | Declined:
-        """Return True, or Declined with a reason. A declined op may be decomposed and reoffered."""
+        """Return True, or Declined with a reason.
+
+        depute may decompose a declined op, and call this again on each of its parts.
+        """
         return Declined("the partitioner did not choose it", offer_pieces=False)
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
@@ -140,7 +147,8 @@ class Partitioner:
     ) -> PartitionResult:
         """Build a PartitionResult for `graph` from the `verdicts` on its operators.
 
-        `leaders` maps a node to a later node, its only user, whose partition it must share.
+        `leaders` keeps nodes together: it maps a node to its only user, and the node must be in
+        that user's partition.
         """
         from depute.graph import acyclic_groups, only_reshapes
         from depute.graph.grouping import computed_from_constants, needing_fp32
@@ -188,9 +196,9 @@ class Preprocess:
     """Compiles partitions to blobs. Override `preprocess`.
 
     Each partition is a separate ExportedProgram. Its user inputs and outputs are those of the
-    run-time call, in order. Weights are constants, and the state that it owns is mutated buffers.
-    If a method raises Unsupported, depute bisects the partition to find the nodes at fault, and
-    offers those nodes to the next partitioner.
+    run-time call, in order. Weights appear as constants. A mutable buffer that the backend owns
+    appears as a buffer that the program mutates. If compiling raises Unsupported, depute bisects
+    the partition to find the nodes at fault, and offers those nodes to the next partitioner.
     """
 
     # Passes that edit each partition's graph in place, before `preprocess` gets it.
@@ -209,7 +217,8 @@ class Preprocess:
     ) -> dict[str, list[PreprocessResult]]:
         """Compile partitions, which are listed by method. Override this to share work among them.
 
-        An override is first called on each partition alone, to find which compile, and then on all.
+        If you override this, depute first calls it with one partition at a time, to find out which
+        partitions can be compiled. It then calls it with all of those together.
         """
         return {
             method: [

@@ -22,7 +22,7 @@ from depute.plugins.options import from_command_line, parsed
 class _Registry:
     working: dict[str, BackendInfo] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)
-    # For each backend id that is unusable because of a clash, the name of its plugin.
+    # The plugin's name for each backend id that is unusable, due to a clash or a version mismatch.
     broken_ids: dict[str, str] = field(default_factory=dict)
 
 

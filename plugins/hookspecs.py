@@ -26,7 +26,7 @@ DEVIATIONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
-    """A backend's rough speed on typical hardware, which `partitioners="auto"` estimates from."""
+    """A backend's rough speed on typical hardware, for the estimates of `partitioners="auto"`."""
 
     # The compute throughput in GFLOP/s. `memory_gbps` is the memory bandwidth in GB/s.
     gflops: float
@@ -48,7 +48,8 @@ class BackendInfo:
     version: str
     # The versions of depute that the plugin works with, such as ">=0.1,<0.3". Empty means any.
     requires: str = ""
-    # The backend ids that the plugin writes into files. ExecuTorch can run `executorch_ids`.
+    # The backend ids that the plugin writes into files. `executorch_ids` lists those that
+    # ExecuTorch's runtime can run too.
     ids: Sequence[str] = ()
     executorch_ids: Sequence[str] = ()
     # How the backend runs here: on real hardware, on the vendor's emulator, or on another engine.
@@ -93,7 +94,8 @@ class BackendInfo:
         if has_drive or not colon or not all(map(str.isidentifier, package.split("."))):
             return os.fspath(self.library or "")
         spec = importlib.util.find_spec(package)
-        # An editable install has several folders, since build products are apart from sources.
+        # In an editable install, the package's sources and its build products are in separate
+        # folders.
         paths = [os.path.join(f, file) for f in (spec and spec.submodule_search_locations) or [""]]
         return next(filter(os.path.exists, paths), paths[0])
 

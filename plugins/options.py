@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from depute.errors import InputError
 
-# A command puts its --option values in this variable, as JSON, so that its subprocesses see them.
+# The environment variable in which a command passes its --option values to subprocesses, as JSON.
 VARIABLE = "DEPUTE_COMMAND_OPTIONS"
 
 

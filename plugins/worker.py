@@ -101,7 +101,7 @@ class _Process:
 
 
 def _exit_after(parent: int) -> None:
-    """A parent that is killed cannot stop its worker, which may be in a tool that hangs."""
+    """Exit once the parent is gone. A killed parent cannot stop a worker whose tool hangs."""
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)

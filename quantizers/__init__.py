@@ -1,7 +1,8 @@
 """Quantization, built on torchao's PT2E flow.
 
-`flow` is `depute.quantize`. A backend's quantizer subclasses the one in `annotator`, and picks from
-`schemes`. The other modules calibrate, rewrite the graph, and measure the accuracy.
+The module `flow` implements `depute.quantize`. A backend's quantizer subclasses
+`annotator.TableQuantizer`, and picks its schemes from `schemes`. The other modules calibrate,
+rewrite the graph, and measure the accuracy.
 """
 
 from typing import TYPE_CHECKING

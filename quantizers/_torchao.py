@@ -56,8 +56,9 @@ def patch_batch_norm(
     def unless_handled(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return lambda model: model if is_handled(model) else original(model)
 
-    # torchao's two passes fold a norm even if the layer's result has other users, share the folded
-    # weight between layers, and fail on a grouped transposed convolution.
+    # These two passes of torchao have three faults. They fold a norm even if the layer's result has
+    # other users, they share a folded weight between layers, and they fail on a grouped transposed
+    # convolution.
     quantize_pt2e._fuse_conv_bn_ = fold
     quantize_pt2e._fuse_linear_bn_ = lambda model: None
     # torchao's next three passes swap in patterns whose eps is 1e-5, whatever the layer's eps was.

@@ -28,7 +28,8 @@ from depute.quantizers.schemes import EMBEDDINGS, SCHEMES, Scheme
 from depute.verify.discontinuities import is_layer
 
 ANNOTATION = "quantization_annotation"
-# The `node.meta` key of a node's layer: the name of the first of the nodes quantized as one unit.
+# A layer is a group of nodes that are quantized as one unit. Under this `node.meta` key, each of
+# them has the name of the group's first node.
 LAYER = "quantized_layer"
 
 
@@ -58,7 +59,8 @@ Setting = Scheme | str | None
 # Export removes these ops or turns them into views, so every backend supports them.
 _RESHAPES = """alias clone contiguous detach dropout flatten reshape squeeze unflatten unsqueeze
 view _unsafe_view"""
-# A constant above this is taken for a mask. Its range would leave the other operand no precision.
+# A constant of larger magnitude is assumed to be an attention mask, and is not quantized. A scale
+# that covered it would leave the op's other operand with no precision.
 _LARGEST_CONSTANT = 1e3
 
 
@@ -83,7 +85,8 @@ class TableQuantizer(Quantizer):
     # an op with no weight is quantized only if its inputs already are.
     integer_only: ClassVar[bool] = False
     # Whether the backend can still run a layer that is kept in floating point. If it cannot, a
-    # model that misses the default accuracy floor is refused, rather than split with the CPU.
+    # model that misses the default minimum SNR is refused, instead of having such layers run on the
+    # CPU.
     has_floats: ClassVar[bool] = False
 
     def __init__(
@@ -179,7 +182,7 @@ def _reaching_outputs(graph: Graph) -> set[Node]:
 
 
 def _reaching_softmax(graph: Graph) -> set[Node]:
-    """The nodes that feed a softmax, in which a large negative number is a mask."""
+    """The nodes that feed a softmax. In their values, a large negative number is a mask."""
     ends = [node.args[0] for node in graph.nodes if "softmax" in base_name(node)]
     attention = torch.ops.aten.scaled_dot_product_attention.default
     masks = (arguments(node)["attn_mask"] for node in graph.nodes if node.target is attention)
@@ -212,8 +215,8 @@ class _Annotator:
         self.written = written_memory(model.graph)
         self.constants = constant_nodes(model)
         # `uneven` holds the values that mix very different ranges, and so stay in floating point.
-        # In QAT no ranges are known yet, so this is assumed of each `cat` or `stack` after the last
-        # layers, such as the one that joins a detector's boxes and scores.
+        # In QAT no ranges are known yet, so every `cat` or `stack` after the last matmul or
+        # convolution is assumed to be uneven, such as one that joins a detector's boxes and scores.
         tail = _reaching_outputs(model.graph) if quantizer.qat else ()
         self.uneven: set[Node] = set()
         for node in model.graph.nodes:
@@ -284,7 +287,8 @@ class _Annotator:
         torch.fx.node.map_arg(node.kwargs, by_keyword.append)
         if not floats or by_keyword or not self.written.isdisjoint((node, *floats)):
             return
-        # A mask's rounding error, times a number such as -10000, would swamp the attention scores.
+        # Leave the arithmetic that builds an attention mask in floating point. Its rounding error,
+        # multiplied by a number such as -10000, would swamp the attention scores.
         if self.quantizer.has_floats and _computes_a_mask(node):
             return
         if not self.quantizer.integer_only:

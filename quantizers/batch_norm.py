@@ -18,7 +18,7 @@ aten = torch.ops.aten
 
 _NORMS = (aten.batch_norm.default, aten._native_batch_norm_legit_no_training.default)
 _TERMS = ("running_mean", "running_var", "weight", "bias")
-# The `node.meta` key of a norm that this module has seen, which torchao's patterns must not touch.
+# This `node.meta` key marks a norm that this module has seen. torchao's passes must not touch it.
 HANDLED = "depute_batch_norm"
 # QAT divides by each channel's scale, so a scale of smaller magnitude is replaced with this.
 _SMALLEST_SCALE = 1e-8
@@ -109,14 +109,15 @@ def simulate_folding(model: GraphModule, is_quantized: Any) -> None:
         weight.meta["val"], result.meta["val"] = own["weight"].meta["val"], layer.meta["val"]
         set_arguments(layer, weight=weight, bias=None)
         norm.replace_input_with(layer, result)
-    # Drop the update of `num_batches_tracked`: nothing reads it, and it would become file state.
+    # Drop the update of `num_batches_tracked`. Nothing reads it, and it would become a mutable
+    # buffer in the exported file.
     for node in graph.find_nodes(op="call_function", target=aten.add_.Tensor):
         if str(node.args[0].target).endswith("num_batches_tracked") and not node.users:
             graph.erase_node(node)
 
 
 def finish_folding(model: GraphModule, observer: Node) -> None:
-    """After QAT, fold a norm permanently if `observer` watches the weight scaled for it."""
+    """After QAT, fold a norm for good if `observer` is on a weight scaled by `simulate_folding`."""
     scaled = observer.args[0]
     if scaled.target is not scaled_channels:
         return

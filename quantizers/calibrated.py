@@ -1,4 +1,4 @@
-"""A calibrated model, which can be made to meet an accuracy floor and then be converted."""
+"""A calibrated model. It can keep layers in floating point to reach a minimum SNR (the floor)."""
 
 import copy
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -23,7 +23,8 @@ from depute.verify.loss import DEFAULT_FLOOR_DB, LOWERING_ALLOWANCE_DB, Baseline
 from depute.verify.reference import Reference
 from depute.verify.trials import Trial
 
-# If an out-of-range example's SNR is this far below the calibration data's, blame its input range.
+# If the example input is outside the calibrated range, and its SNR is this much lower than that of
+# the calibration data, report the mismatch of ranges as the cause.
 _MUCH_WORSE_DB = 6
 # The SNR that fp32 rounding alone may give.
 _FP32_DB = 80
@@ -120,7 +121,8 @@ class Calibrated:
         measured = self._sensitivity.outputs_on(example.inputs[0], kept)
         for index in self._sensitivity.measured.outputs:
             ours, theirs, exact = got[index], measured[index], example.expected[0][index]
-            # Other strides may flip a few roundings, so allow noise on the order of quantization's.
+            # The stored weights may have other strides, which can change a few roundings. So allow
+            # a difference about as large as the quantization noise.
             allowed_db = (
                 min(metrics.snr_db([(theirs, exact)]), _FP32_DB) - 2 * LOWERING_ALLOWANCE_DB
             )
@@ -137,7 +139,8 @@ class Calibrated:
         sensitivity = self._sensitivity
         if not sensitivity.sets[0].are_typical or sensitivity.snr_db(()) >= floor_db:
             return set()
-        # Export allows no margin for backend rounding below the default floor, so add one here.
+        # Backends add rounding noise. Export's check allows for it by lowering the floor, but not
+        # below the default floor. So for a floor near or below the default, aim higher here.
         target_db = max(floor_db, min(floor_db, DEFAULT_FLOOR_DB) + LOWERING_ALLOWANCE_DB)
         kept = sensitivity.fewest_to_keep(target_db)
         return kept if len(kept) < len(sensitivity.layers) else sensitivity.fewest_to_keep(floor_db)

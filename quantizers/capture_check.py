@@ -28,9 +28,10 @@ def check_prepared(
     run: Callable[[list[Any]], Any],
     trace_prepared: Callable[[], ExportedProgram],
 ) -> tuple[Agreement, Answer]:
-    """Returns the outcome, and the model's answer to the example. Raises AccuracyError.
+    """Return how closely the graph matches, and the model's outputs on the example.
 
-    `run` calls the prepared graph, with no rounding, on flat inputs.
+    `run` calls the prepared graph, with no quantization, on flat inputs. Raises AccuracyError if
+    the graph does not match the model.
     """
     is_dynamic = dynamic_sizes(reference.programs["forward"].graph)
     methods = import_programs(reference.programs) if is_dynamic else {}

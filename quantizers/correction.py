@@ -13,7 +13,7 @@ from depute.compiler.capture.aliasing import written_memory
 from depute.quantizers.attributes import add_buffer, attribute, evaluate
 from depute.quantizers.observers import Weights
 
-# The `node.meta` key that names a corrected layer's original bias.
+# Under this `node.meta` key, a corrected layer keeps the attribute name of its original bias.
 EXACT_BIAS = "exact_bias"
 
 

@@ -197,7 +197,7 @@ def _editable(program: ExportedProgram) -> GraphModule:
 
 
 class _Composed(ComposableQuantizer):
-    """ComposableQuantizer, plus the observer callback that it does not forward."""
+    """A ComposableQuantizer that also forwards `prepare_obs_or_fq_callback` to its quantizers."""
 
     def prepare_obs_or_fq_callback(self, model: GraphModule, observed: Any) -> None:
         for quantizer in self.quantizers:

@@ -11,7 +11,7 @@ from depute.graph.nodes import base_name
 from depute.quantizers.attributes import constant_nodes
 from depute.verify.magnitudes import finite_magnitudes
 
-# The `node.meta` key of a join that stays in floating point.
+# This `node.meta` key marks a join that must stay in floating point.
 UNEVEN = "uneven_join"
 # Past this ratio of ranges, the smaller tensor would have fewer than 8 of int8's levels.
 _MOST_RATIO = 32

@@ -57,7 +57,10 @@ def loosen_views(graph: Graph) -> None:
 
 
 def loose_views_to_copies(graph: Graph) -> None:
-    """Undo `loosen_views` with `view_copy`, since `reshape` would make export trace again."""
+    """Turn the `reshape` nodes of `loosen_views` into `view_copy`.
+
+    If they stayed `reshape`, export would have to trace the graph again.
+    """
     for node in graph.nodes:
         if node.meta.get(_WAS_VIEW) and node.target is torch.ops.aten.reshape.default:
             node.target = torch.ops.aten.view_copy.default

@@ -22,10 +22,12 @@ _BINS = 2048
 _MOST_HISTOGRAMS = 16
 _HEADROOM = 0.1
 _SMALLEST_SCALE = 1e-12
-# A value of this magnitude is taken for a mask, even in a tensor that feeds no softmax.
+# A value of at least this magnitude is assumed to be an attention mask, even in a tensor that feeds
+# no softmax.
 _ALWAYS_A_MASK = 1e9
-# Mask values are clipped before a range is chosen: to 20 below the lowest real score, which is
-# enough for softmax to ignore them, or else to a magnitude of 100.
+# Mask values are clipped before a range is chosen. A negative one becomes the lowest real score
+# minus _MASK_MARGIN, which is enough for softmax to ignore it. If there is no nonzero real score,
+# or the mask value is positive, it gets the magnitude _MASK_SIZE.
 _MASK_SIZE, _MASK_MARGIN = 100, 20
 # The momentum of a range's moving average in QAT.
 _MOMENTUM = 0.01
@@ -209,7 +211,8 @@ class Weights(_Observer):
         # Give an all-zero block the largest scale, to keep scale ratios within hardware limits.
         best = (largest.where(largest > 0, largest.max()) / self.high).clamp(min=_SMALLEST_SCALE)
         least = torch.full_like(best, torch.inf)
-        # With few bits, it pays to clip the largest weights.
+        # Under 8 bits, clipping the largest weights can lower the total error, so try smaller
+        # scales.
         for scale in [best * f for f in _CLIPPINGS] if self.scheme.weight_bits < 8 else ():
             # Kernels for group-wise weights store their scales in bfloat16.
             scale = scale.bfloat16().float()

@@ -27,7 +27,8 @@ class Scheme:
     only: tuple[str, ...] | None = None
     # Whether weights of under 8 bits use a symmetric range, such as -7 to 7 rather than -8 to 7.
     balanced: bool = False
-    # Wider bit widths that a language model's most sensitive layers may get, within a size budget.
+    # When a language model is exported to a size budget, its most sensitive layers may get these
+    # larger bit widths.
     wider_bits: tuple[int, ...] = (8,)
 
     def __post_init__(self) -> None:
@@ -51,7 +52,7 @@ class Scheme:
 _WIDE = (torch.int16, torch.uint16)
 _LINEAR = ("linear",)
 
-# Schemes for embedding tables. The portable kernels run the lookup, so they suit every backend.
+# Schemes for embedding tables. They work with any backend, as depute's runtime does the lookup.
 EMBEDDINGS: Mapping[str, Scheme] = {
     f"embedding{bits}": Scheme(
         activations=None,

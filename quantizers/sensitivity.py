@@ -26,7 +26,7 @@ from depute.verify.reference import seeded
 from depute.verify.search import fewest_to_keep
 
 _MOST_SHOWN = 20
-# Ranking the layers runs the model once for each, so it uses only this many samples of a set.
+# Ranking the layers runs the model once per layer, so it uses only this many samples of each set.
 _RANKING_SAMPLES = 3
 
 
@@ -112,10 +112,11 @@ def with_only(graph: Graph, layers: Collection[str]) -> Graph:
 
 @dataclass(frozen=True)
 class Measured:
-    # The positions of the outputs that are quantities, so that their SNR is meaningful.
+    # The positions of the outputs that are continuous quantities, for which an SNR is meaningful.
     outputs: list[int]
     # The other outputs are labels, or rows picked by an op such as topk, where a harmless swap
-    # would look like noise. These nodes decide those outputs, and are measured in their place.
+    # would look like noise. `inner` names the nodes that those outputs are computed from. Noise is
+    # measured at these nodes instead.
     inner: list[str]
 
 

@@ -2,8 +2,8 @@
 import Foundation
 import PackageDescription
 
-// `make xcframework` copies this package to dist/Depute, and puts the runtime beside it. Without
-// that, pkg-config finds the runtime in an SDK from `make sdk`.
+// `make xcframework` copies this package to dist/Depute, and puts the runtime's xcframework in it.
+// If there is no xcframework, pkg-config finds the runtime in an SDK built by `make sdk`.
 let framework = "CDepute.xcframework"
 let runtime: Target =
   FileManager.default.fileExists(atPath: "\(Context.packageDirectory)/\(framework)")

@@ -46,7 +46,7 @@ def android_jar() -> Path:
 
 
 def zipped(files: Files) -> bytes:
-    """The entries have a fixed order and date, so equal files give an equal archive."""
+    """Zip the files with a fixed order and date, so that equal files give an equal archive."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in sorted(files.items()):

@@ -16,7 +16,7 @@ SOURCE_SUFFIXES = {".c", ".h", ".cpp", ".hpp", ".m", ".mm", ".inc", ".glsl", ".c
 
 
 def _project_files(root: Path) -> list[Path]:
-    """Leaves out tests/, which has stand-ins for third-party headers."""
+    """List the repository's files, except tests/, which has stand-ins for third-party headers."""
     command = ["git", "ls-files", "-co", "--exclude-standard", ":!tests"]
     names = subprocess.check_output(command, cwd=root, text=True).splitlines()
     return [root / name for name in names if (root / name).is_file()]

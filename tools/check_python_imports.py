@@ -29,9 +29,9 @@ OPERATOR = re.compile(r"(^|\.)(aten|prims)$")
 
 
 def import_cycles() -> Iterator[str]:
-    """Imports inside functions and under TYPE_CHECKING count too."""
+    """Report an import cycle. Imports inside functions and under TYPE_CHECKING count too."""
     graph = grimp.build_graph("depute", *(path.name for path in BACKENDS), cache_dir=None)
-    # A package's __init__ only re-exports its modules, lazily where that would be a cycle.
+    # Skip each package's __init__, which only re-exports its modules (lazily, if that is a cycle).
     modules = {module for module in graph.modules if not graph.find_children(module)}
     imports = {m: graph.find_modules_directly_imported_by(m) & modules - {m} for m in modules}
     try:
@@ -55,7 +55,7 @@ def defined_names(tree: ast.AST) -> Iterator[str]:
 
 
 def private_name(node: ast.AST, allowed: set[str]) -> str | None:
-    """The private name that a node imports from PyTorch, or reads without depute defining it."""
+    """The private name that a node imports from PyTorch, or reads although it is not `allowed`."""
     if isinstance(node, (ast.Import, ast.ImportFrom)):
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
         names = (prefix + alias.name for alias in node.names)

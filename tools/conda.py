@@ -30,7 +30,7 @@ def python(version: str, platform: str | None = None) -> Path:
 
 
 def manylinux_gcc(processor: str) -> Path:
-    """A GCC for glibc 2.28, where sdk/toolchains/manylinux.cmake looks for it."""
+    """Install a GCC for glibc 2.28, in the folder that sdk/toolchains/manylinux.cmake expects."""
     target = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[processor]
     prefix = environment(f"gcc-{processor}", f"gxx_{target}=14", f"sysroot_{target}=2.28")
     # conda's GCC adds its own folder to the rpath of every binary, so remove that from its specs.

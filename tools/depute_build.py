@@ -2,7 +2,8 @@
 
 The backend plugins are on no package index. So in the metadata that pip resolves, each plugin's
 requirement points at its folder in backends/, while a built wheel keeps the plain package names.
-When pip installs from a git URL, both point at that URL and commit.
+When pip installs from a git URL, the requirements point at that URL and commit instead, both in
+that metadata and in the wheel.
 """
 
 import re
@@ -64,7 +65,8 @@ def prepare_metadata_for_build_editable(directory: str, config_settings: Any = N
 
 def build_wheel(directory: str, config_settings: Any = None, metadata_directory: Any = None) -> str:
     if _in_pips_clone():
-        # pip caches the wheel of a commit, and a later install resolves that wheel's metadata.
+        # pip caches the wheel that it builds from a commit, and a later install reads the cached
+        # wheel's requirements. So the wheel too must point at the plugins.
         _point_at_plugins(ROOT / "pyproject.toml")
     return build.build_wheel(directory, config_settings)
 

@@ -1,6 +1,7 @@
 """Builds the sdists, and from them the wheels of each platform, on one Linux machine.
 
-Only the core needs a wheel for each Python. Building from the sdists proves that they are whole.
+Only the main package, depute, needs a wheel for each Python version. Building from the sdists
+proves that they are complete.
 """
 
 import argparse

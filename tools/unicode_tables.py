@@ -10,7 +10,8 @@ _BERT_ACCENTS = normalizers.BertNormalizer(False, False, True, False).normalize_
 _ACCENTS = normalizers.StripAccents().normalize_str
 _NFD, _NFKD = normalizers.NFD().normalize_str, normalizers.NFKD().normalize_str
 _SPLIT = pre_tokenizers.Punctuation().pre_tokenize_str
-# Marks of the highest and lowest combining class. NFD reorders them only if a mark is between them.
+# The marks with the highest and the lowest combining class. With a character between the two, NFD
+# reorders them only if that character is a combining mark too.
 _LAST, _FIRST = "\u0345", "\u0334"
 
 PROPERTIES: dict[str, Callable[[str], bool]] = {

@@ -34,9 +34,10 @@ def run(
     "conv2d", "model/mlp", "rule", "*/quantized". A case that takes over `timeout` seconds fails.
     `progress` is called with each Result, the number of cases done, and the total.
 
-    `graphs` is the number of random graphs: by default 500, or 100 for a `slow` backend. Each of a
-    named backend's `Partitioner.variants` gets a sample of the cases. With `variant`, all the cases
-    run on that one instead.
+    `graphs` is the number of random graphs: by default 500, or 100 if the plugin declares itself
+    `slow`. If `backend` is a name, a sample of the cases also runs on each of its other chips or
+    precisions (`Partitioner.variants`). If `variant` names one of those, all the cases run on that
+    one instead.
     """
     with Runner(Target(backend, quantizer), timeout, progress) as runner:
         return runner.run(only, graphs, variant)

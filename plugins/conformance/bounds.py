@@ -28,11 +28,11 @@ def is_quantization(node: Node) -> bool:
 
 @dataclass(frozen=True)
 class Limit:
-    """An error bound that an output may meet. `depute-run --verify` applies the same two tests."""
+    """A bound on an output's error. `depute-run --verify` checks saved cases in the same way."""
 
     reference: Tensor
-    # Either no element is further from the reference than `absolute`, or the sum of the squared
-    # errors is at most `noise`. NaN and infinity must match exactly.
+    # An output passes if no element is further from the reference than `absolute`, or if the sum of
+    # the squared errors is at most `noise`. NaN and infinity must match exactly.
     absolute: float = 0.0
     noise: float = 0.0
     # The quantization step, if `absolute` is one step.
@@ -57,7 +57,8 @@ class Expected:
     value: Any
     tolerance: float
     limits: Sequence[Limit] = ()
-    # A looser limit for a 16-bit result, used if the backend declares "coarse-rounding".
+    # A looser limit for a 16-bit result. It is used if the backend declares "coarse-rounding",
+    # which means that its hardware also rounds inside an op.
     coarse: Limit | None = None
 
     def relaxed(self) -> "Expected":
@@ -113,7 +114,7 @@ def _is_float_op(node: Node) -> bool:
 
 
 def _has_integer_operands(annotation: Any) -> bool:
-    # A layer with only its weight quantized has one entry, and no spec for its result.
+    # A layer with only its weight quantized has one input spec and no output spec, so it is False.
     return bool(annotation.output_qspec or len(annotation.input_qspec_map) > 1)
 
 
@@ -136,7 +137,8 @@ class Bound:
         self.exact = _Eager(graph if is_quantized else model)
         self.precise = _Eager(model, torch.float32)
         self.halved = _Eager(model, torch.float16) if fp16 and not is_quantized else None
-        # After a cast such as `mask.float()`, the halved model computes in fp32, and not in fp16.
+        # Whether the model casts to fp32, as in `mask.float()`. From such a cast on, `self.halved`
+        # computes in fp32, so it understates the error of fp16.
         self.casts_to_fp32 = any(
             torch.float32 in (*node.args, *node.kwargs.values())
             for node in graph.graph.nodes
@@ -163,7 +165,8 @@ class Bound:
         for index, value in enumerate(values):
             signal, half, step = signals[index], halves[index], steps[index]
             limits = list(self._limits(value, signal, half, step))
-            # Noise power is unreliable for few distinct values, which a quantized graph may give.
+            # A quantized graph may give only a few distinct values. Noise power is unreliable then,
+            # so also accept a small absolute error.
             if index in self.float_outputs and limits and half is not None:
                 few = _few_values_limit(half, half.unique().numel(), torch.finfo(torch.half).eps)
                 limits = [*few, *limits]
@@ -182,7 +185,7 @@ class Bound:
 
     @torch.no_grad()
     def _in_fp16(self, inputs: Sequence[Any], values: list[Any]) -> list[Any]:
-        """Return PyTorch's fp16 results, or simulated ones if it lacks a kernel or overflows."""
+        """Return PyTorch's fp16 results. Simulate them if PyTorch lacks a kernel or overflows."""
         assert self.rounding
         own = copy.deepcopy(list(inputs))
         simulated = [*pytree.tree_leaves(self.rounding.run(*own, enable_io_processing=False)), *own]
@@ -248,7 +251,8 @@ def _epsilon(value: Any) -> float:
 
 def _output_steps(quantized: GraphModule) -> list[float]:
     """Return each output's quantization step if a single quantized op computes it, or else 0."""
-    # For each node, the most quantize ops on a path to it, apart from those of inputs and weights.
+    # For each node, the largest number of quantize ops on any path to it. Ops that quantize the
+    # model's inputs or weights are not counted.
     roundings: dict[Node, int] = {}
     computed: set[Node] = set()
     for node in quantized.graph.nodes:

@@ -27,7 +27,8 @@ MAKERS = {
     "special": "def special(): return torch.tensor("
     "[torch.nan, torch.inf, -torch.inf, 0.0, -0.0, 1, -1, 0.5, -2.5, 3])",
 }
-# The values of the sizes n and m in successive runs: first the example, then both bounds.
+# The values of the dynamic sizes n and m in successive runs. The first is the export example, and
+# the next two are the bounds.
 _SIZES = {"n": (3, 9, 1, 4), "m": (6, 4, 16, 7)}
 _FLOATS = re.compile(r"\b[fpu]\(|/")
 _NOT_PLAIN_FP32 = re.compile(r"special|inf|\.(half|double|bfloat16)\(")
@@ -47,7 +48,8 @@ class Case:
     tensors: str
     # "", "dynamic", "fp16" or "quantized".
     form: str = ""
-    # A quantization scheme and one of `Partitioner.variants`, or "" for the backend's defaults.
+    # The quantization scheme, and the chip or precision (a key of `Partitioner.variants`). For
+    # each, "" means the backend's default.
     scheme: str = ""
     variant: str = ""
     # If not 0, the backend's partitions are split at random with this seed.

@@ -38,8 +38,9 @@ class SavedCase:
     file: bytes
     # The outcome and its reason if the file's tests pass.
     if_right: tuple[Outcome, str]
-    # The values in this case that the backend may refuse, such as "NaN", and the declared hardware
-    # limit that excuses a wrong answer. Each is "" if there is none.
+    # `refused` names the values in this case that the backend may refuse, such as "NaN".
+    # `deviation` is a hardware limit, declared by the backend, that excuses a wrong answer. Each
+    # may be "".
     refused: str
     deviation: str
 

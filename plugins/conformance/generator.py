@@ -26,8 +26,8 @@ _SCALARS = ("2.0", "5.0", "0.5", "0.25", "-2.0", "-0.5", "1.0", "3")
 # The values that real models add to attention scores to mask out padding.
 _MASK_VALUES = ("-torch.inf", "-10000.0", "-1e9", "torch.finfo(torch.float32).min")
 
-# The kinds of statement, with their weights in the draw. $x is an earlier value, and $y another of
-# the same shape. `_Generator.fill` defines the other fields.
+# Groups of statement templates, each with the relative chance that it is drawn. $x is an earlier
+# value, and $y another of the same shape. `_Generator.fill` defines the other fields.
 _TEMPLATES = {
     "$x * $c | $x + $c | $x - $c | $c - $x | $x / $c | $x * $c + $y * $c": 5,
     "$x + $y | $x - $y | $x * $y | torch.maximum($x, $y) | torch.minimum($x, $y)": 5,
@@ -63,7 +63,10 @@ class _Generator:
         self.values = [self.tensor("x", f"f({shape})", 0) for _ in range(self.random.randint(1, 2))]
 
     def tensor(self, prefix: str, code: str, sharing: float = 0.5) -> str:
-        """Add a tensor and return its name. With probability `sharing`, reuse one of equal code."""
+        """Add the tensor that `code` makes, and return its name.
+
+        With probability `sharing`, reuse an earlier tensor made by the same code, if there is one.
+        """
         alike = [name for name, other in self.tensors.items() if other == code]
         if alike and self.random.random() < sharing:
             return self.random.choice(alike)
@@ -87,7 +90,8 @@ class _Generator:
             case "window":
                 return choice(("2", "3, 1, 1", "3, 2, 1", "3, padding=1", "4", "5, 1, 2"))
             case "vector":
-                # Multiples of a ramp or of ones quantize to equal integers with different scales.
+                # Include multiples of a ramp and of all ones. They test weights that quantize to
+                # equal integers but have different scales.
                 kinds = f"f({width})", f"torch.linspace(0, 1, {width})", f"torch.ones({width})"
                 return self.tensor("V", f"{choice(kinds)} * {choice(_SCALARS[:3])}")
             case "matrix" | "square":

@@ -19,7 +19,7 @@ _ALLOWED = {
     "open files": 0.4,
     "threads": 0.4,
 }
-# The growth that storing one measurement causes by itself.
+# The growth that is caused by storing a measurement, and so is not a leak.
 _OVERHEAD = {"Python objects": 8, "bytes of heap": 1024}
 _ROUNDS = 4
 

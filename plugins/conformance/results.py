@@ -21,7 +21,8 @@ class Result:
     outcome: Outcome
     # Why the backend declined the case, or what went wrong.
     reason: str = ""
-    # The op under test, such as "aten.add". Empty for a model, a graph, a rule or a variant.
+    # The op under test, such as "aten.add". It is empty for a model, a random graph, a rule of the
+    # plugin contract, and a case that is repeated on another chip or precision.
     op: str = ""
     description: str = ""
     # For a failure, a Python script that reproduces it.
@@ -35,7 +36,7 @@ class Results:
     backend: str
     level: str
     cases: list[Result] = field(default_factory=list, repr=False)
-    # Why the backend cannot run on this machine, in which case `cases` is empty. Otherwise None.
+    # Why the backend cannot run on this machine, or None if it can. If it cannot, `cases` is empty.
     absent: str | None = None
 
     @property
@@ -50,12 +51,12 @@ class Results:
 
     @property
     def refused(self) -> list[Result]:
-        """The cases in which a run gave InputError for a value that the hardware lacks."""
+        """The cases that raised InputError for a value the hardware cannot hold, such as NaN."""
         return [case for case in self.cases if case.outcome == "refused"]
 
     @property
     def deviated(self) -> list[Result]:
-        """The cases whose answer differs from PyTorch's because of a declared deviation."""
+        """The cases that differ from PyTorch due to a hardware limit that the backend declares."""
         return [case for case in self.cases if case.outcome == "deviated"]
 
     @property

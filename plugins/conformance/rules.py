@@ -28,7 +28,8 @@ from depute.plugins.conformance.target import Failure, Target, unpack
 from depute.plugins.conformance.trial import Trial, arrays, first_fallback, prepare
 from depute.verify.tolerance import compare
 
-# From each group, the rules use the first case that is fully delegated, trying _FORMS in order.
+# The rules use one case from each of these groups: the first that the backend runs in full. Each
+# suffix in _FORMS is tried in turn.
 _MODELS = (("model/mlp", "linear/1"), ("model/inverted-residual", "conv2d/1"), ("add/1",))
 _FORMS = ("", "/quantized", "/fp16")
 
@@ -79,7 +80,10 @@ def _outputs(trial: Trial, module: depute.Module | None = None, run: int = 0) ->
 
 
 def _require_same(trial: Trial, got: list[Any], want: list[Any], when: str) -> None:
-    """Compare the backend with itself, so that a wrong op fails only its own cases."""
+    """Require two of the backend's own answers to agree.
+
+    PyTorch is not the reference here, so that a wrong op does not also fail this rule.
+    """
     for ours, theirs in zip(got, want, strict=True):
         bound = trial.target.tolerance
         if compare(ours, torch.as_tensor(theirs), bound).problem:

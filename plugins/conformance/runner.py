@@ -54,7 +54,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
             if name in cases:
                 results.cases.append(self._run_case(cases[name]))
             else:
-                # A rule exports and runs several models, so it gets more time.
+                # Checking a rule of the plugin contract takes several models, so it gets more time.
                 outcome, reason = self._call("outcome", name, patience=5)
                 script = _script(self.target, name, None, reason) if outcome == "failed" else ""
                 results.cases.append(Result(name, outcome, reason, "", survey.rules[name], script))

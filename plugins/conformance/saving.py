@@ -44,6 +44,6 @@ def with_tests(trial: Trial, case: Case) -> SavedCase:
 
 
 def _peak(value: torch.Tensor) -> float:
-    """The largest finite magnitude, which scales the tolerance. Integers get 0: they are exact."""
+    """The largest finite magnitude, which scales the tolerance. It is 0 for an integer tensor."""
     real = as_real(value)
     return float(finite_magnitudes(real).max()) if real.is_floating_point() and real.numel() else 0

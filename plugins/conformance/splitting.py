@@ -1,4 +1,4 @@
-"""Splits a backend's partitions at random, as fallbacks and a user's restrictions do."""
+"""Splits a backend's partitions at random, to imitate CPU fallbacks and a user's op filters."""
 
 import random
 

@@ -1,4 +1,8 @@
-"""Chooses the cases for one backend: the ops and models, a sample for each variant, and graphs."""
+"""Chooses the conformance cases for one backend.
+
+They are the op and model cases, random graphs, and a sample of cases for each variant. A variant is
+another chip or precision that the backend supports.
+"""
 
 import dataclasses
 import fnmatch
@@ -30,15 +34,14 @@ class Survey:
 def cases_for(survey: Survey, graphs: int, variant: str, samples: bool) -> dict[str, Case]:
     """Return the cases by name. A random graph is only a template, with no body yet.
 
-    A variant is a chip or a precision. Cases run on `variant`. With `samples`, some also run on
-    each of the backend's other variants.
+    The cases run on `variant`. With `samples`, some also run on each of the other variants.
     """
     others = survey.variants if samples else ()
     cases = [dataclasses.replace(case, variant=variant) for case in all_cases().values()]
     cases += [case for offset, other in enumerate(others) for case in _sample(other, offset)]
     schemes = itertools.cycle(survey.schemes)
     for seed in range(graphs):
-        # Two graphs in three are quantized, and take the schemes in turn.
+        # Two graphs in three are quantized, cycling through the backend's quantization schemes.
         is_quantized = bool(survey.schemes and seed % 3)
         scheme = next(schemes) if is_quantized else ""
         draw = random.Random(f"settings {seed}")

@@ -9,7 +9,7 @@ from depute import plugins
 from depute.errors import InputError, Unsupported
 from depute.plugins import BackendInfo, Partitioner
 
-# A backend may declare its own fp32 tolerance, but the suite caps it at what a GPU needs.
+# The cap on the fp32 tolerance that a backend may declare. It is loose enough for a GPU.
 _MAX_TOLERANCE = 1e-3
 
 
@@ -52,7 +52,7 @@ class Target:
         return usual.variants()[variant]() if variant else usual
 
     def schemes(self) -> list[str]:
-        """Name each distinct scheme of the backend's quantizer. "" stands for its only one."""
+        """Name each distinct quantization scheme. A quantizer with no named schemes gives [""]."""
         if self.quantizer or self.info.quantizer is None:
             return [""] if self.quantizer else []
         named = getattr(self.info.load("quantizer"), "schemes", {"": None})
@@ -60,7 +60,10 @@ class Target:
         return [name for name in named if name in first_names.values() and "embedding" not in name]
 
     def pack(self) -> bytes:
-        """Pickle the target for `unpack`, with its BackendInfo in case it has no entry point."""
+        """Pickle the target for `unpack` in another process.
+
+        The BackendInfo is included, so that `unpack` can register a plugin that has no entry point.
+        """
         info = None
         with contextlib.suppress(Exception):
             info = pickle.dumps(self.info)

@@ -85,7 +85,7 @@ class Trial:
 def _problem(
     expected: list[Expected], inputs: Sequence[Any], results: list[Any], after: list[Any]
 ) -> str:
-    """Describe an error in a run's `results` or in its inputs `after` it, or return ""."""
+    """Describe what is wrong with a run, or return "". `after` holds the inputs after the run."""
     count = len(expected) - len(inputs)
     if len(results) != count:
         return f"there are {len(results)} outputs, but PyTorch gives {count}"
@@ -103,12 +103,16 @@ def _problem(
 class Excuse:
     # The kind of value in a run that the backend may refuse with InputError, or "".
     refused: str = ""
-    # The declared deviation that allows a different answer in the run, or "".
+    # A hardware limit, declared by the backend, that excuses a wrong answer in this run, or "".
     deviation: str = ""
 
 
 def excuse_for(target: Target, inputs: Sequence[Any], expected: list[Expected]) -> Excuse:
-    """Any backend may refuse NaN. Other excuses need a declared deviation that the run reaches."""
+    """Return the reasons for which the backend may refuse this run or answer it differently.
+
+    Any backend may refuse NaN. Any other excuse needs a hardware limit that the backend declares,
+    and that this run's values exceed.
+    """
     given = [x for x in inputs if torch.is_tensor(x)]
     outputs = [x.value for x in expected[: len(expected) - len(inputs)] if torch.is_tensor(x.value)]
     has_nan = any(x.isnan().any() for x in given)

@@ -69,7 +69,7 @@ class Worker:
 
 
 def _serve(connection: Connection, packed: bytes) -> None:
-    """Warm torch up once and then fork, so that restarting after a crash takes milliseconds."""
+    """Run the worker. It warms torch up and then forks, so a restart takes only milliseconds."""
     import torch
 
     from depute.compiler.capture.torch_export import trace
@@ -77,7 +77,8 @@ def _serve(connection: Connection, packed: bytes) -> None:
     model, runs, _ = all_cases()["relu/1"].build()
     depute.to_edge(trace(model, runs[0], None, None))
     gc.freeze()
-    # Apple's frameworks do not survive a fork. Nor does CUDA, which tracing starts on a GPU.
+    # Apple's frameworks do not survive a fork. Nor does CUDA, which the tracing above initializes
+    # if the machine has a GPU.
     can_fork = sys.platform == "linux" and not torch.accelerator.is_available()
     # The parent stays in this loop, forking a new child whenever one dies.
     while can_fork and (pid := os.fork()):
@@ -165,7 +166,8 @@ class Session:
 
         with trial.failing_on_error():
             (prepared := self._prepare(case)).verify()
-        # A random graph is meant to mix the backend's ops with the CPU's.
+        # A CPU fallback counts as declining the case, except in a random graph, which is meant to
+        # mix the backend's ops with the CPU's.
         if prepared.fallback and not case.is_graph:
             raise Unsupported(prepared.fallback)
 

@@ -17,7 +17,8 @@ _FOLDERS = {"python": ["python"], "graph": ["python", "graph"], "native": ["nati
 _HEADERS = ("depute/backend.h*", "depute/backend/*.hpp", "depute/crc32.hpp", "depute/*.cmake")
 _NAME = re.compile(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*")
 _MAX_NAME = 32
-# These names would clash with "auto", depute-run, depute_load_plugin and depute_register_plugin.
+# A backend with one of these names would clash with, in turn: `partitioners="auto"`, the program
+# depute-run, and the C functions depute_load_plugin and depute_register_plugin.
 _RESERVED = ("auto", "run", "load", "register")
 
 
@@ -81,9 +82,10 @@ def _check_name(name: str) -> None:
 def _render(name: str, kind: str) -> dict[str, str]:
     words = {"@name@": name, "@id@": _identifier(name), "@Name@": _class_prefix(name)}
     words |= {"@backend_id@": _backend_id(name), "@version@": depute.__version__}
-    # A src layout stops the sources from shadowing the installed package, which has the library.
+    # A native project uses a src/ layout. Otherwise its sources would shadow the installed package,
+    # which is the one that contains the built library.
     package = f"{'src/' if kind == 'native' else ''}depute_{_identifier(name)}"
-    # The templates' folder is called "checks" because packaging would leave out "tests".
+    # The templates for tests/ are in a folder "checks", because packaging would leave out "tests".
     folders = {"package": package, "checks": "tests"}
     files = {}
     # A later folder's file replaces an earlier one's.

@@ -14,7 +14,7 @@ Result detect_objects(Task& task, const Request& request) {
   for (size_t i = 0; i < scores.size(); ++i) {
     if (!(scores[i] > (request.threshold ? request.threshold : 0.5))) continue;
     Item& item = result.items.emplace_back(Item{task.label(labels[i]), labels[i], scores[i]});
-    // The method gives each corner as a fraction of the image.
+    // The boxes' corners are fractions of the image's width and height. Convert them to pixels.
     for (size_t k = 0; k < 4; ++k)
       item.box[k] = boxes[4 * i + k] * (k % 2 ? request.height : request.width);
   }

@@ -1,5 +1,6 @@
 // Resizes and crops an image as transformers' image processors do, with Pillow's filters and
-// rounding. This is not an exported method, which would need memory planned for the largest image.
+// rounding. This is done here and not in the exported model, which would have to reserve memory for
+// the largest possible image.
 #include <cmath>
 
 #include "runtime/tasks/task.hpp"
@@ -62,7 +63,8 @@ int64_t side(const Json& json) {
   return size;
 }
 
-// Scales the shorter side to "shortest", unless that would take the other past "longest".
+// Resizes with the aspect ratio kept. The shorter side becomes the setting "shortest", or less if
+// the longer side would then exceed the setting "longest".
 void keep_proportions(const Json& settings, Axis& shorter, Axis& longer) {
   double exact = side(settings.at("shortest"));
   if (settings.contains("longest")) {
@@ -104,7 +106,8 @@ Values prepare_image(const Task& task, const Request& request) {
     axis.start = member(settings, "rounds_margin", false) ? std::nearbyint(margin) : margin;
   }
   const int filter = settings.at("filter");
-  // Each pass rounds to 8 bits, so their order matters. This is the order of Pillow 13 and later.
+  // The horizontal and the vertical pass each round to 8 bits, so their order affects the result.
+  // Choose the order as Pillow 13 and later do.
   const int64_t fewer_rows = rows.before - rows.after;
   std::vector<uint8_t> pixels;
   if (fewer_rows > 0 && fewer_rows > 2 * (columns.before - columns.after)) {

@@ -6,7 +6,7 @@ namespace {
 
 using Driver = Result (*)(Task&, const Request&);
 
-// A driver is the function that runs one kind of task. The file's task settings give its name.
+// A driver is the function that runs one kind of task. The model file names the driver it needs.
 Driver driver_named(const std::string& name) {
   constexpr std::pair<const char*, Driver> kDrivers[] = {
       {"classification", classify},         {"ctc", transcribe_with_ctc},
@@ -59,7 +59,7 @@ struct depute_pipeline {
   depute::tasks::Task task;
   const std::string name = task.settings.at("task");
   const depute::tasks::Driver driver = depute::tasks::driver_named(task.settings.at("driver"));
-  // The latest result, and the view of it that C gets.
+  // The latest result. `items` and `view` are the C structs that expose it to the caller.
   depute::tasks::Result result;
   std::vector<depute_item> items;
   depute_result view;

@@ -27,9 +27,10 @@ std::vector<int64_t> ids_of(const text::Tokens& tokens) {
   return ids;
 }
 
-// Runs the image encoder, and replaces the image's placeholder tokens with ids past the vocabulary.
-// The model maps each such id, modulo their count, to a row of the image's embeddings. The ids also
-// depend on the image's hash, so that the KV cache for one image is never reused for another.
+// Runs the image encoder, and replaces the image's placeholder tokens with ids beyond the end of
+// the vocabulary. The model takes such an id modulo the number of image tokens, to select a row of
+// the image's embeddings. The ids also depend on the image's hash, so that the KV cache for one
+// image is never reused for another.
 void see(Task& task, const Request& request, std::vector<int64_t>& ids) {
   const int64_t marker = task.settings.at("image_token_id");
   const int64_t count = task.settings.at("image_token_count").get<uint16_t>();

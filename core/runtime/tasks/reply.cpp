@@ -22,7 +22,8 @@ std::optional<text::GrammarMatcher> matcher_for(Task& task, const Request& reque
              : text::GrammarMatcher::of_schema(*task.grammar_vocabulary, request.json_schema);
 }
 
-// Returns what the model's generation config asks of greedy decoding.
+// Returns the default sampling settings: greedy decoding, with the repetition penalty from the
+// model's generation config. Fails if that config has settings that are not implemented here.
 depute_sampling models_own_sampling(const Task& task) {
   depute_sampling sampling = {};
   sampling.struct_size = sizeof(sampling);

@@ -26,12 +26,13 @@ class Reply {
  private:
   static int adjust_logits(void* self, float* logits, size_t count, const int64_t* text,
                            size_t size);
-  // Returns the text that was still held back when the reply ended.
+  // Returns the text that `step` withheld, such as the possible start of a stop string. Call this
+  // once the reply has ended.
   std::string held_text();
 
   depute_generator* const generator_;
   const size_t max_tokens_;
-  // The caller's settings, whose hook runs before the grammar.
+  // The caller's sampling settings. Their `adjust_logits` runs before the grammar masks the logits.
   depute_sampling given_;
   text::StopStrings stops_;
   std::optional<text::GrammarMatcher> matcher_;

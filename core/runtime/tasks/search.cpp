@@ -145,7 +145,8 @@ Ids search(const Task& task, const Request& request, Values values, Ids prompt, 
   for (const int64_t token : prompt)
     running[0].tokens.push_back(token), step(task, values, running);
   const Generation g(task, request, 1 + prompt.size());
-  // Keep enough candidates that `g.beams` remain even if every beam's best tokens are end tokens.
+  // Consider enough candidates for `g.beams` of them to stay unfinished, even if the best tokens of
+  // every beam are end-of-sequence tokens.
   const size_t count = g.beams == 1 ? 1 : g.beams * std::max<size_t>(2, 1 + g.ends.size());
   while (true) {
     std::vector<Beam> candidates =

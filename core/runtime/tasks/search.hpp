@@ -9,7 +9,7 @@
 namespace depute::tasks {
 
 using Ids = std::vector<int64_t>;
-// Forbids tokens by setting their scores to -inf. It gets the tokens that follow the prompt.
+// A callback that forbids tokens by setting their scores to -inf. `generated` excludes the prompt.
 using Rule = std::function<void(Span<const int64_t> generated, Span<float> scores)>;
 
 void run_encoder(const Task& task, Values& values);

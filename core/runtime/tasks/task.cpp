@@ -119,7 +119,8 @@ std::string Task::tidied(std::string text) const {
 }
 
 Values run_whole(const Task& task, const Request& request) {
-  // A model that uses token types either has a method for pairs, or takes only pairs in "forward".
+  // A model that uses token types may have a separate method for pairs of texts. If it has none,
+  // "forward" takes the pair.
   const char* method =
       request.text_pair && task.has_method("forward_pair") ? "forward_pair" : "forward";
   Values values;

@@ -47,7 +47,7 @@ class Array {
   std::shared_ptr<char[]> data_;
 };
 
-// Tensors by name. A method reads its inputs from here, and its outputs are added.
+// Tensors by name. `Task::run` reads a method's inputs from here, and stores its outputs here.
 struct Values : std::map<std::string, Array> {
   const Array& get(const std::string& name) const;
 };
@@ -80,16 +80,17 @@ class Task {
   std::pair<int64_t, int64_t> bounds(const char* method, int32_t dim) const;
   std::string label(size_t index) const { return settings.at("labels").at(index); }
   const text::TextModel& text() const;
-  // Decodes without special tokens. `tidied` is transformers' clean_up_tokenization_spaces.
+  // Converts token ids to text, skipping special tokens, and then applies `tidied`.
   std::string decode(const std::vector<int64_t>& ids) const;
+  // Applies transformers' clean_up_tokenization_spaces, if the task's settings ask for it.
   std::string tidied(std::string text) const;
   // A language model's generator, which keeps its state between requests.
   depute_generator* generator();
 
   depute_module* const module;
   const Json settings;
-  // A language model caches these between requests: its vocabulary as llguidance indexes it, and
-  // the hash of the image whose embeddings it holds, or -1.
+  // A language model caches these two between requests: its vocabulary, as indexed by the grammar
+  // library llguidance, and the hash of the last image that it encoded (-1 if none).
   std::optional<text::GrammarVocabulary> grammar_vocabulary;
   int64_t image_digest = -1;
 
@@ -102,7 +103,7 @@ class Task {
 Values prepare_image(const Task& task, const Request& request);
 text::Tokens prepare_text(const Task& task, const Request& request, const char* method,
                           Values& values);
-// Returns one channel at the model's rate.
+// Returns mono audio at the model's sample rate.
 std::vector<float> prepare_audio(const Task& task, const Request& request);
 // Prepares an image or a text, and runs the model and then `postprocess`.
 Values run_whole(const Task& task, const Request& request);

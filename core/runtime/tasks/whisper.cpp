@@ -42,7 +42,8 @@ class Spectrogram {
       loudest_ = std::max(loudest_, *std::max_element(band.begin(), band.end()));
   }
 
-  // The model's input keeps the loudest 80 dB of the recording, scaled to about -1 to 1.
+  // Returns the model's input for the window that starts at frame `first`. Levels are clamped to at
+  // most 80 dB below the recording's peak, and then scaled to about -1 to 1.
   Array features(int64_t first) const {
     std::vector<float> scaled(bands_.size() * window);
     for (size_t band = 0; band < bands_.size(); ++band) {
@@ -125,7 +126,8 @@ Result transcribe_with_whisper(Task& task, const Request& request) {
     if (!is_timed) prompt.push_back(zero - 1);
     const Ids tokens = search(task, request, std::move(values), prompt, rule);
 
-    // A timestamp counts pairs of frames. `done` is the frame at which the last segment ended.
+    // Timestamps are in units of two frames. `done` is the frame, within this window, at which the
+    // last closed segment ended.
     const int64_t length = std::min(spectrogram.window, spectrogram.frames - first);
     int64_t start = 0, done = 0;
     Ids text_ids;

@@ -32,7 +32,7 @@ class Escapes {
     return entries;
   }
 
-  // Returns the text with the spellings put back, and appends their ranges to `plain`.
+  // Replaces each marker with the text that it stands for, and appends that range to `plain`.
   std::string restored(std::string_view text, std::vector<Range>& plain) const {
     std::string result;
     for (size_t at; (at = text.find(mark_)) != text.npos;) {
@@ -155,7 +155,8 @@ std::unique_ptr<TextModel> TextModel::of(depute_module* module) {
       std::make_unique<TextModel>(string_method(module, "get_tokenizer"),
                                   has_chat ? string_method(module, "get_chat_template") : "{}");
 #ifdef __GLIBC__
-  // Parsing takes several times the tokenizer's own memory, which glibc would keep.
+  // Parsing briefly needs several times the memory that the tokenizer keeps. Make glibc return the
+  // freed memory to the system.
   malloc_trim(0);
 #endif
   return model;

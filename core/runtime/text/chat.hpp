@@ -11,17 +11,19 @@ struct Conversation {
   std::string_view messages;
   // A JSON array of tools, and a JSON object of extra template variables. Either may be null.
   const char *tools = nullptr, *variables = nullptr;
-  // Whether there is an image. Unless a message places it, it goes first in the first user message.
+  // Whether there is an image. If no message has an image part, the image goes at the start of the
+  // first user message.
   bool has_image = false;
 };
 
 class ChatTemplate {
  public:
-  // Reads the JSON of the method get_chat_template, which docs/language-models.md describes.
+  // `json` is what a model file's method get_chat_template returns. See docs/language-models.md.
   explicit ChatTemplate(std::string_view json);
 
   bool exists() const { return !source_.empty(); }
-  // Only the template itself can produce special tokens.
+  // Renders and tokenizes a conversation. Only the template itself can produce special tokens: a
+  // special token's text inside a message is tokenized as plain text.
   Tokens encode(const Tokenizer& tokenizer, const Conversation& conversation) const;
 
  private:
@@ -42,7 +44,8 @@ struct TextModel {
   ChatTemplate chat;
 };
 
-// Returns the `plain` ranges with which `Tokenizer::encode` finds no special tokens in `text`.
+// Returns one range that covers `text`. Pass it to `Tokenizer::encode` as `plain`, so that no part
+// of the text becomes a special token.
 inline std::vector<Range> all_of(std::string_view text) { return {{0, text.size()}}; }
 
 }  // namespace depute::text

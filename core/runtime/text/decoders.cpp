@@ -41,7 +41,8 @@ Strings from_byte_level(Strings tokens) {
   return {repaired(whole)};
 }
 
-// Joins each run of tokens such as <0x0A>. If the run is not UTF-8, each byte gives U+FFFD.
+// Joins each run of byte tokens, such as <0x0A>, into one string. If a run is not valid UTF-8, each
+// of its bytes becomes U+FFFD.
 Strings from_byte_tokens(Strings tokens) {
   Strings result;
   std::string run;

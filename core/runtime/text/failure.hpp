@@ -19,7 +19,8 @@ struct Failure {
   throw Failure{status, message.text()};
 }
 
-// The JSON library casts a float to an integer with no check, which is undefined for a huge one.
+// Adds a range check when JSON is read as an integer. The JSON library would cast a float with no
+// check, which is undefined behavior for a huge value.
 template <class T, class = void>
 struct CheckedConversion : nlohmann::adl_serializer<T> {
   template <class Value>
@@ -64,7 +65,7 @@ depute_status catching(const Call& call) {
   });
 }
 
-// Returns the result of a module's constant method that gives a string.
+// Runs a module's method that takes no inputs, and returns its result, which must be a string.
 inline std::string string_method(depute_module* module, const char* name) {
   depute_argument result{};
   check_call(depute_run(module, name, nullptr, 0, &result, 1));

@@ -104,7 +104,8 @@ GrammarVocabulary::GrammarVocabulary(const std::string& tokenizer_json, size_t s
   settings.tokenizer_json = tokenizer_json.c_str();
   settings.tok_eos = stops[0], settings.tok_eos_extra = stops.data() + 1;
   settings.tok_eos_extra_count = stops.size() - 1;
-  // Only llguidance's fast-forward tokens need exact tokenization, and those are not used here.
+  // Approximate tokenization is enough. llguidance needs exact tokenization only to fast-forward
+  // over tokens that the grammar forces, and that feature is not used here.
   settings.use_approximate_greedy_tokenize_fn = true;
   char error[512] = "";
   LlgTokenizer* made = llg().new_tokenizer(&settings, error, sizeof(error));
@@ -126,7 +127,8 @@ GrammarMatcher::GrammarMatcher(const GrammarVocabulary& vocabulary, const char* 
 }
 
 GrammarMatcher GrammarMatcher::of_schema(const GrammarVocabulary& vocabulary, std::string schema) {
-  // Without a bound on whitespace, a small model may write nothing else.
+  // Limit runs of whitespace, unless the schema has llguidance options ("x-guidance") of its own.
+  // Without a limit, a small model may generate nothing but whitespace.
   constexpr char kSpace[] = " \t\r\n",
                  kBound[] = R"("x-guidance":{"whitespace_pattern":"[ \\n]{1,20}"})";
   const size_t brace = schema.find_first_not_of(kSpace);

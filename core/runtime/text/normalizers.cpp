@@ -167,7 +167,8 @@ class CharacterMap {
     for (size_t start = 0, end; start < bytes.size(); start = end) {
       end = end_of_grapheme(bytes, start);
       const std::string_view grapheme = bytes.substr(start, end - start);
-      // `tokenizers` looks up a short grapheme whole, and otherwise each of its characters.
+      // Like the `tokenizers` library, first look up a grapheme of under 6 bytes as a whole.
+      // Otherwise look up each of its characters.
       if (const char* whole = grapheme.size() < 6 ? find(grapheme) : nullptr) {
         result.append(whole, text.origins[start]);
         continue;

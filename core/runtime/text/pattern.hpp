@@ -12,7 +12,7 @@ struct Range {
   size_t start, end;
 };
 
-// What \w matches in `tokenizers`, for use inside square brackets.
+// The characters that \w matches in the `tokenizers` library, for use inside a regex's [...].
 inline constexpr char kWordCharacters[] = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control})";
 
 class Pattern {

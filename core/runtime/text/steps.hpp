@@ -85,7 +85,8 @@ PreTokenizer make_pre_tokenizer(const Json& json);
 WordModel make_word_model(const Json& json, Vocabulary& vocabulary);
 Decoder make_decoder(const Json& json);
 
-// Flattens `json` into a list of steps. Null has none, and a Sequence lists its steps under `key`.
+// Flattens `json` into a list of steps. A null gives no steps, and a step of type "Sequence" is
+// replaced with the steps that it lists under `key`.
 inline std::vector<const Json*> steps_of(const Json& json, const char* key) {
   std::vector<const Json*> steps, pending = {&json};
   while (!pending.empty()) {

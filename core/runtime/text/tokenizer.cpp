@@ -22,7 +22,8 @@ bool is_word_character(std::string_view text, size_t at) {
   return !word.find_all(text.substr(at, character_at(text, at).size)).empty();
 }
 
-// Returns the id and the range of the leftmost and then longest match from `at` on, or the id -1.
+// Returns the id and range of the first match from `at` on, choosing the longest match that starts
+// there. The id is -1 if nothing matches.
 WordToken next_match(const Trie& trie, std::string_view text, size_t at) {
   WordToken match{-1, {}};
   for (; match.id < 0 && at < text.size(); ++at) {
@@ -152,7 +153,7 @@ void Tokenizer::trim_offsets(Tokens& tokens) const {
       after = is_blank ? after + 1 : 0;
     });
     auto& [start, end] = token.origin;
-    // The space before the first word may be one that the tokenizer added.
+    // Do not trim the first word's leading space if the tokenizer may have added that space.
     const bool is_added = has_prefix_space_ && before == 1 && (&token == &tokens[0] || start == 0);
     if (!is_added) start = std::min(start + before, end);
     if (end >= after) end = std::max(end - after, start);

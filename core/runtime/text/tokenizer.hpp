@@ -51,7 +51,8 @@ class Tokenizer {
 
   void add_token(const Json& json);
   void read_frames(const Json& json);
-  // Appends the added tokens in `text` to `tokens`, and calls `between` on each part around them.
+  // Finds tokenizer.json's "added_tokens" in `text`, and appends them to `tokens`. Calls `between`
+  // on each stretch of text before, between and after them.
   void split_added(const AlignedText& text, const Trie& trie, const std::vector<Range>& plain,
                    Tokens& tokens, const std::function<void(AlignedText)>& between) const;
   void encode_words(AlignedText text, Tokens& tokens) const;
@@ -64,7 +65,7 @@ class Tokenizer {
   Decoder decoder_;
   std::unordered_map<int64_t, const std::string*> spellings_;
   std::unordered_map<int64_t, AddedToken> added_;
-  // The added tokens that are found before the text is normalized, and those found after.
+  // The added tokens that are matched in the raw text, and those matched in the normalized text.
   Trie raw_added_, normalized_added_;
   // The post-processor's templates for one text and for a pair.
   std::vector<FramePart> frames_[2] = {{{{}, 0, 0}}, {{{}, 0, 0}, {{}, 1, 1}}};

@@ -15,7 +15,7 @@ std::string repaired(std::string_view bytes) {
   for (size_t at = 0; at < bytes.size();) {
     Character next = character_at(bytes, at);
     text += next.code < 0 ? kReplacementCharacter : bytes.substr(at, next.size);
-    // The start of a sequence that was cut short counts as one damaged character.
+    // A truncated multi-byte sequence gets one replacement character in all, not one per byte.
     for (size_t size = 2; next.code < 0 && size <= 3 && at + size <= bytes.size(); ++size) {
       const std::string completed = std::string(bytes.substr(at, size)) + "\x80\x80";
       if (character_at(completed, 0).size > size) next.size = size;

@@ -212,7 +212,7 @@ class Unigram {
 }  // namespace
 
 WordModel make_word_model(const Json& json, Vocabulary& vocabulary) {
-  // Early files have no "type".
+  // Old tokenizer.json files have no "type", so infer it from the other fields.
   const char* implied = json.contains("merges")       ? "BPE"
                         : json.at("vocab").is_array() ? "Unigram"
                                                       : "WordPiece";

@@ -89,7 +89,8 @@ struct depute_trainer {
     return apply({results.data() + 1, results.size() - 1});
   }
 
-  // A failed step restores the buffers, or one NaN would stay in batch norm's statistics.
+  // A failed step restores the model's mutable buffers. Otherwise a single NaN would stay in batch
+  // norm's running statistics for good.
   Status step(Arguments inputs, float* loss) {
     const auto buffers =
         Span(weights.tensors().data(), weights.tensors().size()).from(moments.size());

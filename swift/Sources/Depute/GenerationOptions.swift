@@ -14,7 +14,8 @@ public struct GenerationOptions: Sendable {
   public var ignoresStopTokens = false
   /// The number of attention sinks. If it is above 0, generation goes on when the context is full.
   public var sinks = 0
-  /// Turns on speculative decoding with guesses from earlier in the text. Only the speed changes.
+  /// Turns on speculative decoding, with draft tokens looked up in the text so far. This changes
+  /// only the speed, not the output.
   public var usesPromptLookup = false
   /// For the chat template: a JSON array of tools, and a JSON object of other variables.
   public var tools: String?

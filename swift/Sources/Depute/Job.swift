@@ -2,7 +2,8 @@ import Foundation
 
 /// One piece of work for a module's queue, which any thread may cancel.
 ///
-/// `depute_cancel` stops whichever run is in progress, so a job calls it only while it is running.
+/// `depute_cancel` stops whichever run the module has in progress, which may be another job's. So a
+/// job calls it only while that job itself is running.
 final class Job: @unchecked Sendable {
   private let lock = NSLock()
   private var cancelled = false
@@ -15,7 +16,7 @@ final class Job: @unchecked Sendable {
       cancelled = true
       if let running { depute_cancel(running.handle) }
     }
-    // A run that was just about to start misses that signal, so repeat it until the job ends.
+    // A run that has not quite started misses `depute_cancel`, so repeat it until the job ends.
     if lock.withLock({ running != nil }) {
       DispatchQueue.global().asyncAfter(deadline: .now() + .milliseconds(10)) { self.cancel() }
     }

@@ -2,7 +2,7 @@ import Foundation
 
 /// How to load a file.
 public struct LoadOptions: Sendable {
-  /// The default, 0, is one thread for each fast core.
+  /// The number of threads. The default, 0, is one for each performance core of the CPU.
   public var threads: Int
   /// Run-time options, by backend and then by key. Each backend's manual lists its own.
   public var backends: [String: [String: String]]

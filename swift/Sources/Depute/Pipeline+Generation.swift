@@ -1,4 +1,4 @@
-/// The fragments of a text, as they are generated. Leaving the loop over them stops the model.
+/// The fragments of a text, as they are generated. Exiting the `for await` loop stops generation.
 public typealias TextStream = AsyncThrowingStream<String, Error>
 
 /// Language models and encoder-decoders. Only a vision-language model takes an `image`.

@@ -51,7 +51,7 @@ extension Value {
 }
 
 extension depute_argument {
-  /// Swift imports the C array `sizes` as a tuple, which cannot be indexed.
+  /// `sizes` as an array. Swift imports that C array as a tuple, which cannot be indexed.
   var shape: [Int] {
     get {
       withUnsafeBytes(of: sizes) { $0.bindMemory(to: Int64.self).prefix(Int(rank)).map(Int.init) }

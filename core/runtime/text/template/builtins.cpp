@@ -57,7 +57,7 @@ List mapped(const Value& value, const Arguments& arguments) {
   return items;
 }
 
-// Returns what sorting compares, which is in lower case unless the template asks otherwise.
+// Returns an item's sort key. A string is lowercased unless the sort is case-sensitive (`by_case`).
 Value key_of(const Value& item, const Value& attribute, bool by_case) {
   const Value found = attribute_of(item, attribute);
   return found.kind == Value::kString && !by_case ? recased(found.text(), "lower") : found;
@@ -112,7 +112,8 @@ Value as_number(const Value& value, bool is_whole, const Value& otherwise) {
   return found.is_whole() ? found.integer : exact_integer(found.real);
 }
 
-// Jinja's marked strings have methods of their own, which escape HTML in their arguments.
+// Rejects a string that the filter `safe` produced. In Jinja, such a string has its own methods,
+// which escape HTML in their arguments, and those are not implemented here.
 void refuse_markup(const std::string& name, const Value& value) {
   if (value.variety == Value::kMarkup)
     fail_template({"depute lacks \"", name.c_str(), "\" after the filter \"safe\""});
@@ -254,7 +255,8 @@ Value apply_method(const std::string& name, const Value& value, const Arguments&
     fail_template({"only a string has the method \"", name.c_str(), "\""});
   const std::string text = value.text();
   const Value first = a.get(0, name == "split" ? "sep" : "");
-  // A search may compare much of its pattern at each position.
+  // Charge the work budget for a substring search, which may compare much of its pattern at each
+  // position of the text.
   if (first.kind == Value::kString) spend(text.size() * (first.string().size() / 64));
   if (name == "strip" || name == "lstrip" || name == "rstrip") {
     return stripped(text, first, name != "rstrip", name != "lstrip");

@@ -18,7 +18,7 @@ Value range(const Arguments& a) {
   return Value(numbers).as(Value::kRange);
 }
 
-// The entries of a dict, if one is given, and then the named arguments.
+// Merges the entries of the first argument, an optional dict, with the keyword arguments.
 Entries merged(const Arguments& a) {
   Entries entries = a.get(0, "", Entries{}).entries();
   for (const auto& [key, value] : a.named) set_entry(entries, key, value);
@@ -50,7 +50,7 @@ class Interpreter {
     for (const auto& [name, value] : variables) set_entry(globals_.variables, name, value);
   }
 
-  // A statement's value is its output.
+  // Returns the value of an expression, or the text that a statement outputs.
   Value evaluate(const Node& node) {
     spend(kWorkPerStep);
     const Nested nested(depth_);
@@ -107,7 +107,7 @@ class Interpreter {
     Entries variables = {};
   };
 
-  // Makes a new scope the current one, for as long as it lives.
+  // A new scope, which is the current scope for as long as this object lives.
   struct Entered : Scope {
     Entered(Scope*& current, Scope* outer)
         : Scope{outer}, current(current), before(std::exchange(current, this)) {}
@@ -246,7 +246,7 @@ class Interpreter {
   Scope* scope_ = &globals_;
   std::deque<Entries> namespaces_;
   std::deque<Function> functions_;
-  // "break" or "continue", while the blocks inside a loop are being left.
+  // A pending "break" or "continue", which makes each block exit until the loop handles it.
   std::string jump_;
   size_t depth_ = 0;
 };

@@ -62,7 +62,8 @@ class Parser {
   std::string name() { return sees_name() ? words_[at_++].symbol : (unexpected("a name"), ""); }
   Node body(Symbols ends) { return expect("%}"), block(ends); }
 
-  // A chain such as `a + b + c` deepens the tree with no recursion here, so its links are counted.
+  // Limits the length of a chain such as `a + b + c`. Each link deepens the syntax tree, but the
+  // parser does not recurse for it, so the limit on recursion depth does not catch it.
   Node linked(Node made) {
     if (++chained_ > 4 * kMaxDepth) fail_template({"an expression is too long"});
     return made;
@@ -111,7 +112,7 @@ class Parser {
     return made;
   }
 
-  // A name, several names to unpack into, or a namespace's attribute.
+  // Parses the target of `set` or `for`: a name, names to unpack into, or a namespace's attribute.
   Node targets() {
     const bool has_brackets = accept({"("});
     Node names = node(Node::kList, "", Node{Node::kName, name()});

@@ -12,7 +12,8 @@ bool is_cased(int32_t code) {
   return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT;
 }
 
-// Returns the first position from `at` on where a character is, or is not, white space.
+// Returns the position of the first white space from `at` on, or with `is_wanted` false, of the
+// first other character.
 size_t find_space(std::string_view text, size_t at, bool is_wanted) {
   while (at < text.size() && is_python_space(character_at(text, at).code) != is_wanted) {
     at += character_at(text, at).size;
@@ -20,7 +21,7 @@ size_t find_space(std::string_view text, size_t at, bool is_wanted) {
   return at;
 }
 
-// A letter such as ß becomes several, which are those that case folding gives it.
+// A letter such as ß uppercases to several letters. Case folding is used to find them.
 std::string uppercase(int32_t code, bool starts_word) {
   int32_t parts[4] = {code};
   const auto count = utf8proc_decompose_char(code, parts, 4, UTF8PROC_CASEFOLD, nullptr);
@@ -102,7 +103,8 @@ std::string quoted_string(const std::string& text) {
   std::string result(1, quote);
   spend(10 * text.size());
   for_each_character(text, [&](int32_t code, size_t at, size_t size) {
-    // Python prints no separator but the space, and no control, private or unassigned character.
+    // Python escapes control, private-use and unassigned characters, and every Unicode separator
+    // except the ASCII space.
     const utf8proc_category_t category = utf8proc_category(code);
     const bool is_printable = code == ' ' || (category && category < UTF8PROC_CATEGORY_ZS);
     if (const size_t known = std::u32string_view(U"\n\t\r\\").find(code); known != text.npos) {

@@ -5,10 +5,11 @@
 
 namespace depute::text::jinja {
 
-// The comment beside each kind says what its node's `name` and `children` hold.
+// The comment beside each kind says what its node's `name` and `children` hold. Where it describes
+// both, the name comes before the semicolon.
 struct Node {
   enum Kind {
-    kLiteral,   // none: it has a `value`
+    kLiteral,   // no name or children, only a `value`
     kName,      // the variable's name
     kList,      // "tuple" or ""; the items
     kDict,      // keys and values in turn

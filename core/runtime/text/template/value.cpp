@@ -58,7 +58,8 @@ bool is_among(std::string_view names, const Value& name) {
   return name.kind == Value::kString && names.find(" " + name.text() + " ") != names.npos;
 }
 
-// Whether a value has a method of this name. Only the names that data may also use are listed.
+// Whether Python's type for this value has a method of this name. Only the method names that a
+// template's data may also use as keys are listed.
 bool has_method(const Value& value, const Value& name) {
   if (value.kind == Value::kDict) return is_among(" copy fromkeys get items keys values ", name);
   if (value.kind == Value::kList) return !value.is_lazy() && is_among(" count index ", name);
@@ -201,7 +202,8 @@ Value Value::at(const Value& key) const {
 }
 
 Value Value::attribute(const Value& name) const {
-  // transformers' sandbox hides the methods that would change a dict, and their names with them.
+  // transformers' Jinja sandbox hides the methods that would change a dict. These names are then
+  // undefined, even if the dict has such a key.
   if (kind == kDict && is_among(" clear pop popitem setdefault update ", name)) return {};
   return has_method(*this, name) ? Value(&kUncalledMethod) : at(name);
 }
@@ -264,7 +266,8 @@ bool operator==(const Value& a, const Value& b) {
 bool operator<(const Value& a, const Value& b) {
   spend(8);
   if (a.kind == Value::kList) {
-    // Python orders only the first items that differ, so equal ones need have no order.
+    // As in Python, `<` is applied only to the first pair of items that differ. Earlier, equal
+    // items may be of a type that cannot be ordered.
     const List left = a.items(), right = b.items();
     const auto [x, y] = std::mismatch(left.begin(), left.end(), right.begin(), right.end());
     return y != right.end() && (x == left.end() || *x < *y);
@@ -286,7 +289,7 @@ int64_t exact_integer(double number) {
 }
 
 Value from_json(std::string_view json) {
-  // The parser would silently turn an integer past int64 into an unsigned one or a float.
+  // Reject integers that do not fit int64, which the parser would silently make unsigned or float.
   bool has_long_digits = false;
   size_t digits = 0;
   for (char c : json) {

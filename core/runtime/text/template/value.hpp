@@ -42,7 +42,8 @@ using List = std::vector<Value>;
 using Entries = std::vector<std::pair<Value, Value>>;
 using Function = std::function<Value(const Arguments&)>;
 
-// Values are immutable, except for namespaces, which the interpreter owns so that cycles are safe.
+// Values are immutable, except for namespaces. The interpreter owns the namespaces, and a Value
+// only points to one, so a reference cycle cannot leak.
 struct Value {
   enum Kind {
     kUndefined,
@@ -57,7 +58,7 @@ struct Value {
     kFunction
   };
 
-  // Python types that are stored here as a list or a string, but differ from those in details.
+  // Marks a Python type that is stored as a list or a string, but behaves a little differently.
   enum Variety {
     kPlain,
     kTuple,
@@ -141,7 +142,7 @@ struct Arguments {
   }
 };
 
-// Truncates a number, and fails if it is too large for a double to have held it exactly.
+// Truncates a number to an integer. Fails from a magnitude of 2^53, where doubles become inexact.
 int64_t exact_integer(double number);
 
 Value from_json(std::string_view json);

@@ -23,7 +23,8 @@ typedef struct {
 static void* pointer(jlong address) { return (void*)(uintptr_t)address; }
 static depute_module* module_of(jlong handle) { return ((Handle*)pointer(handle))->module; }
 
-/* Text is passed as UTF-8 bytes, since JNI's strings abort on anything but modified UTF-8. */
+/* Text is passed as UTF-8 bytes, because JNI's string functions abort on any text that is not in
+ * Java's "modified UTF-8". */
 static jbyteArray bytes_of(JNIEnv* env, const char* text) {
   const jsize size = (jsize)strlen(text);
   const jbyteArray bytes = (*env)->NewByteArray(env, size);
@@ -178,7 +179,8 @@ NATIVE(jbyteArray, whySkipped, jlong handle, jint alternative) {
   return why ? bytes_of(env, why) : NULL;
 }
 
-/* Frees the generator, since the caller is about to change the KV cache that it keeps track of. */
+/* Returns the module, after freeing its token generator. The caller is about to change the KV
+ * cache, which would make the generator's record of the cache's contents wrong. */
 static depute_module* without_generator(jlong address) {
   Handle* handle = pointer(address);
   depute_generator_free(handle->generator);
@@ -200,7 +202,8 @@ NATIVE(jint, arity, jlong handle, jint method, jboolean of_inputs) {
   return (jint)(of_inputs ? inputs : outputs);
 }
 
-/* Returns the name. Slot 0 gets the sizes' upper bounds, and slot 1 an input's lower bounds. */
+/* Describes a method's input or output, and returns its name. Slot 0 receives the upper bounds of
+ * its sizes. For an input, slot 1 receives the lower bounds. */
 NATIVE(jbyteArray, describe, jlong handle, jint method, jboolean input, jint index,
        jlongArray slots) {
   depute_module* module = module_of(handle);
@@ -377,7 +380,8 @@ static void deliver(JNIEnv* env, jobject sink, const depute_result* result) {
   (*env)->CallVoidMethod(env, sink, end, text, embedding, classes, (jint)result->ending);
 }
 
-/* Runs a pipeline. `packed` comes from Request.packedTexts, and `draft` is a Handle or 0. */
+/* Runs a pipeline. `packed` holds the NUL-ended strings of Request.packedTexts. `draft` is the
+ * Handle of the draft model for speculative decoding, or 0. */
 NATIVE(void, perform, jlong address, jlong draft, jbyteArray packed, jbyteArray rgb,
        jfloatArray audio, jlongArray numbers, jdouble threshold, jdouble temperature, jint top_k,
        jdouble top_p, jdouble penalty, jlong seed, jint sinks, jboolean ignore_stop, jobject sink) {

@@ -1,6 +1,9 @@
 package depute;
 
-/** Gets backends' messages on the calling thread. Exceptions from it are printed and dropped. */
+/**
+ * Receives backends' log messages, on the thread that called the module. An exception that a logger
+ * throws is printed and dropped.
+ */
 public interface Logger {
   enum Level {
     DEBUG,

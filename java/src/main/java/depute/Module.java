@@ -117,12 +117,15 @@ public final class Module implements AutoCloseable {
     return method;
   }
 
-  /** A file may hold a model for several backends. Returns the index of the one that was loaded. */
+  /**
+   * A file may hold several versions of a model, for different backends. Returns the index of the
+   * version that was loaded.
+   */
   public int getAlternative() {
     return skipped.size();
   }
 
-  /** Says why each alternative before the loaded one cannot run here. */
+  /** Says why each version of the model before {@link #getAlternative} cannot run here. */
   public List<String> getSkipped() {
     return Collections.unmodifiableList(skipped);
   }
@@ -176,7 +179,8 @@ public final class Module implements AutoCloseable {
   }
 
   private static void copyOutputs(Slots slots, int first, Tensor[] outputs, Object[] owners) {
-    // An output may be a view of an input that the caller also gave for an output. Save it first.
+    // A result may be a view of an input tensor that the caller also passed as an output tensor.
+    // Copy such results aside first, before writing the outputs overwrites them.
     Tensor[] saved = new Tensor[outputs.length];
     for (int i = 0; i < outputs.length; i++) {
       DType dtype = slots.dtype(first + i);
@@ -280,7 +284,10 @@ public final class Module implements AutoCloseable {
     return Native.canChat(handle);
   }
 
-  /** Runs the pipeline. {@code draft} is the draft model's module, or this if there is none. */
+  /**
+   * Runs the pipeline. {@code draft} is the draft model for speculative decoding, or {@code this}
+   * if there is none.
+   */
   void perform(Request request, Module draft, Result.Builder sink) {
     // Two modules may be each other's draft, so every thread locks them in the same order.
     Module older = serial < draft.serial ? this : draft, newer = older == this ? draft : this;

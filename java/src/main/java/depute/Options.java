@@ -22,7 +22,7 @@ public final class Options {
   // Three strings for each option: the backend, the key and the value.
   final List<String> backendOptions = new ArrayList<>();
 
-  /** Sets the number of threads. The default, 0, uses one for each fast core. */
+  /** Sets the number of threads. The default, 0, uses one for each fast (performance) CPU core. */
   public Options threads(int count) {
     if (count < 0) {
       throw new IllegalArgumentException("got " + count + " threads; give 0 or more");
@@ -37,7 +37,7 @@ public final class Options {
     return this;
   }
 
-  /** Sets one of the limits on what a file may ask for, such as "memory", in bytes. */
+  /** Sets a limit on the resources that a model file may use, such as "memory" (in bytes). */
   public Options limit(String name, long most) {
     if (!LIMITS.contains(name) || most < 1) {
       throw new IllegalArgumentException(

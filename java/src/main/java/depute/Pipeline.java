@@ -67,7 +67,10 @@ public final class Pipeline implements AutoCloseable {
     module.moveState(true, path, note);
   }
 
-  /** Restores a state, so a prompt that starts with its text skips that text. Returns the note. */
+  /**
+   * Restores a state from {@link #saveState}, and returns its note. If a later prompt starts with
+   * the saved text, the model does not run on that part again.
+   */
   public String restoreState(String path) {
     return module.moveState(false, path, "");
   }

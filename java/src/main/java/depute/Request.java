@@ -126,7 +126,7 @@ public final class Request {
     return with(GROUP_ENTITIES);
   }
 
-  /** Gives an item for each segment of speech. */
+  /** Makes the result list each segment of speech, with its start and end time. */
   public Request timestamps() {
     return with(TIMESTAMPS);
   }
@@ -208,7 +208,10 @@ public final class Request {
     return this;
   }
 
-  /** Turns on speculative decoding with guesses from the text so far. Only the speed changes. */
+  /**
+   * Turns on speculative decoding, with draft tokens looked up in the text so far. This changes
+   * only the speed, not the output.
+   */
   public Request promptLookup() {
     promptLookup = true;
     return this;

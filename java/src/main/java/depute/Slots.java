@@ -77,7 +77,7 @@ final class Slots {
     return Arrays.copyOfRange(longs, at + SIZES, at + SIZES + (int) longs[at + RANK]);
   }
 
-  /** Returns whether a slot's tensor, of this many bytes, shares memory with any of these. */
+  /** Returns whether a slot's tensor, of {@code byteCount} bytes, overlaps one of the tensors. */
   boolean overlaps(int index, long byteCount, Tensor[] tensors) {
     long start = longs[index * SLOT + VALUE];
     for (Tensor tensor : tensors) {

@@ -97,7 +97,7 @@ public final class Tensor {
     return sizes.clone();
   }
 
-  /** Returns a new view of the tensor's memory in native byte order, as do the typed views. */
+  /** Returns a new view of the tensor's memory. Like {@link #floats}, it has native byte order. */
   public ByteBuffer bytes() {
     return buffer.duplicate().order(ByteOrder.nativeOrder());
   }

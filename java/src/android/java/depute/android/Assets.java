@@ -62,7 +62,10 @@ public final class Assets {
     return file;
   }
 
-  /** Android empties the code cache when the app or the system is updated. */
+  /**
+   * Returns a folder in the code cache, which Android empties when the app or the system is
+   * updated.
+   */
   private static File folder(Context context, String name) {
     return new File(context.getCodeCacheDir(), "depute/" + name);
   }
@@ -86,7 +89,10 @@ public final class Assets {
     return asset.getParcelFileDescriptor().getFd();
   }
 
-  /** Neither a crash nor another process ever leaves a partial file under the final name. */
+  /**
+   * Writes to a temporary file and renames it, so that neither a crash nor another process can
+   * leave a partial file under the final name.
+   */
   private static void writeAtomically(InputStream from, File to) throws IOException {
     to.getParentFile().mkdirs();
     File partial = File.createTempFile("partial", null, to.getParentFile());

@@ -3,14 +3,15 @@ package depute.android;
 import android.graphics.Bitmap;
 import depute.Request;
 
-/** Gives a task its image from a {@link Bitmap}. */
+/** Makes a pipeline's image {@link Request} from a {@link Bitmap}. */
 public final class Bitmaps {
   private Bitmaps() {}
 
   /** Copies the pixels of a bitmap of any size and config. The task does its own resizing. */
   public static Request request(Bitmap bitmap) {
     // A HARDWARE bitmap, which ImageDecoder returns by default, is on the GPU and cannot be read.
-    // The config is compared by name so that this compiles against API level 23, which lacks it.
+    // The config is compared by name because this must compile against API level 23, which has no
+    // Config.HARDWARE.
     if (!"HARDWARE".equals(String.valueOf(bitmap.getConfig()))) {
       return read(bitmap);
     }

@@ -21,5 +21,5 @@ __getattr__ = lazy_exports(
 
 
 def device_dir() -> str:
-    """The folder of the Ethos-U backend in C, for a firmware's build."""
+    """Return the folder of the Ethos-U backend's C sources, to compile into firmware."""
     return str(Path(__file__).with_name("device"))

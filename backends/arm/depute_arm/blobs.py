@@ -1,4 +1,8 @@
-"""The two blob formats: TOSA with a checksum, and Vela's output in ExecuTorch's layout."""
+"""The two formats of a compiled partition (a blob).
+
+One is a TOSA graph with a checksum. The other is the output of Vela, Arm's compiler for the Ethos-U
+NPU, in the layout that ExecuTorch uses.
+"""
 
 import hashlib
 import struct
@@ -11,12 +15,15 @@ from depute.format.envelope import Envelope
 TOSA = Envelope("body version checksum magic", b"depute.T")
 
 _BLOCK = struct.Struct("<16sI12x")
-# An input or output: six sizes, the element size, an offset, and the region of that offset.
+# Describes one input or output: six dim sizes, the element size, its offset, and the memory region
+# that the offset is in.
 _PORT = struct.Struct("<9i")
-# Appended to the weights, where the NPU and ExecuTorch ignore it: a versioned magic, the fast
-# scratch size, and a digest of the TOSA. The digest gives each graph a distinct `host_copy_key`.
+# A record appended to the weights, where the NPU and ExecuTorch ignore it. It has a versioned
+# magic, the size of the fast (SRAM) scratch memory, and a digest of the TOSA graph. The digest
+# gives each graph a distinct `host_copy_key`.
 _TAIL = struct.Struct("<4sI8s")
-# Precedes the tail: a magic, and the AXI port of the weights, the scratch and the fast scratch.
+# A record just before `_TAIL`. It has a magic, and the AXI bus port through which the NPU reaches
+# each of the weights, the scratch memory and the fast scratch memory.
 _AXI_PORTS = struct.Struct("<4s3B9x")
 _FIRST, _LAST = b"vela_bin_stream", b"vela_end_stream"
 
@@ -51,5 +58,8 @@ def is_for_ethos_u(blob: bytes) -> bool:
 
 
 def host_copy_key(blob: bytes) -> str:
-    """Return the named-data key of an Ethos-U blob's TOSA graph. Damage changes the key."""
+    """Return the key under which the file keeps an Ethos-U blob's TOSA graph, to run on a host.
+
+    The key is a hash of the blob, so no graph is found for a damaged blob.
+    """
     return f"arm.tosa.{hashlib.sha256(blob).hexdigest()[:32]}"

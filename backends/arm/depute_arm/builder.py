@@ -56,7 +56,7 @@ class TosaBuilder(Builder):
 
     @property
     def bits(self) -> int:
-        """The precision, in bits, that exp and log need to stay well within the result's LSB."""
+        """The precision in bits for exp and log, which keeps their error far below one LSB."""
         return 20 if self.result.dtype == torch.int16 else 13
 
     def input(self, operand: Operand) -> Value:

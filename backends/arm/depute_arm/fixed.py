@@ -90,7 +90,8 @@ def _shift_up(x: Any, bits: Any) -> Value:
 def aligned(op: str, x: Value, y: Value) -> Value:
     """Apply ADD, SUB, MAXIMUM or MINIMUM, after bringing both operands to one scale."""
     largest = max(x.absmax * x.scale, y.absmax * y.scale)
-    # If one rescale factor is a power of two, Vela fuses the rescales into the operator.
+    # Make the common scale a power of two times one operand's scale. Vela, the Ethos-U compiler,
+    # can then fuse the rescales into the operator.
     scale = max((v for v in (x, y)), key=lambda v: (v.tensor.data is None, v.scale)).scale
     fine = all(v.scale == scale or v.tensor.data is not None for v in (x, y))
     if largest and not (fine and 2**20 * (x.scale != y.scale) <= largest / scale <= _RESCALABLE):
@@ -133,7 +134,7 @@ def total(x: Value, dims: Sequence[int]) -> Value:
 
 
 def rough_maximum(x: Value, dims: Sequence[int]) -> Value:
-    """Find the maximum, rounding wider inputs to int16 first: the U55 has no int32 REDUCE_MAX."""
+    """Find the maximum. Wider inputs are rounded to int16, as Ethos-U55 has no int32 REDUCE_MAX."""
     if x.dtype not in ("int8", "int16"):
         x = rescale(x, x.absmax * x.scale / 2**14, "int16")
     return x.reduce("MAX", dims)
@@ -192,7 +193,10 @@ def inverse_power(x: Value, power: float, least: float, bits: int) -> Value:
 
 
 def block_normalize(x: Value, dims: Sequence[int], floor: float) -> tuple[Value, Value]:
-    """Scale x and `floor` by a power of two per slice, so that their maximum is just below 1."""
+    """Scale x and `floor` by one power of two for each slice along `dims`.
+
+    The power is chosen so that the larger of max(|x|) and `floor` ends up just below 1.
+    """
     unit = max(x.absmax * x.scale, floor)
     x = scaled(rescale(x, unit / 2**28), unit / 2**28, 2**28)
     largest = apply("ADD", widen(rough_maximum(absolute(x), dims)), 1)

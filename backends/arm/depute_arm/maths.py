@@ -1,4 +1,4 @@
-"""Arithmetic on float or quantized values, so that one formula serves both TOSA profiles."""
+"""Arithmetic on float or quantized values, so one formula serves TOSA's FP and INT profiles."""
 
 import math
 from collections.abc import Sequence
@@ -104,12 +104,15 @@ def sum_dtype(x: Value) -> str:
 
 
 def summed(x: Value, scale: Any, absmax: float) -> Value:
-    """Attach a scale to an accumulator. Its bound is capped, since overflow is undefined."""
+    """Attach a scale and a magnitude bound to an accumulator.
+
+    The bound is capped at the dtype's maximum, since TOSA leaves an overflow undefined anyway.
+    """
     return fixed.scaled(x, scale, min(absmax, 2 ** (int(x.dtype[3:]) - 1) - 1))
 
 
 def below_maximum(x: Value, dims: Sequence[int]) -> tuple[Value, float]:
-    """Return max(x) - x and a bound on the error of max(x), which is approximate for int32."""
+    """Return max(x) - x, and a bound on the error in max(x). Only an int32 x has such an error."""
     if x.dtype != "int32":
         return sub(wide(x).reduce("MAX", dims), wide(x)), 0.0
     largest = fixed.rough_maximum(x, dims)

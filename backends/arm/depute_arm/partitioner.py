@@ -68,10 +68,11 @@ class TosaPartitioner(_ArmPartitioner):
 
 
 class EthosUPartitioner(_ArmPartitioner):
-    """Takes the quantized ops that Vela compiles for a chip, such as "ethos-u55-128".
+    """Delegates the quantized ops that Arm's Vela compiles for a chip, such as "ethos-u55-128".
 
-    `system_config` and `memory_mode` name sections of `config`, by default Arm's vela.ini.
-    `host_copy` also stores the TOSA graph. Without it the file is smaller, but runs only on an NPU.
+    `system_config` and `memory_mode` name sections of Vela's configuration file `config`, which
+    defaults to Arm's vela.ini. With `host_copy`, the exported file also holds the TOSA graph, so it
+    can run on a computer. Without it the file is smaller, but runs only on an NPU.
     """
 
     backend_id = ETHOS_U_ID
@@ -93,7 +94,8 @@ class EthosUPartitioner(_ArmPartitioner):
         settings = system_config, memory_mode, _path(config), optimize, arena_cache_size
         vela = Vela.configured(chip, *settings)
         try:
-            # Compile an empty graph, or else incompatible settings would look like unsupported ops.
+            # Test the settings on an empty graph. Otherwise bad settings would only show later, as
+            # every op being unsupported.
             vela.require(tosa.serialize(*[[tosa.Tensor("", "int8", (1,))]] * 2))
         except Unsupported as why:
             named = f"{vela.system_config} and {vela.memory_mode}"

@@ -11,7 +11,7 @@ class ArmQuantizer(TableQuantizer):
     """Quantizes a model for TOSA or Ethos-U. See `TableQuantizer` for the arguments."""
 
     schemes: ClassVar[Any] = {
-        # TOSA's int4 has no -8.
+        # `balanced` keeps 4-bit weights from -7 to 7, because TOSA's int4 has no -8.
         name: dataclasses.replace(SCHEMES[name], balanced=True)
         for name in ("int8", "int8-per-tensor", "8a4w", "16a8w", "16a4w")
     }

@@ -31,7 +31,7 @@ def features_of(specification: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Target(CompileSpec):
-    """A compile spec with extra fields for the builder, which the file does not store."""
+    """A compile spec with extra settings for the TOSA builder. They are not saved in the file."""
 
     features: tuple[str, ...]
     intermediates: Path | None = None

@@ -28,7 +28,8 @@ _WITH_NAN = {"CLAMP", "MAXIMUM", "MINIMUM", "MAX_POOL2D", "REDUCE_MAX", "REDUCE_
 # The operators whose integer forms are in the FP profile as well as the INT profile.
 _IN_BOTH = {"CONST", "IDENTITY", "ADD", "SUB", "MUL"}
 _NEEDS_INT16 = {"CLAMP", "CONCAT", "MAX_POOL2D", "RESIZE", "TABLE"}
-# The limits of TOSA's level 8K.
+# The limits on rank, kernel size and tensor list length in "8K", the level of TOSA that is
+# targeted.
 MAX_RANK, MAX_KERNEL, MAX_LIST = 6, 8192, 64
 
 

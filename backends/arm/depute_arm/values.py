@@ -16,7 +16,10 @@ _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL")
 
 @dataclass(frozen=True, eq=False)
 class Value(Reordered):
-    """A tensor in a rule. A PyTorch scalar has the shape (1,)."""
+    """A tensor as the lowering rules see it. A PyTorch scalar has the shape (1,).
+
+    `order` gives the PyTorch dim that each axis of `tensor` holds.
+    """
 
     tensor: Tensor
     order: Shape
@@ -143,7 +146,7 @@ def literal(values: Any, dtype: str) -> Value:
 
 
 def _shared_order(values: Sequence[Value]) -> Shape:
-    """Choose the dim order of the largest computed value, preferring a transposed value."""
+    """Return the dim order of the largest non-constant value. On a tie, prefer a transposed one."""
     return max(
         values,
         key=lambda x: (x.tensor.data is None, math.prod(x.shape), list(x.order) != sorted(x.order)),
@@ -151,7 +154,7 @@ def _shared_order(values: Sequence[Value]) -> Shape:
 
 
 def apply(op: str, *operands: Any, shift: int = 0, **attributes: Any) -> Value:
-    """Apply an elementwise operator to the raw elements. A number takes the tensors' dtype."""
+    """Apply an elementwise operator, ignoring scales. A Python number takes the tensors' dtype."""
     dtype = [x.dtype for x in operands[op == "SELECT" :] if isinstance(x, Value)][-1]
     values = [x if isinstance(x, Value) else literal(x, dtype) for x in operands]
     values = [x.with_rank(max(other.rank for other in values)) for x in values]
@@ -189,7 +192,7 @@ def gather(x: Value, dim: int, indices: Value) -> Value:
 
 
 def take(x: Value, dim: int, indices: Sequence[int]) -> Value:
-    """Gather at constant indices, using slices where possible since the U55 has no GATHER."""
+    """Gather at constant indices, with slices where possible, since Ethos-U55 has no GATHER."""
     runs = np.split(np.asarray(indices), np.flatnonzero(np.diff(indices) != 1) + 1)
     if len(runs) > tosa.MAX_LIST and x.dtype != "bool":
         return gather(x, dim, literal(indices, "int32"))

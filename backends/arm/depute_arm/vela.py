@@ -19,8 +19,9 @@ from depute import ExportError
 from depute.plugins import ToolFailed, Unsupported, readable_size
 from depute_arm.runtime import worker
 
-# For each family: its multiply-accumulates per cycle, and the default system and memory mode.
-# Shared_Sram is the one mode that needs neither fast memory nor room in SRAM for the weights.
+# For each NPU family: its sizes in multiply-accumulates per cycle, its default `system_config`, and
+# its default `memory_mode`. Shared_Sram is the default because it alone needs neither a separate
+# fast memory nor room in SRAM for the weights.
 _FAMILIES = {
     "ethos-u55": ((32, 64, 128, 256), "Ethos_U55_High_End_Embedded", "Shared_Sram"),
     "ethos-u65": ((256, 512), "Ethos_U65_High_End", "Shared_Sram"),
@@ -162,7 +163,10 @@ def _sections(ini: configparser.ConfigParser, kind: str) -> list[str]:
 
 
 def _axi_ports(ini: configparser.ConfigParser, mode: str) -> tuple[int, ...]:
-    """Return each memory area's AXI port, following `inherit`. Vela reports a bad `inherit`."""
+    """Return the AXI bus port, 0 or 1, of each memory area in a memory mode.
+
+    This follows the ini file's `inherit` keys, and leaves it to Vela to report an invalid one.
+    """
     areas: dict[str, str] = {}
     section, unseen = f"Memory_Mode.{mode}", set(ini.sections())
     while section in unseen:
@@ -173,7 +177,7 @@ def _axi_ports(ini: configparser.ConfigParser, mode: str) -> tuple[int, ...]:
 
 
 def _reason(failure: ToolFailed, folder: Path) -> str:
-    """Summarize a failure without temporary paths, as reasons are stored in the .pte file."""
+    """Summarize a failure. Temporary paths are removed, as the text is saved in the .pte file."""
     said = re.sub(r"[\s-]*\n[\s-]*", "; ", f"{failure.printed}\n{failure.cause}".strip())
     return said.replace(str(folder), ".")[:400]
 

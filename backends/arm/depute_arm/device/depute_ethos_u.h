@@ -10,9 +10,9 @@ DEPUTE_API const depute_plugin* depute_arm_plugin(void);
 /* Cleans and invalidates every line of the data cache that overlaps a range, and waits until that
  * is done. Returns 0 if it has no access to the cache, which the backend logs as a warning.
  *
- * The default handles a Cortex-M's own cache, in privileged mode. It is weak: define this function
- * in the firmware for a task that is unprivileged, for another cache, or to skip uncached memory.
- */
+ * The default handles a Cortex-M's own cache, in privileged mode. It is a weak symbol. Override it
+ * in the firmware if the task is unprivileged, if there is another cache, or to skip uncached
+ * memory. */
 DEPUTE_API int depute_ethos_u_flush_cache(const void* data, size_t size);
 
 #endif /* DEPUTE_ETHOS_U_H_ */

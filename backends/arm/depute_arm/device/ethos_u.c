@@ -26,7 +26,7 @@ typedef struct {
   depute_bytes blocks[BLOCKS];
   size_t scratch_size;
   size_t fast_size;      /* the fewest bytes of fast memory (SRAM) that the commands need */
-  size_t fast_limit;     /* the most fast memory they may use, if the file gives no exact size */
+  size_t fast_limit;     /* an upper bound on that need, if the file gives no exact size */
   const char* axi_ports; /* the AXI port, 0 or 1, that Vela assumed for each region, or NULL */
 } partition;
 
@@ -136,8 +136,9 @@ static bool match_ports(const partition* p, int block, const depute_value* const
   return true;
 }
 
-/* depute appends records to the weights. Returns the payload of the record at `position` (1 is the
- * last record), or NULL if its magic differs. */
+/* depute's exporter appends fixed-size records to the weights, each a magic and a payload. Returns
+ * the payload of the record at `position` from the end (1 is the last), or NULL if that record does
+ * not start with `magic`. */
 static const char* record_at(depute_bytes weights, size_t position, const char* magic) {
   if (weights.size < position * RECORD_BYTES) return NULL;
   const char* record = (const char*)weights.data + weights.size - position * RECORD_BYTES;
@@ -154,7 +155,8 @@ static bool skip_prefix(depute_bytes* text, const char* prefix) {
   return true;
 }
 
-/* Reads the memory mode from ExecuTorch's flags for Vela. Only Arm's standard modes are known. */
+/* Reads the memory mode from the Vela command-line flags that ExecuTorch stores in its files. Only
+ * the modes in Arm's standard configuration are recognized. */
 static void read_vela_flags(partition* p, depute_bytes flags) {
   while (flags.size && !skip_prefix(&flags, "--memory-mode="))
     flags = (depute_bytes){(const char*)flags.data + 1, flags.size - 1};
@@ -171,7 +173,8 @@ static void read_vela_flags(partition* p, depute_bytes flags) {
   }
 }
 
-/* depute's files describe the memory mode after the weights; ExecuTorch's do in a compile spec. */
+/* Finds how Vela expected the NPU's memory to be laid out. A file from depute has this in records
+ * after the weights. A file from ExecuTorch has it in a compile spec. */
 static void read_memory_mode(partition* p, const depute_init_args* args) {
   const char* fast = record_at(p->blocks[WEIGHT_DATA], 1, "dpU1");
   if (fast) {
@@ -254,7 +257,8 @@ static depute_status init(const depute_init_args* args, void** handle) {
   return DEPUTE_OK;
 }
 
-/* The U85's memory events have other names, and a driver for one chip declares only that set. */
+/* Returns the performance event for counter `index`. The U85 names its memory events differently
+ * from the other chips, and a driver built for one chip declares only that chip's names. */
 static counter counter_at(const struct ethosu_driver* driver, uint32_t index) {
   static const counter common[] = {{ETHOSU_PMU_NPU_ACTIVE, "ethos-u.npu_active"},
                                    {ETHOSU_PMU_MAC_ACTIVE, "ethos-u.mac_active"}};
@@ -298,9 +302,10 @@ static void report_counters(const depute_host* host, struct ethosu_driver* drive
   }
 }
 
-/* The driver does not say why it failed. One cause is a bus error: its region settings choose an
- * AXI port that does not reach the memory. The backend neither changes those settings nor demands
- * the ones that Vela assumed, because only the firmware knows which ports reach which memory. */
+/* Reports a driver failure with advice, since the driver gives no cause. One cause is a bus error:
+ * the driver's region settings choose an AXI port that does not reach the memory. The backend
+ * neither changes those settings nor demands the ones that Vela assumed, because only the firmware
+ * knows which ports reach which memory. */
 static depute_status driver_failed(const partition* p) {
   static const char* const settings[REGIONS][2] = {
       {"NPU_QCONFIG=1 NPU_REGIONCFG_0=1", "NPU_QCONFIG=2 NPU_REGIONCFG_0=3"},
@@ -336,8 +341,9 @@ static depute_status invoke(partition* p, struct ethosu_driver* driver, char* sc
   uint64_t bases[REGIONS] = {(uintptr_t)weights.data, (uintptr_t)scratch, driver->fast_memory};
   const size_t sizes[REGIONS] = {weights.size, p->scratch_size, driver->fast_memory_size};
 
-  /* The NPU must see the inputs, and no dirty line may be evicted later over what the NPU wrote.
-   * The driver's own cache hooks do nothing by default, and the firmware may have defined them. */
+  /* Flush so that the NPU sees the inputs, and so that no dirty cache line later overwrites the
+   * NPU's results. The driver's own cache hooks are not used for this: they do nothing by default,
+   * and the firmware may already define them. */
   depute_ethos_u_flush_cache(scratch, p->scratch_size);
   depute_ethos_u_flush_cache((const void*)(uintptr_t)driver->fast_memory, driver->fast_memory_size);
 
@@ -358,7 +364,7 @@ static depute_status invoke(partition* p, struct ethosu_driver* driver, char* sc
 static depute_status execute(void* handle, const depute_execute_args* args) {
   partition* p = handle;
   const depute_host* host = p->host;
-  /* The runtime starts each allocation on 64 bytes, so no other data shares these cache lines. */
+  /* The runtime aligns each allocation to 64 bytes, so no other data shares these cache lines. */
   char* scratch = host->scratch(host, p->scratch_size);
   if (!scratch) return host->fail(host, DEPUTE_OUT_OF_MEMORY, "no memory for the NPU's scratch");
   if (!match_ports(p, INPUTS, args->inputs) ||

@@ -161,7 +161,7 @@ def quantize(g: TosaBuilder, x: Operand, *_: Any) -> Value:
     q = _node_quantization(g)
     scaled = mul(x.value.cast("float32"), 1 / q.scale)
     low, high = q.low - q.zero_point, q.high - q.zero_point
-    # CAST is not defined for NaN.
+    # The clamp also replaces NaN with a number, because TOSA's CAST is not defined for NaN.
     bounded = scaled.then("CLAMP", scaled.shape, min_val=low, max_val=high, nan_mode="IGNORE")
     return add(bounded.cast("int32"), q.zero_point or None).cast(dtype_of(g.result))
 

@@ -25,7 +25,10 @@ def channels_last(rank: int) -> list[int]:
 
 
 def fit_windows(x: Value, w: Window) -> tuple[Value, list[int]]:
-    """Return `x` and its padding, cropped so the last window ends at the edge, as TOSA needs."""
+    """Return `x` and its padding, cropped so that the last window ends exactly at the edge.
+
+    TOSA does not allow leftover elements after the last window.
+    """
     if max(*w.spans, *w.stride, *w.before) > MAX_KERNEL:
         raise Unsupported(f"its kernel, stride or padding is over TOSA's limit of {MAX_KERNEL}")
     pads = []
@@ -41,7 +44,10 @@ def fit_windows(x: Value, w: Window) -> tuple[Value, list[int]]:
 def convolve(
     op: str, x: Value, weight: Tensor, bias: Any, shape: Sizes, **attributes: Any
 ) -> Value:
-    """Return raw accumulators. `weight` has TOSA's dim order, and `shape` has PyTorch's."""
+    """Emit a convolution, and return its sums without requantizing them.
+
+    `weight` has TOSA's dim order. `shape` is the result's shape, in PyTorch's dim order.
+    """
     order, dtype = channels_last(x.rank), maths.sum_dtype(x)
     bias = bias if isinstance(bias, Tensor) else constant(bias, dtype)
     inputs = [x.stored(order), weight, bias, constant(x.zero, x.dtype), constant(0, weight.dtype)]
@@ -50,7 +56,7 @@ def convolve(
 
 
 def _layer(g: TosaBuilder, x: Value, weight: Value, bias: Any, op: str, **settings: Any) -> Value:
-    """Convolve one group and requantize at once, so that Vela can fuse the two operators."""
+    """Convolve one group and requantize at once, so that Arm's Vela compiler can fuse the two."""
     channels = weight.shape[0]
     if op == "DEPTHWISE_CONV2D":
         kernel = weight.reshape(x.shape[1], -1, *weight.shape[2:]).stored([2, 3, 0, 1])
@@ -59,7 +65,7 @@ def _layer(g: TosaBuilder, x: Value, weight: Value, bias: Any, op: str, **settin
     if not maths.is_quantized(x, weight):
         if not x.tensor.is_float:
             raise Unsupported(f"it is on {x.dtype}; floats or quantized tensors work")
-        # TOSA would round an fp16 sum before it adds the bias, and again after.
+        # Convolve in fp32. In fp16, TOSA would round the sum both before and after adding the bias.
         if kernel.dtype == "float16":
             kernel = Tensor("CAST", "float32", kernel.shape, [kernel])
         biases = wide(bias).stored() if bias else np.zeros(channels)
@@ -199,7 +205,11 @@ def _integer_weights(scores: Value, mask: Value | None, bits: int) -> Value:
 
 
 def _weighted_sum(weights: Value, v: Value) -> Value:
-    """MATMUL needs both inputs in v's dtype, so split the weights into coarse and fine parts."""
+    """Multiply attention weights by `v`.
+
+    MATMUL needs both inputs in v's dtype, which is too coarse for the weights. So this multiplies
+    the rounded weights and their rounding error separately, and adds the two products.
+    """
     digit = np.iinfo(v.dtype).max
     coarse = fixed.rescale(weights, 1 / digit, v.dtype)
     fine = fixed.rescale(sub(weights, coarse), 0.5 / digit**2, v.dtype)

@@ -44,7 +44,7 @@ def look_up(g: TosaBuilder, x: Value, *args: Any, **kwargs: Any) -> Value:
 
 
 def _gathered(x: Value, entries: np.ndarray, dtype: str) -> Value:
-    """Look up in a table that has an entry for every input, with no interpolation."""
+    """Look up each element of `x` in a table with an entry for every input value."""
     table = constant(entries[:-1], dtype)
     if x.dtype == dtype == "int8":
         return Value(Tensor("TABLE", dtype, x.tensor.shape, [x.tensor, table]), x.order)
@@ -164,7 +164,8 @@ EXACT: dict[str, Callable[..., Value]] = {
     "sign": lambda x: sub(greater(x, 0).cast(x.dtype), greater(0, x).cast(x.dtype)),
     "square": lambda x: mul(x, x),
 }
-# These ops have only a quantized lowering. In floating point, they are decomposed.
+# These ops are lowered only when quantized, as lookup tables. In floating point, they are
+# decomposed.
 ONLY_TABLES = """acos acosh asin asinh atan atanh erfc hardshrink logit nan_to_num round.decimals
 softshrink threshold"""
 TABLES = " ".join([*FORMULAS, *EXACT, ONLY_TABLES])

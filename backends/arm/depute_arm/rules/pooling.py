@@ -64,7 +64,8 @@ def _window_means(x: Value, w: Window, factors: np.ndarray) -> Value:
     stride = [s if count > 1 else 1 for s, count in zip(w.stride, shape[2:], strict=True)]
     x, pad = fit_windows(x.reshape(*w.input_shape), replace(w, stride=tuple(stride)))
     if x.is_quantized:
-        # AVG_POOL2D would round to the input's scale, which may be far coarser than the result's.
+        # Sum with a depthwise convolution by ones. AVG_POOL2D would round to the input's scale,
+        # which may be far coarser than the result's.
         ones, zeros = constant(np.ones((*kernel, shape[1], 1)), "int8"), np.zeros(shape[1])
         settings: Any = {"pad": pad, "stride": stride, "dilation": [1, 1]}
         sums = convolve("DEPTHWISE_CONV2D", x, ones, zeros, shape, **settings)
@@ -95,7 +96,7 @@ def nearest(g: TosaBuilder, x: Value, size: Any, factors: Any) -> Value:
     )
     if not repeats:
         return take(take(x, 2, rows.tolist()), 3, columns.tolist())
-    # The U55's RESIZE supports only these factors.
+    # The Ethos-U55's RESIZE supports only these factors.
     if times in ([2, 2], [4, 4], [8, 8]) and x.shape[0] == 1 and x.dtype not in ("bool", "int32"):
         return _resize(x, counts, [Fraction(times[0])] * 2, "NEAREST", corners=False)
     batch, channels, _, width = x.shape

@@ -16,7 +16,7 @@ from depute_arm.values import Value, apply
 
 
 def _as_result(g: TosaBuilder, x: Value) -> Value:
-    """Widen fp16 to fp32. Declines an op that converts its input to another dtype first."""
+    """Return `x`, with fp16 widened to fp32. Raise Unsupported if the op changes x's dtype."""
     if x.is_quantized or x.dtype == dtype_of(g.result):
         return wide(x)
     raise Unsupported(f"it converts {x.dtype} to {dtype_of(g.result)} first")
@@ -74,7 +74,8 @@ def softmax(g: TosaBuilder, x: Value, dim: int, dtype: Any) -> Value:
 
 @rule("log_softmax.int _log_softmax")
 def log_softmax(g: TosaBuilder, x: Value, dim: int, dtype: Any) -> Value:
-    # Always use 20 bits of precision, since the result's scale can be too fine for `g.bits`.
+    # Always compute exp and log to 20 bits. The usual precision, `g.bits`, can be too low for this
+    # op's fine result scale.
     return maths.log_softmax(_as_result(g, x), dim, 20)
 
 

@@ -14,7 +14,8 @@ from depute_arm.values import Value
 def _lower(g: TosaBuilder, call: Invocation, weighted: bool = False) -> Any:
     """Run a rule on Values, and convert its return value to the result's dtype, scale and shape.
 
-    With `weighted`, constants after the first argument may be quantized per channel.
+    With `weighted`, the op has weights: any constant but its first argument may be quantized per
+    channel.
     """
     tensors = [*g.operands, *g.used_results()]
     if call.is_quantized:

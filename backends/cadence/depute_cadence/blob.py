@@ -1,4 +1,4 @@
-"""Writes the blob, in the layout that runtime/blob.h defines."""
+"""Serializes a partition's kernel calls and constants, in the layout of runtime/blob.h."""
 
 import struct
 from collections.abc import Sequence
@@ -63,7 +63,10 @@ def write(
 
 
 def _walk(op: Instruction) -> list[int]:
-    """Return sizes and strides in the result's memory order, merging dims where possible."""
+    """Return the loop sizes of an elementwise instruction, then the strides of out, x and y.
+
+    The loops follow the result's memory order, and neighbouring dims are merged where possible.
+    """
     sizes: list[int] = []
     strides: list[list[int]] = []
     for dim in op.out.order:

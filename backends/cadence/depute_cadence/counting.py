@@ -13,7 +13,8 @@ from pathlib import Path
 from depute import BackendError, plugins
 from depute_cadence.instructions import Instruction
 
-# QEMU lists a block's instructions once, on translation, and logs a line each time the block runs.
+# QEMU lists the instructions of a basic block once, when it translates the block (`_LISTED`). It
+# then logs one line each time the block runs (`_RUN`).
 _LISTED = re.compile(rb"0x([0-9a-f]{8}): ")
 _RUN = re.compile(rb"Trace \d+: \w+ \[\w+/0*([0-9a-f]{8})/")
 _MARK = b" between_steps\n"

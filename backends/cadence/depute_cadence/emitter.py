@@ -1,4 +1,4 @@
-"""The builder that the rules emit instructions into."""
+"""Collects the kernel calls that the lowering rules emit for a partition, and serializes them."""
 
 import json
 import math
@@ -65,7 +65,7 @@ class Emitter(Builder):
         return self._add(Instruction("copy", target, source))
 
     def emit(self, kind: str, out: Value, x: Value, y: Value | None = None, **fields: Any) -> Value:
-        """Add an instruction that computes the current result and clamps it to its range."""
+        """Add an instruction that computes the current op's result, clamped to its int8 range."""
         q = check_int8(self.result)
         fields |= {"out_zero": q.zero_point, "low": q.low, "high": q.high}
         return self._add(Instruction(kind, out, x, y, **fields))
@@ -77,7 +77,9 @@ class Emitter(Builder):
         quantized = (reals * (1 / result.scale)).round() + result.zero_point
         table = quantized.nan_to_num(0).clamp(result.low, result.high).to(torch.int8)
         if torch.equal(table.long(), integers):
-            # The table is the identity. Drop `unpadded`: the padding may not be the new zero point.
+            # The table is the identity, so no instruction is needed. Return a new view, which
+            # forgets that x was zero-padded (`unpadded`): the result's zero point may differ from
+            # x's.
             return x.seen_as(x.view)
         order, shape = x.order, Matrix(1, 1, x.view.numel())
         x, out = self.dense(x, order), self.new(order, x.view.shape)

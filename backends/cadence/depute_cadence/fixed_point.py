@@ -27,7 +27,7 @@ def factors(reals: Any) -> np.ndarray:
 
 
 def check_int8(x: Any) -> Quantization:
-    """Return an activation's quantization. Unsupported unless it is int8 with one scale."""
+    """Return an activation's quantization. Raise Unsupported unless it is int8 with one scale."""
     q = x.quantization if isinstance(x, Operand) else None
     if q is None or q.dtype != x.dtype or q.dtype.itemsize != 1 or not q.dtype.is_signed:
         raise Unsupported(f"it reads or gives {x}; {NEEDS_INT8}")

@@ -14,7 +14,7 @@ MAX_RANK = 6
 class Buffer:
     size: int
     data: np.ndarray | None = None
-    # For an input or an output of the call, its index, with the inputs counted first.
+    # If this is an input or output of the partition: its index, counting the inputs first.
     port: int | None = None
 
     @property
@@ -90,7 +90,8 @@ class Instruction:
     y: Value | None = None
     table: np.ndarray | None = None
     scratch: Value | None = None
-    # None for an elementwise instruction, which takes any strides. The others need dense operands.
+    # `shape` is None for copy, add and mul, which accept operands with any strides. All other
+    # instructions need dense operands.
     shape: Window | Matrix | None = None
     x_zero: int = 0
     y_zero: int = 0

@@ -9,7 +9,7 @@ from depute import ExportError
 from depute.graph import pack_lifetimes
 from depute_cadence.instructions import Buffer, Instruction, Matrix, Window
 
-# The size of the widest load of Cadence's HiFi DSPs.
+# Buffers are aligned to this many bytes, the size of the widest load on Cadence's HiFi DSPs.
 ALIGNMENT = 16
 
 
@@ -22,7 +22,10 @@ class Plan:
 
 
 def plan(instructions: Sequence[Instruction], banks: Mapping[str, int | None]) -> Plan:
-    """Fill the banks, fastest first. If space is short, prefer the most accesses per byte."""
+    """Place the buffers in the banks, fastest bank first.
+
+    If a bank cannot hold them all, it gets the buffers with the most accesses per byte.
+    """
     lives: dict[Buffer, tuple[int, int]] = {}
     traffic: Counter[Buffer] = Counter()
     for index, op in enumerate(instructions):

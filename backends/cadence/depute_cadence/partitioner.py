@@ -21,7 +21,8 @@ class CadencePartitioner(RulePartitioner):
     """Hands int8 ops to the Cadence kernels.
 
     `banks` gives the bytes of each bank of memory, fastest first, with None for no limit.
-    `count_instructions` runs each partition on qemu-xtensa, and puts the counts in the report.
+    `count_instructions` runs each partition on qemu-xtensa, and adds the number of executed
+    machine instructions to the export report.
     """
 
     backend_id = BACKEND_ID

@@ -9,7 +9,10 @@ from depute_cadence.instructions import Buffer, Instruction, Matrix, Value, Wind
 
 
 def _pairs(instructions: list[Instruction]) -> Iterator[tuple[Instruction, Instruction]]:
-    """Yield (producer, consumer) pairs where only the consumer's `x` reads the result, in full."""
+    """Yield (producer, consumer) pairs of instructions that could be fused.
+
+    In each pair, the consumer reads the producer's whole result as `x`, and nothing else reads it.
+    """
     readers = Counter(buffer for op in instructions for buffer in op.reads)
     writers: dict[Buffer, Instruction] = {}
     for second in list(instructions):
@@ -24,7 +27,7 @@ def _pairs(instructions: list[Instruction]) -> Iterator[tuple[Instruction, Instr
 
 
 def _absorb(instructions: list[Instruction], first: Instruction, second: Instruction) -> None:
-    """Make `first` write the result of `second`, which is elementwise, and remove `second`."""
+    """Remove the elementwise instruction `second`, and make `first` write to its output buffer."""
     first.out = Value(second.out.buffer, first.out.view)
     first.handles += second.handles
     instructions.remove(second)
@@ -82,7 +85,7 @@ def simplify(instructions: list[Instruction]) -> None:
 
 
 def fuse_relus(instructions: list[Instruction]) -> None:
-    """Fuse a ReLU into the instruction before it, since those kernels clamp anyway."""
+    """Fuse a ReLU into the instruction before it, if that kernel already clamps its result."""
     for first, relu in _pairs(instructions):
         if relu.kind == "relu" and first.kind not in ("copy", "lookup"):
             first.low = min(max(first.low, relu.low), relu.high)

@@ -8,8 +8,9 @@
 DEPUTE_API const depute_plugin* depute_cadence_plugin(void);
 
 /* Sets the address of a memory bank that was named at export. Models loaded afterwards share the
- * bank, so they must not run at the same time. A NULL `memory` unsets the bank, and an unset bank
- * comes from the model's scratch memory. Fails for a name over 11 characters, or a ninth bank. */
+ * bank, so they must not run at the same time. A NULL `memory` unsets the bank. For a bank that is
+ * not set, a model uses its own scratch memory. Fails if the name is over 11 characters, or if
+ * eight other banks are already set. */
 DEPUTE_API depute_status depute_cadence_set_bank(const char* name, void* memory, size_t size);
 
 #endif

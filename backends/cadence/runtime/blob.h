@@ -120,7 +120,8 @@ const char* cadence_check(const void* data, size_t size);
 /* Runs one instruction. `spaces` has the address of each space. */
 void cadence_run(const Instruction* op, int8_t* const* spaces);
 const char* cadence_kind_name(const Instruction* op);
-/* Runs a whole blob on the kernels' Xtensa build, under QEMU. Returns an error message or NULL. */
+/* Runs a whole blob under QEMU, with the kernels compiled for Xtensa. Returns an error message, or
+ * NULL on success. */
 const char* cadence_emulate(const Blob* blob, int8_t* const* spaces);
 
 #endif

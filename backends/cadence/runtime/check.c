@@ -3,11 +3,12 @@
 
 #include "blob.h"
 
-/* Size arithmetic saturates at this value, which is larger than any valid space. */
+/* Size arithmetic saturates at this value, which is larger than any valid buffer. */
 #define TOO_LARGE (1 << 30)
 /* Keeps the arithmetic on a window's coordinates within 32 bits. */
 #define MAX_SIDE (1 << 24)
-/* Limits how far a pool's window may exceed the image, since each tap outside still takes time. */
+/* Limits how much larger a pool's window may be than the image. Window positions outside the image
+ * still take time to skip. */
 #define MAX_OVERHANG 1024
 
 static uint32_t times(uint32_t a, uint32_t b) {

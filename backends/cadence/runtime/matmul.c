@@ -1,6 +1,7 @@
 #include "kernels.h"
 
-/* Computes `count` of a layer's output `channels`, from `first` on, for the input `x`. */
+/* Computes output channels `first` to `first + count - 1` for the input vector `x`. The layer has
+ * `channels` output channels in all. */
 static void apply_weights(const Instruction* op, const Operands* o, const int8_t* x, int32_t k,
                           int32_t channels, int32_t first, int32_t count, int8_t* out) {
   const int32_t* bias = (const int32_t*)o->table + first;
@@ -61,7 +62,8 @@ void cadence_conv(const Instruction* op, const Operands* o) {
   cadence_each_window(op, o, convolve);
 }
 
-/* The weights are [height, width, channels]. Here the zero point is not folded into the bias. */
+/* Computes one output pixel of a depthwise convolution. The weights are [height, width, channels].
+ * Unlike in `convolve`, the input's zero point is not folded into the bias. */
 static void convolve_channels(const Instruction* op, const Operands* o, const int8_t* image,
                               Taps rows, Taps columns, int8_t* out) {
   const Window* w = &op->window;

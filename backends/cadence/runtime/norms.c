@@ -18,7 +18,8 @@ static ExpSum exp_sum(const SoftmaxTable* table, const int8_t* x, int32_t count)
   for (int32_t i = 0; i < count; ++i) total.max = max32(total.max, x[i]);
   for (int32_t i = 0; i < count; ++i) sum += (uint32_t)table->exponentials[total.max - x[i]];
   for (; sum >> 31; sum >>= 1) ++total.shift;
-  /* The row's maximum contributes 2^30, so this bit is already set unless the table is damaged. */
+  /* Set bit 30 so that the mantissa is never 0. With a valid table it is set already, since the
+   * row's maximum contributes 2^30. */
   total.mantissa = (uint32_t)sum | 1u << 30;
   return total;
 }
@@ -78,7 +79,8 @@ static Factor inverse_root(uint64_t value) {
   return (Factor){(int32_t)(((1ull << 61) - 1) / root), exponent};
 }
 
-/* Deviations from the mean are scaled by the row length, so the mean and variance stay exact. */
+/* Computes layer norm or RMS norm. Deviations from the mean are multiplied by the row length, so
+ * that the mean and the variance need no division and stay exact. */
 void cadence_norm(const Instruction* op, const Operands* o) {
   const NormTable* table = o->table;
   const uint64_t epsilon = (uint64_t)table->epsilon_high << 32 | table->epsilon_low;

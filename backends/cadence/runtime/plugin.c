@@ -13,7 +13,7 @@ static Bank banks[CADENCE_MAX_BANKS];
 
 typedef struct {
   const depute_host* host;
-  const Blob* blob;       /* the header, spaces and instructions; see bytes_to_copy */
+  const Blob* blob;       /* all but the constants, perhaps as a copy; see bytes_to_copy */
   const void* whole_blob; /* the blob in the file, including its constants */
   const void* is_emulated;
   int8_t* bank_memory[CADENCE_MAX_BANKS]; /* from the application, or NULL */
@@ -63,8 +63,9 @@ static int matches(const depute_value* value, const Space* space) {
 
 static const char kMismatch[] = "the blob was compiled for other tensors; export the model again";
 
-/* With an operating system, the blob may be in a mapped file that gets overwritten during a run.
- * The instructions' sizes and offsets are checked only at load, so the partition keeps a copy. */
+/* Returns how many leading bytes of the blob (all but its constants) a partition must copy. Under
+ * an operating system, the blob may be in a mapped file that is overwritten later, and the
+ * instructions' sizes and offsets are checked only at load. */
 static size_t bytes_to_copy(const Blob* blob) {
 #if defined(__unix__) || defined(__APPLE__)
   return (size_t)((const char*)(instructions_of(blob) + blob->instruction_count) -

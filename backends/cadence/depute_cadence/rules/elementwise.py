@@ -37,7 +37,7 @@ def requantize(g: Emitter, dequantize: Call, _: Call) -> Value:
 
 
 def _binary(g: Emitter, kind: str, x: Operand, y: Operand, table: np.ndarray) -> Value:
-    """The result takes the larger operand's dim order, so that no transpose is needed."""
+    """Emit an add or mul. The result has the larger operand's dim order, to avoid a transpose."""
     shape = g.result.shape
     values = [operand.value.seen_as(operand.value.view.expand(shape)) for operand in (x, y)]
     larger = values[math.prod(y.shape) > math.prod(x.shape)]
@@ -53,7 +53,8 @@ def add(g: Emitter, x: Operand, y: Any, *, alpha: float) -> Value:
     scales = np.array([check_int8(x).scale, sign * alpha * check_int8(y).scale])
     ratios = scales / check_int8(g.result).scale
     largest = np.abs(ratios).max()
-    # The multipliers have 22 bits, and need 10 fractional bits to be accurate to one LSB.
+    # Each ratio becomes a 22-bit multiplier. The result is accurate to one LSB only if 10 of those
+    # bits are fractional, so a ratio must be below 2^12.
     if not largest < 2**12:
         raise Unsupported(f"an operand's scale is {largest:.0f} times the result's, over 4095")
     shift = min(22 - math.frexp(largest)[1], 31)

@@ -12,7 +12,8 @@ from depute_cadence.fixed_point import check_int8, factors
 from depute_cadence.instructions import Value, Window
 from depute_cadence.rules.table import aten, channels_last, checked, rules, window
 
-# An average's divisor is a constant, or each window's area without or with its padding.
+# How an average pool chooses its divisor: one constant, each window's area excluding padding, or
+# each window's area including padding.
 _FIXED, _WITHOUT_PADDING, _WITH_PADDING = range(3)
 
 
@@ -53,7 +54,7 @@ def avg_pool(g: Emitter, x: Operand, *_: Any) -> Value:
 @rules.quantized("mean mean.dim sum sum.dim_IntList amax")
 def reduce(g: Emitter, x: Operand, dim: Any = None, keepdim: bool = False) -> Value:
     reduced = named_dims(dim, x.rank)
-    # Dims that are stored inside all the reduced dims become the pool's channels.
+    # The dims that come after the last reduced dim in memory order become the pool's channels.
     stored = x.value.order
     last = max((stored.index(d) for d in reduced), default=-1)
     outer, inner = [d for d in stored[: last + 1] if d not in reduced], stored[last + 1 :]

@@ -47,7 +47,8 @@ def softmax(g: Emitter, x: Operand, dim: int, dtype: object) -> Value:
 def norm(g: Emitter, x: Operand, *args: Any) -> Value:
     n = Norm.of(g, x, args)
     count, out_scale = math.prod(x.shape[dim] for dim in n.dims), check_int8(g.result).scale
-    # The kernel holds count^2 * variance in units of 2^-16, and normalized values in 2^-22.
+    # Convert eps and the weights to the kernel's fixed-point units. It holds count^2 * variance in
+    # units of 2^-16, and normalized values in units of 2^-22.
     epsilon = n.eps * (count / check_int8(x).scale) ** 2 * 2**16
     gains = floats_of(n.weight, "weight", 1, count).numpy() * _FINE / 2**22 / out_scale
     biases = np.rint(floats_of(n.bias, "bias", 0, count).numpy() * _FINE / out_scale)

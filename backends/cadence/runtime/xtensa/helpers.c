@@ -1,4 +1,5 @@
-/* Functions that GCC calls. Debian's libgcc omits them, since the lx106 has them in its ROM. */
+/* Helper functions that GCC emits calls to. Debian's libgcc for the Xtensa lx106 omits them, since
+ * that chip has them in ROM. */
 #include <stddef.h>
 #include <stdint.h>
 

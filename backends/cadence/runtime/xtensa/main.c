@@ -33,7 +33,8 @@ static void transfer(int32_t call, int8_t* data, uint32_t size) {
   }
 }
 
-/* A marker in the emulator's trace. The profiler counts machine instructions between its calls. */
+/* Marks the boundary between two kernels in QEMU's trace. The profiler counts the machine
+ * instructions between consecutive calls to this function. */
 __attribute__((noipa)) void between_steps(void) {}
 
 _Noreturn void _start(void) {

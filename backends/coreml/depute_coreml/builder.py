@@ -82,7 +82,7 @@ class MilBuilder(Builder):
 
     @functools.cached_property
     def _function(self) -> mil.Function:
-        """The function is created for the first op, by which time all inputs are declared."""
+        """The MIL function. It is created lazily at the first op, when all inputs are declared."""
         return mil.Function(self._placeholders, self.target)
 
     def emit(self, op: str, name: str = "", /, **inputs: Any) -> Any:
@@ -122,7 +122,7 @@ class MilBuilder(Builder):
             return dtype(x)
 
     def indices(self, x: Operand) -> Any:
-        """Return indices as int32. An index that overflows int32 is out of range anyway."""
+        """Return indices as int32. Narrowing is safe, since every valid index fits in int32."""
         if x.dtype not in (torch.int32, torch.int64):
             raise Unsupported(f"its indices are {x}; only int32 and int64 work")
         return self.get(x) if x.constant is not None else x.value

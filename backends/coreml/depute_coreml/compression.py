@@ -16,7 +16,10 @@ _BYTES = {torch.int8: np.int8, torch.uint8: np.uint8}
 
 
 def weight(g: MilBuilder, x: Operand) -> Any:
-    """Return the value of a layer's weight, stored as a palette if it has few distinct values."""
+    """Return the value of a layer's weight, which is palettized if it has few distinct values.
+
+    A palettized weight is stored as indices into a table of those values.
+    """
     palette = None if g.trial or g.target < 16 else palette_of(x.constant)
     if palette is None:
         return g.get(x)

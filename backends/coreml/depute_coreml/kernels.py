@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-Array = Any  # Numbers and flags are arrays too. coremltools writes out every default argument.
+# Scalar and boolean arguments arrive as arrays too. Most parameters need no default here, because
+# coremltools stores the default values in the model.
+Array = Any
 
 KERNELS: dict[str, Callable[..., Any]] = {}
 
@@ -204,7 +206,7 @@ def conv_transpose(
 def _pool(
     combine: Any, fill: float, edge: float, x: Array, kernel_sizes: Array, **more: Any
 ) -> Array:
-    """`edge` is the value of the padding, and `fill` of the extra padding that `ceil_mode` adds."""
+    """Pool with `combine`. Padding has the value `edge`, and `ceil_mode`'s extra has `fill`."""
     sides, strides = _sides(more["pad_type"], more["pad"], x.ndim), more["strides"]
     x = _padded(x, sides, edge)
     if more["ceil_mode"]:
@@ -306,7 +308,10 @@ def slice_by_index(x: Array, begin: Array, end: Array, **more: Any) -> Array:
 
 
 def _checked(indices: Array, size: int) -> Array:
-    """Check bounds, which a device does not. Since iOS 17, negative indices are invalid too."""
+    """Check the indices' bounds, which real Core ML does not do.
+
+    Negative indices are rejected too, as they are invalid since iOS 17.
+    """
     if (outside := (indices < 0) | (indices >= size)).any():
         raise IndexError(f"the index {indices[outside].flat[0]} is out of range for size {size}")
     return indices

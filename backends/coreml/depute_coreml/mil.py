@@ -1,7 +1,7 @@
 """The calls that export makes to coremltools: building and checking ops, and serializing them.
 
-`coremltools.convert` is not used, because it stamps the date and always runs passes that change
-results. One of them rewrites sqrt(x ** 2) as x.
+`coremltools.convert` is not used, because it writes the date into the model, and always runs passes
+that change results. One of them rewrites sqrt(x ** 2) as x.
 """
 
 import logging
@@ -14,7 +14,7 @@ from typing import Any
 from depute.plugins import Unsupported
 from depute_coreml.plugin import MISSING
 
-# Importing coremltools logs a warning for each Apple library that Linux lacks.
+# Mute logging during the import, as coremltools warns about each Apple library that Linux lacks.
 _muted = logging.root.manager.disable
 logging.disable(logging.WARNING)
 try:
@@ -45,7 +45,10 @@ def too_old(feature: str, needed: int, target: int) -> str:
 
 
 def unnumbered(message: object) -> str:
-    """Replace symbol names such as is12, which vary by run, as messages go in the .pte file."""
+    """Replace coremltools' names for dynamic sizes, such as is12, with "?" in a message.
+
+    The names vary between runs, and messages are saved in the .pte file, which must not vary.
+    """
     return re.sub(r"\bis\d+\b", "?", str(message))
 
 
@@ -59,7 +62,10 @@ class Function(mil.Function):
         super().__init__(inputs, ct.target[f"iOS{target}"])
 
     def _propagate_nonreplaceable_vars(self) -> None:
-        """Skipped: only passes that replace values need it, and it makes building quadratic."""
+        """Do nothing. coremltools' version makes building a function take quadratic time.
+
+        Only passes that replace values need it, and none of those is run.
+        """
 
     def add(self, op: str, name: str, inputs: dict[str, Any]) -> Any:
         try:
@@ -82,7 +88,8 @@ class Function(mil.Function):
         with _lock, tempfile.TemporaryDirectory() as folder:
             for name in _PASSES:
                 PASS_REGISTRY[name](program)
-            # Rename generated ops, whose names come from process-wide counters, for stable bytes.
+            # coremltools names the ops that it generates from process-wide counters. Rename them,
+            # so that the same model always gives the same bytes.
             for index, op in enumerate(self.operations):
                 if op.op_type in ("const", "identity") and op.outputs[0] not in outputs:
                     op.name = op.outputs[0].name = f"{op.op_type}{index}"

@@ -1,4 +1,7 @@
-"""A blob's contents: an .mlpackage, the order of its inputs and outputs, and its state."""
+"""Writes and reads the blob for a Core ML partition.
+
+The blob holds an .mlpackage, the order of its inputs and outputs, and its mutable state.
+"""
 
 import functools
 import hashlib

@@ -1,4 +1,4 @@
-"""Palettization: a weight has few distinct values, and is stored as indices into them."""
+"""Palettization: storing a weight that has few distinct values as indices into a table of them."""
 
 import copy
 
@@ -41,7 +41,8 @@ def _between(centres: torch.Tensor) -> torch.Tensor:
 def _centres(ordered: torch.Tensor, count: int) -> torch.Tensor:
     """Lloyd's algorithm. In one dimension a cluster is a run of the sorted values."""
     sums = torch.cat([ordered.new_zeros(1), ordered.cumsum(0)])
-    # The algorithm converges slowly, so start with centres spaced by the density's cube root.
+    # The algorithm converges slowly, so start near the optimum: make the density of the centres
+    # proportional to the cube root of the density of the values.
     counts, edges = np.histogram(ordered.numpy(), 32)
     shares = np.cumsum([0, *np.cbrt(counts)])
     centres = torch.tensor(np.interp((np.arange(count) + 0.5) / count * shares[-1], shares, edges))

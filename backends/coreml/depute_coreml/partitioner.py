@@ -98,7 +98,8 @@ class CoreMLPartitioner(RulePartitioner):
         verdict = super().supports(node)
         if verdict and node.meta.get("updates_state") and (why := self._cannot_hold(node)):
             return Declined(f"it updates a buffer, and {why}", offer_pieces=False)
-        # Take an op only with its weight's dequantize, or every call would pass in a float weight.
+        # Accept an op and the dequantize node of its weight only together. If they were split, the
+        # dequantized float weight would be passed to Core ML on every call.
         op = next(iter(node.users), node) if _is_quantized_weight(node) else node
         if (verdict or op is not node) and any(map(_is_quantized_weight, op.all_input_nodes)):
             whole = self.rules.quantized_nodes(op, self.compile_specs)
@@ -127,15 +128,16 @@ class CoreMLPartitioner(RulePartitioner):
     def _settled(
         self, partition: Partition, inputs: list[Node], choices: list[Choice], notes: list[str]
     ) -> Partition:
-        """Decide whether a partition holds its mutable buffers, and choose its backend id."""
+        """Decide whether Core ML keeps a partition's mutable buffers, and choose its backend id."""
         inside = set(partition.nodes)
         buffers = {x: state for x in inputs if (state := state_of(x)) and inside >= set(x.users)}
         problems = {s.name: why for x, s in buffers.items() if (why := self._cannot_hold(x))}
         for name, why in problems.items():
             notes.append(f'coreml: the runtime keeps the buffer "{name}": {why}')
         holds = bool(buffers) and not problems
-        # ExecuTorch cannot pass sizes or int8 tensors to Core ML. Intermediate tensors count too,
-        # since a partitioner that wraps this class may still split the partition.
+        # A partition that passes sizes or int8 tensors to Core ML gets depute's own backend id,
+        # since ExecuTorch cannot run it. Intermediate tensors count too, because a partitioner that
+        # wraps this class may still split the partition.
         values = [node.meta["val"] for node in (*inputs, *inside) if constant_of(node) is None]
         has_sizes = any(isinstance(x, torch.SymInt) for x in values)
         has_int8 = any(getattr(x, "dtype", None) == torch.int8 for x in values)
@@ -144,7 +146,9 @@ class CoreMLPartitioner(RulePartitioner):
         if choices:
             specs.append(CompileSpec(SIZES_KEY, json.dumps(choices, sort_keys=True).encode()))
         backend_id = DEPUTE_ID if is_ours else EXECUTORCH_ID
-        # `unfused` is left out, so export moves attention to fp32 if its fp16 error is too large.
+        # Leave `unfused` out of the spec. With it, export's accuracy check would tolerate the extra
+        # fp16 rounding inside attention. Without it, export moves attention to fp32 if that error
+        # is too large.
         spec = DelegationSpec(backend_id, tuple(specs), self.fp16, choices, chip=self.chip)
         return Partition(partition.nodes, spec, holds)
 

@@ -16,7 +16,7 @@ _UNITS = {
 
 
 def _compiled(package: Package, cache: str | None) -> str:
-    """Compile into the cache, under the name that runtime/compiled_model.cpp also uses."""
+    """Compile a package into the cache, under the same name that the C++ runtime would give it."""
     import coremltools as ct
 
     folder = Path(cache or "~/Library/Caches/depute/coreml").expanduser()

@@ -6,7 +6,8 @@ import sys
 from depute.plugins import BackendInfo, Cost, Option, hookimpl
 
 EXECUTORCH_ID = "CoreMLBackend"
-# The id of blobs that ExecuTorch would misread: those that share state, or take int8 or sizes.
+# The backend id for partitions that ExecuTorch would run incorrectly: those that share mutable
+# state with other partitions, or that take int8 tensors or sizes as arguments.
 DEPUTE_ID = "DeputeCoreMLBackend"
 # ExecuTorch's names for the compute units. In upper case, they name `coremltools.ComputeUnit`s.
 COMPUTE_UNITS = ("all", "cpu_only", "cpu_and_gpu", "cpu_and_ne")

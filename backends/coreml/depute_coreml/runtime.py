@@ -29,14 +29,18 @@ class _Partition:
     context: Context
 
     def buffer(self, state: str) -> Any:
-        """Return the key under which partitions share a state. ExecuTorch's files share none."""
+        """Return the key of the buffer that a Core ML state holds. Equal keys share one buffer.
+
+        A file from ExecuTorch names no buffers, so each of its states gets a unique key.
+        """
         return self.package.buffers.get(state, (self, state))
 
 
 class CoreMLBackend(Backend):
     def __init__(self, options: Mapping[str, str]) -> None:
         self.units = options.get("compute_units")
-        # Core ML models cannot share a state, so each buffer lives in the model that used it last.
+        # Core ML models cannot share a state, so each mutable buffer lives in the model that used
+        # it last. This maps a buffer's key to that partition, and to the name of the state there.
         self.holders: dict[Any, tuple[_Partition, str]] = {}
 
     @classmethod
@@ -49,7 +53,7 @@ class CoreMLBackend(Backend):
     def init(self, blob: bytes, compile_specs: Sequence[CompileSpec], context: Context) -> Any:
         package = Package(blob)
         if not self.units:
-            compute_units_of(compile_specs)  # A device would refuse units that it does not know.
+            compute_units_of(compile_specs)  # Rejects unknown compute units, as a device would.
         has = len(package.inputs), len(package.outputs)
         if has != (needed := (len(context.inputs), len(context.outputs))):
             raise LoadError(f"the package has {has} inputs and outputs, but its call has {needed}")

@@ -81,7 +81,8 @@ def input_type(name: str, shape: Sequence[Any], choices: Sequence[Choice]) -> An
 
 def _range(size: SymbolicSize) -> Any:
     node, upper = size.symint.node, upper_bound(size)
-    # Tracing assumes that every size is at least 2, although the model may allow 1.
+    # Trust a traced lower bound only if it is above 2. Tracing assumes that every size is at least
+    # 2, although the model may allow 1.
     known = all(node.shape_env.bound_sympy(symbol).lower > 2 for symbol in node.expr.free_symbols)
     lower = max(int(node.shape_env.bound_sympy(node.expr).lower), 1) if known else 1
     # Core ML optimizes for the default size, so use the example input's size.

@@ -15,7 +15,8 @@ from depute.plugins import Context
 from depute_coreml.kernels import KERNELS
 from depute_coreml.package import Package
 
-# Both tables are keyed by MIL.proto's DataType. A type of under 8 bits is unpacked to bytes.
+# Both tables are keyed by MIL.proto's DataType. `_BITS` gives the width of each type of under 8
+# bits. Such types are unpacked to one byte per element.
 _BITS = {25: 4, 35: 4, 36: 2, 37: 1, 38: 6, 39: 3}
 _DTYPES = {1: "?", 2: "U", 10: "f2", 11: "f4", 21: "i1", 22: "i2", 23: "i4", 25: "i1", 32: "u2"}
 _DTYPES |= {33: "u4"} | dict.fromkeys((31, 35, 36, 37, 38, 39), "u1")
@@ -56,7 +57,7 @@ def _widened(value: Any) -> Any:
 @dataclass
 class _Op:
     type: str
-    # The op's index in the program, which is also its handle in a profile.
+    # The op's index in the program, which also identifies it in profiling events.
     index: int
     # Maps each parameter to the names of its argument values.
     inputs: dict[str, list[str]]

@@ -26,7 +26,8 @@ Files unpack(std::string_view blob) {
   std::vector<bool> visited(nodes.size());
   std::vector<std::pair<uint64_t, std::string>> pending = {{nodes.size() - 1, ""}};
   Files files;
-  // Files that overlap could make a small blob fill the disk.
+  // Limit the files' total size to the blob's. Otherwise a small blob with overlapping files could
+  // fill the disk.
   uint64_t unclaimed = blob.size();
   while (!pending.empty()) {
     const auto [number, path] = std::move(pending.back());

@@ -1,4 +1,5 @@
-// Unpacks the folder in a blob. depute_coreml/archive.py describes the layout.
+// Unpacks the tree of files that is stored in a blob. depute_coreml/archive.py describes the
+// layout.
 #pragma once
 
 #include <map>

@@ -13,14 +13,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The name has the OS release, as releases may compile differently. placements.py uses this name.
+// Names a package's entry in the cache. The name includes the OS release, as releases may compile
+// differently. placements.py must build the same name.
 std::string cache_entry_of(const Package& package) {
   utsname system = {};
   uname(&system);
   return package.digest + "-" + system.release + ".mlmodelc";
 }
 
-// Core ML writes its result into the system's temporary folder, which may be on another volume.
+// Renames a folder, or else copies it. Core ML compiles into the system's temporary folder, which
+// may be on another volume than the cache.
 void move_folder(const fs::path& from, const fs::path& to) {
   std::error_code error;
   fs::rename(from, to, error);

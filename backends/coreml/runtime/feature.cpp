@@ -90,7 +90,8 @@ void Feature::collect(Id prediction, Id backing, depute_tensor& output,
                       const depute_host* host) const {
   const Id array = send::multi_array_value(send::feature_value_for(prediction, name_));
   if (!array) fail(DEPUTE_BACKEND_FAILED, "Core ML gave no array for ", from_ns_string(name_));
-  // Core ML may ignore the backing (our output buffer). If it used it, it returns that object.
+  // `backing` is the output buffer that Core ML was asked to write into, and which it may ignore.
+  // If Core ML returned that same object, the result is already in place.
   if (array == backing) return;
   read_array(array, [&](const View& result) {
     const bool is_scalar = output.rank == 0 && element_count(result.shape) == 1;

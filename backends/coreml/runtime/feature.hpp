@@ -1,4 +1,4 @@
-// A Core ML model's inputs and outputs, which it calls features, and their binding to tensors.
+// Binds tensors to a Core ML model's inputs and outputs, which Core ML calls features.
 #pragma once
 
 #include <string>

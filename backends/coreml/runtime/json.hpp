@@ -1,5 +1,6 @@
 // A reader for the small JSON documents in a blob: its index, its metadata and its list of states.
-// A plugin cannot use the core's JSON library, and this reader needs no download to build.
+// It exists because a plugin cannot use the depute runtime's JSON library, and a third-party one
+// would have to be downloaded at build time.
 #pragma once
 
 #include <cstdint>

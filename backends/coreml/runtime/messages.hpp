@@ -1,5 +1,5 @@
 // Every Objective-C message that the backend sends. No compiler checks these signatures against
-// Apple's headers, so the tests compare this table with the declarations in their mock framework.
+// Apple's headers, so the tests compare this table with the declarations in a mock of Core ML.
 #pragma once
 
 #include "objc.hpp"

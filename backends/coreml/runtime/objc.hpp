@@ -97,7 +97,8 @@ class AutoreleasePool {
   void* pool_;
 };
 
-// A block that returns nothing, laid out as in Clang's Block Implementation Specification.
+// An Objective-C block (a closure) that returns nothing, laid out as in Clang's Block
+// Implementation Specification.
 template <class... Arguments>
 struct Block {
   struct Descriptor {

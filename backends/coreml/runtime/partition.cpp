@@ -30,10 +30,12 @@ Partition::Partition(Session& session, const depute_init_args& args)
   const Id description = send::model_description(model_.get());
   inputs_ = features_of(send::input_descriptions(description), package_.inputs);
   outputs_ = features_of(send::output_descriptions(description), package_.outputs);
-  // An output backing is a buffer of ours for Core ML to write a result into. Core ML rejects a
-  // backing only by failing the run, and a run that updates state cannot be retried.
+  // An output backing is a buffer of ours for Core ML to write a result into. Backings are not used
+  // for a model with state: Core ML rejects a backing only by failing the run, and a run that
+  // updates state cannot be retried.
   offers_backings_ = is_ios_16() && state_.empty();
-  // A backing needs its shape before the run, so nothing that the shapes depend on may vary.
+  // A backing's shape must be known before the run, so use none if an input's shape can vary, or if
+  // an input is a number, which could be a size.
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (args.args[i]->kind != DEPUTE_TENSOR || inputs_[i].is_flexible()) offers_backings_ = false;
   }

@@ -16,7 +16,8 @@ class Partition {
  private:
   // Returns the MLFeatureProvider of the inputs.
   Object bind(const depute_execute_args& args);
-  // `backings` has an MLMultiArray or null for each output. Returns null if `error` is set.
+  // Runs the model. For each output, `backings` has an MLMultiArray to write the result into, or
+  // null. On failure, sets `error` and returns null.
   Id predict(Id inputs, Id state, const std::vector<Object>& backings, Id& error);
 
   const Package package_;

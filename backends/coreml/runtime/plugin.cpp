@@ -18,7 +18,8 @@ constexpr depute_backend backend_named(const char* id) {
       fork_unsafe(backend_of<Session, Partition, AutoreleasePool>(id, is_available)));
 }
 
-// The second id marks a blob that ExecuTorch would misread. Both ids use the same format.
+// The exporter gives the second id to a partition that ExecuTorch would run incorrectly. Both ids
+// use the same blob format.
 constexpr depute_backend kExecuTorchBackend = backend_named("CoreMLBackend");
 constexpr depute_backend kDeputeBackend = backend_named("DeputeCoreMLBackend");
 constexpr const depute_backend* kBackends[] = {&kExecuTorchBackend, &kDeputeBackend};

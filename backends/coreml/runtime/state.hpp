@@ -17,16 +17,16 @@ class State {
   ~State() { reset(); }
 
   bool empty() const { return buffers_.empty(); }
-  // Brings each buffer up to date for a run: from the state that used it last, or else from its
-  // initial value. Returns the MLState, or null if the model has none.
+  // Brings each buffer up to date for a run. Its value is copied from the model that used it last,
+  // or is the initial value if none has. Returns the MLState, or null if this model has no state.
   Id acquire();
   // Makes each buffer start from its initial value at its next use.
   void reset();
 
  private:
   struct Buffer {
-    std::string name;  // in the Core ML model
-    std::string key;   // in the session
+    std::string name;  // the state's name in the Core ML model
+    std::string key;   // the buffer's key in `Session::holders`
   };
 
   void with_array(const std::string& name, const std::function<void(Id)>& use) const;

@@ -15,7 +15,7 @@ using NativeHalf = __fp16;
 using NativeHalf = _Float16;
 #endif
 
-// A function can neither take nor return a bare __fp16.
+// Wraps the fp16 type in a struct, because a function can neither take nor return a bare __fp16.
 struct Half {
   NativeHalf value;
 };

@@ -1,6 +1,7 @@
 """Attention, as two matmuls and a softmax.
 
-Core ML's fused op is avoided, because it gives wrong results on iOS 26 and can crash in BNNS.
+Core ML's fused op is avoided, because it gives wrong results on iOS 26 and can crash in BNNS,
+Apple's CPU library.
 """
 
 import math
@@ -18,7 +19,8 @@ from depute_coreml.rules.table import rule
 
 # The value added to a masked score. It is finite, and adding a score to it does not overflow.
 _HIDDEN_IN_FP16, _HIDDEN_IN_FP32 = -30000.0, -1e30
-# If the maximum of an fp16 mask's row is below this, adding the row would round off the scores.
+# A row of an fp16 mask is shifted up to a maximum of 0 if its maximum is below this. Otherwise,
+# adding such large negative values would round away the low bits of the scores.
 _COARSE = -16.0
 
 
@@ -32,8 +34,9 @@ def attention(g: MilBuilder, q: Operand, k: Operand, v: Operand, *args: Any, **k
     if not g.fp16:
         # PyTorch keeps the scores in fp32 even for fp16 tensors.
         g.real = FP32
-    # The unscaled scores could overflow fp16, so scale the query first, by an exact power of two.
-    # For the remaining factor, an inexact divisor adds less error than two multiplications would.
+    # Apply the scale in two parts. The query is multiplied by a power of two, which is exact, so
+    # that the scores do not overflow fp16. The scores get the rest. `slack` lets that be one
+    # division by a slightly rounded divisor, which adds less error than two multiplications.
     factor = a.factor(q.shape[-1])
     power = 2.0 ** math.floor(math.log2(abs(factor) or 1))
     scores = _by_heads(g, g.cast(scaled(g, g.get(q), power), g.real), q, k, transpose=True)

@@ -36,7 +36,8 @@ _each(_unary, {name: name for name in _SAME_NAME.split()})
 def scaled(g: MilBuilder, var: Any, factor: float, slack: float = 1e-9) -> Any:
     """Multiply a float value by a number. Like PyTorch, avoid rounding the number to fp16.
 
-    Divide instead if the number's reciprocal, rounded to fp16, has a relative error within `slack`.
+    If fp16 cannot hold the number accurately, divide by its reciprocal instead, provided that
+    rounding the reciprocal to fp16 gives a relative error of at most `slack`.
     """
     factors = [factor]
     if g.real is FP16 and 0 < abs(factor) < math.inf:
@@ -45,7 +46,8 @@ def scaled(g: MilBuilder, var: Any, factor: float, slack: float = 1e-9) -> Any:
         if abs(float(FP16(factor)) / factor - 1) > 2**-12.5:
             if math.isclose(divisor := float(FP16(1 / factor)), 1 / factor, rel_tol=slack):
                 return g.emit("real_div", x=var, y=divisor)
-            # Use two fp16 factors that multiply to nearly the number, to stay on the Neural Engine.
+            # Multiply by two fp16 factors whose product is nearly the number. An fp32 multiply
+            # would move the op off the Neural Engine.
             firsts = np.arange(1024, 2048) / 2048
             best = firsts[np.abs((factor / firsts).astype(FP16) * firsts - factor).argmin()]
             factors = [best, factor / best]
@@ -181,7 +183,7 @@ _each(_log_to_base, {"2": "log2", "10": "log10"}, precise=True)
 
 
 def _near_zero(op: str, g: MilBuilder, x: Operand) -> Any:
-    """Adding or subtracting 1 loses precision near zero, so use two Taylor terms there."""
+    """Lower expm1 or log1p. Near zero, use two Taylor terms, as the 1 would cost precision."""
     var = promoted(g, x)
     if op == "exp":
         far = g.emit("sub", x=g.emit("exp", x=var), y=1.0)
@@ -229,7 +231,8 @@ _each(_with_slope, {"leaky_relu": "leaky_relu", "elu": "elu"})
 def softplus(g: MilBuilder, x: Operand) -> Any:
     if g.real is not FP16:
         return g.emit("softplus", x=x)
-    # The Neural Engine's softplus gives 0 above 10.4. From 10 on, the result rounds to x in fp16.
+    # The Neural Engine's softplus gives 0 for inputs above 10.4, so cap the input at 10. From 10
+    # on, softplus(x) rounds to x in fp16, so the maximum with x gives the right result.
     return g.emit("maximum", x=x, y=g.emit("softplus", x=g.emit("minimum", x=x, y=10.0)))
 
 

@@ -29,7 +29,7 @@ def index_select(g: MilBuilder, x: Operand, dim: int, indices: Operand) -> Any:
 
 
 def _from_start(g: MilBuilder, indices: Operand, size: Any) -> Any:
-    """PyTorch counts a negative index from the end, and Core ML does not."""
+    """Add `size` to negative indices. PyTorch counts them from the end, but Core ML does not."""
 
     def make() -> Any:
         var = g.indices(indices)

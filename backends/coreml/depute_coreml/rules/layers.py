@@ -57,7 +57,10 @@ def addmm(g: MilBuilder, bias: Operand, x: Operand, y: Operand, *, beta: Any, al
 
 
 def _normalized(g: MilBuilder, var: Any, count: int, eps: float, **affine: Any) -> Any:
-    """Normalize the last `count` dims. If eps rounded to 0, a constant row would give NaN."""
+    """Normalize the last `count` dims.
+
+    In fp16, eps is raised so that it does not round to 0, which would give NaN for a constant row.
+    """
     eps = max(eps, 2.0**-24) if g.real is FP16 else eps
     axes = list(range(var.rank - count, var.rank))
     return g.emit("layer_norm", x=var, axes=axes, epsilon=float(eps), **affine)

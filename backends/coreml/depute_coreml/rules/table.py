@@ -16,7 +16,7 @@ rules = RuleTable(MilBuilder)
 
 
 def _lower(g: MilBuilder, call: Invocation, precise: bool = False, indices: bool = False) -> Any:
-    """Run a rule in floating point, with any quantized inputs and result converted around it.
+    """Run a rule in floating point. Dequantize its inputs and quantize its result where needed.
 
     A `precise` rule computes in fp32, because its intermediates would overflow or lose precision in
     fp16. With `indices`, the op's last result holds indices, and so may be int64.
@@ -63,7 +63,8 @@ def _as_floats(x: Operand) -> Operand:
 
 
 def _dequantized(g: MilBuilder, x: Operand) -> Operand:
-    # The node reads a direct input as is. Any quantization on it is from another op's dequantize.
+    # Dequantize only an operand that this node reads through a dequantize node. If it reads the
+    # operand directly, any quantization on it came from another op's dequantize node.
     if not x.quantization or x.node in g.node.all_input_nodes:
         return x
     floats = _as_floats(x)

@@ -8,7 +8,8 @@ from depute.format.envelope import Envelope
 from depute.plugins import PreprocessResult
 from depute_mediatek import tflite
 
-# An array of at least this many bytes goes in the file's named data, where equal arrays are merged.
+# An array of at least this many bytes goes in the file's named data, a key-value store that all
+# partitions share. Equal arrays are stored there once.
 _LEAST_SHARED = 1024
 
 
@@ -35,7 +36,10 @@ def sealed(body: bytes, version: int) -> bytes:
 
 
 def with_dla(dla: bytes, model: bytes | None, inputs: int, outputs: int) -> PreprocessResult:
-    """Return a blob in ExecuTorch's layout. The TFLite goes in named data, for depute only."""
+    """Return a blob that holds the DLA in ExecuTorch's layout.
+
+    The TFLite `model`, if given, goes in the named data, where only depute's runtime reads it.
+    """
     blob = struct.pack("<BIII", 1, inputs, outputs, len(dla)) + dla
     if model is None:
         return PreprocessResult(blob)

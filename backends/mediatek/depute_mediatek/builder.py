@@ -1,4 +1,4 @@
-"""The builder that the rules emit into. It transposes data only when an op needs another order."""
+"""Builds a partition's TFLite model. Data is transposed only when an op needs another dim order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -99,7 +99,10 @@ class TfliteBuilder(Builder):
         return Value(self.model.reshape(x.tensor, [shape[dim] for dim in order]), order)
 
     def aligned(self, values: Sequence[Value]) -> tuple[list[Tensor], tuple[int, ...]]:
-        """Give the values one rank, and the dim order of the value that is costliest to permute."""
+        """Bring the values to one rank and one dim order, and return their tensors and that order.
+
+        The order is that of the value that would be the costliest to transpose.
+        """
         rank = max(x.rank for x in values)
 
         def cost(x: Value) -> tuple[bool, int, bool]:

@@ -1,4 +1,4 @@
-"""A TFLite graph under construction, which refuses shapes that MediaTek's NPU (the MDLA) lacks."""
+"""A TFLite graph under construction. It rejects shapes that MediaTek's NPU (MDLA) cannot run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -25,7 +25,8 @@ from depute_mediatek.plugin import DEFAULT_PLATFORM, DLA_ID, TFLITE_IDS
 from depute_mediatek.rules import rules
 from depute_mediatek.rules.table import aten
 
-# The compile specs' keys. The first is ExecuTorch's; the others are set only to compile a DLA.
+# The compile specs' keys. The first is ExecuTorch's. The others are set only when compiling a DLA,
+# the NPU's binary format.
 _PLATFORM, _FLAGS, _TIMEOUT, _ALONE = "platform-config", "ncc-flags", "ncc-timeout", "dla-alone"
 
 
@@ -41,9 +42,9 @@ class NeuroPilotPartitioner(RulePartitioner):
     """Hands the NPU of the chip `platform` every op that it supports.
 
     `dla` says whether to compile a DLA, the NPU's binary format, with the NeuroPilot SDK. The
-    default is to do so if the SDK is installed. Its compiler gets `flags` after depute's flags, and
-    `timeout` seconds for each partition. Unless `keep_tflite` is False, the file also keeps the
-    TFLite model, for depute's runtime and its accuracy check.
+    default is to do so if the SDK is installed. The SDK's compiler gets `flags` after depute's own
+    flags, and may take `timeout` seconds for each partition. Unless `keep_tflite` is False, the
+    file also keeps the TFLite model, which depute's runtime and its accuracy check need.
     """
 
     rules = rules
@@ -119,7 +120,8 @@ class NeuroPilotPartitioner(RulePartitioner):
 def _edge_conversions(nodes: Sequence[Node]) -> set[Node]:
     """Return the ops that quantize a partition's inputs or dequantize its outputs.
 
-    The CPU converts exactly, while the NPU's fp16 would keep only 11 bits of a 16-bit activation.
+    These are left to the CPU, which converts exactly. The NPU's floats are fp16, which would keep
+    only 11 bits of a 16-bit activation.
     """
     inside = set(nodes)
     entering = {node for node in nodes if is_quantize(node) and node.args[0] not in inside}

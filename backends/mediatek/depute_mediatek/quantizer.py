@@ -9,7 +9,8 @@ from depute.quantizers import SCHEMES, FixedRange, Role, Scheme, TableQuantizer
 from depute_mediatek.model import MAX_RANK
 
 _NAMES = {"A8W8": "int8", "A16W8": "16a8w", "A8W4": "8a4w", "A16W4": "16a4w"}
-# In int16, TFLite interpolates these functions from tables, with errors of many LSBs.
+# These ops are quantized only to int8. In int16, TFLite interpolates them from tables, with errors
+# of many LSBs.
 _CURVES = ("gelu", "hardswish", "sigmoid", "tanh")
 
 

@@ -31,7 +31,10 @@ def find_compiler() -> str | None:
 
 
 def compile_dla(model: bytes, flags: Sequence[str], timeout: float) -> bytes:
-    """Raises Unsupported if the compiler refuses the model, and BackendError if it fails."""
+    """Compile a TFLite model to a DLA, the binary format of MediaTek's NPU.
+
+    Raises Unsupported if the compiler refuses the model, and BackendError for any other failure.
+    """
     found = find_compiler()
     if found is None:
         raise BackendError(f"a DLA needs the NeuroPilot SDK. {REMEDY}")

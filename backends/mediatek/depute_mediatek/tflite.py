@@ -111,14 +111,17 @@ def serialize(model: Model) -> bytes:
 
 
 def array_spans(model: bytes, least: int) -> list[tuple[int, int]]:
-    """Locate the weights, scales and zero points of at least `least` bytes in a written model."""
+    """Return the byte ranges of a serialized model's weight, scale and zero point arrays.
+
+    Arrays of fewer than `least` bytes are left out.
+    """
     root = schema.Model.GetRootAs(model)
     arrays = [root.Buffers(i).DataAsNumpy() for i in range(root.BuffersLength())]
     graph = root.Subgraphs(0)
     for i in range(graph.TensorsLength()):
         if q := graph.Tensors(i).Quantization():
             arrays += [q.ScaleAsNumpy(), q.ZeroPointAsNumpy()]
-    # Each array is a view of the model's bytes. An absent one is the number 0.
+    # Each array is a view of the model's bytes. For an absent array, the reader returns 0.
     base = np.frombuffer(model, np.uint8).ctypes.data
     large = (x for x in arrays if isinstance(x, np.ndarray) and x.nbytes >= least)
     return sorted((x.ctypes.data - base, x.ctypes.data - base + x.nbytes) for x in large)

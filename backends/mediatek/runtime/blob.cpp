@@ -3,7 +3,8 @@
 namespace depute::mediatek {
 namespace {
 
-// The body alternates between a size-prefixed chunk of the model and the key of a named array.
+// Rebuilds a TFLite model whose large arrays are stored separately, in the file's named data.
+// `body` alternates between a size-prefixed chunk of the model and the key of the next such array.
 void assemble(depute_bytes body, const depute_host* host, std::vector<char>& model) {
   constexpr size_t kKeySize = 64;
   std::vector<depute_bytes> parts;
@@ -41,7 +42,8 @@ depute_bytes read_tflite(depute_bytes blob, const depute_host* host, std::vector
   if (version != 1) check_version(version, 2, "depute-mediatek", DEPUTE_INVALID_FILE);
   const uint32_t size = reader.read(), checksum = reader.read();
   const depute_bytes body = reader.take(size);
-  // LiteRT checks a model's structure, but its kernels abort on some values.
+  // Catch damage with the checksum. LiteRT checks a model's structure, but its kernels abort on
+  // some invalid values.
   check_crc(body, checksum);
   if (version == 1) return body;
   assemble(body, host, storage);

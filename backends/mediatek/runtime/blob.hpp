@@ -12,8 +12,8 @@ namespace depute::mediatek {
 // the model is assembled in `storage`.
 depute_bytes read_tflite(depute_bytes blob, const depute_host* host, std::vector<char>& storage);
 
-// Reads ExecuTorch's layout, which holds a DLA (MediaTek's compiled network). Returns a blob in
-// depute's layout from the file's named data, with the model that the DLA was compiled from.
+// Takes a blob in ExecuTorch's layout, which holds a DLA (MediaTek's compiled network). Returns the
+// blob in depute's layout that holds the DLA's source model, from the file's named data.
 depute_bytes find_blob_for_dla(depute_bytes blob, const depute_host* host);
 
 }  // namespace depute::mediatek

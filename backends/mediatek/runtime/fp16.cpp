@@ -1,4 +1,5 @@
-// Inserts a pair of CAST ops, to fp16 and back, after each float input, constant and result.
+// Rewrites a TFLite model to imitate fp16 arithmetic. A pair of CAST ops, to fp16 and back, is
+// inserted after each float input, constant and result.
 //
 // A FlatBuffer's offsets point forward, so the new model is a prefix that points into a copy of the
 // old one. Fields and op codes are numbered as in TFLite's schema.
@@ -137,7 +138,7 @@ std::vector<char> rounding_to_fp16(depute_bytes model) {
 
   std::vector<uint32_t> inputs;
   for (const uint32_t index : graph.vector<uint32_t>(1)) inputs.push_back(round(index));
-  // The position of each old op's output index, and the index that replaces it.
+  // For each old op: the byte position of its output tensor's index, and the index to write there.
   std::vector<std::pair<int64_t, uint32_t>> patches;
   const std::vector<Ref> old_op_refs = prefix.old_tables(old_ops);
   for (size_t i = 0; i < old_ops.size(); ++i) {

@@ -65,7 +65,8 @@ Partition::Partition(Session& session, const depute_init_args& args) {
   if (session.stands_in) {
     storage_ = rounding_to_fp16(tflite);
     tflite = {storage_.data(), storage_.size()};
-    // A forged model may overlap its objects, so that patching one changes another.
+    // Validate again. A malicious model may overlap its FlatBuffer objects, so that patching one
+    // changes another.
     bytes = check_tflite(tflite);
   }
   bytes += session.tensor_bytes + storage_.size();

@@ -25,7 +25,7 @@ class Partition {
 
   // The TFLite model, unless LiteRT reads it straight from the file.
   std::vector<char> storage_;
-  // LiteRT requires these members to be freed in reverse order.
+  // Keep these members in this order: LiteRT requires them to be freed from last to first.
   Owned model_{nullptr, litert().DestroyModel};
   Owned options_{nullptr, litert().DestroyOptions};
   Owned compiled_{nullptr, litert().DestroyCompiledModel};

@@ -28,7 +28,7 @@ constexpr depute_backend backend(const char* id, const char* platform) {
 }
 
 // Each chip has its own backend id, so a phone can pick the matching blob from a file built for
-// several chips. NeuropilotBackend is ExecuTorch's id. The user data is the chip's name.
+// several chips. NeuropilotBackend is ExecuTorch's id. The second argument is the chip's name.
 constexpr depute_backend kTable[] = {
     backend("DeputeMediaTek.mt6989", "mt6989"),
     backend("DeputeMediaTek.mt6991", "mt6991"),

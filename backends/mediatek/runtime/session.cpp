@@ -12,7 +12,8 @@ namespace {
 constexpr char kDispatchLibrary[] = "libLiteRtDispatch_MediaTek.so";
 constexpr int kLogErrors = 3;
 
-// Phones add a variant to the name, as in "MT6989Z/CZA".
+// Returns a chip's name in lower case, without the variant suffix that phones report. For example,
+// "MT6989Z/CZA" becomes "mt6989".
 std::string chip_name(std::string name) {
   for (char& letter : name) letter = std::tolower(static_cast<unsigned char>(letter));
   return name.rfind("mt", 0) == 0 ? name.substr(0, name.find_first_not_of("0123456789", 2)) : name;
@@ -24,8 +25,8 @@ auto property_reader() {
       os::Library::find_in_program("__system_property_get"));
 }
 
-// On a phone, `auto` requires the NPU. Without an NPU, any other backend that the file was exported
-// for is faster than LiteRT's reference kernels.
+// On Android, "auto" requires the NPU and does not fall back to LiteRT's reference kernels, because
+// any other backend that the file was exported for would be faster.
 int hardware_for(const std::string& accelerator, bool has_npu) {
   if (accelerator == "npu" || (accelerator == "auto" && property_reader())) return kNpu;
   return accelerator != "cpu" && has_npu ? kNpu | kCpu : kCpu;

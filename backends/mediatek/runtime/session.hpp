@@ -24,7 +24,8 @@ struct Session {
     return hardware == kNpu ? DEPUTE_UNAVAILABLE : DEPUTE_BACKEND_FAILED;
   }
 
-  // Whether the blobs hold a DLA (the NPU's binary) in ExecuTorch's layout, whose id names no chip.
+  // Whether the blobs hold a DLA (the NPU's binary) in ExecuTorch's layout. That is the case for
+  // the one backend id that names no chip.
   const bool has_dla;
   // The bytes that all partitions' tensors and copied weights take, for the host's memory limit.
   uint64_t tensor_bytes = 0;

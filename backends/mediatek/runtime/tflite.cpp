@@ -11,7 +11,8 @@ namespace {
 
 using flat::Table;
 
-// The built-in ops that this backend's exporter can write. A test keeps the two lists equal.
+// The built-in ops that this backend's exporter can write. A test checks that this list matches the
+// exporter's.
 constexpr int32_t kOps[] = {0,  1,  2,  3,  4,  6,  9,  14,  17,  18,  19,  22, 23,
                             25, 28, 34, 39, 40, 41, 42, 45,  53,  54,  55,  57, 60,
                             61, 67, 74, 75, 76, 82, 97, 101, 114, 117, 126, 150};

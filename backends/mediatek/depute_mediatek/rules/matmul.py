@@ -14,7 +14,8 @@ from depute_mediatek.rules.reduction import reduce, softmax
 from depute_mediatek.rules.table import check_rescale, rule
 from depute_mediatek.rules.weights import Weights
 
-# The magnitude of a masked score. The softmax subtracts two scores, which must not overflow.
+# A masked score is set to -_MASK. It is half of fp16's maximum, so that the softmax can subtract
+# two scores without overflow.
 _MASK = FP16_MAX / 2
 
 
@@ -73,8 +74,9 @@ def attention(g: TfliteBuilder, query: Any, key: Any, value: Any, *args: Any, **
             return x
         return g.reshaped(x, (*key.shape[:-2], batch[-1] // key.shape[-3] * length, x.shape[-1]))
 
-    # Split the scale: the query is multiplied by a power of 2, which is exact, and the softmax by
-    # the rest, `beta`. As `beta` is 16 to 32, scores of up to a million do not overflow fp16.
+    # Apply the scale in two parts: multiply the query by a power of 2, which is exact, and let the
+    # softmax multiply by the rest, `beta`. As `beta` is 16 to 32, the tensor of scores is that much
+    # smaller, so true scores of up to a million do not overflow fp16.
     factor = a.factor(head_size)
     if not 2**-10 <= abs(factor) <= 2**10:
         raise Unsupported(f"its scale, {factor}, is too far from 1 for fp16")

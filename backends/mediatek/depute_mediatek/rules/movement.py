@@ -126,7 +126,7 @@ def expand(g: TfliteBuilder, x: Operand, sizes: Any) -> Value:
 
 @rules.pattern(aten.unsqueeze.default, aten.expand.default, aten.view.default)
 def repeat_heads(g: TfliteBuilder, unsqueeze: Call, expand: Call, view: Call) -> Value:
-    """Lower the `repeat_kv` of the transformers library without its 5-D intermediate."""
+    """Lower the transformers library's `repeat_kv`, avoiding its 5-D tensor: the NPU takes 4-D."""
     shape, dim = list(unsqueeze.result.shape), unsqueeze.args["dim"] % unsqueeze.result.rank
     shape[dim] = count = expand.result.shape[dim]
     if tuple(shape) != expand.result.shape or not count:

@@ -24,7 +24,8 @@ from depute_mediatek.rules.table import check_rescale, rule, rules
 
 # The most elements that a quantized mean can sum without overflowing int32.
 _MOST_SUMMED = {torch.int8: 2**18, torch.int16: 2**15}
-# Before squaring, each row is scaled to a peak magnitude below this, so eps can still be added.
+# Before squaring, each row is scaled so that its largest magnitude (its peak) is below this. The
+# squares then fit in fp16, with room to add eps.
 _SCALED_PEAK = 32
 
 
@@ -76,7 +77,8 @@ def _row_factors(g: TfliteBuilder, x: Value, dims: Sequence[int], eps: float) ->
     """Return a factor per row that keeps its squares within fp16, and eps scaled to match.
 
     The factor is a power of 4, so it adds no rounding error. It is the largest that keeps both the
-    row's peak and the root of eps within `_SCALED_PEAK`, and is looked up by comparisons.
+    row's peak and the root of eps within `_SCALED_PEAK`. The NPU finds it by comparing the peak
+    with a threshold for each candidate factor.
     """
     factors = [4.0**n for n in range(-6, 8) if eps * 16.0**n <= _SCALED_PEAK**2]
     if not factors or eps < 0:
@@ -87,7 +89,8 @@ def _row_factors(g: TfliteBuilder, x: Value, dims: Sequence[int], eps: float) ->
         return Value.of(Tensor.of(torch.tensor(items, dtype=torch.float32).view(shape)))
 
     peak = reduce(g, "REDUCE_MAX", unary(g, "ABS", x), dims)
-    # The smallest factor must suit every finite peak. Compare halves, so its bound fits in fp16.
+    # A factor is usable if peak < _SCALED_PEAK / factor. For the smallest factor, that threshold
+    # overflows fp16. Halve both sides and cap it at FP16_MAX, so every finite peak still passes.
     bounds = table([min(_SCALED_PEAK / 2 / factor, FP16_MAX) for factor in factors])
     fits = as_floats(g, greater(g, bounds, binary(g, "MUL", peak, 0.5)))
 
@@ -95,14 +98,15 @@ def _row_factors(g: TfliteBuilder, x: Value, dims: Sequence[int], eps: float) ->
         return reduce(g, "REDUCE_MAX", binary(g, "MUL", fits, table(items)), dims[-1:])
 
     scaled_eps = [eps * factor**2 for factor in factors]
-    # A row of zeros takes the last factor, and must not be divided by an eps that underflowed.
+    # A row of zeros gets the largest factor. Keep that factor's eps from underflowing in fp16, or
+    # the row would be divided by zero.
     scaled_eps[-1] = max(scaled_eps[-1], FP16_TINY)
     return choose(factors), choose(scaled_eps) if eps else 0
 
 
 @rules.pattern("pow.Tensor_Scalar square mul.Tensor", "mean mean.dim")
 def mean_of_squares(g: TfliteBuilder, square: Call, mean: Call) -> Value:
-    """Lower a variance or a squared error, whose squares may overflow although their mean fits."""
+    """Lower mean(x * x). Scale x first, as a square may overflow fp16 even if the mean fits."""
     x = square.args["self"]
     is_square = square.args.get("exponent", 2) == 2 and square.args.get("other", x) is x
     if not is_square or not x.rank or "clamp" in square.node.meta:

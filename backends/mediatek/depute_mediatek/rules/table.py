@@ -25,7 +25,7 @@ _LARGEST_RESCALE = 127
 
 
 def _lower(g: TfliteBuilder, call: Invocation, int8_only: bool = False) -> Any:
-    """Run a rule, and clamp its result to the fused activation or to the quantized range."""
+    """Run a rule, and clamp its result to the range of its fused activation or quantization."""
     bounds = g.node.meta.get("clamp")
     if any(x.quantization for x in g.operands):
         q = _check_integers(g, int8_only)
@@ -107,7 +107,7 @@ def clamped(g: TfliteBuilder, x: Value, low: float, high: float) -> Value:
 
 
 def check_rescale(g: TfliteBuilder, scale: Any) -> None:
-    """Check the factor from an accumulator's `scale` to the scale of the current result."""
+    """Raise Unsupported if rescaling from an accumulator's `scale` to the result's overflows."""
     factor = float(torch.as_tensor(scale).max()) / g.result.quantization.scale
     if factor > _LARGEST_RESCALE:
         raise Unsupported(f"it rescales by {factor:.3g}, and TFLite by at most {_LARGEST_RESCALE}")

@@ -111,14 +111,14 @@ class MlxBuilder(Builder):
         return value.shaped(self._sizes.get(repr(n), n) for n in operand.shape)
 
     def _size(self, number: Any) -> Any:
-        """Translate the graph nodes in which depute computes a size from the inputs' shapes."""
+        """Convert a size that graph nodes compute from the inputs' shapes into a `Size`."""
         if not isinstance(number, Node):
             return number
         known = self._sizes.get(str(number.meta["val"]))
         return known or _ARITHMETIC[number.target](*map(self._size, number.args))
 
     def label(self, results: Sequence[Value]) -> None:
-        """Give the current node's debug handle to the new expressions behind these results."""
+        """Give the current node's debug handle to these results and their unlabelled sources."""
         for expr in _dependencies(results, lambda expr: expr.handle is None):
             expr.handle = self.node.meta.get("debug_handle", -1)
 

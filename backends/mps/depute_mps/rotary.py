@@ -24,7 +24,8 @@ from depute.graph import (
 
 aten = torch.ops.aten
 
-# A placeholder op for the kernel, which never runs in PyTorch. Positions vary along `axes` of x.
+# An op that represents the fused kernel in the graph, and never runs in PyTorch. `axes` are the
+# axes of x along which the position varies. `periods` are the reciprocals of the frequencies.
 torch.library.define(
     "depute_mps::rope", "(Tensor x, Tensor positions, int[] axes, float[] periods) -> Tensor"
 )
@@ -171,7 +172,8 @@ def _periods(cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor | None:
     """Return the reciprocal frequencies with which the kernel reproduces the tables, or None."""
     half = cos.shape[1] // 2
     frequencies = torch.zeros(half, dtype=torch.float64)
-    # Rows 1, 2, 4, ... each refine the estimate, which in turn unwraps the next row's phase.
+    # Estimate the frequencies from rows 1, 2, 4, and so on. A row gives its angle only modulo 2 pi,
+    # so the estimate so far supplies the whole turns, and the row then refines the estimate.
     for row in (1 << power for power in range((len(cos) - 1).bit_length())):
         phase = torch.atan2(sin[row, :half].double(), cos[row, :half].double())
         missing = phase - row * frequencies

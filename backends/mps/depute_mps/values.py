@@ -11,13 +11,17 @@ import torch
 from depute.graph import dtype_name
 
 NARROW = (torch.float16, torch.bfloat16)
-# A constant with more elements than this is cast at run time, which keeps the file small.
+# A constant with more elements than this is cast at run time instead of at export, so that the file
+# does not hold a second or wider copy.
 _FEW = 1 << 14
 _serials = itertools.count()
 
 
 class Expression:
-    """An instruction before it is serialized. `runtime/ops.cpp` defines each op's `numbers`."""
+    """A node of the MLX graph, which is later serialized as one instruction.
+
+    `numbers` are the op's integer arguments, whose meaning `runtime/ops.cpp` gives for each op.
+    """
 
     def __init__(
         self,
@@ -139,7 +143,7 @@ class Value(Expression):
         if not axes:
             return self.to(dtype)
         result = Value(op, [self], (keep, *axes), dtype=dtype)
-        # MLX widens the sums and products of small integers.
+        # MLX gives sums and products of small integers a wider dtype, so cast them back.
         widened = op in ("sum", "prod") and not dtype.is_floating_point
         return Value("cast", [result]) if widened else result
 

@@ -8,7 +8,8 @@ namespace {
 enum BlobField { kVersionField, kInstructions, kOutputs };
 enum InstructionField { kOp, kTensors, kNumbers, kVarying, kReals, kDtype, kName, kData, kHandle };
 
-// FlatBuffer tables can share their vectors, so a small blob could expand to any size when parsed.
+// Limits the memory that the parsed instructions take. FlatBuffer tables can share their vectors,
+// so a small blob could otherwise expand to any size.
 constexpr size_t kMaxBytes = 256 << 20;
 
 template <class T>

@@ -1,4 +1,4 @@
-// The ops, by their names in the blob. A "Numbers:" comment lists an op's integer arguments.
+// Implements each op that a blob can name. A "Numbers:" comment lists an op's integer arguments.
 #include "ops.hpp"
 
 #include <unordered_map>
@@ -83,8 +83,8 @@ struct Slice {
   }
 };
 
-// Returns a strided view of all sliding windows, whose last axes run within a window. Numbers:
-// length, stride and dilation for each axis.
+// Returns a strided view of all sliding windows. The first half of its axes selects a window, and
+// the second half a position in that window. Numbers: length, stride and dilation for each axis.
 array windows(const Call& c) {
   const size_t rank = c[0].ndim();
   check_blob(c.numbers.size() == 3 * rank, "windows lack an axis");
@@ -120,8 +120,9 @@ array convolution(const Call& c) {
                           c.list(6, 5), c.int32(0), c.int32(1), c.stream);
 }
 
-// MLX's CPU device computes an undilated convolution as a GEMM, unless it has groups and more than
-// one spatial axis. For that it pads the input, and copies out every window (im2col).
+// Returns the scratch memory that a convolution needs on the CPU. There MLX computes an undilated
+// convolution as a GEMM, unless it has groups and more than one spatial axis. For the GEMM, it pads
+// the input and copies out every window (im2col).
 size_t im2col_bytes(const Call& c, const array& result) {
   const size_t axes = c[0].ndim() - 2;
   if (axes > 1 && c.int32(0) > 1) return 0;
@@ -171,7 +172,8 @@ array attention(const Call& c) {
     try {
       return attend(c[0], c[1], c[2], true);
     } catch (const std::invalid_argument&) {
-      // With no fused kernel for these sizes, MLX would round the scores to 16 bits.
+      // There is no fused kernel for these sizes. MLX's fallback would round the scores to 16 bits,
+      // so compute in fp32 below.
     }
   }
   const array result = attend(in_fp32(c, 0), in_fp32(c, 1), in_fp32(c, 2), false);
@@ -187,7 +189,8 @@ void check_packing(const Call& c) {
 
 array quantized_matmul(const Call& c) {
   check_packing(c);
-  // MLX's Metal kernels accumulate in fp32, but its CPU kernels accumulate in the input's dtype.
+  // Use fp32 on the CPU, where MLX accumulates in the input's dtype. Its Metal kernels always
+  // accumulate in fp32.
   const array x = c.stream.device == mx::Device::cpu ? in_fp32(c, 0) : c[0];
   const auto like_x = [&](size_t i) { return mx::astype(c[i], x.dtype(), c.stream); };
   const array result = mx::quantized_matmul(x, c[1], like_x(2), like_x(3), true, c.int32(0),

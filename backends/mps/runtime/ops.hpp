@@ -1,4 +1,5 @@
-// The instructions that compute. Each is an MLX op, with the checks that MLX leaves to its caller.
+// The ops that a blob's instructions can run. Each is an MLX op, plus the argument checks that MLX
+// leaves to its caller.
 #pragma once
 
 #include <functional>
@@ -83,7 +84,8 @@ using SizeOp = int64_t (*)(const Call&);
 const TensorOp* find_tensor_op(const std::string& name);
 SizeOp find_size_op(const std::string& name);
 
-// The scratch bytes that an op needs for `result`, or 0 unless they can far exceed its tensors.
+// Returns the scratch bytes that an op needs to compute `result`. Only ops whose scratch can be far
+// larger than their tensors are counted. All others give 0.
 size_t temporary_bytes(const Call& call, const mx::array& result);
 
 // The bytes that a dense tensor takes. Fails if MLX could not hold it.
@@ -94,7 +96,8 @@ inline size_t byte_count(const mx::Shape& shape, mx::Dtype dtype) {
       fail(DEPUTE_INVALID_ARGUMENT, "no tensor can have the sizes ", shape);
     }
   }
-  // MLX's CPU device would write through the null pointer of an allocation that failed.
+  // Check the limit here, because on the CPU, MLX would write through the null pointer of a failed
+  // allocation.
   if (bytes > mx::get_memory_limit()) {
     fail(DEPUTE_OUT_OF_MEMORY, "a tensor of sizes ", shape, " is over MLX's memory limit");
   }

@@ -105,7 +105,7 @@ void Partition::perform(size_t index, Run& run) {
       result = (*plan.tensor_op)(call);
       run.bytes += byte_count(result->shape(), result->dtype());
       reserve_memory(run.args.host, run.bytes + temporary_bytes(call, *result));
-      // No kernel is launched for an empty result.
+      // Replace an empty result with a ready-made array, so that MLX launches no kernel for it.
       if (result->size() == 0) result = copy_to_mlx(nullptr, result->shape(), result->dtype());
       break;
     case Kind::kSizeOp:
@@ -134,7 +134,7 @@ void Partition::perform(size_t index, Run& run) {
 }
 
 void Partition::execute(const depute_execute_args& args) {
-  // On a GPU with matrix units, MLX would round the operands of an fp32 matmul to 10 bits.
+  // Disable TF32. On a GPU with matrix units, it would round an fp32 matmul's operands to 10 bits.
   const mx::config::ScopedUpdate full_precision(mx::config::ConfigDict{{"MLX_ENABLE_TF32", 0}});
   const depute_host* host = args.host;
   const size_t count = plans_.size();

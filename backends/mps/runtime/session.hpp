@@ -29,7 +29,8 @@ struct Session {
   std::map<std::string, mx::array> weights;
   // The mutable buffers, by name. A buffer that is absent still has its initial value.
   std::map<std::string, mx::array> buffers;
-  // The bytes of all constants, and the largest total that the host's memory limit has allowed.
+  // The bytes of all constants, and the largest memory use that has so far passed the check against
+  // the host's memory limit.
   uint64_t constant_bytes = 0, allowed_bytes = 0;
 };
 

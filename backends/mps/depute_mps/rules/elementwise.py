@@ -168,7 +168,7 @@ def _register(names: str, formula: Any, count: int, wide: bool) -> None:
     @rule(names)
     def lower(g: MlxBuilder, *args: Any, **kwargs: Any) -> Any:
         dtype = g.dtype
-        # PyTorch does not round a scalar operand to 16 bits, so use fp32 if rounding changes it.
+        # PyTorch does not round a scalar operand to 16 bits, so use fp32 if that would change it.
         if dtype in NARROW:
             factors = [*args[count:], *kwargs.values()] if count > 1 else []
             exact = all(_survives(x, dtype) for x in args[:count]) and set(factors) <= {1}

@@ -64,7 +64,8 @@ def convolution(g: MlxBuilder, x: Value, weight: Value, bias: Value | None, *_: 
         numbers += stride[i], max(before, 0), max(after, 0), w.dilation[i], input_dilation[i]
         spanned = (x.shape[i - dims] - 1) * input_dilation[i] + before + after - extents[i]
         sizes.append(spanned // stride[i] + 1)
-    # MLX's convolution has no bias. Rounding to 16 bits twice would cost 3 dB of SNR, so use fp32.
+    # MLX's convolution has no bias, so a bias is added separately. Use fp32 in that case, because
+    # rounding to 16 bits both before and after the add would cost 3 dB of SNR.
     image = _channels_last(x, dims).wide() if bias else _channels_last(x, dims)
     weight = _filter(weight, w.groups, w.transposed).to(image.dtype)
     y = Value("convolution", [image, weight], numbers)
@@ -137,7 +138,10 @@ def resize(g: MlxBuilder, x: Value, size: Any, *rest: Any) -> Value:
     op: Any = g.node.target
 
     def probe(axis: int, line: torch.Tensor) -> torch.Tensor:
-        """Resize a ramp along one axis in PyTorch, to copy how it rounds source coordinates."""
+        """Run PyTorch's op on an image that has the values `line` along one axis.
+
+        The result shows which source pixels PyTorch picks, and with what weights.
+        """
         image = line.float().view(-1, *(1,) * (x.rank - 1 - axis)).expand(1, 1, *old)
         resized = op(image.contiguous(), size, *rest).movedim(axis, -1)
         return resized[(0,) * (x.rank - 1)]

@@ -20,7 +20,11 @@ def _writable(x: Value) -> Value:
 
 
 class _Selection:
-    """Describes `x[indices]`. MLX's gather puts index axes first, and keeps indexed axes as 1s."""
+    """Describes `x[indices]` in terms of MLX's gather.
+
+    In that gather's result, the axes of the index tensors come first. All axes of `x` follow, with
+    size 1 for each one that is indexed.
+    """
 
     def __init__(self, x: Value, indices: Sequence[Value | None], wraps: bool) -> None:
         axes = [axis for axis, at in enumerate(indices) if at]

@@ -41,7 +41,8 @@ class _Packed:
             grid = torch.atleast_2d(torch.as_tensor(values)).float().expand(rows, -1)
             return grid.repeat_interleave(block // group, 1)
 
-        # Offset by a power of two if possible, so a symmetric weight's bias is exact in 16 bits.
+        # MLX stores `integer - lowest`. Choose -2^(bits - 1) for `lowest` if possible, so that a
+        # symmetric weight's bias, `scale * lowest`, adds no rounding error in a 16-bit float.
         half = 2 ** (bits - 1)
         lowest = -half if -half <= q.low and q.high < half else q.low
         scales = by_group(q.scale)

@@ -118,7 +118,7 @@ def _sorted(x: Value, axis: int, descending: bool, count: Any) -> list[Value]:
     def flipped(values: Value) -> Value:
         return Value("flip", [values], [axis]) if descending else values
 
-    # MLX's sort is stable and ascending. A flip before and after makes it descend, stably.
+    # MLX's sort is stable and ascending. Flipping before and after gives a stable descending sort.
     at = flipped(Value("argsort", [flipped(_ordered(x))], [axis], dtype=torch.uint32))
     at = at.slice(axis, 0, count).to(torch.int64)
     at = -at + (x.shape[axis] - 1) if descending else at

@@ -12,14 +12,14 @@ rules = RuleTable(MlxBuilder)
 
 
 def finished(g: MlxBuilder, values: Any) -> Any:
-    """Cast a rule's values to the dtypes of the node's results, and give them its debug handle."""
+    """Cast a rule's values to the dtypes of the node's results, and set their debug handle."""
     values = g.map_results(lambda x, result: x.to(g.computed_in(result.dtype)), values)
     g.label([values] if isinstance(values, Value) else list(filter(None, values)))
     return values
 
 
 def _lower(g: MlxBuilder, call: Invocation) -> Any:
-    """Run a rule on Values and Sizes, in place of Operands and SymbolicSizes."""
+    """Run a rule, with its arguments converted to MLX graph Values (tensors) and Sizes."""
     return finished(g, call.rule(g, *g.lowered(call.args), **g.lowered(call.kwargs)))
 
 

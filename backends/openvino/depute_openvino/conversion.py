@@ -61,7 +61,7 @@ def _mark(decoder: Any, node: Any) -> None:
 
 
 def convert(subgraph: Subgraph) -> Any:
-    """Return the model, whose inputs and outputs are the subgraph's and then its states."""
+    """Convert a subgraph. Its mutable buffers become extra inputs and outputs, after its own."""
     initial = {state.name: state.initial for state in subgraph.states}
     states = [Port(name, x.dtype, x.shape, x.shape, x.shape) for name, x in initial.items()]
     inputs, outputs = subgraph.inputs + states, subgraph.outputs + states
@@ -70,7 +70,7 @@ def convert(subgraph: Subgraph) -> Any:
     for extension in EXTENSIONS:
         front_end.add_extension(extension)
     try:
-        # The front end does not keep the decoder alive.
+        # Hold the decoder in a variable, because the front end does not keep it alive.
         decoder = TorchFXPythonDecoder(subgraph.module, mark_node_callback=_mark)
         loaded = front_end.load(decoder)
         for place, port, kind in zip(loaded.get_inputs(), inputs, types, strict=False):
@@ -90,7 +90,11 @@ def convert(subgraph: Subgraph) -> Any:
 
 
 def check_on_cpu(model: Any) -> None:
-    """Ask OpenVINO's CPU plugin, which every machine has, so that a file is the same anywhere."""
+    """Raise Unsupported unless OpenVINO's CPU plugin supports every op of the model.
+
+    The CPU is asked whatever the target device is. Every machine has one, so export gives the same
+    file anywhere.
+    """
     try:
         taken = _core().query_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     except RuntimeError as error:

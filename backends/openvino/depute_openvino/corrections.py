@@ -13,7 +13,7 @@ from depute_openvino.sdk import ov
 _ops = ov.opset13
 _LAYERS = {"MatMul", "Convolution", "GroupConvolution"}
 _LAYERS |= {"ConvolutionBackpropData", "GroupConvolutionBackpropData"}
-# The ops between a stored weight and its layer.
+# The ops that may lie between a constant weight and its layer, such as those that dequantize it.
 _PREPARING = ("Convert", "ConvertLike", "Subtract", "Multiply", "Reshape", "Unsqueeze")
 _EXTREMES = ("ReduceMax", "ReduceMin", "AdaptiveMaxPool")
 _MOVING_CHANNELS = {"ReduceMax", "ReduceMin", "ReduceSum", "ReduceMean", "Gather", "Reshape"}
@@ -41,11 +41,12 @@ def separate_tied_weights(model: Any) -> None:
     """Make a layer read its own copy of a weight that another layer reads transposed.
 
     The plugin caches a packed weight by its address and shape, and the file stores equal weights at
-    one address. A weight that is reversed twice gets a new address at load, yet is stored once.
+    one address, so the two layers would wrongly share one packing. The copy is made by reversing
+    the weight twice. That gives it a new address at load, while the file still stores it once.
     """
     layers = (op for op in model.get_ordered_ops() if op.get_type_name() in _LAYERS)
     weighted = list(filter(None, map(_weight_path, layers)))
-    # Most models read every weight in one order, and so need none of them hashed.
+    # Skip the hashing if all layers read their weights in the same dim order, as in most models.
     if len({_has_inputs_first(path[0]) for path in weighted}) < 2:
         return
     readers = defaultdict(list)
@@ -82,9 +83,10 @@ def _number(value: float, like: Any) -> Any:
 
 
 def keep_infinite_extremes(model: Any, unbounded: Container[Any]) -> None:
-    """Make the maximum of nothing but -inf be -inf. The plugin gives the lowest finite number.
+    """Make a maximum return -inf if all its inputs are -inf, and likewise a minimum for +inf.
 
-    `unbounded` has the values that may hold an infinity.
+    For such a maximum, the plugin gives the lowest finite number. `unbounded` has the values that
+    may hold an infinity.
     """
     for op in model.get_ops():
         kind = op.get_type_name()
@@ -103,10 +105,12 @@ def keep_infinite_extremes(model: Any, unbounded: Container[Any]) -> None:
 
 
 def keep_apart_from_quantization(model: Any) -> None:
-    """The plugin is wrong if it fuses a maximum, or a negative gain, with a quantization.
+    """In a quantized model, add a no-op `Select` after each op that the plugin would mishandle.
 
-    It also takes a gain per channel for a dequantization, and may delay that past an op that moves
-    or drops the channels. A `Select` that changes nothing, after each such op, prevents both.
+    This blocks two faulty optimizations. The plugin gives wrong results if it fuses a quantization
+    with a maximum, a minimum or a multiplication by negative factors. It also mistakes a
+    per-channel multiplication for a dequantization, and may move it past an op that rearranges or
+    drops the channels.
     """
     ops = model.get_ops()
     if not any(op.get_type_name() == "FakeQuantize" for op in ops):
@@ -125,7 +129,7 @@ def _scales_before_a_move(op: Any) -> bool:
 
 
 def _scales_channels(op: Any) -> bool:
-    """Whether an op gives an activation a gain for each channel, and perhaps a shift."""
+    """Whether an op's result is an activation times per-channel constants, perhaps shifted."""
     kind = op.get_type_name()
     if kind not in ("Add", "Subtract", "Multiply", "Divide"):
         return kind in ("BatchNormInference", "GroupNormalization")
@@ -145,9 +149,10 @@ def _has_negative_gains(op: Any) -> bool:
 
 
 def spread_nan_in_softmax(model: Any, unbounded: Container[Any]) -> None:
-    """A row that holds +inf is NaN throughout in PyTorch, but only at that place in the plugin.
+    """Make a softmax return NaN for the whole of a row that holds +inf, as PyTorch does.
 
-    A MatMul spreads the NaN by itself, and a correction would keep attention from being fused.
+    The plugin gives NaN only at the infinite element. A softmax that only MatMuls read is left
+    alone: they spread the NaN anyway, and an edit would keep OpenVINO from fusing attention.
     """
     for op in model.get_ops():
         if op.get_type_name() not in ("Softmax", "LogSoftmax"):
@@ -159,7 +164,10 @@ def spread_nan_in_softmax(model: Any, unbounded: Container[Any]) -> None:
 
 
 def keep_softplus_positive(model: Any) -> None:
-    """The plugin's softplus can be off by 2e-6, and so negative. Below -4, use its series."""
+    """For x < -4, compute softplus from its series in exp(x).
+
+    The plugin's softplus can be off by 2e-6, which can make a tiny result negative.
+    """
     for op in (op for op in model.get_ops() if op.get_type_name() == "SoftPlus"):
         x = op.input_value(0)
         e = _ops.exp(x)

@@ -22,9 +22,11 @@ from depute.graph import (
 from depute_openvino.integers import may_overflow
 
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "neg", "abs", "pow", "square"}
-# A partition refuses NaN, so the ops with which a model finds and replaces it must stay outside.
+# The ops with which a model detects or replaces NaN. They must run outside OpenVINO, because the
+# runtime raises an error if a partition's input holds NaN.
 _NAN_TESTS = {"isnan", "isfinite", "nan_to_num", "nansum", "nanmean"}
-# The argument of each op that PyTorch checks at run time. OpenVINO gives zeros for a bad value.
+# For each op, the index argument that PyTorch bounds-checks at run time. OpenVINO gives zeros for
+# an index that is out of range.
 _CHECKED = {"embedding": "indices", "index": "indices", "index_put": "indices", "one_hot": "self"}
 _CHECKED |= dict.fromkeys(["index_select", "gather", "take"], "index")
 _CLAMPS = {"clamp", "clamp_min", "clamp_max", "hardtanh", "relu6"}
@@ -84,7 +86,7 @@ def _has_a_constant_along_dim_1(node: Node) -> bool:
 
 
 def _follows_a_linear_layer(node: Node) -> bool:
-    """Whether only ops that OpenVINO may fuse into a layer lie between that layer and this op."""
+    """Whether the op follows a linear layer, with only ops between that OpenVINO may fuse."""
     for source in filter(_varies, node.all_input_nodes):
         if base_name(source) in ("linear", "matmul"):
             weight = source.all_input_nodes[:2][-1]
@@ -98,7 +100,10 @@ def _follows_a_linear_layer(node: Node) -> bool:
 
 
 def _scaled_readers(node: Node) -> Iterator[tuple[Node, Node]]:
-    """Yield (reader, operand) for the op's result, also after more scaling or padding."""
+    """Yield (reader, the operand that it reads) for each user of the op's result.
+
+    The search continues through ops that only scale or pad, to their users.
+    """
     for user in node.users:
         yield user, node
         if base_name(user) in (*_SCALING, "pad", "constant_pad_nd"):
@@ -106,7 +111,7 @@ def _scaled_readers(node: Node) -> Iterator[tuple[Node, Node]]:
 
 
 def _looks_like_a_kernel(node: Node) -> bool:
-    """Whether the op's constant has, in some spatial dim, the size of a later conv's kernel."""
+    """Whether the op's constant matches a later convolution's kernel size in some spatial dim."""
     shapes = [x.shape for x in map(constant_of, node.all_input_nodes) if x is not None]
     layers = (reader for reader, _ in _scaled_readers(node) if base_name(reader).startswith("conv"))
     return any(
@@ -208,7 +213,10 @@ def fault_in(node: Node) -> str | None:
 
 
 def _quantized_fault_in(node: Node, name: str, args: dict[str, Any]) -> str | None:
-    """Return a fault of quantized graphs. Most come of OpenVINO's delaying a dequantization."""
+    """Return why OpenVINO would get this op wrong in a quantized graph, or None.
+
+    Most of these faults arise because OpenVINO moves a dequantization past later ops.
+    """
     is_requantized = any(map(is_quantize, node.users))
     if name.startswith(_LAYERS) and _has_wide_weights(node):
         return 'its 8-bit weights overflow on a CPU without VNNI. Use quantizer="openvino"'

@@ -8,12 +8,13 @@ from torch.fx import Node
 
 from depute.graph import arguments, base_name, constant_of, only_reshapes, op_name, upper_bound
 
-# The runtime refuses a partition's int64 input that is larger than this.
+# The largest int32. The runtime raises an error if a partition's int64 input holds a larger value.
 _LIMIT = 2**31 - 1
 _PRODUCTS = {"pow", "square", "prod", "cumprod", "bitwise_left_shift", "__lshift__"}
 _PRODUCTS |= {"matmul", "mm", "bmm", "mv", "dot", "einsum", "outer", "addcmul", "addmm", "linear"}
 _CASTS = {"_to_copy", "to", "type_as", "copy"}
-# How many ops back a bound is traced. Positions and masks are only a few ops deep.
+# How many producer ops are followed to bound a value. Position and mask computations are only a few
+# ops deep.
 _DEPTH = 8
 
 
@@ -24,7 +25,7 @@ def may_overflow(node: Node) -> bool:
     if not (operands or gives_int64):
         return False
     constants = [x for x in operands if constant_of(x) is not None]
-    # A slice's `end` is often the largest int64, which is no value of a tensor.
+    # Ignore a slice's `end`. It is often the largest int64, but never becomes a tensor element.
     numbers = [x for key, x in arguments(node).items() if isinstance(x, int) and key != "end"]
     if any(_bound(x, 0) > _LIMIT for x in (*constants, *numbers)):
         return True
@@ -50,7 +51,8 @@ def _bound(operand: Any, depth: int) -> float:
         return 2 ** (8 * dtype.itemsize)
     if operand.op != "call_function" or depth == 0:
         return _LIMIT
-    # An op whose result may be larger runs elsewhere, and that result is then checked as an input.
+    # Cap the bound. An op whose result may be larger runs outside OpenVINO, and the runtime checks
+    # that result when it enters the partition.
     return min(_result_bound(operand, depth - 1), _LIMIT)
 
 
@@ -68,7 +70,7 @@ def _result_bound(node: Node, depth: int) -> float:
         return math.inf
     if name in ("add", "sub", "rsub"):
         return (bound("self") + bound("other")) * max(bound("alpha"), 1)
-    if name in ("neg", "abs"):  # The least int32 has no opposite.
+    if name in ("neg", "abs"):  # Negating the lowest int32 overflows.
         return bound("self") + 1
     if name == "mul":
         return bound("self") * bound("other")

@@ -1,10 +1,10 @@
 """Makes a model report a NaN that it computes, before a kernel turns that NaN into a number.
 
-Each check is an extra boolean output, named after the op that makes the NaN. The runtime fails a
-run in which one is true. A NaN that reaches an output, or that `where` discards, needs no check.
+Each check is an extra boolean output, named after the op that makes the NaN. The runtime raises
+an error if one is true. A NaN that reaches an output, or that `where` discards, needs no check.
 
-Most ops also make NaN from an infinity. Checking every layer's result would be slow, so the first
-such op that an infinity can reach checks its operand instead.
+Most ops can also turn an infinity into NaN. Checking every such op's result would be slow, so
+instead the operand is checked for infinity, at the first such op that an infinity can reach.
 """
 
 import functools
@@ -22,15 +22,17 @@ _PARTIAL = {"Log", "Sqrt", "Power", "Divide", "Mod", "FloorMod"}
 _PARTIAL |= {"Acos", "Asin", "Acosh", "Atanh", "ErfInv"}
 _MOVES = {"Reshape", "Squeeze", "Unsqueeze", "Transpose", "Broadcast", "Concat", "Slice", "Select"}
 _ARITHMETIC = {"Add", "Subtract", "Multiply", "Divide", "Negative", "Log", "Sqrt"}
-# The ops that treat a NaN as PyTorch does. Any other op may lose it. A check between a softmax and
-# its MatMul would also keep OpenVINO from fusing attention.
+# The ops that propagate NaN as PyTorch does, so their operands need no check. Any other op may turn
+# NaN into a number. MatMul must be listed for another reason too: a check between a softmax and its
+# MatMul would keep OpenVINO from fusing attention.
 _KEEPS_NAN = _MOVES | _ARITHMETIC | {"MatMul", "Result"}
 
 # The ops whose results are finite even if an operand is infinite.
 _BOUNDED = {"Tanh", "Sigmoid", "Erf", "Sign", "Atan", "FakeQuantize", "Softmax"}
-# The ops that can meet opposite infinities, and then give NaN as PyTorch does.
+# The ops that may add +inf to -inf, and then give NaN as PyTorch does.
 _SUMS = {"ReduceSum", "ReduceMean", "CumSum", "Softmax", "LogSoftmax"}
-# The ops that treat an infinity as PyTorch does. Any other op refuses one.
+# The ops that treat an infinity as PyTorch does. If one may reach any other op, a check makes that
+# an error.
 _TAKES_INFINITY = _MOVES | _ARITHMETIC | _PARTIAL | _BOUNDED | _SUMS | {"Result", "Convert"}
 _TAKES_INFINITY |= {"ConvertLike", "StridedSlice", "Split", "VariadicSplit", "Pad", "Tile", "Roll"}
 _TAKES_INFINITY |= {"Gather", "GatherElements", "GatherND", "ScatterUpdate", "ScatterNDUpdate"}
@@ -115,12 +117,13 @@ def add_nan_checks(model: Any, input_count: int) -> set[Any]:
 
     Returns the values that may still hold an infinity.
     """
-    # The values that depend on an input's elements, and those of them that may hold an infinity.
+    # `varying` has the values that depend on an input's elements. `unbounded` has those of them
+    # that may hold an infinity.
     varying = {parameter.output(0) for parameter in model.get_parameters()}
     unbounded = {parameter.output(0) for parameter in model.get_parameters()[:input_count]}
-    # The op whose NaN each value may hold.
+    # For each value that may hold NaN, the type of the op that would have made it.
     origins: dict[Any, str] = {}
-    # For each value to check: the op to name, and whether an infinity is refused too.
+    # For each value to check: the op to name in the error, and whether an infinity also fails.
     checks: dict[Any, tuple[str, bool]] = {}
     for op in model.get_ordered_ops():
         kind, operands = op.get_type_name(), op.input_values()

@@ -24,7 +24,7 @@ from depute_openvino.sdk import ov
 
 
 class OpenVINOPartitioner(GraphPartitioner):
-    """Hands OpenVINO every op that it converts, within `only_ops` and `skip_ops`.
+    """Hands OpenVINO every op that it can convert, as far as `only_ops` and `skip_ops` allow.
 
     `device` is "CPU", "GPU" or "NPU", and need not be on this machine. With `fp16`, a GPU computes
     in fp16. An NPU always does, and takes only static shapes.
@@ -65,10 +65,11 @@ class OpenVINOPreprocess(GraphPreprocess):
     passes = (fold_batch_norm,)
 
     def compile(self, subgraph: Subgraph, compile_specs: Sequence[CompileSpec]) -> PreprocessResult:
-        """The blob's body is a list of strings, each after its size.
+        """Convert a partition, and serialize it as a list of size-prefixed strings.
 
-        They are the device, the precision, the model's XML and the key of its weights, and then the
-        name of each mutable buffer and the key of its initial value.
+        The strings are the device, the precision, the model's XML, and the key of its weights in
+        the file's named data. For each mutable buffer, its name and the key of its initial value
+        follow.
         """
         model, named = conversion.convert(subgraph), {}
         conversion.drop_tensor_names(model)

@@ -1,6 +1,7 @@
 """Converts PyTorch's quantize and dequantize ops to the patterns that OpenVINO runs on integers.
 
-OpenVINO's own conversion drops them, on the assumption that NNCF quantized the model.
+OpenVINO's own conversion drops them, on the assumption that NNCF, Intel's quantization tool,
+quantized the model.
 """
 
 from typing import Any
@@ -13,7 +14,7 @@ _ops = ov.opset13
 
 
 def _constants(node: Any, *indices: int) -> list[Any]:
-    """Return the values of some arguments, with 0 for None. Any other kind of argument raises."""
+    """Return the values of constant arguments, with 0 for None. Raises if one is not constant."""
     sources = [node.get_input(index).get_node() for index in indices]
     return [0 if x.get_type_name() == "PtFrameworkNode" else x.data.copy() for x in sources]
 
@@ -53,7 +54,10 @@ EXTENSIONS = [
 
 
 def hide_boolean_casts(model: Any) -> None:
-    """In a quantized model, OpenVINO mistakes a mask's cast for a dequantization, and fails."""
+    """In a quantized model, replace each cast from boolean with a `Select` of 1 or 0.
+
+    OpenVINO would mistake the cast for a dequantization, and fail.
+    """
     ops = model.get_ops()
     if not any(op.get_type_name() == "FakeQuantize" for op in ops):
         return

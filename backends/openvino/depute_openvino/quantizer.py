@@ -10,7 +10,8 @@ from depute.quantizers import SCHEMES, Role, Scheme, TableQuantizer
 class OpenVINOQuantizer(TableQuantizer):
     """Quantizes a model for OpenVINO. See `TableQuantizer` for the arguments."""
 
-    # A CPU without VNNI adds pairs of products in 16 bits, which 8-bit weights could overflow.
+    # "int8" uses 7-bit weights. A CPU without VNNI adds pairs of products in 16 bits, which 8-bit
+    # weights could overflow.
     schemes: ClassVar[Any] = {
         "int8": Scheme(activations=torch.uint8, weight_bits=7),
         "int8-weights": SCHEMES["int8-weights"],

@@ -3,8 +3,9 @@
 import sys
 from typing import Any
 
-# Importing OpenVINO reports to Intel, unless the user has opted out or the reporting package is
-# absent. With None in its place, that package cannot be imported, and OpenVINO uses a stub.
+# Importing OpenVINO sends usage data to Intel, unless the user has opted out or the telemetry
+# package is absent. Setting that package to None in `sys.modules` makes its import fail, so
+# OpenVINO uses a stub.
 _telemetry = sys.modules.get("openvino_telemetry")
 _modules: dict[str, Any] = sys.modules
 _modules["openvino_telemetry"] = None

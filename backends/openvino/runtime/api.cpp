@@ -13,7 +13,8 @@ constexpr char kLibrary[] = "libopenvino_c.dylib";
 constexpr char kLibrary[] = "libopenvino_c.so";
 #endif
 
-// Prefers the library of the Python package beside ours, whose file name holds its version.
+// Prefers the library in the `openvino` Python package that is installed next to this plugin's
+// package. That library's file name includes a version, so the folder is searched.
 std::string library_path() {
   const auto packages = os::file_that_holds(kLibrary).parent_path().parent_path();
   std::error_code absent;
@@ -36,7 +37,7 @@ Api load_api() {
   if (!loaded.name) fail(DEPUTE_UNAVAILABLE, path, " lacks ov_" #name ". Install a newer OpenVINO");
   DEPUTE_OPENVINO_FUNCTIONS(DEPUTE_FIND)
 #undef DEPUTE_FIND
-  // The core is never freed, because a loaded model may outlive static objects.
+  // OpenVINO's Core object is never freed, because a loaded model may outlive static objects.
   if (loaded.core_create(&loaded.core) != OK) fail(DEPUTE_UNAVAILABLE, path, " cannot start");
   return loaded;
 }

@@ -1,7 +1,7 @@
 // OpenVINO's C API, loaded at run time. Unlike its C++ API, it works with any compiler.
 #pragma once
 
-// windows.h has a type of this name.
+// Rename OpenVINO's BOOLEAN, because windows.h has a type of that name.
 #define BOOLEAN OV_BOOLEAN
 #include <openvino/c/ov_core.h>
 #undef BOOLEAN

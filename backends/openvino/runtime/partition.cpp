@@ -106,12 +106,14 @@ Partition::Partition(Session& session, const depute_init_args& args) {
   }
 
   settings_ = {{"PERFORMANCE_HINT", "LATENCY"}};
-  // By default, OpenVINO would choose bf16 or fp16, and quantize the inputs of int8 weights.
+  // Fix the precision. By default, OpenVINO would choose bf16 or fp16, and would quantize the
+  // activations of layers that have int8 weights.
   if (device_.rfind("NPU", 0) != 0) {
     settings_["INFERENCE_PRECISION_HINT"] = precision;
     settings_["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0";
   }
-  // Snippets, the CPU plugin's fuser, crashes on masked attention and is wrong on some int8 layers.
+  // Disable Snippets, the CPU plugin's op fuser. It crashes on masked attention, and gives wrong
+  // results for some int8 layers.
   if (device_ == "CPU") {
     settings_["SNIPPETS_MODE"] = "DISABLE";
     settings_["INFERENCE_NUM_THREADS"] = std::to_string(host->threads);
@@ -122,7 +124,7 @@ Partition::Partition(Session& session, const depute_init_args& args) {
   try {
     compile(false);
   } catch (const Failure& failure) {
-    // Export asks only the CPU plugin, so another device may still refuse the model.
+    // Export checks the model only against OpenVINO's CPU plugin, so another device may refuse it.
     fail(device_ == "CPU" ? DEPUTE_BACKEND_FAILED : DEPUTE_UNAVAILABLE,
          "OpenVINO cannot compile a partition for the ", device_, ": ", failure.message);
   }
@@ -146,7 +148,8 @@ void Partition::add_buffer(Session& session, const depute_host* host, const std:
   buffers_.push_back(&session.buffers[name]);
 }
 
-// Timing each layer slows a model down, so that takes a compilation of its own.
+// Per-layer timing is a compile option that slows a model down, so the model is compiled again
+// whenever profiling is turned on or off.
 void Partition::compile(bool profiling) {
   settings_["PERF_COUNT"] = profiling ? "YES" : "NO";
   std::vector<ov_property_t> properties;
@@ -199,7 +202,8 @@ void Partition::execute(const depute_execute_args& args) {
   for (MutableBuffer* buffer : buffers_) std::swap(buffer->value, buffer->next);
 }
 
-// A check is a boolean output, which has the name of the op that may have made a NaN.
+// Fails if the model computed a NaN. Export adds boolean outputs that report this, each named after
+// the op that may have made the NaN.
 void Partition::refuse_computed_nan(size_t output) {
   const auto found =
       make<OvTensor>(api().infer_request_get_output_tensor_by_index, request_.get(), output);

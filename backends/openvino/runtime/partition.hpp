@@ -26,8 +26,9 @@ class Partition {
   Request request_;
   bool profiling_ = false;
   std::vector<MutableBuffer*> buffers_;
-  std::vector<size_t> nan_checks_;  // Indices of the model's outputs.
-  // Each output's sizes, or nothing if they vary, so that OpenVINO must allocate the output.
+  // The indices of the model's extra boolean outputs, which are true if it computed a NaN.
+  std::vector<size_t> nan_checks_;
+  // Each output's sizes, or nullopt if they vary. In that case OpenVINO allocates the output.
   std::vector<std::optional<std::vector<int64_t>>> output_sizes_;
 };
 

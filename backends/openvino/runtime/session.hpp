@@ -38,7 +38,8 @@ struct Session {
       fail(DEPUTE_UNAVAILABLE, "the file is for the ", kind, ", but the option device is ", wanted,
            ". Export it for that device");
     }
-    // Listing the devices loads every driver, which takes long.
+    // The CPU is always present, so skip listing the devices, which is slow as it loads every
+    // driver.
     if (wanted == "CPU") return wanted;
     const std::vector<std::string> present = device_names();
     for (const std::string& name : present) {

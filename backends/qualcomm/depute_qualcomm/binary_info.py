@@ -25,7 +25,10 @@ def _text(address: int) -> str:
 
 
 def _items(address: int, size: int) -> list[int]:
-    """Return the address of each item of an array, given that of its count and pointer."""
+    """Return the address of each item of a C array whose items have `size` bytes.
+
+    The array's count is at `address`, and the pointer to its items is 8 bytes later.
+    """
     return [_pointer(address + 8) + size * index for index in range(_number(address))]
 
 
@@ -39,7 +42,10 @@ def _tensor(address: int) -> tuple[str, int, list[int], float, int]:
 
 
 def describe(folder: str) -> tuple[int, dict[str, Any]]:
-    """Return the Qnn_SocModel_t (or 0) of context.bin, and each graph's inputs and outputs."""
+    """Return the chip that `folder`/context.bin is for, and each graph's inputs and outputs.
+
+    The chip is a Qnn_SocModel_t, or 0 if the binary does not name one.
+    """
     import onnxruntime_qnn as qnn
 
     library = ctypes.CDLL(str(Path(qnn.get_qnn_htp_path()).with_name("libQnnSystem.so")))

@@ -23,7 +23,7 @@ from depute.plugins import PreprocessResult, blobs
 from depute_qualcomm.plugin import BACKEND_ID
 
 _ENVELOPES = {version: Envelope(magic=b"DQNN", version=version) for version in (1, 2)}
-# Smaller initializers stay inside their graph.
+# An initializer of at least this many bytes is moved out of its graph, so that it can be shared.
 _SMALLEST_SHARED = 4096
 
 
@@ -35,16 +35,18 @@ class Port:
     # The element type, numbered as in ONNX.
     dtype: int
     shape: list[int]
-    # For an index tensor, the size that it indexes, since the HTP checks no bounds. Otherwise 0.
+    # For an index tensor, the size of the dim that it indexes, and otherwise 0. The runtime checks
+    # indices against this, since the HTP checks no bounds.
     limit: int = 0
-    # The quantization, if any. Where the model has floats instead, the runtime converts them.
+    # The quantization, if any. If the model's own tensor is float, the runtime quantizes or
+    # dequantizes it.
     scale: float = 0.0
     zero_point: int = 0
 
 
 @dataclass(frozen=True)
 class Weight:
-    """An initializer of an ONNX graph, whose data is named data so that a file stores it once."""
+    """An ONNX initializer whose bytes are stored once for the whole file, as named data `key`."""
 
     # The serialized TensorProto, without its `raw_data`.
     header: bytes

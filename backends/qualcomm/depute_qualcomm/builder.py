@@ -26,7 +26,7 @@ from depute_qualcomm.chips import find_chip
 BOOL, INT32 = TensorProto.BOOL, TensorProto.INT32
 FP16, FP32 = TensorProto.FLOAT16, TensorProto.FLOAT
 FP16_MAX = 65504.0
-# Attention masks are clamped to this, since an overflow gives NaN from the HTP v79 on.
+# Attention masks are clamped to this, since an overflow gives NaN on HTP version 79 and later.
 MASK = -30000.0
 _MAX_RANK = 5
 # The HTP has 32-bit addresses, and ONNX limits its files to the same size.
@@ -79,7 +79,10 @@ def _integers(name: str, q: Quantization) -> Value:
 
 
 def _layer_kind(node: Node) -> tuple[str, bool]:
-    """An embedding counts as a linear layer, so that a language model's tied weights stay one."""
+    """Return the kind of layer that a node is. Only layers of one kind may share a stored weight.
+
+    An embedding counts as a linear layer, so that a language model's tied weights are stored once.
+    """
     name = base_name(node)
     return "linear" if name == "embedding" else name, bool(arguments(node).get("transposed"))
 
@@ -131,8 +134,9 @@ class OnnxBuilder(Builder):
         value = check(operand).value
         if not value.quantization or operand.dtype == torch.float16:
             value = self.read(operand)
-        # ONNX Runtime strips the quantization from a Transpose that leads straight from an input to
-        # an output, which QNN then refuses. It does not look through a change of rank.
+        # If only Transposes lie between an input and an output, ONNX Runtime strips their
+        # quantization, and QNN then refuses the graph. Flattening the tensor and reshaping it back
+        # prevents that, as ONNX Runtime does not look through a change of rank.
         if value.quantization and value.name in self._transposed_inputs:
             value = self.reshape(self.reshape(value, [math.prod(operand.shape)]), operand.shape)
         # Each output needs a tensor of its own.
@@ -165,8 +169,8 @@ class OnnxBuilder(Builder):
     def array(self, data: Any, dtype: int = 0, quantization: Any = None) -> Value:
         """Store a constant, once for each `quantization` and each kind of layer that reads it.
 
-        QNN keeps the scale in the tensor, and ONNX Runtime reorders a layer's weight under its
-        name. Two readers of one name would therefore get the first one's scale and order.
+        QNN attaches the scale to the tensor, and ONNX Runtime transposes a layer's weight without
+        renaming it. If two such readers shared a name, both would get the first's scale and layout.
         """
         array = np.asarray(data.detach() if torch.is_tensor(data) else data)
         dtype = dtype or helper.np_dtype_to_tensor_dtype(array.dtype)

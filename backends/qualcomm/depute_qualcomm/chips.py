@@ -1,4 +1,4 @@
-"""The chips that can be compiled for."""
+"""The Qualcomm chips that this backend can compile for."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,7 @@ CHIPS = (
 
 
 def find_chip(name: str) -> Chip:
-    """Look a chip up by name. Qualcomm's compiler would accept a wrong name silently."""
+    """Look a chip up by name, or raise: Qualcomm's compiler would accept a wrong name silently."""
     for chip in CHIPS:
         if chip.name == str(name).upper():
             return chip

@@ -25,7 +25,7 @@ _CHATTER = re.compile("LIBNATIVE|File mapped weights|encryption config")
 @dataclass(frozen=True)
 class Compiled:
     context: bytes
-    # The name and the drawing of each graph that was compiled.
+    # The name of each compiled graph, and its Graphviz drawing ("" unless `draw` was set).
     graph_names: list[str]
     drawings: list[str]
 
@@ -51,7 +51,7 @@ def _run(task: Callable[..., Any], folder: Path, *request: Any) -> Any:
     except ToolFailed as why:
         raise BackendError(f"the process of Qualcomm's compiler failed: {why}") from None
     if code:
-        # Reasons are stored in the .pte file, so they must not contain a temporary path.
+        # The reason for declining is stored in the .pte file, so remove the temporary path.
         log = (folder / "log").read_text(errors="replace").replace(str(folder), ".")
         raise Unsupported(f"it crashed with signal {-code}" if code < 0 else _reason(log))
     return pickle.loads((folder / "answer").read_bytes())
@@ -85,7 +85,10 @@ def _graph_name(path: Path) -> str:
 
 
 def _reason(log: str) -> str:
-    """Return the log's first errors, which give the cause. The last only forbids CPU fallback."""
+    """Return the log's first three messages, which give the cause of a failure.
+
+    The last message only says that ops may not fall back to the CPU.
+    """
     plain = re.sub(r"\x1b\[\d*;?\d*m|\d{4}-\d\d-\d\d [\d:.]+ \[[^\]]*\]", "", log)
     lines = [line.strip() for line in plain.splitlines() if not _CHATTER.search(line)]
     return " ".join(list(dict.fromkeys(filter(None, lines)))[:3])[:600]

@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-# A Qnn_DataType_t has its kind in the high byte and its bits in the low, as 0x16 for 16 bits.
+# A Qnn_DataType_t's high byte indexes this tuple. Its low byte is the bit width, written with
+# decimal digits: 0x16 means 16 bits.
 _KINDS = ("int", "uint", "float", "sfixed", "ufixed", "bool")
 
 
@@ -12,7 +13,7 @@ def dtype_name(code: int) -> str:
 
 
 def to_dot(dump: dict[str, Any]) -> str:
-    """`dump` is the JSON in which ONNX Runtime describes what it gave Qualcomm's compiler."""
+    """Draw `dump`, ONNX Runtime's JSON description of the graph it gave Qualcomm's compiler."""
     tensors, nodes = dump["graph"]["tensors"], dump["graph"]["nodes"]
     makers = {tensor: name for name, node in nodes.items() for tensor in node["output_names"]}
     lines = []

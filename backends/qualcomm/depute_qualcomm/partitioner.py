@@ -18,13 +18,16 @@ from depute_qualcomm.sharding import shard
 
 
 class QnnPartitioner(RulePartitioner):
-    """Hands the HTP of the chip `soc` every op that it compiles. Unquantized ops run in fp16.
+    """Delegates every op that compiles for the HTP of the chip `soc`. Unquantized ops run in fp16.
 
-    With `precompile=False`, the file holds graphs that the device compiles at load time. By
-    default it does so only if context binaries would repeat over 32 MiB of weights, as a language
-    model's two methods do. `shards` splits each partition into that many contexts. With
-    `share_weights`, all partitions go into one context binary, which stores equal weights once.
-    `draw` keeps a drawing of each QNN graph.
+    With `precompile=True`, the model file holds QNN context binaries, which are compiled graphs
+    with their weights. With `precompile=False`, it holds ONNX graphs that the device compiles at
+    load time. The default is to precompile, unless the binaries would duplicate over 32 MiB of
+    weights, as a language model's two methods would.
+
+    `shards` splits each partition into that many smaller ones. With `share_weights`, all partitions
+    go into one context binary, which stores equal weights once. `draw` keeps a drawing of each QNN
+    graph.
     """
 
     backend_id = BACKEND_ID

@@ -19,7 +19,7 @@ from depute_qualcomm.chips import find_chip
 from depute_qualcomm.rules import rules
 from depute_qualcomm.wrapping import WRAPPED, unwrap
 
-# By default, partitions are compiled to contexts unless those would repeat more weights than this.
+# By default, partitions are precompiled unless that duplicates more weight bytes than this.
 _MOST_REPEATED = 32 << 20
 
 
@@ -61,7 +61,10 @@ class QnnPreprocess(RulePreprocess):
         compile_specs: Mapping[str, Sequence[Sequence[CompileSpec]]],
         keys: set[str],
     ) -> dict[str, list[PreprocessResult]]:
-        """Store ONNX graphs that share their weights, where contexts would each hold a copy."""
+        """Store uncompiled ONNX graphs that share weights, which context binaries would duplicate.
+
+        If sharing is not wanted, this raises Unsupported, and each partition is then lowered alone.
+        """
         repeated = _repeated_bytes([program for listed in programs.values() for program in listed])
         least = _MOST_REPEATED if "precompile" in keys else 0
         if repeated <= least or keys & {"always_precompile", "draw", WRAPPED.key}:

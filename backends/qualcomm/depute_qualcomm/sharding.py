@@ -12,9 +12,10 @@ _SLACK = 0.15
 
 
 def shard(nodes: Sequence[Node], chains: Sequence[Sequence[Node]], count: int) -> list[list[Node]]:
-    """Cut nodes into up to `count` shards of about equal weights, where the least data crosses.
+    """Cut nodes into up to `count` shards, each with about the same number of bytes of weights.
 
-    The nodes of a chain, such as a quantized op with its conversions, stay together.
+    Each cut goes where the fewest bytes of activations cross it. Each of `chains` lists nodes that
+    must stay together, such as a quantized op and its quantize and dequantize nodes.
     """
     by_last = {chain[-1]: list(chain) for chain in chains}
     inner = {node for chain in chains for node in chain[:-1]}

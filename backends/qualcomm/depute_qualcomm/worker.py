@@ -1,7 +1,7 @@
 """The code that runs in the separate process of Qualcomm's compiler.
 
-Each task gets a new fork. The compiler numbers tensors with process-wide counters, so only a fresh
-process gives the same bytes each time. A fork also contains any crash.
+Each task runs in a new fork. The compiler numbers tensors with process-wide counters, so only a
+fresh process gives reproducible output. A crash also ends only the fork.
 """
 
 import ctypes
@@ -27,7 +27,7 @@ def compile_graphs(folder: str, count: int, soc_model: int, draw: bool) -> None:
     for index in range(count):
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
-        # ONNX Runtime's optimizations change the results of QDQ graphs.
+        # ONNX Runtime's optimizations would change the results of quantized (QDQ) graphs.
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         for key, value in {
             "session.disable_cpu_ep_fallback": 1,
@@ -65,7 +65,7 @@ def in_fork(task: Callable[..., Any], folder: str, *request: Any) -> int:
     if pid := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     try:
-        # End this fork when its parent ends, as it does on an interrupt.
+        # Kill this fork if its parent ends, for example on Ctrl-C.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
         log = os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT)
         for stream in (1, 2):

@@ -1,4 +1,4 @@
-// Parses a blob, and wraps a context binary in ONNX.
+// Parses a partition's serialized data (its blob), and builds the ONNX model that loads it.
 #include "blob.hpp"
 
 #include <optional>
@@ -15,7 +15,8 @@ std::string_view view_of(depute_bytes data) {
 // Strings and lists are preceded by their length.
 std::string_view read_string(BlobReader& reader) { return view_of(reader.take(reader.read())); }
 
-// Reads a key and a CRC-32, and returns the named data of that key unless the key is empty.
+// Reads a key and a CRC-32, and returns the data that the model file stores under that key. An
+// empty key gives nothing.
 std::optional<std::string_view> read_shared(BlobReader& reader, const depute_host* host) {
   const std::string key(read_string(reader));
   const uint32_t crc = reader.read();
@@ -92,7 +93,7 @@ Blob::Blob(depute_bytes data, const depute_host* host) {
 }
 
 std::string Blob::graph_model() const {
-  // Protocol Buffers merges repeated messages, so each weight is appended as a graph of its own.
+  // Append each weight as another `graph` field. Protocol Buffers merges them all into one.
   enum { kGraph = 7, kInitializer = 5, kRawData = 9 };
   std::string model(graph);
   for (const auto& [header, data] : weights) {

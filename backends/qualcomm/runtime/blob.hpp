@@ -17,7 +17,7 @@ struct Port {
 };
 
 struct Blob {
-  // The string views below point into `data` or into the host's named data.
+  // The string views below point into `data`, or into data that the model file's partitions share.
   Blob(depute_bytes data, const depute_host* host);
 
   // Wraps the context binary in a one-node ONNX model, which is the form that ONNX Runtime loads.

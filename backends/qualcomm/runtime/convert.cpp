@@ -42,7 +42,8 @@ float to_float(uint16_t half) {
   return half & kSign ? -size : size;
 }
 
-// Rejects NaN and values from `end` up. Large negative values pass, since they are attention masks.
+// Returns `converted`, but fails if `value` is NaN or at least `end`. Large negative values are
+// allowed, because attention masks contain them.
 template <class T>
 T checked(const Port& port, float value, float end, T converted) {
   if (!(value < end)) {

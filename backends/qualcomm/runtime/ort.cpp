@@ -85,7 +85,7 @@ os::Library open_library(const std::string& path) {
   return library;
 }
 
-// Fails early if the HTP cannot be reached, so that other phones never load ONNX Runtime.
+// Fails early without an HTP (Qualcomm's NPU), so that such phones never load ONNX Runtime.
 void require_driver() {
   if (!kEmulated) {
     const os::Library driver("libcdsprpc.so");

@@ -79,7 +79,7 @@ void Partition::load(bool profiling) {
   try {
     graph_.emplace(model, settings);
   } catch (const Failure& why) {
-    // The emulator loads every chip's partitions, so there the fault is in the blob.
+    // On a device the chip may be the wrong one. The emulator runs any chip, so keep its status.
     fail(kEmulated ? why.status : DEPUTE_UNAVAILABLE,
          "the HTP does not load a partition made for the ", blob_.soc,
          ". Is this another chip, or an older QNN? ", why.message);
@@ -108,7 +108,7 @@ void Partition::run(const depute_host* host) {
 
 void Partition::execute(const depute_execute_args& args) {
   const size_t inputs = blob_.inputs.size();
-  // A forged file could pass other values than at load, so each run checks its arguments again.
+  // A malicious file could pass different arguments than it did at load, so check them in each run.
   for (size_t i = 0; i < inputs; ++i) {
     const Port& port = blob_.inputs[i];
     const Conversion& conversion = conversion_for(*args.inputs[i], port, false);

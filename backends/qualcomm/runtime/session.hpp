@@ -11,10 +11,10 @@ std::string this_chip();
 struct Session {
   explicit Session(const depute_open_args& args);
 
-  // The chip of this machine, or the one to emulate. Empty if it is not known.
+  // This machine's chip, as the option "soc" or else the system names it. Empty if it is unknown.
   std::string soc;
   Settings settings;
-  // The bytes of all partitions' staging buffers, for the host's memory limit.
+  // The total size of all partitions' input and output buffers, to check against the memory limit.
   uint64_t port_bytes = 0;
 };
 

@@ -14,14 +14,15 @@ from depute_qualcomm.builder import OnnxBuilder, Value
 from depute_qualcomm.rules.movement import sliced
 
 MOST_DEPTHWISE_STRIDE = 3
-# Most of the faults are in kernels with a longer side than this.
+# Most of the faults occur when the convolution's window is higher or wider than this.
 _LARGEST_USUAL_KERNEL = 7
 
 
 def needs_dense(w: Window) -> bool:
     """Whether a quantized depthwise convolution must be emitted as an ordinary one.
 
-    The HTP is wrong for a strided one of 2 to 4 channels. If neither form compiles, this raises.
+    The HTP miscomputes a strided depthwise convolution of 2 to 4 channels. With more channels, this
+    raises Unsupported if the stride is too large to compile.
     """
     if 4 < w.groups == w.input_shape[1] and max(w.stride) > MOST_DEPTHWISE_STRIDE:
         raise Unsupported(f"quantized and depthwise, its stride is over {MOST_DEPTHWISE_STRIDE}")
@@ -50,7 +51,7 @@ def check_window(w: Window, is_quantized: bool) -> None:
 
 
 def convolve(g: OnnxBuilder, w: Window, image: Value, *parameters: Value) -> Value:
-    """`parameters` are the weight and any bias."""
+    """Emit the convolution and its workarounds. `parameters` are the weight and any bias."""
     if w.transposed:
         settings = {"pads": w.before + w.after, "output_padding": w.output_padding}
         return g.op("ConvTranspose", image, *parameters, strides=w.stride, **settings)
@@ -81,12 +82,12 @@ def _is_one_padded_column(w: Window) -> bool:
 
 
 def _has_wrong_stride(w: Window, is_quantized: bool) -> bool:
-    """Whether to compute every position instead, and then keep those that the stride picks."""
+    """Whether the HTP gets this stride wrong, so that a stride of 1 and a slice must replace it."""
     skips_absent_rows = w.input_shape[2] == 1 < w.stride[0]
     if skips_absent_rows or _is_one_padded_column(w) or (_is_large(w) and w.stride == (2, 2)):
         return True
     leaves_gaps = any(map(operator.gt, w.stride, w.kernel))
-    # The HTP works on blocks of 32 channels, and has other kernels for a last block of up to 4.
+    # The HTP works on blocks of 32 channels, and runs different code if the last has at most 4.
     has_few_channels = 0 < w.groups % 32 <= 4 if is_quantized else w.groups == 1
     return _is_depthwise(w) and (leaves_gaps or has_few_channels)
 
@@ -94,9 +95,10 @@ def _has_wrong_stride(w: Window, is_quantized: bool) -> bool:
 def _needs_another_column(w: Window) -> bool:
     """Whether to pad one more column and drop its result, to avoid a faulty special case.
 
-    The HTP ignores the dilation of a window that fits only once. With "same" padding, it splits a
-    single row into 8, and is wrong if a window reaches past the adjacent part. Its special kernel
-    for a 9x9 window on three channels, as in SRCNN, is wrong on integers.
+    There are three such cases. The HTP ignores the dilation of a window that fits in the width only
+    once. With "same" padding, it splits an image of height 1 into 8 parts, and is wrong if a window
+    reaches beyond the next part. And its code for a 9x9 window on three channels, as in SRCNN, is
+    wrong on integers.
     """
     height, width = w.input_shape[2:]
     keeps_length = w.stride[1] == 1 and w.before[1] + w.after[1] == w.spans[1] - 1

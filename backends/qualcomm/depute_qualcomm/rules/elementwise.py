@@ -12,13 +12,17 @@ from depute_qualcomm.builder import BOOL, FP16, FP16_MAX, OnnxBuilder, Value
 from depute_qualcomm.rules.table import as_result, between, rule
 
 _SMALLEST_NORMAL = 2.0**-14
-# Outside this range, exp underflows or overflows fp16. Far outside, the HTP's Exp wraps around.
+# The input of exp is clamped to this range. Outside it the result underflows or overflows fp16, and
+# far outside it the HTP's Exp wraps around.
 _EXPONENTS = (-20.0, 11.5)
 
 
 @rule("maximum minimum", quantized=True)
 def extreme(g: OnnxBuilder, x: Operand, y: Operand) -> Value:
-    """The HTP merges a quantized number into an earlier clamp, without regard to their scales."""
+    """Lower maximum and minimum. If quantized, a scalar operand becomes the bound of a clamp.
+
+    As an operand, the HTP would merge the scalar into an earlier clamp and ignore their scales.
+    """
     for tensor, other in ((x, y), (y, x)) if g.result.quantization else ():
         if (number := _number_in(other)) is not None and tensor.constant is None:
             bounds = (number, None) if base_name(g.node) == "maximum" else (None, number)
@@ -80,8 +84,8 @@ def _number_in(y: Any) -> float | None:
 def _repeated(g: OnnxBuilder, factor: float) -> Value:
     """Repeat a quantized factor along the result's last dim that is longer than 1.
 
-    The HTP folds a single number into a later addition. That loses a fused ReLU, and gives noise if
-    the number is negative.
+    The HTP would fold a single-element factor into a later addition. That drops a fused ReLU, and
+    gives garbage if the factor is negative.
     """
     shape = g.result.shape
     if (dim := max((i for i, size in enumerate(shape) if size > 1), default=None)) is None:
@@ -166,7 +170,7 @@ def prelu(g: OnnxBuilder, x: Operand, weight: Operand) -> Value:
 
 @rule("tanh", quantized=True)
 def tanh(g: OnnxBuilder, x: Operand) -> Value:
-    # Without the clamp, the compiler would use a 20 times coarser table after an Add or a Mul.
+    # Without the clamp, the compiler uses a 20 times coarser lookup table after an Add or a Mul.
     return g.op("Tanh", x if x.quantization else clamp(g, x, -10, 10))
 
 
@@ -214,7 +218,7 @@ def hardsigmoid(g: OnnxBuilder, x: Operand) -> Value:
 def hardswish(g: OnnxBuilder, x: Operand) -> Value:
     if x.quantization:
         return g.op("HardSwish", x)
-    # Multiply by Max(x, -3), or ONNX Runtime would fuse this back into the HTP's HardSwish.
+    # Multiply by Max(x, -3) instead of x, or ONNX Runtime would fuse this into the HTP's HardSwish.
     return g.op("Mul", g.op("Max", x, -3), hardsigmoid(g, x))
 
 

@@ -103,7 +103,8 @@ def avg_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     w = dataclasses.replace(w, groups=channels, after=tuple(settings["pads"][2:]))
     check_window(w, bool(x.quantization))
     if not x.quantization:
-        # A power of two is exact in fp16, and keeps the sum from overflowing.
+        # Sum each window with a depthwise convolution. Its weight is a power of two, which is exact
+        # in fp16, and is small enough to keep the sum from overflowing.
         unit = 2.0 ** -math.ceil(math.log2(area))
         weight = g.floats(torch.full((channels, 1, *w.kernel), unit))
         total = convolve(g, w, image, weight)
@@ -111,7 +112,7 @@ def avg_pool(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
         return _result(g, total if is_exact else g.op("Mul", total, g.floats(1 / (counts * unit))))
     if (counts != area).any():
         raise Unsupported("quantized, each window must count all its elements")
-    # The HTP drops the low bits of a 16-bit sum, so the weights are as large as they can be.
+    # The HTP drops the low bits of a sum of 16-bit values, so use the largest int8 weight.
     integers = torch.full((channels, 1, *w.kernel), 127)
     if needs_dense(w):
         integers, w = dense(integers, channels), dataclasses.replace(w, groups=1)

@@ -79,7 +79,10 @@ def attention(g: OnnxBuilder, q: Any, k: Any, v: Any, *args: Any, **kwargs: Any)
 
 @rules.pattern("softmax.int _softmax", "matmul bmm mm")
 def spelled_out_attention(g: OnnxBuilder, softmax: Call, product: Call) -> Value:
-    """A softmax is too inaccurate alone, but the matmul with the values averages its errors out."""
+    """Lower a softmax together with the matmul that multiplies it by attention's values.
+
+    On the HTP an fp16 softmax is too inaccurate alone, but the matmul averages its errors out.
+    """
     scores, dim = softmax.args["self"], softmax.args["dim"]
     weights, values = product.args.values()
     if weights is not softmax or dim % max(scores.rank, 1) != scores.rank - 1:
@@ -91,11 +94,12 @@ def spelled_out_attention(g: OnnxBuilder, softmax: Call, product: Call) -> Value
 
 
 def _softmax(g: OnnxBuilder, scores: Value, keys: int) -> Value:
-    """Avoids the HTP's Softmax, which has 6 to 13 dB less SNR and sums to less than 1."""
-    # With more keys, the reciprocal of the sum could be subnormal in fp16.
+    """Build softmax from Exp: the HTP's Softmax has 6 to 13 dB less SNR and sums to under 1."""
+    # With this many keys, the reciprocal of the sum could be subnormal in fp16, so use Softmax.
     if keys > 2**13:
         return g.op("Softmax", scores, axis=-1)
-    # Subtracting the maximum rounds the scores, so subtract only as much as `exp` needs.
+    # Subtracting the row's maximum adds rounding error, so shift the scores only as far as is
+    # needed to keep their exponentials and the sum within fp16's range.
     top = g.op("ReduceMax", scores, last := g.ints([-1]))
     shift = g.op("Sub", top, clamp(g, top, 0, math.floor(math.log(2**14 / keys) * 2) / 2))
     weights = exp(g, g.op("Sub", scores, shift))
@@ -103,7 +107,7 @@ def _softmax(g: OnnxBuilder, scores: Value, keys: int) -> Value:
 
 
 def _additive(g: OnnxBuilder, mask: Operand) -> Value:
-    """Return a mask to add to the scores, in which a hidden key has the value MASK."""
+    """Return a mask to add to the scores. A hidden key gets MASK, a large negative number."""
     if mask.dtype != torch.bool:
         known = mask.constant
         return clamp(g, mask, MASK, None) if known is None else g.floats(known.clamp(MASK))

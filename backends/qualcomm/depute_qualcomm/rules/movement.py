@@ -41,7 +41,7 @@ def source_of_values(node: Node) -> Node:
 
 
 def check_product_shape(shape: Sequence[int], columns: int) -> None:
-    """The HTP is wrong or crashes if a matmul's result becomes square matrices of rank 5."""
+    """Decline a matmul result of rank 5 with square matrices: the HTP is wrong or crashes on it."""
     if len(shape) == 5 and shape[-2] == shape[-1] == columns:
         raise Unsupported(f"the HTP is wrong for a product of the shape {list(shape)}")
 
@@ -51,7 +51,8 @@ def permute(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     order = permutation(g.node)
     if x.rank < 5 or 1 not in x.shape:
         return g.move("Transpose", x, perm=order)
-    # Between two reshapes, the HTP's compiler can lose a transpose of rank 5 with a dim of size 1.
+    # Squeeze out the dims of size 1 first. The HTP's compiler can drop a rank-5 transpose that has
+    # such a dim and lies between two reshapes.
     kept = [dim for dim, size in enumerate(x.shape) if size > 1] or [0]
     squeezed = g.reshape(x, [x.shape[dim] for dim in kept])
     moved = g.move("Transpose", squeezed, perm=[kept.index(dim) for dim in order if dim in kept])
@@ -101,7 +102,7 @@ def tile(g: OnnxBuilder, x: Operand, _: Any) -> Value:
     value = g.reshape(x, shape)
     if not _has_other_readers_than_matmuls(g.node):
         return g.move("Tile", value, g.ints(counts))
-    # The HTP's compiler can drop a Tile before a Mul, and leave most of the result unwritten.
+    # Use Gather: the HTP's compiler can drop a Tile before a Mul, leaving most of the result unset.
     for axis, count in reversed(list(enumerate(counts))):
         if count > 1:
             value = _gathered(g, value, axis, list(range(shape[axis])) * count)
@@ -130,7 +131,7 @@ def _gathered(g: OnnxBuilder, x: Any, axis: int, order: Sequence[int]) -> Value:
 def flip(g: OnnxBuilder, x: Operand, dims: list[int]) -> Value:
     value = g.read(x)
     for dim in dims:
-        # A Gather of every index in reverse fails to compile for the SM8750, after a convolution.
+        # Use Slice, because a reversing Gather after a convolution does not compile for the SM8750.
         bounds = -1, -sizes(x.shape)[dim] - 1, axis_of(x, dim), -1
         value = g.move("Slice", value, *(g.ints([bound]) for bound in bounds))
     return value
@@ -143,7 +144,7 @@ def constant_pad(g: OnnxBuilder, x: Operand, amounts: list[int], value: float | 
     if x.quantization and value:
         raise Unsupported("quantized, it pads only with zeros")
     sides = pad_sides(amounts, len(sizes(x.shape)))
-    # If it pads only the end of each row, the HTP's Pad can leave that end unwritten.
+    # If rows are padded only at the end, the HTP's Pad can leave that unwritten, so use Concat.
     if sides[-1][1] and not sides[-1][0]:
         return _padded_by_joining(g, x, sides, value or 0)
     before, after = zip(*sides, strict=True)
@@ -166,9 +167,10 @@ def _padded_by_joining(g: OnnxBuilder, x: Operand, sides: Sequence[Any], number:
 
 
 def _filled(g: OnnxBuilder, source: Value, shape: Sequence[int], number: float) -> Value:
-    """Make a block of one number, which is 0 if quantized, from the single element `source`.
+    """Make a tensor filled with `number` (0 if quantized), computed from the one element `source`.
 
-    The compiler would turn a Concat with a constant block back into a Pad.
+    The result must not be a constant, because the compiler would turn a Concat with a constant back
+    into a Pad.
     """
     if source.quantization:
         return g.move("Tile", g.move("Sub", source, source), g.ints(shape))

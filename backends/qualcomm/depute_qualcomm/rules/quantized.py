@@ -13,7 +13,7 @@ from depute_qualcomm.builder import FP16, FP32, INT32, OnnxBuilder, Value, check
 from depute_qualcomm.rules.table import as_result, check_quantized, rules
 
 quantized = torch.ops.quantized_decomposed
-# The HTP splits a 16-bit weight into two signed bytes, which clips any larger integer to this.
+# The largest 16-bit weight. The HTP splits each into two signed bytes, and so clips larger ones.
 _LARGEST_FACTOR = 0x7F7F
 
 
@@ -21,7 +21,7 @@ _LARGEST_FACTOR = 0x7F7F
 def quantize(g: OnnxBuilder, x: Operand, *_: Any) -> Value:
     if x.rank < 5 or x.value.dtype != FP16:
         return as_result(g, x.value)
-    # Quantizing a matmul's result of rank 5 can crash.
+    # Flatten to a matrix first, because quantizing a rank-5 matmul result can crash.
     return g.reshape(as_result(g, g.reshape(x, [-1, x.shape[-1]])), x.shape)
 
 

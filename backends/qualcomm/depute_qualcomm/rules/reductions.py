@@ -31,8 +31,8 @@ def reduce(g: OnnxBuilder, x: Operand, dims: Any = None, keepdim: bool = False) 
 def mean(g: OnnxBuilder, x: Any, shape: Sequence[int], axes: Sequence[int]) -> Value:
     """Average a value of this shape along the axes, and give it the current result's shape.
 
-    The HTP is wrong on 16-bit integers if an axis has the size 1. It is also wrong for the product
-    of a one-channel image and its mean, so such an image loses its channel dim first.
+    Axes of size 1 are skipped, since the HTP gets those wrong on 16-bit integers. A one-channel
+    image first loses its channel dim, or the HTP would miscompute that image times its mean.
     """
     if not (axes := [axis for axis in axes if shape[axis] > 1]):
         return g.reshape(x, g.result.shape)
@@ -58,7 +58,7 @@ def softmax(g: OnnxBuilder, x: Operand, dim: int, _: Any) -> Value:
 
 @rule("log_softmax.int _log_softmax")
 def log_softmax(g: OnnxBuilder, x: Operand, dim: int, _: Any) -> Value:
-    """Avoids the HTP's LogSoftmax, which is wrong for scores that are far apart."""
+    """Build log_softmax from simpler ops: the HTP's LogSoftmax is wrong for far-apart inputs."""
     scores, middle = g.reshape(x, _around(x, dim)), g.ints([1])
     below = g.op("Sub", scores, g.op("ReduceMax", scores, middle))
     total = g.op("ReduceSum", exp(g, below), middle)

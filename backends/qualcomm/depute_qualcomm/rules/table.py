@@ -49,7 +49,10 @@ def as_result(g: OnnxBuilder, value: Value) -> Value:
 
 
 def between(g: OnnxBuilder, value: Value, low: int, high: int) -> Value:
-    """Clamp quantized integers. ONNX Runtime would drop a Clip that has only one end in range."""
+    """Clamp quantized integers with Max and Min, or Relu.
+
+    Clip is avoided, since ONNX Runtime drops one that has only one bound inside the value's range.
+    """
     q: Any = value.quantization
 
     def bound(integer: int) -> Value:

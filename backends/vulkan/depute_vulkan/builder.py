@@ -26,7 +26,7 @@ class VulkanBuilder(Emitter):
         # An input that is an integer, not a tensor, is None here.
         self._inputs: list[View | None] = []
         self._outputs: list[View] = []
-        # Each mutable buffer that is written, and its new value.
+        # Each mutable buffer that is written, such as a KV cache, paired with its new value.
         self._updates: list[tuple[View, View]] = []
 
     def input(self, operand: Operand) -> Value:
@@ -59,7 +59,7 @@ class VulkanBuilder(Emitter):
         return Value.of(view, operand.dtype)
 
     def _settled(self, value: Value, dtype: torch.dtype) -> View:
-        """Store a value densely in this dtype, in memory that no mutable buffer's update alters."""
+        """Store a value contiguously in this dtype, in memory that is not a mutable buffer's."""
         view: Any = self.view(value, dtype)
         fit = view.is_dense and view.storage.dtype == dtype and not view.storage.state
         return self.check(view if fit else self.copy(value, dtype))

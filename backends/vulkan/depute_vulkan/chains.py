@@ -31,7 +31,8 @@ class Kernel:
     params: list[Any]
     count: Any
     origin: str = ""
-    # A second kernel, chosen by the run-time sizes: one of the two always has a count of 0.
+    # A kernel to run instead of this one at some run-time sizes. Both are dispatched, but one of
+    # the two always has a `count` (of work items) of 0.
     alternative: "Kernel | None" = None
     # For a convolution on textures: its input texture, and the shape of its result.
     texture: Storage | None = None
@@ -44,10 +45,11 @@ def _operator(name: str, swapped: bool = False) -> Any:
 
 @dataclass(eq=False)
 class Term:
-    """A node of a formula: an opcode with arguments, or a View, a Kernel or a number's bits.
+    """A node of a formula. `source` is an opcode applied to `args`, or else a leaf.
 
-    A View or a Kernel is read by row-major index, whatever its shape. The Python operators are
-    floating-point operations, except for the bitwise `&`, `|` and `~`.
+    A leaf is a View, a Kernel or the bits of a number. A View or a Kernel is read by row-major
+    index, whatever its shape. The Python operators are floating-point operations, except for the
+    bitwise `&`, `|` and `~`.
     """
 
     source: Any
@@ -122,7 +124,10 @@ class Chain:
 
     @staticmethod
     def of(term: Term, kernel: Kernel | None = None) -> "Chain | None":
-        """Compile a formula (`kernel`'s input, if given). Return None if over one dispatch."""
+        """Compile a formula, or return None if it does not fit in one dispatch.
+
+        If `kernel` is given, such as a scatter, the formula computes the values that it writes.
+        """
         kernel, *others = [*filter(None, [kernel]), *term.leaves(Kernel)] or [None]
         fixed, views = kernel.operands if kernel else [], term.leaves(View)
         chain = Chain(kernel, fixed + views, term.leaves((int, SymbolicSize, Formula)))

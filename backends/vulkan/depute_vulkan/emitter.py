@@ -1,4 +1,7 @@
-"""The builder that rules call. Values stay formulas and views until a dispatch is unavoidable."""
+"""The builder that lowering rules call to emit shader dispatches.
+
+A value stays an unevaluated elementwise formula, or a strided view, until it must be in memory.
+"""
 
 import dataclasses
 import math
@@ -101,7 +104,7 @@ class Emitter(Builder):
         return Value(Term(view), view.shape, data.dtype, constant=data)
 
     def check(self, view: View) -> View:
-        """Decline a view that a device could not bind, or whose sizes cannot be computed."""
+        """Raise Unsupported for a view that is too large, or whose sizes cannot be computed."""
         if view.storage and (size := view.storage.size_in_bytes) > self.binding_bytes:
             raise Unsupported(
                 f"a tensor of {size} bytes is over the {self.binding_bytes} of one binding. If "

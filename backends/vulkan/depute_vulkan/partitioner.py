@@ -13,7 +13,7 @@ from depute_vulkan.rules import rules
 
 
 class VulkanPartitioner(RulePartitioner):
-    """Hands a GPU every op that the shaders run, within `only_ops` and `skip_ops`.
+    """Delegates to the GPU every op that has a shader, subject to `only_ops` and `skip_ops`.
 
     `fp16` stores float32 weights and intermediates as float16, unless that cannot hold them.
     `textures` keeps the images between convolutions in textures. `max_binding_bytes` is the
@@ -23,7 +23,8 @@ class VulkanPartitioner(RulePartitioner):
     backend_id = BACKEND_ID
     holds_state = mixed_precision = True
     rules = rules
-    # A check on the CPU would copy the tensors that a caller keeps in device memory.
+    # Export adds no run-time checks for fp16 overflow. They run on the CPU, so they would copy
+    # tensors that the caller keeps in device memory.
     checks_overflow = False
 
     def __init__(

@@ -52,7 +52,8 @@ def needed(dispatches: list[Dispatch], outputs: list[View]) -> list[Dispatch]:
         if not (to_buffer or (dispatch.texture and to_texture)):
             continue
         if dispatch.kernel.shape:
-            # A texture shader binds two results, so bind a dummy in place of an unused result.
+            # A texture shader always binds an output buffer and an output texture. If one of them
+            # is not needed, bind a one-element dummy instead.
             if not to_buffer:
                 dispatch.result = View.dense(Storage(storage.dtype, 1), ())
             if not (to_texture := bool(dispatch.texture) and to_texture):
@@ -66,8 +67,8 @@ def needed(dispatches: list[Dispatch], outputs: list[View]) -> list[Dispatch]:
 
 def in_phases(dispatches: list[Dispatch]) -> list[Dispatch]:
     """Schedule each dispatch as late as possible, to group independent ones and free memory."""
-    # A phase is a run of independent dispatches, and a depth counts phases back from the end.
-    # These hold, for each storage, the greatest depth of a later dispatch that reads or writes it.
+    # A phase is a group of independent dispatches, and a depth counts phases back from the end. For
+    # each storage, these hold the greatest depth of a later dispatch that reads or writes it.
     read: dict[Any, int] = defaultdict(int)
     written: dict[Any, int] = defaultdict(int)
     depths = {}

@@ -28,7 +28,11 @@ class Role(enum.IntEnum):
 
 
 class SizeOp(enum.IntEnum):
-    """CONSTANT takes a value, DIM an input and a dim, NUMBER an input, and the rest two sizes."""
+    """The operations from which sizes are computed at run time.
+
+    CONSTANT takes a value. DIM takes the index of a tensor input and one of its dims. NUMBER takes
+    the index of an integer input. The rest take the indices of two earlier sizes.
+    """
 
     CONSTANT = 0
     DIM = 1
@@ -49,7 +53,7 @@ class Storage:
     role: u8
     # The upper bound on the number of elements.
     count: u64
-    # The key in the named data of a weight, or of a mutable buffer's nonzero initial value.
+    # The model file's key for the data of a weight, or a mutable buffer's nonzero initial value.
     key: str
     name: str
     # A texture's width, height and depth.
@@ -58,7 +62,8 @@ class Storage:
 
 @dataclass
 class Use:
-    # NONE for an integer input, and for an `arange` operand, whose values are its addresses.
+    # An index into `Blob.storages`. It is NONE for an integer input, and for an `arange` operand,
+    # which needs no memory because each element equals its own address.
     storage: i32
     # The shape of an input or output, or an operand's offset, sizes and strides.
     numbers: list[u32]

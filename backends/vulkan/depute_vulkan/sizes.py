@@ -44,7 +44,7 @@ class Sizes(SizeCompiler):
     def __init__(self) -> None:
         super().__init__()
         self.entries: dict[tuple[int, int, int], int] = {}
-        # The entry of each expression that is an integer input or a dim of an input.
+        # The table index of each symbolic size that is an integer input or a dim of a tensor input.
         self._given: dict[Any, int] = {}
 
     def add_input(self, size: Any, op: SizeOp, argument: int, dim: int = 0) -> None:
@@ -69,8 +69,8 @@ class Sizes(SizeCompiler):
     def solve(self, symbol: Any) -> int:
         """Compile the least value of a symbol that is consistent with the inputs' sizes.
 
-        Results depend only on those sizes, so the least value is as good as the true one. For
-        example, `(s - 1) // 4` can be computed from an input of size `(s - 1) // 2`.
+        For example, an input of size `(s - 1) // 2` allows two values of `s`. Either will do, since
+        a result's size, such as `(s - 1) // 4`, depends only on the inputs' sizes.
         """
         sources = [expr for expr in self._given if symbol in expr.free_symbols]
         if alone := [expr for expr in sources if expr.free_symbols == {symbol}]:

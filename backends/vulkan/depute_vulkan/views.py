@@ -42,7 +42,7 @@ def _strides(shape: Shape, innermost: Any = 1) -> list[Any]:
 
 @dataclass(frozen=True)
 class View:
-    """A strided view. Without storage, each element equals its address: a free `arange`."""
+    """A strided view. With no storage, each element equals its own address, as in an `arange`."""
 
     storage: Storage | None
     shape: tuple[Any, ...]

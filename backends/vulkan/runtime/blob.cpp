@@ -5,7 +5,7 @@
 namespace depute::vulkan {
 namespace {
 
-// FlatBuffer tables and strings can be shared, so a small blob could expand to any size.
+// Without these limits a small blob could expand to any size, by reusing its tables and strings.
 constexpr size_t kMaxTables = 1 << 16, kMaxNameLength = 1024;
 
 flat::Vector<flat::Table> tables(flat::Table root, int field) {
@@ -132,7 +132,7 @@ Blob::Blob(depute_bytes bytes) {
   header.expect_magic("DVK");
   const int version = header.read<char>() - '0';
   check_blob(version >= 1 && version <= 9, "its version is not a digit");
-  // Version 2 only added shaders, options and types.
+  // Version 1 is also accepted, since version 2 only adds shaders, options and types to it.
   if (version > 1) check_version(version, 2, "depute-vulkan");
   const depute_bytes payload = strip_crc(bytes);
   const flat::Buffer buffer(payload.data, payload.size);

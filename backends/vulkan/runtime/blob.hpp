@@ -13,7 +13,7 @@ constexpr int32_t kNone = -1;
 enum Type : uint8_t { kF32, kF16, kI32, kI64, kBool, kIndex, kI8, kU8 };
 enum class Role : uint8_t { kScratch, kWeight, kState, kTexture };
 
-// Indices into Blob::sizes. Numbers are stored this way because they may depend on dynamic shapes.
+// Numbers that may depend on dynamic shapes. Each is stored as an index into Blob::sizes.
 using Numbers = std::vector<uint32_t>;
 
 // A size expression: the constant `a`, dim `b` of input `a`, the integer input `a`, or an operator

@@ -52,7 +52,7 @@ class Device : public Hardware {
   const Instance& vk;
   VkDevice handle;
   Features features;
-  // Invocations in a workgroup of a shader that has no tiles: 64 or 256.
+  // The default workgroup size, 64 or 256. The tiled matmul and attention shaders choose their own.
   uint32_t group_size;
 
  private:

@@ -6,7 +6,7 @@
 namespace depute::vulkan {
 
 struct Features {
-  // The subgroup's size if subgroups can shuffle and can be required to be full, and otherwise 0.
+  // The subgroup size, or 0 unless the device supports subgroup shuffles and full subgroups.
   uint32_t subgroup_size = 0;
   // Whether 4 x int8 dot products are hardware accelerated. Emulation by the driver is no faster.
   bool integer_dot = false;

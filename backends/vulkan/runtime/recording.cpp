@@ -11,7 +11,7 @@ namespace {
 // The stride between dispatches' Parameters. It is a multiple of any uniform buffer alignment.
 constexpr uint64_t kParameterBytes = 1536;
 static_assert(sizeof(Parameters) <= kParameterBytes);
-// Each submission holds a command buffer, so this limits how many a model file can demand.
+// The most queue submissions in a run. It limits the command buffers that a model file can demand.
 constexpr size_t kMaxSubmissions = 1 << 16;
 
 uint64_t ceil_div(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
@@ -237,10 +237,10 @@ void Recording::record_dispatch(size_t index, Workgroups groups) {
   const double limit = device_.properties.limits.maxComputeWorkGroupCount[0];
   check_blob(groups.count <= UINT32_MAX, "a dispatch is too large");
   for (uint32_t first = 0; first < groups.count;) {
-    // Cut the dispatch into slices that each fill a whole submission. Small ones idle the device.
+    // Make each slice of the dispatch as large as a submission allows, to keep the device busy.
     const double fitting = std::max(session_.max_work / groups.work_of_each, 1.0);
     const uint32_t count = std::min({double(groups.count - first), fitting, limit});
-    // A slice that leaves some of the device's cores idle takes as long as one that fills them.
+    // Count at least one workgroup per GPU core, since a slice with fewer takes just as long.
     const double work = std::max(count, device_.features.cores) * groups.work_of_each;
     if (work_ > 0 && work_ + work > session_.max_work) {
       commands().end();
@@ -253,7 +253,7 @@ void Recording::record_dispatch(size_t index, Workgroups groups) {
     vk.CmdPushConstants(to, pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(first), &first);
     vk.CmdDispatch(to, count, 1, 1);
     work_ += work;
-    // Slices write different elements, but the validation layers cannot know that.
+    // This barrier is only for the validation layers, which cannot tell that slices never overlap.
     if ((first += count) < groups.count) barrier({});
   }
 }

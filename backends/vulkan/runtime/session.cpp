@@ -6,7 +6,8 @@
 namespace depute::vulkan {
 namespace {
 
-// Weights are packed in blocks, since a device may allow only 4096 allocations of 1 GiB each.
+// Weights share allocations of about this size, since Vulkan guarantees only 4096 allocations, of
+// up to 1 GiB each.
 constexpr uint64_t kBlockBytes = 256 << 20;
 constexpr uint64_t kUploadBytes = 16 << 20;
 
@@ -15,8 +16,9 @@ std::string pipeline_folder(const depute_open_args& args) {
   return given ? *given : cache_folder(args.host, "vulkan");
 }
 
-// Drivers reset a device whose submission takes about two seconds. A slow phone, or one core of a
-// GPU, does 2,000 million multiply-adds in a tenth of that time.
+// Returns the most multiply-adds for one queue submission. Drivers reset the device if a submission
+// takes about two seconds. A slow phone, or one core of a GPU, does 2,000 million in a tenth of
+// that.
 double max_submission(const depute_open_args& args, const Device& device) {
   const bool is_discrete = device.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
   const auto given = Options(args).get("max_submission");

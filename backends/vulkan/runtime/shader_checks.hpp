@@ -11,11 +11,14 @@ constexpr uint64_t kMaxLanes = 64, kMaxIndices = 4;
 constexpr uint64_t kMaxLoopCount = INT32_MAX - 1024;
 // The indices at which shaders/window.glsl reads its kernel size, input sizes and dilation.
 constexpr int kKernelOption = 5, kInputSizes = 12, kDilation = 27;
-// Indices of the GEMM shaders' options, and of attention's kWideValuesOption (the values have over
-// 64 columns). Only the runtime reads kLargeOption and kWideValuesOption, to choose tiles.
+// Indices into a dispatch's options (its specialization constants). kWideValuesOption is
+// attention's, and says that the values have over 64 columns. The others belong to the GEMM
+// shaders. No shader reads kLargeOption or kWideValuesOption: the runtime uses them to choose tile
+// sizes.
 constexpr int kBitsOption = 1, kVectorsOption = 8, kDivisorOption = 9, kInt8Option = 11,
               kLargeOption = 13, kWideValuesOption = 4;
-// The most inputs that a depthwise invocation holds, and the most keys that fp32 counts exactly.
+// kMaxSpan is the most input columns that a depthwise invocation holds in registers. kMaxKeys is
+// the most attention keys, so that a key's position is exact in fp32.
 constexpr uint64_t kMaxSpan = 32, kMaxKeys = 1 << 24;
 
 inline bool uses_shader(const Dispatch& dispatch, std::initializer_list<const char*> shaders) {

@@ -56,7 +56,7 @@ class TensorBuffer : public depute_vulkan_buffer {
 
   static inline std::atomic<uint64_t> count_{0};
   const Buffer memory_;
-  // Several modules may read one buffer at once.
+  // Guards `staging_` and `commands_`, since several loaded models may read one buffer at once.
   std::mutex mutex_;
   std::optional<Buffer> staging_;
   std::optional<Commands> commands_;

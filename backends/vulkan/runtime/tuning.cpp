@@ -7,11 +7,14 @@
 namespace depute::vulkan {
 namespace {
 
-// Except for `least_load`, the fields are the TUNING constants of matmul.comp and attention.comp.
+// The fields of these two structs, except `least_load`, become the specialization constants that
+// matmul.comp and attention.comp declare with TUNING.
 struct GemmTile {
-  // With cooperative matrices, the `_each` fields count matrices; `down` and `across`, subgroups.
+  // A workgroup has `down` x `across` invocations, each with `rows_each` x `columns_each` sums.
+  // With cooperative matrices, it has that many subgroups, each with that many matrices of sums.
+  // `cells` is the number of vectors along K that one step of the K loop reads per row or column.
   uint32_t rows_each, columns_each, down, across, cells, batch = 1, prefetch = 0, stages = 1;
-  // With fewer workgroups per core than this, the next smaller tile is faster.
+  // With fewer workgroups per GPU core than this, the next smaller tile is faster.
   double least_load = 0;
 
   constexpr uint32_t rows() const { return down * rows_each; }
@@ -35,8 +38,8 @@ struct Family {
   GemmTiles cooperative = {{{4, 4, 2, 2, 4}, {2, 2, 2, 2, 4}}};
 };
 
-// NVIDIA's GEMM tiles were timed on an H100. The rest are chosen from compilers' reports
-// (benchmarks/shaders).
+// NVIDIA's GEMM tiles were chosen by timing on an H100. The other tiles were chosen from the
+// statistics that shader compilers report (see benchmarks/shaders).
 // clang-format off
 constexpr Family kFamilies[] = {
     {0x5143 /* Adreno */, 256, 32 << 10, {{{8, 8,  8, 16, 4}, {8, 8, 8,  8, 4}}}, { 8, 4, 2}},
@@ -191,7 +194,8 @@ Tuning tune(const Device& device, const Features& features, const Blob& blob,
   }
   const Shader* shuffling = find_shader(dispatch.shader, Path::kSubgroups);
   const uint32_t subgroup = features.subgroup_size;
-  // With the smallest workgroups, a few rows are spread over the most cores.
+  // On a GPU that reports its cores, use the smallest workgroups, so that even a few rows are
+  // spread over many cores.
   const uint32_t group = device.features.cores ? kMaxLanes : device.group_size;
   if (shuffling && subgroup && group % subgroup == 0 && option(dispatch, 0) > 1) {
     return {shuffling, group, {subgroup}};
@@ -204,7 +208,7 @@ std::optional<Tile> tile_of(const Tuning& tuning, uint64_t matrix_rows) {
   const auto& constants = tuning.constants;
   if (name == "matmul") return Tile{constants[0] * constants[2], constants[1] * constants[3]};
   if (name != "attention") return std::nullopt;
-  // A team of 16 invocations takes four rows. This must match `blocks` in attention.comp.
+  // Every 16 invocations work on four query rows. This must match `blocks` in attention.comp.
   uint64_t rows = 4;
   while (rows < matrix_rows && rows < 4 * constants[0]) rows *= 2;
   return Tile{rows, 4 * kTeamLanes * constants[2]};

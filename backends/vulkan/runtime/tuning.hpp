@@ -24,7 +24,7 @@ struct Tile {
   uint64_t rows, columns;
 };
 
-// Returns nothing except for matmul and attention, whose dispatches count matrices.
+// Returns the tile of a matmul or attention shader. The other shaders have none.
 std::optional<Tile> tile_of(const Tuning& tuning, uint64_t matrix_rows);
 
 }  // namespace depute::vulkan

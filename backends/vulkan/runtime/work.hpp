@@ -1,4 +1,4 @@
-// Estimates how long a dispatch takes, so that no submission nears the driver's watchdog.
+// Estimates how long a dispatch takes, so that submissions can be kept within the driver's timeout.
 #pragma once
 
 #include "shader_checks.hpp"
@@ -31,7 +31,8 @@ inline double work_of_group(const Dispatch& dispatch, const Parameters& paramete
   if (is("normalize") || is("scan")) each += (3 * kLoad + epilogue) * p[0] / lanes;
   if (is("pool")) each += kLoad * std::max(taps, volume(kInputSizes) / volume(kResultSizes));
   if (is("resize")) each += 8 * kLoad;
-  // An invocation computes 16 values, each from four channels of each layer and tap.
+  // An invocation computes 16 values. For each kernel tap, a value sums four channels from each of
+  // the texture's p[1] layers, or from one layer if the convolution is depthwise (option 2).
   if (is("texture_conv")) each = 16 * (epilogue + 4 * taps * (option(dispatch, 2) ? 1 : p[1]));
   return each * tuning.group_size;
 }

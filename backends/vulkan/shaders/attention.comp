@@ -6,8 +6,9 @@
 // scores some keys of a tile, and then sums some columns of the tile's values. With few rows, as in
 // decoding, several teams divide the tiles of the same rows among them, and merge their results.
 //
-// Operands 0 to 2 are the queries, keys and values. If MASKED, 3 is the mask and 4 has the position
-// after each row's last unmasked key. Keys after the last that a workgroup can see are never read.
+// Operands 0 to 2 are the queries, keys and values. If MASKED, operand 3 is the mask, and operand 4
+// has the position after each row's last unmasked key. A workgroup never reads the trailing keys
+// that are masked for all of its rows.
 #include "chain.glsl"
 
 OPTION(0, MASKED);
@@ -36,11 +37,13 @@ const int LANES = 16, TILE = LANES * KEYS_EACH, TEAM_COLUMNS = 4 * LANES * QUADS
 #define INNER_STRIDE(slot) PARAM(9 + slot)
 
 shared vec4 weights[TEAMS * TILE], partials[TEAMS * LANES];
-// State that outlives a tile is in shared memory, since Mali has no registers to spare: each lane's
-// softmax denominator, and each team's running maxima, query and mask addresses, and `ends_of`.
+// State that outlives a tile is kept in shared memory, since Mali GPUs have no registers to spare.
+// This is each lane's softmax denominator and, for each team's rows, the running maxima, the query
+// and mask addresses, and the result of `ends_of`.
 shared vec4 totals[TEAMS * LANES], team_largest[TEAMS];
 shared ivec4 team_queries[TEAMS], team_masks[TEAMS], team_ends[TEAMS];
-// For each team's epilogue: its first row across all matrices, the rows it may write, and COLUMNS.
+// What each team needs to write its results: its first row (counted across all matrices), how many
+// rows it may write, and COLUMNS.
 shared ivec3 team_places[TEAMS];
 // The addresses of the matrix's keys and values.
 shared ivec2 bases;
@@ -119,7 +122,8 @@ vec4 gathered(vec4 value, bool adds, int first, int stride, int count) {
 }
 
 void main() {
-  // runtime/tuning.cpp counts the workgroups in the same way.
+  // A workgroup covers `blocks` blocks of four rows, and `turns` teams share each block's keys.
+  // runtime/tuning.cpp must count the workgroups in the same way.
   int blocks = min(1 << (findMSB((ROWS + 3) / 4 - 1) + 1), TEAMS), turns = TEAMS / blocks;
   uint down = (ROWS + 4 * blocks - 1) / (4 * blocks);
   uint across = (COLUMNS + TEAM_COLUMNS - 1) / TEAM_COLUMNS;

@@ -1,7 +1,7 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
 // Depthwise convolution of operand 0 with the filters in operand 1. An invocation computes four
-// neighbours in a row, and loads the input values that their windows share only once.
+// adjacent outputs of a row. Their windows overlap, and each input value is loaded only once.
 #include "chain.glsl"
 #include "window.glsl"
 
@@ -17,7 +17,7 @@ void main() {
   ivec3 sizes = RESULT_SIZES;
   uint quads = (sizes.z + 3) / 4, line = item_index() / quads;
   int first = 4 * int(item_index() - line * quads), x = first * X_STRIDE - PADDING.z;
-  // The plane, which is one channel of one image, and the depth and the row in it.
+  // `place` is (plane, depth, row) of the output, where a plane is one channel of one image.
   ivec3 place = coordinates(line, sizes.x, sizes.y);
   int image = address(0, place.x), filters = address(1, place.x);
 

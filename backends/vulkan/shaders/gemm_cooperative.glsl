@@ -6,15 +6,17 @@ TUNING(8, SIDE);
 const int SUBGROUPS_ACROSS = ACROSS / SIDE, SUBGROUP_COUNT = DOWN / SIDE * SUBGROUPS_ACROSS;
 #define Matrix(type, use) coopmat<type, gl_ScopeSubgroup, SIDE, SIDE, use>
 
-// A cell, the unit of shared memory, is eight fp16 values. A matrix's rows must be aligned to 16
-// bytes, and shared memory is only aligned to its type, so the type cannot be smaller.
+// Shared memory is an array of cells, each of eight fp16 values. A matrix's rows must be aligned to
+// 16 bytes, and shared memory is aligned only to its element type, so a cell cannot be smaller.
 #define Cell uvec4
 const int CELL_SIZE = 8;
 
-// A line is a left row or a right column. An odd stride between lines avoids bank conflicts.
+// A line is a row of the left operand or a column of the right. PITCH is the stride between lines,
+// in cells. It is odd, to avoid bank conflicts.
 const int PITCH = CELLS + 1;
 const int SUM_CELLS = SIDE * SIDE / 4;
-// The tile's rows, and then its columns. The epilogue reuses this for one matrix of each subgroup.
+// Holds one slice along K of the tile's rows, and then of its columns. The epilogue reuses this
+// memory to hold one matrix of sums per subgroup.
 shared Cell staged[(TILE_ROWS + TILE_COLUMNS) * PITCH];
 Matrix(float, gl_MatrixUseAccumulator) sums[SUMS];
 
@@ -87,7 +89,7 @@ void multiply_step(int step, int first_sum, int end_sum) {
 Cell fetched[SHARE];
 
 // Stores `fetched` to shared memory, and starts to load the slice at `k`. Past the end of K it
-// reloads the last slice, since with a branch NVIDIA's compiler waits for each load immediately.
+// reloads the last slice, because a branch would make NVIDIA's compiler wait for each load at once.
 void advance(int k) {
   [[unroll]] for (int i = 0; i < SHARE; ++i) stage(i, 0, fetched[i]);
   [[unroll]] for (int i = 0; i < SHARE; ++i) fetched[i] = fetch(i, min(k, (K - 1) & -SLICE));

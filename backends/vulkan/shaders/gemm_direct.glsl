@@ -15,12 +15,13 @@ void multiply(int left, int right, int first_row, int first_column) {
     [[unroll]] for (int j = 0, at = right; j < 4; ++j, at += right_step) {
       block[j] = load_nth_quad(1, at);
     }
-    // Each column of the block is now one element of K.
+    // After this, block[k] holds the four columns' values at position k along K.
     if (!along_columns) block = transpose(block);
     [[unroll]] for (int i = 0, at = left; i < ROWS_EACH; ++i, at += row_step) {
       vec4 row = load_nth_quad(0, at);
       [[unroll]] for (int step = 0; step < 16; ++step) {
-        // Using each of the four loads early keeps them together. Otherwise Mali spills registers.
+        // This order uses all four loads early, so the compiler keeps them together. Otherwise it
+        // spills registers on Mali.
         int j = along_columns ? step / 4 : step % 4, part = along_columns ? step % 4 : step / 4;
         sums[4 * i + j] = fma(row[part], block[part][j], sums[4 * i + j]);
       }

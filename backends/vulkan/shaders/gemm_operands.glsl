@@ -7,12 +7,13 @@
 OPTION(1, BITS);
 // Whether each scale is followed by a zero point.
 OPTION(2, ASYMMETRIC);
-// Flags. LEFT and RIGHT mark an operand whose quads are contiguous and aligned, so each takes one
-// vector load. ALONG_COLUMNS says the same of four adjacent columns of the right operand.
-// LEFT * OCTETS and RIGHT * OCTETS mark an operand that is fp16 and aligned to eight elements.
+// A bit mask. LEFT and RIGHT mark an operand whose quads are contiguous and aligned, so each takes
+// one vector load. ALONG_COLUMNS says the same of four adjacent columns of the right operand. LEFT
+// * OCTETS and RIGHT * OCTETS mark an operand that is fp16 and aligned to eight elements.
 OPTION(8, VECTORS);
 const int LEFT = 1, RIGHT = 2, ALONG_COLUMNS = 4, OCTETS = 8;
-// A power of two that divides K, or 0. It spares the checks for the end of K.
+// A power of two that is known to divide K, or 0. If it is large enough, loads skip the check for
+// the end of K.
 OPTION(9, K_DIVISOR);
 // If not 0, the image has this many channels, and K runs over [tap][channel], with the channels
 // padded to whole quads. Otherwise K runs over [channel][tap].
@@ -20,7 +21,8 @@ OPTION(10, CHANNELS);
 // LEFT or RIGHT if that operand is int8 weights, four to a word and with no scales; otherwise 0.
 // The other operand then holds integers from -128 to 127.
 OPTION(11, INT8_WEIGHTS);
-// QUANT_GROUP_SIZE, if the blob gives it as a constant, which is far cheaper to divide by.
+// The number of weights that share a scale, or 0 to read that from a run-time parameter. Dividing
+// by a specialization constant is far cheaper.
 OPTION(12, KNOWN_GROUP_SIZE);
 // Only the runtime reads option 13, to choose the tile size.
 
@@ -36,8 +38,9 @@ OPTION(12, KNOWN_GROUP_SIZE);
 // The value of an image's padding, which for a quantized image is its zero point.
 #define PADDING_VALUE (INT8_WEIGHTS != 0 ? float(PARAM(9)) : 0.0)
 
-// The quad at `start + offset` along K. It lies in a slice of `span` elements that begins at
-// `start`, which is a multiple of `span`. What depends only on the slice is computed once for it.
+// The position of a quad: `start + offset` along K. The quad lies in a slice of `span` elements
+// that begins at `start`, a multiple of `span`. Keeping the two apart lets the compiler compute
+// once per slice whatever depends only on `start`.
 struct Quad {
   int start, offset, span;
 };
@@ -73,8 +76,8 @@ bool has_half_quads(int side) {
   return is_matrix && type_of(side - 1) == F16 && (VECTORS & side) != 0 && K_DIVISOR >= 4;
 }
 
-// A row of the left side or a column of the right. It holds what does not depend on K, because
-// Mesa's compilers do not move such work out of a loop.
+// A row of the left operand or a column of the right. It holds the address arithmetic that does not
+// depend on K, because Mesa's compilers do not hoist such work out of a loop.
 struct Line {
   int base;
   // For an image: the window's corner if CHANNELS > 0 and not TRANSPOSED, or else the output pixel.
@@ -92,7 +95,8 @@ Line line_of(int side, int base, int index) {
   ivec3 corner = pixel_at(index) * STRIDE - PADDING;
   base += pixel_offset(corner);
   if (KERNEL_DEPTH == 1) {
-    // No tap changes the depth, so a corner that is outside can be marked in the height instead.
+    // All taps have the same depth. If that is out of bounds, make the row out of bounds instead,
+    // so that loads need not check the depth.
     if (uint(corner.x) >= uint(INPUT_SIZES.x)) corner.y = INPUT_SIZES.y;
     corner.x = 0;
   }

@@ -20,8 +20,8 @@ void clear_sums() {
   [[unroll]] for (int i = 0; i < SUMS; ++i) sums[i] = 0;
 }
 
-// Shifting the sums down avoids both dynamic indexing, which would spill them from registers, and
-// unrolling, which would repeat the epilogue's code for each sum.
+// Writes this invocation's sums. Each step reads the front of `sums` and shifts the rest down.
+// Dynamic indexing would spill them from registers, and unrolling would repeat the epilogue's code.
 void write_sums(ivec3 tile, ivec2 sides) {
   int row_end = min(tile.y + TILE_ROWS, sides.x), first = tile.z + own_column();
   int column_end = min(first + COLUMNS_EACH * COLUMN_STEP, sides.y);

@@ -1,10 +1,12 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
-// A few rows times weights in floats, 8 bits or 4 bits, as in an LLM's decoding. LANES invocations
-// share four columns, so each input value is loaded once for four weights.
+// Multiplies a few input rows by a matrix of float, 8-bit or 4-bit weights, as in an LLM's
+// decoding. A group of LANES invocations computes four output columns of one row, and divides K
+// among its members. Each input value is loaded once and used for all four columns.
 //
-// An invocation reads BLOCK weights of each column in one vector load. Both operands must be
-// contiguous along K and aligned to BLOCK, and a block's weights must share one scale.
+// An invocation reads a block of BLOCK consecutive weights from a column with one vector load. So
+// both operands must be contiguous and aligned along K, K must be a multiple of BLOCK, and all the
+// weights of a block must have the same scale.
 #include "chain.glsl"
 #include "gemm_operands.glsl"
 #include "lanes.glsl"

@@ -1,7 +1,8 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
-// Gather and scatter. The first INDICES slots hold index tensors. A gather reads from the next
-// slot, and a scatter writes the results of the fused elementwise program.
+// Gather and scatter. The first INDICES operands are index tensors. A gather reads its data from
+// the next operand. A scatter writes the values that the fused elementwise program, `chain`,
+// computes.
 #include "chain.glsl"
 
 OPTION(0, INDICES);

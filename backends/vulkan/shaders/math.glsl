@@ -47,7 +47,8 @@ float sine(float x, float shift) {
   return !is_finite(x) ? NAN : fract(half_periods * 0.5) == 0 ? r : -r;
 }
 
-// Abramowitz and Stegun 7.1.26, and Taylor's series where that loses relative precision.
+// Uses formula 7.1.26 of Abramowitz and Stegun. Near 0 that loses relative precision, so a Taylor
+// series is used there.
 float error_function(float x) {
   float s = x * x, t = 1 / (1 + 0.3275911 * abs(x));
   float tail = 0.254829592 +

@@ -29,7 +29,7 @@ const int SUMS = ROWS_EACH * COLUMNS_EACH;
 void write_batch(int matrix, ivec2 sides, ivec2 place, ivec2 step, float values[BATCH]) {
   uint index = (matrix * sides.x + place.x) * sides.y + place.y, stride = step.x * sides.y + step.y;
   if (BATCH > 1 && all(lessThan(place + (BATCH - 1) * step, sides))) {
-    // No load can be moved past a store or a branch, so all the loads come first.
+    // The compiler cannot move a load past a store or a branch, so do the epilogue's loads first.
     uvec2 results[BATCH];
     [[unroll]] for (int i = 0; i < BATCH; ++i) {
       results[i] = chain(index + i * stride, from_real(values[i]));

@@ -1,6 +1,7 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
-// GEMMs too narrow for tiles, with operands in any layout. LANES invocations share a dot product.
+// Multiplies matrices of any layout, when there are too few rows or columns for the tiled shader or
+// K is too long for it. LANES invocations share each dot product.
 #include "chain.glsl"
 #include "gemm_operands.glsl"
 #include "lanes.glsl"

@@ -5,7 +5,7 @@
 #include "lanes.glsl"
 
 OPTION(1, MODE);
-// Attention's softmax gives zeros for a row that is wholly masked.
+// ATTENTION is a softmax that gives zeros, not NaN, for a row that is all minus infinity.
 const int SOFTMAX = 0, ATTENTION = 1, LOG_SOFTMAX = 2, STANDARDIZE = 3, RMS = 4;
 
 void main() {

@@ -19,7 +19,8 @@ layout(constant_id = 3) const int RESULT_TYPE = 0;
 layout(constant_id = 4) const int RESULT_RANK = 1;
 // Ids 5 to 31 belong to the epilogue in chain.glsl. Ids from 32 on are options of each shader.
 #define OPTION(number, name) layout(constant_id = 32 + number) const int name = 0
-// The blob sets each OPTION. The runtime sets each TUNING for the device, in runtime/tuning.cpp.
+// The model file sets each OPTION. The runtime sets each TUNING to suit the device, in
+// runtime/tuning.cpp.
 #define TUNING(number, name) layout(constant_id = 48 + number) const int name = 1
 
 // An operand of type INDEX has no memory: the value of each element is its address. I8 and U8 are
@@ -28,7 +29,7 @@ const int F32 = 0, F16 = 1, I32 = 2, I64 = 3, BOOL = 4, INDEX = 5, I8 = 6, U8 = 
 
 layout(binding = 0, std140) uniform Parameters {
   ivec4 walks[9 * 4];
-  // For each size in `walks`, the multiplier and the shift that divide by it.
+  // For each size in `walks`, a multiplier and a shift that replace a division by that size.
   uvec4 divisors[9 * 4];
   ivec4 constants[6];
   ivec4 shader_params[10];
@@ -55,7 +56,7 @@ result;
 #define INF uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
 
-// A long dispatch is cut into slices, for the device's limit on workgroups and for its watchdog.
+// A long dispatch is cut into slices, to stay within the device's workgroup limit and its timeout.
 layout(push_constant) uniform Slice { uint first_group; };
 uint group_index() { return first_group + gl_WorkGroupID.x; }
 #ifdef SUBGROUPS
@@ -94,8 +95,8 @@ uvec2 from_int(int x) { return uvec2(x, x >> 31); }
 
 int type_of(int slot) { return (TYPES >> 4 * slot) & 15; }
 
-// Every `slot` must be a constant, never a loop's counter. A driver may take the index of a buffer
-// from an invocation that is not in the loop: SwiftShader does, and then crashes.
+// Every `slot` must be a constant, never a loop counter. A driver may read the buffer's index from
+// an invocation that has not entered the loop. SwiftShader does so, and then crashes.
 float load_real(int slot, int at) {
   if (type_of(slot) == I8) return float(bitfieldExtract(int(operands[slot].words[at]), 0, 8));
   if (type_of(slot) == U8) return float(operands[slot].words[at] & 255);

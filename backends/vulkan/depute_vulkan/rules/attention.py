@@ -1,4 +1,4 @@
-"""Attention in one dispatch, which stores no scores and skips the masked keys at a row's end."""
+"""Attention as one shader, which never stores the score matrix and skips trailing masked keys."""
 
 import math
 from typing import Any
@@ -14,14 +14,19 @@ from depute_vulkan.rules.table import lanes_for, rule
 from depute_vulkan.sizes import alignment
 from depute_vulkan.views import View
 
-# Some drivers cut long loops short, so keys * (head size + _STEPS_OF_A_KEY) has an upper limit.
+# Some drivers end long shader loops early, so the work for one query row is limited: keys * (head
+# size + _STEPS_OF_A_KEY) may be at most _MOST_STEPS.
 _MOST_STEPS, _STEPS_OF_A_KEY = 14 << 20, 96
-# If the values' head size exceeds this, the runtime may double the columns per invocation.
+# If the values' head size exceeds this, the runtime may give each shader invocation twice as many
+# output columns.
 _TEAM_COLUMNS = 64
 
 
 def _mask_ends(g: Emitter, mask: View) -> View:
-    """For each row of a mask, the position after its last visible key. Layers share the result."""
+    """Return, for each row of a mask, the position after its last unmasked key.
+
+    Attention layers with the same mask reuse one dispatch for this.
+    """
     *shape, keys = mask.shape
     sizes = [1 if stride == 0 else size for size, stride in zip(shape, mask.strides, strict=False)]
     rows = mask.strided(sizes, mask.strides[:-1])

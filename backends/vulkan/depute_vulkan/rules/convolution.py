@@ -19,7 +19,8 @@ OPS = (
     "convolution conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding",
     "conv_transpose1d conv_transpose2d.input conv_transpose3d.input",
 )
-# The most input columns that a depthwise invocation holds, and the most kernel rows that it reads.
+# The depthwise shader's limits for one invocation: the input columns that it holds in registers,
+# and the kernel rows that it loops over.
 _MOST_SPAN, _MOST_ROWS = 32, 1 << 12
 
 

@@ -87,7 +87,7 @@ def to_copy(g: Emitter, x: Value, *, dtype: Any) -> Value:
 
 
 def _rounded(g: Emitter, x: Value) -> Value:
-    """Round an fp16 value, which a chain would otherwise keep at fp32 precision."""
+    """Round a value to fp16 if that is its dtype. Fused elementwise ops otherwise keep fp32."""
     return g.map(functools.partial(op, "round_to_half"), x) if x.dtype == torch.float16 else x
 
 

@@ -17,17 +17,21 @@ from depute_vulkan.schema import SizeOp
 from depute_vulkan.sizes import Formula, alignment
 from depute_vulkan.views import View
 
-# With at most this many rows or columns, a tile would be mostly idle.
+# With at most this many rows or columns, the tiled shader would be mostly idle, so it is not used.
 _NARROW = 4
-# The largest K that keeps an invocation's loop short, for the tiled shader and for the others.
+# The largest K for the tiled shader, and for the others. The limits keep shader loops short.
 _MAX_TILED_K, _MAX_K = 1 << 15, 1 << 22
-# The longest side of the runtime's large tile, and about how many such tiles keep a device busy.
+# The runtime may use its largest tile, of up to _LARGE_SIDE rows and columns, only if the result
+# fills at least _LARGE_TILES such tiles. That is about enough to keep a device busy.
 _LARGE_SIDE, _LARGE_TILES = 128, 32
 # The number of weights in one load of the GEMV shader, by bit width. The key 0 is for floats.
 _GEMV_BLOCK = {0: 4, 8: 16, 4: 32}
-# In the VECTORS option, after the two `Side` bits: the right operand allows vec4 loads of a row.
+# The shaders' VECTORS option is a bit mask of the vector loads that the operands allow. The flags 1
+# and 2 (`Side.LEFT` and `Side.RIGHT`) mean that this operand allows vec4 loads along K. The flag 4
+# means that the right operand allows vec4 loads of four adjacent columns.
 _ALONG_COLUMNS = 4
-# In the VECTORS option, `side * _OCTETS` marks an operand that is fp16 and aligned to 8 elements.
+# The flags 8 (left) and 16 (right) of VECTORS, computed as `side * _OCTETS`, mean that this operand
+# is fp16 and allows loads of 8 elements along K.
 _OCTETS = 8
 
 
@@ -52,7 +56,7 @@ class Im2col:
     """Describes a right operand that is an image, which the shader reads as its im2col matrix."""
 
     options: Sequence[int]
-    # The shader's parameters from index 12 on.
+    # The convolution's shader parameters. `gemm` appends them after its own 12.
     params: Sequence[Any]
     # The image's channels if K runs over [tap][channel], or 0 if it runs over [channel][tap].
     channels: int
@@ -104,7 +108,7 @@ def gemm(
     has_blocks = alignment(k) >= block and (not scaled or scaled.group % block == 0)
     is_streamed = vectors == Side.LEFT + Side.RIGHT and not im2col and int8_weights != Side.LEFT
     if has_blocks and is_streamed and max_size(columns) > _NARROW:
-        # Each lane gets at least two blocks.
+        # `lanes` invocations share each dot product. Give each at least two blocks of weights.
         lanes = 1 << min(max(max_size(k) // block // 2, 1).bit_length() - 1, 5)
         shader, teams = "gemv", (columns + 3) // 4
     else:

@@ -15,7 +15,8 @@ from depute_vulkan.rules.table import rule
 from depute_vulkan.views import View
 
 _MOST_INDICES = 4
-# A view of the elements that all-zero indices would select, and the index tensor of each dim.
+# Describes an indexing op. The view has the selection's shape, and points at the elements that
+# would be selected if every index were 0. The dict maps each indexed dim to its index tensor.
 Picks = tuple[View, dict[int, View]]
 
 

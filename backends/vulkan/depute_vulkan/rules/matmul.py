@@ -28,7 +28,7 @@ def addmm(g: Emitter, bias: Value, x: Value, y: Value, *, beta: Any, alpha: Any)
 def by_bindings(
     g: Emitter, x: Value, count: int, row_bytes: int, multiply: Callable[[View, slice], Value]
 ) -> Value:
-    """Call `multiply` on slices of a weight's `count` rows, each within `max_binding_bytes`."""
+    """Multiply x by a weight of `count` rows, in slices that each fit in one buffer binding."""
     rows = g.reals(x.reshaped((1, *x.shape)) if x.rank == 1 else x)
     most = max(g.binding_bytes // max(row_bytes, 1), 1)
     parts = [multiply(rows, slice(start, start + most)) for start in range(0, count or 1, most)]

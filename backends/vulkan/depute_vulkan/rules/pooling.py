@@ -87,7 +87,7 @@ def adaptive_avg_pool(g: Emitter, x: Value, sides: Any) -> Value:
 
 
 def _scale(mode: int, old: Any, new: Any, factor: float | None) -> Any:
-    """Return the input distance between two result pixels, as the bits of a float32."""
+    """Return the step in input pixels from one output pixel to the next, as float32 bits."""
     if mode == Resize.LINEAR_ALIGNED:
         return Formula(SizeOp.RATIO, old - 1, new - 1)
     if not factor:

@@ -137,7 +137,7 @@ def _matrix_of(weight: Operand) -> tuple[torch.Tensor, Quantization, int, int]:
 
 
 def _scale_table(q: Quantization, count: int, groups: int) -> torch.Tensor:
-    """For each row and group, the scale and then the zero point, if there is one."""
+    """Return a [row, group, 1 or 2] table: each scale, and then its zero point if asymmetric."""
     factors = [q.scale] if q.is_symmetric else [q.scale, q.zero_point]
     return torch.stack([torch.as_tensor(f).float().expand(count, groups) for f in factors], -1)
 
@@ -182,7 +182,7 @@ def embedding(g: Emitter, weight: Operand, indices: Operand, *_: Any) -> Value:
     lifts = g.weights(2 ** torch.arange(low_bits, -1, -bits, dtype=torch.int32))
 
     def integer(word: Term, lift: Term) -> Term:
-        # There is no shift opcode. Multiply the value into the word's top bits, and mask the rest.
+        # There is no shift opcode, so multiply to move the value to the top bits, and then mask.
         top = op("wrap_to_32", op("imul", word, lift)) & Term(-1 << low_bits)
         return op("to_real", top) * 2.0**-low_bits
 

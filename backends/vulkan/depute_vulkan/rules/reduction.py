@@ -21,8 +21,8 @@ from depute_vulkan.sizes import float_bits
 Reduction = enum.IntEnum("Reduction", "SUM PRODUCT MAX MIN ARGMAX ARGMIN", start=0)
 NormMode = enum.IntEnum("NormMode", "SOFTMAX ATTENTION LOG_SOFTMAX STANDARDIZE RMS", start=0)
 
-# A longer row is reduced in two passes. That spreads it over the device, and keeps each invocation
-# far from the 65,535 iterations after which some drivers end a loop.
+# A row longer than this is reduced in two passes. That spreads the work over the device, and keeps
+# each invocation far from the 65,535 iterations after which some drivers end a loop.
 _CHUNK = 1 << 14
 # The longest row for the scan and normalize shaders, which cannot split a row into chunks.
 _LONGEST = 1 << 18

@@ -13,7 +13,10 @@ rules = RuleTable(VulkanBuilder)
 
 
 def _lower(g: Emitter, call: Invocation, takes_bytes: bool = False) -> Any:
-    """Run a rule on Values (Operands, if quantized), and give its result the node's shape."""
+    """Run a rule, and give its result the node's shape.
+
+    A float rule receives Values. A quantized rule receives Operands, which also carry the scales.
+    """
     takes_bytes |= call.is_quantized
     for operand in (*g.used_results(), *(x for x in g.operands if x.dtype in BYTES)):
         check_form(operand, takes_bytes)
@@ -35,6 +38,6 @@ def _as_result(g: Emitter, made: Value, result: Operand) -> Value:
 
 
 def lanes_for(length: Any, contiguous: bool) -> int:
-    """Choose how many invocations share a row. Strided rows run best with fewer."""
+    """Choose how many shader invocations share the work on a row. Strided rows get fewer."""
     share = max_size(length) // (4 if contiguous else 128)
     return 64 if share >= 64 else 8 if share >= 8 else 1

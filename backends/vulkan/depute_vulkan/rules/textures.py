@@ -14,7 +14,7 @@ from depute_vulkan.views import Storage, View
 
 # The longest side of a 3-D image that current GPUs allow.
 _LONGEST_SIDE = 2048
-# More fetches would make an invocation's loop too long for some drivers.
+# The most texel fetches per output. More would make the shader's loop too long for some drivers.
 _MOST_FETCHES = 1 << 13
 
 
@@ -28,7 +28,10 @@ def _extent(shape: Shape) -> tuple[int, ...]:
 
 
 def _texture_of(g: Emitter, x: Value) -> Storage:
-    """Return a texture of x, written by x's texture convolution or else by a `to_texture` copy."""
+    """Return a texture that holds x.
+
+    If a texture convolution computes x, it writes the texture too. Otherwise a copy is dispatched.
+    """
     view: Any = g.reals(x)
     dispatch = next((d for d in reversed(g.dispatches) if d.result.storage is view.storage), None)
     if not (dispatch and dispatch.result == view and dispatch.kernel.shape == x.shape):

@@ -7,7 +7,7 @@ from typing import Any
 from depute.graph import Window
 from depute_vulkan.views import View
 
-# The index of the window's first parameter. The parameters before it are the shader's to use.
+# The window's parameters start at this index. Each shader may use the earlier ones as it likes.
 FIRST_PARAMETER = 12
 
 
@@ -17,7 +17,7 @@ def _in_three(values: Sequence[Any], absent: int) -> list[Any]:
 
 @dataclass(frozen=True)
 class Geometry:
-    """Each sequence has an item for each spatial dim, or is empty to mean the default."""
+    """A sliding window. Each sequence has an item per spatial dim, or is empty for the default."""
 
     result: Sequence[Any]
     kernel: Sequence[int] = ()
@@ -35,7 +35,7 @@ class Geometry:
         return [self.transposed, *map(int, _in_three(self.kernel, 1))]
 
     def parameters(self, x: View, before: Sequence[Any] = ()) -> list[Any]:
-        """Return a shader's parameters: `before`, zeros, and the window's."""
+        """Return a shader's parameters: `before`, zeros up to FIRST_PARAMETER, and the window."""
         dims = len(self.result)
         return [
             *before,

@@ -1,4 +1,4 @@
-"""The XNNPACK backend of depute. Importing it loads neither torch nor the library."""
+"""The XNNPACK backend of depute. Importing it loads neither torch nor the native library."""
 
 from typing import TYPE_CHECKING
 

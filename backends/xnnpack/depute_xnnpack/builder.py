@@ -12,12 +12,12 @@ from depute_xnnpack.emitter import Buffer, Emitter, check_int8
 from depute_xnnpack.layout import Value, in_order
 from depute_xnnpack.writer import Writer, max_sizes
 
-# The dtypes that a call's tensors may have, with their numbers in the C ABI.
+# The dtypes allowed for a partition's inputs and outputs, with their codes in depute's C ABI.
 _ABI_TYPES = {torch.float32: 6, torch.float16: 5, torch.int8: 1}
 
 
 class XnnpackBuilder(Emitter):
-    """Floats are computed in fp32. An fp16 tensor is converted where it enters or leaves."""
+    """Builds a partition that computes floats in fp32, and converts fp16 inputs and outputs."""
 
     dynamic_shapes = True
 

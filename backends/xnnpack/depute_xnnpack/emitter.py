@@ -1,4 +1,4 @@
-"""The buffers and nodes of a blob, before they are numbered."""
+"""Collects the tensors and nodes of an XNNPACK graph, before they are serialized as a blob."""
 
 import dataclasses
 import math
@@ -15,8 +15,8 @@ from depute_xnnpack import schema
 
 UNCLAMPED = (-math.inf, math.inf)
 
-# The nodes that take int8: data movement, which keeps the scale and is matched by name prefix;
-# nodes that can clamp their result; and the rest.
+# The kinds of node that take int8. _MOVES only move data, so they keep the scale, and are matched
+# by name prefix. _CLAMPS can clamp their result, and _OTHERS cannot.
 _MOVES = (
     "Concat", "ConstantPad", "Copy", "MaxPool", "Narrow", "Reshape", "Slice", "Transpose", "View",
 )  # fmt: skip
@@ -60,7 +60,7 @@ def check_int8(q: Quantization | None) -> Quantization:
 
 
 def check_ratio(ratio: float, least_power: int) -> None:
-    """Decline a requantization scale that XNNPACK only checks by assert, and would get wrong."""
+    """Decline an out-of-range requantization scale. XNNPACK only asserts on it, or miscomputes."""
     if not 2.0**least_power <= ratio < 255:
         raise Unsupported(f"it rescales by {ratio:.3g}, outside 2^{least_power} to 255")
 

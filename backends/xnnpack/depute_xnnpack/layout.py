@@ -103,7 +103,7 @@ def image_sizes(shape: Sequence[Any], dims: int) -> tuple[Any, ...]:
 
 
 def from_images(g: Emitter, images: Buffer) -> Value:
-    """Turn an NHWC buffer into the value of the current result."""
+    """Wrap an NHWC buffer as a Value with the shape of the current op's result."""
     return reshaped(g, Value(images, CHANNELS_LAST), result_shape(g))
 
 

@@ -22,7 +22,7 @@ _EQUIVALENTS = {
 
 
 class XnnpackPartitioner(RulePartitioner):
-    """Hands XNNPACK every op that it runs, or those that `only_ops` and `skip_ops` allow."""
+    """Delegates to XNNPACK every op that it supports, subject to `only_ops` and `skip_ops`."""
 
     backend_id = BACKEND_ID
     runs_on_cpu = True

@@ -222,7 +222,8 @@ class GroupNorm:
     flags: u32 = 0
 
 
-# Both tables are in the order of the union's tags. Export never writes a node mapped to `object`.
+# Each kind of node, with the class that has its fields. The order across both tables gives the
+# FlatBuffer union's tags. A kind that maps to `object` only holds its place, and is never written.
 _STANDARD = {
     "Add": TwoInputs, "FullyConnected": Weighted, "Softmax": OneInput, "Sigmoid": OneInput,
     "Transpose": WithDims, "Clamp": OneInput, "Conv2d": Conv, "Div": TwoInputs,
@@ -288,7 +289,10 @@ class Graph:
 
 
 def serialize(graph: Graph, extended: bool) -> bytes:
-    """Return a header and then the graph. The header locates the graph and empty constant data."""
+    """Return a header and then the graph.
+
+    The header gives the offset and size of the graph, and of a constant data section that is empty.
+    """
     body = encode(graph, b"XND1" if extended else b"XN01")
     start, size = 32, len(body)
     end = start + size + -size % 16

@@ -1,4 +1,7 @@
-"""Asks the plugin's library whether it can load a blob. With ctypes, one build fits any Python."""
+"""Asks the backend's native library whether it can load a blob (a serialized XNNPACK graph).
+
+The call uses ctypes, so that one build of the library works with any Python version.
+"""
 
 import ctypes
 import functools

@@ -1,4 +1,4 @@
-"""Writes nodes as a blob and its named data."""
+"""Serializes nodes as a blob, with the constants stored separately by key as named data."""
 
 import hashlib
 from collections.abc import Sequence
@@ -23,7 +23,11 @@ def max_sizes(sizes: Sequence[Any]) -> list[int]:
 
 
 def pack_5_bits(weight: torch.Tensor) -> torch.Tensor:
-    """Pack each row of weight + 16 as its low nibbles, even columns' top bits, then odd ones'."""
+    """Pack 5-bit weights, after adding 16 to make them unsigned.
+
+    Each row holds the low 4 bits of every weight, then the top bits of the even columns, and then
+    the top bits of the odd columns.
+    """
     unsigned = (weight + 16).byte()
     tops = torch.cat([unsigned[:, ::2], unsigned[:, 1::2]], 1) >> 4
     top_bytes = np.packbits(tops.numpy(), 1, bitorder="little")

@@ -42,7 +42,8 @@ struct Host : depute_host {
     };
   }
 
-  // Copies the buffer only if it is misaligned, or if a kernel's over-read could leave its page.
+  // Returns memory that the plugin may read. Kernels read DEPUTE_OVERREAD bytes past the end, so
+  // the buffer is copied if that could leave its last page, or if it is misaligned.
   depute_bytes lend(depute_bytes buffer) {
     const auto* begin = static_cast<const char*>(buffer.data);
     const size_t size = buffer.size;

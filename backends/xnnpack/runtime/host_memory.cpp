@@ -1,4 +1,5 @@
-// Allocates from the current thread's host, and records that host in a header before each block.
+// Allocates through the host, which is the depute runtime that is calling this plugin on the
+// current thread. A header before each block records which host must free it.
 #include "host_memory.hpp"
 
 #include <algorithm>
@@ -9,7 +10,8 @@
 namespace depute::xnnpack {
 namespace {
 
-// The most heap used once the host refuses. It exceeds the 32 MiB that `check_memory` never checks.
+// The most bytes that XNNPACK may take from the heap after the host refuses an allocation. This is
+// more than 32 MiB, since `check_memory` approves up to that much without asking the host.
 constexpr size_t kMaxOverdraft = 48 << 20;
 
 thread_local const depute_host* current_host = nullptr;

@@ -21,7 +21,8 @@ void* host_allocate(size_t size);
 void host_free(void* memory);
 
 // XNNPACK's allocator. XNNPACK does not check every small allocation for null, so if the host
-// refuses, a limited amount comes from the heap. `was_overdrawn` says whether any did, and resets.
+// refuses one, a limited amount comes from the heap instead. `was_overdrawn` returns whether that
+// has happened on this thread since it was last called.
 extern const xnn_allocator kHostAllocator;
 bool was_overdrawn();
 

@@ -39,7 +39,7 @@ def _gemm(
     columns = y.shape[1]
     if bias and (bias.buffer.data is None or bias.shape not in ((columns,), (1, columns))):
         return binary(g, "Add", _gemm(g, x, y, None), bias, clamp=clamp)
-    # Rows may be in any order, so channels-last data need not move.
+    # FullyConnected needs only the last dim to be stored last, so channels-last data need not move.
     order = x.order if x.axis(-1) == x.rank - 1 else tuple(range(x.rank))
     rows = in_order(g, x, order)
     buffer = g.emit(

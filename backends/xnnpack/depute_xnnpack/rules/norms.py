@@ -1,4 +1,4 @@
-"""Group norm, and the layer norms that lie between convolutions."""
+"""Group norm, instance norm, and layer norm over the channels of an image."""
 
 import math
 from collections.abc import Sequence
@@ -29,8 +29,9 @@ def _last(g: Emitter, x: Value, dim: int) -> Value:
 
 @rules.op("layer_norm")
 def layer_norm(g: Emitter, x: Operand, shape: Any, weight: Any, bias: Any, eps: float) -> Value:
-    # Declining would transpose channels-last images out of the partition and back. Any other layer
-    # norm is as fast on the runtime's built-in kernel, in depute and in ExecuTorch.
+    # Accept a layer norm only if its input is probably a channels-last image, which would otherwise
+    # be transposed on leaving the partition and again on re-entering. Any other layer norm is as
+    # fast on the runtime's built-in kernel, in depute and in ExecuTorch.
     source = g.node.args[0]
     is_moved = isinstance(source, Node) and source.target in (
         aten.permute.default,

@@ -15,7 +15,8 @@ from depute_xnnpack.rules.table import rules, window
 
 # With fewer channels, upsampling by copying pixels is slower than the runtime's built-in kernel.
 _FEWEST_CHANNELS = 8
-# Up to this factor, PyTorch's rounded scale picks the same pixels as exact division.
+# The largest nearest-neighbor upsampling factor. Up to it, PyTorch's floating-point scale picks the
+# same source pixels as exact division does.
 _LARGEST_FACTOR = 8
 
 

@@ -53,7 +53,7 @@ def linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | None) -> Val
         elif x.quantization:
             raise Unsupported("its input is quantized statically, but its result is not")
         else:
-            # XNNPACK's kernels for float inputs would multiply the bias by the weight's scale.
+            # Add the bias separately, or XNNPACK would multiply it by the weight's scale.
             bias, added = None, bias
         if added and added.quantization:
             raise Unsupported("its bias is quantized, but its input is not")
@@ -70,7 +70,7 @@ def linear(g: Emitter, x: Operand, weight: Operand, bias: Operand | None) -> Val
 
 
 def _quantized_by_row(g: Emitter, x: Operand, rows: Buffer) -> Buffer:
-    """XNNPACK chooses a scale for each row, which is at least as fine as the graph's choice."""
+    """Quantize dynamically with a scale per row, which is at least as fine as the graph's."""
     q: Any = x.quantization
     if q.high - q.low not in (254, 255) or (q.block and q.block[-1] != x.shape[-1]):
         raise Unsupported("its input is not quantized to 8 bits in whole rows")

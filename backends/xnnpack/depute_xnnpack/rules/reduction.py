@@ -14,7 +14,7 @@ from depute_xnnpack.emitter import Emitter
 from depute_xnnpack.layout import Value, as_images, from_images, in_order, reshaped, resized
 from depute_xnnpack.rules.table import binary, rules, unary, window
 
-# XNNPACK adds in sequence, so rounding errors grow with the count.
+# The most terms in a sum. XNNPACK adds them in sequence, so rounding errors grow with the count.
 _LONGEST_SUM = 1 << 18
 _LONGEST_COLUMN = 1 << 12
 

@@ -16,7 +16,7 @@ from depute_xnnpack.layout import Value, aligned
 aten = torch.ops.aten
 rules = RuleTable(XnnpackBuilder)
 
-# The ops whose rules apply `fused_clamp`.
+# The ops into which a following ReLU or clamp can be fused. Their rules call `fused_clamp`.
 CLAMPING_OPS: set[Any] = set()
 
 
@@ -69,7 +69,10 @@ def fused_clamp(g: Emitter, make: Callable[..., Value]) -> Value:
 
 
 def window(*pairs: Sequence[int]) -> dict[str, int]:
-    """Return a node's window fields, given padding before and after, kernel, stride, dilation."""
+    """Return a node's window fields from (height, width) pairs.
+
+    The pairs are the padding before, the padding after, the kernel, the stride and the dilation.
+    """
     before, after, *others = pairs
     fields = {"top": before[0], "left": before[1], "bottom": after[0], "right": after[1]}
     for name, (height, width) in zip(("kernel", "stride", "dilation"), others, strict=True):

@@ -31,7 +31,10 @@ def _float_bias(g: Emitter, bias: Operand | None) -> Any:
 def filter_and_bias(
     g: Emitter, x: Operand, weight: Operand, data: torch.Tensor, bias: Operand | None, axis: int = 0
 ) -> dict[str, Any]:
-    """`data` is `weight` in XNNPACK's layout. `axis` is the output channel dim of `weight`."""
+    """Return a node's filter and bias fields, in floating point or statically quantized.
+
+    `data` is `weight` in XNNPACK's layout. `axis` is the output channel dim of `weight`.
+    """
     if not (x.quantization or weight.quantization or g.result.quantization):
         return {"filter": g.weights(data), "bias": _float_bias(g, bias)}
     q = _quantization(weight)

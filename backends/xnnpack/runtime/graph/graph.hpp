@@ -44,7 +44,8 @@ struct Value {
   depute_bytes data = {};
   // The type is fp32, but `data` holds fp16.
   bool stored_as_fp16 = false;
-  // 5-bit weights, typed as qbint4. Each row ends with its even, then its odd weights' top bits.
+  // Whether these are 5-bit weights, although `type` is qbint4. Each row holds the low 4 bits of
+  // every weight, then the top bits of its even weights, and then those of its odd weights.
   bool has_fifth_bit = false;
   // For an input or an output: its position among the arguments of the delegate call.
   uint32_t argument = kNone;
@@ -155,7 +156,7 @@ void normalize(Graph& graph, bool takes_5_bits);
 // These passes follow `normalize`, and only save time.
 // Replaces x * sigmoid(x) by one node.
 void fuse_silu(Graph& graph);
-// Merges a padding with zeros into the convolution that reads it.
+// Merges a node that pads with zeros into the convolution that reads its result.
 void fold_padding(Graph& graph);
 // Makes layers with fp32 weights, and the simple nodes that follow them, compute in fp16.
 void compute_in_fp16(Graph& graph);

@@ -7,7 +7,7 @@ namespace depute::xnnpack {
 namespace {
 
 constexpr size_t kAlignment = 64;
-// Placing a tensor takes time in proportion to the number of live tensors.
+// Placing a tensor takes time proportional to the number of live tensors, so that is limited.
 constexpr size_t kMaxLiveTensors = 1 << 14;
 
 size_t place(ArenaPlanner& arena, size_t bytes) {

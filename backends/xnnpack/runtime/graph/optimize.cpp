@@ -6,8 +6,8 @@
 namespace depute::xnnpack {
 namespace {
 
-// Calls `merge(producer, reader)` for each node whose result only one other node reads, once. If
-// that returns true, it has made the reader do the work of both, and the producer is removed.
+// Calls `merge(producer, reader)` for each node whose result is read exactly once. `merge` returns
+// true if it has made the reader do the work of both, and the producer is then removed.
 template <class Merge>
 void merge_into_readers(Graph& graph, Merge merge) {
   const std::vector<size_t> readers = graph.reader_counts();
@@ -25,7 +25,7 @@ void merge_into_readers(Graph& graph, Merge merge) {
                     graph.nodes.end());
 }
 
-// Whether a node is as safe in fp16 as its inputs are. Long sums and exponentials are not.
+// Whether a node can run in fp16 if its inputs are already fp16. Long sums and exp cannot.
 bool suits_fp16(const Node& node) {
   switch (node.op) {
     case Op::kUnary:
@@ -82,7 +82,7 @@ void fold_padding(Graph& graph) {
 }
 
 void compute_in_fp16(Graph& graph) {
-  // For each value: its fp16 copy, and whether that is the only form that has been computed.
+  // For each value: the id of its fp16 copy, and whether its fp32 form has yet to be computed.
   std::vector<ValueId> half(graph.values.size(), kNone);
   std::vector<bool> only_half(graph.values.size());
   std::vector<Node> nodes;

@@ -108,7 +108,7 @@ constexpr NodeKind kKinds[] = {
     unary("ApproxGelu", kGeluTanh),
 };
 constexpr size_t kStandardKinds = 47;
-// ExecuTorch 1.6 gives tag 48 to this node. In an XND1 blob, that tag is our first extension.
+// The node that tag 48 means in ExecuTorch 1.6's blobs. In an XND1 blob, tag 48 means Sum instead.
 constexpr NodeKind kNextStandardKind = unary("ApproxGelu", kGeluTanh);
 
 // Indexed by the blob's data type. Types that are internal to XNNPACK map to invalid.

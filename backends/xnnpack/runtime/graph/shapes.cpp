@@ -91,15 +91,15 @@ Shape sliding_window(const Node& node, const Shape& input) {
                 std::max({span, padding, size_t{w.stride[i]}}) <= kMaxWindowSide,
             "the kernel is ", w.kernel[i], " with stride ", w.stride[i], ", dilation ",
             w.dilation[i], ", padding ", padding, " and adjustment ", w.adjustment[i]);
-    // A pool has no weights whose size limits its work, so limit its padding. PyTorch pads each
-    // side by at most half a window.
+    // A convolution's work is bounded by the size of its weights. A pool has none, so limit its
+    // padding instead. PyTorch pads each side by at most half a window.
     require(node.inputs.size() > 1 || padding <= span + w.stride[i], "a window of ", span,
             " has the padding ", padding);
     if (node.op == Op::kTransposedConv) {
       const size_t full = count({side - 1, w.stride[i]}) + span + w.adjustment[i];
       require(full > padding, "the padding ", padding, " leaves nothing of ", full);
       shape[1 + i] = full - padding;
-      // XNNPACK writes out of bounds if the output is shorter than the stride.
+      // XNNPACK writes out of bounds if a side of the output is shorter than stride - 1.
       require(shape[1 + i] + 1 >= w.stride[i], "a side of ", shape[1 + i],
               " is too short for the stride ", w.stride[i]);
     } else {
@@ -107,7 +107,7 @@ Shape sliding_window(const Node& node, const Shape& input) {
       shape[1 + i] = (side + padding - span) / w.stride[i] + 1;
     }
   }
-  // XNNPACK's indirection buffer has a pointer per tap of each window, so that count must be sane.
+  // XNNPACK allocates a pointer per tap of each window. `count` fails if there would be too many.
   require(count({w.kernel[0], w.kernel[1]}) <= kMaxWindowSide, "the kernel is too large");
   count({shape[1], shape[2], w.kernel[0], w.kernel[1]});
   return shape;

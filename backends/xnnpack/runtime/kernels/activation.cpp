@@ -5,7 +5,7 @@
 namespace depute::xnnpack {
 namespace {
 
-// Runs a unary function that was fused neither into the preceding layer nor into a RowChain.
+// Runs a unary function on its own, when it was not fused with any neighbouring node.
 class UnaryRows final : public Operator {
  public:
   using Operator::Operator;
@@ -67,9 +67,9 @@ Activation activation_of(const Graph& graph, const Node& node) {
 }
 
 std::unique_ptr<Operator> make_unary_rows(Session& session, const Graph& graph, const Node& node) {
-  // Our GELU also runs unfused, so that results do not depend on whether a shape allows fusion.
+  // Use our GELU even when it is not fused, so that results do not depend on whether it was.
   const bool is_gelu = node.is(xnn_unary_gelu) && activation_of(graph, node).apply;
-  // XNNPACK negates by subtracting from 0, which gives 0 the wrong sign.
+  // Use our negation too. XNNPACK subtracts from 0, so it negates +0 to +0 instead of -0.
   const bool negates = node.is(xnn_unary_negate) && graph.output(node).type == xnn_datatype_fp32;
   if (!node.is_own_function() && !negates && !(is_gelu && session.settings.fuses)) return nullptr;
   return std::make_unique<UnaryRows>(session, graph, node);

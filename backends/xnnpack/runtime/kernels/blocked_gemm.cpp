@@ -5,7 +5,8 @@
 namespace depute::xnnpack {
 namespace {
 
-// Packing fewer 32-bit groups than this takes less time than waking another thread.
+// An operand with fewer 32-bit words than this is packed on one thread, since that takes less time
+// than waking another.
 constexpr int64_t kSerialPackA = 2 << 10, kSerialPackB = 64 << 10;
 
 }  // namespace
@@ -172,7 +173,7 @@ Access BlockedGemm::access() const {
   Access access = {{node_.inputs[0]}, {output_.result}, {}};
   if (output_.residual == kNone) return access;
   access.reads.push_back(output_.residual);
-  // Winograd may rerun the layer as a direct GEMM, so it must not overwrite the residual.
+  // Winograd (planes > 1) may rerun the layer as a direct GEMM, so the residual must survive.
   if (blocking_.planes == 1) access.overwritable = {output_.residual};
   return access;
 }

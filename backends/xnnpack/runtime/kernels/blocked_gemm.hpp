@@ -4,9 +4,9 @@
 // kNC columns and KC along K, and A into blocks of about MC rows. Threads divide the rows, or the
 // columns if there are few rows. Subclasses supply the packing and the microkernel calls.
 //
-// Large weights stay in the mapped file. Each block of them is packed just before it is used, and
-// prefetched during the previous block. That costs a run about 1%, and loading copies nothing.
-// Small weights are prepacked once.
+// Large weights stay in the memory-mapped model file. Each block of them is prefetched during the
+// previous block, and packed just before it is used. That adds about 1% to a run, but loading
+// copies nothing. Small weights are prepacked once.
 #pragma once
 
 #include <utility>
@@ -24,8 +24,8 @@ struct Operands {
   int64_t out_stride;
 };
 
-// The address at which a tensor would start if its part number `part` were at `memory`. This lets
-// a GEMM that indexes whole tensors read or write a small buffer.
+// The address at which a tensor would start if its element or pixel number `part` were at `memory`.
+// This lets a GEMM that indexes whole tensors read or write a small buffer instead.
 inline void* tensor_base(char* memory, int64_t part, size_t part_bytes) {
   return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(memory) - part * part_bytes);
 }
@@ -72,13 +72,15 @@ class BlockedGemm : public Operator {
   void run_all(const Operands& operands);
   size_t columns() const { return blocking_.columns; }
 
-  // If true, a fused operator may call `run_pixels` to compute `count` rows of C on its own thread.
+  // Whether an operator that fuses this GEMM with other layers may call `run_pixels`, which
+  // computes `count` rows of C on the calling thread.
   virtual bool runs_by_pixels() const { return blocking_.prepacks; }
   void run_pixels(const Operands& operands, int64_t first, int64_t count, char* scratch);
 
-  // With `run_slices`, a fused operator takes C in slices of all rows and up to kNC columns. Each
-  // slice is written `offset` bytes into a thread's scratch, and passed to `consume(slice,
-  // first_column, columns)`. Call `split_by_columns_only` first, and again after each `reshape`.
+  // `run_slices` computes C in slices of all rows and up to kNC columns, and needs
+  // `runs_by_columns`. Each slice is written `offset` bytes into a thread's scratch, and passed to
+  // `consume(slice, first_column, columns)`. Call `split_by_columns_only` first, and again after
+  // each `reshape`.
   bool runs_by_columns() const;
   void split_by_columns_only();
   template <class Consume>
@@ -106,8 +108,8 @@ class BlockedGemm : public Operator {
     int64_t sums_stride = 0;
     // The number of GEMMs that run side by side: 36 for Winograd, and otherwise 1.
     int64_t planes = 1;
-    // The rows of a packed panel beyond K. They hold column sums and scales, or offset Winograd's
-    // matrices from each other to avoid cache conflicts.
+    // The rows that a packed panel of B has in addition to its K rows. They hold column sums and
+    // scales. For Winograd they are padding between the matrices, to avoid cache conflicts.
     int64_t extra_panel_rows = 1;
   };
   struct WeightBlock {

@@ -19,7 +19,7 @@ class Copy final : public Operator {
   }
 };
 
-// XNNPACK's concatenation cannot take an input that is empty in some runs.
+// This replaces XNNPACK's concatenation, which cannot take an input that is empty in some runs.
 class Concat final : public Operator {
  public:
   using Operator::Operator;
@@ -50,7 +50,7 @@ class Concat final : public Operator {
   std::vector<size_t> widths_;
 };
 
-// NCHW to NHWC. Three channels are too few to fill the square tiles of XNNPACK's transpose.
+// Transposes NCHW to NHWC. XNNPACK's transpose uses square tiles, which three channels cannot fill.
 template <class T>
 class Interleave final : public Operator {
  public:

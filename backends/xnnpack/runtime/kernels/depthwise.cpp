@@ -5,7 +5,7 @@
 namespace depute::xnnpack {
 namespace {
 
-// The microkernel makes one pass per unit of dilation, however short the row is.
+// The dilation is limited, since the microkernel makes that many passes over even a short row.
 constexpr uint32_t kMaxDilation = 256;
 
 float element_of(const Value& value, size_t index) {

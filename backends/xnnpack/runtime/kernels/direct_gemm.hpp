@@ -9,17 +9,19 @@ class DirectGemm : public BlockedGemm {
  public:
   using BlockedGemm::BlockedGemm;
 
-  // A GEMM that is Winograd's fallback seldom runs, so from the next `reshape` it does not prepack.
+  // Marks this GEMM as only the fallback of a Winograd convolution. A fallback seldom runs, so from
+  // the next `reshape` on it does not prepack its weights.
   void set_is_fallback(bool is_fallback) { may_prepack_ = !is_fallback; }
   void set_output(const FusedOutput& output) { output_ = output; }
-  // Microkernel arguments whose epilogue applies to all rows of these columns.
+  // Returns microkernel arguments that describe only the epilogue, for all rows of these columns.
   Gemm epilogue_for(const Operands& operands, int64_t column, int64_t columns) const {
     const WeightBlock block = {column, columns, 0, blocking_.k_size};
     return gemm_for(operands, {0, blocking_.rows, block, nullptr, nullptr, nullptr, {}});
   }
 
  protected:
-  // Sizes count 32-bit packed groups. `packed_row_size` is 0 if A is read in place.
+  // Chooses the block sizes. Sizes count 32-bit words of packed data (one float, or four int8).
+  // `packed_row_size` is 0 if the input matrix, A, is read in place.
   Blocking direct_blocking(int64_t k_size, int64_t max_kc, int64_t packed_row_size) const {
     // These limits suit an L2 cache of 512 KiB or more.
     constexpr int64_t kMaxPrepacked = 64 << 10, kMaxPackedA = 128 << 10;
@@ -27,7 +29,8 @@ class DirectGemm : public BlockedGemm {
     constexpr int64_t kOverwrite = 16;
     const Shape& shape = graph_.output(node_).shape;
     const int64_t columns = shape.back(), rows = count(shape) / columns;
-    // Dynamically quantized layers often have so few rows that they run as a GEMV, unpacked.
+    // Prepack less for dynamically quantized layers. They often have so few rows that they run as a
+    // GEMV, which reads unpacked weights.
     const int64_t limit = node_.dynamic_dims ? kMaxPrepacked / 16 : kMaxPrepacked;
     const bool prepacks = round_up(columns, kColumnUnit) * k_size <= limit;
     const int64_t mc =

@@ -40,7 +40,8 @@ class F32Gemm : public DirectGemm {
   const F32Microkernels& f32_ = microkernels().f32;
   // The number of floats along K.
   const int64_t length_;
-  // With this KC, the current and the next block of weights take 320 KiB, which fits a small L2.
+  // The largest block size along K (KC). With it, the current and the next block of weights take
+  // 320 KiB, which fits a small L2 cache.
   static constexpr int64_t kMaxKC = 640;
 
  private:
@@ -120,7 +121,8 @@ class FewRowsGemm final : public F32Gemm {
   }
 
  private:
-  // Above kMaxRows, transposing gains nothing. kColumns is a multiple of MR and of a vector.
+  // Above kMaxRows, transposing gains nothing. kColumns, the most weight columns in a task, is a
+  // multiple of both the microkernel's tile height and the vector width.
   static constexpr int64_t kMaxRows = 32, kColumns = 48;
 
   bool has_few_rows() const { return packs_in_each_run() && blocking_.rows <= kMaxRows; }

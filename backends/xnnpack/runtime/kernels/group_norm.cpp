@@ -1,7 +1,7 @@
 // Group norm on a tensor whose last dim holds the channels.
 //
-// A first pass finds each channel's moments in each block of pixels. Those are combined for each
-// group, and a second pass scales the pixels.
+// A first pass finds each channel's mean and sum of squared deviations (its moments) in each block
+// of pixels. Those are combined for each group, and a second pass normalizes the pixels.
 #include "activation.hpp"
 
 namespace depute::xnnpack {

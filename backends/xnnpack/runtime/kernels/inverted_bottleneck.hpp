@@ -29,7 +29,8 @@ class InvertedBottleneck final : public Operator {
     gemm_offset_ = (ring_rows_ + 1) * slot_bytes_;
   }
 
-  // Whether the expanded tensor exceeds the cache, and overlapping bands would recompute few rows.
+  // Whether fusing is faster: the expanded tensor must be too large for the cache, and the rows
+  // that neighbouring threads both compute must be a small part of it.
   static bool pays_off(const Session& session, const Graph& graph, const Node& depthwise) {
     constexpr size_t kCache = 512 << 10;
     const Value& expanded = graph.input(depthwise);

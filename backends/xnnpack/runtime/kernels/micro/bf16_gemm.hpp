@@ -7,7 +7,7 @@
 namespace depute::xnnpack {
 namespace {
 
-// Inline assembly lets this file compile with only the flags of the other VNNI kernels.
+// The bf16 instructions are inline assembly, so this compiles with only the AVX-512 VNNI flags.
 struct Bf16Traits : F32Traits {
   using Stored = uint16_t;
   static constexpr int64_t kKR = 2;

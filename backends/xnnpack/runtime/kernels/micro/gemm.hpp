@@ -57,7 +57,8 @@ template <class Traits>
 struct Microkernel {
   static DEPUTE_INLINE int64_t panel_rows(int64_t k_size) { return k_size + Traits::kColumnSums; }
 
-  // For NEON fp32, accumulates up to `count` groups, four at a time. Returns how many, or else 0.
+  // For fp32 on NEON, accumulates up to `count` groups, four at a time, and returns how many it
+  // did. For any other type or target, it does nothing and returns 0.
   template <class Tile>
   static DEPUTE_INLINE int64_t update_by_lanes([[maybe_unused]] Tile& sums,
                                                [[maybe_unused]] const Group32* in,
@@ -85,7 +86,7 @@ struct Microkernel {
     int64_t k = 0;
     const auto prefetch_next = [&]() __attribute__((always_inline)) {
       prefetch_range(prefetch, k * Traits::kKR * sizeof(typename Traits::Element));
-      // A narrow tile spends so long on a line of A that the hardware's prefetcher keeps up.
+      // NEON's narrow tile spends so long on a line of A that the hardware prefetcher keeps up.
       if (!kMultipliesByLane) prefetch_rows<Rows>(in, stride, k, k_size);
     };
     for (; k + kCacheLine <= k_size; k += kCacheLine) {
@@ -187,7 +188,7 @@ void multiply_block(const Gemm& p) {
   constexpr int64_t kMaxL1Groups = 6 << 10;
   if (p.prefetch.rows > 0 || p.k_size * min(p.columns, kPanelWidth) > kMaxL1Groups)
     return multiply<Kernel>(p);
-  // Leave at least three rows, or none, for the general loop.
+  // The L1 loop takes whole strips. Leave the general loop either no rows or at least three.
   const int64_t rows =
       p.rows % Kernel::kL1Rows ? (p.rows - 3) / Kernel::kL1Rows * Kernel::kL1Rows : p.rows;
   for (int64_t column = 0; column < p.columns; column += kPanelWidth) {

@@ -1,4 +1,5 @@
-// The x86 GEMM of dynamically quantized int8 rows and 4-bit or 5-bit weights with a scale per 32.
+// The x86 GEMM that multiplies dynamically quantized int8 rows (A) by 4-bit or 5-bit weights. Each
+// block of 32 weights along K has its own scale.
 //
 // A byte holds the weights at an even and the following odd position along K. So that the weights
 // need no shuffling, each row of A is stored with all its even elements first, then the odd ones.
@@ -35,8 +36,8 @@ DEPUTE_INLINE Groups add_fifth_bits(Groups bytes, const char* from) {
 #endif
 }
 
-// Reads one vector of a column that has `groups` 32-bit groups of nibbles, from group k on. The
-// weights are unsigned: 2^(Bits - 1) stands for zero.
+// Loads one vector of a column's weights, starting at its 32-bit group `k`. The column's nibbles
+// take `groups` such groups. The weights are unsigned: 2^(Bits - 1) stands for zero.
 template <int Bits>
 DEPUTE_INLINE void load_unsigned(const char* column, int64_t groups, int64_t k, Groups& even,
                                  Groups& odd) {
@@ -114,7 +115,7 @@ struct BlockMicrokernel {
             });
       }
       weights += Vectors * kWidth;
-      // The registers cannot hold both tiles, so force the less used fp32 tile to stay in memory.
+      // Registers cannot hold both `sums` and `reals`, so force the less used `reals` into memory.
       asm("" : "+m"(reals));
     }
     each_in_tile(
@@ -194,7 +195,7 @@ DEPUTE_INLINE void gemv_tile(const Gemm& p, const Weights& w, int64_t column, fl
   Groups order, lane;
   for (int i = 0; i < kWidth; ++i)
     order[i] = 0x01008080 + i / kBlockGroups * 0x02020000, lane[i] = i;
-  // -z may be 128, which overflows int8. So the sum of w is multiplied by z, and then subtracted.
+  // `zeros` holds z, not -z, because -z may be 128 and overflow int8. So z * sum(w) is subtracted.
   Groups zeros[Rows];
   for (int i = 0; i < Rows; ++i)
     zeros[i] = splat(kByteOnes * Group32(row_quantization(p, i).zero_point)) ^ kSignBits;

@@ -36,8 +36,9 @@ struct Int8NoVnni {
   static constexpr bool kColumnSums = false;
   // A taller tile would need more registers, and would more often contain a marked group.
   static constexpr int kMaxRows = 3;
-  // Any of these bits marks a sum of activations as too large. With weights of up to 255, the sum
-  // may be 127 on either side of the zero point. With signed weights it may be 255.
+  // A sum of activations is too large for int16 products if it has any of these bits. If `Centred`,
+  // weights reach 255, so the sum may be up to 127 on either side of the zero point. Otherwise the
+  // weights are signed, and the sum may be up to 255.
   static constexpr Group32 kTooLarge = (Centred ? 0xff80 : 0xff00) * kShortOnes;
 
   using Marks = uint64_t;

@@ -21,7 +21,8 @@ inline constexpr int64_t kCacheLine = 16;
 
 // A block of B has at most kNC columns, and starts at a multiple of kColumnUnit.
 inline constexpr int64_t kNC = 64, kColumnUnit = 16;
-// A GEMV's result for a row is bitwise the same at any row count, as speculative decoding requires.
+// kMR is the number of rows in a GEMM tile. Up to kMaxGemvRows rows can run as a GEMV instead. Its
+// result for a row is bitwise the same at any such row count, as speculative decoding requires.
 inline constexpr int64_t kMR = 6, kMaxGemvRows = 4;
 // 4-bit weights have a scale for every block of this many weights.
 inline constexpr int64_t kInt4Block = 32;
@@ -103,8 +104,8 @@ struct ConvInput {
   int64_t channels, in[2], out[2], kernel[2], stride[2], dilation[2], pad_before[2];
 };
 
-// Winograd's transformed tiles. Channels are contiguous within a cache line, and `line_stride`
-// leads to the next line of channels.
+// Winograd's transformed tiles. Channels are stored in runs of one cache line, and `line_stride` is
+// the distance from one run to the next.
 struct Planes {
   Group32* data;
   int64_t tiles, tile_stride, plane_stride, line_stride;
@@ -172,7 +173,8 @@ struct RowwiseOp {
 struct GemmMicrokernels {
   // The number of elements in a packed group.
   int64_t kr;
-  // Packs a block of B. A column takes at most its size along K, plus 1, plus its 4-bit scales.
+  // Packs a block of B. A packed column takes at most one group per group along K, one more for its
+  // sum, and one for each scale of 4-bit or 5-bit weights.
   void (*pack_b)(const Weights&, Group32* to);
   void (*multiply)(const Gemm&);
   // Multiplies up to kMaxGemvRows rows by unpacked weights.
@@ -189,7 +191,8 @@ struct MagnitudeRange {
 
 struct WinogradMicrokernels {
   int64_t kr;
-  // The cost of one multiplication with its share of the transforms; a direct convolution's is 1.
+  // The cost of a Winograd multiply, including its share of the transforms, relative to a multiply
+  // in a direct convolution.
   double cost;
   // For int8: whether the results are exact with these weights and this input zero point.
   bool (*sums_fit)(const Weights&, int32_t zero_point);
@@ -199,8 +202,10 @@ struct WinogradMicrokernels {
   void (*transform_weights)(const Weights&, Group32* to, int64_t plane_stride);
   // The GEMM of one plane. Its residual is null, or the output itself in order to accumulate.
   void (*multiply)(const Gemm&);
-  // Computes all planes for one cache line of columns, from unpacked weights. A batch has up to
-  // `batch_tiles` tiles as [cache line][plane][tile][channel], and one more line for its sums.
+  // Computes all planes for one cache line of columns, from unpacked weights. Each of the `count`
+  // batches holds up to `batch_tiles` tiles, laid out as [cache line of
+  // channels][plane][tile][channel]. The sums go after them, in the space of one more cache line of
+  // channels.
   void (*multiply_few_tiles)(const Planes* batches, int64_t count, const Weights&);
   // `multiply_few_tiles` is faster than `multiply` for a layer of up to `few_tiles` tiles.
   int64_t batch_tiles, few_tiles;
@@ -230,8 +235,9 @@ struct QuantizedMicrokernels {
   GemmMicrokernels gemm;
   // Dynamically quantizes a row to uint8. It may write one vector past the row's end.
   RowQuantization (*quantize_row)(const float* in, int64_t count, Group32* to);
-  // If not null, this must be run on A before `multiply`, and must not be run before `gemv`. After
-  // each row's last cache line, it writes up to five groups, plus one per cache line of the row.
+  // Marks the activations that need the slow path on a CPU without VNNI. If not null, it must be
+  // run on A before `multiply`, but never before `gemv`. After each row's last cache line, it
+  // writes up to five groups, plus one per cache line of the row.
   void (*scan_rows)(Group32* rows, int64_t count, int64_t stride, int64_t length,
                     const Requantization&);
 };
@@ -245,10 +251,11 @@ struct MicrokernelTable {
   // Rounds fp32 operands to bfloat16, and sums in fp32. It is null without AVX-512's bf16.
   GemmMicrokernels bf16 = {};
 };
-// The `vnni` table has no fp32 entries.
+// The `vnni` table has no fp32 entries. `microkernels()` fills them in from `avx512`.
 extern const MicrokernelTable baseline, avx2, avx512, vnni;
 
-// The table for the best instruction set that this CPU has and that DEPUTE_ISA allows.
+// The table for the best instruction set that the CPU and the DEPUTE_ISA environment variable
+// allow.
 const MicrokernelTable& microkernels();
 
 }  // namespace depute::xnnpack

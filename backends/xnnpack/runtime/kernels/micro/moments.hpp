@@ -7,7 +7,8 @@
 namespace depute::xnnpack {
 namespace {
 
-// The mean of x - center, or of its square. Short runs are added in double, to limit rounding.
+// The mean of x - center, or of its square. To limit rounding error, each run of 1024 elements is
+// summed in float, and those sums are added in double.
 template <bool Squares>
 DEPUTE_INLINE double mean_about(const float* x, int64_t count, float center) {
   constexpr int64_t kRun = 1024;

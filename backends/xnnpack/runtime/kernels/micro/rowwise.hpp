@@ -1,4 +1,4 @@
-// Elementwise functions and row sums on a few fp32 rows: the microkernels of a fused RowChain.
+// Microkernels that apply an elementwise function, a sum or a normalization to a few fp32 rows.
 #pragma once
 
 #include "activations.hpp"

@@ -438,6 +438,37 @@ def test_winograd_gives_way_only_to_outliers():
         assert is_direct(spoiled)
 
 
+def test_a_channel_of_huge_values_with_tiny_weights_hides_no_outlier():
+    model, x = nn.Conv2d(16, 16, 3, padding=1), torch.randn(1, 16, 16, 16)
+    model.weight.data[:, 0] *= 1e-5
+    x[:, 0] = 101325 + 500 * x[:, 0]
+    module, (want,) = depute.load(export(model, [x]).buffer), eager(model, [x])
+    x[0, 5, 5, 5] = -999999
+    errors = np.abs(module.run(x)[0] - np.asarray(want))
+    errors[..., 4:7, 4:7] = 0
+    assert errors.max() < 5e-5
+
+
+@pytest.mark.parametrize(
+    ("shape", "dims"),
+    [
+        ((200000, 4), 0),
+        ((2, 300, 300, 37), (1, 2)),
+        ((40, 3, 900, 17), (0, 2)),
+        ((9000, 3, 2), (0, 2)),
+    ],
+)
+@pytest.mark.parametrize("reduce", [torch.sum, torch.mean])
+def test_a_long_sum_down_columns_is_accurate(shape, dims, reduce):
+    model, x = Fn(lambda x: reduce(x, dims)), torch.randn(shape)
+    rows = {0: torch.export.Dim("rows", min=1, max=shape[0] + 1)}
+    program = depute.export(model, (x,), dynamic_shapes=((rows,),))
+    assert_whole(program)
+    module = depute.load(program.buffer)
+    for given in (torch.full(shape, 0.1), x[:1] + 20, x + 20):
+        np.testing.assert_allclose(module(given), model(given.double()), rtol=1e-5)
+
+
 def test_a_group_norm_is_accurate_far_from_zero():
     model, x = after_conv(lambda y: F.group_norm(y + 30, 6)), 2 * torch.randn(2, 6, 9, 11)
     assert_matches(depute.load(export(model, [x]).buffer).run(x), eager(model, [x]))

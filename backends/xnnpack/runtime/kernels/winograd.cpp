@@ -89,9 +89,11 @@ class Winograd final : public BlockedGemm {
 
   bool keeps_accuracy(const Operands& operands) {
     if (!micro_.magnitudes) return true;
+    if (scales_.empty())
+      scales_ = channel_scales(constant<float>(1), 9 * blocking_.columns, channels());
     float* const scratch = reinterpret_cast<float*>(session_.shared_scratch());
     return !has_outlier(session_, micro_, input(operands.in), graph_.input(node_).shape[0],
-                        scratch);
+                        scales_.data(), scratch);
   }
 
   void pack_a(const Operands& operands, int64_t row, int64_t rows, Group32* to) override {
@@ -196,6 +198,7 @@ class Winograd final : public BlockedGemm {
   int64_t few_tiles_ = 0;
   bool pays_off_ = false;
   std::optional<bool> sums_fit_;
+  HostVector<float> scales_;
   std::atomic<bool> finite_ = true;
 };
 

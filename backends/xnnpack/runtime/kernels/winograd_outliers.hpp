@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 
 #include "blocked_gemm.hpp"
 
@@ -49,10 +50,24 @@ inline bool tile_has_outlier(const ConvInput& w, const float* magnitudes, float 
   return false;
 }
 
+// For each input channel, the factor from 0 to 1 by which its values count in a pixel's magnitude.
+// A channel with tiny weights, such as air pressure in pascals, may hold huge values that add
+// little to the outputs. At full size they would hide an outlier in any other channel. `weights`
+// has `rows` rows of `channels` values.
+inline HostVector<float> channel_scales(const float* weights, int64_t rows, int64_t channels) {
+  HostVector<float> scales(channels);
+  for (const float* row = weights; row < weights + rows * channels; row += channels) {
+    for (int64_t c = 0; c < channels; ++c) scales[c] = std::max(scales[c], std::abs(row[c]));
+  }
+  const float ordinary = *std::max_element(scales.begin(), scales.end()) / kMaxRatio;
+  for (float& scale : scales) scale = scale < ordinary ? scale / ordinary : 1;
+  return scales;
+}
+
 // Whether any tile has a value far larger than all values in one of its 3x3 windows. `images` is
 // the batch size, and `scratch` must hold one float per input pixel.
 inline bool has_outlier(Session& session, const WinogradMicrokernels& micro, const ConvInput& w,
-                        int64_t images, float* scratch) {
+                        int64_t images, const float* scales, float* scratch) {
   const int64_t area = w.in[0] * w.in[1], pixels = images * area;
   const int64_t parts = pixels * w.channels <= kSerialScan ? 1 : session.host->threads;
   std::atomic<float> smallest = INFINITY, largest = 0;
@@ -61,7 +76,7 @@ inline bool has_outlier(Session& session, const WinogradMicrokernels& micro, con
                   end = split_point(pixels, 1, part + 1, parts);
     const MagnitudeRange range =
         micro.magnitudes(static_cast<const float*>(w.data) + first * w.channels, end - first,
-                         w.channels, scratch + first);
+                         w.channels, scales, scratch + first);
     for (float seen = smallest; range.smallest < seen;)
       smallest.compare_exchange_weak(seen, range.smallest);
     for (float seen = largest; range.largest > seen;)

@@ -213,7 +213,9 @@ struct WinogradMicrokernels {
   // clamp). Returns whether every result was finite.
   bool (*transform_output)(const ConvInput&, int64_t first, const Planes& sums, const Gemm&);
   // For fp32: writes each pixel's largest absolute value, ignoring NaN, and returns their range.
-  MagnitudeRange (*magnitudes)(const float* in, int64_t pixels, int64_t channels, float* to);
+  // Each channel is first multiplied by its entry in `scales`.
+  MagnitudeRange (*magnitudes)(const float* in, int64_t pixels, int64_t channels,
+                               const float* scales, float* to);
 };
 
 struct F32Microkernels {

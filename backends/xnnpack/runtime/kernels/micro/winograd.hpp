@@ -248,7 +248,7 @@ DEPUTE_INLINE Floats largest_of_each(Floats (&v)[kWidth]) {
 }
 
 [[maybe_unused]] MagnitudeRange pixel_magnitudes(const float* in, int64_t pixels, int64_t channels,
-                                                 float* to) {
+                                                 const float* scales, float* to) {
   Floats smallest = splat(kInfinity<float>), largest = {};
   each_vector<float>(
       pixels, DEPUTE_EACH(first, count) {
@@ -258,7 +258,7 @@ DEPUTE_INLINE Floats largest_of_each(Floats (&v)[kWidth]) {
           // Lanes past the last pixel repeat that pixel.
           const float* pixel = in + (first + min(i, count - 1)) * channels;
           const auto absolute = [&](int64_t c) {
-            return Floats(Ints(load(pixel + c)) & INT32_MAX);
+            return Floats(Ints(load(pixel + c) * load(scales + c)) & INT32_MAX);
           };
           // A Winograd layer has at least kWidth channels. So the last kWidth channels are loaded
           // as one whole vector, which may overlap the loop's loads.

@@ -93,6 +93,10 @@ def storage_id(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def has_gradient_hooks(tensor: torch.Tensor) -> bool:
+    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+
+
 def write_count(tensor: torch.Tensor) -> int | None:
     """How often a tensor was written in place, or None for an inference-mode tensor."""
     return None if tensor.is_inference() else int(tensor._version)

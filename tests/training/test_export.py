@@ -1,5 +1,6 @@
 """What can be differentiated, and what is refused."""
 
+import copy
 import re
 import subprocess
 
@@ -213,6 +214,94 @@ def with_no_kernel(x):
 def test_a_mistake_is_named(model, settings, message):
     with pytest.raises(depute.ExportError, match=re.compile(message, re.S)):
         training.export(model, (torch.randn(3, 2),), **settings)
+
+
+class Merging(nn.Linear):
+    """Adds its low-rank update to its weight in eval mode, as loralib's layers do."""
+
+    def __init__(self, update):
+        super().__init__(2, 2)
+        self.update = nn.Parameter(torch.full((2, 2), update))
+
+    def train(self, mode=True):
+        self.weight.data += (self.training - mode) * self.update
+        return super().train(mode)
+
+    def forward(self, x):
+        return (super().forward(x) + self.training * x @ self.update.T).sum()
+
+
+def with_hook():
+    model = through(torch.sum)
+    model.fc.weight.register_hook(lambda gradient: gradient.clamp(-100, 100))
+    return model
+
+
+def tied_by(view):
+    first, second = nn.Linear(2, 2), nn.Linear(2, 2)
+    second.weight = nn.Parameter(view(first.weight))
+    return nn.Sequential(first, second, Fn(torch.sum))
+
+
+def reversed_before_zeros():
+    zeros = nn.Parameter(torch.zeros(2))
+    return Fn(lambda m, x: (Reversed.apply(m.fc(x)) * m.w).sum(), fc=nn.Linear(2, 2), w=zeros)
+
+
+def reversed_only_in_training():
+    def forward(self, x):
+        y = self.fc(self.drop(x))
+        return (Reversed.apply(y) if self.training else y).sum()
+
+    return Fn(forward, fc=nn.Linear(2, 2), drop=nn.Dropout())
+
+
+def with_a_schedule():
+    def forward(self, x):
+        self.steps += self.training
+        return self.fc(x).sum() * (1 if self.steps < 100 else 0.1)
+
+    return Fn(forward, fc=nn.Linear(2, 2), steps=0)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Merging(0.0), "merges or caches weights"),
+        (lambda: Merging(0.5), "merges or caches weights"),
+        (with_hook, '"fc.weight" has a gradient hook'),
+        (lambda: tied_by(torch.t), '"1.weight" shares memory with the trained parameter'),
+        (lambda: tied_by(torch.detach), '"1.weight" shares memory with the trained parameter'),
+        (reversed_before_zeros, "the gradient of fc.bias is off"),
+        (reversed_only_in_training, "the gradient of fc.bias is off"),
+        (with_a_schedule, 'plain Python attribute "model.steps"'),
+    ],
+)
+def test_training_that_would_differ_from_pytorchs_is_refused(make, message):
+    model = make().train()
+    before = copy.deepcopy(model.state_dict())
+    with pytest.raises(depute.ExportError, match=message):
+        training.export(model, (torch.randn(3, 2),))
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert getattr(model, "steps", 0) == 0
+
+
+def test_a_parameter_that_forward_also_writes_is_trained():
+    model, ids, target = nn.Embedding(5, 4, max_norm=1.5), torch.arange(8) % 5, torch.randn(8, 4)
+    module = depute.load(training.export(model, (ids, target), loss=F.mse_loss).buffer)
+    trainer = training.Trainer(module, training.SGD(0.5))
+    optimizer = torch.optim.SGD(model.parameters(), 0.5)
+    for _ in range(4):
+        optimizer.zero_grad()
+        (loss := F.mse_loss(model(ids), target)).backward()
+        optimizer.step()
+        assert trainer.step(ids, target) == pytest.approx(loss.item(), rel=2e-5)
+
+
+def test_parameters_that_are_separate_parts_of_one_tensor_are_trained():
+    a, b = map(nn.Parameter, torch.randn(2, 2))
+    model, x = Fn(lambda m, x: (x * m.a + m.b).square().sum(), a=a, b=b), torch.randn(3, 2)
+    assert_gradients(depute.load(training.export(model, (x,)).buffer), (x,), model, model(x))
 
 
 def test_the_manual(tmp_path, monkeypatch):

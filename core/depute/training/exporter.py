@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
 from depute._experimental import experimental
@@ -30,6 +31,7 @@ from depute.graph.nodes import (
     constant_of,
     fake_mode_of,
     is_random,
+    module_of,
     placeholders,
     state_of,
 )
@@ -48,8 +50,11 @@ from depute.training.objective import (
     wrapped,
 )
 from depute.training.ptd import head_for
-from depute.verify.check import Verification
+from depute.training.refusals import refuse_untrainable
+from depute.verify.check import Verification, initial_state
 from depute.verify.lowering import backends_of, why_unchecked
+from depute.verify.reference import Reference
+from depute.verify.trials import Trial
 
 aten = torch.ops.aten
 _log = logging.getLogger("depute")
@@ -85,12 +90,14 @@ def export(
     names += ["target" + "_" * ("target" in names)] * bool(loss)
     shapes = _by_position(dynamic_shapes, names)
     objective = functools.partial(loss_of, loss)
-    evaluating = wrapped(copy_sharing_weights(model).eval(), names[:count], None)
+    sharing = copy_sharing_weights(model)
+    refuse_untrainable(model, chosen, args[:count])
+    evaluating = wrapped(sharing.eval(), names[:count], None)
 
     _log.info("capturing the graph")
     forward = traced(evaluating, args[:count], shapes and shapes[:count])
 
-    def lowered(training: nn.Module) -> tuple[Program, dict[str, Method]]:
+    def lowered(training: nn.Module) -> tuple[Program, dict[str, Method], ExportedProgram]:
         captured = traced(wrapped(training, names, objective), args, shapes)
         joint, used = differentiate(captured, chosen)
         methods = import_programs({"gradients": joint, "forward": forward})
@@ -100,27 +107,37 @@ def export(
         program = edge.to_executorch()
         if unused := [name for name in chosen if name not in used]:
             program.report.notes.append(f"The loss has no gradient for {', '.join(unused)}")
-        return program, edge._methods
+        return program, edge._methods, captured
 
-    program, methods = lowered(model)
+    program, methods, captured = lowered(model)
     if not check:
         program.report.unchecked = all_unchecked("was turned off by check=False")
         return program
     _log.info("comparing with PyTorch")
     examples: dict[str, Any] = {"forward": (args[:count], {})}
     Verification(program, methods, {"forward": evaluating}, {"forward": forward}, examples).run()
+    # Running the loss through Reference refuses state that training keeps in Python attributes.
+    name, example = "gradients", pytree.tree_leaves(args)
+    models = {name: wrapped(model, names, objective)}
+    Reference(models, {name: captured}, initial_state(methods)).answers([Trial(name, example)], [])
     if any(why_unchecked(info) for m in methods.values() for info in backends_of(m).values()):
         return program
     checked, twin = program, model
-    if _is_random(methods):
-        twin = _without_dropout(model)
-        checked, methods = lowered(twin)
-    if _is_random(methods):
+    # depute's random numbers are not PyTorch's, so the check needs a copy that draws none. The
+    # fewer of its modules are in eval mode, the more of the training code it still runs.
+    others = {name for name, module in model.named_modules() if not isinstance(module, NormBase)}
+    for in_eval_mode in (others & _random_modules(methods), others):
+        if _random_modules(methods):
+            twin = copy_sharing_weights(model)
+            for path in in_eval_mode:
+                twin.get_submodule(path).training = False
+            checked, methods, _ = lowered(twin)
+    if _random_modules(methods):
         program.report.unchecked["the method gradients"] = "draws random numbers even in eval mode"
         return program
     method = methods["gradients"]
     tolerance = max((n.target.plugin.tolerance for n in delegate_nodes(method.graph)), default=0)
-    check_gradients(checked, method, twin, chosen, objective, pytree.tree_leaves(args), tolerance)
+    check_gradients(checked, method, twin, chosen, objective, example, tolerance)
     return program
 
 
@@ -132,16 +149,11 @@ def _by_position(shapes: Any, names: list[str]) -> tuple[Any, ...] | None:
     return tuple(map(shapes.get, names))
 
 
-def _is_random(methods: Mapping[str, Method]) -> bool:
-    return any(map(is_random, all_nodes(methods["gradients"].graph)))
-
-
-def _without_dropout(model: nn.Module) -> nn.Module:
-    """Return a copy with dropout off, to compare with PyTorch, whose random numbers differ."""
-    twin = copy_sharing_weights(model)
-    for module in twin.modules():
-        module.training &= isinstance(module, NormBase)
-    return twin
+def _random_modules(methods: Mapping[str, Method]) -> set[str]:
+    """The names of the model's modules that draw random numbers in training."""
+    random = filter(is_random, all_nodes(methods["gradients"].graph))
+    # Drop the first part of each name, which is the wrapper's attribute for the model.
+    return {module_of(node).partition(".")[2] for node in random}
 
 
 def _with_weights(
@@ -157,7 +169,7 @@ def _with_weights(
         for node in placeholders(method.graph):
             constant = constant_of(node)
             if state := state_of(node):
-                states.setdefault(state.identity, state)
+                node.meta["state"] = states.setdefault(state.identity, state)
             elif constant is not None and (state := states.get(identity(constant))):
                 node.meta = {"val": node.meta["val"], "state": state}
                 if first.setdefault(state, node) is not node:

@@ -11,8 +11,9 @@ from depute.compiler.ir.interpreter import copies
 from depute.compiler.ir.method import Method
 from depute.errors import AccuracyError, Error, ExportError
 from depute.program import Program, view_of
-from depute.runtime.module import load
+from depute.runtime.module import Module, load
 from depute.training.objective import copy_sharing_weights
+from depute.training.trainer import SGD, Trainer
 from depute.verify.failure import REMEDY
 from depute.verify.tolerance import FP32, compare
 from depute.verify.trials import other_sizes
@@ -33,22 +34,34 @@ def check_gradients(
     example: list[Any],
     tolerance: float,
 ) -> None:
-    """Compare on the example and, for dynamic shapes, at another size and at size 1."""
+    """Compare on the example and, for dynamic shapes, at another size and at size 1.
+
+    A parameter that starts as zeros hides the gradients of the layers before it. So if there is
+    one, the example is also compared after giving that parameter small random values.
+    """
     module = load(view_of(program), verify=False)
     resized = (next(other_sizes(method, example, ones), None) for ones in (False, True))
-    for inputs in (example, *filter(None, resized)):
+    trials = [(inputs, False) for inputs in (example, *filter(None, resized))]
+    if any(name in chosen and not p.any() for name, p in model.named_parameters()):
+        trials.append((example, True))
+    for index, (inputs, fills_zeros) in enumerate(trials):
+        module.reset()
         eager = copy_sharing_weights(model, trained=chosen)
+        if fills_zeros:
+            _fill_zeros(module, eager)
         try:
             with torch.enable_grad():
                 expected = objective(eager, *_nested(inputs, method))
                 expected.backward()
         except Exception as error:
-            if inputs is not example:
+            if index:
                 continue
             raise ExportError(
                 f"PyTorch cannot train on the example inputs: {type(error).__name__}: {error}"
             ) from error
-        module.reset()
+        found = (p.grad for p in eager.parameters() if p.grad is not None)
+        if fills_zeros and not all(gradient.isfinite().all() for gradient in found):
+            continue
         try:
             loss, gradients = module.call("gradients", *_nested(inputs, method))
         except Error as error:
@@ -58,6 +71,19 @@ def check_gradients(
         for name in filter(want.__contains__, got):
             _compare(name, got[name], want[name].detach(), max(tolerance, FP32))
         _compare_gradients(gradients, eager)
+
+
+@torch.no_grad()
+def _fill_zeros(module: Module, eager: nn.Module) -> None:
+    """Give the same random values to the all-zero trained parameters of the file and the model."""
+    trainer, generator = Trainer(module, SGD(lr=1)), torch.Generator().manual_seed(0)
+    steps = {}
+    for name in trainer._names:
+        parameter = eager.get_parameter(name)
+        noise = 0.05 * torch.randn(parameter.shape, generator=generator)
+        steps[name] = torch.zeros_like(noise) if parameter.any() else noise
+        parameter -= steps[name]
+    trainer.apply(steps)
 
 
 def _nested(inputs: list[Any], method: Method) -> Any:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
+from depute.compiler.capture.snapshot import preserved
 from depute.compiler.capture.torch_export import trace
 from depute.compiler.diagnostics import show
 from depute.errors import ExportError
@@ -49,15 +50,16 @@ def choose(model: nn.Module, patterns: str | Iterable[str] | None) -> dict[str, 
 
 
 def copy_sharing_weights(model: nn.Module, trained: Container[str] | None = None) -> nn.Module:
-    """Copy the model's modules, but share the memory of its parameters and buffers.
+    """Copy the model, but share its parameters and buffers with the copy.
 
-    If `trained` is given, only the parameters named in it get gradients, and buffers are copied.
+    With `trained`, only those parameters get gradients, and they and the buffers are not shared.
     """
-    memo: dict[int, Any] = {
-        id(p): p if trained is None else nn.Parameter(p.detach(), name in trained)
-        for name, p in model.named_parameters()
-    }
-    if trained is None:
+    memo: dict[int, Any] = {id(p): p for p in model.parameters()}
+    if trained is not None:
+        for name, p in model.named_parameters():
+            values = p.detach().clone() if name in trained else p.detach()
+            memo[id(p)] = nn.Parameter(values, name in trained)
+    else:
         memo |= {id(buffer): buffer for buffer in model.buffers()}
     try:
         return copy.deepcopy(model, memo)
@@ -96,7 +98,8 @@ def wrapped(model: nn.Module, names: list[str], call: Callable[..., Any] | None)
 
 def traced(wrapper: nn.Module, args: Any, dynamic_shapes: Any) -> ExportedProgram:
     """Export the wrapper, and drop this file's frames so that errors point at the user's code."""
-    program = trace(wrapper, args, {}, dynamic_shapes)
+    with preserved([wrapper]):
+        program = trace(wrapper, args, {}, dynamic_shapes)
     own = re.compile(rf' *File "{re.escape(__file__)}".*\n.*\n?')
     for node in program.graph.nodes:
         if node.meta.get("stack_trace"):

@@ -16,6 +16,7 @@ import depute
 from depute import llm, plugins
 from depute.cli.main import main
 from tests import RELEASED
+from tests.helpers.builds import check, compiled
 from tests.helpers.manual import blocks
 from tests.llm import tiny
 
@@ -260,3 +261,15 @@ def test_the_pipeline_follows_the_models_generation_config_or_says_why_not():
     model.generation_config.update(no_repeat_ngram_size=2)
     with pytest.raises(depute.InputError, match="sets no_repeat_ngram_size"):
         depute.pipeline(llm.export(model, tokenizer=tokenizer, check=False).buffer)("a")
+
+
+def test_sampling_settings_without_a_penalty_keep_the_models_own(tmp_path):
+    model, tokenizer = tiny.model(num_hidden_layers=1), tiny.tokenizer()
+    model.generation_config.update(repetition_penalty=1.5)
+    llm.export(model, tokenizer=tokenizer, partitioners=[], check=False).save(tmp_path / "m.pte")
+    app = compiled(Path(__file__).with_name("unset_sampling.c"), tmp_path)
+    generate = llm.load(tmp_path / "m.pte").generate
+    plain, penalized = (
+        "".join(generate("aaaa", max_tokens=30, repetition_penalty=x)) for x in (1, 1.5)
+    )
+    assert check(app, tmp_path / "m.pte", "aaaa") == penalized != plain

@@ -50,7 +50,8 @@ typedef struct depute_request {
   size_t max_tokens;    /* the most tokens to generate, for each window of audio */
   size_t beams;         /* encoder-decoders: 1 is greedy, and the most is 8 */
   /* Language models: the sampling settings, and a callback that receives each new fragment of the
-   * text. The callback returns nonzero to stop generation. */
+   * text. The callback returns nonzero to stop generation. A repetition penalty of 0 stands for
+   * the model's own, and 1 turns the penalty off. */
   const depute_sampling* sampling;
   int (*on_text)(void* user_data, const char* fragment);
   void* user_data;

@@ -22,17 +22,20 @@ std::optional<text::GrammarMatcher> matcher_for(Task& task, const Request& reque
              : text::GrammarMatcher::of_schema(*task.grammar_vocabulary, request.json_schema);
 }
 
-// Returns the default sampling settings: greedy decoding, with the repetition penalty from the
-// model's generation config. Fails if that config has settings that are not implemented here.
-depute_sampling models_own_sampling(const Task& task) {
-  depute_sampling sampling = {};
+// Returns the given settings, which may be null, with the model's own repetition penalty if they
+// have none. If they set no temperature either, the reply should be what the model's generation
+// config asks for, so this fails if that config has settings that are not implemented here.
+depute_sampling with_models_settings(const Task& task, const depute_sampling* given) {
+  depute_sampling sampling;
+  text::check_call(read_struct(given, "sampling's", sampling).code);
   sampling.struct_size = sizeof(sampling);
-  if (!task.has_method("get_generation_settings")) return sampling;
+  if (sampling.repetition_penalty || !task.has_method("get_generation_settings")) return sampling;
   const Json settings = Json::parse(text::string_method(task.module, "get_generation_settings"));
-  if (const std::string lacking = settings.at("lacking"); !lacking.empty()) {
+  if (const std::string lacking = settings.at("lacking");
+      !lacking.empty() && !sampling.temperature) {
     fail(DEPUTE_INVALID_ARGUMENT,
          {"the model's generation config sets ", lacking.c_str(), ", which the pipeline lacks. ",
-          "Use depute.llm or `depute generate`, or give sampling settings of your own"});
+          "Use depute.llm or `depute generate`, or give a temperature or a repetition penalty"});
   }
   sampling.repetition_penalty = settings.at("repetition_penalty");
   return sampling;
@@ -90,9 +93,9 @@ std::string Reply::held_text() {
 }
 
 Result continue_text(Task& task, const Request& request) {
-  const depute_sampling defaults = request.sampling ? depute_sampling{} : models_own_sampling(task);
+  const depute_sampling sampling = with_models_settings(task, request.sampling);
   Request whole = request;
-  if (!whole.sampling) whole.sampling = &defaults;
+  whole.sampling = &sampling;
   Reply reply(task, whole);
   Result result;
   while (!reply.ending) {

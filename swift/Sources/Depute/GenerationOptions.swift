@@ -2,9 +2,10 @@
 public struct GenerationOptions: Sendable {
   public var maxTokens: Int?
   public var temperature: Double
-  /// 0 turns off each of `topK`, `topP` and `repetitionPenalty`.
+  /// 0 turns off each of `topK` and `topP`.
   public var topK: Int
   public var topP: Double
+  /// 0 stands for the penalty in the model's generation config, and 1 turns the penalty off.
   public var repetitionPenalty: Double
   /// If this is nil, each reply uses a new random seed.
   public var seed: UInt64?

@@ -52,7 +52,8 @@ class Program:
         return self._bytes
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_lowered": [{} for _ in self._lowered]}
+        # A large program's bytes are in an mmap, which cannot be pickled.
+        return {**vars(self), "_bytes": self._bytes[:], "_lowered": [{} for _ in self._lowered]}
 
     def __getattr__(self, name: str) -> Any:
         advice = f". Use {_EQUIVALENTS[name]}" if name in _EQUIVALENTS else ""

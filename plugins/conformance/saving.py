@@ -16,12 +16,13 @@ from depute.verify.tolerance import as_real
 
 def with_tests(trial: Trial, case: Case) -> SavedCase:
     contents, bound, excuses = pte.parse(memoryview(trial.buffer)), trial.bound(), []
+    is_relaxed = False
     for inputs in trial.runs:
         expected = bound.expected(inputs)
         excuses.append(excuse_for(trial.target, inputs, expected))
         outputs = expected[: len(expected) - len(inputs)]
-        if is_relaxed := trial.is_coarse and any(output.coarse for output in outputs):
-            outputs = [output.relaxed() for output in outputs]
+        if trial.is_coarse and any(output.coarse for output in outputs):
+            outputs, is_relaxed = [output.relaxed() for output in outputs], True
         if not all(torch.is_tensor(output.value) for output in outputs):
             raise Unsupported("a saved test holds only tensors")
         limits = [

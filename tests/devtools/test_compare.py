@@ -145,6 +145,12 @@ def test_state_branches_several_results_and_other_sizes():
     assert ops.count("aten.topk.default") == 2 and "aten.sin.default" in ops
 
 
+def test_a_program_too_large_to_keep_in_memory_can_be_pickled(monkeypatch):
+    monkeypatch.setattr("depute.program._MAX_IN_MEMORY", 4096)
+    program = depute.export(torch.nn.Linear(64, 64), (torch.ones(1, 64),))
+    assert pickle.loads(pickle.dumps(program)).buffer == program.buffer
+
+
 def test_mistakes():
     model, inputs, program = net()
     for other in ("model.pte", pickle.loads(pickle.dumps(program))):

@@ -35,6 +35,8 @@ class Module:
     ) -> None:
         self._native, self._path, self._load_ms, self._skipped = native, path, load_ms, skipped
         self._queue: RunQueue | None = None
+        # Keyed by process id, because a forked child has none of its parent's threads.
+        self._queues: dict[int, RunQueue] = {}
         self._nestings: dict[str, Any] = {}
 
     @property
@@ -83,8 +85,8 @@ class Module:
         """
         from depute.runtime.run_queue import RunQueue
 
-        if self._queue is None or self._queue.process != os.getpid():
-            self._queue = RunQueue()
+        # `setdefault` is atomic, so threads that start their first runs together get one queue.
+        self._queue = self._queues.setdefault(os.getpid(), RunQueue())
         started_at = self._native.cancellations()
         return self._queue.submit(lambda: self._run_into(inputs, method, out, started_at))
 

@@ -344,7 +344,7 @@ class _Run:
     def operand(self, node: Node) -> Any:
         if node in self.operands:
             return self.operands[node]
-        if is_getitem(node):
+        if is_getitem(node) and producer(node) in self.operands:
             return self.operands[producer(node)][node.args[1]]
         value = expression(node.meta["val"])
         if isinstance(value, (int, float)):

@@ -7,7 +7,8 @@ from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan, while_loop
 from torch.export import Dim
 
-from tests.helpers.common import BOTH, Fn, assert_runs
+import depute
+from tests.helpers.common import BOTH, Fn, assert_close, assert_runs
 
 both = pytest.mark.parametrize("partitioners", BOTH, ids=str)
 SIGNS = [(sign * torch.rand(3, 4),) for sign in (1, -1, -1, 1)]
@@ -117,3 +118,44 @@ def test_a_loop_inside_a_loop_and_a_buffer_updated_from_it():
 
     runs = [(10 * torch.randn(3, 4),) for _ in range(3)]
     assert_runs(Fn(forward, total=torch.ones(4)), *runs)
+
+
+def export_with_rows_from(least, function):
+    rows = {0: Dim("rows", min=least, max=8)}
+    return depute.export(Fn(function), SIGNS[0], dynamic_shapes=((rows,),))
+
+
+@pytest.mark.parametrize(
+    "body", [lambda t: t * 2 if t.shape[0] > 1 else t * 9, lambda t: t / t[:2].shape[0]]
+)
+def test_a_branch_that_the_example_does_not_take_is_checked_at_size_one(body):
+    def forward(x):
+        return torch.cond(x.sum() > 0, lambda t: t + 1, body, (x,))
+
+    with pytest.raises(depute.AccuracyError, match=r"a branch or a loop is wrong(?s:.*)min=2"):
+        export_with_rows_from(1, forward)
+    x = -torch.rand(2, 4)
+    assert_close(depute.load(export_with_rows_from(2, forward).buffer).run(x), body(x))
+
+
+def test_a_branch_on_whether_a_size_is_one_passes_that_check():
+    program = export_with_rows_from(
+        1, lambda x: torch.cond(x.shape[0] == 1, lambda t: t + 1, lambda t: t * 2, (x,))
+    )
+    assert_close(depute.load(program.buffer).run(x := torch.rand(1, 4)), x + 1)
+
+
+@both
+def test_an_integer_from_a_branch(partitioners):
+    model = Fn(lambda x: x * torch.cond(x.sum() > 0, lambda t: 2, lambda t: 5, (x,)))
+    assert_runs(model, *SIGNS, partitioners=partitioners)
+
+
+def test_a_tensor_literal_in_a_branch_is_named():
+    def scaled(t):
+        return t * torch.tensor([1.0, 2, 3, 4])
+
+    with pytest.raises(depute.ExportError, match=r"tensor literal(?s:.*)Create the tensor outside"):
+        depute.export(
+            Fn(lambda x: torch.cond(x.sum() > 0, scaled, lambda t: t * 2, (x,))), SIGNS[0]
+        )

@@ -278,3 +278,11 @@ def test_one_dim_for_three_inputs_refuses_nothing_that_was_declared():
     shapes = {"args": ({0: Dim("n", min=1, max=9)},) * 3}
     model, inputs = Fn(lambda a, b, c: (a + c, b * 2)), tuple(torch.ones(3, 3))
     assert depute.export(model, inputs, dynamic_shapes=shapes).report.notes == []
+
+
+def test_an_empty_input_is_refused_only_if_a_slice_was_traced_as_not_empty():
+    shape = [2, (0, 3, 4), 5]
+    model = Model(lambda x: x[:, -1:].flatten(1) * 2)
+    assert refused(export(model, shape, "named"), model, shape) == [(2, 0, 5)]
+    model = Model(lambda x: x[..., -1:] * 2)
+    assert not refused(export(model, shape, "named"), model, shape)

@@ -36,6 +36,10 @@ def writes_the_source_through_out(x):
     return flat + 0
 
 
+def asks_if_contiguous(x):
+    return x * (2 if x.is_contiguous() else 3)
+
+
 def transposed(x):
     return x.t().contiguous().t()
 
@@ -48,6 +52,7 @@ def load(model, example, **options):
     "function",
     [
         reads_memory,
+        asks_if_contiguous,
         writes_if_contiguous,
         writes_an_intermediate,
         writes_through_out,
@@ -68,6 +73,14 @@ def test_so_it_is_after_an_export_in_inference_mode():
         module = load(Fn(writes_if_contiguous), torch.randn(3, 4))
     with pytest.raises(depute.InputError, match="another layout"):
         module.run(transposed(torch.randn(3, 4)))
+
+
+def test_so_it_is_for_a_branch_that_the_example_does_not_take():
+    model = Fn(lambda x: torch.cond(x.sum() > 0, lambda t: t.sum(0), reads_memory, (x,)))
+    module, x = load(model, torch.rand(3, 4)), -torch.rand(3, 4)
+    assert_close(module.run(x), reads_memory(x))
+    with pytest.raises(depute.InputError, match="another layout"):
+        module.run(transposed(x))
 
 
 def test_the_layout_of_a_transposed_example_is_the_one_required():

@@ -24,6 +24,7 @@ from depute.program import Program
 from depute.report import EAGER_MODEL, EXPORTED_PROGRAM, Agreement
 from depute.runtime.module import Module
 from depute.verify import loss
+from depute.verify.branches import check_bodies
 from depute.verify.capture import (
     CaptureCheck,
     GraphFails,
@@ -140,6 +141,9 @@ class Verification:
             if trial.kind is Kind.EXAMPLE:
                 self._note_useless_outputs(trial, answer)
                 self._check_loss(trial, answer, actual.get(trial))
+            elif trial.kind is Kind.SIZE_ONE:
+                name = trial.method
+                check_bodies(self.reference.models[name], self.reference.programs[name], trial)
 
     def ops_needing_fp32(self) -> frozenset[int]:
         """After a failed check, return the debug handles of the ops that need fp32, if any."""

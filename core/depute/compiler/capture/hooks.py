@@ -35,7 +35,7 @@ class Capturing(contextlib.ExitStack):
     def __init__(
         self,
         keep_frames: Callable[[traceback.StackSummary], traceback.StackSummary],
-        traced: Callable[[Guards, list[Any], torch.fx.Graph], None],
+        traced: Callable[[Guards, list[Any], torch.fx.GraphModule], None],
     ) -> None:
         super().__init__()
         self._keep_frames, self._traced = keep_frames, traced
@@ -45,6 +45,8 @@ class Capturing(contextlib.ExitStack):
         # Whether the model has run, and PyTorch has begun to check the declared shapes.
         self.is_checking = False
         self.skipped_copies = SkippedCopies()
+        # Whether Python code called `is_contiguous`, and so may have branched on strides.
+        self.asked_is_contiguous = False
 
     def __enter__(self) -> "Capturing":
         for patch in (
@@ -87,10 +89,11 @@ class Capturing(contextlib.ExitStack):
                 original(**arguments)
             finally:
                 recorded += harmless
-        self._traced(self.guards, self._inputs, arguments["gm"].graph)
+        self._traced(self.guards, self._inputs, arguments["gm"])
 
     def _stand_in(self, original: Any, mode: Any, function: Any, args: Any, kwargs: Any) -> Any:
         """The function that tracing calls in place of `function`, with its arguments."""
+        self.asked_is_contiguous |= function is torch.Tensor.is_contiguous
         if function is torch.Tensor.contiguous:
             return self._contiguous, args, kwargs
         if function is torch.as_tensor and args and isinstance(args[0], (list, tuple)):

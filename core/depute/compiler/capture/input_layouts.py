@@ -14,7 +14,7 @@ from torch.func import functional_call
 
 from depute._torch import pytree
 from depute.compiler.capture.snapshot import preserved
-from depute.compiler.capture.stride_use import depends_on_strides
+from depute.compiler.capture.stride_use import body_depends_on_strides, depends_on_strides
 from depute.errors import ExportError
 
 
@@ -36,12 +36,16 @@ def required_dim_orders(
     if made_from is not None:
         meta["required_dim_orders"] = required_dim_orders(made_from)
     elif "required_dim_orders" not in meta:
-        must_probe = program.example_inputs and (is_at_risk or depends_on_strides(program.graph))
-        meta["required_dim_orders"] = dict(_probe(program, model)) if must_probe else {}
+        in_a_body = body_depends_on_strides(program.graph_module)
+        is_at_risk = is_at_risk or in_a_body or depends_on_strides(program.graph)
+        found = _probe(program, model, in_a_body) if is_at_risk and program.example_inputs else ()
+        meta["required_dim_orders"] = dict(found)
     return meta["required_dim_orders"]
 
 
-def _probe(program: ExportedProgram, model: nn.Module | None) -> Iterator[tuple[int, list[int]]]:
+def _probe(
+    program: ExportedProgram, model: nn.Module | None, in_a_body: bool
+) -> Iterator[tuple[int, list[int]]]:
     model = program.module() if model is None else model
     args, kwargs = program.example_inputs
     kwargs = {key: kwargs[key] for key in program.call_spec.in_spec.child(1).context}
@@ -63,7 +67,9 @@ def _probe(program: ExportedProgram, model: nn.Module | None) -> Iterator[tuple[
         if not isinstance(x, Tensor) or x.numel() < 2:
             continue
         outcomes = filter(None, (outcome({index: other}) for other in _other_layouts(_copy(x))))
-        if all(len(got) == len(expected) and all(map(_agree, got, expected)) for got in outcomes):
+        same = (len(got) == len(expected) and all(map(_agree, got, expected)) for got in outcomes)
+        # The example may not reach the branch or loop, so then no run can clear an input.
+        if not in_a_body and all(same):
             continue
         order = sorted(range(x.dim()), key=lambda dim: -x.stride(dim))
         if not x.permute(order).is_contiguous():

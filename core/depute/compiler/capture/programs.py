@@ -131,11 +131,20 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
             functional = _with_own_copies(program).run_decompositions({})
     except Exception as error:
         _refuse_overlap(weights_of(program))
+        _refuse_literal_in_body(program.graph_module)
         raise ExportError(
             f"PyTorch cannot make the graph functional: {type(error).__name__}: {error}"
         ) from error
     check_still_dynamic(varying, "one that PyTorch rewrites to remove in-place ops")
     return functional
+
+
+def _refuse_literal_in_body(module: torch.fx.GraphModule) -> None:
+    """Explain PyTorch's failure on a `torch.tensor(...)` that a branch or a loop body creates."""
+    for body in filter(lambda m: m is not module and hasattr(m, "graph"), module.modules()):
+        for node in body.graph.find_nodes(op="call_function", target=aten.lift_fresh_copy.default):
+            problem = "PyTorch cannot export a tensor literal inside a branch or a loop"
+            raise refusal(node, problem, "Create the tensor outside, or register it as a buffer")
 
 
 def _with_own_copies(program: ExportedProgram) -> ExportedProgram:
@@ -258,7 +267,21 @@ def _ranges(program: ExportedProgram, shape_env: Any) -> dict[Any, Any]:
         named = any(source.name in shape_env.source_name_to_debug_name for source in sources)
         if ranges[symbol].lower == 2 and not named and guards_of(shape_env).span(symbol)[0] < 2:
             ranges[symbol] = type(ranges[symbol])(1, ranges[symbol].upper)
+    for symbol in _assumed_nonempty(program.graph) & ranges.keys():
+        if ranges[symbol].lower == 0:
+            ranges[symbol] = type(ranges[symbol])(1, ranges[symbol].upper)
     return ranges
+
+
+def _assumed_nonempty(graph: Graph) -> set[Any]:
+    """The dynamic sizes that a slice such as `x[:1]` takes a fixed number of elements from."""
+    sizes = set()
+    for node in graph.find_nodes(op="call_function", target=aten.slice.Tensor):
+        pairs = zip(
+            expressions(node.args[0].meta["val"]), expressions(node.meta["val"]), strict=True
+        )
+        sizes |= {before for before, after in pairs if isinstance(after, int) and after > 0}
+    return sizes
 
 
 def _mark_inputs(graph: Graph, program: ExportedProgram, states: dict[Any, State]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from depute._torch import storage_id, write_count
@@ -65,6 +65,12 @@ def depends_on_strides(graph: Graph) -> bool:
     reads = any(getattr(n.target, "overloadpacket", None) in _READ_STRIDES for n in graph.nodes)
     written = (x for node in graph.nodes for x in written_arguments(node))
     return reads or any(map(_may_be_a_shared_view, written)) or _writes_to_a_source(graph)
+
+
+def body_depends_on_strides(module: GraphModule) -> bool:
+    """Whether `depends_on_strides` holds for a branch, a loop body or another nested graph."""
+    nested = (m for m in module.modules() if m is not module and isinstance(m, GraphModule))
+    return any(depends_on_strides(m.graph) for m in nested)
 
 
 def _may_copy(node: Node) -> bool:

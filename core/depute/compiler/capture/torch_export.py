@@ -12,7 +12,12 @@ from depute.compiler.capture.declared_shapes import violation
 from depute.compiler.capture.hooks import Capturing
 from depute.compiler.capture.inherited_guards import inherit_guards, inherited_shapes, rules_of
 from depute.compiler.capture.input_layouts import required_dim_orders
-from depute.compiler.capture.stride_use import depends_on_strides, may_have_gaps, padding_guards
+from depute.compiler.capture.stride_use import (
+    body_depends_on_strides,
+    depends_on_strides,
+    may_have_gaps,
+    padding_guards,
+)
 from depute.errors import ExportError
 from depute.graph.guards import NOT_USERS, Cause, Guards
 from depute.graph.nodes import source_of
@@ -43,9 +48,11 @@ def trace(
         earlier = rules_of(made_from)
         dynamic_shapes = inherited_shapes(made_from, args, kwargs, dynamic_shapes)
 
-    def traced(guards: Guards, inputs: list[Any], graph: torch.fx.Graph) -> None:
+    def traced(guards: Guards, inputs: list[Any], module: torch.fx.GraphModule) -> None:
+        graph = module.graph
         written = capturing.skipped_copies.written(graph)
-        if depends_on_strides(graph) or any(may_have_gaps(x, guards) for x in written):
+        depends = depends_on_strides(graph) or body_depends_on_strides(module)
+        if depends or any(may_have_gaps(x, guards) for x in written):
             for guard, cause in guards.dropped.items():
                 guards.record(guard, cause)
             for guard, node in padding_guards(graph):
@@ -66,8 +73,8 @@ def trace(
             f"torch.export cannot capture {type(model).__name__}: {type(error).__name__}: {error}"
             f"{_raised_at(error)}"
         ) from error
-    is_at_risk = bool(capturing.skipped_copies.written(program.graph))
-    required_dim_orders(program, model, made_from, is_at_risk)
+    written = capturing.skipped_copies.written(program.graph)
+    required_dim_orders(program, model, made_from, capturing.asked_is_contiguous or bool(written))
     return program
 
 

@@ -118,8 +118,7 @@ Status read_selection(Context& ctx, const Selection& selection, Sizes shape, Ten
   const Walk<3> walk = walk_with(selection, target);
   ctx.parallel_for(walk.count(), kGrain, [&](int64_t begin, int64_t end, size_t) {
     with_width(out.type(), [&](auto zero) {
-      using W = decltype(zero);
-      visit_pairs<W>(walk, begin, end, selection, target, Read{});
+      visit_pairs<decltype(zero)>(walk, begin, end, selection, target, Read{});
     });
   });
   return {};

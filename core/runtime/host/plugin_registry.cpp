@@ -22,10 +22,9 @@ std::vector<const depute_plugin*>& registry() {
 }
 
 Status check(const depute_plugin* plugin, Message& message) {
-  HostPlatform platform;
-  Context ctx(platform);
-  const Status status = check_plugin(ctx, plugin);
-  message = ctx.message();
+  BareHost host;
+  const Status status = check_plugin(host.ctx, plugin);
+  message = host.ctx.message();
   return status;
 }
 

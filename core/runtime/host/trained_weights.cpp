@@ -44,8 +44,7 @@ Status TrainedWeights::find() {
   const Tensor& bytes = tensor_of(head->declared_outputs()[0]);
   head_ = {bytes.data, bytes.nbytes()};
   // Copy the header out of the mapped model file, which may change before `save` needs the header.
-  DEPUTE_TRY(copy_if_mapped(ctx, head_));
-  return {};
+  return copy_if_mapped(ctx, head_);
 }
 
 Status TrainedWeights::save(const char* path) const {

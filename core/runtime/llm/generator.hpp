@@ -6,7 +6,6 @@
 #include "runtime/llm/sampler.hpp"
 
 struct depute_generator {
- public:
   ~depute_generator();
 
   depute::Status open(depute_module* module);

@@ -110,31 +110,28 @@ Status Program::verify(Context& ctx, Verify when) const {
 }
 
 Status Program::checksum(Context& ctx, bool of_weights, Checksum& found) const {
-  return (of_weights ? weights_ : program_)
-      .checksum(ctx, of_weights ? schema::kWeightsChecksumKey : schema::kChecksumKey, found);
-}
-
-Status Program::File::checksum(Context& ctx, std::string_view key, Checksum& found) const {
+  const File& file = of_weights ? weights_ : program_;
   found = {};
-  const char* const first = static_cast<const char*>(bytes.data);
+  const char* const first = static_cast<const char*>(file.bytes.data);
   depute_bytes stored{};
-  if (const Table entry = find(key)) {
-    DEPUTE_TRY(segment(ctx, entry.get<uint32_t>(schema::named::kSegment), stored));
-  } else if (kFilesMayBeHuge && !segments.empty()) {
+  if (const Table entry =
+          file.find(of_weights ? schema::kWeightsChecksumKey : schema::kChecksumKey)) {
+    DEPUTE_TRY(file.segment(ctx, entry.get<uint32_t>(schema::named::kSegment), stored));
+  } else if (kFilesMayBeHuge && !file.segments.empty()) {
     // A damaged key must not turn verification off, so also recognize the checksum by its place: it
     // is the last segment, has four bytes, and is followed by DEPUTE_OVERREAD bytes of padding.
-    const Table last = segments[segments.size() - 1];
+    const Table last = file.segments[file.segments.size() - 1];
     if (last.get<uint64_t>(schema::segment::kSize) == sizeof(found.crc) &&
         last.get<uint64_t>(schema::segment::kOffset) + sizeof(found.crc) + DEPUTE_OVERREAD ==
-            segments_size) {
-      DEPUTE_TRY(segment(ctx, segments.size() - 1, stored));
+            file.segments_size) {
+      DEPUTE_TRY(file.segment(ctx, file.segments.size() - 1, stored));
     }
   }
   if (!stored.data) return {};
   // Take the file's end from its header, since the caller may pass more bytes, such as a whole
   // flash partition. If the header is damaged, the ranges stay in bounds and the CRC differs.
   const size_t before = static_cast<const char*>(stored.data) - first;
-  const size_t after = before + stored.size, end = segment_base + segments_size;
+  const size_t after = before + stored.size, end = file.segment_base + file.segments_size;
   found = {
       {first, before}, {first + after, end > after ? end - after : 0}, read<uint32_t>(stored, 0)};
   return {};

@@ -58,7 +58,6 @@ class Program {
 
     std::string_view key(uint32_t index) const;
     Status sort_keys(Context& ctx);
-    Status checksum(Context& ctx, std::string_view key, Checksum& found) const;
     Status segment(Context& ctx, uint64_t index, depute_bytes& found) const;
     flat::Table find(std::string_view key) const;
   };

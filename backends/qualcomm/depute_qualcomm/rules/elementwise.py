@@ -256,15 +256,11 @@ def logical(g: OnnxBuilder, *inputs: Operand) -> Value:
     return g.op(base_name(g.node).partition("_")[2].title(), *inputs)
 
 
-def _check_condition(condition: Operand) -> None:
-    if math.prod(condition.shape) > 1 == condition.shape[-1]:
-        raise Unsupported(f"at rank 5, the HTP broadcasts the condition {condition} wrongly")
-
-
 @rule("where.self where.ScalarSelf where.ScalarOther", derived="masked_fill.Scalar", booleans=True)
 def where(g: OnnxBuilder, condition: Any, x: Any, y: Any) -> Value:
-    if g.result.rank == 5 and g.result.shape[0] > 1 and isinstance(condition, Operand):
-        _check_condition(condition)
+    is_at_risk = g.result.rank == 5 and g.result.shape[0] > 1 and isinstance(condition, Operand)
+    if is_at_risk and math.prod(condition.shape) > 1 == condition.shape[-1]:
+        raise Unsupported(f"at rank 5, the HTP broadcasts the condition {condition} wrongly")
     choices = g.read(x), g.read(y)
     if any(choice.dtype != FP16 for choice in choices):
         raise Unsupported("it does not choose between floats")

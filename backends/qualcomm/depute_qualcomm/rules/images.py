@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import math
 from typing import Any
 
@@ -130,9 +129,8 @@ def _counts(w: Window) -> torch.Tensor:
 def _resize(g: OnnxBuilder, x: Operand, factors: Any, **settings: str) -> Value:
     if any(old * f % 1 for old, f in zip(x.shape[2:], factors or [], strict=False)):
         raise Unsupported(f"its factors, {factors}, do not give whole sizes")
-    absent = Value("", 0)
-    resize = functools.partial(g.move, "Resize", g.reshape(x, _nchw(x)), absent, absent)
-    return _result(g, resize(g.ints(_nchw(g.result)), **settings))
+    image, absent = g.reshape(x, _nchw(x)), Value("", 0)
+    return _result(g, g.move("Resize", image, absent, absent, g.ints(_nchw(g.result)), **settings))
 
 
 @rule("upsample_nearest1d.vec upsample_nearest2d.vec", quantized=True)

@@ -132,8 +132,7 @@ def flip(g: OnnxBuilder, x: Operand, dims: list[int]) -> Value:
     value = g.read(x)
     for dim in dims:
         # Use Slice, because a reversing Gather after a convolution does not compile for the SM8750.
-        bounds = -1, -sizes(x.shape)[dim] - 1, axis_of(x, dim), -1
-        value = g.move("Slice", value, *(g.ints([bound]) for bound in bounds))
+        value = sliced(g, value, axis_of(x, dim), -1, -sizes(x.shape)[dim] - 1, step=-1)
     return value
 
 

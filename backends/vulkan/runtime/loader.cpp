@@ -1,6 +1,5 @@
 #include "loader.hpp"
 
-#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>

@@ -72,10 +72,6 @@ def _scatter(
     return Value.of(whole, x.dtype)
 
 
-def gathered_rows(g: Emitter, table: Value, indices: Value) -> Value:
-    return _gather(g, table, _at_dim, 0, indices)
-
-
 @rule("index_select", derived="embedding")
 def index_select(g: Emitter, x: Value, dim: int, index: Value) -> Value:
     return _gather(g, x, _at_dim, dim, index)

@@ -16,7 +16,7 @@ from depute_vulkan.chains import Term, op
 from depute_vulkan.emitter import Emitter, Value
 from depute_vulkan.rules import convolution
 from depute_vulkan.rules.gemm import Scaled, Side, broadcast_gemm
-from depute_vulkan.rules.indexing import gathered_rows
+from depute_vulkan.rules.indexing import index_select
 from depute_vulkan.rules.matmul import by_bindings
 from depute_vulkan.rules.table import rule
 from depute_vulkan.views import View
@@ -178,7 +178,7 @@ def embedding(g: Emitter, weight: Operand, indices: Operand, *_: Any) -> Value:
     repeated = _packed(g, data, bits).strided(
         (count, k // per_word, per_word), (k // per_word, 1, 0)
     )
-    words = gathered_rows(g, Value.of(repeated, torch.int32), indices.value)
+    words = index_select(g, Value.of(repeated, torch.int32), 0, indices.value)
     lifts = g.weights(2 ** torch.arange(low_bits, -1, -bits, dtype=torch.int32))
 
     def integer(word: Term, lift: Term) -> Term:
@@ -189,7 +189,7 @@ def embedding(g: Emitter, weight: Operand, indices: Operand, *_: Any) -> Value:
     y = g.map(integer, words, lifts, dtype=torch.float32)
     y = y.reshaped((*indices.shape, k // group, group))
     table = g.weights(_scale_table(q, count, k // group), torch.float32)
-    factors: Any = g.view(gathered_rows(g, table, indices.value), torch.float32)
+    factors: Any = g.view(index_select(g, table, 0, indices.value), torch.float32)
     if not q.is_symmetric:
         y = g.map(lambda a, b: a - b, y, Value.of(factors.narrowed(-1, 1, 1), torch.float32))
     y = g.map(lambda a, b: a * b, y, Value.of(factors.narrowed(-1, 0, 1), torch.float32))

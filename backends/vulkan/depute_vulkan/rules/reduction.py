@@ -65,10 +65,6 @@ def reduced(g: Emitter, x: Value, dims: Any, mode: int) -> Value:
     return Value(term, shape, torch.int64 if mode >= Reduction.ARGMAX else torch.float32)
 
 
-def _in_result_dtype(g: Emitter, x: Value) -> Value:
-    return g.cast(x, g.result.dtype)
-
-
 def _mode(g: Emitter) -> int:
     names = {"sum": "SUM", "prod": "PRODUCT", "max": "MAX", "min": "MIN"}
     return next(Reduction[mode] for name, mode in names.items() if name in base_name(g.node))
@@ -76,7 +72,7 @@ def _mode(g: Emitter) -> int:
 
 @rule("sum sum.dim_IntList prod prod.dim_int amax max amin min")
 def reduce(g: Emitter, x: Value, dims: Any = None, _: bool = False, *, dtype: Any = None) -> Value:
-    return reduced(g, _in_result_dtype(g, x), dims, _mode(g))
+    return reduced(g, g.cast(x, g.result.dtype), dims, _mode(g))
 
 
 @rule("mean mean.dim")
@@ -84,7 +80,7 @@ def mean(
     g: Emitter, x: Value, dims: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Value:
     count = math.prod(x.shape[dim] for dim in named_dims(dims, x.rank))
-    total = reduced(g, _in_result_dtype(g, x), dims, Reduction.SUM)
+    total = reduced(g, g.cast(x, g.result.dtype), dims, Reduction.SUM)
     return g.map(lambda a: a / count, total)
 
 
@@ -126,7 +122,7 @@ def var(g: Emitter, x: Value, dims: Any, *, correction: Any, keepdim: bool) -> V
 
 @rule("cumsum cumprod")
 def scan(g: Emitter, x: Value, dim: int, *, dtype: Any) -> Value:
-    rows = _Rows(g, _in_result_dtype(g, x), named_dims(dim, x.rank))
+    rows = _Rows(g, g.cast(x, g.result.dtype), named_dims(dim, x.rank))
     if max_size(rows.width) > _LONGEST:
         raise Unsupported(f"it runs over {max_size(rows.width)} elements, over {_LONGEST}")
     return rows.mapped(g, "scan", _mode(g), g.result.dtype)
@@ -162,7 +158,7 @@ def normalized(g: Emitter, x: Value, dims: Any, mode: int, eps: float = 0) -> Va
 def softmax(g: Emitter, x: Value, dim: int, dtype: Any) -> Value:
     name = base_name(g.node).removeprefix("_")
     mode = NormMode.ATTENTION if name == "safe_softmax" else NormMode[name.upper()]
-    return normalized(g, _in_result_dtype(g, x), dim, mode)
+    return normalized(g, g.cast(x, g.result.dtype), dim, mode)
 
 
 def _affine(g: Emitter, x: Value, weight: Any, bias: Any, rank: int) -> Value:

@@ -47,9 +47,6 @@ class Node:
     clamp: tuple[float, float]
     debug_handle: int | None
 
-    def inputs(self) -> list[Buffer]:
-        return [field for field in self.fields.values() if isinstance(field, Buffer)]
-
 
 def check_int8(q: Quantization | None) -> Quantization:
     if q is None or q.dtype != torch.int8 or not q.is_per_tensor:
@@ -146,6 +143,6 @@ class Emitter(Builder):
         needed, live = set(outputs), []
         for node in reversed(self._nodes):
             if node.output in needed:
-                needed.update(node.inputs())
+                needed.update(x for x in node.fields.values() if isinstance(x, Buffer))
                 live.append(node)
         return live[::-1]

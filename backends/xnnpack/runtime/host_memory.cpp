@@ -3,7 +3,6 @@
 #include "host_memory.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <utility>
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx import Node
 
 from depute.partitioners import Norm, Operand
 from depute.plugins import Unsupported
@@ -32,11 +31,7 @@ def layer_norm(g: Emitter, x: Operand, shape: Any, weight: Any, bias: Any, eps: 
     # Accept a layer norm only if its input is probably a channels-last image, which would otherwise
     # be transposed on leaving the partition and again on re-entering. Any other layer norm is as
     # fast on the runtime's built-in kernel, in depute and in ExecuTorch.
-    source = g.node.args[0]
-    is_moved = isinstance(source, Node) and source.target in (
-        aten.permute.default,
-        aten.transpose.int,
-    )
+    is_moved = x.node.target in (aten.permute.default, aten.transpose.int)
     if len(shape) != 1 or (g.trial and x.rank != 4 and not is_moved):
         raise Unsupported("the core's kernel is as fast")
     rows = unary(g, "Standardize", _last(g, x.value, x.rank - 1), scalar=as_float32(eps))

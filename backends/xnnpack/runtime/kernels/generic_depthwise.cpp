@@ -2,7 +2,6 @@
 //
 // XNNPACK has microkernels for only a few sizes. It pads a smaller kernel with zero weights, which
 // spreads NaN and infinity from outside the window, and runs a larger kernel channel by channel.
-#include <algorithm>
 #include <cstring>
 
 #include "kernels.hpp"

@@ -13,7 +13,7 @@ from torch.fx import Node
 from depute._torch import pytree
 from depute.compiler import standalone
 from depute.compiler.diagnostics import describe, where
-from depute.compiler.ir.delegate import Delegate, delegate_nodes
+from depute.compiler.ir.delegate import Delegate, delegate_nodes, delegates_of
 from depute.compiler.ir.interpreter import Interpreter
 from depute.compiler.ir.method import Method
 from depute.format import pte
@@ -72,7 +72,7 @@ def _lost_data(program: Program, methods: Mapping[str, Method]) -> str:
         return any(pte.same_bytes(item, memoryview(bytes(data))) for item in stored)
 
     for name, method in methods.items():
-        for call in (node.target for node in delegate_nodes(method.graph)):
+        for call in delegates_of(method.graph):
             if not holds(contents.blobs, call.result.blob):
                 return f'the blob that the backend "{call.plugin.name}" compiled'
             for key, data in call.result.named_data.items():

@@ -63,11 +63,6 @@ class Baseline:
         return getattr(model, "_depute_baseline", None)
 
 
-def is_labels(result: Result, value: Any) -> bool:
-    is_number = as_real(value).is_floating_point() or (result.rounded and not result.selected)
-    return not is_number
-
-
 def measure(
     method: str,
     results: Sequence[Result],
@@ -86,7 +81,8 @@ def measure(
         if not is_numeric(first := pairs[0][1]):
             continue
         figures: dict[str, Any] = {}
-        if is_labels(result, first):
+        is_number = as_real(first).is_floating_point() or (result.rounded and not result.selected)
+        if not is_number:
             figures["top1_agreement"] = metrics.agreement(pairs)
         else:
             figures.update(snr_db=metrics.snr_db(pairs), cosine=metrics.cosine(pairs))

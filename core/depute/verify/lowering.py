@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from depute.compiler.ir.delegate import delegate_nodes
+from depute.compiler.ir.delegate import delegates_of
 from depute.compiler.ir.interpreter import Interpreter
 from depute.compiler.ir.method import Method
 from depute.format import pte
@@ -35,8 +35,7 @@ from depute.verify.trials import Trial
 
 
 def backends_of(method: Method) -> dict[str, BackendInfo]:
-    delegates: list[Any] = [node.target for node in delegate_nodes(method.graph)]
-    return {delegate.plugin.name: delegate.plugin for delegate in delegates}
+    return {delegate.plugin.name: delegate.plugin for delegate in delegates_of(method.graph)}
 
 
 def why_unchecked(backend: BackendInfo) -> str | None:

@@ -12,7 +12,7 @@ import torch
 from depute._torch import pytree
 from depute.compiler.capture.input_rules import InputRules
 from depute.compiler.diagnostics import show
-from depute.compiler.ir.delegate import delegate_nodes
+from depute.compiler.ir.delegate import delegates_of
 from depute.compiler.ir.method import Method
 from depute.errors import ExportError
 from depute.graph.sizes import expression, expressions, linear_in
@@ -131,8 +131,7 @@ def other_sizes(method: Method, example: list[Any], ones: bool = False) -> Itera
         options = [[1, n] if 1 in rules.range_of(symbol) else [n] for symbol, n in now.items()]
     # Moving all sizes by the same offset keeps most relations between them, so that is tried first.
     mixtures = itertools.chain(zip(*options, strict=False), itertools.product(*options))
-    delegates: list[Any] = [node.target for node in delegate_nodes(method.graph)]
-    if listed := next((own.spec.sizes for own in delegates if own.spec.sizes), ()):
+    if listed := next((own.spec.sizes for own in delegates_of(method.graph) if own.spec.sizes), ()):
         cases = (tuple(case.get(str(symbol), n) for symbol, n in now.items()) for case in listed)
         mixtures = itertools.chain(case for case in cases if (1 in case) == ones)
     for choice in dict.fromkeys(itertools.islice(mixtures, _MOST_TRIES)):

@@ -105,23 +105,20 @@ def fold_batch_norm(graph: Graph) -> None:
 
 def clamp_range(node: Node) -> tuple[float, float] | None:
     """Return the constant bounds of a ReLU or a clamp, or None for any other node."""
-    bounds: tuple[Any, Any]
+    low: Any
+    high: Any
     if node.target is aten.relu.default:
-        bounds = (0, None)
+        low, high = 0, None
     elif node.target is aten.relu6.default:
-        bounds = (0, 6)
+        low, high = 0, 6
     elif node.target in (aten.hardtanh.default, aten.clamp.default):
         _, low, high = arguments(node).values()
-        bounds = (low, high)
     else:
         return None
-    low, high = (x if x is not None else end for x, end in zip(bounds, _UNBOUNDED, strict=True))
+    low, high = -math.inf if low is None else low, math.inf if high is None else high
     if isinstance(low, Node) or isinstance(high, Node) or not low < high:
         return None
     return float(low), float(high)
-
-
-_UNBOUNDED = (-math.inf, math.inf)
 
 
 def fuse_activations(graph: Graph, ops: Collection[Any]) -> None:

@@ -30,7 +30,8 @@ def choose_layout(graph: Graph, ops: Collection[Any], neutral: Collection[Any] =
         if is_getitem(node):
             node.meta["is_channels_last"] = bool(nhwc)
             continue
-        follows = is_operator(node) and (node.target in neutral or _is_pointwise(node))
+        is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+        follows = is_operator(node) and (node.target in neutral or is_pointwise)
         # In channels-last, a non-constant input of lower rank would broadcast along the wrong dims.
         alike = all(_is_image(u) or all(t.numel() == 1 for t in tensors_of(u)) for u in used)
         wanted = _is_image(node) and (node.target in ops or (follows and alike and bool(nhwc)))
@@ -42,7 +43,3 @@ def choose_layout(graph: Graph, ops: Collection[Any], neutral: Collection[Any] =
                     converted[source] = call(node, aten.clone.default, source, memory_format=order)
                     converted[source].meta["is_channels_last"] = wanted
                 node.replace_input_with(source, converted[source])
-
-
-def _is_pointwise(node: Node) -> bool:
-    return torch.Tag.pointwise in getattr(node.target, "tags", ())

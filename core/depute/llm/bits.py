@@ -65,11 +65,9 @@ def _sensitivities(model: Any, layers: list[Any], text: Tensor) -> dict[Any, flo
 def _bytes_in(layer: Any, bits: int) -> int:
     count, rows = layer.weight.numel(), layer.weight.numel() // layer.weight.shape[-1]
     # In 8 bits, each row has a float scale, and each input channel may have a smoothing factor.
-    return (
-        count + 4 * (rows + count // rows)
-        if bits == 8
-        else (bits * count + 16 * count // GROUP) // 8
-    )
+    if bits == 8:
+        return count + 4 * (rows + count // rows)
+    return (bits * count + 16 * count // GROUP) // 8
 
 
 def choose(

@@ -122,10 +122,9 @@ class Pipeline:
                 )
                 return [{"generated_text": value + reply if settings["return_full_text"] else text}]
             case "automatic-speech-recognition":
-                chunks = (
-                    {"chunks": list(map(_chunk, items))} if settings["return_timestamps"] else {}
-                )
-                return {"text": text} | chunks
+                if settings["return_timestamps"]:
+                    return {"text": text, "chunks": list(map(_chunk, items))}
+                return {"text": text}
             case "token-classification":
                 is_grouped = settings["aggregation_strategy"] == "simple"
                 return [_entity(item, fields["text"], is_grouped) for item in items]

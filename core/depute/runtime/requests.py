@@ -84,16 +84,12 @@ def _audio_fields(value: Any) -> dict[str, Any]:
             'to 1, alone or as {"raw": samples, "sampling_rate": rate}'
         )
     # Channels may come first or last, and are the shorter dimension.
-    is_flat = samples.ndim == 1
-    frames = (
-        samples[:, None]
-        if is_flat
-        else samples.T
-        if 0 < len(samples) < samples.shape[1]
-        else samples
-    )
+    if samples.ndim == 1:
+        samples = samples[:, None]
+    elif 0 < len(samples) < samples.shape[1]:
+        samples = samples.T
     return {
-        "samples": np.ascontiguousarray(frames, np.float32),
+        "samples": np.ascontiguousarray(samples, np.float32),
         "sample_rate": _count("sampling_rate", rate or None),
     }
 

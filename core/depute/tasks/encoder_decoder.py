@@ -58,10 +58,8 @@ def methods_of(model: Any, inputs: Mapping[str, Mapping[int, Any]]) -> dict[str,
     def encode(**given: Tensor) -> Tensors:
         result = model(**given, use_cache=True)
         cache = result.past_key_values
-        own, cross = (
-            _listed(cache.self_attention_cache, "past"),
-            _listed(cache.cross_attention_cache, "cross"),
-        )
+        own = _listed(cache.self_attention_cache, "past")
+        cross = _listed(cache.cross_attention_cache, "cross")
         return {"logits": result.logits[:, -1], **own, **cross}
 
     def decode(decoder_input_ids: Tensor, **given: Tensor) -> Tensors:
@@ -84,10 +82,8 @@ def methods_of(model: Any, inputs: Mapping[str, Mapping[int, Any]]) -> dict[str,
 
     config, beams = model.config, dim("beams", (1, MAX_BEAMS))
     layers = getattr(config, "num_decoder_layers", None) or config.decoder_layers
-    past, source = (
-        dim("past", (1, max_decoder_length(config) - 1)),
-        inputs.get("input_ids", {}).get(1),
-    )
+    past = dim("past", (1, max_decoder_length(config) - 1))
+    source = inputs.get("input_ids", {}).get(1)
     sizes: dict[str, Any] = {"decoder_input_ids": {0: beams}}
     sizes |= {name: inputs[name] for name in inputs.keys() & {"attention_mask"}}
     sizes |= {f"past{index}": {0: beams, 2: past} for index in range(2 * layers)}

@@ -204,12 +204,9 @@ class ImageEmbedding(ImageTask):
 
     def _pooled(self, **outputs: Tensor) -> Tensors:
         """Take the model's pooled output, or else its first token."""
-        pooled = outputs.get("pooler_output")
-        return {
-            "embedding": (outputs["last_hidden_state"][:, 0] if pooled is None else pooled)
-            .flatten(1)
-            .clone()
-        }
+        if (pooled := outputs.get("pooler_output")) is None:
+            pooled = outputs["last_hidden_state"][:, 0]
+        return {"embedding": pooled.flatten(1).clone()}
 
     def methods(self) -> dict[str, Method]:
         has_pooler = "pooler_output" in self._outputs(self.samples()[0])

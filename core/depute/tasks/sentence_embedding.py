@@ -90,11 +90,8 @@ class SentenceEmbedding(TextTask):
 
         def pooled(last_hidden_state: Tensor, attention_mask: Tensor) -> Tensors:
             mask = attention_mask[..., None].float()
-            return {
-                "embedding": later(
-                    torch.cat([_POOLS[mode](last_hidden_state, mask) for mode in modes], 1)
-                )
-            }
+            pools = [_POOLS[mode](last_hidden_state, mask) for mode in modes]
+            return {"embedding": later(torch.cat(pools, 1))}
 
         return named(pooled, ["last_hidden_state", "attention_mask"], later=later)
 

@@ -37,12 +37,8 @@ class TextTask(Task):
         self.refuse("image_size")
         self.tokenizer = companion(import_transformers().AutoTokenizer, source, "tokenizer")
         limit = self.longest()
-        usual = (
-            (min(limit, _STATIC_TOKENS),) * 2
-            if shapes.static
-            else (1, min(limit, _DEFAULT_MAX_TOKENS))
-        )
-        self.length: Bounds = shapes.length or usual
+        usual = _STATIC_TOKENS if shapes.static else _DEFAULT_MAX_TOKENS
+        self.length: Bounds = shapes.length or (1, min(limit, usual))
         if self.length[1] > limit:
             raise ExportError(
                 f"the length is {self.length[1]}, but this model takes at most {limit}"

@@ -77,7 +77,13 @@ Normalizer normal_form(bool compatible, bool composes) {
 // Replaces each character with `change(code, character)`.
 template <class Change>
 Normalizer by_character(Change change) {
-  return [=](const AlignedText& text) { return text.mapped(change); };
+  return [=](const AlignedText& text) {
+    AlignedText result;
+    for_each_character(text.bytes, [&](int32_t code, size_t at, size_t size) {
+      result.append(change(code, std::string_view(text.bytes).substr(at, size)), text.origins[at]);
+    });
+    return result;
+  };
 }
 
 Normalizer without(Property property) {

@@ -40,15 +40,6 @@ struct AlignedText {
     AlignedText part;
     return part.append(*this, range), part;
   }
-  // Returns the text with each character replaced by the string `change(code, character)`.
-  template <class Change>
-  AlignedText mapped(const Change& change) const {
-    AlignedText result;
-    for_each_character(bytes, [&](int32_t code, size_t at, size_t size) {
-      result.append(change(code, std::string_view(bytes).substr(at, size)), origins[at]);
-    });
-    return result;
-  }
 };
 
 // Text that is split into words. No word is empty.

@@ -22,6 +22,7 @@ typedef struct {
 
 static void* pointer(jlong address) { return (void*)(uintptr_t)address; }
 static depute_module* module_of(jlong handle) { return ((Handle*)pointer(handle))->module; }
+static depute_pipeline* pipeline_of(jlong handle) { return ((Handle*)pointer(handle))->pipeline; }
 
 /* Text is passed as UTF-8 bytes, because JNI's string functions abort on any text that is not in
  * Java's "modified UTF-8". */
@@ -281,7 +282,7 @@ NATIVE(jbyteArray, openPipeline, jlong address) {
 }
 
 NATIVE(jboolean, canChat, jlong handle) {
-  return depute_pipeline_can_chat(((Handle*)pointer(handle))->pipeline) != 0;
+  return depute_pipeline_can_chat(pipeline_of(handle)) != 0;
 }
 
 /* Indices into the `numbers` argument of `perform`. Request.numbers() in Java must match. */
@@ -345,8 +346,7 @@ static const char* take_or_null(const char** rest) {
 
 NATIVE(jbyteArray, moveState, jlong address, jboolean saves, jbyteArray packed) {
   depute_generator* generator;
-  if (!ok(env, self, depute_pipeline_generator(((Handle*)pointer(address))->pipeline, &generator)))
-    return NULL;
+  if (!ok(env, self, depute_pipeline_generator(pipeline_of(address), &generator))) return NULL;
   char* texts = text_of(env, self, packed);
   if (!texts) return NULL;
   const char *rest = texts, *path = take(&rest), *note = take(&rest);
@@ -396,9 +396,7 @@ NATIVE(void, perform, jlong address, jlong draft, jbyteArray packed, jbyteArray 
   const char** stops =
       (*env)->ExceptionCheck(env) ? NULL : allocate(env, self, n[STOPS], sizeof(*stops));
   depute_generator* drafter = NULL;
-  if (stops &&
-      (!draft ||
-       ok(env, self, depute_pipeline_generator(((Handle*)pointer(draft))->pipeline, &drafter)))) {
+  if (stops && (!draft || ok(env, self, depute_pipeline_generator(pipeline_of(draft), &drafter)))) {
     const depute_sampling sampling = {sizeof(sampling),
                                       temperature,
                                       top_k,
@@ -440,8 +438,7 @@ NATIVE(void, perform, jlong address, jlong draft, jbyteArray packed, jbyteArray 
     for (jlong i = 0; i < n[MESSAGES]; ++i)
       messages[i].role = take(&rest), messages[i].content = take(&rest);
     const depute_result* result;
-    const depute_status status =
-        depute_pipeline_run(((Handle*)pointer(address))->pipeline, &request, &result);
+    const depute_status status = depute_pipeline_run(pipeline_of(address), &request, &result);
     if (!(*env)->ExceptionCheck(env) && ok(env, self, status)) deliver(env, sink, result);
   }
   if (pixels) (*env)->ReleaseByteArrayElements(env, rgb, pixels, JNI_ABORT);

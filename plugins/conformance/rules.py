@@ -85,8 +85,7 @@ def _require_same(trial: Trial, got: list[Any], want: list[Any], when: str) -> N
     PyTorch is not the reference here, so that a wrong op does not also fail this rule.
     """
     for ours, theirs in zip(got, want, strict=True):
-        bound = trial.target.tolerance
-        if compare(ours, torch.as_tensor(theirs), bound).problem:
+        if compare(ours, torch.as_tensor(theirs), trial.target.tolerance).problem:
             raise Failure(f"the answer changes {when}")
 
 

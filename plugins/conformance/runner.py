@@ -49,7 +49,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         if results.absent is not None:
             return results
         survey, cases = self._plan(graphs, variant)
-        names = suite.select([*cases, *survey.rules], _listed(only))
+        names = suite.select([*cases, *survey.rules], only)
         for name in names:
             if name in cases:
                 results.cases.append(self._run_case(cases[name]))
@@ -68,7 +68,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         survey, cases = self._plan(graphs, variant)
         described = {n: "a random graph" if c.is_graph else c.description for n, c in cases.items()}
         described |= survey.rules
-        return {name: described[name] for name in suite.select([*described], _listed(only))}
+        return {name: described[name] for name in suite.select([*described], only)}
 
     def save(
         self,
@@ -78,7 +78,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         variant: str,
     ) -> int:
         cases = suite.cases_for(self._survey(variant), self._graph_count(graphs), variant, False)
-        names = suite.select([*cases], _listed(only))
+        names = suite.select([*cases], only)
         writer = device.FolderWriter(folder, self.info.name, self.timeout)
         for done, name in enumerate(names, 1):
             case = cases[name]
@@ -148,10 +148,6 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
     def _result(self, case: Case, outcome: Any, reason: str) -> Result:
         script = _script(self.target, case.name, case, reason) if outcome == "failed" else ""
         return Result(case.name, outcome, reason, case.op, case.description, script)
-
-
-def _listed(only: str | Iterable[str]) -> list[str]:
-    return [only] if isinstance(only, str) else list(only)
 
 
 def _script(target: Target, name: str, case: Case | None, reason: str) -> str:

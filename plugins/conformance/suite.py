@@ -9,7 +9,7 @@ import fnmatch
 import itertools
 import random
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from depute.errors import InputError
@@ -61,7 +61,8 @@ def _sample(variant: str, offset: int) -> Iterator[Case]:
             yield dataclasses.replace(case, name=name, op="", variant=variant)
 
 
-def select(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+def select(names: Sequence[str], only: str | Iterable[str]) -> list[str]:
+    patterns = [only] if isinstance(only, str) else list(only)
     chosen = set()
     for pattern in patterns:
         start = pattern.removeprefix("aten.").rstrip("/")

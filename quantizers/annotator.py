@@ -295,14 +295,12 @@ class _Annotator:
             has_number = _op_name(node.target) in _BINARY and not isinstance(node.args[1], Node)
             if has_number or floats != tensors or not all(map(self._is_quantized, floats)):
                 return
-        inputs = {source: self._activations(scheme) for source in floats}
         if role is Role.KEEPS:
-            if len(floats) == 1:
-                inputs = {floats[0]: self._input(floats[0], scheme)}
-            shared = SharedQuantizationSpec((floats[0], node))
-            inputs |= dict.fromkeys(floats[1:], shared)
-            layer = floats[0].meta.get(LAYER, node.name) if len(floats) == 1 else node.name
-            self._mark(node, inputs, layer)
+            first, *others = floats
+            spec = self._activations(scheme) if others else self._input(first, scheme)
+            shared = SharedQuantizationSpec((first, node))
+            layer = node.name if others else first.meta.get(LAYER, node.name)
+            self._mark(node, {first: spec, **dict.fromkeys(others, shared)}, layer)
             self._mark_result(node, shared, fuses=False)
             return
         self._mark(node, {source: self._input(source, scheme) for source in floats}, node.name)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch.export import ExportedProgram
@@ -38,13 +37,6 @@ _EVERY_LAYER = (
 )
 
 
-@dataclass
-class Example:
-    input_names: Sequence[str]
-    # None if the scheme needs no calibration.
-    log: SampleLog | None
-
-
 class Calibrated:
     """A model whose scales are known. `depute.quantizers.calibrate` makes one."""
 
@@ -53,15 +45,18 @@ class Calibrated:
         sensitivity: Sensitivity,
         sets: list[Samples],
         capture: Agreement,
-        example: Example,
+        input_names: Sequence[str],
+        log: SampleLog | None,
         retrace: Callable[[GraphModule], ExportedProgram],
         written: Container[str],
         buffers: Mapping[str, torch.Tensor],
         has_floats: bool,
     ) -> None:
         self._sensitivity, self._sets, self._capture = sensitivity, sets, capture
-        self._example, self._retrace, self._written = example, retrace, written
+        self._input_names, self._retrace, self._written = input_names, retrace, written
         self._buffers, self._has_floats = buffers, has_floats
+        # None if the scheme needs no calibration.
+        self._log = log
         # The layers that stay in floating point, once a floor has been met.
         self._kept: set[str] | None = None
         self._floor_db = DEFAULT_FLOOR_DB
@@ -102,9 +97,8 @@ class Calibrated:
         live = {node.target for node in module.graph.find_nodes(op="get_attr")} - stored
         frozen = {name: buffer for name, buffer in self._buffers.items() if name not in live}
         program.graph_module.meta[FROZEN_BUFFERS] = frozen
-        Baseline(self._sets, self._floor_db, self._capture, self._notes(kept), layers).attach(
-            program
-        )
+        baseline = Baseline(self._sets, self._floor_db, self._capture, self._notes(kept), layers)
+        baseline.attach(program)
         return program
 
     def _check_stored(self, program: ExportedProgram, kept: set[str]) -> None:
@@ -160,7 +154,7 @@ class Calibrated:
         return kept
 
     def _check_example(self, floor_db: float) -> None:
-        log, least_db = self._example.log, min(floor_db, DEFAULT_FLOOR_DB)
+        log, least_db = self._log, min(floor_db, DEFAULT_FLOOR_DB)
         data, example = self._sets[0], self._sets[-1]
         outside = log and example.are_typical and log.outside(example.inputs[0], least_db)
         if not outside or data is example:
@@ -168,7 +162,7 @@ class Calibrated:
         usual, own = (self._sensitivity.snr_db_on(samples, ()) for samples in (data, example))
         if own < max(least_db, usual - _MUCH_WORSE_DB):
             position, ranges = outside
-            name = self._example.input_names[position]
+            name = self._input_names[position]
             raise failure(
                 "loss",
                 "quantization",

@@ -26,7 +26,7 @@ from depute.quantizers import observers
 from depute.quantizers._torchao import ComposableQuantizer, convert_pt2e, prepare_pt2e
 from depute.quantizers.attributes import attribute
 from depute.quantizers.batch_norm import fold_batch_norms, use_in_torchao
-from depute.quantizers.calibrated import Calibrated, Example
+from depute.quantizers.calibrated import Calibrated
 from depute.quantizers.calibration import Inputs
 from depute.quantizers.capture_check import check_prepared
 from depute.quantizers.correction import correct_biases, mean_inputs
@@ -149,7 +149,8 @@ def calibrate(
         Sensitivity(converted, sets, measured, state.reset),
         sets,
         agreement,
-        Example(inputs.names, log if is_static else None),
+        inputs.names,
+        log if is_static else None,
         retrace,
         state.saved.keys(),
         buffers,

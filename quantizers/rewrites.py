@@ -43,10 +43,9 @@ def batch_norms_to_convolutions(model: GraphModule, wanted: Callable[[Node], boo
         ]
         mean, variance, gain, shift = values
         scale = gain / torch.sqrt(variance + given["eps"])
-        constants = []
-        for tensor in (scale.view(-1, *(1,) * (rank - 1)), shift - mean * scale):
-            with model.graph.inserting_before(node):
-                constants.append(add_buffer(model, tensor))
+        with model.graph.inserting_before(node):
+            weight = add_buffer(model, scale.view(-1, *(1,) * (rank - 1)))
+            bias = add_buffer(model, shift - mean * scale)
         node.target = aten.conv1d.default if rank == 3 else aten.conv2d.default
         ones, zeros = [1] * (rank - 2), [0] * (rank - 2)
-        node.args, node.kwargs = (given["input"], *constants, ones, zeros, ones, len(scale)), {}
+        node.args, node.kwargs = (given["input"], weight, bias, ones, zeros, ones, len(scale)), {}

@@ -37,10 +37,8 @@ class SampleLog:
         for position, values in enumerate(map(_ordinary_values, sample)):
             if values.numel():
                 low, high = self.ranges.get(position, (math.inf, -math.inf))
-                self.ranges[position] = (
-                    min(low, float(values.min())),
-                    max(high, float(values.max())),
-                )
+                least, most = float(values.min()), float(values.max())
+                self.ranges[position] = min(low, least), max(high, most)
 
     def outside(self, example: list[Any], least_db: float) -> tuple[int, str] | None:
         """Find an example input that is far outside the calibrated range: its position, and why.

@@ -178,21 +178,16 @@ class Sensitivity:
         self._runs: dict[Any, tuple[list[Any], list[Any]]] = {}
         self._known: dict[Any, float] = {}
         # The user's model gives the expected outputs. Inner values come from the unquantized graph.
-        self._expected = {
-            id(inputs): [outputs[i] for i in measured.outputs]
-            + (
-                self._values(inputs, self.layers)[1][len(measured.outputs) :]
-                if measured.inner
-                else []
-            )
-            for samples in sets
-            for inputs, outputs in zip(samples.inputs, samples.expected, strict=True)
-        }
+        self._expected: dict[int, list[Any]] = {}
+        for samples in sets:
+            for inputs, outputs in zip(samples.inputs, samples.expected, strict=True):
+                unquantized = self._values(inputs, self.layers)[1] if measured.inner else []
+                inner = unquantized[len(measured.outputs) :]
+                self._expected[id(inputs)] = [outputs[i] for i in measured.outputs] + inner
 
     def _without(self, kept: frozenset[str]) -> Graph:
-        return (
-            with_only(self.module.graph, self.layers.keys() - kept) if kept else self.module.graph
-        )
+        graph = self.module.graph
+        return with_only(graph, self.layers.keys() - kept) if kept else graph
 
     @torch.no_grad()
     def _run(self, graph: Graph, inputs: Any, key: Callable[[Node], Any]) -> tuple[Any, Any]:
@@ -258,13 +253,7 @@ class Sensitivity:
     def report(self, kept: Collection[str]) -> AccuracyReport:
         own = self.results_db(kept, _RANKING_SAMPLES)
         layers = [
-            Layer(
-                module_of(node),
-                str(node.target),
-                self.alone[name],
-                own[name],
-                name not in kept,
-            )
+            Layer(module_of(node), str(node.target), self.alone[name], own[name], name not in kept)
             for name, node in self.layers.items()
         ]
         return AccuracyReport(self.snr_db(kept), sorted(layers, key=lambda x: x.alone_db))

@@ -107,7 +107,7 @@ class EdgeProgramManager:
     ) -> "EdgeProgramManager":
         methods = {name: method.copy() for name, method in self._methods.items()}
         with targeting(self._runtime):
-            partitioning.lower(methods, lists, self._kernels(), in_fp32)
+            partitioning.lower(methods, lists, Kernels(self._runtime), in_fp32)
         for method in methods.values():
             for delegate in delegates_of(method.graph):
                 delegate.runner = run_delegate
@@ -122,7 +122,7 @@ class EdgeProgramManager:
         report = build_report(methods)
         report.notes += dict.fromkeys(filter(None, [*notes, _torch_versions.note()]))
         report.unchecked = all_unchecked("is run by depute.export, and not by the staged API")
-        kernels = self._kernels()
+        kernels = Kernels(self._runtime)
         for method in methods.values():
             for graph in all_graphs(method.graph):
                 fold_batch_norm(graph)
@@ -135,9 +135,6 @@ class EdgeProgramManager:
         described = {name: describe_method(m.graph, listings[name]) for name, m in methods.items()}
         contents.named_data[debug.KEY] = memoryview(debug.encode(described))
         return Program(contents, [report], [without_blobs(methods, listings)])
-
-    def _kernels(self) -> Kernels:
-        return Kernels(self._runtime)
 
     def _check_names(self, names: Iterable[str], what: str) -> None:
         if unknown := [name for name in names if name not in self._methods]:

@@ -71,11 +71,10 @@ def load_delegate(delegate: Delegate) -> Module:
         inputs[-1].meta["val"] = node.meta["val"]
     call = graph.call_function(delegate, tuple(inputs))
     call.meta["val"] = tuple(node.meta["val"] for node in user_outputs(delegate.graph))
-    results = [
-        graph.call_function(operator.getitem, (call, i)) for i in range(len(call.meta["val"]))
-    ]
-    for result, value in zip(results, call.meta["val"], strict=True):
-        result.meta["val"] = value
+    results = []
+    for index, value in enumerate(call.meta["val"]):
+        results.append(graph.call_function(operator.getitem, (call, index)))
+        results[-1].meta["val"] = value
     graph.output(tuple(results))
     return load_graph(graph)
 

@@ -15,6 +15,3 @@ from depute.compiler.decompositions import (  # noqa: F401
     recurrent,
     shapes,
 )
-from depute.compiler.decompositions.table import own_decompositions, torch_decompositions
-
-__all__ = ["own_decompositions", "torch_decompositions"]

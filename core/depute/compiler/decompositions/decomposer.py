@@ -9,7 +9,8 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
 
 from depute._torch import is_erased
-from depute.compiler.decompositions import own_decompositions, torch_decompositions, tracing
+from depute.compiler.decompositions import tracing
+from depute.compiler.decompositions.table import own_decompositions, torch_decompositions
 from depute.compiler.passes.constant_folding import fold
 from depute.errors import Unsupported
 from depute.graph.nodes import (

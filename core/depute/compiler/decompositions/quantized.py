@@ -8,12 +8,7 @@ from torch.fx import Graph
 
 from depute._torch import quantized
 from depute.compiler.decompositions.table import decomposes
-from depute.graph.nodes import (
-    add_constant,
-    arguments,
-    constant_of,
-    first_argument,
-)
+from depute.graph.nodes import add_constant, arguments, constant_of, first_argument
 from depute.graph.quantization import is_dequantize, quantization_of
 
 aten = torch.ops.aten

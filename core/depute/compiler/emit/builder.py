@@ -11,17 +11,9 @@ from torch.fx import Graph, Node
 from depute._torch import sym_sqrt
 from depute.compiler.capture.bounds import largest_sizes
 from depute.compiler.diagnostics import refusal
-from depute.compiler.ir.instructions import (
-    Instruction,
-    Listing,
-    NumberSlot,
-    Storage,
-    TensorSlot,
-)
+from depute.compiler.ir.instructions import Instruction, Listing, NumberSlot, Storage, TensorSlot
 from depute.compiler.lowering.portable import Kernels, storage_problem
-from depute.graph.nodes import (
-    source_of,
-)
+from depute.graph.nodes import source_of
 from depute.graph.sizes import expressions
 from depute.program import short_source
 

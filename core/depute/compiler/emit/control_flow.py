@@ -109,16 +109,10 @@ def _scan(
     return [*carried, *stacks]
 
 
-def _map(
-    out: InstructionBuilder, node: Node, body: Graph, sequences: Any, others: Any
-) -> list[Any]:
-    return _scan(out, node, body, (), sequences, others)
-
-
 _ops = torch.ops.higher_order
 EMITTERS: dict[Any, Callable[..., list[Any]]] = {
     _ops.cond: _cond,
     _ops.while_loop: _while_loop,
     _ops.scan: _scan,
-    _ops.map_impl: _map,
+    _ops.map_impl: lambda out, node, body, *operands: _scan(out, node, body, (), *operands),
 }

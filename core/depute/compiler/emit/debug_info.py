@@ -3,19 +3,18 @@
 import copy
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from torch.fx import Graph, Node
 
 from depute.compiler.emit import memory
-from depute.compiler.ir.delegate import Delegate
+from depute.compiler.ir.delegate import Delegate, delegate_nodes
 from depute.compiler.ir.instructions import Listing
 from depute.compiler.ir.method import Method
 from depute.format import debug
 from depute.graph.costs import bytes_of, flops_of
 from depute.graph.nodes import (
-    all_graphs,
     bodies_of,
     dtype_name,
     fallback_reason,
@@ -58,10 +57,9 @@ def without_blobs(methods: Mapping[str, Method], listings: Mapping[str, Listing]
     that no second copy of the weights stays alive.
     """
     for method in methods.values():
-        for node in (node for graph in all_graphs(method.graph) for node in graph.nodes):
-            if isinstance(node.target, Delegate):
-                node.target = light = copy.copy(node.target)
-                light.result = dataclasses.replace(light.result, blob=b"", named_data={})
+        for node in delegate_nodes(method.graph):
+            node.target = light = copy.copy(node.target)
+            light.result = dataclasses.replace(light.result, blob=b"", named_data={})
     return {
         name: (method, [x.node if x.fills else None for x in listings[name].instructions])
         for name, method in methods.items()
@@ -105,14 +103,14 @@ class _Describer:
             elif bodies := bodies_of(node):
                 for body in bodies:
                     for given in user_inputs(body):
-                        self.origins[given] = list(self._inputs(node))
+                        self.origins[given] = self._inputs(node)
                     self._graph(body)
                 self.origins[node] = [i for b in bodies for i in self._inputs(b.output_node())]
             elif is_getitem(node):
                 self.origins[node] = self.origins[producer(node)]
 
-    def _inputs(self, node: Node) -> Iterator[int]:
-        yield from dict.fromkeys(i for used in node.all_input_nodes for i in self.origins[used])
+    def _inputs(self, node: Node) -> list[int]:
+        return list(dict.fromkeys(i for used in node.all_input_nodes for i in self.origins[used]))
 
     def _delegate(self, call: Node, delegate: Delegate) -> None:
         for inner, outer in zip(user_inputs(delegate.graph), call.args, strict=True):
@@ -137,7 +135,7 @@ class _Describer:
             flops_of(node),
             sum(bytes_of(used) for used in node.all_input_nodes if not self.origins[used]),
             bytes_of(node),
-            list(self._inputs(node)),
+            self._inputs(node),
             [op for _, op in node.meta.get("fused", ())],
         )
         self.origins[node] = [len(self.method.nodes)]

@@ -29,6 +29,9 @@ from depute.graph.nodes import State, dtype_name, state_of, tensors_of, writes
 from depute.graph.sizes import expression, lower_bound
 from depute.program import add_named_data
 
+_SLOTS = (TensorSlot, NumberSlot)
+_FIXED = (int, float, str, type(None))
+
 
 def as_bytes(data: Any) -> memoryview:
     """The bytes of a tensor, an array or a buffer in row-major order, copied only if necessary."""
@@ -128,7 +131,7 @@ class _Plan:
         # Each input gets its own entry in the value table. Literals normally share entries, but a
         # runtime overwrites an input's entry.
         inputs = [
-            self.index(x) if isinstance(x, (TensorSlot, NumberSlot)) else self._add(self._value(x))
+            self.index(x) if isinstance(x, _SLOTS) else self._add(self._value(x))
             for x in listing.inputs
         ]
         instructions = [schema.Instruction(self._instruction(i)) for i in listing.instructions]
@@ -245,9 +248,6 @@ class _Plan:
         return schema.Delegate(delegate.spec.backend_id, reference, specs)
 
 
-_SLOTS = (TensorSlot, NumberSlot)
-
-
 def _metadata(name: str, method: Method, listing: Listing) -> metadata.Method:
     rules = InputRules(method)
     written = writes(method.graph)
@@ -273,6 +273,3 @@ def _metadata(name: str, method: Method, listing: Listing) -> metadata.Method:
     ]
     nesting = describe_nesting(method)
     return metadata.Method(name, inputs, compile_guards(rules), origins, nesting, outputs)
-
-
-_FIXED = (int, float, str, type(None))

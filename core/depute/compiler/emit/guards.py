@@ -57,90 +57,81 @@ _MOST_LISTED = 20_000
 
 
 def compile_guards(rules: InputRules) -> list[metadata.Condition]:
-    return _GuardCompiler(rules).all()
+    relations = rules.relations()
+    for read, size in rules.traced.items():
+        if rules.reads[read][0] == Opcode.NUMBER:
+            bounds = rules.range_of(size)
+            relations += [read >= bounds.lower] if bounds.lower.is_Integer else []
+            relations += [read <= bounds.upper] if bounds.upper.is_Integer else []
+    conditions = [
+        metadata.Condition(formula(relation), _code(rules, relation), _words(rules, relation))
+        for relation in relations
+    ]
+    causes = rules.causes()
+    for symbols, group in by_symbols(causes).items():
+        needs = requirement(group, {s: rules.span(s) for s in symbols}, rules.symbols)
+        for guard in needs.guards if needs else ():
+            named = guard.xreplace(rules.symbols)
+            words = needs.words if needs and needs.accepted is not None else in_words(named)
+            source = short_source(cause.line) if (cause := causes[guard]) else ""
+            code = _guard_code(rules, guard)
+            conditions.append(metadata.Condition(formula(named), code, words, source))
+    return list({condition.text: condition for condition in conditions}.values())
 
 
-class _GuardCompiler:
-    def __init__(self, rules: InputRules) -> None:
-        self.rules = rules
-
-    def all(self) -> list[metadata.Condition]:
-        relations = self.rules.relations()
-        for read, size in self.rules.traced.items():
-            if self.rules.reads[read][0] == Opcode.NUMBER:
-                bounds = self.rules.range_of(size)
-                relations += [read >= bounds.lower] if bounds.lower.is_Integer else []
-                relations += [read <= bounds.upper] if bounds.upper.is_Integer else []
-        conditions = [
-            metadata.Condition(formula(relation), self._code(relation), self._words(relation))
-            for relation in relations
-        ]
-        causes = self.rules.causes()
-        for symbols, group in by_symbols(causes).items():
-            needs = requirement(group, {s: self.rules.span(s) for s in symbols}, self.rules.symbols)
-            for guard in needs.guards if needs else ():
-                named = guard.xreplace(self.rules.symbols)
-                words = needs.words if needs and needs.accepted is not None else in_words(named)
-                source = short_source(cause.line) if (cause := causes[guard]) else ""
-                code = self._guard_code(guard)
-                conditions.append(metadata.Condition(formula(named), code, words, source))
-        return list({condition.text: condition for condition in conditions}.values())
-
-    def _words(self, relation: Any) -> str:
-        """Describe a relation in English. The Dim `4 * n`, for example, gives "a multiple of 4"."""
-        read, *others = relation.free_symbols
-        if isinstance(relation, sympy.Eq) and not others:
-            needs = requirement(
-                [relation], {read: self.rules.span(self.rules.traced[read])}, {read: read}
-            )
-            return needs.words if needs else in_words(relation)
+def _words(rules: InputRules, relation: Any) -> str:
+    """Describe a relation in English. The Dim `4 * n`, for example, gives "a multiple of 4"."""
+    read, *others = relation.free_symbols
+    if not isinstance(relation, sympy.Eq) or others:
         return in_words(relation)
+    needs = requirement([relation], {read: rules.span(rules.traced[read])}, {read: read})
+    return needs.words if needs else in_words(relation)
 
-    def _code(self, value: Any) -> Code:
-        if value.is_Symbol:
-            return self.rules.reads[value]
-        if value.is_Integer if isinstance(value, sympy.Expr) else value in (True, False):
-            return _constant(value if isinstance(value, sympy.Expr) else bool(value))
-        if isinstance(value, sympy.Pow) and value.exp.is_Integer and value.exp > 0:
-            return _fold(Opcode.MUL, *[self._code(value.base)] * int(value.exp))
-        if type(value).__name__ not in _FORMS:
-            raise _Untranslatable
-        return list(_FORMS[type(value).__name__](*map(self._code, value.args)))
 
-    def _guard_code(self, guard: Any) -> Code:
-        try:
-            return self._code(guard.xreplace(self.rules.symbols))
-        except _Untranslatable:
-            return self._by_enumeration(guard)
+def _code(rules: InputRules, value: Any) -> Code:
+    if value.is_Symbol:
+        return rules.reads[value]
+    if value.is_Integer if isinstance(value, sympy.Expr) else value in (True, False):
+        return _constant(value if isinstance(value, sympy.Expr) else bool(value))
+    if isinstance(value, sympy.Pow) and value.exp.is_Integer and value.exp > 0:
+        return _fold(Opcode.MUL, *[_code(rules, value.base)] * int(value.exp))
+    if type(value).__name__ not in _FORMS:
+        raise _Untranslatable
+    return list(_FORMS[type(value).__name__](*(_code(rules, x) for x in value.args)))
 
-    def _by_enumeration(self, guard: Any) -> Code:
-        """Compile a guard that involves floats by listing the sizes that violate it."""
-        grid = Grid({symbol: self.rules.span(symbol) for symbol in guard.free_symbols})
-        try:
-            failing = (
-                grid.points(~grid.values(guard), _MOST_LISTED + 1) if grid.is_complete else None
-            )
-        except NotEvaluable:
-            failing = self._by_substitution(guard, grid)
-        if failing is None or len(failing) > _MOST_LISTED:
-            ranges = {symbol: self.rules.range_of(symbol) for symbol in guard.free_symbols}
-            if bound_sympy(guard, ranges).lower is sympy.true:
-                return _constant(1)
-            raise ExportError(
-                f"tracing assumed {formula(guard.xreplace(self.rules.symbols))}, which a run "
-                "cannot check. Compute that size with integers, or make it static"
-            )
-        others = (
-            sympy.Or(*(sympy.Ne(self.rules.symbols[s], n) for s, n in p.items())) for p in failing
+
+def _guard_code(rules: InputRules, guard: Any) -> Code:
+    try:
+        return _code(rules, guard.xreplace(rules.symbols))
+    except _Untranslatable:
+        return _by_enumeration(rules, guard)
+
+
+def _by_enumeration(rules: InputRules, guard: Any) -> Code:
+    """Compile a guard that involves floats by listing the sizes that violate it."""
+    grid = Grid({symbol: rules.span(symbol) for symbol in guard.free_symbols})
+    try:
+        failing = grid.points(~grid.values(guard), _MOST_LISTED + 1) if grid.is_complete else None
+    except NotEvaluable:
+        failing = _by_substitution(guard, grid)
+    if failing is None or len(failing) > _MOST_LISTED:
+        ranges = {symbol: rules.range_of(symbol) for symbol in guard.free_symbols}
+        if bound_sympy(guard, ranges).lower is sympy.true:
+            return _constant(1)
+        raise ExportError(
+            f"tracing assumed {formula(guard.xreplace(rules.symbols))}, which a run "
+            "cannot check. Compute that size with integers, or make it static"
         )
-        return _fold(Opcode.MIN, _constant(1), *map(self._code, others))
+    others = (sympy.Or(*(sympy.Ne(rules.symbols[s], n) for s, n in p.items())) for p in failing)
+    return _fold(Opcode.MIN, _constant(1), *(_code(rules, x) for x in others))
 
-    def _by_substitution(self, guard: Any, grid: Grid) -> list[Any] | None:
-        """Find the failing sizes with SymPy, which is slow. None if there are too many to try."""
-        if grid.size > _MOST_LISTED:
-            return None
-        return [
-            point
-            for point in grid.points(grid.where_all(()), grid.size)
-            if guard.xreplace({s: sympy.Integer(n) for s, n in point.items()}) is not sympy.true
-        ]
+
+def _by_substitution(guard: Any, grid: Grid) -> list[Any] | None:
+    """Find the failing sizes with SymPy, which is slow. None if there are too many to try."""
+    if grid.size > _MOST_LISTED:
+        return None
+    return [
+        point
+        for point in grid.points(grid.where_all(()), grid.size)
+        if guard.xreplace({s: sympy.Integer(n) for s, n in point.items()}) is not sympy.true
+    ]

@@ -12,13 +12,7 @@ from depute.compiler.diagnostics import refusal
 from depute.compiler.emit import control_flow
 from depute.compiler.emit.builder import NUMBER_KERNELS, InstructionBuilder
 from depute.compiler.ir.delegate import Delegate
-from depute.compiler.ir.instructions import (
-    Instruction,
-    Listing,
-    ListOf,
-    Storage,
-    TensorSlot,
-)
+from depute.compiler.ir.instructions import Instruction, Listing, ListOf, Storage, TensorSlot
 from depute.compiler.ir.range_check import CHECKS
 from depute.compiler.lowering.portable import Trait
 from depute.format import schema
@@ -72,11 +66,10 @@ class Linearizer(InstructionBuilder):
         return self.listing
 
     def _declare(self, node: Node) -> Any:
+        slot = self.new_slot(node.meta["val"])
         if state := state_of(node):
-            slot = self.new_slot(node.meta["val"])
             slot.storage.kind, slot.storage.state = "state", state
             return slot
-        slot = self.new_slot(node.meta["val"])
         self.listing.inputs.append(slot)
         if isinstance(slot, TensorSlot):
             slot.storage.kind = "input"

@@ -6,6 +6,7 @@ from depute.compiler.ir.instructions import Instruction, Listing, Storage, Tenso
 from depute.graph import pack_lifetimes
 
 ALIGNMENT = 64
+Lifetimes = dict[Storage, list[int]]
 
 
 def aligned(size: int) -> int:
@@ -14,8 +15,7 @@ def aligned(size: int) -> int:
 
 def plan(listing: Listing) -> int:
     """Give each temporary storage its offset, and return the arena's size."""
-    lifetimes = lifetimes_of(listing)
-    _reuse_inputs(listing, lifetimes)
+    _reuse_inputs(listing)
     _update_state_in_place(listing)
     lifetimes = lifetimes_of(listing)
     work = [storage for storage in lifetimes if storage.kind == "work"]
@@ -26,7 +26,7 @@ def plan(listing: Listing) -> int:
     return max((storage.offset + aligned(storage.size) for storage in order), default=0)
 
 
-def lifetimes_of(listing: Listing, ignored: frozenset[Instruction] = frozenset()) -> "Lifetimes":
+def lifetimes_of(listing: Listing, ignored: frozenset[Instruction] = frozenset()) -> Lifetimes:
     """The first and the last instruction for which each storage must hold its contents."""
     spans: Lifetimes = {}
     for index, instruction in enumerate(listing.instructions):
@@ -43,9 +43,6 @@ def lifetimes_of(listing: Listing, ignored: frozenset[Instruction] = frozenset()
             if span[0] <= last and span[1] >= first and (span[0] < first or span[1] > last):
                 span[:] = min(span[0], first), max(span[1], last)
     return spans
-
-
-Lifetimes = dict[Storage, list[int]]
 
 
 def _may_overwrite(instruction: Instruction) -> TensorSlot | None:
@@ -65,7 +62,8 @@ def _may_overwrite(instruction: Instruction) -> TensorSlot | None:
     return None if overlaps or source.size != result.size else source
 
 
-def _reuse_inputs(listing: Listing, lifetimes: Lifetimes) -> None:
+def _reuse_inputs(listing: Listing) -> None:
+    lifetimes = lifetimes_of(listing)
     for index, instruction in enumerate(listing.instructions):
         source = _may_overwrite(instruction)
         if source is None:

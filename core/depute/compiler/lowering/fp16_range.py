@@ -113,8 +113,7 @@ def _depends_on_a_maximum(node: Any, depth: int = 3) -> bool:
 
 
 def _has_tiny_eps(node: Node) -> bool:
-    names = ("add", "clamp", "clamp_min", "maximum")
-    is_floor = name_of(node) in names
+    is_floor = name_of(node) in ("add", "clamp", "clamp_min", "maximum")
     return is_floor and any(0 < x < _SMALLEST_NORMAL for x in _numbers(node))
 
 

@@ -62,8 +62,7 @@ def normalize(graph: Graph) -> None:
         if node.target in _HINTS:
             graph.erase_node(node)
             continue
-        if "val" not in node.meta:
-            node.meta["val"] = None
+        node.meta.setdefault("val", None)
         if node.op == "placeholder" and _is_channels_last(node.meta["val"]):
             node.meta["channels_last"] = True
         node.meta["val"] = dense(node.meta["val"])

@@ -10,6 +10,7 @@ from typing import Any
 from depute._files import write_text
 from depute.cli.options import add_option_argument, refuse_unused
 from depute.errors import InputError
+from depute.report import table
 
 # The exit status if the backend cannot run here. 1 means that it failed, and 2 a usage error.
 _ABSENT = 3
@@ -84,7 +85,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _list(arguments: argparse.Namespace) -> int:
     from depute.plugins import conformance
-    from depute.report import table
 
     settings = {name: getattr(arguments, name) for name in ("only", "graphs", "variant")}
     listed = conformance.list_cases(arguments.name, **settings)
@@ -93,8 +93,6 @@ def _list(arguments: argparse.Namespace) -> int:
 
 
 def _show(results: Any, arguments: argparse.Namespace) -> int:
-    from depute.report import table
-
     if arguments.json:
         print(json.dumps(results.to_dict(), indent=2))
     elif arguments.op_table:

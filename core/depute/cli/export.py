@@ -150,8 +150,12 @@ def _quantized(source: Any, arguments: argparse.Namespace, partitioners: list[An
     )
     if arguments.min_snr is not None:
         calibrated.meet(arguments.min_snr)
+    return type(source)(calibrated.exported_program()), _accuracy(calibrated, arguments)
+
+
+def _accuracy(calibrated: Any, arguments: argparse.Namespace) -> Any:
     wanted = arguments.accuracy_report or arguments.min_snr is not None
-    return type(source)(calibrated.exported_program()), calibrated.report() if wanted else None
+    return calibrated.report() if wanted else None
 
 
 def _refuse(arguments: argparse.Namespace, options: Iterable[str], why: str) -> None:
@@ -204,24 +208,15 @@ def _whole_task(
     from depute.tasks.exporter import TaskExport
 
     shapes = {name: x for name in export_task.SHAPES if (x := getattr(arguments, name))}
-    export = TaskExport(
-        model,
-        arguments.source.removeprefix("hf:"),
-        _in_precision(arguments, partitioners),
-        **shapes,
-    )
-    accuracy = None
-    if arguments.quantize:
-        samples = export_task.calibration_samples(arguments.calibration, export.task)
-        first, *_ = export.quantize(
-            _quantizers(arguments.quantize, partitioners), samples, arguments.min_snr
-        )
-        accuracy = (
-            first.report() if arguments.accuracy_report or arguments.min_snr is not None else None
-        )
-    return export.program(
-        not arguments.no_check, None if arguments.quantize else arguments.min_snr
-    ), accuracy
+    repo = arguments.source.removeprefix("hf:")
+    export = TaskExport(model, repo, _in_precision(arguments, partitioners), **shapes)
+    if not arguments.quantize:
+        return export.program(not arguments.no_check, arguments.min_snr), None
+    samples = export_task.calibration_samples(arguments.calibration, export.task)
+    quantizers = _quantizers(arguments.quantize, partitioners)
+    first, *_ = export.quantize(quantizers, samples, arguments.min_snr)
+    accuracy = _accuracy(first, arguments)
+    return export.program(not arguments.no_check, None), accuracy
 
 
 def _in_precision(arguments: argparse.Namespace, partitioners: list[Any]) -> list[Any]:

@@ -48,9 +48,8 @@ def _files(folder: str, kind: str) -> list[Path]:
     paths = sorted(Path(folder).rglob("*"))
     is_hidden = (any(part.startswith(".") for part in x.relative_to(folder).parts) for x in paths)
     visible = [x for x, hidden in zip(paths, is_hidden, strict=True) if x.is_file() and not hidden]
-    if not (
-        found := list(filter(_reading.is_image if kind == "image" else _reading.is_audio, visible))
-    ):
+    found = list(filter(_reading.is_image if kind == "image" else _reading.is_audio, visible))
+    if not found:
         raise ExportError(f"there is no {kind} under {folder}. Give a folder of such files")
     return found
 

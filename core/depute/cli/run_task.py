@@ -62,13 +62,11 @@ def _text_of(word: str) -> str:
         is_file = Path(word).is_file()
     except OSError:  # The text is too long to be a file name.
         is_file = False
-    if (
-        not is_file
-        and Path(word).suffix.lower() in (".txt", ".wav", ".jpg", ".png")
-        and " " not in word
-    ):
+    if is_file:
+        return _reading.read_text(word).strip()
+    if Path(word).suffix.lower() in (".txt", ".wav", ".jpg", ".png") and " " not in word:
         raise depute.InputError(f"there is no file {word}")
-    return _reading.read_text(word).strip() if is_file else word
+    return word
 
 
 def _line(item: dict[str, Any]) -> str:

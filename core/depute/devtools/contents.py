@@ -154,12 +154,8 @@ def _value(value: Any, info: metadata.Input | None) -> dict[str, Any]:
         dtype, shape = _dtype_name(value), tuple(value.sizes)
         if value.dynamism and not info:
             # Without depute's metadata, the file does not say which dimensions are dynamic.
-            return {
-                "name": name,
-                "type": f"{dtype}, up to {list(shape)}",
-                "dtype": dtype,
-                "shape": shape,
-            }
+            bounded = f"{dtype}, up to {list(shape)}"
+            return {"name": name, "type": bounded, "dtype": dtype, "shape": shape}
         meta = ValueMeta(name, dtype, tuple(info.min_sizes) if info else shape, shape, None)
     else:
         literal = ... if info and info.varies else getattr(value, "value", None)

@@ -93,12 +93,8 @@ def _checks(report: Report) -> list[list[str]]:
 
 def _bare(method: MethodInfo, index: int) -> dict[str, Any]:
     node: dict[str, Any] = dict.fromkeys(("module", "source", "reason", "type"), "")
-    node |= {
-        "op": method.instruction_names[index],
-        "backend": method.delegate_ids.get(index, ""),
-        "flops": 0,
-    }
-    return node | {"handle": index, "instruction": index, "inputs": [], "folded": []}
+    node |= {"op": method.instruction_names[index], "backend": method.delegate_ids.get(index, "")}
+    return node | {"flops": 0, "handle": index, "instruction": index, "inputs": [], "folded": []}
 
 
 def framed(page: str) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from depute.graph import Quantization
 from depute.partitioners import Builder, Operand
 from depute.plugins import CompileSpec, PreprocessResult, Unsupported, readable_size
 from depute_cadence import blob, memory, passes
@@ -70,8 +69,9 @@ class Emitter(Builder):
         fields |= {"out_zero": q.zero_point, "low": q.low, "high": q.high}
         return self._add(Instruction(kind, out, x, y, **fields))
 
-    def map(self, x: Value, q: Quantization, function: Any = lambda real: real) -> Value:
+    def map(self, operand: Operand, function: Any = lambda real: real) -> Value:
         """Apply any unary function as a lookup table, by running PyTorch on all 256 inputs."""
+        x, q = operand.value, check_int8(operand)
         result, integers = check_int8(self.result), torch.arange(-128, 128)
         reals = function((integers - q.zero_point).float() * q.scale)
         quantized = (reals * (1 / result.scale)).round() + result.zero_point

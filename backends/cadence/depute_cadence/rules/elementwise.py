@@ -26,14 +26,14 @@ def function(g: Emitter, x: Operand, *others: Any, **named: Any) -> Value:
     if any(isinstance(other, Operand) for other in others):
         raise Unsupported("its second operand is a tensor; only a number works")
     op: Any = g.node.target
-    return g.map(x.value, check_int8(x), lambda real: op(real, *others, **named))
+    return g.map(x, lambda real: op(real, *others, **named))
 
 
 @rules.pattern(quantized.dequantize_per_tensor.default, quantized.quantize_per_tensor.default)
 def requantize(g: Emitter, dequantize: Call, _: Call) -> Value:
     x = dequantize.args["input"]
     x.quantization = quantization_of(dequantize.node)
-    return g.map(x.value, check_int8(x))
+    return g.map(x)
 
 
 def _binary(g: Emitter, kind: str, x: Operand, y: Operand, table: np.ndarray) -> Value:

@@ -15,22 +15,18 @@ from depute_cadence.instructions import Value
 from depute_cadence.rules.table import rules
 
 
-def _rescaled(g: Emitter, x: Operand) -> Value:
-    return g.map(x.value, check_int8(x))
-
-
 @rules.quantized("permute transpose.int t slice.Tensor select.int expand")
 def view(g: Emitter, x: Operand, *others: Any) -> Value:
     if any(isinstance(other, Operand) for other in others):
         raise Unsupported("its index is known only at run time")
     op: Any = g.node.target
-    value = _rescaled(g, x)
+    value = g.map(x)
     return value.seen_as(op(value.view, *others))
 
 
 @rules.quantized(*RESHAPES)
 def reshape(g: Emitter, x: Operand, *_: Any) -> Value:
-    value = _rescaled(g, x)
+    value = g.map(x)
     try:
         return value.seen_as(value.view.view(g.result.shape))
     except (RuntimeError, ValueError):  # No strides give this shape.
@@ -42,7 +38,7 @@ def reshape(g: Emitter, x: Operand, *_: Any) -> Value:
 def cat(g: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
     result, start = g.new(tensors[0].value.order), 0
     for x in tensors:
-        g.copy(_rescaled(g, x), result.seen_as(result.view.narrow(dim, start, x.shape[dim])))
+        g.copy(g.map(x), result.seen_as(result.view.narrow(dim, start, x.shape[dim])))
         start += x.shape[dim]
     return result
 
@@ -51,7 +47,7 @@ def cat(g: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
 def constant_pad(g: Emitter, x: Operand, pad: Sequence[int], value: float) -> Value:
     if min(pad, default=0) < 0:
         raise Unsupported(f"its padding, {list(pad)}, is negative")
-    q, source = check_int8(g.result), _rescaled(g, x)
+    q, source = check_int8(g.result), g.map(x)
     filler = g.stored(torch.tensor([q.integer(value)], dtype=torch.int8))
     result = g.new(source.order)
     g.copy(filler.seen_as(filler.view[0].expand(g.result.shape)), result)

@@ -18,8 +18,7 @@ _FIXED, _WITHOUT_PADDING, _WITH_PADDING = range(3)
 
 
 def _maximum(g: Emitter, x: Operand, order: list[int], out: Value, w: Window) -> Value:
-    rescaled = g.map(x.value, check_int8(x))
-    return g.emit("max_pool", out, g.dense(rescaled, order), shape=w)
+    return g.emit("max_pool", out, g.dense(g.map(x), order), shape=w)
 
 
 def _average(

@@ -68,7 +68,7 @@ for _name, _function in _numpy("argmax argmin"):
 KERNELS.update(
     # The interpreter converts every result to its declared type, so a cast does nothing here.
     cast=lambda x, dtype: x,
-    erf=lambda x: _erf(x),
+    erf=_erf,
     log=lambda x, epsilon: np.log(x + epsilon),
     rsqrt=lambda x, epsilon: 1 / np.sqrt(x + epsilon if epsilon else x),
     clip=lambda x, alpha, beta: np.clip(x, alpha, beta),

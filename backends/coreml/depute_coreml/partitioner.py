@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from depute import ExportError
 from depute.graph import arguments, constant_of, operators, quantization_of, state_of
@@ -115,7 +116,8 @@ class CoreMLPartitioner(RulePartitioner):
         partitions, result.partitions = result.partitions, []
         for partition in partitions:
             inputs = _inputs(partition.nodes)
-            several = choices and sum(bool(_symbols(node)) for node in _tensors(inputs)) > 1
+            are_dynamic = (bool(free_symbols(node.meta["val"])) for node in _tensors(inputs))
+            several = choices and sum(are_dynamic) > 1
             if several and (why := mil.too_old("more than one enumerated input", 18, self._target)):
                 result.declined |= dict.fromkeys(partition.nodes, why)
             else:
@@ -180,10 +182,6 @@ def _inputs(nodes: Sequence[Node]) -> list[Node]:
 
 def _tensors(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if isinstance(node.meta["val"], torch.Tensor)]
-
-
-def _symbols(node: Node) -> set[Any]:
-    return set(torch.fx.experimental.symbolic_shapes.free_symbols(node.meta["val"]))
 
 
 def _is_quantized_weight(node: Node) -> bool:

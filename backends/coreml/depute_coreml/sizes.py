@@ -8,13 +8,7 @@ import sympy
 from torch.fx import Graph
 
 from depute import ExportError
-from depute.graph import (
-    SizeCompiler,
-    SymbolicSize,
-    constant_of,
-    shape_of,
-    upper_bound,
-)
+from depute.graph import SizeCompiler, SymbolicSize, constant_of, shape_of, upper_bound
 from depute_coreml.mil import ct
 
 # Maps each shape symbol's name to its value, for one of the shapes that the user enumerated.

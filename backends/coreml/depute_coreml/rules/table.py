@@ -22,7 +22,7 @@ def _lower(g: MilBuilder, call: Invocation, precise: bool = False, indices: bool
     fp16. With `indices`, the op's last result holds indices, and so may be int64.
     """
     results = g.used_results()
-    _start(g, g.operands, results, precise, indices)
+    _start(g, results, precise, indices)
     quantizations = [x.quantization for x in (*g.operands, *results) if x.quantization]
     compression.widen_for_small_scales(g, quantizations)
     if q := getattr(g.result, "quantization", None):
@@ -35,23 +35,21 @@ def _lower(g: MilBuilder, call: Invocation, precise: bool = False, indices: bool
 rule = rules.decorator(_lower, quantized=True)
 
 
-def _start(
-    g: MilBuilder, operands: list[Operand], results: list[Operand], precise: bool, indices: bool
-) -> None:
+def _start(g: MilBuilder, results: list[Operand], precise: bool, indices: bool) -> None:
     """Decline types that Core ML lacks, and choose the floating type to compute in."""
-    for x in (*operands, *results):
+    for x in (*g.operands, *results):
         check(x)
     if all(constant_of(x) is not None for x in g.node.all_input_nodes):
         raise Unsupported("it is a constant, too large to store")
     for x in results:
         if x.dtype == torch.int64 and not (
-            indices and x is results[-1] and x.dtype != operands[0].dtype
+            indices and x is results[-1] and x.dtype != g.operands[0].dtype
         ):
             raise Unsupported(WIDE_INTEGERS)
         if x.dtype in (torch.int8, torch.uint8, torch.int16) and not x.quantization:
             raise Unsupported(f"Core ML does not compute in {x.dtype}")
     floats = [x.dtype for x in results if x.dtype.is_floating_point]
-    floats = floats or [x.dtype for x in operands if x.dtype.is_floating_point]
+    floats = floats or [x.dtype for x in g.operands if x.dtype.is_floating_point]
     precise = precise or "needs_fp32" in g.node.meta
     g.real = FP16 if not precise and (g.fp16 or set(floats) == {torch.float16}) else FP32
 

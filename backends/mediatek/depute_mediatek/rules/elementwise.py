@@ -149,12 +149,7 @@ def prelu(g: TfliteBuilder, x: Operand, slope: Any) -> Value:
     return binary(g, "PRELU", x, slopes)
 
 
-@rule(
-    aten.clamp.default,
-    aten.hardtanh.default,
-    derived="relu relu6 clamp_min clamp_max",
-    quantized=True,
-)
+@rule("clamp hardtanh", derived="relu relu6 clamp_min clamp_max", quantized=True)
 def clamp(g: TfliteBuilder, x: Operand, low: float | None, high: float | None) -> Value:
     low, high = -math.inf if low is None else low, math.inf if high is None else high
     tensor = x.value.tensor

@@ -207,5 +207,5 @@ def where(condition: Value, a: Any, b: Any) -> Value:
     return each("where", condition, a, b)
 
 
-def mean(x: Value, axes: Sequence[int], shape: Sequence[Any], keep: bool = True) -> Value:
-    return x.reduce("sum", axes, keep) / math.prod(shape[axis] for axis in axes)
+def mean(x: Value, axes: Sequence[int], keep: bool = True) -> Value:
+    return x.reduce("sum", axes, keep) / math.prod(x.shape[axis] for axis in axes)

@@ -56,15 +56,15 @@ struct Call {
     return int64(index);
   }
 
-  // These return numbers[first], numbers[first + stride], and so on.
+  // Returns numbers[first], numbers[first + stride], and so on.
   std::vector<int> list(size_t first = 0, size_t stride = 1) const {
     std::vector<int> found;
     for (size_t i = first; i < numbers.size(); i += stride) found.push_back(int32(i));
     return found;
   }
 
-  mx::Shape shape(size_t first = 0, size_t stride = 1) const {
-    const std::vector<int> sizes = list(first, stride);
+  mx::Shape shape() const {
+    const std::vector<int> sizes = list();
     return mx::Shape(sizes.begin(), sizes.end());
   }
 

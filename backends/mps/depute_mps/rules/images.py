@@ -47,18 +47,12 @@ def convolution(g: MlxBuilder, x: Value, weight: Value, bias: Value | None, *_: 
     static(weight.shape, "the sizes of its weight")
     if dims == 3 and w.groups != 1:
         raise Unsupported(f"it has {w.groups} groups, and MLX has them only in 1-D and 2-D")
-    widths, stride, input_dilation = (
-        list(zip(w.before, w.after, strict=True)),
-        w.stride,
-        (1,) * dims,
-    )
+    widths = list(zip(w.before, w.after, strict=True))
+    stride, input_dilation = w.stride, (1,) * dims
     if w.transposed:
         sides = zip(extents, w.before, w.output_padding, strict=True)
-        widths, stride, input_dilation = (
-            [(extent - p, extent - p + extra) for extent, p, extra in sides],
-            input_dilation,
-            stride,
-        )
+        widths = [(extent - p, extent - p + extra) for extent, p, extra in sides]
+        stride, input_dilation = input_dilation, stride
     numbers, sizes = [w.groups, w.transposed], []
     for i, (before, after) in enumerate(widths):
         numbers += stride[i], max(before, 0), max(after, 0), w.dilation[i], input_dilation[i]
@@ -124,7 +118,7 @@ def avg_pool(g: MlxBuilder, x: Value, *_: Any) -> Value:
 @rule("_adaptive_avg_pool2d _adaptive_avg_pool3d")
 def adaptive_avg_pool(g: MlxBuilder, x: Value, sizes: Sequence[Any]) -> Any:
     if all(n == 1 for n in sizes):
-        return mean(x.wide(), range(x.rank - len(sizes), x.rank), x.shape)
+        return mean(x.wide(), range(x.rank - len(sizes), x.rank))
     return avg_pool(g, x)
 
 
@@ -150,11 +144,11 @@ def resize(g: MlxBuilder, x: Value, size: Any, *rest: Any) -> Value:
     for axis, count in enumerate(old, 2):
         at = probe(axis, torch.arange(count))
         if nearest:
-            y = taken(y, y.shape, axis, constant(at.int()))
+            y = taken(y, axis, constant(at.int()))
             continue
         # Each output interpolates between one even and one odd source pixel.
         even, odd = (
-            taken(y, y.shape, axis, constant(pixels.clamp(max=count - 1).int()))
+            taken(y, axis, constant(pixels.clamp(max=count - 1).int()))
             for pixels in ((at / 2).round() * 2, (at / 2).floor() * 2 + 1)
         )
         share = probe(axis, torch.arange(count) % 2).reshape(-1, *(1,) * (x.rank - 1 - axis))

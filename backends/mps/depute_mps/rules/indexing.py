@@ -65,12 +65,12 @@ def index_copy(g: MlxBuilder, x: Value, dim: int, at: Value, new: Value) -> Valu
 
 @rule("index_select")
 def index_select(g: MlxBuilder, x: Value, dim: int, at: Value) -> Value:
-    return taken(x, x.shape, axis_of(x, dim), at.reshape(at.shape or (1,)))
+    return taken(x, axis_of(x, dim), at.reshape(at.shape or (1,)))
 
 
 @rule("embedding")
 def embedding(g: MlxBuilder, table: Value, at: Value, *_for_training: Any) -> Value:
-    return taken(table, table.shape, 0, at)
+    return taken(table, 0, at)
 
 
 def _cropped(x: Value, shape: Sequence[Any]) -> Value:

@@ -132,23 +132,18 @@ def constant_pad(g: MlxBuilder, x: Value, sizes: Sequence[Any], fill: Any) -> Va
 
 @rule(*(f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in "123"))
 def edge_pad(g: MlxBuilder, x: Value, sizes: Sequence[Any]) -> Value:
-    shape = x.shape
+    replicates = "replication" in base_name(g.node)
     for i in range(len(sizes) // 2):
-        axis, (before, after) = len(shape) - 1 - i, sizes[2 * i : 2 * i + 2]
-        last, at = shape[axis] - 1, arange(shape[axis] + before + after) - before
-        at = (
-            at.max(0).min(last)
-            if "replication" in base_name(g.node)
-            else -abs(abs(at) - last) + last
-        )
-        x = taken(x, shape, axis, at.shaped([shape[axis] + before + after]))
-        shape = x.shape
+        axis, (before, after) = x.rank - 1 - i, sizes[2 * i : 2 * i + 2]
+        last, at = x.shape[axis] - 1, arange(x.shape[axis] + before + after) - before
+        at = at.max(0).min(last) if replicates else -abs(abs(at) - last) + last
+        x = taken(x, axis, at.shaped([x.shape[axis] + before + after]))
     return x
 
 
-def taken(x: Value, shape: Sequence[Any], axis: int, at: Value) -> Value:
+def taken(x: Value, axis: int, at: Value) -> Value:
     """Like index_select, for indices of any rank."""
-    picked = Value("gather", [x, at], (False, axis)).reshape((*at.shape, *replaced(shape, axis)))
+    picked = Value("gather", [x, at], (False, axis)).reshape((*at.shape, *replaced(x.shape, axis)))
     return picked.permute(in_place_of(axis, at.rank, picked.rank))
 
 

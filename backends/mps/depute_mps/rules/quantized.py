@@ -73,6 +73,6 @@ def embedding(g: MlxBuilder, weight: Operand, indices: Operand, *_for_training: 
         raise Unsupported("MLX quantizes only weights; use MPSQuantizer")
     packed, at = _Packed(g, weight), g.lowered(indices)
     flat = at.reshape([math.prod(at.shape)])
-    parts = [taken(part, part.shape, 0, flat) for part in packed.parts]
+    parts = [taken(part, 0, flat) for part in packed.parts]
     rows = Value("dequantize", parts, packed.numbers, dtype=g.dtype).slice(1, 0, packed.columns)
     return finished(g, rows.reshape((*at.shape, packed.columns)))

@@ -26,7 +26,7 @@ def sum_or_prod(
 
 @rule("mean mean.dim")
 def mean_(g: MlxBuilder, x: Value, dims: Any = None, keep: bool = False, *, dtype: Any) -> Value:
-    return mean(_summand(g, x), named_dims(dims, x.rank), x.shape, keep)
+    return mean(_summand(g, x), named_dims(dims, x.rank), keep)
 
 
 @rule("amax amin max min any any.dim all all.dim")
@@ -42,7 +42,7 @@ def any_or_all(g: MlxBuilder, x: Value, dims: Any, keep: bool) -> Value:
 @rule("var.correction std.correction", derived="var.dim std.dim")
 def variance(g: MlxBuilder, x: Value, dims: Any, *, correction: Any, keepdim: bool) -> Any:
     axes = named_dims(dims, x.rank)
-    centred = x.wide() - mean(x.wide(), axes, x.shape)
+    centred = x.wide() - mean(x.wide(), axes)
     count = as_value(math.prod(x.shape[axis] for axis in axes), torch.float32)
     freedom = (count - (1 if correction is None else correction)).max(0)
     result = (centred * centred).reduce("sum", axes, keepdim) / freedom
@@ -107,11 +107,8 @@ def position(g: MlxBuilder, x: Value, dim: int | None, keep: bool) -> Value:
 
 @rule("max.dim min.dim")
 def extreme_and_position(g: MlxBuilder, x: Value, dim: int, keep: bool) -> list[Value]:
-    axis = axis_of(x, dim)
-    return [
-        x.reduce(base_name(g.node), [axis], keep),
-        _position(f"arg{base_name(g.node)}", x, axis, keep),
-    ]
+    op, axis = base_name(g.node), axis_of(x, dim)
+    return [x.reduce(op, [axis], keep), _position(f"arg{op}", x, axis, keep)]
 
 
 def _sorted(x: Value, axis: int, descending: bool, count: Any) -> list[Value]:

@@ -86,9 +86,8 @@ class OpenVINOPreprocess(GraphPreprocess):
             return key.encode()
 
         with tempfile.TemporaryDirectory() as folder:
-            ov.serialize(
-                model, xml := Path(folder, "model.xml"), weights := Path(folder, "model.bin")
-            )
+            xml, weights = Path(folder, "model.xml"), Path(folder, "model.bin")
+            ov.serialize(model, xml, weights)
             strings = [spec.value for spec in compile_specs]
             strings += [xml.read_bytes(), stored(weights.read_bytes())]
         for state in subgraph.states:

@@ -37,11 +37,31 @@ float hyperbolic_tangent(float x) {
   return copy_sign(e / (e + 2), x);
 }
 
+// Returns x / pi modulo 2, in fixed point with 31 fraction bits, for a finite |x| of at least 1.
+// This is Payne and Hanek's reduction: it multiplies only by the bits of 1 / pi that matter.
+uint half_periods_of(float x) {
+  const uint INVERSE_PI[7] = uint[](0u, 0x517cc1b7u, 0x27220a94u, 0xfe13abe8u,
+                                    0xfa9a6ee0u, 0x6db14accu, 0x9e21c820u);
+  uint bits = floatBitsToUint(x), mantissa = (bits & 0x7fffffu) | 0x800000u;
+  uint first = (bits >> 23 & 0xffu) - 119, word = first / 32, shift = first % 32;
+  uvec3 words = uvec3(INVERSE_PI[word], INVERSE_PI[word + 1], INVERSE_PI[word + 2]);
+  uvec2 window = words.xy << shift | words.yz >> 1 >> (31 - shift);
+  uint high, low;
+  umulExtended(mantissa, window.y, high, low);
+  high += mantissa * window.x;
+  return is_negative(x) ? -high : high;
+}
+
 // Returns sin(x + shift * pi). GLSL's sin is accurate only to 11 bits, and only from -pi to pi.
 float sine(float x, float shift) {
   float half_periods = roundEven(x * 0.318309886 + shift), k = half_periods - shift;
   precise float r = x - k * 3.125 - k * 0.0166015625 - k * -8.881092072e-6 - k * -2.781813535e-8;
-  r = clamp(r, -2, 2);
+  // For a large k, the products above are not exact.
+  if (abs(x) > 1e5 && is_finite(x)) {
+    uint turns = half_periods_of(x) + uint(shift * 2147483648.0);
+    half_periods = float((turns + 0x40000000u) >> 31);
+    r = float(int(turns << 1)) * (3.141592654 / 4294967296.0);
+  }
   float t = r * r;
   r *= 1 - t / 6 * (1 - t / 20 * (1 - t / 42 * (1 - t / 72 * (1 - t / 110))));
   return !is_finite(x) ? NAN : fract(half_periods * 0.5) == 0 ? r : -r;
@@ -68,6 +88,16 @@ float power(float x, float y) {
   if ((!is_nan(y) && y == 0) || floatBitsToUint(x) == 0x3f800000u) return 1;
   if (!ordered(x, y) || (x < 0 && is_finite(x) && floor(y) != y)) return NAN;
   float size = abs(x) == 1 ? 1 : safe_exp(y * safe_log(abs(x)));
+  // Repeated squaring is exact wherever the result fits, so 10 ** 3 does not truncate to 999.
+  if (abs(y) <= 128 && floor(y) == y && x != 0 && is_finite(x)) {
+    float product = 1, square = abs(x);
+    for (uint bits = uint(abs(y)); bits != 0; bits >>= 1, square *= square) {
+      if ((bits & 1) != 0) product *= square;
+    }
+    if (is_finite(product) && product > 1e-37 && product < 1.8e38) {
+      size = y < 0 ? 1 / product : product;
+    }
+  }
   return is_finite(y) && fract(y * 0.5) == 0.5 ? copy_sign(size, x) : size;
 }
 

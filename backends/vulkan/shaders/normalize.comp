@@ -14,11 +14,15 @@ void main() {
   float shift = 0;
   if (MODE != RMS) {
     int mode = MODE == STANDARDIZE ? SUM : MAX;
+    // A mean is taken of the differences from the row's first element. A plain sum of a flat row
+    // has a rounding error, which the norm would then magnify.
+    float pivot = mode == SUM && width > 0 ? load_real(0, address(0, end - width)) : 0;
     vec2 total = identity(mode);
     for (uint i = start; i < end; i += LANES) {
-      total = combine(mode, total, vec2(load_real(0, address(0, i))));
+      precise float x = load_real(0, address(0, i)) - pivot;
+      total = combine(mode, total, vec2(x));
     }
-    shift = across_lanes(mode, total).x / (mode == SUM ? width : 1);
+    shift = pivot + across_lanes(mode, total).x / (mode == SUM ? width : 1);
   }
   float sum = 0;
   for (uint i = start; i < end; i += LANES) {

@@ -17,6 +17,8 @@ void main() {
   precise vec3 place = (MODE == NEAREST || MODE == LINEAR_ALIGNED ? pixel : pixel + 0.5) * scale;
   if (MODE == LINEAR) place = max(place - 0.5, 0);
   ivec3 low = min(ivec3(place), INPUT_SIZES - 1), high = min(low + 1, INPUT_SIZES - 1);
+  // As in PyTorch, a dim whose size is unchanged mixes in no neighbor, which might be infinite.
+  high = mix(high, low, equal(INPUT_SIZES, RESULT_SIZES));
   vec3 part = clamp(place - low, 0, 1);
 
   float value = 0;

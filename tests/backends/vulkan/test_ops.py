@@ -297,3 +297,46 @@ def test_grouped_attention_on_transposed_heads():
         return F.scaled_dot_product_attention(*heads, is_causal=True, enable_gqa=True)
 
     check(attend, (torch.randn(2, 3, 6, 8), *torch.randn(2, 2, 3, 2, 8)))
+
+
+def run_once(function, x):
+    program = export(function, x)
+    assert not program.report.fallbacks
+    return torch.as_tensor(depute.load(program.buffer)(x))
+
+
+@pytest.mark.parametrize("length", [768, 2**18 + 64])
+def test_a_flat_row_has_no_variance(length):
+    x = torch.full((2, length), 200.7)
+    assert run_once(lambda x: F.layer_norm(x, (length,)), x).abs().max() < 1e-5
+    assert run_once(lambda x: x.std(1), x * 500).max() < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: 2**x, torch.arange(-30.0, 60)),
+        (torch.exp2, torch.arange(-30.0, 60)),
+        (lambda x: 10**x, torch.arange(11.0)),
+        (lambda x: x**5, torch.arange(-20.0, 21)),
+        (torch.log2, 2 ** torch.arange(-30.0, 60)),
+        (torch.log10, 10 ** torch.arange(11.0)),
+    ],
+)
+def test_whole_powers_and_their_logarithms_are_exact(function, x):
+    assert torch.equal(run_once(function, x), function(x.double()).float())
+
+
+@pytest.mark.parametrize("function", [torch.sin, torch.cos])
+def test_sines_of_large_arguments(function):
+    x = torch.logspace(3, 38, 4000) * torch.tensor([1, -1]).repeat(2000)
+    assert (run_once(function, x) - function(x.double())).abs().max() < 2e-6
+
+
+def test_a_resize_that_keeps_the_size_spreads_no_infinity():
+    def resize(x):
+        return F.interpolate(x, (4, 8), mode="bilinear")
+
+    x = torch.randn(1, 1, 4, 4)
+    x[0, 0, 2] = torch.inf
+    assert run_once(resize, x)[0, 0, [0, 1, 3]].isfinite().all()

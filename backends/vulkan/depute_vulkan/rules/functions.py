@@ -46,6 +46,13 @@ def _sinh(x: Term) -> Term:
     return copysign(where(a > 20, exp(a - _LN2), (expm1(a) - expm1(-a)) * 0.5), x)
 
 
+def _logarithm(x: Term, base: int) -> Term:
+    """A logarithm that is exact at each power of the base, so that `floor` and `ceil` are right."""
+    rough = log(x) * (1 / math.log(base))
+    whole = op("round", rough)
+    return where(op("eq", op("pow", base, whole), x), whole, rough)
+
+
 def _elu(x: Term, alpha: float, scale: float, input_scale: float) -> Term:
     return where(x > 0, x * scale, expm1(x * input_scale) * (alpha * scale))
 
@@ -64,10 +71,10 @@ _UNARY: dict[str, Callable[..., Term]] = {
     "cos": lambda x: op("sin_shifted", x, 0.5),
     "cosh": lambda x: exp(x - _LN2) + exp(-x - _LN2),
     "elu": _elu,
-    "exp2": lambda x: exp(x * _LN2),
+    "exp2": lambda x: op("pow", 2, x),
     "frac": lambda x: x - _trunc(x),
-    "log10": lambda x: log(x) * (1 / math.log(10)),
-    "log2": lambda x: log(x) / _LN2,
+    "log10": lambda x: _logarithm(x, 10),
+    "log2": lambda x: _logarithm(x, 2),
     "mish": lambda x: x * tanh(log1p(exp(x))),
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / sqrt(x),

@@ -106,10 +106,13 @@ def any_or_all(g: Emitter, x: Value, dims: Any = None, keepdim: bool = False) ->
 
 
 def _centred(g: Emitter, x: Value, dims: Any) -> Value:
-    g.reals(x, torch.float32)
-    centre = mean(g, x, dims)
-    g.reals(centre, torch.float32)
-    return binary(g, "sub", x, centre, torch.float32)
+    # The second round removes the first mean's rounding error, which outweighs a small variance.
+    for _ in range(2):
+        g.reals(x, torch.float32)
+        centre = mean(g, x, dims)
+        g.reals(centre, torch.float32)
+        x = binary(g, "sub", x, centre, torch.float32)
+    return x
 
 
 @rule("var.correction", derived="var.dim")

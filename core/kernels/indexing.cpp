@@ -185,8 +185,32 @@ Status index_fill(Context& ctx, In self, int64_t dim, In index, Scalar value, Te
   return write_selection(ctx, selection, Element(value, out.type()).repeated({}), Combine::kAssign);
 }
 
+bool is_16_bit_float(In x) { return x.type() == DType::kFloat16 || x.type() == DType::kBFloat16; }
+
+// Calls `run(self, source, out)` in float32. A running sum in bfloat16 would stop growing at 256.
+template <class Run>
+Status in_float32(Context& ctx, Tensor self, Tensor source, Tensor& out, const Run& run) {
+  Tensor wide;
+  DEPUTE_TRY(copy_tensor(ctx, self, out));
+  DEPUTE_TRY(cast_to(ctx, DType::kFloat32, self));
+  DEPUTE_TRY(cast_to(ctx, DType::kFloat32, source));
+  DEPUTE_TRY(scratch_tensor(ctx, DType::kFloat32, self.shape(), wide));
+  DEPUTE_TRY(run(self, source, wide));
+  convert(wide.data, wide.type(), out.data, out.type(), out.numel());
+  return {};
+}
+
 Status index_add(Context& ctx, In self, int64_t dim, In index, In given, Scalar alpha,
                  Tensor& out) {
+  // In the other cases, PyTorch rounds after each addition too.
+  const int64_t rank = self.shape().size();
+  const bool is_outer_dim = dim == 0 || dim == -rank || dim == -1 || dim == rank - 1;
+  if (is_16_bit_float(self) && rank > 1 && is_outer_dim && alpha.real == 1 &&
+      index.type() == DType::kInt64) {
+    return in_float32(ctx, self, given, out, [&](In x, In source, Tensor& wide) {
+      return index_add(ctx, x, dim, index, source, alpha, wide);
+    });
+  }
   Tensor source = given;
   if (alpha.real != 1) {
     DEPUTE_TRY(scratch_tensor(ctx, given.type(), given.shape(), source));
@@ -223,6 +247,11 @@ Status scatter_view(Context& ctx, In self, int64_t dim, In index, View source, C
 
 template <Combine combine>
 Status scatter(Context& ctx, In self, int64_t dim, In index, In source, Tensor& out) {
+  if (combine != Combine::kAssign && is_16_bit_float(self)) {
+    return in_float32(ctx, self, source, out, [&](In x, In values, Tensor& wide) {
+      return scatter<combine>(ctx, x, dim, index, values, wide);
+    });
+  }
   return scatter_view(ctx, self, dim, index, view_1d(source), combine, true, out);
 }
 
@@ -234,6 +263,11 @@ Status scatter_value(Context& ctx, In self, int64_t dim, In index, Scalar value,
 
 Status scatter_reduce(Context& ctx, In self, int64_t dim, In index, In source,
                       std::string_view reduce, bool include_self, Tensor& out) {
+  if (is_16_bit_float(self)) {
+    return in_float32(ctx, self, source, out, [&](In x, In values, Tensor& wide) {
+      return scatter_reduce(ctx, x, dim, index, values, reduce, include_self, wide);
+    });
+  }
   const bool is_mean = reduce == "mean";
   const Combine combine = reduce == "sum" || is_mean ? Combine::kAdd
                           : reduce == "prod"         ? Combine::kMultiply

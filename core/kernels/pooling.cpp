@@ -137,8 +137,10 @@ Status reduce_windows(Staging<T>& io, Pool& pool, const Tensor& in, Tensor& out)
   return each_row(io, pool, [&](int64_t plane, Extent ez, Extent ey, int64_t at, size_t thread) {
     T* __restrict line = lines + thread * per_thread;
     const int64_t width = w.x.size, dilation = w.x.dilation;
+    // `line` would lose accuracy over many rows, so a tall window is summed directly in `total`.
+    const bool is_tall = !Max && ez.size() * ey.size() > 256;
     std::fill_n(line, width, kStart);
-    each_line(w, ez, ey, [&](int64_t row) {
+    each_line(w, ez, is_tall ? Extent{} : ey, [&](int64_t row) {
       for (int64_t i = 0; i < width; ++i) line[i] = combine(line[i], x[plane + row + i]);
     });
     for (int64_t k = 0; k < w.x.windows; ++k) {
@@ -148,6 +150,9 @@ Status reduce_windows(Staging<T>& io, Pool& pool, const Tensor& in, Tensor& out)
         total = Max ? combine(total, line[i]) : total + line[i];
       }
       if constexpr (!Max) {
+        each_line(w, ez, is_tall ? ey : Extent{}, [&](int64_t row) {
+          for (int64_t i = ex.begin; i < ex.end; i += dilation) total += x[plane + row + i];
+        });
         const int64_t divisor = pool.divisor_of(ez, ey, ex);
         total = divisor == -1 ? -total : total / divisor;  // INT64_MIN / -1 would trap
       }

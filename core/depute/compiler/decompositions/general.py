@@ -1,5 +1,6 @@
 """Decompositions of elementwise ops and reductions."""
 
+import math
 from typing import Any
 
 import torch
@@ -17,6 +18,20 @@ decomposes(aten.frac.default)(lambda x: x - x.trunc())
 decomposes(aten.mish.default)(lambda x: x * aten.softplus(x).tanh())
 decomposes(aten.__lshift__.Tensor, aten.__lshift__.Scalar)(torch.bitwise_left_shift)
 decomposes(aten.__rshift__.Tensor, aten.__rshift__.Scalar)(torch.bitwise_right_shift)
+
+
+@decomposes(aten.ldexp.Tensor)
+def ldexp(x: Tensor, exponent: Tensor) -> Any:
+    """Scales in three steps, because 2 ** exponent may overflow where the result does not."""
+    if not x.is_floating_point() or exponent.is_floating_point() or exponent.is_complex():
+        return NotImplemented
+    wide = torch.promote_types(x.dtype, torch.float32)
+    most = -int(math.log2(torch.finfo(wide).tiny))
+    result, left = x.to(wide), exponent.long()
+    for _ in range(3):
+        step = left.clamp(-most, most)
+        result, left = result * torch.exp2(step.to(wide)), left - step
+    return result.to(x.dtype)
 
 
 def _with_number_first(op: Any) -> None:

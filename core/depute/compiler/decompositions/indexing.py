@@ -99,8 +99,10 @@ def even_histogram(x: Tensor, bins: int, *, range: Any = None, **options: Any) -
     margin = (low == high) * 0.5
     low, high = low - margin, high + margin
     steps, step = torch.arange(bins + 1), (high - low) / bins
+    # PyTorch rounds each edge once, with a fused multiply-add.
+    low, high, step, steps = (value.double() for value in (low, high, step, steps))
     edges = torch.where(steps < (bins + 1) // 2, low + step * steps, high - step * (bins - steps))
-    return histogram(x, edges, **options)
+    return histogram(x, edges.to(x.dtype), **options)
 
 
 def _promoted(number: Any, other: Tensor) -> Tensor:

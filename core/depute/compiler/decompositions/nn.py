@@ -71,8 +71,13 @@ def int_mm(a: Tensor, b: Tensor) -> Tensor:
 
 @decomposes(aten.bilinear.default)
 def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    outer = (a.unsqueeze(-1) * b.unsqueeze(-2)).flatten(-2)
-    return aten.linear(outer, weight.flatten(1), bias)
+    if a.dtype != torch.float16:
+        outer = (a.unsqueeze(-1) * b.unsqueeze(-2)).flatten(-2)
+        return aten.linear(outer, weight.flatten(1), bias)
+    # The outer product could overflow fp16, so apply the weights first, as PyTorch does.
+    weighted = aten.linear(a, weight.transpose(1, 2).flatten(0, 1)).unflatten(-1, (len(weight), -1))
+    result = torch.matmul(weighted, b.unsqueeze(-1)).squeeze(-1)
+    return result if bias is None else result + bias
 
 
 @decomposes(aten._convolution.default)

@@ -273,3 +273,9 @@ def test_sampling_settings_without_a_penalty_keep_the_models_own(tmp_path):
         "".join(generate("aaaa", max_tokens=30, repetition_penalty=x)) for x in (1, 1.5)
     )
     assert check(app, tmp_path / "m.pte", "aaaa") == penalized != plain
+
+
+def test_a_keyword_that_is_no_template_variable_is_refused(path):
+    messages = [{"role": "assistant", "content": "The answer is"}]
+    with pytest.raises(depute.Error, match="continue_final_message is not a template variable"):
+        list(llm.load(path).generate(messages, variables={"continue_final_message": True}))

@@ -99,3 +99,20 @@ def test_a_template_may_refuse_the_messages(render):
 def test_what_is_endless_or_unknown_is_refused(render, template, message):
     with pytest.raises(depute.LoadError, match=message):
         render(template)
+
+
+def test_a_template_may_cut_a_message_at_a_special_token(render):
+    start, end = tiny.SPECIAL[:2]
+    template = f"{{{{ messages[0].content.split('{end}')[-1] }}}}{end}"
+    assert render(template, [{"role": "user", "content": f"{start}hm{end}Yes"}]) == f"Yes{end}"
+    with pytest.raises(depute.InputError, match="the text of a special token"):
+        render(template, [{"role": "user", "content": f"hm{end}Yes{start}"}])
+
+
+def test_a_loop_whose_body_changes_its_filter_is_refused(render):
+    template = (
+        "{% set ns = namespace(done=false) %}"
+        "{% for m in messages if not ns.done %}{% set ns.done = true %}{% endfor %}"
+    )
+    with pytest.raises(depute.Error, match="changes the result of its `if`"):
+        render(template)

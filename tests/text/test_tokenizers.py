@@ -104,6 +104,49 @@ def test_a_stream_gives_the_whole_text_and_never_half_a_character(kind):
     assert ours.decode(ids[:3], 0) + streamed == ours.decode(ids, 0)
 
 
+@pytest.mark.parametrize("kind", ["gpt2", "llama2"])
+@pytest.mark.parametrize("prompt", ["say 鬱鬱鬱", "hi 😀😀\n", "😀😀😀", "bad \ufffd"])
+@pytest.mark.parametrize("reply", ["Z the", "😀 the"])
+def test_a_stream_after_a_prompt_that_ends_in_byte_tokens(kind, prompt, reply):
+    ours = native(trained(kind))
+    before, whole = (ours.encode(text, NO_FRAME) for text in (prompt, prompt + reply))
+    assert whole[: len(before)] == before
+    ours.start_stream(before)
+    assert "".join(map(ours.stream, whole[len(before) :])) == reply
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"(?=(\d{3})+(?!\d))",
+        r"\p{N}{1,3}+",
+        r"[\p{Han}]+",
+        r"\P{Katakana}+",
+        r"\w+|[^\w\s]+",
+        r"\d*",
+    ],
+)
+@pytest.mark.parametrize("use", ["split", "replace"])
+def test_patterns_mean_what_they_do_in_oniguruma(pattern, use):
+    text = "1234567 1000 in 2024 你好。《中文》、コーヒー किताब x² a_b"
+    theirs = tokenizers.Tokenizer(models.WordLevel(unk_token="<unk>"))
+    if use == "split":
+        theirs.pre_tokenizer = p.Split(Regex(pattern), "isolated")
+    else:
+        theirs.normalizer = n.Replace(Regex(pattern), "|")
+    theirs.train_from_iterator([text], trainers.WordLevelTrainer(special_tokens=["<unk>"]))
+    assert_same(theirs, native(theirs), text)
+
+
+def test_added_tokens_that_strip_spaces():
+    theirs = trained("gpt2")
+    theirs.add_tokens([AddedToken("\n\n", normalized=False)])
+    theirs.post_processor = processors.ByteLevel(trim_offsets=True)
+    ours, text = native(theirs), "the <mask> fox"
+    assert list(map(tuple, ours.offsets(text, SPECIAL))) == theirs.encode(text).offsets
+    assert_same(theirs, ours, "<eot>\n\nthe")
+
+
 @pytest.mark.parametrize("kind", ["gpt2", "bert", "unigram"])
 def test_each_token_knows_where_it_came_from(kind):
     ours = native(theirs := trained(kind))

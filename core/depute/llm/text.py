@@ -14,6 +14,7 @@ _TEXTS = (
     " The quick fox isn't 12,345.6 miles away -- we've DON'T!  \t\r\n\n  def f(x): return x**2 ",
     "Größe naïve İ ﬁ ½ \uff21 e\u0301 ΟΔΟΣ Съешь 東京は日本の首都です。한국어",
     "مَرْحَبًا नमस्ते สวัสดี 👩\u200d👧\u00a0\u200b",
+    "1234567 1000 in 2024 你好。\n《中文》、コーヒー",
 )
 _TURNS = [("user", ' Hi,\n\n"you"! '), ("assistant", "Hello.\n"), ("user", "Größe 東京?")]
 

@@ -19,6 +19,8 @@ class Escapes {
     for (std::random_device random; mark_.size() < 24;) mark_ += std::to_string(random());
   }
 
+  bool has_hidden_any() const { return !spellings_.empty(); }
+
   jinja::Value hidden(const jinja::Value& value) {
     if (value.kind == jinja::Value::kString) return hidden(value.string());
     if (value.kind != jinja::Value::kList && value.kind != jinja::Value::kDict) return value;
@@ -105,6 +107,30 @@ jinja::Value in_parts(const jinja::Value& messages, bool has_image) {
   return result;
 }
 
+// Refuses the keywords that transformers' apply_chat_template acts on, and does not pass on.
+void check_variable(const jinja::Value& name, const jinja::Value& value) {
+  for (const char* keyword : {"continue_final_message", "chat_template", "truncation", "padding"}) {
+    if (name == keyword && value.is_true()) {
+      fail(DEPUTE_UNSUPPORTED, {keyword,
+                                " is not a template variable, and is not supported. "
+                                "Apply the template yourself, and give the text or the tokens"});
+    }
+  }
+}
+
+// The special tokens in a text, each followed by a zero byte, except those in the `plain` ranges.
+std::string special_tokens(const Tokenizer& tokenizer, std::string_view text,
+                           const std::vector<Range>& plain) {
+  std::string found;
+  for (const auto [start, end] : tokenizer.find_special(text)) {
+    const auto is_before = [&, at = start](Range range) { return range.end <= at; };
+    const auto overlap = std::partition_point(plain.begin(), plain.end(), is_before);
+    if (overlap == plain.end() || overlap->start >= end)
+      found.append(text, start, end - start) += '\0';
+  }
+  return found;
+}
+
 }  // namespace
 
 ChatTemplate::ChatTemplate(std::string_view source) {
@@ -129,20 +155,38 @@ Tokens ChatTemplate::encode(const Tokenizer& tokenizer, const Conversation& give
   if (!image_marker_.empty()) messages = in_parts(messages, given.has_image);
   const jinja::Value tools =
       given.tools ? parsed(given.tools, "tools", jinja::Value::kList) : nullptr;
-  jinja::Entries variables(variables_.begin(), variables_.end());
-  variables.insert(variables.end(), {{"messages", escapes.hidden(messages)},
-                                     {"tools", escapes.hidden(tools)},
-                                     {"documents", nullptr},
-                                     {"add_generation_prompt", true}});
+  jinja::Entries own = {{"messages", messages},
+                        {"tools", tools},
+                        {"documents", nullptr},
+                        {"add_generation_prompt", true}};
   const jinja::Value more =
       parsed(given.variables ? given.variables : "{}", "variables", jinja::Value::kDict);
-  for (const auto& [name, value] : more.entries())
-    jinja::set_entry(variables, name, escapes.hidden(value));
-  std::string rendered = prefix_ + render(jinja::parse(source), variables);
-  if (!image_marker_.empty()) rendered = replaced(rendered, image_marker_, image_text_);
+  for (const auto& [name, value] : more.entries()) {
+    check_variable(name, value);
+    jinja::set_entry(own, name, value);
+  }
+  const auto rendered = [&](bool hides) {
+    jinja::Entries variables(variables_.begin(), variables_.end());
+    for (const auto& [name, value] : own)
+      jinja::set_entry(variables, name, hides ? escapes.hidden(value) : value);
+    const std::string text = prefix_ + render(jinja::parse(source), variables);
+    return image_marker_.empty() ? text : replaced(text, image_marker_, image_text_);
+  };
   std::vector<Range> plain;
-  const std::string prompt = escapes.restored(rendered, plain);
-  return tokenizer.encode(prompt, plain);
+  const std::string prompt = escapes.restored(rendered(true), plain);
+  if (!escapes.has_hidden_any()) return tokenizer.encode(prompt, plain);
+
+  // A template may look for a special token in a message, such as to drop a model's reasoning, and
+  // the markers defeat that. Its true output is safe if the messages add no special token to it.
+  jinja::work_left = jinja::kMaxWork;
+  const std::string unprotected = rendered(false);
+  if (unprotected == prompt) return tokenizer.encode(prompt, plain);
+  if (special_tokens(tokenizer, unprotected, {}) == special_tokens(tokenizer, prompt, plain)) {
+    return tokenizer.encode(unprotected, {});
+  }
+  fail(DEPUTE_INVALID_ARGUMENT,
+       {"a message has the text of a special token, which the chat template acts on. Remove that "
+        "text, or apply the template yourself and give the result as the prompt"});
 }
 
 std::unique_ptr<TextModel> TextModel::of(depute_module* module) {

@@ -132,7 +132,7 @@ Normalizer replacing(Pattern pattern, std::string content) {
     size_t done = 0;
     for (const Range match : pattern.find_all(text.bytes)) {
       result.append(text, {done, match.start});
-      result.append(content, text.origins[(done = match.end) - 1]);
+      result.append(content, text.origins[std::max<size_t>(done = match.end, 1) - 1]);
     }
     return result.append(text, {done, text.bytes.size()}), result;
   };

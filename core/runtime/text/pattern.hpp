@@ -22,7 +22,7 @@ class Pattern {
   // Reads {"String": ...} or {"Regex": ...}.
   static Pattern from(const Json& json);
 
-  // Returns the matches that are not empty, in order. `text` must be valid UTF-8.
+  // Returns the matches in order, which may be empty ranges. `text` must be valid UTF-8.
   std::vector<Range> find_all(std::string_view text) const;
 
  private:

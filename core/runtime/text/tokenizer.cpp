@@ -32,6 +32,11 @@ WordToken next_match(const Trie& trie, std::string_view text, size_t at) {
   return match;
 }
 
+// Whether a token is one of <0x80> to <0xBF>, which stand for the later bytes of a character.
+bool is_continuation_byte(const std::string* token) {
+  return token && token->size() == 6 && *token >= "<0x80>" && *token <= "<0xBF>";
+}
+
 }  // namespace
 
 Tokenizer::Tokenizer(std::string_view source) {
@@ -99,8 +104,7 @@ void Tokenizer::split_added(const AlignedText& text, const Trie& trie,
                             const std::function<void(AlignedText)>& between) const {
   const std::string_view bytes = text.bytes;
   size_t done = 0;
-  for (WordToken match{0, {}};
-       (match = next_match(trie, bytes, std::max(done, match.range.end))).id >= 0;) {
+  for (WordToken match{0, {}}; (match = next_match(trie, bytes, match.range.end)).id >= 0;) {
     const AddedToken& token = added_.at(match.id);
     auto [start, end] = match.range;
     const Origin origin = origin_of(text, match.range);
@@ -142,17 +146,21 @@ void Tokenizer::encode_words(AlignedText text, Tokens& tokens) const {
 }
 
 // Shrinks each token's offsets (`origin`) to exclude its leading and trailing spaces.
-void Tokenizer::trim_offsets(Tokens& tokens) const {
+void Tokenizer::trim_offsets(std::string_view source, Tokens& tokens) const {
   for (Token& token : tokens) {
     uint32_t before = 0, after = 0, count = 0;
-    const std::string* text = spelling(token.id);
-    for_each_character(text ? std::string_view(*text) : "", [&](int32_t code, size_t, size_t) {
+    auto& [start, end] = token.origin;
+    // An added token's text includes any spaces that it has stripped.
+    const std::string* own = spelling(token.id);
+    const std::string_view text = added_.count(token.id) ? source.substr(start, end - start)
+                                  : own                  ? std::string_view(*own)
+                                                         : "";
+    for_each_character(text, [&](int32_t code, size_t, size_t) {
       const bool is_blank = code == character_for_byte(' ') || is_space(code);
       before += is_blank && before == count;
       ++count;
       after = is_blank ? after + 1 : 0;
     });
-    auto& [start, end] = token.origin;
     // Do not trim the first word's leading space if the tokenizer may have added that space.
     const bool is_added = has_prefix_space_ && before == 1 && (&token == &tokens[0] || start == 0);
     if (!is_added) start = std::min(start + before, end);
@@ -170,7 +178,7 @@ Tokens Tokenizer::encode(std::string_view text, const std::vector<Range>& plain)
     split_added(normalizer_(raw), normalized_added_, plain, tokens,
                 [&](AlignedText normalized) { encode_words(std::move(normalized), tokens); });
   });
-  if (trims_offsets_) trim_offsets(tokens);
+  if (trims_offsets_) trim_offsets(text, tokens);
   return tokens;
 }
 
@@ -221,8 +229,12 @@ std::string Tokenizer::decode(const std::vector<int64_t>& ids, bool keeps_specia
 }
 
 TextStream::TextStream(const Tokenizer& tokenizer, Span<const int64_t> before)
-    : tokenizer_(tokenizer),
-      window_(before.end() - std::min<size_t>(before.size(), 8), before.end()) {
+    : tokenizer_(tokenizer) {
+  // Start at a whole character. One stray byte token spoils all the byte tokens that follow it.
+  size_t start = before.size() - std::min<size_t>(before.size(), 8);
+  while (start && is_continuation_byte(tokenizer.spelling(before[start]))) --start;
+  window_.assign(before.begin() + start, before.end());
+  before_ = tokenizer.decode(window_, false);
   // If `before` ends inside a character, that character is emitted once it is complete.
   for (shown_count_ = window_.size();; --shown_count_) {
     shown_ = tokenizer.decode({window_.begin(), window_.begin() + shown_count_}, false);
@@ -234,7 +246,8 @@ std::string TextStream::step(int64_t id) {
   window_.push_back(id);
   const std::string text = tokenizer_.decode(window_, false);
   if (text.size() <= shown_.size() || ends_with(text, kReplacementCharacter)) return "";
-  const std::string fragment = repaired(std::string_view(text).substr(shown_.size()));
+  const std::string fragment = unshown(text);
+  before_.clear();
   window_.erase(window_.begin(), window_.begin() + shown_count_);
   shown_count_ = window_.size();
   shown_ = tokenizer_.decode(window_, false);
@@ -245,7 +258,13 @@ std::string TextStream::rest() const {
   std::string text = tokenizer_.decode(window_, false);
   while (ends_with(text, kReplacementCharacter))
     text.resize(text.size() - kReplacementCharacter.size());
-  return repaired(std::string_view(text).substr(std::min(shown_.size(), text.size())));
+  return unshown(text);
+}
+
+std::string TextStream::unshown(std::string_view text) const {
+  // If the text before is still intact, a replacement character at its end was a real one.
+  const size_t intact = starts_with(text, before_) ? before_.size() : 0;
+  return repaired(text.substr(std::min(std::max(shown_.size(), intact), text.size())));
 }
 
 }  // namespace depute::text

@@ -56,7 +56,7 @@ class Tokenizer {
   void split_added(const AlignedText& text, const Trie& trie, const std::vector<Range>& plain,
                    Tokens& tokens, const std::function<void(AlignedText)>& between) const;
   void encode_words(AlignedText text, Tokens& tokens) const;
-  void trim_offsets(Tokens& tokens) const;
+  void trim_offsets(std::string_view source, Tokens& tokens) const;
 
   Vocabulary vocabulary_;
   Normalizer normalizer_;
@@ -82,7 +82,11 @@ class TextStream {
   std::string rest() const;
 
  private:
+  std::string unshown(std::string_view text) const;
+
   const Tokenizer& tokenizer_;
+  // The text of the preceding tokens in `window_`, until the first fragment is returned.
+  std::string before_;
   // The latest tokens, of which the first `shown_count_` decode to `shown_`.
   std::vector<int64_t> window_;
   size_t shown_count_ = 0;

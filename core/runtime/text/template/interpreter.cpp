@@ -198,12 +198,14 @@ class Interpreter {
   }
 
   Value loop(const Node& node) {
-    List items;
-    for (const Value& item : evaluate(node.children[1]).items()) {
+    const List all = evaluate(node.children[1]).items();
+    const auto passes = [&](const Value& item) {
       const Entered scope(scope_, scope_);
       assign(node.children[0], item);
-      if (evaluate(node.children[2]).is_true()) items.push_back(item);
-    }
+      return evaluate(node.children[2]).is_true();
+    };
+    List items;
+    std::copy_if(all.begin(), all.end(), std::back_inserter(items), passes);
     if (items.empty()) return evaluate(node.children[4]);
     std::string output;
     for (int64_t i = 0, count = items.size(); i < count; ++i) {
@@ -227,6 +229,9 @@ class Interpreter {
       output += evaluate(node.children[3]).text();
       if (std::exchange(jump_, "") == "break") break;
     }
+    // Jinja tests each item just before its turn, which matters only if the body changes the test.
+    if (size_t(std::count_if(all.begin(), all.end(), passes)) != items.size())
+      fail_template({"a loop's body changes the result of its `if`"});
     return output;
   }
 

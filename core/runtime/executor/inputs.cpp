@@ -45,10 +45,13 @@ void append_expected(Message& message, const Input& input) {
   message.append({"]"});
 }
 
+// The same as a cast, which on a 32-bit chip would link in 600 bytes of software floating point.
+double to_double(int64_t n) { return int32_t(n >> 32) * 0x1p32 + uint32_t(n); }
+
 bool same_number(const depute_argument& a, const depute_argument& b) {
   if (a.kind != DEPUTE_REAL && b.kind != DEPUTE_REAL) return a.integer == b.integer;
-  const double x = a.kind == DEPUTE_REAL ? a.real : a.integer;
-  const double y = b.kind == DEPUTE_REAL ? b.real : b.integer;
+  const double x = a.kind == DEPUTE_REAL ? a.real : to_double(a.integer);
+  const double y = b.kind == DEPUTE_REAL ? b.real : to_double(b.integer);
   return x == y || (x != x && y != y);
 }
 
@@ -156,7 +159,7 @@ depute_argument describe(const Value& value, bool upper_bounds) {
   shown.kind = value.kind;
   if (is_number(value)) {
     shown.integer = scalar_of(value).integer;
-    shown.real = scalar_of(value).real;
+    shown.real = value.kind == DEPUTE_REAL ? scalar_of(value).real : to_double(shown.integer);
   } else if (value.kind == DEPUTE_STRING) {
     shown.string = value.as.string;
   } else if (value.kind == DEPUTE_TENSOR) {

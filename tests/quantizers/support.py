@@ -21,12 +21,14 @@ def ops_of(program):
 def blob_types(program):
     """XNNPACK's type of the first input and the filter of each node in a program's blobs."""
     from depute_xnnpack.builder import XnnpackBuilder
+    from depute_xnnpack.emitter import Buffer
 
     found, finish = [], XnnpackBuilder.finish
 
     def watched(builder):
         for node in builder.nodes_behind(builder._outputs):
-            found.append((node.kind, *(str(x.dtype)[6:] for x in node.inputs()[:2])))
+            inputs = [x for x in node.fields.values() if isinstance(x, Buffer)]
+            found.append((node.kind, *(str(x.dtype)[6:] for x in inputs[:2])))
         return finish(builder)
 
     XnnpackBuilder.finish = watched

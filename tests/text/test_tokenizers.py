@@ -106,7 +106,7 @@ def test_a_stream_gives_the_whole_text_and_never_half_a_character(kind):
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama2"])
 @pytest.mark.parametrize("prompt", ["say 鬱鬱鬱", "hi 😀😀\n", "😀😀😀", "bad \ufffd"])
-@pytest.mark.parametrize("reply", ["Z the", "😀 the"])
+@pytest.mark.parametrize("reply", ["x the", "😀 the"])
 def test_a_stream_after_a_prompt_that_ends_in_byte_tokens(kind, prompt, reply):
     ours = native(trained(kind))
     before, whole = (ours.encode(text, NO_FRAME) for text in (prompt, prompt + reply))

@@ -56,7 +56,7 @@ def read_arrays(path: File) -> dict[str, Any]:
 
 
 def check_order(source: str, given: Iterable[str], inputs: Sequence[str]) -> None:
-    """Refuse to match arrays to inputs by position if one has the name of another input."""
+    """Raise if an array is named after an input, but is not at that input's position."""
     for position, name in enumerate(given):
         if name in inputs and inputs.index(name) != position:
             raise ExportError(

@@ -112,7 +112,7 @@ Status group(Context& ctx, In in, UniqueOptions options, Tensor& out, Tensor& in
              : selection.append(whole.sizes[d], whole.strides[d], 0);
   }
   DEPUTE_TRY(read_selection(ctx, selection, selection.base.sizes, out));
-  // An output that was not requested is left alone, with the sizes that the model file declares.
+  // Without a dim, an output that was not requested keeps the sizes that the model file declares.
   if (options.with_inverse || options.dim) {
     const Ints shape = options.dim ? Ints{count} : Ints(in.shape());
     DEPUTE_TRY(materialize(ctx, View(groups, DType::kInt64, shape), inverse));

@@ -30,7 +30,7 @@ std::vector<std::string> strings_of(const Json& array) {
   return strings;
 }
 
-// The first half of the SHA-256 of every file's path, size and contents, except for the metadata.
+// The first half of one SHA-256 over the path, size and contents of all files but metadata.json.
 std::string digest_of(const Files& files) {
   const System& apple = apple_system();
   Sha256Context context;

@@ -81,7 +81,7 @@ def _operator(op: str, swapped: bool = False) -> Any:
 class Value(Expression):
     """A tensor. Unless `dtype` is given, it is the dtype of the first input tensor."""
 
-    # The shape is None, except on a rule's arguments and where the op makes it obvious.
+    # None if unknown. It is set on a lowering function's inputs, and by ops such as reshape.
     shape: Any = None
     data: torch.Tensor | None = None
 

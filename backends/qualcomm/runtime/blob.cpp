@@ -82,7 +82,7 @@ Blob::Blob(depute_bytes data, const depute_host* host) {
   graph_count = reader.read();
   context = read_shared(reader, host).value_or(context);
   if (version > 1) {
-    read_string(reader);  // the drawing
+    read_string(reader);  // skips the picture of the graph that the option `draw` keeps
     for (uint32_t left = reader.read(); left > 0; --left) {
       const std::string_view header = read_string(reader);
       const auto data = read_shared(reader, host);

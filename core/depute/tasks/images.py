@@ -182,7 +182,7 @@ class ImageClassification(ImageTask):
         return super().settings() | {"top_k": 5}
 
     def answers(self, sample: Any, ours: Pipeline) -> tuple[Any, Any]:
-        """Compare every label's score, and the logits too, since small scores hide an error."""
+        """Return both scores and logits, since a wrong logit barely moves a tiny score."""
 
         def answer(pipeline: Any) -> dict[str, Any]:
             def by_label(**how: str) -> list[Any]:
@@ -225,7 +225,7 @@ class ObjectDetection(ImageTask):
         return is_for(model, "ForObjectDetection")
 
     def _objects(self, **outputs: Tensor) -> Tensors:
-        """Trace the processor's own decoding. With no threshold, it keeps every candidate."""
+        """Decode boxes with the processor's own code. A threshold of -1 keeps every candidate."""
         given = import_transformers().utils.ModelOutput(outputs)
         (found,) = self.processor.post_process_object_detection(given, threshold=-1.0)
         return {name: found[name] for name in ("scores", "labels", "boxes")}

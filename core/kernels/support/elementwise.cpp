@@ -151,8 +151,8 @@ Status run_blocks(Context& ctx, Tensor& out, BlockLoop loop,
   uint64_t* buffers;
   DEPUTE_TRY(ctx.scratch(per_thread * ctx.threads(), buffers));
 
-  // Split a large tensor into just one range per thread, since much of a thread's range may still
-  // be in that thread's cache.
+  // Give each thread one contiguous range of a large tensor. If the previous op was split the same
+  // way, much of that range may still be in the thread's cache.
   const int64_t grain = count >= kOutOfCache ? count / ctx.threads() : kGrain;
   ctx.parallel_for(count, grain, [&](int64_t begin, int64_t end, size_t thread) {
     const int64_t block = std::min(kBlock, end - begin);

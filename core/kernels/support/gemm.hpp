@@ -42,7 +42,7 @@ class Gemm {
     const auto block = block_size(count);
     const int64_t height = block.first, width = block.second;
     const int64_t down = ceil_div(rows_, height), across = ceil_div(columns_, width);
-    // The cost of a block is its multiply-adds, plus reading b, which dominates if it has few rows.
+    // A block costs its multiply-adds plus the reading of b. With few rows, the reading dominates.
     const int64_t grain = grain_for((0.125 * height + 0.5) * width * k_size_);
     cancellable_for(
         ctx_, count * down * across, grain, [&](int64_t begin, int64_t end, size_t thread) {

@@ -28,9 +28,9 @@ def _last(g: Emitter, x: Value, dim: int) -> Value:
 
 @rules.op("layer_norm")
 def layer_norm(g: Emitter, x: Operand, shape: Any, weight: Any, bias: Any, eps: float) -> Value:
-    # Accept a layer norm only if its input is probably a channels-last image, which would otherwise
-    # be transposed on leaving the partition and again on re-entering. Any other layer norm is as
-    # fast on the runtime's built-in kernel, in depute and in ExecuTorch.
+    # Accept a layer norm only if its input is probably a channels-last image. Declining that one
+    # would cost a transpose before it and after it. Other layer norms are just as fast on the
+    # runtime's built-in kernel.
     is_moved = x.node.target in (aten.permute.default, aten.transpose.int)
     if len(shape) != 1 or (g.trial and x.rank != 4 and not is_moved):
         raise Unsupported("the core's kernel is as fast")

@@ -86,7 +86,8 @@ class Module:
         from depute.runtime.run_queue import RunQueue
 
         # `setdefault` is atomic, so threads that start their first runs together get one queue.
-        self._queue = self._queues.setdefault(os.getpid(), RunQueue())
+        process = os.getpid()
+        self._queue = self._queues.get(process) or self._queues.setdefault(process, RunQueue())
         started_at = self._native.cancellations()
         return self._queue.submit(lambda: self._run_into(inputs, method, out, started_at))
 

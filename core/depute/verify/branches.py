@@ -13,6 +13,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Interpreter
 
 from depute._torch import pytree
+from depute.compiler.capture.nested_graphs import nested_graphs
 from depute.compiler.capture.programs import weights_of
 from depute.compiler.capture.snapshot import preserved
 from depute.compiler.capture.torch_export import trace
@@ -47,7 +48,7 @@ class _Forced(Interpreter):
 
 def check_bodies(model: Any, program: ExportedProgram, trial: Trial) -> None:
     """Raise AccuracyError if a body of `program` is wrong for the sizes of this trial."""
-    graphs = (m.graph for m in program.graph_module.modules() if isinstance(m, GraphModule))
+    graphs = (program.graph, *nested_graphs(program.graph_module))
     has_bodies = any(node.target in (_COND, _WHILE_LOOP) for g in graphs for node in g.nodes)
     if not has_bodies or not isinstance(model, torch.nn.Module):
         return

@@ -25,6 +25,7 @@ from depute._torch import (
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.capture.hooks import functionalizing
 from depute.compiler.capture.input_layouts import required_dim_orders
+from depute.compiler.capture.nested_graphs import nested_graphs
 from depute.compiler.diagnostics import refusal
 from depute.compiler.ir.method import Method, OwnProgram, import_graph
 from depute.errors import ExportError
@@ -141,8 +142,8 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
 
 def _refuse_literal_in_body(module: torch.fx.GraphModule) -> None:
     """Explain PyTorch's failure on a `torch.tensor(...)` that a branch or a loop body creates."""
-    for body in filter(lambda m: m is not module and hasattr(m, "graph"), module.modules()):
-        for node in body.graph.find_nodes(op="call_function", target=aten.lift_fresh_copy.default):
+    for body in nested_graphs(module):
+        for node in body.find_nodes(op="call_function", target=aten.lift_fresh_copy.default):
             problem = "PyTorch cannot export a tensor literal inside a branch or a loop"
             raise refusal(node, problem, "Create the tensor outside, or register it as a buffer")
 

@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from depute._torch import storage_id, write_count
 from depute.compiler.capture.aliasing import aliased_input, memory_owners, written_arguments
+from depute.compiler.capture.nested_graphs import nested_graphs
 from depute.graph.guards import Guards
 from depute.graph.nodes import arguments, tensors_of, values_of
 from depute.graph.sizes import expression
@@ -69,8 +70,7 @@ def depends_on_strides(graph: Graph) -> bool:
 
 def body_depends_on_strides(module: GraphModule) -> bool:
     """Whether `depends_on_strides` holds for a branch, a loop body or another nested graph."""
-    nested = (m for m in module.modules() if m is not module and isinstance(m, GraphModule))
-    return any(depends_on_strides(m.graph) for m in nested)
+    return any(map(depends_on_strides, nested_graphs(module)))
 
 
 def _may_copy(node: Node) -> bool:

@@ -9,13 +9,14 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from depute._torch import OpOverload
+from depute.compiler.capture.nested_graphs import nested_graphs
 from depute.compiler.diagnostics import where
 from depute.errors import ExportError
 from depute.graph.nodes import arguments, is_random, op_name
 
 
 def _operators(program: ExportedProgram) -> list[Node]:
-    graphs = (m.graph for m in program.graph_module.modules() if isinstance(m, GraphModule))
+    graphs = (program.graph, *nested_graphs(program.graph_module))
     return [n for g in graphs for n in g.nodes if isinstance(n.target, OpOverload)]
 
 

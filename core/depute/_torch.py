@@ -97,6 +97,11 @@ def has_gradient_hooks(tensor: torch.Tensor) -> bool:
     return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
 
 
+def backward_hooks(module: torch.nn.Module) -> list[dict[int, Any]]:
+    """The dicts that hold a module's backward hooks and backward pre-hooks."""
+    return [module._backward_hooks, module._backward_pre_hooks]
+
+
 def write_count(tensor: torch.Tensor) -> int | None:
     """How often a tensor was written in place, or None for an inference-mode tensor."""
     return None if tensor.is_inference() else int(tensor._version)
@@ -282,6 +287,20 @@ def around_constraint_check(wrapper: Wrapper) -> Patch:
 def around_function_table(wrapper: Wrapper) -> Patch:
     """Wrap the method in which tracing swaps some torch functions for others, to add our swaps."""
     return _wrapped(_NonStrictTorchFunctionHandler, "_override", wrapper)
+
+
+@contextlib.contextmanager
+def around_autograd_functions(wrapper: Wrapper) -> Iterator[None]:
+    """Wrap `apply` of every autograd.Function. The wrapper's original is bound to the subclass.
+
+    A model may hold `Function.apply` itself, so this patches the base class that `apply` calls.
+    """
+    base: Any = torch.autograd.function._SingleLevelFunction
+    base.apply = classmethod(lambda kind, *a, **k: wrapper(super(base, kind).apply, *a, **k))
+    try:
+        yield
+    finally:
+        del base.apply
 
 
 def around_forward(kind: type, wrapper: Wrapper) -> Patch:

@@ -168,19 +168,6 @@ def test_batch_norm_refuses_a_batch_of_one_as_pytorch_does():
     np.testing.assert_allclose(module(x[:1]), model.eval()(x[:1]).detach(), rtol=1e-6)
 
 
-class Reversed(torch.autograd.Function):
-    forward = staticmethod(lambda _, x: x.clone())
-    backward = staticmethod(lambda _, gradient: -gradient)
-
-
-class Step(torch.autograd.Function):
-    forward = staticmethod(lambda _, x: (x > 0).float())
-    backward = staticmethod(lambda _, gradient: gradient)
-
-
-BINARY = nn.Sequential(nn.Linear(2, 2), Fn(Step.apply), nn.Linear(2, 1), Fn(torch.sum))
-
-
 def through(function):
     return Fn(lambda self, x: function(self.fc(x)), fc=nn.Linear(2, 2))
 
@@ -207,8 +194,6 @@ def with_no_kernel(x):
         (through(lambda x: x.detach().sum()), {}, "the loss has no gradient for any of"),
         (through(with_no_derivative), {}, r"aten.igamma.*gradient.*\n  at .*: return torch.igamma"),
         (through(with_no_kernel), {}, r"aten._pdist_backward.*\n  at .*: return torch.pdist"),
-        (through(lambda x: Reversed.apply(x).sum()), {}, "the gradient of fc.bias is off"),
-        (BINARY, {}, "the gradient of 0.bias is off"),
     ],
 )
 def test_a_mistake_is_named(model, settings, message):
@@ -243,19 +228,6 @@ def tied_by(view):
     return nn.Sequential(first, second, Fn(torch.sum))
 
 
-def reversed_before_zeros():
-    zeros = nn.Parameter(torch.zeros(2))
-    return Fn(lambda m, x: (Reversed.apply(m.fc(x)) * m.w).sum(), fc=nn.Linear(2, 2), w=zeros)
-
-
-def reversed_only_in_training():
-    def forward(self, x):
-        y = self.fc(self.drop(x))
-        return (Reversed.apply(y) if self.training else y).sum()
-
-    return Fn(forward, fc=nn.Linear(2, 2), drop=nn.Dropout())
-
-
 def with_a_schedule():
     def forward(self, x):
         self.steps += self.training
@@ -272,8 +244,6 @@ def with_a_schedule():
         (with_hook, '"fc.weight" has a gradient hook'),
         (lambda: tied_by(torch.t), '"1.weight" shares memory with the trained parameter'),
         (lambda: tied_by(torch.detach), '"1.weight" shares memory with the trained parameter'),
-        (reversed_before_zeros, "the gradient of fc.bias is off"),
-        (reversed_only_in_training, "the gradient of fc.bias is off"),
         (with_a_schedule, 'plain Python attribute "model.steps"'),
     ],
 )

@@ -20,9 +20,10 @@ from depute.compiler.capture.programs import identity
 from depute.compiler.emit.file import as_bytes
 from depute.compiler.ir.delegate import all_nodes, delegate_nodes
 from depute.compiler.ir.method import Method
+from depute.compiler.ir.range_check import require
 from depute.compiler.locking import exclusive
 from depute.compiler.passes.constant_folding import fold_constants
-from depute.compiler.passes.normalize import _require, import_programs
+from depute.compiler.passes.normalize import import_programs
 from depute.compiler.staged import EdgeProgramManager, _constant_method
 from depute.errors import ExportError
 from depute.graph.nodes import (
@@ -39,12 +40,14 @@ from depute.graph.sizes import expressions
 from depute.program import Program
 from depute.report import all_unchecked
 from depute.training.backward import differentiate
+from depute.training.custom_backward import recording_functions
 from depute.training.gradient_check import check_gradients
 from depute.training.objective import (
     Loss,
     choose,
     copy_sharing_weights,
     input_names,
+    loss_and_gradients,
     loss_of,
     traced,
     wrapped,
@@ -98,8 +101,9 @@ def export(
     forward = traced(evaluating, args[:count], shapes and shapes[:count])
 
     def lowered(training: nn.Module) -> tuple[Program, dict[str, Method], ExportedProgram]:
-        captured = traced(wrapped(training, names, objective), args, shapes)
-        joint, used = differentiate(captured, chosen)
+        with recording_functions():
+            captured = traced(wrapped(training, names, objective), args, shapes)
+            joint, used = differentiate(captured, chosen)
         methods = import_programs({"gradients": joint, "forward": forward})
         edge = _with_weights(methods, model, {name: chosen[name] for name in used})
         _log.info("partitioning and compiling")
@@ -116,9 +120,9 @@ def export(
     _log.info("comparing with PyTorch")
     examples: dict[str, Any] = {"forward": (args[:count], {})}
     Verification(program, methods, {"forward": evaluating}, {"forward": forward}, examples).run()
-    # Running the loss through Reference refuses state that training keeps in Python attributes.
+    # Reference refuses a Python attribute that changes the loss or a gradient from step to step.
     name, example = "gradients", pytree.tree_leaves(args)
-    models = {name: wrapped(model, names, objective)}
+    models = {name: wrapped(model, names, functools.partial(loss_and_gradients, loss, chosen))}
     Reference(models, {name: captured}, initial_state(methods)).answers([Trial(name, example)], [])
     if any(why_unchecked(info) for m in methods.values() for info in backends_of(m).values()):
         return program
@@ -213,4 +217,4 @@ def _refuse_batches_of_one(graph: Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=op):
         batch, _, *rest = expressions(node.args[0].meta["val"])
         if not isinstance(batch, int) and all(size == 1 for size in rest):
-            _require(node, operator.ne, (call(node, aten.sym_size.int, node.args[0], 0), 1), why)
+            require(node, operator.ne, (call(node, aten.sym_size.int, node.args[0], 0), 1), why)

@@ -12,6 +12,7 @@ from depute.compiler.ir.method import Method
 from depute.errors import AccuracyError, Error, ExportError
 from depute.program import Program, view_of
 from depute.runtime.module import Module, load
+from depute.training.gradient_hooks import HookWatch
 from depute.training.objective import copy_sharing_weights
 from depute.training.trainer import SGD, Trainer
 from depute.verify.failure import REMEDY
@@ -50,7 +51,7 @@ def check_gradients(
         if fills_zeros:
             _fill_zeros(module, eager)
         try:
-            with torch.enable_grad():
+            with torch.enable_grad(), HookWatch(eager) as hooks:
                 expected = objective(eager, *_nested(inputs, method))
                 expected.backward()
         except Exception as error:
@@ -59,6 +60,7 @@ def check_gradients(
             raise ExportError(
                 f"PyTorch cannot train on the example inputs: {type(error).__name__}: {error}"
             ) from error
+        hooks.refuse_changes()
         found = (p.grad for p in eager.parameters() if p.grad is not None)
         if fills_zeros and not all(gradient.isfinite().all() for gradient in found):
             continue
@@ -113,6 +115,6 @@ def _compare_gradients(gradients: dict[str, Any], eager: nn.Module) -> None:
         if not error <= _RELATIVE_TOLERANCE * norms[name] + _NOISE_FLOOR * max(norms.values()):
             raise AccuracyError(
                 f"the gradient of {name} is off by {error:.3g}, where PyTorch's has the norm "
-                f"{norms[name]:.3g}. torch.export keeps neither hooks on gradients nor the "
-                "backward of an autograd.Function: write those with ordinary ops and `detach`"
+                f"{norms[name]:.3g}. If the model uses an autograd.Function, give it only "
+                f"tensors and numbers as arguments; {REMEDY}"
             )

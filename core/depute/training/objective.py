@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
+from torch.func import functional_call
 
 from depute.compiler.capture.snapshot import preserved
 from depute.compiler.capture.torch_export import trace
@@ -105,6 +106,24 @@ def traced(wrapper: nn.Module, args: Any, dynamic_shapes: Any) -> ExportedProgra
         if node.meta.get("stack_trace"):
             node.meta["stack_trace"] = own.sub("", node.meta["stack_trace"])
     return program
+
+
+@torch.enable_grad()
+def loss_and_gradients(
+    loss: Loss | None, trained: Container[str], model: nn.Module, *inputs: Any
+) -> list[Tensor]:
+    """Run one eager training pass, without setting `grad` on the model's own parameters."""
+    leaves = {
+        name: p.detach().requires_grad_(name in trained) for name, p in model.named_parameters()
+    }
+
+    def step(model: nn.Module) -> Tensor:
+        value = loss_of(loss, model, *inputs)
+        value.backward()
+        return value.detach()
+
+    value = functional_call(wrapped(model, [], step), {f"model.{n}": x for n, x in leaves.items()})
+    return [value, *(x.grad for x in leaves.values() if x.grad is not None)]
 
 
 def loss_of(loss: Loss | None, model: nn.Module, *inputs: Any) -> Any:

@@ -1,11 +1,11 @@
-"""Ops that fail a run if a tensor's values are outside the range that a backend supports."""
+"""Ops that fail a run if a size, or a tensor's values, are outside the supported range."""
 
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from depute.graph.nodes import inherit
+from depute.graph.nodes import call, inherit
 
 
 def _define(name: str, parameters: str) -> Any:
@@ -27,3 +27,11 @@ def add_check(blamed: Node, before: Node, check: Any, *args: Any) -> None:
         node = before.graph.call_function(check, args)
     inherit(node, blamed)
     node.meta["val"] = None
+
+
+def require(before: Node, test: Any, sizes: tuple[Any, ...], message: str) -> None:
+    """Insert a check that `test(*sizes)` holds."""
+    condition = call(before, test, *sizes)
+    # Using `call` here too would evaluate the check. The ShapeEnv would then assume the condition,
+    # and drop other checks of it.
+    add_check(before, before, torch.ops.aten._assert_scalar.default, condition, message)

@@ -18,6 +18,7 @@ from depute.compiler.capture import interpolation
 from depute.compiler.capture.programs import methods_of
 from depute.compiler.diagnostics import refusal
 from depute.compiler.ir.method import Method
+from depute.compiler.ir.range_check import require
 from depute.compiler.passes.strides import resolve_strides, size_near
 from depute.graph.nodes import (
     arguments,
@@ -25,7 +26,6 @@ from depute.graph.nodes import (
     call,
     dense,
     first_argument,
-    inherit,
     is_number,
     remove_unused,
     replace,
@@ -186,21 +186,11 @@ def _squeeze(node: Node) -> Any:
         if not isinstance(shape[dim], int):
             size = call(node, aten.sym_size.int, source, dim)
             why = f"dim {dim} has size 1, so squeeze would drop it, but the rank is fixed at export"
-            _require(node, operator.ne, (size, 1), why)
+            require(node, operator.ne, (size, 1), why)
     ones = [dim for dim in dims if shape[dim] == 1]
     if ones and len(ones) < len(dims):
         node.target, node.args, node.kwargs = aten.squeeze.dims, (source, ones), {}
     return None if ones else source
-
-
-def _require(before: Node, test: Any, operands: tuple[Any, ...], message: str) -> None:
-    condition = call(before, test, *operands)
-    # Insert the node without evaluating it. Evaluating it would make the ShapeEnv assume the
-    # condition, and drop other checks of it.
-    with before.graph.inserting_before(before):
-        check = before.graph.call_function(aten._assert_scalar.default, (condition, message))
-    check.meta["val"] = None
-    inherit(check, before)
 
 
 @_rewrites(interpolation.UPSAMPLE)

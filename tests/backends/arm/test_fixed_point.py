@@ -5,8 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import depute
 from depute.plugins import conformance
 from depute_arm import ArmQuantizer, TosaPartitioner
+from tests.backends.arm.support import quantized
 from tests.helpers.common import Fn
 
 TOSA = TosaPartitioner("TOSA-1.0+INT+int16")
@@ -68,3 +70,23 @@ CASES = {
 def test_within_a_step(name, scheme):
     model, *inputs = CASES[name]()
     conformance.check(TOSA, model.eval(), [inputs], quantized=True, quantizer=ArmQuantizer(scheme))
+
+
+def attention_error(scheme, *inputs, **settings):
+    """Return the largest error in quantization steps, and whether the backend took the op."""
+    model = quantized(attend(**settings), inputs, ArmQuantizer(scheme), samples=1)
+    program = depute.export(model, inputs, partitioners=[TOSA])
+    (got,) = depute.load(program.buffer).run(*inputs)
+    step = model.graph.output_node().args[0][-1].args[1]
+    error = (torch.as_tensor(got) - model.module()(*inputs)).abs().max()
+    return round(float(error / step)), bool(program.report.partitions)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "keys", "delegated"), [("int8", 4096, True), ("16a8w", 512, False)]
+)
+def test_attention_with_one_dominant_key(scheme, keys, delegated):
+    k, v = f(1, 1, keys, 8) * 0.1, torch.rand(1, 1, keys, 8)
+    k[0, 0, 0], v[0, 0, 0] = 4, 0
+    error, taken = attention_error(scheme, torch.ones(1, 1, 2, 8), k, v)
+    assert error <= 1 and taken == delegated

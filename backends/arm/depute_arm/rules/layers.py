@@ -181,7 +181,9 @@ def attention(g: TosaBuilder, q: Value, k: Value, v: Value, *args: Any, **kwargs
         scores = add(scores, mask)
     hides = mask if mask and mask.dtype == "bool" else None
     if scores.is_quantized:
-        return _weighted_sum(_integer_weights(scores, hides, g.bits), v)
+        # An error of this size in the weights changes the result by at most one LSB.
+        lsb = g.result.quantization.scale / (v.absmax * v.scale)
+        return _weighted_sum(_integer_weights(scores, hides, g.bits), v, lsb)
     scores = select(hides, scores, -math.inf) if hides else scores
     weights = maths.softmax(scores, -1, g.bits)
     if a.mask:
@@ -204,17 +206,26 @@ def _integer_weights(scores: Value, mask: Value | None, bits: int) -> Value:
     return mul(maths.softmax(sub(scores, hidden), -1, bits), keep)
 
 
-def _weighted_sum(weights: Value, v: Value) -> Value:
-    """Multiply attention weights by `v`.
+def _weighted_sum(weights: Value, v: Value, total_error: float) -> Value:
+    """Multiply attention weights by `v`, keeping each row's rounding errors within `total_error`.
 
-    MATMUL needs both inputs in v's dtype, which is too coarse for the weights. So this multiplies
-    the rounded weights and their rounding error separately, and adds the two products.
+    MATMUL needs both inputs in v's dtype, which is too coarse for the weights. So this splits the
+    weights into digits, each holding the rounding error of the one before, and adds their products.
     """
-    digit = np.iinfo(v.dtype).max
-    coarse = fixed.rescale(weights, 1 / digit, v.dtype)
-    fine = fixed.rescale(sub(weights, coarse), 0.5 / digit**2, v.dtype)
-    first = matmul(coarse, v)
+    digit, largest = np.iinfo(v.dtype).max, v.absmax * v.scale
+    # The weights of all keys may round the same way, so their errors can add up.
+    allowed = total_error / v.shape[-2]
+    if allowed < 2**-30:
+        raise Unsupported(f"its {v.shape[-2]} keys need weights more precise than int32 can hold")
+    # Keep 28 bits, at a scale that divides the first digit's, so that subtracting it is exact.
+    rest = fixed.rescale(weights, (digit + 1) / digit / 2**28)
+    part = fixed.rescale(rest, 1 / digit, v.dtype)
+    result = matmul(part, v)
     # Tighten the bound: the weights sum to 1, and rounding at most doubles each weight.
-    absmax = min(2.1 * v.absmax * v.scale / first.scale, first.absmax)
-    first = fixed.scaled(first, first.scale, absmax)
-    return add(first, matmul(fine, v))
+    result = fixed.scaled(result, result.scale, min(2.1 * largest / result.scale, result.absmax))
+    while part.scale / 2 > allowed:
+        rest = sub(rest, fixed.rescale(part, rest.scale))
+        rest = fixed.scaled(rest, rest.scale, part.scale / rest.scale)
+        part = fixed.rescale(rest, part.scale / 2 / digit, v.dtype)
+        result = add(result, matmul(part, v))
+    return result

@@ -90,3 +90,12 @@ def test_attention_with_one_dominant_key(scheme, keys, delegated):
     k[0, 0, 0], v[0, 0, 0] = 4, 0
     error, taken = attention_error(scheme, torch.ones(1, 1, 2, 8), k, v)
     assert error <= 1 and taken == delegated
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize(("outlier", "delegated"), [(15, True), (300, False)])
+def test_attention_with_outliers_in_16_bits(outlier, delegated, is_causal):
+    q, k, v = f(3, 1, 1, 32, 64)
+    q[0, 0, 0, 0] = k[0, 0, 0, 1] = outlier
+    error, taken = attention_error("16a8w", q, k, v, is_causal=is_causal)
+    assert error <= 1 and taken == delegated

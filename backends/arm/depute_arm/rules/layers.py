@@ -183,7 +183,7 @@ def attention(g: TosaBuilder, q: Value, k: Value, v: Value, *args: Any, **kwargs
     if scores.is_quantized:
         # An error of this size in the weights changes the result by at most one LSB.
         lsb = g.result.quantization.scale / (v.absmax * v.scale)
-        return _weighted_sum(_integer_weights(scores, hides, g.bits), v, lsb)
+        return _weighted_sum(_integer_weights(scores, hides, g.bits, 3 * lsb), v, lsb)
     scores = select(hides, scores, -math.inf) if hides else scores
     weights = maths.softmax(scores, -1, g.bits)
     if a.mask:
@@ -198,12 +198,16 @@ def _for_each_head(x: Value, heads: int) -> Value:
     return rows.reshape(*batch, heads, length, width)
 
 
-def _integer_weights(scores: Value, mask: Value | None, bits: int) -> Value:
-    if mask is None:
-        return maths.softmax(scores, -1, bits)
-    keep = fixed.scaled(mask.cast("int32"), 1.0, 1)
-    hidden = fixed.scaled(apply("SUB", 1, keep), 2 * scores.absmax * scores.scale + 30, 1)
-    return mul(maths.softmax(sub(scores, hidden), -1, bits), keep)
+def _integer_weights(scores: Value, mask: Value | None, bits: int, allowed: float) -> Value:
+    """Return the softmax of the visible scores. Decline if its error could exceed `allowed`."""
+    keep = mask and fixed.scaled(mask.cast("int32"), 1.0, 1)
+    if keep:
+        hidden = fixed.scaled(apply("SUB", 1, keep), 2 * scores.absmax * scores.scale + 30, 1)
+        scores = sub(scores, hidden)
+    # The scores keep about 28 bits of their worst-case bound, which outliers in q and k inflate.
+    if (bound := scores.absmax * scores.scale) / 2**28 > allowed:
+        raise Unsupported(f"its scores may reach {bound:.3g}, so int32 holds them too coarsely")
+    return mul(maths.softmax(scores, -1, bits), keep)
 
 
 def _weighted_sum(weights: Value, v: Value, total_error: float) -> Value:

@@ -80,7 +80,10 @@ def log_softmax(g: TosaBuilder, x: Value, dim: int, dtype: Any) -> Value:
 
 
 def _centred(x: Value, dims: Sequence[int]) -> Value:
-    return sub(wide(x), mean(wide(x), dims))
+    x = sub(wide(x), mean(wide(x), dims))
+    # A float mean has a rounding error, which is all that remains of a flat row, and a norm would
+    # scale it up to about 1. Subtracting the mean again removes that error.
+    return x if x.is_quantized else sub(x, mean(x, dims))
 
 
 def _per_channel(x: Value, *terms: Value | None) -> list[Any]:

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 from depute import ExportError
-from depute.graph import quantization_of
+from depute.graph import base_name, quantization_of
 from depute.graph.passes import fold_batch_norm
 from depute.partitioners import RulePartitioner, RulePreprocess
-from depute.plugins import Partitioner, PartitionResult, Unsupported
+from depute.plugins import Declined, Partitioner, PartitionResult, Unsupported
 from depute_arm import tosa
+from depute_arm.exactness import exposing_op
 from depute_arm.plugin import ETHOS_U_ID, TOSA_ID
 from depute_arm.rules import rules
 from depute_arm.targets import ETHOS_U, EVERYTHING, QUANTIZE_FIRST, Target, features_of
@@ -34,6 +36,15 @@ class _ArmPartitioner(RulePartitioner):
     def variants(self) -> Mapping[str, Callable[[], Partitioner]]:
         chips = {chip: functools.partial(EthosUPartitioner, chip) for chip in CHIPS}
         return {"TOSA-1.0+INT": functools.partial(TosaPartitioner, "TOSA-1.0+INT"), **chips}
+
+    def supports(self, node: Node) -> bool | Declined:
+        verdict = super().supports(node)
+        if verdict and (user := exposing_op(node)):
+            reason = (
+                f"TOSA's result may be off in the last bit, and {base_name(user)} depends on it"
+            )
+            return Declined(reason, offer_pieces=False)
+        return verdict
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         result = super().partition(exported_program)

@@ -27,3 +27,28 @@ def test_flat_rows_have_no_spread(name):
     got, program = run(FLAT[name], torch.randn(1, 8, 1).repeat(1, 1, 768) * 100)
     assert_whole(program)
     np.testing.assert_allclose(got, 0, atol=1e-6)
+
+
+N = torch.arange(1.0, 200)
+EXPOSED = {
+    "a cast after a view": (lambda x: (x / 61).view(1, -1).int(), N * 61),
+    "a cast after arithmetic": (lambda x: (x / x.abs() * 255).int(), N),
+    "a comparison": (lambda x: x / x.amax(-1, keepdim=True) >= 1, N[:, None].repeat(1, 2)),
+    "sqrt": (lambda x: x.sqrt().floor(), N * N),
+    "pow": (lambda x: (x**0.5).ceil(), N * N),
+    "mean": (lambda x: x.mean(-1) == 1, torch.ones(2, 41)),
+    "log2": (lambda x: x.log2().floor(), 2 ** N[:30]),
+}
+
+
+@pytest.mark.parametrize("name", EXPOSED)
+def test_a_discrete_op_gets_an_exact_input(name):
+    function, x = EXPOSED[name]
+    np.testing.assert_array_equal(run(function, x)[0], function(x))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: (x / 8).floor(), lambda x: (x / 61).softmax(-1) > 0.1]
+)
+def test_a_division_whose_last_bit_is_safe_stays_delegated(function):
+    assert_whole(run(function, N)[1])

@@ -52,3 +52,15 @@ def test_a_discrete_op_gets_an_exact_input(name):
 )
 def test_a_division_whose_last_bit_is_safe_stays_delegated(function):
     assert_whole(run(function, N)[1])
+
+
+@pytest.mark.parametrize(("dtype", "number"), [(torch.int8, 255), (torch.int16, 65535)])
+def test_a_scalar_wraps_to_the_dtype_that_it_is_compared_in(dtype, number):
+    def compare(x, y):
+        masks = x == number, x > number, x <= y, y != x
+        return torch.stack([*(m.to(dtype) for m in masks), x.maximum(y), x.clamp(max=y)])
+
+    inputs = torch.arange(-2, 3, dtype=dtype), torch.tensor(number, dtype=torch.int32)
+    got, program = run(compare, *inputs)
+    assert_whole(program)
+    np.testing.assert_array_equal(got, compare(*inputs))

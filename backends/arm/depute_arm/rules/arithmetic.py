@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.node import map_arg
 
-from depute.graph import base_name, quantization_of
+from depute.graph import base_name, dtype_name, quantization_of
 from depute.partitioners import Call, Operand
 from depute.plugins import Unsupported
 from depute_arm import fixed
@@ -44,9 +45,20 @@ def div(g: TosaBuilder, x: Any, y: Any) -> Value:
     return mul(x, mul(inverse, fixed.scaled(sign, 1.0, 1)))
 
 
+def _narrowed(dtype: torch.dtype, *operands: Any) -> list[Any]:
+    """Convert operands to the dtype that PyTorch compares them in, if it has under 32 bits.
+
+    A number or a tensor of rank 0 does not widen the other operand, so 255 wraps to -1 in int8.
+    """
+    if dtype not in (torch.int8, torch.int16, torch.float16) or is_quantized(*operands):
+        return list(operands)
+    name = dtype_name(dtype)
+    return [x.cast(name) if isinstance(x, Value) else literal(x, name) for x in operands]
+
+
 @rule("maximum minimum")
 def extreme(g: TosaBuilder, x: Value, y: Value) -> Value:
-    return binary(base_name(g.node).upper(), x, y)
+    return binary(base_name(g.node).upper(), *_narrowed(g.result.dtype, x, y))
 
 
 @rule("clamp hardtanh", derived="relu relu6 clamp_min clamp_max")
@@ -67,8 +79,9 @@ def clamp(g: TosaBuilder, x: Value, low: Any = None, high: Any = None) -> Value:
 
 @rule("clamp.Tensor")
 def clamp_between(g: TosaBuilder, x: Value, low: Value | None, high: Value | None) -> Value:
-    x = binary("MAXIMUM", x, low) if low else x
-    return binary("MINIMUM", x, high) if high else x
+    for op, bound in ("MAXIMUM", low), ("MINIMUM", high):
+        x = binary(op, *_narrowed(g.result.dtype, x, bound)) if bound else x
+    return x
 
 
 @rule("prelu")
@@ -92,8 +105,8 @@ _COMPARISONS = {
 def compare(g: TosaBuilder, x: Value, y: Any) -> Value:
     if is_quantized(x, y):
         return look_up(g, x, y)
-    if x.dtype == "float16" and not isinstance(y, Value):
-        y = literal(y, x.dtype)
+    dtype = torch.result_type(*map_arg(g.node.args, lambda node: node.meta["val"]))
+    x, y = _narrowed(dtype, x, y)
     op, swapped, negated = _COMPARISONS[base_name(g.node)]
     result = apply(op, *promoted(x, y)[:: -1 if swapped else 1])
     return apply("LOGICAL_NOT", result) if negated else result

@@ -25,7 +25,9 @@ def _rounded(x: Tensor) -> Tensor:
 def _standardized(x: Tensor, rank: int, eps: float, centered: bool = True) -> Tensor:
     dims = tuple(range(-rank, 0))
     if centered:
-        x = _rounded(x - _rounded(x.mean(dims, keepdim=True)))
+        # The second pass removes the error that rounding the first mean leaves.
+        for _ in range(2):
+            x = _rounded(x - _rounded(x.mean(dims, keepdim=True)))
     power = _rounded(_rounded(x * x).mean(dims, keepdim=True))
     return _rounded(x * _rounded(_rounded(power + eps).rsqrt()))
 

@@ -52,6 +52,12 @@ def test_a_norm_of_rows_of_any_size(name):
     assert not module.run(x * 0)[0].any()
 
 
+@pytest.mark.parametrize("name", ["layer norm", "group norm"])
+def test_a_norm_of_rows_far_from_zero(name):
+    norm, x = NORMS[name], (torch.randn(3, 4, 768) * 0.1 + 100.03).half().float()
+    assert snr_db(load_whole(Fn(norm), x).run(x)[0], norm(x)) > 60
+
+
 @pytest.mark.parametrize(
     "mean", [lambda x: F.mse_loss(x, x.relu()), lambda x: (x * x).mean(-1), lambda x: x.mean()]
 )

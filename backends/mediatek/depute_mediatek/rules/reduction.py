@@ -127,7 +127,10 @@ def norm(g: TfliteBuilder, x: Operand, *args: Any) -> Value:
         y = g.reshaped(y, (batch, n.groups, rows, math.prod(rest[-1:])))
     dims = n.dims or (2, 3)
     if n.centered:
-        y = binary(g, "SUB", y, reduce(g, "MEAN", y, dims))
+        # The mean is rounded to fp16, and that error can be as large as the row's spread.
+        # Subtracting the mean again removes it.
+        for _ in range(2):
+            y = binary(g, "SUB", y, reduce(g, "MEAN", y, dims))
     factor, eps = _row_factors(g, y, dims, n.eps)
     y = binary(g, "MUL", y, factor)
     mean_square = reduce(g, "MEAN", binary(g, "MUL", y, y), dims)

@@ -169,7 +169,8 @@ def first_fallback(graph: Graph) -> str:
     """Describe the first op that was not delegated. Raises Failure if one failed to compile."""
     if refusal := graph.output_node().meta.get("compiler_refusal"):
         raise Failure(refusal)
-    reasons = {n: "; ".join(n.meta.get("declined", {}).values()) for n in operators(graph)}
+    own = (node for node in operators(graph) if "narrows_mask" not in node.meta)
+    reasons = {node: "; ".join(node.meta.get("declined", {}).values()) for node in own}
     for node, reason in reasons.items():
         if failed_to_compile(node):
             raise Failure(f"the partitioner accepted {op_name(node)}, but {reason}")

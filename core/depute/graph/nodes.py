@@ -30,9 +30,10 @@ from depute.graph.guards import guards_of
 # The keys that a new node inherits from the node that it replaces. "origin" is the op that the
 # model called, and "call_index" counts earlier calls of that op in the same module. "fused" lists
 # the debug handle and name of each op fused into the node. "declined" says why backends refused it.
+# "narrows_mask" marks an op that depute added to bring an attention mask into fp16's range.
 PROVENANCE = (
     *("stack_trace", "nn_module_stack", "debug_handle"),
-    *("origin", "call_index", "fused", "declined", "needs_fp32"),
+    *("origin", "call_index", "fused", "declined", "needs_fp32", "narrows_mask"),
 )
 NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 

@@ -1,6 +1,6 @@
 """Simulates composite ops on hardware that runs them as primitive ops, each rounded to fp16.
 
-PyTorch's fp16 kernels keep such an op's intermediate values in fp32, for about 3 dB more SNR.
+PyTorch's fp16 kernels keep such an op's intermediate values in fp32, for 3 to 5 dB more SNR.
 Only precision is simulated here, because a backend must keep these values within fp16's range.
 """
 

@@ -24,8 +24,8 @@ def quantized(scheme, model=None):
     return depute.quantize(model, data[0], quantizer=f"coreml:{scheme}", calibration=data)
 
 
-def accumulator(initial):
-    return Fn(lambda self, x: self.total.add_(x) * 2, total=initial)
+def running_maximum(initial):
+    return Fn(lambda self, x: self.total.copy_(self.total.maximum(x)) * 2, total=initial)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_skipped_ops():
         (lambda: quantized("int4-weights"), X, 18, "a 4-bit weight", "constexpr_blockwise"),
         (lambda: quantized("int8"), X, 17, "a quantized activation", "quantize"),
         (lambda: quantized("int8-weights"), X, 16, "a quantized weight", "constexpr_affine"),
-        (lambda: accumulator(X * 0), X, 18, "Core ML state", "write_state"),
+        (lambda: running_maximum(X * 0), X, 18, "Core ML state", "write_state"),
         (lambda: nn.PixelUnshuffle(2), torch.ones(1, 1, 2, 2), 16, "pixel_unshuffle", "pixel_un"),
     ],
 )
@@ -214,15 +214,15 @@ def test_an_index_out_of_range_is_an_error():
 
 
 def test_fp32_buffers_are_not_rounded_to_make_state():
-    program = export(accumulator(X / 3), (X,), precision="fp32")
+    program = export(running_maximum(X / 3), (X,), precision="fp32")
     assert 'Core ML state is fp16, not torch.float32; use precision="fp16"' in reasons(program)
 
 
 def test_executorch_gets_only_state_that_it_keeps_right():
-    assert package(export(accumulator(X * 0), (X,), runtime="executorch")).states
-    started = export(accumulator(X.clone()), (X,), runtime="executorch")
+    assert package(export(running_maximum(X * 0), (X,), runtime="executorch")).states
+    started = export(running_maximum(X.clone()), (X,), runtime="executorch")
     assert not package(started).states and "starts Core ML state at zero" in str(started.report)
-    method = torch.export.export(accumulator(X * 0), (X,))
+    method = torch.export.export(running_maximum(X * 0), (X,))
     with pytest.raises(depute.ExportError, match='several methods use the mutable buffer "total"'):
         export({"first": method, "second": method}, (), runtime="executorch")
 

@@ -72,7 +72,9 @@ def test_attention_with_large_scores_and_hidden_rows(hidden):
         return F.scaled_dot_product_attention(x, x, value, mask)
 
     x, value = torch.randn(2, 2, 16, 48)
-    module = load_whole(Fn(attend), x, value, torch.zeros(16, 16))
+    program = depute.export(Fn(attend), (x, value, torch.zeros(16, 16)), partitioners=["mediatek"])
+    assert "aten.scaled_dot_product_attention.default" in program.report.partitions[-1].ops
+    module = depute.load(program.buffer)
     mask = torch.where(torch.ones(16, 16).tril(-1) > 0, 0, hidden)
     for inputs in ((x, value, mask), (x * 200, value, mask.triu(1))):
         assert snr_db(module.run(*inputs)[0], attend(*inputs)) > 55

@@ -96,8 +96,13 @@ def test_attention_gives_zeros_to_a_query_that_sees_no_key(constant, boolean):
 
     if constant:
         assert_whole(Fn(lambda m, *x: attend(*x, m.mask), mask=mask), q, k, v)
-    else:
+    elif boolean:
         assert_whole(Fn(attend), q, k, v, mask)
+    else:
+        # The CPU first brings a float mask into fp16's range.
+        program = depute.export(Fn(attend), (q, k, v, mask), partitioners=["mediatek"], check=False)
+        assert "aten.scaled_dot_product_attention.default" in program.report.partitions[-1].ops
+        assert_close_in_fp16(depute.load(program.buffer).run(q, k, v, mask), attend(q, k, v, mask))
 
 
 def test_attention_written_out_as_transformers_does():

@@ -122,7 +122,9 @@ _each(_unary, {"logical_not": "logical_not bitwise_not"})
 def _compare(op: str, g: MilBuilder, x: Operand, y: Any) -> Any:
     kinds = [n.dtype.is_floating_point if isinstance(n, Operand) else None for n in (x, y)]
     dtype = g.real if any(kinds) else FP32 if isinstance(y, float) else INT32
-    dtype = FP32 if dtype is FP16 and False in kinds else dtype
+    # fp16 would round the integers. PyTorch does the same only if the other tensor is fp16.
+    if False in kinds and not any(getattr(n, "dtype", None) == torch.float16 for n in (x, y)):
+        dtype = FP32 if dtype is FP16 else dtype
     return g.emit(op, x=g.get(x, dtype), y=g.get(y, dtype))
 
 

@@ -17,9 +17,19 @@ from depute._torch import pytree
 from depute.compiler.ir.interpreter import Interpreter, copies
 from depute.compiler.ir.method import Method
 from depute.compiler.lowering.fp16_rewrites import fuse_rms_norms, rescale_masks, squared
-from depute.compiler.lowering.value_flow import name_of
-from depute.graph.nodes import add_note, all_graphs, constant_of, operators, user_inputs
+from depute.compiler.lowering.value_flow import COMPARISONS, Masks, name_of
+from depute.graph.nodes import (
+    add_note,
+    all_graphs,
+    arguments,
+    constant_of,
+    operators,
+    state_of,
+    user_inputs,
+    writes,
+)
 from depute.graph.quantization import quantized_forms
+from depute.graph.sizes import upper_bound
 
 LARGEST, _SMALLEST_NORMAL = torch.finfo(torch.float16).max, torch.finfo(torch.float16).tiny
 # Other inputs may give larger values, so the example's values must stay below fp16's maximum
@@ -33,6 +43,9 @@ _UNBOUNDED = frozenset(_NAMES.split())
 # These ops bring a very large or very small operand back into range. Their result would fit in
 # fp16, but it is wrong if the operand has already overflowed or underflowed.
 _COMPRESSING = ("sqrt", "rsqrt", "reciprocal", "log", "log2", "log10", "log1p")
+# These ops give a result that is as large as their scalar operand.
+_TAKING_SCALARS: tuple[str, ...] = ("add", "sub", "rsub", "mul", "where", "masked_fill")
+_TAKING_SCALARS += ("full", "full_like", "scalar_tensor")
 
 
 def is_fp32(node: Node) -> bool:
@@ -124,10 +137,24 @@ def _reads_integers(node: Node) -> bool:
     return is_unbounded and any(getattr(x, "dtype", None) in kinds for x in values)
 
 
-def _holds_positions(node: Node) -> bool:
-    is_input = node.op == "placeholder" and constant_of(node) is None
-    is_counted = name_of(node) == "arange"
-    return is_input or is_counted or _reads_integers(node)
+def _holds_integers(node: Node) -> bool:
+    """Whether an fp32 value comes from integers, which fp16 holds exactly only up to 2048."""
+    return name_of(node) == "arange" or _reads_integers(node)
+
+
+def _is_input(node: Node) -> bool:
+    return node.op == "placeholder" and constant_of(node) is None
+
+
+def _is_discrete(node: Node, _: Node) -> bool:
+    is_integer_cast = name_of(node) == "_to_copy" and not node.meta["val"].is_floating_point()
+    return is_integer_cast or name_of(node) in ("floor", "ceil", "round", "trunc", *COMPARISONS)
+
+
+def _accumulation(graph: Graph, buffer: Node, new: Node) -> set[Node]:
+    """Return the ops that add to a mutable buffer's old value. Their rounding errors build up."""
+    path = _paths(graph, lambda node: node is buffer, lambda node, _: node is new)
+    return path if any(name_of(node) in ("add", "sub", "rsub") for node in path) else set()
 
 
 def _wide_values(graph: Graph, known: Iterable[Node] = ()) -> set[Node]:
@@ -139,19 +166,30 @@ def _wide_values(graph: Graph, known: Iterable[Node] = ()) -> set[Node]:
                 wide.add(node)
         elif name_of(node).startswith("clamp") and any(abs(x) <= LARGEST for x in _numbers(node)):
             continue
-        elif name_of(node) in (*_UNBOUNDED, "full", "full_like", "scalar_tensor"):
-            has_huge = any(LARGEST < abs(x) < math.inf for x in _scalars(node))
+        else:
+            has_huge = name_of(node) in _TAKING_SCALARS and _has_huge_scalar(node)
             if has_huge or any(x in wide and _passes_on(node, x) for x in node.all_input_nodes):
                 wide.add(node)
     return wide
 
 
-def _scalars(node: Node) -> list[float]:
-    """Return the scalars that an op computes or fills with, but not sizes or clamp bounds."""
-    arithmetic = ("add", "sub", "rsub", "mul", "where", "masked_fill", "full", "full_like")
-    names = (*arithmetic, "scalar_tensor")
-    given = node.args if name_of(node) in names else ()
-    return [x for x in given if isinstance(x, (int, float))]
+def _has_huge_scalar(node: Node) -> bool:
+    """Whether a scalar operand can exceed fp16's range. A dynamic size counts with its maximum."""
+    given = (x.meta["val"] if isinstance(x, Node) else x for x in node.args)
+    bounds = (upper_bound(x) if isinstance(x, torch.SymInt) else x for x in given)
+    return any(isinstance(x, (int, float)) and LARGEST < abs(x) < math.inf for x in bounds)
+
+
+def _mask_inputs(graph: Graph) -> list[Node]:
+    """Return the float inputs that are attention masks, and so may hold a value such as -1e9."""
+    attentions = (x for x in operators(graph) if name_of(x) == "scaled_dot_product_attention")
+    used, masks = {arguments(x)["attn_mask"] for x in attentions} - {None}, Masks(graph)
+    return [
+        node
+        for node in filter(is_fp32, user_inputs(graph) if used else ())
+        if all(masks.accepts(user, node) for user in node.users)
+        and not used.isdisjoint(_wide_values(graph, [node]))
+    ]
 
 
 def mark(nodes: Iterable[Node], reason: str) -> None:
@@ -178,8 +216,19 @@ def mark_by_structure(graph: Graph) -> None:
     mark(_paths(graph, _is_unshifted_exp, _compresses), "a sum of exponentials")
     mark(_paths(graph, is_probability, is_logarithm), "the logarithm of a probability")
     mark(_paths(graph, _has_tiny_eps, _compresses), "an eps below 6e-5")
-    mark(_paths(graph, _holds_positions, is_periodic, adjacent=False), "angles from positions")
-    for value in _wide_values(graph):
+    mark(_paths(graph, _is_input, is_periodic, adjacent=False), "angles from positions")
+    mark(_paths(graph, _holds_integers, is_periodic), "angles from positions")
+    mark(_paths(graph, _holds_integers, _is_discrete), "integers above 2048")
+    for buffer, new in writes(graph).items():
+        if state_of(buffer):
+            mark(_accumulation(graph, buffer, new), "a buffer that accumulates")
+    quotients = (node for node in operators(graph) if name_of(node) == "div")
+    mark(filter(_has_huge_scalar, quotients), "a divisor past 65504")
+    _mark_wide(_wide_values(graph))
+
+
+def _mark_wide(values: Iterable[Node]) -> None:
+    for value in values:
         mark([value, *value.users], "a mask or a constant past 65504")
 
 
@@ -204,11 +253,13 @@ def prepare_for_fp16(method: Method, accepts: Callable[[Node], Any]) -> None:
     """Rewrite RMS norms and masks to fit in fp16, and mark the other ops that need fp32."""
     given = zip(user_inputs(method.graph), method.example or (), strict=False)
     wide_inputs = [node for node, value in given if _peak(value) > LARGEST]
+    masks = _mask_inputs(method.graph)
     counts: Counter[str] = Counter()
     for graph in all_graphs(method.graph):
         counts["RMS norms"] += fuse_rms_norms(graph, accepts)
-        counts["attention masks"] += rescale_masks(graph, _wide_values(graph, wide_inputs))
+        counts["attention masks"] += rescale_masks(graph, _wide_values(graph, wide_inputs + masks))
         mark_by_structure(graph)
+    _mark_wide(_wide_values(method.graph, masks))
     if +counts:
         listed = ", ".join(f"{kind} ({count})" for kind, count in (+counts).items())
         add_note(method.graph, f"Rewritten to stay within fp16's range: {listed}")

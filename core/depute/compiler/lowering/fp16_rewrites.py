@@ -67,8 +67,9 @@ def fuse_rms_norms(graph: Graph, accepts: Callable[[Node], Any]) -> int:
 
 
 def _emit(before: Node, op: Any, *args: Any, **kwargs: Any) -> Node:
-    """Insert an op, or its value if its operands are constants."""
+    """Insert a step of `_narrowed`, or its value if its operands are constants."""
     holder = call(before, aten.alias.default, node := call(before, op, *args, **kwargs))
+    node.meta["narrows_mask"] = True
     fold(node)
     result = first_argument(holder)
     before.graph.erase_node(holder)

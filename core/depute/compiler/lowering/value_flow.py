@@ -34,9 +34,9 @@ flip roll index index_select gather split split_with_sizes unbind amax amin max_
 _MERGING = _names("""cat stack where masked_fill maximum minimum max min pad constant_pad_nd tril
 triu _to_copy copy index_put slice_scatter select_scatter max_pool2d_with_indices""")
 _COPYING = _SELECTING | _MERGING
-_COMPARISONS = _names("eq ne lt le gt ge")
+COMPARISONS = _names("eq ne lt le gt ge")
 # These ops give the same result for -inf as for any very negative number.
-_ABSORBING = _COMPARISONS | _names("""softmax _softmax exp sigmoid hardsigmoid tanh relu relu6 elu
+_ABSORBING = COMPARISONS | _names("""softmax _softmax exp sigmoid hardsigmoid tanh relu relu6 elu
 softplus hardtanh clamp_min argmax sign""")
 # These ops can turn NaN or an infinity into a finite result.
 _REPAIRING = _ABSORBING | _names("""where masked_fill nan_to_num isnan isinf isfinite clamp

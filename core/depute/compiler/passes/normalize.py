@@ -193,6 +193,15 @@ def _squeeze(node: Node) -> Any:
     return None if ones else source
 
 
+@_rewrites(*(getattr(aten, name).Scalar for name in ("eq", "ne", "lt", "le", "gt", "ge")))
+def _wrapped_scalar(node: Node) -> None:
+    """PyTorch casts an integer to the tensor's dtype before it compares, so uint8 255 equals -1."""
+    dtype, other = first_argument(node).meta["val"].dtype, arguments(node)["other"]
+    if type(other) is int and dtype in (torch.uint8, torch.int8, torch.int16, torch.int32):
+        low, count = torch.iinfo(dtype).min, 2 ** torch.iinfo(dtype).bits
+        set_arguments(node, other=(other - low) % count + low)
+
+
 @_rewrites(interpolation.UPSAMPLE)
 def _upsample(node: Node) -> None:
     node.target, node.args = interpolation.aten_call(*arguments(node).values())

@@ -95,3 +95,41 @@ def test_their_kernels_are_called_rightly_here():
         compile_config=exir.EdgeCompileConfig(_check_ir_validity=False),
     )
     assert_outputs(table, depute.load(edge.to_executorch().buffer).run(*inputs), *inputs)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_long_sums_of_16_bit_floats(dtype):
+    table = expressions(
+        "x",
+        """
+        F.layer_norm(x.flatten(2), [784]); x.var(); F.avg_pool2d(x, 28); x.flatten(2).cumsum(-1)
+        F.conv2d(x, x[:, :, 1:]); F.group_norm(x, 2); F.adaptive_avg_pool2d(x, 2)
+        """,
+    )
+    x = torch.rand(1, 4, 28, 28).to(getattr(torch, dtype))
+    program = on_executorch(table, (x,))
+    outputs = program.load_method("forward").execute([x])
+    for got, function in zip(outputs, table.values(), strict=True):
+        torch.testing.assert_close(got, function(x.float()).to(x.dtype))
+
+
+def test_faults_of_other_kernels_are_avoided_at_any_size():
+    table = expressions(
+        "x",
+        """
+        x.roll(-x.shape[1] % 4, 1); F.pad(x, (0, 0, 0, -x.shape[1] % 4)); x * round(x.shape[1] / 2)
+        (x.long() + 2**62) % 1000003; (x.long() - 2**62).fmod(1000003); (x > 0) + 1
+        x.chunk(2, 2); x.unbind(0); torch.addmm(x[0, 0] * torch.nan, x[0], x[0].T @ x[0], beta=0)
+        """,
+    )
+    sizes = (({1: Dim("length", min=2, max=20)},),)
+    program = on_executorch(table, (torch.randn(2, 6, 4),), dynamic_shapes=sizes)
+    for x in (torch.randn(2, 5, 4) * 9, torch.randn(2, 7, 4)):
+        assert_outputs(table, program.load_method("forward").execute([x]), x)
+
+
+def test_group_norm_of_values_with_a_large_mean():
+    x, table = torch.randn(1, 4, 32, 32) + 1000, expressions("x", "F.instance_norm(x)")
+    program = on_executorch(table, (x,))
+    (got,) = program.load_method("forward").execute([x])
+    torch.testing.assert_close(got, torch.nn.functional.instance_norm(x), rtol=0, atol=2e-3)

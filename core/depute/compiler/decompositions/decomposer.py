@@ -1,6 +1,6 @@
 """Decomposes an op on demand, and only if the backend accepts every op in the decomposition."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,10 +48,16 @@ class Decomposer:
 
     Set `thorough` when lowering to the runtime's built-in kernels, which are the last resort. It
     also allows PyTorch's decompositions of Core ATen ops, and decompositions that add a guard
-    because they hold for only some sizes.
+    because they hold for only some sizes. `preferred` has decompositions to try before all others.
     """
 
-    def __init__(self, accept: Callable[[Node], bool | Declined], thorough: bool = False) -> None:
+    def __init__(
+        self,
+        accept: Callable[[Node], bool | Declined],
+        thorough: bool = False,
+        preferred: Mapping[Any, Callable[..., Any]] | None = None,
+    ) -> None:
+        self._preferred = preferred or {}
         self._accept = accept
         self._thorough = thorough
         self._traces: dict[Any, Graph | _Failure] = {}
@@ -60,7 +66,8 @@ class Decomposer:
 
     def candidates(self, node: Node) -> list[tuple[Callable[..., Any], bool]]:
         op: Any = node.target
-        found = [(function, True) for function in own_decompositions(op)]
+        found = [(self._preferred[op], True)] if op in self._preferred else []
+        found += [(function, True) for function in own_decompositions(op)]
         if self._thorough or torch.Tag.core not in op.tags:
             found += [(function, False) for function in torch_decompositions(op)]
         return found

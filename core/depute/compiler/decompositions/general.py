@@ -57,7 +57,9 @@ def integer_remainder(x: Tensor, y: Any) -> Any:
 
 @decomposes(aten.add.Tensor, aten.add.Scalar)
 def integer_plus_real(x: Any, y: Any, alpha: Any = 1) -> Any:
-    """For ExecuTorch's runtime, whose kernel does not promote integers to floats."""
+    """For ExecuTorch's runtime, whose kernel does not promote a tensor to a number's type."""
+    if type(y) is int and x.dtype == torch.bool:
+        return torch.add(x.long(), y, alpha=alpha)
     if not isinstance(y, (float, torch.SymFloat)) or x.is_floating_point() or x.is_complex():
         return NotImplemented
     return torch.add(x.to(torch.result_type(x, 1.0)), y, alpha=alpha)

@@ -126,6 +126,13 @@ class Linearizer(InstructionBuilder):
             return total
         if op is operator.pos:
             return args[0]
+        if op is round:
+            if any(digits is not None for digits in args[1:]):
+                raise refusal(node, "a size can be rounded only to an integer", "Round a tensor")
+            args = args[:1]
+        if op is operator.mod and self.kernels.for_executorch:
+            # ExecuTorch's result has the sign of the dividend, and Python's that of the divisor.
+            args = [self.number(operator.add, [self.number(op, list(args)), args[1]]), args[1]]
         if op in NUMBER_KERNELS:
             return self.number(op, list(args), self.new_slot(node.meta["val"]))
         if "auto_functionalized" in str(op):

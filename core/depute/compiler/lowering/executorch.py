@@ -2,13 +2,15 @@
 
 import functools
 from importlib import resources
+from typing import Any
 
 import torch
 from torch.fx import Node
 
+from depute.compiler.decompositions.executorch import ACCUMULATING, SIXTEEN_BITS
 from depute.compiler.decompositions.nn import applied_factors
 from depute.graph.nodes import arguments, values_of
-from depute.graph.sizes import expressions
+from depute.graph.sizes import expressions, is_static
 
 aten = torch.ops.aten
 
@@ -46,8 +48,18 @@ def kernel_problem(node: Node) -> str | None:
     packet = getattr(op, "overloadpacket", None)
     if packet is aten.remainder and not node.meta["val"].is_floating_point():
         return "gives the sign of the dividend"
-    adds_number = packet is aten.add and not isinstance(given["other"], torch.Tensor)
     result = node.meta["val"]
-    if adds_number and given["self"].dtype != result.dtype and result.is_floating_point():
+    first: Any = next(iter(given.values()), None)
+    if packet is aten.fmod and result.dtype == torch.int64:
+        return "rounds integers above 2 ** 53"
+    if packet is aten.add and not torch.is_tensor(given["other"]) and first.dtype != result.dtype:
         return "does not promote a number"
+    if op in ACCUMULATING and first.dtype in SIXTEEN_BITS:
+        return "accumulates in 16 bits"
+    if op is aten.native_group_norm.default:
+        return "loses the variance of values whose mean is large"
+    if op is aten.addmm.default and given["beta"] == 0:
+        return "keeps a NaN of the bias when beta is 0"
+    if op in (aten.split.Tensor, aten.unbind.int) and not is_static(first):
+        return "does not resize its outputs"
     return None

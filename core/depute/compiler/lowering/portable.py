@@ -14,6 +14,7 @@ from depute._torch import OpOverload, can_decompose, is_erased, overload_name, s
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.decompositions import quantized
 from depute.compiler.decompositions.decomposer import Decomposer
+from depute.compiler.decompositions.executorch import WORKAROUNDS
 from depute.compiler.diagnostics import describe, refusal, where
 from depute.compiler.lowering import executorch
 from depute.format import schema
@@ -207,7 +208,8 @@ def _numbers_to_tensors(node: Node) -> None:
 
 def legalize(root: Graph, kernels: Kernels) -> None:
     """Decompose ops until each has a kernel, or raise ExportError for one that cannot be."""
-    decomposer = Decomposer(kernels.accept, thorough=True)
+    preferred = WORKAROUNDS if kernels.for_executorch else None
+    decomposer = Decomposer(kernels.accept, thorough=True, preferred=preferred)
     varying = dynamic_sizes(root)
     for graph in all_graphs(root):
         quantized.pack_embeddings(graph)

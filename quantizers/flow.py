@@ -14,8 +14,9 @@ from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule
 
 from depute._torch import pytree
+from depute.compiler.capture.assignments import with_exact_assignments
 from depute.compiler.capture.model import captured, example_of
-from depute.compiler.capture.programs import check_assignments, functionalize
+from depute.compiler.capture.programs import functionalize
 from depute.compiler.capture.torch_export import trace
 from depute.compiler.ir.interpreter import copies
 from depute.compiler.locking import exclusive
@@ -186,7 +187,7 @@ def _check_unrounded(
 
 def _editable(program: ExportedProgram) -> GraphModule:
     """The program as a GraphModule with no in-place writes to intermediate tensors."""
-    check_assignments(program)
+    program = with_exact_assignments(program)
     with _quiet():
         module = program.module(check_guards=False)
         remove_in_place_ops(module.graph)

@@ -274,6 +274,23 @@ def without_partial_graph() -> Patch:
     return _wrapped(torch.fx.Tracer, "trace", trace)
 
 
+def with_assigned_inputs() -> Patch:
+    """Let a model assign an input or another buffer to a buffer, as in `self.previous = x`.
+
+    The assignment's node shares the value's metadata, and PyTorch's own check then fails because
+    an input has no module stack.
+    """
+
+    def verify(original: Any, module: GraphModule) -> None:
+        for node in module.graph.find_nodes(
+            op="call_function", target=torch.ops.aten.copy_.default
+        ):
+            node.meta = {"nn_module_stack": {}, **node.meta}
+        original(module)
+
+    return _wrapped(torch.export._trace, "_verify_nn_module_stack", verify)
+
+
 def around_fake_inputs(wrapper: Wrapper) -> Patch:
     """Wrap the step of torch.export that creates the ShapeEnv, before the model runs."""
     return _wrapped(torch.export._trace, "make_fake_inputs", wrapper)
@@ -301,6 +318,13 @@ def around_autograd_functions(wrapper: Wrapper) -> Iterator[None]:
         yield
     finally:
         del base.apply
+
+
+def around_is_contiguous_in_bodies(wrapper: Wrapper) -> Patch:
+    """Wrap Dynamo's `is_contiguous`. Dynamo traces the bodies of branches and loops."""
+    from torch._dynamo.variables import TensorVariable
+
+    return _wrapped(TensorVariable, "method_is_contiguous", wrapper)
 
 
 def around_forward(kind: type, wrapper: Wrapper) -> Patch:

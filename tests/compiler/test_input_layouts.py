@@ -75,10 +75,11 @@ def test_so_it_is_after_an_export_in_inference_mode():
         module.run(transposed(torch.randn(3, 4)))
 
 
-def test_so_it_is_for_a_branch_that_the_example_does_not_take():
-    model = Fn(lambda x: torch.cond(x.sum() > 0, lambda t: t.sum(0), reads_memory, (x,)))
+@pytest.mark.parametrize("branch", [reads_memory, lambda x: asks_if_contiguous(x).sum(0)])
+def test_so_it_is_for_a_branch_that_the_example_does_not_take(branch):
+    model = Fn(lambda x: torch.cond(x.sum() > 0, lambda t: t.sum(0), branch, (x,)))
     module, x = load(model, torch.rand(3, 4)), -torch.rand(3, 4)
-    assert_close(module.run(x), reads_memory(x))
+    assert_close(module.run(x), branch(x))
     with pytest.raises(depute.InputError, match="another layout"):
         module.run(transposed(x))
 
@@ -88,6 +89,24 @@ def test_the_layout_of_a_transposed_example_is_the_one_required():
     assert_close(module.run(transposed(x)), reads_memory(transposed(x)))
     with pytest.raises(depute.InputError, match="another layout"):
         module.run(x)
+
+
+@pytest.mark.parametrize("factor", [1.3, 2.3])
+@pytest.mark.parametrize("rest", [(200,), (3, 5)])
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_nearest_upsampling_of_a_channels_last_tensor(factor, rest, is_dynamic):
+    """PyTorch rounds the factor down if that gives the same size, as it does for 3 rows."""
+
+    def image(rows):
+        return torch.randn(1, rows, *rest, 4).movedim(-1, 1)
+
+    model = nn.Upsample(scale_factor=factor)
+    shapes = [{2: torch.export.Dim("rows", min=2, max=20)}] if is_dynamic else None
+    module = load(model, image(3), dynamic_shapes=shapes, partitioners=[])
+    for x in map(image, (3, 2, 4, 17) if is_dynamic else (3,)):
+        assert_close(module.run(x), model(x))
+    with pytest.raises(depute.InputError, match="another layout"):
+        module.run(image(3).contiguous())
 
 
 def test_an_example_with_gaps_is_refused():

@@ -239,3 +239,51 @@ def test_an_assignment_that_changes_a_buffers_dtype_or_shape_is_refused(initial,
         depute.export(model, (x,), dynamic_shapes=shapes)
     with pytest.raises(depute.ExportError, match=message):
         depute.quantize(model, (x,), dynamic_shapes=shapes, quantizer="xnnpack")
+
+
+def returns_the_old_value(m, x):
+    old, m.a = m.a, torch.maximum(m.a, x)
+    return old, old[:1], m.a
+
+
+def swaps(m, x):
+    m.a, m.b = m.b, m.a
+    return m.a * x
+
+
+def shifts(m, x):
+    m.a, m.b = x, m.a
+    return m.b
+
+
+@pytest.mark.parametrize("forward", [returns_the_old_value, swaps, shifts])
+@pytest.mark.parametrize("quantized", [False, True])
+def test_an_assignment_leaves_the_old_tensor_unchanged(forward, quantized):
+    buffers, x = {"a": torch.full((2,), 5.0), "b": torch.ones(2)}, torch.rand(2)
+    model = Fn(lambda m, x: (forward(m, x), m.layer(x * 0)), layer=nn.Linear(2, 2), **buffers)
+    source = depute.quantize(model, (x,), quantizer="xnnpack:int8-dynamic") if quantized else model
+    module = depute.load(depute.export(source, (x,)).buffer)
+    for value in (7.0, 9.0, 8.0):
+        assert_close(module.run(x := torch.full((2,), value)), model(x))
+
+
+def test_two_buffers_that_become_one_tensor_and_are_written_in_place_are_refused():
+    def forward(m, x):
+        m.a = m.b = m.a.add_(x) * 1
+        return x + 1
+
+    with pytest.raises(depute.ExportError, match="makes two buffers the same tensor"):
+        depute.export(Fn(forward, a=torch.zeros(2), b=torch.zeros(2)), (torch.ones(2),))
+
+
+def test_a_renamed_buffer_does_not_take_another_buffers_name():
+    """Vulkan finds a buffer by its name."""
+
+    def counter(**members):
+        return Fn(lambda m, x: m.a.add_(m.q(x) if members else x), a=torch.zeros(2), **members)
+
+    models, x = {"p": counter(q=counter()), "q": counter()}, torch.ones(2)
+    program = depute.export(models, dict.fromkeys(models, (x,)), partitioners=["vulkan"])
+    module = depute.load(program.buffer)
+    module.run(x, method="p")
+    assert module.run(x, method="q")[0].tolist() == [1, 1]

@@ -98,7 +98,7 @@ def with_other_values(inputs: list[Any], seed: int = 0) -> list[Any]:
             return torch.rand(x.shape, generator=generator).to(x.dtype)
         return x.flatten()[torch.randperm(x.numel(), generator=generator)].view(x.shape)
 
-    return [varied(x.detach()) if _is_float(x) else x for x in inputs]
+    return [_laid_out_like(x, varied(x.detach())) if _is_float(x) else x for x in inputs]
 
 
 def other_sizes(method: Method, example: list[Any], ones: bool = False) -> Iterator[list[Any]]:
@@ -147,8 +147,17 @@ def _resized(fake: Any, real: Any, sizes: dict[Any, Any]) -> Any:
         return int(fake.node.expr.xreplace(sizes))
     if not isinstance(fake, torch.Tensor):
         return real
+    resized = real
     for dim, size in enumerate(expressions(fake)):
         if not isinstance(size, int):
             positions = torch.arange(int(size.xreplace(sizes))) % real.shape[dim]
-            real = real.index_select(dim, positions)
-    return real
+            resized = resized.index_select(dim, positions)
+    return _laid_out_like(real, resized)
+
+
+def _laid_out_like(example: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Copy `values` to the example's order of dims in memory, which a file may require."""
+    if example.is_contiguous():
+        return values
+    order = sorted(range(example.dim()), key=lambda dim: -example.stride(dim))
+    return torch.empty_permuted(values.shape, order, dtype=values.dtype).copy_(values)

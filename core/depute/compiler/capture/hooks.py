@@ -45,8 +45,9 @@ class Capturing(contextlib.ExitStack):
         # Whether the model has run, and PyTorch has begun to check the declared shapes.
         self.is_checking = False
         self.skipped_copies = SkippedCopies()
-        # Whether Python code called `is_contiguous`, and so may have branched on strides.
-        self.asked_is_contiguous = False
+        # Whether the model may depend on strides in a way that its graph does not show, such as
+        # by calling `is_contiguous`. The second flag says the same of a branch or a loop body.
+        self.read_strides = self.body_read_strides = False
 
     def __enter__(self) -> "Capturing":
         for patch in (
@@ -54,6 +55,8 @@ class Capturing(contextlib.ExitStack):
             _torch.around_fake_inputs(self._make_fake_inputs),
             _torch.around_constraint_check(self._check_constraints),
             _torch.around_function_table(self._stand_in),
+            _torch.around_is_contiguous_in_bodies(self._is_contiguous_in_body),
+            _torch.with_assigned_inputs(),
             _torch.without_causal_detection(),
             *(_torch.around_forward(kind, _recurrent_forward) for kind in _NETWORKS),
             _torch.with_shape_rules(shape_rules.RECURRENT),
@@ -93,13 +96,19 @@ class Capturing(contextlib.ExitStack):
 
     def _stand_in(self, original: Any, mode: Any, function: Any, args: Any, kwargs: Any) -> Any:
         """The function that tracing calls in place of `function`, with its arguments."""
-        self.asked_is_contiguous |= function is torch.Tensor.is_contiguous
+        self.read_strides |= function is torch.Tensor.is_contiguous
+        if function is F.interpolate:
+            self.read_strides |= interpolation.layout_changes_result(*args, **kwargs)
         if function is torch.Tensor.contiguous:
             return self._contiguous, args, kwargs
         if function is torch.as_tensor and args and isinstance(args[0], (list, tuple)):
             # pack_padded_sequence passes lists of sizes. Only `torch.tensor` keeps them symbolic.
             function = torch.tensor
         return original(mode, _STAND_INS.get(function, function), args, kwargs)
+
+    def _is_contiguous_in_body(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        self.body_read_strides = True
+        return original(*args, **kwargs)
 
     def _contiguous(self, *args: Any, **kwargs: Any) -> Any:
         # `contiguous` reads strides before dispatch, so `tracing_ops` would miss its guards. Pass

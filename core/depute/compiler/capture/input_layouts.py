@@ -23,6 +23,7 @@ def required_dim_orders(
     model: nn.Module | None = None,
     made_from: ExportedProgram | None = None,
     is_at_risk: bool = False,
+    in_a_body: bool = False,
 ) -> dict[int, list[int]]:
     """Map the index of each input whose strides matter to the order of its dims in memory.
 
@@ -30,13 +31,13 @@ def required_dim_orders(
     may adapt to any strides by calling `x.stride()`, whereas the program holds the example's
     strides as constants. If the program is a rewrite of `made_from`, it inherits that program's
     result. Set `is_at_risk` if the model may depend on strides in a way that its graph does not
-    show.
+    show, and `in_a_body` if a branch or a loop body may.
     """
     meta = program.graph_module.meta
     if made_from is not None:
         meta["required_dim_orders"] = required_dim_orders(made_from)
     elif "required_dim_orders" not in meta:
-        in_a_body = body_depends_on_strides(program.graph_module)
+        in_a_body = in_a_body or body_depends_on_strides(program.graph_module)
         is_at_risk = is_at_risk or in_a_body or depends_on_strides(program.graph)
         found = _probe(program, model, in_a_body) if is_at_risk and program.example_inputs else ()
         meta["required_dim_orders"] = dict(found)
@@ -62,13 +63,13 @@ def _probe(
                 return None
         return [x for x in pytree.tree_leaves((outputs, inputs)) if isinstance(x, Tensor)]
 
-    expected = outcome({}) or []
+    # The example may not reach the branch or loop, so then no run can clear an input.
+    expected = [] if in_a_body else outcome({}) or []
     for index, x in enumerate(example):
         if not isinstance(x, Tensor) or x.numel() < 2:
             continue
         outcomes = filter(None, (outcome({index: other}) for other in _other_layouts(_copy(x))))
         same = (len(got) == len(expected) and all(map(_agree, got, expected)) for got in outcomes)
-        # The example may not reach the branch or loop, so then no run can clear an input.
         if not in_a_body and all(same):
             continue
         order = sorted(range(x.dim()), key=lambda dim: -x.stride(dim))

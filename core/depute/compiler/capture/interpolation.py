@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 aten = torch.ops.aten
 
@@ -54,6 +55,31 @@ torch.library.register_fake(
 )
 
 
+def layout_changes_result(
+    x: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", *_: Any, **__: Any
+) -> bool:
+    """Whether F.interpolate may pick other pixels if `x` is channels-last. See `_as_applied`."""
+    is_vectorized = mode == "nearest" and x.dim() > 3 and statically_known_true(x.shape[1] > 3)
+    return is_vectorized and any(map(_is_just_above_whole, _per_axis(x, scale_factor)))
+
+
+def _per_axis(x: Tensor, factor: Any) -> list[Any]:
+    return list(factor) if isinstance(factor, Sequence) else [factor] * (x.dim() - 2)
+
+
+def _is_just_above_whole(factor: Any) -> bool:
+    return isinstance(factor, float) and (1 < factor < 1.5 or 2 < factor < 2.5)
+
+
+def _as_applied(size: Any, factor: Any) -> Any:
+    """PyTorch's channels-last kernel uses a factor of exactly 1 or 2 if it gives the same size."""
+    if not _is_just_above_whole(factor):
+        return factor
+    # This is 0 or 1. An `if` on a dynamic size would restrict the sizes that the file accepts.
+    is_larger = torch.sym_min(torch.sym_int(size * factor) - int(factor) * size, 1)
+    return factor * is_larger + int(factor) * (1 - is_larger)
+
+
 def interpolate(
     x: Tensor,
     size: Any = None,
@@ -65,7 +91,10 @@ def interpolate(
 ) -> Any:
     """Replaces F.interpolate during tracing. A call with constant factors goes to the original."""
     dims = x.dim() - 2
-    factors = list(scale_factor) if isinstance(scale_factor, Sequence) else [scale_factor] * dims
+    factors = _per_axis(x, scale_factor)
+    depends = len(factors) == dims and layout_changes_result(x, size, factors, mode)
+    if depends and statically_known_true(x.stride(1) == 1):
+        scale_factor = factors = list(map(_as_applied, x.shape[2:], factors))
     op = _OPS.get((mode, dims, antialias))
     varies = any(isinstance(factor, (torch.SymFloat, torch.SymInt)) for factor in factors)
     if not (op and varies and size is None and len(factors) == dims) or recompute_scale_factor:

@@ -22,6 +22,7 @@ from depute._torch import (
     with_parts,
     without_noise,
 )
+from depute.compiler.capture.assignments import with_exact_assignments
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.capture.hooks import functionalizing
 from depute.compiler.capture.input_layouts import required_dim_orders
@@ -39,7 +40,6 @@ from depute.graph.nodes import (
     module_of,
     placeholders,
     tensors_of,
-    values_of,
 )
 from depute.graph.sizes import expressions
 
@@ -93,28 +93,11 @@ def _assume_as_tracing_did(program: ExportedProgram) -> None:
             ranges[size.node.expr] = type(known)(2, known.upper)
 
 
-def check_assignments(program: ExportedProgram) -> None:
-    """Refuse `self.buffer = value` if it changes the buffer's dtype or shape.
-
-    torch.export records the assignment as a `copy_`, which would cast or broadcast the value. Only
-    the node's name distinguishes it from a `copy_` that the model calls itself.
-    """
-    for node in program.graph.find_nodes(op="call_function", target=aten.copy_.default):
-        if node.name.startswith("copy__default"):
-            old, new = values_of(node.args[:2])
-            if old.dtype != new.dtype or expressions(old) != expressions(new):
-                raise refusal(
-                    node,
-                    "the model assigns a value of another dtype or shape to a buffer",
-                    "Register the buffer with the dtype and the static shape of that value",
-                )
-
-
 def functionalize(program: ExportedProgram) -> ExportedProgram:
     """Remove in-place ops by tracing again. That is slow, so it is skipped if not needed."""
     if isinstance(program, OwnProgram):
         return program
-    check_assignments(program)
+    program = with_exact_assignments(program)
     _assume_as_tracing_did(program)
     plain = (torch.Tensor, torch.nn.Parameter)
     if (
@@ -196,9 +179,10 @@ def _find_state(programs: Mapping[str, ExportedProgram]) -> dict[tuple[Any, ...]
         for spec in program.graph_signature.output_specs:
             if spec.kind in _STATE_WRITES and identity(weights[spec.target or ""]) not in states:
                 tensor, name = weights[spec.target or ""], str(spec.target)
-                taken = any(state.name == name for state in states.values())
-                name, key = f"{method}.{name}" if taken else name, identity(tensor)
-                states[key] = State(name, tensor.detach().clone(), key, renamed=taken)
+                while any(state.name == name for state in states.values()):
+                    name = f"{method}.{name}"
+                key = identity(tensor)
+                states[key] = State(name, tensor.detach().clone(), key, renamed=name != spec.target)
     return states
 
 

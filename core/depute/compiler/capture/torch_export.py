@@ -74,7 +74,8 @@ def trace(
             f"{_raised_at(error)}"
         ) from error
     written = capturing.skipped_copies.written(program.graph)
-    required_dim_orders(program, model, made_from, capturing.asked_is_contiguous or bool(written))
+    is_at_risk = capturing.read_strides or bool(written)
+    required_dim_orders(program, model, made_from, is_at_risk, capturing.body_read_strides)
     return program
 
 

@@ -118,6 +118,11 @@ def save_apart(contents: pte.Pte, path: Any, weights: Any, debug_path: Any) -> N
             raise ExportError(f"the program and its {what} need two files, but both are {path}")
     if weights and debug_path and Path(weights).resolve() == Path(debug_path).resolve():
         raise ExportError(f"weights and debug information need two files, but both are {weights}")
+    if weights and _holds_other_data(Path(weights)):
+        raise ExportError(
+            f"{weights} is not a .ptd file, and saving the weights there would replace it. "
+            "`weights` names a file to write. Give another name, or delete that file"
+        )
     files: dict[Path, pte.Chunks] = {}
     if debug_path is not None:
         files[Path(debug_path)] = [_strip(contents)]
@@ -128,6 +133,14 @@ def save_apart(contents: pte.Pte, path: Any, weights: Any, debug_path: Any) -> N
     # Replace the program last, so that it never refers to files that are not there yet.
     files[Path(path)] = files.pop(Path(path))
     replace_files(files, ExportError)
+
+
+def _holds_other_data(path: Path) -> bool:
+    """Whether a file exists, and is neither empty nor a .ptd file. It may be a checkpoint."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(head := file.read(8)) and head[4:] != b"FT01"
 
 
 def _strip(contents: pte.Pte) -> memoryview:

@@ -293,6 +293,19 @@ def test_export_takes_inputs_by_name(command):
     assert [(meta.name, meta.shape) for meta in inputs] == [("x", (2, 3)), ("y", (3,))]
 
 
+@pytest.mark.parametrize("example", ["(x,), {'scale': 10.0, 'flip': True}", "(x, 10.0, True)"])
+def test_input_replaces_only_the_examples_tensors(command, example):
+    Path("model.py").write_text(
+        "import torch\n"
+        "class Model(torch.nn.Module):\n"
+        "    def forward(self, x, scale=1.0, flip=False): return (-x if flip else x) * scale\n"
+        f"def build(x=torch.ones(1)): return Model(), {example}\n"
+    )
+    np.save("x.npy", X)
+    command("export", "model.py:build", "--input", "x.npy", "-p", "none")
+    np.testing.assert_array_equal(depute.load("build.pte")(X, 10.0, True), -10 * X)
+
+
 def test_calibration_takes_either_byte_order():
     np.savez("samples.npz", X.astype(">f4", "F"))
     samples = Inputs([torch.ones(1, 3)], {}, ["x"]).samples("samples.npz")

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import importlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,10 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import depute
 from depute._files import replace_files
 from depute.cli import inspect
+from tests.helpers.common import Fn
 from tests.helpers.full_disk import full_disk
 
 MODEL = "le modèle.pte"
@@ -59,14 +62,14 @@ def files():
 def test_a_command_on_a_full_disk(command, words, written):
     Path("m.py").write_text(SCRIPT.format(endless=False))
     for name in written:
-        Path(name).write_text("old")
+        Path(name).write_text("old FT01")
     before = files()
     with full_disk():
         message = command(*words, status=1)
     assert "cannot write" in message and "File too large" in message
     assert files() == before
     command(*words)
-    assert all(Path(name).read_bytes() != b"old" for name in written)
+    assert all(Path(name).read_bytes() != b"old FT01" for name in written)
 
 
 def test_the_full_disk_leaves_no_truncated_bytecode(monkeypatch):
@@ -83,7 +86,7 @@ def test_the_full_disk_leaves_no_truncated_bytecode(monkeypatch):
 
 @pytest.mark.parametrize("words", [["--output", "."], ["--trace", "output_0.npy"]])
 def test_depute_run_on_a_full_disk(words):
-    Path("output_0.npy").write_text("old")
+    Path("output_0.npy").write_text("{}")
     before = files()
     with full_disk():
         result = subprocess.run(["depute-run", MODEL, *words], capture_output=True, text=True)
@@ -216,3 +219,49 @@ def test_ctrl_c_that_a_library_hides(command, monkeypatch, work):
     monkeypatch.setattr(inspect, "run", work)
     with handling_ctrl_c():
         assert command("inspect", MODEL, status=130) == ""
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "export model.py:build -p none --weights checkpoint.pth",
+        "export model.py:build -o model.py",
+        "export model.py:build --input x.npy -o x.npy",
+        "run m.pte x.npy x.npy -o x.npy",
+        "bench m.pte --save m.pte",
+        "inspect m.pte --debug m.debug --html m.debug",
+        "profile m.pte --debug m.debug --html m.debug",
+        "depute-run m.pte --trace x.npy",
+        "depute-run m.pte --trace m.pte",
+    ],
+)
+def test_an_output_does_not_replace_a_users_other_file(command, program, words):
+    Path("model.py").write_text(SCRIPT.format(endless=False))
+    Path("checkpoint.pth").write_bytes(b"PK\3\4 weights")
+    np.save("x.npy", np.ones((2, 3), "f"))
+    program.save("m.pte", debug="m.debug")
+    before = files()
+    if words.startswith("depute-run"):
+        assert b"is not a trace" in subprocess.run(words.split(), capture_output=True).stderr
+    else:
+        assert re.search(
+            "is the file to read|is not a .ptd file", command(*words.split(), status=1)
+        )
+    assert before.items() <= files().items()
+
+
+@pytest.mark.parametrize("extra", ["--runs 3", "--trace t.json"])
+def test_the_saved_outputs_are_the_first_runs_and_include_numbers(command, extra):
+    model = Fn(lambda x: (x.mul_(2) + 1, x.shape[0], True, 0.5))
+    depute.export(model, (torch.ones(2),), partitioners=[]).save("m.pte")
+    subprocess.run(["depute-run", "m.pte", "--output", "native", *extra.split()], check=True)
+    command("run", "m.pte", "-o", "python", "--runs", 3)
+    for folder in ("native", "python"):
+        saved = [np.load(f"{folder}/output_{i}.npy").tolist() for i in range(4)]
+        assert repr(saved) == "[[3.0, 3.0], 2, True, 0.5]"
+
+
+def test_a_program_with_its_own_weights_refuses_another_programs():
+    depute.export(torch.nn.Linear(2, 2), (torch.ones(2),)).save("new.pte", weights="new.ptd")
+    with pytest.raises(depute.LoadError, match="saved with another program"):
+        depute.load(MODEL, weights="new.ptd")

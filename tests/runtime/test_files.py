@@ -90,13 +90,13 @@ def test_damage_gives_an_error_or_a_result_but_no_crash(tmp_path):
 
 
 def test_a_failed_save_leaves_the_old_file_whole(exported, tmp_path):
-    (path := tmp_path / "model.pte").write_bytes(b"the old file")
+    (path := tmp_path / "model.pte").write_bytes(b"old FT01")
     message = "cannot write .*too large.*unchanged"
     with full_disk(1000), pytest.raises(depute.ExportError, match=message):
         exported[2].save(path)
     with pytest.raises(depute.ExportError, match="cannot write"):
         exported[2].save(tmp_path / "absent" / "model.pte", weights=path)
-    assert path.read_bytes() == b"the old file"
+    assert path.read_bytes() == b"old FT01"
     assert list(tmp_path.iterdir()) == [path]
 
 

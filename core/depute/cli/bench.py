@@ -25,6 +25,7 @@ from depute.cli.common import (
     partitioner_names,
     positive,
     print_json,
+    refuse_overwriting,
     saved_by,
 )
 from depute.cli.interrupts import import_exporter
@@ -230,6 +231,7 @@ def _finish(rows: list[dict[str, Any]], regressions: list[str], as_json: bool) -
 
 
 def run(arguments: argparse.Namespace) -> int:
+    refuse_overwriting(arguments.paths, arguments.save)
     baseline = _read_baseline(arguments.baseline) if arguments.baseline else {}
     if arguments.keep and not arguments.partitioners:
         raise depute.InputError("--keep is for the files that --partitioners exports")

@@ -6,10 +6,10 @@ import io
 import json
 import logging
 import math
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from depute.cli.options import add_option_argument
@@ -52,9 +52,9 @@ def not_negative(text: str) -> float:
 
 
 def refuse_overwriting(sources: Iterable[str | None], *outputs: str | None) -> None:
-    read = {Path(source).resolve() for source in sources if source}
+    read = {os.path.realpath(source) for source in sources if source}
     for path in outputs:
-        if path and Path(path).resolve() in read:
+        if path and os.path.realpath(path) in read:
             raise InputError(f"{path} is the file to read. Name another to write")
 
 

@@ -12,7 +12,14 @@ import depute
 from depute import plugins
 from depute._reading import read_text
 from depute.cli import bench, export_task
-from depute.cli.common import add_json, partitioner_names, positive, print_json, progress
+from depute.cli.common import (
+    add_json,
+    partitioner_names,
+    positive,
+    print_json,
+    progress,
+    refuse_overwriting,
+)
 from depute.cli.inputs import add_image_arguments, image_settings
 from depute.cli.interrupts import import_exporter
 from depute.cli.options import add_option_argument, refuse_unused
@@ -52,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="a .npy or .npz file that replaces the source's example inputs; may be repeated",
+        help="a .npy or .npz file that replaces the source's example tensors; may be repeated",
     )
 
     group = parser.add_argument_group("quantization")
@@ -283,8 +290,9 @@ def run(arguments: argparse.Namespace) -> int:
     for path in (output, *([Path(arguments.weights)] if arguments.weights else [])):
         if not path.parent.is_dir():
             raise depute.ExportError(f"cannot write {path}: there is no folder {path.parent}")
-        if path.resolve() == Path(arguments.source).resolve():
-            raise depute.ExportError(f"{path} is the source. Name another file to write")
+    script = arguments.source.rpartition(":")[0]
+    read = arguments.source, script, arguments.calibration, *arguments.input
+    refuse_overwriting(read, arguments.output, arguments.weights)
     if not arguments.quantize:
         _refuse(arguments, ("calibration", "accuracy_report"), "needs --quantize SCHEME")
     rivals = partitioner_names(",".join(arguments.versus or ()))

@@ -39,7 +39,7 @@ def _method(method: dict[str, Any]) -> str:
 def _write_page(arguments: argparse.Namespace) -> int:
     from depute.devtools import contents, method_info, page
 
-    refuse_overwriting([arguments.file], arguments.html)
+    refuse_overwriting([arguments.file, arguments.debug], arguments.html)
     data = contents.map_file(arguments.file)
     found = method_info.read_methods(data, arguments.file, arguments.debug)
     write_text(arguments.html, page.render(list(found.values())))

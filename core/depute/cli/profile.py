@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from depute.devtools import read_profile
 
-    sources = arguments.file, arguments.weights, arguments.read, *arguments.inputs
+    sources = arguments.file, arguments.weights, arguments.read, arguments.debug, *arguments.inputs
     refuse_overwriting(sources, arguments.csv, arguments.trace, arguments.html)
     settings = {"method": arguments.method, "debug": arguments.debug}
     if arguments.read and arguments.inputs:

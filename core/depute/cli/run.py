@@ -1,6 +1,7 @@
 """Run a .pte file, without PyTorch."""
 
 import argparse
+import copy
 import statistics
 import sys
 import time
@@ -153,7 +154,8 @@ def _verify(module: Any, arguments: argparse.Namespace) -> int:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    refuse_overwriting([arguments.file, arguments.weights, arguments.labels], arguments.output)
+    sources = arguments.file, arguments.weights, arguments.labels, *arguments.inputs
+    refuse_overwriting(sources, arguments.output)
     module = load_module(arguments)
     if arguments.seed is not None:
         module.seed(arguments.seed)
@@ -163,11 +165,14 @@ def run(arguments: argparse.Namespace) -> int:
         return run_task.run_task(module, arguments)
     expected = module.meta(arguments.method).inputs
     inputs = read_inputs(arguments.inputs, expected, **image_settings(arguments))
-    times = []
+    times: list[float] = []
     for _ in range(arguments.runs):
         start = time.perf_counter()
-        outputs = module.run(*inputs, method=arguments.method)
+        results = module.run(*inputs, method=arguments.method)
         times.append(1e3 * (time.perf_counter() - start))
+        if len(times) == 1:
+            # Show the first run's outputs, since a run may change the inputs or the model's state.
+            outputs = copy.deepcopy(results)
     best = _top_labels(arguments.labels, outputs) if arguments.labels else []
     if arguments.output:
         _save(Path(arguments.output), outputs)

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import itertools
 import logging
 import re
 import runpy
@@ -15,7 +16,7 @@ import numpy as np
 import torch
 
 from depute._reading import check_order, read_arrays
-from depute._torch import without_noise
+from depute._torch import pytree, without_noise
 from depute.cli import huggingface
 from depute.errors import ExportError
 from depute.tasks.base import tensors_only
@@ -64,12 +65,30 @@ def load(source: str, input_files: list[str], model: Any = None) -> Source:
     is_file = Path(source).exists() or ":" not in source
     found = _saved(source) if is_file else _called(*source.rpartition(":")[::2])
     if inputs:
-        order = _argument_names(found.model)
-        named = _by_name(inputs, order)
-        found.args, found.kwargs = tuple(named.values() or (x for _, x in inputs)), {}
-        if named and list(named) != order[: len(named)]:
-            found.args, found.kwargs = (), named
+        _replace_tensors(found, inputs)
     return found
+
+
+def _replace_tensors(source: Source, inputs: Inputs) -> None:
+    """Replace the example's tensors. Its other arguments, such as flags and numbers, are kept."""
+    order = _argument_names(source.model)
+    args = source.args if isinstance(source.args, (tuple, list)) else (source.args,)
+    example = dict(zip(order, args, strict=False)) | (source.kwargs or {})
+    kept = {
+        name: value
+        for name, value in example.items()
+        if not any(isinstance(x, (torch.Tensor, np.ndarray)) for x in pytree.tree_leaves(value))
+    }
+    named = _by_name(inputs, order)
+    if not named and not kept:
+        source.args, source.kwargs = tuple(x for _, x in inputs), {}
+        return
+    free = [name for name in order if name not in kept]
+    if not named and len(inputs) > len(free):
+        raise ExportError(f"--input gives {len(inputs)} tensors, but the model takes only {free}")
+    given = kept | (named or {name: x for name, (_, x) in zip(free, inputs, strict=False)})
+    leading = list(itertools.takewhile(given.__contains__, order))
+    source.args, source.kwargs = tuple(map(given.pop, leading)), given
 
 
 def _from_transformers(model: Any, inputs: Inputs) -> Source:

@@ -1,7 +1,7 @@
 """Move module names and source lines out of a .pte file, into a .debug file for profiling."""
 
 import argparse
-from pathlib import Path
+import os
 
 from depute.cli.common import refuse_overwriting
 
@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> int:
     from depute.program import save_apart
 
     output = arguments.output or arguments.file
-    debug = arguments.debug or str(Path(output).with_suffix(".debug"))
+    debug = arguments.debug or os.path.splitext(output)[0] + ".debug"
     refuse_overwriting([arguments.file], debug)
     # Verify the original's checksum, because the stripped file's new one would hide any damage.
     save_apart(pte.parse(map_file(arguments.file, verify_checksum=True)), output, None, debug)

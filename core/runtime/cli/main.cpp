@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <deque>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <sstream>
 
@@ -280,26 +281,54 @@ void reply(const Command& command) {
   print_reply(load(command, command.file), command.prompt);
 }
 
+// Refuses to replace a file that is not JSON, as `--trace input.npy` would.
+void check_trace_path(const std::string& name) {
+  const fs::path path = os::path_of(name);
+  if (std::error_code unreadable; !fs::is_regular_file(path, unreadable)) return;
+  char first;
+  if (std::ifstream(path) >> first && first != '{' && first != '[') {
+    throw std::runtime_error(name + " exists and is not a trace. Give --trace a new file's name");
+  }
+}
+
+// Returns a number or a bool as a tensor of rank 0, which points into `output`.
+depute_argument as_tensor(const Output& output) {
+  if (output.kind == DEPUTE_TENSOR) return output;
+  static constexpr bool kBools[] = {false, true};
+  const auto tensor = [](depute_dtype dtype, const void* data) {
+    depute_argument result{};
+    result.dtype = dtype, result.data = const_cast<void*>(data);
+    return result;
+  };
+  if (output.kind == DEPUTE_BOOLEAN) return tensor(DEPUTE_BOOL, kBools + (output.integer != 0));
+  if (output.kind == DEPUTE_REAL) return tensor(DEPUTE_FLOAT64, &output.real);
+  return tensor(DEPUTE_INT64, &output.integer);
+}
+
 void run(const Command& command) {
   if (command.verify) return verify(command);
   if (command.prompt.text) return reply(command);
+  check_trace_path(command.trace);
   Trace trace;
   Module module = trace.span("load", "load", [&] { return load(command, command.file); });
   std::deque<Array> arrays;
   const std::vector<depute_argument> inputs = read_inputs(command, module, arrays);
+  // Only the first run's outputs are kept, since a run may change the inputs or the model's state.
   std::vector<Output> outputs;
   std::vector<double> times;
   if (!command.trace.empty()) {
-    trace.span("load", "first run", [&] { return module.run(inputs, command.method); });
+    outputs = trace.span("load", "first run", [&] { return module.run(inputs, command.method); });
     module.reset();
     if (command.seed >= 0) module.seed(command.seed);
     trace.listen(module);
   }
   for (int64_t i = 0; i < command.runs; ++i) {
     const auto start = std::chrono::steady_clock::now();
-    outputs = trace.span("run", command.method, [&] { return module.run(inputs, command.method); });
+    auto results =
+        trace.span("run", command.method, [&] { return module.run(inputs, command.method); });
     const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
     times.push_back(time.count());
+    if (outputs.empty()) outputs = std::move(results);
   }
   std::map<std::string, std::string> files;
   if (!command.trace.empty())
@@ -307,8 +336,9 @@ void run(const Command& command) {
   if (!command.output.empty()) fs::create_directories(os::path_of(command.output));
   for (size_t i = 0; i < outputs.size(); ++i) {
     print(i, outputs[i]);
-    if (command.output.empty() || outputs[i].kind != DEPUTE_TENSOR) continue;
-    files[command.output + "/output_" + std::to_string(i) + ".npy"] = to_npy(outputs[i]);
+    const bool is_numeric = outputs[i].kind != DEPUTE_STRING && outputs[i].kind != DEPUTE_NONE;
+    if (command.output.empty() || !is_numeric) continue;
+    files[command.output + "/output_" + std::to_string(i) + ".npy"] = to_npy(as_tensor(outputs[i]));
   }
   write(files);
   std::sort(times.begin(), times.end());

@@ -86,6 +86,7 @@ Status Executor::load(depute_bytes file, depute_bytes weights, Verify verify) {
     const Status status = load_methods();
     // If the file is damaged, report that, and not an error that the damaged data caused.
     DEPUTE_TRY(program_.check(ctx_));
+    if (!kBareMetal && status.ok()) return program_.check_weights_belong(ctx_);
     if (status.code != DEPUTE_UNAVAILABLE || last == 0) return status;
     unload_methods();
     ctx_.free_since(mark);

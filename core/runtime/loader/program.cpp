@@ -182,6 +182,23 @@ Status Program::check(Context& ctx) const {
                      " points outside itself; it is damaged or truncated. Copy or export it again");
 }
 
+Status Program::check_weights_belong(Context& ctx) const {
+  // Saving weights separately adds the key "weights.<digest>" to them, and names it in the program.
+  constexpr std::string_view kPrefix = "weights.";
+  constexpr size_t kDigestLength = 32;
+  const std::string_view file(static_cast<const char*>(program_.bytes.data), program_.bytes.size);
+  for (uint32_t i = 0; i < weights_.named.size(); ++i) {
+    const std::string_view key = weights_.key(i);
+    const bool is_digest = key.size() == kPrefix.size() + kDigestLength && key.find(kPrefix) == 0 &&
+                           key.find_first_not_of("0123456789abcdef", kPrefix.size()) == key.npos;
+    if (is_digest && file.find(key) == file.npos) {
+      return ctx.damaged("the weights file was saved with another program, and this program holds ",
+                         "its own weights. Load it without the .ptd file");
+    }
+  }
+  return {};
+}
+
 flat::Vector<Table> Program::plans() const {
   return program_.buffer.root().vector<Table>(schema::program::kPlans);
 }

@@ -35,6 +35,8 @@ class Program {
   flat::Table method_metadata(std::string_view name) const;
   // Fails if anything read so far was out of bounds.
   Status check(Context& ctx) const;
+  // Fails if the .ptd file was saved with another program, even if this one reads nothing from it.
+  Status check_weights_belong(Context& ctx) const;
 
   Status constant(Context& ctx, uint32_t index, size_t size, const void*& data) const;
   Status initial_value(Context& ctx, uint64_t table, uint32_t index, size_t size,

@@ -4,7 +4,8 @@
   import ImageIO
 
   extension RGBImage {
-    /// Draws an image in sRGB. A `CGImage` has no orientation, so prefer `init(data:)` for a photo.
+    /// Draws an image in sRGB, on white. A `CGImage` has no orientation, so prefer `init(data:)` for
+    /// a photo.
     public init(_ image: CGImage) throws {
       let (width, height) = (image.width, image.height)
       guard let space = CGColorSpace(name: CGColorSpace.sRGB),
@@ -12,7 +13,10 @@
           data: nil, width: width, height: height, bitsPerComponent: 8, bytesPerRow: 0,
           space: space, bitmapInfo: CGImageAlphaInfo.noneSkipLast.rawValue)
       else { throw DeputeError(code: .outOfMemory, message: "cannot draw the image") }
-      context.draw(image, in: CGRect(x: 0, y: 0, width: width, height: height))
+      let whole = CGRect(x: 0, y: 0, width: width, height: height)
+      context.setFillColor(red: 1, green: 1, blue: 1, alpha: 1)
+      context.fill(whole)
+      context.draw(image, in: whole)
       self = try withExtendedLifetime(context) {
         let bytes = UnsafeRawBufferPointer(start: context.data, count: context.bytesPerRow * height)
         return try RGBImage(

@@ -16,6 +16,7 @@ import depute.Result;
 import depute.Tensor;
 import depute.android.Assets;
 import depute.android.Bitmaps;
+import java.awt.image.BufferedImage;
 import java.io.File;
 import java.io.FileNotFoundException;
 import java.io.IOException;
@@ -127,6 +128,13 @@ public class LibraryTest {
           assertEquals(Double.parseDouble(labelAndScore[1]), items.get(i).score, 1e-6);
         }
       }
+      Bitmap clear =
+          new Bitmap(new BufferedImage(2, 2, BufferedImage.TYPE_INT_ARGB), Bitmap.Config.ARGB_8888);
+      Request white = Request.image(new int[] {-1, -1, -1, -1}, 2, 2);
+      assertEquals(
+          classifier.run(white).items.get(0).score,
+          classifier.run(Bitmaps.request(clear)).items.get(0).score,
+          0);
     }
     assertThrows(IllegalArgumentException.class, () -> Request.image(new int[5], 2, 3));
   }

@@ -7,7 +7,10 @@ import depute.Request;
 public final class Bitmaps {
   private Bitmaps() {}
 
-  /** Copies the pixels of a bitmap of any size and config. The task does its own resizing. */
+  /**
+   * Copies the pixels of a bitmap of any size and config, with transparent ones drawn on white. The
+   * task does its own resizing.
+   */
   public static Request request(Bitmap bitmap) {
     // A HARDWARE bitmap, which ImageDecoder returns by default, is on the GPU and cannot be read.
     // The config is compared by name because this must compile against API level 23, which has no
@@ -31,6 +34,18 @@ public final class Bitmaps {
     int height = bitmap.getHeight();
     int[] argb = new int[width * height];
     bitmap.getPixels(argb, 0, width, 0, 0, width, height);
+    for (int i = 0; i < argb.length; i++) {
+      argb[i] = onWhite(argb[i]);
+    }
     return Request.image(argb, width, height);
+  }
+
+  private static int onWhite(int color) {
+    int alpha = color >>> 24;
+    int result = 0;
+    for (int shift = 0; shift < 24; shift += 8) {
+      result |= ((color >> shift & 255) * alpha + 255 * (255 - alpha) + 127) / 255 << shift;
+    }
+    return result;
   }
 }

@@ -191,7 +191,7 @@ bool is_16_bit_float(In x) { return x.type() == DType::kFloat16 || x.type() == D
 template <class Run>
 Status in_float32(Context& ctx, Tensor self, Tensor source, Tensor& out, const Run& run) {
   Tensor wide;
-  DEPUTE_TRY(copy_tensor(ctx, self, out));
+  DEPUTE_TRY(ctx.resize(out, self.shape()));
   DEPUTE_TRY(cast_to(ctx, DType::kFloat32, self));
   DEPUTE_TRY(cast_to(ctx, DType::kFloat32, source));
   DEPUTE_TRY(scratch_tensor(ctx, DType::kFloat32, self.shape(), wide));

@@ -123,10 +123,7 @@ std::string special_tokens(const Tokenizer& tokenizer, std::string_view text,
                            const std::vector<Range>& plain) {
   std::string found;
   for (const auto [start, end] : tokenizer.find_special(text)) {
-    const auto is_before = [&, at = start](Range range) { return range.end <= at; };
-    const auto overlap = std::partition_point(plain.begin(), plain.end(), is_before);
-    if (overlap == plain.end() || overlap->start >= end)
-      found.append(text, start, end - start) += '\0';
+    if (!overlaps(plain, {start, end})) found.append(text, start, end - start) += '\0';
   }
   return found;
 }

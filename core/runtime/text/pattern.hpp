@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pcre2.h>
+#include <algorithm>
 
 #include "runtime/text/unicode.hpp"
 
@@ -11,6 +12,13 @@ namespace depute::text {
 struct Range {
   size_t start, end;
 };
+
+// Whether `range` overlaps any of `sorted`, which are in order and do not overlap each other.
+inline bool overlaps(const std::vector<Range>& sorted, Range range) {
+  const auto is_before = [&](Range other) { return other.end <= range.start; };
+  const auto next = std::partition_point(sorted.begin(), sorted.end(), is_before);
+  return next != sorted.end() && next->start < range.end;
+}
 
 // The characters that \w matches in the `tokenizers` library, for use inside a regex's [...].
 inline constexpr char kWordCharacters[] = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control})";

@@ -108,9 +108,7 @@ void Tokenizer::split_added(const AlignedText& text, const Trie& trie,
     const AddedToken& token = added_.at(match.id);
     auto [start, end] = match.range;
     const Origin origin = origin_of(text, match.range);
-    const auto overlap = std::partition_point(
-        plain.begin(), plain.end(), [&](Range range) { return range.end <= origin.start; });
-    if (token.is_special && overlap != plain.end() && overlap->start < origin.end) continue;
+    if (token.is_special && overlaps(plain, {origin.start, origin.end})) continue;
     if (token.is_single_word &&
         ((start && is_word_character(bytes, previous_character(bytes, start))) ||
          (end < bytes.size() && is_word_character(bytes, end)))) {

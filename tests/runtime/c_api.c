@@ -18,7 +18,7 @@ static int holds(const depute_argument* output, float a, float b, float c, float
 
 int main(int argc, char** argv) {
   depute_module* module;
-  assert(argc == 2);
+  assert(argc == 3);
   assert(depute_load("absent.pte", NULL, &module) == DEPUTE_IO_FAILED && !module);
   assert(strstr(depute_last_error(), "absent.pte"));
   assert(depute_load_bytes("text", 4, NULL, &module) == DEPUTE_INVALID_FILE);
@@ -57,6 +57,17 @@ int main(int argc, char** argv) {
   assert(depute_run(module, NULL, in, 2, out, 1) == DEPUTE_INVALID_ARGUMENT);
   in[0].rank = 99;
   assert(depute_run(module, NULL, in, 2, out, 2) == DEPUTE_INVALID_ARGUMENT);
+  depute_free(module);
+
+  /* The last run's output as an input that the model writes to. */
+  assert(depute_load(argv[2], NULL, &module) == DEPUTE_OK);
+  float state[4] = {0};
+  assert(depute_describe_input(module, NULL, 0, &in[0]) == DEPUTE_OK);
+  in[0].data = state;
+  assert(depute_run(module, NULL, in, 1, out, 1) == DEPUTE_OK && holds(&out[0], 10, 10, 10, 10));
+  in[0] = out[0];
+  assert(depute_run(module, NULL, in, 1, out, 1) == DEPUTE_OK);
+  assert(holds(&out[0], 110, 110, 110, 110));
   depute_free(module);
   return 0;
 }

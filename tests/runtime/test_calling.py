@@ -227,3 +227,40 @@ def test_one_example_tensor_for_two_inputs():
     assert_runs(Fn(torch.sub), (x, x), (x, y))
     captured = torch.export.export(Fn(torch.sub), (x, x))
     assert "one tensor is given for two inputs" in str(depute.export(captured).report)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy, lambda x: x[::-1]])
+@pytest.mark.parametrize("runtime", ["depute", "executorch"])
+def test_any_nonzero_byte_is_true(wrap, runtime):
+    model, example = Fn(lambda mask: mask.float() + mask.sum()), torch.ones(3, dtype=torch.bool)
+    module = depute.load(depute.export(model, (example,), runtime=runtime).buffer)
+    as_pillow_stores_it = np.array([255, 0, 255], np.uint8)
+    assert module(wrap(as_pillow_stores_it.view(bool))).tolist() == [3, 2, 3]
+    assert as_pillow_stores_it.tolist() == [255, 0, 255]
+
+
+def test_a_dataclass_field_that_was_none_stays_none():
+    model = Fn(lambda r: Result(r.logits + 1 if r.extra is None else r.logits * r.extra))
+    module = depute.load(depute.export(model, (Result(x := torch.ones(2)),)).buffer)
+    assert module(module(Result(x))).logits.tolist() == [3, 3] and module(Result(x)).extra is None
+    with pytest.raises(depute.InputError, match="extra was None at export"):
+        module(Result(x, x))
+
+
+def test_fields_go_by_their_names():
+    largest = dataclasses.make_dataclass("Largest", ["values"])
+    torch.export.register_dataclass(largest)
+    one, five = torch.ones(1), torch.full((1,), 5.0)
+    module = depute.load(
+        depute.export(Fn(lambda p: largest(p.x - p.y)), (Point(one, five),)).buffer
+    )
+    assert module(collections.namedtuple("Other", "y x")(one, five)).values.tolist() == [4]
+
+
+def test_inputs_that_would_be_misread_are_refused():
+    model = Fn(lambda x, text: x.add_(len(text)))
+    module = depute.load(depute.export(model, (torch.ones(2), "a")).buffer)
+    with pytest.raises(depute.InputError, match="null character"):
+        module(torch.ones(2), "a\0bc")
+    with pytest.raises(depute.InputError, match="negated or conjugated view"):
+        module(torch.ones(2, dtype=torch.complex64).conj().imag, "a")

@@ -25,7 +25,9 @@ def test_the_c_api(programs, tmp_path):
     model = Fn(lambda m, x, y: (x.flip(0) * 2 + m.calls.add_(1), y + x), calls=torch.zeros(1))
     inputs = torch.ones(2, 2), torch.ones(2, 2)
     depute.export(model, inputs, partitioners=[]).save(tmp_path / "model.pte")
-    check(programs / "c_api", tmp_path / "model.pte")
+    writing = Fn(lambda x: x.add_(1).flip(0) * 10)
+    depute.export(writing, inputs[:1], partitioners=[]).save(tmp_path / "writing.pte")
+    check(programs / "c_api", tmp_path / "model.pte", tmp_path / "writing.pte")
 
 
 @pytest.mark.parametrize("partitioners", BOTH, ids=str)

@@ -1,7 +1,8 @@
 """Flattens inputs and rebuilds outputs in the model's pytree structure, without torch.
 
 A tree is None for a leaf, or a dict with a "kind" (tuple, list, dict, namedtuple or object), its
-"children", and, for the last three kinds, the children's "keys".
+"children", and, for the last three kinds, the children's "keys". An object may also have "none",
+the fields that were None at export.
 """
 
 import collections
@@ -18,11 +19,9 @@ Tree = dict[str, Any] | None
 class Fields(dict[str, Any]):
     """Replaces a dataclass output, whose class is unavailable. Fields are keys and attributes."""
 
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
+    def __getattribute__(self, name: str) -> Any:
+        # A field comes first, since it may have the name of a dict's method, such as `values`.
+        return self[name] if name in self else super().__getattribute__(name)
 
 
 def parse(text: str, outputs: int) -> dict[str, Any] | None:
@@ -61,6 +60,8 @@ def _count_leaves(tree: Tree) -> int:
     if not isinstance(children, list) or "kind" not in tree:
         raise ValueError
     if has_keys and not _are_keys(tree["keys"], len(children)):
+        raise ValueError
+    if not all(isinstance(name, str) for name in tree.get("none", ())):
         raise ValueError
     return sum(map(_count_leaves, children))
 
@@ -101,8 +102,16 @@ def _flatten(tree: Tree, value: Any, path: str, flat: list[Any]) -> None:
         return
     children, keys = tree["children"], tree.get("keys")
     items: list[Any] | None = None
+    unset = tree.get("none", ())
+    for key in unset:
+        if (
+            dict(value).get(key) if isinstance(value, Mapping) else getattr(value, key, None)
+        ) is not None:
+            raise InputError(f"{path}.{key} was None at export. Leave it None, or export with it")
+    if tree["kind"] == "namedtuple" and hasattr(value, "_asdict"):
+        value = value._asdict()
     if isinstance(value, Mapping):
-        if keys is not None and set(value) == set(keys):
+        if keys is not None and set(value) - set(unset) == set(keys):
             items = [value[key] for key in keys]
     elif isinstance(value, (tuple, list)):
         if tree["kind"] not in ("dict", "object") and len(value) == len(children):
@@ -133,5 +142,6 @@ def unflatten(tree: Tree, values: Iterator[Any]) -> Any:
     if tree["kind"] == "namedtuple":
         return _namedtuple(tuple(tree["keys"]))(*items)
     if "keys" in tree:
-        return (dict if tree["kind"] == "dict" else Fields)(zip(tree["keys"], items, strict=True))
+        fields = dict(zip(tree["keys"], items, strict=True)) | dict.fromkeys(tree.get("none", ()))
+        return fields if tree["kind"] == "dict" else Fields(fields)
     return items if tree["kind"] == "list" else tuple(items)

@@ -1,5 +1,7 @@
 #include "runtime/executor/inputs.hpp"
 
+#include <functional>
+#include <numeric>
 #include <utility>
 
 #include "runtime/executor/guards.hpp"
@@ -136,6 +138,19 @@ Extent extent_of(const depute_argument& tensor) {
     (reach < 0 ? extent.begin : extent.end) += reach;
   }
   return extent;
+}
+
+// Kernels need each bool to be 0 or 1, but an array may hold any byte: Pillow's True is 255.
+bool has_other_bools(const StoredTensor& tensor, const void* data) {
+  if (kBareMetal || tensor.type() != DType::kBool) return false;
+  const auto* bytes = static_cast<const uint8_t*>(data);
+  return std::accumulate(bytes, bytes + tensor.nbytes(), uint8_t{0}, std::bit_or<uint8_t>()) > 1;
+}
+
+void normalize_bools(StoredTensor& tensor) {
+  if (kBareMetal || tensor.type() != DType::kBool) return;
+  for (uint8_t& byte : Span<uint8_t>(static_cast<uint8_t*>(tensor.data), tensor.nbytes()))
+    byte = byte != 0;
 }
 
 }  // namespace
@@ -276,18 +291,20 @@ Status Inputs::bind(Context& ctx, const ValueTable& values, Arguments given) {
     const size_t item = element_size(tensor.type()), size = tensor.nbytes();
     const bool planned = tensor.storage == StoredTensor::kPlanned;
     // An earlier output that is passed back as an input lies in an arena, which the run overwrites.
-    const bool in_arena = values.owns(given[i].data);
+    input.was_output = values.owns(given[i].data);
     const bool readable =
         is_row_major(shape, given[i].strides) &&
         reinterpret_cast<uintptr_t>(given[i].data) % item == 0 &&
-        (given[i].data == input.staging || page_allows_overread(given[i].data, size));
+        (given[i].data == input.staging ||
+         (page_allows_overread(given[i].data, size) && !has_other_bools(tensor, given[i].data)));
     void* data = given[i].data;
-    if (in_arena || (!planned && !readable)) {
+    if (input.was_output || (!planned && !readable)) {
       DEPUTE_TRY(staging(ctx, i, data));
       gather(given[i].data, given[i].strides, shape, item, data);
     }
     if (planned) continue;
     tensor.data = data;
+    if (data != given[i].data) normalize_bools(tensor);
     tensor.capacity = input.written || data == input.staging ? size : 0;
   }
   // A file from ExecuTorch gives its inputs a place in the arena. Copy them there last, since that
@@ -296,9 +313,10 @@ Status Inputs::bind(Context& ctx, const ValueTable& values, Arguments given) {
     if (inputs_[i].declared.kind != DEPUTE_TENSOR) continue;
     StoredTensor& tensor = stored(inputs_[i].declared);
     if (tensor.storage != StoredTensor::kPlanned) continue;
-    const bool staged = values.owns(given[i].data);
+    const bool staged = inputs_[i].was_output;
     gather(staged ? inputs_[i].staging : given[i].data, staged ? nullptr : given[i].strides,
            tensor.shape(), element_size(tensor.type()), tensor.data);
+    normalize_bools(tensor);
   }
   return {};
 }
@@ -306,6 +324,7 @@ Status Inputs::bind(Context& ctx, const ValueTable& values, Arguments given) {
 void Inputs::write_back(Arguments given) const {
   for (size_t i = 0; i < given.size(); ++i) {
     if (!inputs_[i].written || inputs_[i].declared.kind != DEPUTE_TENSOR) continue;
+    if (inputs_[i].was_output) continue;  // Its memory may now hold one of this run's outputs.
     const Tensor& tensor = tensor_of(inputs_[i].declared);
     if (tensor.data == given[i].data || tensor.shape() != shape_of(given[i])) continue;
     scatter(tensor.data, tensor.shape(), element_size(tensor.type()), given[i].data,

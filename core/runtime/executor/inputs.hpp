@@ -19,6 +19,7 @@ class Inputs {
     flat::Table info;  // depute's metadata, if the file has any
     const char* name;  // empty if the file has none
     bool written;      // whether the model mutates it
+    bool was_output;   // whether this run's argument is an output of the previous run
     void* staging;     // holds a copy, if the caller's memory cannot be used in place
   };
 

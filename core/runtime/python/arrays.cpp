@@ -205,6 +205,10 @@ std::string Borrowed::read(py::handle object, depute_dtype wanted, bool written,
     return {};
   }
   if (py::hasattr(object, "__dlpack__")) {
+    if (written && py::hasattr(object, "is_neg") &&
+        (object.attr("is_neg")().cast<bool>() || object.attr("is_conj")().cast<bool>())) {
+      return "is a negated or conjugated view, though the model writes to it";
+    }
     try {
       return read_dlpack(object, argument);
     } catch (py::error_already_set& error) {
@@ -231,6 +235,7 @@ std::string Borrowed::read(py::handle object, depute_dtype wanted, bool written,
     argument.kind = DEPUTE_STRING;
     keep_ = object.attr("encode")("utf-8", "replace");
     argument.string = PyBytes_AsString(keep_.ptr());
+    if (object.contains(py::str("\0", 1))) return "is a string with a null character";
   } else {
     return "is of the type " + text_of(py::type::handle_of(object).attr("__name__"));
   }

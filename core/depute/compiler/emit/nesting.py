@@ -33,7 +33,8 @@ def _tree(spec: Any) -> Any:
     elif spec.type is collections.defaultdict:
         kind, keys = "dict", spec.context[1]
     elif isinstance(keys, list) and keys and isinstance(keys[0], list):
-        keys = keys[0]  # a dataclass's context is [set fields, None fields]
+        # A dataclass's context is [set fields, None fields].
+        keys, tree = keys[0], tree | ({"none": keys[1]} if keys[1:] and keys[1] else {})
     named = isinstance(keys, (list, tuple)) and all(isinstance(key, (str, int)) for key in keys)
     if named and len(keys) == spec.num_children:
         return tree | {"kind": kind, "keys": list(keys)}

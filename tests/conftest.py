@@ -1,3 +1,4 @@
+import functools
 import gc
 import logging
 import os
@@ -32,6 +33,16 @@ def cache_folder(tmp_path_factory):
 def steady_pytorch():
     """That module makes PyTorch's first answers as exact as its later ones."""
     import depute.verify.tolerance  # noqa: F401
+
+
+@pytest.fixture(autouse=True, scope="session")
+def quick_op_listing():
+    """PyTorch looks up its composite ops many times in each export. Repeat that only for new ops."""
+    import torch._export.utils as utils
+
+    listed = functools.cache(lambda _, original=utils._materialize_cpp_cia_ops: original())
+    names = utils.torch._C._dispatch_get_registrations_for_dispatch_key
+    utils._materialize_cpp_cia_ops = lambda: listed(len(names("CompositeImplicitAutograd")))
 
 
 @pytest.fixture(autouse=True)

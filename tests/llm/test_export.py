@@ -192,6 +192,31 @@ def test_wrong_settings(settings, message):
         llm.export(tiny.model(), **settings)
 
 
+def test_a_model_that_slices_its_own_mask_by_the_number_of_keys():
+    sizes = {
+        "vocab_size": 258,
+        "hidden_size": 32,
+        "num_layers": 2,
+        "num_heads": 4,
+        "window_size": 6,
+    }
+    config = hf.GPTNeoConfig(
+        **sizes, attention_types=[[["global", "local"], 1]], initializer_range=0.2
+    )
+    model = hf.AutoModelForCausalLM.from_config(config).eval()
+    assert generated(llm.export(model, context=64, chunk=7)) == tiny.greedy(model, PROMPT, 20)
+
+
+def test_sparse_attention_is_refused_for_a_context_past_its_top_k():
+    sizes = {"vocab_size": 258, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "index_n_heads": 2}
+    config = hf.DeepseekV32Config(**sizes, **heads, index_topk=40, initializer_range=0.2)
+    model = hf.AutoModelForCausalLM.from_config(config).eval()
+    llm.Decoder(model, 40, chunk=8)
+    with pytest.raises(depute.ExportError, match="its answers would change"):
+        llm.Decoder(model, 80, chunk=8)
+
+
 def test_a_model_with_state_of_its_own_is_refused():
     config = hf.RwkvConfig(vocab_size=99, hidden_size=32, num_hidden_layers=2)
     with pytest.raises(depute.ExportError, match="would change.*cannot generate with it"):

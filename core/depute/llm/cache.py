@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from depute._torch import pytree
 from depute.llm.routes import Recurrence, Route
 from depute.llm.state import Run
 
@@ -29,6 +30,14 @@ def recurrent_state(cache: Any) -> dict[str, Tensor]:
     """Return the convolution windows and recurrent states that a cache holds."""
     found = {name: getattr(layer, kind)[index] for name, layer, kind, index in _slots(cache)}
     return {name: tensor for name, tensor in found.items() if tensor is not None}
+
+
+def holds_other_state(cache: Any) -> bool:
+    """Whether a cache holds tensors that depute does not keep, such as a sparse index's keys."""
+    known = ("keys", "values", *_KINDS)
+    layers = (vars(layer) for layer in getattr(cache, "layers", ()))
+    others = pytree.tree_leaves([[own[name] for name in own.keys() - known] for own in layers])
+    return any(isinstance(x, Tensor) and x.dim() > 1 for x in others)
 
 
 class RunCache(DynamicCache):

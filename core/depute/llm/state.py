@@ -114,6 +114,7 @@ class Run:
         """The number of positions in use, as a data-dependent symbolic size."""
         length = (self.positions[-1] + 1).item()
         check(length >= 1)
+        check(length >= self.positions.shape[0])
         check(length <= self.state.context)
         return length
 

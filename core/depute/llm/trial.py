@@ -18,9 +18,13 @@ _ASSUMED_CHUNK = 8
 def _spans(config: Any) -> list[int]:
     """Return the lengths at which the model's behaviour changes, such as its sliding window."""
     rope = getattr(config, "rope_parameters", None) or {}
-    original = rope.get("rope_type") == "longrope" and rope["original_max_position_embeddings"]
+    # A model may have one set of RoPE parameters for each type of layer.
+    sets = [x for x in (rope, *rope.values()) if isinstance(x, dict)]
+    originals = (
+        x["original_max_position_embeddings"] for x in sets if x.get("rope_type") == "longrope"
+    )
     names = ("sliding_window", "attention_chunk_size", "window_size", "keep_window_size")
-    spans = (original, *(getattr(config, name, None) for name in names))
+    spans = (*originals, *(getattr(config, name, None) for name in names))
     return [span for span in spans if span and isinstance(span, int)]
 
 
@@ -35,9 +39,13 @@ class Trial:
         # A quantized model gets more tolerance, since a value may round to another integer.
         self._tolerance = 0.1 if is_quantized(model) else 1e-3
         spans = [x for x in _spans(model.config.get_text_config(decoder=True)) if x < context]
+        name = "decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"
+        with quietly(), last_logits_only(model, 1):
+            result = model(**{name: torch.tensor([[1, 2]])}, **inputs, use_cache=True)
+        # State that depute does not keep may begin to matter at any length, so try the longest.
+        spans += [context] * cache.holds_other_state(result.get(cache_argument(model)))
         length = min(max(spans, default=0) + self._chunk + sum(_LAST_RUNS) + 2, context)
         tokens = torch.arange(3, 3 + length)[None] * 7 % model.get_input_embeddings().num_embeddings
-        name = "decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"
         is_recurrent = cache.has_recurrent_layers(model.config)
         self._texts: list[tuple[Tensor, Tensor, dict[str, Tensor]]] = []
         # A short text comes second, to check that no state leaks from the first.

@@ -37,7 +37,7 @@ def steady_pytorch():
 
 @pytest.fixture(autouse=True, scope="session")
 def quick_op_listing():
-    """PyTorch looks up its composite ops many times in each export. Repeat that only for new ops."""
+    """PyTorch looks up its composite ops many times per export. Repeat that only for new ops."""
     import torch._export.utils as utils
 
     listed = functools.cache(lambda _, original=utils._materialize_cpp_cia_ops: original())

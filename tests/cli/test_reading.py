@@ -293,7 +293,7 @@ def test_export_takes_inputs_by_name(command):
     assert [(meta.name, meta.shape) for meta in inputs] == [("x", (2, 3)), ("y", (3,))]
 
 
-@pytest.mark.parametrize("example", ["(x,), {'scale': 10.0, 'flip': True}", "(x, 10.0, True)"])
+@pytest.mark.parametrize("example", ["(x,), {'scale': 10.0, 'flip': True}", "(None, 10.0, True)"])
 def test_input_replaces_only_the_examples_tensors(command, example):
     Path("model.py").write_text(
         "import torch\n"
@@ -303,7 +303,7 @@ def test_input_replaces_only_the_examples_tensors(command, example):
     )
     np.save("x.npy", X)
     command("export", "model.py:build", "--input", "x.npy", "-p", "none")
-    np.testing.assert_array_equal(depute.load("build.pte")(X, 10.0, True), -10 * X)
+    np.testing.assert_array_equal(depute.load("build.pte").run(X, 10.0, True)[0], -10 * X)
 
 
 def test_calibration_takes_either_byte_order():

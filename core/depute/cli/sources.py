@@ -73,7 +73,8 @@ def _replace_tensors(source: Source, inputs: Inputs) -> None:
     """Replace the example's tensors. Its other arguments, such as flags and numbers, are kept."""
     order = _argument_names(source.model)
     args = source.args if isinstance(source.args, (tuple, list)) else (source.args,)
-    example = dict(zip(order, args, strict=False)) | (source.kwargs or {})
+    keywords = source.kwargs or {}
+    example = dict(zip(order, args, strict=False)) | keywords
     kept = {
         name: value
         for name, value in example.items()
@@ -83,11 +84,12 @@ def _replace_tensors(source: Source, inputs: Inputs) -> None:
     if not named and not kept:
         source.args, source.kwargs = tuple(x for _, x in inputs), {}
         return
-    free = [name for name in order if name not in kept]
+    free = [name for name in order if kept.get(name) is None]
     if not named and len(inputs) > len(free):
         raise ExportError(f"--input gives {len(inputs)} tensors, but the model takes only {free}")
     given = kept | (named or {name: x for name, (_, x) in zip(free, inputs, strict=False)})
-    leading = list(itertools.takewhile(given.__contains__, order))
+    positional = given.keys() - (kept.keys() & keywords)
+    leading = list(itertools.takewhile(positional.__contains__, order))
     source.args, source.kwargs = tuple(map(given.pop, leading)), given
 
 

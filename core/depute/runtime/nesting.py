@@ -23,6 +23,9 @@ class Fields(dict[str, Any]):
         # A field comes first, since it may have the name of a dict's method, such as `values`.
         return self[name] if name in self else super().__getattribute__(name)
 
+    def __reduce__(self) -> Any:
+        return Fields, (list(dict.items(self)),)
+
 
 def parse(text: str, outputs: int) -> dict[str, Any] | None:
     """Parse the JSON that describes a method's inputs and outputs. None if the file has none.
@@ -108,8 +111,8 @@ def _flatten(tree: Tree, value: Any, path: str, flat: list[Any]) -> None:
             dict(value).get(key) if isinstance(value, Mapping) else getattr(value, key, None)
         ) is not None:
             raise InputError(f"{path}.{key} was None at export. Leave it None, or export with it")
-    if tree["kind"] == "namedtuple" and hasattr(value, "_asdict"):
-        value = value._asdict()
+    if tree["kind"] == "namedtuple" and set(getattr(value, "_fields", ())) == set(tree["keys"]):
+        value = {key: getattr(value, key) for key in tree["keys"]}
     if isinstance(value, Mapping):
         if keys is not None and set(value) - set(unset) == set(keys):
             items = [value[key] for key in keys]

@@ -154,6 +154,10 @@ def _is_discrete(node: Node, _: Node) -> bool:
 def _accumulation(graph: Graph, buffer: Node, new: Node) -> set[Node]:
     """Return the ops that add to a mutable buffer's old value. Their rounding errors build up."""
     path = _paths(graph, lambda node: node is buffer, lambda node, _: node is new)
+    # `old * (1 - mask) + new * mask` replaces values, as a KV cache's update may.
+    readers = path.intersection(buffer.users)
+    if all(name_of(x) == "mul" and "rsub" in map(name_of, x.all_input_nodes) for x in readers):
+        return set()
     return path if any(name_of(node) in ("add", "sub", "rsub") for node in path) else set()
 
 

@@ -117,6 +117,15 @@ def recurrent_weights(network: torch.nn.RNNBase) -> list[torch.Tensor]:
     return list(network._flat_weights)
 
 
+def traced_node(value: Any) -> Node | None:
+    """The node that gives this tensor in the graph that is being traced, if there is one."""
+    mode = proxy_tensor.get_proxy_mode()
+    if mode is None or not isinstance(value, torch.Tensor):
+        return None
+    slot = proxy_tensor.get_proxy_slot(value, mode.tracer, None)
+    return slot and slot.proxy.node
+
+
 def trace_graph(function: Callable[..., Any], inputs: Any, pre_dispatch: bool) -> GraphModule:
     """Trace a function of fake tensors that may also read real ones."""
     tracer = proxy_tensor.make_fx(function, pre_dispatch=pre_dispatch, _allow_non_fake_inputs=True)
@@ -127,11 +136,19 @@ def trace_graph(function: Callable[..., Any], inputs: Any, pre_dispatch: bool) -
 
 
 def with_parts(
-    program: ExportedProgram, module: GraphModule, signature: Any = None, calls: Any = None
+    program: ExportedProgram,
+    module: GraphModule,
+    signature: Any = None,
+    calls: Any = None,
+    constants: Mapping[str, Any] | None = None,
 ) -> ExportedProgram:
-    """A copy with another graph module and, if given, another signature and call graph."""
+    """A copy with another graph module and, if given, another signature and call graph.
+
+    `constants` are added to the program's own.
+    """
     changed = copy.copy(program)
     changed._graph_module = module
+    changed._constants = {**program.constants, **(constants or {})}
     changed._graph_signature = signature or program.graph_signature
     changed._module_call_graph = calls or program.module_call_graph
     return changed
@@ -274,21 +291,12 @@ def without_partial_graph() -> Patch:
     return _wrapped(torch.fx.Tracer, "trace", trace)
 
 
-def with_assigned_inputs() -> Patch:
-    """Let a model assign an input or another buffer to a buffer, as in `self.previous = x`.
+def around_assignment_hook(wrapper: Wrapper) -> Patch:
+    """Wrap the step of torch.export that starts to watch for assignments to buffers.
 
-    The assignment's node shares the value's metadata, and PyTorch's own check then fails because
-    an input has no module stack.
+    That step returns a handle, whose `remove` is called when the model has been traced.
     """
-
-    def verify(original: Any, module: GraphModule) -> None:
-        for node in module.graph.find_nodes(
-            op="call_function", target=torch.ops.aten.copy_.default
-        ):
-            node.meta = {"nn_module_stack": {}, **node.meta}
-        original(module)
-
-    return _wrapped(torch.export._trace, "_verify_nn_module_stack", verify)
+    return _wrapped(torch.export._trace, "register_buffer_assignment_hook", wrapper)
 
 
 def around_fake_inputs(wrapper: Wrapper) -> Patch:

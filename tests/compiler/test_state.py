@@ -257,14 +257,39 @@ def shifts(m, x):
 
 
 @pytest.mark.parametrize("forward", [returns_the_old_value, swaps, shifts])
-@pytest.mark.parametrize("quantized", [False, True])
-def test_an_assignment_leaves_the_old_tensor_unchanged(forward, quantized):
+@pytest.mark.parametrize("route", ["root", "submodule", "quantized"])
+def test_an_assignment_leaves_the_old_tensor_unchanged(forward, route):
     buffers, x = {"a": torch.full((2,), 5.0), "b": torch.ones(2)}, torch.rand(2)
     model = Fn(lambda m, x: (forward(m, x), m.layer(x * 0)), layer=nn.Linear(2, 2), **buffers)
-    source = depute.quantize(model, (x,), quantizer="xnnpack:int8-dynamic") if quantized else model
+    source = model if route == "root" else nn.Sequential(model)
+    if route == "quantized":
+        source = depute.quantize(source, (x,), quantizer="xnnpack:int8-dynamic")
     module = depute.load(depute.export(source, (x,)).buffer)
     for value in (7.0, 9.0, 8.0):
         assert_close(module.run(x := torch.full((2,), value)), model(x))
+
+
+@pytest.mark.parametrize("initial", [None, torch.zeros(1)])
+def test_a_submodules_buffer_that_cannot_be_state_is_allowed_only_as_a_cache(initial):
+    def exported(update):
+        def forward(m, x):
+            m.kept = update(m.kept, x)
+            return x * m.kept.sum()
+
+        layer = Fn(forward, unused=None)
+        layer.register_buffer("kept", initial)
+        return depute.export(nn.Sequential(layer), (torch.ones(2),))
+
+    cached = exported(lambda *_: torch.arange(3.0))
+    assert depute.load(cached.buffer)(torch.ones(2)).tolist() == [3, 3]
+    with pytest.raises(depute.AccuracyError, match="another answer when it is called again"):
+        exported(lambda old, x: x if old is None else torch.cat([old, x]))
+
+
+def test_an_exported_program_may_return_a_buffers_old_value():
+    model, x = Fn(returns_the_old_value, a=torch.zeros(2)), torch.ones(2)
+    module = depute.load(depute.export(torch.export.export(model, (x,))).buffer)
+    assert_close(module.run(x), model(x))
 
 
 def test_two_buffers_that_become_one_tensor_and_are_written_in_place_are_refused():

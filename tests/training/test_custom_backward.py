@@ -51,6 +51,19 @@ class Several(Function):
         return first * ctx.count, None, second * 2
 
 
+class Relu(Function):
+    """Its backward creates a constant tensor."""
+
+    forward = staticmethod(lambda x: x.relu())
+    setup_context = Sign.setup_context
+
+    @staticmethod
+    def backward(ctx, gradient):
+        gradient = gradient * torch.tensor([1.0, 2.0])
+        gradient[ctx.saved_tensors[0] < 0] = 0
+        return gradient
+
+
 def several(y):
     product, number, total = Several.apply(y, y.shape[0], y.sin())
     return product * number + total
@@ -76,6 +89,8 @@ def through(function):
         Clipped.apply,
         Sign.apply,
         several,
+        Relu.apply,
+        lambda y: Reversed.apply(y, 1 / y.shape[0], nn.Identity()),
         with_a_logging_hook,
         lambda y: checkpoint(torch.tanh, y, use_reentrant=False),
     ],
@@ -114,9 +129,32 @@ def reversed_on_a_schedule():
     return Fn(forward, fc=nn.Linear(2, 2), steps=0)
 
 
+def scaled_by(choose):
+    def forward(self, x):
+        y = self.fc(x)
+
+        class Scaled(Clipped):
+            backward = staticmethod(lambda _, gradient: gradient * choose(self, y))
+
+        return Scaled.apply(y).sum()
+
+    return Fn(forward, fc=nn.Linear(2, 2))
+
+
+class Branching(Clipped):
+    backward = staticmethod(lambda _, gradient: gradient if gradient.sum() > 0 else -gradient)
+
+
+def reversed_unseen(y):
+    """Only the comparison with PyTorch's gradients can find a hook on a node of autograd."""
+    if y.grad_fn:
+        y.grad_fn.register_prehook(lambda gradients: (-gradients[0],))
+    return y
+
+
 def reversed_before_zeros():
     def forward(self, x):
-        return (Reversed.apply(self.fc(x), 1, self) * self.w).sum()
+        return (reversed_unseen(self.fc(x)) * self.w).sum()
 
     return Fn(forward, fc=nn.Linear(2, 2), w=nn.Parameter(torch.zeros(2)))
 
@@ -124,7 +162,7 @@ def reversed_before_zeros():
 def reversed_only_in_training():
     def forward(self, x):
         y = self.fc(self.drop(x))
-        return (Reversed.apply(y, 1, self) if self.training else y).sum()
+        return (reversed_unseen(y) if self.training else y).sum()
 
     return Fn(forward, fc=nn.Linear(2, 2), drop=nn.Dropout())
 
@@ -139,8 +177,11 @@ HOOK = r"the hook at .*test_custom_backward.py:\d+ changes a gradient"
         (lambda: clipped_by_a_hook(clip_in_place), HOOK),
         (clipped_by_a_module_hook, HOOK),
         (reversed_on_a_schedule, 'plain Python attribute "model.steps"'),
+        (lambda: scaled_by(lambda m, y: y.sum()), "Pass that tensor to `apply`"),
+        (lambda: scaled_by(lambda m, y: m.fc.bias), "Pass that tensor to `apply`"),
         (reversed_before_zeros, "the gradient of fc.bias is off"),
         (reversed_only_in_training, "the gradient of fc.bias is off"),
+        (lambda: through(Branching.apply), "in the autograd.Function Branching"),
     ],
 )
 def test_a_backward_that_cannot_be_kept_is_refused(make, message):
@@ -148,3 +189,15 @@ def test_a_backward_that_cannot_be_kept_is_refused(make, message):
     with pytest.raises(depute.ExportError, match=message):
         training.export(model, (torch.randn(3, 2),))
     assert all(parameter.grad is None for parameter in model.parameters())
+
+
+def test_a_buffer_that_is_assigned_keeps_its_old_value_for_the_gradient():
+    def forward(self, x):
+        y = self.fc(x) * self.scale
+        self.scale = 0.5 * self.scale + x.abs().mean(0)
+        return y.square().sum()
+
+    model, x = Fn(forward, fc=nn.Linear(2, 2), scale=torch.ones(2)), torch.randn(3, 2)
+    module = depute.load(training.export(model, (x,)).buffer)
+    for _ in range(3):
+        assert_gradients(module, (x,), model, model(x))

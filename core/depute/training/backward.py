@@ -7,17 +7,33 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram, ExportGraphSignature
-from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
+from torch.export.graph_signature import (
+    InputKind,
+    InputSpec,
+    OutputKind,
+    OutputSpec,
+    TensorArgument,
+)
 from torch.fx import Graph, GraphModule, Interpreter, Node, traceback
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn import Parameter
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from depute._torch import enable_python_dispatcher, pytree, trace_graph, with_parts
+from depute._torch import (
+    enable_python_dispatcher,
+    is_fake,
+    pytree,
+    storage_id,
+    trace_graph,
+    with_parts,
+)
+from depute.compiler.capture.assignments import is_assignment, with_exact_assignments
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.capture.programs import identity, weights_of
 from depute.compiler.diagnostics import refusal, show
 from depute.errors import ExportError
-from depute.graph.nodes import fake_mode_of, leaves, outputs, placeholders, values_of
+from depute.graph.nodes import fake_mode_of, leaves, outputs, placeholders, replace, values_of
+from depute.training.custom_backward import function_name
 
 _REMEDY = "Write this operation with other ops, or train only parameters that come after it"
 
@@ -31,9 +47,13 @@ class _Autograd(Interpreter):
         self.varying = dynamic_sizes(module.graph)
         self.seen: set[Any] = {None}
         self.current: Node
+        # The buffers and values of assignments. These wait, as gradients may need the old values.
+        self.assignments: list[Any] = []
 
     def run_node(self, node: Node) -> Any:
         self.current = node
+        if is_assignment(node):
+            return self.assignments.append(self.fetch_args_kwargs_from_env(node)[0])
         result = super().run_node(node)
         pending = [x.grad_fn for x in leaves(result) if isinstance(x, Tensor)]
         while pending:
@@ -58,6 +78,7 @@ def differentiate(
 ) -> tuple[ExportedProgram, list[str]]:
     """Return a program for (loss, {name: gradient}), and the names that have a gradient."""
     _check_loss(values_of(outputs(program.graph)))
+    program = with_exact_assignments(program)
     weights, specs = weights_of(program), program.graph_signature.input_specs
     names = {identity(parameter): name for name, parameter in chosen.items()}
     keys = [names.get(identity(weights[s.target])) if s.target in weights else "" for s in specs]
@@ -76,6 +97,8 @@ def differentiate(
             )
         found = torch.autograd.grad(loss, list(leaf.values()), allow_unused=True)
         interpreter.check_sizes()
+        for buffer, value in interpreter.assignments:
+            buffer.copy_(value.detach())
         used.extend(name for name, x in zip(chosen, found, strict=True) if x is not None)
         return [loss.reshape(()).float(), *(x for x in found if x is not None)]
 
@@ -95,6 +118,8 @@ def differentiate(
         raise
     except Exception as error:
         problem = f"PyTorch cannot trace its gradient: {type(error).__name__}: {error}"
+        if name := function_name(interpreter.current):
+            problem = f"in the autograd.Function {name}, {problem}"
         raise refusal(interpreter.current, problem.split("\n")[0], _REMEDY) from error
     return _in_place_of(program, module, used), used
 
@@ -116,6 +141,7 @@ def _in_place_of(program: ExportedProgram, module: GraphModule, used: list[str])
         new.name = new.target = old.name
         new.meta = dict(old.meta)
     graph.eliminate_dead_code()
+    inputs, constants = _lift_constants(program, module)
     graph.set_codegen(torch.fx.graph.CodeGen())
     module.recompile()
     module.meta.update(program.graph_module.meta)
@@ -126,5 +152,29 @@ def _in_place_of(program: ExportedProgram, module: GraphModule, used: list[str])
     root = program.module_call_graph[0]
     nesting = pytree.tree_structure((0, dict.fromkeys(used, 0)))
     call = dataclasses.replace(root.signature, out_spec=nesting)
-    signature = ExportGraphSignature(program.graph_signature.input_specs, results)
-    return with_parts(program, module, signature, [dataclasses.replace(root, signature=call)])
+    signature = ExportGraphSignature(inputs, results)
+    calls = [dataclasses.replace(root, signature=call)]
+    return with_parts(program, module, signature, calls, constants)
+
+
+def _lift_constants(program: ExportedProgram, module: GraphModule) -> tuple[Any, dict[str, Any]]:
+    """Turn the tensors that an autograd.Function creates into inputs, as torch.export requires.
+
+    Returns the new input specs, and the new constants.
+    """
+    graph, specs, constants = module.graph, list(program.graph_signature.input_specs), {}
+    owned = {storage_id(x) for x in program.state_dict.values() if type(x) in (Tensor, Parameter)}
+    position = sum(spec.kind != InputKind.USER_INPUT for spec in specs)
+    for node in graph.find_nodes(op="get_attr"):
+        if not isinstance(tensor := getattr(module, str(node.target)), Tensor):
+            continue
+        if is_fake(tensor) or storage_id(tensor) in owned:
+            problem = "an autograd.Function reads a weight or a result that is not its argument"
+            raise refusal(next(iter(node.users)), problem, "Pass that tensor to `apply`")
+        with graph.inserting_before(placeholders(graph)[position]):
+            lifted = graph.placeholder(f"c{node.name}")
+        lifted.meta["val"] = fake_mode_of(graph).from_tensor(tensor, static_shapes=True)
+        replace(node, lifted)
+        argument, constants[lifted.name] = TensorArgument(lifted.name), tensor
+        specs.insert(position, InputSpec(InputKind.CONSTANT_TENSOR, argument, lifted.name))
+    return specs, constants

@@ -5,27 +5,26 @@ backward pass is traced, that node calls the function again, so autograd uses it
 """
 
 import contextlib
-import numbers
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Node
 
 from depute._torch import around_autograd_functions, is_fake, pytree
 
-# The recorded calls. A node holds its call's index in this list.
-_calls: list[Callable[[list[Tensor], list[int]], list[Tensor]]] = []
+_SYMBOLIC = (torch.SymInt, torch.SymFloat)
+# The recorded calls, each with its function's name. A node holds its call's index in this list.
+_calls: list[tuple[str, Callable[[list[Tensor], list[Any]], list[Tensor]]]] = []
 
 _library = torch.library.Library("depute", "FRAGMENT")
-_library.define("autograd_function(int call, Tensor[] tensors, SymInt[] sizes) -> Tensor[]")
+_library.define("autograd_function(int call, Tensor[] tensors, Scalar[] numbers) -> Tensor[]")
 _library.impl(
-    "autograd_function", lambda call, *args: _calls[call](*args), "CompositeImplicitAutograd"
+    "autograd_function", lambda call, *args: _calls[call][1](*args), "CompositeImplicitAutograd"
 )
 # The function may write to a buffer, so its node must stay even if its results are unused.
 _OP = torch.fx.node.has_side_effect(torch.ops.depute.autograd_function.default)
-
-_PLAIN = (Tensor, torch.SymInt, numbers.Number, str, torch.dtype, torch.device, type(None))
 
 
 @contextlib.contextmanager
@@ -38,29 +37,34 @@ def recording_functions() -> Iterator[None]:
         _calls.clear()
 
 
-def _record(apply: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def function_name(node: Node) -> str | None:
+    """The name of the autograd.Function that a node calls, if it calls one."""
+    index: Any = node.args[0] if node.target is _OP else None
+    return None if index is None else _calls[index][0]
+
+
+def _record(apply: Any, *args: Any, **kwargs: Any) -> Any:
     given, nesting = pytree.tree_flatten((args, kwargs))
     tensors = [x for x in given if isinstance(x, Tensor)]
-    # An argument such as a module may hold tensors that the node would not list as its inputs. Then
-    # only `forward` is traced, and the comparison with PyTorch's gradients shows if that is right.
-    if not any(map(is_fake, tensors)) or not all(isinstance(x, _PLAIN) for x in given):
+    # PyTorch's own functions, such as those behind checkpointing, have the ordinary gradient.
+    if not any(map(is_fake, tensors)) or apply.__self__.__module__.startswith("torch."):
         return apply(*args, **kwargs)
     returned = None
 
-    def call(tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:
+    def call(tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
         nonlocal returned
-        leaves = _replaced(_replaced(given, Tensor, tensors), torch.SymInt, sizes)
+        leaves = _replaced(_replaced(given, Tensor, tensors), _SYMBOLIC, numbers)
         args, kwargs = pytree.tree_unflatten(leaves, nesting)
         returned = apply(*args, **kwargs)
         return [x for x in pytree.tree_leaves(returned) if isinstance(x, Tensor)]
 
-    _calls.append(call)
-    results = _OP(len(_calls) - 1, tensors, [x for x in given if isinstance(x, torch.SymInt)])
+    _calls.append((apply.__self__.__name__, call))
+    results = _OP(len(_calls) - 1, tensors, [x for x in given if isinstance(x, _SYMBOLIC)])
     leaves, result_nesting = pytree.tree_flatten(returned)
     return pytree.tree_unflatten(_replaced(leaves, Tensor, results), result_nesting)
 
 
-def _replaced(values: list[Any], kind: type, replacements: list[Any]) -> list[Any]:
+def _replaced(values: list[Any], kind: Any, replacements: list[Any]) -> list[Any]:
     """Replace the values of one type, in order."""
     remaining = iter(replacements)
     return [next(remaining) if isinstance(x, kind) else x for x in values]

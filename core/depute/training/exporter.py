@@ -120,7 +120,7 @@ def export(
     _log.info("comparing with PyTorch")
     examples: dict[str, Any] = {"forward": (args[:count], {})}
     Verification(program, methods, {"forward": evaluating}, {"forward": forward}, examples).run()
-    # Reference refuses a Python attribute that changes the loss or a gradient from step to step.
+    # This raises if a Python attribute changes the loss or a gradient from one step to the next.
     name, example = "gradients", pytree.tree_leaves(args)
     models = {name: wrapped(model, names, functools.partial(loss_and_gradients, loss, chosen))}
     Reference(models, {name: captured}, initial_state(methods)).answers([Trial(name, example)], [])

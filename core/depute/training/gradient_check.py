@@ -115,6 +115,5 @@ def _compare_gradients(gradients: dict[str, Any], eager: nn.Module) -> None:
         if not error <= _RELATIVE_TOLERANCE * norms[name] + _NOISE_FLOOR * max(norms.values()):
             raise AccuracyError(
                 f"the gradient of {name} is off by {error:.3g}, where PyTorch's has the norm "
-                f"{norms[name]:.3g}. If the model uses an autograd.Function, give it only "
-                f"tensors and numbers as arguments; {REMEDY}"
+                f"{norms[name]:.3g}. {REMEDY}"
             )

@@ -11,7 +11,7 @@ from depute.errors import ExportError
 
 
 class HookWatch(TorchFunctionMode):
-    """Watches a training pass of a throwaway copy of the model, whose hooks it wraps for good.
+    """Watches one training pass. Give it a copy of the model, since it never unwraps the hooks.
 
     A hook counts if it returns another tensor or writes to a gradient, even with the same values. A
     clip that does nothing on the example would still act on other batches.

@@ -13,6 +13,7 @@ from torch.fx import Graph
 from torch.overrides import TorchFunctionMode
 
 from depute._torch import pytree
+from depute.compiler.capture.assignments import with_exact_assignments
 from depute.compiler.capture.programs import identity, weights_of
 from depute.compiler.capture.snapshot import Snapshot, preserved
 from depute.compiler.ir.interpreter import copies
@@ -87,7 +88,7 @@ class Reference:
         inputs = copies(trial.inputs)
         with as_captured(program.graph):
             if isinstance(model, ExportedProgram):
-                results = _run_program(model, inputs)
+                results = _run_program(with_exact_assignments(model), inputs)
             else:
                 args, kwargs = pytree.tree_unflatten(inputs, program.call_spec.in_spec)
                 results = pytree.tree_leaves(model(*args, **kwargs))

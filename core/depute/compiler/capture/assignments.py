@@ -1,19 +1,21 @@
-"""Corrects how torch.export records `self.buffer = value`.
+"""Captures `self.buffer = value`, as a `buffer.copy_(value)` at the end of the graph.
 
-It appends `buffer.copy_(value)` to the graph. But an assignment, unlike a copy, leaves the old
-tensor unchanged, may change the dtype or the shape, and can make two buffers the same tensor.
+An assignment differs from a copy in three ways, which are corrected or refused here. It leaves the
+old tensor unchanged, it may change the dtype or the shape, and it can make two buffers one tensor.
 """
 
 import copy
 import dataclasses
 from collections.abc import Container
+from typing import Any
 
 import torch
+from torch import nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import TensorArgument
 from torch.fx import Graph, GraphModule, Node
 
-from depute._torch import with_parts
+from depute._torch import traced_node, with_parts
 from depute.compiler.capture.aliasing import memory_owners, written_arguments
 from depute.compiler.diagnostics import refusal
 from depute.graph.nodes import outputs, values_of
@@ -22,10 +24,49 @@ from depute.graph.sizes import expression, expressions
 aten = torch.ops.aten
 
 
-def _assignments(graph: Graph) -> list[Node]:
+class AssignmentRecorder:
+    """Replaces torch.export's recorder, which silently drops assignments in submodules."""
+
+    def __init__(self, root: nn.Module) -> None:
+        self._root = root
+        # For each assigned buffer: its first value's node, its last value's node, and whether it
+        # is the root module's. Tracing may wrap a module, so the key uses the module's dict.
+        self._found: dict[tuple[int, str], tuple[Node | None, Node | None, bool]] = {}
+        self._hook = nn.modules.module.register_module_buffer_registration_hook(self._record)
+
+    def _record(self, module: nn.Module, name: str, value: Any) -> None:
+        key, old = (id(vars(module)), name), getattr(module, name, None)
+        if value is not old:
+            first = self._found[key][0] if key in self._found else traced_node(old)
+            self._found[key] = first, traced_node(value), vars(module) is vars(self._root)
+
+    def remove(self) -> None:
+        """Stop recording, and append the assignments to the graph."""
+        self._hook.remove()
+        for old, new, is_root in self._found.values():
+            # A submodule's buffer that starts as None or changes its shape is usually a cache. It
+            # is left out, and verification refuses the model if that changes an answer.
+            if old is None or new is None or not (is_root or _fits(old, new)):
+                continue
+            buffer = memory_owners(old.graph)[old]
+            if buffer.op == "placeholder":
+                with old.graph.inserting_before(old.graph.output_node()):
+                    node = old.graph.call_function(aten.copy_.default, (buffer, new))
+                node.meta = {"nn_module_stack": {}, **new.meta}
+
+
+def _fits(buffer: Node, value: Node) -> bool:
+    old, new = values_of((buffer, value))
+    return bool(old.dtype == new.dtype and expressions(old) == expressions(new))
+
+
+def is_assignment(node: Node) -> bool:
     # Only the node's name distinguishes an assignment from a `copy_` that the model calls itself.
-    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    return [node for node in copies if node.name.startswith("copy__default")]
+    return node.target is aten.copy_.default and node.name.startswith("copy__default")
+
+
+def _assignments(graph: Graph) -> list[Node]:
+    return list(filter(is_assignment, graph.nodes))
 
 
 def with_exact_assignments(program: ExportedProgram) -> ExportedProgram:
@@ -64,8 +105,7 @@ def _refuse_inexact(
     in_place = {owners[x] for n in owners if n not in assignments for x in written_arguments(n)}
     sources = {n.all_input_nodes[0]: n.all_input_nodes[-1] for n in assignments}
     for node, (buffer, source) in zip(assignments, sources.items(), strict=True):
-        old, new = values_of((buffer, source))
-        if old.dtype != new.dtype or expressions(old) != expressions(new):
+        if not _fits(buffer, source):
             raise refusal(
                 node,
                 "the model assigns a value of another dtype or shape to a buffer",

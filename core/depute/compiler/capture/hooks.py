@@ -17,6 +17,7 @@ from torch.nn.utils.rnn import PackedSequence
 from depute import _torch
 from depute._torch import OpOverload, can_decompose, pytree
 from depute.compiler.capture import interpolation, packed_sequences, shape_rules
+from depute.compiler.capture.assignments import AssignmentRecorder
 from depute.compiler.capture.declared_shapes import declare, harmless_guards
 from depute.compiler.capture.stride_use import SkippedCopies
 from depute.graph.guards import Guards, guards_of
@@ -46,8 +47,10 @@ class Capturing(contextlib.ExitStack):
         self.is_checking = False
         self.skipped_copies = SkippedCopies()
         # Whether the model may depend on strides in a way that its graph does not show, such as
-        # by calling `is_contiguous`. The second flag says the same of a branch or a loop body.
-        self.read_strides = self.body_read_strides = False
+        # by calling `is_contiguous`.
+        self.read_strides = False
+        # Whether a branch or a loop body called `is_contiguous`.
+        self.body_read_strides = False
 
     def __enter__(self) -> "Capturing":
         for patch in (
@@ -56,7 +59,7 @@ class Capturing(contextlib.ExitStack):
             _torch.around_constraint_check(self._check_constraints),
             _torch.around_function_table(self._stand_in),
             _torch.around_is_contiguous_in_bodies(self._is_contiguous_in_body),
-            _torch.with_assigned_inputs(),
+            _torch.around_assignment_hook(lambda _, root, *__: AssignmentRecorder(root)),
             _torch.without_causal_detection(),
             *(_torch.around_forward(kind, _recurrent_forward) for kind in _NETWORKS),
             _torch.with_shape_rules(shape_rules.RECURRENT),

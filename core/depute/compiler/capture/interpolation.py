@@ -75,7 +75,8 @@ def _as_applied(size: Any, factor: Any) -> Any:
     """PyTorch's channels-last kernel uses a factor of exactly 1 or 2 if it gives the same size."""
     if not _is_just_above_whole(factor):
         return factor
-    # This is 0 or 1. An `if` on a dynamic size would restrict the sizes that the file accepts.
+    # 1 if the fraction makes the output larger, and otherwise 0. This is arithmetic, since an `if`
+    # on a dynamic size would restrict the sizes that the file accepts.
     is_larger = torch.sym_min(torch.sym_int(size * factor) - int(factor) * size, 1)
     return factor * is_larger + int(factor) * (1 - is_larger)
 

@@ -36,7 +36,8 @@ class Snapshot:
         self, models: Iterable[Any], written: Iterable[tuple[Tensor, Tensor]] = ()
     ) -> None:
         self._written = list(written)
-        self._seen = {id(tensor) for tensor, _ in self._written}
+        self._written_ids = {id(tensor) for tensor, _ in self._written}
+        self._seen = set(self._written_ids)
         # Each entry is an attribute's path, the object that holds state, and a copy of that state.
         self._saved: list[tuple[str, Any, Any]] = []
         for model in models:
@@ -76,26 +77,31 @@ class Snapshot:
             self._saved.append((path, array, array.detach().clone()))
 
     def changes(self) -> dict[str, tuple[Any, Any, Any]]:
-        """For each changed attribute other than a weight: its container, key and old value."""
+        """For each changed attribute that is not `written`: its container, key and old value."""
         found = {}
         for path, holder, old in self._saved:
-            if path.endswith(_WEIGHT_TABLES) or _is_same(holder, old):
+            if _is_same(holder, old):
                 continue
             if not isinstance(old, list) or isinstance(holder, _SEQUENCES):
                 found[path[1:]] = holder, None, None
                 continue
             before, now = dict(old), dict(_items_of(holder) or ())
             for key in [*now, *before.keys() - now.keys()]:
-                if before.get(key) is not now.get(key):
+                if (
+                    before.get(key) is not now.get(key)
+                    and id(before.get(key)) not in self._written_ids
+                ):
                     found[f"{path}.{key}"[1:]] = _mapping_of(holder), key, before.get(key)
         return found
 
     def restore_buffers(self) -> None:
-        """Restore parameters and buffers, but not plain Python attributes."""
+        """Restore the `written` tensors, but no other state."""
         for tensor, initial in self._written:
             with torch.inference_mode(tensor.is_inference()), torch.no_grad():
                 tensor.copy_(initial)
-        self._restore(entry for entry in self._saved if entry[0].endswith(_WEIGHT_TABLES))
+        for path, table, old in self._saved:
+            if path.endswith(_WEIGHT_TABLES):
+                table.update((name, x) for name, x in old if id(x) in self._written_ids)
 
     def restore(self) -> None:
         self.restore_buffers()

@@ -34,12 +34,13 @@ from torch.export.dynamic_shapes import _combine_args as arguments_by_name
 from torch.export.dynamic_shapes import _DimHint as DimHint
 from torch.export.dynamic_shapes import _tree_map_with_path as map_dynamic_shapes
 from torch.export.exported_program import _convert_guards_to_code
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.graph_module import _get_attr as attribute_of
 from torch.fx.proxy import TracerBase
 from torch.nn.modules.batchnorm import _NormBase as NormBase
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes as no_dispatch_modes
 from torch.utils._sympy import functions as size_functions
 from torch.utils._sympy.numbers import int_oo
@@ -152,6 +153,13 @@ def with_parts(
     changed._graph_signature = signature or program.graph_signature
     changed._module_call_graph = calls or program.module_call_graph
     return changed
+
+
+def with_graph(program: ExportedProgram, graph: Graph, signature: Any = None) -> ExportedProgram:
+    """A copy with an edited copy of its graph and, if given, another signature."""
+    module = GraphModule(program.graph_module, graph)
+    module.meta.update(program.graph_module.meta)
+    return with_parts(program, module, signature)
 
 
 def saved_guard_sources(program: ExportedProgram) -> list[str]:

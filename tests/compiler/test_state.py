@@ -312,3 +312,30 @@ def test_a_renamed_buffer_does_not_take_another_buffers_name():
     module = depute.load(program.buffer)
     module.run(x, method="p")
     assert module.run(x, method="q")[0].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("update", [lambda m, x: m.a.data.add_(x), lambda m, x: setattr(m, "a", x)])
+def test_a_module_with_state_may_be_used_under_two_names(update):
+    def forward(m, x):
+        update(m, result := x + m.a.data * 0.5)
+        return result
+
+    shared, x = Fn(forward, a=torch.zeros(2)), torch.ones(2)
+    model = nn.Sequential(shared, shared)
+    module = depute.load(depute.export(model, (x,)).buffer)
+    for _ in range(3):
+        assert_close(module.run(x), model(x))
+
+
+@pytest.mark.parametrize(
+    ("update", "message"),
+    [
+        (lambda m, x: setattr(m, "a", x), "starts as the same tensor as another buffer"),
+        (lambda m, x: setattr(x, "data", x.clamp(-6, 6)), "would drop an assignment to `.data`"),
+    ],
+)
+def test_an_assignment_that_a_copy_cannot_express_is_refused(update, message):
+    zeros = torch.zeros(2)
+    model = Fn(lambda m, x: update(m, y := x * 1) or y + m.b, a=zeros, b=zeros)
+    with pytest.raises(depute.ExportError, match=message):
+        depute.export(model, (torch.zeros(2),))

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,22 +12,16 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph
 from torch.overrides import TorchFunctionMode
 
-from depute._torch import pytree
+from depute._torch import is_fake, pytree
 from depute.compiler.capture.assignments import with_exact_assignments
 from depute.compiler.capture.programs import identity, weights_of
 from depute.compiler.capture.snapshot import Snapshot, preserved
+from depute.compiler.diagnostics import show
 from depute.compiler.ir.interpreter import copies
 from depute.errors import ExportError
-from depute.verify.failure import REMEDY, failure
-from depute.verify.tolerance import FP32, compare
-from depute.verify.trials import Kind, Trial, with_other_values
-
-# How many times a model is called again to detect state in its Python attributes.
-_REPEATS = 4
-# If a call changes an integer attribute of the model, the attribute is also advanced by this much.
-# That exposes a counter that affects the result only rarely. The number is prime, so that it is not
-# a multiple of any likely period.
-_LEAP = 1_000_003
+from depute.verify.failure import REMEDY
+from depute.verify.hidden_state import refuse_hidden_state
+from depute.verify.trials import Kind, Trial
 
 
 class Answer(list[Any]):
@@ -57,10 +51,12 @@ class Reference:
     def answers(self, trials: Sequence[Trial], notes: list[str]) -> dict[Trial, Answer]:
         """Run the trials in order. If the model fails on a generated input, only add a note."""
         found: dict[Trial, Answer] = {}
+        changed: dict[str, Any] = {}
         with preserved(self.models.values(), self._written) as snapshot:
             for trial in trials:
                 try:
                     found[trial] = self._call(trial)
+                    changed |= snapshot.changes()
                 except Exception as error:
                     if trial.kind is Kind.EXAMPLE:
                         raise ExportError(
@@ -71,10 +67,19 @@ class Reference:
                     notes.append(f"Not compared on {trial}, where PyTorch fails: {error!r:.200}")
                     if self._written:
                         break  # the buffers may be half updated
+                self._refuse_reshaped_buffers(trial, snapshot)
             if any(isinstance(model, torch.nn.Module) for model in self.models.values()):
                 examples = {t: answer for t, answer in found.items() if t.kind is Kind.EXAMPLE}
-                self._refuse_hidden_state(examples, snapshot)
+                refuse_hidden_state(self._call, examples, snapshot, list(changed))
         return found
+
+    def _refuse_reshaped_buffers(self, trial: Trial, snapshot: Snapshot) -> None:
+        for (old, _), new in zip(self._written, snapshot.written_values(), strict=True):
+            if new is None or (new.dtype, new.shape) != (old.dtype, old.shape):
+                raise ExportError(
+                    f"{trial.method} replaces the mutable buffer {show(old)} with {show(new)}. A "
+                    "buffer must keep its dtype and shape, so register it at its largest size"
+                )
 
     def separate_answers(self, trials: Sequence[Trial]) -> Iterator[Answer]:
         """Run the trials independently: each starts from the model's current state."""
@@ -83,57 +88,23 @@ class Reference:
                 yield self._call(trial)
                 snapshot.restore()
 
-    def _call(self, trial: Trial) -> Answer:
+    def _call(self, trial: Trial, observe: Callable[[Any], None] = lambda _: None) -> Answer:
         model, program = self.models[trial.method], self.programs[trial.method]
-        inputs = copies(trial.inputs)
+        observe(inputs := copies(trial.inputs))
         with as_captured(program.graph):
             if isinstance(model, ExportedProgram):
                 results = _run_program(with_exact_assignments(model), inputs)
             else:
                 args, kwargs = pytree.tree_unflatten(inputs, program.call_spec.in_spec)
                 results = pytree.tree_leaves(model(*args, **kwargs))
+        if any(map(is_fake, results)):
+            raise RuntimeError(
+                "tracing left a tensor with no values in a cache outside the model, such as an "
+                "lru_cache. Clear that cache, and call the model once before you export it"
+            )
         answer = Answer(copies(results))
         answer.inputs = inputs
         return answer
-
-    def _refuse_hidden_state(self, first: dict[Trial, Answer], snapshot: Snapshot) -> None:
-        """Raise AccuracyError if a call gives another result with the same inputs and buffers."""
-        changed = snapshot.changes()
-
-        def repeat() -> None:
-            snapshot.restore_buffers()
-            for trial, answer in first.items():
-                for got, want in zip(self._call(trial), answer, strict=False):
-                    if problem := compare(got, want, FP32, local=True).problem:
-                        raise _hidden_state(trial.method, list(changed), problem)
-
-        if not changed:
-            return repeat()
-        snapshot.restore()
-        for seed in range(_REPEATS):
-            # Call with other values in between, in case an attribute caches an input.
-            with contextlib.suppress(Exception):
-                for trial in first:
-                    self._call(Trial(trial.method, with_other_values(trial.inputs, seed)))
-            repeat()
-        for holder, key, old in snapshot.changes().values():
-            if type(old) is int and type(holder[key]) is int:
-                holder[key] += _LEAP * (1 if holder[key] > old else -1)
-        with contextlib.suppress(LookupError):  # the advanced integer may be an index into a list
-            repeat()
-
-
-def _hidden_state(method: str, attributes: list[str], problem: str) -> Exception:
-    names = ", ".join(f'"{name}"' for name in attributes[:5])
-    where = f"the plain Python attribute {names}" if names else "a closure or a global"
-    return failure(
-        "capture",
-        "torch.export",
-        f"{method} gives another answer when it is called again with the same inputs "
-        f"({problem.replace('PyTorch gives', 'the first call gave')}). It keeps state in {where}, "
-        "which tracing takes to be a constant. Keep that state in a tensor, register it with "
-        f"`register_buffer`, and update it in place. To export the first call alone, {REMEDY}",
-    )
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ old tensor unchanged, it may change the dtype or the shape, and it can make two 
 
 import copy
 import dataclasses
+from collections import Counter
 from collections.abc import Container
 from typing import Any
 
@@ -13,9 +14,9 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import TensorArgument
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
 
-from depute._torch import traced_node, with_parts
+from depute._torch import traced_node, with_graph
 from depute.compiler.capture.aliasing import memory_owners, written_arguments
 from depute.compiler.diagnostics import refusal
 from depute.graph.nodes import outputs, values_of
@@ -32,12 +33,20 @@ class AssignmentRecorder:
         # For each assigned buffer: its first value's node, its last value's node, and whether it
         # is the root module's. Tracing may wrap a module, so the key uses the module's dict.
         self._found: dict[tuple[int, str], tuple[Node | None, Node | None, bool]] = {}
+        held = (x for m in root.modules() for _, x in m.named_buffers("", False, False))
+        # How many attributes hold each buffer's tensor.
+        self._holders = Counter(map(id, held))
         self._hook = nn.modules.module.register_module_buffer_registration_hook(self._record)
 
     def _record(self, module: nn.Module, name: str, value: Any) -> None:
         key, old = (id(vars(module)), name), getattr(module, name, None)
         if value is not old:
             first = self._found[key][0] if key in self._found else traced_node(old)
+            if first and key not in self._found and self._holders[id(old)] > 1:
+                raise RuntimeError(
+                    f'the model assigns to the buffer "{name}", which starts as the same tensor as '
+                    "another buffer. Register a `.clone()` for each"
+                )
             self._found[key] = first, traced_node(value), vars(module) is vars(self._root)
 
     def remove(self) -> None:
@@ -91,9 +100,7 @@ def with_exact_assignments(program: ExportedProgram) -> ExportedProgram:
         else spec
         for spec, x in zip(signature.output_specs, outputs(graph), strict=True)
     ]
-    module = GraphModule(program.graph_module, graph)
-    module.meta.update(program.graph_module.meta)
-    return with_parts(program, module, signature)
+    return with_graph(program, graph, signature)
 
 
 def _refuse_inexact(
@@ -104,7 +111,11 @@ def _refuse_inexact(
 
     in_place = {owners[x] for n in owners if n not in assignments for x in written_arguments(n)}
     sources = {n.all_input_nodes[0]: n.all_input_nodes[-1] for n in assignments}
-    for node, (buffer, source) in zip(assignments, sources.items(), strict=True):
+    for node in assignments:
+        buffer, source = node.all_input_nodes[0], node.all_input_nodes[-1]
+        if sources[buffer] is not source:
+            problem = "the model assigns different values to two buffers that start as one tensor"
+            raise refusal(node, problem, "Register a `.clone()` for each")
         if not _fits(buffer, source):
             raise refusal(
                 node,

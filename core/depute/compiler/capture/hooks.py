@@ -125,7 +125,18 @@ class Capturing(contextlib.ExitStack):
 
 
 _NETWORKS = (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN)
+
+
+def _refuse_assigning_data(*_: Any) -> None:
+    raise RuntimeError(
+        "tracing would drop an assignment to `.data`. Assign to the variable, or use `copy_`"
+    )
+
+
+_DATA: Any = torch.Tensor.data
 _STAND_INS: dict[Any, Any] = {
+    _DATA.__get__: torch.Tensor.detach,
+    _DATA.__set__: _refuse_assigning_data,
     _torch.pack_padded_sequence: packed_sequences.pack,
     _torch.pad_packed_sequence: packed_sequences.pad,
     torch.Tensor.size: packed_sequences.size,

@@ -1,6 +1,7 @@
 """Converts ExportedPrograms to functional graphs in which weights and mutable state are marked."""
 
 import copy
+import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Container, Mapping
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
 
 from depute._torch import (
     OpOverload,
@@ -19,9 +20,10 @@ from depute._torch import (
     saved_guard_sources,
     schema_of,
     storage_id,
-    with_parts,
+    with_graph,
     without_noise,
 )
+from depute.compiler.capture.aliasing import written_memory
 from depute.compiler.capture.assignments import with_exact_assignments
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.capture.hooks import functionalizing
@@ -112,7 +114,7 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     guards = guards_of(shape_env) if is_dynamic else None
     try:
         with without_noise(), functionalizing(guards):
-            functional = _with_own_copies(program).run_decompositions({})
+            functional = _with_own_copies(_with_one_name_each(program)).run_decompositions({})
     except Exception as error:
         _refuse_overlap(weights_of(program))
         _refuse_literal_in_body(program.graph_module)
@@ -131,6 +133,31 @@ def _refuse_literal_in_body(module: torch.fx.GraphModule) -> None:
             raise refusal(node, problem, "Create the tensor outside, or register it as a buffer")
 
 
+def _with_one_name_each(program: ExportedProgram) -> ExportedProgram:
+    """Merge the inputs for a written tensor that has several names, as in a shared module.
+
+    PyTorch cannot remove in-place ops otherwise.
+    """
+    weights, specs = weights_of(program), program.graph_signature.input_specs
+    written = {node.name for node in written_memory(program.graph)}
+    names = defaultdict(list)
+    for spec in specs:
+        if type(weight := weights.get(spec.target or "")) is torch.Tensor:
+            names[identity(weight)].append(spec.arg.name)
+    groups = (group for group in names.values() if not written.isdisjoint(group))
+    if not (merged := {name: group[0] for group in groups for name in group[1:]}):
+        return program
+    graph = copy.deepcopy(program.graph)
+    nodes = {node.name: node for node in placeholders(graph)}
+    for name, kept in merged.items():
+        nodes[name].replace_all_uses_with(nodes[kept])
+        graph.erase_node(nodes[name])
+    inputs = [spec for spec in specs if spec.arg.name not in merged]
+    return with_graph(
+        program, graph, dataclasses.replace(program.graph_signature, input_specs=inputs)
+    )
+
+
 def _with_own_copies(program: ExportedProgram) -> ExportedProgram:
     """Clone the source of each `copy_`.
 
@@ -144,9 +171,7 @@ def _with_own_copies(program: ExportedProgram) -> ExportedProgram:
             with graph.inserting_before(node):
                 node.update_arg(1, clone := graph.call_function(aten.clone.default, (source,)))
             clone.meta = {**node.meta, "val": source.meta["val"]}
-    module = GraphModule(program.graph_module, graph)
-    module.meta.update(program.graph_module.meta)
-    return with_parts(program, module)
+    return with_graph(program, graph)
 
 
 def _refuse_overlap(weights: dict[str, Any]) -> None:

@@ -94,6 +94,12 @@ class Snapshot:
                     found[f"{path}.{key}"[1:]] = _mapping_of(holder), key, before.get(key)
         return found
 
+    def written_values(self) -> list[Tensor]:
+        """The `written` tensors, or for one that the model has replaced, its replacement."""
+        tables = ((table, old) for path, table, old in self._saved if path.endswith(_WEIGHT_TABLES))
+        current = {id(x): table.get(name) for table, old in tables for name, x in old}
+        return [current.get(id(tensor), tensor) for tensor, _ in self._written]
+
     def restore_buffers(self) -> None:
         """Restore the `written` tensors, but no other state."""
         for tensor, initial in self._written:

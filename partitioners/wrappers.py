@@ -100,13 +100,14 @@ class Restrict(Wrapper):
 class NoFallback(Partitioner):
     """Strict mode. As the last partitioner in a list, it raises an error if any op is left over.
 
-    Reshapes that cost nothing at run time are still allowed.
+    Reshapes that cost nothing at run time are still allowed. So are the few ops that depute adds to
+    bring an attention mask into fp16's range.
     """
 
     _allows_tuned = True
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
-        nodes = operators(exported_program.graph)
+        nodes = [x for x in operators(exported_program.graph) if "narrows_mask" not in x.meta]
         nodes = [node for node in nodes if not (self._allows_tuned and is_tuned(node))]
         left = [node for node in nodes if alias_offset(node) is None]
         if not left:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import depute
+from depute.partitioners import NoFallback
 from tests.backends.mediatek.support import quantize
 from tests.helpers.common import Fn, assert_whole, snr_db
 
@@ -72,8 +73,8 @@ def test_attention_with_large_scores_and_hidden_rows(hidden):
         return F.scaled_dot_product_attention(x, x, value, mask)
 
     x, value = torch.randn(2, 2, 16, 48)
-    program = depute.export(Fn(attend), (x, value, torch.zeros(16, 16)), partitioners=["mediatek"])
-    assert "aten.scaled_dot_product_attention.default" in program.report.partitions[-1].ops
+    strict = ["mediatek", NoFallback()]
+    program = depute.export(Fn(attend), (x, value, torch.zeros(16, 16)), partitioners=strict)
     module = depute.load(program.buffer)
     mask = torch.where(torch.ones(16, 16).tril(-1) > 0, 0, hidden)
     for inputs in ((x, value, mask), (x * 200, value, mask.triu(1))):

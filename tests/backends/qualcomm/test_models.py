@@ -41,12 +41,8 @@ def test_a_vision_model_in_int8(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("hidden", "on_cpu"),
-    # A mask that fp16 cannot hold is rescaled on the CPU, once for all the layers.
-    [(-10000, ""), (torch.finfo(torch.float32).min, "amax nan_to_num sub clamp eq")],
-)
-def test_minilms_encoder_with_16_bit_activations(hidden, on_cpu):
+@pytest.mark.parametrize("hidden", [-10000, torch.finfo(torch.float32).min])
+def test_minilms_encoder_with_16_bit_activations(hidden):
     from benchmarks.workloads import WORKLOADS
 
     bert = WORKLOADS["minilm"]()[0].model
@@ -57,7 +53,9 @@ def test_minilms_encoder_with_16_bit_activations(hidden, on_cpu):
         mask[..., 100:] = hidden
         return bert.embeddings(torch.randint(1000, 20000, (1, 128))), mask
 
-    assert_within_bound(encoder, inputs, "16a8w", runs=1, on_cpu=on_cpu.split())
+    # The mask is rescaled on the CPU, once for all the layers.
+    on_cpu = ["amax", "nan_to_num", "sub", "clamp", "eq"]
+    assert_within_bound(encoder, inputs, "16a8w", runs=1, on_cpu=on_cpu)
 
 
 def test_a_llama_block_with_4_bit_weights():

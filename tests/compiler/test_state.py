@@ -294,7 +294,7 @@ def test_an_exported_program_may_return_a_buffers_old_value():
 
 def test_two_buffers_that_become_one_tensor_and_are_written_in_place_are_refused():
     def forward(m, x):
-        m.a = m.b = m.a.add_(x) * 1
+        m.a = m.b = m.a.add_(x) + m.b
         return x + 1
 
     with pytest.raises(depute.ExportError, match="makes two buffers the same tensor"):
@@ -339,3 +339,25 @@ def test_an_assignment_that_a_copy_cannot_express_is_refused(update, message):
     model = Fn(lambda m, x: update(m, y := x * 1) or y + m.b, a=zeros, b=zeros)
     with pytest.raises(depute.ExportError, match=message):
         depute.export(model, (torch.zeros(2),))
+
+
+def test_a_buffer_that_is_never_read_or_never_changed_is_not_state():
+    def forward(m, x):
+        m.table, m.last = m.table.detach()[:], x * 2
+        return x + m.table
+
+    layer = Fn(forward, table=torch.ones(4), last=torch.zeros(2, 4))
+    examples = {"two": (torch.ones(2, 4),), "three": (torch.ones(3, 4),)}
+    program = depute.export(
+        dict.fromkeys(examples, nn.Sequential(layer)), examples, runtime="executorch"
+    )
+    assert depute.load(program.buffer).run(torch.ones(3, 4), method="three")[0].min() == 2
+
+
+def test_an_error_after_an_assignment_is_the_one_reported():
+    def forward(m, x):
+        m.a = m.a + x
+        return x.numpy()
+
+    with pytest.raises(depute.ExportError, match=r"(?s)numpy.*test_state.py"):
+        depute.export(Fn(forward, a=torch.zeros(2)), (torch.ones(2),))

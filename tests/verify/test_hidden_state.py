@@ -34,6 +34,12 @@ def delay(m, x):
     return m.kept.popleft()
 
 
+def delay_in_a_tensor(m, x):
+    line = torch.zeros(40, 3) if m.kept is None else m.kept
+    m.kept = torch.cat([line[1:], x])
+    return line[:1] + x
+
+
 def counts_in_a_tensor(m, x):
     m.count = m.count + 1
     return x * (1 + (m.count > 20))
@@ -60,6 +66,7 @@ def layer(forward):
         (growing_cache, X[:, :1]),
         (spikes, X),
         (delay, X),
+        (delay_in_a_tensor, X),
         (counts_in_a_tensor, X),
         (clears_a_buffer_rarely, X),
     ],
@@ -90,9 +97,14 @@ def test_a_cache_and_a_value_that_is_only_stored_are_allowed():
     def forward(m, x):
         m.kept = torch.ones_like(x).cumsum(-1) if m.kept is None else m.kept
         m.last = x.softmax(-1)
-        return m.last * m.kept
+        if not m.scale:
+            m.scale, m.mask = x.shape[-1] ** -0.5, x.clone().fill_(1).tril()
+            m.padded = x.new_zeros(1, 5)
+        m.padded[:, 1:-1] = x
+        return m.last * m.kept * m.scale + m.mask + m.padded[:, :3]
 
     model = layer(forward)
+    model.scale = 0.0
     assert_close(depute.load(depute.export(model, (X,)).buffer).run(-X), model(-X))
 
 

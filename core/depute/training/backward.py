@@ -47,7 +47,7 @@ class _Autograd(Interpreter):
         self.varying = dynamic_sizes(module.graph)
         self.seen: set[Any] = {None}
         self.current: Node
-        # The buffers and values of assignments. These wait, as gradients may need the old values.
+        # Assignments to buffers are applied after the backward pass, which may need the old values.
         self.assignments: list[Any] = []
 
     def run_node(self, node: Node) -> Any:

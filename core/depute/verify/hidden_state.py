@@ -18,16 +18,18 @@ from depute.compiler.capture.snapshot import Snapshot
 from depute.compiler.ir.interpreter import copies
 from depute.verify.failure import REMEDY, failure
 from depute.verify.tolerance import FP32, compare
-from depute.verify.trials import Trial, with_other_values
+from depute.verify.trials import Trial, is_placeholder, with_other_values
 
 # Runs a trial on the model, and returns its outputs. An optional second argument is a function,
 # which is shown the inputs before the model gets them.
 Call = Callable[..., list[Any]]
 
+_FILLS = (torch.ops.aten.fill_.Scalar, torch.ops.aten.zero_.default)
 _REPEATS = 4
-# The most calls that are made to push a value through a list or a deque that delays it.
+# A model may keep its last N inputs in a list or a deque, and read only the oldest. That takes N
+# calls to show, and this is the most that are made.
 _LONGEST_DELAY = 256
-# If a call changes a number in the model, the number is also advanced by this much.
+# If every call changes a number in the model, the number is also advanced by this much.
 # That exposes a counter that affects the result only rarely. The step is prime, so that it is not
 # a multiple of any likely period.
 _LEAP = 1_000_003
@@ -83,8 +85,12 @@ class _Probe:
                 for trial in self._trials:
                     self._call(Trial(trial.method, with_other_values(trial.inputs, seed)))
             self._repeat()
-        for holder, key, old in self._snapshot.changes().values():
-            if _is_counter(old) and _is_counter(new := holder.get(key)):
+        # A counter is a number that one more call changes again. Any other number may be a cache.
+        changes = self._snapshot.changes().values()
+        before = [(holder, key, holder.get(key)) for holder, key, _ in changes if key is not None]
+        self._repeat()
+        for holder, key, old in before:
+            if _is_number(old) and _is_number(new := holder.get(key)) and new != old:
                 holder[key] = new + _LEAP * (1 if new > old else -1)
         with contextlib.suppress(LookupError):  # the advanced number may be an index into a list
             self._repeat()
@@ -93,11 +99,13 @@ class _Probe:
             self._repeat_after_overwriting(sign)
 
     def _repeat_after_overwriting(self, sign: int) -> None:
-        """Overwrite what the model kept from its inputs. That matters only if it is read again."""
+        """Overwrite what the model kept from its inputs. If an answer changes, that is state."""
         self._snapshot.restore()
-        with _InputFlow() as flow:
+        with _InputFlow() as flow, contextlib.suppress(Exception):
             for trial in self._trials:
-                self._call(trial, flow.add)
+                inputs = trial.inputs
+                inputs = with_other_values(inputs) if is_placeholder(inputs) else inputs
+                self._call(Trial(trial.method, inputs), flow.add)
         self._snapshot.restore_buffers()
         kept = flow.survivors(apart_from=self._snapshot.written_values())
         changes = self._snapshot.changes().values()
@@ -106,7 +114,9 @@ class _Probe:
         originals = copies(kept)
         try:
             for x in kept:
-                x.copy_(sign * (x.abs() + 1) * 100 if x.is_floating_point() else x == 0)
+                other = sign * (x.abs() + 1) * 100 if x.is_floating_point() else x == 0
+                # In a tensor that is reused as scratch, a zero may be padding that must stay.
+                x.copy_(other * (x != 0) if x.untyped_storage() in flow.reused else other)
             for _ in range(min(max(delays, default=0) + 1, _LONGEST_DELAY) if kept else 0):
                 self._repeat()
         finally:
@@ -120,6 +130,8 @@ class _InputFlow(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self._dtypes: weakref.WeakKeyDictionary[Any, torch.dtype] = weakref.WeakKeyDictionary()
+        # The blocks that existed before an in-place op first wrote such values to them.
+        self.reused: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def add(self, values: Any) -> None:
         self._dtypes.update({x.untyped_storage(): x.dtype for x in _plain_tensors(values)})
@@ -128,7 +140,13 @@ class _InputFlow(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         reads_only_sizes = op.__name__.startswith("new_") or "_like" in op.__name__
         read = () if reads_only_sizes else _plain_tensors((args, kwargs))
-        if any(x.untyped_storage() in self._dtypes for x in read):
+        if op in _FILLS and read and result.nbytes == result.untyped_storage().nbytes():
+            self._dtypes.pop(result.untyped_storage(), None)
+        elif any(x.untyped_storage() in self._dtypes for x in read):
+            written = {x.untyped_storage() for x in _plain_tensors(result)}
+            self.reused |= {
+                m for x in read if (m := x.untyped_storage()) in written and m not in self._dtypes
+            }
             self.add(result)
         return result
 
@@ -139,7 +157,7 @@ class _InputFlow(TorchDispatchMode):
         return [torch.empty(0, dtype=dtype).set_(memory) for memory, dtype in self._dtypes.items()]
 
 
-def _is_counter(value: Any) -> bool:
+def _is_number(value: Any) -> bool:
     is_number = (
         type(value) is Tensor and value.dim() == 0 and value.dtype in (torch.int64, torch.float32)
     )

@@ -25,43 +25,62 @@ from depute.graph.sizes import expression, expressions
 aten = torch.ops.aten
 
 
+@dataclasses.dataclass
+class _Assignment:
+    old: Node | None
+    new: Node | None
+    is_roots: bool
+    # Whether another buffer holds the same tensor at the start.
+    is_shared: bool
+
+
 class AssignmentRecorder:
     """Replaces torch.export's recorder, which silently drops assignments in submodules."""
 
     def __init__(self, root: nn.Module) -> None:
         self._root = root
-        # For each assigned buffer: its first value's node, its last value's node, and whether it
-        # is the root module's. Tracing may wrap a module, so the key uses the module's dict.
-        self._found: dict[tuple[int, str], tuple[Node | None, Node | None, bool]] = {}
+        # Keyed by the id of the module's `__dict__`, which tracing's wrapper of a module shares.
+        self._found: dict[tuple[int, str], _Assignment] = {}
         held = (x for m in root.modules() for _, x in m.named_buffers("", False, False))
-        # How many attributes hold each buffer's tensor.
         self._holders = Counter(map(id, held))
         self._hook = nn.modules.module.register_module_buffer_registration_hook(self._record)
 
     def _record(self, module: nn.Module, name: str, value: Any) -> None:
-        key, old = (id(vars(module)), name), getattr(module, name, None)
-        if value is not old:
-            first = self._found[key][0] if key in self._found else traced_node(old)
-            if first and key not in self._found and self._holders[id(old)] > 1:
-                raise RuntimeError(
-                    f'the model assigns to the buffer "{name}", which starts as the same tensor as '
-                    "another buffer. Register a `.clone()` for each"
-                )
-            self._found[key] = first, traced_node(value), vars(module) is vars(self._root)
+        if value is not (old := getattr(module, name, None)):
+            is_roots, is_shared = vars(module) is vars(self._root), self._holders[id(old)] > 1
+            first = _Assignment(traced_node(old), None, is_roots, is_shared)
+            self._found.setdefault((id(vars(module)), name), first).new = traced_node(value)
 
     def remove(self) -> None:
-        """Stop recording, and append the assignments to the graph."""
+        """Stop recording, and append the assignments to the graph, unless tracing failed."""
         self._hook.remove()
-        for old, new, is_root in self._found.values():
-            # A submodule's buffer that starts as None or changes its shape is usually a cache. It
-            # is left out, and verification refuses the model if that changes an answer.
-            if old is None or new is None or not (is_root or _fits(old, new)):
-                continue
-            buffer = memory_owners(old.graph)[old]
-            if buffer.op == "placeholder":
-                with old.graph.inserting_before(old.graph.output_node()):
-                    node = old.graph.call_function(aten.copy_.default, (buffer, new))
-                node.meta = {"nn_module_stack": {}, **new.meta}
+        for found in self._found.values():
+            if found.old and found.new and found.old.graph.find_nodes(op="output"):
+                _append(found, found.old, found.new)
+
+
+def _append(found: _Assignment, old: Node, new: Node) -> None:
+    graph, owners = old.graph, memory_owners(old.graph)
+    buffer = owners[old]
+    # A submodule's buffer that starts as None or changes its shape is usually a cache. It is left
+    # out, and verification refuses the model if that changes an answer.
+    if buffer.op != "placeholder" or not (found.is_roots or _fits(old, new)):
+        return
+    if _view(old, owners) == _view(new, owners):
+        return
+    with graph.inserting_before(graph.output_node()):
+        node = graph.call_function(aten.copy_.default, (buffer, new))
+    node.meta = {"nn_module_stack": {}, **new.meta}
+    if found.is_shared:
+        problem = "the model assigns to a buffer that starts as the same tensor as another buffer"
+        raise refusal(node, problem, "Register a `.clone()` for each")
+
+
+def _view(x: Node, owners: dict[Node, Node]) -> tuple[object, ...]:
+    """A key that is equal for identical views of the same memory."""
+    value = x.meta["val"]
+    place = (expression(n) for n in (value.storage_offset(), *value.stride()))
+    return owners[x], value.dtype, expressions(value), *place
 
 
 def _fits(buffer: Node, value: Node) -> bool:
@@ -76,6 +95,17 @@ def is_assignment(node: Node) -> bool:
 
 def _assignments(graph: Graph) -> list[Node]:
     return list(filter(is_assignment, graph.nodes))
+
+
+def without_assignments(program: ExportedProgram, buffers: Container[str]) -> ExportedProgram:
+    """Remove the assignments to these buffers, which are named as the graph's inputs."""
+    if not any(node.all_input_nodes[0].name in buffers for node in _assignments(program.graph)):
+        return program
+    graph = copy.deepcopy(program.graph)
+    for node in _assignments(graph):
+        if node.all_input_nodes[0].name in buffers:
+            graph.erase_node(node)
+    return with_graph(program, graph)
 
 
 def with_exact_assignments(program: ExportedProgram) -> ExportedProgram:
@@ -106,9 +136,6 @@ def with_exact_assignments(program: ExportedProgram) -> ExportedProgram:
 def _refuse_inexact(
     assignments: list[Node], owners: dict[Node, Node], buffer_names: Container[str]
 ) -> None:
-    def place(x: Node) -> tuple[object, ...]:
-        return owners[x], expression(x.meta["val"].storage_offset()), expressions(x.meta["val"])
-
     in_place = {owners[x] for n in owners if n not in assignments for x in written_arguments(n)}
     sources = {n.all_input_nodes[0]: n.all_input_nodes[-1] for n in assignments}
     for node in assignments:
@@ -122,8 +149,12 @@ def _refuse_inexact(
                 "the model assigns a value of another dtype or shape to a buffer",
                 "Register the buffer with the dtype and the static shape of that value",
             )
-        # These buffers are one tensor after the call, so in the next a write would change them all.
-        joined = {other for other, value in sources.items() if place(value) == place(source)}
+        # These buffers are one tensor after the call, so a later write would change them all.
+        joined = {
+            other
+            for other, value in sources.items()
+            if _view(value, owners) == _view(source, owners)
+        }
         if owners[source].name in buffer_names and owners[source] not in sources:
             joined.add(owners[source])
         if len(joined) > 1 and not in_place.isdisjoint(map(owners.get, joined)):

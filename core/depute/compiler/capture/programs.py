@@ -24,7 +24,11 @@ from depute._torch import (
     without_noise,
 )
 from depute.compiler.capture.aliasing import written_memory
-from depute.compiler.capture.assignments import with_exact_assignments
+from depute.compiler.capture.assignments import (
+    is_assignment,
+    with_exact_assignments,
+    without_assignments,
+)
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.capture.hooks import functionalizing
 from depute.compiler.capture.input_layouts import required_dim_orders
@@ -196,6 +200,32 @@ def identity(tensor: torch.Tensor) -> tuple[Any, ...]:
     return place, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.dtype
 
 
+def _without_unread_state(programs: Mapping[str, ExportedProgram]) -> dict[str, ExportedProgram]:
+    """Remove the assignments to buffers that no method reads, so that they do not become state."""
+    keys: dict[Node, Any] = {}
+    for program in programs.values():
+        weights, specs = weights_of(program), program.graph_signature.input_specs
+        for node, spec in zip(placeholders(program.graph), specs, strict=True):
+            if spec.kind == InputKind.BUFFER:
+                weight = weights[spec.target or ""]
+                keys[node] = (
+                    storage_id(weight)
+                    if type(weight) is torch.Tensor and weight.layout == torch.strided
+                    else node
+                )
+    read = {
+        key
+        for node, key in keys.items()
+        if not all(is_assignment(user) and user.args[0] is node for user in node.users)
+    }
+    return {
+        name: without_assignments(
+            program, {x.name for x in placeholders(program.graph) if keys.get(x) not in read}
+        )
+        for name, program in programs.items()
+    }
+
+
 def _find_state(programs: Mapping[str, ExportedProgram]) -> dict[tuple[Any, ...], State]:
     """The buffers that any method writes."""
     states: dict[tuple[Any, ...], State] = {}
@@ -225,7 +255,7 @@ def _check_frozen_buffers(programs: Mapping[str, ExportedProgram], written: Cont
 
 def methods_of(programs: Mapping[str, ExportedProgram]) -> dict[str, Method]:
     """Convert programs to functional graphs, and mark weights, state and debug handles in them."""
-    functional = {name: functionalize(program) for name, program in programs.items()}
+    functional = {name: functionalize(x) for name, x in _without_unread_state(programs).items()}
     states = _find_state(functional)
     _check_frozen_buffers(programs, states)
     handles = itertools.count(1)

@@ -207,3 +207,34 @@ def test_a_size_of_one_is_taken_unless_ruled_out_and_is_checked():
     program = assert_runs(model, *rows(3, 2), dynamic_shapes=(({0: Dim("n", min=2, max=4)},),))
     with pytest.raises(depute.InputError, match=r"float32\[2..4, 6\]"):
         depute.load(program.buffer).run(torch.randn(1, 6))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.mean(0) if x.numel() else x.new_zeros(3), lambda x: x.sum(0) / max(x.shape[0], 1)],
+)
+@pytest.mark.parametrize("quantized", [False, True])
+def test_a_size_of_zero_is_refused_if_tracing_lost_its_special_case(function, quantized):
+    model = Fn(lambda m, x: m.layer(function(x)), layer=nn.Linear(3, 3))
+    example, shapes = (torch.randn(4, 3),), [({0: torch.export.Dim("n", max=8)},)]
+    if quantized:
+        model = depute.quantize(
+            model, example, dynamic_shapes=shapes, quantizer="xnnpack:int8-dynamic"
+        )
+    module = depute.load(
+        depute.export(model, example, dynamic_shapes=None if quantized else shapes).buffer
+    )
+    assert module.meta().inputs[0].min_shape == (1, 3)
+    with pytest.raises(depute.InputError, match=r"float32\[1..8, 3\]"):
+        module.run(torch.zeros(0, 3))
+
+
+def test_a_batch_of_one_is_tried_with_the_examples_other_sizes():
+    def forward(x):
+        y = x - x.mean(1, keepdim=True)
+        y = y - y.mean(2, keepdim=True)
+        return y if x.shape[0] == 1 else y - y.mean(0)
+
+    shapes = [({dim: torch.export.Dim(f"n{dim}", max=8) for dim in range(3)},)]
+    with pytest.raises(depute.AccuracyError, match=r"float32\[1, 4, 5\]"):
+        depute.export(Fn(forward), (torch.randn(3, 4, 5),), dynamic_shapes=shapes)

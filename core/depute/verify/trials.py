@@ -19,7 +19,7 @@ from depute.graph.sizes import expression, expressions, linear_in
 
 _OFFSETS = (1, -1, 2, -2, 4, -4, 8, -8, 16, -16, 32, -32)
 _MOST_TRIES = 400
-_MOST_WITH_SIZE_ONE = 3
+_MOST_WITH_SIZE_ONE = 5
 
 
 class Kind(enum.Enum):
@@ -131,6 +131,10 @@ def other_sizes(method: Method, example: list[Any], ones: bool = False) -> Itera
         options = [[1, n] if 1 in rules.range_of(symbol) else [n] for symbol, n in now.items()]
     # Moving all sizes by the same offset keeps most relations between them, so that is tried first.
     mixtures = itertools.chain(zip(*options, strict=False), itertools.product(*options))
+    if ones:
+        # After all sizes at 1, try each size at 1 alone, such as a batch of one ordinary image.
+        alone = (tuple(x[0] if x is one else x[-1] for x in options) for one in options)
+        mixtures = itertools.chain([tuple(x[0] for x in options)], alone, mixtures)
     if listed := next((own.spec.sizes for own in delegates_of(method.graph) if own.spec.sizes), ()):
         cases = (tuple(case.get(str(symbol), n) for symbol, n in now.items()) for case in listed)
         mixtures = itertools.chain(case for case in cases if (1 in case) == ones)

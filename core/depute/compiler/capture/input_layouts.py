@@ -44,13 +44,18 @@ def required_dim_orders(
     return meta["required_dim_orders"]
 
 
+def example_inputs(program: ExportedProgram) -> tuple[list[Any], Any]:
+    """The flattened example in the order of the graph's inputs, and the spec of (args, kwargs)."""
+    args, kwargs = program.example_inputs
+    kwargs = {key: kwargs.get(key) for key in program.call_spec.in_spec.child(1).context}
+    return pytree.tree_flatten((tuple(args), kwargs))
+
+
 def _probe(
     program: ExportedProgram, model: nn.Module | None, in_a_body: bool
 ) -> Iterator[tuple[int, list[int]]]:
     model = program.module() if model is None else model
-    args, kwargs = program.example_inputs
-    kwargs = {key: kwargs[key] for key in program.call_spec.in_spec.child(1).context}
-    example, spec = pytree.tree_flatten((args, kwargs))
+    example, spec = example_inputs(program)
 
     def outcome(changed: dict[int, Tensor]) -> list[Any] | None:
         """The outputs, and the inputs after the run. None if the model refuses these strides."""
@@ -69,7 +74,7 @@ def _probe(
         if not isinstance(x, Tensor) or x.numel() < 2:
             continue
         outcomes = filter(None, (outcome({index: other}) for other in _other_layouts(_copy(x))))
-        same = (len(got) == len(expected) and all(map(_agree, got, expected)) for got in outcomes)
+        same = (len(got) == len(expected) and all(map(agree, got, expected)) for got in outcomes)
         if not in_a_body and all(same):
             continue
         order = sorted(range(x.dim()), key=lambda dim: -x.stride(dim))
@@ -108,9 +113,11 @@ def _other_layouts(x: Tensor) -> Iterator[Tensor]:
         yield torch.empty_permuted(x.shape, order, dtype=x.dtype).copy_(x)
 
 
-def _agree(got: Tensor, expected: Tensor) -> bool:
+def agree(got: Tensor, expected: Tensor) -> bool:
     """Whether two results differ only by rounding, as sums in another order do."""
-    if got.shape != expected.shape or not got.numel() or not got.is_floating_point():
+    if (got.shape, got.dtype) != (expected.shape, expected.dtype):
+        return False
+    if not got.numel() or not got.is_floating_point():
         return torch.equal(got, expected)
     scale = float(expected.nan_to_num(0, 0, 0).abs().max())
     tolerance = scale * torch.finfo(got.dtype).eps ** 0.5

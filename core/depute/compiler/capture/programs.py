@@ -16,7 +16,6 @@ from depute._torch import (
     OpOverload,
     has_autocast_rule,
     is_composite,
-    pytree,
     saved_guard_sources,
     schema_of,
     storage_id,
@@ -30,8 +29,9 @@ from depute.compiler.capture.assignments import (
     without_assignments,
 )
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
+from depute.compiler.capture.empty_inputs import NONEMPTY_DIMS
 from depute.compiler.capture.hooks import functionalizing
-from depute.compiler.capture.input_layouts import required_dim_orders
+from depute.compiler.capture.input_layouts import example_inputs, required_dim_orders
 from depute.compiler.capture.nested_graphs import nested_graphs
 from depute.compiler.diagnostics import refusal
 from depute.compiler.ir.method import Method, OwnProgram, import_graph
@@ -276,14 +276,6 @@ def methods_of(programs: Mapping[str, ExportedProgram]) -> dict[str, Method]:
     return methods
 
 
-def _flat_example(program: ExportedProgram) -> list[Any] | None:
-    if not program.example_inputs:
-        return None
-    args, kwargs = program.example_inputs
-    order = program.call_spec.in_spec.child(1).context
-    return list(pytree.tree_leaves((args, [kwargs.get(key) for key in order])))
-
-
 def method_of(graph: Graph, program: ExportedProgram) -> Method:
     """Wrap a graph made from `program` as a Method with the program's signature and ranges."""
     return Method(
@@ -293,7 +285,7 @@ def method_of(graph: Graph, program: ExportedProgram) -> Method:
         _argument_names(program),
         _ranges(program, fake_mode_of(graph).shape_env),
         saved_guard_sources(program),
-        _flat_example(program),
+        example_inputs(program)[0] if program.example_inputs else None,
         required_dim_orders(program),
     )
 
@@ -307,7 +299,11 @@ def _ranges(program: ExportedProgram, shape_env: Any) -> dict[Any, Any]:
         named = any(source.name in shape_env.source_name_to_debug_name for source in sources)
         if ranges[symbol].lower == 2 and not named and guards_of(shape_env).span(symbol)[0] < 2:
             ranges[symbol] = type(ranges[symbol])(1, ranges[symbol].upper)
-    for symbol in _assumed_nonempty(program.graph) & ranges.keys():
+    specs = zip(placeholders(program.graph), program.graph_signature.input_specs, strict=True)
+    inputs = [node.meta.get("val") for node, spec in specs if spec.kind == InputKind.USER_INPUT]
+    places = program.graph_module.meta.get(NONEMPTY_DIMS, ())
+    nonempty = {expressions(inputs[index])[dim] for index, dim in places}
+    for symbol in (nonempty | _assumed_nonempty(program.graph)) & ranges.keys():
         if ranges[symbol].lower == 0:
             ranges[symbol] = type(ranges[symbol])(1, ranges[symbol].upper)
     return ranges

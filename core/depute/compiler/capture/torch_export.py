@@ -9,6 +9,7 @@ from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
 from depute._torch import pytree, without_partial_graph
 from depute.compiler.capture.declared_shapes import violation
+from depute.compiler.capture.empty_inputs import NONEMPTY_DIMS, dims_wrong_when_empty
 from depute.compiler.capture.hooks import Capturing
 from depute.compiler.capture.inherited_guards import inherit_guards, inherited_shapes, rules_of
 from depute.compiler.capture.input_layouts import required_dim_orders
@@ -76,6 +77,11 @@ def trace(
     written = capturing.skipped_copies.written(program.graph)
     is_at_risk = capturing.read_strides or bool(written)
     required_dim_orders(program, model, made_from, is_at_risk, capturing.body_read_strides)
+    program.graph_module.meta[NONEMPTY_DIMS] = (
+        list(dims_wrong_when_empty(program, model))
+        if made_from is None
+        else made_from.graph_module.meta.get(NONEMPTY_DIMS, [])
+    )
     return program
 
 

@@ -1,0 +1,84 @@
+"""Finds the dynamic dims for which the captured graph is wrong at a size of 0.
+
+A `Dim` allows 0 by default, but tracing assumes that sizes are positive. It therefore drops a
+branch such as `if len(boxes) == 0`, and turns `max(count, 1)` into `count`. The runtime refuses a
+size of 0 for the dims that are found here.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+
+from depute._torch import pytree
+from depute.compiler.capture.aliasing import written_memory
+from depute.compiler.capture.input_layouts import agree, example_inputs
+from depute.compiler.capture.snapshot import preserved
+from depute.graph.nodes import placeholders
+from depute.graph.sizes import expressions
+
+# Under this key, a graph module's `meta` lists such dims, each as (input index, dim).
+NONEMPTY_DIMS = "nonempty_dims"
+
+
+def dims_wrong_when_empty(program: ExportedProgram, model: nn.Module) -> Iterator[tuple[int, int]]:
+    """Compare the graph with the model, with each dynamic size at 0 in turn."""
+    nodes = dict(zip(placeholders(program.graph), program.graph_signature.input_specs, strict=True))
+    fakes = [x.meta["val"] for x, spec in nodes.items() if spec.kind == InputKind.USER_INPUT]
+    shapes = [expressions(x) if isinstance(x, Tensor) else () for x in fakes]
+    for symbol, allowed in program.range_constraints.items():
+        places = [
+            (i, d) for i, shape in enumerate(shapes) for d, n in enumerate(shape) if n == symbol
+        ]
+        if allowed.lower > 0 or not places or not symbol.is_Symbol:
+            continue
+        inputs, nesting = example_inputs(program)
+        for index, shape in enumerate(shapes):
+            for dim, size in enumerate(shape):
+                if not isinstance(size, int) and size.free_symbols == {symbol}:
+                    inputs[index] = inputs[index].narrow(dim, 0, max(int(size.subs(symbol, 0)), 0))
+        if _differs(program, model, inputs, nesting):
+            yield from places
+
+
+def _differs(program: ExportedProgram, model: nn.Module, inputs: list[Any], nesting: Any) -> bool:
+    weights, specs = (
+        {**program.constants, **program.state_dict},
+        program.graph_signature.input_specs,
+    )
+    changed = {node.name for node in written_memory(program.graph)}
+    written = [weights[s.target] for s in specs if s.arg.name in changed and s.target in weights]
+
+    def run(function: Any) -> list[Any]:
+        given = pytree.tree_map_only(Tensor, lambda x: x.detach().clone(), inputs)
+        saved = [(x, x.detach().clone()) for x in written]
+        with preserved([model], saved), torch.no_grad(), torch.random.fork_rng([]):
+            results = pytree.tree_leaves(function(given))
+            return [x.clone() if isinstance(x, Tensor) else x for x in results]
+
+    def graph(given: list[Any]) -> Any:
+        rest = iter(given)
+        values = (
+            next(rest) if s.kind == InputKind.USER_INPUT else weights[s.target or ""] for s in specs
+        )
+        return program.graph_module(*values)
+
+    def eager(given: list[Any]) -> Any:
+        args, kwargs = pytree.tree_unflatten(given, nesting)
+        return model(*args, **kwargs)
+
+    try:
+        expected = run(eager)
+    except Exception:
+        return False  # The model has no answer to compare with.
+    try:
+        got = run(graph)
+    except Exception:
+        return True
+    pairs = zip(got, expected, strict=False)
+    return len(got) != len(expected) or not all(
+        agree(a, b) if isinstance(a, Tensor) and isinstance(b, Tensor) else a == b for a, b in pairs
+    )

@@ -204,7 +204,10 @@ def test_a_model_that_slices_its_own_mask_by_the_number_of_keys():
         **sizes, attention_types=[[["global", "local"], 1]], initializer_range=0.2
     )
     model = hf.AutoModelForCausalLM.from_config(config).eval()
-    assert generated(llm.export(model, context=64, chunk=7)) == tiny.greedy(model, PROMPT, 20)
+    program = llm.export(model, context=64, chunk=7)
+    assert generated(program) == tiny.greedy(model, PROMPT, 20)
+    first = depute.load(program.buffer)(torch.tensor([[5]]), torch.arange(1))
+    assert snr_db(torch.tensor(first), tiny.scores(model, [5])) > 80
 
 
 def test_sparse_attention_is_refused_for_a_context_past_its_top_k():

@@ -112,9 +112,11 @@ class Run:
     @functools.cached_property
     def length(self) -> Any:
         """The number of positions in use, as a data-dependent symbolic size."""
-        length = (self.positions[-1] + 1).item()
-        check(length >= 1)
-        check(length >= self.positions.shape[0])
+        # As a sum, tracing knows that it is at least the number of new tokens.
+        start = self.positions[0].item()
+        check(start >= 0)
+        check(start < self.state.context)
+        length = start + self.positions.shape[0]
         check(length <= self.state.context)
         return length
 

@@ -188,12 +188,12 @@ def _mask_inputs(graph: Graph) -> list[Node]:
     """Return the float inputs that are attention masks, and so may hold a value such as -1e9."""
     attentions = (x for x in operators(graph) if name_of(x) == "scaled_dot_product_attention")
     used, masks = {arguments(x)["attn_mask"] for x in attentions} - {None}, Masks(graph)
-    return [
-        node
-        for node in filter(is_fp32, user_inputs(graph) if used else ())
-        if all(masks.accepts(user, node) for user in node.users)
-        and not used.isdisjoint(_wide_values(graph, [node]))
-    ]
+    sources = set(used)
+    for node in reversed(graph.nodes):
+        if node in sources:
+            sources.update(x for x in node.all_input_nodes if _passes_on(node, x))
+    inputs = filter(is_fp32, sources.intersection(user_inputs(graph)))
+    return [node for node in inputs if all(masks.accepts(user, node) for user in node.users)]
 
 
 def mark(nodes: Iterable[Node], reason: str) -> None:

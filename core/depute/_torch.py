@@ -118,6 +118,16 @@ def recurrent_weights(network: torch.nn.RNNBase) -> list[torch.Tensor]:
     return list(network._flat_weights)
 
 
+def assume(condition: Any) -> None:
+    """Tell tracing that a condition on sizes always holds, without adding a check for it.
+
+    `check` would also derive bounds from it, which are wrong when a dynamic size is 1.
+    """
+    if isinstance(condition, torch.SymBool):
+        env = condition.node.shape_env
+        env.axioms.update(env.get_implications(env.simplify(condition.node.expr)))
+
+
 def traced_node(value: Any) -> Node | None:
     """The node that gives this tensor in the graph that is being traced, if there is one."""
     mode = proxy_tensor.get_proxy_mode()

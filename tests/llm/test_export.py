@@ -206,8 +206,10 @@ def test_a_model_that_slices_its_own_mask_by_the_number_of_keys():
     model = hf.AutoModelForCausalLM.from_config(config).eval()
     program = llm.export(model, context=64, chunk=7)
     assert generated(program) == tiny.greedy(model, PROMPT, 20)
-    first = depute.load(program.buffer)(torch.tensor([[5]]), torch.arange(1))
-    assert snr_db(torch.tensor(first), tiny.scores(model, [5])) > 80
+    module, text = depute.load(program.buffer), list(range(3, 67))
+    for end in range(1, 65):
+        logits = module(torch.tensor([text[end - 1 : end]]), torch.tensor([end - 1]))
+        assert snr_db(torch.tensor(logits), tiny.scores(model, text[:end])) > 80
 
 
 def test_sparse_attention_is_refused_for_a_context_past_its_top_k():

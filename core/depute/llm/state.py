@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from depute._torch import check
+from depute._torch import assume, check
 
 
 class KvBuffer(nn.Module):
@@ -112,12 +112,10 @@ class Run:
     @functools.cached_property
     def length(self) -> Any:
         """The number of positions in use, as a data-dependent symbolic size."""
-        # As a sum, tracing knows that it is at least the number of new tokens.
-        start = self.positions[0].item()
-        check(start >= 0)
-        check(start < self.state.context)
-        length = start + self.positions.shape[0]
+        length = (self.positions[-1] + 1).item()
+        check(length >= 1)
         check(length <= self.state.context)
+        assume(length >= self.positions.shape[0])
         return length
 
     def rows_read(self, window: int | None, skips_masked: bool) -> Any:

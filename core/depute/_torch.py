@@ -9,6 +9,7 @@ import copy
 import functools
 import logging
 import re
+import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
@@ -334,16 +335,34 @@ def around_function_table(wrapper: Wrapper) -> Patch:
 
 @contextlib.contextmanager
 def around_autograd_functions(wrapper: Wrapper) -> Iterator[None]:
-    """Wrap `apply` of every autograd.Function. The wrapper's original is bound to the subclass.
+    """Call `wrapper(kind, *args)` in place of an autograd.Function's `forward`, on this thread.
 
-    A model may hold `Function.apply` itself, so this patches the base class that `apply` calls.
+    If it returns NotImplemented, `forward` runs. `apply` itself cannot be patched, since it is
+    native and a model may hold it. But `apply` makes a context object just before it looks up
+    `forward`, so that object's constructor swaps `forward` for one call.
     """
-    base: Any = torch.autograd.function._SingleLevelFunction
-    base.apply = classmethod(lambda kind, *a, **k: wrapper(super(base, kind).apply, *a, **k))
+    context: Any = torch.autograd.function.BackwardCFunction
+    thread = threading.get_ident()
+
+    def construct(ctx: Any) -> None:
+        kind = ctx._forward_cls
+        own, original = vars(kind).get("forward"), kind.forward
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            del kind.forward
+            if own is not None:
+                kind.forward = own
+            result = wrapper(kind, *(x for x in args if x is not ctx), **kwargs)
+            return original(*args, **kwargs) if result is NotImplemented else result
+
+        if threading.get_ident() == thread:
+            kind.forward = staticmethod(forward)
+
+    context.__init__ = construct
     try:
         yield
     finally:
-        del base.apply
+        del context.__init__
 
 
 def around_is_contiguous_in_bodies(wrapper: Wrapper) -> Patch:

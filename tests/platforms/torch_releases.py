@@ -7,6 +7,7 @@ import sys
 from tests import ROOT
 
 EXPORT_TESTS = ("tests/compiler", "tests/graph", "tests/verify", "tests/quantizers")
+EXPORT_TESTS += ("tests/training/test_custom_backward.py",)
 
 
 def with_torch(version, *others):

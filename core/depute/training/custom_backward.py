@@ -17,6 +17,8 @@ from depute._torch import around_autograd_functions, is_fake, pytree
 _SYMBOLIC = (torch.SymInt, torch.SymFloat)
 # The recorded calls, each with its function's name. A node holds its call's index in this list.
 _calls: list[tuple[str, Callable[[list[Tensor], list[Any]], list[Tensor]]]] = []
+# The recorded functions that are running now. Calls within them are not recorded.
+_running: list[Any] = []
 
 _library = torch.library.Library("depute", "FRAGMENT")
 _library.define("autograd_function(int call, Tensor[] tensors, Scalar[] numbers) -> Tensor[]")
@@ -43,22 +45,26 @@ def function_name(node: Node) -> str | None:
     return None if index is None else _calls[index][0]
 
 
-def _record(apply: Any, *args: Any, **kwargs: Any) -> Any:
+def _record(kind: Any, *args: Any, **kwargs: Any) -> Any:
     given, nesting = pytree.tree_flatten((args, kwargs))
     tensors = [x for x in given if isinstance(x, Tensor)]
     # PyTorch's own functions, such as those behind checkpointing, have the ordinary gradient.
-    if not any(map(is_fake, tensors)) or apply.__self__.__module__.startswith("torch."):
-        return apply(*args, **kwargs)
+    if _running or not any(map(is_fake, tensors)) or kind.__module__.startswith("torch."):
+        return NotImplemented
     returned = None
 
     def call(tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
         nonlocal returned
         leaves = _replaced(_replaced(given, Tensor, tensors), _SYMBOLIC, numbers)
         args, kwargs = pytree.tree_unflatten(leaves, nesting)
-        returned = apply(*args, **kwargs)
+        _running.append(kind)
+        try:
+            returned = kind.apply(*args, **kwargs)
+        finally:
+            _running.pop()
         return [x for x in pytree.tree_leaves(returned) if isinstance(x, Tensor)]
 
-    _calls.append((apply.__self__.__name__, call))
+    _calls.append((kind.__name__, call))
     results = _OP(len(_calls) - 1, tensors, [x for x in given if isinstance(x, _SYMBOLIC)])
     leaves, result_nesting = pytree.tree_flatten(returned)
     return pytree.tree_unflatten(_replaced(leaves, Tensor, results), result_nesting)

@@ -369,7 +369,11 @@ def around_is_contiguous_in_bodies(wrapper: Wrapper) -> Patch:
     """Wrap Dynamo's `is_contiguous`. Dynamo traces the bodies of branches and loops."""
     from torch._dynamo.variables import TensorVariable
 
-    return _wrapped(TensorVariable, "method_is_contiguous", wrapper)
+    def call_method(original: Any, tensor: Any, tx: Any, name: str, *args: Any, **kw: Any) -> Any:
+        method = functools.partial(wrapper, original) if name == "is_contiguous" else original
+        return method(tensor, tx, name, *args, **kw)
+
+    return _wrapped(TensorVariable, "call_method", call_method)
 
 
 def around_forward(kind: type, wrapper: Wrapper) -> Patch:

@@ -1,7 +1,6 @@
 """Run a .pte file, without PyTorch."""
 
 import argparse
-import copy
 import statistics
 import sys
 import time
@@ -172,7 +171,7 @@ def run(arguments: argparse.Namespace) -> int:
         times.append(1e3 * (time.perf_counter() - start))
         if len(times) == 1:
             # Show the first run's outputs, since a run may change the inputs or the model's state.
-            outputs = copy.deepcopy(results)
+            outputs = results
     best = _top_labels(arguments.labels, outputs) if arguments.labels else []
     if arguments.output:
         _save(Path(arguments.output), outputs)

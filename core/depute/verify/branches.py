@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Interpreter
 
 from depute._torch import pytree
 from depute.compiler.capture.nested_graphs import nested_graphs
-from depute.compiler.capture.programs import weights_of
+from depute.compiler.capture.program_inputs import weights_of
 from depute.compiler.capture.snapshot import preserved
 from depute.compiler.capture.torch_export import trace
 from depute.compiler.ir.interpreter import copies

@@ -14,7 +14,8 @@ from torch.overrides import TorchFunctionMode
 
 from depute._torch import is_fake, pytree
 from depute.compiler.capture.assignments import with_exact_assignments
-from depute.compiler.capture.programs import identity, weights_of
+from depute.compiler.capture.program_inputs import weights_of
+from depute.compiler.capture.programs import identity
 from depute.compiler.capture.snapshot import Snapshot, preserved
 from depute.compiler.diagnostics import show
 from depute.compiler.ir.interpreter import copies

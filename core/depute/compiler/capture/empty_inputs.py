@@ -15,9 +15,10 @@ from torch.export.graph_signature import InputKind
 
 from depute._torch import pytree
 from depute.compiler.capture.aliasing import written_memory
-from depute.compiler.capture.input_layouts import agree, example_inputs
+from depute.compiler.capture.input_layouts import agree
+from depute.compiler.capture.program_inputs import example_inputs, fake_inputs, weights_of
 from depute.compiler.capture.snapshot import preserved
-from depute.graph.nodes import placeholders
+from depute.compiler.ir.interpreter import copies
 from depute.graph.sizes import expressions
 
 # Under this key, a graph module's `meta` lists such dims, each as (input index, dim).
@@ -26,9 +27,7 @@ NONEMPTY_DIMS = "nonempty_dims"
 
 def dims_wrong_when_empty(program: ExportedProgram, model: nn.Module) -> Iterator[tuple[int, int]]:
     """Compare the graph with the model, with each dynamic size at 0 in turn."""
-    nodes = dict(zip(placeholders(program.graph), program.graph_signature.input_specs, strict=True))
-    fakes = [x.meta["val"] for x, spec in nodes.items() if spec.kind == InputKind.USER_INPUT]
-    shapes = [expressions(x) if isinstance(x, Tensor) else () for x in fakes]
+    shapes = [expressions(x) if isinstance(x, Tensor) else () for x in fake_inputs(program)]
     for symbol, allowed in program.range_constraints.items():
         places = [
             (i, d) for i, shape in enumerate(shapes) for d, n in enumerate(shape) if n == symbol
@@ -45,19 +44,14 @@ def dims_wrong_when_empty(program: ExportedProgram, model: nn.Module) -> Iterato
 
 
 def _differs(program: ExportedProgram, model: nn.Module, inputs: list[Any], nesting: Any) -> bool:
-    weights, specs = (
-        {**program.constants, **program.state_dict},
-        program.graph_signature.input_specs,
-    )
+    weights, specs = weights_of(program), program.graph_signature.input_specs
     changed = {node.name for node in written_memory(program.graph)}
     written = [weights[s.target] for s in specs if s.arg.name in changed and s.target in weights]
 
     def run(function: Any) -> list[Any]:
-        given = pytree.tree_map_only(Tensor, lambda x: x.detach().clone(), inputs)
-        saved = [(x, x.detach().clone()) for x in written]
+        saved = list(zip(written, copies(written), strict=True))
         with preserved([model], saved), torch.no_grad(), torch.random.fork_rng([]):
-            results = pytree.tree_leaves(function(given))
-            return [x.clone() if isinstance(x, Tensor) else x for x in results]
+            return copies(pytree.tree_leaves(function(copies(inputs))))
 
     def graph(given: list[Any]) -> Any:
         rest = iter(given)

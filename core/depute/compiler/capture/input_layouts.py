@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from torch.func import functional_call
 
 from depute._torch import pytree
+from depute.compiler.capture.program_inputs import example_inputs
 from depute.compiler.capture.snapshot import preserved
 from depute.compiler.capture.stride_use import body_depends_on_strides, depends_on_strides
 from depute.errors import ExportError
@@ -42,13 +43,6 @@ def required_dim_orders(
         found = _probe(program, model, in_a_body) if is_at_risk and program.example_inputs else ()
         meta["required_dim_orders"] = dict(found)
     return meta["required_dim_orders"]
-
-
-def example_inputs(program: ExportedProgram) -> tuple[list[Any], Any]:
-    """The flattened example in the order of the graph's inputs, and the spec of (args, kwargs)."""
-    args, kwargs = program.example_inputs
-    kwargs = {key: kwargs.get(key) for key in program.call_spec.in_spec.child(1).context}
-    return pytree.tree_flatten((tuple(args), kwargs))
 
 
 def _probe(

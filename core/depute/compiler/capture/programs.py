@@ -31,8 +31,9 @@ from depute.compiler.capture.assignments import (
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
 from depute.compiler.capture.empty_inputs import NONEMPTY_DIMS
 from depute.compiler.capture.hooks import functionalizing
-from depute.compiler.capture.input_layouts import example_inputs, required_dim_orders
+from depute.compiler.capture.input_layouts import required_dim_orders
 from depute.compiler.capture.nested_graphs import nested_graphs
+from depute.compiler.capture.program_inputs import example_inputs, fake_inputs, weights_of
 from depute.compiler.diagnostics import refusal
 from depute.compiler.ir.method import Method, OwnProgram, import_graph
 from depute.errors import ExportError
@@ -57,10 +58,6 @@ FROZEN_BUFFERS = "frozen_buffers"
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _PURE = ("aten", "quantized_decomposed", "torchao")
 _STATE_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
-
-
-def weights_of(program: ExportedProgram) -> dict[str, Any]:
-    return {**program.constants, **program.state_dict}
 
 
 def _is_functional(node: Node) -> bool:
@@ -299,8 +296,7 @@ def _ranges(program: ExportedProgram, shape_env: Any) -> dict[Any, Any]:
         named = any(source.name in shape_env.source_name_to_debug_name for source in sources)
         if ranges[symbol].lower == 2 and not named and guards_of(shape_env).span(symbol)[0] < 2:
             ranges[symbol] = type(ranges[symbol])(1, ranges[symbol].upper)
-    specs = zip(placeholders(program.graph), program.graph_signature.input_specs, strict=True)
-    inputs = [node.meta.get("val") for node, spec in specs if spec.kind == InputKind.USER_INPUT]
+    inputs = fake_inputs(program)
     places = program.graph_module.meta.get(NONEMPTY_DIMS, ())
     nonempty = {expressions(inputs[index])[dim] for index, dim in places}
     for symbol in (nonempty | _assumed_nonempty(program.graph)) & ranges.keys():

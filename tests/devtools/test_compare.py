@@ -160,3 +160,56 @@ def test_mistakes():
         depute.compare(model, program, inputs, method="other")
     with pytest.raises(depute.InputError, match="8, 8, 8"):
         depute.compare(model, program, torch.ones(2))
+
+
+def is_exported():
+    return torch.compiler.is_exporting()
+
+
+def test_a_mask_does_not_hide_other_differences():
+    model = Fn(lambda x: (x * (-3 if is_exported() else 1)).masked_fill(x > 2.5, -1e9))
+    x = torch.arange(4.0)
+    found = depute.compare(model, depute.export(model, x, check=False), x.numpy())
+    assert "is not the model" in found.first.problem and found.output_snr_db[0] < 0
+
+
+def test_wrong_writes_are_found():
+    def writes_buffer(self, x):
+        self.total.add_(x * (2 if is_exported() else 1))
+        return x.sin()
+
+    def writes_input(x):
+        x.add_(2 if is_exported() else 1)
+        return torch.ones(2)
+
+    x = torch.ones(2)
+    for model in (Fn(writes_buffer, total=torch.zeros(2)), Fn(writes_input)):
+        found = depute.compare(model, depute.export(model, x, check=False), x)
+        assert "is not the model" in found.first.problem
+
+
+def test_a_model_that_has_run_since_export_starts_from_the_initial_state():
+    model, x = Fn(lambda self, x: self.total.add_(x) * 2, total=torch.zeros(2)), torch.ones(2)
+    program = depute.export(model, x)
+    model(x)
+    assert depute.compare(model, program, x).first is None
+    assert model.total.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("partitioners", [[], ["xnnpack"]])
+def test_only_a_nan_that_reaches_an_output_is_blamed(partitioners):
+    model = Fn(lambda x: (torch.where(x > 0, x.log(), 0) - 1).sqrt() * 2)
+    x = torch.tensor([-1.0, 9])
+    found = depute.compare(model, depute.export(model, x, partitioners=partitioners), x)
+    assert found.first.op == "aten.sqrt.default"
+
+
+def test_a_quantized_program_against_another_model():
+    model, x = torch.nn.Linear(8, 8), torch.randn(2, 8)
+    program = depute.export(depute.quantize(model, (x,), quantizer="xnnpack", calibration=[(x,)]))
+    assert "run of the quantized graph" in str(depute.compare(model, program, x))
+    assert "float32[2, 3]" in depute.compare(torch.nn.Linear(8, 3), program, x).first.problem
+    with pytest.raises(depute.InputError, match="gives 2 outputs"):
+        depute.compare(Fn(lambda x: (x, x)), program, x)
+    with pytest.raises(depute.InputError, match="the model fails on these inputs"):
+        depute.compare(torch.nn.Linear(3, 3), program, x)

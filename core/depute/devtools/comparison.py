@@ -15,7 +15,7 @@ class Layer:
     module: str
     source: str
     backend: str
-    # The largest absolute error, divided by the largest magnitude in PyTorch's result.
+    # The largest absolute error, divided by the largest magnitude nearby in PyTorch's result.
     error: float
     snr_db: float
     # A description of the mismatch, or "" if the result is within tolerance.
@@ -32,6 +32,8 @@ class Comparison:
     first: Layer | None
     # The SNR of each output against the model's, in dB.
     output_snr_db: list[float]
+    # If true, the layers were compared with PyTorch's run of the quantized graph, not of the model.
+    is_quantized: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as a dict for JSON."""
@@ -48,7 +50,8 @@ class Comparison:
         ratios = ", ".join(f"{ratio:.1f} dB" for ratio in self.output_snr_db)
         lines = [f"Outputs against the model's: {ratios}"] * bool(ratios)
         if not (x := self.first):
-            return [*lines, f"All {len(self.layers)} values agree with PyTorch."]
+            graph = "'s run of the quantized graph" * self.is_quantized
+            return [*lines, f"All {len(self.layers)} values agree with PyTorch{graph}."]
         lines.append(f"The first to go wrong is {x.op}, on {x.backend}: {x.problem}.")
         return lines + [f"  in {x.module}"] * bool(x.module) + [f"  at {x.source}"] * bool(x.source)
 

@@ -56,36 +56,36 @@ class Ancestry:
 
     @functools.cached_property
     def random(self) -> set[Node]:
-        return self._descendants(filter(is_random, self.nodes))
+        return self.descendants(filter(is_random, self.nodes))
 
     @functools.cached_property
     def discontinuous(self) -> set[Node]:
-        return self._descendants(filter(is_discontinuous, self.nodes))
+        return self.descendants(filter(is_discontinuous, self.nodes))
 
     @functools.cached_property
     def rounded(self) -> set[Node]:
         """Values that depend on a float that was rounded to an integer."""
-        return self._descendants(filter(rounds_to_integer, self.nodes))
+        return self.descendants(filter(rounds_to_integer, self.nodes))
 
     @functools.cached_property
     def selected(self) -> set[Node]:
         """Indices from an op such as topk, and their descendants up to the next matmul or conv."""
-        return self._descendants(filter(is_selection, self.nodes), stops_at=is_layer)
+        return self.descendants(filter(is_selection, self.nodes), stops_at=is_layer)
 
     @functools.cached_property
     def fp16(self) -> set[Node]:
         """Values that depend on an fp32 op that a backend computes in fp16."""
-        return self._descendants(node for graph in self.graphs for node in fp16_nodes(graph))
+        return self.descendants(node for graph in self.graphs for node in fp16_nodes(graph))
 
     @functools.cached_property
     def quantized(self) -> set[Node]:
         """Values that depend on an activation that is quantized during the run."""
-        return self._descendants(filter(is_quantize, self.nodes))
+        return self.descendants(filter(is_quantize, self.nodes))
 
     @functools.cached_property
     def dequantized(self) -> set[Node]:
         """Values that depend on a quantized weight or activation."""
-        return self._descendants(filter(is_dequantize, self.nodes))
+        return self.descendants(filter(is_dequantize, self.nodes))
 
     def epsilon(self, node: Node, in_backends: bool = True) -> float:
         """The epsilon of the least precise type that a value depends on, or 0 if all are fp32.
@@ -103,9 +103,9 @@ class Ancestry:
                 sources.setdefault(0.5 / max(q.high - q.low, 1), []).append(node)
             for dtype in {x.dtype for x in tensors_of(node)}.intersection(NARROW):
                 sources.setdefault(torch.finfo(dtype).eps, []).append(node)
-        return {epsilon: self._descendants(nodes) for epsilon, nodes in sources.items()}
+        return {epsilon: self.descendants(nodes) for epsilon, nodes in sources.items()}
 
-    def _descendants(
+    def descendants(
         self, sources: Iterable[Node], stops_at: Callable[[Node], bool] = lambda node: False
     ) -> set[Node]:
         """The sources and their descendants, in this run or, through a buffer, in a later one."""

@@ -7,16 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from depute._torch import pytree
 from depute.compiler.capture.model import captured
-from depute.compiler.capture.snapshot import preserved
 from depute.compiler.emit.debug_info import nodes_by_event
 from depute.compiler.ir.delegate import Delegate
-from depute.compiler.ir.interpreter import Interpreter, copies
+from depute.compiler.ir.interpreter import Interpreter
 from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
 from depute.compiler.passes.normalize import import_programs
@@ -37,14 +37,23 @@ from depute.program import Program, view_of
 from depute.runtime.module import load
 from depute.verify.ancestry import Ancestry
 from depute.verify.bisection import Bisection, leading
-from depute.verify.reference import as_captured
+from depute.verify.magnitudes import masked
 from depute.verify.rounding import Fp16, Precise
-from depute.verify.tolerance import FP32, compare_noise, form_problem
+from depute.verify.tolerance import FP32, as_real, compare_noise, form_problem
 from depute.verify.tolerance import compare as compare_values
 from depute.verify.trials import flatten_example
-from depute.verify.watching import Shown, arrangements, values_in_pytorch, values_on_runtime
+from depute.verify.watching import (
+    Outcome,
+    Shown,
+    arrangements,
+    in_initial_state,
+    outcome_of_model,
+    values_in_pytorch,
+    values_on_runtime,
+)
 
 _PORTABLE = "portable"
+_DEPARTS = "the exported graph is not the model"
 
 
 @exclusive
@@ -61,7 +70,7 @@ def compare(
 
     The result's `first` is the first op that diverges or makes a NaN. Inside a partition, that op
     is found from the values that the backend logs, and by compiling parts of the partition.
-    `tolerance` is the allowed error, as a fraction of each value's largest element. The default is
+    `tolerance` is the allowed error, as a fraction of the largest element nearby. The default is
     the tolerance of export's accuracy check.
     """
     if not isinstance(model, (torch.nn.Module, ExportedProgram)):
@@ -71,31 +80,31 @@ def compare(
             "compare needs the Program that export returned, as a file does not hold the graph. "
             "Export again, with check=False if the check refuses it"
         )
+    if not (tolerance is None or (isinstance(tolerance, (int, float)) and tolerance >= 0)):
+        raise InputError(f"the tolerance is {tolerance!r}, but a number from 0 was expected")
     module = load(view_of(program), verify=False)
     module.meta(method)
     lowered, instruction_nodes = program._lowered[module.alternative][method]
-    args = (inputs,) if isinstance(inputs, torch.Tensor) else tuple(inputs)
+    args = (inputs,) if isinstance(inputs, (torch.Tensor, np.ndarray)) else tuple(inputs)
     flat = flatten_example(method, lowered.in_spec, (args, dict(kwargs or {})))
+    flat = [torch.tensor(x) if isinstance(x, np.ndarray) else x for x in flat]
     shown, outputs = values_on_runtime(module, method, flat)
+    expected = outcome_of_model(model, lowered, flat)
+    if len(outputs) != len(expected.outputs):
+        raise InputError(
+            f"the model gives {len(expected.outputs)} outputs, but the program {len(outputs)}. "
+            "Give the model that it was exported from"
+        )
     comparer = _Comparer(lowered, flat, tolerance)
     for index, seen in shown.items():
         if instruction_nodes[index] is not None:
             comparer.instruction(instruction_nodes[index], seen)
-    expected = _eager(model, lowered, flat)
     faults = [comparer.fault, comparer.departure(model, expected)]
     if any(map(_has_nan, outputs)):
         faults.append(comparer.first_nan())
     first = min(filter(None, faults), key=lambda x: comparer.order[x[0]], default=(None, None))[1]
-    return Comparison(comparer.layers, first, list(map(_snr_db, outputs, expected)))
-
-
-def _eager(model: Any, method: Method, flat: list[Any]) -> list[Any]:
-    """The model's outputs. Its buffers are left as they were."""
-    args, kwargs = pytree.tree_unflatten(copies(flat), method.in_spec)
-    model = model.module() if isinstance(model, ExportedProgram) else model
-    buffers = [(buffer, buffer.detach().clone()) for buffer in model.buffers()]
-    with preserved([model], buffers), as_captured(method.graph):
-        return copies(pytree.tree_leaves(model(*args, **kwargs)))
+    ratios = list(map(_snr_db, outputs, expected.outputs))
+    return Comparison(comparer.layers, first, ratios, comparer.is_quantized)
 
 
 def _has_nan(value: Any) -> bool:
@@ -105,11 +114,12 @@ def _has_nan(value: Any) -> bool:
 def _snr_db(got: Any, want: Any) -> float:
     if not isinstance(want, torch.Tensor) or form_problem(got, want):
         return math.inf if not hasattr(got, "shape") and got == want else -math.inf
-    wide = torch.promote_types(want.dtype, torch.float32)
-    ours, theirs = torch.as_tensor(got).to(wide), want.to(wide)
+    ours, theirs = as_real(got).double(), as_real(want).double()
     same = (ours == theirs) | (ours.isnan() & theirs.isnan())
     noise = float(torch.linalg.vector_norm((ours - theirs).masked_fill(same, 0)))
-    signal = float(torch.linalg.vector_norm(theirs.masked_fill(~theirs.isfinite(), 0)))
+    # A mask value such as -1e9 is no signal, unless it is itself what differs.
+    is_signal = theirs.isfinite() & ~(masked(theirs) & same)
+    signal = float(torch.linalg.vector_norm(theirs.where(is_signal, 0)))
     if not noise:
         return math.inf
     return 20 * math.log10(signal / noise) if signal and math.isfinite(noise) else -math.inf
@@ -148,7 +158,7 @@ class _Comparer:
         self.is_quantized = bool(ancestry.quantized)
         allowed = [FP32, 4 * self.epsilon, *(d.plugin.tolerance for d in delegates)]
         self.tolerance = max(allowed) if tolerance is None else tolerance
-        self.values, self.outputs = values_in_pytorch(Fp16, graph, inputs)
+        self.values, self.outcome = values_in_pytorch(Fp16, graph, inputs)
         self.order = {node: position for position, node in enumerate(self.values)}
         self.precise = functools.cache(lambda: values_in_pytorch(Precise, graph, inputs)[0])
         self.random = ancestry.random
@@ -158,9 +168,11 @@ class _Comparer:
     def _layer(self, node: Node, got: Any, want: Any = None) -> Layer:
         want = self.values[node] if want is None else want
         others = () if self.is_quantized else None
-        found = compare_noise(
-            got, want, self.tolerance, self.epsilon, lambda: self.precise().get(node, want), others
-        )
+
+        def precise() -> Any:
+            return self.precise().get(node, want)
+
+        found = compare_noise(got, want, self.tolerance, self.epsilon, precise, others, local=True)
         return Layer(
             **_named(_computing_op(node)),
             backend=self.backends.get(node, _PORTABLE),
@@ -243,45 +255,47 @@ class _Comparer:
         return search.nodes[0], dataclasses.replace(wrong_end, op=whole)
 
     def first_nan(self) -> tuple[Node, Layer] | None:
-        """The first op whose result has a NaN when the graph runs in PyTorch."""
-        for node, value in self.values.items():
-            if is_operator(node) and _has_nan(value):
-                given = any(_has_nan(self.values.get(used)) for used in node.all_input_nodes)
+        """The first op whose NaN reaches an output when the graph runs in PyTorch."""
+        has_nan = {node: _has_nan(value) for node, value in self.values.items()}
+        outputs = user_outputs(self.method.graph)
+        for node in filter(has_nan.get, filter(is_operator, self.values)):
+            carriers = self.ancestry.descendants([node], lambda x: not has_nan.get(x, True))
+            if not carriers.isdisjoint(outputs):
+                given = any(map(has_nan.get, node.all_input_nodes))
                 problem = "it is given a NaN" if given else "it makes a NaN, as it does in PyTorch"
                 backend = self.backends.get(node, _PORTABLE)
                 where = op_name(node), module_of(node), source_of(node), backend
                 return node, Layer(*where, 0.0, math.inf, problem)
         return None
 
-    def departure(self, model: Any, expected: list[Any]) -> tuple[Node, Layer] | None:
+    def _problems(self, got: Outcome, want: Outcome) -> Iterator[str]:
+        nodes = user_outputs(self.method.graph)
+        outputs = zip(nodes, got.outputs, want.outputs, strict=True)
+        pairs = [(ours, theirs) for node, ours, theirs in outputs if node not in self.random]
+        if not self.random:
+            pairs += zip(got.inputs, want.inputs, strict=True)
+            pairs += [(got.buffers.get(k, k.initial), x) for k, x in want.buffers.items()]
+        return (compare_values(*pair, self.tolerance, local=True).problem for pair in pairs)
+
+    def departure(self, model: Any, expected: Outcome) -> tuple[Node, Layer] | None:
         """The first op at which the lowered graph differs from the model, as after a wrong pass."""
-        graph = self.method.graph
         if isinstance(model, torch.nn.Module) and any("quant" in op_name(n) for n in self.values):
-            return None  # a quantized graph is expected to differ from its float model
-        values, outputs = self.values, self.outputs
+            # A quantized graph's values are expected to differ from its float model's.
+            forms = map(form_problem, self.outcome.outputs, expected.outputs)
+            return self._at_the_end(problem) if (problem := next(filter(None, forms), "")) else None
+        values, outcome = self.values, self.outcome
         if self.ancestry.fp16:
-            values, outputs = values_in_pytorch(Interpreter, graph, self.inputs)
-        if len(outputs) != len(expected):
-            raise InputError(
-                f"the model gives {len(expected)} outputs, but the program {len(outputs)}. Give "
-                "the model that it was exported from"
-            )
-        problems = (
-            compare_values(got, want, self.tolerance).problem
-            for node, got, want in zip(user_outputs(graph), outputs, expected, strict=True)
-            if node not in self.random
-        )
-        if not (problem := next(filter(None, problems), "")):
+            values, outcome = values_in_pytorch(Interpreter, self.method.graph, self.inputs)
+        if not (problem := next(filter(None, self._problems(outcome, expected)), "")):
             return None
-        if not isinstance(model, ExportedProgram):
-            example = pytree.tree_unflatten(self.inputs, self.method.in_spec)
-            model = captured("forward", model, example, None, allow_training_mode=True)
-        original = import_programs({"forward": model})["forward"].graph
+        example = pytree.tree_unflatten(self.inputs, self.method.in_spec)
+        with in_initial_state(model, self.method):
+            program = captured("forward", model, example, None, allow_training_mode=True)
+            original = import_programs({"forward": program})["forward"].graph
         theirs = values_in_pytorch(Interpreter, original, self.inputs)[0]
         wanted = {_key(node): value for node, value in theirs.items() if is_operator(node)}
         # The ops of one decomposition share a key, and the last of them gives the result.
         last = {_key(node): node for node in values if is_operator(node)}
-        why = "the exported graph is not the model"
         for key, node in last.items():
             got, want = values[node], wanted.get(key)
             if "fused" in node.meta or node in self.random or not torch.is_tensor(want):
@@ -293,9 +307,14 @@ class _Comparer:
                     u for u in node.all_input_nodes if is_operator(u) and _key(u) not in wanted
                 ]:
                     node = new[0]
-                return node, dataclasses.replace(x, **_named(node), problem=f"{why}: {x.problem}")
-        end = [*self.order][-1] if self.order else graph.output_node()
+                problem = f"{_DEPARTS}: {x.problem}"
+                return node, dataclasses.replace(x, **_named(node), problem=problem)
+        return self._at_the_end(problem)
+
+    def _at_the_end(self, problem: str) -> tuple[Node, Layer]:
+        """A difference from the model that no op can be blamed for."""
+        end = [*self.order][-1] if self.order else self.method.graph.output_node()
         self.order.setdefault(end, 0)
         return end, Layer(
-            "an output", "", "", "any backend", math.inf, -math.inf, f"{why}: {problem}"
+            "an output", "", "", "any backend", math.inf, -math.inf, f"{_DEPARTS}: {problem}"
         )

@@ -5,17 +5,15 @@ hide any error in the rest. So each element's scale comes from its own row, colu
 """
 
 import functools
-import itertools
 import math
 
 import torch
 from torch import Tensor
 
+from depute._outliers import outlier_threshold
+
 # A tensor whose values all stay below this has a single scale.
 _MODERATE = 16.0
-# An outlier is at least 2**7, and is separated from the other values by at least 3 octaves (ranges
-# from 2**n to 2**(n+1)) that hold no value.
-_OUTLIER_OCTAVE, _GAP_OCTAVES = 7, 3
 # A slice needs this many elements for its peak to be a useful scale.
 _SMALLEST_SLICE = 8
 # For normally distributed values, the largest magnitude is about this many times the 10th
@@ -25,19 +23,7 @@ _PEAK_OVER_DECILE = 32
 
 def finite_magnitudes(values: Tensor) -> Tensor:
     """Absolute values, with zero in place of NaN and infinity."""
-    return values.abs().nan_to_num(0, 0, 0)
-
-
-def outlier_threshold(magnitudes: Tensor) -> float:
-    """The magnitude at and above which values are outliers, or infinity if there are none."""
-    if not magnitudes.numel() or magnitudes.max() < 2.0**_OUTLIER_OCTAVE:
-        return math.inf
-    octaves = torch.frexp(magnitudes.clamp(min=1)).exponent.flatten() - 1
-    occupied = torch.bincount(octaves).nonzero().flatten().tolist()
-    for below, above in itertools.pairwise(occupied):
-        if above >= _OUTLIER_OCTAVE and above - below > _GAP_OCTAVES:
-            return 2.0**above
-    return math.inf
+    return values.detach().abs().nan_to_num(0, 0, 0)
 
 
 def masked(values: Tensor) -> Tensor:

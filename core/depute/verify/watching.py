@@ -1,25 +1,75 @@
 """Records the intermediate values of a run, both in PyTorch and on the runtime."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
 from depute._torch import pytree
-from depute.compiler.ir.interpreter import Interpreter, copies
-from depute.graph.nodes import user_outputs
+from depute.compiler.capture.snapshot import preserved
+from depute.compiler.ir.delegate import all_nodes
+from depute.compiler.ir.interpreter import Interpreter, copies, mutated_inputs
+from depute.compiler.ir.method import Method
+from depute.errors import InputError
+from depute.graph.nodes import State, state_of, user_outputs
 from depute.runtime.module import Module
+from depute.verify.reference import as_captured
 
 _MOST_ORDERS = 24
 
 
+@dataclass
+class Outcome:
+    """What a call returns, and the values that it leaves in its inputs and mutable buffers."""
+
+    outputs: list[Any]
+    inputs: list[Any]
+    buffers: dict[State, Any]
+
+
+def _buffers(model: Any, method: Method) -> dict[State, torch.Tensor]:
+    """The model's tensor for each of the method's mutable buffers."""
+    own = dict(model.named_buffers())
+    states = filter(None, map(state_of, all_nodes(method.graph)))
+    names = {x: x.name.partition(".")[2] if x.renamed else x.name for x in states}
+    return {state: own[name] for state, name in names.items() if name in own}
+
+
+@contextlib.contextmanager
+def in_initial_state(model: Any, method: Method) -> Iterator[None]:
+    """Give the model's buffers the values that the file starts with, and later restore them."""
+    with preserved([model], [(buffer, buffer.detach().clone()) for buffer in model.buffers()]):
+        for state, buffer in _buffers(model, method).items():
+            if buffer.shape == state.initial.shape:
+                with torch.inference_mode(buffer.is_inference()), torch.no_grad():
+                    buffer.copy_(state.initial)
+        yield
+
+
+def outcome_of_model(model: Any, method: Method, inputs: list[Any]) -> Outcome:
+    """Call the user's model, starting from the file's initial state."""
+    model = model.module() if isinstance(model, ExportedProgram) else model
+    args, kwargs = pytree.tree_unflatten(inputs := copies(inputs), method.in_spec)
+    with in_initial_state(model, method), as_captured(method.graph):
+        try:
+            outputs = copies(pytree.tree_leaves(model(*args, **kwargs)))
+        except Exception as error:
+            raise InputError(
+                f"the model fails on these inputs with {type(error).__name__}: {error}. Give the "
+                "model that the program was exported from, and inputs that it takes"
+            ) from error
+        return Outcome(outputs, inputs, {k: x.clone() for k, x in _buffers(model, method).items()})
+
+
 def values_in_pytorch(
     way: type[Interpreter], graph: Graph, inputs: Sequence[Any]
-) -> tuple[dict[Node, Any], list[Any]]:
-    """Run the graph with the interpreter `way`. Return each node's value, and the outputs.
+) -> tuple[dict[Node, Any], Outcome]:
+    """Run the graph with the interpreter `way`. Return each node's value, and the outcome.
 
     The values are in execution order. A node that runs several times keeps its first value.
     """
@@ -35,8 +85,12 @@ def values_in_pytorch(
             values.setdefault(node, result)
             return result
 
+    recorder, count = Recorder(), len(user_outputs(graph))
     with torch.random.fork_rng(devices=[]):
-        return values, Recorder().run(graph, copies(inputs))[: len(user_outputs(graph))]
+        results = recorder.run(graph, copies(inputs))
+    written = dict(zip(mutated_inputs(graph), results[count:], strict=True))
+    left = [written.get(index, given) for index, given in enumerate(inputs)]
+    return values, Outcome(results[:count], left, recorder.state)
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """File access. Writes are atomic, so a full disk or a kill leaves the old file intact."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,25 @@ from typing import Any
 from depute import _native
 from depute.errors import Error, LoadError
 
+# How each of depute's kinds of file starts, as a regular expression.
+_HEADS = {".pte": rb"....ET12", ".ptd": rb"....FT01", ".debug": rb"DD01"}
+
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     try:
         return Path(path).read_bytes()
     except OSError as error:
         raise LoadError(f"cannot read {path}: {error.strerror}") from error
+
+
+def kind_of(path: str | os.PathLike[str]) -> str | None:
+    """The usual suffix of a file in one of depute's formats, or else "". None if it has no data."""
+    if not Path(path).is_file():
+        return None
+    with open(path, "rb") as file:
+        head = file.read(8)
+    kinds = (suffix for suffix, start in _HEADS.items() if re.match(start, head, re.DOTALL))
+    return next(kinds, "") if head else None
 
 
 def replace_files(files: Mapping[Path, Iterable[Any]], raises: type[Error] = Error) -> None:
@@ -45,6 +59,8 @@ def replace_files(files: Mapping[Path, Iterable[Any]], raises: type[Error] = Err
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     """Write UTF-8 text atomically. A device or a pipe, such as /dev/stdout, is written directly."""
     target, data = Path(path), text.encode(errors="backslashreplace")
+    if kind := kind_of(target):
+        raise Error(f"{path} is a {kind} file, and writing text would replace it. Name another")
     if not (target.is_char_device() or target.is_fifo()):
         return replace_files({target: [data]})
     try:

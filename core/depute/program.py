@@ -5,15 +5,17 @@ import dataclasses
 import json
 import mmap
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from depute._files import replace_files
+from depute._files import kind_of, replace_files
 from depute.errors import ExportError, LoadError
 from depute.format import bundle, debug, metadata, pte, schema
 from depute.report import Loss, MeasuredNote, Report, report_from_dict
+from depute.runtime.nesting import leaf_names
 
 # A larger program is kept in a memory-mapped temporary file instead of in memory.
 _MAX_IN_MEMORY = 256 << 20
@@ -86,7 +88,8 @@ class Program:
 
         The case runs `method` on `inputs`, flattened as for `Module.run`. Each output element may
         differ from `expected` by `atol + rtol * abs(expected)`. `atol` defaults to 1e-4 of that
-        output's largest magnitude. Raises ExportError if the case does not fit the method.
+        output's largest magnitude, outliers aside. Raises ExportError if the case does not fit the
+        method.
         """
         from depute.devtools.bundled import add_test
 
@@ -118,11 +121,12 @@ def save_apart(contents: pte.Pte, path: Any, weights: Any, debug_path: Any) -> N
             raise ExportError(f"the program and its {what} need two files, but both are {path}")
     if weights and debug_path and Path(weights).resolve() == Path(debug_path).resolve():
         raise ExportError(f"weights and debug information need two files, but both are {weights}")
-    if weights and _holds_other_data(Path(weights)):
-        raise ExportError(
-            f"{weights} is not a .ptd file, and saving the weights there would replace it. "
-            "`weights` names a file to write. Give another name, or delete that file"
-        )
+    for other, name, suffix in ((weights, "weights", ".ptd"), (debug_path, "debug", ".debug")):
+        if other and kind_of(other) not in (None, suffix):
+            raise ExportError(
+                f"{other} is not a {suffix} file, and saving would replace it. "
+                f"`{name}` names a file to write. Give another name, or delete that file"
+            )
     files: dict[Path, pte.Chunks] = {}
     if debug_path is not None:
         files[Path(debug_path)] = [_strip(contents)]
@@ -135,16 +139,8 @@ def save_apart(contents: pte.Pte, path: Any, weights: Any, debug_path: Any) -> N
     replace_files(files, ExportError)
 
 
-def _holds_other_data(path: Path) -> bool:
-    """Whether a file exists, and is neither empty nor a .ptd file. It may be a checkpoint."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return bool(head := file.read(8)) and head[4:] != b"FT01"
-
-
 def _strip(contents: pte.Pte) -> memoryview:
-    """Remove all module names and source lines, and return the debug information."""
+    """Remove the ops' module names and source lines, and return the debug information."""
     data, own = contents.named_data.pop(debug.KEY, None), pte.read_metadata(contents)
     if data is None or own is None:
         raise ExportError("the file has no debug information to strip")
@@ -212,7 +208,7 @@ def _saved_form(report: Report) -> dict[str, Any]:
 
 def short_source(source: str) -> str:
     """Shorten "/path/model.py:12: code" to "model.py:12"."""
-    return source.split(": ")[0].rpartition(os.sep)[2]
+    return re.split(r"(?<=\d): ", source, maxsplit=1)[0].rpartition(os.sep)[2]
 
 
 def _concatenate(chunks: pte.Chunks) -> bytes | mmap.mmap:
@@ -246,7 +242,8 @@ def combine(programs: Iterable[Program]) -> Program:
     lowered: list[Any] = []
     described: dict[str, debug.Method] = {}
     expected = None
-    for program in programs:
+    orders: dict[Any, list[str]] = {}
+    for program in [programs] if isinstance(programs, Program) else programs:
         if not isinstance(program, Program):
             raise ExportError(f"combine takes what export returns, not {type(program).__name__}")
         part = pte.parse(view_of(program))
@@ -257,6 +254,12 @@ def combine(programs: Iterable[Program]) -> Program:
                 f"{expected} and another {found}. Export them from one model and one example"
             )
         own = pte.read_metadata(part)
+        for name, names in (pair for x in (own.methods if own else ()) for pair in _orders(x)):
+            if (first := orders.setdefault((name, frozenset(names)), names)) != names:
+                raise ExportError(
+                    f"{name} are in the order {first} in one alternative, and {names} in another. "
+                    "Export them from one model and one example"
+                )
         for named in (*part.plans, *(own.methods if own else ())):
             named.name = _renamed(named.name, len(reports))
         methods += own.methods if own else ()
@@ -301,6 +304,15 @@ def _signature(plan: schema.Plan) -> str:
         )
 
     return f"({show(plan.inputs)}) -> ({show(plan.outputs)})"
+
+
+def _orders(method: metadata.Method) -> Iterator[tuple[str, list[str]]]:
+    """Yield the names of a method's inputs, and of its outputs, in their flattened order."""
+    if call := json.loads(method.nesting or "null"):
+        name = split_name(method.name)[0]
+        inputs = {"keys": call["names"], "children": call["inputs"]}
+        yield f"the inputs of {name}", leaf_names(inputs)
+        yield f"the outputs of {name}", leaf_names(call["outputs"])
 
 
 def _append(combined: pte.Pte, part: pte.Pte) -> None:

@@ -69,3 +69,54 @@ def test_mistakes():
         program.with_test(inputs, inputs * 2)
     with pytest.raises(depute.ExportError, match="no method 'other'"):
         program.with_test(inputs, inputs, method="other")
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (torch.ones(3), (torch.ones(2), torch.ones(2), None)),
+        (torch.ones(2, dtype=torch.int64), (torch.ones(2), torch.ones(2), None)),
+        (None, (torch.ones(2), torch.ones(2), None)),
+        (torch.ones(2), (None, torch.ones(2), None)),
+        (torch.ones(2), (torch.ones(2), torch.full((2,), 1.25), None)),
+        (torch.ones(2), (torch.ones(2), torch.ones(2), torch.ones(2))),
+    ],
+)
+def test_a_case_that_does_not_fit(given, expected):
+    program = depute.export(Fn(lambda x: (x * 1, x.long(), None)), torch.ones(2))
+    with pytest.raises(depute.ExportError, match=r"the test has .* for (in|out)put \d of forward"):
+        program.with_test((given,), expected)
+
+
+def test_a_mask_does_not_widen_the_tolerance(verify):
+    model, x = Fn(lambda x: x.masked_fill(x > 2.5, -1e9)), torch.arange(4.0)
+    program = depute.export(model, x)
+    verify(program.with_test(x, model(x) * (1 + 1e-5)))
+    verify(program.with_test(x, model(x) + 0.01), status=1)
+
+
+def test_an_integer_output_must_equal_floats_that_are_expected(verify):
+    program = depute.export(Fn(lambda x: x.long()), x := torch.tensor([50000.0, 4]))
+    verify(program.with_test(x, x))
+    verify(program.with_test(x, x + 1), status=1)
+
+
+def test_dicts_are_matched_by_key(verify):
+    a, b = torch.ones(2), torch.zeros(2)
+    model = Fn(lambda d: {"sum": d["a"] + d["b"] * 2, "first": -d["a"]})
+    program = depute.export(model, ({"a": a, "b": b},))
+    verify(program.with_test(({"b": b, "a": a},), {"first": -a, "sum": a}))
+    verify(program.with_test(({"a": a, "b": b},), {"first": a, "sum": -a}), status=1)
+
+
+def test_reports_do_not_replace_a_programs_files(tmp_path, capsys):
+    pte, ptd, debug = (tmp_path / f"m.{suffix}" for suffix in ("pte", "ptd", "debug"))
+    program = net()[2]
+    program.save(pte, weights=ptd, debug=debug)
+    program.save(whole := tmp_path / "whole.pte")
+    before = [path.read_bytes() for path in (pte, ptd, debug)]
+    for path in (pte, ptd, debug):
+        command(capsys, "profile", whole, "--html", path, status=1)
+    command(capsys, "strip", whole, "--debug", ptd, status=1)
+    command(capsys, "profile", whole, "--csv", tmp_path / "o", "--html", tmp_path / "o", status=1)
+    assert [path.read_bytes() for path in (pte, ptd, debug)] == before

@@ -246,6 +246,10 @@ def run(arguments: argparse.Namespace) -> int:
             found = _sources(arguments.paths, arguments.partitioners, folder)
         rows = [_measured(row, **settings) for row in found]
     regressions = sorted(_regressions(rows, baseline, arguments.tolerance))
-    if arguments.save:
+    # Keep a baseline that this run fell short of, or the next run would pass.
+    saved = arguments.save and Path(arguments.save).resolve()
+    if regressions and saved == Path(arguments.baseline).resolve():
+        print(f"{arguments.save} is unchanged, because of the regressions", file=sys.stderr)
+    elif saved:
         write_text(arguments.save, json.dumps({"files": rows}, indent=2))
     return _finish(rows, regressions, arguments.json)

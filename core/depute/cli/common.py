@@ -53,9 +53,12 @@ def not_negative(text: str) -> float:
 
 def refuse_overwriting(sources: Iterable[str | None], *outputs: str | None) -> None:
     read = {os.path.realpath(source) for source in sources if source}
-    for path in outputs:
-        if path and os.path.realpath(path) in read:
+    written = [os.path.realpath(path) for path in outputs if path]
+    for path in filter(None, outputs):
+        if os.path.realpath(path) in read:
             raise InputError(f"{path} is the file to read. Name another to write")
+        if written.count(os.path.realpath(path)) > 1:
+            raise InputError(f"{path} is named for two outputs. Give each its own file")
 
 
 def print_json(value: Any) -> None:

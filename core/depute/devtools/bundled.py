@@ -1,13 +1,17 @@
 """Bundling test cases in a .pte file, and running them for `depute run --verify`."""
 
 import io
+import json
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from depute._outliers import outlier_threshold
 from depute.errors import ExportError, LoadError
-from depute.format import bundle, flatbuffer, pte
+from depute.format import bundle, flatbuffer, pte, schema
+from depute.runtime.nesting import Tree
 
 # The default `atol`, as a fraction of an output's largest magnitude.
 _DEFAULT_TOLERANCE = 1e-4
@@ -33,13 +37,22 @@ def add_test(
         raise ExportError(f"there is no method {method!r}, only {[p.name for p in file.plans]}")
     if not (rtol >= 0 and (atol is None or atol >= 0)):
         raise ExportError(f"rtol is {rtol} and atol is {atol}, but neither may be negative")
-    given, wanted = ([_array(value) for value in _leaves(x)] for x in (inputs, expected))
+    methods = own.methods if (own := pte.read_metadata(file)) else ()
+    call = json.loads(next((x.nesting for x in methods if x.name == method), "") or "{}")
+    arguments = {"children": call.get("inputs", []), "keys": call.get("names", [])}
+    given, wanted = _leaves(inputs, arguments), _leaves(expected, call.get("outputs"))
     for what, values, places in (("inputs", given, plan.inputs), ("outputs", wanted, plan.outputs)):
         if len(values) != len(places):
             raise ExportError(f"the test has {len(values)} {what}, but {method} has {len(places)}")
-    outputs = [
-        bundle.Item(_npy(x), rtol, _default_atol(x) if atol is None else atol) for x in wanted
+    given = [
+        _as_input(_array(x), plan.values[place].of, f"input {i} of {method}")
+        for i, (x, place) in enumerate(zip(given, plan.inputs, strict=True))
     ]
+    wanted = [
+        _as_output(_array(x), plan.values[place].of, f"output {i} of {method}")
+        for i, (x, place) in enumerate(zip(wanted, plan.outputs, strict=True))
+    ]
+    outputs = [bundle.Item(_npy(x), *_tolerances(x, rtol, atol)) for x in wanted]
     for output, listed in zip(outputs, limits, strict=False):
         output.limits = [bundle.Limit(_npy(_array(x)), *bounds) for x, *bounds in listed]
     case = bundle.Case(method, [bundle.Item(_npy(x)) for x in given], outputs)
@@ -47,11 +60,52 @@ def add_test(
     file.named_data[bundle.KEY] = memoryview(flatbuffer.encode(tests, bundle.IDENTIFIER))
 
 
-def _leaves(value: Any) -> list[Any]:
+def _leaves(value: Any, tree: Tree) -> list[Any]:
+    """Flatten a value. A dict's items take the order of their keys in `tree`, the method's own."""
     if not isinstance(value, (dict, list, tuple)):
         return [value]
-    items = value.values() if isinstance(value, dict) else value
-    return [leaf for item in items for leaf in _leaves(item)]
+    children, keys = (tree["children"], tree.get("keys", ())) if tree else ((), ())
+    items = list(value)
+    if isinstance(value, dict):
+        items = [value[key] for key in (keys if set(keys) == set(value) else value)]
+    # The caller may have flattened a level, or wrapped a single value in a tuple.
+    trees = children if len(children) == len(items) else [tree] * len(items)
+    return [leaf for pair in zip(items, trees, strict=True) for leaf in _leaves(*pair)]
+
+
+def _misfit(array: Any, declared: Any, name: str) -> ExportError:
+    given = "no value" if array is None else f"{array.dtype}{list(array.shape)}"
+    wanted = type(declared).__name__
+    if isinstance(declared, schema.Tensor):
+        wanted = f"{schema.DTYPE_NAMES[declared.dtype]}{declared.sizes}"
+    return ExportError(f"the test has {given} for {name}, which is {wanted}")
+
+
+def _as_input(array: Any, declared: Any, name: str) -> Any:
+    fits = array is not None or isinstance(declared, (schema.Null, schema.String))
+    if fits and isinstance(declared, schema.Tensor):
+        dtype = schema.DTYPE_NAMES[declared.dtype].replace("bfloat16", "float32")
+        size_fits = operator.le if declared.dynamism else operator.eq
+        fits = (array.dtype.name, array.ndim) == (dtype, len(declared.sizes))
+        fits = fits and all(map(size_fits, array.shape, declared.sizes))
+    if not fits:
+        raise _misfit(array, declared, name)
+    return array
+
+
+def _as_output(array: Any, declared: Any, name: str) -> Any:
+    """Convert an expected value to float or integer, as its dtype decides how it is compared."""
+    if (array is None) != isinstance(declared, (schema.Null, schema.String)):
+        raise _misfit(array, declared, name)
+    dtype = schema.DTYPE_NAMES[declared.dtype] if isinstance(declared, schema.Tensor) else ""
+    is_float = isinstance(declared, schema.Double) or "float" in dtype or "complex" in dtype
+    if array is None or is_float == (array.dtype.kind in "fc"):
+        return array
+    with np.errstate(invalid="ignore"):
+        converted = array.real.astype(np.float64 if is_float else np.int64)
+    if not np.array_equal(converted, array):
+        raise _misfit(array, declared, name)
+    return converted
 
 
 def _array(value: Any) -> Any:
@@ -66,10 +120,17 @@ def _array(value: Any) -> Any:
     return array
 
 
-def _default_atol(array: Any) -> float:
-    if array is None or array.dtype.kind not in "fc":
-        return 0.0
-    return _DEFAULT_TOLERANCE * float(np.abs(array[np.isfinite(array)]).max(initial=0))
+def _tolerances(array: Any, rtol: float, atol: float | None) -> tuple[float, float]:
+    """Return (rtol, atol), with the default for an `atol` of None."""
+    if atol is not None or array is None or array.dtype.kind not in "fc":
+        return rtol, atol or 0.0
+    # A tolerance that is scaled to an outlier, such as a mask of -1e9, would pass any other value.
+    # So outliers get a relative tolerance instead.
+    magnitudes = np.abs(array[np.isfinite(array)])
+    peak = float(magnitudes[magnitudes < outlier_threshold(magnitudes)].max(initial=0))
+    if peak == magnitudes.max(initial=0):
+        return rtol, _DEFAULT_TOLERANCE * peak
+    return max(rtol, _DEFAULT_TOLERANCE), _DEFAULT_TOLERANCE * max(peak, 1)
 
 
 def _npy(array: Any) -> bytes:

@@ -54,7 +54,7 @@ def read_profile(
 
     `file` is the .pte file that ran, and `debug` its debug information if it is stripped. `method`
     applies only to an ETDump, whose times are taken as nanoseconds. Raises LoadError if the trace
-    is damaged or was recorded from another file.
+    is damaged, or if its instructions are not those of `file`.
     """
     methods = read_methods(map_file(os.fspath(file)), os.fspath(file), debug)
     data = read_bytes(trace)

@@ -65,16 +65,22 @@ def folded_norm(
     shift: Tensor | None,
     eps: float,
 ) -> tuple[Tensor, Tensor] | None:
-    """Return a layer's weight and bias with a batch norm folded in, or None if they overflow."""
+    """Return a layer's weight and bias with a batch norm folded in, or None if out of range."""
     dtype = torch.promote_types(weight.dtype, torch.float32)
 
     def wide(term: Tensor | None, absent: int = 0) -> Any:
         return absent if term is None else term.to(dtype)
 
     scale = wide(gain, 1) / torch.sqrt(wide(variance) + eps)
-    new_weight = scaled_channels(wide(weight), scale, transposed_groups(layer)).to(weight.dtype)
+    groups = transposed_groups(layer)
+    new_weight = scaled_channels(wide(weight), scale, groups).to(weight.dtype)
     new_bias = ((wide(bias) - wide(mean)) * scale + wide(shift)).to(weight.dtype)
-    # In fp16 the folded weights can overflow even though the two separate ops do not.
+    # In fp16 the folded weights can overflow or underflow, though the two separate ops do not.
+    if weight.dtype == torch.float16 and weight.numel():
+        rows = weight if groups is None else weight.unflatten(0, (groups, -1)).transpose(1, 2)
+        peaks = wide(rows).reshape(len(scale), -1).abs().amax(1) * scale.abs()
+        if ((peaks > 0) & (peaks < torch.finfo(weight.dtype).tiny)).any():
+            return None
     is_finite = (new_weight.sum(dtype=dtype) + new_bias.sum(dtype=dtype)).isfinite()
     return (new_weight, new_bias) if is_finite else None
 

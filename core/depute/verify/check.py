@@ -46,7 +46,10 @@ _QUANTIZATION_REMEDY = (
     "Either the calibration data is unlike these inputs, or the model needs a finer scheme. "
     "`depute.quantize` finds the layers to keep in floating point"
 )
-_FP16_REMEDY = "Export with the backend's fp32 setting, or keep layers from it with `Restrict`"
+_FP16_REMEDY = (
+    "Export a float32 model with the backend's fp32 setting, or keep layers from the backend with "
+    "`Restrict`"
+)
 
 
 def initial_state(methods: Mapping[str, Method]) -> dict[Any, torch.Tensor]:

@@ -104,3 +104,22 @@ def test_negating_zero_gives_minus_zero():
     x = torch.tensor([0.0, -0.0, 2.0])
     (got,) = depute.load(export(as_module(lambda x: 1 / -x), (x,)).buffer).run(x)
     assert got.tolist() == [-math.inf, math.inf, -0.5]
+
+
+def test_half_is_rounded_where_the_difference_would_show():
+    def forward(x, mask):
+        return (x * 10).floor(), (x + mask).softmax(-1)
+
+    x, mask = torch.tensor([[0.1, 0.7, 2, 3]]).half(), torch.full((1, 4), -65504).half()
+    got = depute.load(export(as_module(forward), [x, mask]).buffer).run(x, mask)
+    assert [y.tolist() for y in got] == [y.tolist() for y in forward(x, mask)]
+
+
+def test_a_norm_is_not_folded_if_half_weights_would_underflow():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(4, 2, 1, bias=False), nn.BatchNorm2d(2)).eval()
+    with torch.no_grad():
+        model[0].weight[0], model[1].weight[0], model[1].running_var[0] = 1e-3, 0.01, 1e3
+    x = (torch.rand(1, 4, 3, 3) * 1000 + 1000).half()
+    [got] = depute.load(export(model.half(), [x]).buffer).run(x)
+    torch.testing.assert_close(torch.tensor(got)[:, 0], model(x)[:, 0], rtol=4e-3, atol=0)

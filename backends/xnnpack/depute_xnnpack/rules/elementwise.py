@@ -13,21 +13,28 @@ from depute_xnnpack.emitter import Emitter
 from depute_xnnpack.layout import Value, reshaped
 from depute_xnnpack.rules.table import (
     as_float32,
+    as_in_pytorch,
     aten,
     binary,
     clamped,
     clamping,
     fused_clamp,
+    rounded_to_half,
     rules,
     scaled,
     unary,
 )
 
 
-@rules.op("abs ceil cos exp floor hardswish log neg round rsqrt sigmoid sin sqrt square tanh")
+@rules.op("abs cos exp hardswish log neg rsqrt sigmoid sin sqrt square tanh")
 def plain_unary(g: Emitter, x: Operand) -> Value:
     name = base_name(g.node)
     return unary(g, "Negate" if name == "neg" else name.title(), x)
+
+
+@rules.op("ceil floor round")
+def to_integer(g: Emitter, x: Operand) -> Value:
+    return unary(g, base_name(g.node).title(), as_in_pytorch(g, x))
 
 
 @clamping(aten.add.Tensor, aten.add.Scalar, aten.sub.Tensor, aten.sub.Scalar)
@@ -147,10 +154,5 @@ def batch_norm_in_any_mode(
 
 @rules.op("_to_copy")
 def to_copy(g: Emitter, x: Operand, *, dtype: Any) -> Value:
-    value: Value = x.value
-    if g.result.dtype == x.dtype:
-        return value
-    # Floats are computed in fp32 here, so a cast to or from fp16 is a round trip through fp16.
-    rounded = g.convert(value.buffer, torch.float16)
-    is_half = torch.float16 in (x.dtype, dtype)
-    return Value(g.convert(rounded, torch.float32), value.order) if is_half else value
+    is_rounded = g.result.dtype != x.dtype and torch.float16 in (x.dtype, dtype)
+    return rounded_to_half(g, x.value) if is_rounded else x.value

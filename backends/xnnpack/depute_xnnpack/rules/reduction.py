@@ -12,7 +12,7 @@ from depute.plugins import Unsupported
 from depute_xnnpack import schema
 from depute_xnnpack.emitter import Emitter
 from depute_xnnpack.layout import Value, as_images, from_images, in_order, reshaped, resized
-from depute_xnnpack.rules.table import binary, rules, unary, window
+from depute_xnnpack.rules.table import as_in_pytorch, binary, rules, unary, window
 
 # The most terms in a sum. XNNPACK adds them in sequence, so rounding errors grow with the count.
 _LONGEST_SUM = 1 << 18
@@ -92,7 +92,8 @@ def softmax(g: Emitter, x: Operand, dim: int, dtype: Any = None) -> Value:
         # XNNPACK's softmax is slow on rows of one element. The result is 1, or NaN if not finite.
         return binary(g, "Add", binary(g, "Subtract", x, x), 1.0)
     order = (*(other for other in x.value.order if other != dim), dim)
-    return unary(g, "Softmax", Value(in_order(g, x.value, order), order))
+    # In fp16, a mask of -65504 swallows the scores, so a fully masked row comes out uniform.
+    return unary(g, "Softmax", Value(in_order(g, as_in_pytorch(g, x), order), order))
 
 
 @rules.op("_softmax")

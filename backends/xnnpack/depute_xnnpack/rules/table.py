@@ -40,6 +40,16 @@ def value_of(g: Emitter, x: Any) -> Value:
     return Value.of(g.weights(x if isinstance(x, torch.Tensor) else torch.tensor(as_float32(x))))
 
 
+def rounded_to_half(g: Emitter, x: Value) -> Value:
+    """Floats are computed in fp32 here, so rounding is a round trip through fp16."""
+    return Value(g.convert(g.convert(x.buffer, torch.float16), torch.float32), x.order)
+
+
+def as_in_pytorch(g: Emitter, x: Operand) -> Value:
+    """The value of `x`, rounded to its own dtype, for an op that magnifies the difference."""
+    return rounded_to_half(g, x.value) if x.dtype == torch.float16 else x.value
+
+
 def unary(g: Emitter, kind: str, x: Any, **fields: Any) -> Value:
     x = value_of(g, x)
     return Value(g.emit(kind, x.buffer.sizes, input=x.buffer, **fields), x.order)

@@ -113,8 +113,8 @@ DEPUTE_API depute_status depute_load_bytes(const void* data, size_t size,
                                            const depute_load_options* options,
                                            depute_module** module);
 DEPUTE_API void depute_free(depute_module* module);
-/* Bare metal only: the peak number of bytes used in the options' `memory`. Call it after two runs,
- * when scratch memory has reached its final size. */
+/* Bare metal only: the `memory_size` that the runs so far needed. Scratch memory grows with use, so
+ * first run every method and branch twice, with the largest inputs. */
 DEPUTE_API size_t depute_memory_used(const depute_module* module);
 
 DEPUTE_API size_t depute_method_count(const depute_module* module);

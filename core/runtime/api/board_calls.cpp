@@ -85,7 +85,10 @@ void depute_free(depute_module* module) {
   if (module) module->~depute_module();
 }
 
-size_t depute_memory_used(const depute_module* module) { return module->platform.peak(); }
+// The same module may need more padding in memory at another address, so allow for the most.
+size_t depute_memory_used(const depute_module* module) {
+  return module->platform.peak() + BoardPlatform::kAlignment;
+}
 
 void depute_listen(depute_module* module, void (*listener)(void*, const depute_event*),
                    void* user_data) {

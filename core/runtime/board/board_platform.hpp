@@ -11,6 +11,8 @@ namespace depute {
 
 class BoardPlatform final : public Platform {
  public:
+  static constexpr uintptr_t kAlignment = 64;
+
   // Allocates from `options.memory`, whose first `taken` bytes are already in use.
   BoardPlatform(const depute_load_options& options, size_t taken)
       : options_(options), top_(taken), peak_(taken) {}
@@ -21,7 +23,6 @@ class BoardPlatform final : public Platform {
   size_t peak() const { return peak_; }
 
   void* allocate(size_t size) override {
-    constexpr uintptr_t kAlignment = 64;
     char* const base = static_cast<char*>(options_.memory);
     size_t start = top_ + sizeof(Block);
     start += -(reinterpret_cast<uintptr_t>(base) + start) % kAlignment;

@@ -32,6 +32,8 @@ def auto(
     """
     if candidates is None:
         candidates = _native_backends()
+    elif isinstance(candidates, str):
+        candidates = [candidates]
     found = [plugins.partitioner(candidate) for candidate in candidates]
     costs = {partitioner: plugins.find(partitioner.backend_id).cost for partitioner in found}
     found.sort(key=lambda partitioner: -(costs[partitioner] or _PORTABLE_COST).gflops)

@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from depute._torch import OpOverload, OpOverloadPacket
 from depute.errors import ExportError
-from depute.graph.nodes import class_name
+from depute.graph.nodes import class_name, class_names
 from depute.plugins import Declined, Partitioner
 
 # Maps an op in the graph to another name that users may select it by, such as its Core ATen op.
@@ -24,7 +24,20 @@ _FAMILIES = {
 
 def _many(items: Any) -> list[Any]:
     single = isinstance(items, (str, type)) or callable(items)
-    return [items] if single else list(items)
+    return [items] if single else list(items or ())
+
+
+def _modules(given: Any) -> dict[str, set[str]]:
+    """Map each module that the user named to the names in a graph that match it."""
+    found = {}
+    for module in _many(given):
+        if not isinstance(module, (str, type)):
+            raise ExportError(
+                f"a module is given as a {type(module).__name__}, but a class or a name from "
+                '`named_modules()` was expected, such as nn.Linear or "layers.0"'
+            )
+        found[class_name(module)] = {module} if isinstance(module, str) else class_names(module)
+    return found
 
 
 def _op_name(op: Any) -> str:
@@ -73,10 +86,10 @@ class Selection:
     ) -> None:
         self.only_ops = None if only_ops is None else set(map(_op_name, _many(only_ops)))
         self.skip_ops = set(map(_op_name, _many(skip_ops)))
-        self.only_modules = (
-            None if only_modules is None else set(map(class_name, _many(only_modules)))
-        )
-        self.skip_modules = set(map(class_name, _many(skip_modules)))
+        only, skipped = _modules(only_modules), _modules(skip_modules)
+        self.modules = only | skipped
+        self.only_modules = None if only_modules is None else set[str]().union(*only.values())
+        self.skip_modules = set[str]().union(*skipped.values())
 
     def allows(self, node: Node) -> bool | Declined:
         if self.skip_ops and self.skip_ops & _op_names(node):

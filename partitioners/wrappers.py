@@ -9,7 +9,7 @@ from torch.fx import Node
 from depute import plugins
 from depute.errors import ExportError
 from depute.graph import acyclic_groups, module_of, op_name, operators, source_of
-from depute.graph.nodes import fallback_reason, is_tuned, with_getitems
+from depute.graph.nodes import all_graphs, fallback_reason, is_tuned, with_getitems
 from depute.graph.quantization import (
     conversion_leaders,
     is_conversion,
@@ -38,9 +38,9 @@ class Wrapper(Partitioner):
 class Restrict(Wrapper):
     """Limits a partitioner, or a backend given by name.
 
-    A module is a class, or a name as in `named_modules()`, and includes its submodules. An op is an
-    overload, a packet, or a name such as "aten.add.Tensor" or "add". A partition with fewer than
-    `min_ops` ops, not counting reshapes, is left to the next partitioner.
+    A module is a class with its subclasses, or a name as in `named_modules()`. It includes its
+    submodules. An op is an overload, a packet, or a name such as "aten.add.Tensor" or "add". A
+    partition with fewer than `min_ops` ops, not counting reshapes, is left to the next partitioner.
     """
 
     def __init__(
@@ -92,9 +92,10 @@ class Restrict(Wrapper):
     def _unseen(self, program: ExportedProgram) -> list[str]:
         if program.graph.output_node().meta.get("is_body"):
             return []
-        seen = {name for node in program.graph.nodes for name in module_names(node)}
-        named = self._selection.skip_modules | (self._selection.only_modules or set())
-        return [f'Restrict: no op is in the module "{name}"' for name in sorted(named - seen)]
+        nodes = (node for graph in all_graphs(program.graph) for node in graph.nodes)
+        seen = {name for node in nodes for name in module_names(node)}
+        unseen = (name for name, matches in self._selection.modules.items() if not matches & seen)
+        return [f'Restrict: no op is in the module "{name}"' for name in sorted(unseen)]
 
 
 class NoFallback(Partitioner):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
     from torch.fx import Graph, Node
 
+_BYTES = (bytes, bytearray, memoryview)
 _runtime: ContextVar[str] = ContextVar("runtime", default="depute")
 
 
@@ -35,6 +36,10 @@ class CompileSpec:
 
     key: str
     value: bytes
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.key, str) or not isinstance(self.value, _BYTES):
+            raise TypeError(f"{self} needs a str and bytes. Encode the value, as in b'3'")
 
 
 @dataclass(frozen=True)
@@ -190,6 +195,15 @@ class PreprocessResult:
     debug_handle_map: Mapping[int, Sequence[int]] = field(default_factory=dict)
     # Lines for the report, such as a compiler's estimates. They are saved in the file too.
     notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not all(
+            isinstance(k, str) and not isinstance(x, str) for k, x in self.named_data.items()
+        ):
+            raise TypeError("named_data must map a str to bytes, an array or a tensor")
+        if not all(isinstance(handles, Iterable) for handles in self.debug_handle_map.values()):
+            raise TypeError("debug_handle_map must map each handle to a list of handles")
+        self.notes = [self.notes] if isinstance(self.notes, str) else self.notes
 
 
 class Preprocess:

@@ -11,7 +11,7 @@ from torch.fx import Graph, GraphModule, Node
 from depute.compiler.capture.aliasing import written_memory
 from depute.errors import ExportError
 from depute.graph.fusion import clamp_range
-from depute.graph.nodes import arguments, base_name, class_name
+from depute.graph.nodes import arguments, base_name, class_name, class_names
 from depute.quantizers import batch_norm, observers, rewrites
 from depute.quantizers._torchao import (
     FixedQParamsQuantizationSpec,
@@ -124,7 +124,11 @@ class TableQuantizer(Quantizer):
         """The scheme for a node, or None. Override this to skip nodes that the hardware refuses."""
         stack = list((node.meta.get("nn_module_stack") or {}).values())[::-1]
         names = {key: value for key, value in self.modules.items() if isinstance(key, str)}
-        kinds = {class_name(k): v for k, v in self.modules.items() if isinstance(k, type)}
+        # A class stands for its subclasses too, unless they have settings of their own.
+        classes = sorted(
+            (k for k in self.modules if isinstance(k, type)), key=lambda k: len(k.mro())
+        )
+        kinds = {name: self.modules[kind] for kind in classes for name in class_names(kind)}
         inner = stack[0][0].split(".") if stack else []
         paths = [".".join(inner[:end]) for end in range(len(inner), 0, -1)]
         found = [names[path] for path in (*paths, *(path for path, _ in stack)) if path in names]

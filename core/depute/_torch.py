@@ -328,6 +328,16 @@ def around_constraint_check(wrapper: Wrapper) -> Patch:
     return _wrapped(torch.export._trace, "produce_guards_and_solve_constraints", wrapper)
 
 
+def around_value_errors(wrapper: Wrapper) -> Patch:
+    """Wrap the function that makes tracing's error about a branch on a tensor's value."""
+    return _wrapped(ShapeEnv, "_make_data_dependent_error", wrapper)
+
+
+def around_floor_division(wrapper: Wrapper) -> Patch:
+    """Wrap `//` on a dynamic size."""
+    return _wrapped(torch.SymInt, "__floordiv__", wrapper)
+
+
 def around_function_table(wrapper: Wrapper) -> Patch:
     """Wrap the method in which tracing swaps some torch functions for others, to add our swaps."""
     return _wrapped(_NonStrictTorchFunctionHandler, "_override", wrapper)

@@ -238,3 +238,26 @@ def test_a_batch_of_one_is_tried_with_the_examples_other_sizes():
     shapes = [({dim: torch.export.Dim(f"n{dim}", max=8) for dim in range(3)},)]
     with pytest.raises(depute.AccuracyError, match=r"float32\[1, 4, 5\]"):
         depute.export(Fn(forward), (torch.randn(3, 4, 5),), dynamic_shapes=shapes)
+
+
+@pytest.mark.parametrize("divisor", [1.6, 0.1, 0.3, 1.2, 1.5, 2.0])
+def test_a_size_is_divided_by_a_float_as_in_python(divisor):
+    def forward(x):
+        n = x.shape[0]
+        return x.sum() + (n // divisor) * 1000 + (n - 20) // divisor
+
+    shapes = (({0: torch.export.Dim("n", min=0, max=64)},),)
+    module = depute.load(
+        depute.export(Fn(forward), (torch.zeros(7),), dynamic_shapes=shapes).buffer
+    )
+    for n in range(65):
+        assert module(torch.zeros(n)) == forward(torch.zeros(n)), n
+
+
+def test_a_size_that_tracing_simplified_wrongly_for_zero_is_refused():
+    model = Fn(lambda x: x.sum() + (x.shape[0] * 5 - min(x.shape[0], 1)) // 8)
+    shapes = (({0: torch.export.Dim("n", max=64)},),)
+    module = depute.load(depute.export(model, (torch.zeros(7),), dynamic_shapes=shapes).buffer)
+    assert module(torch.zeros(1)) == 0
+    with pytest.raises(depute.InputError):
+        module(torch.zeros(0))

@@ -390,3 +390,19 @@ def test_a_restriction_never_parts_a_quantized_op_from_its_conversions(skipped):
 def test_auto_compares_two_partitioners_of_one_backend():
     program = assert_runs(nn.ReLU(), X, partitioners=auto(["xnnpack", "xnnpack"]))
     assert "xnnpack #2" in program.report.notes[0]
+
+
+def test_a_lowered_module_matches_its_inputs_by_name():
+    a, b = X[0], X[0] * 3
+    model = Fn(lambda d: d["a"] - d["b"])
+    lowered = depute.lower_module(model, ({"a": a, "b": b},), partitioner="xnnpack")
+    assert torch.equal(lowered({"b": b, "a": a}), a - b)
+    with pytest.raises(depute.InputError, match="mask"):
+        lowered({"a": a, "b": b}, mask=a)
+
+
+def test_alternatives_must_agree_on_the_order_of_their_inputs():
+    model, a, b = Fn(lambda d: d["a"] - d["b"]), X[0], X[0] * 3
+    parts = [depute.export(model, (x,)) for x in ({"a": a, "b": b}, {"b": b, "a": a})]
+    with pytest.raises(depute.ExportError, match="inputs of forward are in the order"):
+        depute.combine(parts)

@@ -8,8 +8,10 @@ from torch.export import ExportedProgram
 
 from depute.compiler.capture.lowered_module import LoweredModule
 from depute.compiler.capture.model import Model, captured, collector_paused, example_of
+from depute.compiler.capture.programs import identity
 from depute.compiler.capture.torch_export import repeats_a_tensor
 from depute.compiler.configs import EdgeCompileConfig
+from depute.compiler.emit.nesting import describe_nesting
 from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
 from depute.compiler.lowering import partitioning
@@ -77,7 +79,8 @@ def lower_module(
     """
     partitioners = [partitioner, _WholeModule()]
     program, edge = _export(model, args, kwargs, partitioners, None, EdgeCompileConfig(), check)
-    return LoweredModule(edge._methods["forward"], program)
+    method = edge._methods["forward"]
+    return LoweredModule(method, program, describe_nesting(method))
 
 
 @exclusive
@@ -140,17 +143,30 @@ def _export(
                 raise
     for name, method in edge._methods.items():
         program.report.notes += _cautions(name, models[name], method)
+    program.report.notes += _unshared_buffers(programs, whole._methods)
     return program, edge
+
+
+def _unshared_buffers(
+    programs: Mapping[str, ExportedProgram], methods: Mapping[str, Method]
+) -> Iterator[str]:
+    """Notes on the buffers that have the name of another method's mutable buffer, but not its data.
+
+    That happens when each method is loaded from its own .pt2 file.
+    """
+    states = (state_of(node) for method in methods.values() for node in method.graph.nodes)
+    written = {state.name: state.identity for state in states if state}
+    for method, program in programs.items():
+        for name, buffer in program.named_buffers():
+            if name in written and identity(buffer) != written[name]:
+                yield (
+                    f"{method}.{name} is not shared with the buffer of its name in another method, "
+                    "as they are two tensors. To share it, capture both methods from one module"
+                )
 
 
 def _cautions(name: str, model: Model, method: Method) -> Iterator[str]:
     """Notes on likely mistakes that comparing with PyTorch cannot detect."""
-    for state in filter(None, map(state_of, method.graph.nodes)):
-        if state.renamed:
-            yield (
-                f"{state.name} is not shared with the buffer of its name in another method, as "
-                "they are two tensors. To share it, capture both methods from one module"
-            )
     unused = [given for node, given in method.input_names().items() if not node.users]
     if unused and isinstance(model, ExportedProgram) and repeats_a_tensor(model.example_inputs):
         yield (

@@ -151,6 +151,11 @@ def class_name(kind: str | type) -> str:
     return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__qualname__}"
 
 
+def class_names(kind: type) -> set[str]:
+    """Return the full names of a class and of all its subclasses."""
+    return {class_name(kind)}.union(*map(class_names, type.__subclasses__(kind)))
+
+
 def dtype_name(dtype: torch.dtype) -> str:
     """Return a dtype's name without "torch.", such as "float32"."""
     return str(dtype).removeprefix("torch.")

@@ -20,6 +20,7 @@ from depute.compiler.capture.snapshot import Snapshot, preserved
 from depute.compiler.diagnostics import show
 from depute.compiler.ir.interpreter import copies
 from depute.errors import ExportError
+from depute.verify import side_effects
 from depute.verify.failure import REMEDY
 from depute.verify.hidden_state import refuse_hidden_state
 from depute.verify.trials import Kind, Trial
@@ -53,6 +54,7 @@ class Reference:
         """Run the trials in order. If the model fails on a generated input, only add a note."""
         found: dict[Trial, Answer] = {}
         changed: dict[str, Any] = {}
+        generators = side_effects.generator_states()
         with preserved(self.models.values(), self._written) as snapshot:
             for trial in trials:
                 try:
@@ -71,8 +73,26 @@ class Reference:
                 self._refuse_reshaped_buffers(trial, snapshot)
             if any(isinstance(model, torch.nn.Module) for model in self.models.values()):
                 examples = {t: answer for t, answer in found.items() if t.kind is Kind.EXAMPLE}
+                has_drawn = generators != side_effects.generator_states()
+                # With state in attributes, a method may need another to be called before it.
+                for trial in list(examples)[: 1 if changed else None]:
+                    notes += self._check_side_effects(trial, snapshot, has_drawn)
                 refuse_hidden_state(self._call, examples, snapshot, list(changed))
         return found
+
+    def _check_side_effects(self, trial: Trial, snapshot: Snapshot, has_drawn: bool) -> list[str]:
+        model, program = self.models[trial.method], self.programs[trial.method]
+        if isinstance(model, ExportedProgram):
+            return []
+
+        def call(arguments: Any) -> list[Any]:
+            snapshot.restore()
+            with as_captured(program.graph):
+                return pytree.tree_leaves(model(*arguments[0], **arguments[1]))
+
+        if has_drawn:
+            side_effects.refuse_python_randomness(call, trial, program.call_spec.in_spec)
+        return list(side_effects.check_assigned_inputs(call, trial, program.call_spec.in_spec))
 
     def _refuse_reshaped_buffers(self, trial: Trial, snapshot: Snapshot) -> None:
         for (old, _), new in zip(self._written, snapshot.written_values(), strict=True):

@@ -1,6 +1,5 @@
 """Describes each result of a method, with the facts that decide its tolerance."""
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -65,7 +64,7 @@ def results_of(methods: Mapping[str, Method]) -> dict[str, list[Result]]:
 
 def output_names(method: Method) -> list[str]:
     """Such as "output 0", or "output 0 (logits)" where the model names it."""
-    keys = _keys(json.loads(describe_nesting(method))["outputs"], "")
+    keys = _keys(describe_nesting(method)["outputs"], "")
     return [f"output {i} ({key})" if key else f"output {i}" for i, key in enumerate(keys)]
 
 

@@ -8,6 +8,7 @@ size of 0 for the dims that are found here.
 from collections.abc import Iterator
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
@@ -39,11 +40,34 @@ def dims_wrong_when_empty(program: ExportedProgram, model: nn.Module) -> Iterato
             for dim, size in enumerate(shape):
                 if not isinstance(size, int) and size.free_symbols == {symbol}:
                     inputs[index] = inputs[index].narrow(dim, 0, max(int(size.subs(symbol, 0)), 0))
-        if _differs(program, model, inputs, nesting):
+        if _differs(program, model, inputs, nesting, symbol):
             yield from places
 
 
-def _differs(program: ExportedProgram, model: nn.Module, inputs: list[Any], nesting: Any) -> bool:
+class _WithTracedSizes(torch.fx.Interpreter):
+    """Computes each size as the compiler will: from the expression that tracing simplified it to.
+
+    `empty` is the symbol that is 0. The others have the example's values.
+    """
+
+    def __init__(self, program: ExportedProgram, empty: Any) -> None:
+        super().__init__(program.graph_module)
+        self._empty = empty
+
+    def run_node(self, node: torch.fx.Node) -> Any:
+        size = node.meta.get("val")
+        if node.op == "call_function" and isinstance(size, (int, torch.SymInt)):
+            if isinstance(size, int):
+                return size
+            known = {**size.node.shape_env.backed_var_to_val, self._empty: sympy.Integer(0)}
+            if (value := size.node.expr.xreplace(known)).is_Integer:
+                return int(value)
+        return super().run_node(node)
+
+
+def _differs(
+    program: ExportedProgram, model: nn.Module, inputs: list[Any], nesting: Any, empty: Any
+) -> bool:
     weights, specs = weights_of(program), program.graph_signature.input_specs
     changed = {node.name for node in written_memory(program.graph)}
     written = [weights[s.target] for s in specs if s.arg.name in changed and s.target in weights]
@@ -58,7 +82,7 @@ def _differs(program: ExportedProgram, model: nn.Module, inputs: list[Any], nest
         values = (
             next(rest) if s.kind == InputKind.USER_INPUT else weights[s.target or ""] for s in specs
         )
-        return program.graph_module(*values)
+        return _WithTracedSizes(program, empty).run(*values, enable_io_processing=False)
 
     def eager(given: list[Any]) -> Any:
         args, kwargs = pytree.tree_unflatten(given, nesting)

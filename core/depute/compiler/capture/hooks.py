@@ -51,6 +51,8 @@ class Capturing(contextlib.ExitStack):
         self.read_strides = False
         # Whether a branch or a loop body called `is_contiguous`.
         self.body_read_strides = False
+        # The errors about branches on a tensor's value, which the model or PyTorch may catch.
+        self.value_errors: list[Exception] = []
 
     def __enter__(self) -> "Capturing":
         for patch in (
@@ -60,6 +62,8 @@ class Capturing(contextlib.ExitStack):
             _torch.around_function_table(self._stand_in),
             _torch.around_is_contiguous_in_bodies(self._is_contiguous_in_body),
             _torch.around_assignment_hook(lambda _, root, *__: AssignmentRecorder(root)),
+            _torch.around_value_errors(self._value_error),
+            _torch.around_floor_division(shape_rules.floor_divide),
             _torch.without_causal_detection(),
             *(_torch.around_forward(kind, _recurrent_forward) for kind in _NETWORKS),
             _torch.with_shape_rules(shape_rules.RECURRENT),
@@ -108,6 +112,10 @@ class Capturing(contextlib.ExitStack):
             # pack_padded_sequence passes lists of sizes. Only `torch.tensor` keeps them symbolic.
             function = torch.tensor
         return original(mode, _STAND_INS.get(function, function), args, kwargs)
+
+    def _value_error(self, original: Any, *args: Any, **kwargs: Any) -> Exception:
+        self.value_errors.append(original(*args, **kwargs))
+        return self.value_errors[-1]
 
     def _is_contiguous_in_body(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         self.body_read_strides = True
@@ -180,27 +188,37 @@ def tracing_ops(guards: Guards) -> Iterator[None]:
 @contextlib.contextmanager
 def functionalizing(guards: Guards | None) -> Iterator[None]:
     """The hooks for ExportedProgram.run_decompositions, which replays the graph twice."""
-    if guards is None:
-        with _torch.with_shape_rules(shape_rules.RECURRENT):
-            yield
-        return
 
     def run_node(original: Any, interpreter: Any, node: Any) -> Any:
-        """Filter each node's guards here, since ops such as `reshape` never reach the tracer."""
+        if node.target not in _REGIONS:
+            return original(interpreter, node)
+        # Interpret an autocast or grad-mode subgraph. Its ops then reach these hooks too, and keep
+        # their own modules and source lines.
+        args, kwargs = interpreter.fetch_args_kwargs_from_env(node)
+        return node.target(*map(_interpreted, args), **kwargs)
+
+    with (
+        _torch.with_shape_rules(shape_rules.RECURRENT),
+        _torch.around_replayed_nodes(run_node),
+        _replaying(guards) if guards else contextlib.nullcontext(),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _replaying(guards: Guards) -> Iterator[None]:
+    """Filter each replayed node's guards, since ops such as `reshape` never reach the tracer."""
+
+    def run_node(original: Any, interpreter: Any, node: Any) -> Any:
         op = node.target
         with guards.replaying(op, functools.partial(source_of, node)):
-            if op in _REGIONS:
-                # Interpret an autocast or grad-mode subgraph, so that its ops reach this hook too.
-                args, kwargs = interpreter.fetch_args_kwargs_from_env(node)
-                return op(*map(_interpreted, args), **kwargs)
             # Keep `narrow`'s guards: the sign of its start changes its values but not its sizes.
             if not isinstance(op, OpOverload) or op.overloadpacket is aten.narrow:
                 return original(interpreter, node)
             args, kwargs = interpreter.fetch_args_kwargs_from_env(node)
             return guards.run(op, args, kwargs, lambda: original(interpreter, node))
 
-    replay = _torch.around_replayed_nodes(run_node)
-    with _torch.with_shape_rules(shape_rules.RECURRENT), tracing_ops(guards), replay:
+    with tracing_ops(guards), _torch.around_replayed_nodes(run_node):
         yield
 
 

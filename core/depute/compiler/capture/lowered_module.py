@@ -1,6 +1,6 @@
 """A module that is lowered by itself, and then used inside a larger model."""
 
-import itertools
+import secrets
 import weakref
 from typing import Any, ClassVar
 
@@ -27,16 +27,17 @@ from depute.graph.nodes import (
 from depute.graph.sizes import expressions, is_static
 from depute.program import Program, view_of
 from depute.runtime.module import Module, load
+from depute.runtime.nesting import flatten_call
 
 
 class _Lowered:
-    _keys = itertools.count()
     by_key: ClassVar["weakref.WeakValueDictionary[int, _Lowered]"] = weakref.WeakValueDictionary()
 
     def __init__(self, method: Method, program: Program) -> None:
         self.method, self.program = method, program
         self.module: Module | None = None
-        self.key = next(self._keys)
+        # The key is random, so that one in a saved program matches nothing in another process.
+        self.key = secrets.randbits(62)
         self.by_key[self.key] = self
 
     def __deepcopy__(self, memo: Any) -> "_Lowered":
@@ -72,8 +73,9 @@ def _(inputs: list[torch.Tensor], key: int) -> list[torch.Tensor]:
 class LoweredModule(torch.nn.Module):
     """What `depute.lower_module` returns. Calling it runs the backend's blob."""
 
-    def __init__(self, method: Method, program: Program) -> None:
+    def __init__(self, method: Method, program: Program, nesting: dict[str, Any]) -> None:
         super().__init__()
+        self._nesting = nesting
         graph = method.graph
         values = [
             getattr(x, "meta", {}).get("val") for x in user_inputs(graph) + user_outputs(graph)
@@ -95,10 +97,8 @@ class LoweredModule(torch.nn.Module):
         return self._lowered.program
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        method = self._lowered.method
-        order = method.in_spec.child(1).context
-        inputs = pytree.tree_leaves((args, [kwargs[name] for name in order]))
-        return pytree.tree_unflatten(_call_lowered(inputs, self._lowered.key), method.out_spec)
+        outputs = _call_lowered(flatten_call(self._nesting, args, kwargs), self._lowered.key)
+        return pytree.tree_unflatten(outputs, self._lowered.method.out_spec)
 
 
 _INSTEAD = "Export the whole model, with Restrict(partitioner, only_modules=[...])"

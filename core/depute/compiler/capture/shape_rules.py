@@ -1,6 +1,7 @@
 """Output shape rules that replace PyTorch's, which branch on sizes and so add needless guards."""
 
 import sys
+from fractions import Fraction
 from typing import Any
 
 import torch
@@ -109,3 +110,20 @@ RECURRENT = {
     for network in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
     for op, rule in ((network.input, _padded), (network.data, _packed))
 }
+
+
+def floor_divide(original: Any, size: Any, divisor: Any) -> Any:
+    """`size // divisor`, as Python computes it.
+
+    The float 1.6 is slightly more than 8/5, so `8 // 1.6` is 4. Tracing rounds the quotient before
+    taking its floor, and gets 5.
+    """
+    if type(divisor) is not float or not 1e-3 <= divisor <= 1e9:
+        return original(size, divisor)
+    ratio = Fraction(divisor).limit_denominator(10_000)
+    if float(ratio) != divisor or ratio == divisor:
+        return original(size, divisor)
+    # An exact multiple of `ratio` falls just short of a multiple of the divisor, or just past it.
+    # `shortfall` is -1 if it falls short, and otherwise 0.
+    shortfall = (-size if ratio < divisor else size) // 2**40
+    return torch.sym_float((size * ratio.denominator + shortfall) // ratio.numerator)

@@ -1,5 +1,6 @@
 """Converts lowered methods to the contents of a .pte file."""
 
+import json
 import struct
 from collections.abc import Mapping
 from typing import Any
@@ -271,5 +272,5 @@ def _metadata(name: str, method: Method, listing: Listing) -> metadata.Method:
         )
         for x in listing.outputs
     ]
-    nesting = describe_nesting(method)
+    nesting = json.dumps(describe_nesting(method))
     return metadata.Method(name, inputs, compile_guards(rules), origins, nesting, outputs)

@@ -1,22 +1,19 @@
 """Describes how a method's inputs and outputs nest in tuples and dicts, as JSON for the runtime."""
 
 import collections
-import json
 from typing import Any
 
 from depute.compiler.ir.method import Method
 
 
-def describe_nesting(method: Method) -> str:
+def describe_nesting(method: Method) -> dict[str, Any]:
     args, kwargs = method.in_spec.children()
-    return json.dumps(
-        {
-            "names": method.names,
-            "positional": args.num_children,
-            "inputs": [_tree(spec) for spec in (*args.children(), *kwargs.children())],
-            "outputs": _tree(method.out_spec),
-        }
-    )
+    return {
+        "names": method.names,
+        "positional": args.num_children,
+        "inputs": [_tree(spec) for spec in (*args.children(), *kwargs.children())],
+        "outputs": _tree(method.out_spec),
+    }
 
 
 def _tree(spec: Any) -> Any:

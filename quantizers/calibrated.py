@@ -7,8 +7,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
+from depute.compiler.capture.buffers import FROZEN_BUFFERS, identity
 from depute.compiler.capture.program_inputs import weights_of
-from depute.compiler.capture.programs import FROZEN_BUFFERS, identity
 from depute.compiler.locking import exclusive
 from depute.graph.nodes import module_of
 from depute.graph.quantization import is_quantize

@@ -15,8 +15,8 @@ from torch.fx import GraphModule
 
 from depute._torch import pytree
 from depute.compiler.capture.assignments import with_exact_assignments
+from depute.compiler.capture.functional import functionalize
 from depute.compiler.capture.model import captured, example_of
-from depute.compiler.capture.programs import functionalize
 from depute.compiler.capture.torch_export import trace
 from depute.compiler.ir.interpreter import copies
 from depute.compiler.locking import exclusive

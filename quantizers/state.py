@@ -7,7 +7,7 @@ import torch
 from torch.fx import GraphModule
 
 from depute.compiler.capture.aliasing import written_memory
-from depute.compiler.capture.programs import identity
+from depute.compiler.capture.buffers import identity
 from depute.compiler.capture.training_mode import uses_batch_statistics
 from depute.graph.nodes import arguments
 from depute.quantizers.attributes import attribute

@@ -56,12 +56,17 @@ def replace_files(files: Mapping[Path, Iterable[Any]], raises: type[Error] = Err
             draft.close()
 
 
+def is_stream(path: str | os.PathLike[str]) -> bool:
+    """Whether a path names a device or a pipe, such as /dev/stdout."""
+    return Path(path).is_char_device() or Path(path).is_fifo()
+
+
 def write_text(path: str | os.PathLike[str], text: str) -> None:
-    """Write UTF-8 text atomically. A device or a pipe, such as /dev/stdout, is written directly."""
+    """Write UTF-8 text atomically. A stream is written directly."""
     target, data = Path(path), text.encode(errors="backslashreplace")
     if kind := kind_of(target):
         raise Error(f"{path} is a {kind} file, and writing text would replace it. Name another")
-    if not (target.is_char_device() or target.is_fifo()):
+    if not is_stream(target):
         return replace_files({target: [data]})
     try:
         target.write_bytes(data)

@@ -106,6 +106,7 @@ def test_dicts_are_matched_by_key(verify):
     model = Fn(lambda d: {"sum": d["a"] + d["b"] * 2, "first": -d["a"]})
     program = depute.export(model, ({"a": a, "b": b},))
     verify(program.with_test(({"b": b, "a": a},), {"first": -a, "sum": a}))
+    verify(program.with_test({"b": b, "a": a}, (a, -a)))
     verify(program.with_test(({"a": a, "b": b},), {"first": a, "sum": -a}), status=1)
 
 

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from depute._files import is_stream
 from depute.cli.options import add_option_argument
 from depute.errors import InputError
 
@@ -53,7 +54,7 @@ def not_negative(text: str) -> float:
 
 def refuse_overwriting(sources: Iterable[str | None], *outputs: str | None) -> None:
     read = {os.path.realpath(source) for source in sources if source}
-    written = [os.path.realpath(path) for path in outputs if path]
+    written = [os.path.realpath(path) for path in outputs if path and not is_stream(path)]
     for path in filter(None, outputs):
         if os.path.realpath(path) in read:
             raise InputError(f"{path} is the file to read. Name another to write")

@@ -44,7 +44,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         "them all. By default, tensors are filled with ones, at the upper bounds of their sizes",
     )
     add_image_arguments(parser)
-    add("--method", default="forward", help="default: forward")
+    add("--method", default="forward", type=printable, help="default: forward")
     add_load_arguments(parser)
     add(
         "--limit",

@@ -6,12 +6,11 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
+from depute.compiler.capture.buffers import identity
 from depute.compiler.capture.lowered_module import LoweredModule
 from depute.compiler.capture.model import Model, captured, collector_paused, example_of
-from depute.compiler.capture.programs import identity
 from depute.compiler.capture.torch_export import repeats_a_tensor
 from depute.compiler.configs import EdgeCompileConfig
-from depute.compiler.emit.nesting import describe_nesting
 from depute.compiler.ir.method import Method
 from depute.compiler.locking import exclusive
 from depute.compiler.lowering import partitioning
@@ -79,8 +78,7 @@ def lower_module(
     """
     partitioners = [partitioner, _WholeModule()]
     program, edge = _export(model, args, kwargs, partitioners, None, EdgeCompileConfig(), check)
-    method = edge._methods["forward"]
-    return LoweredModule(method, program, describe_nesting(method))
+    return LoweredModule(edge._methods["forward"], program)
 
 
 @exclusive
@@ -155,10 +153,10 @@ def _unshared_buffers(
     That happens when each method is loaded from its own .pt2 file.
     """
     states = (state_of(node) for method in methods.values() for node in method.graph.nodes)
-    written = {state.name: state.identity for state in states if state}
+    written = {(state.name, state.initial.shape): state.identity for state in states if state}
     for method, program in programs.items():
         for name, buffer in program.named_buffers():
-            if name in written and identity(buffer) != written[name]:
+            if (key := written.get((name, buffer.shape))) and key != identity(buffer):
                 yield (
                     f"{method}.{name} is not shared with the buffer of its name in another method, "
                     "as they are two tensors. To share it, capture both methods from one module"

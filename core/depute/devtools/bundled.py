@@ -65,6 +65,8 @@ def _leaves(value: Any, tree: Tree) -> list[Any]:
     if not isinstance(value, (dict, list, tuple)):
         return [value]
     children, keys = (tree["children"], tree.get("keys", ())) if tree else ((), ())
+    if isinstance(value, dict) and len(children) == 1 and set(keys) != set(value):
+        return _leaves(value, children[0])  # the dict is the method's only argument
     items = list(value)
     if isinstance(value, dict):
         items = [value[key] for key in (keys if set(keys) == set(value) else value)]

@@ -241,7 +241,7 @@ def load(
 
     Raises LoadError for an unreadable or damaged file, and BackendError if a backend cannot run.
     """
-    if threads is not None and (not isinstance(threads, int) or threads < 1):
+    if threads is not None and (not isinstance(threads, int) or not 1 <= threads < 2**31):
         raise InputError(f"threads is {threads!r}, but a whole number from 1, or None, is needed")
     verify = None if verify is None else bool(verify)
     files = (

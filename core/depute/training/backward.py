@@ -29,8 +29,8 @@ from depute._torch import (
 )
 from depute.compiler.capture.assignments import is_assignment, with_exact_assignments
 from depute.compiler.capture.bounds import check_still_dynamic, dynamic_sizes
+from depute.compiler.capture.buffers import identity
 from depute.compiler.capture.program_inputs import weights_of
-from depute.compiler.capture.programs import identity
 from depute.compiler.diagnostics import refusal, show
 from depute.errors import ExportError
 from depute.graph.nodes import fake_mode_of, leaves, outputs, placeholders, replace, values_of

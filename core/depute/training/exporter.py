@@ -15,8 +15,8 @@ from torch.fx import Graph, Node
 from depute._experimental import experimental
 from depute._torch import NormBase, pytree
 from depute.compiler.capture.bounds import check_bounds
+from depute.compiler.capture.buffers import identity
 from depute.compiler.capture.model import example_of
-from depute.compiler.capture.programs import identity
 from depute.compiler.emit.file import as_bytes
 from depute.compiler.ir.delegate import all_nodes, delegate_nodes
 from depute.compiler.ir.method import Method

@@ -9,12 +9,11 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Interpreter
 
 from depute._torch import pytree
 from depute.compiler.capture.nested_graphs import nested_graphs
-from depute.compiler.capture.program_inputs import weights_of
+from depute.compiler.capture.program_inputs import graph_inputs
 from depute.compiler.capture.snapshot import preserved
 from depute.compiler.capture.torch_export import trace
 from depute.compiler.ir.interpreter import copies
@@ -74,10 +73,6 @@ def check_bodies(model: Any, program: ExportedProgram, trial: Trial) -> None:
 
 
 def _run(program: ExportedProgram, trial: Trial, sides: tuple[bool, ...]) -> list[Any]:
-    weights, given = weights_of(program), iter(trial.inputs)
-    inputs = [
-        next(given) if spec.kind == InputKind.USER_INPUT else weights[spec.target or ""]
-        for spec in program.graph_signature.input_specs
-    ]
+    inputs = graph_inputs(program, trial.inputs)
     with seeded(), torch.no_grad():
         return list(_Forced(program.graph_module, sides).run(*copies(inputs)))

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
-from depute.compiler.capture.programs import functionalize
+from depute.compiler.capture.functional import functionalize
 from depute.compiler.ir.interpreter import mutated_inputs
 from depute.compiler.ir.method import Method
 from depute.compiler.passes.constant_folding import fold_constants

@@ -81,7 +81,7 @@ def compare(
             "Export again, with check=False if the check refuses it"
         )
     if not (tolerance is None or (isinstance(tolerance, (int, float)) and tolerance >= 0)):
-        raise InputError(f"the tolerance is {tolerance!r}, but a number from 0 was expected")
+        raise InputError(f"the tolerance is {tolerance!r}, but a number of 0 or more was expected")
     module = load(view_of(program), verify=False)
     module.meta(method)
     lowered, instruction_nodes = program._lowered[module.alternative][method]

@@ -22,7 +22,8 @@ _PEAK_OVER_DECILE = 32
 
 
 def finite_magnitudes(values: Tensor) -> Tensor:
-    """Absolute values, with zero in place of NaN and infinity."""
+    """Absolute values, with zero in place of NaN and infinity. bfloat16 is widened."""
+    values = values.float() if values.dtype == torch.bfloat16 else values
     return values.detach().abs().nan_to_num(0, 0, 0)
 
 

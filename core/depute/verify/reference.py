@@ -1,25 +1,24 @@
 """Computes the reference outputs, by running the user's own model eagerly."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import OutputKind
 from torch.fx import Graph
 from torch.overrides import TorchFunctionMode
 
 from depute._torch import is_fake, pytree
 from depute.compiler.capture.assignments import with_exact_assignments
-from depute.compiler.capture.program_inputs import weights_of
-from depute.compiler.capture.programs import identity
+from depute.compiler.capture.buffers import identity
+from depute.compiler.capture.program_inputs import graph_inputs, weights_of
 from depute.compiler.capture.snapshot import Snapshot, preserved
 from depute.compiler.diagnostics import show
 from depute.compiler.ir.interpreter import copies
-from depute.errors import ExportError
+from depute.errors import AccuracyError, ExportError
 from depute.verify import side_effects
 from depute.verify.failure import REMEDY
 from depute.verify.hidden_state import refuse_hidden_state
@@ -74,9 +73,13 @@ class Reference:
             if any(isinstance(model, torch.nn.Module) for model in self.models.values()):
                 examples = {t: answer for t, answer in found.items() if t.kind is Kind.EXAMPLE}
                 has_drawn = generators != side_effects.generator_states()
-                # With state in attributes, a method may need another to be called before it.
-                for trial in list(examples)[: 1 if changed else None]:
-                    notes += self._check_side_effects(trial, snapshot, has_drawn)
+                for index, trial in enumerate(examples):
+                    try:
+                        notes += self._check_side_effects(trial, snapshot, has_drawn)
+                    except Exception as error:
+                        # A later method may fail because it needs an earlier one to run first.
+                        if not index or isinstance(error, AccuracyError):
+                            raise
                 refuse_hidden_state(self._call, examples, snapshot, list(changed))
         return found
 
@@ -90,9 +93,10 @@ class Reference:
             with as_captured(program.graph):
                 return pytree.tree_leaves(model(*arguments[0], **arguments[1]))
 
+        side_effects.refuse_caught_error(trial.method, program)
         if has_drawn:
             side_effects.refuse_python_randomness(call, trial, program.call_spec.in_spec)
-        return list(side_effects.check_assigned_inputs(call, trial, program.call_spec.in_spec))
+        return side_effects.check_assigned_inputs(call, trial, program.call_spec.in_spec)
 
     def _refuse_reshaped_buffers(self, trial: Trial, snapshot: Snapshot) -> None:
         for (old, _), new in zip(self._written, snapshot.written_values(), strict=True):
@@ -165,15 +169,9 @@ def _makes_empty(function: Any) -> bool:
 
 def _run_program(program: ExportedProgram, flat: list[Any]) -> list[Any]:
     """Like `program.module()(...)`, which would take longer to build than to run."""
-    signature, weights, given = program.graph_signature, weights_of(program), iter(flat)
-    positions = itertools.count()
-    inputs = {
-        spec.target or spec.arg.name or str(next(positions)): (
-            next(given) if spec.kind == InputKind.USER_INPUT else weights[spec.target or ""]
-        )
-        for spec in signature.input_specs
-    }
-    values = list(program.graph_module(*inputs.values()))
+    signature, given = program.graph_signature, graph_inputs(program, flat)
+    inputs = dict(zip((x.target or x.arg.name for x in signature.input_specs), given, strict=True))
+    values = list(program.graph_module(*given))
     kinds = [spec.kind for spec in signature.output_specs]
     if set(kinds) != {OutputKind.USER_OUTPUT}:
         values = copies(values)  # a result may be a view of a buffer that is about to change

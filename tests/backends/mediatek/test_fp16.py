@@ -100,3 +100,11 @@ def test_16_bit_inputs_and_outputs_do_not_pass_through_fp16():
     (got,) = depute.load(depute.export(quantized, partitioners=["mediatek"]).buffer).run(*inputs)
     want = quantized.module()(*inputs)
     assert (torch.as_tensor(got) - want).abs().max() < 1.5 * want.abs().max() / 2**15
+
+
+def test_layers_that_rebuild_one_mask_share_its_rescaling():
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 3, enable_nested_tensor=False).eval()
+    mask = {"src_key_padding_mask": torch.tensor([[0, 0, 0, -1e9]])}
+    program = depute.export(model, (torch.randn(1, 4, 16),), mask, partitioners=["mediatek"])
+    assert sum("nan_to_num" in x.op for x in program.report.fallbacks) == 1

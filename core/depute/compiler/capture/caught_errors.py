@@ -1,24 +1,25 @@
-"""Refuses a model that catches tracing's error about a branch on a tensor's value.
+"""Finds where a model catches tracing's error about a branch on a tensor's value.
 
-The graph would always take the `except` path, though the eager model never raises that error.
+The graph then always takes the `except` path, though the eager model never raises that error.
 """
 
 import linecache
-from typing import Any
+import logging
+import os
 
-from depute.errors import ExportError
 from depute.graph.guards import NOT_USERS
 
+# Under this key, a graph module's `meta` holds the result of `caught_at`.
+CAUGHT_AT = "caught_at"
+# `logging` catches the error from formatting a tensor, which does not affect the model's answer.
+_HARMLESS = (*NOT_USERS, os.path.dirname(logging.__file__) + os.sep)
 
-def refuse_caught(errors: list[Exception]) -> None:
-    """`errors` were made during a trace that then succeeded."""
-    for error in errors:
-        # A traceback starts at the frame that caught the error.
-        catcher: Any = error.__traceback__
-        if catcher and not (file := catcher.tb_frame.f_code.co_filename).startswith(NOT_USERS):
-            line = catcher.tb_lineno
-            raise ExportError(
-                "the model branches on a tensor's value inside a `try`. Tracing cannot follow "
-                "that, so the file would always take the `except` path. Use `torch.where` or "
-                f"`torch.cond`\n  at {file}:{line}: {linecache.getline(file, line).strip()}"
-            )
+
+def caught_at(errors: list[Exception]) -> str:
+    """The user's first source line whose `try` caught one of these errors, or ""."""
+    # A traceback starts at the frame that caught the error.
+    for catcher in filter(None, (error.__traceback__ for error in errors)):
+        file, line = catcher.tb_frame.f_code.co_filename, catcher.tb_lineno
+        if not file.startswith(_HARMLESS):
+            return f"{file}:{line}: {linecache.getline(file, line).strip()}"
+    return ""

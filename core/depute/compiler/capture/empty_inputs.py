@@ -12,12 +12,16 @@ import sympy
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
 
 from depute._torch import pytree
 from depute.compiler.capture.aliasing import written_memory
 from depute.compiler.capture.input_layouts import agree
-from depute.compiler.capture.program_inputs import example_inputs, fake_inputs, weights_of
+from depute.compiler.capture.program_inputs import (
+    example_inputs,
+    fake_inputs,
+    graph_inputs,
+    weights_of,
+)
 from depute.compiler.capture.snapshot import preserved
 from depute.compiler.ir.interpreter import copies
 from depute.graph.sizes import expressions
@@ -78,10 +82,7 @@ def _differs(
             return copies(pytree.tree_leaves(function(copies(inputs))))
 
     def graph(given: list[Any]) -> Any:
-        rest = iter(given)
-        values = (
-            next(rest) if s.kind == InputKind.USER_INPUT else weights[s.target or ""] for s in specs
-        )
+        values = graph_inputs(program, given)
         return _WithTracedSizes(program, empty).run(*values, enable_io_processing=False)
 
     def eager(given: list[Any]) -> Any:

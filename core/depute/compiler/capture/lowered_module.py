@@ -27,7 +27,6 @@ from depute.graph.nodes import (
 from depute.graph.sizes import expressions, is_static
 from depute.program import Program, view_of
 from depute.runtime.module import Module, load
-from depute.runtime.nesting import flatten_call
 
 
 class _Lowered:
@@ -73,9 +72,8 @@ def _(inputs: list[torch.Tensor], key: int) -> list[torch.Tensor]:
 class LoweredModule(torch.nn.Module):
     """What `depute.lower_module` returns. Calling it runs the backend's blob."""
 
-    def __init__(self, method: Method, program: Program, nesting: dict[str, Any]) -> None:
+    def __init__(self, method: Method, program: Program) -> None:
         super().__init__()
-        self._nesting = nesting
         graph = method.graph
         values = [
             getattr(x, "meta", {}).get("val") for x in user_inputs(graph) + user_outputs(graph)
@@ -97,8 +95,19 @@ class LoweredModule(torch.nn.Module):
         return self._lowered.program
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        outputs = _call_lowered(flatten_call(self._nesting, args, kwargs), self._lowered.key)
-        return pytree.tree_unflatten(outputs, self._lowered.method.out_spec)
+        method = self._lowered.method
+        count = method.in_spec.child(0).num_children
+        by_name = dict(kwargs)
+        args += tuple(by_name.pop(x) for x in method.names[len(args) : count] if x in by_name)
+        try:
+            # This matches the entries of a dict by their keys.
+            inputs = method.in_spec.flatten_up_to((args, by_name))
+        except ValueError as error:
+            raise InputError(
+                f"a lowered module got {len(args)} inputs and the keywords {list(by_name)}, but "
+                f"was lowered for {method.names}. Nest the inputs in the same way ({error})"
+            ) from None
+        return pytree.tree_unflatten(_call_lowered(inputs, self._lowered.key), method.out_spec)
 
 
 _INSTEAD = "Export the whole model, with Restrict(partitioner, only_modules=[...])"

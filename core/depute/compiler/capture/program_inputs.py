@@ -1,5 +1,6 @@
 """Reads the inputs of an ExportedProgram's graph: its weights, and the user's inputs."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -11,6 +12,15 @@ from depute.graph.nodes import placeholders
 
 def weights_of(program: ExportedProgram) -> dict[str, Any]:
     return {**program.constants, **program.state_dict}
+
+
+def graph_inputs(program: ExportedProgram, user_inputs: Iterable[Any]) -> list[Any]:
+    """The arguments of the program's graph module: the flattened `user_inputs` and the weights."""
+    weights, given = weights_of(program), iter(user_inputs)
+    return [
+        next(given) if spec.kind == InputKind.USER_INPUT else weights[spec.target or ""]
+        for spec in program.graph_signature.input_specs
+    ]
 
 
 def fake_inputs(program: ExportedProgram) -> list[Any]:

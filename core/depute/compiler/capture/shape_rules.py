@@ -118,7 +118,7 @@ def floor_divide(original: Any, size: Any, divisor: Any) -> Any:
     The float 1.6 is slightly more than 8/5, so `8 // 1.6` is 4. Tracing rounds the quotient before
     taking its floor, and gets 5.
     """
-    if type(divisor) is not float or not 1e-3 <= divisor <= 1e9:
+    if not isinstance(divisor, float) or not 1e-3 <= divisor <= 1e9:
         return original(size, divisor)
     ratio = Fraction(divisor).limit_denominator(10_000)
     if float(ratio) != divisor or ratio == divisor:

@@ -9,7 +9,7 @@ from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
 from depute._torch import pytree, without_partial_graph
 from depute.compiler.capture.body_modules import name_modules_in_bodies
-from depute.compiler.capture.caught_errors import refuse_caught
+from depute.compiler.capture.caught_errors import CAUGHT_AT, caught_at
 from depute.compiler.capture.declared_shapes import violation
 from depute.compiler.capture.empty_inputs import NONEMPTY_DIMS, dims_wrong_when_empty
 from depute.compiler.capture.hooks import Capturing
@@ -76,7 +76,7 @@ def trace(
             f"torch.export cannot capture {type(model).__name__}: {type(error).__name__}: {error}"
             f"{_raised_at(error)}"
         ) from error
-    refuse_caught(capturing.value_errors)
+    program.graph_module.meta[CAUGHT_AT] = caught_at(capturing.value_errors)
     name_modules_in_bodies(program, model)
     written = capturing.skipped_copies.written(program.graph)
     is_at_risk = capturing.read_strides or bool(written)

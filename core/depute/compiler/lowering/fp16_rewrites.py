@@ -9,9 +9,19 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.node import map_arg
 
 from depute.compiler.passes.constant_folding import fold
-from depute.graph.nodes import arguments, call, first_argument, is_operator, remove_unused, replace
+from depute.graph.nodes import (
+    arguments,
+    base_name,
+    call,
+    first_argument,
+    is_operator,
+    is_random,
+    remove_unused,
+    replace,
+)
 
 aten = torch.ops.aten
 # The value that masks a score in fp16. The sum of two such masks still fits.
@@ -96,17 +106,30 @@ def _feeds_only_softmax(node: Node) -> bool:
     return all(user.target in _SOFTMAX and user.args[1] in last for user in node.users)
 
 
+def _first_equals(graph: Graph) -> dict[Node, Node]:
+    """Map each node to the first that has the same value. Each layer may rebuild the same mask."""
+    first: dict[Node, Node] = {}
+    by_call: dict[Any, Node] = {}
+    for node in graph.nodes:
+        is_pure = base_name(node) and not is_random(node)
+        operands = map_arg((node.args, node.kwargs), first.__getitem__)
+        first[node] = by_call.setdefault((node.target, repr(operands)), node) if is_pure else node
+    return first
+
+
 def rescale_masks(graph: Graph, wide: Container[Node]) -> int:
     """Bring attention masks into fp16's range, and return how many uses were rewritten.
 
     `wide` holds the values that are known to exceed that range.
     """
     narrowed: dict[Node, tuple[Node, Node]] = {}
+    first = _first_equals(graph)
 
     def is_mask(x: Any) -> bool:
         return isinstance(x, Node) and x in wide and x.meta["val"].dim() > 0
 
     def split(mask: Node, scores: Node, before: Node) -> tuple[Node, Node]:
+        mask = first.get(mask, mask)
         factor, narrow = narrowed[mask] = narrowed.get(mask) or _narrowed(mask, before)
         return call(before, aten.mul.Tensor, scores, factor), narrow
 

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -12,8 +13,10 @@ from depute._torch import (
     OpOverload,
     has_autocast_rule,
     is_composite,
+    pytree,
     schema_of,
     with_graph,
+    with_parts,
     without_noise,
 )
 from depute.compiler.capture.aliasing import written_memory
@@ -97,7 +100,7 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     guards = guards_of(shape_env) if is_dynamic else None
     try:
         with without_noise(), functionalizing(guards):
-            functional = _with_own_copies(_with_one_name_each(program)).run_decompositions({})
+            functional = _traced_again(_with_own_copies(_with_one_name_each(program)))
     except Exception as error:
         refuse_overlap(weights_of(program))
         _refuse_literal_in_body(program.graph_module)
@@ -106,6 +109,39 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
         ) from error
     check_still_dynamic(varying, "one that PyTorch rewrites to remove in-place ops")
     return functional
+
+
+def _traced_again(program: ExportedProgram) -> ExportedProgram:
+    """Call `run_decompositions`, with flat inputs or outputs if they include an object.
+
+    PyTorch would rebuild such an object while tracing, and that runs its constructor, which may
+    create tensors. The caches of transformers do.
+    """
+    own: Any = program.module_call_graph[0].signature
+    flat: dict[str, Any] = {}
+    if _has_objects(own.in_spec):
+        flat["in_spec"] = pytree.tree_structure(((0,) * own.in_spec.num_leaves, {}))
+        flat["forward_arg_names"] = None
+    if _has_objects(own.out_spec):
+        flat["out_spec"] = pytree.tree_structure((0,) * own.out_spec.num_leaves)
+    flattened = _with_call(program, flat)
+    flattened.example_inputs = None if "in_spec" in flat else program.example_inputs
+    nested = {name: getattr(own, name) for name in flat}
+    functional = _with_call(flattened.run_decompositions({}), nested)
+    functional.example_inputs = program.example_inputs
+    return functional
+
+
+def _has_objects(spec: Any) -> bool:
+    return spec.type not in (None, tuple, list, dict) or any(map(_has_objects, spec.children()))
+
+
+def _with_call(program: ExportedProgram, changes: dict[str, Any]) -> ExportedProgram:
+    """A copy with changes to the signature that says how its inputs and outputs nest."""
+    root, *others = program.module_call_graph
+    own: Any = root.signature
+    root = dataclasses.replace(root, signature=dataclasses.replace(own, **changes))
+    return with_parts(program, program.graph_module, calls=[root, *others])
 
 
 def _refuse_literal_in_body(module: torch.fx.GraphModule) -> None:

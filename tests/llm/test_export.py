@@ -224,7 +224,7 @@ def test_sparse_attention_is_refused_for_a_context_past_its_top_k():
 
 def test_a_model_with_state_of_its_own_is_refused():
     config = hf.RwkvConfig(vocab_size=99, hidden_size=32, num_hidden_layers=2)
-    with pytest.raises(depute.ExportError, match="would change.*cannot generate with it"):
+    with pytest.raises(depute.ExportError, match="would change.*keeps state outside"):
         llm.export(hf.AutoModelForCausalLM.from_config(config))
 
 

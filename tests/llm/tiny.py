@@ -98,11 +98,63 @@ FAMILIES |= {
         {"rope_parameters": _LONGROPE, "original_max_position_embeddings": 24},
     ),
 }
+_PER_LAYER_ROPE = {
+    "full_attention": {**_LONGROPE, "factor": 4.0},
+    "sliding_attention": {"rope_type": "dynamic", "rope_theta": 50.0, "factor": 2.0},
+}
+# Each of these is for one test, so the tests that go through all families leave them out.
+OTHERS = {
+    "mpt": (hf.MptConfig, {"max_seq_len": 128}),
+    "rope_per_layer": (hf.Gemma3TextConfig, {**_WINDOWED, "rope_parameters": _PER_LAYER_ROPE}),
+    "gemma4": (
+        hf.Gemma4TextConfig,
+        {
+            **_WINDOWED,
+            "num_hidden_layers": 4,
+            "layer_types": _WINDOWED["layer_types"] * 2,
+            "num_kv_shared_layers": 2,
+            "global_head_dim": 16,
+            "vocab_size_per_layer_input": 258,
+            "hidden_size_per_layer_input": 32,
+        },
+    ),
+    "llama4": (
+        hf.Llama4TextConfig,
+        {"head_dim": 16, "num_local_experts": 4, "intermediate_size_mlp": 64},
+    ),
+    "afmoe": (hf.AfmoeConfig, {**_WINDOWED, **_EXPERTS, "num_experts": 4}),
+    "zaya": (hf.ZayaConfig, {"head_dim": 16, "num_experts": 4, "moe_intermediate_size": 32}),
+    "dbrx": (
+        hf.DbrxConfig,
+        {
+            "d_model": 64,
+            "attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0},
+            "ffn_config": {"ffn_hidden_size": 32, "moe_num_experts": 4, "moe_top_k": 2},
+        },
+    ),
+    "zamba2": (
+        hf.Zamba2Config,
+        {"layers_block_type": ["mamba", "hybrid"], "chunk_size": 8, "time_step_min": 0.09},
+    ),
+    "deepseek_v4": (
+        hf.DeepseekV4Config,
+        {
+            **_EXPERTS,
+            "layer_types": ["sliding_attention", "compressed_sparse_attention"],
+            "num_key_value_heads": 1,
+            "n_routed_experts": 4,
+            "head_dim": 64,
+            "q_lora_rank": 32,
+            "o_lora_rank": 32,
+            "o_groups": 2,
+        },
+    ),
+}
 
 
 def model(family="llama3", **changes):
     torch.manual_seed(0)
-    kind, own = FAMILIES[family]
+    kind, own = (FAMILIES | OTHERS)[family]
     config = kind(**copy.deepcopy({**_SIZES, **own, **changes}))
     return hf.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
 

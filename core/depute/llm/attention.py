@@ -24,6 +24,12 @@ class MaskRule:
     sees: Callable[..., Tensor]
     window: int | None
 
+    def __getitem__(self, index: tuple[slice, ...]) -> "MaskRule":
+        """A model may slice its mask, as long as the slices keep all of it."""
+        if not all(part in (slice(None), slice(0, None)) for part in index):
+            raise IndexError("the model takes a part of its attention mask")
+        return self
+
 
 def _causal(_batch: Tensor, _head: Tensor, query: Tensor, key: Tensor) -> Tensor:
     return key <= query
@@ -65,7 +71,7 @@ def attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    mask: Any,
+    attention_mask: Any,
     scaling: float | None = None,
     softcap: float | None = None,
     s_aux: Tensor | None = None,
@@ -76,6 +82,7 @@ def attend(
 
     Outside a Decoder's forward pass, and in layers that are not causal, the KV cache is not used.
     """
+    mask = attention_mask  # Some models pass it by this name.
     is_plain = not softcap and s_aux is None and position_bias is None
     run, is_causal = current.get(), getattr(layer, "is_causal", True)
     if run and (isinstance(mask, MaskRule) or is_causal):
@@ -94,7 +101,8 @@ def attend(
         scores = _grouped_matmul(query * (scaling or query.shape[-1] ** -0.5), key.mT)
         scores = scores if position_bias is None else scores + position_bias
         scores = (scores / softcap).tanh() * softcap if softcap else scores
-        scores = scores if mask is None else scores.where(mask, -torch.inf)
+        if mask is not None:
+            scores = scores + mask if mask.is_floating_point() else scores.where(mask, -torch.inf)
         result = _grouped_matmul(scores.softmax(-1), value)
         if s_aux is not None:
             result = result * (scores.logsumexp(-1, True) - s_aux.view(-1, 1, 1)).sigmoid()

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from depute.compiler.decompositions.experts import GROUP
 from depute.errors import ExportError
-from depute.llm import gptq
+from depute.llm import gptq, quantization
 from depute.llm.experts import ExpertLinear
 
 _MIB = 2**20
@@ -34,7 +34,13 @@ def _rounded_output(layer: Any, inputs: tuple[Tensor, ...]) -> Tensor:
     width = layer.weight.shape[1]
     group = GROUP if width % GROUP == 0 else width
     scale = gptq.group_scales(layer.weight, group, 7, torch.ones(width)).repeat_interleave(group, 1)
-    return F.linear(inputs[0], (layer.weight / scale).round().clamp(-8, 7) * scale, layer.bias)
+    # Call the layer's own `forward`, since a subclass of nn.Linear may use its weight in any way.
+    exact = layer.weight
+    layer.weight = nn.Parameter((exact / scale).round().clamp(-8, 7) * scale)
+    try:
+        return layer.forward(*inputs)
+    finally:
+        layer.weight = exact
 
 
 def _sensitivities(model: Any, layers: list[Any], text: Tensor) -> dict[Any, float]:
@@ -50,13 +56,21 @@ def _sensitivities(model: Any, layers: list[Any], text: Tensor) -> dict[Any, flo
         if output.requires_grad:
             output.register_hook(add)
 
+    embedded: list[Tensor] = []
+
+    def start(_layer: Any, _inputs: Any, output: Tensor) -> Tensor:
+        # The gradient starts here. The model gets ids, since it may look them up in other tables.
+        embedded.append(output.detach().requires_grad_())
+        return embedded[-1].clone()
+
     hooks = [layer.register_forward_hook(watch) for layer in layers]
+    hooks.append(model.get_input_embeddings().register_forward_hook(start))
     with torch.enable_grad():
         for rows in text[:_ROWS].split(_ROWS_AT_ONCE):
-            embedded = model.get_input_embeddings()(rows[:, :-1]).detach().requires_grad_()
-            logits = model(inputs_embeds=embedded, use_cache=False).logits
+            embedded.clear()
+            logits = model(rows[:, :-1], use_cache=False).logits
             loss = F.cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten(), reduction="sum")
-            torch.autograd.grad(loss, embedded)
+            torch.autograd.grad(loss, embedded, allow_unused=True)
     for hook in hooks:
         hook.remove()
     return costs
@@ -81,10 +95,12 @@ def choose(
 ) -> dict[nn.Module, int]:
     """Choose each layer's bits from `widths`, lowest 4, so that the file fits in `size` MiB."""
     tables = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
-    quantized = {id(layer.weight) for layer in layers} | set(map(id, tables))
+    others = quantization.other_tables(model)
+    quantized = {id(layer.weight) for layer in (*layers, *others)} | set(map(id, tables))
     float_bytes = sum(x.nbytes for x in model.parameters() if id(x) not in quantized)
     # The embedding and the head are int8 with a float scale per row, and the head has a bias too.
     in_tables = sum(x.numel() for x in set(tables)) + 12 * len(tables[0])
+    in_tables += sum(_bytes_in(table, 8) for table in others)
     overhead = _BASE_BYTES + len(layers) * (_STATIC_LAYER_BYTES if static else _LAYER_BYTES)
     least = other_bytes + float_bytes + in_tables + overhead + sum(_bytes_in(x, 4) for x in layers)
     left = size * _MIB - least

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache
+from transformers import DynamicCache, EncoderDecoderCache
 
 from depute._torch import pytree
 from depute.llm.routes import Recurrence, Route
@@ -30,6 +30,11 @@ def recurrent_state(cache: Any) -> dict[str, Tensor]:
     """Return the convolution windows and recurrent states that a cache holds."""
     found = {name: getattr(layer, kind)[index] for name, layer, kind, index in _slots(cache)}
     return {name: tensor for name, tensor in found.items() if tensor is not None}
+
+
+def is_standard(cache: Any) -> bool:
+    """Whether a model's cache is one whose layers hold all of its state."""
+    return type(cache) in (DynamicCache, EncoderDecoderCache)
 
 
 def holds_other_state(cache: Any) -> bool:
@@ -72,7 +77,11 @@ class RunCache(DynamicCache):
         return self._run.update(keys, None, count), self._run.update(values, None, count)
 
     def get_seq_length(self, layer_idx: int = 0) -> Any:
-        return self._run.positions[0]
+        run = self._run
+        if self._route.own_attention and not run.state.static:
+            # Tracing knows the bounds of a size, so the model may slice its biases by this one.
+            return run.length - run.positions.shape[0]
+        return run.positions[0]
 
     def get_mask_sizes(self, query_length: Any, layer_idx: int) -> tuple[Any, int]:
         count = self._run.rows_read(None, skips_masked=not self._route.own_attention)

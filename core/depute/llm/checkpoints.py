@@ -36,6 +36,25 @@ def quietly() -> Iterator[None]:
         control.set_verbosity(level)
 
 
+def summary(error: Exception) -> str:
+    """Return an error's type and the first line of its message."""
+    first_line = str(error).strip().split("\n")[0].rstrip(".")
+    return f"{type(error).__name__}: {first_line}"
+
+
+@contextlib.contextmanager
+def running_unchanged(model: Any) -> Iterator[None]:
+    """Wrap a plain call of the user's model, so that a failure is not taken for depute's."""
+    try:
+        with quietly():
+            yield
+    except Exception as error:
+        raise ExportError(
+            f"{type(model).__name__} fails in transformers itself, with {summary(error)}. "
+            "Check its config, and that its `generate` works"
+        ) from error
+
+
 def cache_argument(model: Any) -> str:
     """Return the name under which the model takes and returns its cache."""
     return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"

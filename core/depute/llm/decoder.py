@@ -68,8 +68,8 @@ class Decoder(nn.Module):
         else:
             raise ExportError(
                 f"{type(model).__name__} cannot run with its state in a file: {failures[-1]}. "
-                "depute cannot generate with it yet, so please report this. To get only its "
-                "logits for a whole text, use depute.export or --no-cache"
+                f"{trial.cause()}. If depute cannot generate with it, depute.export or --no-cache "
+                "can still give its logits for a whole text"
             )
         # `vocabulary` is the number of logits.
         self._error, self.vocabulary = trial.error, trial.vocabulary

@@ -4,9 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
+from depute._torch import pytree
 from depute.compiler.decompositions.experts import GROUP, expert_linear, in_pytorch, pack
 from depute.llm import gptq
+from depute.llm.checkpoints import running_unchanged
 
 _NAME = "depute"
 
@@ -42,6 +45,53 @@ class ExpertLinear(nn.Module):
             return pack((weight / scales.repeat_interleave(GROUP, 1)).round().clamp(-8, 7), scales)
 
         self.weight, self.scales = map(torch.stack, zip(*map(rounded, self.weight), strict=True))
+
+
+class _Stack(ExpertLinear):
+    """Stands in for the weight in `torch.bmm(x, weight)`, where every expert gets every token."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__(weight.mT, None)
+        self.shape = weight.shape
+
+    @classmethod
+    def __torch_function__(cls, op: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        if op is not torch.bmm:
+            return NotImplemented
+        x, stack = args
+        experts = torch.arange(stack.shape[0]).repeat(x.shape[1], 1)
+        return stack(x.transpose(0, 1).contiguous(), experts).transpose(0, 1).contiguous()
+
+
+class _Uses(TorchFunctionMode):
+    """Records which tensors are the weight of a `torch.bmm`, and which have any other use."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.in_bmm: set[int] = set()
+        self.elsewhere: set[int] = set()
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op is torch.bmm and len(args) == 2 and not kwargs:
+            self.elsewhere.add(id(args[0]))
+            self.in_bmm.add(id(args[1]))
+        elif op != Tensor.shape.__get__:
+            self.elsewhere.update(map(id, pytree.tree_leaves((args, kwargs))))
+        return op(*args, **kwargs or {})
+
+
+def use_stacks(model: Any) -> None:
+    """Make layers, which can be quantized, of the weights that only `torch.bmm` reads."""
+    weights = {name: x for name, x in model.named_parameters() if x.dim() == 3}
+    if not weights:
+        return
+    with running_unchanged(model), _Uses() as uses:
+        model(torch.tensor([[1, 2]]), use_cache=False)
+    for name, weight in weights.items():
+        if id(weight) in uses.in_bmm and id(weight) not in uses.elsewhere:
+            path, _, attribute = name.rpartition(".")
+            delattr(owner := model.get_submodule(path), attribute)
+            owner.add_module(attribute, _Stack(weight))
 
 
 def _forward(self: Any, x: Tensor, experts: Tensor, shares: Tensor) -> Tensor:

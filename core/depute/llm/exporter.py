@@ -1,13 +1,15 @@
 """`depute.llm.export`: quantizes and exports a causal language model with its KV cache."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import json
 import logging
 import math
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +20,7 @@ from depute import plugins
 from depute.compiler import api
 from depute.compiler.locking import exclusive
 from depute.errors import ExportError
-from depute.llm import bits, checkpoints, quantization, text
+from depute.llm import bits, checkpoints, experts, quantization, text
 from depute.llm.decoder import Decoder, longest_context, sharing_weights
 from depute.llm.generation_config import other_settings
 from depute.llm.loss import HeldOutText, layer_losses, layer_results, restore_sensitive_layers
@@ -118,6 +120,8 @@ class LanguageExport:
         checkpoints.use_linears(model)
         names = [self.hadamard] if isinstance(self.hadamard, str) else self.hadamard
         checkpoints.rotate_inputs(model, names)
+        if self._scheme and not self._scheme.is_static:
+            experts.use_stacks(model)
         return model
 
     def methods(self, model: Any) -> tuple[Decoder, Methods]:
@@ -183,6 +187,7 @@ class LanguageExport:
         _log.info("quantizing")
         exact = layer_results(model, [*layers, model.get_output_embeddings()], held_out.tokens)
         quantization.quantize_layers(model, scheme, text, widths)
+        notes += quantization.float_weights_note(model)
         total = sum(map(quantization.is_quantized_layer, model.modules()))
         kept = restore_sensitive_layers(model, self.float_model, held_out, self.floor_db)
         prefix = next(name for name, x in methods.decode.named_modules() if x is model)
@@ -234,18 +239,19 @@ class LanguageExport:
         del model
         layers: list[LayerLoss] = []
         notes: list[str] = []
-        if scheme and held_out and text is not None:
-            notes, layers = (
-                self._quantize_graph(methods, text)
-                if scheme.is_static
-                else self._quantize_layers(decoder.model, methods, text, held_out)
+        with _explaining_capture(type(decoder.model).__name__, decoder.state.static):
+            if scheme and held_out and text is not None:
+                notes, layers = (
+                    self._quantize_graph(methods, text)
+                    if scheme.is_static
+                    else self._quantize_layers(decoder.model, methods, text, held_out)
+                )
+            program = api.export(
+                **methods.arguments(),
+                partitioners=self.partitioners,
+                check=self.check,
+                min_snr_db=-math.inf if held_out else self.min_snr_db,
             )
-        program = api.export(
-            **methods.arguments(),
-            partitioners=self.partitioners,
-            check=self.check,
-            min_snr_db=-math.inf if held_out else self.min_snr_db,
-        )
         report = program.report
         _add_decoder_check(
             report, Agreement("the decoder with its cache", EAGER_MODEL, decoder._error, 1)
@@ -261,6 +267,25 @@ class LanguageExport:
             can_run = {x.method for x in report.lowering} >= methods.arguments()["model"].keys()
             _check_loss(program, None if can_run else methods.decode, held_out, self.floor_db)
         return program
+
+
+@contextlib.contextmanager
+def _explaining_capture(name: str, static: bool) -> Iterator[None]:
+    """Reword tracing's errors about values. Their advice is for the author of a model's code."""
+    try:
+        yield
+    except ExportError as error:
+        # PyTorch names the sizes that come from values u0, u1 and so on.
+        if not re.search(r"data-dependent|has no upper bound|\(u\d+\)", str(error)):
+            raise
+        places = [line for line in str(error).split("\n") if line.startswith("  at ")]
+        raise ExportError(
+            f"{name} cannot be exported: its code takes a branch or a size from a tensor's values, "
+            "as a Python loop over the chosen experts does. Use a version of the model without "
+            "such code, such as one whose experts have transformers' `use_experts_implementation`"
+            + (". If that value is a position, dynamic shapes may work" if static else "")
+            + "".join(f"\n{place}" for place in places[-1:])
+        ) from error
 
 
 def _add_decoder_check(report: Report, cached: Agreement) -> None:

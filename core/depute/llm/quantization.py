@@ -20,6 +20,7 @@ from depute.llm.experts import ExpertLinear
 from depute.quantizers import Scheme
 
 _TOP_K = 50
+_NOTED_SHARE = 0.25
 
 
 class _IntegerWeight:
@@ -118,13 +119,41 @@ def layers_to_quantize(model: Any) -> list[Any]:
     """
     inside = list(model.get_decoder().modules())
     expert_counts = {len(layer.weight) for layer in inside if isinstance(layer, ExpertLinear)}
+    # A router has an output for each expert, or is a module that transformers names as one.
+    routers = {
+        x for part in inside if type(part).__name__.endswith("Router") for x in part.modules()
+    }
     return [
         layer
         for layer in inside
         if isinstance(layer, (nn.Linear, ExpertLinear))
         and layer is not model.get_output_embeddings()
+        and layer not in routers
         and (isinstance(layer, ExpertLinear) or layer.out_features not in expert_counts)
     ]
+
+
+def other_tables(model: Any) -> list[nn.Embedding]:
+    """Return the decoder's other embeddings that are at least as large as that of the tokens."""
+    main = model.get_input_embeddings()
+    return [
+        layer
+        for layer in model.get_decoder().modules()
+        if isinstance(layer, nn.Embedding)
+        and layer is not main
+        and layer.num_embeddings * layer.embedding_dim >= main.num_embeddings * main.embedding_dim
+    ]
+
+
+def float_weights_note(model: Any) -> list[str]:
+    """Return a note for the report if weights that no scheme covers fill much of the file."""
+    decoder = model.get_decoder()
+    floats = {name: x.nbytes for name, x in decoder.named_parameters() if x.dim() > 1}
+    total = sum(floats.values())
+    if total < _NOTED_SHARE * (total + sum(x.nbytes for x in decoder.buffers())):
+        return []
+    largest = max(floats, key=floats.__getitem__)
+    return [f"{total / 2**20:.1f} MiB of weights cannot be quantized. The largest is {largest}"]
 
 
 class _Calibration:
@@ -186,7 +215,8 @@ def _quantize_tables(model: Any, scheme: Scheme, hidden: Tensor) -> None:
 def quantize_layers(model: Any, scheme: Scheme, text: Tensor, bits: Mapping[Any, int]) -> None:
     """Quantize each layer of `bits` in place, calibrating on the rows of tokens in `text`."""
     head = model.get_output_embeddings()
-    for layer in (model.get_input_embeddings(), head, *bits):
+    tables = other_tables(model)
+    for layer in (model.get_input_embeddings(), head, *tables, *bits):
         if not layer.weight.sum().isfinite():
             raise ExportError(f"a weight of sizes {list(layer.weight.shape)} holds NaN or infinity")
     calibration, hidden = _Calibration(scheme, bits), []
@@ -208,6 +238,8 @@ def quantize_layers(model: Any, scheme: Scheme, text: Tensor, bits: Mapping[Any,
     for layer, smoothing in calibration.smoothings.items() if scheme.dynamic else ():
         _quantize_input_of(layer, smoothing)
     _quantize_tables(model, scheme, hidden[0])
+    for table in tables:
+        _store(table, *_per_channel(table.weight))
 
 
 def _quantize_weight(

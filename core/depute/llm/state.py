@@ -47,6 +47,8 @@ class State(nn.Module):
         super().__init__()
         self.context, self.chunk, self.static, self.int8 = context, chunk, static, False
         self.kv = nn.ModuleList()
+        # For each tensor that a run stores, in order, the index of its buffer in `kv`.
+        self.owners: list[int] = []
         # Convolution windows and recurrent states, under the names that cache.py gives them.
         self.recurrent = nn.Module()
         # One past the highest position written. It is tracked only if rollback is limited.
@@ -107,6 +109,8 @@ class Run:
     # Whether the model is given a cache object. Without one, its masks cover only the new tokens.
     has_cache: bool
     claimed: int = 0
+    # For each buffer written so far: the new tensor, how it was read, and what attention got.
+    written: list[tuple[Tensor, Any, Tensor]] = field(default_factory=list)
     masks: dict[Any, Tensor] = field(default_factory=dict)
 
     @functools.cached_property
@@ -128,12 +132,24 @@ class Run:
         return None if state.static or is_ring or (skips_masked and not state.int8) else self.length
 
     def update(self, new: Tensor, window: int | None, count: Any) -> Tensor:
+        """Store new keys or values, and return those of the whole text.
+
+        Layers that are given the same tensor share a buffer. The first run finds them, because a
+        tensor may lose its identity in tracing.
+        """
         state, rows = self.state, self.state.rows_for(window)
-        if self.claimed == len(state.kv):
-            state.kv.append(KvBuffer(new, rows, state.int8))
+        reading = rows, count is None
+        if self.claimed == len(state.owners):
+            same = (i for i, (x, how, _) in enumerate(self.written) if x is new and how == reading)
+            state.owners.append(next(same, len(state.kv)))
+        owner = state.owners[self.claimed]
         self.claimed += 1
-        written = self.positions if rows == state.context else self.positions % rows
-        return state.kv[self.claimed - 1](new, written, count)
+        if owner == len(state.kv):
+            state.kv.append(KvBuffer(new, rows, state.int8))
+        if owner == len(self.written):
+            at = self.positions if rows == state.context else self.positions % rows
+            self.written.append((new, reading, state.kv[owner](new, at, count)))
+        return self.written[owner][2]
 
     def key_positions(self, window: int | None, count: Any) -> Tensor:
         """Return the position that each row holds, which is negative for an unfilled ring row."""

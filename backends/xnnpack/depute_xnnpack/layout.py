@@ -1,5 +1,7 @@
 """Tracks the order of each tensor's dims, and transposes only when a node needs another order."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -67,11 +69,39 @@ def _needs_view(g: Emitter, sizes: Sequence[Any]) -> bool:
     return g.for_executorch and sum(not isinstance(size, int) for size in sizes) > 1
 
 
+def _regrouped(x: Value, shape: Sequence[Any]) -> tuple[int, ...] | None:
+    """The dim order in which `x`, as it is stored, has this shape. None if there is no such order.
+
+    A reshape turns each run of dims into another run, as flattening an image turns (H, W) into one
+    dim. No data moves if each run is also a run in memory.
+    """
+    old, new = ([dim for dim, n in enumerate(sizes) if n != 1] for sizes in (x.shape, shape))
+    stored = [dim for dim in x.order if dim in old]
+    if x.buffer.data is not None or stored == old:
+        return None
+    runs, taken = {}, 0
+    while old:
+        ends = itertools.product(range(1, len(old) + 1), range(taken + 1, len(new) + 1))
+        for count, end in ends:
+            if math.prod(x.shape[d] for d in old[:count]) == math.prod(
+                shape[d] for d in new[taken:end]
+            ):
+                break
+        else:
+            return None
+        start = stored.index(old[0])
+        if stored[start : start + count] != old[:count]:
+            return None
+        runs[start], old, taken = new[taken:end], old[count:], end
+    placed = (dim for start in sorted(runs) for dim in runs[start])
+    return tuple(next(placed) if dim in new else dim for dim in range(len(shape)))
+
+
 def reshaped(g: Emitter, x: Value, shape: Sequence[Any]) -> Value:
-    """Reshape a value. Adding or removing sizes of 1 keeps its dim order."""
+    """Reshape a value. It is transposed only if dims that the reshape merges are stored apart."""
     if tuple(shape) == x.shape:
         return x
-    if (order := x.order_as(shape)) is None:
+    if (order := x.order_as(shape)) is None and (order := _regrouped(x, shape)) is None:
         return Value.of(resized(g, in_order(g, x), shape))
     return Value(resized(g, x.buffer, [shape[dim] for dim in order]), order)
 

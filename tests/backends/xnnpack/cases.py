@@ -68,6 +68,12 @@ def _cases():
     yield "conv2d_after_other_pad", seq(nn.ConstantPad2d(1, 2.0), nn.Conv2d(6, 4, 3)), IMAGE
     yield "conv1d", nn.Conv1d(5, 7, 3, 2, 2, 2), ROWS
     yield "conv1d_same_unbatched", nn.Conv1d(5, 5, 4, padding="same", groups=5), ROWS[1:]
+    video = (2, 3, 7, 6, 5)
+    yield "conv3d", seq(nn.Conv3d(3, 5, 3, padding=1), norm(nn.BatchNorm3d, 5), nn.ReLU()), video
+    yield "conv3d_strided", nn.Conv3d(3, 4, (2, 3, 1), (3, 2, 1), (1, 0, 2), bias=False), video
+    yield "conv3d_patches", nn.Conv3d(3, 4, 2, 2), video
+    yield "conv3d_long", nn.Conv3d(3, 4, (7, 1, 1), (2, 1, 1), (5, 0, 0), (2, 1, 1)), video
+    yield "conv3d_same", seq(nn.Conv3d(3, 4, 1), nn.Conv3d(4, 2, (4, 2, 3), padding="same")), video
     yield "conv_transpose2d", nn.ConvTranspose2d(6, 20, 3, 2, 1, 1), IMAGE
     yield (
         "conv_transpose2d_grouped",
@@ -178,6 +184,7 @@ def _cases():
     yield "softmax_channels", after_conv(lambda x: x.softmax(1)), IMAGE
     yield "mean", lambda x: (x.abs().mean(), x.mean(1), x.mean((0, -1), keepdim=True)), ROWS
     yield "sum", after_conv(lambda x: (x.sum(1), x.sum((0, 2)), x.sum(-1, keepdim=True))), IMAGE
+    yield "max_without_indices", lambda x: (x.max(1).values, x.min(-1, keepdim=True)[0]), ROWS
     yield "amax", lambda x: (x.amax(-1), x.amin((0, 2), keepdim=True), x.max()), ROWS
     # Movement
     yield "permute", after_conv(lambda x: (x.permute(3, 0, 2, 1), x.transpose(0, -2))), IMAGE

@@ -19,12 +19,8 @@ DECLINED = {
     "more than 6 dims": (torch.relu, torch.randn(2, 1, 2, 1, 2, 1, 2)),
     "is empty": (torch.addmm, torch.randn(4), torch.randn(3, 0), torch.randn(0, 4)),
     "weight is computed at run time": (F.conv2d, image, torch.randn(2, 6, 3, 3)),
-    "has 3 spatial dims": (
-        lambda x: torch.convolution(
-            x, torch.ones(1, 2, 1, 1, 1), None, [1], [0], [1], False, [0], 1
-        ),
-        image[None],
-    ),
+    "groups is 2": (nn.Conv3d(2, 2, 1, groups=2), image[None]),
+    "its indices are used": (lambda x: x.max(1), image),
     "not below the stride": (nn.ConvTranspose2d(6, 2, 2, output_padding=1, dilation=2), image),
     "shorter than the stride": (nn.ConvTranspose2d(6, 2, 5, 3, 2), image[..., :1]),
     "skips past the kernel": (nn.MaxPool2d(2, 3), image),

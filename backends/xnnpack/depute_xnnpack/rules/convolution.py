@@ -19,12 +19,14 @@ from depute_xnnpack.layout import (
     is_static,
     resized,
 )
+from depute_xnnpack.rules.convolution_3d import convolution_3d
 from depute_xnnpack.rules.table import aten, clamping, fused_clamp, window
 from depute_xnnpack.rules.weights import filter_and_bias
 
 CONVOLUTIONS = (
     *(aten.conv1d.default, aten.conv2d.default, aten.conv1d.padding, aten.conv2d.padding),
     *(aten.conv_transpose1d.default, aten.conv_transpose2d.input, aten.convolution.default),
+    *(aten.conv3d.default, aten.conv3d.padding),
 )
 
 
@@ -77,7 +79,10 @@ def _by_phases(
 
 @clamping(*CONVOLUTIONS)
 def convolution(g: Emitter, x: Operand, weight: Operand, bias: Operand | None, *_: Any) -> Value:
-    dims, w = weight.rank - 2, window_of(g.node).as_2d()
+    dims, w = weight.rank - 2, window_of(g.node)
+    if dims == 3:
+        return convolution_3d(g, x, weight, bias, w)
+    w = w.as_2d()
     weights = _filter(g, weight.require_constant("weight"), w.transposed, w.groups)
     stride, extra = w.stride, w.output_padding
     if extra[0] >= stride[0] or extra[1] >= stride[1]:

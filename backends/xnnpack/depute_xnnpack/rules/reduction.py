@@ -6,12 +6,20 @@ from typing import Any
 
 import torch
 
-from depute.graph import named_dims
+from depute.graph import base_name, named_dims
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_xnnpack import schema
 from depute_xnnpack.emitter import Emitter
-from depute_xnnpack.layout import Value, as_images, from_images, in_order, reshaped, resized
+from depute_xnnpack.layout import (
+    Value,
+    as_images,
+    from_images,
+    in_order,
+    reshaped,
+    resized,
+    result_shape,
+)
 from depute_xnnpack.rules.table import as_in_pytorch, binary, rules, unary, window
 
 # The most terms in a sum. XNNPACK adds them in sequence, so rounding errors grow with the count.
@@ -62,7 +70,7 @@ def _largest(g: Emitter, x: Value, dims: Sequence[int]) -> Value:
     kept = [dim for dim in x.order if dim not in dims]
     height = int(math.prod(x.shape[dim] for dim in dims))
     if height == 1:
-        return reshaped(g, x, g.result.shape)
+        return reshaped(g, x, result_shape(g))
     channels = int(math.prod(x.shape[dim] for dim in kept))
     if channels < 4 and height > _LONGEST_COLUMN:
         raise Unsupported(f"XNNPACK would compare {height} items one at a time")
@@ -71,12 +79,19 @@ def _largest(g: Emitter, x: Value, dims: Sequence[int]) -> Value:
     fields: Any = window((0, 0), (0, 0), (height, 1), (1, 1), (1, 1))
     pooled = g.emit("MaxPool", (1, 1, 1, channels), input=column, **fields)
     sizes = [1 if dim in dims else x.shape[dim] for dim in order]
-    return reshaped(g, Value(resized(g, pooled, sizes), order), g.result.shape)
+    return reshaped(g, Value(resized(g, pooled, sizes), order), result_shape(g))
 
 
 @rules.op("amax max")
 def amax(g: Emitter, x: Operand, dims: Any = None, _: bool = False) -> Value:
     return _largest(g, x.value, _dims(x, dims))
+
+
+@rules.op("max.dim min.dim")
+def extreme_values(g: Emitter, x: Operand, dim: int, _: bool = False) -> list[Value]:
+    if g.result[1] is not None:
+        raise Unsupported("its indices are used")
+    return [(amax if base_name(g.node) == "max" else amin)(g, x, [dim])]
 
 
 @rules.op("amin min")

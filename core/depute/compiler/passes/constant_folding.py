@@ -59,9 +59,9 @@ def fold(node: Node) -> bool:
         return False
     if getattr(node.target, "namespace", "") not in _PURE:
         return False
-    if _size(results) > max(
-        _MAX_FOLDED_BYTES, _size(used.meta["val"] for used in node.all_input_nodes)
-    ):
+    most = max(_MAX_FOLDED_BYTES, _size(used.meta["val"] for used in node.all_input_nodes))
+    # Judge each result alone, since a norm of a weight also returns its small statistics.
+    if any(_size([result]) > most for result in results):
         return False
     try:
         values = _evaluate(node, contiguous=False)

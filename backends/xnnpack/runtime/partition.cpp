@@ -68,7 +68,7 @@ std::unique_ptr<Operator> make_operator(Session& session, const Graph& graph, co
   if (graph.output(node).type == xnn_datatype_fp16)
     return make_xnnpack_operator(session, graph, node);
   for (const auto make :
-       {make_depthwise, make_f32_gemm, make_quantized_gemm, make_generic_depthwise, make_group_norm,
+       {make_depthwise, make_small_groups, make_f32_gemm, make_quantized_gemm, make_group_norm,
         make_column_sum, make_unary_rows, make_special_value_safe}) {
     if (auto op = make(session, graph, node)) return op;
   }

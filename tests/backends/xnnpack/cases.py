@@ -57,6 +57,10 @@ def _cases():
     yield "conv2d_depthwise_7x7", nn.Conv2d(6, 6, 7, padding=3, groups=6), IMAGE
     yield "conv2d_depthwise_3x2", nn.Conv2d(43, 43, (3, 2), 1, 1, (1, 2), 43), (2, 43, 5, 6)
     yield "conv2d_depth_multiplier", nn.Conv2d(6, 12, 3, groups=6), IMAGE
+    yield "conv2d_depthwise_9x9", nn.Conv2d(21, 21, 9, 2, 4, groups=21), (2, 21, 6, 19)
+    for inputs, outputs in ((1, 2), (1, 4), (2, 2), (4, 4), (8, 8)):
+        layer = nn.Conv2d(11 * inputs, 11 * outputs, (3, 4), (2, 1), (1, 3), (1, 2), groups=11)
+        yield f"conv2d_groups_{inputs}_to_{outputs}", seq(layer, nn.SiLU()), (2, 11 * inputs, 5, 16)
     yield "conv2d_same", nn.Conv2d(6, 4, (4, 2), padding="same", dilation=(1, 3)), IMAGE
     yield "conv2d_valid", nn.Conv2d(6, 4, 3, padding="valid"), IMAGE
     yield "conv2d_large_weights", nn.Conv2d(256, 150, 3, padding=1), (2, 256, 4, 5)
@@ -73,6 +77,7 @@ def _cases():
     yield "conv3d_strided", nn.Conv3d(3, 4, (2, 3, 1), (3, 2, 1), (1, 0, 2), bias=False), video
     yield "conv3d_patches", nn.Conv3d(3, 4, 2, 2), video
     yield "conv3d_long", nn.Conv3d(3, 4, (7, 1, 1), (2, 1, 1), (5, 0, 0), (2, 1, 1)), video
+    yield "conv3d_long_and_wide", nn.Conv3d(3, 4, (7, 2, 1), 2, (5, 0, 0), (2, 1, 1)), video
     yield "conv3d_same", seq(nn.Conv3d(3, 4, 1), nn.Conv3d(4, 2, (4, 2, 3), padding="same")), video
     yield "conv_transpose2d", nn.ConvTranspose2d(6, 20, 3, 2, 1, 1), IMAGE
     yield (

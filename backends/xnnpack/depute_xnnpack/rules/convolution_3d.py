@@ -1,6 +1,7 @@
 """A 3-D convolution, as a 2-D one whose channels are the frames that its kernel covers."""
 
 import math
+from typing import Any
 
 from depute.graph import Window
 from depute.partitioners import Operand
@@ -46,22 +47,32 @@ def convolution_3d(
     if x.rank != 5 or not is_static(x.shape) or x.quantization or weight.quantization:
         raise Unsupported("a 3-D convolution needs floats, a batch dim and static sizes")
     batch, outputs, frames, height, width = w.result_shape
+    is_temporal = (w.kernel[1:], w.stride[1:], w.before[1:]) == ((1, 1), (1, 1), (0, 0))
     copied = math.prod(x.shape) // x.shape[2] * frames * w.kernel[0]
-    if copied > _MOST_COPIED_ELEMENTS:
+    if copied > _MOST_COPIED_ELEMENTS and not is_temporal and w.kernel[0] > 1:
         raise Unsupported(f"it would copy {copied} elements of its input")
     data = weight.require_constant("weight")
-    weights = (data.to("meta") if g.trial else data).permute(0, 3, 4, 2, 1).flatten(3)
-    pairs = (setting[1:] for setting in (w.before, w.after, w.kernel, w.stride, w.dilation))
-    fields = {
+    data = data.to("meta") if g.trial else data
+    settings = w.before, w.after, w.kernel, w.stride, w.dilation
+    if is_temporal:
+        # The kernel spans only frames, so let the frames be the rows of one image.
+        flat = (batch, x.shape[2], height * width, x.shape[1])
+        images = resized(g, in_order(g, x.value, _CHANNELS_LAST), flat)
+        weights, pairs = data[..., 0].permute(0, 2, 3, 1), [setting[:2] for setting in settings]
+        sizes = (batch, frames, height * width, outputs)
+    else:
+        images = _stacked_frames(g, x.value, w)
+        weights, pairs = data.permute(0, 3, 4, 2, 1).flatten(3), [s[1:] for s in settings]
+        sizes = (batch * frames, height, width, outputs)
+    fields: dict[str, Any] = {
         **window(*pairs),
         **{"groups": 1, "group_inputs": weights.shape[3], "group_outputs": outputs},
-        **{"adjustment_height": 0, "adjustment_width": 0},
-        "input": _stacked_frames(g, x.value, w),
+        **{"adjustment_height": 0, "adjustment_width": 0, "input": images},
         **filter_and_bias(g, x, weight, weights, bias),
     }
 
     def convolved(clamp: tuple[float, float]) -> Value:
-        images = g.emit("Conv2d", (batch * frames, height, width, outputs), clamp=clamp, **fields)
-        return Value(resized(g, images, (batch, frames, height, width, outputs)), _CHANNELS_LAST)
+        result = g.emit("Conv2d", sizes, clamp=clamp, **fields)
+        return Value(resized(g, result, (batch, frames, height, width, outputs)), _CHANNELS_LAST)
 
     return fused_clamp(g, convolved)

@@ -8,7 +8,7 @@ namespace depute::xnnpack {
 std::unique_ptr<Operator> make_column_sum(Session&, const Graph&, const Node&);
 std::unique_ptr<Operator> make_data_movement(Session&, const Graph&, const Node&);
 std::unique_ptr<Operator> make_depthwise(Session&, const Graph&, const Node&);
-std::unique_ptr<Operator> make_generic_depthwise(Session&, const Graph&, const Node&);
+std::unique_ptr<Operator> make_small_groups(Session&, const Graph&, const Node&);
 std::unique_ptr<Operator> make_f32_gemm(Session&, const Graph&, const Node&);
 std::unique_ptr<Operator> make_quantized_gemm(Session&, const Graph&, const Node&);
 std::unique_ptr<Operator> make_group_norm(Session&, const Graph&, const Node&);

@@ -129,6 +129,18 @@ struct DepthwiseRow {
 };
 using DepthwiseMicrokernel = void (*)(const ConvInput&, const DepthwiseRow&);
 
+// The output row `y` of one image, for a convolution with a few channels in each group.
+struct SmallGroupsRow {
+  const float* image;
+  int64_t y;
+  // A block for every kColumnUnit output channels. A block has a row of biases, and then a row of
+  // weights for each tap and each input of a group.
+  const float* packed;
+  float* out;
+  float low, high;
+};
+using SmallGroupsMicrokernel = void (*)(const ConvInput&, const SmallGroupsRow&);
+
 enum class RowFunction {
   kCopy,
   kAdd,
@@ -225,6 +237,8 @@ struct F32Microkernels {
   WinogradMicrokernels winograd;
   // For 3x3 with strides 1 and 2, then 5x5 with strides 1 and 2, then in fp32 7x7 with stride 1.
   DepthwiseMicrokernel depthwise[5], int8_depthwise[4];
+  // Returns null if there is no microkernel for groups with these numbers of channels.
+  SmallGroupsMicrokernel (*small_groups)(int64_t inputs, int64_t outputs);
   void (*rowwise)(const RowwiseOp&);
   // The result's `apply` is null if the function is not an activation.
   Activation (*activation)(RowFunction, float slope);

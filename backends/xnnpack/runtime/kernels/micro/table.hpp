@@ -6,6 +6,7 @@
 #if !defined(__AVX512VNNI__)
 #include "depthwise.hpp"
 #include "rowwise.hpp"
+#include "small_groups.hpp"
 #else
 #include "bf16_gemm.hpp"
 #endif
@@ -80,6 +81,7 @@ const MicrokernelTable DEPUTE_LEVEL = {
       depthwise_row<float, 5, 2>, depthwise_row<float, 7, 1>},
      {depthwise_row<int8_t, 3, 1>, depthwise_row<int8_t, 3, 2>, depthwise_row<int8_t, 5, 1>,
       depthwise_row<int8_t, 5, 2>},
+     small_groups_for,
      rowwise,
      activation_for,
      column_moments},

@@ -55,6 +55,11 @@ constexpr auto kFmod = [](auto x, auto y) {
   if constexpr (kIsInteger<decltype(x)>) {
     return y == -1 ? 0 : x % y;
   } else {
+    // With a quotient this small, the same result is exact in double, and several times faster.
+    const double quotient = double{x} / y;
+    if (sizeof(x) == sizeof(float) && std::abs(quotient) < 0x1p24 && std::isfinite(y)) {
+      return std::copysign(decltype(x)(x - static_cast<int32_t>(quotient) * double{y}), x);
+    }
     return std::fmod(x, y);
   }
 };

@@ -32,6 +32,8 @@ struct Arguments {
   bool causal;
   std::optional<double> scale;
   bool grouped;
+  // Whether a row of scores that are all -inf gives NaN, as softmax does, instead of zeros.
+  bool plain = false;
 };
 
 // Expands a mask that is broadcast along the keys, so that each row has one element per key.
@@ -129,27 +131,36 @@ Status attend(Staging<T>& io, const Arguments& a, Tensor& out) {
                v + value.item(head, batch) * keys * value_dim,
                y + (head * queries + first) * value_dim, head_dim, head_dim, value_dim, value_dim,
                scale, a.causal ? first + 1 : keys, keep ? keep + mask_at : nullptr,
-               add ? add + mask_at : nullptr, mask_stride, heads},
+               add ? add + mask_at : nullptr, mask_stride, heads, a.plain && keys},
               workspace + thread * per_thread);
         }
       });
   return {};
 }
 
+Status run(Context& ctx, const Arguments& a, Tensor& out) {
+  DEPUTE_CHECK(ctx, a.query.rank >= 2 && a.key.rank >= 2 && a.value.rank >= 2, "the queries ",
+               a.query.shape(), ", keys ", a.key.shape(), " and values ", a.value.shape(),
+               " must each have at least 2 dimensions");
+  return in_floating(ctx, a.query.type(), [&](auto& io) { return attend(io, a, out); });
+}
+
+Status plain_attention(Context& ctx, const Tensor& query, const Tensor& key, const Tensor& value,
+                       const Tensor* bias, double scale, Tensor& out) {
+  return run(ctx, {query, key, value, bias, false, scale, false, true}, out);
+}
+
 Status attention(Context& ctx, const Tensor& query, const Tensor& key, const Tensor& value,
                  const Tensor* mask, double dropout, bool causal, std::optional<double> scale,
                  bool grouped, Tensor& out) {
-  DEPUTE_CHECK(ctx, query.rank >= 2 && key.rank >= 2 && value.rank >= 2, "the queries ",
-               query.shape(), ", keys ", key.shape(), " and values ", value.shape(),
-               " must each have at least 2 dimensions");
   if (dropout != 0)
     return ctx.unsupported("dropout_p is ", dropout, "; export the model in eval mode");
-  const Arguments arguments{query, key, value, mask, causal, scale, grouped};
-  return in_floating(ctx, query.type(), [&](auto& io) { return attend(io, arguments, out); });
+  return run(ctx, {query, key, value, mask, causal, scale, grouped}, out);
 }
 
 constexpr Kernel kKernels[] = {
     kernel<attention>("depute::scaled_dot_product_attention.out", kFast),
+    kernel<plain_attention>("depute::plain_attention.out", kFast),
 };
 
 }  // namespace

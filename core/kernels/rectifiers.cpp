@@ -64,14 +64,6 @@ Status elu(Context& ctx, In in, Scalar alpha, Scalar scale, Scalar input_scale, 
   return map<kFloats>(ctx, out, op, in);
 }
 
-Status softplus(Context& ctx, In in, Scalar beta, Scalar threshold, Tensor& out) {
-  const auto op = [=](auto x) {
-    const auto scaled = x * like(x, beta);
-    return scaled > like(x, threshold) ? x : std::log1p(std::exp(scaled)) / like(x, beta);
-  };
-  return map<kFloats>(ctx, out, op, in);
-}
-
 Status glu(Context& ctx, In in, int64_t dim, Tensor& out) {
   DEPUTE_TRY(wrap_dim(ctx, dim, in.rank));
   DEPUTE_CHECK(ctx, in.rank > 0 && in.size(dim) % 2 == 0, "cannot halve dim ", dim, " of ",
@@ -96,7 +88,6 @@ constexpr Kernel kKernels[] = {
     binary_kernel<kPrelu, kFloats>("depute::_prelu_kernel.out"),
     kernel<leaky_relu>("aten::leaky_relu.out", kInPlace),
     kernel<elu>("aten::elu.out", kInPlace),
-    kernel<softplus>("aten::softplus.out", kInPlace),
     kernel<glu>("aten::glu.out"),
 };
 

@@ -1,5 +1,8 @@
-// The activations that are built on exp, and softmax.
+// The functions that are built on exp and log, and softmax.
+#include <cmath>
+
 #include "kernels/simd/routines.hpp"
+#include "kernels/support/elementwise.hpp"
 #include "kernels/support/staging.hpp"
 
 namespace depute {
@@ -42,6 +45,15 @@ Status gelu(Context& ctx, const Tensor& in, std::string_view approximate, Tensor
   DEPUTE_CHECK(ctx, approximate == "none" || approximate == "tanh", "approximate is '", approximate,
                "'; it must be 'none' or 'tanh'");
   return activate(ctx, approximate == "tanh" ? simd::kGeluTanh : simd::kGelu, in, out);
+}
+
+Status softplus(Context& ctx, const Tensor& in, Scalar beta, Scalar threshold, Tensor& out) {
+  if (beta.real == 1 && threshold.real == 20) return activate(ctx, simd::kSoftplus, in, out);
+  const auto op = [=](auto x) {
+    const auto scaled = x * like(x, beta);
+    return scaled > like(x, threshold) ? x : std::log1p(std::exp(scaled)) / like(x, beta);
+  };
+  return map<kFloats>(ctx, out, op, in);
 }
 
 template <class T>
@@ -90,6 +102,9 @@ constexpr Kernel kKernels[] = {
     kernel<unary<simd::kTanh>>("aten::tanh.out", kInPlace),
     kernel<unary<simd::kErf>>("aten::erf.out", kInPlace),
     kernel<unary<simd::kSilu>>("aten::silu.out", kInPlace),
+    kernel<unary<simd::kLog1p>>("aten::log1p.out", kInPlace),
+    kernel<unary<simd::kExpm1>>("aten::expm1.out", kInPlace),
+    kernel<softplus>("aten::softplus.out", kInPlace),
     kernel<gelu>("aten::gelu.out", kInPlace),
     kernel<softmax<false>>("aten::softmax.int_out", kInPlace),
     kernel<softmax<false>>("aten::_softmax.out", kInPlace),

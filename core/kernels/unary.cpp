@@ -17,10 +17,8 @@ constexpr auto kCos = DEPUTE_STD(cos);
 constexpr auto kCosh = DEPUTE_STD(cosh);
 constexpr auto kErfc = DEPUTE_STD(erfc);
 constexpr auto kExp2 = DEPUTE_STD(exp2);
-constexpr auto kExpm1 = DEPUTE_STD(expm1);
 constexpr auto kLog = DEPUTE_STD(log);
 constexpr auto kLog10 = DEPUTE_STD(log10);
-constexpr auto kLog1p = DEPUTE_STD(log1p);
 constexpr auto kLog2 = DEPUTE_STD(log2);
 constexpr auto kSin = DEPUTE_STD(sin);
 constexpr auto kSinh = DEPUTE_STD(sinh);
@@ -106,10 +104,8 @@ constexpr Kernel kKernels[] = {
     unary_kernel<kCosh, kFloats>("aten::cosh.out"),
     unary_kernel<kErfc, kFloats>("aten::erfc.out"),
     unary_kernel<kExp2, kFloats>("aten::exp2.out"),
-    unary_kernel<kExpm1, kFloats>("aten::expm1.out"),
     unary_kernel<kLog, kInexact>("aten::log.out"),
     unary_kernel<kLog10, kFloats>("aten::log10.out"),
-    unary_kernel<kLog1p, kFloats>("aten::log1p.out"),
     unary_kernel<kLog2, kFloats>("aten::log2.out"),
     unary_kernel<kNeg, kNumbers>("aten::neg.out"),
     unary_kernel<kNeg, kNumbers>("aten::_neg_view_copy.out"),

@@ -240,7 +240,8 @@ _STANDARD = {
 }  # fmt: skip
 EXTENSIONS = {
     "Sum": WithList, "Mean": WithList, "View": WithList, "Narrow": Narrow, "Round": OneInput,
-    "GroupNorm": GroupNorm, "Standardize": WithScalar, "ApproxGelu": OneInput,
+    "GroupNorm": GroupNorm, "Standardize": WithScalar, "ApproxGelu": OneInput, "Mish": OneInput,
+    "Softplus": OneInput,
 }  # fmt: skip
 NODES: dict[str, Any] = {
     name: dataclass(kw_only=True)(type(name, (base,), {}))

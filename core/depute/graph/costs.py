@@ -48,7 +48,7 @@ def flops_of(node: Node) -> int:
         transposed = "transpose" in name or given.get("transposed")
         positions = _count(given["input"].shape) if transposed else results
         return 2 * positions * _count(given["weight"].shape[1:])
-    if name == "scaled_dot_product_attention":
+    if name in ("scaled_dot_product_attention", "plain_attention"):
         return 2 * (_count(given["query"].shape) + results) * _count(given["key"].shape[-2:-1])
     if name in ("lstm", "gru", "rnn_tanh", "rnn_relu") and "input" in given:
         weights = sum(_count(weight.shape) for weight in given["params"])

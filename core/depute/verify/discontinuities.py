@@ -59,7 +59,7 @@ def is_selection(node: Node) -> bool:
 def is_layer(node: Node) -> bool:
     """Whether an op sums many inputs into each result, as a matmul or a convolution does."""
     name = base_name(node)
-    return name.startswith(("conv", "scaled_dot")) or name in _LAYERS
+    return name.startswith(("conv", "scaled_dot", "plain_attention")) or name in _LAYERS
 
 
 _LAYERS = {"linear", "mm", "bmm", "addmm", "baddbmm", "matmul", "einsum", "lstm", "gru"}

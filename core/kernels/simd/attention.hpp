@@ -106,6 +106,12 @@ void fill(T* to, int64_t count, T value) {
   for (int64_t i = 0; i < count; ++i) to[i] = value;
 }
 
+// The result for a query that sees no key.
+template <class T>
+T unseen(const Attention<T>& a) {
+  return a.nan_if_unseen ? __builtin_nanf("") : 0;
+}
+
 template <class T>
 void attend_panels(const Attention<T>& a, T* workspace) {
   constexpr int64_t width = kNR<T>;
@@ -150,8 +156,7 @@ void attend_panels(const Attention<T>& a, T* workspace) {
   }
 
   for (int64_t query = 0; query < a.queries; query += kLanes<T>) {
-    // A query that sees no key gives zeros, as in PyTorch.
-    const Vector<T> sum = load(total + query), scale = sum == 0 ? Vector<T>{} : 1 / sum;
+    const Vector<T> sum = load(total + query), scale = sum == 0 ? splat(unseen(a)) : 1 / sum;
     const T* sums = out + query / width * width * a.value_dim + query % width;
     each_vector<T>(
         a.value_dim, DEPUTE_EACH(d, n) {
@@ -212,7 +217,7 @@ void attend_few(const Attention<T>& a, T* workspace) {
   }
   for (int64_t row = 0; row < rows; ++row) {
     T* out = a.out + row * a.out_stride;
-    affine<T>(out, out, a.value_dim, {0, total[row] == 0 ? 0 : 1 / total[row], 0, {}, {}});
+    affine<T>(out, out, a.value_dim, {0, total[row] == 0 ? unseen(a) : 1 / total[row], 0, {}, {}});
   }
 }
 

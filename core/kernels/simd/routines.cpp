@@ -18,7 +18,10 @@ constexpr GemmRoutines<T> kGemmRoutines = {kLanes<T>,   kNR<T>,  pack<T>,
 template <class T>
 constexpr LayerRoutines<T> kLayerRoutines = {
     {map<T, exp>, map<T, sigmoid<Vector<T>>>, map<T, tanh>, map<T, erf>, map<T, silu<Vector<T>>>,
-     map<T, gelu<Vector<T>>>, map<T, gelu_tanh<Vector<T>>>},
+     map<T, gelu<Vector<T>>>, map<T, gelu_tanh<Vector<T>>>,
+     has_kernel("aten::log1p.out") ? map<T, log1p> : nullptr,
+     has_kernel("aten::expm1.out") ? map<T, expm1> : nullptr,
+     has_kernel("aten::softplus.out") ? map<T, softplus<Vector<T>>> : nullptr},
     sum<T, false>,
     sum<T, true>,
     affine<T>,

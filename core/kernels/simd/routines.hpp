@@ -60,7 +60,19 @@ struct GemmRoutines {
   void (*stencil)(const Stencil<T>&);
 };
 
-enum Activation { kExp, kSigmoid, kTanh, kErf, kSilu, kGelu, kGeluTanh, kActivations };
+enum Activation {
+  kExp,
+  kSigmoid,
+  kTanh,
+  kErf,
+  kSilu,
+  kGelu,
+  kGeluTanh,
+  kLog1p,
+  kExpm1,
+  kSoftplus,
+  kActivations
+};
 
 // y[i] = ((x[i] - mean) * scale + shift) * weight[i] + bias[i]; the last two may be null.
 template <class T>
@@ -87,6 +99,8 @@ struct Attention {
   // How many heads, up to kAttentionQueries, share the keys, values and mask. It must be 1 unless
   // `queries` <= kFewQueries. Each head's queries and results follow those of the head before.
   int64_t heads = 1;
+  // Whether a query that sees no key gives NaN. Otherwise it gives zeros.
+  bool nan_if_unseen = false;
 };
 // With up to this many queries, the results are bit-identical to running each query alone.
 // Speculative decoding relies on that.

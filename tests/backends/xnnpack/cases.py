@@ -1,5 +1,7 @@
 """Models that XNNPACK must run whole: a name, the model, and the shapes of its inputs."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -69,6 +71,9 @@ def _cases():
         seq(nn.ZeroPad2d((0, 1, 2, 0)), nn.Conv2d(6, 6, 3, 2, groups=6)),
         IMAGE,
     )
+    for mode in ("reflect", "replicate"):
+        yield f"pad_{mode}", after_conv(partial(F.pad, pad=(1, 4, 3, 0), mode=mode)), IMAGE
+        yield f"pad_{mode}_rows", partial(F.pad, pad=(2, 2), mode=mode), ROWS
     yield "conv2d_after_other_pad", seq(nn.ConstantPad2d(1, 2.0), nn.Conv2d(6, 4, 3)), IMAGE
     yield "conv1d", nn.Conv1d(5, 7, 3, 2, 2, 2), ROWS
     yield "conv1d_same_unbatched", nn.Conv1d(5, 5, 4, padding="same", groups=5), ROWS[1:]
@@ -190,6 +195,7 @@ def _cases():
     yield "mean", lambda x: (x.abs().mean(), x.mean(1), x.mean((0, -1), keepdim=True)), ROWS
     yield "sum", after_conv(lambda x: (x.sum(1), x.sum((0, 2)), x.sum(-1, keepdim=True))), IMAGE
     yield "max_without_indices", lambda x: (x.max(1).values, x.min(-1, keepdim=True)[0]), ROWS
+    yield "mish_and_softplus", after_conv(each(F.mish, F.softplus)), IMAGE
     yield "amax", lambda x: (x.amax(-1), x.amin((0, 2), keepdim=True), x.max()), ROWS
     # Movement
     yield "permute", after_conv(lambda x: (x.permute(3, 0, 2, 1), x.transpose(0, -2))), IMAGE

@@ -49,11 +49,13 @@ def test_threads_do_not_change_results():
 FUNCTIONS = [
     *(torch.exp, torch.log, torch.sqrt, torch.rsqrt, torch.sigmoid, torch.tanh, torch.sin),
     *(torch.cos, torch.round, torch.floor, torch.ceil, F.elu, F.silu, F.hardswish, F.gelu),
+    *(F.mish, F.softplus, torch.log1p, torch.expm1),
 ]
 
 
 def test_functions_are_accurate_over_the_whole_range():
     sizes = torch.cat([torch.logspace(-44, 38, 4000), torch.linspace(0, 100, 4001)])
+    sizes = torch.cat([sizes, torch.arange(0, 700_000, 37) * (math.pi / 2)])
     x = torch.cat([sizes, -sizes])
     results = depute.load(export(each(*FUNCTIONS), [x]).buffer).run(x)
     for function, got in zip(FUNCTIONS, results, strict=True):

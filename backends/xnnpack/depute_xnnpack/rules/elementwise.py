@@ -26,7 +26,7 @@ from depute_xnnpack.rules.table import (
 )
 
 
-@rules.op("abs cos exp hardswish log neg rsqrt sigmoid sin sqrt square tanh")
+@rules.op("abs cos exp hardswish log mish neg rsqrt sigmoid sin sqrt square tanh")
 def plain_unary(g: Emitter, x: Operand) -> Value:
     name = base_name(g.node)
     return unary(g, "Negate" if name == "neg" else name.title(), x)
@@ -86,6 +86,13 @@ def hardsigmoid(g: Emitter, x: Operand) -> Value:
 @rules.op("silu")
 def silu(g: Emitter, x: Operand) -> Value:
     return binary(g, "Multiply", x, unary(g, "Sigmoid", x))
+
+
+@rules.op("softplus")
+def softplus(g: Emitter, x: Operand, beta: Any, threshold: Any) -> Value:
+    if (beta, threshold) != (1, 20):
+        raise Unsupported(f"beta is {beta} and the threshold {threshold}, not 1 and 20")
+    return unary(g, "Softplus", x)
 
 
 @rules.op("gelu")

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from depute.graph import RESHAPES, pad_sides, permutation
+from depute.graph import RESHAPES, base_name, pad_sides, permutation
 from depute.partitioners import Operand
 from depute.plugins import Unsupported
 from depute_xnnpack.emitter import Buffer, Emitter
@@ -14,6 +14,7 @@ from depute_xnnpack.rules.table import as_float32, aten, binary, rules
 
 _END = 2**63 - 1
 _MOST_JOINED = 5
+_WIDEST_EDGE = 4
 
 
 @rules.op(*RESHAPES, aten.clone.default, aten.alias.default)
@@ -94,6 +95,21 @@ def stack(g: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
     shape = list(g.result.shape)
     shape[dim] = 1
     return _cat(g, [reshaped(g, x.value, shape) for x in tensors], dim)
+
+
+@rules.op("reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d")
+def edge_pad(g: Emitter, x: Operand, amounts: Any) -> Value:
+    """Join slices of the input to its ends, which keeps an image channels-last."""
+    if not is_static(x.shape) or not all(0 <= amount <= _WIDEST_EDGE for amount in amounts):
+        raise Unsupported(f"it needs static sizes, and padding from 0 to {_WIDEST_EDGE}")
+    value, step = x.value, int(base_name(g.node).startswith("reflection"))
+    for dim, (before, after) in enumerate(pad_sides(amounts, x.rank)):
+        first = [step * i for i in range(before, 0, -1)]
+        last = [x.shape[dim] - 1 - step * i for i in range(1, after + 1)]
+        edges = {i: _narrowed(g, value, dim, i, i + 1, 1).buffer for i in (*first, *last)}
+        parts = [*map(edges.__getitem__, first), value.buffer, *map(edges.__getitem__, last)]
+        value = Value(joined(g, parts, value.axis(dim)), value.order)
+    return value
 
 
 @rules.op("constant_pad_nd", derived="pad")

@@ -83,7 +83,7 @@ enum class Op : uint8_t {
 
 // Values of Node::function for the unary functions that XNNPACK lacks, which take only fp32.
 // kStandardize gives each row a mean of 0 and a variance of 1.
-enum OwnFunction { kSilu = 1000, kGeluTanh, kStandardize };
+enum OwnFunction { kSilu = 1000, kGeluTanh, kStandardize, kMish, kSoftplus };
 
 constexpr bool has_weights(Op op) {
   return op == Op::kFullyConnected || op == Op::kConv || op == Op::kDepthwiseConv ||

@@ -106,6 +106,8 @@ constexpr NodeKind kKinds[] = {
     {"GroupNorm", Layout::kGroupNorm, Op::kGroupNorm},
     unary("Standardize", kStandardize, Layout::kScalar),
     unary("ApproxGelu", kGeluTanh),
+    unary("Mish", kMish),
+    unary("Softplus", kSoftplus),
 };
 constexpr size_t kStandardKinds = 47;
 // The node that tag 48 means in ExecuTorch 1.6's blobs. In an XND1 blob, tag 48 means Sum instead.

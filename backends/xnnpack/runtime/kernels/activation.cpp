@@ -42,6 +42,8 @@ std::optional<RowFunction> row_function(const Node& node) {
       {{Op::kUnary, xnn_unary_reciprocal_square_root}, F::kRsqrt},
       {{Op::kUnary, xnn_unary_clamp}, F::kClamp},
       {{Op::kUnary, xnn_unary_exp}, F::kExp},
+      {{Op::kUnary, xnn_unary_sine}, F::kSin},
+      {{Op::kUnary, xnn_unary_cosine}, F::kCos},
       {{Op::kUnary, xnn_unary_sigmoid}, F::kSigmoid},
       {{Op::kUnary, xnn_unary_tanh}, F::kTanh},
 #if !defined(__aarch64__)
@@ -52,6 +54,8 @@ std::optional<RowFunction> row_function(const Node& node) {
       {{Op::kUnary, xnn_unary_leaky_relu}, F::kLeakyRelu},
       {{Op::kUnary, kSilu}, F::kSilu},
       {{Op::kUnary, kGeluTanh}, F::kGeluTanh},
+      {{Op::kUnary, kMish}, F::kMish},
+      {{Op::kUnary, kSoftplus}, F::kSoftplus},
       {{Op::kUnary, kStandardize}, F::kStandardize},
       {{Op::kReduce, xnn_reduce_sum}, F::kSum},
       {{Op::kReduce, xnn_reduce_mean}, F::kMean},
@@ -70,8 +74,11 @@ std::unique_ptr<Operator> make_unary_rows(Session& session, const Graph& graph, 
   // Use our GELU even when it is not fused, so that results do not depend on whether it was.
   const bool is_gelu = node.is(xnn_unary_gelu) && activation_of(graph, node).apply;
   // Use our negation too. XNNPACK subtracts from 0, so it negates +0 to +0 instead of -0.
-  const bool negates = node.is(xnn_unary_negate) && graph.output(node).type == xnn_datatype_fp32;
-  if (!node.is_own_function() && !negates && !(is_gelu && session.settings.fuses)) return nullptr;
+  // Its sine and cosine are not vectorized.
+  const bool is_better =
+      (node.is(xnn_unary_negate) || node.is(xnn_unary_sine) || node.is(xnn_unary_cosine)) &&
+      graph.output(node).type == xnn_datatype_fp32;
+  if (!node.is_own_function() && !is_better && !(is_gelu && session.settings.fuses)) return nullptr;
   return std::make_unique<UnaryRows>(session, graph, node);
 }
 

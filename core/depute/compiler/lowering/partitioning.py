@@ -22,6 +22,7 @@ from depute.compiler.lowering.preprocessing import (
     decline,
     preprocess_together,
 )
+from depute.compiler.passes.attention import fuse_attention
 from depute.errors import BackendError, Unsupported
 from depute.graph import acyclic_groups, base_name
 from depute.graph.grouping import needing_fp32
@@ -63,6 +64,9 @@ def lower(
     The ops whose debug handles are in `in_fp32` are never computed in fp16.
     """
     for name, partitioners in lists.items():
+        if partitioners and all(p.runs_on_cpu for p in partitioners) and not kernels.for_executorch:
+            for graph in all_graphs(methods[name].graph):
+                fuse_attention(graph)
         if narrow := next((p for p in partitioners if p.fp16), None):
             _prepare_for_fp16(methods[name], narrow, in_fp32)
         if any(p.finite_only for p in partitioners):
@@ -206,13 +210,16 @@ def _partition(graph: Graph, partitioner: Partitioner, kernels: Kernels) -> list
         return []
     _mark_state_updates(graph, kernels)
 
+    def has_tuned_kernel(node: Node) -> bool:
+        return partitioner.runs_on_cpu and kernels.has(node.target, Trait.FAST)
+
     def accept(node: Node) -> bool | Declined:
         with blaming(name, "supports"):
             try:
                 verdict = partitioner.supports(node)
             except Unsupported as why:
                 verdict = Declined(str(why))
-        if not verdict and partitioner.runs_on_cpu and kernels.has(node.target, Trait.FAST):
+        if not verdict and has_tuned_kernel(node):
             tuned.add(node)
             return Declined("the core has a tuned kernel for it", offer_pieces=False)
         return verdict
@@ -220,7 +227,8 @@ def _partition(graph: Graph, partitioner: Partitioner, kernels: Kernels) -> list
     tuned: set[Node] = set()
     decomposer = Decomposer(accept)
     with _read_only(graph, name, "supports"):
-        verdicts = {node: accept(node) for node in operators(graph) if decomposer.candidates(node)}
+        asked = (x for x in operators(graph) if decomposer.candidates(x) or has_tuned_kernel(x))
+        verdicts = {node: accept(node) for node in asked}
     for node, verdict in verdicts.items():
         if not verdict and getattr(verdict, "offer_pieces", True) and not is_erased(node):
             decomposer.replace(node)

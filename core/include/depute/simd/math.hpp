@@ -1,5 +1,5 @@
-// Elementwise exp, tanh, erf and activation functions on SIMD vectors. The float versions use
-// minimax polynomials and are accurate to a few ULP. The double versions call libm for each lane.
+// Elementwise exp, sin, erf, activation functions and so on, on SIMD vectors. The float versions
+// use polynomials and are accurate to a few ULP. The double versions call libm for each lane.
 #pragma once
 
 #include "depute/simd/vector.hpp"
@@ -95,6 +95,46 @@ DEPUTE_INLINE V each_lane(V x, const Function& function) {
 DEPUTE_INLINE Floats log(Floats x) {
   return each_lane(x, [](float y) { return __builtin_logf(y); });
 }
+
+// log(1 + x). With 1 + x written as m * 2^power, log(m) is 2 * atanh((m - 1) / (m + 1)).
+DEPUTE_INLINE Floats log1p(Floats x) {
+  constexpr uint32_t kSqrtHalf = 0x3f3504f3;  // as bits. m is from this to twice this.
+  const Floats sum = 1.f + x;
+  const Vector<int32_t> power = Vector<int32_t>(Bits(sum) - kSqrtHalf) >> 23;
+  const Floats f = Floats(Bits(sum) - (Bits(power) << 23)) - 1.f, s = f / (2.f + f), z = s * s;
+  const Floats log_m = f - s * (f - z * polynomial(z, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3));
+  const Floats lost = (x - (sum - 1.f)) / sum;  // in rounding the sum
+  const Floats y = __builtin_convertvector(power, Floats) * 0.69314718f + (log_m + lost);
+  const Floats at_ends = sum == 0.f ? splat(-kInfinity<float>) : splat(__builtin_nanf(""));
+  return (sum == 1.f) | (x == kInfinity<float>) ? x : sum > 0.f ? y : at_ends;
+}
+
+DEPUTE_INLINE Floats expm1(Floats x) {
+  const Floats series =
+      polynomial(x, 1.f / 40320, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f);
+  return magnitude(x) < 0.5f ? x * series : exp(x) - 1.f;
+}
+
+// sin(x + QuarterTurns * pi / 2). The angle is reduced in double, which is exact enough up to 1e6.
+template <uint32_t QuarterTurns>
+DEPUTE_INLINE Floats sine(Floats x) {
+  if (reduce<float, true>(magnitude(x) < 1e6f ? Floats{} : splat(1.f)) != 0) {
+    return each_lane(x,
+                     [](float y) { return QuarterTurns ? __builtin_cosf(y) : __builtin_sinf(y); });
+  }
+  typedef double Wide __attribute__((vector_size(2 * DEPUTE_VECTOR_BYTES)));
+  constexpr float kRounder = 0x1.8p23f;
+  constexpr double kHalfPiHigh = 0x1.921fb544p0, kHalfPiLow = 0x1.0b4611a626331p-34;
+  const Floats shifted = x * 0.63661977f + kRounder;
+  const Wide n = __builtin_convertvector(shifted - kRounder, Wide);
+  const Wide reduced = __builtin_convertvector(x, Wide) - n * kHalfPiHigh - n * kHalfPiLow;
+  const Floats r = __builtin_convertvector(reduced, Floats), z = r * r;
+  const Floats odd = r * polynomial(z, 1.f / 362880, -1.f / 5040, 1.f / 120, -1.f / 6, 1.f);
+  const Floats even = polynomial(z, -1.f / 3628800, 1.f / 40320, -1.f / 720, 1.f / 24, -0.5f, 1.f);
+  const Bits quadrant = Bits(shifted) + QuarterTurns;
+  return Floats(Bits((quadrant & 1) != 0 ? even : odd) ^ (quadrant >> 1 << 31));
+}
+
 #define DEPUTE_FROM_LIBM(name, expression)                    \
   DEPUTE_INLINE Doubles name(Doubles v) {                     \
     return each_lane(v, [](double x) { return expression; }); \
@@ -102,6 +142,8 @@ DEPUTE_INLINE Floats log(Floats x) {
 DEPUTE_FROM_LIBM(exp, __builtin_exp(x))
 DEPUTE_FROM_LIBM(exp_below_one, __builtin_exp(x))
 DEPUTE_FROM_LIBM(log, __builtin_log(x))
+DEPUTE_FROM_LIBM(log1p, __builtin_log1p(x))
+DEPUTE_FROM_LIBM(expm1, __builtin_expm1(x))
 DEPUTE_FROM_LIBM(tanh, __builtin_tanh(x))
 DEPUTE_FROM_LIBM(erf, __builtin_erf(x))
 DEPUTE_FROM_LIBM(normal_cdf, 0.5 * __builtin_erfc(x * -0.70710678118654752440))
@@ -114,6 +156,17 @@ DEPUTE_INLINE V sigmoid(V x) {
 template <class V>
 DEPUTE_INLINE V silu(V x) {
   return x / (1 + exp(-x));
+}
+// With PyTorch's default threshold, above which the result is x.
+template <class V>
+DEPUTE_INLINE V softplus(V x) {
+  return x > 20 ? x : log1p(exp(x));
+}
+// x * tanh(softplus(x)). With e = exp(x), that tanh is n / (n + 2), where n = e * (e + 2).
+template <class V>
+DEPUTE_INLINE V mish(V x) {
+  const V e = exp(x), n = e * (e + 2);
+  return x > 20 ? x : x * (n / (n + 2));
 }
 template <class V>
 DEPUTE_INLINE V gelu(V x) {

@@ -28,6 +28,8 @@ DEPUTE_INLINE Floats activated(Floats x, [[maybe_unused]] float slope) {
   if constexpr (Function == F::kSigmoid) return sigmoid(x);
   if constexpr (Function == F::kTanh) return simd::tanh(x);
   if constexpr (Function == F::kSilu) return silu(x);
+  if constexpr (Function == F::kMish) return mish(x);
+  if constexpr (Function == F::kSoftplus) return softplus(x);
   if constexpr (Function == F::kGelu) return fast_gelu(x);
   if constexpr (Function == F::kGeluTanh) return gelu_tanh(x);
   if constexpr (Function == F::kHardswish) {
@@ -47,7 +49,8 @@ void activate(float* data, int64_t rows, int64_t width, int64_t stride, float sl
 }
 
 #define DEPUTE_EACH_ACTIVATION(X) \
-  X(kSigmoid) X(kTanh) X(kSilu) X(kGelu) X(kGeluTanh) X(kHardswish) X(kLeakyRelu)
+  X(kSigmoid)                     \
+  X(kTanh) X(kSilu) X(kGelu) X(kGeluTanh) X(kHardswish) X(kLeakyRelu) X(kMish) X(kSoftplus)
 
 Activation activation_for(RowFunction function, float slope) {
 #define DEPUTE_MATCH(name) \

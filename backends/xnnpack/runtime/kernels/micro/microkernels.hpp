@@ -153,6 +153,8 @@ enum class RowFunction {
   kRsqrt,
   kClamp,
   kExp,
+  kSin,
+  kCos,
   kSigmoid,
   kTanh,
   kSilu,
@@ -160,6 +162,8 @@ enum class RowFunction {
   kGeluTanh,
   kHardswish,
   kLeakyRelu,
+  kMish,
+  kSoftplus,
   kStandardize,
   kSum,
   kMean

@@ -66,6 +66,8 @@ void rowwise(const RowwiseOp& w) {
     DEPUTE_CASE(kRsqrt, 1 / square_root(x));
     DEPUTE_CASE(kClamp, clamp(x, low, high));
     DEPUTE_CASE(kExp, simd::exp(x));
+    DEPUTE_CASE(kSin, sine<0>(x));
+    DEPUTE_CASE(kCos, sine<1>(x));
     DEPUTE_EACH_ACTIVATION(DEPUTE_ACTIVATION)
     case RowFunction::kStandardize:
       return standardize_rows(w);

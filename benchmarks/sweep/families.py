@@ -74,6 +74,9 @@ FAMILIES: dict[str, Callable[[], Model]] = {
     # Layers that are common in apps, but not in transformers.
     "conv3d": lambda: _alone(nn.Conv3d(32, 32, 3, padding=1), 1, 32, 16, 28, 28),
     "resnext": lambda: _alone(nn.Conv2d(256, 256, 3, padding=1, groups=32), 1, 256, 28, 28),
+    "multiplier": lambda: _alone(nn.Conv2d(48, 96, 7, 2, 3, groups=48), 1, 48, 64, 64),
+    "mish": lambda: _alone(nn.Mish(), 1, 64, 56, 56),
+    "softplus": lambda: _alone(nn.Softplus(), 4096, 128),
     "atrous": lambda: _alone(nn.Conv2d(256, 256, 3, padding=6, dilation=6), 1, 256, 33, 33),
     "unet": lambda: _alone(nn.ConvTranspose2d(128, 64, 2, 2), 1, 128, 64, 64),
     "generator": lambda: _alone(nn.ConvTranspose2d(128, 64, 4, 2, 1), 1, 128, 32, 32),

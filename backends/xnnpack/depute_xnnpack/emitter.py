@@ -94,6 +94,8 @@ class Emitter(Builder):
         self._nodes: list[Node] = []
         # A cache, so that each buffer is transposed to each order only once.
         self.transposed: dict[tuple[Buffer, tuple[int, ...]], Buffer] = {}
+        # For the result of a 1-D convolution or pool: the image of height 1 that it is a view of.
+        self.images: dict[Buffer, Buffer] = {}
 
     def emit(
         self,

@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from depute.graph import broadcast_shape
 from depute.partitioners import Reordered
 from depute.plugins import Unsupported
 from depute_xnnpack import schema
@@ -134,7 +135,24 @@ def image_sizes(shape: Sequence[Any], dims: int) -> tuple[Any, ...]:
 
 def from_images(g: Emitter, images: Buffer) -> Value:
     """Wrap an NHWC buffer as a Value with the shape of the current op's result."""
-    return reshaped(g, Value(images, CHANNELS_LAST), result_shape(g))
+    result = reshaped(g, Value(images, CHANNELS_LAST), result_shape(g))
+    if result.buffer.sizes == (images.sizes[0], *images.sizes[2:]) and not images.quantization:
+        g.images[result.buffer] = images
+    return result
+
+
+def elementwise(g: Emitter, kind: str, inputs: Mapping[str, Buffer], **fields: Any) -> Buffer:
+    """Emit a node whose result has the shape that its inputs broadcast to.
+
+    After a 1-D convolution, it reads the image itself, since a reshape between would stop fusion.
+    """
+    sizes = broadcast_shape(*(x.sizes for x in inputs.values()))
+    if not all(x in g.images and x.sizes == tuple(sizes) for x in inputs.values()):
+        return g.emit(kind, sizes, **inputs, **fields)  # type: ignore[arg-type]
+    fields |= {name: g.images[x] for name, x in inputs.items()}
+    images = g.emit(kind, (sizes[0], 1, *sizes[1:]), **fields)
+    g.images[result := resized(g, images, sizes)] = images
+    return result
 
 
 def result_shape(g: Emitter) -> tuple[Any, ...]:

@@ -74,6 +74,8 @@ def _cases():
     for mode in ("reflect", "replicate"):
         yield f"pad_{mode}", after_conv(partial(F.pad, pad=(1, 4, 3, 0), mode=mode)), IMAGE
         yield f"pad_{mode}_rows", partial(F.pad, pad=(2, 2), mode=mode), ROWS
+    residual = Both(nn.Conv1d(8, 8, 3, padding=1), lambda conv, x: F.gelu(conv(x) + x).softmax(1))
+    yield "conv1d_residual", seq(nn.Conv1d(5, 8, 1), residual, affine(nn.GroupNorm(2, 8))), ROWS
     yield "conv2d_after_other_pad", seq(nn.ConstantPad2d(1, 2.0), nn.Conv2d(6, 4, 3)), IMAGE
     yield "conv1d", nn.Conv1d(5, 7, 3, 2, 2, 2), ROWS
     yield "conv1d_same_unbatched", nn.Conv1d(5, 5, 4, padding="same", groups=5), ROWS[1:]

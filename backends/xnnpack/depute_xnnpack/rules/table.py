@@ -6,12 +6,11 @@ from typing import Any
 
 import torch
 
-from depute.graph import broadcast_shape
 from depute.partitioners import Operand, RuleTable
 from depute.plugins import Unsupported
 from depute_xnnpack.builder import XnnpackBuilder
 from depute_xnnpack.emitter import UNCLAMPED, Emitter
-from depute_xnnpack.layout import Value, aligned
+from depute_xnnpack.layout import Value, aligned, elementwise
 
 aten = torch.ops.aten
 rules = RuleTable(XnnpackBuilder)
@@ -52,12 +51,12 @@ def as_in_pytorch(g: Emitter, x: Operand) -> Value:
 
 def unary(g: Emitter, kind: str, x: Any, **fields: Any) -> Value:
     x = value_of(g, x)
-    return Value(g.emit(kind, x.buffer.sizes, input=x.buffer, **fields), x.order)
+    return Value(elementwise(g, kind, {"input": x.buffer}, **fields), x.order)
 
 
 def binary(g: Emitter, kind: str, x: Any, y: Any, **fields: Any) -> Value:
     (a, b), order = aligned(g, [value_of(g, x), value_of(g, y)])
-    return Value(g.emit(kind, broadcast_shape(a.sizes, b.sizes), input=a, other=b, **fields), order)
+    return Value(elementwise(g, kind, {"input": a, "other": b}, **fields), order)
 
 
 def scaled(g: Emitter, x: Any, factor: Any) -> Value:

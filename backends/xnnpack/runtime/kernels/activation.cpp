@@ -73,11 +73,14 @@ Activation activation_of(const Graph& graph, const Node& node) {
 std::unique_ptr<Operator> make_unary_rows(Session& session, const Graph& graph, const Node& node) {
   // Use our GELU even when it is not fused, so that results do not depend on whether it was.
   const bool is_gelu = node.is(xnn_unary_gelu) && activation_of(graph, node).apply;
-  // Use our negation too. XNNPACK subtracts from 0, so it negates +0 to +0 instead of -0.
-  // Its sine and cosine are not vectorized.
-  const bool is_better =
-      (node.is(xnn_unary_negate) || node.is(xnn_unary_sine) || node.is(xnn_unary_cosine)) &&
-      graph.output(node).type == xnn_datatype_fp32;
+  // XNNPACK negates +0 to +0 instead of -0, and its square roots are wrong for infinity and
+  // subnormals. Its exp, sine and cosine are not vectorized.
+  const auto is_node = [&](xnn_unary_operator function) { return node.is(function); };
+  constexpr xnn_unary_operator kOurs[] = {
+      xnn_unary_negate, xnn_unary_square_root, xnn_unary_reciprocal_square_root,
+      xnn_unary_exp,    xnn_unary_sine,        xnn_unary_cosine};
+  const bool is_better = graph.output(node).type == xnn_datatype_fp32 &&
+                         std::any_of(std::begin(kOurs), std::end(kOurs), is_node);
   if (!node.is_own_function() && !is_better && !(is_gelu && session.settings.fuses)) return nullptr;
   return std::make_unique<UnaryRows>(session, graph, node);
 }

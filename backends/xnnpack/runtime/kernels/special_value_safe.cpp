@@ -59,23 +59,20 @@ class Resize final : public Operator {
   HostVector<Taps> rows_, columns_;
 };
 
-template <class Function>
-class Map final : public Operator {
+// XNNPACK's log is wrong for infinity and subnormals, and turns NaN into a number.
+class Log final : public Operator {
  public:
-  Map(Session& session, const Graph& graph, const Node& node, Function function)
-      : Operator(session, graph, node), function_(function) {}
+  using Operator::Operator;
 
   void run(void* const* data) override {
     const auto* in = static_cast<const float*>(data[node_.inputs[0]]);
     auto* out = static_cast<float*>(data[node_.outputs[0]]);
-    session_.parallel_for_tiles(
-        count(graph_.output(node_).shape), 2048, [&](size_t begin, size_t size) {
-          std::transform(in + begin, in + begin + size, out + begin, function_);
-        });
+    session_.parallel_for_tiles(count(graph_.output(node_).shape), 2048,
+                                [&](size_t begin, size_t size) {
+                                  for (size_t i = begin; i < begin + size; ++i)
+                                    out[i] = std::log(in[i]);
+                                });
   }
-
- private:
-  Function function_;
 };
 
 }  // namespace
@@ -84,14 +81,7 @@ std::unique_ptr<Operator> make_special_value_safe(Session& session, const Graph&
                                                   const Node& node) {
   if (graph.output(node).type != xnn_datatype_fp32) return nullptr;
   if (node.op == Op::kResize) return std::make_unique<Resize>(session, graph, node);
-  const auto map = [&](auto function) -> std::unique_ptr<Operator> {
-    return std::make_unique<Map<decltype(function)>>(session, graph, node, function);
-  };
-  // XNNPACK's versions are wrong for infinity and subnormals, and its log turns NaN into a number.
-  if (node.is(xnn_unary_log)) return map([](float x) { return std::log(x); });
-  if (node.is(xnn_unary_square_root)) return map([](float x) { return std::sqrt(x); });
-  if (node.is(xnn_unary_reciprocal_square_root))
-    return map([](float x) { return 1 / std::sqrt(x); });
+  if (node.is(xnn_unary_log)) return std::make_unique<Log>(session, graph, node);
   return nullptr;
 }
 

@@ -64,7 +64,7 @@ def _leaves(value: Any, tree: Tree) -> list[Any]:
     """Flatten a value. A dict's items take the order of their keys in `tree`, the method's own."""
     if not isinstance(value, (dict, list, tuple)):
         return [value]
-    children, keys = (tree["children"], tree.get("keys", ())) if tree else ((), ())
+    children, keys = (tree["children"], tree.get("keys", ())) if tree else ([], [])
     if isinstance(value, dict) and len(children) == 1 and set(keys) != set(value):
         return _leaves(value, children[0])  # the dict is the method's only argument
     items = list(value)

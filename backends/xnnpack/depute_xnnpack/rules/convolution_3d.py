@@ -24,7 +24,7 @@ def _stacked_frames(g: Emitter, x: Value, w: Window) -> Buffer:
     padded = math.ceil(max(w.before[0] + depth, (frames - 1) * stride + w.spans[0]) / stride)
     video = resized(g, in_order(g, x, _CHANNELS_LAST), (batch, depth, pixels * channels))
     if (extra := padded * stride - depth) > 0:
-        sides = {"before": [0, w.before[0], 0], "after": [0, extra - w.before[0], 0]}
+        sides: Any = {"before": [0, w.before[0], 0], "after": [0, extra - w.before[0], 0]}
         sizes = (batch, padded * stride, pixels * channels)
         video = g.emit("ConstantPad", sizes, input=video, scalar=0.0, **sides)
     # XNNPACK's slices have no step, so give the position within the stride a dim of its own.

@@ -90,7 +90,7 @@ def _fuse(softmax: Node) -> None:
     scores, bias, scale, fused = softmax.all_input_nodes[0], None, 1.0, [softmax]
     if scores.target is aten.add.Tensor and arguments(scores)["alpha"] == 1:
         fused.append(scores)
-        scores, bias = sorted(scores.args[:2], key=_is_bias)  # type: ignore[assignment]
+        scores, bias = sorted(scores.args[:2], key=_is_bias)
         if not _is_bias(bias):
             return
     while getattr(scores, "target", None) in _SCALINGS:
@@ -99,7 +99,7 @@ def _fuse(softmax: Node) -> None:
             return
         scale *= math.pow(factor, _SCALINGS[scores.target])
         fused.append(scores)
-        scores = scores.args[0]  # type: ignore[assignment]
+        scores = scores.args[0]
     if not isinstance(scores, Node) or not (first := _product(scores)):
         return
     fused.append(scores)

@@ -62,14 +62,14 @@ def files():
 def test_a_command_on_a_full_disk(command, words, written):
     Path("m.py").write_text(SCRIPT.format(endless=False))
     for name in written:
-        Path(name).write_text("old FT01")
+        Path(name).write_text({".ptd": "old FT01", ".debug": "DD01"}.get(Path(name).suffix, "old"))
     before = files()
     with full_disk():
         message = command(*words, status=1)
     assert "cannot write" in message and "File too large" in message
     assert files() == before
     command(*words)
-    assert all(Path(name).read_bytes() != b"old FT01" for name in written)
+    assert all(Path(name).read_bytes() != before[Path(name)] for name in written)
 
 
 def test_the_full_disk_leaves_no_truncated_bytecode(monkeypatch):

@@ -73,7 +73,8 @@ def test_the_application_gives_the_clock_and_the_log(run):
 def test_memory_that_is_too_small_is_never_overrun(run):
     needed = int(re.search(r"memory (\d+)", run("second").stdout)[1])
     assert run("second", needed).returncode == 0
-    for size in (*range(0, needed, needed // 40), needed - 1):
+    # The figure allows 64 bytes for memory at an address that needs more padding.
+    for size in (*range(0, needed - 64, needed // 40), needed - 65):
         assert run("second", size).returncode == 5  # DEPUTE_OUT_OF_MEMORY
     assert "memory, 3000 bytes, is too small" in run("second", 3000).stdout
 

@@ -63,7 +63,7 @@ def test_experts_that_get_every_token_are_quantized():
     model = tiny.model("llama4", num_hidden_layers=1, initializer_range=0.05)
     program = llm.export(model, context=16, chunk=4, quantize="8da4w")
     assert len(program.buffer) < 0.35 * 4 * model.num_parameters()
-    assert program.report.loss[0].snr_db > 15 and "cannot be quantized" not in str(program.report)
+    assert program.report.loss[0].snr_db > 15 and "weights stay in" not in str(program.report)
 
 
 def test_weights_that_stay_in_floating_point_are_noted():

@@ -153,7 +153,7 @@ def float_weights_note(model: Any) -> list[str]:
     if total < _NOTED_SHARE * (total + sum(x.nbytes for x in decoder.buffers())):
         return []
     largest = max(floats, key=floats.__getitem__)
-    return [f"{total / 2**20:.1f} MiB of weights cannot be quantized. The largest is {largest}"]
+    return [f"{total / 2**20:.3g} MiB of weights stay in floating point. The largest is {largest}"]
 
 
 class _Calibration:

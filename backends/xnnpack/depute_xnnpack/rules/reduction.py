@@ -91,6 +91,8 @@ def amax(g: Emitter, x: Operand, dims: Any = None, _: bool = False) -> Value:
 def extreme_values(g: Emitter, x: Operand, dim: int, _: bool = False) -> list[Value]:
     if g.result[1] is not None:
         raise Unsupported("its indices are used")
+    if g.for_executorch:
+        raise Unsupported("ExecuTorch's XNNPACK would lose a NaN")
     return [(amax if base_name(g.node) == "max" else amin)(g, x, [dim])]
 
 
